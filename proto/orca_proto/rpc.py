@@ -1,0 +1,168 @@
+"""gRPC as all our processes use it: quiet, on unix sockets, and carrying FleetErrors."""
+
+import os
+
+# The C core reads both once, as it loads. Its fork handlers can deadlock a process that starts
+# subprocesses, and its log lines would land in users' terminals.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import errno
+import functools
+import hashlib
+import logging
+from asyncio import InvalidStateError
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import Error
+
+log = logging.getLogger(__name__)
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+Channel: TypeAlias = grpc.aio.Channel
+_Method = TypeVar("_Method", bound=Callable[..., Awaitable[Any]])
+_Item = TypeVar("_Item")
+
+LINK_KEY = "orca-link"
+_ERROR_KEY = "orca-error-bin"
+# gRPC may reject metadata above 8 KiB.
+_MESSAGE_LIMIT = 4000
+_HINT_LIMIT = 1000
+# Above the largest request: Linux allows about 2 MiB of arguments, and `send` takes 1 MiB.
+MESSAGE_BYTES = 16 << 20
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    # Our own credit paces bulk. Probing for bandwidth would add a ping to every keystroke, so the
+    # stream window is fixed instead, large enough for a fast link with a long round trip.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.enable_channelz", 0),
+]
+
+
+class ConnectionLost(FleetError):
+    """The peer itself gave no answer, as against answering that some host gave none."""
+
+
+def channel(socket: Path) -> Channel:
+    """A channel that shares no connection, and so no back-off, with any channel before it."""
+    options = [
+        *_OPTIONS,
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_retries", 0),
+        ("grpc.enable_http_proxy", 0),
+    ]
+    return grpc.aio.insecure_channel(f"unix:{socket}", options=options)
+
+
+def server(socket: Path) -> grpc.aio.Server:
+    made = grpc.aio.server(options=_OPTIONS)
+    made.add_insecure_port(f"unix:{socket}")
+    return made
+
+
+def digest(*messages: Message) -> str:
+    """Tells a repeat of a request from another request under the same id."""
+    hashed = hashlib.sha256()
+    for message in messages:
+        hashed.update(message.DESCRIPTOR.full_name.encode())
+        hashed.update(message.SerializeToString(deterministic=True))
+    return hashed.hexdigest()
+
+
+def _cut(text: str, limit: int) -> str:
+    return text.encode(errors="backslashreplace")[:limit].decode(errors="ignore")
+
+
+def to_wire(error: FleetError) -> Error:
+    return Error(
+        code=error.code,
+        message=_cut(error.message, _MESSAGE_LIMIT),
+        hint=_cut(error.hint, _HINT_LIMIT),
+        fingerprint=error.fingerprint,
+    )
+
+
+def from_wire(error: Error) -> FleetError:
+    return FleetError(error.code, error.message, error.hint, fingerprint=error.fingerprint)
+
+
+def explain(error: BaseException) -> FleetError:
+    """What to tell a caller of any exception. One that we did not expect is logged here."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, FleetError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return FleetError(Code.NO_SPACE, f"the disk is full: {error}", "Free some space, then try again.")
+    log.error("a call failed", exc_info=error)
+    return FleetError(
+        Code.INTERNAL,
+        f"{type(error).__name__}: {error}",
+        "`orca-fleet controller logs` and `orca-fleet hosts logs HOST` have the details.",
+    )
+
+
+async def _abort(context: Context, error: Exception) -> NoReturn:
+    wire = to_wire(explain(error))
+    await context.abort(grpc.StatusCode.ABORTED, wire.code, ((_ERROR_KEY, wire.SerializeToString()),))
+    raise AssertionError("abort returned")
+
+
+def served(method: _Method) -> _Method:
+    """Marks a servicer's method: whatever it raises reaches the caller as a FleetError."""
+
+    @functools.wraps(method)
+    async def serve(self: object, request: object, context: Context) -> object:
+        try:
+            return await method(self, request, context)
+        except grpc.aio.BaseError:
+            return None  # the caller has gone, so there is nobody to tell
+        except Exception as error:
+            await _abort(context, error)
+
+    return serve  # type: ignore[return-value]
+
+
+@contextmanager
+def calling(peer: str) -> Iterator[None]:
+    """Turns a failed call to `peer` into its FleetError, or into "outcome unknown" if none came."""
+    try:
+        yield
+    except grpc.aio.UsageError:
+        raise ConnectionLost(Code.UNREACHABLE, f"the connection to {peer} was lost") from None
+    except grpc.aio.AioRpcError as failure:
+        for key, value in failure.trailing_metadata() or ():
+            if key == _ERROR_KEY and isinstance(value, bytes):
+                raise from_wire(Error.FromString(value)) from None
+        if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
+            raise FleetError(Code.FAILED, f"{peer} is an older version that lacks this call") from None
+        if failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+            limit = MESSAGE_BYTES >> 20
+            raise FleetError(Code.BAD_INPUT, f"a message to or from {peer} exceeds {limit} MiB") from None
+        log.debug("a call to %s failed: %s", peer, failure.details())
+        raise ConnectionLost(Code.OUTCOME_UNKNOWN, f"the connection to {peer} was lost") from None
+
+
+async def write(call: "grpc.aio.StreamStreamCall[_Item, Any]", message: _Item) -> bool:
+    """Writes to a call, and says whether it is still open. Why it ended is for its reader to raise."""
+    try:
+        await call.write(message)
+    except (grpc.aio.AioRpcError, InvalidStateError):
+        return False
+    return True
+
+
+async def first(stream: AsyncIterator[_Item]) -> _Item:
+    message = await anext(stream, None)
+    if message is None:
+        raise FleetError(Code.BAD_INPUT, "the stream ended before its first message")
+    return message
