@@ -1,0 +1,163 @@
+"""Which process is which. Holders import this, so on Linux it needs the standard library alone.
+
+A pid names a process only together with its start time, the boot, the pid namespace and the machine.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """Where a pid has its meaning."""
+
+    machine: str
+    boot: str
+    namespace: str
+
+
+class Identity(NamedTuple):
+    machine: str
+    boot: str
+    namespace: str
+    pid: int
+    ticks: int
+
+
+class Status(NamedTuple):
+    parent: int
+    ticks: int
+    zombie: bool
+
+
+class Finding(Enum):
+    RUNNING = "its process is running"
+    ZOMBIE = "its process is a zombie"
+    ABSENT = "its process is gone"
+    REUSED = "its pid now belongs to another process"
+    REBOOTED = "the host has restarted since it began"
+    ELSEWHERE = "it was started on another machine or in another pid namespace"
+    UNREADABLE = "its process cannot be inspected"
+
+    @property
+    def proves_exit(self) -> bool:
+        return self in (Finding.ZOMBIE, Finding.ABSENT, Finding.REUSED, Finding.REBOOTED)
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+if sys.platform == "linux":
+
+    @functools.cache
+    def here() -> Place:
+        machine = b""
+        with contextlib.suppress(FileNotFoundError):
+            machine = _read("/etc/machine-id").strip()
+        boot = _read("/proc/sys/kernel/random/boot_id").strip().decode()
+        return Place(machine.decode() or os.uname().nodename, boot, os.readlink("/proc/self/ns/pid"))
+
+    def status(pid: int) -> Status | None:
+        try:
+            # The command's name comes first, and may itself hold spaces and brackets.
+            fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        # A process whose first thread has ended shows as a zombie while its other threads run.
+        return Status(int(fields[1]), int(fields[19]), fields[0] in b"ZX" and int(fields[17]) <= 1)
+
+    def _pids() -> list[int]:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+    def _has_variable(pid: int, name: str, value: str) -> bool:
+        return f"{name}={value}".encode() in _read(f"/proc/{pid}/environ").split(b"\0")
+
+else:
+    import psutil
+
+    @functools.cache
+    def here() -> Place:
+        with os.popen("/usr/sbin/sysctl -n kern.bootsessionuuid") as answer:
+            return Place(os.uname().sysname, answer.read().strip(), "")
+
+    def status(pid: int) -> Status | None:
+        try:
+            process = psutil.Process(pid)
+            zombie = process.status() == psutil.STATUS_ZOMBIE
+            return Status(process.ppid(), int(process.create_time() * 1e6), zombie)
+        except psutil.NoSuchProcess:
+            return None
+        except psutil.AccessDenied as error:
+            raise PermissionError(str(error)) from None
+
+    def _pids() -> list[int]:
+        return psutil.pids()
+
+    def _has_variable(pid: int, name: str, value: str) -> bool:
+        try:
+            return psutil.Process(pid).environ().get(name) == value
+        except psutil.Error:
+            return False
+
+
+def identify(pid: int) -> Identity:
+    """The identity of this process or of a child that it has not reaped."""
+    found = status(pid)
+    if found is None:
+        raise ProcessLookupError(pid)
+    return Identity(*here(), pid, found.ticks)
+
+
+def judge(identity: Identity, place: Place, found: Status | None) -> Finding:
+    """What `found`, seen at `place` under the same pid, says of the process `identity`."""
+    if identity.machine != place.machine:
+        return Finding.ELSEWHERE
+    if identity.boot != place.boot:
+        return Finding.REBOOTED
+    if identity.namespace != place.namespace:
+        return Finding.ELSEWHERE
+    if found is None:
+        return Finding.ABSENT
+    if found.ticks != identity.ticks:
+        return Finding.REUSED
+    return Finding.ZOMBIE if found.zombie else Finding.RUNNING
+
+
+def examine(identity: Identity) -> Finding:
+    try:
+        finding = judge(identity, here(), status(identity.pid))
+        if finding is Finding.ABSENT:
+            # /proc mounted with hidepid hides a job that has changed its user, as sudo does.
+            os.kill(identity.pid, 0)
+            return Finding.UNREADABLE
+    except ProcessLookupError:
+        return Finding.ABSENT
+    except OSError:
+        return Finding.UNREADABLE
+    return finding
+
+
+def family(roots: Iterable[int], variable: tuple[str, str] | None = None) -> set[int]:
+    """The running processes among `roots`, those started with `variable`, and all their descendants."""
+    children: dict[int, list[int]] = {}
+    running = set()
+    pending = list(roots)
+    for pid in _pids():
+        with contextlib.suppress(PermissionError, FileNotFoundError, ProcessLookupError):
+            if found := status(pid):
+                children.setdefault(found.parent, []).append(pid)
+                if not found.zombie:
+                    running.add(pid)
+                if variable and _has_variable(pid, *variable):
+                    pending.append(pid)
+    members = set()
+    while pending:
+        members.add(pid := pending.pop())
+        pending += children.pop(pid, ())
+    return (members & running) - {os.getpid()}

@@ -1,0 +1,95 @@
+"""Running another program from an event loop."""
+
+import asyncio
+import contextlib
+import subprocess
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+# Time for git, once told to end, to remove its lock files.
+_GRACE_SECONDS = 2.0
+_READ_BYTES = 256 << 10
+
+
+class Finished(NamedTuple):
+    status: int
+    output: bytes
+    errors: bytes
+
+    @property
+    def complaint(self) -> str:
+        """What it said last on stderr."""
+        lines = self.errors.decode(errors="replace").strip().splitlines()[-6:]
+        return "\n".join(lines) or f"it exited with status {self.status}"
+
+
+class Program(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader
+
+    async def wait(self) -> int:
+        """For a program whose output has ended, and so is about to exit."""
+        pause = 0.0002
+        while self.process.poll() is None:
+            await asyncio.sleep(pause := min(pause * 2, 0.05))
+        return self.process.returncode
+
+
+@contextlib.asynccontextmanager
+async def reading(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamReader]:
+    reader = asyncio.StreamReader(_READ_BYTES)
+    protocol = asyncio.StreamReaderProtocol(reader)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
+    with contextlib.closing(transport):
+        yield reader
+
+
+@contextlib.asynccontextmanager
+async def writing(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamWriter]:
+    loop = asyncio.get_running_loop()
+    protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, pipe)
+    with contextlib.closing(asyncio.StreamWriter(transport, protocol, None, loop)) as writer:
+        yield writer
+
+
+@contextlib.asynccontextmanager
+async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[Program]:
+    """Runs a program with pipes, and ends it if it outlives the block. `options` are Popen's.
+
+    uvloop's own subprocesses come from a full fork that runs Python code in the child, which is slow
+    in a large process and unsafe beside gRPC's threads. Popen uses vfork.
+    """
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, **options)
+    try:
+        async with (
+            writing(process.stdin) as stdin,
+            reading(process.stdout) as stdout,
+            reading(process.stderr) as stderr,
+        ):
+            yield Program(process, stdin, stdout, stderr)
+    finally:
+        if process.poll() is None:
+            await asyncio.to_thread(_end, process)
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    process.terminate()
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+async def run(
+    argv: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> Finished:
+    async with started(argv, cwd=cwd, env=env) as program:
+        program.stdin.close()
+        output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
+        return Finished(await program.wait(), output, errors)

@@ -1,0 +1,95 @@
+"""The zygote: a small process with no threads, from which holders are forked.
+
+Forking beside gRPC's threads breaks children, and a fresh interpreter for each holder costs several
+times the memory. The relay sends one end of a socket pair; the rest is said on that, to the holder.
+"""
+
+import contextlib
+import ctypes
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+
+from orca_machine import processes
+from orca_relay.holder import protocol
+from orca_relay.holder.child import Spec, spawn
+from orca_relay.holder.files import JobFiles, NotStarted, Resize, Started
+from orca_relay.holder.holder import Holder
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+
+
+def _read_spec(relay: socket.socket) -> Spec | None:
+    header = relay.recv(protocol.HEADER.size, socket.MSG_WAITALL)
+    if len(header) < protocol.HEADER.size:
+        return None
+    _, length = protocol.HEADER.unpack(header)
+    with relay.makefile("rb") as stream:
+        body = stream.read(length)
+    return Spec(**json.loads(body)) if len(body) == length else None
+
+
+def _start(relay: socket.socket) -> tuple[Holder, str] | None:
+    spec = _read_spec(relay)
+    if spec is None:
+        return None
+    files = JobFiles(spec.folder)
+    me = processes.identify(os.getpid())
+    if not files.claim(me):
+        return None
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        listener.bind(spec.socket)
+        listener.listen()
+        listener.setblocking(False)
+        files.add_size(Resize(0, spec.columns, spec.rows))
+        child = spawn(spec)
+    except OSError as error:
+        files.write_start(NotStarted(error.strerror or str(error)))
+        return None
+    files.write_start(Started(me, processes.identify(child.pid), time.time()))
+    return Holder(spec, child, listener, relay), spec.socket
+
+
+def _hold(relay: socket.socket) -> None:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # At a shutdown the job gets these too, and we stay to record how it ends.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_NAME, b"orca-holder", 0, 0, 0)
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if started := _start(relay):
+        holder, path = started
+        holder.run()
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def main() -> None:
+    requests = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    processes.here()
+    gc.freeze()  # a collection would otherwise touch, and so copy, every shared page
+    while descriptors := socket.recv_fds(requests, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as relay:
+            relay.set_inheritable(False)
+            relay.setblocking(True)
+            if os.fork() == 0:
+                try:
+                    requests.close()
+                    _hold(relay)
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(0)

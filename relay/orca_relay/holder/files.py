@@ -1,0 +1,153 @@
+"""A job's folder. Frozen, like the protocol.
+
+claim      a symbolic link whose target says who took the start: a holder's identity, or "cancelled"
+record     three slots of 2 KiB, each a CRC-32, a length and JSON. The file is written out in full
+           before the job starts, so that a full disk cannot keep an exit from being recorded.
+sizes      the terminal's sizes: an offset, columns and rows each
+log/OFFSET the output from that offset on, in hexadecimal. What no segment covers was lost.
+"""
+
+import json
+import os
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+from orca_machine.processes import Identity
+from orca_relay.holder.protocol import RESIZE, VERSION
+
+_SLOT_BYTES = 2048
+_SLOT_HEADER = struct.Struct("!IH")
+_START, _EXIT, _LOSS = range(3)
+_CANCELLED = "cancelled"
+# JSON may take six bytes for a character, and the reason has to fit its slot.
+_REASON_LIMIT = 300
+
+
+class Started(NamedTuple):
+    holder: Identity
+    child: Identity
+    at: float
+
+
+class NotStarted(NamedTuple):
+    reason: str
+
+
+class Exit(NamedTuple):
+    code: int | None
+    signal: int | None
+    at: float
+    end: int  # of the output
+
+
+class Resize(NamedTuple):
+    offset: int
+    columns: int
+    rows: int
+
+
+def parse_exit(fields: dict[str, Any]) -> Exit:
+    return Exit(*(fields[name] for name in Exit._fields))
+
+
+class JobFiles:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.log = f"{folder}/log"
+        self._record = f"{folder}/record"
+        self._claim = f"{folder}/claim"
+        self._sizes = f"{folder}/sizes"
+
+    def prepare(self) -> None:
+        os.makedirs(self.log, 0o700)
+        with open(self._record, "xb") as record:
+            record.write(bytes(3 * _SLOT_BYTES))
+
+    def claim(self, holder: Identity | None) -> bool:
+        """Takes the start for `holder`, or with None cancels it. Only the first call ever succeeds."""
+        try:
+            os.symlink(json.dumps(holder) if holder else _CANCELLED, self._claim)
+        except FileExistsError:
+            return False
+        return True
+
+    def claimant(self) -> Identity | None:
+        target = os.readlink(self._claim)
+        return None if target == _CANCELLED else Identity(*json.loads(target))
+
+    def write_start(self, start: Started | NotStarted) -> None:
+        if isinstance(start, NotStarted):
+            start = NotStarted(start.reason[-_REASON_LIMIT:])
+        self._write(_START, {"version": VERSION, **start._asdict()})
+        for folder in (self.folder, os.path.dirname(self.folder)):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def read_start(self) -> Started | NotStarted | None:
+        fields = self._read(_START)
+        if fields is None:
+            return None
+        if "reason" in fields:
+            return NotStarted(fields["reason"])
+        return Started(Identity(*fields["holder"]), Identity(*fields["child"]), fields["at"])
+
+    def write_exit(self, exit: Exit) -> None:
+        self._write(_EXIT, exit._asdict())
+
+    def read_exit(self) -> Exit | None:
+        fields = self._read(_EXIT)
+        return parse_exit(fields) if fields else None
+
+    def write_loss(self, cause: str) -> None:
+        self._write(_LOSS, {"cause": cause[:_REASON_LIMIT]})
+
+    def read_loss(self) -> str | None:
+        """Why the log could not be written, the last time that it could not."""
+        fields = self._read(_LOSS)
+        return str(fields["cause"]) if fields else None
+
+    def add_size(self, resize: Resize) -> None:
+        with open(self._sizes, "ab", buffering=0) as sizes:
+            sizes.truncate(sizes.tell() // RESIZE.size * RESIZE.size)  # a full disk may have torn one
+            sizes.write(RESIZE.pack(*resize))
+
+    def read_sizes(self) -> list[Resize]:
+        try:
+            with open(self._sizes, "rb") as sizes:
+                data = sizes.read()
+        except FileNotFoundError:
+            return []
+        whole = data[: len(data) // RESIZE.size * RESIZE.size]
+        return [Resize(*fields) for fields in RESIZE.iter_unpack(whole)]
+
+    def segment(self, offset: int) -> str:
+        return f"{self.log}/{offset:016x}"
+
+    def segments(self) -> list[int]:
+        try:
+            return sorted(int(name, 16) for name in os.listdir(self.log) if len(name) == 16)
+        except FileNotFoundError:
+            return []
+
+    def _write(self, slot: int, fields: dict[str, Any]) -> None:
+        data = json.dumps(fields).encode()
+        descriptor = os.open(self._record, os.O_WRONLY)
+        try:
+            os.pwrite(descriptor, _SLOT_HEADER.pack(zlib.crc32(data), len(data)) + data, slot * _SLOT_BYTES)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _read(self, slot: int) -> dict[str, Any] | None:
+        try:
+            with open(self._record, "rb", buffering=0) as record:
+                raw = os.pread(record.fileno(), _SLOT_BYTES, slot * _SLOT_BYTES).ljust(_SLOT_BYTES, b"\0")
+        except FileNotFoundError:
+            return None
+        checksum, length = _SLOT_HEADER.unpack_from(raw)
+        data = raw[_SLOT_HEADER.size :][:length]
+        return dict(json.loads(data)) if length and zlib.crc32(data) == checksum else None

@@ -1,0 +1,115 @@
+"""A job's environment: what the user's own login would have, and nothing of the relay's."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import pwd
+import signal
+import subprocess
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import Variable
+from orca_relay.holder.protocol import JOB_VARIABLE
+
+log = logging.getLogger(__name__)
+
+# Start-up files that load nvm or conda take a second or two; ones that wait for a person never end.
+PROBE_SECONDS = 5.0
+
+# Never handed to the login shell. If the user's start-up files set one, that stays.
+_RELAYS_OWN = ("PYTHON*", "VIRTUAL_ENV", "GRPC_*", "LD_PRELOAD", "DYLD_*", "ORCA_FLEET_JOB*")
+# These describe the terminal, the login or the agent that happened to start the relay.
+_OTHERS_MARKERS = (
+    *("_", "SHLVL", "PWD", "OLDPWD", "TERM", "TERM_*", "COLUMNS", "LINES", "PS1", "TMUX", "TMUX_PANE", "STY"),
+    *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_ORIGINAL_COMMAND", "INVOCATION_ID"),
+    *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX*", "GEMINI_CLI"),
+)
+
+
+def _without(env: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
+    return {
+        name: value for name, value in env.items() if not any(fnmatchcase(name, each) for each in patterns)
+    }
+
+
+def encode(env: Mapping[str, str]) -> bytes:
+    return b"".join(os.fsencode(f"{name}={value}\0") for name, value in env.items())
+
+
+def decode(data: bytes) -> dict[str, str]:
+    pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def requested(variables: Iterable[Variable]) -> dict[str, str]:
+    env = {os.fsdecode(variable.name): os.fsdecode(variable.value) for variable in variables}
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise FleetError(Code.BAD_INPUT, f"the variable {name!r} has no name, or holds a NUL byte")
+        if name.startswith(JOB_VARIABLE):
+            raise FleetError(Code.BAD_INPUT, f"{name} is set by orca-fleet itself", "Leave it out.")
+    return env
+
+
+class LoginEnvironment:
+    def __init__(self, scratch: Path) -> None:
+        self.warning = ""
+        self._scratch = scratch
+        self._base = _without(os.environ, _RELAYS_OWN + _OTHERS_MARKERS)
+        self.shell = self._base.setdefault("SHELL", pwd.getpwuid(os.getuid()).pw_shell or "/bin/sh")
+        self._env: dict[str, str] | None = None
+        self._probing = asyncio.Lock()
+
+    async def get(self, *, refresh: bool = False) -> dict[str, str]:
+        before = self._env
+        if before is not None and not refresh:
+            return before
+        async with self._probing:
+            if self._env is None or self._env is before:
+                self._env = await asyncio.to_thread(self._find)
+            return self._env
+
+    def _find(self) -> dict[str, str]:
+        # Interactive first, as many start-up files return early otherwise, before they set PATH.
+        found = self._probe("-i")
+        self.warning = ""
+        if found is None:
+            self.warning = (
+                f"{self.shell} did not finish its start-up files within {PROBE_SECONDS:g} s, or ran another "
+                "program in its place, so the job lacks what they set for interactive shells"
+            )
+            log.warning("%s", self.warning)
+            found = self._probe() or self._base
+        return _without(found, _OTHERS_MARKERS)
+
+    def _probe(self, *flags: str) -> dict[str, str] | None:
+        """The answer goes to a file, as start-up files print what they like. The command suits any shell."""
+        answer, script = self._scratch / "env", self._scratch / "env.sh"
+        script.write_text(f"env -0 >{answer}.new && mv {answer}.new {answer}\n")
+        nothing = subprocess.DEVNULL
+        try:
+            shell = subprocess.Popen(
+                [f"-{Path(self.shell).name}", *flags, "-c", f"/bin/sh {script}"],  # the dash asks for a login
+                executable=self.shell,
+                cwd=Path.home(),
+                env={**self._base, "TERM": "dumb"},
+                stdin=nothing,
+                stdout=nothing,
+                stderr=nothing,
+                start_new_session=True,
+            )
+            try:
+                shell.wait(PROBE_SECONDS)
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(shell.pid, signal.SIGKILL)
+                shell.wait()
+            return decode(answer.read_bytes())
+        except OSError:
+            return None
+        finally:
+            answer.unlink(missing_ok=True)

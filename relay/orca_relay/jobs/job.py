@@ -1,0 +1,214 @@
+"""One job on its host: the record, and the evidence that keeps it true."""
+
+import asyncio
+import contextlib
+import json
+import shutil
+import time
+from collections.abc import Callable
+
+from orca_machine import processes
+from orca_machine.processes import Finding
+from orca_machine.service import Changes, Tasks
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, PHASE_UNKNOWN, JobRecord
+from orca_relay.holder import protocol
+from orca_relay.holder.files import Exit, JobFiles, Resize, Started, parse_exit
+from orca_relay.holder.protocol import Kind, Outcome
+from orca_relay.holder.stopping import TICK_SECONDS, Stop
+from orca_relay.jobs.evidence import assess
+from orca_relay.jobs.holders import HolderLink
+from orca_relay.paths import RelayPaths
+from orca_relay.terminal.terminal import Terminal
+
+# A holder records an exit within moments of it. Past this, the exit is reported without its code.
+_RECORD_SECONDS = 2.0
+# How long SIGKILL may take. Only a process that waits on a disk, or is another user's, outlasts it.
+KILL_SECONDS = 5.0
+
+
+class Job:
+    def __init__(
+        self, record: JobRecord, paths: RelayPaths, tasks: Tasks, changed: Callable[["Job"], None]
+    ) -> None:
+        self.record = record
+        self.folder = paths.jobs / record.id
+        self.files = JobFiles(str(self.folder))
+        self.socket = paths.holder_socket(record.id)
+        self.changes = Changes()
+        self.terminal = Terminal(self.files, record.tty, tasks, self._tell_holder)
+        self.started: Started | None = None
+        # Nothing is left to watch: the process has exited and its holder has gone.
+        self.finished = False
+        self.removed = False
+        self._tasks = tasks
+        self._changed = changed
+        self._holder: HolderLink | None = None
+        self._exit: Exit | None = None
+        self._ended_at: float | None = None
+
+    @property
+    def starting(self) -> bool:
+        return self.record.phase == PHASE_STARTING and not self.removed
+
+    @property
+    def exited(self) -> bool:
+        return self.record.phase == PHASE_EXITED
+
+    @property
+    def held(self) -> bool:
+        return self._holder is not None
+
+    def publish(self) -> None:
+        if not self.removed:
+            self._changed(self)
+        self.changes.announce()
+
+    def follow(self, holder: HolderLink) -> None:
+        self._holder = holder
+        self._tasks.start(f"holder of {self.record.name}", self._listen(holder))
+
+    async def reconnect(self) -> None:
+        if self.started and not self.held and processes.examine(self.started.holder) is Finding.RUNNING:
+            with contextlib.suppress(OSError):  # the next look tries again
+                self.follow(await HolderLink.connect(self.socket))
+
+    def vouched_for(self) -> bool:
+        """Whether the record needs no new look: the common case, at the cost of one small read."""
+        if not self.held or not self.started:
+            return False
+        return bool(self._exit) or processes.examine(self.started.child) is Finding.RUNNING
+
+    def look(self, *, holder_closed: bool = False) -> None:
+        """Brings the record up to date with the evidence."""
+        if self.started is None:
+            if self.exited:
+                self.finished = True
+                self.terminal.end(self.record)
+            else:
+                self.record.phase = PHASE_UNKNOWN
+                self.record.evidence = "its record on the host is missing or damaged"
+            self.publish()
+            return
+        child = processes.examine(self.started.child)
+        holder = Finding.RUNNING if self.held else processes.examine(self.started.holder)
+        if child is not Finding.RUNNING and not self._exit:
+            # Read after the look at the child, which is reaped only once this is written.
+            self._exit = self.files.read_exit()
+        if child.proves_exit and not self._exit and holder is Finding.RUNNING:
+            self._ended_at = self._ended_at or time.monotonic()
+            if time.monotonic() - self._ended_at < _RECORD_SECONDS:
+                child = Finding.RUNNING
+        record = self.record
+        record.pid, record.started_at = self.started.child.pid, self.started.at
+        if self._exit or not self.exited:
+            record.phase, record.evidence = assess(self._exit, child, holder)
+        if self._exit:
+            record.exited_at = self._exit.at
+            if self._exit.code is not None:
+                record.exit_code = self._exit.code
+            if self._exit.signal is not None:
+                record.signal = self._exit.signal
+            self.terminal.output.grow(self._exit.end)
+        elif holder.proves_exit or self.exited:
+            self.terminal.output.break_off()
+        # A holder's connection closes a moment before its process ends.
+        self.finished = self.exited and (
+            holder is not Finding.RUNNING or (holder_closed and bool(self._exit))
+        )
+        if self.exited:
+            self.terminal.end(record)
+        self.publish()
+
+    async def deliver(self, kind: Kind, request_id: str, data: bytes) -> None:
+        name = self.record.name
+        if self.exited:
+            raise FleetError(
+                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
+            )
+        if self._holder is None:
+            raise FleetError(
+                Code.FAILED,
+                f"{name} takes no input: {self.record.evidence}",
+                f"`orca-fleet stop {name}` still works.",
+            )
+        outcome = await self._holder.deliver(kind, request_id.encode(), data)
+        if outcome is Outcome.FULL:
+            raise FleetError(
+                Code.INPUT_FULL, f"{name} has not read its earlier input", "Try again once it has."
+            )
+        if outcome is Outcome.CLOSED:
+            raise FleetError(Code.FAILED, f"{name} no longer takes input")
+
+    async def stop(self, grace: float) -> None:
+        """Returns once every process of the job has ended, leftovers of an exited one included."""
+        await self.changes.until(lambda: not self.starting)
+        if self.removed:
+            return
+        if self.record.phase == PHASE_UNKNOWN and self.started:
+            raise FleetError(
+                Code.FAILED, f"{self.record.name} cannot be stopped from here: {self.record.evidence}"
+            )
+        deadline = time.monotonic() + grace + KILL_SECONDS
+        if self.held:
+            self._tell_holder(Kind.STOP, protocol.GRACE.pack(grace))
+            if not await self.changes.until(lambda: not self.held, grace + 1):
+                grace = 0
+        stop = Stop(time.monotonic(), grace)
+        while members := await asyncio.to_thread(self._members):
+            if time.monotonic() > deadline:
+                raise FleetError(
+                    Code.TIMEOUT,
+                    f"these processes of {self.record.name} outlasted SIGKILL: "
+                    f"{', '.join(map(str, sorted(members)))}",
+                    "They may be waiting on a disk, or belong to another user.",
+                )
+            stop.advance(time.monotonic(), members.copy)
+            await asyncio.sleep(TICK_SECONDS)
+        while self.started and not self.exited and time.monotonic() < deadline:
+            self.look()
+            await self.changes.until(lambda: self.exited, TICK_SECONDS)
+
+    async def has_members(self) -> bool:
+        return bool(await asyncio.to_thread(self._members))
+
+    def _members(self) -> set[int]:
+        """The job's running processes. Orphans are known by the variable that they inherited."""
+        roots, holders = [], set()
+        if self.started:
+            roots = [
+                each.pid
+                for each in (self.started.holder, self.started.child)
+                if processes.examine(each) is Finding.RUNNING
+            ]
+            holders = {self.started.holder.pid}
+        return processes.family(roots, (protocol.JOB_VARIABLE, self.record.id)) - holders
+
+    def _tell_holder(self, kind: Kind, payload: bytes) -> None:
+        if self._holder:
+            self._holder.send(kind, payload)
+
+    async def _listen(self, holder: HolderLink) -> None:
+        output = self.terminal.output
+        async for kind, payload in holder.frames():
+            if kind == Kind.OUTPUT:
+                output.grow(*protocol.OFFSET.unpack(payload))
+            elif kind == Kind.RESIZED:
+                output.resized(Resize(*protocol.RESIZE.unpack(payload)))
+            elif kind == Kind.EXITED:
+                self._exit = parse_exit(json.loads(payload))
+                self.look()
+            elif kind == Kind.HELLO:
+                output.read_sizes()
+                if isinstance(start := self.files.read_start(), Started):
+                    self.started = start
+                    self.look()
+                self.changes.announce()
+        self._holder = None
+        if self.started:
+            self.look(holder_closed=True)
+        self.changes.announce()
+
+    def delete_files(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.socket.unlink(missing_ok=True)

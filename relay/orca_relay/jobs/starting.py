@@ -1,0 +1,222 @@
+"""The one path by which a job starts: its intent is recorded, then its workspace is made, then its surface.
+
+A start that fails before the command has run takes back all that it made.
+"""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Awaitable
+from pathlib import Path
+
+from orca_machine.service import INHERITED_DESCRIPTOR_LIMIT
+from orca_proto import names
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobRecord
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_relay.holder.child import Spec
+from orca_relay.holder.protocol import JOB_VARIABLE
+from orca_relay.jobs import environment, space
+from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.jobs.holders import Zygote
+from orca_relay.jobs.job import Job
+from orca_relay.jobs.table import Jobs, saved
+from orca_relay.paths import RelayPaths
+from orca_relay.requests import Requests
+from orca_relay.store import Statement, Store
+from orca_relay.terminal.terminal import fit
+from orca_relay.worktrees.worktrees import Worktrees
+
+DEFAULT_LOG_LIMIT = 256 << 20
+# Every replica holds the command, and needs only enough of it to recognise the job by.
+_COMMAND_SHOWN = 2000
+# A holder starts its command in milliseconds, unless the machine is out of memory or processes.
+_HOLDER_SECONDS = 30.0
+
+
+class Starter:
+    def __init__(
+        self,
+        paths: RelayPaths,
+        store: Store,
+        requests: Requests,
+        jobs: Jobs,
+        worktrees: Worktrees,
+        login: LoginEnvironment,
+        zygote: Zygote,
+    ) -> None:
+        self._paths = paths
+        self._store = store
+        self._requests = requests
+        self._jobs = jobs
+        self._worktrees = worktrees
+        self._login = login
+        self._zygote = zygote
+
+    async def start(self, request: StartJobRequest) -> Receipt:
+        if not names.is_job_id(request.job):
+            raise FleetError(Code.BAD_INPUT, f"{request.job!r} is not a job id")
+        if request.intent.HasField("new_worktree") and not self._jobs.find(request.job):
+            await self._worktrees.check_code(request.intent.new_worktree)
+        payload = StartJobRequest()
+        payload.CopyFrom(request)
+        payload.intent.ClearField("size")  # a repeat may come from another terminal
+        receipt = await self._requests.once(request.job, payload, lambda row: self._admit(request, row))
+        return receipt or await self._after_restart(request)
+
+    async def _after_restart(self, request: StartJobRequest) -> Receipt:
+        if job := self._jobs.find(request.job):
+            await job.changes.until(lambda: not job.starting)
+            if not job.removed:
+                return self._jobs.receipt(job)
+        raise FleetError(
+            Code.FAILED,
+            f"the relay restarted while it was starting {request.name}, and the job is not there now",
+            "Run it again.",
+        )
+
+    def _admit(self, request: StartJobRequest, request_row: Statement) -> Awaitable[Receipt]:
+        intent = request.intent
+        name = names.check_name(request.name, "job")
+        if any(job.record.name == name for job in self._jobs.all()):
+            raise FleetError(
+                Code.NAME_TAKEN, f"the host already has a job named {name}", "Choose another --name."
+            )
+        if not intent.argv and not intent.shell:
+            raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`.")
+        if any(b"\0" in argument for argument in intent.argv):
+            raise FleetError(Code.BAD_INPUT, "an argument holds a NUL byte, which no program can be given")
+        space.check_floor(self._paths.state)
+        record = JobRecord(
+            id=request.job,
+            name=name,
+            command=_abridged(intent) or [self._login.shell],
+            tty=intent.tty,
+            shell=intent.shell,
+            unnamed=request.unnamed,
+            phase=PHASE_STARTING,
+            evidence="it is starting",
+        )
+        return self._run(self._jobs.add(record), request, request_row)
+
+    async def _run(self, job: Job, request: StartJobRequest, request_row: Statement) -> Receipt:
+        try:
+            await self._store.write(request_row, saved(job))
+            variables = await self._variables(request.intent)
+            cwd = await self._workspace(job, request)
+            spec = await self._spec(job, request.intent, cwd, variables)
+            await asyncio.to_thread(_prepare, job, variables, cwd)
+            await self._store.write(saved(job))
+        except Exception:
+            await self._jobs.drop(job)
+            raise
+        await self._surface(job, spec)
+        return self._jobs.receipt(job, *filter(None, [self._login.warning]))
+
+    async def _variables(self, intent: Intent) -> dict[str, str]:
+        """What the caller set: for a shell, on top of what was set for the job that it is beside."""
+        inherited = await self._kept(intent.beside_job, "env") if intent.beside_job else b""
+        return environment.decode(inherited) | environment.requested(intent.env)
+
+    async def _kept(self, job_id: str, name: str) -> bytes:
+        job = self._jobs.get(job_id)
+        await job.changes.until(lambda: not job.starting)
+        return await asyncio.to_thread((job.folder / name).read_bytes)
+
+    async def _workspace(self, job: Job, request: StartJobRequest) -> Path:
+        intent = request.intent
+        hint = "Make it first, or name another with --cwd."
+        if intent.HasField("new_worktree"):
+            if request.replace and (left := self._worktrees.named(request.name)):
+                self._jobs.check_unused(str(left.path))
+                await self._worktrees.remove(left, whole=True)
+            worktree = await self._worktrees.create(request.name, request.job, intent.new_worktree)
+            job.record.worktree.CopyFrom(worktree.on_wire())
+            cwd = worktree.path / os.fsdecode(intent.new_worktree.subfolder)
+            hint = "Your current folder is not in the commit: commit a file in it, or run from its parent."
+        elif intent.beside_job:
+            cwd = Path(os.fsdecode(await self._kept(intent.beside_job, "cwd")))
+            hint = "Open a shell on the host instead."
+        else:
+            cwd = Path.home() / os.path.expanduser(os.fsdecode(intent.folder))
+        job.record.cwd = names.shown(bytes(cwd))
+        if not await asyncio.to_thread(os.path.isdir, cwd):
+            raise FleetError(Code.NOT_FOUND, f"there is no folder {job.record.cwd}", hint)
+        return cwd
+
+    async def _spec(self, job: Job, intent: Intent, cwd: Path, variables: dict[str, str]) -> Spec:
+        argv = [os.fsdecode(argument) for argument in intent.argv]
+        command = argv[0] if argv else self._login.shell
+        ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
+        terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if intent.tty else {}
+        # A command that is not found may have been installed since the login environment was read.
+        for refresh in (intent.refresh_env, True):
+            env = await self._login.get(refresh=refresh) | terminal | variables | ours
+            if program := await asyncio.to_thread(_find_program, command, cwd, env):
+                break
+        else:
+            raise _not_runnable(command, cwd)
+        columns, rows = fit(intent.size)
+        return Spec(
+            folder=str(job.folder),
+            socket=str(job.socket),
+            program=program,
+            argv=argv or [f"-{Path(command).name}"],
+            cwd=str(cwd),
+            env=env,
+            tty=intent.tty,
+            columns=columns,
+            rows=rows,
+            log_limit=intent.log_limit or DEFAULT_LOG_LIMIT,
+            descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
+        )
+
+    async def _surface(self, job: Job, spec: Spec) -> None:
+        try:
+            job.follow(await self._zygote.fork(spec))
+            await job.changes.until(lambda: not job.starting or not job.held, _HOLDER_SECONDS)
+        finally:
+            reason = await self._jobs.settle(job) if job.starting else None
+            if reason:
+                await self._jobs.drop(job)
+        if reason:
+            raise FleetError(Code.FAILED, f"cannot run {names.shown(os.fsencode(spec.program))}: {reason}")
+
+
+def _abridged(intent: Intent) -> list[str]:
+    shown: list[str] = []
+    room = _COMMAND_SHOWN
+    for argument in intent.argv:
+        if len(argument) >= room:
+            return [*shown, names.shown(argument[:room]) + "..."]
+        shown.append(names.shown(argument))
+        room -= len(argument) + 1
+    return shown
+
+
+def _prepare(job: Job, variables: dict[str, str], cwd: Path) -> None:
+    job.files.prepare()
+    (job.folder / "cwd").write_bytes(bytes(cwd))
+    (job.folder / "env").touch(0o600)
+    (job.folder / "env").write_bytes(environment.encode(variables))
+
+
+def _find_program(command: str, cwd: Path, env: dict[str, str]) -> str | None:
+    if "/" in command:
+        return command if shutil.which(cwd / command) else None
+    return shutil.which(command, path=":".join(str(cwd / entry) for entry in os.get_exec_path(env)))
+
+
+def _not_runnable(command: str, cwd: Path) -> FleetError:
+    shown = names.shown(os.fsencode(command))
+    if "/" in command and os.path.exists(cwd / command):
+        return FleetError(
+            Code.BAD_INPUT, f"{shown} is not an executable file", "`chmod +x` makes a script one."
+        )
+    if " " in command:
+        hint = "No shell reads the command. For pipes and the like, use `-- sh -c 'COMMAND'`."
+    elif "/" in command:
+        hint = "In a repository, a job has only the files that are committed."
+    else:
+        hint = "Install it there, or give its full path. An alias or a shell function cannot be run."
+    return FleetError(Code.NOT_FOUND, f"the command {shown!r} was not found", hint)

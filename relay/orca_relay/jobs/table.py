@@ -1,0 +1,206 @@
+"""All of this host's jobs: adopting them after a restart, watching them, and removing them."""
+
+import asyncio
+import logging
+
+from orca_machine import processes
+from orca_machine.processes import Finding
+from orca_machine.service import Tasks
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest
+from orca_relay.feed import Feed
+from orca_relay.holder.files import Started
+from orca_relay.holder.stopping import TICK_SECONDS
+from orca_relay.jobs.job import Job
+from orca_relay.paths import RelayPaths
+from orca_relay.store import Statement, Store
+from orca_relay.worktrees.worktrees import Worktrees
+
+log = logging.getLogger(__name__)
+
+# Exits are reported by holders at once. This look is for a holder that is stopped or gone.
+LOOK_SECONDS = 1.0
+# What a removed job's leftover processes get before SIGKILL.
+_LEFTOVER_GRACE = 2.0
+
+
+def saved(job: Job) -> Statement:
+    return "REPLACE INTO jobs VALUES (?, ?)", [job.record.id, job.record.SerializeToString()]
+
+
+class Jobs:
+    def __init__(
+        self, paths: RelayPaths, store: Store, feed: Feed, worktrees: Worktrees, tasks: Tasks
+    ) -> None:
+        self._paths = paths
+        self._store = store
+        self._feed = feed
+        self._worktrees = worktrees
+        self._tasks = tasks
+        self._jobs: dict[str, Job] = {}
+        self._watched: set[Job] = set()
+
+    def all(self) -> list[Job]:
+        return list(self._jobs.values())
+
+    def find(self, job_id: str) -> Job | None:
+        return self._jobs.get(job_id)
+
+    def get(self, job_id: str) -> Job:
+        if job := self._jobs.get(job_id):
+            return job
+        raise FleetError(
+            Code.NOT_FOUND, f"the host has no job {job_id}", "`orca-fleet ps --all` lists the jobs."
+        )
+
+    def receipt(self, job: Job, *notices: str) -> Receipt:
+        return Receipt(job=job.record, revision=self._feed.revision, epoch=self._feed.epoch, notices=notices)
+
+    def add(self, record: JobRecord) -> Job:
+        job = self._jobs[record.id] = Job(record, self._paths, self._tasks, self._changed)
+        self._watched.add(job)
+        self._feed.job_changed(record)
+        return job
+
+    async def adopt(self) -> None:
+        """Finds each job again from its files, and settles starts that the last relay left half done."""
+        for (stored,) in await self._store.read("SELECT record FROM jobs ORDER BY rowid"):
+            job = self.add(JobRecord.FromString(stored))
+            job.terminal.adopt()
+            if isinstance(start := job.files.read_start(), Started):
+                job.started = start
+                await job.reconnect()
+            if job.started or not job.starting:
+                job.look()
+            else:
+                self._tasks.start(f"start of {job.record.name}", self._settle_or_drop(job))
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            for job in list(self._watched):
+                if job.started and not job.removed and not job.vouched_for():
+                    await job.reconnect()
+                    job.look()
+
+    async def settle(self, job: Job) -> str | None:
+        """Decides a start that no holder confirmed. Returns why it did not happen, if it did not."""
+        try:
+            job.files.claim(None)
+            holder = job.files.claimant()
+        except FileNotFoundError:
+            holder = None
+        if holder is None:
+            return "its start was interrupted, and nothing ran"
+        while processes.examine(holder) is Finding.RUNNING and job.files.read_start() is None:
+            await asyncio.sleep(TICK_SECONDS)
+        start = job.files.read_start()
+        if isinstance(start, Started):
+            job.started = start
+            await job.reconnect()
+            job.look()
+        elif start:
+            return start.reason
+        else:
+            await self._give_up(job)
+        return None
+
+    async def _give_up(self, job: Job) -> None:
+        """The holder died around its fork, so the command may have run: the job and its worktree stay."""
+        job.look()
+        await job.stop(0)
+        job.record.phase = PHASE_EXITED
+        job.record.evidence = "its holder died while starting it, and none of its processes is left"
+        job.look()
+
+    async def _settle_or_drop(self, job: Job) -> None:
+        if reason := await self.settle(job):
+            log.info("%s: %s", job.record.name, reason)
+            await self.drop(job)
+
+    async def drop(self, job: Job) -> None:
+        """Takes back a start in which nothing ran."""
+        try:
+            if worktree := self._worktrees.of_job(job.record.id):
+                await self._worktrees.remove(worktree, force=True)
+        finally:
+            await self._forget(job)
+
+    async def remove(self, request: RemoveJobRequest) -> Receipt:
+        job = self.get(request.job)
+        name = job.record.name
+        # With its record destroyed a job can never be seen to exit, so there a person's word has to do.
+        lost = request.force and not job.started and not job.starting
+        if not job.exited and not lost:
+            raise FleetError(
+                Code.JOB_RUNNING, f"{name} has not exited", f"`orca-fleet rm --stop {name}` stops it first."
+            )
+        if request.spare_leftovers and await job.has_members():
+            raise FleetError(Code.JOB_RUNNING, f"processes that {name} started are still running")
+        await job.stop(_LEFTOVER_GRACE)
+        notices = []
+        if worktree := self._worktrees.of_job(job.record.id):
+            if not request.worktree:
+                notices.append(f"the worktree of {name} stays at {worktree.path}")
+            else:
+                self.check_unused(str(worktree.path))
+                if not await self._worktrees.remove(worktree, force=request.force, whole=request.branch):
+                    notices.append(
+                        f"the branch {worktree.branch} has commits of its own, and stays on the host"
+                    )
+        await self._forget(job)
+        return self.receipt(job, *notices)
+
+    def check_unused(self, folder: str) -> None:
+        if user := self._running_in(folder):
+            name = user.record.name
+            raise FleetError(
+                Code.JOB_RUNNING, f"{name} still runs in {folder}", f"`orca-fleet stop {name}` stops it."
+            )
+
+    def _running_in(self, folder: str) -> Job | None:
+        users = (
+            job for job in self._watched if not job.exited and f"{job.record.cwd}/".startswith(f"{folder}/")
+        )
+        return next(users, None)
+
+    async def _forget(self, job: Job) -> None:
+        if job.removed:
+            return
+        job.removed = True
+        self._watched.discard(job)
+        await job.terminal.close()
+        await asyncio.to_thread(job.delete_files)  # first, as it may free the space that the next step needs
+        try:
+            await self._store.write(("DELETE FROM jobs WHERE id = ?", [job.record.id]))
+        finally:
+            del self._jobs[job.record.id]
+            self._feed.job_removed(job.record.id)
+            job.publish()
+
+    def _changed(self, job: Job) -> None:
+        if self._feed.job_changed(job.record) and not job.starting:
+            log.info("%s: %s", job.record.name, job.record.evidence)
+            self._tasks.start(f"saving {job.record.name}", self._save(job))
+        if job.finished and job in self._watched:
+            self._watched.remove(job)
+            if job.record.unnamed and job.record.HasField("worktree"):
+                self._tasks.start(f"tidying {job.record.name}", self._tidy(job))
+
+    async def _save(self, job: Job) -> None:
+        """Only a copy: the holder's files are the record, and adoption reads those again."""
+        if not job.removed:
+            await self._store.write(saved(job))
+
+    async def _tidy(self, job: Job) -> None:
+        if worktree := self._worktrees.of_job(job.record.id):
+            if await job.has_members() or self._running_in(str(worktree.path)):
+                return
+            try:
+                await self._worktrees.remove(worktree, whole=True)
+            except FleetError as error:
+                log.info("%s keeps its worktree: %s", job.record.name, error)
+                return
+        job.record.ClearField("worktree")
+        job.publish()

@@ -1,0 +1,38 @@
+"""Outliving the login that started us, on hosts where systemd manages logins.
+
+A process in a session of its own survives a logout, unless logind has KillUserProcesses=yes. A user
+scope survives that too, but only for a user with linger on: otherwise it ends with the last login.
+"""
+
+import os
+import subprocess
+
+# These tools answer at once, or hang because their bus does.
+_ASK_SECONDS = 3.0
+_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--"]
+
+
+def _ask(*argv: str) -> str | None:
+    try:
+        answer = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_ASK_SECONDS, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return answer.stdout.strip()
+
+
+def scope() -> list[str]:
+    """What to put before a command to run it in a scope of its own; nothing where that would not last."""
+    lingers = _ask("loginctl", "show-user", str(os.getuid()), "--property=Linger") == "Linger=yes"
+    return _SCOPE if lingers and _ask(*_SCOPE, "true") is not None else []
+
+
+def warnings() -> list[str]:
+    logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+    if _ask("busctl", "get-property", *logind, "KillUserProcesses") == "b true" and not scope():
+        return [
+            "systemd ends this user's processes at logout (KillUserProcesses=yes), so jobs will not outlive "
+            "the link. Run `loginctl enable-linger` there before you start any"
+        ]
+    return []

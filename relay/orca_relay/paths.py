@@ -1,0 +1,24 @@
+"""A relay's files. Each machine has its own, even where machines share a home folder."""
+
+import hashlib
+from pathlib import Path
+
+from orca_machine import processes
+from orca_machine.paths import DaemonPaths
+
+
+class RelayPaths(DaemonPaths):
+    """`lock` is the supervisor's, and `serving_lock` the relay's own."""
+
+    def __init__(self, root: Path) -> None:
+        machine = hashlib.sha256(processes.here().machine.encode()).hexdigest()[:8]
+        super().__init__(root.resolve() / f"machine-{machine}", "relay")
+        self.root = root
+        self.serving_lock = self.runtime / "serving.lock"
+        self.database = self.state / "relay.db"
+        self.jobs = self.state / "jobs"
+        self.repositories = self.state / "repos"
+        self.worktrees = self.state / "worktrees"
+
+    def holder_socket(self, job_id: str) -> Path:
+        return self.runtime / f"{job_id}.sock"

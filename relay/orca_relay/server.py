@@ -1,0 +1,76 @@
+"""Puts the relay together, and takes it apart within its deadline."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Any, cast
+
+from orca_machine import daemon, service
+from orca_machine.service import Step, Tasks
+from orca_proto import rpc
+from orca_proto.v1.relay_pb2_grpc import add_RelayServicer_to_server
+from orca_relay.feed import Feed
+from orca_relay.jobs import space
+from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.jobs.holders import Zygote
+from orca_relay.jobs.starting import Starter
+from orca_relay.jobs.table import Jobs
+from orca_relay.links import Links
+from orca_relay.paths import RelayPaths
+from orca_relay.requests import Requests
+from orca_relay.servicer import RelayServicer
+from orca_relay.store import Store
+from orca_relay.terminal.replay import new_model
+from orca_relay.worktrees.worktrees import Worktrees
+
+log = logging.getLogger(__name__)
+
+_TIDY_SECONDS = 300.0
+# Long enough for a Retire to be answered. Streams would never end by themselves.
+_LAST_CALLS_SECONDS = 0.1
+
+
+async def _tidy(store: Store, jobs: Jobs) -> None:
+    while True:
+        exited = sorted((job for job in jobs.all() if job.finished), key=lambda job: -job.record.exited_at)
+        try:
+            await asyncio.to_thread(space.cap_logs, [job.files for job in exited])
+            await store.tidy()
+        except OSError as error:
+            log.warning("tidying failed: %s", error)
+        await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
+    tasks, feed, store, zygote = Tasks(), Feed(), Store(paths.database), Zygote()
+    login = LoginEnvironment(paths.runtime)
+    tasks.start("reading the login environment", login.get())
+    worktrees = Worktrees(paths, store, login)
+    jobs = Jobs(paths, store, feed, worktrees, tasks)
+    await worktrees.repair()
+    await jobs.adopt()
+    requests = Requests(store, tasks)
+    starter = Starter(paths, store, requests, jobs, worktrees, login, zygote)
+    links = Links(store.relay_id, feed)
+    server = rpc.server(paths.socket)
+    servicer = RelayServicer(paths, tasks, links, requests, jobs, starter, worktrees, stopping)
+    add_RelayServicer_to_server(cast(Any, servicer), server)
+    await server.start()
+    tasks.start("watching jobs", jobs.watch())
+    tasks.start("tidying", _tidy(store, jobs))
+    tasks.start("loading the screen model", asyncio.to_thread(new_model))
+    return [
+        ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
+        ("saving screens", lambda: asyncio.gather(*(job.terminal.checkpoint() for job in jobs.all()))),
+        ("ending tasks", tasks.close),
+        ("ending the zygote", zygote.close),
+        ("closing the store", store.close),
+    ]
+
+
+def run(paths: RelayPaths) -> None:
+    paths.make()
+    if daemon.take_lock(paths.serving_lock):
+        daemon.keep_from_cleaners(paths.runtime)
+        service.start_log(paths.log)
+        service.run("relay", lambda stopping: _start(paths, stopping))

@@ -1,0 +1,124 @@
+"""The Relay service. It only translates."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from orca_machine import daemon, packs
+from orca_machine.service import Tasks
+from orca_proto import rpc
+from orca_proto.errors import Code, FleetError
+from orca_proto.rpc import Context, served
+from orca_proto.v1 import model_pb2 as model
+from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, StartJobRequest, StopJobRequest, ToRelay
+from orca_relay.holder.protocol import Kind
+from orca_relay.jobs.job import Job
+from orca_relay.jobs.starting import Starter
+from orca_relay.jobs.table import Jobs
+from orca_relay.links import Links
+from orca_relay.paths import RelayPaths
+from orca_relay.requests import Requests
+from orca_relay.terminal.viewer import Viewer
+from orca_relay.worktrees.worktrees import Worktrees
+
+
+@dataclass
+class RelayServicer:
+    paths: RelayPaths
+    tasks: Tasks
+    links: Links
+    requests: Requests
+    jobs: Jobs
+    starter: Starter
+    worktrees: Worktrees
+    stopping: asyncio.Event
+
+    @served
+    async def Watch(self, messages: AsyncIterator[ToRelay], context: Context) -> None:
+        await self.links.watch(messages, context)
+
+    @served
+    async def StartJob(self, request: StartJobRequest, context: Context) -> Receipt:
+        with self.links.of(context):
+            return await self.starter.start(request)
+
+    @served
+    async def StopJob(self, request: StopJobRequest, context: Context) -> Receipt:
+        with self.links.of(context):
+            job = self.jobs.get(request.job)
+            await asyncio.shield(self.tasks.shared(f"stopping {job.record.name}", job.stop(request.grace)))
+            return self.jobs.receipt(job)
+
+    @served
+    async def RemoveJob(self, request: RemoveJobRequest, context: Context) -> Receipt | None:
+        with self.links.of(context):
+            return await self.requests.once(request.request_id, request, lambda _: self.jobs.remove(request))
+
+    @served
+    async def SendInput(self, request: model.InputRequest, context: Context) -> Receipt | None:
+        kind = Kind.END_INPUT if request.eof else Kind.INPUT
+        return await self._deliver(request, kind, request.data, context)
+
+    @served
+    async def SignalJob(self, request: model.SignalRequest, context: Context) -> Receipt | None:
+        if request.signal not in signal.Signals.__members__:
+            raise FleetError(Code.BAD_INPUT, f"there is no signal {request.signal}", "`kill -l` lists them.")
+        return await self._deliver(request, Kind.SIGNAL, bytes([signal.Signals[request.signal]]), context)
+
+    @served
+    async def ReadScreen(self, request: model.ScreenRequest, context: Context) -> model.Screen:
+        with self.links.of(context):
+            return await (await self._started(request.job)).terminal.screen()
+
+    @served
+    async def ReadLog(self, request: model.LogRequest, context: Context) -> None:
+        with self.links.of(context) as link:
+            async for chunk in (await self._started(request.job)).terminal.output.chunks(
+                request, link.credit
+            ):
+                await context.write(chunk)
+
+    @served
+    async def Attach(self, messages: AsyncIterator[model.AttachInput], context: Context) -> None:
+        with self.links.of(context) as link:
+            request = (await rpc.first(messages)).open
+            await Viewer((await self._started(request.job)).terminal, link, request, context.write).serve(
+                messages
+            )
+
+    @served
+    async def ReceivePack(self, frames: AsyncIterator[model.PackFrame], context: Context) -> None:
+        with self.links.of(context):
+            project = (await rpc.first(frames)).project
+            await packs.receive(await self.worktrees.repository(project), project, frames, context.write)
+
+    @served
+    async def ReadOwnLog(self, request: model.Empty, context: Context) -> model.Text:
+        with self.links.of(context):
+            return model.Text(text=await asyncio.to_thread(daemon.logs, self.paths))
+
+    @served
+    async def Retire(self, request: model.Empty, context: Context) -> model.Empty:
+        with self.links.of(context):
+            if len(self.links) == 1 and all(job.exited for job in self.jobs.all()):
+                self.stopping.set()
+            return model.Empty()
+
+    async def _started(self, job_id: str) -> Job:
+        job = self.jobs.get(job_id)
+        await job.changes.until(lambda: not job.starting)
+        if job.removed:
+            raise FleetError(Code.NOT_FOUND, f"{job.record.name} did not start, or has been removed")
+        return job
+
+    async def _deliver(
+        self, request: model.InputRequest | model.SignalRequest, kind: Kind, data: bytes, context: Context
+    ) -> Receipt | None:
+        async def deliver() -> Receipt:
+            job = await self._started(request.job)
+            await job.deliver(kind, request.request_id, data)
+            return self.jobs.receipt(job)
+
+        with self.links.of(context):
+            return await self.requests.once(request.request_id, request, lambda _: deliver())

@@ -1,0 +1,85 @@
+"""The relay's database. Each call is one transaction, on disk before it returns.
+
+The schema only grows, so an older relay can open a newer one's file after a rollback.
+"""
+
+import asyncio
+import contextlib
+import errno
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from orca_proto.request_ids import REMEMBERED_SECONDS
+
+Statement = tuple[str, Sequence[object]]
+
+# Entry N takes the schema from version N to N + 1.
+_SCHEMA = [
+    """
+    CREATE TABLE relay (id TEXT NOT NULL);
+    INSERT INTO relay VALUES (lower(hex(randomblob(16))));
+    CREATE TABLE jobs (id TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE requests (
+        id TEXT PRIMARY KEY, digest TEXT NOT NULL, at REAL NOT NULL, receipt BLOB, error BLOB
+    );
+    CREATE TABLE worktrees (
+        name TEXT PRIMARY KEY, job TEXT NOT NULL, project TEXT NOT NULL, branch TEXT NOT NULL,
+        base TEXT NOT NULL, state TEXT NOT NULL
+    );
+    """,
+]
+# Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.
+_RESERVE_BYTES = 1 << 20
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._reserve = path.with_name("reserve")
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._database = sqlite3.connect(path, check_same_thread=False)
+        # WAL needs shared memory, which a network home cannot give. PERSIST keeps the journal's space.
+        self._database.execute("PRAGMA journal_mode = PERSIST")
+        self._database.execute("PRAGMA synchronous = FULL")
+        (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        for number, script in enumerate(_SCHEMA[version:], version + 1):
+            self._database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
+
+    async def read(self, query: str, *values: object) -> list[Any]:
+        return await asyncio.wrap_future(
+            self._thread.submit(lambda: self._database.execute(query, values).fetchall())
+        )
+
+    async def write(self, *statements: Statement) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._write, statements))
+
+    async def tidy(self) -> None:
+        await asyncio.to_thread(self._fill_reserve)
+        # The controller refuses an id once it is old. Twice its time allows for any difference in clocks.
+        await self.write(("DELETE FROM requests WHERE at < ?", [time.time() - 2 * REMEMBERED_SECONDS]))
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._database.close))
+
+    def _write(self, statements: Sequence[Statement]) -> None:
+        try:
+            with self._database:
+                for statement in statements:
+                    self._database.execute(*statement)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                raise
+            if not self._reserve.exists():
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._reserve.parent)) from None
+            self._reserve.unlink()
+            self._write(statements)
+
+    def _fill_reserve(self) -> None:
+        if not self._reserve.exists():
+            with contextlib.suppress(OSError):
+                self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeroes might be compressed away

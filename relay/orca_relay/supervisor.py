@@ -1,0 +1,64 @@
+"""Restarts the relay after a crash, with no controller present."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from orca_machine import daemon
+from orca_relay import login_session
+from orca_relay.paths import RelayPaths
+
+# The pause before a restart doubles from the first to the second while the relay keeps crashing.
+_PAUSE_SECONDS = (0.1, 30.0)
+# A relay that ran this long was healthy.
+_HEALTHY_SECONDS = 10.0
+
+
+def ensure(paths: RelayPaths) -> None:
+    paths.make()  # also proves that the socket is ours, and not another user's bait
+    if not daemon.answers(paths.socket):
+        command = daemon.python_command("orca_relay", "supervise", str(paths.root))
+        daemon.ensure("relay", [*login_session.scope(), *command], paths, os.environ)
+
+
+def _serve_once(paths: RelayPaths) -> int:
+    relay = subprocess.Popen(daemon.python_command("orca_relay", "serve", str(paths.root)), process_group=0)
+    try:
+        os.waitid(os.P_PID, relay.pid, os.WEXITED | os.WNOWAIT)
+    except SystemExit:
+        daemon.stop(paths.serving_lock, daemon.STOP_SECONDS + 1)
+        raise
+    finally:
+        # A git that it left would race with the next relay's repairs. Holders are not in this group.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(relay.pid, signal.SIGKILL)
+        relay.wait()
+    return relay.returncode
+
+
+def run(paths: RelayPaths) -> None:
+    if not daemon.take_lock(paths.lock):
+        return
+    daemon.keep_from_cleaners(paths.runtime)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    while daemon.lock_owner(paths.serving_lock):  # a relay that outlived its supervisor
+        time.sleep(_PAUSE_SECONDS[0])
+    paths.socket.unlink(missing_ok=True)
+    pause = _PAUSE_SECONDS[0]
+    has_served = False
+    while True:
+        began = time.monotonic()
+        status = _serve_once(paths)
+        has_served = has_served or paths.socket.exists()
+        if status == 0 or not has_served:
+            return  # asked to stop, or unable to start: whoever is waiting for it reports why
+        healthy = time.monotonic() - began > _HEALTHY_SECONDS
+        pause = _PAUSE_SECONDS[0] if healthy else min(pause * 2, _PAUSE_SECONDS[1])
+        with contextlib.suppress(OSError):
+            now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+            daemon.trim(paths.crash_log)
+            os.write(2, f"{now} the relay ended with status {status}; restarting it\n".encode())
+        time.sleep(pause)

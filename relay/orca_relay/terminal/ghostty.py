@@ -1,0 +1,200 @@
+"""The screen model on libghostty-vt. Importing it takes a fifth of a second, so only the relay does."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from pyghostty import GhosttyError, Terminal, ffi, lib
+from pyghostty.core import init_sized
+
+from orca_proto import modes
+from orca_proto.names import printable
+from orca_proto.v1.model_pb2 import Screen, Size
+from orca_relay.terminal import cells
+from orca_relay.terminal.model import Picture
+
+# About 2,000 rows of 120 columns. The library's cap by lines keeps far fewer rows than it is given.
+_SCROLLBACK_BYTES = 2 << 20
+# The longest unfinished sequence that a repaint or a checkpoint can carry over.
+_UNFINISHED_BYTES = 1 << 20
+# Programs ask for these to choose a theme. With nobody attached, the terminal is light on dark.
+_COLOURS = {"COLOR_FOREGROUND": (229, 229, 229), "COLOR_BACKGROUND": (0, 0, 0)}
+_ORIGIN_MODE, _MARGIN_MODE, _INSERT_MODE = 6, 69, 4
+
+
+def _allocated(fill: Callable[[Any, Any], int]) -> bytes | None:
+    pointer, length = ffi.new("uint8_t**"), ffi.new("size_t*")
+    if fill(pointer, length):
+        return None
+    try:
+        return bytes(ffi.buffer(pointer[0], length[0])) if length[0] else b""
+    finally:
+        lib.ghostty_free(ffi.NULL, pointer[0], length[0])
+
+
+class _Terminal(Terminal):  # type: ignore[misc]
+    """pyghostty wraps only part of the C interface, and the rest needs its private handle."""
+
+    @property
+    def handle(self) -> Any:
+        return self._t[0]
+
+    def set(self, option: str, value: Any) -> None:
+        if lib.ghostty_terminal_set(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_OPT_{option}"), value):
+            raise GhosttyError(f"setting {option} failed")
+
+    def restore(self, saved: bytes) -> None:
+        decoder, restored = ffi.new("GhosttySnapshotDecoder*"), ffi.new("GhosttyTerminal*")
+        if lib.ghostty_snapshot_decoder_new_buf(ffi.NULL, decoder, saved, len(saved)):
+            raise ValueError("the checkpoint cannot be read")
+        retain = lib.GHOSTTY_SNAPSHOT_DECODER_OPT_RETAIN_CONTINUATION
+        lib.ghostty_snapshot_decoder_set(decoder[0], retain, ffi.new("bool*", True))
+        failed = lib.ghostty_snapshot_decoder_decode(decoder[0], restored)
+        lib.ghostty_snapshot_decoder_free(decoder[0])
+        if failed:
+            raise ValueError("the checkpoint is damaged, or from another version")
+        self.close()
+        self._t = restored
+        self._free = weakref.finalize(self, lib.ghostty_terminal_free, restored[0])
+
+
+class Ghostty:
+    def __init__(self, saved: bytes | None = None) -> None:
+        self._replies: list[bytes] = []
+        self._terminal = terminal = _Terminal()
+        if saved:
+            terminal.restore(saved)
+        terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL)
+        terminal.set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", _SCROLLBACK_BYTES))
+        terminal.set("CONTINUATION_MAX_BYTES", ffi.new("size_t*", _UNFINISHED_BYTES))
+        terminal.set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))  # images are not repainted
+        for option, colour in _COLOURS.items():
+            terminal.set(option, ffi.new("GhosttyColorRgb*", colour))
+        terminal.on_reply(self._replies.append)
+
+    def feed(self, data: bytes) -> bytes:
+        self._terminal.feed(data)
+        return self._take_replies()
+
+    def resize(self, columns: int, rows: int) -> bytes:
+        self._terminal.resize(columns, rows)
+        return self._take_replies()
+
+    def save(self) -> bytes | None:
+        return _allocated(
+            lambda *out: lib.ghostty_snapshot_encode_alloc(self._terminal.handle, ffi.NULL, *out)
+        )
+
+    def screen(self) -> Screen:
+        terminal = self._terminal
+        columns, rows = terminal.size
+        lines = terminal.text().split("\n")
+        return Screen(
+            size=Size(columns=columns, rows=rows),
+            lines=[line.rstrip() for line in lines] + [""] * (rows - len(lines)),
+            cursor_column=terminal.cursor[0],
+            cursor_row=terminal.cursor[1],
+            alternate=self._alternate,
+            title=self._title,
+            application_cursor_keys=terminal.mode(1),
+        )
+
+    def picture(self, columns: int, rows: int, scrollback: int) -> Picture:
+        terminal = self._terminal
+        grid = cells.read(terminal.handle, 0 if self._alternate else scrollback, columns)
+        if self._alternate:
+            stage = self._primary(columns, rows, scrollback) + b"\x1b[?1049h"
+        else:
+            stage = grid.scrolled_off(rows)
+        unfinished = _allocated(
+            lambda *out: lib.ghostty_terminal_continuation_alloc(terminal.handle, ffi.NULL, *out)
+        )
+        return Picture(
+            stage, self._modes(grid), self._rows(grid, columns, rows), unfinished or b"", self._alternate
+        )
+
+    def _primary(self, columns: int, rows: int, scrollback: int) -> bytes:
+        """Only the active screen can be read, so the one under it is read from a copy."""
+        saved = self.save()
+        if saved is None:
+            return b""
+        copy = Ghostty(saved)
+        copy.feed(modes.CANCEL + (b"\x1b[?1049l" if self._terminal.mode(1049) else b"\x1b[?47l"))
+        grid = cells.read(copy._terminal.handle, scrollback, columns)
+        x, y = copy._terminal.cursor
+        return grid.scrolled_off(rows) + grid.visible(x, y, rows)
+
+    def _modes(self, grid: cells.Grid) -> bytes:
+        terminal = self._terminal
+        parts = [
+            b"\x1b[?%d%s" % (mode, b"l" if default else b"h")
+            for mode, default in modes.PRIVATE_MODES.items()
+            if terminal.mode(mode) != default
+        ]
+        if terminal.mode(66):
+            parts.append(b"\x1b=")
+        if flags := terminal.get("kitty_keyboard_flags", "uint8_t"):
+            parts.append(b"\x1b[>%du" % flags)
+        if title := self._title:
+            parts.append(b"\x1b]2;%s\x07" % title.encode())
+        return b"".join(parts) + self._formatted("keyboard") + grid.cursor_shape
+
+    def _rows(self, grid: cells.Grid, columns: int, rows: int) -> bytes:
+        terminal = self._terminal
+        x, y = terminal.cursor
+        parts = [modes.PLAIN_PEN, modes.NO_MARGINS, b"\x1b[?7h", grid.visible(x, y, rows)]
+        if not terminal.mode(7):
+            parts.append(b"\x1b[?7l")
+        if (columns, rows) != terminal.size:
+            return b"".join(parts)  # no output follows on a terminal of another size
+        if margins := self._formatted("scrolling_region"):
+            parts.append((b"\x1b[?69h" if terminal.mode(_MARGIN_MODE) else b"") + margins)
+            parts.append(cells.move(x, y))
+        if terminal.mode(_ORIGIN_MODE):
+            top = int(margins[2:].partition(b";")[0]) - 1 if b"r" in margins else 0
+            parts.append(b"\x1b[?6h" + cells.move(x, y - top))
+        if terminal.get("cursor_pending_wrap", "bool") and x == columns - 1:
+            parts.append(b"\r" + grid.full_row(y))  # only writing the last column leaves a wrap pending
+        if terminal.mode(_INSERT_MODE, ansi=True):
+            parts.append(b"\x1b[4h")
+        return b"".join(parts) + self._formatted("style", "hyperlink", "charsets")
+
+    def _formatted(self, *extras: str) -> bytes:
+        """State that only the library's formatter gives away, less the one cell that it has to format."""
+
+        def format_cell(wanted: tuple[str, ...]) -> bytes:
+            selection = init_sized("GhosttySelection")
+            selection.start = selection.end = self._terminal.ref(0, 0)[0]
+            options = init_sized("GhosttyFormatterTerminalOptions")
+            options.emit, options.selection = lib.GHOSTTY_FORMATTER_FORMAT_VT, selection
+            for name in wanted:
+                setattr(options.extra if hasattr(options.extra, name) else options.extra.screen, name, True)
+            formatter = ffi.new("GhosttyFormatter*")
+            if lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self._terminal.handle, options[0]):
+                raise MemoryError
+            try:
+                return (
+                    _allocated(lambda *out: lib.ghostty_formatter_format_alloc(formatter[0], ffi.NULL, *out))
+                    or b""
+                )
+            finally:
+                lib.ghostty_formatter_free(formatter[0])
+
+        return format_cell(extras).removeprefix(format_cell(()))
+
+    @property
+    def _alternate(self) -> bool:
+        return bool(self._terminal.get("active_screen", "GhosttyTerminalScreen"))
+
+    @property
+    def _title(self) -> str:
+        title = ffi.new("GhosttyString*")
+        lib.ghostty_terminal_get(self._terminal.handle, lib.GHOSTTY_TERMINAL_DATA_TITLE, title)
+        return (
+            printable(bytes(ffi.buffer(title.ptr, title.len)).decode(errors="replace")) if title.len else ""
+        )
+
+    def _take_replies(self) -> bytes:
+        replies = b"".join(self._replies)
+        self._replies.clear()
+        return replies

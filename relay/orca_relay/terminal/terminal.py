@@ -1,0 +1,189 @@
+"""A job's terminal: its screen, and who may type in it.
+
+- One viewer at most is the writer. Its keys reach the job, and its size is the job's.
+- Each query that the job prints is answered by one party. Output that was streamed to the writer is
+  its terminal's to answer; all else is the model's, but for output from before this relay started.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from orca_machine.service import Tasks
+from orca_proto.v1.model_pb2 import JobRecord, Screen, Size
+from orca_relay.holder import protocol
+from orca_relay.holder.files import JobFiles
+from orca_relay.holder.protocol import Kind
+from orca_relay.terminal.model import Model
+from orca_relay.terminal.output import Output
+from orca_relay.terminal.replay import Replay
+
+_Seen = TypeVar("_Seen")
+
+DEFAULT_SIZE = (120, 40)
+# Larger than any real terminal, and small enough that a repaint stays quick.
+_MOST_COLUMNS, _MOST_ROWS = 1000, 500
+# The model is fed in batches: after every read, it would cost two thirds of the speed.
+_BATCH_SECONDS = 0.02
+# A model that nobody has needed for this long is checkpointed and dropped from memory.
+IDLE_SECONDS = 30.0
+# A busy one is checkpointed this often, which bounds the replay after a crash.
+_CHECKPOINT_SECONDS = 10.0
+# Answers held for a stalled writer. A program that asks more than this is not waiting for them.
+_HELD_REPLIES = 100
+
+
+def fit(size: Size) -> tuple[int, int]:
+    if not size.columns or not size.rows:
+        return DEFAULT_SIZE
+    return min(max(size.columns, 2), _MOST_COLUMNS), min(size.rows, _MOST_ROWS)
+
+
+class Writer(Protocol):
+    @property
+    def identity(self) -> str: ...
+
+    @property
+    def absent(self) -> bool:
+        """Its link has gone quiet."""
+
+    @property
+    def streamed(self) -> int | None:
+        """How far its terminal has been sent the output itself; None before its first repaint."""
+
+
+class Terminal:
+    def __init__(
+        self, files: JobFiles, tty: bool, tasks: Tasks, tell_holder: Callable[[Kind, bytes], None]
+    ) -> None:
+        self.tty = tty
+        self.output = Output(files, self._grown)
+        self.writer: Writer | None = None
+        self.exited: JobRecord | None = None
+        self._checkpoint = Path(files.folder, "screen")
+        self._tasks = tasks
+        self._tell_holder = tell_holder
+        self._sender = os.urandom(16)
+        self._sent = 0
+        self._replay: Replay | None = None
+        self._lock = asyncio.Lock()
+        self._keeper: asyncio.Task[None] | None = None
+        self._used_at = 0.0
+        self._answer_from = 0
+        self._held: list[tuple[int, bytes]] = []
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.output.sizes[-1][1:] if self.output.sizes else DEFAULT_SIZE
+
+    def adopt(self) -> None:
+        self.output.read_sizes()
+        self.output.end = self._answer_from = self.output.stored_end()
+
+    def end(self, record: JobRecord) -> None:
+        self.exited = record
+        self.output.final = True
+        self.output.changes.announce()
+
+    def type(self, keys: bytes) -> None:
+        self._sent += 1
+        self._tell_holder(Kind.INPUT, protocol.NUMBER.pack(self._sender, self._sent, False) + keys)
+
+    def resize(self, size: tuple[int, int]) -> None:
+        self._tell_holder(Kind.RESIZE, protocol.SIZE.pack(*size))
+
+    def seat(self, viewer: Writer, *, takeover: bool) -> None:
+        """Makes `viewer` the writer, unless another is there and keeps its place."""
+        seated = self.writer
+        if not seated or takeover or seated.absent or seated.identity == viewer.identity:
+            if seated:
+                self.leave(seated)
+            self.writer = viewer
+            self.output.changes.announce()
+
+    def leave(self, viewer: Writer) -> None:
+        if self.writer is viewer:
+            self.answer_unseen()
+            self.writer = None
+
+    def answer_unseen(self) -> None:
+        """Answers the queries that the writer's terminal will not see, as it leaves or is repainted."""
+        self._note_streamed()
+        if replies := b"".join(reply for _, reply in self._held):
+            self.type(replies)
+        self._held.clear()
+
+    async def screen(self) -> Screen:
+        return (await self.look(lambda model: model.screen()))[0]
+
+    async def look(self, read: Callable[[Model], _Seen]) -> tuple[_Seen, int]:
+        """Reads the model as of the log's end, and says at which offset that was."""
+        self._keep()
+        # Shielded, as the thread goes on using the model even if its caller is cancelled.
+        return await asyncio.shield(self._tasks.shared("reading a screen", self._look(read)))
+
+    async def checkpoint(self) -> None:
+        async with self._lock:
+            if self._replay:
+                await asyncio.to_thread(self._replay.save)
+
+    async def close(self) -> None:
+        async with self._lock:
+            if self._keeper:
+                self._keeper.cancel()
+            self._replay = None
+
+    async def _look(self, read: Callable[[Model], _Seen]) -> tuple[_Seen, int]:
+        async with self._lock:
+            self._note_streamed()
+            end, sizes, answered = self.output.end, self.output.sizes, self._answer_from
+
+            def advance() -> tuple[list[tuple[int, bytes]], _Seen, int]:
+                replay = self._replay = self._replay or Replay(self.output, self._checkpoint, self.tty)
+                replay.advance(min(answered, end), sizes)
+                return replay.advance(end, sizes), read(replay.model), replay.offset
+
+            replies, seen, offset = await asyncio.to_thread(advance)
+            if self.tty:
+                self._held = (self._held + replies)[-_HELD_REPLIES:]
+            if self.writer is None or self.writer.streamed is None:
+                self.answer_unseen()
+                self._answer_from = max(self._answer_from, offset)
+            return seen, offset
+
+    def _note_streamed(self) -> None:
+        if self.writer and self.writer.streamed is not None:
+            self._answer_from = max(self._answer_from, self.writer.streamed)
+        self._held = [held for held in self._held if held[0] >= self._answer_from]
+
+    def _grown(self) -> None:
+        if self.tty and self.output.end > self._answer_from:
+            self._keep()
+
+    def _keep(self) -> None:
+        self._used_at = time.monotonic()
+        if self._keeper is None or self._keeper.done():
+            self._keeper = self._tasks.start("keeping a screen", self._follow())
+
+    def _behind(self) -> bool:
+        fed = self._replay.offset if self._replay else self._answer_from
+        return self.tty and not self.exited and fed < self.output.end
+
+    async def _follow(self) -> None:
+        saved_at = time.monotonic()
+        while True:
+            if await self.output.changes.until(self._behind, IDLE_SECONDS):
+                await asyncio.sleep(_BATCH_SECONDS)
+                if self._behind():
+                    await self._look(lambda _: None)
+                if time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
+                    saved_at = time.monotonic()
+                    await self.checkpoint()
+                continue
+            await self.checkpoint()
+            if time.monotonic() - self._used_at >= IDLE_SECONDS and not self._lock.locked():
+                self._replay = None
+                return

@@ -1,0 +1,1 @@
+"""The repositories that code arrives in, and the worktrees that jobs run in."""
