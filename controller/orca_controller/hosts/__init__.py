@@ -1,0 +1,1 @@
+"""Adding hosts, and staying in touch with them."""

@@ -1,0 +1,213 @@
+"""One host, and the one loop that keeps in touch with it.
+
+connecting -> connected -> unreachable -> connected ...   by itself, for ever
+any of them -> refused                                     until a person acts
+"""
+
+import contextlib
+import logging
+import random
+import time
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from orca_controller.hosts import session as sessions
+from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.session import Session
+from orca_controller.jobs.replica import Update
+from orca_controller.jobs.verdict import Hearing
+from orca_deploy.link import Link
+from orca_machine import clock
+from orca_machine.service import Changes
+from orca_proto import rpc
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import LOCAL
+from orca_proto.v1.controller_pb2 import (
+    CONTACT_CONNECTED,
+    CONTACT_CONNECTING,
+    CONTACT_REFUSED,
+    CONTACT_UNREACHABLE,
+    Contact,
+    HostSettings,
+)
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SLOTS = 4
+# How long a command waits for a host that neither answers nor fails.
+REACH_SECONDS = 10.0
+# However many commands ask for a dial, they are this far apart.
+_LEAST_PAUSE = 0.5
+# A link that lasted this long was sound, and its loss starts the back-off afresh.
+_SOUND_SECONDS = 5.0
+_NEEDS_A_PERSON = frozenset(
+    {Code.AUTH_FAILED, Code.HOST_KEY_UNKNOWN, Code.HOST_KEY_CHANGED, Code.WRONG_RELAY, Code.UNSUPPORTED_HOST}
+)
+
+
+def pause_after(failures: int, outage: float, jitter: float) -> float:
+    """From the start of one dial to the next. `jitter`, from 0 to 1, keeps hosts from dialling in step."""
+    cap = 3.0 if outage < 600 else 30.0
+    return min(cap, 0.25 * 2.0 ** min(failures, 10)) * (1 - jitter / 3)
+
+
+@dataclass(frozen=True)
+class HostConfig:
+    name: str
+    settings: HostSettings
+    # Where the relay is installed, and the id that it had then.
+    root: str = ""
+    relay_id: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+class Listener(Protocol):
+    def updated(self, host: "Host", update: Update) -> None: ...
+
+    def contact_changed(self, host: "Host") -> None: ...
+
+    def heard(self, host: "Host") -> None:
+        """A probe has come back."""
+
+
+def wrong_relay(name: str, message: str) -> FleetError:
+    return FleetError(
+        Code.WRONG_RELAY,
+        message,
+        f"If the machine was replaced or wiped, run `orca-fleet hosts remove {name}` and add it again.",
+    )
+
+
+class Host:
+    def __init__(
+        self, config: HostConfig, dialer: Dialer, listener: Listener, observed_at: float | None
+    ) -> None:
+        self.config = config
+        self.name = config.name
+        self.contact: Contact.ValueType = CONTACT_CONNECTING
+        self.trouble: FleetError | None = None
+        self.session: Session | None = None
+        self.observed_at = observed_at
+        self.changes = Changes()
+        self._dialer = dialer
+        self._listener = listener
+        self._probe_sent_at: float | None = None
+        self._dial_wanted = False
+        self._dials_begun = self._dials_ended = 0
+
+    @property
+    def slots(self) -> int:
+        return self.config.settings.slots if self.config.settings.HasField("slots") else DEFAULT_SLOTS
+
+    @property
+    def hearing(self) -> Hearing:
+        if self.session:
+            return Hearing(self._probe_sent_at)
+        if not self.trouble:
+            return Hearing(silence=f"connecting to {self.name}")
+        state = "refused us" if self.contact == CONTACT_REFUSED else "is unreachable"
+        return Hearing(silence=f"{self.name} {state}: {self.trouble.message}")
+
+    def dial_now(self) -> None:
+        if self.contact == CONTACT_UNREACHABLE:
+            self._dial_wanted = True
+            self.changes.announce()
+
+    async def reach(self, seconds: float = REACH_SECONDS) -> Session:
+        """The open session, after one fresh dial if there is none. A failure means that nothing was sent."""
+        if self.session:
+            return self.session
+        begun = self._dials_begun
+        self._dial_wanted = True
+        self.changes.announce()
+        await self.changes.until(
+            lambda: self.session or self.contact == CONTACT_REFUSED or self._dials_ended > begun, seconds
+        )
+        if self.session:
+            return self.session
+        hint = "It is dialled again by itself; `orca-fleet hosts list` shows when it is back."
+        if self.contact == CONTACT_REFUSED and self.trouble:
+            hint = self.trouble.hint
+        raise FleetError(
+            Code.UNREACHABLE,
+            self.hearing.silence if self.trouble else f"{self.name} has not answered yet",
+            hint,
+        )
+
+    async def keep(self, link: Link | None = None) -> None:
+        """Runs until it is cancelled or the host refuses us. `link` is one that is open already."""
+        self.contact, self.trouble = CONTACT_CONNECTING, None
+        failures, down_since = 0, clock.now()
+        while True:
+            began = clock.now()
+            self._dials_begun += 1
+            self._dial_wanted = False
+            try:
+                await self._converse(link or await self._dialer.dial(self.name, self.config.settings))
+            except Exception as cause:
+                self._lost(rpc.explain(cause))
+            finally:
+                link = None
+                self._dials_ended = self._dials_begun
+                self.changes.announce()
+            if self.contact == CONTACT_REFUSED:
+                return
+            if self._probe_sent_at and self._probe_sent_at - began > _SOUND_SECONDS:
+                failures, down_since = 0, clock.now()
+            else:
+                failures += 1
+            await self._pause(began, pause_after(failures, clock.now() - down_since, random.random()))
+
+    async def _pause(self, began: float, seconds: float) -> None:
+        # In short steps, as the loop's own clock stands still in a sleep: a wake then dials at once.
+        while (
+            left := began + (min(seconds, _LEAST_PAUSE) if self._dial_wanted else seconds) - clock.now()
+        ) > 0:
+            wanted = self._dial_wanted
+            await self.changes.until(lambda: self._dial_wanted != wanted, min(left, 1.0))  # noqa: B023
+
+    async def _converse(self, link: Link) -> None:
+        launcher = self._dialer.launcher(self.name, self.config.root)
+        key = f"{self._dialer.controller_id}/{self.name}"
+        with contextlib.closing(link):
+            async with sessions.opened(self.name, link, launcher, key, self._dialer.runtime) as session:
+                if self.name != LOCAL and session.welcome.relay_id != self.config.relay_id:
+                    raise FleetError(
+                        Code.WRONG_RELAY, "another relay answers there than the one that was added"
+                    )
+                try:
+                    await session.follow(
+                        lambda update: self._listener.updated(self, update),
+                        lambda sent: self._vouched(session, sent),
+                    )
+                except FleetError as error:
+                    self._lost(error)  # at once: closing the session may take a moment
+                    link.close()
+                    raise
+                finally:
+                    self.session = None
+
+    def _vouched(self, session: Session, sent_at: float) -> None:
+        self._probe_sent_at = sent_at
+        self.observed_at = time.time() - (clock.now() - sent_at)
+        if not self.session:
+            self.session, self.contact, self.trouble = session, CONTACT_CONNECTED, None
+            log.info("%s is connected", self.name)
+            self._listener.contact_changed(self)
+            self.changes.announce()
+        self._listener.heard(self)
+
+    def _lost(self, error: FleetError) -> None:
+        contact = CONTACT_REFUSED if error.code in _NEEDS_A_PERSON else CONTACT_UNREACHABLE
+        if error.code == Code.WRONG_RELAY:
+            error = wrong_relay(self.name, error.message)
+        elif contact == CONTACT_REFUSED:
+            error = FleetError(
+                error.code, error.message, f"{error.hint} Then run `orca-fleet hosts set {self.name}`."
+            )
+        before, said = self.contact, self.trouble and self.trouble.message
+        self.session, self.contact, self.trouble = None, contact, error
+        if said != error.message:
+            log.warning("%s", self.hearing.silence)
+        if contact != before:
+            self._listener.contact_changed(self)

@@ -1,0 +1,165 @@
+"""One unbroken conversation with a relay: a gRPC channel over a link, and the Watch stream on it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from orca_controller.jobs.replica import FeedReader, Update
+from orca_controller.links.portal import Portal
+from orca_deploy import relay
+from orca_deploy.link import Link
+from orca_machine import clock
+from orca_machine.daemon import START_SECONDS
+from orca_machine.service import Changes
+from orca_proto import PROTOCOL, rpc
+from orca_proto.credit import Credit
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.names import printable
+from orca_proto.v1.relay_pb2 import FromRelay, Hello, Receipt, ToRelay, Welcome
+from orca_proto.v1.relay_pb2_grpc import RelayStub
+
+PROBE_SECONDS = 2.0
+# With nothing at all from the relay for this long, the link is given up and dialled again.
+SILENCE_SECONDS = 6.5
+# Lets calls on a dead link fail by themselves. Closing the channel under them would cancel their tasks.
+_CLOSE_SECONDS = 2.0
+
+
+class Session:
+    def __init__(self, host: str, channel: rpc.Channel, key: str, route: str) -> None:
+        self.host = host
+        self.route = route
+        self.stub = RelayStub(channel)
+        self.credit = Credit(lambda mark: self._outbox.put_nowait(ToRelay(mark=mark)))
+        self.welcome = Welcome()
+        self.closed = False
+        link_id = os.urandom(8).hex()
+        self.metadata = ((rpc.LINK_KEY, link_id),)
+        self._hello = Hello(protocol=PROTOCOL, key=key, link=link_id)
+        self._outbox: asyncio.Queue[ToRelay] = asyncio.Queue()
+        self._watch = self.stub.Watch()
+        self._messages = aiter(self._watch)
+        self._feed = FeedReader()
+        self._changes = Changes()
+        self._heard_at = self._probed_at = clock.now()
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Says in every failure which host it was on."""
+        try:
+            with rpc.calling("the relay"):
+                yield
+        except FleetError as error:
+            raise FleetError(
+                error.code, f"{self.host}: {printable(error.message)}", printable(error.hint)
+            ) from None
+
+    async def caught_up(self, receipt: Receipt) -> None:
+        """Returns once our replica shows what the receipt does."""
+        if receipt.epoch != self._feed.epoch:
+            return  # a stored answer from before the relay restarted, and so from before our snapshot
+        await self._changes.until(
+            lambda: self._feed.revision >= receipt.revision or self.closed, SILENCE_SECONDS
+        )
+        if self._feed.revision < receipt.revision:
+            raise FleetError(Code.OUTCOME_UNKNOWN, f"{self.host}: the connection to the relay was lost")
+
+    async def greet(self) -> None:
+        with rpc.calling("the relay"):
+            await rpc.write(self._watch, ToRelay(hello=self._hello))
+            first = await anext(self._messages, None)
+        if first is None:
+            raise FleetError(Code.UNREACHABLE, "the relay closed the link")
+        self.welcome = first.welcome
+        if self.welcome.protocol != PROTOCOL:
+            raise FleetError(
+                Code.UNSUPPORTED_HOST,
+                f"its relay speaks protocol {self.welcome.protocol}, and we speak {PROTOCOL}",
+                "Upgrade the older of the two.",
+            )
+
+    async def follow(self, updated: Callable[[Update], None], vouched: Callable[[float], None]) -> NoReturn:
+        """Follows the feed until the link ends. `vouched` gets the time at which each echoed probe was sent."""
+        self._heard_at = clock.now()
+        self.credit.mark()
+        tasks = [
+            asyncio.create_task(work) for work in (self._write(), self._probe(), self._read(updated, vouched))
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+            raise FleetError(Code.UNREACHABLE, "the relay closed the link")
+        finally:
+            for task in tasks:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()
+
+    def close(self) -> None:
+        self.closed = True
+        self.credit.close()
+        self._watch.cancel()
+        self._changes.announce()
+
+    async def _write(self) -> None:
+        while await rpc.write(self._watch, await self._outbox.get()):
+            pass
+
+    async def _probe(self) -> None:
+        while (left := self._heard_at + SILENCE_SECONDS - clock.now()) > 0:
+            self._probed_at = clock.now()
+            self._outbox.put_nowait(ToRelay(probe=self._probed_at))
+            await asyncio.sleep(min(PROBE_SECONDS, left + 0.01))
+        raise FleetError(Code.UNREACHABLE, "it stopped answering")
+
+    async def _read(self, updated: Callable[[Update], None], vouched: Callable[[float], None]) -> None:
+        with rpc.calling("the relay"):
+            async for message in self._messages:
+                self._heard_at = clock.now()
+                self._take(message, updated, vouched)
+
+    def _take(
+        self, message: FromRelay, updated: Callable[[Update], None], vouched: Callable[[float], None]
+    ) -> None:
+        match message.WhichOneof("kind"):
+            case "snapshot":
+                if update := self._feed.snapshot(message.snapshot):
+                    updated(update)
+            case "mutation":
+                updated(self._feed.mutation(message.mutation))
+                self._changes.announce()
+            case "probe_echo" if self._feed.epoch is not None and message.probe_echo <= self._probed_at:
+                vouched(message.probe_echo)
+            case "mark":
+                self._outbox.put_nowait(ToRelay(mark_echo=message.mark))
+            case "mark_echo":
+                self.credit.echoed(message.mark_echo)
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    host: str, link: Link, launcher: relay.Launcher, key: str, runtime: Path
+) -> AsyncIterator[Session]:
+    """Starts the relay if need be, and greets it. A channel of its own means no back-off."""
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(START_SECONDS + 10) as deadline:
+                stream = await stack.enter_async_context(relay.reach(link, launcher))
+                deadline.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
+                portal = Portal(runtime / f"link-{os.urandom(4).hex()}.sock", stream.reader, stream.writer)
+                channel = rpc.channel(portal.path)
+                stack.push_async_callback(channel.close, _CLOSE_SECONDS)
+                stack.callback(portal.close)
+                await portal.open()
+                session = Session(host, channel, key, "bridge" if stream.bridged else "socket")
+                stack.callback(session.close)
+                await session.greet()
+        except TimeoutError:
+            raise FleetError(Code.UNREACHABLE, "its relay does not answer") from None
+        except FleetError as error:
+            raise (
+                FleetError(Code.UNREACHABLE, error.message, error.hint) if error.code in NO_ANSWER else error
+            ) from None
+        yield session

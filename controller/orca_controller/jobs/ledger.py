@@ -1,0 +1,214 @@
+"""Every job that the controller knows of, by host: the replicas, and the events that their changes make."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from sqlalchemy import Executable
+
+from orca_controller.events import Events
+from orca_controller.hosts.host import Host
+from orca_controller.jobs import verdict
+from orca_controller.jobs.replica import Update
+from orca_controller.store import tables
+from orca_controller.store.store import Store, replacing
+from orca_machine import clock
+from orca_machine.service import Changes
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.v1.controller_pb2 import (
+    VERDICT_EXITED,
+    VERDICT_LIVE,
+    VERDICT_UNVERIFIABLE,
+    Contact,
+    Job,
+    Verdict,
+)
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
+
+# After a crash of the controller, the age shown for a silent host is too high by at most this much.
+_OBSERVED_SAVE_SECONDS = 10.0
+_VERDICT_EVENTS = {
+    VERDICT_LIVE: "job.live",
+    VERDICT_UNVERIFIABLE: "job.unverifiable",
+    VERDICT_EXITED: "job.exited",
+}
+
+
+@dataclass(eq=False)
+class Entry:
+    host: Host
+    record: JobRecord
+    # False while it is only our note of a start that the host has not answered.
+    confirmed: bool
+    # Set while a stop is owed to the host.
+    stop_grace: float | None = None
+    # On our own clock: the host's is never compared with it.
+    first_seen_at: float = field(default_factory=time.time)
+    exit_seen_at: float | None = None
+    removed: bool = False
+    announced: Verdict.ValueType = VERDICT_UNVERIFIABLE
+
+    @property
+    def exited(self) -> bool:
+        return self.record.phase == PHASE_EXITED
+
+    @property
+    def begun(self) -> bool:
+        return self.confirmed and self.record.phase != PHASE_STARTING
+
+    def view(self) -> Job:
+        found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())
+        return Job(
+            record=self.record,
+            host=self.host.name,
+            verdict=found,
+            evidence=evidence,
+            observed_at=self.exit_seen_at or (self.host.observed_at if self.confirmed else None),
+            stop_pending=self.stop_grace is not None and not self.exited,
+        )
+
+
+class Ledger:
+    def __init__(self, store: Store, events: Events) -> None:
+        self.changes = Changes()
+        # Called for a job with a pending stop, whenever the host may be able to take it.
+        self.stop_due: Callable[[Entry], object] = lambda _: None
+        self._store = store
+        self._events = events
+        self._by_host: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+        self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
+        self._observed_saved: dict[str, float] = {}
+
+    async def load(self, hosts: dict[str, Host]) -> None:
+        for row in await self._store.read(tables.jobs.select()):
+            record = JobRecord.FromString(row.record)
+            entry = Entry(
+                hosts[row.host], record, row.confirmed, row.stop_grace, row.first_seen_at, row.exit_seen_at
+            )
+            entry.announced = entry.view().verdict
+            self._add(entry)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in self._by_host.values() for entry in entries.values())
+
+    def on(self, host: str) -> list[Entry]:
+        return list(self._by_host.get(host, {}).values())
+
+    def get(self, host: str, job_id: str) -> Entry | None:
+        return self._by_host.get(host, {}).get(job_id)
+
+    def named(self, name: str) -> list[Entry]:
+        return self._by_name.get(name, [])
+
+    def resolve(self, text: str) -> Entry:
+        """A whole name, or an id or its unique prefix."""
+        found = self.named(text) or [entry for entry in self if text and entry.record.id.startswith(text)]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            which = ", ".join(
+                f"{each.record.id} ({each.record.name} on {each.host.name})" for each in found[:5]
+            )
+            raise FleetError(
+                Code.BAD_INPUT, f"{text!r} could mean several jobs: {which}", "Give more of the id."
+            )
+        raise unknown("job", text, list(self._by_name), "`orca-fleet ps --all` lists the jobs.")
+
+    def slots_used(self, host: str) -> int:
+        return sum(not entry.exited and not entry.record.shell for entry in self.on(host))
+
+    def expect(self, host: Host, record: JobRecord) -> Entry:
+        """Notes a start that is about to be sent. It holds the name until the host has spoken."""
+        return self._add(Entry(host, record, confirmed=False))
+
+    async def save(self, entry: Entry) -> None:
+        if not entry.removed:
+            await self._store.write(*_row(entry))
+
+    def remove(self, entry: Entry) -> None:
+        if entry.removed:
+            return
+        entry.removed = True
+        del self._by_host[entry.host.name][entry.record.id]
+        self._by_name[entry.record.name].remove(entry)
+        if not self._by_name[entry.record.name]:
+            del self._by_name[entry.record.name]
+        same = (tables.jobs.c.host == entry.host.name) & (tables.jobs.c.id == entry.record.id)
+        self._store.write_soon(tables.jobs.delete().where(same))
+        if entry.begun:
+            self.event("job.removed", entry)
+        self.changes.announce()
+
+    def event(self, kind: str, entry: Entry, detail: str = "") -> None:
+        self._events.add(kind, entry.host.name, detail, job=entry.record.name, job_id=entry.record.id)
+
+    def updated(self, host: Host, update: Update) -> None:
+        entries = self._by_host[host.name]
+        gone = entries.keys() - {record.id for record in update.changed} if update.whole else update.removed
+        for job_id in gone:
+            if entry := entries.get(job_id):
+                self.remove(entry)
+        for record in update.changed:
+            self._take(entries.get(record.id) or self.expect(host, record), record)
+        self.changes.announce()
+
+    def contact_changed(self, host: Host) -> None:
+        contact = Contact.Name(host.contact).removeprefix("CONTACT_").lower()
+        self._events.add(f"host.{contact}", host.name, host.trouble.message if host.trouble else "")
+        self._save_observed(host)
+        for entry in self.on(host.name):
+            self._announce(entry)
+        self.changes.announce()
+
+    def heard(self, host: Host) -> None:
+        if clock.now() - self._observed_saved.get(host.name, 0) > _OBSERVED_SAVE_SECONDS:
+            self._save_observed(host)
+
+    def _save_observed(self, host: Host) -> None:
+        if any(not entry.exited for entry in self.on(host.name)):
+            self._observed_saved[host.name] = clock.now()
+            change = tables.hosts.update().where(tables.hosts.c.name == host.name)
+            self._store.write_soon(change.values(observed_at=host.observed_at))
+
+    def _add(self, entry: Entry) -> Entry:
+        self._by_host[entry.host.name][entry.record.id] = entry
+        self._by_name[entry.record.name].append(entry)
+        return entry
+
+    def _take(self, entry: Entry, record: JobRecord) -> None:
+        if entry.confirmed and (entry.record == record or (entry.exited and record.phase != PHASE_EXITED)):
+            return  # exited is final
+        had_begun, name = entry.begun, entry.record.name
+        entry.record, entry.confirmed = record, True
+        record.name = name  # a job keeps its name, which indexes it
+        if entry.exited:
+            entry.exit_seen_at = entry.exit_seen_at or time.time()
+        self._store.write_soon(*_row(entry))
+        if entry.begun and not had_begun:
+            self.event("job.started", entry, f"pid {record.pid}")
+            entry.announced = VERDICT_LIVE
+            self._save_observed(entry.host)
+        if entry.host.session:  # otherwise this is a snapshot, and the probe that vouches for it follows
+            self._announce(entry)
+
+    def _announce(self, entry: Entry) -> None:
+        job = entry.view()
+        if job.verdict != entry.announced:
+            entry.announced = job.verdict
+            self.event(_VERDICT_EVENTS[job.verdict], entry, job.evidence)
+        if entry.stop_grace is not None and entry.confirmed and entry.host.session:
+            self.stop_due(entry)
+
+
+def _row(entry: Entry) -> list[Executable]:
+    return replacing(
+        tables.jobs,
+        host=entry.host.name,
+        id=entry.record.id,
+        record=entry.record.SerializeToString(),
+        confirmed=entry.confirmed,
+        stop_grace=entry.stop_grace,
+        first_seen_at=entry.first_seen_at,
+        exit_seen_at=entry.exit_seen_at,
+    )

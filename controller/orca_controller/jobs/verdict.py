@@ -1,0 +1,39 @@
+"""Whether a job's process runs. Silence is never death.
+
+`exited` needs the host's word on this very process, and is then final. `live` needs the host's word
+and a recent echo of our probe on the link that is open now. All else is `unverifiable`.
+"""
+
+from dataclasses import dataclass
+
+from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Verdict
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
+
+# Three probes and a round trip. With the relay's own look each second, `live` outlasts its evidence by
+# less than 10 s.
+FRESH_SECONDS = 7.0
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """What we have heard from a host."""
+
+    # When we sent the last probe that came back on the open link, on our clock that counts sleep.
+    probe_sent_at: float | None = None
+    # Why there is none.
+    silence: str = ""
+
+
+def judge(record: JobRecord, confirmed: bool, hearing: Hearing, now: float) -> tuple[Verdict.ValueType, str]:
+    """The verdict and its evidence. A record that is not `confirmed` is only our own note of a start."""
+    if not confirmed:
+        return VERDICT_UNVERIFIABLE, "; ".join(
+            filter(None, ["the host has not confirmed its start", hearing.silence])
+        )
+    if record.phase == PHASE_EXITED:
+        return VERDICT_EXITED, record.evidence
+    if hearing.probe_sent_at is None:
+        return VERDICT_UNVERIFIABLE, hearing.silence
+    if now - hearing.probe_sent_at > FRESH_SECONDS:
+        return VERDICT_UNVERIFIABLE, "the host has stopped answering"
+    return VERDICT_LIVE if record.phase == PHASE_RUNNING else VERDICT_UNVERIFIABLE, record.evidence

@@ -1,0 +1,68 @@
+"""Getting a TCP connection on which an SSH server has spoken."""
+
+import asyncio
+import os
+import socket
+
+from orca_proto.errors import Code, FleetError
+
+# While packets are being dropped the kernel tries ever more rarely, and would notice their return many
+# seconds late. So a fresh attempt joins the older ones this often, and the first to be greeted wins.
+_OVERLAP_SECONDS = 2.0
+# A server that is slow to greet still gets this long.
+DIAL_SECONDS = 12.0
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+
+
+async def _greeted(family: int, address: tuple[object, ...]) -> socket.socket:
+    loop = asyncio.get_running_loop()
+    connection = socket.socket(family)
+    try:
+        connection.setblocking(False)
+        await loop.sock_connect(connection, address)
+        readable = asyncio.Event()
+        loop.add_reader(connection.fileno(), readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(connection.fileno())
+        if not connection.recv(1, socket.MSG_PEEK):
+            raise ConnectionError("the connection closed before any SSH greeting")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+async def dial(host: str, port: int, family: str) -> socket.socket:
+    attempts: set[asyncio.Task[socket.socket]] = set()
+    try:
+        async with asyncio.timeout(DIAL_SECONDS):
+            found = await asyncio.get_running_loop().getaddrinfo(
+                host, port, family=_FAMILIES.get(family, 0), type=socket.SOCK_STREAM
+            )
+            addresses = [(entry[0], entry[4]) for entry in found]
+            tried: dict[asyncio.Task[socket.socket], tuple[socket.AddressFamily, tuple[object, ...]]] = {}
+            while True:
+                addresses.append(address := addresses.pop(0))
+                attempts.add(attempt := asyncio.create_task(_greeted(*address)))
+                tried[attempt] = address
+                done, _ = await asyncio.wait(
+                    attempts, timeout=_OVERLAP_SECONDS, return_when="FIRST_COMPLETED"
+                )
+                for attempt in sorted(done, key=lambda each: each.exception() is not None):
+                    attempts.remove(attempt)
+                    addresses = [each for each in addresses if each != tried[attempt]]
+                    if not attempt.exception() or not addresses:
+                        return attempt.result()
+    except socket.gaierror as error:
+        reason = f"the name {host} cannot be looked up: {error.strerror}"
+    except TimeoutError:
+        reason = f"{host}:{port} did not answer within {DIAL_SECONDS:g} s"
+    except OSError as error:
+        reason = f"{host}:{port}: {os.strerror(error.errno) if error.errno else error}"
+    finally:
+        for attempt in attempts:
+            if not attempt.cancel() and not attempt.exception():
+                attempt.result().close()
+    raise FleetError(Code.UNREACHABLE, reason, "Check the address and the network.")

@@ -1,0 +1,43 @@
+"""The link to this machine."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from fnmatch import fnmatchcase
+
+from orca_deploy.link import Command, Reader, Writer
+from orca_machine import programs
+from orca_proto.errors import Code, FleetError
+
+# About what a login starts with. The rest belongs to whichever shell happened to start the controller,
+# and would otherwise reach every later job.
+_PASSED_ON = (
+    *("HOME", "USER", "LOGNAME", "SHELL", "PATH", "TZ", "TMPDIR", "LANG", "LC_*", "XDG_*", "LD_LIBRARY_PATH"),
+    *("SSH_AUTH_SOCK", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "WSL*", "ORCA_FLEET_HOME"),
+)
+_READ_BYTES = 256 << 10
+
+
+class LocalLink:
+    @contextlib.asynccontextmanager
+    async def command(self, line: str) -> AsyncIterator[Command]:
+        env = {
+            name: value for name, value in os.environ.items() if any(fnmatchcase(name, p) for p in _PASSED_ON)
+        }
+        async with programs.started(["/bin/sh", "-c", f"exec {line}"], env=env) as program:
+            yield Command(program.stdin, program.stdout, program.stderr, program.wait)
+
+    @contextlib.asynccontextmanager
+    async def socket(self, path: str) -> AsyncIterator[tuple[Reader, Writer]]:
+        try:
+            reader, writer = await asyncio.open_unix_connection(path, limit=_READ_BYTES)
+        except OSError as error:
+            raise FleetError(Code.UNREACHABLE, f"the relay's socket: {error.strerror}") from None
+        try:
+            yield reader, writer
+        finally:
+            writer.transport.abort()
+
+    def close(self) -> None:
+        """Nothing outlasts a call."""

@@ -1,0 +1,74 @@
+"""Puts the controller together, and takes it apart within its deadline."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from orca_controller.events import Events
+from orca_controller.hosts.admin import HostAdmin
+from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.jobs.control import JobControl
+from orca_controller.jobs.ledger import Ledger
+from orca_controller.jobs.starting import Starter
+from orca_controller.jobs.streams import Streams
+from orca_controller.requests import Requests
+from orca_controller.servicer import ControllerServicer
+from orca_controller.store.store import Store
+from orca_machine import service
+from orca_machine.paths import DaemonPaths
+from orca_machine.service import Step, Tasks
+from orca_proto import rpc
+from orca_proto.names import LOCAL
+from orca_proto.v1.controller_pb2_grpc import add_ControllerServicer_to_server
+
+_TIDY_SECONDS = 3600.0
+# Lets short calls finish. Streams would never end by themselves, and their clients carry on elsewhere.
+_LAST_CALLS_SECONDS = 0.2
+
+
+async def _tidy(events: Events, requests: Requests) -> None:
+    while True:
+        events.tidy()
+        await requests.tidy()
+        await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
+    for stale in paths.runtime.glob("link-*.sock"):
+        stale.unlink()
+    tasks, store = Tasks(), Store(paths.state / "controller.db")
+    events, requests = Events(store), Requests(store, tasks)
+    ledger = Ledger(store, events)
+    dialer = Dialer(home, paths.runtime, store.controller_id)
+    hosts = Hosts(store, events, ledger, dialer, tasks)
+    control = JobControl(hosts, ledger, requests, tasks)
+    repositories = paths.state / "repos"
+    await hosts.load()
+    servicer = ControllerServicer(
+        hosts=hosts,
+        admin=HostAdmin(hosts, ledger, dialer, paths.state / "bundles"),
+        ledger=ledger,
+        events=events,
+        requests=requests,
+        starter=Starter(hosts, ledger, requests, control, repositories),
+        control=control,
+        streams=Streams(hosts, ledger),
+        repositories=repositories,
+    )
+    server = rpc.server(paths.socket)
+    add_ControllerServicer_to_server(cast(Any, servicer), server)
+    await server.start()
+    tasks.start("tidying", _tidy(events, requests))
+    return [
+        ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
+        ("releasing the local relay", lambda: hosts.retire(hosts.get(LOCAL))),
+        ("closing links", tasks.close),
+        ("closing the store", store.close),
+    ]
+
+
+def run(home: Path, paths: DaemonPaths) -> None:
+    service.start_log(paths.log)
+    service.run("controller", lambda _: _start(home, paths))

@@ -1,0 +1,52 @@
+"""Hosts, job replicas, requests and events."""
+
+import os
+
+from alembic import op
+from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, Text
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    controller = op.create_table("controller", Column("id", Text, primary_key=True))
+    op.bulk_insert(controller, [{"id": os.urandom(16).hex()}])
+    op.create_table(
+        "hosts",
+        Column("name", Text, primary_key=True),
+        Column("settings", LargeBinary, nullable=False),
+        Column("root", Text, nullable=False),
+        Column("relay_id", Text, nullable=False),
+        Column("warnings", Text, nullable=False),
+        Column("observed_at", Double),
+    )
+    op.create_table(
+        "jobs",
+        Column("host", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("record", LargeBinary, nullable=False),
+        Column("confirmed", Boolean, nullable=False),
+        Column("stop_grace", Double),
+        Column("first_seen_at", Double, nullable=False),
+        Column("exit_seen_at", Double),
+    )
+    op.create_table(
+        "requests",
+        Column("id", Text, primary_key=True),
+        Column("at", Double, nullable=False),
+        Column("digest", Text),
+        Column("placement", Text),
+        Column("answer", LargeBinary),
+    )
+    op.create_table(
+        "events",
+        Column("cursor", Integer, primary_key=True),
+        Column("at", Double, nullable=False),
+        Column("type", Text, nullable=False),
+        Column("host", Text, nullable=False),
+        Column("job", Text, nullable=False),
+        Column("job_id", Text, nullable=False),
+        Column("detail", Text, nullable=False),
+        sqlite_autoincrement=True,
+    )

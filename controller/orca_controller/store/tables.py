@@ -1,0 +1,56 @@
+"""The tables as they are today. A change here needs a migration beside it."""
+
+from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+controller = Table("controller", metadata, Column("id", Text, primary_key=True))
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("settings", LargeBinary, nullable=False),  # a HostSettings message
+    Column("root", Text, nullable=False),
+    Column("relay_id", Text, nullable=False),
+    Column("warnings", Text, nullable=False),  # one a line
+    Column("observed_at", Double),
+)
+
+# Replicas, but for two things that only the controller knows: an unanswered start, and a pending stop.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),  # a JobRecord message
+    Column("confirmed", Boolean, nullable=False),
+    Column("stop_grace", Double),
+    Column("first_seen_at", Double, nullable=False),
+    Column("exit_seen_at", Double),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("digest", Text),  # null once it is too old to remember
+    Column("placement", Text),  # JSON
+    Column("answer", LargeBinary),  # a Listing message
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("cursor", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("job_id", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    sqlite_autoincrement=True,
+)

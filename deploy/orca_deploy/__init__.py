@@ -1,0 +1,1 @@
+"""Looks at a host, and builds, sends and starts its relay."""

@@ -1,0 +1,97 @@
+"""Running our scripts on a host, whatever its login shell is and whatever its start-up files print."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from orca_deploy.link import Command, Link, Reader
+from orca_machine.programs import Finished
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable, shown
+
+# The only line that the login shell parses; sh, bash, zsh, fish and tcsh all read it alike. The script
+# comes as the first line of input, and `read` takes not a byte more, so the rest is the script's own.
+_BOOT = """sh -c 'IFS= read -r s; eval "$(printf %b "$s")"'"""
+# Start-up files on a busy cluster can be slow. Ones that wait for a person never finish.
+LOGIN_SECONDS = 30.0
+# Our scripts answer in a few lines. A host that says more than this is not running them.
+_ANSWER_BYTES = 1 << 20
+
+
+async def _read_all(reader: Reader) -> bytes:
+    """The last _ANSWER_BYTES of what it gives."""
+    kept = b""
+    while data := await reader.read(_ANSWER_BYTES):
+        kept = (kept + data)[-_ANSWER_BYTES:]
+    return kept
+
+
+@contextlib.asynccontextmanager
+async def start(link: Link, script: str) -> AsyncIterator[Command]:
+    """Starts a POSIX sh script. Its stdout is past all that the login printed."""
+    marker = f"orca-fleet-{os.urandom(8).hex()}"
+    line = os.fsencode(f"echo {marker}\n{script}").replace(b"\\", b"\\\\").replace(b"\n", b"\\n")
+    async with link.command(_BOOT) as command:
+        with contextlib.suppress(ConnectionError):
+            command.stdin.write(line + b"\n")
+        try:
+            async with asyncio.timeout(LOGIN_SECONDS):
+                await _skip_to(command, f"{marker}\n".encode())
+        except TimeoutError:
+            raise FleetError(
+                Code.UNREACHABLE,
+                f"the login shell did not run our command within {LOGIN_SECONDS:g} s",
+                "A start-up file there may be waiting for input.",
+            ) from None
+        yield command
+
+
+async def _skip_to(command: Command, marker: bytes) -> None:
+    while True:
+        try:
+            await command.stdout.readuntil(marker)
+            return
+        except asyncio.LimitOverrunError as noise:
+            await command.stdout.read(noise.consumed)
+        except asyncio.IncompleteReadError as ended:
+            if not command.stdout.at_eof():
+                continue  # asyncssh raises this for a full buffer too
+            said = printable(shown((ended.partial + await _read_all(command.stderr))[-300:])).strip()
+            if await command.wait() is None:
+                raise lost() from None
+            raise FleetError(
+                Code.UNSUPPORTED_HOST,
+                f"the login did not run `sh`{f', and said: {said}' if said else ''}",
+                "The account needs a shell, with no ForceCommand in the way.",
+            ) from None
+
+
+def lost() -> FleetError:
+    return FleetError(Code.UNREACHABLE, "the connection was lost")
+
+
+async def run(
+    link: Link, script: str, data: Iterable[bytes] = (), sent: Callable[[int], None] = lambda _: None
+) -> Finished:
+    """Runs a script to its end with `data` as its input. `sent` hears the size of each piece."""
+
+    async def feed(command: Command) -> None:
+        # A script that ends early says why in its own answer.
+        with contextlib.suppress(ConnectionError):
+            for piece in data:
+                command.stdin.write(piece)
+                await command.stdin.drain()
+                sent(len(piece))
+            command.stdin.write_eof()
+
+    async with start(link, script) as command:
+        feeding = asyncio.create_task(feed(command))
+        try:
+            output, errors = await asyncio.gather(_read_all(command.stdout), _read_all(command.stderr))
+        finally:
+            feeding.cancel()
+        status = await command.wait()
+    if status is None:
+        raise lost()
+    return Finished(status, output, errors)
