@@ -1,0 +1,22 @@
+"""Run jobs on your own machines. The names here are the public interface; the modules are not."""
+
+from typing import TYPE_CHECKING
+
+from orca_fleet.client.models import Event, Gap, Host, Job, Relay, Screen, Worktree
+from orca_proto import VERSION as __version__
+from orca_proto.errors import FleetError
+
+if TYPE_CHECKING:
+    from orca_fleet.client.blocking import Fleet
+else:
+
+    def __getattr__(name: str) -> object:
+        """`Fleet` brings in gRPC, which `orca-fleet --help` should not wait for."""
+        if name != "Fleet":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from orca_fleet.client.blocking import Fleet
+
+        return Fleet
+
+
+__all__ = ["Event", "Fleet", "FleetError", "Gap", "Host", "Job", "Relay", "Screen", "Worktree", "__version__"]

@@ -1,0 +1,3 @@
+from orca_fleet.commands.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The client of the controller. Every command, and `Fleet`, goes through it."""

@@ -1,0 +1,100 @@
+"""`Fleet`: the client for programs that do not use asyncio. Any thread may call it."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from orca_fleet.client.client import AsyncFleet
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for the whole process, as grpc.aio expects."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="orca-fleet", daemon=True).start()
+    return loop
+
+
+def _wait_for(work: Coroutine[Any, Any, _Result]) -> _Result:
+    future = asyncio.run_coroutine_threadsafe(work, _loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after a Ctrl-C
+
+
+def _call(
+    method: Callable[Concatenate[AsyncFleet, _Arguments], Coroutine[Any, Any, _Result]],
+) -> Callable[Concatenate["Fleet", _Arguments], _Result]:
+    @functools.wraps(method)
+    def call(self: "Fleet", /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        return _wait_for(method(self._client, *arguments, **options))
+
+    return call
+
+
+def _stream(
+    method: Callable[Concatenate[AsyncFleet, _Arguments], AsyncGenerator[_Result, None]],
+) -> Callable[Concatenate["Fleet", _Arguments], Iterator[_Result]]:
+    @functools.wraps(method)
+    def stream(
+        self: "Fleet", /, *arguments: _Arguments.args, **options: _Arguments.kwargs
+    ) -> Iterator[_Result]:
+        items = method(self._client, *arguments, **options)
+
+        async def advance() -> _Result | None:
+            return await anext(items, None)
+
+        # If the caller leaves early, the loop closes the generator once it has been dropped.
+        while (item := _wait_for(advance())) is not None:
+            yield item
+
+    return stream
+
+
+class Fleet:
+    """Your hosts and their jobs. It starts the controller when it needs one. Failures are FleetErrors.
+
+    `home` takes the place of ORCA_FLEET_HOME. `on_notice` hears what the command line prints as notes.
+    """
+
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, *, on_notice: Callable[[str], None] | None = None
+    ) -> None:
+        _loop()
+        self._client = AsyncFleet(home, on_notice=on_notice)
+
+    def close(self) -> None:
+        """Closes the connection. The controller and the jobs go on."""
+        _wait_for(self._client.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    add_host = _call(AsyncFleet.add_host)
+    set_host = _call(AsyncFleet.set_host)
+    remove_host = _call(AsyncFleet.remove_host)
+    hosts = _call(AsyncFleet.hosts)
+    host = _call(AsyncFleet.host)
+    host_log = _call(AsyncFleet.host_log)
+
+    run = _call(AsyncFleet.run)
+    jobs = _call(AsyncFleet.jobs)
+    job = _call(AsyncFleet.job)
+    send = _call(AsyncFleet.send)
+    signal = _call(AsyncFleet.signal)
+    screen = _call(AsyncFleet.screen)
+    wait = _call(AsyncFleet.wait)
+    stop = _call(AsyncFleet.stop)
+    remove = _call(AsyncFleet.remove)
+    logs = _stream(AsyncFleet.logs)
+    events = _stream(AsyncFleet.events)

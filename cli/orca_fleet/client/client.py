@@ -1,0 +1,182 @@
+"""The whole asynchronous client: here, the calls that watch, and so ride through lost links."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+from collections.abc import AsyncGenerator, Callable, Sequence
+from pathlib import Path
+
+from orca_fleet.client import convert
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.models import Event, Gap, Job, Screen
+from orca_fleet.client.text import PlainText
+from orca_machine.paths import fleet_home
+from orca_proto import request_ids, rpc
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.names import printable
+from orca_proto.v1.controller_pb2 import EventsRequest, ListRequest, WaitRequest
+from orca_proto.v1.model_pb2 import LogRequest, ScreenRequest
+
+# Between tries for a host that is down. Each try makes the controller dial, so this bounds that too.
+RETRY_SECONDS = 2.0
+# Of a line that has not ended, `match` sees this much.
+_LINE_BYTES = 64 << 10
+
+
+class AsyncFleet(JobCalls):
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, *, on_notice: Callable[[str], None] | None = None
+    ) -> None:
+        connection = Connection(Path(home).resolve() if home else fleet_home())
+        super().__init__(connection, on_notice or logging.getLogger("orca_fleet").info)
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+    async def screen(self, job: str) -> Screen:
+        """What the job's terminal shows now."""
+        return convert.screen(
+            await self.connection.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job)))
+        )
+
+    async def logs(
+        self, job: str, *, follow: bool = False, tail: int | None = None, offset: int = 0
+    ) -> AsyncGenerator[bytes | Gap, None]:
+        """The job's output, byte for byte, once and in order. `follow` lasts until it exits."""
+        found = await self.job(job)
+        request = LogRequest(job=found.id, offset=offset, tail=tail, follow=follow)
+        down = False
+        while True:
+            answered = False
+            try:
+                async with self.connection.using() as stub:
+                    call = stub.ReadLog(request)
+                    try:
+                        async for chunk in call:
+                            if down:
+                                self._notice(f"{found.host} is back")
+                            answered, down = True, False
+                            request.ClearField("tail")
+                            request.offset = chunk.offset + len(chunk.data) + chunk.missing
+                            if chunk.cause:
+                                yield Gap(
+                                    offset=chunk.offset,
+                                    missing=chunk.missing or None,
+                                    cause=printable(chunk.cause),
+                                )
+                            elif chunk.data:
+                                yield chunk.data
+                    finally:
+                        call.cancel()
+                return
+            except FleetError as error:
+                if error.code not in NO_ANSWER or not (follow or answered):
+                    raise
+                if follow and not down:
+                    self._notice(f"{error.message}; waiting for it")
+                    down = True
+                await asyncio.sleep(0.1 if answered else RETRY_SECONDS)
+
+    async def feed(self, job: str, data: bytes) -> None:
+        """Sends input as a pipe would: it waits while the job is not reading or the host is away.
+
+        No data ends the input. What a job no longer takes is dropped.
+        """
+        request_id = request_ids.generate()
+        while True:
+            try:
+                await self.send(job, data, eof=not data, request_id=request_id)
+                return
+            except FleetError as error:
+                if error.code == Code.INPUT_FULL:
+                    request_id = request_ids.generate()
+                elif error.code not in NO_ANSWER:
+                    return
+                await asyncio.sleep(RETRY_SECONDS / 4)
+
+    async def events(self, *, since: int | None = None, follow: bool = False) -> AsyncGenerator[Event, None]:
+        """What has happened after the cursor `since`, or all that is kept."""
+        request = EventsRequest(since=since, follow=follow)
+        while True:
+            with contextlib.suppress(rpc.ConnectionLost):
+                async with self.connection.using() as stub:
+                    call = stub.ReadEvents(request)
+                    try:
+                        async for event in call:
+                            request.since = event.cursor
+                            yield convert.event(event)
+                    finally:
+                        call.cancel()
+                return
+            await asyncio.sleep(0.1)
+
+    async def wait(
+        self, *jobs: str, any: bool = False, match: str | None = None, timeout: float | None = None
+    ) -> list[Job]:
+        """Returns the jobs once all, or any, have exited, however long their hosts are away.
+
+        With `match` it waits for a line of output that the regular expression finds, and raises
+        `job_exited` if the job ends without one. A time-out raises `timeout` and leaves the jobs running.
+        """
+        try:
+            pattern = None if match is None else re.compile(match, re.MULTILINE)
+        except re.error as error:
+            raise FleetError(Code.BAD_INPUT, f"{match!r} is not a regular expression: {error}") from None
+        if not jobs:
+            return []
+        found = (await self.listing(ListRequest(jobs=jobs)))[0]
+        ids = [job.id for job in found]
+        try:
+            async with asyncio.timeout(timeout):
+                if pattern:
+                    await self._match_all(found, pattern, any)
+                elif not _enough([job.verdict == "exited" for job in found], any):
+                    return await self._exits(ids, any)
+                else:
+                    return found
+        except TimeoutError:
+            names = ", ".join(job.name for job in found)
+            raise FleetError(
+                Code.TIMEOUT, f"waiting for {names} timed out after {timeout:g} s", "Nothing was stopped."
+            ) from None
+        return (await self.listing(ListRequest(jobs=ids)))[0]
+
+    async def _exits(self, ids: list[str], any: bool) -> list[Job]:
+        while True:
+            with contextlib.suppress(rpc.ConnectionLost):
+                async with self.connection.using() as stub:
+                    return self._jobs(await stub.Wait(WaitRequest(jobs=ids, any=any)))
+            await asyncio.sleep(0.1)
+
+    async def _match_all(self, jobs: Sequence[Job], pattern: re.Pattern[str], any: bool) -> None:
+        searches = [asyncio.create_task(self._match(job, pattern)) for job in jobs]
+        try:
+            for left, search in zip(reversed(range(len(jobs))), asyncio.as_completed(searches), strict=True):
+                missed = await search
+                if missed and not (any and left):
+                    raise FleetError(
+                        Code.JOB_EXITED, f"{missed.name} exited, and no line matched {pattern.pattern!r}"
+                    )
+                if any and not missed:
+                    return
+        finally:
+            for task in searches:
+                task.cancel()
+
+    async def _match(self, job: Job, pattern: re.Pattern[str]) -> Job | None:
+        """Returns the job if it exits without a match."""
+        plain, line = PlainText(), b""
+        async with contextlib.aclosing(self.logs(job.id, follow=True)) as log:
+            async for piece in log:
+                text = b"" if isinstance(piece, Gap) else line + plain.feed(piece)
+                if text and pattern.search(text.removesuffix(b"\n").decode(errors="replace")):
+                    return None
+                line = text.rpartition(b"\n")[2][-_LINE_BYTES:]
+        return job
+
+
+def _enough(met: list[bool], one_will_do: bool) -> bool:
+    return any(met) if one_will_do else all(met)

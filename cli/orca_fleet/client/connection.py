@@ -1,0 +1,110 @@
+"""The connection to the controller, which is started whenever it is needed and not there."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from orca_machine import daemon
+from orca_machine.paths import controller_paths
+from orca_proto import PROTOCOL, rpc
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.controller_pb2 import ControllerStatus
+from orca_proto.v1.controller_pb2_grpc import ControllerStub
+from orca_proto.v1.model_pb2 import Empty
+
+if TYPE_CHECKING:
+    from orca_proto.v1.controller_pb2_grpc import ControllerAsyncStub
+
+log = logging.getLogger(__name__)
+
+_Answer = TypeVar("_Answer")
+
+# A controller greets at once, unless it has been stopped with a signal or is stuck.
+_GREETING_SECONDS = 10.0
+# Every call is safe to repeat, so one that loses its controller is put to the next.
+_ATTEMPTS = 3
+_PEER = "the controller"
+
+
+class Connection:
+    def __init__(self, home: Path) -> None:
+        self.paths = controller_paths(home)
+        self._home = home
+        self._channel: rpc.Channel | None = None
+        self._stub: ControllerAsyncStub | None = None
+        self._connecting = asyncio.Lock()
+
+    def is_running(self) -> bool:
+        if not self.paths.runtime.exists():
+            return False
+        self.paths.make()  # refuses a folder that another user has put there
+        return daemon.lock_owner(self.paths.lock) is not None
+
+    @asynccontextmanager
+    async def using(self) -> AsyncIterator["ControllerAsyncStub"]:
+        stub = await self._connect()
+        try:
+            with rpc.calling(_PEER):
+                yield stub
+        except rpc.ConnectionLost:
+            log.debug("the connection to the controller was lost")
+            if self._stub is stub:
+                self._stub = None
+            raise
+
+    async def call(self, make: Callable[["ControllerAsyncStub"], Awaitable[_Answer]]) -> _Answer:
+        for _ in range(_ATTEMPTS):
+            try:
+                async with self.using() as stub:
+                    return await make(stub)
+            except rpc.ConnectionLost:
+                await asyncio.sleep(0.1)
+        raise FleetError(
+            Code.OUTCOME_UNKNOWN, "the controller keeps ending", "`orca-fleet controller logs` may say why."
+        )
+
+    async def greet(self) -> ControllerStatus:
+        return await self.call(lambda stub: stub.Status(Empty()))
+
+    async def close(self) -> None:
+        channel, self._channel, self._stub = self._channel, None, None
+        if channel:
+            await channel.close()
+
+    async def _connect(self) -> "ControllerAsyncStub":
+        async with self._connecting:
+            if self._stub:
+                return self._stub
+            if self._channel:
+                await self._channel.close(1)  # other calls on it are about to fail by themselves
+            await asyncio.to_thread(self._ensure)
+            self._channel = rpc.channel(self.paths.socket)
+            stub = ControllerStub(self._channel)
+            try:
+                async with asyncio.timeout(_GREETING_SECONDS):
+                    with rpc.calling(_PEER):
+                        status = await stub.Status(Empty())
+            except TimeoutError:
+                raise _unusable("does not answer") from None
+            if status.protocol != PROTOCOL:
+                raise _unusable(f"is version {status.version}, which speaks another protocol")
+            log.debug("connected to controller %d at %s", status.pid, self.paths.socket)
+            self._stub = stub
+            return stub
+
+    def _ensure(self) -> None:
+        # Started from inside a job, it must not be taken for one of that job's processes.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("ORCA_FLEET_JOB")}
+        daemon.ensure(
+            "controller", daemon.python_command("orca_controller", str(self._home)), self.paths, env
+        )
+
+
+def _unusable(why: str) -> FleetError:
+    return FleetError(
+        Code.FAILED, f"the controller {why}", "`orca-fleet controller stop` ends it; no job is affected."
+    )

@@ -1,0 +1,103 @@
+"""Turning what a caller asks for into a request to start a job."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from orca_fleet.client.checkout import Checkout
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.controller_pb2 import RunRequest
+from orca_proto.v1.model_pb2 import Intent, Size, Variable
+
+Argument = str | bytes | os.PathLike[str]
+
+PROJECT_FILE = "orca-fleet.toml"
+HOST_VARIABLE = "ORCA_FLEET_HOST"
+# What Linux takes for one argument or variable, and usually for all of them together.
+_ONE_LIMIT = 128 << 10
+_ALL_LIMIT = 2 << 20
+LEAST_LOG_LIMIT = 64 << 10
+
+
+def command(
+    argv: Sequence[Argument], env: Mapping[str, str], *, tty: bool, size: tuple[int, int] | None
+) -> Intent:
+    if isinstance(argv, str | bytes):
+        raise FleetError(
+            Code.BAD_INPUT, "a command is a list of arguments", 'For a shell, use ["sh", "-c", TEXT].'
+        )
+    intent = Intent(
+        argv=map(os.fsencode, argv),
+        env=[
+            Variable(name=os.fsencode(name), value=os.fsencode(value)) for name, value in sorted(env.items())
+        ],
+        tty=tty,
+        size=Size(columns=size[0], rows=size[1]) if size else None,
+    )
+    lengths = [*map(len, intent.argv), *(len(each.name) + 1 + len(each.value) for each in intent.env)]
+    if max(lengths, default=0) >= _ONE_LIMIT or sum(lengths) >= _ALL_LIMIT:
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"an argument or a variable has to be under {_ONE_LIMIT >> 10} KiB, "
+            f"and all of them under {_ALL_LIMIT >> 20} MiB",
+            "Put the data in a file.",
+        )
+    return intent
+
+
+def caller_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise FleetError(
+            Code.NOT_FOUND, "the current folder no longer exists", "Change to one that does."
+        ) from None
+
+
+async def find_checkout(repo: str | os.PathLike[str] | None) -> Checkout | None:
+    if repo is None:
+        return await Checkout.find(caller_folder())
+    folder = Path(repo).resolve()
+    if not folder.is_dir():
+        raise FleetError(
+            Code.NOT_FOUND, f"there is no folder {folder}", "--repo takes a repository on this machine."
+        )
+    if checkout := await Checkout.find(folder):
+        return checkout
+    raise FleetError(
+        Code.BAD_INPUT, f"{folder} is not in a git repository", "--cwd DIR runs a job in a plain folder."
+    )
+
+
+async def set_workspace(
+    request: RunRequest,
+    checkout: Checkout | None,
+    cwd: Argument | None,
+    base: str | None,
+    branch: str | None,
+    notice: Callable[[str], None],
+) -> None:
+    if checkout and cwd is None:
+        request.intent.new_worktree.CopyFrom(await checkout.new_worktree(base, branch))
+        if not base and await checkout.is_dirty():
+            notice("uncommitted changes stay here: the job gets HEAD")
+        return
+    if base or branch:
+        raise FleetError(
+            Code.BAD_INPUT,
+            "--base and --branch are for a worktree, and this job has none",
+            "Run it from a repository, without --cwd.",
+        )
+    request.caller_folder = bytes(caller_folder())
+    if cwd is not None:
+        request.intent.folder = os.fsencode(cwd)
+
+
+def project_defaults(checkout: Checkout | None) -> tuple[str, dict[str, str]]:
+    """The host and the variables from the checkout's orca-fleet.toml."""
+    if not checkout or not (checkout.top / PROJECT_FILE).exists():
+        return "", {}
+    from orca_fleet.client import user_files
+
+    settings = user_files.project_settings(checkout.top / PROJECT_FILE)
+    return settings.host or "", settings.env

@@ -1,0 +1,122 @@
+"""What every command shares: its client, --json and --verbose, and how it ends."""
+
+import dataclasses
+import inspect
+import json
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orca_fleet.client.models import Job, PartialFailure
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.names import printable
+
+if TYPE_CHECKING:
+    from orca_fleet.client.client import AsyncFleet
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout, and nothing else.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Trace to stderr.")]
+
+_BAD_INPUT = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.REQUEST_CONFLICT)
+_STATUSES: dict[str, int] = {**dict.fromkeys(_BAD_INPUT, 2), **dict.fromkeys(NO_ANSWER, 3), Code.TIMEOUT: 4}
+TIMED_OUT, OUR_FAILURE, INTERRUPTED = 124, 125, 130
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+class Invocation:
+    def __init__(self) -> None:
+        self.json = False
+        self.verbose = False
+        # The exit status will be a job's own, so our failures need statuses that jobs rarely use.
+        self.passes_status_on = False
+        # What has succeeded so far, to print beside an error.
+        self.partial: dict[str, object] = {}
+        self.if_interrupted: FleetError | None = None
+        self._fleet: AsyncFleet | None = None
+
+    @property
+    def fleet(self) -> "AsyncFleet":
+        if self._fleet is None:
+            from orca_fleet.client.client import AsyncFleet
+
+            self._fleet = AsyncFleet(on_notice=self.note)
+        return self._fleet
+
+    def note(self, text: str) -> None:
+        print(f"orca-fleet: {printable(text)}", file=sys.stderr, flush=True)
+
+    def result(self, as_json: object, as_text: str) -> None:
+        if self.json:
+            print(json.dumps(as_json, default=_jsonable), flush=True)
+        elif as_text:
+            print(as_text, flush=True)
+
+    async def about(self, jobs: list[Job]) -> dict[str, object]:
+        """The JSON of a command about these jobs."""
+        hosts = await self.fleet.hosts() if self.json else []
+        return {"jobs": jobs, "hosts": [host for host in hosts if any(job.host == host.name for job in jobs)]}
+
+    def fail(self, error: FleetError) -> int:
+        described = {"code": error.code, "message": error.message, "hint": error.hint or None}
+        self.result({**self.partial, "error": described}, "")
+        if not self.json:
+            self.note(error.message + (f"\n  {error.hint}" if error.hint else ""))
+        if self.passes_status_on:
+            return TIMED_OUT if error.code == Code.TIMEOUT else OUR_FAILURE
+        return _STATUSES.get(error.code, 1)
+
+    async def perform(self, work: Awaitable[int | None]) -> int:
+        try:
+            return await work or 0
+        except PartialFailure as error:
+            self.partial = await self.about(error.jobs)
+            raise
+        finally:
+            if self._fleet:
+                await self._fleet.close()
+
+
+def command(
+    app: typer.Typer, name: str, **settings: Any
+) -> Callable[[Callable[..., Awaitable[int | None]]], None]:
+    """Registers `async def f(cli: Invocation, ...)`, adding the options that all commands have."""
+
+    def register(function: Callable[..., Awaitable[int | None]]) -> None:
+        def run(
+            context: typer.Context, as_json: Json = False, verbose: Verbose = False, **arguments: object
+        ) -> int:
+            import asyncio
+            import logging
+
+            cli: Invocation = context.obj
+            cli.json, cli.verbose = cli.json or as_json, cli.verbose or verbose
+            trace = logging.StreamHandler() if cli.verbose else logging.NullHandler()
+            logging.basicConfig(
+                level=logging.DEBUG, format="%(relativeCreated)6d ms %(message)s", handlers=[trace]
+            )
+            try:
+                return asyncio.run(cli.perform(function(cli, **arguments)))
+            except KeyboardInterrupt:
+                if cli.if_interrupted:
+                    cli.fail(cli.if_interrupted)
+                return INTERRUPTED
+            except BrokenPipeError:  # as under `| head`
+                return 128 + signal.SIGPIPE
+
+        context, *common, _ = inspect.signature(run).parameters.values()
+        own = list(inspect.signature(function).parameters.values())[1:]
+        parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (context, *own, *common)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(name, help=inspect.getdoc(function), **settings)(run)
+
+    return register

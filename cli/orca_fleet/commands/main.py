@@ -1,0 +1,75 @@
+"""The `orca-fleet` program."""
+
+import itertools
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+from orca_fleet.commands import controller, hosts, jobs, output, running
+from orca_fleet.commands.invocation import Invocation, Json, Verbose
+from orca_proto import VERSION
+from orca_proto.errors import Code, FleetError
+
+app = typer.Typer(
+    name="orca-fleet",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group in (running, jobs, output):
+    app.add_typer(group.app)
+app.add_typer(hosts.app, name="hosts")
+app.add_typer(controller.app, name="controller")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Run jobs on your own machines, close the laptop, and come back to status that is true."""
+    cli: Invocation = context.obj
+    cli.json, cli.verbose = as_json, verbose
+    if version:
+        cli.result({"version": VERSION}, f"orca-fleet {VERSION}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def _run(cli: Invocation) -> int:
+    try:
+        status = typer.main.get_command(app).main(prog_name="orca-fleet", standalone_mode=False, obj=cli)
+    except FleetError as error:
+        return cli.fail(error)
+    except typer.TyperException as error:
+        cli.json = "--json" in itertools.takewhile("--".__ne__, sys.argv)
+        path = getattr(getattr(error, "ctx", None), "command_path", "orca-fleet")
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        return cli.fail(FleetError(Code.BAD_INPUT, message, f"`{path} --help` has the usage."))
+    except UnicodeEncodeError:
+        return cli.fail(FleetError(Code.BAD_INPUT, "a name or a setting is not valid UTF-8", "Rename it."))
+    except Exception as error:
+        if cli.verbose:
+            traceback.print_exc()
+        return cli.fail(
+            FleetError(Code.INTERNAL, f"{type(error).__name__}: {error}", "--verbose shows where.")
+        )
+    return status or 0
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = _run(Invocation())
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:  # whoever was reading has gone
+        status = 128 + signal.SIGPIPE
+    os._exit(status)  # gRPC's own shutdown takes longer than most commands

@@ -1,0 +1,223 @@
+"""orca-fleet run, attach and shell."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_fleet.client.models import Job
+from orca_fleet.commands import options, render
+from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, command
+from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId, Timeout
+from orca_fleet.commands.output import copy_output
+from orca_fleet.terminal import console
+from orca_proto.errors import Code, FleetError
+
+app = typer.Typer()
+
+_WHERE, _THEN = "Where it runs", "What happens next"
+
+
+def _needs_terminal(what: str, detach_key: str) -> None:
+    console.detach_pattern(detach_key)
+    if not console.is_present():
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"{what} needs a terminal",
+            "`logs --follow`, `screen` and `send` work without one.",
+        )
+
+
+def _status(cli: Invocation, job: Job) -> int:
+    if job.exit_code is not None:
+        return job.exit_code
+    cli.note(render.outcome(job))
+    return 128 + job.signal if job.signal else OUR_FAILURE
+
+
+async def _attach(
+    cli: Invocation, job: Job, detach_key: str, *, read_only: bool = False, takeover: bool = False
+) -> Job:
+    from orca_fleet.terminal.attach import Attachment
+
+    if await Attachment(cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key).run():
+        return (await cli.fleet.wait(job.id))[0]
+    with contextlib.suppress(OSError):  # the terminal itself may be what went
+        cli.note(f"detached; `orca-fleet attach {job.name}` goes back")
+    return await cli.fleet.job(job.id) if cli.json else job
+
+
+async def _wait(cli: Invocation, job: Job, seconds: float | None) -> Job:
+    import asyncio
+
+    goes_on = f"{job.name} was left running on {job.host}"
+    hint = f"`orca-fleet logs --follow {job.name}` follows it, and `orca-fleet stop {job.name}` stops it."
+    cli.if_interrupted = FleetError("interrupted", goes_on, hint)
+    cli.partial = await cli.about([job])
+    try:
+        async with asyncio.timeout(seconds):
+            await copy_output(cli, job, 2 if cli.json else 1, follow=True)
+            return (await cli.fleet.wait(job.id))[0]
+    except TimeoutError:
+        cli.partial = await cli.about([await cli.fleet.job(job.id)])
+        raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
+
+
+@command(app, "run", context_settings={"allow_interspersed_args": False})
+async def _run(
+    cli: Invocation,
+    argv: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND [ARG]...", help="Run as given, with no shell.")
+    ],
+    name: Annotated[str | None, typer.Option(metavar="N", help="The job's name, and its worktree's.")] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Reuse an exited job's name, if its work is safe.")
+    ] = False,
+    host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="H",
+            help="The host; otherwise one is chosen.",
+            autocompletion=options.complete_hosts,
+            rich_help_panel=_WHERE,
+        ),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="K=V", help="Only on a host with this label.", rich_help_panel=_WHERE),
+    ] = None,
+    cwd: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="A plain folder on the host, with no worktree.", rich_help_panel=_WHERE
+        ),
+    ] = None,
+    repo: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Another repository than the current one.", rich_help_panel=_WHERE),
+    ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="Start the worktree here in place of HEAD.", rich_help_panel=_WHERE),
+    ] = None,
+    branch: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Its branch, in place of orca/NAME.", rich_help_panel=_WHERE),
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="K[=V]", help="Set a variable; K alone takes its value here.")
+    ] = None,
+    env_file: Annotated[
+        Path | None, typer.Option(metavar="F", help="Set the variables in a .env file.")
+    ] = None,
+    refresh_env: Annotated[
+        bool, typer.Option("--refresh-env", help="Read the host's login environment again first.")
+    ] = False,
+    no_tty: Annotated[bool, typer.Option("--no-tty", help="Use pipes in place of a terminal.")] = False,
+    log_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="How much output to keep; 256M by default.")
+    ] = None,
+    attach: Annotated[bool, typer.Option("--attach", help="Attach to it.", rich_help_panel=_THEN)] = False,
+    wait: Annotated[
+        bool,
+        typer.Option("--wait", help="Print its output, and exit with its status.", rich_help_panel=_THEN),
+    ] = False,
+    timeout: Timeout = None,
+    detach_key: DetachKey = DETACH_KEY,
+    request_id: RequestId = None,
+) -> int:
+    """Start a command on a host. Inside a git repository it runs in a new worktree of HEAD."""
+    if (attach and wait) or (timeout is not None and not wait):
+        raise FleetError(
+            Code.BAD_INPUT, "--timeout goes with --wait, and --attach with neither", "Leave one out."
+        )
+    if len(set(host or ())) > 1:
+        raise FleetError(Code.BAD_INPUT, "a command runs on one host", "Give --host once.")
+    if attach:
+        _needs_terminal("--attach", detach_key)
+    cli.passes_status_on = wait
+    seconds = options.duration(timeout)
+    job = await cli.fleet.run(
+        argv,
+        host=host[0] if host else None,
+        labels=options.labels(label),
+        name=name,
+        replace=replace,
+        cwd=cwd,
+        repo=repo,
+        base=base,
+        branch=branch,
+        env=options.environment(env, env_file),
+        refresh_env=refresh_env,
+        tty=not no_tty,
+        size=console.size() if attach or wait else None,
+        log_limit=options.byte_size(log_limit),
+        request_id=request_id,
+    )
+    if wait or attach:
+        job = await (_wait(cli, job, seconds) if wait else _attach(cli, job, detach_key))
+    cli.result(await cli.about([job]), "" if wait or attach else render.jobs([job]))
+    return _status(cli, job) if (wait or attach) and job.verdict == "exited" else 0
+
+
+@command(app, "attach")
+async def _attach_command(
+    cli: Invocation,
+    job: JobName,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Only watch.")] = False,
+    takeover: Annotated[
+        bool, typer.Option("--takeover", help="Type even if another terminal does, which then watches.")
+    ] = False,
+    detach_key: DetachKey = DETACH_KEY,
+) -> None:
+    """Join this terminal to a job's. Ctrl-\\ detaches, and the job goes on."""
+    if read_only and takeover:
+        raise FleetError(Code.BAD_INPUT, "--read-only and --takeover contradict each other", "Leave one out.")
+    found = await cli.fleet.job(job)
+    _needs_terminal("attach", detach_key)
+    found = await _attach(cli, found, detach_key, read_only=read_only, takeover=takeover)
+    if found.verdict == "exited":
+        cli.note(render.outcome(found))
+    cli.result(await cli.about([found]), "")
+
+
+async def _pass_stdin(cli: Invocation, job: Job) -> None:
+    while data := await console.read_input():
+        await cli.fleet.feed(job.id, data)
+    await cli.fleet.feed(job.id, b"")
+
+
+@command(app, "shell")
+async def _shell(
+    cli: Invocation,
+    where: Annotated[
+        str,
+        typer.Argument(metavar="JOB|HOST", help="A job or a host.", autocompletion=options.complete_either),
+    ],
+    argv: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this in place of the shell.")
+    ] = None,
+    detach_key: DetachKey = DETACH_KEY,
+    request_id: RequestId = None,
+) -> int:
+    """Open a login shell in a job's folder and environment, or at home on a host. It takes no slot."""
+    import asyncio
+
+    console.detach_pattern(detach_key)
+    tty = console.is_present()
+    job = await cli.fleet.start_shell(where, argv or [], tty=tty, size=console.size(), request_id=request_id)
+    if tty:
+        job = await _attach(cli, job, detach_key)
+    else:
+        passing = asyncio.create_task(_pass_stdin(cli, job))
+        try:
+            job = await _wait(cli, job, None)
+        finally:
+            passing.cancel()
+    cli.result(await cli.about([job]), "")
+    if job.verdict != "exited":
+        return 0
+    with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
+        await cli.fleet.remove_if_alone(job.id)
+    return _status(cli, job)

@@ -1,0 +1,161 @@
+"""Joining the user's terminal to a job's, through any number of lost links.
+
+Keys typed while the link is known to be down are dropped: by the time it is back, the screen that they
+were meant for may be gone.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+
+import grpc
+
+from orca_fleet.client.client import RETRY_SECONDS, AsyncFleet
+from orca_fleet.client.models import Job
+from orca_fleet.terminal import console
+from orca_proto import modes, rpc
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Empty, Size
+
+_KEYS_BYTES = 4096
+# The relay stops sending while too much is unshown, and hears of progress in these steps.
+_REPORT_BYTES = 64 << 10
+_BANNER_SECONDS = 3.0
+_LEAVING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+
+
+def _size() -> Size:
+    columns, rows = console.size() or (80, 24)
+    return Size(columns=columns, rows=rows)
+
+
+class Attachment:
+    def __init__(
+        self, fleet: AsyncFleet, job: Job, *, read_only: bool, takeover: bool, detach_key: str
+    ) -> None:
+        self._fleet = fleet
+        self._job = job
+        self._detach_key = detach_key
+        self._detach = console.detach_pattern(detach_key)
+        self._open = AttachOpen(
+            job=job.id, viewer=os.urandom(8).hex(), read_only=read_only, takeover=takeover, scrollback=True
+        )
+        self._outbox: asyncio.Queue[AttachInput] = asyncio.Queue()
+        self._detached = asyncio.Event()
+        self._typing = not read_only  # what is typed while the first connection is made is kept
+        self._has_painted = False
+        self._down = False
+        self._notice = ""
+        self._unbanner: asyncio.TimerHandle | None = None
+
+    async def run(self) -> bool:
+        """Says whether the job has exited; otherwise the user detached."""
+        loop = asyncio.get_running_loop()
+        with contextlib.ExitStack() as stack:
+            for number in _LEAVING:
+                loop.add_signal_handler(number, self._detached.set)
+                stack.callback(loop.remove_signal_handler, number)
+            loop.add_signal_handler(
+                signal.SIGWINCH, lambda: self._outbox.put_nowait(AttachInput(resize=_size()))
+            )
+            stack.callback(loop.remove_signal_handler, signal.SIGWINCH)
+            stack.enter_context(console.raw())
+            loop.add_reader(0, self._read_keys)
+            stack.callback(loop.remove_reader, 0)
+            staying, leaving = asyncio.create_task(self._stay()), asyncio.create_task(self._detached.wait())
+            await asyncio.wait([staying, leaving], return_when=asyncio.FIRST_COMPLETED)
+            leaving.cancel()
+            if staying.done():
+                staying.result()
+                return True
+            with contextlib.suppress(TimeoutError):  # keys that came just before the detach key
+                await asyncio.wait_for(self._outbox.join(), 0 if self._down else 0.5)
+            staying.cancel()
+            await asyncio.wait([staying])
+            return False
+
+    def _read_keys(self) -> None:
+        try:
+            typed = os.read(0, _KEYS_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            typed = b""
+        detach = self._detach.search(typed)
+        if (keys := typed[: detach.start()] if detach else typed) and self._typing:
+            self._outbox.put_nowait(AttachInput(keys=keys))
+        if detach or not typed:
+            asyncio.get_running_loop().remove_reader(0)
+            self._detached.set()
+
+    async def _stay(self) -> None:
+        while True:
+            try:
+                async with self._fleet.connection.using() as stub:
+                    await self._converse(stub.Attach())
+                return
+            except FleetError as error:
+                if error.code not in NO_ANSWER or not self._has_painted:
+                    raise
+                was_down, self._down, self._typing = self._down, True, False
+                if not was_down:
+                    console.write(modes.QUIET_INPUT + modes.END_UPDATE)
+                console.banner(
+                    f"link to {self._job.host} is down; reconnecting. "
+                    f"Keys are dropped; {self._detach_key} detaches"
+                )
+                await asyncio.sleep(RETRY_SECONDS / 2 if was_down else 0.1)
+                self._outbox = asyncio.Queue()
+
+    async def _converse(self, call: "grpc.aio.StreamStreamCall[AttachInput, AttachOutput]") -> None:
+        self._open.size.CopyFrom(_size())
+        sending = asyncio.create_task(self._send(call))
+        shown = reported = 0
+        try:
+            async for frame in call:
+                if frame.HasField("exited"):
+                    return
+                shown += self._show(frame)
+                if shown - reported >= _REPORT_BYTES:
+                    self._outbox.put_nowait(AttachInput(shown=(reported := shown)))
+            raise FleetError(Code.UNREACHABLE, "the relay closed the terminal")
+        finally:
+            sending.cancel()
+            call.cancel()
+            if self._unbanner:
+                self._unbanner.cancel()
+
+    async def _send(self, call: "grpc.aio.StreamStreamCall[AttachInput, AttachOutput]") -> None:
+        outbox = self._outbox
+        await rpc.write(call, AttachInput(open=self._open))
+        while await rpc.write(call, await outbox.get()):
+            outbox.task_done()
+
+    def _show(self, frame: AttachOutput) -> int:
+        match frame.WhichOneof("kind"):
+            case "output":
+                console.write(frame.output)
+                return len(frame.output)
+            case "paint":
+                console.write(frame.paint.data)
+                if frame.paint.last:
+                    self._painted()
+                return len(frame.paint.data)
+            case "role":
+                self._typing = frame.role == ROLE_WRITER
+                self._open.takeover = False  # a reconnect takes nothing from whoever has come since
+                if not self._typing and not self._open.read_only:
+                    self._notice = "another terminal is typing here, so you only watch; --takeover takes over"
+        return 0
+
+    def _painted(self) -> None:
+        self._has_painted, self._down, self._open.scrollback = True, False, False
+        if self._notice:
+            console.banner(self._notice)
+            if not self._unbanner or self._unbanner.cancelled():
+                self._unbanner = asyncio.get_running_loop().call_later(_BANNER_SECONDS, self._drop_banner)
+
+    def _drop_banner(self) -> None:
+        self._notice, self._unbanner = "", None
+        self._outbox.put_nowait(AttachInput(repaint=Empty()))

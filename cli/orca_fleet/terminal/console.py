@@ -1,0 +1,92 @@
+"""The user's terminal in raw mode, and putting it back as it was."""
+
+import contextlib
+import os
+import re
+import select
+import termios
+import tty
+from collections.abc import Iterator
+
+from orca_fleet.client import keys
+from orca_proto import modes
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable
+
+_PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
+_INPUT_BYTES = 32 << 10
+_CONTROL = 4  # among the modifiers that kitty's and xterm's protocols report, as their sum plus one
+_LOCKS = (0, 64, 128, 192)  # Caps Lock and Num Lock
+
+
+def is_present() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
+def size() -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        columns, rows = os.get_terminal_size(1)
+        return (columns, rows) if columns and rows else None
+    return None
+
+
+def detach_pattern(name: str) -> re.Pattern[bytes]:
+    """The key as a byte, under the kitty keyboard protocol, and under xterm's modifyOtherKeys."""
+    letter = keys.control_letter(name)
+    if letter is None or letter in "[im":
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"{name!r} cannot be the detach key",
+            "Use a control key such as ctrl-] or ctrl-q, but not Esc, Tab or Enter.",
+        )
+    code = ord(letter)
+    held = b"|".join(b"%d" % (1 + _CONTROL + lock) for lock in _LOCKS)
+    kitty = rb"\x1b\[%d(?::\d*)*;(?:%s)(?::[12])?(?:;[\d:]*)?u" % (code, held)
+    return re.compile(b"|".join([re.escape(keys.encode(name)), kitty, rb"\x1b\[27;5;%d~" % code]))
+
+
+def write(data: bytes, descriptor: int = 1) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # some other program left the terminal non-blocking
+            select.select([], [descriptor], [])
+
+
+async def read_input() -> bytes:
+    """The next of stdin, or nothing at its end, without blocking the loop."""
+    import asyncio
+
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    with contextlib.suppress(PermissionError):  # a file cannot be polled, and never blocks
+        loop.add_reader(0, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(0)
+    return os.read(0, _INPUT_BYTES)
+
+
+def banner(text: str) -> None:
+    """Covers the top row, until the next repaint."""
+    columns = (size() or (80, 24))[0]
+    line = " ".join(printable(f"orca-fleet: {text}").split())[:columns].ljust(columns)
+    write(
+        modes.CANCEL + b"\x1b7\x1b[?6l\x1b[H" + modes.PLAIN_PEN + b"\x1b[7m" + line.encode() + b"\x1b[0m\x1b8"
+    )
+
+
+@contextlib.contextmanager
+def raw() -> Iterator[None]:
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        write(_PUSH_TITLE)
+        yield
+    finally:
+        # Both fail once the terminal has gone. Flushing drops mouse reports that were already on their way.
+        with contextlib.suppress(OSError):
+            write(modes.RESET + modes.END_UPDATE + _POP_TITLE + b"\r\n\x1b[J")
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSAFLUSH, before)
