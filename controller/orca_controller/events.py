@@ -32,7 +32,9 @@ class Events:
         """Only what is on disk is handed out, so no cursor is ever used twice."""
         ((oldest, newest),) = await self._store.read(select(func.min(_cursor), func.max(_cursor)))
         if since is not None and since > (newest or 0):
-            raise FleetError(Code.BAD_INPUT, f"there is no event {since}; the last is {newest or 0}")
+            raise FleetError(
+                Code.BAD_INPUT, f"there is no event {since}; the last is {newest or 0}", "Leave --since out."
+            )
         if since is not None and oldest and since + 1 < oldest:
             yield Event(
                 cursor=oldest - 1, at=time.time(), type="events.lost", detail="older events are not kept"

@@ -103,8 +103,9 @@ def _runs_on(library: metadata.Distribution, facts: Facts) -> bool:
     """By its wheel's tags. One that was compiled here may need libraries that only this machine has."""
     platforms = re.findall(r"^Tag: \S+-(\S+)$", library.read_text("WHEEL") or "", re.MULTILINE)
     for tag in ".".join(platforms).split(".") if library.files else ():
-        glibc = re.fullmatch(rf"manylinux_(\d+_\d+)_{re.escape(facts.machine)}", tag)
-        if tag == "any" or (glibc and _version(glibc[1]) <= _version(facts.glibc)):
+        # The older tags, such as manylinux2014, name no version, and all need less than LEAST_GLIBC.
+        glibc = re.fullmatch(rf"manylinux(?:_(\d+_\d+)|\d+)_{re.escape(facts.machine)}", tag)
+        if tag == "any" or (glibc and _version(glibc[1] or "") <= _version(facts.glibc)):
             return True
     return False
 

@@ -36,17 +36,20 @@ class Window:
 
     def acknowledge(self, count: int, round_trip: float, *, was_full: bool) -> None:
         self.least_round_trip = min(self.least_round_trip, round_trip)
-        allowance = max(QUEUE_SECONDS, self.least_round_trip / 4)
-        target = self.least_round_trip + allowance
-        if round_trip > self.least_round_trip + allowance / 2:
+        if self.size <= LEAST_WINDOW and round_trip > self.least_round_trip + self._allowance:
+            # So little cannot be the queue: the path itself has become longer.
+            self.least_round_trip = round_trip
+        if round_trip > self.least_round_trip + self._allowance / 2:
             self.doubling = False
-        if round_trip > target and self.size <= LEAST_WINDOW:
-            # This little cannot be the queue, so the path itself has become longer.
-            self.least_round_trip += (round_trip - target) / 4
+        target = self.least_round_trip + self._allowance
         # Summed over one round trip, this scales the window by target / round_trip.
         gain = 1.0 if self.doubling else min(1.0, target / max(round_trip, 1e-6) - 1)
         if gain < 0 or was_full:
             self.size = min(MOST_WINDOW, max(LEAST_WINDOW, self.size + gain * count))
+
+    @property
+    def _allowance(self) -> float:
+        return max(QUEUE_SECONDS, self.least_round_trip / 4)
 
 
 class Credit:

@@ -11,7 +11,7 @@ import errno
 import functools
 import hashlib
 import logging
-from asyncio import InvalidStateError
+from asyncio import CancelledError, InvalidStateError
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,10 +95,13 @@ def from_wire(error: Error) -> FleetError:
     return FleetError(error.code, error.message, error.hint, fingerprint=error.fingerprint)
 
 
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def explain(error: BaseException) -> FleetError:
     """What to tell a caller of any exception. One that we did not expect is logged here."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = _cause(error)
     if isinstance(error, FleetError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -124,9 +127,9 @@ def served(method: _Method) -> _Method:
     async def serve(self: object, request: object, context: Context) -> object:
         try:
             return await method(self, request, context)
-        except grpc.aio.BaseError:
-            return None  # the caller has gone, so there is nobody to tell
         except Exception as error:
+            if isinstance(_cause(error), grpc.aio.BaseError):
+                raise CancelledError from None  # the caller or the server has gone: there is nobody to tell
             await _abort(context, error)
 
     return serve  # type: ignore[return-value]

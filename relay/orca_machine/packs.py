@@ -128,5 +128,6 @@ async def send(
         finally:
             for task in (uploading, errors, feeding):
                 task.cancel()
-    if finished.status:
+    # Another sender of the same commit got there first.
+    if finished.status and f"cannot lock ref '{base_ref(commit)}'".encode() not in finished.errors:
         raise git.failure("send-pack", finished)

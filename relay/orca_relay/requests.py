@@ -12,7 +12,7 @@ from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.model_pb2 import Error
 from orca_proto.v1.relay_pb2 import Receipt
-from orca_relay.store import Statement, Store
+from orca_relay.store import Statement, Store, upsert
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Requests:
 
 
 def _row(request_id: str, digest: str, receipt: bytes | None, error: bytes | None) -> Statement:
-    return "REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", [request_id, digest, time.time(), receipt, error]
+    return upsert("requests", id=request_id, digest=digest, at=time.time(), receipt=receipt, error=error)
 
 
 def _check_same(digest: str, first: str) -> None:

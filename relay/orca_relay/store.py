@@ -37,6 +37,14 @@ _SCHEMA = [
 _RESERVE_BYTES = 1 << 20
 
 
+def upsert(table: str, **values: object) -> Statement:
+    """By the first column. It names its columns, and so keeps any that a later version has added."""
+    names = list(values)
+    changes = ", ".join(f"{name} = excluded.{name}" for name in names[1:])
+    insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+    return f"{insert} ON CONFLICT ({names[0]}) DO UPDATE SET {changes}", list(values.values())
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self._reserve = path.with_name("reserve")

@@ -124,7 +124,9 @@ class AsyncFleet(JobCalls):
         try:
             pattern = None if match is None else re.compile(match, re.MULTILINE)
         except re.error as error:
-            raise FleetError(Code.BAD_INPUT, f"{match!r} is not a regular expression: {error}") from None
+            raise FleetError(
+                Code.BAD_INPUT, f"{match!r} is not a regular expression: {error}", "Use Python's syntax."
+            ) from None
         if not jobs:
             return []
         found = (await self.listing(ListRequest(jobs=jobs)))[0]

@@ -91,7 +91,11 @@ class HostAdmin:
 
     async def remove(self, name: str) -> Listing:
         if self._hosts.get(name).name == LOCAL:
-            raise FleetError(Code.BAD_INPUT, "local is this machine, and cannot be removed")
+            raise FleetError(
+                Code.BAD_INPUT,
+                "local is this machine, and cannot be removed",
+                "It gets no jobs unasked once there are other hosts.",
+            )
         async with self._locks[name]:
             host = self._hosts.get(name)
             left = [entry for entry in self._ledger.on(name) if not entry.exited]

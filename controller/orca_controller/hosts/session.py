@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -36,6 +37,8 @@ class Session:
         self.credit = Credit(lambda mark: self._outbox.put_nowait(ToRelay(mark=mark)))
         self.welcome = Welcome()
         self.closed = False
+        # By project. Of starts that need the same commit, all but the first then find it there.
+        self.sending_code: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         link_id = os.urandom(8).hex()
         self.metadata = ((rpc.LINK_KEY, link_id),)
         self._hello = Hello(protocol=PROTOCOL, key=key, link=link_id)
@@ -82,7 +85,7 @@ class Session:
             )
 
     async def follow(self, updated: Callable[[Update], None], vouched: Callable[[float], None]) -> NoReturn:
-        """Follows the feed until the link ends. `vouched` gets the time at which each echoed probe was sent."""
+        """Follows the feed until the link ends. `vouched` hears when each echoed probe was sent."""
         self._heard_at = clock.now()
         self.credit.mark()
         tasks = [

@@ -113,7 +113,7 @@ class JobControl:
         jobs: Iterable[str],
         act: Callable[[Entry], Awaitable[list[str] | None]],
     ) -> Listing:
-        """Acts on all the jobs at once. A repeat acts on the same jobs, even if their names have new owners."""
+        """Acts on all the jobs at once. A repeat acts on the same ones, whoever has their names by then."""
 
         async def place() -> Placement:
             await self._hosts.wake()

@@ -95,7 +95,12 @@ class Starter:
         order = self._order(request, host, job_id)
         if order.intent.HasField("new_worktree"):
             await self._check_code(order.intent.new_worktree)
-        session = await host.reach()
+        try:
+            session = await host.reach()
+        except FleetError:
+            if self._ledger.get(host_name, job_id):  # this is a repeat, and the first was sent
+                raise _unsettled(request, host, order) from None
+            raise
         if (old := self._replaceable(request)) and old.record.id != job_id:
             await self._control.remove_one(
                 old, request.request_id, RemoveJobRequest(worktree=True, branch=True)
@@ -123,12 +128,7 @@ class Starter:
                 raise FleetError(
                     Code.NOT_FOUND, f"this request started {order.name}, which has since been removed"
                 )
-        raise FleetError(
-            Code.OUTCOME_UNKNOWN,
-            f"the link to {host.name} was lost, so {order.name} may or may not have started",
-            f"`orca-fleet ps` will tell once it is back. "
-            f"To try again safely, add --request-id {request.request_id}",
-        )
+        raise _unsettled(request, host, order)
 
     def _order(self, request: RunRequest, host: Host, job_id: str) -> StartJobRequest:
         name = request.name or default_name(request, job_id)
@@ -169,8 +169,9 @@ class Starter:
                     raise
             wanted = order.intent.new_worktree
             bare = packs.repository(self._repositories, wanted.project)
-            call = session.stub.ReceivePack(metadata=session.metadata)
-            await packs.send(bare, wanted.project, wanted.commit, call, session.credit)
+            async with session.sending_code[wanted.project.id]:
+                call = session.stub.ReceivePack(metadata=session.metadata)
+                await packs.send(bare, wanted.project, wanted.commit, call, session.credit)
             return await session.stub.StartJob(order, metadata=session.metadata)
 
 
@@ -179,3 +180,12 @@ async def _next_session(host: Host, lost: Session) -> Session | None:
     with contextlib.suppress(FleetError):
         return await host.reach()
     return None
+
+
+def _unsettled(request: RunRequest, host: Host, order: StartJobRequest) -> FleetError:
+    return FleetError(
+        Code.OUTCOME_UNKNOWN,
+        f"the link to {host.name} was lost, so {order.name} may or may not have started",
+        f"`orca-fleet ps` will tell once it is back. "
+        f"To try again safely, add --request-id {request.request_id}",
+    )

@@ -26,14 +26,22 @@ _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
 
+def _receive(relay: socket.socket, count: int) -> bytes:
+    """Not a byte more: what follows is for the holder's loop."""
+    data = b""
+    while len(data) < count:
+        if not (more := relay.recv(count - len(data))):
+            raise EOFError
+        data += more
+    return data
+
+
 def _read_spec(relay: socket.socket) -> Spec | None:
-    header = relay.recv(protocol.HEADER.size, socket.MSG_WAITALL)
-    if len(header) < protocol.HEADER.size:
+    try:
+        _, length = protocol.HEADER.unpack(_receive(relay, protocol.HEADER.size))
+        return Spec(**json.loads(_receive(relay, length)))
+    except (EOFError, ConnectionError):
         return None
-    _, length = protocol.HEADER.unpack(header)
-    with relay.makefile("rb") as stream:
-        body = stream.read(length)
-    return Spec(**json.loads(body)) if len(body) == length else None
 
 
 def _start(relay: socket.socket) -> tuple[Holder, str] | None:

@@ -14,7 +14,7 @@ from orca_relay.holder.files import Started
 from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs.job import Job
 from orca_relay.paths import RelayPaths
-from orca_relay.store import Statement, Store
+from orca_relay.store import Statement, Store, upsert
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _LEFTOVER_GRACE = 2.0
 
 
 def saved(job: Job) -> Statement:
-    return "REPLACE INTO jobs VALUES (?, ?)", [job.record.id, job.record.SerializeToString()]
+    return upsert("jobs", id=job.record.id, record=job.record.SerializeToString())
 
 
 class Jobs:

@@ -22,7 +22,7 @@ from orca_proto.v1 import model_pb2
 from orca_proto.v1.model_pb2 import NewWorktree, Project
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
-from orca_relay.store import Store
+from orca_relay.store import Store, upsert
 from orca_relay.worktrees import repositories, safety
 
 log = logging.getLogger(__name__)
@@ -195,8 +195,10 @@ class Worktrees:
 
     async def _save(self, worktree: Worktree) -> Worktree:
         self._by_name[worktree.name] = worktree
-        row = [worktree.name, worktree.job, worktree.project, worktree.branch, worktree.base, worktree.state]
-        await self._store.write(("REPLACE INTO worktrees VALUES (?, ?, ?, ?, ?, ?)", row))
+        columns = {
+            name: getattr(worktree, name) for name in ("name", "job", "project", "branch", "base", "state")
+        }
+        await self._store.write(upsert("worktrees", **columns))
         return worktree
 
     async def _forget(self, worktree: Worktree) -> None:

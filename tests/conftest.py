@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import settings
+
+from tests.lab.lab import Lab, missing_programs
+
+# The same examples every time and no deadline: a test's result must not depend on luck or load.
+settings.register_profile("steady", derandomize=True, deadline=None, database=None)
+settings.load_profile("steady")
+
+
+def pytest_sessionstart():
+    if message := missing_programs("make"):
+        pytest.exit(message, returncode=1)
+
+
+@pytest.fixture(scope="session")
+def bundles(tmp_path_factory):
+    return tmp_path_factory.mktemp("bundles")
+
+
+@pytest.fixture
+def lab(tmp_path_factory, bundles):
+    lab = Lab(tmp_path_factory.mktemp("lab"), bundles)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def big(lab):
+    """An SSH host that has been added."""
+    return lab.host("big")

@@ -1,0 +1,122 @@
+"""A host: OpenSSH's sshd as the current user, with a home of its own and a Python without our libraries."""
+
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from tests.lab.proxy import Proxy
+from tests.lab.waiting import eventually
+
+SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+USER = getpass.getuser()
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def new_key(path, kind="ed25519", passphrase=""):
+    for old in (path, Path(f"{path}.pub")):
+        old.unlink(missing_ok=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-C", "", "-f", path], check=True)
+    return Path(f"{path}.pub").read_text()
+
+
+def with_mounts(*mounts):
+    """A prefix for a command: it runs with these `mount` arguments applied, in a namespace of its own."""
+    as_user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+    script = "".join(f"mount {shlex.join(map(str, mount))} && " for mount in mounts) + 'exec "$@"'
+    return ["unshare", "--mount", *as_user, "sh", "-c", script, "sh"]
+
+
+class SshHost:
+    def __init__(self, folder, name, authorized, options=(), prefix=()):
+        self.name = name
+        self.folder = folder
+        self.home = folder / "home"
+        self.bin = folder / "python" / "bin"
+        self.key = folder / "host_key"
+        self.authorized_keys = folder / "authorized_keys"
+        self.options = list(options)
+        self.path = f"{self.bin}:{SYSTEM_PATH}"
+        self._prefix = list(prefix)
+        self.home.mkdir(parents=True, exist_ok=True)
+        venv.create(folder / "python", symlinks=True)
+        (self.home / ".profile").write_text(f"PATH={shlex.quote(self.path)}\n. ~/.bashrc\n")
+        (self.home / ".bashrc").touch()
+        self.authorized_keys.write_text(authorized)
+        self.public_key = new_key(self.key)
+        self.process = None
+        self.port = self.start()
+        self.link = Proxy(self.port)
+
+    def start(self):
+        if os.geteuid() == 0:
+            os.makedirs("/run/sshd", exist_ok=True)  # sshd insists on it, but only as root
+        while True:
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                port = free.getsockname()[1]
+            if self._listen(port):
+                return port
+
+    def restart(self):
+        self.stop()
+        self.link.target = self.port = self.start()
+        self.link.cut()
+        self.link.restore()
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def tool(self, name, script):
+        """Puts a program of the test's own first on the host's PATH."""
+        (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.bin / name).chmod(0o755)
+
+    def inside(self, path):
+        """A path as the host sees it, mounts and all."""
+        return Path(f"/proc/{self.process.pid}/root{path}")
+
+    @property
+    def root(self):
+        return self.home / ".orca-fleet"
+
+    @property
+    def state(self):
+        return next(self.root.glob("machine-*"))
+
+    def _listen(self, port):
+        config, log = self.folder / "sshd_config", self.folder / "sshd.log"
+        lines = [
+            *self.options,
+            f"ListenAddress 127.0.0.1:{port}",
+            f"HostKey {self.key}",
+            f"AuthorizedKeysFile {self.authorized_keys}",
+            f'SetEnv "HOME={self.home}" "PATH={self.path}" SHELL=/bin/bash LANG=C.UTF-8',
+            *(
+                "PidFile none",
+                "UsePAM no",
+                "StrictModes no",
+                "PermitUserRC no",
+                "PrintMotd no",
+                "PrintLastLog no",
+            ),
+            *("PasswordAuthentication no", "KbdInteractiveAuthentication no"),
+        ]
+        config.write_text("\n".join(lines) + "\n")
+        log.write_text("")
+        self.process = subprocess.Popen(
+            [*self._prefix, SSHD, "-D", "-f", config, "-E", log],
+            stdin=subprocess.DEVNULL,
+            stderr=sys.stderr,
+            env={"PATH": SYSTEM_PATH},
+        )
+        eventually(
+            lambda: "Server listening" in log.read_text() or self.process.poll() is not None, "sshd's start"
+        )
+        assert self.process.poll() is None or "Address already in use" in log.read_text(), log.read_text()
+        return self.process.poll() is None

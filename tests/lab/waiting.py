@@ -1,0 +1,22 @@
+import time
+
+import psutil
+
+# Generous, as nothing is timed here: a busy machine only makes a test slower.
+DEADLINE = 45
+
+
+def eventually(condition, what="", seconds=DEADLINE):
+    """Returns the condition's first true value. `what` may be a function, to describe the last state."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"never happened: {what() if callable(what) else what}"
+        time.sleep(0.03)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

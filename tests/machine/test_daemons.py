@@ -1,0 +1,87 @@
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from orca_machine import service
+from orca_machine.paths import controller_paths, private_folder
+from orca_proto.errors import FleetError
+from tests.lab.waiting import eventually, is_running
+
+
+def test_a_stop_runs_every_step_and_names_those_that_failed_or_timed_out():
+    ran = []
+
+    async def fails():
+        raise OSError("no")
+
+    async def last():
+        ran.append("last")
+
+    steps = [("hangs", asyncio.Event().wait), ("fails", fails), ("last", last)]
+
+    assert asyncio.run(service.shut_down(steps, seconds=3)) == ["hangs", "fails"] and ran == ["last"]
+
+
+def test_our_logs_rotate(tmp_path):
+    script = f"""
+import logging, pathlib
+from orca_machine import service
+service.start_log(pathlib.Path({str(tmp_path)!r}, "x.log"))
+for _ in range(200): logging.info("x" * 50_000)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+    sizes = [path.stat().st_size for path in tmp_path.iterdir()]
+    assert len(sizes) == service.OLD_LOGS + 1 and max(sizes) <= service.LOG_BYTES
+
+
+def test_a_folder_that_is_a_link_is_not_taken_for_ours(tmp_path):
+    (tmp_path / "bait").symlink_to(tmp_path)
+
+    with pytest.raises(FleetError, match="is a link"):
+        private_folder(tmp_path / "bait")
+
+
+def test_commands_that_race_get_one_controller_and_its_files_are_private(lab):
+    assert lab.json("controller", "status") == {"running": False, "pid": None, "version": None}
+    assert not lab.processes()
+
+    starts = [lab.background("controller", "start", "--json") for _ in range(5)]
+
+    assert {json.loads(start.communicate()[0])["pid"] for start in starts} == {lab.controller_pid()}
+    lab.contact("local", "connected")
+    for paths in (controller_paths(lab.home), lab.relay_paths()):
+        assert [folder.stat().st_mode & 0o777 for folder in (paths.state, paths.runtime)] == [0o700, 0o700]
+
+
+def test_stopping_the_controller_leaves_jobs_running_and_otherwise_nothing(lab):
+    job = lab.run("kept", "sleep 1000")
+    lab.cli("controller", "stop")
+    assert not lab.json("controller", "status")["running"] and is_running(job["pid"])
+
+    lab.cli("stop", "kept")
+    lab.cli("controller", "stop")
+
+    eventually(lambda: not lab.processes(), lab.processes)
+    assert lab.cli("controller", "logs").out.count("the controller stopped\n") == 2
+
+
+def test_a_controller_that_hangs_is_named_and_can_be_stopped(lab):
+    lab.cli("controller", "start")
+    lab.kill(pid := lab.controller_pid(), signal.SIGSTOP)
+
+    assert "controller stop" in lab.error("ps", status=1)["hint"]
+    lab.cli("controller", "stop")
+    assert not is_running(pid)
+
+
+def test_a_controller_that_cannot_start_says_why_and_keeps_the_file(lab):
+    database = lab.home / "controller/controller.db"
+    database.write_bytes(b"not a database, but somebody's" * 100)
+
+    assert "not a database" in lab.error("ps", status=1)["message"]
+    assert database.read_bytes().startswith(b"not a database")
