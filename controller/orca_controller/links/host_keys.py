@@ -37,7 +37,9 @@ class HostKeys(asyncssh.SSHClient):
 
     def __init__(self, config: SshConfig, consent: Consent) -> None:
         self.refusal: FleetError | None = None
-        self.known: tuple[list[asyncssh.SSHKey], ...] = ([], [], [])  # trusted, authorities, revoked
+        self.revoked: list[asyncssh.SSHKey] = []
+        self._trusted: list[asyncssh.SSHKey] = []
+        self._authorities: list[asyncssh.SSHKey] = []
         self._config = config
         self._consent = consent
         self._name = f"[{config.key_name}]:{config.key_port}" if config.key_port else config.key_name
@@ -45,31 +47,31 @@ class HostKeys(asyncssh.SSHClient):
         self._source = Path()
         for path in config.user_known_hosts + config.global_known_hosts:
             matches = _load(path).match(config.key_name, "", config.key_port)
-            if matches[0] and not self.known[0]:
+            if matches[0] and not self._trusted:
                 self._source = path
-            for keys, more in zip(self.known, matches[:3], strict=True):
+            for keys, more in zip((self._trusted, self._authorities, self.revoked), matches[:3], strict=True):
                 keys.extend(more)
 
     def algorithms(self) -> list[str]:
         """Those of the known keys first, then all others, so that a key of a new type is seen too."""
         usable = get_default_public_key_algs()
         known = [
-            algorithm for key in self.known[0] for algorithm in key.sig_algorithms if algorithm in usable
+            algorithm for key in self._trusted for algorithm in key.sig_algorithms if algorithm in usable
         ]
-        certificates = get_default_certificate_algs() if self.known[1] else []
+        certificates = get_default_certificate_algs() if self._authorities else []
         return [algorithm.decode() for algorithm in dict.fromkeys([*certificates, *known, *usable])]
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        """asyncssh asks only about a key that is not among the known ones."""
-        if key == self._accepted:
+        """asyncssh is told of no trusted key, as it would then hear of no other type; so it always asks."""
+        if key in self._trusted or key == self._accepted:
             return True
         offered = key.get_fingerprint()
         policy = self._config.strict_host_keys
-        if self.known[0]:
+        if self._trusted:
             self.refusal = FleetError(
                 Code.HOST_KEY_CHANGED,
                 f"the host key of {self._name} has changed: it is now {offered}, and {self._source} has "
-                + ", ".join(known.get_fingerprint() for known in self.known[0]),
+                + ", ".join(known.get_fingerprint() for known in self._trusted),
                 "Someone may be intercepting the connection. "
                 "If you know why the key changed, remove the old one: "
                 f"{shlex.join(['ssh-keygen', '-R', self._name, '-f', str(self._source)])}",
@@ -88,6 +90,9 @@ class HostKeys(asyncssh.SSHClient):
                 fingerprint=offered if policy == "ask" else "",
             )
         return self.refusal is None
+
+    def validate_host_ca_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        return key in self._authorities
 
     def remember(self) -> None:
         """Adds a newly accepted key to the user's known_hosts."""

@@ -1,0 +1,1 @@
+"""Measurements through the real command line, beside ssh and tmux in the same run."""
