@@ -37,23 +37,33 @@ def bulk_rows(lab, quick):
         speeds, shares = measures.bulk(lab, "direct", line, megabytes, rounds)
         work = f"{megabytes} MB {kind}"
         yield from (row(f"{work}, {way}", "MB/s", each) for way, each in speeds.items())
-        yield from (row(f"{work}, shown by {way}", "%", shares[way]) for way in ("orca-fleet", "ssh with tmux"))
-        ratios = [ours / theirs for ours, theirs in zip(speeds["orca-fleet"], speeds["ssh with tmux"], strict=True)]
-        yield row(f"{work}, against ssh with tmux", "times", ratios, "at least 3", statistics.median(ratios) >= 3)
+        yield from (
+            row(f"{work}, shown by {way}", "%", shares[way]) for way in ("orca-fleet", "ssh with tmux")
+        )
+        ratios = [
+            ours / theirs for ours, theirs in zip(speeds["orca-fleet"], speeds["ssh with tmux"], strict=True)
+        ]
+        yield row(
+            f"{work}, against ssh with tmux", "times", ratios, "at least 3", statistics.median(ratios) >= 3
+        )
 
 
 def attach_rows(lab, quick):
     megabytes, rounds = (10, 1) if quick else (1000, 3)
     samples = measures.attach_after(lab, lab.hosts[0], megabytes, rounds)
     work = f"attach after {megabytes} MB"
-    yield row(f"{work}, request to repaint", "ms", samples["request"], "at most 100", max(samples["request"]) <= 100)
+    yield row(
+        f"{work}, request to repaint", "ms", samples["request"], "at most 100", max(samples["request"]) <= 100
+    )
     yield row(f"{work}, the whole command", "ms", samples["command"])
 
 
 def outage_rows(lab, quick):
     samples = measures.outage(lab, lab.hosts[1], 1 if quick else 8)
     for work, verdict, most in (("black hole", "unverifiable", 10), ("link back", "live", 5)):
-        yield row(f"{work} until {verdict}", "s", samples[verdict], f"at most {most}", max(samples[verdict]) <= most)
+        yield row(
+            f"{work} until {verdict}", "s", samples[verdict], f"at most {most}", max(samples[verdict]) <= most
+        )
 
 
 def memory_rows(lab, quick):
@@ -62,7 +72,13 @@ def memory_rows(lab, quick):
     yield row(f"a holder, among {jobs}", "MB", sizes, "at most 2", max(sizes) <= 2)
 
 
-MEASURES = {"echo": echo_rows, "bulk": bulk_rows, "attach": attach_rows, "outage": outage_rows, "memory": memory_rows}
+MEASURES = {
+    "echo": echo_rows,
+    "bulk": bulk_rows,
+    "attach": attach_rows,
+    "outage": outage_rows,
+    "memory": memory_rows,
+}
 
 
 def as_markdown(each):
@@ -74,7 +90,9 @@ def as_markdown(each):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=", ".join(MEASURES))
-    parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs; the figures mean little")
+    parser.add_argument(
+        "--quick", action="store_true", help="small sizes, to see that it runs; the figures mean little"
+    )
     parser.add_argument("--json", action="store_true", help="one object a row")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - MEASURES.keys():

@@ -1,4 +1,4 @@
-"""Each measure returns its samples by name. Ways that are compared take turns, so that drift hits all alike."""
+"""Each measure returns its samples by name. Compared ways take turns, so that drift hits all alike."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import psutil
 
-from benchmarks.sessions import COLUMNS, ROWS, WAYS, Session, orca_fleet
+from benchmarks.sessions import COLUMNS, ROWS, WAYS, Session, bare_pty, orca_fleet
 from orca_fleet import Fleet
 from orca_fleet.client.client import AsyncFleet
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, Size
@@ -16,7 +16,9 @@ from tests.lab.lab import PROGRAM
 from tests.lab.waiting import eventually
 
 PLAIN = b"%08d the quick brown fox jumps over the lazy dog, and then once more for luck\n"
-COLOURED = b"\x1b[33m%08d\x1b[0m the quick \x1b[1;32mbrown fox\x1b[0m jumps over the \x1b[38;5;208mlazy dog\x1b[0m\n"
+COLOURED = (
+    b"\x1b[33m%08d\x1b[0m the quick \x1b[1;32mbrown fox\x1b[0m jumps over the \x1b[38;5;208mlazy dog\x1b[0m\n"
+)
 # In no escape sequence, not on tmux's status line, and not ssh's escape character.
 KEY = b"&"
 
@@ -46,12 +48,14 @@ def write_output(path, line, megabytes):
 
 
 def bulk(lab, alias, line, megabytes, rounds):
-    """MB/s from the key that starts `cat` until its end is on the terminal; and the share of it that was sent."""
+    """MB/s from the key that starts `cat` until its end is shown; and the share of it that was sent."""
     size = write_output(lab.folder / "bulk", line, megabytes)
     speeds, shares = defaultdict(list), defaultdict(list)
     for _ in range(rounds):
-        for name, way in WAYS.items():
-            with way(lab, alias, f"echo READY; read go; cat {lab.folder}/bulk; echo FINI''SHED; exec cat") as session:
+        for name, way in {**WAYS, "a local PTY alone": bare_pty}.items():
+            with way(
+                lab, alias, f"echo READY; read go; cat {lab.folder}/bulk; echo FINI''SHED; exec cat"
+            ) as session:
                 session.read_until(b"READY")
                 session.settle()
                 began = time.perf_counter()
@@ -63,10 +67,11 @@ def bulk(lab, alias, line, megabytes, rounds):
 
 
 def attach_after(lab, host, megabytes, rounds):
-    """Milliseconds to a whole repaint with scrollback, from the moment a job that nobody watched has printed a lot."""
+    """Milliseconds to a whole repaint with scrollback, from the moment that a job has printed a lot."""
     write_output(lab.folder / "bulk", COLOURED, megabytes / 10)
     done = host.home / "printed"
-    script = f"for i in 0 1 2 3 4 5 6 7 8 9; do cat {lab.folder}/bulk; done; echo FINI''SHED; touch {done}; exec cat"
+    script = f"for i in 0 1 2 3 4 5 6 7 8 9; do cat {lab.folder}/bulk; done; "
+    script += f"echo FINI''SHED; touch {done}; exec cat"
     samples = defaultdict(list)
 
     async def repaint():
@@ -76,7 +81,9 @@ def attach_after(lab, host, megabytes, rounds):
             began, painted = time.perf_counter(), b""
             call = stub.Attach()
             size = Size(columns=COLUMNS, rows=ROWS)
-            await call.write(AttachInput(open=AttachOpen(job="printer", viewer="bench", size=size, scrollback=True)))
+            await call.write(
+                AttachInput(open=AttachOpen(job="printer", viewer="bench", size=size, scrollback=True))
+            )
             async for frame in call:
                 painted += frame.paint.data + frame.output
                 if b"FINISHED" in painted and not (frame.HasField("paint") and not frame.paint.last):
@@ -98,7 +105,7 @@ def attach_after(lab, host, megabytes, rounds):
 
 
 def outage(lab, host, rounds):
-    """Seconds until `unverifiable` in a black hole, and until `live` after it. Only events are read: a command would dial."""
+    """Seconds to each verdict around a black hole. Only events are read, as a command would dial."""
     samples = defaultdict(list)
     chance = random.Random(0)
     with Fleet(lab.home) as fleet, orca_fleet(lab, host.name, "exec cat") as session:
@@ -117,7 +124,10 @@ def outage(lab, host, rounds):
 def holder_memory(lab, host, jobs):
     """MB for each holder: its proportional share of what it maps, after its job has printed a megabyte."""
     with Fleet(lab.home) as fleet:
-        started = [fleet.run(["sh", "-c", "seq 150000; echo READY; exec cat"], host=host.name, cwd="~") for _ in range(jobs)]
+        started = [
+            fleet.run(["sh", "-c", "seq 150000; echo READY; exec cat"], host=host.name, cwd="~")
+            for _ in range(jobs)
+        ]
         ids = [job.id for job in started]
         fleet.wait(*ids, match="READY")
         sizes = [psutil.Process(job.pid).parent().memory_full_info().pss / 1e6 for job in started]

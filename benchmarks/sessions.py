@@ -74,4 +74,9 @@ def ssh_with_tmux(lab, alias, script):
     return Session(lab, [*ssh(lab, alias), "-tt", shlex.join([*tmux, "new", script])], end_server)
 
 
+def bare_pty(lab, alias, script):
+    """No link and no log: the kernel's own limit, which every other way is behind."""
+    return Session(lab, ["sh", "-c", script])
+
+
 WAYS = {"orca-fleet": orca_fleet, "ssh -tt": plain_ssh, "ssh with tmux": ssh_with_tmux}

@@ -111,6 +111,10 @@ class ControllerServicer:
         await self.streams.attach(messages, context.write)
 
     @served
+    async def OpenLane(self, request: api.LaneRequest, context: Context) -> None:
+        await self.streams.lane(request, context.write)
+
+    @served
     async def ReceivePack(self, frames: AsyncIterator[model.PackFrame], context: Context) -> None:
         project = (await rpc.first(frames)).project
         await packs.receive(packs.repository(self.repositories, project), project, frames, context.write)

@@ -101,6 +101,20 @@ class Changes:
         return True
 
 
+async def race(*works: Coroutine[Any, Any, object]) -> None:
+    """Runs them until one ends, cancels the others, and raises what the first raised."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            if task in done:
+                task.result()
+    finally:
+        for task in tasks:
+            if not task.cancel() and not task.cancelled():
+                task.exception()
+
+
 async def shut_down(steps: Sequence[Step], seconds: float = STOP_SECONDS) -> list[str]:
     """Runs every step, each within its share of the time left. Returns those that did not finish."""
     deadline = time.monotonic() + seconds

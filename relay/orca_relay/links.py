@@ -7,12 +7,11 @@ taken. So a start that is not in that snapshot never happened, and no longer can
 import asyncio
 import contextlib
 import logging
-import os
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from orca_machine import clock
-from orca_proto import PROTOCOL, VERSION, rpc
+from orca_machine import clock, service
+from orca_proto import rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.relay_pb2 import FromRelay, ToRelay, Welcome
@@ -64,8 +63,8 @@ class Link:
 
 
 class Links:
-    def __init__(self, relay_id: str, feed: Feed) -> None:
-        self._relay_id = relay_id
+    def __init__(self, welcome: Welcome, feed: Feed) -> None:
+        self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
 
@@ -74,7 +73,10 @@ class Links:
 
     def of(self, context: rpc.Context) -> contextlib.AbstractContextManager[Link]:
         """Runs a call as part of the link that it came by."""
-        link = self._open.get(str(dict(context.invocation_metadata() or ()).get(rpc.LINK_KEY)))
+        return self.named(str(dict(context.invocation_metadata() or ()).get(rpc.LINK_KEY)))
+
+    def named(self, link_id: str) -> contextlib.AbstractContextManager[Link]:
+        link = self._open.get(link_id)
         if link is None or link.closed:
             raise FleetError(Code.UNREACHABLE, "the request came over a link that has closed")
         return link.serving()
@@ -85,17 +87,13 @@ class Links:
             if old.key == hello.key:
                 old.close()
         link = self._open[hello.link] = Link(hello.key)
-        welcome = Welcome(protocol=PROTOCOL, relay_id=self._relay_id, version=VERSION, pid=os.getpid())
-        link.send(FromRelay(welcome=welcome))
+        link.send(FromRelay(welcome=self._welcome))
         link.credit.mark()
         self._feed.subscribe(link.send)
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                async with asyncio.TaskGroup() as group:
-                    writing = group.create_task(_write(link, context))
-                    await _read(link, messages)
-                    writing.cancel()
+                await service.race(_read(link, messages), _write(link, context))
         finally:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]

@@ -15,6 +15,7 @@ class RelayPaths(DaemonPaths):
         super().__init__(root.resolve() / f"machine-{machine}", "relay")
         self.root = root
         self.serving_lock = self.runtime / "serving.lock"
+        self.lane_socket = self.runtime / "lane.sock"
         self.database = self.state / "relay.db"
         self.jobs = self.state / "jobs"
         self.repositories = self.state / "repos"

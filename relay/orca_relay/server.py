@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any, cast
 
 from orca_machine import daemon, service
 from orca_machine.service import Step, Tasks
-from orca_proto import rpc
+from orca_proto import PROTOCOL, VERSION, rpc
+from orca_proto.v1.relay_pb2 import Welcome
 from orca_proto.v1.relay_pb2_grpc import add_RelayServicer_to_server
+from orca_relay import lanes
 from orca_relay.feed import Feed
 from orca_relay.jobs import space
 from orca_relay.jobs.environment import LoginEnvironment
@@ -51,7 +54,15 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     await jobs.adopt()
     requests = Requests(store, tasks)
     starter = Starter(paths, store, requests, jobs, worktrees, login, zygote)
-    links = Links(store.relay_id, feed)
+    welcome = Welcome(
+        protocol=PROTOCOL,
+        relay_id=store.relay_id,
+        version=VERSION,
+        pid=os.getpid(),
+        lane_socket=str(paths.lane_socket),
+    )
+    links = Links(welcome, feed)
+    lane_server = await lanes.listen(paths.lane_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
     servicer = RelayServicer(paths, tasks, links, requests, jobs, starter, worktrees, stopping)
     add_RelayServicer_to_server(cast(Any, servicer), server)
@@ -59,8 +70,13 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     tasks.start("watching jobs", jobs.watch())
     tasks.start("tidying", _tidy(store, jobs))
     tasks.start("loading the screen model", asyncio.to_thread(new_model))
+
+    async def close_sockets() -> None:
+        lane_server.close()
+        await server.stop(_LAST_CALLS_SECONDS)
+
     return [
-        ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
+        ("closing the sockets", close_sockets),
         ("saving screens", lambda: asyncio.gather(*(job.terminal.checkpoint() for job in jobs.all()))),
         ("ending tasks", tasks.close),
         ("ending the zygote", zygote.close),

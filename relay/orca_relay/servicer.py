@@ -13,7 +13,6 @@ from orca_proto.rpc import Context, served
 from orca_proto.v1 import model_pb2 as model
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, StartJobRequest, StopJobRequest, ToRelay
 from orca_relay.holder.protocol import Kind
-from orca_relay.jobs.job import Job
 from orca_relay.jobs.starting import Starter
 from orca_relay.jobs.table import Jobs
 from orca_relay.links import Links
@@ -69,12 +68,12 @@ class RelayServicer:
     @served
     async def ReadScreen(self, request: model.ScreenRequest, context: Context) -> model.Screen:
         with self.links.of(context):
-            return await (await self._started(request.job)).terminal.screen()
+            return await (await self.jobs.started(request.job)).terminal.screen()
 
     @served
     async def ReadLog(self, request: model.LogRequest, context: Context) -> None:
         with self.links.of(context) as link:
-            async for chunk in (await self._started(request.job)).terminal.output.chunks(
+            async for chunk in (await self.jobs.started(request.job)).terminal.output.chunks(
                 request, link.credit
             ):
                 await context.write(chunk)
@@ -83,7 +82,7 @@ class RelayServicer:
     async def Attach(self, messages: AsyncIterator[model.AttachInput], context: Context) -> None:
         with self.links.of(context) as link:
             request = (await rpc.first(messages)).open
-            await Viewer((await self._started(request.job)).terminal, link, request, context.write).serve(
+            await Viewer((await self.jobs.started(request.job)).terminal, link, request, context.write).serve(
                 messages
             )
 
@@ -105,18 +104,11 @@ class RelayServicer:
                 self.stopping.set()
             return model.Empty()
 
-    async def _started(self, job_id: str) -> Job:
-        job = self.jobs.get(job_id)
-        await job.changes.until(lambda: not job.starting)
-        if job.removed:
-            raise FleetError(Code.NOT_FOUND, f"{job.record.name} did not start, or has been removed")
-        return job
-
     async def _deliver(
         self, request: model.InputRequest | model.SignalRequest, kind: Kind, data: bytes, context: Context
     ) -> Receipt | None:
         async def deliver() -> Receipt:
-            job = await self._started(request.job)
+            job = await self.jobs.started(request.job)
             await job.deliver(kind, request.request_id, data)
             return self.jobs.receipt(job)
 

@@ -78,7 +78,9 @@ def test_another_detach_key_frees_the_usual_one(lab):
     eventually(lambda: noted(lab.cwd / "keys") == b"\x1c")
 
 
-def test_attach_rides_through_outages_with_a_notice_and_drops_what_is_typed_meanwhile(lab, big):
+@pytest.mark.parametrize("options", [[], ["DisableForwarding yes", "MaxSessions 1"]], ids=["lane", "grpc"])
+def test_attach_rides_through_outages_with_a_notice_and_drops_what_is_typed_meanwhile(lab, options):
+    big = lab.host(options=options)
     job = start_tui(lab, "--host", "big")
     terminal = attach(lab)
 

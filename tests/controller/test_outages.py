@@ -131,11 +131,14 @@ def test_a_pending_stop_outlasts_the_controller_and_is_for_that_job_alone(lab, b
 def test_terminals_closed_while_offline_leave_no_process_or_descriptor_behind(lab, big):
     def cycle(fleet, count):
         jobs = [fleet.run(["cat"], host="big", cwd="~").id for _ in range(count)]
+        terminal = lab.terminal("attach", jobs[0])
+        eventually(lambda: b"2026l" in terminal.received, "the first repaint")
         big.link.cut()
         with pytest.raises(FleetError, match="pending"):
             fleet.stop(*jobs)
         big.link.restore()
         fleet.wait(*jobs)
+        assert terminal.finish() == 0
         fleet.remove(*jobs)
 
     def held():

@@ -5,13 +5,14 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.lab.waiting import eventually, is_running
 
-# The shell stays; one child is in a session of its own, one has no environment, and all ignore polite signals.
+# One child is in a session of its own, one has no environment either, and all ignore polite signals.
 STUBBORN = """
 trap '' TERM HUP
 (setsid sh -c 'echo $$ >> pids; exec sleep 1000' &)
@@ -40,7 +41,8 @@ def test_arguments_variables_and_folders_arrive_byte_for_byte(lab, big):
         b"--",
     ]
     value = b"x=\xe9 $HOME\n'y'"
-    script = "import os, sys; print((os.getcwdb(), [os.fsencode(a) for a in sys.argv[1:]], os.environb[b'V'], os.environb[b'W']))"
+    script = "import os, sys; e = os.environb; "
+    script += "print((os.getcwdb(), [os.fsencode(a) for a in sys.argv[1:]], e[b'V'], e[b'W']))"
 
     done = lab.cli(
         *(
@@ -67,8 +69,8 @@ def test_a_job_keeps_its_own_name_and_inherits_nothing_of_ours(lab):
     job = lab.json("run", "--", "sleep", "1000")["jobs"][0]
     process = psutil.Process(job["pid"])
     status = dict(
-        line.split(":\t") for line in open(f"/proc/{job['pid']}/status").read().splitlines() if ":\t" in line
-    )  # noqa: SIM115
+        line.partition(":")[::2] for line in Path(f"/proc/{job['pid']}/status").read_text().splitlines()
+    )
 
     assert process.cmdline() == ["sleep", "1000"]
     assert sorted(os.listdir(f"/proc/{job['pid']}/fd")) == ["0", "1", "2"]

@@ -9,8 +9,7 @@ import contextlib
 import os
 import signal
 
-import grpc
-
+from orca_fleet.client.attaching import AttachStream, attach
 from orca_fleet.client.client import RETRY_SECONDS, AsyncFleet
 from orca_fleet.client.models import Job
 from orca_fleet.terminal import console
@@ -92,8 +91,9 @@ class Attachment:
     async def _stay(self) -> None:
         while True:
             try:
-                async with self._fleet.connection.using() as stub:
-                    await self._converse(stub.Attach())
+                self._open.size.CopyFrom(_size())
+                async with attach(self._fleet.connection, self._open) as stream:
+                    await self._converse(stream)
                 return
             except FleetError as error:
                 if error.code not in NO_ANSWER or not self._has_painted:
@@ -108,28 +108,25 @@ class Attachment:
                 await asyncio.sleep(RETRY_SECONDS / 2 if was_down else 0.1)
                 self._outbox = asyncio.Queue()
 
-    async def _converse(self, call: "grpc.aio.StreamStreamCall[AttachInput, AttachOutput]") -> None:
-        self._open.size.CopyFrom(_size())
-        sending = asyncio.create_task(self._send(call))
+    async def _converse(self, stream: AttachStream) -> None:
+        sending = asyncio.create_task(self._send(stream))
         shown = reported = 0
         try:
-            async for frame in call:
+            async for frame in stream.frames:
                 if frame.HasField("exited"):
                     return
                 shown += self._show(frame)
                 if shown - reported >= _REPORT_BYTES:
                     self._outbox.put_nowait(AttachInput(shown=(reported := shown)))
-            raise FleetError(Code.UNREACHABLE, "the relay closed the terminal")
+            raise FleetError(Code.UNREACHABLE, f"the link to {self._job.host} was lost")
         finally:
             sending.cancel()
-            call.cancel()
             if self._unbanner:
                 self._unbanner.cancel()
 
-    async def _send(self, call: "grpc.aio.StreamStreamCall[AttachInput, AttachOutput]") -> None:
+    async def _send(self, stream: AttachStream) -> None:
         outbox = self._outbox
-        await rpc.write(call, AttachInput(open=self._open))
-        while await rpc.write(call, await outbox.get()):
+        while await stream.send(await outbox.get()):
             outbox.task_done()
 
     def _show(self, frame: AttachOutput) -> int:
@@ -142,6 +139,8 @@ class Attachment:
                 if frame.paint.last:
                     self._painted()
                 return len(frame.paint.data)
+            case "error":
+                raise rpc.from_wire(frame.error)
             case "role":
                 self._typing = frame.role == ROLE_WRITER
                 self._open.takeover = False  # a reconnect takes nothing from whoever has come since

@@ -11,8 +11,8 @@ from typing import NoReturn
 from orca_controller.jobs.replica import FeedReader, Update
 from orca_controller.links.portal import Portal
 from orca_deploy import relay
-from orca_deploy.link import Link
-from orca_machine import clock
+from orca_deploy.link import ForwardingRefused, Link
+from orca_machine import clock, service
 from orca_machine.daemon import START_SECONDS
 from orca_machine.service import Changes
 from orca_proto import PROTOCOL, rpc
@@ -30,7 +30,9 @@ _CLOSE_SECONDS = 2.0
 
 
 class Session:
-    def __init__(self, host: str, channel: rpc.Channel, key: str, route: str) -> None:
+    def __init__(
+        self, host: str, link: Link, channel: rpc.Channel, key: str, route: str, runtime: Path
+    ) -> None:
         self.host = host
         self.route = route
         self.stub = RelayStub(channel)
@@ -39,7 +41,9 @@ class Session:
         self.closed = False
         # By project. Of starts that need the same commit, all but the first then find it there.
         self.sending_code: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        link_id = os.urandom(8).hex()
+        self.link_id = link_id = os.urandom(8).hex()
+        self._link = link
+        self._runtime = runtime
         self.metadata = ((rpc.LINK_KEY, link_id),)
         self._hello = Hello(protocol=PROTOCOL, key=key, link=link_id)
         self._outbox: asyncio.Queue[ToRelay] = asyncio.Queue()
@@ -88,17 +92,22 @@ class Session:
         """Follows the feed until the link ends. `vouched` hears when each echoed probe was sent."""
         self._heard_at = clock.now()
         self.credit.mark()
-        tasks = [
-            asyncio.create_task(work) for work in (self._write(), self._probe(), self._read(updated, vouched))
-        ]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-            raise FleetError(Code.UNREACHABLE, "the relay closed the link")
-        finally:
-            for task in tasks:
-                if not task.cancel() and not task.cancelled():
-                    task.exception()
+        await service.race(self._read(updated, vouched), self._probe(), self._write())
+        raise FleetError(Code.UNREACHABLE, "the relay closed the link")
+
+    @contextlib.asynccontextmanager
+    async def lane(self) -> AsyncIterator[Path | None]:
+        """A private socket that leads to the relay's lane socket; None if the link cannot open one."""
+        async with contextlib.AsyncExitStack() as stack:
+            portal = None
+            if self.route == "socket" and self.welcome.lane_socket:
+                with contextlib.suppress(ForwardingRefused):
+                    far = await stack.enter_async_context(self._link.socket(self.welcome.lane_socket))
+                    portal = await stack.enter_async_context(Portal(self._runtime, *far, self.credit))
+            yield portal.path if portal else None
+
+    async def ended(self) -> None:
+        await self._changes.until(lambda: self.closed)
 
     def close(self) -> None:
         self.closed = True
@@ -151,12 +160,11 @@ async def opened(
             async with asyncio.timeout(START_SECONDS + 10) as deadline:
                 stream = await stack.enter_async_context(relay.reach(link, launcher))
                 deadline.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
-                portal = Portal(runtime / f"link-{os.urandom(4).hex()}.sock", stream.reader, stream.writer)
+                portal = Portal(runtime, stream.reader, stream.writer)
                 channel = rpc.channel(portal.path)
                 stack.push_async_callback(channel.close, _CLOSE_SECONDS)
-                stack.callback(portal.close)
-                await portal.open()
-                session = Session(host, channel, key, "bridge" if stream.bridged else "socket")
+                await stack.enter_async_context(portal)
+                session = Session(host, link, channel, key, "bridge" if stream.bridged else "socket", runtime)
                 stack.callback(session.close)
                 await session.greet()
         except TimeoutError:

@@ -8,6 +8,7 @@ from orca_controller.hosts.session import Session
 from orca_controller.jobs.ledger import Ledger
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.controller_pb2 import Lane, LaneRequest
 from orca_proto.v1.model_pb2 import AttachInput, AttachOutput, LogChunk, LogRequest, Screen, ScreenRequest
 
 
@@ -53,6 +54,12 @@ class Streams:
             finally:
                 passing.cancel()
                 call.cancel()
+
+    async def lane(self, request: LaneRequest, send: Callable[[Lane], Awaitable[None]]) -> None:
+        session, job_id = await self._reach(request.job)
+        async with session.lane() as socket:
+            await send(Lane(socket=str(socket or ""), job=job_id, link=session.link_id))
+            await session.ended()
 
     async def _reach(self, job: str) -> tuple[Session, str]:
         await self._hosts.wake()

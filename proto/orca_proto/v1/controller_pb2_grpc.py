@@ -115,6 +115,11 @@ class ControllerStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
                 _registered_method=True)
+        self.OpenLane = channel.unary_stream(
+                '/orca.v1.Controller/OpenLane',
+                request_serializer=orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
+                _registered_method=True)
         self.ReceivePack = channel.stream_stream(
                 '/orca.v1.Controller/ReceivePack',
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
@@ -223,6 +228,13 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OpenLane(self, request, context):
+        """One message, and the lane then lasts as long as the call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReceivePack(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -311,6 +323,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Attach,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.SerializeToString,
+            ),
+            'OpenLane': grpc.unary_stream_rpc_method_handler(
+                    servicer.OpenLane,
+                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.LaneRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Lane.SerializeToString,
             ),
             'ReceivePack': grpc.stream_stream_rpc_method_handler(
                     servicer.ReceivePack,
@@ -750,6 +767,33 @@ class Controller:
             '/orca.v1.Controller/Attach',
             orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenLane(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Controller/OpenLane',
+            orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
+            orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
             options,
             channel_credentials,
             insecure,

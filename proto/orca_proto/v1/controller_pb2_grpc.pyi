@@ -50,6 +50,8 @@ class ControllerStub:
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
     ReadLog: _grpc.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
+    OpenLane: _grpc.UnaryStreamMultiCallable[_controller_pb2.LaneRequest, _controller_pb2.Lane]
+    """One message, and the lane then lasts as long as the call."""
     ReceivePack: _grpc.StreamStreamMultiCallable[_model_pb2.PackFrame, _model_pb2.PackFrame]
 
 @_typing.type_check_only
@@ -73,6 +75,8 @@ class ControllerAsyncStub(ControllerStub):
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
     ReadLog: _aio.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
+    OpenLane: _aio.UnaryStreamMultiCallable[_controller_pb2.LaneRequest, _controller_pb2.Lane]  # type: ignore[assignment]
+    """One message, and the lane then lasts as long as the call."""
     ReceivePack: _aio.StreamStreamMultiCallable[_model_pb2.PackFrame, _model_pb2.PackFrame]  # type: ignore[assignment]
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
@@ -189,6 +193,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_model_pb2.AttachInput],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_model_pb2.AttachOutput], _abc.AsyncIterator[_model_pb2.AttachOutput]]: ...
+
+    @_abc_1.abstractmethod
+    def OpenLane(
+        self,
+        request: _controller_pb2.LaneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.Lane], _abc.AsyncIterator[_controller_pb2.Lane]]:
+        """One message, and the lane then lasts as long as the call."""
 
     @_abc_1.abstractmethod
     def ReceivePack(

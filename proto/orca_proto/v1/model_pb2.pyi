@@ -602,12 +602,15 @@ class AttachOpen(_message.Message):
     READ_ONLY_FIELD_NUMBER: _builtins.int
     TAKEOVER_FIELD_NUMBER: _builtins.int
     SCROLLBACK_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     viewer: _builtins.str
     """Stays the same across reconnects, so that a viewer takes its own place again."""
     read_only: _builtins.bool
     takeover: _builtins.bool
     scrollback: _builtins.bool
+    link: _builtins.str
+    """On a lane, in place of the metadata "orca-link"."""
     @_builtins.property
     def size(self) -> Global___Size: ...
     def __init__(
@@ -619,10 +622,11 @@ class AttachOpen(_message.Message):
         read_only: _builtins.bool = ...,
         takeover: _builtins.bool = ...,
         scrollback: _builtins.bool = ...,
+        link: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "read_only", b"read_only", "scrollback", b"scrollback", "size", b"size", "takeover", b"takeover", "viewer", b"viewer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "link", b"link", "read_only", b"read_only", "scrollback", b"scrollback", "size", b"size", "takeover", b"takeover", "viewer", b"viewer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -696,12 +700,17 @@ class AttachOutput(_message.Message):
     PAINT_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     EXITED_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     output: _builtins.bytes
     role: Global___Role.ValueType
     @_builtins.property
     def paint(self) -> Global___Paint: ...
     @_builtins.property
     def exited(self) -> Global___JobRecord: ...
+    @_builtins.property
+    def error(self) -> Global___Error:
+        """On a lane, in place of the call's status."""
+
     def __init__(
         self,
         *,
@@ -709,12 +718,13 @@ class AttachOutput(_message.Message):
         paint: Global___Paint | None = ...,
         role: Global___Role.ValueType = ...,
         exited: Global___JobRecord | None = ...,
+        error: Global___Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "role", b"role"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "role", b"role"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["output", "paint", "role", "exited"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["output", "paint", "role", "exited", "error"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -8,12 +8,12 @@ import contextlib
 import ctypes
 import gc
 import json
+import marshal
 import os
 import signal
 import socket
 import sys
 import time
-import traceback
 
 from orca_machine import processes
 from orca_relay.holder import protocol
@@ -23,7 +23,9 @@ from orca_relay.holder.holder import Holder
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-_libc = ctypes.CDLL(None)
+# Python rewrites a function in place once it has been called this often.
+_WARM_UP_CALLS = 10
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def _receive(relay: socket.socket, count: int) -> bytes:
@@ -39,7 +41,7 @@ def _receive(relay: socket.socket, count: int) -> bytes:
 def _read_spec(relay: socket.socket) -> Spec | None:
     try:
         _, length = protocol.HEADER.unpack(_receive(relay, protocol.HEADER.size))
-        return Spec(**json.loads(_receive(relay, length)))
+        return Spec(*marshal.loads(_receive(relay, length)))
     except (EOFError, ConnectionError):
         return None
 
@@ -68,13 +70,9 @@ def _start(relay: socket.socket) -> tuple[Holder, str] | None:
 
 def _hold(relay: socket.socket) -> None:
     os.setsid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # At a shutdown the job gets these too, and we stay to record how it ends.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    if sys.platform == "linux":
-        _libc.prctl(_PR_SET_NAME, b"orca-holder", 0, 0, 0)
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if _prctl:
+        _prctl(_PR_SET_NAME, b"orca-holder", 0, 0, 0)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if started := _start(relay):
         holder, path = started
         holder.run()
@@ -82,12 +80,24 @@ def _hold(relay: socket.socket) -> None:
             os.unlink(path)
 
 
+def _reap_holders(zygote: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.getpid() == zygote and os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    processes.here()
+    # All that can be done for holders is done here, once: each page that a holder touches becomes its own.
+    zygote = os.getpid()
+    signal.signal(signal.SIGCHLD, lambda *_: _reap_holders(zygote))
+    # At a shutdown a job gets these too, and its holder stays to record how it ends.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    for _ in range(_WARM_UP_CALLS):
+        json.dumps(processes.identify(zygote))
     gc.freeze()  # a collection would otherwise touch, and so copy, every shared page
     while descriptors := socket.recv_fds(requests, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as relay:
@@ -97,7 +107,7 @@ def main() -> None:
                 try:
                     requests.close()
                     _hold(relay)
-                except BaseException:
-                    traceback.print_exc()
+                except BaseException as error:
+                    sys.excepthook(type(error), error, error.__traceback__)
                 finally:
                     os._exit(0)

@@ -111,9 +111,12 @@ class JobFiles:
         return str(fields["cause"]) if fields else None
 
     def add_size(self, resize: Resize) -> None:
-        with open(self._sizes, "ab", buffering=0) as sizes:
-            sizes.truncate(sizes.tell() // RESIZE.size * RESIZE.size)  # a full disk may have torn one
-            sizes.write(RESIZE.pack(*resize))
+        descriptor = os.open(self._sizes, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            whole = os.lseek(descriptor, 0, os.SEEK_END) // RESIZE.size  # a full disk may have torn one
+            os.pwrite(descriptor, RESIZE.pack(*resize), whole * RESIZE.size)
+        finally:
+            os.close(descriptor)
 
     def read_sizes(self) -> list[Resize]:
         try:

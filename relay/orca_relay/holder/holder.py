@@ -56,6 +56,7 @@ class Holder:
         self._received = bytearray()
         self._unsent = bytearray()
         self._keys = bytearray()
+        self._buffer = memoryview(bytearray(_MERGE_BYTES))
         self._input_ending = False
         self._senders: dict[bytes, int] = {}
         self._announced = 0
@@ -67,10 +68,10 @@ class Holder:
         self._greet(relay)
 
     def run(self) -> None:
+        """SIGCHLD must have a handler that reaps nothing."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
         self._reap()
         while not (self._alone and self._exit_is_safe):
             ready = self._wait(woken)
@@ -111,24 +112,22 @@ class Holder:
         return dict(poll.poll(max(0, min(wakes) - now) * 1000 if wakes else None))
 
     def _read(self) -> int:
-        pieces = []
         count = 0
         while self._output is not None and count < _MERGE_BYTES:
             try:
-                piece = os.read(self._output, _MERGE_BYTES)
+                more = os.readv(self._output, [self._buffer[count:]])
             except BlockingIOError:
                 break
             except OSError:
-                piece = b""
-            if not piece:
+                more = 0
+            if not more:
                 if self._tty:
                     self._read_at = time.monotonic() + _REOPEN_SECONDS
                 else:
                     self._close_output()
                 break
-            pieces.append(piece)
-            count += len(piece)
-        self._log.append(b"".join(pieces))
+            count += more
+        self._log.append(self._buffer[:count])
         return count
 
     def _type(self) -> None:

@@ -20,7 +20,7 @@ class LogWriter:
         self._descriptor: int | None = None
         self._cause = ""
 
-    def append(self, data: bytes) -> None:
+    def append(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
         try:
             while rest:

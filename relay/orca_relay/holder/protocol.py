@@ -14,7 +14,7 @@ JOB_VARIABLE = "ORCA_FLEET_JOB"
 
 class Kind(IntEnum):
     # To the holder.
-    SPEC = 1  # JSON; only ever the first frame of the connection that the zygote hands over
+    SPEC = 1  # only from the relay whose zygote forked it, as the first frame, so its form may change
     INPUT = 2  # NUMBER, then the bytes
     END_INPUT = 3  # NUMBER
     SIGNAL = 4  # NUMBER, then the signal in one byte

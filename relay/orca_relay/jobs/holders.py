@@ -1,7 +1,7 @@
 """The relay's side of the zygote and of each holder."""
 
 import asyncio
-import json
+import marshal
 import socket
 import subprocess
 from collections.abc import AsyncIterator
@@ -76,7 +76,7 @@ class Zygote:
                 self._process, self._requests = self._start()
             await asyncio.to_thread(socket.send_fds, self._requests, [b"."], [theirs.fileno()])
         link = HolderLink(*await asyncio.open_unix_connection(sock=ours))
-        link.send(Kind.SPEC, json.dumps(spec._asdict()).encode())
+        link.send(Kind.SPEC, marshal.dumps(tuple(spec)))
         return link
 
     async def close(self) -> None:

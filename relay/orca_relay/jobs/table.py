@@ -54,6 +54,13 @@ class Jobs:
             Code.NOT_FOUND, f"the host has no job {job_id}", "`orca-fleet ps --all` lists the jobs."
         )
 
+    async def started(self, job_id: str) -> Job:
+        job = self.get(job_id)
+        await job.changes.until(lambda: not job.starting)
+        if job.removed:
+            raise FleetError(Code.NOT_FOUND, f"{job.record.name} did not start, or has been removed")
+        return job
+
     def receipt(self, job: Job, *notices: str) -> Receipt:
         return Receipt(job=job.record, revision=self._feed.revision, epoch=self._feed.epoch, notices=notices)
 

@@ -4,18 +4,19 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from orca_machine import service
 from orca_proto import modes
 from orca_proto.credit import URGENT_FRAME
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
 from orca_relay.links import QUIET_SECONDS, Link
 from orca_relay.terminal.model import Picture
+from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed
 from orca_relay.terminal.replay import as_terminal
 from orca_relay.terminal.terminal import Terminal, fit
 
 SCROLLBACK_ROWS = 1000
-# A burst that the link carries within this time is shown whole. Past it, the viewer gets repaints.
-_PATIENCE_SECONDS = 0.25
-_REPAINT_SECONDS = 1 / 30
+# After a flood the rows above the screen are sent too, over a link with at least this window.
+_SCROLLBACK_WINDOW = 64 << 10
 # What may be on its way to a terminal that is slower than its link. Viewers report every 64 KiB.
 _UNSHOWN_BYTES = 512 << 10
 # The first repaint waits this long for the holder to take the writer's size.
@@ -43,7 +44,8 @@ class Viewer:
         self._painted_size = terminal.size
         self._last_picture: Picture | None = None  # while its terminal has had nothing else since
         self._painted_at = 0.0
-        self._behind_since: float | None = None
+        self._pace = Pace()
+        self._skipping = False
         self._sent = self._shown = 0
 
     @property
@@ -58,10 +60,7 @@ class Viewer:
             if terminal.writer is self and terminal.tty and not terminal.exited:
                 terminal.resize(self._size)
                 await self._output.changes.until(lambda: terminal.size == self._size, _RESIZE_SECONDS)
-            async with asyncio.TaskGroup() as group:
-                listening = group.create_task(self._listen(messages))
-                await self._show()
-                listening.cancel()
+            await service.race(self._listen(messages), self._show())
         finally:
             terminal.leave(self)
 
@@ -92,6 +91,7 @@ class Viewer:
             return False
         return (
             self._wants_paint
+            or self._skipping
             or self._writing != (terminal.writer is self)
             or (self.streamed or 0) < self._output.end
             or (not self._writing and self._painted_size != terminal.size)
@@ -107,27 +107,37 @@ class Viewer:
                 self._wants_paint = True
                 await self._send(AttachOutput(role=ROLE_WRITER if self._writing else ROLE_WATCHER))
             offset = self.streamed
-            if offset is None or self._needs_paint(self._output.end - offset):
+            if offset is None:
+                await self._paint(scrollback=self._request.scrollback)
+            elif self._needs_paint(offset):
+                await self._rest()
                 await self._paint()
+            elif self._skipping:
+                await self._skip(offset)
             elif offset < self._output.end:
                 await self._stream(offset)
             elif terminal.exited:
                 await self._send(AttachOutput(exited=terminal.exited))
                 return
 
-    def _needs_paint(self, lag: int) -> bool:
-        terminal = self._terminal
-        if self._wants_paint:
-            return True
-        if not self._writing and (self._painted_size != terminal.size or (lag and not self._fits)):
-            return True
-        if lag <= 2 * self._link.credit.window.size:
-            self._behind_since = None
-            return False
-        now = time.monotonic()
-        self._behind_since = self._behind_since or now
-        # Still flooding right after a repaint: the last patience was in vain, so there is no more.
-        return now - self._behind_since > _PATIENCE_SECONDS or now - self._painted_at < _PATIENCE_SECONDS
+    def _needs_paint(self, offset: int) -> bool:
+        if self._wants_paint or self._writing:
+            return self._wants_paint
+        return self._painted_size != self._terminal.size or (offset < self._output.end and not self._fits)
+
+    async def _rest(self) -> None:
+        await asyncio.sleep(self._painted_at + REPAINT_SECONDS - time.monotonic())
+
+    async def _skip(self, offset: int) -> None:
+        await self._rest()
+        window = self._link.credit.window.size
+        if self._last_picture is None or not has_calmed(self._output.end - offset, window):
+            await self._paint()
+            return
+        self._skipping, self._pace = False, Pace()
+        if window >= _SCROLLBACK_WINDOW and not self._last_picture.alternate:
+            self._last_picture = None
+            await self._paint(scrollback=True)
 
     @property
     def _fits(self) -> bool:
@@ -136,7 +146,11 @@ class Viewer:
 
     async def _stream(self, offset: int) -> None:
         credit = self._link.credit
-        count = min(self._output.end - offset, credit.frame)
+        lag = self._output.end - offset
+        if self._pace.is_overrun(time.monotonic(), self._output.end, lag, credit.window.size):
+            self._skipping = True
+            return
+        count = min(lag, credit.frame)
         await credit.spend(count)
         # Just written, and so in the page cache: a thread would cost more than the read.
         data, missing = self._output.read(offset, count)
@@ -151,17 +165,15 @@ class Viewer:
         self._sent += len(data)
         await self._send(AttachOutput(output=data))
 
-    async def _paint(self) -> None:
+    async def _paint(self, *, scrollback: bool = False) -> None:
         terminal, credit = self._terminal, self._link.credit
-        first = self.streamed is None
-        if (pause := self._painted_at + _REPAINT_SECONDS - time.monotonic()) > 0:
-            await asyncio.sleep(pause)
         await credit.spend(URGENT_FRAME + 1)  # wait for the link first, so that the picture is fresh
         self._wants_paint = False
         self._painted_size = terminal.size
-        scrollback = SCROLLBACK_ROWS if first and self._request.scrollback else 0
         size = self._size
-        picture, offset = await terminal.look(lambda model: model.picture(*size, scrollback))
+        picture, offset = await terminal.look(
+            lambda model: model.picture(*size, SCROLLBACK_ROWS * scrollback)
+        )
         if terminal.writer is self:
             terminal.answer_unseen()
         self.streamed = offset
@@ -174,8 +186,7 @@ class Viewer:
             for piece in credit.frames(picture.unfinished):
                 await credit.spend(len(piece))
                 await self._write(piece)
-        self._painted_at = 0.0 if first else time.monotonic()
-        self._behind_since = None
+        self._painted_at = time.monotonic()
 
     def _compose(self, picture: Picture) -> bytes:
         if self._terminal.exited:

@@ -1,0 +1,52 @@
+"""The stream between a viewer and a job's terminal: a lane where the link has one, and otherwise gRPC."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+from orca_fleet.client.connection import Connection
+from orca_proto import lane, rpc
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.controller_pb2 import LaneRequest
+from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, AttachOutput
+
+
+class AttachStream(NamedTuple):
+    # Says whether the stream is still open.
+    send: Callable[[AttachInput], Awaitable[bool]]
+    frames: AsyncIterator[AttachOutput]
+
+
+async def _send(writer: asyncio.StreamWriter, message: AttachInput) -> bool:
+    try:
+        await lane.send(writer, message)
+    except ConnectionError:
+        return False
+    return True
+
+
+@contextlib.asynccontextmanager
+async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[AttachStream]:
+    async with connection.using() as stub, contextlib.AsyncExitStack() as stack:
+        holding = stub.OpenLane(LaneRequest(job=request.job))
+        stack.callback(holding.cancel)
+        offer = await rpc.first(aiter(holding))
+        if offer.socket:
+            try:
+                reader, writer = await asyncio.open_unix_connection(offer.socket, limit=lane.BUFFER_BYTES)
+            except OSError:
+                raise FleetError(
+                    Code.UNREACHABLE, "the link closed while the terminal was being opened"
+                ) from None
+            stack.callback(writer.close)
+            stream = AttachStream(functools.partial(_send, writer), lane.receive(reader, AttachOutput))
+        else:
+            call = stub.Attach()
+            stack.callback(call.cancel)
+            stream = AttachStream(functools.partial(rpc.write, call), aiter(call))
+        first = AttachInput(open=request)
+        first.open.job, first.open.link = offer.job, offer.link
+        await stream.send(first)
+        yield stream
