@@ -1,0 +1,128 @@
+"""The real agent CLIs, signed in to a scripted model and cut off from every other network."""
+
+import fcntl
+import functools
+import hashlib
+import json
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+
+NAMES = ("claude", "codex", "gemini", "opencode")
+PINS = Path(__file__).parent.parent / "agents"
+PORT = 18080  # the same for all, as each CLI has a network to itself
+URL = f"http://127.0.0.1:{PORT}"
+KEY = "a-dummy-key-for-the-scripted-model"
+
+# What keeps a CLI from waiting for a network that is not there.
+_OFFLINE = {
+    "claude": {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "1"},
+    "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
+}
+
+_CODEX_CONFIG = f"""\
+model_provider = "scripted"
+approval_policy = "on-request"
+sandbox_mode = "workspace-write"
+check_for_update_on_startup = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{URL}/v1"
+experimental_bearer_token = "{KEY}"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+# What a user has after signing in: no folder is trusted, there are no hooks, and a write asks first.
+SIGNED_IN = {
+    "claude": {
+        ".claude.json": {"hasCompletedOnboarding": True},
+        ".claude/settings.json": {
+            "env": {"ANTHROPIC_BASE_URL": URL, "ANTHROPIC_AUTH_TOKEN": KEY},
+            "permissions": {"defaultMode": "default"},
+        },
+    },
+    "codex": {".codex/config.toml": _CODEX_CONFIG},
+    "gemini": {
+        ".gemini/.env": f"GEMINI_API_KEY={KEY}\nGOOGLE_GEMINI_BASE_URL={URL}\n",
+        ".gemini/settings.json": {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "model": {"name": "gemini-2.5-flash"},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "privacy": {"usageStatisticsEnabled": False},
+        },
+    },
+    "opencode": {
+        ".config/opencode/opencode.json": {
+            "$schema": "https://opencode.ai/config.json",
+            "model": "anthropic/claude-sonnet-4-5",
+            "provider": {"anthropic": {"options": {"baseURL": f"{URL}/v1", "apiKey": KEY}}},
+            "permission": {"edit": "ask", "bash": "ask"},
+            "autoupdate": False,
+        },
+    },
+}
+
+
+@functools.cache
+def installed():
+    """The node_modules folder of the pinned CLIs. Checkouts with the same pins share it."""
+    key = hashlib.sha256((PINS / "package-lock.json").read_bytes()).hexdigest()[:12]
+    folder = platformdirs.user_cache_path("orca-fleet-tests") / f"agents-{key}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            assert shutil.which("npm"), "The agent tests need Node 20 or later, with npm."
+            for name in ("package.json", "package-lock.json"):
+                shutil.copy(PINS / name, folder)
+            subprocess.run(
+                ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=folder, check=True
+            )
+            (folder / "complete").touch()
+    return folder / "node_modules"
+
+
+def equip(host, model, *names):
+    """Gives an SshHost these CLIs, or all four."""
+    _equip(host.home, host.bin, host.folder.parent, model, names)
+
+
+def equip_laptop(lab, model, *names):
+    """The same for the `local` host. Call it before the lab's first command, which fixes that host's PATH."""
+    programs = lab.laptop / "bin"
+    programs.mkdir(exist_ok=True)
+    lab.env["PATH"] = f"{programs}:{lab.env['PATH']}"
+    (lab.laptop / ".profile").write_text(f"PATH={shlex.quote(lab.env['PATH'])}\n")
+    _equip(lab.laptop, programs, lab.folder, model, names)
+
+
+def _equip(home, programs, lab_folder, model, names):
+    enclosure = [sys.executable, "-IS", Path(__file__).with_name("enclosure.py"), model.socket, PORT]
+    for name in names or NAMES:
+        for path, content in SIGNED_IN[name].items():
+            (home / path).parent.mkdir(parents=True, exist_ok=True)
+            (home / path).write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+        exports = "".join(f"export {key}={value}\n" for key, value in _OFFLINE.get(name, {}).items())
+        command = shlex.join(map(str, [*enclosure, lab_folder, installed(), "--", *_command(name)]))
+        (programs / name).write_text(f'#!/bin/sh\n{exports}exec {command} "$@"\n')
+        (programs / name).chmod(0o755)
+
+
+def _command(name):
+    """Install scripts are not run, so this picks the native programs that they would have linked."""
+    modules, node = installed(), shutil.which("node")
+    system = "linux-arm64" if platform.machine() == "aarch64" else "linux-x64"
+    return {
+        "claude": [modules / f"@anthropic-ai/claude-code-{system}/claude"],
+        "codex": [node, modules / ".bin/codex"],
+        "gemini": [node, modules / ".bin/gemini"],
+        "opencode": [modules / f"opencode-{system}/bin/opencode"],
+    }[name]
