@@ -19,9 +19,10 @@ PORT = 18080  # the same for all, as each CLI has a network to itself
 URL = f"http://127.0.0.1:{PORT}"
 KEY = "a-dummy-key-for-the-scripted-model"
 
-# What keeps a CLI from waiting for a network that is not there.
-_OFFLINE = {
+# Gemini reads no address from a file until a folder is trusted. The others would wait for the network.
+_ENVIRONMENT = {
     "claude": {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "1"},
+    "gemini": {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": URL},
     "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
 }
 
@@ -43,7 +44,11 @@ stream_max_retries = 0
 # What a user has after signing in: no folder is trusted, there are no hooks, and a write asks first.
 SIGNED_IN = {
     "claude": {
-        ".claude.json": {"hasCompletedOnboarding": True},
+        ".claude.json": {
+            "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
+            "hasResetAutoModeOptInForDefaultOffer": True,
+        },
         ".claude/settings.json": {
             "env": {"ANTHROPIC_BASE_URL": URL, "ANTHROPIC_AUTH_TOKEN": KEY},
             "permissions": {"defaultMode": "default"},
@@ -51,7 +56,6 @@ SIGNED_IN = {
     },
     "codex": {".codex/config.toml": _CODEX_CONFIG},
     "gemini": {
-        ".gemini/.env": f"GEMINI_API_KEY={KEY}\nGOOGLE_GEMINI_BASE_URL={URL}\n",
         ".gemini/settings.json": {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "model": {"name": "gemini-2.5-flash"},
@@ -110,7 +114,7 @@ def _equip(home, programs, lab_folder, model, names):
         for path, content in SIGNED_IN[name].items():
             (home / path).parent.mkdir(parents=True, exist_ok=True)
             (home / path).write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
-        exports = "".join(f"export {key}={value}\n" for key, value in _OFFLINE.get(name, {}).items())
+        exports = "".join(f"export {key}={value}\n" for key, value in _ENVIRONMENT.get(name, {}).items())
         command = shlex.join(map(str, [*enclosure, lab_folder, installed(), "--", *_command(name)]))
         (programs / name).write_text(f'#!/bin/sh\n{exports}exec {command} "$@"\n')
         (programs / name).chmod(0o755)
