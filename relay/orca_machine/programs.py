@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
@@ -38,11 +39,20 @@ class Program(NamedTuple):
         return self.process.returncode
 
 
+def _for_loop(pipe: IO[bytes] | None) -> IO[bytes] | None:
+    """uvloop closes a pipe's descriptor and then its file object, and in between another thread may have
+    been given that number. So it gets a file object that closes nothing."""
+    if pipe is None or isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop):
+        return pipe
+    with pipe:
+        return open(os.dup(pipe.fileno()), pipe.mode, 0, closefd=False)
+
+
 @contextlib.asynccontextmanager
 async def reading(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamReader]:
     reader = asyncio.StreamReader(_READ_BYTES)
     protocol = asyncio.StreamReaderProtocol(reader)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, _for_loop(pipe))
     with contextlib.closing(transport):
         yield reader
 
@@ -51,7 +61,7 @@ async def reading(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamReader]
 async def writing(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamWriter]:
     loop = asyncio.get_running_loop()
     protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
-    transport, _ = await loop.connect_write_pipe(lambda: protocol, pipe)
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, _for_loop(pipe))
     with contextlib.closing(asyncio.StreamWriter(transport, protocol, None, loop)) as writer:
         yield writer
 
