@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from orca_fleet.client.models import Event, Gap, Host, Job, Relay, Screen, Worktree
+from orca_fleet.client.host_models import Host, Relay
+from orca_fleet.client.models import Agent, Event, Gap, Job, Question, Screen, StateChange, Subagent, Worktree
 from orca_proto import VERSION as __version__
 from orca_proto.errors import FleetError
 
@@ -19,4 +20,19 @@ else:
         return Fleet
 
 
-__all__ = ["Event", "Fleet", "FleetError", "Gap", "Host", "Job", "Relay", "Screen", "Worktree", "__version__"]
+__all__ = [
+    "Agent",
+    "Event",
+    "Fleet",
+    "FleetError",
+    "Gap",
+    "Host",
+    "Job",
+    "Question",
+    "Relay",
+    "Screen",
+    "StateChange",
+    "Subagent",
+    "Worktree",
+    "__version__",
+]

@@ -28,7 +28,7 @@ class Events:
         self._count += 1
         self._changes.announce()
 
-    async def read(self, since: int | None, *, follow: bool) -> AsyncIterator[Event]:
+    async def read(self, since: int | None, *, follow: bool, new: bool = False) -> AsyncIterator[Event]:
         """Only what is on disk is handed out, so no cursor is ever used twice."""
         ((oldest, newest),) = await self._store.read(select(func.min(_cursor), func.max(_cursor)))
         if since is not None and since > (newest or 0):
@@ -39,7 +39,7 @@ class Events:
             yield Event(
                 cursor=oldest - 1, at=time.time(), type="events.lost", detail="older events are not kept"
             )
-        position = since or 0
+        position = (newest if new and since is None else since) or 0
         while True:
             seen = self._count
             rows = await self._store.read(

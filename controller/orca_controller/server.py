@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
 
+from orca_controller.agents import servicer as agents_servicer
+from orca_controller.agents.control import AgentControl
+from orca_controller.code import servicer as code_servicer
 from orca_controller.events import Events
-from orca_controller.hosts.admin import HostAdmin
+from orca_controller.hosts import servicer as hosts_servicer
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.ledger import Ledger
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.streams import Streams
+from orca_controller.parts import Parts
 from orca_controller.requests import Requests
 from orca_controller.servicer import ControllerServicer
 from orca_controller.store.store import Store
@@ -44,21 +47,21 @@ async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
     dialer = Dialer(home, paths.runtime, store.controller_id)
     hosts = Hosts(store, events, ledger, dialer, tasks)
     control = JobControl(hosts, ledger, requests, tasks)
-    repositories = paths.state / "repos"
     await hosts.load()
+    parts = Parts(paths, tasks, store, events, requests, dialer, hosts, ledger, control)
     servicer = ControllerServicer(
         hosts=hosts,
-        admin=HostAdmin(hosts, ledger, dialer, paths.state / "bundles"),
         ledger=ledger,
         events=events,
-        requests=requests,
-        starter=Starter(hosts, ledger, requests, control, repositories),
+        starter=Starter(parts),
         control=control,
         streams=Streams(hosts, ledger),
-        repositories=repositories,
+        agents=AgentControl(parts),
     )
     server = rpc.server(paths.socket)
-    add_ControllerServicer_to_server(cast(Any, servicer), server)
+    rpc.mount(add_ControllerServicer_to_server, servicer, server)
+    for subject in (agents_servicer, code_servicer, hosts_servicer):
+        subject.mount(server, parts)
     await server.start()
     tasks.start("tidying", _tidy(events, requests))
     return [

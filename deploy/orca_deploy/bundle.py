@@ -23,7 +23,7 @@ from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 
 _OUR_PACKAGES = ("orca_proto", "orca_machine", "orca_relay")
-_LIBRARIES = ("grpcio", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop")
+_LIBRARIES = ("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop")
 # The oldest that the libraries' wheels are built for.
 LEAST_GLIBC = (2, 28)
 _UV_PLATFORMS = {

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Channel: TypeAlias = grpc.aio.Channel
+Server: TypeAlias = grpc.aio.Server
 _Method = TypeVar("_Method", bound=Callable[..., Awaitable[Any]])
 _Item = TypeVar("_Item")
 
@@ -67,6 +68,11 @@ def server(socket: Path) -> grpc.aio.Server:
     made = grpc.aio.server(options=_OPTIONS)
     made.add_insecure_port(f"unix:{socket}")
     return made
+
+
+def mount(add: Callable[[Any, Server], None], servicer: object, server: Server) -> None:
+    """Our streaming methods write to their context, which the generated base classes do not foresee."""
+    add(servicer, server)
 
 
 def digest(*messages: Message) -> str:

@@ -17,7 +17,7 @@ from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME, Credit
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
-from orca_proto.v1.model_pb2 import PackFrame, Project
+from orca_proto.v1.workspace_pb2 import PackFrame, Project
 
 _BASES = "refs/orca/bases/"
 # Every transfer lists these refs, so only the newest stay. A job's branch keeps its own base.

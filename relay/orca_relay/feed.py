@@ -32,6 +32,9 @@ class Feed:
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.remove(subscriber)
 
+    def record_of(self, job_id: str) -> JobRecord:
+        return self._jobs[job_id]
+
     def job_changed(self, record: JobRecord) -> bool:
         """Says whether it had changed."""
         if self._jobs.get(record.id) == record:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any, cast
 
 from orca_machine import daemon, service
 from orca_machine.service import Step, Tasks
@@ -12,6 +11,7 @@ from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.v1.relay_pb2 import Welcome
 from orca_proto.v1.relay_pb2_grpc import add_RelayServicer_to_server
 from orca_relay import lanes
+from orca_relay.admin import servicer as admin_servicer
 from orca_relay.feed import Feed
 from orca_relay.jobs import space
 from orca_relay.jobs.environment import LoginEnvironment
@@ -19,11 +19,13 @@ from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.starting import Starter
 from orca_relay.jobs.table import Jobs
 from orca_relay.links import Links
+from orca_relay.parts import Parts
 from orca_relay.paths import RelayPaths
 from orca_relay.requests import Requests
 from orca_relay.servicer import RelayServicer
 from orca_relay.store import Store
-from orca_relay.terminal.replay import new_model
+from orca_relay.terminal.model import new_model
+from orca_relay.worktrees import servicer as worktrees_servicer
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
@@ -64,8 +66,10 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     links = Links(welcome, feed)
     lane_server = await lanes.listen(paths.lane_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
-    servicer = RelayServicer(paths, tasks, links, requests, jobs, starter, worktrees, stopping)
-    add_RelayServicer_to_server(cast(Any, servicer), server)
+    parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)
+    rpc.mount(add_RelayServicer_to_server, RelayServicer(tasks, links, requests, jobs, starter), server)
+    admin_servicer.mount(server, parts)
+    worktrees_servicer.mount(server, parts)
     await server.start()
     tasks.start("watching jobs", jobs.watch())
     tasks.start("tidying", _tidy(store, jobs))

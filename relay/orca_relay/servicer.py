@@ -5,7 +5,6 @@ import signal
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from orca_machine import daemon, packs
 from orca_machine.service import Tasks
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
@@ -16,22 +15,17 @@ from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.starting import Starter
 from orca_relay.jobs.table import Jobs
 from orca_relay.links import Links
-from orca_relay.paths import RelayPaths
 from orca_relay.requests import Requests
 from orca_relay.terminal.viewer import Viewer
-from orca_relay.worktrees.worktrees import Worktrees
 
 
 @dataclass
 class RelayServicer:
-    paths: RelayPaths
     tasks: Tasks
     links: Links
     requests: Requests
     jobs: Jobs
     starter: Starter
-    worktrees: Worktrees
-    stopping: asyncio.Event
 
     @served
     async def Watch(self, messages: AsyncIterator[ToRelay], context: Context) -> None:
@@ -85,24 +79,6 @@ class RelayServicer:
             await Viewer((await self.jobs.started(request.job)).terminal, link, request, context.write).serve(
                 messages
             )
-
-    @served
-    async def ReceivePack(self, frames: AsyncIterator[model.PackFrame], context: Context) -> None:
-        with self.links.of(context):
-            project = (await rpc.first(frames)).project
-            await packs.receive(await self.worktrees.repository(project), project, frames, context.write)
-
-    @served
-    async def ReadOwnLog(self, request: model.Empty, context: Context) -> model.Text:
-        with self.links.of(context):
-            return model.Text(text=await asyncio.to_thread(daemon.logs, self.paths))
-
-    @served
-    async def Retire(self, request: model.Empty, context: Context) -> model.Empty:
-        with self.links.of(context):
-            if len(self.links) == 1 and all(job.exited for job in self.jobs.all()):
-                self.stopping.set()
-            return model.Empty()
 
     async def _deliver(
         self, request: model.InputRequest | model.SignalRequest, kind: Kind, data: bytes, context: Context

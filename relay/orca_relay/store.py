@@ -31,6 +31,7 @@ _SCHEMA = [
         name TEXT PRIMARY KEY, job TEXT NOT NULL, project TEXT NOT NULL, branch TEXT NOT NULL,
         base TEXT NOT NULL, state TEXT NOT NULL
     );
+    CREATE TABLE statuses (job TEXT PRIMARY KEY, row BLOB NOT NULL);
     """,
 ]
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.

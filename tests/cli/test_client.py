@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_fleet import Fleet, FleetError
-from orca_fleet.client import user_files
+from orca_fleet.client import project_file, user_files
 from orca_fleet.client.checkout import without_credentials
 from orca_fleet.client.text import PlainText
 
@@ -108,9 +108,9 @@ def test_a_file_of_variables_reads_the_same_however_it_was_saved(tmp_path, saved
         (user_files.variables, b'A="s3cret\n', "line 1"),
         (user_files.variables, "A=s3cret".encode("utf-16"), "UTF-8"),
         (user_files.variables, b"A=" + b"x" * (1 << 20), "larger than"),
-        (user_files.project_settings, b"hots = 'big'", "unknown field `hots`"),
-        (user_files.project_settings, b"[env]\nN = 3", "Expected `str`"),
-        (user_files.project_settings, b"host = big", "line 1"),
+        (project_file.project_settings, b"hots = 'big'", "unknown field `hots`"),
+        (project_file.project_settings, b"[env]\nN = 3", "Expected `str`"),
+        (project_file.project_settings, b"host = big", "line 1"),
     ],
     ids=range(7),
 )

@@ -9,7 +9,7 @@ import pytest
 
 from orca_controller.hosts.dialer import Dialer
 from orca_deploy import relay, shell
-from orca_proto.v1.controller_pb2 import HostSettings
+from orca_proto.v1.hosts_pb2 import HostSettings
 
 DATA = random.Random(0).randbytes(3_000_000)
 NOISE = r"printf '\033[31mwelcome'; echo oops >&2; head -c 5000000 /dev/zero"

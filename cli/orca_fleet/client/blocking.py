@@ -98,3 +98,8 @@ class Fleet:
     remove = _call(AsyncFleet.remove)
     logs = _stream(AsyncFleet.logs)
     events = _stream(AsyncFleet.events)
+
+    agents = _call(AsyncFleet.agents)
+    prompt = _call(AsyncFleet.prompt)
+    answer = _call(AsyncFleet.answer)
+    interrupt = _call(AsyncFleet.interrupt)

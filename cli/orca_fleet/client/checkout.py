@@ -12,7 +12,7 @@ from orca_machine import processes
 from orca_machine.git import Git, failure
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
-from orca_proto.v1.model_pb2 import NewWorktree, Project, Remote
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Remote
 
 
 def without_credentials(url: str) -> str:

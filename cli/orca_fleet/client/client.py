@@ -5,33 +5,44 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from pathlib import Path
+from typing import Literal
 
 from orca_fleet.client import convert
+from orca_fleet.client.agents import agents_file
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.jobs import JobCalls
-from orca_fleet.client.models import Event, Gap, Job, Screen
+from orca_fleet.client.models import Event, Gap, Job, Screen, State
+from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.text import PlainText
 from orca_machine.paths import fleet_home
 from orca_proto import request_ids, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
-from orca_proto.v1.controller_pb2 import EventsRequest, ListRequest, WaitRequest
+from orca_proto.v1 import agents_pb2
+from orca_proto.v1.controller_pb2 import EventsRequest, WaitRequest
 from orca_proto.v1.model_pb2 import LogRequest, ScreenRequest
 
 # Between tries for a host that is down. Each try makes the controller dial, so this bounds that too.
 RETRY_SECONDS = 2.0
 # Of a line that has not ended, `match` sees this much.
 _LINE_BYTES = 64 << 10
+_STATES = {
+    "working": agents_pb2.STATE_WORKING,
+    "waiting": agents_pb2.STATE_WAITING,
+    "blocked": agents_pb2.STATE_BLOCKED,
+    "done": agents_pb2.STATE_DONE,
+}
+_AT_REST = {"waiting", "blocked", "done"}
 
 
-class AsyncFleet(JobCalls):
+class AsyncFleet(ResultCalls):
     def __init__(
         self, home: str | os.PathLike[str] | None = None, *, on_notice: Callable[[str], None] | None = None
     ) -> None:
         connection = Connection(Path(home).resolve() if home else fleet_home())
         super().__init__(connection, on_notice or logging.getLogger("orca_fleet").info)
+        self.agents_file = agents_file(home)
 
     async def close(self) -> None:
         await self.connection.close()
@@ -97,9 +108,11 @@ class AsyncFleet(JobCalls):
                     return
                 await asyncio.sleep(RETRY_SECONDS / 4)
 
-    async def events(self, *, since: int | None = None, follow: bool = False) -> AsyncGenerator[Event, None]:
-        """What has happened after the cursor `since`, or all that is kept."""
-        request = EventsRequest(since=since, follow=follow)
+    async def events(
+        self, *, since: int | None = None, follow: bool = False, new: bool = False
+    ) -> AsyncGenerator[Event, None]:
+        """What has happened after the cursor `since`, or all that is kept; with `new`, only what follows."""
+        request = EventsRequest(since=since, follow=follow, new=new)
         while True:
             with contextlib.suppress(rpc.ConnectionLost):
                 async with self.connection.using() as stub:
@@ -114,12 +127,18 @@ class AsyncFleet(JobCalls):
             await asyncio.sleep(0.1)
 
     async def wait(
-        self, *jobs: str, any: bool = False, match: str | None = None, timeout: float | None = None
+        self,
+        *jobs: str,
+        any: bool = False,
+        until: Collection[State | Literal["exited"]] = (),
+        match: str | None = None,
+        timeout: float | None = None,
     ) -> list[Job]:
-        """Returns the jobs once all, or any, have exited, however long their hosts are away.
+        """Returns the jobs once all, or any, have exited or are agents that no longer work.
 
-        With `match` it waits for a line of output that the regular expression finds, and raises
-        `job_exited` if the job ends without one. A time-out raises `timeout` and leaves the jobs running.
+        It lasts however long their hosts are away. With `until` it waits for those states, and with
+        `match` for a line of output that the regular expression finds; either raises `job_exited` if a
+        job ends first. A time-out raises `timeout` and leaves the jobs running.
         """
         try:
             pattern = None if match is None else re.compile(match, re.MULTILINE)
@@ -127,30 +146,67 @@ class AsyncFleet(JobCalls):
             raise FleetError(
                 Code.BAD_INPUT, f"{match!r} is not a regular expression: {error}", "Use Python's syntax."
             ) from None
+        wanted = {until} if isinstance(until, str) else set(until)
+        if strange := wanted - {"exited", *_STATES}:
+            raise FleetError(
+                Code.BAD_INPUT, f"{min(strange)!r} is no state", f"Wait for exited, {', '.join(_STATES)}."
+            )
         if not jobs:
             return []
-        found = (await self.listing(ListRequest(jobs=jobs)))[0]
+        found = await self.named(*jobs)
         ids = [job.id for job in found]
+        states = wanted - {"exited"} if wanted else _AT_REST
+        request = WaitRequest(
+            jobs=ids,
+            any=any,
+            states=[_STATES[state] for state in states],
+            exit="exited" in wanted or not wanted,
+            agents_only=not wanted,
+        )
+
+        def is_met(job: Job) -> bool:
+            reached = job.state_current and job.state in states and bool(job.agent or wanted)
+            return reached or (request.exit and job.verdict == "exited")
+
+        async def reach_state() -> None:
+            if not _enough(list(map(is_met, found)), any):
+                found[:] = await self._decided(request)
+            if not _enough(list(map(is_met, found)), any):
+                gone = next(job for job in found if job.verdict == "exited" and not is_met(job))
+                raise FleetError(
+                    Code.JOB_EXITED, f"{gone.name} exited before it was {' or '.join(sorted(states))}"
+                )
+
+        async def print_match(pattern: re.Pattern[str]) -> None:
+            try:
+                await self._match_all(found, pattern, any)
+            except FleetError as error:
+                if error.code != Code.JOB_EXITED or not wanted:
+                    raise
+                await reach_state()
+            else:
+                found[:] = await self.named(*ids)
+
         try:
             async with asyncio.timeout(timeout):
-                if pattern:
-                    await self._match_all(found, pattern, any)
-                elif not _enough([job.verdict == "exited" for job in found], any):
-                    return await self._exits(ids, any)
+                if pattern and wanted - {"exited"}:
+                    from orca_machine import service
+
+                    await service.race(print_match(pattern), reach_state())
                 else:
-                    return found
+                    await (print_match(pattern) if pattern else reach_state())
         except TimeoutError:
             names = ", ".join(job.name for job in found)
             raise FleetError(
                 Code.TIMEOUT, f"waiting for {names} timed out after {timeout:g} s", "Nothing was stopped."
             ) from None
-        return (await self.listing(ListRequest(jobs=ids)))[0]
+        return found
 
-    async def _exits(self, ids: list[str], any: bool) -> list[Job]:
+    async def _decided(self, request: WaitRequest) -> list[Job]:
         while True:
             with contextlib.suppress(rpc.ConnectionLost):
                 async with self.connection.using() as stub:
-                    return self._jobs(await stub.Wait(WaitRequest(jobs=ids, any=any)))
+                    return self._jobs(await stub.Wait(request))
             await asyncio.sleep(0.1)
 
     async def _match_all(self, jobs: Sequence[Job], pattern: re.Pattern[str], any: bool) -> None:

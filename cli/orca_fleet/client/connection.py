@@ -67,6 +67,16 @@ class Connection:
             Code.OUTCOME_UNKNOWN, "the controller keeps ending", "`orca-fleet controller logs` may say why."
         )
 
+    async def ask(self, make: Callable[[rpc.Channel], Awaitable[_Answer]]) -> _Answer:
+        """As `call`, for the controller's other services."""
+        return await self.call(lambda _: make(self.channel))
+
+    @property
+    def channel(self) -> rpc.Channel:
+        """For use inside `using`."""
+        assert self._channel
+        return self._channel
+
     async def greet(self) -> ControllerStatus:
         return await self.call(lambda stub: stub.Status(Empty()))
 

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from orca_fleet.client.models import Event, Host, Job, Relay, Screen, Worktree
+from orca_fleet.client.models import Event, Job, Question, Screen, StateChange, Subagent, Worktree
+from orca_proto.v1 import agents_pb2 as agents
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import model_pb2
 
@@ -11,42 +12,48 @@ from orca_proto.v1 import model_pb2
 _LAST_TIME = 253402300799
 
 
-def _optional(message: Any, name: str) -> Any:
+def optional(message: Any, name: str) -> Any:
     return getattr(message, name) if message.HasField(name) else None
 
 
-def _time(seconds: float | None) -> datetime | None:
+def time(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds and 0 < seconds < _LAST_TIME else None
 
 
-def _word(enum_name: str) -> Any:
+def word(enum_name: str) -> Any:
     return enum_name.partition("_")[2].lower()
 
 
-def host(wire: api.Host) -> Host:
-    settings = wire.settings
-    return Host(
-        name=wire.name,
-        target=settings.target,
-        contact=_word(api.Contact.Name(wire.contact)),
-        reason=wire.reason or None,
-        hint=wire.hint or None,
-        labels=dict(sorted(settings.labels.items())),
-        slots=settings.slots,
-        slots_used=wire.slots_used,
-        relay=Relay(
-            pid=_optional(wire, "relay_pid"), version=wire.relay_version or None, route=wire.route or None
-        ),
-        ssh_config=settings.ssh_config or None,
-        identity=settings.identity or None,
-        dir=settings.dir or None,
-        python=settings.python or None,
-        warnings=list(wire.warnings),
+def _named(enum: Any, number: int) -> Any:
+    """None for the enum's zero, and for a value that only a later version knows."""
+    return word(enum.Name(number)) if number and number in enum.values() else None
+
+
+def _state_change(wire: agents.StateChange) -> StateChange:
+    return StateChange(
+        state=_named(agents.State, wire.state),
+        at=time(wire.at),
+        source=_named(agents.Source, wire.source),
+        reason=wire.reason,
+    )
+
+
+def _question(wire: agents.Question) -> Question:
+    return Question(id=wire.id, kind=wire.kind, text=wire.text, options=list(wire.options))
+
+
+def _subagent(wire: agents.Subagent) -> Subagent:
+    return Subagent(
+        id=wire.id,
+        kind=wire.kind or None,
+        description=wire.description or None,
+        state=_named(agents.State, wire.state),
     )
 
 
 def job(wire: api.Job) -> Job:
-    record, tree = wire.record, _optional(wire.record, "worktree")
+    record, tree = wire.record, optional(wire.record, "worktree")
+    status = record.status
     return Job(
         id=record.id,
         name=record.name,
@@ -55,23 +62,46 @@ def job(wire: api.Job) -> Job:
         command=list(record.command),
         cwd=record.cwd or None,
         shell=record.shell,
-        pid=_optional(record, "pid"),
-        started_at=_time(record.started_at),
-        verdict=_word(api.Verdict.Name(wire.verdict)),
+        pid=optional(record, "pid"),
+        started_at=time(record.started_at),
+        verdict=word(api.Verdict.Name(wire.verdict)),
         evidence=wire.evidence,
-        observed_at=_time(wire.observed_at),
-        exited_at=_time(record.exited_at),
-        exit_code=_optional(record, "exit_code"),
-        signal=_optional(record, "signal"),
+        observed_at=time(wire.observed_at),
+        exited_at=time(record.exited_at),
+        exit_code=optional(record, "exit_code"),
+        signal=optional(record, "signal"),
         stop_pending=wire.stop_pending,
         worktree=Worktree(path=tree.path, branch=tree.branch, base=tree.base) if tree else None,
+        group=record.group or None,
+        agent=record.agent or None,
+        downgrades=[
+            {"from": each.wanted, "to": each.given, "reason": each.reason} for each in record.downgrades
+        ],
+        state=_named(agents.State, status.state),
+        state_since=time(status.since),
+        state_source=_named(agents.Source, status.source),
+        state_reason=status.reason or None,
+        state_current=wire.state_current and bool(status.state),
+        state_confirmed=not status.unconfirmed,
+        state_history=list(map(_state_change, status.history)),
+        interrupted=status.interrupted,
+        prompt=status.prompt or None,
+        model=status.model or None,
+        tool=status.tool or None,
+        last_message=status.last_message or None,
+        conversation=status.conversation or None,
+        question=_question(status.question) if status.HasField("question") else None,
+        subagents=list(map(_subagent, status.subagents)),
+        background=list(status.background),
+        delivery=_named(agents.Stage, status.delivery.stage),
+        delivery_reason=status.delivery.reason or None,
     )
 
 
 def event(wire: api.Event) -> Event:
     return Event(
         cursor=wire.cursor,
-        at=cast(datetime, _time(wire.at)),
+        at=cast(datetime, time(wire.at)),
         type=wire.type,
         host=wire.host or None,
         job=wire.job or None,

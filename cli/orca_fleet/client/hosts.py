@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from orca_fleet.client import convert
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.models import Host, Job
-from orca_proto import request_ids
+from orca_fleet.client.host_models import Host, Relay
+from orca_fleet.client.models import Job
+from orca_proto import request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
-from orca_proto.v1.controller_pb2 import HostRequest, HostSettings, Listing, ListRequest
+from orca_proto.v1 import hosts_pb2
+from orca_proto.v1.controller_pb2 import Listing, ListRequest
+from orca_proto.v1.host_admin_pb2 import HostRequest
+from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
+from orca_proto.v1.hosts_pb2 import HostSettings
 
 if TYPE_CHECKING:
     from orca_proto.v1.controller_pb2_grpc import ControllerAsyncStub
@@ -40,6 +45,30 @@ def _file(path: str | os.PathLike[str] | None) -> str | None:
     return str(Path(path).expanduser().absolute())
 
 
+def _host(wire: hosts_pb2.Host) -> Host:
+    settings = wire.settings
+    return Host(
+        name=wire.name,
+        target=settings.target,
+        contact=convert.word(hosts_pb2.Contact.Name(wire.contact)),
+        reason=wire.reason or None,
+        hint=wire.hint or None,
+        labels=dict(sorted(settings.labels.items())),
+        slots=settings.slots,
+        slots_used=wire.slots_used,
+        relay=Relay(
+            pid=convert.optional(wire, "relay_pid"),
+            version=wire.relay_version or None,
+            route=wire.route or None,
+        ),
+        ssh_config=settings.ssh_config or None,
+        identity=settings.identity or None,
+        dir=settings.dir or None,
+        python=settings.python or None,
+        warnings=list(wire.warnings),
+    )
+
+
 class HostCalls:
     def __init__(self, connection: Connection, notice: Callable[[str], None]) -> None:
         self.connection = connection
@@ -56,7 +85,9 @@ class HostCalls:
     async def remove_host(self, name: str, *, request_id: str | None = None) -> Host:
         """Forgets the host. Its jobs and files stay there."""
         request = HostRequest(request_id=request_id or request_ids.generate(), name=name)
-        return self._only_host(await self.connection.call(lambda stub: stub.RemoveHost(request)))
+        return self._only_host(
+            await self.connection.ask(lambda channel: HostAdminStub(channel).RemoveHost(request))
+        )
 
     async def hosts(self) -> list[Host]:
         return (await self.listing(ListRequest(hosts_only=True)))[1]
@@ -66,7 +97,11 @@ class HostCalls:
 
     async def host_log(self, name: str) -> str:
         """The end of the relay's own log."""
-        return (await self.connection.call(lambda stub: stub.ReadHostLog(HostRequest(name=name)))).text
+        return (
+            await self.connection.ask(
+                lambda channel: HostAdminStub(channel).ReadHostLog(HostRequest(name=name))
+            )
+        ).text
 
     async def listing(self, request: ListRequest) -> tuple[list[Job], list[Host]]:
         async def collect(stub: "ControllerAsyncStub") -> list[Listing]:
@@ -75,13 +110,13 @@ class HostCalls:
         parts = await self.connection.call(collect)
         return (
             [convert.job(job) for part in parts for job in part.jobs],
-            [convert.host(host) for part in parts for host in part.hosts],
+            [_host(host) for part in parts for host in part.hosts],
         )
 
     def _only_host(self, answer: Listing) -> Host:
         for notice in answer.notices:
             self._notice(notice)
-        return convert.host(answer.hosts[0])
+        return _host(answer.hosts[0])
 
     async def _change_host(self, method: str, name: str, target: str | None, options: HostOptions) -> Host:
         if unknown := options.keys() - HostOptions.__annotations__:
@@ -106,12 +141,12 @@ class HostCalls:
             ssh_agent=os.environ.get("SSH_AUTH_SOCK", ""),
         )
 
-        async def follow(stub: "ControllerAsyncStub") -> Listing:
+        async def follow(channel: rpc.Channel) -> Listing:
             result = Listing()
-            async for update in getattr(stub, method)(request):
+            async for update in getattr(HostAdminStub(channel), method)(request):
                 result = update.result
                 if update.step and (progress := options.get("progress")):
                     progress(update.step, update.done, update.total)
             return result
 
-        return self._only_host(await self.connection.call(follow))
+        return self._only_host(await self.connection.ask(follow))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orca_fleet.client.checkout import Checkout
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.controller_pb2 import RunRequest
 from orca_proto.v1.model_pb2 import Intent, Size, Variable
+from orca_proto.v1.run_pb2 import RunRequest
 
 Argument = str | bytes | os.PathLike[str]
 
@@ -97,7 +97,7 @@ def project_defaults(checkout: Checkout | None) -> tuple[str, dict[str, str]]:
     """The host and the variables from the checkout's orca-fleet.toml."""
     if not checkout or not (checkout.top / PROJECT_FILE).exists():
         return "", {}
-    from orca_fleet.client import user_files
+    from orca_fleet.client import project_file
 
-    settings = user_files.project_settings(checkout.top / PROJECT_FILE)
+    settings = project_file.project_settings(checkout.top / PROJECT_FILE)
     return settings.host or "", settings.env

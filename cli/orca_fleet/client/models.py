@@ -1,37 +1,13 @@
 """What the client returns. `--json` prints these same fields."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from orca_proto.errors import FleetError
 
-
-@dataclass(frozen=True, kw_only=True)
-class Relay:
-    """All None while the host is not connected."""
-
-    pid: int | None
-    version: str | None
-    route: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Host:
-    name: str
-    target: str
-    contact: Literal["connected", "connecting", "unreachable", "refused"]
-    reason: str | None
-    hint: str | None
-    labels: dict[str, str]
-    slots: int
-    slots_used: int
-    relay: Relay
-    ssh_config: str | None
-    identity: str | None
-    dir: str | None
-    python: str | None
-    warnings: list[str]
+State = Literal["working", "waiting", "blocked", "done"]
+Preference = Literal["terminal", "structured"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +15,31 @@ class Worktree:
     path: str
     branch: str
     base: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    id: str
+    # "permission", "question" or "dialog".
+    kind: str
+    text: str
+    options: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subagent:
+    id: str
+    kind: str | None
+    description: str | None
+    state: State | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateChange:
+    state: State | None
+    at: datetime | None
+    source: str | None
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,18 +62,42 @@ class Job:
     signal: int | None
     stop_pending: bool
     worktree: Worktree | None
-    # A job that runs a plain command has none of these.
-    group: str | None = None
+    group: str | None
     task: str | None = None
-    agent: str | None = None
-    state: str | None = None
-    state_since: datetime | None = None
-    interrupted: bool = False
-    last_message: str | None = None
-    conversation: str | None = None
-    question: None = None
-    downgrades: list[dict[str, str]] = field(default_factory=list)
-    delivery: str | None = None
+    agent: str | None
+    # Each has "from", "to" and "reason".
+    downgrades: list[dict[str, str]]
+    state: State | None
+    state_since: datetime | None
+    state_source: str | None
+    state_reason: str | None
+    # False while the host is away, the state is only read back from disk, or a prompt or answer has
+    # yet to take effect. A wait acts only on a current state.
+    state_current: bool
+    state_confirmed: bool
+    state_history: list[StateChange]
+    interrupted: bool
+    prompt: str | None
+    model: str | None
+    tool: str | None
+    last_message: str | None
+    conversation: str | None
+    question: Question | None
+    subagents: list[Subagent]
+    background: list[str]
+    delivery: Literal["drafted", "queued", "written", "submitted", "started", "failed"] | None
+    delivery_reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    id: str
+    command: list[str]
+    # What tells its state: "hooks", or only the "screen".
+    status: str
+    installed_on: list[str]
+    # The program, by host.
+    paths: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.models import Host
-from orca_fleet.commands import options, render
+from orca_fleet.client.host_models import Host
+from orca_fleet.commands import options, render_hosts
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import HostName, RequestId
 from orca_fleet.terminal import console
@@ -18,6 +18,9 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
 
 app = typer.Typer(help="Add and manage the machines that run jobs.")
+# The commands about hosts that stand at the top level.
+top = typer.Typer()
+top.add_typer(app, name="hosts")
 
 
 @contextlib.contextmanager
@@ -119,7 +122,7 @@ def _changer(verb: str, summary: str) -> None:
             request_id=request_id,
         )
         host = await _asking_about_key(cli, call, accept_new_host_key)
-        cli.result(host, render.hosts([host]))
+        cli.result(host, render_hosts.hosts([host]))
 
     change.__doc__ = summary
     command(app, verb)(change)
@@ -133,14 +136,14 @@ _changer("set", "Change a host's settings. Also dials again a host that refused 
 async def _list(cli: Invocation) -> None:
     """List the hosts, and whether each answers."""
     hosts = await cli.fleet.hosts()
-    cli.result({"hosts": hosts}, render.hosts(hosts))
+    cli.result({"hosts": hosts}, render_hosts.hosts(hosts))
 
 
 @command(app, "show")
 async def _show(cli: Invocation, name: HostName) -> None:
     """Show one host in full."""
     host = await cli.fleet.host(name)
-    cli.result(host, render.host(host))
+    cli.result(host, render_hosts.host(host))
 
 
 @command(app, "remove")

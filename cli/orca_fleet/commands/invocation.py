@@ -23,7 +23,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Trace to stderr.")]
 
 _BAD_INPUT = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.REQUEST_CONFLICT)
 _STATUSES: dict[str, int] = {**dict.fromkeys(_BAD_INPUT, 2), **dict.fromkeys(NO_ANSWER, 3), Code.TIMEOUT: 4}
-TIMED_OUT, OUR_FAILURE, INTERRUPTED = 124, 125, 130
+NEEDS_A_PERSON, TIMED_OUT, OUR_FAILURE, INTERRUPTED = 5, 124, 125, 130
 
 
 def _jsonable(value: Any) -> Any:

@@ -1,11 +1,11 @@
-"""orca-fleet ps, show, send, signal, wait, stop and rm."""
+"""orca-fleet show, send, signal, wait, stop and rm."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from orca_fleet.commands import options, render
+from orca_fleet.commands import agents, options, render
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName, JobNames, RequestId, Timeout
 from orca_proto.errors import Code, FleetError
@@ -15,32 +15,15 @@ app = typer.Typer()
 
 class Until(StrEnum):
     EXITED = "exited"
-
-
-@command(app, "ps")
-async def _ps(
-    cli: Invocation,
-    everything: Annotated[
-        bool, typer.Option("--all", "-a", help="Also jobs that exited over a day ago.")
-    ] = False,
-    host: Annotated[
-        str | None, typer.Option(metavar="H", help="Only this host's.", autocompletion=options.complete_hosts)
-    ] = None,
-) -> None:
-    """List jobs, each as live, unverifiable or exited."""
-    jobs, hosts = await cli.fleet.overview(all=everything, host=host)
-    uncovered = [each for each in hosts if each.contact != "connected"]
-    cli.result(
-        {"jobs": jobs, "hosts": hosts, "uncovered": [each.name for each in uncovered]}, render.jobs(jobs)
-    )
-    for each in uncovered if not cli.json else ():
-        next_step = f"\n  {each.hint}" if each.contact == "refused" else ""
-        cli.note(f"{each.name} is not covered ({each.contact}): {each.reason or 'no answer yet'}{next_step}")
+    WORKING = "working"
+    WAITING = "waiting"
+    BLOCKED = "blocked"
+    DONE = "done"
 
 
 @command(app, "show")
 async def _show(cli: Invocation, job: JobName) -> None:
-    """Show one job in full, with the evidence for its verdict."""
+    """Show one job in full, with the evidence for its verdict and its state."""
     found = await cli.fleet.job(job)
     cli.result(found, render.job(found))
 
@@ -86,20 +69,18 @@ async def _wait(
     match: Annotated[str | None, typer.Option(metavar="REGEX", help="Wait for a line of output.")] = None,
     timeout: Timeout = None,
 ) -> int:
-    """Wait for jobs to exit, through any outage. Succeeds if they exit with code 0."""
+    """Wait, through any outage, for commands to exit and for agents to end their turn or need you."""
+    states: list[Any] = [state.value for state in until or ()]
     try:
-        found = await cli.fleet.wait(*jobs, any=one, match=match, timeout=options.duration(timeout))
+        found = await cli.fleet.wait(
+            *jobs, any=one, until=states, match=match, timeout=options.duration(timeout)
+        )
     except FleetError as error:
-        if error.code not in (Code.TIMEOUT, Code.JOB_EXITED):
-            raise
-        if error.code == Code.JOB_EXITED and until:
-            found = await cli.fleet.wait(*jobs, any=one, timeout=options.duration(timeout))
-        else:
-            cli.partial = await cli.about([await cli.fleet.job(job) for job in jobs])
-            raise
+        if error.code in (Code.TIMEOUT, Code.JOB_EXITED):
+            cli.partial = await cli.about(await cli.fleet.named(*jobs))
+        raise
     cli.result(await cli.about(found), render.jobs(found))
-    succeeded = all(job.exit_code == 0 for job in found if job.verdict == "exited")
-    return 0 if until or match is not None or succeeded else 1
+    return 0 if until or match is not None else agents.status_after_wait(found)
 
 
 @command(app, "stop")

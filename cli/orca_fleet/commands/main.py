@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from orca_fleet.commands import controller, hosts, jobs, output, running
+from orca_fleet.commands import agents, controller, hosts, jobs, output, ps, results, running
 from orca_fleet.commands.invocation import Invocation, Json, Verbose
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
@@ -19,9 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (running, jobs, output):
+for group in (running, ps, jobs, agents, output, results):
     app.add_typer(group.app)
-app.add_typer(hosts.app, name="hosts")
+app.add_typer(hosts.top)
 app.add_typer(controller.app, name="controller")
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from orca_fleet.client.models import Event, Host, Job
+from orca_fleet.client.models import Event, Job
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 
@@ -18,6 +18,16 @@ _COLOURS = {
     "unreachable": 33,
     "connecting": 33,
     "refused": 31,
+    "waiting": 35,
+    "blocked": 31,
+    "done": 36,
+}
+_SOURCES = {
+    "hook": "its hooks",
+    "osc_7501": "its OSC 7501 reports",
+    "osc_9999": "its OSC 9999 reports",
+    "screen": "its screen",
+    "exit": "its exit",
 }
 # The last column gets at least this much, even if the line then wraps.
 _LEAST_DETAIL = 24
@@ -32,7 +42,7 @@ def _cell(value: object) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int) -> str:
-    """On a terminal the last column is cut to fit."""
+    """On a terminal the last column is cut to fit, and states from the column `coloured` on have colours."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) + 2 for column in range(len(header) - 1)]
     room = (
@@ -43,8 +53,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int
     lines = []
     for *first, last in cells:
         padded = [cell.ljust(width) for cell, width in zip(first, widths, strict=True)]
-        if first[coloured] in _COLOURS and has_colour(1):
-            padded[coloured] = f"\x1b[{_COLOURS[first[coloured]]}m{padded[coloured]}\x1b[0m"
+        for column in range(coloured, len(first)) if has_colour(1) else ():
+            if colour := _COLOURS.get(first[column].partition(" ")[0]):
+                padded[column] = f"\x1b[{colour}m{padded[column]}\x1b[0m"
         lines.append("".join(padded) + (last if len(last) <= room else last[: room - 3] + "..."))
     return "\n".join(lines)
 
@@ -52,7 +63,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int
 def fields(values: Mapping[str, object]) -> str:
     present = {name: value for name, value in values.items() if value not in (None, "")}
     width = max(map(len, present)) + 2
-    return "\n".join(f"{name:<{width}}{printable(str(value))}" for name, value in present.items())
+    indented = {
+        name: printable(str(value)).replace("\n", "\n" + " " * width) for name, value in present.items()
+    }
+    return "\n".join(f"{name:<{width}}{value}" for name, value in indented.items())
 
 
 def age(then: datetime) -> str:
@@ -67,19 +81,93 @@ def _when(time: datetime | None) -> str | None:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
 
 
+def clipped(texts: Sequence[str]) -> list[str]:
+    return [line for text in texts for line in printable(text).splitlines()]
+
+
+def _doing(job: Job) -> str:
+    """What a glance at a job that runs should tell."""
+    if job.question:
+        return job.question.text
+    said = {"working": job.tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
+    doing = "interrupted" if job.interrupted else said.get(job.state or "") or job.prompt
+    held = f"prompt {job.delivery}; " if job.delivery_reason else ""
+    behind = f"{len(job.background)} in the background; " if job.background else ""
+    return held + behind + (doing or shlex.join(job.command))
+
+
 def _detail(job: Job) -> str:
     pending = "stop pending; " * job.stop_pending
     if job.verdict == "unverifiable":
         return pending + (f"last seen {age(job.observed_at)} ago; " if job.observed_at else "") + job.evidence
     if job.verdict == "live":
-        return pending + (shlex.join(job.command) if job.evidence == Finding.RUNNING.value else job.evidence)
+        return pending + (_doing(job) if job.evidence == Finding.RUNNING.value else job.evidence)
     outcome = f"code {job.exit_code}" if job.exit_code is not None else job.evidence.removeprefix("it was ")
     return f"{outcome}: {shlex.join(job.command)}"
 
 
+def _state(job: Job) -> str | None:
+    """A question mark follows a state that nothing vouches for now."""
+    if job.state is None or job.verdict == "exited":
+        return None
+    doubt = "?" * (job.verdict != "live" or not job.state_confirmed)
+    return f"{job.state}{doubt}" + (f" {age(job.state_since)}" if job.state_since else "")
+
+
 def jobs(listed: Sequence[Job]) -> str:
+    if any(job.agent or job.state for job in listed):
+        states = [(job.name, job.host, job.verdict, job.agent, _state(job), _detail(job)) for job in listed]
+        return table(("NAME", "HOST", "VERDICT", "AGENT", "STATE", "DETAIL"), states, coloured=2)
     rows = [(job.name, job.host, job.verdict, job.pid, _detail(job)) for job in listed]
     return table(("NAME", "HOST", "VERDICT", "PID", "DETAIL"), rows, coloured=2)
+
+
+def _how_to_answer(asking: Job) -> str | None:
+    if not asking.question:
+        return None
+    reply = "--text OPTION" if asking.question.kind == "question" else "allow|deny"
+    return f"orca-fleet answer {asking.name} {reply} --question {asking.question.id}"
+
+
+def _options(asking: Job) -> str:
+    options = asking.question.options if asking.question else []
+    return "\n".join(f"{number}. {option}" for number, option in enumerate(options, 1))
+
+
+def turn(ended: Job) -> str:
+    """What an agent said last, or else why it has stopped."""
+    if ended.state == "done" and ended.last_message and ended.delivery != "failed" and not ended.interrupted:
+        return printable(ended.last_message)
+    return "\n".join(filter(None, [jobs([ended]), *clipped([_options(ended), _how_to_answer(ended) or ""])]))
+
+
+def _status_fields(shown: Job) -> dict[str, object]:
+    doubt = "" if shown.state_confirmed else ", read back from disk and not yet confirmed"
+    return {
+        "agent": shown.agent,
+        "downgrades": "\n".join(
+            f"{each['from']} to {each['to']}: {each['reason']}" for each in shown.downgrades
+        ),
+        "state": shown.state
+        and f"{shown.state}{', interrupted' * shown.interrupted} since {_when(shown.state_since)}{doubt}",
+        "because": shown.state
+        and f"{shown.state_reason} (from {_SOURCES.get(shown.state_source or '', 'the host')})",
+        "asks": shown.question and shown.question.text,
+        "options": _options(shown),
+        "to answer": _how_to_answer(shown),
+        "prompt": shown.prompt,
+        "delivery": shown.delivery and ": ".join(filter(None, [shown.delivery, shown.delivery_reason])),
+        "model": shown.model,
+        "tool": shown.tool,
+        "subagents": "\n".join(f"{each.kind or each.id}: {each.state}" for each in shown.subagents),
+        "background": "\n".join(shown.background),
+        "conversation": shown.conversation,
+        "last message": shown.last_message,
+        "history": "\n".join(
+            f"{_when(each.at)}  {each.state or '-':<7}  {_cell(each.reason)}"
+            for each in shown.state_history[-5:]
+        ),
+    }
 
 
 def job(shown: Job) -> str:
@@ -99,51 +187,14 @@ def job(shown: Job) -> str:
             "exited": _when(shown.exited_at),
             "folder": shown.cwd,
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
+            "group": shown.group,
+            **_status_fields(shown),
         }
     )
 
 
 def outcome(ended: Job) -> str:
     return f"{ended.name}: {_cell(ended.evidence)}"
-
-
-def _labels(shown: Host) -> str:
-    return ",".join(f"{label}={value}" for label, value in shown.labels.items())
-
-
-def hosts(listed: Sequence[Host]) -> str:
-    rows = [
-        (
-            each.name,
-            each.target,
-            each.contact,
-            f"{each.slots_used}/{each.slots}",
-            each.reason or _labels(each),
-        )
-        for each in listed
-    ]
-    return table(("NAME", "TARGET", "CONTACT", "SLOTS", "DETAIL"), rows, coloured=2)
-
-
-def host(shown: Host) -> str:
-    relay = shown.relay
-    return fields(
-        {
-            "name": shown.name,
-            "target": shown.target,
-            "contact": shown.contact,
-            "reason": shown.reason,
-            "next step": shown.hint,
-            "slots": f"{shown.slots_used} of {shown.slots} in use",
-            "labels": _labels(shown),
-            "relay": relay.pid and f"version {relay.version}, pid {relay.pid}, by {relay.route}",
-            "ssh config": shown.ssh_config,
-            "identity": shown.identity,
-            "folder": shown.dir,
-            "python": shown.python,
-            "warnings": "; ".join(shown.warnings),
-        }
-    )
 
 
 def event(shown: Event) -> str:

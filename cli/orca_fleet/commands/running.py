@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models import Job
-from orca_fleet.commands import options, render
+from orca_fleet.commands import agents, options, render
 from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId, Timeout
 from orca_fleet.commands.output import copy_output
@@ -42,7 +42,7 @@ async def _attach(
     from orca_fleet.terminal.attach import Attachment
 
     if await Attachment(cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key).run():
-        return (await cli.fleet.wait(job.id))[0]
+        return (await cli.fleet.wait(job.id, until=["exited"]))[0]
     with contextlib.suppress(OSError):  # the terminal itself may be what went
         cli.note(f"detached; `orca-fleet attach {job.name}` goes back")
     return await cli.fleet.job(job.id) if cli.json else job
@@ -58,7 +58,7 @@ async def _wait(cli: Invocation, job: Job, seconds: float | None) -> Job:
     try:
         async with asyncio.timeout(seconds):
             await copy_output(cli, job, 2 if cli.json else 1, follow=True)
-            return (await cli.fleet.wait(job.id))[0]
+            return (await cli.fleet.wait(job.id, until=["exited"]))[0]
     except TimeoutError:
         cli.partial = await cli.about([await cli.fleet.job(job.id)])
         raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
@@ -68,8 +68,18 @@ async def _wait(cli: Invocation, job: Job, seconds: float | None) -> Job:
 async def _run(
     cli: Invocation,
     argv: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND [ARG]...", help="Run as given, with no shell.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- COMMAND [ARG]...]", help="Run as given, with no shell; with --agent, its arguments."
+        ),
+    ] = None,
+    agent: agents.AgentNames = None,
+    prompt: agents.Prompt = None,
+    prompt_file: agents.PromptFile = None,
+    draft: agents.Draft = False,
+    yolo: agents.Yolo = False,
+    prefer: agents.Prefer = None,
+    terminal: agents.InTerminal = None,
     name: Annotated[str | None, typer.Option(metavar="N", help="The job's name, and its worktree's.")] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Reuse an exited job's name, if its work is safe.")
@@ -118,6 +128,9 @@ async def _run(
     log_limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="How much output to keep; 256M by default.")
     ] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Cap the memory of all its processes together.")
+    ] = None,
     attach: Annotated[bool, typer.Option("--attach", help="Attach to it.", rich_help_panel=_THEN)] = False,
     wait: Annotated[
         bool,
@@ -127,19 +140,25 @@ async def _run(
     detach_key: DetachKey = DETACH_KEY,
     request_id: RequestId = None,
 ) -> int:
-    """Start a command on a host. Inside a git repository it runs in a new worktree of HEAD."""
+    """Start a command or an agent on a host. Inside a git repository it runs in a new worktree of HEAD."""
     if (attach and wait) or (timeout is not None and not wait):
         raise FleetError(
             Code.BAD_INPUT, "--timeout goes with --wait, and --attach with neither", "Leave one out."
         )
-    if len(set(host or ())) > 1:
-        raise FleetError(Code.BAD_INPUT, "a command runs on one host", "Give --host once.")
+    if len(set(host or ())) > 1 or len(agent or ()) > 1:
+        raise FleetError(Code.BAD_INPUT, "a job is one program on one host", "Give --host and --agent once.")
     if attach:
         _needs_terminal("--attach", detach_key)
-    cli.passes_status_on = wait
+    cli.passes_status_on = wait and not agent
     seconds = options.duration(timeout)
     job = await cli.fleet.run(
-        argv,
+        argv or (),
+        agent=agent[0] if agent else None,
+        prompt=agents.prompt_text(prompt, prompt_file),
+        draft=draft,
+        yolo=yolo,
+        prefer=prefer.value if prefer else None,
+        terminal=terminal,
         host=host[0] if host else None,
         labels=options.labels(label),
         name=name,
@@ -151,10 +170,14 @@ async def _run(
         env=options.environment(env, env_file),
         refresh_env=refresh_env,
         tty=not no_tty,
-        size=console.size() if attach or wait else None,
+        size=console.size() if attach or (wait and not agent) else None,
         log_limit=options.byte_size(log_limit),
+        memory=options.byte_size(memory),
         request_id=request_id,
     )
+    agents.note_receipts(cli, [job])
+    if wait and agent:
+        return await agents.wait_for_turns(cli, [job], seconds)
     if wait or attach:
         job = await (_wait(cli, job, seconds) if wait else _attach(cli, job, detach_key))
     cli.result(await cli.about([job]), "" if wait or attach else render.jobs([job]))

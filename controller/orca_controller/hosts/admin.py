@@ -16,13 +16,10 @@ from orca_deploy.install import Installer, Progress
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
-from orca_proto.v1.controller_pb2 import (
-    CONTACT_CONNECTED,
-    CONTACT_REFUSED,
-    HostRequest,
-    HostSettings,
-    Listing,
-)
+from orca_proto.v1.controller_pb2 import Listing
+from orca_proto.v1.host_admin_pb2 import HostRequest
+from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
+from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED, HostSettings
 from orca_proto.v1.model_pb2 import Empty
 
 _LINK_SETTINGS = ("target", "ssh_config", "identity", "dir", "python")
@@ -138,7 +135,7 @@ class HostAdmin:
                 relay_id = session.welcome.relay_id
                 if config.relay_id not in ("", relay_id):
                     with contextlib.suppress(FleetError), session.calling():
-                        await session.stub.Retire(Empty(), metadata=session.metadata)
+                        await RelayAdminStub(session.channel).Retire(Empty(), metadata=session.metadata)
                     raise wrong_relay(name, "another relay answers there than the one that was added")
             async with self._locks[""]:
                 self._check_single_name(name, relay_id)

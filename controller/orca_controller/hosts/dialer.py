@@ -10,7 +10,7 @@ from orca_controller.links.local import LocalLink
 from orca_deploy import relay
 from orca_deploy.link import Link
 from orca_proto.names import LOCAL
-from orca_proto.v1.controller_pb2 import HostSettings
+from orca_proto.v1.hosts_pb2 import HostSettings
 
 
 class Dialer:

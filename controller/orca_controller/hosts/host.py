@@ -22,7 +22,7 @@ from orca_machine.service import Changes
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
-from orca_proto.v1.controller_pb2 import (
+from orca_proto.v1.hosts_pb2 import (
     CONTACT_CONNECTED,
     CONTACT_CONNECTING,
     CONTACT_REFUSED,

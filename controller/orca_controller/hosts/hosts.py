@@ -15,8 +15,10 @@ from orca_machine import clock
 from orca_machine.service import Tasks
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL
-from orca_proto.v1 import controller_pb2
-from orca_proto.v1.controller_pb2 import CONTACT_CONNECTING, HostSettings, Listing
+from orca_proto.v1 import hosts_pb2
+from orca_proto.v1.controller_pb2 import Listing
+from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
+from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTING, HostSettings
 from orca_proto.v1.model_pb2 import Empty
 
 # A controller that has just started answers no listing for this long while first dials are under way.
@@ -63,9 +65,13 @@ class Hosts:
         )
 
     def check_name_free(self, name: str) -> None:
-        """Hosts and jobs share one set of names."""
+        """Hosts, jobs and groups share one set of names."""
         if name in self._hosts or name in self.reserved:
             raise FleetError(Code.NAME_TAKEN, f"{name} is the name of a host", "Choose another name.")
+        if self._ledger.group(name):
+            raise FleetError(
+                Code.NAME_TAKEN, f"{name} is the name of a group", f"`orca-fleet rm --stop {name}` frees it."
+            )
         for entry in self._ledger.named(name):
             reuse = "`run --replace` reuses it" if entry.exited else f"`orca-fleet rm --stop {name}` frees it"
             raise FleetError(
@@ -111,7 +117,9 @@ class Hosts:
         """Lets its relay go if it has nothing to do. One that stays does no harm."""
         if session := host.session:
             with contextlib.suppress(FleetError), session.calling():
-                await session.stub.Retire(Empty(), metadata=session.metadata, timeout=_RETIRE_SECONDS)
+                await RelayAdminStub(session.channel).Retire(
+                    Empty(), metadata=session.metadata, timeout=_RETIRE_SECONDS
+                )
 
     async def wake(self) -> None:
         """A person is looking: dial whatever is down, and give a new controller's first dials a moment."""
@@ -122,8 +130,8 @@ class Hosts:
             max(0, self._started_at + _FIRST_DIAL_SECONDS - clock.now()),
         )
 
-    def view(self, host: Host) -> controller_pb2.Host:
-        view = controller_pb2.Host(
+    def view(self, host: Host) -> hosts_pb2.Host:
+        view = hosts_pb2.Host(
             name=host.name,
             settings=host.config.settings,
             contact=host.contact,

@@ -35,6 +35,7 @@ class Session:
     ) -> None:
         self.host = host
         self.route = route
+        self.channel = channel
         self.stub = RelayStub(channel)
         self.credit = Credit(lambda mark: self._outbox.put_nowait(ToRelay(mark=mark)))
         self.welcome = Welcome()

@@ -1,8 +1,11 @@
-"""What can be done to a job that exists: stop it, remove it, type into it, signal it, wait for it."""
+"""What can be done to a job that exists: stop it, remove it, type into it, signal it."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol, cast
+
+from google.protobuf.message import Message
 
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.ledger import Entry, Ledger
@@ -10,7 +13,7 @@ from orca_controller.requests import Placement, Requests
 from orca_machine.service import Tasks
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
-from orca_proto.v1.controller_pb2 import Listing, RemoveRequest, StopRequest, WaitRequest
+from orca_proto.v1.controller_pb2 import Listing, RemoveRequest, StopRequest
 from orca_proto.v1.model_pb2 import InputRequest, SignalRequest
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StopJobRequest
 
@@ -22,6 +25,13 @@ _STOP_REACH_SECONDS = 3.0
 INPUT_LIMIT = 1 << 20
 # A quarter of a second on a slow link, which is what it may delay a keystroke.
 _PIECE = 32 << 10
+
+
+class Request(Protocol):
+    """A message that changes something."""
+
+    @property
+    def request_id(self) -> str: ...
 
 
 class JobControl:
@@ -37,7 +47,7 @@ class JobControl:
         grace = request.grace if request.HasField("grace") else DEFAULT_GRACE
         if not 0 <= grace <= MOST_GRACE:
             raise FleetError(Code.BAD_INPUT, f"the grace is from 0 to {MOST_GRACE:g} seconds")
-        return await self._each(request, request.jobs, lambda entry: self._stop(entry, grace))
+        return await self.each(request, request.jobs, lambda entry: self._stop(entry, grace))
 
     async def remove(self, request: RemoveRequest) -> Listing:
         async def remove(entry: Entry) -> list[str]:
@@ -48,7 +58,7 @@ class JobControl:
             )
             return await self.remove_one(entry, request.request_id, order)
 
-        return await self._each(request, request.jobs, remove)
+        return await self.each(request, request.jobs, remove)
 
     async def remove_one(self, entry: Entry, request_id: str, order: RemoveJobRequest) -> list[str]:
         if entry.removed:
@@ -84,7 +94,7 @@ class JobControl:
                 with session.calling():
                     await session.stub.SendInput(order, metadata=session.metadata)
 
-        return await self._each(request, [request.job], send)
+        return await self.each(request, [request.job], send)
 
     async def signal(self, request: SignalRequest) -> Listing:
         async def signal(entry: Entry) -> None:
@@ -94,22 +104,11 @@ class JobControl:
             with session.calling():
                 await session.stub.SignalJob(order, metadata=session.metadata)
 
-        return await self._each(request, [request.job], signal)
+        return await self.each(request, [request.job], signal)
 
-    async def wait(self, request: WaitRequest) -> Listing:
-        entries = [self._ledger.resolve(job) for job in request.jobs]
-        enough = any if request.any else all
-        await self._ledger.changes.until(lambda: enough(entry.exited or entry.removed for entry in entries))
-        for entry in entries:
-            if entry.removed and not entry.exited:
-                raise FleetError(
-                    Code.FAILED, f"{entry.record.name} never started, or its host has been removed"
-                )
-        return self._hosts.listing(entries)
-
-    async def _each(
+    async def each(
         self,
-        request: StopRequest | RemoveRequest | InputRequest | SignalRequest,
+        request: Request,
         jobs: Iterable[str],
         act: Callable[[Entry], Awaitable[list[str] | None]],
     ) -> Listing:
@@ -117,7 +116,7 @@ class JobControl:
 
         async def place() -> Placement:
             await self._hosts.wake()
-            entries = dict.fromkeys(map(self._ledger.resolve, jobs))
+            entries = self._ledger.resolve_all(jobs)
             return [(entry.host.name, entry.record.id) for entry in entries]
 
         async def work(placed: Placement) -> Listing:
@@ -134,7 +133,7 @@ class JobControl:
                     listing.error.hint = f"To try again safely, add --request-id {request.request_id}"
             return listing
 
-        return await self._requests.once(request.request_id, request, place, work)
+        return await self._requests.once(request.request_id, cast(Message, request), place, work)
 
     async def _stop(self, entry: Entry, grace: float) -> None:
         if entry.exited and not entry.host.session:

@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sqlalchemy import Executable
 
+from orca_controller.agents import status_events
 from orca_controller.events import Events
 from orca_controller.hosts.host import Host
 from orca_controller.jobs import verdict
@@ -16,14 +17,9 @@ from orca_controller.store.store import Store, replacing
 from orca_machine import clock
 from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
-from orca_proto.v1.controller_pb2 import (
-    VERDICT_EXITED,
-    VERDICT_LIVE,
-    VERDICT_UNVERIFIABLE,
-    Contact,
-    Job,
-    Verdict,
-)
+from orca_proto.v1.agents_pb2 import STATE_DONE
+from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
+from orca_proto.v1.hosts_pb2 import Contact
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
 
 # After a crash of the controller, the age shown for a silent host is too high by at most this much.
@@ -57,6 +53,12 @@ class Entry:
     def begun(self) -> bool:
         return self.confirmed and self.record.phase != PHASE_STARTING
 
+    @property
+    def holds_slot(self) -> bool:
+        record = self.record
+        idle = record.status.state == STATE_DONE and not record.status.overtaken
+        return not self.exited and not idle and (not record.shell or bool(record.agent))
+
     def view(self) -> Job:
         found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())
         return Job(
@@ -66,6 +68,9 @@ class Entry:
             evidence=evidence,
             observed_at=self.exit_seen_at or (self.host.observed_at if self.confirmed else None),
             stop_pending=self.stop_grace is not None and not self.exited,
+            state_current=found != VERDICT_UNVERIFIABLE
+            and not self.record.status.unconfirmed
+            and not self.record.status.overtaken,
         )
 
 
@@ -101,8 +106,21 @@ class Ledger:
     def named(self, name: str) -> list[Entry]:
         return self._by_name.get(name, [])
 
+    def group(self, name: str) -> list[Entry]:
+        """In the order of their numbers."""
+        members = (entry for entry in self if name and entry.record.group == name)
+        return sorted(members, key=lambda entry: (len(entry.record.name), entry.record.name))
+
+    def resolve_all(self, texts: Iterable[str]) -> list[Entry]:
+        """Each text is a job or a group."""
+        found = ((not self.named(text) and self.group(text)) or [self.resolve(text)] for text in texts)
+        return list(dict.fromkeys(entry for entries in found for entry in entries))
+
     def resolve(self, text: str) -> Entry:
         """A whole name, or an id or its unique prefix."""
+        if not self.named(text) and (members := self.group(text)):
+            which = ", ".join(entry.record.name for entry in members[:5])
+            raise FleetError(Code.BAD_INPUT, f"{text} is a group", f"Name one of its jobs: {which}.")
         found = self.named(text) or [entry for entry in self if text and entry.record.id.startswith(text)]
         if len(found) == 1:
             return found[0]
@@ -116,7 +134,7 @@ class Ledger:
         raise unknown("job", text, list(self._by_name), "`orca-fleet ps --all` lists the jobs.")
 
     def slots_used(self, host: str) -> int:
-        return sum(not entry.exited and not entry.record.shell for entry in self.on(host))
+        return sum(entry.holds_slot for entry in self.on(host))
 
     def expect(self, host: Host, record: JobRecord) -> Entry:
         """Notes a start that is about to be sent. It holds the name until the host has spoken."""
@@ -179,7 +197,7 @@ class Ledger:
     def _take(self, entry: Entry, record: JobRecord) -> None:
         if entry.confirmed and (entry.record == record or (entry.exited and record.phase != PHASE_EXITED)):
             return  # exited is final
-        had_begun, name = entry.begun, entry.record.name
+        had_begun, name, status = entry.begun, entry.record.name, entry.record.status
         entry.record, entry.confirmed = record, True
         record.name = name  # a job keeps its name, which indexes it
         if entry.exited:
@@ -189,6 +207,8 @@ class Ledger:
             self.event("job.started", entry, f"pid {record.pid}")
             entry.announced = VERDICT_LIVE
             self._save_observed(entry.host)
+        for kind, detail in status_events.between(status, record.status):
+            self.event(kind, entry, detail)
         if entry.host.session:  # otherwise this is a snapshot, and the probe that vouches for it follows
             self._announce(entry)
 

@@ -14,7 +14,7 @@ _JOBS_A_MESSAGE = 500
 
 def listings(request: ListRequest, hosts: Hosts, ledger: Ledger) -> Iterator[Listing]:
     if request.jobs:
-        yield hosts.listing(map(ledger.resolve, request.jobs))
+        yield hosts.listing(ledger.resolve_all(request.jobs))
         return
     chosen = [hosts.get(request.host)] if request.host else list(hosts)
     yield Listing(hosts=map(hosts.view, chosen))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
-from orca_proto.v1.controller_pb2 import CONTACT_CONNECTED, Host
+from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, Host
 
 
 def has_labels(host: Host, labels: Mapping[str, str]) -> bool:

@@ -7,43 +7,46 @@ link then fails, the next snapshot settles it: the job is there, or it never sta
 import contextlib
 import os
 import re
-from pathlib import Path
 
+from orca_controller.agents import inventory
 from orca_controller.hosts.host import REACH_SECONDS, Host
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
 from orca_controller.jobs import placement
-from orca_controller.jobs.control import JobControl
-from orca_controller.jobs.ledger import Entry, Ledger
-from orca_controller.requests import Placement, Requests
+from orca_controller.jobs.ledger import Entry
+from orca_controller.parts import Parts
+from orca_controller.requests import Placement
 from orca_machine import packs
 from orca_proto import names, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
-from orca_proto.v1 import controller_pb2
-from orca_proto.v1.controller_pb2 import CONTACT_CONNECTED, CONTACT_CONNECTING, Listing, RunRequest
-from orca_proto.v1.model_pb2 import JobRecord, NewWorktree
+from orca_proto.v1 import hosts_pb2
+from orca_proto.v1.code_pb2_grpc import RelayRepositoriesStub
+from orca_proto.v1.controller_pb2 import Listing
+from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_CONNECTING
+from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, StartJobRequest
+from orca_proto.v1.run_pb2 import RunRequest
+from orca_proto.v1.workspace_pb2 import NewWorktree
 
 # A start is sent again over a link that comes back at once. Past this, the caller decides.
 _ATTEMPTS = 3
 
 
 def default_name(request: RunRequest, job_id: str) -> str:
-    command = b"shell" if request.intent.shell else os.path.basename(next(iter(request.intent.argv), b""))
+    intent = request.intent
+    program = b"shell" if intent.shell else os.path.basename(next(iter(intent.argv), b""))
+    command = intent.agent.agent.encode() or program
     stem = re.sub(rb"[^A-Za-z0-9]+", b"-", command)[:20].strip(b"-").decode()
     return f"{stem or 'job'}-{job_id[:6]}"
 
 
 class Starter:
-    def __init__(
-        self, hosts: Hosts, ledger: Ledger, requests: Requests, control: JobControl, repositories: Path
-    ) -> None:
-        self._hosts = hosts
-        self._ledger = ledger
-        self._requests = requests
-        self._control = control
-        self._repositories = repositories
+    def __init__(self, parts: Parts) -> None:
+        self._hosts = parts.hosts
+        self._ledger = parts.ledger
+        self._requests = parts.requests
+        self._control = parts.control
+        self._repositories = parts.repositories
 
     async def start(self, request: RunRequest) -> Listing:
         payload = RunRequest()
@@ -74,7 +77,7 @@ class Starter:
         return [(host, self._requests.derive(request.request_id))]
 
     async def _choose(self, request: RunRequest) -> str:
-        def views() -> list[controller_pb2.Host]:
+        def views() -> list[hosts_pb2.Host]:
             return placement.candidates([self._hosts.view(host) for host in self._hosts], request.labels)
 
         def decidable() -> bool:
@@ -84,7 +87,9 @@ class Starter:
         await self._hosts.wake()
         await self._ledger.changes.until(decidable, REACH_SECONDS)
         # With nowhere else to go there is nothing to place, and slots bound only placement.
-        return LOCAL if [view.name for view in views()] == [LOCAL] else placement.choose(views())
+        if [view.name for view in views()] == [LOCAL]:
+            return LOCAL
+        return placement.choose(await inventory.having(request.intent.agent, views(), self._hosts))
 
     def _replaceable(self, request: RunRequest) -> Entry | None:
         holders = self._ledger.named(request.name) if request.replace else []
@@ -142,6 +147,12 @@ class Starter:
             host.name == LOCAL and not intent.HasField("new_worktree") and not intent.folder.startswith(b"~")
         ):
             intent.folder = os.path.join(request.caller_folder, intent.folder)
+        elif intent.agent.agent and not intent.WhichOneof("workspace"):
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"outside a repository, an agent on {host.name} needs to be told its folder",
+                "Add --cwd DIR, or run it from a git repository.",
+            )
         return order
 
     def _expect(self, host: Host, order: StartJobRequest) -> Entry:
@@ -150,7 +161,13 @@ class Starter:
         self._hosts.check_name_free(order.name)
         command = [names.shown(argument[:100]) for argument in order.intent.argv[:20]]
         record = JobRecord(
-            id=order.job, name=order.name, command=command, tty=order.intent.tty, shell=order.intent.shell
+            id=order.job,
+            name=order.name,
+            command=command,
+            tty=order.intent.tty,
+            shell=order.intent.shell,
+            agent=order.intent.agent.agent,
+            group=order.group,
         )
         return self._ledger.expect(host, record)
 
@@ -170,7 +187,7 @@ class Starter:
             wanted = order.intent.new_worktree
             bare = packs.repository(self._repositories, wanted.project)
             async with session.sending_code[wanted.project.id]:
-                call = session.stub.ReceivePack(metadata=session.metadata)
+                call = RelayRepositoriesStub(session.channel).ReceivePack(metadata=session.metadata)
                 await packs.send(bare, wanted.project, wanted.commit, call, session.credit)
             return await session.stub.StartJob(order, metadata=session.metadata)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orca_machine import programs
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.controller_pb2 import HostSettings
+from orca_proto.v1.hosts_pb2 import HostSettings
 
 _TARGET = re.compile(
     r"(?:ssh://)?(?:(?P<user>[^\s\0]+)@)?"

@@ -8,6 +8,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from orca_proto.v1 import agents_pb2 as _agents_pb2
+from orca_proto.v1 import hosts_pb2 as _hosts_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
@@ -19,25 +21,6 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
-
-class _Contact:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _ContactEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Contact.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    CONTACT_CONNECTING: _Contact.ValueType  # 0
-    CONTACT_CONNECTED: _Contact.ValueType  # 1
-    CONTACT_UNREACHABLE: _Contact.ValueType  # 2
-    CONTACT_REFUSED: _Contact.ValueType  # 3
-
-class Contact(_Contact, metaclass=_ContactEnumTypeWrapper): ...
-
-CONTACT_CONNECTING: Contact.ValueType  # 0
-CONTACT_CONNECTED: Contact.ValueType  # 1
-CONTACT_UNREACHABLE: Contact.ValueType  # 2
-CONTACT_REFUSED: Contact.ValueType  # 3
-Global___Contact: _TypeAlias = Contact  # noqa: Y015
 
 class _Verdict:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -82,213 +65,6 @@ class ControllerStatus(_message.Message):
 Global___ControllerStatus: _TypeAlias = ControllerStatus  # noqa: Y015
 
 @_typing.final
-class HostSettings(_message.Message):
-    """What a person said about a host. In a change, what is absent stays as it was."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    TARGET_FIELD_NUMBER: _builtins.int
-    SSH_CONFIG_FIELD_NUMBER: _builtins.int
-    IDENTITY_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    SLOTS_FIELD_NUMBER: _builtins.int
-    DIR_FIELD_NUMBER: _builtins.int
-    PYTHON_FIELD_NUMBER: _builtins.int
-    target: _builtins.str
-    ssh_config: _builtins.str
-    identity: _builtins.str
-    slots: _builtins.int
-    dir: _builtins.str
-    python: _builtins.str
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """In a change, an empty value removes the label."""
-
-    def __init__(
-        self,
-        *,
-        target: _builtins.str | None = ...,
-        ssh_config: _builtins.str | None = ...,
-        identity: _builtins.str | None = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        slots: _builtins.int | None = ...,
-        dir: _builtins.str | None = ...,
-        python: _builtins.str | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_identity", b"_identity", "_python", b"_python", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "dir", b"dir", "identity", b"identity", "python", b"python", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_identity", b"_identity", "_python", b"_python", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "dir", b"dir", "identity", b"identity", "labels", b"labels", "python", b"python", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__dir: _TypeAlias = _typing.Literal["dir"]  # noqa: Y015
-    _WhichOneofArgType__dir: _TypeAlias = _typing.Literal["_dir", b"_dir"]  # noqa: Y015
-    _WhichOneofReturnType__identity: _TypeAlias = _typing.Literal["identity"]  # noqa: Y015
-    _WhichOneofArgType__identity: _TypeAlias = _typing.Literal["_identity", b"_identity"]  # noqa: Y015
-    _WhichOneofReturnType__python: _TypeAlias = _typing.Literal["python"]  # noqa: Y015
-    _WhichOneofArgType__python: _TypeAlias = _typing.Literal["_python", b"_python"]  # noqa: Y015
-    _WhichOneofReturnType__slots: _TypeAlias = _typing.Literal["slots"]  # noqa: Y015
-    _WhichOneofArgType__slots: _TypeAlias = _typing.Literal["_slots", b"_slots"]  # noqa: Y015
-    _WhichOneofReturnType__ssh_config: _TypeAlias = _typing.Literal["ssh_config"]  # noqa: Y015
-    _WhichOneofArgType__ssh_config: _TypeAlias = _typing.Literal["_ssh_config", b"_ssh_config"]  # noqa: Y015
-    _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
-    _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__dir) -> _WhichOneofReturnType__dir | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__identity) -> _WhichOneofReturnType__identity | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__python) -> _WhichOneofReturnType__python | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__slots) -> _WhichOneofReturnType__slots | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__ssh_config) -> _WhichOneofReturnType__ssh_config | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
-
-Global___HostSettings: _TypeAlias = HostSettings  # noqa: Y015
-
-@_typing.final
-class Host(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    SETTINGS_FIELD_NUMBER: _builtins.int
-    CONTACT_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    HINT_FIELD_NUMBER: _builtins.int
-    RELAY_PID_FIELD_NUMBER: _builtins.int
-    RELAY_VERSION_FIELD_NUMBER: _builtins.int
-    RELAY_ID_FIELD_NUMBER: _builtins.int
-    ROUTE_FIELD_NUMBER: _builtins.int
-    SLOTS_USED_FIELD_NUMBER: _builtins.int
-    WARNINGS_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    contact: Global___Contact.ValueType
-    reason: _builtins.str
-    hint: _builtins.str
-    relay_pid: _builtins.int
-    relay_version: _builtins.str
-    relay_id: _builtins.str
-    route: _builtins.str
-    """How the relay is reached: by its "socket", or through a "bridge" command where that is forbidden."""
-    slots_used: _builtins.int
-    @_builtins.property
-    def settings(self) -> Global___HostSettings: ...
-    @_builtins.property
-    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        settings: Global___HostSettings | None = ...,
-        contact: Global___Contact.ValueType = ...,
-        reason: _builtins.str = ...,
-        hint: _builtins.str = ...,
-        relay_pid: _builtins.int | None = ...,
-        relay_version: _builtins.str = ...,
-        relay_id: _builtins.str = ...,
-        route: _builtins.str = ...,
-        slots_used: _builtins.int = ...,
-        warnings: _abc.Iterable[_builtins.str] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "relay_pid", b"relay_pid", "settings", b"settings"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "contact", b"contact", "hint", b"hint", "name", b"name", "reason", b"reason", "relay_id", b"relay_id", "relay_pid", b"relay_pid", "relay_version", b"relay_version", "route", b"route", "settings", b"settings", "slots_used", b"slots_used", "warnings", b"warnings"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__relay_pid: _TypeAlias = _typing.Literal["relay_pid"]  # noqa: Y015
-    _WhichOneofArgType__relay_pid: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__relay_pid) -> _WhichOneofReturnType__relay_pid | None: ...
-
-Global___Host: _TypeAlias = Host  # noqa: Y015
-
-@_typing.final
-class HostRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    REQUEST_ID_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    SETTINGS_FIELD_NUMBER: _builtins.int
-    ACCEPT_NEW_HOST_KEY_FIELD_NUMBER: _builtins.int
-    ACCEPT_FINGERPRINT_FIELD_NUMBER: _builtins.int
-    SSH_AGENT_FIELD_NUMBER: _builtins.int
-    request_id: _builtins.str
-    name: _builtins.str
-    accept_new_host_key: _builtins.bool
-    accept_fingerprint: _builtins.str
-    """Accept a new host key only if it is this one, which a person has seen."""
-    ssh_agent: _builtins.str
-    """The caller's SSH_AUTH_SOCK, which may be newer than the controller's."""
-    @_builtins.property
-    def settings(self) -> Global___HostSettings: ...
-    def __init__(
-        self,
-        *,
-        request_id: _builtins.str = ...,
-        name: _builtins.str = ...,
-        settings: Global___HostSettings | None = ...,
-        accept_new_host_key: _builtins.bool = ...,
-        accept_fingerprint: _builtins.str = ...,
-        ssh_agent: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "name", b"name", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___HostRequest: _TypeAlias = HostRequest  # noqa: Y015
-
-@_typing.final
-class HostProgress(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    STEP_FIELD_NUMBER: _builtins.int
-    DONE_FIELD_NUMBER: _builtins.int
-    TOTAL_FIELD_NUMBER: _builtins.int
-    RESULT_FIELD_NUMBER: _builtins.int
-    step: _builtins.str
-    done: _builtins.int
-    total: _builtins.int
-    @_builtins.property
-    def result(self) -> Global___Listing:
-        """Set in the last message."""
-
-    def __init__(
-        self,
-        *,
-        step: _builtins.str = ...,
-        done: _builtins.int = ...,
-        total: _builtins.int = ...,
-        result: Global___Listing | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "result", b"result", "step", b"step", "total", b"total"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___HostProgress: _TypeAlias = HostProgress  # noqa: Y015
-
-@_typing.final
 class Job(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -298,11 +74,14 @@ class Job(_message.Message):
     EVIDENCE_FIELD_NUMBER: _builtins.int
     OBSERVED_AT_FIELD_NUMBER: _builtins.int
     STOP_PENDING_FIELD_NUMBER: _builtins.int
+    STATE_CURRENT_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     verdict: Global___Verdict.ValueType
     evidence: _builtins.str
     observed_at: _builtins.float
     stop_pending: _builtins.bool
+    state_current: _builtins.bool
+    """Its state is vouched for, and newer than the last prompt or answer, so that a wait may act on it."""
     @_builtins.property
     def record(self) -> _model_pb2.JobRecord: ...
     def __init__(
@@ -314,10 +93,11 @@ class Job(_message.Message):
         evidence: _builtins.str = ...,
         observed_at: _builtins.float | None = ...,
         stop_pending: _builtins.bool = ...,
+        state_current: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "observed_at", b"observed_at", "record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "evidence", b"evidence", "host", b"host", "observed_at", b"observed_at", "record", b"record", "stop_pending", b"stop_pending", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "evidence", b"evidence", "host", b"host", "observed_at", b"observed_at", "record", b"record", "state_current", b"state_current", "stop_pending", b"stop_pending", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__observed_at: _TypeAlias = _typing.Literal["observed_at"]  # noqa: Y015
     _WhichOneofArgType__observed_at: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at"]  # noqa: Y015
@@ -336,7 +116,7 @@ class Listing(_message.Message):
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Job]: ...
     @_builtins.property
-    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Host]: ...
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[_hosts_pb2.Host]: ...
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -347,7 +127,7 @@ class Listing(_message.Message):
         self,
         *,
         jobs: _abc.Iterable[Global___Job] | None = ...,
-        hosts: _abc.Iterable[Global___Host] | None = ...,
+        hosts: _abc.Iterable[_hosts_pb2.Host] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
         error: _model_pb2.Error | None = ...,
     ) -> None: ...
@@ -396,18 +176,32 @@ class WaitRequest(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     ANY_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    AGENTS_ONLY_FIELD_NUMBER: _builtins.int
     any: _builtins.bool
+    exit: _builtins.bool
+    """An exit is one of the things that the caller waits for, and not a failure to meet them."""
+    agents_only: _builtins.bool
+    """Pay no heed to the states that a plain command reports."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def states(self) -> _containers.RepeatedScalarFieldContainer[_agents_pb2.State.ValueType]:
+        """With none of these, only an exit ends the wait."""
+
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
         any: _builtins.bool = ...,
+        states: _abc.Iterable[_agents_pb2.State.ValueType] | None = ...,
+        exit: _builtins.bool = ...,
+        agents_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["any", b"any", "jobs", b"jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents_only", b"agents_only", "any", b"any", "exit", b"exit", "jobs", b"jobs", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -419,18 +213,22 @@ class EventsRequest(_message.Message):
 
     SINCE_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
+    NEW_FIELD_NUMBER: _builtins.int
     since: _builtins.int
     """Absent means from the oldest event kept."""
     follow: _builtins.bool
+    new: _builtins.bool
+    """Without `since`, start after the last event there is."""
     def __init__(
         self,
         *,
         since: _builtins.int | None = ...,
         follow: _builtins.bool = ...,
+        new: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "follow", b"follow", "since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "follow", b"follow", "new", b"new", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__since: _TypeAlias = _typing.Literal["since"]  # noqa: Y015
     _WhichOneofArgType__since: _TypeAlias = _typing.Literal["_since", b"_since"]  # noqa: Y015
@@ -474,67 +272,6 @@ class Event(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
-
-@_typing.final
-class RunRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    REQUEST_ID_FIELD_NUMBER: _builtins.int
-    HOST_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    REPLACE_FIELD_NUMBER: _builtins.int
-    INTENT_FIELD_NUMBER: _builtins.int
-    CALLER_FOLDER_FIELD_NUMBER: _builtins.int
-    request_id: _builtins.str
-    host: _builtins.str
-    """Empty lets the controller place the job."""
-    name: _builtins.str
-    replace: _builtins.bool
-    caller_folder: _builtins.bytes
-    """The caller's folder: where the job runs if the intent has no workspace and the host is `local`."""
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
-    @_builtins.property
-    def intent(self) -> _model_pb2.Intent: ...
-    def __init__(
-        self,
-        *,
-        request_id: _builtins.str = ...,
-        host: _builtins.str = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        name: _builtins.str = ...,
-        replace: _builtins.bool = ...,
-        intent: _model_pb2.Intent | None = ...,
-        caller_folder: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_folder", b"caller_folder", "host", b"host", "intent", b"intent", "labels", b"labels", "name", b"name", "replace", b"replace", "request_id", b"request_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RunRequest: _TypeAlias = RunRequest  # noqa: Y015
 
 @_typing.final
 class StopRequest(_message.Message):

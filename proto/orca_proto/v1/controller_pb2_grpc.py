@@ -5,6 +5,7 @@ import warnings
 
 from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
+from orca_proto.v1 import run_pb2 as orca__proto_dot_v1_dot_run__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -40,26 +41,6 @@ class ControllerStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.ControllerStatus.FromString,
                 _registered_method=True)
-        self.AddHost = channel.unary_stream(
-                '/orca.v1.Controller/AddHost',
-                request_serializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.HostProgress.FromString,
-                _registered_method=True)
-        self.SetHost = channel.unary_stream(
-                '/orca.v1.Controller/SetHost',
-                request_serializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.HostProgress.FromString,
-                _registered_method=True)
-        self.RemoveHost = channel.unary_unary(
-                '/orca.v1.Controller/RemoveHost',
-                request_serializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
-                _registered_method=True)
-        self.ReadHostLog = channel.unary_unary(
-                '/orca.v1.Controller/ReadHostLog',
-                request_serializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
-                _registered_method=True)
         self.List = channel.unary_stream(
                 '/orca.v1.Controller/List',
                 request_serializer=orca__proto_dot_v1_dot_controller__pb2.ListRequest.SerializeToString,
@@ -77,7 +58,7 @@ class ControllerStub:
                 _registered_method=True)
         self.StartJob = channel.unary_unary(
                 '/orca.v1.Controller/StartJob',
-                request_serializer=orca__proto_dot_v1_dot_controller__pb2.RunRequest.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
         self.StopJobs = channel.unary_unary(
@@ -120,41 +101,12 @@ class ControllerStub:
                 request_serializer=orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
                 _registered_method=True)
-        self.ReceivePack = channel.stream_stream(
-                '/orca.v1.Controller/ReceivePack',
-                request_serializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.FromString,
-                _registered_method=True)
 
 
 class ControllerServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Status(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def AddHost(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SetHost(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def RemoveHost(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ReadHostLog(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -174,7 +126,7 @@ class ControllerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Wait(self, request, context):
-        """Answers once the jobs have exited.
+        """Answers once the jobs are as the request says, or have exited.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -235,12 +187,6 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ReceivePack(self, request_iterator, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
 
 def add_ControllerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -248,26 +194,6 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Status,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.ControllerStatus.SerializeToString,
-            ),
-            'AddHost': grpc.unary_stream_rpc_method_handler(
-                    servicer.AddHost,
-                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.HostProgress.SerializeToString,
-            ),
-            'SetHost': grpc.unary_stream_rpc_method_handler(
-                    servicer.SetHost,
-                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.HostProgress.SerializeToString,
-            ),
-            'RemoveHost': grpc.unary_unary_rpc_method_handler(
-                    servicer.RemoveHost,
-                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
-            ),
-            'ReadHostLog': grpc.unary_unary_rpc_method_handler(
-                    servicer.ReadHostLog,
-                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.HostRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
             ),
             'List': grpc.unary_stream_rpc_method_handler(
                     servicer.List,
@@ -286,7 +212,7 @@ def add_ControllerServicer_to_server(servicer, server):
             ),
             'StartJob': grpc.unary_unary_rpc_method_handler(
                     servicer.StartJob,
-                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.RunRequest.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'StopJobs': grpc.unary_unary_rpc_method_handler(
@@ -329,11 +255,6 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=orca__proto_dot_v1_dot_controller__pb2.LaneRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Lane.SerializeToString,
             ),
-            'ReceivePack': grpc.stream_stream_rpc_method_handler(
-                    servicer.ReceivePack,
-                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
-            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'orca.v1.Controller', rpc_method_handlers)
@@ -362,114 +283,6 @@ class Controller:
             '/orca.v1.Controller/Status',
             orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.ControllerStatus.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def AddHost(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/orca.v1.Controller/AddHost',
-            orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.HostProgress.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SetHost(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/orca.v1.Controller/SetHost',
-            orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.HostProgress.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def RemoveHost(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/orca.v1.Controller/RemoveHost',
-            orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ReadHostLog(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/orca.v1.Controller/ReadHostLog',
-            orca__proto_dot_v1_dot_controller__pb2.HostRequest.SerializeToString,
-            orca__proto_dot_v1_dot_model__pb2.Text.FromString,
             options,
             channel_credentials,
             insecure,
@@ -576,7 +389,7 @@ class Controller:
             request,
             target,
             '/orca.v1.Controller/StartJob',
-            orca__proto_dot_v1_dot_controller__pb2.RunRequest.SerializeToString,
+            orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
             options,
             channel_credentials,
@@ -794,33 +607,6 @@ class Controller:
             '/orca.v1.Controller/OpenLane',
             orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ReceivePack(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/orca.v1.Controller/ReceivePack',
-            orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
-            orca__proto_dot_v1_dot_model__pb2.PackFrame.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from orca_proto.v1 import controller_pb2 as _controller_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
+from orca_proto.v1 import run_pb2 as _run_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -33,16 +34,12 @@ class ControllerStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ControllerAsyncStub: ...
     Status: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _controller_pb2.ControllerStatus]
-    AddHost: _grpc.UnaryStreamMultiCallable[_controller_pb2.HostRequest, _controller_pb2.HostProgress]
-    SetHost: _grpc.UnaryStreamMultiCallable[_controller_pb2.HostRequest, _controller_pb2.HostProgress]
-    RemoveHost: _grpc.UnaryUnaryMultiCallable[_controller_pb2.HostRequest, _controller_pb2.Listing]
-    ReadHostLog: _grpc.UnaryUnaryMultiCallable[_controller_pb2.HostRequest, _model_pb2.Text]
     List: _grpc.UnaryStreamMultiCallable[_controller_pb2.ListRequest, _controller_pb2.Listing]
     """Answered from replicas, with no round trip to any host."""
     ReadEvents: _grpc.UnaryStreamMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.Event]
     Wait: _grpc.UnaryUnaryMultiCallable[_controller_pb2.WaitRequest, _controller_pb2.Listing]
-    """Answers once the jobs have exited."""
-    StartJob: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RunRequest, _controller_pb2.Listing]
+    """Answers once the jobs are as the request says, or have exited."""
+    StartJob: _grpc.UnaryUnaryMultiCallable[_run_pb2.RunRequest, _controller_pb2.Listing]
     StopJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.StopRequest, _controller_pb2.Listing]
     RemoveJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RemoveRequest, _controller_pb2.Listing]
     SendInput: _grpc.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _controller_pb2.Listing]
@@ -52,22 +49,17 @@ class ControllerStub:
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
     OpenLane: _grpc.UnaryStreamMultiCallable[_controller_pb2.LaneRequest, _controller_pb2.Lane]
     """One message, and the lane then lasts as long as the call."""
-    ReceivePack: _grpc.StreamStreamMultiCallable[_model_pb2.PackFrame, _model_pb2.PackFrame]
 
 @_typing.type_check_only
 class ControllerAsyncStub(ControllerStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Status: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _controller_pb2.ControllerStatus]  # type: ignore[assignment]
-    AddHost: _aio.UnaryStreamMultiCallable[_controller_pb2.HostRequest, _controller_pb2.HostProgress]  # type: ignore[assignment]
-    SetHost: _aio.UnaryStreamMultiCallable[_controller_pb2.HostRequest, _controller_pb2.HostProgress]  # type: ignore[assignment]
-    RemoveHost: _aio.UnaryUnaryMultiCallable[_controller_pb2.HostRequest, _controller_pb2.Listing]  # type: ignore[assignment]
-    ReadHostLog: _aio.UnaryUnaryMultiCallable[_controller_pb2.HostRequest, _model_pb2.Text]  # type: ignore[assignment]
     List: _aio.UnaryStreamMultiCallable[_controller_pb2.ListRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     """Answered from replicas, with no round trip to any host."""
     ReadEvents: _aio.UnaryStreamMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.Event]  # type: ignore[assignment]
     Wait: _aio.UnaryUnaryMultiCallable[_controller_pb2.WaitRequest, _controller_pb2.Listing]  # type: ignore[assignment]
-    """Answers once the jobs have exited."""
-    StartJob: _aio.UnaryUnaryMultiCallable[_controller_pb2.RunRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    """Answers once the jobs are as the request says, or have exited."""
+    StartJob: _aio.UnaryUnaryMultiCallable[_run_pb2.RunRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     StopJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.StopRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     RemoveJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.RemoveRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     SendInput: _aio.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _controller_pb2.Listing]  # type: ignore[assignment]
@@ -77,7 +69,6 @@ class ControllerAsyncStub(ControllerStub):
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
     OpenLane: _aio.UnaryStreamMultiCallable[_controller_pb2.LaneRequest, _controller_pb2.Lane]  # type: ignore[assignment]
     """One message, and the lane then lasts as long as the call."""
-    ReceivePack: _aio.StreamStreamMultiCallable[_model_pb2.PackFrame, _model_pb2.PackFrame]  # type: ignore[assignment]
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -86,34 +77,6 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ControllerStatus, _abc.Awaitable[_controller_pb2.ControllerStatus]]: ...
-
-    @_abc_1.abstractmethod
-    def AddHost(
-        self,
-        request: _controller_pb2.HostRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_controller_pb2.HostProgress], _abc.AsyncIterator[_controller_pb2.HostProgress]]: ...
-
-    @_abc_1.abstractmethod
-    def SetHost(
-        self,
-        request: _controller_pb2.HostRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_controller_pb2.HostProgress], _abc.AsyncIterator[_controller_pb2.HostProgress]]: ...
-
-    @_abc_1.abstractmethod
-    def RemoveHost(
-        self,
-        request: _controller_pb2.HostRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
-
-    @_abc_1.abstractmethod
-    def ReadHostLog(
-        self,
-        request: _controller_pb2.HostRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_model_pb2.Text, _abc.Awaitable[_model_pb2.Text]]: ...
 
     @_abc_1.abstractmethod
     def List(
@@ -136,12 +99,12 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.WaitRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]:
-        """Answers once the jobs have exited."""
+        """Answers once the jobs are as the request says, or have exited."""
 
     @_abc_1.abstractmethod
     def StartJob(
         self,
-        request: _controller_pb2.RunRequest,
+        request: _run_pb2.RunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
 
@@ -201,12 +164,5 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_controller_pb2.Lane], _abc.AsyncIterator[_controller_pb2.Lane]]:
         """One message, and the lane then lasts as long as the call."""
-
-    @_abc_1.abstractmethod
-    def ReceivePack(
-        self,
-        request_iterator: _MaybeAsyncIterator[_model_pb2.PackFrame],
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_model_pb2.PackFrame], _abc.AsyncIterator[_model_pb2.PackFrame]]: ...
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

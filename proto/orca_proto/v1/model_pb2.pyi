@@ -10,6 +10,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from orca_proto.v1 import agents_pb2 as _agents_pb2
+from orca_proto.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -105,34 +107,6 @@ class Error(_message.Message):
 Global___Error: _TypeAlias = Error  # noqa: Y015
 
 @_typing.final
-class Worktree(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    PATH_FIELD_NUMBER: _builtins.int
-    BRANCH_FIELD_NUMBER: _builtins.int
-    BASE_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    path: _builtins.str
-    branch: _builtins.str
-    base: _builtins.str
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        path: _builtins.str = ...,
-        branch: _builtins.str = ...,
-        base: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "name", b"name", "path", b"path"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Worktree: _TypeAlias = Worktree  # noqa: Y015
-
-@_typing.final
 class JobRecord(_message.Message):
     """A job as its relay reports it. Text here is for display; the exact bytes are in the Intent."""
 
@@ -153,6 +127,10 @@ class JobRecord(_message.Message):
     SIGNAL_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     UNNAMED_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    DOWNGRADES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     cwd: _builtins.str
@@ -167,10 +145,18 @@ class JobRecord(_message.Message):
     signal: _builtins.int
     unnamed: _builtins.bool
     """The job was given no name, so its worktree goes at its exit if nothing in it changed."""
+    group: _builtins.str
+    """The fan-out that it is part of."""
+    agent: _builtins.str
+    """The agent that runs in it. A plain command has none, though it may report a status."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def worktree(self) -> Global___Worktree: ...
+    def worktree(self) -> _workspace_pb2.Worktree: ...
+    @_builtins.property
+    def status(self) -> _agents_pb2.Status: ...
+    @_builtins.property
+    def downgrades(self) -> _containers.RepeatedCompositeFieldContainer[_agents_pb2.Downgrade]: ...
     def __init__(
         self,
         *,
@@ -187,12 +173,16 @@ class JobRecord(_message.Message):
         exited_at: _builtins.float | None = ...,
         exit_code: _builtins.int | None = ...,
         signal: _builtins.int | None = ...,
-        worktree: Global___Worktree | None = ...,
+        worktree: _workspace_pb2.Worktree | None = ...,
         unnamed: _builtins.bool = ...,
+        group: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        status: _agents_pb2.Status | None = ...,
+        downgrades: _abc.Iterable[_agents_pb2.Downgrade] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "exit_code", b"exit_code", "exited_at", b"exited_at", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "exit_code", b"exit_code", "exited_at", b"exited_at", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "command", b"command", "cwd", b"cwd", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "id", b"id", "name", b"name", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "agent", b"agent", "command", b"command", "cwd", b"cwd", "downgrades", b"downgrades", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "group", b"group", "id", b"id", "name", b"name", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -262,99 +252,6 @@ class Variable(_message.Message):
 Global___Variable: _TypeAlias = Variable  # noqa: Y015
 
 @_typing.final
-class Project(_message.Message):
-    """One of a user's repositories. The controller and each relay keep a bare repository for it."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    OBJECT_FORMAT_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    object_format: _builtins.str
-    def __init__(
-        self,
-        *,
-        id: _builtins.str = ...,
-        object_format: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object_format", b"object_format"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Project: _TypeAlias = Project  # noqa: Y015
-
-@_typing.final
-class Remote(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    URL_FIELD_NUMBER: _builtins.int
-    PUSH_URL_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    url: _builtins.str
-    push_url: _builtins.str
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        url: _builtins.str = ...,
-        push_url: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "push_url", b"push_url", "url", b"url"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Remote: _TypeAlias = Remote  # noqa: Y015
-
-@_typing.final
-class NewWorktree(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PROJECT_FIELD_NUMBER: _builtins.int
-    COMMIT_FIELD_NUMBER: _builtins.int
-    BASE_BRANCH_FIELD_NUMBER: _builtins.int
-    BRANCH_FIELD_NUMBER: _builtins.int
-    SUBFOLDER_FIELD_NUMBER: _builtins.int
-    REMOTES_FIELD_NUMBER: _builtins.int
-    USER_NAME_FIELD_NUMBER: _builtins.int
-    USER_EMAIL_FIELD_NUMBER: _builtins.int
-    commit: _builtins.str
-    base_branch: _builtins.str
-    """Empty for a detached HEAD."""
-    branch: _builtins.str
-    """Empty for orca/NAME."""
-    subfolder: _builtins.bytes
-    user_name: _builtins.str
-    user_email: _builtins.str
-    @_builtins.property
-    def project(self) -> Global___Project: ...
-    @_builtins.property
-    def remotes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Remote]: ...
-    def __init__(
-        self,
-        *,
-        project: Global___Project | None = ...,
-        commit: _builtins.str = ...,
-        base_branch: _builtins.str = ...,
-        branch: _builtins.str = ...,
-        subfolder: _builtins.bytes = ...,
-        remotes: _abc.Iterable[Global___Remote] | None = ...,
-        user_name: _builtins.str = ...,
-        user_email: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "branch", b"branch", "commit", b"commit", "project", b"project", "remotes", b"remotes", "subfolder", b"subfolder", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___NewWorktree: _TypeAlias = NewWorktree  # noqa: Y015
-
-@_typing.final
 class Intent(_message.Message):
     """What a caller wants to run, and where."""
 
@@ -367,28 +264,37 @@ class Intent(_message.Message):
     FOLDER_FIELD_NUMBER: _builtins.int
     NEW_WORKTREE_FIELD_NUMBER: _builtins.int
     BESIDE_JOB_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
     SHELL_FIELD_NUMBER: _builtins.int
     LOG_LIMIT_FIELD_NUMBER: _builtins.int
     REFRESH_ENV_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    MEMORY_LIMIT_FIELD_NUMBER: _builtins.int
     tty: _builtins.bool
     folder: _builtins.bytes
     beside_job: _builtins.str
     """The folder and the environment of this job."""
+    worktree: _builtins.str
+    """The name of a worktree that the host has."""
     shell: _builtins.bool
     """A person's shell: it takes no slot."""
     log_limit: _builtins.int
     """0 for the default."""
     refresh_env: _builtins.bool
+    memory_limit: _builtins.int
+    """In bytes; 0 for no cap."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Empty asks for the user's login shell, where `shell` is set."""
+        """With `agent`, more arguments for it. Empty asks for the user's login shell, where `shell` is set."""
 
     @_builtins.property
     def env(self) -> _containers.RepeatedCompositeFieldContainer[Global___Variable]: ...
     @_builtins.property
     def size(self) -> Global___Size: ...
     @_builtins.property
-    def new_worktree(self) -> Global___NewWorktree: ...
+    def new_worktree(self) -> _workspace_pb2.NewWorktree: ...
+    @_builtins.property
+    def agent(self) -> _agents_pb2.AgentIntent: ...
     def __init__(
         self,
         *,
@@ -397,17 +303,20 @@ class Intent(_message.Message):
         tty: _builtins.bool = ...,
         size: Global___Size | None = ...,
         folder: _builtins.bytes = ...,
-        new_worktree: Global___NewWorktree | None = ...,
+        new_worktree: _workspace_pb2.NewWorktree | None = ...,
         beside_job: _builtins.str = ...,
+        worktree: _builtins.str = ...,
         shell: _builtins.bool = ...,
         log_limit: _builtins.int = ...,
         refresh_env: _builtins.bool = ...,
+        agent: _agents_pb2.AgentIntent | None = ...,
+        memory_limit: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["beside_job", b"beside_job", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "beside_job", b"beside_job", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "new_worktree", b"new_worktree", "refresh_env", b"refresh_env", "shell", b"shell", "size", b"size", "tty", b"tty", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "refresh_env", b"refresh_env", "shell", b"shell", "size", b"size", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_workspace: _TypeAlias = _typing.Literal["folder", "new_worktree", "beside_job"]  # noqa: Y015
+    _WhichOneofReturnType_workspace: _TypeAlias = _typing.Literal["folder", "new_worktree", "beside_job", "worktree"]  # noqa: Y015
     _WhichOneofArgType_workspace: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_workspace) -> _WhichOneofReturnType_workspace | None: ...
 
@@ -500,11 +409,15 @@ class Screen(_message.Message):
     ALTERNATE_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     APPLICATION_CURSOR_KEYS_FIELD_NUMBER: _builtins.int
+    BRACKETED_PASTE_FIELD_NUMBER: _builtins.int
+    CURSOR_VISIBLE_FIELD_NUMBER: _builtins.int
     cursor_column: _builtins.int
     cursor_row: _builtins.int
     alternate: _builtins.bool
     title: _builtins.str
     application_cursor_keys: _builtins.bool
+    bracketed_paste: _builtins.bool
+    cursor_visible: _builtins.bool
     @_builtins.property
     def size(self) -> Global___Size: ...
     @_builtins.property
@@ -519,10 +432,12 @@ class Screen(_message.Message):
         alternate: _builtins.bool = ...,
         title: _builtins.str = ...,
         application_cursor_keys: _builtins.bool = ...,
+        bracketed_paste: _builtins.bool = ...,
+        cursor_visible: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternate", b"alternate", "application_cursor_keys", b"application_cursor_keys", "cursor_column", b"cursor_column", "cursor_row", b"cursor_row", "lines", b"lines", "size", b"size", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternate", b"alternate", "application_cursor_keys", b"application_cursor_keys", "bracketed_paste", b"bracketed_paste", "cursor_column", b"cursor_column", "cursor_row", b"cursor_row", "cursor_visible", b"cursor_visible", "lines", b"lines", "size", b"size", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -729,31 +644,6 @@ class AttachOutput(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___AttachOutput: _TypeAlias = AttachOutput  # noqa: Y015
-
-@_typing.final
-class PackFrame(_message.Message):
-    """One direction of git's own protocol. The first frame from the sender names the project."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PROJECT_FIELD_NUMBER: _builtins.int
-    DATA_FIELD_NUMBER: _builtins.int
-    data: _builtins.bytes
-    @_builtins.property
-    def project(self) -> Global___Project: ...
-    def __init__(
-        self,
-        *,
-        project: Global___Project | None = ...,
-        data: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "project", b"project"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___PackFrame: _TypeAlias = PackFrame  # noqa: Y015
 
 @_typing.final
 class Text(_message.Message):

@@ -256,12 +256,14 @@ class StartJobRequest(_message.Message):
     UNNAMED_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     INTENT_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     """Derived from the caller's request id, and so serves as one."""
     name: _builtins.str
     unnamed: _builtins.bool
     replace: _builtins.bool
     """Remove a worktree that was left under this name, if that loses nothing."""
+    group: _builtins.str
     @_builtins.property
     def intent(self) -> _model_pb2.Intent: ...
     def __init__(
@@ -272,10 +274,11 @@ class StartJobRequest(_message.Message):
         unnamed: _builtins.bool = ...,
         replace: _builtins.bool = ...,
         intent: _model_pb2.Intent | None = ...,
+        group: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["intent", b"intent", "job", b"job", "name", b"name", "replace", b"replace", "unnamed", b"unnamed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "intent", b"intent", "job", b"job", "name", b"name", "replace", b"replace", "unnamed", b"unnamed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,21 +80,6 @@ class RelayStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
                 _registered_method=True)
-        self.ReceivePack = channel.stream_stream(
-                '/orca.v1.Relay/ReceivePack',
-                request_serializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.FromString,
-                _registered_method=True)
-        self.ReadOwnLog = channel.unary_unary(
-                '/orca.v1.Relay/ReadOwnLog',
-                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
-                _registered_method=True)
-        self.Retire = channel.unary_unary(
-                '/orca.v1.Relay/Retire',
-                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
-                _registered_method=True)
 
 
 class RelayServicer:
@@ -155,25 +140,6 @@ class RelayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ReceivePack(self, request_iterator, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ReadOwnLog(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Retire(self, request, context):
-        """Ends the relay, unless a job runs or another link is open.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
 
 def add_RelayServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -221,21 +187,6 @@ def add_RelayServicer_to_server(servicer, server):
                     servicer.Attach,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.SerializeToString,
-            ),
-            'ReceivePack': grpc.stream_stream_rpc_method_handler(
-                    servicer.ReceivePack,
-                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
-            ),
-            'ReadOwnLog': grpc.unary_unary_rpc_method_handler(
-                    servicer.ReadOwnLog,
-                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
-            ),
-            'Retire': grpc.unary_unary_rpc_method_handler(
-                    servicer.Retire,
-                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -481,87 +432,6 @@ class Relay:
             '/orca.v1.Relay/Attach',
             orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ReceivePack(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/orca.v1.Relay/ReceivePack',
-            orca__proto_dot_v1_dot_model__pb2.PackFrame.SerializeToString,
-            orca__proto_dot_v1_dot_model__pb2.PackFrame.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ReadOwnLog(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/orca.v1.Relay/ReadOwnLog',
-            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
-            orca__proto_dot_v1_dot_model__pb2.Text.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Retire(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/orca.v1.Relay/Retire',
-            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
-            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

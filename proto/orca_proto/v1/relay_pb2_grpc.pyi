@@ -44,10 +44,6 @@ class RelayStub:
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
     ReadLog: _grpc.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
-    ReceivePack: _grpc.StreamStreamMultiCallable[_model_pb2.PackFrame, _model_pb2.PackFrame]
-    ReadOwnLog: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]
-    Retire: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]
-    """Ends the relay, unless a job runs or another link is open."""
 
 @_typing.type_check_only
 class RelayAsyncStub(RelayStub):
@@ -62,10 +58,6 @@ class RelayAsyncStub(RelayStub):
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
     ReadLog: _aio.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
-    ReceivePack: _aio.StreamStreamMultiCallable[_model_pb2.PackFrame, _model_pb2.PackFrame]  # type: ignore[assignment]
-    ReadOwnLog: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]  # type: ignore[assignment]
-    Retire: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]  # type: ignore[assignment]
-    """Ends the relay, unless a job runs or another link is open."""
 
 class RelayServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -131,27 +123,5 @@ class RelayServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_model_pb2.AttachInput],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_model_pb2.AttachOutput], _abc.AsyncIterator[_model_pb2.AttachOutput]]: ...
-
-    @_abc_1.abstractmethod
-    def ReceivePack(
-        self,
-        request_iterator: _MaybeAsyncIterator[_model_pb2.PackFrame],
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_model_pb2.PackFrame], _abc.AsyncIterator[_model_pb2.PackFrame]]: ...
-
-    @_abc_1.abstractmethod
-    def ReadOwnLog(
-        self,
-        request: _model_pb2.Empty,
-        context: _ServicerContext,
-    ) -> _typing.Union[_model_pb2.Text, _abc.Awaitable[_model_pb2.Text]]: ...
-
-    @_abc_1.abstractmethod
-    def Retire(
-        self,
-        request: _model_pb2.Empty,
-        context: _ServicerContext,
-    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
-        """Ends the relay, unless a job runs or another link is open."""
 
 def add_RelayServicer_to_server(servicer: RelayServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

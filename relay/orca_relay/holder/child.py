@@ -25,6 +25,7 @@ class Spec(NamedTuple):
     rows: int
     log_limit: int
     descriptor_limit: int
+    memory_limit: int = 0
 
 
 class Child(NamedTuple):

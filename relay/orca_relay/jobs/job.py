@@ -64,6 +64,11 @@ class Job:
             self._changed(self)
         self.changes.announce()
 
+    async def kept(self, name: str) -> bytes:
+        """A file that its start wrote."""
+        await self.changes.until(lambda: not self.starting)
+        return await asyncio.to_thread((self.folder / name).read_bytes)
+
     def follow(self, holder: HolderLink) -> None:
         self._holder = holder
         self._tasks.start(f"holder of {self.record.name}", self._listen(holder))

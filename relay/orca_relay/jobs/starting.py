@@ -25,6 +25,7 @@ from orca_relay.paths import RelayPaths
 from orca_relay.requests import Requests
 from orca_relay.store import Statement, Store
 from orca_relay.terminal.terminal import fit
+from orca_relay.worktrees import workspace
 from orca_relay.worktrees.worktrees import Worktrees
 
 DEFAULT_LOG_LIMIT = 256 << 20
@@ -56,8 +57,8 @@ class Starter:
     async def start(self, request: StartJobRequest) -> Receipt:
         if not names.is_job_id(request.job):
             raise FleetError(Code.BAD_INPUT, f"{request.job!r} is not a job id")
-        if request.intent.HasField("new_worktree") and not self._jobs.find(request.job):
-            await self._worktrees.check_code(request.intent.new_worktree)
+        if not self._jobs.find(request.job):
+            await workspace.check_code(request.intent, self._worktrees)
         payload = StartJobRequest()
         payload.CopyFrom(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
@@ -94,6 +95,7 @@ class Starter:
             tty=intent.tty,
             shell=intent.shell,
             unnamed=request.unnamed,
+            group=request.group,
             phase=PHASE_STARTING,
             evidence="it is starting",
         )
@@ -103,7 +105,7 @@ class Starter:
         try:
             await self._store.write(request_row, saved(job))
             variables = await self._variables(request.intent)
-            cwd = await self._workspace(job, request)
+            cwd = await workspace.prepare(job, request, variables, self._jobs, self._worktrees)
             spec = await self._spec(job, request.intent, cwd, variables)
             await asyncio.to_thread(_prepare, job, variables, cwd)
             await self._store.write(saved(job))
@@ -115,34 +117,8 @@ class Starter:
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """What the caller set: for a shell, on top of what was set for the job that it is beside."""
-        inherited = await self._kept(intent.beside_job, "env") if intent.beside_job else b""
+        inherited = await self._jobs.get(intent.beside_job).kept("env") if intent.beside_job else b""
         return environment.decode(inherited) | environment.requested(intent.env)
-
-    async def _kept(self, job_id: str, name: str) -> bytes:
-        job = self._jobs.get(job_id)
-        await job.changes.until(lambda: not job.starting)
-        return await asyncio.to_thread((job.folder / name).read_bytes)
-
-    async def _workspace(self, job: Job, request: StartJobRequest) -> Path:
-        intent = request.intent
-        hint = "Make it first, or name another with --cwd."
-        if intent.HasField("new_worktree"):
-            if request.replace and (left := self._worktrees.named(request.name)):
-                self._jobs.check_unused(str(left.path))
-                await self._worktrees.remove(left, whole=True)
-            worktree = await self._worktrees.create(request.name, request.job, intent.new_worktree)
-            job.record.worktree.CopyFrom(worktree.on_wire())
-            cwd = worktree.path / os.fsdecode(intent.new_worktree.subfolder)
-            hint = "Your current folder is not in the commit: commit a file in it, or run from its parent."
-        elif intent.beside_job:
-            cwd = Path(os.fsdecode(await self._kept(intent.beside_job, "cwd")))
-            hint = "Open a shell on the host instead."
-        else:
-            cwd = Path.home() / os.path.expanduser(os.fsdecode(intent.folder))
-        job.record.cwd = names.shown(bytes(cwd))
-        if not await asyncio.to_thread(os.path.isdir, cwd):
-            raise FleetError(Code.NOT_FOUND, f"there is no folder {job.record.cwd}", hint)
-        return cwd
 
     async def _spec(self, job: Job, intent: Intent, cwd: Path, variables: dict[str, str]) -> Spec:
         argv = [os.fsdecode(argument) for argument in intent.argv]
@@ -169,6 +145,7 @@ class Starter:
             rows=rows,
             log_limit=intent.log_limit or DEFAULT_LOG_LIMIT,
             descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
+            memory_limit=intent.memory_limit,
         )
 
     async def _surface(self, job: Job, spec: Spec) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from orca_machine import processes
 from orca_machine.processes import Finding
@@ -29,6 +30,14 @@ def saved(job: Job) -> Statement:
     return upsert("jobs", id=job.record.id, record=job.record.SerializeToString())
 
 
+def _same_but_status(before: JobRecord, after: JobRecord) -> bool:
+    """A status has a store of its own."""
+    copy = JobRecord()
+    copy.CopyFrom(before)
+    copy.status.CopyFrom(after.status)
+    return copy == after
+
+
 class Jobs:
     def __init__(
         self, paths: RelayPaths, store: Store, feed: Feed, worktrees: Worktrees, tasks: Tasks
@@ -40,6 +49,8 @@ class Jobs:
         self._tasks = tasks
         self._jobs: dict[str, Job] = {}
         self._watched: set[Job] = set()
+        # Hears of each job that is added or adopted.
+        self.added: Callable[[Job], object] = lambda _: None
 
     def all(self) -> list[Job]:
         return list(self._jobs.values())
@@ -68,6 +79,7 @@ class Jobs:
         job = self._jobs[record.id] = Job(record, self._paths, self._tasks, self._changed)
         self._watched.add(job)
         self._feed.job_changed(record)
+        self.added(job)
         return job
 
     async def adopt(self) -> None:
@@ -126,11 +138,14 @@ class Jobs:
             log.info("%s: %s", job.record.name, reason)
             await self.drop(job)
 
-    async def drop(self, job: Job) -> None:
-        """Takes back a start in which nothing ran."""
+    async def drop(self, job: Job, *, ran: bool = False) -> None:
+        """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
         try:
             if worktree := self._worktrees.of_job(job.record.id):
-                await self._worktrees.remove(worktree, force=True)
+                await self._worktrees.remove(worktree, force=not ran)
+        except FleetError as error:
+            if error.code != Code.UNSAVED_WORK:
+                raise
         finally:
             await self._forget(job)
 
@@ -187,7 +202,12 @@ class Jobs:
             job.publish()
 
     def _changed(self, job: Job) -> None:
-        if self._feed.job_changed(job.record) and not job.starting:
+        before = self._feed.record_of(job.record.id)
+        if (
+            self._feed.job_changed(job.record)
+            and not job.starting
+            and not _same_but_status(before, job.record)
+        ):
             log.info("%s: %s", job.record.name, job.record.evidence)
             self._tasks.start(f"saving {job.record.name}", self._save(job))
         if job.finished and job in self._watched:

@@ -97,6 +97,8 @@ class Ghostty:
             alternate=self._alternate,
             title=self._title,
             application_cursor_keys=terminal.mode(1),
+            bracketed_paste=terminal.mode(2004),
+            cursor_visible=terminal.mode(25),
         )
 
     def picture(self, columns: int, rows: int, scrollback: int) -> Picture:

@@ -33,3 +33,9 @@ class Model(Protocol):
 
     def save(self) -> bytes | None:
         """None while it is in the middle of a very long sequence."""
+
+
+def new_model(saved: bytes | None = None) -> Model:
+    from orca_relay.terminal.ghostty import Ghostty
+
+    return Ghostty(saved)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orca_proto import modes
 from orca_relay.holder.files import Resize
-from orca_relay.terminal.model import Model
+from orca_relay.terminal.model import new_model
 from orca_relay.terminal.output import Output
 
 _BATCH_BYTES = 512 << 10
@@ -20,12 +20,6 @@ _MODE_CHANGE = re.compile(rb"\x1b\[(?:\?[0-9;]{1,40}[hl]|[<>=][0-9;]{0,10}[um])"
 _LONGEST_MODE_CHANGE = 44
 # The checkpoint's offset, and how many of the log's resizes it has had.
 _CHECKPOINT = struct.Struct("!QQ")
-
-
-def new_model(saved: bytes | None = None) -> Model:
-    from orca_relay.terminal.ghostty import Ghostty
-
-    return Ghostty(saved)
 
 
 class Replay:

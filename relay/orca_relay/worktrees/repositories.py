@@ -3,7 +3,7 @@
 import asyncio
 
 from orca_machine.git import Git
-from orca_proto.v1.model_pb2 import NewWorktree
+from orca_proto.v1.workspace_pb2 import NewWorktree
 
 
 def _read_ref(bare: Git, name: str) -> str | None:

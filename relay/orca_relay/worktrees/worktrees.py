@@ -18,8 +18,8 @@ from orca_machine import packs
 from orca_machine.git import Git
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
-from orca_proto.v1 import model_pb2
-from orca_proto.v1.model_pb2 import NewWorktree, Project
+from orca_proto.v1 import workspace_pb2
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Store, upsert
@@ -51,8 +51,8 @@ class Worktree:
     def lock_text(self) -> str:
         return f"orca-fleet job {self.job}"
 
-    def on_wire(self) -> model_pb2.Worktree:
-        return model_pb2.Worktree(
+    def on_wire(self) -> workspace_pb2.Worktree:
+        return workspace_pb2.Worktree(
             name=self.name, path=shown(bytes(self.path)), branch=self.branch, base=self.base
         )
 

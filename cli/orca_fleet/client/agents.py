@@ -1,0 +1,137 @@
+"""The client's calls about agents."""
+
+import os
+from pathlib import Path
+
+from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.models import Agent, Job, Preference
+from orca_machine.paths import HOME_VARIABLE
+from orca_proto import request_ids
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import check_name
+from orca_proto.prompts import check_prompt
+from orca_proto.v1.agent_calls_pb2 import AgentsRequest, AnswerRequest, InterruptRequest, PromptRequest
+from orca_proto.v1.agent_calls_pb2_grpc import AgentsStub
+from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent, AgentRows
+
+_MODES = {None: MODE_TERMINAL, "terminal": MODE_TERMINAL, "structured": MODE_STRUCTURED}
+
+
+def agents_file(home: str | os.PathLike[str] | None) -> Path:
+    if chosen := home or os.environ.get(HOME_VARIABLE):
+        return Path(chosen).expanduser() / "agents.toml"
+    import platformdirs
+
+    return platformdirs.user_config_path("orca-fleet") / "agents.toml"
+
+
+class AgentCalls(JobCalls):
+    agents_file: Path
+
+    async def agents(self, *, host: str | None = None) -> list[Agent]:
+        """Every agent that is known, with the connected hosts that have it."""
+        agents, uncovered = await self.survey_agents(host)
+        for name, reason in uncovered.items():
+            self._notice(f"{name} is not covered: {reason}")
+        return agents
+
+    async def survey_agents(self, host: str | None) -> tuple[list[Agent], dict[str, str]]:
+        """The agents, and why each host that is left out could not be asked."""
+        request = AgentsRequest(rows=self._own_rows(), host=host or "", refresh=True)
+        answer = await self.connection.ask(lambda channel: AgentsStub(channel).ListAgents(request))
+        agents = [
+            Agent(
+                id=each.id,
+                command=list(each.command),
+                status=each.status,
+                installed_on=sorted(each.installed),
+                paths=dict(sorted(each.installed.items())),
+            )
+            for each in answer.agents
+        ]
+        return agents, dict(sorted(answer.uncovered.items()))
+
+    async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
+        """Gives an agent a message. The job's `delivery` says how far it has come; a queued one follows."""
+        return (await self.prompt_all(job, text, request_id))[0]
+
+    async def prompt_all(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
+        request = PromptRequest(
+            request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
+        )
+        return self._jobs(await self.connection.ask(lambda channel: AgentsStub(channel).Prompt(request)))
+
+    async def answer(
+        self,
+        job: str,
+        *,
+        allow: bool | None = None,
+        text: str | None = None,
+        question: str | None = None,
+        request_id: str | None = None,
+    ) -> Job:
+        """Allows or denies what an agent asks, or answers with `text`. `question` is the id that is meant."""
+        if (allow is None) == (text is None):
+            raise FleetError(
+                Code.BAD_INPUT, "an answer is allow, deny or a text", "Give exactly one of them."
+            )
+        request = AnswerRequest(
+            request_id=request_id or request_ids.generate(),
+            job=(await self.job(job)).id,
+            question=question or "",
+        )
+        if text is None:
+            request.allow = bool(allow)
+        else:
+            request.text = check_prompt(text, "answer")
+        return self._jobs(await self.connection.ask(lambda channel: AgentsStub(channel).Answer(request)))[0]
+
+    async def interrupt(self, job: str, *, request_id: str | None = None) -> Job:
+        """Ends an agent's turn, and drops the prompts that are queued for it. The agent stays."""
+        return (await self.interrupt_all(job, request_id))[0]
+
+    async def interrupt_all(self, job_or_group: str, request_id: str | None) -> list[Job]:
+        request = InterruptRequest(request_id=request_id or request_ids.generate(), job=job_or_group)
+        return self._jobs(await self.connection.ask(lambda channel: AgentsStub(channel).Interrupt(request)))
+
+    def agent_intent(
+        self,
+        agent: str | None,
+        prompt: str | None,
+        *,
+        draft: bool,
+        yolo: bool,
+        prefer: Preference | None,
+        terminal: str | None,
+    ) -> AgentIntent | None:
+        if agent is None:
+            if prompt is not None or draft or yolo or prefer or terminal:
+                raise FleetError(
+                    Code.BAD_INPUT,
+                    "--prompt, --draft, --yolo, --prefer and --terminal are for an agent",
+                    "Add --agent NAME; `orca-fleet agents` lists them.",
+                )
+            return None
+        if draft and prompt is None:
+            raise FleetError(
+                Code.BAD_INPUT, "--draft needs a prompt to put in the input box", "Add --prompt."
+            )
+        if prefer not in _MODES:
+            raise FleetError(Code.BAD_INPUT, f"{prefer!r} is no mode", "Prefer terminal or structured.")
+        return AgentIntent(
+            agent=check_name(agent, "coding agent"),
+            rows=self._own_rows(),
+            prompt="" if prompt is None else check_prompt(prompt),
+            draft=draft,
+            yolo=yolo,
+            prefer=_MODES[prefer],
+            terminal=terminal or "",
+        )
+
+    def _own_rows(self) -> AgentRows:
+        if not os.path.lexists(self.agents_file):
+            return AgentRows()
+        from orca_fleet.client import user_files
+        from orca_proto import agent
+
+        return agent.rows_from_toml(user_files.text(self.agents_file), str(self.agents_file))

@@ -1,0 +1,113 @@
+"""orca-fleet ps."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from orca_fleet.client.host_models import Host
+from orca_fleet.client.models import Job
+from orca_fleet.commands import options, render
+from orca_fleet.commands.invocation import Invocation, command
+
+app = typer.Typer()
+
+# Ages tick, and a change of tool makes no event.
+_REDRAW_SECONDS = 1.0
+# A burst of events makes one redraw.
+_GATHER_SECONDS = 0.05
+
+
+def _urgency(job: Job) -> int:
+    if job.verdict == "exited":
+        return 4
+    return {"waiting": 0, "blocked": 1, "done": 2}.get(job.state or "", 3)
+
+
+def _as_json(jobs: Sequence[Job], hosts: Sequence[Host]) -> dict[str, object]:
+    uncovered = [host.name for host in hosts if host.contact != "connected"]
+    return {"jobs": jobs, "hosts": hosts, "uncovered": uncovered}
+
+
+def _uncovered(hosts: Sequence[Host]) -> list[str]:
+    return [
+        f"{host.name} is not covered ({host.contact}): {host.reason or 'no answer yet'}"
+        + (f"\n  {host.hint}" if host.contact == "refused" else "")
+        for host in hosts
+        if host.contact != "connected"
+    ]
+
+
+def _draw(jobs: Sequence[Job], hosts: Sequence[Host]) -> None:
+    notes = render.clipped(_uncovered(hosts))
+    lines = render.jobs(jobs).splitlines()
+    room = max(2, shutil.get_terminal_size().lines - len(notes))
+    if len(lines) > room:
+        lines[room - 1 :] = [f"and {len(lines) - room + 1} more"]
+    sys.stdout.write("\x1b[H" + "\x1b[K\n".join(lines + notes) + "\x1b[J")
+    sys.stdout.flush()
+
+
+async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
+    """On a terminal it redraws. Otherwise it prints the list again whenever a job or a host changes."""
+    import asyncio
+    import contextlib
+
+    news = asyncio.Event()
+
+    async def listen() -> None:
+        async for _ in cli.fleet.events(follow=True, new=True):
+            news.set()
+
+    redraws, last = sys.stdout.isatty() and not cli.json, None
+    await cli.fleet.overview(all=everything, host=host)  # so that an error is not lost with the screen
+    listening = asyncio.create_task(listen())
+    sys.stdout.write("\x1b[?1049h\x1b[?25l\x1b[?7l" * redraws)
+    try:
+        while True:
+            news.clear()
+            jobs, hosts = await cli.fleet.overview(all=everything, host=host)
+            jobs.sort(key=_urgency)
+            gist = (
+                [(job.id, job.verdict, job.state, job.question, job.delivery) for job in jobs],
+                _uncovered(hosts),
+            )
+            if redraws:
+                _draw(jobs, hosts)
+            elif gist != last:
+                cli.result(
+                    _as_json(jobs, hosts), "\n".join([render.jobs(jobs), *render.clipped(gist[1]), ""])
+                )
+            last = gist
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), _REDRAW_SECONDS)
+            await asyncio.sleep(_GATHER_SECONDS)
+    finally:
+        listening.cancel()
+        sys.stdout.write("\x1b[?7h\x1b[?25h\x1b[?1049l" * redraws)
+
+
+@command(app, "ps")
+async def _ps(
+    cli: Invocation,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help="Also jobs that exited over a day ago.")
+    ] = False,
+    host: Annotated[
+        str | None, typer.Option(metavar="H", help="Only this host's.", autocompletion=options.complete_hosts)
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep the list up to date, until Ctrl-C.")
+    ] = False,
+) -> None:
+    """List jobs, each as live, unverifiable or exited, with those that need a person first."""
+    if watch:
+        return await _watch(cli, everything, host)
+    jobs, hosts = await cli.fleet.overview(all=everything, host=host)
+    jobs.sort(key=lambda job: min(_urgency(job), 2))
+    cli.result(_as_json(jobs, hosts), render.jobs(jobs))
+    for note in _uncovered(hosts) if not cli.json else ():
+        cli.note(note)
+    return None

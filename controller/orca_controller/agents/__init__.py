@@ -1,0 +1,1 @@
+"""Which hosts have which agents, and passing prompts and answers to them."""

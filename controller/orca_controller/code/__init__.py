@@ -1,0 +1,1 @@
+"""The repositories in which bases and results rest, and moving code through them."""

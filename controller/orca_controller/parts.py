@@ -1,0 +1,36 @@
+"""What the controller's services are built from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_controller.events import Events
+from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.jobs import listing
+from orca_controller.jobs.control import JobControl
+from orca_controller.jobs.ledger import Ledger
+from orca_controller.requests import Requests
+from orca_controller.store.store import Store
+from orca_machine.paths import DaemonPaths
+from orca_machine.service import Tasks
+from orca_proto.v1.controller_pb2 import Listing
+
+
+@dataclass(frozen=True)
+class Parts:
+    paths: DaemonPaths
+    tasks: Tasks
+    store: Store
+    events: Events
+    requests: Requests
+    dialer: Dialer
+    hosts: Hosts
+    ledger: Ledger
+    control: JobControl
+
+    @property
+    def repositories(self) -> Path:
+        return self.paths.state / "repos"
+
+    def as_of_now(self, answer: Listing) -> Listing:
+        return listing.as_of_now(answer, self.hosts, self.ledger)

@@ -1,0 +1,132 @@
+"""A row of the agent registry. The built-in rows and a user's own are TOML tables of these same keys."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import check_name
+from orca_proto.v1.agents_pb2 import AgentRows
+
+Words = tuple[str, ...]
+
+
+class PromptMode(StrEnum):
+    ARGV = "argv"
+    ARGV_AFTER_DASHES = "argv--"
+    FLAG = "flag"
+    INTERACTIVE_FLAG = "interactive-flag"
+    PASTE = "paste"
+    QUERY = "query"
+
+
+class Ready(StrEnum):
+    """What shows that a paste would be read. Each needs bracketed paste to be on."""
+
+    QUIET = "quiet"
+    CURSOR = "cursor"
+    COMPOSER = "composer"
+    GLYPH = "glyph"
+    CORNER = "corner"
+
+
+class Trust(StrEnum):
+    # It has no such dialog, its command has a flag for it, or the dialog is left to a person.
+    NONE = "none"
+    CLAUDE = "claude"
+    CODEX = "codex"
+    GEMINI = "gemini"
+    CURSOR = "cursor"
+    COPILOT = "copilot"
+
+
+class Hooks(StrEnum):
+    NONE = "none"
+    CLAUDE = "claude"
+    CODEX = "codex"
+    GEMINI = "gemini"
+    OPENCODE = "opencode"
+
+
+class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Regular expressions, searched for in the title and the screen's lines, in that order."""
+
+    # The input box. Its group `draft` is whatever has been typed there.
+    composer: str = ""
+    # A turn is under way.
+    busy: str = ""
+    # A dialog that has no numbered options. Its group `text` is what it asks.
+    dialog: str = ""
+    # The last turn failed. Its group `text` says why.
+    error: str = ""
+    signed_out: str = ""
+
+    def __post_init__(self) -> None:
+        for name, pattern in msgspec.structs.asdict(self).items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"`{name}` is not a regular expression: {error}") from None
+
+
+class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    id: str
+    command: Annotated[Words, msgspec.Meta(min_length=1)]
+    # Other names of the program, tried in turn.
+    aliases: Words = ()
+    # Programs that have to be there as well.
+    needs: Words = ()
+    # What it runs as, where that is neither its command nor an alias.
+    process: Words = ()
+    prompt: PromptMode = PromptMode.PASTE
+    # In place of --prompt or --prompt-interactive.
+    prompt_flag: str = ""
+    # With neither, a draft is pasted.
+    draft_flag: str = ""
+    draft_variable: str = ""
+    ready: Ready = Ready.QUIET
+    # How long it may take to become ready. The slowest that we have run took a minute on a busy machine.
+    ready_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 120.0
+    # Enter has to come in the same write as the paste.
+    enter_with_paste: bool = False
+    trust: Trust = Trust.NONE
+    hooks: Hooks = Hooks.NONE
+    # Arguments that resume the conversation {id}.
+    resume: Words = ()
+    yolo: Words = ()
+    yolo_env: dict[str, str] = {}
+    # Variables that choose its account, beside HOME.
+    account_variables: Words = ()
+    # Each item is written by itself.
+    interrupt_keys: Words = ("\x1b",)
+    # For a dialog that `screen.dialog` finds.
+    allow_keys: Words = ()
+    deny_keys: Words = ()
+    screen: ScreenRules = ScreenRules()
+
+
+def build(agent_id: str, keys: Mapping[str, Any]) -> Agent:
+    return msgspec.convert({"command": [agent_id], **keys, "id": agent_id}, Agent)
+
+
+def rows_from_toml(text: str, origin: str) -> AgentRows:
+    hint = (
+        'Each agent is a table, such as [my-agent] with command = ["my-agent", "--tui"]; see docs/agents.md.'
+    )
+    try:
+        tables = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise FleetError(Code.BAD_INPUT, f"{origin}: {error}", hint) from None
+    for agent_id, keys in tables.items():
+        if not isinstance(keys, dict):
+            raise FleetError(Code.BAD_INPUT, f"{origin}: {agent_id} is outside any agent's table", hint)
+        try:
+            build(check_name(agent_id, "coding agent"), keys)
+        except (msgspec.ValidationError, FleetError) as error:
+            raise FleetError(Code.BAD_INPUT, f"{origin}, in [{agent_id}]: {error}", hint) from None
+    return AgentRows(rows={agent_id: json.dumps(keys) for agent_id, keys in tables.items()})

@@ -1,0 +1,28 @@
+"""The RelayRepositories service. It only translates."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from orca_machine import packs
+from orca_proto import rpc
+from orca_proto.rpc import Context, served
+from orca_proto.v1.code_pb2_grpc import add_RelayRepositoriesServicer_to_server
+from orca_proto.v1.workspace_pb2 import PackFrame
+from orca_relay.parts import Parts
+
+
+def mount(server: rpc.Server, parts: Parts) -> None:
+    rpc.mount(add_RelayRepositoriesServicer_to_server, _Servicer(parts), server)
+
+
+@dataclass
+class _Servicer:
+    parts: Parts
+
+    @served
+    async def ReceivePack(self, frames: AsyncIterator[PackFrame], context: Context) -> None:
+        with self.parts.links.of(context):
+            project = (await rpc.first(frames)).project
+            await packs.receive(
+                await self.parts.worktrees.repository(project), project, frames, context.write
+            )
