@@ -22,8 +22,11 @@ from orca_deploy.probe import Facts
 from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 
-_OUR_PACKAGES = ("orca_proto", "orca_machine", "orca_relay")
-_LIBRARIES = ("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop")
+_OUR_PACKAGES = ("orca_proto", "orca_machine", "orca_relay", "orca_fleet")
+_LIBRARIES = (
+    *("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop"),
+    *("platformdirs", "python-dotenv", "rich", "typer"),
+)
 # The oldest that the libraries' wheels are built for.
 LEAST_GLIBC = (2, 28)
 _UV_PLATFORMS = {

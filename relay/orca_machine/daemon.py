@@ -24,13 +24,17 @@ _CRASH_LOG_BYTES = 1 << 20
 _TAIL_BYTES = 256 << 10
 
 
+def module_path() -> list[str]:
+    return [entry for entry in sys.path if os.path.isabs(entry)]
+
+
 def python_command(module: str, *arguments: str) -> list[str]:
     """Runs one of our modules from the same files as this process, whatever the user's PYTHON* say."""
     boot = (
         "import sys; sys.path[:] = sys.argv.pop().split(':'); "
         "__import__(sys.argv.pop(1) + '.__main__', fromlist='_').main()"
     )
-    path = ":".join(entry for entry in sys.path if os.path.isabs(entry))
+    path = ":".join(module_path())
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", boot, module, *arguments, path]
 
 

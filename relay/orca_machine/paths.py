@@ -14,7 +14,7 @@ def fleet_home() -> Path:
     """The folder of the controller's files and the `local` host's."""
     if chosen := os.environ.get(HOME_VARIABLE):
         return Path(chosen).expanduser().resolve()
-    import platformdirs  # hosts are not sent this
+    import platformdirs
 
     return platformdirs.user_data_path("orca-fleet").resolve()
 

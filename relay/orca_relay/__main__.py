@@ -40,7 +40,9 @@ def main() -> None:
             supervisor.run(paths)
         elif verb == "serve":
             from orca_relay import server
+            from orca_relay.admin import job_cli
 
+            job_cli.write(paths)
             server.run(paths)
         else:
             sys.exit(f"unknown verb {verb!r}: use start or stop")

@@ -16,6 +16,8 @@ class RelayPaths(DaemonPaths):
         self.root = root
         self.serving_lock = self.runtime / "serving.lock"
         self.lane_socket = self.runtime / "lane.sock"
+        # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.
+        self.bin = self.state / "bin"
         self.database = self.state / "relay.db"
         self.jobs = self.state / "jobs"
         self.repositories = self.state / "repos"

@@ -43,3 +43,12 @@ def test_the_shell_that_happened_to_start_the_controller_leaks_nothing_into_jobs
     names = {line.partition("=")[0] for line in lab.cli("run", "--wait", "--", "env").out.splitlines()}
 
     assert "HOME" in names and not names & {"API_KEY", "CLAUDECODE", "PYTHONPATH"}
+
+
+def test_every_host_has_a_working_orca_fleet_for_its_jobs(lab, big):
+    for name, host in (("local", None), ("big", big)):
+        program = lab.relay_paths(host).bin / "orca-fleet"
+        run = ("run", "--host", name, "--env", "PYTHONHOME=/nowhere", "--wait", "--", program)
+
+        assert "Usage: orca-fleet hosts" in lab.cli(*run, "hosts", "--help").out
+        assert lab.cli(*run, "controller", "status", "--json").out.startswith('{"running"')

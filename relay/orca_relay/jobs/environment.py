@@ -55,6 +55,11 @@ def requested(variables: Iterable[Variable]) -> dict[str, str]:
     return env
 
 
+def with_cli(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Last on the PATH, so an `orca-fleet` that the user installed comes first."""
+    return {**env, "PATH": os.pathsep.join([*os.get_exec_path(env), str(folder)])}
+
+
 class LoginEnvironment:
     def __init__(self, scratch: Path) -> None:
         self.warning = ""

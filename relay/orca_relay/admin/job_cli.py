@@ -1,0 +1,25 @@
+"""The `orca-fleet` that jobs find on their PATH."""
+
+import contextlib
+import os
+import shlex
+import sys
+
+from orca_machine import daemon
+from orca_relay.paths import RelayPaths
+
+
+def write(paths: RelayPaths) -> None:
+    """It runs from the same files as this relay, whatever the job's PYTHON* say."""
+    boot = (
+        f"import sys; sys.path[:] = {daemon.module_path()!a}; "
+        "from orca_fleet.commands.main import main; main()"
+    )
+    command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", boot])
+    draft = paths.bin / f".{os.getpid()}"
+    paths.make()
+    with contextlib.suppress(OSError):  # on a full disk the relay still has to start
+        paths.bin.mkdir(exist_ok=True)
+        draft.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+        draft.chmod(0o700)
+        draft.replace(paths.bin / "orca-fleet")
