@@ -17,6 +17,12 @@ class Code(StrEnum):
     JOB_EXITED = "job_exited"
     INPUT_FULL = "input_full"
     UNSAVED_WORK = "unsaved_work"
+    CONFLICT = "conflict"
+    SETUP_FAILED = "setup_failed"
+    # An agent exited as it started, or is signed out.
+    LAUNCH_FAILED = "launch_failed"
+    NOT_DELIVERED = "not_delivered"
+    NOT_ASKED = "not_asked"
     NO_SPACE = "no_space"
     INTERNAL = "internal"
     # The receiver lacks the commit: send it, then repeat the request.

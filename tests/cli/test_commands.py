@@ -50,7 +50,7 @@ BAD_INPUT = [
     (["run", "--env-file", "absent", "--", "true"], "absent cannot be read", "path"),
     (["run", "--log-limit", "lots", "--", "true"], "'lots' is not a size", "64M"),
     (["run", "--attach", "--", "true"], "needs a terminal", "logs --follow"),
-    (["run"], "no command", "run --help"),
+    (["run"], "no command", "--agent"),
     (["wait", "build", "--timeout", "soon"], "'soon' is not a duration", "30s"),
     (["wait", "build", "--match", "("], "not a regular expression", "Python"),
     (["send", "build", "--key", "hyper-x"], "no key 'hyper-x'", "ctrl-X"),

@@ -39,6 +39,8 @@ async def survey(request: AgentsRequest, hosts: Sequence[Host]) -> AgentListing:
             )
             if path := found.installed.get(""):
                 entry.installed[host.name] = path
+            if "" in found.signed_in:
+                entry.signed_in[host.name] = found.signed_in[""]
     listing.agents.extend(entry for _, entry in sorted(entries.items()))
     return listing
 

@@ -28,7 +28,7 @@ from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 from orca_proto.v1 import relay_pb2 as orca__proto_dot_v1_dot_relay__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1forca_proto/v1/agent_calls.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/agents.proto\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/model.proto\x1a\x19orca_proto/v1/relay.proto\"_\n\rAgentsRequest\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.orca.v1.AgentRows\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0f\n\x07refresh\x18\x04 \x01(\x08\"\xa2\x01\n\nAgentEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x35\n\tinstalled\x18\x04 \x03(\x0b\x32\".orca.v1.AgentEntry.InstalledEntry\x1a\x30\n\x0eInstalledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9e\x01\n\x0c\x41gentListing\x12#\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x13.orca.v1.AgentEntry\x12\x37\n\tuncovered\x18\x02 \x03(\x0b\x32$.orca.v1.AgentListing.UncoveredEntry\x1a\x30\n\x0eUncoveredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\rLaunchRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x1f\n\x06intent\x18\x03 \x01(\x0b\x32\x0f.orca.v1.Intent\">\n\rPromptRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"l\n\rAnswerRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\x12\x0f\n\x05\x61llow\x18\x04 \x01(\x08H\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x42\x07\n\x05reply\"3\n\x10InterruptRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t2\xe7\x01\n\x06\x41gents\x12;\n\nListAgents\x12\x16.orca.v1.AgentsRequest\x1a\x15.orca.v1.AgentListing\x12\x32\n\x06Prompt\x12\x16.orca.v1.PromptRequest\x1a\x10.orca.v1.Listing\x12\x32\n\x06\x41nswer\x12\x16.orca.v1.AnswerRequest\x1a\x10.orca.v1.Listing\x12\x38\n\tInterrupt\x12\x19.orca.v1.InterruptRequest\x1a\x10.orca.v1.Listing2\xaa\x02\n\x0bRelayAgents\x12;\n\nFindAgents\x12\x16.orca.v1.AgentsRequest\x1a\x15.orca.v1.AgentListing\x12<\n\x10LaunchInTerminal\x12\x16.orca.v1.LaunchRequest\x1a\x10.orca.v1.Receipt\x12\x32\n\x06Prompt\x12\x16.orca.v1.PromptRequest\x1a\x10.orca.v1.Receipt\x12\x32\n\x06\x41nswer\x12\x16.orca.v1.AnswerRequest\x1a\x10.orca.v1.Receipt\x12\x38\n\tInterrupt\x12\x19.orca.v1.InterruptRequest\x1a\x10.orca.v1.Receiptb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1forca_proto/v1/agent_calls.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/agents.proto\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/model.proto\x1a\x19orca_proto/v1/relay.proto\"_\n\rAgentsRequest\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.orca.v1.AgentRows\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0f\n\x07refresh\x18\x04 \x01(\x08\"\x89\x02\n\nAgentEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x35\n\tinstalled\x18\x04 \x03(\x0b\x32\".orca.v1.AgentEntry.InstalledEntry\x12\x34\n\tsigned_in\x18\x05 \x03(\x0b\x32!.orca.v1.AgentEntry.SignedInEntry\x1a\x30\n\x0eInstalledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSignedInEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"\x9e\x01\n\x0c\x41gentListing\x12#\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x13.orca.v1.AgentEntry\x12\x37\n\tuncovered\x18\x02 \x03(\x0b\x32$.orca.v1.AgentListing.UncoveredEntry\x1a\x30\n\x0eUncoveredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\rLaunchRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x1f\n\x06intent\x18\x03 \x01(\x0b\x32\x0f.orca.v1.Intent\">\n\rPromptRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"l\n\rAnswerRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\x12\x0f\n\x05\x61llow\x18\x04 \x01(\x08H\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x42\x07\n\x05reply\"3\n\x10InterruptRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t2\xe7\x01\n\x06\x41gents\x12;\n\nListAgents\x12\x16.orca.v1.AgentsRequest\x1a\x15.orca.v1.AgentListing\x12\x32\n\x06Prompt\x12\x16.orca.v1.PromptRequest\x1a\x10.orca.v1.Listing\x12\x32\n\x06\x41nswer\x12\x16.orca.v1.AnswerRequest\x1a\x10.orca.v1.Listing\x12\x38\n\tInterrupt\x12\x19.orca.v1.InterruptRequest\x1a\x10.orca.v1.Listing2\xaa\x02\n\x0bRelayAgents\x12;\n\nFindAgents\x12\x16.orca.v1.AgentsRequest\x1a\x15.orca.v1.AgentListing\x12<\n\x10LaunchInTerminal\x12\x16.orca.v1.LaunchRequest\x1a\x10.orca.v1.Receipt\x12\x32\n\x06Prompt\x12\x16.orca.v1.PromptRequest\x1a\x10.orca.v1.Receipt\x12\x32\n\x06\x41nswer\x12\x16.orca.v1.AnswerRequest\x1a\x10.orca.v1.Receipt\x12\x38\n\tInterrupt\x12\x19.orca.v1.InterruptRequest\x1a\x10.orca.v1.Receiptb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,28 +37,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_AGENTENTRY_INSTALLEDENTRY']._loaded_options = None
   _globals['_AGENTENTRY_INSTALLEDENTRY']._serialized_options = b'8\001'
+  _globals['_AGENTENTRY_SIGNEDINENTRY']._loaded_options = None
+  _globals['_AGENTENTRY_SIGNEDINENTRY']._serialized_options = b'8\001'
   _globals['_AGENTLISTING_UNCOVEREDENTRY']._loaded_options = None
   _globals['_AGENTLISTING_UNCOVEREDENTRY']._serialized_options = b'8\001'
   _globals['_AGENTSREQUEST']._serialized_start=158
   _globals['_AGENTSREQUEST']._serialized_end=253
   _globals['_AGENTENTRY']._serialized_start=256
-  _globals['_AGENTENTRY']._serialized_end=418
-  _globals['_AGENTENTRY_INSTALLEDENTRY']._serialized_start=370
-  _globals['_AGENTENTRY_INSTALLEDENTRY']._serialized_end=418
-  _globals['_AGENTLISTING']._serialized_start=421
-  _globals['_AGENTLISTING']._serialized_end=579
-  _globals['_AGENTLISTING_UNCOVEREDENTRY']._serialized_start=531
-  _globals['_AGENTLISTING_UNCOVEREDENTRY']._serialized_end=579
-  _globals['_LAUNCHREQUEST']._serialized_start=581
-  _globals['_LAUNCHREQUEST']._serialized_end=662
-  _globals['_PROMPTREQUEST']._serialized_start=664
-  _globals['_PROMPTREQUEST']._serialized_end=726
-  _globals['_ANSWERREQUEST']._serialized_start=728
-  _globals['_ANSWERREQUEST']._serialized_end=836
-  _globals['_INTERRUPTREQUEST']._serialized_start=838
-  _globals['_INTERRUPTREQUEST']._serialized_end=889
-  _globals['_AGENTS']._serialized_start=892
-  _globals['_AGENTS']._serialized_end=1123
-  _globals['_RELAYAGENTS']._serialized_start=1126
-  _globals['_RELAYAGENTS']._serialized_end=1424
+  _globals['_AGENTENTRY']._serialized_end=521
+  _globals['_AGENTENTRY_INSTALLEDENTRY']._serialized_start=424
+  _globals['_AGENTENTRY_INSTALLEDENTRY']._serialized_end=472
+  _globals['_AGENTENTRY_SIGNEDINENTRY']._serialized_start=474
+  _globals['_AGENTENTRY_SIGNEDINENTRY']._serialized_end=521
+  _globals['_AGENTLISTING']._serialized_start=524
+  _globals['_AGENTLISTING']._serialized_end=682
+  _globals['_AGENTLISTING_UNCOVEREDENTRY']._serialized_start=634
+  _globals['_AGENTLISTING_UNCOVEREDENTRY']._serialized_end=682
+  _globals['_LAUNCHREQUEST']._serialized_start=684
+  _globals['_LAUNCHREQUEST']._serialized_end=765
+  _globals['_PROMPTREQUEST']._serialized_start=767
+  _globals['_PROMPTREQUEST']._serialized_end=829
+  _globals['_ANSWERREQUEST']._serialized_start=831
+  _globals['_ANSWERREQUEST']._serialized_end=939
+  _globals['_INTERRUPTREQUEST']._serialized_start=941
+  _globals['_INTERRUPTREQUEST']._serialized_end=992
+  _globals['_AGENTS']._serialized_start=995
+  _globals['_AGENTS']._serialized_end=1226
+  _globals['_RELAYAGENTS']._serialized_start=1229
+  _globals['_RELAYAGENTS']._serialized_end=1527
 # @@protoc_insertion_point(module_scope)

@@ -76,10 +76,31 @@ class AgentEntry(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SignedInEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bool
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     INSTALLED_FIELD_NUMBER: _builtins.int
+    SIGNED_IN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     status: _builtins.str
     """What tells its state: "hooks", or only the "screen"."""
@@ -89,6 +110,10 @@ class AgentEntry(_message.Message):
     def installed(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The program's path, by host. A relay answers for itself, under the empty name."""
 
+    @_builtins.property
+    def signed_in(self) -> _containers.ScalarMap[_builtins.str, _builtins.bool]:
+        """Whether credentials were found, by host likewise; absent where we do not know what to look for."""
+
     def __init__(
         self,
         *,
@@ -96,10 +121,11 @@ class AgentEntry(_message.Message):
         command: _abc.Iterable[_builtins.str] | None = ...,
         status: _builtins.str = ...,
         installed: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        signed_in: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "installed", b"installed", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "installed", b"installed", "signed_in", b"signed_in", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

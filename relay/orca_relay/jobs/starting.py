@@ -128,6 +128,7 @@ class Starter:
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env, True):
             env = await self._login.get(refresh=refresh) | terminal | variables | ours
+            env = environment.with_cli(env, self._paths.bin)
             if program := await asyncio.to_thread(_find_program, command, cwd, env):
                 break
         else:
