@@ -149,6 +149,8 @@ class Gemini:
             for part in content["parts"] if content.get("role") == "user" else []:
                 if "functionResponse" in part:
                     yield "result", json.dumps(part["functionResponse"]["response"])
+                elif "--- Content from referenced files ---" in part.get("text", ""):
+                    break
                 elif "text" in part:
                     yield "user", part["text"]
 
