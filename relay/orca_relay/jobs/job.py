@@ -41,6 +41,8 @@ class Job:
         # Nothing is left to watch: the process has exited and its holder has gone.
         self.finished = False
         self.removed = False
+        # Tells a start that is still under way to give up.
+        self.stop_asked = asyncio.Event()
         self._tasks = tasks
         self._changed = changed
         self._holder: HolderLink | None = None
@@ -147,6 +149,7 @@ class Job:
 
     async def stop(self, grace: float) -> None:
         """Returns once every process of the job has ended, leftovers of an exited one included."""
+        self.stop_asked.set()
         await self.changes.until(lambda: not self.starting)
         if self.removed:
             return
