@@ -86,6 +86,8 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     prompt: PromptMode = PromptMode.PASTE
     # In place of --prompt or --prompt-interactive.
     prompt_flag: str = ""
+    # Goes before a prompt that it would take for a command of its own. Most agents trim spaces first.
+    lead_in: str = "Message: "
     # With neither, a draft is pasted.
     draft_flag: str = ""
     draft_variable: str = ""
@@ -102,12 +104,20 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     yolo_env: dict[str, str] = {}
     # Variables that choose its account, beside HOME.
     account_variables: Words = ()
+    # Variables, and files under the home folder, of which one is there if it is signed in.
+    credentials: Words = ()
     # Each item is written by itself.
     interrupt_keys: Words = ("\x1b",)
     # For a dialog that `screen.dialog` finds.
     allow_keys: Words = ()
     deny_keys: Words = ()
+    # Open the text field of the option for an answer in one's own words.
+    own_words_keys: Words = ()
     screen: ScreenRules = ScreenRules()
+
+    @property
+    def programs(self) -> Words:
+        return (self.command[0], *self.aliases)
 
 
 def build(agent_id: str, keys: Mapping[str, Any]) -> Agent:

@@ -12,6 +12,8 @@ from orca_proto.v1.relay_pb2 import Welcome
 from orca_proto.v1.relay_pb2_grpc import add_RelayServicer_to_server
 from orca_relay import lanes
 from orca_relay.admin import servicer as admin_servicer
+from orca_relay.agents import servicer as agents_servicer
+from orca_relay.agents.launcher import Launcher
 from orca_relay.feed import Feed
 from orca_relay.jobs import space
 from orca_relay.jobs.environment import LoginEnvironment
@@ -23,6 +25,7 @@ from orca_relay.parts import Parts
 from orca_relay.paths import RelayPaths
 from orca_relay.requests import Requests
 from orca_relay.servicer import RelayServicer
+from orca_relay.status.statuses import Statuses
 from orca_relay.store import Store
 from orca_relay.terminal.model import new_model
 from orca_relay.worktrees import servicer as worktrees_servicer
@@ -35,12 +38,13 @@ _TIDY_SECONDS = 300.0
 _LAST_CALLS_SECONDS = 0.1
 
 
-async def _tidy(store: Store, jobs: Jobs) -> None:
+async def _tidy(store: Store, jobs: Jobs, statuses: Statuses) -> None:
     while True:
         exited = sorted((job for job in jobs.all() if job.finished), key=lambda job: -job.record.exited_at)
         try:
             await asyncio.to_thread(space.cap_logs, [job.files for job in exited])
             await store.tidy()
+            await statuses.tidy()
         except OSError as error:
             log.warning("tidying failed: %s", error)
         await asyncio.sleep(_TIDY_SECONDS)
@@ -53,9 +57,15 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     worktrees = Worktrees(paths, store, login)
     jobs = Jobs(paths, store, feed, worktrees, tasks)
     await worktrees.repair()
+    statuses = Statuses(paths, store, tasks)
+    launcher = Launcher(paths, tasks, login, statuses)
+    await statuses.open()
+    jobs.added = statuses.track
     await jobs.adopt()
+    for job in jobs.all():
+        launcher.adopt(job)
     requests = Requests(store, tasks)
-    starter = Starter(paths, store, requests, jobs, worktrees, login, zygote)
+    starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
     welcome = Welcome(
         protocol=PROTOCOL,
         relay_id=store.relay_id,
@@ -68,11 +78,12 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     server = rpc.server(paths.socket)
     parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)
     rpc.mount(add_RelayServicer_to_server, RelayServicer(tasks, links, requests, jobs, starter), server)
+    agents_servicer.mount(server, parts, launcher, statuses)
     admin_servicer.mount(server, parts)
     worktrees_servicer.mount(server, parts)
     await server.start()
     tasks.start("watching jobs", jobs.watch())
-    tasks.start("tidying", _tidy(store, jobs))
+    tasks.start("tidying", _tidy(store, jobs, statuses))
     tasks.start("loading the screen model", asyncio.to_thread(new_model))
 
     async def close_sockets() -> None:
@@ -82,6 +93,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     return [
         ("closing the sockets", close_sockets),
         ("saving screens", lambda: asyncio.gather(*(job.terminal.checkpoint() for job in jobs.all()))),
+        ("saving statuses", statuses.close),
         ("ending tasks", tasks.close),
         ("ending the zygote", zygote.close),
         ("closing the store", store.close),

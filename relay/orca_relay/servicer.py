@@ -86,6 +86,8 @@ class RelayServicer:
         async def deliver() -> Receipt:
             job = await self.jobs.started(request.job)
             await job.deliver(kind, request.request_id, data)
+            if kind is Kind.INPUT:
+                job.terminal.on_keys(data)
             return self.jobs.receipt(job)
 
         with self.links.of(context):

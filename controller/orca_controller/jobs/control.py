@@ -129,7 +129,7 @@ class JobControl:
             listing = self._hosts.listing(entries, notices + [error.message for error in errors[1:]])
             if errors:
                 listing.error.CopyFrom(rpc.to_wire(errors[0]))
-                if errors[0].code == Code.OUTCOME_UNKNOWN:
+                if errors[0].code == Code.OUTCOME_UNKNOWN and not errors[0].hint:
                     listing.error.hint = f"To try again safely, add --request-id {request.request_id}"
             return listing
 

@@ -14,6 +14,7 @@ from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_relay.agents.launcher import Launcher
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.jobs import environment, space
@@ -45,6 +46,7 @@ class Starter:
         worktrees: Worktrees,
         login: LoginEnvironment,
         zygote: Zygote,
+        launcher: Launcher,
     ) -> None:
         self._paths = paths
         self._store = store
@@ -53,6 +55,7 @@ class Starter:
         self._worktrees = worktrees
         self._login = login
         self._zygote = zygote
+        self._launcher = launcher
 
     async def start(self, request: StartJobRequest) -> Receipt:
         if not names.is_job_id(request.job):
@@ -83,7 +86,7 @@ class Starter:
             raise FleetError(
                 Code.NAME_TAKEN, f"the host already has a job named {name}", "Choose another --name."
             )
-        if not intent.argv and not intent.shell:
+        if not intent.argv and not intent.shell and not intent.agent.agent:
             raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`.")
         if any(b"\0" in argument for argument in intent.argv):
             raise FleetError(Code.BAD_INPUT, "an argument holds a NUL byte, which no program can be given")
@@ -91,7 +94,9 @@ class Starter:
         record = JobRecord(
             id=request.job,
             name=name,
-            command=_abridged(intent) or [self._login.shell],
+            agent=intent.agent.agent,
+            command=[intent.agent.agent] * bool(intent.agent.agent) + _abridged(intent)
+            or [self._login.shell],
             tty=intent.tty,
             shell=intent.shell,
             unnamed=request.unnamed,
@@ -105,28 +110,42 @@ class Starter:
         try:
             await self._store.write(request_row, saved(job))
             variables = await self._variables(request.intent)
+            launch = (
+                await self._launcher.preflight(request.intent, variables)
+                if request.intent.agent.agent
+                else None
+            )
             cwd = await workspace.prepare(job, request, variables, self._jobs, self._worktrees)
-            spec = await self._spec(job, request.intent, cwd, variables)
             await asyncio.to_thread(_prepare, job, variables, cwd)
+            argv, added = [os.fsdecode(argument) for argument in request.intent.argv], dict[str, str]()
+            if launch:
+                job.record.command[:] = launch.command
+                argv, added = await self._launcher.prepare(job, launch, cwd)
+            spec = await self._spec(job, request.intent, argv, cwd, variables | added)
             await self._store.write(saved(job))
         except Exception:
             await self._jobs.drop(job)
             raise
         await self._surface(job, spec)
-        return self._jobs.receipt(job, *filter(None, [self._login.warning]))
+        if launch and (failure := await self._launcher.confirm(job, launch)):
+            await job.stop(0)
+            await self._jobs.drop(job, ran=True)
+            raise failure
+        return self._jobs.receipt(job, *filter(None, [self._login.warning, launch.warning if launch else ""]))
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """What the caller set: for a shell, on top of what was set for the job that it is beside."""
         inherited = await self._jobs.get(intent.beside_job).kept("env") if intent.beside_job else b""
         return environment.decode(inherited) | environment.requested(intent.env)
 
-    async def _spec(self, job: Job, intent: Intent, cwd: Path, variables: dict[str, str]) -> Spec:
-        argv = [os.fsdecode(argument) for argument in intent.argv]
+    async def _spec(
+        self, job: Job, intent: Intent, argv: list[str], cwd: Path, variables: dict[str, str]
+    ) -> Spec:
         command = argv[0] if argv else self._login.shell
         ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if intent.tty else {}
         # A command that is not found may have been installed since the login environment was read.
-        for refresh in (intent.refresh_env, True):
+        for refresh in (intent.refresh_env and not intent.agent.agent, True):
             env = await self._login.get(refresh=refresh) | terminal | variables | ours
             env = environment.with_cli(env, self._paths.bin)
             if program := await asyncio.to_thread(_find_program, command, cwd, env):

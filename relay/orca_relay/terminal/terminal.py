@@ -63,6 +63,10 @@ class Terminal:
         self.output = Output(files, self._grown)
         self.writer: Writer | None = None
         self.exited: JobRecord | None = None
+        # For whoever follows the job's status.
+        self.on_output: Callable[[], None] = lambda: None
+        self.on_keys: Callable[[bytes], None] = lambda _: None
+        self.on_end: Callable[[], None] = lambda: None
         self._checkpoint = Path(files.folder, "screen")
         self._tasks = tasks
         self._tell_holder = tell_holder
@@ -86,6 +90,7 @@ class Terminal:
     def end(self, record: JobRecord) -> None:
         self.exited = record
         self.output.final = True
+        self.on_end()
         self.output.changes.announce()
 
     def type(self, keys: bytes) -> None:
@@ -160,6 +165,7 @@ class Terminal:
         self._held = [held for held in self._held if held[0] >= self._answer_from]
 
     def _grown(self) -> None:
+        self.on_output()
         if self.tty and self.output.end > self._answer_from:
             self._keep()
 

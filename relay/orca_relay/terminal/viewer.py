@@ -10,6 +10,7 @@ from orca_proto.credit import URGENT_FRAME
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
 from orca_relay.links import QUIET_SECONDS, Link
 from orca_relay.terminal.model import Picture
+from orca_relay.terminal.osc import Sieve
 from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed
 from orca_relay.terminal.replay import as_terminal
 from orca_relay.terminal.terminal import Terminal, fit
@@ -45,6 +46,7 @@ class Viewer:
         self._last_picture: Picture | None = None  # while its terminal has had nothing else since
         self._painted_at = 0.0
         self._pace = Pace()
+        self._sieve = Sieve()
         self._skipping = False
         self._sent = self._shown = 0
 
@@ -71,6 +73,7 @@ class Viewer:
                 case "keys":
                     if terminal.writer is self and not self.absent:
                         terminal.type(message.keys if terminal.tty else message.keys.replace(b"\r", b"\n"))
+                        terminal.on_keys(message.keys)
                     continue
                 case "resize":
                     self._size = fit(message.resize)
@@ -162,8 +165,9 @@ class Viewer:
         await self._write(data if self._terminal.tty else as_terminal(data))
 
     async def _write(self, data: bytes) -> None:
-        self._sent += len(data)
-        await self._send(AttachOutput(output=data))
+        if data := self._sieve.feed(data)[0]:
+            self._sent += len(data)
+            await self._send(AttachOutput(output=data))
 
     async def _paint(self, *, scrollback: bool = False) -> None:
         terminal, credit = self._terminal, self._link.credit
@@ -176,7 +180,7 @@ class Viewer:
         )
         if terminal.writer is self:
             terminal.answer_unseen()
-        self.streamed = offset
+        self.streamed, self._sieve = offset, Sieve()
         pieces = list(credit.frames(self._compose(picture)))
         for number, piece in enumerate(pieces, 1):
             await credit.spend(len(piece))

@@ -1,0 +1,245 @@
+"""Delivering a job's prompts, in order, each as a transaction.
+
+    queued -> written -> submitted -> started        or drafted, or failed
+
+- A prompt is on disk before it is acknowledged, and is pasted at most once, across restarts too.
+- It is pasted only into an empty input box of the agent itself, between turns.
+- Enter is pressed only while the box still holds our text alone, and again only if it was ignored.
+- The deadline counts only time in which the agent should have been ready. No timer runs against a person.
+"""
+
+import asyncio
+import time
+from pathlib import Path
+
+from orca_machine.service import Changes, Tasks
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.agents import text
+from orca_relay.agents.console import Console, View, has_draft, is_ready, occupation
+from orca_relay.status import keyboard
+from orca_relay.status.row import Prompt
+from orca_relay.status.sight import Composer
+
+MOST_QUEUED = 100
+_WAITING_SECONDS = 0.1
+# While it is occupied, its screen is looked at no more often than this.
+_OCCUPIED_SECONDS = 0.5
+# The screen may go on looking busy for this long after a hook has ended the turn.
+_LAGGING_SECONDS = 2.0
+# An Enter that comes with a paste is taken for part of it. Gemini CLI needs 100 ms between them.
+_SETTLED_SECONDS = 0.15
+# For a screen that never stands still.
+_SETTLING_SECONDS = 1.0
+# For a paste to show. Gemini CLI takes half a minute for 1 MB.
+_ECHO_SECONDS, _ECHO_SECONDS_A_MIB = 10.0, 120.0
+# The wait after each Enter for the agent to take the text.
+_ENTER_SECONDS = (1.2, 2.4, 5.0, 10.0)
+# For an agent that reports turns to report this one.
+_TURN_SECONDS = 60.0
+
+
+class _Undelivered(Exception):
+    pass
+
+
+class Courier:
+    def __init__(self, console: Console, tasks: Tasks) -> None:
+        self.changes = Changes()
+        self._console = console
+        self._tracker = console.tracker
+        self._row = console.row
+        self._tasks = tasks
+        self._running: asyncio.Task[None] | None = None
+        # The screen before the last paste, and when that was.
+        self._before: View | None = None
+        self._pasted_at = 0.0
+
+    async def queue(self, message: str, *, draft: bool = False) -> Prompt:
+        if len(self._row.open_prompts) >= MOST_QUEUED:
+            name = self._console.name
+            raise FleetError(
+                Code.INPUT_FULL,
+                f"{MOST_QUEUED} prompts are queued for {name} already",
+                f"`orca-fleet interrupt {name}` drops them.",
+            )
+        prompt = self.note(draft=draft)
+        try:
+            self._file(prompt).write_bytes(text.paste(text.guarded(message, self._console.agent)))
+            await self._tracker.saved()
+        except OSError:
+            self._close(prompt, wire.STAGE_FAILED, "it could not be stored")
+            raise
+        return prompt
+
+    def note(self, *, draft: bool, stage: int = wire.STAGE_QUEUED) -> Prompt:
+        """Also for a prompt that went with the command."""
+        row = self._row
+        generation = row.prompts[-1].generation + 1 if row.prompts else 1
+        prompt = Prompt(
+            generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
+        )
+        row.prompts, row.overtaken = [*row.open_prompts, prompt], not draft
+        return prompt
+
+    def start(self) -> None:
+        if self._row.open_prompts and (self._running is None or self._running.done()):
+            self._running = self._tasks.start(f"prompting {self._console.name}", self._run())
+
+    def drop_queued(self) -> int:
+        dropped = [prompt for prompt in self._row.open_prompts if not prompt.pasted and not prompt.entered]
+        for prompt in dropped:
+            self._close(prompt, wire.STAGE_FAILED, "an interrupt dropped it")
+        return len(dropped)
+
+    def _file(self, prompt: Prompt) -> Path:
+        return self._tracker.job.folder / f"prompt-{prompt.generation}"
+
+    def _mark(self, prompt: Prompt, stage: int, reason: str = "") -> None:
+        if prompt.stage != wire.STAGE_STARTED:
+            prompt.stage, prompt.reason = stage, reason
+        self._tracker.changed()
+        self.changes.announce()
+
+    def _close(self, prompt: Prompt, stage: int, reason: str = "") -> None:
+        prompt.closed = True
+        if reason and prompt.stage != wire.STAGE_STARTED and not self._row.owes_turn:
+            self._row.overtaken = False
+        self._file(prompt).unlink(missing_ok=True)
+        self._mark(prompt, stage, reason)
+
+    async def _run(self) -> None:
+        job = self._tracker.job
+        await job.changes.until(lambda: not job.starting)
+        while pending := self._row.open_prompts:
+            prompt = pending[0]
+            try:
+                await self._deliver(prompt)
+            except (_Undelivered, FleetError, OSError) as error:
+                if not prompt.closed:
+                    self._close(prompt, wire.STAGE_FAILED, str(error))
+        self.changes.announce()
+
+    async def _deliver(self, prompt: Prompt) -> None:
+        row, console = self._row, self._console
+        if prompt.stage == wire.STAGE_QUEUED:
+            await self._paste(prompt)
+        if prompt.draft:
+            await self._await_way(prompt)
+            row.typed = keyboard.MUCH
+            return self._close(prompt, wire.STAGE_DRAFTED)
+        if prompt.stage == wire.STAGE_WRITTEN and (stuck := await self._submit(prompt)):
+            row.typed = keyboard.MUCH
+            return self._close(prompt, wire.STAGE_WRITTEN, f"it is in the input box, but {stuck}")
+        if not row.hooked and not row.heard and not console.agent.screen.busy:
+            return self._close(prompt, wire.STAGE_SUBMITTED)
+        limit = _TURN_SECONDS if prompt.pasted else console.agent.ready_seconds
+        deadline = time.monotonic() + limit
+        while prompt.stage != wire.STAGE_STARTED and time.monotonic() < deadline and not row.gone:
+            if row.asks:
+                deadline = time.monotonic() + limit
+            await self._tracker.changes.until(lambda: prompt.stage == wire.STAGE_STARTED, _OCCUPIED_SECONDS)
+        return self._close(prompt, wire.STAGE_SUBMITTED, f"no turn was reported within {limit:g} s")
+
+    async def _await_way(self, prompt: Prompt) -> View:
+        """Returns a view of the agent with nothing in the way of the prompt's next step."""
+        row, limit = self._row, self._console.agent.ready_seconds
+        held_at = free_at = time.monotonic()
+        while not prompt.closed:
+            held, view = await self._obstacle(prompt)
+            if view:
+                return view
+            now = time.monotonic()
+            held_at, free_at = (now, free_at) if held else (held_at, now)
+            if now - held_at > limit:
+                raise _Undelivered(f"it was not ready for input within {limit:g} s")
+            lasting = row.asks or row.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
+            if not prompt.closed:
+                self._mark(prompt, prompt.stage, held if lasting else "")
+            before = row.state
+            await self._tracker.changes.until(
+                lambda: row.state != before,  # noqa: B023
+                _OCCUPIED_SECONDS if held and lasting else _WAITING_SECONDS,
+            )
+        raise _Undelivered
+
+    async def _obstacle(self, prompt: Prompt) -> tuple[str, View | None]:
+        """What holds the prompt back, or a view if nothing does. Neither means that it is not ready yet."""
+        row, console = self._row, self._console
+        ours = prompt.pasted or prompt.stage != wire.STAGE_QUEUED
+        view = await console.look()
+        if held := occupation(row, view.sight):
+            return held, None
+        if not ours and has_draft(row, view.sight):
+            return "a person's draft is in its input box", None
+        if stranger := await console.stranger():
+            return f"{stranger} has its terminal", None
+        if not (prompt.pasted or is_ready(console.agent, row, view)) or (
+            not ours and console.person_is_typing
+        ):
+            return "", None
+        # Looking at the processes took a moment, in which a dialog may have opened.
+        fresh = view if console.is_as_seen else await console.look()
+        unchanged = not occupation(row, fresh.sight) and fresh.sight.composer == view.sight.composer
+        return "", fresh if unchanged else None
+
+    async def _paste(self, prompt: Prompt) -> None:
+        console, data = self._console, self._file(prompt).read_bytes()
+        before = await self._await_way(prompt)
+        if prompt.closed:
+            raise _Undelivered
+        repeat, prompt.pasted = prompt.pasted, True
+        at_once = console.agent.enter_with_paste and not prompt.draft
+        prompt.entered |= at_once
+        self._tracker.changed()
+        self._before, self._pasted_at = None if repeat else before, time.monotonic()
+        await console.write(data + b"\r" * at_once, prompt.generation, "paste")
+        self._mark(prompt, wire.STAGE_SUBMITTED if at_once else wire.STAGE_WRITTEN)
+        if not at_once and not repeat:
+            await self._await_echo(before, len(data))
+
+    async def _await_echo(self, before: View, size: int) -> None:
+        def shows(view: View) -> bool:
+            if before.sight.composer:
+                return view.sight.composer is Composer.DRAFT or view.sight.dialog is not None
+            return view.picture != before.picture
+
+        await self._console.until(shows, _ECHO_SECONDS + _ECHO_SECONDS_A_MIB * size / (1 << 20))
+        await self._console.until(lambda view: view.still >= _SETTLED_SECONDS, _SETTLING_SECONDS)
+
+    async def _submit(self, prompt: Prompt) -> str:
+        """Returns why the text stays in the box, if it does."""
+        console = self._console
+        for attempt, seconds in enumerate(_ENTER_SECONDS):
+            if prompt.entered and occupation(self._row, (await console.look()).sight):
+                break
+            view = await self._await_way(prompt)
+            if self._tracker.pressed_at > self._pasted_at:
+                return "a person typed there meanwhile"
+            if self._is_empty(view):
+                if prompt.entered:
+                    break
+                raise _Undelivered("the paste did not reach its input box")
+            prompt.entered = True
+            self._mark(prompt, wire.STAGE_WRITTEN)
+            await console.write(b"\r", prompt.generation, "enter", attempt)
+            if await console.until(lambda now: self._was_taken(prompt, view, now), seconds):  # noqa: B023
+                break
+        else:
+            return "it ignores Enter"
+        self._mark(prompt, wire.STAGE_SUBMITTED)
+        return ""
+
+    def _is_empty(self, view: View) -> bool:
+        if view.sight.composer:
+            return view.sight.composer is not Composer.DRAFT
+        return self._before is not None and view.picture == self._before.picture
+
+    def _was_taken(self, prompt: Prompt, filled: View, now: View) -> bool:
+        if prompt.stage == wire.STAGE_STARTED:
+            return True
+        if filled.sight.composer:
+            return now.sight.composer not in (Composer.DRAFT, None) or now.sight.dialog is not None
+        if self._before and filled.at_cursor != self._before.at_cursor:
+            return now.at_cursor != filled.at_cursor
+        return now.picture != filled.picture

@@ -1,0 +1,204 @@
+"""The one pipeline by which an agent starts, whoever asks.
+
+preflight   the row, the program and the environment: nothing has been made yet
+            (the caller then makes the workspace, with no agent in it)
+prepare     the host's decision, trust, hooks and the prompt: the command to run
+            (the caller then runs it, in a new terminal or a reused one)
+confirm     it has come up, or it has not and its last output says why
+"""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shlex
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_machine.service import Tasks
+from orca_proto import names
+from orca_proto.agent import Agent, PromptMode
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import check_prompt
+from orca_proto.v1 import agents_pb2 as wire
+from orca_proto.v1.model_pb2 import Intent
+from orca_relay.agents import hooking, registry, surface, text, trust
+from orca_relay.agents.addition import Addition
+from orca_relay.agents.console import Console, View, is_ready
+from orca_relay.agents.surface import Surface
+from orca_relay.agents.terminal_surface import TerminalSurface
+from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.jobs.job import Job
+from orca_relay.paths import RelayPaths
+from orca_relay.status import spool
+from orca_relay.status.reports import line
+from orca_relay.status.row import Row
+from orca_relay.status.statuses import Statuses
+
+# A caller waits this long for an agent to come up. A slower one is left to it, with its prompt queued.
+_START_SECONDS = 30.0
+# An agent that never says that it is up counts as up once it has lasted this long.
+_ALIVE_SECONDS = 3.0
+_LAST_LINES = 15
+
+
+@dataclass
+class Launch:
+    agent: Agent
+    wanted: wire.AgentIntent
+    program: str
+    arguments: list[str]
+    env: dict[str, str]
+    # As it is shown: without the prompt, and without what we add.
+    command: list[str]
+    warning: str = ""
+
+
+class Launcher:
+    def __init__(self, paths: RelayPaths, tasks: Tasks, login: LoginEnvironment, statuses: Statuses) -> None:
+        self._paths = paths
+        self._tasks = tasks
+        self._login = login
+        self._statuses = statuses
+        self._surfaces: dict[str, TerminalSurface] = {}
+
+    def adopt(self, job: Job) -> None:
+        tracker = self._statuses.of(job)
+        tracker.adopt()
+        if tracker.row.agent and not tracker.row.gone:
+            self._open_surface(job, tracker.row.agent).courier.start()
+
+    def surface(self, job: Job) -> Surface:
+        name = job.record.name
+        if found := self._surfaces.get(job.record.id):
+            return found
+        if job.exited:
+            raise FleetError(
+                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
+            )
+        raise FleetError(
+            Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
+        )
+
+    def has_agent(self, job: Job) -> bool:
+        row = self._statuses.of(job).row
+        return row.agent is not None and not row.gone
+
+    async def preflight(self, intent: Intent, variables: dict[str, str]) -> Launch:
+        wanted = intent.agent
+        agent = registry.resolve(wanted.agent, wanted.rows)
+        if wanted.prompt:
+            check_prompt(wanted.prompt)
+        for name in sorted(variables.keys() & {"HOME", *agent.account_variables}):
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{name} chooses the account of {agent.id}, which a launch may not change",
+                "Leave it out, or set it in the host's login environment.",
+            )
+        # It may have been installed since the login environment was read.
+        for refresh in (intent.refresh_env, True):
+            env = await self._login.get(refresh=refresh) | variables
+            if program := await asyncio.to_thread(registry.locate, agent, env):
+                command = [
+                    Path(program).name,
+                    *agent.command[1:],
+                    *(names.shown(each[:200]) for each in intent.argv[:50]),
+                ]
+                return Launch(agent, wanted, program, list(map(os.fsdecode, intent.argv)), env, command)
+        needed = " and ".join([" or ".join(agent.programs), *agent.needs])
+        raise FleetError(
+            Code.NOT_FOUND,
+            f"{agent.id} is not installed: the login shell's PATH has no {needed}",
+            self._login.warning or "Install it there: an alias or a shell function cannot be run.",
+        )
+
+    async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
+        """The command, and the variables to add. The job's row is on disk before anything runs."""
+        agent, wanted, tracker = launch.agent, launch.wanted, self._statuses.of(job)
+        token = secrets.token_hex(16)
+        argv, env = [launch.program, *agent.command[1:]], {spool.TOKEN_VARIABLE: token}
+        for addition in await asyncio.to_thread(self._additions, job, launch, cwd):
+            argv, env = argv + addition.arguments, env | addition.env
+        argv += launch.arguments
+
+        record = job.record
+        record.agent = agent.id
+        del record.downgrades[:]
+        record.downgrades.extend(surface.decide(wanted, agent))
+        tracker.begin(Row(agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt)))
+        courier = self._open_surface(job, agent).courier
+        if wanted.prompt:
+            message = text.guarded(wanted.prompt, agent)
+            fits = text.fits_argument(message, agent)
+            if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
+                argv += text.flag(agent.draft_flag, message) if agent.draft_flag else []
+                env |= {} if agent.draft_flag else {agent.draft_variable: message}
+                courier.note(draft=True, stage=wire.STAGE_DRAFTED)
+            elif fits and not wanted.draft and agent.prompt is not PromptMode.PASTE:
+                argv = text.with_prompt(argv, message, agent)
+                courier.note(draft=False, stage=wire.STAGE_SUBMITTED)
+            else:
+                await courier.queue(wanted.prompt, draft=wanted.draft)
+        await tracker.saved()
+        return argv, env
+
+    async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
+        """Why the agent is of no use, if it exited at once or is signed out."""
+        found = self._surfaces[job.record.id]
+        console, row, began = found.console, found.console.row, time.monotonic()
+        console.tracker.watch()
+        found.courier.start()
+
+        def is_up(view: View) -> bool:
+            if row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
+            if any(prompt.reason for prompt in row.prompts) or row.open_prompts:
+                return any(prompt.reason for prompt in row.prompts)
+            if row.hooked or row.heard:
+                return row.state != wire.STATE_NONE
+            lasted = time.monotonic() - began > _ALIVE_SECONDS
+            return (
+                lasted or is_ready(console.agent, row, view) or any(prompt.pasted for prompt in row.prompts)
+            )
+
+        with contextlib.suppress(FleetError):  # it has exited
+            await console.until(is_up, _START_SECONDS)
+        if job.removed or job.record.signal in (signal.SIGTERM, signal.SIGHUP):  # a person stopped it
+            return None
+        screen, sight = await console.tracker.look()
+        ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
+        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in row.prompts)
+        command = shlex.join(launch.command)
+        if sight.signed_out:
+            cause, hint = (
+                "is signed out",
+                f"Sign in there once, with `orca-fleet shell HOST -- {launch.command[0]}`.",
+            )
+        elif row.gone and not row.turns and (undelivered or not ended_well):
+            cause = f"ended as it started ({job.record.evidence})" if job.exited else "ended as it started"
+            hint = f"Try it by hand, with `orca-fleet shell HOST -- {command}`."
+        else:
+            return None
+        said = [each for each in screen.lines if any(map(str.isalnum, each))][-_LAST_LINES:]
+        output = "".join(f"\n    {each[:200]}" for each in said) or " none"
+        return FleetError(Code.LAUNCH_FAILED, f"`{command}` {cause}. Its last output:{output}", hint)
+
+    def _open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
+        self._surfaces = {
+            key: each for key, each in self._surfaces.items() if not each.console.tracker.job.removed
+        }
+        self._surfaces[job.record.id] = TerminalSurface(Console(self._statuses.of(job), agent), self._tasks)
+        return self._surfaces[job.record.id]
+
+    def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
+        agent, yolo = launch.agent, launch.wanted.yolo
+        (job.folder / "hooks").mkdir(exist_ok=True)
+        setting = hooking.Setting(spool.command_path(self._paths), job.folder, cwd, launch.env, yolo)
+        additions = [hooking.attach(agent.hooks, setting, launch.arguments)]
+        try:
+            additions.append(trust.grant(agent.trust, cwd, launch.env))
+        except (OSError, ValueError) as error:
+            launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
+        return additions + [Addition(list(agent.yolo), agent.yolo_env)] * yolo

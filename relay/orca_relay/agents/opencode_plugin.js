@@ -1,0 +1,89 @@
+// Passes OpenCode's events to our hook, in the form that orca_relay/status/hooks.py reads.
+import { spawn } from "node:child_process";
+
+export const OrcaFleet = async () => {
+  // Another OpenCode that this one starts inherits the plugin, and is not the job's agent.
+  process.env.ORCA_FLEET_JOB_PLUGIN ??= String(process.pid);
+  const hook = process.env.ORCA_FLEET_JOB_HOOK;
+  if (!hook || process.env.ORCA_FLEET_JOB_PLUGIN !== String(process.pid)) return {};
+
+  const children = new Set();
+  let turn = null;
+  let sent = Promise.resolve();
+
+  // One at a time, to keep their order. OpenCode never waits for them.
+  const send = (name, session, fields = {}) => {
+    const actor = children.has(session) ? { agent_id: session } : {};
+    const payload = JSON.stringify({ hook_event_name: name, session_id: session, ...actor, ...fields });
+    const run = (done) => {
+      const child = spawn(hook, ["opencode"], { stdio: ["pipe", "ignore", "ignore"] });
+      child.on("error", done).on("exit", done);
+      child.stdin.on("error", () => {}).end(payload);
+    };
+    sent = sent.then(() => new Promise(run)).catch(() => {});
+  };
+
+  const handlers = {
+    "session.created": ({ info }) => {
+      if (!info.parentID) return;
+      children.add(info.id);
+      send("SubagentStart", info.id, { agent_type: info.agent });
+    },
+    "permission.asked": ({ id, sessionID, permission, patterns }) =>
+      send("PermissionRequest", sessionID, {
+        key: id,
+        tool_name: permission,
+        tool_input: { pattern: patterns.join(", ") },
+      }),
+    "question.asked": ({ id, sessionID, questions }) =>
+      send("PermissionRequest", sessionID, { key: id, tool_input: { questions } }),
+    "permission.replied": replied,
+    "question.replied": replied,
+    "question.rejected": replied,
+    "session.error": ({ sessionID, error }) => {
+      if (children.has(sessionID)) return;
+      turn = null;
+      if (error?.name === "MessageAbortedError") send("Interrupt", sessionID);
+      else send("StopFailure", sessionID, { error: error?.data?.message ?? error?.name });
+    },
+    // It retries a usage limit for ever, and reports no error.
+    "session.status": ({ sessionID, status }) => {
+      if (status.type === "retry" && (status.attempt > 3 || /usage limit|quota/i.test(status.message)))
+        send("StopFailure", sessionID, { error: status.message });
+    },
+    "session.idle": ({ sessionID }) => {
+      if (children.has(sessionID)) return send("SubagentStop", sessionID);
+      if (turn) send("Stop", sessionID, { last_assistant_message: turn.said });
+      turn = null;
+    },
+  };
+
+  function replied({ sessionID, requestID }) {
+    send("PermissionReplied", sessionID, { key: requestID });
+  }
+
+  // Whatever a later OpenCode sends, it must not be broken by us.
+  const safely = (handle) => async (...given) => {
+    try {
+      handle(...given);
+    } catch {}
+  };
+
+  return {
+    event: safely(({ event }) => handlers[event.type]?.(event.properties)),
+    "chat.message": safely(({ sessionID, model }, { parts }) => {
+      if (!children.has(sessionID)) turn = {};
+      const prompt = parts.find((part) => part.type === "text" && !part.synthetic)?.text.slice(0, 1000);
+      send("UserPromptSubmit", sessionID, { prompt, model: model?.modelID });
+    }),
+    "tool.execute.before": safely(({ sessionID, tool }, { args }) =>
+      send("PreToolUse", sessionID, { tool_name: tool, tool_input: args }),
+    ),
+    "tool.execute.after": safely(({ sessionID, tool, args }) =>
+      send("PostToolUse", sessionID, { tool_name: tool, tool_input: args }),
+    ),
+    "experimental.text.complete": safely(({ sessionID }, { text }) => {
+      if (turn && !children.has(sessionID)) turn.said = text;
+    }),
+  };
+};

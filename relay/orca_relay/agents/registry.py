@@ -1,0 +1,76 @@
+"""The agents that this relay knows: the built-in rows, with the user's own laid over them."""
+
+import functools
+import json
+import os
+import shutil
+import sys
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orca_proto import agent as rows
+from orca_proto.agent import Agent
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.v1.agents_pb2 import AgentRows
+
+
+@functools.cache
+def builtin_tables() -> dict[str, dict[str, Any]]:
+    return tomllib.loads(resources.files(__package__).joinpath("builtin.toml").read_text("utf-8"))
+
+
+def agents(own: AgentRows) -> dict[str, Agent]:
+    tables = dict(builtin_tables())
+    try:
+        for agent_id, text in own.rows.items():
+            base, given = tables.get(agent_id, {}), json.loads(text)
+            if "command" in given:
+                base = {
+                    **base,
+                    "process": [*base.get("process", ()), *base.get("command", ())[:1]],
+                    "aliases": [],
+                }
+            tables[agent_id] = {
+                **base,
+                **given,
+                "screen": {**base.get("screen", {}), **given.get("screen", {})},
+            }
+        return {agent_id: rows.build(agent_id, keys) for agent_id, keys in tables.items()}
+    except (ValueError, msgspec.ValidationError) as error:
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"the relay cannot use agents.toml: {error}",
+            "`orca-fleet hosts upgrade` may help.",
+        ) from None
+
+
+def resolve(name: str, own: AgentRows) -> Agent:
+    """By its id, or by a name of its program."""
+    known = agents(own)
+    if found := known.get(name) or next((each for each in known.values() if name in each.programs), None):
+        return found
+    raise unknown("agent", name, known, "`orca-fleet agents` lists them, and agents.toml adds one.")
+
+
+def locate(agent: Agent, env: Mapping[str, str]) -> str | None:
+    """Its program. A folder on PATH that depends on where one stands does not count."""
+    path = ":".join(filter(os.path.isabs, os.get_exec_path(env)))
+
+    def find(name: str) -> str | None:
+        return shutil.which(Path.home() / os.path.expanduser(name) if "/" in name else name, path=path)
+
+    found = next(filter(None, map(find, agent.programs)), None)
+    return str(found) if found and all(map(find, agent.needs)) else None
+
+
+def has_credentials(agent: Agent, env: Mapping[str, str]) -> bool | None:
+    """None where we cannot tell: with no rule, another config folder, or the macOS keychain."""
+    if any((Path.home() / each).exists() if "/" in each else env.get(each) for each in agent.credentials):
+        return True
+    elsewhere = sys.platform == "darwin" or any(name in env for name in agent.account_variables)
+    return False if agent.credentials and not elsewhere else None

@@ -1,0 +1,99 @@
+"""The RelayAgents service. It only translates."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from orca_proto import rpc
+from orca_proto.agent import Agent, Hooks
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import check_prompt
+from orca_proto.rpc import Context, served
+from orca_proto.v1 import agent_calls_pb2 as api
+from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
+from orca_proto.v1.relay_pb2 import Receipt
+from orca_relay.agents import registry, reusing
+from orca_relay.agents.launcher import Launcher
+from orca_relay.jobs.job import Job
+from orca_relay.parts import Parts
+from orca_relay.status.statuses import Statuses
+from orca_relay.store import Statement
+
+_Request = api.LaunchRequest | api.PromptRequest | api.AnswerRequest | api.InterruptRequest
+
+
+def mount(server: rpc.Server, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
+    rpc.mount(add_RelayAgentsServicer_to_server, _Servicer(parts, launcher, statuses), server)
+
+
+def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
+    status = "screen" if agent.hooks is Hooks.NONE else "hooks"
+    entry = api.AgentEntry(id=agent.id, command=agent.command, status=status)
+    if program := registry.locate(agent, env):
+        entry.installed[""] = program
+        if (signed_in := registry.has_credentials(agent, env)) is not None:
+            entry.signed_in[""] = signed_in
+    return entry
+
+
+@dataclass
+class _Servicer:
+    parts: Parts
+    launcher: Launcher
+    statuses: Statuses
+
+    @served
+    async def FindAgents(self, request: api.AgentsRequest, context: Context) -> api.AgentListing:
+        with self.parts.links.of(context):
+            rows = request.rows
+            agents = (
+                [registry.resolve(request.agent, rows)] if request.agent else registry.agents(rows).values()
+            )
+            env = await self.parts.login.get(refresh=request.refresh)
+            return api.AgentListing(
+                agents=await asyncio.to_thread(lambda: [_entry(each, env) for each in agents])
+            )
+
+    @served
+    async def LaunchInTerminal(self, request: api.LaunchRequest, context: Context) -> Receipt:
+        return await self._once(
+            request,
+            context,
+            lambda job: reusing.launch_in(job, self.statuses.of(job), self.launcher, request),
+        )
+
+    @served
+    async def Prompt(self, request: api.PromptRequest, context: Context) -> Receipt:
+        text = check_prompt(request.text)
+        return await self._once(request, context, lambda job: self.launcher.surface(job).prompt(text))
+
+    @served
+    async def Answer(self, request: api.AnswerRequest, context: Context) -> Receipt:
+        return await self._once(request, context, lambda job: self.launcher.surface(job).answer(request))
+
+    @served
+    async def Interrupt(self, request: api.InterruptRequest, context: Context) -> Receipt:
+        return await self._once(
+            request, context, lambda job: self.launcher.surface(job).interrupt(request.request_id)
+        )
+
+    async def _once(
+        self, request: _Request, context: Context, act: Callable[[Job], Awaitable[str]]
+    ) -> Receipt:
+        parts = self.parts
+
+        async def work(request_row: Statement) -> Receipt:
+            job = await parts.jobs.started(request.job)
+            await parts.store.write(request_row)
+            notice = await act(job)
+            return parts.jobs.receipt(job, *filter(None, [notice]))
+
+        with parts.links.of(context):
+            if receipt := await parts.requests.once(request.request_id, request, work):
+                return receipt
+        name = parts.jobs.get(request.job).record.name
+        raise FleetError(
+            Code.OUTCOME_UNKNOWN,
+            "the relay restarted while it was doing this, and it is not done again",
+            f"`orca-fleet show {name}` says how far it came.",
+        )

@@ -1,0 +1,110 @@
+"""An agent in a terminal: everything reaches it as keys."""
+
+import asyncio
+
+from orca_machine.service import Tasks
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import agents_pb2 as wire
+from orca_proto.v1.agent_calls_pb2 import AnswerRequest
+from orca_relay.agents.answering import KEY_GAP_SECONDS, Answer
+from orca_relay.agents.console import Console, View, has_draft
+from orca_relay.agents.courier import Courier
+from orca_relay.status.row import Prompt
+from orca_relay.status.sight import Composer
+
+# A caller waits this long for a receipt. The delivery then goes on without it.
+_RECEIPT_SECONDS = 30.0
+# For a turn to end after its interrupt, on a busy machine.
+_INTERRUPT_SECONDS = 15.0
+_CTRL_C = b"\x03"
+
+
+class TerminalSurface:
+    def __init__(self, console: Console, tasks: Tasks) -> None:
+        self.console = console
+        self.courier = Courier(console, tasks)
+        self._row = console.row
+        self._keys = asyncio.Lock()
+
+    async def prompt(self, text: str) -> str:
+        console, row = self.console, self._row
+        console.check_there()
+        prompt = await self.courier.queue(text)
+        self.courier.start()
+
+        def has_receipt() -> bool:
+            ahead = next(iter(row.open_prompts), prompt)
+            return (
+                prompt.closed
+                or bool(ahead.reason)
+                or (ahead is not prompt and row.state == wire.STATE_WORKING)
+            )
+
+        await self.courier.changes.until(has_receipt, _RECEIPT_SECONDS)
+        if prompt.stage == wire.STAGE_QUEUED and not prompt.reason and row.open_prompts[0] is not prompt:
+            prompt.reason = "an earlier prompt comes first"
+            console.tracker.changed()
+        if failure := self.failure(prompt):
+            raise failure
+        return ""
+
+    def failure(self, prompt: Prompt) -> FleetError | None:
+        name = self.console.name
+        if prompt.closed and prompt.stage in (wire.STAGE_FAILED, wire.STAGE_WRITTEN):
+            return FleetError(
+                Code.NOT_DELIVERED,
+                f"the prompt was not delivered to {name}: {prompt.reason}",
+                f"`orca-fleet screen {name}` shows what it is doing.",
+            )
+        return None
+
+    async def answer(self, request: AnswerRequest) -> str:
+        self.console.check_there()
+        self.console.tracker.catch_up()
+        answer = Answer(self.console, request)
+        async with self._keys:
+            await answer.give()
+            if not request.allow and request.WhichOneof("reply") == "allow":
+                self.console.tracker.expect_interrupt()
+        return ""
+
+    async def interrupt(self, request_id: str) -> str:
+        console, row = self.console, self._row
+        dropped = self.courier.drop_queued()
+        notes = [f"{dropped} queued prompt(s) of {console.name} were dropped"] * bool(dropped)
+
+        def is_at_rest(view: View) -> bool:
+            return row.state in (wire.STATE_DONE, wire.STATE_BLOCKED) and not view.sight.busy and not row.asks
+
+        async with self._keys:
+            before = await console.until(lambda _: not row.owes_turn or row.asks, _INTERRUPT_SECONDS)
+            before = before or await console.look()
+            if is_at_rest(before):  # a stray Escape opens a menu in some agents
+                return "; ".join(notes or [f"{console.name} was not working"])
+            if stranger := await console.stranger():
+                raise FleetError(Code.NOT_DELIVERED, f"{stranger} has the terminal of {console.name}")
+            drafting, pressed_at = has_draft(row, before.sight) and not row.asks, console.tracker.pressed_at
+            for number, key in enumerate(console.agent.interrupt_keys):
+                await asyncio.sleep(KEY_GAP_SECONDS * bool(number))
+                if number and is_at_rest(await console.look()):
+                    break
+                console.tracker.expect_interrupt()
+                await console.write(key.encode(), request_id, number)
+            if row.state == wire.STATE_NONE:
+                return "; ".join(notes)
+            after = await console.until(
+                lambda view: is_at_rest(view) and view.still > KEY_GAP_SECONDS, _INTERRUPT_SECONDS
+            )
+            if after is None and not is_at_rest(await console.look()):
+                notes.append(f"{console.name} has not yet shown that its turn has ended")
+            elif after and after.sight.composer is Composer.DRAFT and not drafting:
+                await self._clear_returned_prompt(request_id, pressed_at)
+        return "; ".join(notes)
+
+    async def _clear_returned_prompt(self, request_id: str, pressed_at: float) -> None:
+        """Claude Code puts an unanswered prompt back in the box, where it would pass for a draft."""
+        if self.console.tracker.pressed_at == pressed_at:
+            await self.console.write(_CTRL_C, request_id, "clear")
+            await self.console.until(
+                lambda view: view.sight.composer is not Composer.DRAFT, _INTERRUPT_SECONDS
+            )

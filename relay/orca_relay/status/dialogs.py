@@ -1,0 +1,92 @@
+"""Finding a dialog on any agent's screen. Narrow on purpose: a question or a list in an answer is not one.
+
+A dialog is either a list with one item marked as selected and nothing but hints below it, or a line that
+ends in a choice of yes and no and has the cursor.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from orca_relay.status.reports import MOST_ITEMS, QUESTION_LIMIT, line, paragraphs
+
+_SELECTED = re.compile(r" *[❯›●>▸▶→] +(?=\S)")  # noqa: RUF001
+_NUMBERED = re.compile(r"(\d{1,2})[.)] +(\S.*)")
+_HINT = re.compile(
+    r"\b(enter|return|esc)\b.{0,12}\b(confirm|select|submit|continue|cancel|dismiss)", re.IGNORECASE
+)
+_PROMPT = re.compile(r" *[❯›>$](?: |$)")  # noqa: RUF001
+_BORDER = re.compile(r"[\s─━╌═╭╮╰╯┌┐└┘]*")
+_YES_OR_NO = re.compile(r"[\[(]y(?:es)?/no?[\])]\W*$|\(Y\)es/\(N\)o.*: *$", re.IGNORECASE)
+# Hints, a note and a border.
+_MOST_LINES_BELOW = 4
+_MOST_LINES_ABOVE = 14
+
+
+@dataclass(frozen=True)
+class Dialog:
+    text: str
+    options: tuple[str, ...] = ()
+    selected: int = field(default=0, compare=False)
+    # It is answered by typing y or n.
+    typed: bool = False
+
+    @property
+    def identity(self) -> str:
+        """Stays the same through a resize, and while a person types into the last option."""
+        return re.sub(r"\W", "", self.text + "".join(self.options[:1])[:20]) or "?"
+
+
+def unboxed(text: str) -> str:
+    """Without the sides of any boxes, with all else in the same columns."""
+    return re.sub(r"[│┃║]", " ", text).rstrip()
+
+
+def find(screen_lines: Sequence[str], cursor_row: int) -> Dialog | None:
+    lines = list(map(unboxed, screen_lines))
+    if cursor_row < len(lines) and _YES_OR_NO.search(lines[cursor_row]):
+        return Dialog(line(lines[cursor_row]), ("Yes", "No"), typed=True)
+    marked = [(row, match.end()) for row, text in enumerate(lines) if (match := _SELECTED.match(text))]
+    if not marked:
+        return None
+    row, column = marked[-1]
+    numbered = bool(_NUMBERED.match(lines[row], column))
+    rows = [*reversed(_siblings(lines, row, column, -1)), row, *_siblings(lines, row, column, 1)]
+    labels = [lines[each][column:] for each in rows]
+    below = [text for text in lines[rows[-1] + 1 :] if not _BORDER.fullmatch(text)]
+    if len(rows) < 2 or len(below) > _MOST_LINES_BELOW or any(map(_PROMPT.match, below)):
+        return None
+    text = _question(lines[: rows[0]])
+    hinted = any(map(_HINT.search, below))
+    if numbered:
+        matches = [match for label in labels if (match := _NUMBERED.match(label))]
+        if [int(match[1]) for match in matches] != list(range(1, len(rows) + 1)):
+            return None
+        labels = [match[2] for match in matches]
+        hinted |= lines[row] != screen_lines[row] or (
+            "?" in text and not below and ">" not in lines[row][:column]
+        )
+    options = tuple(line(re.split(r" {2,}", label)[0]) for label in labels[:MOST_ITEMS])
+    return Dialog(text, options, rows.index(row)) if hinted else None
+
+
+def _siblings(lines: Sequence[str], row: int, column: int, step: int) -> list[int]:
+    """The other items in one direction. Numbered ones may have descriptions and blank lines between them."""
+    numbered, found = _NUMBERED.match(lines[row], column), []
+    for other in range(row + step, len(lines) if step > 0 else -1, step):
+        indent = len(lines[other]) - len(lines[other].lstrip())
+        if indent == column and (not numbered or _NUMBERED.match(lines[other], column)):
+            found.append(other)
+        elif not numbered or (indent <= column and not _BORDER.fullmatch(lines[other])):
+            break
+    return found
+
+
+def _question(above: Sequence[str]) -> str:
+    """From the dialog's top border; where it has none, from the nearest line that asks."""
+    near = list(above[-_MOST_LINES_ABOVE:])
+    tops = [row for row, text in enumerate(near) if re.fullmatch(r" ?[╭┌─━][─━╮┐]{10,}", text)]
+    asking = [row for row, text in enumerate(near) if "?" in text]
+    start = (tops or asking or [max(0, len(near) - 2)])[-1]
+    said = (" ".join(text.split()) for text in near[start:] if not _BORDER.fullmatch(text))
+    return paragraphs("\n".join(said), QUESTION_LIMIT)

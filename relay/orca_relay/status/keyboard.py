@@ -1,0 +1,54 @@
+"""What a person's keys mean for an agent's input box, where its screen cannot be read for that."""
+
+import re
+from typing import NamedTuple
+
+_KEY = re.compile(
+    rb"\x1b\[200~(?P<paste>.*?)(?:\x1b\[201~|\Z)"
+    rb"|\x1b\[(?P<code>\d+)[\d:]*(?:;(?P<modifiers>\d*)(?::(?P<event>\d))?[\d;:]*)?u"  # kitty's protocol
+    rb"|(?P<recall>\x1b[\[O]A)"
+    rb"|\x1b\[M...|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P_^X].*?(?:\x07|\x1b\\|\Z)|\x1bO."  # mostly reports
+    rb"|\x1b[^\x1b]|[\xc0-\xff][\x80-\xbf]*|.",
+    re.DOTALL,
+)
+_CONTROL, _LOCKS, _RELEASE = 4, 64 | 128, b"3"
+# The kitty protocol's codes for keys that type nothing, such as Shift.
+_FUNCTION_KEYS = range(57344, 63744)
+_ENTER, _ESCAPE, _CTRL_C, _CTRL_U, _BACKSPACES = 13, 27, 3, 21, (8, 127)
+# Stands for text of unknown length, which only sending or clearing takes away.
+MUCH = 1 << 20
+
+
+class Effect(NamedTuple):
+    # How many characters are in the box now.
+    typed: int
+    # Any of it came from the keyboard, and was not the terminal's own answer or report.
+    pressed: bool = False
+    interrupts: bool = False
+    enters: bool = False
+
+
+def _code(key: re.Match[bytes]) -> int | None:
+    if key["code"]:
+        code, held = int(key["code"][:8]), (int((key["modifiers"] or b"1")[:4]) - 1) & ~_LOCKS
+        if key["event"] == _RELEASE or code in _FUNCTION_KEYS:
+            return None
+        return code & 0x1F if held & _CONTROL else ord("\n") if held and code == _ENTER else code
+    return None if key[0][:1] == b"\x1b" and len(key[0]) > 1 else key[0][0]
+
+
+def effect(typed: int, keys: bytes) -> Effect:
+    result = Effect(typed)
+    for key in _KEY.finditer(keys):
+        code = _code(key)
+        if key["paste"] is not None or key["recall"]:
+            result = result._replace(typed=MUCH, pressed=True)
+        elif code in (_ENTER, _CTRL_C, _CTRL_U):
+            result = Effect(0, True, result.interrupts or code == _CTRL_C, result.enters or code == _ENTER)
+        elif code in _BACKSPACES:
+            result = result._replace(typed=max(0, result.typed - 1), pressed=True)
+        elif code is not None:
+            result = Effect(
+                result.typed + (code >= 32), True, result.interrupts or code == _ESCAPE, result.enters
+            )
+    return result

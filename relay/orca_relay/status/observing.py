@@ -1,0 +1,96 @@
+"""What the screen may say. It never overrules a report that is fresher than what it shows.
+
+Each rule needs the screen to have stood still for a while, both in itself and since the last report: a
+screen is drawn in pieces, and later than the hook about it.
+"""
+
+from orca_proto.v1 import agents_pb2 as wire
+from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
+from orca_relay.status import rules
+from orca_relay.status.reports import Kind, Report
+from orca_relay.status.row import Ask, Change, Row
+from orca_relay.status.sight import Sight
+
+DRAWN_SECONDS = 0.15
+# The prompt is back after Esc, a refusal, or a hook that left the outcome open.
+_HINTED_SECONDS = 0.6
+# A hook asked, and no dialog came: a hook of the user's own has answered.
+_UNSHOWN_SECONDS = 3.0
+# With no hint at all, a report has been lost. Nothing waits longer than this.
+LOST_SECONDS = 10.0
+
+
+def observe(row: Row, sight: Sight, still: float, now: float) -> None:
+    if row.gone or still < DRAWN_SECONDS:
+        return
+    row.saw_composer |= sight.composer is not None
+    if sight.signed_out:
+        row.asks.clear()
+        row.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"it is signed out: {sight.signed_out}")
+    else:
+        if row.turn.source == SOURCE_SCREEN and row.turn.reason.startswith("it is signed out"):
+            row.turn = Change(wire.STATE_NONE, now, SOURCE_SCREEN, "it has been signed in")
+        _dialogs(row, sight, still)
+        if not row.asks:
+            _turn(row, sight, still, now)
+    rules.settle(row, now)
+    row.unconfirmed &= not _agrees(row, sight)
+
+
+def _dialogs(row: Row, sight: Sight, still: float) -> None:
+    dialog = sight.dialog
+    shown = dialog.identity if dialog else ""
+    if row.program_state == "blocked" and not dialog and not sight.composer:
+        return  # it has moved on to a part of the dialog that we cannot read
+    if row.asks and row.asks[0].seen_as not in ("", shown):
+        del row.asks[0]
+        row.may_end = row.may_end or "interrupt"  # a refusal ends some agents' turns without a word
+        row.overtaken &= not dialog
+    if dialog is None:
+        if sight.composer and still >= _UNSHOWN_SECONDS:
+            row.asks = [ask for ask in row.asks if ask.source == wire.SOURCE_OSC_9999]
+        return
+    if not row.asks:
+        row.asks = [rules.new_ask(row, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text=""))]
+    ask = row.asks[0]
+    ask.seen_as, ask.blocks = shown, bool(sight.error)
+    ask.options = list(dialog.options) or ask.options
+    if not ask.key:  # only a hook knows better than the screen
+        ask.text = dialog.text or ask.text
+
+
+def _turn(row: Row, sight: Sight, still: float, now: float) -> None:
+    def report(kind: Kind, event: str, text: str = "") -> Report:
+        return Report(kind=kind, source=SOURCE_SCREEN, at=now, event=event, text=text)
+
+    if sight.busy and not row.heard and not row.hooked and row.turn.state != STATE_WORKING:
+        rules.start_turn(row, report(Kind.TURN, "it looks busy"))
+    if not sight.idle or row.program_state == "working":
+        return
+    if row.turn.state != STATE_WORKING:
+        rules.end_turn(row, report(Kind.READY, ""))
+        unexplained = row.turn.state == STATE_BLOCKED and row.turn.reason.startswith("its turn failed")
+        if sight.error and (
+            unexplained or (row.turn.state == STATE_DONE and row.turns and not row.interrupted)
+        ):
+            rules.end_turn(row, report(Kind.FAILURE, "", sight.error))
+        return
+    hinted = row.may_end in ("interrupt", "unclear") or row.turn.source == SOURCE_SCREEN
+    if still < (_HINTED_SECONDS if hinted else LOST_SECONDS) or (
+        row.may_end == "subagents" and row.subagents
+    ):
+        return
+    if sight.error:
+        rules.end_turn(row, report(Kind.FAILURE, "", sight.error))
+    elif row.may_end == "interrupt":
+        rules.end_turn(row, report(Kind.INTERRUPT, "it is back at its prompt"))
+    else:
+        rules.end_turn(row, report(Kind.END, "it is back at its prompt"))
+
+
+def _agrees(row: Row, sight: Sight) -> bool:
+    if row.state == STATE_WORKING:
+        return sight.busy
+    if row.state == STATE_WAITING or row.asks:
+        return sight.dialog is not None
+    return sight.idle or bool(sight.signed_out)

@@ -1,0 +1,132 @@
+"""All that the relay keeps about one job's agent. It is stored as MessagePack, by these field names."""
+
+from typing import Any
+
+import msgspec
+
+from orca_proto.agent import Agent, Hooks
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.status.reports import Subagent
+
+HISTORY = 20
+
+
+class Ask(msgspec.Struct, kw_only=True):
+    """Something that waits for a person."""
+
+    id: str
+    source: int
+    kind: str
+    text: str
+    options: list[str] = []
+    key: str = ""
+    actor: str = ""
+    # The dialog that it has been seen as.
+    seen_as: str = ""
+    # No answer would let the agent go on, as at a usage limit.
+    blocks: bool = False
+
+
+class Prompt(msgspec.Struct, kw_only=True):
+    generation: int
+    stage: int = wire.STAGE_QUEUED
+    reason: str = ""
+    draft: bool = False
+    # Each is set before the step that it names. The holder drops a step that a restarted relay repeats.
+    pasted: bool = False
+    entered: bool = False
+    # We have done all that we will for it.
+    closed: bool = False
+
+
+class Change(msgspec.Struct, array_like=True):
+    state: int
+    at: float
+    source: int
+    reason: str
+
+
+class Row(msgspec.Struct, kw_only=True):
+    # None for a plain command.
+    agent: Agent | None = None
+    token_hash: str = ""
+    # Its process, where that is not the job's own.
+    guest: tuple[str, str, str, int, int] | None = None
+    gone: bool = False
+
+    # The last item is the state.
+    history: list[Change] = []
+    # The state, were nothing being asked, with its source and reason.
+    turn: Change = msgspec.field(default_factory=lambda: Change(wire.STATE_NONE, 0, wire.SOURCE_NONE, ""))
+    turns: int = 0
+    asks: list[Ask] = []
+    interrupted: bool = False
+    prompt: str = ""
+    model: str = ""
+    tool: str = ""
+    last_message: str = ""
+    conversation: str = ""
+    subagents: list[Subagent] = []
+    background: list[str] = []
+
+    prompts: list[Prompt] = []
+    overtaken: bool = False
+    unconfirmed: bool = False
+    # A person has typed something that they have not sent; see keyboard.py.
+    typed: int = 0
+
+    # The sources that have spoken.
+    heard: set[int] = set()
+    # The last word in OSC 7501.
+    program_state: str = ""
+    # What the tool in use would ask, for a source that says only that something is asked.
+    likely_ask: Ask | None = None
+    # Keys of the last few tool calls that ended, for a request that comes after its own answer.
+    settled: list[str] = []
+    # Why the turn might end without a report: "interrupt", "unclear" or "subagents".
+    may_end: str = ""
+    saw_composer: bool = False
+    asked: int = 0
+    # How far the output has been read, and the spooled hooks that are in this row but may still exist.
+    offset: int = 0
+    applied: list[str] = []
+
+    @property
+    def state(self) -> int:
+        return self.history[-1].state if self.history else wire.STATE_NONE
+
+    @property
+    def hooked(self) -> bool:
+        return self.agent is not None and self.agent.hooks is not Hooks.NONE
+
+    @property
+    def open_prompts(self) -> list[Prompt]:
+        return [prompt for prompt in self.prompts if not prompt.closed]
+
+    @property
+    def owes_turn(self) -> bool:
+        return any(not prompt.draft and prompt.stage != wire.STAGE_STARTED for prompt in self.open_prompts)
+
+
+def _on_wire(struct: msgspec.Struct, *names: str) -> dict[str, Any]:
+    return {name: getattr(struct, name) for name in names or struct.__struct_fields__}
+
+
+def view(row: Row) -> wire.Status:
+    status = wire.Status(
+        **_on_wire(row, "prompt", "model", "tool", "last_message", "background", "conversation"),
+        interrupted=row.interrupted,
+        unconfirmed=row.unconfirmed,
+        overtaken=row.overtaken or (row.state == wire.STATE_DONE and row.owes_turn),
+        subagents=[wire.Subagent(**_on_wire(each)) for each in row.subagents],
+        history=[wire.StateChange(**_on_wire(each)) for each in row.history],
+    )
+    for now in row.history[-1:]:
+        # The history keeps each reason as it first stood.
+        cause = row.turn if row.turn.state == now.state and not row.asks else now
+        status.MergeFrom(wire.Status(since=now.at, **_on_wire(cause, "state", "source", "reason")))
+    for ask in row.asks[:1]:
+        status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
+    for prompt in row.prompts[-1:]:
+        status.delivery.CopyFrom(wire.Delivery(**_on_wire(prompt, "generation", "stage", "reason")))
+    return status

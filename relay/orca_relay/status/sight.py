@@ -1,0 +1,75 @@
+"""Reading an agent's screen by the rules in its row of the registry."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orca_proto.agent import ScreenRules
+from orca_proto.v1.model_pb2 import Screen
+from orca_relay.status import dialogs
+from orca_relay.status.dialogs import Dialog
+from orca_relay.status.reports import QUESTION_LIMIT, line, paragraphs
+
+
+class Composer(Enum):
+    EMPTY = auto()
+    # Text, with the cursor before it: a placeholder, unless a person has typed and moved back.
+    PLACEHOLDER = auto()
+    DRAFT = auto()
+
+
+@dataclass(frozen=True)
+class Sight:
+    # None where no input box has the cursor, or there is no rule for one.
+    composer: Composer | None = None
+    busy: bool = False
+    # It is at its input box, and would look different if it were in a turn.
+    idle: bool = False
+    dialog: Dialog | None = None
+    error: str = ""
+    signed_out: str = ""
+
+
+def read(screen: Screen, rules: ScreenRules) -> Sight:
+    text = "\n".join([screen.title, *screen.lines]).rstrip("\n")
+    composer = _composer(screen, text, rules.composer)
+    busy = bool(_search(rules.busy, text))
+    dialog = None
+    if match := _search(rules.dialog, text):
+        asked = paragraphs("\n".join(map(dialogs.unboxed, _said(match).splitlines())), QUESTION_LIMIT)
+        dialog = Dialog(re.sub(r"(?m)^ +", "", asked))
+    elif composer is None:
+        dialog = dialogs.find(screen.lines, screen.cursor_row)
+    error, signed_out = (_search(rule, text) for rule in (rules.error, rules.signed_out))
+    return Sight(
+        composer=None if dialog else composer,
+        busy=busy,
+        idle=composer is not None and bool(rules.busy) and not busy and not dialog,
+        dialog=dialog,
+        error=line(_said(error)) if error else "",
+        signed_out=line(_said(signed_out)) if signed_out else "",
+    )
+
+
+def _search(rule: str, text: str) -> re.Match[str] | None:
+    return re.search(rule, text, re.MULTILINE) if rule else None
+
+
+def _said(match: re.Match[str]) -> str:
+    """The group `text`; where a rule has alternatives, whichever group took part."""
+    return match.groupdict().get("text") or next(filter(None, match.groups()), match[0])
+
+
+def _composer(screen: Screen, text: str, rule: str) -> Composer | None:
+    """Earlier prompts look much like the input box, so the one that counts is the one with the cursor."""
+    for match in re.finditer(rule, text, re.MULTILINE) if rule else ():
+        start, end = match.span("draft" if match.groupdict().get("draft") is not None else 0)
+        first_row = text.count("\n", 0, start) - 1
+        if first_row <= screen.cursor_row <= first_row + text.count("\n", start, end):
+            draft = match.groupdict().get("draft") or ""
+            if not draft.strip():
+                return Composer.EMPTY
+            column = start - text.rfind("\n", 0, start) - 1
+            at_start = screen.cursor_row == first_row and screen.cursor_column <= column
+            return Composer.PLACEHOLDER if at_start else Composer.DRAFT
+    return None

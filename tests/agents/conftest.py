@@ -1,0 +1,11 @@
+import contextlib
+
+import pytest
+
+from tests.lab.model import ScriptedModel
+
+
+@pytest.fixture
+def model():
+    with contextlib.closing(ScriptedModel()) as model:
+        yield model
