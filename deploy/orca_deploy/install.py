@@ -1,41 +1,74 @@
-"""Putting the relay on a host. A host that already has this very bundle is left as it is."""
+"""Putting the relay on a host, in the place of whichever it had. A newer one is never replaced."""
 
 import asyncio
 import hashlib
+import itertools
 import json
 import shlex
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from orca_deploy import bundle, probe, shell
-from orca_deploy.bundle import Layer
+from orca_deploy import bundle, platforms, portable, probe, relay, shell
+from orca_deploy.archives import Layer
 from orca_deploy.link import Link
+from orca_deploy.probe import Facts, NoPython
+from orca_deploy.relay import Started
+from orca_machine.bundles import is_newer
+from orca_proto import VERSION
+from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
+from orca_proto.v1.hosts_pb2 import HostSettings
+
+_Built = TypeVar("_Built")
 
 # The step, the bytes sent, and the bytes to send.
 Progress = Callable[[str, int, int], None]
 
-_PIECE_BYTES = 128 << 10
+
+class Wish(Enum):
+    # Any that works and is not older: two controllers must not take turns at replacing it.
+    A_RELAY = auto()
+    THIS_BUILD = auto()
+    A_RESTART = auto()
 
 
 @dataclass(frozen=True)
 class Installed:
     root: str
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
+    # None if the relay that was there has been left alone.
+    started: Started | None = None
 
 
 class _Checked(msgspec.Struct):
     warnings: list[str]
+    started: Started | None = None
 
 
-def _pieces(plan: dict[str, object], layers: list[Layer]) -> Iterator[bytes]:
-    yield json.dumps(plan).encode() + b"\n"
-    for layer in layers:
-        with layer.path.open("rb") as archive:
-            yield from iter(lambda: archive.read(_PIECE_BYTES), b"")
+def refuse_downgrade(version: str) -> None:
+    if is_newer(version, VERSION):
+        raise FleetError(
+            Code.FAILED,
+            f"its relay is version {printable(version)}, newer than this controller's {VERSION}, "
+            "and is never downgraded",
+            "Upgrade orca-fleet here, then run `orca-fleet controller stop`.",
+        )
+
+
+def _sending(what: str, total: int, progress: Progress) -> Callable[[int], None]:
+    done = 0
+
+    def sent(count: int) -> None:
+        nonlocal done
+        done = min(total, done + count)
+        progress(f"{'Sending' if done < total else 'Unpacking'} {what}", done, total)
+
+    return sent
 
 
 class Installer:
@@ -43,34 +76,98 @@ class Installer:
         self._cache = cache
         self._building = asyncio.Lock()
 
-    async def install(self, link: Link, folder: str, python: str, progress: Progress) -> Installed:
+    async def install(self, link: Link, settings: HostSettings, wish: Wish, progress: Progress) -> Installed:
         progress("Looking at the host", 0, 0)
-        facts = await probe.probe(link, folder, python)
-        progress("Packing the relay", 0, 0)
-        async with self._building:
-            layers = await asyncio.to_thread(bundle.layers, facts, self._cache)
-        digests = [layer.digest for layer in layers]
-        bundle_id = hashlib.sha256(repr((digests, facts.python, facts.root)).encode()).hexdigest()[:16]
-        missing = [layer for layer in layers if layer.digest not in facts.layers]
-        if facts.bundle == bundle_id and not missing:
-            finished = await shell.run(link, shlex.join(["sh", f"{facts.root}/current/relay", "check"]))
-        else:
-            total, done = sum(layer.size for layer in missing), 0
-
-            def sent(count: int) -> None:
-                nonlocal done
-                done = min(total, done + count)
-                progress("Sending the relay" if done < total else "Unpacking the relay", done, total)
-
-            plan: dict[str, object] = {
-                "bundle": bundle_id,
-                "layers": digests,
-                "send": [(layer.digest, layer.size) for layer in missing],
-            }
-            script = f"exec {shlex.quote(facts.python)} {probe.on_host('install', facts.root)}"
-            finished = await shell.run(link, script, _pieces(plan, missing), sent)
-        checked = probe.answer(finished, _Checked, f"installing the relay in {facts.root}")
+        facts = await self._look(link, settings, progress)
+        checked = None
+        if wish is Wish.A_RELAY and facts.version and not is_newer(VERSION, facts.version):
+            finished = await shell.run(link, relay.installed_at(facts.root)("check"))
+            checked = None if finished.status else probe.answer(finished, _Checked, "checking the relay")
+        if checked is None:
+            refuse_downgrade(facts.version)
+            progress("Packing the relay", 0, 0)
+            layers = await self._build(lambda: bundle.layers(facts, self._cache))
+            missing = [layer for layer in layers if layer.digest not in facts.layers]
+            try:
+                checked = await _send(link, facts, layers, missing, wish, progress)
+            except FleetError as error:
+                if missing == layers or "does not load" not in error.message:
+                    raise
+                checked = await _send(link, facts, layers, layers, wish, progress)  # some were damaged
         warnings = [printable(warning) for warning in checked.warnings]
         if not facts.has_git:
             warnings.append("git is not on its PATH, and jobs started from a repository need it")
-        return Installed(facts.root, warnings)
+        return Installed(facts.root, warnings, checked.started)
+
+    async def build_ahead(self, platform_name: str, version: str, *, with_python: bool) -> list[Path]:
+        platform, version = platforms.named(platform_name), version or portable.OWN_VERSION
+        if version not in (f"3.{minor}" for minor in range(11, 100)):
+            raise FleetError(Code.BAD_INPUT, f"{version!r} is not a Python from 3.11 on", "Write it as 3.12.")
+        if with_python and version != portable.OWN_VERSION:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"the Python that this controller sends is {portable.OWN_VERSION}",
+                "Leave --python-version out.",
+            )
+        built = [await self._build(lambda: bundle.fetched(platform, version, self._cache))]
+        if with_python:
+            built.append((await self._build(lambda: portable.fetched(platform, version, self._cache))).layer)
+        return [layer.path for layer in built]
+
+    async def _build(self, work: Callable[[], _Built]) -> _Built:
+        async with self._building:
+            return await asyncio.to_thread(work)
+
+    async def _look(self, link: Link, settings: HostSettings, progress: Progress) -> Facts:
+        python = None
+        if settings.python_archive:
+            python = await asyncio.to_thread(portable.from_archive, Path(settings.python_archive))
+        found = await probe.probe(link, settings.dir, settings.python, python.name if python else "")
+        if isinstance(found, Facts):
+            return found
+        python = python or await self._fetch_python(found, progress)
+        await portable.send(link, python, settings.dir, _sending("Python", python.layer.size, progress))
+        found = await probe.probe(link, settings.dir, layer=python.name)
+        if isinstance(found, NoPython):
+            raise FleetError(
+                Code.UNSUPPORTED_HOST, "the portable Python does not run once moved", "Use another archive."
+            )
+        return found
+
+    async def _fetch_python(self, host: NoPython, progress: Progress) -> portable.Portable:
+        progress("Fetching a Python for the host", 0, 0)
+        try:
+            return await self._build(
+                lambda: portable.fetched(host.platform, portable.OWN_VERSION, self._cache)
+            )
+        except FleetError as error:
+            has = host.found or "none on its PATH"
+            message = f"the relay needs Python 3.11 or later, the host has {has}, and {error.message}"
+            raise FleetError(Code.UNSUPPORTED_HOST, message, error.hint) from None
+
+
+async def _send(
+    link: Link, facts: Facts, layers: list[Layer], missing: list[Layer], wish: Wish, progress: Progress
+) -> _Checked:
+    digests = [layer.digest for layer in layers]
+    plan = {
+        "bundle": hashlib.sha256(repr((digests, facts.python, facts.root)).encode()).hexdigest()[:16],
+        "version": VERSION,
+        "layers": digests,
+        "send": [(layer.digest, layer.size) for layer in missing],
+        "replace": any(layer.digest in facts.layers for layer in missing),
+        "verb": "restart" if wish is Wish.A_RESTART else "take-over",
+    }
+    finished = await shell.run(
+        link,
+        f"exec {shlex.quote(facts.python)} {probe.on_host('install')} {shlex.quote(facts.root)}",
+        itertools.chain([json.dumps(plan).encode() + b"\n"], *(layer.pieces() for layer in missing)),
+        _sending("the relay", sum(layer.size for layer in missing), progress),
+    )
+    return probe.answer(finished, _Checked, f"installing the relay in {printable(facts.root)}")
+
+
+async def uninstall(link: Link, root: str) -> list[str]:
+    """Returns what there is to say of anything that stays."""
+    finished = await shell.run(link, relay.installed_at(root)("uninstall"))
+    return [printable(each) for each in probe.answer(finished, _Checked, "uninstalling").warnings]

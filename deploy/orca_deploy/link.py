@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
+from orca_proto.errors import FleetError
+
 
 class Reader(Protocol):
     async def read(self, n: int = -1, /) -> bytes: ...
@@ -36,8 +38,14 @@ class ForwardingRefused(Exception):
 class Link(Protocol):
     """A failure of the link itself is a FleetError with the code `unreachable`."""
 
-    def command(self, line: str) -> AbstractAsyncContextManager[Command]:
-        """Runs `line` in whatever shell the host gives the user."""
+    # False saves the try where `socket` could only refuse.
+    opens_sockets: bool
+
+    def shell(self) -> AbstractAsyncContextManager[Command]:
+        """Starts `sh`, by way of whatever the host gives the user first."""
+
+    def no_shell(self, said: str) -> FleetError:
+        """What it means that this ended before `sh` had run."""
 
     def socket(self, path: str) -> AbstractAsyncContextManager[tuple[Reader, Writer]]:
         """Connects to a unix socket on the host."""

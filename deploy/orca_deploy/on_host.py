@@ -1,20 +1,20 @@
 """The part of a deploy that runs on the host, sent as source: `probe DIR` or `install DIR`.
 
-It has the standard library alone, and answers with one JSON object. An install becomes visible by one
-rename, after its files have been checked and have loaded. A failure takes back what it had made.
-
-    DIR/layers/SHA256/   unpacked archives, shared between bundles
-    DIR/bundles/ID/      the launcher for one set of layers and one Python
-    DIR/current          a link to the bundle in use
+It has the standard library alone, and answers with one JSON object. orca_machine.bundles has the layout.
+A bundle takes over only after its files have been checked and have loaded. A failure takes back what it
+had made.
 """
 
 import contextlib
+import errno
+import fcntl
 import hashlib
 import json
 import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -23,25 +23,30 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
 
 class Refusal(Exception):
     pass
 
 
 def probe(root: Path) -> dict[str, Any]:
-    layers, current = root / "layers", root / "current"
-    libc, libc_version = platform.libc_ver()
+    layers, manifest = root / "layers", root / "current/manifest.json"
+    libc = "musl" if any(Path("/lib").glob("ld-musl-*")) else ""
+    with contextlib.suppress(ValueError, OSError):
+        libc = os.confstr("CS_GNU_LIBC_VERSION") or libc
     return {
         "root": str(root),
         "system": platform.system(),
         "machine": platform.machine(),
-        "glibc": libc_version if libc == "glibc" else "",
+        "libc": libc,
+        "macos": platform.mac_ver()[0],
         "python": sys.executable,
         "python_version": "{}.{}".format(*sys.version_info),
         "abi": sysconfig.get_config_var("SOABI") or "",
         "has_git": shutil.which("git") is not None,
         "layers": os.listdir(layers) if layers.is_dir() else [],
-        "bundle": current.resolve().name if current.exists() else "",
+        "version": json.loads(manifest.read_bytes())["version"] if manifest.exists() else "",
     }
 
 
@@ -65,47 +70,70 @@ def _unpack(digest: str, size: int, scratch: Path) -> Path:
     return scratch / digest
 
 
-def _write_launcher(bundle: Path, root: Path, layers: list[str]) -> None:
-    paths = [str(root / "layers" / layer) for layer in layers]
+def _write_bundle(draft: Path, root: Path, plan: dict[str, Any]) -> None:
+    paths = [str(root / "bundles" / draft.name), *(str(root / "layers" / each) for each in plan["layers"])]
     boot = f"import sys; sys.path[:0] = {paths!a}; from orca_relay.__main__ import main; main()"
     command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", boot])
-    bundle.mkdir()
-    (bundle / "relay").write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$1" {shlex.quote(str(root))}\n'))
-    (bundle / "relay").chmod(0o700)
+    portable = [part for part in Path(sys.executable).parts if part in os.listdir(root / "layers")]
+    manifest = {"version": plan["version"], "layers": plan["layers"] + portable}
+    draft.mkdir()
+    (draft / "manifest.json").write_text(json.dumps(manifest))
+    (draft / "relay").write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$1" {shlex.quote(str(root))}\n'))
+    (draft / "relay").chmod(0o700)
 
 
-def _check(bundle: Path) -> dict[str, Any]:
-    checked = subprocess.run(
-        ["sh", bundle / "relay", "check"], capture_output=True, text=True, errors="replace"
+def _ask(bundle: Path, verb: str, failure: str = "") -> dict[str, Any]:
+    """In a session of its own, so that the end of the login does not stop it half way."""
+    done = subprocess.run(
+        ["sh", bundle / "relay", verb],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        start_new_session=True,
     )
-    if checked.returncode:
-        if os.statvfs(bundle).f_flag & getattr(os, "ST_NOEXEC", 0):
-            raise Refusal("the folder is on a file system mounted noexec")
-        last = checked.stderr.strip().rpartition("\n")[2]
-        raise Refusal(f"the relay does not load: {last or f'status {checked.returncode}'}")
-    return dict(json.loads(checked.stdout))
+    if done.returncode:
+        raise Refusal(failure + (done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"))
+    return dict(json.loads(done.stdout or "{}"))
+
+
+def _place(source: Path, target: Path, undo: contextlib.ExitStack, *, replace: bool = False) -> None:
+    if not target.exists():
+        source.rename(target)
+        undo.callback(shutil.rmtree, target, ignore_errors=True)
+    elif replace:
+        target.rename(source.with_suffix(".damaged"))
+        source.rename(target)
 
 
 def install(root: Path) -> dict[str, Any]:
     plan = json.loads(sys.stdin.buffer.readline())
+    layers, bundle = root / "layers", root / "bundles" / plan["bundle"]
     with contextlib.ExitStack() as undo:
-        for folder in (*reversed(root.parents), root, root / "layers", root / "bundles"):
+        for folder in (*reversed(root.parents), root, layers, bundle.parent):
             if not folder.exists():
                 folder.mkdir(0o700)
                 undo.callback(_remove_if_empty, folder)
-        with tempfile.TemporaryDirectory(prefix=".new-", dir=root) as scratch:
-            unpacked = [_unpack(digest, size, Path(scratch)) for digest, size in plan["send"]]
-            _write_launcher(Path(scratch, plan["bundle"]), root, plan["layers"])
-            moves = [(layer, root / "layers" / layer.name) for layer in unpacked]
-            bundle = root / "bundles" / plan["bundle"]
-            for source, target in [*moves, (Path(scratch, plan["bundle"]), bundle)]:
-                if not target.exists():
-                    source.rename(target)
-                    undo.callback(shutil.rmtree, target, ignore_errors=True)
-            answer = _check(bundle)
-            Path(scratch, "current").symlink_to(bundle.relative_to(root))
-            Path(scratch, "current").replace(root / "current")
+        if os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0):
+            raise OSError(errno.EACCES, "the folder is on a file system mounted noexec")
+        if not (layers / ".lock").exists():
+            undo.callback((layers / ".lock").unlink, missing_ok=True)
+        with (layers / ".lock").open("a+") as lock:
+            with contextlib.suppress(OSError):  # where locks do not work, nothing is pruned either
+                fcntl.flock(lock, fcntl.LOCK_SH)
+            with tempfile.TemporaryDirectory(prefix=".new-", dir=layers) as scratch:
+                unpacked = [_unpack(digest, size, Path(scratch)) for digest, size in plan["send"]]
+                _write_bundle(Path(scratch, bundle.name), root, plan)
+                for layer in unpacked:
+                    _place(layer, layers / layer.name, undo, replace=plan["replace"])
+                _place(Path(scratch, bundle.name), bundle, undo)
+            answer = _ask(bundle, "check", "the relay does not load: ")
+            for number in _ENDING:  # from here on, only a failure takes anything back
+                signal.signal(number, lambda *_: None)
+            answer["started"] = _ask(bundle, plan["verb"])
         undo.pop_all()
+    if len(os.listdir(bundle.parent)) > 1 or any(layers.glob(".*-*")):
+        _ask(bundle, "prune")
     return answer
 
 
@@ -116,8 +144,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 if __name__ == "__main__":
     verb, where = sys.argv[1:]
+    for ending in _ENDING:
+        signal.signal(ending, lambda *_: sys.exit(1))
     try:
-        result = {"probe": probe, "install": install}[verb](Path.home() / os.path.expanduser(where))
+        result = {"probe": probe, "install": install}[verb](Path.home() / where)
     except Refusal as refusal:
         result = {"error": str(refusal)}
     except OSError as failure:

@@ -4,12 +4,13 @@ import errno
 import shlex
 import sys
 from importlib import resources
-from typing import TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
-from orca_deploy import shell
+from orca_deploy import platforms, shell
 from orca_deploy.link import Link
+from orca_deploy.platforms import Platform
 from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
@@ -24,19 +25,39 @@ _PYTHONS = [
     "python3",
     *(f"python3.{minor}" for minor in range(15, 10, -1)),
 ]
+# One that was compiled without SQLite or libffi cannot run the relay, and no wheels suit the others.
+SUITABLE = (
+    "import sys, sysconfig, ctypes, sqlite3, ssl, zlib; "
+    "fits = sys.version_info >= (3, 11) and sys.implementation.name == 'cpython' "
+    "and not sysconfig.get_config_var('Py_GIL_DISABLED'); "
+    "sys.exit(None if fits else 'it is Python %d.%d.%d' % sys.version_info[:3])"
+)
 
 
 class Facts(msgspec.Struct, frozen=True):
     root: str
     system: str
     machine: str
-    glibc: str
+    libc: str
     python: str
-    python_version: str
+    # It becomes part of a file's name here.
+    python_version: Annotated[str, msgspec.Meta(pattern=r"\A3\.[0-9]{1,2}\Z")]
     abi: str
     has_git: bool
     layers: list[str]
-    bundle: str
+    # Of the relay that is installed; empty if there is none.
+    version: str
+    macos: str = ""
+
+    @property
+    def platform(self) -> Platform:
+        return platforms.of(self.system, self.machine, self.libc)
+
+
+class NoPython(NamedTuple):
+    platform: Platform
+    # What the Python that it does have calls itself.
+    found: str
 
 
 class _Failure(msgspec.Struct):
@@ -44,10 +65,20 @@ class _Failure(msgspec.Struct):
     errno: int | None = None
 
 
-def on_host(*arguments: str) -> str:
-    """What follows a Python in a script, to run on_host.py."""
+def on_host(verb: str) -> str:
+    """What follows a Python in a script, to run on_host.py. The folder comes next."""
     source = resources.files("orca_deploy").joinpath("on_host.py").read_text()
-    return shlex.join(["-I", "-S", "-X", "utf8", "-c", source, *arguments])
+    return shlex.join(["-I", "-S", "-X", "utf8", "-c", source, verb])
+
+
+def _from_home(path: str) -> str:
+    return f'"$HOME"{shlex.quote(path[1:])}' if f"{path}/".startswith("~/") else shlex.quote(path)
+
+
+def find_root(folder: str) -> str:
+    """A line of script that sets $root."""
+    folder = folder.rstrip("/") or DEFAULT_DIR
+    return "root=" + _from_home(folder if f"{folder}/".startswith(("/", "~/")) else f"~/{folder}")
 
 
 def answer(finished: Finished, kind: type[_Answer], doing: str) -> _Answer:
@@ -57,37 +88,38 @@ def answer(finished: Finished, kind: type[_Answer], doing: str) -> _Answer:
             return msgspec.json.decode(finished.output, type=kind)
     except msgspec.DecodeError:
         failure = _Failure(finished.complaint)
-    full = failure.errno in (errno.ENOSPC, errno.EDQUOT)
-    raise FleetError(
-        Code.NO_SPACE if full else Code.UNSUPPORTED_HOST,
-        f"{doing} failed: {printable(failure.error)}",
-        f"{'Free some space' if full else 'Mend that'}, or choose another folder with --dir.",
-    )
+    message = f"{doing} failed: {printable(failure.error)}"
+    if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise FleetError(Code.NO_SPACE, message, "Free some space, or choose another folder with --dir.")
+    if failure.errno:
+        raise FleetError(Code.UNSUPPORTED_HOST, message, "Mend that, or choose another folder with --dir.")
+    raise FleetError(Code.FAILED, message, "Mend that, and try again.")
 
 
-async def probe(link: Link, folder: str, python: str) -> Facts:
+async def probe(link: Link, folder: str, python: str = "", layer: str = "") -> Facts | NoPython:
+    """With `python` or the portable one in `layer`; by default the host's own, or one that we once sent."""
+    candidates = _from_home(python) if python else f'"$root"/layers/{layer or "python-*"}/bin/python3'
     script = f"""
-        recent='import sys; sys.exit(sys.version_info < (3, 11))'
-        for python in {shlex.join([python] if python else _PYTHONS)}; do
-            case $python in "~/"*) python=$HOME/${{python#"~/"}};; esac
-            if "$python" -c "$recent" </dev/null >/dev/null 2>&1; then
-                exec "$python" {on_host("probe", folder or DEFAULT_DIR)}
+        {find_root(folder)}
+        for python in {"" if python or layer else shlex.join(_PYTHONS)} {candidates}; do
+            if "$python" -I -S -c {shlex.quote(SUITABLE)} </dev/null >/dev/null 2>&1; then
+                exec "$python" {on_host("probe")} "$root"
             fi
         done
-        {shlex.quote(python or "python3")} -V 2>/dev/null
+        libc=$(getconf GNU_LIBC_VERSION 2>/dev/null) || {{ ls /lib/ld-musl-* >/dev/null 2>&1 && libc=musl; }}
+        printf '%s\\n' "$(uname -s)" "$(uname -m)" "$libc"
+        {_from_home(python or "python3")} -V </dev/null 2>/dev/null
         exit {_NO_PYTHON}
     """
     finished = await shell.run(link, script)
-    if finished.status == _NO_PYTHON:
-        found = printable(shown(finished.output)).strip()
-        what = (
-            f"{python} is {found or 'not a Python that runs'}"
-            if python
-            else f"it has {found or 'none on its PATH'}"
-        )
+    if finished.status != _NO_PYTHON:
+        return answer(finished, Facts, "looking at the host")
+    system, machine, libc, found, *_ = [*printable(shown(finished.output)).splitlines(), "", "", "", ""]
+    if python:
         raise FleetError(
             Code.UNSUPPORTED_HOST,
-            f"the relay needs Python 3.11 or later, and {what}",
-            "Install one there, or name one with --python PATH.",
+            "the relay needs CPython 3.11 or later with sqlite3, ssl and ctypes, "
+            f"and {python} is {found or 'not a Python that runs'}",
+            "Name another with --python PATH, or leave that out to have one found or sent.",
         )
-    return answer(finished, Facts, "looking at the host")
+    return NoPython(platforms.of(system, machine, libc), found)

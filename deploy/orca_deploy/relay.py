@@ -1,5 +1,6 @@
 """Starting a host's relay and reaching its socket."""
 
+import asyncio
 import contextlib
 import shlex
 from collections.abc import AsyncIterator, Callable
@@ -11,6 +12,7 @@ import msgspec
 from orca_deploy import shell
 from orca_deploy.link import ForwardingRefused, Link, Reader, Writer
 from orca_machine import daemon
+from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
@@ -20,14 +22,19 @@ Launcher = Callable[[str], str]
 _NOT_INSTALLED = 91
 
 
+class Started(msgspec.Struct, frozen=True):
+    socket: str
+    # The SSH_AUTH_SOCK of the login that this was said in.
+    ssh_agent: str = ""
+    # An upgrade has put this relay in the place of another, or of none.
+    replaced: bool = False
+
+
 class RelayStream(NamedTuple):
     reader: Reader
     writer: Writer
     bridged: bool
-
-
-class _Started(msgspec.Struct):
-    socket: str
+    started: Started
 
 
 def installed_at(root: str) -> Launcher:
@@ -40,20 +47,38 @@ def from_this_python(root: Path) -> Launcher:
     return lambda verb: "exec " + shlex.join(daemon.python_command("orca_relay", verb, str(root)))
 
 
-@contextlib.asynccontextmanager
-async def reach(link: Link, launcher: Launcher) -> AsyncIterator[RelayStream]:
-    """Starts the relay unless it runs, and connects to it."""
-    finished = await shell.run(link, launcher("start"))
+def _started(finished: Finished) -> Started:
     if finished.status == _NOT_INSTALLED:
         raise FleetError(Code.WRONG_RELAY, "the relay is no longer installed there")
     try:
-        socket = msgspec.json.decode(finished.output, type=_Started).socket
+        return msgspec.json.decode(finished.output, type=Started)
     except msgspec.DecodeError:
         raise FleetError(Code.UNREACHABLE, printable(finished.complaint)) from None
+
+
+async def start(link: Link, launcher: Launcher, verb: str = "start") -> Started:
+    return _started(await shell.run(link, launcher(verb)))
+
+
+@contextlib.asynccontextmanager
+async def reach(link: Link, launcher: Launcher, started: Started | None = None) -> AsyncIterator[RelayStream]:
+    """Starts the relay unless it runs, and connects to it. `started` has just been said on this link."""
     async with contextlib.AsyncExitStack() as stack:
-        try:
-            stream = RelayStream(*await stack.enter_async_context(link.socket(socket)), bridged=False)
-        except ForwardingRefused:
+        stream = None
+        if link.opens_sockets:
+            started = started or await start(link, launcher)
+            with contextlib.suppress(ForwardingRefused):
+                stream = RelayStream(
+                    *await stack.enter_async_context(link.socket(started.socket)), False, started
+                )
+        if stream is None:
             bridge = await stack.enter_async_context(shell.start(link, launcher("bridge")))
-            stream = RelayStream(bridge.stdout, bridge.stdin, bridged=True)
+            try:
+                finished = Finished(0, await bridge.stdout.readuntil(b"\n"), b"")
+            except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+                errors, status = await shell.read_all(bridge.stderr), await bridge.wait()
+                if status is None:
+                    raise shell.lost() from None
+                finished = Finished(status, b"", errors)
+            stream = RelayStream(bridge.stdout, bridge.stdin, True, _started(finished))
         yield stream

@@ -1,8 +1,13 @@
-"""Running our scripts on a host, whatever its login shell is and whatever its start-up files print."""
+"""Running our scripts on a host, whatever its login shell is and whatever its start-up files print.
+
+The login shell parses only the word `sh`. The script is that shell's input, as one quoted command, so none
+of it runs unless all of it arrives. Nothing more is sent until its marker has come back, as `sh` reads ahead.
+"""
 
 import asyncio
 import contextlib
 import os
+import shlex
 from collections.abc import AsyncIterator, Callable, Iterable
 
 from orca_deploy.link import Command, Link, Reader
@@ -10,16 +15,13 @@ from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
 
-# The only line that the login shell parses; sh, bash, zsh, fish and tcsh all read it alike. The script
-# comes as the first line of input, and `read` takes not a byte more, so the rest is the script's own.
-_BOOT = """sh -c 'IFS= read -r s; eval "$(printf %b "$s")"'"""
 # Start-up files on a busy cluster can be slow. Ones that wait for a person never finish.
 LOGIN_SECONDS = 30.0
 # Our scripts answer in a few lines. A host that says more than this is not running them.
 _ANSWER_BYTES = 1 << 20
 
 
-async def _read_all(reader: Reader) -> bytes:
+async def read_all(reader: Reader) -> bytes:
     """The last _ANSWER_BYTES of what it gives."""
     kept = b""
     while data := await reader.read(_ANSWER_BYTES):
@@ -31,13 +33,14 @@ async def _read_all(reader: Reader) -> bytes:
 async def start(link: Link, script: str) -> AsyncIterator[Command]:
     """Starts a POSIX sh script. Its stdout is past all that the login printed."""
     marker = f"orca-fleet-{os.urandom(8).hex()}"
-    line = os.fsencode(f"echo {marker}\n{script}").replace(b"\\", b"\\\\").replace(b"\n", b"\\n")
-    async with link.command(_BOOT) as command:
+    # Quoted in two parts: a command that echoes its input must not pass for one that has run it.
+    whole = shlex.quote(f"echo {marker[:4]}''{marker[4:]}\n{script}")
+    async with link.shell() as command:
         with contextlib.suppress(ConnectionError):
-            command.stdin.write(line + b"\n")
+            command.stdin.write(os.fsencode(f"eval {whole}; exit\n"))
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
-                await _skip_to(command, f"{marker}\n".encode())
+                await _skip_to(link, command, f"{marker}\n".encode())
         except TimeoutError:
             raise FleetError(
                 Code.UNREACHABLE,
@@ -47,7 +50,7 @@ async def start(link: Link, script: str) -> AsyncIterator[Command]:
         yield command
 
 
-async def _skip_to(command: Command, marker: bytes) -> None:
+async def _skip_to(link: Link, command: Command, marker: bytes) -> None:
     while True:
         try:
             await command.stdout.readuntil(marker)
@@ -57,18 +60,14 @@ async def _skip_to(command: Command, marker: bytes) -> None:
         except asyncio.IncompleteReadError as ended:
             if not command.stdout.at_eof():
                 continue  # asyncssh raises this for a full buffer too
-            said = printable(shown((ended.partial + await _read_all(command.stderr))[-300:])).strip()
+            said = printable(shown((ended.partial + await read_all(command.stderr))[-300:])).strip()
             if await command.wait() is None:
-                raise lost() from None
-            raise FleetError(
-                Code.UNSUPPORTED_HOST,
-                f"the login did not run `sh`{f', and said: {said}' if said else ''}",
-                "The account needs a shell, with no ForceCommand in the way.",
-            ) from None
+                raise lost(said) from None
+            raise link.no_shell(said) from None
 
 
-def lost() -> FleetError:
-    return FleetError(Code.UNREACHABLE, "the connection was lost")
+def lost(said: str = "") -> FleetError:
+    return FleetError(Code.UNREACHABLE, "the connection was lost" + (f": {said}" if said else ""))
 
 
 async def run(
@@ -88,7 +87,7 @@ async def run(
     async with start(link, script) as command:
         feeding = asyncio.create_task(feed(command))
         try:
-            output, errors = await asyncio.gather(_read_all(command.stdout), _read_all(command.stderr))
+            output, errors = await asyncio.gather(read_all(command.stdout), read_all(command.stderr))
         finally:
             feeding.cancel()
         status = await command.wait()

@@ -47,7 +47,9 @@ def take_lock(path: Path) -> bool:
         os.close(descriptor)
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
-        raise
+        raise FleetError(
+            Code.FAILED, f"cannot lock {path}: {error.strerror}", "It has to be on a local file system."
+        ) from None
     return True
 
 
@@ -102,7 +104,9 @@ def _spawn(command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str]) -
         )
 
 
-def ensure(name: str, command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str]) -> None:
+def ensure(
+    name: str, command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str], tries: int = 3
+) -> None:
     """Returns once the daemon answers. Callers may race: a daemon that finds the lock taken exits."""
     paths.make()
     deadline = time.monotonic() + START_SECONDS
@@ -111,7 +115,7 @@ def ensure(name: str, command: Sequence[str], paths: DaemonPaths, env: Mapping[s
     while not answers(paths.socket):
         now = time.monotonic()
         idle = now >= next_start and lock_owner(paths.lock) is None
-        if now > deadline or (idle and starts == 3):
+        if now > deadline or (idle and starts == tries):
             last = (tail(paths.crash_log) or tail(paths.log)).strip().splitlines()[-1:]
             raise FleetError(
                 Code.FAILED,

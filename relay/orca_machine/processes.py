@@ -64,6 +64,10 @@ if sys.platform == "linux":
         with contextlib.suppress(FileNotFoundError):
             machine = _read("/etc/machine-id").strip()
         boot = _read("/proc/sys/kernel/random/boot_id").strip().decode()
+        if os.path.isdir("/run/WSL"):
+            # A distribution restarts on a kernel that goes on, so its boot is that of its own init.
+            with contextlib.suppress(OSError):
+                boot += f"/{init.ticks}" if (init := status(1)) else ""
         return Place(machine.decode() or os.uname().nodename, boot, os.readlink("/proc/self/ns/pid"))
 
     def status(pid: int) -> Status | None:

@@ -4,50 +4,81 @@ Each verb imports only what it needs, as `start` runs on every reconnect.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
+from orca_machine import bundles
 from orca_proto.errors import FleetError
+from orca_relay import login_session, supervisor
+from orca_relay.admin import handover
 from orca_relay.paths import RelayPaths
+
+
+def _say(**fields: object) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def _say_started(paths: RelayPaths, **more: object) -> None:
+    _say(socket=str(paths.socket), ssh_agent=os.environ.get("SSH_AUTH_SOCK", ""), **more)
+
+
+def _check() -> None:
+    from orca_relay import server  # noqa: F401  # a library that cannot load fails here
+    from orca_relay.terminal.model import new_model
+
+    new_model()
+    risk = login_session.risk()
+    _say(warnings=[". ".join(risk)] if risk else [])
+
+
+def _serve(paths: RelayPaths) -> None:
+    from orca_relay import server
+    from orca_relay.admin import job_cli
+
+    job_cli.write(paths)
+    server.run(paths)
 
 
 def main() -> None:
     verb, root = sys.argv[1:3]
     paths = RelayPaths(Path(root))
+    bundles.hold()
     try:
         if verb == "start":
-            from orca_relay import supervisor
-
-            supervisor.ensure(paths)
-            print(json.dumps({"socket": str(paths.socket)}))
-        elif verb == "stop":
-            from orca_machine import daemon
-
-            daemon.stop(paths.lock)
-            daemon.stop(paths.serving_lock)
-        elif verb == "check":
-            from orca_relay import login_session, server  # a library that cannot load fails here
-            from orca_relay.terminal import ghostty  # noqa: F401
-
-            print(json.dumps({"warnings": login_session.warnings()}))
+            handover.start(paths)
+            _say_started(paths)
         elif verb == "bridge":
             from orca_relay import bridge
 
-            bridge.run(paths.socket)
+            handover.start(paths)
+            _say_started(paths)
+            bridge.run(paths)
+        elif verb in ("take-over", "restart"):
+            replaced = handover.take_over(paths, force=verb == "restart")
+            _say_started(paths, replaced=replaced)
+        elif verb == "stop":
+            supervisor.stop(paths)
+        elif verb == "check":
+            _check()
+        elif verb == "prune":
+            bundles.prune(root, leftovers=True)
         elif verb == "supervise":
-            from orca_relay import supervisor
-
             supervisor.run(paths)
         elif verb == "serve":
-            from orca_relay import server
-            from orca_relay.admin import job_cli
+            _serve(paths)
+        elif verb == "stay":
+            from orca_relay.admin import presence
 
-            job_cli.write(paths)
-            server.run(paths)
+            presence.stay(paths)
+        elif verb == "uninstall":
+            from orca_relay.admin import presence
+
+            _say(warnings=presence.uninstall(paths))
         else:
             sys.exit(f"unknown verb {verb!r}: use start or stop")
     except FleetError as error:
-        sys.exit(f"{error.message}. {error.hint}")
+        sys.exit(f"{error.message}. {error.hint}" if error.hint else error.message)
 
 
 if __name__ == "__main__":

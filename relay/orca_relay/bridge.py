@@ -1,19 +1,22 @@
 """Joins standard input and output to the relay's socket, for links that cannot forward one."""
 
 import contextlib
+import fcntl
 import os
 import socket
 import sys
 import threading
-from pathlib import Path
 from typing import NoReturn
+
+from orca_relay.paths import RelayPaths
 
 _READ_BYTES = 256 << 10
 
 
-def run(path: Path) -> NoReturn:
+def run(paths: RelayPaths) -> NoReturn:
+    fcntl.flock(os.open(paths.bridge_lock, os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
     relay = socket.socket(socket.AF_UNIX)
-    relay.connect(str(path))
+    relay.connect(str(paths.socket))
 
     def inward() -> None:
         with contextlib.suppress(OSError):

@@ -7,7 +7,7 @@ taken. So a start that is not in that snapshot never happened, and no longer can
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from orca_machine import clock, service
@@ -15,6 +15,7 @@ from orca_proto import rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.relay_pb2 import FromRelay, ToRelay, Welcome
+from orca_relay.admin import vitals
 from orca_relay.feed import Feed
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,9 @@ _BACKLOG = 50_000
 
 
 class Link:
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, ssh_agent: str = "") -> None:
         self.key = key
+        self.ssh_agent = ssh_agent
         self.outbox: asyncio.Queue[FromRelay] = asyncio.Queue()
         self.credit = Credit(lambda mark: self.send(FromRelay(mark=mark)))
         self.heard_at = clock.now()
@@ -67,9 +69,14 @@ class Links:
         self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
+        # Hears of the open links, oldest first, whenever one opens or closes.
+        self.changed: Callable[[list[Link]], object] = lambda _: None
 
     def __len__(self) -> int:
         return len(self._open)
+
+    def __iter__(self) -> Iterator[Link]:
+        return iter(self._open.values())
 
     def of(self, context: rpc.Context) -> contextlib.AbstractContextManager[Link]:
         """Runs a call as part of the link that it came by."""
@@ -86,7 +93,8 @@ class Links:
         for old in self._open.values():
             if old.key == hello.key:
                 old.close()
-        link = self._open[hello.link] = Link(hello.key)
+        link = self._open[hello.link] = Link(hello.key, hello.ssh_agent)
+        self.changed(list(self._open.values()))
         link.send(FromRelay(welcome=self._welcome))
         link.credit.mark()
         self._feed.subscribe(link.send)
@@ -98,6 +106,7 @@ class Links:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]
             link.close()
+            self.changed(list(self._open.values()))
             log.info("link %s closed", hello.link)
 
 
@@ -116,6 +125,7 @@ async def _read(link: Link, messages: AsyncIterator[ToRelay]) -> None:
                 match message.WhichOneof("kind"):
                     case "probe":
                         deadline.reschedule(asyncio.get_running_loop().time() + DEAD_SECONDS)
+                        link.send(FromRelay(vitals=vitals.read()))
                         link.send(FromRelay(probe_echo=message.probe))
                     case "mark":
                         link.send(FromRelay(mark_echo=message.mark))

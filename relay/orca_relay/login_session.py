@@ -4,12 +4,14 @@ A process in a session of its own survives a logout, unless logind has KillUserP
 scope survives that too, but only for a user with linger on: otherwise it ends with the last login.
 """
 
+import contextlib
 import os
 import subprocess
 
 # These tools answer at once, or hang because their bus does.
 _ASK_SECONDS = 3.0
-_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--"]
+# Delegation lets the relay make cgroups of its own in there, for memory caps.
+_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]
 
 
 def _ask(*argv: str) -> str | None:
@@ -28,11 +30,27 @@ def scope() -> list[str]:
     return _SCOPE if lingers and _ask(*_SCOPE, "true") is not None else []
 
 
-def warnings() -> list[str]:
+def _is_scoped() -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/cgroup") as groups:
+        return "/user@" in groups.read()
+    return False
+
+
+def risk(*, running: bool = False) -> tuple[str, str] | None:
+    """Why jobs would end with the link, and the fix: for a relay yet to start, or for this `running` one."""
+    if "SLURM_STEP_ID" in os.environ:
+        return (
+            "the relay is in the link's Slurm step, and Slurm ends a step's processes with it, "
+            "so jobs will not outlive the link",
+            "Stop the relay, and start it from the batch script: `~/.orca-fleet/current/relay start`.",
+        )
     logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
-    if _ask("busctl", "get-property", *logind, "KillUserProcesses") == "b true" and not scope():
-        return [
-            "systemd ends this user's processes at logout (KillUserProcesses=yes), so jobs will not outlive "
-            "the link. Run `loginctl enable-linger` there before you start any"
-        ]
-    return []
+    if _ask("busctl", "get-property", *logind, "KillUserProcesses") != "b true":
+        return None
+    if scope() and (not running or _is_scoped()):
+        return None
+    return (
+        "systemd ends this user's processes at logout (KillUserProcesses=yes), "
+        "so jobs will not outlive the link",
+        "Run `loginctl enable-linger` there, then `orca-fleet hosts upgrade NAME --force`.",
+    )

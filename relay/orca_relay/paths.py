@@ -15,6 +15,14 @@ class RelayPaths(DaemonPaths):
         super().__init__(root.resolve() / f"machine-{machine}", "relay")
         self.root = root
         self.serving_lock = self.runtime / "serving.lock"
+        # Held by an upgrade, and shared by whoever would start a relay.
+        self.handover_lock = self.runtime / "handover.lock"
+        self.bridge_lock = self.runtime / "bridge.lock"
+        self.staying_lock = self.runtime / "staying.lock"
+        # Says which build the running relay is.
+        self.build = self.runtime / "build"
+        # A link to the ssh-agent that some controller forwards now.
+        self.ssh_agent = self.runtime / "ssh-agent"
         self.lane_socket = self.runtime / "lane.sock"
         # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.
         self.bin = self.state / "bin"

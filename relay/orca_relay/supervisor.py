@@ -17,17 +17,25 @@ _PAUSE_SECONDS = (0.1, 30.0)
 _HEALTHY_SECONDS = 10.0
 
 
-def ensure(paths: RelayPaths) -> None:
+def ensure(paths: RelayPaths, tries: int = 3) -> None:
     paths.make()  # also proves that the socket is ours, and not another user's bait
     if not daemon.answers(paths.socket):
         command = daemon.python_command("orca_relay", "supervise", str(paths.root))
-        daemon.ensure("relay", [*login_session.scope(), *command], paths, os.environ)
+        daemon.ensure("relay", [*login_session.scope(), *command], paths, os.environ, tries)
+
+
+def stop(paths: RelayPaths) -> None:
+    daemon.stop(paths.lock)
+    daemon.stop(paths.serving_lock)
 
 
 def _serve_once(paths: RelayPaths) -> int:
     relay = subprocess.Popen(daemon.python_command("orca_relay", "serve", str(paths.root)), process_group=0)
     try:
-        os.waitid(os.P_PID, relay.pid, os.WEXITED | os.WNOWAIT)
+        if sys.platform == "linux":
+            os.waitid(os.P_PID, relay.pid, os.WEXITED | os.WNOWAIT)  # unreaped, its group's id stays ours
+        else:
+            relay.wait()  # macOS has waitid only from Python 3.13 on
     except SystemExit:
         daemon.stop(paths.serving_lock, daemon.STOP_SECONDS + 1)
         raise

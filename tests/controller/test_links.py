@@ -9,6 +9,7 @@ import pytest
 
 from orca_controller.hosts.dialer import Dialer
 from orca_deploy import relay, shell
+from orca_machine.paths import controller_paths
 from orca_proto.v1.hosts_pb2 import HostSettings
 
 DATA = random.Random(0).randbytes(3_000_000)
@@ -18,6 +19,10 @@ KINDS = {
     "ssh": [],
     "ssh without forwarding": ["DisableForwarding yes", "MaxSessions 1"],
     "ssh with a noisy login": [f'ForceCommand {NOISE}; eval "$SSH_ORIGINAL_COMMAND"'],
+    "openssh": [],
+    "openssh without forwarding": ["DisableForwarding yes", "MaxSessions 1"],
+    "exec": None,
+    "exec that joins its arguments": None,
     "ssh through dash": [f'ForceCommand exec {shutil.which("sh")} -c "$SSH_ORIGINAL_COMMAND"'],
 }
 
@@ -26,20 +31,25 @@ KINDS = {
 def over_link(request, lab, monkeypatch):
     monkeypatch.setenv("HOME", str(lab.laptop))
     options = KINDS[request.param]
-    name = "local" if options is None else lab.sshd(options=options).name
+    name = request.param if options is None else lab.sshd(options=options).name
+    targets = {"exec": "exec:env", "exec that joins its arguments": "exec:sh -c 'eval \"$*\"' -"}
+    settings = HostSettings(target=targets.get(name, name), ssh_config=str(lab.ssh_config))
+    settings.transport = "openssh" if "openssh" in request.param else ""
+
+    paths = controller_paths(lab.home)
+    paths.make()
+    runtime = paths.runtime
 
     def run(scenario):
         async def with_link():
-            dialer = Dialer(lab.home, lab.folder, "test")
+            dialer = Dialer(lab.home, runtime, "test")
             dialer.ssh_agent = ""
-            with contextlib.closing(
-                await dialer.dial(name, HostSettings(target=name, ssh_config=str(lab.ssh_config)))
-            ) as link:
+            with contextlib.closing(await dialer.dial(name, settings)) as link:
                 return await scenario(link)
 
         return asyncio.run(with_link())
 
-    run.bridged = "forwarding" in request.param
+    run.bridged = "forwarding" in request.param or request.param.startswith(("openssh", "exec"))
     return run
 
 

@@ -132,13 +132,13 @@ def test_a_revoked_login_stops_the_dialling_until_a_person_acts(lab, big):
     assert "accepted no key" in lab.contact("big", "refused")["reason"]
     dials = big.link.dials
     assert lab.error("run", "--host", "big", "--", "true", status=3)["hint"].endswith(
-        "`orca-fleet hosts set big`."
+        "`orca-fleet hosts login big`."
     )
     assert lab.json("ps")["uncovered"] == ["big"] and lab.job("work")["verdict"] == "unverifiable"
     assert big.link.dials == dials
 
     big.authorized_keys.write_text(lab.public_key)
-    lab.cli("hosts", "set", "big")
+    lab.cli("hosts", "login", "big")
     assert (lab.job("work")["verdict"], lab.job("work")["pid"]) == ("live", job["pid"])
 
 
@@ -151,4 +151,4 @@ def test_another_relay_at_the_same_address_says_nothing_about_our_jobs(lab, big)
 
     assert "another relay" in lab.contact("big", "refused")["reason"]
     assert lab.job("work")["verdict"] == "unverifiable"
-    assert lab.error("hosts", "set", "big", status=1)["code"] == "wrong_relay"
+    assert lab.error("hosts", "login", "big", status=1)["code"] == "wrong_relay"

@@ -1,11 +1,9 @@
 import os
 import subprocess
 
-import msgspec
 import pytest
 
-from orca_deploy import bundle
-from orca_deploy.probe import Facts
+from orca_deploy import platforms
 from orca_proto.errors import FleetError
 from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually
@@ -26,12 +24,12 @@ def failure(lab, *flags, status=1):
 def test_the_host_needs_none_of_our_libraries_and_adding_it_twice_changes_nothing(lab, big):
     assert subprocess.run([big.bin / "python3", "-c", "import grpc"], capture_output=True).returncode == 1
     job = lab.run("work", "sleep 1000")
-    before = lab.json("hosts", "show", "big"), installed(big), lab.cli("events").out
+    before = lab.json("hosts", "show", "big")["relay"], installed(big), lab.cli("events").out
     sent = big.link.carried["up"]
 
     lab.add("big")
 
-    assert (lab.json("hosts", "show", "big"), installed(big), lab.cli("events").out) == before
+    assert (lab.json("hosts", "show", "big")["relay"], installed(big), lab.cli("events").out) == before
     assert big.link.carried["up"] - sent < 100_000 and lab.job("work")["pid"] == job["pid"]
     assert lab.error("hosts", "add", "big", "elsewhere.invalid", status=2)["code"] == "name_taken"
     assert (
@@ -57,7 +55,7 @@ def test_an_upload_that_is_cut_leaves_nothing_and_the_next_one_works(lab):
     big = lab.sshd()
     big.link.shape(bits_a_second=20e6)
     adding = lab.background("hosts", "add", "big", "--ssh-config", lab.ssh_config)
-    eventually(lambda: list(big.root.glob(".new-*")), "the upload")
+    eventually(lambda: list(big.root.glob("layers/.new-*")), "the upload")
     big.link.cut()
 
     assert adding.wait(60) == 3
@@ -109,11 +107,14 @@ def test_where_systemd_kills_at_logout_the_relay_takes_a_scope_or_the_user_is_wa
 
 
 @pytest.mark.parametrize(
-    ("change", "named"),
-    [({"glibc": "2.17"}, "glibc 2.17"), ({"glibc": ""}, "musl"), ({"machine": "riscv64"}, "riscv64")],
+    ("host", "named"),
+    [
+        (("Linux", "x86_64", "glibc 2.17"), "glibc 2.28 or later.*glibc 2.17"),
+        (("Linux", "x86_64", ""), "another C library"),
+        (("Linux", "riscv64", "glibc 2.40"), "riscv64"),
+        (("FreeBSD", "x86_64", ""), "FreeBSD"),
+    ],
 )
-def test_a_platform_that_the_libraries_are_not_built_for_is_refused_by_name(change, named, tmp_path):
-    facts = Facts("/root", "Linux", "x86_64", "2.36", "python3", "3.11", "abi", True, [], "")
-
+def test_a_platform_that_the_libraries_are_not_built_for_is_refused_by_name(host, named):
     with pytest.raises(FleetError, match=named):
-        bundle.layers(msgspec.structs.replace(facts, **change), tmp_path)
+        platforms.of(*host)

@@ -28,4 +28,46 @@ class Host:
     identity: str | None
     dir: str | None
     python: str | None
+    python_archive: str | None
+    drained: bool
     warnings: list[str]
+    # The rest is None while the host is not connected.
+    transport: Literal["local", "asyncssh", "openssh", "exec", "wsl"] | None
+    load: float | None
+    cores: int | None
+    memory_total: int | None
+    memory_available: int | None
+    round_trip_ms: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    # None for the controller.
+    host: str | None
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Port:
+    port: int
+    address: str
+    pid: int
+    program: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forward:
+    host: str
+    port: int
+    local_port: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copied:
+    files: int
+    bytes: int
+    # Sockets, devices and named pipes.
+    skipped: int

@@ -1,20 +1,22 @@
 """The client's calls about hosts."""
 
+import asyncio
+import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from orca_fleet.client import convert
-from orca_fleet.client.connection import Connection
-from orca_fleet.client.host_models import Host, Relay
+from orca_fleet.client.host_models import Check, Host, Relay
 from orca_fleet.client.models import Job
+from orca_fleet.client.transfers import Progress, TransferCalls
 from orca_proto import request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1 import hosts_pb2
 from orca_proto.v1.controller_pb2 import Listing, ListRequest
-from orca_proto.v1.host_admin_pb2 import HostRequest
+from orca_proto.v1.host_admin_pb2 import BundleRequest, Health, HostRequest, LoginAnswer, LoginQuestion
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.hosts_pb2 import HostSettings
 
@@ -24,18 +26,25 @@ if TYPE_CHECKING:
 MOST_SLOTS = 10_000
 
 
-class HostOptions(TypedDict, total=False):
-    ssh_config: str | os.PathLike[str] | None
-    identity: str | os.PathLike[str] | None
-    labels: Mapping[str, str]
-    slots: int | None
-    dir: str | None
-    python: str | None
+class LoginOptions(TypedDict, total=False):
     # True accepts whatever key an unknown host shows; a fingerprint accepts that key alone.
     accept_new_host_key: bool | str
-    # Hears the step, the bytes sent and the bytes to send.
-    progress: Callable[[str, int, int], None] | None
+    # Is given a login's question, and whether its answer may be shown. None gives the login up.
+    ask: Callable[[str, bool], str | Awaitable[str | None] | None] | None
+    progress: Progress | None
     request_id: str | None
+
+
+class HostOptions(LoginOptions, total=False):
+    ssh_config: str | os.PathLike[str] | None
+    identity: str | os.PathLike[str] | None
+    transport: str | None
+    labels: Mapping[str, str]
+    slots: int | None
+    drained: bool | None
+    dir: str | None
+    python: str | None
+    python_archive: str | os.PathLike[str] | None
 
 
 def _file(path: str | os.PathLike[str] | None) -> str | None:
@@ -46,7 +55,7 @@ def _file(path: str | os.PathLike[str] | None) -> str | None:
 
 
 def _host(wire: hosts_pb2.Host) -> Host:
-    settings = wire.settings
+    settings, vitals = wire.settings, wire.vitals if wire.HasField("vitals") else None
     return Host(
         name=wire.name,
         target=settings.target,
@@ -65,28 +74,92 @@ def _host(wire: hosts_pb2.Host) -> Host:
         identity=settings.identity or None,
         dir=settings.dir or None,
         python=settings.python or None,
+        python_archive=settings.python_archive or None,
+        drained=settings.drained,
         warnings=list(wire.warnings),
+        transport=cast(Any, wire.transport or None),
+        load=round(vitals.load, 2) if vitals else None,
+        cores=vitals.cores if vitals else None,
+        memory_total=vitals.memory_total if vitals else None,
+        memory_available=vitals.memory_available if vitals else None,
+        round_trip_ms=round(1000 * wire.round_trip, 1) if vitals else None,
     )
 
 
-class HostCalls:
-    def __init__(self, connection: Connection, notice: Callable[[str], None]) -> None:
-        self.connection = connection
-        self._notice = notice
+def _settings(target: str | None, options: HostOptions) -> HostSettings:
+    if not 0 <= (options.get("slots") or 0) <= MOST_SLOTS:
+        raise FleetError(Code.BAD_INPUT, f"a host has from 0 to {MOST_SLOTS} slots")
+    return HostSettings(
+        target=target,
+        ssh_config=_file(options.get("ssh_config")),
+        identity=_file(options.get("identity")),
+        transport=options.get("transport"),
+        labels=options.get("labels"),
+        slots=options.get("slots"),
+        drained=options.get("drained"),
+        dir=options.get("dir"),
+        python=options.get("python"),
+        python_archive=_file(options.get("python_archive")),
+    )
 
+
+async def _answer(question: LoginQuestion, options: LoginOptions) -> LoginAnswer:
+    ask = options["ask"]
+    assert ask
+    text = await asyncio.to_thread(ask, question.text, question.echo)
+    return LoginAnswer(id=question.id, text=await text if inspect.isawaitable(text) else text)
+
+
+class HostCalls(TransferCalls):
     async def add_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
         """Looks at the machine, installs the relay there and connects. Adding it again changes nothing."""
-        return await self._change_host("AddHost", check_name(name, "host"), target, options)
+        request = HostRequest(name=check_name(name, "host"), settings=_settings(target, options))
+        return await self._change_host("AddHost", request, options, HostOptions)
 
     async def set_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
-        """Changes what is given, and dials again a host that refused us. An empty label is removed."""
-        return await self._change_host("SetHost", name, target, options)
+        """Changes what is given. An empty label is removed."""
+        request = HostRequest(name=name, settings=_settings(target, options))
+        return await self._change_host("SetHost", request, options, HostOptions)
 
-    async def remove_host(self, name: str, *, request_id: str | None = None) -> Host:
-        """Forgets the host. Its jobs and files stay there."""
-        request = HostRequest(request_id=request_id or request_ids.generate(), name=name)
-        return self._only_host(
-            await self.connection.ask(lambda channel: HostAdminStub(channel).RemoveHost(request))
+    async def log_in(self, name: str, **options: Unpack[LoginOptions]) -> Host:
+        """Dials a host that is not connected, putting the login's questions to `ask`."""
+        return await self._change_host("LogIn", HostRequest(name=name), options)
+
+    async def upgrade_host(self, name: str, *, force: bool = False, **options: Unpack[LoginOptions]) -> Host:
+        """Puts this version's relay in the place of the host's. `force` does so even if they are the same."""
+        return await self._change_host("UpgradeHost", HostRequest(name=name, force=force), options)
+
+    async def remove_host(
+        self, name: str, *, uninstall: bool = False, **options: Unpack[LoginOptions]
+    ) -> Host:
+        """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
+        return await self._change_host("RemoveHost", HostRequest(name=name, uninstall=uninstall), options)
+
+    async def doctor(self, name: str | None = None) -> list[Check]:
+        """Checks one host, or the controller and every host."""
+        request = HostRequest(name="" if name is None else check_name(name, "host"))
+        diagnosis = await self.connection.ask(lambda channel: HostAdminStub(channel).Diagnose(request))
+        return [
+            Check(
+                host=examination.host or None,
+                name=check.name,
+                status=convert.word(Health.Name(check.health))
+                if check.health in Health.values()
+                else "failed",
+                detail=check.detail,
+                fix=check.fix or None,
+            )
+            for examination in diagnosis.examinations
+            for check in examination.checks
+        ]
+
+    async def build_bundle(self, platform: str, python_version: str | None, with_python: bool) -> list[str]:
+        """Fetches ahead what a host of that platform needs, and returns the files in the cache."""
+        request = BundleRequest(
+            platform=platform, python_version=python_version or "", with_python=with_python
+        )
+        return list(
+            (await self.connection.ask(lambda channel: HostAdminStub(channel).BuildBundle(request))).paths
         )
 
     async def hosts(self) -> list[Host]:
@@ -113,40 +186,35 @@ class HostCalls:
             [_host(host) for part in parts for host in part.hosts],
         )
 
-    def _only_host(self, answer: Listing) -> Host:
+    async def _change_host(
+        self, method: str, request: HostRequest, options: LoginOptions, known: type = LoginOptions
+    ) -> Host:
+        if unknown := options.keys() - known.__annotations__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        consent = options.get("accept_new_host_key", False)
+        request.request_id = options.get("request_id") or request_ids.generate()
+        request.accept_new_host_key = consent is True
+        request.accept_fingerprint = consent if isinstance(consent, str) else ""
+        request.ssh_agent = os.environ.get("SSH_AUTH_SOCK", "")
+        request.interactive = bool(options.get("ask"))
+
+        async def follow(channel: rpc.Channel) -> Listing:
+            stub, result = HostAdminStub(channel), Listing()
+            call = getattr(stub, method)(request)
+            try:
+                async for update in call:
+                    result = update.result
+                    if update.notice:
+                        self._notice(update.notice)
+                    if update.HasField("question"):
+                        await stub.AnswerLogin(await _answer(update.question, options))
+                    if update.step and (progress := options.get("progress")):
+                        progress(update.step, update.done, update.total)
+            finally:
+                call.cancel()
+            return result
+
+        answer = await self.connection.ask(follow)
         for notice in answer.notices:
             self._notice(notice)
         return _host(answer.hosts[0])
-
-    async def _change_host(self, method: str, name: str, target: str | None, options: HostOptions) -> Host:
-        if unknown := options.keys() - HostOptions.__annotations__:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        if not 0 <= (options.get("slots") or 0) <= MOST_SLOTS:
-            raise FleetError(Code.BAD_INPUT, f"a host has from 0 to {MOST_SLOTS} slots")
-        consent = options.get("accept_new_host_key", False)
-        request = HostRequest(
-            request_id=options.get("request_id") or request_ids.generate(),
-            name=name,
-            settings=HostSettings(
-                target=target,
-                ssh_config=_file(options.get("ssh_config")),
-                identity=_file(options.get("identity")),
-                labels=options.get("labels"),
-                slots=options.get("slots"),
-                dir=options.get("dir"),
-                python=options.get("python"),
-            ),
-            accept_new_host_key=consent is True,
-            accept_fingerprint=consent if isinstance(consent, str) else "",
-            ssh_agent=os.environ.get("SSH_AUTH_SOCK", ""),
-        )
-
-        async def follow(channel: rpc.Channel) -> Listing:
-            result = Listing()
-            async for update in getattr(HostAdminStub(channel), method)(request):
-                result = update.result
-                if update.step and (progress := options.get("progress")):
-                    progress(update.step, update.done, update.total)
-            return result
-
-        return self._only_host(await self.connection.ask(follow))

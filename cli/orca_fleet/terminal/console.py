@@ -68,6 +68,19 @@ async def read_input() -> bytes:
     return os.read(0, _INPUT_BYTES)
 
 
+async def ask(question: str, echo: bool) -> str | None:
+    """A line from the person at the terminal. None if they end the input instead."""
+    before = termios.tcgetattr(0)
+    hidden = [*before[:3], before[3] & ~termios.ECHO | termios.ECHONL, *before[4:]]
+    termios.tcsetattr(0, termios.TCSANOW, before if echo else hidden)
+    try:
+        write(printable(question).encode(), 2)
+        line = await read_input()
+    finally:
+        termios.tcsetattr(0, termios.TCSANOW, before)
+    return line.decode(errors="replace").removesuffix("\n") if line else None
+
+
 def banner(text: str) -> None:
     """Covers the top row, until the next repaint."""
     columns = (size() or (80, 24))[0]

@@ -1,19 +1,23 @@
-"""Adding, changing and removing hosts. Nothing is stored until the relay has answered."""
+"""Adding, changing, upgrading and removing hosts. Nothing is stored until the relay has answered."""
 
 import asyncio
 import contextlib
 import os
 from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from orca_controller.hosts import session as sessions
-from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.host import Host, HostConfig, wrong_relay
+from orca_controller.hosts.dialer import TRANSPORTS, Dialer
+from orca_controller.hosts.host import REACH_SECONDS, Host, HostConfig, wrong_relay
 from orca_controller.hosts.hosts import Hosts
+from orca_controller.hosts.person import Person
 from orca_controller.jobs.ledger import Ledger
-from orca_deploy.install import Installer, Progress
-from orca_proto import names
+from orca_controller.links.base import HostLink
+from orca_deploy import install, relay
+from orca_deploy.install import Installer, Wish
+from orca_machine.bundles import is_newer
+from orca_proto import VERSION, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.controller_pb2 import Listing
@@ -22,7 +26,8 @@ from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED, HostSettings
 from orca_proto.v1.model_pb2 import Empty
 
-_LINK_SETTINGS = ("target", "ssh_config", "identity", "dir", "python")
+_PYTHON_SETTINGS = ("python", "python_archive")
+_LINK_SETTINGS = ("target", "ssh_config", "identity", "transport", "dir", *_PYTHON_SETTINGS)
 
 
 def merged(old: HostSettings, change: HostSettings) -> HostSettings:
@@ -34,19 +39,44 @@ def merged(old: HostSettings, change: HostSettings) -> HostSettings:
     return new
 
 
-def _same_link(one: HostSettings, other: HostSettings) -> bool:
-    return all(getattr(one, name) == getattr(other, name) for name in _LINK_SETTINGS)
+def _same(one: HostSettings, other: HostSettings, fields: tuple[str, ...] = _LINK_SETTINGS) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in fields)
+
+
+def _check(settings: HostSettings) -> None:
+    for path in filter(None, (settings.ssh_config, settings.identity, settings.python_archive)):
+        if not os.path.exists(path):
+            raise FleetError(Code.NOT_FOUND, f"there is no file {path}", "Check its path.")
+    if settings.transport not in ("", *TRANSPORTS):
+        raise FleetError(
+            Code.BAD_INPUT, f"there is no transport {settings.transport!r}", "Use asyncssh or openssh."
+        )
+    if settings.python and settings.python_archive:
+        raise FleetError(
+            Code.BAD_INPUT, "both a Python and an archive of one are named", "An empty value clears either."
+        )
+
+
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FleetError as error:
+        hint = error.hint.replace(" NAME", f" {name}")
+        raise FleetError(
+            error.code, f"{name}: {error.message}", hint, fingerprint=error.fingerprint
+        ) from None
 
 
 class HostAdmin:
-    def __init__(self, hosts: Hosts, ledger: Ledger, dialer: Dialer, cache: Path) -> None:
+    def __init__(self, hosts: Hosts, ledger: Ledger, dialer: Dialer, installer: Installer) -> None:
         self._hosts = hosts
         self._ledger = ledger
         self._dialer = dialer
-        self._installer = Installer(cache)
+        self._installer = installer
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def add(self, request: HostRequest, progress: Progress) -> Listing:
+    async def add(self, request: HostRequest, person: Person) -> Listing:
         name = names.check_name(request.name, "host")
         async with self._locks[name]:
             change = merged(HostSettings(target=name), request.settings)
@@ -57,97 +87,158 @@ class HostAdmin:
                         f"the host {name} ({host.config.settings.target}) exists, with other settings",
                         f"`orca-fleet hosts set {name}` changes them.",
                     )
-                return await self._result(
-                    host if name == LOCAL else await self._connect(host.config, request, progress)
-                )
+                return await (self._result(host) if name == LOCAL else self._deploy(host.config, person))
             self._hosts.check_name_free(name)
             self._hosts.reserved.add(name)
             try:
-                return await self._result(await self._connect(HostConfig(name, change), request, progress))
+                return await self._deploy(HostConfig(name, change), person)
             finally:
                 self._hosts.reserved.remove(name)
 
-    async def set(self, request: HostRequest, progress: Progress) -> Listing:
-        self._hosts.get(request.name)
-        async with self._locks[request.name]:
-            host = self._hosts.get(request.name)
-            config = replace(host.config, settings=merged(host.config.settings, request.settings))
-            same_link = _same_link(config.settings, host.config.settings)
-            if host.name == LOCAL and not same_link:
-                raise FleetError(
-                    Code.BAD_INPUT, "local is this machine: only its labels and slots can be set"
-                )
-            if host.name != LOCAL and (not same_link or host.contact == CONTACT_REFUSED):
-                return await self._result(await self._connect(config, request, progress))
+    async def set(self, request: HostRequest, person: Person) -> Listing:
+        async with self._changing(request.name) as host:
+            old = host.config.settings
+            config = replace(host.config, settings=merged(old, request.settings))
+            if not _same(config.settings, old):
+                if host.name == LOCAL:
+                    raise FleetError(
+                        Code.BAD_INPUT, "local is this machine: only its labels and slots can be set"
+                    )
+                config.settings.ClearField("openssh_because")
+                same_python = _same(config.settings, old, _PYTHON_SETTINGS)
+                return await self._deploy(config, person, Wish.A_RELAY if same_python else Wish.THIS_BUILD)
             await self._hosts.put(config)
-            if host.contact == CONTACT_REFUSED:
-                await self._hosts.redial(host)
-            self._dialer.ssh_agent = request.ssh_agent or self._dialer.ssh_agent
+            if host.contact == CONTACT_REFUSED and not request.settings.ListFields():
+                return await self._log_in(host, person)
             host.dial_now()
             return Listing(hosts=[self._hosts.view(host)])
 
-    async def remove(self, name: str) -> Listing:
-        if self._hosts.get(name).name == LOCAL:
+    async def log_in(self, request: HostRequest, person: Person) -> Listing:
+        async with self._changing(request.name) as host:
+            return await (self._result(host) if host.session else self._log_in(host, person))
+
+    async def upgrade(self, request: HostRequest, person: Person) -> Listing:
+        async with self._changing(request.name) as host:
+            if host.session:
+                with _about(host.name):
+                    install.refuse_downgrade(host.session.welcome.version)
+            if host.name != LOCAL:
+                return await self._deploy(
+                    host.config, person, Wish.A_RESTART if request.force else Wish.THIS_BUILD
+                )
+            old = await host.reach()
+            if not request.force and not is_newer(VERSION, old.welcome.version):
+                return await self._result(host, "its relay is up to date")
+            with _about(LOCAL):
+                await relay.start(old.link, self._dialer.launcher(LOCAL, ""), "restart")
+            await host.changes.until(lambda: host.session is not old, REACH_SECONDS)
+            return await self._result(host, f"its relay is now version {VERSION}")
+
+    async def remove(self, request: HostRequest, person: Person) -> Listing:
+        name = request.name
+        if name == LOCAL:
             raise FleetError(
                 Code.BAD_INPUT,
                 "local is this machine, and cannot be removed",
                 "It gets no jobs unasked once there are other hosts.",
             )
-        async with self._locks[name]:
-            host = self._hosts.get(name)
+        async with self._changing(name) as host:
             left = [entry for entry in self._ledger.on(name) if not entry.exited]
             answer = Listing(hosts=[self._hosts.view(host)])
-            if left:
-                answer.notices.append(
-                    f"{len(left)} job(s) on {name} were not stopped; adding it again brings them back"
-                )
-            if unsent := [entry.record.name for entry in left if entry.stop_grace is not None]:
-                answer.notices.append(f"the pending stop of {', '.join(unsent)} was never delivered")
-            answer.notices.append(f"the relay's files and any worktrees stay in {host.config.root} there")
+            if request.uninstall:
+                answer.notices.extend(await self._uninstall(host, person))
+            else:
+                if left:
+                    answer.notices.append(
+                        f"{len(left)} job(s) on {name} were not stopped; adding it again brings them back"
+                    )
+                if unsent := [entry.record.name for entry in left if entry.stop_grace is not None]:
+                    answer.notices.append(f"the pending stop of {', '.join(unsent)} was never delivered")
+                answer.notices.append(f"the relay's files and any worktrees stay in {host.config.root} there")
             await self._hosts.remove(host)
             return answer
 
-    async def _connect(self, config: HostConfig, request: HostRequest, progress: Progress) -> Host:
-        try:
-            return await self._deploy(config, request, progress)
-        except FleetError as error:
-            message = f"{config.name}: {error.message}"
-            raise FleetError(error.code, message, error.hint, fingerprint=error.fingerprint) from None
+    @contextlib.asynccontextmanager
+    async def _changing(self, name: str) -> AsyncIterator[Host]:
+        self._hosts.get(name)
+        async with self._locks[name]:
+            yield self._hosts.get(name)
 
-    async def _deploy(self, config: HostConfig, request: HostRequest, progress: Progress) -> Host:
-        name, settings = config.name, config.settings
-        for path in filter(None, (settings.ssh_config, settings.identity)):
-            if not os.path.exists(path):
-                raise FleetError(Code.NOT_FOUND, f"there is no file {path}", "Check its path.")
-        self._dialer.ssh_agent = request.ssh_agent or self._dialer.ssh_agent
-        progress("Connecting", 0, 0)
-        link = await self._dialer.dial(
-            name, settings, any_new_key=request.accept_new_host_key, fingerprint=request.accept_fingerprint
-        )
-        with contextlib.ExitStack() as undo:
+    async def _log_in(self, host: Host, person: Person) -> Listing:
+        settings = merged(host.config.settings, HostSettings())
+        with _about(host.name):
+            link = await self._dial(host.name, settings, person)
+        await self._hosts.redial(await self._hosts.put(replace(host.config, settings=settings)), link)
+        await host.changes.until(lambda: host.session or host.trouble, sessions.OPEN_SECONDS)
+        if not host.session and (trouble := host.trouble):
+            raise FleetError(trouble.code, f"{host.name}: {trouble.message}", trouble.hint)
+        return await self._result(host)
+
+    async def _uninstall(self, host: Host, person: Person) -> list[str]:
+        async def check() -> None:
+            session = await host.reach()
+            with session.calling():
+                await RelayAdminStub(session.channel).CheckUninstall(Empty(), metadata=session.metadata)
+
+        await check()  # before a person is asked to log in, and again after
+        with _about(host.name):
+            link = await self._dial(host.name, merged(host.config.settings, HostSettings()), person)
+        with contextlib.closing(link):
+            await check()
+            person.progress("Uninstalling", 0, 0)
+            await self._hosts.hang_up(host)
+            try:
+                with _about(host.name):
+                    return await install.uninstall(link, host.config.root)
+            except FleetError:
+                await self._hosts.redial(host)
+                raise
+
+    async def _dial(self, name: str, settings: HostSettings, person: Person) -> HostLink:
+        """A link beside the host's own, which may have no session to spare and has keystrokes to carry."""
+        person.progress("Connecting", 0, 0)
+        return await self._dialer.find_way(name, settings, person.login)
+
+    async def _deploy(self, config: HostConfig, person: Person, wish: Wish = Wish.A_RELAY) -> Listing:
+        name, settings = config.name, merged(config.settings, HostSettings())
+        old = self._hosts.find(name)
+        before = old and old.session
+        with _about(name), contextlib.ExitStack() as undo:
+            _check(settings)
+            link = await self._dial(name, settings, person)
             undo.callback(link.close)
-            installed = await self._installer.install(link, settings.dir, settings.python, progress)
-            progress("Starting the relay", 0, 0)
-            launcher = self._dialer.launcher(name, installed.root)
-            async with sessions.opened(
-                name, link, launcher, os.urandom(8).hex(), self._dialer.runtime
-            ) as session:
-                relay_id = session.welcome.relay_id
-                if config.relay_id not in ("", relay_id):
-                    with contextlib.suppress(FleetError), session.calling():
-                        await RelayAdminStub(session.channel).Retire(Empty(), metadata=session.metadata)
-                    raise wrong_relay(name, "another relay answers there than the one that was added")
+            installed = await self._installer.install(link, settings, wish, person.progress)
+            person.progress("Starting the relay", 0, 0)
+            link.started = installed.started
+            relay_id, notices = await self._greet(config, link, installed.root)
             async with self._locks[""]:
                 self._check_single_name(name, relay_id)
-                old = self._hosts.find(name)
-                stays = old and old.contact == CONTACT_CONNECTED and _same_link(old.config.settings, settings)
+                stays = old and old.contact == CONTACT_CONNECTED and _same(old.config.settings, settings)
                 host = await self._hosts.put(
                     HostConfig(name, settings, installed.root, relay_id, installed.warnings)
                 )
             if not stays:
                 await self._hosts.redial(host, link)
                 undo.pop_all()
-        return host
+        if installed.started and installed.started.replaced:
+            await host.changes.until(lambda: not before or host.session is not before, REACH_SECONDS)
+            notices += [f"its relay is now version {VERSION}"] * bool(old)
+        elif wish is not Wish.A_RELAY:
+            notices.append("its relay is up to date")
+        return await self._result(host, *notices)
+
+    async def _greet(self, config: HostConfig, link: HostLink, root: str) -> tuple[str, list[str]]:
+        """The relay's id, and what to tell of the link."""
+        launcher, key = self._dialer.launcher(config.name, root), os.urandom(8).hex()
+        async with sessions.opened(config.name, link, launcher, key, self._dialer.runtime) as session:
+            if config.relay_id not in ("", session.welcome.relay_id):
+                with contextlib.suppress(FleetError), session.calling():
+                    await RelayAdminStub(session.channel).Retire(Empty(), metadata=session.metadata)
+                raise wrong_relay(config.name, "another relay answers there than the one that was added")
+            notices = list(link.notes)
+            if link.forwards_agent and not session.ssh_agent:
+                notices.append("its sshd does not allow agent forwarding, so jobs get no SSH_AUTH_SOCK")
+            return session.welcome.relay_id, notices
 
     def _check_single_name(self, name: str, relay_id: str) -> None:
         for other in self._hosts:
@@ -158,8 +249,7 @@ class HostAdmin:
                     f"Use {other.name}, or change its target with `orca-fleet hosts set {other.name}`.",
                 )
 
-    async def _result(self, host: Host) -> Listing:
+    async def _result(self, host: Host, *notices: str) -> Listing:
         await host.reach()
-        return Listing(
-            hosts=[self._hosts.view(host)], notices=[f"{host.name}: {each}" for each in host.config.warnings]
-        )
+        said = [f"{host.name}: {each}" for each in (*notices, *host.config.warnings)]
+        return Listing(hosts=[self._hosts.view(host)], notices=said)

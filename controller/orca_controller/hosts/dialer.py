@@ -1,16 +1,47 @@
 """Choosing and opening the link for a host."""
 
 import asyncio
+import contextlib
 import importlib
 import os
+from collections import defaultdict
 from pathlib import Path
 
-from orca_controller.links import ssh_config
+from orca_controller.links import command, ssh_config, wsl
+from orca_controller.links.base import HostLink
 from orca_controller.links.local import LocalLink
+from orca_controller.links.login import Login
+from orca_controller.links.openssh import OpenSsh
+from orca_controller.links.ssh_config import SshConfig
 from orca_deploy import relay
-from orca_deploy.link import Link
+from orca_machine import programs
+from orca_machine.paths import controller_paths
+from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.hosts_pb2 import HostSettings
+
+TRANSPORTS = ("asyncssh", "openssh")
+# A default sshd starts dropping connections at ten that have not yet authenticated.
+_HANDSHAKES = 8
+
+
+async def _has_kerberos_ticket() -> bool:
+    """Many systems turn GSSAPI on for every host, so the setting alone says little."""
+    with contextlib.suppress(OSError):
+        return not (await programs.run(["klist", "-s"])).status
+    return False
+
+
+def _ssh_may_do_better(error: FleetError, settings: HostSettings, login: Login) -> bool:
+    if (
+        settings.transport
+        or settings.openssh_because
+        or settings.target.startswith((command.PREFIX, wsl.PREFIX))
+    ):
+        return False
+    # A person who has answered would be asked the same again, and ssh would try more than the key named.
+    has_said = settings.identity or (login.questions and not login.unanswered)
+    return error.code == Code.UNSUPPORTED_HOST or (error.code == Code.AUTH_FAILED and not has_said)
 
 
 class Dialer:
@@ -19,18 +50,51 @@ class Dialer:
         self.controller_id = controller_id
         self.ssh_agent = os.environ.get("SSH_AUTH_SOCK", "")
         self._home = home
+        self._openssh = OpenSsh(controller_paths(home).state, runtime)
+        self._gates: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_HANDSHAKES))
 
     def launcher(self, name: str, root: str) -> relay.Launcher:
         return relay.from_this_python(self._home / LOCAL) if name == LOCAL else relay.installed_at(root)
 
-    async def dial(
-        self, name: str, settings: HostSettings, *, any_new_key: bool = False, fingerprint: str = ""
-    ) -> Link:
+    async def dial(self, name: str, settings: HostSettings, login: Login | None = None) -> HostLink:
+        login = login or Login()
         if name == LOCAL:
             return LocalLink()
+        if settings.target.startswith(command.PREFIX):
+            return command.CommandLink(command.parse(settings.target))
+        if settings.target.startswith(wsl.PREFIX):
+            return await wsl.connect(settings.target, wake=login.wake)
         config = await ssh_config.resolve(settings, self.ssh_agent)
+        because = "" if settings.transport else config.beyond_asyncssh or settings.openssh_because
+        if not settings.transport and not because and config.gssapi and await _has_kerberos_ticket():
+            because = "your ssh config asks for GSSAPI, and you hold a Kerberos ticket"
+        async with self._gates[config.address]:
+            if because or settings.transport == "openssh":
+                link: HostLink = await self._openssh.connect(config, login)
+            else:
+                link = await self._by_asyncssh(config, login)
+        link.notes = [
+            *[f"the openssh transport is used, as {because}"] * bool(because),
+            *["the RemoteCommand and RequestTTY of your ssh config are not used"] * config.has_remote_command,
+        ]
+        return link
+
+    async def find_way(self, name: str, settings: HostSettings, login: Login) -> HostLink:
+        """As `dial`. If ssh itself gets in where asyncssh does not, `settings` is told so for later dials."""
+        try:
+            return await self.dial(name, settings, login)
+        except FleetError as error:
+            if not _ssh_may_do_better(error, settings, login):
+                raise
+            settings.openssh_because = "ssh logs in there and asyncssh does not"
+            try:
+                return await self.dial(name, settings, Login(login.any_new_key, tell=login.tell))
+            except FleetError:
+                raise error from None
+
+    async def _by_asyncssh(self, config: SshConfig, login: Login) -> HostLink:
         # A third of a second to import: not on the loop, and not at all while there is only `local`.
         await asyncio.to_thread(importlib.import_module, "orca_controller.links.ssh")
-        from orca_controller.links import host_keys, ssh
+        from orca_controller.links import ssh
 
-        return await ssh.connect(config, host_keys.Consent(any_new_key, fingerprint))
+        return await ssh.connect(config, login, self._openssh)

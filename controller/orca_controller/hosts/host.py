@@ -4,7 +4,6 @@ connecting -> connected -> unreachable -> connected ...   by itself, for ever
 any of them -> refused                                     until a person acts
 """
 
-import contextlib
 import logging
 import random
 import time
@@ -13,10 +12,11 @@ from typing import Protocol
 
 from orca_controller.hosts import session as sessions
 from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.session import Session
+from orca_controller.hosts.session import Session, Silence
 from orca_controller.jobs.replica import Update
 from orca_controller.jobs.verdict import Hearing
-from orca_deploy.link import Link
+from orca_controller.links.base import HostLink
+from orca_controller.links.login import Login, PersonNeeded
 from orca_machine import clock
 from orca_machine.service import Changes
 from orca_proto import rpc
@@ -92,7 +92,7 @@ class Host:
         self._dialer = dialer
         self._listener = listener
         self._probe_sent_at: float | None = None
-        self._dial_wanted = False
+        self._dial_wanted = self._needed = False
         self._dials_begun = self._dials_ended = 0
 
     @property
@@ -113,16 +113,20 @@ class Host:
             self._dial_wanted = True
             self.changes.announce()
 
-    async def reach(self, seconds: float = REACH_SECONDS) -> Session:
-        """The open session, after one fresh dial if there is none. A failure means that nothing was sent."""
-        if self.session:
-            return self.session
+    async def look(self, seconds: float = REACH_SECONDS) -> None:
+        """Waits for one fresh dial, unless it is connected."""
         begun = self._dials_begun
         self._dial_wanted = True
         self.changes.announce()
         await self.changes.until(
             lambda: self.session or self.contact == CONTACT_REFUSED or self._dials_ended > begun, seconds
         )
+
+    async def reach(self, seconds: float = REACH_SECONDS) -> Session:
+        """The open session, after one fresh dial if there is none. A failure means that nothing was sent."""
+        if not self.session:
+            self._needed = True
+            await self.look(seconds)
         if self.session:
             return self.session
         hint = "It is dialled again by itself; `orca-fleet hosts list` shows when it is back."
@@ -134,29 +138,37 @@ class Host:
             hint,
         )
 
-    async def keep(self, link: Link | None = None) -> None:
+    async def keep(self, link: HostLink | None = None) -> None:
         """Runs until it is cancelled or the host refuses us. `link` is one that is open already."""
         self.contact, self.trouble = CONTACT_CONNECTING, None
         failures, down_since = 0, clock.now()
-        while True:
-            began = clock.now()
-            self._dials_begun += 1
-            self._dial_wanted = False
-            try:
-                await self._converse(link or await self._dialer.dial(self.name, self.config.settings))
-            except Exception as cause:
-                self._lost(rpc.explain(cause))
-            finally:
-                link = None
-                self._dials_ended = self._dials_begun
-                self.changes.announce()
-            if self.contact == CONTACT_REFUSED:
-                return
-            if self._probe_sent_at and self._probe_sent_at - began > _SOUND_SECONDS:
-                failures, down_since = 0, clock.now()
-            else:
-                failures += 1
-            await self._pause(began, pause_after(failures, clock.now() - down_since, random.random()))
+        try:
+            while True:
+                began = clock.now()
+                self._dials_begun += 1
+                login, self._dial_wanted, self._needed = Login(wake=self._needed), False, False
+                try:
+                    link = link or await self._dialer.dial(self.name, self.config.settings, login)
+                    await self._converse(link)
+                except Exception as cause:
+                    self._lost(error := rpc.explain(cause))
+                    # A relay that restarts must not cost a person another login.
+                    if link and (isinstance(error, Silence) or not link.is_logged_in):
+                        link.close()
+                        link = None
+                finally:
+                    self._dials_ended = self._dials_begun
+                    self.changes.announce()
+                if self.contact == CONTACT_REFUSED:
+                    return
+                if self._probe_sent_at and self._probe_sent_at - began > _SOUND_SECONDS:
+                    failures, down_since = 0, clock.now()
+                else:
+                    failures += 1
+                await self._pause(began, pause_after(failures, clock.now() - down_since, random.random()))
+        finally:
+            if link:
+                link.close()
 
     async def _pause(self, began: float, seconds: float) -> None:
         # In short steps, as the loop's own clock stands still in a sleep: a wake then dials at once.
@@ -166,15 +178,16 @@ class Host:
             wanted = self._dial_wanted
             await self.changes.until(lambda: self._dial_wanted != wanted, min(left, 1.0))  # noqa: B023
 
-    async def _converse(self, link: Link) -> None:
+    async def _converse(self, link: HostLink) -> None:
         launcher = self._dialer.launcher(self.name, self.config.root)
         key = f"{self._dialer.controller_id}/{self.name}"
-        with contextlib.closing(link):
+        try:
             async with sessions.opened(self.name, link, launcher, key, self._dialer.runtime) as session:
                 if self.name != LOCAL and session.welcome.relay_id != self.config.relay_id:
                     raise FleetError(
                         Code.WRONG_RELAY, "another relay answers there than the one that was added"
                     )
+                await link.keep_awake(launcher)
                 try:
                     await session.follow(
                         lambda update: self._listener.updated(self, update),
@@ -182,15 +195,19 @@ class Host:
                     )
                 except FleetError as error:
                     self._lost(error)  # at once: closing the session may take a moment
-                    link.close()
+                    if isinstance(error, Silence):
+                        link.close()
                     raise
                 finally:
                     self.session = None
+        finally:
+            link.started = None
 
     def _vouched(self, session: Session, sent_at: float) -> None:
         self._probe_sent_at = sent_at
         self.observed_at = time.time() - (clock.now() - sent_at)
         if not self.session:
+            self._dial_wanted = self._needed = False
             self.session, self.contact, self.trouble = session, CONTACT_CONNECTED, None
             log.info("%s is connected", self.name)
             self._listener.contact_changed(self)
@@ -202,9 +219,9 @@ class Host:
         if error.code == Code.WRONG_RELAY:
             error = wrong_relay(self.name, error.message)
         elif contact == CONTACT_REFUSED:
-            error = FleetError(
-                error.code, error.message, f"{error.hint} Then run `orca-fleet hosts set {self.name}`."
-            )
+            login = f"`orca-fleet hosts login {self.name}`"
+            hint = f"Run {login}." if isinstance(error, PersonNeeded) else f"{error.hint} Then run {login}."
+            error = FleetError(error.code, error.message, hint)
         before, said = self.contact, self.trouble and self.trouble.message
         self.session, self.contact, self.trouble = None, contact, error
         if said != error.message:

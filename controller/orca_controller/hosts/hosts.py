@@ -8,13 +8,13 @@ from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.jobs.ledger import Entry, Ledger
+from orca_controller.links.base import HostLink
 from orca_controller.store import tables
 from orca_controller.store.store import Store, replacing
-from orca_deploy.link import Link
 from orca_machine import clock
 from orca_machine.service import Tasks
 from orca_proto.errors import Code, FleetError, unknown
-from orca_proto.names import LOCAL
+from orca_proto.names import LOCAL, printable
 from orca_proto.v1 import hosts_pb2
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
@@ -99,14 +99,14 @@ class Hosts:
         self._hosts[config.name] = host
         return host
 
-    async def redial(self, host: Host, link: Link | None = None) -> None:
-        await self._hang_up(host)
-        host.contact = CONTACT_CONNECTING
+    async def redial(self, host: Host, link: HostLink | None = None) -> None:
+        await self.hang_up(host)
+        host.contact, host.trouble = CONTACT_CONNECTING, None
         self._loops[host.name] = self._tasks.start(f"link to {host.name}", host.keep(link))
 
     async def remove(self, host: Host) -> None:
         await self.retire(host)
-        await self._hang_up(host)
+        await self.hang_up(host)
         del self._hosts[host.name]
         for entry in self._ledger.on(host.name):
             self._ledger.remove(entry)
@@ -143,8 +143,12 @@ class Hosts:
         if host.trouble:
             view.reason, view.hint = host.trouble.message, host.trouble.hint
         if session := host.session:
-            view.relay_pid, view.relay_version = session.welcome.pid, session.welcome.version
+            view.relay_pid, view.relay_version = session.welcome.pid, printable(session.welcome.version)
             view.relay_id, view.route = session.welcome.relay_id, session.route
+            view.transport = session.link.transport
+            if session.vitals and session.round_trip is not None:
+                view.vitals.CopyFrom(session.vitals)
+                view.round_trip = session.round_trip
         return view
 
     def listing(self, entries: Iterable[Entry], notices: Iterable[str] = ()) -> Listing:
@@ -153,7 +157,7 @@ class Hosts:
         hosts = dict.fromkeys(entry.host for entry in entries)
         return Listing(jobs=[entry.view() for entry in entries], hosts=map(self.view, hosts), notices=notices)
 
-    async def _hang_up(self, host: Host) -> None:
+    async def hang_up(self, host: Host) -> None:
         if loop := self._loops.pop(host.name, None):
             loop.cancel()
             await asyncio.wait([loop])

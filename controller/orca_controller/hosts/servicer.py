@@ -1,44 +1,62 @@
 """The HostAdmin service. It only translates."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
 
+from orca_controller.hosts import copying, doctor, forwarding
 from orca_controller.hosts.admin import HostAdmin
+from orca_controller.hosts.person import Awaited, Person
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
-from orca_deploy.install import Progress
+from orca_deploy.install import Installer
 from orca_proto import rpc
 from orca_proto.rpc import Context, served
+from orca_proto.v1 import host_admin_pb2 as calls
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.host_admin_pb2 import HostProgress, HostRequest
+from orca_proto.v1.host_admin_pb2 import HostRequest
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub, add_HostAdminServicer_to_server
 from orca_proto.v1.model_pb2 import Empty, Text
 
-_PROGRESS_SECONDS = 0.1
-
 
 def mount(server: rpc.Server, parts: Parts) -> None:
-    admin = HostAdmin(parts.hosts, parts.ledger, parts.dialer, parts.paths.state / "bundles")
-    rpc.mount(add_HostAdminServicer_to_server, _Servicer(parts, admin), server)
+    installer = Installer(parts.paths.state / "bundles")
+    admin = HostAdmin(parts.hosts, parts.ledger, parts.dialer, installer)
+    rpc.mount(add_HostAdminServicer_to_server, _Servicer(parts, admin, installer), server)
 
 
 @dataclass
 class _Servicer:
     parts: Parts
     admin: HostAdmin
+    installer: Installer
+    awaited: Awaited = field(default_factory=dict)
 
     @served
     async def AddHost(self, request: HostRequest, context: Context) -> None:
-        await self._with_progress("add", request, self.admin.add, context)
+        await self._change("add", request, self.admin.add, context)
 
     @served
     async def SetHost(self, request: HostRequest, context: Context) -> None:
-        await self._with_progress("set", request, self.admin.set, context)
+        await self._change("set", request, self.admin.set, context)
 
     @served
-    async def RemoveHost(self, request: HostRequest, context: Context) -> Listing:
-        return await self._about_host("remove", request, lambda: self.admin.remove(request.name))
+    async def LogIn(self, request: HostRequest, context: Context) -> None:
+        await self._change("login", request, self.admin.log_in, context)
+
+    @served
+    async def UpgradeHost(self, request: HostRequest, context: Context) -> None:
+        await self._change("upgrade", request, self.admin.upgrade, context)
+
+    @served
+    async def RemoveHost(self, request: HostRequest, context: Context) -> None:
+        await self._change("remove", request, self.admin.remove, context)
+
+    @served
+    async def AnswerLogin(self, request: calls.LoginAnswer, context: Context) -> Empty:
+        """One that comes too late is dropped: the call that asked reports how the login ended."""
+        if (answer := self.awaited.get(request.id)) and not answer.done():
+            answer.set_result(request.text if request.HasField("text") else None)
+        return Empty()
 
     @served
     async def ReadHostLog(self, request: HostRequest, context: Context) -> Text:
@@ -46,34 +64,55 @@ class _Servicer:
         with session.calling():
             return await RelayAdminStub(session.channel).ReadOwnLog(Empty(), metadata=session.metadata)
 
-    async def _about_host(
-        self, verb: str, request: HostRequest, work: Callable[[], Awaitable[Listing]]
-    ) -> Listing:
-        async def place() -> Placement:
-            return [(request.name, "")]
+    @served
+    async def Diagnose(self, request: HostRequest, context: Context) -> calls.Diagnosis:
+        return await doctor.diagnose(self.parts, request.name)
 
-        # Consent to a key and the agent's address may differ in a repeat.
-        payload = HostRequest(name=request.name, settings=request.settings)
-        return self.parts.as_of_now(
-            await self.parts.requests.once(request.request_id, payload, place, lambda _: work(), verb=verb)
+    @served
+    async def BuildBundle(self, request: calls.BundleRequest, context: Context) -> calls.BundleFiles:
+        paths = await self.installer.build_ahead(
+            request.platform, request.python_version, with_python=request.with_python
         )
+        return calls.BundleFiles(paths=map(str, paths))
 
-    async def _with_progress(
+    @served
+    async def ListPorts(self, request: calls.PortRequest, context: Context) -> calls.Ports:
+        return await forwarding.ports(self.parts, request)
+
+    @served
+    async def CheckForward(self, request: calls.PortRequest, context: Context) -> Text:
+        return Text(text=await forwarding.check(self.parts, request))
+
+    @served
+    async def Tunnel(self, frames: AsyncIterator[calls.TunnelFrame], context: Context) -> None:
+        await forwarding.tunnel(self.parts, frames, context.write)
+
+    @served
+    async def Copy(self, frames: AsyncIterator[calls.CopyFrame], context: Context) -> None:
+        await copying.copy(self.parts, frames, context.write)
+
+    async def _change(
         self,
         verb: str,
         request: HostRequest,
-        work: Callable[[HostRequest, Progress], Awaitable[Listing]],
+        work: Callable[[HostRequest, Person], Awaitable[Listing]],
         context: Context,
     ) -> None:
-        latest = HostProgress()
+        parts, person = self.parts, Person(request, self.awaited)
+        parts.dialer.ssh_agent = request.ssh_agent or parts.dialer.ssh_agent
 
-        def progress(step: str, done: int, total: int) -> None:
-            latest.step, latest.done, latest.total = step, done, total
+        async def place() -> Placement:
+            return [(request.name, "")]
 
-        working = asyncio.create_task(self._about_host(verb, request, lambda: work(request, progress)))
-        try:
-            while not (await asyncio.wait([working], timeout=_PROGRESS_SECONDS))[0]:
-                await context.write(latest)
-            await context.write(HostProgress(result=working.result()))
-        finally:
-            working.cancel()
+        async def once() -> Listing:
+            # Consent to a key, the terminal and the agent's address may differ in a repeat.
+            payload = HostRequest(
+                name=request.name, settings=request.settings, force=request.force, uninstall=request.uninstall
+            )
+            return parts.as_of_now(
+                await parts.requests.once(
+                    request.request_id, payload, place, lambda _: work(request, person), verb=verb
+                )
+            )
+
+        await person.follow(once(), context.write)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from orca_controller.jobs.replica import FeedReader, Update
+from orca_controller.links.base import HostLink
 from orca_controller.links.portal import Portal
 from orca_deploy import relay
-from orca_deploy.link import ForwardingRefused, Link
+from orca_deploy.link import ForwardingRefused
 from orca_machine import clock, service
 from orca_machine.daemon import START_SECONDS
 from orca_machine.service import Changes
@@ -19,22 +20,38 @@ from orca_proto import PROTOCOL, rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
+from orca_proto.v1.hosts_pb2 import Vitals
 from orca_proto.v1.relay_pb2 import FromRelay, Hello, Receipt, ToRelay, Welcome
 from orca_proto.v1.relay_pb2_grpc import RelayStub
 
 PROBE_SECONDS = 2.0
 # With nothing at all from the relay for this long, the link is given up and dialled again.
 SILENCE_SECONDS = 6.5
+# For a login, and a relay that may have to start.
+OPEN_SECONDS = START_SECONDS + 10
 # Lets calls on a dead link fail by themselves. Closing the channel under them would cancel their tasks.
 _CLOSE_SECONDS = 2.0
 
 
+class Silence(FleetError):
+    """The link itself may be dead, as against the relay having ended."""
+
+
 class Session:
     def __init__(
-        self, host: str, link: Link, channel: rpc.Channel, key: str, route: str, runtime: Path
+        self,
+        host: str,
+        link: HostLink,
+        channel: rpc.Channel,
+        key: str,
+        stream: relay.RelayStream,
+        runtime: Path,
     ) -> None:
         self.host = host
-        self.route = route
+        self.route = "bridge" if stream.bridged else "socket"
+        self.vitals: Vitals | None = None
+        self.round_trip: float | None = None
+        self.ssh_agent = stream.started.ssh_agent if link.forwards_agent else ""
         self.channel = channel
         self.stub = RelayStub(channel)
         self.credit = Credit(lambda mark: self._outbox.put_nowait(ToRelay(mark=mark)))
@@ -43,10 +60,10 @@ class Session:
         # By project. Of starts that need the same commit, all but the first then find it there.
         self.sending_code: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.link_id = link_id = os.urandom(8).hex()
-        self._link = link
+        self.link = link
         self._runtime = runtime
         self.metadata = ((rpc.LINK_KEY, link_id),)
-        self._hello = Hello(protocol=PROTOCOL, key=key, link=link_id)
+        self._hello = Hello(protocol=PROTOCOL, key=key, link=link_id, ssh_agent=self.ssh_agent)
         self._outbox: asyncio.Queue[ToRelay] = asyncio.Queue()
         self._watch = self.stub.Watch()
         self._messages = aiter(self._watch)
@@ -103,7 +120,7 @@ class Session:
             portal = None
             if self.route == "socket" and self.welcome.lane_socket:
                 with contextlib.suppress(ForwardingRefused):
-                    far = await stack.enter_async_context(self._link.socket(self.welcome.lane_socket))
+                    far = await stack.enter_async_context(self.link.socket(self.welcome.lane_socket))
                     portal = await stack.enter_async_context(Portal(self._runtime, *far, self.credit))
             yield portal.path if portal else None
 
@@ -125,7 +142,7 @@ class Session:
             self._probed_at = clock.now()
             self._outbox.put_nowait(ToRelay(probe=self._probed_at))
             await asyncio.sleep(min(PROBE_SECONDS, left + 0.01))
-        raise FleetError(Code.UNREACHABLE, "it stopped answering")
+        raise Silence(Code.UNREACHABLE, "it stopped answering")
 
     async def _read(self, updated: Callable[[Update], None], vouched: Callable[[float], None]) -> None:
         with rpc.calling("the relay"):
@@ -144,7 +161,10 @@ class Session:
                 updated(self._feed.mutation(message.mutation))
                 self._changes.announce()
             case "probe_echo" if self._feed.epoch is not None and message.probe_echo <= self._probed_at:
+                self.round_trip = clock.now() - message.probe_echo
                 vouched(message.probe_echo)
+            case "vitals":
+                self.vitals = message.vitals
             case "mark":
                 self._outbox.put_nowait(ToRelay(mark_echo=message.mark))
             case "mark_echo":
@@ -153,23 +173,23 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def opened(
-    host: str, link: Link, launcher: relay.Launcher, key: str, runtime: Path
+    host: str, link: HostLink, launcher: relay.Launcher, key: str, runtime: Path
 ) -> AsyncIterator[Session]:
     """Starts the relay if need be, and greets it. A channel of its own means no back-off."""
     async with contextlib.AsyncExitStack() as stack:
         try:
-            async with asyncio.timeout(START_SECONDS + 10) as deadline:
-                stream = await stack.enter_async_context(relay.reach(link, launcher))
+            async with asyncio.timeout(OPEN_SECONDS) as deadline:
+                stream = await stack.enter_async_context(relay.reach(link, launcher, link.started))
                 deadline.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
                 portal = Portal(runtime, stream.reader, stream.writer)
                 channel = rpc.channel(portal.path)
                 stack.push_async_callback(channel.close, _CLOSE_SECONDS)
                 await stack.enter_async_context(portal)
-                session = Session(host, link, channel, key, "bridge" if stream.bridged else "socket", runtime)
+                session = Session(host, link, channel, key, stream, runtime)
                 stack.callback(session.close)
                 await session.greet()
         except TimeoutError:
-            raise FleetError(Code.UNREACHABLE, "its relay does not answer") from None
+            raise Silence(Code.UNREACHABLE, "its relay does not answer") from None
         except FleetError as error:
             raise (
                 FleetError(Code.UNREACHABLE, error.message, error.hint) if error.code in NO_ANSWER else error

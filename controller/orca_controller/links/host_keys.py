@@ -5,22 +5,14 @@ import contextlib
 import hmac
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 import asyncssh
 from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
+from orca_controller.links.login import Login
 from orca_controller.links.ssh_config import SshConfig
 from orca_proto.errors import Code, FleetError
-
-
-@dataclass(frozen=True)
-class Consent:
-    """What a person has allowed for a host that is not in known_hosts."""
-
-    any_new_key: bool = False
-    fingerprint: str = ""
 
 
 def _load(path: Path) -> asyncssh.SSHKnownHosts:
@@ -35,13 +27,13 @@ def _load(path: Path) -> asyncssh.SSHKnownHosts:
 class HostKeys(asyncssh.SSHClient):
     """The decision for one connection. Making one reads files."""
 
-    def __init__(self, config: SshConfig, consent: Consent) -> None:
+    def __init__(self, config: SshConfig, login: Login) -> None:
         self.refusal: FleetError | None = None
         self.revoked: list[asyncssh.SSHKey] = []
         self._trusted: list[asyncssh.SSHKey] = []
         self._authorities: list[asyncssh.SSHKey] = []
         self._config = config
-        self._consent = consent
+        self._login = login
         self._name = f"[{config.key_name}]:{config.key_port}" if config.key_port else config.key_name
         self._accepted: asyncssh.SSHKey | None = None
         self._source = Path()
@@ -77,9 +69,7 @@ class HostKeys(asyncssh.SSHClient):
                 f"{shlex.join(['ssh-keygen', '-R', self._name, '-f', str(self._source)])}",
             )
         elif (
-            self._consent.any_new_key
-            or self._consent.fingerprint == offered
-            or policy in ("accept-new", "false")
+            self._login.any_new_key or self._login.fingerprint == offered or policy in ("accept-new", "false")
         ):
             self._accepted = key
         else:

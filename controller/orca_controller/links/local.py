@@ -6,8 +6,8 @@ import os
 from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
 
+from orca_controller.links.base import HostLink, through
 from orca_deploy.link import Command, Reader, Writer
-from orca_machine import programs
 from orca_proto.errors import Code, FleetError
 
 # About what a login starts with. The rest belongs to whichever shell happened to start the controller,
@@ -19,14 +19,17 @@ _PASSED_ON = (
 _READ_BYTES = 256 << 10
 
 
-class LocalLink:
+class LocalLink(HostLink):
+    transport = "local"
+    opens_sockets = True
+
     @contextlib.asynccontextmanager
-    async def command(self, line: str) -> AsyncIterator[Command]:
+    async def shell(self) -> AsyncIterator[Command]:
         env = {
             name: value for name, value in os.environ.items() if any(fnmatchcase(name, p) for p in _PASSED_ON)
         }
-        async with programs.started(["/bin/sh", "-c", f"exec {line}"], env=env) as program:
-            yield Command(program.stdin, program.stdout, program.stderr, program.wait)
+        async with through(["/bin/sh"], env) as command:
+            yield command
 
     @contextlib.asynccontextmanager
     async def socket(self, path: str) -> AsyncIterator[tuple[Reader, Writer]]:
@@ -38,6 +41,3 @@ class LocalLink:
             yield reader, writer
         finally:
             writer.transport.abort()
-
-    def close(self) -> None:
-        """Nothing outlasts a call."""

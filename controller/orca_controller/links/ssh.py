@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import socket
 import struct
-import subprocess
-import tempfile
-from collections import defaultdict
 from collections.abc import AsyncIterator
-from pathlib import Path
-from typing import Any
 
 import asyncssh
 
-from orca_controller.links import dialing
-from orca_controller.links.host_keys import Consent, HostKeys
+from orca_controller.links import carriers, dialing
+from orca_controller.links.base import HostLink
+from orca_controller.links.carriers import Carrier
+from orca_controller.links.identities import Client
+from orca_controller.links.login import Login
+from orca_controller.links.openssh import OpenSsh
 from orca_controller.links.ssh_config import SshConfig
 from orca_deploy.link import Command, ForwardingRefused, Reader, Writer
 from orca_proto.errors import Code, FleetError
@@ -22,17 +21,12 @@ from orca_proto.names import printable
 
 # asyncssh has no keepalive by default. This one notices a black hole in 8 s.
 _KEEPALIVE_SECONDS, _KEEPALIVE_MISSES = 2, 3
-_HANDSHAKE_SECONDS = 30
-# A default sshd starts dropping connections at ten that have not yet authenticated.
-_HANDSHAKES = 8
 # In order of speed: the first two run in OpenSSL as one call a packet.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 # No smaller than our own credit can grow.
 _WINDOW_BYTES = 8 << 20
 # sshd frees a session a moment after it has closed, which matters under MaxSessions 1.
 _SESSION_RETRIES = (0.05, 0.5)
-
-_gates: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_HANDSHAKES))
 
 
 def _lost(error: Exception) -> FleetError:
@@ -41,19 +35,22 @@ def _lost(error: Exception) -> FleetError:
     )
 
 
-class SshLink:
-    def __init__(self, connection: asyncssh.SSHClientConnection, proxy: "_Proxy | None") -> None:
+class SshLink(HostLink):
+    transport = "asyncssh"
+    opens_sockets = True
+
+    def __init__(self, connection: asyncssh.SSHClientConnection, carried: contextlib.ExitStack) -> None:
         self._connection = connection
-        self._proxy = proxy
+        self._carried = carried
 
     @contextlib.asynccontextmanager
-    async def command(self, line: str) -> AsyncIterator[Command]:
+    async def shell(self) -> AsyncIterator[Command]:
         async def wait() -> int | None:
             await process.wait_closed()
             return process.returncode
 
         try:
-            process = await self._session(line)
+            process = await self._session()
             with contextlib.closing(process):
                 yield Command(process.stdin, process.stdout, process.stderr, wait)
         except (asyncssh.Error, ConnectionError) as error:
@@ -71,125 +68,107 @@ class SshLink:
         with contextlib.closing(writer):
             yield reader, writer
 
+    @property
+    def is_logged_in(self) -> bool:
+        return not self._connection.is_closed()
+
+    async def forbids(self, port: int) -> bool:
+        try:
+            (await self._connection.open_connection("localhost", port))[1].close()
+        except asyncssh.ChannelOpenError as error:
+            return error.code == asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED
+        except (asyncssh.Error, ConnectionError) as error:
+            raise _lost(error) from None
+        return False
+
     def close(self) -> None:
         # Without this the kernel would go on sending, and deliver stale keys once the path is back.
         with contextlib.suppress(OSError):
             if raw := self._connection.get_extra_info("socket"):
                 raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._connection.abort()
-        if self._proxy:
-            self._proxy.end()
+        self._carried.close()
 
-    async def _session(self, line: str) -> "asyncssh.SSHClientProcess[bytes]":
+    async def _session(self) -> "asyncssh.SSHClientProcess[bytes]":
         for pause in _SESSION_RETRIES:
             with contextlib.suppress(asyncssh.ChannelOpenError):
-                return await self._connection.create_process(line, encoding=None, window=_WINDOW_BYTES)
+                return await self._connection.create_process("sh", encoding=None, window=_WINDOW_BYTES)
             await asyncio.sleep(pause)
-        return await self._connection.create_process(line, encoding=None, window=_WINDOW_BYTES)
+        return await self._connection.create_process("sh", encoding=None, window=_WINDOW_BYTES)
 
 
-class _Proxy:
-    """A ProxyCommand, or the `ssh -W` that a ProxyJump stands for."""
-
-    def __init__(self, argv: list[str], agent: str) -> None:
-        self.socket, theirs = socket.socketpair()
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
-            self._process = subprocess.Popen(
-                ["env", f"SSH_AUTH_SOCK={agent}", *argv],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=self._errors,
-            )
-
-    def end(self) -> str:
-        """Returns the last thing that it complained of."""
-        self._process.kill()
-        self._process.wait()
-        if self._errors.closed:
-            return ""
-        with self._errors:
-            self._errors.seek(0)
-            return printable(self._errors.read().decode(errors="replace")).strip().rpartition("\n")[2]
-
-
-def _keys(config: SshConfig) -> tuple[dict[str, Any], list[str]]:
-    """The options that offer the user's keys, and what became of each file."""
-    private: list[asyncssh.SSHKeyPair] = []
-    public: list[asyncssh.SSHKey] = []
-    report = []
-    for path in filter(Path.exists, config.identities):
-        try:
-            private += asyncssh.load_keypairs([path])
-            report.append(str(path))
-        except (OSError, ValueError) as error:  # like ssh, skip what cannot be used
-            locked = "passphrase" in str(error).lower()
-            report.append(f"{path} (skipped: {'it has a passphrase' if locked else error})")
-        for source in (Path(f"{path}.pub"), path):
-            with contextlib.suppress(OSError, ValueError):
-                public.append(asyncssh.read_public_key(source))
-                break
-    use_agent = bool(config.agent) and (bool(public) or not config.identities_only)
-    options = {
-        # An empty list would make asyncssh load default keys, and None would turn the agent off.
-        "client_keys": private or _NoKeys(),
-        "agent_path": config.agent if use_agent else None,
-        "agent_identities": public if config.identities_only else None,
-    }
-    return options, report + ["ssh-agent"] * use_agent
-
-
-class _NoKeys(list[asyncssh.SSHKeyPair]):
-    def __bool__(self) -> bool:
-        return True
-
-
-async def connect(config: SshConfig, consent: Consent) -> SshLink:
-    host_keys = await asyncio.to_thread(HostKeys, config, consent)
-    keys, tried = await asyncio.to_thread(_keys, config)
-    async with _gates[config.address], contextlib.AsyncExitStack() as undo:
-        proxy = _Proxy(config.proxy, config.agent) if config.proxy else None
-        if proxy:
-            undo.callback(proxy.end)
-        raw = undo.enter_context(
-            proxy.socket if proxy else await dialing.dial(config.host, config.port, config.family)
-        )
-        try:
-            connection = await asyncssh.connect(
-                config.host,
-                config.port,
-                sock=raw,
-                config=None,
-                username=config.user,
-                client_factory=lambda: host_keys,
-                known_hosts=([], [], host_keys.revoked),
-                host_key_alias=config.key_name,
-                server_host_key_algs=host_keys.algorithms(),
-                x509_trusted_certs=None,
-                preferred_auth="publickey",
-                gss_host=None,
-                encryption_algs=_CIPHERS,
-                compression_algs="none",
-                keepalive_interval=_KEEPALIVE_SECONDS,
-                keepalive_count_max=_KEEPALIVE_MISSES,
-                login_timeout=_HANDSHAKE_SECONDS,
-                **keys,
-            )
-        except (asyncssh.Error, OSError) as error:
-            raise host_keys.refusal or _explain(error, config, tried, proxy.end() if proxy else "") from None
-        link = SshLink(connection, proxy)
-        undo.callback(link.close)
-        await asyncio.to_thread(host_keys.remember)
-        undo.pop_all()
+async def connect(config: SshConfig, login: Login, openssh: OpenSsh) -> SshLink:
+    client = await asyncio.to_thread(Client, config, login)
+    with contextlib.ExitStack() as carried:
+        argv = ["/bin/sh", "-c", f"exec {config.proxy_command}"] if config.proxy_command else []
+        if config.jump:
+            master = await openssh.jump(config, login)
+            carried.callback(openssh.release, master)
+            argv = master.client("-W", f"[{config.host}]:{config.port}")
+        if argv:
+            # A proxy command is often an ssh, with questions of its own.
+            async with openssh.asking(login, carried.close) as asking:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    proxy = Carrier(argv, config.env | asking, theirs.fileno())
+                carried.callback(proxy.end)
+                connection = await _log_in(ours, config, login, client, proxy)
+        else:
+            raw = await dialing.dial(config.host, config.port, config.family)
+            connection = await _log_in(raw, config, login, client, None)
+        link = SshLink(connection, carried.pop_all())
+    link.forwards_agent = bool(config.forwarded_agent)
+    try:
+        await asyncio.to_thread(client.remember)
+    except BaseException:
+        link.close()
+        raise
     return link
 
 
-def _explain(error: Exception, config: SshConfig, tried: list[str], proxy_said: str) -> FleetError:
+async def _log_in(
+    raw: socket.socket, config: SshConfig, login: Login, client: Client, proxy: Carrier | None
+) -> asyncssh.SSHClientConnection:
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(raw)
+        try:
+            async with login.patience():
+                connection = await asyncssh.connect(
+                    config.host,
+                    config.port,
+                    sock=raw,
+                    config=None,
+                    username=config.user,
+                    client_factory=lambda: client,
+                    known_hosts=([], [], client.revoked),
+                    host_key_alias=config.key_name,
+                    server_host_key_algs=client.algorithms(),
+                    x509_trusted_certs=None,
+                    gss_host=None,
+                    encryption_algs=_CIPHERS,
+                    compression_algs="none",
+                    keepalive_interval=_KEEPALIVE_SECONDS,
+                    keepalive_count_max=_KEEPALIVE_MISSES,
+                    login_timeout=0,
+                    agent_forwarding=config.forwarded_agent or False,
+                    env=config.set_env,
+                    **client.options(),
+                )
+        except (asyncssh.Error, OSError) as error:
+            said = proxy.end() if proxy else ""
+            raise client.refusal or _explain(error, config, client.tried, login, said) from None
+        undo.pop_all()
+    return connection
+
+
+def _explain(error: Exception, config: SshConfig, tried: list[str], login: Login, said: str) -> FleetError:
     reason = printable(str(error))
     if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in reason:
+        if login.unanswered:
+            return login.needed()
         return FleetError(
             Code.AUTH_FAILED,
-            f"{config.user}@{config.address} accepted no key; "
+            f"{config.user}@{config.address} accepted no key{' or password' * bool(login.questions)}; "
             f"tried: {', '.join(tried) or 'none, as none was found'}",
             "Name the key with --identity, load it with ssh-add, or put it on the host with ssh-copy-id.",
         )
@@ -203,8 +182,6 @@ def _explain(error: Exception, config: SshConfig, tried: list[str], proxy_said: 
         return FleetError(
             Code.UNSUPPORTED_HOST, f"{config.address}: {reason}", "Its sshd needs newer algorithms."
         )
-    if proxy_said:
-        return FleetError(
-            Code.UNREACHABLE, f"the proxy to {config.address} failed: {proxy_said}", "Try it with ssh."
-        )
+    if said or login.unanswered:
+        return carriers.explain(f"the proxy to {config.address}", said, login)
     return _lost(error)

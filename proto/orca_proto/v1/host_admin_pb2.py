@@ -27,19 +27,57 @@ from orca_proto.v1 import hosts_pb2 as orca__proto_dot_v1_dot_hosts__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eorca_proto/v1/host_admin.proto\x12\x07orca.v1\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\"\xa4\x01\n\x0bHostRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\'\n\x08settings\x18\x03 \x01(\x0b\x32\x15.orca.v1.HostSettings\x12\x1b\n\x13\x61\x63\x63\x65pt_new_host_key\x18\x04 \x01(\x08\x12\x1a\n\x12\x61\x63\x63\x65pt_fingerprint\x18\x05 \x01(\t\x12\x11\n\tssh_agent\x18\x06 \x01(\t\"[\n\x0cHostProgress\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12 \n\x06result\x18\x04 \x01(\x0b\x32\x10.orca.v1.Listing2\xe9\x01\n\tHostAdmin\x12\x38\n\x07\x41\x64\x64Host\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x38\n\x07SetHost\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x34\n\nRemoveHost\x12\x14.orca.v1.HostRequest\x1a\x10.orca.v1.Listing\x12\x32\n\x0bReadHostLog\x12\x14.orca.v1.HostRequest\x1a\r.orca.v1.Text2c\n\nRelayAdmin\x12+\n\nReadOwnLog\x12\x0e.orca.v1.Empty\x1a\r.orca.v1.Text\x12(\n\x06Retire\x12\x0e.orca.v1.Empty\x1a\x0e.orca.v1.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eorca_proto/v1/host_admin.proto\x12\x07orca.v1\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\"\xdb\x01\n\x0bHostRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\'\n\x08settings\x18\x03 \x01(\x0b\x32\x15.orca.v1.HostSettings\x12\x1b\n\x13\x61\x63\x63\x65pt_new_host_key\x18\x04 \x01(\x08\x12\x1a\n\x12\x61\x63\x63\x65pt_fingerprint\x18\x05 \x01(\t\x12\x11\n\tssh_agent\x18\x06 \x01(\t\x12\x13\n\x0binteractive\x18\x07 \x01(\x08\x12\r\n\x05\x66orce\x18\x08 \x01(\x08\x12\x11\n\tuninstall\x18\t \x01(\x08\"7\n\rLoginQuestion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0c\n\x04\x65\x63ho\x18\x03 \x01(\x08\"5\n\x0bLoginAnswer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\x04text\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_text\"\x95\x01\n\x0cHostProgress\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12 \n\x06result\x18\x04 \x01(\x0b\x32\x10.orca.v1.Listing\x12(\n\x08question\x18\x05 \x01(\x0b\x32\x16.orca.v1.LoginQuestion\x12\x0e\n\x06notice\x18\x06 \x01(\t\"S\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x06health\x18\x02 \x01(\x0e\x32\x0f.orca.v1.Health\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\";\n\x0b\x45xamination\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x1e\n\x06\x63hecks\x18\x02 \x03(\x0b\x32\x0e.orca.v1.Check\"7\n\tDiagnosis\x12*\n\x0c\x65xaminations\x18\x01 \x03(\x0b\x32\x14.orca.v1.Examination\"\x14\n\x05\x43lock\x12\x0b\n\x03now\x18\x01 \x01(\x01\"N\n\rBundleRequest\x12\x10\n\x08platform\x18\x01 \x01(\t\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x13\n\x0bwith_python\x18\x03 \x01(\x08\"\x1c\n\x0b\x42undleFiles\x12\r\n\x05paths\x18\x01 \x03(\t\"*\n\x0bPortRequest\x12\r\n\x05place\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"C\n\x04Port\x12\x0c\n\x04port\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x03\x12\x0f\n\x07program\x18\x04 \x01(\t\"%\n\x05Ports\x12\x1c\n\x05ports\x18\x01 \x03(\x0b\x32\r.orca.v1.Port\"j\n\x0bTunnelFrame\x12$\n\x04open\x18\x01 \x01(\x0b\x32\x14.orca.v1.PortRequestH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12\x1d\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x0e.orca.v1.EmptyH\x00\x42\x06\n\x04kind\"\'\n\x08Location\x12\r\n\x05place\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\"g\n\x0b\x43opyRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x06source\x18\x02 \x01(\x0b\x32\x11.orca.v1.Location\x12!\n\x06target\x18\x03 \x01(\x0b\x32\x11.orca.v1.Location\"?\n\nCopyTarget\x12#\n\x08location\x18\x01 \x01(\x0b\x32\x11.orca.v1.Location\x12\x0c\n\x04name\x18\x02 \x01(\x0c\"\x96\x01\n\tFileEntry\x12\x0c\n\x04path\x18\x01 \x03(\x0c\x12\x0c\n\x04mode\x18\x02 \x01(\r\x12\x13\n\x0bmodified_ns\x18\x03 \x01(\x03\x12 \n\x06\x66older\x18\x04 \x01(\x0b\x32\x0e.orca.v1.EmptyH\x00\x12\x1e\n\x04\x66ile\x18\x05 \x01(\x0b\x32\x0e.orca.v1.EmptyH\x00\x12\x0e\n\x04link\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04kind\";\n\nCopyTotals\x12\r\n\x05\x66iles\x18\x01 \x01(\x04\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x0f\n\x07skipped\x18\x03 \x01(\x04\"\xc2\x02\n\tCopyFrame\x12\'\n\x07request\x18\x01 \x01(\x0b\x32\x14.orca.v1.CopyRequestH\x00\x12%\n\x06target\x18\x02 \x01(\x0b\x32\x13.orca.v1.CopyTargetH\x00\x12\'\n\x08\x65xpected\x18\x03 \x01(\x0b\x32\x13.orca.v1.CopyTotalsH\x00\x12#\n\x05\x65ntry\x18\x04 \x01(\x0b\x32\x12.orca.v1.FileEntryH\x00\x12\x0e\n\x04\x64\x61ta\x18\x05 \x01(\x0cH\x00\x12#\n\x04sent\x18\x06 \x01(\x0b\x32\x13.orca.v1.CopyTotalsH\x00\x12\'\n\x08received\x18\x07 \x01(\x0b\x32\x13.orca.v1.CopyTotalsH\x00\x12\x1f\n\x05\x62\x65gin\x18\x08 \x01(\x0b\x32\x0e.orca.v1.EmptyH\x00\x12\x10\n\x06passed\x18\t \x01(\x04H\x00\x42\x06\n\x04kind*>\n\x06Health\x12\r\n\tHEALTH_OK\x10\x00\x12\x12\n\x0eHEALTH_WARNING\x10\x01\x12\x11\n\rHEALTH_FAILED\x10\x02\x32\xe4\x05\n\tHostAdmin\x12\x38\n\x07\x41\x64\x64Host\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x38\n\x07SetHost\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x36\n\x05LogIn\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12<\n\x0bUpgradeHost\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12;\n\nRemoveHost\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x33\n\x0b\x41nswerLogin\x12\x14.orca.v1.LoginAnswer\x1a\x0e.orca.v1.Empty\x12\x32\n\x0bReadHostLog\x12\x14.orca.v1.HostRequest\x1a\r.orca.v1.Text\x12\x34\n\x08\x44iagnose\x12\x14.orca.v1.HostRequest\x1a\x12.orca.v1.Diagnosis\x12;\n\x0b\x42uildBundle\x12\x16.orca.v1.BundleRequest\x1a\x14.orca.v1.BundleFiles\x12\x31\n\tListPorts\x12\x14.orca.v1.PortRequest\x1a\x0e.orca.v1.Ports\x12\x33\n\x0c\x43heckForward\x12\x14.orca.v1.PortRequest\x1a\r.orca.v1.Text\x12\x38\n\x06Tunnel\x12\x14.orca.v1.TunnelFrame\x1a\x14.orca.v1.TunnelFrame(\x01\x30\x01\x12\x32\n\x04\x43opy\x12\x12.orca.v1.CopyFrame\x1a\x12.orca.v1.CopyFrame(\x01\x30\x01\x32\xd0\x03\n\nRelayAdmin\x12+\n\nReadOwnLog\x12\x0e.orca.v1.Empty\x1a\r.orca.v1.Text\x12(\n\x06Retire\x12\x0e.orca.v1.Empty\x1a\x0e.orca.v1.Empty\x12\x30\n\x0e\x43heckUninstall\x12\x0e.orca.v1.Empty\x1a\x0e.orca.v1.Empty\x12/\n\x07\x45xamine\x12\x0e.orca.v1.Empty\x1a\x14.orca.v1.Examination\x12+\n\tReadClock\x12\x0e.orca.v1.Empty\x1a\x0e.orca.v1.Clock\x12\x31\n\tListPorts\x12\x14.orca.v1.PortRequest\x1a\x0e.orca.v1.Ports\x12\x38\n\x06Tunnel\x12\x14.orca.v1.TunnelFrame\x1a\x14.orca.v1.TunnelFrame(\x01\x30\x01\x12\x34\n\tReadFiles\x12\x11.orca.v1.Location\x1a\x12.orca.v1.CopyFrame0\x01\x12\x38\n\nWriteFiles\x12\x12.orca.v1.CopyFrame\x1a\x12.orca.v1.CopyFrame(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orca_proto.v1.host_admin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_HEALTH']._serialized_start=1960
+  _globals['_HEALTH']._serialized_end=2022
   _globals['_HOSTREQUEST']._serialized_start=130
-  _globals['_HOSTREQUEST']._serialized_end=294
-  _globals['_HOSTPROGRESS']._serialized_start=296
-  _globals['_HOSTPROGRESS']._serialized_end=387
-  _globals['_HOSTADMIN']._serialized_start=390
-  _globals['_HOSTADMIN']._serialized_end=623
-  _globals['_RELAYADMIN']._serialized_start=625
-  _globals['_RELAYADMIN']._serialized_end=724
+  _globals['_HOSTREQUEST']._serialized_end=349
+  _globals['_LOGINQUESTION']._serialized_start=351
+  _globals['_LOGINQUESTION']._serialized_end=406
+  _globals['_LOGINANSWER']._serialized_start=408
+  _globals['_LOGINANSWER']._serialized_end=461
+  _globals['_HOSTPROGRESS']._serialized_start=464
+  _globals['_HOSTPROGRESS']._serialized_end=613
+  _globals['_CHECK']._serialized_start=615
+  _globals['_CHECK']._serialized_end=698
+  _globals['_EXAMINATION']._serialized_start=700
+  _globals['_EXAMINATION']._serialized_end=759
+  _globals['_DIAGNOSIS']._serialized_start=761
+  _globals['_DIAGNOSIS']._serialized_end=816
+  _globals['_CLOCK']._serialized_start=818
+  _globals['_CLOCK']._serialized_end=838
+  _globals['_BUNDLEREQUEST']._serialized_start=840
+  _globals['_BUNDLEREQUEST']._serialized_end=918
+  _globals['_BUNDLEFILES']._serialized_start=920
+  _globals['_BUNDLEFILES']._serialized_end=948
+  _globals['_PORTREQUEST']._serialized_start=950
+  _globals['_PORTREQUEST']._serialized_end=992
+  _globals['_PORT']._serialized_start=994
+  _globals['_PORT']._serialized_end=1061
+  _globals['_PORTS']._serialized_start=1063
+  _globals['_PORTS']._serialized_end=1100
+  _globals['_TUNNELFRAME']._serialized_start=1102
+  _globals['_TUNNELFRAME']._serialized_end=1208
+  _globals['_LOCATION']._serialized_start=1210
+  _globals['_LOCATION']._serialized_end=1249
+  _globals['_COPYREQUEST']._serialized_start=1251
+  _globals['_COPYREQUEST']._serialized_end=1354
+  _globals['_COPYTARGET']._serialized_start=1356
+  _globals['_COPYTARGET']._serialized_end=1419
+  _globals['_FILEENTRY']._serialized_start=1422
+  _globals['_FILEENTRY']._serialized_end=1572
+  _globals['_COPYTOTALS']._serialized_start=1574
+  _globals['_COPYTOTALS']._serialized_end=1633
+  _globals['_COPYFRAME']._serialized_start=1636
+  _globals['_COPYFRAME']._serialized_end=1958
+  _globals['_HOSTADMIN']._serialized_start=2025
+  _globals['_HOSTADMIN']._serialized_end=2765
+  _globals['_RELAYADMIN']._serialized_start=2768
+  _globals['_RELAYADMIN']._serialized_end=3232
 # @@protoc_insertion_point(module_scope)

@@ -3,7 +3,6 @@
 import grpc
 import warnings
 
-from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
 from orca_proto.v1 import host_admin_pb2 as orca__proto_dot_v1_dot_host__admin__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 
@@ -47,15 +46,60 @@ class HostAdminStub:
                 request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
                 _registered_method=True)
-        self.RemoveHost = channel.unary_unary(
+        self.LogIn = channel.unary_stream(
+                '/orca.v1.HostAdmin/LogIn',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
+                _registered_method=True)
+        self.UpgradeHost = channel.unary_stream(
+                '/orca.v1.HostAdmin/UpgradeHost',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
+                _registered_method=True)
+        self.RemoveHost = channel.unary_stream(
                 '/orca.v1.HostAdmin/RemoveHost',
                 request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
+                _registered_method=True)
+        self.AnswerLogin = channel.unary_unary(
+                '/orca.v1.HostAdmin/AnswerLogin',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.LoginAnswer.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.ReadHostLog = channel.unary_unary(
                 '/orca.v1.HostAdmin/ReadHostLog',
                 request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
+                _registered_method=True)
+        self.Diagnose = channel.unary_unary(
+                '/orca.v1.HostAdmin/Diagnose',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Diagnosis.FromString,
+                _registered_method=True)
+        self.BuildBundle = channel.unary_unary(
+                '/orca.v1.HostAdmin/BuildBundle',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.BundleRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.BundleFiles.FromString,
+                _registered_method=True)
+        self.ListPorts = channel.unary_unary(
+                '/orca.v1.HostAdmin/ListPorts',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Ports.FromString,
+                _registered_method=True)
+        self.CheckForward = channel.unary_unary(
+                '/orca.v1.HostAdmin/CheckForward',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
+                _registered_method=True)
+        self.Tunnel = channel.stream_stream(
+                '/orca.v1.HostAdmin/Tunnel',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.FromString,
+                _registered_method=True)
+        self.Copy = channel.stream_stream(
+                '/orca.v1.HostAdmin/Copy',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
                 _registered_method=True)
 
 
@@ -75,13 +119,69 @@ class HostAdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def LogIn(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpgradeHost(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RemoveHost(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AnswerLogin(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadHostLog(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Diagnose(self, request, context):
+        """With no name: the controller and every host.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BuildBundle(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPorts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckForward(self, request, context):
+        """Fails if the port may not be forwarded. Answers with the host's name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tunnel(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Copy(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -100,15 +200,60 @@ def add_HostAdminServicer_to_server(servicer, server):
                     request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.SerializeToString,
             ),
-            'RemoveHost': grpc.unary_unary_rpc_method_handler(
+            'LogIn': grpc.unary_stream_rpc_method_handler(
+                    servicer.LogIn,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.SerializeToString,
+            ),
+            'UpgradeHost': grpc.unary_stream_rpc_method_handler(
+                    servicer.UpgradeHost,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.SerializeToString,
+            ),
+            'RemoveHost': grpc.unary_stream_rpc_method_handler(
                     servicer.RemoveHost,
                     request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.SerializeToString,
+            ),
+            'AnswerLogin': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerLogin,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.LoginAnswer.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'ReadHostLog': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadHostLog,
                     request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
+            ),
+            'Diagnose': grpc.unary_unary_rpc_method_handler(
+                    servicer.Diagnose,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Diagnosis.SerializeToString,
+            ),
+            'BuildBundle': grpc.unary_unary_rpc_method_handler(
+                    servicer.BuildBundle,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.BundleRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.BundleFiles.SerializeToString,
+            ),
+            'ListPorts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPorts,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Ports.SerializeToString,
+            ),
+            'CheckForward': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckForward,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
+            ),
+            'Tunnel': grpc.stream_stream_rpc_method_handler(
+                    servicer.Tunnel,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.SerializeToString,
+            ),
+            'Copy': grpc.stream_stream_rpc_method_handler(
+                    servicer.Copy,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -177,7 +322,88 @@ class HostAdmin:
             _registered_method=True)
 
     @staticmethod
+    def LogIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.HostAdmin/LogIn',
+            orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpgradeHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.HostAdmin/UpgradeHost',
+            orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def RemoveHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.HostAdmin/RemoveHost',
+            orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.HostProgress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerLogin(request,
             target,
             options=(),
             channel_credentials=None,
@@ -190,9 +416,9 @@ class HostAdmin:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/orca.v1.HostAdmin/RemoveHost',
-            orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+            '/orca.v1.HostAdmin/AnswerLogin',
+            orca__proto_dot_v1_dot_host__admin__pb2.LoginAnswer.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -230,6 +456,168 @@ class HostAdmin:
             metadata,
             _registered_method=True)
 
+    @staticmethod
+    def Diagnose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.HostAdmin/Diagnose',
+            orca__proto_dot_v1_dot_host__admin__pb2.HostRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.Diagnosis.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BuildBundle(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.HostAdmin/BuildBundle',
+            orca__proto_dot_v1_dot_host__admin__pb2.BundleRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.BundleFiles.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPorts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.HostAdmin/ListPorts',
+            orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.Ports.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckForward(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.HostAdmin/CheckForward',
+            orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Text.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tunnel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.HostAdmin/Tunnel',
+            orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Copy(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.HostAdmin/Copy',
+            orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
 
 class RelayAdminStub:
     """Served by a relay.
@@ -251,6 +639,41 @@ class RelayAdminStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
+        self.CheckUninstall = channel.unary_unary(
+                '/orca.v1.RelayAdmin/CheckUninstall',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Examine = channel.unary_unary(
+                '/orca.v1.RelayAdmin/Examine',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Examination.FromString,
+                _registered_method=True)
+        self.ReadClock = channel.unary_unary(
+                '/orca.v1.RelayAdmin/ReadClock',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Clock.FromString,
+                _registered_method=True)
+        self.ListPorts = channel.unary_unary(
+                '/orca.v1.RelayAdmin/ListPorts',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Ports.FromString,
+                _registered_method=True)
+        self.Tunnel = channel.stream_stream(
+                '/orca.v1.RelayAdmin/Tunnel',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.FromString,
+                _registered_method=True)
+        self.ReadFiles = channel.unary_stream(
+                '/orca.v1.RelayAdmin/ReadFiles',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Location.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
+                _registered_method=True)
+        self.WriteFiles = channel.stream_stream(
+                '/orca.v1.RelayAdmin/WriteFiles',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
+                _registered_method=True)
 
 
 class RelayAdminServicer:
@@ -270,6 +693,49 @@ class RelayAdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckUninstall(self, request, context):
+        """Fails if taking the relay's files away would lose something.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Examine(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadClock(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPorts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tunnel(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadFiles(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteFiles(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RelayAdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -282,6 +748,41 @@ def add_RelayAdminServicer_to_server(servicer, server):
                     servicer.Retire,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'CheckUninstall': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckUninstall,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'Examine': grpc.unary_unary_rpc_method_handler(
+                    servicer.Examine,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Examination.SerializeToString,
+            ),
+            'ReadClock': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadClock,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Clock.SerializeToString,
+            ),
+            'ListPorts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPorts,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Ports.SerializeToString,
+            ),
+            'Tunnel': grpc.stream_stream_rpc_method_handler(
+                    servicer.Tunnel,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.SerializeToString,
+            ),
+            'ReadFiles': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadFiles,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Location.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
+            ),
+            'WriteFiles': grpc.stream_stream_rpc_method_handler(
+                    servicer.WriteFiles,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -339,6 +840,195 @@ class RelayAdmin:
             '/orca.v1.RelayAdmin/Retire',
             orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckUninstall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/CheckUninstall',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Examine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/Examine',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.Examination.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadClock(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/ReadClock',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.Clock.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPorts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/ListPorts',
+            orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.Ports.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tunnel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.RelayAdmin/Tunnel',
+            orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.TunnelFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/ReadFiles',
+            orca__proto_dot_v1_dot_host__admin__pb2.Location.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteFiles(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.RelayAdmin/WriteFiles',
+            orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.CopyFrame.FromString,
             options,
             channel_credentials,
             insecure,

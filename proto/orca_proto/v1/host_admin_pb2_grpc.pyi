@@ -5,7 +5,6 @@ The calls that add, change and look after hosts."""
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from orca_proto.v1 import controller_pb2 as _controller_pb2
 from orca_proto.v1 import host_admin_pb2 as _host_admin_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 import abc as _abc_1
@@ -37,8 +36,19 @@ class HostAdminStub:
     def __new__(cls, channel: _aio.Channel) -> HostAdminAsyncStub: ...
     AddHost: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]
     SetHost: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]
-    RemoveHost: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.HostRequest, _controller_pb2.Listing]
+    LogIn: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]
+    UpgradeHost: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]
+    RemoveHost: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]
+    AnswerLogin: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.LoginAnswer, _model_pb2.Empty]
     ReadHostLog: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.HostRequest, _model_pb2.Text]
+    Diagnose: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.Diagnosis]
+    """With no name: the controller and every host."""
+    BuildBundle: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.BundleRequest, _host_admin_pb2.BundleFiles]
+    ListPorts: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]
+    CheckForward: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _model_pb2.Text]
+    """Fails if the port may not be forwarded. Answers with the host's name."""
+    Tunnel: _grpc.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]
+    Copy: _grpc.StreamStreamMultiCallable[_host_admin_pb2.CopyFrame, _host_admin_pb2.CopyFrame]
 
 @_typing.type_check_only
 class HostAdminAsyncStub(HostAdminStub):
@@ -47,8 +57,19 @@ class HostAdminAsyncStub(HostAdminStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     AddHost: _aio.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]  # type: ignore[assignment]
     SetHost: _aio.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]  # type: ignore[assignment]
-    RemoveHost: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.HostRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    LogIn: _aio.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]  # type: ignore[assignment]
+    UpgradeHost: _aio.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]  # type: ignore[assignment]
+    RemoveHost: _aio.UnaryStreamMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.HostProgress]  # type: ignore[assignment]
+    AnswerLogin: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.LoginAnswer, _model_pb2.Empty]  # type: ignore[assignment]
     ReadHostLog: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.HostRequest, _model_pb2.Text]  # type: ignore[assignment]
+    Diagnose: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.HostRequest, _host_admin_pb2.Diagnosis]  # type: ignore[assignment]
+    """With no name: the controller and every host."""
+    BuildBundle: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.BundleRequest, _host_admin_pb2.BundleFiles]  # type: ignore[assignment]
+    ListPorts: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]  # type: ignore[assignment]
+    CheckForward: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _model_pb2.Text]  # type: ignore[assignment]
+    """Fails if the port may not be forwarded. Answers with the host's name."""
+    Tunnel: _aio.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]  # type: ignore[assignment]
+    Copy: _aio.StreamStreamMultiCallable[_host_admin_pb2.CopyFrame, _host_admin_pb2.CopyFrame]  # type: ignore[assignment]
 
 class HostAdminServicer(metaclass=_abc_1.ABCMeta):
     """Served by the controller."""
@@ -68,11 +89,32 @@ class HostAdminServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.HostProgress], _abc.AsyncIterator[_host_admin_pb2.HostProgress]]: ...
 
     @_abc_1.abstractmethod
+    def LogIn(
+        self,
+        request: _host_admin_pb2.HostRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.HostProgress], _abc.AsyncIterator[_host_admin_pb2.HostProgress]]: ...
+
+    @_abc_1.abstractmethod
+    def UpgradeHost(
+        self,
+        request: _host_admin_pb2.HostRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.HostProgress], _abc.AsyncIterator[_host_admin_pb2.HostProgress]]: ...
+
+    @_abc_1.abstractmethod
     def RemoveHost(
         self,
         request: _host_admin_pb2.HostRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.HostProgress], _abc.AsyncIterator[_host_admin_pb2.HostProgress]]: ...
+
+    @_abc_1.abstractmethod
+    def AnswerLogin(
+        self,
+        request: _host_admin_pb2.LoginAnswer,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
     def ReadHostLog(
@@ -80,6 +122,50 @@ class HostAdminServicer(metaclass=_abc_1.ABCMeta):
         request: _host_admin_pb2.HostRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Text, _abc.Awaitable[_model_pb2.Text]]: ...
+
+    @_abc_1.abstractmethod
+    def Diagnose(
+        self,
+        request: _host_admin_pb2.HostRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.Diagnosis, _abc.Awaitable[_host_admin_pb2.Diagnosis]]:
+        """With no name: the controller and every host."""
+
+    @_abc_1.abstractmethod
+    def BuildBundle(
+        self,
+        request: _host_admin_pb2.BundleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.BundleFiles, _abc.Awaitable[_host_admin_pb2.BundleFiles]]: ...
+
+    @_abc_1.abstractmethod
+    def ListPorts(
+        self,
+        request: _host_admin_pb2.PortRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.Ports, _abc.Awaitable[_host_admin_pb2.Ports]]: ...
+
+    @_abc_1.abstractmethod
+    def CheckForward(
+        self,
+        request: _host_admin_pb2.PortRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Text, _abc.Awaitable[_model_pb2.Text]]:
+        """Fails if the port may not be forwarded. Answers with the host's name."""
+
+    @_abc_1.abstractmethod
+    def Tunnel(
+        self,
+        request_iterator: _MaybeAsyncIterator[_host_admin_pb2.TunnelFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.TunnelFrame], _abc.AsyncIterator[_host_admin_pb2.TunnelFrame]]: ...
+
+    @_abc_1.abstractmethod
+    def Copy(
+        self,
+        request_iterator: _MaybeAsyncIterator[_host_admin_pb2.CopyFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.CopyFrame], _abc.AsyncIterator[_host_admin_pb2.CopyFrame]]: ...
 
 def add_HostAdminServicer_to_server(servicer: HostAdminServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
@@ -93,6 +179,14 @@ class RelayAdminStub:
     ReadOwnLog: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]
     Retire: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]
     """Ends the relay, unless a job runs or another link is open."""
+    CheckUninstall: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]
+    """Fails if taking the relay's files away would lose something."""
+    Examine: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]
+    ReadClock: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]
+    ListPorts: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]
+    Tunnel: _grpc.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]
+    ReadFiles: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.Location, _host_admin_pb2.CopyFrame]
+    WriteFiles: _grpc.StreamStreamMultiCallable[_host_admin_pb2.CopyFrame, _host_admin_pb2.CopyFrame]
 
 @_typing.type_check_only
 class RelayAdminAsyncStub(RelayAdminStub):
@@ -102,6 +196,14 @@ class RelayAdminAsyncStub(RelayAdminStub):
     ReadOwnLog: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]  # type: ignore[assignment]
     Retire: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]  # type: ignore[assignment]
     """Ends the relay, unless a job runs or another link is open."""
+    CheckUninstall: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]  # type: ignore[assignment]
+    """Fails if taking the relay's files away would lose something."""
+    Examine: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]  # type: ignore[assignment]
+    ReadClock: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]  # type: ignore[assignment]
+    ListPorts: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]  # type: ignore[assignment]
+    Tunnel: _aio.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]  # type: ignore[assignment]
+    ReadFiles: _aio.UnaryStreamMultiCallable[_host_admin_pb2.Location, _host_admin_pb2.CopyFrame]  # type: ignore[assignment]
+    WriteFiles: _aio.StreamStreamMultiCallable[_host_admin_pb2.CopyFrame, _host_admin_pb2.CopyFrame]  # type: ignore[assignment]
 
 class RelayAdminServicer(metaclass=_abc_1.ABCMeta):
     """Served by a relay."""
@@ -120,5 +222,55 @@ class RelayAdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
         """Ends the relay, unless a job runs or another link is open."""
+
+    @_abc_1.abstractmethod
+    def CheckUninstall(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
+        """Fails if taking the relay's files away would lose something."""
+
+    @_abc_1.abstractmethod
+    def Examine(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.Examination, _abc.Awaitable[_host_admin_pb2.Examination]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadClock(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.Clock, _abc.Awaitable[_host_admin_pb2.Clock]]: ...
+
+    @_abc_1.abstractmethod
+    def ListPorts(
+        self,
+        request: _host_admin_pb2.PortRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.Ports, _abc.Awaitable[_host_admin_pb2.Ports]]: ...
+
+    @_abc_1.abstractmethod
+    def Tunnel(
+        self,
+        request_iterator: _MaybeAsyncIterator[_host_admin_pb2.TunnelFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.TunnelFrame], _abc.AsyncIterator[_host_admin_pb2.TunnelFrame]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadFiles(
+        self,
+        request: _host_admin_pb2.Location,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.CopyFrame], _abc.AsyncIterator[_host_admin_pb2.CopyFrame]]: ...
+
+    @_abc_1.abstractmethod
+    def WriteFiles(
+        self,
+        request_iterator: _MaybeAsyncIterator[_host_admin_pb2.CopyFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_admin_pb2.CopyFrame], _abc.AsyncIterator[_host_admin_pb2.CopyFrame]]: ...
 
 def add_RelayAdminServicer_to_server(servicer: RelayAdminServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

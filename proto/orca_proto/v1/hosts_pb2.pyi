@@ -71,12 +71,24 @@ class HostSettings(_message.Message):
     SLOTS_FIELD_NUMBER: _builtins.int
     DIR_FIELD_NUMBER: _builtins.int
     PYTHON_FIELD_NUMBER: _builtins.int
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    PYTHON_ARCHIVE_FIELD_NUMBER: _builtins.int
+    DRAINED_FIELD_NUMBER: _builtins.int
+    OPENSSH_BECAUSE_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     ssh_config: _builtins.str
     identity: _builtins.str
     slots: _builtins.int
     dir: _builtins.str
     python: _builtins.str
+    transport: _builtins.str
+    """"asyncssh" or "openssh"; empty leaves it to us."""
+    python_archive: _builtins.str
+    """A portable Python on the controller's machine, to send to the host."""
+    drained: _builtins.bool
+    """Placement passes it over."""
+    openssh_because: _builtins.str
+    """Ours, not the person's: why only OpenSSH's own client could log in."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """In a change, an empty value removes the label."""
@@ -91,37 +103,86 @@ class HostSettings(_message.Message):
         slots: _builtins.int | None = ...,
         dir: _builtins.str | None = ...,
         python: _builtins.str | None = ...,
+        transport: _builtins.str | None = ...,
+        python_archive: _builtins.str | None = ...,
+        drained: _builtins.bool | None = ...,
+        openssh_because: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_identity", b"_identity", "_python", b"_python", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "dir", b"dir", "identity", b"identity", "python", b"python", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_drained", b"_drained", "_identity", b"_identity", "_openssh_because", b"_openssh_because", "_python", b"_python", "_python_archive", b"_python_archive", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "_transport", b"_transport", "dir", b"dir", "drained", b"drained", "identity", b"identity", "openssh_because", b"openssh_because", "python", b"python", "python_archive", b"python_archive", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_identity", b"_identity", "_python", b"_python", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "dir", b"dir", "identity", b"identity", "labels", b"labels", "python", b"python", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_drained", b"_drained", "_identity", b"_identity", "_openssh_because", b"_openssh_because", "_python", b"_python", "_python_archive", b"_python_archive", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "_transport", b"_transport", "dir", b"dir", "drained", b"drained", "identity", b"identity", "labels", b"labels", "openssh_because", b"openssh_because", "python", b"python", "python_archive", b"python_archive", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dir: _TypeAlias = _typing.Literal["dir"]  # noqa: Y015
     _WhichOneofArgType__dir: _TypeAlias = _typing.Literal["_dir", b"_dir"]  # noqa: Y015
+    _WhichOneofReturnType__drained: _TypeAlias = _typing.Literal["drained"]  # noqa: Y015
+    _WhichOneofArgType__drained: _TypeAlias = _typing.Literal["_drained", b"_drained"]  # noqa: Y015
     _WhichOneofReturnType__identity: _TypeAlias = _typing.Literal["identity"]  # noqa: Y015
     _WhichOneofArgType__identity: _TypeAlias = _typing.Literal["_identity", b"_identity"]  # noqa: Y015
+    _WhichOneofReturnType__openssh_because: _TypeAlias = _typing.Literal["openssh_because"]  # noqa: Y015
+    _WhichOneofArgType__openssh_because: _TypeAlias = _typing.Literal["_openssh_because", b"_openssh_because"]  # noqa: Y015
     _WhichOneofReturnType__python: _TypeAlias = _typing.Literal["python"]  # noqa: Y015
     _WhichOneofArgType__python: _TypeAlias = _typing.Literal["_python", b"_python"]  # noqa: Y015
+    _WhichOneofReturnType__python_archive: _TypeAlias = _typing.Literal["python_archive"]  # noqa: Y015
+    _WhichOneofArgType__python_archive: _TypeAlias = _typing.Literal["_python_archive", b"_python_archive"]  # noqa: Y015
     _WhichOneofReturnType__slots: _TypeAlias = _typing.Literal["slots"]  # noqa: Y015
     _WhichOneofArgType__slots: _TypeAlias = _typing.Literal["_slots", b"_slots"]  # noqa: Y015
     _WhichOneofReturnType__ssh_config: _TypeAlias = _typing.Literal["ssh_config"]  # noqa: Y015
     _WhichOneofArgType__ssh_config: _TypeAlias = _typing.Literal["_ssh_config", b"_ssh_config"]  # noqa: Y015
     _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
     _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
+    _WhichOneofReturnType__transport: _TypeAlias = _typing.Literal["transport"]  # noqa: Y015
+    _WhichOneofArgType__transport: _TypeAlias = _typing.Literal["_transport", b"_transport"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dir) -> _WhichOneofReturnType__dir | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drained) -> _WhichOneofReturnType__drained | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__identity) -> _WhichOneofReturnType__identity | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__openssh_because) -> _WhichOneofReturnType__openssh_because | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__python) -> _WhichOneofReturnType__python | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__python_archive) -> _WhichOneofReturnType__python_archive | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__slots) -> _WhichOneofReturnType__slots | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ssh_config) -> _WhichOneofReturnType__ssh_config | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__transport) -> _WhichOneofReturnType__transport | None: ...
 
 Global___HostSettings: _TypeAlias = HostSettings  # noqa: Y015
+
+@_typing.final
+class Vitals(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOAD_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
+    MEMORY_TOTAL_FIELD_NUMBER: _builtins.int
+    MEMORY_AVAILABLE_FIELD_NUMBER: _builtins.int
+    load: _builtins.float
+    """Over the last minute."""
+    cores: _builtins.int
+    memory_total: _builtins.int
+    memory_available: _builtins.int
+    def __init__(
+        self,
+        *,
+        load: _builtins.float = ...,
+        cores: _builtins.int = ...,
+        memory_total: _builtins.int = ...,
+        memory_available: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "load", b"load", "memory_available", b"memory_available", "memory_total", b"memory_total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Vitals: _TypeAlias = Vitals  # noqa: Y015
 
 @_typing.final
 class Host(_message.Message):
@@ -138,6 +199,9 @@ class Host(_message.Message):
     ROUTE_FIELD_NUMBER: _builtins.int
     SLOTS_USED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    TRANSPORT_FIELD_NUMBER: _builtins.int
+    VITALS_FIELD_NUMBER: _builtins.int
+    ROUND_TRIP_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     contact: Global___Contact.ValueType
     reason: _builtins.str
@@ -148,10 +212,15 @@ class Host(_message.Message):
     route: _builtins.str
     """How the relay is reached: by its "socket", or through a "bridge" command where that is forbidden."""
     slots_used: _builtins.int
+    transport: _builtins.str
+    """The rest is set while it is connected."""
+    round_trip: _builtins.float
     @_builtins.property
     def settings(self) -> Global___HostSettings: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def vitals(self) -> Global___Vitals: ...
     def __init__(
         self,
         *,
@@ -166,13 +235,21 @@ class Host(_message.Message):
         route: _builtins.str = ...,
         slots_used: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        transport: _builtins.str = ...,
+        vitals: Global___Vitals | None = ...,
+        round_trip: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "relay_pid", b"relay_pid", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "_round_trip", b"_round_trip", "relay_pid", b"relay_pid", "round_trip", b"round_trip", "settings", b"settings", "vitals", b"vitals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "contact", b"contact", "hint", b"hint", "name", b"name", "reason", b"reason", "relay_id", b"relay_id", "relay_pid", b"relay_pid", "relay_version", b"relay_version", "route", b"route", "settings", b"settings", "slots_used", b"slots_used", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "_round_trip", b"_round_trip", "contact", b"contact", "hint", b"hint", "name", b"name", "reason", b"reason", "relay_id", b"relay_id", "relay_pid", b"relay_pid", "relay_version", b"relay_version", "round_trip", b"round_trip", "route", b"route", "settings", b"settings", "slots_used", b"slots_used", "transport", b"transport", "vitals", b"vitals", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relay_pid: _TypeAlias = _typing.Literal["relay_pid"]  # noqa: Y015
     _WhichOneofArgType__relay_pid: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid"]  # noqa: Y015
+    _WhichOneofReturnType__round_trip: _TypeAlias = _typing.Literal["round_trip"]  # noqa: Y015
+    _WhichOneofArgType__round_trip: _TypeAlias = _typing.Literal["_round_trip", b"_round_trip"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__relay_pid) -> _WhichOneofReturnType__relay_pid | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__round_trip) -> _WhichOneofReturnType__round_trip | None: ...
 
 Global___Host: _TypeAlias = Host  # noqa: Y015

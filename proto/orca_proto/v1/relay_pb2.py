@@ -22,36 +22,37 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from orca_proto.v1 import hosts_pb2 as orca__proto_dot_v1_dot_hosts__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19orca_proto/v1/relay.proto\x12\x07orca.v1\x1a\x19orca_proto/v1/model.proto\"4\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0c\n\x04link\x18\x03 \x01(\t\"v\n\x07Welcome\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x14\n\x0c\x63\x61pabilities\x18\x02 \x03(\t\x12\x10\n\x08relay_id\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x0b\n\x03pid\x18\x05 \x01(\x03\x12\x13\n\x0blane_socket\x18\x06 \x01(\t\"h\n\x07ToRelay\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x0e.orca.v1.HelloH\x00\x12\x0f\n\x05probe\x18\x02 \x01(\x01H\x00\x12\x0e\n\x04mark\x18\x03 \x01(\x04H\x00\x12\x13\n\tmark_echo\x18\x04 \x01(\x04H\x00\x42\x06\n\x04kind\"[\n\x08Snapshot\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12 \n\x04jobs\x18\x03 \x03(\x0b\x32\x12.orca.v1.JobRecord\x12\x0c\n\x04last\x18\x04 \x01(\x08\"u\n\x08Mutation\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12)\n\x0bjob_changed\x18\x03 \x01(\x0b\x32\x12.orca.v1.JobRecordH\x00\x12\x15\n\x0bjob_removed\x18\x04 \x01(\tH\x00\x42\x06\n\x04kind\"\xc1\x01\n\tFromRelay\x12#\n\x07welcome\x18\x01 \x01(\x0b\x32\x10.orca.v1.WelcomeH\x00\x12%\n\x08snapshot\x18\x02 \x01(\x0b\x32\x11.orca.v1.SnapshotH\x00\x12%\n\x08mutation\x18\x03 \x01(\x0b\x32\x11.orca.v1.MutationH\x00\x12\x14\n\nprobe_echo\x18\x04 \x01(\x01H\x00\x12\x0e\n\x04mark\x18\x05 \x01(\x04H\x00\x12\x13\n\tmark_echo\x18\x06 \x01(\x04H\x00\x42\x06\n\x04kind\"\\\n\x07Receipt\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.orca.v1.JobRecord\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05\x65poch\x18\x03 \x01(\t\x12\x0f\n\x07notices\x18\x04 \x03(\t\"~\n\x0fStartJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07unnamed\x18\x03 \x01(\x08\x12\x0f\n\x07replace\x18\x04 \x01(\x08\x12\x1f\n\x06intent\x18\x05 \x01(\x0b\x32\x0f.orca.v1.Intent\x12\r\n\x05group\x18\x06 \x01(\t\",\n\x0eStopJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05grace\x18\x02 \x01(\x01\"}\n\x10RemoveJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08worktree\x18\x03 \x01(\x08\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\x12\x0e\n\x06\x62ranch\x18\x05 \x01(\x08\x12\x17\n\x0fspare_leftovers\x18\x06 \x01(\x08\x32\xf6\x03\n\x05Relay\x12\x31\n\x05Watch\x12\x10.orca.v1.ToRelay\x1a\x12.orca.v1.FromRelay(\x01\x30\x01\x12\x36\n\x08StartJob\x12\x18.orca.v1.StartJobRequest\x1a\x10.orca.v1.Receipt\x12\x34\n\x07StopJob\x12\x17.orca.v1.StopJobRequest\x1a\x10.orca.v1.Receipt\x12\x38\n\tRemoveJob\x12\x19.orca.v1.RemoveJobRequest\x1a\x10.orca.v1.Receipt\x12\x34\n\tSendInput\x12\x15.orca.v1.InputRequest\x1a\x10.orca.v1.Receipt\x12\x35\n\tSignalJob\x12\x16.orca.v1.SignalRequest\x1a\x10.orca.v1.Receipt\x12\x35\n\nReadScreen\x12\x16.orca.v1.ScreenRequest\x1a\x0f.orca.v1.Screen\x12\x33\n\x07ReadLog\x12\x13.orca.v1.LogRequest\x1a\x11.orca.v1.LogChunk0\x01\x12\x39\n\x06\x41ttach\x12\x14.orca.v1.AttachInput\x1a\x15.orca.v1.AttachOutput(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19orca_proto/v1/relay.proto\x12\x07orca.v1\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\"G\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0c\n\x04link\x18\x03 \x01(\t\x12\x11\n\tssh_agent\x18\x04 \x01(\t\"v\n\x07Welcome\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x14\n\x0c\x63\x61pabilities\x18\x02 \x03(\t\x12\x10\n\x08relay_id\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x0b\n\x03pid\x18\x05 \x01(\x03\x12\x13\n\x0blane_socket\x18\x06 \x01(\t\"h\n\x07ToRelay\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x0e.orca.v1.HelloH\x00\x12\x0f\n\x05probe\x18\x02 \x01(\x01H\x00\x12\x0e\n\x04mark\x18\x03 \x01(\x04H\x00\x12\x13\n\tmark_echo\x18\x04 \x01(\x04H\x00\x42\x06\n\x04kind\"[\n\x08Snapshot\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12 \n\x04jobs\x18\x03 \x03(\x0b\x32\x12.orca.v1.JobRecord\x12\x0c\n\x04last\x18\x04 \x01(\x08\"u\n\x08Mutation\x12\r\n\x05\x65poch\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12)\n\x0bjob_changed\x18\x03 \x01(\x0b\x32\x12.orca.v1.JobRecordH\x00\x12\x15\n\x0bjob_removed\x18\x04 \x01(\tH\x00\x42\x06\n\x04kind\"\xe4\x01\n\tFromRelay\x12#\n\x07welcome\x18\x01 \x01(\x0b\x32\x10.orca.v1.WelcomeH\x00\x12%\n\x08snapshot\x18\x02 \x01(\x0b\x32\x11.orca.v1.SnapshotH\x00\x12%\n\x08mutation\x18\x03 \x01(\x0b\x32\x11.orca.v1.MutationH\x00\x12\x14\n\nprobe_echo\x18\x04 \x01(\x01H\x00\x12\x0e\n\x04mark\x18\x05 \x01(\x04H\x00\x12\x13\n\tmark_echo\x18\x06 \x01(\x04H\x00\x12!\n\x06vitals\x18\x07 \x01(\x0b\x32\x0f.orca.v1.VitalsH\x00\x42\x06\n\x04kind\"\\\n\x07Receipt\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.orca.v1.JobRecord\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05\x65poch\x18\x03 \x01(\t\x12\x0f\n\x07notices\x18\x04 \x03(\t\"~\n\x0fStartJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07unnamed\x18\x03 \x01(\x08\x12\x0f\n\x07replace\x18\x04 \x01(\x08\x12\x1f\n\x06intent\x18\x05 \x01(\x0b\x32\x0f.orca.v1.Intent\x12\r\n\x05group\x18\x06 \x01(\t\",\n\x0eStopJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05grace\x18\x02 \x01(\x01\"}\n\x10RemoveJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x10\n\x08worktree\x18\x03 \x01(\x08\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\x12\x0e\n\x06\x62ranch\x18\x05 \x01(\x08\x12\x17\n\x0fspare_leftovers\x18\x06 \x01(\x08\x32\xf6\x03\n\x05Relay\x12\x31\n\x05Watch\x12\x10.orca.v1.ToRelay\x1a\x12.orca.v1.FromRelay(\x01\x30\x01\x12\x36\n\x08StartJob\x12\x18.orca.v1.StartJobRequest\x1a\x10.orca.v1.Receipt\x12\x34\n\x07StopJob\x12\x17.orca.v1.StopJobRequest\x1a\x10.orca.v1.Receipt\x12\x38\n\tRemoveJob\x12\x19.orca.v1.RemoveJobRequest\x1a\x10.orca.v1.Receipt\x12\x34\n\tSendInput\x12\x15.orca.v1.InputRequest\x1a\x10.orca.v1.Receipt\x12\x35\n\tSignalJob\x12\x16.orca.v1.SignalRequest\x1a\x10.orca.v1.Receipt\x12\x35\n\nReadScreen\x12\x16.orca.v1.ScreenRequest\x1a\x0f.orca.v1.Screen\x12\x33\n\x07ReadLog\x12\x13.orca.v1.LogRequest\x1a\x11.orca.v1.LogChunk0\x01\x12\x39\n\x06\x41ttach\x12\x14.orca.v1.AttachInput\x1a\x15.orca.v1.AttachOutput(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orca_proto.v1.relay_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_HELLO']._serialized_start=65
-  _globals['_HELLO']._serialized_end=117
-  _globals['_WELCOME']._serialized_start=119
-  _globals['_WELCOME']._serialized_end=237
-  _globals['_TORELAY']._serialized_start=239
-  _globals['_TORELAY']._serialized_end=343
-  _globals['_SNAPSHOT']._serialized_start=345
-  _globals['_SNAPSHOT']._serialized_end=436
-  _globals['_MUTATION']._serialized_start=438
-  _globals['_MUTATION']._serialized_end=555
-  _globals['_FROMRELAY']._serialized_start=558
-  _globals['_FROMRELAY']._serialized_end=751
-  _globals['_RECEIPT']._serialized_start=753
-  _globals['_RECEIPT']._serialized_end=845
-  _globals['_STARTJOBREQUEST']._serialized_start=847
-  _globals['_STARTJOBREQUEST']._serialized_end=973
-  _globals['_STOPJOBREQUEST']._serialized_start=975
-  _globals['_STOPJOBREQUEST']._serialized_end=1019
-  _globals['_REMOVEJOBREQUEST']._serialized_start=1021
-  _globals['_REMOVEJOBREQUEST']._serialized_end=1146
-  _globals['_RELAY']._serialized_start=1149
-  _globals['_RELAY']._serialized_end=1651
+  _globals['_HELLO']._serialized_start=92
+  _globals['_HELLO']._serialized_end=163
+  _globals['_WELCOME']._serialized_start=165
+  _globals['_WELCOME']._serialized_end=283
+  _globals['_TORELAY']._serialized_start=285
+  _globals['_TORELAY']._serialized_end=389
+  _globals['_SNAPSHOT']._serialized_start=391
+  _globals['_SNAPSHOT']._serialized_end=482
+  _globals['_MUTATION']._serialized_start=484
+  _globals['_MUTATION']._serialized_end=601
+  _globals['_FROMRELAY']._serialized_start=604
+  _globals['_FROMRELAY']._serialized_end=832
+  _globals['_RECEIPT']._serialized_start=834
+  _globals['_RECEIPT']._serialized_end=926
+  _globals['_STARTJOBREQUEST']._serialized_start=928
+  _globals['_STARTJOBREQUEST']._serialized_end=1054
+  _globals['_STOPJOBREQUEST']._serialized_start=1056
+  _globals['_STOPJOBREQUEST']._serialized_end=1100
+  _globals['_REMOVEJOBREQUEST']._serialized_start=1102
+  _globals['_REMOVEJOBREQUEST']._serialized_end=1227
+  _globals['_RELAY']._serialized_start=1230
+  _globals['_RELAY']._serialized_end=1732
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from orca_proto.v1 import hosts_pb2 as _hosts_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
@@ -28,20 +29,24 @@ class Hello(_message.Message):
     PROTOCOL_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
+    SSH_AGENT_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     key: _builtins.str
     """A new link under the same key closes the one before it."""
     link: _builtins.str
+    ssh_agent: _builtins.str
+    """Where on the host this link's login forwards the user's ssh-agent."""
     def __init__(
         self,
         *,
         protocol: _builtins.int = ...,
         key: _builtins.str = ...,
         link: _builtins.str = ...,
+        ssh_agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "link", b"link", "protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "link", b"link", "protocol", b"protocol", "ssh_agent", b"ssh_agent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -186,6 +191,7 @@ class FromRelay(_message.Message):
     PROBE_ECHO_FIELD_NUMBER: _builtins.int
     MARK_FIELD_NUMBER: _builtins.int
     MARK_ECHO_FIELD_NUMBER: _builtins.int
+    VITALS_FIELD_NUMBER: _builtins.int
     probe_echo: _builtins.float
     """Vouches for everything before it in this stream."""
     mark: _builtins.int
@@ -196,6 +202,8 @@ class FromRelay(_message.Message):
     def snapshot(self) -> Global___Snapshot: ...
     @_builtins.property
     def mutation(self) -> Global___Mutation: ...
+    @_builtins.property
+    def vitals(self) -> _hosts_pb2.Vitals: ...
     def __init__(
         self,
         *,
@@ -205,12 +213,13 @@ class FromRelay(_message.Message):
         probe_echo: _builtins.float = ...,
         mark: _builtins.int = ...,
         mark_echo: _builtins.int = ...,
+        vitals: _hosts_pb2.Vitals | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "snapshot", b"snapshot", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "snapshot", b"snapshot", "vitals", b"vitals", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "snapshot", b"snapshot", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "snapshot", b"snapshot", "vitals", b"vitals", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "snapshot", "mutation", "probe_echo", "mark", "mark_echo"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "snapshot", "mutation", "probe_echo", "mark", "mark_echo", "vitals"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

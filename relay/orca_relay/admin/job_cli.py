@@ -13,6 +13,7 @@ def write(paths: RelayPaths) -> None:
     """It runs from the same files as this relay, whatever the job's PYTHON* say."""
     boot = (
         f"import sys; sys.path[:] = {daemon.module_path()!a}; "
+        "from orca_machine import bundles; bundles.hold(); "
         "from orca_fleet.commands.main import main; main()"
     )
     command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", boot])

@@ -15,8 +15,8 @@ import socket
 import sys
 import time
 
-from orca_machine import processes
-from orca_relay.holder import protocol
+from orca_machine import bundles, processes
+from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Spec, spawn
 from orca_relay.holder.files import JobFiles, NotStarted, Resize, Started
 from orca_relay.holder.holder import Holder
@@ -46,7 +46,7 @@ def _read_spec(relay: socket.socket) -> Spec | None:
         return None
 
 
-def _start(relay: socket.socket) -> tuple[Holder, str] | None:
+def _start(relay: socket.socket) -> tuple[Holder, Spec] | None:
     spec = _read_spec(relay)
     if spec is None:
         return None
@@ -60,12 +60,14 @@ def _start(relay: socket.socket) -> tuple[Holder, str] | None:
         listener.listen()
         listener.setblocking(False)
         files.add_size(Resize(0, spec.columns, spec.rows))
+        memory.prepare(spec.cgroup, spec.memory_limit)
         child = spawn(spec)
     except OSError as error:
+        memory.release(spec.cgroup)
         files.write_start(NotStarted(error.strerror or str(error)))
         return None
     files.write_start(Started(me, processes.identify(child.pid), time.time()))
-    return Holder(spec, child, listener, relay), spec.socket
+    return Holder(spec, child, listener, relay), spec
 
 
 def _hold(relay: socket.socket) -> None:
@@ -74,10 +76,11 @@ def _hold(relay: socket.socket) -> None:
         _prctl(_PR_SET_NAME, b"orca-holder", 0, 0, 0)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if started := _start(relay):
-        holder, path = started
+        holder, spec = started
         holder.run()
+        memory.release(spec.cgroup)
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            os.unlink(spec.socket)
 
 
 def _reap_holders(zygote: int) -> None:
@@ -92,6 +95,7 @@ def main() -> None:
         os.dup2(nothing.fileno(), 0)
     # All that can be done for holders is done here, once: each page that a holder touches becomes its own.
     zygote = os.getpid()
+    bundles.hold()
     signal.signal(signal.SIGCHLD, lambda *_: _reap_holders(zygote))
     # At a shutdown a job gets these too, and its holder stays to record how it ends.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):

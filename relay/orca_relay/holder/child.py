@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from ptyprocess import PtyProcess
 
+from orca_relay.holder import memory
+
 # Makes the terminal erase a whole UTF-8 character. Python names it only from 3.13 on.
 _IUTF8 = 0x4000
 
@@ -26,6 +28,8 @@ class Spec(NamedTuple):
     log_limit: int
     descriptor_limit: int
     memory_limit: int = 0
+    # The cgroup to make for that limit.
+    cgroup: str = ""
 
 
 class Child(NamedTuple):
@@ -46,6 +50,7 @@ def _become(spec: Spec) -> None:
         attributes[0] |= _IUTF8
         termios.tcsetattr(0, termios.TCSANOW, attributes)
     try:
+        memory.enter(spec.cgroup)
         os.chdir(spec.cwd)
         os.execve(spec.program, spec.argv, spec.env)
     except OSError as error:

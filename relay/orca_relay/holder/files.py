@@ -39,6 +39,8 @@ class Exit(NamedTuple):
     signal: int | None
     at: float
     end: int  # of the output
+    # The cap, in bytes, if the kernel killed some process of the job for passing it.
+    exceeded: int = 0
 
 
 class Resize(NamedTuple):
@@ -48,7 +50,7 @@ class Resize(NamedTuple):
 
 
 def parse_exit(fields: dict[str, Any]) -> Exit:
-    return Exit(*(fields[name] for name in Exit._fields))
+    return Exit(**{name: fields[name] for name in Exit._fields if name in fields})
 
 
 class JobFiles:

@@ -13,11 +13,12 @@ import select
 import signal
 import socket
 import struct
+import sys
 import termios
 import time
 
 from orca_machine import processes
-from orca_relay.holder import protocol
+from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Child, Spec
 from orca_relay.holder.files import Exit, JobFiles, Resize
 from orca_relay.holder.log import LogWriter
@@ -45,6 +46,7 @@ _READABLE = select.POLLIN | select.POLLHUP | select.POLLERR
 class Holder:
     def __init__(self, spec: Spec, child: Child, listener: socket.socket, relay: socket.socket) -> None:
         self._tty = spec.tty
+        self._cgroup, self._memory_limit = spec.cgroup, spec.memory_limit
         self._pid = child.pid
         self._output: int | None = child.output
         self._input: int | None = child.input
@@ -157,10 +159,15 @@ class Holder:
 
     def _reap(self) -> None:
         try:
-            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if ended.si_pid == self._pid and not self._exit:
-                    self._finish(ended.si_status, exited=ended.si_code == os.CLD_EXITED)
-                os.waitpid(ended.si_pid, 0)
+            if sys.platform == "linux":
+                while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    if ended.si_pid == self._pid and not self._exit:
+                        self._finish(ended.si_status, exited=ended.si_code == os.CLD_EXITED)
+                    os.waitpid(ended.si_pid, 0)
+            else:  # macOS has waitid only from Python 3.13 on, and no subreaper: this is the one child
+                while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                    code = os.waitstatus_to_exitcode(reaped[1])
+                    self._finish(abs(code), exited=code >= 0)
         except ChildProcessError:
             self._alone = True
 
@@ -171,7 +178,9 @@ class Holder:
         self._log.close()
         self._close_input()
         self._close_output()
-        self._exit = Exit(status if exited else None, None if exited else status, time.time(), self._log.end)
+        code, number = (status, None) if exited else (None, status)
+        exceeded = self._memory_limit if memory.has_killed(self._cgroup) else 0
+        self._exit = Exit(code, number, time.time(), self._log.end, exceeded)
         # Where even this fails, as on a full copy-on-write disk, we stay until a relay has been told.
         with contextlib.suppress(OSError):
             self._files.write_exit(self._exit)

@@ -25,7 +25,7 @@ _RELAYS_OWN = ("PYTHON*", "VIRTUAL_ENV", "GRPC_*", "LD_PRELOAD", "DYLD_*", "ORCA
 # These describe the terminal, the login or the agent that happened to start the relay.
 _OTHERS_MARKERS = (
     *("_", "SHLVL", "PWD", "OLDPWD", "TERM", "TERM_*", "COLUMNS", "LINES", "PS1", "TMUX", "TMUX_PANE", "STY"),
-    *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_ORIGINAL_COMMAND", "INVOCATION_ID"),
+    *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_ORIGINAL_COMMAND", "INVOCATION_ID", "SLURM_STEP*"),
     *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX*", "GEMINI_CLI"),
 )
 
@@ -63,6 +63,8 @@ def with_cli(env: Mapping[str, str], folder: Path) -> dict[str, str]:
 class LoginEnvironment:
     def __init__(self, scratch: Path) -> None:
         self.warning = ""
+        # What the relay adds to it.
+        self.additions: dict[str, str] = {}
         self._scratch = scratch
         self._base = _without(os.environ, _RELAYS_OWN + _OTHERS_MARKERS)
         self.shell = self._base.setdefault("SHELL", pwd.getpwuid(os.getuid()).pw_shell or "/bin/sh")
@@ -72,11 +74,11 @@ class LoginEnvironment:
     async def get(self, *, refresh: bool = False) -> dict[str, str]:
         before = self._env
         if before is not None and not refresh:
-            return before
+            return before | self.additions
         async with self._probing:
             if self._env is None or self._env is before:
                 self._env = await asyncio.to_thread(self._find)
-            return self._env
+            return self._env | self.additions
 
     def _find(self) -> dict[str, str]:
         # Interactive first, as many start-up files return early otherwise, before they set PATH.

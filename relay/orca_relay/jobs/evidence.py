@@ -8,6 +8,11 @@ from orca_relay.holder.files import Exit
 
 
 def assess(exit: Exit | None, child: Finding, holder: Finding) -> tuple[Phase.ValueType, str]:
+    if exit and exit.exceeded and exit.code != 0:
+        return (
+            PHASE_EXITED,
+            f"it was killed for passing its memory cap of {exit.exceeded / (1 << 20):.0f} MiB",
+        )
     if exit and exit.signal:
         names = {each.value: each.name for each in signal.Signals}
         return PHASE_EXITED, f"it was ended by {names.get(exit.signal, f'signal {exit.signal}')}"

@@ -12,6 +12,7 @@ from orca_proto.errors import Code, FleetError
 from orca_relay.holder import protocol
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import Kind, Outcome, frame
+from orca_relay.jobs import cgroups
 
 # A holder answers at once, unless it has been stopped or its disk hangs.
 _RECEIPT_SECONDS = 10.0
@@ -69,6 +70,8 @@ class Zygote:
         self._process, self._requests = self._start()
 
     async def fork(self, spec: Spec) -> HolderLink:
+        if spec.memory_limit:
+            spec = spec._replace(cgroup=str(cgroups.for_job(Path(spec.folder).name, spec.memory_limit)))
         ours, theirs = socket.socketpair()
         with theirs:
             if self._process.poll() is not None:

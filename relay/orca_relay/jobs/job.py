@@ -163,7 +163,7 @@ class Job:
             if not await self.changes.until(lambda: not self.held, grace + 1):
                 grace = 0
         stop = Stop(time.monotonic(), grace)
-        while members := await asyncio.to_thread(self._members):
+        while members := await asyncio.to_thread(self.members):
             if time.monotonic() > deadline:
                 raise FleetError(
                     Code.TIMEOUT,
@@ -178,9 +178,9 @@ class Job:
             await self.changes.until(lambda: self.exited, TICK_SECONDS)
 
     async def has_members(self) -> bool:
-        return bool(await asyncio.to_thread(self._members))
+        return bool(await asyncio.to_thread(self.members))
 
-    def _members(self) -> set[int]:
+    def members(self) -> set[int]:
         """The job's running processes. Orphans are known by the variable that they inherited."""
         roots, holders = [], set()
         if self.started:

@@ -1,5 +1,6 @@
 """What the relay needs of a terminal emulator. One thread at a time may use a model."""
 
+import importlib.util
 from typing import NamedTuple, Protocol
 
 from orca_proto.v1.model_pb2 import Screen
@@ -35,7 +36,16 @@ class Model(Protocol):
         """None while it is in the middle of a very long sequence."""
 
 
+def is_reduced() -> bool:
+    """libghostty-vt has no build for musl, so that bundle carries avt."""
+    return importlib.util.find_spec("pyghostty") is None
+
+
 def new_model(saved: bytes | None = None) -> Model:
+    if is_reduced():
+        from orca_relay.terminal.reduced import Reduced
+
+        return Reduced(saved)
     from orca_relay.terminal.ghostty import Ghostty
 
     return Ghostty(saved)

@@ -1,0 +1,179 @@
+"""The client's calls that carry bytes between this machine and a host: forwarding and copying."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from pathlib import Path
+
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.host_models import Copied, Forward, Port
+from orca_machine import copying
+from orca_proto import request_ids, rpc
+from orca_proto.credit import MOST_FRAME
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyRequest, Location, PortRequest, TunnelFrame
+from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
+from orca_proto.v1.model_pb2 import Empty
+
+# Hears the step, the bytes done and the bytes to do.
+Progress = Callable[[str, int, int], None]
+
+_LOOPBACK = "127.0.0.1"
+_PORTS = 1 << 16
+
+
+def location(text: str | os.PathLike[str]) -> Location:
+    """As for scp, a colon before any slash makes it HOST:path or JOB:path."""
+    if isinstance(text, str) and (match := re.fullmatch(r"([A-Za-z0-9][\w.-]*):(.*)", text, re.DOTALL)):
+        return Location(place=match[1], path=os.fsencode(match[2] or "."))
+    if not os.fspath(text) or "\0" in os.fspath(text):
+        raise FleetError(Code.BAD_INPUT, f"{text!r} is not a path")
+    return Location(path=os.fsencode(os.path.join(os.getcwd(), os.path.expanduser(text))))
+
+
+def _ends(port: int | str) -> tuple[int, int]:
+    if match := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", str(port)):
+        here, there = int(match[1] or match[2]), int(match[2])
+        if here < _PORTS and 0 < there < _PORTS:
+            return here, there
+    raise FleetError(Code.BAD_INPUT, f"{port!r} is not a port", "Write PORT or LOCAL_PORT:PORT, up to 65535.")
+
+
+class TransferCalls:
+    def __init__(self, connection: Connection, notice: Callable[[str], None]) -> None:
+        self.connection = connection
+        self._notice = notice
+
+    async def ports(self, place: str) -> list[Port]:
+        """What a job listens on, or on a host all of the user's processes."""
+        request = PortRequest(place=place)
+        found = await self.connection.ask(lambda channel: HostAdminStub(channel).ListPorts(request))
+        return [
+            Port(port=each.port, address=each.address, pid=each.pid, program=each.program)
+            for each in found.ports
+        ]
+
+    async def forward(self, place: str, *ports: int | str) -> AsyncGenerator[list[Forward], None]:
+        """Yields once, when this machine's loopback listens, and forwards until the iterator is dropped."""
+        connections: set[asyncio.Task[None]] = set()
+
+        async def listen(here: int, there: int) -> Forward:
+            request = PortRequest(place=place, port=there)
+            host = (
+                await self.connection.ask(lambda channel: HostAdminStub(channel).CheckForward(request))
+            ).text
+            request.place = host  # a port is the host's, and may outlast the job
+
+            def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+                connections.add(task := asyncio.create_task(self._tunnel(request, reader, writer)))
+                task.add_done_callback(connections.discard)
+
+            try:
+                server = await asyncio.start_server(accept, _LOOPBACK, here, limit=MOST_FRAME)
+            except OSError as error:
+                raise FleetError(
+                    Code.FAILED,
+                    f"port {here} cannot be listened on here: {os.strerror(error.errno or 0)}",
+                    f"Write LOCAL_PORT:{there}, or 0:{there} for any that is free.",
+                ) from None
+            stack.callback(server.close)
+            return Forward(host=host, port=there, local_port=server.sockets[0].getsockname()[1])
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: [task.cancel() for task in connections])
+            yield [await listen(*ends) for ends in list(map(_ends, ports))]
+            await asyncio.Event().wait()
+
+    async def _tunnel(
+        self, request: PortRequest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        async def outward() -> None:
+            try:
+                while data := await reader.read(MOST_FRAME):
+                    if not await rpc.write(call, TunnelFrame(data=data)):
+                        return
+                await rpc.write(call, TunnelFrame(end=Empty()))
+            except OSError:
+                call.cancel()
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(writer.close)
+            try:
+                async with self.connection.using():
+                    call = HostAdminStub(self.connection.channel).Tunnel()
+                    stack.callback(call.cancel)
+                    await rpc.write(call, TunnelFrame(open=request))
+                    stack.callback(asyncio.create_task(outward()).cancel)
+                    async for frame in call:
+                        if frame.HasField("end"):
+                            writer.write_eof()
+                        elif frame.data:
+                            writer.write(frame.data)
+                            await writer.drain()
+            except FleetError as error:
+                self._notice(f"a connection to port {request.port} failed: {error.message}")
+            except OSError:
+                pass  # whoever connected has gone
+
+    async def copy(
+        self,
+        source: str | os.PathLike[str],
+        target: str | os.PathLike[str],
+        *,
+        progress: Progress | None = None,
+        request_id: str | None = None,
+    ) -> Copied:
+        """As `cp -R`. Either may be "HOST:path" or "JOB:path". Nothing changes until all has arrived."""
+        request = CopyRequest(
+            request_id=request_id or request_ids.generate(), source=location(source), target=location(target)
+        )
+        if not request.source.place and not request.target.place:
+            raise FleetError(
+                Code.BAD_INPUT, "both paths are on this machine", "Write one as HOST:path or JOB:path."
+            )
+        return await self.connection.ask(lambda channel: _Copy(channel, request, progress).run())
+
+
+class _Copy:
+    def __init__(self, channel: rpc.Channel, request: CopyRequest, progress: Progress | None) -> None:
+        self._call = HostAdminStub(channel).Copy()
+        self._request = request
+        self._progress = progress
+        self._done = self._total = 0
+
+    async def run(self) -> Copied:
+        request, frames = self._request, self._frames()
+        try:
+            await rpc.write(self._call, CopyFrame(request=request))
+            async with asyncio.TaskGroup() as group:
+                async for frame in frames:
+                    if frame.HasField("begin") and not request.source.place:
+                        group.create_task(self._upload())
+                    elif frame.HasField("expected") and not request.target.place:
+                        totals = await copying.write(
+                            request.target.path, copying.name_of(request.source.path), frames
+                        )
+                        await rpc.write(self._call, CopyFrame(received=totals))
+                    elif frame.HasField("received"):
+                        totals = frame.received
+                        return Copied(files=totals.files, bytes=totals.bytes, skipped=totals.skipped)
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        finally:
+            self._call.cancel()
+        raise copying.cut_short()
+
+    async def _frames(self) -> AsyncIterator[CopyFrame]:
+        async for frame in self._call:
+            self._total = frame.expected.bytes or self._total
+            self._done = frame.passed or self._done + len(frame.data)
+            if self._progress:
+                self._progress("Copying", self._done, self._total)
+            yield frame
+
+    async def _upload(self) -> None:
+        async for frame in copying.read(Path(os.fsdecode(self._request.source.path))):
+            if not await rpc.write(self._call, frame):
+                return

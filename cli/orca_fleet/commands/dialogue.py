@@ -1,0 +1,87 @@
+"""What a long command shows on the way, and what a login asks of the person."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING
+
+from orca_fleet.client.host_models import Host
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.terminal import console
+from orca_proto.errors import Code, FleetError
+
+if TYPE_CHECKING:
+    import rich.progress
+
+
+class Progress:
+    """A bar on a terminal, and otherwise a line a step."""
+
+    def __init__(self, cli: Invocation) -> None:
+        self._cli = cli
+        self._seen: set[str] = set()
+        self._bar: rich.progress.Progress | None = None
+
+    def __call__(self, step: str, done: int, total: int) -> None:
+        if sys.stderr.isatty():
+            bar = self._bar = self._bar or _new_bar()
+            sent = f"{done / 1e6:.1f} of {total / 1e6:.1f} MB" if total else ""
+            bar.update(bar.task_ids[0], description=step, completed=done, total=total or None, sent=sent)
+            bar.start()
+        elif step not in self._seen and not self._cli.json:
+            self._seen.add(step)
+            self._cli.note(step[:1].lower() + step[1:])
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+    async def ask(self, question: str, echo: bool) -> str | None:
+        self.clear()
+        return await console.ask(question, echo)
+
+
+def _new_bar() -> "rich.progress.Progress":
+    from rich import progress
+    from rich.console import Console
+
+    text = progress.TextColumn
+    columns = (
+        progress.SpinnerColumn(),
+        text("{task.description}"),
+        progress.BarColumn(),
+        text("{task.fields[sent]}"),
+    )
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+    bar.add_task("", total=None, sent="")
+    return bar
+
+
+@contextlib.contextmanager
+def showing(cli: Invocation) -> Iterator[Progress]:
+    progress = Progress(cli)
+    try:
+        yield progress
+    finally:
+        progress.clear()
+
+
+async def logging_in(
+    cli: Invocation, change: Callable[..., Awaitable[Host]], accept_new_key: bool = False
+) -> Host:
+    """Runs a call that dials, with the person at hand if there is a terminal."""
+    present = os.isatty(0) and os.isatty(2)
+    with showing(cli) as progress:
+        ask = progress.ask if present else None
+        try:
+            return await change(accept_new_host_key=accept_new_key, progress=progress, ask=ask)
+        except FleetError as error:
+            if error.code != Code.HOST_KEY_UNKNOWN or not error.fingerprint or not present:
+                raise
+            answer = await progress.ask(f"{error.message}\nTrust it and add it to known_hosts? [y/N] ", True)
+            if (answer or "").strip().lower() not in ("y", "yes", error.fingerprint.lower()):
+                raise
+            fingerprint = error.fingerprint
+        return await change(accept_new_host_key=fingerprint, progress=progress, ask=ask)

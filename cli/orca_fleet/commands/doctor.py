@@ -1,0 +1,76 @@
+"""orca-fleet doctor, and orca-fleet hosts doctor."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_fleet.client.host_models import Check
+from orca_fleet.commands import render_hosts
+from orca_fleet.commands.invocation import Invocation, command
+from orca_fleet.commands.options import HostName
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable
+
+app = typer.Typer()
+of_one_host = typer.Typer()
+
+_LIBRARIES = ("asyncssh", "grpcio", "protobuf", "pyghostty", "pygit2", "sqlalchemy", "uv", "uvloop")
+_LOG_LINES = 300
+
+
+def _conclude(cli: Invocation, checks: list[Check]) -> int:
+    healthy = all(check.status != "failed" for check in checks)
+    cli.result({"ok": healthy, "checks": checks}, render_hosts.checks(checks))
+    return 0 if healthy else 1
+
+
+async def _report(cli: Invocation, checks: list[Check]) -> str:
+    """No target is in it: an `exec:` command may hold a secret."""
+    from importlib import metadata
+
+    from orca_machine import daemon
+
+    versions = [
+        f"{each.name} {each.version}" for each in metadata.distributions() if each.name.lower() in _LIBRARIES
+    ]
+    sections = {"Checks": render_hosts.checks(checks), "Libraries": "\n".join(sorted(versions))}
+    logs = {"the controller": daemon.logs(cli.fleet.connection.paths)}
+    for host in await cli.fleet.hosts():
+        try:
+            logs[host.name] = (
+                await cli.fleet.host_log(host.name) if host.contact == "connected" else host.contact
+            )
+        except FleetError as error:
+            logs[host.name] = error.message
+    sections |= {
+        f"The log of {name}": "\n".join(log.splitlines()[-_LOG_LINES:]) for name, log in logs.items()
+    }
+    return printable("\n".join(f"## {title}\n\n```\n{text}\n```\n" for title, text in sections.items()))
+
+
+@command(app, "doctor")
+async def _doctor(
+    cli: Invocation,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the findings, versions and our logs here.")
+    ] = None,
+) -> int:
+    """Check the controller and every host, and say how to mend what is wrong."""
+    checks = await cli.fleet.doctor()
+    if report:
+        text = await _report(cli, checks)
+        try:
+            report.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise FleetError(
+                Code.BAD_INPUT, f"{report} cannot be written: {error.strerror}", "Name another file."
+            ) from None
+        cli.note(f"the report is in {report}")
+    return _conclude(cli, checks)
+
+
+@command(of_one_host, "doctor")
+async def _one(cli: Invocation, name: HostName) -> int:
+    """Check all that a host needs, and say how to mend what is wrong."""
+    return _conclude(cli, await cli.fleet.doctor(name))

@@ -1,0 +1,154 @@
+"""Checking all that a host needs, and the controller. Looking starts no distribution and asks no person."""
+
+import asyncio
+import contextlib
+import platform
+import shutil
+import time
+
+from orca_controller.agents import inventory
+from orca_controller.hosts.host import REACH_SECONDS, Host
+from orca_controller.hosts.session import Session
+from orca_controller.parts import Parts
+from orca_deploy import probe, shell
+from orca_machine import checks, programs
+from orca_machine.bundles import is_newer
+from orca_machine.checks import failed, ok, warning
+from orca_proto import VERSION
+from orca_proto.errors import FleetError
+from orca_proto.names import printable, shown
+from orca_proto.v1.agent_calls_pb2 import AgentListing, AgentsRequest
+from orca_proto.v1.host_admin_pb2 import Check, Diagnosis, Examination
+from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
+from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED
+from orca_proto.v1.model_pb2 import Empty
+
+# One-time codes, signed requests and certificates begin to fail at about this.
+_SKEW_SECONDS = 30.0
+# The relay runs a few programs, each with a shorter limit of its own.
+_EXAMINE_SECONDS = 45.0
+
+
+async def diagnose(parts: Parts, name: str) -> Diagnosis:
+    hosts = [parts.hosts.get(name)] if name else list(parts.hosts)
+    own = [] if name else [_controller(parts)]
+    return Diagnosis(examinations=await asyncio.gather(*own, *(_host(parts, host) for host in hosts)))
+
+
+async def _controller(parts: Parts) -> Examination:
+    found = [ok("version", f"{VERSION} on Python {platform.python_version()}, {platform.platform()}")]
+    if shutil.which("ssh"):
+        found.append(ok("ssh", shown((await programs.run(["ssh", "-V"])).errors).strip()))
+    else:
+        found.append(
+            warning("ssh", "it is not installed, and SSH hosts need it", "Install OpenSSH's client.")
+        )
+    return Examination(checks=[*found, await checks.git(None), checks.disk(parts.paths.state)])
+
+
+async def _host(parts: Parts, host: Host) -> Examination:
+    if not host.session:
+        await host.look()
+    found: list[Check] = []
+    if session := host.session:
+        try:
+            found = await _connected(host, session)
+        except FleetError as error:
+            found = [failed("contact", error.message, error.hint or "Try again.")]
+    else:
+        fix = (host.trouble and host.trouble.hint) or "It is dialled again by itself."
+        found = [failed("contact", host.hearing.silence, fix.replace(" NAME", f" {host.name}"))]
+        if host.contact != CONTACT_REFUSED:
+            with contextlib.suppress(FleetError, TimeoutError):
+                async with asyncio.timeout(REACH_SECONDS):
+                    found.append(await _without_relay(parts, host))
+    for check in found:
+        check.name, check.detail = printable(check.name), printable(check.detail)
+        check.fix = printable(check.fix).replace(" NAME", f" {host.name}")
+    return Examination(host=host.name, checks=found)
+
+
+async def _without_relay(parts: Parts, host: Host) -> Check:
+    """The login may work, and only the relay not start."""
+    settings = host.config.settings
+    with contextlib.closing(await parts.dialer.dial(host.name, settings)) as link:
+        facts = await probe.probe(link, settings.dir)
+    mend = "`orca-fleet hosts upgrade NAME --force`"
+    if isinstance(facts, probe.NoPython):
+        return failed(
+            "python", f"it has {facts.found or 'none'}, and 3.11 or later is needed", f"{mend} sends one."
+        )
+    return failed(
+        "relay",
+        f"the login works and {facts.python} runs, but the relay does not",
+        f"{mend} installs it again.",
+    )
+
+
+async def _connected(host: Host, session: Session) -> list[Check]:
+    stub = RelayAdminStub(session.channel)
+    with session.calling():
+        sent = time.time()
+        theirs = await stub.ReadClock(Empty(), metadata=session.metadata, timeout=_EXAMINE_SECONDS)
+        back = time.time()
+        examined = await stub.Examine(Empty(), metadata=session.metadata, timeout=_EXAMINE_SECONDS)
+    link = session.link
+    found = [
+        ok("contact", f"{link.transport}, by {session.route}, {1000 * (back - sent):.0f} ms there and back"),
+        judge_version(session.welcome.version),
+        *examined.checks,
+        judge_clock(sent, theirs.now, back),
+        judge_agents(await inventory.survey(AgentsRequest(refresh=True), [host]), host.name),
+    ]
+    if link.transport == "exec" and host.contact == CONTACT_CONNECTED and not await _outlives(session):
+        fix = "Have whatever lasts there, such as a batch script, run `~/.orca-fleet/current/relay start`."
+        detail = "a process that the command starts ends with it, as will a relay that the link started"
+        survival = next((check for check in found if check.name == "survival"), None)
+        if survival is not None and not survival.health:
+            survival.CopyFrom(warning("survival", detail, fix))
+    if link.forwards_agent and not session.ssh_agent:
+        found.append(warning("ssh-agent", "its sshd does not forward it", "Ask for AllowAgentForwarding."))
+    return found
+
+
+async def _outlives(session: Session) -> bool:
+    """Tried, as nothing says what an arbitrary command does to the processes that it leaves."""
+    leave = "$(command -v setsid) sleep 20 </dev/null >/dev/null 2>&1 & echo $!"
+    pid = (await shell.run(session.link, leave)).output.strip()
+    if not pid.isdigit():
+        return False
+    command = f"ps -o args= -p {int(pid)} 2>/dev/null || cat /proc/{int(pid)}/cmdline"
+    find = f"case $({command}) in *sleep*20*) kill {int(pid)};; *) exit 1;; esac"
+    return not (await shell.run(session.link, find)).status
+
+
+def judge_version(version: str) -> Check:
+    if is_newer(VERSION, version):
+        return warning(
+            "relay", f"{version} is older than {VERSION} here", "Run `orca-fleet hosts upgrade NAME`."
+        )
+    if is_newer(version, VERSION):
+        return warning("relay", f"{version} is newer than {VERSION} here", "Upgrade orca-fleet here.")
+    return ok("relay", f"version {version}")
+
+
+def judge_clock(sent: float, theirs: float, back: float) -> Check:
+    """It read its clock at some moment between the two readings of ours."""
+    off = max(sent - theirs, theirs - back, 0)
+    if off <= _SKEW_SECONDS:
+        return ok("clock", f"within {max(off, 1):.0f} s of this machine's")
+    detail = f"{off:.0f} s {'ahead of' if theirs > back else 'behind'} this machine's"
+    return warning("clock", detail, "Turn on time synchronisation: `timedatectl set-ntp true`.")
+
+
+def judge_agents(listing: AgentListing, host: str) -> Check:
+    if host in listing.uncovered:
+        return warning("agents", listing.uncovered[host], "Run `orca-fleet hosts upgrade NAME`.")
+    installed = [agent for agent in listing.agents if host in agent.installed]
+    if not installed:
+        return warning("agents", "none is installed", "Install one there; `orca-fleet agents` names them.")
+    words = {True: " (signed in)", False: " (signed out)", None: ""}
+    detail = ", ".join(agent.id + words[agent.signed_in.get(host)] for agent in installed)
+    if out := [agent for agent in installed if agent.signed_in.get(host) is False]:
+        return warning("agents", detail, f"Sign in there: `orca-fleet shell NAME -- {out[0].command}`.")
+    return ok("agents", detail)

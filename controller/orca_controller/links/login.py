@@ -1,0 +1,71 @@
+"""The person behind a dial, if there is one. Their answers pass through, and are kept nowhere."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable
+
+# Takes a question and whether its answer may be shown. None means that the person has gone.
+Ask = Callable[[str, bool], Awaitable[str | None]]
+
+# For the parts of a handshake that no person is waited for in.
+HANDSHAKE_SECONDS = 30.0
+# A server may ask what it likes, but not at any length.
+_QUESTION_LIMIT = 4000
+
+
+class PersonNeeded(FleetError):
+    """Nothing is wrong but that nobody was there."""
+
+
+@dataclass
+class Login:
+    # What they have allowed for a host that is not in known_hosts.
+    any_new_key: bool = False
+    fingerprint: str = ""
+    ask: Ask | None = None
+    tell: Callable[[str], None] = lambda _: None
+    # The host is needed, and not only looked at.
+    wake: bool = False
+    questions: int = 0
+    # The last question that nobody answered.
+    unanswered: str = ""
+    _deadlines: list[asyncio.Timeout] = field(default_factory=list)
+
+    async def answer(self, question: str, *, echo: bool = False) -> str | None:
+        question = printable(question)[-_QUESTION_LIMIT:]
+        self.questions += 1
+        self._reschedule(None)
+        try:
+            answer = await self.ask(question, echo) if self.ask else None
+        finally:
+            self._reschedule(asyncio.get_running_loop().time() + HANDSHAKE_SECONDS)
+        if answer is None:
+            self.unanswered = " ".join(question.split())
+        return answer
+
+    @contextlib.asynccontextmanager
+    async def patience(self) -> AsyncIterator[None]:
+        """A time limit that stands still while a person is asked."""
+        async with asyncio.timeout(HANDSHAKE_SECONDS) as deadline:
+            self._deadlines.append(deadline)
+            try:
+                yield
+            finally:
+                self._deadlines.remove(deadline)
+
+    def needed(self) -> FleetError:
+        agent = ", or load the key with ssh-add" * ("passphrase" in self.unanswered)
+        return PersonNeeded(
+            Code.AUTH_FAILED,
+            f"the login needs authentication by a person, and asks: {self.unanswered}",
+            f"Run the command in a terminal{agent}.",
+        )
+
+    def _reschedule(self, when: float | None) -> None:
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(when)

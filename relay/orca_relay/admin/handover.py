@@ -1,0 +1,86 @@
+"""Starting a relay, and putting this build in the place of the one that runs. Holders are not touched.
+
+`current` changes last, once the new relay serves, and nobody else starts a relay meanwhile. So wherever
+this process is killed, what runs, or what the next dial starts, is a relay that has worked.
+"""
+
+import contextlib
+import fcntl
+import os
+import socket
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from orca_machine import bundles
+from orca_proto import VERSION
+from orca_proto.errors import Code, FleetError
+from orca_relay import supervisor
+from orca_relay.paths import RelayPaths
+
+# A relay that has bound its socket has adopted its jobs, and serves a moment later.
+_GREETING_SECONDS = 10.0
+
+
+def build() -> str:
+    return bundles.own() or VERSION
+
+
+@contextlib.contextmanager
+def locked(paths: RelayPaths, how: int) -> Iterator[None]:
+    paths.make()
+    with paths.handover_lock.open("a") as lock:
+        fcntl.flock(lock, how)
+        yield
+
+
+def start(paths: RelayPaths) -> None:
+    with locked(paths, fcntl.LOCK_SH):
+        supervisor.ensure(paths)
+
+
+def _serves(paths: RelayPaths) -> bool:
+    """An HTTP/2 server speaks first."""
+    with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+        probe.settimeout(_GREETING_SECONDS)
+        probe.connect(str(paths.socket))
+        return bool(probe.recv(1))
+    return False
+
+
+def _start_serving(paths: RelayPaths) -> None:
+    supervisor.ensure(paths, tries=1)
+    if not _serves(paths):
+        raise FleetError(Code.FAILED, "the relay started and does not answer", f"See {paths.log}.")
+
+
+def take_over(paths: RelayPaths, *, force: bool) -> bool:
+    """Says whether a relay was started."""
+    bundle, current = bundles.own(), paths.root / "current"
+    with locked(paths, fcntl.LOCK_EX):
+        if bundle and (current / bundles.MANIFEST).exists():
+            installed = bundles.manifest(str(current))[0]
+            if bundles.is_newer(installed, VERSION):
+                raise FleetError(Code.FAILED, f"the host has the newer relay {installed}")
+        stays = not force and paths.build.exists() and paths.build.read_text() == build() and _serves(paths)
+        try:
+            if not stays:
+                supervisor.stop(paths)
+                _start_serving(paths)
+            if bundle:
+                _point(current, Path(bundle))
+            return not stays
+        except (FleetError, OSError) as error:
+            supervisor.stop(paths)
+            failure = error
+    if bundle and current.exists() and current.resolve() != Path(bundle).resolve():
+        back = subprocess.run(["sh", current / "relay", "start"], capture_output=True).returncode == 0
+        outcome = "the earlier relay runs again" if back else "the earlier relay does not start either"
+        raise FleetError(Code.FAILED, f"{failure}; {outcome}")
+    raise FleetError(Code.FAILED, str(failure))
+
+
+def _point(current: Path, bundle: Path) -> None:
+    draft = bundle / f".current-{os.getpid()}"
+    draft.symlink_to(Path("bundles", bundle.name))
+    draft.replace(current)

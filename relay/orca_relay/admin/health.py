@@ -1,0 +1,88 @@
+"""What the relay can tell the doctor of its own machine."""
+
+import asyncio
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from orca_machine import checks
+from orca_machine.checks import failed, ok, warning
+from orca_proto.errors import FleetError
+from orca_proto.v1.host_admin_pb2 import Check
+from orca_relay import login_session
+from orca_relay.jobs import cgroups, space
+from orca_relay.parts import Parts
+from orca_relay.terminal import model
+
+
+async def examine(parts: Parts) -> list[Check]:
+    env, state = await parts.login.get(refresh=True), parts.paths.state
+    git, survival, gh = await asyncio.gather(checks.git(env), asyncio.to_thread(_survival), _gh(env))
+    return [
+        _python(),
+        git,
+        checks.disk(state, space.FREE_FLOOR),
+        _noexec(state),
+        survival,
+        _shell(parts.login.shell, parts.login.warning),
+        _screen(),
+        _memory_caps(),
+        gh,
+    ]
+
+
+def _python() -> Check:
+    detail = f"{platform.python_version()} at {sys.executable}, on {platform.system()} {platform.machine()}"
+    if os.access(sys.executable, os.X_OK):
+        return ok("python", detail)
+    return failed(
+        "python", f"{sys.executable} is gone", "`orca-fleet hosts upgrade NAME` finds or sends another."
+    )
+
+
+def _noexec(state: Path) -> Check:
+    if os.statvfs(state).f_flag & getattr(os, "ST_NOEXEC", 0):
+        return failed("noexec", f"{state} is mounted noexec", "Add the host again with another --dir.")
+    return ok("noexec", "programs can run from the relay's folder")
+
+
+def _survival() -> Check:
+    if risk := login_session.risk(running=True):
+        return failed("survival", *risk)
+    return ok("survival", "nothing is known to end jobs with the link")
+
+
+def _shell(shell: str, trouble: str) -> Check:
+    if trouble:
+        return warning(
+            "shell", trouble, "Have them wait for input, or start tmux, only on a terminal: `[ -t 0 ]`."
+        )
+    return ok("shell", f"jobs get the environment of a login to {shell}")
+
+
+def _screen() -> Check:
+    if model.is_reduced():
+        detail = "the reduced model, pyavt: attach repaints no scrollback, links or kitty keyboard modes"
+        return warning("screen", detail, "The full one needs glibc or macOS.")
+    return ok("screen", "the full model, libghostty-vt")
+
+
+def _memory_caps() -> Check:
+    """Most people never cap a job, so their absence is only a fact."""
+    try:
+        return ok("memory caps", f"in {cgroups.given()}")
+    except FleetError as error:
+        return Check(name="memory caps", detail=error.message, fix=error.hint)
+
+
+async def _gh(env: Mapping[str, str]) -> Check:
+    answer = await checks.ask(["gh", "auth", "status"], env)
+    if answer is None:
+        return warning(
+            "gh", "it is not on the PATH", "Install GitHub's CLI if agents are to open pull requests."
+        )
+    if answer.status:
+        return warning("gh", "it is not signed in", "Run `orca-fleet shell NAME -- gh auth login`.")
+    return ok("gh", "it is signed in")

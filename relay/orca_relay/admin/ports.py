@@ -1,0 +1,80 @@
+"""The ports that are listened on here, and connections to them."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+import psutil
+
+from orca_proto.credit import Credit
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import shown
+from orca_proto.v1.host_admin_pb2 import Port, PortRequest, TunnelFrame
+from orca_proto.v1.model_pb2 import Empty
+
+_LOOPBACKS = ("127.0.0.1", "::1")
+
+
+def listening(pids: Iterable[int] | None) -> list[Port]:
+    """By those processes, or by all of this user's. On macOS only root can ask for all at once."""
+    found: dict[tuple[int, str], Port] = {}
+    for pid in sorted(psutil.pids() if pids is None else pids):
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if pids is None and process.uids().real != os.getuid():
+                continue
+            for each in process.net_connections("tcp"):
+                if each.status == psutil.CONN_LISTEN and each.laddr:
+                    address, port = each.laddr
+                    program = shown(os.fsencode(process.name()))
+                    found.setdefault(
+                        (port, address), Port(port=port, address=address, pid=pid, program=program)
+                    )
+    return [found[key] for key in sorted(found)]
+
+
+async def _connect(port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    for address in _LOOPBACKS:
+        with contextlib.suppress(OSError):
+            return await asyncio.open_connection(address, port)
+    raise FleetError(Code.FAILED, f"nothing listens on port {port} of its loopback")
+
+
+async def tunnel(
+    request: PortRequest,
+    frames: AsyncIterator[TunnelFrame],
+    send: Callable[[TunnelFrame], Awaitable[None]],
+    credit: Credit,
+) -> None:
+    """Each direction ends by itself, as in TCP."""
+    reader, writer = await _connect(request.port)
+
+    async def inward() -> None:
+        async for frame in frames:
+            if frame.HasField("end"):
+                writer.write_eof()
+                return
+            if writer.is_closing():
+                break
+            writer.write(frame.data)
+            await writer.drain()
+        raise ConnectionResetError
+
+    async def outward() -> None:
+        while data := await reader.read(credit.frame):
+            await credit.spend(len(data))
+            await send(TunnelFrame(data=data))
+        await send(TunnelFrame(end=Empty()))
+
+    with contextlib.closing(writer):
+        await send(TunnelFrame(open=request))
+        taking = asyncio.create_task(inward())
+        try:
+            # A server may answer and close without reading all of the request, and its answer still counts.
+            with contextlib.suppress(OSError):
+                await outward()
+                await taking
+        finally:
+            if not taking.cancel() and not taking.cancelled():
+                taking.exception()

@@ -1,0 +1,70 @@
+"""What is done from outside the relay, by the jobs' own files: staying for them, and leaving the host."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import time
+
+from orca_machine import daemon, processes
+from orca_machine.processes import Finding, Identity
+from orca_proto.errors import Code, FleetError
+from orca_relay import supervisor
+from orca_relay.admin import handover
+from orca_relay.holder.files import JobFiles, Started
+from orca_relay.paths import RelayPaths
+
+_LOOK_SECONDS = 1.0
+
+
+def _running(paths: RelayPaths) -> list[Identity]:
+    starts = (JobFiles(str(folder)).read_start() for folder in paths.jobs.glob("*"))
+    return [
+        each
+        for start in starts
+        if isinstance(start, Started)
+        for each in (start.holder, start.child)
+        if processes.examine(each) is Finding.RUNNING
+    ]
+
+
+def stay(paths: RelayPaths) -> None:
+    """Lasts while a bridge is open or a job runs. WSL stops a distribution that no wsl.exe is using."""
+    daemon.stop(paths.staying_lock)
+    if not daemon.take_lock(paths.staying_lock):
+        return
+    while True:
+        with paths.bridge_lock.open("a") as bridges:
+            fcntl.flock(bridges, fcntl.LOCK_EX)
+        running = _running(paths)
+        if not running:
+            return
+        while any(processes.examine(each) is Finding.RUNNING for each in running):
+            time.sleep(_LOOK_SECONDS)
+
+
+def uninstall(paths: RelayPaths) -> list[str]:
+    """Only what we made goes: the folder may be one that the user named. Returns notices."""
+    root = paths.root
+    with handover.locked(paths, fcntl.LOCK_EX):
+        supervisor.stop(paths)
+        if _running(paths):
+            supervisor.ensure(paths)
+            raise FleetError(Code.JOB_RUNNING, "processes of some job are still running", "Stop them first.")
+        daemon.stop(paths.staying_lock)
+        # Some tools, such as Go's module cache, make their folders read-only.
+        for parent, names, _ in os.walk(paths.state):
+            for path in (os.path.join(parent, name) for name in names):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+        shutil.rmtree(paths.state)
+        shutil.rmtree(paths.runtime)
+    if any(root.glob("machine-*")):
+        return [f"another machine shares {root}, so the install and that machine's files stay"]
+    (root / "current").unlink()
+    for name in ("bundles", "layers"):
+        # On NFS the files that this very process has open cannot go until it has ended.
+        shutil.rmtree(root / name, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        root.rmdir()
+    return [f"{root} stays, as it holds {', '.join(sorted(os.listdir(root))[:5])}"] if root.exists() else []

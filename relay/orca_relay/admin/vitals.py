@@ -1,0 +1,17 @@
+"""How busy this machine is."""
+
+import os
+
+import psutil
+
+from orca_proto.v1.hosts_pb2 import Vitals
+
+
+def read() -> Vitals:
+    memory = psutil.virtual_memory()
+    return Vitals(
+        load=os.getloadavg()[0],
+        cores=os.cpu_count() or 1,
+        memory_total=memory.total,
+        memory_available=memory.available,
+    )

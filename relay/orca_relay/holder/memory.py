@@ -1,0 +1,40 @@
+"""A job's own cgroup. The holder stays outside it, to record how the job ended. No cgroup, no cap."""
+
+import contextlib
+import os
+
+
+def _write(cgroup: str, name: str, value: int) -> None:
+    with open(f"{cgroup}/{name}", "w") as file:
+        file.write(str(value))
+
+
+def prepare(cgroup: str, limit: int) -> None:
+    if cgroup:
+        os.makedirs(cgroup, exist_ok=True)
+        _write(cgroup, "memory.max", limit)
+        # Swapping would only slow the host down, and a job with one process missing is of no use.
+        # A kernel may lack either file.
+        for name, value in (("memory.swap.max", 0), ("memory.oom.group", 1)):
+            with contextlib.suppress(OSError):
+                _write(cgroup, name, value)
+
+
+def enter(cgroup: str) -> None:
+    if cgroup:
+        _write(cgroup, "cgroup.procs", os.getpid())
+
+
+def has_killed(cgroup: str) -> bool:
+    """For passing the cap: `oom_kill` alone also counts kills when the whole host runs out."""
+    if cgroup:
+        with contextlib.suppress(OSError), open(f"{cgroup}/memory.events") as events:
+            counts = dict(line.split() for line in events)
+            return all(counts.get(name, "0") != "0" for name in ("oom", "oom_kill"))
+    return False
+
+
+def release(cgroup: str) -> None:
+    if cgroup:
+        with contextlib.suppress(OSError):
+            os.rmdir(cgroup)

@@ -1,0 +1,63 @@
+"""Where a job's memory can be capped: in a cgroup v2 below the one that the relay was given."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from orca_proto.errors import Code, FleetError
+
+_MOUNT = Path("/sys/fs/cgroup")
+# A cgroup that hands a controller down may hold no process itself, so its processes move in here.
+_REST = "orca-fleet"
+# Less cannot start a program, which would then look as if it had failed by itself.
+LEAST_BYTES = 1 << 20
+# A process that forks during the move leaves a child behind.
+_MOVES = 5
+
+
+def _refusal(reason: str, fix: str) -> FleetError:
+    return FleetError(Code.FAILED, f"memory cannot be capped here: {reason}", fix)
+
+
+def given() -> Path:
+    """The relay's cgroup, if it may cap memory below it. Changes nothing."""
+    if sys.platform != "linux" or not (_MOUNT / "cgroup.controllers").exists():
+        raise _refusal("the host has no cgroup v2", "Leave --memory out, or use a Linux host that has it.")
+    own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    folder = _MOUNT / own
+    folder = folder.parent if folder.name == _REST else folder
+    fix = (
+        "Under systemd, run `loginctl enable-linger` there and then `orca-fleet hosts upgrade NAME --force`. "
+        "A container needs a cgroup that it may write to."
+    )
+    if not all(os.access(path, os.W_OK) for path in (folder, folder / "cgroup.subtree_control")):
+        raise _refusal(f"the relay may not change its cgroup, {folder}", fix)
+    if "memory" not in (folder / "cgroup.controllers").read_text().split():
+        raise _refusal(f"{folder} was not given the memory controller", fix)
+    return folder
+
+
+def for_job(job_id: str, limit: int) -> Path:
+    """A path that the job's holder can make into a cgroup with a cap."""
+    if limit < LEAST_BYTES:
+        raise FleetError(Code.BAD_INPUT, f"a memory cap of {limit} bytes is below 1M", "Write 512M or 4G.")
+    folder = given()
+    control = folder / "cgroup.subtree_control"
+    for move in range(_MOVES + 1):
+        try:
+            if "memory" not in control.read_text():
+                if move:
+                    _empty(folder)
+                control.write_text("+memory")
+            return folder / f"orca-fleet-{job_id}"
+        except OSError as error:
+            reason = f"{control}: {error.strerror}"
+    raise _refusal(reason, "Leave --memory out.")
+
+
+def _empty(folder: Path) -> None:
+    (folder / _REST).mkdir(exist_ok=True)
+    for pid in (folder / "cgroup.procs").read_text().split():
+        with contextlib.suppress(ProcessLookupError):
+            (folder / _REST / "cgroup.procs").write_text(pid)
