@@ -1,11 +1,17 @@
 """Calling git, on one repository."""
 
+import asyncio
+import contextlib
+import copy
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 from orca_machine import programs
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import shown
 
 # Set when we are run from a hook or an alias; they would turn a command on some other repository.
 _REDIRECTS = frozenset(
@@ -22,6 +28,9 @@ _REDIRECTS = frozenset(
     }
 )
 
+_NAMES_SHOWN = 5
+NO_HOOKS = "core.hooksPath=/dev/null"
+
 
 class Git:
     def __init__(self, folder: Path, env: Mapping[str, str] = os.environ, *, bare: bool = False) -> None:
@@ -31,23 +40,38 @@ class Git:
         # safe.bareRepository=explicit forbids finding a bare repository by its folder.
         self._place = ["--git-dir" if bare else "-C", str(folder)]
 
+    def given(self, *settings: str, **env: str) -> Self:
+        """The same repository, with these `key=value` settings and these variables."""
+        other = copy.copy(self)
+        other.env = self.env | env
+        other._place = [*self._place, *(word for setting in settings for word in ("-c", setting))]
+        return other
+
     def command(self, *arguments: str) -> list[str]:
         return ["git", *self._place, *arguments]
 
-    async def attempt(self, *arguments: str) -> programs.Finished:
+    async def attempt(self, *arguments: str, stdin: bytes = b"") -> programs.Finished:
         try:
-            return await programs.run(self.command(*arguments), env=self.env)
+            async with programs.started(self.command(*arguments), env=self.env) as program:
+                with contextlib.closing(program.stdin):  # closing waits for what is buffered
+                    program.stdin.write(stdin)
+                output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
+                return programs.Finished(await program.wait(), output, errors)
         except FileNotFoundError:
             raise FleetError(
                 Code.FAILED, "git is not installed", "Install git, or run in a plain folder with --cwd DIR."
             ) from None
 
-    async def __call__(self, *arguments: str) -> str:
+    async def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
         """The command's output, less its last newline."""
-        finished = await self.attempt(*arguments)
+        finished = await self.attempt(*arguments, stdin=stdin)
         if finished.status:
             raise failure(arguments[0], finished)
         return os.fsdecode(finished.output.removesuffix(b"\n"))
+
+    async def entries(self, verb: str, *arguments: str) -> list[str]:
+        """The output of a command that takes -z."""
+        return (await self(verb, "-z", *arguments)).split("\0")[:-1]
 
     async def optional(self, *arguments: str) -> str | None:
         """For queries that answer "there is none" with status 1."""
@@ -61,8 +85,34 @@ class Git:
             "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}"
         )
 
+    async def is_ancestor(self, older: str, newer: str) -> bool:
+        return older == newer or await self.optional("merge-base", "--is-ancestor", older, newer) is not None
+
+    async def tree_of(self, commit: str) -> str:
+        return await self("rev-parse", f"{commit}^{{tree}}")
+
+    async def branch(self) -> str | None:
+        """None for a detached HEAD."""
+        ref = await self.optional("symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    async def path(self, name: str) -> Path:
+        """Where git keeps its own file of that name."""
+        return self.folder / await self("rev-parse", "--git-path", name)
+
+
+def some(names: Sequence[str], count: int = 0) -> str:
+    """The first few for a message, out of `count` if `names` is not all of them."""
+    more = max(count, len(names)) - len(names[:_NAMES_SHOWN])
+    return ", ".join(map(readable, names[:_NAMES_SHOWN])) + (f" and {more} more" if more else "")
+
+
+def readable(output: str) -> str:
+    """Git's output holds any bytes, and a message only UTF-8."""
+    return shown(os.fsencode(output))
+
 
 def failure(verb: str, finished: programs.Finished) -> FleetError:
-    if b"No space left" in finished.errors or b"Disk quota exceeded" in finished.errors:
+    if re.search(rb"No space left|Disk quota exceeded|Out of diskspace", finished.errors, re.IGNORECASE):
         return FleetError(Code.NO_SPACE, f"git {verb} failed: the disk is full", "Free some space.")
     return FleetError(Code.FAILED, f"git {verb} failed: {finished.complaint}")

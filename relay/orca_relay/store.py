@@ -28,8 +28,9 @@ _SCHEMA = [
         id TEXT PRIMARY KEY, digest TEXT NOT NULL, at REAL NOT NULL, receipt BLOB, error BLOB
     );
     CREATE TABLE worktrees (
-        name TEXT PRIMARY KEY, job TEXT NOT NULL, project TEXT NOT NULL, branch TEXT NOT NULL,
-        base TEXT NOT NULL, state TEXT NOT NULL
+        name TEXT PRIMARY KEY, project BLOB NOT NULL, state TEXT NOT NULL, id TEXT NOT NULL,
+        branch TEXT NOT NULL, base TEXT NOT NULL, base_branch TEXT NOT NULL, dirty INTEGER NOT NULL,
+        created_at REAL NOT NULL, synced TEXT NOT NULL, next_base TEXT NOT NULL
     );
     CREATE TABLE statuses (job TEXT PRIMARY KEY, row BLOB NOT NULL);
     """,

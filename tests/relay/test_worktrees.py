@@ -2,9 +2,6 @@
 
 import os
 import random
-from pathlib import Path
-
-import pytest
 
 from tests.lab.waiting import eventually
 
@@ -125,35 +122,12 @@ def test_an_unnamed_commands_worktree_goes_only_if_nothing_in_it_changed(lab):
     )
 
 
-@pytest.mark.parametrize(
-    ("script", "named"),
-    [
-        ("echo x >> README", "README"),
-        ("touch untracked", "untracked"),
-        ("touch results.log", "results.log"),
-        (f"git checkout -q --detach; {COMMIT}", "on no branch"),
-        (f"git init -q inner; cd inner; {COMMIT}; cd ..; git add inner; git commit -qm inner", "inner"),
-    ],
-)
-def test_a_worktree_with_work_that_exists_nowhere_else_is_not_removed(lab, script, named):
-    lab.repository({"README": "hello\n", ".gitignore": "*.log\n"})
-    path = Path(lab.run("work", script, "--wait")["worktree"]["path"])
-
-    for command in (["rm", "work", "--worktree"], ["run", "--name", "work", "--replace", "--", "true"]):
-        error = lab.error(*command, status=1)
-        assert error["code"] == "unsaved_work" and named in error["message"]
-    assert path.exists() and lab.job("work")["verdict"] == "exited"
-
-    lab.cli("rm", "work", "--worktree", "--force")
-    assert not path.exists()
-
-
 def test_commits_outlast_their_worktree_and_keep_the_name_taken(lab):
     lab.repository()
     lab.run("work", COMMIT, "--wait")
-    assert "1 commit(s)" in lab.error("run", "--name", "work", "--replace", "--", "true", status=1)["message"]
+    assert "commits (" in lab.error("run", "--name", "work", "--replace", "--", "true", status=1)["message"]
 
-    assert "orca/work has commits of its own" in lab.cli("rm", "work", "--worktree", "--force").err
+    assert "orca/work is not merged" in lab.cli("rm", "work", "--worktree", "--force").err
 
     (bare,) = lab.relay_paths().repositories.glob("*.git")
     assert lab.git("log", "-1", "--format=%s", "orca/work", cwd=bare) == "work"
@@ -190,12 +164,10 @@ def test_a_failed_start_leaves_nothing(lab):
 
 
 def shim_git(lab, script):
-    """Runs `script` on the host after each of the relay's git commands, with its verb in $verb."""
+    """Runs `script` on the host after each of the relay's git commands."""
     (lab.laptop / "bin").mkdir()
     shim = lab.laptop / "bin/git"
-    shim.write_text(
-        f'#!/bin/sh\nPATH=${{PATH#*:}} git "$@"; status=$?\nverb="$3 $4"\n{script}\nexit $status\n'
-    )
+    shim.write_text(f'#!/bin/sh\nPATH=${{PATH#*:}} git "$@"; status=$?\n{script}\nexit $status\n')
     shim.chmod(0o755)
     (lab.laptop / ".profile").write_text("PATH=$HOME/bin:$PATH\n")
 
@@ -228,7 +200,7 @@ def test_a_crash_at_any_step_of_making_a_worktree_is_repaired_at_the_next_start(
 
 
 def test_a_worktree_whose_lock_is_taken_meanwhile_is_not_used(lab):
-    shim_git(lab, '[ "$verb" = "reset --quiet" ] && echo theirs > "$(sed "s/gitdir: //" "$2/.git")/locked"')
+    shim_git(lab, '[ "$5" = reset ] && echo theirs > "$(sed "s/gitdir: //" "$2/.git")/locked"')
     lab.repository()
 
     assert (

@@ -1,17 +1,15 @@
 """Turning what a caller asks for into a request to start a job."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orca_fleet.client.checkout import Checkout
+from orca_machine.checkout import Checkout
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Intent, Size, Variable
-from orca_proto.v1.run_pb2 import RunRequest
 
 Argument = str | bytes | os.PathLike[str]
 
-PROJECT_FILE = "orca-fleet.toml"
 HOST_VARIABLE = "ORCA_FLEET_HOST"
 # What Linux takes for one argument or variable, and usually for all of them together.
 _ONE_LIMIT = 128 << 10
@@ -60,44 +58,10 @@ async def find_checkout(repo: str | os.PathLike[str] | None) -> Checkout | None:
     folder = Path(repo).resolve()
     if not folder.is_dir():
         raise FleetError(
-            Code.NOT_FOUND, f"there is no folder {folder}", "--repo takes a repository on this machine."
+            Code.NOT_FOUND, f"there is no folder {folder}", "--repo takes a PATH here, or HOST:PATH."
         )
     if checkout := await Checkout.find(folder):
         return checkout
     raise FleetError(
         Code.BAD_INPUT, f"{folder} is not in a git repository", "--cwd DIR runs a job in a plain folder."
     )
-
-
-async def set_workspace(
-    request: RunRequest,
-    checkout: Checkout | None,
-    cwd: Argument | None,
-    base: str | None,
-    branch: str | None,
-    notice: Callable[[str], None],
-) -> None:
-    if checkout and cwd is None:
-        request.intent.new_worktree.CopyFrom(await checkout.new_worktree(base, branch))
-        if not base and await checkout.is_dirty():
-            notice("uncommitted changes stay here: the job gets HEAD")
-        return
-    if base or branch:
-        raise FleetError(
-            Code.BAD_INPUT,
-            "--base and --branch are for a worktree, and this job has none",
-            "Run it from a repository, without --cwd.",
-        )
-    request.caller_folder = bytes(caller_folder())
-    if cwd is not None:
-        request.intent.folder = os.fsencode(cwd)
-
-
-def project_defaults(checkout: Checkout | None) -> tuple[str, dict[str, str]]:
-    """The host and the variables from the checkout's orca-fleet.toml."""
-    if not checkout or not (checkout.top / PROJECT_FILE).exists():
-        return "", {}
-    from orca_fleet.client import project_file
-
-    settings = project_file.project_settings(checkout.top / PROJECT_FILE)
-    return settings.host or "", settings.env

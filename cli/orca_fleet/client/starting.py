@@ -2,106 +2,184 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import TypedDict, Unpack
 
 from orca_fleet.client import intent
-from orca_fleet.client.agents import AgentCalls
+from orca_fleet.client.code import CodeCalls, Repository, Source
 from orca_fleet.client.intent import Argument
 from orca_fleet.client.models import Job, Preference
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
-from orca_proto.v1.code_pb2_grpc import RepositoriesStub
-from orca_proto.v1.run_pb2 import RunRequest
+from orca_proto.v1.agents_pb2 import AgentIntent
+from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.run_pb2 import FanOut, RunRequest
+
+# What the wire can carry. The controller has the real limit.
+_MOST_COUNT = 1 << 31
 
 
-class StartCalls(AgentCalls):
+class RunOptions(TypedDict, total=False):
+    prompt: str | None
+    draft: bool
+    yolo: bool
+    prefer: Preference | None
+    labels: Mapping[str, str] | None
+    name: str | None
+    replace: bool
+    cwd: Argument | None
+    # A path, or "HOST:PATH" for a clone on a host.
+    repo: Repository
+    base: str | None
+    branch: str | None
+    dirty: bool
+    env: Mapping[str, str] | None
+    refresh_env: bool
+    tty: bool
+    size: tuple[int, int] | None
+    log_limit: int | None
+    memory: int | None
+    request_id: str | None
+
+
+def _check(options: RunOptions, command: Sequence[Argument], *, has_agent: bool) -> None:
+    if strange := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {min(strange)!r}")
+    if not command and not has_agent:
+        raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`, or add --agent.")
+    if has_agent and not options.get("tty", True):
+        raise FleetError(Code.BAD_INPUT, "an agent needs a terminal", "Leave --no-tty out.")
+    if options.get("cwd") is not None and options.get("repo") is not None:
+        raise FleetError(Code.BAD_INPUT, "--cwd and --repo each say where to run", "Give one of them.")
+    if options.get("replace") and options.get("name") is None:
+        raise FleetError(Code.BAD_INPUT, "--replace needs the name to reuse", "Add --name NAME.")
+    log_limit, memory = options.get("log_limit"), options.get("memory")
+    if log_limit is not None and not intent.LEAST_LOG_LIMIT <= log_limit < 1 << 60:
+        raise FleetError(
+            Code.BAD_INPUT, f"a log limit is at least {intent.LEAST_LOG_LIMIT >> 10} KiB, and fits a disk"
+        )
+    if memory is not None and not 1 << 20 <= memory < 1 << 60:
+        raise FleetError(Code.BAD_INPUT, "a memory cap is at least 1 MiB", "Write it as 512M or 2G.")
+
+
+class StartCalls(CodeCalls):
     async def run(
         self,
         command: Sequence[Argument] = (),
         *,
         agent: str | None = None,
-        prompt: str | None = None,
-        draft: bool = False,
-        yolo: bool = False,
-        prefer: Preference | None = None,
-        terminal: str | None = None,
         host: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        name: str | None = None,
-        replace: bool = False,
-        cwd: Argument | None = None,
-        repo: str | os.PathLike[str] | None = None,
-        base: str | None = None,
-        branch: str | None = None,
-        env: Mapping[str, str] | None = None,
-        refresh_env: bool = False,
-        tty: bool = True,
-        size: tuple[int, int] | None = None,
-        log_limit: int | None = None,
-        memory: int | None = None,
-        request_id: str | None = None,
+        worktree: str | None = None,
+        terminal: str | None = None,
+        **options: Unpack[RunOptions],
     ) -> Job:
         """Starts a command, or an `agent` with `command` as its further arguments.
 
-        Inside a repository, or with `repo`, it runs in a new worktree on the host. With `terminal`, the
-        agent starts in the shell of that job.
+        Inside a repository, or with `repo`, it runs in a new worktree on the host; with `worktree`, in one
+        that exists. With `terminal`, the agent starts in the shell of that job.
         """
-        wanted = self.agent_intent(agent, prompt, draft=draft, yolo=yolo, prefer=prefer, terminal=terminal)
-        if not command and not wanted:
-            raise FleetError(
-                Code.BAD_INPUT, "there is no command to run", "Put one after `--`, or add --agent."
-            )
-        if wanted and not tty:
-            raise FleetError(Code.BAD_INPUT, "an agent needs a terminal", "Leave --no-tty out.")
-        if terminal and any((host, labels, name, cwd, repo, base, branch)):
+        wanted = self._agent(agent, options, terminal)
+        _check(options, command, has_agent=bool(wanted))
+        places = map(options.get, ("labels", "name", "cwd", "repo", "base", "branch", "dirty"))
+        if terminal and (host or worktree or any(places)):
             raise FleetError(
                 Code.BAD_INPUT,
                 f"{terminal} has its name, host and folder already",
                 "Leave those options out.",
             )
-        if cwd is not None and repo is not None:
-            raise FleetError(Code.BAD_INPUT, "--cwd and --repo each say where to run", "Give one of them.")
-        if replace and name is None:
-            raise FleetError(Code.BAD_INPUT, "--replace needs the name to reuse", "Add --name NAME.")
-        if log_limit is not None and not intent.LEAST_LOG_LIMIT <= log_limit < 1 << 60:
-            raise FleetError(
-                Code.BAD_INPUT, f"a log limit is at least {intent.LEAST_LOG_LIMIT >> 10} KiB, and fits a disk"
-            )
-        if memory is not None and not 1 << 20 <= memory < 1 << 60:
-            raise FleetError(Code.BAD_INPUT, "a memory cap is at least 1 MiB", "Write it as 512M or 2G.")
+        if worktree is not None and (options.get("cwd") is not None or options.get("repo") is not None):
+            raise FleetError(Code.BAD_INPUT, "--worktree says where to run", "Leave --cwd and --repo out.")
         if host is not None:
             check_name(host, "host")
-        request = RunRequest(
-            request_id=request_id or request_ids.generate(),
-            name="" if name is None else check_name(name, "job"),
-            labels=labels,
-            replace=replace,
+        request, source = await self._request(
+            command, options, has_place=bool(terminal) or worktree is not None
         )
-        checkout = await intent.find_checkout(repo)
-        project_host, project_env = intent.project_defaults(checkout)
-        request.host = host or os.environ.get(intent.HOST_VARIABLE) or project_host
-        request.intent.CopyFrom(intent.command(command, {**project_env, **(env or {})}, tty=tty, size=size))
-        request.intent.log_limit, request.intent.refresh_env = log_limit or 0, refresh_env
-        request.intent.memory_limit = memory or 0
-        if wanted:
-            request.intent.agent.CopyFrom(wanted)
+        request.intent.MergeFrom(Intent(agent=wanted))
         if terminal:
             return await self._start(request)
-        await intent.set_workspace(request, checkout, cwd, base, branch, self._notice)
-        try:
-            return await self._start(request)
-        except FleetError as error:
-            if error.code != Code.CODE_MISSING or not checkout:
-                raise
-        from orca_machine import packs
+        if worktree is None:
+            request.host = source.host(host)
+        else:
+            request.host, request.intent.worktree = host or "", check_name(worktree, "worktree")
+        return (await self._start_with_code(request, source))[0]
 
-        commit = request.intent.new_worktree.commit
-        await self.connection.ask(
-            lambda channel: packs.send(
-                checkout.git, checkout.project, commit, RepositoriesStub(channel).ReceivePack()
-            )
+    async def fan_out(
+        self,
+        command: Sequence[Argument] = (),
+        *,
+        agents: Sequence[str] = (),
+        count: int = 1,
+        hosts: Sequence[str] = (),
+        each_host: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> list[Job]:
+        """Starts `count` copies of each agent, or of the command, as a group, all from the same commit.
+
+        They are dealt over `hosts` in order, or else placed by free slots; `each_host` repeats them on every
+        host. If only some start, the error's `jobs` has those.
+        """
+        if isinstance(agents, str) or isinstance(hosts, str):
+            raise FleetError(Code.BAD_INPUT, "`agents` and `hosts` are lists of names")
+        if not 0 < count < _MOST_COUNT:
+            raise FleetError(Code.BAD_INPUT, f"{count} copies cannot be started", "Change --count.")
+        wanted = [each for agent in agents or (None,) if (each := self._agent(agent, options, None))]
+        _check(options, command, has_agent=bool(wanted))
+        request, source = await self._request(command, options, has_place=False)
+        named = [source.host(check_name(host, "host")) for host in dict.fromkeys(hosts)]
+        if not named and (not each_host or source.clone_host):
+            named = list(filter(None, [source.host(None)]))
+        request.fan_out.CopyFrom(FanOut(agents=wanted, count=count, hosts=named, each_host=each_host))
+        if not each_host and (unused := named[(len(wanted) or 1) * count :]):
+            self._notice(f"no job is left for {', '.join(unused)}; --count or --each-host makes more")
+        return await self._start_with_code(request, source)
+
+    def _agent(self, agent: str | None, options: RunOptions, terminal: str | None) -> AgentIntent | None:
+        return self.agent_intent(
+            agent,
+            options.get("prompt"),
+            draft=options.get("draft", False),
+            yolo=options.get("yolo", False),
+            prefer=options.get("prefer"),
+            terminal=terminal,
         )
-        return await self._start(request)
+
+    async def _request(
+        self, command: Sequence[Argument], options: RunOptions, *, has_place: bool
+    ) -> tuple[RunRequest, Source]:
+        name, cwd = options.get("name"), options.get("cwd")
+        request = RunRequest(
+            request_id=options.get("request_id") or request_ids.generate(),
+            name="" if name is None else check_name(name, "job"),
+            labels=options.get("labels"),
+            replace=options.get("replace", False),
+        )
+        source = await self._source(
+            options.get("repo"),
+            options.get("base"),
+            options.get("branch"),
+            dirty=options.get("dirty", False),
+            new_worktree=cwd is None and not has_place,
+        )
+        env = {**source.env, **(options.get("env") or {})}
+        request.intent.CopyFrom(
+            intent.command(command, env, tty=options.get("tty", True), size=options.get("size"))
+        )
+        request.intent.log_limit = options.get("log_limit") or 0
+        request.intent.memory_limit = options.get("memory") or 0
+        request.intent.refresh_env = options.get("refresh_env", False)
+        if source.worktree:
+            request.intent.new_worktree.CopyFrom(source.worktree)
+        elif not has_place:
+            request.caller_folder = bytes(intent.caller_folder())
+            if cwd is not None:
+                request.intent.folder = os.fsencode(cwd)
+        return request, source
+
+    async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:
+        code = [request.intent.new_worktree]
+        return self._jobs(
+            (await self._with_code(lambda stub: stub.Start(request), source.checkout, code)).listing
+        )
 
     async def start_shell(
         self,

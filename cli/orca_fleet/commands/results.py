@@ -1,5 +1,249 @@
-"""The commands about the work that jobs have done."""
+"""orca-fleet diff, compare, pull, merge, sync and open."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
+from orca_fleet.client.result_models import Comparison, FileChange, Merge, Pull
+from orca_fleet.commands import options, render, worktrees
+from orca_fleet.commands.invocation import Invocation, command
+from orca_fleet.commands.options import JobName, JobNames, RequestId
+from orca_fleet.commands.worktrees import WhichHost
+from orca_fleet.terminal import console
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable, shown
+
 app = typer.Typer()
+app.add_typer(worktrees.app, name="worktrees")
+
+Repo = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Another local repository than the current one.")
+]
+_LINE_COLOURS = {"diff ": 1, "+++ ": 1, "--- ": 1, "@@": 36, "+": 32, "-": 31}
+# Of a failed check, under the table.
+_FAILURE_LINES = 5
+
+
+class Editor(StrEnum):
+    CODE = "code"
+    CURSOR = "cursor"
+
+
+def _totals(files: Sequence[FileChange]) -> dict[str, int]:
+    return {
+        "added": sum(each.added or 0 for each in files),
+        "removed": sum(each.removed or 0 for each in files),
+    }
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _stat(files: Sequence[FileChange]) -> str:
+    rows = [
+        ("binary", "", each.path) if each.added is None else (f"+{each.added}", f"-{each.removed}", each.path)
+        for each in files
+    ]
+    summary = "{} changed, +{added} -{removed}".format(_count(len(files), "file"), **_totals(files))
+    return f"{render.table(('ADDED', 'REMOVED', 'FILE'), rows, coloured=2)}\n{summary}" if files else summary
+
+
+def _for_terminal(lines: bytes) -> bytes:
+    def painted(line: str) -> str:
+        colour = next((code for start, code in _LINE_COLOURS.items() if line.startswith(start)), None)
+        return f"\x1b[{colour}m{line}\x1b[0m" if colour and has_colour else line
+
+    has_colour = render.has_colour(1)
+    return "\n".join(map(painted, printable(shown(lines)).split("\n"))).encode()
+
+
+@command(app, "diff")
+async def _diff(
+    cli: Invocation,
+    job: JobName,
+    stat: Annotated[bool, typer.Option("--stat", help="Only the files, and how many lines changed.")] = False,
+    host: WhichHost = None,
+) -> None:
+    """Show what a job has changed since its base, committed or not."""
+    if stat or cli.json:
+        found = await cli.fleet.diff(job, stat=stat, host=host)
+        patch = None if stat else shown(found.patch)
+        cli.result({"files": found.files, **_totals(found.files), "patch": patch}, _stat(found.files))
+        return
+    held = b""
+    async with contextlib.aclosing(cli.fleet.diff_in_parts(job, stat=False, host=host)) as parts:
+        async for part in parts:
+            if os.isatty(1):
+                lines, end, held = (held + part.patch).rpartition(b"\n")
+                console.write(_for_terminal(lines + end))
+            else:
+                console.write(part.patch)
+
+
+def _duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return f"{seconds:.1f}s" if seconds < 60 else f"{seconds // 60:.0f}m{int(seconds % 60):02}s"
+
+
+def _compared(row: Comparison, checked: bool) -> list[object]:
+    job = row.job
+    outcome = f"exited {job.exit_code}" if job.exit_code is not None else job.verdict
+    state = job.state if job.verdict == "live" and job.state else outcome
+    lines = None if row.files is None else f"+{row.added} -{row.removed}"
+    verdict = "passed" if row.check_exit_code == 0 else f"failed ({row.check_exit_code})"
+    check = None if row.check_exit_code is None else f"{verdict} in {_duration(row.check_seconds)}"
+    return [
+        job.name,
+        job.host,
+        job.agent,
+        state,
+        row.files,
+        lines,
+        *[check] * checked,
+        _duration(row.seconds),
+    ]
+
+
+@command(app, "compare")
+async def _compare(
+    cli: Invocation,
+    jobs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="GROUP|JOB...", help="A group, or jobs.", autocompletion=options.complete_jobs
+        ),
+    ],
+    check: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Run this with sh in each job's folder.")
+    ] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="T", help="Stop a check that takes longer.")] = None,
+) -> None:
+    """Put the results of a group side by side."""
+    rows = await cli.fleet.compare(*jobs, check=check, timeout=options.duration(timeout))
+    about = await cli.about([row.job for row in rows])
+    about["jobs"] = [
+        dataclasses.asdict(row.job) | {k: v for k, v in vars(row).items() if k != "job"} for row in rows
+    ]
+    about["uncovered"] = sorted(
+        {row.job.host for row in rows if row.error and row.job.worktree and row.files is None}
+    )
+    header = ("NAME", "HOST", "AGENT", "STATE", "FILES", "LINES", *["CHECK"] * bool(check), "TIME")
+    cli.result(about, render.table(header, [_compared(row, bool(check)) for row in rows], coloured=3))
+    for row in rows if not cli.json else ():
+        if row.error:
+            cli.note(f"{row.job.name}: {row.error}")
+        if row.check_exit_code and row.check_output:
+            last = row.check_output.strip().splitlines()[-_FAILURE_LINES:]
+            cli.note("\n  ".join([f"the check of {row.job.name} ended with:", *last]))
+
+
+def _pulled(pull: Pull) -> str:
+    return (
+        f"{pull.name} is on {pull.branch} at {pull.commit[:7]}"
+        + ", with its uncommitted work" * pull.snapshot
+    )
+
+
+@command(app, "pull")
+async def _pull(
+    cli: Invocation, jobs: JobNames, host: WhichHost = None, repo: Repo = None, request_id: RequestId = None
+) -> None:
+    """Bring a job's work, committed or not, to the local branch orca/NAME."""
+    pulled = await cli.fleet.pull(*jobs, host=host, repo=repo, request_id=request_id)
+    cli.result({"pulled": pulled}, "\n".join(map(_pulled, pulled)))
+
+
+def _merged(merge: Merge) -> str:
+    files = _count(merge.files, "file")
+    first = {
+        "merged": f"merged {merge.name}: {files}",
+        "squashed": f"merged {merge.name} as one commit: {files}",
+        "applied": f"applied {merge.name} to your working tree: {files}. It started from uncommitted "
+        "changes, so nothing is committed",
+        "unchanged": f"{merge.name} has nothing that your checkout lacks",
+    }[merge.outcome]
+    return "\n".join(
+        [first, *(f"removed {each.name}; its work is on {each.branch}" for each in merge.cleaned)]
+    )
+
+
+@command(app, "merge")
+async def _merge(
+    cli: Invocation,
+    job: JobName,
+    squash: Annotated[bool, typer.Option("--squash", help="Make it one commit.")] = False,
+    clean: Annotated[
+        bool, typer.Option("--clean", help="Then pull, stop and remove every job of its group.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even while its agent is working.")] = False,
+    host: WhichHost = None,
+    repo: Repo = None,
+    request_id: RequestId = None,
+) -> None:
+    """Merge a job's work into your checkout."""
+    merged = await cli.fleet.merge(
+        job, squash=squash, clean=clean, force=force, host=host, repo=repo, request_id=request_id
+    )
+    cli.result(merged, _merged(merged))
+
+
+@command(app, "sync")
+async def _sync(
+    cli: Invocation,
+    jobs: JobNames,
+    ref: Annotated[
+        str | None,
+        typer.Option("--from", metavar="REF", help="What to send; by default the job's base branch."),
+    ] = None,
+    rebase: Annotated[bool, typer.Option("--rebase", help="Rebase the job's commits onto it.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even while an agent is working.")] = False,
+    repo: Repo = None,
+    request_id: RequestId = None,
+) -> None:
+    """Bring a branch that has moved here, or your review fixes, into jobs' worktrees."""
+    synced = await cli.fleet.sync(
+        *jobs, ref=ref, rebase=rebase, force=force, repo=repo, request_id=request_id
+    )
+    cli.result(await cli.about(synced), "")
+
+
+@command(app, "open")
+async def _open(
+    cli: Invocation,
+    job: JobName,
+    editor: Annotated[Editor | None, typer.Option(help="By default, the first that is installed.")] = None,
+    only_print: Annotated[
+        bool, typer.Option("--print", help="Print the command in place of running it.")
+    ] = False,
+    host: WhichHost = None,
+) -> None:
+    """Open a job's folder in your editor, by Remote-SSH."""
+    import shutil
+    import subprocess
+
+    from orca_fleet.client import editors
+
+    name, path = await cli.fleet.folder(job, host)
+    found = await cli.fleet.host(name)
+    program = editor or next((each for each in Editor if shutil.which(each)), Editor.CODE)
+    argv = [program.value, "--folder-uri", editors.folder_uri(found.target, path)]
+    if found.ssh_config or found.identity:
+        cli.note(f"the editor reads its own SSH settings, and has to reach {found.target} with those")
+    if not only_print:
+        if not shutil.which(program):
+            raise FleetError(
+                Code.FAILED,
+                f"{program} is not installed here",
+                f"Put it on the PATH, or run: {shlex.join(argv)}",
+            )
+        if status := subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=2).returncode:
+            raise FleetError(Code.FAILED, f"{program} exited with status {status}")
+    cli.result({"host": name, "path": path, "command": argv}, shlex.join(argv) if only_print else "")

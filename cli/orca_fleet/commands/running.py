@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models import Job
-from orca_fleet.commands import agents, options, render
-from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, command
+from orca_fleet.commands import agents, groups, options, render, worktrees
+from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId, Timeout
 from orca_fleet.commands.output import copy_output
 from orca_fleet.terminal import console
@@ -16,7 +16,7 @@ from orca_proto.errors import Code, FleetError
 
 app = typer.Typer()
 
-_WHERE, _THEN = "Where it runs", "What happens next"
+_WHERE, _THEN = worktrees.WHERE, "What happens next"
 
 
 def _needs_terminal(what: str, detach_key: str) -> None:
@@ -27,13 +27,6 @@ def _needs_terminal(what: str, detach_key: str) -> None:
             f"{what} needs a terminal",
             "`logs --follow`, `screen` and `send` work without one.",
         )
-
-
-def _status(cli: Invocation, job: Job) -> int:
-    if job.exit_code is not None:
-        return job.exit_code
-    cli.note(render.outcome(job))
-    return 128 + job.signal if job.signal else OUR_FAILURE
 
 
 async def _attach(
@@ -80,7 +73,9 @@ async def _run(
     yolo: agents.Yolo = False,
     prefer: agents.Prefer = None,
     terminal: agents.InTerminal = None,
-    name: Annotated[str | None, typer.Option(metavar="N", help="The job's name, and its worktree's.")] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="N", help="The name of the job and its worktree, or of the group.")
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Reuse an exited job's name, if its work is safe.")
     ] = False,
@@ -88,32 +83,35 @@ async def _run(
         list[str] | None,
         typer.Option(
             metavar="H",
-            help="The host; otherwise one is chosen.",
+            help="The host, or several to deal jobs over; otherwise one is chosen.",
             autocompletion=options.complete_hosts,
             rich_help_panel=_WHERE,
         ),
     ] = None,
-    label: Annotated[
-        list[str] | None,
-        typer.Option(metavar="K=V", help="Only on a host with this label.", rich_help_panel=_WHERE),
+    count: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Start this many copies of each agent, or of the command, as a group."
+        ),
     ] = None,
+    each_host: Annotated[
+        bool,
+        typer.Option("--each-host", help="Start the group's jobs on every host.", rich_help_panel=_WHERE),
+    ] = False,
+    label: worktrees.Labels = None,
     cwd: Annotated[
         str | None,
         typer.Option(
             metavar="DIR", help="A plain folder on the host, with no worktree.", rich_help_panel=_WHERE
         ),
     ] = None,
-    repo: Annotated[
+    repo: worktrees.Repo = None,
+    base: worktrees.Base = None,
+    branch: worktrees.Branch = None,
+    dirty: worktrees.Dirty = False,
+    worktree: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Another repository than the current one.", rich_help_panel=_WHERE),
-    ] = None,
-    base: Annotated[
-        str | None,
-        typer.Option(metavar="REF", help="Start the worktree here in place of HEAD.", rich_help_panel=_WHERE),
-    ] = None,
-    branch: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Its branch, in place of orca/NAME.", rich_help_panel=_WHERE),
+        typer.Option(metavar="NAME", help="A worktree that exists, and so its host.", rich_help_panel=_WHERE),
     ] = None,
     env: Annotated[
         list[str] | None, typer.Option(metavar="K[=V]", help="Set a variable; K alone takes its value here.")
@@ -141,25 +139,28 @@ async def _run(
     request_id: RequestId = None,
 ) -> int:
     """Start a command or an agent on a host. Inside a git repository it runs in a new worktree of HEAD."""
+    from orca_fleet.client.starting import RunOptions
+
     if (attach and wait) or (timeout is not None and not wait):
         raise FleetError(
             Code.BAD_INPUT, "--timeout goes with --wait, and --attach with neither", "Leave one out."
         )
-    if len(set(host or ())) > 1 or len(agent or ()) > 1:
-        raise FleetError(Code.BAD_INPUT, "a job is one program on one host", "Give --host and --agent once.")
+    grouped = count is not None or each_host or len(set(host or ())) > 1 or len(agent or ()) > 1
+    if grouped and (attach or terminal or worktree):
+        raise FleetError(
+            Code.BAD_INPUT,
+            "--attach, --terminal and --worktree are for one job",
+            "Leave that out for a group.",
+        )
     if attach:
         _needs_terminal("--attach", detach_key)
     cli.passes_status_on = wait and not agent
     seconds = options.duration(timeout)
-    job = await cli.fleet.run(
-        argv or (),
-        agent=agent[0] if agent else None,
+    shared = RunOptions(
         prompt=agents.prompt_text(prompt, prompt_file),
         draft=draft,
         yolo=yolo,
         prefer=prefer.value if prefer else None,
-        terminal=terminal,
-        host=host[0] if host else None,
         labels=options.labels(label),
         name=name,
         replace=replace,
@@ -167,6 +168,7 @@ async def _run(
         repo=repo,
         base=base,
         branch=branch,
+        dirty=dirty,
         env=options.environment(env, env_file),
         refresh_env=refresh_env,
         tty=not no_tty,
@@ -175,13 +177,31 @@ async def _run(
         memory=options.byte_size(memory),
         request_id=request_id,
     )
+    if grouped:
+        jobs = await cli.fleet.fan_out(
+            argv or (),
+            agents=agent or (),
+            count=1 if count is None else count,
+            hosts=host or (),
+            each_host=each_host,
+            **shared,
+        )
+        return await groups.after_start(cli, jobs, wait=wait, seconds=seconds)
+    job = await cli.fleet.run(
+        argv or (),
+        agent=agent[0] if agent else None,
+        host=host[0] if host else None,
+        worktree=worktree,
+        terminal=terminal,
+        **shared,
+    )
     agents.note_receipts(cli, [job])
     if wait and agent:
         return await agents.wait_for_turns(cli, [job], seconds)
     if wait or attach:
         job = await (_wait(cli, job, seconds) if wait else _attach(cli, job, detach_key))
     cli.result(await cli.about([job]), "" if wait or attach else render.jobs([job]))
-    return _status(cli, job) if (wait or attach) and job.verdict == "exited" else 0
+    return groups.exit_status(cli, job) if (wait or attach) and job.verdict == "exited" else 0
 
 
 @command(app, "attach")
@@ -243,4 +263,4 @@ async def _shell(
         return 0
     with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
         await cli.fleet.remove_if_alone(job.id)
-    return _status(cli, job)
+    return groups.exit_status(cli, job)

@@ -1,26 +1,150 @@
-"""The Repositories service. It only translates."""
+"""The controller's Objects and Results services. They only translate."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from orca_controller.code import moving
+from orca_controller.code.control import WorktreeControl
+from orca_controller.code.directory import Directory
+from orca_controller.jobs.starting import Starter
 from orca_controller.parts import Parts
 from orca_machine import packs
+from orca_machine.git import Git
+from orca_machine.packs import Flow
+from orca_machine.transfer import ObjectsServicer, Say
 from orca_proto import rpc
 from orca_proto.rpc import Context, served
-from orca_proto.v1.code_pb2_grpc import add_RepositoriesServicer_to_server
-from orca_proto.v1.workspace_pb2 import PackFrame
+from orca_proto.v1 import code_pb2 as api
+from orca_proto.v1.code_pb2_grpc import (
+    RelayWorktreesStub,
+    add_ObjectsServicer_to_server,
+    add_ResultsServicer_to_server,
+)
+from orca_proto.v1.controller_pb2 import Listing
+from orca_proto.v1.model_pb2 import Empty
+from orca_proto.v1.run_pb2 import RunRequest
+from orca_proto.v1.workspace_pb2 import Project
+
+if TYPE_CHECKING:
+    from orca_proto.v1.code_pb2_grpc import RelayWorktreesAsyncStub
+
+# Progress past this many unsent lines is dropped: the caller is not reading, or has gone.
+_BACKLOG = 10_000
 
 
 def mount(server: rpc.Server, parts: Parts) -> None:
-    rpc.mount(add_RepositoriesServicer_to_server, _Servicer(parts), server)
+    rpc.mount(add_ObjectsServicer_to_server, ObjectsServicer(partial(_opened, parts)), server)
+    servicer = _Servicer(parts, Starter(parts), WorktreeControl(parts), Directory(parts.hosts, parts.ledger))
+    rpc.mount(add_ResultsServicer_to_server, servicer, server)
+
+
+@contextlib.asynccontextmanager
+async def _opened(
+    parts: Parts, project: Project, _: Context, writing: bool
+) -> AsyncIterator[tuple[Git, Flow]]:
+    bare = packs.repository(parts.repositories, project)
+    if writing:
+        await packs.ensure(bare, project)
+    yield bare, Flow()
 
 
 @dataclass
 class _Servicer:
     parts: Parts
+    starter: Starter
+    control: WorktreeControl
+    directory: Directory
 
     @served
-    async def ReceivePack(self, frames: AsyncIterator[PackFrame], context: Context) -> None:
-        project = (await rpc.first(frames)).project
-        bare = packs.repository(self.parts.repositories, project)
-        await packs.receive(bare, project, frames, context.write)
+    async def Start(self, request: RunRequest, context: Context) -> None:
+        await self._report(context, partial(self.starter.start, request))
+
+    @served
+    async def ReadClone(self, request: api.CloneRequest, context: Context) -> api.Clone:
+        async with self._relay(request.host) as (stub, metadata):
+            return await stub.ReadClone(request, metadata=metadata)
+
+    @served
+    async def CreateWorktree(self, request: RunRequest, context: Context) -> None:
+        await self._report(context, partial(self.control.create, request))
+
+    @served
+    async def ListWorktrees(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
+        return await self.directory.survey(request)
+
+    @served
+    async def Locate(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
+        found = [await self.directory.locate(name, request.host) for name in request.names]
+        distinct = {(each.host, each.worktree.id): each for entries in found for each in entries}
+        return api.WorktreeListing(worktrees=distinct.values())
+
+    @served
+    async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, context: Context) -> Listing:
+        return await self.control.remove(request)
+
+    @served
+    async def EmptyTrash(self, request: api.TrashRequest, context: Context) -> Empty:
+        async with self._relay(request.host) as (stub, metadata):
+            return await stub.EmptyTrash(request, metadata=metadata)
+
+    @served
+    async def Diff(self, request: api.DiffRequest, context: Context) -> None:
+        async with self._relay(request.worktree.host) as (stub, metadata):
+            call = stub.Diff(request, metadata=metadata)
+            try:
+                async for part in call:
+                    await context.write(part)
+            finally:
+                call.cancel()
+
+    @served
+    async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
+        session = await self.parts.hosts.get(request.host).reach()
+        await self._report(
+            context, partial(moving.fetch_result, self.parts.repositories, session, request.id)
+        )
+
+    @served
+    async def MarkPulled(self, request: api.Pulled, context: Context) -> Empty:
+        async with self._relay(request.worktree.host) as (stub, metadata):
+            return await stub.MarkPulled(request, metadata=metadata)
+
+    @served
+    async def MarkCheck(self, request: api.Check, context: Context) -> Empty:
+        async with self._relay(request.worktree.host) as (stub, metadata):
+            return await stub.MarkCheck(request, metadata=metadata)
+
+    @served
+    async def Sync(self, request: api.SyncRequest, context: Context) -> None:
+        await self._report(context, partial(self.control.sync, request))
+
+    @contextlib.asynccontextmanager
+    async def _relay(
+        self, host: str
+    ) -> AsyncIterator[tuple["RelayWorktreesAsyncStub", tuple[tuple[str, str], ...]]]:
+        session = await self.parts.hosts.get(host).reach()
+        with session.calling():
+            yield RelayWorktreesStub(session.channel), session.metadata
+
+    async def _report(
+        self, context: Context, work: Callable[[Say], Coroutine[Any, Any, Listing | api.Result]]
+    ) -> None:
+        lines: asyncio.Queue[str | None] = asyncio.Queue()
+        task = asyncio.create_task(
+            work(lambda line: lines.put_nowait(line) if lines.qsize() < _BACKLOG else None)
+        )
+        task.add_done_callback(lambda _: lines.put_nowait(None))
+        try:
+            while (line := await lines.get()) is not None:
+                await context.write(api.Report(progress=line))
+        finally:
+            task.cancel()
+        answer = task.result()
+        if isinstance(answer, Listing):
+            await context.write(api.Report(listing=self.parts.as_of_now(answer)))
+        else:
+            await context.write(api.Report(result=answer))

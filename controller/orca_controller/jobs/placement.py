@@ -1,5 +1,6 @@
 """Which host gets a job that names none."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from orca_proto.errors import Code, FleetError
@@ -27,19 +28,36 @@ def candidates(hosts: Sequence[Host], labels: Mapping[str, str]) -> list[Host]:
     )
 
 
-def choose(hosts: Sequence[Host]) -> str:
-    """The connected one with the most free slots."""
-    connected = [host for host in hosts if host.contact == CONTACT_CONNECTED]
-    if not connected:
-        reasons = "; ".join(f"{host.name}: {host.reason or 'no answer yet'}" for host in hosts[:5])
-        raise FleetError(
-            Code.UNREACHABLE, f"no host is connected ({reasons})", "`--host local` runs it on this machine."
-        )
-    best = max(connected, key=lambda host: host.settings.slots - host.slots_used)
-    if best.slots_used >= best.settings.slots:
-        raise FleetError(
-            Code.FAILED,
-            "no connected host has a free slot",
-            f"`--host {best.name}` runs it there regardless; `hosts set NAME --slots N` adds slots.",
-        )
-    return best.name
+def deal(options: Sequence[Sequence[Host]], *, needs_slot: bool = True) -> list[str]:
+    """For each job, the connected one of its options with the most free slots by then.
+
+    Jobs with few options go first, so that others do not take their only places.
+    """
+    taken: Counter[str] = Counter()
+    chosen: dict[int, str] = {}
+
+    def free(host: Host) -> int:
+        return host.settings.slots - host.slots_used - taken[host.name]
+
+    for number, hosts in sorted(enumerate(options), key=lambda job: len(job[1])):
+        best = max(_connected(hosts), key=free)
+        if needs_slot and free(best) <= 0:
+            raise FleetError(
+                Code.FAILED,
+                f"the connected hosts have free slots for only {len(chosen)} of {len(options)} jobs"
+                if chosen
+                else "no connected host has a free slot",
+                f"`--host {best.name}` runs it there regardless; `hosts set NAME --slots N` adds slots.",
+            )
+        chosen[number] = best.name
+        taken[best.name] += 1
+    return [chosen[number] for number in range(len(options))]
+
+
+def _connected(hosts: Sequence[Host]) -> list[Host]:
+    if connected := [host for host in hosts if host.contact == CONTACT_CONNECTED]:
+        return connected
+    reasons = "; ".join(f"{host.name}: {host.reason or 'no answer yet'}" for host in hosts[:5])
+    raise FleetError(
+        Code.UNREACHABLE, f"no host is connected ({reasons})", "`--host local` runs it on this machine."
+    )

@@ -7,26 +7,25 @@ link then fails, the next snapshot settles it: the job is there, or it never sta
 import contextlib
 import os
 import re
+from collections.abc import Collection
 
-from orca_controller.agents import inventory
-from orca_controller.hosts.host import REACH_SECONDS, Host
+from orca_controller.code import moving, setup_output
+from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
-from orca_controller.jobs import placement
+from orca_controller.jobs import fan_out
 from orca_controller.jobs.ledger import Entry
+from orca_controller.jobs.outcomes import together
+from orca_controller.jobs.placing import Placer
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
-from orca_machine import packs
-from orca_proto import names, rpc
+from orca_machine.transfer import Say
+from orca_proto import names
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
-from orca_proto.v1 import hosts_pb2
-from orca_proto.v1.code_pb2_grpc import RelayRepositoriesStub
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_CONNECTING
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, StartJobRequest
 from orca_proto.v1.run_pb2 import RunRequest
-from orca_proto.v1.workspace_pb2 import NewWorktree
 
 # A start is sent again over a link that comes back at once. Past this, the caller decides.
 _ATTEMPTS = 3
@@ -35,7 +34,8 @@ _ATTEMPTS = 3
 def default_name(request: RunRequest, job_id: str) -> str:
     intent = request.intent
     program = b"shell" if intent.shell else os.path.basename(next(iter(intent.argv), b""))
-    command = intent.agent.agent.encode() or program
+    agents = {each.agent for each in request.fan_out.agents} or {intent.agent.agent}
+    command = "-".join(sorted(agents)).encode() or program
     stem = re.sub(rb"[^A-Za-z0-9]+", b"-", command)[:20].strip(b"-").decode()
     return f"{stem or 'job'}-{job_id[:6]}"
 
@@ -47,8 +47,10 @@ class Starter:
         self._requests = parts.requests
         self._control = parts.control
         self._repositories = parts.repositories
+        self._placer = Placer(parts)
 
-    async def start(self, request: RunRequest) -> Listing:
+    async def start(self, request: RunRequest, say: Say = lambda _: None) -> Listing:
+        """`say` hears of the progress of transfers and of setup commands."""
         payload = RunRequest()
         payload.CopyFrom(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
@@ -56,7 +58,7 @@ class Starter:
             request.request_id,
             payload,
             lambda: self._place(request),
-            lambda placed: self._start(request, *placed[0]),
+            lambda placed: self._start_all(request, placed, say),
         )
 
     async def _place(self, request: RunRequest) -> Placement:
@@ -64,57 +66,83 @@ class Starter:
             names.check_name(request.name, "job")
             if not self._replaceable(request):
                 self._hosts.check_name_free(request.name)
-        if request.intent.beside_job:
-            host = self._ledger.resolve(request.intent.beside_job).host.name
-        elif request.host:
-            host = request.host
-            if not placement.has_labels(self._hosts.view(self._hosts.get(host)), request.labels):
-                raise FleetError(
-                    Code.BAD_INPUT, f"{host} lacks the labels {placement.describe(request.labels)}"
-                )
-        else:
-            host = await self._choose(request)
-        return [(host, self._requests.derive(request.request_id))]
+        if not request.HasField("fan_out"):
+            return [(await self._placer.one(request), self._requests.derive(request.request_id))]
+        hosts = await self._placer.several(request)
+        for number in range(1, len(hosts) + 1):
+            one = fan_out.member(request, self._group(request), number)
+            if not self._replaceable(one):
+                self._hosts.check_name_free(one.name)
+        return [(host, self._requests.derive(request.request_id, str(n))) for n, host in enumerate(hosts, 1)]
 
-    async def _choose(self, request: RunRequest) -> str:
-        def views() -> list[hosts_pb2.Host]:
-            return placement.candidates([self._hosts.view(host) for host in self._hosts], request.labels)
+    def _group(self, request: RunRequest) -> str:
+        return request.name or default_name(request, self._requests.derive(request.request_id))
 
-        def decidable() -> bool:
-            contacts = {view.contact for view in views()}
-            return CONTACT_CONNECTED in contacts or CONTACT_CONNECTING not in contacts
+    def _holders(self, request: RunRequest) -> list[Entry]:
+        return self._ledger.named(request.name) or self._ledger.group(request.name)
 
-        await self._hosts.wake()
-        await self._ledger.changes.until(decidable, REACH_SECONDS)
-        # With nowhere else to go there is nothing to place, and slots bound only placement.
-        if [view.name for view in views()] == [LOCAL]:
-            return LOCAL
-        return placement.choose(await inventory.having(request.intent.agent, views(), self._hosts))
+    def _replaceable(self, request: RunRequest) -> bool:
+        holders = self._holders(request) if request.replace else []
+        return bool(holders) and all(each.exited for each in holders)
 
-    def _replaceable(self, request: RunRequest) -> Entry | None:
-        holders = self._ledger.named(request.name) if request.replace else []
-        return holders[0] if len(holders) == 1 and holders[0].exited else None
+    async def _replace(self, request: RunRequest, spared: Collection[str]) -> None:
+        for old in list(self._holders(request)) if request.replace else ():
+            if old.exited and old.record.id not in spared:
+                # A worktree that was not made for that job, or that the new one asks for, stays.
+                tree = old.record.worktree
+                goes = tree.id == old.record.id and tree.name != request.intent.worktree
+                await self._control.remove_one(old, request.request_id, RemoveJobRequest(worktree=goes))
 
-    async def _start(self, request: RunRequest, host_name: str, job_id: str) -> Listing:
+    async def _start_all(self, request: RunRequest, placed: Placement, say: Say) -> Listing:
+        wanted = request.intent.new_worktree
+        if wanted.commit and not wanted.project.clone:
+            await moving.check_present(self._repositories, wanted)
+        if not request.HasField("fan_out"):
+            notices = await self._start(request, *placed[0], "", say)
+            return self._hosts.listing(filter(None, [self._ledger.get(*placed[0])]), notices)
+        group = self._group(request)
+        await self._replace(request, {job for _, job in placed})
+
+        async def start(number: int, host: str, job_id: str) -> list[str]:
+            one = fan_out.member(request, group, number)
+            try:
+                return await self._start(one, host, job_id, group, say)
+            except FleetError as error:
+                raise FleetError(error.code, f"{one.name}: {error.message}", error.hint) from None
+
+        answer = await together(start(number, *each) for number, each in enumerate(placed, 1))
+        started = self._started(placed)
+        if answer.HasField("error"):
+            which = ", ".join(each.record.name for each in started)
+            answer.error.message += (
+                f"\n  {len(started)} of {len(placed)} jobs started{': ' * bool(which)}{which}"
+            )
+        listing = self._hosts.listing(started, dict.fromkeys(answer.notices))
+        answer.ClearField("notices")
+        listing.MergeFrom(answer)
+        return listing
+
+    def _started(self, placed: Placement) -> list[Entry]:
+        return [entry for host, job in placed if (entry := self._ledger.get(host, job)) and entry.begun]
+
+    async def _start(
+        self, request: RunRequest, host_name: str, job_id: str, group: str, say: Say
+    ) -> list[str]:
         host = self._hosts.get(host_name)
         order = self._order(request, host, job_id)
-        if order.intent.HasField("new_worktree"):
-            await self._check_code(order.intent.new_worktree)
+        order.group = group
         try:
             session = await host.reach()
         except FleetError:
             if self._ledger.get(host_name, job_id):  # this is a repeat, and the first was sent
                 raise _unsettled(request, host, order) from None
             raise
-        if (old := self._replaceable(request)) and old.record.id != job_id:
-            await self._control.remove_one(
-                old, request.request_id, RemoveJobRequest(worktree=True, branch=True)
-            )
+        await self._replace(request, [job_id])
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, order)
             try:
                 await self._ledger.save(entry)
-                receipt = await self._send(session, order)
+                receipt = await self._send(session, order, say)
                 await session.caught_up(receipt)
             except FleetError as error:
                 if error.code not in NO_ANSWER:
@@ -128,7 +156,7 @@ class Starter:
                 session = again
             else:
                 if entry.confirmed:
-                    return self._hosts.listing([entry], (f"{host.name}: {each}" for each in receipt.notices))
+                    return [f"{host.name}: {each}" for each in receipt.notices]
                 self._ledger.remove(entry)
                 raise FleetError(
                     Code.NOT_FOUND, f"this request started {order.name}, which has since been removed"
@@ -143,9 +171,9 @@ class Starter:
         intent = order.intent
         if intent.beside_job:
             intent.beside_job = self._ledger.resolve(intent.beside_job).record.id
-        elif (
-            host.name == LOCAL and not intent.HasField("new_worktree") and not intent.folder.startswith(b"~")
-        ):
+        elif intent.WhichOneof("workspace") in ("new_worktree", "worktree"):
+            pass
+        elif host.name == LOCAL and not intent.folder.startswith(b"~"):
             intent.folder = os.path.join(request.caller_folder, intent.folder)
         elif intent.agent.agent and not intent.WhichOneof("workspace"):
             raise FleetError(
@@ -171,25 +199,15 @@ class Starter:
         )
         return self._ledger.expect(host, record)
 
-    async def _check_code(self, wanted: NewWorktree) -> None:
-        bare = packs.repository(self._repositories, wanted.project)
-        if not bare.folder.exists() or not await bare.commit_of(packs.base_ref(wanted.commit)):
-            raise FleetError(Code.CODE_MISSING, f"the controller lacks the commit {wanted.commit}")
-
-    async def _send(self, session: Session, order: StartJobRequest) -> Receipt:
-        with session.calling():
-            try:
-                with rpc.calling("the relay"):
-                    return await session.stub.StartJob(order, metadata=session.metadata)
-            except FleetError as error:
-                if error.code != Code.CODE_MISSING or not order.intent.HasField("new_worktree"):
-                    raise
-            wanted = order.intent.new_worktree
-            bare = packs.repository(self._repositories, wanted.project)
-            async with session.sending_code[wanted.project.id]:
-                call = RelayRepositoriesStub(session.channel).ReceivePack(metadata=session.metadata)
-                await packs.send(bare, wanted.project, wanted.commit, call, session.credit)
-            return await session.stub.StartJob(order, metadata=session.metadata)
+    async def _send(self, session: Session, order: StartJobRequest, say: Say) -> Receipt:
+        async with setup_output.shown(session, order, say):
+            return await moving.with_code(
+                self._repositories,
+                session,
+                order.intent.new_worktree,
+                lambda: session.stub.StartJob(order, metadata=session.metadata),
+                say,
+            )
 
 
 async def _next_session(host: Host, lost: Session) -> Session | None:

@@ -3,6 +3,665 @@
 isort:skip_file
 The calls that move code between a user's repository, the controller and the hosts."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from orca_proto.v1 import controller_pb2 as _controller_pb2
+from orca_proto.v1 import workspace_pb2 as _workspace_pb2
+import builtins as _builtins
+import sys
+import typing as _typing
+
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Disposal:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DisposalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Disposal.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DISPOSAL_REFUSE: _Disposal.ValueType  # 0
+    DISPOSAL_DISCARD_IGNORED: _Disposal.ValueType  # 1
+    DISPOSAL_TRASH: _Disposal.ValueType  # 2
+    """Moves what a pull cannot carry to the trash. What it can carry has to have been pulled."""
+    DISPOSAL_DISCARD: _Disposal.ValueType  # 3
+
+class Disposal(_Disposal, metaclass=_DisposalEnumTypeWrapper):
+    """What may be done with what exists only in a worktree."""
+
+DISPOSAL_REFUSE: Disposal.ValueType  # 0
+DISPOSAL_DISCARD_IGNORED: Disposal.ValueType  # 1
+DISPOSAL_TRASH: Disposal.ValueType  # 2
+"""Moves what a pull cannot carry to the trash. What it can carry has to have been pulled."""
+DISPOSAL_DISCARD: Disposal.ValueType  # 3
+Global___Disposal: _TypeAlias = Disposal  # noqa: Y015
+
+@_typing.final
+class Report(_message.Message):
+    """Progress, and last of all the answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    LISTING_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    progress: _builtins.str
+    @_builtins.property
+    def listing(self) -> _controller_pb2.Listing: ...
+    @_builtins.property
+    def result(self) -> Global___Result: ...
+    def __init__(
+        self,
+        *,
+        progress: _builtins.str = ...,
+        listing: _controller_pb2.Listing | None = ...,
+        result: Global___Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "listing", b"listing", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "listing", b"listing", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["progress", "listing", "result"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class CloneRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    DIRTY_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    path: _builtins.bytes
+    base: _builtins.str
+    branch: _builtins.str
+    dirty: _builtins.bool
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        path: _builtins.bytes = ...,
+        base: _builtins.str = ...,
+        branch: _builtins.str = ...,
+        dirty: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "dirty", b"dirty", "host", b"host", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CloneRequest: _TypeAlias = CloneRequest  # noqa: Y015
+
+@_typing.final
+class Clone(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    PROJECT_FILE_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
+    project_file: _builtins.bytes
+    """Its orca-fleet.toml."""
+    @_builtins.property
+    def worktree(self) -> _workspace_pb2.NewWorktree: ...
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        worktree: _workspace_pb2.NewWorktree | None = ...,
+        project_file: _builtins.bytes = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notices", b"notices", "project_file", b"project_file", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Clone: _TypeAlias = Clone  # noqa: Y015
+
+@_typing.final
+class WorktreeRef(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    id: _builtins.str
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorktreeRef: _TypeAlias = WorktreeRef  # noqa: Y015
+
+@_typing.final
+class WorktreesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    EXAMINE_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    examine: _builtins.bool
+    """Look through each for its size and its work, and list the trash."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        examine: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["examine", b"examine", "host", b"host", "names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorktreesRequest: _TypeAlias = WorktreesRequest  # noqa: Y015
+
+@_typing.final
+class Loss(_message.Message):
+    """Something in a worktree that exists nowhere else."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """One of the values of orca_relay.worktrees.safety.Kind."""
+    count: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first few."""
+
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For ignored files, the size of each that is named."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        count: _builtins.int = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        sizes: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "kind", b"kind", "names", b"names", "sizes", b"sizes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Loss: _TypeAlias = Loss  # noqa: Y015
+
+@_typing.final
+class WorktreeEntry(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    RUNNING_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    IDLE_SECONDS_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    state: _builtins.str
+    """"creating", "ready" or "removing"."""
+    size: _builtins.int
+    """The rest is set by `examine`."""
+    idle_seconds: _builtins.float
+    work: _builtins.str
+    """Where its commits and changes are: "unchanged", "merged", "pulled", "pushed" or "only here"."""
+    error: _builtins.str
+    """Why it could not be examined."""
+    @_builtins.property
+    def worktree(self) -> _workspace_pb2.Worktree: ...
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The jobs that run or ran in it, newest last; and those that have not exited."""
+
+    @_builtins.property
+    def running(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Loss]: ...
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        worktree: _workspace_pb2.Worktree | None = ...,
+        state: _builtins.str = ...,
+        jobs: _abc.Iterable[_builtins.str] | None = ...,
+        running: _abc.Iterable[_builtins.str] | None = ...,
+        size: _builtins.int = ...,
+        idle_seconds: _builtins.float = ...,
+        work: _builtins.str = ...,
+        losses: _abc.Iterable[Global___Loss] | None = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "host", b"host", "idle_seconds", b"idle_seconds", "jobs", b"jobs", "losses", b"losses", "running", b"running", "size", b"size", "state", b"state", "work", b"work", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorktreeEntry: _TypeAlias = WorktreeEntry  # noqa: Y015
+
+@_typing.final
+class TrashEntry(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    IDLE_SECONDS_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    name: _builtins.str
+    path: _builtins.str
+    size: _builtins.int
+    idle_seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        name: _builtins.str = ...,
+        path: _builtins.str = ...,
+        size: _builtins.int = ...,
+        idle_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "idle_seconds", b"idle_seconds", "name", b"name", "path", b"path", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrashEntry: _TypeAlias = TrashEntry  # noqa: Y015
+
+@_typing.final
+class WorktreeListing(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UncoveredEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    WORKTREES_FIELD_NUMBER: _builtins.int
+    TRASH_FIELD_NUMBER: _builtins.int
+    UNCOVERED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def worktrees(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorktreeEntry]: ...
+    @_builtins.property
+    def trash(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrashEntry]: ...
+    @_builtins.property
+    def uncovered(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Why each of these hosts could not be asked."""
+
+    def __init__(
+        self,
+        *,
+        worktrees: _abc.Iterable[Global___WorktreeEntry] | None = ...,
+        trash: _abc.Iterable[Global___TrashEntry] | None = ...,
+        uncovered: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["trash", b"trash", "uncovered", b"uncovered", "worktrees", b"worktrees"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorktreeListing: _TypeAlias = WorktreeListing  # noqa: Y015
+
+@_typing.final
+class RemoveWorktreeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    DISPOSAL_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    host: _builtins.str
+    name: _builtins.str
+    """One of these two."""
+    id: _builtins.str
+    disposal: Global___Disposal.ValueType
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        host: _builtins.str = ...,
+        name: _builtins.str = ...,
+        id: _builtins.str = ...,
+        disposal: Global___Disposal.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposal", b"disposal", "host", b"host", "id", b"id", "name", b"name", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveWorktreeRequest: _TypeAlias = RemoveWorktreeRequest  # noqa: Y015
+
+@_typing.final
+class TrashRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrashRequest: _TypeAlias = TrashRequest  # noqa: Y015
+
+@_typing.final
+class DiffRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    PATCH_FIELD_NUMBER: _builtins.int
+    patch: _builtins.bool
+    @_builtins.property
+    def worktree(self) -> Global___WorktreeRef: ...
+    def __init__(
+        self,
+        *,
+        worktree: Global___WorktreeRef | None = ...,
+        patch: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["patch", b"patch", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiffRequest: _TypeAlias = DiffRequest  # noqa: Y015
+
+@_typing.final
+class FileChange(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    ADDED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    added: _builtins.int
+    """Both absent for a binary file."""
+    removed: _builtins.int
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        added: _builtins.int | None = ...,
+        removed: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_added", b"_added", "_removed", b"_removed", "added", b"added", "removed", b"removed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_added", b"_added", "_removed", b"_removed", "added", b"added", "path", b"path", "removed", b"removed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__added: _TypeAlias = _typing.Literal["added"]  # noqa: Y015
+    _WhichOneofArgType__added: _TypeAlias = _typing.Literal["_added", b"_added"]  # noqa: Y015
+    _WhichOneofReturnType__removed: _TypeAlias = _typing.Literal["removed"]  # noqa: Y015
+    _WhichOneofArgType__removed: _TypeAlias = _typing.Literal["_removed", b"_removed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__added) -> _WhichOneofReturnType__added | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__removed) -> _WhichOneofReturnType__removed | None: ...
+
+Global___FileChange: _TypeAlias = FileChange  # noqa: Y015
+
+@_typing.final
+class DiffPart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    PATCH_FIELD_NUMBER: _builtins.int
+    patch: _builtins.bytes
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileChange]: ...
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[Global___FileChange] | None = ...,
+        patch: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "patch", b"patch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiffPart: _TypeAlias = DiffPart  # noqa: Y015
+
+@_typing.final
+class Result(_message.Message):
+    """A worktree's work as commits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    REFS_FIELD_NUMBER: _builtins.int
+    UNFINISHED_FIELD_NUMBER: _builtins.int
+    LEFT_BEHIND_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    """Its HEAD, or a snapshot on top of that if anything is uncommitted."""
+    head: _builtins.str
+    base: _builtins.str
+    refs: _builtins.str
+    """The folder of refs that holds them, in the repository of whoever sent this."""
+    unfinished: _builtins.str
+    """What git is in the middle of there, such as "rebase"."""
+    @_builtins.property
+    def project(self) -> _workspace_pb2.Project: ...
+    @_builtins.property
+    def left_behind(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Repositories inside it, whose work these commits do not hold."""
+
+    def __init__(
+        self,
+        *,
+        project: _workspace_pb2.Project | None = ...,
+        commit: _builtins.str = ...,
+        head: _builtins.str = ...,
+        base: _builtins.str = ...,
+        refs: _builtins.str = ...,
+        unfinished: _builtins.str = ...,
+        left_behind: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "head", b"head", "left_behind", b"left_behind", "project", b"project", "refs", b"refs", "unfinished", b"unfinished"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class Pulled(_message.Message):
+    """Tells a host that the user has this commit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    MERGED_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    merged: _builtins.bool
+    @_builtins.property
+    def worktree(self) -> Global___WorktreeRef: ...
+    def __init__(
+        self,
+        *,
+        worktree: Global___WorktreeRef | None = ...,
+        commit: _builtins.str = ...,
+        merged: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "merged", b"merged", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pulled: _TypeAlias = Pulled  # noqa: Y015
+
+@_typing.final
+class Check(_message.Message):
+    """Tells a host that a check begins or has ended, so that the files which it leaves are not taken for work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    ended: _builtins.bool
+    @_builtins.property
+    def worktree(self) -> Global___WorktreeRef: ...
+    def __init__(
+        self,
+        *,
+        worktree: Global___WorktreeRef | None = ...,
+        ended: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Check: _TypeAlias = Check  # noqa: Y015
+
+@_typing.final
+class MergeOrder(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    SUBMODULES_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    BASE_BRANCH_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
+    REBASE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    NOTE_ONLY_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    label: _builtins.str
+    """What to call the commit in messages."""
+    base_branch: _builtins.str
+    """The host's copy of this base branch follows."""
+    upstream: _builtins.bool
+    """It is not the worktree's own work, so the base moves up to it."""
+    rebase: _builtins.bool
+    force: _builtins.bool
+    """Even under an agent that is working."""
+    note_only: _builtins.bool
+    """Only note where the base branch now is."""
+    @_builtins.property
+    def worktree(self) -> Global___WorktreeRef: ...
+    @_builtins.property
+    def project(self) -> _workspace_pb2.Project: ...
+    @_builtins.property
+    def submodules(self) -> _containers.RepeatedCompositeFieldContainer[_workspace_pb2.Submodule]: ...
+    def __init__(
+        self,
+        *,
+        worktree: Global___WorktreeRef | None = ...,
+        project: _workspace_pb2.Project | None = ...,
+        commit: _builtins.str = ...,
+        submodules: _abc.Iterable[_workspace_pb2.Submodule] | None = ...,
+        label: _builtins.str = ...,
+        base_branch: _builtins.str = ...,
+        upstream: _builtins.bool = ...,
+        rebase: _builtins.bool = ...,
+        force: _builtins.bool = ...,
+        note_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "note_only", b"note_only", "project", b"project", "rebase", b"rebase", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeOrder: _TypeAlias = MergeOrder  # noqa: Y015
+
+@_typing.final
+class SyncRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    ORDERS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    @_builtins.property
+    def orders(self) -> _containers.RepeatedCompositeFieldContainer[Global___MergeOrder]: ...
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        orders: _abc.Iterable[Global___MergeOrder] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["orders", b"orders", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SyncRequest: _TypeAlias = SyncRequest  # noqa: Y015

@@ -3,6 +3,11 @@
 import grpc
 import warnings
 
+from orca_proto.v1 import code_pb2 as orca__proto_dot_v1_dot_code__pb2
+from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
+from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
+from orca_proto.v1 import relay_pb2 as orca__proto_dot_v1_dot_relay__pb2
+from orca_proto.v1 import run_pb2 as orca__proto_dot_v1_dot_run__pb2
 from orca_proto.v1 import workspace_pb2 as orca__proto_dot_v1_dot_workspace__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -25,8 +30,8 @@ if _version_not_supported:
     )
 
 
-class RepositoriesStub:
-    """Served by the controller.
+class ObjectsStub:
+    """Served alike by the controller and by a relay.
     """
 
     def __init__(self, channel):
@@ -36,14 +41,34 @@ class RepositoriesStub:
             channel: A grpc.Channel.
         """
         self.ReceivePack = channel.stream_stream(
-                '/orca.v1.Repositories/ReceivePack',
+                '/orca.v1.Objects/ReceivePack',
                 request_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
                 _registered_method=True)
+        self.UploadPack = channel.stream_stream(
+                '/orca.v1.Objects/UploadPack',
+                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
+                _registered_method=True)
+        self.FindLacking = channel.unary_unary(
+                '/orca.v1.Objects/FindLacking',
+                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.FromString,
+                _registered_method=True)
+        self.ReceiveLarge = channel.stream_stream(
+                '/orca.v1.Objects/ReceiveLarge',
+                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.LargeFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.UploadLarge = channel.unary_stream(
+                '/orca.v1.Objects/UploadLarge',
+                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.LargeFrame.FromString,
+                _registered_method=True)
 
 
-class RepositoriesServicer:
-    """Served by the controller.
+class ObjectsServicer:
+    """Served alike by the controller and by a relay.
     """
 
     def ReceivePack(self, request_iterator, context):
@@ -52,24 +77,69 @@ class RepositoriesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UploadPack(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
-def add_RepositoriesServicer_to_server(servicer, server):
+    def FindLacking(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReceiveLarge(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UploadLarge(self, request, context):
+        """Leaves out those that it does not have.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ObjectsServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'ReceivePack': grpc.stream_stream_rpc_method_handler(
                     servicer.ReceivePack,
                     request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
                     response_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
             ),
+            'UploadPack': grpc.stream_stream_rpc_method_handler(
+                    servicer.UploadPack,
+                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
+            ),
+            'FindLacking': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindLacking,
+                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.SerializeToString,
+            ),
+            'ReceiveLarge': grpc.stream_stream_rpc_method_handler(
+                    servicer.ReceiveLarge,
+                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.LargeFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'UploadLarge': grpc.unary_stream_rpc_method_handler(
+                    servicer.UploadLarge,
+                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.LargeFrame.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'orca.v1.Repositories', rpc_method_handlers)
+            'orca.v1.Objects', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('orca.v1.Repositories', rpc_method_handlers)
+    server.add_registered_method_handlers('orca.v1.Objects', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
-class Repositories:
-    """Served by the controller.
+class Objects:
+    """Served alike by the controller and by a relay.
     """
 
     @staticmethod
@@ -86,7 +156,7 @@ class Repositories:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/orca.v1.Repositories/ReceivePack',
+            '/orca.v1.Objects/ReceivePack',
             orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
             orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
             options,
@@ -99,56 +169,8 @@ class Repositories:
             metadata,
             _registered_method=True)
 
-
-class RelayRepositoriesStub:
-    """Served by a relay.
-    """
-
-    def __init__(self, channel):
-        """Constructor.
-
-        Args:
-            channel: A grpc.Channel.
-        """
-        self.ReceivePack = channel.stream_stream(
-                '/orca.v1.RelayRepositories/ReceivePack',
-                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
-                _registered_method=True)
-
-
-class RelayRepositoriesServicer:
-    """Served by a relay.
-    """
-
-    def ReceivePack(self, request_iterator, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-
-def add_RelayRepositoriesServicer_to_server(servicer, server):
-    rpc_method_handlers = {
-            'ReceivePack': grpc.stream_stream_rpc_method_handler(
-                    servicer.ReceivePack,
-                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
-            ),
-    }
-    generic_handler = grpc.method_handlers_generic_handler(
-            'orca.v1.RelayRepositories', rpc_method_handlers)
-    server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('orca.v1.RelayRepositories', rpc_method_handlers)
-
-
- # This class is part of an EXPERIMENTAL API.
-class RelayRepositories:
-    """Served by a relay.
-    """
-
     @staticmethod
-    def ReceivePack(request_iterator,
+    def UploadPack(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -161,9 +183,1147 @@ class RelayRepositories:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/orca.v1.RelayRepositories/ReceivePack',
+            '/orca.v1.Objects/UploadPack',
             orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
             orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindLacking(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Objects/FindLacking',
+            orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.SerializeToString,
+            orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReceiveLarge(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.Objects/ReceiveLarge',
+            orca__proto_dot_v1_dot_workspace__pb2.LargeFrame.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UploadLarge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Objects/UploadLarge',
+            orca__proto_dot_v1_dot_workspace__pb2.LargeObjects.SerializeToString,
+            orca__proto_dot_v1_dot_workspace__pb2.LargeFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class ResultsStub:
+    """Served by the controller. A call that needs a commit which it lacks fails with "code_missing".
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Start = channel.unary_stream(
+                '/orca.v1.Results/Start',
+                request_serializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+                _registered_method=True)
+        self.ReadClone = channel.unary_unary(
+                '/orca.v1.Results/ReadClone',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.CloneRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Clone.FromString,
+                _registered_method=True)
+        self.CreateWorktree = channel.unary_stream(
+                '/orca.v1.Results/CreateWorktree',
+                request_serializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+                _registered_method=True)
+        self.ListWorktrees = channel.unary_unary(
+                '/orca.v1.Results/ListWorktrees',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeListing.FromString,
+                _registered_method=True)
+        self.Locate = channel.unary_unary(
+                '/orca.v1.Results/Locate',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeListing.FromString,
+                _registered_method=True)
+        self.RemoveWorktree = channel.unary_unary(
+                '/orca.v1.Results/RemoveWorktree',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.RemoveWorktreeRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+                _registered_method=True)
+        self.EmptyTrash = channel.unary_unary(
+                '/orca.v1.Results/EmptyTrash',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.TrashRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Diff = channel.unary_stream(
+                '/orca.v1.Results/Diff',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
+                _registered_method=True)
+        self.Collect = channel.unary_stream(
+                '/orca.v1.Results/Collect',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+                _registered_method=True)
+        self.MarkPulled = channel.unary_unary(
+                '/orca.v1.Results/MarkPulled',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.MarkCheck = channel.unary_unary(
+                '/orca.v1.Results/MarkCheck',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Sync = channel.unary_stream(
+                '/orca.v1.Results/Sync',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.SyncRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+                _registered_method=True)
+
+
+class ResultsServicer:
+    """Served by the controller. A call that needs a commit which it lacks fails with "code_missing".
+    """
+
+    def Start(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadClone(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateWorktree(self, request, context):
+        """Takes the request's name, host, labels, variables and new worktree. The answer names the host.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWorktrees(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Locate(self, request, context):
+        """By the name of a job, a group or a worktree.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveWorktree(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EmptyTrash(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Diff(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Collect(self, request, context):
+        """Brings a worktree's work into the controller's repository.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkPulled(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkCheck(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sync(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ResultsServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Start': grpc.unary_stream_rpc_method_handler(
+                    servicer.Start,
+                    request_deserializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
+            ),
+            'ReadClone': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadClone,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.CloneRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Clone.SerializeToString,
+            ),
+            'CreateWorktree': grpc.unary_stream_rpc_method_handler(
+                    servicer.CreateWorktree,
+                    request_deserializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
+            ),
+            'ListWorktrees': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorktrees,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeListing.SerializeToString,
+            ),
+            'Locate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Locate,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeListing.SerializeToString,
+            ),
+            'RemoveWorktree': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveWorktree,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.RemoveWorktreeRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
+            ),
+            'EmptyTrash': grpc.unary_unary_rpc_method_handler(
+                    servicer.EmptyTrash,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.TrashRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'Diff': grpc.unary_stream_rpc_method_handler(
+                    servicer.Diff,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.SerializeToString,
+            ),
+            'Collect': grpc.unary_stream_rpc_method_handler(
+                    servicer.Collect,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
+            ),
+            'MarkPulled': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkPulled,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Pulled.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'MarkCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkCheck,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Check.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'Sync': grpc.unary_stream_rpc_method_handler(
+                    servicer.Sync,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.SyncRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'orca.v1.Results', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('orca.v1.Results', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Results:
+    """Served by the controller. A call that needs a commit which it lacks fails with "code_missing".
+    """
+
+    @staticmethod
+    def Start(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Results/Start',
+            orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadClone(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/ReadClone',
+            orca__proto_dot_v1_dot_code__pb2.CloneRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Clone.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateWorktree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Results/CreateWorktree',
+            orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorktrees(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/ListWorktrees',
+            orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.WorktreeListing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Locate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/Locate',
+            orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.WorktreeListing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveWorktree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/RemoveWorktree',
+            orca__proto_dot_v1_dot_code__pb2.RemoveWorktreeRequest.SerializeToString,
+            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EmptyTrash(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/EmptyTrash',
+            orca__proto_dot_v1_dot_code__pb2.TrashRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Diff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Results/Diff',
+            orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Collect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Results/Collect',
+            orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkPulled(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/MarkPulled',
+            orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/MarkCheck',
+            orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Sync(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Results/Sync',
+            orca__proto_dot_v1_dot_code__pb2.SyncRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class RelayWorktreesStub:
+    """Served by a relay. It pays no heed to the `host` of a request.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.ReadClone = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/ReadClone',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.CloneRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Clone.FromString,
+                _registered_method=True)
+        self.CreateWorktree = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/CreateWorktree',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.StartJobRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.ReadSetup = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/ReadSetup',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.LogRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.LogChunk.FromString,
+                _registered_method=True)
+        self.ListWorktrees = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/ListWorktrees',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeListing.FromString,
+                _registered_method=True)
+        self.RemoveWorktree = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/RemoveWorktree',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.RemoveWorktreeRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.EmptyTrash = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/EmptyTrash',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.TrashRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Diff = channel.unary_stream(
+                '/orca.v1.RelayWorktrees/Diff',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
+                _registered_method=True)
+        self.Capture = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/Capture',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Result.FromString,
+                _registered_method=True)
+        self.MarkPulled = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/MarkPulled',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.MarkCheck = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/MarkCheck',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Merge = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/Merge',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.MergeOrder.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+
+
+class RelayWorktreesServicer:
+    """Served by a relay. It pays no heed to the `host` of a request.
+    """
+
+    def ReadClone(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateWorktree(self, request, context):
+        """The order's `job` is the worktree's id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadSetup(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWorktrees(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveWorktree(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EmptyTrash(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Diff(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Capture(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkPulled(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkCheck(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Merge(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RelayWorktreesServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'ReadClone': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadClone,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.CloneRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Clone.SerializeToString,
+            ),
+            'CreateWorktree': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateWorktree,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.StartJobRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'ReadSetup': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadSetup,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.LogRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.LogChunk.SerializeToString,
+            ),
+            'ListWorktrees': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorktrees,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeListing.SerializeToString,
+            ),
+            'RemoveWorktree': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveWorktree,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.RemoveWorktreeRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'EmptyTrash': grpc.unary_unary_rpc_method_handler(
+                    servicer.EmptyTrash,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.TrashRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'Diff': grpc.unary_stream_rpc_method_handler(
+                    servicer.Diff,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.SerializeToString,
+            ),
+            'Capture': grpc.unary_unary_rpc_method_handler(
+                    servicer.Capture,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Result.SerializeToString,
+            ),
+            'MarkPulled': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkPulled,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Pulled.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'MarkCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkCheck,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Check.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'Merge': grpc.unary_unary_rpc_method_handler(
+                    servicer.Merge,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.MergeOrder.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'orca.v1.RelayWorktrees', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('orca.v1.RelayWorktrees', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class RelayWorktrees:
+    """Served by a relay. It pays no heed to the `host` of a request.
+    """
+
+    @staticmethod
+    def ReadClone(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/ReadClone',
+            orca__proto_dot_v1_dot_code__pb2.CloneRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Clone.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateWorktree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/CreateWorktree',
+            orca__proto_dot_v1_dot_relay__pb2.StartJobRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadSetup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/ReadSetup',
+            orca__proto_dot_v1_dot_model__pb2.LogRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.LogChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorktrees(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/ListWorktrees',
+            orca__proto_dot_v1_dot_code__pb2.WorktreesRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.WorktreeListing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveWorktree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/RemoveWorktree',
+            orca__proto_dot_v1_dot_code__pb2.RemoveWorktreeRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EmptyTrash(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/EmptyTrash',
+            orca__proto_dot_v1_dot_code__pb2.TrashRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Diff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/Diff',
+            orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Capture(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/Capture',
+            orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Result.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkPulled(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/MarkPulled',
+            orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/MarkCheck',
+            orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Merge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayWorktrees/Merge',
+            orca__proto_dot_v1_dot_code__pb2.MergeOrder.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,
             insecure,

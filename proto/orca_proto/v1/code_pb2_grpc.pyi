@@ -5,6 +5,11 @@ The calls that move code between a user's repository, the controller and the hos
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from orca_proto.v1 import code_pb2 as _code_pb2
+from orca_proto.v1 import controller_pb2 as _controller_pb2
+from orca_proto.v1 import model_pb2 as _model_pb2
+from orca_proto.v1 import relay_pb2 as _relay_pb2
+from orca_proto.v1 import run_pb2 as _run_pb2
 from orca_proto.v1 import workspace_pb2 as _workspace_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -26,24 +31,34 @@ class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ig
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
-class RepositoriesStub:
-    """Served by the controller."""
+class ObjectsStub:
+    """Served alike by the controller and by a relay."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> RepositoriesAsyncStub: ...
+    def __new__(cls, channel: _aio.Channel) -> ObjectsAsyncStub: ...
     ReceivePack: _grpc.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]
+    UploadPack: _grpc.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]
+    FindLacking: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeObjects]
+    ReceiveLarge: _grpc.StreamStreamMultiCallable[_workspace_pb2.LargeFrame, _model_pb2.Empty]
+    UploadLarge: _grpc.UnaryStreamMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeFrame]
+    """Leaves out those that it does not have."""
 
 @_typing.type_check_only
-class RepositoriesAsyncStub(RepositoriesStub):
-    """Served by the controller."""
+class ObjectsAsyncStub(ObjectsStub):
+    """Served alike by the controller and by a relay."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ReceivePack: _aio.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]  # type: ignore[assignment]
+    UploadPack: _aio.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]  # type: ignore[assignment]
+    FindLacking: _aio.UnaryUnaryMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeObjects]  # type: ignore[assignment]
+    ReceiveLarge: _aio.StreamStreamMultiCallable[_workspace_pb2.LargeFrame, _model_pb2.Empty]  # type: ignore[assignment]
+    UploadLarge: _aio.UnaryStreamMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeFrame]  # type: ignore[assignment]
+    """Leaves out those that it does not have."""
 
-class RepositoriesServicer(metaclass=_abc_1.ABCMeta):
-    """Served by the controller."""
+class ObjectsServicer(metaclass=_abc_1.ABCMeta):
+    """Served alike by the controller and by a relay."""
 
     @_abc_1.abstractmethod
     def ReceivePack(
@@ -52,32 +67,290 @@ class RepositoriesServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_workspace_pb2.PackFrame], _abc.AsyncIterator[_workspace_pb2.PackFrame]]: ...
 
-def add_RepositoriesServicer_to_server(servicer: RepositoriesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
-
-class RelayRepositoriesStub:
-    """Served by a relay."""
-
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> RelayRepositoriesAsyncStub: ...
-    ReceivePack: _grpc.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]
-
-@_typing.type_check_only
-class RelayRepositoriesAsyncStub(RelayRepositoriesStub):
-    """Served by a relay."""
-
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    ReceivePack: _aio.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]  # type: ignore[assignment]
-
-class RelayRepositoriesServicer(metaclass=_abc_1.ABCMeta):
-    """Served by a relay."""
-
     @_abc_1.abstractmethod
-    def ReceivePack(
+    def UploadPack(
         self,
         request_iterator: _MaybeAsyncIterator[_workspace_pb2.PackFrame],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_workspace_pb2.PackFrame], _abc.AsyncIterator[_workspace_pb2.PackFrame]]: ...
 
-def add_RelayRepositoriesServicer_to_server(servicer: RelayRepositoriesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+    @_abc_1.abstractmethod
+    def FindLacking(
+        self,
+        request: _workspace_pb2.LargeObjects,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workspace_pb2.LargeObjects, _abc.Awaitable[_workspace_pb2.LargeObjects]]: ...
+
+    @_abc_1.abstractmethod
+    def ReceiveLarge(
+        self,
+        request_iterator: _MaybeAsyncIterator[_workspace_pb2.LargeFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_model_pb2.Empty], _abc.AsyncIterator[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def UploadLarge(
+        self,
+        request: _workspace_pb2.LargeObjects,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_workspace_pb2.LargeFrame], _abc.AsyncIterator[_workspace_pb2.LargeFrame]]:
+        """Leaves out those that it does not have."""
+
+def add_ObjectsServicer_to_server(servicer: ObjectsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class ResultsStub:
+    """Served by the controller. A call that needs a commit which it lacks fails with "code_missing"."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> ResultsAsyncStub: ...
+    Start: _grpc.UnaryStreamMultiCallable[_run_pb2.RunRequest, _code_pb2.Report]
+    ReadClone: _grpc.UnaryUnaryMultiCallable[_code_pb2.CloneRequest, _code_pb2.Clone]
+    CreateWorktree: _grpc.UnaryStreamMultiCallable[_run_pb2.RunRequest, _code_pb2.Report]
+    """Takes the request's name, host, labels, variables and new worktree. The answer names the host."""
+    ListWorktrees: _grpc.UnaryUnaryMultiCallable[_code_pb2.WorktreesRequest, _code_pb2.WorktreeListing]
+    Locate: _grpc.UnaryUnaryMultiCallable[_code_pb2.WorktreesRequest, _code_pb2.WorktreeListing]
+    """By the name of a job, a group or a worktree."""
+    RemoveWorktree: _grpc.UnaryUnaryMultiCallable[_code_pb2.RemoveWorktreeRequest, _controller_pb2.Listing]
+    EmptyTrash: _grpc.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]
+    Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
+    Collect: _grpc.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]
+    """Brings a worktree's work into the controller's repository."""
+    MarkPulled: _grpc.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]
+    MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]
+    Sync: _grpc.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]
+
+@_typing.type_check_only
+class ResultsAsyncStub(ResultsStub):
+    """Served by the controller. A call that needs a commit which it lacks fails with "code_missing"."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Start: _aio.UnaryStreamMultiCallable[_run_pb2.RunRequest, _code_pb2.Report]  # type: ignore[assignment]
+    ReadClone: _aio.UnaryUnaryMultiCallable[_code_pb2.CloneRequest, _code_pb2.Clone]  # type: ignore[assignment]
+    CreateWorktree: _aio.UnaryStreamMultiCallable[_run_pb2.RunRequest, _code_pb2.Report]  # type: ignore[assignment]
+    """Takes the request's name, host, labels, variables and new worktree. The answer names the host."""
+    ListWorktrees: _aio.UnaryUnaryMultiCallable[_code_pb2.WorktreesRequest, _code_pb2.WorktreeListing]  # type: ignore[assignment]
+    Locate: _aio.UnaryUnaryMultiCallable[_code_pb2.WorktreesRequest, _code_pb2.WorktreeListing]  # type: ignore[assignment]
+    """By the name of a job, a group or a worktree."""
+    RemoveWorktree: _aio.UnaryUnaryMultiCallable[_code_pb2.RemoveWorktreeRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    EmptyTrash: _aio.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]  # type: ignore[assignment]
+    Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
+    Collect: _aio.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]  # type: ignore[assignment]
+    """Brings a worktree's work into the controller's repository."""
+    MarkPulled: _aio.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]  # type: ignore[assignment]
+    MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]  # type: ignore[assignment]
+    Sync: _aio.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]  # type: ignore[assignment]
+
+class ResultsServicer(metaclass=_abc_1.ABCMeta):
+    """Served by the controller. A call that needs a commit which it lacks fails with "code_missing"."""
+
+    @_abc_1.abstractmethod
+    def Start(
+        self,
+        request: _run_pb2.RunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadClone(
+        self,
+        request: _code_pb2.CloneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.Clone, _abc.Awaitable[_code_pb2.Clone]]: ...
+
+    @_abc_1.abstractmethod
+    def CreateWorktree(
+        self,
+        request: _run_pb2.RunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]:
+        """Takes the request's name, host, labels, variables and new worktree. The answer names the host."""
+
+    @_abc_1.abstractmethod
+    def ListWorktrees(
+        self,
+        request: _code_pb2.WorktreesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.WorktreeListing, _abc.Awaitable[_code_pb2.WorktreeListing]]: ...
+
+    @_abc_1.abstractmethod
+    def Locate(
+        self,
+        request: _code_pb2.WorktreesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.WorktreeListing, _abc.Awaitable[_code_pb2.WorktreeListing]]:
+        """By the name of a job, a group or a worktree."""
+
+    @_abc_1.abstractmethod
+    def RemoveWorktree(
+        self,
+        request: _code_pb2.RemoveWorktreeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
+
+    @_abc_1.abstractmethod
+    def EmptyTrash(
+        self,
+        request: _code_pb2.TrashRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Diff(
+        self,
+        request: _code_pb2.DiffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.DiffPart], _abc.AsyncIterator[_code_pb2.DiffPart]]: ...
+
+    @_abc_1.abstractmethod
+    def Collect(
+        self,
+        request: _code_pb2.WorktreeRef,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]:
+        """Brings a worktree's work into the controller's repository."""
+
+    @_abc_1.abstractmethod
+    def MarkPulled(
+        self,
+        request: _code_pb2.Pulled,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def MarkCheck(
+        self,
+        request: _code_pb2.Check,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Sync(
+        self,
+        request: _code_pb2.SyncRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]: ...
+
+def add_ResultsServicer_to_server(servicer: ResultsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class RelayWorktreesStub:
+    """Served by a relay. It pays no heed to the `host` of a request."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> RelayWorktreesAsyncStub: ...
+    ReadClone: _grpc.UnaryUnaryMultiCallable[_code_pb2.CloneRequest, _code_pb2.Clone]
+    CreateWorktree: _grpc.UnaryUnaryMultiCallable[_relay_pb2.StartJobRequest, _relay_pb2.Receipt]
+    """The order's `job` is the worktree's id."""
+    ReadSetup: _grpc.UnaryUnaryMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
+    ListWorktrees: _grpc.UnaryUnaryMultiCallable[_code_pb2.WorktreesRequest, _code_pb2.WorktreeListing]
+    RemoveWorktree: _grpc.UnaryUnaryMultiCallable[_code_pb2.RemoveWorktreeRequest, _relay_pb2.Receipt]
+    EmptyTrash: _grpc.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]
+    Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
+    Capture: _grpc.UnaryUnaryMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Result]
+    MarkPulled: _grpc.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]
+    MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]
+    Merge: _grpc.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]
+
+@_typing.type_check_only
+class RelayWorktreesAsyncStub(RelayWorktreesStub):
+    """Served by a relay. It pays no heed to the `host` of a request."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    ReadClone: _aio.UnaryUnaryMultiCallable[_code_pb2.CloneRequest, _code_pb2.Clone]  # type: ignore[assignment]
+    CreateWorktree: _aio.UnaryUnaryMultiCallable[_relay_pb2.StartJobRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    """The order's `job` is the worktree's id."""
+    ReadSetup: _aio.UnaryUnaryMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
+    ListWorktrees: _aio.UnaryUnaryMultiCallable[_code_pb2.WorktreesRequest, _code_pb2.WorktreeListing]  # type: ignore[assignment]
+    RemoveWorktree: _aio.UnaryUnaryMultiCallable[_code_pb2.RemoveWorktreeRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    EmptyTrash: _aio.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]  # type: ignore[assignment]
+    Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
+    Capture: _aio.UnaryUnaryMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Result]  # type: ignore[assignment]
+    MarkPulled: _aio.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]  # type: ignore[assignment]
+    MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]  # type: ignore[assignment]
+    Merge: _aio.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
+
+class RelayWorktreesServicer(metaclass=_abc_1.ABCMeta):
+    """Served by a relay. It pays no heed to the `host` of a request."""
+
+    @_abc_1.abstractmethod
+    def ReadClone(
+        self,
+        request: _code_pb2.CloneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.Clone, _abc.Awaitable[_code_pb2.Clone]]: ...
+
+    @_abc_1.abstractmethod
+    def CreateWorktree(
+        self,
+        request: _relay_pb2.StartJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]:
+        """The order's `job` is the worktree's id."""
+
+    @_abc_1.abstractmethod
+    def ReadSetup(
+        self,
+        request: _model_pb2.LogRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.LogChunk, _abc.Awaitable[_model_pb2.LogChunk]]: ...
+
+    @_abc_1.abstractmethod
+    def ListWorktrees(
+        self,
+        request: _code_pb2.WorktreesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.WorktreeListing, _abc.Awaitable[_code_pb2.WorktreeListing]]: ...
+
+    @_abc_1.abstractmethod
+    def RemoveWorktree(
+        self,
+        request: _code_pb2.RemoveWorktreeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
+
+    @_abc_1.abstractmethod
+    def EmptyTrash(
+        self,
+        request: _code_pb2.TrashRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Diff(
+        self,
+        request: _code_pb2.DiffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.DiffPart], _abc.AsyncIterator[_code_pb2.DiffPart]]: ...
+
+    @_abc_1.abstractmethod
+    def Capture(
+        self,
+        request: _code_pb2.WorktreeRef,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.Result, _abc.Awaitable[_code_pb2.Result]]: ...
+
+    @_abc_1.abstractmethod
+    def MarkPulled(
+        self,
+        request: _code_pb2.Pulled,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def MarkCheck(
+        self,
+        request: _code_pb2.Check,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Merge(
+        self,
+        request: _code_pb2.MergeOrder,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
+
+def add_RelayWorktreesServicer_to_server(servicer: RelayWorktreesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

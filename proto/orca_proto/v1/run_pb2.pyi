@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from orca_proto.v1 import agents_pb2 as _agents_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
@@ -50,10 +51,12 @@ class RunRequest(_message.Message):
     REPLACE_FIELD_NUMBER: _builtins.int
     INTENT_FIELD_NUMBER: _builtins.int
     CALLER_FOLDER_FIELD_NUMBER: _builtins.int
+    FAN_OUT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     host: _builtins.str
     """Empty lets the controller place the job."""
     name: _builtins.str
+    """With `fan_out`, the group's."""
     replace: _builtins.bool
     caller_folder: _builtins.bytes
     """The caller's folder: where the job runs if the intent has no workspace and the host is `local`."""
@@ -61,6 +64,8 @@ class RunRequest(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def intent(self) -> _model_pb2.Intent: ...
+    @_builtins.property
+    def fan_out(self) -> Global___FanOut: ...
     def __init__(
         self,
         *,
@@ -71,11 +76,46 @@ class RunRequest(_message.Message):
         replace: _builtins.bool = ...,
         intent: _model_pb2.Intent | None = ...,
         caller_folder: _builtins.bytes = ...,
+        fan_out: Global___FanOut | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fan_out", b"fan_out", "intent", b"intent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_folder", b"caller_folder", "host", b"host", "intent", b"intent", "labels", b"labels", "name", b"name", "replace", b"replace", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_folder", b"caller_folder", "fan_out", b"fan_out", "host", b"host", "intent", b"intent", "labels", b"labels", "name", b"name", "replace", b"replace", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunRequest: _TypeAlias = RunRequest  # noqa: Y015
+
+@_typing.final
+class FanOut(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENTS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    EACH_HOST_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    each_host: _builtins.bool
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedCompositeFieldContainer[_agents_pb2.AgentIntent]:
+        """Each takes the place of the intent's agent. With none, the copies are of its command."""
+
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In place of the request's host."""
+
+    def __init__(
+        self,
+        *,
+        agents: _abc.Iterable[_agents_pb2.AgentIntent] | None = ...,
+        count: _builtins.int = ...,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
+        each_host: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "count", b"count", "each_host", b"each_host", "hosts", b"hosts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FanOut: _TypeAlias = FanOut  # noqa: Y015

@@ -24,21 +24,29 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dorca_proto/v1/workspace.proto\x12\x07orca.v1\"D\n\x08Worktree\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x04 \x01(\t\",\n\x07Project\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\robject_format\x18\x02 \x01(\t\"5\n\x06Remote\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x10\n\x08push_url\x18\x03 \x01(\t\"\xc1\x01\n\x0bNewWorktree\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x13\n\x0b\x62\x61se_branch\x18\x03 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x04 \x01(\t\x12\x11\n\tsubfolder\x18\x05 \x01(\x0c\x12 \n\x07remotes\x18\x06 \x03(\x0b\x32\x0f.orca.v1.Remote\x12\x11\n\tuser_name\x18\x07 \x01(\t\x12\x12\n\nuser_email\x18\x08 \x01(\t\"<\n\tPackFrame\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dorca_proto/v1/workspace.proto\x12\x07orca.v1\"\x97\x01\n\x08Worktree\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\x12!\n\x07project\x18\x06 \x01(\x0b\x32\x10.orca.v1.Project\x12\x13\n\x0b\x62\x61se_branch\x18\x07 \x01(\t\x12\r\n\x05\x64irty\x18\x08 \x01(\x08\";\n\x07Project\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\robject_format\x18\x02 \x01(\t\x12\r\n\x05\x63lone\x18\x03 \x01(\x0c\"5\n\x06Remote\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x10\n\x08push_url\x18\x03 \x01(\t\"Y\n\tSubmodule\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12!\n\x07project\x18\x02 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12\x0b\n\x03url\x18\x04 \x01(\t\"6\n\nCopiedFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04mode\x18\x03 \x01(\r\"\xe2\x02\n\x0bNewWorktree\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x13\n\x0b\x62\x61se_branch\x18\x03 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x04 \x01(\t\x12\x11\n\tsubfolder\x18\x05 \x01(\x0c\x12 \n\x07remotes\x18\x06 \x03(\x0b\x32\x0f.orca.v1.Remote\x12\x11\n\tuser_name\x18\x07 \x01(\t\x12\x12\n\nuser_email\x18\x08 \x01(\t\x12\x0c\n\x04head\x18\t \x01(\t\x12&\n\nsubmodules\x18\n \x03(\x0b\x32\x12.orca.v1.Submodule\x12\"\n\x05\x66iles\x18\x0b \x03(\x0b\x32\x13.orca.v1.CopiedFile\x12\x11\n\tcopy_from\x18\x0c \x01(\x0c\x12\x0c\n\x04\x63opy\x18\r \x03(\t\x12\r\n\x05setup\x18\x0e \x01(\t\x12\x15\n\rsetup_seconds\x18\x0f \x01(\x01\"J\n\tPackFrame\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04refs\x18\x03 \x01(\t\">\n\x0cLargeObjects\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0b\n\x03ids\x18\x02 \x03(\t\"I\n\nLargeFrame\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orca_proto.v1.workspace_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_WORKTREE']._serialized_start=42
-  _globals['_WORKTREE']._serialized_end=110
-  _globals['_PROJECT']._serialized_start=112
-  _globals['_PROJECT']._serialized_end=156
-  _globals['_REMOTE']._serialized_start=158
-  _globals['_REMOTE']._serialized_end=211
-  _globals['_NEWWORKTREE']._serialized_start=214
-  _globals['_NEWWORKTREE']._serialized_end=407
-  _globals['_PACKFRAME']._serialized_start=409
-  _globals['_PACKFRAME']._serialized_end=469
+  _globals['_WORKTREE']._serialized_start=43
+  _globals['_WORKTREE']._serialized_end=194
+  _globals['_PROJECT']._serialized_start=196
+  _globals['_PROJECT']._serialized_end=255
+  _globals['_REMOTE']._serialized_start=257
+  _globals['_REMOTE']._serialized_end=310
+  _globals['_SUBMODULE']._serialized_start=312
+  _globals['_SUBMODULE']._serialized_end=401
+  _globals['_COPIEDFILE']._serialized_start=403
+  _globals['_COPIEDFILE']._serialized_end=457
+  _globals['_NEWWORKTREE']._serialized_start=460
+  _globals['_NEWWORKTREE']._serialized_end=814
+  _globals['_PACKFRAME']._serialized_start=816
+  _globals['_PACKFRAME']._serialized_end=890
+  _globals['_LARGEOBJECTS']._serialized_start=892
+  _globals['_LARGEOBJECTS']._serialized_end=954
+  _globals['_LARGEFRAME']._serialized_start=956
+  _globals['_LARGEFRAME']._serialized_end=1029
 # @@protoc_insertion_point(module_scope)

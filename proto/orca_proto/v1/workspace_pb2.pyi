@@ -26,10 +26,22 @@ class Worktree(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     BRANCH_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    BASE_BRANCH_FIELD_NUMBER: _builtins.int
+    DIRTY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
     base: _builtins.str
+    """The commit that its work is measured from."""
+    id: _builtins.str
+    """The id of the job that it was made for, or one of that form. A name may be used again, and this not."""
+    base_branch: _builtins.str
+    dirty: _builtins.bool
+    """Its base holds changes that the user had not committed."""
+    @_builtins.property
+    def project(self) -> Global___Project: ...
     def __init__(
         self,
         *,
@@ -37,10 +49,14 @@ class Worktree(_message.Message):
         path: _builtins.str = ...,
         branch: _builtins.str = ...,
         base: _builtins.str = ...,
+        id: _builtins.str = ...,
+        project: Global___Project | None = ...,
+        base_branch: _builtins.str = ...,
+        dirty: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "name", b"name", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "base_branch", b"base_branch", "branch", b"branch", "dirty", b"dirty", "id", b"id", "name", b"name", "path", b"path", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -54,17 +70,21 @@ class Project(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     OBJECT_FORMAT_FIELD_NUMBER: _builtins.int
+    CLONE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     object_format: _builtins.str
+    clone: _builtins.bytes
+    """The git folder of a clone that lives on the host, which the relay uses in place of a bare repository."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         object_format: _builtins.str = ...,
+        clone: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "object_format", b"object_format"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clone", b"clone", "id", b"id", "object_format", b"object_format"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -96,6 +116,63 @@ class Remote(_message.Message):
 Global___Remote: _TypeAlias = Remote  # noqa: Y015
 
 @_typing.final
+class Submodule(_message.Message):
+    """Travels as a project of its own. In a list, each comes before those inside it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    """From the top of the outermost repository."""
+    commit: _builtins.str
+    url: _builtins.str
+    @_builtins.property
+    def project(self) -> Global___Project: ...
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+        project: Global___Project | None = ...,
+        commit: _builtins.str = ...,
+        url: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "path", b"path", "project", b"project", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Submodule: _TypeAlias = Submodule  # noqa: Y015
+
+@_typing.final
+class CopiedFile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    data: _builtins.bytes
+    mode: _builtins.int
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+        data: _builtins.bytes = ...,
+        mode: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "mode", b"mode", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CopiedFile: _TypeAlias = CopiedFile  # noqa: Y015
+
+@_typing.final
 class NewWorktree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -107,6 +184,13 @@ class NewWorktree(_message.Message):
     REMOTES_FIELD_NUMBER: _builtins.int
     USER_NAME_FIELD_NUMBER: _builtins.int
     USER_EMAIL_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    SUBMODULES_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    COPY_FROM_FIELD_NUMBER: _builtins.int
+    COPY_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
+    SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     base_branch: _builtins.str
     """Empty for a detached HEAD."""
@@ -115,10 +199,22 @@ class NewWorktree(_message.Message):
     subfolder: _builtins.bytes
     user_name: _builtins.str
     user_email: _builtins.str
+    head: _builtins.str
+    """Set where `commit` is a snapshot of uncommitted changes: the commit that they were made on."""
+    copy_from: _builtins.bytes
+    """For a clone on the host, in place of `files`: the clone's top folder, and the patterns to copy from it."""
+    setup: _builtins.str
+    setup_seconds: _builtins.float
     @_builtins.property
     def project(self) -> Global___Project: ...
     @_builtins.property
     def remotes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Remote]: ...
+    @_builtins.property
+    def submodules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Submodule]: ...
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___CopiedFile]: ...
+    @_builtins.property
+    def copy(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -130,10 +226,17 @@ class NewWorktree(_message.Message):
         remotes: _abc.Iterable[Global___Remote] | None = ...,
         user_name: _builtins.str = ...,
         user_email: _builtins.str = ...,
+        head: _builtins.str = ...,
+        submodules: _abc.Iterable[Global___Submodule] | None = ...,
+        files: _abc.Iterable[Global___CopiedFile] | None = ...,
+        copy_from: _builtins.bytes = ...,
+        copy: _abc.Iterable[_builtins.str] | None = ...,
+        setup: _builtins.str = ...,
+        setup_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "branch", b"branch", "commit", b"commit", "project", b"project", "remotes", b"remotes", "subfolder", b"subfolder", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -141,13 +244,16 @@ Global___NewWorktree: _TypeAlias = NewWorktree  # noqa: Y015
 
 @_typing.final
 class PackFrame(_message.Message):
-    """One direction of git's own protocol. The first frame from the sender names the project."""
+    """One direction of git's own protocol. The caller's first frame names the project."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PROJECT_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    REFS_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
+    refs: _builtins.str
+    """For a fetch: the folder of refs to offer."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     def __init__(
@@ -155,11 +261,66 @@ class PackFrame(_message.Message):
         *,
         project: Global___Project | None = ...,
         data: _builtins.bytes = ...,
+        refs: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "project", b"project", "refs", b"refs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PackFrame: _TypeAlias = PackFrame  # noqa: Y015
+
+@_typing.final
+class LargeObjects(_message.Message):
+    """Objects of Git LFS, by their SHA-256."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def project(self) -> Global___Project: ...
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        project: Global___Project | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LargeObjects: _TypeAlias = LargeObjects  # noqa: Y015
+
+@_typing.final
+class LargeFrame(_message.Message):
+    """A part of one object. A frame without data ends it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    data: _builtins.bytes
+    @_builtins.property
+    def project(self) -> Global___Project: ...
+    def __init__(
+        self,
+        *,
+        project: Global___Project | None = ...,
+        id: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "id", b"id", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LargeFrame: _TypeAlias = LargeFrame  # noqa: Y015

@@ -8,6 +8,7 @@ from orca_machine import processes
 from orca_machine.processes import Finding
 from orca_machine.service import Tasks
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest
 from orca_relay.feed import Feed
@@ -16,6 +17,9 @@ from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs.job import Job
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Statement, Store, upsert
+from orca_relay.worktrees import removal
+from orca_relay.worktrees.records import Worktree
+from orca_relay.worktrees.safety import Work
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
@@ -72,8 +76,9 @@ class Jobs:
             raise FleetError(Code.NOT_FOUND, f"{job.record.name} did not start, or has been removed")
         return job
 
-    def receipt(self, job: Job, *notices: str) -> Receipt:
-        return Receipt(job=job.record, revision=self._feed.revision, epoch=self._feed.epoch, notices=notices)
+    def receipt(self, job: Job | None, *notices: str) -> Receipt:
+        record = job.record if job else None
+        return Receipt(job=record, revision=self._feed.revision, epoch=self._feed.epoch, notices=notices)
 
     def add(self, record: JobRecord) -> Job:
         job = self._jobs[record.id] = Job(record, self._paths, self._tasks, self._changed)
@@ -141,8 +146,9 @@ class Jobs:
     async def drop(self, job: Job, *, ran: bool = False) -> None:
         """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
         try:
-            if worktree := self._worktrees.of_job(job.record.id):
-                await self._worktrees.remove(worktree, force=not ran)
+            if self._worktrees.find(job.record.id):
+                async with self._worktrees.holding(job.record.id, ready=False) as worktree:
+                    await self._worktrees.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
         except FleetError as error:
             if error.code != Code.UNSAVED_WORK:
                 raise
@@ -162,30 +168,51 @@ class Jobs:
             raise FleetError(Code.JOB_RUNNING, f"processes that {name} started are still running")
         await job.stop(_LEFTOVER_GRACE)
         notices = []
-        if worktree := self._worktrees.of_job(job.record.id):
-            if not request.worktree:
-                notices.append(f"the worktree of {name} stays at {worktree.path}")
+        if worktree := self._worktrees.find(job.record.worktree.id):
+            if request.worktree:
+                notices = await self.remove_worktree(
+                    worktree.id, DISPOSAL_DISCARD if request.force else DISPOSAL_REFUSE
+                )
             else:
-                self.check_unused(str(worktree.path))
-                if not await self._worktrees.remove(worktree, force=request.force, whole=request.branch):
-                    notices.append(
-                        f"the branch {worktree.branch} has commits of its own, and stays on the host"
-                    )
+                notices = [f"the worktree of {name} stays at {worktree.path}"]
         await self._forget(job)
         return self.receipt(job, *notices)
 
-    def check_unused(self, folder: str) -> None:
-        if user := self._running_in(folder):
-            name = user.record.name
-            raise FleetError(
-                Code.JOB_RUNNING, f"{name} still runs in {folder}", f"`orca-fleet stop {name}` stops it."
-            )
+    def inside(self, worktree: Worktree) -> list[Job]:
+        """The jobs that run or ran there."""
+        folder = f"{worktree.on_wire().path}/"
+        return [
+            job
+            for job in self._jobs.values()
+            if worktree.id in (job.record.id, job.record.worktree.id)
+            or (not job.exited and f"{job.record.cwd}/".startswith(folder))
+        ]
 
-    def _running_in(self, folder: str) -> Job | None:
-        users = (
-            job for job in self._watched if not job.exited and f"{job.record.cwd}/".startswith(f"{folder}/")
-        )
-        return next(users, None)
+    def show_worktree(self, worktree_id: str, now: Worktree | None) -> None:
+        for job in self.all():
+            if job.record.worktree.id == worktree_id:
+                job.record.ClearField("worktree")
+                job.record.MergeFrom(JobRecord(worktree=now.on_wire() if now else None))
+                job.publish()
+
+    async def remove_worktree(self, worktree_id: str, disposal: Disposal.ValueType) -> list[str]:
+        """Returns notices. One that has gone already is no error."""
+        if not self._worktrees.find(worktree_id):
+            return []
+        async with self._worktrees.holding(worktree_id, ready=False) as worktree:
+            await self._check_unused(worktree)
+            notices = await self._worktrees.remove(worktree, disposal)
+        self.show_worktree(worktree_id, None)
+        return notices
+
+    async def _check_unused(self, worktree: Worktree) -> None:
+        for job in self.inside(worktree):
+            name = job.record.name
+            if not job.exited or await job.has_members():
+                who = f"processes that {name} started still run" if job.exited else f"{name} has not exited"
+                raise FleetError(
+                    Code.JOB_RUNNING, f"{who}, in {worktree.path}", f"`orca-fleet stop {name}` stops that."
+                )
 
     async def _forget(self, job: Job) -> None:
         if job.removed:
@@ -221,13 +248,11 @@ class Jobs:
             await self._store.write(saved(job))
 
     async def _tidy(self, job: Job) -> None:
-        if worktree := self._worktrees.of_job(job.record.id):
-            if await job.has_members() or self._running_in(str(worktree.path)):
-                return
-            try:
-                await self._worktrees.remove(worktree, whole=True)
-            except FleetError as error:
-                log.info("%s keeps its worktree: %s", job.record.name, error)
-                return
-        job.record.ClearField("worktree")
-        job.publish()
+        try:
+            if worktree := self._worktrees.find(job.record.id):
+                found = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
+                if found.work is not Work.UNCHANGED:
+                    raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
+                await self.remove_worktree(worktree.id, DISPOSAL_REFUSE)
+        except FleetError as error:
+            log.info("%s keeps its worktree: %s", job.record.name, error)

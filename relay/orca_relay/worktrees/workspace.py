@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orca_proto import names
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.v1.code_pb2 import DISPOSAL_REFUSE
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import StartJobRequest
 from orca_relay.jobs.job import Job
@@ -17,7 +18,8 @@ from orca_relay.worktrees.worktrees import Worktrees
 async def check_code(intent: Intent, worktrees: Worktrees) -> None:
     """Comes before the request is recorded, so that it can be repeated once the code has been sent."""
     if intent.HasField("new_worktree"):
-        await worktrees.check_code(intent.new_worktree)
+        wanted = intent.new_worktree
+        await worktrees.check_code(wanted.project, wanted.commit, wanted.submodules)
 
 
 async def prepare(
@@ -27,12 +29,20 @@ async def prepare(
     hint = "Make it first, or name another with --cwd."
     if intent.HasField("new_worktree"):
         if request.replace and (left := worktrees.named(request.name)):
-            jobs.check_unused(str(left.path))
-            await worktrees.remove(left, whole=True)
-        worktree = await worktrees.create(request.name, request.job, intent.new_worktree)
+            await jobs.remove_worktree(left.id, DISPOSAL_REFUSE)
+        worktree = await worktrees.create(
+            request.name, request.job, intent.new_worktree, variables, job.stop_asked
+        )
         job.record.worktree.CopyFrom(worktree.on_wire())
         cwd = worktree.path / os.fsdecode(intent.new_worktree.subfolder)
         hint = "Your current folder is not in the commit: commit a file in it, or run from its parent."
+    elif intent.worktree:
+        if not (found := worktrees.named(intent.worktree)):
+            known = (each.name for each in worktrees.all())
+            raise unknown("worktree", intent.worktree, known, "`orca-fleet worktrees list` lists them.")
+        async with worktrees.holding(found.id) as worktree:
+            job.record.worktree.CopyFrom(worktree.on_wire())
+        cwd = worktree.path
     elif intent.beside_job:
         cwd = Path(os.fsdecode(await jobs.get(intent.beside_job).kept("cwd")))
         hint = "Open a shell on the host instead."

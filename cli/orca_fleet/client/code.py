@@ -1,0 +1,150 @@
+"""What the client's calls about code share: where a worktree comes from, and sending that."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from orca_fleet.client import intent
+from orca_fleet.client.agents import AgentCalls
+from orca_machine.checkout import PROJECT_FILE, Checkout
+from orca_machine.git import Git
+from orca_proto import rpc
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.code_pb2 import CloneRequest, MergeOrder, Report
+from orca_proto.v1.code_pb2_grpc import ResultsStub
+from orca_proto.v1.workspace_pb2 import NewWorktree
+
+if TYPE_CHECKING:
+    from orca_fleet.client.project_file import ProjectSettings
+    from orca_proto.v1.code_pb2_grpc import ResultsAsyncStub
+
+_Answer = TypeVar("_Answer")
+Repository = str | os.PathLike[str] | None
+
+
+@dataclass
+class Source:
+    """The repository that a job is about, and what its orca-fleet.toml asks for."""
+
+    checkout: Checkout | None = None
+    worktree: NewWorktree | None = None
+    # Set for a clone that lives on a host.
+    clone_host: str = ""
+    default_host: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+
+    def host(self, named: str | None) -> str:
+        if self.clone_host and named not in (None, self.clone_host):
+            raise FleetError(
+                Code.BAD_INPUT, f"the clone is on {self.clone_host}, and not on {named}", "Leave --host out."
+            )
+        return self.clone_host or named or os.environ.get(intent.HOST_VARIABLE) or self.default_host
+
+    def take(self, settings: "ProjectSettings") -> None:
+        self.default_host, self.env = settings.host or "", settings.env
+        if self.worktree and settings.setup:
+            self.worktree.setup, self.worktree.setup_seconds = settings.setup, settings.setup_timeout
+
+
+def _on_host(repo: Repository) -> tuple[str, str] | None:
+    """As for scp, a colon before any slash marks a host. A folder here of that name comes first."""
+    match = re.fullmatch(r"([\w.-]+):(.*)", repo, re.DOTALL) if isinstance(repo, str) else None
+    return (match[1], match[2]) if match and not os.path.isdir(match[0]) else None
+
+
+class CodeCalls(AgentCalls):
+    async def _results(self, call: Callable[["ResultsAsyncStub"], Awaitable[_Answer]]) -> _Answer:
+        return await self.connection.ask(lambda channel: call(ResultsStub(channel)))
+
+    async def _reported(self, call: Callable[["ResultsAsyncStub"], AsyncIterable[Report]]) -> Report:
+        """Passes progress on, and returns the answer."""
+
+        async def follow(stub: "ResultsAsyncStub") -> Report:
+            report = Report()
+            async for report in call(stub):
+                if report.progress:
+                    self._notice(report.progress)
+            return report
+
+        return await self._results(follow)
+
+    async def _source(
+        self, repo: Repository, base: str | None, branch: str | None, *, dirty: bool, new_worktree: bool
+    ) -> Source:
+        if place := _on_host(repo):
+            host, path = place
+            request = CloneRequest(
+                host=host, path=os.fsencode(path), base=base or "", branch=branch or "", dirty=dirty
+            )
+            return await self._clone(request)
+        source = Source(checkout := await intent.find_checkout(repo))
+        if not (checkout and new_worktree) and (base or branch or dirty):
+            raise FleetError(
+                Code.BAD_INPUT,
+                "--base, --branch and --dirty are for a new worktree, and this job gets none",
+                "Run it from a repository, without --cwd or --worktree.",
+            )
+        if checkout and new_worktree:
+            source.worktree, left = await asyncio.gather(
+                checkout.new_worktree(base, branch, dirty=dirty, notice=self._notice),
+                asyncio.sleep(0, False) if base or dirty else checkout.is_dirty(),
+            )
+            if left:
+                self._notice("uncommitted changes stay here: the job gets HEAD, unless you add --dirty")
+        if checkout and os.path.lexists(file := checkout.top / PROJECT_FILE):
+            from orca_fleet.client import project_file
+            from orca_machine import copies
+
+            source.take(settings := project_file.project_settings(file))
+            if source.worktree:
+                source.worktree.files.extend(await copies.gather(checkout.git, settings.copy, self._notice))
+        return source
+
+    async def _clone(self, request: CloneRequest) -> Source:
+        from orca_fleet.client import project_file
+
+        clone = await self._results(lambda stub: stub.ReadClone(request))
+        for notice in clone.notices:
+            self._notice(f"{request.host}: {notice}")
+        name = f"the {PROJECT_FILE} of the clone on {request.host}"
+        settings = project_file.parse(clone.project_file, name)
+        source = Source(worktree=clone.worktree, clone_host=request.host)
+        source.take(settings)
+        clone.worktree.copy.extend(settings.copy)
+        here = Git(intent.caller_folder())
+        clone.worktree.user_name = await here.optional("config", "user.name") or ""
+        clone.worktree.user_email = await here.optional("config", "user.email") or ""
+        return source
+
+    async def _with_code(
+        self,
+        call: Callable[["ResultsAsyncStub"], AsyncIterable[Report]],
+        checkout: Checkout | None,
+        commits: Iterable[NewWorktree | MergeOrder],
+    ) -> Report:
+        """Makes a call; if the controller lacks the commits, sends them and calls again."""
+        try:
+            return await self._reported(call)
+        except FleetError as error:
+            if error.code != Code.CODE_MISSING or not checkout:
+                raise
+        from orca_machine.transfer import Peer
+
+        parts = {}
+        for code in commits:
+            parts[code.project.id, code.commit] = checkout.git, code.project
+            for each in code.submodules:
+                parts[each.project.id, each.commit] = Git(checkout.top / os.fsdecode(each.path)), each.project
+
+        async def send(channel: rpc.Channel) -> None:
+            for (_, commit), (git, project) in parts.items():
+                if absent := await Peer("the controller", channel).send(git, project, commit, self._notice):
+                    self._notice(
+                        f"{len(absent)} LFS files are not here, and may stay pointers; see `git lfs fetch`"
+                    )
+
+        await self.connection.ask(send)
+        return await self._reported(call)

@@ -1,0 +1,40 @@
+"""Request ids for what the client itself does, in the user's repository or in several steps.
+
+Each of those is safe to do again. A repeat of one that succeeded only has to get the first answer.
+"""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from orca_proto.errors import Code, FleetError
+
+_Answer = TypeVar("_Answer")
+
+
+async def once(
+    folder: Path,
+    request_id: str | None,
+    request: object,
+    kind: type[_Answer],
+    work: Callable[[], Awaitable[_Answer]],
+) -> _Answer:
+    if request_id is None:
+        return await work()
+    import msgspec
+
+    file = folder / "answers" / hashlib.sha256(request_id.encode()).hexdigest()
+    asked = msgspec.json.encode(request)
+    if file.exists():
+        first, _, kept = file.read_bytes().partition(b"\n")
+        if first != asked:
+            raise FleetError(
+                Code.REQUEST_CONFLICT, f"the id {request_id} was used for another request", "Use a new id."
+            )
+        return msgspec.json.decode(kept, type=kind)
+    answer = await work()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.with_suffix(".new").write_bytes(asked + b"\n" + msgspec.json.encode(answer))
+    file.with_suffix(".new").replace(file)
+    return answer

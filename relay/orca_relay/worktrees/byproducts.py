@@ -1,0 +1,42 @@
+"""Untracked files that a check left, such as caches. One counts as ignored until it is edited or added."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+
+from orca_machine.git import Git
+
+_FILE = "orca-byproducts"
+
+
+async def untracked(tree: Git) -> set[str]:
+    listed = await tree.entries("ls-files", "--others", "--exclude-standard")
+    return {path for path in listed if not path.endswith("/")}
+
+
+def _times(tree: Git, paths: Iterable[str]) -> dict[str, int]:
+    times = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            times[path] = os.lstat(tree.folder / path).st_mtime_ns
+    return times
+
+
+async def current(tree: Git) -> list[str]:
+    if not (file := await tree.path(_FILE)).exists():
+        return []
+    noted = json.loads(file.read_text())
+    return [
+        path
+        for path, time in _times(tree, noted.keys() & await untracked(tree)).items()
+        if time == noted[path]
+    ]
+
+
+async def note(tree: Git, paths: Iterable[str]) -> None:
+    """Takes the place of what was noted before."""
+    file = await tree.path(_FILE)
+    draft = file.with_suffix(".new")
+    draft.write_text(json.dumps(_times(tree, paths)))
+    draft.replace(file)

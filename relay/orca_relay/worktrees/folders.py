@@ -1,0 +1,93 @@
+"""A worktree's folders on disk: proving that they are ours, measuring them and deleting them."""
+
+import contextlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from orca_machine.git import Git
+from orca_relay.worktrees.records import Worktree
+
+_READY = "orca-ready"
+
+
+def admin(bare: Git, worktree: Worktree) -> Path | None:
+    """Git's own folder for the worktree: named after it, with a number added if that name was taken."""
+    for folder in (bare.folder / "worktrees").glob(f"{worktree.name}*"):
+        if target := _pointer(folder / "gitdir"):
+            if target == worktree.path / ".git":
+                return folder
+        elif folder.name == worktree.name:
+            return folder  # git was killed before it wrote the pointer
+    return None
+
+
+def _pointer(file: Path) -> Path | None:
+    text = file.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\n") if file.is_file() else b""
+    return Path(os.path.normpath(file.parent / os.fsdecode(text))) if text else None
+
+
+def is_ours(bare: Git, worktree: Worktree) -> bool:
+    """Whether the folder and git's record of it point at each other."""
+    folder, target = admin(bare, worktree), _pointer(worktree.path / ".git")
+    return not worktree.path.is_symlink() and bool(folder and target and target.resolve() == folder.resolve())
+
+
+def mark_ready(folder: Path) -> None:
+    """Notes a time, on the file system's own coarse clock, that is after all that exists now."""
+    marker = folder / _READY
+    marker.touch()
+    first = marker.stat().st_mtime_ns
+    while marker.stat().st_mtime_ns == first:
+        time.sleep(0.001)
+        marker.touch()
+
+
+def ready_at(folder: Path) -> int:
+    return (folder / _READY).stat().st_mtime_ns if (folder / _READY).exists() else 0
+
+
+def walk(top: str | Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Every file and link under `top`, or `top` itself. No link is followed."""
+    pending = [str(top)]
+    while pending:
+        path = pending.pop()
+        with contextlib.suppress(FileNotFoundError):
+            facts = os.lstat(path)
+            if stat.S_ISDIR(facts.st_mode) and os.access(path, os.R_OK | os.X_OK):
+                pending += (f"{path}/{name}" for name in os.listdir(path))
+            else:
+                yield path, facts
+
+
+def is_newer(facts: os.stat_result, since: int) -> bool:
+    # Package managers link files from a cache, and each further link changes the ctime of all.
+    return (facts.st_mtime_ns if facts.st_nlink > 1 else facts.st_ctime_ns) >= since
+
+
+def measure(top: Path) -> tuple[int, float]:
+    """The bytes that it takes on disk, and when a file in it last changed."""
+    size, newest = 0, 0.0
+    for _, facts in walk(top):
+        size, newest = size + 512 * facts.st_blocks, max(newest, facts.st_mtime)
+    return size, newest
+
+
+def delete(folder: Path) -> None:
+    """`.git` goes last, so that what a failure leaves can still be proved ours."""
+    if not folder.exists():
+        return
+    # Some tools, such as Go's module cache, make their folders read-only.
+    for parent, names, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o700)
+    for child in sorted(folder.iterdir(), key=lambda child: child.name == ".git"):
+        if child.is_dir() and not child.is_symlink():
+            shutil.rmtree(child)
+        elif child.name != ".git" or len(os.listdir(folder)) == 1:
+            child.unlink()
+    folder.rmdir()

@@ -1,0 +1,92 @@
+"""Merging a commit into a worktree that may hold uncommitted work."""
+
+from dataclasses import dataclass
+
+from orca_machine import work_trees
+from orca_machine.git import Git, failure, some
+from orca_proto.errors import Code, FleetError
+from orca_relay.worktrees import byproducts
+
+_SAVED = "Work in progress, saved for a sync"
+
+
+@dataclass(frozen=True)
+class Merged:
+    # False if the worktree had the commit already.
+    changed: bool
+    # These are left as git leaves them, with the merge or the rebase under way.
+    conflicts: list[str]
+    # Uncommitted work was in the way, and is now a commit.
+    committed_work: bool = False
+
+
+async def merge_into(
+    tree: Git, commit: str, label: str, *, rebase: bool = False, pulled: str | None = None
+) -> Merged:
+    """`pulled` is a snapshot of this worktree that `commit` may have been built on."""
+    if (unmerged := await work_trees.conflicts(tree)) or await work_trees.unfinished(tree):
+        what = f"has conflicts in {some(unmerged)}" if unmerged else "is in the middle of a merge or a rebase"
+        raise FleetError(Code.CONFLICT, f"{tree.folder.name} {what}", "Finish or abort that there first.")
+    head = await tree("rev-parse", "HEAD")
+    if await tree.is_ancestor(commit, head):
+        return Merged(changed=False, conflicts=[])
+    if not (fork := await tree.optional("merge-base", head, commit)):
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"{label} and {tree.folder.name} have no history in common",
+            "Name another with --from.",
+        )
+    incoming = await work_trees.changed(tree, fork, commit)
+    async with work_trees.staged(tree, await byproducts.current(tree)) as scratch:
+        files = await scratch("write-tree")
+        if blocked := await work_trees.in_the_way(scratch, incoming):
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{label} would overwrite ignored files in {tree.folder.name}: {some(blocked)}",
+                "Move them away there first.",
+            )
+    tree = await work_trees.identified(tree.given("merge.directoryRenames=false", GIT_EDITOR=":"))
+    edited = await work_trees.changed(tree, head, files)
+    if pulled and (await tree.is_ancestor(pulled, head) or not await tree.is_ancestor(pulled, commit)):
+        pulled = None
+    # A stash would do, but after a conflict it would hide that work from `diff` and `pull`.
+    staged = await tree("diff-index", "--cached", "--name-only", head)
+    must_save = bool(pulled or staged or (edited if rebase else work_trees.touching(edited, incoming)))
+    if must_save:
+        await tree("reset", "--quiet", "--mixed", await _saved(tree, files, head, pulled))
+    if rebase:
+        finished = await tree.attempt("rebase", "--quiet", "--no-verify", "--no-autosquash", commit)
+    else:
+        options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-verify", "-m", f"Merge {label}")
+        finished = await tree.attempt("merge", *options, commit)
+    conflicts = await work_trees.conflicts(tree)
+    if finished.status and not conflicts:
+        raise failure("rebase" if rebase else "merge", finished)
+    if must_save and rebase and not conflicts and await tree("log", "-1", "--format=%s") == _SAVED:
+        await tree("reset", "--quiet", "--mixed", "HEAD^")
+        must_save = False
+    return Merged(changed=True, conflicts=conflicts, committed_work=must_save)
+
+
+async def _saved(tree: Git, files: str, head: str, pulled: str | None) -> str:
+    """The files grew out of `pulled`. Saying so keeps fixes made on it from conflicting with it."""
+    if not pulled:
+        return await work_trees.commit(tree, files, [head], _SAVED)
+    if not await tree.is_ancestor(head, pulled):
+        return await work_trees.commit(tree, files, [head, pulled], _SAVED)
+    return (
+        pulled
+        if files == await tree.tree_of(pulled)
+        else await work_trees.commit(tree, files, [pulled], _SAVED)
+    )
+
+
+async def base_after(bare: Git, base: str, commit: str) -> str:
+    """What to measure work from, once `commit` has been merged in: the old base with that merged in too."""
+    if await bare.is_ancestor(base, commit):
+        return commit
+    fork = await bare.optional("merge-base", base, commit)
+    if fork in (None, commit):
+        return base
+    files, _ = await work_trees.merged_tree(bare, str(fork), base, commit)
+    return await work_trees.commit(bare, files, [base, commit], "The base after a sync")

@@ -1,0 +1,86 @@
+"""What the relay records of a worktree, and the refs that it keeps for one."""
+
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from orca_machine.git import Git
+from orca_proto.names import shown
+from orca_proto.v1 import workspace_pb2
+from orca_proto.v1.workspace_pb2 import Project
+from orca_relay.store import Statement, upsert
+
+
+class State(StrEnum):
+    CREATING = "creating"
+    READY = "ready"
+    REMOVING = "removing"
+
+
+@dataclass(frozen=True)
+class Worktree:
+    path: Path
+    project: Project
+    state: State
+    id: str
+    branch: str
+    base: str
+    base_branch: str
+    dirty: bool
+    created_at: float
+    # A sync may end in a conflict, which is resolved or aborted without us. So the base becomes
+    # `next_base` only once the work is seen to contain `synced`.
+    synced: str = ""
+    next_base: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def lock_text(self) -> str:
+        return f"orca-fleet {self.id}"
+
+    @property
+    def results(self) -> str:
+        """The folder of the refs `base` and `work`, which a fetch is offered."""
+        return f"refs/orca/results/{self.id}"
+
+    @property
+    def pulled(self) -> str:
+        return f"refs/orca/pulled/{self.id}"
+
+    @property
+    def merged(self) -> str:
+        return f"refs/orca/merged/{self.id}"
+
+    def git(self, bare: Git) -> Git:
+        # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
+        return Git(self.path, bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)})
+
+    def on_wire(self) -> workspace_pb2.Worktree:
+        return workspace_pb2.Worktree(
+            name=self.name,
+            path=shown(bytes(self.path)),
+            branch=self.branch,
+            base=self.base,
+            id=self.id,
+            project=self.project,
+            base_branch=self.base_branch,
+            dirty=self.dirty,
+        )
+
+    def saved(self) -> Statement:
+        plain = {name: getattr(self, name) for name in _PLAIN}
+        project = self.project.SerializeToString()
+        return upsert("worktrees", name=self.name, project=project, state=self.state, **plain)
+
+
+_PLAIN = [field.name for field in fields(Worktree)[3:]]
+QUERY = f"SELECT name, project, state, {', '.join(_PLAIN)} FROM worktrees ORDER BY rowid"
+
+
+def loaded(row: Any, folder: Path) -> Worktree:
+    name, project, state, *plain = row
+    return Worktree(folder / name, Project.FromString(project), State(state), *plain)

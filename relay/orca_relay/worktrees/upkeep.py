@@ -1,0 +1,159 @@
+"""What is done to a worktree after it is made: listing it, taking its work, and keeping it up to date."""
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+
+from orca_machine import packs, work_trees
+from orca_machine.git import NO_HOOKS, readable, some
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
+from orca_proto.v1.code_pb2 import (
+    Check,
+    MergeOrder,
+    Pulled,
+    Result,
+    WorktreeEntry,
+    WorktreeListing,
+    WorktreesRequest,
+)
+from orca_relay.jobs.table import Jobs
+from orca_relay.worktrees import byproducts, folders, merging, removal, repositories, results, safety
+from orca_relay.worktrees.records import State, Worktree
+from orca_relay.worktrees.worktrees import Worktrees
+
+# Each look walks a whole tree and runs git, on a machine that has jobs to run.
+_EXAMINED_AT_ONCE = 4
+_AT_REST = (STATE_DONE, STATE_WAITING, STATE_BLOCKED)
+
+
+class Upkeep:
+    def __init__(self, worktrees: Worktrees, jobs: Jobs) -> None:
+        self._worktrees = worktrees
+        self._jobs = jobs
+        self._examining = asyncio.Semaphore(_EXAMINED_AT_ONCE)
+        # By worktree, for a check that began with nobody at work: the untracked files, and who was there.
+        self._before_check: dict[str, tuple[set[str], object]] = {}
+
+    async def listing(self, request: WorktreesRequest) -> WorktreeListing:
+        chosen = [each for each in self._worktrees.all() if not request.names or each.name in request.names]
+        entries = await asyncio.gather(*(self._entry(each, request.examine) for each in chosen))
+        trash = await asyncio.to_thread(self._worktrees.trash.entries) if request.examine else []
+        return WorktreeListing(worktrees=entries, trash=trash)
+
+    async def _entry(self, worktree: Worktree, examine: bool) -> WorktreeEntry:
+        jobs = self._jobs.inside(worktree)
+        entry = WorktreeEntry(
+            worktree=worktree.on_wire(),
+            state=worktree.state,
+            jobs=[job.record.name for job in jobs if not job.record.shell],
+            running=[job.record.name for job in jobs if not job.exited],
+        )
+        if not examine:
+            return entry
+        async with self._examining:
+            entry.size, changed_at = await asyncio.to_thread(folders.measure, worktree.path)
+            last = max(changed_at, worktree.created_at, *(job.record.exited_at for job in jobs))
+            entry.idle_seconds = max(0, time.time() - last)
+            try:
+                if worktree.state is State.READY:
+                    async with self._worktrees.holding(worktree.id, ready=False) as held:
+                        found = await removal.examine(held, await self._worktrees.repository(held.project))
+                    entry.work = found.work
+                    entry.losses.extend(found.on_wire())
+            except FleetError as error:
+                entry.error = readable(error.message)
+        return entry
+
+    async def capture(self, worktree_id: str) -> Result:
+        async with self._worktrees.holding(worktree_id) as worktree:
+            bare = await self._worktrees.repository(worktree.project)
+            tree = worktree.git(bare)
+            result = await results.capture(worktree, bare)
+            result.unfinished = await work_trees.unfinished(tree) or ""
+            result.left_behind.extend(map(readable, await safety.inner_work(worktree, bare)))
+            return result
+
+    async def mark_pulled(self, pulled: Pulled) -> None:
+        async with self._worktrees.holding(pulled.worktree.id) as worktree:
+            bare = (await self._worktrees.repository(worktree.project)).given(NO_HOOKS)
+            for ref in (worktree.pulled, *[worktree.merged] * pulled.merged):
+                await bare("update-ref", ref, packs.commit_id(pulled.commit))
+
+    async def mark_check(self, check: Check) -> None:
+        """New files are the check's only if no job can have made them meanwhile."""
+        async with self._worktrees.holding(check.worktree.id) as worktree:
+            tree = worktree.git(await self._worktrees.repository(worktree.project))
+            files = await byproducts.untracked(tree)
+            jobs = [job for job in self._jobs.inside(worktree) if not job.record.shell or job.record.agent]
+            states = [(job.record.id, job.record.status.state, job.record.status.since) for job in jobs]
+            before = self._before_check.pop(worktree.id, None)
+            if check.ended and before and before[1] == states:
+                await byproducts.note(tree, files - before[0])
+            elif not check.ended and all(job.exited or job.record.status.state in _AT_REST for job in jobs):
+                self._before_check[worktree.id] = files - set(await byproducts.current(tree)), states
+
+    async def merge(self, order: MergeOrder) -> list[str]:
+        """Returns notices. A conflict raises, and stays in the worktree."""
+        await self._worktrees.check_code(order.project, order.commit, order.submodules)
+        await self._worktrees.place_base_branch(order.project, order.base_branch, order.commit)
+        if order.note_only:
+            return []
+        async with self._worktrees.holding(order.worktree.id) as held:
+            worktree = await self._settled(held)
+            self._check_idle(worktree, order.force)
+            bare = await self._worktrees.repository(worktree.project)
+            tree = worktree.git(bare)
+            if not worktree.project.clone:
+                await repositories.set_all(bare, await repositories.large_file_settings(bare))
+            pulled = await repositories.target(bare, worktree.pulled)
+            merged = await merging.merge_into(
+                tree, order.commit, order.label, rebase=order.rebase, pulled=pulled
+            )
+            if order.upstream:
+                next_base = await merging.base_after(bare, worktree.base, order.commit)
+                worktree = await self._worktrees.save(
+                    replace(worktree, synced=order.commit, next_base=next_base)
+                )
+                await self._settled(worktree)
+            name = worktree.name
+            if merged.conflicts:
+                verb = "rebase" if order.rebase else "merge"
+                raise FleetError(
+                    Code.CONFLICT,
+                    f"{order.label} conflicts with {name} in {some(merged.conflicts)}",
+                    f"The {verb} is left under way in {worktree.path}. Have its agent resolve it, "
+                    f"or do so yourself; `git {verb} --abort` there goes back.",
+                )
+            notices = [f"{name} {'now has' if merged.changed else 'already had'} {order.label}"]
+            if merged.committed_work:
+                notices.append(f"the uncommitted work of {name} was in the way, and has been committed")
+            return notices + await self._follow_submodules(worktree, order)
+
+    async def _follow_submodules(self, worktree: Worktree, order: MergeOrder) -> list[str]:
+        left = await self._worktrees.place_submodules(worktree, order.submodules)
+        return [
+            f"the submodule {readable(os.fsdecode(each.path))} of {worktree.name} stays where it is"
+            for each in left
+        ]
+
+    async def _settled(self, worktree: Worktree) -> Worktree:
+        """Makes the base of the last sync the base for good, if that sync went through."""
+        bare = await self._worktrees.repository(worktree.project)
+        base = await results.base_under(worktree, bare, await worktree.git(bare)("rev-parse", "HEAD"))
+        if base != worktree.base:
+            await bare.given(NO_HOOKS)("update-ref", f"{worktree.results}/base", base)
+            worktree = await self._worktrees.save(replace(worktree, base=base, synced="", next_base=""))
+            self._jobs.show_worktree(worktree.id, worktree)
+        return worktree
+
+    def _check_idle(self, worktree: Worktree, force: bool) -> None:
+        for job in self._jobs.inside(worktree):
+            if not force and not job.exited and job.record.status.state == STATE_WORKING:
+                name = job.record.name
+                raise FleetError(
+                    Code.JOB_RUNNING,
+                    f"{name} is working, and its files would change under it",
+                    f"`orca-fleet wait {name}` waits for its turn to end; --force goes ahead.",
+                )
