@@ -86,7 +86,7 @@ class ResultCalls(HomeCalls):
 
     async def _mark_check(self, job: Job, *, ended: bool) -> None:
         if job.worktree:
-            request = api.Check(worktree=reference(await self._locate_one(job.id, None)), ended=ended)
+            request = api.CheckMark(worktree=reference(await self._locate_one(job.id, None)), ended=ended)
             await self._results(lambda stub: stub.MarkCheck(request))
 
     async def _checked(self, row: Comparison, check: str, timeout: float | None) -> Comparison:

@@ -114,7 +114,7 @@ class _Servicer:
             return await stub.MarkPulled(request, metadata=metadata)
 
     @served
-    async def MarkCheck(self, request: api.Check, context: Context) -> Empty:
+    async def MarkCheck(self, request: api.CheckMark, context: Context) -> Empty:
         async with self._relay(request.worktree.host) as (stub, metadata):
             return await stub.MarkCheck(request, metadata=metadata)
 

@@ -565,7 +565,7 @@ class Pulled(_message.Message):
 Global___Pulled: _TypeAlias = Pulled  # noqa: Y015
 
 @_typing.final
-class Check(_message.Message):
+class CheckMark(_message.Message):
     """Tells a host that a check begins or has ended, so that the files which it leaves are not taken for work."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -587,7 +587,7 @@ class Check(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Check: _TypeAlias = Check  # noqa: Y015
+Global___CheckMark: _TypeAlias = CheckMark  # noqa: Y015
 
 @_typing.final
 class MergeOrder(_message.Message):

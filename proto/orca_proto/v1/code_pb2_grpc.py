@@ -340,7 +340,7 @@ class ResultsStub:
                 _registered_method=True)
         self.MarkCheck = channel.unary_unary(
                 '/orca.v1.Results/MarkCheck',
-                request_serializer=orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.CheckMark.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.Sync = channel.unary_stream(
@@ -484,7 +484,7 @@ def add_ResultsServicer_to_server(servicer, server):
             ),
             'MarkCheck': grpc.unary_unary_rpc_method_handler(
                     servicer.MarkCheck,
-                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Check.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.CheckMark.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Sync': grpc.unary_stream_rpc_method_handler(
@@ -789,7 +789,7 @@ class Results:
             request,
             target,
             '/orca.v1.Results/MarkCheck',
-            orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.CheckMark.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -886,7 +886,7 @@ class RelayWorktreesStub:
                 _registered_method=True)
         self.MarkCheck = channel.unary_unary(
                 '/orca.v1.RelayWorktrees/MarkCheck',
-                request_serializer=orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.CheckMark.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.Merge = channel.unary_unary(
@@ -1017,7 +1017,7 @@ def add_RelayWorktreesServicer_to_server(servicer, server):
             ),
             'MarkCheck': grpc.unary_unary_rpc_method_handler(
                     servicer.MarkCheck,
-                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Check.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.CheckMark.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Merge': grpc.unary_unary_rpc_method_handler(
@@ -1295,7 +1295,7 @@ class RelayWorktrees:
             request,
             target,
             '/orca.v1.RelayWorktrees/MarkCheck',
-            orca__proto_dot_v1_dot_code__pb2.Check.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.CheckMark.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -118,7 +118,7 @@ class ResultsStub:
     Collect: _grpc.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]
     """Brings a worktree's work into the controller's repository."""
     MarkPulled: _grpc.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]
-    MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]
+    MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]
     Sync: _grpc.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]
 
 @_typing.type_check_only
@@ -139,7 +139,7 @@ class ResultsAsyncStub(ResultsStub):
     Collect: _aio.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]  # type: ignore[assignment]
     """Brings a worktree's work into the controller's repository."""
     MarkPulled: _aio.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]  # type: ignore[assignment]
-    MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]  # type: ignore[assignment]
+    MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]  # type: ignore[assignment]
     Sync: _aio.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]  # type: ignore[assignment]
 
 class ResultsServicer(metaclass=_abc_1.ABCMeta):
@@ -221,7 +221,7 @@ class ResultsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def MarkCheck(
         self,
-        request: _code_pb2.Check,
+        request: _code_pb2.CheckMark,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 
@@ -251,7 +251,7 @@ class RelayWorktreesStub:
     Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
     Capture: _grpc.UnaryUnaryMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Result]
     MarkPulled: _grpc.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]
-    MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]
+    MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]
     Merge: _grpc.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]
 
 @_typing.type_check_only
@@ -269,7 +269,7 @@ class RelayWorktreesAsyncStub(RelayWorktreesStub):
     Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
     Capture: _aio.UnaryUnaryMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Result]  # type: ignore[assignment]
     MarkPulled: _aio.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]  # type: ignore[assignment]
-    MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.Check, _model_pb2.Empty]  # type: ignore[assignment]
+    MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]  # type: ignore[assignment]
     Merge: _aio.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
 
 class RelayWorktreesServicer(metaclass=_abc_1.ABCMeta):
@@ -342,7 +342,7 @@ class RelayWorktreesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def MarkCheck(
         self,
-        request: _code_pb2.Check,
+        request: _code_pb2.CheckMark,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 

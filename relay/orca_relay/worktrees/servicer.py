@@ -124,7 +124,7 @@ class _Servicer:
             return Empty()
 
     @served
-    async def MarkCheck(self, request: api.Check, context: Context) -> Empty:
+    async def MarkCheck(self, request: api.CheckMark, context: Context) -> Empty:
         with self.parts.links.of(context):
             await self.upkeep.mark_check(request)
             return Empty()

@@ -10,7 +10,7 @@ from orca_machine.git import NO_HOOKS, readable, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
 from orca_proto.v1.code_pb2 import (
-    Check,
+    CheckMark,
     MergeOrder,
     Pulled,
     Result,
@@ -81,7 +81,7 @@ class Upkeep:
             for ref in (worktree.pulled, *[worktree.merged] * pulled.merged):
                 await bare("update-ref", ref, packs.commit_id(pulled.commit))
 
-    async def mark_check(self, check: Check) -> None:
+    async def mark_check(self, check: CheckMark) -> None:
         """New files are the check's only if no job can have made them meanwhile."""
         async with self._worktrees.holding(check.worktree.id) as worktree:
             tree = worktree.git(await self._worktrees.repository(worktree.project))
