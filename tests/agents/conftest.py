@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.lab.fakes import Fakes
 from tests.lab.model import ScriptedModel
 
 
@@ -9,3 +10,10 @@ from tests.lab.model import ScriptedModel
 def model():
     with contextlib.closing(ScriptedModel()) as model:
         yield model
+
+
+@pytest.fixture
+def fakes(lab):
+    fakes = Fakes(lab)
+    with fakes.fleet:
+        yield fakes

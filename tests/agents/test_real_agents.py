@@ -10,7 +10,7 @@ from tests.lab.agents import NAMES, SIGNED_IN, equip, equip_laptop
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(600)
-SLOW = 180
+SLOW = 120
 
 
 def turn(fleet, job, text):
@@ -90,18 +90,21 @@ def test_an_agent_is_launched_answered_prompted_and_interrupted(lab, big, model,
             fleet.answer("fix", text=reply)
             assert reply in fleet.wait("fix", timeout=SLOW)[0].last_message
 
-        for text in ("!touch ran", "/help me", "--version", "exit", "see @READ", "a \x1b[201~\x03 b \\"):
+        for text in (
+            "!touch ran",
+            "/help me",
+            "--version",
+            "exit",
+            "1. one\n\n2. two",
+            "see @READ",
+            "a \x1b[201~\x03 b \\",
+        ):
             assert turn(fleet, "fix", text).delivery == "started", text
             assert text.replace("\x1b", "␛").replace("\x03", "␃") in model.prompts[-1]
         assert not (worktree / "ran").exists()
 
         turn(fleet, "fix", "FAIL")
-        assert (
-            "refuses"
-            in eventually(
-                lambda: (job := fleet.job("fix")).state == "blocked" and "refuses" in job.state_reason and job
-            ).state_reason
-        )
+        eventually(lambda: "refuses" in fleet.job("fix").state_reason, lambda: fleet.job("fix"))
         assert [each.state for each in fleet.job("fix").state_history[-2:]] == ["working", "blocked"]
 
     assert [(path.is_symlink(), path.read_bytes()) for path in settings] == before

@@ -68,7 +68,7 @@ def has_draft(row: Row, sight: Sight) -> bool:
 
 def occupation(row: Row, sight: Sight) -> str:
     """What keeps the agent from taking a message, and may do so for any length of time."""
-    if sight.signed_out:
+    if sight.signed_out and not sight.composer:
         return "it is signed out"
     if row.asks or sight.dialog:
         return "it is waiting for an answer"

@@ -41,6 +41,8 @@ from orca_relay.status.statuses import Statuses
 _START_SECONDS = 30.0
 # An agent that never says that it is up counts as up once it has lasted this long.
 _ALIVE_SECONDS = 3.0
+# Claude Code begins a turn before it finds that it is signed out. Waited only if we see no credentials.
+_REFUSAL_SECONDS = 2.0
 _LAST_LINES = 15
 
 
@@ -150,12 +152,15 @@ class Launcher:
         console, row, began = found.console, found.console.row, time.monotonic()
         console.tracker.watch()
         found.courier.start()
+        doubtful = launch.agent.screen.signed_out and not registry.has_credentials(launch.agent, launch.env)
 
         def is_up(view: View) -> bool:
             if row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
                 return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
             if any(prompt.reason for prompt in row.prompts) or row.open_prompts:
                 return any(prompt.reason for prompt in row.prompts)
+            if doubtful and row.state == wire.STATE_WORKING and not row.tool:
+                return time.monotonic() - console.tracker.reported_at > _REFUSAL_SECONDS
             if row.hooked or row.heard:
                 return row.state != wire.STATE_NONE
             lasted = time.monotonic() - began > _ALIVE_SECONDS

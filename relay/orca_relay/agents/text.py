@@ -29,7 +29,7 @@ def guarded(text: str, agent: Agent) -> str:
 
 
 def paste(text: str) -> bytes:
-    text = text.replace("\r\n", "\n").replace("\r", "\n").translate(_PICTURES)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n").translate(_PICTURES)
     return PASTE_START + _finished(text).encode() + PASTE_END
 
 

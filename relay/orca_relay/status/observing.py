@@ -24,7 +24,7 @@ def observe(row: Row, sight: Sight, still: float, now: float) -> None:
     if row.gone or still < DRAWN_SECONDS:
         return
     row.saw_composer |= sight.composer is not None
-    if sight.signed_out:
+    if sight.signed_out and not sight.busy:
         row.asks.clear()
         row.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"it is signed out: {sight.signed_out}")
     else:

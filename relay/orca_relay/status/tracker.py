@@ -48,7 +48,7 @@ class Tracker:
         self._sieve = Sieve()
         self._scanned = self.row.offset
         self._answer_from = 0
-        self._reported_at = time.monotonic()
+        self.reported_at = time.monotonic()
         self._scan_due = False
         self._saving: asyncio.Task[None] | None = None
         self._unsaved = False
@@ -111,7 +111,7 @@ class Tracker:
 
     def expect_interrupt(self) -> None:
         if self.row.turn.state == STATE_WORKING:
-            self.row.may_end, self._reported_at = "interrupt", time.monotonic()
+            self.row.may_end, self.reported_at = "interrupt", time.monotonic()
 
     def end(self) -> None:
         if not self.row.gone:
@@ -205,7 +205,7 @@ class Tracker:
 
     def _take(self, report: Report | None) -> None:
         if report and rules.apply(self.row, report):
-            self._reported_at = time.monotonic()
+            self.reported_at = time.monotonic()
             self._output.changes.announce()
 
     async def _watch(self, row: Row) -> None:
@@ -220,7 +220,7 @@ class Tracker:
             now = time.monotonic()
             if seen != last:
                 last, since = seen, now
-            still = now - max(since, self._reported_at)
+            still = now - max(since, self.reported_at)
             observing.observe(row, seen, still, time.time())
             self.changed()
             await asyncio.sleep(_LOOK_SECONDS)
@@ -229,9 +229,9 @@ class Tracker:
 
     async def _rest(self, end: int) -> None:
         """Until there is something new to look at."""
-        reported_at = self._reported_at
+        reported_at = self.reported_at
 
         def has_news() -> bool:
-            return self._output.end > end or self._output.final or self._reported_at > reported_at
+            return self._output.end > end or self._output.final or self.reported_at > reported_at
 
         await self._output.changes.until(has_news, _GUEST_SECONDS if self.row.guest else None)

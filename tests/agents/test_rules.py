@@ -1,0 +1,248 @@
+"""The rules that write a status row, and the readers of its sources."""
+
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orca_proto.v1.agents_pb2 import AgentRows, State
+from orca_proto.v1.model_pb2 import Screen
+from orca_relay.agents import registry
+from orca_relay.status import dialogs, hooks, keyboard, observing, rules, sequences, sight
+from orca_relay.status.row import HISTORY, Row, view
+from orca_relay.terminal.osc import BODY_LIMIT, Sequence, Sieve
+
+CLAUDE = registry.resolve("claude", AgentRows())
+MAKE = {"tool_name": "Bash", "tool_input": {"command": "make"}}
+IDLE = sight.Sight(composer=sight.Composer.EMPTY, idle=True)
+
+
+def hook(event, **fields):
+    return hooks.report(json.dumps({"hook_event_name": event, **fields}).encode(), 1)
+
+
+def program(state):
+    return sequences.report(Sequence(7501, b"state=" + state.encode()), 1)
+
+
+def printed(state, **fields):
+    return sequences.report(Sequence(9999, json.dumps({"state": state, **fields}).encode()), 1)
+
+
+def after(*reports, row=None):
+    row = row or Row(agent=CLAUDE)
+    for report in reports:
+        rules.apply(row, report)
+    return row
+
+
+def states(row):
+    return " ".join(State.Name(change.state)[6:].lower() for change in row.history)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_subagents_answered_permission_settles_on_done_in_any_order(order):
+    events = [
+        hook("PermissionRequest", agent_id="child", **MAKE),
+        hook("PostToolUse", agent_id="child", **MAKE),
+        hook("Stop", session_id="another"),
+    ]
+    row = after(hook("UserPromptSubmit", session_id="first"), *(events[at] for at in order))
+    assert states(row).endswith("done") and not row.asks and row.conversation == "another"
+
+
+def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
+    server = {"type": "shell", "status": "running", "command": "npm run dev"}
+    row = after(
+        hook("UserPromptSubmit"), hook("Stop", background_tasks=[server]), hook("SubagentStop", agent_id="x")
+    )
+    assert (states(row), row.background) == ("working done", ["npm run dev"])
+
+    helper = {"id": "x", "type": "subagent", "status": "running"}
+    row = after(
+        hook("UserPromptSubmit", prompt="Go"),
+        program("working"),
+        hook("Stop", background_tasks=[helper]),
+        program("done"),
+    )
+    observing.observe(row, IDLE, 60, 2)
+    assert states(row) == "working" and [each.id for each in row.subagents] == ["x"]
+    notified = hook("UserPromptSubmit", prompt="<task-notification>")
+    after(hook("SubagentStop", agent_id="x"), notified, hook("Stop", background_tasks=[]), row=row)
+    assert (states(row), row.prompt) == ("working done", "Go")
+
+
+def test_a_late_report_does_not_undo_an_interrupt_or_an_end():
+    row = after(hook("UserPromptSubmit"), program("working"), program("idle"))
+    after(
+        hook("PreToolUse", **MAKE),
+        hook("PermissionRequest", **MAKE),
+        program("working"),
+        hook("Stop"),
+        row=row,
+    )
+    assert states(row) == "working done" and row.interrupted
+    assert not after(hook("UserPromptSubmit"), row=row).interrupted
+    assert (
+        states(after(hook("UserPromptSubmit"), hook("Stop"), program("working"), program("done")))
+        == "working done"
+    )
+    assert states(after(program("done"), hook("UserPromptSubmit"), program("idle"))) == "working"
+    assert states(after(hook("UserPromptSubmit"), hook("SessionStart", source="compact"))) == "working"
+
+
+def test_osc_7501_tells_of_the_answer_that_no_hook_does():
+    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE), program("working"))
+    asked = view(row).question
+    assert view(after(program("blocked:kind=permission"), row=row)).question == asked
+    assert states(after(program("working"), row=row)) == "working waiting working"
+
+
+def test_osc_9999_counts_only_where_nothing_better_speaks():
+    assert states(after(hook("UserPromptSubmit"), printed("done"))) == "working"
+    assert states(after(program("working"), printed("done"), row=Row())) == "working"
+    row = after(
+        printed("working", prompt="x" * 999, model=7, subagents=[{"id": "a", "state": "idle"}] * 99),
+        row=Row(),
+    )
+    assert (len(row.prompt), row.model, len(row.subagents)) == (200, "", 32)
+    after(*[printed("blocked"), printed("done", interrupted=True)] * 30, row=row)
+    assert len(row.history) == HISTORY and row.interrupted and printed("sleeping") is None
+
+
+def test_the_screen_ends_a_turn_or_a_question_whose_report_was_lost():
+    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
+    for still, expected in [
+        (1, "working waiting"),
+        (4, "working waiting working"),
+        (11, "working waiting working done"),
+    ]:
+        observing.observe(row, IDLE, still, 2)
+        assert states(row) == expected
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["questions", "options", "id", "status", "type"]), inner)
+    ),
+    max_leaves=6,
+)
+KEYS = [
+    "agent_id",
+    "tool_name",
+    "tool_input",
+    "prompt",
+    "background_tasks",
+    "subagents",
+    "session_id",
+    "error",
+    "interactivePrompt",
+]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([*hooks._KINDS, *sequences._KINDS_9999]),
+            st.dictionaries(st.sampled_from(KEYS), JSON),
+        )
+    )
+)
+def test_no_payload_breaks_a_row(payloads):
+    row = Row()
+    for name, fields in payloads:
+        if report := hook(name, **fields) or printed(name, **fields):
+            status = view(after(report, row=row))
+            assert status.HasField("question") == (states(row).endswith("waiting"))
+            assert status.SerializeToString() is not None
+
+
+PIECES = [
+    b"\x1b]9999;",
+    b"\x1b]7501;",
+    b"\x1b]",
+    b"99",
+    b"\x1b]0;",
+    b"\x07",
+    b"\x1b\\",
+    b"\x1b",
+    b"\x18",
+    b"{}",
+    b"text",
+]
+
+
+def sift(*parts):
+    sieve = Sieve()
+    results = [sieve.feed(part) for part in parts]
+    return (
+        b"".join(rest for rest, _ in results),
+        [each for _, found in results for each in found],
+        sieve.pending,
+    )
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=3), max_size=14).map(b"".join))
+def test_the_sieve_gives_the_same_at_every_split(data):
+    whole = sift(data)
+    assert sift(*(data[at : at + 1] for at in range(len(data)))) == whole
+    for at in range(len(data)):
+        assert sift(data[:at], data[at:]) == whole
+
+
+def test_the_sieve_removes_status_sequences_and_nothing_else():
+    data = b"a\x1b]9999;one\x07b\x1b]0;title\x07\x1b]7501;two\x1b\\c\x1b]9999;cut\x1b[1md"
+    assert sift(data) == (b"ab\x1b]0;title\x07c\x1b[1md", [(9999, b"one"), (7501, b"two")], 0)
+    assert sift(b"\x1b]9999;", b"x" * BODY_LIMIT, b"x\x07after") == (b"after", [], 0)
+
+
+@pytest.mark.parametrize(
+    ("screen", "options"),
+    [
+        ("Trust it?\n\n > No, exit\n   Yes\n\n enter to confirm", ("No, exit", "Yes")),
+        ("│ Apply?  │\n│   1. Allow │\n│ ● 2. No  │\n╰───╯", ("Allow", "No")),
+        ("Run it? (Y)es/(N)o [Yes]: ", ("Yes", "No")),
+        ("Which shall I do?\n1. this\n2. that\n\n> ", None),
+        ("Can you?\n> 1. do this\n  2. do that", None),
+        ("Trust it?\n> 1. Yes\n  2. No\nEnter to confirm\nAn answer\n> ", None),
+        ("● Did this\n  and that", None),
+        ("It asks [y/n]\n", None),
+    ],
+)
+def test_a_dialog_is_told_from_a_question_in_an_answer(screen, options):
+    lines = screen.split("\n")
+    found = dialogs.find(lines, len(lines) - 1)
+    assert (found and found.options) == options
+
+
+def test_a_prompt_that_quotes_a_sign_in_message_is_not_one():
+    lines = [
+        "\u276f Why Not logged in · Please run /login",
+        "─" * 20,
+        "\u276f",
+        "─" * 20,
+        "  ? for shortcuts",
+    ]
+    assert sight.read(Screen(lines=lines, cursor_row=2, cursor_column=2), CLAUDE.screen) == IDLE
+
+
+@pytest.mark.parametrize(
+    ("keys", "typed", "interrupts"),
+    [
+        ("hé".encode(), 2, False),
+        (b"ab\x7f\x7f\x7f", 0, False),
+        (b"ab\x1b[13u", 0, False),
+        (b"ab\x1b[13;2u", 2, False),
+        (b"\x1b[I\x1b[<0;1;1M\x1b[?62;22c\x1b]11;rgb:0/0/0\x1b\\", 0, False),
+        (b"\x1b[200~a\r\x1b[201~", keyboard.MUCH, False),
+        (b"\x1b", 0, True),
+        (b"a\x1b[99;5u", 0, True),
+    ],
+)
+def test_keys_tell_of_a_draft_and_of_an_interrupt(keys, typed, interrupts):
+    effect = keyboard.effect(0, keys)
+    assert (effect.typed, effect.interrupts) == (typed, interrupts)
