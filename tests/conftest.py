@@ -9,7 +9,7 @@ settings.load_profile("steady")
 
 
 def pytest_sessionstart():
-    if message := missing_programs("make"):
+    if message := missing_programs("make", "git-lfs", "node", "npm"):
         pytest.exit(message, returncode=1)
 
 

@@ -2,8 +2,30 @@
 
 from typing import TYPE_CHECKING
 
-from orca_fleet.client.host_models import Host, Relay
-from orca_fleet.client.models import Agent, Event, Gap, Job, Question, Screen, StateChange, Subagent, Worktree
+from orca_fleet.client.host_models import Check, Copied, Forward, Host, Port, Relay
+from orca_fleet.client.models import (
+    Agent,
+    Event,
+    Gap,
+    Job,
+    PartialFailure,
+    Question,
+    Screen,
+    StateChange,
+    Subagent,
+    Worktree,
+)
+from orca_fleet.client.result_models import (
+    Comparison,
+    Diff,
+    FileChange,
+    Merge,
+    Pull,
+    Trash,
+    Unsaved,
+    WorktreeListing,
+    WorktreeStatus,
+)
 from orca_proto import VERSION as __version__
 from orca_proto.errors import FleetError
 
@@ -22,17 +44,31 @@ else:
 
 __all__ = [
     "Agent",
+    "Check",
+    "Comparison",
+    "Copied",
+    "Diff",
     "Event",
+    "FileChange",
     "Fleet",
     "FleetError",
+    "Forward",
     "Gap",
     "Host",
     "Job",
+    "Merge",
+    "PartialFailure",
+    "Port",
+    "Pull",
     "Question",
     "Relay",
     "Screen",
     "StateChange",
     "Subagent",
+    "Trash",
+    "Unsaved",
     "Worktree",
+    "WorktreeListing",
+    "WorktreeStatus",
     "__version__",
 ]

@@ -165,15 +165,16 @@ def test_a_launch_that_fails_says_why_and_leaves_nothing(fakes, lab):
     (lab.laptop / "dead").chmod(0o755)
     with (lab.home / "agents.toml").open("a") as file:
         file.write('[dead]\ncommand = ["~/dead", "--tui"]\n')
+    dead = "local: `dead --tui` ended as it started (it exited with code 7). Its last output:\n    no licence"
     for flags, status, cause in [
         (["--agent", "cluade"], 2, "local: there is no agent 'cluade'"),
-        (["--agent", "dead"], 1, "local: `dead --tui` ended as it started (it exited with code 7). Its last output:\n    no licence"),
+        (["--agent", "dead"], 1, dead),
         (["--agent", "fake", "--env", "FAKE_HOME=/x"], 2, "chooses the account"),
         (["--agent", "fake", "--env", "ORCA_FLEET_JOB_LAUNCH=x"], 2, "set by orca-fleet itself"),
         (["--agent", "fake", "--prompt-file", "missing"], 2, "missing cannot be read"),
         (["--agent", "fake", "--draft"], 2, "needs a prompt"),
         (["--prompt", "x", "--", "true"], 2, "are for an agent"),
-    ]:  # fmt: skip
+    ]:
         assert cause in lab.error("run", "--name", "a", *flags, status=status)["message"]
     assert fakes.fleet.jobs(all=True) == [] and not any(lab.relay_paths().worktrees.iterdir())
 

@@ -1,7 +1,7 @@
 """A stand-in agent with a terminal interface, for the behaviour that no real one shows on demand.
 
-Its quirks are a JSON object in FAKE. It appends what it is told to the file `told`, a JSON value a line. A prompt
-with HOLD in it lasts until the file `release` exists, one with ASK needs a permission, and EDIT runs an editor.
+Its quirks are a JSON object in FAKE. It appends what it is told to the file `told`, a JSON value a line.
+A prompt with HOLD lasts until the file `release` exists, ASK needs a permission, and EDIT runs an editor.
 """
 
 import json
