@@ -199,9 +199,9 @@ def test_an_agent_can_borrow_a_shells_terminal(fakes, lab):
     lab.prints("sh", f"in {fakes.folder('sub')}")
     assert "sleep runs in it" in lab.error("run", "--agent", "fake", "--terminal", "sh", status=1)["message"]
     fleet.send("sh", keys=["ctrl-c"])
-    lab.cli("run", "--agent", "fake", "--terminal", "sh", "--prompt", "It's $HOME!", "--wait")
+    lab.cli("run", "--agent", "fake", "--terminal", "sh", "--prompt", "It's $HOME, yes!", "--wait")
     assert (fleet.job("sh").agent, fleet.job("sh").pid) == ("fake", shell.pid)
-    assert fakes.told("sub")[1:] == ["It's $HOME!"]
+    assert fakes.told("sub")[1:] == ["It's $HOME, yes!"]
 
     fleet.send("sh", "bye", enter=True)
     eventually(lambda: (job := fleet.job("sh")).agent is None and job.state is None)

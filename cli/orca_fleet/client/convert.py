@@ -73,6 +73,8 @@ def job(wire: api.Job) -> Job:
         stop_pending=wire.stop_pending,
         worktree=Worktree(path=tree.path, branch=tree.branch, base=tree.base) if tree else None,
         group=record.group or None,
+        task=record.task or None,
+        parent=record.parent or None,
         agent=record.agent or None,
         downgrades=[
             {"from": each.wanted, "to": each.given, "reason": each.reason} for each in record.downgrades

@@ -63,7 +63,9 @@ class Job:
     stop_pending: bool
     worktree: Worktree | None
     group: str | None
-    task: str | None = None
+    task: str | None
+    # The id of the job that started it.
+    parent: str | None
     agent: str | None
     # Each has "from", "to" and "reason".
     downgrades: list[dict[str, str]]

@@ -188,6 +188,7 @@ def job(shown: Job) -> str:
             "folder": shown.cwd,
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,
+            "task": shown.task,
             **_status_fields(shown),
         }
     )

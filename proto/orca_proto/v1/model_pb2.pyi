@@ -131,6 +131,8 @@ class JobRecord(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     DOWNGRADES_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     cwd: _builtins.str
@@ -149,6 +151,9 @@ class JobRecord(_message.Message):
     """The fan-out that it is part of."""
     agent: _builtins.str
     """The agent that runs in it. A plain command has none, though it may report a status."""
+    task: _builtins.str
+    """As in its Intent."""
+    parent: _builtins.str
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -179,10 +184,12 @@ class JobRecord(_message.Message):
         agent: _builtins.str = ...,
         status: _agents_pb2.Status | None = ...,
         downgrades: _abc.Iterable[_agents_pb2.Downgrade] | None = ...,
+        task: _builtins.str = ...,
+        parent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "exit_code", b"exit_code", "exited_at", b"exited_at", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "agent", b"agent", "command", b"command", "cwd", b"cwd", "downgrades", b"downgrades", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "group", b"group", "id", b"id", "name", b"name", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "agent", b"agent", "command", b"command", "cwd", b"cwd", "downgrades", b"downgrades", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "group", b"group", "id", b"id", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -252,6 +259,32 @@ class Variable(_message.Message):
 Global___Variable: _TypeAlias = Variable  # noqa: Y015
 
 @_typing.final
+class Control(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOSTS_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    budget: _builtins.int
+    """How many jobs and tasks it may start; 0 for the default."""
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty for the job's own."""
+
+    def __init__(
+        self,
+        *,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
+        budget: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "hosts", b"hosts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Control: _TypeAlias = Control  # noqa: Y015
+
+@_typing.final
 class Intent(_message.Message):
     """What a caller wants to run, and where."""
 
@@ -270,6 +303,9 @@ class Intent(_message.Message):
     REFRESH_ENV_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     MEMORY_LIMIT_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    CONTROL_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     tty: _builtins.bool
     folder: _builtins.bytes
     beside_job: _builtins.str
@@ -283,6 +319,10 @@ class Intent(_message.Message):
     refresh_env: _builtins.bool
     memory_limit: _builtins.int
     """In bytes; 0 for no cap."""
+    task: _builtins.str
+    """PLAN.ID, for an attempt at a task. Its agent may report without asking for permission."""
+    parent: _builtins.str
+    """The id of the job that asked for it. Only the controller sets this."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """With `agent`, more arguments for it. Empty asks for the user's login shell, where `shell` is set."""
@@ -295,6 +335,10 @@ class Intent(_message.Message):
     def new_worktree(self) -> _workspace_pb2.NewWorktree: ...
     @_builtins.property
     def agent(self) -> _agents_pb2.AgentIntent: ...
+    @_builtins.property
+    def control(self) -> Global___Control:
+        """Lets it drive the fleet."""
+
     def __init__(
         self,
         *,
@@ -311,10 +355,13 @@ class Intent(_message.Message):
         refresh_env: _builtins.bool = ...,
         agent: _agents_pb2.AgentIntent | None = ...,
         memory_limit: _builtins.int = ...,
+        task: _builtins.str = ...,
+        control: Global___Control | None = ...,
+        parent: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "control", b"control", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "refresh_env", b"refresh_env", "shell", b"shell", "size", b"size", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "control", b"control", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "parent", b"parent", "refresh_env", b"refresh_env", "shell", b"shell", "size", b"size", "task", b"task", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_workspace: _TypeAlias = _typing.Literal["folder", "new_worktree", "beside_job", "worktree"]  # noqa: Y015
     _WhichOneofArgType_workspace: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015

@@ -105,13 +105,14 @@ class Console:
 
     async def look(self) -> View:
         self.check_there()
-        if not self.is_as_seen:
-            self._end, self._printed_at = self._output.end, time.monotonic()
+        now, end = time.monotonic(), self._output.end
         screen, sight = await self.tracker.look()
         self.check_there()
-        now = time.monotonic()
+        if self._output.end != self._end:  # judged after the look, which may itself have taken long
+            self._printed_at = time.monotonic()
+        self._end = end
         if self._last is None or self._last.picture != View(screen, sight, 0, 0).picture:
-            self._moved_at = now
+            self._moved_at = time.monotonic()
         self._last = View(screen, sight, now - self._printed_at, now - self._moved_at)
         return self._last
 

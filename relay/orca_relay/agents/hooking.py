@@ -38,6 +38,8 @@ class Setting:
     cwd: Path
     env: Mapping[str, str]
     yolo: bool
+    # For a dispatched agent: the commands, by their first words, that it reports with and may run unasked.
+    reporting: tuple[str, ...] = ()
 
 
 def attach(hooks: Hooks, setting: Setting, arguments: list[str]) -> Addition:
@@ -47,7 +49,7 @@ def attach(hooks: Hooks, setting: Setting, arguments: list[str]) -> Addition:
         case Hooks.CLAUDE:
             return _claude(command, setting, arguments)
         case Hooks.CODEX:
-            return _codex(command)
+            return _codex(command, setting)
         case Hooks.GEMINI:
             return _gemini(setting)
         case Hooks.OPENCODE:
@@ -88,15 +90,19 @@ def _claude(command: str, setting: Setting, arguments: list[str]) -> Addition:
     for event in _CLAUDE_EVENTS:
         ours = {"hooks": [{"type": "command", "command": command}]}
         settings.setdefault("hooks", {}).setdefault(event, []).append(ours)
+    for words in setting.reporting:
+        settings.setdefault("permissions", {}).setdefault("allow", []).append(f"Bash({words}:*)")
     if setting.yolo:
         settings["skipDangerousModePermissionPrompt"] = True
     write_if_changed(setting.folder / "claude-settings.json", json.dumps(settings).encode())
     return Addition(["--settings", str(setting.folder / "claude-settings.json")])
 
 
-def _codex(command: str) -> Addition:
+def _codex(command: str, setting: Setting) -> Addition:
     """Each hook is trusted by its hash. Skipping the review would also run the user's unreviewed ones."""
     arguments, trusted = ["--no-daemon"], []
+    if setting.reporting:  # its sandbox allows no socket, and writing only where it is told
+        arguments += ["--add-dir", str(setting.folder / "reports")]
     for event in _CODEX_EVENTS:
         name = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower()
         hook = {
@@ -124,7 +130,8 @@ def _gemini(setting: Setting) -> Addition:
     write_if_changed(folder / "hook.sh", _GEMINI_HOOK.encode())
     write_if_changed(folder / "hooks/hooks.json", json.dumps(hooks).encode())
     write_if_changed(folder / "gemini-extension.json", b'{"name": "orca-fleet", "version": "1.0.0"}')
-    return Addition(env={HOOK_VARIABLE: str(setting.hook)})
+    allowed = [f"--allowed-tools=run_shell_command({words})" for words in setting.reporting]
+    return Addition(allowed, {HOOK_VARIABLE: str(setting.hook)})
 
 
 def _opencode(setting: Setting) -> Addition:
@@ -132,4 +139,5 @@ def _opencode(setting: Setting) -> Addition:
     write_if_changed(plugin, resources.files(__package__).joinpath("opencode_plugin.js").read_bytes())
     config = _object(setting.env.get(variable) or "{}", variable)
     config["plugin"] = [*config.get("plugin", ()), plugin.as_uri()]
-    return Addition(env={variable: json.dumps(config), HOOK_VARIABLE: str(setting.hook)})
+    ours = {HOOK_VARIABLE: str(setting.hook), "ORCA_FLEET_JOB_ALLOWED": json.dumps(setting.reporting)}
+    return Addition(env={variable: json.dumps(config), **ours})

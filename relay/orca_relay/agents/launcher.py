@@ -200,7 +200,13 @@ class Launcher:
     def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
         agent, yolo = launch.agent, launch.wanted.yolo
         (job.folder / "hooks").mkdir(exist_ok=True)
-        setting = hooking.Setting(spool.command_path(self._paths), job.folder, cwd, launch.env, yolo)
+        reporting: tuple[str, ...] = ()
+        if job.record.task:
+            (job.folder / "reports").mkdir(exist_ok=True)
+            reporting = ("orca-fleet worker", f"{shlex.quote(str(self._paths.bin / 'orca-fleet'))} worker")
+        setting = hooking.Setting(
+            spool.command_path(self._paths), job.folder, cwd, launch.env, yolo, reporting
+        )
         additions = [hooking.attach(agent.hooks, setting, launch.arguments)]
         try:
             additions.append(trust.grant(agent.trust, cwd, launch.env))

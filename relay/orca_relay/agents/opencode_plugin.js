@@ -69,7 +69,16 @@ export const OrcaFleet = async () => {
     } catch {}
   };
 
+  // A rule may be one word for all patterns. The last pattern that matches decides.
+  const patterns = (rule) => (typeof rule === "string" ? { "*": rule } : { ...rule });
+
   return {
+    config: safely((config) => {
+      for (const words of JSON.parse(process.env.ORCA_FLEET_JOB_ALLOWED)) {
+        config.permission = patterns(config.permission);
+        config.permission.bash = { ...patterns(config.permission.bash), [`${words} *`]: "allow" };
+      }
+    }),
     event: safely(({ event }) => handlers[event.type]?.(event.properties)),
     "chat.message": safely(({ sessionID, model }, { parts }) => {
       if (!children.has(sessionID)) turn = {};

@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 
 from orca_machine.service import INHERITED_DESCRIPTOR_LIMIT
-from orca_proto import names
+from orca_proto import job_variables, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
@@ -101,6 +101,8 @@ class Starter:
             shell=intent.shell,
             unnamed=request.unnamed,
             group=request.group,
+            task=intent.task,
+            parent=intent.parent,
             phase=PHASE_STARTING,
             evidence="it is starting",
         )
@@ -143,6 +145,9 @@ class Starter:
     ) -> Spec:
         command = argv[0] if argv else self._login.shell
         ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
+        ours[job_variables.REPORTS] = str(job.folder / "reports")
+        if intent.HasField("control"):
+            ours[job_variables.SOCKET] = str(self._paths.runtime / f"{job.record.id}.control")
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if intent.tty else {}
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env and not intent.agent.agent, True):

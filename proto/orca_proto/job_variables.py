@@ -1,0 +1,7 @@
+"""The variables by which `orca-fleet` inside a job finds its way."""
+
+JOB = "ORCA_FLEET_JOB"
+# The folder for a worker's reports.
+REPORTS = "ORCA_FLEET_JOB_REPORTS"
+# The relay's socket that leads to the controller. Only a job that may drive the fleet has it.
+SOCKET = "ORCA_FLEET_JOB_SOCKET"
