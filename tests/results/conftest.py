@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from orca_fleet import Fleet, FleetError
+
+
+class Desk:
+    """The user at their repository, with the Python client."""
+
+    def __init__(self, lab, fleet, notices):
+        self.lab, self.fleet, self.notices = lab, fleet, notices
+
+    def work(self, name, script="true", **options):
+        """Runs a script to its end as a job, and returns its worktree."""
+        job = self.fleet.run(["sh", "-ec", script], name=name, tty=False, **options)
+        (job,) = self.fleet.wait(job.id)
+        assert job.exit_code == 0, self.output(name)
+        return Path(job.worktree.path)
+
+    def output(self, name):
+        return b"".join(self.fleet.logs(name)).decode()
+
+    def changed(self, name):
+        return sorted(each.path for each in self.fleet.diff(name, stat=True).files)
+
+    def refusal(self, call, *arguments, **options):
+        with pytest.raises(FleetError) as caught:
+            getattr(self.fleet, call)(*arguments, **options)
+        return caught.value
+
+    def write(self, files, folder=None):
+        for name, text in files.items():
+            path = (folder or self.lab.cwd) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+
+    def read(self, name):
+        return (self.lab.cwd / name).read_text()
+
+    def state(self, folder=None):
+        """All of a checkout that a refusal has to leave alone."""
+        folder = folder or self.lab.cwd
+        files = {
+            path: path.read_bytes()
+            for path in folder.rglob("*")
+            if ".git" not in path.parts and path.is_file()
+        }
+        return files, *(
+            self.lab.git(*each, cwd=folder) for each in (["ls-files", "--stage"], ["rev-parse", "HEAD"])
+        )
+
+
+@pytest.fixture
+def desk(lab, monkeypatch):
+    for name in os.environ.keys() - {"PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    for name, value in lab.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(lab.cwd)
+    notices = []
+    with Fleet(lab.home, on_notice=notices.append) as fleet:
+        yield Desk(lab, fleet, notices)
