@@ -1,0 +1,107 @@
+"""Starting jobs from a large repository. Each measure returns its samples by name."""
+
+import contextlib
+import itertools
+import random
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks.measures import KEY
+from benchmarks.sessions import orca_fleet
+from orca_fleet import Fleet
+
+_names = (f"tree{number}" for number in itertools.count())
+
+
+def generate(lab, files):
+    """A repository of source-like files, of about 2 KB and 50 to a folder."""
+    top, chance = lab.folder / next(_names), random.Random(0)
+    words = [chance.randbytes(4).hex() for _ in range(2000)]
+    for number in range(files):
+        path = top / f"package{number // 1000}/module{number // 50}/file{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(" ".join(chance.choices(words, k=6)) + "\n" for _ in range(40)))
+    lab.git("init", "--quiet", "--initial-branch=main", cwd=top)
+    lab.git("add", "--all", cwd=top)
+    lab.git("-c", "gc.auto=0", "commit", "--quiet", "--message", "Generated", cwd=top)
+    lab.git("gc", "--quiet", cwd=top)
+    return top
+
+
+def _start(lab, host, top):
+    name = next(_names)
+    lab.cli("run", "--host", host.name, "--name", name, "--", "true", cwd=top)
+    return name
+
+
+def _remove(lab, name):
+    lab.cli("rm", "--stop", "--worktree", "--force", name)
+
+
+def echo_meanwhile(lab, host, top):
+    """Milliseconds to a key's echo: on an idle host, and while a first job's code is sent and checked out."""
+    samples = defaultdict(list)
+    with (
+        orca_fleet(lab, host.name, "stty raw -echo; echo READY; exec cat") as session,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def press(when):
+            session.settle(0.02)
+            began = time.perf_counter()
+            session.type(KEY)
+            session.read_until(KEY)
+            samples[when].append(1000 * (time.perf_counter() - began))
+
+        session.read_until(b"READY")
+        session.settle()
+        for _ in range(50):
+            press("idle")
+        starting = pool.submit(_start, lab, host, top)
+        while not starting.done():
+            press("during a first start")
+    _remove(lab, starting.result())
+    return samples
+
+
+def second_start(lab, host, top, rounds):
+    """Seconds to a running job on a host that has the commit, and for git alone in the host's repository."""
+    samples = defaultdict(list)
+
+    @contextlib.contextmanager
+    def timed(way):
+        began = time.perf_counter()
+        yield
+        samples[way].append(time.perf_counter() - began)
+
+    _remove(lab, _start(lab, host, top))
+    (bare,) = host.state.glob(f"repos/{top.name}-*.git")
+    with Fleet(lab.home) as fleet:
+        for _ in range(rounds):
+            plain = host.home / next(_names)
+            with timed("git worktree add"):
+                lab.git("worktree", "add", "--quiet", plain, "main", "-b", plain.name, cwd=bare)
+            lab.git("worktree", "remove", plain, cwd=bare)
+            with timed("Fleet.run"):
+                job = fleet.run(["true"], host=host.name, name=next(_names), repo=top)
+            _remove(lab, job.name)
+            with timed("orca-fleet run"):
+                name = _start(lab, host, top)
+            _remove(lab, name)
+    return samples
+
+
+def after_a_commit(lab, host, top, rounds):
+    """KB that cross the link, both ways and with SSH's own, for a start after a one-line commit."""
+    sizes = []
+    _remove(lab, _start(lab, host, top))
+    for number in range(rounds):
+        with (top / "package0/module0/file0.py").open("a") as file:
+            file.write(f"line {number}\n")
+        lab.git("commit", "--quiet", "--all", "--message", "One line", cwd=top)
+        before = sum(host.link.carried.values())
+        name = _start(lab, host, top)
+        sizes.append((sum(host.link.carried.values()) - before) / 1000)
+        _remove(lab, name)
+    return sizes
