@@ -30,6 +30,9 @@ def test_diff_and_compare_show_committed_and_uncommitted_work_and_a_check_adds_n
     assert desk.changed("try-1") == ["binary", "new", "numbers", "old => moved"]
     assert lab.git("status", "--short", cwd=first.cwd).replace("?? cache.pyc\n", "") == before
     assert "stopped after" in desk.fleet.compare("try-2", check="sleep 99", timeout=0.1)[0].error
+    shown = lab.terminal("diff", "try-1")
+    shown.sees("+caf\\xe9")
+    assert "4 files changed, +1 -1" in lab.cli("diff", "try-1", "--stat").out
     assert "is a group" in desk.refusal("diff", "try").message
 
 
@@ -110,7 +113,8 @@ def test_objects_that_fail_gits_strict_checks_never_reach_the_repository(lab, de
 
 def test_a_conflict_cleans_nothing_and_clean_keeps_everyones_work(lab, desk):
     lab.repository({"answer": "0\n", ".gitignore": "*.log\n"})
-    script = f"echo $ORCA_FLEET_JOB_NAME > answer; {COMMIT}; echo notes > notes; echo kept > run.log; echo ready; sleep 99"
+    script = f"echo $ORCA_FLEET_JOB_NAME > answer; {COMMIT}; echo aside > answer; git stash -q; "
+    script += "echo notes > notes; echo kept > run.log; echo ready; sleep 99"
     desk.fleet.fan_out(["sh", "-c", script], name="try", count=2)
     desk.fleet.wait("try", match="ready")
     lab.commit({"answer": "mine\n"})
@@ -130,6 +134,7 @@ def test_a_conflict_cleans_nothing_and_clean_keeps_everyones_work(lab, desk):
     assert (lab.git("show", "orca/try-1:answer"), lab.git("show", "orca/try-1:notes")) == ("try-1", "notes")
     state = lab.relay_paths().state
     assert [path.read_text() for path in state.glob("trash/*/files/run.log")] == ["kept\n"] * 2
+    assert ["+aside" in path.read_text() for path in state.glob("trash/*/stash-*.patch")] == [True] * 2
     (bare,) = state.glob("repos/*.git")
     assert lab.git("branch", "--list", "orca/*", cwd=bare) == "orca/try-1"
     assert len(desk.fleet.prune().trash) == 2 and not [*state.glob("trash/*"), *state.glob("worktrees/*")]

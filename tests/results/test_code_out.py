@@ -70,6 +70,11 @@ def test_submodules_and_lfs_files_go_out_and_lfs_files_come_home(lab, desk, big)
     lab.git("add", "new.bin", cwd=tree)
     lab.git("commit", "--quiet", "--message", "A large file", cwd=tree)
     assert "LFS objects" in desk.refusal("remove_worktree", "job").message
+    lab.git("commit", "--quiet", "--allow-empty", "--message", "Newer", cwd=lab.cwd / "vendor/library")
+    lab.commit({"second.bin": "synced"})
+    desk.fleet.sync("job")
+    assert lab.git("log", "-1", "--format=%s", cwd=tree / "vendor/library") == "Newer"
+    assert (tree / "second.bin").read_text() == "synced"
     desk.fleet.merge("job", clean=True)
     assert desk.read("new.bin") == "new\n" and not tree.exists()
 

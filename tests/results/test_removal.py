@@ -71,6 +71,10 @@ def test_prune_takes_what_is_merged_squashed_or_pulled_and_asks_first(lab, desk)
     assert "ignored: big.log (5.0 KB)" in refused.err and "--yes" in refused.err
     assert desk.fleet.prune(older_than=3600).worktrees == []
     assert len(lab.json("worktrees", "prune", "--dry-run")["worktrees"]) == 3
+    asking = lab.terminal("worktrees", "prune")
+    asking.sees("[y/N]")
+    asking.type(b"\r")
+    asking.sees("nothing was removed")
     went = lab.json("worktrees", "prune", "--yes")["worktrees"]
     assert {each["name"]: each["work"] for each in went} == {
         "pulled": "pulled",
@@ -102,6 +106,10 @@ def test_a_worktree_outlives_its_jobs_and_is_not_removed_under_a_process(lab, de
     assert "that dev started still run" in desk.refusal("remove_worktree", "shared", force=True).message
     desk.fleet.remove("dev")
     assert desk.changed("shared") == ["new"]
+    desk.write({"bin/cursor": f'#!/bin/sh\necho "$@" > {lab.laptop}/opened'}, lab.laptop)
+    (lab.laptop / "bin/cursor").chmod(0o755)
+    lab.cli("open", "shared", "--editor", "cursor", env={"PATH": f"{lab.laptop}/bin"})
+    assert (lab.laptop / "opened").read_text() == f"--folder-uri file://{tree}\n"
     for _ in range(2):
         desk.fleet.remove_worktree("shared", force=True, request_id="once")
     assert not tree.exists()

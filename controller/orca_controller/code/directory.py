@@ -4,10 +4,12 @@ import asyncio
 
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.jobs.ledger import Entry, Ledger
-from orca_proto.errors import Code, FleetError
+from orca_controller.jobs.ledger import Ledger
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import is_job_id
 from orca_proto.v1.code_pb2 import WorktreeEntry, WorktreeListing, WorktreesRequest
 from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
+from orca_proto.v1.workspace_pb2 import Worktree
 
 # A listing waits this long for a host that is being dialled.
 _REACH_SECONDS = 3.0
@@ -43,15 +45,17 @@ class Directory:
     async def locate(self, text: str, host: str) -> list[WorktreeEntry]:
         """The worktree of a job, those of a group, or the one of that name."""
         await self._hosts.wake()
-        try:
-            entries = self._ledger.resolve_all([text])
-        except FleetError as error:
-            if error.code != Code.NOT_FOUND:
-                raise
-            return [await self.named(text, host, kind="job or worktree")]
+        if not (self._ledger.named(text) or self._ledger.group(text) or is_job_id(text)):
+            try:
+                return [await self.named(text, host, kind="job or worktree")]
+            except FleetError:
+                # A whole name comes before the start of an id.
+                if not any(text and each.record.id.startswith(text) for each in self._ledger):
+                    raise
+        entries = self._ledger.resolve_all([text])
         found = {(each.host, each.record.worktree.id): each for each in entries if each.record.worktree.id}
         if found:
-            return [self._entry(each) for each in found.values()]
+            return [self._entry(each.host.name, each.record.worktree) for each in found.values()]
         raise FleetError(
             Code.BAD_INPUT,
             f"{text} has no worktree",
@@ -61,13 +65,13 @@ class Directory:
     async def named(self, name: str, host: str, *, kind: str = "worktree") -> WorktreeEntry:
         await self._hosts.wake()
         known = {
-            each.host.name: self._entry(each)
+            each.host.name: each.record.worktree
             for each in self._ledger
-            if each.record.worktree.name == name and host in ("", each.host.name)
+            if name and each.record.worktree.name == name and host in ("", each.host.name)
         }
         if not known:
             listing = await self.survey(WorktreesRequest(host=host, names=[name]))
-            known = {each.host: each for each in listing.worktrees if each.worktree.name == name}
+            known = {each.host: each.worktree for each in listing.worktrees if each.worktree.name == name}
             if not known and listing.uncovered:
                 raise FleetError(
                     Code.UNREACHABLE,
@@ -79,16 +83,15 @@ class Directory:
                 Code.BAD_INPUT, f"{' and '.join(known)} each have a worktree {name}", "Add --host HOST."
             )
         if not known:
-            raise FleetError(
-                Code.NOT_FOUND, f"there is no {kind} {name!r}", "`orca-fleet worktrees list` lists them."
-            )
-        return known.popitem()[1]
+            near = (each.record.worktree.name for each in self._ledger)
+            raise unknown(kind, name, near, "`orca-fleet worktrees list` lists the worktrees.")
+        return self._entry(*known.popitem())
 
-    def _entry(self, job: Entry) -> WorktreeEntry:
-        worktree = job.record.worktree
-        inside = [each for each in self._ledger.on(job.host.name) if each.record.worktree.id == worktree.id]
+    def _entry(self, host: str, worktree: Worktree) -> WorktreeEntry:
+        """Its jobs come from the replicas, so that a host cannot name another's."""
+        inside = [each for each in self._ledger.on(host) if each.record.worktree.id == worktree.id]
         return WorktreeEntry(
-            host=job.host.name,
+            host=host,
             worktree=worktree,
             jobs=[each.record.name for each in inside],
             running=[each.record.name for each in inside if not each.exited],

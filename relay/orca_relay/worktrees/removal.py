@@ -29,7 +29,14 @@ async def examine(worktree: Worktree, bare: Git) -> Findings:
             f"{worktree.path} is no longer the worktree that we made, so what it holds is unknown",
             f"`orca-fleet worktrees remove --force {worktree.name}` forgets it, and leaves the folder.",
         )
-    return await safety.examine(worktree, bare, admin)
+    try:
+        return await safety.examine(worktree, bare, admin)
+    except OSError as error:
+        raise FleetError(
+            Code.FAILED,
+            f"what {worktree.path} holds cannot be seen: {error}",
+            "--force removes it regardless.",
+        ) from None
 
 
 async def clear(worktree: Worktree, bare: Git, disposal: Disposal.ValueType, trash: Trash) -> list[str]:

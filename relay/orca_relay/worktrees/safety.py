@@ -94,17 +94,22 @@ async def refs_only_here(bare: Git, skipped: Container[str]) -> list[str]:
     return found
 
 
-async def is_merged(worktree: Worktree, bare: Git, commit: str) -> bool:
-    """Whether the base branch has this work: as it is, squashed, or copied in some other way."""
-    if await bare.is_ancestor(commit, worktree.base):
-        return True
+async def _advances(worktree: Worktree, bare: Git) -> list[str]:
+    """The commits that the base branch is known to have moved on to."""
     refs = [worktree.merged]
     if name := worktree.base_branch:
         refs += [repositories.UPSTREAM + name, f"refs/remotes/*/{name}"]
         refs += [f"refs/heads/{name}"] if worktree.project.clone else []
     tips = set((await bare("for-each-ref", "--format=%(objectname)", *refs)).split())
+    return [tip for tip in tips if not await bare.is_ancestor(tip, worktree.base)]
+
+
+async def is_merged(worktree: Worktree, bare: Git, commit: str) -> bool:
+    """Whether the base branch has this work: as it is, squashed, or copied in some other way."""
+    if await bare.is_ancestor(commit, worktree.base):
+        return True
     base = await results.base_under(worktree, bare, commit)
-    for tip in tips:
+    for tip in await _advances(worktree, bare):
         if await bare.is_ancestor(commit, tip):
             return True
         # Commits that undo each other change nothing, and are not merged for that.
@@ -166,14 +171,16 @@ async def _history(
 async def _whereabouts(
     found: Findings, worktree: Worktree, bare: Git, head: str, changes: list[str], pulled: str | None
 ) -> Work:
-    commit = (await results.capture(worktree, bare)).commit if changes else head
+    # A snapshot stores every new file, however large, so none is made that could match nothing.
+    comparable = not changes or pulled or await _advances(worktree, bare)
+    commit = (await results.capture(worktree, bare)).commit if changes and comparable else head
     if (
         pulled
         and await bare.is_ancestor(head, pulled)
         and (not changes or await bare.tree_of(commit) == await bare.tree_of(pulled))
     ):
         return Work.MERGED if await is_merged(worktree, bare, pulled if changes else head) else Work.PULLED
-    if await is_merged(worktree, bare, commit):
+    if comparable and await is_merged(worktree, bare, commit):
         return Work.MERGED
     found.add(Kind.COMMITS, await _only_here(worktree, bare, head, *filter(None, [pulled])))
     found.add(Kind.CHANGES, changes)

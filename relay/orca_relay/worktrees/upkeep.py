@@ -6,8 +6,9 @@ import time
 from dataclasses import replace
 
 from orca_machine import packs, work_trees
-from orca_machine.git import NO_HOOKS, readable, some
+from orca_machine.git import NO_HOOKS, Git, readable, some
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import shown
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
 from orca_proto.v1.code_pb2 import (
     CheckMark,
@@ -52,18 +53,18 @@ class Upkeep:
         )
         if not examine:
             return entry
-        async with self._examining:
-            entry.size, changed_at = await asyncio.to_thread(folders.measure, worktree.path)
-            last = max(changed_at, worktree.created_at, *(job.record.exited_at for job in jobs))
-            entry.idle_seconds = max(0, time.time() - last)
-            try:
+        try:
+            async with self._examining:
+                entry.size, changed_at = await asyncio.to_thread(folders.measure, worktree.path)
+                last = max(changed_at, worktree.created_at, *(job.record.exited_at for job in jobs))
+                entry.idle_seconds = max(0, time.time() - last)
                 if worktree.state is State.READY:
                     async with self._worktrees.holding(worktree.id, ready=False) as held:
                         found = await removal.examine(held, await self._worktrees.repository(held.project))
                     entry.work = found.work
                     entry.losses.extend(found.on_wire())
-            except FleetError as error:
-                entry.error = readable(error.message)
+        except (FleetError, OSError) as error:
+            entry.error = readable(str(error))
         return entry
 
     async def capture(self, worktree_id: str) -> Result:
@@ -132,11 +133,17 @@ class Upkeep:
             return notices + await self._follow_submodules(worktree, order)
 
     async def _follow_submodules(self, worktree: Worktree, order: MergeOrder) -> list[str]:
-        left = await self._worktrees.place_submodules(worktree, order.submodules)
-        return [
-            f"the submodule {readable(os.fsdecode(each.path))} of {worktree.name} stays where it is"
-            for each in left
-        ]
+        """Moves those that the merge has pinned at the incoming commit."""
+        notices = []
+        env = (await self._worktrees.repository(worktree.project)).env
+        for each in order.submodules:
+            folder = worktree.path / os.fsdecode(each.path)
+            pinned = await Git(folder.parent, env).attempt("rev-parse", f"HEAD:./{folder.name}")
+            if pinned.output.strip() == each.commit.encode() and await self._worktrees.place_submodules(
+                worktree, [each]
+            ):
+                notices.append(f"{worktree.name} has moved its submodule {shown(each.path)}, which stays so")
+        return notices
 
     async def _settled(self, worktree: Worktree) -> Worktree:
         """Makes the base of the last sync the base for good, if that sync went through."""
