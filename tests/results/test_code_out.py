@@ -159,10 +159,10 @@ def test_a_host_without_git_or_without_room_says_so_and_keeps_nothing(lab, desk)
     root = lab.folder / "big/home/.orca-fleet"
     root.mkdir(parents=True)
     big = lab.host("big", prefix=with_mounts(("-t", "tmpfs", "-o", "size=200m", "none", root)))
-    lab.repository({"zeroes": bytes(4 << 20)})
-    blob = lab.git("rev-parse", "HEAD:zeroes")
+    lab.repository({"filler": b"x" * (2 << 20)})
+    blob = lab.git("rev-parse", "HEAD:filler")
     lab.git(
-        "update-index", "--add", *(word for n in range(60) for word in ("--cacheinfo", f"100644,{blob},{n}"))
+        "update-index", "--add", *(word for n in range(120) for word in ("--cacheinfo", f"100644,{blob},{n}"))
     )
     lab.git("commit", "--quiet", "--message", "More than the host's disk holds")
     (state,) = big.inside(big.root).glob("machine-*")
