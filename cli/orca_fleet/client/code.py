@@ -1,6 +1,7 @@
 """What the client's calls about code share: where a worktree comes from, and sending that."""
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
@@ -15,6 +16,7 @@ from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CloneRequest, MergeOrder, Report
 from orca_proto.v1.code_pb2_grpc import ResultsStub
+from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Source:
 
     checkout: Checkout | None = None
     worktree: NewWorktree | None = None
+    # The user did not say what is to become of uncommitted changes, and they stay behind.
+    head_only: bool = False
     # Set for a clone that lives on a host.
     clone_host: str = ""
     default_host: str = ""
@@ -88,12 +92,8 @@ class CodeCalls(AgentCalls):
                 "Run it from a repository, without --cwd or --worktree.",
             )
         if checkout and new_worktree:
-            source.worktree, left = await asyncio.gather(
-                checkout.new_worktree(base, branch, dirty=dirty, notice=self._notice),
-                asyncio.sleep(0, False) if base or dirty else checkout.is_dirty(),
-            )
-            if left:
-                self._notice("uncommitted changes stay here: the job gets HEAD, unless you add --dirty")
+            source.worktree = await checkout.new_worktree(base, branch, dirty=dirty, notice=self._notice)
+            source.head_only = not base and not dirty
         if checkout and os.path.lexists(file := checkout.top / PROJECT_FILE):
             from orca_fleet.client import project_file
             from orca_machine import copies
@@ -118,6 +118,22 @@ class CodeCalls(AgentCalls):
         clone.worktree.user_name = await here.optional("config", "user.name") or ""
         clone.worktree.user_email = await here.optional("config", "user.email") or ""
         return source
+
+    async def _from_source(
+        self, call: Callable[["ResultsAsyncStub"], AsyncIterable[Report]], source: Source
+    ) -> Listing:
+        """The look for uncommitted changes reads the whole tree, so the start does not wait for it."""
+
+        async def warn() -> None:
+            if source.checkout and source.head_only and await source.checkout.is_dirty():
+                self._notice("uncommitted changes stay here: the job gets HEAD, unless you add --dirty")
+
+        looking = asyncio.create_task(warn())
+        try:
+            return (await self._with_code(call, source.checkout, filter(None, [source.worktree]))).listing
+        finally:
+            with contextlib.suppress(FleetError):
+                await looking
 
     async def _with_code(
         self,

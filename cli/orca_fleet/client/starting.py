@@ -176,10 +176,7 @@ class StartCalls(CodeCalls):
         return request, source
 
     async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:
-        code = [request.intent.new_worktree]
-        return self._jobs(
-            (await self._with_code(lambda stub: stub.Start(request), source.checkout, code)).listing
-        )
+        return self._jobs(await self._from_source(lambda stub: stub.Start(request), source))
 
     async def start_shell(
         self,

@@ -77,10 +77,8 @@ class WorktreeCalls(StartCalls):
         request.host = source.host(host)
         request.intent.CopyFrom(intent.command([], source.env, tty=False, size=None))
         request.intent.new_worktree.CopyFrom(source.worktree)
-        answer = await self._with_code(
-            lambda stub: stub.CreateWorktree(request), source.checkout, [source.worktree]
-        )
-        found = await self._examine(api.WorktreesRequest(host=answer.listing.hosts[0].name, names=[name]))
+        answer = await self._from_source(lambda stub: stub.CreateWorktree(request), source)
+        found = await self._examine(api.WorktreesRequest(host=answer.hosts[0].name, names=[name]))
         for reason in found.uncovered.values():
             raise FleetError(Code.UNREACHABLE, f"{name} has been made, and then {reason}")
         if not found.worktrees:
