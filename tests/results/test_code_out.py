@@ -1,6 +1,7 @@
 """What a job's worktree holds when it starts."""
 
 import random
+import shutil
 from pathlib import Path
 
 from tests.lab.sshd import with_mounts
@@ -174,7 +175,9 @@ def test_a_host_without_git_or_without_room_says_so_and_keeps_nothing(lab, desk)
         *state.glob("repos/*/refs/heads/orca/*"),
     ]
 
-    (big.home / ".profile").write_text("PATH=/nowhere\n")
+    for name in ("env", "mv"):  # which reading the login environment needs
+        (big.bin / name).symlink_to(shutil.which(name))
+    (big.home / ".profile").write_text(f"PATH={big.bin}\n")
     desk.fleet.run(["/bin/true"], cwd="~", refresh_env=True)
     lab.commit({"more": "x"})
     assert desk.refusal("run", ["/bin/true"], name="job").message == "big: git is not installed"
