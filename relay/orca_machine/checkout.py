@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from orca_machine import processes, work_trees
 from orca_machine.git import Git, failure, readable, some
+from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Remote, Submodule
@@ -61,6 +62,8 @@ class Checkout:
         )
         # One repository's linked worktrees are one project. The same path on another machine is not.
         key = hashlib.sha256(os.fsencode(f"{processes.here().machine}:{home}:{hashing}")).hexdigest()[:12]
+        if job_variables.SOCKET in env:  # the controller lets a job touch only projects that bear its id
+            label = f"job-{env[job_variables.JOB]}"
         project = Project(id=f"{label or 'repo'}-{key}", object_format=hashing)
         return cls(Git(top, env), top, project, os.path.relpath(folder.resolve(), top), home)
 

@@ -1,6 +1,9 @@
 """Several jobs from one request."""
 
+import pytest
+
 from orca_controller.jobs import placement
+from orca_fleet import FleetError
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, Host, HostSettings
 
 
@@ -76,3 +79,11 @@ def test_a_job_with_one_possible_host_is_placed_before_those_with_a_choice():
     a, b = (Host(name=name, contact=CONTACT_CONNECTED, settings=HostSettings(slots=1)) for name in "ab")
 
     assert placement.deal([[a, b], [a]]) == ["b", "a"]
+
+
+def test_placement_passes_over_a_drained_host_and_says_so_when_none_is_left():
+    a, b = Host(name="a", settings=HostSettings(drained=True)), Host(name="b")
+
+    assert placement.candidates([a, b], {}) == [b]
+    with pytest.raises(FleetError, match="drained: a"):
+        placement.candidates([a], {})

@@ -12,11 +12,13 @@ from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1.agents_pb2 import AgentIntent
-from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.model_pb2 import Control, Intent
 from orca_proto.v1.run_pb2 import FanOut, RunRequest
 
 # What the wire can carry. The controller has the real limit.
 _MOST_COUNT = 1 << 31
+# A budget is there to end a runaway, and a larger one would not.
+_MOST_BUDGET = 10_000
 
 
 class RunOptions(TypedDict, total=False):
@@ -39,6 +41,10 @@ class RunOptions(TypedDict, total=False):
     size: tuple[int, int] | None
     log_limit: int | None
     memory: int | None
+    # Lets the job drive the fleet: on these hosts, or else its own, and for this many jobs and tasks.
+    allow_control: bool
+    control_hosts: Sequence[str]
+    control_budget: int | None
     request_id: str | None
 
 
@@ -60,6 +66,19 @@ def _check(options: RunOptions, command: Sequence[Argument], *, has_agent: bool)
         )
     if memory is not None and not 1 << 20 <= memory < 1 << 60:
         raise FleetError(Code.BAD_INPUT, "a memory cap is at least 1 MiB", "Write it as 512M or 2G.")
+
+
+def _control(options: RunOptions) -> Control | None:
+    hosts, budget = options.get("control_hosts", ()), options.get("control_budget")
+    if not options.get("allow_control"):
+        if hosts or budget is not None:
+            raise FleetError(
+                Code.BAD_INPUT, "--control-host and --control-budget go with --allow-control", "Add that."
+            )
+        return None
+    if budget is not None and not 0 < budget <= _MOST_BUDGET:
+        raise FleetError(Code.BAD_INPUT, f"a control budget is from 1 to {_MOST_BUDGET}")
+    return Control(hosts=[check_name(host, "host") for host in hosts], budget=budget or 0)
 
 
 class StartCalls(CodeCalls):
@@ -87,6 +106,8 @@ class StartCalls(CodeCalls):
                 f"{terminal} has its name, host and folder already",
                 "Leave those options out.",
             )
+        if terminal and options.get("allow_control"):
+            raise FleetError(Code.BAD_INPUT, "--allow-control is for a new job", "Leave --terminal out.")
         if worktree is not None and (options.get("cwd") is not None or options.get("repo") is not None):
             raise FleetError(Code.BAD_INPUT, "--worktree says where to run", "Leave --cwd and --repo out.")
         if host is not None:
@@ -146,7 +167,7 @@ class StartCalls(CodeCalls):
     async def _request(
         self, command: Sequence[Argument], options: RunOptions, *, has_place: bool
     ) -> tuple[RunRequest, Source]:
-        name, cwd = options.get("name"), options.get("cwd")
+        name, cwd, control = options.get("name"), options.get("cwd"), _control(options)
         request = RunRequest(
             request_id=options.get("request_id") or request_ids.generate(),
             name="" if name is None else check_name(name, "job"),
@@ -167,6 +188,7 @@ class StartCalls(CodeCalls):
         request.intent.log_limit = options.get("log_limit") or 0
         request.intent.memory_limit = options.get("memory") or 0
         request.intent.refresh_env = options.get("refresh_env", False)
+        request.intent.MergeFrom(Intent(control=control))
         if source.worktree:
             request.intent.new_worktree.CopyFrom(source.worktree)
         elif not has_place:

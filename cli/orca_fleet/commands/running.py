@@ -129,6 +129,20 @@ async def _run(
     memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Cap the memory of all its processes together.")
     ] = None,
+    allow_control: Annotated[
+        bool, typer.Option("--allow-control", help="Let it start and drive jobs of its own.")
+    ] = False,
+    control_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="H",
+            help="Where it may start them; by default its own host.",
+            autocompletion=options.complete_hosts,
+        ),
+    ] = None,
+    control_budget: Annotated[
+        int | None, typer.Option(metavar="N", help="How many jobs and tasks it may start.")
+    ] = None,
     attach: Annotated[bool, typer.Option("--attach", help="Attach to it.", rich_help_panel=_THEN)] = False,
     wait: Annotated[
         bool,
@@ -175,6 +189,9 @@ async def _run(
         size=console.size() if attach or (wait and not agent) else None,
         log_limit=options.byte_size(log_limit),
         memory=options.byte_size(memory),
+        allow_control=allow_control,
+        control_hosts=control_host or (),
+        control_budget=control_budget,
         request_id=request_id,
     )
     if grouped:

@@ -19,8 +19,15 @@ def describe(labels: Mapping[str, str]) -> str:
 def candidates(hosts: Sequence[Host], labels: Mapping[str, str]) -> list[Host]:
     """`local` counts only while no other host has been added: laptops sleep."""
     usable = [host for host in hosts if host.name != LOCAL] or hosts
-    if fitting := [host for host in usable if has_labels(host, labels)]:
-        return fitting
+    fitting = [host for host in usable if has_labels(host, labels)]
+    if taking := [host for host in fitting if not host.settings.drained]:
+        return taking
+    if fitting:
+        raise FleetError(
+            Code.FAILED,
+            f"every host that could take it is drained: {', '.join(host.name for host in fitting[:5])}",
+            f"`orca-fleet hosts undrain {fitting[0].name}` ends that, and --host runs it there regardless.",
+        )
     raise FleetError(
         Code.NOT_FOUND,
         f"no host has the labels {describe(labels)}",
