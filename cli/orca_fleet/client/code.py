@@ -88,8 +88,8 @@ class CodeCalls(AgentCalls):
         if not (checkout and new_worktree) and (base or branch or dirty):
             raise FleetError(
                 Code.BAD_INPUT,
-                "--base, --branch and --dirty are for a new worktree, and this job gets none",
-                "Run it from a repository, without --cwd or --worktree.",
+                "--base, --branch and --dirty are for a worktree, and this job gets no new one",
+                "Run it from a repository, without --cwd and without --worktree.",
             )
         if checkout and new_worktree:
             source.worktree = await checkout.new_worktree(base, branch, dirty=dirty, notice=self._notice)
