@@ -53,7 +53,7 @@ def _started(finished: Finished) -> Started:
     try:
         return msgspec.json.decode(finished.output, type=Started)
     except msgspec.DecodeError:
-        raise FleetError(Code.UNREACHABLE, printable(finished.complaint)) from None
+        raise FleetError(Code.UNREACHABLE, printable(finished.complaint).rpartition("\n")[2]) from None
 
 
 async def start(link: Link, launcher: Launcher, verb: str = "start") -> Started:

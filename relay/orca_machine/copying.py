@@ -11,10 +11,11 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
@@ -28,6 +29,16 @@ _BATCH_FRAMES = 256
 
 def cut_short() -> FleetError:
     return FleetError(Code.OUTCOME_UNKNOWN, "the copy was cut short", "Run it again.")
+
+
+@contextlib.asynccontextmanager
+async def reporting(send: Callable[[CopyFrame], Awaitable[None]]) -> AsyncIterator[None]:
+    """For a call whose caller may be writing: a failure goes as a frame, and the caller then hangs up."""
+    try:
+        yield
+    except FleetError as error:
+        await send(CopyFrame(error=rpc.to_wire(error)))
+        await asyncio.Event().wait()
 
 
 def name_of(source: bytes) -> bytes:

@@ -19,7 +19,7 @@ class RelayPaths(DaemonPaths):
         self.handover_lock = self.runtime / "handover.lock"
         self.bridge_lock = self.runtime / "bridge.lock"
         self.staying_lock = self.runtime / "staying.lock"
-        # Says which build the running relay is.
+        # Says which build the relay is, once it has got as far as serving.
         self.build = self.runtime / "build"
         # A link to the ssh-agent that some controller forwards now.
         self.ssh_agent = self.runtime / "ssh-agent"

@@ -55,12 +55,13 @@ def run(paths: RelayPaths) -> None:
     while daemon.lock_owner(paths.serving_lock):  # a relay that outlived its supervisor
         time.sleep(_PAUSE_SECONDS[0])
     paths.socket.unlink(missing_ok=True)
+    paths.build.unlink(missing_ok=True)
     pause = _PAUSE_SECONDS[0]
     has_served = False
     while True:
         began = time.monotonic()
         status = _serve_once(paths)
-        has_served = has_served or paths.socket.exists()
+        has_served = has_served or paths.build.exists()
         if status == 0 or not has_served:
             return  # asked to stop, or unable to start: whoever is waiting for it reports why
         healthy = time.monotonic() - began > _HEALTHY_SECONDS

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from orca_machine import daemon
-from orca_machine.paths import controller_paths
+from orca_machine.paths import controller_paths, runtime_folder
 from orca_relay.paths import RelayPaths
 from tests.lab.sshd import SSHD, SYSTEM_PATH, USER, SshHost, new_key
 from tests.lab.terminal import Terminal
@@ -97,6 +97,22 @@ class Lab:
         host = self.sshd(name, **settings)
         self.add(name)
         return host
+
+    def online(self):
+        """Lets the controller's uv reach the package index, and its cache, as this user's does."""
+        passed = ("UV_", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+        del self.env["UV_OFFLINE"]
+        self.env["UV_CACHE_DIR"] = str(Path(sys.prefix, "uv-cache"))
+        self.env |= {name: value for name, value in os.environ.items() if name.upper().startswith(passed)}
+
+    def ssh_agent(self, name, *keys):
+        """The environment that names an agent of the lab's own, which holds these keys."""
+        env = {"SSH_AUTH_SOCK": str(self.folder / name)}
+        self.background(argv=["ssh-agent", "-D", "-a", env["SSH_AUTH_SOCK"]])
+        eventually(lambda: daemon.answers(self.folder / name), "the agent's start")
+        for key in keys:
+            subprocess.run(["ssh-add", "-q", key], env=self.env | env, check=True)
+        return env
 
     def second_controller(self):
         """The environment of another machine of the user's."""
@@ -208,6 +224,14 @@ class Lab:
         found = psutil.Process().children(recursive=True)
         return [process for process in found if process.pid not in self._not_ours and is_running(process.pid)]
 
+    def running(self, *words):
+        """Its processes with one of these among their arguments."""
+        found = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                found += [process] * bool(set(map(str, words)) & set(process.cmdline()))
+        return found
+
     def close(self):
         for terminal in self._terminals:
             terminal.close()
@@ -224,9 +248,14 @@ class Lab:
         for host in self.hosts:
             host.link.close()
             host.stop()
-        for paths in relays:
-            daemon.stop(paths.lock)
-            daemon.stop(paths.serving_lock)
+        # Some hosts pass for another machine, whose relay has another folder.
+        runtimes = {
+            *(paths.runtime for paths in relays),
+            *map(runtime_folder, self.folder.rglob("machine-*")),
+        }
+        for runtime in runtimes:
+            daemon.stop(runtime / "relay.lock")
+            daemon.stop(runtime / "serving.lock")
         try:
             eventually(
                 self._end_jobs, lambda: f"the end of {[each.cmdline() for each in self.processes()]}", 15
@@ -235,8 +264,8 @@ class Lab:
             for process in self.processes():
                 process.kill()
             self._reap()
-            for paths in daemons + relays:
-                shutil.rmtree(paths.runtime, ignore_errors=True)
+            for runtime in (*runtimes, *(paths.runtime for paths in daemons)):
+                shutil.rmtree(runtime, ignore_errors=True)
         logs = [path for paths in daemons + relays for path in (paths.log, paths.crash_log) if path.exists()]
         for log in logs:
             assert "Traceback" not in log.read_text(), log.read_text()

@@ -33,18 +33,26 @@ def with_mounts(*mounts):
 
 
 class SshHost:
-    def __init__(self, folder, name, authorized, options=(), prefix=()):
+    def __init__(self, folder, name, authorized, options=(), prefix=(), shell=None, python=None, home=None):
+        """`shell` is the account's login shell, and `python` the folder of the only Python on its PATH."""
         self.name = name
         self.folder = folder
-        self.home = folder / "home"
+        self.home = home or folder / "home"
         self.bin = folder / "python" / "bin"
         self.key = folder / "host_key"
         self.authorized_keys = folder / "authorized_keys"
         self.options = list(options)
         self.path = f"{self.bin}:{SYSTEM_PATH}"
-        self._prefix = list(prefix)
+        self.prefix = list(prefix)
+        folder.mkdir(parents=True, exist_ok=True)
         self.home.mkdir(parents=True, exist_ok=True)
-        venv.create(folder / "python", symlinks=True)
+        self.shell = shutil.which(shell) if shell else "/bin/bash"
+        if python:
+            self._only_python(python)
+        else:
+            venv.create(folder / "python", symlinks=True)
+        if shell:
+            self._log_in_to_shell()
         (self.home / ".profile").write_text(f"PATH={shlex.quote(self.path)}\n. ~/.bashrc\n")
         (self.home / ".bashrc").touch()
         self.authorized_keys.write_text(authorized)
@@ -89,6 +97,20 @@ class SshHost:
     def state(self):
         return next(self.root.glob("machine-*"))
 
+    def _only_python(self, python):
+        self.bin.mkdir(parents=True)
+        self.path = str(self.bin)
+        (self.bin / "python3").symlink_to(python / "bin/python3")
+        for program in Path("/usr/bin").iterdir():
+            if not program.name.startswith("python"):
+                (self.bin / program.name).symlink_to(program)
+
+    def _log_in_to_shell(self):
+        others = [each for each in Path("/etc/passwd").read_text().splitlines() if each.split(":")[0] != USER]
+        ours = f"{USER}:x:{os.getuid()}:{os.getgid()}::{self.home}:{self.shell}"
+        (self.folder / "passwd").write_text("\n".join([ours, *others, ""]))
+        self.prefix += with_mounts(("--bind", self.folder / "passwd", "/etc/passwd"))
+
     def _listen(self, port):
         config, log = self.folder / "sshd_config", self.folder / "sshd.log"
         lines = [
@@ -96,7 +118,7 @@ class SshHost:
             f"ListenAddress 127.0.0.1:{port}",
             f"HostKey {self.key}",
             f"AuthorizedKeysFile {self.authorized_keys}",
-            f'SetEnv "HOME={self.home}" "PATH={self.path}" SHELL=/bin/bash LANG=C.UTF-8',
+            f'SetEnv "HOME={self.home}" "PATH={self.path}" SHELL={self.shell} LANG=C.UTF-8',
             *(
                 "PidFile none",
                 "UsePAM no",
@@ -110,7 +132,7 @@ class SshHost:
         config.write_text("\n".join(lines) + "\n")
         log.write_text("")
         self.process = subprocess.Popen(
-            [*self._prefix, SSHD, "-D", "-f", config, "-E", log],
+            [*self.prefix, SSHD, "-D", "-f", config, "-E", log],
             stdin=subprocess.DEVNULL,
             stderr=sys.stderr,
             env={"PATH": SYSTEM_PATH},

@@ -1,5 +1,7 @@
 """A job has what the user's own login would have."""
 
+import pytest
+
 
 def test_a_command_is_found_on_a_path_that_only_interactive_shells_set(lab):
     big = lab.sshd()
@@ -29,8 +31,9 @@ def test_the_login_environment_is_read_again_on_demand(lab):
     assert lab.cli("run", "--refresh-env", *show).out == "vi\n"
 
 
-def test_start_up_files_that_never_finish_give_a_warning_and_the_job_still_runs(lab):
-    (lab.laptop / ".profile").write_text("export EARLY=yes\ncase $- in *i*) sleep 1000;; esac\n")
+@pytest.mark.parametrize("ending", ["sleep 1000", "read answer; exec cat"], ids=["waits", "is replaced"])
+def test_start_up_files_that_never_finish_give_a_warning_and_the_job_still_runs(lab, ending):
+    (lab.laptop / ".profile").write_text(f"export EARLY=yes\ncase $- in *i*) {ending};; esac\n")
 
     done = lab.cli("run", "--wait", "--", "sh", "-c", "echo $EARLY")
 

@@ -105,8 +105,10 @@ class TransferCalls:
                     call = HostAdminStub(self.connection.channel).Tunnel()
                     stack.callback(call.cancel)
                     await rpc.write(call, TunnelFrame(open=request))
+                    frames = aiter(call)
+                    await rpc.first(frames)  # a write meanwhile could lose the reason for a refusal
                     stack.callback(asyncio.create_task(outward()).cancel)
-                    async for frame in call:
+                    async for frame in frames:
                         if frame.HasField("end"):
                             writer.write_eof()
                         elif frame.data:
@@ -167,6 +169,8 @@ class _Copy:
 
     async def _frames(self) -> AsyncIterator[CopyFrame]:
         async for frame in self._call:
+            if frame.HasField("error"):
+                raise rpc.from_wire(frame.error)
             self._total = frame.expected.bytes or self._total
             self._done = frame.passed or self._done + len(frame.data)
             if self._progress:

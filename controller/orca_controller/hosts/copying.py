@@ -80,9 +80,9 @@ async def _read(
 async def _write(parts: Parts, request: CopyRequest, source: Frames, send: Send) -> CopyTotals:
     session, job = await places.reach(parts, request.target.place)
     location = Location(place=job, path=request.target.path)
-    with session.calling():
-        call = RelayAdminStub(session.channel).WriteFiles(metadata=session.metadata)
-    try:
+    totals = CopyTotals()
+
+    async def pass_on() -> None:
         target = CopyTarget(location=location, name=copying.name_of(request.source.path))
         is_open, passed = await rpc.write(call, CopyFrame(target=target)), 0
         while is_open and (frame := await anext(source, None)):
@@ -94,9 +94,24 @@ async def _write(parts: Parts, request: CopyRequest, source: Frames, send: Send)
             if frame.data:
                 passed += len(frame.data)
                 await send(CopyFrame(passed=passed))
+
+    async def hear() -> None:
         with session.calling():
             async for answer in call:
-                return answer.received
+                if answer.HasField("error"):
+                    raise rpc.from_wire(answer.error)
+                totals.CopyFrom(answer.received)
+                return
         raise copying.cut_short()
+
+    with session.calling():
+        call = RelayAdminStub(session.channel).WriteFiles(metadata=session.metadata)
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(pass_on())
+            group.create_task(hear())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
     finally:
         call.cancel()
+    return totals

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import platform
+import shlex
 import shutil
 import time
 
@@ -150,5 +151,7 @@ def judge_agents(listing: AgentListing, host: str) -> Check:
     words = {True: " (signed in)", False: " (signed out)", None: ""}
     detail = ", ".join(agent.id + words[agent.signed_in.get(host)] for agent in installed)
     if out := [agent for agent in installed if agent.signed_in.get(host) is False]:
-        return warning("agents", detail, f"Sign in there: `orca-fleet shell NAME -- {out[0].command}`.")
+        return warning(
+            "agents", detail, f"Sign in there: `orca-fleet shell NAME -- {shlex.join(out[0].command)}`."
+        )
     return ok("agents", detail)

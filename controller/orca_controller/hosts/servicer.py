@@ -9,6 +9,7 @@ from orca_controller.hosts.person import Awaited, Person
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
 from orca_deploy.install import Installer
+from orca_machine.copying import reporting
 from orca_proto import rpc
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import host_admin_pb2 as calls
@@ -89,7 +90,8 @@ class _Servicer:
 
     @served
     async def Copy(self, frames: AsyncIterator[calls.CopyFrame], context: Context) -> None:
-        await copying.copy(self.parts, frames, context.write)
+        async with reporting(context.write):
+            await copying.copy(self.parts, frames, context.write)
 
     async def _change(
         self,

@@ -576,6 +576,7 @@ class CopyFrame(_message.Message):
     RECEIVED_FIELD_NUMBER: _builtins.int
     BEGIN_FIELD_NUMBER: _builtins.int
     PASSED_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     passed: _builtins.int
     """From the controller: how many bytes have gone on to the receiving host."""
@@ -601,6 +602,10 @@ class CopyFrame(_message.Message):
     def begin(self) -> _model_pb2.Empty:
         """From the controller: send your files."""
 
+    @_builtins.property
+    def error(self) -> _model_pb2.Error:
+        """In place of the call's status, which gRPC loses if the caller is writing just then."""
+
     def __init__(
         self,
         *,
@@ -613,12 +618,13 @@ class CopyFrame(_message.Message):
         received: Global___CopyTotals | None = ...,
         begin: _model_pb2.Empty | None = ...,
         passed: _builtins.int = ...,
+        error: _model_pb2.Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "data", b"data", "entry", b"entry", "expected", b"expected", "kind", b"kind", "passed", b"passed", "received", b"received", "request", b"request", "sent", b"sent", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "data", b"data", "entry", b"entry", "error", b"error", "expected", b"expected", "kind", b"kind", "passed", b"passed", "received", b"received", "request", b"request", "sent", b"sent", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "data", b"data", "entry", b"entry", "expected", b"expected", "kind", b"kind", "passed", b"passed", "received", b"received", "request", b"request", "sent", b"sent", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begin", b"begin", "data", b"data", "entry", b"entry", "error", b"error", "expected", b"expected", "kind", b"kind", "passed", b"passed", "received", b"received", "request", b"request", "sent", b"sent", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["request", "target", "expected", "entry", "data", "sent", "received", "begin", "passed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["request", "target", "expected", "entry", "data", "sent", "received", "begin", "passed", "error"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -325,14 +325,11 @@ class RemoveJobRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
-    BRANCH_FIELD_NUMBER: _builtins.int
     SPARE_LEFTOVERS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     job: _builtins.str
     worktree: _builtins.bool
     force: _builtins.bool
-    branch: _builtins.bool
-    """Refuse unless the worktree's branch can go too, so that its name is free again."""
     spare_leftovers: _builtins.bool
     def __init__(
         self,
@@ -341,12 +338,11 @@ class RemoveJobRequest(_message.Message):
         job: _builtins.str = ...,
         worktree: _builtins.bool = ...,
         force: _builtins.bool = ...,
-        branch: _builtins.bool = ...,
         spare_leftovers: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "force", b"force", "job", b"job", "request_id", b"request_id", "spare_leftovers", b"spare_leftovers", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "job", b"job", "request_id", b"request_id", "spare_leftovers", b"spare_leftovers", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from orca_machine import bundles
+from orca_machine import bundles, daemon
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_relay import supervisor
@@ -49,9 +49,11 @@ def _serves(paths: RelayPaths) -> bool:
 
 
 def _start_serving(paths: RelayPaths) -> None:
+    earlier = daemon.tail(paths.crash_log)
     supervisor.ensure(paths, tries=1)
     if not _serves(paths):
-        raise FleetError(Code.FAILED, "the relay started and does not answer", f"See {paths.log}.")
+        said = daemon.tail(paths.crash_log).removeprefix(earlier).strip().splitlines()[-1:]
+        raise FleetError(Code.FAILED, ": ".join(["the new relay does not answer", *said]))
 
 
 def take_over(paths: RelayPaths, *, force: bool) -> bool:
