@@ -117,11 +117,12 @@ async def write(target: bytes, name: bytes, frames: AsyncIterator[CopyFrame]) ->
     """As `cp -R` does: into `target` under `name` if that is a folder, and otherwise in its place."""
     path = Path(os.fsdecode(target))
     with _explained(path):
-        if path.is_dir():
-            path /= os.fsdecode(name)
-        elif target.endswith(b"/"):
+        if path.exists() and not path.is_dir() and not path.is_file():
+            raise FleetError(Code.BAD_INPUT, f"{shown(target)} is neither a file nor a folder")
+        if target.endswith(b"/") and not path.is_dir():
             raise FleetError(Code.NOT_FOUND, f"there is no folder {shown(target)}", "Make it first.")
-        path = Path(os.path.realpath(path)) if path.is_dir() and not name else path
+        path = Path(os.path.realpath(path))  # a link that the user names is followed, and no other
+        path = path / os.fsdecode(name) if path.is_dir() else path
         scratch = tempfile.mkdtemp(prefix=".orca-fleet-copy-", dir=path if _is_folder(path) else path.parent)
         arrival = _Arrival(Path(scratch, "copy"))
         try:

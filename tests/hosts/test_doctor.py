@@ -55,6 +55,13 @@ def test_the_doctor_names_each_fault_with_its_fix_and_its_report_holds_nothing_p
         "hosts upgrade big --force"
         in by_name(lab.json("hosts", "doctor", "big", status=1), "big")["relay"]["fix"]
     )
+    here = lab.run("here", "sleep 1000", "--host", "local")
+    relays = {lab.relay_pid(big), lab.relay_pid()}
+    lab.cli("hosts", "upgrade", "--force")
+    assert not relays & {lab.relay_pid(big), lab.relay_pid()}
+    assert {job["verdict"] for job in lab.json("ps")["jobs"]} == {"live"} and lab.job("here")["pid"] == here[
+        "pid"
+    ]
 
 
 def test_a_listing_shows_load_memory_round_trip_and_draining(lab):

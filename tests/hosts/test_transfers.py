@@ -101,6 +101,7 @@ def test_files_go_up_down_and_between_hosts_as_they_are_and_a_cut_changes_nothin
         (("big:none", "."), "none: No such file"),
         (("none", "big:"), "none: No such file"),
         (("data", "big:none/"), "there is no folder"),
+        (("big:copy/run", "data/pipe"), "neither a file nor a folder"),
         (("data", "back"), "both paths are on this machine"),
         (("bog:x", "."), "no host or job 'bog'"),
     ):

@@ -152,21 +152,6 @@ def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(l
     assert works("9.0.0") and not list(big.root.glob("layers/.*-*"))
 
 
-def test_a_damaged_install_is_named_and_mended_and_local_can_be_restarted_too(lab, big):
-    jobs = [
-        lab.run(name, "sleep 1000", "--host", name.removeprefix("on-")) for name in ("on-big", "on-local")
-    ]
-    relays = {lab.relay_pid(big), lab.relay_pid()}
-    shutil.rmtree(next(big.root.glob("layers/*/grpc")))
-
-    lab.cli("hosts", "upgrade", "--force")
-
-    assert not relays & {lab.relay_pid(big), lab.relay_pid()} and list(big.root.glob("layers/*/grpc"))
-    assert [(job["verdict"], job["pid"]) for job in lab.json("ps")["jobs"]] == [
-        ("live", job["pid"]) for job in jobs
-    ]
-
-
 def test_uninstall_refuses_while_anything_would_be_lost_and_then_leaves_nothing(lab):
     big = lab.sshd()
     (big.home / "shared").mkdir()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from orca_fleet.client.connection import Connection
 from orca_proto import lane, rpc
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.controller_pb2 import LaneRequest
+from orca_proto.v1.controller_pb2 import LaneRequest, ListRequest
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, AttachOutput
 
 
@@ -24,6 +24,15 @@ async def _send(writer: asyncio.StreamWriter, message: AttachInput) -> bool:
         await lane.send(writer, message)
     except ConnectionError:
         return False
+    return True
+
+
+async def went_silent(connection: Connection, host: str) -> bool:
+    """Whether the host was lost some seconds before that could be noticed."""
+    with contextlib.suppress(FleetError):
+        async with connection.using() as stub:
+            parts = stub.List(ListRequest(hosts_only=True, host=host))
+            return any([each.went_silent async for part in parts for each in part.hosts])
     return True
 
 

@@ -1,7 +1,7 @@
 """Joining the user's terminal to a job's, through any number of lost links.
 
 Keys typed while the link is known to be down are dropped: by the time it is back, the screen that they
-were meant for may be gone.
+were meant for may be gone. Those typed in a short break, such as an upgrade of the relay, are kept.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import contextlib
 import os
 import signal
 
-from orca_fleet.client.attaching import AttachStream, attach
+from orca_fleet.client.attaching import AttachStream, attach, went_silent
 from orca_fleet.client.client import RETRY_SECONDS, AsyncFleet
 from orca_fleet.client.models import Job
 from orca_fleet.terminal import console
@@ -21,6 +21,8 @@ _KEYS_BYTES = 4096
 # The relay stops sending while too much is unshown, and hears of progress in these steps.
 _REPORT_BYTES = 64 << 10
 _BANNER_SECONDS = 3.0
+# Longer than an upgrade takes, and short enough that the screen is still the one that they were meant for.
+_BREAK_SECONDS = 3.0
 _LEAVING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
@@ -45,6 +47,7 @@ class Attachment:
         self._typing = not read_only  # what is typed while the first connection is made is kept
         self._has_painted = False
         self._down = False
+        self._break: asyncio.TimerHandle | None = None
         self._notice = ""
         self._unbanner: asyncio.TimerHandle | None = None
 
@@ -62,6 +65,7 @@ class Attachment:
             stack.enter_context(console.raw())
             loop.add_reader(0, self._read_keys)
             stack.callback(loop.remove_reader, 0)
+            stack.callback(self._end_break)
             staying, leaving = asyncio.create_task(self._stay()), asyncio.create_task(self._detached.wait())
             await asyncio.wait([staying, leaving], return_when=asyncio.FIRST_COMPLETED)
             leaving.cancel()
@@ -98,15 +102,33 @@ class Attachment:
             except FleetError as error:
                 if error.code not in NO_ANSWER or not self._has_painted:
                     raise
-                was_down, self._down, self._typing = self._down, True, False
-                if not was_down:
-                    console.write(modes.QUIET_INPUT + modes.END_UPDATE)
-                console.banner(
-                    f"link to {self._job.host} is down; reconnecting. "
-                    f"Keys are dropped; {self._detach_key} detaches"
-                )
-                await asyncio.sleep(RETRY_SECONDS / 2 if was_down else 0.1)
-                self._outbox = asyncio.Queue()
+                if not self._down and not self._break:
+                    self._break = asyncio.get_running_loop().call_later(_BREAK_SECONDS, self._go_down)
+                    if await went_silent(self._fleet.connection, self._job.host):
+                        self._go_down()
+                await asyncio.sleep(RETRY_SECONDS / 2 if self._down else 0.1)
+                self._sift()
+
+    def _go_down(self) -> None:
+        self._end_break()
+        self._down, self._typing = True, False
+        self._sift()
+        console.write(modes.QUIET_INPUT + modes.END_UPDATE)
+        console.banner(
+            f"link to {self._job.host} is down; reconnecting. Keys are dropped; {self._detach_key} detaches"
+        )
+
+    def _end_break(self) -> None:
+        if self._break:
+            self._break.cancel()
+        self._break = None
+
+    def _sift(self) -> None:
+        """Of what was not sent, only keys mean anything to the next stream."""
+        for message in [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]:
+            if message.keys and not self._down:
+                self._outbox.put_nowait(message)
+            self._outbox.task_done()
 
     async def _converse(self, stream: AttachStream) -> None:
         sending = asyncio.create_task(self._send(stream))
@@ -142,6 +164,7 @@ class Attachment:
             case "error":
                 raise rpc.from_wire(frame.error)
             case "role":
+                self._end_break()
                 self._typing = frame.role == ROLE_WRITER
                 self._open.takeover = False  # a reconnect takes nothing from whoever has come since
                 if not self._typing and not self._open.read_only:

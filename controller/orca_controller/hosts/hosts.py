@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.host import Host, HostConfig
+from orca_controller.hosts.session import Silence
 from orca_controller.jobs.ledger import Entry, Ledger
 from orca_controller.links.base import HostLink
 from orca_controller.store import tables
@@ -141,7 +142,8 @@ class Hosts:
         )
         view.settings.slots = host.slots
         if host.trouble:
-            view.reason, view.hint = host.trouble.message, host.trouble.hint
+            view.reason, view.hint = host.trouble.message, host.trouble.hint.replace(" NAME", f" {host.name}")
+            view.went_silent = isinstance(host.trouble, Silence)
         if session := host.session:
             view.relay_pid, view.relay_version = session.welcome.pid, printable(session.welcome.version)
             view.relay_id, view.route = session.welcome.relay_id, session.route

@@ -202,6 +202,7 @@ class Host(_message.Message):
     TRANSPORT_FIELD_NUMBER: _builtins.int
     VITALS_FIELD_NUMBER: _builtins.int
     ROUND_TRIP_FIELD_NUMBER: _builtins.int
+    WENT_SILENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     contact: Global___Contact.ValueType
     reason: _builtins.str
@@ -213,8 +214,10 @@ class Host(_message.Message):
     """How the relay is reached: by its "socket", or through a "bridge" command where that is forbidden."""
     slots_used: _builtins.int
     transport: _builtins.str
-    """The rest is set while it is connected."""
+    """These three are set while it is connected."""
     round_trip: _builtins.float
+    went_silent: _builtins.bool
+    """It is unreachable because it stopped answering, and not because a connection closed."""
     @_builtins.property
     def settings(self) -> Global___HostSettings: ...
     @_builtins.property
@@ -238,10 +241,11 @@ class Host(_message.Message):
         transport: _builtins.str = ...,
         vitals: Global___Vitals | None = ...,
         round_trip: _builtins.float | None = ...,
+        went_silent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "_round_trip", b"_round_trip", "relay_pid", b"relay_pid", "round_trip", b"round_trip", "settings", b"settings", "vitals", b"vitals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "_round_trip", b"_round_trip", "contact", b"contact", "hint", b"hint", "name", b"name", "reason", b"reason", "relay_id", b"relay_id", "relay_pid", b"relay_pid", "relay_version", b"relay_version", "round_trip", b"round_trip", "route", b"route", "settings", b"settings", "slots_used", b"slots_used", "transport", b"transport", "vitals", b"vitals", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid", "_round_trip", b"_round_trip", "contact", b"contact", "hint", b"hint", "name", b"name", "reason", b"reason", "relay_id", b"relay_id", "relay_pid", b"relay_pid", "relay_version", b"relay_version", "round_trip", b"round_trip", "route", b"route", "settings", b"settings", "slots_used", b"slots_used", "transport", b"transport", "vitals", b"vitals", "warnings", b"warnings", "went_silent", b"went_silent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relay_pid: _TypeAlias = _typing.Literal["relay_pid"]  # noqa: Y015
     _WhichOneofArgType__relay_pid: _TypeAlias = _typing.Literal["_relay_pid", b"_relay_pid"]  # noqa: Y015

@@ -13,7 +13,7 @@ from orca_relay.parts import Parts
 log = logging.getLogger(__name__)
 
 # It costs a listing of one small folder.
-_PRUNE_SECONDS = 10.0
+_PRUNE_SECONDS = 3.0
 
 
 def begin(parts: Parts) -> None:

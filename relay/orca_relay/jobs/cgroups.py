@@ -10,8 +10,6 @@ from orca_proto.errors import Code, FleetError
 _MOUNT = Path("/sys/fs/cgroup")
 # A cgroup that hands a controller down may hold no process itself, so its processes move in here.
 _REST = "orca-fleet"
-# Less cannot start a program, which would then look as if it had failed by itself.
-LEAST_BYTES = 1 << 20
 # A process that forks during the move leaves a child behind.
 _MOVES = 5
 
@@ -38,10 +36,8 @@ def given() -> Path:
     return folder
 
 
-def for_job(job_id: str, limit: int) -> Path:
+def for_job(job_id: str) -> Path:
     """A path that the job's holder can make into a cgroup with a cap."""
-    if limit < LEAST_BYTES:
-        raise FleetError(Code.BAD_INPUT, f"a memory cap of {limit} bytes is below 1M", "Write 512M or 4G.")
     folder = given()
     control = folder / "cgroup.subtree_control"
     for move in range(_MOVES + 1):

@@ -71,7 +71,7 @@ class Zygote:
 
     async def fork(self, spec: Spec) -> HolderLink:
         if spec.memory_limit:
-            spec = spec._replace(cgroup=str(cgroups.for_job(Path(spec.folder).name, spec.memory_limit)))
+            spec = spec._replace(cgroup=str(cgroups.for_job(Path(spec.folder).name)))
         ours, theirs = socket.socketpair()
         with theirs:
             if self._process.poll() is not None:
