@@ -53,6 +53,25 @@ class Hooks(StrEnum):
     OPENCODE = "opencode"
 
 
+class Protocol(StrEnum):
+    """What it speaks in a structured session."""
+
+    NONE = "none"
+    STREAM_JSON = "stream-json"
+    APP_SERVER = "app-server"
+    ACP = "acp"
+
+
+class Format(StrEnum):
+    """Where and how it keeps its conversations."""
+
+    NONE = "none"
+    CLAUDE = "claude"
+    CODEX = "codex"
+    GEMINI = "gemini"
+    OPENCODE = "opencode"
+
+
 class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Regular expressions, searched for in the title and the screen's lines, in that order."""
 
@@ -98,11 +117,18 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     enter_with_paste: bool = False
     trust: Trust = Trust.NONE
     hooks: Hooks = Hooks.NONE
-    # Arguments that resume the conversation {id}.
+    protocol: Protocol = Protocol.NONE
+    # The arguments that make it speak that.
+    structured: Words = ()
+    transcripts: Format = Format.NONE
+    # Arguments that resume the conversation {id} in the folder {folder}, and that branch from it.
     resume: Words = ()
+    fork: Words = ()
+    # Arguments with which it asks a person to sign in.
+    sign_in: Words = ()
     yolo: Words = ()
     yolo_env: dict[str, str] = {}
-    # Variables that choose its account, beside HOME.
+    # Variables that choose its account, beside HOME. The first names a folder for all of its files.
     account_variables: Words = ()
     # Variables, and files under the home folder, of which one is there if it is signed in.
     credentials: Words = ()

@@ -38,6 +38,11 @@ def check_name(name: str, kind: str) -> str:
     )
 
 
+def retired(name: str, job_id: str) -> str:
+    """What a job is called once another has its name."""
+    return f"{name[: NAME_LIMIT - 7]}.{job_id[:6]}"
+
+
 def is_job_id(text: str) -> bool:
     return bool(_JOB_ID.fullmatch(text))
 

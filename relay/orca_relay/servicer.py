@@ -40,6 +40,9 @@ class RelayServicer:
     async def StopJob(self, request: StopJobRequest, context: Context) -> Receipt:
         with self.links.of(context):
             job = self.jobs.get(request.job)
+            if job.record.hibernated:  # a prompt no longer wakes it
+                job.record.hibernated = False
+                job.publish()
             await asyncio.shield(self.tasks.shared(f"stopping {job.record.name}", job.stop(request.grace)))
             return self.jobs.receipt(job)
 
@@ -62,14 +65,13 @@ class RelayServicer:
     @served
     async def ReadScreen(self, request: model.ScreenRequest, context: Context) -> model.Screen:
         with self.links.of(context):
-            return await (await self.jobs.started(request.job)).terminal.screen()
+            return await self.starter.launcher.shown(await self.jobs.started(request.job)).screen()
 
     @served
     async def ReadLog(self, request: model.LogRequest, context: Context) -> None:
         with self.links.of(context) as link:
-            async for chunk in (await self.jobs.started(request.job)).terminal.output.chunks(
-                request, link.credit
-            ):
+            terminal = self.starter.launcher.shown(await self.jobs.started(request.job))
+            async for chunk in terminal.output.chunks(request, link.credit):
                 await context.write(chunk)
 
     @served
@@ -85,6 +87,9 @@ class RelayServicer:
     ) -> Receipt | None:
         async def deliver() -> Receipt:
             job = await self.jobs.started(request.job)
+            if job.record.structured and kind is not Kind.SIGNAL:
+                hint = f"`orca-fleet prompt {job.record.name} TEXT` gives it a message."
+                raise FleetError(Code.BAD_INPUT, f"{job.record.name} is structured, and takes no keys", hint)
             await job.deliver(kind, request.request_id, data)
             if kind is Kind.INPUT:
                 job.terminal.on_keys(data)

@@ -33,6 +33,7 @@ _SCHEMA = [
         created_at REAL NOT NULL, synced TEXT NOT NULL, next_base TEXT NOT NULL
     );
     CREATE TABLE statuses (job TEXT PRIMARY KEY, row BLOB NOT NULL);
+    CREATE TABLE leases (id TEXT PRIMARY KEY, row BLOB NOT NULL);
     """,
 ]
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.

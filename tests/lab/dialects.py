@@ -101,6 +101,8 @@ class OpenAI:
 
     def write(self, file, content):
         name, arguments = self.run(f"echo {shlex.quote(content.strip())} > {shlex.quote(file)}")
+        if "Approval policy is currently never" in json.dumps(self.body):  # asking would be refused
+            return name, arguments
         return name, arguments | {
             "sandbox_permissions": "require_escalated",
             "justification": f"Write {file}",

@@ -12,7 +12,7 @@ from orca_proto.names import check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest, AnswerRequest, InterruptRequest, PromptRequest
 from orca_proto.v1.agent_calls_pb2_grpc import AgentsStub
-from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent, AgentRows
+from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent, AgentRows, Mode
 
 _MODES = {None: MODE_TERMINAL, "terminal": MODE_TERMINAL, "structured": MODE_STRUCTURED}
 
@@ -103,6 +103,9 @@ class AgentCalls(JobCalls):
         yolo: bool,
         prefer: Preference | None,
         terminal: str | None,
+        account: str | None = None,
+        hibernate_after: float | None = None,
+        resume_at_reset: bool = False,
     ) -> AgentIntent | None:
         if agent is None:
             if prompt is not None or draft or yolo or prefer or terminal:
@@ -111,22 +114,33 @@ class AgentCalls(JobCalls):
                     "--prompt, --draft, --yolo, --prefer and --terminal are for an agent",
                     "Add --agent NAME; `orca-fleet agents` lists them.",
                 )
+            if account is not None or hibernate_after is not None or resume_at_reset:
+                fault = "--account, --hibernate-after and --resume-at-reset are for an agent"
+                raise FleetError(Code.BAD_INPUT, fault, "Add --agent NAME.")
             return None
         if draft and prompt is None:
             raise FleetError(
                 Code.BAD_INPUT, "--draft needs a prompt to put in the input box", "Add --prompt."
             )
-        if prefer not in _MODES:
-            raise FleetError(Code.BAD_INPUT, f"{prefer!r} is no mode", "Prefer terminal or structured.")
+        if hibernate_after is not None and not hibernate_after > 0:
+            raise FleetError(Code.BAD_INPUT, "--hibernate-after needs some time", "Write it as 30m or 2h.")
         return AgentIntent(
             agent=check_name(agent, "coding agent"),
             rows=self._own_rows(),
             prompt="" if prompt is None else check_prompt(prompt),
             draft=draft,
             yolo=yolo,
-            prefer=_MODES[prefer],
+            prefer=self._mode(prefer),
             terminal=terminal or "",
+            account="" if account is None else check_name(account, "account"),
+            hibernate_after=hibernate_after or 0,
+            resume_at_reset=resume_at_reset,
         )
+
+    def _mode(self, prefer: Preference | None) -> Mode.ValueType:
+        if prefer not in _MODES:
+            raise FleetError(Code.BAD_INPUT, f"{prefer!r} is no mode", "Prefer terminal or structured.")
+        return _MODES[prefer]
 
     def _own_rows(self) -> AgentRows:
         if not os.path.lexists(self.agents_file):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from orca_fleet.client.models import Event, Job, Question, Screen, StateChange, Subagent, Worktree
+from orca_fleet.client.models import Event, Job, Lease, Question, Screen, StateChange, Subagent, Worktree
 from orca_proto.v1 import agents_pb2 as agents
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import model_pb2
@@ -51,6 +51,17 @@ def _subagent(wire: agents.Subagent) -> Subagent:
     )
 
 
+def _lease(wire: agents.LeaseView) -> Lease:
+    return Lease(
+        state=_named(agents.LeaseState, wire.state) or "released",
+        fence=wire.fence,
+        evidence=wire.evidence or None,
+        handoff=_named(agents.HandoffStage, wire.handoff.stage),
+        target=wire.handoff.target or None,
+        chain=[{"conversation": each.conversation, "job": each.job, "how": each.how} for each in wire.chain],
+    )
+
+
 def job(wire: api.Job) -> Job:
     record, tree = wire.record, optional(wire.record, "worktree")
     status = record.status
@@ -58,7 +69,7 @@ def job(wire: api.Job) -> Job:
         id=record.id,
         name=record.name,
         host=wire.host,
-        mode="terminal" if record.tty else "pipes",
+        mode="structured" if record.structured else "terminal" if record.tty else "pipes",
         command=list(record.command),
         cwd=record.cwd or None,
         shell=record.shell,
@@ -97,6 +108,12 @@ def job(wire: api.Job) -> Job:
         background=list(status.background),
         delivery=_named(agents.Stage, status.delivery.stage),
         delivery_reason=status.delivery.reason or None,
+        limited=status.limited,
+        resets_at=time(status.resets_at),
+        account=record.account or None,
+        hibernated=record.hibernated,
+        successor=record.successor or None,
+        lease=_lease(record.lease) if record.HasField("lease") else None,
     )
 
 

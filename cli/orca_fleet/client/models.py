@@ -43,11 +43,28 @@ class StateChange:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Lease:
+    """Who may write to a job's conversation."""
+
+    state: Literal["reserved", "live", "conflicted", "released"]
+    fence: int
+    # Its last owner's death, what the conflict is, or where it has moved.
+    evidence: str | None
+    # The stage of a move that is under way, and its target.
+    handoff: (
+        Literal["preparing", "old_owner_stopped", "new_owner_proving", "recovering", "manual_recovery"] | None
+    )
+    target: str | None
+    # Oldest first. Each has "conversation", "job", and "how" the job came by it.
+    chain: list[dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
     name: str
     host: str
-    mode: Literal["terminal", "pipes"]
+    mode: Literal["terminal", "pipes", "structured"]
     command: list[str]
     cwd: str | None
     shell: bool
@@ -89,6 +106,15 @@ class Job:
     background: list[str]
     delivery: Literal["drafted", "queued", "written", "submitted", "started", "failed"] | None
     delivery_reason: str | None
+    # It is blocked by a usage limit, which ends at `resets_at` if the agent has said when.
+    limited: bool
+    resets_at: datetime | None
+    account: str | None
+    # It was stopped for being idle, and a prompt or an attach resumes it.
+    hibernated: bool
+    # The id of the job that has taken over its conversation and its name.
+    successor: str | None
+    lease: Lease | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,10 @@ class RunOptions(TypedDict, total=False):
     draft: bool
     yolo: bool
     prefer: Preference | None
+    account: str | None
+    # In seconds.
+    hibernate_after: float | None
+    resume_at_reset: bool
     labels: Mapping[str, str] | None
     name: str | None
     replace: bool
@@ -162,6 +166,9 @@ class StartCalls(CodeCalls):
             yolo=options.get("yolo", False),
             prefer=options.get("prefer"),
             terminal=terminal,
+            account=options.get("account"),
+            hibernate_after=options.get("hibernate_after"),
+            resume_at_reset=options.get("resume_at_reset", False),
         )
 
     async def _request(

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from orca_fleet.client import intent, repeats
 from orca_fleet.client.code import Repository
+from orca_fleet.client.conversations import ConversationCalls
 from orca_fleet.client.models import Job
 from orca_fleet.client.result_models import Trash, Unsaved, WorktreeListing, WorktreeStatus
-from orca_fleet.client.starting import StartCalls
 from orca_machine.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
@@ -50,7 +50,7 @@ def is_prunable(worktree: WorktreeStatus) -> bool:
     return not worktree.running and (worktree.state == "removing" or (saved and only_ignored))
 
 
-class WorktreeCalls(StartCalls):
+class WorktreeCalls(ConversationCalls):
     async def worktrees(self, *, host: str | None = None) -> WorktreeListing:
         """Asks the hosts. `uncovered` has those that could not be asked."""
         return await self._examine(api.WorktreesRequest(host=host or ""))

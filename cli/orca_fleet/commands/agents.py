@@ -48,6 +48,21 @@ Yolo = Annotated[bool, typer.Option("--yolo", help="Let it act without asking.",
 Prefer = Annotated[
     Mode | None, typer.Option(help="The kind of session, if the host can give it.", rich_help_panel=_PANEL)
 ]
+Account = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One of its logins on the host.", rich_help_panel=_PANEL)
+]
+HibernateAfter = Annotated[
+    str | None,
+    typer.Option(
+        metavar="T", help="Stop it once done for this long; a prompt resumes it.", rich_help_panel=_PANEL
+    ),
+]
+ResumeAtReset = Annotated[
+    bool,
+    typer.Option(
+        "--resume-at-reset", help="Tell it to go on when a usage limit resets.", rich_help_panel=_PANEL
+    ),
+]
 InTerminal = Annotated[
     str | None,
     typer.Option(
@@ -89,7 +104,7 @@ def status_after_wait(jobs: Sequence[Job]) -> int:
 
     def status(job: Job) -> int:
         if job.verdict == "exited":
-            return 0 if job.exit_code == 0 else 1
+            return 0 if job.exit_code == 0 or job.hibernated else 1
         if job.state_current and job.state in ("waiting", "blocked"):
             return NEEDS_A_PERSON
         return 1 if job.delivery == "failed" and job.state_current else 0

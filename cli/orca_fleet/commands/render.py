@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from orca_fleet.client.models import Event, Job
+from orca_fleet.client.models import Event, Job, Lease
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 
@@ -28,6 +28,7 @@ _SOURCES = {
     "osc_9999": "its OSC 9999 reports",
     "screen": "its screen",
     "exit": "its exit",
+    "protocol": "its protocol",
 }
 # The last column gets at least this much, even if the line then wraps.
 _LEAST_DETAIL = 24
@@ -77,7 +78,7 @@ def age(then: datetime) -> str:
     return f"{seconds}s"
 
 
-def _when(time: datetime | None) -> str | None:
+def when(time: datetime | None) -> str | None:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
 
 
@@ -91,6 +92,7 @@ def _doing(job: Job) -> str:
         return job.question.text
     said = {"working": job.tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
     doing = "interrupted" if job.interrupted else said.get(job.state or "") or job.prompt
+    doing = f"until {when(job.resets_at)}: {doing}" if job.resets_at else doing
     held = f"prompt {job.delivery}; " if job.delivery_reason else ""
     behind = f"{len(job.background)} in the background; " if job.background else ""
     return held + behind + (doing or shlex.join(job.command))
@@ -102,6 +104,10 @@ def _detail(job: Job) -> str:
         return pending + (f"last seen {age(job.observed_at)} ago; " if job.observed_at else "") + job.evidence
     if job.verdict == "live":
         return pending + (_doing(job) if job.evidence == Finding.RUNNING.value else job.evidence)
+    if job.lease and job.lease.handoff:
+        return f"moving to {job.lease.target}: {job.lease.handoff.replace('_', ' ')}"
+    if job.hibernated:
+        return "hibernated; a prompt resumes it"
     outcome = f"code {job.exit_code}" if job.exit_code is not None else job.evidence.removeprefix("it was ")
     return f"{outcome}: {shlex.join(job.command)}"
 
@@ -141,6 +147,13 @@ def turn(ended: Job) -> str:
     return "\n".join(filter(None, [jobs([ended]), *clipped([_options(ended), _how_to_answer(ended) or ""])]))
 
 
+def _lease(lease: Lease) -> str:
+    moving = lease.handoff and f"moving to {lease.target}: {lease.handoff.replace('_', ' ')}"
+    state = "; ".join(filter(None, [f"{lease.state} at fence {lease.fence}", lease.evidence, moving]))
+    handles = [f"{each['how']} as {each['conversation']}" for each in lease.chain[-5:]]
+    return "\n".join([state, *handles * (len(handles) > 1)])
+
+
 def _status_fields(shown: Job) -> dict[str, object]:
     doubt = "" if shown.state_confirmed else ", read back from disk and not yet confirmed"
     return {
@@ -149,7 +162,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
             f"{each['from']} to {each['to']}: {each['reason']}" for each in shown.downgrades
         ),
         "state": shown.state
-        and f"{shown.state}{', interrupted' * shown.interrupted} since {_when(shown.state_since)}{doubt}",
+        and f"{shown.state}{', interrupted' * shown.interrupted} since {when(shown.state_since)}{doubt}",
         "because": shown.state
         and f"{shown.state_reason} (from {_SOURCES.get(shown.state_source or '', 'the host')})",
         "asks": shown.question and shown.question.text,
@@ -161,10 +174,14 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "tool": shown.tool,
         "subagents": "\n".join(f"{each.kind or each.id}: {each.state}" for each in shown.subagents),
         "background": "\n".join(shown.background),
+        "limit resets": when(shown.resets_at),
+        "account": shown.account,
         "conversation": shown.conversation,
+        "lease": shown.lease and _lease(shown.lease),
+        "taken over by": shown.successor,
         "last message": shown.last_message,
         "history": "\n".join(
-            f"{_when(each.at)}  {each.state or '-':<7}  {_cell(each.reason)}"
+            f"{when(each.at)}  {each.state or '-':<7}  {_cell(each.reason)}"
             for each in shown.state_history[-5:]
         ),
     }
@@ -183,8 +200,8 @@ def job(shown: Job) -> str:
             "observed": f"{age(shown.observed_at)} ago" if shown.observed_at else None,
             "pid": shown.pid,
             "mode": shown.mode,
-            "started": _when(shown.started_at),
-            "exited": _when(shown.exited_at),
+            "started": when(shown.started_at),
+            "exited": when(shown.exited_at),
             "folder": shown.cwd,
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,
@@ -195,11 +212,11 @@ def job(shown: Job) -> str:
 
 
 def outcome(ended: Job) -> str:
-    return f"{ended.name}: {_cell(ended.evidence)}"
+    return f"{ended.name}: {'it has hibernated' if ended.hibernated else _cell(ended.evidence)}"
 
 
 def event(shown: Event) -> str:
     subject = f"{shown.job} on {shown.host}" if shown.job else shown.host or ""
-    return f"{shown.cursor:>5}  {_when(shown.at)}  {shown.type:<17} {subject}" + (
+    return f"{shown.cursor:>5}  {when(shown.at)}  {shown.type:<17} {subject}" + (
         f": {_cell(shown.detail)}" if shown.detail else ""
     )

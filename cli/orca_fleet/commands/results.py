@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.result_models import Comparison, FileChange, Merge, Pull
-from orca_fleet.commands import options, render, worktrees
+from orca_fleet.commands import accounts, conversations, options, render, worktrees
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName, JobNames, RequestId
 from orca_fleet.commands.worktrees import WhichHost
@@ -20,6 +20,8 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
 
 app = typer.Typer()
+app.add_typer(conversations.app)
+app.add_typer(accounts.app, name="accounts")
 app.add_typer(worktrees.app, name="worktrees")
 
 Repo = Annotated[

@@ -19,7 +19,7 @@ app = typer.Typer()
 _WHERE, _THEN = worktrees.WHERE, "What happens next"
 
 
-def _needs_terminal(what: str, detach_key: str) -> None:
+def needs_terminal(what: str, detach_key: str) -> None:
     console.detach_pattern(detach_key)
     if not console.is_present():
         raise FleetError(
@@ -29,12 +29,21 @@ def _needs_terminal(what: str, detach_key: str) -> None:
         )
 
 
-async def _attach(
+async def attach_to(
     cli: Invocation, job: Job, detach_key: str, *, read_only: bool = False, takeover: bool = False
 ) -> Job:
     from orca_fleet.terminal.attach import Attachment
+    from orca_fleet.terminal.chat import Chat
 
-    if await Attachment(cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key).run():
+    if job.hibernated and not read_only:
+        await cli.fleet.wait(job.id, until=["exited"])
+        job = await cli.fleet.resume(job.id)
+    viewer = (
+        Chat(cli.fleet, job, read_only=read_only, detach_key=detach_key)
+        if job.mode == "structured"
+        else Attachment(cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key)
+    )
+    if await viewer.run():
         return (await cli.fleet.wait(job.id, until=["exited"]))[0]
     with contextlib.suppress(OSError):  # the terminal itself may be what went
         cli.note(f"detached; `orca-fleet attach {job.name}` goes back")
@@ -73,6 +82,9 @@ async def _run(
     yolo: agents.Yolo = False,
     prefer: agents.Prefer = None,
     terminal: agents.InTerminal = None,
+    account: agents.Account = None,
+    hibernate_after: agents.HibernateAfter = None,
+    resume_at_reset: agents.ResumeAtReset = False,
     name: Annotated[
         str | None, typer.Option(metavar="N", help="The name of the job and its worktree, or of the group.")
     ] = None,
@@ -167,7 +179,7 @@ async def _run(
             "Leave that out for a group.",
         )
     if attach:
-        _needs_terminal("--attach", detach_key)
+        needs_terminal("--attach", detach_key)
     cli.passes_status_on = wait and not agent
     seconds = options.duration(timeout)
     shared = RunOptions(
@@ -175,6 +187,9 @@ async def _run(
         draft=draft,
         yolo=yolo,
         prefer=prefer.value if prefer else None,
+        account=account,
+        hibernate_after=options.duration(hibernate_after),
+        resume_at_reset=resume_at_reset,
         labels=options.labels(label),
         name=name,
         replace=replace,
@@ -216,7 +231,7 @@ async def _run(
     if wait and agent:
         return await agents.wait_for_turns(cli, [job], seconds)
     if wait or attach:
-        job = await (_wait(cli, job, seconds) if wait else _attach(cli, job, detach_key))
+        job = await (_wait(cli, job, seconds) if wait else attach_to(cli, job, detach_key))
     cli.result(await cli.about([job]), "" if wait or attach else render.jobs([job]))
     return groups.exit_status(cli, job) if (wait or attach) and job.verdict == "exited" else 0
 
@@ -235,8 +250,8 @@ async def _attach_command(
     if read_only and takeover:
         raise FleetError(Code.BAD_INPUT, "--read-only and --takeover contradict each other", "Leave one out.")
     found = await cli.fleet.job(job)
-    _needs_terminal("attach", detach_key)
-    found = await _attach(cli, found, detach_key, read_only=read_only, takeover=takeover)
+    needs_terminal("attach", detach_key)
+    found = await attach_to(cli, found, detach_key, read_only=read_only, takeover=takeover)
     if found.verdict == "exited":
         cli.note(render.outcome(found))
     cli.result(await cli.about([found]), "")
@@ -268,7 +283,7 @@ async def _shell(
     tty = console.is_present()
     job = await cli.fleet.start_shell(where, argv or [], tty=tty, size=console.size(), request_id=request_id)
     if tty:
-        job = await _attach(cli, job, detach_key)
+        job = await attach_to(cli, job, detach_key)
     else:
         passing = asyncio.create_task(_pass_stdin(cli, job))
         try:

@@ -26,7 +26,11 @@ class AgentControl:
         return await self._pass_on(launch, lambda stub: stub.LaunchInTerminal)
 
     async def prompt(self, request: PromptRequest) -> Listing:
-        return await self._pass_on(request, lambda stub: stub.Prompt)
+        answer = await self._pass_on(request, lambda stub: stub.Prompt)
+        for job in answer.jobs:  # one that had hibernated has been woken as another
+            if woken := self._parts.ledger.get(job.host, job.record.successor):
+                job.CopyFrom(woken.view())
+        return answer
 
     async def answer(self, request: AnswerRequest) -> Listing:
         return await self._pass_on(request, lambda stub: stub.Answer)

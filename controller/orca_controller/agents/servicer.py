@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from orca_controller.agents import inventory
 from orca_controller.agents.control import AgentControl
+from orca_controller.conversations import servicer as conversations_servicer
 from orca_controller.parts import Parts
 from orca_proto import rpc
 from orca_proto.rpc import Context, served
@@ -14,6 +15,7 @@ from orca_proto.v1.controller_pb2 import Listing
 
 def mount(server: rpc.Server, parts: Parts) -> None:
     rpc.mount(add_AgentsServicer_to_server, _Servicer(parts, AgentControl(parts)), server)
+    conversations_servicer.mount(server, parts)
 
 
 @dataclass

@@ -52,6 +52,26 @@ async def _opened(
     yield bare, Flow()
 
 
+async def report(
+    parts: Parts, context: Context, work: Callable[[Say], Coroutine[Any, Any, Listing | api.Result]]
+) -> None:
+    lines: asyncio.Queue[str | None] = asyncio.Queue()
+    task = asyncio.create_task(
+        work(lambda line: lines.put_nowait(line) if lines.qsize() < _BACKLOG else None)
+    )
+    task.add_done_callback(lambda _: lines.put_nowait(None))
+    try:
+        while (line := await lines.get()) is not None:
+            await context.write(api.Report(progress=line))
+    finally:
+        task.cancel()
+    answer = task.result()
+    if isinstance(answer, Listing):
+        await context.write(api.Report(listing=parts.as_of_now(answer)))
+    else:
+        await context.write(api.Report(result=answer))
+
+
 @dataclass
 class _Servicer:
     parts: Parts
@@ -61,7 +81,7 @@ class _Servicer:
 
     @served
     async def Start(self, request: RunRequest, context: Context) -> None:
-        await self._report(context, partial(self.starter.start, request))
+        await report(self.parts, context, partial(self.starter.start, request))
 
     @served
     async def ReadClone(self, request: api.CloneRequest, context: Context) -> api.Clone:
@@ -70,7 +90,7 @@ class _Servicer:
 
     @served
     async def CreateWorktree(self, request: RunRequest, context: Context) -> None:
-        await self._report(context, partial(self.control.create, request))
+        await report(self.parts, context, partial(self.control.create, request))
 
     @served
     async def ListWorktrees(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
@@ -104,8 +124,8 @@ class _Servicer:
     @served
     async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
         session = await self.parts.hosts.get(request.host).reach()
-        await self._report(
-            context, partial(moving.fetch_result, self.parts.repositories, session, request.id)
+        await report(
+            self.parts, context, partial(moving.fetch_result, self.parts.repositories, session, request.id)
         )
 
     @served
@@ -120,7 +140,7 @@ class _Servicer:
 
     @served
     async def Sync(self, request: api.SyncRequest, context: Context) -> None:
-        await self._report(context, partial(self.control.sync, request))
+        await report(self.parts, context, partial(self.control.sync, request))
 
     @contextlib.asynccontextmanager
     async def _relay(
@@ -129,22 +149,3 @@ class _Servicer:
         session = await self.parts.hosts.get(host).reach()
         with session.calling():
             yield RelayWorktreesStub(session.channel), session.metadata
-
-    async def _report(
-        self, context: Context, work: Callable[[Say], Coroutine[Any, Any, Listing | api.Result]]
-    ) -> None:
-        lines: asyncio.Queue[str | None] = asyncio.Queue()
-        task = asyncio.create_task(
-            work(lambda line: lines.put_nowait(line) if lines.qsize() < _BACKLOG else None)
-        )
-        task.add_done_callback(lambda _: lines.put_nowait(None))
-        try:
-            while (line := await lines.get()) is not None:
-                await context.write(api.Report(progress=line))
-        finally:
-            task.cancel()
-        answer = task.result()
-        if isinstance(answer, Listing):
-            await context.write(api.Report(listing=self.parts.as_of_now(answer)))
-        else:
-            await context.write(api.Report(result=answer))

@@ -17,6 +17,7 @@ from orca_controller.store.store import Store, replacing
 from orca_machine import clock
 from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import retired
 from orca_proto.v1.agents_pb2 import STATE_DONE
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
 from orca_proto.v1.hosts_pb2 import Contact
@@ -149,9 +150,7 @@ class Ledger:
             return
         entry.removed = True
         del self._by_host[entry.host.name][entry.record.id]
-        self._by_name[entry.record.name].remove(entry)
-        if not self._by_name[entry.record.name]:
-            del self._by_name[entry.record.name]
+        self._unname(entry)
         same = (tables.jobs.c.host == entry.host.name) & (tables.jobs.c.id == entry.record.id)
         self._store.write_soon(tables.jobs.delete().where(same))
         if entry.begun:
@@ -194,12 +193,21 @@ class Ledger:
         self._by_name[entry.record.name].append(entry)
         return entry
 
+    def _unname(self, entry: Entry) -> None:
+        self._by_name[entry.record.name].remove(entry)
+        if not self._by_name[entry.record.name]:
+            del self._by_name[entry.record.name]
+
     def _take(self, entry: Entry, record: JobRecord) -> None:
         if entry.confirmed and (entry.record == record or (entry.exited and record.phase != PHASE_EXITED)):
             return  # exited is final
         had_begun, name, status = entry.begun, entry.record.name, entry.record.status
+        if record.name != retired(name, record.id) and name != retired(record.name, record.id):
+            record.name = name
+        if name != record.name:  # it has lent its name to a job that takes over, or has got it back
+            self._unname(entry)
+            self._by_name[record.name].append(entry)
         entry.record, entry.confirmed = record, True
-        record.name = name  # a job keeps its name, which indexes it
         if entry.exited:
             entry.exit_seen_at = entry.exit_seen_at or time.time()
         self._store.write_soon(*_row(entry))

@@ -24,6 +24,7 @@ def listings(request: ListRequest, hosts: Hosts, ledger: Ledger) -> Iterator[Lis
     entries = [
         entry for host in chosen for entry in ledger.on(host.name) if (entry.exit_seen_at or since) >= since
     ]
+    entries = [entry for entry in entries if request.all or not entry.record.successor]
     entries.sort(key=lambda entry: entry.first_seen_at)
     for start in range(0, len(entries), _JOBS_A_MESSAGE):
         yield Listing(jobs=[entry.view() for entry in entries[start : start + _JOBS_A_MESSAGE]])

@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from orca_proto.v1 import workspace_pb2 as orca__proto_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aorca_proto/v1/agents.proto\x12\x07orca.v1\"d\n\tAgentRows\x12*\n\x04rows\x18\x01 \x03(\x0b\x32\x1c.orca.v1.AgentRows.RowsEntry\x1a+\n\tRowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9c\x01\n\x0b\x41gentIntent\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12 \n\x04rows\x18\x02 \x01(\x0b\x32\x12.orca.v1.AgentRows\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\r\n\x05\x64raft\x18\x04 \x01(\x08\x12\x0c\n\x04yolo\x18\x05 \x01(\x08\x12\x1d\n\x06prefer\x18\x06 \x01(\x0e\x32\r.orca.v1.Mode\x12\x10\n\x08terminal\x18\x07 \x01(\t\":\n\tDowngrade\x12\x0e\n\x06wanted\x18\x01 \x01(\t\x12\r\n\x05given\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"C\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x03(\t\"X\n\x08Subagent\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x1d\n\x05state\x18\x04 \x01(\x0e\x32\x0e.orca.v1.State\"i\n\x0bStateChange\x12\x1d\n\x05state\x18\x01 \x01(\x0e\x32\x0e.orca.v1.State\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x1f\n\x06source\x18\x03 \x01(\x0e\x32\x0f.orca.v1.Source\x12\x0e\n\x06reason\x18\x04 \x01(\t\"M\n\x08\x44\x65livery\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\x1d\n\x05stage\x18\x02 \x01(\x0e\x32\x0e.orca.v1.Stage\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xa8\x03\n\x06Status\x12\x1d\n\x05state\x18\x01 \x01(\x0e\x32\x0e.orca.v1.State\x12\r\n\x05since\x18\x02 \x01(\x01\x12\x1f\n\x06source\x18\x03 \x01(\x0e\x32\x0f.orca.v1.Source\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06prompt\x18\x05 \x01(\t\x12\r\n\x05model\x18\x06 \x01(\t\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12#\n\x08question\x18\x08 \x01(\x0b\x32\x11.orca.v1.Question\x12\x14\n\x0clast_message\x18\t \x01(\t\x12$\n\tsubagents\x18\n \x03(\x0b\x32\x11.orca.v1.Subagent\x12\x12\n\nbackground\x18\x0b \x03(\t\x12\x14\n\x0c\x63onversation\x18\x0c \x01(\t\x12\x13\n\x0binterrupted\x18\r \x01(\x08\x12%\n\x07history\x18\x0e \x03(\x0b\x32\x14.orca.v1.StateChange\x12\x13\n\x0bunconfirmed\x18\x0f \x01(\x08\x12\x11\n\tovertaken\x18\x10 \x01(\x08\x12#\n\x08\x64\x65livery\x18\x11 \x01(\x0b\x32\x11.orca.v1.Delivery*.\n\x04Mode\x12\x11\n\rMODE_TERMINAL\x10\x00\x12\x13\n\x0fMODE_STRUCTURED\x10\x01*`\n\x05State\x12\x0e\n\nSTATE_NONE\x10\x00\x12\x11\n\rSTATE_WORKING\x10\x01\x12\x11\n\rSTATE_WAITING\x10\x02\x12\x11\n\rSTATE_BLOCKED\x10\x03\x12\x0e\n\nSTATE_DONE\x10\x04*x\n\x06Source\x12\x0f\n\x0bSOURCE_NONE\x10\x00\x12\x0f\n\x0bSOURCE_HOOK\x10\x01\x12\x13\n\x0fSOURCE_OSC_7501\x10\x02\x12\x13\n\x0fSOURCE_OSC_9999\x10\x03\x12\x11\n\rSOURCE_SCREEN\x10\x04\x12\x0f\n\x0bSOURCE_EXIT\x10\x05*\x89\x01\n\x05Stage\x12\x0e\n\nSTAGE_NONE\x10\x00\x12\x10\n\x0cSTAGE_QUEUED\x10\x01\x12\x11\n\rSTAGE_WRITTEN\x10\x02\x12\x13\n\x0fSTAGE_SUBMITTED\x10\x03\x12\x11\n\rSTAGE_STARTED\x10\x04\x12\x11\n\rSTAGE_DRAFTED\x10\x05\x12\x10\n\x0cSTAGE_FAILED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aorca_proto/v1/agents.proto\x12\x07orca.v1\x1a\x1dorca_proto/v1/workspace.proto\"d\n\tAgentRows\x12*\n\x04rows\x18\x01 \x03(\x0b\x32\x1c.orca.v1.AgentRows.RowsEntry\x1a+\n\tRowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x88\x02\n\x0b\x41gentIntent\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12 \n\x04rows\x18\x02 \x01(\x0b\x32\x12.orca.v1.AgentRows\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\r\n\x05\x64raft\x18\x04 \x01(\x08\x12\x0c\n\x04yolo\x18\x05 \x01(\x08\x12\x1d\n\x06prefer\x18\x06 \x01(\x0e\x32\r.orca.v1.Mode\x12\x10\n\x08terminal\x18\x07 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x08 \x01(\t\x12\x17\n\x0fhibernate_after\x18\t \x01(\x01\x12\x17\n\x0fresume_at_reset\x18\n \x01(\x08\x12\'\n\nresumption\x18\x0b \x01(\x0b\x32\x13.orca.v1.Resumption\"x\n\nResumption\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x14\n\x0c\x63onversation\x18\x02 \x01(\t\x12\x0c\n\x04\x66ork\x18\x03 \x01(\x08\x12\x11\n\tsubfolder\x18\x04 \x01(\x0c\x12$\n\x06origin\x18\x05 \x01(\x0b\x32\x14.orca.v1.NewWorktree\"n\n\x07Handoff\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05stage\x18\x02 \x01(\x0e\x32\x15.orca.v1.HandoffStage\x12\x12\n\ncontroller\x18\x03 \x01(\t\x12\x0e\n\x06target\x18\x04 \x01(\t\x12\r\n\x05relay\x18\x05 \x01(\t\"D\n\x06Handle\x12\x14\n\x0c\x63onversation\x18\x01 \x01(\t\x12\x0b\n\x03how\x18\x02 \x01(\t\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\n\n\x02\x61t\x18\x04 \x01(\x01\"\x93\x01\n\tLeaseView\x12\"\n\x05state\x18\x01 \x01(\x0e\x32\x13.orca.v1.LeaseState\x12\r\n\x05\x66\x65nce\x18\x02 \x01(\x04\x12\x10\n\x08\x65vidence\x18\x03 \x01(\t\x12!\n\x07handoff\x18\x04 \x01(\x0b\x32\x10.orca.v1.Handoff\x12\x1e\n\x05\x63hain\x18\x05 \x03(\x0b\x32\x0f.orca.v1.Handle\":\n\tDowngrade\x12\x0e\n\x06wanted\x18\x01 \x01(\t\x12\r\n\x05given\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"C\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x03(\t\"X\n\x08Subagent\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x1d\n\x05state\x18\x04 \x01(\x0e\x32\x0e.orca.v1.State\"i\n\x0bStateChange\x12\x1d\n\x05state\x18\x01 \x01(\x0e\x32\x0e.orca.v1.State\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x1f\n\x06source\x18\x03 \x01(\x0e\x32\x0f.orca.v1.Source\x12\x0e\n\x06reason\x18\x04 \x01(\t\"M\n\x08\x44\x65livery\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\x1d\n\x05stage\x18\x02 \x01(\x0e\x32\x0e.orca.v1.Stage\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xcc\x03\n\x06Status\x12\x1d\n\x05state\x18\x01 \x01(\x0e\x32\x0e.orca.v1.State\x12\r\n\x05since\x18\x02 \x01(\x01\x12\x1f\n\x06source\x18\x03 \x01(\x0e\x32\x0f.orca.v1.Source\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06prompt\x18\x05 \x01(\t\x12\r\n\x05model\x18\x06 \x01(\t\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12#\n\x08question\x18\x08 \x01(\x0b\x32\x11.orca.v1.Question\x12\x14\n\x0clast_message\x18\t \x01(\t\x12$\n\tsubagents\x18\n \x03(\x0b\x32\x11.orca.v1.Subagent\x12\x12\n\nbackground\x18\x0b \x03(\t\x12\x14\n\x0c\x63onversation\x18\x0c \x01(\t\x12\x13\n\x0binterrupted\x18\r \x01(\x08\x12%\n\x07history\x18\x0e \x03(\x0b\x32\x14.orca.v1.StateChange\x12\x13\n\x0bunconfirmed\x18\x0f \x01(\x08\x12\x11\n\tovertaken\x18\x10 \x01(\x08\x12#\n\x08\x64\x65livery\x18\x11 \x01(\x0b\x32\x11.orca.v1.Delivery\x12\x0f\n\x07limited\x18\x12 \x01(\x08\x12\x11\n\tresets_at\x18\x13 \x01(\x01*.\n\x04Mode\x12\x11\n\rMODE_TERMINAL\x10\x00\x12\x13\n\x0fMODE_STRUCTURED\x10\x01*Z\n\nLeaseState\x12\x12\n\x0eLEASE_RELEASED\x10\x00\x12\x12\n\x0eLEASE_RESERVED\x10\x01\x12\x0e\n\nLEASE_LIVE\x10\x02\x12\x14\n\x10LEASE_CONFLICTED\x10\x03*\xaa\x01\n\x0cHandoffStage\x12\x10\n\x0cHANDOFF_NONE\x10\x00\x12\x15\n\x11HANDOFF_PREPARING\x10\x01\x12\x1d\n\x19HANDOFF_OLD_OWNER_STOPPED\x10\x02\x12\x1d\n\x19HANDOFF_NEW_OWNER_PROVING\x10\x03\x12\x16\n\x12HANDOFF_RECOVERING\x10\x04\x12\x1b\n\x17HANDOFF_MANUAL_RECOVERY\x10\x05*`\n\x05State\x12\x0e\n\nSTATE_NONE\x10\x00\x12\x11\n\rSTATE_WORKING\x10\x01\x12\x11\n\rSTATE_WAITING\x10\x02\x12\x11\n\rSTATE_BLOCKED\x10\x03\x12\x0e\n\nSTATE_DONE\x10\x04*\x8d\x01\n\x06Source\x12\x0f\n\x0bSOURCE_NONE\x10\x00\x12\x0f\n\x0bSOURCE_HOOK\x10\x01\x12\x13\n\x0fSOURCE_OSC_7501\x10\x02\x12\x13\n\x0fSOURCE_OSC_9999\x10\x03\x12\x11\n\rSOURCE_SCREEN\x10\x04\x12\x0f\n\x0bSOURCE_EXIT\x10\x05\x12\x13\n\x0fSOURCE_PROTOCOL\x10\x06*\x89\x01\n\x05Stage\x12\x0e\n\nSTAGE_NONE\x10\x00\x12\x10\n\x0cSTAGE_QUEUED\x10\x01\x12\x11\n\rSTAGE_WRITTEN\x10\x02\x12\x13\n\x0fSTAGE_SUBMITTED\x10\x03\x12\x11\n\rSTAGE_STARTED\x10\x04\x12\x11\n\rSTAGE_DRAFTED\x10\x05\x12\x10\n\x0cSTAGE_FAILED\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,30 +34,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_AGENTROWS_ROWSENTRY']._loaded_options = None
   _globals['_AGENTROWS_ROWSENTRY']._serialized_options = b'8\001'
-  _globals['_MODE']._serialized_start=1132
-  _globals['_MODE']._serialized_end=1178
-  _globals['_STATE']._serialized_start=1180
-  _globals['_STATE']._serialized_end=1276
-  _globals['_SOURCE']._serialized_start=1278
-  _globals['_SOURCE']._serialized_end=1398
-  _globals['_STAGE']._serialized_start=1401
-  _globals['_STAGE']._serialized_end=1538
-  _globals['_AGENTROWS']._serialized_start=39
-  _globals['_AGENTROWS']._serialized_end=139
-  _globals['_AGENTROWS_ROWSENTRY']._serialized_start=96
-  _globals['_AGENTROWS_ROWSENTRY']._serialized_end=139
-  _globals['_AGENTINTENT']._serialized_start=142
-  _globals['_AGENTINTENT']._serialized_end=298
-  _globals['_DOWNGRADE']._serialized_start=300
-  _globals['_DOWNGRADE']._serialized_end=358
-  _globals['_QUESTION']._serialized_start=360
-  _globals['_QUESTION']._serialized_end=427
-  _globals['_SUBAGENT']._serialized_start=429
-  _globals['_SUBAGENT']._serialized_end=517
-  _globals['_STATECHANGE']._serialized_start=519
-  _globals['_STATECHANGE']._serialized_end=624
-  _globals['_DELIVERY']._serialized_start=626
-  _globals['_DELIVERY']._serialized_end=703
-  _globals['_STATUS']._serialized_start=706
-  _globals['_STATUS']._serialized_end=1130
+  _globals['_MODE']._serialized_start=1761
+  _globals['_MODE']._serialized_end=1807
+  _globals['_LEASESTATE']._serialized_start=1809
+  _globals['_LEASESTATE']._serialized_end=1899
+  _globals['_HANDOFFSTAGE']._serialized_start=1902
+  _globals['_HANDOFFSTAGE']._serialized_end=2072
+  _globals['_STATE']._serialized_start=2074
+  _globals['_STATE']._serialized_end=2170
+  _globals['_SOURCE']._serialized_start=2173
+  _globals['_SOURCE']._serialized_end=2314
+  _globals['_STAGE']._serialized_start=2317
+  _globals['_STAGE']._serialized_end=2454
+  _globals['_AGENTROWS']._serialized_start=70
+  _globals['_AGENTROWS']._serialized_end=170
+  _globals['_AGENTROWS_ROWSENTRY']._serialized_start=127
+  _globals['_AGENTROWS_ROWSENTRY']._serialized_end=170
+  _globals['_AGENTINTENT']._serialized_start=173
+  _globals['_AGENTINTENT']._serialized_end=437
+  _globals['_RESUMPTION']._serialized_start=439
+  _globals['_RESUMPTION']._serialized_end=559
+  _globals['_HANDOFF']._serialized_start=561
+  _globals['_HANDOFF']._serialized_end=671
+  _globals['_HANDLE']._serialized_start=673
+  _globals['_HANDLE']._serialized_end=741
+  _globals['_LEASEVIEW']._serialized_start=744
+  _globals['_LEASEVIEW']._serialized_end=891
+  _globals['_DOWNGRADE']._serialized_start=893
+  _globals['_DOWNGRADE']._serialized_end=951
+  _globals['_QUESTION']._serialized_start=953
+  _globals['_QUESTION']._serialized_end=1020
+  _globals['_SUBAGENT']._serialized_start=1022
+  _globals['_SUBAGENT']._serialized_end=1110
+  _globals['_STATECHANGE']._serialized_start=1112
+  _globals['_STATECHANGE']._serialized_end=1217
+  _globals['_DELIVERY']._serialized_start=1219
+  _globals['_DELIVERY']._serialized_end=1296
+  _globals['_STATUS']._serialized_start=1299
+  _globals['_STATUS']._serialized_end=1759
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from orca_proto.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -33,6 +34,48 @@ class Mode(_Mode, metaclass=_ModeEnumTypeWrapper): ...
 MODE_TERMINAL: Mode.ValueType  # 0
 MODE_STRUCTURED: Mode.ValueType  # 1
 Global___Mode: _TypeAlias = Mode  # noqa: Y015
+
+class _LeaseState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LeaseStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_LeaseState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LEASE_RELEASED: _LeaseState.ValueType  # 0
+    LEASE_RESERVED: _LeaseState.ValueType  # 1
+    LEASE_LIVE: _LeaseState.ValueType  # 2
+    LEASE_CONFLICTED: _LeaseState.ValueType  # 3
+
+class LeaseState(_LeaseState, metaclass=_LeaseStateEnumTypeWrapper): ...
+
+LEASE_RELEASED: LeaseState.ValueType  # 0
+LEASE_RESERVED: LeaseState.ValueType  # 1
+LEASE_LIVE: LeaseState.ValueType  # 2
+LEASE_CONFLICTED: LeaseState.ValueType  # 3
+Global___LeaseState: _TypeAlias = LeaseState  # noqa: Y015
+
+class _HandoffStage:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HandoffStageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HandoffStage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HANDOFF_NONE: _HandoffStage.ValueType  # 0
+    HANDOFF_PREPARING: _HandoffStage.ValueType  # 1
+    HANDOFF_OLD_OWNER_STOPPED: _HandoffStage.ValueType  # 2
+    HANDOFF_NEW_OWNER_PROVING: _HandoffStage.ValueType  # 3
+    HANDOFF_RECOVERING: _HandoffStage.ValueType  # 4
+    HANDOFF_MANUAL_RECOVERY: _HandoffStage.ValueType  # 5
+
+class HandoffStage(_HandoffStage, metaclass=_HandoffStageEnumTypeWrapper): ...
+
+HANDOFF_NONE: HandoffStage.ValueType  # 0
+HANDOFF_PREPARING: HandoffStage.ValueType  # 1
+HANDOFF_OLD_OWNER_STOPPED: HandoffStage.ValueType  # 2
+HANDOFF_NEW_OWNER_PROVING: HandoffStage.ValueType  # 3
+HANDOFF_RECOVERING: HandoffStage.ValueType  # 4
+HANDOFF_MANUAL_RECOVERY: HandoffStage.ValueType  # 5
+Global___HandoffStage: _TypeAlias = HandoffStage  # noqa: Y015
 
 class _State:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -70,6 +113,7 @@ class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Source.ValueTy
     SOURCE_SCREEN: _Source.ValueType  # 4
     SOURCE_EXIT: _Source.ValueType  # 5
     """The end of the agent's process."""
+    SOURCE_PROTOCOL: _Source.ValueType  # 6
 
 class Source(_Source, metaclass=_SourceEnumTypeWrapper): ...
 
@@ -80,6 +124,7 @@ SOURCE_OSC_9999: Source.ValueType  # 3
 SOURCE_SCREEN: Source.ValueType  # 4
 SOURCE_EXIT: Source.ValueType  # 5
 """The end of the agent's process."""
+SOURCE_PROTOCOL: Source.ValueType  # 6
 Global___Source: _TypeAlias = Source  # noqa: Y015
 
 class _Stage:
@@ -166,6 +211,10 @@ class AgentIntent(_message.Message):
     YOLO_FIELD_NUMBER: _builtins.int
     PREFER_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    HIBERNATE_AFTER_FIELD_NUMBER: _builtins.int
+    RESUME_AT_RESET_FIELD_NUMBER: _builtins.int
+    RESUMPTION_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """An id, or a command that the agent is known by."""
     prompt: _builtins.str
@@ -176,8 +225,18 @@ class AgentIntent(_message.Message):
     """Only a wish: the host decides."""
     terminal: _builtins.str
     """A job with a shell at its prompt, to start the agent in, in place of a new job."""
+    account: _builtins.str
+    """Empty for the one that the host gives to new jobs."""
+    hibernate_after: _builtins.float
+    """Stop it once it has been done for this many seconds; 0 for never."""
+    resume_at_reset: _builtins.bool
+    """Tell it to go on once a usage limit has reset."""
     @_builtins.property
     def rows(self) -> Global___AgentRows: ...
+    @_builtins.property
+    def resumption(self) -> Global___Resumption:
+        """Only a relay sets this."""
+
     def __init__(
         self,
         *,
@@ -188,14 +247,156 @@ class AgentIntent(_message.Message):
         yolo: _builtins.bool = ...,
         prefer: Global___Mode.ValueType = ...,
         terminal: _builtins.str = ...,
+        account: _builtins.str = ...,
+        hibernate_after: _builtins.float = ...,
+        resume_at_reset: _builtins.bool = ...,
+        resumption: Global___Resumption | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["resumption", b"resumption", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "draft", b"draft", "prefer", b"prefer", "prompt", b"prompt", "rows", b"rows", "terminal", b"terminal", "yolo", b"yolo"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "agent", b"agent", "draft", b"draft", "hibernate_after", b"hibernate_after", "prefer", b"prefer", "prompt", b"prompt", "resume_at_reset", b"resume_at_reset", "resumption", b"resumption", "rows", b"rows", "terminal", b"terminal", "yolo", b"yolo"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentIntent: _TypeAlias = AgentIntent  # noqa: Y015
+
+@_typing.final
+class Resumption(_message.Message):
+    """Of a job that takes over from another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    FORK_FIELD_NUMBER: _builtins.int
+    SUBFOLDER_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    lease: _builtins.str
+    conversation: _builtins.str
+    """Empty if nothing was said yet, and it starts afresh."""
+    fork: _builtins.bool
+    subfolder: _builtins.bytes
+    """Where in its worktree it runs."""
+    @_builtins.property
+    def origin(self) -> _workspace_pb2.NewWorktree:
+        """How that worktree was made, for making one like it on another host."""
+
+    def __init__(
+        self,
+        *,
+        lease: _builtins.str = ...,
+        conversation: _builtins.str = ...,
+        fork: _builtins.bool = ...,
+        subfolder: _builtins.bytes = ...,
+        origin: _workspace_pb2.NewWorktree | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "fork", b"fork", "lease", b"lease", "origin", b"origin", "subfolder", b"subfolder"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Resumption: _TypeAlias = Resumption  # noqa: Y015
+
+@_typing.final
+class Handoff(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    CONTROLLER_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    RELAY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    stage: Global___HandoffStage.ValueType
+    controller: _builtins.str
+    """The controller that drives it, and that one's name for the target."""
+    target: _builtins.str
+    relay: _builtins.str
+    """The target relay's own id."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        stage: Global___HandoffStage.ValueType = ...,
+        controller: _builtins.str = ...,
+        target: _builtins.str = ...,
+        relay: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "id", b"id", "relay", b"relay", "stage", b"stage", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Handoff: _TypeAlias = Handoff  # noqa: Y015
+
+@_typing.final
+class Handle(_message.Message):
+    """An id that the agent had for the conversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    HOW_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    conversation: _builtins.str
+    how: _builtins.str
+    """"started", "resumed", "forked", "moved", or "switched" where a person changed it in the agent."""
+    job: _builtins.str
+    at: _builtins.float
+    def __init__(
+        self,
+        *,
+        conversation: _builtins.str = ...,
+        how: _builtins.str = ...,
+        job: _builtins.str = ...,
+        at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "conversation", b"conversation", "how", b"how", "job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Handle: _TypeAlias = Handle  # noqa: Y015
+
+@_typing.final
+class LeaseView(_message.Message):
+    """Who may write to a conversation. The rules are in orca_relay/conversations/lease.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    FENCE_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    HANDOFF_FIELD_NUMBER: _builtins.int
+    CHAIN_FIELD_NUMBER: _builtins.int
+    state: Global___LeaseState.ValueType
+    fence: _builtins.int
+    evidence: _builtins.str
+    """The last owner's death, what the conflict is, or where it has moved."""
+    @_builtins.property
+    def handoff(self) -> Global___Handoff: ...
+    @_builtins.property
+    def chain(self) -> _containers.RepeatedCompositeFieldContainer[Global___Handle]: ...
+    def __init__(
+        self,
+        *,
+        state: Global___LeaseState.ValueType = ...,
+        fence: _builtins.int = ...,
+        evidence: _builtins.str = ...,
+        handoff: Global___Handoff | None = ...,
+        chain: _abc.Iterable[Global___Handle] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["handoff", b"handoff"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "evidence", b"evidence", "fence", b"fence", "handoff", b"handoff", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LeaseView: _TypeAlias = LeaseView  # noqa: Y015
 
 @_typing.final
 class Downgrade(_message.Message):
@@ -360,6 +561,8 @@ class Status(_message.Message):
     UNCONFIRMED_FIELD_NUMBER: _builtins.int
     OVERTAKEN_FIELD_NUMBER: _builtins.int
     DELIVERY_FIELD_NUMBER: _builtins.int
+    LIMITED_FIELD_NUMBER: _builtins.int
+    RESETS_AT_FIELD_NUMBER: _builtins.int
     state: Global___State.ValueType
     since: _builtins.float
     source: Global___Source.ValueType
@@ -374,6 +577,9 @@ class Status(_message.Message):
     """Read back from disk, and nothing has borne it out yet."""
     overtaken: _builtins.bool
     """A prompt or an answer has been accepted, and the state does not show its effect yet."""
+    limited: _builtins.bool
+    """It is blocked by a usage limit, which ends then; 0 if it did not say."""
+    resets_at: _builtins.float
     @_builtins.property
     def question(self) -> Global___Question: ...
     @_builtins.property
@@ -410,10 +616,12 @@ class Status(_message.Message):
         unconfirmed: _builtins.bool = ...,
         overtaken: _builtins.bool = ...,
         delivery: Global___Delivery | None = ...,
+        limited: _builtins.bool = ...,
+        resets_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "conversation", b"conversation", "delivery", b"delivery", "history", b"history", "interrupted", b"interrupted", "last_message", b"last_message", "model", b"model", "overtaken", b"overtaken", "prompt", b"prompt", "question", b"question", "reason", b"reason", "since", b"since", "source", b"source", "state", b"state", "subagents", b"subagents", "tool", b"tool", "unconfirmed", b"unconfirmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "conversation", b"conversation", "delivery", b"delivery", "history", b"history", "interrupted", b"interrupted", "last_message", b"last_message", "limited", b"limited", "model", b"model", "overtaken", b"overtaken", "prompt", b"prompt", "question", b"question", "reason", b"reason", "resets_at", b"resets_at", "since", b"since", "source", b"source", "state", b"state", "subagents", b"subagents", "tool", b"tool", "unconfirmed", b"unconfirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

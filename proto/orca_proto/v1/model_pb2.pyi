@@ -133,6 +133,11 @@ class JobRecord(_message.Message):
     DOWNGRADES_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
+    STRUCTURED_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    HIBERNATED_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     cwd: _builtins.str
@@ -154,6 +159,12 @@ class JobRecord(_message.Message):
     task: _builtins.str
     """As in its Intent."""
     parent: _builtins.str
+    structured: _builtins.bool
+    account: _builtins.str
+    hibernated: _builtins.bool
+    """It was stopped for being idle, and a prompt resumes it."""
+    successor: _builtins.str
+    """The id of the job that has taken over its conversation and its name."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -162,6 +173,8 @@ class JobRecord(_message.Message):
     def status(self) -> _agents_pb2.Status: ...
     @_builtins.property
     def downgrades(self) -> _containers.RepeatedCompositeFieldContainer[_agents_pb2.Downgrade]: ...
+    @_builtins.property
+    def lease(self) -> _agents_pb2.LeaseView: ...
     def __init__(
         self,
         *,
@@ -186,10 +199,15 @@ class JobRecord(_message.Message):
         downgrades: _abc.Iterable[_agents_pb2.Downgrade] | None = ...,
         task: _builtins.str = ...,
         parent: _builtins.str = ...,
+        structured: _builtins.bool = ...,
+        account: _builtins.str = ...,
+        hibernated: _builtins.bool = ...,
+        successor: _builtins.str = ...,
+        lease: _agents_pb2.LeaseView | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "exit_code", b"exit_code", "exited_at", b"exited_at", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "exit_code", b"exit_code", "exited_at", b"exited_at", "lease", b"lease", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "agent", b"agent", "command", b"command", "cwd", b"cwd", "downgrades", b"downgrades", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "group", b"group", "id", b"id", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "command", b"command", "cwd", b"cwd", "downgrades", b"downgrades", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

@@ -25,6 +25,11 @@ def _first(options: Sequence[str], pattern: re.Pattern[str]) -> int | None:
     return next((index for index, option in enumerate(options) if pattern.match(option)), None)
 
 
+def not_asked(name: str, question: str) -> FleetError:
+    what = f"{question} is no longer the open question of {name}" if question else f"{name} is asking nothing"
+    return FleetError(Code.NOT_ASKED, what, f"`orca-fleet show {name}` says what it is doing.")
+
+
 def choose(ask: Ask, request: AnswerRequest) -> tuple[int | None, str]:
     """The option to pick, if any, and words to type into it. The first "yes" is the narrowest."""
     options, wanted = ask.options, request.text.strip()
@@ -53,7 +58,7 @@ class Answer:
         self._row = row = console.row
         self._steps = 0
         if not row.asks or request.question not in ("", row.asks[0].id):
-            raise self._not_asked(request.question)
+            raise not_asked(self._console.name, request.question)
         self._id = row.asks[0].id
 
     @property
@@ -108,7 +113,7 @@ class Answer:
         if stranger := await self._console.stranger():
             raise self._unanswerable(f"{stranger} has its terminal")
         if not (ask := self._ask):
-            raise self._not_asked(self._id)
+            raise not_asked(self._console.name, self._id)
         if not view or not view.sight.dialog:
             raise self._unanswerable("no dialog that we can read is on its screen")
         return ask, view.sight.dialog
@@ -148,15 +153,6 @@ class Answer:
     async def _write(self, data: bytes) -> None:
         self._steps += 1
         await self._console.write(data, self._request.request_id, self._steps)
-
-    def _not_asked(self, question: str) -> FleetError:
-        name = self._console.name
-        what = (
-            f"{question} is no longer the open question of {name}"
-            if question
-            else f"{name} is asking nothing"
-        )
-        return FleetError(Code.NOT_ASKED, what, f"`orca-fleet show {name}` says what it is doing.")
 
     def _unanswerable(self, why: str) -> FleetError:
         name = self._console.name

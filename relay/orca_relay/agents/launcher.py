@@ -14,19 +14,23 @@ import secrets
 import shlex
 import signal
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from orca_machine.service import Tasks
 from orca_proto import names
-from orca_proto.agent import Agent, PromptMode
+from orca_proto.agent import Agent, Hooks, PromptMode, Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import hooking, registry, surface, text, trust
+from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.agents.addition import Addition
 from orca_relay.agents.console import Console, View, is_ready
+from orca_relay.agents.courier import Courier
 from orca_relay.agents.surface import Surface
 from orca_relay.agents.terminal_surface import TerminalSurface
 from orca_relay.jobs.environment import LoginEnvironment
@@ -36,6 +40,10 @@ from orca_relay.status import spool
 from orca_relay.status.reports import line
 from orca_relay.status.row import Row
 from orca_relay.status.statuses import Statuses
+from orca_relay.structured import opening as structured_opening
+from orca_relay.structured.session import Session
+from orca_relay.structured.state import Opening
+from orca_relay.terminal.terminal import Terminal
 
 # A caller waits this long for an agent to come up. A slower one is left to it, with its prompt queued.
 _START_SECONDS = 30.0
@@ -49,32 +57,58 @@ _LAST_LINES = 15
 @dataclass
 class Launch:
     agent: Agent
-    wanted: wire.AgentIntent
+    intent: Intent
     program: str
     arguments: list[str]
     env: dict[str, str]
     # As it is shown: without the prompt, and without what we add.
     command: list[str]
+    mode: wire.Mode.ValueType
+    downgrades: list[wire.Downgrade]
+    account: str
     warning: str = ""
+
+    @property
+    def wanted(self) -> wire.AgentIntent:
+        return self.intent.agent
+
+    @property
+    def structured(self) -> bool:
+        return self.mode == wire.MODE_STRUCTURED
 
 
 class Launcher:
+    # The relay's one start path, for a job that takes over from another.
+    start: Callable[[StartJobRequest], Awaitable[Receipt]]
+    # Hears of each agent before it runs, and may refuse it.
+    launched: Callable[[Job, Launch, Path], Awaitable[None]]
+
     def __init__(self, paths: RelayPaths, tasks: Tasks, login: LoginEnvironment, statuses: Statuses) -> None:
         self._paths = paths
         self._tasks = tasks
         self._login = login
         self._statuses = statuses
+        self._accounts = Accounts(paths)
         self._surfaces: dict[str, TerminalSurface] = {}
+        self._sessions: dict[str, Session] = {}
 
     def adopt(self, job: Job) -> None:
         tracker = self._statuses.of(job)
+        if job.record.structured:
+            agent = tracker.row.agent or registry.agents(wire.AgentRows()).get(job.record.agent)
+            self._open_session(job, Opening(agent or Agent(id=job.record.agent, command=("",)))).adopt()
+            return
         tracker.adopt()
         if tracker.row.agent and not tracker.row.gone:
             self._open_surface(job, tracker.row.agent).courier.start()
 
     def surface(self, job: Job) -> Surface:
         name = job.record.name
-        if found := self._surfaces.get(job.record.id):
+        if (
+            found := self._sessions.get(job.record.id)
+            if job.record.structured
+            else self._surfaces.get(job.record.id)
+        ):
             return found
         if job.exited:
             raise FleetError(
@@ -84,11 +118,18 @@ class Launcher:
             Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
         )
 
+    def sessions(self) -> list[Session]:
+        return [each for each in self._sessions.values() if not each.job.removed]
+
+    def shown(self, job: Job) -> Terminal:
+        """What a person is to see of a job: of a structured one, its chat."""
+        return self._sessions[job.record.id].chat.terminal if job.record.structured else job.terminal
+
     def has_agent(self, job: Job) -> bool:
         row = self._statuses.of(job).row
         return row.agent is not None and not row.gone
 
-    async def preflight(self, intent: Intent, variables: dict[str, str]) -> Launch:
+    async def preflight(self, intent: Intent, variables: dict[str, str], refusal: str = "") -> Launch:
         wanted = intent.agent
         agent = registry.resolve(wanted.agent, wanted.rows)
         if wanted.prompt:
@@ -99,6 +140,15 @@ class Launcher:
                 f"{name} chooses the account of {agent.id}, which a launch may not change",
                 "Leave it out, or set it in the host's login environment.",
             )
+        mode, downgrades = surface.decide(wanted, agent, refusal)
+        can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks is not Hooks.NONE)
+        if wanted.hibernate_after and (wanted.terminal or not can_resume):
+            why = "in a reused terminal" if wanted.terminal else "as its conversation could not be resumed"
+            raise FleetError(
+                Code.BAD_INPUT, f"{agent.id} cannot hibernate, {why}", "Leave --hibernate-after out."
+            )
+        account = wanted.account or self._accounts.current(agent)
+        variables = variables | self._accounts.variables(agent, account)
         # It may have been installed since the login environment was read.
         for refresh in (intent.refresh_env, True):
             env = await self._login.get(refresh=refresh) | variables
@@ -108,7 +158,8 @@ class Launcher:
                     *agent.command[1:],
                     *(names.shown(each[:200]) for each in intent.argv[:50]),
                 ]
-                return Launch(agent, wanted, program, list(map(os.fsdecode, intent.argv)), env, command)
+                arguments = list(map(os.fsdecode, intent.argv))
+                return Launch(agent, intent, program, arguments, env, command, mode, downgrades, account)
         needed = " and ".join([" or ".join(agent.programs), *agent.needs])
         raise FleetError(
             Code.NOT_FOUND,
@@ -119,18 +170,41 @@ class Launcher:
     async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
         """The command, and the variables to add. The job's row is on disk before anything runs."""
         agent, wanted, tracker = launch.agent, launch.wanted, self._statuses.of(job)
-        token = secrets.token_hex(16)
-        argv, env = [launch.program, *agent.command[1:]], {spool.TOKEN_VARIABLE: token}
+        token, going_on = secrets.token_hex(16), wanted.resumption
+        argv = [
+            launch.program,
+            *agent.command[1:],
+            *surface.first_arguments(agent, launch.mode, going_on, cwd),
+        ]
+        env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
         for addition in await asyncio.to_thread(self._additions, job, launch, cwd):
             argv, env = argv + addition.arguments, env | addition.env
         argv += launch.arguments
 
         record = job.record
-        record.agent = agent.id
+        record.agent, record.account = agent.id, launch.account
         del record.downgrades[:]
-        record.downgrades.extend(surface.decide(wanted, agent))
-        tracker.begin(Row(agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt)))
-        courier = self._open_surface(job, agent).courier
+        record.downgrades.extend(launch.downgrades)
+        if launch.structured:
+            record.structured, record.tty, job.terminal.tty = True, False, False
+            reports = str(job.folder / "reports") * bool(record.task)
+            opening = Opening(agent, str(cwd), going_on.conversation, going_on.fork, wanted.yolo, reports)
+            await self._open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
+        else:
+            expected = "" if going_on.fork else going_on.conversation
+            row = Row(
+                agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
+            )
+            tracker.begin(row)
+            argv = await self._with_prompt(self._open_surface(job, agent).courier, launch, argv, env)
+        await tracker.saved()
+        await self.launched(job, launch, cwd)
+        return argv, env
+
+    async def _with_prompt(
+        self, courier: Courier, launch: Launch, argv: list[str], env: dict[str, str]
+    ) -> list[str]:
+        agent, wanted = launch.agent, launch.wanted
         if wanted.prompt:
             message = text.guarded(wanted.prompt, agent)
             fits = text.fits_argument(message, agent)
@@ -143,11 +217,14 @@ class Launcher:
                 courier.note(draft=False, stage=wire.STAGE_SUBMITTED)
             else:
                 await courier.queue(wanted.prompt, draft=wanted.draft)
-        await tracker.saved()
-        return argv, env
+        return argv
 
     async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
         """Why the agent is of no use, if it exited at once or is signed out."""
+        if launch.structured:
+            return await structured_opening.confirm(
+                self._sessions[job.record.id], launch.command, _START_SECONDS
+            )
         found = self._surfaces[job.record.id]
         console, row, began = found.console, found.console.row, time.monotonic()
         console.tracker.watch()
@@ -197,6 +274,11 @@ class Launcher:
         self._surfaces[job.record.id] = TerminalSurface(Console(self._statuses.of(job), agent), self._tasks)
         return self._surfaces[job.record.id]
 
+    def _open_session(self, job: Job, opening: Opening) -> Session:
+        self._sessions = {each.job.record.id: each for each in self.sessions()}
+        self._sessions[job.record.id] = Session(self._statuses.of(job), self._tasks, opening)
+        return self._sessions[job.record.id]
+
     def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
         agent, yolo = launch.agent, launch.wanted.yolo
         (job.folder / "hooks").mkdir(exist_ok=True)
@@ -204,12 +286,19 @@ class Launcher:
         if job.record.task:
             (job.folder / "reports").mkdir(exist_ok=True)
             reporting = ("orca-fleet worker", f"{shlex.quote(str(self._paths.bin / 'orca-fleet'))} worker")
-        setting = hooking.Setting(
-            spool.command_path(self._paths), job.folder, cwd, launch.env, yolo, reporting
-        )
-        additions = [hooking.attach(agent.hooks, setting, launch.arguments)]
+        # A structured session needs no hooks, but what lets a task report comes with them. Codex is told
+        # of that, and of `yolo`, in its protocol.
+        in_protocol = launch.structured and agent.protocol is Protocol.APP_SERVER
+        hooks = Hooks.NONE if in_protocol or (launch.structured and not reporting) else agent.hooks
+        hook = Path("true") if launch.structured else spool.command_path(self._paths)
+        setting = hooking.Setting(hook, job.folder, cwd, launch.env, yolo, reporting)
+        additions = [hooking.attach(hooks, setting, launch.arguments)]
         try:
             additions.append(trust.grant(agent.trust, cwd, launch.env))
         except (OSError, ValueError) as error:
             launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
-        return additions + [Addition(list(agent.yolo), agent.yolo_env)] * yolo
+        for name in (each for each in agent.credentials if launch.account != OWN and launch.env.get(each)):
+            launch.warning = (
+                f"{name} is set, and {agent.id} may use that in place of the account {launch.account}"
+            )
+        return additions + [Addition(list(agent.yolo), agent.yolo_env)] * (yolo and not in_protocol)

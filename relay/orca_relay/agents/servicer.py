@@ -14,6 +14,8 @@ from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_relay.agents import registry, reusing
 from orca_relay.agents.launcher import Launcher
+from orca_relay.conversations import servicer as conversations_servicer
+from orca_relay.conversations.parts import Conversations
 from orca_relay.jobs.job import Job
 from orca_relay.parts import Parts
 from orca_relay.status.statuses import Statuses
@@ -23,7 +25,9 @@ _Request = api.LaunchRequest | api.PromptRequest | api.AnswerRequest | api.Inter
 
 
 def mount(server: rpc.Server, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
-    rpc.mount(add_RelayAgentsServicer_to_server, _Servicer(parts, launcher, statuses), server)
+    conversations = Conversations(parts, launcher, statuses)
+    conversations_servicer.mount(server, conversations)
+    rpc.mount(add_RelayAgentsServicer_to_server, _Servicer(parts, launcher, statuses, conversations), server)
 
 
 def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
@@ -41,6 +45,7 @@ class _Servicer:
     parts: Parts
     launcher: Launcher
     statuses: Statuses
+    conversations: Conversations
 
     @served
     async def FindAgents(self, request: api.AgentsRequest, context: Context) -> api.AgentListing:
@@ -84,6 +89,9 @@ class _Servicer:
 
         async def work(request_row: Statement) -> Receipt:
             job = await parts.jobs.started(request.job)
+            if isinstance(request, api.PromptRequest):
+                await asyncio.shield(self.conversations.keeper.opened)
+                job = await self.conversations.resumer.wake(job)
             await parts.store.write(request_row)
             notice = await act(job)
             return parts.jobs.receipt(job, *filter(None, [notice]))

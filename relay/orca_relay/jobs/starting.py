@@ -25,11 +25,14 @@ from orca_relay.jobs.table import Jobs, saved
 from orca_relay.paths import RelayPaths
 from orca_relay.requests import Requests
 from orca_relay.store import Statement, Store
+from orca_relay.structured.opening import Refused
 from orca_relay.terminal.terminal import fit
 from orca_relay.worktrees import workspace
 from orca_relay.worktrees.worktrees import Worktrees
 
 DEFAULT_LOG_LIMIT = 256 << 20
+# A session's output has to reach its journal, however long the relay is away.
+_UNTRIMMED = 1 << 60
 # Every replica holds the command, and needs only enough of it to recognise the job by.
 _COMMAND_SHOWN = 2000
 # A holder starts its command in milliseconds, unless the machine is out of memory or processes.
@@ -55,7 +58,8 @@ class Starter:
         self._worktrees = worktrees
         self._login = login
         self._zygote = zygote
-        self._launcher = launcher
+        self.launcher = launcher
+        launcher.start = self.start
 
     async def start(self, request: StartJobRequest) -> Receipt:
         if not names.is_job_id(request.job):
@@ -79,7 +83,9 @@ class Starter:
             "Run it again.",
         )
 
-    def _admit(self, request: StartJobRequest, request_row: Statement) -> Awaitable[Receipt]:
+    def _admit(
+        self, request: StartJobRequest, request_row: Statement, refusal: str = ""
+    ) -> Awaitable[Receipt]:
         intent = request.intent
         name = names.check_name(request.name, "job")
         if any(job.record.name == name for job in self._jobs.all()):
@@ -99,39 +105,44 @@ class Starter:
             or [self._login.shell],
             tty=intent.tty,
             shell=intent.shell,
-            unnamed=request.unnamed,
+            unnamed=request.unnamed and not intent.agent.agent,  # an agent may be resumed in its worktree
             group=request.group,
             task=intent.task,
             parent=intent.parent,
             phase=PHASE_STARTING,
             evidence="it is starting",
         )
-        return self._run(self._jobs.add(record), request, request_row)
+        return self._run(self._jobs.add(record), request, request_row, refusal)
 
-    async def _run(self, job: Job, request: StartJobRequest, request_row: Statement) -> Receipt:
+    async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
         try:
             await self._store.write(request_row, saved(job))
             variables = await self._variables(request.intent)
             launch = (
-                await self._launcher.preflight(request.intent, variables)
+                await self.launcher.preflight(request.intent, variables, refusal)
                 if request.intent.agent.agent
                 else None
             )
             cwd = await workspace.prepare(job, request, variables, self._jobs, self._worktrees)
+            if subfolder := request.intent.agent.resumption.subfolder:
+                cwd /= os.fsdecode(subfolder)
+                job.record.cwd = names.shown(bytes(cwd))
             await asyncio.to_thread(_prepare, job, variables, cwd)
             argv, added = [os.fsdecode(argument) for argument in request.intent.argv], dict[str, str]()
             if launch:
                 job.record.command[:] = launch.command
-                argv, added = await self._launcher.prepare(job, launch, cwd)
+                argv, added = await self.launcher.prepare(job, launch, cwd)
             spec = await self._spec(job, request.intent, argv, cwd, variables | added)
             await self._store.write(saved(job))
         except Exception:
             await self._jobs.drop(job)
             raise
         await self._surface(job, spec)
-        if launch and (failure := await self._launcher.confirm(job, launch)):
+        if launch and (failure := await self.launcher.confirm(job, launch)):
             await job.stop(0)
             await self._jobs.drop(job, ran=True)
+            if isinstance(failure, Refused) and not request.intent.agent.HasField("resumption"):
+                return await self._admit(request, request_row, failure.message)
             raise failure
         return self._jobs.receipt(job, *filter(None, [self._login.warning, launch.warning if launch else ""]))
 
@@ -148,7 +159,7 @@ class Starter:
         ours[job_variables.REPORTS] = str(job.folder / "reports")
         if intent.HasField("control"):
             ours[job_variables.SOCKET] = str(self._paths.runtime / f"{job.record.id}.control")
-        terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if intent.tty else {}
+        terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env and not intent.agent.agent, True):
             env = await self._login.get(refresh=refresh) | terminal | variables | ours
@@ -165,10 +176,10 @@ class Starter:
             argv=argv or [f"-{Path(command).name}"],
             cwd=str(cwd),
             env=env,
-            tty=intent.tty,
+            tty=job.record.tty,
             columns=columns,
             rows=rows,
-            log_limit=intent.log_limit or DEFAULT_LOG_LIMIT,
+            log_limit=_UNTRIMMED if job.record.structured else intent.log_limit or DEFAULT_LOG_LIMIT,
             descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
             memory_limit=intent.memory_limit,
         )

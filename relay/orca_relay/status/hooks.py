@@ -90,11 +90,14 @@ def report(payload: bytes, at: float) -> Report | None:
     return found
 
 
+def main_argument(given: dict[str, object]) -> object:
+    return next(filter(None, map(given.get, _MAIN_ARGUMENTS)), "")
+
+
 def _about_tool(found: Report, said: dict[str, object]) -> Report:
     name, given = line(said.get("tool_name"), 60), fields(said.get("tool_input"))
     questions = items(given.get("questions"))
-    main = next(filter(None, map(given.get, _MAIN_ARGUMENTS)), "")
-    argument = paragraphs(questions[0].get("question") if questions else main, QUESTION_LIMIT)
+    argument = paragraphs(questions[0].get("question") if questions else main_argument(given), QUESTION_LIMIT)
     call = ": ".join(filter(None, [name, argument]))
     # A permission request has no id of its tool call, so the call itself has to serve.
     found = replace(found, tool=line(call), key=line(said.get("key")) or (call and f"{found.actor}:{call}"))

@@ -53,6 +53,8 @@ class Row(msgspec.Struct, kw_only=True):
     # Its process, where that is not the job's own.
     guest: tuple[str, str, str, int, int] | None = None
     gone: bool = False
+    # It speaks a protocol, and this row is only a copy of what its journal adds up to.
+    structured: bool = False
 
     # The last item is the state.
     history: list[Change] = []
@@ -66,6 +68,11 @@ class Row(msgspec.Struct, kw_only=True):
     tool: str = ""
     last_message: str = ""
     conversation: str = ""
+    # The conversation that it was told to resume, which stands in until it has named its own.
+    expected: str = ""
+    # Its last turn ran into a usage limit, which ends then if it said so.
+    limited: bool = False
+    resets_at: float = 0.0
     subagents: list[Subagent] = []
     background: list[str] = []
 
@@ -114,7 +121,8 @@ def _on_wire(struct: msgspec.Struct, *names: str) -> dict[str, Any]:
 
 def view(row: Row) -> wire.Status:
     status = wire.Status(
-        **_on_wire(row, "prompt", "model", "tool", "last_message", "background", "conversation"),
+        **_on_wire(row, "prompt", "model", "tool", "last_message", "background"),
+        conversation=row.conversation or row.expected,
         interrupted=row.interrupted,
         unconfirmed=row.unconfirmed,
         overtaken=row.overtaken or (row.state == wire.STATE_DONE and row.owes_turn),
@@ -125,6 +133,8 @@ def view(row: Row) -> wire.Status:
         # The history keeps each reason as it first stood.
         cause = row.turn if row.turn.state == now.state and not row.asks else now
         status.MergeFrom(wire.Status(since=now.at, **_on_wire(cause, "state", "source", "reason")))
+    if row.limited and row.state == wire.STATE_BLOCKED:
+        status.limited, status.resets_at = True, row.resets_at
     for ask in row.asks[:1]:
         status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
     for prompt in row.prompts[-1:]:

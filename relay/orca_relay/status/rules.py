@@ -10,6 +10,7 @@ The screen ranks below hooks and OSC 7501; its rules are in observing.py.
 
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
+from orca_relay.status import limits
 from orca_relay.status.reports import MOST_ITEMS, Kind, Report, line
 from orca_relay.status.row import HISTORY, Ask, Change, Row
 
@@ -159,7 +160,9 @@ def start_turn(row: Row, report: Report) -> None:
     if report.kind is Kind.TURN:
         row.prompt = report.text or row.prompt
     row.turns += 1
-    row.turn = Change(STATE_WORKING, report.at, report.source, f"a turn began ({report.event})")
+    row.turn = Change(
+        STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
+    )
     row.interrupted = row.overtaken = False
     row.last_message = row.tool = row.may_end = ""
     row.likely_ask = None
@@ -198,6 +201,7 @@ def end_turn(row: Row, report: Report) -> None:
         row.overtaken = False
         _credit_prompts(row)
     row.turn = Change(state, report.at, report.source, reason)
+    row.limited, row.resets_at = limits.read(report.text * (state == STATE_BLOCKED), report.at)
     row.interrupted = report.kind is Kind.INTERRUPT
     row.asks = [ask for ask in row.asks if ask.actor and not row.interrupted]
     row.tool, row.may_end, row.likely_ask = "", "", None
@@ -225,5 +229,7 @@ def settle(row: Row, at: float) -> None:
     if now.state != row.state:
         if row.state == STATE_WAITING and now.state == STATE_WORKING:
             now.reason = row.turn.reason = "what it asked has been answered"
+        if now.state == STATE_BLOCKED and row.asks:
+            row.limited, row.resets_at = limits.read(row.asks[0].text, at)
         row.history = [*row.history, now][-HISTORY:]
         row.overtaken = False

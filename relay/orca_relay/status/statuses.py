@@ -59,7 +59,7 @@ class Statuses:
         self._trackers = {key: each for key, each in self._trackers.items() if not each.job.removed}
         for tracker in self._trackers.values():
             row, exited_at = tracker.row, tracker.job.record.exited_at
-            if row.gone and row.history and 0 < exited_at < time.time() - KEPT_SECONDS:
+            if row.gone and row.history and not row.structured and 0 < exited_at < time.time() - KEPT_SECONDS:
                 tracker.row = Row(agent=row.agent, conversation=row.conversation, gone=True)
                 tracker.changed()
         await self._store.write(("DELETE FROM statuses WHERE job NOT IN (SELECT id FROM jobs)", []))

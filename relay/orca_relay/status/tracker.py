@@ -84,6 +84,8 @@ class Tracker:
 
     def catch_up(self) -> None:
         row = self.row
+        if row.structured:
+            return
         names = spool.waiting(self.spool) if row.hooked else []
         for name in (each for each in names if each not in row.applied):
             entry = spool.read(self.spool, name)

@@ -1,0 +1,107 @@
+"""Attaching to a structured job: its log, with a line to type in below it."""
+
+import asyncio
+import codecs
+import contextlib
+import re
+from typing import TYPE_CHECKING
+
+from orca_fleet.client.models import Job
+from orca_fleet.terminal import console
+from orca_machine import service
+from orca_proto.errors import FleetError
+from orca_proto.names import printable
+
+if TYPE_CHECKING:
+    from orca_fleet.client.client import AsyncFleet
+
+# Of what was said before, this many lines are shown.
+_BACKLOG = 500
+_PASTE_ON, _PASTE_START, _PASTE_END = "\x1b[?2004h", "\x1b[200~", "\x1b[201~"
+_KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)|.", re.DOTALL)
+_REPLIES = {"y": True, "yes": True, "allow": True, "n": False, "no": False, "deny": False}
+
+
+def edited(draft: str, key: str) -> str:
+    match key:
+        case "\x7f" | "\b":
+            return draft[:-1]
+        case "\x15":
+            return ""
+        case "\x17":
+            return re.sub(r"\S*\s*\Z", "", draft, count=1)
+    return draft + key if key.isprintable() or key in "\n\t" else draft
+
+
+class Chat:
+    def __init__(self, fleet: "AsyncFleet", job: Job, *, read_only: bool, detach_key: str) -> None:
+        self._fleet = fleet
+        self._job = job
+        self._read_only = read_only
+        self._detach = console.detach_pattern(detach_key)
+        self._help = f"{detach_key} detaches" + "; Enter sends or answers, and ctrl-c interrupts" * (
+            not read_only
+        )
+        self._draft = ""
+        # The log's last line, while it has not ended.
+        self._unended = ""
+        self._exited = False
+        # What has been typed and is still to be done: a message, or None for an interrupt.
+        self._orders: asyncio.Queue[str | None] = asyncio.Queue()
+
+    async def run(self) -> bool:
+        """Says whether the job has exited."""
+        with console.raw():
+            console.write(_PASTE_ON.encode())
+            self._show(f"[{self._job.name} on {self._job.host}: {self._help}]\n")
+            await service.race(self._follow(), self._read_keys(), self._obey())
+        return self._exited
+
+    def _show(self, lines: str = "") -> None:
+        """Writes them above the last row, which has the draft, or else the line that is still coming."""
+        room = (console.size() or (80, 24))[0] // (1 if (self._draft + self._unended).isascii() else 2) - 3
+        last = f"> {self._draft[-room:]}" if self._draft or not self._unended else self._unended[-room:]
+        text = printable(lines).replace("\n", "\r\n") + re.sub(r"\s", " ", printable(last))
+        console.write(f"\r\x1b[K{text}".encode())
+
+    async def _follow(self) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        async with contextlib.aclosing(self._fleet.logs(self._job.id, follow=True, tail=_BACKLOG)) as log:
+            async for piece in log:
+                text = self._unended + (decoder.decode(piece) if isinstance(piece, bytes) else "")
+                lines, newline, self._unended = text.rpartition("\n")
+                self._show(lines + newline)
+        self._exited = True
+
+    async def _read_keys(self) -> None:
+        decoder, pasting = codecs.getincrementaldecoder("utf-8")("replace"), False
+        while (data := await console.read_input()) and not self._detach.search(data):
+            for key in () if self._read_only else _KEY.findall(decoder.decode(data).replace("\r\n", "\r")):
+                if key in (_PASTE_START, _PASTE_END):
+                    pasting = key == _PASTE_START
+                elif pasting or key not in ("\r", "\x03"):
+                    self._draft = edited(self._draft, key.replace("\r", "\n"))
+                elif key == "\x03" or self._draft.strip():
+                    if key == "\r" or not self._draft:
+                        self._orders.put_nowait(self._draft or None)
+                    self._draft = ""
+            self._show()
+
+    async def _obey(self) -> None:
+        while True:
+            text = await self._orders.get()
+            try:
+                await (self._fleet.interrupt(self._job.id) if text is None else self._send(text))
+            except FleetError as error:
+                self._draft = self._draft or text or ""
+                self._show(f"[{' '.join(filter(None, [f'{error.message}.', error.hint]))}]\n")
+
+    async def _send(self, text: str) -> None:
+        job = await self._fleet.job(self._job.id)
+        if job.question:
+            allow = _REPLIES.get(text.strip().lower()) if job.question.kind == "permission" else None
+            await self._fleet.answer(
+                job.id, allow=allow, text=text if allow is None else None, question=job.question.id
+            )
+        elif (job := await self._fleet.prompt(job.id, text)).delivery == "queued":
+            self._show(f"[queued: {job.delivery_reason}]\n")

@@ -1,0 +1,1 @@
+"""Conversations across hosts: finding, resuming and moving them."""

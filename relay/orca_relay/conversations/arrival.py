@@ -1,0 +1,218 @@
+"""The target's side of a move. Until it has accepted the job, all that it has made of it can be taken back.
+
+The lease has the handoff's id, and so does the job. Whoever adds that lease first, the arrival or the
+question whether there was one, decides.
+"""
+
+import asyncio
+import dataclasses
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orca_machine import packs
+from orca_machine.git import NO_HOOKS
+from orca_proto import names
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import AgentRows
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_TRASH
+from orca_proto.v1.conversations_pb2 import Parcel, ParcelPiece
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_proto.v1.workspace_pb2 import NewWorktree
+from orca_relay.agents import registry
+from orca_relay.agents.launcher import Launch
+from orca_relay.conversations import lease as rules
+from orca_relay.conversations import parcels
+from orca_relay.conversations.lease import Handle, Lease
+from orca_relay.conversations.parts import Conversations
+from orca_relay.conversations.shelves import CONVERSATION_ID
+from orca_relay.jobs import environment, space
+
+_MOVED = (
+    "You were stopped in the middle of your turn, and moved with your files to {} on another machine. Go on."
+)
+
+
+class Arrivals:
+    def __init__(self, parts: Conversations) -> None:
+        self._all = parts
+        self._relay = parts.relay
+        self._leases = parts.keeper.leases
+        self._deciding: dict[str, asyncio.Lock] = {}
+
+    async def recover(self) -> None:
+        await asyncio.shield(self._all.keeper.opened)
+        for lease in (each for each in self._leases if each.arriving):
+            await self.settle(lease.id)
+
+    async def admit(self, parcel: Parcel) -> Launch:
+        """Refuses what could not start here, while the old owner still runs."""
+        intent, resumption = parcel.intent, parcel.intent.agent.resumption
+        space.check_floor(self._relay.paths.state)
+        inside = Path(os.fsdecode(resumption.subfolder))
+        if (
+            inside.is_absolute()
+            or ".." in inside.parts
+            or not CONVERSATION_ID.fullmatch(resumption.conversation or "0")
+        ):
+            raise FleetError(Code.BAD_INPUT, "the source names a folder or a conversation that cannot be one")
+        if any(job.record.name == parcel.name for job in self._relay.jobs.all()):
+            raise FleetError(
+                Code.NAME_TAKEN, f"it has a job named {parcel.name} already", "Remove that one first."
+            )
+        if not parcel.worktree and not self._folder(parcel).is_dir():
+            raise FleetError(
+                Code.NOT_FOUND, f"there is no folder {self._folder(parcel)}", "Name another with --cwd."
+            )
+        for each in self._leases.of_conversation(resumption.conversation * (not resumption.fork)):
+            rules.check_free(replace(each, moved=None))
+        return await self._all.launcher.preflight(intent, environment.requested(intent.env))
+
+    async def write(self, piece: ParcelPiece) -> None:
+        if self._leases.find(piece.handoff):
+            raise _over()
+        space.check_floor(self._relay.paths.state)
+        await asyncio.to_thread(
+            parcels.write, self._staging(piece.handoff), piece.name, piece.offset, piece.data
+        )
+
+    async def arrive(self, parcel: Parcel) -> Receipt:
+        own, resumption = parcel.handoff.id, parcel.intent.agent.resumption
+        async with self._deciding.setdefault(own, asyncio.Lock()):
+            launch = await self.admit(parcel)
+            going_on = "" if resumption.fork else resumption.conversation
+            lease = Lease(
+                id=own,
+                agent=launch.agent.id,
+                account=launch.account,
+                name=parcel.name,
+                fence=parcel.lease.fence,
+                conversation=going_on,
+                used=bool(going_on),
+                parent=resumption.conversation * resumption.fork,
+                chain=tuple(
+                    Handle(each.conversation, each.how, each.job, each.at) for each in parcel.lease.chain
+                ),
+                arriving=True,
+            )
+            how = "forked" if resumption.fork else "moved" if going_on else "started"
+            try:
+                with self._all.keeper.expecting(own):
+                    if not await self._leases.add(rules.reserve(lease, lease.fence, own, how)):
+                        raise _over()
+                    receipt = await self._start(parcel, launch)
+                await self._leases.change(own, lambda now: replace(now, arriving=False))
+            except Exception:
+                await self._take_back(own)
+                raise
+            finally:
+                await asyncio.to_thread(shutil.rmtree, self._staging(own), ignore_errors=True)
+        job = self._relay.jobs.get(own)
+        if parcel.in_turn and going_on:
+            await self._all.tell(job, _MOVED.format(job.record.cwd))
+        return self._relay.jobs.receipt(job, *receipt.notices)
+
+    async def settle(self, handoff_id: str) -> Receipt:
+        staging = self._staging(handoff_id)
+        async with self._deciding.setdefault(handoff_id, asyncio.Lock()):
+            await self._leases.add(Lease(id=handoff_id))
+            if job := self._relay.jobs.find(handoff_id):
+                await job.changes.until(lambda: not job.starting)
+            lease = await self._all.keeper.note(handoff_id)
+            # Only a crash leaves it undecided. Somebody may have used the job since.
+            if (
+                job
+                and not job.removed
+                and not lease.astray
+                and (not job.exited or self._all.keeper.row(job).turns)
+            ):
+                await self._leases.change(handoff_id, lambda now: replace(now, arriving=False))
+            await self._take_back(handoff_id)
+            await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
+        receipt = self._relay.jobs.receipt(None)
+        if self._leases[handoff_id].job:
+            receipt.job.id = handoff_id
+        return receipt
+
+    def _staging(self, handoff_id: str) -> Path:
+        if not names.is_job_id(handoff_id):
+            raise FleetError(Code.BAD_INPUT, f"{handoff_id[:40]!r} is not the id of a move")
+        return self._relay.paths.state / "parcels" / handoff_id
+
+    def _folder(self, parcel: Parcel) -> Path:
+        if parcel.worktree:
+            top = self._relay.paths.worktrees / names.check_name(parcel.worktree, "worktree")
+            return top / os.fsdecode(parcel.intent.agent.resumption.subfolder)
+        return Path.home() / os.path.expanduser(os.fsdecode(parcel.intent.folder))
+
+    async def _start(self, parcel: Parcel, launch: Launch) -> Receipt:
+        own, cwd = parcel.handoff.id, self._folder(parcel)
+        order = StartJobRequest(job=own, name=parcel.name, group=parcel.group, intent=parcel.intent)
+        wanted = order.intent.agent
+        wanted.resumption.lease, wanted.account = own, launch.account
+        if parcel.worktree:
+            await self._make_worktree(parcel)
+            await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
+            order.intent.worktree = parcel.worktree
+        login, conversation = (
+            await self._all.logins.of(launch.agent, launch.account),
+            wanted.resumption.conversation,
+        )
+        if login and conversation:
+            if not wanted.resumption.fork:
+                await asyncio.to_thread(
+                    parcels.set_aside, login.shelf, conversation, self._all.aside(conversation), always=True
+                )
+            placed = await asyncio.to_thread(
+                parcels.place, self._staging(own), login.shelf, conversation, cwd
+            )
+            await self._all.history.note(login, placed, counted=False)
+        return await self._all.resumer.start(order)
+
+    async def _make_worktree(self, parcel: Parcel) -> None:
+        """At the work's last state, for `setup` to run on. What was not committed is then made so again."""
+        worktrees, work, origin = self._relay.worktrees, parcel.work, parcel.intent.agent.resumption.origin
+        commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
+        if left := worktrees.named(parcel.worktree):
+            await self._relay.jobs.remove_worktree(left.id, DISPOSAL_TRASH)
+        wanted = NewWorktree()
+        wanted.CopyFrom(origin)
+        wanted.commit, wanted.base_branch, wanted.head = commit, "", ""
+        bare = (await worktrees.repository(wanted.project)).given(NO_HOOKS)
+        # A branch that an earlier move left here, and that the work contains.
+        if (tip := await bare.commit_of(f"refs/heads/{wanted.branch}")) and await bare.is_ancestor(tip, head):
+            await bare.attempt("branch", "--delete", "--force", "--", wanted.branch)
+        variables = environment.requested(parcel.intent.env)
+        made = await worktrees.create(parcel.worktree, parcel.handoff.id, wanted, variables, asyncio.Event())
+        await made.git(bare)("reset", "--quiet", "--mixed", head)
+        await bare("update-ref", f"{made.results}/base", base)
+        if commit != base:  # it would pass for a commit that the user has
+            await bare("update-ref", "-d", packs.base_ref(commit))
+        await worktrees.save(
+            dataclasses.replace(made, base=base, base_branch=origin.base_branch, dirty=bool(origin.head))
+        )
+        if origin.commit == base:
+            await worktrees.place_base_branch(origin.project, origin.base_branch, origin.head or base)
+
+    async def _take_back(self, handoff_id: str) -> None:
+        lease, jobs = self._leases.find(handoff_id), self._relay.jobs
+        if not lease or not lease.arriving:
+            return
+        if job := jobs.find(handoff_id):
+            await job.stop(0)
+            await jobs.drop(job)
+        await jobs.remove_worktree(handoff_id, DISPOSAL_DISCARD)
+        agent = registry.agents(AgentRows()).get(lease.agent)
+        if agent and lease.conversation and (login := await self._all.logins.of(agent, lease.account)):
+            await asyncio.to_thread(
+                parcels.set_aside, login.shelf, lease.conversation, self._all.aside(lease.conversation)
+            )
+        await self._leases.change(handoff_id, lambda now: Lease(id=handoff_id, fence=now.fence + 1))
+
+
+def _over() -> FleetError:
+    return FleetError(
+        Code.CONFLICT, "this move has been settled already", "Move it again, with a new request id."
+    )

@@ -1,0 +1,172 @@
+"""One model for all that happens in a conversation, whichever agent, protocol or file tells of it."""
+
+import json
+import math
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from orca_proto.v1.conversations_pb2 import Block
+
+Json = dict[str, Any]
+
+# Of one block, on its way to a reader. The agent's file and the journal keep all of it.
+BLOCK_LIMIT = 256 << 10
+# More tokens or dollars than any one message takes, and small enough for SQLite to add up.
+_NUMBER_LIMIT = 1e13
+
+
+class Kind(StrEnum):
+    # The blocks of a transcript.
+    TEXT = "text"
+    THINKING = "thinking"
+    IMAGE = "image"
+    TOOL_CALL = "tool_call"
+    TOOL_RESULT = "tool_result"
+    # Something that could not be read, or that the agent said beside the conversation.
+    NOTICE = "notice"
+
+    # `key` is the conversation's id, `text` its folder and `model` the model, as far as they are known.
+    SESSION = "session"
+    # `key` names the message, so that it counts once.
+    USAGE = "usage"
+    # `cost` is the whole conversation's so far.
+    TOTAL = "total"
+    # `key` names a window of the account's quota.
+    QUOTA = "quota"
+
+    # Only in a journal. A prompt's `key` is its number.
+    OPENED = "opened"
+    READY = "ready"
+    REFUSED = "refused"
+    QUEUED = "queued"
+    DROPPED = "dropped"
+    SUBMITTED = "submitted"
+    TURN = "turn"
+    TURN_END = "turn_end"
+    INTERRUPTED = "interrupted"
+    PERMISSION = "permission"
+    QUESTION = "question"
+    ANSWER = "answer"
+    SUBAGENT = "subagent"
+    SUBAGENT_END = "subagent_end"
+    EXITED = "exited"
+    # A line for the agent's input, and the holder's receipt for the oldest one.
+    SEND = "send"
+    SENT = "sent"
+
+
+BLOCKS = frozenset({Kind.TEXT, Kind.THINKING, Kind.IMAGE, Kind.TOOL_CALL, Kind.TOOL_RESULT, Kind.NOTICE})
+
+
+class Tokens(msgspec.Struct, frozen=True, array_like=True):
+    """`input` leaves out what was read from a cache or written to one, and `output` includes thinking."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    kind: Kind
+    text: str = ""
+    role: str = ""
+    at: float = 0.0
+    # Ties a result to its call, and an answer to its question.
+    key: str = ""
+    # The same for a block that a file holds twice.
+    identity: str = ""
+    tool: str = ""
+    model: str = ""
+    failed: bool = False
+    # The next event of its kind goes on where this one ends.
+    partial: bool = False
+    options: list[str] = []
+    # What only the protocol needs, as JSON.
+    data: str = ""
+    tokens: Tokens | None = None
+    cost: float | None = None
+    # From 0 to 1.
+    used: float | None = None
+    resets_at: float = 0.0
+
+
+def notice(text: str) -> Event:
+    return Event(Kind.NOTICE, text, "system")
+
+
+def damage(text: str) -> Event:
+    return Event(Kind.NOTICE, f"{text}, and was skipped", "system", failed=True)
+
+
+def words(value: object) -> str:
+    """Anything but a string is nothing. JSON may hold half a surrogate pair, which no message can."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+def table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def tables(value: object) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def number(value: object) -> float | None:
+    usable = isinstance(value, int | float) and 0 <= value < _NUMBER_LIMIT and math.isfinite(value)
+    return float(value) if usable else None  # type: ignore[arg-type]
+
+
+def count(value: object) -> int:
+    return int(number(value) or 0)
+
+
+def spelled(value: object) -> str:
+    """A tool's input or output, as text."""
+    return (
+        ""
+        if value is None
+        else words(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    )
+
+
+def moment(value: object) -> float:
+    try:
+        return datetime.fromisoformat(words(value)).timestamp()
+    except ValueError:
+        return 0.0
+
+
+def decoded(line: bytes | str) -> Json | None:
+    """None for anything but a JSON object."""
+    try:
+        found = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def stamped(events: list[Event], at: float, identity: str) -> list[Event]:
+    """Gives the events of one record its time, and identities that follow from its own."""
+    for index, event in enumerate(events):
+        event.at = at
+        event.identity = event.identity or (identity and f"{identity}:{index}")
+    return events
+
+
+def on_wire(event: Event) -> Block:
+    more = len(event.text) - BLOCK_LIMIT
+    return Block(
+        kind=event.kind,
+        role=event.role,
+        text=event.text[:BLOCK_LIMIT] + (f"\n[{more} more characters]" if more > 0 else ""),
+        tool=event.tool[:200],
+        key=event.key[:200],
+        failed=event.failed,
+        partial=event.partial,
+        at=event.at,
+        options=event.options,
+    )

@@ -1,0 +1,1 @@
+"""The files in which each agent keeps its conversations, as events."""

@@ -1,0 +1,113 @@
+"""Searching and counting, from an index that each question first brings up to date."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import conversations_pb2 as api
+from orca_relay.agents.launcher import Launcher
+from orca_relay.conversations import spending
+from orca_relay.conversations.index import Index, Login
+from orca_relay.conversations.leases import Leases
+from orca_relay.conversations.logins import Logins
+from orca_relay.parts import Parts
+
+_Result = TypeVar("_Result")
+
+# A question waits this long for a first index. It is then answered from the part that there is, and says so.
+PATIENCE_SECONDS = 20.0
+# The rest is indexed in steps of this length, between which other questions are answered.
+_STEP_SECONDS = 2.0
+
+
+class History:
+    def __init__(self, parts: Parts, launcher: Launcher, logins: Logins, leases: Leases) -> None:
+        self._parts = parts
+        self._launcher = launcher
+        self._logins = logins
+        self._leases = leases
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._index: Index | None = None
+        self._finishing: asyncio.Task[None] | None = None
+
+    async def search(self, request: api.SearchRequest) -> api.Findings:
+        def look(index: Index) -> list[api.Found]:
+            if request.conversation:
+                return index.named(request.conversation, request.limit)
+            return index.search(request.query, request.agent, request.limit)
+
+        notices = await self._refresh()
+        findings = api.Findings(found=await self._with_index(look), notices=notices)
+        names = self._job_names(listed=True)
+        for each in findings.found:
+            each.job = names.get(each.conversation, "")
+        return findings
+
+    async def usage(self, request: api.UsageRequest) -> api.UsageReport:
+        # An agent may write its cost down only as it exits, and its quota never.
+        gauges = [
+            (spending.Spender(each.job.record.agent, each.job.record.account, each.state.conversation), event)
+            for each in self._launcher.sessions()
+            for event in each.state.gauges.values()
+        ]
+        since = time.time() - request.within if request.within else 0
+
+        def count(index: Index) -> api.UsageReport:
+            with index.database as database:
+                for who, event in gauges:
+                    spending.add(database, who, event)
+            spent = spending.spent(database, since, utc_offset=request.utc_offset, by_day=request.by_day)
+            return api.UsageReport(spent=spent, quotas=spending.quotas(database, time.time()))
+
+        notices = await self._refresh()
+        report, names = await self._with_index(count), self._job_names(listed=False)
+        report.notices.extend(notices)
+        for each in report.spent:
+            each.job = names.get(each.conversation, "")
+        return report
+
+    async def note(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
+        await self._with_index(lambda index: index.note(login, conversations, counted=counted))
+
+    def _job_names(self, *, listed: bool) -> dict[str, str]:
+        return {
+            handle.conversation: lease.name
+            for lease in reversed(list(self._leases))
+            if not listed or (self._parts.jobs.find(lease.job) and not lease.moved)
+            for handle in lease.chain
+            if handle.conversation != lease.parent
+            and (not listed or handle.conversation == lease.conversation)
+        }
+
+    async def _refresh(self) -> list[str]:
+        logins = await self._logins.all()
+        left, troubles = await self._with_index(
+            lambda index: (index.refresh(logins, PATIENCE_SECONDS), index.troubles)
+        )
+        if left and (self._finishing is None or self._finishing.done()):
+            self._finishing = self._parts.tasks.start("indexing conversations", self._finish(logins))
+        unread = [f"{left} older conversations are still being indexed, and are left out"] * bool(left)
+        return unread + [f"left out: {each}" for each in troubles[:5]]
+
+    async def _finish(self, logins: list[Login]) -> None:
+        while await self._with_index(lambda index: index.refresh(logins, _STEP_SECONDS)):
+            pass
+
+    async def _with_index(self, work: Callable[[Index], _Result]) -> _Result:
+        path = self._parts.paths.state / "history.db"
+
+        def run() -> _Result:
+            self._index = self._index if self._index and path.exists() else Index(path)
+            return work(self._index)
+
+        try:
+            return await asyncio.wrap_future(self._thread.submit(run))
+        except sqlite3.DatabaseError as error:
+            hint = f"If it is damaged, delete {path}, and it is made again."
+            raise FleetError(
+                Code.FAILED, f"the index of conversations cannot be used: {error}", hint
+            ) from None

@@ -1,0 +1,234 @@
+"""The host's index of every conversation's text and usage. Everything here blocks, and needs one thread.
+
+A file is read once, and after that only from where it ended. Its text goes when it does. Its usage stays, as
+agents delete old transcripts, and is kept by message, so that no copy or fork counts twice.
+"""
+
+import re
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from orca_proto.agent import Format
+from orca_proto.v1.conversations_pb2 import Found
+from orca_relay.conversations import lines, spending
+from orca_relay.conversations.events import BLOCKS, Event, Kind
+from orca_relay.conversations.formats import opencode
+from orca_relay.conversations.shelves import READERS, Shelf, Source
+from orca_relay.status.reports import line
+from orca_relay.store import upsert
+
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS sources (
+        id INTEGER PRIMARY KEY, name TEXT UNIQUE, agent TEXT, account TEXT, conversation TEXT, part TEXT,
+        size INTEGER, changed_at REAL, inode INTEGER, offset INTEGER, passages INTEGER, damaged INTEGER,
+        folder TEXT, title TEXT, model TEXT, at REAL
+    );
+    CREATE INDEX IF NOT EXISTS sources_by_conversation ON sources (conversation);
+    CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5(text, tokenize = 'unicode61 remove_diacritics 2');
+"""
+# A passage's rowid is its source's id and then this many bits, so a source's passages are one range.
+_BITS = 24
+# An excerpt takes time with the length of its passage.
+_PASSAGE_CHARACTERS = 8 << 10
+# Of a tool's input or output, this much is searched. What people and models say is searched whole.
+_TOOL_CHARACTERS = 4 << 10
+# A time for a source that has been read only in part, which no file has.
+_UNFINISHED = -1.0
+
+
+class Login(NamedTuple):
+    account: str
+    shelf: Shelf
+
+
+class _Row(msgspec.Struct):
+    id: int
+    name: str
+    agent: str
+    account: str
+    conversation: str
+    part: str
+    size: int = 0
+    changed_at: float = _UNFINISHED
+    inode: int = 0
+    offset: int = 0
+    passages: int = 0
+    damaged: int = 0
+    folder: str = ""
+    title: str = ""
+    model: str = ""
+    at: float = 0.0
+
+
+def terms(query: str) -> list[str]:
+    """Each word, or each phrase in double quotes, as a string of FTS5's, in which nothing is an operator."""
+    found = (phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', query.replace("\0", " ")))
+    return ['"' + each.replace('"', '""') + '"' for each in found if any(map(str.isalnum, each))]
+
+
+def _span(source: int) -> tuple[int, int]:
+    return source << _BITS, (source + 1 << _BITS) - 1
+
+
+class Index:
+    def __init__(self, path: Path) -> None:
+        self.database = sqlite3.connect(path, check_same_thread=False)
+        self.database.executescript(_SCHEMA + spending.SCHEMA)
+        # What the last refresh could not read.
+        self.troubles: list[str] = []
+
+    def refresh(self, logins: Sequence[Login], seconds: float) -> int:
+        """Reads what has changed, newest first, for about that long. Returns how many sources are left."""
+        deadline, self.troubles = time.monotonic() + seconds, []
+        query = "SELECT name, id, size, changed_at, inode FROM sources"
+        known = {name: rest for name, *rest in self.database.execute(query)}
+        stale, unlisted = [], False
+        for login in logins:
+            try:
+                for source in login.shelf.sources():
+                    if known.pop(source.name, [0])[1:] != [source.size, source.changed_at, source.inode]:
+                        stale.append((login, source))
+            except OSError as error:
+                self.troubles.append(str(error))
+                unlisted = True
+        stale.sort(key=lambda each: each[1].changed_at)
+        with self.database:
+            for source_id, *_ in () if unlisted else known.values():
+                self._forget(source_id)
+            while stale and self._take(*stale[-1], deadline, counted=True):
+                stale.pop()
+                if time.monotonic() > deadline:
+                    break
+        return len(stale)
+
+    def note(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
+        """Reads these now. What they have used is not `counted` if another host has done that."""
+        wanted = set(conversations)
+        with self.database:
+            for source in login.shelf.sources():
+                if source.conversation in wanted:
+                    self._take(login, source, float("inf"), counted=counted)
+
+    def search(self, query: str, agent: str, limit: int) -> list[Found]:
+        """The newest conversations that have every term."""
+        wanted = terms(query)
+        if query.strip() and not wanted:
+            return []
+        having = (
+            " AND conversation IN (SELECT conversation FROM sources WHERE id IN"
+            f" (SELECT rowid >> {_BITS} FROM passages WHERE passages MATCH ?))"
+        )
+        found = self._listed(f"? IN ('', agent){having * len(wanted)}", [agent, *wanted], limit)
+        for each in found if wanted else ():
+            each.excerpt = self._excerpt(each.conversation, " OR ".join(wanted))
+        return found
+
+    def named(self, start: str, limit: int) -> list[Found]:
+        return self._listed("substr(conversation, 1, ?) = ?", [len(start), start], limit)
+
+    def _listed(self, condition: str, values: Sequence[object], limit: int) -> list[Found]:
+        names = ("conversation", "agent", "account", "folder", "title", "damaged")
+        rows = self.database.execute(
+            f"SELECT {', '.join(names)}, max(at) FROM sources WHERE part = '' AND passages AND {condition}"
+            " GROUP BY agent, account, conversation ORDER BY max(at) DESC LIMIT ?",
+            [*values, limit],
+        )
+        return [Found(**dict(zip(names, row, strict=False)), at=row[-1]) for row in rows]
+
+    def _excerpt(self, conversation: str, match: str) -> str:
+        sources = "SELECT id FROM sources WHERE conversation = ? ORDER BY part"
+        excerpt = "snippet(passages, 0, '', '', '...', 16)"
+        query = f"SELECT {excerpt} FROM passages(?) WHERE rowid BETWEEN ? AND ? LIMIT 1"
+        for (source,) in self.database.execute(sources, [conversation]).fetchall():
+            for (text,) in self.database.execute(query, [match, *_span(source)]):
+                return line(text)
+        return ""
+
+    def _forget(self, source: int) -> None:
+        self.database.execute("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", _span(source))
+        self.database.execute("DELETE FROM sources WHERE id = ?", [source])
+
+    def _row(self, login: Login, source: Source) -> _Row:
+        """As far as it has been read, unless it has done anything but grow."""
+        for stored in self.database.execute("SELECT * FROM sources WHERE name = ?", [source.name]).fetchall():
+            row = _Row(*stored)
+            grown = source.size > row.size or row.changed_at in (_UNFINISHED, source.changed_at)
+            if source.inode and source.inode == row.inode and source.size >= row.offset and grown:
+                return row
+            self._forget(row.id)
+        (last,) = self.database.execute("SELECT coalesce(max(id), 0) FROM sources").fetchone()
+        source = login.shelf.identified(source)
+        agent, own = login.shelf.format, source.conversation
+        return _Row(last + 1, source.name, agent, login.account, own, source.part, folder=source.folder)
+
+    def _take(self, login: Login, source: Source, deadline: float, *, counted: bool) -> bool:
+        """Says whether it is done with the source."""
+        texts: list[str] = []
+        seen: set[str] = set()
+        length, finished = 0, True
+        try:
+            row = self._row(login, source)
+        except (OSError, UnicodeError) as error:
+            self.troubles.append(str(error))
+            return True
+        try:
+            for events, end in _records(login.shelf.format, source, row.offset):
+                row.offset = end
+                for event in events:
+                    row.at = max(row.at, event.at)
+                    self._describe(row, event, counted=counted)
+                    if event.kind in BLOCKS and event.kind is not Kind.NOTICE and event.identity not in seen:
+                        seen |= {event.identity} - {""}
+                        is_tool = event.kind in (Kind.TOOL_CALL, Kind.TOOL_RESULT)
+                        texts.append(event.text[:_TOOL_CHARACTERS] if is_tool else event.text)
+                        length += len(texts[-1])
+                if length > _PASSAGE_CHARACTERS:
+                    self._add_passage(row, texts)
+                    texts, length, seen = [], 0, set()
+                    if source.inode and time.monotonic() > deadline:
+                        finished = False
+                        break
+            row.changed_at = source.changed_at if finished else _UNFINISHED
+        except OSError as error:
+            self.troubles.append(str(error))
+        self._add_passage(row, texts)
+        row.size, row.inode, row.at = source.size, source.inode, row.at or source.changed_at
+        self.database.execute(*upsert("sources", **msgspec.structs.asdict(row)))
+        return finished
+
+    def _describe(self, row: _Row, event: Event, *, counted: bool) -> None:
+        row.model = event.model or row.model
+        if event.kind is Kind.SESSION:
+            row.folder = event.text or row.folder
+        elif event.kind is Kind.NOTICE:
+            row.damaged += event.failed
+        elif event.kind is Kind.TEXT and event.role == "user":
+            row.title = row.title or line(event.text)
+        elif event.kind in spending.KINDS:
+            event.at, event.model = event.at or row.at, row.model
+            spending.add(
+                self.database, spending.Spender(row.agent, row.account, row.conversation), event, counted
+            )
+
+    def _add_passage(self, row: _Row, texts: list[str]) -> None:
+        if texts:
+            place = _span(row.id)[0] + row.passages
+            self.database.execute(
+                "INSERT INTO passages (rowid, text) VALUES (?, ?)", [place, "\n".join(texts)]
+            )
+            row.passages += 1
+
+
+def _records(format: Format, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
+    if format is Format.OPENCODE:
+        yield from (
+            (each, 0) for each in opencode.messages(Path(source.path), source.part or source.conversation)
+        )
+    else:
+        with open(source.path, "rb") as file:
+            yield from lines.forwards(file, offset, READERS[format])

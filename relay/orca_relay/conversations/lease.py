@@ -1,0 +1,255 @@
+"""One writer for each conversation. These are all the rules, and there is no IO here.
+
+- The fence advances only by `reserve`, `begin_handoff` and `end_handoff`, each of which compares it or the
+  handoff's id first, and by `died`, which needs evidence. Silence changes nothing.
+- A handoff keeps the lease reserved past its owner's death, until its outcome is recorded.
+- Once the new owner may have started, only that host's word or a person's takes the lease back.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import retired
+from orca_proto.v1 import agents_pb2 as wire
+from orca_proto.v1.agents_pb2 import HANDOFF_MANUAL_RECOVERY as MANUAL
+from orca_proto.v1.agents_pb2 import HANDOFF_NEW_OWNER_PROVING as PROVING
+from orca_proto.v1.agents_pb2 import HANDOFF_OLD_OWNER_STOPPED as STOPPED
+from orca_proto.v1.agents_pb2 import HANDOFF_PREPARING as PREPARING
+from orca_proto.v1.agents_pb2 import HANDOFF_RECOVERING as RECOVERING
+from orca_proto.v1.agents_pb2 import LEASE_CONFLICTED as CONFLICTED
+from orca_proto.v1.agents_pb2 import LEASE_LIVE as LIVE
+from orca_proto.v1.agents_pb2 import LEASE_RELEASED as RELEASED
+from orca_proto.v1.agents_pb2 import LEASE_RESERVED as RESERVED
+
+_STATES: dict[int, set[int]] = {
+    RELEASED: {RESERVED},
+    RESERVED: {LIVE, CONFLICTED, RELEASED},
+    LIVE: {CONFLICTED, RESERVED, RELEASED},
+    CONFLICTED: {LIVE, RESERVED, RELEASED},
+}
+_STAGES: dict[int, set[int]] = {
+    PREPARING: {STOPPED},
+    STOPPED: {PROVING},
+    PROVING: {RECOVERING, MANUAL},
+    RECOVERING: {MANUAL},
+    MANUAL: {RECOVERING},
+}
+# Every replica holds the chain. The first handle stays, as the root.
+_CHAIN = 20
+
+
+class Handle(msgspec.Struct, frozen=True):
+    conversation: str
+    how: str
+    job: str
+    at: float
+
+
+class Owner(msgspec.Struct, frozen=True):
+    job: str = ""
+    token_hash: str = ""
+    pid: int = 0
+    # In the kernel's ticks.
+    start: int = 0
+
+
+class Handoff(msgspec.Struct, frozen=True):
+    id: str
+    stage: int
+    controller: str
+    target: str
+    relay: str
+    # What an undo has to bring back.
+    was_running: bool = False
+    in_turn: bool = False
+    # The commit in which its worktree went, if it did.
+    commit: str = ""
+
+
+class Lease(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    agent: str = ""
+    account: str = ""
+    folder: bytes = b""
+    state: int = RELEASED
+    fence: int = 0
+    owner: Owner = Owner()
+    death: str = ""
+    conflict: str = ""
+
+    # The last job that started with it, the one before, and the name that passes between them.
+    job: str = ""
+    previous: str = ""
+    name: str = ""
+    name_is_lent: bool = False
+
+    conversation: str = ""
+    # How the owner came by it, and whether the owner has said which conversation it is in.
+    how: str = "started"
+    proven: bool = False
+    # The owner came back with another conversation than it was given.
+    astray: bool = False
+    # A turn has begun in it, so the agent has a file of it.
+    used: bool = False
+    # What a fork branches from.
+    parent: str = ""
+    chain: tuple[Handle, ...] = ()
+
+    handoff: Handoff | None = None
+    # The handoff that took its job away, and whether the conversation had to stay behind.
+    moved: Handoff | None = None
+    stays: bool = False
+    # On a move's target: its owner has yet to be accepted.
+    arriving: bool = False
+
+    @property
+    def has_writer(self) -> bool:
+        return self.state != RELEASED and not self.death
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.handoff is not None and self.handoff.stage >= PROVING
+
+
+def _to(lease: Lease, state: int, **changes: object) -> Lease:
+    if state != lease.state and state not in _STATES[lease.state]:
+        raise ValueError(f"a lease cannot go from {lease.state} to {state}")
+    return replace(lease, state=state, **changes)
+
+
+def _chained(lease: Lease, conversation: str, how: str, job: str, at: float) -> tuple[Handle, ...]:
+    chain = (*lease.chain, Handle(conversation, how, job, at))
+    return (*chain[:1], *chain[1:][1 - _CHAIN :])
+
+
+def _overtaken(lease: Lease) -> FleetError:
+    return FleetError(
+        Code.CONFLICT,
+        f"something else has taken the conversation of {lease.name} meanwhile",
+        f"`orca-fleet show {lease.name}` says where it stands.",
+    )
+
+
+def check_here(lease: Lease) -> None:
+    if lease.moved and not lease.stays:
+        host = lease.moved.target
+        hint = f"`orca-fleet ps --host {host}` has it."
+        raise FleetError(Code.CONFLICT, f"the conversation of {lease.name} has moved to {host}", hint)
+
+
+def check_free(lease: Lease) -> None:
+    check_here(lease)
+    if lease.has_writer:
+        raise FleetError(
+            Code.JOB_RUNNING,
+            f"{lease.name} has the conversation, and is not known to have exited",
+            f"`orca-fleet stop {lease.name}` frees it, and --fork branches from it.",
+        )
+    if lease.handoff and lease.is_in_doubt:
+        host = lease.handoff.target
+        raise FleetError(
+            Code.CONFLICT,
+            f"{lease.name} was being moved to {host}, and may be running there",
+            f"That is settled once {host} answers. If it cannot, `orca-fleet resume --force {lease.job}`.",
+        )
+
+
+def reserve(lease: Lease, fence: int, job: str, how: str, *, lends_name: bool = False) -> Lease:
+    if fence != lease.fence:
+        raise _overtaken(lease)
+    check_free(lease)
+    if lease.moved:  # its name went with the job
+        lease = replace(lease, name=retired(lease.name, lease.job))
+    fresh = replace(
+        lease, owner=Owner(job), death="", conflict="", proven=False, astray=False, handoff=None, moved=None
+    )
+    return _to(fresh, RESERVED, fence=fence + 1, how=how, name_is_lent=lends_name)
+
+
+def started(lease: Lease, owner: Owner, name: str, at: float) -> Lease:
+    """Its owner has a process, and takes the place of the job before."""
+    if lease.job != owner.job:
+        known = lease.conversation and lease.how in ("resumed", "moved")
+        chain = _chained(lease, lease.conversation, lease.how, owner.job, at) if known else lease.chain
+        lease = replace(lease, previous=lease.job, job=owner.job, name=name, name_is_lent=False, chain=chain)
+    return _to(lease, LIVE if lease.state == RESERVED else lease.state, owner=owner)
+
+
+def heard(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
+    """What the owner says that it is in."""
+    if not conversation or lease.astray:
+        return lease
+    given = lease.conversation if lease.how in ("resumed", "moved") else ""
+    if not lease.proven and (conversation == lease.parent or given not in ("", conversation)):
+        wanted = f"resume {given}" if given else f"branch from {lease.parent}"
+        conflict = f"it was to {wanted}, and came back with {conversation}"
+        return _to(lease, CONFLICTED, conflict=conflict, astray=True)
+    if conversation == lease.conversation:
+        return replace(lease, proven=True, used=lease.used or used)
+    how = "switched" if lease.proven else lease.how
+    chain = _chained(lease, conversation, how, lease.owner.job, at)
+    return replace(lease, conversation=conversation, chain=chain, proven=True, used=used and not lease.proven)
+
+
+def contested(lease: Lease, rival: str) -> Lease:
+    """`rival` is another job that is in the same conversation, if there is one."""
+    if lease.astray or lease.state == RESERVED:
+        return lease
+    return _to(
+        lease, CONFLICTED if rival else LIVE, conflict=rival and f"{rival} is in the same conversation"
+    )
+
+
+def died(lease: Lease, evidence: str) -> Lease:
+    lent = lease.name_is_lent and lease.is_in_doubt
+    state = RESERVED if lease.handoff else RELEASED
+    return _to(lease, state, fence=lease.fence + 1, death=evidence, name_is_lent=lent)
+
+
+def begin_handoff(lease: Lease, fence: int, handoff: Handoff) -> Lease:
+    check_here(lease)
+    if fence != lease.fence or lease.handoff or lease.state == RESERVED:
+        raise _overtaken(lease)
+    if lease.state == CONFLICTED:
+        raise FleetError(Code.CONFLICT, f"{lease.name} cannot move: {lease.conflict}", "Stop one of the two.")
+    return _to(lease, LIVE if lease.has_writer else RESERVED, fence=fence + 1, handoff=handoff)
+
+
+def handoff_of(lease: Lease, handoff_id: str) -> Handoff:
+    if not lease.handoff or lease.handoff.id != handoff_id:
+        raise _overtaken(lease)
+    return lease.handoff
+
+
+def advance(lease: Lease, handoff_id: str, stage: int, commit: str = "") -> Lease:
+    handoff = handoff_of(lease, handoff_id)
+    if (stage != handoff.stage and stage not in _STAGES[handoff.stage]) or lease.has_writer:
+        raise _overtaken(lease)
+    return replace(
+        lease,
+        handoff=replace(handoff, stage=stage, commit=handoff.commit or commit),
+        name_is_lent=stage in (PROVING, RECOVERING),
+    )
+
+
+def end_handoff(lease: Lease, handoff_id: str, *, moved: bool, stays: bool = False) -> Lease:
+    handoff = handoff_of(lease, handoff_id)
+    if moved and not lease.is_in_doubt:
+        raise _overtaken(lease)
+    state = lease.state if lease.has_writer else RELEASED
+    ended = replace(lease, handoff=None, moved=handoff if moved else None, name_is_lent=moved, stays=stays)
+    return _to(ended, state, fence=lease.fence + 1)
+
+
+def view(lease: Lease) -> wire.LeaseView:
+    shown = wire.LeaseView(
+        state=wire.LeaseState.ValueType(lease.state),
+        fence=lease.fence,
+        evidence=f"it has moved to {lease.moved.target}" if lease.moved else lease.conflict or lease.death,
+        chain=[wire.Handle(**msgspec.structs.asdict(each)) for each in lease.chain],
+    )
+    if lease.handoff:
+        names = ("id", "stage", "controller", "target", "relay")
+        shown.handoff.CopyFrom(wire.Handoff(**{name: getattr(lease.handoff, name) for name in names}))
+    return shown

@@ -1,0 +1,89 @@
+"""Listing and changing accounts, and finding the conversations of each."""
+
+import asyncio
+import shutil
+
+from orca_proto import request_ids
+from orca_proto.agent import Agent, Format
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import conversations_pb2 as api
+from orca_proto.v1.agents_pb2 import AgentRows
+from orca_relay.agents import registry
+from orca_relay.agents.accounts import OWN, Accounts
+from orca_relay.conversations.index import Login
+from orca_relay.conversations.shelves import Shelf
+from orca_relay.parts import Parts
+
+
+class Logins:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._accounts = Accounts(parts.paths)
+        self._readable = [
+            each for each in registry.agents(AgentRows()).values() if each.transcripts != Format.NONE
+        ]
+
+    async def of(self, agent: Agent, account: str) -> Login | None:
+        """None for an agent whose files we cannot read."""
+        env = await self._parts.login.get() | self._accounts.variables(agent, account)
+        return None if agent.transcripts is Format.NONE else Login(account, Shelf.of(agent.transcripts, env))
+
+    async def all(self) -> list[Login]:
+        found = [
+            await self.of(agent, name) for agent in self._readable for name in self._accounts.names(agent)
+        ]
+        return list(filter(None, found))
+
+    async def listing(self, request: api.AccountRequest) -> api.AccountListing:
+        """Those of the one agent, or else of each that is installed or has some."""
+        env, listing = await self._parts.login.get(), api.AccountListing()
+        agents = (
+            [registry.resolve(request.agent, request.rows)]
+            if request.agent
+            else registry.agents(request.rows).values()
+        )
+        for agent in (each for each in agents if each.account_variables):
+            names, program = self._accounts.names(agent), await asyncio.to_thread(registry.locate, agent, env)
+            for name in names if program or len(names) > 1 else ():
+                entry = listing.accounts.add(agent=agent.id, name=name, jobs=self._pinned(agent, name))
+                entry.current = name == self._accounts.current(agent)
+                entry.sign_in[:] = [program, *agent.command[1:], *agent.sign_in] if program else []
+                entry.variable, entry.folder = next(
+                    iter(self._accounts.variables(agent, name).items()), ("", "")
+                )
+        return listing
+
+    async def change(self, request: api.AccountRequest) -> None:
+        agent, name = registry.resolve(request.agent, request.rows), request.name
+        if request.change == api.ACCOUNT_CHANGE_USE:
+            self._accounts.use(agent, name)
+        elif request.change == api.ACCOUNT_CHANGE_REMOVE:
+            await self._remove(agent, name, force=request.force)
+        elif await asyncio.to_thread(registry.locate, agent, await self._parts.login.get(refresh=True)):
+            self._accounts.add(agent, name)
+        else:
+            raise FleetError(Code.NOT_FOUND, f"{agent.id} is not installed", "Install it there first.")
+
+    def _pinned(self, agent: Agent, name: str) -> list[str]:
+        records = (job.record for job in self._parts.jobs.all() if not job.exited or job.record.hibernated)
+        return [each.name for each in records if (each.agent, each.account) == (agent.id, name)]
+
+    async def _remove(self, agent: Agent, name: str, *, force: bool) -> None:
+        if name == OWN:
+            raise FleetError(
+                Code.BAD_INPUT, f"{OWN} is the host's own login", f"Sign out in {agent.id} itself."
+            )
+        login = await self.of(agent, name)
+        if login and not force and await asyncio.to_thread(lambda: any(login.shelf.sources())):
+            raise FleetError(
+                Code.UNSAVED_WORK, f"the account {name} holds conversations", "--force deletes them with it."
+            )
+        if jobs := " ".join(self._pinned(agent, name)):
+            raise FleetError(
+                Code.JOB_RUNNING, f"the account {name} is in use", f"`orca-fleet stop {jobs}` frees it."
+            )
+        if self._accounts.current(agent) == name:
+            self._accounts.use(agent, OWN)
+        # At once, so that no job starts in what is being deleted.
+        folder = self._accounts.folder(agent, name)
+        await asyncio.to_thread(shutil.rmtree, folder.rename(folder.with_name(f".{request_ids.generate()}")))

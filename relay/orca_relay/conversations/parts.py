@@ -1,0 +1,37 @@
+"""What the calls about conversations are built from."""
+
+import logging
+from pathlib import Path
+
+from orca_proto.errors import FleetError
+from orca_relay.agents.launcher import Launcher
+from orca_relay.conversations.history import History
+from orca_relay.conversations.keeper import Keeper
+from orca_relay.conversations.logins import Logins
+from orca_relay.conversations.resuming import Resumer
+from orca_relay.jobs.job import Job
+from orca_relay.parts import Parts
+from orca_relay.status.statuses import Statuses
+
+log = logging.getLogger(__name__)
+
+
+class Conversations:
+    def __init__(self, relay: Parts, launcher: Launcher, statuses: Statuses) -> None:
+        self.relay = relay
+        self.launcher = launcher
+        self.keeper = Keeper(relay, launcher, statuses)
+        self.logins = Logins(relay)
+        self.history = History(relay, launcher, self.logins, self.keeper.leases)
+        self.resumer = Resumer(relay, self.keeper, self.logins, launcher.start)
+
+    def aside(self, conversation: str) -> Path:
+        """Where its files are kept once it has gone on elsewhere."""
+        return self.relay.paths.state / "moved" / conversation
+
+    async def tell(self, job: Job, text: str) -> None:
+        """A prompt of our own. The job's `delivery` shows a failure."""
+        try:
+            await self.launcher.surface(job).prompt(text)
+        except FleetError as error:
+            log.warning("%s was not told to go on: %s", job.record.name, error)

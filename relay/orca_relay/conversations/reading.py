@@ -1,0 +1,112 @@
+"""Finding the transcript that a reader asks for, and following it."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable
+
+from orca_proto.agent import Format
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import AgentRows
+from orca_proto.v1.conversations_pb2 import TranscriptPage, TranscriptRequest
+from orca_relay.agents import registry
+from orca_relay.conversations import lease as rules
+from orca_relay.conversations.events import BLOCKS, Kind, notice, on_wire
+from orca_relay.conversations.index import Login
+from orca_relay.conversations.keeper import Keeper
+from orca_relay.conversations.logins import Logins
+from orca_relay.conversations.shelves import READERS
+from orca_relay.conversations.transcript import Transcript
+from orca_relay.jobs.job import Job
+from orca_relay.structured import journal
+
+# Between looks at a file that is followed, and between searches for one that is not there yet.
+_LOOK_SECONDS, _SEARCH_SECONDS = 0.2, 1.0
+
+NextPage = Callable[[], TranscriptPage]
+
+
+def missing(conversation: str, agent: str) -> FleetError:
+    return FleetError(
+        Code.NOT_FOUND,
+        f"{agent} has no file of the conversation {conversation} here",
+        "It may have been deleted or moved. `orca-fleet history` lists those that there are.",
+    )
+
+
+def _said(text: str) -> TranscriptPage:
+    return TranscriptPage(blocks=[on_wire(notice(text))])
+
+
+def _pages_of(transcript: Transcript, login: Login, conversation: str) -> NextPage | None:
+    source, format = login.shelf.find(conversation), login.shelf.format
+    if source and format is Format.OPENCODE:
+        return functools.partial(transcript.of_session, source.path, conversation)
+    return source and functools.partial(transcript.of_file, source.path, READERS[format])
+
+
+class Reading:
+    def __init__(self, request: TranscriptRequest, job: Job | None, keeper: Keeper, logins: Logins) -> None:
+        self._request = request
+        self._job = job
+        self._keeper = keeper
+        self._logins = logins
+        self._transcript = Transcript(
+            request.cursor if request.HasField("cursor") else None,
+            request.tail if request.HasField("tail") else None,
+            set(Kind) - journal.PLUMBING if request.journal else BLOCKS,
+        )
+        # That of the file being read. A journal has all of its job's.
+        self._conversation: str | None = None
+        self._next: NextPage | None = None
+
+    async def pages(self) -> AsyncIterator[TranscriptPage]:
+        """The first comes at once, even with nothing in it."""
+        job, first = self._job, True
+        while True:
+            is_last = not self._request.follow or bool(job and (job.exited or job.removed))
+            if self._next and self._transcript.at_end and self._conversation not in (None, self._current()):
+                self._transcript, self._next = Transcript(None, None), None
+                yield _said(f"it has gone on to the conversation {self._current()}")
+            self._next = self._next or await self._locate(must=first)
+            try:
+                page = await asyncio.to_thread(self._next) if self._next else TranscriptPage()
+            except FileNotFoundError:  # it is being rotated, or has gone
+                page, self._next = TranscriptPage(), None
+            except OSError as error:
+                raise FleetError(Code.FAILED, f"the transcript cannot be read: {error}") from None
+            if first or page.blocks:
+                yield page
+            first = False
+            if not self._next or self._transcript.at_end:
+                if is_last:
+                    break
+                await asyncio.sleep(_LOOK_SECONDS if self._next else _SEARCH_SECONDS)
+        if self._transcript.unfinished:
+            yield _said("its file ends in the middle of a line")
+
+    def _current(self) -> str:
+        return self._job.record.status.conversation if self._job else self._request.conversation.conversation
+
+    async def _locate(self, *, must: bool) -> NextPage | None:
+        job, found = self._job, self._request.conversation
+        if job:
+            lease = self._keeper.leases.of_job(job)
+            rules.check_here(lease)
+            agent = self._keeper.row(job).agent or registry.resolve(lease.agent, AgentRows())
+            account, must = lease.account, must and lease.used
+        else:
+            agent, account = registry.resolve(found.agent, AgentRows()), found.account
+        login = await self._logins.of(agent, account)
+        if job and job.record.structured and (self._request.journal or not login):
+            return functools.partial(self._transcript.of_file, job.folder / journal.FILE, journal.read)
+        if self._request.journal:
+            raise FleetError(Code.BAD_INPUT, "only a structured job has a journal", "Leave --events out.")
+        if not login:
+            raise FleetError(
+                Code.FAILED, f"the files of {agent.id} cannot be read", "`orca-fleet logs` has its output."
+            )
+        self._conversation = self._current()
+        pages = await asyncio.to_thread(_pages_of, self._transcript, login, self._conversation)
+        if must and not pages:
+            raise missing(self._conversation, agent.id)
+        return pages

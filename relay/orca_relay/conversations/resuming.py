@@ -1,0 +1,198 @@
+"""Giving a conversation to a new job on this host. If that does not start, all is as it was before."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from orca_proto import request_ids
+from orca_proto.agent import Agent, Format
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, AgentIntent, Resumption
+from orca_proto.v1.conversations_pb2 import ResumeRequest
+from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_relay.agents import registry
+from orca_relay.conversations import lease as rules
+from orca_relay.conversations import reading
+from orca_relay.conversations.events import count, decoded
+from orca_relay.conversations.keeper import GRACE, Keeper
+from orca_relay.conversations.lease import Lease
+from orca_relay.conversations.logins import Logins
+from orca_relay.conversations.shelves import Shelf
+from orca_relay.jobs.job import Job
+from orca_relay.parts import Parts
+
+Start = Callable[[StartJobRequest], Awaitable[Receipt]]
+
+
+def _outside_owner(shelf: Shelf, conversation: str) -> int | None:
+    """Claude Code notes each of its processes, also those that we did not start."""
+    for note in (shelf.home / "sessions").glob("*.json") if shelf.format is Format.CLAUDE else ():
+        with contextlib.suppress(OSError, psutil.Error, OverflowError):
+            said = decoded(note.read_bytes()) or {}
+            if said.get("sessionId") == conversation:
+                process = psutil.Process(count(said.get("pid")))
+                if (
+                    process.create_time() < note.stat().st_mtime + 1
+                    and process.status() != psutil.STATUS_ZOMBIE
+                ):
+                    return process.pid
+    return None
+
+
+def with_origin(intent: Intent, resumption: Resumption) -> Resumption:
+    has_own = intent.HasField("new_worktree")
+    resumption.origin.CopyFrom(intent.new_worktree if has_own else intent.agent.resumption.origin)
+    return resumption
+
+
+class Resumer:
+    def __init__(self, parts: Parts, keeper: Keeper, logins: Logins, start: Start) -> None:
+        self._parts = parts
+        self._keeper = keeper
+        self._leases = keeper.leases
+        self._logins = logins
+        self._start = start
+        self._waking = asyncio.Lock()
+
+    async def wake(self, job: Job) -> Job:
+        """The job that stands for this one now, which is started if it has hibernated."""
+        async with self._waking if job.record.hibernated else contextlib.nullcontext():
+            if job.record.hibernated:
+                await job.stop(GRACE)
+                await self.resume(ResumeRequest(request_id=os.urandom(8).hex(), job=job.record.id))
+                return self._parts.jobs.get(job.record.successor)
+            successor = self._parts.jobs.find(job.record.successor)
+        return await self.wake(successor) if successor else job
+
+    async def resume(self, request: ResumeRequest) -> Receipt:
+        lease = await self._keeper.note((await self._lease(request)).id)
+        rules.check_here(lease)
+        old = self._parts.jobs.find(lease.job)
+        if lease.handoff and request.force and not request.fork:
+            given_up = lease.handoff.id
+            lease = await self._leases.change(
+                lease.id, lambda now: rules.end_handoff(now, given_up, moved=False)
+            )
+        for each in () if request.fork else (lease, *self._leases.of_conversation(lease.conversation)):
+            rules.check_free(replace(each, moved=None))
+        lends_name = bool(
+            old and old.exited and not lease.moved and not request.fork and request.name in ("", lease.name)
+        )
+        if old and old.exited and not request.fork:
+            await old.stop(GRACE)  # what it left running may still be writing
+        order = await self._order(request, lease, old, takes_name=lends_name)
+        wanted, own = order.intent.agent.resumption, order.job
+        with self._keeper.expecting(own):
+            if request.fork:
+                branch = Lease(id=own, name=order.name, parent=wanted.conversation, chain=lease.chain)
+                await self._leases.add(rules.reserve(branch, 0, own, "forked"))
+            else:
+                how = "forked" if wanted.fork else "resumed" if wanted.conversation else "started"
+                await self._leases.change(
+                    lease.id, lambda now: rules.reserve(now, lease.fence, own, how, lends_name=lends_name)
+                )
+            wanted.lease = own if request.fork else lease.id
+            return await self.start(order)
+
+    async def start(self, order: StartJobRequest) -> Receipt:
+        """For a job whose lease is reserved. It has started only if it is not in another conversation."""
+        jobs, lease_id = self._parts.jobs, order.intent.agent.resumption.lease
+        try:
+            with self._keeper.expecting(order.job):
+                receipt = await self._start(order)
+                job, lease = jobs.get(order.job), await self._keeper.note(lease_id)
+                if lease.astray or job.exited:
+                    await job.stop(0)
+                    await jobs.drop(job, ran=True)
+                    why = lease.conflict or f"it ended as it started ({job.record.evidence})"
+                    raise FleetError(
+                        Code.LAUNCH_FAILED, f"{order.name} was not resumed: {why}", "Nothing was lost."
+                    )
+        finally:
+            await self._keeper.note(lease_id)
+        return jobs.receipt(job, *receipt.notices)
+
+    async def what_to_resume(self, lease: Lease, agent: Agent, *, alone: bool) -> Resumption:
+        """An agent writes no file until its first turn, and there is then nothing to lose."""
+        login = await self._logins.of(agent, lease.account)
+        source = await asyncio.to_thread(login.shelf.find, lease.conversation) if login else None
+        if login and source:
+            if alone and (pid := _outside_owner(login.shelf, lease.conversation)):
+                raise FleetError(
+                    Code.JOB_RUNNING,
+                    f"the process {pid}, which is no job of ours, has the conversation open",
+                    "End that one first.",
+                )
+            return Resumption(conversation=lease.conversation)
+        if login and lease.used:
+            raise reading.missing(lease.conversation, agent.id)
+        if not login and not lease.conversation:
+            raise FleetError(
+                Code.FAILED,
+                f"{agent.id} never said which conversation {lease.name} was in",
+                "Start it again with `orca-fleet run`, and its own flag for that after `--`.",
+            )
+        if login:
+            return Resumption(conversation=lease.parent, fork=bool(lease.parent))
+        return Resumption(conversation=lease.conversation)
+
+    async def _lease(self, request: ResumeRequest) -> Lease:
+        if request.job:
+            return self._leases.of_job(await self._parts.jobs.started(request.job))
+        found = request.conversation
+        for known in self._leases.of_conversation(found.conversation)[:1]:
+            return known
+        # Two who ask at once meet at one id. A lease under an earlier id has switched conversations.
+        ids = (request_ids.derive(found.conversation, str(number)) for number in itertools.count())
+        lease = Lease(
+            id=next(each for each in ids if not self._leases.find(each)),
+            agent=found.agent,
+            account=found.account,
+            folder=os.fsencode(found.folder),
+            name=f"{found.agent}-{request.request_id[:6]}",
+            conversation=found.conversation,
+            used=True,
+        )
+        await self._leases.add(lease)
+        return lease
+
+    async def _order(
+        self, request: ResumeRequest, lease: Lease, old: Job | None, *, takes_name: bool
+    ) -> StartJobRequest:
+        plain = Intent(agent=AgentIntent(agent=lease.agent, account=lease.account, rows=request.rows))
+        intent = await self._keeper.recipe(old) if old else plain
+        wanted, intent.tty = intent.agent, True
+        wanted.prefer = request.prefer if request.HasField("prefer") else wanted.prefer
+        agent = registry.resolve(wanted.agent, wanted.rows)
+        resumption = await self.what_to_resume(lease, agent, alone=not request.fork)
+        resumption.fork |= request.fork and bool(resumption.conversation)
+        if resumption.conversation and not (
+            agent.fork if resumption.fork else agent.resume or wanted.prefer == MODE_STRUCTURED
+        ):
+            verb = "fork" if resumption.fork else "resume"
+            raise FleetError(
+                Code.FAILED,
+                f"no way is known to make {agent.id} {verb} a conversation",
+                f"`{verb}` in agents.toml can give one.",
+            )
+        with_origin(intent, resumption)
+        cwd = Path.home() / os.path.expanduser(os.fsdecode(request.folder or lease.folder))
+        intent.folder = bytes(cwd)
+        for worktree in (each for each in self._parts.worktrees.all() if cwd.is_relative_to(each.path)):
+            intent.worktree, resumption.subfolder = worktree.name, bytes(cwd.relative_to(worktree.path))
+        if not await asyncio.to_thread(cwd.is_dir):
+            raise FleetError(
+                Code.NOT_FOUND, f"its folder {cwd} is not there", "--cwd DIR resumes it in another."
+            )
+        wanted.resumption.CopyFrom(resumption)
+        own = request.request_id
+        fresh = f"{lease.name[:50]}-fork-{own[:4]}" if request.fork else f"{agent.id}-{own[:6]}"
+        name, group = request.name or (lease.name if takes_name else fresh), old.record.group if old else ""
+        return StartJobRequest(job=own, name=name, group=group * takes_name, intent=intent)

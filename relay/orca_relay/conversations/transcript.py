@@ -1,0 +1,115 @@
+"""A conversation's blocks, a page at a time, from wherever a reader last was. Everything here blocks."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+from orca_proto.v1.conversations_pb2 import TranscriptCursor, TranscriptPage
+from orca_relay.conversations import lines
+from orca_relay.conversations.events import BLOCK_LIMIT, BLOCKS, Event, Kind, notice, on_wire
+from orca_relay.conversations.formats import opencode
+from orca_relay.conversations.lines import Reader
+
+# A page ends with the line that passes either: a quarter of a second on a slow link, or in the thread.
+_PAGE_CHARACTERS = 32 << 10
+_PAGE_BYTES_READ = 8 << 20
+# Blocks remembered, to drop one that a file repeats. A repeat follows its original closely.
+_REMEMBERED = 20_000
+# Enough of a file's start to tell that it has been written anew.
+_HEAD_BYTES = 256
+
+
+class Transcript:
+    def __init__(
+        self, cursor: TranscriptCursor | None, tail: int | None, kinds: Collection[Kind] = BLOCKS
+    ) -> None:
+        self.cursor = cursor or TranscriptCursor()
+        # The last page reached the end of what there is.
+        self.at_end = False
+        # The file ends in a line that is not whole.
+        self.unfinished = False
+        self._tail = None if cursor else tail
+        self._kinds = kinds
+        self._seen: dict[int, None] = {}
+        self._surplus = 0
+        self._earlier = False
+        self._not_before = 0.0
+
+    def of_file(self, path: str | Path, read: Reader) -> TranscriptPage:
+        cursor, found, size = self.cursor, [], 0
+        with open(path, "rb") as file:
+            end = os.fstat(file.fileno()).st_size
+            found += self._place(file, end, read)
+            began, self.at_end = cursor.offset, True
+            for events, cursor.offset in lines.forwards(file, began, read):
+                found += (fresh := self._fresh(events))
+                size += sum(min(len(each.text), BLOCK_LIMIT) for each in fresh)
+                if size > _PAGE_CHARACTERS or cursor.offset - began > _PAGE_BYTES_READ:
+                    self.at_end = False
+                    break
+        self.unfinished = self.at_end and cursor.offset < end
+        return self._page(found)
+
+    def of_session(self, path: str | Path, session: str) -> TranscriptPage:
+        """Here the cursor's offset is the time of a message, which is read again as it may have grown."""
+        cursor, found = self.cursor, []
+        if self._tail is not None:
+            newest = opencode.messages(Path(path), session, newest_first=True)
+            cursor.offset = self._start((each, round(each[0].at * 1000)) for each in newest if each)
+        self.at_end = True
+        for events in filter(None, opencode.messages(Path(path), session, since=cursor.offset)):
+            cursor.offset = round(events[0].at * 1000)
+            found += self._fresh(events)
+            if sum(len(each.text) for each in found) > _PAGE_CHARACTERS:
+                self.at_end = False
+                break
+        return self._page(found)
+
+    def _place(self, file: BinaryIO, end: int, read: Reader) -> list[Event]:
+        cursor, head, inode = self.cursor, file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_ino
+        replaced = cursor.inode and (
+            cursor.inode != inode or cursor.offset > end or not head.startswith(cursor.head)
+        )
+        cursor.inode, cursor.head = inode, head
+        if self._tail is not None:
+            cursor.offset = self._start(lines.backwards(file, end, read))
+        elif replaced:
+            cursor.offset, self._not_before = 0, cursor.at
+            return [notice("its file was replaced; reading goes on with what is new in that")]
+        return []
+
+    def _start(self, newest_first: Iterable[tuple[list[Event], int]]) -> int:
+        """Where to read from, for the last blocks. Those too many that its record has are then dropped."""
+        wanted, self._tail, start = self._tail or 0, None, 0
+        counted: set[object] = set()
+        for index, (events, begins) in enumerate(newest_first):
+            blocks = {
+                each.identity or (index, n) for n, each in enumerate(events) if each.kind in self._kinds
+            }
+            if index and len(counted) >= wanted and not blocks <= counted:
+                self._earlier = True
+                break
+            counted |= blocks
+            start = begins
+        self._surplus = max(0, len(counted) - wanted)
+        self._earlier |= bool(self._surplus)
+        return start
+
+    def _fresh(self, events: list[Event]) -> list[Event]:
+        found = []
+        for event in (each for each in events if each.kind in self._kinds):
+            mark = hash((event.identity, event.at))
+            if (event.identity and mark in self._seen) or 0 < event.at < self._not_before:
+                continue
+            self._seen[mark] = None
+            if len(self._seen) > _REMEMBERED:
+                del self._seen[next(iter(self._seen))]
+            self.cursor.at = max(self.cursor.at, event.at)
+            found += [] if self._surplus else [event]
+            self._surplus -= bool(self._surplus)
+        return found
+
+    def _page(self, events: list[Event]) -> TranscriptPage:
+        earlier, self._earlier = self._earlier, False
+        return TranscriptPage(blocks=map(on_wire, events), cursor=self.cursor, earlier=earlier)

@@ -1,0 +1,131 @@
+"""The Agent Client Protocol, version 1, which Gemini CLI and OpenCode speak."""
+
+import json
+
+from orca_relay.conversations.events import Event, Json, Kind, Tokens, count, spelled, table, tables, words
+from orca_relay.structured import dialect
+from orca_relay.structured.state import State, send
+
+# For this time only first, so that `allow` and `deny` pick those.
+_ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
+_CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
+_NO_NEWS = (
+    *("user_message_chunk", "available_commands_update", "current_mode_update", "config_option_update"),
+    *("session_info_update", "plan", "usage_update"),
+)
+_TOO_MANY_REQUESTS = 429
+
+
+def begin(state: State) -> list[Event]:
+    return [dialect.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})]
+
+
+def prompt(state: State, text: str) -> list[Event]:
+    """Nothing is said of a turn until it has something to show."""
+    given = {"sessionId": state.conversation, "prompt": [{"type": "text", "text": text}]}
+    return [dialect.call("session/prompt", given, state.sent), Event(Kind.TURN, key=str(state.sent))]
+
+
+def interrupt(state: State) -> list[Event]:
+    cancel = send({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": state.conversation}})
+    return [cancel, *(each for ask in state.asks.values() for each in answer(state, ask, None))]
+
+
+def _options(request: Json) -> list[Json]:
+    offered = tables(table(request.get("params")).get("options"))
+    return [each for kind in _ORDER for each in offered if each.get("kind") == kind]
+
+
+def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+    request = json.loads(ask.data)
+    chosen = [each.get("optionId") for each in _options(request) if words(each.get("name")) == choice]
+    outcome = {"outcome": "selected", "optionId": chosen[0]} if chosen else {"outcome": "cancelled"}
+    return [dialect.result(request, {"outcome": outcome})]
+
+
+def read(state: State, message: Json) -> list[Event]:
+    params = table(message.get("params"))
+    match message.get("method"):
+        case None:
+            return _response(state, message)
+        case "session/update":
+            # Before that, it is telling the conversation so far again.
+            ours = state.ready and params.get("sessionId") == state.conversation
+            return _update(state, table(params.get("update"))) if ours else []
+        case "session/request_permission" if "id" in message:
+            call = table(params.get("toolCall"))
+            text = ": ".join(filter(None, [words(call.get("kind")), words(call.get("title"))]))
+            options = [words(each.get("name")) for each in _options(message)]
+            key, data = spelled(message["id"]), json.dumps(message)
+            return [Event(Kind.PERMISSION, text, key=key, options=options, data=data)]
+        case "fs/write_text_file":  # OpenCode offers each edit to an editor, whether or not there is one
+            return [dialect.not_supported(message)]
+        case other:
+            return [dialect.unknown(other), *[dialect.not_supported(message)] * ("id" in message)]
+
+
+def _response(state: State, message: Json) -> list[Event]:
+    method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
+    value = table(message.get("result"))
+    if method == "session/prompt":
+        limited = table(message.get("error")).get("code") == _TOO_MANY_REQUESTS
+        stopped = value.get("stopReason") == "cancelled" or (state.interrupting and bool(error))
+        return [*_used(value), dialect.turn_end(error="usage limit: " * limited + error, interrupted=stopped)]
+    if method != "initialize" and not method.startswith("session/"):
+        return [dialect.unknown(message)]
+    if error:
+        return [Event(Kind.REFUSED, error)]
+    if method != "initialize":
+        settings = {
+            words(each.get("id")): each.get("currentValue") for each in tables(value.get("configOptions"))
+        }
+        model = words(table(value.get("models")).get("currentModelId") or settings.get("model"))
+        return [
+            Event(Kind.SESSION, key=words(value.get("sessionId")) or opening.resume, model=model),
+            Event(Kind.READY),
+        ]
+    if value.get("protocolVersion") != 1:
+        return [
+            Event(Kind.REFUSED, f"it speaks version {spelled(value.get('protocolVersion'))} of the protocol")
+        ]
+    given: Json = {"cwd": opening.cwd, "mcpServers": []} | (
+        {"sessionId": opening.resume} if opening.resume else {}
+    )
+    return [dialect.call(f"session/{'fork' if opening.fork else 'load' if opening.resume else 'new'}", given)]
+
+
+def _used(value: Json) -> list[Event]:
+    usage, names = (
+        table(value.get("usage")),
+        ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"),
+    )
+    return [Event(Kind.USAGE, tokens=Tokens(*(count(usage.get(name)) for name in names)))] if usage else []
+
+
+def _update(state: State, update: Json) -> list[Event]:
+    content = table(update.get("content"))
+    match kind := words(update.get("sessionUpdate")):
+        case "agent_message_chunk" | "agent_thought_chunk":
+            if content.get("type") == "image":
+                return [Event(Kind.IMAGE, words(content.get("mimeType")), "assistant")]
+            return [Event(_CHUNKS[kind], words(content.get("text")), "assistant", partial=True)]
+        case "tool_call" | "tool_call_update":
+            return _tool(state, update)
+    return [] if kind in _NO_NEWS else [dialect.unknown(kind)]
+
+
+def _tool(state: State, update: Json) -> list[Event]:
+    key, status, found = words(update.get("toolCallId")), update.get("status"), []
+    # A call may be announced before its input is known.
+    if key not in state.calls and (update.get("rawInput") != {} or status != "pending"):
+        given, name = spelled(update.get("rawInput") or None), words(update.get("title"))
+        found.append(Event(Kind.TOOL_CALL, given, "assistant", tool=name, key=key))
+    if status in ("completed", "failed"):
+        parts = (
+            table(each.get("content")).get("text") or each.get("path")
+            for each in tables(update.get("content"))
+        )
+        found.append(
+            Event(Kind.TOOL_RESULT, "\n".join(map(words, parts)), "tool", key=key, failed=status == "failed")
+        )
+    return found

@@ -1,0 +1,59 @@
+"""A structured session's events, on disk. All else that is known of the session is rebuilt from them.
+
+A line holds the events of one step, and how far the agent's output had then been read. So a step is there
+whole or not at all, and after a restart each line of output counts once.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from orca_relay.conversations.events import Event, Json, Kind, damage
+
+FILE = "journal"
+# What only the relay has a use for.
+PLUMBING = frozenset({Kind.SEND, Kind.SENT, Kind.OPENED})
+
+
+class Step(msgspec.Struct):
+    offset: int
+    events: list[Event]
+
+
+def read(line: Json) -> list[Event]:
+    try:
+        return msgspec.convert(line, Step).events
+    except msgspec.ValidationError:
+        return [damage("a step of the journal is damaged")]
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE
+        self._end = 0
+
+    def replay(self) -> Iterator[Step]:
+        """Comes before any append, which then overwrites a last line that a crash tore."""
+        with self.path.open("rb") as file:
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._end += len(line)
+                    try:
+                        yield msgspec.json.decode(line, type=Step)
+                    except ValueError:
+                        yield Step(0, [damage("a step of the journal is damaged")])
+
+    def append(self, step: Step) -> None:
+        line = msgspec.json.encode(step) + b"\n"
+        with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.truncate(self._end)
+            file.seek(self._end)
+            file.write(line)
+        self._end += len(line)
+
+    def sync(self) -> None:
+        """Blocks."""
+        with self.path.open("rb") as file:
+            os.fsync(file.fileno())

@@ -1,0 +1,140 @@
+"""Claude Code's stream-json."""
+
+import json
+
+from orca_relay.conversations.events import Event, Json, Kind, notice, number, spelled, table, words
+from orca_relay.conversations.formats import claude
+from orca_relay.structured import dialect
+from orca_relay.structured.dialect import ALLOW, DENY
+from orca_relay.structured.state import State, send, summary
+
+_OPENING = "initialize"
+_PROGRESS = (
+    "stream_event",
+    "keep_alive",
+    "tool_progress",
+    "tool_use_summary",
+    "auth_status",
+    "prompt_suggestion",
+)
+
+
+def _control(request_id: str, subtype: str) -> Event:
+    return send({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype}})
+
+
+def _respond(message: Json, **response: object) -> Event:
+    return send(
+        {"type": "control_response", "response": {"request_id": message.get("request_id"), **response}}
+    )
+
+
+def begin(state: State) -> list[Event]:
+    return [_control(_OPENING, _OPENING)]
+
+
+def prompt(state: State, text: str) -> list[Event]:
+    return [send({"type": "user", "message": {"role": "user", "content": text}})]
+
+
+def interrupt(state: State) -> list[Event]:
+    return [_control(f"interrupt {state.sent}", "interrupt")]
+
+
+def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+    message = json.loads(ask.data)
+    given = table(table(message.get("request")).get("input"))
+    if choice is None or (ask.kind is Kind.PERMISSION and choice != ALLOW):
+        return [
+            _respond(
+                message, subtype="success", response={"behavior": "deny", "message": "The user refused."}
+            )
+        ]
+    if dialect.siblings(state, ask):
+        return []
+    if ask.kind is Kind.QUESTION:
+        pairs = dialect.answered(state, ask, choice, given.get("questions"))
+        given["answers"] = {words(question.get("question")): said for question, said in pairs}
+    return [_respond(message, subtype="success", response={"behavior": "allow", "updatedInput": given})]
+
+
+def read(state: State, message: Json) -> list[Event]:
+    match message.get("type"):
+        case "control_response":
+            response = table(message.get("response"))
+            if response.get("request_id") != _OPENING:
+                return []
+            refused = response.get("subtype") != "success"
+            return [
+                Event(Kind.REFUSED, spelled(response.get("error")) or "it failed")
+                if refused
+                else Event(Kind.READY)
+            ]
+        case "control_request":
+            return _asked(message)
+        case "control_cancel_request":
+            return dialect.withdrawn(state, message.get("request_id"))
+        case "system":
+            return _system(message)
+        case "assistant" | "user" as role:
+            inner = claude.blocks(table(message.get("message")).get("content"), role)
+            return [] if message.get("parent_tool_use_id") else inner
+        case "result":
+            return _result(state, message)
+        case "rate_limit_event":
+            limit = table(message.get("rate_limit_info"))
+            quota = Event(
+                Kind.QUOTA, key=words(limit.get("rateLimitType")), used=number(limit.get("utilization"))
+            )
+            quota.resets_at, quota.failed = (
+                number(limit.get("resetsAt")) or 0,
+                limit.get("status") == "rejected",
+            )
+            return [quota]
+        case other:
+            return [] if other in _PROGRESS else [dialect.unknown(other or message)]
+
+
+def _asked(message: Json) -> list[Event]:
+    request = table(message.get("request"))
+    if request.get("subtype") != "can_use_tool":
+        refusal = _respond(message, subtype="error", error="This client does not take that request.")
+        return [dialect.unknown(request.get("subtype")), refusal]
+    name, given, key = words(request.get("tool_name")), table(request.get("input")), message.get("request_id")
+    if name == "AskUserQuestion" and (found := dialect.questions(message, key, given.get("questions"))):
+        return found
+    text = summary(Event(Kind.TOOL_CALL, spelled(given), tool=name))
+    return [Event(Kind.PERMISSION, text, key=spelled(key), options=[ALLOW, DENY], data=json.dumps(message))]
+
+
+def _system(message: Json) -> list[Event]:
+    task = words(message.get("task_id"))[:64]
+    match message.get("subtype"):
+        case "init":
+            own, model = words(message.get("session_id")), words(message.get("model"))
+            return [
+                Event(Kind.SESSION, key=own, model=model),
+                Event(Kind.TURN, key=words(message.get("uuid"))),
+            ]
+        case "api_retry":
+            return [notice(f"it tries its request again, after {words(message.get('error')) or 'an error'}")]
+        case "task_started" if "agent" in words(message.get("task_type")):
+            kind = words(message.get("subagent_type"))
+            return [Event(Kind.SUBAGENT, words(message.get("description")), key=task, tool=kind)]
+        case "task_notification":
+            return [Event(Kind.SUBAGENT_END, key=task)]
+    return []
+
+
+def _result(state: State, message: Json) -> list[Event]:
+    said = words(message.get("result")) or spelled(message.get("errors")) or words(message.get("subtype"))
+    if not state.ready:
+        return [Event(Kind.REFUSED, said)]
+    return [
+        Event(Kind.USAGE, tokens=claude.tokens(table(message.get("usage")))),
+        Event(Kind.TOTAL, cost=number(message.get("total_cost_usd"))),
+        dialect.turn_end(
+            error=said if message.get("is_error") else "",
+            interrupted=words(message.get("terminal_reason")).startswith("aborted"),
+        ),
+    ]
