@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from orca_fleet.client.alert_models import AlertRule, AlertTally
 from orca_fleet.client.host_models import Check, Copied, Forward, Host, Port, Relay
 from orca_fleet.client.models import (
     Agent,
@@ -44,6 +45,8 @@ else:
 
 __all__ = [
     "Agent",
+    "AlertRule",
+    "AlertTally",
     "Check",
     "Comparison",
     "Copied",

@@ -6,17 +6,19 @@ from pathlib import Path
 
 from orca_controller.agents import servicer as agents_servicer
 from orca_controller.agents.control import AgentControl
+from orca_controller.alerts import servicer as alerts_servicer
+from orca_controller.alerts.rules import Rules
 from orca_controller.code import servicer as code_servicer
 from orca_controller.events import Events
 from orca_controller.hosts import servicer as hosts_servicer
 from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.ledger import Ledger
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.streams import Streams
 from orca_controller.parts import Parts
 from orca_controller.requests import Requests
+from orca_controller.roster import Roster
 from orca_controller.servicer import ControllerServicer
 from orca_controller.store.store import Store
 from orca_machine import service
@@ -45,7 +47,7 @@ async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
     events, requests = Events(store), Requests(store, tasks)
     ledger = Ledger(store, events)
     dialer = Dialer(home, paths.runtime, store.controller_id)
-    hosts = Hosts(store, events, ledger, dialer, tasks)
+    hosts = Roster(store, events, ledger, dialer, tasks)
     control = JobControl(hosts, ledger, requests, tasks)
     await hosts.load()
     parts = Parts(paths, tasks, store, events, requests, dialer, hosts, ledger, control)
@@ -62,6 +64,10 @@ async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
     rpc.mount(add_ControllerServicer_to_server, servicer, server)
     for subject in (agents_servicer, code_servicer, hosts_servicer):
         subject.mount(server, parts)
+    rules = Rules(parts)
+    await rules.open()
+    hosts.leaving = [rules.release]
+    alerts_servicer.mount(server, parts, rules)
     await server.start()
     tasks.start("tidying", _tidy(events, requests))
     return [

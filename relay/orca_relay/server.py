@@ -14,6 +14,8 @@ from orca_relay import lanes
 from orca_relay.admin import servicer as admin_servicer
 from orca_relay.agents import servicer as agents_servicer
 from orca_relay.agents.launcher import Launcher
+from orca_relay.alerts import servicer as alerts_servicer
+from orca_relay.alerts.alerts import Alerts
 from orca_relay.feed import Feed
 from orca_relay.jobs import space
 from orca_relay.jobs.environment import LoginEnvironment
@@ -81,6 +83,9 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     agents_servicer.mount(server, parts, launcher, statuses)
     admin_servicer.mount(server, parts)
     worktrees_servicer.mount(server, parts)
+    alerts = Alerts(parts, statuses)
+    await alerts.open(feed)
+    alerts_servicer.mount(server, parts, alerts)
     await server.start()
     tasks.start("watching jobs", jobs.watch())
     tasks.start("tidying", _tidy(store, jobs, statuses))

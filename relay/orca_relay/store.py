@@ -33,6 +33,12 @@ _SCHEMA = [
         created_at REAL NOT NULL, synced TEXT NOT NULL, next_base TEXT NOT NULL
     );
     CREATE TABLE statuses (job TEXT PRIMARY KEY, row BLOB NOT NULL);
+    CREATE TABLE alert_rules (id TEXT PRIMARY KEY, row BLOB NOT NULL);
+    CREATE TABLE alert_marks (job TEXT PRIMARY KEY, mark BLOB NOT NULL);
+    CREATE TABLE alerts (
+        sequence INTEGER PRIMARY KEY, rule TEXT NOT NULL, id TEXT NOT NULL, alert BLOB NOT NULL,
+        UNIQUE (rule, id)
+    );
     CREATE TABLE leases (id TEXT PRIMARY KEY, row BLOB NOT NULL);
     """,
 ]

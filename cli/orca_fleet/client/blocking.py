@@ -93,6 +93,11 @@ class Fleet:
     copy = _call(AsyncFleet.copy)
     forward = _stream(AsyncFleet.forward)
 
+    add_alert_rule = _call(AsyncFleet.add_alert_rule)
+    remove_alert_rule = _call(AsyncFleet.remove_alert_rule)
+    test_alert_rule = _call(AsyncFleet.test_alert_rule)
+    alert_rules = _call(AsyncFleet.alert_rules)
+
     run = _call(AsyncFleet.run)
     jobs = _call(AsyncFleet.jobs)
     job = _call(AsyncFleet.job)

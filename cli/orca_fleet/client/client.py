@@ -11,6 +11,7 @@ from typing import Literal
 
 from orca_fleet.client import convert
 from orca_fleet.client.agents import agents_file
+from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.models import Event, Gap, Job, Screen, State
 from orca_fleet.client.results import ResultCalls
@@ -36,7 +37,7 @@ _STATES = {
 _AT_REST = {"waiting", "blocked", "done"}
 
 
-class AsyncFleet(ResultCalls):
+class AsyncFleet(ResultCalls, AlertCalls):
     def __init__(
         self, home: str | os.PathLike[str] | None = None, *, on_notice: Callable[[str], None] | None = None
     ) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from orca_fleet.commands import agents, controller, hosts, jobs, output, ps, results, running
+from orca_fleet.commands import agents, controller, hosts, jobs, notify, output, ps, results, running
 from orca_fleet.commands.invocation import Invocation, Json, Verbose
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
@@ -22,6 +22,7 @@ app = typer.Typer(
 for group in (running, ps, jobs, agents, output, results):
     app.add_typer(group.app)
 app.add_typer(hosts.top)
+app.add_typer(notify.app, name="notify")
 app.add_typer(controller.app, name="controller")
 
 

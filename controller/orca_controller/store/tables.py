@@ -32,6 +32,13 @@ jobs = Table(
     Column("exit_seen_at", Double),
 )
 
+alert_rules = Table(
+    "alert_rules",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("rule", LargeBinary, nullable=False),  # an AlertRule message
+)
+
 requests = Table(
     "requests",
     metadata,

@@ -32,6 +32,9 @@ def upgrade() -> None:
         Column("exit_seen_at", Double),
     )
     op.create_table(
+        "alert_rules", Column("id", Text, primary_key=True), Column("rule", LargeBinary, nullable=False)
+    )
+    op.create_table(
         "requests",
         Column("id", Text, primary_key=True),
         Column("at", Double, nullable=False),

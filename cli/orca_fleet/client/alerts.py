@@ -1,0 +1,87 @@
+"""The client's calls about alerts."""
+
+from collections.abc import Mapping, Sequence
+
+from orca_fleet.client.alert_models import AlertRule, AlertTally
+from orca_fleet.client.transfers import TransferCalls
+from orca_proto import request_ids
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import alerts_pb2 as wire
+from orca_proto.v1.alerts_pb2_grpc import AlertsStub
+from orca_proto.v1.model_pb2 import Empty
+
+
+def _rule(rule: wire.AlertRule, listing: wire.AlertListing) -> AlertRule:
+    return AlertRule(
+        id=rule.id,
+        hosts=list(rule.hosts),
+        on=list(rule.events),
+        command=rule.command or None,
+        webhook=rule.webhook or None,
+        format=rule.format or None,
+        headers=sorted(rule.headers),
+        tallies=[
+            AlertTally(
+                host=each.host,
+                delivered=each.delivered,
+                pending=each.pending,
+                dropped=each.dropped,
+                failure=each.failure or None,
+            )
+            for each in listing.tallies
+            if each.rule == rule.id
+        ],
+        uncovered=[host for host in listing.uncovered if not rule.hosts or host in rule.hosts],
+    )
+
+
+def _several(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
+
+
+class AlertCalls(TransferCalls):
+    async def add_alert_rule(
+        self,
+        *,
+        command: str | None = None,
+        webhook: str | None = None,
+        hosts: Sequence[str] = (),
+        on: Sequence[str] = (),
+        format: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        request_id: str | None = None,
+    ) -> AlertRule:
+        """Has hosts run a command or call a webhook: by default all, later ones too, on every event."""
+        if (command is None) == (webhook is None):
+            raise FleetError(
+                Code.BAD_INPUT, "a rule has either a command or a webhook", "Give one of the two."
+            )
+        rule = wire.AlertRule(
+            hosts=_several(hosts), events=_several(on), format=format or "", headers=headers
+        )
+        if webhook is None:
+            rule.command = command or ""
+        else:
+            rule.webhook = webhook
+        return await self._about_rule("AddAlertRule", rule, request_id)
+
+    async def remove_alert_rule(self, rule_id: str, *, request_id: str | None = None) -> AlertRule:
+        """Its alerts that have not been delivered go with it."""
+        return await self._about_rule("RemoveAlertRule", wire.AlertRule(id=rule_id), request_id)
+
+    async def test_alert_rule(self, rule_id: str) -> AlertRule:
+        """Has each of its hosts send one alert now. The tallies are of that one alone."""
+        return await self._about_rule("TestAlertRule", wire.AlertRule(id=rule_id), None)
+
+    async def alert_rules(self) -> list[AlertRule]:
+        listing = await self.connection.ask(lambda channel: AlertsStub(channel).ListAlertRules(Empty()))
+        return [_rule(rule, listing) for rule in listing.rules]
+
+    async def _about_rule(self, method: str, rule: wire.AlertRule, request_id: str | None) -> AlertRule:
+        request = wire.AlertRuleRequest(request_id=request_id or request_ids.generate(), rule=rule)
+        listing: wire.AlertListing = await self.connection.ask(
+            lambda channel: getattr(AlertsStub(channel), method)(request)
+        )
+        for notice in listing.notices:
+            self._notice(notice)
+        return _rule(listing.rules[0], listing)

@@ -1,0 +1,1 @@
+"""The user's rules for alerts. Relays apply them."""

@@ -1,0 +1,85 @@
+"""What makes a rule for alerts valid, and how one is shown."""
+
+import re
+from urllib.parse import urlsplit
+
+from orca_proto import rpc
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.alerts_pb2 import AlertRule
+
+EVENTS = ("waiting", "blocked", "done", "exited", "task-failed", "question")
+FORMATS = ("json", "ntfy", "slack")
+# Every host is sent every rule on each connection.
+MOST_RULES = 100
+_RULE_BYTES = 16 << 10
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+
+
+def completed(wish: AlertRule) -> AlertRule:
+    """With its defaults and its id. No error repeats a URL or a header's value, which are secrets."""
+    if strange := set(wish.events) - set(EVENTS):
+        raise _bad(f"there is no event {min(strange)[:50]!r}", f"There are {', '.join(EVENTS)}.")
+    if wish.ByteSize() > _RULE_BYTES:
+        raise _bad(f"a rule takes at most {_RULE_BYTES >> 10} KiB", "Put a long command in a script.")
+    rule = AlertRule(
+        hosts=sorted(set(wish.hosts)), events=[each for each in EVENTS if each in (wish.events or EVENTS)]
+    )
+    if wish.HasField("webhook"):
+        rule.webhook, rule.format = wish.webhook, _format(_server(wish.webhook), wish.format)
+        for name, value in wish.headers.items():
+            _check_header(name, value)
+            rule.headers[name.title()] = value
+    elif not wish.command.strip() or "\0" in wish.command:
+        raise _bad("the command is empty, or holds a NUL byte")
+    elif wish.format or wish.headers:
+        raise _bad("a format and headers are for a webhook", "A command always gets JSON on stdin.")
+    else:
+        rule.command = wish.command
+    rule.id = rpc.digest(rule)[:8]
+    return rule
+
+
+def without_secrets(rule: AlertRule) -> AlertRule:
+    """For ntfy and Slack, whoever knows the path can post."""
+    shown = AlertRule()
+    shown.CopyFrom(rule)
+    if rule.HasField("webhook"):
+        url = urlsplit(rule.webhook)
+        more = "/..." * bool(url.path.strip("/") or url.query)
+        shown.webhook = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{more}"
+        shown.headers.update(dict.fromkeys(rule.headers, ""))
+    return shown
+
+
+def _server(webhook: str) -> str:
+    if not re.fullmatch(r"[!-~]*", webhook):
+        raise _bad("the webhook's URL holds a space, or a character outside ASCII", "Percent-encode it.")
+    try:
+        url = urlsplit(webhook)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url.hostname
+    except ValueError:
+        raise _bad("the webhook's URL has a bad address or port") from None
+    raise _bad("the webhook is not an http or https URL", "Write it as https://SERVER/PATH.")
+
+
+def _format(server: str, wanted: str) -> str:
+    if wanted not in ("", *FORMATS):
+        raise _bad(f"there is no format {wanted[:50]!r}", f"There are {', '.join(FORMATS)}.")
+    return wanted or (
+        "ntfy" if server.startswith("ntfy.") else "slack" if server == "hooks.slack.com" else "json"
+    )
+
+
+def _check_header(name: str, value: str) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        raise _bad("a header's name is empty, or holds a space or a separator", "Write it as 'Name: value'.")
+    if name.lower() in _FRAMING_HEADERS:
+        raise _bad(f"the header {name} is set by orca-fleet itself", "Leave it out.")
+    if not re.fullmatch(r"[ -~]*", value):
+        raise _bad(f"the value of the header {name} is not one line of ASCII")
+
+
+def _bad(message: str, hint: str = "") -> FleetError:
+    return FleetError(Code.BAD_INPUT, message, hint)

@@ -1,0 +1,155 @@
+"""The host's rules, and the watch that it keeps on its jobs for them.
+
+Each job has a mark of how much has been told. It is written with the alerts that it stands for, and after
+the status that it was read from. So whenever the relay dies, the next one makes each alert exactly once.
+With no rule, nothing is looked at or written.
+"""
+
+import asyncio
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, HeldAlertRule
+from orca_proto.v1.model_pb2 import JobRecord
+from orca_proto.v1.relay_pb2 import FromRelay
+from orca_relay.alerts import delivering, noticing
+from orca_relay.alerts.delivering import Failure
+from orca_relay.alerts.noticing import Alert, Mark
+from orca_relay.alerts.outbox import Outbox, keep
+from orca_relay.feed import Feed
+from orca_relay.jobs.environment import with_cli
+from orca_relay.parts import Parts
+from orca_relay.status.statuses import Statuses
+from orca_relay.store import Statement, upsert
+
+
+def _marked(job_id: str, mark: Mark) -> Statement:
+    return upsert("alert_marks", job=job_id, mark=msgspec.json.encode(mark))
+
+
+class Alerts:
+    def __init__(self, parts: Parts, statuses: Statuses) -> None:
+        self._parts = parts
+        self._statuses = statuses
+        self._outboxes: dict[str, Outbox] = {}
+        self._senders: dict[str, asyncio.Task[None]] = {}
+        self._marks: dict[str, Mark] = {}
+        self._changing = asyncio.Lock()
+        # Made and not yet stored: the jobs that they are about, their marks, and the alerts.
+        self._made: asyncio.Queue[tuple[str, Statement, list[Alert]]] = asyncio.Queue()
+
+    async def open(self, feed: Feed) -> None:
+        """Comes after the jobs have been adopted."""
+        store = self._parts.store
+        for (row,) in await store.read("SELECT row FROM alert_rules"):
+            self._begin(HeldAlertRule.FromString(row))
+        for rule, stored in await store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
+            self._outboxes[rule].add(msgspec.json.decode(stored, type=Alert))
+        for job_id, stored in await store.read("SELECT job, mark FROM alert_marks"):
+            self._marks[job_id] = msgspec.json.decode(stored, type=Mark)
+        feed.subscribe(self._heard)
+        self._parts.tasks.start("storing alerts", self._store_made())
+
+    def tallies(self) -> AlertTallies:
+        return AlertTallies(tallies=[outbox.tally for outbox in self._outboxes.values()])
+
+    async def set_rules(self, given: AlertRules) -> None:
+        async with self._changing:
+            statements = [] if self._outboxes or not given.rules else self._start_from_now()
+            wanted = {rule.id for rule in given.rules}
+            for rule in given.rules:
+                held = (self._outboxes.get(rule.id) or self._begin(HeldAlertRule(rule=rule))).held
+                if given.controller not in held.controllers:
+                    held.controllers.append(given.controller)
+                held.host = given.host
+            for rule_id, outbox in list(self._outboxes.items()):
+                if rule_id not in wanted and given.controller in outbox.held.controllers:
+                    outbox.held.controllers.remove(given.controller)
+                statements += [outbox.saved()] if outbox.held.controllers else self._end(rule_id)
+            if statements:
+                await self._parts.store.write(*statements)
+
+    async def test(self, rule_id: str) -> None:
+        if rule_id not in self._outboxes:
+            raise FleetError(Code.NOT_FOUND, f"it has no rule {rule_id}")
+        alert = Alert(
+            id=os.urandom(8).hex(),
+            event="test",
+            at=noticing.moment(time.time()),
+            title="a test",
+            text=f"The rule {rule_id} works.",
+        )
+        if failure := await self._deliver(self._outboxes[rule_id].held, alert):
+            raise FleetError(Code.FAILED, failure.reason)
+
+    async def send(self, alerts: Sequence[Alert], *statements: Statement) -> None:
+        """Stores them in one transaction with `statements`, and has them delivered."""
+        async with self._changing:
+            due = [
+                (box, each)
+                for box in self._outboxes.values()
+                for each in alerts
+                if each.event in box.rule.events
+            ]
+            store = self._parts.store
+            await keep(store, *statements, *(outbox.stored(alert) for outbox, alert in due))
+            if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
+                await keep(store, *displaced)
+
+    def _begin(self, held: HeldAlertRule) -> Outbox:
+        outbox = self._outboxes[held.rule.id] = Outbox(held, self._parts.store)
+        sending = outbox.run(functools.partial(self._deliver, held))
+        self._senders[held.rule.id] = self._parts.tasks.start(f"alerts of {held.rule.id}", sending)
+        return outbox
+
+    def _end(self, rule_id: str) -> list[Statement]:
+        del self._outboxes[rule_id]
+        self._senders.pop(rule_id).cancel()
+        return [
+            ("DELETE FROM alert_rules WHERE id = ?", [rule_id]),
+            ("DELETE FROM alerts WHERE rule = ?", [rule_id]),
+        ]
+
+    def _start_from_now(self) -> list[Statement]:
+        records = (job.record for job in self._parts.jobs.all())
+        self._marks = {record.id: noticing.mark(record) for record in records if noticing.has_begun(record)}
+        return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._marks.items())]
+
+    async def _deliver(self, held: HeldAlertRule, alert: Alert) -> Failure | None:
+        env = with_cli(await self._parts.login.get(), self._parts.paths.bin)
+        return await delivering.deliver(held.rule, msgspec.structs.replace(alert, host=held.host), env)
+
+    def _heard(self, message: FromRelay) -> None:
+        if not self._outboxes:
+            return
+        mutation = message.mutation
+        for record in [mutation.job_changed] if mutation.HasField("job_changed") else message.snapshot.jobs:
+            self._look_at(record)
+        if self._marks.pop(mutation.job_removed, None):
+            self._made.put_nowait(("", ("DELETE FROM alert_marks WHERE job = ?", [mutation.job_removed]), []))
+
+    def _look_at(self, record: JobRecord) -> None:
+        told, mark = self._marks.get(record.id, Mark()), noticing.mark(record)
+        if mark != told and noticing.has_begun(record):
+            self._marks[record.id] = mark
+            self._made.put_nowait(
+                (record.id, _marked(record.id, mark), noticing.since(told, record, time.time()))
+            )
+
+    async def _store_made(self) -> None:
+        while True:
+            made = [await self._made.get()]
+            made += [self._made.get_nowait() for _ in range(self._made.qsize())]
+            for job_id in {job_id for job_id, _, _ in made}:
+                if (job := self._parts.jobs.find(job_id)) and job.record.status.history:
+                    with contextlib.suppress(OSError):
+                        await self._statuses.of(job).saved()
+            await self.send(
+                [alert for _, _, alerts in made for alert in alerts], *(mark for _, mark, _ in made)
+            )

@@ -1,0 +1,78 @@
+"""One try at delivering one alert."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from orca_machine import daemon, programs, service
+from orca_proto.names import shown
+from orca_proto.v1.alerts_pb2 import AlertRule
+from orca_relay.alerts import webhooks
+from orca_relay.alerts.noticing import Alert, plain
+
+# A rule's alerts go one at a time, so one that hangs holds up the others.
+TRY_SECONDS = 20.0
+_KEPT_BYTES = 2000
+# For what a command said just before it exited. Whatever it left running may keep the pipe open.
+_LAST_WORDS_SECONDS = 0.2
+
+
+class Failure(msgspec.Struct):
+    reason: str
+    # Another try would fare no better.
+    final: bool = False
+    # The least pause that the server asks for.
+    wait: float = 0.0
+
+
+async def deliver(rule: AlertRule, alert: Alert, env: Mapping[str, str]) -> Failure | None:
+    if rule.HasField("webhook"):
+        what, argv = "the webhook", daemon.python_command("orca_relay.alerts")
+        data = msgspec.json.encode(webhooks.post(rule, alert))
+    else:
+        what, argv, data = "the command", ["/bin/sh", "-c", rule.command], msgspec.json.encode(alert)
+    try:
+        async with asyncio.timeout(TRY_SECONDS):
+            done = await _run(argv, data + b"\n", env)
+    except TimeoutError:
+        return Failure(f"{what} took more than {TRY_SECONDS:g} s")
+    except OSError as error:
+        return Failure(f"{what} could not be started: {error.strerror}")
+    if done.status:
+        said = plain(shown(done.errors)).rpartition("\n")[2]
+        return Failure(f"{what} failed with status {done.status}: {said}".removesuffix(": "))
+    if rule.HasField("webhook") and done.output:
+        return msgspec.json.decode(done.output, type=Failure)
+    return None
+
+
+async def _run(argv: Sequence[str], data: bytes, env: Mapping[str, str]) -> programs.Finished:
+    output, errors = bytearray(), bytearray()
+
+    async def keep(pipe: asyncio.StreamReader, end: bytearray) -> None:
+        while piece := await pipe.read(1 << 16):
+            end[:] = (end + piece)[-_KEPT_BYTES:]
+
+    async def read() -> None:
+        await asyncio.gather(keep(program.stdout, output), keep(program.stderr, errors))
+        await program.wait()
+
+    async def outlast() -> None:
+        await program.wait()
+        await asyncio.sleep(_LAST_WORDS_SECONDS)
+
+    async with programs.started(argv, env=env, cwd=Path.home(), start_new_session=True) as program:
+        try:
+            with contextlib.suppress(ConnectionError, RuntimeError):  # it need not read
+                program.stdin.write(data)
+                program.stdin.close()
+            await service.race(read(), outlast())
+        finally:
+            if program.process.poll() is None:
+                os.killpg(program.process.pid, signal.SIGKILL)
+    return programs.Finished(program.process.returncode, bytes(output), bytes(errors))

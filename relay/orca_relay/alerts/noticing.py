@@ -1,0 +1,129 @@
+"""Which alerts a change of a job makes. There is no IO here."""
+
+import signal
+from datetime import UTC, datetime
+
+import msgspec
+
+from orca_proto import request_ids
+from orca_proto.names import printable
+from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, StateChange
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
+
+# Within what Slack shows in one block, and ntfy takes as a message, at four bytes a character.
+TEXT_LIMIT = 900
+_EVENTS = {
+    STATE_WAITING: ("waiting", "is waiting for you"),
+    STATE_BLOCKED: ("blocked", "is blocked"),
+    STATE_DONE: ("done", "is done"),
+}
+# An agent that has only just started is `done` too, and that is no news.
+_ONLY_READY = "it is at its prompt"
+
+
+class Question(msgspec.Struct):
+    id: str
+    kind: str
+    text: str
+    options: list[str]
+
+
+class Alert(msgspec.Struct, kw_only=True):
+    """As a command or a webhook gets it, but for the host's name, which each rule adds."""
+
+    id: str
+    event: str
+    at: datetime
+    host: str = ""
+    title: str
+    text: str
+    job: str | None = None
+    job_id: str | None = None
+    agent: str | None = None
+    task: str | None = None
+    question: Question | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+class Mark(msgspec.Struct, frozen=True):
+    """How much of a job has been told."""
+
+    state: int = 0
+    at: float = 0.0
+    question: str = ""
+    exited: bool = False
+
+
+def mark(job: JobRecord) -> Mark:
+    last = job.status.history[-1] if job.status.history else StateChange()
+    return Mark(last.state, last.at, job.status.question.id, job.phase == PHASE_EXITED)
+
+
+def plain(text: str) -> str:
+    text = printable(text).strip()
+    return text if len(text) <= TEXT_LIMIT else f"{text[: TEXT_LIMIT - 3]}..."
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def has_begun(job: JobRecord) -> bool:
+    return job.phase != PHASE_STARTING
+
+
+def since(told: Mark, job: JobRecord, now: float) -> list[Alert]:
+    """From the history, so that states that came and went while no relay ran are told too."""
+    status, history = job.status, list(job.status.history)
+    places = [at for at, each in enumerate(history) if (each.state, each.at) == (told.state, told.at)]
+    fresh = history[places[-1] + 1 :] if places else [each for each in history if each.at > told.at]
+    alerts = [
+        _of_state(job, change, change.at, is_current=change is history[-1])
+        for change in fresh
+        if change.state in _EVENTS and not change.reason.startswith(_ONLY_READY)
+    ]
+    if not fresh and status.state == STATE_WAITING and status.question.id not in ("", told.question):
+        alerts.append(_of_state(job, history[-1], now, is_current=True))
+    # A person's own shell is no news, and a job that hibernates is still there for them.
+    unremarkable = job.hibernated or (job.shell and not job.agent)
+    if job.phase == PHASE_EXITED and not told.exited and not unremarkable:
+        alerts.append(_of_exit(job, job.exited_at or now))
+    return alerts
+
+
+def _about(job: JobRecord, event: str, key: str, at: float, news: str, text: str) -> Alert:
+    return Alert(
+        id=request_ids.derive(job.id, event, key),
+        event=event,
+        at=moment(at),
+        title=f"{job.name} {news}",
+        text=plain(text),
+        job=job.name,
+        job_id=job.id,
+        agent=job.agent or None,
+        task=job.task or None,
+    )
+
+
+def _of_state(job: JobRecord, change: StateChange, at: float, *, is_current: bool) -> Alert:
+    status, (event, news) = job.status, _EVENTS[change.state]
+    asked = status.question if is_current and status.question.id else None
+    said = status.last_message if is_current and change.state == STATE_DONE else ""
+    text = (asked and asked.text) or said or change.reason
+    alert = _about(job, event, f"{change.at} {asked.id if asked else ''}", at, news, text)
+    if asked:
+        alert.question = Question(asked.id, asked.kind, plain(asked.text), list(map(plain, asked.options)))
+    return alert
+
+
+def _of_exit(job: JobRecord, at: float) -> Alert:
+    code, number = (getattr(job, name) if job.HasField(name) else None for name in ("exit_code", "signal"))
+    if number is not None:
+        news = f"was ended by signal {number} ({signal.strsignal(number)})"
+    else:
+        news = "exited" if code is None else f"exited with code {code}"
+    # Not its command line, which may hold a secret.
+    alert = _about(job, "exited", "", at, news, job.status.last_message or job.evidence)
+    alert.exit_code, alert.signal = code, number
+    return alert

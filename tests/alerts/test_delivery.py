@@ -1,0 +1,173 @@
+"""Rules, the alerts that a job's changes make, and single deliveries."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import os
+import ssl
+import subprocess
+import time
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from orca_proto import alert_rules
+from orca_proto.errors import FleetError
+from orca_proto.v1.agents_pb2 import STATE_DONE, STATE_WAITING, STATE_WORKING, Question, StateChange, Status
+from orca_proto.v1.alerts_pb2 import AlertRule, HeldAlertRule
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
+from orca_relay.alerts import delivering, noticing, outbox
+from orca_relay.alerts.delivering import Failure
+from orca_relay.alerts.noticing import Alert, Mark
+from orca_relay.store import Store
+from tests.lab.waiting import eventually, is_running
+from tests.lab.webhook import Webhook
+
+TEXT = "<!channel> & <http://a|b>\r\nX-Evil: \u00e9"
+
+
+def alert(name="1", age=0):
+    return Alert(
+        id=name,
+        event="waiting",
+        at=noticing.moment(time.time() - age),
+        host="big",
+        title="a waits",
+        text=TEXT,
+    )
+
+
+def deliver(env=None, **rule):
+    rule = alert_rules.completed(AlertRule(**rule))
+    return asyncio.run(delivering.deliver(rule, alert(), {"PATH": os.defpath, **(env or {})}))
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ({"webhook": "file:///hush"}, "not an http"),
+        ({"webhook": "https:///hush"}, "not an http"),
+        ({"webhook": "http://a:hush/"}, "bad address or port"),
+        ({"webhook": "http://a/hush\r\nX: y"}, "holds a space"),
+        ({"webhook": "http://a", "headers": {"A": "hush\r\nB: c"}}, "not one line"),
+        ({"webhook": "http://a", "headers": {"Bearer hush": ""}}, "header's name"),
+        ({"webhook": "http://a", "format": "xml"}, "no format 'xml'"),
+        ({"command": " "}, "empty"),
+        ({"command": "x" * 20_000}, "at most 16 KiB"),
+        ({"command": "x", "format": "slack"}, "for a webhook"),
+        ({"command": "x", "events": ["finished"]}, "no event 'finished'"),
+    ],
+)
+def test_a_bad_rule_is_refused_without_repeating_its_secrets(rule, cause):
+    with pytest.raises(FleetError, match=cause) as refusal:
+        alert_rules.completed(AlertRule(**rule))
+    assert "hush" not in refusal.value.message
+
+
+def test_the_format_follows_the_server_and_only_the_server_is_shown():
+    servers = {"ntfy.sh": "ntfy", "hooks.slack.com": "slack", "example.invalid:8": "json"}
+    for server, expected in servers.items():
+        wish = AlertRule(webhook=f"https://me:hush@{server}/hush?hush", headers={"token": "hush"})
+        shown = alert_rules.without_secrets(alert_rules.completed(wish))
+        assert (shown.format, shown.webhook, dict(shown.headers)) == (
+            expected,
+            f"https://{server}/...",
+            {"Token": ""},
+        )
+
+
+def test_only_news_makes_an_alert():
+    def job(*changes, question="", phase=PHASE_RUNNING, **more):
+        history = [StateChange(state=state, at=at, reason=why) for at, (state, why) in enumerate(changes, 1)]
+        status = Status(state=changes[-1][0], history=history, question=Question(id=question))
+        return JobRecord(id="j", name="j", phase=phase, status=status, **more)
+
+    def events(before, after):
+        return [each.event for each in noticing.since(noticing.mark(before) if before else Mark(), after, 9)]
+
+    ready, working, waiting = (STATE_DONE, "it is at its prompt"), (STATE_WORKING, ""), (STATE_WAITING, "")
+    asking = job(ready, working, waiting, question="q1")
+    assert events(None, job(ready, working)) == []
+    assert events(job(ready), asking) == ["waiting"]
+    assert events(asking, asking) == []
+    assert events(asking, job(ready, working, waiting, question="q2")) == ["waiting"]
+    assert events(asking, job(ready, working, waiting, (STATE_DONE, ""), phase=PHASE_EXITED)) == [
+        "done",
+        "exited",
+    ]
+    for quiet in ({"hibernated": True}, {"shell": True}):
+        assert events(job(ready), job(ready, phase=PHASE_EXITED, **quiet)) == []
+
+
+def test_a_jobs_text_stays_text_for_ntfy_and_slack(webhook):
+    url = webhook.url.replace("//", "//me:p%40ss@")
+    assert deliver(webhook=f"{url}/topic?priority=low", format="ntfy") is None
+    assert deliver(webhook=url, format="slack", headers={"authorization": "Bearer t"}) is None
+
+    ntfy, slack = webhook.posts
+    assert (urlsplit(ntfy.path).path, ntfy.body, ntfy.headers["X-Evil"]) == ("/topic", TEXT, None)
+    assert parse_qs(urlsplit(ntfy.path).query) == {
+        "priority": ["low"],
+        "title": ["big: a waits"],
+        "tags": ["waiting"],
+    }
+    assert base64.b64decode(ntfy.headers["Authorization"].removeprefix("Basic ")) == b"me:p@ss"
+    assert json.loads(slack.body)["text"].startswith(
+        "big: a waits\n&lt;!channel&gt; &amp; &lt;http://a|b&gt;"
+    )
+    assert slack.headers.get_all("Authorization") == ["Bearer t"]
+
+
+def test_what_a_server_answers_decides_on_another_try(webhook):
+    webhook.headers = {"Retry-After": "40", "Location": "/elsewhere"}
+    for webhook.status, final in {302: True, 403: True, 429: False, 500: False}.items():
+        failure = deliver(webhook=webhook.url)
+        assert (failure.final, failure.wait, str(webhook.status) in failure.reason) == (final, 40, True)
+    assert len(webhook.posts) == 4
+    assert [outbox.pause_after(*each) for each in ((1, 0), (4, 0), (4, 40), (5000, 0))] == [1, 8, 40, 300]
+
+
+def test_a_certificate_is_checked_against_those_of_the_users_login(tmp_path):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with contextlib.closing(Webhook(tls)) as webhook:
+        assert "CERTIFICATE_VERIFY_FAILED" in deliver(webhook=webhook.url).reason
+        assert deliver({"SSL_CERT_FILE": str(certificate)}, webhook=webhook.url) is None
+        assert len(webhook.posts) == 1
+
+
+def test_a_command_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
+    monkeypatch.setattr(delivering, "TRY_SECONDS", 1)
+    assert "more than 1 s" in deliver(command=f"sleep 600 & echo $! > {tmp_path}/pid; wait").reason
+    eventually(lambda: not is_running(int((tmp_path / "pid").read_text())), "the child's end")
+
+
+def test_an_alert_that_always_fails_holds_up_no_other_and_the_queue_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "pause_after", lambda tries, _: 0 if tries < 5 else 600)
+    monkeypatch.setattr(outbox, "MOST_PENDING", 3)
+    tried = []
+
+    async def scenario():
+        box, last = (
+            outbox.Outbox(HeldAlertRule(rule=AlertRule(id="r")), Store(tmp_path / "db")),
+            asyncio.Event(),
+        )
+
+        async def fare(each):
+            tried.append(each.id)
+            return last.set() if each.id == "good" else Failure("no")
+
+        for each in (alert("displaced"), alert("stale", age=2 * 86400), alert("poison"), alert("good")):
+            box.add(each)
+        running = asyncio.create_task(box.run(fare))
+        await last.wait()
+        running.cancel()
+        return box.tally
+
+    tally = asyncio.run(scenario())
+    assert tried == ["stale", *["poison"] * 5, "good"]
+    assert (tally.delivered, tally.pending, tally.dropped) == (1, 1, 2)

@@ -1,0 +1,50 @@
+"""A server on loopback that takes webhooks."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+from tests.lab.waiting import eventually
+
+
+class Webhook:
+    """`status` is what it answers. `posts` has every request, and `taken` those that it accepted."""
+
+    def __init__(self, tls=None):
+        self.status, self.headers, self.posts = 200, {}, []
+        webhook = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body, status = self.rfile.read(int(self.headers["Content-Length"])).decode(), webhook.status
+                webhook.posts.append(
+                    SimpleNamespace(path=self.path, headers=self.headers, body=body, status=status)
+                )
+                self.send_response(status)
+                for name, value in webhook.headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.02]).start()
+
+    @property
+    def taken(self):
+        return [json.loads(post.body) for post in self.posts if post.status == 200]
+
+    def gets(self, job, event):
+        def found():
+            return [each for each in self.taken if (each["job"], each["event"]) == (job, event)]
+
+        return eventually(found, lambda: f"{event} of {job} among {self.taken}")[-1]
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
