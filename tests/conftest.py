@@ -9,7 +9,7 @@ settings.load_profile("steady")
 
 
 def pytest_sessionstart():
-    if message := missing_programs("make", "git-lfs", "node", "npm"):
+    if message := missing_programs("make", "git-lfs", "node", "npm", "tcsh", "fish"):
         pytest.exit(message, returncode=1)
 
 

@@ -117,6 +117,7 @@ def test_a_target_can_name_its_user_and_port_and_a_jump_host_is_used(lab):
     with lab.known_hosts.open("a") as known:
         known.write(f"[127.0.0.1]:{big.port} {big.public_key}")
 
+    lab.shortcuts = False  # the upload shows which way the bytes go
     lab.add("big", f"{USER}@big:{big.port}")
 
     assert gate.link.carried["up"] > 1_000_000 and big.link.dials == 0

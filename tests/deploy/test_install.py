@@ -52,6 +52,7 @@ def test_a_removed_host_keeps_its_jobs_and_brings_them_back_when_added_again(lab
 
 
 def test_an_upload_that_is_cut_leaves_nothing_and_the_next_one_works(lab):
+    lab.shortcuts = False
     big = lab.sshd()
     big.link.shape(bits_a_second=20e6)
     adding = lab.background("hosts", "add", "big", "--ssh-config", lab.ssh_config)

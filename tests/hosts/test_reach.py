@@ -31,7 +31,7 @@ def relay_python(lab):
 
 
 def two_jump_hosts(lab):
-    hops = []
+    hops, lab.shortcuts = [], False  # the upload shows which way the bytes go
     for name, config in (("gate", []), ("middle", ["ProxyJump gate"]), ("big", ["ProxyJump middle"])):
         key = lab.laptop / f"{name}.key"
         hops.append(lab.sshd(name, config=[*config, f"IdentityFile {key}"], known=name != "middle"))

@@ -15,6 +15,7 @@ import psutil
 from orca_machine import daemon
 from orca_machine.paths import controller_paths, runtime_folder
 from orca_relay.paths import RelayPaths
+from tests.lab import warm
 from tests.lab.sshd import SSHD, SYSTEM_PATH, USER, SshHost, new_key
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import DEADLINE, eventually, is_running
@@ -38,10 +39,21 @@ def missing_programs(*more):
     )
 
 
+def _link_tree(source, target):
+    """Without the install's lock, or bytecode that is still being written."""
+    shutil.copytree(source, target, copy_function=os.link, ignore=shutil.ignore_patterns(".lock", "*.pyc.*"))
+
+
 class Lab:
     def __init__(self, folder, bundles=None):
+        """With `bundles`, a folder that labs share, it takes shortcuts. Nothing that is timed may."""
         # Daemons are orphaned on purpose. This keeps them our descendants, so that we end only our own.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # Commands are forked from a warm process, and a new host has the layers that an earlier one unpacked.
+        self.shortcuts = bool(bundles) and "ORCA_FLEET_UNDER_TEST" not in os.environ
+        self._unpacked = bundles and bundles / "unpacked"
+        if self.shortcuts:
+            warm.server()
         self._not_ours = {process.pid for process in psutil.Process().children(recursive=True)}
         self.folder = folder
         self.laptop = folder / "laptop"
@@ -91,7 +103,16 @@ class Lab:
         return host
 
     def add(self, name, *arguments, **options):
-        return self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
+        host = next((each for each in self.hosts if each.name == name and each.is_usual), None)
+        usual = host and not host.root.exists() and not {"--dir", "--python"} & set(arguments)
+        shares = usual and self._is_warm(options.get("env"))
+        if shares and self._unpacked.exists():
+            host.root.mkdir(0o700)
+            _link_tree(self._unpacked, host.root / "layers")
+        done = self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
+        if shares and not self._unpacked.exists() and (host.root / "current").exists():
+            _link_tree(host.root / "layers", self._unpacked)
+        return done
 
     def host(self, name="big", **settings):
         host = self.sshd(name, **settings)
@@ -121,14 +142,12 @@ class Lab:
 
     def cli(self, *arguments, status=0, env=None, cwd=None, stdin=b""):
         """Runs a command. `out` and `err` of the result are its output as text."""
-        done = subprocess.run(
-            [PROGRAM, *arguments],
-            input=stdin,
-            capture_output=True,
-            env=self.env | (env or {}),
-            cwd=cwd or self.cwd,
-            timeout=2 * DEADLINE,
-        )
+        argv = [PROGRAM, *arguments]
+        settings = {"env": self.env | (env or {}), "cwd": cwd or self.cwd, "timeout": 2 * DEADLINE}
+        if self._is_warm(env):
+            done = warm.run(argv, stdin, **settings)
+        else:
+            done = subprocess.run(argv, input=stdin, capture_output=True, **settings)
         done.out, done.err = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
         assert status in (None, done.returncode), (
             f"{arguments} exited {done.returncode}:\n{done.out}{done.err}"
@@ -269,6 +288,9 @@ class Lab:
         logs = [path for paths in daemons + relays for path in (paths.log, paths.crash_log) if path.exists()]
         for log in logs:
             assert "Traceback" not in log.read_text(), log.read_text()
+
+    def _is_warm(self, env):
+        return self.shortcuts and warm.can_run(self.env | (env or {}))
 
     def _end_jobs(self):
         """Jobs are meant to outlive everything. All else has to go by itself."""

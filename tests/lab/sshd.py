@@ -36,6 +36,7 @@ class SshHost:
     def __init__(self, folder, name, authorized, options=(), prefix=(), shell=None, python=None, home=None):
         """`shell` is the account's login shell, and `python` the folder of the only Python on its PATH."""
         self.name = name
+        self.is_usual = not python
         self.folder = folder
         self.home = home or folder / "home"
         self.bin = folder / "python" / "bin"

@@ -9,10 +9,13 @@ DEADLINE = 45
 def eventually(condition, what="", seconds=DEADLINE):
     """Returns the condition's first true value. `what` may be a function, to describe the last state."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"never happened: {what() if callable(what) else what}"
-        time.sleep(0.03)
-    return value
+        # A look that costs much would otherwise take the processor from what it waits for.
+        time.sleep(min(0.03 + 2 * (time.monotonic() - began), 0.3))
 
 
 def is_running(pid):
