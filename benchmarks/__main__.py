@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import measures
+from benchmarks import conversations, measures
 from tests.lab.lab import Lab, missing_programs
 
 
@@ -78,6 +78,7 @@ MEASURES = {
     "attach": attach_rows,
     "outage": outage_rows,
     "memory": memory_rows,
+    "conversations": lambda lab, quick: conversations.rows(lab, quick, row),
 }
 
 

@@ -3,12 +3,23 @@
 from typing import TYPE_CHECKING
 
 from orca_fleet.client.alert_models import AlertRule, AlertTally
+from orca_fleet.client.conversation_models import (
+    Account,
+    Accounts,
+    Block,
+    Conversation,
+    History,
+    Quota,
+    Spending,
+    Usage,
+)
 from orca_fleet.client.host_models import Check, Copied, Forward, Host, Port, Relay
 from orca_fleet.client.models import (
     Agent,
     Event,
     Gap,
     Job,
+    Lease,
     PartialFailure,
     Question,
     Screen,
@@ -44,11 +55,15 @@ else:
 
 
 __all__ = [
+    "Account",
+    "Accounts",
     "Agent",
     "AlertRule",
     "AlertTally",
+    "Block",
     "Check",
     "Comparison",
+    "Conversation",
     "Copied",
     "Diff",
     "Event",
@@ -57,19 +72,24 @@ __all__ = [
     "FleetError",
     "Forward",
     "Gap",
+    "History",
     "Host",
     "Job",
+    "Lease",
     "Merge",
     "PartialFailure",
     "Port",
     "Pull",
     "Question",
+    "Quota",
     "Relay",
     "Screen",
+    "Spending",
     "StateChange",
     "Subagent",
     "Trash",
     "Unsaved",
+    "Usage",
     "Worktree",
     "WorktreeListing",
     "WorktreeStatus",

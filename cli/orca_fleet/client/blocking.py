@@ -125,3 +125,13 @@ class Fleet:
     create_worktree = _call(AsyncFleet.create_worktree)
     remove_worktree = _call(AsyncFleet.remove_worktree)
     prune = _call(AsyncFleet.prune)
+
+    history = _call(AsyncFleet.history)
+    usage = _call(AsyncFleet.usage)
+    resume = _call(AsyncFleet.resume)
+    move = _call(AsyncFleet.move)
+    accounts = _call(AsyncFleet.accounts)
+    add_account = _call(AsyncFleet.add_account)
+    use_account = _call(AsyncFleet.use_account)
+    remove_account = _call(AsyncFleet.remove_account)
+    transcript = _stream(AsyncFleet.transcript)

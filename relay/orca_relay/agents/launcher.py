@@ -41,6 +41,7 @@ from orca_relay.status.reports import line
 from orca_relay.status.row import Row
 from orca_relay.status.statuses import Statuses
 from orca_relay.structured import opening as structured_opening
+from orca_relay.structured import remarks
 from orca_relay.structured.session import Session
 from orca_relay.structured.state import Opening
 from orca_relay.terminal.terminal import Terminal
@@ -190,6 +191,7 @@ class Launcher:
             reports = str(job.folder / "reports") * bool(record.task)
             opening = Opening(agent, str(cwd), going_on.conversation, going_on.fork, wanted.yolo, reports)
             await self._open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
+            argv = remarks.apart(argv, job.folder)
         else:
             expected = "" if going_on.fork else going_on.conversation
             row = Row(
@@ -222,9 +224,8 @@ class Launcher:
     async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
         """Why the agent is of no use, if it exited at once or is signed out."""
         if launch.structured:
-            return await structured_opening.confirm(
-                self._sessions[job.record.id], launch.command, _START_SECONDS
-            )
+            seconds = min(_START_SECONDS, launch.agent.ready_seconds)
+            return await structured_opening.confirm(self._sessions[job.record.id], launch.command, seconds)
         found = self._surfaces[job.record.id]
         console, row, began = found.console, found.console.row, time.monotonic()
         console.tracker.watch()

@@ -1,6 +1,7 @@
 """Searching and counting, from an index that each question first brings up to date."""
 
 import asyncio
+import contextlib
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -24,6 +25,21 @@ PATIENCE_SECONDS = 20.0
 _STEP_SECONDS = 2.0
 
 
+def _named(logins: list[Login], start: str, limit: int) -> list[api.Found]:
+    """Blocks. By the files' names, so that it waits for no index. An unreadable shelf is passed over."""
+    found = []
+    for account, shelf in logins:
+        with contextlib.suppress(OSError):
+            for source in shelf.starting_with(start)[:limit]:
+                folder = shelf.folder_of(source)
+                found.append(
+                    api.Found(
+                        conversation=source.conversation, agent=shelf.format, account=account, folder=folder
+                    )
+                )
+    return found[:limit]
+
+
 class History:
     def __init__(self, parts: Parts, launcher: Launcher, logins: Logins, leases: Leases) -> None:
         self._parts = parts
@@ -35,13 +51,16 @@ class History:
         self._finishing: asyncio.Task[None] | None = None
 
     async def search(self, request: api.SearchRequest) -> api.Findings:
-        def look(index: Index) -> list[api.Found]:
-            if request.conversation:
-                return index.named(request.conversation, request.limit)
-            return index.search(request.query, request.agent, request.limit)
-
+        if request.conversation:
+            found = await asyncio.to_thread(
+                _named, await self._logins.all(), request.conversation, request.limit
+            )
+            return api.Findings(found=found)
         notices = await self._refresh()
-        findings = api.Findings(found=await self._with_index(look), notices=notices)
+        found = await self._with_index(
+            lambda index: index.search(request.query, request.agent, request.limit)
+        )
+        findings = api.Findings(found=found, notices=notices)
         names = self._job_names(listed=True)
         for each in findings.found:
             each.job = names.get(each.conversation, "")

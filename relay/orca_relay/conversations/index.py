@@ -128,9 +128,6 @@ class Index:
             each.excerpt = self._excerpt(each.conversation, " OR ".join(wanted))
         return found
 
-    def named(self, start: str, limit: int) -> list[Found]:
-        return self._listed("substr(conversation, 1, ?) = ?", [len(start), start], limit)
-
     def _listed(self, condition: str, values: Sequence[object], limit: int) -> list[Found]:
         names = ("conversation", "agent", "account", "folder", "title", "damaged")
         rows = self.database.execute(

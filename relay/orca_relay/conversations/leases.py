@@ -87,7 +87,8 @@ class Leases:
             previous.publish()
         if job := self._jobs.find(lease.job):
             record = job.record
-            is_taken = any(each.record.name == lease.name and each is not job for each in self._jobs.all())
+            others = (each for each in self._jobs.all() if each is not job and not each.removed)
+            is_taken = any(each.record.name == lease.name for each in others)
             record.name = retired(lease.name, record.id) if lease.name_is_lent or is_taken else lease.name
             if lease.moved:
                 record.successor, record.hibernated, record.group = lease.moved.id, False, ""

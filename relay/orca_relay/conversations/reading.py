@@ -98,7 +98,8 @@ class Reading:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account
         login = await self._logins.of(agent, account)
         if job and job.record.structured and (self._request.journal or not login):
-            return functools.partial(self._transcript.of_file, job.folder / journal.FILE, journal.read)
+            read = journal.read if self._request.journal else journal.read_blocks
+            return functools.partial(self._transcript.of_file, job.folder / journal.FILE, read)
         if self._request.journal:
             raise FleetError(Code.BAD_INPUT, "only a structured job has a journal", "Leave --events out.")
         if not login:

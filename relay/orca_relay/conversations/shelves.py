@@ -1,6 +1,7 @@
 """Where an agent keeps the conversations of one login."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -9,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orca_proto.agent import Format
-from orca_relay.conversations.events import decoded, words
+from orca_relay.conversations.events import Kind, decoded, table, words
 from orca_relay.conversations.formats import claude, codex, gemini, opencode
-from orca_relay.conversations.lines import LINE_LIMIT, Reader
+from orca_relay.conversations.lines import LINE_LIMIT, Reader, backwards
 
 READERS: dict[Format, Reader] = {
     Format.CLAUDE: claude.read,
@@ -27,6 +28,8 @@ _HOMES = {
     Format.OPENCODE: ("XDG_DATA_HOME", ".local/share", "opencode"),
 }
 _ROLLOUT = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl")
+# How far back a file is read for its folder, which Claude Code's messages and Codex's turns name.
+_FOLDER_LINES = 200
 # Ids become file names and arguments.
 CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
 
@@ -100,17 +103,38 @@ class Shelf:
         return source._replace(conversation=own, folder=folder)
 
     def find(self, conversation: str) -> Source | None:
-        """Blocks. Of several copies, the one that was written last."""
-        if not CONVERSATION_ID.fullmatch(conversation):
-            return None
+        return next(
+            (each for each in self.starting_with(conversation) if each.conversation == conversation), None
+        )
+
+    def starting_with(self, start: str) -> list[Source]:
+        """Blocks. Of several copies of a conversation, the one that was written last."""
+        if not CONVERSATION_ID.fullmatch(start):
+            return []
         likely = (
             self.identified(each)
             for each in self.sources()
             if not each.part
-            and (each.conversation == conversation or each.path.endswith(f"-{conversation[:8]}.jsonl"))
+            and (
+                each.conversation.startswith(start)
+                or (not each.conversation and f"-{start[:8]}" in each.path)
+            )
         )
-        found = (each for each in likely if each.conversation == conversation)
-        return max(found, key=lambda each: each.changed_at, default=None)
+        ordered = sorted(likely, key=lambda each: each.changed_at)
+        return list(
+            {each.conversation: each for each in ordered if each.conversation.startswith(start)}.values()
+        )
+
+    def folder_of(self, source: Source) -> str:
+        """Blocks. Where the agent last worked."""
+        if source.folder or self.format not in READERS:
+            return source.folder
+        with open(source.path, "rb") as file:
+            newest = itertools.islice(backwards(file, source.size, READERS[self.format]), _FOLDER_LINES)
+            said = (each.text for events, _ in newest for each in events if each.kind is Kind.SESSION)
+            return next(filter(None, said), "") or words(
+                table(first_line(source.path).get("payload")).get("cwd")
+            )
 
     def _named(self) -> Iterator[tuple[os.DirEntry[str], str, str]]:
         match self.format:

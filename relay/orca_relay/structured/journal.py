@@ -29,6 +29,14 @@ def read(line: Json) -> list[Event]:
         return [damage("a step of the journal is damaged")]
 
 
+def read_blocks(line: Json) -> list[Event]:
+    """As an agent's own file would have them: a prompt is text."""
+    return [
+        msgspec.structs.replace(each, kind=Kind.TEXT, key="") if each.kind is Kind.SUBMITTED else each
+        for each in read(line)
+    ]
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE

@@ -25,7 +25,7 @@ from orca_relay.conversations.events import Event, Kind, damage, decoded, notice
 from orca_relay.holder import protocol
 from orca_relay.status.reports import line
 from orca_relay.status.tracker import Tracker
-from orca_relay.structured import acp, app_server, dialect, state, stream_json
+from orca_relay.structured import acp, app_server, dialect, remarks, state, stream_json
 from orca_relay.structured.chat import Chat
 from orca_relay.structured.dialect import Dialect
 from orca_relay.structured.journal import Journal, Step
@@ -48,6 +48,8 @@ _RECEIPT_SECONDS = 30.0
 _RETRY_SECONDS = 0.5
 # A holder keeps 4 MiB of input, and JSON may take six bytes for one of a prompt's.
 _PIECE = 1 << 20
+# Nothing announces a line of standard error, so it is looked for this often.
+_REMARK_SECONDS = 2.0
 
 
 class Session:
@@ -172,8 +174,6 @@ class Session:
     def _apply(self, step: Step) -> None:
         self.state.offset = max(self.state.offset, step.offset)
         for event in step.events:
-            if event.kind is Kind.SUBMITTED:
-                event.text = self.state.queue.get(event.key, "")
             self.chat.add(event)
             state.apply(self.state, event)
 
@@ -209,13 +209,18 @@ class Session:
             self._publish()
 
     def _events(self, raw: bytes) -> list[Event]:
-        """Its standard error comes on the same pipe, and may leave a line of its own unended."""
+        """What it prints beside its protocol may leave a line unended."""
         before, brace, rest = raw.partition(b'{"')
         message = decoded(brace + rest)
         if message is None or (before and not message.keys() & {"type", "method", "id"}):
             before, message = raw, None
         said = line(before.decode(errors="replace"), 1000)
         return [notice(said)] * bool(said) + (self._dialect.read(self.state, message) if message else [])
+
+    def _read_remarks(self, *, final: bool = False) -> bool:
+        if found := remarks.read(self.job.folder, self.state.remarked, final=final):
+            self._record(found)
+        return bool(found)
 
     async def _run(self) -> None:
         job, now = self.job, self.state
@@ -225,7 +230,9 @@ class Session:
 
         await job.changes.until(lambda: not job.starting)
         while not now.row.gone and not job.removed:
+            has_more = False
             try:
+                has_more = self._read_remarks()
                 if self._scanned < self._output.end:
                     self._read()
                 if job.exited:
@@ -234,7 +241,12 @@ class Session:
                     key, text = next(iter(now.queue.items()))
                     # Claude Code, Gemini CLI and OpenCode run what starts with a slash, even here.
                     guard = "Message: " * (text.lstrip().startswith("/") and self._dialect is not app_server)
-                    self._record([Event(Kind.SUBMITTED, key=key), *self._dialect.prompt(now, guard + text)])
+                    self._record(
+                        [
+                            Event(Kind.SUBMITTED, text, "user", key=key),
+                            *self._dialect.prompt(now, guard + text),
+                        ]
+                    )
                 if now.outbox and not job.exited:
                     await self._send()
             except (OSError, FleetError) as error:
@@ -248,7 +260,8 @@ class Session:
                     or can_prompt()
                     or job.exited
                     or job.removed
-                )
+                ),
+                0 if has_more else _REMARK_SECONDS,
             )
 
     async def _send(self) -> None:
@@ -264,6 +277,9 @@ class Session:
         try:
             while not now.row.gone and self._scanned < self._output.end:
                 self._read()
+            end = remarks.size(self.job.folder)  # what it left running may write on
+            while not now.row.gone and now.remarked < end and self._read_remarks(final=True):
+                pass
             if not now.row.gone:
                 rest = self._events(bytes(self._unread))
                 said = f"{'in the middle of a turn, ' * now.busy}{record.evidence}"

@@ -33,6 +33,8 @@ class State:
     row: Row
     # How far the agent's output has been read.
     offset: int = 0
+    # And its standard error.
+    remarked: int = 0
     ready: bool = False
     refusal: str = ""
     conversation: str = ""
@@ -120,6 +122,7 @@ def _follow_protocol(state: State, event: Event) -> None:
             state.gauges[event.kind, event.key] = event
         case Kind.NOTICE:
             state.notices.append(event.text)
+            state.remarked = int(event.data or state.remarked)
 
 
 def _show(state: State, event: Event) -> None:

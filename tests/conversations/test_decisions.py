@@ -1,0 +1,103 @@
+"""The rules of leases, of usage limits, and of what a move's target takes."""
+
+from datetime import datetime
+
+import pytest
+
+from orca_proto.errors import FleetError
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.conversations import lease as rules
+from orca_relay.conversations import parcels
+from orca_relay.conversations.lease import Handoff, Lease, Owner
+from orca_relay.conversations.shelves import Shelf
+from orca_relay.status import limits
+
+MOVE = Handoff("move", wire.HANDOFF_PREPARING, "controller", "big", "relay")
+
+
+def live():
+    lease = rules.started(rules.reserve(Lease(id="l"), 0, "j1", "started"), Owner("j1"), "a", 0)
+    return rules.heard(lease, "c", used=True, at=0)
+
+
+def test_only_a_death_frees_a_lease_and_only_one_who_saw_its_fence_gets_it():
+    lease = live()
+    with pytest.raises(FleetError, match="not known to have exited"):
+        rules.reserve(lease, lease.fence, "j2", "resumed")
+    free = rules.died(lease, "it exited")
+    failed = rules.died(rules.reserve(free, free.fence, "j2", "resumed"), "it never started")
+    assert lease.fence < free.fence < failed.fence
+    with pytest.raises(FleetError, match="something else has taken"):
+        rules.reserve(failed, free.fence, "j3", "resumed")
+
+
+def test_a_handoff_holds_the_lease_past_its_owners_death_and_skips_no_stage():
+    lease = rules.begin_handoff(live(), 1, MOVE)
+    with pytest.raises(FleetError):
+        rules.advance(lease, "move", wire.HANDOFF_OLD_OWNER_STOPPED)
+    lease = rules.died(lease, "it exited")
+    assert lease.state == wire.LEASE_RESERVED
+    for early in (
+        lambda: rules.advance(lease, "move", wire.HANDOFF_NEW_OWNER_PROVING),
+        lambda: rules.end_handoff(lease, "move", moved=True),
+        lambda: rules.advance(lease, "another", wire.HANDOFF_OLD_OWNER_STOPPED),
+    ):
+        with pytest.raises(FleetError):
+            early()
+    stopped = rules.advance(lease, "move", wire.HANDOFF_OLD_OWNER_STOPPED)
+    taken_back = rules.reserve(stopped, stopped.fence, "j2", "resumed")
+    with pytest.raises(FleetError):
+        rules.advance(taken_back, "move", wire.HANDOFF_NEW_OWNER_PROVING)
+    proving = rules.advance(stopped, "move", wire.HANDOFF_NEW_OWNER_PROVING)
+    for held, why in (
+        (rules.advance(proving, "move", wire.HANDOFF_MANUAL_RECOVERY), "may be running there"),
+        (rules.end_handoff(proving, "move", moved=True), "has moved to big"),
+    ):
+        with pytest.raises(FleetError, match=why):
+            rules.check_free(held)
+
+
+def test_a_person_may_switch_conversations_and_the_chain_keeps_its_root():
+    lease = live()
+    for number in range(50):
+        lease = rules.heard(lease, f"c{number}", used=True, at=0)
+    assert (lease.state, lease.chain[0].conversation, lease.chain[-1].how) == (
+        wire.LEASE_LIVE,
+        "c",
+        "switched",
+    )
+    assert len(lease.chain) == 20
+
+
+def test_a_fork_that_stays_in_its_parent_is_a_conflict():
+    fork = rules.reserve(Lease(id="f", parent="c"), 0, "j", "forked")
+    assert rules.heard(fork, "c", used=False, at=0).state == wire.LEASE_CONFLICTED
+
+
+@pytest.mark.parametrize(
+    ("text", "resets"),
+    [
+        ("You've hit your limit · resets 3pm (Europe/Berlin)", "2026-12-25T14:00Z"),
+        ("Session limit reached, resets 12:30am (UTC)", "2026-12-26T00:30Z"),
+        ("You've hit your weekly limit · resets Jan 2 at 9am (UTC)", "2027-01-02T09:00Z"),
+        ("You've hit your usage limit. Try again at Dec 28th, 2026 3:05 PM.", "2026-12-28T15:05"),
+        ("Quota exceeded. Please retry in 1h 30m", "2026-12-25T13:30Z"),
+        ("Usage limit, resets Feb 31, 3pm", None),
+        ("Usage limit, resets 3pm (No/Where)", None),
+    ],
+)
+def test_a_usage_limit_has_the_reset_time_that_its_message_gives(text, resets):
+    now = datetime.fromisoformat("2026-12-25T12:00Z").timestamp()
+    assert limits.read(text, now) == (True, datetime.fromisoformat(resets).timestamp() if resets else 0)
+    assert limits.read("The server is down. Try again in 5 minutes.", now) == (False, 0)
+
+
+def test_a_source_can_put_nothing_but_its_conversation_on_the_target(tmp_path):
+    for name in ("../up", "/absolute", "a/../../up", ".hidden", ""):
+        with pytest.raises(FleetError):
+            parcels.write(tmp_path / "parcel", name, 0, b"x")
+    parcels.write(tmp_path / "parcel", "config.toml", 0, b"x")
+    for format in parcels.MOVABLE:
+        with pytest.raises(FleetError, match="no part of the conversation"):
+            parcels.place(tmp_path / "parcel", Shelf(format, tmp_path / "home"), "c", tmp_path)
+    assert [each.name for each in tmp_path.iterdir()] == ["parcel"]

@@ -1,0 +1,132 @@
+"""Moving the real agents between `local` and an SSH host."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from orca_fleet import FleetError
+from tests.conversations.test_structured import rest, turn
+from tests.lab.agents import equip
+from tests.lab.waiting import eventually, is_running
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def last_turn(model):
+    return json.dumps(
+        next(each for each in reversed(model.requests) if model.prompts[-1] in json.dumps(each))
+    )
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab, start, model, name):
+    fleet = start(name)
+    big = lab.host("big")
+    equip(big, model, name)
+    base = lab.repository({"README": "hello\n", "gone": "x\n", ".gitignore": "cache\n"})
+    options = {"yolo": True, "env": {"IS_SANDBOX": "1"}, "repo": lab.cwd}
+    first = fleet.run(agent=name, host="local", name="fix", prompt="RUN echo pelican >new.txt", **options)
+    first, here = rest(fleet, "fix"), Path(first.worktree.path)
+    (here / "README").write_text("committed\n")
+    lab.git("commit", "--quiet", "--all", "--message", "Work", cwd=here)
+    (here / "gone").unlink()
+    (here / "cache").write_text("ignored")
+    head, changes = lab.git("rev-parse", "HEAD", cwd=here), lab.git("status", "--porcelain", cwd=here)
+
+    done = lab.cli("--json", "move", "fix", "big", "--request-id", "once")
+    moved, old = json.loads(done.out)["jobs"][0], fleet.job(first.id)
+    there = Path(moved["worktree"]["path"])
+    assert (moved["name"], moved["host"], moved["conversation"]) == ("fix", "big", first.conversation)
+    assert not is_running(first.pid) and old.exited_at <= fleet.job("fix").started_at
+    assert there.is_relative_to(big.home) and moved["worktree"]["base"] == base
+    assert (lab.git("rev-parse", "HEAD", cwd=there), lab.git("status", "--porcelain", cwd=there)) == (
+        head,
+        changes,
+    )
+    assert (there / "new.txt").read_text() == "pelican\n" and not here.exists()
+    assert [each.read_text() for each in (lab.home / "local").rglob("trash/**/cache")] == ["ignored"]
+    assert lab.json("move", "fix", "big", "--request-id", "once")["jobs"][0]["id"] == moved["id"]
+    assert turn(fleet, "fix", "RUN echo walrus >more.txt").state == "done"
+    assert "pelican" in last_turn(model) and (there / "more.txt").exists()
+    with pytest.raises(FleetError, match="has moved to big"):
+        fleet.resume(first.id)
+    assert [each.host for each in fleet.history("pelican").conversations] == ["big"]
+    assert [(each.key, each.messages) for each in fleet.usage(by="host").usage] == [("big", 2), ("local", 2)]
+
+    fleet.prompt("fix", "HOLD")
+    eventually(lambda: model.holding)
+    back = fleet.move("fix", "local")
+    assert rest(fleet, "fix").state == "done" and "moved with your files" in model.prompts[-1]
+    assert "pelican" in last_turn(model) and "walrus" in last_turn(model)
+    assert [each["how"] for each in back.lease.chain] == ["started", "moved", "moved"]
+    assert {each.path for each in fleet.diff("fix").files} == {"README", "gone", "new.txt", "more.txt"}
+    assert [job.name for job in fleet.jobs()] == ["fix"]
+
+
+def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, start, model):
+    fleet = start("claude")
+    big = lab.host("big")
+    # On `big` the setup command, which runs while the new owner is proving, does what this file says.
+    gate = big.home / "gate"
+    lab.repository({"orca-fleet.toml": "setup = 'if [ -e ~/gate ]; then touch ~/reached; . ~/gate; fi'\n"})
+    fleet.run(agent="claude", host="local", name="fix", prefer="structured", prompt="pelican", repo=lab.cwd)
+    first = rest(fleet, "fix")
+    Path(first.worktree.path, "work").write_text("kept")
+
+    def is_only_on(host):
+        (job,) = [each for each in fleet.jobs(all=True) if each.verdict != "exited"]
+        assert (job.name, job.host, job.lease.state, job.lease.handoff) == ("fix", host, "live", None)
+        assert turn(fleet, "fix", "Still there?").state == "done" and "pelican" in last_turn(model)
+        assert [each.host for each in fleet.history("pelican").conversations] == [host]
+        assert [each.host for each in fleet.worktrees().worktrees] == [host]
+        assert Path(job.worktree.path, "work").read_text() == "kept"
+        return job
+
+    def begin_move(then):
+        gate.write_text(f"until [ -e ~/go ]; do sleep 0.1; done; rm ~/go ~/reached; {then}")
+        old, moving = fleet.job("fix"), lab.background("move", "fix", "big")
+        eventually((big.home / "reached").exists)
+        assert fleet.job(old.id).lease.handoff == "new_owner_proving" and not is_running(old.pid)
+        return old, moving
+
+    with pytest.raises(FleetError, match="not moved: big: claude is not installed"):
+        fleet.move("fix", "big")
+    assert is_only_on("local").id == first.id
+
+    equip(big, model, "claude")
+    old, moving = begin_move("exit 1")
+    big.link.cut()
+    assert moving.wait(60) == 3
+    lab.kill(lab.relay_pid())
+    eventually(lambda: fleet.host("local").relay and fleet.host("local").relay.pid == lab.relay_pid())
+    held = fleet.job(old.id).lease
+    assert (held.state, held.handoff, fleet.job("fix").verdict) == ("reserved", "recovering", "unverifiable")
+    with pytest.raises(FleetError, match="may be running there"):
+        fleet.resume(old.id)
+    assert lab.error("resume", "fix", status=3)["code"] == "unreachable"
+    assert fleet.history().uncovered == ["big"]
+    (big.home / "go").touch()
+    big.link.restore()
+    eventually(lambda: fleet.job(old.id).successor)
+    is_only_on("local")
+
+    old, moving = begin_move("true")
+    moving.kill()
+    lab.kill(lab.controller_pid())
+    (big.home / "go").touch()
+    lab.cli("controller", "start")
+    eventually(lambda: fleet.job(old.id).successor and len(fleet.worktrees().worktrees) == 1)
+    is_only_on("big")
+
+
+def test_another_agent_moves_its_files_and_says_that_its_conversation_stays(lab, big, fakes):
+    lab.repository({"inner/README": "hello\n"})
+    fakes.define("plain", 'ready = "cursor"')
+    lab.cli("run", "--host", "local", "--agent", "plain", "--name", "a", cwd=lab.cwd / "inner")
+    Path(fakes.fleet.job("a").cwd, "work").write_text("kept")
+    assert "is on local already" in lab.error("move", "a", "local", status=2)["message"]
+    assert "its conversation cannot move, and stays on local" in lab.cli("move", "a", "big").err
+    moved = fakes.fleet.job("a")
+    assert (moved.host, moved.verdict, Path(moved.cwd).name) == ("big", "live", "inner")
+    assert Path(moved.cwd, "work").read_text() == "kept"
