@@ -27,6 +27,7 @@ from orca_fleet.client.models import (
     Subagent,
     Worktree,
 )
+from orca_fleet.client.plan_models import Dispatch, Message, Task
 from orca_fleet.client.result_models import (
     Comparison,
     Diff,
@@ -66,6 +67,7 @@ __all__ = [
     "Conversation",
     "Copied",
     "Diff",
+    "Dispatch",
     "Event",
     "FileChange",
     "Fleet",
@@ -77,6 +79,7 @@ __all__ = [
     "Job",
     "Lease",
     "Merge",
+    "Message",
     "PartialFailure",
     "Port",
     "Pull",
@@ -87,6 +90,7 @@ __all__ = [
     "Spending",
     "StateChange",
     "Subagent",
+    "Task",
     "Trash",
     "Unsaved",
     "Usage",

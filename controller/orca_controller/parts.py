@@ -3,17 +3,24 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from orca_controller.callers.grants import Grants
 from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs import listing
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.ledger import Ledger
+from orca_controller.plans.book import Book
+from orca_controller.plans.results import PlanResults
 from orca_controller.requests import Requests
 from orca_controller.store.store import Store
 from orca_machine.paths import DaemonPaths
 from orca_machine.service import Tasks
 from orca_proto.v1.controller_pb2 import Listing
+
+
+def repositories(paths: DaemonPaths) -> Path:
+    return paths.state / "repos"
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,13 @@ class Parts:
     hosts: Hosts
     ledger: Ledger
     control: JobControl
+    book: Book
+    results: PlanResults
+    grants: Grants
 
     @property
     def repositories(self) -> Path:
-        return self.paths.state / "repos"
+        return repositories(self.paths)
 
     def as_of_now(self, answer: Listing) -> Listing:
         return listing.as_of_now(answer, self.hosts, self.ledger)

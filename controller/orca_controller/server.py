@@ -8,6 +8,8 @@ from orca_controller.agents import servicer as agents_servicer
 from orca_controller.agents.control import AgentControl
 from orca_controller.alerts import servicer as alerts_servicer
 from orca_controller.alerts.rules import Rules
+from orca_controller.callers.gate import Gate
+from orca_controller.callers.grants import Grants
 from orca_controller.code import servicer as code_servicer
 from orca_controller.events import Events
 from orca_controller.hosts import servicer as hosts_servicer
@@ -16,7 +18,10 @@ from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.ledger import Ledger
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.streams import Streams
-from orca_controller.parts import Parts
+from orca_controller.parts import Parts, repositories
+from orca_controller.plans import servicer as plans_servicer
+from orca_controller.plans.book import Book
+from orca_controller.plans.results import PlanResults
 from orca_controller.requests import Requests
 from orca_controller.roster import Roster
 from orca_controller.servicer import ControllerServicer
@@ -50,7 +55,13 @@ async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
     hosts = Roster(store, events, ledger, dialer, tasks)
     control = JobControl(hosts, ledger, requests, tasks)
     await hosts.load()
-    parts = Parts(paths, tasks, store, events, requests, dialer, hosts, ledger, control)
+    book, grants = Book(store, events, ledger.changes), Grants(store)
+    await book.load()
+    await grants.load()
+    results = PlanResults(book, repositories(paths))
+    parts = Parts(
+        paths, tasks, store, events, requests, dialer, hosts, ledger, control, book, results, grants
+    )
     servicer = ControllerServicer(
         hosts=hosts,
         ledger=ledger,
@@ -59,16 +70,18 @@ async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
         control=control,
         streams=Streams(hosts, ledger),
         agents=AgentControl(parts),
+        book=book,
     )
     server = rpc.server(paths.socket)
     rpc.mount(add_ControllerServicer_to_server, servicer, server)
-    for subject in (agents_servicer, code_servicer, hosts_servicer):
+    for subject in (agents_servicer, code_servicer, hosts_servicer, plans_servicer):
         subject.mount(server, parts)
     rules = Rules(parts)
     await rules.open()
     hosts.leaving = [rules.release]
     alerts_servicer.mount(server, parts, rules)
     await server.start()
+    tasks.start("calls from jobs", Gate(parts).run())
     tasks.start("tidying", _tidy(events, requests))
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),

@@ -12,6 +12,7 @@ from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.ledger import Ledger
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.streams import Streams
+from orca_controller.plans.book import Book
 from orca_proto import PROTOCOL, VERSION
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import controller_pb2 as api
@@ -28,10 +29,13 @@ class ControllerServicer:
     control: JobControl
     streams: Streams
     agents: AgentControl
+    book: Book
 
     @served
     async def Status(self, request: model.Empty, context: Context) -> api.ControllerStatus:
-        return api.ControllerStatus(pid=os.getpid(), version=VERSION, protocol=PROTOCOL)
+        return api.ControllerStatus(
+            pid=os.getpid(), version=VERSION, protocol=PROTOCOL, watched=self.book.watched()
+        )
 
     @served
     async def List(self, request: api.ListRequest, context: Context) -> None:

@@ -23,6 +23,8 @@ class Code(StrEnum):
     LAUNCH_FAILED = "launch_failed"
     NOT_DELIVERED = "not_delivered"
     NOT_ASKED = "not_asked"
+    # The caller is a job or a device, and this is outside what it was granted.
+    NOT_ALLOWED = "not_allowed"
     NO_SPACE = "no_space"
     INTERNAL = "internal"
     # The receiver lacks the commit: send it, then repeat the request.

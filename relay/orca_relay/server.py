@@ -29,6 +29,7 @@ from orca_relay.requests import Requests
 from orca_relay.servicer import RelayServicer
 from orca_relay.status.statuses import Statuses
 from orca_relay.store import Store
+from orca_relay.tasks import servicer as tasks_servicer
 from orca_relay.terminal.model import new_model
 from orca_relay.worktrees import servicer as worktrees_servicer
 from orca_relay.worktrees.worktrees import Worktrees
@@ -86,6 +87,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     alerts = Alerts(parts, statuses)
     await alerts.open(feed)
     alerts_servicer.mount(server, parts, alerts)
+    await tasks_servicer.mount(server, parts, feed, starter, launcher)
     await server.start()
     tasks.start("watching jobs", jobs.watch())
     tasks.start("tidying", _tidy(store, jobs, statuses))

@@ -40,6 +40,14 @@ _SCHEMA = [
         UNIQUE (rule, id)
     );
     CREATE TABLE leases (id TEXT PRIMARY KEY, row BLOB NOT NULL);
+    CREATE TABLE queues (controller TEXT PRIMARY KEY, slots INTEGER NOT NULL);
+    CREATE TABLE plans (key TEXT PRIMARY KEY, spec BLOB NOT NULL);
+    CREATE TABLE orders (
+        id TEXT PRIMARY KEY, controller TEXT NOT NULL, plan TEXT, at REAL NOT NULL, record BLOB NOT NULL
+    );
+    CREATE TABLE mail (
+        sequence INTEGER PRIMARY KEY AUTOINCREMENT, controller TEXT NOT NULL, mail BLOB NOT NULL
+    );
     """,
 ]
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.

@@ -14,9 +14,8 @@ from orca_fleet.client.agents import agents_file
 from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.models import Event, Gap, Job, Screen, State
-from orca_fleet.client.results import ResultCalls
+from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.text import PlainText
-from orca_machine.paths import fleet_home
 from orca_proto import request_ids, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
@@ -37,11 +36,11 @@ _STATES = {
 _AT_REST = {"waiting", "blocked", "done"}
 
 
-class AsyncFleet(ResultCalls, AlertCalls):
+class AsyncFleet(PlanCalls, AlertCalls):
     def __init__(
         self, home: str | os.PathLike[str] | None = None, *, on_notice: Callable[[str], None] | None = None
     ) -> None:
-        connection = Connection(Path(home).resolve() if home else fleet_home())
+        connection = Connection(Path(home).resolve() if home else None)
         super().__init__(connection, on_notice or logging.getLogger("orca_fleet").info)
         self.agents_file = agents_file(home)
 

@@ -141,9 +141,17 @@ class CodeCalls(AgentCalls):
         checkout: Checkout | None,
         commits: Iterable[NewWorktree | MergeOrder],
     ) -> Report:
+        return await self._supplied(lambda: self._reported(call), checkout, commits)
+
+    async def _supplied(
+        self,
+        call: Callable[[], Awaitable[_Answer]],
+        checkout: Checkout | None,
+        commits: Iterable[NewWorktree | MergeOrder],
+    ) -> _Answer:
         """Makes a call; if the controller lacks the commits, sends them and calls again."""
         try:
-            return await self._reported(call)
+            return await call()
         except FleetError as error:
             if error.code != Code.CODE_MISSING or not checkout:
                 raise
@@ -163,4 +171,4 @@ class CodeCalls(AgentCalls):
                     )
 
         await self.connection.ask(send)
-        return await self._reported(call)
+        return await call()

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from orca_machine import daemon
-from orca_machine.paths import controller_paths
-from orca_proto import PROTOCOL, rpc
+from orca_machine.paths import controller_paths, fleet_home
+from orca_proto import PROTOCOL, job_variables, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import ControllerStatus
 from orca_proto.v1.controller_pb2_grpc import ControllerStub
@@ -31,14 +32,18 @@ _PEER = "the controller"
 
 
 class Connection:
-    def __init__(self, home: Path) -> None:
-        self.paths = controller_paths(home)
-        self._home = home
+    def __init__(self, home: Path | None) -> None:
+        """With no `home`, a job reaches only the controller that it was given a way to."""
+        self.in_job = home is None and job_variables.JOB in os.environ
+        self._home = home or fleet_home()
+        self.paths = controller_paths(self._home)
         self._channel: rpc.Channel | None = None
         self._stub: ControllerAsyncStub | None = None
         self._connecting = asyncio.Lock()
 
     def is_running(self) -> bool:
+        if self.in_job:
+            raise _not_granted("look at or change the controller")
         if not self.paths.runtime.exists():
             return False
         self.paths.make()  # refuses a folder that another user has put there
@@ -91,27 +96,61 @@ class Connection:
                 return self._stub
             if self._channel:
                 await self._channel.close(1)  # other calls on it are about to fail by themselves
-            await asyncio.to_thread(self._ensure)
-            self._channel = rpc.channel(self.paths.socket)
+            self._channel = rpc.channel(await asyncio.to_thread(_job_socket if self.in_job else self._ensure))
             stub = ControllerStub(self._channel)
             try:
                 async with asyncio.timeout(_GREETING_SECONDS):
                     with rpc.calling(_PEER):
                         status = await stub.Status(Empty())
             except TimeoutError:
+                if self.in_job:
+                    raise _away() from None
                 raise _unusable("does not answer") from None
             if status.protocol != PROTOCOL:
                 raise _unusable(f"is version {status.version}, which speaks another protocol")
             log.debug("connected to controller %d at %s", status.pid, self.paths.socket)
+            if status.watched:
+                from orca_fleet.client import branch_tips
+
+                await branch_tips.refresh(self._channel, status.watched)
             self._stub = stub
             return stub
 
-    def _ensure(self) -> None:
+    def _ensure(self) -> Path:
         # Started from inside a job, it must not be taken for one of that job's processes.
         env = {name: value for name, value in os.environ.items() if not name.startswith("ORCA_FLEET_JOB")}
         daemon.ensure(
             "controller", daemon.python_command("orca_controller", str(self._home)), self.paths, env
         )
+        return self.paths.socket
+
+
+def _job_socket() -> Path:
+    if job_variables.SOCKET not in os.environ:
+        raise _not_granted("drive the fleet")
+    # The relay listens there once the controller has heard of the job, and again after a restart.
+    path, deadline = Path(os.environ[job_variables.SOCKET]), time.monotonic() + _GREETING_SECONDS
+    while not path.exists():
+        if time.monotonic() > deadline:
+            raise _away()
+        time.sleep(0.05)
+    return path
+
+
+def _away() -> FleetError:
+    return FleetError(
+        Code.UNREACHABLE,
+        "the controller is not connected to this host",
+        "Try again later. `worker` needs none.",
+    )
+
+
+def _not_granted(what: str) -> FleetError:
+    return FleetError(
+        Code.NOT_ALLOWED,
+        f"this runs inside a job, which may not {what}",
+        "`run --allow-control` lets a job start others; `orca-fleet guide` has more.",
+    )
 
 
 def _unusable(why: str) -> FleetError:

@@ -11,15 +11,15 @@ from orca_proto.errors import Code, FleetError
 _FILE_LIMIT = 1 << 20
 
 
-def text(source: Path | None) -> str:
+def text(source: Path | None, limit: int = _FILE_LIMIT) -> str:
     """None is standard input."""
     path = source or "standard input"
     try:
         with open(source or 0, "rb", closefd=bool(source)) as file:
-            raw = file.read(_FILE_LIMIT + 1)
-        if len(raw) > _FILE_LIMIT:
+            raw = file.read(limit + 1)
+        if len(raw) > limit:
             raise FleetError(
-                Code.BAD_INPUT, f"{path} is larger than {_FILE_LIMIT >> 20} MiB", "Is it the right file?"
+                Code.BAD_INPUT, f"{path} is larger than {limit >> 20} MiB", "Is it the right file?"
             )
         content = raw.decode("utf-8-sig")
     except OSError as error:

@@ -9,7 +9,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from orca_fleet.commands import agents, controller, hosts, jobs, notify, output, ps, results, running
+from orca_fleet.commands import (
+    agents,
+    controller,
+    hosts,
+    jobs,
+    notify,
+    output,
+    plans,
+    ps,
+    results,
+    running,
+    worker,
+)
 from orca_fleet.commands.invocation import Invocation, Json, Verbose
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
@@ -19,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (running, ps, jobs, agents, output, results):
+for group in (running, ps, jobs, agents, output, results, plans, worker):
     app.add_typer(group.app)
 app.add_typer(hosts.top)
 app.add_typer(notify.app, name="notify")

@@ -21,6 +21,10 @@ _COLOURS = {
     "waiting": 35,
     "blocked": 31,
     "done": 36,
+    "dispatched": 32,
+    "completed": 36,
+    "gated": 35,
+    "failed": 31,
 }
 _SOURCES = {
     "hook": "its hooks",

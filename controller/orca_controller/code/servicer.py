@@ -98,13 +98,14 @@ class _Servicer:
 
     @served
     async def Locate(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
-        found = [await self.directory.locate(name, request.host) for name in request.names]
+        found = [await self._locate(name, request.host) for name in request.names]
         distinct = {(each.host, each.worktree.id): each for entries in found for each in entries}
         return api.WorktreeListing(worktrees=distinct.values())
 
     @served
     async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, context: Context) -> Listing:
-        return await self.control.remove(request)
+        is_result = request.id and not request.host  # of a task, whose worktree has gone already
+        return Listing() if is_result else await self.control.remove(request)
 
     @served
     async def EmptyTrash(self, request: api.TrashRequest, context: Context) -> Empty:
@@ -113,6 +114,10 @@ class _Servicer:
 
     @served
     async def Diff(self, request: api.DiffRequest, context: Context) -> None:
+        if not request.worktree.host:
+            async for part in self.parts.results.diff(request):
+                await context.write(part)
+            return
         async with self._relay(request.worktree.host) as (stub, metadata):
             call = stub.Diff(request, metadata=metadata)
             try:
@@ -123,6 +128,9 @@ class _Servicer:
 
     @served
     async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
+        if not request.host:
+            await context.write(api.Report(result=await self.parts.results.collect(request.id)))
+            return
         session = await self.parts.hosts.get(request.host).reach()
         await report(
             self.parts, context, partial(moving.fetch_result, self.parts.repositories, session, request.id)
@@ -130,6 +138,8 @@ class _Servicer:
 
     @served
     async def MarkPulled(self, request: api.Pulled, context: Context) -> Empty:
+        if not request.worktree.host:
+            return Empty()
         async with self._relay(request.worktree.host) as (stub, metadata):
             return await stub.MarkPulled(request, metadata=metadata)
 
@@ -141,6 +151,10 @@ class _Servicer:
     @served
     async def Sync(self, request: api.SyncRequest, context: Context) -> None:
         await report(self.parts, context, partial(self.control.sync, request))
+
+    async def _locate(self, name: str, host: str) -> list[api.WorktreeEntry]:
+        result = self.parts.results.locate(name, is_job=bool(self.parts.ledger.named(name)))
+        return [result] if result else await self.directory.locate(name, host)
 
     @contextlib.asynccontextmanager
     async def _relay(

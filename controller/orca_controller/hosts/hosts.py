@@ -40,6 +40,7 @@ class Hosts:
         self._started_at = clock.now()
         # Names of hosts that are being added.
         self.reserved: set[str] = set()
+        self.plans: set[str] = set()
 
     async def load(self) -> None:
         for row in await self._store.read(tables.hosts.select()):
@@ -66,9 +67,13 @@ class Hosts:
         )
 
     def check_name_free(self, name: str) -> None:
-        """Hosts, jobs and groups share one set of names."""
+        """Hosts, jobs, groups and plans share one set of names."""
         if name in self._hosts or name in self.reserved:
             raise FleetError(Code.NAME_TAKEN, f"{name} is the name of a host", "Choose another name.")
+        if name in self.plans:
+            raise FleetError(
+                Code.NAME_TAKEN, f"{name} is the name of a plan", f"`orca-fleet tasks rm {name}` frees it."
+            )
         if self._ledger.group(name):
             raise FleetError(
                 Code.NAME_TAKEN, f"{name} is the name of a group", f"`orca-fleet rm --stop {name}` frees it."

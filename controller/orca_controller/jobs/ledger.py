@@ -18,7 +18,7 @@ from orca_machine import clock
 from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import retired
-from orca_proto.v1.agents_pb2 import STATE_DONE
+from orca_proto.slots import holds_slot
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
 from orca_proto.v1.hosts_pb2 import Contact
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
@@ -56,9 +56,7 @@ class Entry:
 
     @property
     def holds_slot(self) -> bool:
-        record = self.record
-        idle = record.status.state == STATE_DONE and not record.status.overtaken
-        return not self.exited and not idle and (not record.shell or bool(record.agent))
+        return holds_slot(self.record)
 
     def view(self) -> Job:
         found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())

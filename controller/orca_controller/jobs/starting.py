@@ -47,6 +47,7 @@ class Starter:
         self._requests = parts.requests
         self._control = parts.control
         self._repositories = parts.repositories
+        self._grants = parts.grants
         self._placer = Placer(parts)
 
     async def start(self, request: RunRequest, say: Say = lambda _: None) -> Listing:
@@ -138,6 +139,7 @@ class Starter:
                 raise _unsettled(request, host, order) from None
             raise
         await self._replace(request, [job_id])
+        await self._grants.give(host.name, order.job, order.intent)
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, order)
             try:
@@ -196,6 +198,7 @@ class Starter:
             shell=order.intent.shell,
             agent=order.intent.agent.agent,
             group=order.group,
+            parent=order.intent.parent,
         )
         return self._ledger.expect(host, record)
 

@@ -1,6 +1,6 @@
 """The tables as they are today. A change here needs a migration beside it."""
 
-from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
 REVISION = "0001"
 
@@ -60,4 +60,54 @@ events = Table(
     Column("job_id", Text, nullable=False),
     Column("detail", Text, nullable=False),
     sqlite_autoincrement=True,
+)
+
+plans = Table(
+    "plans",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("key", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("tip", Text, nullable=False),
+    Column("spec", LargeBinary, nullable=False),  # a PlanSpec message
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("plan", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),  # a TaskRecord message
+)
+
+dispatches = Table(
+    "dispatches",
+    metadata,
+    Column("plan", Text, primary_key=True),
+    Column("task", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("record", LargeBinary, nullable=False),  # a DispatchRecord message
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("plan", Text, nullable=False),
+    Column("record", LargeBinary, nullable=False),  # an InboxMessage message
+)
+
+# The last mail from each relay that has taken effect.
+mail_cursors = Table(
+    "mail_cursors",
+    metadata,
+    Column("relay", Text, primary_key=True),
+    Column("sequence", BigInteger, nullable=False),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),  # a Grant message
 )

@@ -46,23 +46,57 @@ class ControllerStatus(_message.Message):
     PID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
+    WATCHED_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     version: _builtins.str
     protocol: _builtins.int
+    @_builtins.property
+    def watched(self) -> _containers.RepeatedCompositeFieldContainer[Global___WatchedBranch]:
+        """A client that runs in one of these repositories says where the branch is now."""
+
     def __init__(
         self,
         *,
         pid: _builtins.int = ...,
         version: _builtins.str = ...,
         protocol: _builtins.int = ...,
+        watched: _abc.Iterable[Global___WatchedBranch] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pid", b"pid", "protocol", b"protocol", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pid", b"pid", "protocol", b"protocol", "version", b"version", "watched", b"watched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ControllerStatus: _TypeAlias = ControllerStatus  # noqa: Y015
+
+@_typing.final
+class WatchedBranch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    TIP_FIELD_NUMBER: _builtins.int
+    plan: _builtins.str
+    project: _builtins.str
+    branch: _builtins.str
+    tip: _builtins.str
+    def __init__(
+        self,
+        *,
+        plan: _builtins.str = ...,
+        project: _builtins.str = ...,
+        branch: _builtins.str = ...,
+        tip: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "plan", b"plan", "project", b"project", "tip", b"tip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchedBranch: _TypeAlias = WatchedBranch  # noqa: Y015
 
 @_typing.final
 class Job(_message.Message):

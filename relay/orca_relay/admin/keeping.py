@@ -2,6 +2,7 @@
 
 from orca_proto.errors import Code, FleetError
 from orca_relay.parts import Parts
+from orca_relay.tasks import orders
 
 _SHOWN = 5
 
@@ -12,6 +13,10 @@ async def check_uninstall(parts: Parts) -> None:
             Code.JOB_RUNNING,
             f"{len(running)} job(s) still run there: {', '.join(running[:_SHOWN])}",
             "`orca-fleet stop` stops them.",
+        )
+    if queued := await orders.unfinished(parts.store):
+        raise FleetError(
+            Code.JOB_RUNNING, f"{queued} task(s) are queued there", "`orca-fleet tasks cancel` cancels them."
         )
     if work := await parts.worktrees.only_here():
         raise FleetError(

@@ -17,6 +17,7 @@ from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_relay.admin import health, keeping, ports, upkeep
 from orca_relay.parts import Parts
+from orca_relay.tasks import orders
 
 
 def mount(server: rpc.Server, parts: Parts) -> None:
@@ -37,7 +38,8 @@ class _Servicer:
     async def Retire(self, request: Empty, context: Context) -> Empty:
         parts = self.parts
         with parts.links.of(context):
-            if len(parts.links) == 1 and all(job.exited for job in parts.jobs.all()):
+            idle = not await orders.unfinished(parts.store) and all(job.exited for job in parts.jobs.all())
+            if idle and len(parts.links) == 1:
                 parts.stopping.set()
             return Empty()
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from orca_machine import packs
+from orca_machine import diffs, packs
 from orca_machine.git import Git
 from orca_machine.packs import Flow
 from orca_machine.transfer import ObjectsServicer
@@ -107,7 +107,7 @@ class _Servicer:
             async with self.parts.worktrees.holding(request.worktree.id) as worktree:
                 bare = await self.parts.worktrees.repository(worktree.project)
                 result = await results.capture(worktree, bare)
-            parts = results.diff(worktree.git(bare), result, patch=request.patch, flow=Flow(link.credit))
+            parts = diffs.diff(worktree.git(bare), result, patch=request.patch, flow=Flow(link.credit))
             async with contextlib.aclosing(parts):
                 async for part in parts:
                     await context.write(part)

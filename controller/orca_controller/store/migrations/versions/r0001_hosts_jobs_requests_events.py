@@ -1,9 +1,9 @@
-"""Hosts, job replicas, requests and events."""
+"""The first tables."""
 
 import os
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
 
 revision = "0001"
 down_revision = None
@@ -52,4 +52,41 @@ def upgrade() -> None:
         Column("job_id", Text, nullable=False),
         Column("detail", Text, nullable=False),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "plans",
+        Column("name", Text, primary_key=True),
+        Column("key", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("tip", Text, nullable=False),
+        Column("spec", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "tasks",
+        Column("plan", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("record", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "dispatches",
+        Column("plan", Text, primary_key=True),
+        Column("task", Text, primary_key=True),
+        Column("position", Integer, primary_key=True),
+        Column("record", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "inbox",
+        Column("id", Integer, primary_key=True, autoincrement=False),
+        Column("plan", Text, nullable=False),
+        Column("record", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "mail_cursors",
+        Column("relay", Text, primary_key=True),
+        Column("sequence", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "grants",
+        Column("job", Text, primary_key=True),
+        Column("record", LargeBinary, nullable=False),
     )

@@ -1,0 +1,33 @@
+"""Telling the controller where a plan's branch has got to. It never opens the user's repository itself."""
+
+import logging
+from collections.abc import Sequence
+
+from orca_fleet.client import intent
+from orca_proto import rpc
+from orca_proto.errors import FleetError
+from orca_proto.v1.controller_pb2 import WatchedBranch
+
+log = logging.getLogger(__name__)
+
+
+async def refresh(channel: rpc.Channel, watched: Sequence[WatchedBranch]) -> None:
+    """The call that the user asked for goes ahead whatever happens here."""
+    try:
+        checkout = await intent.find_checkout(None)
+        for each in watched:
+            if not checkout or each.project != checkout.project.id:
+                continue
+            tip = await checkout.git.commit_of(f"refs/heads/{each.branch}")
+            if tip and tip != each.tip:
+                from orca_machine import packs
+                from orca_proto.v1.code_pb2_grpc import ObjectsStub
+                from orca_proto.v1.plans_pb2 import BranchTip
+                from orca_proto.v1.plans_pb2_grpc import PlansStub
+
+                with rpc.calling("the controller"):
+                    call = ObjectsStub(channel).ReceivePack()
+                    await packs.send(checkout.git, checkout.project, tip, call, packs.Flow())
+                    await PlansStub(channel).NoteTip(BranchTip(plan=each.plan, commit=tip))
+    except FleetError as error:
+        log.debug("a plan's branch was not refreshed: %s", error)

@@ -1,0 +1,72 @@
+"""What the client returns about plans. `--json` prints these same fields."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+TaskState = Literal["pending", "gated", "ready", "dispatched", "completed", "failed", "blocked", "cancelled"]
+MESSAGE_TYPES = (
+    "question",
+    "escalation",
+    "gate",
+    "failed",
+    "blocked",
+    "idle",
+    "waiting",
+    "limit",
+    "silent",
+    "late",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dispatch:
+    """One attempt at a task."""
+
+    number: int
+    host: str
+    job: str
+    outcome: Literal["running", "completed", "failed", "cancelled", "abandoned"]
+    reason: str | None
+    commit: str | None
+    # When the controller heard of each.
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    id: str
+    plan: str
+    state: TaskState
+    reason: str | None
+    host: str | None
+    job: str | None
+    # How many have been made.
+    attempts: int
+    # Where `pull` puts its result.
+    branch: str | None
+    needs: list[str]
+    agent: str | None
+    gate: str | None
+    summary: str | None
+    commit: str | None
+    # No host has it yet, so it cannot start while the controller is off.
+    needs_controller: bool
+    dispatches: list[Dispatch]
+
+    @property
+    def name(self) -> str:
+        return f"{self.plan}.{self.id}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    id: int
+    at: datetime | None
+    # One of MESSAGE_TYPES.
+    type: str
+    plan: str
+    task: str
+    host: str | None
+    text: str

@@ -1,0 +1,144 @@
+"""Plans as text for people."""
+
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from orca_fleet.client.plan_models import Message, Task
+from orca_fleet.commands import render
+from orca_proto.names import printable
+
+_ORDER = ("completed", "dispatched", "ready", "pending", "gated", "blocked", "failed", "cancelled")
+# Of a long list of names.
+_NAMED = 10
+_BAR = 20
+
+
+def detail(task: Task) -> str:
+    if task.state == "gated":
+        return f"{task.gate} (`tasks approve {task.name}`)"
+    if task.state == "completed":
+        return task.summary or ""
+    waits = (
+        f"it needs {', '.join(task.needs)}" if task.state == "pending" else "queued" * (task.state == "ready")
+    )
+    return task.reason or waits
+
+
+def tasks(found: Sequence[Task]) -> str:
+    rows = [(task.name, task.state, task.host, task.attempts or None, detail(task)) for task in found]
+    return render.table(("TASK", "STATE", "HOST", "TRIES", "DETAIL"), rows, coloured=1)
+
+
+def graph(found: Sequence[Task]) -> str:
+    """Tasks of one step can run at the same time."""
+    steps: dict[str, int] = {}
+    for task in found:
+        steps[task.id] = 1 + max((steps.get(need, 0) for need in task.needs), default=0)
+    rows = [
+        (
+            steps[task.id],
+            task.id,
+            task.agent or "command",
+            task.host or "later",
+            ",".join(task.needs),
+            _note(task),
+        )
+        for task in sorted(found, key=lambda task: steps[task.id])
+    ]
+    return render.table(("STEP", "TASK", "RUNS", "HOST", "NEEDS", "NOTE"), rows, coloured=5)
+
+
+def _note(task: Task) -> str:
+    if task.gate:
+        return f"gate: {task.gate}"
+    return "needs the controller" if task.state == "pending" and task.needs_controller else task.reason or ""
+
+
+def one(task: Task) -> str:
+    attempts = [
+        f"{each.job} on {each.host}: {each.outcome}" + f": {each.reason}" * (each.outcome == "failed")
+        for each in task.dispatches
+    ]
+    return render.fields(
+        {
+            "task": task.name,
+            "state": task.state,
+            "reason": task.reason,
+            "needs": ", ".join(task.needs),
+            "gate": task.gate,
+            "agent": task.agent,
+            "host": task.host,
+            "attempts": "\n".join(attempts),
+            "summary": task.summary,
+            "result": task.commit
+            and f"{task.commit[:12]}; `orca-fleet pull {task.name}` makes {task.branch}",
+        }
+    )
+
+
+def away(found: Sequence[Task]) -> str:
+    """What closing the laptop would hold up."""
+    held = [task.id for task in found if task.needs_controller]
+    if not held:
+        return "the hosts have every task, so the controller may be off"
+    more = f" and {len(held) - _NAMED} more" * (len(held) > _NAMED)
+    return f"these still need the controller: {', '.join(held[:_NAMED])}{more}"
+
+
+def counts(states: Counter[str]) -> str:
+    return ", ".join(f"{states[state]} {state}" for state in _ORDER if states[state])
+
+
+def messages(found: Sequence[Message]) -> str:
+    def block(message: Message) -> str:
+        when = f", {render.age(message.at)} ago" if message.at else ""
+        lines = render.clipped([message.text])
+        return "\n    ".join(
+            [f"{message.id}  {message.type} from {message.plan}.{message.task}{when}", *lines]
+        )
+
+    return "\n".join(map(block, found))
+
+
+class Progress:
+    """A line on stderr for each change. On a terminal, a bar and what is running stay below those."""
+
+    def __init__(self) -> None:
+        self._lines: dict[str, str] = {}
+        self._states: dict[str, str] = {}
+        self._active: dict[str, None] = {}
+        self._live = sys.stderr.isatty()
+
+    def show(self, changed: Sequence[Task]) -> None:
+        news = []
+        for task in changed:
+            self._states[task.id] = task.state
+            self._active.pop(task.id, None)
+            self._active |= {task.id: None} if task.state == "dispatched" else {}
+            quiet = task.state == "pending" or (task.state == "ready" and not task.reason)
+            first = next(iter(detail(task).splitlines()), "")[:200]
+            line = (
+                f"{task.name} {task.state}"
+                + f" on {task.host}" * bool(task.host)
+                + f": {first}" * bool(first)
+            )
+            if not quiet and self._lines.get(task.id) != line:
+                self._lines[task.id] = line
+                news.append(line)
+        self.say(news)
+
+    def say(self, lines: Sequence[str]) -> None:
+        text = "".join(printable(line) + "\n" for line in lines)
+        sys.stderr.write(f"\r\x1b[K{text}{self._bar()}" if self._live else text)
+        sys.stderr.flush()
+
+    def close(self) -> None:
+        sys.stderr.write("\r\x1b[K" * self._live)
+
+    def _bar(self) -> str:
+        states = Counter(self._states.values())
+        done = _BAR * states["completed"] // max(1, len(self._states))
+        line = f"[{'#' * done:.<{_BAR}}] {counts(states)}  {' '.join(self._active)}"
+        return line[: shutil.get_terminal_size().columns - 1]

@@ -1,0 +1,143 @@
+"""What a job runs itself: orca-fleet worker and guide. These open no socket, so they work in a sandbox."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orca_fleet.commands import options
+from orca_fleet.commands.invocation import Invocation, command
+from orca_fleet.commands.options import RequestId, Timeout
+from orca_proto import job_variables
+from orca_proto.errors import Code, FleetError
+
+if TYPE_CHECKING:
+    from orca_machine.reports import Reports
+
+app = typer.Typer()
+worker = typer.Typer(help="Report from inside a dispatched task.", no_args_is_help=True)
+app.add_typer(worker, name="worker")
+
+_REPLY_SECONDS = 0.2
+_GUIDE = """\
+You are running as a job of orca-fleet. Every command below takes --json.
+
+If you were given a task, report on it:
+  orca-fleet worker done --summary "TEXT"   once, at the end; add --failed if you could not do it
+  orca-fleet worker heartbeat               every 5 minutes
+  orca-fleet worker ask "TEXT"              waits for an answer; if cut short, run it again
+  orca-fleet worker escalate "TEXT"         tells a person, and does not wait
+
+If you were started with --allow-control, you can hand work to others. Each job gets a new worktree of
+your HEAD, so commit first, or add --dirty.
+  orca-fleet run --agent A --name N --prompt "TEXT" [--host H] [--count 3]
+  orca-fleet run --name N --wait -- COMMAND       exits with the command's status
+  orca-fleet wait N [--timeout 5m]                0 done, 1 failed, 4 timed out, 5 it asks something
+  orca-fleet ps | show N | logs N | screen N      only the jobs that you started
+  orca-fleet prompt N "TEXT" | answer N allow | stop N | rm N
+  orca-fleet diff N | compare N | merge N         brings its work into your folder
+  orca-fleet tasks add PLAN ID --agent A --prompt "TEXT" [--needs ID] [--check COMMAND]
+  orca-fleet dispatch PLAN.toml | tasks list | tasks wait PLAN | merge PLAN
+  orca-fleet inbox [--wait] | reply NUMBER "TEXT"  your own tasks' questions
+
+You have a budget of jobs and tasks, and a list of hosts. What you start gets no more than you have.
+Hosts, gates, accounts, cp, forward, notify and pair are a person's to use.
+Exit status 3 means that the controller or a host is away: nothing has failed, so try again later, with the
+same --request-id. A job that is `unverifiable` may well be running: do not start it again.
+"""
+
+
+def _reports(*, may_be_over: bool = False) -> "Reports":
+    from orca_machine.reports import Reports
+
+    reports = Reports(Path(os.environ.get(job_variables.REPORTS) or os.devnull))
+    if not reports.is_open and not (may_be_over and reports.done()):
+        raise FleetError(
+            Code.BAD_INPUT,
+            "this is not a job with a task under way, so there is nobody to report to",
+            "`worker` is for jobs that `dispatch` or `tasks add` gave a task.",
+        )
+    return reports
+
+
+def _checked(text: str, what: str) -> str:
+    from orca_proto.task_states import SUMMARY_LIMIT
+
+    if not text.strip() or len(text) > SUMMARY_LIMIT:
+        fault = f"{what} has 1 to {SUMMARY_LIMIT} characters"
+        raise FleetError(Code.BAD_INPUT, fault, "Put longer texts in a file, and name that.")
+    return text
+
+
+def _noted(reports: "Reports", kind: str, text: str) -> str:
+    from orca_machine.reports import MOST_NOTES
+
+    if len(reports.notes()) >= MOST_NOTES:
+        raise FleetError(Code.BAD_INPUT, f"a dispatch may ask and escalate {MOST_NOTES} times in all")
+    return reports.note(kind, _checked(text, "a message"))
+
+
+@command(worker, "done")
+async def _done(
+    cli: Invocation,
+    summary: Annotated[str, typer.Option(metavar="TEXT", help="What was done, for whoever builds on it.")],
+    failed: Annotated[bool, typer.Option("--failed", help="The task could not be done.")] = False,
+    request_id: RequestId = None,
+) -> None:
+    """Report the end of the task. Only the first report counts."""
+    from orca_machine.reports import Done
+
+    first = _reports(may_be_over=True).report_done(Done(failed, _checked(summary, "a summary")))
+    cli.result(
+        {"reported": True, "repeat": not first},
+        "reported" if first else "already reported; that report stands",
+    )
+
+
+@command(worker, "heartbeat")
+async def _heartbeat(cli: Invocation) -> None:
+    """Say that the work goes on."""
+    _reports().beat()
+    cli.result({"reported": True}, "")
+
+
+@command(worker, "ask")
+async def _ask(
+    cli: Invocation,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The question.")],
+    timeout: Timeout = None,
+    request_id: RequestId = None,
+) -> None:
+    """Ask, wait, and print the answer. The same question again waits for that same answer."""
+    import asyncio
+
+    from orca_machine.reports import reply_to
+
+    seconds, name = options.duration(timeout), reply_to(_noted(_reports(), "ask", text))
+    try:
+        async with asyncio.timeout(seconds):
+            while (answer := _reports().get(name)) is None:
+                await asyncio.sleep(_REPLY_SECONDS)
+    except TimeoutError:
+        raise FleetError(
+            Code.TIMEOUT, "there is no answer yet", "Ask the same again to go on waiting."
+        ) from None
+    cli.result({"answer": answer}, answer)
+
+
+@command(worker, "escalate")
+async def _escalate(
+    cli: Invocation,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What a person should know.")],
+    request_id: RequestId = None,
+) -> None:
+    """Put a note in the inbox, and go on."""
+    _noted(_reports(), "escalate", text)
+    cli.result({"reported": True}, "")
+
+
+@command(app, "guide")
+async def _guide(cli: Invocation) -> None:
+    """Print a short manual for an agent that runs as a job."""
+    cli.result({"guide": _GUIDE}, _GUIDE.rstrip())

@@ -1,0 +1,69 @@
+"""What each job may do. It is stored here before the job starts, so no host can claim more."""
+
+from sqlalchemy import Executable
+
+from orca_controller.store import tables
+from orca_controller.store.store import Store, replacing
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.plans_pb2 import Grant
+
+# Jobs and tasks. Enough for a fan-out or two, and too few for a loop that has gone astray to do much.
+DEFAULT_BUDGET = 20
+
+
+class Grants:
+    def __init__(self, store: Store) -> None:
+        self.by_job: dict[str, Grant] = {}
+        self._store = store
+
+    async def load(self) -> None:
+        self.by_job = {
+            row.job: Grant.FromString(row.record) for row in await self._store.read(tables.grants.select())
+        }
+
+    async def give(self, host: str, job_id: str, intent: Intent) -> None:
+        if intent.HasField("control") and job_id not in self.by_job:
+            control = intent.control
+            grant = Grant(
+                host=host,
+                hosts=control.hosts or [host],
+                budget=control.budget or DEFAULT_BUDGET,
+                parent=intent.parent,
+            )
+            await self._store.write(*self._saved(job_id, grant))
+            self.by_job[job_id] = grant
+
+    def lineage(self, job_id: str) -> list[str]:
+        """The job, and each that its grant came down from."""
+        return [job_id, *self.lineage(self.by_job[job_id].parent)] if job_id in self.by_job else []
+
+    async def spend(self, job_id: str, request_id: str, count: int) -> None:
+        """A child's starts count against every budget above it too."""
+        payers = {each: self.by_job[each] for each in self.lineage(job_id)}
+        for grant in payers.values():
+            left = grant.budget - sum(spent for key, spent in grant.spent.items() if key != request_id)
+            if count > left:
+                raise FleetError(
+                    Code.NOT_ALLOWED,
+                    f"this job may start {left} more of its {grant.budget} jobs and tasks, and not {count}",
+                    "A person sets that with `run --control-budget`.",
+                )
+        for grant in payers.values():
+            grant.spent[request_id] = max(count, grant.spent[request_id])
+        await self._store.write(*(each for key, grant in payers.items() for each in self._saved(key, grant)))
+
+    def refund(self, job_id: str, request_id: str) -> None:
+        """For a request that was refused whole."""
+        for payer in self.lineage(job_id):
+            self.by_job[payer].spent.pop(request_id, None)
+            self._store.write_soon(*self._saved(payer, self.by_job[payer]))
+
+    def forget(self, job_id: str) -> None:
+        if not any(grant.parent == job_id for grant in self.by_job.values()):
+            del self.by_job[job_id]
+            self._store.write_soon(tables.grants.delete().where(tables.grants.c.job == job_id))
+
+    @staticmethod
+    def _saved(job_id: str, grant: Grant) -> list[Executable]:
+        return replacing(tables.grants, job=job_id, record=grant.SerializeToString())

@@ -1,0 +1,1 @@
+"""Plans: their tasks, where each runs, and what the hosts say of them."""

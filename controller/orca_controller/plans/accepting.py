@@ -1,0 +1,125 @@
+"""Taking in a plan, or more tasks for one. Nothing is stored until all of it has been checked."""
+
+import os
+
+from orca_controller.code import moving
+from orca_controller.parts import Parts
+from orca_controller.plans import scheduling
+from orca_controller.plans.book import Book
+from orca_controller.plans.model import Plan, Task
+from orca_controller.plans.scheduler import Scheduler
+from orca_machine import packs
+from orca_machine.git import NO_HOOKS
+from orca_proto import task_graph, task_states
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import LOCAL
+from orca_proto.v1.agents_pb2 import STATE_WAITING, STATE_WORKING
+from orca_proto.v1.plans_pb2 import DispatchRequest, PlanSpec, TaskListing, TaskSpec
+from orca_proto.v1.workspace_pb2 import NewWorktree
+
+
+class Acceptor:
+    def __init__(self, parts: Parts, book: Book, scheduler: Scheduler) -> None:
+        self._parts = parts
+        self._book = book
+        self._scheduler = scheduler
+
+    async def checked(self, request: DispatchRequest) -> tuple[Plan, list[TaskSpec]]:
+        """The plan, which may be new and empty, and the tasks to add to it."""
+        spec, hosts = request.plan, self._parts.hosts
+        await hosts.wake()
+        plan = self._existing(request) or Plan(_without_tasks(spec), os.urandom(8).hex(), "")
+        tasks = task_graph.ordered(spec.name, spec.tasks, plan.tasks)
+        known = []
+        if any(task.intent.agent.agent for task in tasks):
+            known = await self._scheduler.survey(plan, [host for host in hosts if host.session], refresh=True)
+        for task in tasks:
+            try:
+                self._check(plan, task, known)
+            except FleetError as error:
+                raise task_graph.in_task(task.id, error) from None
+        if not request.dry_run:
+            for commit in {plan.spec.code.commit, *(task.base for task in tasks)} - {""}:
+                await self.keep_base(plan, commit)
+        return plan, tasks
+
+    async def keep_base(self, plan: Plan, commit: str) -> None:
+        code = plan.spec.code
+        if commit in plan.behind:
+            return
+        wanted = NewWorktree(project=code.project, commit=commit, submodules=code.submodules)
+        await moving.check_present(self._parts.repositories, wanted)
+        bare = packs.repository(self._parts.repositories, code.project).given(NO_HOOKS)
+        await bare("update-ref", f"{plan.refs}/base-{commit}", commit)
+
+    def preview(self, plan: Plan, specs: list[TaskSpec]) -> TaskListing:
+        """Where each would go as things stand, supposing that every task before it has been handed over."""
+        tasks = plan.add(specs)
+        plan.settle()
+        plans = [*(each for each in self._book.plans.values() if each.is_open), plan]
+        decisions = scheduling.decide(plans, self._scheduler.facts(plans))
+        listing = TaskListing(tasks=[task.view() for task in tasks])
+        for task, view in zip(tasks, listing.tasks, strict=True):
+            view.host = decisions.hand_over.get(task, (task.spec.host,))[0]
+            view.needs_controller = task not in decisions.hand_over
+            view.reason = decisions.waiting[task].text if task in decisions.waiting else ""
+        return listing
+
+    async def store(self, request: DispatchRequest, plan: Plan, specs: list[TaskSpec]) -> list[Task]:
+        if (self._existing(request) or plan) is not plan:
+            raise FleetError(Code.NAME_TAKEN, f"{plan.name} was dispatched meanwhile", "Try again.")
+        task_graph.ordered(plan.name, specs, plan.tasks)
+        plan.spec.tasks.extend(specs)
+        added = plan.add(plan.spec.tasks[-len(specs) :])
+        if plan.spec.code.base_branch and not plan.tip:
+            plan.tip = plan.spec.code.commit
+        self._book.put(plan)
+        self._parts.hosts.plans.add(plan.name)
+        await self._scheduler.measure(plan)
+        await self._book.commit()
+        return added
+
+    def _existing(self, request: DispatchRequest) -> Plan | None:
+        name = request.plan.name
+        if request.add and name in self._book.plans:
+            return self._book.plan(name, request.plan.owner)
+        self._parts.hosts.check_name_free(task_graph.check_part(name, "plan"))
+        return None
+
+    def _check(self, plan: Plan, task: TaskSpec, known: list[str]) -> None:
+        agent = task.intent.agent
+        if task.job:
+            self._bind(task)
+        elif agent.agent and known and agent.agent not in known:
+            raise unknown("agent", agent.agent, known, "`orca-fleet agents` lists them.")
+        elif not task.intent.WhichOneof("workspace") and not plan.spec.code.commit:
+            if agent.agent and {task.host or host.name for host in self._parts.hosts} != {LOCAL}:
+                fault = "outside a repository, an agent on another host needs to be told its folder"
+                raise FleetError(Code.BAD_INPUT, fault, 'Give it cwd = "DIR".')
+            task.intent.folder, task.host = b"", LOCAL if agent.agent else task.host
+        if task.host:
+            self._parts.hosts.get(task.host)
+        default = task_states.AGENT_ATTEMPTS if agent.prompt else task_states.COMMAND_ATTEMPTS
+        task.attempts = task.attempts or default
+        task.warn_seconds = task.warn_seconds or task_states.SILENT_SECONDS
+
+    def _bind(self, task: TaskSpec) -> None:
+        entry = self._parts.ledger.resolve(task.job)
+        record = entry.record
+        if (
+            entry.exited
+            or not record.agent
+            or record.task
+            or record.status.state in (STATE_WORKING, STATE_WAITING)
+        ):
+            raise FleetError(
+                Code.BAD_INPUT, f"{record.name} is not an agent that is idle", "`orca-fleet ps` shows them."
+            )
+        task.job, task.host, task.intent.agent.agent = record.id, entry.host.name, record.agent
+
+
+def _without_tasks(spec: PlanSpec) -> PlanSpec:
+    copy = PlanSpec()
+    copy.CopyFrom(spec)
+    del copy.tasks[:]
+    return copy

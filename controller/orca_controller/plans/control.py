@@ -1,0 +1,249 @@
+"""The requests about plans, each at most once."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+
+from orca_controller.parts import Parts
+from orca_controller.plans.accepting import Acceptor
+from orca_controller.plans.book import Book
+from orca_controller.plans.model import Plan, Task
+from orca_controller.plans.scheduler import Scheduler
+from orca_controller.plans.verbs import VERBS
+from orca_controller.requests import Placement
+from orca_machine import packs
+from orca_machine.git import NO_HOOKS
+from orca_proto import task_states
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import plans_pb2 as api
+from orca_proto.v1.controller_pb2 import Listing, RemoveRequest
+from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
+
+# For the hosts to take their queues. A large repository on a slow link takes longer, and goes on.
+_HAND_OVER_SECONDS = 300.0
+# For a host to confirm that it has stopped a task.
+_RECALL_SECONDS = 15.0
+_TASKS_A_MESSAGE = 500
+
+
+def listing(tasks: Iterable[Task], notices: Iterable[str] = ()) -> api.TaskListing:
+    return api.TaskListing(tasks=[task.view() for task in tasks], notices=notices)
+
+
+class PlanControl:
+    def __init__(self, parts: Parts, book: Book, scheduler: Scheduler) -> None:
+        self._parts = parts
+        self._book = book
+        self._scheduler = scheduler
+        self._acceptor = Acceptor(parts, book, scheduler)
+
+    async def dispatch(self, request: api.DispatchRequest) -> api.TaskListing:
+        if request.dry_run:
+            return self._acceptor.preview(*await self._acceptor.checked(request))
+        ids, given = {task.id for task in request.plan.tasks}, api.DispatchRequest()
+        given.CopyFrom(request)
+
+        async def work() -> list[str]:
+            await self._acceptor.store(given, *await self._acceptor.checked(given))
+            return []
+
+        await self._once(request, work)
+        plan = self._book.plan(request.plan.name)
+        tasks = [task for task_id, task in plan.tasks.items() if task_id in ids]
+        await self._handed_over(tasks)
+        return listing(tasks)
+
+    async def follow(self, request: api.TasksRequest) -> AsyncGenerator[api.TaskListing, None]:
+        book = self._book
+        await self._parts.hosts.wake()
+        await self._mail_read()
+        plans = [book.plan(request.plan, request.owner)] if request.plan else book.visible(request.owner)
+        every = (task for plan in plans for task in plan.tasks.values())
+        changed = dict.fromkeys([book.task(request.task, request.owner)] if request.task else every)
+        book.followers.append(changed)
+        try:
+            while True:
+                ended = not request.follow or self._is_over(plans[0])
+                tasks = [task for task in changed if task.plan in plans]
+                changed.clear()
+                for start in range(0, len(tasks), _TASKS_A_MESSAGE):
+                    yield listing(tasks[start : start + _TASKS_A_MESSAGE])
+                if ended:
+                    return
+                await book.changes.until(lambda: changed or plans[0].name not in book.plans)
+        finally:
+            book.followers[:] = [each for each in book.followers if each is not changed]
+
+    async def change(self, request: api.TaskChange) -> api.TaskListing:
+        book, whole = self._book, request.task in self._book.plans or request.verb == api.TaskChange.REMOVE
+        tasks = (
+            list(book.plan(request.task, request.owner).tasks.values())
+            if whole
+            else [book.task(request.task, request.owner)]
+        )
+        plan = tasks[0].plan
+
+        async def work() -> list[str]:
+            if request.verb == api.TaskChange.REMOVE:
+                return await self._remove(plan, request.request_id)
+            if request.base.commit:
+                if request.base.project.id != plan.spec.code.project.id:
+                    raise FleetError(
+                        Code.BAD_INPUT, f"{plan.name} is about another repository", "Run it from there."
+                    )
+                await self._acceptor.keep_base(plan, request.base.commit)
+            notices, failures = [], []
+            for task in tasks:
+                try:
+                    notices.append(VERBS[request.verb](task, request))
+                except FleetError as error:
+                    failures.append(error)
+            if not notices:
+                raise failures[0]
+            await self._scheduler.measure(plan)
+            await book.commit()
+            return list(filter(None, notices))
+
+        notices = await self._once(request, work)
+        await self._handed_over(tasks)
+        await book.changes.until(lambda: not any(map(self._is_stopping, tasks)), _RECALL_SECONDS)
+        stopping = {
+            old.host for task in tasks for old in task.record.given_up if old.recall == api.RECALL_STOP
+        }
+        return listing(
+            tasks,
+            notices
+            + [f"{host} has not confirmed the stop; it is sent when that answers" for host in stopping],
+        )
+
+    async def note_tip(self, tip: api.BranchTip) -> None:
+        plan = self._book.plan(tip.plan)
+        bare = packs.repository(self._parts.repositories, plan.spec.code.project).given(NO_HOOKS)
+        await bare("update-ref", f"{plan.refs}/tip", packs.commit_id(tip.commit))
+        plan.tip = tip.commit
+        self._book.put(plan)
+        await self._scheduler.measure(plan)
+        self._scheduler.round()
+
+    async def inbox(self, request: api.InboxRequest) -> api.InboxListing:
+        book = self._book
+
+        def unread() -> list[api.InboxMessage]:
+            plans = {plan.name for plan in book.visible(request.owner)}
+            messages = (each for each in book.inbox.values() if not each.acknowledged and each.plan in plans)
+            return [each for each in messages if not request.types or each.type in request.types]
+
+        if request.acknowledge:
+            for message in (each for each in unread() if each.id in request.acknowledge):
+                book.acknowledge(message)
+            await book.commit()
+            return api.InboxListing()
+        await self._parts.hosts.wake()
+        await self._mail_read()
+        await book.changes.until(lambda: not request.wait or unread())
+        return api.InboxListing(messages=unread()[:_TASKS_A_MESSAGE])
+
+    async def reply(self, request: api.InboxReply) -> api.InboxListing:
+        message = self._book.inbox.get(request.message)
+        if message is None or message.plan not in {plan.name for plan in self._book.visible(request.owner)}:
+            raise FleetError(
+                Code.NOT_FOUND, f"there is no message {request.message}", "`orca-fleet inbox` lists them."
+            )
+        if not message.order or message.type == "waiting":
+            verb = {"gate": "tasks approve", "waiting": "answer"}.get(message.type, "tasks retry")
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"no worker waits for a reply to message {message.id}",
+                f"Use `orca-fleet {verb}`.",
+            )
+
+        async def work() -> list[str]:
+            session = await self._parts.hosts.get(message.host).reach()
+            reply = api.WorkerReply(
+                controller=self._parts.store.controller_id,
+                order=message.order,
+                key=message.key,
+                text=request.text,
+            )
+            with session.calling():
+                await RelayQueueStub(session.channel).PassReply(reply, metadata=session.metadata)
+            self._book.acknowledge(message)
+            await self._book.commit()
+            return []
+
+        await self._once(request, work)
+        return api.InboxListing(messages=[message])
+
+    async def _once(
+        self,
+        request: api.DispatchRequest | api.TaskChange | api.InboxReply,
+        work: Callable[[], Awaitable[list[str]]],
+    ) -> list[str]:
+        async def place() -> Placement:
+            return []
+
+        async def answer(_: Placement) -> Listing:
+            return Listing(notices=await work())
+
+        return list((await self._parts.requests.once(request.request_id, request, place, answer)).notices)
+
+    def _is_connected(self, host: str) -> bool:
+        return bool((found := self._parts.hosts.find(host)) and found.session)
+
+    def _is_stopping(self, task: Task) -> bool:
+        return any(
+            old.recall == api.RECALL_STOP and self._is_connected(old.host) for old in task.record.given_up
+        )
+
+    def _is_over(self, plan: Plan) -> bool:
+        if plan.name not in self._book.plans:
+            return True
+        if plan.can_go_on:
+            return False
+        self._scheduler.round()  # a task may have become ready since the last
+        return not plan.can_go_on
+
+    async def _mail_read(self) -> None:
+        """A controller that has just started would otherwise answer from before its absence."""
+        self._scheduler.round()
+        await self._scheduler.caught_up()
+        self._scheduler.round()
+
+    async def _handed_over(self, tasks: list[Task]) -> None:
+        self._scheduler.round()
+        pending = [task for task in tasks if task.host]
+
+        def is_confirmed() -> bool:
+            while pending and (
+                not pending[-1].host
+                or pending[-1].record.placed.confirmed
+                or not self._is_connected(pending[-1].host)
+            ):
+                pending.pop()
+            return not pending
+
+        await self._book.changes.until(is_confirmed, _HAND_OVER_SECONDS)
+        await self._book.commit()
+
+    async def _remove(self, plan: Plan, request_id: str) -> list[str]:
+        if active := [task for task in plan.tasks.values() if task.host or task.state in task_states.WAITING]:
+            raise FleetError(
+                Code.JOB_RUNNING,
+                f"{active[0].name} has not ended",
+                f"`orca-fleet tasks cancel {plan.name}` cancels all.",
+            )
+        notices: list[str] = []
+        if jobs := [
+            entry.record.id for entry in self._parts.ledger if entry.record.task.startswith(f"{plan.name}.")
+        ]:
+            removed = await self._parts.control.remove(
+                RemoveRequest(request_id=self._parts.requests.derive(request_id), jobs=jobs)
+            )
+            notices += filter(None, [*removed.notices, removed.error.message])
+        self._book.remove(plan)
+        self._parts.hosts.plans.discard(plan.name)
+        await self._book.commit()
+        with contextlib.suppress(FleetError):
+            bare = packs.repository(self._parts.repositories, plan.spec.code.project).given(NO_HOOKS)
+            refs = await bare("for-each-ref", "--format=delete %(refname)", plan.refs)
+            await bare("update-ref", "--stdin", stdin=f"{refs}\n".encode())
+        return notices

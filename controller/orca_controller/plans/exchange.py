@@ -1,0 +1,222 @@
+"""The traffic with one host's queue over one session: orders and recalls out, mail in.
+
+An order is on our disk before it is sent, and mail is acknowledged only after its effect is. Both ends drop
+repeats, so after any break the next session simply sends again what has not been confirmed.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterator
+
+from orca_controller.code import moving
+from orca_controller.hosts.host import Host
+from orca_controller.hosts.session import Session
+from orca_controller.parts import Parts
+from orca_controller.plans import mail as mails
+from orca_controller.plans.book import Book
+from orca_controller.plans.model import Task
+from orca_machine import packs, service
+from orca_machine.git import NO_HOOKS
+from orca_machine.transfer import Peer
+from orca_proto import rpc
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.names import LOCAL
+from orca_proto.task_states import COMPLETED, FAILED, READY
+from orca_proto.v1.plans_pb2 import Handover, Mail, MailAck, Need, Order, PlanSpec, Revocation
+from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
+
+log = logging.getLogger(__name__)
+
+# Of one hand-over. The first tasks start while the rest are on their way.
+_BATCH_ORDERS, _BATCH_BYTES = 1000, 1 << 20
+
+
+def order_of(task: Task) -> Order:
+    record = task.record
+    order = Order(
+        id=record.placed.order,
+        task=task.spec,
+        lane=record.placed.lane,
+        number=record.number,
+        failures=record.failures,
+        last_failure=record.last_failure,
+    )
+    order.task.base = task.base
+    intent = order.task.intent
+    if task.host == LOCAL and intent.HasField("folder") and not intent.folder.startswith(b"~"):
+        intent.folder = os.path.join(task.plan.spec.caller_folder, intent.folder)
+    for need in task.needs:
+        if need.state == COMPLETED:
+            order.needs.append(
+                Need(task=need.spec.id, commit=need.record.commit, summary=need.record.summary)
+            )
+        else:  # an id that the host lacks makes it return this order
+            order.needs.append(Need(task=need.spec.id, order=need.record.placed.order or "none"))
+    return order
+
+
+class Exchange:
+    def __init__(self, parts: Parts, book: Book, host: Host, session: Session) -> None:
+        self.session = session
+        # All the mail that was waiting has been read.
+        self.caught_up = False
+        self._parts = parts
+        self._book = book
+        self._host = host
+        self._stub = RelayQueueStub(session.channel)
+        self._controller = parts.store.controller_id
+        self._slots = host.slots
+        self._recalled: dict[str, int] = {}
+        self._due = asyncio.Event()
+
+    def wake(self) -> None:
+        self._due.set()
+
+    async def run(self) -> None:
+        await service.race(self._drain(), self._supply(), self.session.ended())
+
+    async def _supply(self) -> None:
+        first = True
+        while True:
+            self._due.clear()
+            await self._recall()
+            while batch := list(self._unsent()):
+                await self._hand_over(batch)
+                await self._recall()
+            if first or self._slots != self._host.slots:
+                first, self._slots = False, self._host.slots
+                with self.session.calling():
+                    handover = Handover(controller=self._controller, slots=self._slots)
+                    await self._stub.HandOver(handover, metadata=self.session.metadata)
+            await self._due.wait()
+
+    def _unsent(self) -> Iterator[tuple[Task, Order]]:
+        """Of one plan, in the order in which they were placed."""
+        plan, count, size = None, 0, 0
+        for order_id, task in self._book.orders.items():
+            placed = task.record.placed
+            if (
+                placed.confirmed
+                or placed.recall
+                or (placed.order, placed.host) != (order_id, self._host.name)
+            ):
+                continue
+            if task.plan is (plan := plan or task.plan):
+                yield task, (order := order_of(task))
+                count, size = count + 1, size + order.ByteSize()
+            if count == _BATCH_ORDERS or size > _BATCH_BYTES:
+                return
+
+    async def _hand_over(self, batch: list[tuple[Task, Order]]) -> None:
+        plan, spec = batch[0][0].plan, batch[0][0].plan.spec
+        bare = PlanSpec(name=spec.name, code=spec.code, rows=spec.rows, env=spec.env, owner=spec.owner)
+        orders = [order for _, order in batch]
+        handover = Handover(
+            controller=self._controller, slots=self._host.slots, plan=bare, key=plan.key, orders=orders
+        )
+        await self._book.commit()
+        try:
+            await self._send(handover)
+        except FleetError as error:
+            if error.code in NO_ANSWER:
+                raise
+            return self._refused(batch, error)
+        for task, order in batch:
+            if task.record.placed.order == order.id:
+                task.record.placed.confirmed = True
+                task.touch()
+        return None
+
+    def _refused(self, batch: list[tuple[Task, Order]], error: FleetError) -> None:
+        """The host stored none of them."""
+        for task, order in batch:
+            if task.record.placed.order == order.id and not task.record.placed.confirmed:
+                del self._book.orders[order.id]
+                task.record.ClearField("placed")
+                task.touch()
+                if task.state == READY:
+                    task.move(FAILED, f"it could not be handed over: {error.message}")
+
+    async def _send(self, handover: Handover) -> None:
+        session, code = self.session, handover.plan.code
+        commits = {order.task.base for order in handover.orders} - {""}
+        results = {need.commit for order in handover.orders for need in order.needs} - {""}
+        # A result is nearly always new to the host, and a base nearly never.
+        wanted = [(code.project, commit) for commit in results]
+        for last in (False, True):
+            for project, commit in wanted:
+                await moving.send_commit(self._parts.repositories, session, project, commit, log.debug)
+            await session.credit.spend(handover.ByteSize())
+            try:
+                with session.calling():
+                    await self._stub.HandOver(handover, metadata=session.metadata)
+                return
+            except FleetError as error:
+                if last or error.code != Code.CODE_MISSING:
+                    raise
+            wanted = [(code.project, commit) for commit in commits] + [
+                (each.project, each.commit) for each in code.submodules
+            ]
+
+    async def _recall(self) -> None:
+        wanted = {
+            placed.order: placed.recall
+            for task in self._book.orders.values()
+            for placed in (task.record.placed, *task.record.given_up)
+            if placed.recall and placed.host == self._host.name
+        }
+        if fresh := {
+            order: recall for order, recall in wanted.items() if self._recalled.get(order) != recall
+        }:
+            await self._book.commit()
+            with self.session.calling():
+                await self._stub.Revoke(
+                    Revocation(controller=self._controller, orders=fresh), metadata=self.session.metadata
+                )
+        self._recalled = dict(wanted)
+
+    async def _drain(self) -> None:
+        book, relay = self._book, self.session.welcome.relay_id
+        await book.commit()
+        with self.session.calling():
+            call = self._stub.Drain(metadata=self.session.metadata)
+            try:
+                await rpc.write(
+                    call, MailAck(controller=self._controller, sequence=book.cursors.get(relay, 0))
+                )
+                async for batch in call:
+                    for mail in batch.mails:
+                        await self._fetch(mail)
+                        mails.apply(book, self._host.name, mail)
+                        book.note_cursor(relay, mail.sequence)
+                    if batch.last and not self.caught_up:
+                        self.caught_up = True
+                        book.changes.announce()
+                    if batch.mails:
+                        await book.commit()
+                        await rpc.write(call, MailAck(sequence=book.cursors.get(relay, 0)))
+            finally:
+                call.cancel()
+
+    async def _fetch(self, mail: Mail) -> None:
+        """A result that cannot be had turns the mail into a failure."""
+        found = mails.addressee(self._book, self._host.name, mail)
+        if mail.kind != Mail.COMPLETED or not mail.result.commit or not found:
+            return
+        plan, session, result = found[0].plan, self.session, mail.result
+        result.project.CopyFrom(plan.spec.code.project)
+        try:
+            bare = packs.repository(self._parts.repositories, result.project)
+            result.base = plan.spec.code.commit if found[0].base == plan.spec.code.commit else result.commit
+            with session.calling():
+                await Peer(session.host, session.channel, session.metadata, session.credit).fetch(
+                    bare, result, log.debug
+                )
+            await bare.given(NO_HOOKS)(
+                "update-ref", f"{plan.refs}/{mail.order}", packs.commit_id(result.commit)
+            )
+        except FleetError as error:
+            if error.code in (*NO_ANSWER, Code.NO_SPACE):
+                raise
+            mail.kind, mail.text = Mail.FAILED, f"its result could not be fetched: {error.message}"

@@ -1,0 +1,104 @@
+"""What a person can do to a task. Each says why it does not suit, or does it."""
+
+from collections.abc import Callable
+
+from orca_controller.plans.model import Task
+from orca_proto import task_states
+from orca_proto.errors import Code, FleetError
+from orca_proto.task_states import CANCELLED, DISPATCHED, PENDING, READY, STOPPED, WAITING
+from orca_proto.v1.plans_pb2 import RECALL_ABANDON, RECALL_QUEUED, RECALL_STOP, Recall, TaskChange
+
+Verb = Callable[[Task, TaskChange], str]
+
+
+def _unsuited(task: Task, what: str, hint: str = "") -> FleetError:
+    return FleetError(Code.FAILED, f"{task.name} is {task_states.word(task.state)}, {what}", hint)
+
+
+def _approve(task: Task, _: TaskChange) -> str:
+    if not task.spec.gate or (task.gate_shut and task.state == CANCELLED):
+        raise _unsuited(task, "and waits at no gate")
+    task.record.approved = True
+    task.touch()
+    return ""
+
+
+def _reject(task: Task, _: TaskChange) -> str:
+    if not task.gate_shut or task.state == CANCELLED:
+        raise _unsuited(task, "and waits at no gate", f"`orca-fleet tasks cancel {task.name}` cancels it.")
+    task.move(CANCELLED, "its gate was rejected")
+    return ""
+
+
+def _retry(task: Task, change: TaskChange) -> str:
+    record, rebased = task.record, bool(change.base.commit or change.allow_stale_base)
+    if task.state not in STOPPED and not (task.state in WAITING and rebased):
+        raise _unsuited(task, "so there is nothing to retry")
+    for old in record.given_up:
+        if old.recall == RECALL_STOP:
+            raise _unsuited(
+                task,
+                f"and {old.host} has not confirmed that its last attempt has stopped",
+                f"`orca-fleet tasks abandon {task.name}` stops waiting for that.",
+            )
+    record.base = change.base.commit or record.base
+    record.allow_stale_base |= change.allow_stale_base
+    if record.placed.order and change.base.commit:
+        record.placed.recall = RECALL_QUEUED
+    if task.state in STOPPED:
+        record.failures, record.conflicted = 0, False
+        task.move(PENDING)
+    task.touch()
+    return ""
+
+
+def _cancel(task: Task, _: TaskChange) -> str:
+    if not task_states.may_move(task.state, CANCELLED):
+        raise _unsuited(task, "so there is nothing to cancel")
+    _give_up(task, RECALL_STOP, "cancelled")
+    task.move(CANCELLED, "a person cancelled it")
+    return ""
+
+
+def _abandon(task: Task, _: TaskChange) -> str:
+    """Its dependants on that host go too: there they would build on a result that does not count."""
+    stopping = [old for old in task.record.given_up if old.recall == RECALL_STOP]
+    host = task.host or next((old.host for old in stopping), "")
+    if not host:
+        raise _unsuited(task, "and no host has it")
+    for old in stopping:
+        old.recall = RECALL_ABANDON
+    gone = {task}
+    for other in task.plan.tasks.values():
+        if other is task or (other.host == host and gone.intersection(other.needs)):
+            gone.add(other)
+            _give_up(other, RECALL_ABANDON, "abandoned")
+            if other.state == DISPATCHED:
+                other.move(READY)
+    task.touch()
+    return (
+        f"{task.name} may still be running on {host}, and may now run twice. "
+        "If that attempt finishes, its result is kept on a side branch and completes nothing"
+    )
+
+
+def _give_up(task: Task, recall: Recall.ValueType, outcome: str) -> None:
+    record = task.record
+    if record.placed.order:
+        record.placed.recall = recall
+        record.given_up.append(record.placed)
+        record.ClearField("placed")
+        if recall == RECALL_ABANDON:
+            record.number += task.spec.attempts  # that host may be using the numbers in between
+        for dispatch in task.dispatches:
+            dispatch.outcome = outcome if dispatch.outcome == "running" else dispatch.outcome
+        task.touch()
+
+
+VERBS: dict[int, Verb] = {
+    TaskChange.APPROVE: _approve,
+    TaskChange.REJECT: _reject,
+    TaskChange.RETRY: _retry,
+    TaskChange.CANCEL: _cancel,
+    TaskChange.ABANDON: _abandon,
+}

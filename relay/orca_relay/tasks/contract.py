@@ -1,0 +1,44 @@
+"""What a dispatched agent is told."""
+
+import shlex
+from pathlib import Path
+
+from orca_proto.prompts import PROMPT_LIMIT
+from orca_proto.task_states import HEARTBEAT_SECONDS
+from orca_proto.v1.plans_pb2 import Order
+
+# Of a task with very many needs, the summaries together.
+_SUMMARIES_LIMIT = 100_000
+
+
+def first_prompt(name: str, order: Order, program: Path) -> str:
+    worker, task = f"{shlex.quote(str(program))} worker", order.task
+    check = (
+        f" The task completes only if `{task.check}` then succeeds, so try that first." if task.check else ""
+    )
+    parts = [
+        f"You are working on the task {name}, part of a larger plan. Nobody is watching this terminal.",
+        "Report through these shell commands:\n"
+        f'- At the end, run this exactly once, then end your turn: {worker} done --summary "TEXT"\n'
+        "  The summary is for whoever builds on your work. If you could not do the task, add --failed.\n"
+        f"- Every {HEARTBEAT_SECONDS / 60:g} minutes of work: {worker} heartbeat\n"
+        f'- If you need a decision, use this in place of your own question tool: {worker} ask "TEXT"\n'
+        "  It waits, and prints the answer. If it is cut short, run it again with the same text.\n"
+        f'- If a person should know something, and you can go on meanwhile: {worker} escalate "TEXT"',
+        f"Whatever you leave in this folder is your result, committed or not.{check}",
+    ]
+    if summaries := "\n".join(f"- {need.task}: {need.summary}" for need in order.needs if need.summary):
+        parts.append(f"The tasks that this one builds on reported:\n{summaries[:_SUMMARIES_LIMIT]}")
+    if order.last_failure:
+        parts.append(
+            f"An earlier attempt failed, and its changes are not here. The cause:\n{order.last_failure}"
+        )
+    prompt = "\n\n".join([*parts, f"The task:\n{task.intent.agent.prompt}"])
+    return prompt.encode()[:PROMPT_LIMIT].decode(errors="ignore")
+
+
+def reminder(program: Path) -> str:
+    return (
+        "Your turn ended without a report. If the task is not finished, go on with it. Then run: "
+        f'{shlex.quote(str(program))} worker done --summary "TEXT" (with --failed if you could not do it).'
+    )

@@ -1,0 +1,53 @@
+"""What the relay has to tell each controller. A mail is written with the step that it tells of, and goes
+only once that controller has it on its own disk. Each order makes a bounded number."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from orca_machine.service import Changes
+from orca_proto.v1.plans_pb2 import Mail, Mails
+from orca_relay.store import Statement, Store
+
+# Small enough for a slow link, with the longest summaries.
+_BATCH = 50
+
+
+class Mailbox:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._changes = Changes()
+        self._posted = 0
+
+    async def post(self, controller: str, mails: list[Mail], *statements: Statement) -> None:
+        query = "INSERT INTO mail (controller, mail) VALUES (?, ?)"
+        await self._store.write(
+            *statements, *((query, [controller, mail.SerializeToString()]) for mail in mails)
+        )
+        self._posted += 1
+        self._changes.announce()
+
+    async def follow(self, controller: str, after: int) -> AsyncIterator[Mails]:
+        while True:
+            posted, mails = self._posted, await self._read(controller, "sequence > ?", after)
+            after = mails[-1].sequence if mails else after
+            yield Mails(mails=mails, last=len(mails) < _BATCH)
+            if len(mails) < _BATCH:
+                await self._changes.until(lambda: self._posted > posted)  # noqa: B023
+
+    async def acknowledge(
+        self, controller: str, sequence: int, tidy: Callable[[Mail], Awaitable[None]]
+    ) -> None:
+        while mails := await self._read(controller, "sequence <= ?", sequence):
+            for mail in mails:
+                await tidy(mail)
+            query = "DELETE FROM mail WHERE controller = ? AND sequence <= ?"
+            await self._store.write((query, [controller, mails[-1].sequence]))
+
+    async def _read(self, controller: str, condition: str, sequence: int) -> list[Mail]:
+        query = (
+            f"SELECT sequence, mail FROM mail WHERE controller = ? AND {condition} ORDER BY sequence LIMIT ?"
+        )
+        mails = []
+        for number, stored in await self._store.read(query, controller, sequence, _BATCH):
+            mails.append(Mail.FromString(stored))
+            mails[-1].sequence = number
+        return mails

@@ -1,0 +1,288 @@
+"""Running one order to its end: merge its needs, start a job, supervise it, commit, check, and try again.
+
+Every step is either stored before the next begins or safe to repeat, so a restarted relay runs an order from
+the top and lands where the last one stopped. An attempt's job id derives from the order and its number.
+"""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+from dataclasses import dataclass
+from functools import partial
+
+from orca_machine import merges, packs
+from orca_machine.git import NO_HOOKS
+from orca_machine.reports import MOST_NOTES, Done, Reports, reply_to
+from orca_proto import names, request_ids, rpc, task_states
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD_IGNORED, CheckMark, MergeOrder, Pulled, WorktreeRef
+from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.plans_pb2 import RECALL_QUEUED, RECALL_STOP, Mail, WorkerReply
+from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
+from orca_relay.agents.launcher import Launcher
+from orca_relay.holder.protocol import Kind
+from orca_relay.jobs.job import Job
+from orca_relay.jobs.starting import Starter
+from orca_relay.parts import Parts
+from orca_relay.tasks import contract
+from orca_relay.tasks.mailbox import Mailbox
+from orca_relay.tasks.orders import Held
+from orca_relay.tasks.supervising import Supervisor
+from orca_relay.worktrees.upkeep import Upkeep
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 5.0
+# Of the output of a command or a check: enough for a test runner's summary.
+_LAST_LINES, _LAST_BYTES = 20, 4000
+# Numbers that are skipped, because an earlier plan left that name or a restart cut a start short.
+_MOST_SKIPS = 20
+
+
+class _Skipped(Exception):
+    """Nothing ran, so no attempt is spent."""
+
+
+@dataclass
+class Runner:
+    parts: Parts
+    mailbox: Mailbox
+    starter: Starter
+    launcher: Launcher
+    upkeep: Upkeep
+
+    async def run(self, held: Held) -> Mail:
+        order, skips = held.order, 0
+        while True:
+            spent = True
+            try:
+                done = await self._attempt(held)
+            except _Skipped as skipped:
+                skips += 1
+                done, spent = Done(True, str(skipped)), skips > _MOST_SKIPS
+            except Exception as cause:
+                error = rpc.explain(cause)
+                if error.code == Code.CONFLICT:
+                    return held.mail(Mail.CONFLICT, error.message)
+                done = Done(True, error.message)
+            if done is None:
+                return held.mail(Mail.RETURNED, "it was stopped")
+            if not done.failed:
+                return self._completed(held)
+            if spent:
+                order.failures, order.last_failure = order.failures + 1, done.summary
+            if task_states.breaker_trips(order.failures, order.task.attempts) or order.recall > RECALL_QUEUED:
+                return held.mail(Mail.FAILED, done.summary)
+            failed = held.mail(Mail.ATTEMPT_FAILED, done.summary)
+            order.number += 1
+            order.job, order.told[:], order.reported, order.summary = "", [], False, ""
+            order.ClearField("result")
+            await self.mailbox.post(held.controller, [failed, held.mail(Mail.STARTED)], held.saved())
+
+    async def reply(self, held: Held, reply: WorkerReply) -> None:
+        """A question's `worker ask` prints it. An agent that is not waiting for it gets it as a prompt."""
+        job = self.parts.jobs.get(held.job_id)
+        reports, is_question = Reports(job.folder / "reports"), reply.key.startswith("ask-")
+        name = reply_to(reply.key) if is_question else f"reply-{request_ids.derive(reply.key)}"
+        question = reports.get(reply.key) if reply.key in reports.notes() else None
+        if is_question and question is None:
+            raise FleetError(Code.NOT_ASKED, "the attempt that asked this is over")
+        awaited = is_question and (not job.record.agent or job.record.status.tool)
+        surface = None if awaited else self.launcher.surface(job)
+        if await asyncio.to_thread(reports.put, name, reply.text) and surface:
+            await surface.prompt(
+                f"You said: {question}\n\nThe reply: {reply.text}" if question else reply.text
+            )
+
+    async def tidy(self, mail: Mail) -> None:
+        """The controller has the result, so its worktree may go, unless that holds more than the result."""
+        if not mail.result.refs:
+            return
+        try:
+            if self.parts.worktrees.find(mail.worktree):
+                await self.upkeep.mark_pulled(
+                    Pulled(worktree=WorktreeRef(id=mail.worktree), commit=mail.result.commit)
+                )
+                await self.parts.jobs.remove_worktree(mail.worktree, DISPOSAL_DISCARD_IGNORED)
+            bare = (await self.parts.worktrees.repository(mail.result.project)).given(NO_HOOKS)
+            await bare("update-ref", "-d", f"{mail.result.refs}/work")
+        except FleetError as error:
+            log.info("%s keeps its worktree: %s", mail.job, error)
+
+    def _completed(self, held: Held) -> Mail:
+        mail = held.mail(Mail.COMPLETED, held.order.summary)
+        mail.result.CopyFrom(held.order.result)
+        mail.worktree = "" if held.order.task.job else held.job_id
+        return mail
+
+    async def _attempt(self, held: Held) -> Done | None:
+        order = held.order
+        if not order.job:
+            await (self._brief(held) if order.task.job else self._start(held))
+            order.job = held.job_id
+            await self.parts.store.write(held.saved())
+        job = self.parts.jobs.find(order.job)
+        if job is None:
+            return Done(True, "its job was removed")
+        if not order.reported:
+            await _end_input(job)
+            done = await Supervisor(
+                held, job, partial(self._tell, held), partial(self._remind, held, job)
+            ).outcome()
+            Reports(job.folder / "reports").close()
+            if not order.task.job:
+                await job.stop(_GRACE_SECONDS)
+            elif done is None and not job.exited:
+                await self.launcher.surface(job).interrupt(order.id)
+            output = (
+                "" if job.record.agent or (done and done.summary and not done.failed) else _last_output(job)
+            )
+            if done is None or done.failed:
+                return done and Done(
+                    True, "\n".join(filter(None, [done.summary, output])) or "it reported a failure"
+                )
+            await self._commit(held, job)
+            order.reported, order.summary = True, (done.summary or output)[: task_states.SUMMARY_LIMIT]
+            if order.task.check:
+                await self.parts.store.write(held.saved())
+        return await self._check(held, job) if order.task.check else Done(False, "")
+
+    async def _start(self, held: Held) -> None:
+        order, plan, jobs = held.order, held.plan, self.parts.jobs
+        intent = Intent(env=plan.env, task=held.name, parent=plan.owner)
+        intent.MergeFrom(order.task.intent)
+        if intent.agent.agent:
+            intent.agent.rows.CopyFrom(plan.rows)
+            intent.agent.prompt = contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet")
+        if not intent.WhichOneof("workspace"):
+            intent.new_worktree.CopyFrom(plan.code)
+            intent.new_worktree.commit = await self._merged_needs(held)
+        folder = self.parts.paths.jobs / held.job_id
+        if not jobs.find(held.job_id):
+            Reports(folder / "reports").open()
+        try:
+            await self.starter.start(
+                StartJobRequest(job=held.job_id, name=held.job_name, group=plan.name, intent=intent)
+            )
+        except FleetError as error:
+            if jobs.find(held.job_id):
+                return
+            shutil.rmtree(folder, ignore_errors=True)
+            if held.adopted == held.job_id or error.code == Code.NAME_TAKEN:
+                raise _Skipped(error.message) from None
+            raise
+
+    async def _merged_needs(self, held: Held) -> str:
+        order, code = held.order, held.plan.code
+        base = order.task.base or code.commit
+        commits = {base: "its base"} | {need.commit: need.task for need in order.needs if need.commit}
+        if len(commits) > 1 and not order.start:
+            bare = await self.parts.worktrees.repository(code.project)
+            order.start = await merges.merged(bare, commits)
+            await bare.given(NO_HOOKS)("update-ref", packs.base_ref(order.start), order.start)
+            if (
+                order.start not in commits
+            ):  # a merge made again would be another commit, and so another request
+                await self.parts.store.write(held.saved())
+        return order.start or base
+
+    async def _brief(self, held: Held) -> None:
+        """For an agent that is running already, and whose job and worktree stay its own."""
+        order, job = held.order, self.parts.jobs.get(held.job_id)
+        surface, tree = self.launcher.surface(job), job.record.worktree
+        if "briefed" in order.told:
+            return
+        for need in (
+            each for each in order.needs if each.commit and tree.project.id == held.plan.code.project.id
+        ):
+            await self.upkeep.merge(
+                MergeOrder(
+                    worktree=WorktreeRef(id=tree.id),
+                    project=tree.project,
+                    commit=need.commit,
+                    label=need.task,
+                )
+            )
+        Reports(job.folder / "reports").open()
+        order.told.append("briefed")
+        await self.parts.store.write(held.saved())
+        await surface.prompt(contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet"))
+
+    async def _tell(self, held: Held, kind: str, key: str, text: str) -> None:
+        if key not in held.order.told and len(held.order.told) < 2 * MOST_NOTES:
+            held.order.told.append(key)
+            mail = held.mail(Mail.NOTE, text)
+            mail.type, mail.key = kind, key
+            await self.mailbox.post(held.controller, [mail], held.saved())
+
+    async def _remind(self, held: Held, job: Job) -> None:
+        held.order.told.append("reminded")
+        await self.parts.store.write(held.saved())
+        await self.launcher.surface(job).prompt(contract.reminder(self.parts.paths.bin / "orca-fleet"))
+
+    async def _commit(self, held: Held, job: Job) -> None:
+        """Before the check, so that what a check leaves is not in the result."""
+        tree, order = job.record.worktree, held.order
+        if not tree.id or tree.project.id != held.plan.code.project.id:
+            if any(need.commit for need in order.needs):  # it passes on the work of its needs
+                order.result.commit = await self._merged_needs(held)
+                order.result.base = order.result.commit
+        else:
+            order.result.CopyFrom(await self.upkeep.capture(tree.id))
+            if order.result.unfinished:
+                raise FleetError(
+                    Code.FAILED, f"it left a {order.result.unfinished} unfinished in {tree.path}"
+                )
+        if order.result.commit:
+            order.result.project.CopyFrom(held.plan.code.project)
+            order.result.refs = f"refs/orca/results/{order.id}"
+            bare = (await self.parts.worktrees.repository(order.result.project)).given(NO_HOOKS)
+            await bare("update-ref", f"{order.result.refs}/work", order.result.commit)
+
+    async def _check(self, held: Held, worker: Job) -> Done | None:
+        order, tree = held.order, WorktreeRef(id=worker.record.worktree.id)
+        check_id = request_ids.derive(order.id, str(order.number), "check")
+        intent = Intent(
+            argv=[b"sh", b"-c", order.task.check.encode()],
+            beside_job=worker.record.id,
+            task=held.name,
+            parent=held.plan.owner,
+        )
+        if tree.id:
+            await self.upkeep.mark_check(CheckMark(worktree=tree))
+        await self.starter.start(StartJobRequest(job=check_id, name=f"{held.job_name}.check", intent=intent))
+        job = self.parts.jobs.get(check_id)
+        await _end_input(job)
+        while (
+            not await job.changes.until(lambda: job.exited or job.removed, 0.5)
+            and order.recall != RECALL_STOP
+        ):
+            pass
+        await job.stop(_GRACE_SECONDS)
+        if order.recall == RECALL_STOP:
+            return None
+        if not job.record.HasField("exit_code") or job.record.exit_code:
+            return Done(
+                True, f"the check `{order.task.check}` failed: {job.record.evidence}\n{_last_output(job)}"
+            )
+        order.task.check = ""
+        await self.parts.store.write(held.saved())
+        with contextlib.suppress(FleetError):
+            await self.parts.jobs.remove(RemoveJobRequest(job=check_id))
+            await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))
+        return Done(False, "")
+
+
+async def _end_input(job: Job) -> None:
+    """Nobody types to a task's command, so one that reads must not wait for ever."""
+    if not job.record.agent and not job.exited:
+        with contextlib.suppress(FleetError):
+            await job.deliver(Kind.END_INPUT, job.record.id, b"")
+
+
+def _last_output(job: Job) -> str:
+    output = job.terminal.output
+    start = max(output.last_lines(_LAST_LINES), output.end - _LAST_BYTES)
+    data = output.read(start, _LAST_BYTES)[0] if start < output.end else b""
+    return names.printable(data.decode(errors="replace")).strip()

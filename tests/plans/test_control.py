@@ -1,0 +1,66 @@
+"""A job that drives the fleet, and what the controller keeps it from."""
+
+import json
+
+from tests.lab.waiting import eventually
+
+
+class Inside:
+    """A job that runs the lines of shell that it is sent."""
+
+    def __init__(self, lab, fleet, name):
+        self.fleet, self.name, self.file = fleet, name, lab.laptop / f"{name}.json"
+
+    def __call__(self, words):
+        self.file.unlink(missing_ok=True)
+        line = f"orca-fleet --json {words} </dev/null >{self.file}.new; mv {self.file}.new {self.file}\n"
+        self.fleet.send(self.name, line.encode())
+        eventually(self.file.exists, words)
+        return json.loads(self.file.read_text())
+
+    def refused(self, words):
+        return self(words)["error"]["code"]
+
+
+def test_a_job_starts_watches_and_collects_its_own_within_its_grant(lab, big, planner):
+    fleet = planner.fleet
+    fleet.run(["sh"], name="other", host="big", tty=False)
+    boss = fleet.run(["sh"], name="boss", host="big", tty=False, allow_control=True, control_budget=5)
+    other, inside = Inside(lab, fleet, "other"), Inside(lab, fleet, "boss")
+    assert other.refused("ps") == other.refused("controller stop") == "not_allowed"
+    assert "worker done" in other("guide")["guide"]
+
+    assert inside("run --name kid --wait -- sh -c 'echo new > made'")["jobs"][0]["exit_code"] == 0
+    assert inside("merge kid")["files"] == 1
+    lab.kill(lab.controller_pid())
+    lab.contact("big", "connected")
+    assert inside("tasks add sub a --gate Sure --command 'cp made copied'")["tasks"][0]["state"] == "gated"
+    assert inside.refused("tasks approve a") == "not_allowed"
+    fleet.approve("sub.a")
+    assert inside("tasks wait sub")["tasks"][0]["state"] == "completed"
+    assert inside("merge sub")["files"] == 1
+    assert lab.git("ls-files", cwd=boss.worktree.path).split() == ["README", "copied", "made"]
+    assert {job["name"] for job in inside("ps")["jobs"]} == {"kid", "sub.a"}
+
+    for words in (
+        "hosts drain big",
+        "cp README local:x",
+        "forward big",
+        "accounts list",
+        "shell local -- true",
+    ):
+        assert "error" in inside(words), words
+    assert inside.refused("run --host local --cwd / -- true") == "not_allowed"
+    assert inside.refused("run --allow-control --control-host local -- true") == "not_allowed"
+    assert inside.refused("stop other") == inside.refused("logs other") == "not_found"
+    assert inside.refused("run --count 4 -- true") == "not_allowed"
+
+    inside("run --name deputy --no-tty --allow-control --control-budget 100 -- sh")
+    deputy = Inside(lab, fleet, "deputy")
+    assert "may start 2 more of its 5" in deputy("run --count 3 -- true")["error"]["message"]
+    assert len(deputy("run --count 2 -- true")["jobs"]) == 2 and deputy.refused("show kid") == "not_found"
+    assert not fleet.host("big").drained and fleet.job("other").verdict == "live"
+
+    sockets = lab.relay_paths(big).runtime
+    fleet.stop("boss", "deputy")
+    eventually(lambda: not list(sockets.glob("*.control")), "the end of the grants")
