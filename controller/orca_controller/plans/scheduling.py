@@ -15,6 +15,7 @@ from orca_controller.plans.model import Plan, Task
 from orca_proto import task_states
 from orca_proto.names import LOCAL
 from orca_proto.task_states import COMPLETED, DISPATCHED, PENDING, READY
+from orca_proto.v1.plans_pb2 import RECALL_STOP
 
 # A task that has been taken back this often stays where it is.
 _MOST_TAKEN_BACK = 3
@@ -139,6 +140,11 @@ class _Round:
         return "" if task.record.placed.recall else task.host
 
     def _place(self, task: Task) -> Why | None:
+        for old in task.record.given_up:
+            if old.recall == RECALL_STOP:
+                return Why(
+                    f"{old.host} has not confirmed that it will not run there; `tasks abandon` stops waiting"
+                )
         open_needs = [need for need in task.needs if need.state != COMPLETED]
         with_needs = {self._where(need) for need in open_needs}
         waits = Why(f"it needs {', '.join(need.spec.id for need in open_needs[:5])}")

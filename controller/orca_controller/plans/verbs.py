@@ -55,31 +55,37 @@ def _retry(task: Task, change: TaskChange) -> str:
 def _cancel(task: Task, _: TaskChange) -> str:
     if not task_states.may_move(task.state, CANCELLED):
         raise _unsuited(task, "so there is nothing to cancel")
-    _give_up(task, RECALL_STOP, "cancelled")
+    for each in _with_dependants(task, task.host):
+        _give_up(each, RECALL_STOP, "cancelled")
     task.move(CANCELLED, "a person cancelled it")
     return ""
 
 
 def _abandon(task: Task, _: TaskChange) -> str:
-    """Its dependants on that host go too: there they would build on a result that does not count."""
     stopping = [old for old in task.record.given_up if old.recall == RECALL_STOP]
     host = task.host or next((old.host for old in stopping), "")
     if not host:
         raise _unsuited(task, "and no host has it")
     for old in stopping:
         old.recall = RECALL_ABANDON
-    gone = {task}
-    for other in task.plan.tasks.values():
-        if other is task or (other.host == host and gone.intersection(other.needs)):
-            gone.add(other)
-            _give_up(other, RECALL_ABANDON, "abandoned")
-            if other.state == DISPATCHED:
-                other.move(READY)
+    for each in _with_dependants(task, host):
+        _give_up(each, RECALL_ABANDON, "abandoned")
+        if each.state == DISPATCHED:
+            each.move(READY)
     task.touch()
     return (
         f"{task.name} may still be running on {host}, and may now run twice. "
         "If that attempt finishes, its result is kept on a side branch and completes nothing"
     )
+
+
+def _with_dependants(task: Task, host: str) -> list[Task]:
+    """Those that the host has too: there they would build on a result that does not count."""
+    found = {task: None}
+    for other in task.plan.tasks.values():
+        if host and other.host == host and not found.keys().isdisjoint(other.needs):
+            found[other] = None
+    return list(found)
 
 
 def _give_up(task: Task, recall: Recall.ValueType, outcome: str) -> None:

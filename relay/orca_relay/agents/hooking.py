@@ -38,8 +38,9 @@ class Setting:
     cwd: Path
     env: Mapping[str, str]
     yolo: bool
-    # For a dispatched agent: the commands, by their first words, that it reports with and may run unasked.
+    # The commands, by their first words, that it reports on a task with and may run unasked.
     reporting: tuple[str, ...] = ()
+    dispatched: bool = False
 
 
 def attach(hooks: Hooks, setting: Setting, arguments: list[str]) -> Addition:
@@ -101,7 +102,7 @@ def _claude(command: str, setting: Setting, arguments: list[str]) -> Addition:
 def _codex(command: str, setting: Setting) -> Addition:
     """Each hook is trusted by its hash. Skipping the review would also run the user's unreviewed ones."""
     arguments, trusted = ["--no-daemon"], []
-    if setting.reporting:  # its sandbox allows no socket, and writing only where it is told
+    if setting.dispatched:  # with a read-only sandbox, Codex refuses to start with this
         arguments += ["--add-dir", str(setting.folder / "reports")]
     for event in _CODEX_EVENTS:
         name = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower()

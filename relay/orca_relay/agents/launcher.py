@@ -283,16 +283,16 @@ class Launcher:
     def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
         agent, yolo = launch.agent, launch.wanted.yolo
         (job.folder / "hooks").mkdir(exist_ok=True)
-        reporting: tuple[str, ...] = ()
+        # Any agent may be given a task later.
+        reporting = ("orca-fleet worker", f"{shlex.quote(str(self._paths.bin / 'orca-fleet'))} worker")
         if job.record.task:
             (job.folder / "reports").mkdir(exist_ok=True)
-            reporting = ("orca-fleet worker", f"{shlex.quote(str(self._paths.bin / 'orca-fleet'))} worker")
         # A structured session needs no hooks, but what lets a task report comes with them. Codex is told
         # of that, and of `yolo`, in its protocol.
         in_protocol = launch.structured and agent.protocol is Protocol.APP_SERVER
-        hooks = Hooks.NONE if in_protocol or (launch.structured and not reporting) else agent.hooks
+        hooks = Hooks.NONE if in_protocol else agent.hooks
         hook = Path("true") if launch.structured else spool.command_path(self._paths)
-        setting = hooking.Setting(hook, job.folder, cwd, launch.env, yolo, reporting)
+        setting = hooking.Setting(hook, job.folder, cwd, launch.env, yolo, reporting, bool(job.record.task))
         additions = [hooking.attach(hooks, setting, launch.arguments)]
         try:
             additions.append(trust.grant(agent.trust, cwd, launch.env))

@@ -7,9 +7,11 @@ the top and lands where the last one stopped. An attempt's job id derives from t
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from orca_machine import merges, packs
 from orca_machine.git import NO_HOOKS
@@ -204,10 +206,19 @@ class Runner:
                     label=need.task,
                 )
             )
-        Reports(job.folder / "reports").open()
+        Reports(self._late_reports(job)).open()
         order.told.append("briefed")
         await self.parts.store.write(held.saved())
         await surface.prompt(contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet"))
+
+    def _late_reports(self, job: Job) -> Path:
+        """A sandbox that was set up before the task came can write to no folder of ours but those in /tmp."""
+        runtime, link = self.parts.paths.runtime, job.folder / "reports"
+        for old in (each for each in runtime.glob("*.reports") if not self.parts.jobs.find(each.stem)):
+            shutil.rmtree(old, ignore_errors=True)
+        if not os.path.lexists(link):
+            link.symlink_to(runtime / f"{job.record.id}.reports")
+        return link.resolve()
 
     async def _tell(self, held: Held, kind: str, key: str, text: str) -> None:
         if key not in held.order.told and len(held.order.told) < 2 * MOST_NOTES:
