@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import conversations, measures
+from benchmarks import conversations, measures, plans
 from tests.lab.lab import Lab, missing_programs
 
 
@@ -78,6 +78,7 @@ MEASURES = {
     "attach": attach_rows,
     "outage": outage_rows,
     "memory": memory_rows,
+    "plans": lambda lab, quick: plans.rows(lab, quick, row),
     "conversations": lambda lab, quick: conversations.rows(lab, quick, row),
 }
 

@@ -19,7 +19,9 @@ def _written(lab, tasks):
 
 def _timed(lab, *arguments):
     began = time.perf_counter()
-    lab.cli(*arguments, seconds=900)
+    command = lab.background(*arguments)
+    said = command.communicate()
+    assert command.returncode == 0, said
     return time.perf_counter() - began
 
 

@@ -11,24 +11,25 @@ from tests.lab.waiting import eventually
 WORKERS = {"a": ["claude"], "b": ["codex"], "c": ["gemini", "opencode"]}
 
 
-def report(name):
-    return f"RUN orca-fleet worker done --summary did-{name}"
-
-
 def command(name, *needs, **keys):
     return {"command": f"ls {' '.join(needs)} > {name}", "needs": needs, **keys}
 
 
-def agent(name, program, *needs, work=(), **keys):
-    """None is given leave for anything: a permission dialog would hold the plan up."""
-    return {"agent": program, "prompt": "\n".join([*work, report(name)]), "needs": needs, **keys}
-
-
 @pytest.mark.timeout(600)
 def test_a_dozen_tasks_cross_three_hosts_and_a_gate(lab, planner):
+    def report(name, host):
+        """In the words of the contract."""
+        return f"RUN {lab.relay_paths(hosts[host]).bin}/orca-fleet worker done --summary did-{name}"
+
+    def agent(name, program, *needs, work=(), **keys):
+        """None is given leave to run commands: a permission dialog would hold the plan up."""
+        host = next(host for host, programs in WORKERS.items() if program in programs)
+        return {"agent": program, "prompt": "\n".join([*work, report(name, host)]), "needs": needs, **keys}
+
+    hosts = {name: lab.host(name) for name in WORKERS}
     with contextlib.closing(ScriptedModel()) as model:
         for name, programs in WORKERS.items():
-            equip(lab.host(name), model, *programs)
+            equip(hosts[name], model, *programs)
         edits = ["--permission-mode", "acceptEdits"]
         plan = planner.write(
             "shop",
@@ -37,7 +38,7 @@ def test_a_dozen_tasks_cross_three_hosts_and_a_gate(lab, planner):
             api=agent(
                 "api", "claude", "schema", work=["WRITE api yes"], agent_args=edits, check="test -s api"
             ),
-            ui=agent("ui", "codex", "schema", work=["RUN cp schema ui", "RUN orca-fleet worker heartbeat"]),
+            ui=agent("ui", "codex", "schema", work=["RUN orca-fleet worker heartbeat && cp schema ui"]),
             joined=command("joined", "api", "ui", host="c"),
             review=agent("review", "gemini", "joined"),
             audit=agent("audit", "opencode", "joined"),
@@ -64,5 +65,5 @@ def test_a_dozen_tasks_cross_three_hosts_and_a_gate(lab, planner):
 
         planner.fleet.run(agent="codex", name="idle", host="b", prompt="Hello")
         planner.fleet.wait("idle", timeout=120)
-        planner.fleet.add_task("shop", "more", job="idle", prompt=f"RUN touch more\n{report('more')}")
+        planner.fleet.add_task("shop", "more", job="idle", prompt=f"RUN touch more\n{report('more', 'b')}")
         assert planner.end("shop")["more"].summary == "did-more" and "more" in planner.files("shop.more")

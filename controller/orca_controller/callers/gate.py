@@ -90,11 +90,17 @@ class Gate:
         self._open: set[str] = set()
 
     async def run(self) -> None:
+        self._tidy()
         while True:
             await self._parts.ledger.changes.until(self._newcomers)
             for entry in self._newcomers():
                 self._open.add(entry.record.id)
                 self._parts.tasks.start(f"the calls of {entry.record.name}", self._serve(entry))
+
+    def _tidy(self) -> None:
+        ledger, grants = self._parts.ledger, self._parts.grants
+        grants.tidy(lambda host, job: bool((entry := ledger.get(host, job)) and not entry.exited))
+        self._open &= grants.by_job.keys()
 
     def _newcomers(self) -> list[Entry]:
         grants = self._parts.grants.by_job.items()
@@ -115,7 +121,7 @@ class Gate:
             await server.stop(0)
             await channel.close()
             path.unlink(missing_ok=True)
-        parts.grants.forget(job_id)
+        self._tidy()
 
     async def _listen(self, entry: Entry, path: Path) -> None:
         room = asyncio.Semaphore(_MOST_CONNECTIONS)

@@ -1,5 +1,7 @@
 """What each job may do. It is stored here before the job starts, so no host can claim more."""
 
+from collections.abc import Callable
+
 from sqlalchemy import Executable
 
 from orca_controller.store import tables
@@ -59,10 +61,13 @@ class Grants:
             self.by_job[payer].spent.pop(request_id, None)
             self._store.write_soon(*self._saved(payer, self.by_job[payer]))
 
-    def forget(self, job_id: str) -> None:
-        if not any(grant.parent == job_id for grant in self.by_job.values()):
-            del self.by_job[job_id]
-            self._store.write_soon(tables.grants.delete().where(tables.grants.c.job == job_id))
+    def tidy(self, runs: Callable[[str, str], bool]) -> None:
+        """A grant stays while its job runs, or one above or below it: they share its budget and its jobs."""
+        running = {job for job, grant in self.by_job.items() if runs(grant.host, job)}
+        above = {each for job in running for each in self.lineage(job)}
+        for job in [job for job in self.by_job if job not in above and running.isdisjoint(self.lineage(job))]:
+            del self.by_job[job]
+            self._store.write_soon(tables.grants.delete().where(tables.grants.c.job == job))
 
     @staticmethod
     def _saved(job_id: str, grant: Grant) -> list[Executable]:

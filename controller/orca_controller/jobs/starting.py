@@ -139,11 +139,11 @@ class Starter:
                 raise _unsettled(request, host, order) from None
             raise
         await self._replace(request, [job_id])
-        await self._grants.give(host.name, order.job, order.intent)
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, order)
             try:
                 await self._ledger.save(entry)
+                await self._grants.give(host.name, order.job, order.intent)
                 receipt = await self._send(session, order, say)
                 await session.caught_up(receipt)
             except FleetError as error:

@@ -41,6 +41,8 @@ class Setting:
     # The commands, by their first words, that it reports on a task with and may run unasked.
     reporting: tuple[str, ...] = ()
     dispatched: bool = False
+    # It was given leave to start jobs.
+    drives: bool = False
 
 
 def attach(hooks: Hooks, setting: Setting, arguments: list[str]) -> Addition:
@@ -104,6 +106,9 @@ def _codex(command: str, setting: Setting) -> Addition:
     arguments, trusted = ["--no-daemon"], []
     if setting.dispatched:  # with a read-only sandbox, Codex refuses to start with this
         arguments += ["--add-dir", str(setting.folder / "reports")]
+    if setting.dispatched or setting.drives:
+        # The job has the login environment, and Debian's profile would take `orca-fleet` off its PATH.
+        arguments += ["-c", "allow_login_shell=false"]
     for event in _CODEX_EVENTS:
         name = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower()
         hook = {

@@ -292,7 +292,16 @@ class Launcher:
         in_protocol = launch.structured and agent.protocol is Protocol.APP_SERVER
         hooks = Hooks.NONE if in_protocol else agent.hooks
         hook = Path("true") if launch.structured else spool.command_path(self._paths)
-        setting = hooking.Setting(hook, job.folder, cwd, launch.env, yolo, reporting, bool(job.record.task))
+        setting = hooking.Setting(
+            hook,
+            job.folder,
+            cwd,
+            launch.env,
+            yolo,
+            reporting,
+            bool(job.record.task),
+            launch.intent.HasField("control"),
+        )
         additions = [hooking.attach(hooks, setting, launch.arguments)]
         try:
             additions.append(trust.grant(agent.trust, cwd, launch.env))
