@@ -4,20 +4,22 @@ import sys
 from pathlib import Path
 
 from orca_machine import daemon
-from orca_machine.paths import controller_paths
+from orca_machine.seats import Seat
 from orca_proto.errors import FleetError
 
 
 def main() -> None:
-    home = Path(sys.argv[1])
-    paths = controller_paths(home)
+    seat = Seat(Path(sys.argv[1]))
+    paths = seat.paths
     try:
         paths.make()
         if daemon.take_lock(paths.lock):  # before the imports, which those who lose the race can skip
             daemon.keep_from_cleaners(paths.runtime)
-            from orca_controller import server
-
-            server.run(home, paths)
+            if seat.server.exists():
+                from orca_controller.seat.passage import run
+            else:
+                from orca_controller.server import run
+            run(seat)
     except FleetError as error:
         sys.exit(f"{error.message}. {error.hint}")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 
 from orca_controller.agents import servicer as agents_servicer
 from orca_controller.agents.control import AgentControl
@@ -13,7 +12,6 @@ from orca_controller.callers.grants import Grants
 from orca_controller.code import servicer as code_servicer
 from orca_controller.events import Events
 from orca_controller.hosts import servicer as hosts_servicer
-from orca_controller.hosts.dialer import Dialer
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.ledger import Ledger
 from orca_controller.jobs.starting import Starter
@@ -23,14 +21,14 @@ from orca_controller.plans import servicer as plans_servicer
 from orca_controller.plans.book import Book
 from orca_controller.plans.results import PlanResults
 from orca_controller.requests import Requests
-from orca_controller.roster import Roster
+from orca_controller.seat import parts as seat_parts
 from orca_controller.servicer import ControllerServicer
+from orca_controller.store import databases
 from orca_controller.store.store import Store
 from orca_machine import service
-from orca_machine.paths import DaemonPaths
+from orca_machine.seats import Seat
 from orca_machine.service import Step, Tasks
 from orca_proto import rpc
-from orca_proto.names import LOCAL
 from orca_proto.v1.controller_pb2_grpc import add_ControllerServicer_to_server
 
 _TIDY_SECONDS = 3600.0
@@ -45,14 +43,15 @@ async def _tidy(events: Events, requests: Requests) -> None:
         await asyncio.sleep(_TIDY_SECONDS)
 
 
-async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
+async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
+    paths = seat.paths
     for stale in paths.runtime.glob("link-*.sock"):
         stale.unlink()
-    tasks, store = Tasks(), Store(paths.state / "controller.db")
+    tasks, store = Tasks(), Store(databases.chosen(seat))
+    tasks.start("holding the database", store.hold(stopping.set))
     events, requests = Events(store), Requests(store, tasks)
     ledger = Ledger(store, events)
-    dialer = Dialer(home, paths.runtime, store.controller_id)
-    hosts = Roster(store, events, ledger, dialer, tasks)
+    dialer, hosts = seat_parts.hosts(seat, store, events, ledger, tasks)
     control = JobControl(hosts, ledger, requests, tasks)
     await hosts.load()
     book, grants = Book(store, events, ledger.changes), Grants(store)
@@ -78,19 +77,20 @@ async def _start(home: Path, paths: DaemonPaths) -> Sequence[Step]:
         subject.mount(server, parts)
     rules = Rules(parts)
     await rules.open()
-    hosts.leaving = [rules.release]
+    hosts.leaving.append(rules.release)
     alerts_servicer.mount(server, parts, rules)
+    seat_parts.mount(server, seat, parts, rules, stopping)
     await server.start()
     tasks.start("calls from jobs", Gate(parts).run())
     tasks.start("tidying", _tidy(events, requests))
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
-        ("releasing the local relay", lambda: hosts.retire(hosts.get(LOCAL))),
+        ("releasing the local relay", lambda: seat_parts.retire_local(hosts)),
         ("closing links", tasks.close),
         ("closing the store", store.close),
     ]
 
 
-def run(home: Path, paths: DaemonPaths) -> None:
-    service.start_log(paths.log)
-    service.run("controller", lambda _: _start(home, paths))
+def run(seat: Seat) -> None:
+    service.start_log(seat.paths.log)
+    service.run("controller", lambda stopping: _start(seat, stopping))

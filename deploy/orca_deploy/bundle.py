@@ -18,33 +18,37 @@ from orca_deploy.platforms import Platform
 from orca_deploy.probe import Facts
 
 _OUR_PACKAGES = ("orca_proto", "orca_machine", "orca_relay", "orca_fleet")
-_LIBRARIES = (
+LIBRARIES = (
     *("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop"),
     *("platformdirs", "python-dotenv", "rich", "typer"),
 )
 # In place of pyghostty, which has no wheel for musl.
 _REDUCED_MODEL = "pyavt==0.1.2"
+_UV = Path("bin/uv")
 
 
 def layers(facts: Facts, cache: Path) -> list[Layer]:
     """Our code, then the libraries. Blocks for seconds when the second is not cached."""
+    theirs = libraries(facts, cache)
+    return [archives.layer(archives.pack(our_files(), cache / "code.tar.gz")), theirs]
+
+
+def libraries(facts: Facts, cache: Path, names: Iterable[str] = LIBRARIES) -> Layer:
     platform = facts.platform
     cache.mkdir(parents=True, exist_ok=True)
-    installed = _closure()
+    installed = _closure(names)
     if facts.abi == sysconfig.get_config_var("SOABI") and all(_runs_on(each, facts) for each in installed):
         archive = _name(cache, _pins(installed, platform), platform, f"{facts.python_version}-installed")
         if not archive.exists():
             archives.pack(filter(_is_wanted, _installed_files(installed)), archive)
-        libraries = archives.used(archive)
-    else:
-        libraries = fetched(platform, facts.python_version, cache)
-    return [archives.layer(archives.pack(_our_files(), cache / "code.tar.gz")), libraries]
+        return archives.used(archive)
+    return fetched(platform, facts.python_version, cache, names)
 
 
-def fetched(platform: Platform, python_version: str, cache: Path) -> Layer:
+def fetched(platform: Platform, python_version: str, cache: Path, names: Iterable[str] = LIBRARIES) -> Layer:
     """With exact pins: left to choose, uv silently takes older versions that have wheels."""
     cache.mkdir(parents=True, exist_ok=True)
-    pins = _pins(_closure(), platform)
+    pins = _pins(_closure(names), platform)
     archive = _name(cache, pins, platform, python_version)
     if not archive.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -77,9 +81,9 @@ def _pins(libraries: Iterable[metadata.Distribution], platform: Platform) -> lis
     )
 
 
-def _closure() -> list[metadata.Distribution]:
+def _closure(names: Iterable[str] = LIBRARIES) -> list[metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
-    pending = list(_LIBRARIES)
+    pending = list(names)
     while pending:
         library = metadata.distribution(pending.pop())
         if library.name not in found:
@@ -108,18 +112,19 @@ def _runs_on(library: metadata.Distribution, facts: Facts) -> bool:
 
 def _is_wanted(member: Member) -> bool:
     name = member[0]
-    return not {"..", "bin"} & set(name.parts[:-1]) and name.name not in ("RECORD", ".lock")
+    # A controller that runs from these files needs uv, and packs them again by their RECORDs.
+    return name == _UV or (not {"..", "bin"} & set(name.parts[:-1]) and name.name != ".lock")
 
 
 def _installed_files(libraries: Iterable[metadata.Distribution]) -> Iterator[Member]:
     for library in libraries:
         for file in library.files or ():
-            yield Path(file), Path(file.locate())
+            yield _UV if file.match(str(_UV)) else Path(file), Path(file.locate())
 
 
-def _our_files() -> Iterator[Member]:
+def our_files(packages: Iterable[str] = _OUR_PACKAGES) -> Iterator[Member]:
     """From the packages' folders: an editable install records only a .pth file."""
-    for package in _OUR_PACKAGES:
+    for package in packages:
         spec = importlib.util.find_spec(package)
         assert spec
         folder = Path(str(spec.origin)).parent

@@ -60,7 +60,7 @@ def refuse_downgrade(version: str) -> None:
         )
 
 
-def _sending(what: str, total: int, progress: Progress) -> Callable[[int], None]:
+def sending(what: str, total: int, progress: Progress) -> Callable[[int], None]:
     done = 0
 
     def sent(count: int) -> None:
@@ -126,7 +126,7 @@ class Installer:
         if isinstance(found, Facts):
             return found
         python = python or await self._fetch_python(found, progress)
-        await portable.send(link, python, settings.dir, _sending("Python", python.layer.size, progress))
+        await portable.send(link, python, settings.dir, sending("Python", python.layer.size, progress))
         found = await probe.probe(link, settings.dir, layer=python.name)
         if isinstance(found, NoPython):
             raise FleetError(
@@ -162,7 +162,7 @@ async def _send(
         link,
         f"exec {shlex.quote(facts.python)} {probe.on_host('install')} {shlex.quote(facts.root)}",
         itertools.chain([json.dumps(plan).encode() + b"\n"], *(layer.pieces() for layer in missing)),
-        _sending("the relay", sum(layer.size for layer in missing), progress),
+        sending("the relay", sum(layer.size for layer in missing), progress),
     )
     return probe.answer(finished, _Checked, f"installing the relay in {printable(facts.root)}")
 

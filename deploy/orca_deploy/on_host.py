@@ -72,7 +72,8 @@ def _unpack(digest: str, size: int, scratch: Path) -> Path:
 
 def _write_bundle(draft: Path, root: Path, plan: dict[str, Any]) -> None:
     paths = [str(root / "bundles" / draft.name), *(str(root / "layers" / each) for each in plan["layers"])]
-    boot = f"import sys; sys.path[:0] = {paths!a}; from orca_relay.__main__ import main; main()"
+    program = plan.get("program", "orca_relay")
+    boot = f"import sys; sys.path[:0] = {paths!a}; from {program}.__main__ import main; main()"
     command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", boot])
     portable = [part for part in Path(sys.executable).parts if part in os.listdir(root / "layers")]
     manifest = {"version": plan["version"], "layers": plan["layers"] + portable}

@@ -87,7 +87,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     alerts = Alerts(parts, statuses)
     await alerts.open(feed)
     alerts_servicer.mount(server, parts, alerts)
-    await tasks_servicer.mount(server, parts, feed, starter, launcher)
+    await tasks_servicer.mount(server, parts, feed, starter, launcher, alerts)
     await server.start()
     tasks.start("watching jobs", jobs.watch())
     tasks.start("tidying", _tidy(store, jobs, statuses))

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from tests.lab.webhook import Webhook
+from tests.plans.conftest import desk, planner  # noqa: F401
 
 
 @pytest.fixture

@@ -122,3 +122,19 @@ def test_a_command_gets_a_jobs_text_only_as_json_and_failures_are_shown(lab, web
             with pytest.raises(FleetError, match=r"either a command or a webhook|no host 'nowhere'"):
                 fleet.add_alert_rule(**wish)
     assert lab.error("notify", "remove", "nothing", status=2)["code"] == "not_found"
+
+
+def test_a_workers_question_and_a_tasks_last_failure_are_told_with_no_controller(lab, planner, webhook):
+    lab.cli("notify", "add", "--webhook", webhook.url, "--on", "task-failed,question")
+    planner.dispatch(
+        "p",
+        asks={"prompt": f"RUN {planner.until('go')}; orca-fleet worker ask 'Which database?'"},
+        fails={"command": f"{planner.until('go')}; exit 4", "attempts": 2},
+    )
+    lab.kill(lab.controller_pid())
+    planner.release("go")
+
+    question, failure = webhook.gets("p.asks", "question"), webhook.gets("p.fails.2", "task-failed")
+    assert (question["title"], question["text"]) == ("p.asks has a question", "Which database?")
+    assert (failure["title"], failure["task"]) == ("p.fails has failed", "p.fails")
+    assert "4" in failure["text"] and len(webhook.posts) == 2

@@ -47,7 +47,13 @@ def test_a_folder_that_is_a_link_is_not_taken_for_ours(tmp_path):
 
 
 def test_commands_that_race_get_one_controller_and_its_files_are_private(lab):
-    assert lab.json("controller", "status") == {"running": False, "pid": None, "version": None}
+    assert lab.json("controller", "status") == {
+        "running": False,
+        "pid": None,
+        "version": None,
+        "host": "local",
+        "database": "sqlite",
+    }
     assert not lab.processes()
 
     starts = [lab.background("controller", "start", "--json") for _ in range(5)]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orca_machine import daemon
 from orca_machine.paths import controller_paths, fleet_home
+from orca_machine.seats import Seat
 from orca_proto import PROTOCOL, job_variables, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import ControllerStatus
@@ -31,12 +32,17 @@ _ATTEMPTS = 3
 _PEER = "the controller"
 
 
+class ServerAway(rpc.ConnectionLost):
+    """The controller is on a server that cannot be reached. Whoever waits goes on waiting."""
+
+
 class Connection:
     def __init__(self, home: Path | None) -> None:
         """With no `home`, a job reaches only the controller that it was given a way to."""
         self.in_job = home is None and job_variables.JOB in os.environ
         self._home = home or fleet_home()
         self.paths = controller_paths(self._home)
+        self.seat = Seat(self._home)
         self._channel: rpc.Channel | None = None
         self._stub: ControllerAsyncStub | None = None
         self._connecting = asyncio.Lock()
@@ -62,10 +68,14 @@ class Connection:
             raise
 
     async def call(self, make: Callable[["ControllerAsyncStub"], Awaitable[_Answer]]) -> _Answer:
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
             try:
                 async with self.using() as stub:
                     return await make(stub)
+            except ServerAway as error:
+                raise FleetError(
+                    Code.OUTCOME_UNKNOWN if attempt else error.code, error.message, error.hint
+                ) from None
             except rpc.ConnectionLost:
                 await asyncio.sleep(0.1)
         raise FleetError(
@@ -84,6 +94,14 @@ class Connection:
 
     async def greet(self) -> ControllerStatus:
         return await self.call(lambda stub: stub.Status(Empty()))
+
+    @asynccontextmanager
+    async def ungreeted(self) -> AsyncIterator[rpc.Channel]:
+        """To this machine's daemon, whether or not there is a controller behind it."""
+        await asyncio.to_thread(self._ensure)
+        async with rpc.channel(self.paths.socket) as channel:
+            with rpc.calling(_PEER):
+                yield channel
 
     async def close(self) -> None:
         channel, self._channel, self._stub = self._channel, None, None
@@ -106,6 +124,10 @@ class Connection:
                 if self.in_job:
                     raise _away() from None
                 raise _unusable("does not answer") from None
+            except FleetError as error:
+                if error.code == Code.UNREACHABLE and not isinstance(error, rpc.ConnectionLost):
+                    raise ServerAway(error.code, error.message, error.hint) from None
+                raise
             if status.protocol != PROTOCOL:
                 raise _unusable(f"is version {status.version}, which speaks another protocol")
             log.debug("connected to controller %d at %s", status.pid, self.paths.socket)
@@ -119,9 +141,7 @@ class Connection:
     def _ensure(self) -> Path:
         # Started from inside a job, it must not be taken for one of that job's processes.
         env = {name: value for name, value in os.environ.items() if not name.startswith("ORCA_FLEET_JOB")}
-        daemon.ensure(
-            "controller", daemon.python_command("orca_controller", str(self._home)), self.paths, env
-        )
+        daemon.ensure("controller", self.seat.command, self.paths, env)
         return self.paths.socket
 
 

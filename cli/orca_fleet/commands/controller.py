@@ -1,52 +1,109 @@
 """orca-fleet controller ..."""
 
+import functools
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from orca_fleet.commands import dialogue, options
+from orca_fleet.commands.hosts import AcceptNewKey
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId
-from orca_machine import daemon
-from orca_proto.names import printable
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import LOCAL, printable
+
+if TYPE_CHECKING:
+    from orca_fleet.client.seating import Seating
+    from orca_proto.v1.seat_pb2 import SeatReport
 
 app = typer.Typer(help="The daemon that keeps the links to your hosts. Commands start it when they need it.")
 
 
-async def _report(cli: Invocation) -> None:
-    status = await cli.fleet.connection.greet()
+def _seating(cli: Invocation) -> "Seating":
+    from orca_fleet.client.seating import Seating
+
+    return Seating(cli.fleet.connection, cli.note)
+
+
+async def _direct(cli: Invocation, verb: str, database: str = "") -> "SeatReport":
+    from orca_proto.v1.seat_pb2 import SeatOrder
+
+    return await _seating(cli).direct(SeatOrder(verb=SeatOrder.Verb.Value(verb), database=database))
+
+
+async def _report(cli: Invocation, verb: str = "STATUS") -> None:
+    report, host = await _direct(cli, verb), _seating(cli).host
+    running, database = report.running and verb != "STOP", printable(report.database)
+    status = await cli.fleet.connection.greet() if running else None
+    what = f"is running: version {status.version}, pid {status.pid}" if status else "is not running"
     cli.result(
-        {"running": True, "pid": status.pid, "version": status.version},
-        f"the controller is running: version {status.version}, pid {status.pid}",
+        {
+            "running": running,
+            "pid": status and status.pid,
+            "version": status and status.version,
+            "host": host,
+            "database": database,
+        },
+        printable(f"the controller{f' on {host}' * (host != LOCAL)} {what}")
+        + f", with the database {database}" * (running and database != "sqlite"),
     )
 
 
-def _report_absent(cli: Invocation) -> None:
-    cli.result({"running": False, "pid": None, "version": None}, "the controller is not running")
-
-
 @command(app, "start")
-async def _start(cli: Invocation, request_id: RequestId = None) -> None:
+async def _start(
+    cli: Invocation,
+    database: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="postgresql://..., or sqlite. The fleet moves there, and stays there."
+        ),
+    ] = None,
+    # Taken only so that the parser's own error does not repeat a password.
+    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    request_id: RequestId = None,
+) -> None:
     """Start the controller, unless it is running."""
+    if stray:
+        raise FleetError(Code.BAD_INPUT, "`controller start` takes no argument", "Write --database URL.")
+    if database is not None:
+        await _direct(cli, "SET_DATABASE", database)
+    await cli.fleet.connection.greet()
     await _report(cli)
 
 
 @command(app, "stop")
 async def _stop(cli: Invocation, request_id: RequestId = None) -> None:
     """Stop the controller. Jobs keep running."""
-    if cli.fleet.connection.is_running():
-        daemon.stop(cli.fleet.connection.paths.lock)
-    _report_absent(cli)
+    await _report(cli, "STOP")
 
 
 @command(app, "status")
 async def _status(cli: Invocation) -> None:
     """Say whether the controller is running, without starting it."""
-    if cli.fleet.connection.is_running():
-        await _report(cli)
-    else:
-        _report_absent(cli)
+    await _report(cli)
 
 
 @command(app, "logs")
 async def _logs(cli: Invocation) -> None:
     """Print the end of the controller's log."""
-    log = daemon.logs(cli.fleet.connection.paths)
+    log = (await _direct(cli, "LOGS")).log
     cli.result({"log": log}, printable(log).rstrip("\n"))
+
+
+@command(app, "use")
+async def _use(
+    cli: Invocation,
+    host: Annotated[
+        str,
+        typer.Argument(
+            metavar="HOST|local", help="A host that has been added.", autocompletion=options.complete_hosts
+        ),
+    ],
+    accept_new_host_key: AcceptNewKey = False,
+    request_id: RequestId = None,
+) -> None:
+    """Use a controller on an always-on host, installing or upgrading it there; or this machine's again."""
+    change: Any = functools.partial(_seating(cli).use, host)
+    await dialogue.logging_in(cli, change, accept_new_host_key)
+    await cli.fleet.connection.greet()
+    await _report(cli)

@@ -54,8 +54,6 @@ class Rules:
         return self.by_id[rule_id]
 
     async def add(self, rule: AlertRule) -> None:
-        for name in rule.hosts:
-            self._parts.hosts.get(name)
         if len(self.by_id.keys() | {rule.id}) > alert_rules.MOST_RULES:
             raise FleetError(
                 Code.BAD_INPUT, f"there can be at most {alert_rules.MOST_RULES} rules", "Remove one."
@@ -107,6 +105,24 @@ class Rules:
         if session := host.session:
             with contextlib.suppress(FleetError), session.calling():
                 await self._send(host, session)
+
+    async def inherit(self, controller: str, rules: Iterable[AlertRule], hosts: list[Host]) -> None:
+        """Takes another controller's place on these hosts, so that a rule that is removed here is gone."""
+
+        async def succeed(host: Host) -> None:
+            with contextlib.suppress(FleetError):  # its rules then stay, and fire as before
+                session = await host.reach()
+                with session.calling():
+                    await self._send(host, session)
+                    await RelayAlertsStub(session.channel).SetAlertRules(
+                        AlertRules(controller=controller), metadata=session.metadata, timeout=SILENCE_SECONDS
+                    )
+
+        for rule in rules:
+            if any(_covers(rule, host) for host in hosts):
+                await self.add(rule)
+        await asyncio.gather(*map(succeed, hosts))
+        await self._ask(self.by_id.values(), self._send)
 
     async def _ask(
         self, of_rules: Iterable[AlertRule], call: Callable[[Host, Session], Awaitable[AlertTallies]]

@@ -28,6 +28,8 @@ class _Servicer:
         rule = alert_rules.completed(request.rule)
 
         async def add() -> AlertListing:
+            for name in rule.hosts:
+                self.parts.hosts.get(name)
             await self.rules.add(rule)
             return await self.rules.spread(rule)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
@@ -40,6 +40,8 @@ class Hosts:
         self._started_at = clock.now()
         # Names of hosts that are being added.
         self.reserved: set[str] = set()
+        # Each hears of a host that is being removed, while its session is still open.
+        self.leaving: list[Callable[[Host], Awaitable[None]]] = []
         self.plans: set[str] = set()
 
     async def load(self) -> None:
@@ -111,6 +113,8 @@ class Hosts:
         self._loops[host.name] = self._tasks.start(f"link to {host.name}", host.keep(link))
 
     async def remove(self, host: Host) -> None:
+        for settle in self.leaving:
+            await settle(host)
         await self.retire(host)
         await self.hang_up(host)
         del self._hosts[host.name]

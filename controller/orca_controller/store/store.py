@@ -1,21 +1,27 @@
 """Reads and writes, in the order in which they were asked for. Writes that queue up share one commit."""
 
 import asyncio
+import contextlib
 import logging
-import sqlite3
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, Engine, Executable, Table, event
+from sqlalchemy import Connection, Executable, Table, select
 from sqlalchemy.exc import DBAPIError
 
-from orca_controller.store import tables
+from orca_controller.store import databases, tables
+from orca_controller.store.tenure import Superseded, Tenure
 from orca_proto.errors import Code, FleetError
 
 log = logging.getLogger(__name__)
+
+# Enough for a restart of PostgreSQL. Past it, calls fail at once until the server is back.
+OUTAGE_SECONDS = 10.0
+_RETRY_SECONDS = 0.2
+_HOLD_SECONDS = 2.0
 
 
 def replacing(table: Table, **values: object) -> list[Executable]:
@@ -24,29 +30,13 @@ def replacing(table: Table, **values: object) -> list[Executable]:
     return [table.delete().where(*same), table.insert().values(**values)]
 
 
-def _engine(path: Path) -> Engine:
-    engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=str(path)))
-
-    @event.listens_for(engine, "connect")
-    def connected(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None  # sqlite3's own BEGIN would leave a migration's DDL outside
-        connection.execute("PRAGMA journal_mode = PERSIST")  # not WAL: the home may be on NFS
-        connection.execute("PRAGMA synchronous = FULL")
-
-    @event.listens_for(engine, "begin")
-    def began(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    return engine
-
-
-def _migrate(connection: Connection, path: Path) -> None:
+def migrate(connection: Connection, name: str) -> None:
     if sqlalchemy.inspect(connection).has_table("alembic_version"):
         revision = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
         if revision == tables.REVISION:
             return
         if revision > tables.REVISION:
-            raise FleetError(Code.FAILED, f"{path} was written by a newer orca-fleet", "Upgrade orca-fleet.")
+            raise FleetError(Code.FAILED, f"{name} was written by a newer orca-fleet", "Upgrade orca-fleet.")
     from alembic import command, config  # a quarter of a second, which most starts can save
 
     settings = config.Config(attributes={"connection": connection})
@@ -55,20 +45,44 @@ def _migrate(connection: Connection, path: Path) -> None:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = _engine(path)
+    def __init__(self, location: databases.Location) -> None:
+        self._location = location
+        self._name = databases.shown(location)
+        self._engine = databases.engine(location)
+        self._tenure = Tenure(self._name)
+        self._patient_until: float | None = 0.0
         self._thread = ThreadPoolExecutor(1, "store")
         self._queued: list[Executable] = []
         self._next: asyncio.Future[None] | None = None
         self._last: asyncio.Future[None] | None = None
         self._committing = False
         try:
-            with self._engine.begin() as connection:
-                _migrate(connection, path)
-                self.controller_id: str = connection.execute(tables.controller.select()).scalar_one()
-        except DBAPIError as error:
-            raise self._failure(error) from None
+            with self._transaction() as connection:
+                migrate(connection, self._name)
+                self.controller_id: str = connection.scalar(select(tables.controller.c.id)) or ""
+                if not self.controller_id:
+                    raise FleetError(
+                        Code.FAILED,
+                        f"the fleet has been moved out of the database {self._name}",
+                        "`orca-fleet controller start --database URL` says where it is now.",
+                    )
+                self._tenure.begin(connection)
+        except FleetError:
+            self._engine.dispose()
+            raise
+
+    async def hold(self, give_up: Callable[[], object]) -> None:
+        """Takes the lock again soon after the server's restart, even while there is nothing to write."""
+        while self._engine.dialect.name == "postgresql":
+            await asyncio.sleep(_HOLD_SECONDS)
+            try:
+                await self.read(select(1))
+            except Superseded as error:
+                log.error("%s", error)
+                give_up()
+                return
+            except FleetError:
+                pass  # logged as the outage began
 
     def write_soon(self, *statements: Executable) -> asyncio.Future[None]:
         """For what can be rebuilt: a failure is only logged."""
@@ -85,7 +99,7 @@ class Store:
 
     async def read(self, query: Executable) -> Sequence[Any]:
         def fetch() -> Sequence[Any]:
-            with self._engine.connect() as connection:
+            with self._transaction() as connection:
                 return connection.execute(query).all()
 
         await self.settled()
@@ -96,6 +110,7 @@ class Store:
             await asyncio.wait([self._last])
 
     async def close(self) -> None:
+        self._patient_until = 0.0
         await self.settled()
         await asyncio.wrap_future(self._thread.submit(self._engine.dispose))
 
@@ -116,16 +131,40 @@ class Store:
         asyncio.wrap_future(self._thread.submit(self._commit, statements)).add_done_callback(committed)
 
     def _commit(self, statements: list[Executable]) -> None:
-        try:
-            with self._engine.begin() as connection:
-                for statement in statements:
-                    connection.execute(statement)
-        except DBAPIError as error:
-            raise self._failure(error) from None
+        with self._transaction() as connection:
+            for statement in statements:
+                connection.execute(statement)
 
-    def _failure(self, error: DBAPIError) -> FleetError:
-        full = getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-        return FleetError(Code.NO_SPACE if full else Code.FAILED, f"the database {self._path}: {error.orig}")
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        try:
+            with self._connect() as connection, connection.begin():
+                yield connection
+        except DBAPIError as error:
+            raise databases.failure(self._location, error) from None
+
+    def _connect(self) -> Connection:
+        """Waits out the start of an outage. Only this is tried again: a commit may have got through."""
+        while True:
+            try:
+                with contextlib.ExitStack() as undo:
+                    connection = undo.enter_context(self._engine.connect())
+                    self._tenure.ensure(connection)
+                    undo.pop_all()
+                self._patient_until = None
+                return connection
+            except Superseded:
+                raise
+            except (DBAPIError, FleetError) as error:
+                if self._patient_until is None:
+                    log.warning(
+                        "%s",
+                        databases.failure(self._location, error) if isinstance(error, DBAPIError) else error,
+                    )
+                    self._patient_until = time.monotonic() + OUTAGE_SECONDS
+                if time.monotonic() > self._patient_until:
+                    raise
+            time.sleep(_RETRY_SECONDS)
 
 
 def _report(result: asyncio.Future[None]) -> None:

@@ -6,7 +6,8 @@ REVISION = "0001"
 
 metadata = MetaData()
 
-controller = Table("controller", metadata, Column("id", Text, primary_key=True))
+# One row, or none once the fleet has been moved to another database. tenure.py has the use of `tenant`.
+controller = Table("controller", metadata, Column("id", Text, primary_key=True), Column("tenant", Text))
 
 hosts = Table(
     "hosts",
@@ -52,7 +53,7 @@ requests = Table(
 events = Table(
     "events",
     metadata,
-    Column("cursor", Integer, primary_key=True),
+    Column("cursor", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("at", Double, nullable=False),
     Column("type", Text, nullable=False),
     Column("host", Text, nullable=False),

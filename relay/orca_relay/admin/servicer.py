@@ -16,6 +16,7 @@ from orca_proto.v1.host_admin_pb2 import CopyFrame
 from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_relay.admin import health, keeping, ports, upkeep
+from orca_relay.alerts import outbox
 from orca_relay.parts import Parts
 from orca_relay.tasks import orders
 
@@ -39,7 +40,7 @@ class _Servicer:
         parts = self.parts
         with parts.links.of(context):
             idle = not await orders.unfinished(parts.store) and all(job.exited for job in parts.jobs.all())
-            if idle and len(parts.links) == 1:
+            if idle and not await outbox.any_pending(parts.store) and len(parts.links) == 1:
                 parts.stopping.set()
             return Empty()
 

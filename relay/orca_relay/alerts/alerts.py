@@ -10,7 +10,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
@@ -88,19 +88,17 @@ class Alerts:
         if failure := await self._deliver(self._outboxes[rule_id].held, alert):
             raise FleetError(Code.FAILED, failure.reason)
 
-    async def send(self, alerts: Sequence[Alert], *statements: Statement) -> None:
-        """Stores them in one transaction with `statements`, and has them delivered."""
-        async with self._changing:
+    @contextlib.asynccontextmanager
+    async def sending(self, alerts: Sequence[Alert]) -> AsyncIterator[list[Statement]]:
+        """Gives what the caller has to write with the step that they tell of. They are delivered after it."""
+        async with self._changing if alerts else contextlib.nullcontext():
+            boxes = self._outboxes.values()
             due = [
-                (box, each)
-                for box in self._outboxes.values()
-                for each in alerts
-                if each.event in box.rule.events
+                (outbox, alert) for outbox in boxes for alert in alerts if alert.event in outbox.rule.events
             ]
-            store = self._parts.store
-            await keep(store, *statements, *(outbox.stored(alert) for outbox, alert in due))
+            yield [outbox.stored(alert) for outbox, alert in due]
             if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
-                await keep(store, *displaced)
+                await keep(self._parts.store, *displaced)
 
     def _begin(self, held: HeldAlertRule) -> Outbox:
         outbox = self._outboxes[held.rule.id] = Outbox(held, self._parts.store)
@@ -150,6 +148,5 @@ class Alerts:
                 if (job := self._parts.jobs.find(job_id)) and job.record.status.history:
                     with contextlib.suppress(OSError):
                         await self._statuses.of(job).saved()
-            await self.send(
-                [alert for _, _, alerts in made for alert in alerts], *(mark for _, mark, _ in made)
-            )
+            async with self.sending([alert for _, _, alerts in made for alert in alerts]) as stored:
+                await keep(self._parts.store, *(mark for _, mark, _ in made), *stored)

@@ -1,4 +1,4 @@
-"""Which alerts a change of a job makes. There is no IO here."""
+"""Which alerts a change of a job or a task makes. There is no IO here."""
 
 import signal
 from datetime import UTC, datetime
@@ -9,6 +9,7 @@ from orca_proto import request_ids
 from orca_proto.names import printable
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, StateChange
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
+from orca_proto.v1.plans_pb2 import Mail
 
 # Within what Slack shows in one block, and ntfy takes as a message, at four bytes a character.
 TEXT_LIMIT = 900
@@ -17,6 +18,8 @@ _EVENTS = {
     STATE_BLOCKED: ("blocked", "is blocked"),
     STATE_DONE: ("done", "is done"),
 }
+_TASK_ENDINGS = {Mail.FAILED: "has failed", Mail.CONFLICT: "cannot start: its needs conflict"}
+_TASK_NOTES = {"question": "has a question", "escalation": "needs your attention"}
 # An agent that has only just started is `done` too, and that is no news.
 _ONLY_READY = "it is at its prompt"
 
@@ -90,6 +93,22 @@ def since(told: Mark, job: JobRecord, now: float) -> list[Alert]:
     if job.phase == PHASE_EXITED and not told.exited and not unremarkable:
         alerts.append(_of_exit(job, job.exited_at or now))
     return alerts
+
+
+def of_task(task: str, mail: Mail, now: float) -> list[Alert]:
+    """An attempt that is followed by another is no news."""
+    if mail.kind in _TASK_ENDINGS:
+        event, news = "task-failed", _TASK_ENDINGS[mail.kind]
+    elif mail.kind == Mail.NOTE and mail.type in _TASK_NOTES:
+        event, news = "question", _TASK_NOTES[mail.type]
+    else:
+        return []
+    job = JobRecord(id=mail.job_id, name=mail.job, task=task)
+    alert = _about(job, event, f"{mail.order} {mail.key}", now, news, mail.text)
+    alert.title = f"{task} {news}"
+    if mail.kind == Mail.CONFLICT:
+        alert.job = alert.job_id = None
+    return [alert]
 
 
 def _about(job: JobRecord, event: str, key: str, at: float, news: str, text: str) -> Alert:

@@ -40,6 +40,10 @@ async def keep(store: Store, *statements: Statement) -> None:
         log.warning("alerts could not be stored: %s", error)
 
 
+async def any_pending(store: Store) -> bool:
+    return bool(await store.read("SELECT 1 FROM alerts LIMIT 1"))
+
+
 @dataclass(eq=False)
 class _Pending:
     alert: Alert

@@ -1,10 +1,13 @@
 """What the relay has to tell each controller. A mail is written with the step that it tells of, and goes
 only once that controller has it on its own disk. Each order makes a bounded number."""
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_machine.service import Changes
 from orca_proto.v1.plans_pb2 import Mail, Mails
+from orca_relay.alerts import noticing
+from orca_relay.alerts.alerts import Alerts
 from orca_relay.store import Statement, Store
 
 # Small enough for a slow link, with the longest summaries.
@@ -12,16 +15,21 @@ _BATCH = 50
 
 
 class Mailbox:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, alerts: Alerts) -> None:
         self._store = store
+        self._alerts = alerts
         self._changes = Changes()
         self._posted = 0
 
-    async def post(self, controller: str, mails: list[Mail], *statements: Statement) -> None:
+    async def post(self, controller: str, mails: list[Mail], *statements: Statement, task: str = "") -> None:
+        """`task` names what the first mail is about, where a person may have to be alerted to it."""
         query = "INSERT INTO mail (controller, mail) VALUES (?, ?)"
-        await self._store.write(
-            *statements, *((query, [controller, mail.SerializeToString()]) for mail in mails)
-        )
+        async with self._alerts.sending(
+            noticing.of_task(task, mails[0], time.time()) if task else []
+        ) as alerts:
+            await self._store.write(
+                *statements, *alerts, *((query, [controller, mail.SerializeToString()]) for mail in mails)
+            )
         self._posted += 1
         self._changes.announce()
 

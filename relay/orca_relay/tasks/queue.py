@@ -192,14 +192,16 @@ class Queue:
                     gone.append(dependant)
                     mails.append(dependant.mail(Mail.RETURNED))
                     statements.append(dependant.ended())
-        await self._insist(held.controller, mails, statements)
+        await self._insist(held.controller, mails, statements, held.name)
         self._running.discard(held)
         self._changes.announce()
 
-    async def _insist(self, controller: str, mails: list[Mail], statements: list[Statement]) -> None:
+    async def _insist(
+        self, controller: str, mails: list[Mail], statements: list[Statement], task: str = ""
+    ) -> None:
         while True:
             try:
-                return await self._mailbox.post(controller, mails, *statements)
+                return await self._mailbox.post(controller, mails, *statements, task=task)
             except OSError as error:
                 log.warning("the queue waits, as it cannot be stored: %s", error)
                 await asyncio.sleep(_FULL_SECONDS)

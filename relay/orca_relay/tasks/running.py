@@ -225,7 +225,7 @@ class Runner:
             held.order.told.append(key)
             mail = held.mail(Mail.NOTE, text)
             mail.type, mail.key = kind, key
-            await self.mailbox.post(held.controller, [mail], held.saved())
+            await self.mailbox.post(held.controller, [mail], held.saved(), task=held.name)
 
     async def _remind(self, held: Held, job: Job) -> None:
         held.order.told.append("reminded")

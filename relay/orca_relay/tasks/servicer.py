@@ -12,6 +12,7 @@ from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_relay.agents.launcher import Launcher
+from orca_relay.alerts.alerts import Alerts
 from orca_relay.feed import Feed
 from orca_relay.jobs.starting import Starter
 from orca_relay.parts import Parts
@@ -22,8 +23,10 @@ from orca_relay.tasks.running import Runner
 from orca_relay.worktrees.upkeep import Upkeep
 
 
-async def mount(server: rpc.Server, parts: Parts, feed: Feed, starter: Starter, launcher: Launcher) -> None:
-    mailbox = Mailbox(parts.store)
+async def mount(
+    server: rpc.Server, parts: Parts, feed: Feed, starter: Starter, launcher: Launcher, alerts: Alerts
+) -> None:
+    mailbox = Mailbox(parts.store, alerts)
     runner = Runner(parts, mailbox, starter, launcher, Upkeep(parts.worktrees, parts.jobs))
     queue = Queue(parts.store, mailbox, parts.tasks, runner.run)
     feed.subscribe(queue.job_changed)

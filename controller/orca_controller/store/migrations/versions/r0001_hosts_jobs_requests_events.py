@@ -10,7 +10,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    controller = op.create_table("controller", Column("id", Text, primary_key=True))
+    controller = op.create_table("controller", Column("id", Text, primary_key=True), Column("tenant", Text))
     op.bulk_insert(controller, [{"id": os.urandom(16).hex()}])
     op.create_table(
         "hosts",
@@ -44,7 +44,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "events",
-        Column("cursor", Integer, primary_key=True),
+        Column("cursor", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
         Column("at", Double, nullable=False),
         Column("type", Text, nullable=False),
         Column("host", Text, nullable=False),

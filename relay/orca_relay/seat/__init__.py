@@ -1,0 +1,1 @@
+"""Keeping a controller running on this host, for `controller use`."""

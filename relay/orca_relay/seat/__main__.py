@@ -1,0 +1,132 @@
+"""A server's entry points: `VERB HOME`. They answer as the relay's do, so one installer serves both.
+
+HOME is the folder `server` in the relay's own. It has the layout of orca_machine.bundles, and the
+controller's files.
+"""
+
+import importlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from orca_machine import bundles, daemon, seats
+from orca_machine.paths import HOME_VARIABLE
+from orca_machine.seats import Seat
+from orca_proto.errors import FleetError
+from orca_relay import bridge, login_session
+from orca_relay.paths import RelayPaths
+
+# The pause before a restart doubles from the first to the second while the controller keeps failing.
+_PAUSE_SECONDS = (0.1, 4.0)
+# A forwarded ssh-agent would work until the laptop closed, and then fail with nobody there to see it.
+_OF_THE_LOGIN = ("SSH_", "ORCA_FLEET_")
+
+
+def _check() -> None:
+    for module in ("orca_controller.server", "orca_controller.links.ssh"):
+        importlib.import_module(module)
+    for folder in sys.path:
+        if folder.startswith(sys.argv[2]) and (program := Path(folder, "bin/uv")).exists():
+            program.chmod(0o700)
+    risk = login_session.risk()
+    print(json.dumps({"warnings": [f"the controller will end with the link: {risk[0]}"] if risk else []}))
+
+
+def _start(seat: Seat) -> None:
+    daemon.ensure("controller", seat.command, seat.paths, os.environ)
+
+
+def _say_started(seat: Seat, **more: object) -> None:
+    print(json.dumps({"socket": str(seat.paths.socket), **more}), flush=True)
+
+
+def _take_over(seat: Seat) -> None:
+    """`current` changes last, so after a failure the next dial starts the controller that worked."""
+    bundle, current = Path(sys.path[0]), seat.home / "current"
+    replaced = current.resolve() != bundle.resolve()
+    if replaced:
+        seat.stop()
+    try:
+        _start(seat)
+    except FleetError:
+        seat.stop()
+        raise
+    draft = bundle / f".current-{os.getpid()}"
+    draft.symlink_to(Path("bundles", bundle.name))
+    draft.replace(current)
+    _write_cli(seat)
+    _say_started(seat, replaced=replaced)
+
+
+def _write_cli(seat: Seat) -> None:
+    """For `web` and the like, on the server itself."""
+    boot = (
+        f"import sys; sys.path[:] = {daemon.module_path()!a}; "
+        "from orca_machine import bundles; bundles.hold(); "
+        "from orca_fleet.commands.main import main; main()"
+    )
+    command = shlex.join(
+        ["env", f"{HOME_VARIABLE}={seat.home}", sys.executable, "-I", "-S", "-X", "utf8", "-c", boot]
+    )
+    script = seat.home / "orca-fleet"
+    seats.write(script, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+    script.chmod(0o700)
+
+
+def _supervise(seat: Seat) -> None:
+    if not daemon.take_lock(seat.supervisor_lock):
+        return
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # whoever stops us stops the controller next
+    pause = _PAUSE_SECONDS[0]
+    while True:
+        began = time.monotonic()
+        if not subprocess.run(daemon.python_command("orca_controller", str(seat.home))).returncode:
+            return
+        lasted = time.monotonic() - began > 4 * _PAUSE_SECONDS[1]
+        pause = _PAUSE_SECONDS[0] if lasted else min(pause * 2, _PAUSE_SECONDS[1])
+        time.sleep(pause)
+        daemon.trim(seat.paths.crash_log)
+
+
+def _direct(seat: Seat) -> None:
+    from orca_proto.v1.seat_pb2 import SeatOrder
+
+    sys.stdout.buffer.write(seat.perform(SeatOrder.FromString(sys.stdin.buffer.read())).SerializeToString())
+
+
+def main() -> None:
+    verb, home = sys.argv[1:3]
+    seat = Seat(Path(home).resolve())
+    bundles.hold()
+    try:
+        if verb in ("start", "bridge"):
+            _start(seat)
+            _say_started(seat)
+            if verb == "bridge":
+                paths = RelayPaths(seat.home.parent)
+                paths.make()
+                paths.socket = seat.paths.socket
+                bridge.run(paths)
+        elif verb == "take-over":
+            _take_over(seat)
+        elif verb == "check":
+            _check()
+        elif verb == "prune":
+            bundles.prune(home, leftovers=True)
+        elif verb == "direct":
+            _direct(seat)
+        elif verb == "launch":
+            command = [*login_session.scope(), *daemon.python_command("orca_relay.seat", "supervise", home)]
+            env = {name: value for name, value in os.environ.items() if not name.startswith(_OF_THE_LOGIN)}
+            os.execvpe(command[0], command, env)
+        elif verb == "supervise":
+            _supervise(seat)
+        else:
+            sys.exit(f"unknown verb {verb!r}")
+    except FleetError as error:
+        sys.exit(f"{error.message}. {error.hint}" if error.hint else error.message)

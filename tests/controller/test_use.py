@@ -1,0 +1,140 @@
+"""`controller use`: a laptop, a server, and hosts that the server reaches with a key of its own."""
+
+import contextlib
+import json
+import socket
+
+from orca_machine import daemon
+from orca_machine.seats import Seat
+from tests.lab.sshd import USER, new_key
+from tests.lab.waiting import eventually, is_running
+from tests.lab.webhook import Webhook
+
+
+def add_server(lab, **settings):
+    """With a passwd file of its own, as ssh takes the home folder from there."""
+    server = lab.host("srv", shell="bash", **settings)
+    (server.home / ".ssh").mkdir(0o700)
+    server.own_key = new_key(server.home / ".ssh/id_ed25519")
+    server.seat = Seat(server.root / "server")
+    lab.homes.append(server.seat.home)
+    return server
+
+
+def introduce(server, host, *, authorised=True):
+    """The server goes past the host's proxy, which stands for the laptop's network."""
+    with (server.home / ".ssh/config").open("a") as file:
+        file.write(f"Host {host.name}\n HostName 127.0.0.1\n Port {host.port}\n User {USER}\n")
+    with (server.home / ".ssh/known_hosts").open("a") as file:
+        file.write(f"[127.0.0.1]:{host.port} {host.public_key}")
+    with host.authorized_keys.open("a") as file:
+        file.write(server.own_key * authorised)
+
+
+def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner):
+    server, gpu, shut, later = add_server(lab), lab.host("gpu"), lab.host("shut"), lab.sshd("later")
+    for host in (gpu, shut, later):
+        introduce(server, host, authorised=host is not shut)
+    fleet = planner.fleet
+    fleet.set_host("gpu", labels={"size": "big"})
+    earlier = fleet.run(["sh", "-c", "echo old > earlier; cat"], name="earlier", host="gpu")
+    fleet.run(["cat"], name="mine", host="local")
+    webhook = Webhook()
+
+    with contextlib.closing(webhook):
+        rule = fleet.add_alert_rule(webhook=webhook.url, on=["exited"])
+        assert lab.error("controller", "use", "nowhere", status=2)["code"] == "not_found"
+        used = lab.cli("controller", "use", "srv")
+        assert "shut is left out" in used.err and "1 job(s) go on running on local" in used.err
+        status = lab.json("controller", "status")
+        assert (status["host"], status["pid"]) == ("srv", daemon.lock_owner(server.seat.paths.lock))
+        assert [(host.name, host.labels) for host in fleet.hosts()] == [("gpu", {"size": "big"}), ("srv", {})]
+        assert [job.id for job in fleet.jobs()] == [earlier.id]
+        for words in (
+            ["run", "--host", "local", "--", "true"],
+            ["hosts", "add", "local"],
+            ["cp", "local:a", "b"],
+        ):
+            assert "local" in lab.error(*words, status=2)["message"]
+
+        # Only the server can log in to this one, and it packs the relay from its own files.
+        later.authorized_keys.write_text(server.own_key)
+        lab.cli("hosts", "add", "later")
+        planner.dispatch(
+            "p",
+            one={"host": "gpu", "command": f"{planner.until('go')}; touch one"},
+            two={"host": "later", "needs": ["one"], "command": "test -e one && touch two"},
+            three={"host": "srv", "needs": ["two"], "command": "test -e two && touch three"},
+        )
+        for host in lab.hosts:
+            host.link.cut()
+        lab.kill(lab.controller_pid())
+        lab.kill(status["pid"])  # which its supervisor mends
+        planner.release("go")
+        assert webhook.gets("p.three", "exited")["exit_code"] == 0
+        assert lab.controller_pid() is None
+        assert [each["host"] for each in webhook.taken] == ["gpu", "later", "srv"]
+
+        assert "the controller on srv cannot be reached" in lab.error("ps", status=3)["message"]
+        server.link.restore()
+        assert planner.end("p")["three"].state == "completed"
+        lab.cli("merge", "p.three")
+        lab.cli("merge", "earlier")
+        assert lab.git("ls-files").split() == ["README", "earlier", "one", "three", "two"]
+        assert "another controller" not in lab.cli("notify", "remove", rule.id).err
+
+    lab.cli("controller", "use", "local")
+    assert [host.name for host in fleet.hosts()] == ["local", "gpu", "shut", "srv"]
+    assert lab.becomes("mine", "live") and daemon.lock_owner(server.seat.paths.lock)
+
+
+def test_terminals_ports_files_and_waits_go_through_a_server_that_forbids_forwarding(lab, postgres):
+    server = add_server(lab, options=["AllowStreamLocalForwarding no"])
+    lab.cli("controller", "use", "srv")
+    lab.run("echo", "echo ready; read line; echo got $line; read line; echo got $line; read line")
+    terminal = lab.terminal("attach", "echo")
+    terminal.sees("ready")
+    waiting = lab.background("wait", "echo", "--verbose")
+    eventually(lambda: b"connected to controller" in waiting.stderr.readline(), "the wait's start")
+    terminal.type("hello\r")
+    terminal.sees("got hello")
+
+    (lab.cwd / "data").write_bytes(data := bytes(range(256)) * 20_000)
+    lab.cli("cp", "data", "srv:")
+    lab.cli("cp", "srv:data", "back")
+    assert (server.home / "data").read_bytes() == (lab.cwd / "back").read_bytes() == data
+    with socket.create_server(("127.0.0.1", 0)) as far:
+        forward = lab.background("forward", "srv", f"0:{far.getsockname()[1]}", "--json")
+        with socket.create_connection(
+            ("127.0.0.1", json.loads(forward.stdout.readline())["forwards"][0]["local_port"])
+        ) as near:
+            near.sendall(b"x")
+            with far.accept()[0] as accepted:
+                assert accepted.recv(1) == b"x"
+    forward.kill()
+
+    # A silent server is never answered for, and what waits rides it out.
+    server.link.black_hole()
+    asking = lab.background("ps")
+    eventually(
+        lambda: "it stopped answering" in Seat(lab.home).paths.log.read_text(), "the silence being noticed"
+    )
+    server.link.cut()
+    assert (asking.communicate()[0], asking.returncode) == (b"", 3)
+    server.link.restore()
+    eventually(lambda: not lab.cli("send", "echo", "back", "--enter", status=None).returncode, "the return")
+    terminal.sees("got back")
+    lab.cli("send", "echo", "--enter")
+    assert waiting.wait() == 0
+
+    # The server has an orca-fleet of its own, and the verbs about the controller mean the server's.
+    own = lab.background(argv=[server.seat.home / "orca-fleet", "--json", "show", "echo"])
+    assert json.loads(own.communicate()[0])["verdict"] == "exited"
+    url = postgres.database()
+    pid = lab.json("controller", "start", "--database", url)["pid"]
+    assert postgres.ask(url, "SELECT name FROM hosts") == [("srv",)]
+    assert lab.json("controller", "use", "srv")["pid"] == pid
+    assert not lab.json("controller", "stop")["running"] and not is_running(pid)
+    assert not lab.json("controller", "status")["running"]
+    assert f"the controller started as pid {pid}" in lab.cli("controller", "logs").out
+    assert not daemon.lock_owner(server.seat.paths.lock)
