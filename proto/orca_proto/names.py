@@ -33,7 +33,7 @@ def check_name(name: str, kind: str) -> str:
         return name
     raise FleetError(
         Code.BAD_INPUT,
-        f"{name!r} cannot name a {kind}: {fault}",
+        f"{name!r} cannot name {'an' if kind[0] in 'aeiou' else 'a'} {kind}: {fault}",
         "Use letters, digits, '.', '_' and '-', and start with a letter or a digit.",
     )
 

@@ -54,6 +54,10 @@ def test_only_a_definite_reason_downgrades_to_a_terminal(lab, fakes, run):
     assert starts("e") == starts("f") == ["['--acp']"]
     assert sorted(job.name for job in fakes.fleet.jobs(all=True)) == list("abcde")
 
+    lab.repository({"orca-fleet.toml": "setup = 'touch made'"})
+    job = fakes.fleet.run(agent="acp", prefer="structured", env={"FAKE": "old"}, repo=lab.cwd)
+    assert job.mode == "terminal" and Path(job.worktree.path, "made").exists()
+
 
 def test_nothing_is_lost_while_the_relay_is_away_and_strange_output_and_a_death_are_reported(lab, fakes, run):
     fleet = fakes.fleet

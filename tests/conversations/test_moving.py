@@ -1,11 +1,16 @@
 """Moving the real agents between `local` and an SSH host."""
 
+import contextlib
 import json
+import signal
+import sqlite3
 from pathlib import Path
 
+import psutil
 import pytest
 
 from orca_fleet import FleetError
+from tests.conversations.test_misbehaving import ROW
 from tests.conversations.test_structured import rest, turn
 from tests.lab.agents import equip
 from tests.lab.waiting import eventually, is_running
@@ -84,7 +89,9 @@ def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, sta
         return job
 
     def begin_move(then):
-        gate.write_text(f"until [ -e ~/go ]; do sleep 0.1; done; rm ~/go ~/reached; {then}")
+        for flag in ("go", "reached"):
+            (big.home / flag).unlink(missing_ok=True)
+        gate.write_text(f"until [ -e ~/go ]; do sleep 0.1; done; {then}")
         old, moving = fleet.job("fix"), lab.background("move", "fix", "big")
         eventually((big.home / "reached").exists)
         assert fleet.job(old.id).lease.handoff == "new_owner_proving" and not is_running(old.pid)
@@ -95,6 +102,37 @@ def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, sta
     assert is_only_on("local").id == first.id
 
     equip(big, model, "claude")
+    for stage in ("preparing", "old_owner_stopped"):
+        # A stopped relay holds the move at the first stage, and a stopped holder gives time to stop it again.
+        old, target = fleet.job("fix"), lab.relay_pid(big)
+        held = target if stage == "preparing" else psutil.Process(old.pid).ppid()
+        lab.kill(held, signal.SIGSTOP)
+        moving = lab.background("move", "fix", "big")
+        if held != target:
+            assert b"stopping fix" in moving.stderr.readline()
+            lab.kill(target, signal.SIGSTOP)
+            lab.kill(held, signal.SIGCONT)
+        eventually(lambda: fleet.job(old.id).lease.handoff == stage)  # noqa: B023
+        moving.kill()
+        lab.kill(lab.controller_pid())
+        lab.kill(target, signal.SIGCONT)
+        lab.cli("controller", "start")
+        eventually(
+            lambda: any(
+                job.lease and (job.lease.state, job.lease.handoff) == ("live", None) for job in fleet.jobs()
+            )
+        )
+        assert (is_only_on("local").id == old.id) == (stage == "preparing")
+
+    old, moving = begin_move("true")
+    with pytest.raises(FleetError, match="has not broken off"):
+        fleet.resume(old.id, force=True)
+    lab.kill(lab.relay_pid(big))
+    (big.home / "go").touch()
+    eventually(lambda: fleet.job(old.id).successor)
+    assert moving.wait(60) in (1, 3)
+    is_only_on("local")
+
     old, moving = begin_move("exit 1")
     big.link.cut()
     assert moving.wait(60) == 3
@@ -115,8 +153,15 @@ def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, sta
     moving.kill()
     lab.kill(lab.controller_pid())
     (big.home / "go").touch()
-    lab.cli("controller", "start")
-    eventually(lambda: fleet.job(old.id).successor and len(fleet.worktrees().worktrees) == 1)
+    # With its index locked, the source is slow to put its copy away, and dies in the middle of that.
+    with contextlib.closing(sqlite3.connect(lab.relay_paths().state / "history.db")) as index:
+        index.execute("BEGIN EXCLUSIVE")
+        lab.cli("controller", "start")
+        eventually(lambda: fleet.job(old.id).successor)
+        lab.kill(lab.relay_pid())
+    eventually(lambda: not Path(old.worktree.path).exists())
+    lab.contact("local", "connected")
+    eventually(lambda: len(fleet.worktrees().worktrees) == 1)
     is_only_on("big")
 
 
@@ -130,3 +175,20 @@ def test_another_agent_moves_its_files_and_says_that_its_conversation_stays(lab,
     moved = fakes.fleet.job("a")
     assert (moved.host, moved.verdict, Path(moved.cwd).name) == ("big", "live", "inner")
     assert Path(moved.cwd, "work").read_text() == "kept"
+
+
+def test_a_move_whose_target_has_been_removed_is_taken_back_only_on_a_persons_word(lab, big, fakes):
+    fleet = fakes.fleet
+    lab.repository({"orca-fleet.toml": "setup = 'if [ -e ~/gate ]; then touch ~/reached; sleep 600; fi'\n"})
+    (big.home / "gate").touch()
+    (lab.home / "agents.toml").write_text(f"[acp]\n{ROW}")
+    old = fleet.run(agent="acp", host="local", name="a", prefer="structured", prompt="Hello", repo=lab.cwd)
+    moving = lab.background("move", "a", "big")
+    eventually((big.home / "reached").exists)
+    lab.cli("hosts", "remove", "big")
+    assert moving.wait(60) == 3
+    eventually(lambda: fleet.job("a").lease.handoff == "manual_recovery")
+    assert "resume --force" in lab.error("resume", "a", status=1)["hint"]
+    again = fleet.resume("a", force=True)
+    assert (again.name, again.host, again.conversation, again.worktree) == ("a", "local", "one", old.worktree)
+    assert b"it goes on from one" in b"".join(fleet.logs("a"))

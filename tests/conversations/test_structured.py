@@ -3,16 +3,9 @@
 import json
 from pathlib import Path
 
-import grpc
 import pytest
 
 from orca_fleet import Fleet, FleetError
-from orca_machine.paths import controller_paths
-from orca_proto import job_variables
-from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, AgentIntent
-from orca_proto.v1.controller_pb2_grpc import ControllerStub
-from orca_proto.v1.model_pb2 import Intent
-from orca_proto.v1.run_pb2 import RunRequest
 from tests.lab.agents import equip
 from tests.lab.waiting import eventually
 
@@ -27,13 +20,6 @@ def rest(fleet, job):
 def turn(fleet, job, text):
     fleet.prompt(job, text)
     return rest(fleet, job)
-
-
-def run_as_task(lab, agent, prompt):
-    wanted = AgentIntent(agent=agent, prompt=prompt, prefer=MODE_STRUCTURED)
-    intent = Intent(tty=True, folder=bytes(lab.cwd), agent=wanted, task="plan.task")
-    with grpc.insecure_channel(f"unix:{controller_paths(lab.home).socket}") as channel:
-        ControllerStub(channel).StartJob(RunRequest(request_id="task", host="local", name="a", intent=intent))
 
 
 def test_a_permission_is_answered_after_the_relay_and_the_controller_were_killed(lab, big, model):
@@ -72,6 +58,10 @@ def test_a_permission_is_answered_after_the_relay_and_the_controller_were_killed
         assert "Blue" in rest(fleet, "fix").last_message
         kinds = [each.type for each in fleet.transcript("fix", events=True)]
         assert (kinds.count("permission"), kinds.count("question"), kinds.count("turn_end")) == (1, 1, 3)
+        counted = [
+            json.loads(each.text) for each in fleet.transcript("fix", events=True) if each.type == "usage"
+        ]
+        assert sum(each["output"] for each in counted) == 100
         (spent,) = fleet.usage(by="job").usage
         assert (spent.key, spent.messages, spent.input_tokens, spent.output_tokens) == ("fix", 5, 500, 100)
         assert spent.cost_usd > 0
@@ -81,26 +71,44 @@ def test_a_permission_is_answered_after_the_relay_and_the_controller_were_killed
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
-def test_each_protocol_asks_is_interrupted_fails_and_resumes_with_its_history(lab, start, model, name):
+def test_each_protocol_does_a_task_resumes_with_its_history_is_interrupted_and_fails(lab, start, model, name):
     fleet = start(name)
-    run_as_task(lab, name, "WRITE one.txt pelican")
-    assert rest(fleet, "a").question.kind == "permission"
-    fleet.answer("a", allow=True)
-    first = rest(fleet, "a")
-    assert (first.mode, first.state, first.last_message) == ("structured", "done", "Done.")
+    report = f"{lab.relay_paths().bin}/orca-fleet worker done --summary Written"
+    model.script["A pelican"] = f"WRITE one.txt pelican\nRUN {report}"
+    task = {"id": "t", "agent": name, "prefer": "structured", "prompt": "A pelican", "cwd": lab.cwd}
+    keys = "".join(f'{key} = "{value}"\n' for key, value in task.items())
+    (lab.laptop / "plan.toml").write_text(f'name = "p"\n[[task]]\nhost = "local"\n{keys}')
+    fleet.dispatch(lab.laptop / "plan.toml")
+    (job,) = eventually(lambda: [each for each in fleet.jobs() if each.question], fleet.jobs, SLOW)
+    assert (job.mode, job.task, job.question.kind) == ("structured", "p.t", "permission")
+    fleet.answer(job.id, allow=True)
+    assert [each.state for each in fleet.wait_for_plan("p", timeout=SLOW)] == ["completed"]
     assert (lab.cwd / "one.txt").read_text() == "pelican\n"
-    blocks = [(each.type, each.role) for each in fleet.transcript("a")]
+    (first,) = fleet.wait(job.id, until=["exited"], timeout=SLOW)
+    blocks = [(each.type, each.role) for each in fleet.transcript(job.id)]
     said = ("text", "assistant")
-    assert blocks == [("text", "user"), said, ("tool_call", "assistant"), ("tool_result", "tool"), said]
+    assert blocks == [
+        ("text", "user"),
+        *[said, ("tool_call", "assistant"), ("tool_result", "tool")] * 2,
+        said,
+    ]
     (spent,) = fleet.usage().usage
-    assert (spent.key, spent.messages, spent.input_tokens, spent.output_tokens) == (name, 2, 200, 40)
-    (found,) = fleet.history("pelican").conversations
-    assert (found.id, found.job, found.cwd) == (first.conversation, "a", str(lab.cwd))
+    assert (spent.key, spent.messages, spent.input_tokens, spent.output_tokens) == (name, 3, 300, 60)
+    (found,) = fleet.history("pelican", agent=name).conversations
+    assert (found.id, found.job, found.cwd) == (first.conversation, first.name, str(lab.cwd))
+    with pytest.raises(FleetError, match="cannot be searched"):
+        fleet.history(agent="aider")
 
-    # Codex has a sandbox in place of a question.
-    reporting = f"touch ${job_variables.REPORTS}/written" if name == "codex" else "orca-fleet worker --help"
-    assert turn(fleet, "a", f"RUN {reporting}").state == "done"
-    assert name != "codex" or (lab.relay_paths().jobs / first.id / "reports/written").exists()
+    again = fleet.resume(job.id, name="a")
+    assert (again.mode, again.conversation, again.task) == ("structured", first.conversation, None)
+    assert fleet.job(first.id).successor == again.id
+    last = turn(fleet, "a", "And now?")
+    assert (last.state, last.last_message) == ("done", "Done.") and "pelican" in json.dumps(
+        model.requests[-1]
+    )
+    assert [each["how"] for each in last.lease.chain] == ["started", "resumed"]
+    with pytest.raises(FleetError, match="not known to have exited"):
+        fleet.resume("a")
 
     assert turn(fleet, "a", "WRITE two.txt no").state == "waiting"
     fleet.answer("a", allow=False)
@@ -110,14 +118,4 @@ def test_each_protocol_asks_is_interrupted_fails_and_resumes_with_its_history(la
     assert fleet.interrupt("a").interrupted
     failed = turn(fleet, "a", "FAIL")
     assert failed.state == "blocked" and "refuses" in failed.state_reason
-    assert b"unknown message" not in b"".join(fleet.logs("a"))
-
-    with pytest.raises(FleetError, match="not known to have exited"):
-        fleet.resume("a")
-    fleet.stop("a")
-    again = fleet.resume("a")
-    assert (again.name, again.mode, again.conversation) == ("a", "structured", first.conversation)
-    assert again.task is None and again.id != first.id and fleet.job(first.id).successor == again.id
-    last = turn(fleet, "a", "And now?")
-    assert last.state == "done" and "pelican" in json.dumps(model.requests[-1])
-    assert [each["how"] for each in last.lease.chain] == ["started", "resumed"]
+    assert b"unknown message" not in b"".join([*fleet.logs(first.id), *fleet.logs("a")])

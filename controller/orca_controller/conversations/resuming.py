@@ -3,10 +3,23 @@
 from orca_controller.conversations import asking
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
-from orca_proto import names
+from orca_proto import names, request_ids
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import HANDOFF_RECOVERING
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.conversations_pb2 import ResumeRequest
+from orca_proto.v1.model_pb2 import JobRecord
+
+
+def _check_not_under_way(record: JobRecord, controller: str) -> None:
+    """A person's word is only for a move whose target does not answer."""
+    handoff = record.lease.handoff
+    if handoff.controller == controller and handoff.stage < HANDOFF_RECOVERING:
+        raise FleetError(
+            Code.CONFLICT,
+            f"{record.name} is being moved to {handoff.target}, and that has not broken off",
+            f"`orca-fleet show {record.id}` has its stage.",
+        )
 
 
 async def resume(parts: Parts, request: ResumeRequest) -> Listing:
@@ -14,6 +27,8 @@ async def resume(parts: Parts, request: ResumeRequest) -> Listing:
 
     async def place() -> Placement:
         host, job, _ = await asking.locate(parts, request.job, request.host)
+        if request.force and (entry := parts.ledger.get(host.name, job)):
+            _check_not_under_way(entry.record, request_ids.derive(parts.store.controller_id))
         holders = [each.record.id for each in parts.ledger.named(request.name)]
         if request.name and (request.fork or holders != [job]):
             parts.hosts.check_name_free(names.check_name(request.name, "job"))

@@ -104,6 +104,9 @@ class Arrivals:
                         raise _over()
                     receipt = await self._start(parcel, launch)
                 await self._leases.change(own, lambda now: replace(now, arriving=False))
+            except OSError as error:
+                await self._take_back(own)
+                raise FleetError(Code.FAILED, f"its files could not be put in place: {error}") from None
             except Exception:
                 await self._take_back(own)
                 raise

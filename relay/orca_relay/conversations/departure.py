@@ -1,9 +1,12 @@
 """The source's side of a move. It gives nothing up until it has recorded that the target has the job."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from orca_machine import packs, work_trees
 from orca_machine.checkout import Checkout
@@ -36,6 +39,17 @@ from orca_relay.worktrees.records import Worktree
 _GO_ON = "You were stopped in the middle of your turn, and have been started again. Go on where you left off."
 
 
+async def recover(parts: Conversations) -> None:
+    """Puts away what is left of the moves that the last relay had recorded as done."""
+    await asyncio.shield(parts.keeper.opened)
+    for lease in parts.keeper.leases:
+        if lease.moved and lease.untidy:
+            order = HandoffOrder(job=lease.job)
+            order.handoff.id = lease.moved.id
+            with contextlib.suppress(FleetError):  # its job has been removed
+                await Departure(parts, order).complete()
+
+
 class Departure:
     def __init__(self, parts: Conversations, order: HandoffOrder) -> None:
         self._all = parts
@@ -49,18 +63,11 @@ class Departure:
     async def prepare(self) -> Parcel:
         """Asked again once the agent has stopped, for what is final only then."""
         job, lease = self._job, await self._all.keeper.note(self._lease_id)
-        parcel, row, given = await self._parcel(lease), self._all.keeper.row(job), self._order.handoff
+        parcel, given = await self._parcel(lease), self._order.handoff
         if not lease.handoff or lease.handoff.id != self._id:
             self._check_movable(lease)
-            in_turn = row.state in (STATE_WORKING, STATE_WAITING) and row.turns > 0 and not job.exited
             handoff = Handoff(
-                self._id,
-                HANDOFF_PREPARING,
-                given.controller,
-                given.target,
-                given.relay,
-                not job.exited,
-                in_turn,
+                self._id, HANDOFF_PREPARING, given.controller, given.target, given.relay, not job.exited
             )
             lease = await self._leases.change(
                 lease.id, lambda now: rules.begin_handoff(now, lease.fence, handoff)
@@ -72,6 +79,11 @@ class Departure:
         stage = self._order.handoff.stage
         rules.handoff_of(self._leases[self._lease_id], self._id)
         if stage == HANDOFF_OLD_OWNER_STOPPED:
+            row = self._all.keeper.row(self._job)
+            in_turn = row.state in (STATE_WORKING, STATE_WAITING) and row.turns > 0 and not self._job.exited
+            await self._leases.change(
+                self._lease_id, lambda now: rules.stopping(now, self._id, in_turn=in_turn)
+            )
             await self._job.stop(GRACE)
             await self._all.keeper.note(self._lease_id)
         await self._leases.change(
@@ -100,7 +112,10 @@ class Departure:
             )
         try:
             if login and lease.conversation:
-                await self._all.history.note(login, [lease.conversation], counted=True)
+                try:
+                    await self._all.history.note(login, [lease.conversation], counted=True)
+                except FleetError as error:
+                    notices.append(f"its latest usage here is not counted: {error.message}")
                 await asyncio.to_thread(
                     parcels.set_aside, login.shelf, lease.conversation, self._all.aside(lease.conversation)
                 )
@@ -113,6 +128,7 @@ class Departure:
                 notices += [each for each in said if not each.startswith("the branch")]
         except (FleetError, OSError) as error:
             notices.append(f"what {lease.name} left here stays: {error}")
+        await self._leases.change(lease.id, lambda now: replace(now, untidy=False))
         return self._jobs.receipt(self._job, *notices)
 
     async def undo(self) -> Receipt:

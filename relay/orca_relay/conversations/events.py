@@ -157,7 +157,19 @@ def stamped(events: list[Event], at: float, identity: str) -> list[Event]:
     return events
 
 
+def _figures(event: Event) -> str:
+    """Of an event that has numbers or a model in place of words, as JSON."""
+    known = msgspec.structs.asdict(event.tokens) if event.tokens else {}
+    known |= {"cost": event.cost, "used": event.used, "resets_at": event.resets_at or None}
+    known |= {"model": event.model or None}
+    return json.dumps({name: value for name, value in known.items() if value is not None})
+
+
 def on_wire(event: Event) -> Block:
+    if event.kind in (Kind.SESSION, Kind.USAGE, Kind.TOTAL, Kind.QUOTA):
+        return Block(
+            kind=event.kind, text=_figures(event), key=event.key[:200], failed=event.failed, at=event.at
+        )
     more = len(event.text) - BLOCK_LIMIT
     return Block(
         kind=event.kind,

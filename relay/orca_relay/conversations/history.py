@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
 from orca_relay.agents.launcher import Launcher
@@ -23,6 +24,7 @@ _Result = TypeVar("_Result")
 PATIENCE_SECONDS = 20.0
 # The rest is indexed in steps of this length, between which other questions are answered.
 _STEP_SECONDS = 2.0
+_SEARCHED = [each for each in Format if each is not Format.NONE]
 
 
 def _named(logins: list[Login], start: str, limit: int) -> list[api.Found]:
@@ -56,6 +58,9 @@ class History:
                 _named, await self._logins.all(), request.conversation, request.limit
             )
             return api.Findings(found=found)
+        if request.agent not in ("", *_SEARCHED):
+            fault = f"the conversations of {request.agent[:100]!r} cannot be searched"
+            raise FleetError(Code.BAD_INPUT, fault, f"Use one of {', '.join(_SEARCHED)}.")
         notices = await self._refresh()
         found = await self._with_index(
             lambda index: index.search(request.query, request.agent, request.limit)

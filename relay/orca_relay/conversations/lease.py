@@ -100,6 +100,8 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     # The handoff that took its job away, and whether the conversation had to stay behind.
     moved: Handoff | None = None
     stays: bool = False
+    # Its files and worktree have yet to be put away.
+    untidy: bool = False
     # On a move's target: its owner has yet to be accepted.
     arriving: bool = False
 
@@ -233,13 +235,17 @@ def advance(lease: Lease, handoff_id: str, stage: int, commit: str = "") -> Leas
     )
 
 
+def stopping(lease: Lease, handoff_id: str, *, in_turn: bool) -> Lease:
+    return replace(lease, handoff=replace(handoff_of(lease, handoff_id), in_turn=in_turn))
+
+
 def end_handoff(lease: Lease, handoff_id: str, *, moved: bool, stays: bool = False) -> Lease:
     handoff = handoff_of(lease, handoff_id)
     if moved and not lease.is_in_doubt:
         raise _overtaken(lease)
     state = lease.state if lease.has_writer else RELEASED
     ended = replace(lease, handoff=None, moved=handoff if moved else None, name_is_lent=moved, stays=stays)
-    return _to(ended, state, fence=lease.fence + 1)
+    return _to(ended, state, fence=lease.fence + 1, untidy=moved)
 
 
 def view(lease: Lease) -> wire.LeaseView:

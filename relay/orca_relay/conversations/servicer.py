@@ -15,6 +15,7 @@ from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.conversations_pb2_grpc import add_RelayConversationsServicer_to_server
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.relay_pb2 import Receipt
+from orca_relay.conversations import departure
 from orca_relay.conversations.arrival import Arrivals
 from orca_relay.conversations.departure import Departure
 from orca_relay.conversations.parts import Conversations
@@ -33,6 +34,7 @@ class _Servicer:
         self._relay = parts.relay
         self._arrivals = Arrivals(parts)
         self._relay.tasks.start("settling moves", self._arrivals.recover())
+        self._relay.tasks.start("tidying after moves", departure.recover(parts))
 
     @served
     async def ReadTranscript(self, request: api.TranscriptRequest, context: Context) -> None:

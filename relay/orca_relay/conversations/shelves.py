@@ -100,6 +100,7 @@ class Shelf:
         )
         folder = marker.read_text(errors="replace").strip() if marker.exists() else ""
         own = source.conversation or words(first_line(source.path).get("sessionId"))
+        own = own or Path(source.path).stem.rpartition("-")[2]  # with no header, the id's start has to do
         return source._replace(conversation=own, folder=folder)
 
     def find(self, conversation: str) -> Source | None:

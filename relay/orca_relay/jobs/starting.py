@@ -140,7 +140,7 @@ class Starter:
         await self._surface(job, spec)
         if launch and (failure := await self.launcher.confirm(job, launch)):
             await job.stop(0)
-            await self._jobs.drop(job, ran=True)
+            await self._jobs.drop(job, ran=not isinstance(failure, Refused))
             if isinstance(failure, Refused) and not request.intent.agent.HasField("resumption"):
                 return await self._admit(request, request_row, failure.message)
             raise failure

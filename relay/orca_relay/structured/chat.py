@@ -30,6 +30,8 @@ def _result(event: Event) -> str:
 
 def _whole(event: Event) -> str | None:
     match event.kind:
+        case Kind.OPENED if event.key:
+            return f"[it goes on from {event.key}; `orca-fleet transcript` has the earlier turns]"
         case Kind.SUBMITTED:
             return textwrap.indent(event.text, "> ", lambda _: True)
         case Kind.TEXT:

@@ -71,7 +71,8 @@ class Session:
     async def begin(self, token_hash: str, prompt: str) -> None:
         """For an agent that is about to start."""
         self.state.row.token_hash = token_hash
-        opened = Event(Kind.OPENED, data=msgspec.json.encode(self.state.opening).decode())
+        opening = self.state.opening
+        opened = Event(Kind.OPENED, key=opening.resume, data=msgspec.json.encode(opening).decode())
         self._record(
             [opened, *self._dialect.begin(self.state), *[Event(Kind.QUEUED, prompt, key="1")] * bool(prompt)]
         )

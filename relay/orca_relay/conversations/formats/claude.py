@@ -18,10 +18,12 @@ from orca_relay.conversations.events import (
 )
 
 _NO_MODEL = "<synthetic>"
+_NAME_LIMIT = 200
 
 
 def folder_name(cwd: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "-", cwd)
+    """It adds a hash to one that it has cut, and finds a conversation by its id without that."""
+    return re.sub(r"[^A-Za-z0-9]", "-", cwd)[:_NAME_LIMIT]
 
 
 def blocks(content: object, role: str) -> list[Event]:
