@@ -93,4 +93,4 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
 
 def run(seat: Seat) -> None:
     service.start_log(seat.paths.log)
-    service.run("controller", lambda stopping: _start(seat, stopping))
+    service.run("controller", lambda stopping: _start(seat, stopping), (seat.paths.lock, seat.paths.socket))

@@ -76,9 +76,19 @@ class Installer:
         self._cache = cache
         self._building = asyncio.Lock()
 
-    async def install(self, link: Link, settings: HostSettings, wish: Wish, progress: Progress) -> Installed:
+    async def install(
+        self, link: Link, settings: HostSettings, wish: Wish, progress: Progress, *, again: bool
+    ) -> Installed:
+        """`again` is for a host that has been added, where a relay with a new id would only be refused."""
         progress("Looking at the host", 0, 0)
         facts = await self._look(link, settings, progress)
+        if again and not facts.has_state:
+            raise FleetError(
+                Code.WRONG_RELAY,
+                f"the relay that was added has no files in {printable(facts.root)} there",
+                "Jobs and worktrees stay with a relay's folder. For another machine or folder, or one that "
+                "was wiped, run `orca-fleet hosts remove NAME` and add it again.",
+            )
         checked = None
         if wish is Wish.A_RELAY and facts.version and not is_newer(VERSION, facts.version):
             finished = await shell.run(link, relay.installed_at(facts.root)("check"))

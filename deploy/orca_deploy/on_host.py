@@ -45,6 +45,7 @@ def probe(root: Path) -> dict[str, Any]:
         "python_version": "{}.{}".format(*sys.version_info),
         "abi": sysconfig.get_config_var("SOABI") or "",
         "has_git": shutil.which("git") is not None,
+        "has_state": any(root.glob("machine-*")),
         "layers": os.listdir(layers) if layers.is_dir() else [],
         "version": json.loads(manifest.read_bytes())["version"] if manifest.exists() else "",
     }
@@ -115,6 +116,8 @@ def install(root: Path) -> dict[str, Any]:
             if not folder.exists():
                 folder.mkdir(0o700)
                 undo.callback(_remove_if_empty, folder)
+        if not any(root.glob("machine-*")):
+            undo.callback(_remove_unused_state, root)
         if os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0):
             raise OSError(errno.EACCES, "the folder is on a file system mounted noexec")
         if not (layers / ".lock").exists():
@@ -136,6 +139,13 @@ def install(root: Path) -> dict[str, Any]:
     if len(os.listdir(bundle.parent)) > 1 or any(layers.glob(".*-*")):
         _ask(bundle, "prune")
     return answer
+
+
+def _remove_unused_state(root: Path) -> None:
+    """Of a first relay that did not start. Until there is a `current`, no controller can have used one."""
+    if not (root / "current").is_symlink():
+        for state in root.glob("machine-*"):
+            shutil.rmtree(state, ignore_errors=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -48,6 +48,8 @@ class Facts(msgspec.Struct, frozen=True):
     # Of the relay that is installed; empty if there is none.
     version: str
     macos: str = ""
+    # Some relay has run from there.
+    has_state: bool = False
 
     @property
     def platform(self) -> Platform:

@@ -53,6 +53,34 @@ def take_lock(path: Path) -> bool:
     return True
 
 
+def claim(path: Path) -> None:
+    """A second lock, beside a daemon's data, for when the one in /tmp has gone or /tmp is another.
+
+    It waits for a daemon that is stopping. Where locks fail, as on some NFS, the first has to do.
+    """
+    deadline = time.monotonic() + 2 * STOP_SECONDS
+    while True:
+        try:
+            if take_lock(path):
+                return
+        except (FleetError, OSError):
+            return
+        if time.monotonic() > deadline:
+            raise FleetError(
+                Code.FAILED,
+                f"{path.parent} is in use by a process that was started with another /tmp",
+                "Reach the host the way that one did, or add it with another --dir.",
+            )
+        time.sleep(10 * _POLL_SECONDS)
+
+
+def inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
+
+
 def keep_from_cleaners(folder: Path) -> None:
     """systemd-tmpfiles ages nothing out of a folder while some process holds a BSD lock on it."""
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)

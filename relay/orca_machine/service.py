@@ -1,6 +1,7 @@
 """The inside of a daemon: its log, its tasks, and a stop that keeps its deadline."""
 
 import asyncio
+import contextlib
 import logging
 import logging.handlers
 import os
@@ -13,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 
 import uvloop
 
-from orca_machine.daemon import STOP_SECONDS
+from orca_machine.daemon import STOP_SECONDS, inode
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,10 @@ LOG_BYTES = 2 << 20
 OLD_LOGS = 2
 # Each job and each link takes a descriptor or two, and the usual soft limit is 1024.
 _DESCRIPTORS = 10240
+# It costs a look at two files.
+_GUARD_SECONDS = 1.0
+# Cleaners of /tmp take what has not been touched for days.
+_TOUCH_SECONDS = 3600.0
 INHERITED_DESCRIPTOR_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
@@ -117,10 +122,14 @@ async def race(*works: Coroutine[Any, Any, object]) -> None:
 
 async def shut_down(steps: Sequence[Step], seconds: float = STOP_SECONDS) -> list[str]:
     """Runs every step, each within its share of the time left. Returns those that did not finish."""
+
+    async def take(step: Callable[[], Awaitable[object]]) -> None:
+        await step()  # in a task: a bare `gather` that is cancelled would log a traceback
+
     deadline = time.monotonic() + seconds
     unfinished = []
     for done, (name, step) in enumerate(steps):
-        task = asyncio.ensure_future(step())
+        task = asyncio.create_task(take(step))
         await asyncio.wait([task], timeout=(deadline - time.monotonic()) / (len(steps) - done))
         if not task.done():
             task.cancel()
@@ -133,8 +142,27 @@ async def shut_down(steps: Sequence[Step], seconds: float = STOP_SECONDS) -> lis
     return unfinished
 
 
-def run(name: str, start: Callable[[asyncio.Event], Awaitable[Sequence[Step]]]) -> NoReturn:
-    """Runs a daemon until a signal or its own wish stops it. `start` returns the steps of its stop."""
+async def _guard(files: Sequence[Path]) -> None:
+    """Returns once one of them has been removed or replaced."""
+    known = {path: inode(path) for path in files}
+    touch_at = time.time() + _TOUCH_SECONDS
+    while all(was and inode(path) == was for path, was in known.items()):
+        await asyncio.sleep(_GUARD_SECONDS)
+        if time.time() > touch_at:
+            touch_at = time.time() + _TOUCH_SECONDS
+            for path in [each for folder in {file.parent for file in files} for each in folder.glob("*")]:
+                with contextlib.suppress(OSError):
+                    os.utime(path, follow_symlinks=False)
+    log.warning("its lock or its socket has been removed from %s", files[0].parent)
+
+
+def run(
+    name: str, start: Callable[[asyncio.Event], Awaitable[Sequence[Step]]], found_by: Sequence[Path] = ()
+) -> NoReturn:
+    """Runs a daemon until a signal or its own wish stops it. `start` returns the steps of its stop.
+
+    It also stops if it loses a file that it is `found_by`: nobody could reach it, and a second would start.
+    """
 
     async def live() -> None:
         stopping = asyncio.Event()
@@ -142,13 +170,14 @@ def run(name: str, start: Callable[[asyncio.Event], Awaitable[Sequence[Step]]]) 
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         steps = await start(stopping)
         log.info("the %s started as pid %d", name, os.getpid())
-        await stopping.wait()
+        await race(stopping.wait(), _guard(found_by))
+        status = 0 if stopping.is_set() else 1  # so that a supervisor starts it again
         unfinished = await shut_down(steps)
         log.info(
             "the %s stopped%s", name, f" without finishing: {', '.join(unfinished)}" if unfinished else ""
         )
         logging.shutdown()
-        os._exit(0)  # a thread stuck on a disk must not outlast the deadline
+        os._exit(status)  # a thread stuck on a disk must not outlast the deadline
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)

@@ -111,5 +111,6 @@ def run(paths: RelayPaths) -> None:
     paths.make()
     if daemon.take_lock(paths.serving_lock):
         daemon.keep_from_cleaners(paths.runtime)
+        daemon.claim(paths.state / "relay.lock")
         service.start_log(paths.log)
-        service.run("relay", lambda stopping: _start(paths, stopping))
+        service.run("relay", lambda stopping: _start(paths, stopping), (paths.serving_lock, paths.socket))

@@ -58,9 +58,14 @@ def run(paths: RelayPaths) -> None:
     paths.build.unlink(missing_ok=True)
     pause = _PAUSE_SECONDS[0]
     has_served = False
+    lock = daemon.inode(paths.lock)
     while True:
         began = time.monotonic()
         status = _serve_once(paths)
+        if daemon.inode(paths.lock) != lock:  # /tmp was emptied, so nobody can find or stop this process
+            if paths.database.exists():
+                ensure(paths)
+            return
         has_served = has_served or paths.build.exists()
         if status == 0 or not has_served:
             return  # asked to stop, or unable to start: whoever is waiting for it reports why

@@ -48,34 +48,27 @@ def assert_sane(terminal):
     assert terminal.look(lambda emulator: emulator.get("kitty_keyboard_flags", "uint8_t")) == 0
 
 
-@pytest.mark.parametrize(
-    "leave", [b"\x1c", b"\x1b[92;5u", b"\x1b[92;133:1u", b"\x1b[27;5;92~", signal.SIGTERM]
-)
-def test_attach_restores_the_screen_and_modes_and_leaving_undoes_them(lab, leave):
+def test_attach_restores_the_screen_and_modes_and_each_way_of_leaving_undoes_them(lab):
     start_tui(lab)
-    terminal = attach(lab)
-    eventually(lambda: all(map(terminal.mode, TUI_MODES)))
-    assert terminal.look(lambda emulator: emulator.style(2, 2)["fg"]) == ("palette", 2) and not terminal.mode(
-        25
-    )
+    ways = [b"\x1c", b"\x1b[92;5u", b"\x1b[92;133:1u", b"\x1b[27;5;92~", signal.SIGTERM]
+    for leave in ways:
+        terminal = attach(lab)
+        eventually(lambda: all(map(terminal.mode, TUI_MODES)))  # noqa: B023
+        assert terminal.look(lambda emulator: emulator.style(2, 2)["fg"]) == ("palette", 2)
+        assert not terminal.mode(25)
 
-    terminal.type(b"last" + leave) if isinstance(leave, bytes) else terminal.process.send_signal(leave)
+        terminal.type(b"last" + leave) if isinstance(leave, bytes) else terminal.process.send_signal(leave)
 
-    assert terminal.finish() == 0
-    assert_sane(terminal)
-    history = terminal.look(lambda emulator: emulator.contents()).split("\n")
-    assert history[:100] == [f"history {number}" for number in range(100)]
-    eventually(lambda: noted(lab.cwd / "keys") == (b"last" if isinstance(leave, bytes) else b""))
-    assert lab.job("tui")["verdict"] == "live"
+        assert terminal.finish() == 0, leave
+        assert_sane(terminal)
+        history = terminal.look(lambda emulator: emulator.contents()).split("\n")
+        assert history[:100] == [f"history {number}" for number in range(100)]
 
-
-def test_another_detach_key_frees_the_usual_one(lab):
-    start_tui(lab)
-    terminal = attach(lab, "--detach-key", "ctrl-]")
+    terminal = attach(lab, "--detach-key", "ctrl-]")  # which frees the usual one
     terminal.type(b"\x1c\x1d")
-
     assert terminal.finish() == 0
-    eventually(lambda: noted(lab.cwd / "keys") == b"\x1c")
+    eventually(lambda: noted(lab.cwd / "keys") == b"last" * 4 + b"\x1c", lambda: noted(lab.cwd / "keys"))
+    assert lab.job("tui")["verdict"] == "live"
 
 
 @pytest.mark.parametrize("options", [[], ["DisableForwarding yes", "MaxSessions 1"]], ids=["lane", "grpc"])

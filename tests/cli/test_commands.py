@@ -157,13 +157,6 @@ def test_under_json_a_waited_jobs_output_goes_to_stderr(lab):
     assert done.err == "--json\n" and json.loads(done.out)["jobs"][0]["exit_code"] == 0
 
 
-def test_a_job_is_found_by_a_prefix_of_its_id(lab):
-    job = lab.run("build", "true")
-
-    assert lab.job(job["id"][:4])["name"] == "build"
-    assert lab.error("show", "bui", status=2)["code"] == "not_found"
-
-
 def test_tables_fit_80_columns_obey_no_color_and_show_a_jobs_text_as_text(lab):
     lab.run("job", "sleep 1000 # \x1b]0;owned\x07\x1b[2J" + "long " * 50)
     coloured, plain = lab.terminal("ps"), lab.terminal("ps", env={"NO_COLOR": "1"})
@@ -182,8 +175,8 @@ def test_a_reader_that_leaves_early_gets_no_noise(lab):
     assert (done.stdout, done.stderr) == (b"1\n", b"")
 
 
-def test_completion_knows_hosts_and_jobs(lab):
-    lab.run("build", "true")
+def test_a_job_is_found_by_a_prefix_of_its_id_and_completion_knows_hosts_and_jobs(lab):
+    job = lab.run("build", "true")
 
     def complete(line):
         env = {
@@ -193,6 +186,8 @@ def test_completion_knows_hosts_and_jobs(lab):
         }
         return lab.cli(env=env).out.split()
 
+    assert lab.job(job["id"][:4])["name"] == "build"
+    assert lab.error("show", "bui", status=2)["code"] == "not_found"
     assert complete("orca-fleet attach bu") == ["build"] and complete("orca-fleet run --host lo") == ["local"]
 
 

@@ -36,6 +36,9 @@ def test_the_host_needs_none_of_our_libraries_and_adding_it_twice_changes_nothin
         "under another name"
         in lab.error("hosts", "add", "twin", "big", "--ssh-config", lab.ssh_config, status=2)["message"]
     )
+    moved = lab.error("hosts", "set", "big", "--dir", "other", status=1)
+    assert "hosts remove big" in moved["hint"] and not (big.home / "other").exists()
+    assert "':'" in lab.error("hosts", "set", "big", "--dir", "a:b", status=2)["message"]
 
 
 def test_a_removed_host_keeps_its_jobs_and_brings_them_back_when_added_again(lab, big):

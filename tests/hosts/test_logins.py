@@ -214,6 +214,30 @@ def test_what_only_openssh_can_do_selects_it_and_says_why(lab, dial):
     assert "ssh logs in there and asyncssh does not" in dial("ancient").notes[0]
 
 
+def test_where_only_ssh_gets_as_far_as_the_login_its_questions_and_its_faults_are_the_users(
+    lab, dial, monkeypatch
+):
+    lab.sshd(known=False).link.waits_for_client = True
+    lock(lab.key)
+    monkeypatch.setattr("orca_controller.links.dialing.DIAL_SECONDS", 1)
+
+    with pytest.raises(FleetError, match="SHA256:") as alone:
+        dial()
+
+    assert alone.value.code == "host_key_unknown"
+    assert dial(answers=["yes", "a secret"]).transport == "openssh"
+
+
+def test_a_key_that_was_accepted_is_kept_though_the_login_then_fails(lab, dial):
+    big = lab.sshd(known=False)
+    big.authorized_keys.write_text("")
+
+    with pytest.raises(FleetError, match="accepted no key"):
+        dial(new_key=True, transport="asyncssh")
+
+    assert big.public_key.split()[1] in lab.known_hosts.read_text()
+
+
 def test_the_users_control_master_is_used_and_left_running(lab):
     config = [
         "ControlMaster auto",

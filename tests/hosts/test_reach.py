@@ -86,10 +86,18 @@ def noisy(shell, rc, text):
         big = lab.sshd(shell=shell)
         (big.home / rc).parent.mkdir(parents=True, exist_ok=True)
         (big.home / rc).write_text(text)
-        said = subprocess.run(["ssh", "-F", lab.ssh_config, "big", "true"], env=lab.env, capture_output=True)
+        login = [
+            "ssh",
+            "-F",
+            lab.ssh_config,
+            "big",
+            *["true"] * (shell != "dash"),
+        ]  # which reads no other file
+        said = subprocess.run(login, env=lab.env, input=b"", capture_output=True)
         assert said.stdout.startswith(b"\x1b[31mLinux") and b"oops" in said.stderr
         lab.add("big", "--dir", '~/it\'s a "dir"!')
         assert (big.home / 'it\'s a "dir"!/current').exists()
+        lab.cwd = lab.cwd.rename(lab.laptop / "my 'repo'!")
         return SetUp(big, from_rc=shell)
 
     return set_up
@@ -129,6 +137,7 @@ SET_UPS = {
     "no forwarding, one session and no sftp": locked_down,
     "a noisy tcsh": noisy("tcsh", ".tcshrc", NOISE + "setenv FROM_RC tcsh\n"),
     "a noisy fish": noisy("fish", ".config/fish/config.fish", NOISE + "set -x FROM_RC fish\n"),
+    "a noisy dash": noisy("dash", ".profile", NOISE + "export FROM_RC=dash\n"),
     "only Python 3.8": only_python_38,
     "another Python minor": another_python_minor,
     "an exec target": exec_target,

@@ -114,8 +114,8 @@ def test_an_upgrade_under_ten_jobs_and_a_person_keeps_every_pid_and_byte(lab):
 def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(lab, big):
     job = lab.run("work", "sleep 1000")
     before, relay, fault = installed(big), lab.relay_pid(big), big.home / "fault"
-    lab.cli("controller", "stop")
-    lab.env |= build(lab, "9.0.0")
+    lab.env |= build(lab, "9.0.0")  # the package is upgraded, and the old controller still runs
+    assert "this command is 9.0.0" in lab.cli("doctor", status=None).out
 
     def works(version):
         found = lab.contact("big", "connected")
@@ -139,9 +139,14 @@ def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(l
     assert re.search("it is broken.*the earlier relay runs again", said) and installed(big) == before
     assert works(VERSION)
 
+    fresh = lab.sshd("fresh")
+    (fresh.home / "fault").write_text("fail at start")
+    assert "it is broken" in lab.add("fresh", status=1).err and not fresh.root.exists()
+
     for process in cut_while_waiting_at("start"):  # and then all of it is killed, as by a power cut
         lab.kill(process.pid)
-    fault.write_text("fail at start")
+    (big.home / "next").write_text("fail at start")
+    (big.home / "next").replace(fault)  # at once, as the new relay is reading it
     big.link.restore()
     assert works(VERSION) and installed(big)[1] == before[1]
 

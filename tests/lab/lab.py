@@ -27,9 +27,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def missing_programs(*more):
     """What to tell someone whose machine cannot run the lab; nothing if it can."""
-    packages = {"ssh": "openssh-client", "git": "git", "unshare": "util-linux"} | {
-        name: name for name in more
-    }
+    packages = {"ssh": "openssh-client", "git": "git", "unshare": "util-linux"}
+    packages |= {name: "nodejs" if name == "node" else name for name in more}
     missing = [package for program, package in packages.items() if not shutil.which(program)]
     missing += [] if SSHD else ["openssh-server"]
     return missing and (

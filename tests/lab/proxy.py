@@ -31,6 +31,8 @@ class _Side(asyncio.Protocol):
                 self.dialling = self.proxy.loop.create_task(self._dial())
 
     async def _dial(self):
+        while self.proxy.waits_for_client and not self.queue and not self.lost:
+            await asyncio.sleep(0.01)
         far = _Side(self.proxy, "down")
         far.other = self
         try:
@@ -88,6 +90,8 @@ class Proxy:
         self.target = target
         self.sides = set()
         self.is_cut = False
+        # As one that shares a port between SSH and HTTPS, and tells them apart by the first bytes.
+        self.waits_for_client = False
         self.held = set()
         self.one_way = self.bytes_a_second = self.dials = 0
         self.carried = collections.Counter()

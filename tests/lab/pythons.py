@@ -35,7 +35,17 @@ def installed(version):
             shutil.rmtree(folder, ignore_errors=True)
             if shutil.which("micromamba"):
                 channel = ("--override-channels", "-c", "conda-forge")
-                create = ["micromamba", "create", "-q", "-y", "-p", folder, *channel, f"python={version}"]
+                create = [
+                    "micromamba",
+                    "create",
+                    "-q",
+                    "-y",
+                    "--no-pyc",
+                    "-p",
+                    folder,
+                    *channel,
+                    f"python={version}",
+                ]
                 subprocess.run(create, check=True)
             else:
                 subprocess.run(

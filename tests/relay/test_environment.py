@@ -54,4 +54,4 @@ def test_every_host_has_a_working_orca_fleet_for_its_jobs(lab, big):
         run = ("run", "--host", name, "--env", "PYTHONHOME=/nowhere", "--wait", "--", program)
 
         assert "Usage: orca-fleet hosts" in lab.cli(*run, "hosts", "--help").out
-        assert lab.cli(*run, "controller", "status", "--json").out.startswith('{"running"')
+        assert '"not_allowed"' in lab.cli(*run, "ps", "--json", status=1).out  # the client has loaded

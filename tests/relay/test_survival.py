@@ -1,13 +1,19 @@
 """Jobs outlive the relay, and what is said of them stays true when a holder does not."""
 
+import shutil
 import signal
 import sqlite3
 
 import psutil
+import pytest
 
+from orca_machine import daemon
+from orca_machine.paths import controller_paths
 from orca_machine.processes import Identity
+from orca_proto.errors import FleetError
 from orca_proto.v1.model_pb2 import PHASE_RUNNING, JobRecord
 from orca_relay.holder.files import JobFiles, Started
+from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually, is_running
 
 UNTIL_TOLD = "until [ -e go ]; do sleep 0.05; done"
@@ -125,8 +131,30 @@ def test_records_from_another_boot_are_exited_and_from_another_namespace_prove_n
     assert verdicts["rebooted"][0] == "exited" and "restarted" in verdicts["rebooted"][1]
     assert verdicts["elsewhere"][0] == "unverifiable" and "namespace" in verdicts["elsewhere"][1]
     assert verdicts["damaged"][0] == "unverifiable" and "damaged" in verdicts["damaged"][1]
-    assert lab.error("rm", "elsewhere", status=1)["code"] == "job_running"
-    lab.cli("rm", "damaged", "--force")
+    for verb in ("rm", "stop"):
+        assert "rm --force elsewhere" in lab.error(verb, "elsewhere", status=1)["hint"]
+    lab.run("running", "sleep 1000")
+    assert lab.error("rm", "running", "--force", status=1)["code"] == "job_running"
+    lab.cli("rm", "damaged", "elsewhere", "--force")
+    assert {job["name"] for job in lab.json("ps")["jobs"]} == {"rebooted", "running"}
+
+
+def test_an_emptied_tmp_leaves_one_of_each_daemon_and_jobs_that_take_input(lab, monkeypatch):
+    job = lab.run("reader", "cat")
+    relay = lab.relay_pid()
+    old = [lab.controller_pid(), relay, psutil.Process(relay).ppid()]
+
+    for paths in (controller_paths(lab.home), lab.relay_paths()):
+        shutil.rmtree(paths.runtime)
+
+    eventually(lambda: not any(map(is_running, old)), "the end of daemons that nobody can find")
+    assert lab.relay_pid() and not lab.controller_pid()
+    eventually(lambda: not lab.cli("send", "reader", "heard", "--enter", status=None).returncode)
+    lab.prints("reader", "heard\nheard")
+    assert lab.job("reader")["pid"] == job["pid"] and len(lab.running("serve")) == 1
+    monkeypatch.setattr(daemon, "STOP_SECONDS", 0)
+    with pytest.raises(FleetError, match="another /tmp"):  # as a relay that sees none of those locks would
+        daemon.claim(lab.relay_paths().state / "relay.lock")
 
 
 def test_a_relay_opens_a_database_from_a_later_version(lab):
@@ -146,12 +174,19 @@ def test_a_relay_opens_a_database_from_a_later_version(lab):
     assert lab.cli("run", "--wait", "--", "echo", "new").out == "new\n"
 
 
-def test_one_job_killed_for_its_memory_leaves_the_others_alone(lab):
-    lab.run("neighbour", "sleep 1000")
-    victim = lab.run("victim", "exec sleep 1000")
-    relay = lab.relay_pid()
+def test_one_job_killed_for_its_memory_says_so_and_leaves_the_others_alone(lab):
+    """The host's /proc/vmstat is a plain file, and the test does what the out-of-memory killer does."""
+    (counts := lab.folder / "vmstat").write_text("pgfault 5\noom_kill 3\nswap_ra 0\n")
+    big = lab.host(prefix=with_mounts(("--bind", counts, "/proc/vmstat")))
+    jobs = {name: lab.run(name, "exec sleep 1000") for name in ("by-hand", "victim", "neighbour")}
+    relay = lab.relay_pid(big)
+    lab.kill(jobs["by-hand"]["pid"])
+    assert lab.becomes("by-hand", "exited")["evidence"] == "it was ended by SIGKILL"
 
-    lab.kill(victim["pid"])  # as the kernel's out-of-memory killer does
+    counts.write_text("pgfault 5\noom_kill 4\nswap_ra 0\n")
+    lab.kill(jobs["victim"]["pid"])
 
-    assert "SIGKILL" in lab.becomes("victim", "exited")["evidence"]
-    assert lab.job("neighbour")["verdict"] == "live" and lab.relay_pid() == relay
+    victim = lab.becomes("victim", "exited")
+    assert "for memory" in victim["evidence"] and victim["signal"] == signal.SIGKILL
+    assert lab.job("neighbour")["verdict"] == "live" and lab.relay_pid(big) == relay
+    assert "memory" not in lab.json("stop", "neighbour", "--grace", "0")["jobs"][0]["evidence"]

@@ -11,7 +11,9 @@ from orca_fleet.client import convert
 from orca_fleet.client.host_models import Check, Host, Relay
 from orca_fleet.client.models import Job
 from orca_fleet.client.transfers import Progress, TransferCalls
-from orca_proto import request_ids, rpc
+from orca_machine.bundles import is_newer
+from orca_machine.checks import warning
+from orca_proto import VERSION, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1 import hosts_pb2
@@ -127,6 +129,16 @@ class HostCalls(TransferCalls):
 
     async def upgrade_host(self, name: str, *, force: bool = False, **options: Unpack[LoginOptions]) -> Host:
         """Puts this version's relay in the place of the host's. `force` does so even if they are the same."""
+        connection = self.connection
+        if is_newer(VERSION, (await connection.greet()).version) and not connection.in_job:
+            if connection.seat.server.exists():
+                raise FleetError(
+                    Code.FAILED,
+                    f"the controller in use is older than {VERSION}, and can send only its own relay",
+                    "`orca-fleet controller use HOST`, with the host that it is on, upgrades it.",
+                )
+            self._notice("the controller is from before this version was installed, and is restarted")
+            await asyncio.to_thread(connection.seat.stop)
         return await self._change_host("UpgradeHost", HostRequest(name=name, force=force), options)
 
     async def remove_host(
@@ -139,6 +151,11 @@ class HostCalls(TransferCalls):
         """Checks one host, or the controller and every host."""
         request = HostRequest(name="" if name is None else check_name(name, "host"))
         diagnosis = await self.connection.ask(lambda channel: HostAdminStub(channel).Diagnose(request))
+        if name is None and is_newer(VERSION, version := (await self.connection.greet()).version):
+            detail = f"it is {version}, and this command is {VERSION}"
+            diagnosis.examinations[0].checks.append(
+                warning("upgrade", detail, "Run `orca-fleet hosts upgrade`.")
+            )
         return [
             Check(
                 host=examination.host or None,

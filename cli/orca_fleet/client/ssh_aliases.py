@@ -30,7 +30,9 @@ def _named(path: Path, depth: int) -> Iterator[str]:
                 yield from (word for word in words if not re.search(r"[*?!]", word))
             elif depth < _INCLUDE_DEPTH:
                 for word in words:
-                    for included in sorted(glob.glob(str(_folder() / os.path.expanduser(word)))):
+                    for included in sorted(
+                        filter(os.path.isfile, glob.glob(str(_folder() / os.path.expanduser(word))))
+                    ):
                         yield from _named(Path(included), depth + 1)
 
 

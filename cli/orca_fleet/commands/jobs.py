@@ -106,7 +106,11 @@ async def _rm(
         bool, typer.Option("--worktree", help="Remove its worktree too, if no work is lost.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="With --worktree, discard what is not committed.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Forget a job that its host cannot see; with --worktree, discard changes.",
+        ),
     ] = False,
     request_id: RequestId = None,
 ) -> None:

@@ -51,6 +51,10 @@ def _check(settings: HostSettings) -> None:
         raise FleetError(
             Code.BAD_INPUT, f"there is no transport {settings.transport!r}", "Use asyncssh or openssh."
         )
+    if ":" in settings.dir:
+        raise FleetError(
+            Code.BAD_INPUT, "the folder goes on a PATH, so it cannot hold ':'", "Choose another."
+        )
     if settings.python and settings.python_archive:
         raise FleetError(
             Code.BAD_INPUT, "both a Python and an archive of one are named", "An empty value clears either."
@@ -207,7 +211,9 @@ class HostAdmin:
             _check(settings)
             link = await self._dial(name, settings, person)
             undo.callback(link.close)
-            installed = await self._installer.install(link, settings, wish, person.progress)
+            installed = await self._installer.install(
+                link, settings, wish, person.progress, again=bool(config.relay_id)
+            )
             person.progress("Starting the relay", 0, 0)
             link.started = installed.started
             relay_id, notices = await self._greet(config, link, installed.root)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orca_controller.links import command, ssh_config, wsl
 from orca_controller.links.base import HostLink
+from orca_controller.links.dialing import Ungreeted
 from orca_controller.links.local import LocalLink
 from orca_controller.links.login import Login
 from orca_controller.links.openssh import OpenSsh
@@ -41,7 +42,9 @@ def _ssh_may_do_better(error: FleetError, settings: HostSettings, login: Login) 
         return False
     # A person who has answered would be asked the same again, and ssh would try more than the key named.
     has_said = settings.identity or (login.questions and not login.unanswered)
-    return error.code == Code.UNSUPPORTED_HOST or (error.code == Code.AUTH_FAILED and not has_said)
+    if error.code == Code.AUTH_FAILED:
+        return not has_said
+    return error.code == Code.UNSUPPORTED_HOST or isinstance(error, Ungreeted)
 
 
 class Dialer:
@@ -87,10 +90,12 @@ class Dialer:
             if not _ssh_may_do_better(error, settings, login):
                 raise
             settings.openssh_because = "ssh logs in there and asyncssh does not"
+            ask = None if login.questions else login.ask
             try:
-                return await self.dial(name, settings, Login(login.any_new_key, tell=login.tell))
-            except FleetError:
-                raise error from None
+                return await self.dial(name, settings, Login(login.any_new_key, ask=ask, tell=login.tell))
+            except FleetError as theirs:
+                got_further = error.code != Code.AUTH_FAILED and theirs.code != Code.UNREACHABLE
+                raise theirs if got_further else error from None
 
     async def _by_asyncssh(self, config: SshConfig, login: Login) -> HostLink:
         # A third of a second to import: not on the loop, and not at all while there is only `local`.

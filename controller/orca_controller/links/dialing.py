@@ -14,12 +14,17 @@ DIAL_SECONDS = 12.0
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
-async def _greeted(family: int, address: tuple[object, ...]) -> socket.socket:
+class Ungreeted(FleetError):
+    """Something listens and says nothing. A port that SSH shares with HTTPS may wait for the client."""
+
+
+async def _greeted(family: int, address: tuple[object, ...], connected: asyncio.Event) -> socket.socket:
     loop = asyncio.get_running_loop()
     connection = socket.socket(family)
     try:
         connection.setblocking(False)
         await loop.sock_connect(connection, address)
+        connected.set()
         readable = asyncio.Event()
         loop.add_reader(connection.fileno(), readable.set)
         try:
@@ -36,6 +41,7 @@ async def _greeted(family: int, address: tuple[object, ...]) -> socket.socket:
 
 async def dial(host: str, port: int, family: str) -> socket.socket:
     attempts: set[asyncio.Task[socket.socket]] = set()
+    connected = asyncio.Event()
     try:
         async with asyncio.timeout(DIAL_SECONDS):
             found = await asyncio.get_running_loop().getaddrinfo(
@@ -45,7 +51,7 @@ async def dial(host: str, port: int, family: str) -> socket.socket:
             tried: dict[asyncio.Task[socket.socket], tuple[socket.AddressFamily, tuple[object, ...]]] = {}
             while True:
                 addresses.append(address := addresses.pop(0))
-                attempts.add(attempt := asyncio.create_task(_greeted(*address)))
+                attempts.add(attempt := asyncio.create_task(_greeted(*address, connected)))
                 tried[attempt] = address
                 done, _ = await asyncio.wait(
                     attempts, timeout=_OVERLAP_SECONDS, return_when="FIRST_COMPLETED"
@@ -59,6 +65,8 @@ async def dial(host: str, port: int, family: str) -> socket.socket:
         reason = f"the name {host} cannot be looked up: {error.strerror}"
     except TimeoutError:
         reason = f"{host}:{port} did not answer within {DIAL_SECONDS:g} s"
+        if connected.is_set():
+            raise Ungreeted(Code.UNREACHABLE, reason, "Check that it is the port of an SSH server.") from None
     except OSError as error:
         reason = f"{host}:{port}: {os.strerror(error.errno) if error.errno else error}"
     finally:

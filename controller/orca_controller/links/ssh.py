@@ -156,6 +156,8 @@ async def _log_in(
                 )
         except (asyncssh.Error, OSError) as error:
             said = proxy.end() if proxy else ""
+            if isinstance(error, asyncssh.PermissionDenied):  # the host has proved its key by then
+                await asyncio.to_thread(client.remember)
             raise client.refusal or _explain(error, config, client.tried, login, said) from None
         undo.pop_all()
     return connection

@@ -140,4 +140,4 @@ async def _start(seat: Seat) -> Sequence[Step]:
 
 def run(seat: Seat) -> None:
     service.start_log(seat.paths.log)
-    service.run("passage", lambda _: _start(seat))
+    service.run("passage", lambda _: _start(seat), (seat.paths.lock, seat.paths.socket))

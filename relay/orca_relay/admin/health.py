@@ -74,7 +74,7 @@ def _memory_caps() -> Check:
     try:
         return ok("memory caps", f"in {cgroups.given()}")
     except FleetError as error:
-        return Check(name="memory caps", detail=error.message, fix=error.hint)
+        return Check(name="memory caps", detail=f"optional; {error.message}", fix=error.hint)
 
 
 async def _gh(env: Mapping[str, str]) -> Check:

@@ -18,6 +18,7 @@ import time
 from orca_machine import bundles, processes
 from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Spec, spawn
+from orca_relay.holder.door import Door
 from orca_relay.holder.files import JobFiles, NotStarted, Resize, Started
 from orca_relay.holder.holder import Holder
 
@@ -54,11 +55,8 @@ def _start(relay: socket.socket) -> tuple[Holder, Spec] | None:
     me = processes.identify(os.getpid())
     if not files.claim(me):
         return None
-    listener = socket.socket(socket.AF_UNIX)
     try:
-        listener.bind(spec.socket)
-        listener.listen()
-        listener.setblocking(False)
+        door = Door(spec.socket)
         files.add_size(Resize(0, spec.columns, spec.rows))
         memory.prepare(spec.cgroup, spec.memory_limit)
         child = spawn(spec)
@@ -67,7 +65,7 @@ def _start(relay: socket.socket) -> tuple[Holder, Spec] | None:
         files.write_start(NotStarted(error.strerror or str(error)))
         return None
     files.write_start(Started(me, processes.identify(child.pid), time.time()))
-    return Holder(spec, child, listener, relay), spec
+    return Holder(spec, child, door, relay), spec
 
 
 def _hold(relay: socket.socket) -> None:
@@ -102,6 +100,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     for _ in range(_WARM_UP_CALLS):
         json.dumps(processes.identify(zygote))
+        memory.kills()
     gc.freeze()  # a collection would otherwise touch, and so copy, every shared page
     while descriptors := socket.recv_fds(requests, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as relay:

@@ -41,6 +41,8 @@ class Exit(NamedTuple):
     end: int  # of the output
     # The cap, in bytes, if the kernel killed some process of the job for passing it.
     exceeded: int = 0
+    # It ended by a SIGKILL that was not ours, and the kernel had killed for lack of memory while it ran.
+    starved: bool = False
 
 
 class Resize(NamedTuple):

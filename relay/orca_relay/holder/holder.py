@@ -20,6 +20,7 @@ import time
 from orca_machine import processes
 from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Child, Spec
+from orca_relay.holder.door import Door
 from orca_relay.holder.files import Exit, JobFiles, Resize
 from orca_relay.holder.log import LogWriter
 from orca_relay.holder.protocol import Kind, Outcome, frame
@@ -44,16 +45,17 @@ _READABLE = select.POLLIN | select.POLLHUP | select.POLLERR
 
 
 class Holder:
-    def __init__(self, spec: Spec, child: Child, listener: socket.socket, relay: socket.socket) -> None:
+    def __init__(self, spec: Spec, child: Child, door: Door, relay: socket.socket) -> None:
         self._tty = spec.tty
         self._cgroup, self._memory_limit = spec.cgroup, spec.memory_limit
         self._pid = child.pid
+        self._memory_kills = memory.kills()
         self._output: int | None = child.output
         self._input: int | None = child.input
         self._files = JobFiles(spec.folder)
         self._log = LogWriter(self._files, spec.log_limit)
         self._size = (spec.columns, spec.rows)
-        self._listener = listener
+        self._door = door
         self._relay: socket.socket | None = None
         self._received = bytearray()
         self._unsent = bytearray()
@@ -81,9 +83,9 @@ class Holder:
                 self._read()
             if self._relay and ready.get(self._relay.fileno(), 0) & _READABLE:
                 self._listen(self._relay)
-            if self._listener.fileno() in ready:
+            if self._door.listener.fileno() in ready:
                 with contextlib.suppress(OSError):
-                    self._greet(self._listener.accept()[0])
+                    self._greet(self._door.listener.accept()[0])
             if self._keys or self._input_ending:
                 self._type()
             if woken in ready:
@@ -91,6 +93,8 @@ class Holder:
                 self._reap()
             if self._stop:
                 self._stop.advance(time.monotonic(), lambda: processes.family([os.getpid()]))
+            if not self._relay:
+                self._door.mend(time.monotonic())
             self._tell()
         self._tell()
 
@@ -98,7 +102,7 @@ class Holder:
         now = time.monotonic()
         poll = select.poll()
         poll.register(woken, select.POLLIN)
-        poll.register(self._listener, select.POLLIN)
+        poll.register(self._door.listener, select.POLLIN)
         wakes = [now + TICK_SECONDS] if self._stop else []
         if now < self._read_at:
             wakes.append(self._read_at)
@@ -111,6 +115,8 @@ class Holder:
             poll.register(self._relay, select.POLLIN | (select.POLLOUT if self._unsent else 0))
             if self._announced < self._log.end and not self._unsent:
                 wakes.append(self._announce_at)
+        else:
+            wakes.append(self._door.look_at)
         return dict(poll.poll(max(0, min(wakes) - now) * 1000 if wakes else None))
 
     def _read(self) -> int:
@@ -180,7 +186,9 @@ class Holder:
         self._close_output()
         code, number = (status, None) if exited else (None, status)
         exceeded = self._memory_limit if memory.has_killed(self._cgroup) else 0
-        self._exit = Exit(code, number, time.time(), self._log.end, exceeded)
+        killed = not self._stop and signal.SIGKILL in (number, (code or 0) - 128)  # as a shell passes it on
+        starved = killed and memory.kills() > self._memory_kills
+        self._exit = Exit(code, number, time.time(), self._log.end, exceeded, starved)
         # Where even this fails, as on a full copy-on-write disk, we stay until a relay has been told.
         with contextlib.suppress(OSError):
             self._files.write_exit(self._exit)

@@ -34,6 +34,13 @@ def has_killed(cgroup: str) -> bool:
     return False
 
 
+def kills() -> int:
+    """How many processes the kernel has killed for lack of memory, under any limit. It does not say which."""
+    with contextlib.suppress(OSError, ValueError), open("/proc/vmstat", "rb", buffering=0) as counts:
+        return int(counts.read().partition(b"\noom_kill ")[2].partition(b"\n")[0])
+    return 0
+
+
 def release(cgroup: str) -> None:
     if cgroup:
         with contextlib.suppress(OSError):

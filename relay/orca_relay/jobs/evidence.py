@@ -13,6 +13,8 @@ def assess(exit: Exit | None, child: Finding, holder: Finding) -> tuple[Phase.Va
             PHASE_EXITED,
             f"it was killed for passing its memory cap of {exit.exceeded / (1 << 20):.0f} MiB",
         )
+    if exit and exit.starved:
+        return PHASE_EXITED, "it was killed, probably for memory: the host ran out of it while the job ran"
     if exit and exit.signal:
         names = {each.value: each.name for each in signal.Signals}
         return PHASE_EXITED, f"it was ended by {names.get(exit.signal, f'signal {exit.signal}')}"

@@ -61,6 +61,17 @@ class Job:
     def held(self) -> bool:
         return self._holder is not None
 
+    @property
+    def is_out_of_sight(self) -> bool:
+        """Its record is destroyed, or it ran in a container that has since been restarted."""
+        if self.record.phase != PHASE_UNKNOWN or self.held:
+            return False
+        return not self.started or processes.examine(self.started.child) is Finding.ELSEWHERE
+
+    @property
+    def way_out(self) -> str:
+        return f"If you know that it has ended, `orca-fleet rm --force {self.record.name}` forgets it."
+
     def publish(self) -> None:
         if not self.removed:
             self._changed(self)
@@ -136,7 +147,7 @@ class Job:
         if self._holder is None:
             raise FleetError(
                 Code.FAILED,
-                f"{name} takes no input: {self.record.evidence}",
+                f"{name} takes no input, as its holder does not answer: {self.record.evidence}",
                 f"`orca-fleet stop {name}` still works.",
             )
         outcome = await self._holder.deliver(kind, request_id.encode(), data)
@@ -155,7 +166,9 @@ class Job:
             return
         if self.record.phase == PHASE_UNKNOWN and self.started:
             raise FleetError(
-                Code.FAILED, f"{self.record.name} cannot be stopped from here: {self.record.evidence}"
+                Code.FAILED,
+                f"{self.record.name} cannot be stopped from here: {self.record.evidence}",
+                self.way_out * self.is_out_of_sight,
             )
         deadline = time.monotonic() + grace + KILL_SECONDS
         if self.held:

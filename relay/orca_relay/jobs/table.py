@@ -158,15 +158,19 @@ class Jobs:
     async def remove(self, request: RemoveJobRequest) -> Receipt:
         job = self.get(request.job)
         name = job.record.name
-        # With its record destroyed a job can never be seen to exit, so there a person's word has to do.
-        lost = request.force and not job.started and not job.starting
-        if not job.exited and not lost:
+        if job.is_out_of_sight:  # it can never be seen to exit, so a person's word has to do
+            if not request.force:
+                raise FleetError(
+                    Code.JOB_RUNNING, f"{name} may still run: {job.record.evidence}", job.way_out
+                )
+        elif not job.exited:
             raise FleetError(
                 Code.JOB_RUNNING, f"{name} has not exited", f"`orca-fleet rm --stop {name}` stops it first."
             )
         if request.spare_leftovers and await job.has_members():
             raise FleetError(Code.JOB_RUNNING, f"processes that {name} started are still running")
-        await job.stop(_LEFTOVER_GRACE)
+        if not (job.is_out_of_sight and job.started):
+            await job.stop(_LEFTOVER_GRACE)
         notices = []
         if worktree := self._worktrees.find(job.record.worktree.id):
             if request.worktree:
