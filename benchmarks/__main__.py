@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import conversations, hosts, measures, plans
+from benchmarks import conversations, hosts, measures, plans, watching
 from tests.lab.lab import Lab, missing_programs
 
 
@@ -80,6 +80,7 @@ MEASURES = {
     "memory": memory_rows,
     "plans": lambda lab, quick: plans.rows(lab, quick, row),
     "conversations": lambda lab, quick: conversations.rows(lab, quick, row),
+    "watching": lambda lab, quick: watching.rows(lab, quick, row),
     "hosts": lambda lab, quick: hosts.rows(lab, quick, row),  # last, as it adds hosts and restarts relays
 }
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from orca_controller import overview
 from orca_controller.agents import servicer as agents_servicer
 from orca_controller.agents.control import AgentControl
 from orca_controller.alerts import servicer as alerts_servicer
@@ -10,6 +11,7 @@ from orca_controller.alerts.rules import Rules
 from orca_controller.callers.gate import Gate
 from orca_controller.callers.grants import Grants
 from orca_controller.code import servicer as code_servicer
+from orca_controller.devices import servicer as devices_servicer
 from orca_controller.events import Events
 from orca_controller.hosts import servicer as hosts_servicer
 from orca_controller.jobs.control import JobControl
@@ -80,6 +82,8 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
     hosts.leaving.append(rules.release)
     alerts_servicer.mount(server, parts, rules)
     seat_parts.mount(server, seat, parts, rules, stopping)
+    overview.mount(server, parts)
+    await devices_servicer.mount(server, parts)
     await server.start()
     tasks.start("calls from jobs", Gate(parts).run())
     tasks.start("tidying", _tidy(events, requests))

@@ -17,7 +17,9 @@ from orca_deploy.archives import Layer, Member
 from orca_deploy.platforms import Platform
 from orca_deploy.probe import Facts
 
-_OUR_PACKAGES = ("orca_proto", "orca_machine", "orca_relay", "orca_fleet")
+PACKAGES = ("orca_proto", "orca_machine", "orca_relay", "orca_fleet")
+# The dashboard and the web gateway. Like their libraries, they go only where a controller does.
+_WATCHING = "orca_fleet/watching"
 LIBRARIES = (
     *("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop"),
     *("platformdirs", "python-dotenv", "rich", "typer"),
@@ -30,7 +32,7 @@ _UV = Path("bin/uv")
 def layers(facts: Facts, cache: Path) -> list[Layer]:
     """Our code, then the libraries. Blocks for seconds when the second is not cached."""
     theirs = libraries(facts, cache)
-    return [archives.layer(archives.pack(our_files(), cache / "code.tar.gz")), theirs]
+    return [archives.layer(archives.pack(relay_files(), cache / "code.tar.gz")), theirs]
 
 
 def libraries(facts: Facts, cache: Path, names: Iterable[str] = LIBRARIES) -> Layer:
@@ -122,7 +124,11 @@ def _installed_files(libraries: Iterable[metadata.Distribution]) -> Iterator[Mem
             yield _UV if file.match(str(_UV)) else Path(file), Path(file.locate())
 
 
-def our_files(packages: Iterable[str] = _OUR_PACKAGES) -> Iterator[Member]:
+def relay_files() -> Iterator[Member]:
+    return (file for file in our_files(PACKAGES) if not file[0].is_relative_to(_WATCHING))
+
+
+def our_files(packages: Iterable[str]) -> Iterator[Member]:
     """From the packages' folders: an editable install records only a .pth file."""
     for package in packages:
         spec = importlib.util.find_spec(package)

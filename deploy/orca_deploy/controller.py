@@ -1,7 +1,7 @@
-"""Putting a controller on a host: the relay's two layers, and two more.
+"""Putting a controller on a host: all our code, the relay's libraries, and those that the relay lacks.
 
-It has a folder of its own inside the relay's, so that each is upgraded without the other. The layers that
-they share are hard links.
+It has a folder of its own inside the relay's, so that each is upgraded without the other. The layer that
+they share is hard links.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 from orca_proto.v1.seat_pb2 import KnownHost
 
-_PACKAGES = ("orca_deploy", "orca_controller")
+_PACKAGES = (*bundle.PACKAGES, "orca_deploy", "orca_controller")
 # A layer that cannot be linked is sent. Whoever comes first names the server.
 _PREPARE = """
 import contextlib, os, pathlib, shutil, sys, tempfile
@@ -74,9 +74,9 @@ def libraries() -> list[str]:
 
 
 def _layers(facts: Facts, cache: Path) -> list[Layer]:
-    shared = bundle.layers(facts, cache)
+    _, shared = bundle.layers(facts, cache)
     code = archives.pack(bundle.our_files(_PACKAGES), cache / "controller.tar.gz")
-    return [*shared, archives.layer(code), bundle.libraries(facts, cache, libraries())]
+    return [archives.layer(code), shared, bundle.libraries(facts, cache, libraries())]
 
 
 async def _look(link: Link, folder: str, python: str) -> Facts:

@@ -96,6 +96,10 @@ class Changes:
         self._event.set()
         self._event = asyncio.Event()
 
+    def since_now(self) -> Callable[[], bool]:
+        """A condition that holds once anything more has been announced."""
+        return self._event.is_set
+
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         try:
             async with asyncio.timeout(seconds):

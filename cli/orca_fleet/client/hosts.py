@@ -56,7 +56,7 @@ def _file(path: str | os.PathLike[str] | None) -> str | None:
     return str(Path(path).expanduser().absolute())
 
 
-def _host(wire: hosts_pb2.Host) -> Host:
+def host_from(wire: hosts_pb2.Host) -> Host:
     settings, vitals = wire.settings, wire.vitals if wire.HasField("vitals") else None
     return Host(
         name=wire.name,
@@ -200,7 +200,7 @@ class HostCalls(TransferCalls):
         parts = await self.connection.call(collect)
         return (
             [convert.job(job) for part in parts for job in part.jobs],
-            [_host(host) for part in parts for host in part.hosts],
+            [host_from(host) for part in parts for host in part.hosts],
         )
 
     async def _change_host(
@@ -234,4 +234,4 @@ class HostCalls(TransferCalls):
         answer = await self.connection.ask(follow)
         for notice in answer.notices:
             self._notice(notice)
-        return _host(answer.hosts[0])
+        return host_from(answer.hosts[0])

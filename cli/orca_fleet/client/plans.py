@@ -37,7 +37,7 @@ def _dispatch(wire: Any) -> Dispatch:
     )
 
 
-def _task(wire: api.TaskView) -> Task:
+def task_from(wire: api.TaskView) -> Task:
     return Task(
         id=wire.id,
         plan=wire.plan,
@@ -57,7 +57,7 @@ def _task(wire: api.TaskView) -> Task:
     )
 
 
-def _message(wire: api.InboxMessage) -> Message:
+def message_from(wire: api.InboxMessage) -> Message:
     return Message(
         id=wire.id,
         at=convert.time(wire.at),
@@ -198,7 +198,9 @@ class PlanCalls(ResultCalls):
         request = api.InboxRequest(types=types, wait=wait)
         try:
             async with asyncio.timeout(timeout):
-                return list(map(_message, (await self._plans(lambda stub: stub.ReadInbox(request))).messages))
+                return list(
+                    map(message_from, (await self._plans(lambda stub: stub.ReadInbox(request))).messages)
+                )
         except TimeoutError:
             raise FleetError(Code.TIMEOUT, f"no message came within {timeout:g} s") from None
 
@@ -212,7 +214,7 @@ class PlanCalls(ResultCalls):
             raise FleetError(Code.BAD_INPUT, f"a reply has at most {task_states.SUMMARY_LIMIT} bytes")
         request = api.InboxReply(request_id=request_id or request_ids.generate(), text=text)
         request.message = message if 0 < message < 1 << 63 else 0
-        return _message((await self._plans(lambda stub: stub.Reply(request))).messages[0])
+        return message_from((await self._plans(lambda stub: stub.Reply(request))).messages[0])
 
     async def _local_source(self, repo: Repository, base: str) -> Source:
         source = await self._source(repo and Path(repo), base or None, None, dirty=False, new_worktree=True)
@@ -253,7 +255,7 @@ class PlanCalls(ResultCalls):
     def _tasks(self, listing: api.TaskListing) -> list[Task]:
         for notice in listing.notices:
             self._notice(notice)
-        return list(map(_task, listing.tasks))
+        return list(map(task_from, listing.tasks))
 
 
 async def _resolve_bases(tasks: Sequence[api.TaskSpec], source: Source) -> list[NewWorktree]:

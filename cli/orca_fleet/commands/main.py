@@ -20,6 +20,7 @@ from orca_fleet.commands import (
     ps,
     results,
     running,
+    watching,
     worker,
 )
 from orca_fleet.commands.invocation import Invocation, Json, Verbose
@@ -35,6 +36,7 @@ for group in (running, ps, jobs, agents, output, results, plans, worker):
     app.add_typer(group.app)
 app.add_typer(hosts.top)
 app.add_typer(notify.app, name="notify")
+app.add_typer(watching.app)
 app.add_typer(controller.app, name="controller")
 
 

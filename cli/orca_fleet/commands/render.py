@@ -102,7 +102,7 @@ def _doing(job: Job) -> str:
     return held + behind + (doing or shlex.join(job.command))
 
 
-def _detail(job: Job) -> str:
+def detail(job: Job) -> str:
     pending = "stop pending; " * job.stop_pending
     if job.verdict == "unverifiable":
         return pending + (f"last seen {age(job.observed_at)} ago; " if job.observed_at else "") + job.evidence
@@ -126,9 +126,9 @@ def _state(job: Job) -> str | None:
 
 def jobs(listed: Sequence[Job]) -> str:
     if any(job.agent or job.state for job in listed):
-        states = [(job.name, job.host, job.verdict, job.agent, _state(job), _detail(job)) for job in listed]
+        states = [(job.name, job.host, job.verdict, job.agent, _state(job), detail(job)) for job in listed]
         return table(("NAME", "HOST", "VERDICT", "AGENT", "STATE", "DETAIL"), states, coloured=2)
-    rows = [(job.name, job.host, job.verdict, job.pid, _detail(job)) for job in listed]
+    rows = [(job.name, job.host, job.verdict, job.pid, detail(job)) for job in listed]
     return table(("NAME", "HOST", "VERDICT", "PID", "DETAIL"), rows, coloured=2)
 
 

@@ -1,1 +1,1 @@
-"""Jobs that drive the fleet: what each has been granted, and the one gate that all their calls pass."""
+"""Callers other than the owner: what a job has been granted, and the passage that jobs and devices share."""

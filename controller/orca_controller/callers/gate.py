@@ -4,14 +4,14 @@ it on to the controller's own socket."""
 
 import asyncio
 import contextlib
+import functools
 import logging
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-import grpc
-from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.message import Message
 
+from orca_controller.callers.passage import Caller, Passage
 from orca_controller.callers.policy import ALLOWED, Policy, refusal
 from orca_controller.hosts.session import Session
 from orca_controller.jobs.ledger import Entry
@@ -19,7 +19,6 @@ from orca_controller.parts import Parts
 from orca_machine import service
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
-from orca_proto.rpc import Context, served
 from orca_proto.v1.plans_pb2 import Carried
 from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
 
@@ -32,56 +31,34 @@ _RETRY_SECONDS = 0.5
 _REFUSED_WHOLE = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.CODE_MISSING)
 
 
-class _Call:
-    def __init__(self, parts: Parts, job_id: str, channel: rpc.Channel, path: str) -> None:
-        self._parts, self._job, self._channel, self._path = parts, job_id, channel, path
+class _JobCall:
+    def __init__(self, parts: Parts, job_id: str) -> None:
+        self._grants, self._job = parts.grants, job_id
+        self._policy = Policy(parts, job_id)
+        # The request that has been paid for.
+        self._paid: str | None = None
 
-    @served
-    async def handle(self, requests: AsyncIterator[bytes], context: Context) -> None:
-        service_name, _, name = self._path.removeprefix("/orca.v1.").partition("/")
-        if name not in ALLOWED.get(service_name, "").split():
-            raise refusal("do that: it is a person's to do")
-        method = descriptor_pool.Default().FindMethodByName(f"orca.v1.{service_name}.{name}")
-        asked, told = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
-        policy = Policy(self._parts, self._job)
-        first: Any = asked.FromString(await rpc.first(requests))
-        if cost := policy.vet(first):
-            await self._parts.grants.spend(self._job, first.request_id, cost)
-        call: Any = self._channel.stream_stream(self._path, asked.SerializeToString, told.FromString)()
+    async def vet(self, request: Any, *, first: bool) -> None:
+        if (cost := self._policy.vet(request)) and first:
+            await self._grants.spend(self._job, request.request_id, cost)
+            self._paid = request.request_id
 
-        async def pass_on() -> None:
-            await rpc.write(call, first)
-            while method.client_streaming and (data := await anext(requests, None)) is not None:
-                policy.vet(request := asked.FromString(data))
-                await rpc.write(call, request)
-            await call.done_writing()
-            await asyncio.Future()
+    def censor(self, answer: Message) -> bool:
+        return self._policy.censor(answer)
 
-        async def pass_back() -> None:
-            with rpc.calling("the controller"):
-                async for answer in call:
-                    if policy.censor(answer):
-                        await context.write(answer.SerializeToString())
+    def failed(self, error: FleetError) -> None:
+        if self._paid is not None and error.code in _REFUSED_WHOLE:
+            self._grants.refund(self._job, self._paid)
 
-        try:
-            await service.race(pass_on(), pass_back())
-        except FleetError as error:
-            if cost and error.code in _REFUSED_WHOLE:
-                self._parts.grants.refund(self._job, first.request_id)
-            raise
-        finally:
-            call.cancel()
+    async def lapse(self) -> None:
+        await asyncio.Future()  # its whole server stops when the job exits
 
 
-class _Handler(grpc.GenericRpcHandler):
-    def __init__(self, parts: Parts, job_id: str, channel: rpc.Channel) -> None:
-        self._arguments = parts, job_id, channel
-
-    def service(self, handler_call_details: Any) -> Any:
-        """On the wire, every kind of call is a stream each way."""
-        return grpc.stream_stream_rpc_method_handler(
-            _Call(*self._arguments, handler_call_details.method).handle
-        )
+def _admit(parts: Parts, job_id: str, path: str) -> tuple[Caller, str]:
+    service_name, _, name = path.removeprefix("/orca.v1.").partition("/")
+    if name not in ALLOWED.get(service_name, "").split():
+        raise refusal("do that: it is a person's to do")
+    return _JobCall(parts, job_id), f"{service_name}/{name}"
 
 
 class Gate:
@@ -111,7 +88,7 @@ class Gate:
         parts, job_id = self._parts, entry.record.id
         path = parts.paths.runtime / f"link-{job_id}.sock"
         channel, server = rpc.channel(parts.paths.socket), rpc.server(path)
-        server.add_generic_rpc_handlers([_Handler(parts, job_id, channel)])
+        server.add_generic_rpc_handlers([Passage(channel, "", functools.partial(_admit, parts, job_id))])
         await server.start()
         try:
             await service.race(

@@ -24,6 +24,13 @@ class Hearing:
     silence: str = ""
 
 
+def doubt(hearing: Hearing, now: float) -> str | None:
+    """Why the host's word is too old to go by, if it is."""
+    if hearing.probe_sent_at is None:
+        return hearing.silence
+    return "the host has stopped answering" if now - hearing.probe_sent_at > FRESH_SECONDS else None
+
+
 def judge(record: JobRecord, confirmed: bool, hearing: Hearing, now: float) -> tuple[Verdict.ValueType, str]:
     """The verdict and its evidence. A record that is not `confirmed` is only our own note of a start."""
     if not confirmed:
@@ -32,8 +39,6 @@ def judge(record: JobRecord, confirmed: bool, hearing: Hearing, now: float) -> t
         )
     if record.phase == PHASE_EXITED:
         return VERDICT_EXITED, record.evidence
-    if hearing.probe_sent_at is None:
-        return VERDICT_UNVERIFIABLE, hearing.silence
-    if now - hearing.probe_sent_at > FRESH_SECONDS:
-        return VERDICT_UNVERIFIABLE, "the host has stopped answering"
+    if (why := doubt(hearing, now)) is not None:
+        return VERDICT_UNVERIFIABLE, why
     return VERDICT_LIVE if record.phase == PHASE_RUNNING else VERDICT_UNVERIFIABLE, record.evidence

@@ -65,10 +65,9 @@ class _Passage(grpc.GenericRpcHandler):
 
     def service(self, handler_call_details: Any) -> Any:
         """On the wire, every kind of call is a stream each way."""
+        name = ".".join(handler_call_details.method.split("/")[-2:])  # a device's ticket may come before
         try:
-            method = descriptor_pool.Default().FindMethodByName(
-                handler_call_details.method[1:].replace("/", ".")
-            )
+            method = descriptor_pool.Default().FindMethodByName(name)
         except KeyError:
             return None
         return grpc.stream_stream_rpc_method_handler(

@@ -40,6 +40,22 @@ alert_rules = Table(
     Column("rule", LargeBinary, nullable=False),  # an AlertRule message
 )
 
+# One row: the secret key that devices know the controller by, and the address of the last gateway.
+pairing = Table(
+    "pairing",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("secret", LargeBinary, nullable=False),
+    Column("gateway", Text, nullable=False),
+)
+
+devices = Table(
+    "devices",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),  # a DeviceRecord message
+)
+
 requests = Table(
     "requests",
     metadata,

@@ -35,6 +35,15 @@ def upgrade() -> None:
         "alert_rules", Column("id", Text, primary_key=True), Column("rule", LargeBinary, nullable=False)
     )
     op.create_table(
+        "pairing",
+        Column("id", Integer, primary_key=True, autoincrement=False),
+        Column("secret", LargeBinary, nullable=False),
+        Column("gateway", Text, nullable=False),
+    )
+    op.create_table(
+        "devices", Column("id", Text, primary_key=True), Column("record", LargeBinary, nullable=False)
+    )
+    op.create_table(
         "requests",
         Column("id", Text, primary_key=True),
         Column("at", Double, nullable=False),

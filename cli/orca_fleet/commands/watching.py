@@ -1,0 +1,187 @@
+"""orca-fleet top, web, pair and devices."""
+
+import importlib.util
+import io
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orca_fleet.commands import options, render
+from orca_fleet.commands.invocation import Invocation, command
+from orca_fleet.commands.options import DETACH_KEY, DetachKey, RequestId
+from orca_fleet.terminal import console
+from orca_proto.errors import Code, FleetError
+
+if TYPE_CHECKING:
+    from orca_fleet.watching.devices import Device, Devices
+
+app = typer.Typer()
+devices = typer.Typer(help="The browsers that `pair` has let in.")
+app.add_typer(devices, name="devices")
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="The page's address as browsers see it, such as a proxy's."),
+]
+_EXPOSED = (
+    "the page travels as plain HTTP, so whoever can change this network's traffic can take a device over"
+)
+_SAFER = "Serve it with --tls-cert, behind a proxy with TLS, or on a tailnet."
+
+
+class Scope(StrEnum):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+
+
+def _check_installed() -> None:
+    if not importlib.util.find_spec("orca_fleet.watching"):
+        raise FleetError(
+            Code.FAILED,
+            "the copy of orca-fleet that hosts are sent lacks this command",
+            "Run it where you installed it.",
+        )
+
+
+def _devices(cli: Invocation) -> "Devices":
+    _check_installed()
+    from orca_fleet.watching.devices import Devices
+
+    return Devices(cli.fleet)
+
+
+@command(app, "top")
+async def _top(cli: Invocation, detach_key: DetachKey = DETACH_KEY) -> None:
+    """Watch and steer hosts, jobs, plans and the inbox on one screen. --json prints them once."""
+    _check_installed()
+    console.detach_pattern(detach_key)
+    if cli.json:
+        from orca_fleet.watching.overview import Overview
+
+        return cli.result(await Overview(cli.fleet).snapshot(), "")
+    if not console.is_present():
+        raise FleetError(
+            Code.BAD_INPUT, "top needs a terminal", "`ps --watch` and `top --json` work without one."
+        )
+    from orca_fleet.watching.top import app as dashboard
+
+    return await dashboard.run(detach_key)
+
+
+@command(app, "web")
+async def _web(
+    cli: Invocation,
+    listen: Annotated[
+        str, typer.Option(metavar="ADDR", help="PORT, HOST or HOST:PORT; port 0 takes a free one.")
+    ] = "127.0.0.1:7420",
+    url: Url = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's PEM key.")] = None,
+) -> None:
+    """Serve the fleet's page to paired browsers, until Ctrl-C. Its log goes to stderr."""
+    _check_installed()
+    import asyncio
+    import logging
+    import signal
+
+    from orca_fleet.client.client import AsyncFleet
+    from orca_fleet.watching import addresses
+    from orca_fleet.watching.web import gateway
+
+    if tls_key and not tls_cert:
+        raise FleetError(Code.BAD_INPUT, "--tls-key needs a certificate", "Add --tls-cert.")
+    host, port = addresses.parse_listen(listen)
+    url = None if url is None else addresses.check_url(url)
+    tls = gateway.tls_context(tls_cert, tls_key) if tls_cert else None
+    log = logging.StreamHandler()
+    log.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.getLogger("orca_fleet.watching.web").addHandler(log)
+    logging.getLogger("websockets").setLevel(logging.INFO)  # below that it logs every frame
+    stopping, fleet = asyncio.Event(), AsyncFleet()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    async with gateway.serving(fleet, host, port, url=url, tls=tls) as page:
+        cli.result({"url": page}, f"serving {page}; `orca-fleet pair` lets a browser in")
+        if addresses.is_exposed(page):
+            cli.note(f"{_EXPOSED}\n  {_SAFER}")
+        await stopping.wait()
+    await fleet.close()
+
+
+def _qr_code(link: str) -> str:
+    """Light modules are the ink, so where it may it fixes the colours, which a light theme would invert."""
+    import segno
+
+    segno.make(link, error="L", micro=False).terminal(drawn := io.StringIO(), border=2, compact=True)
+    lines = drawn.getvalue().splitlines()
+    return "\n".join(
+        f"\x1b[38;5;231;48;5;16m{line}\x1b[0m" if render.has_colour(1) else line for line in lines
+    )
+
+
+@command(app, "pair")
+async def _pair(
+    cli: Invocation,
+    scope: Annotated[
+        Scope, typer.Option(help="A viewer reads. An operator also answers, prompts, types and approves.")
+    ] = Scope.VIEWER,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What `devices list` calls it.")] = "",
+    expires: Annotated[str, typer.Option(metavar="T", help="How long the link lasts, if unused.")] = "5m",
+    url: Url = None,
+    request_id: RequestId = None,
+) -> None:
+    """Show a QR code and a link, which let one browser in to `orca-fleet web`."""
+    registry = _devices(cli)
+    from orca_fleet.watching import addresses
+    from orca_fleet.watching.devices import device, link
+
+    url = None if url is None else addresses.check_url(url)
+    invitation = await registry.invite(scope.value, name, options.duration(expires) or 0, request_id)
+    page = url or invitation.gateway or addresses.own_url(addresses.LOOPBACK, addresses.PORT, tls=False)
+    invited, address = device(invitation.device), link(page, invitation)
+    if not (url or invitation.gateway):
+        cli.note("no gateway has run yet; start `orca-fleet web` before you open the link")
+    if addresses.is_loopback(page):
+        cli.note("only this machine can open the link; for a phone, give `orca-fleet web` --listen or --url")
+    elif addresses.is_exposed(page):
+        cli.note(f"{_EXPOSED}\n  {_SAFER}")
+    terms = f"This lets one browser in as {invited.scope}, until {render.when(invited.expires_at)}:"
+    drawn = [] if cli.json or "utf" not in sys.stdout.encoding.lower() else [_qr_code(address)]
+    cli.result({"url": address, "device": invited}, "\n".join([terms, address, *drawn]))
+
+
+def _detail(device: "Device") -> str:
+    if device.state == "paired":
+        return "connected" if device.connections else f"last seen {render.when(device.seen_at)}"
+    when = render.when(device.revoked_at or device.expires_at)
+    return f"its link lasts until {when}" if device.state == "invited" else f"since {when}"
+
+
+def _table(listed: list["Device"]) -> str:
+    rows = [(each.id, each.name, each.scope, each.state, _detail(each)) for each in listed]
+    return render.table(("ID", "NAME", "SCOPE", "STATE", "DETAIL"), rows, coloured=3)
+
+
+@command(devices, "list")
+async def _list(cli: Invocation) -> None:
+    """List the paired browsers, and the pairing links."""
+    listed = await _devices(cli).all()
+    cli.result({"devices": listed}, _table(listed))
+
+
+@command(devices, "revoke")
+async def _revoke(
+    cli: Invocation,
+    device: Annotated[
+        str, typer.Argument(metavar="DEVICE", help="Its name, or its id or the start of that.")
+    ],
+    request_id: RequestId = None,
+) -> None:
+    """Shut a browser out for good, at once, or cancel a link that has not been used."""
+    revoked = await _devices(cli).revoke(device)
+    cli.result({"devices": [revoked]}, _table([revoked]))

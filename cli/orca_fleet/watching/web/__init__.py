@@ -1,0 +1,1 @@
+"""The gateway between paired browsers and the client, and the page that it serves."""

@@ -1,0 +1,95 @@
+// The overview: hosts, and jobs with those that need a person first.
+
+import { answers } from "./controls.js";
+import { age, byId, el, fill, inOrder, keyed, merge, meter, setText } from "./dom.js";
+
+// Rows are added in these steps, so that a thousand jobs cost a phone no more than a hundred.
+const PAGE = 100;
+const NEEDY = ["waiting", "blocked"];
+const CONTACT_MARKS = { connected: "\u25cf", refused: "\u2717" };
+
+export const jobs = new Map();
+let limit = PAGE, chosen = null, tallied = "";
+
+export const badge = (job) => el(`span.badge.${job.look}`, el("b", { ariaHidden: "true" }, job.mark), job.word, " ", age(job.since));
+
+function jobRow(job) {
+  return el(
+    `li.job.${job.look}${job.chosen ? ".chosen" : ""}`,
+    el(
+      "a",
+      { href: `#job=${encodeURIComponent(job.id)}` },
+      el("strong", job.name),
+      el("span.where", [job.host, job.agent].filter(Boolean).join(" \u00b7 ")),
+      badge(job),
+      // What Allow would allow is never cut short.
+      job.question ? el("p.asked", job.question.text) : el("p.detail", job.detail),
+    ),
+    job.question && answers(job, { all: false }),
+  );
+}
+
+function hostRow(host) {
+  return el(
+    `li.host.${host.contact}`,
+    el("b", { ariaHidden: "true" }, CONTACT_MARKS[host.contact] ?? "?"),
+    el("strong", host.name),
+    host.busy === null ? el("em", host.contact) : meter(host.busy, "connected"),
+    el("span", { title: host.detail }, host.detail),
+  );
+}
+
+const showJobs = keyed(byId("rows"), jobRow);
+const showHosts = keyed(byId("hosts"), hostRow);
+
+function tally() {
+  const all = [...jobs.values()];
+  const needy = all.filter((job) => NEEDY.includes(job.look)).length;
+  const counts = ["live", "unverifiable", "exited"].map((word) => [word, word, all.filter((job) => job.verdict === word).length]);
+  const shown = [["waiting", "need you", needy], ...counts].filter(([, , count]) => count);
+  if (tallied === String(shown)) return;
+  tallied = String(shown);
+  fill(byId("tally"), shown.map(([look, word, count]) => el(`span.badge.${look}`, `${count} ${word}`)));
+  document.title = needy ? `(${needy}) orca-fleet` : "orca-fleet";
+}
+
+function list() {
+  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const matches = ({ name, host, agent, word, detail }) =>
+    words.every((each) => [name, host, agent, word, detail].join(" ").toLowerCase().includes(each));
+  const found = [...jobs.values()].filter(matches).sort(inOrder);
+  showJobs(found.slice(0, limit).map((job) => ({ ...job, chosen: job.id === chosen })), (job) => job.id);
+  byId("more").hidden = found.length <= limit;
+  setText(byId("more"), `${found.length - limit} more`);
+  byId("no-jobs").hidden = found.length > 0;
+  setText(byId("no-jobs"), words.length ? "No job matches." : "No jobs. `orca-fleet run` starts one.");
+  tally();
+}
+
+export function take(change, options) {
+  showHosts(change.hosts, (host) => host.name);
+  if (merge(jobs, change.jobs, options)) list();
+}
+
+/** With the gateway gone, nothing vouches for what it called live. */
+export function doubt(since) {
+  for (const job of jobs.values()) {
+    if (job.verdict !== "live") continue;
+    const word = "unverifiable";
+    const detail = `was ${job.word}: ${job.detail}`;
+    jobs.set(job.id, { ...job, verdict: word, look: word, word, mark: "?", since, detail, question: null });
+  }
+  showHosts([], null);
+  list();
+}
+
+export function choose(id) {
+  chosen = id;
+  list();
+}
+
+byId("filter").oninput = list;
+byId("more").onclick = () => {
+  limit += PAGE;
+  list();
+};

@@ -1,0 +1,1 @@
+"""Paired browsers: who they are, and what each scope lets them ask."""
