@@ -25,8 +25,7 @@ from orca_controller.plans.results import PlanResults
 from orca_controller.requests import Requests
 from orca_controller.seat import parts as seat_parts
 from orca_controller.servicer import ControllerServicer
-from orca_controller.store import databases
-from orca_controller.store.store import Store
+from orca_controller.store import databases, recovery
 from orca_machine import service
 from orca_machine.seats import Seat
 from orca_machine.service import Step, Tasks
@@ -49,7 +48,7 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
     paths = seat.paths
     for stale in paths.runtime.glob("link-*.sock"):
         stale.unlink()
-    tasks, store = Tasks(), Store(databases.chosen(seat))
+    tasks, store = Tasks(), recovery.open_store(databases.chosen(seat), stopping.set)
     tasks.start("holding the database", store.hold(stopping.set))
     events, requests = Events(store), Requests(store, tasks)
     ledger = Ledger(store, events)
@@ -72,6 +71,7 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
         streams=Streams(hosts, ledger),
         agents=AgentControl(parts),
         book=book,
+        state=paths.state,
     )
     server = rpc.server(paths.socket)
     rpc.mount(add_ControllerServicer_to_server, servicer, server)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from orca_controller.agents.control import AgentControl
 from orca_controller.events import Events
@@ -30,6 +31,7 @@ class ControllerServicer:
     streams: Streams
     agents: AgentControl
     book: Book
+    state: Path
 
     @served
     async def Status(self, request: model.Empty, context: Context) -> api.ControllerStatus:
@@ -40,7 +42,7 @@ class ControllerServicer:
     @served
     async def List(self, request: api.ListRequest, context: Context) -> None:
         await self.hosts.wake()
-        for part in listing.listings(request, self.hosts, self.ledger):
+        for part in listing.listings(request, self.hosts, self.ledger, self.state):
             await context.write(part)
 
     @served

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from orca_machine import clock, service
@@ -65,7 +66,8 @@ class Link:
 
 
 class Links:
-    def __init__(self, welcome: Welcome, feed: Feed) -> None:
+    def __init__(self, welcome: Welcome, feed: Feed, state: Path) -> None:
+        self._state = state
         self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
@@ -101,7 +103,7 @@ class Links:
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                await service.race(_read(link, messages), _write(link, context))
+                await service.race(_read(link, messages, self._state), _write(link, context))
         finally:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]
@@ -115,7 +117,7 @@ async def _write(link: Link, context: rpc.Context) -> None:
         await context.write(await link.outbox.get())
 
 
-async def _read(link: Link, messages: AsyncIterator[ToRelay]) -> None:
+async def _read(link: Link, messages: AsyncIterator[ToRelay], state: Path) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(DEAD_SECONDS) as deadline:
             async for message in messages:
@@ -125,7 +127,7 @@ async def _read(link: Link, messages: AsyncIterator[ToRelay]) -> None:
                 match message.WhichOneof("kind"):
                     case "probe":
                         deadline.reschedule(asyncio.get_running_loop().time() + DEAD_SECONDS)
-                        link.send(FromRelay(vitals=vitals.read()))
+                        link.send(FromRelay(vitals=vitals.read(state)))
                         link.send(FromRelay(probe_echo=message.probe))
                     case "mark":
                         link.send(FromRelay(mark_echo=message.mark))

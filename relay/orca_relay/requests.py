@@ -75,7 +75,7 @@ def _row(request_id: str, digest: str, receipt: bytes | None, error: bytes | Non
 
 
 def _check_same(digest: str, first: str) -> None:
-    if digest != first:
+    if first and digest != first:  # a row that was made anew after damage has none
         raise FleetError(
             Code.REQUEST_CONFLICT, "this request id was used for another request", "Use a new id."
         )

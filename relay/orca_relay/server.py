@@ -10,7 +10,7 @@ from orca_machine.service import Step, Tasks
 from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.v1.relay_pb2 import Welcome
 from orca_proto.v1.relay_pb2_grpc import add_RelayServicer_to_server
-from orca_relay import lanes
+from orca_relay import lanes, recovery
 from orca_relay.admin import servicer as admin_servicer
 from orca_relay.agents import servicer as agents_servicer
 from orca_relay.agents.launcher import Launcher
@@ -54,6 +54,7 @@ async def _tidy(store: Store, jobs: Jobs, statuses: Statuses) -> None:
 
 
 async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
+    recovery.mend(paths)
     tasks, feed, store, zygote = Tasks(), Feed(), Store(paths.database), Zygote()
     login = LoginEnvironment(paths.runtime)
     tasks.start("reading the login environment", login.get())
@@ -76,7 +77,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
         pid=os.getpid(),
         lane_socket=str(paths.lane_socket),
     )
-    links = Links(welcome, feed)
+    links = Links(welcome, feed, paths.state)
     lane_server = await lanes.listen(paths.lane_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
     parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)

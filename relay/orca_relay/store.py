@@ -6,15 +6,20 @@ The schema only grows, so an older relay can open a newer one's file after a rol
 import asyncio
 import contextlib
 import errno
+import logging
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from orca_machine import salvage
+from orca_machine.spares import Spared, Spares
 from orca_proto.request_ids import REMEMBERED_SECONDS
+
+log = logging.getLogger(__name__)
 
 Statement = tuple[str, Sequence[object]]
 
@@ -50,6 +55,13 @@ _SCHEMA = [
     );
     """,
 ]
+SPARED = {
+    "relay": Spared("id"),
+    "jobs": Spared("id", synced=False),  # its holder's files are enough to adopt it by
+    "worktrees": Spared("name"),
+    "leases": Spared("id", synced=False),  # whatever loses the copy ends the writer too
+    "alert_rules": Spared("id"),
+}
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.
 _RESERVE_BYTES = 1 << 20
 
@@ -62,23 +74,40 @@ def upsert(table: str, **values: object) -> Statement:
     return f"{insert} ON CONFLICT ({names[0]}) DO UPDATE SET {changes}", list(values.values())
 
 
+def connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, check_same_thread=False)
+    # WAL needs shared memory, which a network home cannot give. PERSIST keeps the journal's space.
+    database.execute("PRAGMA journal_mode = PERSIST")
+    database.execute("PRAGMA synchronous = FULL")
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    for number, script in enumerate(_SCHEMA[version:], version + 1):
+        database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+    return database
+
+
+@contextlib.contextmanager
+def _ending_on_damage() -> Iterator[None]:
+    """The supervisor starts another relay, which mends the file before it opens it."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if salvage.is_damage(error):
+            log.error("the database is damaged, so the relay ends: %s", error)
+            os._exit(1)
+        raise
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self._reserve = path.with_name("reserve")
         self._thread = ThreadPoolExecutor(1, "store")
-        self._database = sqlite3.connect(path, check_same_thread=False)
-        # WAL needs shared memory, which a network home cannot give. PERSIST keeps the journal's space.
-        self._database.execute("PRAGMA journal_mode = PERSIST")
-        self._database.execute("PRAGMA synchronous = FULL")
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        for number, script in enumerate(_SCHEMA[version:], version + 1):
-            self._database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        self._database = connect(path)
+        self._spares = Spares(path, SPARED)
+        self._spares.follow(self._database)
         self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
 
     async def read(self, query: str, *values: object) -> list[Any]:
-        return await asyncio.wrap_future(
-            self._thread.submit(lambda: self._database.execute(query, values).fetchall())
-        )
+        return await asyncio.wrap_future(self._thread.submit(self._read, query, values))
 
     async def write(self, *statements: Statement) -> None:
         await asyncio.wrap_future(self._thread.submit(self._write, statements))
@@ -91,11 +120,16 @@ class Store:
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._database.close))
 
+    def _read(self, query: str, values: Sequence[object]) -> list[Any]:
+        with _ending_on_damage():
+            return self._database.execute(query, values).fetchall()
+
     def _write(self, statements: Sequence[Statement]) -> None:
         try:
-            with self._database:
+            with _ending_on_damage(), self._database:
                 for statement in statements:
                     self._database.execute(*statement)
+            self._spares.catch_up(self._database)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
                 raise

@@ -148,6 +148,7 @@ def test_another_relay_at_the_same_address_says_nothing_about_our_jobs(lab, big)
     big.link.cut()
     subprocess.run([big.root / "current/relay", "stop"], check=True)
     (big.state / "relay.db").unlink()
+    shutil.rmtree(big.state / "spares")
     big.link.restore()
 
     assert "another relay" in lab.contact("big", "refused")["reason"]

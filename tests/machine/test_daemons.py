@@ -87,7 +87,7 @@ def test_a_controller_that_hangs_is_named_and_can_be_stopped(lab):
 
 def test_a_controller_that_cannot_start_says_why_and_keeps_the_file(lab):
     database = lab.home / "controller/controller.db"
-    database.write_bytes(b"not a database, but somebody's" * 100)
+    (database / "somebody's").mkdir(parents=True)
 
-    assert "not a database" in lab.error("ps", status=1)["message"]
-    assert database.read_bytes().startswith(b"not a database")
+    assert "Is a directory" in lab.error("ps", status=1)["message"]
+    assert (database / "somebody's").exists()

@@ -113,6 +113,9 @@ async def _answer(question: LoginQuestion, options: LoginOptions) -> LoginAnswer
 
 
 class HostCalls(TransferCalls):
+    # Notices that every listing repeats, and that have been passed on.
+    _standing: tuple[str, ...] = ()
+
     async def add_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
         """Looks at the machine, installs the relay there and connects. Adding it again changes nothing."""
         request = HostRequest(name=check_name(name, "host"), settings=_settings(target, options))
@@ -198,6 +201,9 @@ class HostCalls(TransferCalls):
             return [part async for part in stub.List(request)]
 
         parts = await self.connection.call(collect)
+        for notice in (notice for part in parts for notice in part.notices if notice not in self._standing):
+            self._standing += (notice,)
+            self._notice(notice)
         return (
             [convert.job(job) for part in parts for job in part.jobs],
             [host_from(host) for part in parts for host in part.hosts],

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.ledger import Ledger
+from orca_machine import salvage
+from orca_proto.names import printable
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_UNVERIFIABLE, Listing, ListRequest
 
 RECENT_SECONDS = 86400
@@ -12,7 +15,7 @@ RECENT_SECONDS = 86400
 _JOBS_A_MESSAGE = 500
 
 
-def listings(request: ListRequest, hosts: Hosts, ledger: Ledger) -> Iterator[Listing]:
+def listings(request: ListRequest, hosts: Hosts, ledger: Ledger, state: Path) -> Iterator[Listing]:
     if request.jobs:
         yield hosts.listing(ledger.resolve_all(request.jobs))
         return
@@ -20,6 +23,10 @@ def listings(request: ListRequest, hosts: Hosts, ledger: Ledger) -> Iterator[Lis
     yield Listing(hosts=map(hosts.view, chosen))
     if request.hosts_only:
         return
+    vitals = {host.name: host.session.vitals for host in chosen if host.session and host.session.vitals}
+    said = [f"{name}: {printable(note)}" for name, each in vitals.items() for note in each.notes]
+    if notices := salvage.notes(state) + said:
+        yield Listing(notices=notices)
     since = 0 if request.all else time.time() - RECENT_SECONDS
     entries = [
         entry for host in chosen for entry in ledger.on(host.name) if (entry.exit_seen_at or since) >= since

@@ -202,6 +202,12 @@ class Exchange:
     async def _fetch(self, mail: Mail) -> None:
         """A result that cannot be had turns the mail into a failure."""
         found = mails.addressee(self._book, self._host.name, mail)
+        if (
+            mail.result.refs and not found
+        ):  # acknowledged, it would count as fetched, and its worktree would go
+            with self.session.calling():
+                unclaimed = Revocation(controller=self._controller, unclaimed=[mail.sequence])
+                await self._stub.Revoke(unclaimed, metadata=self.session.metadata)
         if mail.kind != Mail.COMPLETED or not mail.result.commit or not found:
             return
         plan, session, result = found[0].plan, self.session, mail.result

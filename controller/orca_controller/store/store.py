@@ -48,7 +48,7 @@ class Store:
     def __init__(self, location: databases.Location) -> None:
         self._location = location
         self._name = databases.shown(location)
-        self._engine = databases.engine(location)
+        self.engine = databases.engine(location)
         self._tenure = Tenure(self._name)
         self._patient_until: float | None = 0.0
         self._thread = ThreadPoolExecutor(1, "store")
@@ -68,12 +68,12 @@ class Store:
                     )
                 self._tenure.begin(connection)
         except FleetError:
-            self._engine.dispose()
+            self.engine.dispose()
             raise
 
     async def hold(self, give_up: Callable[[], object]) -> None:
         """Takes the lock again soon after the server's restart, even while there is nothing to write."""
-        while self._engine.dialect.name == "postgresql":
+        while self.engine.dialect.name == "postgresql":
             await asyncio.sleep(_HOLD_SECONDS)
             try:
                 await self.read(select(1))
@@ -112,7 +112,7 @@ class Store:
     async def close(self) -> None:
         self._patient_until = 0.0
         await self.settled()
-        await asyncio.wrap_future(self._thread.submit(self._engine.dispose))
+        await asyncio.wrap_future(self._thread.submit(self.engine.dispose))
 
     def _commit_next(self) -> None:
         if self._committing or self._next is None:
@@ -148,7 +148,7 @@ class Store:
         while True:
             try:
                 with contextlib.ExitStack() as undo:
-                    connection = undo.enter_context(self._engine.connect())
+                    connection = undo.enter_context(self.engine.connect())
                     self._tenure.ensure(connection)
                     undo.pop_all()
                 self._patient_until = None

@@ -163,11 +163,16 @@ class Vitals(_message.Message):
     CORES_FIELD_NUMBER: _builtins.int
     MEMORY_TOTAL_FIELD_NUMBER: _builtins.int
     MEMORY_AVAILABLE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     load: _builtins.float
     """Over the last minute."""
     cores: _builtins.int
     memory_total: _builtins.int
     memory_available: _builtins.int
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a person has to hear of, such as a damaged database."""
+
     def __init__(
         self,
         *,
@@ -175,10 +180,11 @@ class Vitals(_message.Message):
         cores: _builtins.int = ...,
         memory_total: _builtins.int = ...,
         memory_available: _builtins.int = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "load", b"load", "memory_available", b"memory_available", "memory_total", b"memory_total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cores", b"cores", "load", b"load", "memory_available", b"memory_available", "memory_total", b"memory_total", "notes", b"notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

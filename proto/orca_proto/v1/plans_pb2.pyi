@@ -870,20 +870,26 @@ class Revocation(_message.Message):
 
     CONTROLLER_FIELD_NUMBER: _builtins.int
     ORDERS_FIELD_NUMBER: _builtins.int
+    UNCLAIMED_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     @_builtins.property
     def orders(self) -> _containers.ScalarMap[_builtins.str, Global___Recall.ValueType]:
         """Queued dependants go too. An unknown id is refused from then on."""
+
+    @_builtins.property
+    def unclaimed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Mails of orders that the controller no longer knows. They go, and their results stay on the host."""
 
     def __init__(
         self,
         *,
         controller: _builtins.str = ...,
         orders: _abc.Mapping[_builtins.str, Global___Recall.ValueType] | None = ...,
+        unclaimed: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "orders", b"orders"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "orders", b"orders", "unclaimed", b"unclaimed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

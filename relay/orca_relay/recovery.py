@@ -1,0 +1,107 @@
+"""What a relay makes of a damaged database: its id, jobs, worktrees, leases and rules for alerts all stay."""
+
+import contextlib
+import functools
+import sqlite3
+import time
+from pathlib import Path
+
+import psutil
+
+from orca_machine import processes, salvage
+from orca_machine.git import some
+from orca_machine.processes import Finding
+from orca_proto import names
+from orca_proto.v1.alerts_pb2 import HeldAlertRule
+from orca_proto.v1.model_pb2 import PHASE_UNKNOWN, JobRecord
+from orca_proto.v1.plans_pb2 import Mail, Order, PlanSpec
+from orca_proto.v1.workspace_pb2 import Project
+from orca_relay import store
+from orca_relay.holder.files import JobFiles, Started
+from orca_relay.paths import RelayPaths
+from orca_relay.worktrees.records import State
+
+
+def mend(paths: RelayPaths) -> str | None:
+    layout = salvage.Layout(
+        owner="the relay",
+        identity="relay",
+        spared=store.SPARED,
+        together=("queues", "plans", "orders", "mail"),
+        messages={
+            "jobs": ("record", JobRecord),
+            "worktrees": ("project", Project),
+            "alert_rules": ("row", HeldAlertRule),
+            "plans": ("spec", PlanSpec),
+            "orders": ("record", Order),
+            "mail": ("mail", Mail),
+        },
+        losses={
+            "orders": "its queue of tasks (`tasks cancel` and then `tasks retry` hand them over again)",
+            "statuses": "agents' statuses and queued prompts",
+            "alerts": "alerts that had not been sent",
+        },
+        expected=_expected,
+        create=lambda path: store.connect(path).close(),
+        reconcile=functools.partial(_reconcile, paths),
+    )
+    return salvage.mend(paths.database, layout)
+
+
+def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
+    """The schema only grows, so a later one has all of today's."""
+    with contextlib.closing(store.connect(Path(":memory:"))) as today:
+        (found,), (ours,) = (each.execute("PRAGMA user_version").fetchone() for each in (database, today))
+        return {} if 0 < found < ours else salvage.tables_of(today)
+
+
+def _reconcile(paths: RelayPaths, database: sqlite3.Connection, broken: set[str]) -> list[str]:
+    salvage.skip_ahead(database, "mail")
+    if "jobs" in broken:
+        _match_jobs(paths, database)
+    # A repeat of a start has to find its job. Without the digest, any payload counts as the same.
+    database.execute(
+        "INSERT OR IGNORE INTO requests (id, digest, at) SELECT id, '', ? FROM jobs", [time.time()]
+    )
+    strays = _match_worktrees(paths, database) if "worktrees" in broken else []
+    ((jobs,),) = database.execute("SELECT count(*) FROM jobs")
+    unlisted = f"These folders in {paths.worktrees} are untouched, but no longer listed: {some(strays)}."
+    return [f"Jobs adopted again: {jobs}.", *[unlisted] * bool(strays)]
+
+
+def _match_jobs(paths: RelayPaths, database: sqlite3.Connection) -> None:
+    """The holders' folders say which jobs there are. A row only adds the name and the like."""
+    listed = {job_id for (job_id,) in database.execute("SELECT id FROM jobs")}
+    folders = {folder.name: folder for folder in paths.jobs.glob("*") if names.is_job_id(folder.name)}
+    database.executemany("DELETE FROM jobs WHERE id = ?", [(each,) for each in listed - folders.keys()])
+    for job_id in sorted(folders.keys() - listed):
+        if record := _from_folder(folders[job_id]):
+            database.execute(
+                "INSERT INTO jobs (id, record) VALUES (?, ?)", [job_id, record.SerializeToString()]
+            )
+
+
+def _from_folder(folder: Path) -> JobRecord | None:
+    files, cwd = JobFiles(str(folder)), folder / "cwd"
+    if not isinstance(start := files.read_start(), Started):
+        return None
+    tty = False
+    with contextlib.suppress(psutil.Error):
+        tty = processes.examine(start.child) is Finding.RUNNING and bool(
+            psutil.Process(start.child.pid).terminal()
+        )
+    return JobRecord(
+        id=folder.name,
+        name=f"recovered-{folder.name[:8]}",
+        cwd=names.shown(cwd.read_bytes()) if cwd.exists() else "",
+        tty=tty,
+        phase=PHASE_UNKNOWN,
+    )
+
+
+def _match_worktrees(paths: RelayPaths, database: sqlite3.Connection) -> list[str]:
+    """A spare may be behind, and what is not ready is taken away. So all that is there counts as ready."""
+    there = {folder.name for folder in paths.worktrees.glob("*")}
+    ready = [(State.READY, name) for name in there]
+    database.executemany("UPDATE worktrees SET state = ? WHERE name = ?", ready)
+    return sorted(there - {name for (name,) in database.execute("SELECT name FROM worktrees")})
