@@ -1,5 +1,6 @@
 """Claude Code, Codex, Gemini CLI and OpenCode themselves, on an SSH host, with only the model scripted."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -31,7 +32,15 @@ def add_own_hook(name, home):
             'export const Own = async () => ({"chat.message": mark});'
         )
     elif name == "codex":
-        return None  # it would first have the user review the hook, in a dialog
+        config, command = home / ".codex/config.toml", f"touch {marker}"
+        reviewed = {"async": False, "command": command, "timeout": 600, "type": "command"}
+        described = json.dumps({"event_name": "stop", "hooks": [reviewed]}, separators=(",", ":"))
+        with config.open("a") as file:
+            file.write(
+                f'[[hooks.Stop]]\nhooks = [{{type = "command", command = "{command}"}}]\n'
+                f'[hooks.state."{config}:stop:0:0"]\n'
+                f'trusted_hash = "sha256:{hashlib.sha256(described.encode()).hexdigest()}"\n'
+            )
     else:
         link, real = home / f".{name}/settings.json", home / "dotfiles.json"
         event = {"claude": "Stop", "gemini": "AfterAgent"}[name]
@@ -83,7 +92,10 @@ def test_an_agent_is_launched_answered_prompted_and_interrupted(lab, big, model,
         assert not (worktree / "refused.txt").exists()
 
         if name == "codex":
-            fleet.send("fix", keys=["shift-tab"])  # it asks only in Plan mode
+            # It asks only in Plan mode, and takes the key for that only once it has drawn the turn's end.
+            eventually(lambda: fleet.screen("fix").title.startswith("Fix"))
+            fleet.send("fix", keys=["shift-tab"])
+            eventually(lambda: "Plan mode" in "".join(fleet.screen("fix").lines[-3:]))
         for reply in ("Blue", "A pale green"):
             assert turn(fleet, "fix", "ASK").question.kind == "question"
             eventually(lambda: fleet.job("fix").question.options[:2] == ["Red", "Blue"])
@@ -108,35 +120,31 @@ def test_an_agent_is_launched_answered_prompted_and_interrupted(lab, big, model,
         assert [each.state for each in fleet.job("fix").state_history[-2:]] == ["working", "blocked"]
 
     assert [(path.is_symlink(), path.read_bytes()) for path in settings] == before
-    assert own_hook is None or own_hook.exists()
+    assert own_hook.exists()
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_megabyte_arrives_whole_and_yolo_asks_nothing(lab, model, name):
     equip_laptop(lab, model, name)
-    text = "".join(f"line {number:06} of the log\n" for number in range(43_500)) + "WRITE big.txt yes"
+    text = "".join(f"{number:05}{'x' * 95}\n" for number in range(10_000)) + "WRITE big.txt yes"
     (lab.laptop / "prompt").write_text(text)
     assert len(text) > 1_000_000
     run = ["run", "--agent", name, "--name", "big", "--yolo", "--env", "IS_SANDBOX=1"]
     lab.cli(*run, "--prompt-file", lab.laptop / "prompt")
     with Fleet(lab.home) as fleet:
-        (job,) = fleet.wait("big", timeout=SLOW)
+        (job,) = fleet.wait("big", timeout=4 * SLOW)
     assert "waiting" not in [each.state for each in job.state_history]
     assert job.state == "done" and (lab.cwd / "big.txt").exists()
     assert text in model.prompts[0]
 
 
-@pytest.mark.parametrize(
-    ("name", "text"), [("claude", "doctor"), ("claude", "/help me"), ("codex", "!touch ran")]
-)
-def test_a_first_prompt_that_looks_like_a_command_is_text(lab, model, name, text):
-    equip_laptop(lab, model, name)
-    assert "Done." in lab.cli("run", "--agent", name, "--prompt", text, "--wait").out
-    assert text in model.prompts[0] and not (lab.cwd / "ran").exists()
+def test_a_first_prompt_that_looks_like_a_command_is_text_and_a_draft_waits_for_a_person(lab, model):
+    equip_laptop(lab, model, "claude", "codex")
+    for name, text in [("claude", "doctor"), ("claude", "/help me"), ("codex", "!touch ran")]:
+        assert "Done." in lab.cli("run", "--agent", name, "--name", "a", "--prompt", text, "--wait").out
+        assert text in model.prompts.pop() and not (lab.cwd / "ran").exists()
+        lab.cli("rm", "--stop", "a")
 
-
-def test_a_draft_waits_in_the_input_box_for_a_person(lab, model):
-    equip_laptop(lab, model, "claude")
     job = lab.json("run", "--agent", "claude", "--name", "a", "--prompt", "Think first", "--draft")["jobs"][0]
     assert job["delivery"] == "drafted" and "Think first" in lab.cli("screen", "a").out
     assert "draft" in lab.json("prompt", "a", "And then this")["jobs"][0]["delivery_reason"]
@@ -146,11 +154,11 @@ def test_a_draft_waits_in_the_input_box_for_a_person(lab, model):
     assert model.prompts == ["Think first", "And then this"]
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
-def test_an_agent_that_is_signed_out_says_so_and_leaves_no_worktree(lab, model, name):
-    equip_laptop(lab, model, name)
-    (lab.laptop / list(SIGNED_IN[name])[-1]).unlink()
+def test_an_agent_that_is_signed_out_says_so_and_leaves_no_worktree(lab, model):
+    equip_laptop(lab, model)
     lab.repository()
-    error = lab.error("run", "--agent", name, "--name", "a", "--prompt", "Hello there", status=1)
-    assert error["message"].startswith(f"local: `{name}` is signed out. Its last output:\n")
-    assert lab.json("ps", "--all")["jobs"] == [] and not any(lab.relay_paths().worktrees.iterdir())
+    for name in ("claude", "codex", "gemini"):
+        (lab.laptop / list(SIGNED_IN[name])[-1]).unlink()
+        error = lab.error("run", "--agent", name, "--name", "a", "--prompt", "Hello there", status=1)
+        assert error["message"].startswith(f"local: `{name}` is signed out. Its last output:\n")
+        assert lab.json("ps", "--all")["jobs"] == [] and not any(lab.relay_paths().worktrees.iterdir())

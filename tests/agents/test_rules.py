@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orca_proto.v1.agents_pb2 import AgentRows, State
+from orca_proto.v1.agents_pb2 import STAGE_STARTED, STAGE_SUBMITTED, AgentRows, State
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import registry
 from orca_relay.status import dialogs, hooks, keyboard, observing, rules, sequences, sight
-from orca_relay.status.row import HISTORY, Row, view
+from orca_relay.status.row import HISTORY, Prompt, Row, view
 from orca_relay.terminal.osc import BODY_LIMIT, Sequence, Sieve
 
 CLAUDE = registry.resolve("claude", AgentRows())
@@ -123,6 +123,48 @@ def test_the_screen_ends_a_turn_or_a_question_whose_report_was_lost():
         assert states(row) == expected
 
 
+def test_a_tool_shows_that_a_prompts_turn_has_started_where_the_hook_for_that_was_lost():
+    row = Row(agent=CLAUDE, prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)])
+    status = view(after(hook("PreToolUse", **MAKE), hook("Stop"), row=row))
+    assert (states(row), status.delivery.stage, status.overtaken) == ("working done", STAGE_STARTED, False)
+
+
+def showing(text):
+    return sight.Sight(dialog=dialogs.Dialog(text, ("Yes", "No")))
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        [(showing("Run"), 0.2), (showing("Ran 1s. Run make?"), 0.2)],
+        [(showing("Run make?"), 0.2), (sight.Sight(), 1)],
+        [(sight.Sight(composer=sight.Composer.EMPTY, busy=True), 4)],
+    ],
+    ids=["drawn in pieces", "drawn again", "drawn late"],
+)
+@pytest.mark.parametrize("reports", [[], [program("blocked:kind=permission")]], ids=["", "with OSC 7501"])
+def test_a_question_keeps_its_id_however_its_dialog_comes(between, reports):
+    row = after(hook("UserPromptSubmit"), hook("PreToolUse", **MAKE), hook("PermissionRequest", **MAKE))
+    asked = view(row).question
+    for seen, still in between:
+        observing.observe(row, seen, still, 2)
+    observing.observe(after(*reports, row=row), showing("Run make?"), 0.2, 2)
+    assert (view(row).question.id, view(row).question.text) == (asked.id, "Bash: make")
+
+    row.asks[0].touched = True
+    observing.observe(row, showing("And then?"), 0.2, 2)
+    assert view(row).question.id not in ("", asked.id)
+
+
+def test_a_dialog_that_lingers_after_its_answer_is_no_new_question():
+    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
+    observing.observe(row, showing("Run make?"), 0.2, 2)
+    observing.observe(after(hook("Interrupt"), row=row), showing("Run make?"), 1, 2)
+    assert states(row) == "working waiting done"
+    observing.observe(row, showing("Run make?"), 4, 2)
+    assert states(row).endswith("done waiting")
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=5),
     lambda inner: (
@@ -217,6 +259,17 @@ def test_a_dialog_is_told_from_a_question_in_an_answer(screen, options):
     lines = screen.split("\n")
     found = dialogs.find(lines, len(lines) - 1)
     assert (found and found.options) == options
+
+
+def test_an_option_that_was_just_selected_is_not_the_input_box():
+    rules = registry.resolve("codex", AgentRows()).screen
+    lines = ["  Run it?", "", "  1. Yes", "\u203a 2. No", "", "  Press enter to confirm or esc to cancel"]
+    seen = sight.read(Screen(lines=lines, cursor_row=3, cursor_column=79), rules)
+    assert (seen.composer, seen.idle, seen.dialog.selected) == (None, False, 1)
+
+    lines = ["\u203a 1. one", "  2. two", "", "  enter to submit"]
+    seen = sight.read(Screen(lines=lines, cursor_row=1, cursor_column=8, cursor_visible=True), rules)
+    assert (seen.composer, seen.dialog) == (sight.Composer.DRAFT, None)
 
 
 def test_a_prompt_that_quotes_a_sign_in_message_is_not_one():

@@ -57,9 +57,10 @@ class Answer:
         self._request = request
         self._row = row = console.row
         self._steps = 0
-        if not row.asks or request.question not in ("", row.asks[0].id):
+        ask = row.asks[0] if row.asks else row.unshown
+        if not ask or request.question not in ("", ask.id):
             raise not_asked(self._console.name, request.question)
-        self._id = row.asks[0].id
+        self._id = ask.id
 
     @property
     def _ask(self) -> Ask | None:
@@ -107,7 +108,9 @@ class Answer:
     async def _dialog(self) -> tuple[Ask, Dialog]:
         def is_shown(view: View) -> bool:
             ask, dialog = self._ask, view.sight.dialog
-            return not ask or (dialog is not None and ask.seen_as == dialog.identity)
+            if not ask:
+                return not (self._row.unshown and self._row.unshown.id == self._id)
+            return dialog is not None and ask.seen_as == dialog.identity
 
         view = await self._console.until(is_shown, _DRAW_SECONDS)
         if stranger := await self._console.stranger():

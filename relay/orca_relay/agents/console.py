@@ -134,4 +134,5 @@ class Console:
     async def write(self, keys: bytes, *step: object) -> None:
         """The holder takes each `step` once, also from a relay that has restarted."""
         sender = request_ids.derive(self.row.token_hash, *map(str, step))
+        self.tracker.touch_dialog(keys)
         await self.tracker.job.deliver(Kind.INPUT, sender, keys)

@@ -31,8 +31,10 @@ _LAGGING_SECONDS = 2.0
 _SETTLED_SECONDS = 0.15
 # For a screen that never stands still.
 _SETTLING_SECONDS = 1.0
-# For a paste to show. Gemini CLI takes half a minute for 1 MB.
-_ECHO_SECONDS, _ECHO_SECONDS_A_MIB = 10.0, 120.0
+# For a paste to show.
+_ECHO_SECONDS = 10.0
+# Added for a long paste, to that and to the wait for its turn. Gemini CLI can take half a minute for 1 MB.
+_SECONDS_A_MIB = 120.0
 # The wait after each Enter for the agent to take the text.
 _ENTER_SECONDS = (1.2, 2.4, 5.0, 10.0)
 # For an agent that reports turns to report this one.
@@ -133,7 +135,9 @@ class Courier:
             return self._close(prompt, wire.STAGE_WRITTEN, f"it is in the input box, but {stuck}")
         if not row.hooked and not row.heard and not console.agent.screen.busy:
             return self._close(prompt, wire.STAGE_SUBMITTED)
-        limit = _TURN_SECONDS if prompt.pasted else console.agent.ready_seconds
+        limit = console.agent.ready_seconds
+        if prompt.pasted:
+            limit = _TURN_SECONDS + _SECONDS_A_MIB * self._file(prompt).stat().st_size // (1 << 20)
         deadline = time.monotonic() + limit
         while prompt.stage != wire.STAGE_STARTED and time.monotonic() < deadline and not row.gone:
             if row.asks:
@@ -204,7 +208,7 @@ class Courier:
                 return view.sight.composer is Composer.DRAFT or view.sight.dialog is not None
             return view.picture != before.picture
 
-        await self._console.until(shows, _ECHO_SECONDS + _ECHO_SECONDS_A_MIB * size / (1 << 20))
+        await self._console.until(shows, _ECHO_SECONDS + _SECONDS_A_MIB * size / (1 << 20))
         await self._console.until(lambda view: view.still >= _SETTLED_SECONDS, _SETTLING_SECONDS)
 
     async def _submit(self, prompt: Prompt) -> str:

@@ -28,6 +28,8 @@ _GEMINI_HOOK = f"""\
 [ -n "${HOOK_VARIABLE}" ] && [ -z "$GEMINI_CLI" ] && exec "${HOOK_VARIABLE}" gemini
 exec cat >/dev/null
 """
+# It may draw a long prompt for over a minute, its usual limit, before it feeds that to the waiting hook.
+_GEMINI_HOOK_MILLISECONDS = 600_000
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,11 @@ def _gemini(setting: Setting) -> Addition:
     home = setting.env.get("GEMINI_CLI_HOME") or setting.env.get("HOME") or Path.home()
     folder = Path(home, ".gemini/extensions/orca-fleet")
     hook = {"name": "orca-fleet", "type": "command", "command": f"sh {shlex.quote(str(folder / 'hook.sh'))}"}
-    hooks = {"hooks": {event: [{"hooks": [hook]}] for event in _GEMINI_EVENTS}}
+    hooks = {
+        "hooks": {
+            event: [{"hooks": [hook | {"timeout": _GEMINI_HOOK_MILLISECONDS}]}] for event in _GEMINI_EVENTS
+        }
+    }
     write_if_changed(folder / "hook.sh", _GEMINI_HOOK.encode())
     write_if_changed(folder / "hooks/hooks.json", json.dumps(hooks).encode())
     write_if_changed(folder / "gemini-extension.json", b'{"name": "orca-fleet", "version": "1.0.0"}')

@@ -37,6 +37,11 @@ def _code(key: re.Match[bytes]) -> int | None:
     return None if key[0][:1] == b"\x1b" and len(key[0]) > 1 else key[0][0]
 
 
+def only_selects(keys: bytes) -> bool:
+    """Up and Down, which answer no dialog."""
+    return bool(re.fullmatch(rb"(\x1b[\[O][AB])+", keys))
+
+
 def effect(typed: int, keys: bytes) -> Effect:
     result = Effect(typed)
     for key in _KEY.finditer(keys):

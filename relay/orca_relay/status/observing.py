@@ -14,7 +14,7 @@ from orca_relay.status.sight import Sight
 DRAWN_SECONDS = 0.15
 # The prompt is back after Esc, a refusal, or a hook that left the outcome open.
 _HINTED_SECONDS = 0.6
-# A hook asked, and no dialog came: a hook of the user's own has answered.
+# A hook asked, and no dialog came: a hook of the user's own has answered, or is slow.
 _UNSHOWN_SECONDS = 3.0
 # With no hint at all, a report has been lost. Nothing waits longer than this.
 LOST_SECONDS = 10.0
@@ -39,24 +39,45 @@ def observe(row: Row, sight: Sight, still: float, now: float) -> None:
 
 def _dialogs(row: Row, sight: Sight, still: float) -> None:
     dialog = sight.dialog
-    shown = dialog.identity if dialog else ""
     if row.program_state == "blocked" and not dialog and not sight.composer:
         return  # it has moved on to a part of the dialog that we cannot read
-    if row.asks and row.asks[0].seen_as not in ("", shown):
+    if row.asks and _is_over(row, sight, still):
         del row.asks[0]
         row.may_end = row.may_end or "interrupt"  # a refusal ends some agents' turns without a word
         row.overtaken &= not dialog
+    before, row.shown = row.shown, dialog.identity if dialog else ""
     if dialog is None:
         if sight.composer and still >= _UNSHOWN_SECONDS:
-            row.asks = [ask for ask in row.asks if ask.source == wire.SOURCE_OSC_9999]
+            _drop_unshown(row)
         return
     if not row.asks:
-        row.asks = [rules.new_ask(row, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text=""))]
+        if row.shown == before and still < _UNSHOWN_SECONDS:
+            return  # its answer has been reported, and it is about to go
+        found = row.unshown or rules.new_ask(row, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text=""))
+        row.asks, row.unshown = [found], None
     ask = row.asks[0]
-    ask.seen_as, ask.blocks = shown, bool(sight.error)
+    ask.seen_as, ask.blocks = row.shown, bool(sight.error)
     ask.options = list(dialog.options) or ask.options
     if not ask.key:  # only a hook knows better than the screen
         ask.text = dialog.text or ask.text
+
+
+def _is_over(row: Row, sight: Sight, still: float) -> bool:
+    """Whether the open question's dialog has gone. With no key pressed, it may only be drawn anew."""
+    ask, dialog = row.asks[0], sight.dialog
+    if ask.seen_as in ("", dialog and dialog.identity):
+        return False
+    if ask.touched:
+        return True
+    if dialog:  # another question would have been reported, if this one was
+        return ask.source == SOURCE_SCREEN or len(row.asks) > 1
+    return still >= (_HINTED_SECONDS if sight.composer else _UNSHOWN_SECONDS)
+
+
+def _drop_unshown(row: Row) -> None:
+    dropped = [ask for ask in row.asks if ask.source != wire.SOURCE_OSC_9999]
+    if dropped:
+        row.asks, row.unshown = [ask for ask in row.asks if ask not in dropped], dropped[0]
 
 
 def _turn(row: Row, sight: Sight, still: float, now: float) -> None:

@@ -23,6 +23,8 @@ class Ask(msgspec.Struct, kw_only=True):
     actor: str = ""
     # The dialog that it has been seen as.
     seen_as: str = ""
+    # A key has gone to that dialog, which may therefore have been answered.
+    touched: bool = False
     # No answer would let the agent go on, as at a usage limit.
     blocks: bool = False
 
@@ -88,6 +90,10 @@ class Row(msgspec.Struct, kw_only=True):
     program_state: str = ""
     # What the tool in use would ask, for a source that says only that something is asked.
     likely_ask: Ask | None = None
+    # It was reported, no dialog came, and it was dropped. It is the question if one comes after all.
+    unshown: Ask | None = None
+    # The dialog at the last look.
+    shown: str = ""
     # Keys of the last few tool calls that ended, for a request that comes after its own answer.
     settled: list[str] = []
     # Why the turn might end without a report: "interrupt", "unclear" or "subagents".

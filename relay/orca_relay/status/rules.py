@@ -37,6 +37,8 @@ def apply(row: Row, report: Report) -> bool:
 def _hook(row: Row, report: Report) -> None:
     if report.kind not in (Kind.DETAILS, Kind.SUBAGENT_END) and not report.actor:
         row.may_end = ""
+    if row.unshown and report.kind is not Kind.DETAILS and report.actor == row.unshown.actor:
+        row.unshown = None
     match report.kind:
         case Kind.TURN:
             row.asks = [ask for ask in row.asks if ask.actor]
@@ -70,6 +72,8 @@ def _tool(row: Row, report: Report) -> None:
     row.settled = [key for key in row.settled if key != report.key]
     if report.actor or row.interrupted:
         return
+    if row.turn.state != STATE_WORKING and any(prompt.entered for prompt in row.open_prompts):
+        start_turn(row, report)  # the hook for its start was lost
     row.tool = report.tool
     row.likely_ask = _as_ask(row, report)
     if row.turn.state != STATE_WORKING:  # as when a user's own Stop hook makes it go on
@@ -141,7 +145,9 @@ def new_ask(row: Row, ask: Ask) -> Ask:
 
 def _ask(row: Row, report: Report) -> None:
     likely = row.likely_ask
-    if likely and not report.key and report.asks != "dialog":
+    if row.unshown and not report.key:
+        ask, row.unshown = row.unshown, None
+    elif likely and not report.key and report.asks != "dialog":
         ask, row.likely_ask = likely, None
         ask.source = report.source
     else:
@@ -150,6 +156,7 @@ def _ask(row: Row, report: Report) -> None:
     for index, known in enumerate(row.asks):
         if known.key == ask.key or known.source != wire.SOURCE_HOOK:
             ask.id, ask.seen_as, ask.options = known.id, known.seen_as, ask.options or known.options
+            ask.touched = known.touched
             row.asks[index] = ask
             return
     row.asks = [*row.asks, ask][:MOST_ITEMS]
@@ -164,8 +171,8 @@ def start_turn(row: Row, report: Report) -> None:
         STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
     )
     row.interrupted = row.overtaken = False
-    row.last_message = row.tool = row.may_end = ""
-    row.likely_ask = None
+    row.last_message = row.tool = row.may_end = row.shown = ""
+    row.likely_ask = row.unshown = None
     row.settled.clear()
     _credit_prompts(row)
 
@@ -204,7 +211,7 @@ def end_turn(row: Row, report: Report) -> None:
     row.limited, row.resets_at = limits.read(report.text * (state == STATE_BLOCKED), report.at)
     row.interrupted = report.kind is Kind.INTERRUPT
     row.asks = [ask for ask in row.asks if ask.actor and not row.interrupted]
-    row.tool, row.may_end, row.likely_ask = "", "", None
+    row.tool, row.may_end, row.likely_ask, row.unshown = "", "", None, None
 
 
 def agent_gone(row: Row, at: float) -> None:

@@ -38,7 +38,8 @@ def read(screen: Screen, rules: ScreenRules) -> Sight:
     if match := _search(rules.dialog, text):
         asked = paragraphs("\n".join(map(dialogs.unboxed, _said(match).splitlines())), QUESTION_LIMIT)
         dialog = Dialog(re.sub(r"(?m)^ +", "", asked))
-    elif composer is None:
+    elif composer is None or not screen.cursor_visible:
+        # A selected option can look like the input box, and a hidden cursor stays where it last drew.
         dialog = dialogs.find(screen.lines, screen.cursor_row)
     error, signed_out = (_search(rule, text) for rule in (rules.error, rules.signed_out))
     return Sight(

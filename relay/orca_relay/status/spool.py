@@ -49,9 +49,13 @@ def write_if_changed(path: Path, content: bytes, mode: int = 0o600) -> None:
     if not path.exists() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-        draft.write_bytes(content)
-        draft.chmod(mode)
-        draft.replace(path)
+        try:
+            draft.touch(0o600)  # it may hold a token
+            draft.write_bytes(content)
+            draft.chmod(mode)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def waiting(folder: Path) -> list[str]:

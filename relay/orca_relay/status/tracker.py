@@ -102,6 +102,7 @@ class Tracker:
     def keys_pressed(self, keys: bytes) -> None:
         row = self.row
         effect = keyboard.effect(row.typed, keys)
+        self.touch_dialog(keys)  # a click is no key, and answers as well
         if not effect.pressed:
             return
         if not row.asks:  # otherwise they went to a dialog
@@ -110,6 +111,10 @@ class Tracker:
             self.expect_interrupt()
         elif effect.enters and row.interrupted:
             row.may_end = "entered"
+
+    def touch_dialog(self, keys: bytes) -> None:
+        for ask in self.row.asks[:1]:
+            ask.touched |= not keyboard.only_selects(keys)
 
     def expect_interrupt(self) -> None:
         if self.row.turn.state == STATE_WORKING:
