@@ -21,7 +21,7 @@ def test_one_prompt_goes_to_four_agents_and_the_winner_comes_home(lab, desk):
         for name in "ab":
             host = lab.host(name)
             equip(host, model, "claude", "codex")
-            host.tool("pytest", f'exec {sys.executable} -m pytest "$@"')
+            host.tool("pytest", f'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec {sys.executable} -m pytest "$@"')
 
         run = "run --name cache --agent claude --agent codex --count 2 --host a --host b --dirty --prompt"
         lab.cli(*run.split(), "Speed up the cache")

@@ -139,7 +139,15 @@ def test_a_conflict_cleans_nothing_and_clean_keeps_everyones_work(lab, desk):
     assert lab.git("branch", "--list", "orca/*", cwd=bare) == "orca/try-1"
     assert len(desk.fleet.prune().trash) == 2 and not [*state.glob("trash/*"), *state.glob("worktrees/*")]
     desk.work("try-1", "echo again > answer")
+    earlier = lab.git("rev-parse", "orca/try-1")
+    lab.git(
+        "branch", "--force", "orca/try-1", lab.git("commit-tree", "-p", earlier, "-m", "Mine", "HEAD^{tree}")
+    )
     assert "git branch -m orca/try-1" in desk.refusal("pull", "try-1").hint
+    lab.git("branch", "--force", "orca/try-1", earlier)
+    desk.fleet.pull("try-1")
+    assert lab.git("rev-parse", desk.notices[-1].split()[-1]) == earlier
+    assert lab.git("show", "orca/try-1:answer") == "again"
 
 
 def test_work_on_uncommitted_changes_is_applied_to_the_working_tree_and_nothing_is_committed(lab, desk):
@@ -164,6 +172,37 @@ def test_work_on_uncommitted_changes_is_applied_to_the_working_tree_and_nothing_
     assert desk.refusal("merge", "rival").code == "conflict"
     assert "<<<<<<< your working tree\nTEN\n=======\nX\n>>>>>>> orca/rival" in desk.read("numbers")
     assert lab.git("status", "--short").splitlines()[:2] == ["UU numbers", "M  staged"]
+
+    desk.write({"numbers": LINES.replace("10\n", "TEN X\n")})
+    lab.git("add", "numbers")
+    assert desk.fleet.merge("rival", clean=True).outcome == "unchanged" and "TEN X" in desk.read("numbers")
+
+
+def test_merging_again_brings_only_what_the_checkout_lacks(lab, desk):
+    lab.repository({"answer": "0\n"})
+    tree = desk.work("job", "echo 1 > answer")
+    lab.commit({"answer": "mine\n"})
+    assert desk.refusal("merge", "job", squash=True).code == "conflict"
+    lab.git("reset", "--merge")
+    lab.commit({"answer": "still mine\n"})
+    assert desk.refusal("merge", "job", squash=True, clean=True).code == "conflict"
+    lab.commit({"answer": "both\n"})
+
+    for text in ("first\n", "second\n"):
+        desk.write({"notes": text}, tree)
+        merged = desk.fleet.merge("job", squash=True)
+        assert (merged.outcome, merged.files, lab.git("show", "HEAD:notes")) == ("squashed", 1, text.strip())
+    assert desk.fleet.merge("job", clean=True).outcome == "unchanged" and desk.read("answer") == "both\n"
+
+    desk.write({"notes": "uncommitted\n"})
+    tree = desk.work("dirty", "echo first > notes; echo new > new", dirty=True)
+    desk.fleet.merge("dirty")
+    desk.write({"notes": "uncommitted\n"})  # the user takes it back
+    (lab.cwd / "new").unlink()
+    assert desk.fleet.merge("dirty").files == 2
+    desk.write({"notes": "second\n", "new": "newer\n"}, tree)
+    assert desk.fleet.merge("dirty").outcome == "applied"
+    assert (desk.read("notes"), desk.read("new")) == ("second\n", "newer\n")
 
 
 def test_sync_brings_a_moved_branch_and_the_diff_stays_the_jobs_own(lab, desk):

@@ -18,11 +18,6 @@ from orca_proto.v1 import code_pb2 as api
 _SUBJECT_LENGTH = 72
 
 
-def _branch(checkout: Checkout, entry: api.WorktreeEntry) -> Branch:
-    tree = entry.worktree
-    return Branch(local_git.guarded(checkout.git), f"orca/{tree.name}", f"refs/orca/pulled/{tree.id}")
-
-
 def _squash_message(name: str, jobs: list[Job]) -> str:
     prompt = next((printable(job.prompt).strip() for job in jobs if job.prompt), "")
     subject = prompt.partition("\n")[0]
@@ -81,6 +76,16 @@ class HomeCalls(WorktreeCalls):
         request = ("merge", job, squash, clean, force, host)
         return await repeats.once(self.connection.paths.state, request_id, request, Merge, work)
 
+    def _branch(self, checkout: Checkout, entry: api.WorktreeEntry) -> Branch:
+        tree = entry.worktree
+        return Branch(
+            git=local_git.guarded(checkout.git),
+            name=f"orca/{tree.name}",
+            record=f"refs/orca/pulled/{tree.id}",
+            taken=f"refs/orca/taken/{tree.id}",
+            notice=self._notice,
+        )
+
     async def _fetch(self, checkout: Checkout, entry: api.WorktreeEntry) -> api.Result:
         from orca_machine.transfer import Peer
 
@@ -104,7 +109,7 @@ class HomeCalls(WorktreeCalls):
             self._notice(f"the host does not know that this work is safe until it is pulled again: {error}")
 
     async def _pull(self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool) -> Pull:
-        result, branch = await self._fetch(checkout, entry), _branch(checkout, entry)
+        result, branch = await self._fetch(checkout, entry), self._branch(checkout, entry)
         await branch.move(await branch.tip_for(result.commit, may_be_ahead=may_be_ahead), result.commit)
         await self._mark(entry, result)
         return Pull(
@@ -118,7 +123,7 @@ class HomeCalls(WorktreeCalls):
     async def _merge(
         self, checkout: Checkout, entry: api.WorktreeEntry, jobs: list[Job], *, squash: bool, force: bool
     ) -> Merge:
-        name, dirty, branch = entry.worktree.name, entry.worktree.dirty, _branch(checkout, entry)
+        name, dirty, branch = entry.worktree.name, entry.worktree.dirty, self._branch(checkout, entry)
         for job in jobs:
             if job.state == "working" and job.verdict == "live" and not force:
                 raise FleetError(
@@ -126,6 +131,8 @@ class HomeCalls(WorktreeCalls):
                     f"{job.name} is still working",
                     f"`orca-fleet wait {job.name}` waits for it; --force merges what is there now.",
                 )
+            if job.state in ("waiting", "blocked") and job.verdict == "live":
+                self._notice(f"{job.name} is {job.state}, so its work may be unfinished")
         if await checkout.git.branch() == branch.name:
             raise FleetError(
                 Code.BAD_INPUT,

@@ -6,7 +6,7 @@ refused is refused before anything is written.
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,9 @@ class Branch:
     name: str
     # Where the last pull left the branch. Whatever else is on it is the user's.
     record: str
+    # Holds `from` and `to`: what was last merged without a merge commit, of which git keeps no account.
+    taken: str
+    notice: Callable[[str], None]
 
     @property
     def ref(self) -> str:
@@ -42,6 +45,7 @@ class Branch:
             tip is None
             or tip == await self.git.commit_of(self.record)
             or await self.git.is_ancestor(tip, commit)
+            or await self._is_namesakes(tip)
         ):
             return commit
         if may_be_ahead and await self.git.is_ancestor(commit, tip):
@@ -58,6 +62,11 @@ class Branch:
     async def move(self, tip: str, pulled: str) -> None:
         before = await self.git.commit_of(self.ref)
         if before != tip:
+            if before and await self._is_namesakes(before) and not await self.git.is_ancestor(before, tip):
+                aside = f"{self.name}-{before[:7]}"
+                if await self.git.commit_of(f"refs/heads/{aside}") != before:
+                    await self.git("branch", "--no-track", aside, before)
+                self.notice(f"the work of an earlier job of that name has moved from {self.name} to {aside}")
             if before and (folder := await self._checked_out()):
                 tree = guarded(Git(folder))
                 await _check_untracked(tree, await work_trees.changed(tree, before, tip, "d"), self.name)
@@ -68,6 +77,31 @@ class Branch:
                 )
         await self.git("update-ref", self.record, pulled)
 
+    async def ancestor(self, base: str, ours: str) -> str:
+        """What to merge from: the work that was last taken if `ours` still has it, and else `base`."""
+        git = self.git
+        start, end = [await git.commit_of(f"{self.taken}/{name}") for name in ("from", "to")]
+        if not start or not end or not await git.is_ancestor(base, end):
+            return base
+        ours_win, clean = await work_trees.merged_tree(git, start, end, ours)
+        if ours_win != await git.tree_of(ours):
+            return base
+        theirs_win = ours_win if clean else (await work_trees.merged_tree(git, start, ours, end))[0]
+        for path in await work_trees.changed(git, ours_win, theirs_win):
+            if not await _was_resolved(git, path, end):
+                return base
+        return end
+
+    async def note_taken(self, start: str, end: str) -> None:
+        updates = f"update {self.taken}/from {start}\nupdate {self.taken}/to {end}\n"
+        await self.git("update-ref", "--stdin", stdin=updates.encode())
+
+    async def _is_namesakes(self, tip: str) -> bool:
+        """Whether the branch is just as the pull of an earlier job of the same name left it."""
+        if await self.git.commit_of(self.record) or await self._checked_out():
+            return False
+        return bool(await self.git("for-each-ref", f"--points-at={tip}", self.record.rpartition("/")[0]))
+
     async def _checked_out(self) -> Path | None:
         folder = await self.git("for-each-ref", "--format=%(worktreepath)", self.ref)
         return Path(folder) if folder else None
@@ -77,6 +111,14 @@ class Branch:
 class Outcome:
     files: int
     conflicts: list[str]
+
+
+async def _was_resolved(tree: Git, path: str, theirs: str) -> bool:
+    """The index remembers a conflict that was resolved, and forgets one that was reset or stashed away."""
+    entries = await tree.entries("ls-files", "--resolve-undo", "--", f":(literal){path}")
+    versions = {stage: blob for _, blob, stage in (entry.partition("\t")[0].split() for entry in entries)}
+    wanted = await tree.optional("rev-parse", "--quiet", "--verify", f"{theirs}:{path}")
+    return bool(versions) and versions.get("3") == wanted
 
 
 async def _check_untracked(tree: Git, written: Sequence[str], label: str) -> None:
@@ -114,13 +156,16 @@ async def merge(branch: Branch, tip: str, pulled: str, squash_message: str | Non
             f"{branch.name} has no history in common with HEAD",
             "Is this the right repository?",
         )
+    since = await branch.ancestor(fork, head)
+    if since != tip and not squash_message:
+        since = fork
     incoming, written = (
-        await work_trees.changed(tree, fork, tip),
-        await work_trees.changed(tree, fork, tip, "d"),
+        await work_trees.changed(tree, since, tip),
+        await work_trees.changed(tree, since, tip, "d"),
     )
     changes = await _changes(tree)
     blocked = work_trees.touching((path for _, path in changes), incoming)
-    if fork != tip and (fork != head or squash_message):  # a commit is made, and would take these in
+    if since != tip and (fork != head or squash_message):  # a commit is made, and would take these in
         blocked += [path for code, path in changes if code[0] != " " and path not in blocked]
     if blocked:
         raise FleetError(
@@ -131,13 +176,17 @@ async def merge(branch: Branch, tip: str, pulled: str, squash_message: str | Non
     await _check_untracked(tree, written, branch.name)
     await _check_room(tree, tip, written)
     await branch.move(tip, pulled)
-    if fork == tip:
+    if since == tip:
         return None
     tree = await work_trees.identified(tree)
     how = (
         ["--squash"] if squash_message else ["--no-squash", "--commit", "-m", f"Merge branch '{branch.name}'"]
     )
-    finished = await tree.attempt("merge", "--quiet", "--ff", "--no-edit", *how, branch.ref)
+    if since == fork:
+        finished = await tree.attempt("merge", "--quiet", "--ff", "--no-edit", *how, branch.ref)
+    else:
+        await tree.attempt("update-index", "-q", "--refresh")
+        finished = await tree.attempt("merge-recursive", since, "--", "HEAD", branch.ref)
     conflicts = await work_trees.conflicts(tree)
     if finished.status and not conflicts:
         raise failure("merge", finished)
@@ -146,18 +195,22 @@ async def merge(branch: Branch, tip: str, pulled: str, squash_message: str | Non
             (await tree.path("SQUASH_MSG")).unlink(missing_ok=True)
             return None
         await tree("commit", "--quiet", "--file=-", stdin=squash_message.encode())
+    if squash_message:
+        await branch.note_taken(since, tip)
     return Outcome(len(incoming), conflicts)
 
 
 async def apply(branch: Branch, tip: str, pulled: str, base: str) -> Outcome | None:
     """Merges what came after `base` into the working tree as it is. Only conflicts reach the index."""
     tree = branch.git
-    incoming, written = (
-        await work_trees.changed(tree, base, tip),
-        await work_trees.changed(tree, base, tip, "d"),
-    )
     async with work_trees.staged(tree) as scratch:
         files = await scratch("write-tree")
+        ours = await work_trees.commit(tree, files, [], "The working tree before a merge")
+        base = await branch.ancestor(base, ours)
+        incoming, written = (
+            await work_trees.changed(tree, base, tip),
+            await work_trees.changed(tree, base, tip, "d"),
+        )
         # A file that the user had given the job is merged, tracked or not. A new one replaces nothing.
         new = set(await work_trees.changed(tree, base, tip, "A")) & set(
             await work_trees.changed(tree, files, tip)
@@ -166,7 +219,6 @@ async def apply(branch: Branch, tip: str, pulled: str, base: str) -> Outcome | N
         await _check_untracked(scratch, written, branch.name)
         await _check_room(tree, tip, written)
         await branch.move(tip, pulled)
-        ours = await work_trees.commit(tree, files, [], "The working tree before a merge")
         labels = {f"GITHEAD_{ours}": "your working tree", f"GITHEAD_{tip}": branch.name}
         finished = await scratch.given(**labels).attempt("merge-recursive", base, "--", ours, tip)
         unmerged = await scratch.entries("ls-files", "--unmerged")
@@ -174,6 +226,7 @@ async def apply(branch: Branch, tip: str, pulled: str, base: str) -> Outcome | N
             raise failure("merge", finished)
         if not unmerged and await scratch("write-tree") == files:
             return None
+    await branch.note_taken(base, tip)
     return Outcome(len(incoming), await _mark_conflicts(tree, unmerged))
 
 
