@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import conversations, hosts, measures, plans, watching
+from benchmarks import agents, conversations, hosts, measures, plans, watching, worktrees
 from tests.lab.lab import Lab, missing_programs
 
 
@@ -72,6 +72,29 @@ def memory_rows(lab, quick):
     yield row(f"a holder, among {jobs}", "MB", sizes, "at most 2", max(sizes) <= 2)
 
 
+def hook_rows(lab, quick):
+    samples = agents.hooks(lab, lab.hosts[0], 3 if quick else 101)
+    for work, name, most in (("a hook's start to its event", "event", 50), ("a hook's cost", "hook", 30)):
+        yield row(work, "ms", samples[name], f"at most {most}", statistics.median(samples[name]) <= most)
+    yield row("the cost of `true` as a hook", "ms", samples["true"])
+
+
+def worktree_rows(lab, quick):
+    files, rounds = (200, 1) if quick else (20_000, 7)
+    top = worktrees.generate(lab, files)
+    echoes = worktrees.echo_meanwhile(lab, lab.hosts[0], top)
+    yield from (row(f"key echo, {when}", "ms", each) for when, each in echoes.items())
+    seconds = worktrees.second_start(lab, lab.hosts[0], top, rounds)
+    work = f"a second worktree of {files} files"
+    yield from (row(f"{work}, {way}", "s", each) for way, each in seconds.items())
+    ratios = [
+        ours / git for ours, git in zip(seconds["orca-fleet run"], seconds["git worktree add"], strict=True)
+    ]
+    yield row(f"{work}, against git", "times", ratios, "at most 1.2", statistics.median(ratios) <= 1.2)
+    sizes = worktrees.after_a_commit(lab, lab.hosts[1], top, rounds)
+    yield row("over the link, for a start after a one-line commit", "KB", sizes, "under 50", max(sizes) < 50)
+
+
 MEASURES = {
     "echo": echo_rows,
     "bulk": bulk_rows,
@@ -81,6 +104,8 @@ MEASURES = {
     "plans": lambda lab, quick: plans.rows(lab, quick, row),
     "conversations": lambda lab, quick: conversations.rows(lab, quick, row),
     "watching": lambda lab, quick: watching.rows(lab, quick, row),
+    "hooks": hook_rows,
+    "worktrees": worktree_rows,
     "hosts": lambda lab, quick: hosts.rows(lab, quick, row),  # last, as it adds hosts and restarts relays
 }
 

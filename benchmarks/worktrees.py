@@ -66,7 +66,7 @@ def echo_meanwhile(lab, host, top):
 
 
 def second_start(lab, host, top, rounds):
-    """Seconds to a running job on a host that has the commit, and for git alone in the host's repository."""
+    """Seconds to a running job on a host that has had one, and for git alone in the host's repository."""
     samples = defaultdict(list)
 
     @contextlib.contextmanager
@@ -75,7 +75,6 @@ def second_start(lab, host, top, rounds):
         yield
         samples[way].append(time.perf_counter() - began)
 
-    _remove(lab, _start(lab, host, top))
     (bare,) = host.state.glob(f"repos/{top.name}-*.git")
     with Fleet(lab.home) as fleet:
         for _ in range(rounds):
