@@ -84,6 +84,8 @@ class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # The last turn failed. Its group `text` says why.
     error: str = ""
     signed_out: str = ""
+    # Earlier turns are on show. For an agent that draws its input box before it has loaded what it resumes.
+    resumed: str = ""
 
     def __post_init__(self) -> None:
         for name, pattern in msgspec.structs.asdict(self).items():

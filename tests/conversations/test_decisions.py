@@ -4,6 +4,7 @@ from datetime import datetime
 
 import pytest
 
+from orca_proto.agent import Format
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.conversations import lease as rules
@@ -101,3 +102,11 @@ def test_a_source_can_put_nothing_but_its_conversation_on_the_target(tmp_path):
         with pytest.raises(FleetError, match="no part of the conversation"):
             parcels.place(tmp_path / "parcel", Shelf(format, tmp_path / "home"), "c", tmp_path)
     assert [each.name for each in tmp_path.iterdir()] == ["parcel"]
+
+
+def test_a_forks_parent_replaces_only_its_own_start_on_the_target(tmp_path):
+    name, shelf = "sessions/2026/01/01/rollout-x-p.jsonl", Shelf(Format.CODEX, tmp_path / "home")
+    for number, (sent, kept) in enumerate([("a", "a"), ("a b", "a b"), ("a", "a b"), ("a c d", "a b")]):
+        parcels.write(tmp_path / str(number), name, 0, "".join(f"{each}\n" for each in sent.split()).encode())
+        parcels.place(tmp_path / str(number), shelf, "c", tmp_path)
+        assert (shelf.home / name).read_text().split() == kept.split()

@@ -68,6 +68,14 @@ def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab,
     assert {each.path for each in fleet.diff("fix").files} == {"README", "gone", "new.txt", "more.txt"}
     assert [job.name for job in fleet.jobs()] == ["fix"]
 
+    # A fork takes its earlier turns along, and leaves the worktree to the job that shares it.
+    fleet.resume("fix", fork=True, name="branch", prefer="structured")
+    turn(fleet, "branch", "A narwhal")
+    fleet.stop("fix")
+    assert "also stays here, for fix" in lab.cli("move", "branch", "big").err
+    assert turn(fleet, "branch", "And now?").state == "done" and "walrus" in last_turn(model)
+    assert Path(back.worktree.path, "more.txt").exists()
+
 
 def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, start, model):
     fleet = start("claude")
@@ -175,6 +183,13 @@ def test_another_agent_moves_its_files_and_says_that_its_conversation_stays(lab,
     moved = fakes.fleet.job("a")
     assert (moved.host, moved.verdict, Path(moved.cwd).name) == ("big", "live", "inner")
     assert Path(moved.cwd, "work").read_text() == "kept"
+
+    # What it left is no longer a mere copy, so a move back does not replace that.
+    (left,) = [each for each in fakes.fleet.worktrees().worktrees if each.host == "local"]
+    Path(left.path, "later").write_text("only here")
+    assert "work that is nowhere else" in lab.error("move", "a", "local", status=2)["message"]
+    Path(left.path, "later").unlink()
+    assert fakes.fleet.job("a").id == moved.id and fakes.fleet.move("a", "local").verdict == "live"
 
 
 def test_a_move_whose_target_has_been_removed_is_taken_back_only_on_a_persons_word(lab, big, fakes):

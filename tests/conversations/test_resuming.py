@@ -41,11 +41,17 @@ def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start, 
     model.release()
     assert "Done." in next(following).text
 
+    rest(fleet, "a")
+    fleet.stop("a")
     fleet.resume("a", fork=True, name="b")
     branch = turn(fleet, "b", "A walrus")
     assert "pelican" in last_turn(model) and branch.conversation != first.conversation
     assert [each["how"] for each in branch.lease.chain] == ["started", "resumed", "forked"]
-    assert sum(each.messages for each in fleet.usage().usage) == 3
+    fleet.stop("b")
+    own, forked = fleet.usage(by="job").usage
+    assert (own.key, own.messages, forked.key, forked.messages) == ("a", 2, "b", 1)
+    # Claude Code's fork counts on from its parent's cost. Both of the parent's turns cost as much as its one.
+    assert name != "claude" or own.cost_usd == pytest.approx(2 * forked.cost_usd)
 
     fleet.remove("a", "b", stop=True)
     found = lab.json("resume", first.conversation[:30], "--name", "c")["jobs"][0]
@@ -53,6 +59,16 @@ def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start, 
     assert turn(fleet, "c", "And now?").conversation == first.conversation
     assert "pelican" in last_turn(model) and "walrus" not in last_turn(model)
     assert "no job or conversation" in lab.error("resume", "0000-not-there", status=2)["message"]
+
+
+def test_a_prompt_waits_until_gemini_has_loaded_the_conversation_behind_its_input_box(lab, start, model):
+    fleet = start("gemini")
+    fleet.run(agent="gemini", name="a", cwd=lab.cwd, prompt="A pelican", prefer="structured")
+    rest(fleet, "a")
+    fleet.stop("a")
+    fleet.resume("a", prefer="terminal")
+    assert turn(fleet, "a", "And now?").state == "done" and "pelican" in last_turn(model)
+    assert [each.text for each in fleet.transcript("a")] == ["A pelican", "Done.", "And now?", "Done."]
 
 
 def test_a_job_keeps_its_account_through_a_switch_and_a_reboot(lab, start, model):

@@ -19,6 +19,7 @@ from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import retired
 from orca_proto.slots import holds_slot
+from orca_proto.v1.agents_pb2 import LEASE_RESERVED
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
 from orca_proto.v1.hosts_pb2 import Contact
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
@@ -121,6 +122,13 @@ class Ledger:
             which = ", ".join(entry.record.name for entry in members[:5])
             raise FleetError(Code.BAD_INPUT, f"{text} is a group", f"Name one of its jobs: {which}.")
         found = self.named(text) or [entry for entry in self if text and entry.record.id.startswith(text)]
+        # Between two jobs of one conversation, the first has given up the name and the next is yet to come.
+        found = found or [
+            entry
+            for entry in self
+            if entry.record.lease.state == LEASE_RESERVED
+            and entry.record.name == retired(text, entry.record.id)
+        ]
         if len(found) == 1:
             return found[0]
         if found:

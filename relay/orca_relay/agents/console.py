@@ -1,6 +1,7 @@
 """An agent's terminal as we type into it: what it shows, and what stands in the way."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from orca_relay.status.tracker import Tracker
 QUIET_SECONDS = 1.5
 # A person who pressed a key this recently is still typing, whatever the screen shows so far.
 TYPING_SECONDS = 1.0
+# A resumed agent that has printed nothing for this long has loaded its turns, even if none can be made out.
+_LOADING_SECONDS = 10.0
 _LOOK_SECONDS = 0.05
 _GLYPHS = {Ready.GLYPH: "\u276f", Ready.CORNER: "\u256d"}
 
@@ -45,6 +48,9 @@ def is_ready(agent: Agent, row: Row, view: View) -> bool:
     """Whether a paste would be read now."""
     screen = view.screen
     if not screen.bracketed_paste:
+        return False
+    may_be_loading = row.resumed and not row.turns and view.quiet < _LOADING_SECONDS
+    if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
         return False
     if view.sight.composer:
         return True

@@ -197,6 +197,7 @@ class Launcher:
             row = Row(
                 agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
             )
+            row.resumed = bool(going_on.conversation)
             tracker.begin(row)
             argv = await self._with_prompt(self._open_surface(job, agent).courier, launch, argv, env)
         await tracker.saved()

@@ -29,6 +29,8 @@ from orca_relay.conversations.lease import Handle, Lease
 from orca_relay.conversations.parts import Conversations
 from orca_relay.conversations.shelves import CONVERSATION_ID
 from orca_relay.jobs import environment, space
+from orca_relay.worktrees import removal
+from orca_relay.worktrees.safety import Work
 
 _MOVED = (
     "You were stopped in the middle of your turn, and moved with your files to {} on another machine. Go on."
@@ -62,6 +64,7 @@ class Arrivals:
             raise FleetError(
                 Code.NAME_TAKEN, f"it has a job named {parcel.name} already", "Remove that one first."
             )
+        await self._check_replaceable(parcel)
         if not parcel.worktree and not self._folder(parcel).is_dir():
             raise FleetError(
                 Code.NOT_FOUND, f"there is no folder {self._folder(parcel)}", "Name another with --cwd."
@@ -138,6 +141,20 @@ class Arrivals:
         if self._leases[handoff_id].job:
             receipt.job.id = handoff_id
         return receipt
+
+    async def _check_replaceable(self, parcel: Parcel) -> None:
+        """A worktree of the same name gives way only if it is no more than what an earlier move left."""
+        worktrees = self._relay.worktrees
+        if not (there := worktrees.named(parcel.worktree)):
+            return
+        found = await removal.examine(there, await worktrees.repository(there.project))
+        if (others := self._all.residents(there)) or found.work is Work.ONLY_HERE:
+            why = f"in use by {', '.join(others)}" if others else "with work that is nowhere else"
+            raise FleetError(
+                Code.NAME_TAKEN,
+                f"it has a worktree named {there.name} already, {why}",
+                "Remove that one first, or name another folder with --cwd.",
+            )
 
     def _staging(self, handoff_id: str) -> Path:
         if not names.is_job_id(handoff_id):

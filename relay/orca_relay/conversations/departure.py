@@ -123,7 +123,9 @@ class Departure:
             if worktree and commit:
                 bare = await self._all.relay.worktrees.repository(worktree.project)
                 await bare.given(NO_HOOKS)("update-ref", worktree.pulled, packs.commit_id(commit))
-            if worktree and commit and login:
+            if worktree and commit and (others := self._all.residents(worktree)):
+                notices.append(f"the worktree {worktree.name} also stays here, for {', '.join(others)}")
+            elif worktree and commit and login:
                 said = await self._jobs.remove_worktree(worktree.id, DISPOSAL_TRASH)
                 notices += [each for each in said if not each.startswith("the branch")]
         except (FleetError, OSError) as error:

@@ -30,7 +30,7 @@ class Kind(StrEnum):
 
     # `key` is the conversation's id, `text` its folder and `model` the model, as far as they are known.
     SESSION = "session"
-    # `key` names the message, so that it counts once.
+    # `key` names the message, so that it counts once. In a fork's copy, `text` may name where it was said.
     USAGE = "usage"
     # `cost` is the whole conversation's so far.
     TOTAL = "total"

@@ -102,9 +102,8 @@ class History:
             handle.conversation: lease.name
             for lease in reversed(list(self._leases))
             if not listed or (self._parts.jobs.find(lease.job) and not lease.moved)
-            for handle in lease.chain
-            if handle.conversation != lease.parent
-            and (not listed or handle.conversation == lease.conversation)
+            for handle in lease.own_handles
+            if not listed or handle.conversation == lease.conversation
         }
 
     async def _refresh(self) -> list[str]:
@@ -123,9 +122,12 @@ class History:
 
     async def _with_index(self, work: Callable[[Index], _Result]) -> _Result:
         path = self._parts.paths.state / "history.db"
+        forks = (each for each in self._leases if each.inherited)
+        inherited = {first.conversation: each.inherited for each in forks for first in each.own_handles[:1]}
 
         def run() -> _Result:
             self._index = self._index if self._index and path.exists() else Index(path)
+            spending.inherit(self._index.database, inherited)
             return work(self._index)
 
         try:

@@ -167,6 +167,7 @@ class Keeper:
             )
 
         while self.leases[lease_id].owner.job == job.record.id:
+            since = time.time() if job.record.id in self._expected else since  # a start may be slow
             seen, lease = facts(), await self.note(lease_id)
             if not lease.has_writer or job.exited:
                 return

@@ -94,6 +94,8 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     used: bool = False
     # What a fork branches from.
     parent: str = ""
+    # The parent's cost, where the agent counts on from that.
+    inherited: float = 0.0
     chain: tuple[Handle, ...] = ()
 
     handoff: Handoff | None = None
@@ -108,6 +110,13 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def has_writer(self) -> bool:
         return self.state != RELEASED and not self.death
+
+    @property
+    def own_handles(self) -> tuple[Handle, ...]:
+        """Without those of the conversation that it was forked from."""
+        forks = (index for index, each in enumerate(self.chain) if each.how == "forked")
+        has_branched = self.conversation or not self.parent
+        return self.chain[max(forks, default=0) :] if has_branched else ()
 
     @property
     def is_in_doubt(self) -> bool:

@@ -51,7 +51,7 @@ def write(folder: Path, name: str, offset: int, data: bytes) -> None:
 
 
 def place(folder: Path, shelf: Shelf, conversation: str, cwd: Path) -> list[str]:
-    """Replaces no file. Returns the conversations that it has put there."""
+    """Replaces only a file that is the start of the new one. Returns the conversations put there."""
     is_codex = shelf.format is Format.CODEX
     top = shelf.home if is_codex else shelf.home / "projects" / claude.folder_name(str(cwd.resolve()))
     placed = [conversation]
@@ -63,12 +63,20 @@ def place(folder: Path, shelf: Shelf, conversation: str, cwd: Path) -> list[str]
             else name.startswith((f"{conversation}.jsonl", f"{conversation}/"))
         ):
             raise FleetError(Code.BAD_INPUT, f"{name!r} is no part of the conversation {conversation}")
-        if not (top / name).exists():
+        if not (top / name).exists() or _goes_on(path, top / name):
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             with open(shutil.move(path, top / name), "rb") as file:
                 os.fsync(file.fileno())
             placed += [path.stem[-len(conversation) :]] * is_codex
     return placed
+
+
+def _goes_on(new: Path, old: Path) -> bool:
+    """An earlier fork may have brought less of its parent than this one needs."""
+    if new.stat().st_size <= old.stat().st_size:
+        return False
+    with new.open("rb") as longer, old.open("rb") as shorter:
+        return all(longer.read(len(line)) == line for line in shorter)
 
 
 def set_aside(shelf: Shelf, conversation: str, folder: Path, *, always: bool = False) -> None:

@@ -1,6 +1,7 @@
 """What the calls about conversations are built from."""
 
 import logging
+import os
 from pathlib import Path
 
 from orca_proto.errors import FleetError
@@ -12,6 +13,7 @@ from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.job import Job
 from orca_relay.parts import Parts
 from orca_relay.status.statuses import Statuses
+from orca_relay.worktrees.records import Worktree
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,16 @@ class Conversations:
     def aside(self, conversation: str) -> Path:
         """Where its files are kept once it has gone on elsewhere."""
         return self.relay.paths.state / "moved" / conversation
+
+    def residents(self, worktree: Worktree) -> list[str]:
+        """The listed agents that run there, or would be resumed there."""
+        return [
+            lease.name
+            for lease in self.keeper.leases
+            if not lease.moved
+            and self.relay.jobs.find(lease.job)
+            and Path(os.fsdecode(lease.folder)).is_relative_to(worktree.path)
+        ]
 
     async def tell(self, job: Job, text: str) -> None:
         """A prompt of our own. The job's `delivery` shows a failure."""

@@ -106,6 +106,7 @@ class Resumer:
         jobs, lease_id = self._parts.jobs, order.intent.agent.resumption.lease
         try:
             with self._keeper.expecting(order.job):
+                await self._inherit(order.intent.agent)
                 receipt = await self._start(order)
                 job, lease = jobs.get(order.job), await self._keeper.note(lease_id)
                 if lease.astray or job.exited:
@@ -118,6 +119,12 @@ class Resumer:
         finally:
             await self._keeper.note(lease_id)
         return jobs.receipt(job, *receipt.notices)
+
+    async def _inherit(self, wanted: AgentIntent) -> None:
+        going_on, agent = wanted.resumption, registry.resolve(wanted.agent, wanted.rows)
+        if going_on.fork and (login := await self._logins.of(agent, wanted.account)):
+            cost = await asyncio.to_thread(login.shelf.last_total, going_on.conversation)
+            await self._leases.change(going_on.lease, lambda now: replace(now, inherited=cost))
 
     async def what_to_resume(self, lease: Lease, agent: Agent, *, alone: bool) -> Resumption:
         """An agent writes no file until its first turn, and there is then nothing to lose."""

@@ -137,6 +137,14 @@ class Shelf:
                 table(first_line(source.path).get("payload")).get("cwd")
             )
 
+    def last_total(self, conversation: str) -> float:
+        """Blocks. The cost that Claude Code has written down, from which a fork of it counts on."""
+        if self.format is not Format.CLAUDE or not (source := self.find(conversation)):
+            return 0.0
+        with open(source.path, "rb") as file:
+            newest = (each for events, _ in backwards(file, source.size, claude.read) for each in events)
+            return next((each.cost or 0.0 for each in newest if each.kind is Kind.TOTAL), 0.0)
+
     def _named(self) -> Iterator[tuple[os.DirEntry[str], str, str]]:
         match self.format:
             case Format.CLAUDE:

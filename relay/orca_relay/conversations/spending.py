@@ -44,6 +44,7 @@ def add(database: sqlite3.Connection, who: Spender, event: Event, counted: bool 
         if counted:
             database.execute(_ADD_QUOTA, [*who[:2], event.key, event.used, event.resets_at, event.at])
         return
+    who = who._replace(conversation=event.text or who.conversation)
     # A key that starts with # is unique only within its conversation.
     key, cost = who.conversation * event.key.startswith("#") + event.key, event.cost
     if event.kind is Kind.TOTAL:
@@ -55,6 +56,12 @@ def add(database: sqlite3.Connection, who: Spender, event: Event, counted: bool 
         key, cost = f"{who.conversation}${cost}", cost - before
     tokens = msgspec.structs.astuple(event.tokens or Tokens())
     database.execute(_ADD, [f"{who.agent}:{key}", *who, event.at, counted, bool(event.tokens), *tokens, cost])
+
+
+def inherit(database: sqlite3.Connection, costs: dict[str, float]) -> None:
+    """These conversations' totals began at a cost that another has run up."""
+    with database:
+        database.executemany("INSERT OR IGNORE INTO totals VALUES (?, ?)", costs.items())
 
 
 def spent(database: sqlite3.Connection, since: float, *, utc_offset: int, by_day: bool) -> list[Spent]:

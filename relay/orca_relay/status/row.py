@@ -72,6 +72,8 @@ class Row(msgspec.Struct, kw_only=True):
     conversation: str = ""
     # The conversation that it was told to resume, which stands in until it has named its own.
     expected: str = ""
+    # It was started with earlier turns, of that conversation or of one to branch from.
+    resumed: bool = False
     # Its last turn ran into a usage limit, which ends then if it said so.
     limited: bool = False
     resets_at: float = 0.0

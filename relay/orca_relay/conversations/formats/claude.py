@@ -67,6 +67,7 @@ def read(line: Json) -> list[Event]:
     model = words(message.get("model"))
     if (usage := table(message.get("usage"))) and model != _NO_MODEL:
         key = words(message.get("id")) or words(line.get("uuid"))
-        found.append(Event(Kind.USAGE, key=key, model=model, tokens=tokens(usage)))
+        origin = words(line.get("requestSessionId"))
+        found.append(Event(Kind.USAGE, origin, key=key, model=model, tokens=tokens(usage)))
     found.append(Event(Kind.SESSION, words(line.get("cwd"))))
     return stamped(found, moment(line.get("timestamp")), words(line.get("uuid")))
