@@ -31,7 +31,63 @@ def introduce(server, host, *, authorised=True):
         file.write(server.own_key * authorised)
 
 
-def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner):
+def check_streams(lab, server):
+    """Terminals, files, ports and waits, with the server's sshd forbidding sockets."""
+    server.options.append("AllowStreamLocalForwarding no")
+    server.restart()
+    lab.run("echo", "echo ready; read line; echo got $line; read line; echo got $line; read line", "--host", "srv")
+    terminal = lab.terminal("attach", "echo")
+    terminal.sees("ready")
+    waiting = lab.background("wait", "echo", "--verbose")
+    eventually(lambda: b"connected to controller" in waiting.stderr.readline(), "the wait's start")
+    terminal.type("hello\r")
+    terminal.sees("got hello")
+
+    (lab.cwd / "data").write_bytes(data := bytes(range(256)) * 20_000)
+    lab.cli("cp", "data", "srv:")
+    lab.cli("cp", "srv:data", "back")
+    assert (server.home / "data").read_bytes() == (lab.cwd / "back").read_bytes() == data
+    with socket.create_server(("127.0.0.1", 0)) as far:
+        forward = lab.background("forward", "srv", f"0:{far.getsockname()[1]}", "--json")
+        with socket.create_connection(
+            ("127.0.0.1", json.loads(forward.stdout.readline())["forwards"][0]["local_port"])
+        ) as near:
+            near.sendall(b"x")
+            with far.accept()[0] as accepted:
+                assert accepted.recv(1) == b"x"
+    forward.kill()
+
+    # A silent server is never answered for, and what waits rides it out.
+    server.link.black_hole()
+    asking = lab.background("ps")
+    eventually(
+        lambda: "it stopped answering" in Seat(lab.home).paths.log.read_text(), "the silence being noticed"
+    )
+    server.link.cut()
+    assert (asking.communicate()[0], asking.returncode) == (b"", 3)
+    server.link.restore()
+    eventually(lambda: not lab.cli("send", "echo", "back", "--enter", status=None).returncode, "the return")
+    terminal.sees("got back")
+    lab.cli("send", "echo", "--enter")
+    assert waiting.wait() == 0
+
+
+def check_verbs(lab, server, postgres):
+    """The server has an orca-fleet of its own, and the verbs about the controller mean the server's."""
+    own = lab.background(argv=[server.seat.home / "orca-fleet", "--json", "show", "echo"])
+    assert json.loads(own.communicate()[0])["verdict"] == "exited"
+    url = postgres.database()
+    pid = lab.json("controller", "start", "--database", url)["pid"]
+    assert postgres.ask(url, "SELECT name FROM hosts ORDER BY name") == [("gpu",), ("later",), ("srv",)]
+    assert lab.json("controller", "use", "srv")["pid"] == pid
+    assert not lab.json("controller", "stop")["running"] and not is_running(pid)
+    assert not lab.json("controller", "status")["running"]
+    assert f"the controller started as pid {pid}" in lab.cli("controller", "logs").out
+    assert not daemon.lock_owner(server.seat.paths.lock)
+
+
+def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, postgres):
+    """One story, as installing a server takes most of its time."""
     server, gpu, shut, later = add_server(lab), lab.host("gpu"), lab.host("shut"), lab.sshd("later")
     for host in (gpu, shut, later):
         introduce(server, host, authorised=host is not shut)
@@ -83,58 +139,10 @@ def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner):
         assert lab.git("ls-files").split() == ["README", "earlier", "one", "three", "two"]
         assert "another controller" not in lab.cli("notify", "remove", rule.id).err
 
+    check_streams(lab, server)
+    check_verbs(lab, server, postgres)
     lab.cli("controller", "use", "local")
     assert [host.name for host in fleet.hosts()] == ["local", "gpu", "shut", "srv"]
-    assert lab.becomes("mine", "live") and daemon.lock_owner(server.seat.paths.lock)
+    assert lab.becomes("mine", "live")
 
 
-def test_terminals_ports_files_and_waits_go_through_a_server_that_forbids_forwarding(lab, postgres):
-    server = add_server(lab, options=["AllowStreamLocalForwarding no"])
-    lab.cli("controller", "use", "srv")
-    lab.run("echo", "echo ready; read line; echo got $line; read line; echo got $line; read line")
-    terminal = lab.terminal("attach", "echo")
-    terminal.sees("ready")
-    waiting = lab.background("wait", "echo", "--verbose")
-    eventually(lambda: b"connected to controller" in waiting.stderr.readline(), "the wait's start")
-    terminal.type("hello\r")
-    terminal.sees("got hello")
-
-    (lab.cwd / "data").write_bytes(data := bytes(range(256)) * 20_000)
-    lab.cli("cp", "data", "srv:")
-    lab.cli("cp", "srv:data", "back")
-    assert (server.home / "data").read_bytes() == (lab.cwd / "back").read_bytes() == data
-    with socket.create_server(("127.0.0.1", 0)) as far:
-        forward = lab.background("forward", "srv", f"0:{far.getsockname()[1]}", "--json")
-        with socket.create_connection(
-            ("127.0.0.1", json.loads(forward.stdout.readline())["forwards"][0]["local_port"])
-        ) as near:
-            near.sendall(b"x")
-            with far.accept()[0] as accepted:
-                assert accepted.recv(1) == b"x"
-    forward.kill()
-
-    # A silent server is never answered for, and what waits rides it out.
-    server.link.black_hole()
-    asking = lab.background("ps")
-    eventually(
-        lambda: "it stopped answering" in Seat(lab.home).paths.log.read_text(), "the silence being noticed"
-    )
-    server.link.cut()
-    assert (asking.communicate()[0], asking.returncode) == (b"", 3)
-    server.link.restore()
-    eventually(lambda: not lab.cli("send", "echo", "back", "--enter", status=None).returncode, "the return")
-    terminal.sees("got back")
-    lab.cli("send", "echo", "--enter")
-    assert waiting.wait() == 0
-
-    # The server has an orca-fleet of its own, and the verbs about the controller mean the server's.
-    own = lab.background(argv=[server.seat.home / "orca-fleet", "--json", "show", "echo"])
-    assert json.loads(own.communicate()[0])["verdict"] == "exited"
-    url = postgres.database()
-    pid = lab.json("controller", "start", "--database", url)["pid"]
-    assert postgres.ask(url, "SELECT name FROM hosts") == [("srv",)]
-    assert lab.json("controller", "use", "srv")["pid"] == pid
-    assert not lab.json("controller", "stop")["running"] and not is_running(pid)
-    assert not lab.json("controller", "status")["running"]
-    assert f"the controller started as pid {pid}" in lab.cli("controller", "logs").out
-    assert not daemon.lock_owner(server.seat.paths.lock)

@@ -9,7 +9,7 @@ from typing import Unpack
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.hosts import LoginOptions
 from orca_machine import seats
-from orca_proto import rpc
+from orca_proto import VERSION, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, check_name
 from orca_proto.v1.host_admin_pb2 import HostRequest, LoginAnswer, LoginQuestion
@@ -55,8 +55,11 @@ class Seating:
         before = self.host
         if check_name(host, "host") == before:
             if host != LOCAL:
+                await asyncio.to_thread(self._seat.stop)  # it may be older than the files that it would send
                 await self._install(host, options)
             return
+        if before == LOCAL and (await self._connection.greet()).version != VERSION:
+            await asyncio.to_thread(self._seat.stop)
         chosen = self._seat.server.read_bytes() if before != LOCAL else b""
         if chosen:
             await self._choose(b"")

@@ -58,13 +58,9 @@ async def _start(
             metavar="URL", help="postgresql://..., or sqlite. The fleet moves there, and stays there."
         ),
     ] = None,
-    # Taken only so that the parser's own error does not repeat a password.
-    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     request_id: RequestId = None,
 ) -> None:
     """Start the controller, unless it is running."""
-    if stray:
-        raise FleetError(Code.BAD_INPUT, "`controller start` takes no argument", "Write --database URL.")
     if database is not None:
         await _direct(cli, "SET_DATABASE", database)
     await cli.fleet.connection.greet()

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import sys
 import traceback
@@ -66,6 +67,7 @@ def _run(cli: Invocation) -> int:
         cli.json = "--json" in itertools.takewhile("--".__ne__, sys.argv)
         path = getattr(getattr(error, "ctx", None), "command_path", "orca-fleet")
         message = error.format_message() if hasattr(error, "format_message") else str(error)
+        message = re.sub(r"(?<=://)[^\s)]+", "...", message)  # a URL that lacks its flag may hold a password
         return cli.fail(FleetError(Code.BAD_INPUT, message, f"`{path} --help` has the usage."))
     except UnicodeEncodeError:
         return cli.fail(FleetError(Code.BAD_INPUT, "a name or a setting is not valid UTF-8", "Rename it."))
