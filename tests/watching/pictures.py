@@ -1,6 +1,7 @@
-"""python -m tests.watching.pictures [FOLDER]   Takes the pictures in docs/images again."""
+"""python -m tests.watching.pictures [FOLDER]   Takes the pictures in docs/images. Needs pngquant."""
 
 import contextlib
+import subprocess
 import sys
 import tempfile
 import time
@@ -32,7 +33,7 @@ import("./vendor/xterm.js").then(({ Terminal }) => {
   frame.style = "position: fixed; z-index: 99; top: 0; left: 0; padding: 10px; background: #10141a";
   frame.id = "replay";
   document.body.append(frame);
-  const terminal = new Terminal({ cols, rows, theme, fontSize: 14, fontFamily: "DejaVu Sans Mono" });
+  const terminal = new Terminal({ cols, rows, theme, fontFamily: "DejaVu Sans Mono", fontSize: 15 });
   terminal.open(frame);
   terminal.write(Uint8Array.from(bytes), () => setTimeout(done, 500));
 });
@@ -56,7 +57,7 @@ def of_page(browser, path):
 
 def take(lab, model, browser, folder):
     hosts = scene.stage(lab, model)
-    lab.cli("wait", "fix-login", "--until", "waiting")
+    lab.cli("wait", "pin-python", "--until", "waiting")
     (lab.laptop / "plan.toml").write_text(_PLAN)
     lab.cli("dispatch", lab.laptop / "plan.toml")
     hosts["attic"].link.cut()
@@ -64,16 +65,17 @@ def take(lab, model, browser, folder):
     dark = [{"name": "prefers-color-scheme", "value": "dark"}]
     browser.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": dark})
     browser.open(gateway.pair("operator"))
-    top = lab.terminal("top", columns=164, rows=38)
-    top.sees("Do you want to proceed?")
+    top = lab.terminal("top", columns=160, rows=38)
+    top.sees("Do you want to create")
     top.sees("1 gated")
     browser.sees("20s", ".unverifiable time")
     of_page(browser, folder / "phone.png")
-    browser.tap("fix-login", "a")
-    browser.sees("Do you want to proceed?", ".screen")
+    browser.tap("pin-python", "a")
+    browser.sees("Do you want to create", ".screen")
     of_page(browser, folder / "phone-job.png")
     browser.resize(DESKTOP, scale=1)
     of_page(browser, folder / "desktop.png")
+    browser.resize((1600, 900), scale=1)
     of_terminal(browser, top, folder / "top.png")
 
 
@@ -87,6 +89,7 @@ def main():
         contextlib.closing(Browser(scratch)) as browser,
     ):
         take(lab, model, browser, folder)
+    subprocess.run(["pngquant", "--force", "--ext", ".png", *folder.glob("*.png")], check=True)
 
 
 if __name__ == "__main__":

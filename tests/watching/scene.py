@@ -6,20 +6,17 @@ import shlex
 from orca_fleet import Fleet
 from tests.lab.agents import equip
 
-FIX = "Fix the login redirect"
+PIN = "Pin the project to Python 3.13"
 DOCUMENT = "Document the refund API"
-_SOURCE = """\
-def after_login(request):
-    target = request.args.get("next", "/")
-    return redirect(target)
-"""
-_EDIT = """sed -i 's/redirect(target)/redirect(same_site(target))/' login.py"""
 # By host: a name, a command, and for one that reports a state, that and what it says of it.
 _OTHERS = {
     "big": [
         ("api", "serve --port 8000"),
         ("rename", "codemod", "working", "Edit: billing/invoice.py"),
         ("upgrade", "codemod", "done", "Upgraded 14 packages; the tests pass."),
+        ("cache", "serve --port 6379"),
+        ("queue", "serve --port 5672"),
+        ("storybook", "serve --port 6007"),
         ("types", "check types"),
         ("lint", "check lint"),
         ("e2e", "check e2e"),
@@ -33,8 +30,7 @@ _OTHERS = {
     ],
     "attic": [
         ("backfill", "codemod", "working", "Bash: alembic upgrade head"),
-        *((f"fuzz-{number}", f"fuzz --seed {number}") for number in (1, 2, 3)),
-        ("cache", "serve --port 6379"),
+        ("fuzz", "fuzz --seed 7"),
     ],
 }
 _PROGRAM = """\
@@ -53,11 +49,11 @@ def report(state, words=""):
 
 
 def stage(lab, model):
-    """Returns the hosts. `fix-login` will ask for a permission, and `docs` works until it is released."""
+    """Returns the hosts. `pin-python` will ask for a permission, and `docs` works until it is released."""
     hosts = {name: lab.sshd(name) for name in _OTHERS}
     equip(hosts["big"], model, "claude")
-    model.script |= {FIX: f"RUN {_EDIT}", DOCUMENT: "HOLD"}
-    lab.repository({"login.py": _SOURCE})
+    model.script |= {PIN: "WRITE .python-version 3.13", DOCUMENT: "HOLD"}
+    lab.repository()
     with Fleet(lab.home) as fleet:
         for name, host in hosts.items():
             for program in ("serve", "codemod", "check", "train", "fuzz"):
@@ -67,6 +63,6 @@ def stage(lab, model):
             for job, command, *state in _OTHERS[name]:
                 env = {"REPORT": report(*state) if state else ""}
                 fleet.run(shlex.split(command), name=job, host=name, cwd="~", env=env)
-        for name, prompt in (("fix-login", FIX), ("docs", DOCUMENT)):
+        for name, prompt in (("pin-python", PIN), ("docs", DOCUMENT)):
             fleet.run(agent="claude", name=name, prompt=prompt, host="big", repo=lab.cwd)
     return hosts

@@ -33,24 +33,24 @@ def test_a_fleet_is_watched_answered_from_a_phone_and_heard_from_with_no_control
     hosts["attic"].link.cut()
     shows(top, r"\? attic +unreachable")
     shows(top, r"big +connected .* load \d")
-    shows(top, r"Jobs 20.*\n>! fix-login +big +claude +waiting .*\n . triage +gpu +blocked")
+    shows(top, r"Jobs 20.*\n>! pin-python +big +claude +waiting .*\n . triage +gpu +blocked")
     shows(top, r"\? backfill +attic +unverifiable +<?\d+[sm] +was working")
-    top.sees("2 need you  12 live  5 unverifiable  3 exited")
+    top.sees("2 need you  15 live  2 unverifiable  3 exited")
 
     gateway = Gateway(lab)
     pairing = lab.terminal("pair", "--scope", "operator", rows=40)
     assert pairing.finish() == 0
     browser.open(scanned(pairing.text()))
-    browser.sees("login.py", "#rows > :first-child")
+    browser.sees(".python-version", "#rows > :first-child")
     assert browser.driver.current_url == gateway.url
     assert re.search(r"unverifiable <?\d+[sm]", browser.sees("backfill", ".job").text)
-    browser.tap("fix-login", "a")
-    browser.sees("Do you want to proceed?", ".screen")
+    browser.tap("pin-python", "a")
+    browser.sees("Do you want to create", ".screen")
     browser.tap("Allow", "#job button")
     browser.sees("done", "#job .badge")
-    assert "same_site" in Path(lab.job("fix-login")["worktree"]["path"], "login.py").read_text()
+    assert Path(lab.job("pin-python")["worktree"]["path"], ".python-version").read_text() == "3.13\n"
     browser.tap("Diff")
-    browser.sees("+    return redirect(same_site(target))", ".diff .added")
+    browser.sees("+3.13", ".diff .added")
     browser.tap("Transcript")
     browser.sees("Done.", ".transcript .assistant")
     browser.tap("", ".back")
@@ -59,12 +59,12 @@ def test_a_fleet_is_watched_answered_from_a_phone_and_heard_from_with_no_control
     browser.sees("attic", ".uncovered")
     assert browser.errors() == []
 
-    top.type("/fix-login\r")
-    shows(top, r"1 of 20.*\n>. fix-login .* done")
+    top.type("/pin-python\r")
+    shows(top, r"1 of 20.*\n>. pin-python .* done")
     top.type("z2")
-    top.sees("+    return redirect(same_site(target))")
+    top.sees("+3.13")
     top.type("3")
-    shows(top, rf"user\s+{scene.FIX}")
+    shows(top, rf"user\s+{scene.PIN}")
     top.type("q")
     assert top.finish() == 0 and top.settings_kept
     gateway.stop()  # like the dashboard, it would start another controller

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -21,7 +21,7 @@ from orca_proto.v1.watching_pb2 import OverviewChange
 from orca_proto.v1.watching_pb2_grpc import OverviewStub
 
 # Over two of the controller's beats. After this, nothing that it called live is shown as live.
-_SILENCE_SECONDS = 8.0
+_SILENCE_SECONDS, _SILENCE_STEPS = 8.0, 2
 _RETRY_SECONDS = 1.0
 
 
@@ -32,6 +32,19 @@ class Change:
     jobs: set[str] = field(default_factory=set)
     tasks: set[str] = field(default_factory=set)
     messages: set[int] = field(default_factory=set)
+
+
+async def _next(messages: AsyncIterator[OverviewChange]) -> OverviewChange | None:
+    """In steps, so that time for which we ourselves were held up, as by an attach, counts as one of them."""
+    reading = asyncio.ensure_future(anext(messages, None))
+    try:
+        for _ in range(_SILENCE_STEPS):
+            await asyncio.wait([reading], timeout=_SILENCE_SECONDS / _SILENCE_STEPS)
+            if reading.done():
+                return reading.result()
+        raise FleetError(Code.UNREACHABLE, "the controller does not answer")
+    finally:
+        reading.cancel()
 
 
 class Overview:
@@ -85,13 +98,11 @@ class Overview:
             call = OverviewStub(connection.channel).Follow(Empty())
             messages = aiter(call)
             try:
-                while message := await asyncio.wait_for(anext(messages, None), _SILENCE_SECONDS):
+                while message := await _next(messages):
                     pieces.append(message)
                     if not message.more:
                         yield self._take(pieces, whole=whole)
                         pieces, whole = [], False
-            except TimeoutError:
-                raise FleetError(Code.UNREACHABLE, "the controller does not answer") from None
             finally:
                 call.cancel()
 

@@ -178,8 +178,6 @@ def task_row(task: Task, job: JobRow | None, place: int) -> TaskRow:
     about = {"gated": task.gate, "completed": task.summary}.get(task.state) or task.reason or ""
     if task.state == "dispatched":
         look, about = (job.look, f"{job.word}: {job.detail}") if job else ("working", about)
-    elif task.state == "pending" and not about:
-        about = f"needs {', '.join(task.needs)}"
     return TaskRow(
         name=task.name,
         plan=task.plan,

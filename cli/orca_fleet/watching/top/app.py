@@ -89,10 +89,8 @@ class Top(App[None]):
         self._filter.cursor_blink = False
 
     def compose(self) -> ComposeResult:
-        yield self._summary
-        yield self._hosts
         with Container(id="body"):
-            yield Vertical(self._jobs, self._plans, self._inbox, id="lists")
+            yield Vertical(self._summary, self._hosts, self._jobs, self._plans, self._inbox, id="lists")
             yield self._detail
         yield self._filter
         yield self._keys

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -14,6 +15,7 @@ from orca_fleet.watching import rows
 from orca_fleet.watching.changes import changes_of
 from orca_fleet.watching.mirror import Mirror, Standing
 from orca_fleet.watching.top import lines
+from orca_fleet.watching.top.emulator import Emulator
 from orca_fleet.watching.top.panels import Panel
 from orca_proto.errors import FleetError
 from orca_proto.names import printable
@@ -65,7 +67,7 @@ class Detail(Panel):
             self.scroll_end(animate=False, x_axis=False)
 
     def _begin(self, subject: object, work: Coroutine[Any, Any, None] | None) -> None:
-        self._subject, self._remark = subject, ""
+        self._subject, self._remark = subject, "opening" * bool(work)
         self.workers.cancel_node(self)
         self._prose = deque(maxlen=_TRANSCRIPT_BLOCKS)
         self.fill(0, lambda _: Text())
@@ -79,6 +81,7 @@ class Detail(Panel):
             try:
                 await work
             except FleetError as error:
+                self._entitle("")
                 self._say(f"{error.message}\n{error.hint}")
 
     def _entitle(self, remark: str | None = None) -> None:
@@ -114,8 +117,6 @@ class Detail(Panel):
             self.scroll_end(animate=False, x_axis=False)
 
     async def _screen(self, job: rows.JobRow) -> None:
-        from orca_fleet.watching.top.emulator import Emulator
-
         emulator, news = Emulator(), asyncio.Event()
 
         async def take(output: bytes | Standing) -> None:
@@ -130,6 +131,9 @@ class Detail(Panel):
             painted = emulator.rows()
             while painted and _BLANK.fullmatch(painted[-1]):
                 painted.pop()
+            if len(painted) > self.size.height:  # agents leave much of a tall screen empty
+                runs = itertools.groupby(painted, lambda row: bool(_BLANK.fullmatch(row)))
+                painted = [row for blank, run in runs for row in ([""] if blank else run)]
             self._follow_end(len(painted), lambda y: emulator.styled(painted[y]), emulator.columns)
 
         async def keep_drawing() -> None:
@@ -157,6 +161,7 @@ class Detail(Panel):
             await asyncio.sleep(_DIFF_SECONDS)
 
     async def _transcript(self, job: rows.JobRow) -> None:
+        self._entitle("")
         due: asyncio.TimerHandle | None = None
         blocks = self._fleet.transcript(job.id, tail=_TRANSCRIPT_BLOCKS, follow=True)
         async with contextlib.aclosing(blocks):

@@ -28,6 +28,8 @@ _UNSHOWN_BYTES = 128 << 10
 # Some screens of text, and quick on any link.
 _TRANSCRIPT_BLOCKS = 200
 
+_Emit = Callable[[object], Awaitable[None]]
+
 
 def described(error: FleetError) -> dict[str, str]:
     return {"code": str(error.code), "message": printable(error.message), "hint": printable(error.hint)}
@@ -36,9 +38,7 @@ def described(error: FleetError) -> dict[str, str]:
 class _Screen:
     """A terminal on a page."""
 
-    def __init__(
-        self, fleet: AsyncFleet, call: methods.Terminal, emit: Callable[[object], Awaitable[None]]
-    ) -> None:
+    def __init__(self, fleet: AsyncFleet, call: methods.Terminal, emit: _Emit) -> None:
         self.mirror = Mirror(fleet, call.job, self._show, size=call.size, scrollback=True)
         self._emit = emit
         self._unshown = 0
@@ -57,7 +57,7 @@ class _Screen:
 
 
 class Calls:
-    def __init__(self, fleet: AsyncFleet, send: Callable[[object], Awaitable[None]], who: str) -> None:
+    def __init__(self, fleet: AsyncFleet, send: _Emit, who: str) -> None:
         self._fleet, self._send, self._who = fleet, send, who
         self._running: dict[int, asyncio.Task[None]] = {}
         self._screens: dict[int, _Screen] = {}
@@ -157,7 +157,7 @@ class Calls:
                 await fleet.use_account(call.name, agent=call.agent, host=call.host, request_id=request_id)
         return None
 
-    async def _follow(self, emit: Callable[[object], Awaitable[None]]) -> None:
+    async def _follow(self, emit: _Emit) -> None:
         overview = Overview(self._fleet)
         async with contextlib.aclosing(overview.follow()) as changes:
             async for change in changes:

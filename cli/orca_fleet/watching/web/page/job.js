@@ -8,7 +8,7 @@ import { link } from "./link.js";
 // Of a transcript that goes on growing.
 const MOST_BLOCKS = 500;
 
-let open = null;
+let open = null, last = {};
 
 const failureIn = (pane) => (failure) => pane.append(el("p.empty", explain(failure)));
 
@@ -76,6 +76,10 @@ function build(job) {
 /** Shows the job as it is now. With `afresh`, its view is opened again, as after a lost connection. */
 export function show(id, { afresh = false } = {}) {
   const job = jobs.get(id);
+  // An agent that is resumed or moved is a new job, which takes the name.
+  if (job && id !== last.id) last = job;
+  const heir = !job && id && id === last.id && [...jobs.values()].find(({ name }) => name === last.name);
+  if (heir) return location.replace(`#job=${encodeURIComponent(heir.id)}`);
   document.body.classList.toggle("with-job", Boolean(job));
   if (open?.id !== job?.id || !job) {
     open?.end();

@@ -58,7 +58,9 @@ function list() {
   const matches = ({ name, host, agent, word, detail }) =>
     words.every((each) => [name, host, agent, word, detail].join(" ").toLowerCase().includes(each));
   const found = [...jobs.values()].filter(matches).sort(inOrder);
-  showJobs(found.slice(0, limit).map((job) => ({ ...job, chosen: job.id === chosen })), (job) => job.id);
+  // A row with buttons is made again when it moves, which disarms them for a moment.
+  const shown = found.slice(0, limit).map((job, place) => ({ ...job, chosen: job.id === chosen, place: job.question && place }));
+  showJobs(shown, (job) => job.id);
   byId("more").hidden = found.length <= limit;
   setText(byId("more"), `${found.length - limit} more`);
   byId("no-jobs").hidden = found.length > 0;

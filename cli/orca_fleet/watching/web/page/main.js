@@ -23,7 +23,7 @@ function follow() {
     jobs.take(change, { first });
     plans.take(change, { first });
     document.querySelector("main").hidden = false;
-    if (first || change.jobs.some(([id]) => id === chosen())) job.show(chosen(), { afresh: first });
+    if (first || change.jobs.length) job.show(chosen(), { afresh: first });
     tick();
     first = false;
   });

@@ -41,7 +41,8 @@ function listIn(section, nothing, make) {
   const list = el("ul.rows"), empty = el("p.empty", nothing), show = keyed(list, make);
   fill(byId(section), list, empty);
   return (items, keyOf, count) => {
-    show(items, keyOf);
+    // A gate's row is made again when it moves, which disarms its buttons for a moment.
+    show(items.map((item, place) => (item.state === "gated" || item.type === "gate" ? { ...item, place } : item)), keyOf);
     empty.hidden = items.length > 0;
     document.querySelector(`nav [name=${section}]`).dataset.count = count || "";
   };
