@@ -105,13 +105,21 @@ class Lab:
         host = next((each for each in self.hosts if each.name == name and each.is_usual), None)
         usual = host and not host.root.exists() and not {"--dir", "--python"} & set(arguments)
         shares = usual and self._is_warm(options.get("env"))
-        if shares and self._unpacked.exists():
+        if shares:
+            self.shortcut(host)
+        done = self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
+        if shares:
+            self.share(host)
+        return done
+
+    def share(self, host):
+        if self._unpacked and not self._unpacked.exists() and (host.root / "current").exists():
+            _link_tree(host.root / "layers", self._unpacked)
+
+    def shortcut(self, host):
+        if self._unpacked and self._unpacked.exists():
             host.root.mkdir(0o700)
             _link_tree(self._unpacked, host.root / "layers")
-        done = self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
-        if shares and not self._unpacked.exists() and (host.root / "current").exists():
-            _link_tree(host.root / "layers", self._unpacked)
-        return done
 
     def host(self, name="big", **settings):
         host = self.sshd(name, **settings)

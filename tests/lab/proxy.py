@@ -18,7 +18,7 @@ class _Side(asyncio.Protocol):
         self.transport = self.other = self.timer = None
         self.queue = collections.deque()
         self.free_at = 0
-        self.lost = False
+        self.lost = self.ended = False
 
     def connection_made(self, transport):
         self.transport = transport
@@ -64,7 +64,7 @@ class _Side(asyncio.Protocol):
             return
         while self.queue and self.queue[0][0] <= self.proxy.loop.time():
             packet = self.queue.popleft()[1]
-            if not self.other.transport.is_closing():
+            if not self.ended and not self.other.transport.is_closing():
                 self.other.transport.write(packet)
         if self.timer:
             self.timer.cancel()
@@ -110,6 +110,16 @@ class Proxy:
     def black_hole(self, *directions):
         """Lets nothing through, and tells nobody. What was held arrives late if the link is restored."""
         self._change(held=set(directions or ("up", "down")))
+
+    def half_close(self, direction):
+        """Ends each connection's one direction with a FIN, and leaves the other open."""
+
+        def close():
+            for side in [each for each in self.sides if each.direction == direction and each.other]:
+                side.ended = True
+                side.other.transport.write_eof()
+
+        self.loop.call_soon_threadsafe(close)
 
     def restore(self):
         self._change(is_cut=False, held=set())

@@ -82,7 +82,7 @@ def test_an_idle_agent_takes_task_after_task_and_stays(lab, planner):
         "--prompt",
         f"RUN cp given a\n{DONE} one",
     )
-    planner.end("p")
+    assert planner.end("p")["a"].summary == "one"
     planner.fleet.wait("old", timeout=60)
     planner.fleet.add_task("p", "b", job="old", prompt=f"RUN {planner.until('go')}; touch b\n{DONE} two")
     eventually(lambda: len(planner.told("old")) == 3, "the second task's prompt")

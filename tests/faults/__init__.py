@@ -1,0 +1,1 @@
+"""Faults on purpose, and a checker that holds what followed against docs/promises.md."""

@@ -1,0 +1,209 @@
+"""Holds a history against what the jobs themselves wrote, and what is left once the faults stop."""
+
+import stat
+import subprocess
+import time
+from collections import Counter, defaultdict
+
+from orca_fleet import FleetError, Gap
+from orca_machine.paths import controller_paths
+from tests.faults.faults import SILENCING
+from tests.faults.witness import line
+from tests.lab.waiting import is_running
+
+LIVE_SECONDS = 10
+# For the system to come to rest. Only a violation takes this long.
+_REST_SECONDS = 90
+_STARTS = ("start", "fan_out", "agent", "plan")
+
+
+class Checker:
+    """Each method named for a promise yields its violations."""
+
+    def __init__(self, history):
+        self.history, self.lab, self.fleet = history, history.rig.lab, history.rig.fleet
+        self.said = defaultdict(list)
+        for entry in history.rig.witnessed():
+            self.said[entry["kind"], entry["key"]].append(entry)
+        self.starts = [
+            entry for (kind, _), entries in self.said.items() if kind == "start" for entry in entries
+        ]
+        self.running = {entry["job"] for entry in self.starts if is_running(entry["pid"])}
+        self.jobs = {job.id: job for job in self.fleet.jobs(all=True)}
+        killed = {fault.target for fault in history.faults if fault.kind == "kill_holder"}
+        self.orphaned = {entry["key"] for entry in self.starts if entry["holder"] in killed}
+        # Whatever the answer was, these may have ended the job.
+        self.ended_by_us = self.orphaned | {key for each in self._all("stop", "move") for key in each.keys}
+
+    def _all(self, *kinds, outcome=None):
+        return [
+            each for each in self.history.operations if each.kind in kinds and outcome in (None, each.outcome)
+        ]
+
+    def verdicts_are_true(self):
+        silences = [fault for fault in self.history.faults if fault.kind in SILENCING]
+        for seen in self.history.sightings:
+            if seen.verdict == "exited" and seen.running_after:
+                yield f"{seen.job} was called exited while it ran"
+            if seen.verdict == "live" and seen.dead_since and seen.asked_at > seen.dead_since + LIVE_SECONDS:
+                yield f"{seen.job} was called live long after its end"
+            for fault in silences if seen.verdict == "live" else ():
+                if fault.target == seen.host and fault.began + LIVE_SECONDS < seen.asked_at < fault.ended - 1:
+                    yield f"{seen.job} was called live long into a {fault.kind}"
+
+    def jobs_survive(self):
+        for start in (each for each in self.starts if each["key"] not in self.ended_by_us):
+            ends = [each for each in self.said["end", start["key"]] if each["pid"] == start["pid"]]
+            job = self.jobs.get(start["job"])
+            if not ends and start["job"] not in self.running:
+                yield f"{start['key']} died: {job and job.evidence}"
+            if ends and job and job.exit_code != ends[0]["code"]:
+                yield f"{start['key']} exited with {ends[0]['code']}, and shows: {job.evidence}"
+
+    def output_is_whole(self):
+        for each in self._all("follow"):
+            yield from _misread(each.keys[0], each.details["pieces"], None)
+        for start in self.starts:
+            if (job := self.jobs.get(start["job"])) and not job.agent:
+                lines = next((each["lines"] for each in self.said["end", start["key"]]), None)
+                yield from _misread(start["key"], list(self.fleet.logs(job.id)), lines)
+
+    def effects_happen_once(self):
+        for each in self.history.operations:
+            if each.error and each.error.code == "internal":
+                yield f"{each.kind} of {each.keys} met a fault of ours: {each.error}"
+        yield from (
+            f"two of {key} ran at once"
+            for (kind, key), found in self.said.items()
+            if kind == "twin" and found
+        )
+        for operation in self._all(*_STARTS):
+            for key in operation.keys:
+                count, moves = (
+                    len(self.said["start", key]),
+                    sum(each.keys == [key] for each in self._all("move")),
+                )
+                if count > 1 + moves:
+                    yield f"{key} started {count} times"
+                if (
+                    not count
+                    and operation.outcome == "ok"
+                    and operation.kind != "plan"
+                    and key not in self.ended_by_us
+                ):
+                    yield f"the start of {key} was acknowledged, and it never ran"
+        for operation in self._all("prompt"):
+            (key,), text = operation.keys, operation.details["text"]
+            count = sum(each["text"].count(f"{text}.") for each in self.said["heard", key])
+            if count > 1 or (not count and operation.outcome == "ok" and key not in self.ended_by_us):
+                receipt = operation.result and operation.result.delivery
+                yield f"{key} heard {text!r} {count} times; the receipt was {receipt}"
+        for operation in self._all("stop", outcome="ok"):
+            if operation.result[0].id in self.running:
+                yield f"{operation.keys[0]} runs after its stop"
+
+    def plans_end(self):
+        tasks = {f"{task.plan}-{task.id}": task for task in self.fleet.tasks()}
+        for operation in self._all("plan", outcome="ok"):
+            yield from (f"the task {key} is lost" for key in operation.keys if key not in tasks)
+        has_filled = any(fault.kind == "fill_disk" for fault in self.history.faults)
+        for key, task in tasks.items():
+            for start in self.said["start", key]:
+                for need in task.needs:
+                    if not any(end["at"] < start["at"] for end in self.said["end", f"{task.plan}-{need}"]):
+                        yield f"{key} started before {need} had ended"
+            no_room = has_filled and any(
+                words in (task.reason or "").lower() for words in ("space", "is full", "is free")
+            )
+            if task.state == "completed" and not self.said["end", key]:
+                yield f"{key} is completed, and never ended"
+            elif task.state not in ("completed", "blocked") and not (
+                task.state == "failed" and (no_room or key in self.orphaned)
+            ):
+                yield f"{key} is {task.state}: {task.reason}"
+
+    def replicas_agree(self):
+        for host in self.lab.hosts:
+            there = {folder.name for folder in host.inside(host.root).glob("machine-*/jobs/*")}
+            here = {job.id for job in self.jobs.values() if job.host == host.name}
+            if there != here:
+                yield f"only {host.name} has {there - here}, and only the controller {here - there}"
+        for job in self.jobs.values():
+            if job.verdict != ("live" if job.id in self.running else "exited") or job.stop_pending:
+                yield f"{job.name} is {job.verdict}: {job.evidence}"
+            if job.lease and job.lease.handoff:
+                yield f"the move of {job.name} stays at {job.lease.handoff}"
+        yield from (f"no job is listed for the process {job}" for job in self.running - self.jobs.keys())
+        yield from (
+            f"{each.name} is left {each.state}"
+            for each in self.fleet.worktrees().worktrees
+            if each.state != "ready"
+        )
+
+    def work_is_kept(self):
+        found = set()
+        for host in self.lab.hosts:
+            for folder in ("worktrees", "trash"):
+                found |= {path.name for path in host.inside(host.root).glob(f"machine-*/{folder}/**/work-*")}
+        for repository in (self.lab.cwd, *(self.lab.home / "controller/repos").glob("*")):
+            listed = subprocess.run(
+                ["git", "rev-list", "--all", "--objects"], cwd=repository, capture_output=True, text=True
+            )
+            found |= set(listed.stdout.split())
+        for (kind, key), entries in self.said.items():
+            if kind == "wrote" and entries and f"work-{key}" not in found:
+                yield f"the work of {key} is gone"
+
+    def files_are_private(self):
+        controller = controller_paths(self.lab.home)
+        folders = [controller.state, controller.runtime]
+        for host in self.lab.hosts:
+            folders += [*host.inside(host.root).glob("machine-*"), self.lab.relay_paths(host).runtime]
+        yield from (
+            f"others may enter {each}" for each in folders if stat.S_IMODE(each.stat().st_mode) != 0o700
+        )
+
+    def violations(self):
+        promises = (
+            *(self.verdicts_are_true, self.jobs_survive, self.output_is_whole, self.effects_happen_once),
+            *(self.plans_end, self.replicas_agree, self.work_is_kept, self.files_are_private),
+        )
+        return list(
+            dict.fromkeys(f"{promise.__name__}: {found}" for promise in promises for found in promise())
+        )
+
+
+def _misread(key, pieces, lines):
+    at, size = 0, len(line(key, 0))
+    for piece in pieces:
+        if isinstance(piece, Gap) and piece.missing is None:
+            return
+        length = piece.missing if isinstance(piece, Gap) else len(piece)
+        wanted = b"".join(line(key, number) for number in range(at // size, (at + length) // size + 1))
+        if not isinstance(piece, Gap) and piece != wanted[at % size :][:length]:
+            yield f"the output of {key} is wrong at {at}: {piece[:60]}"
+            return
+        at += length
+    if lines is not None and at != lines * size:
+        yield f"{key} printed {lines * size} bytes, and {at} are accounted for"
+
+
+def check(history, *, lasting=()):
+    """The violations that remain once the system has come to rest. Those of `lasting` are not waited out."""
+    deadline = time.monotonic() + _REST_SECONDS
+    while True:
+        try:
+            found = Checker(history).violations()
+        except FleetError as error:
+            found = [f"it cannot be asked: {error}"]
+        if (
+            not found
+            or time.monotonic() > deadline
+            or any(words in each for each in found for words in lasting)
+        ):
+            return found
+        time.sleep(0.5)
+
+
+def outcomes(history):
+    return Counter(each.outcome for each in history.operations)

@@ -1,0 +1,72 @@
+"""The short runs. `python -m tests.faults` has the long ones."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from orca_fleet import Fleet
+from tests.faults import campaign, checker, crashes, soak
+from tests.faults.faults import WEIGHTS
+from tests.faults.history import History
+from tests.faults.operations import User
+from tests.faults.rig import Rig
+from tests.lab.waiting import eventually
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def test_no_promise_breaks_under_one_fault_of_each_kind(lab):
+    with Rig(lab) as rig:
+        rig.host("a"), rig.host("small", "200m")
+        history = campaign.run(rig, 1, 20)
+        assert checker.check(history) == []
+    assert {fault.kind for fault in history.faults} == WEIGHTS.keys()
+
+
+def test_a_crash_in_the_middle_of_each_operation_is_recovered_from(lab):
+    steps = {"start": 5, "removal": 12, "dispatch": 25, "handoff": 20}
+    with Rig(lab) as rig:
+        rig.host("a"), rig.host("b")
+        with History(rig) as history:
+            for scene, step in steps.items():
+                assert [found for _, found in crashes.run(history, scene, "relay", [step])] == [[]]
+            assert [found for _, found in crashes.run(history, "dispatch", "controller", [4])] == [[]]
+            assert [found for _, found in crashes.run(history, "deploy", "installer", [2])] == [[]]
+
+
+def test_the_checker_catches_silence_read_as_death_and_work_or_output_that_has_gone(lab):
+    with Rig(lab, "silence is death") as rig:
+        host, history = rig.host("a"), History(rig)
+        job = User(history, random.Random(0)).start(lines=100_000, cwd=None, tty=False).result
+        eventually(lambda: len(b"".join(rig.fleet.logs(job.id))) > 20, "some output")
+        history.look()
+        assert checker.check(history) == []
+        host.link.cut()
+        eventually(lambda: rig.fleet.job(job.id).verdict != "live", "the link's loss")
+        history.look()
+        host.link.restore()
+        eventually(lambda: rig.fleet.job(job.id).verdict == "live", "the link's return")
+        shutil.rmtree(job.worktree.path)
+        for segment in Path(host.state, "jobs", job.id, "log").iterdir():
+            with segment.open("r+b") as file:
+                file.write(b"?")
+        lab.kill(lab.relay_pid(host))
+        found = "\n".join(checker.check(history, lasting=["work_is_kept"]))
+    assert "was called exited while it ran" in found and "is gone" in found and "is wrong at 0" in found
+
+
+def test_the_checker_catches_a_controller_with_no_request_ids(lab):
+    with Rig(lab, "no request ids") as rig:
+        rig.host("a")
+        history, argv = History(rig), rig.counting("k", 100_000)
+        history.perform(
+            "start", ["k"], lambda once: rig.fleet.run(argv, cwd="~", request_id=once), twice=True
+        )
+        assert "effects_happen_once: k started 2 times" in checker.check(history, lasting=["2 times"])
+
+
+def test_reconnects_and_short_jobs_leave_nothing_behind(lab, big):
+    with Fleet(lab.home) as fleet:
+        assert soak.run(lab, fleet, big, 10, 40)[2] == []
