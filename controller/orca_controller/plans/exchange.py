@@ -117,7 +117,9 @@ class Exchange:
         )
         await self._book.commit()
         try:
-            await self._send(handover)
+            await self._send(
+                handover, {need.record.commit for task, _ in batch for need in task.needs if self._ran(need)}
+            )
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
@@ -138,12 +140,15 @@ class Exchange:
                 if task.state == READY:
                     task.move(FAILED, f"it could not be handed over: {error.message}")
 
-    async def _send(self, handover: Handover) -> None:
+    def _ran(self, task: Task) -> bool:
+        return bool(task.dispatches) and task.dispatches[-1].host == self._host.name
+
+    async def _send(self, handover: Handover, made_there: set[str]) -> None:
         session, code = self.session, handover.plan.code
         commits = {order.task.base for order in handover.orders} - {""}
         results = {need.commit for order in handover.orders for need in order.needs} - {""}
-        # A result is nearly always new to the host, and a base nearly never.
-        wanted = [(code.project, commit) for commit in results]
+        # A result from another host is nearly always new to this one, and a base nearly never.
+        wanted = [(code.project, commit) for commit in results - made_there]
         for last in (False, True):
             for project, commit in wanted:
                 await moving.send_commit(self._parts.repositories, session, project, commit, log.debug)
@@ -155,7 +160,7 @@ class Exchange:
             except FleetError as error:
                 if last or error.code != Code.CODE_MISSING:
                     raise
-            wanted = [(code.project, commit) for commit in commits] + [
+            wanted = [(code.project, commit) for commit in commits | made_there - {""}] + [
                 (each.project, each.commit) for each in code.submodules
             ]
 

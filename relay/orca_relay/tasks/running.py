@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orca_machine import merges, packs
+from orca_machine import merges
 from orca_machine.git import NO_HOOKS
 from orca_machine.reports import MOST_NOTES, Done, Reports, reply_to
 from orca_proto import names, request_ids, rpc, task_states
@@ -182,17 +182,11 @@ class Runner:
         if len(commits) > 1 and not order.start:
             bare = await self.parts.worktrees.repository(code.project)
             order.start = await merges.merged(bare, commits)
-            await self._offer(held, order.start)
             if (
                 order.start not in commits
             ):  # a merge made again would be another commit, and so another request
                 await self.parts.store.write(held.saved())
         return order.start or base
-
-    async def _offer(self, held: Held, commit: str) -> None:
-        """Makes a commit that was made here count as one that has been sent."""
-        bare = await self.parts.worktrees.repository(held.plan.code.project)
-        await bare.given(NO_HOOKS)("update-ref", packs.base_ref(commit), commit)
 
     async def _brief(self, held: Held) -> None:
         """For an agent that is running already, and whose job and worktree stay its own."""
@@ -203,7 +197,6 @@ class Runner:
         for need in (
             each for each in order.needs if each.commit and tree.project.id == held.plan.code.project.id
         ):
-            await self._offer(held, need.commit)
             await self.upkeep.merge(
                 MergeOrder(
                     worktree=WorktreeRef(id=tree.id),

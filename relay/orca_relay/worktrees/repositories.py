@@ -68,9 +68,10 @@ async def read_clone(request: CloneRequest, env: Mapping[str, str]) -> Clone:
 
 
 async def has_commit(bare: Git, project: Project, commit: str) -> bool:
-    if project.clone:
-        return await packs.has_whole(bare, [commit])
-    return bool(await target(bare, packs.base_ref(commit)))
+    """One that was made here has no ref for having arrived, and nor has one that arrived long ago."""
+    if not project.clone and await target(bare, packs.base_ref(commit)):
+        return True
+    return bare.folder.exists() and await packs.has_whole(bare, [commit])
 
 
 async def large_file_settings(bare: Git) -> dict[str, str]:
