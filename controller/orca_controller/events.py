@@ -24,7 +24,7 @@ class Events:
 
     def add(self, kind: str, host: str, detail: str = "", *, job: str = "", job_id: str = "") -> None:
         row = {"at": time.time(), "type": kind, "host": host, "job": job, "job_id": job_id, "detail": detail}
-        self._store.write_soon(tables.events.insert().values(row))
+        self._store.insert_soon(tables.events, row)
         self._count += 1
         self._changes.announce()
 

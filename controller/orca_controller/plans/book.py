@@ -2,14 +2,13 @@
 
 import itertools
 import time
-from collections.abc import Iterator
 
-from sqlalchemy import Executable, Table, tuple_
+from sqlalchemy import Executable, Table, bindparam
 
 from orca_controller.events import Events
 from orca_controller.plans.model import Plan, Task
 from orca_controller.store import tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Statement, Store, replacing
 from orca_machine.service import Changes
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError, unknown
@@ -18,17 +17,12 @@ from orca_proto.task_states import State
 from orca_proto.v1.controller_pb2 import WatchedBranch
 from orca_proto.v1.plans_pb2 import DispatchRecord, InboxMessage, PlanSpec, TaskRecord
 
-# Well within what one SQL statement may hold.
-_ROWS_A_STATEMENT = 500
 _TOLD = (task_states.GATED, task_states.DISPATCHED, task_states.COMPLETED, *task_states.STOPPED)
 
 
-def _rewriting(table: Table, rows: list[dict[str, object]]) -> Iterator[Executable]:
-    key = list(table.primary_key)
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        part = rows[start : start + _ROWS_A_STATEMENT]
-        yield table.delete().where(tuple_(*key).in_([tuple(row[each.name] for each in key) for row in part]))
-        yield table.insert().values(part)
+def _rewriting(table: Table, rows: list[dict[str, object]]) -> list[Statement]:
+    same = (column == bindparam(column.name) for column in table.primary_key)
+    return [(table.delete().where(*same), rows), (table.insert(), rows)] if rows else []
 
 
 class Book:

@@ -57,6 +57,8 @@ class Plan:
                 self, spec, [self.tasks[need] for need in dict.fromkeys(spec.needs)]
             )
             added.append(task)
+            for need in task.needs:
+                need.dependants.append(task)
         return added
 
 
@@ -65,6 +67,7 @@ class Task:
     plan: Plan
     spec: TaskSpec
     needs: list["Task"]
+    dependants: list["Task"] = field(default_factory=list, repr=False)
     record: TaskRecord = field(default_factory=TaskRecord)
     dispatches: list[DispatchRecord] = field(default_factory=list)
     # The scheduler's word on why it has not started, and whether only a person can change that.

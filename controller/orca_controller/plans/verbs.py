@@ -81,11 +81,13 @@ def _abandon(task: Task, _: TaskChange) -> str:
 
 def _with_dependants(task: Task, host: str) -> list[Task]:
     """Those that the host has too: there they would build on a result that does not count."""
-    found = {task: None}
-    for other in task.plan.tasks.values():
-        if host and other.host == host and not found.keys().isdisjoint(other.needs):
-            found[other] = None
-    return list(found)
+    found, seen = [task], {task}
+    for each in found:
+        found += (
+            more := [other for other in each.dependants if host and other.host == host and other not in seen]
+        )
+        seen.update(more)
+    return found
 
 
 def _give_up(task: Task, recall: Recall.ValueType, outcome: str) -> None:

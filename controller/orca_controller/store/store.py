@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, Executable, Table, select
+from sqlalchemy import Connection, Executable, Insert, Table, select
 from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
@@ -22,6 +22,10 @@ log = logging.getLogger(__name__)
 OUTAGE_SECONDS = 10.0
 _RETRY_SECONDS = 0.2
 _HOLD_SECONDS = 2.0
+
+
+# With rows, it is compiled once and run for each, which is many times as fast as a statement a row.
+Statement = Executable | tuple[Executable, list[dict[str, object]]]
 
 
 def replacing(table: Table, **values: object) -> list[Executable]:
@@ -52,7 +56,7 @@ class Store:
         self._tenure = Tenure(self._name)
         self._patient_until: float | None = 0.0
         self._thread = ThreadPoolExecutor(1, "store")
-        self._queued: list[Executable] = []
+        self._queued: list[Statement] = []
         self._next: asyncio.Future[None] | None = None
         self._last: asyncio.Future[None] | None = None
         self._committing = False
@@ -84,7 +88,7 @@ class Store:
             except FleetError:
                 pass  # logged as the outage began
 
-    def write_soon(self, *statements: Executable) -> asyncio.Future[None]:
+    def write_soon(self, *statements: Statement) -> asyncio.Future[None]:
         """For what can be rebuilt: a failure is only logged."""
         self._queued += statements
         if self._next is None:
@@ -93,7 +97,14 @@ class Store:
             asyncio.get_running_loop().call_soon(self._commit_next)
         return self._next
 
-    async def write(self, *statements: Executable) -> None:
+    def insert_soon(self, table: Table, row: dict[str, object]) -> None:
+        last = self._queued[-1] if self._queued else None
+        if isinstance(last, tuple) and isinstance(last[0], Insert) and last[0].table is table:
+            last[1].append(row)
+        else:
+            self.write_soon((table.insert(), [row]))
+
+    async def write(self, *statements: Statement) -> None:
         """Returns once the statements are on disk."""
         await asyncio.shield(self.write_soon(*statements))
 
@@ -130,10 +141,10 @@ class Store:
 
         asyncio.wrap_future(self._thread.submit(self._commit, statements)).add_done_callback(committed)
 
-    def _commit(self, statements: list[Executable]) -> None:
+    def _commit(self, statements: list[Statement]) -> None:
         with self._transaction() as connection:
             for statement in statements:
-                connection.execute(statement)
+                connection.execute(*(statement if isinstance(statement, tuple) else [statement]))
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[Connection]:

@@ -36,6 +36,7 @@ from orca_relay.worktrees.upkeep import Upkeep
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5.0
+_HOLDER_SECONDS = 0.05
 # Of the output of a command or a check: enough for a test runner's summary.
 _LAST_LINES, _LAST_BYTES = 20, 4000
 # Numbers that are skipped, because an earlier plan left that name or a restart cut a start short.
@@ -134,7 +135,7 @@ class Runner:
             ).outcome()
             Reports(job.folder / "reports").close()
             if not order.task.job:
-                await job.stop(_GRACE_SECONDS)
+                await _end(job)
             elif done is None and not job.exited:
                 await self.launcher.surface(job).interrupt(order.id)
             output = (
@@ -269,7 +270,7 @@ class Runner:
             and order.recall != RECALL_STOP
         ):
             pass
-        await job.stop(_GRACE_SECONDS)
+        await _end(job)
         if order.recall == RECALL_STOP:
             return None
         if not job.record.HasField("exit_code") or job.record.exit_code:
@@ -282,6 +283,14 @@ class Runner:
             await self.parts.jobs.remove(RemoveJobRequest(job=check_id))
             await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))
         return Done(False, "")
+
+
+async def _end(job: Job) -> None:
+    """A holder that ends by itself has outlived every process of its job, so none has to be looked for."""
+    if not (
+        job.record.HasField("exit_code") and await job.changes.until(lambda: job.finished, _HOLDER_SECONDS)
+    ):
+        await job.stop(_GRACE_SECONDS)
 
 
 async def _end_input(job: Job) -> None:
