@@ -35,7 +35,9 @@ def check_streams(lab, server):
     """Terminals, files, ports and waits, with the server's sshd forbidding sockets."""
     server.options.append("AllowStreamLocalForwarding no")
     server.restart()
-    lab.run("echo", "echo ready; read line; echo got $line; read line; echo got $line; read line", "--host", "srv")
+    lab.run(
+        "echo", "echo ready; read line; echo got $line; read line; echo got $line; read line", "--host", "srv"
+    )
     terminal = lab.terminal("attach", "echo")
     terminal.sees("ready")
     waiting = lab.background("wait", "echo", "--verbose")
@@ -144,5 +146,3 @@ def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, po
     lab.cli("controller", "use", "local")
     assert [host.name for host in fleet.hosts()] == ["local", "gpu", "shut", "srv"]
     assert lab.becomes("mine", "live")
-
-

@@ -53,7 +53,7 @@ class Relay:
 
     async def start(self):
         await self.tasks.close()
-        self.mailbox = Mailbox(self.store)
+        self.mailbox = Mailbox(self.store, Mock())
         self.queue = Queue(self.store, self.mailbox, self.tasks, self.run)
         await self.queue.load()
         self.tasks.start("queue", self.queue.work())

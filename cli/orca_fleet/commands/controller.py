@@ -9,7 +9,6 @@ from orca_fleet.commands import dialogue, options
 from orca_fleet.commands.hosts import AcceptNewKey
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId
-from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
