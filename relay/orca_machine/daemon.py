@@ -116,7 +116,7 @@ def trim(crash_log: Path) -> None:
         os.truncate(crash_log, 0)
 
 
-def _spawn(command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str]) -> None:
+def spawn(command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str]) -> None:
     trim(paths.crash_log)
     with paths.crash_log.open("ab") as output:
         # The shell's exit orphans the daemon, so a long-lived caller is left with no zombie.
@@ -151,7 +151,7 @@ def ensure(
                 f"See {paths.crash_log} and {paths.log}.",
             )
         if idle:
-            _spawn(command, paths, env)
+            spawn(command, paths, env)
             starts += 1
             next_start = now + 2
         time.sleep(_POLL_SECONDS)

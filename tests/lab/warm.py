@@ -89,8 +89,9 @@ def _serve():
     import gc
 
     import orca_fleet.client.client  # noqa: F401  # gRPC starts no thread before its first channel
-    from orca_fleet.commands.main import main
+    from orca_fleet.commands.main import main, warm_up
 
+    warm_up()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))

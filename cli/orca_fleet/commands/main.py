@@ -1,14 +1,16 @@
 """The `orca-fleet` program."""
 
+import functools
 import itertools
 import os
 import re
 import signal
 import sys
 import traceback
-from typing import Annotated, NoReturn
+from typing import Annotated, NoReturn, cast
 
 import typer
+import typer.core
 
 from orca_fleet.commands import (
     agents,
@@ -58,9 +60,20 @@ def _root(
         typer.echo(context.get_help())
 
 
+@functools.cache
+def _program() -> typer.core.TyperGroup:
+    return cast(typer.core.TyperGroup, typer.main.get_command(app))
+
+
+def warm_up() -> None:
+    """Does now what typer would on a command's first use, for a process whose forks will run commands."""
+    for command in (_program(), *_program().commands.values()):
+        command.make_context(None, [], resilient_parsing=True)
+
+
 def _run(cli: Invocation) -> int:
     try:
-        status = typer.main.get_command(app).main(prog_name="orca-fleet", standalone_mode=False, obj=cli)
+        status = _program().main(prog_name="orca-fleet", standalone_mode=False, obj=cli)
     except FleetError as error:
         return cli.fail(error)
     except typer.TyperException as error:
@@ -80,7 +93,7 @@ def _run(cli: Invocation) -> int:
     return status or 0
 
 
-def main() -> NoReturn:
+def perform() -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -89,4 +102,8 @@ def main() -> NoReturn:
         sys.stderr.flush()
     except OSError:  # whoever was reading has gone
         status = 128 + signal.SIGPIPE
-    os._exit(status)  # gRPC's own shutdown takes longer than most commands
+    return status
+
+
+def main() -> NoReturn:
+    os._exit(perform())  # gRPC's own shutdown takes longer than most commands

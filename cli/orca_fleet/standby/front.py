@@ -1,0 +1,138 @@
+"""The entry point of the `orca-fleet` program."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from orca_fleet.standby import handover
+from orca_machine.paths import DaemonPaths, controller_paths, fleet_home
+from orca_proto import job_variables
+
+SWITCH = "ORCA_FLEET_STANDBY"
+# None of them starts a program that would talk to the terminal, as an editor or ssh does.
+_QUICK = {
+    *("run", "ps", "show", "attach", "shell", "logs", "screen", "events", "wait"),
+    *("send", "signal", "stop", "rm", "prompt", "answer", "interrupt"),
+}
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCONT)
+# One that has been stopped costs a command no more than this.
+_GREETING_SECONDS = 0.5
+# Each takes some 70 MB.
+_MOST_STANDBYS = 3
+
+
+def main() -> None:
+    if _is_wanted():
+        paths = controller_paths(fleet_home())
+        if _is_private(paths.runtime):
+            _hand_over(paths)
+    from orca_fleet.commands.main import main as here
+
+    here()
+
+
+def _is_wanted() -> bool:
+    command = next((each for each in sys.argv[1:] if each != "--json"), "")
+    return (
+        sys.platform == "linux"
+        and command in _QUICK
+        and "--verbose" not in sys.argv  # its times count from the start of the process
+        and os.environ.get(SWITCH) != "off"
+        and job_variables.JOB not in os.environ
+        # A fork has no controlling terminal, so it could not open this, nor be stopped for reading it.
+        and not any("/dev/tty" in each for each in sys.argv)
+        and not _is_in_background()
+    )
+
+
+def _is_in_background() -> bool:
+    with contextlib.suppress(OSError):
+        return os.tcgetpgrp(0) != os.getpgrp()
+    return False
+
+
+def _is_private(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        found = folder.lstat()
+        return found.st_uid == os.getuid() and found.st_mode == 0o40700
+    return False
+
+
+def _inherited() -> list[int]:
+    """Besides the usual three, those of a shell's `<(...)` or `3<`."""
+    names = os.listdir("/proc/self/fd")
+    return sorted(int(name) for name in names if os.path.lexists(f"/proc/self/fd/{name}"))
+
+
+def _hand_over(paths: DaemonPaths) -> None:
+    """Returns only if the command has not begun."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptors = _inherited()
+            if descriptors[:3] != [0, 1, 2] or len(descriptors) > handover.MOST_DESCRIPTORS:
+                return
+            line = stack.enter_context(socket.socket(socket.AF_UNIX))
+            line.settimeout(_GREETING_SECONDS)
+            path = paths.runtime / f"standby-{handover.circumstances()}.sock"
+            if line.connect_ex(str(path)):
+                _start_standby(paths, path)
+                return
+            stack.callback(os.close, folder := os.open(".", os.O_PATH))
+            # Nothing is sent before this: a pipe that is on its way to a stopped process stays open.
+            if not (pid := handover.number(line)):
+                return
+            fork = os.pidfd_open(pid)
+        except OSError:
+            return
+        line.settimeout(None)
+        _attend(line, fork, lambda: handover.send(line, folder, descriptors))
+
+
+def _start_standby(paths: DaemonPaths, path: Path) -> None:
+    """For the next command. It starts as this process did, and so has the same circumstances."""
+    from orca_machine import daemon
+
+    running = [lock for lock in paths.runtime.glob("standby-*.lock") if daemon.lock_owner(lock)]
+    if len(running) < _MOST_STANDBYS and path.with_suffix(".lock") not in running:
+        flags = sys.orig_argv[1 : -len(sys.argv)]
+        boot = "from orca_fleet.standby.server import serve; serve()"
+        # Python has changed its own copy, if it started in the C locale.
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        env = {name: value for name, _, value in (each.partition("=") for each in entries) if name}
+        if controller := daemon.lock_owner(paths.lock):
+            daemon.spawn([sys.executable, *flags, "-Pc", boot, str(path), str(controller)], paths, env)
+
+
+def _attend(line: socket.socket, fork: int, begin: Callable[[], None]) -> None:
+    received = []
+
+    def pass_on(number: int, _: object = None) -> None:
+        received.append(number)
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(fork, number)
+
+    def suspend(*_: object) -> None:
+        pass_on(signal.SIGSTOP)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, suspend)
+        pass_on(signal.SIGCONT)
+
+    for number in (*_PASSED_ON, signal.SIGTSTP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, suspend if number == signal.SIGTSTP else pass_on)
+    status = None
+    with contextlib.suppress(OSError):
+        begin()
+        status = handover.number(line)
+    if status is not None:
+        os._exit(status)
+    # A signal has ended the fork, so one ends this.
+    deadly = (each for each in reversed(received) if each in _PASSED_ON[:4])
+    if (cause := next(deadly, signal.SIGKILL)) != signal.SIGKILL:
+        signal.signal(cause, signal.SIG_DFL)
+    signal.raise_signal(cause)

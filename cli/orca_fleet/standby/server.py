@@ -1,0 +1,120 @@
+"""The standby itself. It ends with the controller, when its files change, or when it has long had no work."""
+
+import contextlib
+import fcntl
+import gc
+import importlib
+import io
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from orca_fleet.standby import handover
+from orca_machine import daemon
+
+# What commands import late. gRPC starts no thread before its first channel, so a fork is still safe.
+_PRELOADED = ("orca_fleet.client.client", "orca_fleet.terminal.attach", "platformdirs", "pygit2", "uvloop")
+_IDLE_SECONDS = 8 * 3600
+
+
+def serve() -> None:
+    path, controller = Path(sys.argv[1]), int(sys.argv[2])
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the controller has gone meanwhile
+        if daemon.take_lock(path.with_suffix(".lock")):
+            try:
+                _serve(path, os.pidfd_open(controller))
+            finally:
+                path.unlink(missing_ok=True)
+                path.with_suffix(".lock").unlink()
+    os._exit(0)
+
+
+def _serve(path: Path, controller: int) -> None:
+    from orca_fleet.commands.main import warm_up
+
+    for name in _PRELOADED:
+        importlib.import_module(name)
+    warm_up()
+    files = [file for module in list(sys.modules.values()) if (file := getattr(module, "__file__", None))]
+    loaded = _stamps(files)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener = socket.socket(socket.AF_UNIX)
+    path.unlink(missing_ok=True)
+    listener.bind(str(path))
+    listener.listen()
+    while select.select([listener.fileno(), controller], [], [], _IDLE_SECONDS)[0] == [listener.fileno()]:
+        if _stamps(files) != loaded:
+            return
+        with listener.accept()[0] as line:
+            if not os.fork():
+                listener.close()
+                os.close(controller)
+                _become_command(line)
+
+
+def _stamps(files: list[str]) -> list[tuple[int, int]]:
+    with contextlib.suppress(OSError):
+        return [(found.st_ino, found.st_mtime_ns) for found in map(os.stat, files)]
+    return []
+
+
+def _become_command(line: socket.socket) -> NoReturn:
+    from orca_fleet.commands.main import perform
+
+    try:
+        if front := _take_over(line):
+            status = perform()
+            for descriptor in range(3):  # whoever reads them sees their end no later than the front's
+                os.close(descriptor)
+            front.sendall(status.to_bytes(handover.NUMBER_BYTES))
+    finally:
+        os._exit(0)
+
+
+def _take_over(line: socket.socket) -> socket.socket | None:
+    """Makes this process what the front is. Returns the line to it, unless it has stopped waiting."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGCHLD, signal.SIGQUIT, signal.SIGHUP, signal.SIGIO):
+        signal.signal(number, signal.SIG_DFL)
+    line.sendall(os.getpid().to_bytes(handover.NUMBER_BYTES))
+    length, descriptors, _, _ = socket.recv_fds(line, handover.NUMBER_BYTES, handover.MOST_DESCRIPTORS + 1)
+    if not length:
+        return None
+    folder, *passed = descriptors
+    sys.argv, env, umask, places = marshal.loads(line.recv(int.from_bytes(length), socket.MSG_WAITALL))
+    os.fchdir(folder)
+    os.umask(umask)
+    set_on_import = {name: value for name, value in os.environb.items() if name.startswith(b"GRPC_")}
+    os.environb.clear()
+    os.environb.update(env | set_on_import)
+    time.tzset()
+    # First out of the way of every place, and then each into its own.
+    own, *moved = (
+        fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, places[-1] + 1) for each in (line.fileno(), *passed)
+    )
+    for descriptor in (line.detach(), folder, *passed):
+        os.close(descriptor)
+    for descriptor, place in zip(moved, places, strict=True):
+        os.dup2(descriptor, place)
+        os.close(descriptor)
+    sys.stdin, sys.stdout, sys.stderr = _reopened(sys.stdin), _reopened(sys.stdout), _reopened(sys.stderr)
+    line = socket.socket(fileno=own)
+    # The front says no more, so the next news is its death. SIGIO then ends this process, whatever it does.
+    fcntl.fcntl(line, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
+    return None if select.select([line], [], [], 0)[0] else line
+
+
+def _reopened(old: TextIO) -> io.TextIOWrapper:
+    """The old ones remember whether what they first had was a terminal, or could seek."""
+    descriptor = old.fileno()
+    binary = open(descriptor, "wb" if descriptor else "rb", closefd=False)  # noqa: SIM115
+    return io.TextIOWrapper(binary, old.encoding, old.errors, "\n", descriptor == 2 or binary.isatty())
