@@ -146,11 +146,13 @@ class Departure:
             return self._jobs.receipt(self._job, f"{lease.name} is as it was")
         again = ResumeRequest(request_id=request_ids.derive(self._id, "undone"), job=self._job.record.id)
         try:
-            await self._all.resumer.resume(again)
+            await self._all.resumer.resume(again, or_afresh=not await self._login(lease))
         except FleetError as error:
             hint = f"`orca-fleet resume {lease.name}` tries again"
             return self._jobs.receipt(self._job, f"{lease.name} stays here, stopped: {error.message}; {hint}")
         job = self._jobs.get(again.request_id)
+        if self._leases[lease.id].how == "started":
+            return self._jobs.receipt(job, f"{lease.name} has been started afresh where it was")
         if handoff.in_turn:
             await self._all.tell(job, _GO_ON)
         return self._jobs.receipt(job, f"{lease.name} has been resumed where it was")

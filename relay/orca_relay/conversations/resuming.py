@@ -71,7 +71,8 @@ class Resumer:
             successor = self._parts.jobs.find(job.record.successor)
         return await self.wake(successor) if successor else job
 
-    async def resume(self, request: ResumeRequest) -> Receipt:
+    async def resume(self, request: ResumeRequest, *, or_afresh: bool = False) -> Receipt:
+        """With `or_afresh`, an agent that has no way back into its conversation starts a new one."""
         lease = await self._keeper.note((await self._lease(request)).id)
         rules.check_here(lease)
         old = self._parts.jobs.find(lease.job)
@@ -87,7 +88,7 @@ class Resumer:
         )
         if old and old.exited and not request.fork:
             await old.stop(GRACE)  # what it left running may still be writing
-        order = await self._order(request, lease, old, takes_name=lends_name)
+        order = await self._order(request, lease, old, takes_name=lends_name, or_afresh=or_afresh)
         wanted, own = order.intent.agent.resumption, order.job
         with self._keeper.expecting(own):
             if request.fork:
@@ -171,18 +172,20 @@ class Resumer:
         return lease
 
     async def _order(
-        self, request: ResumeRequest, lease: Lease, old: Job | None, *, takes_name: bool
+        self, request: ResumeRequest, lease: Lease, old: Job | None, *, takes_name: bool, or_afresh: bool
     ) -> StartJobRequest:
         plain = Intent(agent=AgentIntent(agent=lease.agent, account=lease.account, rows=request.rows))
         intent = await self._keeper.recipe(old) if old else plain
         wanted, intent.tty = intent.agent, True
         wanted.prefer = request.prefer if request.HasField("prefer") else wanted.prefer
         agent = registry.resolve(wanted.agent, wanted.rows)
-        resumption = await self.what_to_resume(lease, agent, alone=not request.fork)
+        has_way = bool(agent.resume) or wanted.prefer == MODE_STRUCTURED
+        if or_afresh and not (has_way and lease.conversation):
+            resumption = Resumption()
+        else:
+            resumption = await self.what_to_resume(lease, agent, alone=not request.fork)
         resumption.fork |= request.fork and bool(resumption.conversation)
-        if resumption.conversation and not (
-            agent.fork if resumption.fork else agent.resume or wanted.prefer == MODE_STRUCTURED
-        ):
+        if resumption.conversation and not (agent.fork if resumption.fork else has_way):
             verb = "fork" if resumption.fork else "resume"
             raise FleetError(
                 Code.FAILED,
