@@ -62,7 +62,7 @@ def test_agents_that_flush_their_input_as_they_start_get_every_byte_once_by_each
         ready, slow, size = case
         row = f'ready = "{ready or "quiet"}"\n' + SCREEN_RULES * (ready == "composer")
         text = ("line é\n" * size).encode()[: size // 8 * 8 - 1].decode()
-        name = fakes.run(ready or "quiet", row, {"ready": ready, "slow": slow}, prompt=text).name
+        name = fakes.run(f"by-{ready}".lower(), row, {"ready": ready, "slow": slow}, prompt=text).name
         assert fakes.rest(name).delivery == "started"
         assert fakes.told(name)[1:] == [text]
 

@@ -57,7 +57,11 @@ def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab,
     with pytest.raises(FleetError, match="has moved to big"):
         fleet.resume(first.id)
     assert [each.host for each in fleet.history("pelican").conversations] == ["big"]
-    assert [(each.key, each.messages) for each in fleet.usage(by="host").usage] == [("big", 2), ("local", 2)]
+
+    def messages():
+        return [(each.key, each.messages) for each in fleet.usage(by="host").usage]
+
+    eventually(lambda: messages() == [("big", 2), ("local", 2)], messages)  # the hook comes before the file
 
     fleet.prompt("fix", "HOLD")
     eventually(lambda: model.holding)

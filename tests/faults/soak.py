@@ -1,6 +1,7 @@
 """Reconnects and short jobs by the thousand, and what the daemons hold meanwhile."""
 
 import contextlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -8,6 +9,8 @@ import psutil
 from tests.lab.waiting import eventually
 
 _PARTS = 10
+# asyncio's pool starts its threads as it first needs them, and keeps them. This is its size, less one.
+_POOL = min(32, os.cpu_count() + 4) - 1
 
 
 def _held(pids):
@@ -29,7 +32,7 @@ def _grown(before, now):
         f"the {name}'s {what} went from {before[name][what]} to {level}"
         for name, levels in now.items()
         for what, level in levels.items()
-        if level > before[name][what] * (1.1 if what == "memory" else 1)
+        if level > before[name][what] * (1.1 if what == "memory" else 1) + _POOL * (what == "threads")
     ]
 
 

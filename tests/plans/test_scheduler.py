@@ -5,7 +5,7 @@ Hand-overs, recalls and mail are late, repeated or lost; relays restart; people 
 
 import asyncio
 from collections import Counter
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock, patch
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -31,7 +31,8 @@ class PromptStore(Store):
     """The same SQL, in memory and with no thread, so that a run depends on its choices alone."""
 
     def __init__(self):
-        super().__init__(Mock(__fspath__=lambda _: ":memory:"))
+        with patch("orca_relay.store.Spares"):
+            super().__init__(Mock(__fspath__=lambda _: ":memory:"))
 
     async def read(self, query, *values):
         return self._database.execute(query, values).fetchall()
@@ -53,7 +54,7 @@ class Relay:
 
     async def start(self):
         await self.tasks.close()
-        self.mailbox = Mailbox(self.store, Mock())
+        self.mailbox = Mailbox(self.store, MagicMock())
         self.queue = Queue(self.store, self.mailbox, self.tasks, self.run)
         await self.queue.load()
         self.tasks.start("queue", self.queue.work())
