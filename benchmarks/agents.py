@@ -8,6 +8,7 @@ from collections import defaultdict
 
 import psutil
 
+from benchmarks.rows import row
 from orca_fleet import Fleet
 from tests.lab.fakes import PROGRAM as STAND_IN
 
@@ -49,3 +50,10 @@ def hooks(lab, host, turns):
             samples["event"].append(1000 * (time.perf_counter() - began))
         fleet.remove(job.id, stop=True)
     return {name: each[len(_TURN) :] for name, each in samples.items()}  # the first turn opens the stream
+
+
+def rows(lab, quick):
+    samples = hooks(lab, lab.host("direct", proxied=False), 3 if quick else 101)
+    yield row("a hook's start to its event", "ms", samples["event"], at_most=50)
+    yield row("a hook's cost", "ms", samples["hook"], at_most=30)
+    yield row("the cost of `true` as a hook", "ms", samples["true"])

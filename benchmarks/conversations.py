@@ -9,6 +9,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchmarks.rows import row
 from orca_fleet import Fleet
 
 _chance = random.Random(0)
@@ -102,14 +103,13 @@ def search(lab, host, conversations, rounds):
     return first, samples
 
 
-def rows(lab, quick, row):
+def rows(lab, quick):
+    lab.host("direct", proxied=False)
     megabytes, conversations, rounds = (5, 50, 1) if quick else (500, 5000, 9)
     page, work = last_page(lab, lab.hosts[0], megabytes, rounds), f"last page of a {megabytes} MB transcript"
-    yield row(work, "ms", page["ms"], "under 200", max(page["ms"]) < 200)
-    yield row(f"{work}, the relay's added memory", "MB", page["MB"], "under 50", max(page["MB"]) < 50)
+    yield row(work, "ms", page["ms"], at_most=200, judged=max)
+    yield row(f"{work}, the relay's added memory", "MB", page["MB"], at_most=50, judged=max)
     first, searches = search(lab, lab.hosts[0], conversations, rounds)
     yield row(f"first index of {conversations} conversations", "s", [first])
     for name, samples in searches.items():
-        yield row(
-            f"search of {conversations} conversations, {name}", "ms", samples, "under 300", max(samples) < 300
-        )
+        yield row(f"search of {conversations} conversations, {name}", "ms", samples, at_most=300, judged=max)

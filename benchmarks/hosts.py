@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import statistics
 import subprocess
 import threading
 import time
 
+from benchmarks.rows import row
 from benchmarks.sessions import orca_fleet, ssh
 from orca_fleet import Fleet
 
@@ -72,18 +72,16 @@ def upgrade_pause(lab, alias, jobs, rounds):
     return samples
 
 
-def rows(lab, quick, row):
+def rows(lab, quick):
+    lab.host("direct", proxied=False)
+    lab.unpacked = None
     adds = first_add(lab, 1 if quick else 5)
-    yield row("a first hosts add", "s", adds, "at most 8", max(adds) <= 8)
+    yield row("a first hosts add", "s", adds, at_most=8, judged=max)
     if not quick:  # it needs two uploads over a narrow link
         trips = round_trips(lab, 3)
         yield from (row(f"{way}, on a slow link", "round trips", each) for way, each in trips.items())
         more = [ours - theirs for ours, theirs in zip(*trips.values(), strict=True)]
-        yield row(
-            "hosts add, above ssh true", "round trips", more, "at most 15", statistics.median(more) <= 15
-        )
+        yield row("hosts add, above ssh true", "round trips", more, at_most=15)
     jobs = 2 if quick else 10
     pauses = upgrade_pause(lab, "direct", jobs, 1 if quick else 5)
-    yield row(
-        f"a terminal's pause in an upgrade under {jobs} jobs", "s", pauses, "at most 2", max(pauses) <= 2
-    )
+    yield row(f"a terminal's pause in an upgrade under {jobs} jobs", "s", pauses, at_most=2, judged=max)

@@ -2,27 +2,20 @@
 
 import itertools
 import json
-import statistics
-import time
 
+from benchmarks.rows import row
+from benchmarks.sessions import timed
 from orca_fleet import Fleet
+from tests.lab.lab import PROGRAM
 
 _names = (f"plan{number}" for number in itertools.count())
 
 
-def _written(lab, tasks):
+def written(lab, tasks):
     path = lab.laptop / f"{next(_names)}.toml"
     tables = ("".join(f"{key} = {json.dumps(value)}\n" for key, value in task.items()) for task in tasks)
     path.write_text("".join(f"[[task]]\n{table}" for table in tables))
     return path
-
-
-def _timed(lab, *arguments):
-    began = time.perf_counter()
-    command = lab.background(*arguments)
-    said = command.communicate()
-    assert command.returncode == 0, said
-    return time.perf_counter() - began
 
 
 def gaps(lab, repository, hosts, length):
@@ -37,7 +30,7 @@ def gaps(lab, repository, hosts, length):
         }
         for n in range(length + 2)
     ]
-    tasks = lab.json("dispatch", _written(lab, chain), "--wait", cwd=repository)["tasks"]
+    tasks = lab.json("dispatch", written(lab, chain), "--wait", cwd=repository)["tasks"]
     lab.cli("tasks", "rm", tasks[0]["plan"])
     times = [[float(each) for each in task["summary"].split()] for task in tasks]
     return [1000 * (after[0] - before[1]) for before, after in itertools.pairwise(times[1:])]
@@ -49,8 +42,8 @@ def accepting(lab, repository, count):
         {"id": str(n), "needs": [str(n // 2), str(n - 1)] * (n > 0), "command": "sleep 600"}
         for n in range(count)
     ]
-    plan = _written(lab, tasks)
-    seconds = _timed(lab, "dispatch", plan, "--repo", repository)
+    plan = written(lab, tasks)
+    seconds = timed(lab, PROGRAM, "dispatch", plan, "--repo", repository)
     with Fleet(lab.home) as fleet:
         fleet.cancel(plan.stem)
         fleet.remove_plan(plan.stem)
@@ -58,31 +51,29 @@ def accepting(lab, repository, count):
 
 
 def per_task(lab, repository, count):
-    plan = _written(lab, [{"id": str(n), "command": f"echo {n} > file-{n}"} for n in range(count)])
-    seconds = _timed(lab, "dispatch", plan, "--wait", "--repo", repository)
-    _timed(lab, "tasks", "rm", plan.stem)
+    plan = written(lab, [{"id": str(n), "command": f"echo {n} > file-{n}"} for n in range(count)])
+    seconds = timed(lab, PROGRAM, "dispatch", plan, "--wait", "--repo", repository)
+    timed(lab, PROGRAM, "tasks", "rm", plan.stem)
     return 1000 * seconds / count
 
 
-def rows(lab, quick, row):
+def rows(lab, quick):
     repository = lab.laptop / "small"
     repository.mkdir()
     for number in range(50):
         (repository / f"source-{number}").write_text(f"{number}\n" * 200)
     for arguments in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "--message", "Begin"]):
         lab.git(*arguments, cwd=repository)
-    first, second = (host.name for host in lab.hosts[:2])
+    first, second = (lab.host(name, proxied=False).name for name in ("first", "second"))
     for where, hosts, most in (("on one host", [first], 150), ("across two hosts", [first, second], 400)):
         samples = gaps(lab, repository, hosts, 1 if quick else 30)
         work = f"a task's end to its dependant's start, {where}"
-        yield row(work, "ms", samples, f"at most {most}", statistics.median(samples) <= most)
+        yield row(work, "ms", samples, at_most=most)
     count = 100 if quick else 10_000
     seconds = [accepting(lab, repository, count) for _ in range(1 if quick else 3)]
-    yield row(f"dispatch of {count} tasks", "s", seconds, "under 5", max(seconds) < 5)
+    yield row(f"dispatch of {count} tasks", "s", seconds, at_most=5, judged=max)
     few, many = (2, 4) if quick else (100, 1000)
     costs = {count: per_task(lab, repository, count) for count in (few, many)}
     yield from (row(f"a task, in a plan of {count}", "ms", [cost]) for count, cost in costs.items())
     growth = costs[many] / costs[few]
-    yield row(
-        f"a task among {many}, against one among {few}", "times", [growth], "at most 1.2", growth <= 1.2
-    )
+    yield row(f"a task among {many}, over one among {few}", "times", [growth], at_most=1.2)

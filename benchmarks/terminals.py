@@ -1,19 +1,14 @@
-"""Each measure returns its samples by name. Compared ways take turns, so that drift hits all alike."""
+"""A key's echo, bulk output, and an outage. The ways take turns, so drift hits all alike."""
 
-import asyncio
 import contextlib
 import random
+import statistics
 import time
 from collections import defaultdict
 
-import psutil
-
-from benchmarks.sessions import COLUMNS, ROWS, WAYS, Session, bare_pty, orca_fleet
+from benchmarks.rows import against, each_way, row
+from benchmarks.sessions import WAYS, bare_pty, orca_fleet
 from orca_fleet import Fleet
-from orca_fleet.client.client import AsyncFleet
-from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, Size
-from tests.lab.lab import PROGRAM
-from tests.lab.waiting import eventually
 
 PLAIN = b"%08d the quick brown fox jumps over the lazy dog, and then once more for luck\n"
 COLOURED = (
@@ -66,45 +61,7 @@ def bulk(lab, alias, line, megabytes, rounds):
     return speeds, shares
 
 
-def attach_after(lab, host, megabytes, rounds):
-    """Milliseconds to a whole repaint with scrollback, from the moment that a job has printed a lot."""
-    write_output(lab.folder / "bulk", COLOURED, megabytes / 10)
-    done = host.home / "printed"
-    script = f"for i in 0 1 2 3 4 5 6 7 8 9; do cat {lab.folder}/bulk; done; "
-    script += f"echo FINI''SHED; touch {done}; exec cat"
-    samples = defaultdict(list)
-
-    async def repaint():
-        fleet = AsyncFleet(lab.home)
-        async with fleet.connection.using() as stub:
-            eventually(done.exists, seconds=600)
-            began, painted = time.perf_counter(), b""
-            call = stub.Attach()
-            size = Size(columns=COLUMNS, rows=ROWS)
-            await call.write(
-                AttachInput(open=AttachOpen(job="printer", viewer="bench", size=size, scrollback=True))
-            )
-            async for frame in call:
-                painted += frame.paint.data + frame.output
-                if b"FINISHED" in painted and not (frame.HasField("paint") and not frame.paint.last):
-                    break
-            samples["request"].append(1000 * (time.perf_counter() - began))
-        await fleet.close()
-
-    with asyncio.Runner() as runner:
-        for _ in range(rounds):
-            done.unlink(missing_ok=True)
-            lab.run("printer", script, "--host", host.name)
-            runner.run(repaint())
-            began = time.perf_counter()
-            with Session(lab, [PROGRAM, "attach", "printer"]) as session:
-                session.read_until(b"FINISHED")
-                samples["command"].append(1000 * (time.perf_counter() - began))
-            lab.cli("rm", "--stop", "printer")
-    return samples
-
-
-def outage(lab, host, rounds):
+def outage(lab, host, rounds, longest_pause):
     """Seconds to each verdict around a black hole. Only events are read, as a command would dial."""
     samples = defaultdict(list)
     chance = random.Random(0)
@@ -113,7 +70,9 @@ def outage(lab, host, rounds):
         events = fleet.events(since=list(fleet.events())[-1].cursor, follow=True)
         for _ in range(rounds):
             for change, verdict in ((host.link.black_hole, "unverifiable"), (host.link.restore, "live")):
-                time.sleep(chance.uniform(0, 8))  # so that it falls anywhere between probes and dials
+                time.sleep(
+                    chance.uniform(0, longest_pause)
+                )  # so that it falls anywhere between probes and dials
                 began = time.perf_counter()
                 change()
                 next(event for event in events if event.type == f"job.{verdict}")
@@ -121,15 +80,38 @@ def outage(lab, host, rounds):
     return samples
 
 
-def holder_memory(lab, host, jobs):
-    """MB for each holder: its proportional share of what it maps, after its job has printed a megabyte."""
-    with Fleet(lab.home) as fleet:
-        started = [
-            fleet.run(["sh", "-c", "seq 150000; echo READY; exec cat"], host=host.name, cwd="~")
-            for _ in range(jobs)
-        ]
-        ids = [job.id for job in started]
-        fleet.wait(*ids, match="READY")
-        sizes = [psutil.Process(job.pid).parent().memory_full_info().pss / 1e6 for job in started]
-        fleet.remove(*ids, stop=True)
-    return sizes
+def echo_rows(lab, quick):
+    samples = echo(lab, lab.host("direct", proxied=False).name, 20 if quick else 1000)
+    medians = {way: [statistics.median(each)] for way, each in samples.items()}
+    yield from each_way("key echo on loopback", "ms", samples)
+    extra = medians["orca-fleet"][0] - medians["ssh -tt"][0]
+    yield row("key echo on loopback, above ssh -tt", "ms", [extra], at_most=1)
+    slowest = statistics.quantiles(samples["orca-fleet"], n=100)[-1]
+    yield row("key echo on loopback, our 99th percentile", "ms", [slowest], at_most=5)
+    yield against("key echo on loopback", medians, "ssh -tt")
+    far = lab.host("far")
+    far.link.shape(0.02)
+    samples = echo(lab, far.name, 3 if quick else 300)
+    yield from each_way("key echo over 20 ms", "ms", samples)
+    medians = {way: [statistics.median(each)] for way, each in samples.items()}
+    yield against("key echo over 20 ms", medians, "ssh -tt", at_most=1.05)
+
+
+def bulk_rows(lab, quick):
+    megabytes, rounds = (2, 1) if quick else (100, 5)
+    host = lab.host("direct", proxied=False)
+    for kind, line in (("plain", PLAIN), ("coloured", COLOURED))[quick:]:
+        speeds, shares = bulk(lab, host.name, line, megabytes, rounds)
+        work = f"{megabytes} MB {kind}"
+        yield from each_way(work, "MB/s", speeds)
+        yield from (
+            row(f"{work}, shown by {way}", "%", shares[way]) for way in ("orca-fleet", "ssh with tmux")
+        )
+        yield against(work, speeds, "ssh -tt", at_least=1)
+        yield against(work, speeds, "ssh with tmux", at_least=4)
+
+
+def outage_rows(lab, quick):
+    samples = outage(lab, lab.host("faulty"), 1 if quick else 8, 0 if quick else 8)
+    for work, verdict, most in (("black hole", "unverifiable", 10), ("link back", "live", 5)):
+        yield row(f"{work} until {verdict}", "s", samples[verdict], at_most=most, judged=max)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from benchmarks.rows import row
 from benchmarks.sessions import Session
 from orca_fleet import Fleet
 from tests.lab.lab import PROGRAM
@@ -92,7 +93,8 @@ def page(lab, fleet, rounds, seconds):
         return delays, shares
 
 
-def rows(lab, quick, row):
+def rows(lab, quick):
+    lab.host("direct", proxied=False)
     count, rounds, seconds = (20, 2, 0.5) if quick else (1000, 30, 30)
     with Fleet(lab.home) as fleet, ThreadPoolExecutor(8) as pool:
 
@@ -109,7 +111,7 @@ def rows(lab, quick, row):
         ):
             delays, shares = measure(lab, fleet, rounds, seconds)
             work = f"{count} jobs, a change until {name} shows it"
-            yield row(work, "ms", delays, "at most 250", max(delays) <= 250)
+            yield row(work, "ms", delays, at_most=250, judged=max)
             for part, share in zip(parts, shares, strict=True):
-                yield row(f"{count} jobs, {part} idle", "% of a core", [share], "under 2", share < 2)
+                yield row(f"{count} jobs, {part} idle", "% of a core", [share], at_most=2)
         fleet.remove(*jobs, stop=True)

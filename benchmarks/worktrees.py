@@ -7,8 +7,9 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measures import KEY
-from benchmarks.sessions import orca_fleet
+from benchmarks.rows import against, each_way, row
+from benchmarks.sessions import orca_fleet, warm
+from benchmarks.terminals import KEY
 from orca_fleet import Fleet
 
 _names = (f"tree{number}" for number in itertools.count())
@@ -104,3 +105,16 @@ def after_a_commit(lab, host, top, rounds):
         sizes.append((sum(host.link.carried.values()) - before) / 1000)
         _remove(lab, name)
     return sizes
+
+
+def rows(lab, quick):
+    files, rounds = (200, 1) if quick else (20_000, 7)
+    direct, counted, top = lab.host("direct", proxied=False), lab.host("counted"), generate(lab, files)
+    warm(lab)
+    yield from each_way("key echo", "ms", echo_meanwhile(lab, direct, top))
+    seconds, work = second_start(lab, direct, top, rounds), f"a second worktree of {files} files"
+    yield from each_way(work, "s", seconds)
+    seconds["orca-fleet"] = seconds["orca-fleet run"]
+    yield against(work, seconds, "git worktree add", at_most=1.2)
+    sizes = after_a_commit(lab, counted, top, rounds)
+    yield row("over the link, for a start after a one-line commit", "KB", sizes, at_most=50, judged=max)

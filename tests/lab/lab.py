@@ -50,7 +50,8 @@ class Lab:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         # Commands are forked from a warm process, and a new host has the layers that an earlier one unpacked.
         self.shortcuts = bool(bundles) and "ORCA_FLEET_UNDER_TEST" not in os.environ
-        self._unpacked = bundles and bundles / "unpacked"
+        self._for_tests = bool(bundles)
+        self.unpacked = bundles and bundles / "unpacked"
         if self.shortcuts:
             warm.server()
         self._not_ours = {process.pid for process in psutil.Process().children(recursive=True)}
@@ -74,6 +75,8 @@ class Lab:
             "GIT_CONFIG_NOSYSTEM": "1",
             "UV_OFFLINE": "1",
         }
+        if self.shortcuts:  # most tests would only pay for its start
+            self.env["ORCA_FLEET_STANDBY"] = "off"
         (self.laptop / ".gitconfig").write_text("[user]\nname = Lab User\nemail = lab@example.invalid\n")
         if bundles:  # packing the libraries takes seconds, and gives the same bytes every time
             (self.home / "controller").mkdir(parents=True)
@@ -104,7 +107,7 @@ class Lab:
     def add(self, name, *arguments, **options):
         host = next((each for each in self.hosts if each.name == name and each.is_usual), None)
         usual = host and not host.root.exists() and not {"--dir", "--python"} & set(arguments)
-        shares = usual and self._is_warm(options.get("env"))
+        shares = usual and (self._is_warm(options.get("env")) or not self._for_tests)
         if shares:
             self.shortcut(host)
         done = self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
@@ -113,13 +116,13 @@ class Lab:
         return done
 
     def share(self, host):
-        if self._unpacked and not self._unpacked.exists() and (host.root / "current").exists():
-            _link_tree(host.root / "layers", self._unpacked)
+        if self.unpacked and not self.unpacked.exists() and (host.root / "current").exists():
+            _link_tree(host.root / "layers", self.unpacked)
 
     def shortcut(self, host):
-        if self._unpacked and self._unpacked.exists():
+        if self.unpacked and self.unpacked.exists():
             host.root.mkdir(0o700)
-            _link_tree(self._unpacked, host.root / "layers")
+            _link_tree(self.unpacked, host.root / "layers")
 
     def host(self, name="big", **settings):
         host = self.sshd(name, **settings)
@@ -262,8 +265,8 @@ class Lab:
         for terminal in self._terminals:
             terminal.close()
         for process in self._processes:
-            process.kill()
-            process.communicate()
+            with process:  # closes its pipes, and waits
+                process.kill()
         daemons = [controller_paths(home) for home in self.homes]
         for paths in daemons:
             daemon.stop(paths.lock)
