@@ -19,20 +19,22 @@ from orca_fleet import Fleet
 ROUND_TRIP, BITS_A_SECOND = 0.15, 1e6
 # It prints 1 MB/s. Each line ends in the last key, as an echo by itself would scroll away unseen.
 PRINTER = r"""
-import itertools, os, select, signal, time, tty
+import itertools, os, select, signal, sys, termios, tty
 tty.setcbreak(0)
-mark = b"-" * 12
-def interrupted(*_):
-    os.write(1, b"INTERRUPTED\n")
-    os.read(0, 1)
-signal.signal(signal.SIGINT, interrupted)
-os.write(1, b"READY\n")
-os.read(0, 1)
+settings = termios.tcgetattr(0)
+settings[3] |= termios.NOFLSH  # or the kernel would drop some lines at Ctrl-C
+termios.tcsetattr(0, termios.TCSANOW, settings)
+mark, pauses = b"-" * 12, ["READY"]
+signal.signal(signal.SIGINT, lambda *_: pauses.append("INTERRUPTED"))
 for n in itertools.count(0, 100):
+    if pauses:
+        print(pauses.pop(), flush=True)
+        os.read(0, 1)
     if select.select([0], [], [], 0.008)[0]:
         mark = os.read(0, 1) * 12
     line = b"%08d the quick brown fox jumps over the lazy dog, again and again %s\n"
-    os.write(1, b"".join(line % (n + more, mark) for more in range(100)))
+    sys.stdout.buffer.write(b"".join(line % (n + more, mark) for more in range(100)))
+    sys.stdout.flush()
 """
 
 

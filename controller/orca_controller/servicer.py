@@ -42,6 +42,7 @@ class ControllerServicer:
     @served
     async def List(self, request: api.ListRequest, context: Context) -> None:
         await self.hosts.wake()
+        self.ledger.shown()
         for part in listing.listings(request, self.hosts, self.ledger, self.state):
             await context.write(part)
 
@@ -56,7 +57,9 @@ class ControllerServicer:
     @served
     async def Wait(self, request: api.WaitRequest, context: Context) -> api.Listing:
         await self.hosts.wake()
-        return self.hosts.listing(await waiting.wait(request, self.ledger))
+        entries = await waiting.wait(request, self.ledger)
+        self.ledger.shown()
+        return self.hosts.listing(entries)
 
     @served
     async def StartJob(self, request: RunRequest, context: Context) -> api.Listing:

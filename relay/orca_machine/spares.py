@@ -6,6 +6,7 @@ nothing, and is made up for after a later commit.
 
 import contextlib
 import hashlib
+import os
 import sqlite3
 import zlib
 from collections.abc import Mapping
@@ -90,6 +91,7 @@ def _keep(file: Path, content: bytes, *, synced: bool) -> None:
     if synced:
         seats.write(file, content)
     else:
-        draft = file.with_name(".draft")
-        draft.write_bytes(content)
-        draft.replace(file)
+        # In place: ext4 writes out a file that replaces another. The checksum tells a torn copy.
+        with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
+            copy.write(content)
+            copy.truncate()

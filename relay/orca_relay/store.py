@@ -1,5 +1,6 @@
-"""The relay's database. Each call is one transaction, on disk before it returns.
+"""The relay's database. A write is whole or absent, and on disk before it returns.
 
+Writes reach the disk in the order of their calls, and those that are waiting share one commit.
 The schema only grows, so an older relay can open a newer one's file after a rollback.
 """
 
@@ -10,8 +11,10 @@ import logging
 import os
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +67,8 @@ SPARED = {
 }
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.
 _RESERVE_BYTES = 1 << 20
+# How long a write that nobody waits for may wait for another's commit.
+_LATER_SECONDS = 0.1
 
 
 def upsert(table: str, **values: object) -> Statement:
@@ -97,10 +102,19 @@ def _ending_on_damage() -> Iterator[None]:
         raise
 
 
+@dataclass
+class _Write:
+    statements: Sequence[Statement]
+    awaited: bool
+    error: Exception | None = None
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self._reserve = path.with_name("reserve")
         self._thread = ThreadPoolExecutor(1, "store")
+        self._waiting: deque[_Write] = deque()
+        self._later: asyncio.TimerHandle | None = None
         self._database = connect(path)
         self._spares = Spares(path, SPARED)
         self._spares.follow(self._database)
@@ -110,7 +124,15 @@ class Store:
         return await asyncio.wrap_future(self._thread.submit(self._read, query, values))
 
     async def write(self, *statements: Statement) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._write, statements))
+        self._waiting.append(write := _Write(statements, awaited=True))
+        await asyncio.shield(self._commit())
+        if write.error:
+            raise write.error
+
+    def write_later(self, *statements: Statement) -> None:
+        """For what a restart can do without. A failure is only logged."""
+        self._waiting.append(_Write(statements, awaited=False))
+        self._later = self._later or asyncio.get_running_loop().call_later(_LATER_SECONDS, self._commit)
 
     async def tidy(self) -> None:
         await asyncio.to_thread(self._fill_reserve)
@@ -118,7 +140,28 @@ class Store:
         await self.write(("DELETE FROM requests WHERE at < ?", [time.time() - 2 * REMEMBERED_SECONDS]))
 
     async def close(self) -> None:
+        await self._commit()
         await asyncio.wrap_future(self._thread.submit(self._database.close))
+
+    def _commit(self) -> asyncio.Future[None]:
+        if self._later:
+            self._later.cancel()
+        self._later = None
+        return asyncio.wrap_future(self._thread.submit(self._write_waiting))
+
+    def _write_waiting(self) -> None:
+        writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        if len(writes) > 1:
+            with contextlib.suppress(Exception):  # each is then tried alone, and has its own outcome
+                return self._write([each for write in writes for each in write.statements])
+        for write in writes:
+            try:
+                self._write(write.statements)
+            except Exception as error:
+                write.error = error
+                if not write.awaited:
+                    log.warning("a write was lost: %s", error)
+        return None
 
     def _read(self, query: str, values: Sequence[object]) -> list[Any]:
         with _ending_on_damage():

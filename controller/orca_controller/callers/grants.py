@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import Executable
-
 from orca_controller.store import tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Statement, Store, replacing
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.plans_pb2 import Grant
@@ -70,5 +68,5 @@ class Grants:
             self._store.write_soon(tables.grants.delete().where(tables.grants.c.job == job))
 
     @staticmethod
-    def _saved(job_id: str, grant: Grant) -> list[Executable]:
+    def _saved(job_id: str, grant: Grant) -> list[Statement]:
         return replacing(tables.grants, job=job_id, record=grant.SerializeToString())

@@ -5,15 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from sqlalchemy import Executable
-
 from orca_controller.agents import status_events
 from orca_controller.events import Events
 from orca_controller.hosts.host import Host
 from orca_controller.jobs import verdict
 from orca_controller.jobs.replica import Update
 from orca_controller.store import tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Statement, Store, replacing
 from orca_machine import clock
 from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
@@ -83,7 +81,8 @@ class Ledger:
         self._events = events
         self._by_host: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
         self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
-        self._observed_saved: dict[str, float] = {}
+        # By host: when it was last saved, and what it was then.
+        self._observed_saved: dict[str, tuple[float, float | None]] = {}
 
     async def load(self, hosts: dict[str, Host]) -> None:
         for row in await self._store.read(tables.jobs.select()):
@@ -140,6 +139,10 @@ class Ledger:
             )
         raise unknown("job", text, list(self._by_name), "`orca-fleet ps --all` lists the jobs.")
 
+    def shown(self) -> None:
+        """What somebody has been told should not wait for a commit: a controller may die any moment."""
+        self._store.hurry()
+
     def slots_used(self, host: str) -> int:
         return sum(entry.holds_slot for entry in self.on(host))
 
@@ -185,12 +188,13 @@ class Ledger:
         self.changes.announce()
 
     def heard(self, host: Host) -> None:
-        if clock.now() - self._observed_saved.get(host.name, 0) > _OBSERVED_SAVE_SECONDS:
+        if clock.now() - self._observed_saved.get(host.name, (0, None))[0] > _OBSERVED_SAVE_SECONDS:
             self._save_observed(host)
 
     def _save_observed(self, host: Host) -> None:
-        if any(not entry.exited for entry in self.on(host.name)):
-            self._observed_saved[host.name] = clock.now()
+        is_new = self._observed_saved.get(host.name, (0, None))[1] != host.observed_at
+        if is_new and any(not entry.exited for entry in self.on(host.name)):
+            self._observed_saved[host.name] = clock.now(), host.observed_at
             change = tables.hosts.update().where(tables.hosts.c.name == host.name)
             self._store.write_soon(change.values(observed_at=host.observed_at))
 
@@ -235,7 +239,7 @@ class Ledger:
             self.stop_due(entry)
 
 
-def _row(entry: Entry) -> list[Executable]:
+def _row(entry: Entry) -> list[Statement]:
     return replacing(
         tables.jobs,
         host=entry.host.name,

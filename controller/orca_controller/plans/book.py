@@ -3,12 +3,10 @@
 import itertools
 import time
 
-from sqlalchemy import Executable, Table, bindparam
-
 from orca_controller.events import Events
 from orca_controller.plans.model import Plan, Task
 from orca_controller.store import tables
-from orca_controller.store.store import Statement, Store, replacing
+from orca_controller.store.store import Statement, Store, replacing, rewriting
 from orca_machine.service import Changes
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError, unknown
@@ -18,11 +16,6 @@ from orca_proto.v1.controller_pb2 import WatchedBranch
 from orca_proto.v1.plans_pb2 import DispatchRecord, InboxMessage, PlanSpec, TaskRecord
 
 _TOLD = (task_states.GATED, task_states.DISPATCHED, task_states.COMPLETED, *task_states.STOPPED)
-
-
-def _rewriting(table: Table, rows: list[dict[str, object]]) -> list[Statement]:
-    same = (column == bindparam(column.name) for column in table.primary_key)
-    return [(table.delete().where(*same), rows), (table.insert(), rows)] if rows else []
 
 
 class Book:
@@ -39,7 +32,8 @@ class Book:
         self._store = store
         self._events = events
         self._dirty: dict[Task, None] = {}
-        self._statements: list[Executable] = []
+        self._statements: list[Statement] = []
+        self._unsaved_cursors: set[str] = set()
         self._message_ids = itertools.count(1)
 
     async def load(self) -> None:
@@ -135,7 +129,7 @@ class Book:
 
     def note_cursor(self, relay: str, sequence: int) -> None:
         self.cursors[relay] = sequence
-        self._statements += replacing(tables.mail_cursors, relay=relay, sequence=sequence)
+        self._unsaved_cursors.add(relay)
 
     def tell(self, kind: str, task: Task, text: str, *, order: str = "", key: str = "") -> None:
         message = InboxMessage(
@@ -159,6 +153,9 @@ class Book:
 
     async def commit(self) -> None:
         """Returns once all that has changed so far is on disk."""
+        while self._unsaved_cursors:
+            relay = self._unsaved_cursors.pop()
+            self._statements += replacing(tables.mail_cursors, relay=relay, sequence=self.cursors[relay])
         dirty, statements = list(self._dirty), self._statements
         self._dirty, self._statements = {}, []
         records: list[dict[str, object]] = [
@@ -179,7 +176,7 @@ class Book:
             return await self._store.settled()
         try:
             await self._store.write(
-                *statements, *_rewriting(tables.tasks, records), *_rewriting(tables.dispatches, dispatches)
+                *statements, *rewriting(tables.tasks, records), *rewriting(tables.dispatches, dispatches)
             )
         except FleetError:
             self._dirty, self._statements = dict.fromkeys(dirty) | self._dirty, statements + self._statements

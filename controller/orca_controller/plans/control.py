@@ -1,5 +1,6 @@
 """The requests about plans, each at most once."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
@@ -23,6 +24,8 @@ _HAND_OVER_SECONDS = 300.0
 # For a host to confirm that it has stopped a task.
 _RECALL_SECONDS = 15.0
 _TASKS_A_MESSAGE = 500
+# Changes that come thick go to a follower together.
+_GATHER_SECONDS = 0.1
 
 
 def listing(tasks: Iterable[Task], notices: Iterable[str] = ()) -> api.TaskListing:
@@ -69,6 +72,7 @@ class PlanControl:
                     yield listing(tasks[start : start + _TASKS_A_MESSAGE])
                 if ended:
                     return
+                await asyncio.sleep(_GATHER_SECONDS * (len(tasks) > 1))
                 await book.changes.until(lambda: changed or plans[0].name not in book.plans)
         finally:
             book.followers[:] = [each for each in book.followers if each is not changed]

@@ -70,8 +70,10 @@ class Exchange:
         self._recalled: dict[str, int] = {}
         self._due = asyncio.Event()
 
-    def wake(self) -> None:
-        self._due.set()
+    def wake(self, *, is_owed: bool) -> None:
+        """Finding what is owed takes a look at every order, which the scheduler does once for all hosts."""
+        if is_owed or self._slots != self._host.slots:
+            self._due.set()
 
     async def run(self) -> None:
         await service.race(self._drain(), self._supply(), self.session.ended())

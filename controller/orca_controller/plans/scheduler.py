@@ -83,9 +83,15 @@ class Scheduler:
         self._projects |= {
             (host, task.plan.spec.code.project.id) for task, (host, _) in decisions.hand_over.items()
         }
+        owed = {
+            placed.host
+            for task in book.orders.values()
+            for placed in (task.record.placed, *task.record.given_up)
+            if placed.recall or not placed.confirmed
+        }
         for host in self._parts.hosts if book.plans else ():
             if host.session:
-                self._exchange(host).wake()
+                self._exchange(host).wake(is_owed=host.name in owed)
         for plan in {task.plan for task, why in decisions.waiting.items() if task.spec.intent.agent.agent}:
             self._look_for_agents(plan)
         if book.is_dirty:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, Executable, Insert, Table, select
+from sqlalchemy import Connection, Executable, Insert, Table, bindparam, select
 from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
@@ -22,16 +23,26 @@ log = logging.getLogger(__name__)
 OUTAGE_SECONDS = 10.0
 _RETRY_SECONDS = 0.2
 _HOLD_SECONDS = 2.0
-
+# How long a write that nobody waits for may wait for others to share its commit.
+_SOON_SECONDS = 0.1
 
 # With rows, it is compiled once and run for each, which is many times as fast as a statement a row.
 Statement = Executable | tuple[Executable, list[dict[str, object]]]
 
 
-def replacing(table: Table, **values: object) -> list[Executable]:
-    """An upsert in SQL that every database has."""
-    same = [column == values[column.name] for column in table.primary_key]
-    return [table.delete().where(*same), table.insert().values(**values)]
+@functools.cache
+def _upsert(table: Table) -> tuple[Executable, Executable]:
+    """In SQL that every database has. Building a statement costs more than running it."""
+    same = (column == bindparam(column.name) for column in table.primary_key)
+    return table.delete().where(*same), table.insert()
+
+
+def rewriting(table: Table, rows: list[dict[str, object]]) -> list[Statement]:
+    return [(each, list(rows)) for each in _upsert(table)] if rows else []
+
+
+def replacing(table: Table, **values: object) -> list[Statement]:
+    return rewriting(table, [values])
 
 
 def migrate(connection: Connection, name: str) -> None:
@@ -59,7 +70,7 @@ class Store:
         self._queued: list[Statement] = []
         self._next: asyncio.Future[None] | None = None
         self._last: asyncio.Future[None] | None = None
-        self._committing = False
+        self._committing = self._is_due = False
         try:
             with self._transaction() as connection:
                 migrate(connection, self._name)
@@ -94,7 +105,7 @@ class Store:
         if self._next is None:
             self._next = self._last = asyncio.get_running_loop().create_future()
             self._next.add_done_callback(_report)
-            asyncio.get_running_loop().call_soon(self._commit_next)
+            asyncio.get_running_loop().call_later(_SOON_SECONDS, self.hurry)
         return self._next
 
     def insert_soon(self, table: Table, row: dict[str, object]) -> None:
@@ -106,7 +117,9 @@ class Store:
 
     async def write(self, *statements: Statement) -> None:
         """Returns once the statements are on disk."""
-        await asyncio.shield(self.write_soon(*statements))
+        written = self.write_soon(*statements)
+        self.hurry()
+        await asyncio.shield(written)
 
     async def read(self, query: Executable) -> Sequence[Any]:
         def fetch() -> Sequence[Any]:
@@ -118,6 +131,7 @@ class Store:
 
     async def settled(self) -> None:
         if self._last and not self._last.done():
+            self.hurry()
             await asyncio.wait([self._last])
 
     async def close(self) -> None:
@@ -125,8 +139,17 @@ class Store:
         await self.settled()
         await asyncio.wrap_future(self._thread.submit(self.engine.dispose))
 
+    def hurry(self) -> None:
+        """Starts the commit of what is queued."""
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._commit_next)
+
     def _commit_next(self) -> None:
-        if self._committing or self._next is None:
+        if self._committing or not self._is_due:
+            return
+        self._is_due = False
+        if self._next is None:
             return
         statements, result = self._queued, self._next
         self._queued, self._next, self._committing = [], None, True

@@ -240,16 +240,12 @@ class Jobs:
             and not _same_but_status(before, job.record)
         ):
             log.info("%s: %s", job.record.name, job.record.evidence)
-            self._tasks.start(f"saving {job.record.name}", self._save(job))
+            # Only a copy: the holder's files are the record, and adoption reads those again.
+            self._store.write_later(saved(job))
         if job.finished and job in self._watched:
             self._watched.remove(job)
             if job.record.unnamed and job.record.HasField("worktree"):
                 self._tasks.start(f"tidying {job.record.name}", self._tidy(job))
-
-    async def _save(self, job: Job) -> None:
-        """Only a copy: the holder's files are the record, and adoption reads those again."""
-        if not job.removed:
-            await self._store.write(saved(job))
 
     async def _tidy(self, job: Job) -> None:
         try:

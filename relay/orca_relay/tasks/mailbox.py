@@ -1,6 +1,7 @@
 """What the relay has to tell each controller. A mail is written with the step that it tells of, and goes
 only once that controller has it on its own disk. Each order makes a bounded number."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -12,6 +13,8 @@ from orca_relay.store import Statement, Store
 
 # Small enough for a slow link, with the longest summaries.
 _BATCH = 50
+# Each batch costs both ends a commit, so mail that comes thick is gathered.
+_GATHER_SECONDS = 0.1
 
 
 class Mailbox:
@@ -39,6 +42,7 @@ class Mailbox:
             after = mails[-1].sequence if mails else after
             yield Mails(mails=mails, last=len(mails) < _BATCH)
             if len(mails) < _BATCH:
+                await asyncio.sleep(_GATHER_SECONDS * (len(mails) > 1))
                 await self._changes.until(lambda: self._posted > posted)  # noqa: B023
 
     async def acknowledge(

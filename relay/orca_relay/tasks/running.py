@@ -124,7 +124,7 @@ class Runner:
         if not order.job:
             await (self._brief(held) if order.task.job else self._start(held))
             order.job = held.job_id
-            await self.parts.store.write(held.saved())
+            self.parts.store.write_later(held.saved())
         job = self.parts.jobs.find(order.job)
         if job is None:
             return Done(True, "its job was removed")
