@@ -38,6 +38,8 @@ _MESSAGE_LIMIT = 4000
 _HINT_LIMIT = 1000
 # Above the largest request: Linux allows about 2 MiB of arguments, and `send` takes 1 MiB.
 MESSAGE_BYTES = 16 << 20
+# A call for each job that a host can list, twice over.
+_MOST_PENDING = 100_000
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
@@ -46,6 +48,10 @@ _OPTIONS = [
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.enable_channelz", 0),
+    # A server cancels calls at random once 1,000 wait to be accepted, and any that has waited 30 s.
+    ("grpc.server.max_pending_requests", _MOST_PENDING),
+    ("grpc.server.max_pending_requests_hard_limit", _MOST_PENDING),
+    ("grpc.server_max_unrequested_time_in_server", 3600),
 ]
 
 

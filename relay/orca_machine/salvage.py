@@ -51,6 +51,12 @@ class Layout:
     reconcile: Callable[[sqlite3.Connection, set[str]], list[str]]
 
 
+def may_be_full(error: BaseException | None) -> bool:
+    """SQLite says "full" only of a write's ENOSPC. A quota, or NFS at the sync, gives an I/O error."""
+    codes = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_FSYNC)
+    return getattr(error, "sqlite_errorcode", None) in codes
+
+
 def is_damage(error: BaseException) -> bool:
     """Of a database in use. The low byte of an extended code is the primary one."""
     code = getattr(error, "sqlite_errorcode", 0)

@@ -174,10 +174,10 @@ class Store:
                     self._database.execute(*statement)
             self._spares.catch_up(self._database)
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            if not salvage.may_be_full(error):
                 raise
             if not self._reserve.exists():
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._reserve.parent)) from None
+                raise OSError(errno.ENOSPC, f"SQLite says: {error}", str(self._reserve.parent)) from None
             self._reserve.unlink()
             self._write(statements)
 

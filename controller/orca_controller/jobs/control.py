@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol, cast
 
@@ -23,6 +24,8 @@ MOST_GRACE = 3600.0
 # A stop is kept for a host that is down, so there is little point in waiting for it.
 _STOP_REACH_SECONDS = 3.0
 INPUT_LIMIT = 1 << 20
+# At once on a host. Thousands would keep its relay from answering probes.
+_REMOVALS = 32
 # A quarter of a second on a slow link, which is what it may delay a keystroke.
 _PIECE = 32 << 10
 
@@ -50,13 +53,16 @@ class JobControl:
         return await self.each(request, request.jobs, lambda entry: self._stop(entry, grace))
 
     async def remove(self, request: RemoveRequest) -> Listing:
+        turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_REMOVALS))
+
         async def remove(entry: Entry) -> list[str]:
             if request.stop and not entry.exited:
                 await self._stop(entry, DEFAULT_GRACE)
             order = RemoveJobRequest(
                 worktree=request.worktree, force=request.force, spare_leftovers=request.spare_leftovers
             )
-            return await self.remove_one(entry, request.request_id, order)
+            async with turns[entry.host.name]:
+                return await self.remove_one(entry, request.request_id, order)
 
         return await self.each(request, request.jobs, remove)
 

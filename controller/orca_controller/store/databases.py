@@ -9,6 +9,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, Engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from orca_machine import salvage
 from orca_machine.seats import SQLITE, Seat
 from orca_proto.errors import Code, FleetError
 
@@ -67,7 +68,7 @@ def failure(location: Location, error: DBAPIError) -> FleetError:
         ]
         for secret in filter(None, secrets):
             cause = cause.replace(secret, "***")
-    full = getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+    full = salvage.may_be_full(error.orig)
     return FleetError(Code.NO_SPACE if full else Code.FAILED, f"the database {shown(location)}: {cause}")
 
 
