@@ -71,6 +71,8 @@ class Ghostty:
         for option, colour in _COLOURS.items():
             terminal.set(option, ffi.new("GhosttyColorRgb*", colour))
         terminal.on_reply(self._replies.append)
+        # That callback makes a cycle, and an idle relay would never collect it and free the screen.
+        weakref.finalize(self, terminal.close)
 
     def feed(self, data: bytes) -> bytes:
         self._terminal.feed(data)
