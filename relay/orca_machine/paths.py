@@ -22,7 +22,8 @@ def fleet_home() -> Path:
 def private_folder(path: Path) -> Path:
     """Makes a folder that only this user can enter, and refuses one that is someone else's."""
     try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (*(each for each in reversed(path.parents) if not each.exists()), path):
+            folder.mkdir(mode=0o700, exist_ok=True)  # `parents` would give those above the umask's mode
     except OSError as error:
         raise FleetError(
             Code.FAILED, f"cannot make the folder {path}: {error.strerror}", "Check its parent folder."
