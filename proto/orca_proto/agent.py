@@ -158,7 +158,7 @@ def rows_from_toml(text: str, origin: str) -> AgentRows:
     )
     try:
         tables = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise FleetError(Code.BAD_INPUT, f"{origin}: {error}", hint) from None
     for agent_id, keys in tables.items():
         if not isinstance(keys, dict):

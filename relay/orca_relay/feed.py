@@ -1,6 +1,7 @@
 """What replicas are built from: a snapshot, then every change in order under one epoch."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 
 from orca_proto.v1.model_pb2 import JobRecord
@@ -17,6 +18,7 @@ class Feed:
         self.epoch = os.urandom(8).hex()
         self.revision = 0
         self._jobs: dict[str, JobRecord] = {}
+        self._names: Counter[str] = Counter()
         self._subscribers: list[Subscriber] = []
 
     def subscribe(self, subscriber: Subscriber) -> None:
@@ -35,18 +37,30 @@ class Feed:
     def record_of(self, job_id: str) -> JobRecord:
         return self._jobs[job_id]
 
+    def has_name(self, name: str) -> bool:
+        return name in self._names
+
     def job_changed(self, record: JobRecord) -> bool:
         """Says whether it had changed."""
         if self._jobs.get(record.id) == record:
             return False
         mutation = Mutation(job_changed=record)
+        self._unname(record.id)
+        self._names[record.name] += 1
         self._jobs[record.id] = mutation.job_changed  # a copy
         self._publish(mutation)
         return True
 
     def job_removed(self, job_id: str) -> None:
+        self._unname(job_id)
         del self._jobs[job_id]
         self._publish(Mutation(job_removed=job_id))
+
+    def _unname(self, job_id: str) -> None:
+        if record := self._jobs.get(job_id):
+            self._names[record.name] -= 1
+            if not self._names[record.name]:
+                del self._names[record.name]
 
     def _publish(self, mutation: Mutation) -> None:
         self.revision += 1

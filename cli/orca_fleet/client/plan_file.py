@@ -187,7 +187,7 @@ def read(path: Path) -> PlanFile:
         shared = {key: value for key, value in keys.defaults.items() if key != "base"}
         tasks = Reader(path.parent).tasks(keys.task, shared)
         task_graph.ordered(name, tasks)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise FleetError(
             Code.BAD_INPUT, f"{path} is not TOML: {error}", "docs/plans.md has the format."
         ) from None

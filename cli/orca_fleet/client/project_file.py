@@ -26,7 +26,7 @@ def project_settings(path: Path) -> ProjectSettings:
 def parse(content: bytes, source: str) -> ProjectSettings:
     try:
         return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), ProjectSettings)
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise FleetError(
             Code.BAD_INPUT,
             f"{source}: {error}",

@@ -1,7 +1,8 @@
-"""Disk space. Logs have a cap for the whole host; kept work has none, so starts stop at a floor."""
+"""Room on the host. Logs have a cap for the whole host; jobs and kept work have none, so starts stop."""
 
 import contextlib
 import os
+import resource
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,28 @@ from orca_relay.holder.files import JobFiles
 FREE_FLOOR = 32 << 20
 # The logs of exited jobs together: sixteen full ones, or many thousands of the usual size.
 EXITED_LOGS_LIMIT = 4 << 30
+# Half of the terminals that Linux gives by default.
+MOST_RUNNING = 2000
+# A job takes one of the relay's descriptors, and more while it is watched.
+_DESCRIPTORS_A_JOB = 4
+# Two of the largest plans, and half of what a controller takes from a host.
+MOST_LISTED = 50_000
+
+
+def check_counts(*, running: int, listed: int) -> None:
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_A_JOB
+    if running >= min(allowed, MOST_RUNNING):
+        raise FleetError(
+            Code.NO_SPACE,
+            f"{running:,} jobs are running on the host, which is as many as it takes",
+            "Stop some." + " A higher `ulimit -Hn` there allows more." * (allowed < MOST_RUNNING),
+        )
+    if listed >= MOST_LISTED:
+        raise FleetError(
+            Code.NO_SPACE,
+            f"the host lists {listed:,} jobs, which is as many as it keeps",
+            "`orca-fleet rm JOB` and `tasks rm PLAN` remove those that have ended.",
+        )
 
 
 def check_floor(folder: Path) -> None:

@@ -88,7 +88,7 @@ class Starter:
     ) -> Awaitable[Receipt]:
         intent = request.intent
         name = names.check_name(request.name, "job")
-        if any(job.record.name == name for job in self._jobs.all()):
+        if self._jobs.has_name(name):
             raise FleetError(
                 Code.NAME_TAKEN, f"the host already has a job named {name}", "Choose another --name."
             )
@@ -97,6 +97,7 @@ class Starter:
         if any(b"\0" in argument for argument in intent.argv):
             raise FleetError(Code.BAD_INPUT, "an argument holds a NUL byte, which no program can be given")
         space.check_floor(self._paths.state)
+        self._jobs.check_room()
         record = JobRecord(
             id=request.job,
             name=name,

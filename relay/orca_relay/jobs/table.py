@@ -14,6 +14,7 @@ from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest
 from orca_relay.feed import Feed
 from orca_relay.holder.files import Started
 from orca_relay.holder.stopping import TICK_SECONDS
+from orca_relay.jobs import space
 from orca_relay.jobs.job import Job
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Statement, Store, upsert
@@ -58,6 +59,12 @@ class Jobs:
 
     def all(self) -> list[Job]:
         return list(self._jobs.values())
+
+    def has_name(self, name: str) -> bool:
+        return self._feed.has_name(name)
+
+    def check_room(self) -> None:
+        space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self._jobs))
 
     def find(self, job_id: str) -> Job | None:
         return self._jobs.get(job_id)
