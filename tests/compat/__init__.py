@@ -1,0 +1,1 @@
+"""What has been released, frozen, and the checks that hold each later version to it."""
