@@ -13,6 +13,7 @@ COUNTER = "test:\n\t@i=0; while [ ! -e stop ]; do i=$$((i+1)); echo line $$i; sl
 
 def test_a_command_runs_on_local_straight_after_installing(lab):
     lab.shortcuts = False
+    lab.env.pop("ORCA_FLEET_STANDBY", None)
     done = lab.cli("run", "--wait", "--", "sh", "-c", "pwd; exit 7", status=7)
 
     assert (done.out, done.err) == (f"{lab.cwd}\n", "")
@@ -20,6 +21,7 @@ def test_a_command_runs_on_local_straight_after_installing(lab):
 
 def test_a_job_outlives_the_link_the_controller_and_the_relay(lab):
     lab.shortcuts = False
+    lab.env.pop("ORCA_FLEET_STANDBY", None)
     hidden = [("-t", "tmpfs", "none", folder) for folder in (CHECKOUT, lab.laptop)]
     big = lab.host("big", prefix=with_mounts(*hidden))
     assert not list(big.inside(CHECKOUT).iterdir()) and not list(big.inside(lab.laptop).iterdir())
