@@ -130,7 +130,7 @@ def _from(request_id: str | None, name: str) -> str | None:
 @command(app, "import")
 async def _import(
     cli: Invocation,
-    wanted: Annotated[list[str] | None, typer.Argument(metavar="[ALIAS]...")] = None,
+    wanted: Annotated[list[str] | None, typer.Argument(metavar="[ALIAS]...", help="Those to add.")] = None,
     ssh_config: SshConfig = None,
     accept_new_host_key: AcceptNewKey = False,
     label: Labels = None,

@@ -30,6 +30,15 @@ from orca_fleet.commands.invocation import Invocation, Json, Verbose
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 
+_PANELS = {
+    "Jobs": "run ps show attach shell logs screen send signal wait stop rm",
+    "Agents": "agents prompt answer interrupt transcript history resume move usage accounts",
+    "Results": "diff compare pull merge sync open worktrees",
+    "Plans": "dispatch tasks inbox reply worker guide",
+    "Watching": "top web pair devices notify events",
+    "Machines": "hosts cp forward doctor controller",
+}
+
 app = typer.Typer(
     name="orca-fleet",
     pretty_exceptions_enable=False,
@@ -62,7 +71,14 @@ def _root(
 
 @functools.cache
 def _program() -> typer.core.TyperGroup:
-    return cast(typer.core.TyperGroup, typer.main.get_command(app))
+    program = cast(typer.core.TyperGroup, typer.main.get_command(app))
+    found, program.commands = dict(program.commands), {}
+    for panel, names in _PANELS.items():
+        for name in names.split():
+            program.commands[name] = command = cast(typer.core.TyperCommand, found.pop(name))
+            command.rich_help_panel = panel
+    program.commands |= found
+    return program
 
 
 def warm_up() -> None:

@@ -77,7 +77,10 @@ complete_either = _completer(jobs=True, hosts=True)
 _JOB_HELP = "A job's name, or its id or the start of that."
 JobName = Annotated[str, typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_jobs)]
 JobNames = Annotated[
-    list[str], typer.Argument(metavar="JOB...", help=_JOB_HELP, autocompletion=complete_jobs)
+    list[str],
+    typer.Argument(
+        metavar="JOB...", help="Jobs or groups; a job also by its id.", autocompletion=complete_jobs
+    ),
 ]
 HostName = Annotated[
     str, typer.Argument(metavar="NAME", help="The host's name.", autocompletion=complete_hosts)

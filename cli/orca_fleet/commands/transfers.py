@@ -14,7 +14,9 @@ app = typer.Typer()
 @command(app, "forward")
 async def _forward(
     cli: Invocation,
-    place: Annotated[str, typer.Argument(metavar="HOST|JOB", autocompletion=options.complete_either)],
+    place: Annotated[
+        str, typer.Argument(metavar="HOST|JOB", help="Whose ports.", autocompletion=options.complete_either)
+    ],
     ports: Annotated[
         list[str] | None,
         typer.Argument(metavar="[[LOCAL_PORT:]PORT]...", help="A LOCAL_PORT of 0 takes any that is free."),

@@ -26,10 +26,8 @@ _MOST_STANDBYS = 3
 
 
 def main() -> None:
-    if _is_wanted():
-        paths = controller_paths(fleet_home())
-        if _is_private(paths.runtime):
-            _hand_over(paths)
+    if _is_wanted() and (paths := _private_paths()):
+        _hand_over(paths)
     from orca_fleet.commands.main import main as here
 
     here()
@@ -38,7 +36,8 @@ def main() -> None:
 def _is_wanted() -> bool:
     command = next((each for each in sys.argv[1:] if each != "--json"), "")
     return (
-        sys.platform == "linux"
+        hasattr(os, "pidfd_open")  # Linux, but not every build of Python for it
+        and hasattr(signal, "pidfd_send_signal")
         and command in _QUICK
         and "--verbose" not in sys.argv  # its times count from the start of the process
         and os.environ.get(SWITCH) != "off"
@@ -55,11 +54,12 @@ def _is_in_background() -> bool:
     return False
 
 
-def _is_private(folder: Path) -> bool:
-    with contextlib.suppress(OSError):
-        found = folder.lstat()
-        return found.st_uid == os.getuid() and found.st_mode == 0o40700
-    return False
+def _private_paths() -> DaemonPaths | None:
+    """What is wrong with the folders is for the command to say."""
+    with contextlib.suppress(OSError, RuntimeError):
+        found = (paths := controller_paths(fleet_home())).runtime.lstat()
+        return paths if (found.st_uid, found.st_mode) == (os.getuid(), 0o40700) else None
+    return None
 
 
 def _inherited() -> list[int]:
@@ -104,6 +104,7 @@ def _start_standby(paths: DaemonPaths, path: Path) -> None:
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         env = {name: value for name, _, value in (each.partition("=") for each in entries) if name}
         if controller := daemon.lock_owner(paths.lock):
+            os.close(os.pidfd_open(controller))  # fails before Linux 5.3, as the standby would
             daemon.spawn([sys.executable, *flags, "-Pc", boot, str(path), str(controller)], paths, env)
 
 
