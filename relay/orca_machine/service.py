@@ -120,8 +120,8 @@ async def race(*works: Coroutine[Any, Any, object]) -> None:
                 task.result()
     finally:
         for task in tasks:
-            if not task.cancel() and not task.cancelled():
-                task.exception()
+            task.cancel()
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may fail instead
 
 
 async def shut_down(steps: Sequence[Step], seconds: float = STOP_SECONDS) -> list[str]:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import signal
 import subprocess
@@ -24,6 +25,23 @@ def test_a_stop_runs_every_step_and_names_those_that_failed_or_timed_out():
     steps = [("hangs", asyncio.Event().wait), ("fails", fails), ("last", last)]
 
     assert asyncio.run(service.shut_down(steps, seconds=3)) == ["hangs", "fails"] and ran == ["last"]
+
+
+def test_the_loser_of_a_race_may_fail_as_it_is_cancelled(caplog):
+    async def loser():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise OSError("the link has gone")
+
+    async def run():
+        await service.race(asyncio.sleep(0.01), loser())
+        await asyncio.sleep(0.01)
+
+    asyncio.run(run())
+    gc.collect()
+
+    assert "never retrieved" not in caplog.text
 
 
 def test_our_logs_rotate(tmp_path):

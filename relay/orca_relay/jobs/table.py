@@ -67,7 +67,9 @@ class Jobs:
         space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self._jobs))
 
     def find(self, job_id: str) -> Job | None:
-        return self._jobs.get(job_id)
+        """Not one whose files are being deleted."""
+        job = self._jobs.get(job_id)
+        return job if job and not job.removed else None
 
     def get(self, job_id: str) -> Job:
         if job := self._jobs.get(job_id):
