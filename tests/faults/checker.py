@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from orca_fleet import FleetError, Gap
 from orca_machine.paths import controller_paths
 from tests.faults.faults import SILENCING
+from tests.faults.history import is_witness
 from tests.faults.witness import line
-from tests.lab.waiting import is_running
 
 LIVE_SECONDS = 10
 # For the system to come to rest. Only a violation takes this long.
@@ -28,7 +28,7 @@ class Checker:
         self.starts = [
             entry for (kind, _), entries in self.said.items() if kind == "start" for entry in entries
         ]
-        self.running = {entry["job"] for entry in self.starts if is_running(entry["pid"])}
+        self.running = {entry["job"] for entry in self.starts if is_witness(entry["pid"], entry["job"])}
         self.jobs = {job.id: job for job in self.fleet.jobs(all=True)}
         killed = {fault.target for fault in history.faults if fault.kind == "kill_holder"}
         self.orphaned = {entry["key"] for entry in self.starts if entry["holder"] in killed}

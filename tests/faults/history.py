@@ -5,13 +5,22 @@ import threading
 import time
 from dataclasses import dataclass, field
 
+import psutil
+
 from orca_fleet import FleetError
 from orca_proto.errors import NO_ANSWER
-from tests.lab.waiting import is_running
 
 _TRIES = 3
 _RETRY_SECONDS = 0.5
 _LOOK_SECONDS = 0.2
+
+
+def is_witness(pid, job):
+    """Whether it still runs. A long run uses every pid several times."""
+    try:
+        return psutil.Process(pid).environ().get("ORCA_FLEET_JOB") == job
+    except psutil.Error:
+        return False
 
 
 @dataclass
@@ -85,10 +94,10 @@ class History:
         asked_at = time.monotonic()
         pids = {each["job"]: each["pid"] for each in self.rig.witnessed() if each["kind"] == "start"}
         for job, pid in pids.items():
-            if job not in self._dead_since and not is_running(pid):
+            if job not in self._dead_since and not is_witness(pid, job):
                 self._dead_since[job] = asked_at
         for job in self.rig.fleet.jobs(all=True):
-            running = job.id in pids and job.id not in self._dead_since and is_running(pids[job.id])
+            running = job.id in pids and job.id not in self._dead_since and is_witness(pids[job.id], job.id)
             if job.verdict == "live" or running:
                 self.sightings.append(
                     Sighting(asked_at, job.id, job.host, job.verdict, self._dead_since.get(job.id), running)
