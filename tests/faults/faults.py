@@ -41,7 +41,7 @@ class Faults:
         """False if there is nothing to strike just now."""
         if kind.endswith("holder"):
             holders = [each["holder"] for each in self.rig.witnessed()[-40:] if each["kind"] == "start"]
-            running = [pid for pid in holders if self._ours(pid)]
+            running = [pid for pid in holders if self._ours(pid, "orca-holder")]
             return bool(running) and self.dice.choice(running)
         if kind.endswith("controller"):
             return bool(self.lab.controller_pid()) and None
@@ -51,9 +51,10 @@ class Faults:
         busy = kind == "upgrade" and any(each.is_alive() for each in self.upgrades)
         return not busy and (not kind.endswith("relay") or bool(self.lab.relay_pid(host))) and host.name
 
-    def _ours(self, pid):
+    def _ours(self, pid, name=None):
         with contextlib.suppress(psutil.Error):
-            return pid and is_running(pid) and psutil.Process() in psutil.Process(pid).parents()
+            if pid and is_running(pid) and name in (None, psutil.Process(pid).name()):
+                return psutil.Process() in psutil.Process(pid).parents()
         return False
 
     def _signal(self, pid, number):
