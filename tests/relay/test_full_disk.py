@@ -1,8 +1,10 @@
 """A full disk costs output, and nothing else."""
 
 import contextlib
+import json
 
 from orca_fleet import Fleet, Gap
+from tests.lab import fakes
 from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually, is_running
 
@@ -64,3 +66,21 @@ def test_an_install_that_does_not_fit_says_so_and_leaves_nothing(lab):
     assert list(big.inside(big.root).iterdir()) == []
     lab.add("big", "--dir", "~/roomy place")
     assert lab.cli("run", "--wait", "--", "echo", "fits").out == "fits\n"
+
+
+def test_an_agent_whose_first_output_was_lost_still_gets_its_prompt(lab):
+    big = small_host(lab, "200m")
+    lab.add("big")
+    late = f"until [ -e go ]; do sleep 0.05; done; exec python3 -IS {fakes.PROGRAM}"
+    (lab.home / "agents.toml").write_text(
+        f"[late]\ncommand = {json.dumps(['sh', '-c', late])}\nprocess = ['python3']\nready = 'cursor'\n"
+    )
+    lab.cli("run", "--agent", "late", "--name", "late", "--cwd", "~", "--env", 'FAKE={"ready": "cursor"}')
+
+    fill(filler := big.inside(big.root) / "filler")
+    (big.home / "go").touch()
+    eventually(lambda: "gap" in lab.cli("logs", "late").err, "the loss")
+    filler.unlink()
+
+    assert lab.json("prompt", "late", "Hello")["jobs"][0]["delivery"] in ("submitted", "started")
+    eventually(lambda: '"Hello"' in (big.home / "told").read_text())

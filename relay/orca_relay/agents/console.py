@@ -34,6 +34,8 @@ class View:
     # How long nothing has been printed, and how long the lines and the cursor have been as they are.
     quiet: float
     still: float
+    # A full disk has cost some output, and perhaps the one moment at which it turned bracketed paste on.
+    is_partial: bool = False
 
     @property
     def picture(self) -> tuple[object, ...]:
@@ -47,7 +49,7 @@ class View:
 def is_ready(agent: Agent, row: Row, view: View) -> bool:
     """Whether a paste would be read now."""
     screen = view.screen
-    if not screen.bracketed_paste:
+    if not screen.bracketed_paste and not view.is_partial:
         return False
     may_be_loading = row.resumed and not row.turns and view.quiet < _LOADING_SECONDS
     if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
@@ -119,7 +121,8 @@ class Console:
         self._end = end
         if self._last is None or self._last.picture != View(screen, sight, 0, 0).picture:
             self._moved_at = time.monotonic()
-        self._last = View(screen, sight, now - self._printed_at, now - self._moved_at)
+        is_partial = not screen.bracketed_paste and self.tracker.job.files.read_loss() is not None
+        self._last = View(screen, sight, now - self._printed_at, now - self._moved_at, is_partial)
         return self._last
 
     async def until(self, condition: Callable[[View], object], seconds: float) -> View | None:
