@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import logging.handlers
 import os
@@ -186,5 +187,6 @@ def run(
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    gc.freeze()  # or old cycles would wait until they were a quarter as many as all that was imported
     uvloop.run(live())
     raise AssertionError("the daemon returned")

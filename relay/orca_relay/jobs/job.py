@@ -43,6 +43,8 @@ class Job:
         self.removed = False
         # Tells a start that is still under way to give up.
         self.stop_asked = asyncio.Event()
+        # Of its status. It is here only so as to last as long as the job does.
+        self.tracker: object = None
         self._tasks = tasks
         self._changed = changed
         self._holder: HolderLink | None = None

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 import time
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -28,7 +29,8 @@ class Statuses:
         self._store = store
         self._tasks = tasks
         self._stored: dict[str, Row] = {}
-        self._trackers: dict[str, Tracker] = {}
+        # Each goes with its job, once that is removed and nobody has it in hand.
+        self._trackers: WeakValueDictionary[str, Tracker] = WeakValueDictionary()
         self._nudges = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 
     async def open(self) -> None:
@@ -49,15 +51,14 @@ class Statuses:
 
     def track(self, job: Job) -> Tracker:
         tracker = Tracker(job, self._store, self._tasks, self._stored.pop(job.record.id, None))
-        self._trackers[job.record.id] = tracker
+        job.tracker = self._trackers[job.record.id] = tracker
         return tracker
 
     def of(self, job: Job) -> Tracker:
         return self._trackers[job.record.id]
 
     async def tidy(self) -> None:
-        self._trackers = {key: each for key, each in self._trackers.items() if not each.job.removed}
-        for tracker in self._trackers.values():
+        for tracker in [each for each in self._trackers.values() if not each.job.removed]:
             row, exited_at = tracker.row, tracker.job.record.exited_at
             if row.gone and row.history and not row.structured and 0 < exited_at < time.time() - KEPT_SECONDS:
                 tracker.row = Row(agent=row.agent, conversation=row.conversation, gone=True)
