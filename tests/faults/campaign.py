@@ -23,9 +23,9 @@ def _strike(history, faults, dice, count):
     try:
         while len(history.faults) < count or lasting:
             time.sleep(dice.uniform(*_PAUSE))
-            for key, (until, fault, mend) in list(lasting.items()):
+            for key, (until, fault, mend, holds) in list(lasting.items()):
                 if time.monotonic() > until:
-                    fault.ended = time.monotonic()
+                    fault.ended, fault.held = time.monotonic(), not holds or holds()
                     mend.__exit__(None, None, None)
                     del lasting[key]
             kind = dice.choice(owed) if owed else dice.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
@@ -33,16 +33,17 @@ def _strike(history, faults, dice, count):
             # One restore mends both of these.
             key = "link" if kind in ("cut", "black_hole") else kind, target
             if len(history.faults) < count and target is not False and key not in lasting:
-                (mend := getattr(faults, kind)(target)).__enter__()
+                holds = (mend := getattr(faults, kind)(target)).__enter__()
                 history.faults.append(fault := Fault(kind, target))
                 lasting[key] = (
                     time.monotonic() + dice.choices(list(_LENGTHS), list(_LENGTHS.values()))[0],
                     fault,
                     mend,
+                    holds,
                 )
                 owed = [each for each in owed if each != kind]
     finally:
-        for _, _, mend in lasting.values():
+        for _, _, mend, _ in lasting.values():
             mend.__exit__(None, None, None)
         for upgrade in faults.upgrades:
             upgrade.join()

@@ -41,14 +41,15 @@ class Checker:
         ]
 
     def verdicts_are_true(self):
-        silences = [fault for fault in self.history.faults if fault.kind in SILENCING]
+        silences = [fault for fault in self.history.faults if fault.kind in SILENCING and fault.held]
         for seen in self.history.sightings:
             if seen.verdict == "exited" and seen.running_after:
                 yield f"{seen.job} was called exited while it ran"
             if seen.verdict == "live" and seen.dead_since and seen.asked_at > seen.dead_since + LIVE_SECONDS:
                 yield f"{seen.job} was called live long after its end"
             for fault in silences if seen.verdict == "live" else ():
-                if fault.target == seen.host and fault.began + LIVE_SECONDS < seen.asked_at < fault.ended - 1:
+                is_within = fault.began + LIVE_SECONDS < seen.asked_at and seen.answered_at < fault.ended
+                if fault.target == seen.host and is_within:
                     yield f"{seen.job} was called live long into a {fault.kind}"
 
     def jobs_survive(self):

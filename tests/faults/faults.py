@@ -65,7 +65,7 @@ class Faults:
     @contextlib.contextmanager
     def _frozen(self, pid):
         self._signal(pid, signal.SIGSTOP)
-        yield
+        yield lambda: bool(self._ours(pid))
         self._signal(pid, signal.SIGCONT)
 
     def _killed(self, pid):

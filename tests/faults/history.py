@@ -43,11 +43,14 @@ class Fault:
     target: object
     began: float = field(default_factory=time.monotonic)
     ended: float = float("inf")
+    # False for a frozen process that another fault has killed meanwhile.
+    held: bool = True
 
 
 @dataclass(frozen=True)
 class Sighting:
     asked_at: float
+    answered_at: float
     job: str
     host: str
     verdict: str
@@ -96,11 +99,20 @@ class History:
         for job, pid in pids.items():
             if job not in self._dead_since and not is_witness(pid, job):
                 self._dead_since[job] = asked_at
-        for job in self.rig.fleet.jobs(all=True):
+        jobs, answered_at = self.rig.fleet.jobs(all=True), time.monotonic()
+        for job in jobs:
             running = job.id in pids and job.id not in self._dead_since and is_witness(pids[job.id], job.id)
             if job.verdict == "live" or running:
                 self.sightings.append(
-                    Sighting(asked_at, job.id, job.host, job.verdict, self._dead_since.get(job.id), running)
+                    Sighting(
+                        asked_at,
+                        answered_at,
+                        job.id,
+                        job.host,
+                        job.verdict,
+                        self._dead_since.get(job.id),
+                        running,
+                    )
                 )
 
     def __enter__(self):
