@@ -32,6 +32,10 @@ _NAMES_SHOWN = 5
 NO_HOOKS = "core.hooksPath=/dev/null"
 
 
+class HalfMadeWorktree(FleetError):
+    """For a moment `git worktree add` leaves a HEAD that names nothing, on which other commands die."""
+
+
 class Git:
     def __init__(self, folder: Path, env: Mapping[str, str] = os.environ, *, bare: bool = False) -> None:
         self.folder = folder
@@ -118,4 +122,6 @@ def failure(verb: str, finished: programs.Finished) -> FleetError:
     if re.search(rb"(unable|failed) to write (file )?[^:\n]*$", finished.errors, re.MULTILINE):
         message = f"git {verb} could not write its files, and the disk is probably full"  # git names no cause
         return FleetError(Code.NO_SPACE, message, "Free some space.")
+    if re.search(rb"bad object worktrees/|failed to read .*worktrees/.*/commondir", finished.errors):
+        return HalfMadeWorktree(Code.FAILED, f"git {verb} met a worktree that is half made", "Try again.")
     return FleetError(Code.FAILED, f"git {verb} failed: {finished.complaint}")

@@ -174,9 +174,9 @@ async def fetch(
 
 async def has_whole(repository: Git, commits: Sequence[str]) -> bool:
     wanted = (f"{commit_id(commit)}^{{commit}}" for commit in commits)
-    return not (
-        await repository.attempt("rev-list", "--objects", "--quiet", *wanted, "--not", "--all")
-    ).status
+    # `--all` would read the HEAD of each worktree, and die on one that is being added.
+    listing = ["rev-list", "--single-worktree", "--objects", "--quiet", *wanted, "--not", "--all"]
+    return not (await repository.attempt(*listing)).status
 
 
 async def _converse(

@@ -3,9 +3,12 @@
 import asyncio
 import errno
 import resource
+import shutil
 import subprocess
 import sys
 
+from orca_machine import packs
+from orca_machine.git import Git
 from orca_proto import rpc
 from orca_proto.v1.controller_pb2 import ControllerStatus
 from orca_proto.v1.controller_pb2_grpc import (
@@ -56,3 +59,24 @@ def test_a_quota_is_a_full_disk_and_fails_no_other_write_of_the_same_commit(tmp_
     done = subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True)
 
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_code_arrives_and_is_found_while_git_adds_another_worktree(lab):
+    big, half_made = lab.sshd("big"), lab.folder / "half-made"
+    git = shutil.which("git")
+    big.tool(
+        "git",
+        f'{git} "$@"; status=$?; case "$*" in *receive-pack*) rm -rf $(cat {half_made});; esac; exit $status',
+    )
+    half_made.touch()
+    lab.add("big")
+    first = lab.repository()
+    lab.run("first", "true")
+    (bare,) = (big.state / "repos").glob("*.git")
+    admin = shutil.copytree(bare / "worktrees/first", bare / "worktrees/other")
+    (admin / "HEAD").write_text("0" * 40 + "\n")
+    half_made.write_text(str(admin))
+
+    assert asyncio.run(packs.has_whole(Git(bare, lab.env, bare=True), [first]))
+    second = lab.commit({"more": "more\n"})
+    assert lab.run("second", "true")["worktree"]["base"] == second and not admin.exists()

@@ -1,12 +1,14 @@
 """Moving commits between the controller's repositories and a host's. No client has to be present."""
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from orca_controller.hosts.session import Session
 from orca_machine import packs
-from orca_machine.git import NO_HOOKS
+from orca_machine.git import NO_HOOKS, HalfMadeWorktree
 from orca_machine.transfer import Peer, Say
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
@@ -15,6 +17,8 @@ from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
 from orca_proto.v1.workspace_pb2 import Project, Submodule
 
 _Answer = TypeVar("_Answer")
+# The host checks what it receives against its worktrees, and another start may be adding one.
+_RETRY_SECONDS = (0.1, 0.3, 1.0)
 
 
 class Commit(Protocol):
@@ -45,9 +49,15 @@ async def check_present(repositories: Path, code: Commit) -> None:
 
 async def send_commit(repositories: Path, session: Session, project: Project, commit: str, say: Say) -> None:
     """Any commit that the controller has: a base from a client, or a result from some host."""
+    bare = packs.repository(repositories, project)
     async with session.sending_code[project.id]:
         with session.calling():
-            await _peer(session).send(packs.repository(repositories, project), project, commit, say)
+            for pause in _RETRY_SECONDS:
+                with contextlib.suppress(HalfMadeWorktree):
+                    await _peer(session).send(bare, project, commit, say)
+                    return
+                await asyncio.sleep(pause)
+            await _peer(session).send(bare, project, commit, say)
 
 
 async def with_code(
