@@ -119,7 +119,7 @@ def readable(output: str) -> str:
 def failure(verb: str, finished: programs.Finished) -> FleetError:
     if re.search(rb"No space left|Disk quota exceeded|Out of diskspace", finished.errors, re.IGNORECASE):
         return FleetError(Code.NO_SPACE, f"git {verb} failed: the disk is full", "Free some space.")
-    if re.search(rb"(unable|failed) to write (file )?[^:\n]*$", finished.errors, re.MULTILINE):
+    if re.search(rb"(unable to|failed to|couldn't) write (file )?[^:\n]*$", finished.errors, re.MULTILINE):
         message = f"git {verb} could not write its files, and the disk is probably full"  # git names no cause
         return FleetError(Code.NO_SPACE, message, "Free some space.")
     if re.search(rb"bad object worktrees/|failed to read .*worktrees/.*/commondir", finished.errors):

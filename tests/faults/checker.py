@@ -114,7 +114,8 @@ class Checker:
                     if not any(end["at"] < start["at"] for end in self.said["end", f"{task.plan}-{need}"]):
                         yield f"{key} started before {need} had ended"
             no_room = has_filled and any(
-                words in (task.reason or "").lower() for words in ("space", "is full", "is free")
+                words in (task.reason or "").lower()
+                for words in ("space", "is full", "probably full", "is free")
             )
             if task.state == "completed" and not self.said["end", key]:
                 yield f"{key} is completed, and never ended"
