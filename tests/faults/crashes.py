@@ -12,6 +12,7 @@ from tests.lab.waiting import eventually
 # Who takes part in each, and so can crash.
 ROLES = {
     "start": ("relay", "controller"),
+    "prompt": ("relay",),
     "removal": ("relay", "controller"),
     "dispatch": ("relay", "controller"),
     "handoff": ("relay", "controller"),
@@ -36,6 +37,13 @@ class Scenes:
     def start(self):
         self.rig.lab.commit({"README": self.user.history.key()})
         yield self._job
+
+    def prompt(self):
+        agent = self.user.agent(self.first)
+        self.fleet.wait(agent.result.id, timeout=90)
+        yield lambda: self.user.prompt(agent)
+        assert not (found := checker.check(self.user.history)), found  # a stop would excuse a lost prompt
+        self.user.stop(agent)
 
     def removal(self):
         started = self._job()

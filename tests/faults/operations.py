@@ -65,8 +65,8 @@ class User:
             "plan", keys, lambda once: self.fleet.dispatch(path, request_id=once), name=name, needs=needs
         )
 
-    def prompt(self):
-        if agent := self._started("agent"):
+    def prompt(self, agent=None):
+        if agent := agent or self._started("agent"):
             text = f"note {self.history.key()}"
             self._perform(
                 "prompt",

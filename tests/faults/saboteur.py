@@ -4,7 +4,8 @@
     slept         seconds to add to the controller's clock that counts sleep
     crash         "ROLE N": the process dies at its Nth step from now, which `crashed` then names
 
-A step is a commit to a database, the start of a program or a holder, or a file's move, link or removal.
+A step is a commit to a database, the start of a program or a holder, input to a job, or a file's
+move, link or removal.
 """
 
 import contextlib
@@ -71,12 +72,13 @@ def after(step, owner, name):
 
 
 def arm_relay(folder):
-    from orca_relay.jobs.holders import Zygote
+    from orca_relay.jobs.holders import HolderLink, Zygote
     from orca_relay.store import Store
 
     step = arm(folder, "relay")
     after(step, Store, "_write")
     after(step, Zygote, "fork")
+    after(step, HolderLink, "deliver")
 
 
 def arm_controller(folder, flaw):

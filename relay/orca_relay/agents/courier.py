@@ -9,6 +9,7 @@
 """
 
 import asyncio
+import contextlib
 import time
 from pathlib import Path
 
@@ -195,12 +196,19 @@ class Courier:
         repeat, prompt.pasted = prompt.pasted, True
         at_once = console.agent.enter_with_paste and not prompt.draft
         prompt.entered |= at_once
-        self._tracker.changed()
-        self._before, self._pasted_at = None if repeat else before, time.monotonic()
+        self._pasted_at = time.monotonic()
+        before = await self._record_step(prompt, before)
+        self._before = None if repeat else before
         await console.write(data + b"\r" * at_once, prompt.generation, "paste")
         self._mark(prompt, wire.STAGE_SUBMITTED if at_once else wire.STAGE_WRITTEN)
         if not at_once and not repeat:
             await self._await_echo(before, len(data))
+
+    async def _record_step(self, prompt: Prompt, view: View) -> View:
+        """Before its keys, or the next relay would take their effect for a person's. Returns a fresh view."""
+        with contextlib.suppress(OSError):  # a full disk is no reason to hold a prompt back
+            await self._tracker.saved()
+        return view if self._console.is_as_seen else await self._await_way(prompt)
 
     async def _await_echo(self, before: View, size: int) -> None:
         def shows(view: View) -> bool:
@@ -226,6 +234,11 @@ class Courier:
                 raise _Undelivered("the paste did not reach its input box")
             prompt.entered = True
             self._mark(prompt, wire.STAGE_WRITTEN)
+            view = await self._record_step(prompt, view)
+            if prompt.stage == wire.STAGE_STARTED:
+                break
+            if self._tracker.pressed_at > self._pasted_at:
+                return "a person typed there meanwhile"
             await console.write(b"\r", prompt.generation, "enter", attempt)
             if await console.until(lambda now: self._was_taken(prompt, view, now), seconds):  # noqa: B023
                 break
