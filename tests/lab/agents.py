@@ -110,12 +110,14 @@ def equip_laptop(lab, model, *names):
 
 def _equip(home, programs, lab_folder, model, names):
     enclosure = [sys.executable, "-IS", Path(__file__).with_name("enclosure.py"), model.socket, PORT]
+    # Hooks and `orca-fleet` on `local` run from the checkout, which may be in /tmp too.
+    kept = [installed(), Path(__file__).parents[2], sys.prefix, sys.base_prefix]
     for name in names or NAMES:
         for path, content in SIGNED_IN[name].items():
             (home / path).parent.mkdir(parents=True, exist_ok=True)
             (home / path).write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
         exports = "".join(f"export {key}={value}\n" for key, value in _ENVIRONMENT.get(name, {}).items())
-        command = shlex.join(map(str, [*enclosure, lab_folder, installed(), "--", *_command(name)]))
+        command = shlex.join(map(str, [*enclosure, lab_folder, *kept, "--", *_command(name)]))
         (programs / name).write_text(f'#!/bin/sh\n{exports}exec {command} "$@"\n')
         (programs / name).chmod(0o755)
 
