@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 _TIDY_SECONDS = 300.0
 # Long enough for a Retire to be answered. Streams would never end by themselves.
 _LAST_CALLS_SECONDS = 0.1
+_FIRST_PICTURE_SECONDS = 10.0
 
 
 async def _tidy(store: Store, jobs: Jobs, statuses: Statuses) -> None:
@@ -51,6 +52,13 @@ async def _tidy(store: Store, jobs: Jobs, statuses: Statuses) -> None:
         except OSError as error:
             log.warning("tidying failed: %s", error)
         await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def _load_screens() -> None:
+    """A process's first picture takes a fifth of a second. It is made once the relay's own start is over."""
+    await asyncio.to_thread(new_model)
+    await asyncio.sleep(_FIRST_PICTURE_SECONDS)
+    await asyncio.to_thread(lambda: new_model().picture(80, 24, 0))
 
 
 async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
@@ -92,7 +100,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     await server.start()
     tasks.start("watching jobs", jobs.watch())
     tasks.start("tidying", _tidy(store, jobs, statuses))
-    tasks.start("loading the screen model", asyncio.to_thread(new_model))
+    tasks.start("loading the screen model", _load_screens())
 
     async def close_sockets() -> None:
         lane_server.close()
