@@ -152,8 +152,10 @@ class Store:
     def _write_waiting(self) -> None:
         writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if len(writes) > 1:
-            with contextlib.suppress(Exception):  # each is then tried alone, and has its own outcome
+            try:
                 return self._write([each for write in writes for each in write.statements])
+            except Exception as error:
+                log.warning("a shared commit failed, so each of its writes is tried alone: %s", error)
         for write in writes:
             try:
                 self._write(write.statements)
