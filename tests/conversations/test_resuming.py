@@ -36,6 +36,8 @@ def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start, 
     assert woken.id != first.id and woken.lease.fence > first.lease.fence
     eventually(lambda: model.holding)
     assert "pelican" in last_turn(model) and '"model": "chosen"' in last_turn(model)
+    # Claude Code may call the model before it has written the prompt to its transcript.
+    eventually(lambda: [each.text for each in fleet.transcript("a", tail=1)] == ["HOLD"])
     following = fleet.transcript("a", tail=1, follow=True)
     assert next(following).text == "HOLD"
     model.release()
