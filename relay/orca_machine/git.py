@@ -100,9 +100,16 @@ class Git:
         ref = await self.optional("symbolic-ref", "--quiet", "HEAD")
         return ref and ref.removeprefix("refs/heads/")
 
-    async def path(self, name: str) -> Path:
-        """Where git keeps its own file of that name."""
-        return self.folder / await self("rev-parse", "--git-path", name)
+    async def own_folder(self) -> Path:
+        """Where git keeps what belongs to this work tree alone, such as its index."""
+        linked = pointer(self.folder / ".git")
+        return linked or Path(await self("rev-parse", "--absolute-git-dir"))
+
+
+def pointer(file: Path) -> Path | None:
+    """Where a worktree's `.git` file leads, or the `gitdir` file that leads back."""
+    text = file.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\n") if file.is_file() else b""
+    return Path(os.path.normpath(file.parent / os.fsdecode(text))) if text else None
 
 
 def some(names: Sequence[str], count: int = 0) -> str:

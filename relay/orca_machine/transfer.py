@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -69,19 +69,20 @@ class Peer:
             await packs.send(source, project, commit, stub.ReceivePack(metadata=self.metadata), flow)
         return absent
 
-    async def fetch(self, into: Git, result: Result, say: Say, *, shallow: bool = False) -> None:
-        """Brings the result's commits, and moves no ref."""
-        stub = ObjectsStub(self.channel)
-        commits = list(dict.fromkeys([result.commit, result.base]))
+    async def fetch(self, into: Git, results: Sequence[Result], say: Say, *, shallow: bool = False) -> None:
+        """Brings the commits of results of one project, and moves no ref."""
+        stub, project = ObjectsStub(self.channel), results[0].project
+        commits = list(dict.fromkeys(commit for each in results for commit in (each.commit, each.base)))
         with _metered(f"fetching code from {self.name}", say, self.credit) as flow:
             if not await packs.has_whole(into, commits):
-                first = PackFrame(project=result.project, refs=result.refs)
+                first = PackFrame(project=project, refs=results[0].refs)
                 call = stub.UploadPack(metadata=self.metadata)
                 await packs.fetch(into, first, commits, call, flow, shallow=shallow)
-            if wanted := await large_files.named(into, result.commit, since=result.base):
-                shelf = await Shelf.of(into)
-                request = LargeObjects(project=result.project, ids=shelf.lacking(wanted))
-                await shelf.write(aiter(stub.UploadLarge(request, metadata=self.metadata)), flow)
+            for result in results:
+                if wanted := await large_files.named(into, result.commit, since=result.base):
+                    shelf = await Shelf.of(into)
+                    request = LargeObjects(project=project, ids=shelf.lacking(wanted))
+                    await shelf.write(aiter(stub.UploadLarge(request, metadata=self.metadata)), flow)
 
     async def _send_large(self, project: Project, frames: AsyncIterator[LargeFrame]) -> None:
         call = ObjectsStub(self.channel).ReceiveLarge(metadata=self.metadata)

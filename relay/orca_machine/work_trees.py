@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path, PurePath
 
 from orca_machine.git import NO_HOOKS, Git, failure
+from orca_proto.errors import FleetError
 
 _GITLINK = "160000"
 # The files by which git knows that it is in the middle of something, and the command that it is.
@@ -24,7 +25,7 @@ _OPERATIONS = {
 
 async def unfinished(tree: Git) -> str | None:
     """The git command that has stopped half way."""
-    folder = Path(await tree("rev-parse", "--absolute-git-dir"))
+    folder = await tree.own_folder()
     return next((verb for name, verb in _OPERATIONS.items() if (folder / name).exists()), None)
 
 
@@ -59,7 +60,8 @@ async def staged(tree: Git, without: Sequence[str] = ()) -> AsyncIterator[Git]:
     with tempfile.TemporaryDirectory(prefix="orca-fleet-index-") as folder:
         index = Path(folder, "index")
         with contextlib.suppress(FileNotFoundError):
-            shutil.copy2(await tree.path("index"), index)  # git trusts entries by the index's own time
+            # Git trusts entries by the index's own time, which this keeps.
+            shutil.copy2(await tree.own_folder() / "index", index)
         scratch = tree.given(
             NO_HOOKS, "core.splitIndex=false", "core.safecrlf=false", GIT_INDEX_FILE=str(index)
         )
@@ -82,7 +84,11 @@ async def identified(git: Git) -> Git:
 
 async def commit(git: Git, tree: str, parents: Iterable[str], message: str) -> str:
     options = (word for parent in parents for word in ("-p", parent))
-    return await (await identified(git))("commit-tree", "--no-gpg-sign", *options, "-m", message, tree)
+    arguments = ("commit-tree", "--no-gpg-sign", *options, "-m", message, tree)
+    try:
+        return await git(*arguments)
+    except FleetError:
+        return await (await identified(git))(*arguments)
 
 
 async def merged_tree(bare: Git, ancestor: str, ours: str, theirs: str) -> tuple[str, bool]:

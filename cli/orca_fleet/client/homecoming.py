@@ -92,7 +92,7 @@ class HomeCalls(WorktreeCalls):
         result = (await self._reported(lambda stub: stub.Collect(reference(entry)))).result
         git = local_git.guarded(checkout.git)
         await self.connection.ask(
-            lambda channel: Peer("the controller", channel).fetch(git, result, self._notice)
+            lambda channel: Peer("the controller", channel).fetch(git, [result], self._notice)
         )
         if result.left_behind:
             inner = some(result.left_behind)

@@ -192,7 +192,7 @@ async def merge(branch: Branch, tip: str, pulled: str, squash_message: str | Non
         raise failure("merge", finished)
     if squash_message and not conflicts:
         if not await tree("diff-index", "--cached", "--name-only", head):
-            (await tree.path("SQUASH_MSG")).unlink(missing_ok=True)
+            (await tree.own_folder() / "SQUASH_MSG").unlink(missing_ok=True)
             return None
         await tree("commit", "--quiet", "--file=-", stdin=squash_message.encode())
     if squash_message:

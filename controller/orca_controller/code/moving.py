@@ -84,7 +84,7 @@ async def fetch_result(repositories: Path, session: Session, worktree_id: str, s
         bare = packs.repository(repositories, result.project)
         await packs.ensure(bare, result.project)
         # A host may cut short only the history of a clone of its own.
-        await _peer(session).fetch(bare, result, say, shallow=result.project.id.startswith(packs.CLONE))
+        await _peer(session).fetch(bare, [result], say, shallow=result.project.id.startswith(packs.CLONE))
     result.refs = f"refs/orca/results/{request_ids.derive(session.host, worktree_id)}"
     updates = f"update {result.refs}/work {result.commit}\nupdate {result.refs}/base {result.base}\n"
     await bare.given(NO_HOOKS, "core.filesRefLockTimeout=5000")(

@@ -7,7 +7,8 @@ repeats, so after any break the next session simply sends again what has not bee
 import asyncio
 import logging
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from orca_controller.code import moving
 from orca_controller.hosts.host import Host
@@ -15,10 +16,9 @@ from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
 from orca_controller.plans import mail as mails
 from orca_controller.plans.book import Book
-from orca_controller.plans.model import Task
-from orca_machine import packs, service
-from orca_machine.git import NO_HOOKS
-from orca_machine.transfer import Peer
+from orca_controller.plans.collecting import Collector
+from orca_controller.plans.model import Plan, Task
+from orca_machine import service
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
@@ -65,6 +65,7 @@ class Exchange:
         self._book = book
         self._host = host
         self._stub = RelayQueueStub(session.channel)
+        self._collector = Collector(parts.repositories, session)
         self._controller = parts.store.controller_id
         self._slots = host.slots
         self._recalled: dict[str, int] = {}
@@ -193,8 +194,8 @@ class Exchange:
                     call, MailAck(controller=self._controller, sequence=book.cursors.get(relay, 0))
                 )
                 async for batch in call:
+                    await self._collect(batch.mails)
                     for mail in batch.mails:
-                        await self._fetch(mail)
                         mails.apply(book, self._host.name, mail)
                         book.note_cursor(relay, mail.sequence)
                     if batch.last and not self.caught_up:
@@ -206,30 +207,20 @@ class Exchange:
             finally:
                 call.cancel()
 
-    async def _fetch(self, mail: Mail) -> None:
-        """A result that cannot be had turns the mail into a failure."""
-        found = mails.addressee(self._book, self._host.name, mail)
-        if (
-            mail.result.refs and not found
-        ):  # acknowledged, it would count as fetched, and its worktree would go
+    async def _collect(self, batch: Sequence[Mail]) -> None:
+        by_plan: defaultdict[Plan, dict[str, Mail]] = defaultdict(dict)
+        unclaimed = []
+        for mail in batch:
+            if not (found := mails.addressee(self._book, self._host.name, mail)):
+                unclaimed += [mail.sequence] * bool(mail.result.refs)
+            elif mail.kind == Mail.COMPLETED and mail.result.commit:
+                task = found[0]
+                mail.result.project.CopyFrom(task.plan.spec.code.project)
+                mail.result.base = task.base
+                by_plan[task.plan].setdefault(mail.order, mail)  # only an order's first ending counts
+        if unclaimed:  # acknowledged, they would count as fetched, and their worktrees would go
             with self.session.calling():
-                unclaimed = Revocation(controller=self._controller, unclaimed=[mail.sequence])
-                await self._stub.Revoke(unclaimed, metadata=self.session.metadata)
-        if mail.kind != Mail.COMPLETED or not mail.result.commit or not found:
-            return
-        plan, session, result = found[0].plan, self.session, mail.result
-        result.project.CopyFrom(plan.spec.code.project)
-        try:
-            bare = packs.repository(self._parts.repositories, result.project)
-            result.base = plan.spec.code.commit if found[0].base == plan.spec.code.commit else result.commit
-            with session.calling():
-                await Peer(session.host, session.channel, session.metadata, session.credit).fetch(
-                    bare, result, log.debug
-                )
-            await bare.given(NO_HOOKS)(
-                "update-ref", f"{plan.refs}/{mail.order}", packs.commit_id(result.commit)
-            )
-        except FleetError as error:
-            if error.code in (*NO_ANSWER, Code.NO_SPACE):
-                raise
-            mail.kind, mail.text = Mail.FAILED, f"its result could not be fetched: {error.message}"
+                revocation = Revocation(controller=self._controller, unclaimed=unclaimed)
+                await self._stub.Revoke(revocation, metadata=self.session.metadata)
+        for plan, completed in by_plan.items():
+            await self._collector.collect(plan, list(completed.values()))

@@ -191,6 +191,7 @@ class NewWorktree(_message.Message):
     COPY_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     SETUP_SECONDS_FIELD_NUMBER: _builtins.int
+    BASE_BRANCH_AT_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     base_branch: _builtins.str
     """Empty for a detached HEAD."""
@@ -205,6 +206,8 @@ class NewWorktree(_message.Message):
     """For a clone on the host, in place of `files`: the clone's top folder, and the patterns to copy from it."""
     setup: _builtins.str
     setup_seconds: _builtins.float
+    base_branch_at: _builtins.str
+    """Where `base_branch` is, if `commit` is work that the branch lacks, as the results of a task's needs are."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     @_builtins.property
@@ -233,10 +236,11 @@ class NewWorktree(_message.Message):
         copy: _abc.Iterable[_builtins.str] | None = ...,
         setup: _builtins.str = ...,
         setup_seconds: _builtins.float = ...,
+        base_branch_at: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,6 +15,8 @@ from orca_relay.store import Statement, Store
 _BATCH = 50
 # Each batch costs both ends a commit, so mail that comes thick is gathered.
 _GATHER_SECONDS = 0.1
+# One at a time falls behind the tasks that run side by side, and their worktrees pile up.
+_TIDIED_AT_ONCE = 8
 
 
 class Mailbox:
@@ -23,6 +25,7 @@ class Mailbox:
         self._alerts = alerts
         self._changes = Changes()
         self._posted = 0
+        self._tidying = asyncio.Semaphore(_TIDIED_AT_ONCE)
 
     async def post(self, controller: str, mails: list[Mail], *statements: Statement, task: str = "") -> None:
         """`task` names what the first mail is about, where a person may have to be alerted to it."""
@@ -48,9 +51,12 @@ class Mailbox:
     async def acknowledge(
         self, controller: str, sequence: int, tidy: Callable[[Mail], Awaitable[None]]
     ) -> None:
-        while mails := await self._read(controller, "sequence <= ?", sequence):
-            for mail in mails:
+        async def tidy_in_turn(mail: Mail) -> None:
+            async with self._tidying:
                 await tidy(mail)
+
+        while mails := await self._read(controller, "sequence <= ?", sequence):
+            await asyncio.gather(*(tidy_in_turn(mail) for mail in mails))
             query = "DELETE FROM mail WHERE controller = ? AND sequence <= ?"
             await self._store.write((query, [controller, mails[-1].sequence]))
 

@@ -31,6 +31,7 @@ from orca_relay.tasks import contract
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.orders import Held
 from orca_relay.tasks.supervising import Supervisor
+from orca_relay.worktrees import repositories
 from orca_relay.worktrees.upkeep import Upkeep
 
 log = logging.getLogger(__name__)
@@ -103,13 +104,18 @@ class Runner:
         if not mail.result.refs:
             return
         try:
-            if self.parts.worktrees.find(mail.worktree):
-                await self.upkeep.mark_pulled(
-                    Pulled(worktree=WorktreeRef(id=mail.worktree), commit=mail.result.commit)
-                )
-                await self.parts.jobs.remove_worktree(mail.worktree, DISPOSAL_DISCARD_IGNORED)
             bare = (await self.parts.worktrees.repository(mail.result.project)).given(NO_HOOKS)
-            await bare("update-ref", "-d", f"{mail.result.refs}/work")
+            spent = [f"{mail.result.refs}/work"]
+            if tree := self.parts.worktrees.find(mail.worktree):
+                await self.upkeep.mark_pulled(
+                    Pulled(worktree=WorktreeRef(id=tree.id), commit=mail.result.commit)
+                )
+                await self.parts.jobs.remove_worktree(tree.id, DISPOSAL_DISCARD_IGNORED)
+                # A branch for each task that ever ran would slow every git command here.
+                tip = await repositories.target(bare, f"refs/heads/{tree.branch}")
+                if tip and not tree.project.clone and await bare.is_ancestor(tip, mail.result.commit):
+                    spent += [f"refs/heads/{tree.branch} {tip}", tree.pulled]
+            await bare("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in spent).encode())
         except FleetError as error:
             log.info("%s keeps its worktree: %s", mail.job, error)
 
@@ -160,6 +166,7 @@ class Runner:
             intent.agent.prompt = contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet")
         if not intent.WhichOneof("workspace"):
             intent.new_worktree.CopyFrom(plan.code)
+            intent.new_worktree.base_branch_at = plan.code.head or plan.code.commit
             intent.new_worktree.commit = await self._merged_needs(held)
         folder = self.parts.paths.jobs / held.job_id
         if not jobs.find(held.job_id):
@@ -240,7 +247,7 @@ class Runner:
                 order.result.commit = await self._merged_needs(held)
                 order.result.base = order.result.commit
         else:
-            order.result.CopyFrom(await self.upkeep.capture(tree.id))
+            order.result.CopyFrom(await self.upkeep.capture(tree.id, with_left_behind=False))
             if order.result.unfinished:
                 raise FleetError(
                     Code.FAILED, f"it left a {order.result.unfinished} unfinished in {tree.path}"

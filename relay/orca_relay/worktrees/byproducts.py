@@ -24,7 +24,7 @@ def _times(tree: Git, paths: Iterable[str]) -> dict[str, int]:
 
 
 async def current(tree: Git) -> list[str]:
-    if not (file := await tree.path(_FILE)).exists():
+    if not (file := await tree.own_folder() / _FILE).exists():
         return []
     noted = json.loads(file.read_text())
     return [
@@ -36,7 +36,7 @@ async def current(tree: Git) -> list[str]:
 
 async def note(tree: Git, paths: Iterable[str]) -> None:
     """Takes the place of what was noted before."""
-    file = await tree.path(_FILE)
+    file = await tree.own_folder() / _FILE
     draft = file.with_suffix(".new")
     draft.write_text(json.dumps(_times(tree, paths)))
     draft.replace(file)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from orca_machine.git import Git
+from orca_machine.git import Git, pointer
 from orca_relay.worktrees.records import Worktree
 
 _READY = "orca-ready"
@@ -17,7 +17,7 @@ _READY = "orca-ready"
 def admin(bare: Git, worktree: Worktree) -> Path | None:
     """Git's own folder for the worktree: named after it, with a number added if that name was taken."""
     for folder in (bare.folder / "worktrees").glob(f"{worktree.name}*"):
-        if target := _pointer(folder / "gitdir"):
+        if target := pointer(folder / "gitdir"):
             if target == worktree.path / ".git":
                 return folder
         elif folder.name == worktree.name:
@@ -25,14 +25,9 @@ def admin(bare: Git, worktree: Worktree) -> Path | None:
     return None
 
 
-def _pointer(file: Path) -> Path | None:
-    text = file.read_bytes().removeprefix(b"gitdir: ").rstrip(b"\n") if file.is_file() else b""
-    return Path(os.path.normpath(file.parent / os.fsdecode(text))) if text else None
-
-
 def is_ours(bare: Git, worktree: Worktree) -> bool:
     """Whether the folder and git's record of it point at each other."""
-    folder, target = admin(bare, worktree), _pointer(worktree.path / ".git")
+    folder, target = admin(bare, worktree), pointer(worktree.path / ".git")
     return not worktree.path.is_symlink() and bool(folder and target and target.resolve() == folder.resolve())
 
 

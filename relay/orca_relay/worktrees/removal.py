@@ -76,7 +76,11 @@ async def unregister(worktree: Worktree, bare: Git) -> list[str]:
             None if worktree.state is State.CREATING else await bare.commit_of(f"worktrees/{admin.name}/HEAD")
         )
         others = ("--branches", "--remotes", f"--glob={worktree.pulled}*", "--glob=refs/orca/bases")
-        if head and await bare("rev-list", "-1", head, "--not", worktree.base, *others):
+        if (
+            head
+            and head != worktree.base
+            and await bare("rev-list", "-1", head, "--not", worktree.base, *others)
+        ):
             rescue = f"orca/{worktree.name}-detached-{head[:7]}"
             await bare("branch", "--", rescue, head)
             notices.append(f"commits that were on no branch stay on the host, as {rescue}")

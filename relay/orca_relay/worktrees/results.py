@@ -1,34 +1,35 @@
 """A worktree's work as commits. Nothing in the worktree is touched."""
 
 from orca_machine import work_trees
-from orca_machine.git import NO_HOOKS, Git
+from orca_machine.git import NO_HOOKS, Git, failure
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Result
-from orca_relay.worktrees import byproducts
+from orca_relay.worktrees import byproducts, repositories
 from orca_relay.worktrees.records import Worktree
 
 
 async def capture(worktree: Worktree, bare: Git) -> Result:
     """What is uncommitted becomes one commit on top of HEAD: the same one for as long as nothing changes."""
     tree = worktree.git(bare)
-    head = await tree.commit_of("HEAD")
-    if head is None:
+    found = await tree.attempt("rev-parse", "HEAD^{commit}", "HEAD^{tree}", "--")
+    if found.status and await tree.commit_of("HEAD") is None:
         raise FleetError(
             Code.FAILED, f"{worktree.name} is on a branch with no commit", "Commit something there first."
         )
+    if found.status:
+        raise failure("rev-parse", found)
+    head, committed = found.output.decode().split()[:2]
     async with work_trees.staged(tree, await byproducts.current(tree)) as scratch:
         files = await scratch("write-tree")
-    parents = [head, *filter(None, [await tree.commit_of("MERGE_HEAD")])]
+    merging = (await tree.own_folder() / "MERGE_HEAD").exists() and await tree.commit_of("MERGE_HEAD")
+    parents = [head, merging] if merging else [head]
     commit = head
-    if len(parents) > 1 or files != await tree.tree_of(head):
-        work = f"{worktree.results}/work"
-        last = (await bare("for-each-ref", "--format=%(objectname) %(tree) %(parent)", work)).split()
-        message = f"Uncommitted work of {worktree.name}"
-        commit = (
-            last[0]
-            if last[1:] == [files, *parents]
-            else await work_trees.commit(tree, files, parents, message)
-        )
+    if merging or files != committed:
+        last = await repositories.target(bare, f"{worktree.results}/work")
+        if last and (await bare("rev-parse", f"{last}^{{tree}}", f"{last}^@")).split() == [files, *parents]:
+            commit = last
+        else:
+            commit = await work_trees.commit(tree, files, parents, f"Uncommitted work of {worktree.name}")
     base = await base_under(worktree, bare, commit)
     updates = f"update {worktree.results}/work {commit}\nupdate {worktree.results}/base {base}\n"
     await bare.given(NO_HOOKS)("update-ref", "--stdin", stdin=updates.encode())

@@ -129,7 +129,8 @@ async def is_merged(worktree: Worktree, bare: Git, commit: str) -> bool:
 async def examine(worktree: Worktree, bare: Git, admin: Path) -> Findings:
     found, tree = Findings(), worktree.git(bare)
     changes = await _look(found, tree, "", folders.ready_at(admin))
-    await _stashes(found, worktree, tree)
+    if await repositories.target(bare, "refs/stash"):
+        await _stashes(found, worktree, tree)
     await _retired_submodules(found, tree, admin)
     await _history(found, worktree, bare, await tree.commit_of("HEAD"), changes)
     return found
@@ -177,7 +178,7 @@ async def _whereabouts(
     if (
         pulled
         and await bare.is_ancestor(head, pulled)
-        and (not changes or await bare.tree_of(commit) == await bare.tree_of(pulled))
+        and (not changes or commit == pulled or await bare.tree_of(commit) == await bare.tree_of(pulled))
     ):
         return Work.MERGED if await is_merged(worktree, bare, pulled if changes else head) else Work.PULLED
     if comparable and await is_merged(worktree, bare, commit):

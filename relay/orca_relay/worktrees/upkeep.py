@@ -67,13 +67,14 @@ class Upkeep:
             entry.error = readable(str(error))
         return entry
 
-    async def capture(self, worktree_id: str) -> Result:
+    async def capture(self, worktree_id: str, *, with_left_behind: bool = True) -> Result:
         async with self._worktrees.holding(worktree_id) as worktree:
             bare = await self._worktrees.repository(worktree.project)
             tree = worktree.git(bare)
             result = await results.capture(worktree, bare)
             result.unfinished = await work_trees.unfinished(tree) or ""
-            result.left_behind.extend(map(readable, await safety.inner_work(worktree, bare)))
+            if with_left_behind:
+                result.left_behind.extend(map(readable, await safety.inner_work(worktree, bare)))
             return result
 
     async def mark_pulled(self, pulled: Pulled) -> None:

@@ -122,9 +122,8 @@ class Worktrees:
                 await self.save(worktree)
                 admin = await _register(bare, worktree)
                 await repositories.configure(bare, wanted)
-                await repositories.place_base_branch(
-                    bare, wanted.project, wanted.base_branch, wanted.head or wanted.commit
-                )
+                tip = wanted.base_branch_at or wanted.head or wanted.commit
+                await repositories.place_base_branch(bare, wanted.project, wanted.base_branch, tip)
             tree = worktree.git(bare)
             await tree.given("checkout.workers=0")("reset", "--quiet", "--hard", "--no-recurse-submodules")
             if not (admin / "locked").exists() or (admin / "locked").read_text() != worktree.lock_text:
