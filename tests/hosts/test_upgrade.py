@@ -20,11 +20,16 @@ COUNT = "i=0; until [ -e stop ]; do i=$((i+1)); echo $i; sleep 0.05; done; echo 
 FAULTS = """
 import pathlib, sys, time
 _fault = pathlib.Path.home() / "fault"
+def _ordered():
+    try:
+        return _fault.read_text()
+    except FileNotFoundError:
+        return ""
 def _meet(step):
-    while _fault.exists() and _fault.read_text() == f"wait at {step}":
+    while (order := _ordered()) == f"wait at {step}":
         _fault.with_name("waiting").touch()
         time.sleep(0.02)
-    if _fault.exists() and _fault.read_text() == f"fail at {step}":
+    if order == f"fail at {step}":
         os.write(2, b"it is broken\\n")
         os._exit(1)
 _meet("import")
