@@ -53,6 +53,8 @@ class Collector:
             del self._unfolded[plan.key]
             with contextlib.suppress(FleetError):  # the refs then stay, for the next time
                 await _fold(bare, f"{plan.refs}/results")
+            # Each fetch leaves a pack. This joins the small ones and drops no object; git has it from 2.32.
+            await bare.attempt("repack", "-d", "-n", "--quiet", "--geometric=2")
 
 
 async def _fold(bare: Git, refs: str) -> None:

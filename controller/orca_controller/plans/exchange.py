@@ -23,13 +23,14 @@ from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.task_states import COMPLETED, FAILED, READY
-from orca_proto.v1.plans_pb2 import Handover, Mail, MailAck, Need, Order, PlanSpec, Revocation
+from orca_proto.v1.plans_pb2 import Handover, Mail, MailAck, Mails, Need, Order, PlanSpec, Revocation
 from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
 
 log = logging.getLogger(__name__)
 
 # Of one hand-over. The first tasks start while the rest are on their way.
 _BATCH_ORDERS, _BATCH_BYTES = 1000, 1 << 20
+_MAILS_AT_ONCE = 100
 
 
 def order_of(task: Task) -> Order:
@@ -54,6 +55,14 @@ def order_of(task: Task) -> Order:
         else:  # an id that the host lacks makes it return this order
             order.needs.append(Need(task=need.spec.id, order=need.record.placed.order or "none"))
     return order
+
+
+async def _piled_up(arrived: asyncio.Queue[Mails]) -> Mails:
+    """A fetch costs much the same for one result as for fifty, so the further behind, the more at once."""
+    batch = await arrived.get()
+    while not arrived.empty() and len(batch.mails) < _MAILS_AT_ONCE:
+        batch.MergeFrom(arrived.get_nowait())
+    return batch
 
 
 class Exchange:
@@ -186,6 +195,26 @@ class Exchange:
 
     async def _drain(self) -> None:
         book, relay = self._book, self.session.welcome.relay_id
+        arrived: asyncio.Queue[Mails] = asyncio.Queue(_MAILS_AT_ONCE)
+
+        async def receive() -> None:
+            async for batch in call:
+                await arrived.put(batch)
+
+        async def apply() -> None:
+            while True:
+                batch = await _piled_up(arrived)
+                await self._collect(batch.mails)
+                for mail in batch.mails:
+                    mails.apply(book, self._host.name, mail)
+                    book.note_cursor(relay, mail.sequence)
+                if batch.last and not self.caught_up:
+                    self.caught_up = True
+                    book.changes.announce()
+                if batch.mails:
+                    await book.commit()
+                    await rpc.write(call, MailAck(sequence=book.cursors.get(relay, 0)))
+
         await book.commit()
         with self.session.calling():
             call = self._stub.Drain(metadata=self.session.metadata)
@@ -193,17 +222,7 @@ class Exchange:
                 await rpc.write(
                     call, MailAck(controller=self._controller, sequence=book.cursors.get(relay, 0))
                 )
-                async for batch in call:
-                    await self._collect(batch.mails)
-                    for mail in batch.mails:
-                        mails.apply(book, self._host.name, mail)
-                        book.note_cursor(relay, mail.sequence)
-                    if batch.last and not self.caught_up:
-                        self.caught_up = True
-                        book.changes.announce()
-                    if batch.mails:
-                        await book.commit()
-                        await rpc.write(call, MailAck(sequence=book.cursors.get(relay, 0)))
+                await service.race(receive(), apply())
             finally:
                 call.cancel()
 

@@ -76,13 +76,21 @@ class _Servicer:
                     await context.write(mails)
 
             async def listen() -> None:
-                ack: api.MailAck | None = first
-                while ack:
-                    clearing = self.mailbox.acknowledge(first.controller, ack.sequence, self.runner.tidy)
-                    await asyncio.shield(self.parts.tasks.start("clearing mail", clearing))
-                    ack = await anext(acks, None)
+                nonlocal newest
+                async for ack in acks:
+                    newest = ack.sequence
+                    acknowledged.set()
 
-            await service.race(send(), listen())
+            async def clear() -> None:
+                """Up to the newest acknowledgement: one at a time, tidying falls behind the tasks."""
+                while True:
+                    acknowledged.clear()
+                    clearing = self.mailbox.acknowledge(first.controller, newest, self.runner.tidy)
+                    await asyncio.shield(self.parts.tasks.start("clearing mail", clearing))
+                    await acknowledged.wait()
+
+            newest, acknowledged = first.sequence, asyncio.Event()
+            await service.race(send(), listen(), clear())
 
     @served
     async def PassReply(self, request: api.WorkerReply, context: Context) -> Empty:
