@@ -38,6 +38,7 @@ def test_results_that_come_together_outlive_a_collection_and_a_damaged_one_fails
     kept = repositories(controller_paths(lab.home))
     assert len(refs(lab, kept, "refs/orca/plans/*/results/*")) < len(tasks) / 2
     bare = next(kept.glob("*.git"))
+    assert len(list(bare.glob("objects/pack/*.pack"))) < len(tasks) / 2
     lab.git("gc", "--quiet", "--prune=now", cwd=bare)
     for name, task in tasks.items():
         assert lab.git("show", f"{task.commit}:{name[1:]}", cwd=bare) == f"result {name[1:]}"

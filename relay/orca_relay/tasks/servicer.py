@@ -69,6 +69,7 @@ class _Servicer:
     async def Drain(self, acks: AsyncIterator[api.MailAck], context: Context) -> None:
         with self.parts.links.of(context) as link:
             first = await rpc.first(acks)
+            newest, acknowledged = first.sequence, asyncio.Event()
 
             async def send() -> None:
                 async for mails in self.mailbox.follow(first.controller, first.sequence):
@@ -89,7 +90,6 @@ class _Servicer:
                     await asyncio.shield(self.parts.tasks.start("clearing mail", clearing))
                     await acknowledged.wait()
 
-            newest, acknowledged = first.sequence, asyncio.Event()
             await service.race(send(), listen(), clear())
 
     @served
