@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import (
@@ -42,16 +43,32 @@ MEASURES = {
 }
 
 
-def measured(name, folder, quick):
+def measured(names, quick):
     """Each has a lab of its own, so that none pays for what another has left."""
-    lab = Lab(folder / name)
-    try:
-        (lab.home / "controller").mkdir(parents=True)
-        (lab.home / "controller/bundles").symlink_to(folder / "bundles")
-        lab.unpacked = folder / "bundles/unpacked"
-        yield from MEASURES[name](lab, quick)
-    finally:
-        lab.close()
+    with tempfile.TemporaryDirectory() as folder:
+        bundles = Path(folder, "bundles")
+        bundles.mkdir()
+        for name in names:
+            lab = Lab(Path(folder, name))
+            try:
+                (lab.home / "controller").mkdir(parents=True)
+                (lab.home / "controller/bundles").symlink_to(bundles)
+                lab.unpacked = bundles / "unpacked"
+                yield from MEASURES[name](lab, quick)
+            finally:
+                lab.close()
+
+
+def quick_rows(names):
+    return list(measured(names, quick=True))
+
+
+def tried(names):
+    """A quick run mostly waits and its figures mean little, so its two halves run side by side."""
+    half = len(names) // 2
+    with ProcessPoolExecutor(2) as pool:
+        for rows in pool.map(quick_rows, [names[:half], names[half:]]):
+            yield from rows
 
 
 def main():
@@ -69,15 +86,14 @@ def main():
         sys.exit(message)
     if not arguments.json:
         print("| work | median | range | goal |\n| --- | --- | --- | --- |")
+    names = arguments.measures or list(MEASURES)
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "bundles").mkdir()
-        for name in arguments.measures or MEASURES:
-            for each in measured(name, Path(folder), arguments.quick):
-                rows.append(each)
-                print(json.dumps(each) if arguments.json else as_markdown(each), flush=True)
+    for each in tried(names) if arguments.quick else measured(names, quick=False):
+        rows.append(each)
+        print(json.dumps(each) if arguments.json else as_markdown(each), flush=True)
     if arguments.plot:
         arguments.plot.write_text(plot.drawn(rows))
 
 
-main()
+if __name__ == "__main__":
+    main()
