@@ -62,13 +62,16 @@ def test_a_quota_is_a_full_disk_and_fails_no_other_write_of_the_same_commit(tmp_
 
 
 def test_code_arrives_and_is_found_while_git_adds_another_worktree(lab):
-    big, half_made = lab.sshd("big"), lab.folder / "half-made"
-    git = shutil.which("git")
+    big, half_made, tried = lab.sshd("big"), lab.folder / "half-made", lab.folder / "tried"
+    # It goes as the second try begins: a wrapper may be ended as soon as its git has answered.
     big.tool(
         "git",
-        f'{git} "$@"; status=$?; case "$*" in *receive-pack*) rm -rf $(cat {half_made});; esac; exit $status',
+        f"""case "$*" in *receive-pack*)
+            [ ! -e {half_made} ] || mkdir {tried} 2>/dev/null || rm -rf "$(cat {half_made})";;
+        esac
+        exec {shutil.which("git")} "$@"
+        """,
     )
-    half_made.touch()
     lab.add("big")
     first = lab.repository()
     lab.run("first", "true")
