@@ -271,17 +271,12 @@ class Lab:
         for paths in daemons:
             daemon.stop(paths.lock)
         roots = [home / "local" for home in self.homes] + [host.root for host in self.hosts]
-        relays = [
-            RelayPaths(root) for root in {*roots, *(state.parent for state in self.folder.rglob("machine-*"))}
-        ]
+        relays = [RelayPaths(root) for root in {*roots, *(state.parent for state in self._states())}]
         for host in self.hosts:
             host.link.close()
             host.stop()
         # Some hosts pass for another machine, whose relay has another folder.
-        runtimes = {
-            *(paths.runtime for paths in relays),
-            *map(runtime_folder, self.folder.rglob("machine-*")),
-        }
+        runtimes = {*(paths.runtime for paths in relays), *map(runtime_folder, self._states())}
         for runtime in runtimes:
             daemon.stop(runtime / "relay.lock")
             daemon.stop(runtime / "serving.lock")
@@ -298,6 +293,11 @@ class Lab:
         logs = [path for paths in daemons + relays for path in (paths.log, paths.crash_log) if path.exists()]
         for log in logs:
             assert "Traceback" not in log.read_text(), log.read_text()
+
+    def _states(self):
+        """Each relay's folder. Running agents remove folders of their own, on which `rglob` would raise."""
+        walked = os.walk(self.folder)
+        return [Path(top, name) for top, names, _ in walked for name in names if name.startswith("machine-")]
 
     def _is_warm(self, env):
         return self.shortcuts and warm.can_run(self.env | (env or {}))
