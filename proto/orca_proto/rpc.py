@@ -132,12 +132,27 @@ async def _abort(context: Context, error: Exception) -> NoReturn:
     raise AssertionError("abort returned")
 
 
+async def open_stream(context: Context) -> None:
+    """Sends a stream's headers by themselves, before anything is written to it.
+
+    Otherwise they go with the first write. If that is cancelled, grpc.aio sends them again with the
+    status, its core refuses both, and the caller waits for ever.
+    """
+    await context.send_initial_metadata(())
+
+
 def served(method: _Method) -> _Method:
-    """Marks a servicer's method: whatever it raises reaches the caller as a FleetError."""
+    """Marks a servicer's method: whatever it raises reaches the caller as a FleetError.
+
+    One that is declared to return None answers with a stream.
+    """
+    streams = method.__annotations__["return"] is None
 
     @functools.wraps(method)
     async def serve(self: object, request: object, context: Context) -> object:
         try:
+            if streams:
+                await open_stream(context)
             return await method(self, request, context)
         except Exception as error:
             if isinstance(_cause(error), grpc.aio.BaseError):

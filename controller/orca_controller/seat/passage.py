@@ -110,6 +110,7 @@ class _Passage(grpc.GenericRpcHandler):
                 await context.write(answer)
 
         try:
+            await rpc.open_stream(context)
             await service.race(pass_on(), pass_back())
         except grpc.aio.AioRpcError as failure:
             await context.abort(
