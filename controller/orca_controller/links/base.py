@@ -1,5 +1,6 @@
 """What the controller asks of a link, beyond what a deploy does."""
 
+import abc
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -23,8 +24,9 @@ class HostLink:
     # The relay, if it has just been started over this link.
     started: Started | None = None
 
+    @abc.abstractmethod
     def shell(self) -> AbstractAsyncContextManager[Command]:
-        raise NotImplementedError
+        """Runs `sh` on the host."""
 
     def socket(self, path: str) -> AbstractAsyncContextManager[tuple[Reader, Writer]]:
         raise ForwardingRefused
