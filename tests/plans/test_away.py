@@ -76,3 +76,13 @@ def test_a_task_on_a_silent_host_moves_only_when_abandoned_and_its_late_result_c
     )
     assert planner.notes() == ["ran", "ran", "then"]
     assert [each.outcome for each in planner.fleet.task("work").dispatches] == ["abandoned", "completed"]
+
+
+def test_a_dispatch_that_starts_the_controller_waits_for_a_host_that_is_slow_to_log_in(lab, big, planner):
+    plan = planner.write("p", only="true")
+    lab.kill(lab.controller_pid())
+    big.link.black_hole()
+    rehearsal = lab.background("dispatch", plan, "--dry-run")
+    planner.fleet.jobs()  # returns when listings give up on it
+    big.link.restore()
+    assert rehearsal.stdout.read().decode().splitlines()[1].split()[:4] == ["1", "only", "command", "big"]

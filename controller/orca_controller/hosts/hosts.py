@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 
 from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.host import Host, HostConfig
+from orca_controller.hosts.host import REACH_SECONDS, Host, HostConfig
 from orca_controller.hosts.session import Silence
 from orca_controller.jobs.ledger import Entry, Ledger
 from orca_controller.links.base import HostLink
@@ -131,13 +131,18 @@ class Hosts:
                     Empty(), metadata=session.metadata, timeout=_RETIRE_SECONDS
                 )
 
-    async def wake(self) -> None:
-        """A person is looking: dial whatever is down, and give a new controller's first dials a moment."""
+    async def wake(self, seconds: float = _FIRST_DIAL_SECONDS) -> None:
+        """A person is looking: dial whatever is down, and give a new controller's first dials `seconds`."""
         for host in self:
             host.dial_now()
+        await self._first_dials(self._hosts.values(), seconds)
+        if local := self.find(LOCAL):  # never out of reach, but its relay may have to start on a busy machine
+            await self._first_dials([local], REACH_SECONDS)
+
+    async def _first_dials(self, hosts: Collection[Host], seconds: float) -> None:
         await self._ledger.changes.until(
-            lambda: all(host.contact != CONTACT_CONNECTING for host in self._hosts.values()),
-            max(0, self._started_at + _FIRST_DIAL_SECONDS - clock.now()),
+            lambda: all(host.contact != CONTACT_CONNECTING for host in hosts),
+            max(0, self._started_at + seconds - clock.now()),
         )
 
     def view(self, host: Host) -> hosts_pb2.Host:

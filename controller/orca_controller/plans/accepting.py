@@ -3,6 +3,7 @@
 import os
 
 from orca_controller.code import moving
+from orca_controller.hosts.host import REACH_SECONDS
 from orca_controller.parts import Parts
 from orca_controller.plans import scheduling
 from orca_controller.plans.book import Book
@@ -27,7 +28,7 @@ class Acceptor:
     async def checked(self, request: DispatchRequest) -> tuple[Plan, list[TaskSpec]]:
         """The plan, which may be new and empty, and the tasks to add to it."""
         spec, hosts = request.plan, self._parts.hosts
-        await hosts.wake()
+        await hosts.wake(REACH_SECONDS)  # the laptop may close once this is answered
         plan = self._existing(request) or Plan(_without_tasks(spec), os.urandom(8).hex(), "")
         tasks = task_graph.ordered(spec.name, spec.tasks, plan.tasks)
         known = []
