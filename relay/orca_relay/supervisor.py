@@ -52,6 +52,14 @@ def run(paths: RelayPaths) -> None:
         return
     daemon.keep_from_cleaners(paths.runtime)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        _supervise(paths)
+    finally:
+        # Raised inside the interpreter's own exit, SystemExit would be logged as a crash.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _supervise(paths: RelayPaths) -> None:
     while daemon.lock_owner(paths.serving_lock):  # a relay that outlived its supervisor
         time.sleep(_PAUSE_SECONDS[0])
     paths.socket.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from orca_machine import service
+from orca_machine import daemon, service
 from orca_machine.paths import controller_paths, private_folder
 from orca_proto.errors import FleetError
 from tests.lab.waiting import eventually, is_running
@@ -47,7 +47,7 @@ def test_the_loser_of_a_race_may_fail_as_it_is_cancelled(caplog):
 def test_our_logs_rotate(tmp_path):
     script = f"""
 import logging, pathlib
-from orca_machine import service
+from orca_machine import daemon, service
 service.start_log(pathlib.Path({str(tmp_path)!r}, "x.log"))
 for _ in range(200): logging.info("x" * 50_000)
 """
@@ -109,3 +109,20 @@ def test_a_controller_that_cannot_start_says_why_and_keeps_the_file(lab):
 
     assert "Is a directory" in lab.error("ps", status=1)["message"]
     assert (database / "somebody's").exists()
+
+
+def test_a_supervisor_that_is_stopped_as_it_leaves_prints_no_crash(lab):
+    paths = lab.relay_paths()
+    paths.make()
+    script = f"""
+import atexit, pathlib, signal
+from orca_relay import paths, supervisor
+atexit.register(signal.raise_signal, signal.SIGTERM)
+supervisor.run(paths.RelayPaths(pathlib.Path({str(paths.root)!r})))
+"""
+    supervisor = lab.background(argv=[sys.executable, "-c", script])
+    eventually(lambda: daemon.answers(paths.socket), "the relay's start")
+
+    daemon.stop(paths.serving_lock)
+
+    assert supervisor.communicate() == (b"", b"") and supervisor.returncode == 0
