@@ -15,10 +15,11 @@ def main() -> None:
         paths.make()
         if daemon.take_lock(paths.lock):  # before the imports, which those who lose the race can skip
             daemon.keep_from_cleaners(paths.runtime)
-            if seat.server.exists():
-                from orca_controller.seat.passage import run
-            else:
-                from orca_controller.server import run
+            with daemon.importing():
+                if seat.server.exists():
+                    from orca_controller.seat.passage import run
+                else:
+                    from orca_controller.server import run
             run(seat)
     except FleetError as error:
         sys.exit(f"{error.message}. {error.hint}")

@@ -1,7 +1,9 @@
 """Starting, finding and ending a daemon: one at a time, apart from whoever started it."""
 
+import contextlib
 import errno
 import fcntl
+import gc
 import os
 import signal
 import socket
@@ -9,7 +11,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orca_machine.paths import DaemonPaths
@@ -36,6 +38,20 @@ def python_command(module: str, *arguments: str) -> list[str]:
     )
     path = ":".join(module_path())
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", boot, module, *arguments, path]
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What is imported stays, so the collector is spared it: meanwhile, and as the process exits.
+
+    Unfrozen, it would also make old cycles wait until they were a quarter as many as all that was imported.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def take_lock(path: Path) -> bool:

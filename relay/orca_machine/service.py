@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import logging.handlers
 import os
@@ -187,6 +186,5 @@ def run(
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    gc.freeze()  # or old cycles would wait until they were a quarter as many as all that was imported
     uvloop.run(live())
     raise AssertionError("the daemon returned")

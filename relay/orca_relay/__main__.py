@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from orca_machine import bundles
+from orca_machine import bundles, daemon
 from orca_proto.errors import FleetError
 from orca_relay import login_session, supervisor
 from orca_relay.admin import handover
@@ -24,17 +24,19 @@ def _say_started(paths: RelayPaths, **more: object) -> None:
 
 
 def _check() -> None:
-    from orca_relay import server  # noqa: F401  # a library that cannot load fails here
-    from orca_relay.terminal.model import new_model
+    with daemon.importing():
+        from orca_relay import server  # noqa: F401  # a library that cannot load fails here
+        from orca_relay.terminal.model import new_model
 
-    new_model()
+        new_model()
     risk = login_session.risk()
     _say(warnings=[". ".join(risk)] if risk else [])
 
 
 def _serve(paths: RelayPaths) -> None:
-    from orca_relay import server
-    from orca_relay.admin import job_cli
+    with daemon.importing():
+        from orca_relay import server
+        from orca_relay.admin import job_cli
 
     job_cli.write(paths)
     server.run(paths)

@@ -28,8 +28,9 @@ _OF_THE_LOGIN = ("SSH_", "ORCA_FLEET_")
 
 
 def _check() -> None:
-    for module in ("orca_controller.server", "orca_controller.links.ssh"):
-        importlib.import_module(module)
+    with daemon.importing():
+        for module in ("orca_controller.server", "orca_controller.links.ssh"):
+            importlib.import_module(module)
     for folder in sys.path:
         if folder.startswith(sys.argv[2]) and (program := Path(folder, "bin/uv")).exists():
             program.chmod(0o700)
