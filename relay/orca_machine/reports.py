@@ -71,10 +71,17 @@ class Reports:
         return name
 
     def notes(self) -> list[str]:
+        """Their names, the oldest first."""
         names = (
             path.name for kind in ("ask", "escalate") for path in self.folder.glob(f"{kind}-????????????")
         )
-        return sorted(filter(str.isascii, names))[:MOST_NOTES]
+        return sorted(sorted(filter(str.isascii, names))[:MOST_NOTES], key=self._written_at)
+
+    def _written_at(self, name: str) -> int:
+        try:
+            return (self.folder / name).stat().st_mtime_ns
+        except OSError:
+            return 0
 
     def report_done(self, done: Done) -> bool:
         return self.put("done", f"{'failed' if done.failed else 'ok'}\n{done.summary}")

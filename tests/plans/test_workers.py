@@ -1,5 +1,7 @@
 """The contract with a dispatched agent, against a stand-in that misbehaves on demand."""
 
+import signal
+
 from tests.lab.waiting import eventually
 
 DONE = "RUN orca-fleet worker done --summary"
@@ -91,3 +93,26 @@ def test_an_idle_agent_takes_task_after_task_and_stays(lab, planner):
     assert [task.summary for task in planner.end("p").values()] == [None, "one", "two"]
     assert planner.files("p.b") == ["README", "a", "b", "given", "mine"]
     assert planner.fleet.job("old").verdict == "live"
+
+
+def test_notes_that_the_relay_finds_together_keep_their_order(lab, planner):
+    steps = [
+        planner.note("begun"),
+        planner.until("frozen"),
+        *(f"orca-fleet worker escalate {word}" for word in ("one", "two", "three")),
+        "orca-fleet worker ask four --timeout 0.1",
+        planner.note("written"),
+    ]
+    planner.dispatch("p", talks={"prompt": "\n".join(f"RUN {step}" for step in steps)})
+    eventually(planner.notes)
+
+    lab.kill(relay := lab.relay_pid(), signal.SIGSTOP)
+    planner.release("frozen")
+    eventually(lambda: "written" in planner.notes())
+    lab.kill(relay, signal.SIGCONT)
+
+    def texts():
+        return [message.text for message in planner.fleet.inbox(types=["escalation", "question"])]
+
+    eventually(lambda: len(texts()) == 4, texts)
+    assert texts() == ["one", "two", "three", "four"]
