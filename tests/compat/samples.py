@@ -108,7 +108,8 @@ def thaw(sample, lab):
     """Lays it out as this lab's own. Returns what was said, with the folders that it has now."""
     (lab.home / "controller/bundles").unlink(missing_ok=True)
     with tarfile.open(sample) as archive:
-        archive.extractall(lab.laptop, filter="tar")
+        archive.extraction_filter = lambda member, _: member  # `filter=` came only with Python 3.11.4
+        archive.extractall(lab.laptop)
     said, state = json.loads((lab.laptop / "said.json").read_text()), lab.relay_paths().state
     state.parent.mkdir(0o700)
     (lab.laptop / "relay").rename(state)
