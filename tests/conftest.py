@@ -1,8 +1,10 @@
 import signal
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
+from orca_machine import daemon
 from tests.lab.lab import Lab, missing_programs
 
 # The same examples every time and no deadline: a test's result must not depend on luck or load.
@@ -25,7 +27,8 @@ def bundles(tmp_path_factory):
 @pytest.fixture
 def lab(tmp_path_factory, bundles):
     lab = Lab(tmp_path_factory.mktemp("lab"), bundles)
-    yield lab
+    with mock.patch.object(daemon, "spawn", lab.spawn):
+        yield lab
     lab.close()
 
 

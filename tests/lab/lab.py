@@ -48,12 +48,12 @@ class Lab:
         """With `bundles`, a folder that labs share, it takes shortcuts. Nothing that is timed may."""
         # Daemons are orphaned on purpose. This keeps them our descendants, so that we end only our own.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        # Commands are forked from a warm process, and a new host has the layers that an earlier one unpacked.
+        # Commands and controllers are forked warm, and a new host has layers that an earlier one unpacked.
         self.shortcuts = bool(bundles) and "ORCA_FLEET_UNDER_TEST" not in os.environ
         self._for_tests = bool(bundles)
         self.unpacked = bundles and bundles / "unpacked"
         if self.shortcuts:
-            warm.server()
+            warm.servers()
         self._not_ours = {process.pid for process in psutil.Process().children(recursive=True)}
         self.folder = folder
         self.laptop = folder / "laptop"
@@ -164,6 +164,10 @@ class Lab:
         )
         assert "Traceback" not in done.err
         return done
+
+    def spawn(self, command, paths, env):
+        """For the controllers that the Python client starts from this process."""
+        (warm.spawn if self.shortcuts else warm.cold_spawn)(command, paths, env)
 
     def json(self, *arguments, **options):
         return json.loads(self.cli("--json", *arguments, **options).out)

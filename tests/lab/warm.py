@@ -1,11 +1,13 @@
-"""Runs `orca-fleet` commands as forks of one process that has imported the program already.
+"""Runs `orca-fleet` commands, and the controllers that they start, as forks of a process that is ready.
 
-Importing is most of what a short command costs, and a run of the tests types thousands. Each command still
-has a process, an environment, a folder and pipes of its own.
+Importing is most of what a start costs, and a run of the tests makes thousands. Each still has a process,
+an environment, a folder and pipes of its own. The two kinds are forked from different servers, so that
+neither's imports hide one that the other lacks.
 """
 
 import contextlib
 import functools
+import gc
 import os
 import pickle
 import signal
@@ -14,7 +16,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from orca_machine import daemon
+
 LANG = "C.UTF-8"
+cold_spawn = daemon.spawn
 
 
 def can_run(env):
@@ -22,22 +27,36 @@ def can_run(env):
     return env.get("LANG") == LANG and not any(name.startswith(("PYTHON", "LC_", "TZ")) for name in env)
 
 
-@functools.cache
-def server():
-    """It ends when this process does."""
+def _start(*arguments, **options):
     ours, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, env={"LANG": LANG})
+        argv = [sys.executable, "-P", __file__, *arguments]
+        process = subprocess.Popen(argv, stdin=theirs, env={"LANG": LANG}, **options)
     return ours, process
+
+
+@functools.cache
+def servers():
+    """Of commands and of controllers. They end when this process does."""
+    controllers = _start("controllers")
+    shared = controllers[0].fileno()
+    return _start("commands", str(shared), pass_fds=[shared]), controllers
+
+
+def _ask(server, standard, argv, env, cwd):
+    """Returns the line on which the fork answers."""
+    line, theirs = socket.socketpair()
+    with theirs:
+        socket.send_fds(server, [b"."], [*standard, theirs.fileno()])
+    line.sendall(pickle.dumps((list(map(os.fsdecode, argv)), dict(env), cwd)))
+    return line
 
 
 def run(argv, stdin, env, cwd, timeout):
     """As `subprocess.run` with `capture_output`."""
     (their_in, our_in), (our_out, their_out), (our_err, their_err) = os.pipe(), os.pipe(), os.pipe()
-    line, theirs = socket.socketpair()
-    passed = [their_in, their_out, their_err, theirs.detach()]
-    socket.send_fds(server()[0], [b"."], passed)
-    for descriptor in passed:
+    line = _ask(servers()[0][0], [their_in, their_out, their_err], argv, env, cwd)
+    for descriptor in (their_in, their_out, their_err):
         os.close(descriptor)
 
     def feed():
@@ -51,7 +70,6 @@ def run(argv, stdin, env, cwd, timeout):
     with ThreadPoolExecutor(3) as pool, line, line.makefile("rb") as answers:
         pool.submit(feed)
         out, err = pool.submit(read, our_out), pool.submit(read, our_err)
-        line.sendall(pickle.dumps((list(map(os.fsdecode, argv)), env, cwd)))
         pid = int(answers.readline())
         line.settimeout(timeout)
         try:
@@ -63,17 +81,26 @@ def run(argv, stdin, env, cwd, timeout):
         return subprocess.CompletedProcess(argv, status, out.result(timeout), err.result(timeout))
 
 
-def _attend(program, descriptors):
-    """Starts the command, and reports its pid and then its status."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    *standard, line = descriptors
+def spawn(command, paths, env, server=None):
+    """As `daemon.spawn`."""
+    if "orca_controller" not in command or not can_run(env):
+        cold_spawn(command, paths, env)
+        return
+    argv = command[command.index("orca_controller") : -1]
+    with open(os.devnull) as nothing, paths.crash_log.open("ab") as log:
+        standard = [nothing.fileno(), log.fileno(), log.fileno()]
+        with _ask(server or servers()[1][0], standard, argv, env, "/") as line:
+            line.recv(1)  # until the fork has read it
+
+
+def _read_request(line):
     with open(line, "rb", closefd=False) as request:
         sys.argv, env, cwd = pickle.load(request)
-    if pid := os.fork():
-        os.write(line, b"%d\n" % pid)
-        os.write(line, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        os._exit(0)
-    for target, descriptor in enumerate(standard):
+    return env, cwd
+
+
+def _enter(descriptors, env, cwd):
+    for target, descriptor in enumerate(descriptors[:3]):
         os.dup2(descriptor, target)
     for descriptor in descriptors:
         os.close(descriptor)
@@ -82,26 +109,54 @@ def _attend(program, descriptors):
     sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
     os.environ.update({name: os.fsdecode(value) for name, value in env.items()})
     os.chdir(cwd)
-    program()
 
 
-def _serve():
-    import gc
+def _next_fork():
+    """Returns only in a fork, with the descriptors of its request."""
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(fileno=os.dup(0)) as requests:
+        while descriptors := socket.recv_fds(requests, 1, 4)[1]:
+            if not os.fork():
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return descriptors
+            for descriptor in descriptors:
+                os.close(descriptor)
+    sys.exit()
 
+
+def _serve_commands(controllers):
+    """Reports each command's pid, and then its status."""
     import orca_fleet.client.client  # noqa: F401  # gRPC starts no thread before its first channel
     from orca_fleet.commands.main import main, warm_up
 
     warm_up()
-    gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    requests = socket.socket(fileno=os.dup(0))
-    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
-        if not os.fork():
-            requests.close()
-            _attend(main, descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
+    os.set_inheritable(int(controllers), False)
+    daemon.spawn = functools.partial(spawn, server=socket.socket(fileno=int(controllers)))
+    descriptors = _next_fork()
+    env, cwd = _read_request(line := descriptors[-1])
+    if pid := os.fork():
+        os.write(line, b"%d\n" % pid)
+        os.write(line, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        os._exit(0)
+    _enter(descriptors, env, cwd)
+    main()
+
+
+def _serve_controllers():
+    import alembic.command
+    import alembic.config  # noqa: F401
+    import sqlalchemy.dialects.sqlite  # noqa: F401
+
+    import orca_controller.links.ssh
+    import orca_controller.server  # noqa: F401
+    from orca_controller.__main__ import main
+
+    descriptors = _next_fork()
+    os.setsid()
+    _enter(descriptors, *_read_request(descriptors[-1]))
+    main()
 
 
 if __name__ == "__main__":
-    _serve()
+    {"commands": _serve_commands, "controllers": _serve_controllers}[sys.argv[1]](*sys.argv[2:])
