@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from orca_machine import daemon
 
 LANG = "C.UTF-8"
-cold_spawn = daemon.spawn
+cold_spawn, _our_path = daemon.spawn, daemon.module_path
 
 
 def can_run(env):
@@ -82,8 +82,8 @@ def run(argv, stdin, env, cwd, timeout):
 
 
 def spawn(command, paths, env, server=None):
-    """As `daemon.spawn`."""
-    if "orca_controller" not in command or not can_run(env):
+    """As `daemon.spawn`. A controller from other files than ours, as the fault rig's is, starts cold."""
+    if "orca_controller" not in command or command[-1] != ":".join(_our_path()) or not can_run(env):
         cold_spawn(command, paths, env)
         return
     argv = command[command.index("orca_controller") : -1]
