@@ -13,6 +13,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tests.lab.lab import PROGRAM
+
 NAMES = ("claude", "codex", "gemini", "opencode")
 PINS = Path(__file__).parent.parent / "agents"
 PORT = 18080  # the same for all, as each CLI has a network to itself
@@ -110,8 +112,8 @@ def equip_laptop(lab, model, *names):
 
 def _equip(home, programs, lab_folder, model, names):
     enclosure = [sys.executable, "-IS", Path(__file__).with_name("enclosure.py"), model.socket, PORT]
-    # Hooks and `orca-fleet` on `local` run from the checkout, which may be in /tmp too.
-    kept = [installed(), Path(__file__).parents[2], sys.prefix, sys.base_prefix]
+    # Hooks and `orca-fleet` on `local` run from the checkout or an installed wheel, maybe in /tmp too.
+    kept = [installed(), Path(__file__).parents[2], Path(PROGRAM).parents[1], sys.prefix, sys.base_prefix]
     for name in names or NAMES:
         for path, content in SIGNED_IN[name].items():
             (home / path).parent.mkdir(parents=True, exist_ok=True)
