@@ -7,11 +7,14 @@ import pytest
 from orca_proto.agent import Format
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
+from orca_proto.v1.model_pb2 import Intent
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import parcels
+from orca_relay.conversations.keeper import chore
 from orca_relay.conversations.lease import Handoff, Lease, Owner
 from orca_relay.conversations.shelves import Shelf
 from orca_relay.status import limits
+from orca_relay.status.row import Change, Row
 
 MOVE = Handoff("move", wire.HANDOFF_PREPARING, "controller", "big", "relay")
 
@@ -110,3 +113,10 @@ def test_a_forks_parent_replaces_only_its_own_start_on_the_target(tmp_path):
         parcels.write(tmp_path / str(number), name, 0, "".join(f"{each}\n" for each in sent.split()).encode())
         parcels.place(tmp_path / str(number), shelf, "c", tmp_path)
         assert (shelf.home / name).read_text().split() == kept.split()
+
+
+def test_an_agent_hibernates_only_if_it_could_wake_with_its_turns():
+    wanted, done = Intent(agent={"hibernate_after": 5}), [Change(wire.STATE_DONE, 1, wire.SOURCE_NONE, "")]
+    for known in ({}, {"turns": 1, "conversation": "c"}, {"turns": 1, "expected": "c"}):
+        assert chore(wanted, Row(history=done, **known), 0) == ("hibernate", 6)
+    assert chore(wanted, Row(history=done, turns=1), 0) is None

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from orca_fleet import FleetError
+from orca_relay.status import spool
 from tests.conversations.test_misbehaving import ROW
 from tests.conversations.test_structured import rest, turn
 from tests.lab.agents import equip
@@ -175,6 +176,26 @@ def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, sta
     lab.contact("local", "connected")
     eventually(lambda: len(fleet.worktrees().worktrees) == 1)
     is_only_on("big")
+
+
+def test_turns_that_no_hook_has_named_are_not_left_behind_in_silence(lab, start, model):
+    fleet = start("codex")
+    equip(lab.host("big"), model, "codex")
+    lab.repository()
+    first = fleet.run(agent="codex", host="local", name="fix", repo=lab.cwd)
+    rest(fleet, "fix")
+    spool.command_path(lab.relay_paths()).write_text("#!/bin/sh\n")
+    fleet.prompt("fix", "HOLD")
+    eventually(lambda: model.holding and fleet.job("fix").state == "working")
+    model.release()
+    assert not rest(fleet, "fix").conversation
+
+    with pytest.raises(FleetError, match="never said which conversation"):
+        fleet.move("fix", "big")
+    assert is_running(first.pid)
+    fleet.stop("fix")
+    with pytest.raises(FleetError, match="never said which conversation"):
+        fleet.resume("fix")
 
 
 def test_another_agent_moves_its_files_and_says_that_its_conversation_stays(lab, big, fakes):

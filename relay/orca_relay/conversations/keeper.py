@@ -39,7 +39,9 @@ def chore(wanted: Intent, row: Row, since: float) -> tuple[str, float] | None:
     if row.overtaken or row.open_prompts or not row.history:
         return None
     agent, at = wanted.agent, row.history[-1].at
-    if agent.hibernate_after and row.state == STATE_DONE and not row.background and not row.unconfirmed:
+    is_idle = row.state == STATE_DONE and not row.background and not row.unconfirmed
+    can_wake = row.conversation or row.expected or not row.turns
+    if agent.hibernate_after and is_idle and can_wake:
         return "hibernate", max(
             at + agent.hibernate_after, since + _MARGIN_SECONDS * agent.HasField("resumption")
         )

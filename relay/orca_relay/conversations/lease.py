@@ -189,8 +189,10 @@ def started(lease: Lease, owner: Owner, name: str, at: float) -> Lease:
 
 def heard(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
     """What the owner says that it is in."""
-    if not conversation or lease.astray:
+    if lease.astray:
         return lease
+    if not conversation:
+        return replace(lease, used=lease.used or used)
     given = lease.conversation if lease.how in ("resumed", "moved") else ""
     if not lease.proven and (conversation == lease.parent or given not in ("", conversation)):
         wanted = f"resume {given}" if given else f"branch from {lease.parent}"

@@ -93,7 +93,7 @@ class Reading:
             lease = self._keeper.leases.of_job(job)
             rules.check_here(lease)
             agent = self._keeper.row(job).agent or registry.resolve(lease.agent, AgentRows())
-            account, must = lease.account, must and lease.used
+            account, must = lease.account, must and lease.used and bool(lease.conversation)
         else:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account
         login = await self._logins.of(agent, account)

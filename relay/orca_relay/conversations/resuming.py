@@ -139,14 +139,14 @@ class Resumer:
                     "End that one first.",
                 )
             return Resumption(conversation=lease.conversation)
-        if login and lease.used:
-            raise reading.missing(lease.conversation, agent.id)
-        if not login and not lease.conversation:
+        if not lease.conversation and (lease.used or not login):
             raise FleetError(
                 Code.FAILED,
                 f"{agent.id} never said which conversation {lease.name} was in",
                 "Start it again with `orca-fleet run`, and its own flag for that after `--`.",
             )
+        if login and lease.used:
+            raise reading.missing(lease.conversation, agent.id)
         if login:
             return Resumption(conversation=lease.parent, fork=bool(lease.parent))
         return Resumption(conversation=lease.conversation)
