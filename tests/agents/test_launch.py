@@ -179,6 +179,21 @@ def test_a_launch_that_fails_says_why_and_leaves_nothing(fakes, lab):
     assert fakes.fleet.jobs(all=True) == [] and not any(lab.relay_paths().worktrees.iterdir())
 
 
+def test_an_agent_that_reports_a_refusal_before_it_draws_it_is_found_signed_out(fakes, lab):
+    lab.repository()
+    (lab.laptop / "late").write_text(
+        r"printf '\033]7501;state=working\007'; sleep 0.4; "
+        r"printf '\033]7501;state=blocked:kind=auth\007'; sleep 0.3; echo 'Not logged in'; exec cat"
+    )
+    command = json.dumps(["sh", str(lab.laptop / "late")])
+    (lab.home / "agents.toml").write_text(
+        f'[late]\ncommand = {command}\ncredentials = ["LATE_KEY"]\nscreen.signed_out = "^Not logged in"\n'
+    )
+    error = lab.error("run", "--agent", "late", "--name", "a", status=1)
+    assert error["message"].endswith("is signed out. Its last output:\n    Not logged in")
+    assert fakes.fleet.jobs(all=True) == [] and not any(lab.relay_paths().worktrees.iterdir())
+
+
 def test_wishes_that_cannot_be_met_are_downgrades_and_only_yolo_bypasses_permissions(fakes):
     job = fakes.run("a", CURSOR, prefer="structured", yolo=True)
     assert [(each["from"], each["to"]) for each in job.downgrades] == [

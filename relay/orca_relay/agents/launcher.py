@@ -50,7 +50,8 @@ from orca_relay.terminal.terminal import Terminal
 _START_SECONDS = 30.0
 # An agent that never says that it is up counts as up once it has lasted this long.
 _ALIVE_SECONDS = 3.0
-# Claude Code begins a turn before it finds that it is signed out. Waited only if we see no credentials.
+# Claude Code begins a turn before it finds that it is signed out, and reports that before it draws it.
+# Waited after its last report, and only if we see no credentials.
 _REFUSAL_SECONDS = 2.0
 _LAST_LINES = 15
 
@@ -234,12 +235,15 @@ class Launcher:
         doubtful = launch.agent.screen.signed_out and not registry.has_credentials(launch.agent, launch.env)
 
         def is_up(view: View) -> bool:
+            may_refuse = doubtful and time.monotonic() - console.tracker.reported_at <= _REFUSAL_SECONDS
             if row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                if may_refuse and not view.sight.signed_out and not row.tool:
+                    return False
                 return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
             if any(prompt.reason for prompt in row.prompts) or row.open_prompts:
                 return any(prompt.reason for prompt in row.prompts)
             if doubtful and row.state == wire.STATE_WORKING and not row.tool:
-                return time.monotonic() - console.tracker.reported_at > _REFUSAL_SECONDS
+                return not may_refuse
             if row.hooked or row.heard:
                 return row.state != wire.STATE_NONE
             lasted = time.monotonic() - began > _ALIVE_SECONDS
