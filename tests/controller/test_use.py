@@ -82,7 +82,8 @@ def check_verbs(lab, server, postgres):
     pid = lab.json("controller", "start", "--database", url)["pid"]
     assert postgres.ask(url, "SELECT name FROM hosts ORDER BY name") == [("gpu",), ("later",), ("srv",)]
     assert lab.json("controller", "use", "srv")["pid"] == pid
-    assert not lab.json("controller", "stop")["running"] and not is_running(pid)
+    assert not lab.json("controller", "stop")["running"] and not daemon.lock_owner(server.seat.paths.lock)
+    eventually(lambda: not is_running(pid), "its end, which follows its lock's")
     assert not lab.json("controller", "status")["running"]
     assert f"the controller started as pid {pid}" in lab.cli("controller", "logs").out
     assert not daemon.lock_owner(server.seat.paths.lock)

@@ -10,6 +10,7 @@ import functools
 import gc
 import os
 import pickle
+import select
 import signal
 import socket
 import subprocess
@@ -40,7 +41,10 @@ def servers():
     """Of commands and of controllers. They end when this process does."""
     controllers = _start("controllers")
     shared = controllers[0].fileno()
-    return _start("commands", str(shared), pass_fds=[shared]), controllers
+    both = _start("commands", str(shared), pass_fds=[shared]), controllers
+    # Importing asyncssh runs ldconfig, gcc and ld, which a lab would count among its processes.
+    assert all(line.recv(1) for line, _ in both), "a server ended before it was ready"
+    return both
 
 
 def _ask(server, standard, argv, env, cwd):
@@ -52,8 +56,15 @@ def _ask(server, standard, argv, env, cwd):
     return line
 
 
+def _wait_for_end(pid, timeout):
+    with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
+        poll = select.poll()
+        poll.register(process, select.POLLIN)
+        assert poll.poll(timeout * 1000), f"{pid} did not end"
+
+
 def run(argv, stdin, env, cwd, timeout):
-    """As `subprocess.run` with `capture_output`."""
+    """As `subprocess.run` with `capture_output`. No process of ours outlasts it: tests count them."""
     (their_in, our_in), (our_out, their_out), (our_err, their_err) = os.pipe(), os.pipe(), os.pipe()
     line = _ask(servers()[0][0], [their_in, their_out, their_err], argv, env, cwd)
     for descriptor in (their_in, their_out, their_err):
@@ -70,7 +81,7 @@ def run(argv, stdin, env, cwd, timeout):
     with ThreadPoolExecutor(3) as pool, line, line.makefile("rb") as answers:
         pool.submit(feed)
         out, err = pool.submit(read, our_out), pool.submit(read, our_err)
-        pid = int(answers.readline())
+        pid, reporter = map(int, answers.readline().split())
         line.settimeout(timeout)
         try:
             status = int(answers.readline())
@@ -78,6 +89,7 @@ def run(argv, stdin, env, cwd, timeout):
             os.kill(pid, signal.SIGKILL)
             error.add_note(f"while running {argv}")
             raise
+        _wait_for_end(reporter, timeout)
         return subprocess.CompletedProcess(argv, status, out.result(timeout), err.result(timeout))
 
 
@@ -116,6 +128,7 @@ def _next_fork():
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(fileno=os.dup(0)) as requests:
+        requests.sendall(b".")
         while descriptors := socket.recv_fds(requests, 1, 4)[1]:
             if not os.fork():
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -126,7 +139,7 @@ def _next_fork():
 
 
 def _serve_commands(controllers):
-    """Reports each command's pid, and then its status."""
+    """A fork reports each command's pid and its own, and then the command's status."""
     import orca_fleet.client.client  # noqa: F401  # gRPC starts no thread before its first channel
     from orca_fleet.commands.main import main, warm_up
 
@@ -136,7 +149,7 @@ def _serve_commands(controllers):
     descriptors = _next_fork()
     env, cwd = _read_request(line := descriptors[-1])
     if pid := os.fork():
-        os.write(line, b"%d\n" % pid)
+        os.write(line, b"%d %d\n" % (pid, os.getpid()))
         os.write(line, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         os._exit(0)
     _enter(descriptors, env, cwd)

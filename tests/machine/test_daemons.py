@@ -100,7 +100,8 @@ def test_a_controller_that_hangs_is_named_and_can_be_stopped(lab):
 
     assert "controller stop" in lab.error("ps", status=1)["hint"]
     lab.cli("controller", "stop")
-    assert not is_running(pid)
+    assert not lab.controller_pid()
+    eventually(lambda: not is_running(pid), "its end, which follows its lock's")
 
 
 def test_a_controller_that_cannot_start_says_why_and_keeps_the_file(lab):
