@@ -7,13 +7,13 @@ import os
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
+import asyncio
 import errno
 import functools
 import hashlib
 import logging
-from asyncio import CancelledError, InvalidStateError
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -141,6 +141,25 @@ async def open_stream(context: Context) -> None:
     await context.send_initial_metadata(())
 
 
+def in_turn(write: Callable[[_Item], Awaitable[None]]) -> Callable[[_Item], Awaitable[None]]:
+    """For a stream that is written to again after a write may have been cancelled.
+
+    gRPC's core carries on with a cancelled write, and refuses another until it is done.
+    """
+    last: asyncio.Future[None] | None = None
+
+    async def send(message: _Item) -> None:
+        nonlocal last
+        while last and not last.done():
+            await asyncio.wait([last])
+        last = writing = asyncio.ensure_future(write(message))
+        writing.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be waiting
+        await asyncio.wait([writing])
+        writing.result()
+
+    return send
+
+
 def served(method: _Method) -> _Method:
     """Marks a servicer's method: whatever it raises reaches the caller as a FleetError.
 
@@ -156,7 +175,10 @@ def served(method: _Method) -> _Method:
             return await method(self, request, context)
         except Exception as error:
             if isinstance(_cause(error), grpc.aio.BaseError):
-                raise CancelledError from None  # the caller or the server has gone: there is nobody to tell
+                # Mostly the caller or the server has gone. A caller that has not would wait for ever.
+                with suppress(grpc.aio.BaseError):
+                    await context.abort(grpc.StatusCode.UNAVAILABLE, str(_cause(error)))
+                raise asyncio.CancelledError from None
             await _abort(context, error)
 
     return serve  # type: ignore[return-value]
@@ -186,7 +208,7 @@ async def write(call: "grpc.aio.StreamStreamCall[_Item, Any]", message: _Item) -
     """Writes to a call, and says whether it is still open. Why it ended is for its reader to raise."""
     try:
         await call.write(message)
-    except (grpc.aio.AioRpcError, InvalidStateError):
+    except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
         return False
     return True
 

@@ -22,6 +22,8 @@ from orca_proto.names import printable, shown
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyTotals, FileEntry
 from orca_proto.v1.model_pb2 import Empty
 
+Send = Callable[[CopyFrame], Awaitable[None]]
+
 # Frames are read this much at a time: a trip to a thread for each would cost more than a small file does.
 _BATCH_BYTES = 1 << 20
 _BATCH_FRAMES = 256
@@ -32,10 +34,11 @@ def cut_short() -> FleetError:
 
 
 @contextlib.asynccontextmanager
-async def reporting(send: Callable[[CopyFrame], Awaitable[None]]) -> AsyncIterator[None]:
+async def reporting(write: Send) -> AsyncIterator[Send]:
     """For a call whose caller may be writing: a failure goes as a frame, and the caller then hangs up."""
+    send = rpc.in_turn(write)
     try:
-        yield
+        yield send
     except FleetError as error:
         await send(CopyFrame(error=rpc.to_wire(error)))
         await asyncio.Event().wait()

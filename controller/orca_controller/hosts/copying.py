@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from orca_controller.hosts import places
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
 from orca_machine import copying
+from orca_machine.copying import Send
 from orca_proto import rpc
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyRequest, CopyTarget, CopyTotals, Location
@@ -15,7 +16,6 @@ from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.model_pb2 import Empty
 
 Frames = AsyncIterator[CopyFrame]
-Send = Callable[[CopyFrame], Awaitable[None]]
 
 
 async def copy(parts: Parts, frames: Frames, send: Send) -> None:

@@ -90,8 +90,8 @@ class _Servicer:
 
     @served
     async def Copy(self, frames: AsyncIterator[calls.CopyFrame], context: Context) -> None:
-        async with reporting(context.write):
-            await copying.copy(self.parts, frames, context.write)
+        async with reporting(context.write) as send:
+            await copying.copy(self.parts, frames, send)
 
     async def _change(
         self,

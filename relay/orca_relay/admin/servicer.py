@@ -85,9 +85,9 @@ class _Servicer:
     async def WriteFiles(self, frames: AsyncIterator[CopyFrame], context: Context) -> None:
         with self.parts.links.of(context):
             target = (await rpc.first(frames)).target
-            async with copying.reporting(context.write):
+            async with copying.reporting(context.write) as send:
                 totals = await copying.write(await self._path(target.location), target.name, frames)
-                await context.write(CopyFrame(received=totals))
+                await send(CopyFrame(received=totals))
 
     async def _path(self, location: calls.Location) -> bytes:
         """From the job's folder, or from the home folder."""
