@@ -62,6 +62,9 @@ async def ending_of(name):
             return error.message
         finally:
             await server.stop(None)
+            # gRPC logs it if the loop's end cancels its task for the call.
+            if others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others, timeout=DEADLINE)
     return "finished"
 
 
