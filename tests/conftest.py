@@ -15,7 +15,7 @@ settings.load_profile("steady")
 def pytest_sessionstart():
     # A script's `&` has Ctrl-C ignored, and the lab's terminals would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if message := missing_programs("make", "git-lfs", "node", "npm", "tcsh", "fish"):
+    if message := missing_programs("make", "git-lfs", "git-crypt", "node", "npm", "tcsh", "fish"):
         pytest.exit(message, returncode=1)
 
 

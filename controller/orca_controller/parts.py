@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orca_controller.callers.grants import Grants
+from orca_controller.code.result_refs import ResultRefs
 from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.hosts import Hosts
@@ -37,6 +38,7 @@ class Parts:
     book: Book
     results: PlanResults
     grants: Grants
+    result_refs: ResultRefs
 
     @property
     def repositories(self) -> Path:

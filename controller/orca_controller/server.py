@@ -11,6 +11,7 @@ from orca_controller.alerts.rules import Rules
 from orca_controller.callers.gate import Gate
 from orca_controller.callers.grants import Grants
 from orca_controller.code import servicer as code_servicer
+from orca_controller.code.result_refs import ResultRefs
 from orca_controller.devices import servicer as devices_servicer
 from orca_controller.events import Events
 from orca_controller.hosts import servicer as hosts_servicer
@@ -59,8 +60,21 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
     await book.load()
     await grants.load()
     results = PlanResults(book, repositories(paths))
+    result_refs = ResultRefs(repositories(paths), ledger)
     parts = Parts(
-        paths, tasks, store, events, requests, dialer, hosts, ledger, control, book, results, grants
+        paths,
+        tasks,
+        store,
+        events,
+        requests,
+        dialer,
+        hosts,
+        ledger,
+        control,
+        book,
+        results,
+        grants,
+        result_refs,
     )
     servicer = ControllerServicer(
         hosts=hosts,
@@ -87,6 +101,7 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
     await server.start()
     tasks.start("calls from jobs", Gate(parts).run())
     tasks.start("tidying", _tidy(events, requests))
+    tasks.start("tidying the repositories", result_refs.run())
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
         ("releasing the local relay", lambda: seat_parts.retire_local(hosts)),

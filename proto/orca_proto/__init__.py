@@ -1,6 +1,6 @@
 """The wire protocol, and the rules that both of its ends apply."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 # Raised only for a change that an older peer cannot ignore. Additions are capabilities.
 PROTOCOL = 1

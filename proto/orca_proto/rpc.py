@@ -196,7 +196,11 @@ def calling(peer: str) -> Iterator[None]:
             if key == _ERROR_KEY and isinstance(value, bytes):
                 raise from_wire(Error.FromString(value)) from None
         if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
-            raise FleetError(Code.FAILED, f"{peer} is an older version that lacks this call") from None
+            raise FleetError(
+                Code.FAILED,
+                f"{peer} is another version, which lacks this call",
+                "Upgrade orca-fleet, and run `orca-fleet hosts upgrade`.",
+            ) from None
         if failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
             limit = MESSAGE_BYTES >> 20
             raise FleetError(Code.BAD_INPUT, f"a message to or from {peer} exceeds {limit} MiB") from None

@@ -5,12 +5,12 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from orca_machine import processes, work_trees
-from orca_machine.git import Git, failure, readable, some
+from orca_machine import processes, repository_settings, work_trees
+from orca_machine.git import Git, failure, is_true, readable, some
 from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
@@ -32,6 +32,11 @@ def without_credentials(url: str) -> str:
     return f"{parts.scheme}://{user}{'@' if user else ''}{host}{parts.path}"
 
 
+def _looks_like_git(folder: Path) -> bool:
+    is_git_folder = os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects")
+    return is_git_folder or os.path.lexists(folder / ".git")
+
+
 @dataclass(frozen=True)
 class Checkout:
     git: Git
@@ -40,16 +45,24 @@ class Checkout:
     subfolder: str
     # The git folder that all of its worktrees share.
     home: Path
+    # The packed settings that its worktrees and submodules name, until they have been sent.
+    settings: dict[str, bytes] = field(default_factory=dict, compare=False)
 
     @classmethod
     async def find(cls, folder: Path, env: Mapping[str, str] = os.environ) -> "Checkout | None":
         """None outside any work tree. A repository that git refuses to open is an error."""
-        if not any((each / ".git").exists() for each in (folder, *folder.parents)):
+        if not any(map(_looks_like_git, (folder, *folder.parents))):
             return None
         git = Git(folder, env)
         finished = await git.attempt("rev-parse", "--show-toplevel")
-        if re.search(rb"not a git repository \(or any|must be run in a work tree", finished.errors):
+        if b"not a git repository (or any" in finished.errors:
             return None
+        if re.search(rb"must be run in a work tree|cannot use bare repository", finished.errors):
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{folder} is in a bare repository or in git's own folder, and not in a work tree",
+                "Run it from a work tree (`git worktree add` makes one), or add --cwd DIR.",
+            )
         if finished.status:
             raise failure("rev-parse", finished)
         top = Path(os.fsdecode(finished.output.removesuffix(b"\n")))
@@ -101,8 +114,15 @@ class Checkout:
             )
 
     async def new_worktree(
-        self, base: str | None, branch: str | None, *, dirty: bool, notice: Callable[[str], None]
+        self,
+        base: str | None,
+        branch: str | None,
+        *,
+        dirty: bool,
+        notice: Callable[[str], None],
+        stays: bool = False,
     ) -> NewWorktree:
+        """One that `stays` on this machine finds the repository's settings where they are."""
         if dirty and base:
             raise FleetError(
                 Code.BAD_INPUT, "--dirty takes changes made on HEAD, and --base starts elsewhere", "Give one."
@@ -116,17 +136,15 @@ class Checkout:
                 f"{branch!r} cannot name a branch",
                 "`git help check-ref-format` has the rules.",
             )
-        (head, ref), settings, verb = await asyncio.gather(
-            self.resolve(base or "HEAD"),
-            self.git("config", "--null", "--list"),
-            work_trees.unfinished(self.git),
+        (head, ref), config, verb = await asyncio.gather(
+            self.resolve(base or "HEAD"), self.git.config(), work_trees.unfinished(self.git)
         )
         if dirty or (verb and not base):
             await self.check_at_rest("; `--base REF` starts from a commit regardless")
         commit = await self._snapshot(head, notice) if dirty else head
-        config = dict(readable(entry).partition("\n")[::2] for entry in settings.split("\0"))
-        remotes = [match[1] for key in config if (match := re.fullmatch(r"remote\.(.+)\.url", key))]
-        return NewWorktree(
+        remotes = [readable(match[1]) for key in config if (match := re.fullmatch(r"remote\.(.+)\.url", key))]
+        told = (lambda _: None) if stays else notice
+        wanted = NewWorktree(
             project=self.project,
             commit=commit,
             head="" if commit == head else head,
@@ -134,12 +152,27 @@ class Checkout:
             branch=branch or "",
             subfolder=os.fsencode(self.subfolder),
             remotes=await asyncio.gather(*map(self._remote, remotes)),
-            user_name=config.get("user.name", ""),
-            user_email=config.get("user.email", ""),
-            submodules=await self.submodules(commit),
+            user_name=readable(config.get("user.name", "")),
+            user_email=readable(config.get("user.email", "")),
+            submodules=await self.submodules(commit, told),
+            settings=await self._settings(commit, config, told),
         )
+        if stays:
+            repository_settings.leave_out(wanted)
+        return wanted
 
-    async def submodules(self, commit: str) -> list[Submodule]:
+    async def _settings(self, commit: str, config: Mapping[str, str], notice: Callable[[str], None]) -> str:
+        settings = await repository_settings.read(self.git, self.home, config)
+        rules = settings.attributes + b"\n" + settings.global_attributes
+        for text in await repository_settings.staying_home(self.git, commit, config, rules):
+            notice(text)
+        packed = repository_settings.packed(settings)
+        self.settings[name := repository_settings.name_of(packed)] = packed
+        return name
+
+    async def submodules(
+        self, commit: str, notice: Callable[[str], None] = lambda _: None
+    ) -> list[Submodule]:
         """Those of the commit that are checked out here, at any depth. The others stay empty there too."""
         found = []
         for path, inner, pinned in await self._inner(commit):
@@ -149,11 +182,27 @@ class Checkout:
                     f"the submodule {readable(path)} lacks its commit {pinned[:12]}",
                     "`git submodule foreach --recursive git fetch` fetches it.",
                 )
-            url = (await inner._remote("origin")).url
-            found.append(Submodule(path=os.fsencode(path), project=inner.project, commit=pinned, url=url))
-            for deeper in await inner.submodules(pinned):
+            found.append(
+                Submodule(
+                    path=os.fsencode(path),
+                    project=inner.project,
+                    commit=pinned,
+                    url=(await inner._remote("origin")).url,
+                    settings=await inner._settings(pinned, await inner.git.config(), notice),
+                )
+            )
+            for deeper in await inner.submodules(pinned, notice):
                 deeper.path = os.fsencode(path) + b"/" + deeper.path
                 found.append(deeper)
+            self.settings.update(inner.settings)
+        return found
+
+    async def submodule_checkouts(self) -> dict[str, "Checkout"]:
+        """Those that are checked out, at any depth, by their paths. Each comes before those inside it."""
+        found = {}
+        for path, inner, _ in await self._inner(None):
+            found[path] = inner
+            found |= {f"{path}/{rest}": each for rest, each in (await inner.submodule_checkouts()).items()}
         return found
 
     async def _inner(self, commit: str | None) -> list[tuple[str, "Checkout", str]]:
@@ -170,7 +219,9 @@ class Checkout:
         """What is uncommitted, here and in submodules, as a commit on `head`; `head` if nothing is."""
         if nested := await work_trees.nested_repositories(self.git):
             notice(f"repositories inside this one stay behind: {some(nested)}")
-        async with work_trees.staged(self.git) as scratch:
+        # Outside a sparse checkout, a change that git overlooks is one that the user wants to keep here.
+        sparse = is_true(await self.git.optional("config", "core.sparseCheckout"))
+        async with work_trees.staged(self.git, overlooked=sparse) as scratch:
             for path, inner, _ in await self._inner(None):
                 pinned = await inner._snapshot((await inner.resolve("HEAD"))[0], notice)
                 await scratch("update-index", "--cacheinfo", "160000", pinned, path)
@@ -178,8 +229,8 @@ class Checkout:
         if tree == await self.git.tree_of(head):
             return head
         # With HEAD's date the same changes give the same commit, which a repeated request depends on.
-        date = await self.git("log", "-1", "--no-show-signature", "--format=%cI", head)
-        dated = self.git.given(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+        date = await self.git("log", "-1", "--no-show-signature", "--format=%ct", head)
+        dated = work_trees.dated(self.git, date)
         return await work_trees.commit(dated, tree, [head], "Uncommitted changes that the job started from")
 
     async def is_dirty(self) -> bool:

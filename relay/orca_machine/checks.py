@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orca_machine import programs
+from orca_machine.git import OLDEST_VERSION
 from orca_machine.programs import Finished
 from orca_proto.names import shown
 from orca_proto.v1.host_admin_pb2 import HEALTH_FAILED, HEALTH_OK, HEALTH_WARNING, Check
@@ -42,7 +43,10 @@ async def ask(argv: Sequence[str], env: Mapping[str, str] | None) -> Finished | 
 
 async def git(env: Mapping[str, str] | None) -> Check:
     answer = await ask(["git", "--version"], env)
-    if answer and (version := re.search(r"\d+\.\d+[\w.]*", shown(answer.output))):
+    if answer and (version := re.search(r"(\d+)\.(\d+)[\w.]*", shown(answer.output))):
+        if (int(version[1]), int(version[2])) < OLDEST_VERSION:
+            oldest = "{}.{}".format(*OLDEST_VERSION)
+            return failed("git", f"version {version[0]} is too old", f"Install git {oldest} or later.")
         return ok("git", f"version {version[0]}")
     detail = f"it does not run: {answer.complaint}" if answer else "it is not on the PATH"
     return failed("git", detail, "Install git: jobs that start from a repository need it.")

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -30,10 +30,9 @@ _REDIRECTS = frozenset(
 
 _NAMES_SHOWN = 5
 NO_HOOKS = "core.hooksPath=/dev/null"
-
-
-class HalfMadeWorktree(FleetError):
-    """For a moment `git worktree add` leaves a HEAD that names nothing, on which other commands die."""
+OLDEST_VERSION = (2, 30)
+# With these a partial clone fetches nothing that it lacks. Not every git knows the first.
+OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
 class Git:
@@ -43,6 +42,8 @@ class Git:
         self.env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
         # safe.bareRepository=explicit forbids finding a bare repository by its folder.
         self._place = ["--git-dir" if bare else "-C", str(folder)]
+        self._bare = bare
+        self._detached = False
 
     def given(self, *settings: str, **env: str) -> Self:
         """The same repository, with these `key=value` settings and these variables."""
@@ -51,12 +52,25 @@ class Git:
         other._place = [*self._place, *(word for setting in settings for word in ("-c", setting))]
         return other
 
+    def detached(self) -> Self:
+        """The same repository, for commands that no signal from the terminal may stop half way."""
+        other = copy.copy(self)
+        other._detached = True
+        return other
+
+    async def working_in(self, folder: Path) -> "Git":
+        """The same repository, with `folder` in the place of its work tree."""
+        other = Git(folder, self.env).given(GIT_DIR=str(await self.own_folder()), GIT_WORK_TREE=str(folder))
+        other._place += self._place[2:]
+        return other
+
     def command(self, *arguments: str) -> list[str]:
         return ["git", *self._place, *arguments]
 
     async def attempt(self, *arguments: str, stdin: bytes = b"") -> programs.Finished:
+        argv = self.command(*arguments)
         try:
-            async with programs.started(self.command(*arguments), env=self.env) as program:
+            async with programs.started(argv, env=self.env, start_new_session=self._detached) as program:
                 with contextlib.closing(program.stdin):  # closing waits for what is buffered
                     program.stdin.write(stdin)
                 output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
@@ -76,6 +90,40 @@ class Git:
     async def entries(self, verb: str, *arguments: str) -> list[str]:
         """The output of a command that takes -z."""
         return (await self(verb, "-z", *arguments)).split("\0")[:-1]
+
+    async def lines(self, *arguments: str, stdin: Iterable[str] = ()) -> list[str]:
+        """For a command that reads and prints a line for each item."""
+        output = await self(*arguments, stdin=os.fsencode("".join(f"{line}\n" for line in stdin)))
+        return output.split("\n") if output else []
+
+    async def walk(self, wanted: Iterable[str], known: Iterable[str], *options: str) -> list[str]:
+        """`rev-list` of what `wanted` has and `known` lacks, however many there are of each."""
+        revisions = [*wanted, *(f"^{commit}" for commit in known)]
+        return await self.lines("rev-list", "--stdin", *options, stdin=revisions)
+
+    async def present(self, ids: Iterable[str]) -> list[str]:
+        """The objects that it has, in their order."""
+        if not (asked := list(dict.fromkeys(ids))):
+            return []
+        answers = await self.given(**OFFLINE).lines("cat-file", "--batch-check=%(objectname)", stdin=asked)
+        return [answer for answer in answers if " " not in answer]
+
+    async def refs(self, *patterns: str) -> dict[str, str]:
+        """The object of each ref, by its full name."""
+        listed = await self.lines("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
+        return dict(line.partition(" ")[::2] for line in listed)
+
+    async def set_refs(self, refs: Mapping[str, str | None]) -> None:
+        """All or none. None deletes a ref."""
+        if refs:
+            updates = (f"update {name} {new}" if new else f"delete {name}" for name, new in refs.items())
+            patient = self.given(NO_HOOKS, "core.filesRefLockTimeout=5000", "core.packedRefsTimeout=5000")
+            await patient.lines("update-ref", "--stdin", stdin=updates)
+
+    async def config(self) -> dict[str, str]:
+        """A key with no value is true, as it is to git."""
+        entries = (entry.partition("\n") for entry in await self.entries("config", "--list"))
+        return {key: value if has_value else "true" for key, has_value, value in entries}
 
     async def optional(self, *arguments: str) -> str | None:
         """For queries that answer "there is none" with status 1."""
@@ -102,8 +150,21 @@ class Git:
 
     async def own_folder(self) -> Path:
         """Where git keeps what belongs to this work tree alone, such as its index."""
-        linked = pointer(self.folder / ".git")
-        return linked or Path(await self("rev-parse", "--absolute-git-dir"))
+        if self._bare:
+            return self.folder
+        if (self.folder / ".git" / "HEAD").exists():
+            return self.folder / ".git"
+        return pointer(self.folder / ".git") or Path(await self("rev-parse", "--absolute-git-dir"))
+
+    async def common_folder(self) -> Path:
+        """Where git keeps what all of its work trees share, such as the objects."""
+        own = await self.own_folder()
+        return pointer(own / "commondir") or own
+
+
+def is_true(value: str | None) -> bool:
+    """Of a value in git's config."""
+    return value is not None and value.lower() not in ("", "0", "false", "no", "off")
 
 
 def pointer(file: Path) -> Path | None:
@@ -129,6 +190,4 @@ def failure(verb: str, finished: programs.Finished) -> FleetError:
     if re.search(rb"(unable to|failed to|couldn't) write (file )?[^:\n]*$", finished.errors, re.MULTILINE):
         message = f"git {verb} could not write its files, and the disk is probably full"  # git names no cause
         return FleetError(Code.NO_SPACE, message, "Free some space.")
-    if re.search(rb"bad object worktrees/|failed to read .*worktrees/.*/commondir", finished.errors):
-        return HalfMadeWorktree(Code.FAILED, f"git {verb} met a worktree that is half made", "Try again.")
     return FleetError(Code.FAILED, f"git {verb} failed: {finished.complaint}")

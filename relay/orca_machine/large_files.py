@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from pathlib import Path
 
 from orca_machine.git import Git
@@ -16,25 +16,33 @@ from orca_proto.v1.workspace_pb2 import LargeFrame
 
 # The specification has a pointer under this size, with its keys in this order.
 _POINTER_BYTES = 1024
+# For a rule that turns LFS on. A command line has room for these.
+_TIPS_SEARCHED = 1000
 _POINTER = re.compile(
     r" blob \d+\nversion https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n"
 )
 
 
-async def is_used(git: Git, commit: str) -> bool:
-    found = await git.optional("grep", "-q", "-F", "filter=lfs", commit, "--", ":(glob)**/.gitattributes")
+async def _is_used(git: Git, commits: Sequence[str]) -> bool:
+    found = await git.optional("grep", "-q", "-F", "filter=lfs", *commits, "--", ":(glob)**/.gitattributes")
     return found is not None
 
 
-async def named(git: Git, commit: str, *, since: str | None = None) -> list[str]:
-    """Those that the commit's files point to; with `since`, that any commit after that one adds."""
-    if not await is_used(git, commit):
-        return []
-    span = [commit, "--not", since] if since else [f"{commit}^{{tree}}"]
-    small = await git(
-        "rev-list", "--objects", "--no-object-names", f"--filter=blob:limit={_POINTER_BYTES}", *span
+async def named(git: Git, commit: str) -> list[str]:
+    """Those that the commit's files point to."""
+    return await _pointed_to(git, [f"{commit}^{{tree}}"], []) if await _is_used(git, [commit]) else []
+
+
+async def added(git: Git, tips: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Those that any commit adds which `tips` have and `known` lack."""
+    return await _pointed_to(git, tips, known) if await _is_used(git, tips[:_TIPS_SEARCHED]) else []
+
+
+async def _pointed_to(git: Git, wanted: Sequence[str], known: Sequence[str]) -> list[str]:
+    small = await git.walk(
+        wanted, known, "--objects", "--no-object-names", f"--filter=blob:limit={_POINTER_BYTES}"
     )
-    return sorted(set(_POINTER.findall(await git("cat-file", "--batch", stdin=small.encode()))))
+    return sorted(set(_POINTER.findall(await git("cat-file", "--batch", stdin="\n".join(small).encode()))))
 
 
 class Shelf:
@@ -45,10 +53,7 @@ class Shelf:
 
     @classmethod
     async def of(cls, git: Git) -> "Shelf":
-        common, chosen = await asyncio.gather(
-            git("rev-parse", "--git-common-dir"), git.optional("config", "lfs.storage")
-        )
-        return cls(git.folder / common / (chosen or "lfs"))
+        return cls(await git.common_folder() / (await git.optional("config", "lfs.storage") or "lfs"))
 
     def path(self, name: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{64}", name):
@@ -58,7 +63,7 @@ class Shelf:
     def lacking(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if not self.path(name).exists()]
 
-    async def read(self, names: Iterable[str], flow: Flow) -> AsyncIterator[LargeFrame]:
+    async def read(self, names: Iterable[str], flow: Flow) -> AsyncGenerator[LargeFrame, None]:
         for name in names:
             with contextlib.suppress(FileNotFoundError), self.path(name).open("rb") as file:
                 while data := await asyncio.to_thread(file.read, flow.frame):

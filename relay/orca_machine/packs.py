@@ -1,4 +1,4 @@
-"""Moving commits by git's own protocol over a gRPC stream. We carry its bytes and negotiate nothing."""
+"""Our bare repositories, and fetching from them by git's own protocol over a gRPC stream."""
 
 import asyncio
 import contextlib
@@ -20,9 +20,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1.workspace_pb2 import PackFrame, Project
 
-_BASES = "refs/orca/bases/"
-# Every transfer lists these refs, so only the newest stay. A worktree keeps its own base.
-_BASES_KEPT = 50
+BASES = "refs/orca/bases/"
 # Marks the id of a project that is a clone on a host. No other id has a dot.
 CLONE = "clone."
 
@@ -51,12 +49,18 @@ def commit_id(text: str) -> str:
 
 
 def base_ref(commit: str) -> str:
-    """The ref that says a commit has arrived whole: git moves it only after checking that."""
-    return _BASES + commit_id(commit)
+    """The ref that says a commit has arrived whole."""
+    return BASES + commit_id(commit)
 
 
 def repository(folder: Path, project: Project, env: Mapping[str, str] = os.environ) -> Git:
     return Git(folder / f"{check_name(project.id, 'project')}.git", env, bare=True)
+
+
+async def init(git: Git, project: Project, *options: str) -> None:
+    """In the formats that we name, and with no template, whatever this machine's git would choose."""
+    formats = git.given(GIT_DEFAULT_HASH=project.object_format or "sha1", GIT_DEFAULT_REF_FORMAT="files")
+    await formats("init", "--quiet", "--template=", *options)
 
 
 async def ensure(bare: Git, project: Project) -> None:
@@ -65,8 +69,7 @@ async def ensure(bare: Git, project: Project) -> None:
     bare.folder.parent.mkdir(exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".new-", dir=bare.folder.parent))
     try:
-        hashing = [] if project.object_format == "sha1" else [f"--object-format={project.object_format}"]
-        await Git(draft, bare.env, bare=True)("init", "--quiet", "--bare", *hashing)
+        await init(Git(draft, bare.env, bare=True), project, "--bare")
         if not bare.folder.exists():
             draft.rename(bare.folder)
     finally:
@@ -76,25 +79,11 @@ async def ensure(bare: Git, project: Project) -> None:
 Reply = Callable[[PackFrame], Awaitable[None]]
 
 
-async def receive(bare: Git, frames: AsyncIterator[PackFrame], reply: Reply) -> None:
-    # Pruned first, so that the commit on its way cannot be among them.
-    listed = await bare("for-each-ref", "--sort=-committerdate", "--format=%(refname)", _BASES)
-    for old in listed.split()[_BASES_KEPT:]:
-        await bare.attempt("update-ref", "-d", old)
-    hidden = ("transfer.hideRefs=refs/orca", f"transfer.hideRefs=!{_BASES}")
-    await _serve(bare.given("receive.shallowUpdate=true", *hidden), "receive-pack", frames, reply, Flow())
-
-
 async def upload(bare: Git, refs: str, frames: AsyncIterator[PackFrame], reply: Reply, flow: Flow) -> None:
     """Lists only `refs`. Commits are asked for by id, as a ref may move between two calls."""
     hidden = ("transfer.hideRefs=refs", f"transfer.hideRefs=!{refs}")
-    await _serve(
-        bare.given("uploadpack.allowAnySHA1InWant=true", *hidden), "upload-pack", frames, reply, flow
-    )
-
-
-async def _serve(bare: Git, verb: str, frames: AsyncIterator[PackFrame], reply: Reply, flow: Flow) -> None:
-    argv = bare.given(NO_HOOKS).command(verb, str(bare.folder))
+    serving = bare.given(NO_HOOKS, "uploadpack.allowAnySHA1InWant=true", *hidden)
+    argv = serving.command("upload-pack", str(bare.folder))
     async with programs.started(argv, env=bare.env) as program, asyncio.TaskGroup() as group:
         errors = group.create_task(program.stderr.read())
         feeding = group.create_task(_feed(frames, program.stdin, flow))
@@ -104,7 +93,7 @@ async def _serve(bare: Git, verb: str, frames: AsyncIterator[PackFrame], reply: 
         feeding.cancel()
         finished = programs.Finished(await program.wait(), b"", await errors)
     if finished.status:
-        raise git.failure(verb, finished)
+        raise git.failure("upload-pack", finished)
 
 
 async def _feed(frames: AsyncIterator[PackFrame], pipe: asyncio.StreamWriter, flow: Flow) -> None:
@@ -118,30 +107,34 @@ async def _feed(frames: AsyncIterator[PackFrame], pipe: asyncio.StreamWriter, fl
             await pipe.drain()
 
 
-async def send(
-    source: Git,
-    project: Project,
-    commit: str,
-    call: "grpc.aio.StreamStreamCall[PackFrame, PackFrame]",
-    flow: Flow,
-) -> None:
-    """Sends `commit`, and what it needs that the receiver lacks."""
-    finished = await _converse(
-        source,
-        lambda peer: [
-            "send-pack",
-            "--thin",
-            f"--receive-pack={peer}",
-            "peer",
-            f"+{commit}:{base_ref(commit)}",
-        ],
-        PackFrame(project=project),
-        call,
-        flow,
-    )
-    # Another sender of the same commit got there first.
-    if finished.status and f"cannot lock ref '{base_ref(commit)}'".encode() not in finished.errors:
-        raise git.failure("send-pack", finished)
+@contextlib.asynccontextmanager
+async def scratch_objects(repository: Git) -> AsyncIterator[tuple[Git, Path]]:
+    """The repository with a folder for new packs that goes afterwards, so that a failure leaves nothing."""
+    objects = await repository.common_folder() / "objects"
+    with tempfile.TemporaryDirectory(prefix="tmp_objdir-orca-", dir=objects) as folder:
+        for name in ("info", "pack"):
+            Path(folder, name).mkdir()
+        Path(folder, "info", "alternates").write_text("..\n")
+        yield repository.given(GIT_OBJECT_DIRECTORY=folder), Path(folder, "pack")
+
+
+def admit(packs: Path) -> None:
+    """Moves the packs of `scratch_objects` into the repository. An index goes last, as git finds it first."""
+    target = packs.parent.parent / "pack"
+    target.mkdir(exist_ok=True)
+    for file in sorted(packs.glob("pack-*"), key=lambda file: file.suffix == ".idx"):
+        file.replace(target / file.name)
+
+
+def is_partial(folder: Path) -> bool:
+    """Whether the repository in that git folder is a partial clone, or has its objects from one."""
+    return any((folder / "objects" / "pack").glob("*.promisor"))
+
+
+async def join(bare: Git) -> None:
+    """Joins small packs, and drops no object. Git has this from 2.32. It would unmark a partial clone's."""
+    if not is_partial(bare.folder):
+        await bare.attempt("repack", "-d", "-n", "--quiet", "--geometric=2")
 
 
 async def fetch(
@@ -151,19 +144,37 @@ async def fetch(
     call: "grpc.aio.StreamStreamCall[PackFrame, PackFrame]",
     flow: Flow,
     *,
-    shallow: bool = False,
+    shallow: bool,
+    thin: bool,
 ) -> None:
     """Takes objects that pass git's strict checks, and moves no ref. `shallow` lets history break off."""
-    options = ["--quiet", "--no-progress", "--thin", *["--update-shallow"] * shallow]
-    finished = await _converse(
-        into.given(NO_HOOKS, "fetch.fsckObjects=true"),
-        lambda peer: ["fetch-pack", *options, f"--upload-pack={peer}", "peer", *map(commit_id, commits)],
-        first,
-        call,
-        flow,
+    options = ["--quiet", "--no-progress", "--keep"]
+    options += ["--update-shallow"] if shallow else []
+    options += ["--thin"] if thin else []
+    # With a limit, a fetch-pack before 2.46 that checks objects crashes on any pack that reaches it.
+    settings: tuple[str, ...] = (
+        NO_HOOKS,
+        "fetch.fsckObjects=true",
+        "fetch.unpackLimit=0",
+        "core.alternateRefsCommand=:",
     )
-    if finished.status:
-        raise git.failure("fetch-pack", finished)
+    # Completing a thin pack compresses a copy of every file that a change was made to.
+    settings += ("core.compression=1",)
+    async with scratch_objects(into) as (scratch, packs):
+        finished = await _converse(
+            scratch.given(*settings),
+            lambda peer: ["fetch-pack", *options, "--stdin", f"--upload-pack={peer}", "peer"],
+            "".join(f"{commit_id(commit)}\n" for commit in commits).encode(),
+            first,
+            call,
+            flow,
+        )
+        if finished.status:
+            error = git.failure("fetch-pack", finished)
+            if error.code == Code.NO_SPACE:
+                error.message = f"the work cannot be stored in {into.folder}, whose disk is full"
+            raise error
+        admit(packs)
     if not await has_whole(into, commits):
         raise FleetError(
             Code.FAILED,
@@ -173,15 +184,16 @@ async def fetch(
 
 
 async def has_whole(repository: Git, commits: Sequence[str]) -> bool:
-    wanted = (f"{commit_id(commit)}^{{commit}}" for commit in commits)
+    wanted = "".join(f"{commit_id(commit)}\n" for commit in commits).encode()
     # `--all` would read the HEAD of each worktree, and die on one that is being added.
-    listing = ["rev-list", "--single-worktree", "--objects", "--quiet", *wanted, "--not", "--all"]
-    return not (await repository.attempt(*listing)).status
+    listing = ["rev-list", "--single-worktree", "--objects", "--quiet", "--stdin", "--not", "--all"]
+    return not (await repository.given(**git.OFFLINE).attempt(*listing, stdin=wanted)).status
 
 
 async def _converse(
     ours: Git,
     arguments: Callable[[str], list[str]],
+    stdin: bytes,
     first: PackFrame,
     call: "grpc.aio.StreamStreamCall[PackFrame, PackFrame]",
     flow: Flow,
@@ -205,7 +217,12 @@ async def _converse(
             program = await stack.enter_async_context(
                 programs.started(argv, env=ours.env, pass_fds=(inbound, outbound))
             )
+        with contextlib.closing(program.stdin):
+            program.stdin.write(stdin)
         passing = asyncio.create_task(pass_on(from_git))
+        listing = asyncio.create_task(
+            program.stdout.read()
+        )  # a line for each commit, which would fill a pipe
         errors = asyncio.create_task(program.stderr.read())
         feeding = asyncio.create_task(_feed(aiter(call), to_git, flow))
         try:
@@ -215,5 +232,5 @@ async def _converse(
             said = await errors
             return programs.Finished(await program.wait(), b"", said)
         finally:
-            for task in (passing, errors, feeding):
+            for task in (passing, listing, errors, feeding):
                 task.cancel()

@@ -2,23 +2,37 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from orca_machine import large_files, packs
+import grpc
+
+from orca_machine import large_files, packs, receiving, sending
 from orca_machine.git import Git
 from orca_machine.large_files import Shelf
 from orca_machine.packs import Flow
 from orca_proto import rpc
 from orca_proto.credit import Credit
+from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context, served
+from orca_proto.side_commits import commits_of, label
 from orca_proto.sizes import amount
-from orca_proto.v1.code_pb2 import Result
+from orca_proto.v1.code_pb2 import Loss, Result
 from orca_proto.v1.code_pb2_grpc import ObjectsStub
-from orca_proto.v1.workspace_pb2 import LargeFrame, LargeObjects, PackFrame, Project
+from orca_proto.v1.workspace_pb2 import (
+    CodeFrame,
+    Holdings,
+    LargeFrame,
+    LargeObjects,
+    Offer,
+    PackFrame,
+    Project,
+)
 
 Say = Callable[[str], None]
+_Frame = TypeVar("_Frame")
 
 # A transfer is worth a word once it is this large, or has gone on this long and is more than a greeting.
 _NOTABLE_BYTES = 1 << 20
@@ -51,11 +65,21 @@ class Peer:
     channel: rpc.Channel
     metadata: tuple[tuple[str, str], ...] = ()
     credit: Credit | None = None
+    # On this machine, where a thin pack would cost more to complete than it saves.
+    is_near: bool = False
 
-    async def send(self, source: Git, project: Project, commit: str, say: Say) -> list[str]:
-        """Returns the LFS objects that neither side has."""
+    async def send(
+        self, source: Git, project: Project, commit: str, say: Say, settings: bytes = b""
+    ) -> list[str]:
+        """Sends `commit` and the refs of `settings`. Returns the LFS objects that neither side has."""
         stub = ObjectsStub(self.channel)
         absent: list[str] = []
+
+        async def negotiate(offer: Offer) -> Holdings:
+            offer.project.CopyFrom(project)
+            return await stub.Negotiate(offer, metadata=self.metadata)
+
+        await sending.complete(source, commit, say)
         with _metered(f"sending code to {self.name}", say, self.credit) as flow:
             # These go first, so that a commit which has arrived can be checked out.
             if wanted := await large_files.named(source, commit):
@@ -65,36 +89,79 @@ class Peer:
                 )
                 lacking = sorted(set(answer.ids) & set(wanted))
                 absent = shelf.lacking(lacking)
-                await self._send_large(project, shelf.read(lacking, flow))
-            await packs.send(source, project, commit, stub.ReceivePack(metadata=self.metadata), flow)
+                await _stream(
+                    stub.ReceiveLarge(metadata=self.metadata),
+                    LargeFrame(project=project),
+                    shelf.read(lacking, flow),
+                )
+            await _stream(
+                stub.ReceiveCode(metadata=self.metadata),
+                CodeFrame(project=project),
+                sending.frames(source, commit, settings, negotiate, flow),
+            )
         return absent
 
     async def fetch(self, into: Git, results: Sequence[Result], say: Say, *, shallow: bool = False) -> None:
-        """Brings the commits of results of one project, and moves no ref."""
-        stub, project = ObjectsStub(self.channel), results[0].project
-        commits = list(dict.fromkeys(commit for each in results for commit in (each.commit, each.base)))
-        with _metered(f"fetching code from {self.name}", say, self.credit) as flow:
-            if not await packs.has_whole(into, commits):
-                first = PackFrame(project=project, refs=results[0].refs)
-                call = stub.UploadPack(metadata=self.metadata)
-                await packs.fetch(into, first, commits, call, flow, shallow=shallow)
-            for result in results:
-                if wanted := await large_files.named(into, result.commit, since=result.base):
-                    shelf = await Shelf.of(into)
-                    request = LargeObjects(project=project, ids=shelf.lacking(wanted))
-                    await shelf.write(aiter(stub.UploadLarge(request, metadata=self.metadata)), flow)
+        """Brings the commits of results of one project, and moves no ref. Their submodules are not fetched.
 
-    async def _send_large(self, project: Project, frames: AsyncIterator[LargeFrame]) -> None:
-        call = ObjectsStub(self.channel).ReceiveLarge(metadata=self.metadata)
-        try:
-            await rpc.write(call, LargeFrame(project=project))
+        A side commit that cannot be had must not hold up the work. It is moved to its result's `staying`.
+        """
+        with _metered(f"fetching code from {self.name}", say, self.credit) as flow:
+
+            async def take(commits: list[str]) -> None:
+                if not await packs.has_whole(into, commits):
+                    one = results[0]
+                    first = PackFrame(project=one.project, refs=one.refs, worktree=one.worktree)
+                    call = ObjectsStub(self.channel).UploadPack(metadata=self.metadata)
+                    await packs.fetch(
+                        into,
+                        first,
+                        list(dict.fromkeys(commits)),
+                        call,
+                        flow,
+                        shallow=shallow,
+                        thin=not self.is_near,
+                    )
+
+            try:
+                await take([commit for each in results for commit in (each.base, *commits_of(each))])
+            except FleetError as error:
+                if error.code != Code.FAILED or not any(each.side for each in results):
+                    raise
+                await take([commit for each in results for commit in (each.base, each.commit)])
+                for result, side in [(each, side) for each in results for side in each.side]:
+                    try:
+                        await take([side.commit])
+                    except FleetError as cause:
+                        if cause.code != Code.FAILED:
+                            raise
+                        result.staying.append(Loss(kind="damaged commits", count=1, names=[label(side)]))
+                        result.side.remove(side)
+            await self._fetch_large(into, results, flow)
+
+    async def _fetch_large(self, into: Git, results: Sequence[Result], flow: Flow) -> None:
+        tips = [commit for result in results for commit in commits_of(result)]
+        if wanted := await large_files.added(into, tips, [result.base for result in results]):
+            shelf = await Shelf.of(into)
+            request = LargeObjects(project=results[0].project, ids=shelf.lacking(wanted))
+            call = ObjectsStub(self.channel).UploadLarge(request, metadata=self.metadata)
+            await shelf.write(aiter(call), flow)
+
+
+async def _stream(
+    call: "grpc.aio.StreamStreamCall[_Frame, Any]", first: _Frame, frames: AsyncGenerator[_Frame, None]
+) -> None:
+    """A failure at either end ends it at both."""
+    try:
+        await rpc.write(call, first)
+        async with contextlib.aclosing(frames):
             async for frame in frames:
                 if not await rpc.write(call, frame):
                     break
-            await call.done_writing()
-            await call.read()
-        finally:
-            call.cancel()
+        await call.done_writing()
+        await call.read()
+    finally:
+        call.cancel()
 
 
 @dataclass
@@ -102,17 +169,28 @@ class ObjectsServicer:
     # Gives the project's repository and the link's pace for the length of a call. The flag says that
     # something is about to be written there.
     opened: Callable[[Project, Context, bool], AbstractAsyncContextManager[tuple[Git, Flow]]]
+    # Gives the repository that has a worktree's commits, from the project's and the worktree's id.
+    of_worktree: Callable[[Git, str], Git] = lambda bare, _: bare
+    # Runs after code has arrived.
+    tidy: Callable[[Git], object] = lambda _: None
 
     @served
-    async def ReceivePack(self, frames: AsyncIterator[PackFrame], context: Context) -> None:
+    async def Negotiate(self, request: Offer, context: Context) -> Holdings:
+        async with self.opened(request.project, context, True) as (bare, _):
+            return await receiving.holdings(bare, request)
+
+    @served
+    async def ReceiveCode(self, frames: AsyncIterator[CodeFrame], context: Context) -> None:
         async with self.opened((await rpc.first(frames)).project, context, True) as (bare, _):
-            await packs.receive(bare, frames, context.write)
+            await receiving.receive(bare, frames)
+            self.tidy(bare)
 
     @served
     async def UploadPack(self, frames: AsyncIterator[PackFrame], context: Context) -> None:
         first = await rpc.first(frames)
         async with self.opened(first.project, context, False) as (bare, flow):
-            await packs.upload(bare, first.refs, frames, context.write, flow)
+            source = self.of_worktree(bare, first.worktree) if first.worktree else bare
+            await packs.upload(source, first.refs, frames, context.write, flow)
 
     @served
     async def FindLacking(self, request: LargeObjects, context: Context) -> LargeObjects:

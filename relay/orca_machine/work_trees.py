@@ -2,16 +2,24 @@
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from orca_machine.git import NO_HOOKS, Git, failure
+from orca_machine.git import NO_HOOKS, Git
 from orca_proto.errors import FleetError
 
 _GITLINK = "160000"
+# An index in one file, that covers the whole tree and takes nothing on trust.
+PLAIN_INDEX = (
+    *(NO_HOOKS, "core.splitIndex=false", "core.safecrlf=false", "core.sparseCheckout=false"),
+    *("index.sparse=false", "core.fsmonitor=", "core.untrackedCache=false", "core.ignoreStat=false"),
+    *("core.trustctime=true", "core.checkStat=default"),
+)
 # The files by which git knows that it is in the middle of something, and the command that it is.
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -54,25 +62,92 @@ async def nested_repositories(tree: Git) -> list[str]:
     return [path.removesuffix("/") for path in untracked if path.endswith("/")]
 
 
+@dataclass
+class Index:
+    paths: list[str] = field(default_factory=list)
+    # The commit of each submodule, by its path.
+    gitlinks: dict[str, str] = field(default_factory=dict)
+    # Files that git has been told to assume unchanged, and that it has been told are not checked out.
+    assumed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def overlooked(self, top: Path) -> list[str]:
+        """The files in which git would see no change."""
+        absent = {path for path in self.skipped if not os.path.lexists(top / path)}
+        return [path for path in dict.fromkeys([*self.assumed, *self.skipped]) if path not in absent]
+
+
+async def read_index(tree: Git) -> Index:
+    index = Index()
+    for entry in await tree.entries("ls-files", "-v", "--stage"):
+        facts, _, path = entry.partition("\t")
+        index.paths.append(path)
+        if facts.startswith(_GITLINK, 2):
+            index.gitlinks[path] = facts.split()[2]
+        if facts[0].islower():
+            index.assumed.append(path)
+        if facts[0] in "sS":
+            index.skipped.append(path)
+    return index
+
+
+async def update_index(tree: Git, option: str, paths: Sequence[str]) -> None:
+    if paths:
+        await tree("update-index", option, "-z", "--stdin", stdin=os.fsencode("\0".join(paths)))
+
+
+async def reveal(scratch: Git, paths: Sequence[str]) -> None:
+    """Has git look at these files again."""
+    await update_index(scratch, "--no-assume-unchanged", paths)
+    await update_index(scratch, "--no-skip-worktree", paths)
+
+
 @contextlib.asynccontextmanager
-async def staged(tree: Git, without: Sequence[str] = ()) -> AsyncIterator[Git]:
-    """The work tree under an index of its own, which holds every file that is not ignored."""
+async def scratch_index(tree: Git) -> AsyncIterator[Git]:
+    """The work tree under a copy of its index."""
     with tempfile.TemporaryDirectory(prefix="orca-fleet-index-") as folder:
         index = Path(folder, "index")
         with contextlib.suppress(FileNotFoundError):
             # Git trusts entries by the index's own time, which this keeps.
             shutil.copy2(await tree.own_folder() / "index", index)
-        scratch = tree.given(
-            NO_HOOKS, "core.splitIndex=false", "core.safecrlf=false", GIT_INDEX_FILE=str(index)
-        )
-        paths = [".", *(f":(exclude,literal){path}" for path in await nested_repositories(scratch))]
-        listed = os.fsencode("\0".join(paths))
-        await scratch("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
-        if without:
-            await scratch(
-                "update-index", "--force-remove", "-z", "--stdin", stdin=os.fsencode("\0".join(without))
-            )
+        yield tree.given(*PLAIN_INDEX, GIT_INDEX_FILE=str(index))
+
+
+async def add_all(scratch: Git, nested: Iterable[str], without: Sequence[str] = ()) -> None:
+    """Adds every file that is not ignored, nor in one of the `nested` repositories."""
+    listed = os.fsencode("\0".join([".", *(f":(exclude,literal){path}" for path in nested)]))
+    await scratch("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
+    await update_index(scratch, "--force-remove", without)
+
+
+@contextlib.asynccontextmanager
+async def staged(tree: Git, without: Sequence[str] = (), *, overlooked: bool = False) -> AsyncIterator[Git]:
+    """The work tree under an index of its own, which holds every file that is not ignored.
+
+    With `overlooked`, it also holds the changes that git has been told not to see.
+    """
+    async with scratch_index(tree) as scratch:
+        if overlooked:
+            await reveal(scratch, (await read_index(scratch)).overlooked(tree.folder))
+        await add_all(scratch, await nested_repositories(scratch), without)
         yield scratch
+
+
+async def write_files(git: Git, commit: str, folder: Path, *names: str) -> None:
+    """Writes the commit's files of these names, such as .gitattributes, at their places under `folder`."""
+    patterns = (f":(glob)**/{name}" for name in names)
+    found = await git.optional("grep", "-l", "-z", "-e", "", commit, "--", *patterns) or ""
+    for entry in found.split("\0")[:-1]:
+        path = folder / entry.partition(":")[2]
+        if ".." not in path.parts:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes((await git.attempt("cat-file", "blob", entry)).output)
+
+
+def rules_for(paths: Iterable[bytes]) -> bytes:
+    """Lines for an ignore file that match just these paths."""
+    escaped = (re.sub(rb"[][*?\\ ]", rb"\\\g<0>", path).replace(b"\n", b"?") for path in paths)
+    return b"".join(b"/" + path + b"\n" for path in escaped)
 
 
 async def identified(git: Git) -> Git:
@@ -84,44 +159,24 @@ async def identified(git: Git) -> Git:
 
 async def commit(git: Git, tree: str, parents: Iterable[str], message: str) -> str:
     options = (word for parent in parents for word in ("-p", parent))
-    arguments = ("commit-tree", "--no-gpg-sign", *options, "-m", message, tree)
+    arguments, text = ("commit-tree", "--no-gpg-sign", *options, tree), os.fsencode(f"{message.rstrip()}\n")
     try:
-        return await git(*arguments)
+        return await git(*arguments, stdin=text)
     except FleetError:
-        return await (await identified(git))(*arguments)
+        return await (await identified(git))(*arguments, stdin=text)
 
 
-async def merged_tree(bare: Git, ancestor: str, ours: str, theirs: str) -> tuple[str, bool]:
-    """A three-way merge that needs no work tree, and whether it was clean. Theirs wins a conflict.
-
-    `git merge-tree` would do it from 2.38 on, and hosts have older ones.
-    """
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-merge-") as folder:
-        Path(folder, "tree").mkdir()
-        scratch = bare.given(
-            *(NO_HOOKS, "core.splitIndex=false", "core.sparseCheckout=false"),
-            GIT_INDEX_FILE=f"{folder}/index",
-            GIT_WORK_TREE=f"{folder}/tree",
-            GIT_LFS_SKIP_SMUDGE="1",
-        )
-        await scratch("read-tree", ours)
-        finished = await scratch.attempt("merge-recursive", ancestor, "--", ours, theirs)
-        if finished.status not in (0, 1):
-            raise failure("merge-recursive", finished)
-        if paths := await conflicts(scratch):
-            listed = os.fsencode("\0".join(f":(top,literal){path}" for path in paths))
-            await scratch(
-                "reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", theirs, stdin=listed
-            )
-        return await scratch("write-tree"), not finished.status
+def dated(git: Git, seconds: str) -> Git:
+    """With a date of our choosing, the same changes always make the same commit."""
+    return git.given(GIT_AUTHOR_DATE=f"@{seconds} +0000", GIT_COMMITTER_DATE=f"@{seconds} +0000")
 
 
 async def in_the_way(tree: Git, paths: Sequence[str]) -> list[str]:
     """The untracked and ignored files that writing `paths` would destroy. Git spares no ignored one."""
-    tracked = set(await tree.entries("ls-files"))
-    links = await gitlinks(tree)
+    index = await read_index(tree)
+    tracked, links = set(index.paths), index.gitlinks
     found = []
-    for path in paths:
+    for path in (each for each in paths if each not in tracked):
         for part in map(str, [*reversed(PurePath(path).parents[:-1]), path]):
             try:
                 mode = os.lstat(tree.folder / part).st_mode

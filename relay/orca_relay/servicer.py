@@ -10,7 +10,14 @@ from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import model_pb2 as model
-from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, StartJobRequest, StopJobRequest, ToRelay
+from orca_proto.v1.relay_pb2 import (
+    Receipt,
+    RemoveJobRequest,
+    SetAsideRequest,
+    StartJobRequest,
+    StopJobRequest,
+    ToRelay,
+)
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.starting import Starter
 from orca_relay.jobs.table import Jobs
@@ -50,6 +57,13 @@ class RelayServicer:
     async def RemoveJob(self, request: RemoveJobRequest, context: Context) -> Receipt | None:
         with self.links.of(context):
             return await self.requests.once(request.request_id, request, lambda _: self.jobs.remove(request))
+
+    @served
+    async def SetAside(self, request: SetAsideRequest, context: Context) -> Receipt:
+        with self.links.of(context):
+            return await asyncio.shield(
+                self.tasks.shared("setting a job aside", self.jobs.set_aside(request))
+            )
 
     @served
     async def SendInput(self, request: model.InputRequest, context: Context) -> Receipt | None:

@@ -180,6 +180,8 @@ def test_uninstall_refuses_while_anything_would_be_lost_and_then_leaves_nothing(
     lab.git("commit", "-qm", "Notes", cwd=tree)
     assert "Notes" in lab.error(*uninstall, status=1)["message"]
     lab.git("reset", "-q", "--hard", "HEAD~", cwd=tree)
+    assert "not checked out" in lab.error(*uninstall, status=1)["message"]
+    lab.cli("pull", "work")
     said = lab.cli(*uninstall).err
 
     assert os.listdir(big.home / "shared") == ["mine"] and "holds mine" in said and not runtime.exists()

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import resource
-import shutil
 import subprocess
 import sys
 
@@ -61,25 +60,9 @@ def test_a_quota_is_a_full_disk_and_fails_no_other_write_of_the_same_commit(tmp_
     assert done.returncode == 0, done.stderr.decode()
 
 
-def test_code_arrives_and_is_found_while_git_adds_another_worktree(lab):
-    big, half_made, tried = lab.sshd("big"), lab.folder / "half-made", lab.folder / "tried"
-    # It goes as the second try begins: a wrapper may be ended as soon as its git has answered.
-    big.tool(
-        "git",
-        f"""case "$*" in *receive-pack*)
-            [ ! -e {half_made} ] || mkdir {tried} 2>/dev/null || rm -rf "$(cat {half_made})";;
-        esac
-        exec {shutil.which("git")} "$@"
-        """,
-    )
-    lab.add("big")
+def test_work_is_found_in_a_repository_while_git_adds_a_worktree_to_it(lab):
     first = lab.repository()
-    lab.run("first", "true")
-    (bare,) = (big.state / "repos").glob("*.git")
-    admin = shutil.copytree(bare / "worktrees/first", bare / "worktrees/other")
-    (admin / "HEAD").write_text("0" * 40 + "\n")
-    half_made.write_text(str(admin))
+    lab.git("worktree", "add", "--quiet", lab.laptop / "other")
+    (lab.cwd / ".git/worktrees/other/HEAD").write_text("0" * 40 + "\n")
 
-    assert asyncio.run(packs.has_whole(Git(bare, lab.env, bare=True), [first]))
-    second = lab.commit({"more": "more\n"})
-    assert lab.run("second", "true")["worktree"]["base"] == second and not admin.exists()
+    assert asyncio.run(packs.has_whole(Git(lab.cwd, lab.env), [first]))

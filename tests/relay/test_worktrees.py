@@ -9,9 +9,9 @@ COMMIT = "echo work > new; git add new; git commit -qm work"
 
 
 def leftovers(lab, host=None):
-    """Worktree folders, git's records of them, and job branches."""
+    """Worktree folders, their git folders, and job branches."""
     paths = lab.relay_paths(host)
-    found = [*paths.worktrees.glob("*"), *paths.repositories.glob("*/worktrees/*"), *paths.jobs.glob("*")]
+    found = [*paths.worktrees.glob("*"), *paths.state.glob("git/*"), *paths.jobs.glob("*")]
     return found + [
         branch
         for bare in paths.repositories.glob("*.git")
@@ -67,14 +67,14 @@ def test_only_what_the_host_lacks_crosses_the_link(lab, big):
     assert lab.cli("logs", "second").out.split() == [head, "3000000"]
 
 
-def test_a_base_branch_with_commits_made_on_the_host_is_not_moved(lab):
-    lab.repository()
-    lab.run("first", f"git checkout -q main; {COMMIT}; git checkout -q --detach", "--wait")
-    lab.commit({"later": "x"})
+def test_what_a_job_does_to_the_base_branch_reaches_no_other_job_and_is_not_lost(lab):
+    head = lab.repository()
+    lab.run("first", f"git checkout -q main; {COMMIT}; git checkout -q -", "--wait")
 
-    lab.run("second", "git log -1 --format=%s main", "--wait", "--no-tty")
+    lab.run("second", "git rev-parse main", "--wait", "--no-tty")
 
-    assert lab.cli("logs", "second").out == "work\n"
+    assert lab.cli("logs", "second").out.split() == [head]
+    assert "branch main" in lab.error("rm", "first", "--worktree", status=1)["message"]
 
 
 def test_other_bases_and_kinds_of_repository_work(lab):
@@ -196,16 +196,4 @@ def test_a_crash_at_any_step_of_making_a_worktree_is_repaired_at_the_next_start(
         lab.contact("local", "connected")
         eventually(lambda: lab.json("ps")["jobs"] == [] and leftovers(lab) == [], lambda: leftovers(lab))
 
-    assert step > 4 and done.returncode == 0
-
-
-def test_a_worktree_whose_lock_is_taken_meanwhile_is_not_used(lab):
-    shim_git(lab, '[ "$5" = reset ] && echo theirs > "$(sed "s/gitdir: //" "$2/.git")/locked"')
-    lab.repository()
-
-    assert (
-        "another program took" in lab.error("run", "--name", "job", "--", "touch", "ran", status=1)["message"]
-    )
-    assert [path.name for path in (lab.relay_paths().worktrees / "job").iterdir() if path.name != ".git"] == [
-        "README"
-    ]
+    assert step > 3 and done.returncode == 0

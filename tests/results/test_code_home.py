@@ -63,7 +63,7 @@ def test_pull_replaces_its_snapshot_but_no_local_commit_and_fixes_go_back_by_syn
     assert "does not come from" in desk.refusal("pull", "job", repo=lab.laptop / "other").message
 
 
-def test_merge_refuses_whatever_it_would_overwrite_and_runs_no_hook(lab, desk):
+def test_merge_refuses_whatever_it_would_overwrite_and_runs_only_commit_hooks(lab, desk):
     lab.repository({"numbers": LINES, "folder/tracked": "x", ".gitignore": "*.env\ncache\n"})
     desk.work(
         "job",
@@ -72,11 +72,9 @@ def test_merge_refuses_whatever_it_would_overwrite_and_runs_no_hook(lab, desk):
     for name in (
         "reference-transaction",
         "post-merge",
-        "pre-merge-commit",
         "post-checkout",
         "post-commit",
         "post-index-change",
-        "prepare-commit-msg",
     ):
         desk.write({name: f"#!/bin/sh\ntouch {lab.laptop}/hooked\n"}, lab.laptop / "hooks")
         (lab.laptop / "hooks" / name).chmod(0o755)
@@ -134,7 +132,7 @@ def test_a_conflict_cleans_nothing_and_clean_keeps_everyones_work(lab, desk):
     assert (lab.git("show", "orca/try-1:answer"), lab.git("show", "orca/try-1:notes")) == ("try-1", "notes")
     state = lab.relay_paths().state
     assert [path.read_text() for path in state.glob("trash/*/files/run.log")] == ["kept\n"] * 2
-    assert ["+aside" in path.read_text() for path in state.glob("trash/*/stash-*.patch")] == [True] * 2
+    assert [lab.git("show", f"{each.kept[0]}:answer") for each in merged.cleaned] == ["aside"] * 2
     (bare,) = state.glob("repos/*.git")
     assert lab.git("branch", "--list", "orca/*", cwd=bare) == "orca/try-1"
     assert len(desk.fleet.prune().trash) == 2 and not [*state.glob("trash/*"), *state.glob("worktrees/*")]

@@ -84,9 +84,10 @@ def test_submodules_and_lfs_files_go_out_and_lfs_files_come_home(lab, desk, big)
         "dirty", "cd vendor/library; cat inner/code; git commit -q --allow-empty -m mine", dirty=True
     )
     assert desk.output("dirty") == "edited"
-    desk.fleet.pull("dirty")
-    assert "vendor/library" in desk.notices[-1]
     assert "submodule commits (vendor/library)" in desk.refusal("remove_worktree", "dirty").message
+    desk.fleet.pull("dirty")
+    assert lab.git("log", "-1", "--format=%s", "orca/dirty", cwd=lab.cwd / "vendor/library") == "mine"
+    desk.fleet.remove_worktree("dirty")
 
 
 def test_a_worktree_gets_the_copied_files_and_the_setup_whose_failure_leaves_nothing(lab, desk):
@@ -171,7 +172,7 @@ def test_a_host_without_git_or_without_room_says_so_and_keeps_nothing(lab, desk)
     assert desk.refusal("run", ["true"], name="job").code == "no_space"
     assert not [
         *state.glob("worktrees/*"),
-        *state.glob("repos/*/worktrees/*"),
+        *state.glob("git/*"),
         *state.glob("repos/*/refs/heads/orca/*"),
     ]
 

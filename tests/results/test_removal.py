@@ -51,6 +51,7 @@ def test_each_kind_of_work_that_exists_nowhere_else_is_listed_and_stops_a_remova
     assert not list(lab.relay_paths().worktrees.iterdir())
     rescued, *kept = branches(lab)
     assert rescued.startswith("orca/detached-detached-") and rescued.endswith(" work")
+    assert kept.pop(1).startswith("orca/job3-stash-")
     assert kept == ["orca/job0 work", "orca/job6 inner", "orca/job7 work"]
 
 
@@ -81,11 +82,11 @@ def test_prune_takes_what_is_merged_squashed_or_pulled_and_asks_first(lab, desk)
         "squashed": "merged",
         "squashed-then-changed": "merged",
     }
-    assert [each.split()[0] for each in branches(lab)] == [
-        "orca/pulled",
-        "orca/pulled-then-changed",
-        "orca/running",
-        "orca/undone",
+    assert branches(lab) == ["orca/pulled work"]
+    assert [each.name for each in desk.fleet.worktrees().worktrees] == [
+        "pulled-then-changed",
+        "undone",
+        "running",
     ]
     assert desk.fleet.job("pulled").worktree is None
 

@@ -20,14 +20,12 @@ async def refresh(channel: rpc.Channel, watched: Sequence[WatchedBranch]) -> Non
                 continue
             tip = await checkout.git.commit_of(f"refs/heads/{each.branch}")
             if tip and tip != each.tip:
-                from orca_machine import packs
-                from orca_proto.v1.code_pb2_grpc import ObjectsStub
+                from orca_machine.transfer import Peer
                 from orca_proto.v1.plans_pb2 import BranchTip
                 from orca_proto.v1.plans_pb2_grpc import PlansStub
 
                 with rpc.calling("the controller"):
-                    call = ObjectsStub(channel).ReceivePack()
-                    await packs.send(checkout.git, checkout.project, tip, call, packs.Flow())
+                    await Peer("the controller", channel).send(checkout.git, checkout.project, tip, log.debug)
                     await PlansStub(channel).NoteTip(BranchTip(plan=each.plan, commit=tip))
     except FleetError as error:
         log.debug("a plan's branch was not refreshed: %s", error)

@@ -4,20 +4,33 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from orca_fleet.client import intent
 from orca_fleet.client.agents import AgentCalls
+from orca_fleet.client.home import holdings
+from orca_fleet.client.home.holdings import Holdings
 from orca_machine.checkout import PROJECT_FILE, Checkout
 from orca_machine.git import Git
 from orca_proto import rpc
-from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import CloneRequest, MergeOrder, Report
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.v1.code_pb2 import (
+    CloneRequest,
+    Confirmation,
+    MergeOrder,
+    Report,
+    Stored,
+    WorktreeEntry,
+    WorktreeRef,
+    WorktreesRequest,
+)
 from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.workspace_pb2 import NewWorktree
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project
 
 if TYPE_CHECKING:
     from orca_fleet.client.project_file import ProjectSettings
@@ -75,6 +88,61 @@ class CodeCalls(AgentCalls):
 
         return await self._results(follow)
 
+    async def _checkouts_for(self, project_id: str) -> list[Checkout]:
+        """The repository that the user is in, and the one in which this project was last used."""
+        found = [await holdings.remembered(self.connection.paths.state, project_id)]
+        with contextlib.suppress(FleetError):
+            found.insert(0, await intent.find_checkout(None))
+        return list({each.top: each for each in found if each}.values())
+
+    async def _send_receipts_for(self, names: Sequence[str] | None, host: str | None = None) -> None:
+        """For the worktrees of these jobs, groups or names, or for all. What cannot be found needs none."""
+        entries: list[WorktreeEntry] = []
+        if names is None:
+            request = WorktreesRequest(host=host or "")
+            entries += (await self._results(lambda stub: stub.ListWorktrees(request))).worktrees
+        for name in names or ():
+            with contextlib.suppress(FleetError):
+                request = WorktreesRequest(names=[name], host=host or "")
+                entries += (await self._results(lambda stub: stub.Locate(request))).worktrees  # noqa: B023
+        for each in {entry.host for entry in entries} - {""}:
+            try:
+                await self._send_receipts([entry for entry in entries if entry.host == each])
+            except FleetError as error:
+                if error.code not in NO_ANSWER:  # the call that follows says that, in its own words
+                    raise
+
+    async def _send_receipts(
+        self, entries: Sequence[WorktreeEntry], checkout: Checkout | None = None
+    ) -> None:
+        """Says what the user's repositories hold now, and without `checkout`, where base branches are."""
+        read: dict[Path, Holdings] = {}
+        for project_id in {entry.worktree.project.id for entry in entries}:
+            checkouts = [checkout] if checkout else await self._checkouts_for(project_id)
+            own = next((each for each in checkouts if each.project.id == project_id), None)
+            tips = await own.git.refs("refs/heads") if own and not checkout else {}
+            request = Confirmation()
+            for entry in (each for each in entries if each.worktree.project.id == project_id):
+                tree = entry.worktree
+                receipt: Stored = request.receipts.add(worktree=WorktreeRef(host=entry.host, id=tree.id))
+                for each in checkouts:
+                    read[each.top] = read.get(each.top) or await Holdings.read(each)
+                    read[each.top].add_to(receipt, tree)
+                if (
+                    tip := tips.get(f"refs/heads/{tree.base_branch}", tree.base)
+                ) != tree.base and not entry.running:
+                    receipt.base_tip = tip
+                    receipt.project.CopyFrom(tree.project)
+            code = [
+                NewWorktree(project=each.project, commit=each.base_tip)
+                for each in request.receipts
+                if each.base_tip
+            ]
+            await self._supplied(partial(self._confirm, request), own, code)
+
+    async def _confirm(self, request: Confirmation) -> None:
+        await self._results(lambda stub: stub.Confirm(request))
+
     async def _source(
         self, repo: Repository, base: str | None, branch: str | None, *, dirty: bool, new_worktree: bool
     ) -> Source:
@@ -84,7 +152,12 @@ class CodeCalls(AgentCalls):
                 host=host, path=os.fsencode(path), base=base or "", branch=branch or "", dirty=dirty
             )
             return await self._clone(request)
-        source = Source(checkout := await intent.find_checkout(repo))
+        try:
+            source = Source(checkout := await intent.find_checkout(repo))
+        except FleetError:
+            if new_worktree or repo is not None:
+                raise
+            source = Source(checkout := None)  # the job has its own place, and needs no repository
         if not (checkout and new_worktree) and (base or branch or dirty):
             raise FleetError(
                 Code.BAD_INPUT,
@@ -94,6 +167,7 @@ class CodeCalls(AgentCalls):
         if checkout and new_worktree:
             source.worktree = await checkout.new_worktree(base, branch, dirty=dirty, notice=self._notice)
             source.head_only = not base and not dirty
+            holdings.remember(self.connection.paths.state, checkout.project.id, checkout)
         if checkout and os.path.lexists(file := checkout.top / PROJECT_FILE):
             from orca_fleet.client import project_file
             from orca_machine import copies
@@ -115,8 +189,9 @@ class CodeCalls(AgentCalls):
         source.take(settings)
         clone.worktree.copy.extend(settings.copy)
         here = Git(intent.caller_folder())
-        clone.worktree.user_name = await here.optional("config", "user.name") or ""
-        clone.worktree.user_email = await here.optional("config", "user.email") or ""
+        wanted = clone.worktree
+        wanted.user_name = wanted.user_name or await here.optional("config", "user.name") or ""
+        wanted.user_email = wanted.user_email or await here.optional("config", "user.email") or ""
         return source
 
     async def _from_source(
@@ -157,15 +232,20 @@ class CodeCalls(AgentCalls):
                 raise
         from orca_machine.transfer import Peer
 
-        parts = {}
+        parts: dict[tuple[str, str], tuple[Git, Project, str]] = {}
         for code in commits:
-            parts[code.project.id, code.commit] = checkout.git, code.project
+            settings = code.settings if isinstance(code, NewWorktree) else ""
+            parts.setdefault((code.project.id, code.commit), (checkout.git, code.project, settings))
             for each in code.submodules:
-                parts[each.project.id, each.commit] = Git(checkout.top / os.fsdecode(each.path)), each.project
+                inner = Git(checkout.top / os.fsdecode(each.path))
+                parts.setdefault((each.project.id, each.commit), (inner, each.project, each.settings))
 
         async def send(channel: rpc.Channel) -> None:
-            for (_, commit), (git, project) in parts.items():
-                if absent := await Peer("the controller", channel).send(git, project, commit, self._notice):
+            peer = Peer("the controller", channel)
+            for (_, commit), (git, project, name) in parts.items():
+                if absent := await peer.send(
+                    git, project, commit, self._notice, checkout.settings.get(name, b"")
+                ):
                     self._notice(
                         f"{len(absent)} LFS files are not here, and may stay pointers; see `git lfs fetch`"
                     )

@@ -1,29 +1,30 @@
 """The client's calls that bring work home: pull and merge."""
 
+import asyncio
+import os
 from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
 
-from orca_fleet.client import local_git, repeats
+from orca_fleet.client import repeats
 from orca_fleet.client.code import Repository
-from orca_fleet.client.local_git import Branch
+from orca_fleet.client.home import holdings
+from orca_fleet.client.home.branch import KEPT, Branch, guarded
 from orca_fleet.client.models import Job
 from orca_fleet.client.result_models import Merge, Pull
 from orca_fleet.client.worktrees import WorktreeCalls, reference
 from orca_machine.checkout import Checkout
 from orca_machine.git import some
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import printable
+from orca_proto.names import shown
+from orca_proto.side_commits import Side, label
 from orca_proto.v1 import code_pb2 as api
 
-# Git's own advice for a commit's first line.
-_SUBJECT_LENGTH = 72
+if TYPE_CHECKING:
+    from orca_fleet.client.home.merging import Incoming
+    from orca_fleet.client.home.rules import Options
 
-
-def _squash_message(name: str, jobs: list[Job]) -> str:
-    prompt = next((printable(job.prompt).strip() for job in jobs if job.prompt), "")
-    subject = prompt.partition("\n")[0]
-    if subject and len(subject) <= _SUBJECT_LENGTH:
-        return f"{subject}\n\nThe work of {name}."
-    return f"Add the work of {name}\n\n{prompt}"
+# Of what a plan's tasks left on their hosts. `tasks show` has the rest.
+_NOTICES_SHOWN = 10
 
 
 class HomeCalls(WorktreeCalls):
@@ -38,7 +39,7 @@ class HomeCalls(WorktreeCalls):
             pulled, failures = [], []
             for entry in entries:
                 try:
-                    pulled.append(await self._pull(checkout, entry, may_be_ahead=False))
+                    pulled.append(await self._pull(checkout, entry, cleaning=False))
                 except FleetError as error:
                     failures.append(error)
             _raise_any(failures, f"pulled: {', '.join(each.name for each in pulled)}" if pulled else "")
@@ -55,14 +56,23 @@ class HomeCalls(WorktreeCalls):
         squash: bool = False,
         clean: bool = False,
         force: bool = False,
+        message: str | None = None,
+        verify: bool = True,
+        partial: bool = False,
         host: str | None = None,
         repo: Repository = None,
         request_id: str | None = None,
     ) -> Merge:
         """Pulls a job's work and merges it into the checkout. A conflict stays there, and raises `conflict`.
 
-        `clean` then pulls every job of its group, stops it, and removes it and its worktree.
+        Its commits go through your ignore rules, filters, signing and, with `verify`, commit hooks. `partial`
+        takes a plan that has not wholly completed. `clean` then pulls every job of its group, stops it, and
+        removes it and its worktree.
         """
+        from orca_fleet.client.home.rules import Options
+
+        if message is not None and (not message.strip() or "\0" in message):
+            raise FleetError(Code.BAD_INPUT, "the message is empty, or holds a NUL", "Give -m some words.")
 
         async def work() -> Merge:
             entry = await self._locate_one(job, host)
@@ -70,62 +80,109 @@ class HomeCalls(WorktreeCalls):
             await checkout.resolve("HEAD")
             await checkout.check_at_rest()
             jobs = await self.named(*entry.jobs) if entry.jobs else []
-            merged = await self._merge(checkout, entry, jobs, squash=squash, force=force)
+            name = entry.worktree.name
+            said = [each.last_message for each in jobs if each.last_message]
+            summaries = {name: said[-1]} if said else {}
+            options = Options(name, self._notice, squash, message or "", verify, force, summaries)
+            merged = await self._merge(checkout, entry, jobs, options, partial=partial)
             return replace(merged, cleaned=await self._clean(checkout, entry, jobs)) if clean else merged
 
-        request = ("merge", job, squash, clean, force, host)
+        request: tuple[object, ...] = ("merge", job, squash, clean, force, host)
+        if message or partial or not verify:
+            request += (message, verify, partial)
         return await repeats.once(self.connection.paths.state, request_id, request, Merge, work)
 
-    def _branch(self, checkout: Checkout, entry: api.WorktreeEntry) -> Branch:
-        tree = entry.worktree
-        return Branch(
-            git=local_git.guarded(checkout.git),
-            name=f"orca/{tree.name}",
-            record=f"refs/orca/pulled/{tree.id}",
-            taken=f"refs/orca/taken/{tree.id}",
-            notice=self._notice,
-        )
+    async def _fetch(
+        self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool
+    ) -> list["Incoming"]:
+        """Brings the objects here, and moves no ref. Submodules follow the checkout."""
+        from orca_fleet.client.home.merging import Incoming
 
-    async def _fetch(self, checkout: Checkout, entry: api.WorktreeEntry) -> api.Result:
+        tree = entry.worktree
+        result = (await self._reported(lambda stub: stub.Collect(reference(entry)))).result
+        result.path = b""
+        checkouts = {"": checkout} | (await checkout.submodule_checkouts() if result.submodules else {})
+        incoming = []
+        for each in (result, *result.submodules):
+            if not (into := checkouts.get(os.fsdecode(each.path))):
+                raise FleetError(
+                    Code.FAILED,
+                    f"{tree.name} has work in the submodule {shown(each.path)}, not checked out here",
+                    "`git submodule update --init --recursive` checks it out.",
+                )
+            await self._fetch_into(into, each)
+            branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
+            tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
+            incoming.append(Incoming(into, branch, each, tip))
+        holdings.remember(self.connection.paths.state, tree.project.id, checkout)
+        return incoming
+
+    async def _fetch_into(self, checkout: Checkout, result: api.Result) -> None:
         from orca_machine.transfer import Peer
 
-        result = (await self._reported(lambda stub: stub.Collect(reference(entry)))).result
-        git = local_git.guarded(checkout.git)
+        git = guarded(checkout.git)
+        is_near = not self.connection.in_job and not self.connection.seat.server.exists()
         await self.connection.ask(
-            lambda channel: Peer("the controller", channel).fetch(git, [result], self._notice)
-        )
-        if result.left_behind:
-            inner = some(result.left_behind)
-            self._notice(
-                f"the work in {inner}, repositories inside {entry.worktree.name}, stays on {entry.host}"
+            lambda channel: Peer("the controller", channel, is_near=is_near).fetch(
+                git, [result], self._notice
             )
-        return result
+        )
 
-    async def _mark(self, entry: api.WorktreeEntry, result: api.Result, *, merged: bool = False) -> None:
-        request = api.Pulled(worktree=reference(entry), commit=result.commit, merged=merged)
-        try:
-            await self._results(lambda stub: stub.MarkPulled(request))
-        except FleetError as error:
-            self._notice(f"the host does not know that this work is safe until it is pulled again: {error}")
+    def _tell_of_rest(
+        self, entry: api.WorktreeEntry, incoming: list["Incoming"], *, stays: bool = True
+    ) -> None:
+        """Of all that the job's branch lacks."""
+        name, result = entry.worktree.name, incoming[0].result
+        if result.unfinished:
+            self._notice(f"{name} is in the middle of a {result.unfinished}")
+        for each in incoming:
+            if side := [label(one) for one in each.result.side if one.kind != Side.REWRITTEN]:
+                where = f" in {shown(each.result.path)}" if each.result.path else ""
+                self._notice(f"not on {each.branch.name}{where}, but under {KEPT}{name}/: {some(side)}")
+        staying = [loss for each in incoming for loss in each.result.staying]
+        if stays and staying:
+            listed = "; ".join(f"{loss.kind} ({some(loss.names, loss.count)})" for loss in staying)
+            self._notice(f"these of {name} stay on {entry.host}, for `cp`: {listed}")
+        for notice in result.notices[:_NOTICES_SHOWN]:
+            self._notice(notice)
+        if more := len(result.notices[_NOTICES_SHOWN:]):
+            self._notice(f"{more} more tasks left files on their hosts; `orca-fleet tasks list` says which")
+        if result.incomplete:
+            self._notice(f"this is only part of {name}; it lacks {some(result.incomplete)}")
 
-    async def _pull(self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool) -> Pull:
-        result, branch = await self._fetch(checkout, entry), self._branch(checkout, entry)
-        await branch.move(await branch.tip_for(result.commit, may_be_ahead=may_be_ahead), result.commit)
-        await self._mark(entry, result)
+    async def _pull(
+        self, checkout: Checkout, entry: api.WorktreeEntry, *, cleaning: bool, quiet: bool = False
+    ) -> Pull:
+        incoming = await self._fetch(checkout, entry, may_be_ahead=cleaning)
+        kept = [await each.pull() for each in reversed(incoming)][-1]
+        if cleaning:
+            await self._send_receipts([entry], checkout)
+        if not quiet:
+            self._tell_of_rest(entry, incoming, stays=not cleaning)
+        result = incoming[0].result
         return Pull(
             name=entry.worktree.name,
             host=entry.host,
-            branch=branch.name,
+            branch=incoming[0].branch.name,
             commit=result.commit,
             snapshot=result.commit != result.head,
+            kept=kept,
         )
 
     async def _merge(
-        self, checkout: Checkout, entry: api.WorktreeEntry, jobs: list[Job], *, squash: bool, force: bool
+        self,
+        checkout: Checkout,
+        entry: api.WorktreeEntry,
+        jobs: list[Job],
+        options: "Options",
+        *,
+        partial: bool,
     ) -> Merge:
-        name, dirty, branch = entry.worktree.name, entry.worktree.dirty, self._branch(checkout, entry)
+        from orca_fleet.client.home import applying, merging
+
+        name, dirty = entry.worktree.name, entry.worktree.dirty
         for job in jobs:
-            if job.state == "working" and job.verdict == "live" and not force:
+            if job.state == "working" and job.verdict == "live" and not options.force:
                 raise FleetError(
                     Code.JOB_RUNNING,
                     f"{job.name} is still working",
@@ -133,47 +190,40 @@ class HomeCalls(WorktreeCalls):
                 )
             if job.state in ("waiting", "blocked") and job.verdict == "live":
                 self._notice(f"{job.name} is {job.state}, so its work may be unfinished")
+        incoming = await self._fetch(checkout, entry, may_be_ahead=True)
+        branch, result = incoming[0].branch, incoming[0].result
         if await checkout.git.branch() == branch.name:
             raise FleetError(
                 Code.BAD_INPUT,
                 f"{branch.name} itself is checked out",
                 "Switch to the branch to merge it into.",
             )
-        result = await self._fetch(checkout, entry)
-        if result.unfinished and not force:
-            raise FleetError(
-                Code.CONFLICT,
-                f"{name} is in the middle of a {result.unfinished}",
-                "Finish or abort that there first; --force merges what is there now.",
-            )
-        tip = await branch.tip_for(result.commit, may_be_ahead=True)
-        if dirty:
-            outcome = await local_git.apply(branch, tip, result.commit, result.base)
-        else:
-            outcome = await local_git.merge(
-                branch, tip, result.commit, _squash_message(name, jobs) if squash else None
-            )
-        await self._mark(entry, result, merged=not (outcome and outcome.conflicts))
+        _check_whole(name, result, force=options.force, partial=partial)
+        options.summaries = options.summaries or dict(result.summaries)
+        try:
+            outcome = await (applying.apply if dirty else merging.merge)(incoming, options)
+        except asyncio.CancelledError:
+            self._notice(f"the merge of {name} was interrupted, and the checkout is as it was")
+            raise
+        self._tell_of_rest(entry, incoming)
         if outcome and outcome.conflicts:
-            back = "`git reset --merge`" if squash else "`git merge --abort`"
+            back = "`git reset --merge`" if options.squash else "`git merge --abort`"
             then = "`git add` them" if dirty else f"`git add` them and `git commit`; {back} goes back"
             raise FleetError(
                 Code.CONFLICT,
                 f"the work of {name} conflicts with yours in {some(outcome.conflicts)}",
                 f"Resolve them, then {then}. No job or worktree was removed.",
             )
+        how: Literal["applied", "squashed", "merged"] = (
+            "applied" if dirty else "squashed" if options.squash else "merged"
+        )
         return Merge(
             name=name,
             branch=branch.name,
-            outcome="unchanged"
-            if not outcome
-            else "applied"
-            if dirty
-            else "squashed"
-            if squash
-            else "merged",
+            outcome=how if outcome else "unchanged",
             files=outcome.files if outcome else 0,
             cleaned=[],
+            missing=list(result.incomplete),
         )
 
     async def _clean(self, checkout: Checkout, winner: api.WorktreeEntry, jobs: list[Job]) -> list[Pull]:
@@ -190,12 +240,14 @@ class HomeCalls(WorktreeCalls):
             if entry is winner and failures:
                 break
             try:
-                pulled = await self._pull(checkout, entry, may_be_ahead=True)
+                is_told = entry is winner
+                pulled = await self._pull(
+                    checkout, entry, cleaning=True, quiet=is_told or bool(entry.running)
+                )
                 if entry.jobs:
                     await self.stop(*entry.jobs)
-                    pulled = await self._pull(
-                        checkout, entry, may_be_ahead=True
-                    )  # it may have gone on meanwhile
+                if entry.running:  # it may have gone on meanwhile
+                    pulled = await self._pull(checkout, entry, cleaning=True, quiet=is_told)
                 await self._dispose(reference(entry), api.DISPOSAL_TRASH)
                 if entry.jobs:
                     await self.remove(*entry.jobs)
@@ -205,6 +257,28 @@ class HomeCalls(WorktreeCalls):
         name = winner.worktree.name
         _raise_any(failures, f"{name} is merged; `orca-fleet merge {name} --clean` cleans up the rest")
         return cleaned
+
+
+def _check_whole(name: str, result: api.Result, *, force: bool, partial: bool) -> None:
+    if result.incomplete and not partial:
+        raise FleetError(
+            Code.FAILED,
+            f"{name} has not wholly completed: {some(result.incomplete)}",
+            f"`orca-fleet tasks wait {name}` waits for it; --partial merges the tasks that have.",
+        )
+    if result.unfinished and not force:
+        raise FleetError(
+            Code.CONFLICT,
+            f"{name} is in the middle of a {result.unfinished}",
+            "Finish or abort that there first; --force merges its branch as it was before.",
+        )
+    if result.stray_pins and not force:
+        raise FleetError(
+            Code.FAILED,
+            f"{name} pins {some(result.stray_pins)} at a commit that only its host has",
+            "Have the job push that commit, or remove the folder's .git and add the files. "
+            "--force merges it as it is.",
+        )
 
 
 def _raise_any(failures: list[FleetError], done: str) -> None:

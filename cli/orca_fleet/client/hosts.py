@@ -144,12 +144,6 @@ class HostCalls(TransferCalls):
             await asyncio.to_thread(connection.seat.stop)
         return await self._change_host("UpgradeHost", HostRequest(name=name, force=force), options)
 
-    async def remove_host(
-        self, name: str, *, uninstall: bool = False, **options: Unpack[LoginOptions]
-    ) -> Host:
-        """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
-        return await self._change_host("RemoveHost", HostRequest(name=name, uninstall=uninstall), options)
-
     async def doctor(self, name: str | None = None) -> list[Check]:
         """Checks one host, or the controller and every host."""
         request = HostRequest(name="" if name is None else check_name(name, "host"))

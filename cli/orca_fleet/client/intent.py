@@ -52,9 +52,25 @@ def caller_folder() -> Path:
         ) from None
 
 
+async def _check_redirection(checkout: Checkout | None) -> None:
+    """Git sets these for its hooks and aliases, and then they lead to the repository that we find anyway."""
+    found = {"GIT_DIR": await checkout.git.own_folder(), "GIT_WORK_TREE": checkout.top} if checkout else {}
+    for name in ("GIT_DIR", "GIT_WORK_TREE"):
+        if (value := os.environ.get(name)) and (
+            name not in found or Path(value).resolve() != found[name].resolve()
+        ):
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{name} names a repository that is not the current folder's, which is not supported",
+                f"Unset {name}, or add --repo PATH for a work tree, or --cwd DIR for a plain folder.",
+            )
+
+
 async def find_checkout(repo: str | os.PathLike[str] | None) -> Checkout | None:
     if repo is None:
-        return await Checkout.find(caller_folder())
+        checkout = await Checkout.find(caller_folder())
+        await _check_redirection(checkout)
+        return checkout
     folder = Path(repo).resolve()
     if not folder.is_dir():
         raise FleetError(

@@ -66,24 +66,6 @@ class JobCalls(HostCalls):
         request = StopRequest(request_id=request_id or request_ids.generate(), jobs=jobs, grace=grace)
         return self._jobs(await self.connection.call(lambda stub: stub.StopJobs(request)))
 
-    async def remove(
-        self,
-        *jobs: str,
-        stop: bool = False,
-        worktree: bool = False,
-        force: bool = False,
-        request_id: str | None = None,
-    ) -> list[Job]:
-        """Removes exited jobs and their logs. `worktree` removes that too; `force`, even with work in it."""
-        request = RemoveRequest(
-            request_id=request_id or request_ids.generate(),
-            jobs=jobs,
-            stop=stop,
-            worktree=worktree,
-            force=force,
-        )
-        return self._jobs(await self.connection.call(lambda stub: stub.RemoveJobs(request)))
-
     async def remove_if_alone(self, job: str) -> None:
         """Removes an exited job, unless that would end something that it left running, as with nohup."""
         request = RemoveRequest(request_id=request_ids.generate(), jobs=[job], spare_leftovers=True)

@@ -1,6 +1,6 @@
 """What the client returns about plans. `--json` prints these same fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -16,6 +16,8 @@ MESSAGE_TYPES = (
     "limit",
     "silent",
     "late",
+    "leftover",
+    "no_space",
 )
 
 
@@ -54,6 +56,8 @@ class Task:
     # No host has it yet, so it cannot start while the controller is off.
     needs_controller: bool
     dispatches: list[Dispatch]
+    # What a person should know of a completed task: that it changed nothing, or what is not in its result.
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:

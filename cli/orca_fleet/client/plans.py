@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from orca_fleet.client import convert, intent
 from orca_fleet.client.code import Repository, Source
+from orca_fleet.client.home.holdings import Holdings
 from orca_fleet.client.plan_models import MESSAGE_TYPES, Dispatch, Message, Task, TaskState
 from orca_fleet.client.results import ResultCalls
 from orca_proto import request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.prompts import check_prompt
+from orca_proto.side_commits import all_commits
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.plans_pb2_grpc import PlansStub
 from orca_proto.v1.workspace_pb2 import NewWorktree
@@ -54,6 +56,9 @@ def task_from(wire: api.TaskView) -> Task:
         commit=wire.commit or None,
         needs_controller=wire.needs_controller,
         dispatches=list(map(_dispatch, wire.dispatches)),
+        remarks=[
+            remark for each in wire.dispatches if each.outcome == "completed" for remark in each.remarks
+        ],
     )
 
 
@@ -185,9 +190,30 @@ class PlanCalls(ResultCalls):
         change.base.MergeFrom(source.worktree or NewWorktree())
         return await self._supplied(lambda: self._change(change, request_id), source.checkout, [change.base])
 
-    async def remove_plan(self, plan: str, *, request_id: str | None = None) -> None:
-        """Forgets a plan that has ended, with its jobs and the results that have not been pulled."""
-        await self._change(api.TaskChange(verb=api.TaskChange.REMOVE, task=plan), request_id)
+    async def remove_plan(self, plan: str, *, force: bool = False, request_id: str | None = None) -> None:
+        """Forgets a plan that has ended, with its jobs. Only `force` drops results that are not here."""
+        change = api.TaskChange(verb=api.TaskChange.REMOVE, task=plan, force=force)
+        with contextlib.suppress(FleetError):  # it has no result, or the removal says what is wrong
+            if not force:
+                change.stored.extend(await self._stored_results(plan))
+        await self._change(change, request_id)
+
+    async def _stored_results(self, plan: str) -> set[str]:
+        async def commits(stub: "PlansAsyncStub") -> list[str]:
+            return [
+                commit
+                async for part in stub.ListTasks(api.TasksRequest(plan=plan or " "))
+                for task in part.tasks
+                for dispatch in task.dispatches
+                for commit in (dispatch.commit, *all_commits(dispatch.result))
+                if commit
+            ]
+
+        results, stored = await self._plans(commits), set[str]()
+        project = (await self._locate_one(plan, None)).worktree.project
+        for checkout in await self._checkouts_for(project.id):
+            stored |= await (await Holdings.read(checkout)).among(results)
+        return stored
 
     async def inbox(
         self, *, types: Collection[str] = (), wait: bool = False, timeout: float | None = None
@@ -267,7 +293,11 @@ async def _resolve_bases(tasks: Sequence[api.TaskSpec], source: Source) -> list[
                 raise FleetError(Code.BAD_INPUT, "it has a base, and the plan is not in a git repository")
             if task.base not in commits:
                 commit, _ = await source.checkout.resolve(task.base)
-                commits[task.base] = NewWorktree(project=source.checkout.project, commit=commit)
+                commits[task.base] = NewWorktree(
+                    project=source.checkout.project,
+                    commit=commit,
+                    submodules=await source.checkout.submodules(commit),
+                )
         except FleetError as error:
             raise FleetError(Code.BAD_INPUT, f"task {task.id}: {error.message}", error.hint) from None
         task.base = commits[task.base].commit

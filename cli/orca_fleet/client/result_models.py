@@ -1,6 +1,6 @@
 """What the client returns about work and worktrees. `--json` prints these same fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orca_fleet.client.models import Job
@@ -48,6 +48,8 @@ class Pull:
     commit: str
     # The commit is a snapshot of what was uncommitted, which the next pull replaces.
     snapshot: bool
+    # The refs of commits that the branch lacks: other branches, tags, stashes and the like.
+    kept: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,8 @@ class Merge:
     files: int
     # The jobs that were pulled and removed.
     cleaned: list[Pull]
+    # Of a plan that was merged in part, the tasks that it lacks, each with its state.
+    missing: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -188,6 +188,8 @@ class StartCalls(CodeCalls):
             dirty=options.get("dirty", False),
             new_worktree=cwd is None and not has_place,
         )
+        if request.replace:
+            await self._send_receipts_for([request.name])
         env = {**source.env, **(options.get("env") or {})}
         request.intent.CopyFrom(
             intent.command(command, env, tty=options.get("tty", True), size=options.get("size"))

@@ -3,10 +3,13 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Unpack
 
 from orca_fleet.client import intent, repeats
 from orca_fleet.client.code import Repository
 from orca_fleet.client.conversations import ConversationCalls
+from orca_fleet.client.host_models import Host
+from orca_fleet.client.hosts import LoginOptions
 from orca_fleet.client.models import Job
 from orca_fleet.client.result_models import Trash, Unsaved, WorktreeListing, WorktreeStatus
 from orca_machine.checkout import Checkout
@@ -14,6 +17,8 @@ from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name, is_job_id
 from orca_proto.v1 import code_pb2 as api
+from orca_proto.v1.controller_pb2 import RemoveRequest
+from orca_proto.v1.host_admin_pb2 import HostRequest
 from orca_proto.v1.run_pb2 import RunRequest
 
 
@@ -53,7 +58,36 @@ def is_prunable(worktree: WorktreeStatus) -> bool:
 class WorktreeCalls(ConversationCalls):
     async def worktrees(self, *, host: str | None = None) -> WorktreeListing:
         """Asks the hosts. `uncovered` has those that could not be asked."""
+        await self._send_receipts_for(None, host)
         return await self._examine(api.WorktreesRequest(host=host or ""))
+
+    async def remove(
+        self,
+        *jobs: str,
+        stop: bool = False,
+        worktree: bool = False,
+        force: bool = False,
+        request_id: str | None = None,
+    ) -> list[Job]:
+        """Removes exited jobs and their logs. `worktree` removes that too; `force`, even with work in it."""
+        if worktree:
+            await self._send_receipts_for(jobs)
+        request = RemoveRequest(
+            request_id=request_id or request_ids.generate(),
+            jobs=jobs,
+            stop=stop,
+            worktree=worktree,
+            force=force,
+        )
+        return self._jobs(await self.connection.call(lambda stub: stub.RemoveJobs(request)))
+
+    async def remove_host(
+        self, name: str, *, uninstall: bool = False, **options: Unpack[LoginOptions]
+    ) -> Host:
+        """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
+        if uninstall:
+            await self._send_receipts_for(None, name)
+        return await self._change_host("RemoveHost", HostRequest(name=name, uninstall=uninstall), options)
 
     async def create_worktree(
         self,
@@ -89,7 +123,7 @@ class WorktreeCalls(ConversationCalls):
         self, name: str, *, host: str | None = None, force: bool = False, request_id: str | None = None
     ) -> None:
         """Refuses while a job there has not exited, and, without `force`, if work would be lost."""
-        await self._note_base_branches(api.WorktreesRequest(host=host or "", names=[name]))
+        await self._send_receipts_for([name], host)
         request = api.RemoveWorktreeRequest(
             request_id=request_id or request_ids.generate(),
             host=host or "",
@@ -112,7 +146,6 @@ class WorktreeCalls(ConversationCalls):
         """
 
         async def work() -> WorktreeListing:
-            await self._note_base_branches(api.WorktreesRequest(host=host or ""))
             found = await self.worktrees(host=host)
             plan = replace(
                 found,
@@ -157,31 +190,10 @@ class WorktreeCalls(ConversationCalls):
         for order in orders:
             order.rebase, order.force = rebase, force
             order.submodules.extend(await checkout.submodules(order.commit))
-        return await self._sync(checkout, orders, request_id)
-
-    async def _sync(
-        self, checkout: Checkout, orders: list[api.MergeOrder], request_id: str | None
-    ) -> list[Job]:
+        with contextlib.suppress(FleetError):  # it only spares a conflict with a snapshot that was pulled
+            await self._send_receipts([entry for entry in entries if entry.host], checkout)
         request = api.SyncRequest(request_id=request_id or request_ids.generate(), orders=orders)
         return self._jobs((await self._with_code(lambda stub: stub.Sync(request), checkout, orders)).listing)
-
-    async def _note_base_branches(self, request: api.WorktreesRequest) -> None:
-        """Tells the hosts where this repository's branches are, so that they can see what has been merged.
-
-        Without that, more is taken for unsaved, and nothing is lost.
-        """
-        with contextlib.suppress(FleetError):
-            if checkout := await intent.find_checkout(None):
-                listing = await self._results(lambda stub: stub.ListWorktrees(request))
-                orders = {}
-                for entry in listing.worktrees:
-                    branch = entry.worktree.base_branch
-                    if entry.worktree.project.id == checkout.project.id and not entry.running:
-                        with contextlib.suppress(FleetError):
-                            orders[entry.host, branch] = await _merge_order(checkout, entry, None)
-                            orders[entry.host, branch].note_only = True
-                if orders:
-                    await self._sync(checkout, list(orders.values()), None)
 
     async def _examine(self, request: api.WorktreesRequest) -> WorktreeListing:
         request.examine = True

@@ -235,9 +235,16 @@ async def _abandon(cli: Invocation, task: Tasks, request_id: RequestId = None) -
 
 
 @command(tasks, "rm")
-async def _remove(cli: Invocation, plan: PlanName, request_id: RequestId = None) -> None:
-    """Forget a plan that has ended, with its jobs and its results. Pull or merge those first."""
-    await cli.fleet.remove_plan(plan, request_id=request_id)
+async def _remove(
+    cli: Invocation,
+    plan: PlanName,
+    force: Annotated[
+        bool, typer.Option("--force", help="Discard the results that you have not pulled.")
+    ] = False,
+    request_id: RequestId = None,
+) -> None:
+    """Forget a plan that has ended, with its jobs. Its results have to be pulled or merged first."""
+    await cli.fleet.remove_plan(plan, force=force, request_id=request_id)
     cli.result({"removed": plan}, f"removed {plan}")
 
 

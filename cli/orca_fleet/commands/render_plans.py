@@ -19,7 +19,7 @@ def detail(task: Task) -> str:
     if task.state == "gated":
         return f"{task.gate} (`tasks approve {task.name}`)"
     if task.state == "completed":
-        return task.summary or ""
+        return "; ".join(filter(None, [*task.remarks, task.summary]))
     waits = (
         f"it needs {', '.join(task.needs)}" if task.state == "pending" else "queued" * (task.state == "ready")
     )
@@ -72,6 +72,7 @@ def one(task: Task) -> str:
             "host": task.host,
             "attempts": "\n".join(attempts),
             "summary": task.summary,
+            "remarks": "\n".join(task.remarks),
             "result": task.commit
             and f"{task.commit[:12]}; `orca-fleet pull {task.name}` makes {task.branch}",
         }

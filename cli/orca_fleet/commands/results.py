@@ -159,6 +159,7 @@ async def _pull(
     cli: Invocation, jobs: JobNames, host: WhichHost = None, repo: Repo = None, request_id: RequestId = None
 ) -> None:
     """Bring a job's work, committed or not, to the local branch orca/NAME."""
+    cli.if_interrupted = FleetError("interrupted", "the pull was interrupted; the work is still on its host")
     pulled = await cli.fleet.pull(*jobs, host=host, repo=repo, request_id=request_id)
     cli.result({"pulled": pulled}, "\n".join(map(_pulled, pulled)))
 
@@ -173,8 +174,16 @@ def _merged(merge: Merge) -> str:
         "unchanged": f"{merge.name} has nothing that your checkout lacks",
     }[merge.outcome]
     return "\n".join(
-        [first, *(f"removed {each.name}; its work is on {each.branch}" for each in merge.cleaned)]
+        [
+            first + (f", without {len(merge.missing)} of its tasks" if merge.missing else ""),
+            *map(_cleaned, merge.cleaned),
+        ]
     )
+
+
+def _cleaned(pull: Pull) -> str:
+    more = f", and under {pull.kept[0].rpartition('/')[0]}/" if pull.kept else ""
+    return f"removed {pull.name}; its work is on {pull.branch}{more}"
 
 
 @command(app, "merge")
@@ -185,14 +194,38 @@ async def _merge(
     clean: Annotated[
         bool, typer.Option("--clean", help="Then pull, stop and remove every job of its group.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Even while its agent is working.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even while its agent is working, or with a part missing.")
+    ] = False,
+    message: Annotated[
+        str | None,
+        typer.Option(
+            "--message", "-m", metavar="MESSAGE", help="For the commit; by default the agent's summary."
+        ),
+    ] = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Skip your commit hooks.")] = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Take a plan that has not wholly completed.")
+    ] = False,
     host: WhichHost = None,
     repo: Repo = None,
     request_id: RequestId = None,
 ) -> None:
-    """Merge a job's work into your checkout."""
+    """Merge the work of a job or a plan into your checkout, through your hooks and other rules."""
+    cli.if_interrupted = FleetError(
+        "interrupted", "the command was interrupted; no merge is left half done", "Repeat it to go on."
+    )
     merged = await cli.fleet.merge(
-        job, squash=squash, clean=clean, force=force, host=host, repo=repo, request_id=request_id
+        job,
+        squash=squash,
+        clean=clean,
+        force=force,
+        message=message,
+        verify=not no_verify,
+        partial=partial,
+        host=host,
+        repo=repo,
+        request_id=request_id,
     )
     cli.result(merged, _merged(merged))
 

@@ -23,8 +23,8 @@ ALLOWED = {
     "Controller": "Status List ReadEvents Wait StartJob StopJobs RemoveJobs "
     "SendInput SignalJob ReadScreen ReadLog",
     "Agents": "ListAgents Prompt Answer Interrupt",
-    "Objects": "ReceivePack UploadPack FindLacking ReceiveLarge UploadLarge",
-    "Results": "Start Locate RemoveWorktree Diff Collect MarkPulled MarkCheck Sync",
+    "Objects": "Negotiate ReceiveCode UploadPack FindLacking ReceiveLarge UploadLarge",
+    "Results": "Start Locate RemoveWorktree Diff Collect Confirm MarkCheck Sync",
     "Plans": "Dispatch ListTasks ChangeTask ReadInbox Reply",
 }
 _TASK_VERBS = (plans_pb2.TaskChange.RETRY, plans_pb2.TaskChange.CANCEL, plans_pb2.TaskChange.REMOVE)
@@ -126,6 +126,8 @@ class Policy:
             raise refusal("use another repository than its own")
         if isinstance(message, code_pb2.WorktreeRef | code_pb2.RemoveWorktreeRequest):
             self._check_worktree(message.host, message.id)
+        if isinstance(message, code_pb2.Stored):
+            message.handed_over = False
         if isinstance(message, Intent):
             message.parent, message.task = self._job, ""
             if message.worktree:

@@ -1,18 +1,22 @@
 """The requests that change a worktree, each at most once."""
 
+from collections import defaultdict
+
 from orca_controller.code import moving, setup_output
 from orca_controller.code.directory import Directory
 from orca_controller.jobs.outcomes import together
 from orca_controller.jobs.placing import Placer
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
+from orca_machine import repository_settings
 from orca_machine.transfer import Say
 from orca_proto import names
-from orca_proto.v1.code_pb2 import MergeOrder, RemoveWorktreeRequest, SyncRequest
+from orca_proto.v1.code_pb2 import Confirmation, MergeOrder, RemoveWorktreeRequest, SyncRequest
 from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.relay_pb2 import StartJobRequest
 from orca_proto.v1.run_pb2 import RunRequest
+from orca_proto.v1.workspace_pb2 import NewWorktree
 
 
 class WorktreeControl:
@@ -36,16 +40,20 @@ class WorktreeControl:
             order = StartJobRequest(job=worktree_id, name=request.name, intent=request.intent)
             stub = RelayWorktreesStub(session.channel)
             async with setup_output.shown(session, order, say):
-                await moving.with_code(
+                receipt = await moving.with_code(
                     parts.repositories,
                     session,
                     wanted,
                     lambda: stub.CreateWorktree(order, metadata=session.metadata),
                     say,
                 )
-            return Listing(hosts=[parts.hosts.view(parts.hosts.get(host))])
+            notices = [f"{host}: {notice}" for notice in receipt.notices]
+            return Listing(hosts=[parts.hosts.view(parts.hosts.get(host))], notices=notices)
 
-        return await parts.requests.once(request.request_id, request, place, work, verb="worktree")
+        payload = RunRequest()
+        payload.CopyFrom(request)
+        repository_settings.leave_out(payload.intent.new_worktree)
+        return await parts.requests.once(request.request_id, payload, place, work, verb="worktree")
 
     async def remove(self, request: RemoveWorktreeRequest) -> Listing:
         async def place() -> Placement:
@@ -62,6 +70,7 @@ class WorktreeControl:
                 stub = RelayWorktreesStub(session.channel)
                 receipt = await stub.RemoveWorktree(order, metadata=session.metadata)
             await session.caught_up(receipt)
+            self._parts.result_refs.tidy_soon()
             return Listing(notices=[f"{host}: {notice}" for notice in receipt.notices])
 
         return await self._parts.requests.once(request.request_id, request, place, work)
@@ -84,4 +93,22 @@ class WorktreeControl:
             answer.MergeFrom(parts.hosts.listing(jobs))
             return answer
 
-        return await parts.requests.once(request.request_id, request, place, work)
+        payload = SyncRequest()
+        payload.CopyFrom(request)
+        repository_settings.leave_out(*payload.orders)
+        return await parts.requests.once(request.request_id, payload, place, work)
+
+    async def confirm(self, request: Confirmation) -> None:
+        """Passes each receipt on to its host, after the base branch's commit if that host lacks it."""
+        repositories, by_host = self._parts.repositories, defaultdict(list)
+        for receipt in (each for each in request.receipts if each.worktree.host):  # a task's result has none
+            by_host[receipt.worktree.host].append(receipt)
+        for host, receipts in by_host.items():
+            session = await self._parts.hosts.get(host).reach()
+            tips = {(each.project.id, each.base_tip): each.project for each in receipts if each.base_tip}
+            for (_, tip), project in tips.items():
+                await moving.check_present(repositories, code := NewWorktree(project=project, commit=tip))
+                await moving.send(repositories, session, moving.parts_of(code), lambda _: None)
+            with session.calling():
+                stub = RelayWorktreesStub(session.channel)
+                await stub.Confirm(Confirmation(receipts=receipts), metadata=session.metadata)

@@ -1,63 +1,58 @@
 """Moving commits between the controller's repositories and a host's. No client has to be present."""
 
-import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
+from orca_controller.code import result_refs
 from orca_controller.hosts.session import Session
-from orca_machine import packs
-from orca_machine.git import NO_HOOKS, HalfMadeWorktree
+from orca_machine import packs, receiving, repository_settings
 from orca_machine.transfer import Peer, Say
-from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import MergeOrder, Result, WorktreeRef
+from orca_proto.side_commits import all_commits
+from orca_proto.v1.code_pb2 import Confirmation, MergeOrder, Result, Stored, WorktreeRef
 from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
-from orca_proto.v1.workspace_pb2 import Project, Submodule
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
 
 _Answer = TypeVar("_Answer")
-# The host checks what it receives against its worktrees, and another start may be adding one.
-_RETRY_SECONDS = (0.1, 0.3, 1.0)
+# A message that names a commit, with those of its submodules.
+Commit = NewWorktree | MergeOrder
 
 
-class Commit(Protocol):
-    """A message that names a commit, with those of its submodules."""
-
-    @property
-    def project(self) -> Project: ...
-    @property
-    def commit(self) -> str: ...
-    @property
-    def submodules(self) -> Iterable[Submodule]: ...
+class Part(NamedTuple):
+    project: Project
+    commit: str
+    # The name of the repository's settings, if they are to go along.
+    settings: str = ""
 
 
-def _parts(code: Commit) -> list[tuple[Project, str]]:
-    return [(code.project, code.commit), *((each.project, each.commit) for each in code.submodules)]
+def parts_of(code: Commit) -> list[Part]:
+    settings = code.settings if isinstance(code, NewWorktree) else ""
+    return [Part(code.project, code.commit, settings), *submodule_parts(code.submodules)]
 
 
-def _peer(session: Session) -> Peer:
+def submodule_parts(submodules: Iterable[Submodule]) -> list[Part]:
+    return [Part(each.project, each.commit, each.settings) for each in submodules]
+
+
+def peer(session: Session) -> Peer:
     return Peer(session.host, session.channel, session.metadata, session.credit)
 
 
 async def check_present(repositories: Path, code: Commit) -> None:
-    for project, commit in _parts(code):
-        bare = packs.repository(repositories, project)
-        if not bare.folder.exists() or not await bare.commit_of(packs.base_ref(commit)):
+    for project, commit, settings in parts_of(code):
+        if not await receiving.has_code(packs.repository(repositories, project), commit, settings):
             raise FleetError(Code.CODE_MISSING, f"the controller lacks the commit {commit}")
 
 
-async def send_commit(repositories: Path, session: Session, project: Project, commit: str, say: Say) -> None:
-    """Any commit that the controller has: a base from a client, or a result from some host."""
-    bare = packs.repository(repositories, project)
-    async with session.sending_code[project.id]:
-        with session.calling():
-            for pause in _RETRY_SECONDS:
-                with contextlib.suppress(HalfMadeWorktree):
-                    await _peer(session).send(bare, project, commit, say)
-                    return
-                await asyncio.sleep(pause)
-            await _peer(session).send(bare, project, commit, say)
+async def send(repositories: Path, session: Session, parts: Iterable[Part], say: Say) -> None:
+    """Any commits that the controller has: bases from a client, or results from some host."""
+    for project, commit, name in parts:
+        bare = packs.repository(repositories, project)
+        settings = repository_settings.load(bare, name) if name else b""
+        async with session.sending_code[project.id]:
+            with session.calling():
+                await peer(session).send(bare, project, commit, say, settings)
 
 
 async def with_code(
@@ -70,8 +65,7 @@ async def with_code(
     except FleetError as error:
         if error.code != Code.CODE_MISSING:
             raise
-    for project, commit in _parts(code):
-        await send_commit(repositories, session, project, commit, say)
+    await send(repositories, session, parts_of(code), say)
     with session.calling():
         return await call()
 
@@ -81,16 +75,25 @@ async def fetch_result(repositories: Path, session: Session, worktree_id: str, s
     with session.calling():
         stub = RelayWorktreesStub(session.channel)
         result = await stub.Capture(WorktreeRef(id=worktree_id), metadata=session.metadata)
-        bare = packs.repository(repositories, result.project)
-        await packs.ensure(bare, result.project)
-        # A host may cut short only the history of a clone of its own.
-        await _peer(session).fetch(bare, [result], say, shallow=result.project.id.startswith(packs.CLONE))
-    result.refs = f"refs/orca/results/{request_ids.derive(session.host, worktree_id)}"
-    updates = f"update {result.refs}/work {result.commit}\nupdate {result.refs}/base {result.base}\n"
-    await bare.given(NO_HOOKS, "core.filesRefLockTimeout=5000")(
-        "update-ref", "--stdin", stdin=updates.encode()
-    )
+        for each in (result, *result.submodules):
+            bare = packs.repository(repositories, each.project)
+            await packs.ensure(bare, each.project)
+            # A host may cut short only the history of a clone of its own.
+            await peer(session).fetch(bare, [each], say, shallow=result.project.id.startswith(packs.CLONE))
+            each.refs, each.worktree = result_refs.folder_for(session.host, worktree_id), ""
+            await bare.set_refs({f"{each.refs}/work": each.commit, f"{each.refs}/base": each.base})
     return result
+
+
+async def confirm_handover(session: Session, results: dict[str, Result]) -> None:
+    """Gives the host a receipt for each result, by the id of its worktree. They have to be stored already."""
+    receipts = [
+        Stored(worktree=WorktreeRef(id=worktree_id), commits=all_commits(result), handed_over=True)
+        for worktree_id, result in results.items()
+    ]
+    with session.calling():
+        stub = RelayWorktreesStub(session.channel)
+        await stub.Confirm(Confirmation(receipts=receipts), metadata=session.metadata)
 
 
 async def merge_on_host(repositories: Path, session: Session, order: MergeOrder, say: Say) -> list[str]:

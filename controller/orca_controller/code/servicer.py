@@ -37,7 +37,8 @@ _BACKLOG = 10_000
 
 
 def mount(server: rpc.Server, parts: Parts) -> None:
-    rpc.mount(add_ObjectsServicer_to_server, ObjectsServicer(partial(_opened, parts)), server)
+    objects = ObjectsServicer(partial(_opened, parts), tidy=lambda _: parts.result_refs.tidy_soon())
+    rpc.mount(add_ObjectsServicer_to_server, objects, server)
     servicer = _Servicer(parts, Starter(parts), WorktreeControl(parts), Directory(parts.hosts, parts.ledger))
     rpc.mount(add_ResultsServicer_to_server, servicer, server)
 
@@ -137,11 +138,9 @@ class _Servicer:
         )
 
     @served
-    async def MarkPulled(self, request: api.Pulled, context: Context) -> Empty:
-        if not request.worktree.host:
-            return Empty()
-        async with self._relay(request.worktree.host) as (stub, metadata):
-            return await stub.MarkPulled(request, metadata=metadata)
+    async def Confirm(self, request: api.Confirmation, context: Context) -> Empty:
+        await self.control.confirm(request)
+        return Empty()
 
     @served
     async def MarkCheck(self, request: api.CheckMark, context: Context) -> Empty:

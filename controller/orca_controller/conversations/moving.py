@@ -22,14 +22,18 @@ from orca_controller.hosts.session import Session
 from orca_controller.jobs.ledger import Entry
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
+from orca_machine import packs, submodule_pins
+from orca_machine.git import Git, some
 from orca_machine.transfer import Say
 from orca_proto import names, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.side_commits import commits_of
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.conversations_pb2 import HandoffOrder, MoveRequest, Parcel, ParcelPiece
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import Receipt
+from orca_proto.v1.workspace_pb2 import Project
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +154,8 @@ class Mover:
         say(f"stopping {name} on {source.host}")
         await self._advance(source, order, wire.HANDOFF_OLD_OWNER_STOPPED)
         parcel = for_target(await self._prepare(source, order), request, entry, order.handoff)
-        notices = await self._carry_work(source, target, parcel, say) if parcel.worktree else []
+        if parcel.worktree:
+            await self._carry_work(source, target, parcel, say)
         async with contextlib.aclosing(_pieces(source, order)) as pieces:
             async for piece in pieces:
                 piece.handoff = order.handoff.id
@@ -164,6 +169,7 @@ class Mover:
         await self._parts.ledger.save(self._parts.ledger.expect(host, record))
         receipt = await call(target, lambda each: each.Arrive, parcel)
         await target.caught_up(receipt)
+        notices = []
         if not parcel.with_conversation:
             stays = f"{record.agent} starts afresh: its conversation cannot move, and stays on {source.host}"
             notices.append(f"{stays}, where `orca-fleet resume {order.job}` goes on with it")
@@ -171,15 +177,33 @@ class Mover:
             notices.append(f"its files stay on {source.host}, in {entry.record.cwd}")
         return notices + [f"{target.host}: {each}" for each in receipt.notices]
 
-    async def _carry_work(self, source: Session, target: Session, parcel: Parcel, say: Say) -> list[str]:
+    async def _carry_work(self, source: Session, target: Session, parcel: Parcel, say: Say) -> None:
         repositories, origin = self._parts.repositories, parcel.intent.agent.resumption.origin
+
+        async def repository(project: Project) -> Git:
+            return packs.repository(repositories, project)
+
         work = await code.fetch_result(repositories, source, parcel.worktree_id, say)
+        if work.unfinished or work.stray_pins:
+            pins = f"it pins {some(work.stray_pins)} at a commit that only {source.host} has"
+            fault = f"it is in the middle of a {work.unfinished}" if work.unfinished else pins
+            raise FleetError(Code.FAILED, f"its work cannot go along: {fault}", "Mend that there first.")
         parcel.work.CopyFrom(work)
-        wanted = [(origin.project, work.base), (origin.project, work.commit)]
-        for project, commit in wanted + [(each.project, each.commit) for each in origin.submodules]:
-            await code.send_commit(repositories, target, project, commit, say)
-        left = ", ".join(work.left_behind)
-        return [f"what was changed in these repositories stays on {source.host}: {left}"] * bool(left)
+        pinned = await submodule_pins.at(origin, work.commit, repository)
+        del origin.submodules[:]
+        origin.submodules.extend(pinned)
+        carried = {each.path for each in pinned}
+        if inner := next((each for each in work.submodules if each.path not in carried), None):
+            raise FleetError(
+                Code.FAILED,
+                f"the work in its submodule {names.shown(inner.path)} cannot go along",
+                "Pull it, and start a job from that.",
+            )
+        parts = [code.Part(origin.project, work.base, origin.settings), *code.submodule_parts(pinned)]
+        for each in (work, *work.submodules):
+            parts += [code.Part(each.project, commit) for commit in (each.base, *commits_of(each))]
+        await code.send(repositories, target, parts, say)
+        await code.confirm_handover(source, {parcel.worktree_id: work})
 
     async def _prepare(self, source: Session, order: HandoffOrder) -> Parcel:
         parcel: Parcel = await call(source, lambda each: each.Prepare, order)

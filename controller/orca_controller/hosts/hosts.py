@@ -74,7 +74,9 @@ class Hosts:
             raise FleetError(Code.NAME_TAKEN, f"{name} is the name of a host", "Choose another name.")
         if name in self.plans:
             raise FleetError(
-                Code.NAME_TAKEN, f"{name} is the name of a plan", f"`orca-fleet tasks rm {name}` frees it."
+                Code.NAME_TAKEN,
+                f"{name} is the name of a plan",
+                f"Choose another name. Once its work is merged, `orca-fleet tasks rm {name}` frees it.",
             )
         if self._ledger.group(name):
             raise FleetError(

@@ -77,6 +77,8 @@ class Ledger:
         self.changes = Changes()
         # Called for a job with a pending stop, whenever the host may be able to take it.
         self.stop_due: Callable[[Entry], object] = lambda _: None
+        # Hears that a job has lost its worktree, or has gone with one.
+        self.worktree_gone: Callable[[], None] = lambda: None
         self._store = store
         self._events = events
         self._by_host: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
@@ -155,6 +157,8 @@ class Ledger:
             await self._store.write(*_row(entry))
 
     def remove(self, entry: Entry) -> None:
+        if entry.record.worktree.id:
+            self.worktree_gone()
         if entry.removed:
             return
         entry.removed = True
@@ -217,6 +221,8 @@ class Ledger:
         if name != record.name:  # it has lent its name to a job that takes over, or has got it back
             self._unname(entry)
             self._by_name[record.name].append(entry)
+        if entry.record.worktree.id and not record.worktree.id:
+            self.worktree_gone()
         entry.record, entry.confirmed = record, True
         if entry.exited:
             entry.exit_seen_at = entry.exit_seen_at or time.time()

@@ -7,7 +7,6 @@ link then fails, the next snapshot settles it: the job is there, or it never sta
 import contextlib
 import os
 import re
-from collections.abc import Collection
 
 from orca_controller.code import moving, setup_output
 from orca_controller.hosts.host import Host
@@ -16,15 +15,17 @@ from orca_controller.jobs import fan_out
 from orca_controller.jobs.ledger import Entry
 from orca_controller.jobs.outcomes import together
 from orca_controller.jobs.placing import Placer
+from orca_controller.jobs.replacing import Replacement
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
+from orca_machine import repository_settings
 from orca_machine.transfer import Say
 from orca_proto import names
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, StartJobRequest
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.run_pb2 import RunRequest
 
 # A start is sent again over a link that comes back at once. Past this, the caller decides.
@@ -55,6 +56,7 @@ class Starter:
         payload = RunRequest()
         payload.CopyFrom(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
+        repository_settings.leave_out(payload.intent.new_worktree)
         return await self._requests.once(
             request.request_id,
             payload,
@@ -86,23 +88,31 @@ class Starter:
         holders = self._holders(request) if request.replace else []
         return bool(holders) and all(each.exited for each in holders)
 
-    async def _replace(self, request: RunRequest, spared: Collection[str]) -> None:
-        for old in list(self._holders(request)) if request.replace else ():
-            if old.exited and old.record.id not in spared:
-                # A worktree that was not made for that job, or that the new one asks for, stays.
-                tree = old.record.worktree
-                goes = tree.id == old.record.id and tree.name != request.intent.worktree
-                await self._control.remove_one(old, request.request_id, RemoveJobRequest(worktree=goes))
-
     async def _start_all(self, request: RunRequest, placed: Placement, say: Say) -> Listing:
         wanted = request.intent.new_worktree
         if wanted.commit and not wanted.project.clone:
             await moving.check_present(self._repositories, wanted)
-        if not request.HasField("fan_out"):
-            notices = await self._start(request, *placed[0], "", say)
-            return self._hosts.listing(filter(None, [self._ledger.get(*placed[0])]), notices)
+        replacement, new = Replacement(self._control, request), {job for _, job in placed}
+        async with replacement.undone_on_failure():
+            if request.replace:
+                await replacement.set_aside(self._replaced(request, len(placed)), new)
+            if request.HasField("fan_out"):
+                listing = await self._start_group(request, placed, say)
+            else:
+                notices = await self._start(request, *placed[0], "", say)
+                listing = self._hosts.listing(filter(None, [self._ledger.get(*placed[0])]), notices)
+        await (replacement.put_back() if listing.HasField("error") else replacement.finish())
+        listing.notices.extend(replacement.notices)
+        return listing
+
+    def _replaced(self, request: RunRequest, count: int) -> list[Entry]:
+        """Those that have the name, or the name of one of a new group's jobs."""
+        numbers = range(1, count + 1) if request.HasField("fan_out") else ()
+        members = (fan_out.member(request, self._group(request), number) for number in numbers)
+        return [entry for each in (request, *members) for entry in self._holders(each)]
+
+    async def _start_group(self, request: RunRequest, placed: Placement, say: Say) -> Listing:
         group = self._group(request)
-        await self._replace(request, {job for _, job in placed})
 
         async def start(number: int, host: str, job_id: str) -> list[str]:
             one = fan_out.member(request, group, number)
@@ -138,7 +148,6 @@ class Starter:
             if self._ledger.get(host_name, job_id):  # this is a repeat, and the first was sent
                 raise _unsettled(request, host, order) from None
             raise
-        await self._replace(request, [job_id])
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, order)
             try:
@@ -188,7 +197,9 @@ class Starter:
     def _expect(self, host: Host, order: StartJobRequest) -> Entry:
         if entry := self._ledger.get(host.name, order.job):
             return entry
-        self._hosts.check_name_free(order.name)
+        # A group that is being replaced keeps its name until this job has started.
+        if not (order.replace and self._ledger.group(order.name)):
+            self._hosts.check_name_free(order.name)
         command = [names.shown(argument[:100]) for argument in order.intent.argv[:20]]
         record = JobRecord(
             id=order.job,

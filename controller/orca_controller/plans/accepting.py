@@ -45,13 +45,18 @@ class Acceptor:
         return plan, tasks
 
     async def keep_base(self, plan: Plan, commit: str) -> None:
-        code = plan.spec.code
+        code, is_new = plan.spec.code, plan.name not in self._book.plans
         if commit in plan.behind:
             return
-        wanted = NewWorktree(project=code.project, commit=commit, submodules=code.submodules)
+        wanted = NewWorktree(project=code.project, commit=commit)
+        if is_new:
+            wanted.MergeFrom(NewWorktree(submodules=code.submodules, settings=code.settings))
         await moving.check_present(self._parts.repositories, wanted)
         bare = packs.repository(self._parts.repositories, code.project).given(NO_HOOKS)
         await bare("update-ref", f"{plan.refs}/base-{commit}", commit)
+        for each in wanted.submodules:
+            inner = packs.repository(self._parts.repositories, each.project)
+            await inner.set_refs({f"{plan.refs}/base-{each.commit}": each.commit})
 
     def preview(self, plan: Plan, specs: list[TaskSpec]) -> TaskListing:
         """Where each would go as things stand, supposing that every task before it has been handed over."""

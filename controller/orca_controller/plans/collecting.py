@@ -2,16 +2,18 @@
 
 import contextlib
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from orca_controller.code import moving
 from orca_controller.hosts.session import Session
 from orca_controller.plans.model import Plan
 from orca_machine import packs, work_trees
 from orca_machine.git import NO_HOOKS, Git
-from orca_machine.transfer import Peer
 from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.names import shown
+from orca_proto.v1.code_pb2 import Result
 from orca_proto.v1.plans_pb2 import Mail
 
 log = logging.getLogger(__name__)
@@ -24,21 +26,12 @@ class Collector:
     def __init__(self, repositories: Path, session: Session) -> None:
         self._repositories = repositories
         self._session = session
-        self._unfolded: Counter[str] = Counter()
+        self._unfolded: Counter[tuple[str, Path]] = Counter()
 
     async def collect(self, plan: Plan, mails: Sequence[Mail]) -> None:
         """In one transfer. A result that cannot be had turns its own mail into a failure, and no other."""
-        session = self._session
-        bare = packs.repository(self._repositories, plan.spec.code.project).given(NO_HOOKS)
         try:
-            with session.calling():
-                peer = Peer(session.host, session.channel, session.metadata, session.credit)
-                await peer.fetch(bare, [mail.result for mail in mails], log.debug)
-            updates = {
-                f"update {plan.refs}/results/{mail.order} {packs.commit_id(mail.result.commit)}\n"
-                for mail in mails
-            }
-            await bare("update-ref", "--stdin", stdin="".join(updates).encode())
+            await self._store(plan, mails)
         except FleetError as error:
             if error.code in (*NO_ANSWER, Code.NO_SPACE):
                 raise
@@ -46,15 +39,49 @@ class Collector:
                 if len(mails) > 1:
                     await self.collect(plan, [mail])
                 else:
-                    mail.kind, mail.text = Mail.FAILED, f"its result could not be fetched: {error.message}"
+                    stays = f"\nIts work stays on {self._session.host}, for `diff`, `shell` and `cp`."
+                    mail.kind, mail.text = (
+                        Mail.FAILED,
+                        f"its result could not be fetched: {error.message}{stays}",
+                    )
             return
-        self._unfolded[plan.key] += len(mails)
-        if self._unfolded[plan.key] >= _MOST_REFS:
-            del self._unfolded[plan.key]
+        try:
+            results = {mail.worktree: mail.result for mail in mails if mail.worktree}
+            await moving.confirm_handover(self._session, results)
+        except FleetError as error:
+            if error.code in NO_ANSWER:
+                raise
+            log.warning("%s took no receipt for results: %s", self._session.host, error)
+
+    async def _store(self, plan: Plan, mails: Sequence[Mail]) -> None:
+        """The plan says which repositories its results belong in, and not the host."""
+        code = plan.spec.code
+        projects = {b"": code.project} | {each.path: each.project for each in code.submodules}
+        by_path: defaultdict[bytes, list[Result]] = defaultdict(list)
+        for mail in mails:
+            mail.result.path = b""
+            for result in (mail.result, *mail.result.submodules):
+                if result.path not in projects:
+                    raise FleetError(Code.FAILED, f"the plan has no submodule {shown(result.path)}")
+                result.project.CopyFrom(projects[result.path])
+                by_path[result.path].append(result)
+        for path, results in by_path.items():
+            bare = packs.repository(self._repositories, projects[path]).given(NO_HOOKS)
+            with self._session.calling():
+                await moving.peer(self._session).fetch(bare, results, log.debug)
+            kept = {f"{plan.refs}/results/{each.commit}": each.commit for each in results}
+            kept |= {f"{plan.refs}/side/{side.commit}": side.commit for each in results for side in each.side}
+            await bare.set_refs(kept)
+            await self._tidy(plan, bare, len(results))
+
+    async def _tidy(self, plan: Plan, bare: Git, added: int) -> None:
+        key = plan.key, bare.folder
+        self._unfolded[key] += added
+        if self._unfolded[key] >= _MOST_REFS:
+            del self._unfolded[key]
             with contextlib.suppress(FleetError):  # the refs then stay, for the next time
                 await _fold(bare, f"{plan.refs}/results")
-            # Each fetch leaves a pack. This joins the small ones and drops no object; git has it from 2.32.
-            await bare.attempt("repack", "-d", "-n", "--quiet", "--geometric=2")
+            await packs.join(bare)
 
 
 async def _fold(bare: Git, refs: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
 from orca_controller.parts import Parts
@@ -11,10 +12,11 @@ from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.scheduler import Scheduler
 from orca_controller.plans.verbs import VERBS
 from orca_controller.requests import Placement
-from orca_machine import packs
-from orca_machine.git import NO_HOOKS
+from orca_machine import packs, repository_settings
+from orca_machine.git import NO_HOOKS, some
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
+from orca_proto.side_commits import all_commits
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.controller_pb2 import Listing, RemoveRequest
 from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
@@ -88,7 +90,7 @@ class PlanControl:
 
         async def work() -> list[str]:
             if request.verb == api.TaskChange.REMOVE:
-                return await self._remove(plan, request.request_id)
+                return await self._remove(plan, request)
             if request.base.commit:
                 if request.base.project.id != plan.spec.code.project.id:
                     raise FleetError(
@@ -188,7 +190,14 @@ class PlanControl:
         async def answer(_: Placement) -> Listing:
             return Listing(notices=await work())
 
-        return list((await self._parts.requests.once(request.request_id, request, place, answer)).notices)
+        # What the user's repository holds at the moment does not make it another request.
+        payload = copy.deepcopy(request)
+        if isinstance(payload, api.DispatchRequest):
+            repository_settings.leave_out(payload.plan.code)
+        elif isinstance(payload, api.TaskChange):
+            repository_settings.leave_out(payload.base)
+            del payload.stored[:]
+        return list((await self._parts.requests.once(request.request_id, payload, place, answer)).notices)
 
     def _is_connected(self, host: str) -> bool:
         return bool((found := self._parts.hosts.find(host)) and found.session)
@@ -228,26 +237,44 @@ class PlanControl:
         await self._book.changes.until(is_confirmed, _HAND_OVER_SECONDS)
         await self._book.commit()
 
-    async def _remove(self, plan: Plan, request_id: str) -> list[str]:
+    async def _remove(self, plan: Plan, request: api.TaskChange) -> list[str]:
         if active := [task for task in plan.tasks.values() if task.host or task.state in task_states.WAITING]:
             raise FleetError(
                 Code.JOB_RUNNING,
                 f"{active[0].name} has not ended",
                 f"`orca-fleet tasks cancel {plan.name}` cancels all.",
             )
+        if not request.force and (unsaved := _unsaved(plan, set(request.stored))):
+            raise FleetError(
+                Code.UNSAVED_WORK,
+                f"only the controller has the results of {some(unsaved)}",
+                f"`orca-fleet pull {plan.name}` in its repository brings them home; --force discards them.",
+            )
         notices: list[str] = []
         if jobs := [
             entry.record.id for entry in self._parts.ledger if entry.record.task.startswith(f"{plan.name}.")
         ]:
             removed = await self._parts.control.remove(
-                RemoveRequest(request_id=self._parts.requests.derive(request_id), jobs=jobs)
+                RemoveRequest(request_id=self._parts.requests.derive(request.request_id), jobs=jobs)
             )
             notices += filter(None, [*removed.notices, removed.error.message])
         self._book.remove(plan)
         self._parts.hosts.plans.discard(plan.name)
         await self._book.commit()
-        with contextlib.suppress(FleetError):
-            bare = packs.repository(self._parts.repositories, plan.spec.code.project).given(NO_HOOKS)
-            refs = await bare("for-each-ref", "--format=delete %(refname)", plan.refs)
-            await bare("update-ref", "--stdin", stdin=f"{refs}\n".encode())
+        for project in (plan.spec.code.project, *(each.project for each in plan.spec.code.submodules)):
+            with contextlib.suppress(FleetError):
+                bare = packs.repository(self._parts.repositories, project)
+                await bare.set_refs(dict.fromkeys(await bare.refs(plan.refs)))
+        self._parts.result_refs.tidy_soon()
         return notices
+
+
+def _unsaved(plan: Plan, stored: set[str]) -> list[str]:
+    """The attempts that made a commit which the user lacks."""
+    stored |= {"", *(task.base for task in plan.tasks.values())}
+    return [
+        dispatch.job
+        for task in plan.tasks.values()
+        for dispatch in task.dispatches
+        if not stored.issuperset([dispatch.commit, *all_commits(dispatch.result)])
+    ]

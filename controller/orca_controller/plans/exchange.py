@@ -18,13 +18,15 @@ from orca_controller.plans import mail as mails
 from orca_controller.plans.book import Book
 from orca_controller.plans.collecting import Collector
 from orca_controller.plans.model import Plan, Task
-from orca_machine import service
+from orca_machine import packs, repository_settings, service, submodule_pins
+from orca_machine.git import Git
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.task_states import COMPLETED, FAILED, READY
 from orca_proto.v1.plans_pb2 import Handover, Mail, MailAck, Mails, Need, Order, PlanSpec, Revocation
 from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
 
 log = logging.getLogger(__name__)
 
@@ -160,10 +162,11 @@ class Exchange:
         commits = {order.task.base for order in handover.orders} - {""}
         results = {need.commit for order in handover.orders for need in order.needs} - {""}
         # A result from another host is nearly always new to this one, and a base nearly never.
-        wanted = [(code.project, commit) for commit in results - made_there]
+        wanted = await self._with_submodules(code, results - made_there)
+        # Such a base may pin a submodule elsewhere than the plan's does.
+        wanted += await self._with_submodules(code, commits - {code.commit} if code.submodules else set())
         for last in (False, True):
-            for project, commit in wanted:
-                await moving.send_commit(self._parts.repositories, session, project, commit, log.debug)
+            await moving.send(self._parts.repositories, session, wanted, log.debug)
             await session.credit.spend(handover.ByteSize())
             try:
                 with session.calling():
@@ -172,9 +175,25 @@ class Exchange:
             except FleetError as error:
                 if last or error.code != Code.CODE_MISSING:
                     raise
-            wanted = [(code.project, commit) for commit in commits | made_there - {""}] + [
-                (each.project, each.commit) for each in code.submodules
-            ]
+            wanted = moving.parts_of(code) + await self._with_submodules(code, commits | made_there - {""})
+            await self._name_settings_sent(code)
+
+    async def _with_submodules(self, code: NewWorktree, commits: set[str]) -> list[moving.Part]:
+        parts = []
+        for commit in commits:
+            pinned = await submodule_pins.at(code, commit, self._repository)
+            parts += [moving.Part(code.project, commit), *moving.submodule_parts(pinned)]
+        return parts
+
+    async def _name_settings_sent(self, code: NewWorktree) -> None:
+        """Those that the plan names may have given way to newer ones, which are sent in their place."""
+        parts: list[NewWorktree | Submodule] = [code, *code.submodules]
+        for each in (part for part in parts if part.settings):
+            stored = repository_settings.load(await self._repository(each.project), each.settings)
+            each.settings = repository_settings.name_of(stored)
+
+    async def _repository(self, project: Project) -> Git:
+        return packs.repository(self._parts.repositories, project)
 
     async def _recall(self) -> None:
         wanted = {
@@ -228,18 +247,16 @@ class Exchange:
 
     async def _collect(self, batch: Sequence[Mail]) -> None:
         by_plan: defaultdict[Plan, dict[str, Mail]] = defaultdict(dict)
-        unclaimed = []
         for mail in batch:
-            if not (found := mails.addressee(self._book, self._host.name, mail)):
-                unclaimed += [mail.sequence] * bool(mail.result.refs)
-            elif mail.kind == Mail.COMPLETED and mail.result.commit:
-                task = found[0]
-                mail.result.project.CopyFrom(task.plan.spec.code.project)
-                mail.result.base = task.base
-                by_plan[task.plan].setdefault(mail.order, mail)  # only an order's first ending counts
-        if unclaimed:  # acknowledged, they would count as fetched, and their worktrees would go
-            with self.session.calling():
-                revocation = Revocation(controller=self._controller, unclaimed=unclaimed)
-                await self._stub.Revoke(revocation, metadata=self.session.metadata)
+            found = mails.addressee(self._book, self._host.name, mail)
+            if found and mail.kind == Mail.COMPLETED and mail.result.commit:
+                mail.result.base = found[0].base
+                by_plan[found[0].plan].setdefault(mail.order, mail)  # only an order's first ending counts
         for plan, completed in by_plan.items():
-            await self._collector.collect(plan, list(completed.values()))
+            try:
+                await self._collector.collect(plan, list(completed.values()))
+            except FleetError as error:
+                if error.code == Code.NO_SPACE:  # the mail comes again, until there is room
+                    mails.hold(self._book, self._host.name, completed.values())
+                    await self._book.commit()
+                raise

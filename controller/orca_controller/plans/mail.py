@@ -2,18 +2,21 @@
 present order moves it: the result of one that was given up is kept, and completes nothing."""
 
 import time
+from collections.abc import Iterable
 
 from orca_controller.plans.book import Book
 from orca_controller.plans.model import Task
 from orca_proto import task_states
 from orca_proto.names import printable
 from orca_proto.task_states import BLOCKED, COMPLETED, DISPATCHED, FAILED, READY
+from orca_proto.v1.code_pb2 import Result
 from orca_proto.v1.plans_pb2 import RECALL_NONE, DispatchRecord, Mail, Placed
 
 NOTES = ("question", "escalation", "idle", "waiting", "limit", "silent")
 _ENDINGS = (Mail.COMPLETED, Mail.FAILED, Mail.CONFLICT, Mail.RETURNED)
 # Far more than the attempts of a task and all its retries. It bounds what a faulty relay can make us hold.
 _MOST_DISPATCHES = 999
+_MOST_REMARKS = 20
 
 
 def addressee(book: Book, host: str, mail: Mail) -> tuple[Task, Placed] | None:
@@ -50,6 +53,16 @@ def apply(book: Book, host: str, mail: Mail) -> None:
         )
 
 
+def hold(book: Book, host: str, endings: Iterable[Mail]) -> None:
+    """Says, once for each task, that there is no room for its result."""
+    text = f"its result waits on {host}, as the controller's disk is full"
+    for task, _ in filter(None, (addressee(book, host, mail) for mail in endings)):
+        if task.record.reason != text:
+            task.record.reason = text
+            task.touch()
+            book.tell("no_space", task, text)
+
+
 def _move(book: Book, task: Task, mail: Mail, text: str) -> None:
     record = task.record
     task.settle()  # the mail about its needs came first
@@ -68,6 +81,8 @@ def _move(book: Book, task: Task, mail: Mail, text: str) -> None:
         case Mail.COMPLETED:
             record.summary, record.commit, record.failures = text, mail.result.commit, 0
             task.move(COMPLETED)
+            if mail.has_leftovers:
+                book.tell("leftover", task, "\n".join(_remarks(mail)))
         case Mail.FAILED:
             record.failures, record.last_failure = mail.failures, text
             task.move(
@@ -107,3 +122,21 @@ def _note_dispatch(task: Task, host: str, mail: Mail, text: str, *, present: boo
             )
         dispatch.reason, dispatch.ended_at = text, time.time()
         dispatch.commit = mail.result.commit if mail.kind == Mail.COMPLETED else ""
+        if mail.kind == Mail.COMPLETED:
+            dispatch.remarks[:] = _remarks(mail)
+            dispatch.result.CopyFrom(_beside_commit(mail.result))
+
+
+def _remarks(mail: Mail) -> list[str]:
+    return [printable(remark[: task_states.SUMMARY_LIMIT]) for remark in mail.remarks[:_MOST_REMARKS]]
+
+
+def _beside_commit(result: Result) -> Result:
+    """What a later `pull` or `merge` cannot read from the commit."""
+    return Result(
+        path=result.path,
+        side=result.side,
+        filters=result.filters,
+        staying=result.staying,
+        submodules=map(_beside_commit, result.submodules),
+    )

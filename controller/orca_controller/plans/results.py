@@ -1,16 +1,26 @@
 """The work of a task or a plan, shown to `pull` and `merge` as a worktree on no host."""
 
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import NamedTuple
 
 from orca_controller.plans.book import Book
-from orca_controller.plans.model import Plan
-from orca_machine import diffs, merges, packs
-from orca_machine.git import NO_HOOKS
+from orca_controller.plans.model import Plan, Task
+from orca_machine import diffs, merges, packs, submodule_pins
+from orca_machine.git import NO_HOOKS, Git
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DiffPart, DiffRequest, Result, WorktreeEntry
-from orca_proto.v1.workspace_pb2 import Worktree
+from orca_proto.v1.plans_pb2 import DispatchRecord
+from orca_proto.v1.workspace_pb2 import Project, Worktree
+
+
+class _Found(NamedTuple):
+    plan: Plan
+    name: str
+    # Each result, with its task.
+    commits: dict[str, Task]
 
 
 class PlanResults:
@@ -41,38 +51,75 @@ class PlanResults:
         found = worktree_id in self._named and self._find(self._named[worktree_id][1], is_job=False)
         if not found:
             raise FleetError(Code.NOT_FOUND, "that result is no longer known", "Try again.")
-        plan, _, commits = found
-        code, refs = plan.spec.code, f"refs/orca/results/{worktree_id}"
-        bare = packs.repository(self._repositories, code.project).given(NO_HOOKS)
-        # Merging the last answer in keeps a second pull of a plan a step forward from the first.
-        earlier = await bare.commit_of(f"{plan.refs}/all") if len(commits) > 1 else None
-        commit = await merges.merged(bare, ({earlier: "the work so far"} if earlier else {}) | commits)
-        updates = f"update {refs}/work {commit}\n" + f"update {plan.refs}/all {commit}\n" * (len(commits) > 1)
-        await bare("update-ref", "--stdin", stdin=updates.encode())
+        plan, code = found.plan, found.plan.spec.code
+        bare, commit = await self._repository(code.project), await self._joined(found)
         base = await bare.optional("merge-base", code.commit, commit) or commit
-        return Result(project=code.project, commit=commit, head=commit, base=base, refs=refs)
+        # The folder has every task's result, so a fetch is offered the one ref that it needs.
+        result = Result(project=code.project, commit=commit, head=commit, base=base, refs=f"{plan.refs}/last")
+        await bare.set_refs({f"{result.refs}/work": commit})
+        before = {each.path: each.commit for each in await submodule_pins.at(code, base, self._repository)}
+        for each in await submodule_pins.at(code, commit, self._repository):
+            pin = each.commit
+            result.submodules.add(
+                project=each.project, path=each.path, commit=pin, head=pin, base=before.get(each.path, pin)
+            )
+        _add_records(result, found)
+        for inner in list(result.submodules):
+            if inner.commit == inner.base and not inner.side:
+                result.submodules.remove(inner)
+            else:
+                inner.refs = result.refs
+                await (await self._repository(inner.project)).set_refs({f"{inner.refs}/work": inner.commit})
+        return result
 
     async def diff(self, request: DiffRequest) -> AsyncIterator[DiffPart]:
         """From the plan's base, so the work of a task's needs is in it."""
         result = await self.collect(request.worktree.id)
-        bare = packs.repository(self._repositories, result.project)
-        async for part in diffs.diff(bare, result, patch=request.patch, flow=packs.Flow()):
+        compared = [
+            diffs.Compared(
+                await self._repository(each.project),
+                each.base,
+                each.commit,
+                os.fsdecode(each.path + b"/") if each.path else "",
+            )
+            for each in (result, *result.submodules)
+        ]
+        async for part in diffs.diff(compared, patch=request.patch, flow=packs.Flow()):
             yield part
 
-    def _find(self, text: str, *, is_job: bool) -> tuple[Plan, str, dict[str, str]] | None:
+    async def _repository(self, project: Project) -> Git:
+        return packs.repository(self._repositories, project).given(NO_HOOKS)
+
+    async def _joined(self, found: _Found) -> str:
+        plan, code = found.plan, found.plan.spec.code
+        if len(found.commits) == 1:
+            return next(iter(found.commits))
+        identity = {"user.name": code.user_name, "user.email": code.user_email}
+        bare = await self._repository(code.project)
+        bare = bare.given(*(f"{key}={value}" for key, value in identity.items() if value))
+        commits = {commit: task.spec.id for commit, task in found.commits.items()}
+        # Merging the last answer in keeps a second pull of a plan a step forward from the first.
+        if earlier := await bare.commit_of(f"{plan.refs}/all"):
+            commits = {earlier: "the work so far"} | commits
+        commit = await merges.join(bare, code.commit, commits)
+        await bare.set_refs({f"{plan.refs}/all": commit})
+        return commit
+
+    def _find(self, text: str, *, is_job: bool) -> _Found | None:
         if plan := self._book.plans.get(text):
-            done = [task for task in plan.tasks.values() if task.record.commit]
-            needed = {need for task in done for need in task.needs}
+            done: dict[str, Task] = {}
+            for task in (each for each in plan.tasks.values() if each.record.commit):
+                done.setdefault(task.record.commit, task)  # a later one only passes it on
             if not done:
                 raise FleetError(
                     Code.FAILED, f"no task of {text} has a result yet", "`orca-fleet tasks list` shows them."
                 )
-            return plan, text, {task.record.commit: task.spec.id for task in done if task not in needed}
+            return _Found(plan, text, done)
         name, _, number = text.rpartition(".")
         for task in self._book.matching(name) if "." in name else ():
             for dispatch in task.dispatches:
                 if str(dispatch.number) == number and dispatch.commit:
-                    return task.plan, text, {dispatch.commit: task.spec.id}
+                    return _Found(task.plan, text, {dispatch.commit: task})
         if (is_job and "." not in text) or not self._book.matching(text):
             return None
         task = self._book.task(text)
@@ -81,4 +128,31 @@ class PlanResults:
             raise FleetError(
                 Code.FAILED, f"{task.name} is {state}, and has no result", f"See `tasks show {task.name}`."
             )
-        return (task.plan, task.name, {task.record.commit: task.spec.id}) if task.record.commit else None
+        return _Found(task.plan, task.name, {task.record.commit: task}) if task.record.commit else None
+
+
+def _add_records(result: Result, found: _Found) -> None:
+    """What the tasks' own results say beside their commits."""
+    plan = found.plan
+    if is_whole_plan := found.name == plan.name:
+        result.incomplete.extend(
+            f"{task.spec.id} ({task_states.word(task.state)})"
+            for task in plan.tasks.values()
+            if task.state != task_states.COMPLETED
+        )
+    inner = {each.path: each for each in result.submodules}
+    dispatches: list[tuple[Task, DispatchRecord]] = [
+        (task, dispatch)
+        for task in (plan.tasks.values() if is_whole_plan else found.commits.values())
+        for dispatch in task.dispatches
+        if dispatch.commit in found.commits
+    ]
+    for task, dispatch in dispatches:
+        if task.spec.intent.agent.agent and dispatch.reason:
+            result.summaries[dispatch.job] = dispatch.reason
+        if dispatch.result.staying:
+            result.notices.extend(f"{task.name}: {remark}" for remark in dispatch.remarks[-1:])
+        for each in (dispatch.result, *dispatch.result.submodules):
+            if target := inner.get(each.path) if each.path else result:
+                target.side.extend(each.side)
+                target.filters.extend(set(each.filters) - set(target.filters))

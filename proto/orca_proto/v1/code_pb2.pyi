@@ -193,7 +193,7 @@ class Loss(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     SIZES_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """One of the values of orca_relay.worktrees.safety.Kind."""
+    """One of the values of orca_relay.worktrees.losses.Kind."""
     count: _builtins.int
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -496,26 +496,85 @@ class Result(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SummariesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PROJECT_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     HEAD_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     REFS_FIELD_NUMBER: _builtins.int
     UNFINISHED_FIELD_NUMBER: _builtins.int
-    LEFT_BEHIND_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
+    SUBMODULES_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    STAYING_FIELD_NUMBER: _builtins.int
+    STRAY_PINS_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
+    INCOMPLETE_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
+    SUMMARIES_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
-    """Its HEAD, or a snapshot on top of that if anything is uncommitted."""
+    """Its HEAD, or a snapshot on top of that if anything is uncommitted. Where git has stopped in a conflict or
+    a rebase, it is the branch as it was before, and the rest is a side commit.
+    """
     head: _builtins.str
     base: _builtins.str
     refs: _builtins.str
     """The folder of refs that holds them, in the repository of whoever sent this."""
     unfinished: _builtins.str
     """What git is in the middle of there, such as "rebase"."""
+    worktree: _builtins.str
+    """As in PackFrame."""
+    path: _builtins.bytes
+    """Of a submodule, from the top of the outermost repository."""
     @_builtins.property
     def project(self) -> _workspace_pb2.Project: ...
     @_builtins.property
-    def left_behind(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Repositories inside it, whose work these commits do not hold."""
+    def side(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideCommit]: ...
+    @_builtins.property
+    def submodules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
+        """The work in submodules at any depth, each before those inside it. `commit` pins theirs."""
+
+    @_builtins.property
+    def staying(self) -> _containers.RepeatedCompositeFieldContainer[Global___Loss]:
+        """What no commit here holds."""
+
+    @_builtins.property
+    def stray_pins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Repositories that `commit` pins at a commit which only the host has."""
+
+    @_builtins.property
+    def filters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The filters that the job's repository had, and so has applied."""
+
+    @_builtins.property
+    def incomplete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of a plan: its tasks that have not completed, each with its state, and what its tasks left on hosts."""
+
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def summaries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Of a plan or a task: what each agent reported, by the name of its job."""
 
     def __init__(
         self,
@@ -526,43 +585,121 @@ class Result(_message.Message):
         base: _builtins.str = ...,
         refs: _builtins.str = ...,
         unfinished: _builtins.str = ...,
-        left_behind: _abc.Iterable[_builtins.str] | None = ...,
+        worktree: _builtins.str = ...,
+        side: _abc.Iterable[Global___SideCommit] | None = ...,
+        submodules: _abc.Iterable[Global___Result] | None = ...,
+        path: _builtins.bytes = ...,
+        staying: _abc.Iterable[Global___Loss] | None = ...,
+        stray_pins: _abc.Iterable[_builtins.str] | None = ...,
+        filters: _abc.Iterable[_builtins.str] | None = ...,
+        incomplete: _abc.Iterable[_builtins.str] | None = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
+        summaries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "head", b"head", "left_behind", b"left_behind", "project", b"project", "refs", b"refs", "unfinished", b"unfinished"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "filters", b"filters", "head", b"head", "incomplete", b"incomplete", "notices", b"notices", "path", b"path", "project", b"project", "refs", b"refs", "side", b"side", "staying", b"staying", "stray_pins", b"stray_pins", "submodules", b"submodules", "summaries", b"summaries", "unfinished", b"unfinished", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
 
 @_typing.final
-class Pulled(_message.Message):
-    """Tells a host that the user has this commit."""
+class SideCommit(_message.Message):
+    """Work that a result's own commit does not contain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """One of the values of orca_proto.side_commits.Side."""
+    name: _builtins.bytes
+    """The full name of a ref, or a stash's message."""
+    commit: _builtins.str
+    """For an annotated tag, the tag."""
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        name: _builtins.bytes = ...,
+        commit: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "kind", b"kind", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SideCommit: _TypeAlias = SideCommit  # noqa: Y015
+
+@_typing.final
+class Stored(_message.Message):
+    """A receipt: what of a worktree's work is stored on the other side. It takes the place of the last one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKTREE_FIELD_NUMBER: _builtins.int
-    COMMIT_FIELD_NUMBER: _builtins.int
+    COMMITS_FIELD_NUMBER: _builtins.int
     MERGED_FIELD_NUMBER: _builtins.int
-    commit: _builtins.str
-    merged: _builtins.bool
+    PROJECT_FIELD_NUMBER: _builtins.int
+    BASE_TIP_FIELD_NUMBER: _builtins.int
+    HANDED_OVER_FIELD_NUMBER: _builtins.int
+    base_tip: _builtins.str
+    handed_over: _builtins.bool
+    """The controller has taken it over, as a task's result or for a move. Any other is from a user's repository."""
     @_builtins.property
     def worktree(self) -> Global___WorktreeRef: ...
+    @_builtins.property
+    def commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The newest result first. Submodules' commits are among them."""
+
+    @_builtins.property
+    def merged(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `commits` that are on a branch of the user's own, in whatever form."""
+
+    @_builtins.property
+    def project(self) -> _workspace_pb2.Project:
+        """Where the base branch now is."""
+
     def __init__(
         self,
         *,
         worktree: Global___WorktreeRef | None = ...,
-        commit: _builtins.str = ...,
-        merged: _builtins.bool = ...,
+        commits: _abc.Iterable[_builtins.str] | None = ...,
+        merged: _abc.Iterable[_builtins.str] | None = ...,
+        project: _workspace_pb2.Project | None = ...,
+        base_tip: _builtins.str = ...,
+        handed_over: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "merged", b"merged", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_tip", b"base_tip", "commits", b"commits", "handed_over", b"handed_over", "merged", b"merged", "project", b"project", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Pulled: _TypeAlias = Pulled  # noqa: Y015
+Global___Stored: _TypeAlias = Stored  # noqa: Y015
+
+@_typing.final
+class Confirmation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIPTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def receipts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stored]: ...
+    def __init__(
+        self,
+        *,
+        receipts: _abc.Iterable[Global___Stored] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["receipts", b"receipts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Confirmation: _TypeAlias = Confirmation  # noqa: Y015
 
 @_typing.final
 class CheckMark(_message.Message):
@@ -602,7 +739,6 @@ class MergeOrder(_message.Message):
     UPSTREAM_FIELD_NUMBER: _builtins.int
     REBASE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
-    NOTE_ONLY_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     label: _builtins.str
     """What to call the commit in messages."""
@@ -613,8 +749,6 @@ class MergeOrder(_message.Message):
     rebase: _builtins.bool
     force: _builtins.bool
     """Even under an agent that is working."""
-    note_only: _builtins.bool
-    """Only note where the base branch now is."""
     @_builtins.property
     def worktree(self) -> Global___WorktreeRef: ...
     @_builtins.property
@@ -633,11 +767,10 @@ class MergeOrder(_message.Message):
         upstream: _builtins.bool = ...,
         rebase: _builtins.bool = ...,
         force: _builtins.bool = ...,
-        note_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "note_only", b"note_only", "project", b"project", "rebase", b"rebase", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "project", b"project", "rebase", b"rebase", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -40,10 +40,15 @@ class ObjectsStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.ReceivePack = channel.stream_stream(
-                '/orca.v1.Objects/ReceivePack',
-                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
+        self.Negotiate = channel.unary_unary(
+                '/orca.v1.Objects/Negotiate',
+                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.Offer.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.Holdings.FromString,
+                _registered_method=True)
+        self.ReceiveCode = channel.stream_stream(
+                '/orca.v1.Objects/ReceiveCode',
+                request_serializer=orca__proto_dot_v1_dot_workspace__pb2.CodeFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.UploadPack = channel.stream_stream(
                 '/orca.v1.Objects/UploadPack',
@@ -71,7 +76,13 @@ class ObjectsServicer:
     """Served alike by the controller and by a relay.
     """
 
-    def ReceivePack(self, request_iterator, context):
+    def Negotiate(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReceiveCode(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -105,10 +116,15 @@ class ObjectsServicer:
 
 def add_ObjectsServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'ReceivePack': grpc.stream_stream_rpc_method_handler(
-                    servicer.ReceivePack,
-                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
+            'Negotiate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Negotiate,
+                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.Offer.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.Holdings.SerializeToString,
+            ),
+            'ReceiveCode': grpc.stream_stream_rpc_method_handler(
+                    servicer.ReceiveCode,
+                    request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.CodeFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'UploadPack': grpc.stream_stream_rpc_method_handler(
                     servicer.UploadPack,
@@ -143,7 +159,34 @@ class Objects:
     """
 
     @staticmethod
-    def ReceivePack(request_iterator,
+    def Negotiate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Objects/Negotiate',
+            orca__proto_dot_v1_dot_workspace__pb2.Offer.SerializeToString,
+            orca__proto_dot_v1_dot_workspace__pb2.Holdings.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReceiveCode(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -156,9 +199,9 @@ class Objects:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/orca.v1.Objects/ReceivePack',
-            orca__proto_dot_v1_dot_workspace__pb2.PackFrame.SerializeToString,
-            orca__proto_dot_v1_dot_workspace__pb2.PackFrame.FromString,
+            '/orca.v1.Objects/ReceiveCode',
+            orca__proto_dot_v1_dot_workspace__pb2.CodeFrame.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -333,9 +376,9 @@ class ResultsStub:
                 request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
                 _registered_method=True)
-        self.MarkPulled = channel.unary_unary(
-                '/orca.v1.Results/MarkPulled',
-                request_serializer=orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+        self.Confirm = channel.unary_unary(
+                '/orca.v1.Results/Confirm',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.Confirmation.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.MarkCheck = channel.unary_unary(
@@ -411,7 +454,7 @@ class ResultsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def MarkPulled(self, request, context):
+    def Confirm(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -477,9 +520,9 @@ def add_ResultsServicer_to_server(servicer, server):
                     request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.FromString,
                     response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
             ),
-            'MarkPulled': grpc.unary_unary_rpc_method_handler(
-                    servicer.MarkPulled,
-                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Pulled.FromString,
+            'Confirm': grpc.unary_unary_rpc_method_handler(
+                    servicer.Confirm,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Confirmation.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'MarkCheck': grpc.unary_unary_rpc_method_handler(
@@ -748,7 +791,7 @@ class Results:
             _registered_method=True)
 
     @staticmethod
-    def MarkPulled(request,
+    def Confirm(request,
             target,
             options=(),
             channel_credentials=None,
@@ -761,8 +804,8 @@ class Results:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/orca.v1.Results/MarkPulled',
-            orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+            '/orca.v1.Results/Confirm',
+            orca__proto_dot_v1_dot_code__pb2.Confirmation.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -879,9 +922,9 @@ class RelayWorktreesStub:
                 request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_code__pb2.Result.FromString,
                 _registered_method=True)
-        self.MarkPulled = channel.unary_unary(
-                '/orca.v1.RelayWorktrees/MarkPulled',
-                request_serializer=orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+        self.Confirm = channel.unary_unary(
+                '/orca.v1.RelayWorktrees/Confirm',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.Confirmation.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.MarkCheck = channel.unary_unary(
@@ -949,7 +992,7 @@ class RelayWorktreesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def MarkPulled(self, request, context):
+    def Confirm(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1010,9 +1053,9 @@ def add_RelayWorktreesServicer_to_server(servicer, server):
                     request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.FromString,
                     response_serializer=orca__proto_dot_v1_dot_code__pb2.Result.SerializeToString,
             ),
-            'MarkPulled': grpc.unary_unary_rpc_method_handler(
-                    servicer.MarkPulled,
-                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Pulled.FromString,
+            'Confirm': grpc.unary_unary_rpc_method_handler(
+                    servicer.Confirm,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.Confirmation.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'MarkCheck': grpc.unary_unary_rpc_method_handler(
@@ -1254,7 +1297,7 @@ class RelayWorktrees:
             _registered_method=True)
 
     @staticmethod
-    def MarkPulled(request,
+    def Confirm(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1267,8 +1310,8 @@ class RelayWorktrees:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/orca.v1.RelayWorktrees/MarkPulled',
-            orca__proto_dot_v1_dot_code__pb2.Pulled.SerializeToString,
+            '/orca.v1.RelayWorktrees/Confirm',
+            orca__proto_dot_v1_dot_code__pb2.Confirmation.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,

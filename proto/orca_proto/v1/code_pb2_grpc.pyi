@@ -38,7 +38,8 @@ class ObjectsStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ObjectsAsyncStub: ...
-    ReceivePack: _grpc.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]
+    Negotiate: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.Offer, _workspace_pb2.Holdings]
+    ReceiveCode: _grpc.StreamStreamMultiCallable[_workspace_pb2.CodeFrame, _model_pb2.Empty]
     UploadPack: _grpc.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]
     FindLacking: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeObjects]
     ReceiveLarge: _grpc.StreamStreamMultiCallable[_workspace_pb2.LargeFrame, _model_pb2.Empty]
@@ -50,7 +51,8 @@ class ObjectsAsyncStub(ObjectsStub):
     """Served alike by the controller and by a relay."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    ReceivePack: _aio.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]  # type: ignore[assignment]
+    Negotiate: _aio.UnaryUnaryMultiCallable[_workspace_pb2.Offer, _workspace_pb2.Holdings]  # type: ignore[assignment]
+    ReceiveCode: _aio.StreamStreamMultiCallable[_workspace_pb2.CodeFrame, _model_pb2.Empty]  # type: ignore[assignment]
     UploadPack: _aio.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]  # type: ignore[assignment]
     FindLacking: _aio.UnaryUnaryMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeObjects]  # type: ignore[assignment]
     ReceiveLarge: _aio.StreamStreamMultiCallable[_workspace_pb2.LargeFrame, _model_pb2.Empty]  # type: ignore[assignment]
@@ -61,11 +63,18 @@ class ObjectsServicer(metaclass=_abc_1.ABCMeta):
     """Served alike by the controller and by a relay."""
 
     @_abc_1.abstractmethod
-    def ReceivePack(
+    def Negotiate(
         self,
-        request_iterator: _MaybeAsyncIterator[_workspace_pb2.PackFrame],
+        request: _workspace_pb2.Offer,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_workspace_pb2.PackFrame], _abc.AsyncIterator[_workspace_pb2.PackFrame]]: ...
+    ) -> _typing.Union[_workspace_pb2.Holdings, _abc.Awaitable[_workspace_pb2.Holdings]]: ...
+
+    @_abc_1.abstractmethod
+    def ReceiveCode(
+        self,
+        request_iterator: _MaybeAsyncIterator[_workspace_pb2.CodeFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_model_pb2.Empty], _abc.AsyncIterator[_model_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
     def UploadPack(
@@ -117,7 +126,7 @@ class ResultsStub:
     Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
     Collect: _grpc.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]
     """Brings a worktree's work into the controller's repository."""
-    MarkPulled: _grpc.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]
+    Confirm: _grpc.UnaryUnaryMultiCallable[_code_pb2.Confirmation, _model_pb2.Empty]
     MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]
     Sync: _grpc.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]
 
@@ -138,7 +147,7 @@ class ResultsAsyncStub(ResultsStub):
     Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
     Collect: _aio.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]  # type: ignore[assignment]
     """Brings a worktree's work into the controller's repository."""
-    MarkPulled: _aio.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]  # type: ignore[assignment]
+    Confirm: _aio.UnaryUnaryMultiCallable[_code_pb2.Confirmation, _model_pb2.Empty]  # type: ignore[assignment]
     MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]  # type: ignore[assignment]
     Sync: _aio.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]  # type: ignore[assignment]
 
@@ -212,9 +221,9 @@ class ResultsServicer(metaclass=_abc_1.ABCMeta):
         """Brings a worktree's work into the controller's repository."""
 
     @_abc_1.abstractmethod
-    def MarkPulled(
+    def Confirm(
         self,
-        request: _code_pb2.Pulled,
+        request: _code_pb2.Confirmation,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 
@@ -250,7 +259,7 @@ class RelayWorktreesStub:
     EmptyTrash: _grpc.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]
     Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
     Capture: _grpc.UnaryUnaryMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Result]
-    MarkPulled: _grpc.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]
+    Confirm: _grpc.UnaryUnaryMultiCallable[_code_pb2.Confirmation, _model_pb2.Empty]
     MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]
     Merge: _grpc.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]
 
@@ -268,7 +277,7 @@ class RelayWorktreesAsyncStub(RelayWorktreesStub):
     EmptyTrash: _aio.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]  # type: ignore[assignment]
     Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
     Capture: _aio.UnaryUnaryMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Result]  # type: ignore[assignment]
-    MarkPulled: _aio.UnaryUnaryMultiCallable[_code_pb2.Pulled, _model_pb2.Empty]  # type: ignore[assignment]
+    Confirm: _aio.UnaryUnaryMultiCallable[_code_pb2.Confirmation, _model_pb2.Empty]  # type: ignore[assignment]
     MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]  # type: ignore[assignment]
     Merge: _aio.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
 
@@ -333,9 +342,9 @@ class RelayWorktreesServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_code_pb2.Result, _abc.Awaitable[_code_pb2.Result]]: ...
 
     @_abc_1.abstractmethod
-    def MarkPulled(
+    def Confirm(
         self,
-        request: _code_pb2.Pulled,
+        request: _code_pb2.Confirmation,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 

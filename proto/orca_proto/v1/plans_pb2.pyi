@@ -353,6 +353,8 @@ class DispatchRecord(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
     ENDED_AT_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    REMARKS_FIELD_NUMBER: _builtins.int
     order: _builtins.str
     number: _builtins.int
     host: _builtins.str
@@ -365,6 +367,12 @@ class DispatchRecord(_message.Message):
     started_at: _builtins.float
     """On the controller's clock."""
     ended_at: _builtins.float
+    @_builtins.property
+    def result(self) -> _code_pb2.Result:
+        """What its result has beside `commit`."""
+
+    @_builtins.property
+    def remarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -378,10 +386,12 @@ class DispatchRecord(_message.Message):
         commit: _builtins.str = ...,
         started_at: _builtins.float = ...,
         ended_at: _builtins.float = ...,
+        result: _code_pb2.Result | None = ...,
+        remarks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "ended_at", b"ended_at", "host", b"host", "job", b"job", "job_id", b"job_id", "number", b"number", "order", b"order", "outcome", b"outcome", "reason", b"reason", "started_at", b"started_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "ended_at", b"ended_at", "host", b"host", "job", b"job", "job_id", b"job_id", "number", b"number", "order", b"order", "outcome", b"outcome", "reason", b"reason", "remarks", b"remarks", "result", b"result", "started_at", b"started_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -532,15 +542,22 @@ class TaskChange(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     ALLOW_STALE_BASE_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     owner: _builtins.str
     verb: Global___TaskChange.Verb.ValueType
     task: _builtins.str
     """A task, or a plan for all its tasks that the verb suits."""
     allow_stale_base: _builtins.bool
+    force: _builtins.bool
     @_builtins.property
     def base(self) -> _workspace_pb2.NewWorktree:
         """For a retry: another base, or leave to use the old one."""
+
+    @_builtins.property
+    def stored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a removal: the results that the user's repository has, or leave to drop the others."""
 
     def __init__(
         self,
@@ -551,10 +568,12 @@ class TaskChange(_message.Message):
         task: _builtins.str = ...,
         base: _workspace_pb2.NewWorktree | None = ...,
         allow_stale_base: _builtins.bool = ...,
+        stored: _abc.Iterable[_builtins.str] | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "base", b"base", "owner", b"owner", "request_id", b"request_id", "task", b"task", "verb", b"verb"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "base", b"base", "force", b"force", "owner", b"owner", "request_id", b"request_id", "stored", b"stored", "task", b"task", "verb", b"verb"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -759,6 +778,9 @@ class Order(_message.Message):
     REPORTED_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    REMARKS_FIELD_NUMBER: _builtins.int
+    HAS_LEFTOVERS_FIELD_NUMBER: _builtins.int
+    ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     lane: _builtins.int
     number: _builtins.int
@@ -772,6 +794,8 @@ class Order(_message.Message):
     job: _builtins.str
     reported: _builtins.bool
     summary: _builtins.str
+    has_leftovers: _builtins.bool
+    all_in_result: _builtins.bool
     @_builtins.property
     def task(self) -> Global___TaskSpec: ...
     @_builtins.property
@@ -780,6 +804,8 @@ class Order(_message.Message):
     def told(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def result(self) -> _code_pb2.Result: ...
+    @_builtins.property
+    def remarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -798,10 +824,13 @@ class Order(_message.Message):
         reported: _builtins.bool = ...,
         summary: _builtins.str = ...,
         result: _code_pb2.Result | None = ...,
+        remarks: _abc.Iterable[_builtins.str] | None = ...,
+        has_leftovers: _builtins.bool = ...,
+        all_in_result: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "id", b"id", "job", b"job", "lane", b"lane", "last_failure", b"last_failure", "needs", b"needs", "number", b"number", "recall", b"recall", "reported", b"reported", "result", b"result", "start", b"start", "state", b"state", "summary", b"summary", "task", b"task", "told", b"told"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "failures", b"failures", "has_leftovers", b"has_leftovers", "id", b"id", "job", b"job", "lane", b"lane", "last_failure", b"last_failure", "needs", b"needs", "number", b"number", "recall", b"recall", "remarks", b"remarks", "reported", b"reported", "result", b"result", "start", b"start", "state", b"state", "summary", b"summary", "task", b"task", "told", b"told"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -870,26 +899,20 @@ class Revocation(_message.Message):
 
     CONTROLLER_FIELD_NUMBER: _builtins.int
     ORDERS_FIELD_NUMBER: _builtins.int
-    UNCLAIMED_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     @_builtins.property
     def orders(self) -> _containers.ScalarMap[_builtins.str, Global___Recall.ValueType]:
         """Queued dependants go too. An unknown id is refused from then on."""
-
-    @_builtins.property
-    def unclaimed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Mails of orders that the controller no longer knows. They go, and their results stay on the host."""
 
     def __init__(
         self,
         *,
         controller: _builtins.str = ...,
         orders: _abc.Mapping[_builtins.str, Global___Recall.ValueType] | None = ...,
-        unclaimed: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "orders", b"orders", "unclaimed", b"unclaimed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "orders", b"orders"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -940,6 +963,9 @@ class Mail(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
+    REMARKS_FIELD_NUMBER: _builtins.int
+    HAS_LEFTOVERS_FIELD_NUMBER: _builtins.int
+    ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     order: _builtins.str
     kind: Global___Mail.Kind.ValueType
@@ -951,9 +977,15 @@ class Mail(_message.Message):
     type: _builtins.str
     key: _builtins.str
     worktree: _builtins.str
-    """Goes once this has been acknowledged."""
+    """Goes once this has been acknowledged, if a receipt has named its work."""
+    has_leftovers: _builtins.bool
+    """The remarks tell of work that is not in the result, so they are for the inbox too."""
+    all_in_result: _builtins.bool
+    """The worktree held nothing else when the result was taken, so what is ignored there now is the check's."""
     @_builtins.property
     def result(self) -> _code_pb2.Result: ...
+    @_builtins.property
+    def remarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -969,10 +1001,13 @@ class Mail(_message.Message):
         key: _builtins.str = ...,
         result: _code_pb2.Result | None = ...,
         worktree: _builtins.str = ...,
+        remarks: _abc.Iterable[_builtins.str] | None = ...,
+        has_leftovers: _builtins.bool = ...,
+        all_in_result: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "order", b"order", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "order", b"order", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1010,7 +1045,7 @@ class MailAck(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     sequence: _builtins.int
-    """All up to this is on the controller's disk, with the results that it names."""
+    """All up to this is on the controller's disk. It says nothing of the results that it names."""
     def __init__(
         self,
         *,

@@ -318,6 +318,38 @@ class StopJobRequest(_message.Message):
 Global___StopJobRequest: _TypeAlias = StopJobRequest  # noqa: Y015
 
 @_typing.final
+class SetAsideRequest(_message.Message):
+    """Frees the name of an exited job for one that is to replace it. Safe to repeat as it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    UNDO_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    name: _builtins.str
+    worktree: _builtins.bool
+    """Its worktree's name too. It is refused unless that worktree could be removed."""
+    undo: _builtins.bool
+    """Gives it the name back."""
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        name: _builtins.str = ...,
+        worktree: _builtins.bool = ...,
+        undo: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "name", b"name", "undo", b"undo", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetAsideRequest: _TypeAlias = SetAsideRequest  # noqa: Y015
+
+@_typing.final
 class RemoveJobRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -55,6 +55,11 @@ class RelayStub:
                 request_serializer=orca__proto_dot_v1_dot_relay__pb2.RemoveJobRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.SetAside = channel.unary_unary(
+                '/orca.v1.Relay/SetAside',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.SetAsideRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
         self.SendInput = channel.unary_unary(
                 '/orca.v1.Relay/SendInput',
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.InputRequest.SerializeToString,
@@ -105,6 +110,12 @@ class RelayServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RemoveJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetAside(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -161,6 +172,11 @@ def add_RelayServicer_to_server(servicer, server):
             'RemoveJob': grpc.unary_unary_rpc_method_handler(
                     servicer.RemoveJob,
                     request_deserializer=orca__proto_dot_v1_dot_relay__pb2.RemoveJobRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'SetAside': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetAside,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.SetAsideRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'SendInput': grpc.unary_unary_rpc_method_handler(
@@ -296,6 +312,33 @@ class Relay:
             target,
             '/orca.v1.Relay/RemoveJob',
             orca__proto_dot_v1_dot_relay__pb2.RemoveJobRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetAside(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/SetAside',
+            orca__proto_dot_v1_dot_relay__pb2.SetAsideRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,

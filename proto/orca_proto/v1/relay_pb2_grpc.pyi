@@ -39,6 +39,7 @@ class RelayStub:
     StartJob: _grpc.UnaryUnaryMultiCallable[_relay_pb2.StartJobRequest, _relay_pb2.Receipt]
     StopJob: _grpc.UnaryUnaryMultiCallable[_relay_pb2.StopJobRequest, _relay_pb2.Receipt]
     RemoveJob: _grpc.UnaryUnaryMultiCallable[_relay_pb2.RemoveJobRequest, _relay_pb2.Receipt]
+    SetAside: _grpc.UnaryUnaryMultiCallable[_relay_pb2.SetAsideRequest, _relay_pb2.Receipt]
     SendInput: _grpc.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _relay_pb2.Receipt]
     SignalJob: _grpc.UnaryUnaryMultiCallable[_model_pb2.SignalRequest, _relay_pb2.Receipt]
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
@@ -53,6 +54,7 @@ class RelayAsyncStub(RelayStub):
     StartJob: _aio.UnaryUnaryMultiCallable[_relay_pb2.StartJobRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     StopJob: _aio.UnaryUnaryMultiCallable[_relay_pb2.StopJobRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     RemoveJob: _aio.UnaryUnaryMultiCallable[_relay_pb2.RemoveJobRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    SetAside: _aio.UnaryUnaryMultiCallable[_relay_pb2.SetAsideRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     SendInput: _aio.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     SignalJob: _aio.UnaryUnaryMultiCallable[_model_pb2.SignalRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
@@ -86,6 +88,13 @@ class RelayServicer(metaclass=_abc_1.ABCMeta):
     def RemoveJob(
         self,
         request: _relay_pb2.RemoveJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
+
+    @_abc_1.abstractmethod
+    def SetAside(
+        self,
+        request: _relay_pb2.SetAsideRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 

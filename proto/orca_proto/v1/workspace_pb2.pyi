@@ -125,10 +125,12 @@ class Submodule(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     path: _builtins.bytes
     """From the top of the outermost repository."""
     commit: _builtins.str
     url: _builtins.str
+    settings: _builtins.str
     @_builtins.property
     def project(self) -> Global___Project: ...
     def __init__(
@@ -138,10 +140,11 @@ class Submodule(_message.Message):
         project: Global___Project | None = ...,
         commit: _builtins.str = ...,
         url: _builtins.str = ...,
+        settings: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "path", b"path", "project", b"project", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "path", b"path", "project", b"project", "settings", b"settings", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -192,6 +195,7 @@ class NewWorktree(_message.Message):
     SETUP_FIELD_NUMBER: _builtins.int
     SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     BASE_BRANCH_AT_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     base_branch: _builtins.str
     """Empty for a detached HEAD."""
@@ -208,6 +212,8 @@ class NewWorktree(_message.Message):
     setup_seconds: _builtins.float
     base_branch_at: _builtins.str
     """Where `base_branch` is, if `commit` is work that the branch lacks, as the results of a task's needs are."""
+    settings: _builtins.str
+    """The SHA-256 of the repository's settings, which travel with the code. Empty for the newest that came."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     @_builtins.property
@@ -237,27 +243,227 @@ class NewWorktree(_message.Message):
         setup: _builtins.str = ...,
         setup_seconds: _builtins.float = ...,
         base_branch_at: _builtins.str = ...,
+        settings: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "settings", b"settings", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NewWorktree: _TypeAlias = NewWorktree  # noqa: Y015
 
 @_typing.final
+class RepositorySettings(_message.Message):
+    """What a worktree of the user's own would find in their repository, beside the commits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ConfigEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    REFS_FIELD_NUMBER: _builtins.int
+    EXCLUDE_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    GLOBAL_ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    HOOKS_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    refs: _builtins.bytes
+    """Tags and remote-tracking branches, a line each: the object, the name, and for a symbolic one its target."""
+    exclude: _builtins.bytes
+    """The user's global ignore rules, then the repository's info/exclude."""
+    attributes: _builtins.bytes
+    global_attributes: _builtins.bytes
+    @_builtins.property
+    def hooks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CopiedFile]: ...
+    @_builtins.property
+    def config(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        refs: _builtins.bytes = ...,
+        exclude: _builtins.bytes = ...,
+        attributes: _builtins.bytes = ...,
+        global_attributes: _builtins.bytes = ...,
+        hooks: _abc.Iterable[Global___CopiedFile] | None = ...,
+        config: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "config", b"config", "exclude", b"exclude", "global_attributes", b"global_attributes", "hooks", b"hooks", "refs", b"refs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RepositorySettings: _TypeAlias = RepositorySettings  # noqa: Y015
+
+@_typing.final
+class Offer(_message.Message):
+    """Asks what a repository has, before code is sent to it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    settings: _builtins.str
+    @_builtins.property
+    def project(self) -> Global___Project: ...
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        project: Global___Project | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        settings: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "project", b"project", "settings", b"settings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class Holdings(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    SHALLOW_FIELD_NUMBER: _builtins.int
+    HAS_SETTINGS_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
+    has_settings: _builtins.bool
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the offer that it has."""
+
+    @_builtins.property
+    def shallow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where its history breaks off."""
+
+    @_builtins.property
+    def bases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The last commits that were sent to it, which it has with all their files."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        shallow: _abc.Iterable[_builtins.str] | None = ...,
+        has_settings: _builtins.bool = ...,
+        bases: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "has_settings", b"has_settings", "ids", b"ids", "shallow", b"shallow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Holdings: _TypeAlias = Holdings  # noqa: Y015
+
+@_typing.final
+class CodeFrame(_message.Message):
+    """The first frame names the project, and the last has `sent`. Packs come between them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    PACK_FIELD_NUMBER: _builtins.int
+    PACK_FILE_FIELD_NUMBER: _builtins.int
+    INDEX_FILE_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    pack: _builtins.bytes
+    """Part of a thin pack. An empty part ends it."""
+    pack_file: _builtins.bytes
+    """Parts of a whole pack and of its index, which are stored as they are."""
+    index_file: _builtins.bytes
+    @_builtins.property
+    def project(self) -> Global___Project: ...
+    @_builtins.property
+    def sent(self) -> Global___SentCode: ...
+    def __init__(
+        self,
+        *,
+        project: Global___Project | None = ...,
+        pack: _builtins.bytes = ...,
+        pack_file: _builtins.bytes = ...,
+        index_file: _builtins.bytes = ...,
+        sent: Global___SentCode | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["index_file", b"index_file", "kind", b"kind", "pack", b"pack", "pack_file", b"pack_file", "project", b"project", "sent", b"sent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index_file", b"index_file", "kind", b"kind", "pack", b"pack", "pack_file", b"pack_file", "project", b"project", "sent", b"sent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pack", "pack_file", "index_file", "sent"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___CodeFrame: _TypeAlias = CodeFrame  # noqa: Y015
+
+@_typing.final
+class SentCode(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMIT_FIELD_NUMBER: _builtins.int
+    SHALLOW_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    partial: _builtins.bool
+    """They come from a partial clone, and may lack old files."""
+    settings: _builtins.bytes
+    """RepositorySettings, compressed."""
+    @_builtins.property
+    def shallow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        commit: _builtins.str = ...,
+        shallow: _abc.Iterable[_builtins.str] | None = ...,
+        partial: _builtins.bool = ...,
+        settings: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "partial", b"partial", "settings", b"settings", "shallow", b"shallow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SentCode: _TypeAlias = SentCode  # noqa: Y015
+
+@_typing.final
 class PackFrame(_message.Message):
-    """One direction of git's own protocol. The caller's first frame names the project."""
+    """One direction of git's own protocol for a fetch. The caller's first frame names the project."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PROJECT_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     REFS_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     refs: _builtins.str
-    """For a fetch: the folder of refs to offer."""
+    """The folder of refs to offer."""
+    worktree: _builtins.str
+    """On a host: the id of the worktree whose git folder has them, if the project's repository does not."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     def __init__(
@@ -266,10 +472,11 @@ class PackFrame(_message.Message):
         project: Global___Project | None = ...,
         data: _builtins.bytes = ...,
         refs: _builtins.str = ...,
+        worktree: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "project", b"project", "refs", b"refs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "project", b"project", "refs", b"refs", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,7 +22,16 @@ async def check_uninstall(parts: Parts) -> None:
         raise FleetError(
             Code.UNSAVED_WORK,
             f"some work exists only there: {'; '.join(work[:_SHOWN])}",
-            "`orca-fleet pull` brings it home, and `orca-fleet worktrees remove --force` discards it.",
+            "`orca-fleet pull` brings a worktree's work home, `worktrees remove --force` discards it, and "
+            "`worktrees prune` empties the trash. `shell HOST` reaches a branch that is left.",
+        )
+    from orca_relay.conversations.logins import Logins  # slow to load, and most relays never need it
+
+    if accounts := await Logins(parts).with_conversations():
+        raise FleetError(
+            Code.UNSAVED_WORK,
+            f"these accounts hold conversations that exist only there: {', '.join(accounts[:_SHOWN])}",
+            "`orca-fleet accounts remove --force` deletes an account with its conversations.",
         )
     if len({link.key for link in parts.links if not link.closed}) > 1:
         raise FleetError(Code.FAILED, "another controller is connected to it", "Remove the host there first.")

@@ -8,6 +8,7 @@ import asyncio
 import dataclasses
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from orca_machine.git import NO_HOOKS
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
-from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_TRASH
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_TRASH, Stored
 from orca_proto.v1.conversations_pb2 import Parcel, ParcelPiece
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
@@ -29,7 +30,8 @@ from orca_relay.conversations.lease import Handle, Lease
 from orca_relay.conversations.parts import Conversations
 from orca_relay.conversations.shelves import CONVERSATION_ID
 from orca_relay.jobs import environment, space
-from orca_relay.worktrees import removal
+from orca_relay.worktrees import receipts, removal, restoring
+from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.safety import Work
 
 _MOVED = (
@@ -147,7 +149,9 @@ class Arrivals:
         worktrees = self._relay.worktrees
         if not (there := worktrees.named(parcel.worktree)):
             return
-        found = await removal.examine(there, await worktrees.repository(there.project))
+        found = await removal.examine(
+            there, await worktrees.repository(there.project), await self._left_by_move(there)
+        )
         if (others := self._all.residents(there)) or found.work is Work.ONLY_HERE:
             why = f"in use by {', '.join(others)}" if others else "with work that is nowhere else"
             raise FleetError(
@@ -155,6 +159,9 @@ class Arrivals:
                 f"it has a worktree named {there.name} already, {why}",
                 "Remove that one first, or name another folder with --cwd.",
             )
+
+    async def _left_by_move(self, worktree: Worktree) -> Stored:
+        return receipts.of_handover(await self._relay.worktrees.repository(worktree.project), worktree)
 
     def _staging(self, handoff_id: str) -> Path:
         if not names.is_job_id(handoff_id):
@@ -172,8 +179,9 @@ class Arrivals:
         order = StartJobRequest(job=own, name=parcel.name, group=parcel.group, intent=parcel.intent)
         wanted = order.intent.agent
         wanted.resumption.lease, wanted.account = own, launch.account
+        notices: list[str] = []
         if parcel.worktree:
-            await self._make_worktree(parcel)
+            await self._make_worktree(parcel, notices.append)
             await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
             order.intent.worktree = parcel.worktree
         login, conversation = (
@@ -189,32 +197,31 @@ class Arrivals:
                 parcels.place, self._staging(own), login.shelf, conversation, cwd
             )
             await self._all.history.note(login, placed, counted=False)
-        return await self._all.resumer.start(order)
+        receipt = await self._all.resumer.start(order)
+        receipt.notices.extend(notices)
+        return receipt
 
-    async def _make_worktree(self, parcel: Parcel) -> None:
+    async def _make_worktree(self, parcel: Parcel, notice: Callable[[str], None]) -> None:
         """At the work's last state, for `setup` to run on. What was not committed is then made so again."""
         worktrees, work, origin = self._relay.worktrees, parcel.work, parcel.intent.agent.resumption.origin
         commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
         if left := worktrees.named(parcel.worktree):
-            await self._relay.jobs.remove_worktree(left.id, DISPOSAL_TRASH)
+            await self._relay.jobs.remove_worktree(left.id, DISPOSAL_TRASH, await self._left_by_move(left))
         wanted = NewWorktree()
         wanted.CopyFrom(origin)
-        wanted.commit, wanted.base_branch, wanted.head = commit, "", ""
+        wanted.commit, wanted.base_branch_at = commit, origin.base_branch_at or origin.head or origin.commit
+        await worktrees.accept_any_settings(wanted)
         bare = (await worktrees.repository(wanted.project)).given(NO_HOOKS)
-        # A branch that an earlier move left here, and that the work contains.
+        # A branch that was left here, and that the work contains.
         if (tip := await bare.commit_of(f"refs/heads/{wanted.branch}")) and await bare.is_ancestor(tip, head):
             await bare.attempt("branch", "--delete", "--force", "--", wanted.branch)
         variables = environment.requested(parcel.intent.env)
-        made = await worktrees.create(parcel.worktree, parcel.handoff.id, wanted, variables, asyncio.Event())
-        await made.git(bare)("reset", "--quiet", "--mixed", head)
-        await bare("update-ref", f"{made.results}/base", base)
-        if commit != base:  # it would pass for a commit that the user has
-            await bare("update-ref", "-d", packs.base_ref(commit))
-        await worktrees.save(
-            dataclasses.replace(made, base=base, base_branch=origin.base_branch, dirty=bool(origin.head))
+        made = await worktrees.create(
+            parcel.worktree, parcel.handoff.id, wanted, variables, asyncio.Event(), notice
         )
-        if origin.commit == base:
-            await worktrees.place_base_branch(origin.project, origin.base_branch, origin.head or base)
+        await restoring.restore(made.git(bare), work)
+        await bare.set_refs({f"{made.results}/base": base})
+        await worktrees.save(dataclasses.replace(made, base=base))
 
     async def _take_back(self, handoff_id: str) -> None:
         lease, jobs = self._leases.find(handoff_id), self._relay.jobs

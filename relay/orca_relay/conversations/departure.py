@@ -8,9 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orca_machine import packs, work_trees
+from orca_machine import work_trees
 from orca_machine.checkout import Checkout
-from orca_machine.git import NO_HOOKS
 from orca_proto import request_ids
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
@@ -34,6 +33,7 @@ from orca_relay.conversations.keeper import GRACE
 from orca_relay.conversations.lease import Handoff, Lease
 from orca_relay.conversations.parts import Conversations
 from orca_relay.jobs.job import Job
+from orca_relay.worktrees import receipts
 from orca_relay.worktrees.records import Worktree
 
 _GO_ON = "You were stopped in the middle of your turn, and have been started again. Go on where you left off."
@@ -120,14 +120,12 @@ class Departure:
                     parcels.set_aside, login.shelf, lease.conversation, self._all.aside(lease.conversation)
                 )
             commit = lease.moved.commit if lease.moved else ""
-            if worktree and commit:
-                bare = await self._all.relay.worktrees.repository(worktree.project)
-                await bare.given(NO_HOOKS)("update-ref", worktree.pulled, packs.commit_id(commit))
             if worktree and commit and (others := self._all.residents(worktree)):
                 notices.append(f"the worktree {worktree.name} also stays here, for {', '.join(others)}")
             elif worktree and commit and login:
-                said = await self._jobs.remove_worktree(worktree.id, DISPOSAL_TRASH)
-                notices += [each for each in said if not each.startswith("the branch")]
+                bare = await self._all.relay.worktrees.repository(worktree.project)
+                receipt = receipts.of_handover(bare, worktree)
+                notices += await self._jobs.remove_worktree(worktree.id, DISPOSAL_TRASH, receipt)
         except (FleetError, OSError) as error:
             notices.append(f"what {lease.name} left here stays: {error}")
         await self._leases.change(lease.id, lambda now: replace(now, untidy=False))
@@ -222,7 +220,7 @@ class Departure:
         checkout = await Checkout.find(worktree.path, tree.env)
         origin = NewWorktree()
         if checkout and (not known.commit or worktree.project.clone):
-            origin = await checkout.new_worktree(None, None, dirty=False, notice=lambda _: None)
+            origin = await checkout.new_worktree(None, None, dirty=False, notice=lambda _: None, stays=True)
             origin.ClearField("submodules")
         origin.MergeFrom(known)
         if worktree.project.clone:  # the target has no such clone

@@ -34,6 +34,19 @@ class Logins:
         ]
         return list(filter(None, found))
 
+    async def with_conversations(self) -> list[str]:
+        """The accounts of ours that hold some. The host's own logins are outside our folders."""
+        found = []
+        for agent in self._readable:
+            for name in (each for each in self._accounts.names(agent) if each != OWN):
+                if await self._has_conversations(agent, name):
+                    found.append(f"{name} of {agent.id}")
+        return found
+
+    async def _has_conversations(self, agent: Agent, name: str) -> bool:
+        login = await self.of(agent, name)
+        return bool(login and await asyncio.to_thread(lambda: any(login.shelf.sources())))
+
     async def listing(self, request: api.AccountRequest) -> api.AccountListing:
         """Those of the one agent, or else of each that is installed or has some."""
         env, listing = await self._parts.login.get(), api.AccountListing()
@@ -73,8 +86,7 @@ class Logins:
             raise FleetError(
                 Code.BAD_INPUT, f"{OWN} is the host's own login", f"Sign out in {agent.id} itself."
             )
-        login = await self.of(agent, name)
-        if login and not force and await asyncio.to_thread(lambda: any(login.shelf.sources())):
+        if await self._has_conversations(agent, name) and not force:
             raise FleetError(
                 Code.UNSAVED_WORK, f"the account {name} holds conversations", "--force deletes them with it."
             )

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Awaitable
 from pathlib import Path
 
+from orca_machine import repository_settings
 from orca_machine.service import INHERITED_DESCRIPTOR_LIMIT
 from orca_proto import job_variables, names
 from orca_proto.errors import Code, FleetError
@@ -69,6 +70,7 @@ class Starter:
         payload = StartJobRequest()
         payload.CopyFrom(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
+        repository_settings.leave_out(payload.intent.new_worktree)
         receipt = await self._requests.once(request.job, payload, lambda row: self._admit(request, row))
         return receipt or await self._after_restart(request)
 
@@ -116,6 +118,7 @@ class Starter:
         return self._run(self._jobs.add(record), request, request_row, refusal)
 
     async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
+        notices: list[str] = []
         try:
             await self._store.write(request_row, saved(job))
             variables = await self._variables(request.intent)
@@ -124,7 +127,9 @@ class Starter:
                 if request.intent.agent.agent
                 else None
             )
-            cwd = await workspace.prepare(job, request, variables, self._jobs, self._worktrees)
+            cwd = await workspace.prepare(
+                job, request, variables, self._jobs, self._worktrees, notices.append
+            )
             if subfolder := request.intent.agent.resumption.subfolder:
                 cwd /= os.fsdecode(subfolder)
                 job.record.cwd = names.shown(bytes(cwd))
@@ -145,7 +150,8 @@ class Starter:
             if isinstance(failure, Refused) and not request.intent.agent.HasField("resumption"):
                 return await self._admit(request, request_row, failure.message)
             raise failure
-        return self._jobs.receipt(job, *filter(None, [self._login.warning, launch.warning if launch else ""]))
+        notices += [self._login.warning, launch.warning if launch else ""]
+        return self._jobs.receipt(job, *filter(None, notices))
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """What the caller set: for a shell, on top of what was set for the job that it is beside."""

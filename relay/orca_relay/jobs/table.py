@@ -7,10 +7,11 @@ from collections.abc import Callable
 from orca_machine import processes
 from orca_machine.processes import Finding
 from orca_machine.service import Tasks
+from orca_proto import names
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, Stored
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
-from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest
+from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
 from orca_relay.feed import Feed
 from orca_relay.holder.files import Started
 from orca_relay.holder.stopping import TICK_SECONDS
@@ -18,7 +19,7 @@ from orca_relay.jobs import space
 from orca_relay.jobs.job import Job
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Statement, Store, upsert
-from orca_relay.worktrees import removal
+from orca_relay.worktrees import removal, results
 from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.safety import Work
 from orca_relay.worktrees.worktrees import Worktrees
@@ -191,6 +192,26 @@ class Jobs:
         await self._forget(job)
         return self.receipt(job, *notices)
 
+    async def set_aside(self, request: SetAsideRequest) -> Receipt:
+        job, name = self.get(request.job), names.check_name(request.name, "job")
+        name = name if request.undo else names.retired(name, job.record.id)
+        if not job.exited or (job.record.name != name and self.has_name(name)):
+            raise FleetError(Code.NAME_TAKEN, f"{job.record.name} cannot become {name}")
+        if request.worktree and (found := self._worktrees.find(job.record.id)) and found.name != name:
+            async with self._worktrees.holding(found.id, ready=False) as worktree:
+                if not request.undo:
+                    await job.stop(_LEFTOVER_GRACE)
+                    await self._check_unused(worktree)
+                    findings = await removal.examine(
+                        worktree, await self._worktrees.repository(worktree.project)
+                    )
+                    removal.check(worktree, findings, DISPOSAL_REFUSE)
+                self.show_worktree(worktree.id, await self._worktrees.rename(worktree, name))
+        job.record.name = name
+        await self._store.write(saved(job))
+        job.publish()
+        return self.receipt(job)
+
     def inside(self, worktree: Worktree) -> list[Job]:
         """The jobs that run or ran there."""
         folder = f"{worktree.on_wire().path}/"
@@ -208,13 +229,15 @@ class Jobs:
                 job.record.MergeFrom(JobRecord(worktree=now.on_wire() if now else None))
                 job.publish()
 
-    async def remove_worktree(self, worktree_id: str, disposal: Disposal.ValueType) -> list[str]:
+    async def remove_worktree(
+        self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
+    ) -> list[str]:
         """Returns notices. One that has gone already is no error."""
         if not self._worktrees.find(worktree_id):
             return []
         async with self._worktrees.holding(worktree_id, ready=False) as worktree:
             await self._check_unused(worktree)
-            notices = await self._worktrees.remove(worktree, disposal)
+            notices = await self._worktrees.remove(worktree, disposal, handed_over)
         self.show_worktree(worktree_id, None)
         return notices
 
@@ -255,6 +278,14 @@ class Jobs:
             self._watched.remove(job)
             if job.record.unnamed and job.record.HasField("worktree"):
                 self._tasks.start(f"tidying {job.record.name}", self._tidy(job))
+            elif job.record.worktree.project.clone:
+                self._tasks.start(f"the branch of {job.record.name}", self._publish(job))
+
+    async def _publish(self, job: Job) -> None:
+        try:
+            await results.publish(self._worktrees, job.record.worktree.id)
+        except FleetError as error:
+            log.info("the clone lacks the branch of %s: %s", job.record.name, error)
 
     async def _tidy(self, job: Job) -> None:
         try:
@@ -265,3 +296,5 @@ class Jobs:
                 await self.remove_worktree(worktree.id, DISPOSAL_REFUSE)
         except FleetError as error:
             log.info("%s keeps its worktree: %s", job.record.name, error)
+            if job.record.worktree.project.clone:
+                await self._publish(job)

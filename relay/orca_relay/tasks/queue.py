@@ -110,9 +110,6 @@ class Queue:
 
     async def revoke(self, revocation: Revocation) -> None:
         controller = revocation.controller
-        for sequence in revocation.unclaimed:
-            query = "DELETE FROM mail WHERE controller = ? AND sequence = ?"
-            await self._store.write((query, [controller, sequence]))
         async with self._lock:
             for order_id, recall in revocation.orders.items():
                 held = self.find(controller, order_id)

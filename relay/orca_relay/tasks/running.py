@@ -6,19 +6,16 @@ the top and lands where the last one stopped. An attempt's job id derives from t
 
 import asyncio
 import contextlib
-import logging
 import os
 import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orca_machine import merges
-from orca_machine.git import NO_HOOKS
 from orca_machine.reports import MOST_NOTES, Done, Reports, reply_to
 from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD_IGNORED, CheckMark, MergeOrder, Pulled, WorktreeRef
+from orca_proto.v1.code_pb2 import CheckMark, MergeOrder, WorktreeRef
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.plans_pb2 import RECALL_QUEUED, RECALL_STOP, Mail, WorkerReply
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
@@ -30,11 +27,9 @@ from orca_relay.parts import Parts
 from orca_relay.tasks import contract
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.orders import Held
+from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.supervising import Supervisor
-from orca_relay.worktrees import repositories
 from orca_relay.worktrees.upkeep import Upkeep
-
-log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5.0
 _HOLDER_SECONDS = 0.05
@@ -55,6 +50,7 @@ class Runner:
     starter: Starter
     launcher: Launcher
     upkeep: Upkeep
+    results: TaskResults
 
     async def run(self, held: Held) -> Mail:
         order, skips = held.order, 0
@@ -81,6 +77,7 @@ class Runner:
             failed = held.mail(Mail.ATTEMPT_FAILED, done.summary)
             order.number += 1
             order.job, order.told[:], order.reported, order.summary = "", [], False, ""
+            order.remarks[:], order.has_leftovers, order.all_in_result = [], False, False
             order.ClearField("result")
             await self.mailbox.post(held.controller, [failed, held.mail(Mail.STARTED)], held.saved())
 
@@ -99,29 +96,11 @@ class Runner:
                 f"You said: {question}\n\nThe reply: {reply.text}" if question else reply.text
             )
 
-    async def tidy(self, mail: Mail) -> None:
-        """The controller has the result, so its worktree may go, unless that holds more than the result."""
-        if not mail.result.refs:
-            return
-        try:
-            bare = (await self.parts.worktrees.repository(mail.result.project)).given(NO_HOOKS)
-            spent = [f"{mail.result.refs}/work"]
-            if tree := self.parts.worktrees.find(mail.worktree):
-                await self.upkeep.mark_pulled(
-                    Pulled(worktree=WorktreeRef(id=tree.id), commit=mail.result.commit)
-                )
-                await self.parts.jobs.remove_worktree(tree.id, DISPOSAL_DISCARD_IGNORED)
-                # A branch for each task that ever ran would slow every git command here.
-                tip = await repositories.target(bare, f"refs/heads/{tree.branch}")
-                if tip and not tree.project.clone and await bare.is_ancestor(tip, mail.result.commit):
-                    spent += [f"refs/heads/{tree.branch} {tip}", tree.pulled]
-            await bare("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in spent).encode())
-        except FleetError as error:
-            log.info("%s keeps its worktree: %s", mail.job, error)
-
     def _completed(self, held: Held) -> Mail:
         mail = held.mail(Mail.COMPLETED, held.order.summary)
         mail.result.CopyFrom(held.order.result)
+        mail.remarks.extend(held.order.remarks)
+        mail.has_leftovers, mail.all_in_result = held.order.has_leftovers, held.order.all_in_result
         mail.worktree = "" if held.order.task.job else held.job_id
         return mail
 
@@ -141,7 +120,9 @@ class Runner:
             ).outcome()
             Reports(job.folder / "reports").close()
             if not order.task.job:
-                await _end(job)
+                if await _end(job):
+                    order.remarks.append("commands that it had left running were stopped, perhaps half way")
+                    order.has_leftovers = True
             elif done is None and not job.exited:
                 await self.launcher.surface(job).interrupt(order.id)
             output = (
@@ -151,7 +132,8 @@ class Runner:
                 return done and Done(
                     True, "\n".join(filter(None, [done.summary, output])) or "it reported a failure"
                 )
-            await self._commit(held, job)
+            # Before the check, so that what a check leaves is not in the result.
+            await self.results.take(held, job, done.summary)
             order.reported, order.summary = True, (done.summary or output)[: task_states.SUMMARY_LIMIT]
             if order.task.check:
                 await self.parts.store.write(held.saved())
@@ -165,14 +147,12 @@ class Runner:
             intent.agent.rows.CopyFrom(plan.rows)
             intent.agent.prompt = contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet")
         if not intent.WhichOneof("workspace"):
-            intent.new_worktree.CopyFrom(plan.code)
-            intent.new_worktree.base_branch_at = plan.code.head or plan.code.commit
-            intent.new_worktree.commit = await self._merged_needs(held)
+            intent.new_worktree.CopyFrom(await self.results.new_worktree(held))
         folder = self.parts.paths.jobs / held.job_id
         if not jobs.find(held.job_id):
             Reports(folder / "reports").open()
         try:
-            await self.starter.start(
+            receipt = await self.starter.start(
                 StartJobRequest(job=held.job_id, name=held.job_name, group=plan.name, intent=intent)
             )
         except FleetError as error:
@@ -182,19 +162,7 @@ class Runner:
             if held.adopted == held.job_id or error.code == Code.NAME_TAKEN:
                 raise _Skipped(error.message) from None
             raise
-
-    async def _merged_needs(self, held: Held) -> str:
-        order, code = held.order, held.plan.code
-        base = order.task.base or code.commit
-        commits = {base: "its base"} | {need.commit: need.task for need in order.needs if need.commit}
-        if len(commits) > 1 and not order.start:
-            bare = await self.parts.worktrees.repository(code.project)
-            order.start = await merges.merged(bare, commits)
-            if (
-                order.start not in commits
-            ):  # a merge made again would be another commit, and so another request
-                await self.parts.store.write(held.saved())
-        return order.start or base
+        order.remarks.extend(receipt.notices)
 
     async def _brief(self, held: Held) -> None:
         """For an agent that is running already, and whose job and worktree stay its own."""
@@ -239,25 +207,6 @@ class Runner:
         await self.parts.store.write(held.saved())
         await self.launcher.surface(job).prompt(contract.reminder(self.parts.paths.bin / "orca-fleet"))
 
-    async def _commit(self, held: Held, job: Job) -> None:
-        """Before the check, so that what a check leaves is not in the result."""
-        tree, order = job.record.worktree, held.order
-        if not tree.id or tree.project.id != held.plan.code.project.id:
-            if any(need.commit for need in order.needs):  # it passes on the work of its needs
-                order.result.commit = await self._merged_needs(held)
-                order.result.base = order.result.commit
-        else:
-            order.result.CopyFrom(await self.upkeep.capture(tree.id, with_left_behind=False))
-            if order.result.unfinished:
-                raise FleetError(
-                    Code.FAILED, f"it left a {order.result.unfinished} unfinished in {tree.path}"
-                )
-        if order.result.commit:
-            order.result.project.CopyFrom(held.plan.code.project)
-            order.result.refs = f"refs/orca/results/{order.id}"
-            bare = (await self.parts.worktrees.repository(order.result.project)).given(NO_HOOKS)
-            await bare("update-ref", f"{order.result.refs}/work", order.result.commit)
-
     async def _check(self, held: Held, worker: Job) -> Done | None:
         order, tree = held.order, WorktreeRef(id=worker.record.worktree.id)
         check_id = request_ids.derive(order.id, str(order.number), "check")
@@ -292,12 +241,14 @@ class Runner:
         return Done(False, "")
 
 
-async def _end(job: Job) -> None:
-    """A holder that ends by itself has outlived every process of its job, so none has to be looked for."""
-    if not (
-        job.record.HasField("exit_code") and await job.changes.until(lambda: job.finished, _HOLDER_SECONDS)
-    ):
-        await job.stop(_GRACE_SECONDS)
+async def _end(job: Job) -> bool:
+    """Says whether it had left commands running in the background."""
+    # A holder that ends by itself has outlived every process of its job, so none has to be looked for.
+    if job.record.HasField("exit_code") and await job.changes.until(lambda: job.finished, _HOLDER_SECONDS):
+        return False
+    had_more = bool(job.record.status.background) if job.record.agent else await job.has_members()
+    await job.stop(_GRACE_SECONDS)
+    return had_more
 
 
 async def _end_input(job: Job) -> None:

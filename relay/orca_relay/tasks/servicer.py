@@ -19,6 +19,7 @@ from orca_relay.parts import Parts
 from orca_relay.tasks.carrying import Carrier
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.queue import Queue
+from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.running import Runner
 from orca_relay.worktrees.upkeep import Upkeep
 
@@ -27,7 +28,9 @@ async def mount(
     server: rpc.Server, parts: Parts, feed: Feed, starter: Starter, launcher: Launcher, alerts: Alerts
 ) -> None:
     mailbox = Mailbox(parts.store, alerts)
-    runner = Runner(parts, mailbox, starter, launcher, Upkeep(parts.worktrees, parts.jobs))
+    runner = Runner(
+        parts, mailbox, starter, launcher, Upkeep(parts.worktrees, parts.jobs), TaskResults(parts)
+    )
     queue = Queue(parts.store, mailbox, parts.tasks, runner.run)
     feed.subscribe(queue.job_changed)
     await queue.load()
@@ -55,7 +58,7 @@ class _Servicer:
             commits = {order.task.base or code.commit for order in request.orders}
             commits |= {need.commit for order in request.orders for need in order.needs}
             for commit in commits - {""}:
-                await self.parts.worktrees.check_code(code.project, commit, code.submodules)
+                await self.parts.worktrees.check_code(code.project, commit, code.submodules, code.settings)
             await asyncio.shield(self.parts.tasks.shared("taking orders", self.queue.take(request)))
             return Empty()
 
@@ -86,7 +89,7 @@ class _Servicer:
                 """Up to the newest acknowledgement: one at a time, tidying falls behind the tasks."""
                 while True:
                     acknowledged.clear()
-                    clearing = self.mailbox.acknowledge(first.controller, newest, self.runner.tidy)
+                    clearing = self.mailbox.acknowledge(first.controller, newest, self.runner.results.tidy)
                     await asyncio.shield(self.parts.tasks.start("clearing mail", clearing))
                     await acknowledged.wait()
 

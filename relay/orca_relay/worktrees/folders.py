@@ -14,21 +14,30 @@ from orca_relay.worktrees.records import Worktree
 _READY = "orca-ready"
 
 
-def admin(bare: Git, worktree: Worktree) -> Path | None:
-    """Git's own folder for the worktree: named after it, with a number added if that name was taken."""
-    for folder in (bare.folder / "worktrees").glob(f"{worktree.name}*"):
-        if target := pointer(folder / "gitdir"):
-            if target == worktree.path / ".git":
-                return folder
-        elif folder.name == worktree.name:
-            return folder  # git was killed before it wrote the pointer
-    return None
+def git_folder(bare: Git, worktree: Worktree) -> Path | None:
+    """Its own, or for a worktree of version 0.1 the one that links it to the project's repository."""
+    if worktree.git_folder.exists():
+        return worktree.git_folder
+    for lock in (bare.folder / "worktrees").glob("*/locked"):
+        if lock.read_bytes() == f"orca-fleet {worktree.id}".encode():
+            return lock.parent
+    linked = (bare.folder / "worktrees").glob("*/gitdir")
+    return next((file.parent for file in linked if pointer(file) == worktree.path / ".git"), None)
 
 
 def is_ours(bare: Git, worktree: Worktree) -> bool:
-    """Whether the folder and git's record of it point at each other."""
-    folder, target = admin(bare, worktree), pointer(worktree.path / ".git")
+    """Whether the folder leads to the git folder that we made for it."""
+    folder, target = git_folder(bare, worktree), pointer(worktree.path / ".git")
     return not worktree.path.is_symlink() and bool(folder and target and target.resolve() == folder.resolve())
+
+
+def move(bare: Git, worktree: Worktree, source: Path) -> None:
+    """Brings its folder from `source`, if that is where it still is."""
+    folder, target = git_folder(bare, worktree), pointer(source / ".git")
+    if folder and target and target.resolve() == folder.resolve() and not os.path.lexists(worktree.path):
+        if (folder / "gitdir").exists():
+            (folder / "gitdir").write_bytes(bytes(worktree.path / ".git") + b"\n")
+        source.rename(worktree.path)
 
 
 def mark_ready(folder: Path) -> None:
@@ -50,7 +59,7 @@ def walk(top: str | Path) -> Iterator[tuple[str, os.stat_result]]:
     pending = [str(top)]
     while pending:
         path = pending.pop()
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             facts = os.lstat(path)
             if stat.S_ISDIR(facts.st_mode) and os.access(path, os.R_OK | os.X_OK):
                 pending += (f"{path}/{name}" for name in os.listdir(path))

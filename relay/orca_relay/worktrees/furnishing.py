@@ -1,4 +1,4 @@
-"""What makes a fresh checkout ready for work: its submodules, and the setup command."""
+"""The setup command, which makes a fresh checkout ready for work."""
 
 import asyncio
 import os
@@ -8,17 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orca_machine import processes
-from orca_machine.git import Git
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import LogChunk
-from orca_proto.v1.workspace_pb2 import NewWorktree, Submodule
+from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
-from orca_relay.worktrees import repositories
 
 SETUP_LOG = "orca-setup.log"
-# The commit that we checked out in a submodule, which the user therefore has.
-_PLACED = "refs/orca/placed"
 # As much as an error's message has room for.
 _FAILURE_BYTES = 3000
 # What one look at the output carries. A reader that is further behind skips ahead.
@@ -27,26 +23,6 @@ _READ_BYTES = 64 << 10
 _OUTPUT_BYTES = 256 << 20
 _STOP_GRACE = 2.0
 _KILL_SECONDS = 5.0
-
-
-async def place_submodule(tree: Git, submodule: Submodule, source: Git) -> bool:
-    """Checks it out from `source`. Returns False, and leaves it, if someone else has moved it."""
-    folder = tree.folder / os.fsdecode(submodule.path)
-    inner = Git(folder, tree.env).given("protocol.file.allow=always")
-    if not (folder / ".git").exists():
-        # A local clone links the objects in place of copying them.
-        await tree.given("protocol.file.allow=always")(
-            "clone", "--quiet", "--no-checkout", "--origin=origin", "--", str(source.folder), str(folder)
-        )
-        settings = await repositories.large_file_settings(source)
-        settings |= {"lfs.storage": str(source.folder / "lfs")} if settings else {}
-        settings |= {key: await tree.optional("config", key) or "" for key in ("user.name", "user.email")}
-        await repositories.set_all(inner, settings | {"remote.origin.url": submodule.url})
-    elif await inner.commit_of("HEAD") != await inner.commit_of(_PLACED):
-        return False
-    await inner("fetch", "--quiet", "--update-shallow", str(source.folder), f"+{submodule.commit}:{_PLACED}")
-    await inner("checkout", "--quiet", "--detach", "--no-recurse-submodules", submodule.commit)
-    return True
 
 
 async def run_setup(

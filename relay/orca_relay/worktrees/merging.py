@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from orca_machine import work_trees
 from orca_machine.git import Git, failure, some
 from orca_proto.errors import Code, FleetError
+from orca_proto.side_commits import SAVED_FOR_SYNC
 from orca_relay.worktrees import byproducts
-
-_SAVED = "Work in progress, saved for a sync"
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ async def merge_into(
     conflicts = await work_trees.conflicts(tree)
     if finished.status and not conflicts:
         raise failure("rebase" if rebase else "merge", finished)
-    if must_save and rebase and not conflicts and await tree("log", "-1", "--format=%s") == _SAVED:
-        await tree("reset", "--quiet", "--mixed", "HEAD^")
+    if must_save and rebase and not conflicts and await tree("log", "-1", "--format=%s") == SAVED_FOR_SYNC:
+        await tree.given(GIT_REFLOG_ACTION="rebase")("reset", "--quiet", "--mixed", "HEAD^")
         must_save = False
     return Merged(changed=True, conflicts=conflicts, committed_work=must_save)
 
@@ -71,22 +70,11 @@ async def merge_into(
 async def _saved(tree: Git, files: str, head: str, pulled: str | None) -> str:
     """The files grew out of `pulled`. Saying so keeps fixes made on it from conflicting with it."""
     if not pulled:
-        return await work_trees.commit(tree, files, [head], _SAVED)
+        return await work_trees.commit(tree, files, [head], SAVED_FOR_SYNC)
     if not await tree.is_ancestor(head, pulled):
-        return await work_trees.commit(tree, files, [head, pulled], _SAVED)
+        return await work_trees.commit(tree, files, [head, pulled], SAVED_FOR_SYNC)
     return (
         pulled
         if files == await tree.tree_of(pulled)
-        else await work_trees.commit(tree, files, [pulled], _SAVED)
+        else await work_trees.commit(tree, files, [pulled], SAVED_FOR_SYNC)
     )
-
-
-async def base_after(bare: Git, base: str, commit: str) -> str:
-    """What to measure work from, once `commit` has been merged in: the old base with that merged in too."""
-    if await bare.is_ancestor(base, commit):
-        return commit
-    fork = await bare.optional("merge-base", base, commit)
-    if fork in (None, commit):
-        return base
-    files, _ = await work_trees.merged_tree(bare, str(fork), base, commit)
-    return await work_trees.commit(bare, files, [base, commit], "The base after a sync")

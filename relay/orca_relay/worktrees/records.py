@@ -10,6 +10,7 @@ from orca_proto.names import shown
 from orca_proto.v1 import workspace_pb2
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.store import Statement, upsert
+from orca_relay.worktrees import git_folders
 
 
 class State(StrEnum):
@@ -39,25 +40,26 @@ class Worktree:
         return self.path.name
 
     @property
-    def lock_text(self) -> str:
-        return f"orca-fleet {self.id}"
+    def git_folder(self) -> Path:
+        return self.path.parent.parent / "git" / self.id
 
     @property
     def results(self) -> str:
-        """The folder of the refs `base` and `work`, which a fetch is offered."""
+        """The folder of the refs that we keep for it, such as `base` and `work`."""
         return f"refs/orca/results/{self.id}"
 
     @property
     def pulled(self) -> str:
+        """Marks a branch that has outlasted the worktree as one that the user has too."""
         return f"refs/orca/pulled/{self.id}"
-
-    @property
-    def merged(self) -> str:
-        return f"refs/orca/merged/{self.id}"
 
     def git(self, bare: Git) -> Git:
         # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
-        return Git(self.path, bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)})
+        env = bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        return git_folders.for_us(Git(self.path, env))
+
+    async def base_under(self, git: Git, commit: str) -> str:
+        return self.next_base if self.synced and await git.is_ancestor(self.synced, commit) else self.base
 
     def on_wire(self) -> workspace_pb2.Worktree:
         return workspace_pb2.Worktree(

@@ -1,36 +1,43 @@
-"""The steps of removing a worktree: seeing that nothing is lost, its folder, and git's record of it."""
+"""The one rule for deleting work, and the steps of removing a worktree.
+
+What a receipt names may go. A commit that none names stays in the project's repository, as a branch. Files
+that no commit can hold stop the removal or go to the trash, unless a person has said to discard them.
+"""
 
 import asyncio
 import contextlib
 import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 
-from orca_machine.git import NO_HOOKS, Git
+from orca_machine.git import NO_HOOKS, Git, some
 from orca_proto.errors import Code, FleetError
+from orca_proto.side_commits import Side, slug
 from orca_proto.v1 import code_pb2
-from orca_proto.v1.code_pb2 import Disposal
-from orca_relay.worktrees import folders, repositories, safety
+from orca_proto.v1.code_pb2 import Disposal, Stored
+from orca_proto.v1.workspace_pb2 import Project
+from orca_relay.worktrees import folders, git_folders, receipts, safety
+from orca_relay.worktrees.losses import Kind, Losses
 from orca_relay.worktrees.records import State, Worktree
-from orca_relay.worktrees.safety import CARRIED_BY_A_PULL, Findings, Kind
+from orca_relay.worktrees.safety import Findings, Unheld, Work
 from orca_relay.worktrees.trash import Trash
 
-_MAY_GO = {
-    code_pb2.DISPOSAL_DISCARD_IGNORED: {Kind.IGNORED},
-    code_pb2.DISPOSAL_TRASH: set(Kind) - CARRIED_BY_A_PULL,
-}
+Repository = Callable[[Project], Awaitable[Git]]
 
 
-async def examine(worktree: Worktree, bare: Git) -> Findings:
-    if not os.path.lexists(worktree.path):
-        return await safety.examine_branch(worktree, bare) if bare.folder.exists() else Findings()
-    admin = folders.admin(bare, worktree)
-    if not admin or not folders.is_ours(bare, worktree):
+async def examine(worktree: Worktree, bare: Git, receipt: Stored | None = None) -> Findings:
+    """By default, against the last receipt from a user."""
+    folder = folders.git_folder(bare, worktree)
+    if os.path.lexists(worktree.path) and not folders.is_ours(bare, worktree):
         raise FleetError(
             Code.UNSAVED_WORK,
             f"{worktree.path} is no longer the worktree that we made, so what it holds is unknown",
             f"`orca-fleet worktrees remove --force {worktree.name}` forgets it, and leaves the folder.",
         )
+    if not folder:
+        return Findings()
     try:
-        return await safety.examine(worktree, bare, admin)
+        return await safety.examine(worktree, bare, folder, receipt or receipts.read(folder))
     except OSError as error:
         raise FleetError(
             Code.FAILED,
@@ -39,23 +46,144 @@ async def examine(worktree: Worktree, bare: Git) -> Findings:
         ) from None
 
 
-async def clear(worktree: Worktree, bare: Git, disposal: Disposal.ValueType, trash: Trash) -> list[str]:
+def check(worktree: Worktree, found: Findings, disposal: Disposal.ValueType) -> None:
     """Raises unless the worktree may go."""
-    if disposal == code_pb2.DISPOSAL_DISCARD:
-        return []
-    found = await examine(worktree, bare)
-    if kinds := [kind for kind in found.losses if kind not in _MAY_GO.get(disposal, ())]:
+    stopping = Losses()
+    stopping.extend(found.unpulled)
+    if disposal != code_pb2.DISPOSAL_TRASH:
+        stopping.extend(found.side)
+        stopping.extend(found.left)
+    if disposal == code_pb2.DISPOSAL_DISCARD_IGNORED:
+        stopping.names.pop(Kind.IGNORED, None)
+    if stopping:
         pull = f"`orca-fleet pull {worktree.name}` brings its commits and changes here. "
         raise FleetError(
             Code.UNSAVED_WORK,
-            f"{worktree.path} holds work that exists nowhere else: {found.describe(kinds)}",
-            pull * bool(CARRIED_BY_A_PULL.intersection(kinds)) + "--force discards all but the commits.",
+            f"{worktree.path} holds work that exists nowhere else: {stopping.describe()}",
+            (pull if found.unpulled or found.side else "") + "--force discards all but the commits.",
         )
-    admin = folders.admin(bare, worktree)
-    if disposal == code_pb2.DISPOSAL_TRASH and admin and (kinds := list(found.losses.keys() - {Kind.BRANCH})):
-        place = await trash.take(worktree, worktree.git(bare), admin, found)
-        return [f"{place} keeps what a pull cannot carry: {found.describe(sorted(kinds))}"]
-    return []
+
+
+async def clear(
+    worktree: Worktree,
+    repository: Repository,
+    disposal: Disposal.ValueType,
+    receipt: Stored | None,
+    trash: Trash,
+) -> list[str]:
+    """Puts away what has to outlast the worktree, or raises. Safe to repeat. Returns notices."""
+    bare = await repository(worktree.project)
+    folder = folders.git_folder(bare, worktree)
+    if disposal == code_pb2.DISPOSAL_DISCARD:
+        return await _clear_by_force(worktree, repository, folder, trash) if folder else []
+    found = await examine(worktree, bare, receipt)
+    check(worktree, found, disposal)
+    notices = await _keep_commits(worktree, found, repository, handed_over=receipt is not None)
+    if disposal == code_pb2.DISPOSAL_TRASH and folder and found.left:
+        place = await asyncio.to_thread(trash.take, worktree, folder, found.left)
+        notices.append(f"{place} keeps what a pull cannot carry: {found.left.describe()}")
+    return notices
+
+
+async def _clear_by_force(
+    worktree: Worktree, repository: Repository, folder: Path, trash: Trash
+) -> list[str]:
+    bare = await repository(worktree.project)
+    try:
+        found = await safety.examine(worktree, bare, folder, receipts.read(folder))
+        for each in found.repositories:
+            each.side = [side for side in each.side if side.kind != Side.STAGED]
+        return await _keep_commits(worktree, found, repository, handed_over=False)
+    except (FleetError, OSError) as error:
+        place = await asyncio.to_thread(trash.take_git_folder, worktree, folder)
+        return [f"its commits could not be listed ({error}), so its git folder is kept in {place}"]
+
+
+async def _keep_commits(
+    worktree: Worktree, found: Findings, repository: Repository, *, handed_over: bool
+) -> list[str]:
+    notices = []
+    for unheld in found.repositories:
+        source = unheld.capture.source
+        bare = await repository(source.project)
+        branches = _branches(worktree, unheld, handed_over=handed_over)
+        await git_folders.store(source.folder, bare, list(branches.values()), source.base)
+        names = [await _add_branch(worktree, bare, name, commit) for name, commit in branches.items()]
+        if not source.prefix:
+            await _note_own_branch(worktree, bare, unheld, is_kept=worktree.branch in names)
+        if worktree.branch in names:
+            names.remove(worktree.branch)
+            notices.append(f"the branch {worktree.branch} is not merged, and stays on the host")
+        if names:
+            notices.append(f"commits that exist nowhere else stay in {bare.folder}, as {some(names)}")
+    return notices
+
+
+def _branches(worktree: Worktree, unheld: Unheld, *, handed_over: bool) -> dict[str, str]:
+    """The commits that stay, by the names of their branches."""
+    taken, own_ref, prefix = unheld.capture, f"refs/heads/{worktree.branch}", f"orca/{worktree.name}"
+    head, is_top = taken.result.head, not taken.source.prefix
+    branches = {}
+    for side in unheld.side:
+        is_own = is_top and side.name == own_ref.encode()
+        branches[worktree.branch if is_own else f"{prefix}-{slug(side)}"] = side.commit
+    if head == taken.source.base or unheld.work in (Work.UNCHANGED, Work.MERGED):
+        return branches
+    if (
+        is_top
+        and head == taken.history.refs.get(own_ref)
+        and not (handed_over and unheld.work is Work.PULLED)
+    ):
+        branches[worktree.branch] = head
+    elif unheld.work is Work.ONLY_HERE:
+        branches[f"{prefix}-detached-{head[:7]}"] = head
+    return branches
+
+
+async def _add_branch(worktree: Worktree, bare: Git, name: str, commit: str) -> str:
+    """Returns its name, which is another if somebody else's branch is in the way."""
+    tip = await bare.commit_of(commit)
+    if not tip:  # a tag of a file or a folder
+        await bare.set_refs({f"refs/tags/{name}": commit})
+        return name
+    if name == worktree.branch and await publish(worktree, bare, tip):
+        return name
+    for free in (name if name != worktree.branch else f"{name}-{tip[:7]}", name.replace("/", "-")):
+        if (await bare.given(NO_HOOKS).attempt("update-ref", f"refs/heads/{free}", tip)).status == 0:
+            return free
+    raise FleetError(Code.FAILED, f"no branch can be made in {bare.folder} for the commit {tip[:12]}")
+
+
+async def publish(worktree: Worktree, bare: Git, tip: str) -> bool:
+    """Puts the job's branch in the project's repository, unless somebody has taken it over there."""
+    ref, marker = f"refs/heads/{worktree.branch}", f"{worktree.results}/published"
+    refs = await bare.refs(ref, marker)
+    if refs.get(ref) == tip:
+        return True
+    if ref in refs and (
+        refs[ref] != refs.get(marker) or await bare("for-each-ref", "--format=%(worktreepath)", ref)
+    ):
+        return False
+    with contextlib.suppress(FleetError):  # its name clashes with another, as `orca/x` does with `orca`
+        await bare.set_refs({ref: tip, marker: tip})
+        return True
+    return False
+
+
+async def _note_own_branch(worktree: Worktree, bare: Git, unheld: Unheld, *, is_kept: bool) -> None:
+    """Tells `unregister` if the branch can go, and a later job of this name if the user has it."""
+    taken = unheld.capture
+    if git_folders.is_private(taken.source.folder):
+        tip = await bare.commit_of(f"{worktree.results}/published") if worktree.project.clone else None
+    else:
+        tip = taken.history.refs.get(f"refs/heads/{worktree.branch}")
+    is_spare = is_kept and unheld.work in (Work.PULLED, Work.PUSHED)
+    await bare.set_refs(
+        {
+            worktree.pulled: taken.result.head if is_spare else None,
+            f"{worktree.results}/spent": None if is_kept else tip,
+        }
+    )
 
 
 def delete_folder(worktree: Worktree, bare: Git) -> list[str]:
@@ -68,33 +196,15 @@ def delete_folder(worktree: Worktree, bare: Git) -> list[str]:
     return [f"{worktree.path} is not provably ours, and stays"] * os.path.lexists(worktree.path)
 
 
-async def unregister(worktree: Worktree, bare: Git) -> list[str]:
-    """No commit becomes unreachable, and the branch goes only if it is merged."""
-    bare, notices = bare.given(NO_HOOKS), []
-    if admin := folders.admin(bare, worktree):
-        head = (
-            None if worktree.state is State.CREATING else await bare.commit_of(f"worktrees/{admin.name}/HEAD")
-        )
-        others = ("--branches", "--remotes", f"--glob={worktree.pulled}*", "--glob=refs/orca/bases")
-        if (
-            head
-            and head != worktree.base
-            and await bare("rev-list", "-1", head, "--not", worktree.base, *others)
-        ):
-            rescue = f"orca/{worktree.name}-detached-{head[:7]}"
-            await bare("branch", "--", rescue, head)
-            notices.append(f"commits that were on no branch stay on the host, as {rescue}")
-        await asyncio.to_thread(folders.delete, admin)
-    ref = f"refs/heads/{worktree.branch}"
-    if worktree.state is State.CREATING:
-        (bare.folder / f"{ref}.lock").unlink(missing_ok=True)  # from a git that was killed
-    spent = [f"{worktree.results}/work", f"{worktree.results}/base", worktree.merged]
-    tip = await repositories.target(bare, ref)
-    unused = admin and worktree.state is State.CREATING
-    if tip and not unused and not await safety.is_merged(worktree, bare, tip):
-        notices.append(f"the branch {worktree.branch} is not merged, and stays on the host")
-    else:
-        await bare.attempt("branch", "--delete", "--force", "--", worktree.branch)
-        spent.append(worktree.pulled)
-    await bare.attempt("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in spent).encode())
-    return notices
+async def unregister(worktree: Worktree, bare: Git) -> None:
+    """Deletes its git folder, and the refs that the project's repository kept for it."""
+    if folder := folders.git_folder(bare, worktree):
+        await asyncio.to_thread(folders.delete, folder)
+    if not bare.folder.exists():
+        return
+    branch = f"refs/heads/{worktree.branch}"
+    refs = await bare.refs(worktree.results, f"refs/orca/merged/{worktree.id}", branch)
+    tip = refs.pop(branch, None)
+    if tip and tip == refs.get(f"{worktree.results}/spent"):
+        await bare.given(NO_HOOKS).attempt("branch", "--delete", "--force", "--", worktree.branch)
+    await bare.set_refs(dict.fromkeys(name for name in refs if name.startswith("refs/orca/")))

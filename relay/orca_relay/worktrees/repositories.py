@@ -1,20 +1,18 @@
-"""The bare repository that the relay keeps for each project, set up to feel like the user's clone."""
+"""The bare repository that the relay keeps for each project, and what a worktree takes over from it."""
 
 import asyncio
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from orca_machine import packs
+from orca_machine import packs, repository_settings
 from orca_machine.checkout import PROJECT_FILE, Checkout
 from orca_machine.git import Git
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.code_pb2 import Clone, CloneRequest
-from orca_proto.v1.workspace_pb2 import NewWorktree, Project
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings
 
-UPSTREAM = "refs/orca/upstream/"
 # As for one on the user's own machine.
 _PROJECT_FILE_BYTES = 1 << 20
 
@@ -49,7 +47,11 @@ async def read_clone(request: CloneRequest, env: Mapping[str, str]) -> Clone:
         )
     clone = Clone()
     wanted = await checkout.new_worktree(
-        request.base or None, request.branch or None, dirty=request.dirty, notice=clone.notices.append
+        request.base or None,
+        request.branch or None,
+        dirty=request.dirty,
+        notice=clone.notices.append,
+        stays=True,
     )
     if not request.base and not request.dirty and await checkout.is_dirty():
         clone.notices.append("the clone's uncommitted changes stay there; --dirty takes them along")
@@ -67,11 +69,11 @@ async def read_clone(request: CloneRequest, env: Mapping[str, str]) -> Clone:
     return clone
 
 
-async def has_commit(bare: Git, project: Project, commit: str) -> bool:
-    """One that was made here has no ref for having arrived, and nor has one that arrived long ago."""
-    if not project.clone and await target(bare, packs.base_ref(commit)):
-        return True
-    return bare.folder.exists() and await packs.has_whole(bare, [commit])
+async def settings_of(bare: Git, project: Project, name: str) -> RepositorySettings:
+    """A clone on the host is read as it is now, with its branches too."""
+    if project.clone:
+        return await repository_settings.read(bare, bare.folder, await bare.config(), "refs/heads")
+    return repository_settings.unpacked(repository_settings.load(bare, name))
 
 
 async def large_file_settings(bare: Git) -> dict[str, str]:
@@ -85,6 +87,7 @@ async def large_file_settings(bare: Git) -> dict[str, str]:
             "Install it on the host.",
         )
     return {
+        "lfs.storage": str(bare.folder / "lfs"),
         "filter.lfs.process": "git-lfs filter-process",
         "filter.lfs.clean": "git-lfs clean -- %f",
         "filter.lfs.smudge": "git-lfs smudge -- %f",
@@ -94,53 +97,24 @@ async def large_file_settings(bare: Git) -> dict[str, str]:
     }
 
 
-async def configure(bare: Git, wanted: NewWorktree) -> None:
-    """Gives it the user's remotes and identity, so that `git commit` and `git push` work in a job.
+def identity(wanted: NewWorktree) -> dict[str, str]:
+    return {"user.name": wanted.user_name, "user.email": wanted.user_email}
 
-    A clone on the host is the user's own, and gets only an identity, if it has none.
-    """
-    settings = {"user.name": wanted.user_name, "user.email": wanted.user_email}
+
+async def config_for(bare: Git, wanted: NewWorktree) -> dict[str, str]:
+    """The user's remotes and identity, so that `git commit` and `git push` work in a job."""
+    config = identity(wanted) | {"lfs.storage": str(bare.folder / "lfs")}
     if not wanted.project.clone:
-        settings |= {"push.default": "current", "push.autosetupremote": "true"}
-        settings |= await large_file_settings(bare)
+        config |= {"push.default": "current", "push.autoSetupRemote": "true"}
+        config |= await large_file_settings(bare)
     for remote in (each for each in wanted.remotes if each.url):
-        settings[f"remote.{remote.name}.url"] = remote.url
-        settings[f"remote.{remote.name}.pushurl"] = remote.push_url
-        settings[f"remote.{remote.name}.fetch"] = f"+refs/heads/*:refs/remotes/{remote.name}/*"
-    await set_all(bare, settings, overwrite=not wanted.project.clone)
+        config[f"remote.{remote.name}.url"] = remote.url
+        config[f"remote.{remote.name}.pushurl"] = remote.push_url
+        config[f"remote.{remote.name}.fetch"] = f"+refs/heads/*:refs/remotes/{remote.name}/*"
+    return config
 
 
-async def set_all(git: Git, settings: Mapping[str, str], *, overwrite: bool = True) -> None:
-    listed = await git.entries("config", "--list", *["--local"] * overwrite)
-    current = dict(entry.partition("\n")[::2] for entry in listed)
-    for key, value in settings.items():
-        if value and current.get(key) != value and (overwrite or key not in current):
-            await git("config", "--local", "--replace-all", "--", key, value)
-
-
-def exclude(bare: Git, paths: Iterable[bytes]) -> None:
-    """The user may ignore a copied file by a rule that is not in the commit. It must not become work."""
-    file = bare.folder / "info" / "exclude"
-    known = file.read_bytes().splitlines() if file.exists() else []
-    rules = (b"/" + re.sub(rb"[][*?\\ ]", rb"\\\g<0>", path).replace(b"\n", b"?") for path in paths)
-    if new := [rule for rule in rules if rule not in known]:
-        file.parent.mkdir(exist_ok=True)
-        file.write_bytes(b"\n".join([*known, *new, b""]))
-
-
-async def place_base_branch(bare: Git, project: Project, name: str, commit: str) -> None:
-    """Notes where the user's branch is. The branch of that name here follows, unless someone on the host
-    has it checked out or has moved it."""
-    if not name:
-        return
-    branch, as_sent = f"refs/heads/{name}", f"refs/orca/sent/{name}"
-    # These are conveniences, and a name may clash with another, as `orca` does with `orca/x`.
-    if await target(bare, UPSTREAM + name) != commit:
-        await bare.attempt("update-ref", UPSTREAM + name, commit)
-    now = await target(bare, branch)
-    if project.clone or now == commit or (now and now != await target(bare, as_sent)):
-        return
-    if now and f"branch {branch}" in (await bare("worktree", "list", "--porcelain")).splitlines():
-        return
-    if (await bare.attempt("update-ref", branch, commit, now or "")).status == 0:
-        await bare.attempt("update-ref", as_sent, commit)
+async def never_prune(bare: Git) -> None:
+    """Git cannot see here which objects the jobs' own git folders use."""
+    if b"pruneExpire" not in (bare.folder / "config").read_bytes():
+        await bare("config", "gc.pruneExpire", "never")

@@ -1,41 +1,77 @@
-"""A worktree's work as commits. Nothing in the worktree is touched."""
+"""Putting a worktree's capture where it is needed: in a diff, a fetch, or the project's repository."""
 
-from orca_machine import work_trees
-from orca_machine.git import NO_HOOKS, Git, failure
-from orca_proto.errors import Code, FleetError
+from collections.abc import Iterable
+
+from orca_machine.diffs import Compared
+from orca_machine.git import Git
+from orca_proto.side_commits import commits_of
 from orca_proto.v1.code_pb2 import Result
-from orca_relay.worktrees import byproducts, repositories
+from orca_relay.worktrees import capture, git_folders, removal
+from orca_relay.worktrees.capture import Capture
 from orca_relay.worktrees.records import Worktree
+from orca_relay.worktrees.worktrees import Worktrees
 
 
-async def capture(worktree: Worktree, bare: Git) -> Result:
-    """What is uncommitted becomes one commit on top of HEAD: the same one for as long as nothing changes."""
-    tree = worktree.git(bare)
-    found = await tree.attempt("rev-parse", "HEAD^{commit}", "HEAD^{tree}", "--")
-    if found.status and await tree.commit_of("HEAD") is None:
-        raise FleetError(
-            Code.FAILED, f"{worktree.name} is on a branch with no commit", "Commit something there first."
-        )
-    if found.status:
-        raise failure("rev-parse", found)
-    head, committed = found.output.decode().split()[:2]
-    async with work_trees.staged(tree, await byproducts.current(tree)) as scratch:
-        files = await scratch("write-tree")
-    merging = (await tree.own_folder() / "MERGE_HEAD").exists() and await tree.commit_of("MERGE_HEAD")
-    parents = [head, merging] if merging else [head]
-    commit = head
-    if merging or files != committed:
-        last = await repositories.target(bare, f"{worktree.results}/work")
-        if last and (await bare("rev-parse", f"{last}^{{tree}}", f"{last}^@")).split() == [files, *parents]:
-            commit = last
-        else:
-            commit = await work_trees.commit(tree, files, parents, f"Uncommitted work of {worktree.name}")
-    base = await base_under(worktree, bare, commit)
-    updates = f"update {worktree.results}/work {commit}\nupdate {worktree.results}/base {base}\n"
-    await bare.given(NO_HOOKS)("update-ref", "--stdin", stdin=updates.encode())
-    return Result(project=worktree.project, commit=commit, head=head, base=base, refs=worktree.results)
+async def take(worktrees: Worktrees, worktree: Worktree, message: str = "") -> Capture:
+    """For a caller that is `holding` it. `message` is for the snapshot."""
+    bare = await worktrees.repository(worktree.project)
+    taken = await capture.capture(worktree, bare, await worktree.git(bare).own_folder(), message=message)
+    await _publish(worktree, bare)
+    return taken
 
 
-async def base_under(worktree: Worktree, bare: Git, commit: str) -> str:
-    synced = worktree.synced and await bare.is_ancestor(worktree.synced, commit)
-    return worktree.next_base if synced else worktree.base
+async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
+    async with worktrees.holding(worktree_id) as worktree:
+        taken = await take(worktrees, worktree)
+    compared = []
+    for each in (taken, *taken.submodules):
+        git, base = each.source.git, each.result.base
+        if each.files != each.result.commit:  # in the middle of a merge or a rebase
+            start = await worktree.base_under(git, each.files) if each is taken else each.source.base
+            base = await each.history.base_of(each.files, start)
+        if each.files != base:
+            compared.append(Compared(git, base, each.files, each.source.prefix))
+    return compared
+
+
+async def to_fetch(worktrees: Worktrees, worktree_id: str) -> Result:
+    """The worktree's own commits are fetched from its git folder, which spares a copy of a large result."""
+    async with worktrees.holding(worktree_id) as worktree:
+        taken = await take(worktrees, worktree)
+        result = taken.result
+        result.refs, result.worktree = worktree.results, worktree.id
+        await taken.source.git.set_refs({f"{result.refs}/work": result.commit})
+        inner = [each for each in taken.submodules if each.has_work]
+        await store(worktrees, zip(inner, result.submodules, strict=True), "refs/orca/results/submodule")
+        return result
+
+
+async def store(worktrees: Worktrees, results: Iterable[tuple[Capture, Result]], refs: str) -> None:
+    """Copies each to its project's repository, where `refs` then offers it. Nothing there is ever pruned."""
+    for taken, result in results:
+        bare = await worktrees.repository(result.project)
+        commits = [*commits_of(result), result.base]
+        await git_folders.store(taken.source.folder, bare, commits, taken.source.base)
+        result.refs = refs
+        await bare.set_refs({f"{refs}/work": result.commit})
+
+
+def repository_of(worktrees: Worktrees, bare: Git, worktree_id: str) -> Git:
+    worktree = worktrees.find(worktree_id)
+    is_private = worktree and worktree.git_folder.exists()
+    return Git(worktree.git_folder, bare.env, bare=True) if worktree and is_private else bare
+
+
+async def publish(worktrees: Worktrees, worktree_id: str) -> None:
+    async with worktrees.holding(worktree_id) as worktree:
+        await _publish(worktree, await worktrees.repository(worktree.project))
+
+
+async def _publish(worktree: Worktree, bare: Git) -> None:
+    """The owner of a clone on the host finds the job's branch in it."""
+    if not worktree.project.clone or not worktree.git_folder.exists():
+        return
+    ref = f"refs/heads/{worktree.branch}"
+    if (tip := await worktree.git(bare).commit_of(ref)) and tip != await bare.commit_of(ref):
+        await git_folders.store(worktree.git_folder, bare, [tip], worktree.base)
+        await removal.publish(worktree, bare, tip)

@@ -1,35 +1,20 @@
-"""What would be lost with a worktree. A check that fails raises; it never reads as "nothing"."""
+"""What would be lost with a worktree: its capture, less what a receipt names."""
 
-import asyncio
-from collections.abc import Container, Iterable
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from orca_machine import large_files, work_trees
-from orca_machine.git import Git, readable, some
-from orca_proto.v1 import code_pb2
-from orca_relay.worktrees import byproducts, folders, repositories, results
+from orca_machine import large_files, merges, packs, receiving, work_trees
+from orca_machine.git import Git, readable
+from orca_proto.side_commits import Side, label
+from orca_proto.v1.code_pb2 import SideCommit, Stored
+from orca_relay.worktrees import capture
+from orca_relay.worktrees.capture import Capture
+from orca_relay.worktrees.losses import Kind, Losses
 from orca_relay.worktrees.records import Worktree
 
-# Enough to judge a loss by, and little enough for a listing of many worktrees.
-_NAMES_SENT = 50
-
-
-class Kind(StrEnum):
-    COMMITS = "commits"
-    CHANGES = "changed files"
-    LARGE = "LFS objects"
-    BRANCH = "commits that are not checked out"
-    STAGED = "staged versions"
-    STASHES = "stashes"
-    IGNORED = "ignored files"
-    REPOSITORIES = "nested repositories"
-    SUBMODULE_COMMITS = "submodule commits"
-    SUBMODULE_CHANGES = "changes in submodules"
-
-
-CARRIED_BY_A_PULL = frozenset({Kind.COMMITS, Kind.CHANGES, Kind.LARGE})
+_KINDS = {Side.STASH: Kind.STASHES, Side.STAGED: Kind.STAGED, Side.UNFINISHED: Kind.CHANGES}
 
 
 class Work(StrEnum):
@@ -41,222 +26,163 @@ class Work(StrEnum):
 
 
 @dataclass
+class Unheld:
+    """What the receipt lacks of one repository's capture."""
+
+    capture: Capture
+    work: Work = Work.UNCHANGED
+    side: list[SideCommit] = field(default_factory=list)
+
+
+@dataclass
 class Findings:
     work: Work = Work.UNCHANGED
-    # The names are paths from the top of the worktree, or commits as an id and a subject.
-    losses: dict[Kind, list[str]] = field(default_factory=dict)
-    sizes: dict[str, int] = field(default_factory=dict)
+    # Of the results that a pull brings, of the side commits beside them, and of what no commit can hold.
+    unpulled: Losses = field(default_factory=Losses)
+    side: Losses = field(default_factory=Losses)
+    left: Losses = field(default_factory=Losses)
+    # The worktree's own, then its submodules.
+    repositories: list[Unheld] = field(default_factory=list)
 
-    def add(self, kind: Kind, names: Iterable[str]) -> None:
-        for name in names:
-            self.losses.setdefault(kind, []).append(name)
-
-    def describe(self, kinds: Iterable[Kind]) -> str:
-        return "; ".join(f"{kind} ({some(self.losses[kind])})" for kind in kinds)
-
-    def on_wire(self) -> list[code_pb2.Loss]:
-        return [
-            code_pb2.Loss(
-                kind=kind,
-                count=len(names),
-                names=map(readable, names[:_NAMES_SENT]),
-                sizes=[self.sizes[name] for name in names[:_NAMES_SENT] if kind is Kind.IGNORED],
-            )
-            for kind, names in self.losses.items()
-        ]
+    @property
+    def losses(self) -> Losses:
+        every = Losses()
+        for each in (self.unpulled, self.side, self.left):
+            every.extend(each)
+        return every
 
 
-async def _commits(git: Git, *revisions: str) -> list[str]:
-    return (
-        await git("log", "--no-show-signature", "--format=%h %<(40,trunc)%s", *revisions, "--")
-    ).splitlines()
-
-
-async def _only_here(worktree: Worktree, bare: Git, tip: str, *more: str) -> list[str]:
-    """The commits under `tip` that came neither from the user nor went to a remote."""
-    elsewhere = [worktree.base, "--remotes", "--glob=refs/orca/bases", f"--glob={repositories.UPSTREAM}"]
-    return [line.rstrip() for line in await _commits(bare, tip, "--not", *elsewhere, *more)]
-
-
-async def refs_only_here(bare: Git, skipped: Container[str]) -> list[str]:
-    """The branches and stashes with commits that the user lacks, a line each."""
-    elsewhere = [
-        "--remotes",
-        *(f"--glob=refs/orca/{kind}" for kind in ("bases", "sent", "upstream", "pulled")),
-    ]
-    found = []
-    for ref in (await bare("for-each-ref", "--format=%(refname)", "refs/heads", "refs/stash")).splitlines():
-        name = ref.removeprefix("refs/heads/")
-        if name not in skipped and (
-            count := int(await bare("rev-list", "--count", ref, "--not", *elsewhere))
-        ):
-            found.append(f"{readable(name)} in {bare.folder}: {count} commit(s)")
+async def examine(worktree: Worktree, bare: Git, folder: Path, receipt: Stored) -> Findings:
+    tips = await _base_tips(worktree, bare, folder, receipt)
+    taken = await capture.capture(worktree, bare, folder, snapshot=bool(receipt.commits or tips))
+    found = Findings(left=taken.left)
+    for each in (taken, *taken.submodules):
+        found.repositories.append(await _unheld(found, each, receipt, tips if each is taken else []))
+    top = found.repositories[0]
+    # Submodules and side commits have no say in whether the job's own work is merged.
+    found.work = Work.ONLY_HERE if found.unpulled or Kind.BRANCH in found.side.names else top.work
     return found
 
 
-async def _advances(worktree: Worktree, bare: Git) -> list[str]:
+async def _base_tips(worktree: Worktree, bare: Git, folder: Path, receipt: Stored) -> list[str]:
     """The commits that the base branch is known to have moved on to."""
-    refs = [worktree.merged]
+    git, tips = Git(folder, bare.env, bare=True), {receipt.base_tip}
     if name := worktree.base_branch:
-        refs += [repositories.UPSTREAM + name, f"refs/remotes/*/{name}"]
-        refs += [f"refs/heads/{name}"] if worktree.project.clone else []
-    tips = set((await bare("for-each-ref", "--format=%(objectname)", *refs)).split())
-    return [tip for tip in tips if not await bare.is_ancestor(tip, worktree.base)]
+        tips.update((await git.refs(f"refs/remotes/*/{name}")).values())
+        if worktree.project.clone:
+            tips.update((await bare.refs(f"refs/heads/{name}")).values())
+    tips -= {"", worktree.base}
+    return [tip for tip in await git.present(tips) if not await git.is_ancestor(tip, worktree.base)]
 
 
-async def is_merged(worktree: Worktree, bare: Git, commit: str) -> bool:
+async def _unheld(found: Findings, taken: Capture, receipt: Stored, tips: list[str]) -> Unheld:
+    unheld, source = Unheld(taken), taken.source
+    if not taken.has_work:
+        return unheld
+    git, path = source.git, source.prefix.removesuffix("/")
+    held = await git.present(map(packs.commit_id, receipt.commits))
+    losses = Losses()
+    unheld.work = await _whereabouts(losses, taken, held, receipt, tips)
+    if losses:
+        unheld.work = Work.ONLY_HERE
+    unheld.side = await _side_commits(taken, held)
+    # An amended commit lives on in the one that took its place. It stays on the host, and stops no removal.
+    counted = [side for side in unheld.side if side.kind != Side.REWRITTEN]
+    if not path:
+        found.unpulled.extend(losses)
+        for side in counted:
+            found.side.add(_KINDS.get(Side(side.kind), Kind.BRANCH), [label(side)])
+    elif losses:
+        found.unpulled.add(
+            Kind.SUBMODULE_COMMITS if Kind.COMMITS in losses.names else Kind.SUBMODULE_CHANGES, [path]
+        )
+    elif counted:
+        found.side.add(Kind.SUBMODULE_COMMITS, [path])
+    return unheld
+
+
+async def _side_commits(taken: Capture, held: list[str]) -> list[SideCommit]:
+    git, side = taken.source.git, [each for each in taken.result.side if each.commit not in held]
+    if not side or not held:
+        return side
+    lacking = set(await git.walk((each.commit for each in side), [*held, taken.source.base]))
+    unheld = []
+    for each in side:
+        is_ours = each.kind in (Side.STAGED, Side.UNFINISHED)
+        if each.kind == Side.TAG or (
+            each.commit in lacking and not (is_ours and await _with_same_files(git, each.commit, held))
+        ):
+            unheld.append(each)
+    return unheld
+
+
+async def _with_same_files(git: Git, commit: str, held: list[str]) -> list[str]:
+    """Those of `held` that are this snapshot, but for its date or its message."""
+    asked = (f"{each}^{{tree}}" for each in (commit, *held))
+    own, *trees = await git.lines("cat-file", "--batch-check=%(objectname)", stdin=asked)
+    same = [each for each, tree in zip(held, trees, strict=True) if tree == own]
+    return [each for each in same if not await git.walk([f"{commit}^@"], [each], "-1")]
+
+
+async def _whereabouts(
+    losses: Losses, taken: Capture, held: list[str], receipt: Stored, tips: list[str]
+) -> Work:
+    git, result = taken.source.git, taken.result
+    known = [taken.source.base, *taken.history.upstream]
+    if not taken.changes and not await git.walk([result.head], known, "-1"):
+        return Work.UNCHANGED
+    if taken.source.snapshot:
+        copies = (
+            [result.commit]
+            if result.commit in held or not await git.walk([result.commit], held, "-1")
+            else []
+        )
+        if not copies and result.commit != result.head:
+            copies = await _with_same_files(git, result.commit, held)
+        if set(copies) & set(receipt.merged) or await _is_merged(git, result.base, result.commit, tips):
+            return Work.MERGED
+        if copies:
+            return Work.PULLED
+    remotes = [tip for name, tip in taken.history.refs.items() if name.startswith("refs/remotes/")]
+    subjects = ("--format=%h %<(40,trunc)%s",)
+    listed = await git.walk([result.head], [*known, *held, *remotes], *subjects)
+    losses.add(Kind.COMMITS, (line.rstrip() for line in listed if not line.startswith("commit ")))
+    losses.add(Kind.CHANGES, taken.changes)
+    # Whether a push took these along cannot be known from here.
+    large = await large_files.added(git, [result.head], [*known, *held])
+    losses.add(Kind.LARGE, (name[:12] for name in large))
+    return Work.PUSHED
+
+
+async def _is_merged(git: Git, base: str, commit: str, tips: list[str]) -> bool:
     """Whether the base branch has this work: as it is, squashed, or copied in some other way."""
-    if await bare.is_ancestor(commit, worktree.base):
-        return True
-    base = await results.base_under(worktree, bare, commit)
-    for tip in await _advances(worktree, bare):
-        if await bare.is_ancestor(commit, tip):
+    for tip in tips:
+        if await git.is_ancestor(commit, tip):
             return True
         # Commits that undo each other change nothing, and are not merged for that.
-        if await bare.is_ancestor(tip, base) or (files := await bare.tree_of(commit)) == await bare.tree_of(
-            base
-        ):
+        files = await git.tree_of(commit)
+        if await git.is_ancestor(tip, base) or files == await git.tree_of(base):
             continue
-        if await work_trees.merged_tree(bare, base, tip, commit) == (await bare.tree_of(tip), True):
+        merged = await merges.from_bases(git, [base], tip, commit)
+        if merged.clean and merged.tree == await git.tree_of(tip):
             return True
         # The branch may have changed those lines again since. Then one of its commits has the same patch.
-        squashed = await work_trees.commit(bare, files, [base], "Squashed")
-        if (await bare("cherry", tip, squashed, base)).startswith("-"):
+        squashed = await work_trees.commit(git, files, [base], "Squashed")
+        if (await git("cherry", tip, squashed, base)).startswith("-"):
             return True
     return False
 
 
-async def examine(worktree: Worktree, bare: Git, admin: Path) -> Findings:
-    found, tree = Findings(), worktree.git(bare)
-    changes = await _look(found, tree, "", folders.ready_at(admin))
-    if await repositories.target(bare, "refs/stash"):
-        await _stashes(found, worktree, tree)
-    await _retired_submodules(found, tree, admin)
-    await _history(found, worktree, bare, await tree.commit_of("HEAD"), changes)
+async def refs_only_here(bare: Git, skipped: set[str]) -> list[str]:
+    """The refs and stashes in a project's repository with commits that the user lacks, a line each."""
+    refs = await bare.refs()
+    elsewhere = re.compile(rf"refs/remotes/|{receiving.HOME}|refs/orca/(bases|sent|upstream|pulled)/")
+    known = [tip for name, tip in refs.items() if elsewhere.match(name)]
+    own = {name: [tip] for name, tip in refs.items() if not name.startswith(("refs/remotes/", "refs/orca/"))}
+    if "refs/stash" in own:
+        own["refs/stash"] = await bare.lines("rev-list", "--walk-reflogs", "refs/stash")
+    found = []
+    for name, tips in own.items():
+        if name not in skipped and (count := len(await bare.walk(tips, known))):
+            found.append(f"{readable(name.removeprefix('refs/heads/'))} in {bare.folder}: {count} commit(s)")
     return found
-
-
-async def inner_work(worktree: Worktree, bare: Git) -> list[str]:
-    """The repositories inside it that hold work, which no commit of its own can carry."""
-    found, tree = Findings(), worktree.git(bare)
-    await _submodules(found, tree, "", None)
-    changed = (path for paths in found.losses.values() for path in paths)
-    return sorted({*changed, *await work_trees.nested_repositories(tree)})
-
-
-async def examine_branch(worktree: Worktree, bare: Git) -> Findings:
-    """For a worktree whose folder has gone."""
-    found = Findings()
-    await _history(
-        found, worktree, bare, await repositories.target(bare, f"refs/heads/{worktree.branch}"), []
-    )
-    return found
-
-
-async def _history(
-    found: Findings, worktree: Worktree, bare: Git, head: str | None, changes: list[str]
-) -> None:
-    pulled = await repositories.target(bare, worktree.pulled)
-    held = [pulled] if pulled else []
-    tip = await repositories.target(bare, f"refs/heads/{worktree.branch}")
-    if tip and tip != head and not await is_merged(worktree, bare, tip):
-        found.add(Kind.BRANCH, await _only_here(worktree, bare, tip, *held, *filter(None, [head])))
-    if head is None:
-        found.add(Kind.CHANGES, changes)
-    elif changes or head != worktree.base:
-        found.work = await _whereabouts(found, worktree, bare, head, changes, pulled)
-    if found.losses.keys() & {*CARRIED_BY_A_PULL, Kind.BRANCH}:
-        found.work = Work.ONLY_HERE
-
-
-async def _whereabouts(
-    found: Findings, worktree: Worktree, bare: Git, head: str, changes: list[str], pulled: str | None
-) -> Work:
-    # A snapshot stores every new file, however large, so none is made that could match nothing.
-    comparable = not changes or pulled or await _advances(worktree, bare)
-    commit = (await results.capture(worktree, bare)).commit if changes and comparable else head
-    if (
-        pulled
-        and await bare.is_ancestor(head, pulled)
-        and (not changes or commit == pulled or await bare.tree_of(commit) == await bare.tree_of(pulled))
-    ):
-        return Work.MERGED if await is_merged(worktree, bare, pulled if changes else head) else Work.PULLED
-    if comparable and await is_merged(worktree, bare, commit):
-        return Work.MERGED
-    found.add(Kind.COMMITS, await _only_here(worktree, bare, head, *filter(None, [pulled])))
-    found.add(Kind.CHANGES, changes)
-    # Whether a push took these along cannot be known from here.
-    large = set(await large_files.named(bare, head, since=await results.base_under(worktree, bare, head)))
-    large -= set(await large_files.named(bare, pulled, since=worktree.base) if pulled and large else ())
-    found.add(Kind.LARGE, sorted(name[:12] for name in large))
-    return Work.PUSHED
-
-
-async def _look(found: Findings, tree: Git, prefix: str, since: int | None) -> list[str]:
-    """Notes what no commit could hold, here and in submodules. Returns the changed files.
-
-    Ignored files count if they are newer than `since`.
-    """
-    status = await tree.entries(
-        *("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty", "--untracked-files=all"),
-        "--ignored=no" if since is None else "--ignored=matching",
-    )
-    changes, spare = [], set(await byproducts.current(tree))
-    for code, path in ((entry[:2], entry[3:]) for entry in status):
-        if code == "!!" or path in spare or path.endswith("/"):
-            size, new, has_history = await asyncio.to_thread(_survey, tree.folder / path, since or 0)
-            if new:
-                found.add(Kind.REPOSITORIES if has_history else Kind.IGNORED, [prefix + path])
-                found.sizes[prefix + path] = size
-        else:
-            changes.append(prefix + path)
-            if code in ("MM", "AM", "AD", "MD"):
-                found.add(Kind.STAGED, [prefix + path])
-    await _submodules(found, tree, prefix, since)
-    return changes
-
-
-async def _submodules(found: Findings, tree: Git, prefix: str, since: int | None) -> None:
-    for path in await work_trees.gitlinks(tree):
-        if (tree.folder / path / ".git").exists():
-            inner = Git(tree.folder / path, tree.env)
-            if await _has_own_commits(inner):
-                found.add(Kind.SUBMODULE_COMMITS, [prefix + path])
-            if await _look(found, inner, f"{prefix}{path}/", since):
-                found.add(Kind.SUBMODULE_CHANGES, [prefix + path])
-        elif any(folders.walk(tree.folder / path)):
-            found.add(Kind.SUBMODULE_CHANGES, [prefix + path])  # git sees nothing inside an empty submodule
-
-
-def _survey(top: Path, since: int) -> tuple[int, bool, bool]:
-    """Its size, whether anything in it is new, and whether any of that is a repository's."""
-    size, new, has_history = 0, False, False
-    for path, facts in folders.walk(top):
-        size += facts.st_size
-        if folders.is_newer(facts, since):
-            new, has_history = True, has_history or "/.git/" in f"{path[len(str(top)) :]}/"
-    return size, new, has_history
-
-
-async def _has_own_commits(git: Git) -> bool:
-    return bool(await git("rev-list", "-1", "--all", "--not", "--remotes", "--glob=refs/orca"))
-
-
-async def _retired_submodules(found: Findings, tree: Git, admin: Path) -> None:
-    """`git submodule deinit` and `git rm` leave a submodule's commits in the worktree's git folder."""
-    for objects in (admin / "modules").glob("**/objects"):
-        name = str(objects.parent.relative_to(admin / "modules"))
-        known = name in found.losses.get(Kind.SUBMODULE_COMMITS, ())
-        inner = Git(objects.parent, tree.env, bare=True).given(GIT_WORK_TREE="/")  # its own may have gone
-        if (objects.parent / "HEAD").exists() and not known and await _has_own_commits(inner):
-            found.add(Kind.SUBMODULE_COMMITS, [name])
-
-
-async def _stashes(found: Findings, worktree: Worktree, tree: Git) -> None:
-    """All worktrees of a repository share one list. A stash names the branch that it was made on."""
-    ours = {worktree.branch, await tree.branch() or "(no branch)"}
-    for line in (await tree("stash", "list", "--format=%ct %h %s")).splitlines():
-        made_at, name = line.split(" ", 1)
-        branch = name.partition(" ")[2].removeprefix("WIP on ").removeprefix("On ").partition(":")[0]
-        if branch in ours and int(made_at) >= int(worktree.created_at):
-            found.add(Kind.STASHES, [name])

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from orca_machine import diffs, packs
+from orca_machine import diffs, packs, repository_settings
 from orca_machine.git import Git
 from orca_machine.packs import Flow
 from orca_machine.transfer import ObjectsServicer
@@ -19,12 +19,17 @@ from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.jobs import environment, space
 from orca_relay.parts import Parts
-from orca_relay.worktrees import folders, furnishing, repositories, results, workspace
+from orca_relay.worktrees import furnishing, repositories, results, workspace
 from orca_relay.worktrees.upkeep import Upkeep
 
 
 def mount(server: rpc.Server, parts: Parts) -> None:
-    rpc.mount(add_ObjectsServicer_to_server, ObjectsServicer(partial(_opened, parts)), server)
+    objects = ObjectsServicer(
+        partial(_opened, parts),
+        partial(results.repository_of, parts.worktrees),
+        lambda bare: parts.tasks.start("repacking", parts.worktrees.tidy_repository(bare)),
+    )
+    rpc.mount(add_ObjectsServicer_to_server, objects, server)
     servicer = _Servicer(parts, Upkeep(parts.worktrees, parts.jobs))
     rpc.mount(add_RelayWorktreesServicer_to_server, servicer, server)
 
@@ -55,29 +60,31 @@ class _Servicer:
     async def CreateWorktree(self, request: StartJobRequest, context: Context) -> Receipt | None:
         async def create() -> Receipt:
             space.check_floor(self.parts.paths.state)
+            notices: list[str] = []
             worktree = await self.parts.worktrees.create(
                 names.check_name(request.name, "worktree"),
                 request.job,
                 request.intent.new_worktree,
                 environment.requested(request.intent.env),
                 asyncio.Event(),
+                notices.append,
             )
-            return Receipt(job=JobRecord(worktree=worktree.on_wire()))
+            return Receipt(job=JobRecord(worktree=worktree.on_wire()), notices=notices)
 
         with self.parts.links.of(context):
             await workspace.check_code(request.intent, self.parts.worktrees)
-            return await self.parts.requests.once(request.job, request, lambda _: create())
+            payload = StartJobRequest()
+            payload.CopyFrom(request)
+            repository_settings.leave_out(payload.intent.new_worktree)
+            return await self.parts.requests.once(request.job, payload, lambda _: create())
 
     @served
     async def ReadSetup(self, request: LogRequest, context: Context) -> LogChunk:
         with self.parts.links.of(context) as link:
             worktree = self.parts.worktrees.find(request.job)
-            admin = worktree and folders.admin(
-                await self.parts.worktrees.repository(worktree.project), worktree
-            )
-            if not admin:
+            if not worktree:
                 return LogChunk(offset=request.offset)
-            chunk = furnishing.read_log(admin / furnishing.SETUP_LOG, request.offset)
+            chunk = furnishing.read_log(worktree.git_folder / furnishing.SETUP_LOG, request.offset)
             await link.credit.spend(len(chunk.data))
             return chunk
 
@@ -104,10 +111,8 @@ class _Servicer:
     @served
     async def Diff(self, request: api.DiffRequest, context: Context) -> None:
         with self.parts.links.of(context) as link:
-            async with self.parts.worktrees.holding(request.worktree.id) as worktree:
-                bare = await self.parts.worktrees.repository(worktree.project)
-                result = await results.capture(worktree, bare)
-            parts = diffs.diff(worktree.git(bare), result, patch=request.patch, flow=Flow(link.credit))
+            compared = await results.to_compare(self.parts.worktrees, request.worktree.id)
+            parts = diffs.diff(compared, patch=request.patch, flow=Flow(link.credit))
             async with contextlib.aclosing(parts):
                 async for part in parts:
                     await context.write(part)
@@ -115,12 +120,13 @@ class _Servicer:
     @served
     async def Capture(self, request: api.WorktreeRef, context: Context) -> api.Result:
         with self.parts.links.of(context):
-            return await self.upkeep.capture(request.id)
+            return await results.to_fetch(self.parts.worktrees, request.id)
 
     @served
-    async def MarkPulled(self, request: api.Pulled, context: Context) -> Empty:
+    async def Confirm(self, request: api.Confirmation, context: Context) -> Empty:
         with self.parts.links.of(context):
-            await self.upkeep.mark_pulled(request)
+            for receipt in request.receipts:
+                await self.upkeep.confirm(receipt)
             return Empty()
 
     @served

@@ -5,22 +5,30 @@ import os
 import time
 from dataclasses import replace
 
-from orca_machine import packs, work_trees
-from orca_machine.git import NO_HOOKS, Git, readable, some
+from orca_machine import packs
+from orca_machine.git import Git, readable, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
 from orca_proto.v1.code_pb2 import (
     CheckMark,
     MergeOrder,
-    Pulled,
-    Result,
+    Stored,
     WorktreeEntry,
     WorktreeListing,
     WorktreesRequest,
 )
 from orca_relay.jobs.table import Jobs
-from orca_relay.worktrees import byproducts, folders, merging, removal, repositories, results, safety
+from orca_relay.worktrees import (
+    byproducts,
+    folders,
+    git_folders,
+    history,
+    merging,
+    receipts,
+    removal,
+    repositories,
+)
 from orca_relay.worktrees.records import State, Worktree
 from orca_relay.worktrees.worktrees import Worktrees
 
@@ -62,26 +70,23 @@ class Upkeep:
                     async with self._worktrees.holding(worktree.id, ready=False) as held:
                         found = await removal.examine(held, await self._worktrees.repository(held.project))
                     entry.work = found.work
-                    entry.losses.extend(found.on_wire())
+                    entry.losses.extend(found.losses.on_wire())
         except (FleetError, OSError) as error:
             entry.error = readable(str(error))
         return entry
 
-    async def capture(self, worktree_id: str, *, with_left_behind: bool = True) -> Result:
-        async with self._worktrees.holding(worktree_id) as worktree:
+    async def confirm(self, receipt: Stored) -> None:
+        """A worktree that has gone meanwhile needs none."""
+        for commit in (*receipt.commits, *receipt.merged):
+            packs.commit_id(commit)
+        if receipt.base_tip:
+            await self._worktrees.check_code(receipt.project, packs.commit_id(receipt.base_tip), [])
+        if worktree := self._worktrees.find(receipt.worktree.id):
             bare = await self._worktrees.repository(worktree.project)
-            tree = worktree.git(bare)
-            result = await results.capture(worktree, bare)
-            result.unfinished = await work_trees.unfinished(tree) or ""
-            if with_left_behind:
-                result.left_behind.extend(map(readable, await safety.inner_work(worktree, bare)))
-            return result
-
-    async def mark_pulled(self, pulled: Pulled) -> None:
-        async with self._worktrees.holding(pulled.worktree.id) as worktree:
-            bare = (await self._worktrees.repository(worktree.project)).given(NO_HOOKS)
-            for ref in (worktree.pulled, *[worktree.merged] * pulled.merged):
-                await bare("update-ref", ref, packs.commit_id(pulled.commit))
+            # Looked up again, as a new file would keep a removal from emptying the git folder.
+            now = self._worktrees.find(worktree.id)
+            if now and now.state is State.READY and (folder := folders.git_folder(bare, now)):
+                receipts.write(folder, receipt)
 
     async def mark_check(self, check: CheckMark) -> None:
         """New files are the check's only if no job can have made them meanwhile."""
@@ -99,22 +104,25 @@ class Upkeep:
     async def merge(self, order: MergeOrder) -> list[str]:
         """Returns notices. A conflict raises, and stays in the worktree."""
         await self._worktrees.check_code(order.project, order.commit, order.submodules)
-        await self._worktrees.place_base_branch(order.project, order.base_branch, order.commit)
-        if order.note_only:
-            return []
         async with self._worktrees.holding(order.worktree.id) as held:
             worktree = await self._settled(held)
             self._check_idle(worktree, order.force)
             bare = await self._worktrees.repository(worktree.project)
             tree = worktree.git(bare)
+            folder = await tree.own_folder()
+            git_folders.follow_shallow(folder, bare)
             if not worktree.project.clone:
-                await repositories.set_all(bare, await repositories.large_file_settings(bare))
-            pulled = await repositories.target(bare, worktree.pulled)
+                for key, value in (await repositories.large_file_settings(bare)).items():
+                    await tree("config", key, value)
+            # A linked worktree of a clone shares the branch with the clone's owner.
+            if order.base_branch and (git_folders.is_private(folder) or not worktree.project.clone):
+                await git_folders.follow_branch(tree, folder, order.base_branch, order.commit)
+            pulled = next(iter(await tree.present(receipts.read(folder).commits[:1])), None)
             merged = await merging.merge_into(
                 tree, order.commit, order.label, rebase=order.rebase, pulled=pulled
             )
             if order.upstream:
-                next_base = await merging.base_after(bare, worktree.base, order.commit)
+                next_base = await history.base_after(bare, worktree.base, order.commit)
                 worktree = await self._worktrees.save(
                     replace(worktree, synced=order.commit, next_base=next_base)
                 )
@@ -135,13 +143,15 @@ class Upkeep:
 
     async def _follow_submodules(self, worktree: Worktree, order: MergeOrder) -> list[str]:
         """Moves those that the merge has pinned at the incoming commit."""
-        notices = []
-        env = (await self._worktrees.repository(worktree.project)).env
+        notices: list[str] = []
+        tree = worktree.git(await self._worktrees.repository(worktree.project))
+        config = await tree.config() if order.submodules else {}
+        identity = {key: config.get(key, "") for key in ("user.name", "user.email")}
         for each in order.submodules:
             folder = worktree.path / os.fsdecode(each.path)
-            pinned = await Git(folder.parent, env).attempt("rev-parse", f"HEAD:./{folder.name}")
+            pinned = await Git(folder.parent, tree.env).attempt("rev-parse", f"HEAD:./{folder.name}")
             if pinned.output.strip() == each.commit.encode() and await self._worktrees.place_submodules(
-                worktree, [each]
+                worktree, [each], identity, notices.append
             ):
                 notices.append(f"{worktree.name} has moved its submodule {shown(each.path)}, which stays so")
         return notices
@@ -149,9 +159,9 @@ class Upkeep:
     async def _settled(self, worktree: Worktree) -> Worktree:
         """Makes the base of the last sync the base for good, if that sync went through."""
         bare = await self._worktrees.repository(worktree.project)
-        base = await results.base_under(worktree, bare, await worktree.git(bare)("rev-parse", "HEAD"))
+        base = await worktree.base_under(worktree.git(bare), "HEAD")
         if base != worktree.base:
-            await bare.given(NO_HOOKS)("update-ref", f"{worktree.results}/base", base)
+            await bare.set_refs({f"{worktree.results}/base": base})
             worktree = await self._worktrees.save(replace(worktree, base=base, synced="", next_base=""))
             self._jobs.show_worktree(worktree.id, worktree)
         return worktree

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from orca_proto import names
@@ -19,11 +19,16 @@ async def check_code(intent: Intent, worktrees: Worktrees) -> None:
     """Comes before the request is recorded, so that it can be repeated once the code has been sent."""
     if intent.HasField("new_worktree"):
         wanted = intent.new_worktree
-        await worktrees.check_code(wanted.project, wanted.commit, wanted.submodules)
+        await worktrees.check_code(wanted.project, wanted.commit, wanted.submodules, wanted.settings)
 
 
 async def prepare(
-    job: Job, request: StartJobRequest, variables: Mapping[str, str], jobs: Jobs, worktrees: Worktrees
+    job: Job,
+    request: StartJobRequest,
+    variables: Mapping[str, str],
+    jobs: Jobs,
+    worktrees: Worktrees,
+    notice: Callable[[str], None],
 ) -> Path:
     intent = request.intent
     hint = "Make it first, or name another with --cwd."
@@ -31,7 +36,7 @@ async def prepare(
         if request.replace and (left := worktrees.named(request.name)):
             await jobs.remove_worktree(left.id, DISPOSAL_REFUSE)
         worktree = await worktrees.create(
-            request.name, request.job, intent.new_worktree, variables, job.stop_asked
+            request.name, request.job, intent.new_worktree, variables, job.stop_asked, notice
         )
         job.record.worktree.CopyFrom(worktree.on_wire())
         cwd = worktree.path / os.fsdecode(intent.new_worktree.subfolder)

@@ -1,8 +1,7 @@
 """Making and removing worktrees, each as a transaction.
 
 A worktree's row is written before anything else of it exists, and deleted after all of it has gone.
-So after a crash, whatever is not READY is ours to take away. Git's own lock on the worktree carries
-our id from the moment it is registered, and shows that nobody else has taken it since.
+So after a crash, whatever is not READY is ours to take away.
 """
 
 import asyncio
@@ -11,25 +10,38 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from orca_machine import copies, packs
-from orca_machine.git import NO_HOOKS, Git
+from orca_machine import copies, packs, receiving, repository_settings
+from orca_machine.git import Git
+from orca_proto import names
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import Disposal
-from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
+from orca_proto.v1.code_pb2 import Disposal, Stored
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings, Submodule
 from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Store
-from orca_relay.worktrees import folders, furnishing, records, removal, repositories, safety
+from orca_relay.worktrees import (
+    folders,
+    furnishing,
+    git_folders,
+    records,
+    removal,
+    repositories,
+    safety,
+    submodules,
+)
 from orca_relay.worktrees.records import State, Worktree
 from orca_relay.worktrees.trash import Trash
 
 log = logging.getLogger(__name__)
+
+# Each transfer and each task leaves a pack, and every git command opens them all.
+_MOST_PACKS = 24
 
 
 class Worktrees:
@@ -39,8 +51,9 @@ class Worktrees:
         self._store = store
         self._login = login
         self._by_name: dict[str, Worktree] = {}
-        # git does not guard a repository's list of worktrees against changes made at the same time.
+        # For the names of a project's branches.
         self._project_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._repacking: set[Path] = set()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def all(self) -> list[Worktree]:
@@ -87,6 +100,9 @@ class Worktrees:
         for row in await self._store.read(records.QUERY):
             self._by_name[row[0]] = records.loaded(row, self._paths.worktrees)
         for worktree in self.all():
+            if worktree.state is State.READY and not os.path.lexists(worktree.path):  # a rename was cut short
+                for folder in self._paths.worktrees.glob("*"):
+                    folders.move(await self.repository(worktree.project), worktree, folder)
             if worktree.state is not State.READY:
                 try:
                     await self._take_away(worktree)
@@ -95,22 +111,44 @@ class Worktrees:
                     log.error("the worktree %s is half done, and stays so: %s", worktree.name, error)
                     self._by_name[worktree.name] = replace(worktree, state=State.REMOVING)
 
-    async def check_code(self, project: Project, commit: str, submodules: Iterable[Submodule]) -> None:
-        for each, wanted in [(project, commit), *((inner.project, inner.commit) for inner in submodules)]:
-            if not await repositories.has_commit(await self.repository(each), each, wanted):
+    async def check_code(
+        self, project: Project, commit: str, inside: Iterable[Submodule], settings: str = ""
+    ) -> None:
+        parts = [
+            (project, commit, settings),
+            *((each.project, each.commit, each.settings) for each in inside),
+        ]
+        for each, wanted, name in parts:
+            if not await receiving.has_code(await self.repository(each), wanted, name):
                 raise FleetError(Code.CODE_MISSING, f"the host lacks the commit {wanted}")
 
+    async def accept_any_settings(self, wanted: NewWorktree) -> None:
+        """For a start that nobody could send them to: where the settings are not here, the newest serve."""
+        parts: list[NewWorktree | Submodule] = [wanted, *wanted.submodules]
+        for each in parts:
+            if not repository_settings.has(await self.repository(each.project), each.settings):
+                each.settings = ""
+
     async def create(
-        self, name: str, owner: str, wanted: NewWorktree, variables: Mapping[str, str], stop: asyncio.Event
+        self,
+        name: str,
+        owner: str,
+        wanted: NewWorktree,
+        variables: Mapping[str, str],
+        stop: asyncio.Event,
+        notice: Callable[[str], None],
     ) -> Worktree:
         """`variables` are for the setup command, and `stop` ends that."""
         bare = await self.repository(wanted.project)
+        settings = await repositories.settings_of(bare, wanted.project, wanted.settings)
+        # Git cannot have both a branch `orca` and branches below it.
+        is_blocked = wanted.base_branch == "orca" or b" refs/heads/orca " in settings.refs
         worktree = Worktree(
             path=self._paths.worktrees / name,
             project=wanted.project,
             state=State.CREATING,
             id=owner,
-            branch=wanted.branch or f"orca/{name}",
+            branch=wanted.branch or f"{'orca-fleet' if is_blocked else 'orca'}/{name}",
             base=wanted.commit,
             base_branch=wanted.base_branch,
             dirty=bool(wanted.head),
@@ -118,56 +156,73 @@ class Worktrees:
         )
         try:
             async with self._project_locks[wanted.project.id]:
-                await self._check_free(bare, worktree)
+                await self._check_free(bare, worktree, is_named_by_us=not wanted.branch)
                 await self.save(worktree)
-                admin = await _register(bare, worktree)
-                await repositories.configure(bare, wanted)
-                tip = wanted.base_branch_at or wanted.head or wanted.commit
-                await repositories.place_base_branch(bare, wanted.project, wanted.base_branch, tip)
-            tree = worktree.git(bare)
-            await tree.given("checkout.workers=0")("reset", "--quiet", "--hard", "--no-recurse-submodules")
-            if not (admin / "locked").exists() or (admin / "locked").read_text() != worktree.lock_text:
-                await self._forget(worktree)
-                raise FleetError(Code.FAILED, f"another program took {worktree.path} while it was being made")
-            await self.place_submodules(worktree, wanted.submodules)
+                if not wanted.project.clone:
+                    await repositories.never_prune(bare)
+            await _check_out(bare, worktree, wanted, settings)
+            env = {**await self._login.get(), **variables}
+            git_folders.install_hooks(worktree.git_folder, settings.hooks, env.get("PATH"), notice)
+            await self.place_submodules(worktree, wanted.submodules, repositories.identity(wanted), notice)
             await _copy(bare, worktree, wanted)
             if wanted.setup:
                 ours = {JOB_VARIABLE: owner, f"{JOB_VARIABLE}_NAME": name, "PWD": str(worktree.path)}
-                env = {**await self._login.get(), **variables, **ours}
-                await furnishing.run_setup(wanted, worktree.path, env, admin / furnishing.SETUP_LOG, stop)
-            await asyncio.to_thread(folders.mark_ready, admin)
+                output = worktree.git_folder / furnishing.SETUP_LOG
+                await furnishing.run_setup(wanted, worktree.path, env | ours, output, stop)
+            await asyncio.to_thread(folders.mark_ready, worktree.git_folder)
             return await self.save(replace(worktree, state=State.READY))
         except Exception:
             if self.find(owner):
                 await self._take_away(worktree)
             raise
 
-    async def place_submodules(self, worktree: Worktree, submodules: Iterable[Submodule]) -> list[Submodule]:
+    async def place_submodules(
+        self,
+        worktree: Worktree,
+        wanted: Iterable[Submodule],
+        identity: Mapping[str, str],
+        notice: Callable[[str], None],
+    ) -> list[Submodule]:
         """Returns those that were left as they are."""
-        tree, left = worktree.git(await self.repository(worktree.project)), []
-        for submodule in submodules:
-            if not await furnishing.place_submodule(
-                tree, submodule, await self.repository(submodule.project)
-            ):
-                left.append(submodule)
-            holder = Git((worktree.path / os.fsdecode(submodule.path)).parent, tree.env)
-            async with self._project_locks[worktree.project.id]:
-                # Only so that `git submodule` knows it. A repository that .gitmodules omits has no need.
-                name = os.path.basename(os.fsdecode(submodule.path))
-                await holder.attempt("submodule", "--quiet", "init", "--", f":(literal){name}")
-        return left
+        return [
+            each
+            for each in wanted
+            if not await submodules.place(
+                worktree.path, each, await self.repository(each.project), identity, notice
+            )
+        ]
 
-    async def place_base_branch(self, project: Project, name: str, commit: str) -> None:
-        async with self._project_locks[project.id]:
-            await repositories.place_base_branch(await self.repository(project), project, name, commit)
+    async def tidy_repository(self, bare: Git) -> None:
+        is_ours = bare.folder.is_relative_to(self._paths.repositories)
+        is_due = is_ours and len(list(bare.folder.glob("objects/pack/*.pack"))) > _MOST_PACKS
+        if is_due and bare.folder not in self._repacking:
+            self._repacking.add(bare.folder)
+            try:
+                await packs.join(bare)
+            finally:
+                self._repacking.remove(bare.folder)
 
-    async def remove(self, worktree: Worktree, disposal: Disposal.ValueType) -> list[str]:
-        """For a caller that is `holding` it, and has seen that nothing runs there. Returns notices."""
+    async def rename(self, worktree: Worktree, name: str) -> Worktree:
+        """For a caller that is `holding` it, and has seen that nothing runs there."""
+        renamed = replace(worktree, path=worktree.path.with_name(name))
+        if name in self._by_name or os.path.lexists(renamed.path):
+            raise FleetError(Code.NAME_TAKEN, f"there is a worktree named {name} already")
+        await self._store.write(("DELETE FROM worktrees WHERE name = ?", [worktree.name]), renamed.saved())
+        del self._by_name[worktree.name]
+        self._by_name[name] = renamed
+        folders.move(await self.repository(worktree.project), renamed, worktree.path)
+        return renamed
+
+    async def remove(
+        self, worktree: Worktree, disposal: Disposal.ValueType, handed_over: Stored | None = None
+    ) -> list[str]:
+        """For a caller that is `holding` it, and has seen that nothing runs there. Returns notices.
+
+        `handed_over` is the controller's receipt, which then counts in the place of the user's.
+        """
         notices = []
         if worktree.state is State.READY:
-            notices = await removal.clear(
-                worktree, await self.repository(worktree.project), disposal, self.trash
-            )
+            notices = await removal.clear(worktree, self.repository, disposal, handed_over, self.trash)
             worktree = await self.save(replace(worktree, state=State.REMOVING))
         return notices + await self._take_away(worktree)
 
@@ -176,12 +231,19 @@ class Worktrees:
         found = [f"{each.path}: it is in the trash" for each in await asyncio.to_thread(self.trash.entries)]
         for worktree in (each for each in self.all() if each.state is State.READY):
             try:
-                findings = await removal.examine(worktree, await self.repository(worktree.project))
-                found += [f"{worktree.path}: {findings.describe(findings.losses)}"] * bool(findings.losses)
+                if losses := (
+                    await removal.examine(worktree, await self.repository(worktree.project))
+                ).losses:
+                    found.append(f"{worktree.path}: {losses.describe()}")
             except FleetError as error:
                 found.append(error.message)
+        listed = {folder for each in self.all() for folder in (each.path, each.git_folder)}
+        for folder in [*self._paths.worktrees.glob("*"), *self._paths.state.glob("git/*")]:
+            if folder not in listed:
+                found.append(f"{folder}: it is no worktree that we know")
         for folder in sorted(self._paths.repositories.glob("*.git")):
-            examined = {each.branch for each in self.all() if each.project.id == folder.stem}
+            linked = (each for each in self.all() if not each.git_folder.exists())
+            examined = {f"refs/heads/{each.branch}" for each in linked if each.project.id == folder.stem}
             found += await safety.refs_only_here(Git(folder, await self._login.get(), bare=True), examined)
         return found
 
@@ -195,12 +257,20 @@ class Worktrees:
             raise
         return worktree
 
-    async def _check_free(self, bare: Git, worktree: Worktree) -> None:
-        if tip := await repositories.target(bare, f"refs/heads/{worktree.branch}"):
-            # A branch that we named, and whose commits the user has, only stands in the way of the name.
-            spare = worktree.branch == f"orca/{worktree.name}" and worktree.name not in self._by_name
-            if spare and await bare("for-each-ref", f"--contains={tip}", "refs/orca/pulled", "refs/remotes"):
-                tip = tip if (await bare.attempt("branch", "-D", "--", worktree.branch)).status else None
+    async def _check_free(self, bare: Git, worktree: Worktree, *, is_named_by_us: bool) -> None:
+        same = [
+            each
+            for each in self.all()
+            if (each.project.id, each.branch) == (worktree.project.id, worktree.branch)
+        ]
+        # One that is set aside for this one to replace has the branch only until that has started.
+        is_replaced = any(each.name == names.retired(worktree.name, each.id) for each in same)
+        tip = None if is_replaced else await repositories.target(bare, f"refs/heads/{worktree.branch}")
+        # A branch that we named, and whose commits the user has, only stands in the way of the name.
+        if tip and is_named_by_us and not same:
+            spare = await bare("for-each-ref", f"--contains={tip}", "refs/orca/pulled", "refs/remotes")
+            if spare and not (await bare.attempt("branch", "-D", "--", worktree.branch)).status:
+                tip = None
         if worktree.name in self._by_name:
             raise FleetError(
                 Code.NAME_TAKEN,
@@ -214,7 +284,7 @@ class Worktrees:
                 f"{worktree.path} exists, and is not ours",
                 "Move it, or choose another name.",
             )
-        if tip:
+        if tip or (same and not is_replaced):
             raise FleetError(
                 Code.NAME_TAKEN,
                 f"the host already has a branch {worktree.branch}",
@@ -227,6 +297,7 @@ class Worktrees:
         await furnishing.end_setup(worktree.id)
         try:
             notices = await asyncio.to_thread(removal.delete_folder, worktree, bare)
+            await removal.unregister(worktree, bare)
         except OSError as error:
             self._by_name[worktree.name] = replace(worktree, state=State.REMOVING)
             raise FleetError(
@@ -234,9 +305,6 @@ class Worktrees:
                 f"{worktree.path} is only partly removed: {error}",
                 f"Mend that, then repeat `orca-fleet worktrees remove {worktree.name}`.",
             ) from None
-        if bare.folder.exists():
-            async with self._project_locks[worktree.project.id]:
-                notices += await removal.unregister(worktree, bare)
         await self._forget(worktree)
         return notices
 
@@ -245,16 +313,24 @@ class Worktrees:
         self._by_name.pop(worktree.name, None)
 
 
-async def _register(bare: Git, worktree: Worktree) -> Path:
-    await bare(
-        *("worktree", "add", "--quiet", "--no-checkout", "--lock"),
-        *("-b", worktree.branch, "--", str(worktree.path), worktree.base),
+async def _check_out(
+    bare: Git, worktree: Worktree, wanted: NewWorktree, settings: RepositorySettings
+) -> None:
+    tree, ref, branches = worktree.git(bare), f"refs/heads/{worktree.branch}", {}
+    clashes = f"{worktree.branch}/".startswith(f"{wanted.base_branch}/") or wanted.base_branch.startswith(
+        f"{worktree.branch}/"
     )
-    admin = folders.admin(bare, worktree)
-    assert admin
-    (admin / "locked").write_text(worktree.lock_text)  # `--reason` would need git 2.33
-    await bare.given(NO_HOOKS)("update-ref", f"{worktree.results}/base", worktree.base)
-    return admin
+    config = await repositories.config_for(bare, wanted)
+    if wanted.base_branch and not clashes:
+        branches[f"refs/heads/{wanted.base_branch}"] = wanted.base_branch_at or wanted.head or wanted.commit
+    await git_folders.create(tree, worktree.git_folder, bare, wanted.project, settings, config, branches)
+    (worktree.git_folder / "HEAD").write_text(f"ref: {ref}\n")
+    await bare.set_refs({f"{worktree.results}/base": worktree.base})
+    await tree.given("checkout.workers=0")(
+        "reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base
+    )
+    if wanted.project.clone:
+        await removal.publish(worktree, bare, worktree.base)
 
 
 async def _copy(bare: Git, worktree: Worktree, wanted: NewWorktree) -> None:
@@ -262,6 +338,5 @@ async def _copy(bare: Git, worktree: Worktree, wanted: NewWorktree) -> None:
     if wanted.copy:
         source = Git(Path(os.fsdecode(wanted.copy_from)), bare.env)
         files = await copies.gather(source, wanted.copy, log.info)
-    if files and not wanted.project.clone:
-        repositories.exclude(bare, (file.path for file in files))
+    git_folders.exclude(worktree.git_folder, (file.path for file in files))
     await asyncio.to_thread(copies.place, files, worktree.path)

@@ -1,0 +1,1 @@
+"""What is done in the user's own repository when work comes home."""

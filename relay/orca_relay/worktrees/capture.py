@@ -1,0 +1,317 @@
+"""The one way to take a worktree's work: all that the job made, as commits or as a list of what stays.
+
+`diff`, `pull`, tasks, moves and every removal begin here. Nothing in the worktree is touched. A look that
+fails raises, and never reads as "nothing".
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orca_machine import work_trees
+from orca_machine.git import Git, readable
+from orca_machine.work_trees import Index
+from orca_proto.side_commits import SNAPSHOT, Side
+from orca_proto.v1.code_pb2 import Result, SideCommit
+from orca_proto.v1.workspace_pb2 import Project
+from orca_relay.worktrees import byproducts, folders, git_folders, submodules
+from orca_relay.worktrees.history import History
+from orca_relay.worktrees.losses import Kind, Losses
+from orca_relay.worktrees.records import Worktree
+
+_ONLY_STAGED = re.compile("[MAT][MDT]")
+_UNMERGED = re.compile("U.|.U|AA|DD")
+_MARKER = re.compile(rb"^<{7} ", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One repository of a worktree: its own, or a submodule."""
+
+    worktree: Worktree
+    git: Git
+    folder: Path
+    project: Project
+    base: str
+    # From the top of the worktree, with a slash unless it is empty.
+    prefix: str = ""
+    # What is older was there before the job, in nanoseconds.
+    ready_at: int = 0
+    # A snapshot stores every new file, however large, so a caller that needs none can do without.
+    snapshot: bool = True
+    # For a snapshot that is made once. Otherwise the same files always give the same commit.
+    message: str = ""
+
+
+@dataclass
+class Capture:
+    source: Source
+    history: History
+    # Without a snapshot, its `commit` is HEAD whatever has changed.
+    result: Result
+    # A commit of the work tree as it is, conflicts and all.
+    files: str = ""
+    changes: list[str] = field(default_factory=list)
+    # Files and folders that no commit can hold, here and in submodules.
+    left: Losses = field(default_factory=Losses)
+    # At any depth, each before those inside it.
+    submodules: list["Capture"] = field(default_factory=list)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.changes or self.result.side or self.result.commit != self.source.base)
+
+
+@dataclass
+class _Status:
+    changes: list[str] = field(default_factory=list)
+    # Untracked repositories, which `git add` has to leave out, and files that are not work.
+    nested: list[str] = field(default_factory=list)
+    spare: list[str] = field(default_factory=list)
+    unmerged: list[str] = field(default_factory=list)
+    only_staged: bool = False
+    left: Losses = field(default_factory=Losses)
+
+
+async def capture(
+    worktree: Worktree, bare: Git, folder: Path, *, snapshot: bool = True, message: str = ""
+) -> Capture:
+    """`folder` is the worktree's git folder. If that is all that is left of it, only commits are found."""
+    has_files = folders.is_ours(bare, worktree)
+    git = worktree.git(bare) if has_files else git_folders.for_us(Git(folder, bare.env, bare=True))
+    source = Source(worktree, git, folder, worktree.project, worktree.base)
+    source = replace(source, ready_at=folders.ready_at(folder), snapshot=snapshot, message=message)
+    found = await _capture(source, has_files=has_files)
+    await _retired_submodules(found)
+    result = found.result
+    result.submodules.extend(each.result for each in found.submodules if each.has_work)
+    result.unfinished = next(filter(None, (each.unfinished for each in (result, *result.submodules))), "")
+    result.staying.extend(found.left.on_wire())
+    return found
+
+
+async def _capture(source: Source, *, has_files: bool = True) -> Capture:
+    git, is_top = source.git, not source.prefix
+    history, (head, head_tree, date), config = await asyncio.gather(
+        History.read(git, source.folder, source.worktree.branch if is_top else ""),
+        _head(source),
+        git.config(),
+    )
+    filters = {match[1] for key in config if (match := re.fullmatch(r"filter\.(.+)\.(clean|process)", key))}
+    result = Result(
+        project=source.project,
+        path=os.fsencode(source.prefix.removesuffix("/")),
+        commit=head,
+        head=head,
+        filters=sorted(map(readable, filters)),
+    )
+    found = Capture(source, history, result, head)
+    if has_files:
+        await _take_files(found, head_tree, date)
+    base = await source.worktree.base_under(git, result.commit) if is_top else source.base
+    result.base, side = await asyncio.gather(
+        history.base_of(result.commit, base),
+        history.side_commits([found.files, result.commit, source.base], source.worktree.created_at),
+    )
+    result.side.extend(side)
+    return found
+
+
+async def _head(source: Source) -> list[str]:
+    """Its commit, tree and date. On a branch with no commit yet, the base stands in."""
+    show = ("log", "-1", "--no-show-signature", "--format=%H %T %ct")
+    if (finished := await source.git.attempt(*show, "HEAD", "--")).status == 0:
+        return finished.output.decode().split(" ")
+    return (await source.git(*show, source.base if await _is_unborn(source.git) else "HEAD", "--")).split(" ")
+
+
+async def _is_unborn(git: Git) -> bool:
+    name = await git.branch()
+    return bool(name) and not await git.refs(f"refs/heads/{name}")
+
+
+async def _take_files(found: Capture, head_tree: str, date: str) -> None:
+    source, result = found.source, found.result
+    top, date = source.git.folder, date.strip() or "0"
+    # Where files have modes, the job's word that they have none does not count.
+    has_modes = not os.stat(source.folder / "HEAD").st_mode & 0o100
+    git = source.git.given("core.fileMode=true") if has_modes else source.git
+    async with work_trees.scratch_index(git) as scratch:
+        index = await work_trees.read_index(scratch)
+        await work_trees.reveal(scratch, [each for each in index.overlooked(top) if _is_new(source, each)])
+        status = await _status(source, scratch, index)
+        found.changes, found.left = status.changes, status.left
+        pins = await _submodules(found, index)
+        verb = await work_trees.unfinished(git) or ""
+        has_markers = any(_has_markers(top / path) for path in status.unmerged)
+        result.unfinished = verb or ("conflict" if has_markers else "")
+        is_broken = has_markers or verb == "rebase" or (verb and status.unmerged)
+        merging = await git.commit_of("MERGE_HEAD") if verb == "merge" else None
+        dated = git if source.message else work_trees.dated(git, date)
+        if status.only_staged and not status.unmerged:
+            staged = await work_trees.commit(dated, await scratch("write-tree"), [result.head], "Staged work")
+            result.side.append(SideCommit(kind=Side.STAGED, commit=staged))
+        if (status.changes or pins or merging) and (source.snapshot or is_broken):
+            await work_trees.add_all(scratch, status.nested, status.spare)
+            await _pin(scratch, {**_standing(found, index), **pins})
+            if (tree := await scratch("write-tree")) != head_tree or merging:
+                message = source.message or SNAPSHOT + source.worktree.name
+                found.files = await work_trees.commit(
+                    dated, tree, filter(None, [result.head, merging]), message
+                )
+    if is_broken:
+        result.side.append(SideCommit(kind=Side.UNFINISHED, commit=found.files))
+        result.commit = result.head = _before_rebase(source.folder) or result.head
+        found.changes = []
+    else:
+        result.commit = found.files
+        if source.snapshot and found.files == result.head:
+            found.changes = []
+
+
+def _is_new(source: Source, path: str) -> bool:
+    """What `setup` changed and hid is no work of the job's."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return folders.is_newer(os.lstat(source.git.folder / path), source.ready_at)
+    return True
+
+
+def _has_markers(file: Path) -> bool:
+    return file.is_file() and bool(_MARKER.search(file.read_bytes()))
+
+
+def _before_rebase(folder: Path) -> str | None:
+    files = (folder / each / "orig-head" for each in ("rebase-merge", "rebase-apply"))
+    return next((file.read_text().strip() for file in files if file.exists()), None)
+
+
+async def _status(source: Source, scratch: Git, index: Index) -> _Status:
+    listed = await scratch.entries(
+        *("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty", "--untracked-files=all"),
+        "--ignored=matching",
+    )
+    status = _Status(spare=await byproducts.current(source.git))
+    spare, outside = set(status.spare), []
+    for code, path in ((entry[:2], entry[3:]) for entry in listed):
+        if code == "!!" or path in spare or path.endswith("/"):
+            outside.append(path)
+            if code == "??" and path.endswith("/"):
+                status.nested.append(path.removesuffix("/"))
+        elif path not in index.gitlinks or code != " M":  # a submodule's own capture says if it has moved
+            status.changes.append(source.prefix + path)
+            status.only_staged |= bool(_ONLY_STAGED.fullmatch(code)) and path not in index.gitlinks
+            if _UNMERGED.fullmatch(code):
+                status.unmerged.append(path)
+    await asyncio.to_thread(_survey_all, source, outside, index, status.left)
+    return status
+
+
+def _survey_all(source: Source, paths: list[str], index: Index, left: Losses) -> None:
+    for path in (*paths, *_hidden_repositories(source.git.folder, index)):
+        size, new, has_history = _survey(source.git.folder / path, source.ready_at)
+        if new:
+            left.add(Kind.REPOSITORIES if has_history else Kind.IGNORED, [source.prefix + path])
+            left.sizes[source.prefix + path] = size
+
+
+def _hidden_repositories(top: Path, index: Index) -> Iterator[str]:
+    """Git says nothing of a repository that was made in a folder whose files it tracks."""
+    seen = {""}
+    for path in index.paths:
+        while (path := path.rpartition("/")[0]) not in seen:
+            seen.add(path)
+            if os.path.lexists(f"{top}/{path}/.git"):
+                yield f"{path}/.git"
+
+
+def _survey(top: Path, since: int) -> tuple[int, bool, bool]:
+    """Its size, whether anything in it is new, and whether any of that is a repository's."""
+    size, new, has_history, above = 0, False, False, len(str(top.parent))
+    for path, facts in folders.walk(top):
+        size += facts.st_size
+        if folders.is_newer(facts, since):
+            new, has_history = True, has_history or "/.git/" in f"{path[above:]}/"
+    return size, new, has_history
+
+
+async def _submodules(found: Capture, index: Index) -> dict[str, str]:
+    """Captures each. Returns the pins that have to move from where the index has them."""
+    source, pins = found.source, {}
+    for path, pinned in index.gitlinks.items():
+        top, name = source.git.folder / path, source.prefix + path
+        if not (top / ".git").exists():
+            if any(folders.walk(top)):  # git sees nothing inside an empty submodule
+                found.left.add(Kind.SUBMODULE_CHANGES, [name])
+            continue
+        git = git_folders.for_us(Git(top, source.git.env))
+        folder = await git.own_folder()
+        project, placed = await submodules.placed(git, folder)
+        if not placed and await _is_unborn(git):
+            found.left.add(Kind.REPOSITORIES, [name])
+            continue
+        inner = await _capture(
+            replace(
+                source,
+                git=git,
+                folder=folder,
+                project=project or Project(),
+                base=placed or await git.commit_of("HEAD") or pinned,
+                prefix=f"{name}/",
+                snapshot=source.snapshot and bool(project),
+            )
+        )
+        if inner.result.commit not in (pinned, placed):
+            pins[path] = inner.result.commit
+            found.changes.append(name)
+        if project:
+            found.submodules += [inner, *inner.submodules]
+            found.left.extend(inner.left)
+            found.result.stray_pins.extend(inner.result.stray_pins)
+        else:
+            await _note_foreign(found, inner, pins.get(path, pinned))
+    return pins
+
+
+async def _note_foreign(found: Capture, inner: Capture, pin: str) -> None:
+    """A repository that the job brought in has no project for its commits to travel in."""
+    git, name = inner.source.git, inner.source.prefix.removesuffix("/")
+    elsewhere = ("--not", "--remotes", "--glob=refs/orca")
+    if await git.present([pin]) and await git("rev-list", "-1", pin, *elsewhere):
+        found.result.stray_pins.append(readable(name))
+    if await git("rev-list", "-1", "--reflog", "--branches", "--ignore-missing", "HEAD", *elsewhere):
+        found.left.add(Kind.SUBMODULE_COMMITS, [name])
+    elif inner.changes or inner.left:
+        found.left.add(Kind.SUBMODULE_CHANGES, [name])
+
+
+def _standing(found: Capture, index: Index) -> dict[str, str]:
+    """`git add` would take back a pin that a merge has moved, since the submodule itself stays behind."""
+    return {
+        path: pin
+        for path, pin in index.gitlinks.items()
+        if (found.source.git.folder / path / ".git").exists()
+    }
+
+
+async def _pin(scratch: Git, pins: dict[str, str]) -> None:
+    if pins:
+        entries = "".join(f"160000 {pin} 0\t{path}\0" for path, pin in pins.items())
+        await scratch("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
+
+
+async def _retired_submodules(found: Capture) -> None:
+    """`git submodule deinit` and `git rm` leave a submodule's commits in the worktree's git folder."""
+    modules = found.source.folder / "modules"
+    in_use = {each.source.folder for each in found.submodules}
+    for folder in (objects.parent for objects in modules.glob("**/objects")):
+        name = str(folder.relative_to(modules))
+        if folder in in_use or name in found.left.names.get(Kind.SUBMODULE_COMMITS, ()):
+            continue
+        git = Git(folder, found.source.git.env, bare=True).given(GIT_WORK_TREE="/")  # its own may have gone
+        elsewhere = ("--not", "--remotes", "--tags", "--glob=refs/orca")
+        if (folder / "HEAD").exists() and await git("rev-list", "-1", "--all", "--reflog", *elsewhere):
+            found.left.add(Kind.SUBMODULE_COMMITS, [name])

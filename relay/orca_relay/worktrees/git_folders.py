@@ -1,0 +1,174 @@
+"""A job's own git folder, over the objects of the project's repository.
+
+Its refs, stash, config and hooks are its alone, and start out as the user's. What it commits stays in it
+until `store` copies that to the project's repository, or the controller fetches it.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from orca_machine import packs, repository_settings, work_trees
+from orca_machine.git import NO_HOOKS, Git, readable, some
+from orca_proto.v1.workspace_pb2 import CopiedFile, Project, RepositorySettings
+
+# The refs that the folder was given, as "OBJECT NAME" lines. Any other is the job's.
+_GIVEN = "orca-given"
+# Words in a hook that a tool has written, and the program without which it fails.
+_HOOK_TOOLS = {b"pre-commit.com": "pre-commit", b"git lfs ": "git-lfs"}
+
+
+def is_private(folder: Path) -> bool:
+    """False for a worktree that version 0.1 linked to the project's repository."""
+    return not (folder / "commondir").exists()
+
+
+def for_us(git: Git) -> Git:
+    """The job's repository for our own commands: with none of its hooks, and its history as it is."""
+    settings = (NO_HOOKS, "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false")
+    return git.given(*settings, GIT_NO_REPLACE_OBJECTS="1")
+
+
+async def create(
+    tree: Git,
+    folder: Path,
+    bare: Git,
+    project: Project,
+    settings: RepositorySettings,
+    config: Mapping[str, str],
+    branches: Mapping[str, str],
+) -> None:
+    """Makes `folder` the git folder of `tree`, with nothing checked out. `branches` join the user's refs."""
+    tree.folder.mkdir(parents=True, exist_ok=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    elsewhere = [] if folder == tree.folder / ".git" else [f"--separate-git-dir={folder}"]
+    await packs.init(tree, project, *elsewhere)
+    (folder / "objects" / "info" / "alternates").write_bytes(bytes(bare.folder / "objects") + b"\n")
+    follow_shallow(folder, bare)
+    await _write_refs(folder, bare, settings, branches)
+    (folder / "info").mkdir(exist_ok=True)
+    (folder / "info" / "exclude").write_bytes(settings.exclude + b"\n")
+    if settings.attributes:
+        (folder / "info" / "attributes").write_bytes(settings.attributes)
+    values = {**settings.config, **config}
+    if settings.global_attributes:
+        values["core.attributesFile"] = str(folder / "info" / "global-attributes")
+        (folder / "info" / "global-attributes").write_bytes(settings.global_attributes)
+    if project.clone:
+        # First, so that the rest prevails. The clone's config has its remotes, credentials and filters.
+        ours = {"core.bare": "false", "core.sparseCheckout": "false", "core.logAllRefUpdates": "true"}
+        values = {"include.path": str(bare.folder / "config"), **values, **ours}
+    with (folder / "config").open("ab") as file:
+        file.write(os.fsencode("".join(_entry(key, value) for key, value in values.items() if value)))
+
+
+def _entry(key: str, value: str) -> str:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+    heading = f"{section} {quoted(subsection)}" if subsection else section
+    return f"[{heading}]\n\t{name} = {quoted(value)}\n"
+
+
+def follow_shallow(folder: Path, bare: Git) -> None:
+    """Git reads where history breaks off from a repository's own folder, and not from its alternates."""
+    if is_private(folder) and (bare.folder / "shallow").exists():
+        own = (folder / "shallow").read_text() if (folder / "shallow").exists() else ""
+        ends = {*own.split(), *(bare.folder / "shallow").read_text().split()}
+        (folder / "shallow").write_text("".join(f"{end}\n" for end in sorted(ends)))
+
+
+async def _write_refs(
+    folder: Path, bare: Git, settings: RepositorySettings, branches: Mapping[str, str]
+) -> None:
+    listed = repository_settings.refs_of(settings)
+    here = set(await bare.present(packs.commit_id(ref[0]) for ref in listed))
+    refs = {name: tip for tip, name, target in listed if tip in here and not target} | dict(branches)
+    _write_given(folder, refs)
+    shutil.copy(folder / _GIVEN, folder / "packed-refs")
+    for _, name, target in listed:
+        if target in refs and name.startswith("refs/") and ".." not in name:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(os.fsencode(f"ref: {target}\n"))
+
+
+def _write_given(folder: Path, refs: Mapping[str, str]) -> None:
+    draft = folder / f"{_GIVEN}.new"
+    draft.write_bytes(os.fsencode("".join(f"{tip} {name}\n" for name, tip in refs.items())))
+    draft.replace(folder / _GIVEN)
+
+
+def given(folder: Path) -> dict[str, str]:
+    """The object of each ref that came from the user."""
+    text = os.fsdecode((folder / _GIVEN).read_bytes()) if (folder / _GIVEN).exists() else ""
+    return {name: tip for tip, name in (line.split(" ") for line in text.split("\n") if line)}
+
+
+async def follow_branch(tree: Git, folder: Path, name: str, commit: str) -> None:
+    """Moves the job's copy of a user's branch, unless the job has it checked out or has moved it."""
+    ref, refs = f"refs/heads/{name}", given(folder)
+    now = await tree.commit_of(ref)
+    is_unmoved = not now or (now == refs[ref] if ref in refs else await tree.is_ancestor(now, commit))
+    if not is_unmoved or await tree.branch() == name:
+        return
+    # The name may clash with another, as `orca` does with `orca/x`.
+    if (await tree.attempt("update-ref", ref, commit, now or "")).status == 0:
+        _write_given(folder, refs | {ref: commit})
+
+
+def install_hooks(
+    folder: Path, hooks: Iterable[CopiedFile], path: str | None, notice: Callable[[str], None]
+) -> None:
+    """One that could only fail here is left out. `path` is the PATH of jobs."""
+    (folder / "hooks").mkdir(exist_ok=True)
+    unfit: dict[str, list[str]] = {}
+    for hook in hooks:
+        name = os.fsdecode(hook.path)
+        if os.path.isabs(name) or ".." in Path(name).parts:
+            continue
+        if hook.mode & 0o100 and (cause := _why_unfit(hook.data, path)):
+            unfit.setdefault(cause, []).append(name)
+            continue
+        file = folder / "hooks" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(hook.data)
+        file.chmod(hook.mode & 0o777 | 0o600)
+    for cause, names in unfit.items():
+        notice(f"the job lacks the git hook {some(names)}: {cause}. `merge` still runs your commit hooks")
+
+
+def _why_unfit(script: bytes, path: str | None) -> str:
+    if b"\0" in script:
+        return "it is a program built for your machine"
+    words = os.fsdecode(script.partition(b"\n")[0][2:]).split() if script.startswith(b"#!") else []
+    needed = words[:1]
+    if needed and os.path.basename(needed[0]) == "env":
+        needed = [word for word in words[1:] if not word.startswith("-") and "=" not in word][:1]
+    needed += [tool for mark, tool in _HOOK_TOOLS.items() if mark in script]
+    lacking = [program for program in needed if not shutil.which(program, path=path)]
+    return f"{readable(lacking[0])} is not installed on the host" if lacking else ""
+
+
+def exclude(folder: Path, paths: Iterable[bytes]) -> None:
+    """A copied file that is untracked at home must not become work."""
+    with (folder / "info" / "exclude").open("ab") as file:
+        file.write(work_trees.rules_for(paths))
+
+
+async def store(folder: Path, bare: Git, commits: Sequence[str], base: str) -> None:
+    """Copies commits to the project's repository, which has `base`. The caller gives them refs there."""
+    if not is_private(folder) or set(commits) <= {base}:
+        return
+    async with packs.scratch_objects(bare) as (scratch, made):
+        with (made.parent / "info" / "alternates").open("ab") as file:
+            file.write(bytes(folder / "objects") + b"\n")
+        known = (f"^{commit}" for commit in {base, *given(folder).values()})
+        await scratch.given("pack.packSizeLimit=0").lines(
+            *("pack-objects", "--revs", "--quiet", "--non-empty", "--delta-base-offset", str(made / "pack")),
+            stdin=[*commits, *known],
+        )
+        packs.admit(made)

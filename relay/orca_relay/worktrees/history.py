@@ -1,0 +1,180 @@
+"""Telling a job's own commits from those that it was given or has fetched, wherever it has put them."""
+
+import asyncio
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_machine import merges, work_trees
+from orca_machine.git import Git
+from orca_proto.side_commits import Side
+from orca_proto.v1.code_pb2 import SideCommit
+from orca_relay.worktrees import git_folders
+
+# Where git keeps commits that it needs in the middle of a rebase or a merge.
+_SET_ASIDE = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
+_LOG = ("log", "--no-show-signature", "--walk-reflogs")
+
+
+@dataclass(frozen=True)
+class History:
+    git: Git
+    folder: Path
+    # The branch that was made for the job. Empty in a submodule.
+    branch: str
+    refs: dict[str, str]
+    given: dict[str, str]
+    # The tips of all that others wrote.
+    upstream: list[str]
+
+    @classmethod
+    async def read(cls, git: Git, folder: Path, branch: str) -> "History":
+        refs, given, common = await git.refs(), git_folders.given(folder), await git.common_folder()
+        fetched = (
+            _before_any_push(common / "logs" / name, tip)
+            for name, tip in refs.items()
+            if name.startswith("refs/remotes/") and tip != given.get(name)
+            if not (branch and name.endswith(f"/{branch}"))
+        )
+        return cls(git, folder, branch, refs, given, list({*given.values(), *filter(None, fetched)}))
+
+    async def base_of(self, commit: str, base: str) -> str:
+        """What to measure the work in `commit` from: `base`, with all that it took from upstream."""
+        if commit == base:
+            return base
+        listed = await self.git.walk([commit], [base, *self.upstream], "--boundary")
+        forks = [line[1:] for line in listed if line.startswith("-")] if listed else [commit]
+        if forks in ([], [base]):
+            return base
+        without = await self._together(forks)
+        if base in forks or await self.git.is_ancestor(base, without):
+            return without
+        # It has left its base out of its history. Either it went elsewhere, or it amended or rebased that.
+        options = [await self._together([base, *forks]), without]
+        sizes = [len(await work_trees.changed(self.git, each, commit)) for each in options]
+        return options[sizes.index(min(sizes))]
+
+    async def _together(self, commits: Sequence[str]) -> str:
+        first, *others = sorted((await self.git("merge-base", "--independent", *commits)).split())
+        for other in others:
+            first = await base_after(self.git, first, other)
+        return first
+
+    async def side_commits(self, work: Sequence[str], since: float) -> list[SideCommit]:
+        """The job's commits that `work` does not contain. It began at the time `since`."""
+        private = git_folders.is_private(self.folder)
+        named = self._own_refs(private) + await self._stashes(private, since)
+        known = [*work, *self.upstream]
+        listed = await self.git.walk(
+            [*(side.commit for side in named), *await self._logged(private)],
+            known,
+            "--parents",
+            "--ignore-missing",
+        )
+        own = {line.split()[0] for line in listed}
+        # A new tag counts even on a commit that the result has.
+        tags = [side.commit for side in named if side.kind == Side.TAG]
+        peeled = (
+            await self.git.lines("cat-file", "--batch-check", stdin=(f"{tag}^{{}}" for tag in tags))
+            if tags
+            else []
+        )
+        fetched = await self._fetched([line.split()[0] for line in peeled if " commit " in line], work[-1])
+        own_tags = {tag for tag, line in zip(tags, peeled, strict=True) if line.split()[0] not in fetched}
+        found = [side for side in named if side.commit in (own_tags if side.kind == Side.TAG else own)]
+        covered = {parent for line in listed for parent in line.split()[1:]}
+        covered |= {side.commit for side in found} | {line.split()[0] for line in peeled}
+        if loose := [line.split()[0] for line in listed if line.split()[0] not in covered]:
+            rewritten = await self._rewritten()
+            found += [
+                SideCommit(kind=Side.REWRITTEN if tip in rewritten else Side.DETACHED, commit=tip)
+                for tip in loose
+            ]
+        return found
+
+    async def _fetched(self, commits: list[str], base: str) -> set[str]:
+        """Of the commits that new tags name, those that a fetch brought with their tags."""
+        if not commits or not (self.folder / "FETCH_HEAD").exists():
+            return set()
+        return set(commits) - set(await self.git.walk(commits, [base, *self.upstream]))
+
+    def _own_refs(self, private: bool) -> list[SideCommit]:
+        found = []
+        for name, tip in self.refs.items():
+            if private:
+                own = self.given.get(name) != tip and not re.match(
+                    r"refs/(orca/|remotes/|stash$|prefetch/)", name
+                )
+            else:  # all others are shared, and outlast this worktree
+                own = name == f"refs/heads/{self.branch}"
+            if own:
+                kind = {"heads": Side.BRANCH, "tags": Side.TAG}.get(name.split("/")[1], Side.REF)
+                if name.startswith(f"refs/moved/{Side.REWRITTEN}-"):
+                    kind = Side.REWRITTEN
+                found.append(SideCommit(kind=kind, name=os.fsencode(name), commit=tip))
+        return found
+
+    async def _stashes(self, private: bool, since: float) -> list[SideCommit]:
+        """The newest first."""
+        found = [
+            SideCommit(kind=Side.STASH, name=b"autostash", commit=(self.folder / name).read_text().strip())
+            for name in _SET_ASIDE
+            if (self.folder / name).exists()
+        ]
+        if "refs/stash" not in self.refs:
+            return found
+        for line in await self.git.lines(*_LOG, "--format=%H %ct %gs", "refs/stash"):
+            commit, made_at, message = line.split(" ", 2)
+            # Linked worktrees share one list. A stash names the branch that it was made on.
+            branch = message.removeprefix("WIP on ").removeprefix("On ").partition(":")[0]
+            if private or (branch in (self.branch, "(no branch)") and int(made_at) >= int(since)):
+                found.append(SideCommit(kind=Side.STASH, name=os.fsencode(message), commit=commit))
+        return found
+
+    async def _logged(self, private: bool) -> set[str]:
+        """Every commit that a HEAD or a branch has been at, in worktrees that the job has added too."""
+        if not private:
+            logged = await self.git.attempt(*_LOG, "--format=%H", "HEAD")  # fails on a branch with no commit
+            return set(logged.output.decode().split())
+        patterns = ("logs/HEAD", "logs/refs/heads/**/*", "worktrees/*/logs/HEAD", "worktrees/*/HEAD")
+        files = [file for pattern in patterns for file in self.folder.glob(pattern) if file.is_file()]
+        contents = await asyncio.to_thread(lambda: [file.read_bytes() for file in files])
+        words = {word for text in contents for line in text.split(b"\n") for word in line.split(b" ")[:2]}
+        return {
+            word.decode() for word in words if re.fullmatch(rb"[0-9a-f]{40,64}", word) and word.strip(b"0")
+        }
+
+    async def _rewritten(self) -> set[str]:
+        logged = await self.git.attempt(*_LOG, "--format=%H %gs", "HEAD")
+        entries = [line.partition(" ") for line in os.fsdecode(logged.output).split("\n")]
+        return {
+            before[0]
+            for after, before in itertools.pairwise(entries)
+            if re.match(r"commit \(amend\)|rebase|pull.* \((start|fixup|squash)\)", after[2])
+        }
+
+
+def _before_any_push(log: Path, tip: str) -> str | None:
+    """Where a remote-tracking branch was before the job put commits of its own on it."""
+    for line in log.read_bytes().split(b"\n") if log.is_file() else ():
+        if line.endswith(b"\tupdate by push"):
+            before = line.split(b" ")[0].decode()
+            return before if before.strip("0") else None
+    return tip
+
+
+async def base_after(git: Git, base: str, commit: str) -> str:
+    """What to measure work from, once `commit` has been merged in: the old base with that merged in too."""
+    forks = (await git.optional("merge-base", "--all", base, commit) or "").split()
+    if forks == [base]:
+        return commit
+    if forks in ([], [commit]):
+        return base
+    merged = await merges.from_bases(git, forks, base, commit)
+    date = await git("log", "-1", "--no-show-signature", "--format=%ct", base, commit)
+    return await work_trees.commit(
+        work_trees.dated(git, date), merged.tree, [base, commit], "The base after a sync"
+    )

@@ -1,0 +1,58 @@
+"""Things that exist only in a worktree, by their kind."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from orca_machine.git import readable, some
+from orca_proto.v1 import code_pb2
+
+# Enough to judge a loss by, and little enough for a listing of many worktrees.
+_NAMES_SENT = 50
+
+
+class Kind(StrEnum):
+    COMMITS = "commits"
+    CHANGES = "changed files"
+    LARGE = "LFS objects"
+    BRANCH = "commits that are not checked out"
+    STAGED = "staged versions"
+    STASHES = "stashes"
+    IGNORED = "ignored files"
+    REPOSITORIES = "nested repositories"
+    SUBMODULE_COMMITS = "submodule commits"
+    SUBMODULE_CHANGES = "changes in submodules"
+
+
+@dataclass
+class Losses:
+    # Paths from the top of the worktree, or what to call commits.
+    names: dict[Kind, list[str]] = field(default_factory=dict)
+    # Of ignored files and folders.
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    def add(self, kind: Kind, names: Iterable[str]) -> None:
+        for name in names:
+            self.names.setdefault(kind, []).append(name)
+
+    def extend(self, other: "Losses") -> None:
+        for kind, names in other.names.items():
+            self.add(kind, names)
+        self.sizes |= other.sizes
+
+    def describe(self) -> str:
+        return "; ".join(f"{kind} ({some(names)})" for kind, names in self.names.items())
+
+    def on_wire(self) -> list[code_pb2.Loss]:
+        return [
+            code_pb2.Loss(
+                kind=kind,
+                count=len(names),
+                names=map(readable, names[:_NAMES_SENT]),
+                sizes=[self.sizes[name] for name in names[:_NAMES_SENT] if kind is Kind.IGNORED],
+            )
+            for kind, names in self.names.items()
+        ]

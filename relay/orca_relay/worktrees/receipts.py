@@ -1,0 +1,37 @@
+"""What the other side has said that it holds of a worktree's work.
+
+A client sends a new receipt before each call that relies on one, so a receipt speaks for the repository of
+whoever asks, as it is now. The controller's is kept apart, and serves only the task or move that it is for.
+"""
+
+from pathlib import Path
+
+from orca_machine.git import Git
+from orca_proto.v1.code_pb2 import Stored
+from orca_relay.worktrees import folders
+from orca_relay.worktrees.records import Worktree
+
+
+def _file(folder: Path, *, handed_over: bool) -> Path:
+    return folder / ("orca-handed-over" if handed_over else "orca-receipt")
+
+
+def write(folder: Path, receipt: Stored) -> None:
+    """`folder` is the worktree's git folder."""
+    file = _file(folder, handed_over=receipt.handed_over)
+    draft = file.with_suffix(".new")
+    draft.write_bytes(receipt.SerializeToString())
+    draft.replace(file)
+
+
+def read(folder: Path) -> Stored:
+    return _read(_file(folder, handed_over=False))
+
+
+def of_handover(bare: Git, worktree: Worktree) -> Stored:
+    folder = folders.git_folder(bare, worktree)
+    return _read(_file(folder, handed_over=True)) if folder else Stored()
+
+
+def _read(file: Path) -> Stored:
+    return Stored.FromString(file.read_bytes() if file.exists() else b"")

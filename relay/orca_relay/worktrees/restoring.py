@@ -1,0 +1,30 @@
+"""Making a new worktree as the one was that a result came from, for a job that has moved."""
+
+import os
+
+from orca_machine import packs
+from orca_machine.git import Git
+from orca_proto.side_commits import Side, slug
+from orca_proto.v1.code_pb2 import Result
+from orca_relay.worktrees import git_folders, submodules
+
+
+async def restore(tree: Git, result: Result) -> None:
+    """`tree` has the result's commit checked out. What had not been committed becomes so again."""
+    for each in (*result.submodules, result):
+        git = git_folders.for_us(Git(tree.folder / os.fsdecode(each.path), tree.env))
+        await git("reset", "--quiet", "--mixed", packs.commit_id(each.head))
+        # It would keep our snapshot, as a commit that the job had made and left.
+        await git("reflog", "expire", "--expire=all", "--all")
+        if each.path:
+            await git.set_refs({submodules.PLACED: packs.commit_id(each.base)})
+        await _restore_side(git, each)
+
+
+async def _restore_side(git: Git, result: Result) -> None:
+    for side in reversed(result.side):  # stashes come newest first
+        name, commit = os.fsdecode(side.name), packs.commit_id(side.commit)
+        if side.kind == Side.STASH:
+            await git("update-ref", "--create-reflog", "-m", name or "stash", "refs/stash", commit)
+        elif not name.startswith("refs/") or (await git.attempt("update-ref", name, commit)).status:
+            await git.set_refs({f"refs/moved/{slug(side)}": commit})

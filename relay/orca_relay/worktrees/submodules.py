@@ -1,0 +1,55 @@
+"""The submodules that the user has checked out. Each gets a git folder as the worktree itself does."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from orca_machine.git import Git
+from orca_proto.v1.workspace_pb2 import Project, Submodule
+from orca_relay.worktrees import git_folders, repositories
+
+# The commit that we checked out in a submodule, which its work is measured from.
+PLACED = "refs/orca/placed"
+# In its git folder: the project in which its commits travel.
+_PROJECT = "orca-project"
+
+
+async def placed(git: Git, folder: Path) -> tuple[Project | None, str | None]:
+    """Both are None for a repository that the job brought in."""
+    file = folder / _PROJECT
+    return Project.FromString(file.read_bytes()) if file.exists() else None, await git.commit_of(PLACED)
+
+
+async def place(
+    top: Path, submodule: Submodule, bare: Git, identity: Mapping[str, str], notice: Callable[[str], None]
+) -> bool:
+    """Checks it out from `bare`. Returns False, and leaves it, if someone else has moved it."""
+    inner = git_folders.for_us(Git(top / os.fsdecode(submodule.path), bare.env))
+    if not (inner.folder / ".git").exists():
+        await _create(inner, submodule, bare, identity, notice)
+    elif await inner.commit_of("HEAD") != await inner.commit_of(PLACED):
+        return False
+    elif not await inner.present([submodule.commit]):  # a clone of its own, from version 0.1
+        fetch = ("fetch", "--quiet", "--update-shallow", str(bare.folder), submodule.commit)
+        await inner.given("protocol.file.allow=always")(*fetch)
+    git_folders.follow_shallow(await inner.own_folder(), bare)
+    await inner("checkout", "--quiet", "--detach", "--no-recurse-submodules", submodule.commit)
+    await inner.set_refs({PLACED: submodule.commit})
+    # Only so that `git submodule` knows it. A repository that .gitmodules omits has no need.
+    holder = Git(inner.folder.parent, bare.env)
+    await holder.attempt("submodule", "--quiet", "init", "--", f":(literal){inner.folder.name}")
+    return True
+
+
+async def _create(
+    inner: Git, submodule: Submodule, bare: Git, identity: Mapping[str, str], notice: Callable[[str], None]
+) -> None:
+    folder, project = inner.folder / ".git", submodule.project
+    settings = await repositories.settings_of(bare, project, submodule.settings)
+    config = {**identity, **await repositories.large_file_settings(bare)}
+    if submodule.url and not project.clone:
+        config["remote.origin.url"] = submodule.url
+        config["remote.origin.fetch"] = "+refs/heads/*:refs/remotes/origin/*"
+    await git_folders.create(inner, folder, bare, project, settings, config, {})
+    git_folders.install_hooks(folder, settings.hooks, bare.env.get("PATH"), notice)
+    (folder / _PROJECT).write_bytes(project.SerializeToString())
