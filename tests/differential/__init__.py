@@ -1,0 +1,1 @@
+"""Generated work, run through the product and through plain git, and compared."""
