@@ -55,7 +55,7 @@ def run(rig, seed, count):
 
     def work(number):
         user = User(history, random.Random(f"{seed} {number}"))
-        user.agent() if number == 0 else user.start(lines=100_000)
+        user.agent(busy=True) if number == 0 else user.start(lines=100_000)
         while not over.wait(user.dice.uniform(*_PAUSE)):
             user.act()
 

@@ -1,5 +1,6 @@
 """Holds a history against what the jobs themselves wrote, and what is left once the faults stop."""
 
+import os
 import stat
 import subprocess
 import time
@@ -142,19 +143,33 @@ class Checker:
             if each.state != "ready"
         )
 
-    def work_is_kept(self):
-        found = set()
+    def _kept_names(self):
+        """The names of the files in each place in turn."""
         for host in self.lab.hosts:
             for folder in ("worktrees", "trash"):
-                found |= {path.name for path in host.inside(host.root).glob(f"machine-*/{folder}/**/work-*")}
-        for repository in (self.lab.cwd, *(self.lab.home / "controller/repos").glob("*")):
-            listed = subprocess.run(
-                ["git", "rev-list", "--all", "--objects"], cwd=repository, capture_output=True, text=True
-            )
-            found |= set(listed.stdout.split())
-        for (kind, key), entries in self.said.items():
-            if kind == "wrote" and entries and f"work-{key}" not in found:
-                yield f"the work of {key} is gone"
+                yield {path.name for path in host.inside(host.root).glob(f"machine-*/{folder}/**/work-*")}
+        for repository in (self.lab.cwd / ".git", *(self.lab.home / "controller/repos").glob("*")):
+            yield _names_in(repository)
+        for host in self.lab.hosts:
+            root = host.inside(host.root)
+            for folder in (*root.glob("machine-*/git/*"), *root.glob("machine-*/repos/*")):
+                yield _names_in(host.root / folder.relative_to(root), _with_mounts_of(host))
+
+    def work_is_kept(self):
+        missing = {
+            name: key
+            for (kind, key), entries in self.said.items()
+            if kind == "wrote"
+            for entry in entries
+            for name in entry["names"]
+        }
+        for names in self._kept_names():
+            missing = {name: key for name, key in missing.items() if name not in names}
+            if not missing:
+                return
+        for key in dict.fromkeys(missing.values()):
+            names = [name for name in missing if missing[name] == key]
+            yield f"the work of {key} is gone: {len(names)} files, such as {', '.join(names[:3])}"
 
     def files_are_private(self):
         controller = controller_paths(self.lab.home)
@@ -173,6 +188,20 @@ class Checker:
         return list(
             dict.fromkeys(f"{promise.__name__}: {found}" for promise in promises for found in promise())
         )
+
+
+def _with_mounts_of(host):
+    """A prefix for a command. Git follows absolute paths, so it needs the host's view of its disk."""
+    if not host.prefix:
+        return []
+    as_user = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
+    return ["nsenter", f"--target={host.process.pid}", "--mount", *as_user]
+
+
+def _names_in(repository, prefix=()):
+    """Of the files in every commit that a ref or a reflog holds."""
+    listing = ["git", f"--git-dir={repository}", "rev-list", "--all", "--reflog", "--objects"]
+    return set(subprocess.run([*prefix, *listing], capture_output=True, text=True).stdout.split())
 
 
 def _misread(key, pieces, lines):

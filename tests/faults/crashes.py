@@ -29,7 +29,9 @@ class Scenes:
 
     def _job(self):
         """With its code sent, its worktree made, and its process run."""
-        started = self.user.start(lines=1, host=self.first, cwd=None, name=self.user.history.key())
+        name = self.user.history.key()
+        # The ignored file of a busy one would have its removal refused before the first step.
+        started = self.user.start(lines=1, busy=False, host=self.first, cwd=None, name=name)
         if started.outcome == "ok":
             self.fleet.wait(started.result.id, timeout=90)
         return started
@@ -52,13 +54,14 @@ class Scenes:
 
     def dispatch(self):
         def carry_out():
-            if (plan := self.user.plan([self.first, self.second])).outcome == "ok":
+            if (plan := self.user.plan([self.first, self.second], busy=True)).outcome == "ok":
                 self.fleet.wait_for_plan(plan.details["name"], timeout=90)
 
         yield carry_out
 
     def handoff(self):
-        agent = self.user.agent(self.first)
+        agent = self.user.agent(self.first, busy=True)
+        self.fleet.wait(agent.result.id, timeout=90)
         yield lambda: self.user.move(agent, self.second)
 
         def usable():

@@ -4,6 +4,8 @@ import json
 
 # Long enough to be running still when the run ends, for a job that is to be stopped.
 _ENDLESS = 100_000
+# The share of witnesses that leave work of every kind.
+_BUSY = 0.25
 
 
 class User:
@@ -13,6 +15,11 @@ class User:
     def _host(self):
         return self.dice.choice(self.rig.lab.hosts).name
 
+    def _env(self, busy=None):
+        if busy is None:
+            busy = self.dice.random() < _BUSY
+        return {"WITNESS_BUSY": "yes" if busy else "no"}
+
     def _perform(self, kind, keys, call, **details):
         return self.history.perform(kind, keys, call, twice=self.dice.random() < 0.3, **details)
 
@@ -21,7 +28,7 @@ class User:
         done = [each for each in self.history.operations if each.kind in kinds and each.outcome == "ok"]
         return self.dice.choice(done[-6:]) if done else None
 
-    def start(self, lines=None, **options):
+    def start(self, lines=None, busy=None, **options):
         key, dice = self.history.key(), self.dice
         argv = self.rig.counting(
             key, lines or dice.choice([1, 10, 40, 120, _ENDLESS]), dice.choice([0, 0, 3, 77])
@@ -31,6 +38,7 @@ class User:
             "tty": dice.random() < 0.5,
             "name": dice.choice([key, None]),
             "cwd": dice.choice(["~", None]),
+            "env": self._env(busy),
         }
         return self._perform(
             "start", [key], lambda once: self.fleet.run(argv, request_id=once, **chosen | options)
@@ -38,18 +46,19 @@ class User:
 
     def fan_out(self):
         group, argv = self.history.key(), self.rig.counting("", self.dice.choice([1, 30]))
-        options = {"name": group, "count": 2, "hosts": [self._host(), self._host()]}
+        options = {"name": group, "count": 2, "hosts": [self._host(), self._host()], "env": self._env()}
         keys = [f"{group}-1", f"{group}-2"]
         return self._perform(
             "fan_out", keys, lambda once: self.fleet.fan_out(argv, request_id=once, **options)
         )
 
-    def agent(self, host=None):
+    def agent(self, host=None, busy=None):
         key = self.history.key()
-        options = {"agent": "witness", "name": key, "host": host or self._host(), "env": {"WITNESS": key}}
+        env = {"WITNESS": key, **self._env(busy)}
+        options = {"agent": "witness", "name": key, "host": host or self._host(), "env": env}
         return self._perform("agent", [key], lambda once: self.fleet.run(request_id=once, **options))
 
-    def plan(self, hosts=None):
+    def plan(self, hosts=None, busy=None):
         name, dice = self.history.key(), self.dice
         needs = dice.choice([{"a": [], "b": ["a"], "c": ["b"]}, {"a": [], "b": [], "c": ["a", "b"]}])
         needs = {"a": [], "b": ["a"]} if hosts else needs
@@ -59,6 +68,7 @@ class User:
             host = hosts[at] if hosts else dice.choice(["", self._host()])
             text += f'[[task]]\nid = "{task}"\nneeds = {json.dumps(before)}\n'
             text += f'command = {json.dumps(argv)}\nhost = "{host}"\n'
+            text += "".join(f'env.{variable} = "{value}"\n' for variable, value in self._env(busy).items())
         (path := self.rig.folder / f"{name}.toml").write_text(text)
         keys = [f"{name}-{task}" for task in needs]
         return self._perform(

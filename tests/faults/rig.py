@@ -30,7 +30,7 @@ class Rig:
         self.witness = [sys.executable, "-IS", str(HERE / "witness.py"), str(self.record)]
         self._build = self._made(flaw)
         self._stack = contextlib.ExitStack()
-        lab.repository()
+        lab.repository({"README": "hello\n", ".gitignore": "*.ignored\n"})
         lab.home.mkdir(exist_ok=True)
         (lab.home / "agents.toml").write_text(
             f"[witness]\ncommand = {json.dumps(self.witness)}\nready = 'cursor'\n{SCREEN_RULES}"

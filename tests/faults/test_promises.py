@@ -39,7 +39,7 @@ def test_a_crash_in_the_middle_of_each_operation_is_recovered_from(lab):
 def test_the_checker_catches_silence_read_as_death_and_work_or_output_that_has_gone(lab):
     with Rig(lab, "silence is death") as rig:
         host, history = rig.host("a"), History(rig)
-        job = User(history, random.Random(0)).start(lines=100_000, cwd=None, tty=False).result
+        job = User(history, random.Random(0)).start(lines=100_000, busy=False, cwd=None, tty=False).result
         eventually(lambda: len(b"".join(rig.fleet.logs(job.id))) > 20, "some output")
         history.look()
         assert checker.check(history) == []
@@ -55,6 +55,22 @@ def test_the_checker_catches_silence_read_as_death_and_work_or_output_that_has_g
         lab.kill(lab.relay_pid(host))
         found = "\n".join(checker.check(history, lasting=["work_is_kept"]))
     assert "was called exited while it ran" in found and "is gone" in found and "is wrong at 0" in found
+
+
+def test_the_checker_catches_the_loss_of_a_side_branch_a_stash_and_an_ignored_file(lab):
+    with Rig(lab) as rig:
+        host, history = rig.host("small", "200m"), History(rig)
+        started = User(history, random.Random(0)).start(lines=1, busy=True, cwd=None, name="busy")
+        (key,) = started.keys
+        rig.fleet.wait("busy")
+        assert checker.check(history) == []
+        script = (
+            f"git branch -D side-{key}; git stash drop; git reflog expire --expire=all --all; rm *.ignored"
+        )
+        job = rig.fleet.run(["sh", "-ec", script], worktree="busy", host=host.name)
+        assert rig.fleet.wait(job.id)[0].exit_code == 0
+        (found,) = checker.check(history, lasting=["work_is_kept"])
+    assert found.endswith(f"3 files, such as work-{key}.ignored, work-{key}-side, work-{key}-stashed")
 
 
 def test_the_checker_catches_a_controller_with_no_request_ids(lab):
