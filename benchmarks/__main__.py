@@ -18,6 +18,7 @@ from benchmarks import (
     plot,
     spreading,
     terminals,
+    transfers,
     watching,
     worktrees,
 )
@@ -37,6 +38,8 @@ MEASURES = {
     "plans": plans.rows,
     "hooks": agents.rows,
     "worktrees": worktrees.rows,
+    "code": transfers.rows,
+    "joining": transfers.join_rows,
     "conversations": conversations.rows,
     "watching": watching.rows,
     "hosts": hosts.rows,

@@ -31,7 +31,7 @@ def gaps(lab, repository, hosts, length):
         for n in range(length + 2)
     ]
     tasks = lab.json("dispatch", written(lab, chain), "--wait", cwd=repository)["tasks"]
-    lab.cli("tasks", "rm", tasks[0]["plan"])
+    lab.cli("tasks", "rm", "--force", tasks[0]["plan"])
     times = [[float(each) for each in task["summary"].split()] for task in tasks]
     return [1000 * (after[0] - before[1]) for before, after in itertools.pairwise(times[1:])]
 
@@ -53,7 +53,7 @@ def accepting(lab, repository, count):
 def per_task(lab, repository, count):
     plan = written(lab, [{"id": str(n), "command": f"echo {n} > file-{n}"} for n in range(count)])
     seconds = timed(lab, PROGRAM, "dispatch", plan, "--wait", "--repo", repository)
-    timed(lab, PROGRAM, "tasks", "rm", plan.stem)
+    timed(lab, PROGRAM, "tasks", "rm", "--force", plan.stem)
     return 1000 * seconds / count
 
 

@@ -77,11 +77,12 @@ def second_start(lab, host, top, rounds):
         samples[way].append(time.perf_counter() - began)
 
     (bare,) = host.state.glob(f"repos/{top.name}-*.git")
+    base = lab.git("rev-parse", "HEAD", cwd=top)
     with Fleet(lab.home) as fleet:
         for _ in range(rounds):
             plain = host.home / next(_names)
             with timed("git worktree add"):
-                lab.git("worktree", "add", "--quiet", plain, "main", "-b", plain.name, cwd=bare)
+                lab.git("worktree", "add", "--quiet", plain, base, "-b", plain.name, cwd=bare)
             lab.git("worktree", "remove", plain, cwd=bare)
             with timed("Fleet.run"):
                 job = fleet.run(["true"], host=host.name, name=next(_names), repo=top)
