@@ -50,7 +50,8 @@ async def _opened(
     bare = packs.repository(parts.repositories, project)
     if writing:
         await packs.ensure(bare, project)
-    yield bare, Flow()
+    # A result's sender has looked for deltas already, so packing it well again would only cost time.
+    yield bare.given("pack.window=0", "pack.compression=1"), Flow()
 
 
 async def report(
