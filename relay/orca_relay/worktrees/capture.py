@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from orca_machine.work_trees import Index
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
 from orca_proto.v1.workspace_pb2 import Project
-from orca_relay.worktrees import byproducts, folders, git_folders, submodules
+from orca_relay.worktrees import byproducts, folders, git_folders, submodules, unversioned
 from orca_relay.worktrees.history import History
 from orca_relay.worktrees.losses import Kind, Losses
 from orca_relay.worktrees.records import Worktree
@@ -206,36 +205,10 @@ async def _status(source: Source, scratch: Git, index: Index) -> _Status:
             status.only_staged |= bool(_ONLY_STAGED.fullmatch(code)) and path not in index.gitlinks
             if _UNMERGED.fullmatch(code):
                 status.unmerged.append(path)
-    await asyncio.to_thread(_survey_all, source, outside, index, status.left)
+    status.left = await asyncio.to_thread(
+        unversioned.survey, source.git.folder, outside, index, source.ready_at, source.prefix
+    )
     return status
-
-
-def _survey_all(source: Source, paths: list[str], index: Index, left: Losses) -> None:
-    for path in (*paths, *_hidden_repositories(source.git.folder, index)):
-        size, new, has_history = _survey(source.git.folder / path, source.ready_at)
-        if new:
-            left.add(Kind.REPOSITORIES if has_history else Kind.IGNORED, [source.prefix + path])
-            left.sizes[source.prefix + path] = size
-
-
-def _hidden_repositories(top: Path, index: Index) -> Iterator[str]:
-    """Git says nothing of a repository that was made in a folder whose files it tracks."""
-    seen = {""}
-    for path in index.paths:
-        while (path := path.rpartition("/")[0]) not in seen:
-            seen.add(path)
-            if os.path.lexists(f"{top}/{path}/.git"):
-                yield f"{path}/.git"
-
-
-def _survey(top: Path, since: int) -> tuple[int, bool, bool]:
-    """Its size, whether anything in it is new, and whether any of that is a repository's."""
-    size, new, has_history, above = 0, False, False, len(str(top.parent))
-    for path, facts in folders.walk(top):
-        size += facts.st_size
-        if folders.is_newer(facts, since):
-            new, has_history = True, has_history or "/.git/" in f"{path[above:]}/"
-    return size, new, has_history
 
 
 async def _submodules(found: Capture, index: Index) -> dict[str, str]:
