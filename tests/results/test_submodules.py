@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents.conftest import fakes  # noqa: F401
+from tests.lab.waiting import eventually
 from tests.plans.conftest import planner  # noqa: F401
 
 COMMIT = "git add -A; git commit -qm work"
@@ -44,6 +45,7 @@ def test_a_task_builds_on_what_its_need_did_in_a_submodule_on_another_host(lab, 
         other={"host": "big", "command": "touch other"},
     )
     assert {task.state for task in planner.end("p").values()} == {"completed"}
+    eventually(lambda: not planner.fleet.worktrees().worktrees, "the removal of their worktrees")
 
     planner.fleet.merge("p")
 

@@ -235,6 +235,8 @@ async def _submodules(found: Capture, index: Index) -> dict[str, str]:
                 base=placed or await git.commit_of("HEAD") or pinned,
                 prefix=f"{name}/",
                 snapshot=source.snapshot and bool(project),
+                # A later capture has to give the same pin, or no receipt would match it.
+                message="",
             )
         )
         if inner.result.commit not in (pinned, placed):
