@@ -156,7 +156,7 @@ async def fetch(
         NO_HOOKS,
         "fetch.fsckObjects=true",
         "fetch.unpackLimit=0",
-        "core.alternateRefsCommand=:",
+        "core.alternateRefsCommand=true",
     )
     # Completing a thin pack compresses a copy of every file that a change was made to.
     settings += ("core.compression=1",)
@@ -173,6 +173,7 @@ async def fetch(
             error = git.failure("fetch-pack", finished)
             if error.code == Code.NO_SPACE:
                 error.message = f"the work cannot be stored in {into.folder}, whose disk is full"
+            error.hint = f"{error.hint} The work is still on its host, for `diff`, `shell` and `cp`.".strip()
             raise error
         admit(packs)
     if not await has_whole(into, commits):

@@ -23,6 +23,7 @@ def test_commits_come_home_from_wherever_they_are_and_changes_however_they_are_h
         "git update-index --assume-unchanged assumed; git update-index --skip-worktree skipped",
         "echo new | tee assumed > skipped; git config core.fileMode false; chmod +x script",
         "for n in $(seq 120); do echo $n > many-$n; done",
+        "git worktree add -q ../beside",
         "git init -q src; git init -q pkg; touch pkg/file; echo out > .git-ignored",
         "echo .git-ignored >> $(git rev-parse --git-path info/exclude)",
     ]
@@ -40,6 +41,7 @@ def test_commits_come_home_from_wherever_they_are_and_changes_however_they_are_h
     assert lab.git("ls-tree", "orca/job", "script").startswith("100755")
     assert "branch side, tag v1" in desk.notices[-2] and not list(lab.cwd.glob(".git/objects/pack/*.keep"))
     assert "ignored files (.git-ignored)" in desk.notices[-1] and "(pkg/, src/.git)" in desk.notices[-1]
+    assert "worktrees that it added" in desk.notices[-1]
     assert {each.kind for each in desk.fleet.worktrees().worktrees[0].unsaved} == {
         "ignored files",
         "nested repositories",

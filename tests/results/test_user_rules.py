@@ -170,8 +170,46 @@ def test_ctrl_c_or_a_failure_in_the_middle_of_a_merge_leaves_the_checkout_as_it_
     eventually(reached.exists)
     merging.send_signal(signal.SIGINT)
     eventually(lambda: b"is undone" in merging.stderr.readline(), "the word that it has been heard")
+    for number in (signal.SIGINT, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        merging.send_signal(number)
+        eventually(lambda: b"cleaning up" in merging.stderr.readline(), "the word that it goes on")
     go.touch()
     assert b"the checkout is as it was" in merging.communicate()[1] and merging.returncode == 130
     assert (desk.state(), lab.git("status", "--short")) == before
 
     assert desk.fleet.merge("job").files == 6 and desk.read("mine") == "edited"
+
+
+def test_a_tag_or_a_push_of_the_jobs_commits_turns_off_no_rule(lab, desk):
+    lab.repository()
+    lab.git("init", "--quiet", "--bare", lab.laptop / "origin")
+    lab.git("remote", "add", "origin", lab.laptop / "origin")
+    desk.work("job", commit("code", "FIXME"))
+    hook(lab.cwd / ".git/hooks", "pre-commit", "! git diff --cached | grep FIXME")
+    desk.fleet.pull("job")
+    lab.git("tag", "before-review", "orca/job")
+    lab.git("push", "--quiet", "origin", "orca/job:review")
+
+    assert "a commit hook rejected" in desk.refusal("merge", "job").message
+
+
+def test_what_setup_made_stays_ignored_when_the_job_overwrites_the_rules(lab, desk):
+    lab.repository({".gitignore": ".env\n", "orca-fleet.toml": "setup = 'echo secret > .env'"})
+    desk.work("job", f"echo node_modules > .gitignore; touch app; git add -A; {commit('more')}")
+
+    desk.fleet.merge("job")
+
+    assert lab.git("ls-files").split() == [".gitignore", "app", "more", "orca-fleet.toml"]
+
+
+def test_merge_ff_only_makes_no_merge_commit(lab, desk):
+    lab.repository()
+    desk.work("job", commit("theirs"))
+    head = lab.commit({"mine": ""})
+    lab.git("config", "merge.ff", "only")
+
+    assert "merge.ff" in desk.refusal("merge", "job").message
+    desk.fleet.sync("job", rebase=True)
+    desk.fleet.merge("job")
+
+    assert subjects(lab, head) == ["Add theirs"]

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Literal
 from orca_fleet.client import repeats
 from orca_fleet.client.code import Repository
 from orca_fleet.client.home import holdings
-from orca_fleet.client.home.branch import KEPT, Branch, guarded
+from orca_fleet.client.home.branch import FOLDERS, KEPT, Branch, guarded, inherit
 from orca_fleet.client.models import Job
 from orca_fleet.client.result_models import Merge, Pull
 from orca_fleet.client.worktrees import WorktreeCalls, reference
 from orca_machine.checkout import Checkout
 from orca_machine.git import some
+from orca_machine.packs import CLONE, commit_id
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.side_commits import Side, label
@@ -84,6 +85,7 @@ class HomeCalls(WorktreeCalls):
             said = [each.last_message for each in jobs if each.last_message]
             summaries = {name: said[-1]} if said else {}
             options = Options(name, self._notice, squash, message or "", verify, force, summaries)
+            options.started_from = _users_base(entry)
             merged = await self._merge(checkout, entry, jobs, options, partial=partial)
             return replace(merged, cleaned=await self._clean(checkout, entry, jobs)) if clean else merged
 
@@ -111,6 +113,7 @@ class HomeCalls(WorktreeCalls):
                     "`git submodule update --init --recursive` checks it out.",
                 )
             await self._fetch_into(into, each)
+            await inherit(into.git, tree.id, tree.earlier_ids)
             branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
             tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
             incoming.append(Incoming(into, branch, each, tip))
@@ -257,6 +260,12 @@ class HomeCalls(WorktreeCalls):
         name = winner.worktree.name
         _raise_any(failures, f"{name} is merged; `orca-fleet merge {name} --clean` cleans up the rest")
         return cleaned
+
+
+def _users_base(entry: api.WorktreeEntry) -> str:
+    tree = entry.worktree
+    is_others = tree.project.id.startswith(CLONE) or tree.base_branch.partition("/")[0] in FOLDERS
+    return commit_id(tree.base) if tree.base and not is_others else ""
 
 
 def _check_whole(name: str, result: api.Result, *, force: bool, partial: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Unpack
 from orca_fleet.client import intent, repeats
 from orca_fleet.client.code import Repository
 from orca_fleet.client.conversations import ConversationCalls
+from orca_fleet.client.home import branch
 from orca_fleet.client.host_models import Host
 from orca_fleet.client.hosts import LoginOptions
 from orca_fleet.client.models import Job
@@ -186,6 +187,8 @@ class WorktreeCalls(ConversationCalls):
         """
         entries = await self._locate(*jobs)
         checkout = await self._checkout(repo, entries)
+        for entry in entries:
+            await branch.inherit(checkout.git, entry.worktree.id, entry.worktree.earlier_ids)
         orders = [await _merge_order(checkout, entry, ref) for entry in entries]
         for order in orders:
             order.rebase, order.force = rebase, force
@@ -232,7 +235,7 @@ class WorktreeCalls(ConversationCalls):
         entries = list((await self._results(lambda stub: stub.Locate(request))).worktrees)
         for entry in entries:  # both become parts of the names of refs here
             check_name(entry.worktree.name, "worktree")
-            if not is_job_id(entry.worktree.id):
+            if not all(map(is_job_id, (entry.worktree.id, *entry.worktree.earlier_ids))):
                 raise FleetError(
                     Code.FAILED, f"{entry.host} gave {entry.worktree.name} an id that is not one"
                 )
@@ -273,7 +276,10 @@ async def _merge_order(checkout: Checkout, entry: api.WorktreeEntry, ref: str | 
     commit, full_name = await checkout.resolve(base_ref if ref is None else ref)
     # What comes from any other local branch, such as review fixes, counts as part of the job's work.
     on_base = has_base and await checkout.git.is_ancestor(commit, base_ref)
+    taken = await checkout.git.refs(branch.TAKEN + tree.id)
+    work, landed = (taken.get(f"{branch.TAKEN}{tree.id}/{name}") for name in ("work", "in"))
     return api.MergeOrder(
+        merged_work=work if work and landed and await checkout.git.is_ancestor(landed, commit) else "",
         worktree=reference(entry),
         project=tree.project,
         commit=commit,

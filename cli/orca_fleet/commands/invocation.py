@@ -74,6 +74,23 @@ class Invocation:
             return TIMED_OUT if error.code == Code.TIMEOUT else OUR_FAILURE
         return _STATUSES.get(error.code, 1)
 
+    def finish_cleanly(self) -> None:
+        """The first signal cancels the command, and no later one cuts its clean-up short."""
+        import asyncio
+
+        task = asyncio.current_task()
+        assert task
+
+        def on_signal() -> None:
+            if task.cancelling():
+                self.note("it is cleaning up, and ends in a moment")
+            else:
+                task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                task.get_loop().add_signal_handler(number, on_signal)
+
     async def perform(self, work: Awaitable[int | None]) -> int:
         try:
             return await work or 0
@@ -105,7 +122,7 @@ def command(
             )
             try:
                 return asyncio.run(cli.perform(function(cli, **arguments)))
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, asyncio.CancelledError):
                 if cli.if_interrupted:
                     cli.fail(cli.if_interrupted)
                 return INTERRUPTED

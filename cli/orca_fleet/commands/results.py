@@ -215,6 +215,7 @@ async def _merge(
     cli.if_interrupted = FleetError(
         "interrupted", "the command was interrupted; no merge is left half done", "Repeat it to go on."
     )
+    cli.finish_cleanly()
     merged = await cli.fleet.merge(
         job,
         squash=squash,

@@ -101,7 +101,12 @@ class PlanResults:
         # Merging the last answer in keeps a second pull of a plan a step forward from the first.
         if earlier := await bare.commit_of(f"{plan.refs}/all"):
             commits = {earlier: "the work so far"} | commits
-        commit = await merges.join(bare, code.commit, commits)
+        try:
+            commit = await merges.join(bare, code.commit, commits)
+        except FleetError as error:
+            if error.code == Code.CONFLICT:
+                error.hint = f"Take its tasks one at a time, with `orca-fleet merge {plan.name}.ID`."
+            raise
         await bare.set_refs({f"{plan.refs}/all": commit})
         return commit
 
@@ -140,6 +145,7 @@ def _add_records(result: Result, found: _Found) -> None:
             for task in plan.tasks.values()
             if task.state != task_states.COMPLETED
         )
+    result.task_bases.extend({task.base for task in plan.tasks.values() if task.record.commit})
     inner = {each.path: each for each in result.submodules}
     dispatches: list[tuple[Task, DispatchRecord]] = [
         (task, dispatch)

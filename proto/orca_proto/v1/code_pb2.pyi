@@ -532,6 +532,7 @@ class Result(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     SUMMARIES_FIELD_NUMBER: _builtins.int
+    TASK_BASES_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     """Its HEAD, or a snapshot on top of that if anything is uncommitted. Where git has stopped in a conflict or
     a rebase, it is the branch as it was before, and the rest is a side commit.
@@ -576,6 +577,10 @@ class Result(_message.Message):
     def summaries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Of a plan or a task: what each agent reported, by the name of its job."""
 
+    @_builtins.property
+    def task_bases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of a plan or a task: the commits of the user's that tasks were started from."""
+
     def __init__(
         self,
         *,
@@ -595,10 +600,11 @@ class Result(_message.Message):
         incomplete: _abc.Iterable[_builtins.str] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
         summaries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        task_bases: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "filters", b"filters", "head", b"head", "incomplete", b"incomplete", "notices", b"notices", "path", b"path", "project", b"project", "refs", b"refs", "side", b"side", "staying", b"staying", "stray_pins", b"stray_pins", "submodules", b"submodules", "summaries", b"summaries", "unfinished", b"unfinished", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "filters", b"filters", "head", b"head", "incomplete", b"incomplete", "notices", b"notices", "path", b"path", "project", b"project", "refs", b"refs", "side", b"side", "staying", b"staying", "stray_pins", b"stray_pins", "submodules", b"submodules", "summaries", b"summaries", "task_bases", b"task_bases", "unfinished", b"unfinished", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -739,6 +745,7 @@ class MergeOrder(_message.Message):
     UPSTREAM_FIELD_NUMBER: _builtins.int
     REBASE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    MERGED_WORK_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     label: _builtins.str
     """What to call the commit in messages."""
@@ -749,6 +756,8 @@ class MergeOrder(_message.Message):
     rebase: _builtins.bool
     force: _builtins.bool
     """Even under an agent that is working."""
+    merged_work: _builtins.str
+    """A commit of the worktree's that `commit` has, maybe signed, squashed or otherwise made again."""
     @_builtins.property
     def worktree(self) -> Global___WorktreeRef: ...
     @_builtins.property
@@ -767,10 +776,11 @@ class MergeOrder(_message.Message):
         upstream: _builtins.bool = ...,
         rebase: _builtins.bool = ...,
         force: _builtins.bool = ...,
+        merged_work: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "project", b"project", "rebase", b"rebase", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "merged_work", b"merged_work", "project", b"project", "rebase", b"rebase", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -768,6 +768,7 @@ class Parcel(_message.Message):
     WORK_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     WORKTREE_ID_FIELD_NUMBER: _builtins.int
+    EARLIER_IDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     group: _builtins.str
     with_conversation: _builtins.bool
@@ -785,6 +786,10 @@ class Parcel(_message.Message):
     def lease(self) -> _agents_pb2.LeaseView: ...
     @_builtins.property
     def work(self) -> _code_pb2.Result: ...
+    @_builtins.property
+    def earlier_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in Worktree."""
+
     def __init__(
         self,
         *,
@@ -798,10 +803,11 @@ class Parcel(_message.Message):
         work: _code_pb2.Result | None = ...,
         worktree: _builtins.str = ...,
         worktree_id: _builtins.str = ...,
+        earlier_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["handoff", b"handoff", "intent", b"intent", "lease", b"lease", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "handoff", b"handoff", "in_turn", b"in_turn", "intent", b"intent", "lease", b"lease", "name", b"name", "with_conversation", b"with_conversation", "work", b"work", "worktree", b"worktree", "worktree_id", b"worktree_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_ids", b"earlier_ids", "group", b"group", "handoff", b"handoff", "in_turn", b"in_turn", "intent", b"intent", "lease", b"lease", "name", b"name", "with_conversation", b"with_conversation", "work", b"work", "worktree", b"worktree", "worktree_id", b"worktree_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

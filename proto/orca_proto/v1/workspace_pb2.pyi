@@ -30,6 +30,7 @@ class Worktree(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     BASE_BRANCH_FIELD_NUMBER: _builtins.int
     DIRTY_FIELD_NUMBER: _builtins.int
+    EARLIER_IDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
@@ -42,6 +43,10 @@ class Worktree(_message.Message):
     """Its base holds changes that the user had not committed."""
     @_builtins.property
     def project(self) -> Global___Project: ...
+    @_builtins.property
+    def earlier_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of the worktrees that it has moved from, the newest first. The user's records of merges bear these."""
+
     def __init__(
         self,
         *,
@@ -53,10 +58,11 @@ class Worktree(_message.Message):
         project: Global___Project | None = ...,
         base_branch: _builtins.str = ...,
         dirty: _builtins.bool = ...,
+        earlier_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "base_branch", b"base_branch", "branch", b"branch", "dirty", b"dirty", "id", b"id", "name", b"name", "path", b"path", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "base_branch", b"base_branch", "branch", b"branch", "dirty", b"dirty", "earlier_ids", b"earlier_ids", "id", b"id", "name", b"name", "path", b"path", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -220,6 +220,7 @@ class Arrivals:
             parcel.worktree, parcel.handoff.id, wanted, variables, asyncio.Event(), notice
         )
         await restoring.restore(made.git(bare), work)
+        made.note_earlier_ids([parcel.worktree_id, *parcel.earlier_ids])
         await bare.set_refs({f"{made.results}/base": base})
         await worktrees.save(dataclasses.replace(made, base=base))
 

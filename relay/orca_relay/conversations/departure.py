@@ -203,6 +203,7 @@ class Departure:
             resumption.subfolder = bytes(Path(os.fsdecode(lease.folder)).relative_to(worktree.path))
             resumption.origin.CopyFrom(await self._origin(worktree, resumption.origin))
             parcel.worktree, parcel.worktree_id = worktree.name, worktree.id
+            parcel.earlier_ids.extend(worktree.earlier_ids())
         wanted.resumption.CopyFrom(resumption)
         wanted.account = "" if wanted.account == OWN else wanted.account
         intent.ClearField("workspace")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orca_machine import work_trees
-from orca_machine.git import Git, readable
+from orca_machine.git import Git, pointer, readable
 from orca_machine.work_trees import Index
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
@@ -90,6 +90,16 @@ async def capture(
     result.submodules.extend(each.result for each in found.submodules if each.has_work)
     result.unfinished = next(filter(None, (each.unfinished for each in (result, *result.submodules))), "")
     result.staying.extend(found.left.on_wire())
+    # These are outside our folder, so no removal touches them.
+    added = (pointer(file) for file in folder.glob("worktrees/*/gitdir"))
+    if outside := [
+        each.parent for each in added if each and each.exists() and not each.is_relative_to(worktree.path)
+    ]:
+        result.staying.add(
+            kind="worktrees that it added",
+            count=len(outside),
+            names=(readable(str(each)) for each in outside),
+        )
     return found
 
 

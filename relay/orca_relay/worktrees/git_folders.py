@@ -159,6 +159,13 @@ def exclude(folder: Path, paths: Iterable[bytes]) -> None:
         file.write(work_trees.rules_for(paths))
 
 
+async def exclude_untracked(tree: Git, code: str) -> None:
+    """What has that code in `git status`: `!!` if it is ignored, and otherwise `??`."""
+    listing = ("--porcelain", "--no-renames", "--ignore-submodules=all", "-uall", "--ignored=matching")
+    entries = await tree.entries("status", *listing)
+    exclude(await tree.own_folder(), (os.fsencode(each[3:]) for each in entries if each[:2] == code))
+
+
 async def store(folder: Path, bare: Git, commits: Sequence[str], base: str) -> None:
     """Copies commits to the project's repository, which has `base`. The caller gives them refs there."""
     if not is_private(folder) or set(commits) <= {base}:

@@ -20,9 +20,18 @@ class Merged:
 
 
 async def merge_into(
-    tree: Git, commit: str, label: str, *, rebase: bool = False, pulled: str | None = None
+    tree: Git,
+    commit: str,
+    label: str,
+    *,
+    rebase: bool = False,
+    pulled: str | None = None,
+    landed: str | None = None,
 ) -> Merged:
-    """`pulled` is a snapshot of this worktree that `commit` may have been built on."""
+    """`pulled` is a snapshot of this worktree that `commit` may have been built on.
+
+    `landed` is work of its own that `commit` has in another form, which git would take for a conflict.
+    """
     if (unmerged := await work_trees.conflicts(tree)) or await work_trees.unfinished(tree):
         what = f"has conflicts in {some(unmerged)}" if unmerged else "is in the middle of a merge or a rebase"
         raise FleetError(Code.CONFLICT, f"{tree.folder.name} {what}", "Finish or abort that there first.")
@@ -46,7 +55,14 @@ async def merge_into(
             )
     tree = await work_trees.identified(tree.given("merge.directoryRenames=false", GIT_EDITOR=":"))
     edited = await work_trees.changed(tree, head, files)
-    if pulled and (await tree.is_ancestor(pulled, head) or not await tree.is_ancestor(pulled, commit)):
+    onto = commit
+    if landed and not await tree.is_ancestor(landed, commit):
+        commit = await work_trees.commit(tree, f"{commit}^{{tree}}", [commit, landed], f"Merge {label}")
+    pulled = pulled if pulled and await tree.is_ancestor(pulled, commit) else landed
+    # A rebase drops a commit with two parents, and the files would go with it.
+    if pulled and (
+        await tree.is_ancestor(pulled, head) or (rebase and not await tree.is_ancestor(head, pulled))
+    ):
         pulled = None
     # A stash would do, but after a conflict it would hide that work from `diff` and `pull`.
     staged = await tree("diff-index", "--cached", "--name-only", head)
@@ -54,7 +70,9 @@ async def merge_into(
     if must_save:
         await tree("reset", "--quiet", "--mixed", await _saved(tree, files, head, pulled))
     if rebase:
-        finished = await tree.attempt("rebase", "--quiet", "--no-verify", "--no-autosquash", commit)
+        finished = await tree.attempt(
+            "rebase", "--quiet", "--no-verify", "--no-autosquash", "--onto", onto, commit
+        )
     else:
         options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-verify", "-m", f"Merge {label}")
         finished = await tree.attempt("merge", *options, commit)

@@ -12,6 +12,10 @@ from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.store import Statement, upsert
 from orca_relay.worktrees import git_folders
 
+_EARLIER = "orca-earlier-ids"
+# Every replica of its jobs holds them.
+_MOST_EARLIER = 20
+
 
 class State(StrEnum):
     CREATING = "creating"
@@ -53,6 +57,14 @@ class Worktree:
         """Marks a branch that has outlasted the worktree as one that the user has too."""
         return f"refs/orca/pulled/{self.id}"
 
+    def earlier_ids(self) -> list[str]:
+        """Of the worktrees that it has moved from, the newest first."""
+        file = self.git_folder / _EARLIER
+        return file.read_text().split() if file.exists() else []
+
+    def note_earlier_ids(self, ids: list[str]) -> None:
+        (self.git_folder / _EARLIER).write_text(" ".join(ids[:_MOST_EARLIER]))
+
     def git(self, bare: Git) -> Git:
         # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
         env = bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
@@ -71,6 +83,7 @@ class Worktree:
             project=self.project,
             base_branch=self.base_branch,
             dirty=self.dirty,
+            earlier_ids=self.earlier_ids(),
         )
 
     def saved(self) -> Statement:

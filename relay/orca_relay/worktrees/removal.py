@@ -60,7 +60,8 @@ def check(worktree: Worktree, found: Findings, disposal: Disposal.ValueType) -> 
         raise FleetError(
             Code.UNSAVED_WORK,
             f"{worktree.path} holds work that exists nowhere else: {stopping.describe()}",
-            (pull if found.unpulled or found.side else "") + "--force discards all but the commits.",
+            (pull if found.unpulled or found.side else "")
+            + f"`orca-fleet worktrees remove --force {worktree.name}` discards all but the commits.",
         )
 
 

@@ -11,6 +11,8 @@ from orca_relay.worktrees import git_folders, submodules
 
 async def restore(tree: Git, result: Result) -> None:
     """`tree` has the result's commit checked out. What had not been committed becomes so again."""
+    # All of the work is tracked at this point. What else `setup` has made was no part of it before the move.
+    await git_folders.exclude_untracked(tree, "??")
     for each in (*result.submodules, result):
         git = git_folders.for_us(Git(tree.folder / os.fsdecode(each.path), tree.env))
         await git("reset", "--quiet", "--mixed", packs.commit_id(each.head))

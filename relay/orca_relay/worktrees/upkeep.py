@@ -118,8 +118,14 @@ class Upkeep:
             if order.base_branch and (git_folders.is_private(folder) or not worktree.project.clone):
                 await git_folders.follow_branch(tree, folder, order.base_branch, order.commit)
             pulled = next(iter(await tree.present(receipts.read(folder).commits[:1])), None)
+            landed = await tree.present([packs.commit_id(order.merged_work)] if order.merged_work else [])
             merged = await merging.merge_into(
-                tree, order.commit, order.label, rebase=order.rebase, pulled=pulled
+                tree,
+                order.commit,
+                order.label,
+                rebase=order.rebase,
+                pulled=pulled,
+                landed=next(iter(landed), None),
             )
             if order.upstream:
                 next_base = await history.base_after(bare, worktree.base, order.commit)

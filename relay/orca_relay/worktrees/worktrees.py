@@ -169,6 +169,8 @@ class Worktrees:
                 ours = {JOB_VARIABLE: owner, f"{JOB_VARIABLE}_NAME": name, "PWD": str(worktree.path)}
                 output = worktree.git_folder / furnishing.SETUP_LOG
                 await furnishing.run_setup(wanted, worktree.path, env | ours, output, stop)
+                # So that a secret which it wrote stays out of the work, whatever the job does to .gitignore.
+                await git_folders.exclude_untracked(worktree.git(bare), "!!")
             await asyncio.to_thread(folders.mark_ready, worktree.git_folder)
             return await self.save(replace(worktree, state=State.READY))
         except Exception:

@@ -21,6 +21,11 @@ TAKEN = "refs/orca/taken/"
 KEPT = "refs/orca/kept/"
 # The second serves where a branch is in the way of the first, as one named `orca` is.
 FOLDERS = ("orca", "orca-fleet")
+# For `rev-list`: every branch and tag but those of jobs.
+USERS_REFS = (
+    *(*(f"--exclude={folder}/*" for folder in FOLDERS), "--branches"),
+    *(*(f"--exclude=*/{folder}/*" for folder in FOLDERS), "--remotes", "--tags"),
+)
 
 
 def guarded(git: Git) -> Git:
@@ -138,6 +143,20 @@ class Branch:
     async def _checked_out(self) -> Path | None:
         folder = await self.git("for-each-ref", "--format=%(worktreepath)", self.ref)
         return Path(folder) if folder else None
+
+
+async def inherit(git: Git, worktree_id: str, earlier_ids: Sequence[str]) -> None:
+    """A job that has moved has a new worktree, which takes over the records of its last one."""
+    if not earlier_ids:
+        return
+    refs = await git.refs(
+        *(folder + each for folder in (PULLED, TAKEN) for each in (worktree_id, *earlier_ids))
+    )
+    last = next((each for each in (worktree_id, *earlier_ids) if PULLED + each in refs), worktree_id)
+    if last != worktree_id:
+        await git.set_refs(
+            {name.replace(last, worktree_id): tip for name, tip in refs.items() if last in name}
+        )
 
 
 async def _was_resolved(tree: Git, path: str, theirs: str) -> bool:

@@ -1,22 +1,25 @@
 """Running the checkout's commit hooks on a commit that was made elsewhere.
 
-They run in a scratch worktree that holds that commit, so the checkout is not touched. The hooks, the scripts
-that they name and their tools' settings are the checkout's there, whatever the job did to them.
+They run in a scratch copy that holds that commit, so the checkout is not touched. The hooks, the scripts that
+they name and the settings of hook managers are the checkout's there, whatever the job did to them.
 """
 
+import asyncio
 import contextlib
 import os
 import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orca_fleet.client.home import ignored_files
+from orca_fleet.client.home.scratch import Scratch
 from orca_machine import repository_settings, work_trees
 from orca_machine.checkout import Checkout
-from orca_machine.git import NO_HOOKS, Git
+from orca_machine.git import Git, some
 
 _OF_THE_MESSAGE = {"prepare-commit-msg": "prepare-commit-msg", "commit-msg": "commit-msg"}
 # By whether git made the commit in a merge: the hook that `git commit` calls, and the one that stands for it.
@@ -40,6 +43,8 @@ _READ_BYTES = 256 << 10
 _SCRATCH = "orca-fleet-hooks-"
 # Of a hook's output: enough for a linter's findings.
 _LINES_SHOWN = 20
+# A hook that ends within the first is not heard unless it fails.
+_QUIET_SECONDS, _LOOK_SECONDS = 2.0, 0.2
 
 
 class Rejected(Exception):
@@ -50,9 +55,10 @@ class Rejected(Exception):
 class Hooks:
     checkout: Checkout
     config: Mapping[str, str]
-    # Closes the scratch worktree, which is made when it is first needed.
+    notice: Callable[[str], None]
+    # Removes the scratch copy, which is made when it is first needed.
     stack: contextlib.AsyncExitStack
-    _scratch: "_Scratch | None" = None
+    _runner: "_Runner | None" = None
 
     @property
     def folder(self) -> Path:
@@ -72,8 +78,8 @@ class Hooks:
         """Returns the tree and the message as the hooks leave them. Raises Rejected."""
         if not self.exist(merging=merging):
             return tree, message
-        self._scratch = self._scratch or await self.stack.enter_async_context(_Scratch.made(self))
-        return await self._scratch.commit(tree, parents, message, author, self._present(merging=merging))
+        self._runner = self._runner or await _Runner.made(self)
+        return await self._runner.commit(tree, parents, message, author, self._present(merging=merging))
 
     def own_files(self) -> set[str]:
         """The files of the work tree that decide what the hooks do."""
@@ -96,37 +102,23 @@ class Hooks:
         return {str(each.relative_to(top)) for each in inside}
 
 
-class _Scratch:
-    def __init__(self, hooks: Hooks, folder: Path) -> None:
-        self._checkout = hooks.checkout
+class _Runner:
+    def __init__(self, hooks: Hooks, scratch: Scratch, folder: Path) -> None:
+        self._checkout, self._notice = hooks.checkout, hooks.notice
         self._own_files = hooks.own_files()
-        self._folder = folder
-        self._top = folder / "tree" / self._checkout.top.name
-        self._git = Git(self._top, self._checkout.git.env).given(
-            *work_trees.PLAIN_INDEX, "submodule.recurse=false"
-        )
-        self._is_linked = False
+        self._scratch, self._git, self._top = scratch, scratch.git, scratch.git.folder
+        self._folder, self._log = folder, folder / "output"
+        self._has_ignored = False
         self._hidden: list[str] = []
 
     @classmethod
-    @contextlib.asynccontextmanager
-    async def made(cls, hooks: Hooks) -> AsyncIterator["_Scratch"]:
-        git = hooks.checkout.git.given(NO_HOOKS)
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True) as folder:
-            scratch = cls(hooks, Path(folder))
-            await git.detached()("worktree", "add", "--quiet", "--detach", "--no-checkout", str(scratch._top))
-            own = await scratch._git.own_folder()
-            try:
-                # git-crypt looks for its key in the git folder of the worktree that it runs in.
-                if (key := await git.own_folder() / "git-crypt").exists():
-                    (own / "git-crypt").symlink_to(key)
-                rules = repository_settings.ignore_rules(git, hooks.checkout.home, hooks.config)
-                Path(folder, "ignored").write_bytes(rules + b"\n")
-                yield scratch
-            finally:
-                shutil.rmtree(own, ignore_errors=True)
-                with contextlib.suppress(OSError):
-                    own.parent.rmdir()
+    async def made(cls, hooks: Hooks) -> "_Runner":
+        checkout = hooks.checkout
+        temporary = tempfile.TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True)
+        folder = Path(hooks.stack.enter_context(temporary)).resolve()
+        rules = repository_settings.ignore_rules(checkout.git, checkout.home, hooks.config)
+        (folder / "ignored").write_bytes(rules + b"\n")
+        return cls(hooks, await Scratch.make(checkout, folder / "tree" / checkout.top.name), folder)
 
     async def commit(
         self,
@@ -138,7 +130,7 @@ class _Scratch:
     ) -> tuple[str, str]:
         git = self._git
         if parents:
-            await git("update-ref", "--no-deref", "HEAD", parents[0])
+            await self._scratch.move_head(parents[0])
         if parents[1:]:
             (await git.own_folder() / "MERGE_HEAD").write_text("".join(f"{each}\n" for each in parents[1:]))
         await self._check_out(tree)
@@ -146,22 +138,54 @@ class _Scratch:
             *(f"core.hooksPath={self._wrappers(hooks)}", f"core.excludesFile={self._folder / 'ignored'}"),
             *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false"),
             LC_ALL=os.environ.get("LC_ALL", ""),
+            **ignored_files.variables(git.env, self._checkout.top, self._top),
             **author,
         )
-        options = ("--quiet", "--allow-empty", "--allow-empty-message", "--no-gpg-sign", "--cleanup=verbatim")
-        finished = await committing.attempt("commit", *options, "--file=-", stdin=os.fsencode(message))
-        if finished.status:
-            said = (finished.output + finished.errors).decode(errors="replace").strip().splitlines()
-            raise Rejected("\n  ".join(said[-_LINES_SHOWN:]) or "it said nothing")
+        try:
+            await self._try(committing, message)
+        except Rejected:
+            # Formatters fail once they have changed a file. By hand one adds it, and commits again.
+            if not (changed := await git.entries("diff", "--name-only", "--ignore-submodules=all")):
+                raise
+            await work_trees.update_index(git, "--remove", changed)
+            await self._try(committing, message)
+            self._notice(f"a commit hook has changed {some(changed)}, and then passed")
         header, _, message = (await git("cat-file", "commit", "HEAD") + "\n").partition("\n\n")
         return header.split()[1], message
+
+    async def _try(self, git: Git, message: str) -> None:
+        options = ("--quiet", "--allow-empty", "--allow-empty-message", "--no-gpg-sign", "--cleanup=verbatim")
+        self._log.write_bytes(b"")
+        showing = asyncio.create_task(self._show_output())
+        try:
+            finished = await git.attempt("commit", *options, "--file=-", stdin=os.fsencode(message))
+        finally:
+            showing.cancel()
+        if finished.status:
+            said = (self._log.read_bytes() + finished.output + finished.errors).decode(errors="replace")
+            raise Rejected("\n  ".join(said.strip().splitlines()[-_LINES_SHOWN:]) or "it said nothing")
+
+    async def _show_output(self) -> None:
+        """A hook that takes long may be asking something."""
+        await asyncio.sleep(_QUIET_SECONDS)
+        self._notice("your commit hooks are running")
+        with self._log.open(errors="replace") as output:
+            while True:
+                for line in output.read().splitlines():
+                    self._notice(f"hook: {line}")
+                await asyncio.sleep(_LOOK_SECONDS)
 
     async def _check_out(self, tree: str) -> None:
         git = self._git
         await work_trees.reveal(git, self._hidden)
-        await git("read-tree", "--reset", "-u", tree)
-        if not self._is_linked:
-            await self._link_ignored()
+        await self._scratch.check_out(tree)
+        if not self._has_ignored:
+            self._has_ignored = True
+            listing = ("--others", "--ignored", "--exclude-standard", "--directory")
+            paths = [
+                each.removesuffix("/") for each in await self._checkout.git.entries("ls-files", *listing)
+            ]
+            self._ignore(await asyncio.to_thread(ignored_files.copy, self._checkout.top, self._top, paths))
         restored = []
         for path in self._own_files:
             ours, theirs = self._checkout.top / path, self._top / path
@@ -184,21 +208,6 @@ class _Scratch:
         await work_trees.update_index(git, "--skip-worktree", self._hidden)
         self._ignore(restored)
 
-    async def _link_ignored(self) -> None:
-        """Hooks use tools that are installed in the checkout, as in node_modules or .venv."""
-        self._is_linked = True
-        listing = ("--others", "--ignored", "--exclude-standard", "--directory")
-        linked = []
-        for path in (
-            each.removesuffix("/") for each in await self._checkout.git.entries("ls-files", *listing)
-        ):
-            link = self._top / path
-            is_inside = link.parent.resolve() == self._top.resolve() / Path(path).parent
-            if is_inside and link.parent.is_dir() and not os.path.lexists(link):
-                link.symlink_to(self._checkout.top / path)
-                linked.append(path)
-        self._ignore(linked)
-
     def _ignore(self, paths: list[str]) -> None:
         with (self._folder / "ignored").open("ab") as file:
             file.write(work_trees.rules_for(map(os.fsencode, paths)))
@@ -209,6 +218,8 @@ class _Scratch:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         for name, file in hooks.items():
-            (folder / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(file))} "$@"\n'))
+            # To a file, as a daemon that the hook starts would hold a pipe open.
+            line = f'exec {shlex.quote(str(file))} "$@" >>{shlex.quote(str(self._log))} 2>&1'
+            (folder / name).write_bytes(os.fsencode(f"#!/bin/sh\n{line}\n"))
             (folder / name).chmod(0o700)
         return folder

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from orca_fleet.client.home import cleaning, undoable
-from orca_fleet.client.home.branch import Branch, check_untracked, guarded
+from orca_fleet.client.home.branch import USERS_REFS, Branch, check_untracked, guarded
 from orca_fleet.client.home.cleaning import GITLINK
 from orca_fleet.client.home.rules import Options, Rules
 from orca_machine import merges, work_trees
@@ -72,6 +72,17 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         if bases == [top.tip] or (earlier and top.tip in (earlier, taken.get("work"))):
             await _pull_all(incoming)
             return None
+        dropped = await _dropped_commits(top, git, options)
+        base = top.result.base
+        is_rewritten = not await git.is_ancestor(base, top.tip) and await git.is_ancestor(base, head)
+        if options.squash and (dropped or is_rewritten):  # git's own base would not give what `diff` shows
+            bases, earlier = [base], earlier or base
+        if rules.config.get("merge.ff") == "only" and not options.squash and not earlier and bases != [head]:
+            raise FleetError(
+                Code.FAILED,
+                f"merge.ff is `only`, and {options.name} lacks commits of yours",
+                f"`orca-fleet sync {options.name} --rebase` puts its work on top of them; or use --squash.",
+            )
         if rules.has_hooks:  # they may take minutes, and this is known now
             await _check_changes(git, await work_trees.changed(git, earlier or bases[0], top.tip))
         for each in reversed(inner):
@@ -80,6 +91,8 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         if not plan:
             await _pull_all(incoming)
             return None
+        if is_rewritten and not earlier and not options.force:
+            await _check_delivered(top, git, plan, options)
         paths = await _check(top, git, plan, options)
         final = await _final_commit(top, rules, options, plan) if plan.merged.clean else None
     if final and (tree := await git.tree_of(final)) != plan.merged.tree:  # a hook has changed files
@@ -89,6 +102,35 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         return await _leave_conflict(top, git, options, plan, paths)
     await _move_checkout(incoming, git, options, plan, final, paths)
     return Outcome(len(paths))
+
+
+async def _dropped_commits(top: Incoming, git: Git, options: Options) -> list[str]:
+    """Those that the job was given, and that the user has since amended, rebased or taken back."""
+    if not options.started_from or not await git.present([options.started_from]):
+        return []
+    listed = await git.lines("rev-list", options.started_from, "--not", "HEAD", *USERS_REFS, "--")
+    outside = set(await git.walk([options.started_from], [top.tip])) if listed else set()
+    dropped = [commit for commit in listed if commit not in outside]
+    if dropped and not options.squash and not options.force:
+        raise FleetError(
+            Code.FAILED,
+            f"{options.name} builds on commits that your branches no longer have, and would bring them back: "
+            + some([commit[:7] for commit in dropped]),
+            "--squash takes only its own changes, and --force merges those commits too. Nothing was changed.",
+        )
+    return dropped
+
+
+async def _check_delivered(top: Incoming, git: Git, plan: _Plan, options: Options) -> None:
+    """Git does not see what a job undid by amending or dropping a commit of the user's."""
+    meant = await merges.from_bases(git, [top.result.base], plan.head, plan.work)
+    if meant.clean and plan.merged.clean and meant.tree != plan.merged.tree:
+        raise FleetError(
+            Code.FAILED,
+            f"{options.name} has rewritten commits of yours, so a merge would lack its changes to "
+            + some(await work_trees.changed(git, plan.merged.tree, meant.tree)),
+            "--squash takes what `diff` shows, and --force merges it as git would. Nothing was changed.",
+        )
 
 
 async def _pull_all(incoming: Sequence[Incoming]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orca_fleet.client.home import cleaning
-from orca_fleet.client.home.branch import FOLDERS, guarded
+from orca_fleet.client.home.branch import USERS_REFS, guarded
 from orca_fleet.client.home.cleaning import GITLINK, Change, Filters
 from orca_fleet.client.home.hooks import Hooks, Rejected
 from orca_machine import work_trees
@@ -39,6 +39,8 @@ class Options:
     force: bool = False
     # What agents said of their work, by the names of their jobs.
     summaries: Mapping[str, str] = field(default_factory=dict)
+    # The commit of the user's that the job was given, unless that is itself some job's work.
+    started_from: str = ""
     # What each commit that has been through the rules became. A submodule's come first, for its pins.
     became: dict[str, str] = field(default_factory=dict)
 
@@ -86,7 +88,7 @@ class Rules:
     ) -> None:
         self.git, self.config = git, config
         self._checkout, self._result, self._options = checkout, result, options
-        self._hooks = Hooks(checkout, config, stack) if options.verify else None
+        self._hooks = Hooks(checkout, config, options.notice, stack) if options.verify else None
         self._filters = Filters(git, config, result.filters)
         self._signs = is_true(config.get("commit.gpgsign"))
 
@@ -159,6 +161,10 @@ class Rules:
         parents = list(dict.fromkeys(options.became.get(each, each) for each in commit.parents))
         tree = await cleaning.edited(self.git, commit.id, entries) if entries else commit.tree
         message, author = commit.message, commit.author
+        # A sync of work that has been merged leaves a merge that joins nothing new.
+        is_idle = is_merge and len(parents) > 1 and not await self.git.walk(parents[1:], parents[:1], "-1")
+        if is_idle and tree == await self.git.tree_of(parents[0]):
+            return parents[0]
         if commit.is_snapshot:
             if len(parents) == 1 and tree == await self.git.tree_of(parents[0]):
                 return parents[0]
@@ -184,17 +190,26 @@ class Rules:
         return await self._write(tree, parents, message, author)
 
     async def _incoming(self, tip: str) -> list[_Commit]:
-        """Each after its parents. What a remote has is published, and the job's base is the user's."""
-        git, base = self.git, self._result.base
+        """Each after its parents. The job's base is the user's, and the remote's main line is published."""
+        git, bases = self.git, [self._result.base, *self._result.task_bases]
+        published = ["--glob=refs/remotes/*/HEAD"]
+        if branch := await git.branch():
+            published += await git.lines("for-each-ref", "--format=%(upstream)", f"refs/heads/{branch}")
+        # An upstream may be a local branch, or have gone.
+        known = [
+            "--ignore-missing",
+            tip,
+            "--not",
+            "HEAD",
+            *(each for each in published if "/remotes/" in each),
+        ]
 
         async def beyond(*refs: str) -> set[str]:
-            return set(await git.lines("rev-list", tip, "--not", "HEAD", *refs))
+            return set(await git.lines("rev-list", *known, *refs, "--"))
 
-        not_ours = [f"--exclude={folder}/*" for folder in FOLDERS]
-        unpublished = ["HEAD", *(f"--exclude=*/{folder}/*" for folder in FOLDERS), "--remotes", "--tags"]
         fields = "--format=%H%x00%T%x00%P%x00%an%x00%ae%x00%ad%x00%B"
         listing = ("--no-show-signature", "--no-notes", "--reverse", "--topo-order", "--date=raw", fields)
-        words = await git.entries("log", *listing, "--encoding=UTF-8", tip, "--not", *unpublished, "--")
+        words = await git.entries("log", *listing, "--encoding=UTF-8", *known, "--")
         commits = [
             _Commit(
                 commit,
@@ -205,7 +220,7 @@ class Rules:
             )
             for commit, tree, parents, name, email, date, message in zip(*[iter(words)] * 7, strict=True)
         ]
-        own = await beyond(base)
+        own = await beyond(*bases)
         if all(each.id in own for each in commits):
             return commits
         unfetched = await beyond("--branches", "--remotes", "--tags") - own
@@ -215,7 +230,7 @@ class Rules:
                 f"{self._options.name} builds on {len(unfetched)} commit(s) that are on no branch here",
                 f"`git fetch` first, so that they are not taken for its work, or use --squash. {_UNCHANGED}",
             )
-        counted = own if self._result.path else own | await beyond(*not_ours, "--branches")
+        counted = own if self._result.path else own | await beyond(*USERS_REFS)
         return [each for each in commits if each.id in counted]
 
     async def _merged_before(self, commits: Sequence[_Commit]) -> dict[str, str]:
@@ -253,7 +268,7 @@ class Rules:
             raise FleetError(
                 Code.FAILED,
                 f"{self._options.name} adds files that you ignore, in {commit}: {some(sorted(paths))}",
-                f"--squash leaves them out. {_UNCHANGED}",
+                f"--squash leaves them out; to keep them, `pull` it and use `git merge`. {_UNCHANGED}",
             )
         return self._dropped(paths)
 

@@ -69,7 +69,10 @@ class _Files:
 
     def restore(self) -> None:
         for path in self._files():
-            (self._top / path).unlink()
+            if path not in self._kept or os.path.islink(
+                self._top / path
+            ):  # the rest are replaced in one step
+                (self._top / path).unlink()
         for folder in filter(self._is_folder, self._new_folders):
             with contextlib.suppress(OSError):
                 (self._top / folder).rmdir()
