@@ -23,6 +23,8 @@ from orca_proto.v1.workspace_pb2 import PackFrame, Project
 BASES = "refs/orca/bases/"
 # Marks the id of a project that is a clone on a host. No other id has a dot.
 CLONE = "clone."
+# For a thin pack from a partial clone, where git would die looking for a delta against a file that it lacks.
+NO_DELTAS = "pack.window=0"
 
 
 @dataclass

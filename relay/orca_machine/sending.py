@@ -94,6 +94,8 @@ async def frames(
 async def _thin_pack(
     source: Git, revisions: Iterable[str], options: list[str], flow: Flow
 ) -> AsyncGenerator[CodeFrame, None]:
+    if packs.is_partial(await source.common_folder()):
+        source = source.given(packs.NO_DELTAS)
     argv = source.command(*_PACK, "--thin", "--stdout", *options)
     async with programs.started(argv, env=source.env) as program:
         program.stdin.write("".join(f"{line}\n" for line in revisions).encode())

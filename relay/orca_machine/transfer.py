@@ -190,6 +190,8 @@ class ObjectsServicer:
         first = await rpc.first(frames)
         async with self.opened(first.project, context, False) as (bare, flow):
             source = self.of_worktree(bare, first.worktree) if first.worktree else bare
+            if packs.is_partial(bare.folder) or packs.is_partial(source.folder):
+                source = source.given(packs.NO_DELTAS)
             await packs.upload(source, first.refs, frames, context.write, flow)
 
     @served

@@ -10,7 +10,10 @@ from tests.differential.scripts import Script
 # Each of these has shown a fault: a crash at 100 objects, the deletion of a result that could not be fetched,
 # a merge from one of several merge bases, and files dropped outside a sparse checkout's cone.
 MANY_OBJECTS, UNFETCHABLE, CRISS_CROSS, OUTSIDE_THE_CONE = 21, 26, 967, 34
-SEEDS = [MANY_OBJECTS, UNFETCHABLE, CRISS_CROSS, OUTSIDE_THE_CONE, 18, 56, 79, 131, 308, 346, 926]
+# In a shallow partial clone, git looked for a delta against a file that was not there.
+ABSENT_BASE = 932
+SEEDS = [MANY_OBJECTS, UNFETCHABLE, CRISS_CROSS, OUTSIDE_THE_CONE, ABSENT_BASE]
+SEEDS += [18, 56, 79, 131, 308, 346, 926]
 
 
 def steps(*seeds):
