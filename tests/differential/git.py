@@ -3,9 +3,13 @@
 import os
 import subprocess
 
+# A newer git goes on with its maintenance in the background, in a folder that is about to be deleted.
+_NO_MAINTENANCE = {"GIT_CONFIG_PARAMETERS": "'maintenance.auto=false'"}
+
 
 def attempt(folder, *argv, stdin=b"", env=None):
-    return subprocess.run(argv, cwd=folder, input=stdin, capture_output=True, env=os.environ | (env or {}))
+    env = os.environ | _NO_MAINTENANCE | (env or {})
+    return subprocess.run(argv, cwd=folder, input=stdin, capture_output=True, env=env)
 
 
 def run(folder, *argv, **options):
