@@ -44,7 +44,11 @@ def _serve_once(paths: RelayPaths) -> int:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(relay.pid, signal.SIGKILL)
         relay.wait()
-    return relay.returncode
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Popen.__del__ would swallow the SystemExit
+    status = relay.returncode
+    del relay
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    return status
 
 
 def run(paths: RelayPaths) -> None:
