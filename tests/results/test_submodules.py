@@ -87,3 +87,13 @@ def test_a_pinned_repository_with_no_commit_is_named_and_holds_up_no_pull(lab, d
 
     assert "(pkg)" in desk.notices[-1]
     assert desk.refusal("remove_worktree", "job").code == "unsaved_work"
+
+
+def test_a_tagged_commit_in_a_submodule_that_the_job_removed_is_not_lost(lab, desk, library):
+    tagged = f"cd lib; touch new; {COMMIT}; git tag v2; git checkout -q HEAD^; cd .."
+    desk.work("job", f"{tagged}; git rm -q lib; git commit -qm 'Drop lib'")
+    desk.work("clean", "git rm -q lib; git commit -qm 'Drop lib'")
+    desk.fleet.pull("job", "clean")
+
+    assert "submodule commits (lib" in desk.refusal("remove_worktree", "job").message
+    desk.fleet.remove_worktree("clean")

@@ -25,6 +25,8 @@ from orca_relay.worktrees.records import Worktree
 _ONLY_STAGED = re.compile("[MAT][MDT]")
 _UNMERGED = re.compile("U.|.U|AA|DD")
 _MARKER = re.compile(rb"^<{7} ", re.MULTILINE)
+# For `rev-list` in a submodule: leaves out what was fetched, or placed there by us.
+_NOT_GIVEN = ("--not", "--remotes", "--glob=refs/orca")
 
 
 @dataclass(frozen=True)
@@ -264,13 +266,18 @@ async def _submodules(found: Capture, index: Index) -> dict[str, str]:
 async def _note_foreign(found: Capture, inner: Capture, pin: str) -> None:
     """A repository that the job brought in has no project for its commits to travel in."""
     git, name = inner.source.git, inner.source.prefix.removesuffix("/")
-    elsewhere = ("--not", "--remotes", "--glob=refs/orca")
-    if await git.present([pin]) and await git("rev-list", "-1", pin, *elsewhere):
+    if await git.present([pin]) and await git("rev-list", "-1", pin, *_NOT_GIVEN):
         found.result.stray_pins.append(readable(name))
-    if await git("rev-list", "-1", "--reflog", "--branches", "--ignore-missing", "HEAD", *elsewhere):
+    if await _has_own_commits(git):
         found.left.add(Kind.SUBMODULE_COMMITS, [name])
     elif inner.changes or inner.left:
         found.left.add(Kind.SUBMODULE_CHANGES, [name])
+
+
+async def _has_own_commits(git: Git) -> bool:
+    return bool(
+        await git("rev-list", "-1", "--reflog", "--branches", "--ignore-missing", "HEAD", *_NOT_GIVEN)
+    )
 
 
 def _standing(found: Capture, index: Index) -> dict[str, str]:
@@ -297,6 +304,5 @@ async def _retired_submodules(found: Capture) -> None:
         if folder in in_use or name in found.left.names.get(Kind.SUBMODULE_COMMITS, ()):
             continue
         git = Git(folder, found.source.git.env, bare=True).given(GIT_WORK_TREE="/")  # its own may have gone
-        elsewhere = ("--not", "--remotes", "--tags", "--glob=refs/orca")
-        if (folder / "HEAD").exists() and await git("rev-list", "-1", "--all", "--reflog", *elsewhere):
+        if (folder / "HEAD").exists() and await _has_own_commits(git):
             found.left.add(Kind.SUBMODULE_COMMITS, [name])
