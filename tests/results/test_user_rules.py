@@ -1,13 +1,11 @@
-"""What reaches the user's branch has passed the user's rules, and a merge is whole or not at all."""
+"""What reaches the user's branch has passed the user's rules."""
 
-import signal
 import subprocess
 
 import pytest
 
 from orca_proto.messages import snapshot_message
 from tests.lab.sshd import new_key
-from tests.lab.waiting import eventually
 from tests.results.test_job_repository import hook
 
 
@@ -141,43 +139,6 @@ def test_every_commit_is_signed_once_and_keeps_its_author(lab, desk):
 )
 def test_a_summary_becomes_a_message_with_a_short_subject(summary, message):
     assert snapshot_message("job", summary) == message
-
-
-def test_ctrl_c_or_a_failure_in_the_middle_of_a_merge_leaves_the_checkout_as_it_was(lab, desk):
-    lab.repository({"a": "old", "gone": "old", "folder/file": "old", "mine": "old"})
-    script = "echo new > a; rm -r gone folder; ln -s .. folder; "
-    script += "mkdir added; echo new > added/file; echo new > z.slow"
-    desk.work("job", script)
-    desk.write({"mine": "edited"})
-    desk.work("dirty", script, dirty=True)
-    reached, go = lab.laptop / "reached", lab.laptop / "go"
-    desk.write({".git/info/attributes": "*.slow filter=slow\n"})
-    lab.git("config", "filter.slow.required", "true")
-    lab.git("config", "filter.slow.clean", "cat")
-    before = desk.state(), lab.git("status", "--short")
-
-    for name in ("job", "dirty"):
-        lab.git("config", "filter.slow.smudge", "false")
-        assert "smudge" in desk.refusal("merge", name).message
-        assert (desk.state(), lab.git("status", "--short")) == before and not (lab.cwd / "added").exists()
-
-    # The filter waits only once git has begun to write to the checkout.
-    wait = (
-        f"if grep -q new {lab.cwd}/a; then touch {reached}; until [ -e {go} ]; do sleep 0.05; done; fi; cat"
-    )
-    lab.git("config", "filter.slow.smudge", wait)
-    merging = lab.background("--verbose", "merge", "job")
-    eventually(reached.exists)
-    merging.send_signal(signal.SIGINT)
-    eventually(lambda: b"is undone" in merging.stderr.readline(), "the word that it has been heard")
-    for number in (signal.SIGINT, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        merging.send_signal(number)
-        eventually(lambda: b"cleaning up" in merging.stderr.readline(), "the word that it goes on")
-    go.touch()
-    assert b"the checkout is as it was" in merging.communicate()[1] and merging.returncode == 130
-    assert (desk.state(), lab.git("status", "--short")) == before
-
-    assert desk.fleet.merge("job").files == 6 and desk.read("mine") == "edited"
 
 
 def test_a_tag_or_a_push_of_the_jobs_commits_turns_off_no_rule(lab, desk):

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.home.undoable import wait_through_ctrl_c
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -29,12 +30,31 @@ def _wait_for(work: Coroutine[Any, Any, _Result]) -> _Result:
         future.cancel()  # after a Ctrl-C
 
 
+def _wait_for_clean_up(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """After a Ctrl-C it raises only once the work has cleaned up, however many more come."""
+    idle = threading.Event()
+    idle.set()
+
+    async def run() -> _Result:
+        idle.clear()
+        try:
+            return await work
+        finally:
+            idle.set()
+
+    try:
+        return _wait_for(run())
+    finally:
+        wait_through_ctrl_c(idle)
+
+
 def _call(
     method: Callable[Concatenate[AsyncFleet, _Arguments], Coroutine[Any, Any, _Result]],
+    wait: Callable[[Coroutine[Any, Any, _Result]], _Result] = _wait_for,
 ) -> Callable[Concatenate["Fleet", _Arguments], _Result]:
     @functools.wraps(method)
     def call(self: "Fleet", /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        return _wait_for(method(self._client, *arguments, **options))
+        return wait(method(self._client, *arguments, **options))
 
     return call
 
@@ -119,7 +139,7 @@ class Fleet:
     diff = _call(AsyncFleet.diff)
     compare = _call(AsyncFleet.compare)
     pull = _call(AsyncFleet.pull)
-    merge = _call(AsyncFleet.merge)
+    merge = _call(AsyncFleet.merge, _wait_for_clean_up)
     sync = _call(AsyncFleet.sync)
     worktrees = _call(AsyncFleet.worktrees)
     create_worktree = _call(AsyncFleet.create_worktree)

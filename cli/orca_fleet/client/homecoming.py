@@ -181,7 +181,7 @@ class HomeCalls(WorktreeCalls):
         *,
         partial: bool,
     ) -> Merge:
-        from orca_fleet.client.home import applying, merging
+        from orca_fleet.client.home import applying, merging, undoable
 
         name, dirty = entry.worktree.name, entry.worktree.dirty
         for job in jobs:
@@ -193,6 +193,11 @@ class HomeCalls(WorktreeCalls):
                 )
             if job.state in ("waiting", "blocked") and job.verdict == "live":
                 self._notice(f"{job.name} is {job.state}, so its work may be unfinished")
+        for folder in await undoable.left_behind(checkout.git):
+            self._notice(
+                f"an earlier merge did not end, and {folder} has its files as they were before; "
+                "delete that once `git status` looks right"
+            )
         incoming = await self._fetch(checkout, entry, may_be_ahead=True)
         branch, result = incoming[0].branch, incoming[0].result
         if await checkout.git.branch() == branch.name:

@@ -1,23 +1,29 @@
 """Changing checkouts wholly or not at all, whether git fails half way or the user presses Ctrl-C."""
 
 import asyncio
+import atexit
+import concurrent.futures
 import contextlib
 import logging
 import os
 import shutil
+import signal
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from orca_machine.git import Git
+from orca_proto.errors import Code, FleetError
 
 log = logging.getLogger(__name__)
 
 _Answer = TypeVar("_Answer")
 # In the git folder: the index, and what tells git that a merge is under way.
 _STATE = ("index", "MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "SQUASH_MSG", "AUTO_MERGE")
+_PREFIX = "orca-undo-"
 
 
 async def change(
@@ -25,30 +31,77 @@ async def change(
 ) -> _Answer:
     """Runs `work`, which changes only these paths, the index and HEAD of each checkout, by a detached git.
 
-    It has a thread and a loop of its own, which no cancellation reaches, and which Python waits for at exit.
+    The outermost checkout comes first. The work has a thread and a loop of its own, which no cancellation
+    reaches. Neither this call nor the program ends before it does.
     """
-    cancelled = threading.Event()
+    cancelled, ended = threading.Event(), threading.Event()
+    outcome: concurrent.futures.Future[_Answer] = concurrent.futures.Future()
+    wait = partial(wait_through_ctrl_c, ended)
 
-    async def guarded() -> _Answer:
-        async with contextlib.AsyncExitStack() as stack:
-            backups = [await _Backup.make(git.detached(), paths, stack) for git, paths in touched]
-            try:
-                answer = await work()
-                if cancelled.is_set():
-                    raise asyncio.CancelledError
-                return answer
-            except BaseException:
-                for backup in reversed(backups):
-                    await backup.restore()
-                raise
+    def run() -> None:
+        try:
+            outcome.set_result(asyncio.run(_guarded(touched, work, cancelled)))
+        except BaseException as error:
+            outcome.set_exception(error)
+        finally:
+            ended.set()
+            atexit.unregister(wait)
 
-    running = asyncio.ensure_future(asyncio.to_thread(lambda: asyncio.run(guarded())))
+    # Python's own wait for a thread ends at a Ctrl-C.
+    atexit.register(wait)
+    threading.Thread(target=run, daemon=True).start()
+    running = asyncio.wrap_future(outcome)
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError:
+            cancelled.set()
+            log.debug("what git is writing is undone once it has ended")
+    return running.result()  # which raises after a cancellation, unless the change was complete already
+
+
+def wait_through_ctrl_c(event: threading.Event) -> None:
+    with contextlib.ExitStack() as stack:
+        if not event.is_set() and threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGINT, lambda *_: log.debug("Ctrl-C changes nothing now"))
+            stack.callback(signal.signal, signal.SIGINT, before)
+            log.debug("waiting for the merge to end")
+        event.wait()
+
+
+async def left_behind(git: Git) -> list[Path]:
+    """The backups of changes that were neither completed nor undone."""
+    return sorted((await git.own_folder()).glob(f"{_PREFIX}*"))
+
+
+async def _guarded(
+    touched: Sequence[tuple[Git, Sequence[str]]],
+    work: Callable[[], Awaitable[_Answer]],
+    cancelled: threading.Event,
+) -> _Answer:
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=await touched[0][0].detached().own_folder()))
+    backups = []
     try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        cancelled.set()
-        log.debug("what git is writing is undone once it has ended")
-        return await running  # which raises, unless the change was complete already
+        for number, (git, paths) in enumerate(touched):
+            place = folder / f"submodule-{number}-{git.folder.name}" if number else folder
+            backups.append(await _Backup.make(git.detached(), paths, place))
+        answer = await work()
+        if cancelled.is_set():
+            raise asyncio.CancelledError
+    except BaseException:
+        try:
+            for backup in reversed(backups):
+                await backup.restore()
+        except (OSError, FleetError) as error:
+            raise FleetError(
+                Code.FAILED,
+                f"the merge stopped half way, and could not be undone: {error}",
+                f"{folder} has the files that are not back yet, as they were before.",
+            ) from None
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+    return answer
 
 
 class _Files:
@@ -57,11 +110,14 @@ class _Files:
     def __init__(self, top: Path, paths: Sequence[str], folder: Path) -> None:
         self._top = top.resolve()
         self._paths = sorted(paths)
-        self._kept = {path: folder / str(number) for number, path in enumerate(self._files())}
+        self._kept: dict[str, Path] = {}
         parents = {parent for path in paths for parent in (Path(path), *Path(path).parents)}
         self._new_folders = sorted((each for each in parents if not self._is_folder(each)), reverse=True)
-        folder.mkdir()
-        for path, copy in self._kept.items():
+        for path in self._files():
+            if os.path.lexists(copy := folder / path):  # a second spelling, where case does not count
+                continue
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            self._kept[path] = copy
             try:
                 os.link(self._top / path, copy, follow_symlinks=False)
             except OSError:  # another file system, or one without links
@@ -69,15 +125,16 @@ class _Files:
 
     def restore(self) -> None:
         for path in self._files():
-            if path not in self._kept or os.path.islink(
-                self._top / path
-            ):  # the rest are replaced in one step
+            # The rest are replaced in one step.
+            if path not in self._kept or os.path.islink(self._top / path):
                 (self._top / path).unlink()
         for folder in filter(self._is_folder, self._new_folders):
             with contextlib.suppress(OSError):
                 (self._top / folder).rmdir()
         for path, copy in self._kept.items():
             (self._top / path).parent.mkdir(parents=True, exist_ok=True)
+            if os.path.isdir(self._top / path):  # `move` would put the file inside it
+                (self._top / path).rmdir()
             shutil.move(copy, self._top / path)
 
     def _is_folder(self, path: Path) -> bool:
@@ -97,9 +154,8 @@ class _Backup:
         self._git, self._head, self._branch, self._files = git, head, branch, files
 
     @classmethod
-    async def make(cls, git: Git, paths: Sequence[str], stack: contextlib.AsyncExitStack) -> "_Backup":
+    async def make(cls, git: Git, paths: Sequence[str], folder: Path) -> "_Backup":
         own = await git.own_folder()
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orca-undo-", dir=own)))
         files = [_Files(git.folder, paths, folder / "files"), _Files(own, _STATE, folder / "state")]
         return cls(git, await git("rev-parse", "HEAD"), await git.branch(), files)
 
