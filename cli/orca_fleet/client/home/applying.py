@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orca_fleet.client.home import cleaning, undoable
+from orca_fleet.client.home import cleaning, last_merge, undoable
 from orca_fleet.client.home.branch import check_untracked
 from orca_fleet.client.home.cleaning import GITLINK
 from orca_fleet.client.home.merging import Incoming, Outcome, check_room
@@ -27,6 +27,8 @@ class _Step:
     base: str
     work: str
     paths: list[str]
+    # As for `Branch.note_taken`.
+    own: tuple[str, str] | None
 
 
 async def apply(incoming: Sequence[Incoming], options: Options) -> Outcome | None:
@@ -56,17 +58,9 @@ async def _prepare(
     scratch = await stack.enter_async_context(work_trees.staged(git, overlooked=True))
     files = await scratch("write-tree")
     ours = await work_trees.commit(git, files, [], "The working tree before a merge")
-    work = await rules.as_one([result.base], incoming.tip, drop_ignored=False)
-    # A submodule's work is applied inside it, and its pin stays.
-    prefix = os.fsdecode(result.path + b"/") if result.path else ""
-    pins: dict[str, tuple[str, str] | None] = {
-        each.path: (GITLINK, each.before)
-        for each in await cleaning.changes_between(git, result.base, work)
-        if each.mode == GITLINK and each.before and prefix + each.path in inner
-    }
-    if pins:
-        work = await work_trees.commit(git, await cleaning.edited(git, work, pins), [result.base], "The work")
-    base = await branch.earlier_work(result.base, ours) or result.base
+    work = await _work(incoming, rules, inner, incoming.tip)
+    last = await last_merge.find(branch, result, incoming.tip, result.base, ours)
+    base = last.base if last else result.base
     changes = await cleaning.changes_between(git, base, work)
     written = [each.path for each in changes if not each.is_deleted]
     # A file that the user had given the job is merged, tracked or not. A new one replaces nothing.
@@ -76,7 +70,25 @@ async def _prepare(
     await check_room(git, [each.blob for each in changes if not each.is_deleted and each.mode != GITLINK])
     # Git follows a file that the user has renamed meanwhile.
     paths = [*(each.path for each in changes), *await work_trees.changed(git, base, files, "A")]
-    return _Step(incoming, scratch.detached(), ours, base, work, list(dict.fromkeys(paths)))
+    own = None
+    if incoming.tip != result.commit:
+        own = result.commit, await _work(incoming, rules, inner, result.commit)
+    return _Step(incoming, scratch.detached(), ours, base, work, list(dict.fromkeys(paths)), own)
+
+
+async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> str:
+    """As one commit on the job's base. A submodule's work is applied inside it, and its pin stays."""
+    git, result = incoming.branch.git, incoming.result
+    work = await rules.as_one([result.base], tip, drop_ignored=False)
+    prefix = os.fsdecode(result.path + b"/") if result.path else ""
+    pins: dict[str, tuple[str, str] | None] = {
+        each.path: (GITLINK, each.before)
+        for each in await cleaning.changes_between(git, result.base, work)
+        if each.mode == GITLINK and each.before and prefix + each.path in inner
+    }
+    if not pins:
+        return work
+    return await work_trees.commit(git, await cleaning.edited(git, work, pins), [result.base], "The work")
 
 
 async def _write(step: _Step) -> Outcome | None:
@@ -100,7 +112,7 @@ async def _write(step: _Step) -> Outcome | None:
         await _check_written(scratch, incoming)
         if await scratch("write-tree") == await git.tree_of(step.ours):
             return None
-    await branch.note_taken(step.incoming.tip, step.base, step.work, None)
+    await branch.note_taken(step.incoming.tip, step.base, step.work, None, step.own)
     prefix = os.fsdecode(step.incoming.result.path + b"/") if step.incoming.result.path else ""
     return Outcome(len(incoming), [prefix + path for path in await _mark_conflicts(git, unmerged)])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_machine import merges, work_trees
+from orca_machine import work_trees
 from orca_machine.git import NO_HOOKS, Git, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import slug
@@ -16,6 +16,7 @@ PULLED = "refs/orca/pulled/"
 #   work   the commit as it was pulled
 #   to     that commit as the user's rules left it, and `from` what it was measured from
 #   in     the commit by which a branch of the user's has it
+#   job    if `work` has commits of the user's on top: the job's own, and `job-to` that as the rules left it
 TAKEN = "refs/orca/taken/"
 # By a job's name, a folder of its side commits.
 KEPT = "refs/orca/kept/"
@@ -113,25 +114,12 @@ class Branch:
         await self.git.set_refs(refs)
         return list(refs)
 
-    async def earlier_work(self, fork: str, ours: str) -> str | None:
-        """The work that was last taken, if it came after `fork` and `ours` still has it."""
-        git, taken = self.git, await self.taken()
-        start, end = taken.get("from"), taken.get("to")
-        if not start or not end or not await git.is_ancestor(fork, end):
-            return None
-        if await git.is_ancestor(end, ours):
-            return end
-        ours_win = await merges.from_bases(git, [start], end, ours)
-        if ours_win.tree != await git.tree_of(ours):
-            return None
-        theirs_win = ours_win if ours_win.clean else await merges.from_bases(git, [start], ours, end)
-        for path in await work_trees.changed(git, ours_win.tree, theirs_win.tree):
-            if not await _was_resolved(git, path, end):
-                return None
-        return end
-
-    async def note_taken(self, work: str, start: str, end: str, landed: str | None) -> None:
-        refs = {"work": work, "from": start, "to": end, "in": landed}
+    async def note_taken(
+        self, work: str, start: str, end: str, landed: str | None, own: tuple[str, str] | None = None
+    ) -> None:
+        """`own` is `job` and `job-to`."""
+        job, job_to = own or (None, None)
+        refs = {"work": work, "from": start, "to": end, "in": landed, "job": job, "job-to": job_to}
         await self.git.set_refs({f"{TAKEN}{self.worktree_id}/{name}": new for name, new in refs.items()})
 
     async def _is_namesakes(self, tip: str) -> bool:
@@ -157,14 +145,6 @@ async def inherit(git: Git, worktree_id: str, earlier_ids: Sequence[str]) -> Non
         await git.set_refs(
             {name.replace(last, worktree_id): tip for name, tip in refs.items() if last in name}
         )
-
-
-async def _was_resolved(tree: Git, path: str, theirs: str) -> bool:
-    """The index remembers a conflict that was resolved, and forgets one that was reset or stashed away."""
-    entries = await tree.entries("ls-files", "--resolve-undo", "--", f":(literal){path}")
-    versions = {stage: blob for _, blob, stage in (entry.partition("\t")[0].split() for entry in entries)}
-    wanted = await tree.optional("rev-parse", "--quiet", "--verify", f"{theirs}:{path}")
-    return bool(versions) and versions.get("3") == wanted
 
 
 async def check_untracked(tree: Git, written: Sequence[str], label: str) -> None:

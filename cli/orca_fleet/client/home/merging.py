@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from orca_fleet.client.home import cleaning, undoable
+from orca_fleet.client.home import cleaning, last_merge, undoable
 from orca_fleet.client.home.branch import USERS_REFS, Branch, check_untracked, guarded
 from orca_fleet.client.home.cleaning import GITLINK
 from orca_fleet.client.home.rules import Options, Rules
@@ -54,6 +54,8 @@ class _Plan:
     # Git would not find that base by itself.
     has_own_base: bool
     merged: Merged
+    # As for `Branch.note_taken`.
+    own: tuple[str, str] | None
 
 
 async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | None:
@@ -67,9 +69,9 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         except FleetError:
             message = f"{top.branch.name} has no history in common with HEAD"
             raise FleetError(Code.BAD_INPUT, message, "Is this the right repository?") from None
-        earlier = await top.branch.earlier_work(bases[0], head)
-        taken = await top.branch.taken()
-        if bases == [top.tip] or (earlier and top.tip in (earlier, taken.get("work"))):
+        last = await last_merge.find(top.branch, top.result, top.tip, bases[0], head)
+        earlier, has_new_drafts = (last.base, last.has_new_drafts) if last else (None, False)
+        if (last and last.is_same) or (bases == [top.tip] and not has_new_drafts):
             await _pull_all(incoming)
             return None
         dropped = await _dropped_commits(top, git, options)
@@ -87,7 +89,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
             await _check_changes(git, await work_trees.changed(git, earlier or bases[0], top.tip))
         for each in reversed(inner):
             await _submodule_work(each, options, stack)
-        plan = await _plan(top, rules, options, head, bases, earlier)
+        plan = await _plan(top, rules, options, head, bases, earlier, has_new_drafts=has_new_drafts)
         if not plan:
             await _pull_all(incoming)
             return None
@@ -149,26 +151,46 @@ async def _submodule_work(inner: Incoming, options: Options, stack: contextlib.A
 
 
 async def _plan(
-    top: Incoming, rules: Rules, options: Options, head: str, bases: list[str], earlier: str | None
+    top: Incoming,
+    rules: Rules,
+    options: Options,
+    head: str,
+    bases: list[str],
+    earlier: str | None,
+    *,
+    has_new_drafts: bool,
 ) -> _Plan | None:
     git = rules.git
     work = await (rules.as_one(bases, top.tip) if options.squash else rules.replay(top.tip))
     natural = await merges.bases_of(git, head, work)
-    if natural == [work]:
+    if natural == [work] and not has_new_drafts:
         return None
-    if earlier and not await git.is_ancestor(earlier, natural[0]):
-        plan = _Plan(head, work, [earlier], True, await merges.from_bases(git, [earlier], head, work))
+    own = await _own_part(top, rules, options, head)
+    if earlier and (natural == [work] or not await git.is_ancestor(earlier, natural[0])):
+        plan = _Plan(head, work, [earlier], True, await merges.from_bases(git, [earlier], head, work), own)
     elif natural == [head]:
-        plan = _Plan(head, work, natural, False, Merged(await git.tree_of(work), True, []))
+        plan = _Plan(head, work, natural, False, Merged(await git.tree_of(work), True, []), own)
     else:
-        plan = _Plan(head, work, natural, False, (await merges.trees(git, [(head, work)]))[0])
+        plan = _Plan(head, work, natural, False, (await merges.trees(git, [(head, work)]))[0], own)
     adds_nothing = plan.merged.clean and plan.merged.tree == await git.tree_of(head)
     return None if adds_nothing and (options.squash or plan.has_own_base) else plan
+
+
+async def _own_part(top: Incoming, rules: Rules, options: Options, head: str) -> tuple[str, str] | None:
+    """The job's commit and what the rules make of it, if the user has committed on top of that."""
+    if (commit := top.result.commit) == top.tip:
+        return None
+    if options.squash:
+        return commit, await rules.as_one(await merges.bases_of(rules.git, head, commit), commit)
+    return commit, options.became.get(commit, commit)
 
 
 async def _final_commit(top: Incoming, rules: Rules, options: Options, plan: _Plan) -> str:
     if options.squash:
         return await rules.commit(plan.merged.tree, [plan.head], options.whole_message)
+    if plan.has_own_base and await rules.git.is_ancestor(plan.work, plan.head):  # there is nothing to join
+        message = options.message or f"Update the work of {options.name}"
+        return await rules.commit(plan.merged.tree, [plan.head], message)
     has_message = not options.message or top.tip == top.result.commit != top.result.head
     may_fast_forward = has_message and is_true(rules.config.get("merge.ff", "true"))
     if plan.bases == [plan.head] and not plan.has_own_base and may_fast_forward:
@@ -275,7 +297,9 @@ async def _move_checkout(
             await move.git("checkout", "--quiet", "--detach", move.pin)
         if await git("rev-parse", "HEAD") != final:
             raise FleetError(Code.FAILED, f"git did not move the checkout to the work of {options.name}")
-        await _record(top, plan.bases[0], plan.work, final if options.squash else plan.work, options)
+        await _record(
+            top, plan.bases[0], plan.work, final if options.squash else plan.work, options, plan.own
+        )
         for each in incoming[1:]:
             became = options.became.get(each.result.commit, each.result.commit)
             await _record(each, each.result.base, became, became, options)
@@ -288,9 +312,16 @@ async def _move_checkout(
         )
 
 
-async def _record(incoming: Incoming, base: str, work: str, landed: str, options: Options) -> None:
+async def _record(
+    incoming: Incoming,
+    base: str,
+    work: str,
+    landed: str,
+    options: Options,
+    own: tuple[str, str] | None = None,
+) -> None:
     branch = incoming.branch
-    await branch.note_taken(incoming.tip, base, work, landed)
+    await branch.note_taken(incoming.tip, base, work, landed, own)
     # So that git knows it as merged. A submodule's commit may have nothing else to hold it.
     if work != incoming.tip and (incoming.result.path or not options.squash):
         await branch.git.detached().attempt("branch", "--force", "--no-track", branch.name, work)
@@ -319,7 +350,8 @@ async def _leave_conflict(
         else:
             (folder / "MERGE_HEAD").write_text(f"{plan.work}\n")
             (folder / "MERGE_MSG").write_text(f"{_merge_message(top, options).strip()}\n")
-        await top.branch.note_taken(top.tip, plan.bases[0], plan.work, None if options.squash else plan.work)
+        landed = None if options.squash else plan.work
+        await top.branch.note_taken(top.tip, plan.bases[0], plan.work, landed, plan.own)
         return conflicts or plan.merged.conflicts or paths
 
     return Outcome(len(paths), list(map(readable, await undoable.change([(git, paths)], work))))
