@@ -147,6 +147,24 @@ def test_a_replacement_that_does_not_start_leaves_the_old_job_as_it_was(lab, des
     assert sorted(each.name for each in tree.parent.iterdir()) == ["job", "try-1", "try-2"]
 
 
+def test_a_branch_that_was_once_pulled_goes_only_while_the_user_has_it(lab, desk, big):
+    lab.repository()
+    desk.work("job", f"touch first; {COMMIT}")
+    (pulled,) = desk.fleet.pull("job")
+    desk.fleet.remove("job", worktree=True)
+    lab.git("branch", "-D", "orca/job")
+
+    desk.work("job")
+
+    (bare,) = lab.relay_paths(big).repositories.glob("*.git")
+    aside = f"orca/job-{pulled.commit[:7]}"
+    assert lab.git("rev-parse", aside, cwd=bare) == pulled.commit and aside in desk.notices[-1]
+    assert aside in desk.refusal("remove_host", "big", uninstall=True).message
+    lab.git("branch", "again", pulled.commit)
+    lab.cli("hosts", "remove", "big", "--uninstall", cwd=lab.laptop)
+    assert not big.root.exists()
+
+
 def test_uninstalling_spares_a_commit_that_only_a_tag_holds_and_an_accounts_conversations(lab, desk, big):
     lab.repository()
     desk.work("job", f"git switch -q --detach; touch new; {COMMIT}; git tag only; git switch -q -")

@@ -16,6 +16,7 @@ from orca_fleet.client.home import holdings
 from orca_fleet.client.home.holdings import Holdings
 from orca_machine.checkout import PROJECT_FILE, Checkout
 from orca_machine.git import Git
+from orca_machine.packs import commit_id
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.code_pb2 import (
@@ -94,6 +95,14 @@ class CodeCalls(AgentCalls):
         with contextlib.suppress(FleetError):
             found.insert(0, await intent.find_checkout(None))
         return list({each.top: each for each in found if each}.values())
+
+    async def _held_at_home(self, project_ids: Iterable[str], commits: Iterable[str]) -> set[str]:
+        """Those of `commits` that the user's repositories of these projects, or their submodules, hold."""
+        asked, held = list(map(commit_id, commits)), set[str]()
+        checkouts = {each.top: each for one in project_ids for each in await self._checkouts_for(one)}
+        for checkout in checkouts.values():
+            held |= await (await Holdings.read(checkout)).among(asked)
+        return held
 
     async def _send_receipts_for(self, names: Sequence[str] | None, host: str | None = None) -> None:
         """For the worktrees of these jobs, groups or names, or for all. What cannot be found needs none."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from orca_fleet.client import convert, intent
 from orca_fleet.client.code import Repository, Source
-from orca_fleet.client.home.holdings import Holdings
 from orca_fleet.client.plan_models import MESSAGE_TYPES, Dispatch, Message, Task, TaskState
 from orca_fleet.client.results import ResultCalls
 from orca_proto import request_ids, rpc, task_states
@@ -209,11 +208,9 @@ class PlanCalls(ResultCalls):
                 if commit
             ]
 
-        results, stored = await self._plans(commits), set[str]()
+        results = await self._plans(commits)
         project = (await self._locate_one(plan, None)).worktree.project
-        for checkout in await self._checkouts_for(project.id):
-            stored |= await (await Holdings.read(checkout)).among(results)
-        return stored
+        return await self._held_at_home([project.id], results)
 
     async def inbox(
         self, *, types: Collection[str] = (), wait: bool = False, timeout: float | None = None

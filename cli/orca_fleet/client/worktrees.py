@@ -86,9 +86,14 @@ class WorktreeCalls(ConversationCalls):
         self, name: str, *, uninstall: bool = False, **options: Unpack[LoginOptions]
     ) -> Host:
         """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
+        request = HostRequest(name=name, uninstall=uninstall)
         if uninstall:
             await self._send_receipts_for(None, name)
-        return await self._change_host("RemoveHost", HostRequest(name=name, uninstall=uninstall), options)
+            asking = api.WorktreesRequest(host=name, kept=True)
+            kept = (await self._results(lambda stub: stub.ListWorktrees(asking))).kept
+            commits = [commit for each in kept for commit in each.commits]
+            request.stored.extend(await self._held_at_home([each.project_id for each in kept], commits))
+        return await self._change_host("RemoveHost", request, options)
 
     async def create_worktree(
         self,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 
 from orca_controller.hosts import session as sessions
@@ -21,7 +21,7 @@ from orca_proto import VERSION, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.host_admin_pb2 import HostRequest
+from orca_proto.v1.host_admin_pb2 import HostRequest, UninstallCheck
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED, HostSettings
 from orca_proto.v1.model_pb2 import Empty
@@ -150,7 +150,7 @@ class HostAdmin:
             left = [entry for entry in self._ledger.on(name) if not entry.exited]
             answer = Listing(hosts=[self._hosts.view(host)])
             if request.uninstall:
-                answer.notices.extend(await self._uninstall(host, person))
+                answer.notices.extend(await self._uninstall(host, person, request.stored))
             else:
                 if left:
                     answer.notices.append(
@@ -178,11 +178,13 @@ class HostAdmin:
             raise FleetError(trouble.code, f"{host.name}: {trouble.message}", trouble.hint)
         return await self._result(host)
 
-    async def _uninstall(self, host: Host, person: Person) -> list[str]:
+    async def _uninstall(self, host: Host, person: Person, stored: Iterable[str]) -> list[str]:
+        receipt = UninstallCheck(stored=stored)
+
         async def check() -> None:
             session = await host.reach()
             with session.calling():
-                await RelayAdminStub(session.channel).CheckUninstall(Empty(), metadata=session.metadata)
+                await RelayAdminStub(session.channel).CheckUninstall(receipt, metadata=session.metadata)
 
         await check()  # before a person is asked to log in, and again after
         with _about(host.name):

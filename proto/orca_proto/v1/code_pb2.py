@@ -29,7 +29,7 @@ from orca_proto.v1 import run_pb2 as orca__proto_dot_v1_dot_run__pb2
 from orca_proto.v1 import workspace_pb2 as orca__proto_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18orca_proto/v1/code.proto\x12\x07orca.v1\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/model.proto\x1a\x19orca_proto/v1/relay.proto\x1a\x17orca_proto/v1/run.proto\x1a\x1dorca_proto/v1/workspace.proto\"l\n\x06Report\x12\x12\n\x08progress\x18\x01 \x01(\tH\x00\x12#\n\x07listing\x18\x02 \x01(\x0b\x32\x10.orca.v1.ListingH\x00\x12!\n\x06result\x18\x03 \x01(\x0b\x32\x0f.orca.v1.ResultH\x00\x42\x06\n\x04kind\"W\n\x0c\x43loneRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x04 \x01(\t\x12\r\n\x05\x64irty\x18\x05 \x01(\x08\"V\n\x05\x43lone\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.NewWorktree\x12\x14\n\x0cproject_file\x18\x02 \x01(\x0c\x12\x0f\n\x07notices\x18\x03 \x03(\t\"\'\n\x0bWorktreeRef\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"@\n\x10WorktreesRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0f\n\x07\x65xamine\x18\x03 \x01(\x08\"A\n\x04Loss\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\r\n\x05names\x18\x03 \x03(\t\x12\r\n\x05sizes\x18\x04 \x03(\x04\"\xd0\x01\n\rWorktreeEntry\x12\x0c\n\x04host\x18\x01 \x01(\t\x12#\n\x08worktree\x18\x02 \x01(\x0b\x32\x11.orca.v1.Worktree\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0c\n\x04jobs\x18\x04 \x03(\t\x12\x0f\n\x07running\x18\x05 \x03(\t\x12\x0c\n\x04size\x18\x06 \x01(\x04\x12\x14\n\x0cidle_seconds\x18\x07 \x01(\x01\x12\x0c\n\x04work\x18\x08 \x01(\t\x12\x1d\n\x06losses\x18\t \x03(\x0b\x32\r.orca.v1.Loss\x12\r\n\x05\x65rror\x18\n \x01(\t\"Z\n\nTrashEntry\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x14\n\x0cidle_seconds\x18\x05 \x01(\x01\"\xce\x01\n\x0fWorktreeListing\x12)\n\tworktrees\x18\x01 \x03(\x0b\x32\x16.orca.v1.WorktreeEntry\x12\"\n\x05trash\x18\x02 \x03(\x0b\x32\x13.orca.v1.TrashEntry\x12:\n\tuncovered\x18\x03 \x03(\x0b\x32\'.orca.v1.WorktreeListing.UncoveredEntry\x1a\x30\n\x0eUncoveredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"x\n\x15RemoveWorktreeRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12#\n\x08\x64isposal\x18\x05 \x01(\x0e\x32\x11.orca.v1.Disposal\"+\n\x0cTrashRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\"D\n\x0b\x44iffRequest\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12\r\n\x05patch\x18\x02 \x01(\x08\"Z\n\nFileChange\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x12\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x14\n\x07removed\x18\x03 \x01(\x04H\x01\x88\x01\x01\x42\x08\n\x06_addedB\n\n\x08_removed\"=\n\x08\x44iffPart\x12\"\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x13.orca.v1.FileChange\x12\r\n\x05patch\x18\x02 \x01(\x0c\"\xca\x03\n\x06Result\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0c\n\x04head\x18\x03 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x04 \x01(\t\x12\x0c\n\x04refs\x18\x05 \x01(\t\x12\x12\n\nunfinished\x18\x06 \x01(\t\x12\x10\n\x08worktree\x18\x08 \x01(\t\x12!\n\x04side\x18\t \x03(\x0b\x32\x13.orca.v1.SideCommit\x12#\n\nsubmodules\x18\n \x03(\x0b\x32\x0f.orca.v1.Result\x12\x0c\n\x04path\x18\x0b \x01(\x0c\x12\x1e\n\x07staying\x18\x0c \x03(\x0b\x32\r.orca.v1.Loss\x12\x12\n\nstray_pins\x18\r \x03(\t\x12\x0f\n\x07\x66ilters\x18\x0e \x03(\t\x12\x12\n\nincomplete\x18\x0f \x03(\t\x12\x0f\n\x07notices\x18\x10 \x03(\t\x12\x31\n\tsummaries\x18\x11 \x03(\x0b\x32\x1e.orca.v1.Result.SummariesEntry\x12\x12\n\ntask_bases\x18\x12 \x03(\t\x1a\x30\n\x0eSummariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x07\x10\x08\"8\n\nSideCommit\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\x0c\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\"\x9b\x01\n\x06Stored\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12\x0f\n\x07\x63ommits\x18\x02 \x03(\t\x12\x0e\n\x06merged\x18\x03 \x03(\t\x12!\n\x07project\x18\x04 \x01(\x0b\x32\x10.orca.v1.Project\x12\x10\n\x08\x62\x61se_tip\x18\x05 \x01(\t\x12\x13\n\x0bhanded_over\x18\x06 \x01(\x08\"1\n\x0c\x43onfirmation\x12!\n\x08receipts\x18\x01 \x03(\x0b\x32\x0f.orca.v1.Stored\"B\n\tCheckMark\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12\r\n\x05\x65nded\x18\x02 \x01(\x08\"\xff\x01\n\nMergeOrder\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12!\n\x07project\x18\x02 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12&\n\nsubmodules\x18\x04 \x03(\x0b\x32\x12.orca.v1.Submodule\x12\r\n\x05label\x18\x05 \x01(\t\x12\x13\n\x0b\x62\x61se_branch\x18\x06 \x01(\t\x12\x10\n\x08upstream\x18\x07 \x01(\x08\x12\x0e\n\x06rebase\x18\x08 \x01(\x08\x12\r\n\x05\x66orce\x18\t \x01(\x08\x12\x13\n\x0bmerged_work\x18\x0b \x01(\tJ\x04\x08\n\x10\x0b\"F\n\x0bSyncRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12#\n\x06orders\x18\x02 \x03(\x0b\x32\x13.orca.v1.MergeOrder*g\n\x08\x44isposal\x12\x13\n\x0f\x44ISPOSAL_REFUSE\x10\x00\x12\x1c\n\x18\x44ISPOSAL_DISCARD_IGNORED\x10\x01\x12\x12\n\x0e\x44ISPOSAL_TRASH\x10\x02\x12\x14\n\x10\x44ISPOSAL_DISCARD\x10\x03\x32\xdd\x02\n\x07Objects\x12.\n\tNegotiate\x12\x0e.orca.v1.Offer\x1a\x11.orca.v1.Holdings\x12\x35\n\x0bReceiveCode\x12\x12.orca.v1.CodeFrame\x1a\x0e.orca.v1.Empty(\x01\x30\x01\x12\x38\n\nUploadPack\x12\x12.orca.v1.PackFrame\x1a\x12.orca.v1.PackFrame(\x01\x30\x01\x12;\n\x0b\x46indLacking\x12\x15.orca.v1.LargeObjects\x1a\x15.orca.v1.LargeObjects\x12\x37\n\x0cReceiveLarge\x12\x13.orca.v1.LargeFrame\x1a\x0e.orca.v1.Empty(\x01\x30\x01\x12;\n\x0bUploadLarge\x12\x15.orca.v1.LargeObjects\x1a\x13.orca.v1.LargeFrame0\x01\x32\xa1\x05\n\x07Results\x12/\n\x05Start\x12\x13.orca.v1.RunRequest\x1a\x0f.orca.v1.Report0\x01\x12\x32\n\tReadClone\x12\x15.orca.v1.CloneRequest\x1a\x0e.orca.v1.Clone\x12\x38\n\x0e\x43reateWorktree\x12\x13.orca.v1.RunRequest\x1a\x0f.orca.v1.Report0\x01\x12\x44\n\rListWorktrees\x12\x19.orca.v1.WorktreesRequest\x1a\x18.orca.v1.WorktreeListing\x12=\n\x06Locate\x12\x19.orca.v1.WorktreesRequest\x1a\x18.orca.v1.WorktreeListing\x12\x42\n\x0eRemoveWorktree\x12\x1e.orca.v1.RemoveWorktreeRequest\x1a\x10.orca.v1.Listing\x12\x33\n\nEmptyTrash\x12\x15.orca.v1.TrashRequest\x1a\x0e.orca.v1.Empty\x12\x31\n\x04\x44iff\x12\x14.orca.v1.DiffRequest\x1a\x11.orca.v1.DiffPart0\x01\x12\x32\n\x07\x43ollect\x12\x14.orca.v1.WorktreeRef\x1a\x0f.orca.v1.Report0\x01\x12\x30\n\x07\x43onfirm\x12\x15.orca.v1.Confirmation\x1a\x0e.orca.v1.Empty\x12/\n\tMarkCheck\x12\x12.orca.v1.CheckMark\x1a\x0e.orca.v1.Empty\x12/\n\x04Sync\x12\x14.orca.v1.SyncRequest\x1a\x0f.orca.v1.Report0\x01\x32\xee\x04\n\x0eRelayWorktrees\x12\x32\n\tReadClone\x12\x15.orca.v1.CloneRequest\x1a\x0e.orca.v1.Clone\x12<\n\x0e\x43reateWorktree\x12\x18.orca.v1.StartJobRequest\x1a\x10.orca.v1.Receipt\x12\x33\n\tReadSetup\x12\x13.orca.v1.LogRequest\x1a\x11.orca.v1.LogChunk\x12\x44\n\rListWorktrees\x12\x19.orca.v1.WorktreesRequest\x1a\x18.orca.v1.WorktreeListing\x12\x42\n\x0eRemoveWorktree\x12\x1e.orca.v1.RemoveWorktreeRequest\x1a\x10.orca.v1.Receipt\x12\x33\n\nEmptyTrash\x12\x15.orca.v1.TrashRequest\x1a\x0e.orca.v1.Empty\x12\x31\n\x04\x44iff\x12\x14.orca.v1.DiffRequest\x1a\x11.orca.v1.DiffPart0\x01\x12\x30\n\x07\x43\x61pture\x12\x14.orca.v1.WorktreeRef\x1a\x0f.orca.v1.Result\x12\x30\n\x07\x43onfirm\x12\x15.orca.v1.Confirmation\x1a\x0e.orca.v1.Empty\x12/\n\tMarkCheck\x12\x12.orca.v1.CheckMark\x1a\x0e.orca.v1.Empty\x12.\n\x05Merge\x12\x13.orca.v1.MergeOrder\x1a\x10.orca.v1.Receiptb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18orca_proto/v1/code.proto\x12\x07orca.v1\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/model.proto\x1a\x19orca_proto/v1/relay.proto\x1a\x17orca_proto/v1/run.proto\x1a\x1dorca_proto/v1/workspace.proto\"l\n\x06Report\x12\x12\n\x08progress\x18\x01 \x01(\tH\x00\x12#\n\x07listing\x18\x02 \x01(\x0b\x32\x10.orca.v1.ListingH\x00\x12!\n\x06result\x18\x03 \x01(\x0b\x32\x0f.orca.v1.ResultH\x00\x42\x06\n\x04kind\"W\n\x0c\x43loneRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x04 \x01(\t\x12\r\n\x05\x64irty\x18\x05 \x01(\x08\"V\n\x05\x43lone\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.NewWorktree\x12\x14\n\x0cproject_file\x18\x02 \x01(\x0c\x12\x0f\n\x07notices\x18\x03 \x03(\t\"\'\n\x0bWorktreeRef\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"N\n\x10WorktreesRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0f\n\x07\x65xamine\x18\x03 \x01(\x08\x12\x0c\n\x04kept\x18\x04 \x01(\x08\"A\n\x04Loss\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\r\n\x05names\x18\x03 \x03(\t\x12\r\n\x05sizes\x18\x04 \x03(\x04\"\xd0\x01\n\rWorktreeEntry\x12\x0c\n\x04host\x18\x01 \x01(\t\x12#\n\x08worktree\x18\x02 \x01(\x0b\x32\x11.orca.v1.Worktree\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0c\n\x04jobs\x18\x04 \x03(\t\x12\x0f\n\x07running\x18\x05 \x03(\t\x12\x0c\n\x04size\x18\x06 \x01(\x04\x12\x14\n\x0cidle_seconds\x18\x07 \x01(\x01\x12\x0c\n\x04work\x18\x08 \x01(\t\x12\x1d\n\x06losses\x18\t \x03(\x0b\x32\r.orca.v1.Loss\x12\r\n\x05\x65rror\x18\n \x01(\t\"Z\n\nTrashEntry\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x14\n\x0cidle_seconds\x18\x05 \x01(\x01\"2\n\x0bKeptCommits\x12\x12\n\nproject_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommits\x18\x02 \x03(\t\"\xf2\x01\n\x0fWorktreeListing\x12)\n\tworktrees\x18\x01 \x03(\x0b\x32\x16.orca.v1.WorktreeEntry\x12\"\n\x05trash\x18\x02 \x03(\x0b\x32\x13.orca.v1.TrashEntry\x12:\n\tuncovered\x18\x03 \x03(\x0b\x32\'.orca.v1.WorktreeListing.UncoveredEntry\x12\"\n\x04kept\x18\x04 \x03(\x0b\x32\x14.orca.v1.KeptCommits\x1a\x30\n\x0eUncoveredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"x\n\x15RemoveWorktreeRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12#\n\x08\x64isposal\x18\x05 \x01(\x0e\x32\x11.orca.v1.Disposal\"+\n\x0cTrashRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\"D\n\x0b\x44iffRequest\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12\r\n\x05patch\x18\x02 \x01(\x08\"Z\n\nFileChange\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x12\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x14\n\x07removed\x18\x03 \x01(\x04H\x01\x88\x01\x01\x42\x08\n\x06_addedB\n\n\x08_removed\"=\n\x08\x44iffPart\x12\"\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x13.orca.v1.FileChange\x12\r\n\x05patch\x18\x02 \x01(\x0c\"\xca\x03\n\x06Result\x12!\n\x07project\x18\x01 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0c\n\x04head\x18\x03 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x04 \x01(\t\x12\x0c\n\x04refs\x18\x05 \x01(\t\x12\x12\n\nunfinished\x18\x06 \x01(\t\x12\x10\n\x08worktree\x18\x08 \x01(\t\x12!\n\x04side\x18\t \x03(\x0b\x32\x13.orca.v1.SideCommit\x12#\n\nsubmodules\x18\n \x03(\x0b\x32\x0f.orca.v1.Result\x12\x0c\n\x04path\x18\x0b \x01(\x0c\x12\x1e\n\x07staying\x18\x0c \x03(\x0b\x32\r.orca.v1.Loss\x12\x12\n\nstray_pins\x18\r \x03(\t\x12\x0f\n\x07\x66ilters\x18\x0e \x03(\t\x12\x12\n\nincomplete\x18\x0f \x03(\t\x12\x0f\n\x07notices\x18\x10 \x03(\t\x12\x31\n\tsummaries\x18\x11 \x03(\x0b\x32\x1e.orca.v1.Result.SummariesEntry\x12\x12\n\ntask_bases\x18\x12 \x03(\t\x1a\x30\n\x0eSummariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x07\x10\x08\"8\n\nSideCommit\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\x0c\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\"\x9b\x01\n\x06Stored\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12\x0f\n\x07\x63ommits\x18\x02 \x03(\t\x12\x0e\n\x06merged\x18\x03 \x03(\t\x12!\n\x07project\x18\x04 \x01(\x0b\x32\x10.orca.v1.Project\x12\x10\n\x08\x62\x61se_tip\x18\x05 \x01(\t\x12\x13\n\x0bhanded_over\x18\x06 \x01(\x08\"1\n\x0c\x43onfirmation\x12!\n\x08receipts\x18\x01 \x03(\x0b\x32\x0f.orca.v1.Stored\"B\n\tCheckMark\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12\r\n\x05\x65nded\x18\x02 \x01(\x08\"\xff\x01\n\nMergeOrder\x12&\n\x08worktree\x18\x01 \x01(\x0b\x32\x14.orca.v1.WorktreeRef\x12!\n\x07project\x18\x02 \x01(\x0b\x32\x10.orca.v1.Project\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12&\n\nsubmodules\x18\x04 \x03(\x0b\x32\x12.orca.v1.Submodule\x12\r\n\x05label\x18\x05 \x01(\t\x12\x13\n\x0b\x62\x61se_branch\x18\x06 \x01(\t\x12\x10\n\x08upstream\x18\x07 \x01(\x08\x12\x0e\n\x06rebase\x18\x08 \x01(\x08\x12\r\n\x05\x66orce\x18\t \x01(\x08\x12\x13\n\x0bmerged_work\x18\x0b \x01(\tJ\x04\x08\n\x10\x0b\"F\n\x0bSyncRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12#\n\x06orders\x18\x02 \x03(\x0b\x32\x13.orca.v1.MergeOrder*g\n\x08\x44isposal\x12\x13\n\x0f\x44ISPOSAL_REFUSE\x10\x00\x12\x1c\n\x18\x44ISPOSAL_DISCARD_IGNORED\x10\x01\x12\x12\n\x0e\x44ISPOSAL_TRASH\x10\x02\x12\x14\n\x10\x44ISPOSAL_DISCARD\x10\x03\x32\xdd\x02\n\x07Objects\x12.\n\tNegotiate\x12\x0e.orca.v1.Offer\x1a\x11.orca.v1.Holdings\x12\x35\n\x0bReceiveCode\x12\x12.orca.v1.CodeFrame\x1a\x0e.orca.v1.Empty(\x01\x30\x01\x12\x38\n\nUploadPack\x12\x12.orca.v1.PackFrame\x1a\x12.orca.v1.PackFrame(\x01\x30\x01\x12;\n\x0b\x46indLacking\x12\x15.orca.v1.LargeObjects\x1a\x15.orca.v1.LargeObjects\x12\x37\n\x0cReceiveLarge\x12\x13.orca.v1.LargeFrame\x1a\x0e.orca.v1.Empty(\x01\x30\x01\x12;\n\x0bUploadLarge\x12\x15.orca.v1.LargeObjects\x1a\x13.orca.v1.LargeFrame0\x01\x32\xa1\x05\n\x07Results\x12/\n\x05Start\x12\x13.orca.v1.RunRequest\x1a\x0f.orca.v1.Report0\x01\x12\x32\n\tReadClone\x12\x15.orca.v1.CloneRequest\x1a\x0e.orca.v1.Clone\x12\x38\n\x0e\x43reateWorktree\x12\x13.orca.v1.RunRequest\x1a\x0f.orca.v1.Report0\x01\x12\x44\n\rListWorktrees\x12\x19.orca.v1.WorktreesRequest\x1a\x18.orca.v1.WorktreeListing\x12=\n\x06Locate\x12\x19.orca.v1.WorktreesRequest\x1a\x18.orca.v1.WorktreeListing\x12\x42\n\x0eRemoveWorktree\x12\x1e.orca.v1.RemoveWorktreeRequest\x1a\x10.orca.v1.Listing\x12\x33\n\nEmptyTrash\x12\x15.orca.v1.TrashRequest\x1a\x0e.orca.v1.Empty\x12\x31\n\x04\x44iff\x12\x14.orca.v1.DiffRequest\x1a\x11.orca.v1.DiffPart0\x01\x12\x32\n\x07\x43ollect\x12\x14.orca.v1.WorktreeRef\x1a\x0f.orca.v1.Report0\x01\x12\x30\n\x07\x43onfirm\x12\x15.orca.v1.Confirmation\x1a\x0e.orca.v1.Empty\x12/\n\tMarkCheck\x12\x12.orca.v1.CheckMark\x1a\x0e.orca.v1.Empty\x12/\n\x04Sync\x12\x14.orca.v1.SyncRequest\x1a\x0f.orca.v1.Report0\x01\x32\xee\x04\n\x0eRelayWorktrees\x12\x32\n\tReadClone\x12\x15.orca.v1.CloneRequest\x1a\x0e.orca.v1.Clone\x12<\n\x0e\x43reateWorktree\x12\x18.orca.v1.StartJobRequest\x1a\x10.orca.v1.Receipt\x12\x33\n\tReadSetup\x12\x13.orca.v1.LogRequest\x1a\x11.orca.v1.LogChunk\x12\x44\n\rListWorktrees\x12\x19.orca.v1.WorktreesRequest\x1a\x18.orca.v1.WorktreeListing\x12\x42\n\x0eRemoveWorktree\x12\x1e.orca.v1.RemoveWorktreeRequest\x1a\x10.orca.v1.Receipt\x12\x33\n\nEmptyTrash\x12\x15.orca.v1.TrashRequest\x1a\x0e.orca.v1.Empty\x12\x31\n\x04\x44iff\x12\x14.orca.v1.DiffRequest\x1a\x11.orca.v1.DiffPart0\x01\x12\x30\n\x07\x43\x61pture\x12\x14.orca.v1.WorktreeRef\x1a\x0f.orca.v1.Result\x12\x30\n\x07\x43onfirm\x12\x15.orca.v1.Confirmation\x1a\x0e.orca.v1.Empty\x12/\n\tMarkCheck\x12\x12.orca.v1.CheckMark\x1a\x0e.orca.v1.Empty\x12.\n\x05Merge\x12\x13.orca.v1.MergeOrder\x1a\x10.orca.v1.Receiptb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,8 +40,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKTREELISTING_UNCOVEREDENTRY']._serialized_options = b'8\001'
   _globals['_RESULT_SUMMARIESENTRY']._loaded_options = None
   _globals['_RESULT_SUMMARIESENTRY']._serialized_options = b'8\001'
-  _globals['_DISPOSAL']._serialized_start=2670
-  _globals['_DISPOSAL']._serialized_end=2773
+  _globals['_DISPOSAL']._serialized_start=2772
+  _globals['_DISPOSAL']._serialized_end=2875
   _globals['_REPORT']._serialized_start=179
   _globals['_REPORT']._serialized_end=287
   _globals['_CLONEREQUEST']._serialized_start=289
@@ -51,47 +51,49 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKTREEREF']._serialized_start=466
   _globals['_WORKTREEREF']._serialized_end=505
   _globals['_WORKTREESREQUEST']._serialized_start=507
-  _globals['_WORKTREESREQUEST']._serialized_end=571
-  _globals['_LOSS']._serialized_start=573
-  _globals['_LOSS']._serialized_end=638
-  _globals['_WORKTREEENTRY']._serialized_start=641
-  _globals['_WORKTREEENTRY']._serialized_end=849
-  _globals['_TRASHENTRY']._serialized_start=851
-  _globals['_TRASHENTRY']._serialized_end=941
-  _globals['_WORKTREELISTING']._serialized_start=944
-  _globals['_WORKTREELISTING']._serialized_end=1150
-  _globals['_WORKTREELISTING_UNCOVEREDENTRY']._serialized_start=1102
-  _globals['_WORKTREELISTING_UNCOVEREDENTRY']._serialized_end=1150
-  _globals['_REMOVEWORKTREEREQUEST']._serialized_start=1152
-  _globals['_REMOVEWORKTREEREQUEST']._serialized_end=1272
-  _globals['_TRASHREQUEST']._serialized_start=1274
-  _globals['_TRASHREQUEST']._serialized_end=1317
-  _globals['_DIFFREQUEST']._serialized_start=1319
-  _globals['_DIFFREQUEST']._serialized_end=1387
-  _globals['_FILECHANGE']._serialized_start=1389
-  _globals['_FILECHANGE']._serialized_end=1479
-  _globals['_DIFFPART']._serialized_start=1481
-  _globals['_DIFFPART']._serialized_end=1542
-  _globals['_RESULT']._serialized_start=1545
-  _globals['_RESULT']._serialized_end=2003
-  _globals['_RESULT_SUMMARIESENTRY']._serialized_start=1949
-  _globals['_RESULT_SUMMARIESENTRY']._serialized_end=1997
-  _globals['_SIDECOMMIT']._serialized_start=2005
-  _globals['_SIDECOMMIT']._serialized_end=2061
-  _globals['_STORED']._serialized_start=2064
-  _globals['_STORED']._serialized_end=2219
-  _globals['_CONFIRMATION']._serialized_start=2221
-  _globals['_CONFIRMATION']._serialized_end=2270
-  _globals['_CHECKMARK']._serialized_start=2272
-  _globals['_CHECKMARK']._serialized_end=2338
-  _globals['_MERGEORDER']._serialized_start=2341
-  _globals['_MERGEORDER']._serialized_end=2596
-  _globals['_SYNCREQUEST']._serialized_start=2598
-  _globals['_SYNCREQUEST']._serialized_end=2668
-  _globals['_OBJECTS']._serialized_start=2776
-  _globals['_OBJECTS']._serialized_end=3125
-  _globals['_RESULTS']._serialized_start=3128
-  _globals['_RESULTS']._serialized_end=3801
-  _globals['_RELAYWORKTREES']._serialized_start=3804
-  _globals['_RELAYWORKTREES']._serialized_end=4426
+  _globals['_WORKTREESREQUEST']._serialized_end=585
+  _globals['_LOSS']._serialized_start=587
+  _globals['_LOSS']._serialized_end=652
+  _globals['_WORKTREEENTRY']._serialized_start=655
+  _globals['_WORKTREEENTRY']._serialized_end=863
+  _globals['_TRASHENTRY']._serialized_start=865
+  _globals['_TRASHENTRY']._serialized_end=955
+  _globals['_KEPTCOMMITS']._serialized_start=957
+  _globals['_KEPTCOMMITS']._serialized_end=1007
+  _globals['_WORKTREELISTING']._serialized_start=1010
+  _globals['_WORKTREELISTING']._serialized_end=1252
+  _globals['_WORKTREELISTING_UNCOVEREDENTRY']._serialized_start=1204
+  _globals['_WORKTREELISTING_UNCOVEREDENTRY']._serialized_end=1252
+  _globals['_REMOVEWORKTREEREQUEST']._serialized_start=1254
+  _globals['_REMOVEWORKTREEREQUEST']._serialized_end=1374
+  _globals['_TRASHREQUEST']._serialized_start=1376
+  _globals['_TRASHREQUEST']._serialized_end=1419
+  _globals['_DIFFREQUEST']._serialized_start=1421
+  _globals['_DIFFREQUEST']._serialized_end=1489
+  _globals['_FILECHANGE']._serialized_start=1491
+  _globals['_FILECHANGE']._serialized_end=1581
+  _globals['_DIFFPART']._serialized_start=1583
+  _globals['_DIFFPART']._serialized_end=1644
+  _globals['_RESULT']._serialized_start=1647
+  _globals['_RESULT']._serialized_end=2105
+  _globals['_RESULT_SUMMARIESENTRY']._serialized_start=2051
+  _globals['_RESULT_SUMMARIESENTRY']._serialized_end=2099
+  _globals['_SIDECOMMIT']._serialized_start=2107
+  _globals['_SIDECOMMIT']._serialized_end=2163
+  _globals['_STORED']._serialized_start=2166
+  _globals['_STORED']._serialized_end=2321
+  _globals['_CONFIRMATION']._serialized_start=2323
+  _globals['_CONFIRMATION']._serialized_end=2372
+  _globals['_CHECKMARK']._serialized_start=2374
+  _globals['_CHECKMARK']._serialized_end=2440
+  _globals['_MERGEORDER']._serialized_start=2443
+  _globals['_MERGEORDER']._serialized_end=2698
+  _globals['_SYNCREQUEST']._serialized_start=2700
+  _globals['_SYNCREQUEST']._serialized_end=2770
+  _globals['_OBJECTS']._serialized_start=2878
+  _globals['_OBJECTS']._serialized_end=3227
+  _globals['_RESULTS']._serialized_start=3230
+  _globals['_RESULTS']._serialized_end=3903
+  _globals['_RELAYWORKTREES']._serialized_start=3906
+  _globals['_RELAYWORKTREES']._serialized_end=4528
 # @@protoc_insertion_point(module_scope)

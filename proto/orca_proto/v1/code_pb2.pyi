@@ -162,9 +162,12 @@ class WorktreesRequest(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     EXAMINE_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     examine: _builtins.bool
     """Look through each for its size and its work, and list the trash."""
+    kept: _builtins.bool
+    """List the commits of the branches that have outlasted their worktrees."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -173,10 +176,11 @@ class WorktreesRequest(_message.Message):
         host: _builtins.str = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
         examine: _builtins.bool = ...,
+        kept: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["examine", b"examine", "host", b"host", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["examine", b"examine", "host", b"host", "kept", b"kept", "names", b"names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -307,6 +311,29 @@ class TrashEntry(_message.Message):
 Global___TrashEntry: _TypeAlias = TrashEntry  # noqa: Y015
 
 @_typing.final
+class KeptCommits(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    COMMITS_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    @_builtins.property
+    def commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        commits: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "project_id", b"project_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptCommits: _TypeAlias = KeptCommits  # noqa: Y015
+
+@_typing.final
 class WorktreeListing(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -333,6 +360,7 @@ class WorktreeListing(_message.Message):
     WORKTREES_FIELD_NUMBER: _builtins.int
     TRASH_FIELD_NUMBER: _builtins.int
     UNCOVERED_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def worktrees(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorktreeEntry]: ...
     @_builtins.property
@@ -341,16 +369,19 @@ class WorktreeListing(_message.Message):
     def uncovered(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Why each of these hosts could not be asked."""
 
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptCommits]: ...
     def __init__(
         self,
         *,
         worktrees: _abc.Iterable[Global___WorktreeEntry] | None = ...,
         trash: _abc.Iterable[Global___TrashEntry] | None = ...,
         uncovered: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        kept: _abc.Iterable[Global___KeptCommits] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["trash", b"trash", "uncovered", b"uncovered", "worktrees", b"worktrees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "trash", b"trash", "uncovered", b"uncovered", "worktrees", b"worktrees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -52,6 +52,7 @@ class HostRequest(_message.Message):
     INTERACTIVE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     UNINSTALL_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     name: _builtins.str
     accept_new_host_key: _builtins.bool
@@ -65,6 +66,10 @@ class HostRequest(_message.Message):
     uninstall: _builtins.bool
     @_builtins.property
     def settings(self) -> _hosts_pb2.HostSettings: ...
+    @_builtins.property
+    def stored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For uninstalling: those of the host's kept commits that the user's repositories hold now."""
+
     def __init__(
         self,
         *,
@@ -77,14 +82,37 @@ class HostRequest(_message.Message):
         interactive: _builtins.bool = ...,
         force: _builtins.bool = ...,
         uninstall: _builtins.bool = ...,
+        stored: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "force", b"force", "interactive", b"interactive", "name", b"name", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent", "uninstall", b"uninstall"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "force", b"force", "interactive", b"interactive", "name", b"name", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent", "stored", b"stored", "uninstall", b"uninstall"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HostRequest: _TypeAlias = HostRequest  # noqa: Y015
+
+@_typing.final
+class UninstallCheck(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def stored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in HostRequest."""
+
+    def __init__(
+        self,
+        *,
+        stored: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UninstallCheck: _TypeAlias = UninstallCheck  # noqa: Y015
 
 @_typing.final
 class LoginQuestion(_message.Message):

@@ -641,7 +641,7 @@ class RelayAdminStub:
                 _registered_method=True)
         self.CheckUninstall = channel.unary_unary(
                 '/orca.v1.RelayAdmin/CheckUninstall',
-                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.UninstallCheck.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.Examine = channel.unary_unary(
@@ -751,7 +751,7 @@ def add_RelayAdminServicer_to_server(servicer, server):
             ),
             'CheckUninstall': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckUninstall,
-                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.UninstallCheck.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Examine': grpc.unary_unary_rpc_method_handler(
@@ -865,7 +865,7 @@ class RelayAdmin:
             request,
             target,
             '/orca.v1.RelayAdmin/CheckUninstall',
-            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.UninstallCheck.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -179,7 +179,7 @@ class RelayAdminStub:
     ReadOwnLog: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]
     Retire: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]
     """Ends the relay, unless a job runs or another link is open."""
-    CheckUninstall: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]
+    CheckUninstall: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.UninstallCheck, _model_pb2.Empty]
     """Fails if taking the relay's files away would lose something."""
     Examine: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]
     ReadClock: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]
@@ -196,7 +196,7 @@ class RelayAdminAsyncStub(RelayAdminStub):
     ReadOwnLog: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]  # type: ignore[assignment]
     Retire: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]  # type: ignore[assignment]
     """Ends the relay, unless a job runs or another link is open."""
-    CheckUninstall: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Empty]  # type: ignore[assignment]
+    CheckUninstall: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.UninstallCheck, _model_pb2.Empty]  # type: ignore[assignment]
     """Fails if taking the relay's files away would lose something."""
     Examine: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]  # type: ignore[assignment]
     ReadClock: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]  # type: ignore[assignment]
@@ -226,7 +226,7 @@ class RelayAdminServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def CheckUninstall(
         self,
-        request: _model_pb2.Empty,
+        request: _host_admin_pb2.UninstallCheck,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
         """Fails if taking the relay's files away would lose something."""

@@ -1,5 +1,8 @@
 """Whether anything would be lost with the relay's files."""
 
+from collections.abc import Iterable
+
+from orca_machine.packs import commit_id
 from orca_proto.errors import Code, FleetError
 from orca_relay.parts import Parts
 from orca_relay.tasks import orders
@@ -7,7 +10,7 @@ from orca_relay.tasks import orders
 _SHOWN = 5
 
 
-async def check_uninstall(parts: Parts) -> None:
+async def check_uninstall(parts: Parts, stored: Iterable[str]) -> None:
     if running := [job.record.name for job in parts.jobs.all() if not job.exited or await job.has_members()]:
         raise FleetError(
             Code.JOB_RUNNING,
@@ -18,12 +21,12 @@ async def check_uninstall(parts: Parts) -> None:
         raise FleetError(
             Code.JOB_RUNNING, f"{queued} task(s) are queued there", "`orca-fleet tasks cancel` cancels them."
         )
-    if work := await parts.worktrees.only_here():
+    if work := await parts.worktrees.only_here(list(map(commit_id, stored))):
         raise FleetError(
             Code.UNSAVED_WORK,
             f"some work exists only there: {'; '.join(work[:_SHOWN])}",
             "`orca-fleet pull` brings a worktree's work home, `worktrees remove --force` discards it, and "
-            "`worktrees prune` empties the trash. `shell HOST` reaches a branch that is left.",
+            "`worktrees prune` empties the trash. In `shell HOST`, git can push or delete a branch.",
         )
     from orca_relay.conversations.logins import Logins  # slow to load, and most relays never need it
 

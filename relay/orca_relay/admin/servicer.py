@@ -45,9 +45,9 @@ class _Servicer:
             return Empty()
 
     @served
-    async def CheckUninstall(self, request: Empty, context: Context) -> Empty:
+    async def CheckUninstall(self, request: calls.UninstallCheck, context: Context) -> Empty:
         with self.parts.links.of(context):
-            await keeping.check_uninstall(self.parts)
+            await keeping.check_uninstall(self.parts, request.stored)
             return Empty()
 
     @served

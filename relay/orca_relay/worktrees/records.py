@@ -12,6 +12,7 @@ from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.store import Statement, upsert
 from orca_relay.worktrees import git_folders
 
+PULLED = "refs/orca/pulled/"
 _EARLIER = "orca-earlier-ids"
 # Every replica of its jobs holds them.
 _MOST_EARLIER = 20
@@ -54,8 +55,8 @@ class Worktree:
 
     @property
     def pulled(self) -> str:
-        """Marks a branch that has outlasted the worktree as one that the user has too."""
-        return f"refs/orca/pulled/{self.id}"
+        """Marks a branch that has outlasted the worktree as one whose name a later job may take."""
+        return PULLED + self.id
 
     def earlier_ids(self) -> list[str]:
         """Of the worktrees that it has moved from, the newest first."""

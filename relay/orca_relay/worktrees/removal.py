@@ -172,7 +172,7 @@ async def publish(worktree: Worktree, bare: Git, tip: str) -> bool:
 
 
 async def _note_own_branch(worktree: Worktree, bare: Git, unheld: Unheld, *, is_kept: bool) -> None:
-    """Tells `unregister` if the branch can go, and a later job of this name if the user has it."""
+    """Tells `unregister` if the branch can go, and a later job of this name if it may set it aside."""
     taken = unheld.capture
     if git_folders.is_private(taken.source.folder):
         tip = await bare.commit_of(f"{worktree.results}/published") if worktree.project.clone else None

@@ -1,12 +1,11 @@
 """What would be lost with a worktree: its capture, less what a receipt names."""
 
-import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from orca_machine import large_files, merges, packs, receiving, work_trees
-from orca_machine.git import Git, readable
+from orca_machine import large_files, merges, packs, work_trees
+from orca_machine.git import Git
 from orca_proto.side_commits import Side, label
 from orca_proto.v1.code_pb2 import SideCommit, Stored
 from orca_relay.worktrees import capture
@@ -171,18 +170,3 @@ async def _is_merged(git: Git, base: str, commit: str, tips: list[str]) -> bool:
         if (await git("cherry", tip, squashed, base)).startswith("-"):
             return True
     return False
-
-
-async def refs_only_here(bare: Git, skipped: set[str]) -> list[str]:
-    """The refs and stashes in a project's repository with commits that the user lacks, a line each."""
-    refs = await bare.refs()
-    elsewhere = re.compile(rf"refs/remotes/|{receiving.HOME}|refs/orca/(bases|sent|upstream|pulled)/")
-    known = [tip for name, tip in refs.items() if elsewhere.match(name)]
-    own = {name: [tip] for name, tip in refs.items() if not name.startswith(("refs/remotes/", "refs/orca/"))}
-    if "refs/stash" in own:
-        own["refs/stash"] = await bare.lines("rev-list", "--walk-reflogs", "refs/stash")
-    found = []
-    for name, tips in own.items():
-        if name not in skipped and (count := len(await bare.walk(tips, known))):
-            found.append(f"{readable(name.removeprefix('refs/heads/'))} in {bare.folder}: {count} commit(s)")
-    return found

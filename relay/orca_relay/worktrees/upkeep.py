@@ -24,6 +24,7 @@ from orca_relay.worktrees import (
     folders,
     git_folders,
     history,
+    kept_refs,
     merging,
     receipts,
     removal,
@@ -49,7 +50,10 @@ class Upkeep:
         chosen = [each for each in self._worktrees.all() if not request.names or each.name in request.names]
         entries = await asyncio.gather(*(self._entry(each, request.examine) for each in chosen))
         trash = await asyncio.to_thread(self._worktrees.trash.entries) if request.examine else []
-        return WorktreeListing(worktrees=entries, trash=trash)
+        listing = WorktreeListing(worktrees=entries, trash=trash)
+        for bare in await self._worktrees.own_repositories() if request.kept else ():
+            listing.kept.add(project_id=bare.folder.stem, commits=await kept_refs.commits(bare))
+        return listing
 
     async def _entry(self, worktree: Worktree, examine: bool) -> WorktreeEntry:
         jobs = self._jobs.inside(worktree)

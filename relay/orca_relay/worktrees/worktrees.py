@@ -10,7 +10,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -29,10 +29,10 @@ from orca_relay.worktrees import (
     folders,
     furnishing,
     git_folders,
+    kept_refs,
     records,
     removal,
     repositories,
-    safety,
     submodules,
 )
 from orca_relay.worktrees.records import State, Worktree
@@ -156,7 +156,7 @@ class Worktrees:
         )
         try:
             async with self._project_locks[wanted.project.id]:
-                await self._check_free(bare, worktree, is_named_by_us=not wanted.branch)
+                await self._check_free(bare, worktree, notice, is_named_by_us=not wanted.branch)
                 await self.save(worktree)
                 if not wanted.project.clone:
                     await repositories.never_prune(bare)
@@ -228,8 +228,12 @@ class Worktrees:
             worktree = await self.save(replace(worktree, state=State.REMOVING))
         return notices + await self._take_away(worktree)
 
-    async def only_here(self) -> list[str]:
-        """What would be lost with all of our folders on this host, a line each."""
+    async def own_repositories(self) -> list[Git]:
+        env = await self._login.get()
+        return [Git(folder, env, bare=True) for folder in sorted(self._paths.repositories.glob("*.git"))]
+
+    async def only_here(self, stored: Collection[str]) -> list[str]:
+        """What would be lost with all of our folders, a line each. `stored` is the receipt for kept refs."""
         found = [f"{each.path}: it is in the trash" for each in await asyncio.to_thread(self.trash.entries)]
         for worktree in (each for each in self.all() if each.state is State.READY):
             try:
@@ -243,10 +247,10 @@ class Worktrees:
         for folder in [*self._paths.worktrees.glob("*"), *self._paths.state.glob("git/*")]:
             if folder not in listed:
                 found.append(f"{folder}: it is no worktree that we know")
-        for folder in sorted(self._paths.repositories.glob("*.git")):
+        for bare in await self.own_repositories():
             linked = (each for each in self.all() if not each.git_folder.exists())
-            examined = {f"refs/heads/{each.branch}" for each in linked if each.project.id == folder.stem}
-            found += await safety.refs_only_here(Git(folder, await self._login.get(), bare=True), examined)
+            examined = {f"refs/heads/{each.branch}" for each in linked if each.project.id == bare.folder.stem}
+            found += await kept_refs.only_here(bare, examined, stored)
         return found
 
     async def save(self, worktree: Worktree) -> Worktree:
@@ -259,7 +263,9 @@ class Worktrees:
             raise
         return worktree
 
-    async def _check_free(self, bare: Git, worktree: Worktree, *, is_named_by_us: bool) -> None:
+    async def _check_free(
+        self, bare: Git, worktree: Worktree, notice: Callable[[str], None], *, is_named_by_us: bool
+    ) -> None:
         same = [
             each
             for each in self.all()
@@ -268,11 +274,6 @@ class Worktrees:
         # One that is set aside for this one to replace has the branch only until that has started.
         is_replaced = any(each.name == names.retired(worktree.name, each.id) for each in same)
         tip = None if is_replaced else await repositories.target(bare, f"refs/heads/{worktree.branch}")
-        # A branch that we named, and whose commits the user has, only stands in the way of the name.
-        if tip and is_named_by_us and not same:
-            spare = await bare("for-each-ref", f"--contains={tip}", "refs/orca/pulled", "refs/remotes")
-            if spare and not (await bare.attempt("branch", "-D", "--", worktree.branch)).status:
-                tip = None
         if worktree.name in self._by_name:
             raise FleetError(
                 Code.NAME_TAKEN,
@@ -286,7 +287,10 @@ class Worktrees:
                 f"{worktree.path} exists, and is not ours",
                 "Move it, or choose another name.",
             )
-        if tip or (same and not is_replaced):
+        may_move = is_named_by_us and not same
+        if tip and may_move and (aside := await kept_refs.set_aside(bare, worktree.branch, tip)):
+            notice(f"the branch {worktree.branch} of an earlier job of that name is now {aside} on the host")
+        elif tip or (same and not is_replaced):
             raise FleetError(
                 Code.NAME_TAKEN,
                 f"the host already has a branch {worktree.branch}",

@@ -1,0 +1,56 @@
+"""The branches, tags and stashes of a project's repository, which outlast its worktrees."""
+
+import re
+from collections.abc import Collection
+
+from orca_machine import receiving
+from orca_machine.git import NO_HOOKS, Git, readable
+from orca_proto.errors import FleetError
+from orca_relay.worktrees.records import PULLED
+
+# What these lead to came from the user, or from a remote.
+_GIVEN = re.compile(rf"refs/remotes/|{receiving.HOME}|refs/orca/(bases|sent|upstream)/")
+
+
+async def _read(bare: Git) -> tuple[dict[str, list[str]], list[str]]:
+    """The objects of each ref that jobs made, and those that the repository was given."""
+    refs = await bare.refs()
+    own = {name: [tip] for name, tip in refs.items() if not name.startswith(("refs/remotes/", "refs/orca/"))}
+    if "refs/stash" in own:
+        own["refs/stash"] = await bare.lines("rev-list", "--walk-reflogs", "refs/stash")
+    return own, [tip for name, tip in refs.items() if _GIVEN.match(name)]
+
+
+async def commits(bare: Git) -> list[str]:
+    """Those for a receipt to name."""
+    own, _ = await _read(bare)
+    return await bare.walk((tip for tips in own.values() for tip in tips), [], "--no-walk")
+
+
+async def only_here(bare: Git, skipped: set[str], stored: Collection[str]) -> list[str]:
+    """Those with commits that the user lacks, a line each. `stored` is the user's receipt."""
+    own, known = await _read(bare)
+    known += await bare.present(stored)
+    found = []
+    for name, tips in own.items():
+        if name not in skipped and (count := len(await bare.walk(tips, known))):
+            found.append(f"{readable(name.removeprefix('refs/heads/'))} in {bare.folder}: {count} commit(s)")
+    return found
+
+
+async def set_aside(bare: Git, branch: str, tip: str) -> str | None:
+    """Frees the name of a branch that was once pulled or pushed, and returns its new one.
+
+    It is not deleted, as the other copy may have gone since.
+    """
+    git, aside = bare.given(NO_HOOKS), f"{branch}-{tip[:7]}"
+    if not await git("for-each-ref", f"--contains={tip}", PULLED, "refs/remotes"):
+        return None
+    if await git("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}"):
+        return None
+    is_there = await git.commit_of(f"refs/heads/{aside}") == tip
+    try:
+        await git("branch", "--move", *["--force"] * is_there, "--", branch, aside)
+    except FleetError:
+        return None
+    return aside
