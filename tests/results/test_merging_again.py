@@ -80,3 +80,69 @@ def test_what_the_job_amended_away_is_taken_back(lab, desk):
     job.merge()
 
     assert job.files_at_home() == ["draft", "mine", "two"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_job_that_goes_back_to_before_a_sync_undoes_no_commit_of_the_users(lab, desk, way):
+    job = Job(lab, desk, way)
+    before = lab.git("rev-parse", "HEAD", cwd=job.tree)
+    job.merge()
+    lab.commit({"later": "the user's\n"})
+    desk.fleet.sync("job")
+    desk.write({"two": "two\n"}, job.tree)
+    job.merge()
+
+    lab.git("reset", "--quiet", "--hard", before, cwd=job.tree)
+    desk.write({"three": "three\n"}, job.tree)
+    job.merge()
+
+    assert job.files_at_home() == ["draft", "later", "mine", "one", "three", "two"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_sync_does_not_give_back_what_the_job_deleted_after_a_merge(lab, desk, way):
+    job = Job(lab, desk, way)
+    job.merge()
+    lab.commit({"later": "the user's\n"})
+
+    (job.tree / "draft").unlink()
+    desk.fleet.sync("job")
+    job.merge()
+
+    assert job.files_at_home() == ["later", "mine", "one"] and not (job.tree / "draft").exists()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_what_the_user_deleted_after_a_merge_stays_away_or_is_named(lab, desk, way):
+    job = Job(lab, desk, way)
+    job.merge()
+    (lab.cwd / "draft").unlink()
+    lab.commit({})
+
+    desk.write({"two": "two\n"}, job.tree)
+    job.merge()
+
+    is_named = any("brings again what an earlier one did to draft," in notice for notice in desk.notices)
+    assert ("draft" in job.files_at_home()) == is_named == (way == "dirty")
+
+
+def test_a_squash_that_was_reverted_can_be_merged_again(lab, desk):
+    job = Job(lab, desk, "squash")
+    job.merge()
+    lab.git("revert", "--no-edit", "HEAD")
+
+    assert job.merge().files == 2
+
+
+@pytest.mark.parametrize("way", ["plain", "squash"])
+def test_after_a_reset_every_round_comes_again(lab, desk, way):
+    job = Job(lab, desk, way)
+    start = lab.git("rev-parse", "HEAD")
+    job.merge()
+    (job.tree / "draft").unlink()
+    job.merge()
+    lab.git("reset", "--quiet", "--hard", start)
+
+    job.merge()
+
+    assert job.files_at_home() == ["mine", "one"]

@@ -270,6 +270,8 @@ def _outside_a_repository(hint: str) -> FleetError:
 
 
 async def _merge_order(checkout: Checkout, entry: api.WorktreeEntry, ref: str | None) -> api.MergeOrder:
+    from orca_fleet.client.home import last_merge
+
     tree = entry.worktree
     base_ref = f"refs/heads/{tree.base_branch}"
     # The name comes from the host, and must not be read as a revision such as `main@{1}`.
@@ -281,10 +283,8 @@ async def _merge_order(checkout: Checkout, entry: api.WorktreeEntry, ref: str | 
     commit, full_name = await checkout.resolve(base_ref if ref is None else ref)
     # What comes from any other local branch, such as review fixes, counts as part of the job's work.
     on_base = has_base and await checkout.git.is_ancestor(commit, base_ref)
-    taken = await checkout.git.refs(branch.TAKEN + tree.id)
-    work, landed = (taken.get(f"{branch.TAKEN}{tree.id}/{name}") for name in ("work", "in"))
     return api.MergeOrder(
-        merged_work=work if work and landed and await checkout.git.is_ancestor(landed, commit) else "",
+        merged_work=await last_merge.work_in(checkout.git, tree.id, commit),
         worktree=reference(entry),
         project=tree.project,
         commit=commit,

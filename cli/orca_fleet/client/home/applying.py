@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orca_fleet.client.home import cleaning, last_merge, undoable
-from orca_fleet.client.home.branch import check_untracked
+from orca_fleet.client.home.branch import Taken, check_untracked
 from orca_fleet.client.home.cleaning import GITLINK
 from orca_fleet.client.home.merging import Incoming, Outcome, check_room
 from orca_fleet.client.home.rules import Options, Rules
@@ -24,11 +24,8 @@ class _Step:
     # The working tree under an index of its own, and that as a commit.
     scratch: Git
     ours: str
-    base: str
-    work: str
+    taken: Taken
     paths: list[str]
-    # As for `Branch.note_taken`.
-    own: tuple[str, str] | None
 
 
 async def apply(incoming: Sequence[Incoming], options: Options) -> Outcome | None:
@@ -70,10 +67,10 @@ async def _prepare(
     await check_room(git, [each.blob for each in changes if not each.is_deleted and each.mode != GITLINK])
     # Git follows a file that the user has renamed meanwhile.
     paths = [*(each.path for each in changes), *await work_trees.changed(git, base, files, "A")]
-    own = None
+    taken = Taken(base, work, incoming.tip, result.base)
     if incoming.tip != result.commit:
-        own = result.commit, await _work(incoming, rules, inner, result.commit)
-    return _Step(incoming, scratch.detached(), ours, base, work, list(dict.fromkeys(paths)), own)
+        taken = taken._replace(job=result.commit, job_end=await _work(incoming, rules, inner, result.commit))
+    return _Step(incoming, scratch.detached(), ours, taken, list(dict.fromkeys(paths)))
 
 
 async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> str:
@@ -93,16 +90,17 @@ async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> 
 
 async def _write(step: _Step) -> Outcome | None:
     branch, scratch = step.incoming.branch, step.scratch
-    git, incoming = branch.git.detached(), await work_trees.changed(step.scratch, step.base, step.work)
+    base, work = step.taken.start, step.taken.end
+    git, incoming = branch.git.detached(), await work_trees.changed(step.scratch, base, work)
     # Outside a sparse checkout git would only change the index, which here is one that we throw away.
     outside = sorted(set(incoming).intersection((await work_trees.read_index(scratch)).skipped))
     if outside:
         await work_trees.reveal(scratch, outside)
         await scratch("checkout-index", "-u", "-z", "--stdin", stdin=os.fsencode("\0".join(outside)))
     await scratch.attempt("update-index", "-q", "--refresh")
-    labels = {f"GITHEAD_{step.ours}": "your working tree", f"GITHEAD_{step.work}": branch.name}
+    labels = {f"GITHEAD_{step.ours}": "your working tree", f"GITHEAD_{work}": branch.name}
     merging = scratch.given("merge.directoryRenames=false", **labels)
-    finished = await merging.attempt("merge-recursive", step.base, "--", step.ours, step.work)
+    finished = await merging.attempt("merge-recursive", base, "--", step.ours, work)
     unmerged = await scratch.entries("ls-files", "--unmerged")
     if finished.status and not unmerged:
         raise failure("merge", finished)
@@ -112,7 +110,7 @@ async def _write(step: _Step) -> Outcome | None:
         await _check_written(scratch, incoming)
         if await scratch("write-tree") == await git.tree_of(step.ours):
             return None
-    await branch.note_taken(step.incoming.tip, step.base, step.work, None, step.own)
+    await branch.note_taken(step.taken)
     prefix = os.fsdecode(step.incoming.result.path + b"/") if step.incoming.result.path else ""
     return Outcome(len(incoming), [prefix + path for path in await _mark_conflicts(git, unmerged)])
 

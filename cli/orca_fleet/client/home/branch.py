@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from orca_machine import work_trees
 from orca_machine.git import NO_HOOKS, Git, some
@@ -12,12 +13,9 @@ from orca_proto.v1.code_pb2 import SideCommit
 
 # By a worktree's id: the commit that was last pulled.
 PULLED = "refs/orca/pulled/"
-# By a worktree's id, a folder that tells of the last merge:
-#   work   the commit as it was pulled
-#   to     that commit as the user's rules left it, and `from` what it was measured from
-#   in     the commit by which a branch of the user's has it
-#   job    if `work` has commits of the user's on top: the job's own, and `job-to` that as the rules left it
+# By a worktree's id, a folder with a ref for each field of `Taken`.
 TAKEN = "refs/orca/taken/"
+_REF_NAMES = {"start": "from", "end": "to", "landed": "in"}
 # By a job's name, a folder of its side commits.
 KEPT = "refs/orca/kept/"
 # The second serves where a branch is in the way of the first, as one named `orca` is.
@@ -32,6 +30,29 @@ USERS_REFS = (
 def guarded(git: Git) -> Git:
     """Hooks run files of the work tree, which a job may have changed."""
     return git.given(NO_HOOKS, "merge.autoStash=false", "submodule.recurse=false")
+
+
+class Taken(NamedTuple):
+    """The commits that tell of a job's last merge. Version 0.1 recorded only the first two."""
+
+    # The work as the user's rules left it is `end`, and was measured from `start`.
+    start: str
+    end: str
+    # The work as it was pulled, and the job's base at that time.
+    work: str = ""
+    base: str = ""
+    # The commit by which a branch of the user's has it. None does while it is uncommitted.
+    landed: str = ""
+    # If the user had committed on top of it: the job's own commit, and that as the rules left it.
+    job: str = ""
+    job_end: str = ""
+
+    @classmethod
+    async def read(cls, git: Git, worktree_id: str) -> "Taken | None":
+        folder = TAKEN + worktree_id
+        refs = await git.refs(folder)
+        names = (f"{folder}/{_REF_NAMES.get(field, field)}" for field in cls._fields)
+        return cls(*(refs.get(name, "") for name in names)) if refs else None
 
 
 @dataclass(frozen=True)
@@ -63,16 +84,16 @@ class Branch:
     def record(self) -> str:
         return PULLED + self.worktree_id
 
-    async def taken(self) -> dict[str, str]:
-        refs = await self.git.refs(TAKEN + self.worktree_id)
-        return {name.rpartition("/")[2]: commit for name, commit in refs.items()}
+    async def taken(self) -> Taken | None:
+        return await Taken.read(self.git, self.worktree_id)
 
     async def tip_for(self, commit: str, *, may_be_ahead: bool) -> str:
         """Where a pull of `commit` leaves it. Raises if commits made here would be overwritten."""
         tip = await self.git.commit_of(self.ref)
         if (
             tip in (None, commit)
-            or tip in (await self.git.commit_of(self.record), (await self.taken()).get("to"))
+            or tip == await self.git.commit_of(self.record)
+            or await self._is_as_merged(str(tip))
             or await self.git.is_ancestor(str(tip), commit)
             or await self._is_namesakes(str(tip))
         ):
@@ -89,8 +110,8 @@ class Branch:
 
     async def move(self, tip: str, pulled: str) -> None:
         before = await self.git.commit_of(self.ref)
-        taken = await self.taken() if before not in (None, tip) else {}
-        if (before, tip) == (taken.get("to"), taken.get("work")):
+        taken = await self.taken() if before not in (None, tip) else None
+        if taken and (before, tip) == (taken.end, taken.work):
             return  # it has this very work, as it was merged
         if before != tip:
             if before and await self._is_namesakes(before) and not await self.git.is_ancestor(before, tip):
@@ -114,13 +135,16 @@ class Branch:
         await self.git.set_refs(refs)
         return list(refs)
 
-    async def note_taken(
-        self, work: str, start: str, end: str, landed: str | None, own: tuple[str, str] | None = None
-    ) -> None:
-        """`own` is `job` and `job-to`."""
-        job, job_to = own or (None, None)
-        refs = {"work": work, "from": start, "to": end, "in": landed, "job": job, "job-to": job_to}
-        await self.git.set_refs({f"{TAKEN}{self.worktree_id}/{name}": new for name, new in refs.items()})
+    async def note_taken(self, taken: Taken) -> None:
+        folder, commits = TAKEN + self.worktree_id, taken._asdict().items()
+        await self.git.set_refs({f"{folder}/{_REF_NAMES.get(name, name)}": new for name, new in commits})
+
+    async def _is_as_merged(self, tip: str) -> bool:
+        """Whether the last merge left the branch there, and the checkout has what the user added to it."""
+        taken = await self.taken()
+        if not taken or tip != taken.end:
+            return False
+        return not taken.job or await self.git.is_ancestor(tip, "HEAD")
 
     async def _is_namesakes(self, tip: str) -> bool:
         """Whether the branch is just as the pull or merge of an earlier job of the same name left it."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from orca_fleet.client.home import cleaning, last_merge, undoable
-from orca_fleet.client.home.branch import USERS_REFS, Branch, check_untracked, guarded
+from orca_fleet.client.home.branch import USERS_REFS, Branch, Taken, check_untracked, guarded
 from orca_fleet.client.home.cleaning import GITLINK
 from orca_fleet.client.home.rules import Options, Rules
 from orca_machine import merges, work_trees
@@ -54,8 +54,12 @@ class _Plan:
     # Git would not find that base by itself.
     has_own_base: bool
     merged: Merged
-    # As for `Branch.note_taken`.
-    own: tuple[str, str] | None
+    # If the user has committed on top of the job's own commit: what the rules make of that.
+    job_end: str
+
+    def taken(self, top: Incoming, landed: str) -> Taken:
+        job = top.result.commit if self.job_end else ""
+        return Taken(self.bases[0], self.work, top.tip, top.result.base, landed, job, self.job_end)
 
 
 async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | None:
@@ -176,13 +180,12 @@ async def _plan(
     return None if adds_nothing and (options.squash or plan.has_own_base) else plan
 
 
-async def _own_part(top: Incoming, rules: Rules, options: Options, head: str) -> tuple[str, str] | None:
-    """The job's commit and what the rules make of it, if the user has committed on top of that."""
+async def _own_part(top: Incoming, rules: Rules, options: Options, head: str) -> str:
     if (commit := top.result.commit) == top.tip:
-        return None
+        return ""
     if options.squash:
-        return commit, await rules.as_one(await merges.bases_of(rules.git, head, commit), commit)
-    return commit, options.became.get(commit, commit)
+        return await rules.as_one(await merges.bases_of(rules.git, head, commit), commit)
+    return options.became.get(commit, commit)
 
 
 async def _final_commit(top: Incoming, rules: Rules, options: Options, plan: _Plan) -> str:
@@ -297,12 +300,10 @@ async def _move_checkout(
             await move.git("checkout", "--quiet", "--detach", move.pin)
         if await git("rev-parse", "HEAD") != final:
             raise FleetError(Code.FAILED, f"git did not move the checkout to the work of {options.name}")
-        await _record(
-            top, plan.bases[0], plan.work, final if options.squash else plan.work, options, plan.own
-        )
+        await _record(top, plan.taken(top, final if options.squash else plan.work), options)
         for each in incoming[1:]:
             became = options.became.get(each.result.commit, each.result.commit)
-            await _record(each, each.result.base, became, became, options)
+            await _record(each, Taken(each.result.base, became, each.tip, landed=became), options)
 
     await undoable.change([(git, paths), *((move.git, move.paths) for move in moves)], work)
     for each in (inner for inner in incoming[1:] if inner.result.commit != inner.result.base):
@@ -312,19 +313,12 @@ async def _move_checkout(
         )
 
 
-async def _record(
-    incoming: Incoming,
-    base: str,
-    work: str,
-    landed: str,
-    options: Options,
-    own: tuple[str, str] | None = None,
-) -> None:
+async def _record(incoming: Incoming, taken: Taken, options: Options) -> None:
     branch = incoming.branch
-    await branch.note_taken(incoming.tip, base, work, landed, own)
+    await branch.note_taken(taken)
     # So that git knows it as merged. A submodule's commit may have nothing else to hold it.
-    if work != incoming.tip and (incoming.result.path or not options.squash):
-        await branch.git.detached().attempt("branch", "--force", "--no-track", branch.name, work)
+    if taken.end != incoming.tip and (incoming.result.path or not options.squash):
+        await branch.git.detached().attempt("branch", "--force", "--no-track", branch.name, taken.end)
 
 
 async def _leave_conflict(
@@ -350,8 +344,7 @@ async def _leave_conflict(
         else:
             (folder / "MERGE_HEAD").write_text(f"{plan.work}\n")
             (folder / "MERGE_MSG").write_text(f"{_merge_message(top, options).strip()}\n")
-        landed = None if options.squash else plan.work
-        await top.branch.note_taken(top.tip, plan.bases[0], plan.work, landed, plan.own)
+        await top.branch.note_taken(plan.taken(top, "" if options.squash else plan.work))
         return conflicts or plan.merged.conflicts or paths
 
     return Outcome(len(paths), list(map(readable, await undoable.change([(git, paths)], work))))
