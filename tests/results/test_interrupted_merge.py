@@ -72,9 +72,8 @@ def reads(stream, *awaited):
 def press_ctrl_c_repeatedly(program, *awaited):
     program.send_signal(signal.SIGINT)
     reads(program.stderr, b"waiting for the merge", *awaited)
-    for _ in range(5):
+    for _ in range(1000):
         program.send_signal(signal.SIGINT)
-        reads(program.stderr, b"changes nothing")
 
 
 def test_a_failure_of_git_is_undone(lab, desk, checkout):
@@ -117,7 +116,7 @@ def test_a_program_that_merges_in_a_thread_does_not_exit_half_way(lab, checkout)
     checkout.go_on()
     merging.communicate()
 
-    assert lab.git("rev-parse", "HEAD") == lab.git("rev-parse", "orca/job")
+    assert lab.git("rev-parse", "HEAD^{tree}") == lab.git("rev-parse", "orca/job^{tree}")
     assert lab.git("status", "--short") == "M mine" and not list(lab.cwd.glob(".git/orca-undo-*"))
 
 

@@ -63,7 +63,8 @@ async def change(
 def wait_through_ctrl_c(event: threading.Event) -> None:
     with contextlib.ExitStack() as stack:
         if not event.is_set() and threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGINT, lambda *_: log.debug("Ctrl-C changes nothing now"))
+            # It may not log: a handler that interrupts a write to the same stream raises.
+            before = signal.signal(signal.SIGINT, lambda *_: None)
             stack.callback(signal.signal, signal.SIGINT, before)
             log.debug("waiting for the merge to end")
         event.wait()
