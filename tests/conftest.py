@@ -13,8 +13,9 @@ settings.load_profile("steady")
 
 
 def pytest_sessionstart():
-    # A script's `&` has Ctrl-C ignored, and the lab's terminals would inherit that.
+    # A script's `&` has Ctrl-C ignored, and nohup a hang-up. The lab's commands would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if message := missing_programs("make", "git-lfs", "git-crypt", "node", "npm", "tcsh", "fish"):
         pytest.exit(message, returncode=1)
 
