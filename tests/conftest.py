@@ -12,15 +12,6 @@ settings.register_profile("steady", derandomize=True, deadline=None, database=No
 settings.load_profile("steady")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--extended", action="store_true", help="also run the tests that CI has no time for")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("extended") and not item.config.getoption("--extended"):
-        pytest.skip("runs with --extended")
-
-
 def pytest_sessionstart():
     # A script's `&` has Ctrl-C ignored, and nohup a hang-up. The lab's commands would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
