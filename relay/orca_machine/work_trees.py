@@ -10,10 +10,13 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from orca_machine.git import NO_HOOKS, Git
+from orca_machine.git import NO_HOOKS, Git, failure
 from orca_proto.errors import FleetError
 
 _GITLINK = "160000"
+# `git add` gives up when a program that is still running removes or shortens a file that git has listed.
+_WENT_MEANWHILE = re.compile(rb"(unable to stat '|open\(\").*: No such file|short read while indexing")
+_ADD_TRIES = 10
 # An index in one file, that covers the whole tree and takes nothing on trust.
 PLAIN_INDEX = (
     *(NO_HOOKS, "core.splitIndex=false", "core.safecrlf=false", "core.sparseCheckout=false"),
@@ -116,7 +119,13 @@ async def scratch_index(tree: Git) -> AsyncIterator[Git]:
 async def add_all(scratch: Git, nested: Iterable[str], without: Sequence[str] = ()) -> None:
     """Adds every file that is not ignored, nor in one of the `nested` repositories."""
     listed = os.fsencode("\0".join([".", *(f":(exclude,literal){path}" for path in nested)]))
-    await scratch("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
+    add = ("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul")
+    for _ in range(_ADD_TRIES):
+        finished = await scratch.attempt(*add, stdin=listed)
+        if not (finished.status and _WENT_MEANWHILE.search(finished.errors)):
+            break
+    if finished.status:
+        raise failure("add", finished)
     await update_index(scratch, "--force-remove", without)
 
 

@@ -180,3 +180,13 @@ def test_uninstalling_spares_a_commit_that_only_a_tag_holds_and_an_accounts_conv
     desk.fleet.remove_host("big", uninstall=True)
 
     assert not big.root.exists()
+
+
+def test_a_file_that_goes_while_git_reads_the_worktree_does_not_fail_the_pull(lab, desk):
+    lab.repository({".gitattributes": "first filter=remover\n"})
+    # The filter stands in for a running job, at the moment after git has listed both files.
+    desk.work("job", "git config filter.remover.clean 'rm -f second; cat'; echo 1 > first; echo 2 > second")
+
+    desk.fleet.pull("job")
+
+    assert lab.git("diff", "--name-only", "HEAD", "orca/job") == "first"

@@ -97,3 +97,17 @@ def test_a_tagged_commit_in_a_submodule_that_the_job_removed_is_not_lost(lab, de
 
     assert "submodule commits (lib" in desk.refusal("remove_worktree", "job").message
     desk.fleet.remove_worktree("clean")
+
+
+def test_a_running_job_may_remove_folders_in_a_submodules_git_folder_during_a_look(lab, desk, library):
+    steps = [
+        "git submodule --quiet absorbgitdirs; cd lib; echo new > code",
+        'cd "$(git rev-parse --git-path objects)"; pwd',
+        # As git does with the objects of a fetch.
+        "while :; do mkdir -p $(seq -f tmp_objdir-%g/pack 200); rm -r tmp_objdir-*; done",
+    ]
+    desk.fleet.run(["sh", "-ec", "; ".join(steps)], name="job", tty=False)
+    eventually(lambda: "/modules/lib/objects" in desk.output("job"), lambda: desk.output("job"))
+
+    assert [desk.changed("job") for _ in range(20)] == [["lib", "lib/code"]] * 20
+    assert desk.fleet.job("job").verdict == "live"
