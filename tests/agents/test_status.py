@@ -10,6 +10,7 @@ import pytest
 
 from orca_fleet import FleetError
 from tests.lab.fakes import SCREEN_RULES
+from tests.lab.files import contents, under
 from tests.lab.waiting import eventually
 
 CURSOR = 'ready = "cursor"'
@@ -67,8 +68,8 @@ def test_hooks_spool_while_the_relay_is_down_and_bad_ones_do_no_harm(fakes, lab)
 
     state = lab.relay_paths().state
     eventually(lambda: not any((state / "jobs" / job.id / "hooks").iterdir()))
-    stored = [path for path in lab.home.rglob("*") if path.is_file() and not path.is_symlink()]
-    assert not [path for path in stored if fire.token.encode() in path.read_bytes()]
+    stored = contents(under(lab.home))
+    assert stored and not [path for path, data in stored.items() if fire.token.encode() in data]
 
 
 def test_an_interrupt_with_no_hook_is_inferred_only_if_the_agent_returns_to_its_prompt(fakes):

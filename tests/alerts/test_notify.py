@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from orca_fleet import Fleet, FleetError
+from tests.lab.files import under
 from tests.lab.waiting import eventually, is_running
 
 
@@ -104,7 +105,7 @@ def test_a_command_gets_a_jobs_text_only_as_json_and_failures_are_shown(lab, web
         lab.run("a", says("done", lastAssistantMessage=text))
         eventually(lambda: heard.exists() and heard.read_text().endswith("\n"), "the alert")
         assert [json.loads(line)["text"] for line in heard.read_text().splitlines()] == [text]
-        assert not list(lab.folder.rglob("pwned"))
+        assert not under(lab.folder, "pwned")
 
         def fared():
             return {each.id: each.tallies[0] for each in fleet.alert_rules()}

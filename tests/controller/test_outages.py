@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from orca_fleet import Fleet, FleetError
+from tests.lab.files import under
 from tests.lab.waiting import eventually, is_running
 
 COUNT_STARTS = ("--", "sh", "-c", "echo $$ >> starts; sleep 1000")
@@ -103,7 +104,7 @@ def test_work_for_a_host_that_is_down_never_runs_elsewhere(lab, big):
 
     for flags in (["--host", "big"], []):
         assert lab.error("run", *flags, "--", "touch", "ran", status=3)["code"] == "unreachable"
-    assert lab.json("ps", "--all")["jobs"] == [] and not list(lab.folder.rglob("ran"))
+    assert lab.json("ps", "--all")["jobs"] == [] and not under(lab.folder, "ran")
 
 
 def test_a_pending_stop_outlasts_the_controller_and_is_for_that_job_alone(lab, big):

@@ -10,6 +10,7 @@ import pytest
 
 from orca_fleet import FleetError
 from tests.conversations.test_structured import rest, turn
+from tests.lab.files import contents
 from tests.lab.waiting import eventually
 
 PROGRAM = Path(__file__).parent.parent / "lab/fake_acp.py"
@@ -72,7 +73,7 @@ def test_nothing_is_lost_while_the_relay_is_away_and_strange_output_and_a_death_
     relay, folder = lab.relay_pid(), lab.relay_paths().jobs / job.id
     lab.kill(relay, signal.SIGSTOP)
     (lab.cwd / "a/go").touch()
-    eventually(lambda: b"Got 5: FLOOD" in b"".join(each.read_bytes() for each in (folder / "log").iterdir()))
+    eventually(lambda: b"Got 5: FLOOD" in b"".join(contents((folder / "log").iterdir()).values()))
     with (folder / "journal").open("ab") as journal:
         journal.write(b'{"offset": 99999999, "events": [{"ki')
     lab.kill(relay)

@@ -14,6 +14,7 @@ from orca_relay.status import spool
 from tests.conversations.test_misbehaving import ROW
 from tests.conversations.test_structured import rest, turn
 from tests.lab.agents import equip
+from tests.lab.files import under
 from tests.lab.waiting import eventually, is_running
 
 pytestmark = pytest.mark.timeout(400)
@@ -51,7 +52,7 @@ def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab,
         changes,
     )
     assert (there / "new.txt").read_text() == "pelican\n" and not here.exists()
-    assert [each.read_text() for each in (lab.home / "local").rglob("trash/**/cache")] == ["ignored"]
+    assert [each.read_text() for each in under(lab.relay_paths().state / "trash", "cache")] == ["ignored"]
     assert lab.json("move", "fix", "big", "--request-id", "once")["jobs"][0]["id"] == moved["id"]
     assert turn(fleet, "fix", "RUN echo walrus >more.txt").state == "done"
     assert "pelican" in last_turn(model) and (there / "more.txt").exists()

@@ -11,6 +11,7 @@ from orca_machine.paths import controller_paths
 from tests.faults.faults import SILENCING
 from tests.faults.history import is_witness
 from tests.faults.witness import line
+from tests.lab.files import under
 
 LIVE_SECONDS = 10
 # For the system to come to rest. Only a violation takes this long.
@@ -147,7 +148,8 @@ class Checker:
         """The names of the files in each place in turn."""
         for host in self.lab.hosts:
             for folder in ("worktrees", "trash"):
-                yield {path.name for path in host.inside(host.root).glob(f"machine-*/{folder}/**/work-*")}
+                tops = host.inside(host.root).glob(f"machine-*/{folder}")
+                yield {path.name for top in tops for path in under(top, "work-*")}
         for repository in (self.lab.cwd / ".git", *(self.lab.home / "controller/repos").glob("*")):
             yield _names_in(repository)
         for host in self.lab.hosts:

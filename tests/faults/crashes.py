@@ -7,6 +7,7 @@ import random
 from orca_fleet import FleetError
 from tests.faults import checker
 from tests.faults.operations import User
+from tests.lab.files import under
 from tests.lab.waiting import eventually
 
 # Who takes part in each, and so can crash.
@@ -83,7 +84,7 @@ class Scenes:
         self.rig.add(host.name)
         assert self.fleet.wait(self.fleet.run(["true"], host=host.name, cwd="~").id)[0].exit_code == 0
         self.fleet.remove_host(host.name, uninstall=True)
-        assert not host.root.exists(), list(host.root.rglob("*"))[:10]
+        assert not host.root.exists(), under(host.root)[:10]
         self.rig.lab.hosts.remove(host)
         host.link.close()
         host.stop()

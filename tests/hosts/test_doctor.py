@@ -7,6 +7,7 @@ import pytest
 
 from orca_controller.hosts import doctor
 from orca_proto.v1.agent_calls_pb2 import AgentEntry, AgentListing
+from tests.lab.files import under
 from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually
 
@@ -118,7 +119,7 @@ def test_memory_is_capped_where_there_is_cgroup_v2_and_refused_where_not(lab):
         (folder / "cgroup.controllers").write_text("cpu pids\n")
         (folder / "cgroup.subtree_control").touch()
     assert "not given the memory controller" in lab.error(*run, status=1)["message"]
-    assert lab.json("ps", "--all")["jobs"] == [] and not list(lab.folder.rglob("ran"))
+    assert lab.json("ps", "--all")["jobs"] == [] and not under(lab.folder, "ran")
 
     (own / "cgroup.controllers").write_text("cpu memory pids\n")
     hog, neighbour = (lab.run(name, "sleep 1000", "--memory", "64M") for name in ("hog", "neighbour"))

@@ -9,6 +9,7 @@ import pytest
 
 from orca_fleet import Fleet
 from tests.lab import pythons
+from tests.lab.files import contents
 from tests.lab.logins import PASSWORD, TwoFactors
 from tests.lab.sshd import new_key, with_mounts
 from tests.lab.waiting import eventually
@@ -58,8 +59,8 @@ def password_then_code(lab):
         lab.kill(relay := lab.relay_pid(factors.host))  # which must cost no further login
         eventually(lambda: lab.json("hosts", "show", "big")["relay"]["pid"] not in (None, relay))
         assert factors.attempts == 4
-        kept = [path for path in (lab.home / "controller").iterdir() if path.is_file()]
-        assert kept and not any(PASSWORD.encode() in path.read_bytes() for path in kept)
+        kept = contents((lab.home / "controller").iterdir())
+        assert kept and not any(PASSWORD.encode() in data for data in kept.values())
 
     return SetUp(factors.host, log_in=log_in)
 

@@ -16,6 +16,7 @@ from orca_machine import daemon
 from orca_machine.paths import controller_paths, runtime_folder
 from orca_relay.paths import RelayPaths
 from tests.lab import warm
+from tests.lab.files import under
 from tests.lab.sshd import SSHD, SYSTEM_PATH, USER, SshHost, new_key
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import DEADLINE, eventually, is_running
@@ -299,9 +300,8 @@ class Lab:
             assert "Traceback" not in log.read_text(), log.read_text()
 
     def _states(self):
-        """Each relay's folder. Running agents remove folders of their own, on which `rglob` would raise."""
-        walked = os.walk(self.folder)
-        return [Path(top, name) for top, names, _ in walked for name in names if name.startswith("machine-")]
+        """Each relay's folder."""
+        return [path for path in under(self.folder, "machine-*") if path.is_dir()]
 
     def _is_warm(self, env):
         return self.shortcuts and warm.can_run(self.env | (env or {}))

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.lab.files import contents, under
 from tests.lab.waiting import eventually, is_running
 
 # One child is in a session of its own, one has no environment either, and all ignore polite signals.
@@ -85,8 +86,8 @@ def test_values_of_variables_are_neither_shown_nor_kept_by_the_controller(lab):
     )
 
     assert job["exit_code"] == 0 and "xordsx" not in json.dumps(job)
-    for path in (lab.home / "controller").rglob("*"):
-        assert not path.is_file() or b"xordsx-9" not in path.read_bytes(), path
+    stored = contents(under(lab.home / "controller"))
+    assert stored and not [path for path, data in stored.items() if b"xordsx-9" in data]
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-tty"]])

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from orca_fleet import Fleet, FleetError
+from tests.lab.files import under
 
 
 class Desk:
@@ -43,9 +44,7 @@ class Desk:
         """All of a checkout that a refusal has to leave alone."""
         folder = folder or self.lab.cwd
         files = {
-            path: path.read_bytes()
-            for path in folder.rglob("*")
-            if ".git" not in path.parts and path.is_file()
+            path: path.read_bytes() for path in under(folder) if ".git" not in path.parts and path.is_file()
         }
         return files, *(
             self.lab.git(*each, cwd=folder) for each in (["ls-files", "--stage"], ["rev-parse", "HEAD"])

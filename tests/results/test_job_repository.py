@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 
 from orca_machine import checks
+from tests.lab.files import under
 from tests.lab.waiting import eventually
 
 COMMIT = "git add -A; git commit -qm work"
@@ -112,7 +113,7 @@ def test_a_repository_with_a_missing_object_fails_the_start_at_both_ends(lab, de
     error = desk.refusal("run", ["true"])
 
     assert blob in error.message and "git fsck" in error.hint
-    eventually(lambda: not [*lab.home.rglob("tmp_*"), *lab.cwd.rglob("tmp_*")], "the removal of the drafts")
+    eventually(lambda: not under(lab.home, "tmp_*") + under(lab.cwd, "tmp_*"), "the removal of the drafts")
 
 
 def test_a_layout_that_cannot_work_is_refused_by_name_and_nothing_runs_elsewhere(lab, desk):

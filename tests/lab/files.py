@@ -1,0 +1,21 @@
+"""Looks through folders that running programs change. `Path.rglob` raises when a folder goes under it."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+def under(folder, pattern="*"):
+    """The files and folders, at any depth, whose paths end in `pattern`."""
+    found = (Path(top, name) for top, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in found if path.match(pattern)]
+
+
+def contents(paths):
+    """The bytes of those that are files, and are still there."""
+    found = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and not path.is_symlink():
+                found[path] = path.read_bytes()
+    return found
