@@ -73,9 +73,12 @@ def masters(lab, *aliases):
     with contextlib.ExitStack() as stack:
         for alias in aliases:
             master = lab.background(argv=[*ssh(lab, alias, shared=True), "-MN"])
+            socket = lab.folder / f"master-{alias}"
+            stack.callback(socket.unlink, missing_ok=True)
             stack.callback(master.wait)
-            stack.callback(master.terminate)
-            eventually((lab.folder / f"master-{alias}").exists)
+            # OpenSSH 9.2 sleeps on if SIGTERM comes just before its next poll.
+            stack.callback(master.kill)
+            eventually(socket.exists)
         yield
 
 
