@@ -4,6 +4,7 @@ while the relay is down. The folder is one dispatch's, so a report can count for
 done            "ok" or "failed", a line break, and the summary. Only the first is kept.
 heartbeat       touched
 ask-KEY         a question, and once it has been answered, reply-KEY. KEY is from its text.
+read-KEY        `worker ask` has printed that reply
 escalate-KEY    something that a person should know
 open            from the relay, for as long as the dispatch lasts
 """
@@ -104,3 +105,7 @@ class Reports:
 
 def reply_to(note: str) -> str:
     return f"reply-{note.partition('-')[2]}"
+
+
+def receipt_for(note: str) -> str:
+    return f"read-{note.partition('-')[2]}"

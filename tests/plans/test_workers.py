@@ -66,6 +66,26 @@ def test_a_worker_that_asks_is_silent_or_forgets_to_report_is_never_failed_for_i
     assert [message.type for message in planner.fleet.inbox()] == ["escalation"]
 
 
+def test_a_reply_to_an_agent_that_then_exits_fails_only_if_it_was_never_read(lab, planner):
+    ask = "orca-fleet worker ask 'Which colour?'"
+    # Neither busy nor at its input box, so that a prompt stays on its way.
+    linger = rf"""RUN {ask} --timeout 0.1; printf '\033[2J\033]9999;{{"state": "done"}}\007'"""
+    replied = "until ls $ORCA_FLEET_JOB_REPORTS/reply-*; do sleep 0.1; done"
+    planner.dispatch(
+        "p",
+        deaf={"prompt": f"{linger}\nRUN {replied}; kill $PPID", "attempts": 1},
+        hears={"prompt": f'{linger}\n{DONE} "$({ask})"; kill $PPID'},
+    )
+    eventually(lambda: [job.state for job in planner.fleet.jobs()] == ["done"] * 2, planner.fleet.jobs)
+    eventually(lambda: len(planner.fleet.inbox(types=["question"])) == 2, "both questions")
+    questions = {each.task: str(each.id) for each in planner.fleet.inbox(types=["question"])}
+
+    assert "exited" in lab.error("reply", questions["deaf"], "Blue", status=1)["message"]
+    lab.cli("reply", questions["hears"], "Blue")
+
+    assert planner.end("p")["hears"].summary == "Blue"
+
+
 def test_an_idle_agent_takes_task_after_task_and_stays(lab, planner):
     planner.fleet.run(
         agent="fake", name="old", prompt="RUN touch mine", env={"TOLD": str(lab.laptop / "told")}

@@ -112,18 +112,20 @@ async def _ask(
     """Ask, wait, and print the answer. The same question again waits for that same answer."""
     import asyncio
 
-    from orca_machine.reports import reply_to
+    from orca_machine.reports import receipt_for, reply_to
 
-    seconds, name = options.duration(timeout), reply_to(_noted(_reports(), "ask", text))
+    seconds, reports = options.duration(timeout), _reports()
+    note = _noted(reports, "ask", text)
     try:
         async with asyncio.timeout(seconds):
-            while (answer := _reports().get(name)) is None:
+            while (answer := _reports().get(reply_to(note))) is None:
                 await asyncio.sleep(_REPLY_SECONDS)
     except TimeoutError:
         raise FleetError(
             Code.TIMEOUT, "there is no answer yet", "Ask the same again to go on waiting."
         ) from None
     cli.result({"answer": answer}, answer)
+    reports.put(receipt_for(note), "")
 
 
 @command(worker, "escalate")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orca_machine.reports import MOST_NOTES, Done, Reports, reply_to
+from orca_machine.reports import MOST_NOTES, Done, Reports, receipt_for, reply_to
 from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CheckMark, MergeOrder, WorktreeRef
@@ -92,9 +92,14 @@ class Runner:
         awaited = is_question and (not job.record.agent or job.record.status.tool)
         surface = None if awaited else self.launcher.surface(job)
         if await asyncio.to_thread(reports.put, name, reply.text) and surface:
-            await surface.prompt(
-                f"You said: {question}\n\nThe reply: {reply.text}" if question else reply.text
-            )
+            try:
+                await surface.prompt(
+                    f"You said: {question}\n\nThe reply: {reply.text}" if question else reply.text
+                )
+            except FleetError:
+                # Not every agent says which tool it runs, so one may have been waiting after all.
+                if not is_question or reports.get(receipt_for(reply.key)) is None:
+                    raise
 
     def _completed(self, held: Held) -> Mail:
         mail = held.mail(Mail.COMPLETED, held.order.summary)
