@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -296,19 +295,14 @@ async def _pin(scratch: Git, pins: dict[str, str]) -> None:
         await scratch("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
 
 
-def _holders_of_objects(top: Path) -> Iterator[Path]:
-    """A running job's git removes folders meanwhile, on which `Path.glob` would raise."""
-    return (Path(folder) for folder, names, _ in os.walk(top) if "objects" in names)
-
-
 async def _retired_submodules(found: Capture) -> None:
     """`git submodule deinit` and `git rm` leave a submodule's commits in the worktree's git folder."""
     modules = found.source.folder / "modules"
     in_use = {each.source.folder for each in found.submodules}
-    for folder in _holders_of_objects(modules):
+    for folder in (Path(path).parent for path, _ in folders.walk(modules) if path.endswith("/HEAD")):
         name = str(folder.relative_to(modules))
         if folder in in_use or name in found.left.names.get(Kind.SUBMODULE_COMMITS, ()):
             continue
         git = Git(folder, found.source.git.env, bare=True).given(GIT_WORK_TREE="/")  # its own may have gone
-        if (folder / "HEAD").exists() and await _has_own_commits(git):
+        if (folder / "objects").exists() and await _has_own_commits(git):
             found.left.add(Kind.SUBMODULE_COMMITS, [name])
