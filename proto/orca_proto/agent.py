@@ -130,6 +130,11 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     sign_in: Words = ()
     yolo: Words = ()
     yolo_env: dict[str, str] = {}
+    # In their place without --yolo, for an agent that would otherwise approve by itself.
+    asking: Words = ()
+    asking_env: dict[str, str] = {}
+    # It cannot be made to ask, and so starts only with --yolo.
+    never_asks: bool = False
     # Variables that choose its account, beside HOME. The first names a folder for all of its files.
     account_variables: Words = ()
     # Variables, and files under the home folder, of which one is there if it is signed in.

@@ -201,8 +201,10 @@ def test_wishes_that_cannot_be_met_are_downgrades_and_only_yolo_bypasses_permiss
         ("yolo", "asking"),
     ]
     for name, yolo in (("careful", False), ("bold", True)):
-        assert fakes.run(name, f'{CURSOR}\nyolo = ["--yes"]', yolo=yolo).downgrades == []
-        assert fakes.told(name)[0]["argv"] == ["--yes"] * yolo
+        assert fakes.run(name, f'{CURSOR}\nyolo = ["--yes"]\nasking = ["--ask"]', yolo=yolo).downgrades == []
+        assert fakes.told(name)[0]["argv"] == ["--yes" if yolo else "--ask"]
+    with pytest.raises(FleetError, match="without asking"):
+        fakes.run("reckless", "never_asks = true")
 
 
 def test_an_agent_can_borrow_a_shells_terminal(fakes, lab):

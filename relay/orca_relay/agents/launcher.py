@@ -142,6 +142,12 @@ class Launcher:
                 f"{name} chooses the account of {agent.id}, which a launch may not change",
                 "Leave it out, or set it in the host's login environment.",
             )
+        if agent.never_asks and not wanted.yolo:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{agent.id} runs its tools without asking, and no way to make it ask is known",
+                "Add --yolo if that is what you want.",
+            )
         mode, downgrades = surface.decide(wanted, agent, refusal)
         can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks is not Hooks.NONE)
         if wanted.hibernate_after and (wanted.terminal or not can_resume):
@@ -316,4 +322,8 @@ class Launcher:
             launch.warning = (
                 f"{name} is set, and {agent.id} may use that in place of the account {launch.account}"
             )
-        return additions + [Addition(list(agent.yolo), agent.yolo_env)] * (yolo and not in_protocol)
+        if not yolo:
+            additions.append(Addition(list(agent.asking), agent.asking_env))
+        elif not in_protocol:
+            additions.append(Addition(list(agent.yolo), agent.yolo_env))
+        return additions

@@ -21,7 +21,10 @@ from orca_proto.v1.agents_pb2 import AgentRows
 
 @functools.cache
 def builtin_tables() -> dict[str, dict[str, Any]]:
-    return tomllib.loads(resources.files(__package__).joinpath("builtin.toml").read_text("utf-8"))
+    tables: dict[str, dict[str, Any]] = {}
+    for name in ("builtin.toml", "untested.toml"):
+        tables |= tomllib.loads(resources.files(__package__).joinpath(name).read_text("utf-8"))
+    return tables
 
 
 def agents(own: AgentRows) -> dict[str, Agent]:

@@ -41,7 +41,8 @@ def decide(wanted: AgentIntent, agent: Agent, refusal: str = "") -> tuple[Mode.V
     if mode == MODE_STRUCTURED and (reason := refusal or _needs_terminal(wanted, agent)):
         mode = MODE_TERMINAL
         downgrades.append(Downgrade(wanted="structured", given="terminal", reason=reason))
-    if wanted.yolo and not agent.yolo and not agent.yolo_env:
+    can_bypass = agent.yolo or agent.yolo_env or agent.asking or agent.asking_env or agent.never_asks
+    if wanted.yolo and not can_bypass:
         reason = (
             f"no way to bypass the permissions of {agent.id} is known; `yolo` in agents.toml can give one"
         )
