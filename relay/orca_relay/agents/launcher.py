@@ -26,7 +26,7 @@ from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
-from orca_relay.agents import hooking, registry, surface, text, trust
+from orca_relay.agents import credentials, hooking, registry, surface, text, trust
 from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.agents.addition import Addition
 from orca_relay.agents.console import Console, View, is_ready
@@ -238,7 +238,9 @@ class Launcher:
         console, row, began = found.console, found.console.row, time.monotonic()
         console.tracker.watch()
         found.courier.start()
-        doubtful = launch.agent.screen.signed_out and not registry.has_credentials(launch.agent, launch.env)
+        doubtful = launch.agent.screen.signed_out and not credentials.has_credentials(
+            launch.agent, launch.env
+        )
 
         def is_up(view: View) -> bool:
             may_refuse = doubtful and time.monotonic() - console.tracker.reported_at <= _REFUSAL_SECONDS

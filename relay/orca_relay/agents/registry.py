@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import shutil
-import sys
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
@@ -69,11 +68,3 @@ def locate(agent: Agent, env: Mapping[str, str]) -> str | None:
 
     found = next(filter(None, map(find, agent.programs)), None)
     return str(found) if found and all(map(find, agent.needs)) else None
-
-
-def has_credentials(agent: Agent, env: Mapping[str, str]) -> bool | None:
-    """None where we cannot tell: with no rule, another config folder, or the macOS keychain."""
-    if any((Path.home() / each).exists() if "/" in each else env.get(each) for each in agent.credentials):
-        return True
-    elsewhere = sys.platform == "darwin" or any(name in env for name in agent.account_variables)
-    return False if agent.credentials and not elsewhere else None

@@ -12,7 +12,7 @@ from orca_proto.rpc import Context, served
 from orca_proto.v1 import agent_calls_pb2 as api
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.relay_pb2 import Receipt
-from orca_relay.agents import registry, reusing
+from orca_relay.agents import credentials, registry, reusing
 from orca_relay.agents.launcher import Launcher
 from orca_relay.conversations import servicer as conversations_servicer
 from orca_relay.conversations.parts import Conversations
@@ -35,7 +35,7 @@ def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
     entry = api.AgentEntry(id=agent.id, command=agent.command, status=status)
     if program := registry.locate(agent, env):
         entry.installed[""] = program
-        if (signed_in := registry.has_credentials(agent, env)) is not None:
+        if (signed_in := credentials.has_credentials(agent, env)) is not None:
             entry.signed_in[""] = signed_in
     return entry
 
