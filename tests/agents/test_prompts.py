@@ -161,6 +161,11 @@ def test_bad_prompts_are_refused_with_their_cause(fakes, lab):
     ]:
         with pytest.raises(FleetError, match=cause):
             fakes.fleet.prompt(job, text)
+    assert "TEXT" in lab.cli("prompt", "a", "-h").out
+    for mistyped in (["--wiat"], ["Hello", "--wiat"], ["-x"], ["--timeot=3"]):
+        assert "No such option" in lab.error("prompt", "a", *mistyped, status=2)["message"]
     lab.cli("prompt", "a", "--not-an-option -v", "--wait")
+    lab.cli("prompt", "a", "- the hard part", "--wait", "--timeout", "60")
+    lab.cli("prompt", "a", "--wait", "--", "-h")
     lab.cli("prompt", "a", "-", "--wait", stdin=b"\xef\xbb\xbfFrom\r\nWindows\r\n")
-    assert fakes.told("a")[1:] == ["--not-an-option -v", "From\nWindows"]
+    assert fakes.told("a")[1:] == ["--not-an-option -v", "- the hard part", "-h", "From\nWindows"]

@@ -1,4 +1,4 @@
-"""orca-fleet agents, prompt, answer and interrupt, and the options that `run` has for agents."""
+"""orca-fleet agents, answer and interrupt, and the options that `run` has for agents."""
 
 import shlex
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import typer
 from orca_fleet.client.models import Job
 from orca_fleet.commands import options, render
 from orca_fleet.commands.invocation import NEEDS_A_PERSON, Invocation, command
-from orca_fleet.commands.options import JobName, RequestId, Timeout
+from orca_fleet.commands.options import JobName, RequestId
 from orca_proto.errors import Code, FleetError
 
 app = typer.Typer()
@@ -90,10 +90,10 @@ def note_receipts(cli: Invocation, jobs: Sequence[Job]) -> None:
     for job in jobs if not cli.json else ():
         for each in job.downgrades:
             cli.note(f"{job.name}: {each['to']} in place of {each['from']}: {each['reason']}")
-    _note_deliveries(cli, jobs)
+    note_deliveries(cli, jobs)
 
 
-def _note_deliveries(cli: Invocation, jobs: Sequence[Job]) -> None:
+def note_deliveries(cli: Invocation, jobs: Sequence[Job]) -> None:
     for job in jobs if not cli.json else ():
         if job.delivery_reason:
             cli.note(f"{job.name}: the prompt is {job.delivery}: {job.delivery_reason}")
@@ -149,27 +149,6 @@ async def _agents(
     )
     for name, reason in uncovered.items() if not cli.json else ():
         cli.note(f"{name} is not covered: {reason}")
-
-
-@command(app, "prompt", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-async def _prompt(
-    cli: Invocation,
-    job: JobName,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message; - reads stdin.")],
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the turn to end, or to need you.")] = False,
-    timeout: Timeout = None,
-    request_id: RequestId = None,
-) -> int:
-    """Send a message to an agent. One that is busy, or being asked something, gets it afterwards."""
-    if timeout is not None and not wait:
-        raise FleetError(Code.BAD_INPUT, "--timeout goes with --wait", "Add --wait, or leave it out.")
-    seconds = options.duration(timeout)
-    jobs = await cli.fleet.prompt_all(job, prompt_text(text, None) or "", request_id)
-    _note_deliveries(cli, jobs)
-    if wait:
-        return await wait_for_turns(cli, jobs, seconds)
-    cli.result(await cli.about(jobs), "\n".join(f"{each.name}: {each.delivery}" for each in jobs))
-    return 0
 
 
 @command(app, "answer")

@@ -20,6 +20,7 @@ from orca_fleet.commands import (
     notify,
     output,
     plans,
+    prompts,
     ps,
     results,
     running,
@@ -44,7 +45,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (running, ps, jobs, agents, output, results, plans, worker):
+for group in (running, ps, jobs, agents, prompts, output, results, plans, worker):
     app.add_typer(group.app)
 app.add_typer(hosts.top)
 app.add_typer(notify.app, name="notify")
