@@ -84,8 +84,10 @@ def _program() -> typer.core.TyperGroup:
 
 def warm_up() -> None:
     """Does now what typer would on a command's first use, for a process whose forks will run commands."""
-    for command in (_program(), *_program().commands.values()):
-        command.make_context(None, [], resilient_parsing=True)
+    root = _program().make_context(None, [], resilient_parsing=True)
+    for command in _program().commands.values():
+        # A command keeps the help option of its first context, and has `-h` from the parent's.
+        command.make_context(None, [], parent=root, resilient_parsing=True)
 
 
 def _run(cli: Invocation) -> int:
