@@ -132,7 +132,9 @@ def trim(crash_log: Path) -> None:
         os.truncate(crash_log, 0)
 
 
-def spawn(command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str]) -> None:
+def spawn(
+    command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str], pass_fds: Sequence[int] = ()
+) -> None:
     trim(paths.crash_log)
     with paths.crash_log.open("ab") as output:
         # The shell's exit orphans the daemon, so a long-lived caller is left with no zombie.
@@ -144,8 +146,24 @@ def spawn(command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str]) ->
             cwd="/",
             env=env,
             start_new_session=True,
+            pass_fds=pass_fds,
             check=True,
         )
+
+
+def _spawn_and_watch(
+    command: Sequence[str], paths: DaemonPaths, env: Mapping[str, str], deadline: float
+) -> None:
+    """Returns once it answers or has exited. On a slow machine, even taking its lock may take long."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            spawn(command, paths, env, [theirs.fileno()])
+        ours.settimeout(_POLL_SECONDS)
+        while not answers(paths.socket) and time.monotonic() < deadline:
+            with contextlib.suppress(TimeoutError):
+                ours.recv(1)  # nothing is sent, so this returns only when the daemon's end closes
+                return
 
 
 def ensure(
@@ -167,10 +185,11 @@ def ensure(
                 f"See {paths.crash_log} and {paths.log}.",
             )
         if idle:
-            spawn(command, paths, env)
+            _spawn_and_watch(command, paths, env, deadline)
             starts += 1
             next_start = now + 2
-        time.sleep(_POLL_SECONDS)
+        else:
+            time.sleep(_POLL_SECONDS)
 
 
 def stop(lock: Path, patience: float = STOP_SECONDS + 3) -> bool:

@@ -3,14 +3,17 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 import orca_proto
 import orca_relay
-from orca_fleet import Fleet
-from orca_machine.paths import runtime_folder
+from orca_fleet import Fleet, FleetError
+from orca_machine import daemon
+from orca_machine.paths import DaemonPaths, runtime_folder
 from orca_proto import VERSION
 from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually, is_running
@@ -114,6 +117,20 @@ def test_an_upgrade_under_ten_jobs_and_a_person_keeps_every_pid_and_byte(lab):
             assert b"".join(fleet.logs(job.id)).split() == [b"%d" % (number + 1) for number in range(last)]
     assert (big.home / "typed").read_text() == "before\nsent\nafter\n"
     eventually(lambda: [len(each) for each in installed(big)[0]] == [1, 3], lambda: installed(big))
+
+
+def test_a_daemon_that_is_slow_to_take_its_lock_is_waited_for_and_one_that_has_ended_is_not(tmp_path):
+    paths = DaemonPaths(tmp_path, "slow")
+    slow = (
+        "import socket, sys, time; time.sleep(2.5); "
+        "s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); s.listen(); s.accept(); s.accept()"
+    )
+    try:
+        with pytest.raises(FleetError, match="did not start: it is broken"):
+            daemon.ensure("relay", ["echo", "it is broken"], paths, os.environ, tries=1)
+        daemon.ensure("relay", [sys.executable, "-c", slow, str(paths.socket)], paths, os.environ, tries=1)
+    finally:
+        shutil.rmtree(paths.runtime)
 
 
 def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(lab, big):

@@ -93,10 +93,10 @@ def run(argv, stdin, env, cwd, timeout):
         return subprocess.CompletedProcess(argv, status, out.result(timeout), err.result(timeout))
 
 
-def spawn(command, paths, env, server=None):
+def spawn(command, paths, env, pass_fds=(), server=None):
     """As `daemon.spawn`. A controller from other files than ours, as the fault rig's is, starts cold."""
     if "orca_controller" not in command or command[-1] != ":".join(_our_path()) or not can_run(env):
-        cold_spawn(command, paths, env)
+        cold_spawn(command, paths, env, pass_fds)
         return
     argv = command[command.index("orca_controller") : -1]
     with open(os.devnull) as nothing, paths.crash_log.open("ab") as log:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from orca_controller.hosts import session as sessions
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
-from orca_controller.hosts.host import REACH_SECONDS, Host, HostConfig, wrong_relay
+from orca_controller.hosts.host import Host, HostConfig, wrong_relay
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.person import Person
 from orca_controller.jobs.ledger import Ledger
@@ -135,7 +135,7 @@ class HostAdmin:
                 return await self._result(host, "its relay is up to date")
             with _about(LOCAL):
                 await relay.start(old.link, self._dialer.launcher(LOCAL, ""), "restart")
-            await host.changes.until(lambda: host.session is not old, REACH_SECONDS)
+            await host.changes.until(lambda: host.session is not old, sessions.OPEN_SECONDS)
             return await self._result(host, f"its relay is now version {VERSION}")
 
     async def remove(self, request: HostRequest, person: Person) -> Listing:
@@ -229,8 +229,9 @@ class HostAdmin:
                 await self._hosts.redial(host, link)
                 undo.pop_all()
         if installed.started and installed.started.replaced:
-            await host.changes.until(lambda: not before or host.session is not before, REACH_SECONDS)
-            notices += [f"its relay is now version {VERSION}"] * bool(old)
+            await host.changes.until(lambda: not before or host.session is not before, sessions.OPEN_SECONDS)
+            if old:
+                notices.append(f"its relay is now version {VERSION}")
         elif wish is not Wish.A_RELAY:
             notices.append("its relay is up to date")
         return await self._result(host, *notices)
@@ -258,6 +259,6 @@ class HostAdmin:
                 )
 
     async def _result(self, host: Host, *notices: str) -> Listing:
-        await host.reach()
+        await host.reach(sessions.OPEN_SECONDS)
         said = [f"{host.name}: {each}" for each in (*notices, *host.config.warnings)]
         return Listing(hosts=[self._hosts.view(host)], notices=said)

@@ -18,7 +18,7 @@ from orca_proto.errors import Code, FleetError
 from orca_relay import supervisor
 from orca_relay.paths import RelayPaths
 
-# A relay that has bound its socket has adopted its jobs, and serves a moment later.
+# A relay that has been running greets at once, unless it hangs. One that is starting may take longer.
 _GREETING_SECONDS = 10.0
 
 
@@ -39,10 +39,10 @@ def start(paths: RelayPaths) -> None:
         supervisor.ensure(paths)
 
 
-def _serves(paths: RelayPaths) -> bool:
+def _serves(paths: RelayPaths, seconds: float = _GREETING_SECONDS) -> bool:
     """An HTTP/2 server speaks first."""
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
-        probe.settimeout(_GREETING_SECONDS)
+        probe.settimeout(seconds)
         probe.connect(str(paths.socket))
         return bool(probe.recv(1))
     return False
@@ -51,7 +51,7 @@ def _serves(paths: RelayPaths) -> bool:
 def _start_serving(paths: RelayPaths) -> None:
     earlier = daemon.tail(paths.crash_log)
     supervisor.ensure(paths, tries=1)
-    if not _serves(paths):
+    if not _serves(paths, daemon.START_SECONDS):
         said = daemon.tail(paths.crash_log).removeprefix(earlier).strip().splitlines()[-1:]
         raise FleetError(Code.FAILED, ": ".join(["the new relay does not answer", *said]))
 
