@@ -166,9 +166,9 @@ class Lab:
         assert "Traceback" not in done.err
         return done
 
-    def spawn(self, command, paths, env):
+    def spawn(self, command, paths, env, pass_fds=()):
         """For the controllers that the Python client starts from this process."""
-        (warm.spawn if self.shortcuts else warm.cold_spawn)(command, paths, env)
+        (warm.spawn if self.shortcuts else warm.cold_spawn)(command, paths, env, pass_fds)
 
     def json(self, *arguments, **options):
         return json.loads(self.cli("--json", *arguments, **options).out)
