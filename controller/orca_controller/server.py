@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from orca_controller import overview
 from orca_controller.agents import servicer as agents_servicer
@@ -27,7 +28,7 @@ from orca_controller.requests import Requests
 from orca_controller.seat import parts as seat_parts
 from orca_controller.servicer import ControllerServicer
 from orca_controller.store import databases, recovery
-from orca_machine import service
+from orca_machine import daemon, salvage, service
 from orca_machine.seats import Seat
 from orca_machine.service import Step, Tasks
 from orca_proto import rpc
@@ -45,12 +46,12 @@ async def _tidy(events: Events, requests: Requests) -> None:
         await asyncio.sleep(_TIDY_SECONDS)
 
 
-async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
+async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
     paths = seat.paths
     for stale in paths.runtime.glob("link-*.sock"):
         stale.unlink()
-    tasks, store = Tasks(), recovery.open_store(databases.chosen(seat), stopping.set)
-    tasks.start("holding the database", store.hold(stopping.set))
+    store = recovery.open_store(databases.chosen(seat), stopping.set)
+    tasks.retry("holding the database", partial(store.hold, stopping.set))
     events, requests = Events(store), Requests(store, tasks)
     ledger = Ledger(store, events)
     dialer, hosts = seat_parts.hosts(seat, store, events, ledger, tasks)
@@ -85,7 +86,7 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
         streams=Streams(hosts, ledger),
         agents=AgentControl(parts),
         book=book,
-        state=paths.state,
+        notes=lambda: [*salvage.notes(paths.state), *tasks.troubles()],
     )
     server = rpc.server(paths.socket)
     rpc.mount(add_ControllerServicer_to_server, servicer, server)
@@ -100,8 +101,8 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
     await devices_servicer.mount(server, parts)
     await server.start()
     tasks.start("calls from jobs", Gate(parts).run())
-    tasks.start("tidying", _tidy(events, requests))
-    tasks.start("tidying the repositories", result_refs.run())
+    tasks.retry("tidying", partial(_tidy, events, requests))
+    tasks.retry("tidying the repositories", result_refs.run)
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
         ("releasing the local relay", lambda: seat_parts.retire_local(hosts)),
@@ -112,4 +113,4 @@ async def _start(seat: Seat, stopping: asyncio.Event) -> Sequence[Step]:
 
 def run(seat: Seat) -> None:
     service.start_log(seat.paths.log)
-    service.run("controller", lambda stopping: _start(seat, stopping), (seat.paths.lock, seat.paths.socket))
+    service.run("controller", partial(_start, seat), (seat.paths.lock, seat.paths.socket), daemon.restart)

@@ -1,9 +1,8 @@
 """The Controller service. It only translates."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from orca_controller.agents.control import AgentControl
 from orca_controller.events import Events
@@ -31,7 +30,8 @@ class ControllerServicer:
     streams: Streams
     agents: AgentControl
     book: Book
-    state: Path
+    # What a person should hear of the controller itself.
+    notes: Callable[[], list[str]]
 
     @served
     async def Status(self, request: model.Empty, context: Context) -> api.ControllerStatus:
@@ -43,7 +43,7 @@ class ControllerServicer:
     async def List(self, request: api.ListRequest, context: Context) -> None:
         await self.hosts.wake()
         self.ledger.shown()
-        for part in listing.listings(request, self.hosts, self.ledger, self.state):
+        for part in listing.listings(request, self.hosts, self.ledger, self.notes()):
             await context.write(part)
 
     @served

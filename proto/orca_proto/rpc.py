@@ -118,6 +118,9 @@ def explain(error: BaseException) -> FleetError:
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return FleetError(Code.NO_SPACE, f"the disk is full: {error}", "Free some space, then try again.")
+    if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE, errno.EROFS, errno.EACCES):
+        hint = "Check that disk, and who may use the file; then try again."
+        return FleetError(Code.FAILED, f"a file cannot be read or written: {error}", hint)
     log.error("a call failed", exc_info=error)
     return FleetError(
         Code.INTERNAL,

@@ -21,6 +21,9 @@ from orca_proto.errors import Code, FleetError
 START_SECONDS = 60.0
 # What a daemon may take to stop, before it names what is left and goes anyway.
 STOP_SECONDS = 5.0
+# A daemon that fails again within this time of its own restart would only go on failing.
+_RESTART_SECONDS = 30.0
+_RESTARTED = "ORCA_FLEET_RESTARTED_AT"
 _POLL_SECONDS = 0.01
 _CRASH_LOG_BYTES = 1 << 20
 _TAIL_BYTES = 256 << 10
@@ -190,6 +193,12 @@ def ensure(
             next_start = now + 2
         else:
             time.sleep(_POLL_SECONDS)
+
+
+def restart() -> None:
+    """Starts this process afresh. If it was itself just restarted, the next command has to do that."""
+    if time.monotonic() > float(os.environ.get(_RESTARTED, "-inf")) + _RESTART_SECONDS:
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, _RESTARTED: str(time.monotonic())})
 
 
 def stop(lock: Path, patience: float = STOP_SECONDS + 3) -> bool:

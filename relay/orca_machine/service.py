@@ -9,17 +9,20 @@ import resource
 import signal
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import uvloop
 
 from orca_machine.daemon import STOP_SECONDS, inode
+from orca_proto.errors import FleetError
 
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 Step = tuple[str, Callable[[], Awaitable[object]]]
+Failed = Callable[[Exception], object]
 
 # Three files of 2 MiB hold weeks of ordinary use.
 LOG_BYTES = 2 << 20
@@ -30,6 +33,15 @@ _DESCRIPTORS = 10240
 _GUARD_SECONDS = 1.0
 # Cleaners of /tmp take what has not been touched for days.
 _TOUCH_SECONDS = 3600.0
+# The pause before failed work is tried again doubles: a passing fault costs little time, and a lasting one
+# little CPU.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 10.0
+# A loop that has run this long since its last failure has recovered.
+_RECOVERED_SECONDS = 5.0
+# These take a second and a half, after which a person should hear of it.
+_LASTING_FAILURES = 5
+# A failing disk fails for every job, and `ps` has room for a few lines.
+_TROUBLES_NAMED = 3
 INHERITED_DESCRIPTOR_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
@@ -46,24 +58,130 @@ def start_log(path: Path) -> None:
         logging.getLogger(library).setLevel(logging.WARNING)
 
 
+def describe(error: BaseException) -> str:
+    text = str(error) if isinstance(error, OSError | FleetError) else f"{type(error).__name__}: {error}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _log_failure(name: str, outcome: str, error: BaseException) -> None:
+    """A disk's or a peer's failure needs no traceback. Any other is a bug."""
+    is_bug = not isinstance(error, OSError | FleetError)
+    log.error("%s failed, %s: %s", name, outcome, describe(error), exc_info=error if is_bug else None)
+
+
+@dataclass(eq=False)
+class _Failures:
+    """Those of one piece of work, in a row."""
+
+    name: str
+    count: int = 0
+    cause: str = ""
+    next_try: float = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() > self.next_try + _RECOVERED_SECONDS
+
+    def add(self, error: Exception) -> float:
+        """Returns the pause before the next try."""
+        if self.is_over:
+            self.count, self.cause = 0, ""
+        if describe(error) != self.cause:
+            _log_failure(self.name, "and is tried again", error)
+        pause = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(self.count, 20), _LONGEST_PAUSE_SECONDS)
+        self.count, self.cause, self.next_try = self.count + 1, describe(error), time.monotonic() + pause
+        return pause
+
+
 class Tasks:
-    """Owns the work that outlives the call that began it. One task's failure ends no other."""
+    """Owns the work that outlives the call that began it. How work is started says what its failure does.
+
+    start       ends the daemon, which restarts from what is on disk. Never for one job's work, whose
+                failure would come again
+    retry       is tried again after a pause, and named in `troubles` while it goes on failing. `insist`
+                does the same in the caller's own task, and `call` for a plain function
+    shared      is raised to those who await it
+    optional    is logged: nothing depends on the work, or something else starts it again
+    """
 
     def __init__(self) -> None:
+        # Work that the daemon cannot do without has failed.
+        self.broken = asyncio.Event()
         self._running: set[asyncio.Task[Any]] = set()
+        self._failures: set[_Failures] = set()
+        self._calling_again: set[Callable[[], object]] = set()
 
     def start(self, name: str, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
-        """Starts work whose failure is logged."""
+        def ended(task: asyncio.Task[_Result]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                _log_failure(name, "so the daemon ends", error)
+                self.broken.set()
+
         task = self.shared(name, work)
-        task.add_done_callback(self._report)
+        task.add_done_callback(ended)
         return task
 
+    def retry(
+        self, name: str, work: Callable[[], Awaitable[_Result]], failed: Failed | None = None
+    ) -> asyncio.Task[_Result]:
+        return self.start(name, self.insist(name, work, failed))
+
+    async def insist(
+        self, name: str, work: Callable[[], Awaitable[_Result]], failed: Failed | None = None
+    ) -> _Result:
+        """Runs `work` from the top until it returns. `failed` hears of each failure, and may raise it."""
+        failures = _Failures(name)
+        try:
+            while True:
+                try:
+                    return await work()
+                except Exception as error:
+                    if failed:
+                        failed(error)
+                    self._failures.add(failures)
+                    pause = failures.add(error)
+                await asyncio.sleep(pause)
+        finally:
+            self._failures.discard(failures)
+
+    def call(self, name: str, function: Callable[[], object], failed: Failed | None = None) -> None:
+        """Calls it now, unless it has failed and is waiting for its next try."""
+
+        async def again() -> None:
+            function()
+            self._calling_again.remove(function)
+
+        if function in self._calling_again:
+            return
+        try:
+            function()
+        except Exception as error:
+            _log_failure(name, "and is tried again", error)
+            self._calling_again.add(function)
+            self.retry(name, again, failed)
+
     def shared(self, name: str, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
-        """Starts work whose failure is an answer for its callers, who may have gone."""
         task = asyncio.create_task(work, name=name)
         self._running.add(task)
         task.add_done_callback(self._forget)
         return task
+
+    def optional(self, name: str, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        def ended(task: asyncio.Task[_Result]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                _log_failure(name, "and is left", error)
+
+        task = self.shared(name, work)
+        task.add_done_callback(ended)
+        return task
+
+    def troubles(self) -> list[str]:
+        """For a person: the work that keeps failing."""
+        lasting = [each for each in self._failures if each.count >= _LASTING_FAILURES and not each.is_over]
+        said = sorted(f"{each.name} keeps failing, and is tried again: {each.cause}" for each in lasting)
+        if len(said) > _TROUBLES_NAMED:
+            return [*said[:_TROUBLES_NAMED], f"{len(said) - _TROUBLES_NAMED:,} more things keep failing"]
+        return said
 
     async def close(self) -> None:
         for task in self._running:
@@ -79,11 +197,6 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled():
             task.exception()
-
-    @staticmethod
-    def _report(task: asyncio.Task[Any]) -> None:
-        if not task.cancelled() and (error := task.exception()):
-            log.error("the task %r failed", task.get_name(), exc_info=error)
 
 
 class Changes:
@@ -161,26 +274,32 @@ async def _guard(files: Sequence[Path]) -> None:
 
 
 def run(
-    name: str, start: Callable[[asyncio.Event], Awaitable[Sequence[Step]]], found_by: Sequence[Path] = ()
+    name: str,
+    start: Callable[[Tasks, asyncio.Event], Awaitable[Sequence[Step]]],
+    found_by: Sequence[Path] = (),
+    restart: Callable[[], object] | None = None,
 ) -> NoReturn:
     """Runs a daemon until a signal or its own wish stops it. `start` returns the steps of its stop.
 
     It also stops if it loses a file that it is `found_by`: nobody could reach it, and a second would start.
+    And it stops if its tasks are broken. `restart` is then called last, for a daemon with no supervisor.
     """
 
     async def live() -> None:
-        stopping = asyncio.Event()
+        tasks, stopping = Tasks(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        steps = await start(stopping)
+        steps = await start(tasks, stopping)
         log.info("the %s started as pid %d", name, os.getpid())
-        await race(stopping.wait(), _guard(found_by))
+        await race(stopping.wait(), tasks.broken.wait(), _guard(found_by))
         status = 0 if stopping.is_set() else 1  # so that a supervisor starts it again
         unfinished = await shut_down(steps)
         log.info(
             "the %s stopped%s", name, f" without finishing: {', '.join(unfinished)}" if unfinished else ""
         )
         logging.shutdown()
+        if restart and tasks.broken.is_set() and not stopping.is_set():
+            restart()
         os._exit(status)  # a thread stuck on a disk must not outlast the deadline
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -31,6 +31,6 @@ async def listen(path: Path, links: Links, jobs: Jobs, tasks: Tasks) -> asyncio.
             await attach(lane.receive(reader, AttachInput), writer)
 
     def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tasks.start("a lane", serve(reader, writer))
+        tasks.optional("a lane", serve(reader, writer))
 
     return await asyncio.start_unix_server(accepted, str(path), limit=lane.BUFFER_BYTES)

@@ -8,15 +8,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from orca_machine import clock, service
 from orca_proto import rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.hosts_pb2 import Vitals
 from orca_proto.v1.relay_pb2 import FromRelay, ToRelay, Welcome
-from orca_relay.admin import vitals
 from orca_relay.feed import Feed
 
 log = logging.getLogger(__name__)
@@ -66,8 +65,8 @@ class Link:
 
 
 class Links:
-    def __init__(self, welcome: Welcome, feed: Feed, state: Path) -> None:
-        self._state = state
+    def __init__(self, welcome: Welcome, feed: Feed, vitals: Callable[[], Vitals]) -> None:
+        self._vitals = vitals
         self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
@@ -103,7 +102,7 @@ class Links:
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                await service.race(_read(link, messages, self._state), _write(link, context))
+                await service.race(_read(link, messages, self._vitals), _write(link, context))
         finally:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]
@@ -117,7 +116,7 @@ async def _write(link: Link, context: rpc.Context) -> None:
         await context.write(await link.outbox.get())
 
 
-async def _read(link: Link, messages: AsyncIterator[ToRelay], state: Path) -> None:
+async def _read(link: Link, messages: AsyncIterator[ToRelay], vitals: Callable[[], Vitals]) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(DEAD_SECONDS) as deadline:
             async for message in messages:
@@ -127,7 +126,7 @@ async def _read(link: Link, messages: AsyncIterator[ToRelay], state: Path) -> No
                 match message.WhichOneof("kind"):
                     case "probe":
                         deadline.reschedule(asyncio.get_running_loop().time() + DEAD_SECONDS)
-                        link.send(FromRelay(vitals=vitals.read(state)))
+                        link.send(FromRelay(vitals=vitals()))
                         link.send(FromRelay(probe_echo=message.probe))
                     case "mark":
                         link.send(FromRelay(mark_echo=message.mark))

@@ -1,9 +1,9 @@
 """Puts the relay together, and takes it apart within its deadline."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from orca_machine import daemon, service
 from orca_machine.service import Step, Tasks
@@ -12,6 +12,7 @@ from orca_proto.v1.relay_pb2 import Welcome
 from orca_proto.v1.relay_pb2_grpc import add_RelayServicer_to_server
 from orca_relay import lanes, recovery
 from orca_relay.admin import servicer as admin_servicer
+from orca_relay.admin import vitals
 from orca_relay.agents import servicer as agents_servicer
 from orca_relay.agents.launcher import Launcher
 from orca_relay.alerts import servicer as alerts_servicer
@@ -34,8 +35,6 @@ from orca_relay.terminal.model import new_model
 from orca_relay.worktrees import servicer as worktrees_servicer
 from orca_relay.worktrees.worktrees import Worktrees
 
-log = logging.getLogger(__name__)
-
 _TIDY_SECONDS = 300.0
 # Long enough for a Retire to be answered. Streams would never end by themselves.
 _LAST_CALLS_SECONDS = 0.1
@@ -45,12 +44,9 @@ _FIRST_PICTURE_SECONDS = 10.0
 async def _tidy(store: Store, jobs: Jobs, statuses: Statuses) -> None:
     while True:
         exited = sorted((job for job in jobs.all() if job.finished), key=lambda job: -job.record.exited_at)
-        try:
-            await asyncio.to_thread(space.cap_logs, [job.files for job in exited])
-            await store.tidy()
-            await statuses.tidy()
-        except OSError as error:
-            log.warning("tidying failed: %s", error)
+        await asyncio.to_thread(space.cap_logs, [job.files for job in exited])
+        await store.tidy()
+        await statuses.tidy()
         await asyncio.sleep(_TIDY_SECONDS)
 
 
@@ -61,11 +57,11 @@ async def _load_screens() -> None:
     await asyncio.to_thread(lambda: new_model().picture(80, 24, 0))
 
 
-async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
+async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
     recovery.mend(paths)
-    tasks, feed, store, zygote = Tasks(), Feed(), Store(paths.database), Zygote()
+    feed, store, zygote = Feed(), Store(paths.database), Zygote()
     login = LoginEnvironment(paths.runtime)
-    tasks.start("reading the login environment", login.get())
+    tasks.optional("reading the login environment", login.get())
     worktrees = Worktrees(paths, store, login)
     jobs = Jobs(paths, store, feed, worktrees, tasks)
     await worktrees.repair()
@@ -73,9 +69,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     launcher = Launcher(paths, tasks, login, statuses)
     await statuses.open()
     jobs.added = statuses.track
-    await jobs.adopt()
-    for job in jobs.all():
-        launcher.adopt(job)
+    await jobs.adopt(launcher.adopt)
     requests = Requests(store, tasks)
     starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
     welcome = Welcome(
@@ -85,7 +79,7 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
         pid=os.getpid(),
         lane_socket=str(paths.lane_socket),
     )
-    links = Links(welcome, feed, paths.state)
+    links = Links(welcome, feed, partial(vitals.read, paths.state, tasks))
     lane_server = await lanes.listen(paths.lane_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
     parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)
@@ -99,8 +93,8 @@ async def _start(paths: RelayPaths, stopping: asyncio.Event) -> Sequence[Step]:
     await tasks_servicer.mount(server, parts, feed, starter, launcher, alerts)
     await server.start()
     tasks.start("watching jobs", jobs.watch())
-    tasks.start("tidying", _tidy(store, jobs, statuses))
-    tasks.start("loading the screen model", _load_screens())
+    tasks.retry("tidying", partial(_tidy, store, jobs, statuses))
+    tasks.optional("loading the screen model", _load_screens())
 
     async def close_sockets() -> None:
         lane_server.close()
@@ -122,4 +116,4 @@ def run(paths: RelayPaths) -> None:
         daemon.keep_from_cleaners(paths.runtime)
         daemon.claim(paths.state / "relay.lock")
         service.start_log(paths.log)
-        service.run("relay", lambda stopping: _start(paths, stopping), (paths.serving_lock, paths.socket))
+        service.run("relay", partial(_start, paths), (paths.serving_lock, paths.socket))

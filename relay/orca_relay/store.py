@@ -166,22 +166,31 @@ class Store:
         return None
 
     def _read(self, query: str, values: Sequence[object]) -> list[Any]:
-        with _ending_on_damage():
+        with self._as_os_error(), _ending_on_damage():
             return self._database.execute(query, values).fetchall()
 
     def _write(self, statements: Sequence[Statement]) -> None:
         try:
-            with _ending_on_damage(), self._database:
+            with self._as_os_error(), _ending_on_damage(), self._database:
                 for statement in statements:
                     self._database.execute(*statement)
             self._spares.catch_up(self._database)
-        except sqlite3.OperationalError as error:
-            if not salvage.may_be_full(error):
+        except OSError as error:
+            if error.errno != errno.ENOSPC or not self._reserve.exists():
                 raise
-            if not self._reserve.exists():
-                raise OSError(errno.ENOSPC, f"SQLite says: {error}", str(self._reserve.parent)) from None
             self._reserve.unlink()
             self._write(statements)
+
+    @contextlib.contextmanager
+    def _as_os_error(self) -> Iterator[None]:
+        """Callers handle a disk's failure in one way, whichever file it struck."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:  # in our own SQL
+                raise
+            number = errno.ENOSPC if salvage.may_be_full(error) else errno.EIO
+            raise OSError(number, f"SQLite says: {error}", str(self._reserve.parent)) from None
 
     def _fill_reserve(self) -> None:
         if not self._reserve.exists():

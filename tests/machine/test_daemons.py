@@ -1,10 +1,12 @@
 import asyncio
+import errno
 import gc
 import json
 import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from orca_machine import daemon, service
@@ -42,6 +44,93 @@ def test_the_loser_of_a_race_may_fail_as_it_is_cancelled(caplog):
     gc.collect()
 
     assert "never retrieved" not in caplog.text
+
+
+def test_failed_work_is_tried_again_and_named_while_it_goes_on_failing(monkeypatch, caplog):
+    monkeypatch.setattr(service, "_FIRST_PAUSE_SECONDS", 0.001)
+    tasks, heard, done = service.Tasks(), [], []
+    disk = {"broken": True}
+
+    def read():
+        if disk["broken"]:
+            raise OSError(errno.EIO, "no")
+        done.append("read")
+
+    async def loop():
+        read()
+        return "looped"
+
+    async def run():
+        looping = tasks.retry("a loop", loop, heard.append)
+        for _ in range(3):
+            tasks.call("a callback", read)
+        while len(tasks.troubles()) < 2:
+            await asyncio.sleep(0.001)
+        assert tasks.troubles() == [
+            f"a {each} keeps failing, and is tried again: [Errno 5] no" for each in ("callback", "loop")
+        ]
+        disk["broken"] = False
+        assert await looping == "looped"
+        while tasks.troubles():
+            await asyncio.sleep(0.001)
+
+    asyncio.run(run())
+
+    assert done == ["read", "read"] and heard and not tasks.broken.is_set()
+    assert caplog.text.count("a loop failed") == 1 and "Traceback" not in caplog.text
+
+
+def test_a_daemon_whose_core_task_fails_stops_in_order_and_restarts_itself_once():
+    script = """
+import asyncio
+from orca_machine import daemon, service
+
+async def start(tasks, stopping):
+    async def fail(what):
+        print(what, flush=True)
+        raise OSError("no")
+
+    async def close():
+        print("closed", flush=True)
+
+    await asyncio.wait([tasks.optional("extra", fail("extra"))])
+    assert not tasks.broken.is_set()
+    tasks.start("core", fail("core"))
+    return [("closing", close)]
+
+service.run("daemon", start, restart=daemon.restart)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+
+    assert done.stdout.split() == 2 * ["extra", "core", "closed"] and done.returncode == 1
+    assert "core failed, so the daemon ends: no" in done.stderr
+
+
+def test_a_record_that_cannot_be_read_costs_only_its_own_job_its_verdict(lab):
+    jobs = {name: lab.run(name, "exec sleep 1000") for name in ("mended", "forgotten", "other")}
+    records = [lab.relay_paths().jobs / jobs[name]["id"] / "record" for name in ("mended", "forgotten")]
+    for record in records:
+        record.rename(record.with_name("aside"))
+        record.mkdir()
+    for job in jobs.values():
+        lab.kill(psutil.Process(job["pid"]).ppid())  # its holder, so the job gets SIGHUP
+
+    lab.becomes("other", "exited")
+    assert "Is a directory" in lab.becomes("mended", "unverifiable")["evidence"]
+    eventually(lambda: "looking at mended keeps failing" in lab.cli("ps").err, "a notice")
+    lab.becomes("forgotten", "unverifiable")
+    lab.cli("rm", "--force", "forgotten")
+
+    lab.kill(first := lab.relay_pid())
+    second = eventually(lambda: lab.relay_pid() != first and lab.relay_pid(), "another relay")
+    lab.contact("local", "connected")
+    lab.cli("run", "--wait", "--", "true")
+    assert lab.job("mended")["verdict"] == "unverifiable"
+
+    records[0].rmdir()
+    records[0].with_name("aside").rename(records[0])
+    lab.becomes("mended", "exited")
+    assert lab.relay_pid() == second and "failing" not in lab.cli("ps").err
 
 
 def test_our_logs_rotate(tmp_path):

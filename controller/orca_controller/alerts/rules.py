@@ -9,6 +9,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import SILENCE_SECONDS, Session
@@ -177,7 +178,7 @@ class Rules:
             await self._parts.ledger.changes.until(self._newcomers)
             for host, session in self._newcomers():
                 self._greeted[host.name] = session
-                self._parts.tasks.start(f"sending rules to {host.name}", self._greet(host, session))
+                self._parts.tasks.retry(f"sending rules to {host.name}", partial(self._greet, host, session))
 
     async def _greet(self, host: Host, session: Session) -> None:
         while host.session is session:

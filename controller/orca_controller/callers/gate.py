@@ -72,7 +72,9 @@ class Gate:
             await self._parts.ledger.changes.until(self._newcomers)
             for entry in self._newcomers():
                 self._open.add(entry.record.id)
-                self._parts.tasks.start(f"the calls of {entry.record.name}", self._serve(entry))
+                self._parts.tasks.retry(
+                    f"the calls of {entry.record.name}", functools.partial(self._serve, entry)
+                )
 
     def _tidy(self) -> None:
         ledger, grants = self._parts.ledger, self._parts.grants

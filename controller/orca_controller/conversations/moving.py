@@ -14,6 +14,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import AsyncGenerator
+from functools import partial
 
 from orca_controller.code import moving as code
 from orca_controller.conversations.asking import call, stub
@@ -100,8 +101,8 @@ class Mover:
                 handoff = entry.record.lease.handoff
                 if handoff.controller == self._own and handoff.id not in self._recovering:
                     self._recovering.add(handoff.id)
-                    self._parts.tasks.start(
-                        f"the move of {entry.record.name}", self._recover(entry, handoff.id)
+                    self._parts.tasks.retry(
+                        f"the move of {entry.record.name}", partial(self._recover, entry, handoff.id)
                     )
             await asyncio.sleep(_SETTLE_SECONDS)
 

@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.ledger import Ledger
-from orca_machine import salvage
 from orca_proto.names import printable
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_UNVERIFIABLE, Listing, ListRequest
 
@@ -15,7 +13,7 @@ RECENT_SECONDS = 86400
 _JOBS_A_MESSAGE = 500
 
 
-def listings(request: ListRequest, hosts: Hosts, ledger: Ledger, state: Path) -> Iterator[Listing]:
+def listings(request: ListRequest, hosts: Hosts, ledger: Ledger, notes: list[str]) -> Iterator[Listing]:
     if request.jobs:
         yield hosts.listing(ledger.resolve_all(request.jobs))
         return
@@ -25,7 +23,7 @@ def listings(request: ListRequest, hosts: Hosts, ledger: Ledger, state: Path) ->
         return
     vitals = {host.name: host.session.vitals for host in chosen if host.session and host.session.vitals}
     said = [f"{name}: {printable(note)}" for name, each in vitals.items() for note in each.notes]
-    if notices := salvage.notes(state) + said:
+    if notices := [*map(printable, notes), *said]:
         yield Listing(notices=notices)
     since = 0 if request.all else time.time() - RECENT_SECONDS
     entries = [

@@ -1,9 +1,9 @@
 """The loop that wakes on every change, asks `scheduling` what to do, and has each host's exchange do it."""
 
 import asyncio
-import logging
 import os
 import time
+from functools import partial
 
 from orca_controller.agents import inventory
 from orca_controller.hosts.host import Host
@@ -19,8 +19,6 @@ from orca_proto.errors import NO_ANSWER, FleetError
 from orca_proto.slots import holds_slot
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
 from orca_proto.v1.plans_pb2 import RECALL_QUEUED, Placed
-
-log = logging.getLogger(__name__)
 
 # A host's settings change without an event.
 _LOOK_SECONDS = 1.0
@@ -68,10 +66,8 @@ class Scheduler:
             await asyncio.sleep(began + _REST_FACTOR * min(0.1, took) - time.monotonic())
 
     async def _next_change(self) -> None:
-        answers = iter([False])
-        await self._book.changes.until(
-            lambda: next(answers, True), _LOOK_SECONDS if self._book.plans else None
-        )
+        changes = self._book.changes
+        await changes.until(changes.since_now(), _LOOK_SECONDS if self._book.plans else None)
 
     def round(self) -> None:
         book = self._book
@@ -155,21 +151,21 @@ class Scheduler:
                 self._agents[host.name, plan.key] = installed, now
                 due.append(host)
         if due:
-            self._parts.tasks.start("looking for agents", self.survey(plan, due, refresh=unfit))
+            self._parts.tasks.optional("looking for agents", self.survey(plan, due, refresh=unfit))
 
     def _exchange(self, host: Host) -> Exchange:
         exchange = self._exchanges.get(host.name)
         if exchange is None or exchange.session is not host.session:
             assert host.session
             exchange = self._exchanges[host.name] = Exchange(self._parts, self._book, host, host.session)
-            self._parts.tasks.start(f"the queue on {host.name}", self._keep(host, exchange))
+            self._parts.tasks.retry(f"the queue on {host.name}", partial(self._keep, exchange))
         return exchange
 
-    async def _keep(self, host: Host, exchange: Exchange) -> None:
+    async def _keep(self, exchange: Exchange) -> None:
         while not exchange.session.closed:
             try:
                 await exchange.run()
             except FleetError as error:
                 if error.code not in NO_ANSWER:
-                    log.warning("the queue on %s: %s", host.name, error)
+                    raise
             await asyncio.sleep(_RETRY_SECONDS)

@@ -16,7 +16,7 @@ from orca_proto.v1.plans_pb2_grpc import add_PlansServicer_to_server
 def mount(server: rpc.Server, parts: Parts) -> None:
     scheduler = Scheduler(parts, parts.book)
     parts.hosts.plans.update(parts.book.plans)
-    parts.tasks.start("scheduling", scheduler.run())
+    parts.tasks.retry("scheduling", scheduler.run)
     rpc.mount(add_PlansServicer_to_server, _Servicer(PlanControl(parts, parts.book, scheduler)), server)
 
 

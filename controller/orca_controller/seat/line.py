@@ -132,7 +132,8 @@ class Line:
         self._next_try = clock.now() + _PAUSE_SECONDS
         try:
             await self._converse(await self._logged_in())
-        except FleetError as error:
+        except Exception as cause:
+            error = rpc.explain(cause)
             trouble = _NOT_INSTALLED if error.code == Code.WRONG_RELAY else error.message
             if trouble != self._trouble:
                 log.warning("the controller on %s cannot be reached: %s", self.server.name, trouble)

@@ -122,10 +122,10 @@ class _Passage(grpc.GenericRpcHandler):
             call.cancel()
 
 
-async def _start(seat: Seat) -> Sequence[Step]:
+async def _start(seat: Seat, tasks: Tasks) -> Sequence[Step]:
     for stale in seat.paths.runtime.glob("link-*.sock"):
         stale.unlink()
-    tasks, dialer = Tasks(), Dialer(seat.home, seat.paths.runtime, "")
+    dialer = Dialer(seat.home, seat.paths.runtime, "")
     line = Line(seat, KnownHost.FromString(seat.server.read_bytes()), dialer, tasks)
     server = rpc.server(seat.paths.socket)
     rpc.mount(add_SeatServicer_to_server, _Servicer(seat, dialer, line), server)
@@ -140,4 +140,4 @@ async def _start(seat: Seat) -> Sequence[Step]:
 
 def run(seat: Seat) -> None:
     service.start_log(seat.paths.log)
-    service.run("passage", lambda _: _start(seat), (seat.paths.lock, seat.paths.socket))
+    service.run("passage", lambda tasks, _: _start(seat, tasks), (seat.paths.lock, seat.paths.socket))

@@ -17,20 +17,19 @@ _PRUNE_SECONDS = 3.0
 
 
 def begin(parts: Parts) -> None:
-    parts.tasks.start("naming the build", _name_build(parts))
+    parts.tasks.retry("naming the build", lambda: _name_build(parts))
     parts.links.changed = lambda links: _point_at_agent(parts, links)
     _point_at_agent(parts, [])
     if bundles.own():
         # A Python that has been moved knows of no certificates, and pygit2 does not load without a folder of
         # them, though we have it fetch nothing. Jobs' environment has been taken by now.
         os.environ.setdefault("SSL_CERT_DIR", str(parts.paths.runtime))
-        parts.tasks.start("pruning bundles", _prune(str(parts.paths.root)))
+        parts.tasks.retry("pruning bundles", lambda: _prune(str(parts.paths.root)))
 
 
 async def _name_build(parts: Parts) -> None:
     """As a task, which first runs once all of the relay has been put together."""
-    with contextlib.suppress(OSError):
-        parts.paths.build.write_text(handover.build())
+    parts.paths.build.write_text(handover.build())
 
 
 def _point_at_agent(parts: Parts, links: list[Link]) -> None:

@@ -87,7 +87,7 @@ class Courier:
 
     def start(self) -> None:
         if self._row.open_prompts and (self._running is None or self._running.done()):
-            self._running = self._tasks.start(f"prompting {self._console.name}", self._run())
+            self._running = self._tasks.retry(f"prompting {self._console.name}", self._run)
 
     def drop_queued(self) -> int:
         dropped = [prompt for prompt in self._row.open_prompts if not prompt.pasted and not prompt.entered]

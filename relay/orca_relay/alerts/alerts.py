@@ -102,8 +102,8 @@ class Alerts:
 
     def _begin(self, held: HeldAlertRule) -> Outbox:
         outbox = self._outboxes[held.rule.id] = Outbox(held, self._parts.store)
-        sending = outbox.run(functools.partial(self._deliver, held))
-        self._senders[held.rule.id] = self._parts.tasks.start(f"alerts of {held.rule.id}", sending)
+        sending = functools.partial(outbox.run, functools.partial(self._deliver, held))
+        self._senders[held.rule.id] = self._parts.tasks.retry(f"alerts of {held.rule.id}", sending)
         return outbox
 
     def _end(self, rule_id: str) -> list[Statement]:

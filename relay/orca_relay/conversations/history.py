@@ -112,7 +112,7 @@ class History:
             lambda index: (index.refresh(logins, PATIENCE_SECONDS), index.troubles)
         )
         if left and (self._finishing is None or self._finishing.done()):
-            self._finishing = self._parts.tasks.start("indexing conversations", self._finish(logins))
+            self._finishing = self._parts.tasks.optional("indexing conversations", self._finish(logins))
         unread = [f"{left} older conversations are still being indexed, and are left out"] * bool(left)
         return unread + [f"left out: {each}" for each in troubles[:5]]
 

@@ -60,7 +60,7 @@ def _keep(path: Path, content: bytes) -> None:
 class Keeper:
     def __init__(self, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
         self.leases = Leases(parts.store, parts.jobs)
-        self.opened = parts.tasks.start("opening the leases", self._open())
+        self.opened = parts.tasks.retry("opening the leases", self._open)
         self._parts = parts
         self._launcher = launcher
         self._statuses = statuses
@@ -100,10 +100,15 @@ class Keeper:
 
     async def _open(self) -> None:
         await self.leases.open()
-        for lease in (each for each in self.leases if each.has_writer):
+        written = [each for each in self.leases if each.has_writer]
+        for lease in written:
             await self.note(lease.id)
+        for lease in written:
             if job := self._parts.jobs.find(lease.owner.job):
-                self._parts.tasks.start(f"the lease of {job.record.name}", self._follow(job, lease.id))
+                self._watch(job, lease.id)
+
+    def _watch(self, job: Job, lease_id: str) -> None:
+        self._parts.tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
 
     async def _launched(self, job: Job, launch: Launch, cwd: Path) -> None:
         await asyncio.shield(self.opened)
@@ -129,7 +134,7 @@ class Keeper:
             )
 
         await self.leases.change(lease_id, take)
-        self._parts.tasks.start(f"the lease of {job.record.name}", self._follow(job, lease_id))
+        self._watch(job, lease_id)
 
     def _as_it_stands(self, lease: Lease) -> Lease:
         job, own = self._parts.jobs.find(lease.owner.job), lease.owner

@@ -33,8 +33,8 @@ class _Servicer:
         self._all = parts
         self._relay = parts.relay
         self._arrivals = Arrivals(parts)
-        self._relay.tasks.start("settling moves", self._arrivals.recover())
-        self._relay.tasks.start("tidying after moves", departure.recover(parts))
+        self._relay.tasks.retry("settling moves", self._arrivals.recover)
+        self._relay.tasks.retry("tidying after moves", lambda: departure.recover(parts))
 
     @served
     async def ReadTranscript(self, request: api.TranscriptRequest, context: Context) -> None:

@@ -65,10 +65,11 @@ class Job:
 
     @property
     def is_out_of_sight(self) -> bool:
-        """Its record is destroyed, or it ran in a container that has since been restarted."""
+        """Its record is destroyed or unreadable, or it ran in a container that has since been restarted."""
         if self.record.phase != PHASE_UNKNOWN or self.held:
             return False
-        return not self.started or processes.examine(self.started.child) is Finding.ELSEWHERE
+        child = processes.examine(self.started.child) if self.started else Finding.ELSEWHERE
+        return child is Finding.ELSEWHERE or child.proves_exit
 
     @property
     def way_out(self) -> str:
@@ -79,6 +80,12 @@ class Job:
             self._changed(self)
         self.changes.announce()
 
+    def doubt_status(self, _: Exception) -> None:
+        """Its agent cannot be watched. The next status that is read replaces this one."""
+        if self.record.agent and not self.exited:
+            self.record.status.unconfirmed = True
+            self.publish()
+
     async def kept(self, name: str) -> bytes:
         """A file that its start wrote."""
         await self.changes.until(lambda: not self.starting)
@@ -86,7 +93,14 @@ class Job:
 
     def follow(self, holder: HolderLink) -> None:
         self._holder = holder
-        self._tasks.start(f"holder of {self.record.name}", self._listen(holder))
+        listening = self._tasks.optional(f"listening to {self.record.name}", self._listen(holder))
+        listening.add_done_callback(lambda _: self._let_go(holder))
+
+    def _let_go(self, holder: HolderLink) -> None:
+        """If listening has failed, `Jobs.watch` then looks at the job and connects again."""
+        if self._holder is holder:
+            self._holder = None
+        self.changes.announce()
 
     async def reconnect(self) -> None:
         if self.started and not self.held and processes.examine(self.started.holder) is Finding.RUNNING:

@@ -52,8 +52,8 @@ def cap_logs(newest_first: Sequence[JobFiles], limit: int = EXITED_LOGS_LIMIT) -
     """Deletes the oldest output past the limit. Readers see a gap there."""
     total = 0
     for files in newest_first:
-        for offset in reversed(files.segments()):
-            with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # one job's folder must not leave the others without a cap
+            for offset in reversed(files.segments()):
                 total += os.stat(files.segment(offset)).st_size
                 if total > limit:
                     os.unlink(files.segment(offset))

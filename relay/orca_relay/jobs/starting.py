@@ -77,6 +77,8 @@ class Starter:
     async def _after_restart(self, request: StartJobRequest) -> Receipt:
         if job := self._jobs.find(request.job):
             await job.changes.until(lambda: not job.starting)
+            if not job.removed and not job.started and not job.exited:
+                raise _unconfirmed(job)
             if not job.removed:
                 return self._jobs.receipt(job)
         raise FleetError(
@@ -196,11 +198,24 @@ class Starter:
             job.follow(await self._zygote.fork(spec))
             await job.changes.until(lambda: not job.starting or not job.held, _HOLDER_SECONDS)
         finally:
-            reason = await self._jobs.settle(job) if job.starting else None
-            if reason:
-                await self._jobs.drop(job)
+            reason = await self._settled(job) if job.starting else None
         if reason:
             raise FleetError(Code.FAILED, f"cannot run {names.shown(os.fsencode(spec.program))}: {reason}")
+
+    async def _settled(self, job: Job) -> str | None:
+        settling = self._jobs.settle(job)
+        await asyncio.wait([settling], timeout=_HOLDER_SECONDS)
+        if not settling.done():
+            raise _unconfirmed(job)
+        return settling.result()
+
+
+def _unconfirmed(job: Job) -> FleetError:
+    return FleetError(
+        Code.OUTCOME_UNKNOWN,
+        f"the start of {job.record.name} is not confirmed: {job.record.evidence}",
+        "`orca-fleet ps` shows it once the host knows.",
+    )
 
 
 def _abridged(intent: Intent) -> list[str]:

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from orca_machine import processes
 from orca_machine.processes import Finding
-from orca_machine.service import Tasks
+from orca_machine.service import Tasks, describe
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, Stored
-from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
 from orca_relay.feed import Feed
 from orca_relay.holder.files import Started
@@ -44,6 +45,18 @@ def _same_but_status(before: JobRecord, after: JobRecord) -> bool:
     return copy == after
 
 
+async def _look_again(job: Job) -> None:
+    await job.reconnect()
+    job.look()
+
+
+def _doubt(job: Job, error: Exception) -> None:
+    if not job.exited:
+        job.record.phase = PHASE_UNKNOWN
+        job.record.evidence = f"its files on the host cannot be read: {describe(error)}"
+    job.publish()
+
+
 class Jobs:
     def __init__(
         self, paths: RelayPaths, store: Store, feed: Feed, worktrees: Worktrees, tasks: Tasks
@@ -55,6 +68,8 @@ class Jobs:
         self._tasks = tasks
         self._jobs: dict[str, Job] = {}
         self._watched: set[Job] = set()
+        # Those at which a look has failed, and is being tried again.
+        self._unreadable: set[Job] = set()
         # Hears of each job that is added or adopted.
         self.added: Callable[[Job], object] = lambda _: None
 
@@ -97,29 +112,60 @@ class Jobs:
         self.added(job)
         return job
 
-    async def adopt(self) -> None:
+    async def adopt(self, found: Callable[[Job], object]) -> None:
         """Finds each job again from its files, and settles starts that the last relay left half done."""
-        for (stored,) in await self._store.read("SELECT record FROM jobs ORDER BY rowid"):
-            job = self.add(JobRecord.FromString(stored))
+
+        async def adopt_one(job: Job, was_starting: bool) -> None:
             job.terminal.adopt()
             if isinstance(start := job.files.read_start(), Started):
                 job.started = start
                 await job.reconnect()
-            if job.started or not job.starting:
+            if job.started or not was_starting:
                 job.look()
             else:
-                self._tasks.start(f"start of {job.record.name}", self._settle_or_drop(job))
+                self.settle(job)
+            self._tasks.call(
+                f"reading the status of {job.record.name}", partial(found, job), job.doubt_status
+            )
+
+        for (stored,) in await self._store.read("SELECT record FROM jobs ORDER BY rowid"):
+            job = self.add(JobRecord.FromString(stored))
+            await self._look(job, partial(adopt_one, job, job.starting))
 
     async def watch(self) -> None:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
-            for job in list(self._watched):
+            for job in self._watched - self._unreadable:
                 if job.started and not job.removed and not job.vouched_for():
-                    await job.reconnect()
-                    job.look()
+                    await self._look(job, partial(_look_again, job))
 
-    async def settle(self, job: Job) -> str | None:
-        """Decides a start that no holder confirmed. Returns why it did not happen, if it did not."""
+    async def _look(self, job: Job, look: Callable[[], Awaitable[None]]) -> None:
+        """If it fails, it is tried again apart from the other jobs, and this one is not vouched for."""
+
+        async def again() -> None:
+            if not job.removed:
+                await look()
+            self._unreadable.remove(job)
+
+        try:
+            await look()
+        except Exception as error:
+            log.warning("%s cannot be looked at: %s", job.record.name, error)
+            self._unreadable.add(job)
+            self._tasks.retry(f"looking at {job.record.name}", again, partial(_doubt, job))
+
+    def settle(self, job: Job) -> asyncio.Task[str | None]:
+        """Decides a start that no holder confirmed. If it did not happen, drops the job and says why."""
+
+        async def decide_and_drop() -> str | None:
+            if reason := await self._decide(job):
+                log.info("%s: %s", job.record.name, reason)
+                await self.drop(job)
+            return reason
+
+        return self._tasks.retry(f"the start of {job.record.name}", decide_and_drop, partial(_doubt, job))
+
+    async def _decide(self, job: Job) -> str | None:
         try:
             job.files.claim(None)
             holder = job.files.claimant()
@@ -147,11 +193,6 @@ class Jobs:
         job.record.phase = PHASE_EXITED
         job.record.evidence = "its holder died while starting it, and none of its processes is left"
         job.look()
-
-    async def _settle_or_drop(self, job: Job) -> None:
-        if reason := await self.settle(job):
-            log.info("%s: %s", job.record.name, reason)
-            await self.drop(job)
 
     async def drop(self, job: Job, *, ran: bool = False) -> None:
         """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
@@ -256,8 +297,8 @@ class Jobs:
         job.removed = True
         self._watched.discard(job)
         await job.terminal.close()
-        await asyncio.to_thread(job.delete_files)  # first, as it may free the space that the next step needs
         try:
+            await asyncio.to_thread(job.delete_files)  # first, as it may free the space for the next step
             await self._store.write(("DELETE FROM jobs WHERE id = ?", [job.record.id]))
         finally:
             del self._jobs[job.record.id]
@@ -277,9 +318,9 @@ class Jobs:
         if job.finished and job in self._watched:
             self._watched.remove(job)
             if job.record.unnamed and job.record.HasField("worktree"):
-                self._tasks.start(f"tidying {job.record.name}", self._tidy(job))
+                self._tasks.optional(f"tidying {job.record.name}", self._tidy(job))
             elif job.record.worktree.project.clone:
-                self._tasks.start(f"the branch of {job.record.name}", self._publish(job))
+                self._tasks.optional(f"the branch of {job.record.name}", self._publish(job))
 
     async def _publish(self, job: Job) -> None:
         try:

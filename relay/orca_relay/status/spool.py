@@ -67,7 +67,7 @@ def waiting(folder: Path) -> list[str]:
 
 def read(folder: Path, name: str) -> Entry | None:
     """None for one that is damaged or has been trimmed away."""
-    with contextlib.suppress(OSError, ValueError), (folder / name).open("rb") as file:
+    with contextlib.suppress(FileNotFoundError, ValueError), (folder / name).open("rb") as file:
         hashed, dialect, offset = file.readline(200).decode().split()
         at = int(name.partition("-")[0]) / 1e9
         return Entry(name, at, hashed, dialect, int(offset), file.read(hook_program.PAYLOAD_LIMIT))

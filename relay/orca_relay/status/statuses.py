@@ -73,4 +73,4 @@ class Statuses:
         with contextlib.suppress(BlockingIOError):
             tracker = self._trackers.get(self._nudges.recv(64).decode(errors="replace"))
             if tracker and not tracker.job.removed:
-                tracker.catch_up()
+                tracker.take_news()

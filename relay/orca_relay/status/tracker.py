@@ -80,7 +80,14 @@ class Tracker:
         self.row = row
 
     def watch(self) -> None:
-        self._tasks.start(f"watching {self.job.record.name}", self._watch(self.row))
+        row = self.row
+        self._tasks.retry(f"watching {self.job.record.name}", lambda: self._watch(row), self.job.doubt_status)
+
+    def take_news(self) -> None:
+        """`catch_up`, for a caller that would not try again."""
+        self._tasks.call(
+            f"reading the status of {self.job.record.name}", self.catch_up, self.job.doubt_status
+        )
 
     def catch_up(self) -> None:
         row = self.row
@@ -92,6 +99,7 @@ class Tracker:
             if entry and row.agent and (entry.token_hash, entry.dialect) == (row.token_hash, row.agent.hooks):
                 self._scan(min(entry.offset, self._output.end))
                 self._take(hooks.report(entry.payload, entry.at))
+            row.applied = [*row.applied, name]
         row.applied = names
         self._scan(min(self._output.end, self._scanned + _SCAN_BYTES))
         if self._scanned < self._output.end:
@@ -190,7 +198,7 @@ class Tracker:
         def scan() -> None:
             self._scan_due = False
             if not self.row.gone or not self.job.exited:
-                self.catch_up()
+                self.take_news()
 
         if not self._scan_due:
             self._scan_due = True

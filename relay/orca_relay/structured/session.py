@@ -161,7 +161,7 @@ class Session:
         terminal.on_output, terminal.on_end = lambda: None, self._end
         self._tracker.row = self.state.row
         self._publish()
-        self._tasks.start(f"the session of {self.job.record.name}", self._run())
+        self._tasks.retry(f"the session of {self.job.record.name}", self._run)
 
     def _record(self, events: list[Event], offset: int = 0, *, publish: bool = True) -> None:
         for event in events:

@@ -28,7 +28,7 @@ class Carrier:
     ) -> None:
         if job.record.id not in self._callers:
             self._callers[job.record.id] = asyncio.Queue()
-            self._parts.tasks.start(f"the control socket of {job.record.name}", self._listen(job))
+            self._parts.tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
         reader, writer = await self._callers[job.record.id].get()
 
         async def outwards() -> None:
@@ -59,7 +59,8 @@ class Carrier:
             await job.changes.until(lambda: job.exited or job.removed)
         finally:
             server.close()
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
             del self._callers[job.record.id]
             while not callers.empty():
                 callers.get_nowait()[1].close()

@@ -7,9 +7,7 @@
 """
 
 import asyncio
-import contextlib
 import json
-import logging
 import time
 from collections.abc import Awaitable, Callable
 
@@ -24,10 +22,6 @@ from orca_relay.store import Statement, Store, upsert
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.orders import Held, tombstone
 
-log = logging.getLogger(__name__)
-
-# Between tries to write to a full disk. An order's end must not be lost to it.
-_FULL_SECONDS = 5.0
 _TIDY_SECONDS = 3600.0
 
 Run = Callable[[Held], Awaitable[Mail]]
@@ -138,10 +132,9 @@ class Queue:
         unused = "DELETE FROM plans WHERE key NOT IN (SELECT plan FROM orders WHERE plan IS NOT NULL)"
         while True:
             long_ago = time.time() - 2 * REMEMBERED_SECONDS
-            with contextlib.suppress(OSError):
-                await self._store.write(
-                    ("DELETE FROM orders WHERE plan IS NULL AND at < ?", [long_ago]), (unused, [])
-                )
+            await self._store.write(
+                ("DELETE FROM orders WHERE plan IS NULL AND at < ?", [long_ago]), (unused, [])
+            )
             await asyncio.sleep(_TIDY_SECONDS)
 
     def _next(self) -> Held | None:
@@ -162,7 +155,7 @@ class Queue:
 
     def _launch(self, held: Held) -> None:
         async def run() -> None:
-            mail = await self._run(held)
+            mail = await self._tasks.insist(f"the task {held.name}", lambda: self._run(held))
             async with self._lock:
                 await self._end(held, mail)
 
@@ -199,12 +192,10 @@ class Queue:
     async def _insist(
         self, controller: str, mails: list[Mail], statements: list[Statement], task: str = ""
     ) -> None:
-        while True:
-            try:
-                return await self._mailbox.post(controller, mails, *statements, task=task)
-            except OSError as error:
-                log.warning("the queue waits, as it cannot be stored: %s", error)
-                await asyncio.sleep(_FULL_SECONDS)
+        """For a step that has been taken in memory, and so must not be lost to a full disk."""
+        await self._tasks.insist(
+            "storing the queue", lambda: self._mailbox.post(controller, mails, *statements, task=task)
+        )
 
     async def _ended(self, ids: list[str]) -> dict[str, Order]:
         query = "SELECT id, record FROM orders WHERE plan IS NULL AND id IN (SELECT value FROM json_each(?))"

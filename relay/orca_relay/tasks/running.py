@@ -37,6 +37,8 @@ _HOLDER_SECONDS = 0.05
 _LAST_LINES, _LAST_BYTES = 20, 4000
 # Numbers that are skipped, because an earlier plan left that name or a restart cut a start short.
 _MOST_SKIPS = 20
+# These take three seconds. With no job of its own running, the attempt then fails and frees its slot.
+_MOST_DISK_ERRORS = 5
 
 
 class _Skipped(Exception):
@@ -57,7 +59,7 @@ class Runner:
         while True:
             spent = True
             try:
-                done = await self._attempt(held)
+                done = await self._see_through(held)
             except _Skipped as skipped:
                 skips += 1
                 done, spent = Done(True, str(skipped)), skips > _MOST_SKIPS
@@ -66,6 +68,9 @@ class Runner:
                 if error.code == Code.CONFLICT:
                     return held.mail(Mail.CONFLICT, error.message)
                 done = Done(True, error.message)
+                if not order.task.job and (job := self.parts.jobs.find(held.job_id)):
+                    with contextlib.suppress(FleetError):
+                        await job.stop(_GRACE_SECONDS)  # or it would run on beside the next attempt
             if done is None:
                 return held.mail(Mail.RETURNED, "it was stopped")
             if not done.failed:
@@ -79,7 +84,7 @@ class Runner:
             order.job, order.told[:], order.reported, order.summary = "", [], False, ""
             order.remarks[:], order.has_leftovers, order.all_in_result = [], False, False
             order.ClearField("result")
-            await self.mailbox.post(held.controller, [failed, held.mail(Mail.STARTED)], held.saved())
+            await self._post(held, [failed, held.mail(Mail.STARTED)])
 
     async def reply(self, held: Held, reply: WorkerReply) -> None:
         """A question's `worker ask` prints it. An agent that is not waiting for it gets it as a prompt."""
@@ -108,6 +113,27 @@ class Runner:
         mail.has_leftovers, mail.all_in_result = held.order.has_leftovers, held.order.all_in_result
         mail.worktree = "" if held.order.task.job else held.job_id
         return mail
+
+    async def _post(self, held: Held, mails: list[Mail], task: str = "") -> None:
+        """Stores the order with them. That waits for a full disk, as the order has changed in memory."""
+        await self.parts.tasks.insist(
+            f"storing the task {held.name}",
+            lambda: self.mailbox.post(held.controller, mails, held.saved(), task=task),
+        )
+
+    async def _see_through(self, held: Held) -> Done | None:
+        """A disk's error is not the worker's: the same attempt goes on, as it would after a restart."""
+        errors = 0
+
+        def failed(error: Exception) -> None:
+            nonlocal errors
+            job = self.parts.jobs.find(held.job_id)
+            if job is None or job.exited or held.order.task.job or held.order.recall == RECALL_STOP:
+                errors += 1
+            if not isinstance(error, OSError) or errors > _MOST_DISK_ERRORS:
+                raise error
+
+        return await self.parts.tasks.insist(f"the task {held.name}", partial(self._attempt, held), failed)
 
     async def _attempt(self, held: Held) -> Done | None:
         order = held.order
@@ -141,7 +167,7 @@ class Runner:
             await self.results.take(held, job, done.summary)
             order.reported, order.summary = True, (done.summary or output)[: task_states.SUMMARY_LIMIT]
             if order.task.check:
-                await self.parts.store.write(held.saved())
+                await self._post(held, [])
         return await self._check(held, job) if order.task.check else Done(False, "")
 
     async def _start(self, held: Held) -> None:
@@ -188,7 +214,7 @@ class Runner:
             )
         Reports(self._late_reports(job)).open()
         order.told.append("briefed")
-        await self.parts.store.write(held.saved())
+        await self._post(held, [])
         await surface.prompt(contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet"))
 
     def _late_reports(self, job: Job) -> Path:
@@ -205,11 +231,11 @@ class Runner:
             held.order.told.append(key)
             mail = held.mail(Mail.NOTE, text)
             mail.type, mail.key = kind, key
-            await self.mailbox.post(held.controller, [mail], held.saved(), task=held.name)
+            await self._post(held, [mail], held.name)
 
     async def _remind(self, held: Held, job: Job) -> None:
         held.order.told.append("reminded")
-        await self.parts.store.write(held.saved())
+        await self._post(held, [])
         await self.launcher.surface(job).prompt(contract.reminder(self.parts.paths.bin / "orca-fleet"))
 
     async def _check(self, held: Held, worker: Job) -> Done | None:
@@ -239,7 +265,7 @@ class Runner:
                 True, f"the check `{order.task.check}` failed: {job.record.evidence}\n{_last_output(job)}"
             )
         order.task.check = ""
-        await self.parts.store.write(held.saved())
+        await self._post(held, [])
         with contextlib.suppress(FleetError):
             await self.parts.jobs.remove(RemoveJobRequest(job=check_id))
             await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))

@@ -35,7 +35,7 @@ async def mount(
     feed.subscribe(queue.job_changed)
     await queue.load()
     parts.tasks.start("the queue", queue.work())
-    parts.tasks.start("tidying the queue", queue.tidy())
+    parts.tasks.retry("tidying the queue", queue.tidy)
     rpc.mount(
         add_RelayQueueServicer_to_server, _Servicer(parts, queue, mailbox, runner, Carrier(parts)), server
     )
@@ -90,7 +90,7 @@ class _Servicer:
                 while True:
                     acknowledged.clear()
                     clearing = self.mailbox.acknowledge(first.controller, newest, self.runner.results.tidy)
-                    await asyncio.shield(self.parts.tasks.start("clearing mail", clearing))
+                    await asyncio.shield(self.parts.tasks.shared("clearing mail", clearing))
                     await acknowledged.wait()
 
             await service.race(send(), listen(), clear())

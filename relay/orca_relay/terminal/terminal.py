@@ -172,7 +172,7 @@ class Terminal:
     def _keep(self) -> None:
         self._used_at = time.monotonic()
         if self._keeper is None or self._keeper.done():
-            self._keeper = self._tasks.start("keeping a screen", self._follow())
+            self._keeper = self._tasks.retry("keeping a screen", self._follow)
 
     def _behind(self) -> bool:
         fed = self._replay.offset if self._replay else self._answer_from

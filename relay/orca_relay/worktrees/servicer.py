@@ -27,7 +27,7 @@ def mount(server: rpc.Server, parts: Parts) -> None:
     objects = ObjectsServicer(
         partial(_opened, parts),
         partial(results.repository_of, parts.worktrees),
-        lambda bare: parts.tasks.start("repacking", parts.worktrees.tidy_repository(bare)),
+        lambda bare: parts.tasks.optional("repacking", parts.worktrees.tidy_repository(bare)),
     )
     rpc.mount(add_ObjectsServicer_to_server, objects, server)
     servicer = _Servicer(parts, Upkeep(parts.worktrees, parts.jobs))
