@@ -9,7 +9,7 @@ import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from orca_machine import packs, programs, repository_settings
+from orca_machine import disk, packs, programs, repository_settings
 from orca_machine.git import Git, failure
 from orca_machine.sending import shallow_commits, whole_pack_name
 from orca_proto.errors import Code, FleetError
@@ -95,7 +95,7 @@ async def _store(folder: Path, frame: CodeFrame, frames: AsyncIterator[CodeFrame
                 file.write(getattr(frame, kind))
                 frame = await _next(frames)
             file.flush()
-            await asyncio.to_thread(os.fsync, file.fileno())
+            await asyncio.to_thread(disk.flush, file.fileno())
     return frame
 
 

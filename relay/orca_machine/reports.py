@@ -14,6 +14,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from orca_machine import disk
 from orca_proto.task_states import SUMMARY_LIMIT
 
 # A worker that has asked and escalated this often has gone astray.
@@ -50,7 +51,7 @@ class Reports:
             with draft.open("wb") as file:
                 file.write(text.encode(errors="replace"))
                 file.flush()
-                os.fsync(file.fileno())
+                disk.flush(file.fileno())
             os.link(draft, self.folder / name)
         except FileExistsError:
             return False

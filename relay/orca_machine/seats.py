@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orca_machine import daemon
+from orca_machine import daemon, disk
 from orca_machine.paths import controller_paths
 from orca_proto.errors import Code, FleetError
 
@@ -22,7 +22,7 @@ def write(path: Path, content: bytes) -> None:
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        disk.flush(file.fileno())
     draft.replace(path)
 
 

@@ -84,6 +84,7 @@ def connect(path: Path) -> sqlite3.Connection:
     # WAL needs shared memory, which a network home cannot give. PERSIST keeps the journal's space.
     database.execute("PRAGMA journal_mode = PERSIST")
     database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.disk
     (version,) = database.execute("PRAGMA user_version").fetchone()
     for number, script in enumerate(_SCHEMA[version:], version + 1):
         database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")

@@ -84,6 +84,7 @@ def _sqlite(path: Path) -> Engine:
         connection.isolation_level = None  # sqlite3's own BEGIN would leave a migration's DDL outside
         connection.execute("PRAGMA journal_mode = PERSIST")  # not WAL: the home may be on NFS
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.disk
 
     @event.listens_for(made, "begin")
     def began(connection: Connection) -> None:

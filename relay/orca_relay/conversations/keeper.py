@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orca_machine import disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
 from orca_proto.v1.model_pb2 import Intent
@@ -54,7 +55,7 @@ def _keep(path: Path, content: bytes) -> None:
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        disk.flush(file.fileno())
 
 
 class Keeper:

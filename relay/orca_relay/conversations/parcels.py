@@ -11,6 +11,7 @@ import re
 import shutil
 from pathlib import Path
 
+from orca_machine import disk
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_relay.conversations.formats import claude, codex
@@ -66,7 +67,7 @@ def place(folder: Path, shelf: Shelf, conversation: str, cwd: Path) -> list[str]
         if not (top / name).exists() or _goes_on(path, top / name):
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             with open(shutil.move(path, top / name), "rb") as file:
-                os.fsync(file.fileno())
+                disk.flush(file.fileno())
             placed += [path.stem[-len(conversation) :]] * is_codex
     return placed
 

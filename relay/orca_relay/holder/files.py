@@ -13,6 +13,7 @@ import struct
 import zlib
 from typing import Any, NamedTuple
 
+from orca_machine import disk
 from orca_machine.processes import Identity
 from orca_relay.holder.protocol import RESIZE, VERSION
 
@@ -87,7 +88,7 @@ class JobFiles:
         for folder in (self.folder, os.path.dirname(self.folder)):
             descriptor = os.open(folder, os.O_RDONLY)
             try:
-                os.fsync(descriptor)
+                disk.flush(descriptor)
             finally:
                 os.close(descriptor)
 
@@ -145,7 +146,7 @@ class JobFiles:
         descriptor = os.open(self._record, os.O_WRONLY)
         try:
             os.pwrite(descriptor, _SLOT_HEADER.pack(zlib.crc32(data), len(data)) + data, slot * _SLOT_BYTES)
-            os.fsync(descriptor)
+            disk.flush(descriptor)
         finally:
             os.close(descriptor)
 

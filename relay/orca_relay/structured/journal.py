@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from orca_machine import disk
 from orca_relay.conversations.events import Event, Json, Kind, damage
 
 FILE = "journal"
@@ -64,4 +65,4 @@ class Journal:
     def sync(self) -> None:
         """Blocks."""
         with self.path.open("rb") as file:
-            os.fsync(file.fileno())
+            disk.flush(file.fileno())

@@ -1,0 +1,18 @@
+"""Getting what was written onto the disk. Holders import this, so it needs the standard library alone."""
+
+import errno
+import fcntl
+import os
+import sys
+
+
+def flush(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache, which a power cut empties."""
+    if sys.platform == "darwin":
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
+                raise
+    os.fsync(descriptor)  # noqa: TID251
