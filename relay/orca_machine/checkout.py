@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from orca_machine import processes, repository_settings, work_trees
+from orca_machine import machines, repository_settings, work_trees
 from orca_machine.git import Git, failure, is_true, readable, some
+from orca_machine.paths import fleet_home
 from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import shown
+from orca_proto.names import LOCAL, shown
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Remote, Submodule
 
 PROJECT_FILE = "orca-fleet.toml"
@@ -74,7 +75,8 @@ class Checkout:
             "-"
         )
         # One repository's linked worktrees are one project. The same path on another machine is not.
-        key = hashlib.sha256(os.fsencode(f"{processes.here().machine}:{home}:{hashing}")).hexdigest()[:12]
+        machine = machines.name_under(fleet_home() / LOCAL)
+        key = hashlib.sha256(os.fsencode(f"{machine}:{home}:{hashing}")).hexdigest()[:12]
         if job_variables.SOCKET in env:  # the controller lets a job touch only projects that bear its id
             label = f"job-{env[job_variables.JOB]}"
         project = Project(id=f"{label or 'repo'}-{key}", object_format=hashing)

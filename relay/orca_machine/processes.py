@@ -11,6 +11,11 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
+# The machine in the identities that earlier versions stored on a Mac.
+ANY_MAC = "Darwin"
+# Ticks on macOS are microseconds of the clock on the wall.
+_MAC_TICKS_A_SECOND = 1_000_000
+
 
 class Place(NamedTuple):
     """Where a pid has its meaning."""
@@ -59,16 +64,20 @@ def _read(path: str) -> bytes:
 if sys.platform == "linux":
 
     @functools.cache
-    def here() -> Place:
-        machine = b""
+    def machine() -> str:
+        name = b""
         with contextlib.suppress(FileNotFoundError):
-            machine = _read("/etc/machine-id").strip()
+            name = _read("/etc/machine-id").strip()
+        return name.decode() or os.uname().nodename
+
+    @functools.cache
+    def here() -> Place:
         boot = _read("/proc/sys/kernel/random/boot_id").strip().decode()
         if os.path.isdir("/run/WSL"):
             # A distribution restarts on a kernel that goes on, so its boot is that of its own init.
             with contextlib.suppress(OSError):
                 boot += f"/{init.ticks}" if (init := status(1)) else ""
-        return Place(machine.decode() or os.uname().nodename, boot, os.readlink("/proc/self/ns/pid"))
+        return Place(machine(), boot, os.readlink("/proc/self/ns/pid"))
 
     def status(pid: int) -> Status | None:
         try:
@@ -85,19 +94,33 @@ if sys.platform == "linux":
     def _has_variable(pid: int, name: str, value: str) -> bool:
         return f"{name}={value}".encode() in _read(f"/proc/{pid}/environ").split(b"\0")
 
+    def started_at(pid: int) -> float:
+        """By the clock on the wall. Raises psutil's errors."""
+        import psutil
+
+        return psutil.Process(pid).create_time()
+
+    def left_in_session(leader: Identity, ended_at: float | None) -> set[int]:
+        """A holder adopts its job's orphans here, so `family` finds them."""
+        return set()
+
 else:
     import psutil
 
+    from orca_machine import macos
+
+    machine = functools.cache(macos.machine)
+
     @functools.cache
     def here() -> Place:
-        with os.popen("/usr/sbin/sysctl -n kern.bootsessionuuid") as answer:
-            return Place(os.uname().sysname, answer.read().strip(), "")
+        return Place(machine(), macos.boot(), "")
 
     def status(pid: int) -> Status | None:
         try:
             process = psutil.Process(pid)
-            zombie = process.status() == psutil.STATUS_ZOMBIE
-            return Status(process.ppid(), int(process.create_time() * 1e6), zombie)
+            with process.oneshot():
+                ticks = round(macos.start_time(process) * _MAC_TICKS_A_SECOND)
+                return Status(process.ppid(), ticks, process.status() == psutil.STATUS_ZOMBIE)
         except psutil.NoSuchProcess:
             return None
         except psutil.AccessDenied as error:
@@ -109,8 +132,33 @@ else:
     def _has_variable(pid: int, name: str, value: str) -> bool:
         try:
             return psutil.Process(pid).environ().get(name) == value
-        except psutil.Error:
+        except (psutil.Error, OSError, SystemError):  # psutil raises the last if sysctl sets no errno
             return False
+
+    def started_at(pid: int) -> float:
+        """By the clock on the wall. Raises psutil's errors."""
+        return macos.start_time(psutil.Process(pid))
+
+    def left_in_session(leader: Identity, ended_at: float | None) -> set[int]:
+        """The processes in the session of `leader`, which ended at that time if it has.
+
+        launchd adopts every orphan, and the kernel hides the environment of restricted programs. A
+        session's id is used again only once the session is empty, so it is still the leader's own if some
+        member began while the leader ran.
+        """
+        finding = examine(leader)
+        if finding not in (Finding.RUNNING, Finding.ZOMBIE, Finding.ABSENT):
+            return set()
+        starts = {}
+        for pid in _pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if pid and os.getsid(pid) == leader.pid:
+                    starts[pid] = started_at(pid)
+        began_at = leader.ticks / _MAC_TICKS_A_SECOND
+        is_its_own = any(began_at <= start <= (ended_at or 0) for start in starts.values())
+        if finding is Finding.ABSENT and not is_its_own:
+            return set()
+        return set(starts)
 
 
 def identify(pid: int) -> Identity:
@@ -136,9 +184,24 @@ def judge(identity: Identity, place: Place, found: Status | None) -> Finding:
     return Finding.ZOMBIE if found.zombie else Finding.RUNNING
 
 
+def restated(identity: Identity, place: Place, found: Status | None, booted: int) -> Identity:
+    """An identity of ANY_MAC, as it would be taken today on the Mac that began at the tick `booted`.
+
+    Its ticks may be late by any number of whole seconds, and were cut where they are now rounded.
+    """
+    if identity.boot != place.boot and identity.ticks > booted:
+        return identity  # it began during this boot but not in it, so on another Mac
+    if found and (identity.ticks - found.ticks + 1) % _MAC_TICKS_A_SECOND <= 2:
+        identity = identity._replace(ticks=found.ticks)
+    return identity._replace(machine=place.machine)
+
+
 def examine(identity: Identity) -> Finding:
     try:
-        finding = judge(identity, here(), status(identity.pid))
+        found = status(identity.pid)
+        if sys.platform == "darwin" and identity.machine == ANY_MAC and (launchd := status(1)):
+            identity = restated(identity, here(), found, launchd.ticks)
+        finding = judge(identity, here(), found)
         if finding is Finding.ABSENT:
             # /proc mounted with hidepid hides a job that has changed its user, as sudo does.
             os.kill(identity.pid, 0)

@@ -1,9 +1,8 @@
 """A relay's files. Each machine has its own, even where machines share a home folder."""
 
-import hashlib
 from pathlib import Path
 
-from orca_machine import processes
+from orca_machine import machines
 from orca_machine.paths import DaemonPaths
 
 
@@ -11,8 +10,7 @@ class RelayPaths(DaemonPaths):
     """`lock` is the supervisor's, and `serving_lock` the relay's own."""
 
     def __init__(self, root: Path) -> None:
-        machine = hashlib.sha256(processes.here().machine.encode()).hexdigest()[:8]
-        super().__init__(root.resolve() / f"machine-{machine}", "relay")
+        super().__init__(machines.folder_under(root.resolve()), "relay")
         self.root = root
         self.serving_lock = self.runtime / "serving.lock"
         # Held by an upgrade, and shared by whoever would start a relay.

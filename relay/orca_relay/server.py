@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from orca_machine import daemon, service
+from orca_machine import daemon, machines, service
 from orca_machine.service import Step, Tasks
 from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.v1.relay_pb2 import Welcome
@@ -115,5 +115,6 @@ def run(paths: RelayPaths) -> None:
     if daemon.take_lock(paths.serving_lock):
         daemon.keep_from_cleaners(paths.runtime)
         daemon.claim(paths.state / "relay.lock")
+        machines.keep(paths.state)
         service.start_log(paths.log)
         service.run("relay", partial(_start, paths), (paths.serving_lock, paths.socket))

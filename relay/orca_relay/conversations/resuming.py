@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
+from orca_machine import processes
 from orca_proto import request_ids
 from orca_proto.agent import Agent, Format
 from orca_proto.errors import Code, FleetError
@@ -39,7 +40,7 @@ def _outside_owner(shelf: Shelf, conversation: str) -> int | None:
             if said.get("sessionId") == conversation:
                 process = psutil.Process(count(said.get("pid")))
                 if (
-                    process.create_time() < note.stat().st_mtime + 1
+                    processes.started_at(process.pid) < note.stat().st_mtime + 1
                     and process.status() != psutil.STATUS_ZOMBIE
                 ):
                     return process.pid

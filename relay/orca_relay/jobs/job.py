@@ -218,6 +218,7 @@ class Job:
                 for each in (self.started.holder, self.started.child)
                 if processes.examine(each) is Finding.RUNNING
             ]
+            roots += processes.left_in_session(self.started.child, self.record.exited_at)
             holders = {self.started.holder.pid}
         return processes.family(roots, (protocol.JOB_VARIABLE, self.record.id)) - holders
 
