@@ -46,6 +46,8 @@ def main() -> None:
     verb, root = sys.argv[1:3]
     paths = RelayPaths(Path(root))
     bundles.hold()
+    if verb in ("bridge", "take-over", "restart"):
+        os.environ[login_session.BY_LINK_VARIABLE] = "1"
     try:
         if verb == "start":
             handover.start(paths)

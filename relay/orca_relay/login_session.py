@@ -8,6 +8,8 @@ import contextlib
 import os
 import subprocess
 
+# Set for a relay that a link's own command has started. What ends that command may end the relay too.
+BY_LINK_VARIABLE = "ORCA_FLEET_BY_LINK"
 # These tools answer at once, or hang because their bus does.
 _ASK_SECONDS = 3.0
 # Delegation lets the relay make cgroups of its own in there, for memory caps.
@@ -36,14 +38,12 @@ def _is_scoped() -> bool:
     return False
 
 
+def in_slurm_step() -> bool:
+    return "SLURM_STEP_ID" in os.environ
+
+
 def risk(*, running: bool = False) -> tuple[str, str] | None:
-    """Why jobs would end with the link, and the fix: for a relay yet to start, or for this `running` one."""
-    if "SLURM_STEP_ID" in os.environ:
-        return (
-            "the relay is in the link's Slurm step, and Slurm ends a step's processes with it, "
-            "so jobs will not outlive the link",
-            "Stop the relay, and start it from the batch script: `~/.orca-fleet/current/relay start`.",
-        )
+    """Why jobs would end at logout, and the fix: for a relay yet to start, or for this `running` one."""
     logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
     if _ask("busctl", "get-property", *logind, "KillUserProcesses") != "b true":
         return None

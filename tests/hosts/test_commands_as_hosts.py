@@ -1,5 +1,7 @@
 """`exec:` and `wsl:` hosts."""
 
+import subprocess
+
 import pytest
 
 from orca_controller.links import command
@@ -45,7 +47,9 @@ def test_a_target_that_gives_no_shell_says_why_and_adds_no_host(lab):
         assert len(fleet.hosts()) == 1
 
 
-def test_a_slurm_step_works_and_the_user_is_told_that_jobs_end_with_it(lab):
+def test_a_slurm_step_works_and_the_user_is_told_that_jobs_end_with_it_unless_a_batch_script_owns_the_relay(
+    lab,
+):
     (home := lab.folder / "node").mkdir()
     (srun := lab.folder / "srun").write_text(SRUN.format(home=home))
     srun.chmod(0o755)
@@ -59,6 +63,19 @@ def test_a_slurm_step_works_and_the_user_is_told_that_jobs_end_with_it(lab):
     srun.write_text(srun.read_text().replace("SLURM_STEP_ID=7", ""))
     lab.cli("controller", "stop")
     assert "a process that the command starts ends with it" in lab.cli("hosts", "doctor", "node").out
+
+    lab.cli("hosts", "remove", "node")
+    eventually(lambda: not lab.running(home), "the step's end")
+    srun.write_text(SRUN.format(home=home))
+    batch = {"env": lab.env | {"HOME": str(home), "SLURM_JOB_ID": "1"}, "check": True, "capture_output": True}
+    subprocess.run([home / ".orca-fleet/current/relay", "start"], **batch)
+    try:
+        assert "outlive" not in lab.cli("hosts", "add", "node", f"exec:{srun} --jobid 1 --overlap").err
+        checks = lab.json("hosts", "doctor", "node")["checks"]
+        assert [check["status"] for check in checks if check["name"] == "survival"] == ["ok"]
+    finally:
+        lab.cli("controller", "stop")
+        subprocess.run([home / ".orca-fleet/current/relay", "stop"], **batch)
 
 
 def test_a_distribution_is_kept_alive_for_its_jobs_and_never_woken_for_a_look(lab):

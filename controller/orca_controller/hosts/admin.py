@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 
 from orca_controller.hosts import session as sessions
+from orca_controller.hosts import survival
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
 from orca_controller.hosts.host import Host, HostConfig, wrong_relay
 from orca_controller.hosts.hosts import Hosts
@@ -218,12 +219,12 @@ class HostAdmin:
             )
             person.progress("Starting the relay", 0, 0)
             link.started = installed.started
-            relay_id, notices = await self._greet(config, link, installed.root)
+            relay_id, notices, warnings = await self._greet(config, link, installed.root)
             async with self._locks[""]:
                 self._check_single_name(name, relay_id)
                 stays = old and old.contact == CONTACT_CONNECTED and _same(old.config.settings, settings)
                 host = await self._hosts.put(
-                    HostConfig(name, settings, installed.root, relay_id, installed.warnings)
+                    HostConfig(name, settings, installed.root, relay_id, installed.warnings + warnings)
                 )
             if not stays:
                 await self._hosts.redial(host, link)
@@ -236,8 +237,8 @@ class HostAdmin:
             notices.append("its relay is up to date")
         return await self._result(host, *notices)
 
-    async def _greet(self, config: HostConfig, link: HostLink, root: str) -> tuple[str, list[str]]:
-        """The relay's id, and what to tell of the link."""
+    async def _greet(self, config: HostConfig, link: HostLink, root: str) -> tuple[str, list[str], list[str]]:
+        """The relay's id, what to tell of the link now, and the warnings that stay with the host."""
         launcher, key = self._dialer.launcher(config.name, root), os.urandom(8).hex()
         async with sessions.opened(config.name, link, launcher, key, self._dialer.runtime) as session:
             if config.relay_id not in ("", session.welcome.relay_id):
@@ -247,7 +248,8 @@ class HostAdmin:
             notices = list(link.notes)
             if link.forwards_agent and not session.ssh_agent:
                 notices.append("its sshd does not allow agent forwarding, so jobs get no SSH_AUTH_SOCK")
-            return session.welcome.relay_id, notices
+            risk = await survival.risk(session)
+            return session.welcome.relay_id, notices, [f"{risk.detail}. {risk.fix}"] if risk else []
 
     def _check_single_name(self, name: str, relay_id: str) -> None:
         for other in self._hosts:

@@ -8,10 +8,11 @@ import shutil
 import time
 
 from orca_controller.agents import inventory
+from orca_controller.hosts import survival
 from orca_controller.hosts.host import REACH_SECONDS, Host
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
-from orca_deploy import probe, shell
+from orca_deploy import probe
 from orca_machine import checks, programs
 from orca_machine.bundles import is_newer
 from orca_machine.checks import failed, ok, warning
@@ -21,7 +22,7 @@ from orca_proto.names import printable, shown
 from orca_proto.v1.agent_calls_pb2 import AgentListing, AgentsRequest
 from orca_proto.v1.host_admin_pb2 import Check, Diagnosis, Examination
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
-from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED
+from orca_proto.v1.hosts_pb2 import CONTACT_REFUSED
 from orca_proto.v1.model_pb2 import Empty
 
 # One-time codes, signed requests and certificates begin to fail at about this.
@@ -101,26 +102,12 @@ async def _connected(host: Host, session: Session) -> list[Check]:
         judge_clock(sent, theirs.now, back),
         judge_agents(await inventory.survey(AgentsRequest(refresh=True), [host]), host.name),
     ]
-    if link.transport == "exec" and host.contact == CONTACT_CONNECTED and not await _outlives(session):
-        fix = "Have whatever lasts there, such as a batch script, run `~/.orca-fleet/current/relay start`."
-        detail = "a process that the command starts ends with it, as will a relay that the link started"
-        survival = next((check for check in found if check.name == "survival"), None)
-        if survival is not None and not survival.health:
-            survival.CopyFrom(warning("survival", detail, fix))
+    for check in found:
+        if check.name == "survival" and not check.health and (risk := await survival.risk(session)):
+            check.CopyFrom(risk)
     if link.forwards_agent and not session.ssh_agent:
         found.append(warning("ssh-agent", "its sshd does not forward it", "Ask for AllowAgentForwarding."))
     return found
-
-
-async def _outlives(session: Session) -> bool:
-    """Tried, as nothing says what an arbitrary command does to the processes that it leaves."""
-    leave = "$(command -v setsid) sleep 20 </dev/null >/dev/null 2>&1 & echo $!"
-    pid = (await shell.run(session.link, leave)).output.strip()
-    if not pid.isdigit():
-        return False
-    command = f"ps -o args= -p {int(pid)} 2>/dev/null || cat /proc/{int(pid)}/cmdline"
-    find = f"case $({command}) in *sleep*20*) kill {int(pid)};; *) exit 1;; esac"
-    return not (await shell.run(session.link, find)).status
 
 
 def judge_version(version: str) -> Check:

@@ -53,6 +53,7 @@ class HostRequest(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     UNINSTALL_FIELD_NUMBER: _builtins.int
     STORED_FIELD_NUMBER: _builtins.int
+    FETCH_ENV_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     name: _builtins.str
     accept_new_host_key: _builtins.bool
@@ -70,6 +71,10 @@ class HostRequest(_message.Message):
     def stored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For uninstalling: those of the host's kept commits that the user's repositories hold now."""
 
+    @_builtins.property
+    def fetch_env(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Variable]:
+        """Those of the caller's variables that say where packages come from. Empty for the controller's own."""
+
     def __init__(
         self,
         *,
@@ -83,10 +88,11 @@ class HostRequest(_message.Message):
         force: _builtins.bool = ...,
         uninstall: _builtins.bool = ...,
         stored: _abc.Iterable[_builtins.str] | None = ...,
+        fetch_env: _abc.Iterable[_model_pb2.Variable] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "force", b"force", "interactive", b"interactive", "name", b"name", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent", "stored", b"stored", "uninstall", b"uninstall"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "fetch_env", b"fetch_env", "force", b"force", "interactive", b"interactive", "name", b"name", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent", "stored", b"stored", "uninstall", b"uninstall"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -277,6 +283,31 @@ class Diagnosis(_message.Message):
 Global___Diagnosis: _TypeAlias = Diagnosis  # noqa: Y015
 
 @_typing.final
+class Origin(_message.Message):
+    """How the relay was started."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BY_LINK_FIELD_NUMBER: _builtins.int
+    IN_SLURM_STEP_FIELD_NUMBER: _builtins.int
+    by_link: _builtins.bool
+    """By the command of some controller's link, and not by a batch script or a person."""
+    in_slurm_step: _builtins.bool
+    def __init__(
+        self,
+        *,
+        by_link: _builtins.bool = ...,
+        in_slurm_step: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_link", b"by_link", "in_slurm_step", b"in_slurm_step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Origin: _TypeAlias = Origin  # noqa: Y015
+
+@_typing.final
 class Clock(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -302,20 +333,26 @@ class BundleRequest(_message.Message):
     PLATFORM_FIELD_NUMBER: _builtins.int
     PYTHON_VERSION_FIELD_NUMBER: _builtins.int
     WITH_PYTHON_FIELD_NUMBER: _builtins.int
+    FETCH_ENV_FIELD_NUMBER: _builtins.int
     platform: _builtins.str
     python_version: _builtins.str
     """Empty for the controller's own."""
     with_python: _builtins.bool
+    @_builtins.property
+    def fetch_env(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Variable]:
+        """As in HostRequest."""
+
     def __init__(
         self,
         *,
         platform: _builtins.str = ...,
         python_version: _builtins.str = ...,
         with_python: _builtins.bool = ...,
+        fetch_env: _abc.Iterable[_model_pb2.Variable] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["platform", b"platform", "python_version", b"python_version", "with_python", b"with_python"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fetch_env", b"fetch_env", "platform", b"platform", "python_version", b"python_version", "with_python", b"with_python"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -654,6 +654,11 @@ class RelayAdminStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Clock.FromString,
                 _registered_method=True)
+        self.ReadOrigin = channel.unary_unary(
+                '/orca.v1.RelayAdmin/ReadOrigin',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Origin.FromString,
+                _registered_method=True)
         self.ListPorts = channel.unary_unary(
                 '/orca.v1.RelayAdmin/ListPorts',
                 request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
@@ -712,6 +717,12 @@ class RelayAdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadOrigin(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPorts(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -763,6 +774,11 @@ def add_RelayAdminServicer_to_server(servicer, server):
                     servicer.ReadClock,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                     response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Clock.SerializeToString,
+            ),
+            'ReadOrigin': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadOrigin,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Origin.SerializeToString,
             ),
             'ListPorts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPorts,
@@ -921,6 +937,33 @@ class RelayAdmin:
             '/orca.v1.RelayAdmin/ReadClock',
             orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             orca__proto_dot_v1_dot_host__admin__pb2.Clock.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadOrigin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/ReadOrigin',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_host__admin__pb2.Origin.FromString,
             options,
             channel_credentials,
             insecure,

@@ -183,6 +183,7 @@ class RelayAdminStub:
     """Fails if taking the relay's files away would lose something."""
     Examine: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]
     ReadClock: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]
+    ReadOrigin: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Origin]
     ListPorts: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]
     Tunnel: _grpc.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]
     ReadFiles: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.Location, _host_admin_pb2.CopyFrame]
@@ -200,6 +201,7 @@ class RelayAdminAsyncStub(RelayAdminStub):
     """Fails if taking the relay's files away would lose something."""
     Examine: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]  # type: ignore[assignment]
     ReadClock: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]  # type: ignore[assignment]
+    ReadOrigin: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Origin]  # type: ignore[assignment]
     ListPorts: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]  # type: ignore[assignment]
     Tunnel: _aio.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]  # type: ignore[assignment]
     ReadFiles: _aio.UnaryStreamMultiCallable[_host_admin_pb2.Location, _host_admin_pb2.CopyFrame]  # type: ignore[assignment]
@@ -244,6 +246,13 @@ class RelayAdminServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_host_admin_pb2.Clock, _abc.Awaitable[_host_admin_pb2.Clock]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadOrigin(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_admin_pb2.Origin, _abc.Awaitable[_host_admin_pb2.Origin]]: ...
 
     @_abc_1.abstractmethod
     def ListPorts(

@@ -15,6 +15,7 @@ from orca_proto.v1 import host_admin_pb2 as calls
 from orca_proto.v1.host_admin_pb2 import CopyFrame
 from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.model_pb2 import Empty, Text
+from orca_relay import login_session
 from orca_relay.admin import health, keeping, ports, upkeep
 from orca_relay.alerts import outbox
 from orca_relay.parts import Parts
@@ -59,6 +60,12 @@ class _Servicer:
     async def ReadClock(self, request: Empty, context: Context) -> calls.Clock:
         with self.parts.links.of(context):
             return calls.Clock(now=time.time())
+
+    @served
+    async def ReadOrigin(self, request: Empty, context: Context) -> calls.Origin:
+        with self.parts.links.of(context):
+            by_link = login_session.BY_LINK_VARIABLE in os.environ
+            return calls.Origin(by_link=by_link, in_slurm_step=login_session.in_slurm_step())
 
     @served
     async def ListPorts(self, request: calls.PortRequest, context: Context) -> calls.Ports:

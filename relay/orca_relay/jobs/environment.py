@@ -14,6 +14,7 @@ from pathlib import Path
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Variable
 from orca_relay.holder.protocol import JOB_VARIABLE
+from orca_relay.login_session import BY_LINK_VARIABLE
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,15 @@ log = logging.getLogger(__name__)
 PROBE_SECONDS = 5.0
 
 # Never handed to the login shell. If the user's start-up files set one, that stays.
-_RELAYS_OWN = ("PYTHON*", "VIRTUAL_ENV", "GRPC_*", "LD_PRELOAD", "DYLD_*", "ORCA_FLEET_JOB*")
+_RELAYS_OWN = (
+    "PYTHON*",
+    "VIRTUAL_ENV",
+    "GRPC_*",
+    "LD_PRELOAD",
+    "DYLD_*",
+    "ORCA_FLEET_JOB*",
+    BY_LINK_VARIABLE,
+)
 # These describe the terminal, the login or the agent that happened to start the relay.
 _OTHERS_MARKERS = (
     *("_", "SHLVL", "PWD", "OLDPWD", "TERM", "TERM_*", "COLUMNS", "LINES", "PS1", "TMUX", "TMUX_PANE", "STY"),

@@ -34,8 +34,10 @@ def _check() -> None:
     for folder in sys.path:
         if folder.startswith(sys.argv[2]) and (program := Path(folder, "bin/uv")).exists():
             program.chmod(0o700)
-    risk = login_session.risk()
-    print(json.dumps({"warnings": [f"the controller will end with the link: {risk[0]}"] if risk else []}))
+    causes = [risk[0]] if (risk := login_session.risk()) else []
+    if login_session.in_slurm_step():
+        causes.append("it is in the link's Slurm step, and Slurm ends a step's processes with it")
+    print(json.dumps({"warnings": [f"the controller will end with the link: {each}" for each in causes]}))
 
 
 def _start(seat: Seat) -> None:
