@@ -6,7 +6,7 @@ import os
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,9 +79,9 @@ def used(archive: Path) -> Layer:
     return layer(archive)
 
 
-def fetch(arguments: list[str], folder: Path, what: str, hint: str) -> None:
+def fetch(arguments: list[str], folder: Path, env: Mapping[str, str], what: str, hint: str) -> None:
     command = [uv.find_uv_bin(), "--quiet", *arguments]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=folder)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=folder, env=env)
     if done.returncode:
         complaint = Finished(done.returncode, done.stdout, done.stderr).complaint
         raise FleetError(Code.FAILED, f"{what} could not be fetched: {complaint}", hint)

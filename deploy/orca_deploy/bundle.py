@@ -2,17 +2,18 @@
 
 import hashlib
 import importlib.util
+import os
 import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from orca_deploy import archives, platforms
+from orca_deploy import archives, pip_settings, platforms
 from orca_deploy.archives import Layer, Member
 from orca_deploy.platforms import Platform
 from orca_deploy.probe import Facts
@@ -29,13 +30,15 @@ _REDUCED_MODEL = "pyavt==0.1.2"
 _UV = Path("bin/uv")
 
 
-def layers(facts: Facts, cache: Path) -> list[Layer]:
+def layers(facts: Facts, cache: Path, env: Mapping[str, str] = os.environ) -> list[Layer]:
     """Our code, then the libraries. Blocks for seconds when the second is not cached."""
-    theirs = libraries(facts, cache)
+    theirs = libraries(facts, cache, env=env)
     return [archives.layer(archives.pack(relay_files(), cache / "code.tar.gz")), theirs]
 
 
-def libraries(facts: Facts, cache: Path, names: Iterable[str] = LIBRARIES) -> Layer:
+def libraries(
+    facts: Facts, cache: Path, names: Iterable[str] = LIBRARIES, env: Mapping[str, str] = os.environ
+) -> Layer:
     platform = facts.platform
     cache.mkdir(parents=True, exist_ok=True)
     installed = _closure(names)
@@ -44,28 +47,35 @@ def libraries(facts: Facts, cache: Path, names: Iterable[str] = LIBRARIES) -> La
         if not archive.exists():
             archives.pack(filter(_is_wanted, _installed_files(installed)), archive)
         return archives.used(archive)
-    return fetched(platform, facts.python_version, cache, names)
+    return fetched(platform, facts.python_version, cache, env, names)
 
 
-def fetched(platform: Platform, python_version: str, cache: Path, names: Iterable[str] = LIBRARIES) -> Layer:
+def fetched(
+    platform: Platform,
+    python_version: str,
+    cache: Path,
+    env: Mapping[str, str],
+    names: Iterable[str] = LIBRARIES,
+) -> Layer:
     """With exact pins: left to choose, uv silently takes older versions that have wheels."""
     cache.mkdir(parents=True, exist_ok=True)
     pins = _pins(_closure(names), platform)
     archive = _name(cache, pins, platform, python_version)
     if not archive.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            folder = Path(scratch)
+            folder, index = Path(scratch), pip_settings.for_uv(env)
             archives.fetch(
                 [
                     *("pip", "install", "--python", sys.executable, "--target", scratch),
                     *("--python-platform", platform.wheels, f"--python-version={python_version}"),
-                    *("--only-binary", ":all:", *pins),
+                    *("--only-binary", ":all:", *index.arguments, *pins),
                 ],
                 folder,
+                {**env, **index.env},
                 f"the relay's libraries for Python {python_version} on {platform.name}",
-                "This machine needs to reach a package index once. Or run `orca-fleet hosts bundle "
-                f"{platform.name} --python-version {python_version}` on one that does, "
-                f"and copy the file into {cache}.",
+                "This machine needs to reach a package index once: the one that uv or pip is set to use. "
+                f"Or run `orca-fleet hosts bundle {platform.name} --python-version {python_version}` "
+                f"on one that does, and copy the file into {cache}.",
             )
             archives.pack(filter(_is_wanted, archives.files_in(folder, folder)), archive)
     return archives.used(archive)

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -77,11 +77,18 @@ class Installer:
         self._building = asyncio.Lock()
 
     async def install(
-        self, link: Link, settings: HostSettings, wish: Wish, progress: Progress, *, again: bool
+        self,
+        link: Link,
+        settings: HostSettings,
+        wish: Wish,
+        progress: Progress,
+        env: Mapping[str, str],
+        *,
+        again: bool,
     ) -> Installed:
         """`again` is for a host that has been added, where a relay with a new id would only be refused."""
         progress("Looking at the host", 0, 0)
-        facts = await self._look(link, settings, progress)
+        facts = await self._look(link, settings, progress, env)
         if again and not facts.has_state:
             raise FleetError(
                 Code.WRONG_RELAY,
@@ -96,7 +103,7 @@ class Installer:
         if checked is None:
             refuse_downgrade(facts.version)
             progress("Packing the relay", 0, 0)
-            layers = await self._build(lambda: bundle.layers(facts, self._cache))
+            layers = await self._build(lambda: bundle.layers(facts, self._cache, env))
             missing = [layer for layer in layers if layer.digest not in facts.layers]
             try:
                 checked = await _send(link, facts, layers, missing, wish, progress)
@@ -109,7 +116,9 @@ class Installer:
             warnings.append("git is not on its PATH, and jobs started from a repository need it")
         return Installed(facts.root, warnings, checked.started)
 
-    async def build_ahead(self, platform_name: str, version: str, *, with_python: bool) -> list[Path]:
+    async def build_ahead(
+        self, platform_name: str, version: str, env: Mapping[str, str], *, with_python: bool
+    ) -> list[Path]:
         platform, version = platforms.named(platform_name), version or portable.OWN_VERSION
         if version not in (f"3.{minor}" for minor in range(11, 100)):
             raise FleetError(Code.BAD_INPUT, f"{version!r} is not a Python from 3.11 on", "Write it as 3.12.")
@@ -119,23 +128,27 @@ class Installer:
                 f"the Python that this controller sends is {portable.OWN_VERSION}",
                 "Leave --python-version out.",
             )
-        built = [await self._build(lambda: bundle.fetched(platform, version, self._cache))]
+        built = [await self._build(lambda: bundle.fetched(platform, version, self._cache, env))]
         if with_python:
-            built.append((await self._build(lambda: portable.fetched(platform, version, self._cache))).layer)
+            built.append(
+                (await self._build(lambda: portable.fetched(platform, version, self._cache, env))).layer
+            )
         return [layer.path for layer in built]
 
     async def _build(self, work: Callable[[], _Built]) -> _Built:
         async with self._building:
             return await asyncio.to_thread(work)
 
-    async def _look(self, link: Link, settings: HostSettings, progress: Progress) -> Facts:
+    async def _look(
+        self, link: Link, settings: HostSettings, progress: Progress, env: Mapping[str, str]
+    ) -> Facts:
         python = None
         if settings.python_archive:
             python = await asyncio.to_thread(portable.from_archive, Path(settings.python_archive))
         found = await probe.probe(link, settings.dir, settings.python, python.name if python else "")
         if isinstance(found, Facts):
             return found
-        python = python or await self._fetch_python(found, progress)
+        python = python or await self._fetch_python(found, progress, env)
         await portable.send(link, python, settings.dir, sending("Python", python.layer.size, progress))
         found = await probe.probe(link, settings.dir, layer=python.name)
         if isinstance(found, NoPython):
@@ -144,11 +157,13 @@ class Installer:
             )
         return found
 
-    async def _fetch_python(self, host: NoPython, progress: Progress) -> portable.Portable:
+    async def _fetch_python(
+        self, host: NoPython, progress: Progress, env: Mapping[str, str]
+    ) -> portable.Portable:
         progress("Fetching a Python for the host", 0, 0)
         try:
             return await self._build(
-                lambda: portable.fetched(host.platform, portable.OWN_VERSION, self._cache)
+                lambda: portable.fetched(host.platform, portable.OWN_VERSION, self._cache, env)
             )
         except FleetError as error:
             has = host.found or "none on its PATH"

@@ -6,7 +6,7 @@ import sys
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ def from_archive(path: Path) -> Portable:
     return Portable(archives.layer(path), top)
 
 
-def fetched(platform: Platform, version: str, cache: Path) -> Portable:
+def fetched(platform: Platform, version: str, cache: Path, env: Mapping[str, str]) -> Portable:
     cache.mkdir(parents=True, exist_ok=True)
     archive = cache / f"python-{platform.name}-{version}.tar.gz"
     if not archive.exists():
@@ -56,6 +56,7 @@ def fetched(platform: Platform, version: str, cache: Path) -> Portable:
             archives.fetch(
                 ["python", "install", "--no-bin", "-i", scratch, f"cpython-{version}-{platform.python}"],
                 Path(scratch),
+                env,
                 f"a portable Python {version} for {platform.name}",
                 "Name a Python 3.11 or later on the host with --python PATH, or an archive of one here with "
                 f"--python-archive FILE. Or run `orca-fleet hosts bundle {platform.name} --with-python` "

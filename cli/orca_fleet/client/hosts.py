@@ -13,7 +13,7 @@ from orca_fleet.client.models import Job
 from orca_fleet.client.transfers import Progress, TransferCalls
 from orca_machine.bundles import is_newer
 from orca_machine.checks import warning
-from orca_proto import VERSION, request_ids, rpc
+from orca_proto import VERSION, fetch_env, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1 import hosts_pb2
@@ -21,6 +21,7 @@ from orca_proto.v1.controller_pb2 import Listing, ListRequest
 from orca_proto.v1.host_admin_pb2 import BundleRequest, Health, HostRequest, LoginAnswer, LoginQuestion
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.hosts_pb2 import HostSettings
+from orca_proto.v1.model_pb2 import Variable
 
 if TYPE_CHECKING:
     from orca_proto.v1.controller_pb2_grpc import ControllerAsyncStub
@@ -170,7 +171,10 @@ class HostCalls(TransferCalls):
     async def build_bundle(self, platform: str, python_version: str | None, with_python: bool) -> list[str]:
         """Fetches ahead what a host of that platform needs, and returns the files in the cache."""
         request = BundleRequest(
-            platform=platform, python_version=python_version or "", with_python=with_python
+            platform=platform,
+            python_version=python_version or "",
+            with_python=with_python,
+            fetch_env=self._fetch_env(),
         )
         return list(
             (await self.connection.ask(lambda channel: HostAdminStub(channel).BuildBundle(request))).paths
@@ -203,6 +207,10 @@ class HostCalls(TransferCalls):
             [host_from(host) for part in parts for host in part.hosts],
         )
 
+    def _fetch_env(self) -> list[Variable]:
+        """A controller on another machine has a network and files of its own."""
+        return [] if self.connection.seat.server.exists() else fetch_env.chosen(os.environ)
+
     async def _change_host(
         self, method: str, request: HostRequest, options: LoginOptions, known: type = LoginOptions
     ) -> Host:
@@ -214,6 +222,7 @@ class HostCalls(TransferCalls):
         request.accept_fingerprint = consent if isinstance(consent, str) else ""
         request.ssh_agent = os.environ.get("SSH_AUTH_SOCK", "")
         request.interactive = bool(options.get("ask"))
+        request.fetch_env.extend(self._fetch_env())
 
         async def follow(channel: rpc.Channel) -> Listing:
             stub, result = HostAdminStub(channel), Listing()

@@ -215,7 +215,7 @@ class HostAdmin:
             link = await self._dial(name, settings, person)
             undo.callback(link.close)
             installed = await self._installer.install(
-                link, settings, wish, person.progress, again=bool(config.relay_id)
+                link, settings, wish, person.progress, person.env, again=bool(config.relay_id)
             )
             person.progress("Starting the relay", 0, 0)
             link.started = installed.started

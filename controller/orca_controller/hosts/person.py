@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable
 
 from orca_controller.links.login import Login
+from orca_proto import fetch_env
 from orca_proto.names import printable
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostProgress, HostRequest, LoginQuestion
@@ -25,6 +26,8 @@ class Person:
             tell=self._tell,
             wake=True,
         )
+        # The environment in which to fetch what a host needs.
+        self.env = fetch_env.applied(request.fetch_env, os.environ)
         self._awaited = awaited
         self._latest = HostProgress()
         self._unsent: list[HostProgress] = []

@@ -1,5 +1,6 @@
 """The HostAdmin service. It only translates."""
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -10,7 +11,7 @@ from orca_controller.parts import Parts
 from orca_controller.requests import Placement
 from orca_deploy.install import Installer
 from orca_machine.copying import reporting
-from orca_proto import rpc
+from orca_proto import fetch_env, rpc
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import host_admin_pb2 as calls
 from orca_proto.v1.controller_pb2 import Listing
@@ -71,8 +72,9 @@ class _Servicer:
 
     @served
     async def BuildBundle(self, request: calls.BundleRequest, context: Context) -> calls.BundleFiles:
+        env = fetch_env.applied(request.fetch_env, os.environ)
         paths = await self.installer.build_ahead(
-            request.platform, request.python_version, with_python=request.with_python
+            request.platform, request.python_version, env, with_python=request.with_python
         )
         return calls.BundleFiles(paths=map(str, paths))
 
