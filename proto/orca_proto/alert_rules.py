@@ -8,7 +8,12 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.alerts_pb2 import AlertRule
 
 EVENTS = ("waiting", "blocked", "done", "exited", "task-failed", "question")
-FORMATS = ("json", "ntfy", "slack")
+FORMATS = ("json", "ntfy", "slack", "discord")
+_SERVERS = {
+    "ntfy": r"ntfy\..*",
+    "slack": r"hooks\.slack(-gov)?\.com",
+    "discord": r"(ptb\.|canary\.)?discord(app)?\.com",
+}
 # Every host is sent every rule on each connection.
 MOST_RULES = 100
 _RULE_BYTES = 16 << 10
@@ -41,7 +46,7 @@ def completed(wish: AlertRule) -> AlertRule:
 
 
 def without_secrets(rule: AlertRule) -> AlertRule:
-    """For ntfy and Slack, whoever knows the path can post."""
+    """For ntfy, Slack and Discord, whoever knows the path can post."""
     shown = AlertRule()
     shown.CopyFrom(rule)
     if rule.HasField("webhook"):
@@ -67,9 +72,8 @@ def _server(webhook: str) -> str:
 def _format(server: str, wanted: str) -> str:
     if wanted not in ("", *FORMATS):
         raise _bad(f"there is no format {wanted[:50]!r}", f"There are {', '.join(FORMATS)}.")
-    return wanted or (
-        "ntfy" if server.startswith("ntfy.") else "slack" if server == "hooks.slack.com" else "json"
-    )
+    fitting = (name for name, pattern in _SERVERS.items() if re.fullmatch(pattern, server))
+    return wanted or next(fitting, "json")
 
 
 def _check_header(name: str, value: str) -> None:

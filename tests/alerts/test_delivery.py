@@ -8,6 +8,7 @@ import os
 import ssl
 import subprocess
 import time
+from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -17,7 +18,7 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import STATE_DONE, STATE_WAITING, STATE_WORKING, Question, StateChange, Status
 from orca_proto.v1.alerts_pb2 import AlertRule, HeldAlertRule
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
-from orca_relay.alerts import delivering, noticing, outbox
+from orca_relay.alerts import delivering, noticing, outbox, webhooks
 from orca_relay.alerts.delivering import Failure
 from orca_relay.alerts.noticing import Alert, Mark
 from orca_relay.store import Store
@@ -66,7 +67,12 @@ def test_a_bad_rule_is_refused_without_repeating_its_secrets(rule, cause):
 
 
 def test_the_format_follows_the_server_and_only_the_server_is_shown():
-    servers = {"ntfy.sh": "ntfy", "hooks.slack.com": "slack", "example.invalid:8": "json"}
+    servers = {
+        "ntfy.sh": "ntfy",
+        "hooks.slack.com": "slack",
+        "discord.com": "discord",
+        "example.invalid:8": "json",
+    }
     for server, expected in servers.items():
         wish = AlertRule(webhook=f"https://me:hush@{server}/hush?hush", headers={"token": "hush"})
         shown = alert_rules.without_secrets(alert_rules.completed(wish))
@@ -117,6 +123,24 @@ def test_a_jobs_text_stays_text_for_ntfy_and_slack(webhook):
         "big: a waits\n&lt;!channel&gt; &amp; &lt;http://a|b&gt;"
     )
     assert slack.headers.get_all("Authorization") == ["Bearer t"]
+
+
+def test_discord_gets_content_that_fits_and_can_neither_mention_nor_leave_its_code_block():
+    rule = alert_rules.completed(
+        AlertRule(webhook="https://discordapp.com/api/webhooks/1/t/slack?thread_id=2")
+    )
+    text = "@everyone".ljust(noticing.TEXT_LIMIT, "`")
+    alert = noticing.Alert(
+        id="1", event="done", at=datetime.now(UTC), host="big", title="_a_ is done", text=text
+    )
+
+    post = webhooks.post(rule, alert)
+
+    body = json.loads(post.body)
+    title, block, after = body["content"].split("```")
+    assert post.url == "https://discordapp.com/api/webhooks/1/t?thread_id=2&wait=true"
+    assert (title, block.replace("\u200b", ""), after) == ("big: \\_a\\_ is done\n", f"\n{text}\n", "")
+    assert len(body["content"]) <= 2000 and body["allowed_mentions"] == {"parse": []}
 
 
 def test_what_a_server_answers_decides_on_another_try(webhook):

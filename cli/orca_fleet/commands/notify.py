@@ -71,7 +71,7 @@ async def _add(
     ] = None,
     form: Annotated[
         str | None,
-        typer.Option("--format", metavar="json|ntfy|slack", help="By default, chosen from the URL."),
+        typer.Option("--format", metavar="json|ntfy|slack|discord", help="By default, chosen from the URL."),
     ] = None,
     header: Annotated[
         list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent with the webhook.")

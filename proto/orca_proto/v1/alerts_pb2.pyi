@@ -54,7 +54,7 @@ class AlertRule(_message.Message):
     command: _builtins.str
     webhook: _builtins.str
     format: _builtins.str
-    """Of a webhook: "json", "ntfy" or "slack"."""
+    """Of a webhook: "json", "ntfy", "slack" or "discord"."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty for every host."""

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 import msgspec
@@ -30,18 +31,27 @@ def post(rule: AlertRule, alert: Alert) -> Post:
     if at:
         user, _, password = map(unquote, credentials.partition(":"))
         headers["Authorization"] = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-    query, body = url.query, msgspec.json.encode(_slack(title, alert) if rule.format == "slack" else alert)
-    if rule.format == "ntfy":
-        # As parameters, which unlike headers take any text. Those that the URL has already stay.
-        ours = {
-            "title": title,
-            "tags": alert.event,
-            "priority": "high" if alert.event in _URGENT else "default",
-        }
-        added = urlencode({name: value for name, value in ours.items() if name not in parse_qs(query)})
-        query, body = "&".join(filter(None, [query, added])), (alert.text or alert.title).encode()
-        headers["Content-Type"] = "text/plain; charset=utf-8"
-    address = url._replace(netloc=server, query=query, fragment="").geturl()
+    parameters: dict[str, str] = {}
+    match rule.format:
+        case "ntfy":
+            # As parameters, which unlike headers take any text.
+            priority = "high" if alert.event in _URGENT else "default"
+            parameters = {"title": title, "tags": alert.event, "priority": priority}
+            body = (alert.text or alert.title).encode()
+            headers["Content-Type"] = "text/plain; charset=utf-8"
+        case "slack":
+            body = msgspec.json.encode(_slack(title, alert))
+        case "discord":
+            # Without it, Discord answers with success for a message that it then fails to save.
+            parameters = {"wait": "true"}
+            url = url._replace(path=url.path.removesuffix("/slack"))
+            body = msgspec.json.encode(_discord(title, alert))
+        case _:
+            body = msgspec.json.encode(alert)
+    added = urlencode({name: value for name, value in parameters.items() if name not in parse_qs(url.query)})
+    address = url._replace(
+        netloc=server, query="&".join(filter(None, [url.query, added])), fragment=""
+    ).geturl()
     return Post(address, headers | dict(rule.headers), body.decode())
 
 
@@ -54,3 +64,12 @@ def _slack(title: str, alert: Alert) -> dict[str, object]:
         "unfurl_links": False,
         "unfurl_media": False,
     }
+
+
+def _discord(title: str, alert: Alert) -> dict[str, object]:
+    """Discord always reads Markdown, but for what is in a code block. It takes 2,000 characters."""
+    content = re.sub(r"[_*~`|]", r"\\\g<0>", title)
+    if alert.text:
+        unfenced = re.sub("``(?=`)", "``\N{ZERO WIDTH SPACE}", alert.text)
+        content += f"\n```\n{unfenced}\n```"
+    return {"content": content, "allowed_mentions": {"parse": []}}
