@@ -3,7 +3,10 @@
 import asyncio
 import os
 import shutil
+import signal
+import socket
 
+import psutil
 import pytest
 
 from orca_relay.holder import protocol
@@ -81,3 +84,27 @@ def test_a_start_is_claimed_once_or_not_at_all(lab, spec, cancelled):
 
     assert sum(map(bool, heard)) == (0 if cancelled else 1)
     assert [path.read_text() for path in lab.cwd.iterdir()] == ([] if cancelled else ["started\n"])
+
+
+@pytest.mark.parametrize("then", [signal.SIGCONT, signal.SIGKILL])
+def test_a_socket_on_its_way_to_the_zygote_stays_open_here_and_no_longer(spec, monkeypatch, then):
+    made = []
+    pair = socket.socketpair
+
+    async def scenario():
+        before = set(psutil.Process().children())
+        zygote = Zygote()
+        (process,) = set(psutil.Process().children()) - before
+        process.suspend()
+        try:
+            monkeypatch.setattr(socket, "socketpair", lambda: made.extend(pair()) or made[-2:])
+            holder = await zygote.fork(spec)
+            was_open = made[1].fileno() != -1
+        finally:
+            process.send_signal(then)
+        holder.send(Kind.END_INPUT, protocol.NUMBER.pack(b"", 1, False))
+        heard = await kinds(holder)  # would never end, with the other end still open here
+        await zygote.close()
+        return was_open, Kind.EXITED in heard
+
+    assert asyncio.run(scenario()) == (True, then == signal.SIGCONT)

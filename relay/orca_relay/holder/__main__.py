@@ -87,6 +87,17 @@ def _reap_holders(zygote: int) -> None:
             pass
 
 
+def _next_request(requests: socket.socket) -> list[int]:
+    """The relay closes its copy of the socket once it has our byte."""
+    try:
+        descriptors = socket.recv_fds(requests, 1, 1)[1]
+        if descriptors:
+            requests.sendall(b".")
+    except ConnectionError:
+        return []
+    return descriptors
+
+
 def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
@@ -102,7 +113,7 @@ def main() -> None:
         json.dumps(processes.identify(zygote))
         memory.kills()
     gc.freeze()  # a collection would otherwise touch, and so copy, every shared page
-    while descriptors := socket.recv_fds(requests, 1, 1)[1]:
+    while descriptors := _next_request(requests):
         with socket.socket(fileno=descriptors[0]) as relay:
             relay.set_inheritable(False)
             relay.setblocking(True)

@@ -1,9 +1,11 @@
 """The relay's side of the zygote and of each holder."""
 
 import asyncio
+import contextlib
 import marshal
 import socket
 import subprocess
+from collections import deque
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -65,31 +67,77 @@ class HolderLink:
                 self._receipts.popitem()[1].set_result(None)
 
 
+class _ZygoteProcess:
+    """Our copy of a socket stays open until the zygote has said that it has its own.
+
+    XNU's collector shuts a socket whose only reference is in a message on its way.
+    """
+
+    def __init__(self) -> None:
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                daemon.python_command("orca_relay.holder"), stdin=theirs.fileno(), env={}
+            )
+        self._in_transit: deque[socket.socket] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._requests.fileno(), self._read_receipts)
+
+    @property
+    def runs(self) -> bool:
+        return self._process.poll() is None
+
+    async def hand_over(self, end: socket.socket) -> None:
+        """One at a time. It closes `end`."""
+        self._in_transit.append(end)
+        try:
+            await asyncio.to_thread(socket.send_fds, self._requests, [b"."], [end.fileno()])
+        except OSError:
+            if end in self._in_transit:
+                self._in_transit.remove(end)
+            end.close()
+            raise
+
+    async def close(self) -> None:
+        with contextlib.suppress(OSError):  # on macOS, once the zygote has gone
+            self._requests.shutdown(socket.SHUT_WR)
+        await asyncio.to_thread(self._process.wait)
+        self._stop_reading()
+        self._requests.close()
+
+    def _read_receipts(self) -> None:
+        try:
+            receipts = self._requests.recv(4096)
+        except ConnectionError:
+            receipts = b""
+        for _ in receipts:
+            self._in_transit.popleft().close()
+        if not receipts:
+            self._stop_reading()
+
+    def _stop_reading(self) -> None:
+        self._loop.remove_reader(self._requests.fileno())
+        while self._in_transit:
+            self._in_transit.popleft().close()
+
+
 class Zygote:
     def __init__(self) -> None:
-        self._process, self._requests = self._start()
+        self._process = _ZygoteProcess()
+        self._sending = asyncio.Lock()
 
     async def fork(self, spec: Spec) -> HolderLink:
         if spec.memory_limit:
             spec = spec._replace(cgroup=str(cgroups.for_job(Path(spec.folder).name)))
-        ours, theirs = socket.socketpair()
-        with theirs:
-            if self._process.poll() is not None:
-                self._requests.close()
-                self._process, self._requests = self._start()
-            await asyncio.to_thread(socket.send_fds, self._requests, [b"."], [theirs.fileno()])
+        async with self._sending:
+            if not self._process.runs:
+                ended, self._process = self._process, _ZygoteProcess()
+                await ended.close()
+            ours, theirs = socket.socketpair()
+            await self._process.hand_over(theirs)
         link = HolderLink(*await asyncio.open_unix_connection(sock=ours))
         link.send(Kind.SPEC, marshal.dumps(tuple(spec)))
         return link
 
     async def close(self) -> None:
-        self._requests.close()
-        await asyncio.to_thread(self._process.wait)
-
-    @staticmethod
-    def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            return subprocess.Popen(
-                daemon.python_command("orca_relay.holder"), stdin=theirs.fileno(), env={}
-            ), ours
+        await self._process.close()
