@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import select
+import sys
 import termios
 import tty
 from collections.abc import Iterator
@@ -55,17 +56,27 @@ def write(data: bytes, descriptor: int = 1) -> None:
 
 
 async def read_input() -> bytes:
-    """The next of stdin, or nothing at its end, without blocking the loop."""
+    """The next of stdin, or nothing at its end, without blocking the loop.
+
+    Only select can wait for every kind of input. epoll refuses a file; kqueue refuses /dev/null and
+    /dev/tty, and never reports the end of a file.
+    """
     import asyncio
 
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    with contextlib.suppress(PermissionError):  # a file cannot be polled, and never blocks
-        loop.add_reader(0, readable.set)
+    if not select.select([0], [], [], 0)[0]:
+        cancelled, cancel = os.pipe()
         try:
-            await readable.wait()
+            await asyncio.to_thread(_wait_for_input, cancelled)
         finally:
-            loop.remove_reader(0)
+            os.close(cancel)
     return os.read(0, _INPUT_BYTES)
+
+
+def _wait_for_input(cancelled: int) -> None:
+    try:
+        select.select([0, cancelled], [], [])
+    finally:
+        os.close(cancelled)
 
 
 async def ask(question: str, echo: bool) -> str | None:
@@ -90,8 +101,17 @@ def banner(text: str) -> None:
     )
 
 
+def _open_by_its_own_name() -> None:
+    """`xargs -o` gives us /dev/tty as stdin, which kqueue refuses."""
+    if sys.platform == "darwin" and os.ttyname(0) == "/dev/tty":
+        terminal = os.open(os.ttyname(1), os.O_RDWR | os.O_NOCTTY)
+        os.dup2(terminal, 0)
+        os.close(terminal)
+
+
 @contextlib.contextmanager
 def raw() -> Iterator[None]:
+    _open_by_its_own_name()
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     try:
