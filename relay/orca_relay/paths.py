@@ -1,9 +1,18 @@
 """A relay's files. Each machine has its own, even where machines share a home folder."""
 
+import os
 from pathlib import Path
 
 from orca_machine import machines
-from orca_machine.paths import DaemonPaths
+from orca_machine.paths import DaemonPaths, private_folder
+
+_HOME_ON_A_MAC = "/Library/Application Support/orca-fleet/"
+
+
+def _without_space(state: Path) -> Path:
+    """Many Makefiles and scripts break on a space in their folder or on their PATH."""
+    home, found, rest = str(state).partition(_HOME_ON_A_MAC)
+    return Path(home or "/", ".orca-fleet", rest).resolve() if found else state
 
 
 class RelayPaths(DaemonPaths):
@@ -22,12 +31,34 @@ class RelayPaths(DaemonPaths):
         # A link to the ssh-agent that some controller forwards now.
         self.ssh_agent = self.runtime / "ssh-agent"
         self.lane_socket = self.runtime / "lane.sock"
+        # Holds what jobs work in. It is `state` but for `local` on a Mac.
+        self.workspace = _without_space(self.state)
         # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.
-        self.bin = self.state / "bin"
+        self.bin = self.workspace / "bin"
         self.database = self.state / "relay.db"
         self.jobs = self.state / "jobs"
         self.repositories = self.state / "repos"
-        self.worktrees = self.state / "worktrees"
+        self.worktrees = self.workspace / "worktrees"
+        # Worktrees that an earlier version made in `state` stay there: jobs and conversations hold the path.
+        self._worktree_folders = list(dict.fromkeys([self.state / "worktrees", self.worktrees]))
+
+    def make(self) -> None:
+        super().make()
+        private_folder(self.workspace)
+
+    def folder_of_worktree(self, name: str, worktree_id: str) -> Path:
+        """The folder that an existing one is in."""
+        if len(self._worktree_folders) > 1:
+            for folder in self._worktree_folders:
+                if (folder.parent / "git" / worktree_id).exists() or os.path.lexists(folder / name):
+                    return folder
+        return self._worktree_folders[0]
+
+    def worktrees_on_disk(self) -> list[Path]:
+        return [each for folder in self._worktree_folders for each in folder.glob("*")]
+
+    def git_folders_on_disk(self) -> list[Path]:
+        return [each for folder in self._worktree_folders for each in folder.parent.glob("git/*")]
 
     def holder_socket(self, job_id: str) -> Path:
         return self.runtime / f"{job_id}.sock"

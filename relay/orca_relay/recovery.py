@@ -101,7 +101,7 @@ def _from_folder(folder: Path) -> JobRecord | None:
 
 def _match_worktrees(paths: RelayPaths, database: sqlite3.Connection) -> list[str]:
     """A spare may be behind, and what is not ready is taken away. So all that is there counts as ready."""
-    there = {folder.name for folder in paths.worktrees.glob("*")}
+    there = {folder.name for folder in paths.worktrees_on_disk()}
     ready = [(State.READY, name) for name in there]
     database.executemany("UPDATE worktrees SET state = ? WHERE name = ?", ready)
     return sorted(there - {name for (name,) in database.execute("SELECT name FROM worktrees")})

@@ -111,7 +111,11 @@ def _environ(pid):
 
 
 def _extension():
-    from importlib import metadata
+    def version(name):
+        """psutil checks it against its own, which it sets only after this import."""
+        if name != "version":
+            raise AttributeError(name)
+        return int(sys.modules["psutil"].__version__.replace(".", ""))
 
     def absent(*_):
         raise NotImplementedError
@@ -129,7 +133,7 @@ def _extension():
         SZOMB=_SZOMB,
         AF_LINK=18,
         PSUTIL_CONN_NONE=128,
-        version=int(metadata.version("psutil").replace(".", "")),
+        __getattr__=version,
         ZombieProcessError=type("ZombieProcessError", (Exception,), {}),
         getpagesize=lambda: 16384,
         has_cpu_freq=lambda: False,
@@ -222,6 +226,7 @@ def _pose():
 if __name__ == "__main__":
     _FOLDER = sys.argv[1]
     _pose()
+    exec(_facts().get("before", ""), {})  # a test's own change to every process
     code, *arguments = sys.argv[sys.argv.index("-c") + 1 :]
     sys.argv = ["-c", *arguments]
     exec(code, {"__name__": "__main__"})

@@ -1,15 +1,20 @@
 """Our macOS branches, over psutil's own macOS code. No real Mac runs these."""
 
+import contextlib
 import json
-import os
 
 import pytest
 
 from orca_machine import daemon, machines, processes
-from orca_machine.paths import controller_paths, runtime_folder
+from orca_machine.paths import runtime_folder
+from orca_relay.paths import RelayPaths
+from tests.lab.files import contents, under
 from tests.lab.mac import Mac
+from tests.lab.terminal import Terminal
 from tests.lab.waiting import eventually, is_running
 
+# The folder that the released version gave every Mac.
+SHARED = "machine-c7be398a"
 _FINDINGS = """
 import json, os, pathlib, subprocess, sys
 import psutil
@@ -75,7 +80,7 @@ def test_the_folder_that_all_macs_shared_stays_with_the_first_to_serve_from_it(t
         return machines.folder_under(tmp_path)
 
     own = [folder_of("first"), folder_of("second")]
-    (shared := tmp_path / "machine-c7be398a").mkdir()
+    (shared := tmp_path / SHARED).mkdir()
     assert folder_of("first") == own[0] != own[1]
     monkeypatch.setattr("sys.platform", "darwin")
 
@@ -85,23 +90,65 @@ def test_the_folder_that_all_macs_shared_stays_with_the_first_to_serve_from_it(t
     assert machines.name_under(tmp_path) == "Darwin"
 
 
-def test_a_job_stays_live_through_a_clock_correction_and_its_stop_reaches_orphans(lab, mac):
-    script = "(trap '' HUP TERM; sleep 600 & echo $! >new; mv new orphan); sleep 600"
-    mac.cli("run", "--name", "j", "--", "sh", "-c", script)
-    eventually((lab.cwd / "orphan").exists)
-    orphan = int((lab.cwd / "orphan").read_text())
-    try:
-        mac.correct_clock(3)
-        (state,) = mac.home.glob("local/machine-*")
-        assert mac.json("show", "j")["verdict"] == "live"
-        # A relay that starts has nothing but the stored identities to go by.
-        daemon.stop(controller_paths(mac.home).lock)
-        daemon.stop(runtime_folder(state) / "relay.lock")
-        assert mac.json("show", "j")["verdict"] == "live"
+def test_a_released_fleet_goes_on_through_clock_corrections_and_new_worktrees_have_no_space(lab, mac):
+    lab.repository({"Makefile": "all:\n\tcd $(CURDIR) && PATH=$(PATH) touch made-by-new\n"})
+    (released := mac.home / "local" / SHARED).mkdir(parents=True)
+    mac.change(before="import orca_relay.paths as paths; paths._without_space = lambda state: state")
+    # Nothing but its session ties the first sleep to the job.
+    script = f"touch made-by-old; (trap '' HUP TERM; sleep 600 & echo $! >{lab.folder}/pid); sleep 600"
+    mac.cli("run", "--name", "old", "--", "sh", "-c", script)
+    orphan = int(eventually(lambda: contents([lab.folder / "pid"]).get(lab.folder / "pid")))
+    mac.change(before="")
+    mac.correct_clock(3)
+    daemon.stop(runtime_folder(released) / "relay.lock")  # the next has only what is stored to go by
 
-        mac.cli("stop", "j", "--grace", "0.2")
+    mac.cli("run", "--name", "new", "--wait", "--", "make")
+    mac.correct_clock(2)
+    old = mac.json("show", "old")
+    assert (old["verdict"], old["worktree"]["path"]) == ("live", str(released / "worktrees/old"))
+    assert (lab.laptop / ".orca-fleet/local" / SHARED / "worktrees/new/made-by-new").exists()
+    assert mac.json("stop", "old", "--grace", "0.2")["jobs"][0]["verdict"] == "exited"
+    assert not is_running(orphan) and "record" in mac.flushed()
 
-        assert not is_running(orphan) and "record" in mac.flushed()
-    finally:
-        if is_running(orphan):
-            os.kill(orphan, 9)
+    for name in ("old", "new"):
+        mac.cli("merge", name, "--clean")
+        assert (lab.cwd / f"made-by-{name}").exists()
+    assert not under(lab.laptop, "worktrees/*")
+
+
+def test_a_worktree_is_found_in_the_folder_that_it_was_made_in(tmp_path):
+    paths = RelayPaths(tmp_path / "Library/Application Support/orca-fleet/local")
+    for folder in (paths.state / "git/1", paths.state / "worktrees/linked", paths.workspace / "git/3"):
+        folder.mkdir(parents=True)
+
+    found = [paths.folder_of_worktree(*each) for each in (("renamed", "1"), ("linked", "2"), ("new", "3"))]
+
+    assert found == [paths.state / "worktrees", paths.state / "worktrees", paths.worktrees]
+    assert paths.worktrees.is_relative_to(tmp_path / ".orca-fleet/local")
+
+
+def test_input_of_every_kind_is_read_to_its_end(lab, mac):
+    (file := lab.folder / "input").write_text("a line\n")
+    copy = """
+import asyncio
+from orca_fleet.terminal import console
+async def copy():
+    while data := await console.read_input():
+        console.write(data)
+asyncio.run(copy())
+"""
+    with file.open() as source:
+        assert mac.run(copy, stdin=source) == "a line\n"
+    assert mac.run(copy) == ""
+    assert mac.run(copy, stdin=None, input="piped") == "piped"
+
+    keys = """
+import asyncio, os
+from orca_fleet.terminal import console
+os.dup2(os.open("/dev/tty", os.O_RDONLY), 0)
+with console.raw():
+    asyncio.new_event_loop().add_reader(0, print)
+"""
+    terminal = Terminal([str(mac.python), "-c", keys], lab.env, lab.cwd)
+    with contextlib.closing(terminal):
+        assert terminal.finish() == 0, terminal.text()

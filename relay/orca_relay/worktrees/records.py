@@ -1,5 +1,6 @@
 """What the relay records of a worktree, and the refs that it keeps for one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
@@ -97,6 +98,6 @@ _PLAIN = [field.name for field in fields(Worktree)[3:]]
 QUERY = f"SELECT name, project, state, {', '.join(_PLAIN)} FROM worktrees ORDER BY rowid"
 
 
-def loaded(row: Any, folder: Path) -> Worktree:
-    name, project, state, *plain = row
-    return Worktree(folder / name, Project.FromString(project), State(state), *plain)
+def loaded(row: Any, folder_of: Callable[[str, str], Path]) -> Worktree:
+    name, project, state, own_id, *plain = row
+    return Worktree(folder_of(name, own_id) / name, Project.FromString(project), State(state), own_id, *plain)

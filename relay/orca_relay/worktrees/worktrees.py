@@ -98,10 +98,10 @@ class Worktrees:
 
     async def repair(self) -> None:
         for row in await self._store.read(records.QUERY):
-            self._by_name[row[0]] = records.loaded(row, self._paths.worktrees)
+            self._by_name[row[0]] = records.loaded(row, self._paths.folder_of_worktree)
         for worktree in self.all():
             if worktree.state is State.READY and not os.path.lexists(worktree.path):  # a rename was cut short
-                for folder in self._paths.worktrees.glob("*"):
+                for folder in self._paths.worktrees_on_disk():
                     folders.move(await self.repository(worktree.project), worktree, folder)
             if worktree.state is not State.READY:
                 try:
@@ -244,7 +244,7 @@ class Worktrees:
             except FleetError as error:
                 found.append(error.message)
         listed = {folder for each in self.all() for folder in (each.path, each.git_folder)}
-        for folder in [*self._paths.worktrees.glob("*"), *self._paths.state.glob("git/*")]:
+        for folder in [*self._paths.worktrees_on_disk(), *self._paths.git_folders_on_disk()]:
             if folder not in listed:
                 found.append(f"{folder}: it is no worktree that we know")
         for bare in await self.own_repositories():
