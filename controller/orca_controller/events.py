@@ -1,4 +1,4 @@
-"""What has happened, in order, under cursors that outlast the controller."""
+"""What has happened, in the order that we heard of it, under cursors that outlast the controller."""
 
 import time
 from collections.abc import AsyncIterator
@@ -22,8 +22,25 @@ class Events:
         self._count = 0
         self._changes = Changes()
 
-    def add(self, kind: str, host: str, detail: str = "", *, job: str = "", job_id: str = "") -> None:
-        row = {"at": time.time(), "type": kind, "host": host, "job": job, "job_id": job_id, "detail": detail}
+    def add(
+        self,
+        kind: str,
+        host: str,
+        detail: str = "",
+        *,
+        job: str = "",
+        job_id: str = "",
+        at: float | None = None,
+    ) -> None:
+        """`at` is when it happened, on our clock, if that was not now."""
+        row = {
+            "at": at or time.time(),
+            "type": kind,
+            "host": host,
+            "job": job,
+            "job_id": job_id,
+            "detail": detail,
+        }
         self._store.insert_soon(tables.events, row)
         self._count += 1
         self._changes.announce()

@@ -86,7 +86,13 @@ class _Follower:
             for entry in self._parts.ledger.on(host.name):
                 record = entry.record
                 if (entry.exit_seen_at or since) >= since and not record.successor:
-                    facts = self._jobs[record.id] = (record, entry.confirmed, entry.stop_grace, doubt)
+                    facts = self._jobs[record.id] = (
+                        record,
+                        entry.corrections,
+                        entry.confirmed,
+                        entry.stop_grace,
+                        doubt,
+                    )
                     if before.get(record.id) != facts:
                         changed.append(entry)
         change.removed_jobs.extend(before.keys() - self._jobs.keys())

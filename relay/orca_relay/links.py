@@ -7,6 +7,7 @@ taken. So a start that is not in that snapshot never happened, and no longer can
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -113,7 +114,9 @@ class Links:
 
 async def _write(link: Link, context: rpc.Context) -> None:
     while True:
-        await context.write(await link.outbox.get())
+        message = await link.outbox.get()
+        message.sent_at = time.time()
+        await context.write(message)
 
 
 async def _read(link: Link, messages: AsyncIterator[ToRelay], vitals: Callable[[], Vitals]) -> None:

@@ -27,6 +27,7 @@ def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start, 
     lab.cli(*run, "--", "--model", "chosen")
     (first,) = fleet.wait("a", until=["exited"], timeout=60)
     assert (first.hibernated, first.state) == (True, "done") and lab.cli("wait", "a")
+    assert first.ended_by == "hibernation"
     eventually(lambda: fleet.job("a").lease.state == "released")
     assert fleet.job("a").lease.evidence == first.evidence
     assert lab.cli("transcript", "a").out == "user:\n  A pelican\nassistant:\n  Done.\n"

@@ -29,6 +29,11 @@ def _named(enum: Any, number: int) -> Any:
     return word(enum.Name(number)) if number and number in enum.values() else None
 
 
+def _ended_by(number: int) -> Any:
+    named = _named(model_pb2.EndedBy, number)
+    return named and named.removeprefix("by_")
+
+
 def _state_change(wire: agents.StateChange) -> StateChange:
     return StateChange(
         state=_named(agents.State, wire.state),
@@ -81,6 +86,8 @@ def job(wire: api.Job) -> Job:
         exited_at=time(record.exited_at),
         exit_code=optional(record, "exit_code"),
         signal=optional(record, "signal"),
+        ended_by=_ended_by(record.ended_by),
+        exited_before=time(record.exited_before),
         stop_pending=wire.stop_pending,
         worktree=Worktree(path=tree.path, branch=tree.branch, base=tree.base) if tree else None,
         group=record.group or None,

@@ -7,6 +7,7 @@ from typing import Literal
 from orca_proto.errors import FleetError
 
 State = Literal["working", "waiting", "blocked", "done"]
+EndedBy = Literal["itself", "stop", "task", "hibernation", "reboot", "memory", "signal"]
 Preference = Literal["terminal", "structured"]
 
 
@@ -77,6 +78,10 @@ class Job:
     exited_at: datetime | None
     exit_code: int | None
     signal: int | None
+    # None while it runs, and where the host has no evidence of the cause.
+    ended_by: EndedBy | None = None
+    # In place of `exited_at`, where no exit was recorded: it had ended by then.
+    exited_before: datetime | None = None
     stop_pending: bool
     worktree: Worktree | None
     group: str | None

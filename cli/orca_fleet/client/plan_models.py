@@ -31,7 +31,6 @@ class Dispatch:
     outcome: Literal["running", "completed", "failed", "cancelled", "abandoned"]
     reason: str | None
     commit: str | None
-    # When the controller heard of each.
     started_at: datetime | None
     ended_at: datetime | None
 

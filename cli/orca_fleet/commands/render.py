@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -33,6 +34,14 @@ _SOURCES = {
     "screen": "its screen",
     "exit": "its exit",
     "protocol": "its protocol",
+}
+# For these, the code or the signal would mislead.
+_ENDINGS: dict[str | None, str] = {
+    "stop": "stopped",
+    "task": "stopped by its task",
+    "hibernation": "stopped to hibernate",
+    "reboot": "ended by a reboot",
+    "memory": "killed for memory",
 }
 # The last column gets at least this much, even if the line then wraps.
 _LEAST_DETAIL = 24
@@ -112,8 +121,31 @@ def detail(job: Job) -> str:
         return f"moving to {job.lease.target}: {job.lease.handoff.replace('_', ' ')}"
     if job.hibernated:
         return "hibernated; a prompt resumes it"
-    outcome = f"code {job.exit_code}" if job.exit_code is not None else job.evidence.removeprefix("it was ")
-    return f"{outcome}: {shlex.join(job.command)}"
+    return f"{ending(job)}: {shlex.join(job.command)}"
+
+
+def ending(job: Job) -> str:
+    """How an exited job ended, in a few words."""
+    if job.ended_by in _ENDINGS:
+        return _ENDINGS[job.ended_by]
+    return f"code {job.exit_code}" if job.exit_code is not None else job.evidence.removeprefix("it was ")
+
+
+def has_failed(job: Job) -> bool:
+    """Of an exited job: it did not succeed, and we did not stop it."""
+    if job.hibernated or job.ended_by in ("stop", "task", "hibernation"):
+        return False
+    if job.ended_by is None and job.signal in (signal.SIGTERM, signal.SIGHUP):
+        return False  # a relay of version 0.1 does not say whether that was a stop
+    return job.ended_by in ("reboot", "memory") or job.exit_code != 0
+
+
+def _exit(job: Job) -> str | None:
+    if job.exited_before:
+        return f"at some time before {when(job.exited_before)}"
+    if job.exit_code is not None:
+        return f"{when(job.exited_at)}, with code {job.exit_code}"
+    return f"{when(job.exited_at)}, on signal {job.signal}" if job.signal else None
 
 
 def _state(job: Job) -> str | None:
@@ -205,7 +237,8 @@ def job(shown: Job) -> str:
             "pid": shown.pid,
             "mode": shown.mode,
             "started": when(shown.started_at),
-            "exited": when(shown.exited_at),
+            "exited": _exit(shown),
+            "ended by": shown.ended_by,
             "folder": shown.cwd,
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,

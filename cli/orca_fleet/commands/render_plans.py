@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from orca_fleet.client.plan_models import Message, Task
+from orca_fleet.client.plan_models import Dispatch, Message, Task
 from orca_fleet.commands import render
 from orca_proto.names import printable
 
@@ -56,11 +56,14 @@ def _note(task: Task) -> str:
     return "needs the controller" if task.state == "pending" and task.needs_controller else task.reason or ""
 
 
+def _attempt(attempt: Dispatch) -> str:
+    line = f"{render.when(attempt.ended_at or attempt.started_at)}  {attempt.job} on {attempt.host}"
+    if attempt.outcome == "failed":
+        return f"{line}: failed: {attempt.reason}"
+    return f"{line}: {attempt.outcome}"
+
+
 def one(task: Task) -> str:
-    attempts = [
-        f"{each.job} on {each.host}: {each.outcome}" + f": {each.reason}" * (each.outcome == "failed")
-        for each in task.dispatches
-    ]
     return render.fields(
         {
             "task": task.name,
@@ -70,7 +73,7 @@ def one(task: Task) -> str:
             "gate": task.gate,
             "agent": task.agent,
             "host": task.host,
-            "attempts": "\n".join(attempts),
+            "attempts": "\n".join(map(_attempt, task.dispatches)),
             "summary": task.summary,
             "remarks": "\n".join(task.remarks),
             "result": task.commit

@@ -97,7 +97,9 @@ def _duration(seconds: float | None) -> str | None:
 
 def _compared(row: Comparison, checked: bool) -> list[object]:
     job = row.job
-    outcome = f"exited {job.exit_code}" if job.exit_code is not None else job.verdict
+    outcome = render.ending(job) if job.ended_by else job.verdict
+    if job.exit_code is not None and job.ended_by in ("itself", None):
+        outcome = f"exited {job.exit_code}"
     state = job.state if job.verdict == "live" and job.state else outcome
     lines = None if row.files is None else f"+{row.added} -{row.removed}"
     verdict = "passed" if row.check_exit_code == 0 else f"failed ({row.check_exit_code})"

@@ -112,7 +112,8 @@ def job_row(job: Job) -> JobRow:
     if job.verdict == "live":
         look, since, detail = job.state or "live", job.state_since or job.started_at, render.detail(job)
     elif job.verdict == "exited":
-        look, since, detail = "failed" if job.exit_code else "exited", job.observed_at, render.detail(job)
+        look, detail = "failed" if render.has_failed(job) else "exited", render.detail(job)
+        since = job.exited_at or job.exited_before or job.observed_at
     else:
         was = f"was {job.state}" if job.state else shlex.join(job.command)[:40]
         # Why a host is away stands once, in its own row.

@@ -1,6 +1,7 @@
 """Questions for every host at once. One that cannot answer is named, and holds no other up."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,13 +36,23 @@ async def call(session: Session, method: Method, request: object) -> Any:
         return await method(stub(session))(request, metadata=session.metadata)
 
 
+def _for_clock_of(host: Host, request: object) -> object:
+    """Has a host count the caller's days, though its own clock is off."""
+    if not isinstance(request, api.UsageRequest):
+        return request
+    own = api.UsageRequest(clock_offset=host.clock.offset)
+    own.MergeFrom(request)
+    return own
+
+
 async def everywhere(parts: Parts, only: str, method: Method, request: object, merged: _Answer) -> _Answer:
     """Adds each host's answer to `merged`, with the host's name on every item."""
 
     async def ask(host: Host) -> _Answer | FleetError:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                answer: _Answer = await call(await host.reach(_REACH_SECONDS), method, request)
+                session = await host.reach(_REACH_SECONDS)
+                answer: _Answer = await call(session, method, _for_clock_of(host, request))
                 return answer
         except TimeoutError:
             return FleetError(Code.TIMEOUT, f"it did not answer within {_ANSWER_SECONDS:g} s")
@@ -61,6 +72,8 @@ async def everywhere(parts: Parts, only: str, method: Method, request: object, m
         for field, items in answer.ListFields():
             for item in items if field.message_type else ():
                 item.host = host.name
+                if isinstance(item, api.Found | api.Quota):
+                    item.at = host.clock.ours(item.at, time.time())
         merged.MergeFrom(answer)
     return merged
 

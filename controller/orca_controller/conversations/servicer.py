@@ -1,5 +1,6 @@
 """The Conversations service. It only translates."""
 
+import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -37,6 +38,8 @@ class _Servicer:
             try:
                 async for page in pages:
                     page.job = job
+                    for block in page.blocks:
+                        block.at = host.clock.ours(block.at, time.time())
                     await context.write(page)
             finally:
                 pages.cancel()

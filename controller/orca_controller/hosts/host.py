@@ -12,6 +12,7 @@ from typing import Protocol
 
 from orca_controller.hosts import session as sessions
 from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.host_clock import HostClock
 from orca_controller.hosts.session import Session, Silence
 from orca_controller.jobs.replica import Update
 from orca_controller.jobs.verdict import Hearing
@@ -88,6 +89,7 @@ class Host:
         self.trouble: FleetError | None = None
         self.session: Session | None = None
         self.observed_at = observed_at
+        self.clock = HostClock()
         self.changes = Changes()
         self._dialer = dialer
         self._listener = listener
@@ -182,7 +184,9 @@ class Host:
         launcher = self._dialer.launcher(self.name, self.config.root)
         key = f"{self._dialer.controller_id}/{self.name}"
         try:
-            async with sessions.opened(self.name, link, launcher, key, self._dialer.runtime) as session:
+            async with sessions.opened(
+                self.name, link, launcher, key, self._dialer.runtime, self.clock
+            ) as session:
                 if self.name != LOCAL and session.welcome.relay_id != self.config.relay_id:
                     raise FleetError(
                         Code.WRONG_RELAY, "another relay answers there than the one that was added"

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import math
 import os
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from orca_controller.hosts.host_clock import HostClock
 from orca_controller.jobs.replica import FeedReader, Update
 from orca_controller.links.base import HostLink
 from orca_controller.links.portal import Portal
@@ -46,6 +49,7 @@ class Session:
         key: str,
         stream: relay.RelayStream,
         runtime: Path,
+        host_clock: HostClock,
     ) -> None:
         self.host = host
         self.route = "bridge" if stream.bridged else "socket"
@@ -70,6 +74,9 @@ class Session:
         self._feed = FeedReader()
         self._changes = Changes()
         self._heard_at = self._probed_at = clock.now()
+        self._host_clock = host_clock
+        # When we sent the last thing that the relay has answered. All that it sends next is later.
+        self._answered_at = clock.now()
 
     @contextlib.contextmanager
     def calling(self) -> Iterator[None]:
@@ -98,6 +105,7 @@ class Session:
             first = await anext(self._messages, None)
         if first is None:
             raise FleetError(Code.UNREACHABLE, "the relay closed the link")
+        self._read_clock(first)
         self.welcome = first.welcome
         if self.welcome.protocol != PROTOCOL:
             raise FleetError(
@@ -148,7 +156,15 @@ class Session:
         with rpc.calling("the relay"):
             async for message in self._messages:
                 self._heard_at = clock.now()
+                self._read_clock(message)
                 self._take(message, updated, vouched)
+
+    def _read_clock(self, message: FromRelay) -> None:
+        if message.HasField("probe_echo") and self._answered_at < message.probe_echo <= self._probed_at:
+            self._answered_at = message.probe_echo
+        if message.sent_at and math.isfinite(message.sent_at):
+            now = time.time()
+            self._host_clock.observe(message.sent_at, now - (clock.now() - self._answered_at), now)
 
     def _take(
         self, message: FromRelay, updated: Callable[[Update], None], vouched: Callable[[float], None]
@@ -173,7 +189,12 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def opened(
-    host: str, link: HostLink, launcher: relay.Launcher, key: str, runtime: Path
+    host: str,
+    link: HostLink,
+    launcher: relay.Launcher,
+    key: str,
+    runtime: Path,
+    host_clock: HostClock | None = None,
 ) -> AsyncIterator[Session]:
     """Starts the relay if need be, and greets it. A channel of its own means no back-off."""
     async with contextlib.AsyncExitStack() as stack:
@@ -185,7 +206,7 @@ async def opened(
                 channel = rpc.channel(portal.path)
                 stack.push_async_callback(channel.close, _CLOSE_SECONDS)
                 await stack.enter_async_context(portal)
-                session = Session(host, link, channel, key, stream, runtime)
+                session = Session(host, link, channel, key, stream, runtime, host_clock or HostClock())
                 stack.callback(session.close)
                 await session.greet()
         except TimeoutError:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from orca_controller.agents import status_events
 from orca_controller.events import Events
 from orca_controller.hosts.host import Host
-from orca_controller.jobs import verdict
+from orca_controller.jobs import dating, verdict
 from orca_controller.jobs.replica import Update
 from orca_controller.store import tables
 from orca_controller.store.store import Statement, Store, replacing
@@ -39,15 +39,22 @@ class Entry:
     confirmed: bool
     # Set while a stop is owed to the host.
     stop_grace: float | None = None
-    # On our own clock: the host's is never compared with it.
+    # When we heard of each. What is listed goes by these, and never by a time of the host's.
     first_seen_at: float = field(default_factory=time.time)
     exit_seen_at: float | None = None
+    # For the times in `record`, which stay as the host gave them.
+    corrections: dating.Corrections = field(default_factory=dict)
     removed: bool = False
     announced: Verdict.ValueType = VERDICT_UNVERIFIABLE
 
     @property
     def exited(self) -> bool:
         return self.record.phase == PHASE_EXITED
+
+    @property
+    def ended_at(self) -> float:
+        """On the host's clock; 0 if it has not ended."""
+        return self.record.exited_at or self.record.exited_before
 
     @property
     def begun(self) -> bool:
@@ -59,7 +66,7 @@ class Entry:
 
     def view(self) -> Job:
         found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())
-        return Job(
+        job = Job(
             record=self.record,
             host=self.host.name,
             verdict=found,
@@ -70,6 +77,8 @@ class Entry:
             and not self.record.status.unconfirmed
             and not self.record.status.overtaken,
         )
+        dating.correct(job.record, self.corrections)
+        return job
 
 
 class Ledger:
@@ -88,9 +97,15 @@ class Ledger:
 
     async def load(self, hosts: dict[str, Host]) -> None:
         for row in await self._store.read(tables.jobs.select()):
-            record = JobRecord.FromString(row.record)
+            record, corrections = dating.loaded(row.record)
             entry = Entry(
-                hosts[row.host], record, row.confirmed, row.stop_grace, row.first_seen_at, row.exit_seen_at
+                hosts[row.host],
+                record,
+                row.confirmed,
+                row.stop_grace,
+                row.first_seen_at,
+                row.exit_seen_at,
+                corrections,
             )
             entry.announced = entry.view().verdict
             self._add(entry)
@@ -170,8 +185,10 @@ class Ledger:
             self.event("job.removed", entry)
         self.changes.announce()
 
-    def event(self, kind: str, entry: Entry, detail: str = "") -> None:
-        self._events.add(kind, entry.host.name, detail, job=entry.record.name, job_id=entry.record.id)
+    def event(self, kind: str, entry: Entry, detail: str = "", at: float = 0) -> None:
+        """`at` is a time in its record, for what did not happen just now."""
+        record, when = entry.record, entry.corrections.get(at)
+        self._events.add(kind, entry.host.name, detail, job=record.name, job_id=record.id, at=when)
 
     def updated(self, host: Host, update: Update) -> None:
         entries = self._by_host[host.name]
@@ -213,8 +230,12 @@ class Ledger:
             del self._by_name[entry.record.name]
 
     def _take(self, entry: Entry, record: JobRecord) -> None:
-        if entry.confirmed and (entry.record == record or (entry.exited and record.phase != PHASE_EXITED)):
+        if entry.confirmed and entry.exited and record.phase != PHASE_EXITED:
             return  # exited is final
+        corrections = dating.corrections_for(record, entry.corrections, entry.host.clock, time.time())
+        if entry.confirmed and (entry.record, entry.corrections) == (record, corrections):
+            return
+        is_revised = entry.announced == VERDICT_EXITED and entry.record.ended_by != record.ended_by
         had_begun, name, status = entry.begun, entry.record.name, entry.record.status
         if record.name != retired(name, record.id) and name != retired(record.name, record.id):
             record.name = name
@@ -223,16 +244,18 @@ class Ledger:
             self._by_name[record.name].append(entry)
         if entry.record.worktree.id and not record.worktree.id:
             self.worktree_gone()
-        entry.record, entry.confirmed = record, True
+        entry.record, entry.corrections, entry.confirmed = record, corrections, True
         if entry.exited:
             entry.exit_seen_at = entry.exit_seen_at or time.time()
         self._store.write_soon(*_row(entry))
         if entry.begun and not had_begun:
-            self.event("job.started", entry, f"pid {record.pid}")
+            self.event("job.started", entry, f"pid {record.pid}", record.started_at)
             entry.announced = VERDICT_LIVE
             self._save_observed(entry.host)
-        for kind, detail in status_events.between(status, record.status):
-            self.event(kind, entry, detail)
+        for kind, detail, at in status_events.between(status, record.status):
+            self.event(kind, entry, detail, at)
+        if is_revised:
+            self.event("job.exit_explained", entry, record.evidence, entry.ended_at)
         if entry.host.session:  # otherwise this is a snapshot, and the probe that vouches for it follows
             self._announce(entry)
 
@@ -240,7 +263,7 @@ class Ledger:
         job = entry.view()
         if job.verdict != entry.announced:
             entry.announced = job.verdict
-            self.event(_VERDICT_EVENTS[job.verdict], entry, job.evidence)
+            self.event(_VERDICT_EVENTS[job.verdict], entry, job.evidence, entry.ended_at)
         if entry.stop_grace is not None and entry.confirmed and entry.host.session:
             self.stop_due(entry)
 
@@ -250,7 +273,7 @@ def _row(entry: Entry) -> list[Statement]:
         tables.jobs,
         host=entry.host.name,
         id=entry.record.id,
-        record=entry.record.SerializeToString(),
+        record=dating.stored(entry.record, entry.corrections),
         confirmed=entry.confirmed,
         stop_grace=entry.stop_grace,
         first_seen_at=entry.first_seen_at,

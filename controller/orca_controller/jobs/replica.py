@@ -30,6 +30,7 @@ def _checked(record: JobRecord) -> JobRecord:
         raise _broken("a job with a name that no job can have") from None
     if not names.is_job_id(record.id):
         raise _broken("a job with an id that no job can have")
+    record.ClearField("corrections")  # those are ours to make
     return record
 
 

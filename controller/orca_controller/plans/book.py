@@ -1,7 +1,9 @@
 """All plans, their dispatches and the inbox: in memory, and stored in one commit a step."""
 
+import contextlib
 import itertools
 import time
+from collections.abc import Iterator
 
 from orca_controller.events import Events
 from orca_controller.plans.model import Plan, Task
@@ -35,6 +37,7 @@ class Book:
         self._statements: list[Statement] = []
         self._unsaved_cursors: set[str] = set()
         self._message_ids = itertools.count(1)
+        self._happened_at: float | None = None
 
     async def load(self) -> None:
         for row in await self._store.read(tables.plans.select().order_by(tables.plans.c.created_at)):
@@ -131,10 +134,19 @@ class Book:
         self.cursors[relay] = sequence
         self._unsaved_cursors.add(relay)
 
+    @contextlib.contextmanager
+    def dated(self, at: float) -> Iterator[None]:
+        """The messages and events that are made within are of something that happened then."""
+        self._happened_at = at
+        try:
+            yield
+        finally:
+            self._happened_at = None
+
     def tell(self, kind: str, task: Task, text: str, *, order: str = "", key: str = "") -> None:
         message = InboxMessage(
             id=next(self._message_ids),
-            at=time.time(),
+            at=self._happened_at or time.time(),
             type=kind,
             plan=task.plan.name,
             task=task.spec.id,
@@ -144,7 +156,7 @@ class Book:
             key=key,
         )
         self._save_message(message)
-        self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}")
+        self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}", at=message.at)
 
     def acknowledge(self, message: InboxMessage) -> None:
         if not message.acknowledged:
@@ -209,6 +221,7 @@ class Book:
                 f"task.{task_states.word(task.state)}",
                 view.host,
                 printable(f"{task.name} {view.reason[:300]}").strip(),
+                at=self._happened_at,
             )
         if task.state == task_states.GATED:
             self.tell("gate", task, task.spec.gate)

@@ -7,6 +7,7 @@ repeats, so after any break the next session simply sends again what has not bee
 import asyncio
 import logging
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -225,6 +226,7 @@ class Exchange:
                 batch = await _piled_up(arrived)
                 await self._collect(batch.mails)
                 for mail in batch.mails:
+                    mail.at = self._host.clock.ours(mail.at, time.time()) or time.time()
                     mails.apply(book, self._host.name, mail)
                     book.note_cursor(relay, mail.sequence)
                 if batch.last and not self.caught_up:

@@ -1,7 +1,6 @@
 """What a relay's mail does to a task. A host speaks only of the orders that it was given, and only the task's
 present order moves it: the result of one that was given up is kept, and completes nothing."""
 
-import time
 from collections.abc import Iterable
 
 from orca_controller.plans.book import Book
@@ -28,7 +27,12 @@ def addressee(book: Book, host: str, mail: Mail) -> tuple[Task, Placed] | None:
 
 
 def apply(book: Book, host: str, mail: Mail) -> None:
-    """A result that it names is in the controller's repository already."""
+    """A result that it names is in the controller's repository already, and its time is on our clock."""
+    with book.dated(mail.at):
+        _apply(book, host, mail)
+
+
+def _apply(book: Book, host: str, mail: Mail) -> None:
     if not (found := addressee(book, host, mail)):
         return
     task, placed = found
@@ -110,7 +114,7 @@ def _note_dispatch(task: Task, host: str, mail: Mail, text: str, *, present: boo
                 job=job,
                 job_id=printable(mail.job_id[:16]),
                 outcome=outcome,
-                started_at=time.time(),
+                started_at=mail.at,
             )
         )
     elif dispatch and mail.kind == Mail.CONFLICT:
@@ -120,7 +124,7 @@ def _note_dispatch(task: Task, host: str, mail: Mail, text: str, *, present: boo
             dispatch.outcome = {Mail.COMPLETED: "completed", Mail.RETURNED: "cancelled"}.get(
                 mail.kind, "failed"
             )
-        dispatch.reason, dispatch.ended_at = text, time.time()
+        dispatch.reason, dispatch.ended_at = text, mail.at
         dispatch.commit = mail.result.commit if mail.kind == Mail.COMPLETED else ""
         if mail.kind == Mail.COMPLETED:
             dispatch.remarks[:] = _remarks(mail)

@@ -329,11 +329,14 @@ class UsageRequest(_message.Message):
     WITHIN_FIELD_NUMBER: _builtins.int
     BY_DAY_FIELD_NUMBER: _builtins.int
     UTC_OFFSET_FIELD_NUMBER: _builtins.int
+    CLOCK_OFFSET_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     within: _builtins.float
     """In seconds; 0 for all time."""
     by_day: _builtins.bool
     utc_offset: _builtins.int
+    clock_offset: _builtins.float
+    """The host's clock less the controller's, which sets this."""
     def __init__(
         self,
         *,
@@ -341,10 +344,11 @@ class UsageRequest(_message.Message):
         within: _builtins.float = ...,
         by_day: _builtins.bool = ...,
         utc_offset: _builtins.int = ...,
+        clock_offset: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_day", b"by_day", "host", b"host", "utc_offset", b"utc_offset", "within", b"within"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_day", b"by_day", "clock_offset", b"clock_offset", "host", b"host", "utc_offset", b"utc_offset", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -365,7 +365,7 @@ class DispatchRecord(_message.Message):
     reason: _builtins.str
     commit: _builtins.str
     started_at: _builtins.float
-    """On the controller's clock."""
+    """When each happened, on the controller's clock."""
     ended_at: _builtins.float
     @_builtins.property
     def result(self) -> _code_pb2.Result:
@@ -966,6 +966,7 @@ class Mail(_message.Message):
     REMARKS_FIELD_NUMBER: _builtins.int
     HAS_LEFTOVERS_FIELD_NUMBER: _builtins.int
     ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     order: _builtins.str
     kind: Global___Mail.Kind.ValueType
@@ -982,6 +983,8 @@ class Mail(_message.Message):
     """The remarks tell of work that is not in the result, so they are for the inbox too."""
     all_in_result: _builtins.bool
     """The worktree held nothing else when the result was taken, so what is ignored there now is the check's."""
+    at: _builtins.float
+    """When it happened. 0 from a relay of version 0.1."""
     @_builtins.property
     def result(self) -> _code_pb2.Result: ...
     @_builtins.property
@@ -1004,10 +1007,11 @@ class Mail(_message.Message):
         remarks: _abc.Iterable[_builtins.str] | None = ...,
         has_leftovers: _builtins.bool = ...,
         all_in_result: _builtins.bool = ...,
+        at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "order", b"order", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "at", b"at", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "order", b"order", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

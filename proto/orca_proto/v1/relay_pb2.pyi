@@ -192,10 +192,13 @@ class FromRelay(_message.Message):
     MARK_FIELD_NUMBER: _builtins.int
     MARK_ECHO_FIELD_NUMBER: _builtins.int
     VITALS_FIELD_NUMBER: _builtins.int
+    SENT_AT_FIELD_NUMBER: _builtins.int
     probe_echo: _builtins.float
     """Vouches for everything before it in this stream."""
     mark: _builtins.int
     mark_echo: _builtins.int
+    sent_at: _builtins.float
+    """The host's time of day as this was sent. 0 from a relay of version 0.1."""
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
@@ -214,10 +217,11 @@ class FromRelay(_message.Message):
         mark: _builtins.int = ...,
         mark_echo: _builtins.int = ...,
         vitals: _hosts_pb2.Vitals | None = ...,
+        sent_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "snapshot", b"snapshot", "vitals", b"vitals", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "snapshot", b"snapshot", "vitals", b"vitals", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mark", b"mark", "mark_echo", b"mark_echo", "mutation", b"mutation", "probe_echo", b"probe_echo", "sent_at", b"sent_at", "snapshot", b"snapshot", "vitals", b"vitals", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "snapshot", "mutation", "probe_echo", "mark", "mark_echo", "vitals"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

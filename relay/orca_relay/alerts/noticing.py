@@ -7,6 +7,7 @@ import msgspec
 
 from orca_proto import request_ids
 from orca_proto.names import printable
+from orca_proto.v1 import model_pb2 as model
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, StateChange
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
 from orca_proto.v1.plans_pb2 import Mail
@@ -17,6 +18,14 @@ _EVENTS = {
     STATE_WAITING: ("waiting", "is waiting for you"),
     STATE_BLOCKED: ("blocked", "is blocked"),
     STATE_DONE: ("done", "is done"),
+}
+# For these, the code or the signal would mislead.
+_ENDINGS = {
+    model.ENDED_BY_STOP: "was stopped",
+    model.ENDED_BY_TASK: "was stopped, as its attempt at the task was over",
+    model.ENDED_BY_HIBERNATION: "was stopped to hibernate",
+    model.ENDED_BY_REBOOT: "was ended by a reboot",
+    model.ENDED_BY_MEMORY: "was killed for lack of memory",
 }
 _TASK_ENDINGS = {Mail.FAILED: "has failed", Mail.CONFLICT: "cannot start: its needs conflict"}
 _TASK_NOTES = {"question": "has a question", "escalation": "needs your attention"}
@@ -47,6 +56,7 @@ class Alert(msgspec.Struct, kw_only=True):
     question: Question | None = None
     exit_code: int | None = None
     signal: int | None = None
+    ended_by: str | None = None
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -60,7 +70,12 @@ class Mark(msgspec.Struct, frozen=True):
 
 def mark(job: JobRecord) -> Mark:
     last = job.status.history[-1] if job.status.history else StateChange()
-    return Mark(last.state, last.at, job.status.question.id, job.phase == PHASE_EXITED)
+    return Mark(last.state, last.at, job.status.question.id, _has_ended(job))
+
+
+def _has_ended(job: JobRecord) -> bool:
+    """An alert cannot be taken back, so it waits until the cause is certain."""
+    return job.phase == PHASE_EXITED and not job.ending_provisional
 
 
 def plain(text: str) -> str:
@@ -90,8 +105,8 @@ def since(told: Mark, job: JobRecord, now: float) -> list[Alert]:
         alerts.append(_of_state(job, history[-1], now, is_current=True))
     # A person's own shell is no news, and a job that hibernates is still there for them.
     unremarkable = job.hibernated or (job.shell and not job.agent)
-    if job.phase == PHASE_EXITED and not told.exited and not unremarkable:
-        alerts.append(_of_exit(job, job.exited_at or now))
+    if _has_ended(job) and not told.exited and not unremarkable:
+        alerts.append(_of_exit(job, job.exited_at or job.exited_before or now))
     return alerts
 
 
@@ -104,7 +119,7 @@ def of_task(task: str, mail: Mail, now: float) -> list[Alert]:
     else:
         return []
     job = JobRecord(id=mail.job_id, name=mail.job, task=task)
-    alert = _about(job, event, f"{mail.order} {mail.key}", now, news, mail.text)
+    alert = _about(job, event, f"{mail.order} {mail.key}", mail.at or now, news, mail.text)
     alert.title = f"{task} {news}"
     if mail.kind == Mail.CONFLICT:
         alert.job = alert.job_id = None
@@ -138,11 +153,15 @@ def _of_state(job: JobRecord, change: StateChange, at: float, *, is_current: boo
 
 def _of_exit(job: JobRecord, at: float) -> Alert:
     code, number = (getattr(job, name) if job.HasField(name) else None for name in ("exit_code", "signal"))
-    if number is not None:
+    if job.ended_by in _ENDINGS:
+        news = _ENDINGS[job.ended_by]
+    elif number is not None:
         news = f"was ended by signal {number} ({signal.strsignal(number)})"
     else:
         news = "exited" if code is None else f"exited with code {code}"
     # Not its command line, which may hold a secret.
     alert = _about(job, "exited", "", at, news, job.status.last_message or job.evidence)
     alert.exit_code, alert.signal = code, number
+    if job.ended_by:
+        alert.ended_by = model.EndedBy.Name(job.ended_by).removeprefix("ENDED_BY_").lower()
     return alert

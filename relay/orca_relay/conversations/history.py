@@ -84,8 +84,11 @@ class History:
             with index.database as database:
                 for who, event in gauges:
                     spending.add(database, who, event)
-            spent = spending.spent(database, since, utc_offset=request.utc_offset, by_day=request.by_day)
-            return api.UsageReport(spent=spent, quotas=spending.quotas(database, time.time()))
+            utc_offset = round(request.utc_offset - request.clock_offset)
+            spent = spending.spent(database, since, utc_offset=utc_offset, by_day=request.by_day)
+            return api.UsageReport(
+                spent=spent, quotas=spending.quotas(database, time.time() - request.clock_offset)
+            )
 
         notices = await self._refresh()
         report, names = await self._with_index(count), self._job_names(listed=False)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from orca_machine import disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
-from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
 from orca_relay.agents.launcher import Launch, Launcher
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.lease import Lease, Owner
@@ -200,7 +200,7 @@ class Keeper:
             elif not job.terminal.writer and not row.typed and not job.stop_asked.is_set():
                 job.record.hibernated = True
                 job.publish()
-                await job.stop(GRACE)
+                await job.stop(GRACE, ENDED_BY_HIBERNATION)
         except FleetError as error:
             log.warning("%s could not %s: %s", job.record.name, what, error)
             await asyncio.sleep(_STEP_SECONDS)

@@ -1,8 +1,9 @@
 """A job's folder. Frozen, like the protocol.
 
 claim      a symbolic link whose target says who took the start: a holder's identity, or "cancelled"
-record     three slots of 2 KiB, each a CRC-32, a length and JSON. The file is written out in full
+record     four slots of 2 KiB, each a CRC-32, a length and JSON. The file is written out in full
            before the job starts, so that a full disk cannot keep an exit from being recorded.
+           The last slot is the relay's, and a file from version 0.1 ends before it.
 sizes      the terminal's sizes: an offset, columns and rows each
 log/OFFSET the output from that offset on, in hexadecimal. What no segment covers was lost.
 """
@@ -19,7 +20,7 @@ from orca_relay.holder.protocol import RESIZE, VERSION
 
 _SLOT_BYTES = 2048
 _SLOT_HEADER = struct.Struct("!IH")
-_START, _EXIT, _LOSS = range(3)
+_SLOTS = _START, _EXIT, _LOSS, _STOP = range(4)
 _CANCELLED = "cancelled"
 # JSON may take six bytes for a character, and the reason has to fit its slot.
 _REASON_LIMIT = 300
@@ -44,6 +45,8 @@ class Exit(NamedTuple):
     exceeded: int = 0
     # It ended by a SIGKILL that was not ours, and the kernel had killed for lack of memory while it ran.
     starved: bool = False
+    # Its holder had been sent SIGTERM shortly before, as every process is at a shutdown.
+    holder_signalled: bool = False
 
 
 class Resize(NamedTuple):
@@ -67,7 +70,7 @@ class JobFiles:
     def prepare(self) -> None:
         os.makedirs(self.log, 0o700)
         with open(self._record, "xb") as record:
-            record.write(bytes(3 * _SLOT_BYTES))
+            record.write(bytes(len(_SLOTS) * _SLOT_BYTES))
 
     def claim(self, holder: Identity | None) -> bool:
         """Takes the start for `holder`, or with None cancels it. Only the first call ever succeeds."""
@@ -107,6 +110,15 @@ class JobFiles:
         fields = self._read(_EXIT)
         return parse_exit(fields) if fields else None
 
+    def write_stop(self, ended_by: int) -> None:
+        """It waits for no disk: the holder's write of the exit does that for both."""
+        self._write(_STOP, {"ended_by": ended_by}, sync=False)
+
+    def read_stop(self) -> int | None:
+        """Why a relay began to stop the job while it ran, as an EndedBy."""
+        fields = self._read(_STOP)
+        return int(fields["ended_by"]) if fields else None
+
     def write_loss(self, cause: str) -> None:
         self._write(_LOSS, {"cause": cause[:_REASON_LIMIT]})
 
@@ -141,12 +153,13 @@ class JobFiles:
         except FileNotFoundError:
             return []
 
-    def _write(self, slot: int, fields: dict[str, Any]) -> None:
+    def _write(self, slot: int, fields: dict[str, Any], *, sync: bool = True) -> None:
         data = json.dumps(fields).encode()
         descriptor = os.open(self._record, os.O_WRONLY)
         try:
             os.pwrite(descriptor, _SLOT_HEADER.pack(zlib.crc32(data), len(data)) + data, slot * _SLOT_BYTES)
-            disk.flush(descriptor)
+            if sync:
+                disk.flush(descriptor)
         finally:
             os.close(descriptor)
 

@@ -66,6 +66,7 @@ class Holder:
         self._announced = 0
         self._announce_at = self._read_at = 0.0
         self._stop: Stop | None = None
+        self._sigterm_at = float("-inf")
         self._exit: Exit | None = None
         self._exit_is_safe = False
         self._alone = False
@@ -76,6 +77,7 @@ class Holder:
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGTERM, self._note_sigterm)
         self._reap()
         while not (self._alone and self._exit_is_safe):
             ready = self._wait(woken)
@@ -97,6 +99,9 @@ class Holder:
                 self._door.mend(time.monotonic())
             self._tell()
         self._tell()
+
+    def _note_sigterm(self, *_: object) -> None:
+        self._sigterm_at = time.monotonic()
 
     def _wait(self, woken: int) -> dict[int, int]:
         now = time.monotonic()
@@ -188,7 +193,8 @@ class Holder:
         exceeded = self._memory_limit if memory.has_killed(self._cgroup) else 0
         killed = not self._stop and signal.SIGKILL in (number, (code or 0) - 128)  # as a shell passes it on
         starved = killed and memory.kills() > self._memory_kills
-        self._exit = Exit(code, number, time.time(), self._log.end, exceeded, starved)
+        signalled = time.monotonic() - self._sigterm_at < protocol.SHUTDOWN_SECONDS
+        self._exit = Exit(code, number, time.time(), self._log.end, exceeded, starved, signalled)
         # Where even this fails, as on a full copy-on-write disk, we stay until a relay has been told.
         with contextlib.suppress(OSError):
             self._files.write_exit(self._exit)

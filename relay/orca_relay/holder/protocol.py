@@ -10,6 +10,8 @@ from enum import IntEnum
 VERSION = 1
 HEADER = struct.Struct("!BI")
 JOB_VARIABLE = "ORCA_FLEET_JOB"
+# From a shutdown's SIGTERM to its end. systemd waits 90 s for a process that will not go.
+SHUTDOWN_SECONDS = 120.0
 
 
 class Kind(IntEnum):

@@ -7,22 +7,36 @@ import shutil
 import time
 from collections.abc import Callable
 
+import psutil
+
 from orca_machine import processes
 from orca_machine.processes import Finding
 from orca_machine.service import Changes, Tasks
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, PHASE_UNKNOWN, JobRecord
+from orca_proto.v1.model_pb2 import (
+    ENDED_BY_REBOOT,
+    ENDED_BY_STOP,
+    ENDED_BY_UNKNOWN,
+    PHASE_EXITED,
+    PHASE_STARTING,
+    PHASE_UNKNOWN,
+    EndedBy,
+    JobRecord,
+)
 from orca_relay.holder import protocol
 from orca_relay.holder.files import Exit, JobFiles, Resize, Started, parse_exit
 from orca_relay.holder.protocol import Kind, Outcome
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
-from orca_relay.jobs.evidence import assess
+from orca_relay.jobs import evidence
 from orca_relay.jobs.holders import HolderLink
 from orca_relay.paths import RelayPaths
 from orca_relay.terminal.terminal import Terminal
 
 # A holder records an exit within moments of it. Past this, the exit is reported without its code.
 _RECORD_SECONDS = 2.0
+# A shutdown signals a job and its relay at about the same time. An exit with its signs is reported this much
+# later, so that at a shutdown it is left to the next boot's relay, which knows the cause.
+_SHUTDOWN_SPREAD_SECONDS = 0.5
 # How long SIGKILL may take. Only a process that waits on a disk, or is another user's, outlasts it.
 KILL_SECONDS = 5.0
 
@@ -50,6 +64,10 @@ class Job:
         self._holder: HolderLink | None = None
         self._exit: Exit | None = None
         self._ended_at: float | None = None
+        self._seen_running = False
+        self._stopped_by = ENDED_BY_UNKNOWN
+        self._signals_sent: set[int] = set()
+        self._next_look: asyncio.TimerHandle | None = None
 
     @property
     def starting(self) -> bool:
@@ -111,7 +129,7 @@ class Job:
         """Whether the record needs no new look: the common case, at the cost of one small read."""
         if not self.held or not self.started:
             return False
-        return bool(self._exit) or processes.examine(self.started.child) is Finding.RUNNING
+        return (self.exited and bool(self._exit)) or processes.examine(self.started.child) is Finding.RUNNING
 
     def look(self, *, holder_closed: bool = False) -> None:
         """Brings the record up to date with the evidence."""
@@ -129,21 +147,17 @@ class Job:
         if child is not Finding.RUNNING and not self._exit:
             # Read after the look at the child, which is reaped only once this is written.
             self._exit = self.files.read_exit()
-        if child.proves_exit and not self._exit and holder is Finding.RUNNING:
-            self._ended_at = self._ended_at or time.monotonic()
-            if time.monotonic() - self._ended_at < _RECORD_SECONDS:
-                child = Finding.RUNNING
-        record = self.record
+        record, exit = self.record, self._exit
+        if (exit or child.proves_exit) and not self.exited and self._waits_to_report(holder):
+            exit, child, holder = None, Finding.RUNNING, Finding.RUNNING
+        if exit or child.proves_exit:
+            self._note_ending(child)
+        elif not self.exited:
+            self._seen_running |= self._ended_at is None and child is Finding.RUNNING
+            record.phase, record.evidence = evidence.before_exit(child, holder)
         record.pid, record.started_at = self.started.child.pid, self.started.at
-        if self._exit or not self.exited:
-            record.phase, record.evidence = assess(self._exit, child, holder)
-        if self._exit:
-            record.exited_at = self._exit.at
-            if self._exit.code is not None:
-                record.exit_code = self._exit.code
-            if self._exit.signal is not None:
-                record.signal = self._exit.signal
-            self.terminal.output.grow(self._exit.end)
+        if exit:
+            self.terminal.output.grow(exit.end)
         elif holder.proves_exit or self.exited:
             self.terminal.output.break_off()
         # A holder's connection closes a moment before its process ends.
@@ -154,9 +168,66 @@ class Job:
             self.terminal.end(record)
         self.publish()
 
+    def _waits_to_report(self, holder: Finding) -> bool:
+        """Its process has ended, and a moment more may show how."""
+        self._ended_at = self._ended_at or time.monotonic()
+        waited, exit = time.monotonic() - self._ended_at, self._exit
+        if not exit and holder is Finding.RUNNING:
+            return waited < _RECORD_SECONDS
+        is_our_doing = self._stopped_by or (exit and exit.signal in self._signals_sent)
+        if is_our_doing or not self._seen_running or not evidence.has_signs_of_shutdown(exit):
+            return False
+        if waited < _SHUTDOWN_SPREAD_SECONDS:
+            self._look_after(_SHUTDOWN_SPREAD_SECONDS - waited)
+        return waited < _SHUTDOWN_SPREAD_SECONDS
+
+    def _note_ending(self, child: Finding) -> None:
+        """What has been said of it stays, unless that was provisional or the exit's record came late."""
+        record, exit, rebooted = self.record, self._exit, child is Finding.REBOOTED
+        if not self.exited or (exit and not record.HasField("exited_at")):
+            stop = self._stopped_by or EndedBy.ValueType(self.files.read_stop() or 0)
+            # A record that was made again from the job's folder has lost what earlier relays saw.
+            went_unseen = rebooted and (record.HasField("pid") or not exit)
+            record.phase, record.ended_by = PHASE_EXITED, evidence.cause(exit, stop, rebooted=went_unseen)
+            record.evidence = evidence.of_ending(exit, child, record.ended_by)
+            record.ending_provisional = evidence.is_provisional(exit, record.ended_by)
+            self._note_exit(rebooted=rebooted)
+        if exit and record.ending_provisional:
+            left = exit.at + protocol.SHUTDOWN_SECONDS - time.time()
+            if rebooted and record.HasField("pid"):
+                record.ended_by = ENDED_BY_REBOOT
+                record.evidence = evidence.of_ending(exit, child, ENDED_BY_REBOOT)
+            record.ending_provisional = not rebooted and 0 < left <= protocol.SHUTDOWN_SECONDS
+            if record.ending_provisional:
+                self._look_after(left)
+
+    def _note_exit(self, *, rebooted: bool) -> None:
+        record, exit = self.record, self._exit
+        if exit is None:
+            booted_at = psutil.boot_time()
+            is_boot_later = rebooted and self.started and self.started.at < booted_at
+            record.exited_before = booted_at if is_boot_later else time.time()
+            return
+        record.ClearField("exited_before")
+        record.exited_at = exit.at
+        if exit.code is not None:
+            record.exit_code = exit.code
+        if exit.signal is not None:
+            record.signal = exit.signal
+
+    def _look_after(self, seconds: float) -> None:
+        def look() -> None:
+            if not self.removed:
+                self.look()
+
+        if self._next_look:
+            self._next_look.cancel()
+        name = f"looking at {self.record.name}"
+        self._next_look = asyncio.get_running_loop().call_later(seconds, self._tasks.call, name, look)
+
     async def deliver(self, kind: Kind, request_id: str, data: bytes) -> None:
         name = self.record.name
-        if self.exited:
+        if self.exited or self._exit:
             raise FleetError(
                 Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
             )
@@ -166,6 +237,8 @@ class Job:
                 f"{name} takes no input, as its holder does not answer: {self.record.evidence}",
                 f"`orca-fleet stop {name}` still works.",
             )
+        if kind is Kind.SIGNAL:
+            self._signals_sent.add(data[0])
         outcome = await self._holder.deliver(kind, request_id.encode(), data)
         if outcome is Outcome.FULL:
             raise FleetError(
@@ -174,7 +247,7 @@ class Job:
         if outcome is Outcome.CLOSED:
             raise FleetError(Code.FAILED, f"{name} no longer takes input")
 
-    async def stop(self, grace: float) -> None:
+    async def stop(self, grace: float, by: EndedBy.ValueType = ENDED_BY_STOP) -> None:
         """Returns once every process of the job has ended, leftovers of an exited one included."""
         self.stop_asked.set()
         await self.changes.until(lambda: not self.starting)
@@ -187,6 +260,7 @@ class Job:
                 self.way_out * self.is_out_of_sight,
             )
         deadline = time.monotonic() + grace + KILL_SECONDS
+        self._note_stop(by)
         if self.held:
             self._tell_holder(Kind.STOP, protocol.GRACE.pack(grace))
             if not await self.changes.until(lambda: not self.held, grace + 1):
@@ -205,6 +279,16 @@ class Job:
         while self.started and not self.exited and time.monotonic() < deadline:
             self.look()
             await self.changes.until(lambda: self.exited, TICK_SECONDS)
+
+    def _note_stop(self, by: EndedBy.ValueType) -> None:
+        """Only the first stop of a process that still runs is what ends it."""
+        if not self.started or self.exited or processes.examine(self.started.child).proves_exit:
+            return
+        with contextlib.suppress(OSError):  # no failing disk may prevent a stop
+            self._stopped_by = self._stopped_by or EndedBy.ValueType(self.files.read_stop() or 0)
+            if not self._stopped_by:
+                self.files.write_stop(by)
+        self._stopped_by = self._stopped_by or by
 
     async def has_members(self) -> bool:
         return bool(await asyncio.to_thread(self.members))

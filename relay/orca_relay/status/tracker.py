@@ -132,7 +132,8 @@ class Tracker:
         if not self.row.gone:
             self.catch_up()
             self._scan(self._output.end)
-            rules.agent_gone(self.row, self.job.record.exited_at or time.time())
+            record = self.job.record
+            rules.agent_gone(self.row, record.exited_at or record.exited_before or time.time())
             if not self.job.exited:  # the terminal was only lent
                 self.job.record.agent = ""
                 self.job.publish()

@@ -49,6 +49,7 @@ class Held:
         return Mail(
             order=order.id,
             kind=kind,
+            at=time.time(),
             number=order.number,
             failures=order.failures,
             job=order.task.job or self.job_name,

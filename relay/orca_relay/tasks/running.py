@@ -16,7 +16,7 @@ from orca_machine.reports import MOST_NOTES, Done, Reports, receipt_for, reply_t
 from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CheckMark, MergeOrder, WorktreeRef
-from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.model_pb2 import ENDED_BY_TASK, Intent
 from orca_proto.v1.plans_pb2 import RECALL_QUEUED, RECALL_STOP, Mail, WorkerReply
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
 from orca_relay.agents.launcher import Launcher
@@ -28,7 +28,7 @@ from orca_relay.tasks import contract
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.orders import Held
 from orca_relay.tasks.results import TaskResults
-from orca_relay.tasks.supervising import Supervisor
+from orca_relay.tasks.supervising import Supervisor, succeeded
 from orca_relay.worktrees.upkeep import Upkeep
 
 _GRACE_SECONDS = 5.0
@@ -78,8 +78,8 @@ class Runner:
             if spent:
                 order.failures, order.last_failure = order.failures + 1, done.summary
             if task_states.breaker_trips(order.failures, order.task.attempts) or order.recall > RECALL_QUEUED:
-                return held.mail(Mail.FAILED, done.summary)
-            failed = held.mail(Mail.ATTEMPT_FAILED, done.summary)
+                return self._failed(held, Mail.FAILED, done.summary)
+            failed = self._failed(held, Mail.ATTEMPT_FAILED, done.summary)
             order.number += 1
             order.job, order.told[:], order.reported, order.summary = "", [], False, ""
             order.remarks[:], order.has_leftovers, order.all_in_result = [], False, False
@@ -105,6 +105,13 @@ class Runner:
                 # Not every agent says which tool it runs, so one may have been waiting after all.
                 if not is_question or reports.get(receipt_for(reply.key)) is None:
                     raise
+
+    def _failed(self, held: Held, kind: Mail.Kind.ValueType, text: str) -> Mail:
+        """Dated by its job's end, which after a reboot may be long before this relay's start."""
+        mail, job = held.mail(kind, text), self.parts.jobs.find(held.job_id)
+        if job and not held.order.reported and not held.order.task.job:
+            mail.at = job.record.exited_at or job.record.exited_before or mail.at
+        return mail
 
     def _completed(self, held: Held) -> Mail:
         mail = held.mail(Mail.COMPLETED, held.order.summary)
@@ -260,7 +267,7 @@ class Runner:
         await _end(job)
         if order.recall == RECALL_STOP:
             return None
-        if not job.record.HasField("exit_code") or job.record.exit_code:
+        if not succeeded(job.record):
             return Done(
                 True, f"the check `{order.task.check}` failed: {job.record.evidence}\n{_last_output(job)}"
             )
@@ -278,7 +285,7 @@ async def _end(job: Job) -> bool:
     if job.record.HasField("exit_code") and await job.changes.until(lambda: job.finished, _HOLDER_SECONDS):
         return False
     had_more = bool(job.record.status.background) if job.record.agent else await job.has_members()
-    await job.stop(_GRACE_SECONDS)
+    await job.stop(_GRACE_SECONDS, ENDED_BY_TASK)
     return had_more
 
 

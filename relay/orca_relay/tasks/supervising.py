@@ -10,7 +10,7 @@ from orca_machine import service
 from orca_machine.reports import Done, Reports, reply_to
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
-from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, ENDED_BY_STOP, PHASE_EXITED, JobRecord
 from orca_proto.v1.plans_pb2 import RECALL_STOP
 from orca_relay.jobs.job import Job
 from orca_relay.tasks.orders import Held
@@ -40,12 +40,12 @@ def judge(
     if done and (
         exited or (record.agent and (status.state != wire.STATE_WORKING or lasted > _LAST_WORDS_SECONDS))
     ):
-        failed = done.failed or (exited and not record.agent and not _succeeded(record))
+        failed = done.failed or (exited and not record.agent and not succeeded(record))
         return Done(failed, done.summary)
     if exited:
         if record.agent:
             return Done(True, f"the agent ended without a report: {record.evidence}")
-        return Done(not _succeeded(record), "" if _succeeded(record) else record.evidence)
+        return Done(not succeeded(record), "" if succeeded(record) else record.evidence)
     if not record.agent or status.unconfirmed or status.overtaken or asking:
         return Step.WAIT
     if status.delivery.stage == wire.STAGE_FAILED and status.delivery.reason and not status.interrupted:
@@ -59,8 +59,10 @@ def judge(
     return Step.WAITING if status.state == wire.STATE_WAITING else Step.WAIT
 
 
-def _succeeded(record: JobRecord) -> bool:
-    return record.HasField("exit_code") and record.exit_code == 0
+def succeeded(record: JobRecord) -> bool:
+    """A program may well exit with 0 when it is told to stop half way."""
+    was_cut_short = record.ended_by in (ENDED_BY_STOP, ENDED_BY_REBOOT) or record.ending_provisional
+    return record.HasField("exit_code") and record.exit_code == 0 and not was_cut_short
 
 
 @dataclass

@@ -31,7 +31,7 @@ x                mark as read    n        the next job that needs you
 
 !  waiting for you    \u25a0  blocked    \u2713  done    \u25b8  working    \u25cf  live
 ?  unverifiable: its host has not vouched for it for this long
-\u00b7  exited             \u2717  exited with an error"""
+\u00b7  succeeded, or was stopped    \u2717  failed, crashed, or was cut short"""
 _KEYS = {
     "q,ctrl+c": "quit",
     "enter": "enter",
