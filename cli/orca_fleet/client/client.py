@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import logging
 import os
-import re
-from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
-from orca_fleet.client import convert
+from orca_fleet.client import convert, matching
 from orca_fleet.client.agents import agents_file
 from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.models import Event, Gap, Job, Screen, State
+from orca_fleet.client.models import TIMEOUT_GRACE_SECONDS, Event, Gap, Job, Screen, State
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.text import PlainText
 from orca_proto import request_ids, rpc
@@ -25,8 +24,6 @@ from orca_proto.v1.model_pb2 import LogRequest, ScreenRequest
 
 # Between tries for a host that is down. Each try makes the controller dial, so this bounds that too.
 RETRY_SECONDS = 2.0
-# Of a line that has not ended, `match` sees this much.
-_LINE_BYTES = 64 << 10
 _STATES = {
     "working": agents_pb2.STATE_WORKING,
     "waiting": agents_pb2.STATE_WAITING,
@@ -140,12 +137,8 @@ class AsyncFleet(PlanCalls, AlertCalls):
         `match` for a line of output that the regular expression finds; either raises `job_exited` if a
         job ends first. A time-out raises `timeout` and leaves the jobs running.
         """
-        try:
-            pattern = None if match is None else re.compile(match, re.MULTILINE)
-        except re.error as error:
-            raise FleetError(
-                Code.BAD_INPUT, f"{match!r} is not a regular expression: {error}", "Use Python's syntax."
-            ) from None
+        if match is not None:
+            matching.check(match)
         wanted = {until} if isinstance(until, str) else set(until)
         if strange := wanted - {"exited", *_STATES}:
             raise FleetError(
@@ -153,7 +146,8 @@ class AsyncFleet(PlanCalls, AlertCalls):
             )
         if not jobs:
             return []
-        found = await self.named(*jobs)
+        async with _within(timeout, ", ".join(jobs), grace=TIMEOUT_GRACE_SECONDS):
+            found = await self.named(*jobs)
         ids = [job.id for job in found]
         states = wanted - {"exited"} if wanted else _AT_REST
         request = WaitRequest(
@@ -177,7 +171,7 @@ class AsyncFleet(PlanCalls, AlertCalls):
                     Code.JOB_EXITED, f"{gone.name} exited before it was {' or '.join(sorted(states))}"
                 )
 
-        async def print_match(pattern: re.Pattern[str]) -> None:
+        async def print_match(pattern: str) -> None:
             try:
                 await self._match_all(found, pattern, any)
             except FleetError as error:
@@ -187,19 +181,13 @@ class AsyncFleet(PlanCalls, AlertCalls):
             else:
                 found[:] = await self.named(*ids)
 
-        try:
-            async with asyncio.timeout(timeout):
-                if pattern and wanted - {"exited"}:
-                    from orca_machine import service
+        async with _within(timeout, ", ".join(job.name for job in found)):
+            if match is not None and wanted - {"exited"}:
+                from orca_machine import service
 
-                    await service.race(print_match(pattern), reach_state())
-                else:
-                    await (print_match(pattern) if pattern else reach_state())
-        except TimeoutError:
-            names = ", ".join(job.name for job in found)
-            raise FleetError(
-                Code.TIMEOUT, f"waiting for {names} timed out after {timeout:g} s", "Nothing was stopped."
-            ) from None
+                await service.race(print_match(match), reach_state())
+            else:
+                await (reach_state() if match is None else print_match(match))
         return found
 
     async def _decided(self, request: WaitRequest) -> list[Job]:
@@ -209,31 +197,49 @@ class AsyncFleet(PlanCalls, AlertCalls):
                     return self._jobs(await stub.Wait(request))
             await asyncio.sleep(0.1)
 
-    async def _match_all(self, jobs: Sequence[Job], pattern: re.Pattern[str], any: bool) -> None:
-        searches = [asyncio.create_task(self._match(job, pattern)) for job in jobs]
-        try:
-            for left, search in zip(reversed(range(len(jobs))), asyncio.as_completed(searches), strict=True):
-                missed = await search
-                if missed and not (any and left):
-                    raise FleetError(
-                        Code.JOB_EXITED, f"{missed.name} exited, and no line matched {pattern.pattern!r}"
-                    )
-                if any and not missed:
-                    return
-        finally:
-            for task in searches:
-                task.cancel()
+    async def _match_all(self, jobs: Sequence[Job], pattern: str, any: bool) -> None:
+        async with matching.matcher(pattern) as matcher:
+            searches = [asyncio.create_task(self._match(job, matcher, pattern)) for job in jobs]
+            try:
+                for done, search in enumerate(asyncio.as_completed(searches), 1):
+                    missed = await search
+                    if missed and (not any or done == len(jobs)):
+                        raise missed
+                    if any and not missed:
+                        return
+            finally:
+                for task in searches:
+                    task.cancel()
 
-    async def _match(self, job: Job, pattern: re.Pattern[str]) -> Job | None:
-        """Returns the job if it exits without a match."""
-        plain, line = PlainText(), b""
+    async def _match(self, job: Job, matcher: matching.Matcher, pattern: str) -> FleetError | None:
+        """Returns the error if the job exits without a match."""
+        plain, search = PlainText(), matching.LineSearch(matcher)
         async with contextlib.aclosing(self.logs(job.id, follow=True)) as log:
             async for piece in log:
-                text = b"" if isinstance(piece, Gap) else line + plain.feed(piece)
-                if text and pattern.search(text.removesuffix(b"\n").decode(errors="replace")):
+                if isinstance(piece, Gap):
+                    if await search.break_off():
+                        return None
+                elif await search.feed(plain.feed(piece)):
                     return None
-                line = text.rpartition(b"\n")[2][-_LINE_BYTES:]
-        return job
+        if await search.break_off():
+            return None
+        split = f"A line of over {matching.LINE_BYTES >> 20} MiB was searched in parts."
+        return FleetError(
+            Code.JOB_EXITED,
+            f"{job.name} exited, and no line matched {pattern!r}",
+            split if search.has_split else "",
+        )
+
+
+@contextlib.asynccontextmanager
+async def _within(timeout: float | None, names: str, *, grace: float = 0) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(None if timeout is None else timeout + grace):
+            yield
+    except TimeoutError:
+        raise FleetError(
+            Code.TIMEOUT, f"waiting for {names} timed out after {timeout:g} s", "Nothing was stopped."
+        ) from None
 
 
 def _enough(met: list[bool], one_will_do: bool) -> bool:

@@ -10,6 +10,9 @@ State = Literal["working", "waiting", "blocked", "done"]
 EndedBy = Literal["itself", "stop", "task", "hibernation", "reboot", "memory", "signal"]
 Preference = Literal["terminal", "structured"]
 
+# Beyond a time-out, for the controller's start and its answer about how things stand.
+TIMEOUT_GRACE_SECONDS = 5.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Worktree:

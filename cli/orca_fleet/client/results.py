@@ -94,12 +94,11 @@ class ResultCalls(HomeCalls):
         fleet = cast("AsyncFleet", self)
         job = await self.start_shell(row.job.id, ["sh", "-c", check], tty=False, size=None, request_id=None)
         try:
-            await fleet.feed(job.id, b"")
             try:
-                (job,) = await fleet.wait(job.id, until=["exited"], timeout=timeout)
-            except FleetError as error:
-                if error.code != Code.TIMEOUT:
-                    raise
+                async with asyncio.timeout(timeout):
+                    await fleet.feed(job.id, b"")
+                    (job,) = await fleet.wait(job.id, until=["exited"])
+            except TimeoutError:
                 (job,) = await self.stop(job.id)
                 row = replace(row, error=f"the check was stopped after {timeout:g} s")
             plain, output = PlainText(), b""

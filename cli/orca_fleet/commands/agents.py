@@ -119,12 +119,13 @@ async def wait_for_turns(cli: Invocation, jobs: Sequence[Job], seconds: float | 
         "interrupted", f"{names} was left running", f"`orca-fleet wait {names}` waits on."
     )
     cli.partial = await cli.about(list(jobs))
-    try:
-        ended = await cli.fleet.wait(*(job.id for job in jobs), timeout=seconds)
-    except FleetError as error:
-        if error.code == Code.TIMEOUT:
-            cli.partial = await cli.about([await cli.fleet.job(job.id) for job in jobs])
-        raise
+    with cli.within(seconds):
+        try:
+            ended = await cli.fleet.wait(*(job.id for job in jobs), timeout=seconds)
+        except FleetError as error:
+            if error.code == Code.TIMEOUT:
+                cli.partial = await cli.about([await cli.fleet.job(job.id) for job in jobs])
+            raise
     cli.result(await cli.about(ended), render.turn(ended[0]) if len(ended) == 1 else render.jobs(ended))
     return status_after_wait(ended)
 

@@ -43,13 +43,16 @@ async def _follow(cli: Invocation, jobs: Sequence[Job], seconds: float | None) -
     cli.if_interrupted = FleetError("interrupted", goes_on, hint)
     cli.partial = await cli.about(list(jobs))
     width = max(len(job.name) for job in jobs)
-    try:
-        async with asyncio.timeout(seconds):
-            await asyncio.gather(*(_copy_lines(cli, job, f"{job.name:<{width}} | ".encode()) for job in jobs))
-            return await cli.fleet.wait(*ids, until=["exited"])
-    except TimeoutError:
-        cli.partial = await cli.about(await cli.fleet.named(*ids))
-        raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
+    with cli.within(seconds):
+        try:
+            async with asyncio.timeout(seconds):
+                await asyncio.gather(
+                    *(_copy_lines(cli, job, f"{job.name:<{width}} | ".encode()) for job in jobs)
+                )
+                return await cli.fleet.wait(*ids, until=["exited"])
+        except TimeoutError:
+            cli.partial = await cli.about(await cli.fleet.named(*ids))
+            raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
 
 
 async def _copy_lines(cli: Invocation, job: Job, prefix: bytes) -> None:

@@ -1,17 +1,18 @@
 """What every command shares: its client, --json and --verbose, and how it ends."""
 
+import contextlib
 import dataclasses
 import inspect
 import json
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orca_fleet.client.models import Job, PartialFailure
+from orca_fleet.client.models import TIMEOUT_GRACE_SECONDS, Job, PartialFailure
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
 
@@ -24,6 +25,17 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Trace to stderr.")]
 _BAD_INPUT = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.REQUEST_CONFLICT)
 _STATUSES: dict[str, int] = {**dict.fromkeys(_BAD_INPUT, 2), **dict.fromkeys(NO_ANSWER, 3), Code.TIMEOUT: 4}
 NEEDS_A_PERSON, TIMED_OUT, OUR_FAILURE, INTERRUPTED = 5, 124, 125, 130
+# For each step of an overdue command's end, as that may be held up by the same thing.
+_OVERDUE_SECONDS = 1.0
+# Three years. The system's timer takes little more.
+_LONGEST_ALARM_SECONDS = 1e8
+
+
+class Overdue(SystemExit):
+    """A command is well past its --timeout. asyncio lets a SystemExit through from wherever it is raised."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 def _jsonable(value: Any) -> Any:
@@ -74,6 +86,21 @@ class Invocation:
             return TIMED_OUT if error.code == Code.TIMEOUT else OUR_FAILURE
         return _STATUSES.get(error.code, 1)
 
+    @contextlib.contextmanager
+    def within(self, seconds: float | None) -> Iterator[None]:
+        """Backs up a time-out, for when the loop is blocked, as by a reader of our output that has stopped,
+        or the controller does not answer what we ask after it. After an error, it holds until we exit."""
+
+        def on_alarm(*_: object) -> None:
+            raise Overdue(TIMED_OUT if self.passes_status_on else _STATUSES[Code.TIMEOUT])
+
+        if seconds is not None:
+            signal.signal(signal.SIGALRM, on_alarm)
+            due = min(seconds + TIMEOUT_GRACE_SECONDS, _LONGEST_ALARM_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, due, _OVERDUE_SECONDS)
+        yield
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
     def finish_cleanly(self) -> None:
         """The first signal cancels the command, and no later one cuts its clean-up short."""
         import asyncio
@@ -122,6 +149,9 @@ def command(
             )
             try:
                 return asyncio.run(cli.perform(function(cli, **arguments)))
+            except Overdue:
+                hint = "Its output is not being read, or the controller does not answer. Nothing was stopped."
+                return cli.fail(FleetError(Code.TIMEOUT, "it timed out", hint))
             except (KeyboardInterrupt, asyncio.CancelledError):
                 if cli.if_interrupted:
                     cli.fail(cli.if_interrupted)

@@ -71,14 +71,14 @@ async def _wait(
 ) -> int:
     """Wait, through any outage, for commands to exit and for agents to end their turn or need you."""
     states: list[Any] = [state.value for state in until or ()]
-    try:
-        found = await cli.fleet.wait(
-            *jobs, any=one, until=states, match=match, timeout=options.duration(timeout)
-        )
-    except FleetError as error:
-        if error.code in (Code.TIMEOUT, Code.JOB_EXITED):
-            cli.partial = await cli.about(await cli.fleet.named(*jobs))
-        raise
+    seconds = options.duration(timeout)
+    with cli.within(seconds):
+        try:
+            found = await cli.fleet.wait(*jobs, any=one, until=states, match=match, timeout=seconds)
+        except FleetError as error:
+            if error.code in (Code.TIMEOUT, Code.JOB_EXITED):
+                cli.partial = await cli.about(await cli.fleet.named(*jobs))
+            raise
     cli.result(await cli.about(found), render.jobs(found))
     return 0 if until or match is not None else agents.status_after_wait(found)
 

@@ -27,7 +27,7 @@ from orca_fleet.commands import (
     watching,
     worker,
 )
-from orca_fleet.commands.invocation import Invocation, Json, Verbose
+from orca_fleet.commands.invocation import Invocation, Json, Overdue, Verbose
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 
@@ -119,6 +119,8 @@ def perform() -> int:
         status = _run(Invocation())
         sys.stdout.flush()
         sys.stderr.flush()
+    except Overdue as overdue:  # not even that can be said
+        status = overdue.status
     except OSError:  # whoever was reading has gone
         status = 128 + signal.SIGPIPE
     return status

@@ -53,14 +53,15 @@ async def _wait(cli: Invocation, plan: str, seconds: float | None) -> int:
     )
     progress = render_plans.Progress()
     telling = asyncio.create_task(_tell_of_messages(cli, plan, progress))
-    try:
-        found = await cli.fleet.wait_for_plan(plan, timeout=seconds, progress=progress.show)
-    except FleetError as error:
-        cli.partial = {"tasks": await cli.fleet.tasks(plan=plan)} if error.code == Code.TIMEOUT else {}
-        raise
-    finally:
-        telling.cancel()
-        progress.close()
+    with cli.within(seconds):
+        try:
+            found = await cli.fleet.wait_for_plan(plan, timeout=seconds, progress=progress.show)
+        except FleetError as error:
+            cli.partial = {"tasks": await cli.fleet.tasks(plan=plan)} if error.code == Code.TIMEOUT else {}
+            raise
+        finally:
+            telling.cancel()
+            progress.close()
     unfinished = [task for task in found if task.state != "completed"]
     summary = f"{plan}: {render_plans.counts(Counter(task.state for task in found))}"
     if unfinished:

@@ -57,13 +57,14 @@ async def _wait(cli: Invocation, job: Job, seconds: float | None) -> Job:
     hint = f"`orca-fleet logs --follow {job.name}` follows it, and `orca-fleet stop {job.name}` stops it."
     cli.if_interrupted = FleetError("interrupted", goes_on, hint)
     cli.partial = await cli.about([job])
-    try:
-        async with asyncio.timeout(seconds):
-            await copy_output(cli, job, 2 if cli.json else 1, follow=True)
-            return (await cli.fleet.wait(job.id, until=["exited"]))[0]
-    except TimeoutError:
-        cli.partial = await cli.about([await cli.fleet.job(job.id)])
-        raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
+    with cli.within(seconds):
+        try:
+            async with asyncio.timeout(seconds):
+                await copy_output(cli, job, 2 if cli.json else 1, follow=True)
+                return (await cli.fleet.wait(job.id, until=["exited"]))[0]
+        except TimeoutError:
+            cli.partial = await cli.about([await cli.fleet.job(job.id)])
+            raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
 
 
 @command(app, "run", context_settings={"allow_interspersed_args": False})
