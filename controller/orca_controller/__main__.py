@@ -3,12 +3,14 @@
 import sys
 from pathlib import Path
 
-from orca_machine import daemon
+from orca_machine import daemon, inheritance
 from orca_machine.seats import Seat
 from orca_proto.errors import FleetError
 
 
 def main() -> None:
+    inheritance.shed()
+    inheritance.shed_shell_settings()
     seat = Seat(Path(sys.argv[1]))
     paths = seat.paths
     try:

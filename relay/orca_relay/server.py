@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from orca_machine import daemon, machines, service
+from orca_machine import daemon, inheritance, machines, service
 from orca_machine.service import Step, Tasks
 from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.v1.relay_pb2 import Welcome
@@ -111,6 +111,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
 
 
 def run(paths: RelayPaths) -> None:
+    inheritance.shed()
     paths.make()
     if daemon.take_lock(paths.serving_lock):
         daemon.keep_from_cleaners(paths.runtime)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from orca_machine import daemon
+from orca_machine import daemon, inheritance
 from orca_relay import login_session
 from orca_relay.paths import RelayPaths
 
@@ -52,6 +52,7 @@ def _serve_once(paths: RelayPaths) -> int:
 
 
 def run(paths: RelayPaths) -> None:
+    inheritance.shed()
     if not daemon.take_lock(paths.lock):
         return
     daemon.keep_from_cleaners(paths.runtime)

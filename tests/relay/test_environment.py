@@ -1,6 +1,13 @@
 """A job has what the user's own login would have."""
 
+import json
+import sys
+
+import psutil
 import pytest
+
+from tests.lab.lab import PROGRAM
+from tests.lab.waiting import eventually
 
 
 def test_a_command_is_found_on_a_path_that_only_interactive_shells_set(lab):
@@ -46,6 +53,69 @@ def test_the_shell_that_happened_to_start_the_controller_leaks_nothing_into_jobs
     names = {line.partition("=")[0] for line in lab.cli("run", "--wait", "--", "env").out.splitlines()}
 
     assert "HOME" in names and not names & {"API_KEY", "CLAUDECODE", "PYTHONPATH"}
+
+
+_HOSTILE_SHELL = """
+import os, resource, signal, sys
+os.umask(0o177)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
+os.set_inheritable(os.open("held", os.O_CREAT, 0o600), True)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def _hears_signals(process):
+    """None is blocked, and SIGHUP, SIGINT and SIGQUIT are not ignored. Starting a program blocks all."""
+    with open(f"/proc/{process.pid}/status") as file:
+        status = dict(line.rstrip("\n").partition(":\t")[::2] for line in file)
+    return not int(status["SigBlk"], 16) and not int(status["SigIgn"], 16) & 0b111
+
+
+def test_daemons_take_no_setting_from_the_shell_that_happened_to_start_them(lab):
+    lab.repository()
+    (scratch := lab.folder / "scratch").mkdir()
+    (lab.laptop / ".profile").write_text("umask 027\n")
+    env = {
+        "SHELL": "/bin/sh",
+        "TMPDIR": str(scratch),
+        "PATH": f"{scratch}:{lab.env['PATH']}",
+        "LD_LIBRARY_PATH": str(scratch),
+        "TZ": "Asia/Tokyo",
+        "GIT_CONFIG_PARAMETERS": "not a setting",
+        "https_proxy": "http://127.0.0.1:1",
+    }
+    first = lab.background(
+        argv=[sys.executable, "-c", _HOSTILE_SHELL, PROGRAM, "controller", "start"], env=env
+    )
+    assert first.communicate()[1] == b"" and first.returncode == 0
+    lab.contact("local", "connected")
+    scratch.rmdir()
+    (lab.cwd / "held").unlink()
+
+    script = "head -c 2000000 /dev/zero >big; umask; ulimit -f; echo $TMPDIR$TZ$LD_LIBRARY_PATH; echo $PATH"
+    (plan := lab.laptop / "plan.toml").write_text(
+        f"[[task]]\nid = 'a'\nattempts = 1\ncommand = {json.dumps(['sh', '-c', script])}\n"
+    )
+    (task,) = lab.json("dispatch", plan, "--wait")["tasks"]
+
+    assert task["summary"].split("\n")[:3] == ["0027", "unlimited", ""] and "scratch" not in task["summary"]
+    controller, relay = psutil.Process(lab.controller_pid()), psutil.Process(lab.relay_pid())
+    assert controller.environ()["https_proxy"] == env["https_proxy"]
+    for process in (controller, relay, relay.parent()):
+        eventually(lambda: _hears_signals(process), process.cmdline)  # noqa: B023
+        assert process.cwd() == "/" and not any("held" in each.path for each in process.open_files())
+
+
+def test_a_login_s_tmpdir_is_left_out_once_it_has_gone(lab):
+    (scratch := lab.folder / "scratch").mkdir()
+    (lab.laptop / ".profile").write_text(f"export TMPDIR={scratch}\n")
+    assert lab.cli("run", "--wait", "--", "mktemp", "-u").out.startswith(f"{scratch}/")
+
+    scratch.rmdir()
+
+    assert lab.cli("run", "--wait", "--", "sh", "-c", "echo ${TMPDIR-none}").out == "none\n"
 
 
 def test_every_host_has_a_working_orca_fleet_for_its_jobs(lab, big):

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from orca_machine import daemon
+from orca_machine import daemon, inheritance
 from orca_machine.paths import controller_paths, fleet_home
 from orca_machine.seats import Seat
 from orca_proto import PROTOCOL, job_variables, rpc
@@ -139,9 +139,7 @@ class Connection:
             return stub
 
     def _ensure(self) -> Path:
-        # Started from inside a job, it must not be taken for one of that job's processes.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("ORCA_FLEET_JOB")}
-        daemon.ensure("controller", self.seat.command, self.paths, env)
+        daemon.ensure("controller", self.seat.command, self.paths, inheritance.for_controller(os.environ))
         return self.paths.socket
 
 

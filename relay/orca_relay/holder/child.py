@@ -30,6 +30,7 @@ class Spec(NamedTuple):
     memory_limit: int = 0
     # The cgroup to make for that limit.
     cgroup: str = ""
+    umask: int = 0o022
 
 
 class Child(NamedTuple):
@@ -43,6 +44,7 @@ def _become(spec: Spec) -> None:
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.umask(spec.umask)
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (spec.descriptor_limit, hard))
     if spec.tty:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from orca_machine.inheritance import LOGIN_PATH, NO_LOGIN_VARIABLE
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Variable
 from orca_relay.holder.protocol import JOB_VARIABLE
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # Start-up files that load nvm or conda take a second or two; ones that wait for a person never end.
 PROBE_SECONDS = 5.0
+# The probe reports the login's umask as one more variable.
+_UMASK_VARIABLE = "ORCA_FLEET_UMASK"
 
 # Never handed to the login shell. If the user's start-up files set one, that stays.
 _RELAYS_OWN = (
@@ -69,6 +72,11 @@ def with_cli(env: Mapping[str, str], folder: Path) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join([*os.get_exec_path(env), str(folder)])}
 
 
+def _with_usable_tmpdir(env: dict[str, str]) -> dict[str, str]:
+    """The folder may have gone with the login that made it."""
+    return env if os.path.isdir(env.get("TMPDIR", "/")) else _without(env, ["TMPDIR"])
+
+
 class LoginEnvironment:
     def __init__(self, scratch: Path) -> None:
         self.warning = ""
@@ -76,6 +84,10 @@ class LoginEnvironment:
         self.additions: dict[str, str] = {}
         self._scratch = scratch
         self._base = _without(os.environ, _RELAYS_OWN + _OTHERS_MARKERS)
+        if self._base.pop(NO_LOGIN_VARIABLE, None):
+            self._base = _without(self._base, ["LD_LIBRARY_PATH"]) | {"PATH": LOGIN_PATH}
+        self.umask = os.umask(0o077)
+        os.umask(self.umask)
         self.shell = self._base.setdefault("SHELL", pwd.getpwuid(os.getuid()).pw_shell or "/bin/sh")
         self._env: dict[str, str] | None = None
         self._probing = asyncio.Lock()
@@ -83,11 +95,11 @@ class LoginEnvironment:
     async def get(self, *, refresh: bool = False) -> dict[str, str]:
         before = self._env
         if before is not None and not refresh:
-            return before | self.additions
+            return _with_usable_tmpdir(before) | self.additions
         async with self._probing:
             if self._env is None or self._env is before:
                 self._env = await asyncio.to_thread(self._find)
-            return self._env | self.additions
+            return _with_usable_tmpdir(self._env) | self.additions
 
     def _find(self) -> dict[str, str]:
         # Interactive first, as many start-up files return early otherwise, before they set PATH.
@@ -100,12 +112,15 @@ class LoginEnvironment:
             )
             log.warning("%s", self.warning)
             found = self._probe() or self._base
-        return _without(found, _OTHERS_MARKERS)
+        if umask := found.get(_UMASK_VARIABLE):
+            self.umask = int(umask, 8)
+            os.umask(self.umask & 0o077)  # for checkouts and `setup`; we have to read our own files
+        return _without(found, (*_OTHERS_MARKERS, _UMASK_VARIABLE))
 
     def _probe(self, *flags: str) -> dict[str, str] | None:
         """The answer goes to a file, as start-up files print what they like. The command suits any shell."""
         answer, script = self._scratch / "env", self._scratch / "env.sh"
-        script.write_text(f"env -0 >{answer}.new && mv {answer}.new {answer}\n")
+        script.write_text(f"{_UMASK_VARIABLE}=$(umask) env -0 >{answer}.new && mv {answer}.new {answer}\n")
         nothing = subprocess.DEVNULL
         try:
             shell = subprocess.Popen(

@@ -191,6 +191,7 @@ class Starter:
             log_limit=_UNTRIMMED if job.record.structured else intent.log_limit or DEFAULT_LOG_LIMIT,
             descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
             memory_limit=intent.memory_limit,
+            umask=self._login.umask,
         )
 
     async def _surface(self, job: Job, spec: Spec) -> None:

@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from orca_machine import bundles, daemon, seats
+from orca_machine import bundles, daemon, inheritance, seats
 from orca_machine.paths import HOME_VARIABLE
 from orca_machine.seats import Seat
 from orca_proto.errors import FleetError
@@ -41,7 +41,7 @@ def _check() -> None:
 
 
 def _start(seat: Seat) -> None:
-    daemon.ensure("controller", seat.command, seat.paths, os.environ)
+    daemon.ensure("controller", seat.command, seat.paths, inheritance.for_controller(os.environ))
 
 
 def _say_started(seat: Seat, **more: object) -> None:
@@ -82,6 +82,7 @@ def _write_cli(seat: Seat) -> None:
 
 
 def _supervise(seat: Seat) -> None:
+    inheritance.shed()
     if not daemon.take_lock(seat.supervisor_lock):
         return
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # whoever stops us stops the controller next
