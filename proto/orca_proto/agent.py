@@ -130,6 +130,8 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     sign_in: Words = ()
     yolo: Words = ()
     yolo_env: dict[str, str] = {}
+    # What those fail to bypass, as a person is to be told.
+    yolo_limit: str = ""
     # In their place without --yolo, for an agent that would otherwise approve by itself.
     asking: Words = ()
     asking_env: dict[str, str] = {}

@@ -9,8 +9,8 @@ import pytest
 
 from orca_fleet import FleetError
 from orca_proto.agent import Hooks, PromptMode, Ready, Trust, rows_from_toml
-from orca_proto.v1.agents_pb2 import AgentRows
-from orca_relay.agents import hooking, registry, text, trust
+from orca_proto.v1.agents_pb2 import AgentIntent, AgentRows
+from orca_relay.agents import hooking, registry, surface, text, trust
 from tests.lab.agents import NAMES
 from tests.lab.fakes import PROGRAM
 from tests.lab.waiting import eventually
@@ -98,17 +98,33 @@ def test_trust_is_one_edit_that_keeps_all_else(tmp_path):
         trust.grant(Trust.CLAUDE, tmp_path, env)
     assert real.read_text() == "{broken" and sorted(os.listdir(tmp_path)) == [".claude.json", "dotfiles.json"]
 
-    (tmp_path / ".copilot").mkdir()
-    (tmp_path / ".copilot/config.json").write_text('{"trustedFolders": ["/a"]}')
-    for kind in (Trust.COPILOT, Trust.COPILOT, Trust.CURSOR):
-        trust.grant(kind, tmp_path, env)
-    assert json.loads((tmp_path / ".copilot/config.json").read_text())["trustedFolders"] == [
-        "/a",
-        str(tmp_path),
-    ]
-    assert json.loads(next(tmp_path.rglob(".workspace-trusted")).read_text())["workspacePath"] == str(
-        tmp_path
-    )
+
+def test_copilots_file_keeps_its_comments_and_cursor_is_told_by_its_flag(tmp_path):
+    comments = "// User settings belong in settings.json.\n// This file is managed automatically.\n"
+    for folder, env in ((".copilot", {}), ("moved", {"COPILOT_HOME": str(tmp_path / "moved")})):
+        (file := tmp_path / folder / "config.json").parent.mkdir()
+        file.write_text(comments + '{"trustedFolders": ["//a"]}')
+        for _ in range(2):
+            trust.grant(Trust.COPILOT, tmp_path, env | {"HOME": str(tmp_path)})
+        assert file.read_text() == comments + json.dumps({"trustedFolders": ["//a", str(tmp_path)]}, indent=2)
+
+    assert trust.grant(Trust.CURSOR, tmp_path, {"HOME": str(tmp_path)}).arguments == ["--trust"]
+    assert sorted(os.listdir(tmp_path)) == [".copilot", "moved"]
+
+
+def test_an_agent_that_approves_by_default_is_made_to_ask_or_needs_yolo():
+    approving = "amp aug cline codebuff dsh freebuff goose hermes jcode kilo mimo-code mistral-vibe muse omp"
+    for name in (*approving.split(), "openclaw", "opencode2", "pi", "prime-agent", "qwen-code"):
+        agent = BUILT_IN[name]
+        assert agent.never_asks != bool(agent.asking or agent.asking_env), name
+        assert all(json.loads(value) for value in agent.asking_env.values() if value.startswith("{")), name
+
+    short = {
+        name: [each.given for each in downgrades]
+        for name, agent in BUILT_IN.items()
+        if (downgrades := surface.decide(AgentIntent(yolo=True), agent)[1])
+    }
+    assert short == {"aider": ["partial"]}
 
 
 def test_the_callers_own_settings_and_plugins_stay_beside_our_hooks(tmp_path):
@@ -134,25 +150,25 @@ def test_an_agent_is_found_as_an_interactive_login_finds_it_and_placed_where_it_
     lab.cli("hosts", "set", "big", "--slots", "1")
 
     def installed_on():
-        return next(each for each in lab.json("agents")["agents"] if each["id"] == "amp")["installed_on"]
+        return next(each for each in lab.json("agents")["agents"] if each["id"] == "ante")["installed_on"]
 
     assert installed_on() == []
     assert (
         "no connected host (bare, big)"
-        in lab.error("run", "--agent", "amp", "--cwd", "~", status=2)["message"]
+        in lab.error("run", "--agent", "ante", "--cwd", "~", status=2)["message"]
     )
     nvm = big.home / ".nvm/bin"
     nvm.mkdir(parents=True)
     (nvm / "its-node").symlink_to(sys.executable)
-    (nvm / "amp").write_text(f"#!/usr/bin/env its-node\n{PROGRAM.read_text()}")
-    (nvm / "amp").chmod(0o755)
+    (nvm / "ante").write_text(f"#!/usr/bin/env its-node\n{PROGRAM.read_text()}")
+    (nvm / "ante").chmod(0o755)
     (big.home / ".bashrc").write_text(
-        f"case $- in *i*) ;; *) return;; esac\nPATH={nvm}:$PATH\nalias crush=amp\n"
+        f"case $- in *i*) ;; *) return;; esac\nPATH={nvm}:$PATH\nalias crush=ante\n"
     )
-    assert "--cwd" in lab.error("run", "--agent", "amp", "--host", "big", status=2)["hint"]
+    assert "--cwd" in lab.error("run", "--agent", "ante", "--host", "big", status=2)["hint"]
     for _ in range(2):  # the first is done, and so holds no slot
-        job = lab.json("run", "--agent", "amp", "--cwd", "~", "--prompt", "Hi", "--wait")["jobs"][0]
-        assert (job["host"], job["agent"], job["state"]) == ("big", "amp", "done")
+        job = lab.json("run", "--agent", "ante", "--cwd", "~", "--prompt", "Hi", "--wait")["jobs"][0]
+        assert (job["host"], job["agent"], job["state"]) == ("big", "ante", "done")
     assert installed_on() == ["big"]
     error = lab.error("run", "--agent", "crush", "--host", "big", "--cwd", "~", status=2)
     assert error["message"].startswith("big: crush is not installed") and "alias" in error["hint"]

@@ -47,6 +47,8 @@ def decide(wanted: AgentIntent, agent: Agent, refusal: str = "") -> tuple[Mode.V
             f"no way to bypass the permissions of {agent.id} is known; `yolo` in agents.toml can give one"
         )
         downgrades.append(Downgrade(wanted="yolo", given="asking", reason=reason))
+    elif wanted.yolo and agent.yolo_limit:
+        downgrades.append(Downgrade(wanted="yolo", given="partial", reason=agent.yolo_limit))
     return mode, downgrades
 
 
