@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from orca_controller.agents.deferred_prompts import DeferredPrompts
 from orca_controller.callers.grants import Grants
 from orca_controller.code.result_refs import ResultRefs
 from orca_controller.events import Events
@@ -35,6 +36,7 @@ class Parts:
     hosts: Hosts
     ledger: Ledger
     control: JobControl
+    deferred: DeferredPrompts
     book: Book
     results: PlanResults
     grants: Grants

@@ -7,6 +7,7 @@ from functools import partial
 from orca_controller import overview
 from orca_controller.agents import servicer as agents_servicer
 from orca_controller.agents.control import AgentControl
+from orca_controller.agents.deferred_prompts import DeferredPrompts
 from orca_controller.alerts import servicer as alerts_servicer
 from orca_controller.alerts.rules import Rules
 from orca_controller.callers.gate import Gate
@@ -57,6 +58,8 @@ async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[
     dialer, hosts = seat_parts.hosts(seat, store, events, ledger, tasks)
     control = JobControl(hosts, ledger, requests, tasks)
     await hosts.load()
+    deferred = DeferredPrompts(store, ledger, tasks)
+    await deferred.load()
     book, grants = Book(store, events, ledger.changes), Grants(store)
     await book.load()
     await grants.load()
@@ -72,6 +75,7 @@ async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[
         hosts,
         ledger,
         control,
+        deferred,
         book,
         results,
         grants,

@@ -22,6 +22,8 @@ class Code(StrEnum):
     # An agent exited as it started, or is signed out.
     LAUNCH_FAILED = "launch_failed"
     NOT_DELIVERED = "not_delivered"
+    # It was sent, and the agent gave no sign of having got it.
+    UNCONFIRMED = "unconfirmed"
     NOT_ASKED = "not_asked"
     # The caller is a job or a device, and this is outside what it was granted.
     NOT_ALLOWED = "not_allowed"

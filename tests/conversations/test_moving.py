@@ -67,8 +67,10 @@ def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab,
 
     fleet.prompt("fix", "HOLD")
     eventually(lambda: model.holding)
+    assert fleet.prompt("fix", "And then this").delivery == "queued"
     back = fleet.move("fix", "local")
-    assert rest(fleet, "fix").state == "done" and "moved with your files" in model.prompts[-1]
+    assert rest(fleet, "fix").state == "done" and "moved with your files" in model.prompts[-2]
+    assert model.prompts[-1] == "And then this"
     assert "pelican" in last_turn(model) and "walrus" in last_turn(model)
     assert [each["how"] for each in back.lease.chain] == ["started", "moved", "moved"]
     assert {each.path for each in fleet.diff("fix").files} == {"README", "gone", "new.txt", "more.txt"}

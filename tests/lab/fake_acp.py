@@ -9,6 +9,7 @@ import sys
 import time
 
 QUIRK = os.environ.get("FAKE", "")
+SESSION = os.environ.get("FAKE_SESSION", "one")
 
 
 def say(**message):
@@ -17,7 +18,7 @@ def say(**message):
 
 def chunk(text):
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
-    say(method="session/update", params={"sessionId": "one", "update": update})
+    say(method="session/update", params={"sessionId": SESSION, "update": update})
 
 
 def turn(text):
@@ -55,7 +56,7 @@ def main():
         os.abort()
     for line in sys.stdin:
         request = json.loads(line)
-        answer = {"result": {"protocolVersion": 2 if QUIRK == "later" else 1, "sessionId": "one"}}
+        answer = {"result": {"protocolVersion": 2 if QUIRK == "later" else 1, "sessionId": SESSION}}
         if request["method"] == "session/prompt":
             answer = turn(request["params"]["prompt"][0]["text"])
         elif request["method"] == "session/load" and QUIRK == "forgets":

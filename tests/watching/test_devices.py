@@ -23,12 +23,12 @@ from tests.watching.gateway import Device, Gateway
 
 READS = {
     *("Overview/Follow", "Controller/List", "Controller/ReadScreen", "Controller/ReadLog"),
-    *("Results/Locate", "Results/Diff", "Plans/ListTasks", "Plans/ReadInbox"),
+    *("Results/Locate", "Results/Diff", "Plans/ListTasks", "Plans/ReadInbox", "Agents/ListPrompts"),
     *("Conversations/ReadTranscript", "Conversations/CountUsage", "Conversations/ListAccounts"),
 }
 STEERS = {
     *("Agents/Answer", "Agents/Prompt", "Agents/Interrupt", "Controller/Attach", "Controller/SendInput"),
-    *("Plans/ChangeTask", "Plans/Reply"),
+    *("Plans/ChangeTask", "Plans/Reply", "Agents/ChangePrompt"),
 }
 
 

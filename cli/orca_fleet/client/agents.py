@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.models import Agent, Job, Preference
+from orca_fleet.client.prompts import PromptCalls
 from orca_machine.paths import HOME_VARIABLE
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.prompts import check_prompt
-from orca_proto.v1.agent_calls_pb2 import AgentsRequest, AnswerRequest, InterruptRequest, PromptRequest
+from orca_proto.v1.agent_calls_pb2 import AgentsRequest, AnswerRequest, InterruptRequest
 from orca_proto.v1.agent_calls_pb2_grpc import AgentsStub
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent, AgentRows, Mode
 
@@ -25,7 +25,7 @@ def agents_file(home: str | os.PathLike[str] | None) -> Path:
     return platformdirs.user_config_path("orca-fleet") / "agents.toml"
 
 
-class AgentCalls(JobCalls):
+class AgentCalls(PromptCalls):
     agents_file: Path
 
     async def agents(self, *, host: str | None = None) -> list[Agent]:
@@ -50,16 +50,6 @@ class AgentCalls(JobCalls):
             for each in answer.agents
         ]
         return agents, dict(sorted(answer.uncovered.items()))
-
-    async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
-        """Gives an agent a message. The job's `delivery` says how far it has come; a queued one follows."""
-        return (await self.prompt_all(job, text, request_id))[0]
-
-    async def prompt_all(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
-        request = PromptRequest(
-            request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
-        )
-        return self._jobs(await self.connection.ask(lambda channel: AgentsStub(channel).Prompt(request)))
 
     async def answer(
         self,

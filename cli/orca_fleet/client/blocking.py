@@ -132,6 +132,9 @@ class Fleet:
 
     agents = _call(AsyncFleet.agents)
     prompt = _call(AsyncFleet.prompt)
+    prompts = _call(AsyncFleet.prompts)
+    cancel_prompt = _call(AsyncFleet.cancel_prompt)
+    retry_prompt = _call(AsyncFleet.retry_prompt)
     answer = _call(AsyncFleet.answer)
     interrupt = _call(AsyncFleet.interrupt)
 

@@ -160,7 +160,7 @@ class AsyncFleet(PlanCalls, AlertCalls):
 
         def is_met(job: Job) -> bool:
             reached = job.state_current and job.state in states and bool(job.agent or wanted)
-            return reached or (request.exit and job.verdict == "exited")
+            return reached or (request.exit and job.verdict == "exited" and not job.prompt_pending)
 
         async def reach_state() -> None:
             if not _enough(list(map(is_met, found)), any):

@@ -3,10 +3,21 @@
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from orca_fleet.client.models import Event, Job, Lease, Question, Screen, StateChange, Subagent, Worktree
+from orca_fleet.client.models import (
+    Event,
+    Job,
+    Lease,
+    Prompt,
+    Question,
+    Screen,
+    StateChange,
+    Subagent,
+    Worktree,
+)
 from orca_proto.v1 import agents_pb2 as agents
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import model_pb2
+from orca_proto.v1.agent_calls_pb2 import KeptPrompt
 
 # The end of the year 9999. A host's clock may say anything.
 _LAST_TIME = 253402300799
@@ -89,6 +100,7 @@ def job(wire: api.Job) -> Job:
         ended_by=_ended_by(record.ended_by),
         exited_before=time(record.exited_before),
         stop_pending=wire.stop_pending,
+        prompt_pending=wire.prompt_pending,
         worktree=Worktree(path=tree.path, branch=tree.branch, base=tree.base) if tree else None,
         group=record.group or None,
         task=record.task or None,
@@ -115,12 +127,24 @@ def job(wire: api.Job) -> Job:
         background=list(status.background),
         delivery=_named(agents.Stage, status.delivery.stage),
         delivery_reason=status.delivery.reason or None,
+        delivery_id=status.delivery.id or None,
+        delivery_text=status.delivery.text or None,
         limited=status.limited,
         resets_at=time(status.resets_at),
         account=record.account or None,
         hibernated=record.hibernated,
         successor=record.successor or None,
         lease=_lease(record.lease) if record.HasField("lease") else None,
+    )
+
+
+def prompt(wire: KeptPrompt) -> Prompt:
+    return Prompt(
+        id=wire.id,
+        text=wire.text,
+        delivery=_named(agents.Stage, wire.stage) or "failed",
+        reason=wire.reason or None,
+        on_resume=wire.owed,
     )
 
 

@@ -8,6 +8,7 @@ from orca_proto.errors import FleetError
 
 State = Literal["working", "waiting", "blocked", "done"]
 EndedBy = Literal["itself", "stop", "task", "hibernation", "reboot", "memory", "signal"]
+Delivery = Literal["drafted", "queued", "written", "submitted", "started", "failed", "cancelled"]
 Preference = Literal["terminal", "structured"]
 
 # Beyond a time-out, for the controller's start and its answer about how things stand.
@@ -86,6 +87,8 @@ class Job:
     # In place of `exited_at`, where no exit was recorded: it had ended by then.
     exited_before: datetime | None = None
     stop_pending: bool
+    # The controller keeps a prompt for it until its host answers.
+    prompt_pending: bool = False
     worktree: Worktree | None
     group: str | None
     task: str | None
@@ -112,8 +115,12 @@ class Job:
     question: Question | None
     subagents: list[Subagent]
     background: list[str]
-    delivery: Literal["drafted", "queued", "written", "submitted", "started", "failed"] | None
+    # Of the last prompt that was sent, which need not be `prompt`, the last that began a turn.
+    delivery: Delivery | None
     delivery_reason: str | None
+    delivery_id: str | None = None
+    # The start of its text.
+    delivery_text: str | None = None
     # It is blocked by a usage limit, which ends at `resets_at` if the agent has said when.
     limited: bool
     resets_at: datetime | None
@@ -123,6 +130,18 @@ class Job:
     # The id of the job that has taken over its conversation and its name.
     successor: str | None
     lease: Lease | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompt:
+    """One that is queued, or that the agent was not seen to get."""
+
+    id: str
+    text: str
+    delivery: Delivery
+    reason: str | None
+    # It was queued when the agent exited, and a resume delivers it.
+    on_resume: bool
 
 
 @dataclass(frozen=True, kw_only=True)

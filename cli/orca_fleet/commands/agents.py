@@ -107,7 +107,7 @@ def status_after_wait(jobs: Sequence[Job]) -> int:
             return 0 if job.exit_code == 0 or job.hibernated else 1
         if job.state_current and job.state in ("waiting", "blocked"):
             return NEEDS_A_PERSON
-        return 1 if job.delivery == "failed" and job.state_current else 0
+        return 1 if render.is_undelivered(job) and job.state_current else 0
 
     statuses = set(map(status, jobs))
     return 1 if 1 in statuses else max(statuses, default=0)

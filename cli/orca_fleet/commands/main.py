@@ -33,7 +33,7 @@ from orca_proto.errors import Code, FleetError
 
 _PANELS = {
     "Jobs": "run ps show attach shell logs screen send signal wait stop rm",
-    "Agents": "agents prompt answer interrupt transcript history resume move usage accounts",
+    "Agents": "agents prompt prompts answer interrupt transcript history resume move usage accounts",
     "Results": "diff compare pull merge sync open worktrees",
     "Plans": "dispatch tasks inbox reply worker guide",
     "Watching": "top web pair devices notify events",

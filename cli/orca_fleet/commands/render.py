@@ -99,6 +99,18 @@ def clipped(texts: Sequence[str]) -> list[str]:
     return [line for text in texts for line in printable(text).splitlines()]
 
 
+def _next_prompt(job: Job) -> str | None:
+    """The prompt that `delivery` is about, unless that has begun a turn."""
+    return None if job.delivery == "started" else job.delivery_text
+
+
+def is_undelivered(job: Job) -> bool:
+    """Its last prompt has failed, or was not seen to arrive."""
+    return job.delivery == "failed" or (
+        job.delivery in ("written", "submitted") and bool(job.delivery_reason)
+    )
+
+
 def _doing(job: Job) -> str:
     """What a glance at a job that runs should tell."""
     if job.question:
@@ -106,13 +118,17 @@ def _doing(job: Job) -> str:
     said = {"working": job.tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
     doing = "interrupted" if job.interrupted else said.get(job.state or "") or job.prompt
     doing = f"until {when(job.resets_at)}: {doing}" if job.resets_at else doing
-    held = f"prompt {job.delivery}; " if job.delivery_reason else ""
+    held = ""
+    if job.delivery_reason and job.delivery != "cancelled":
+        held = f"{'next prompt' if _next_prompt(job) else 'prompt'} {job.delivery}; "
     behind = f"{len(job.background)} in the background; " if job.background else ""
     return held + behind + (doing or shlex.join(job.command))
 
 
 def detail(job: Job) -> str:
     pending = "stop pending; " * job.stop_pending
+    if job.prompt_pending:
+        pending += "prompt pending; "
     if job.verdict == "unverifiable":
         return pending + (f"last seen {age(job.observed_at)} ago; " if job.observed_at else "") + job.evidence
     if job.verdict == "live":
@@ -120,7 +136,7 @@ def detail(job: Job) -> str:
     if job.lease and job.lease.handoff:
         return f"moving to {job.lease.target}: {job.lease.handoff.replace('_', ' ')}"
     if job.hibernated:
-        return "hibernated; a prompt resumes it"
+        return pending + "hibernated; a prompt resumes it"
     return f"{ending(job)}: {shlex.join(job.command)}"
 
 
@@ -178,7 +194,7 @@ def _options(asking: Job) -> str:
 
 def turn(ended: Job) -> str:
     """What an agent said last, or else why it has stopped."""
-    if ended.state == "done" and ended.last_message and ended.delivery != "failed" and not ended.interrupted:
+    if ended.state == "done" and ended.last_message and not is_undelivered(ended) and not ended.interrupted:
         return printable(ended.last_message)
     return "\n".join(filter(None, [jobs([ended]), *clipped([_options(ended), _how_to_answer(ended) or ""])]))
 
@@ -204,8 +220,10 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "asks": shown.question and shown.question.text,
         "options": _options(shown),
         "to answer": _how_to_answer(shown),
-        "prompt": shown.prompt,
+        "prompt": None if shown.prompt == _next_prompt(shown) else shown.prompt,
+        "last sent": _next_prompt(shown),
         "delivery": shown.delivery and ": ".join(filter(None, [shown.delivery, shown.delivery_reason])),
+        "to see it": f"orca-fleet prompts {shown.name}" if is_undelivered(shown) else None,
         "model": shown.model,
         "tool": shown.tool,
         "subagents": "\n".join(f"{each.kind or each.id}: {each.state}" for each in shown.subagents),

@@ -35,7 +35,7 @@ your HEAD, so commit first, or add --dirty.
   orca-fleet run --name N --wait -- COMMAND       exits with the command's status
   orca-fleet wait N [--timeout 5m]                0 done, 1 failed, 4 timed out, 5 it asks something
   orca-fleet ps | show N | logs N | screen N      only the jobs that you started
-  orca-fleet prompt N "TEXT" | answer N allow | stop N | rm N
+  orca-fleet prompt N "TEXT" | prompts N | answer N allow | stop N | rm N
   orca-fleet diff N | compare N | merge N         brings its work into your folder
   orca-fleet tasks add PLAN ID --agent A --prompt "TEXT" [--needs ID] [--check COMMAND]
   orca-fleet dispatch PLAN.toml | tasks list | tasks wait PLAN | merge PLAN

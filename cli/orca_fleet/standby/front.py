@@ -16,7 +16,7 @@ SWITCH = "ORCA_FLEET_STANDBY"
 # None of them starts a program that would talk to the terminal, as an editor or ssh does.
 _QUICK = {
     *("run", "ps", "show", "attach", "shell", "logs", "screen", "events", "wait"),
-    *("send", "signal", "stop", "rm", "prompt", "answer", "interrupt"),
+    *("send", "signal", "stop", "rm", "prompt", "prompts", "answer", "interrupt"),
 }
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCONT)
 # One that has been stopped costs a command no more than this.

@@ -103,5 +103,5 @@ class Chat:
             await self._fleet.answer(
                 job.id, allow=allow, text=text if allow is None else None, question=job.question.id
             )
-        elif (job := await self._fleet.prompt(job.id, text)).delivery == "queued":
+        elif (job := (await self._fleet.prompt_or_keep(job.id, text, None))[0]).delivery == "queued":
             self._show(f"[queued: {job.delivery_reason}]\n")

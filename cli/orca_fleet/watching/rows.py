@@ -143,7 +143,7 @@ def job_row(job: Job) -> JobRow:
         and Question(
             id=asked.id, kind=asked.kind, text=printable(asked.text), options=list(map(line, asked.options))
         ),
-        takes_prompts=bool(job.agent) and (job.verdict == "live" or job.hibernated),
+        takes_prompts=bool(job.agent) and (job.verdict != "exited" or job.hibernated),
         has_diff=job.worktree is not None,
         order=(_RANKS[look], -seconds if job.verdict == "exited" else seconds, job.name),
     )

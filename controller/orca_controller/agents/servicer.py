@@ -34,6 +34,14 @@ class _Servicer:
         return self.parts.as_of_now(await self.control.prompt(request))
 
     @served
+    async def ListPrompts(self, request: api.PromptsRequest, context: Context) -> None:
+        await self.control.list_prompts(request, context.write)
+
+    @served
+    async def ChangePrompt(self, request: api.PromptChange, context: Context) -> Listing:
+        return self.parts.as_of_now(await self.control.change_prompt(request))
+
+    @served
     async def Answer(self, request: api.AnswerRequest, context: Context) -> Listing:
         return self.parts.as_of_now(await self.control.answer(request))
 

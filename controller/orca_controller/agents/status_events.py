@@ -18,5 +18,8 @@ def between(before: Status, after: Status) -> Iterator[tuple[str, str, float]]:
         if change not in known and change.state != STATE_NONE and change.state in State.values():
             word = State.Name(change.state).removeprefix("STATE_").lower()
             yield f"job.{word}", printable(change.reason[:_DETAIL_LIMIT]), change.at
-    if after.delivery.stage == STAGE_FAILED and after.delivery != before.delivery:
+    was_told = (
+        before.delivery.stage == STAGE_FAILED and before.delivery.generation == after.delivery.generation
+    )
+    if after.delivery.stage == STAGE_FAILED and not was_told:
         yield "job.prompt_failed", printable(after.delivery.reason[:_DETAIL_LIMIT]), 0

@@ -22,7 +22,7 @@ from orca_proto.v1.workspace_pb2 import Project
 ALLOWED = {
     "Controller": "Status List ReadEvents Wait StartJob StopJobs RemoveJobs "
     "SendInput SignalJob ReadScreen ReadLog",
-    "Agents": "ListAgents Prompt Answer Interrupt",
+    "Agents": "ListAgents Prompt ListPrompts ChangePrompt Answer Interrupt",
     "Objects": "Negotiate ReceiveCode UploadPack FindLacking ReceiveLarge UploadLarge",
     "Results": "Start Locate RemoveWorktree Diff Collect Confirm MarkCheck Sync",
     "Plans": "Dispatch ListTasks ChangeTask ReadInbox Reply",

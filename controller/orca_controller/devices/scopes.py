@@ -28,7 +28,7 @@ _VIEWER: dict[str, _Test] = {
     **_whole("Results/Locate", "Results/Diff"),
     **_whole("Conversations/ReadTranscript", "Conversations/CountUsage", "Conversations/ListAccounts"),
     "Controller/Attach": _only_watches,
-    **_whole("Plans/ListTasks"),
+    **_whole("Plans/ListTasks", "Agents/ListPrompts"),
     "Plans/ReadInbox": lambda request: not request.acknowledge,
 }
 _OPERATOR: dict[str, _Test] = {
@@ -36,7 +36,7 @@ _OPERATOR: dict[str, _Test] = {
     **_whole(
         "Agents/Answer", "Agents/Prompt", "Agents/Interrupt", "Controller/Attach", "Controller/SendInput"
     ),
-    **_whole("Plans/ReadInbox", "Plans/Reply"),
+    **_whole("Agents/ChangePrompt", "Plans/ReadInbox", "Plans/Reply"),
     "Plans/ChangeTask": lambda request: (
         request.verb in (TaskChange.APPROVE, TaskChange.REJECT) and not request.HasField("base")
     ),

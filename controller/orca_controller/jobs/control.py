@@ -142,7 +142,7 @@ class JobControl:
         return await self._requests.once(request.request_id, cast(Message, request), place, work)
 
     async def _stop(self, entry: Entry, grace: float) -> None:
-        if entry.exited and not entry.host.session:
+        if entry.exited and not entry.host.session and not entry.prompt_pending:
             return
         entry.stop_grace = grace
         await self._ledger.save(entry)

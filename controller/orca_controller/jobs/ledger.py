@@ -17,7 +17,7 @@ from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import retired
 from orca_proto.slots import holds_slot
-from orca_proto.v1.agents_pb2 import LEASE_RESERVED
+from orca_proto.v1.agents_pb2 import LEASE_RESERVED, STAGE_QUEUED, Delivery
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
 from orca_proto.v1.hosts_pb2 import Contact
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
@@ -45,6 +45,8 @@ class Entry:
     # For the times in `record`, which stay as the host gave them.
     corrections: dating.Corrections = field(default_factory=dict)
     removed: bool = False
+    # Of the last prompt that the controller keeps for it.
+    deferred: Delivery | None = None
     announced: Verdict.ValueType = VERDICT_UNVERIFIABLE
 
     @property
@@ -64,6 +66,10 @@ class Entry:
     def holds_slot(self) -> bool:
         return holds_slot(self.record)
 
+    @property
+    def prompt_pending(self) -> bool:
+        return self.deferred is not None and self.deferred.stage == STAGE_QUEUED
+
     def view(self) -> Job:
         found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())
         job = Job(
@@ -73,11 +79,16 @@ class Entry:
             evidence=evidence,
             observed_at=self.exit_seen_at or (self.host.observed_at if self.confirmed else None),
             stop_pending=self.stop_grace is not None and not self.exited,
+            prompt_pending=self.prompt_pending,
             state_current=found != VERDICT_UNVERIFIABLE
+            and not self.prompt_pending
             and not self.record.status.unconfirmed
             and not self.record.status.overtaken,
         )
         dating.correct(job.record, self.corrections)
+        delivery = job.record.status.delivery
+        if self.deferred and (self.prompt_pending or self.deferred.generation == delivery.generation):
+            delivery.CopyFrom(self.deferred)
         return job
 
 
@@ -118,6 +129,19 @@ class Ledger:
 
     def get(self, host: str, job_id: str) -> Entry | None:
         return self._by_host.get(host, {}).get(job_id)
+
+    def succession(self, entry: Entry) -> list[Entry]:
+        """The job, and each that has taken over its conversation since, on any host."""
+        chain = [entry]
+        while successor := chain[-1].record.successor:
+            found = next((each[successor] for each in self._by_host.values() if successor in each), None)
+            if found is None or found in chain:
+                break
+            chain.append(found)
+        return chain
+
+    def latest(self, entry: Entry) -> Entry:
+        return self.succession(entry)[-1]
 
     def named(self, name: str) -> list[Entry]:
         return self._by_name.get(name, [])

@@ -16,6 +16,7 @@ from orca_controller.store.store import Store, migrate
 from orca_machine import salvage
 from orca_machine.spares import Spared, Spares
 from orca_proto.v1 import plans_pb2 as plans
+from orca_proto.v1.agent_calls_pb2 import DeferredPrompt
 from orca_proto.v1.alerts_pb2 import AlertRule
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import JobRecord
@@ -31,12 +32,13 @@ def _create(path: Path) -> None:
 
 
 def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
-    if database.execute("SELECT version_num FROM alembic_version").fetchall() not in (
-        [],
-        [(tables.REVISION,)],
-    ):
+    revisions = database.execute("SELECT version_num FROM alembic_version").fetchall()
+    columns = {name: table.columns.keys() for name, table in tables.metadata.tables.items()}
+    if revisions == [("0001",)]:
+        del columns["prompts"]
+    elif revisions not in ([], [(tables.REVISION,)]):
         return {}
-    return {name: table.columns.keys() for name, table in tables.metadata.tables.items()}
+    return columns
 
 
 def _reconcile(database: sqlite3.Connection, broken: set[str]) -> list[str]:
@@ -59,6 +61,7 @@ LAYOUT = salvage.Layout(
     messages={
         "hosts": ("settings", HostSettings),
         "jobs": ("record", JobRecord),
+        "prompts": ("record", DeferredPrompt),
         "alert_rules": ("rule", AlertRule),
         "plans": ("spec", plans.PlanSpec),
         "tasks": ("record", plans.TaskRecord),
@@ -69,6 +72,7 @@ LAYOUT = salvage.Layout(
     losses={
         "plans": "plans (the tasks that hosts hold run on, and keep their worktrees)",
         "jobs": "stops that were pending",
+        "prompts": "prompts that waited for a host",
         "requests": "request ids",
         "events": "events",
         "grants": "what jobs were granted with --control",

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -31,6 +31,15 @@ jobs = Table(
     Column("stop_grace", Double),
     Column("first_seen_at", Double, nullable=False),
     Column("exit_seen_at", Double),
+)
+
+# Those that wait for a host, and those that it then refused.
+prompts = Table(
+    "prompts",
+    metadata,
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("host", Text, nullable=False),
+    Column("record", LargeBinary, nullable=False),  # a DeferredPrompt message
 )
 
 alert_rules = Table(

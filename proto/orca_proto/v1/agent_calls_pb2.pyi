@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from orca_proto.v1 import agents_pb2 as _agents_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
@@ -210,23 +211,210 @@ class PromptRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    DEFERRED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     job: _builtins.str
     text: _builtins.str
+    deferred: _builtins.bool
+    """To a relay: the controller has kept it, and nobody waits. It is stored even if the agent has exited, and
+    the answer is an error only if it is not stored. A receipt's notice says why it was not delivered.
+    """
     def __init__(
         self,
         *,
         request_id: _builtins.str = ...,
         job: _builtins.str = ...,
         text: _builtins.str = ...,
+        deferred: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deferred", b"deferred", "job", b"job", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PromptRequest: _TypeAlias = PromptRequest  # noqa: Y015
+
+@_typing.final
+class DeferredPrompt(_message.Message):
+    """As the controller stores a prompt whose host is away."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    sent: _builtins.bool
+    """The host may have it."""
+    cancelled: _builtins.bool
+    """And is to be told to cancel it."""
+    failure: _builtins.str
+    """Why the host refused it, and the generation of the job's last prompt then."""
+    generation: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___PromptRequest:
+        """As it goes to the relay."""
+
+    def __init__(
+        self,
+        *,
+        request: Global___PromptRequest | None = ...,
+        sent: _builtins.bool = ...,
+        cancelled: _builtins.bool = ...,
+        failure: _builtins.str = ...,
+        generation: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "failure", b"failure", "generation", b"generation", "request", b"request", "sent", b"sent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeferredPrompt: _TypeAlias = DeferredPrompt  # noqa: Y015
+
+@_typing.final
+class PromptsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromptsRequest: _TypeAlias = PromptsRequest  # noqa: Y015
+
+@_typing.final
+class KeptPrompt(_message.Message):
+    """A prompt that the agent is not known to have got."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    OWED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    text: _builtins.str
+    stage: _agents_pb2.Stage.ValueType
+    reason: _builtins.str
+    owed: _builtins.bool
+    """It was queued when the agent exited, and a resume delivers it."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        text: _builtins.str = ...,
+        stage: _agents_pb2.Stage.ValueType = ...,
+        reason: _builtins.str = ...,
+        owed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "owed", b"owed", "reason", b"reason", "stage", b"stage", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptPrompt: _TypeAlias = KeptPrompt  # noqa: Y015
+
+@_typing.final
+class PromptListing(_message.Message):
+    """One prompt a message, as each may be large."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UncoveredEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PROMPTS_FIELD_NUMBER: _builtins.int
+    UNCOVERED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def prompts(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptPrompt]: ...
+    @_builtins.property
+    def uncovered(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Why the job's host could not be asked."""
+
+    def __init__(
+        self,
+        *,
+        prompts: _abc.Iterable[Global___KeptPrompt] | None = ...,
+        uncovered: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompts", b"prompts", "uncovered", b"uncovered"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromptListing: _TypeAlias = PromptListing  # noqa: Y015
+
+@_typing.final
+class PromptChange(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Verb:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _VerbEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[PromptChange._Verb.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        CANCEL: PromptChange._Verb.ValueType  # 0
+        RETRY: PromptChange._Verb.ValueType  # 1
+
+    class Verb(_Verb, metaclass=_VerbEnumTypeWrapper): ...
+    CANCEL: PromptChange.Verb.ValueType  # 0
+    RETRY: PromptChange.Verb.ValueType  # 1
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    VERB_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    job: _builtins.str
+    prompt: _builtins.str
+    verb: Global___PromptChange.Verb.ValueType
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        job: _builtins.str = ...,
+        prompt: _builtins.str = ...,
+        verb: Global___PromptChange.Verb.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "prompt", b"prompt", "request_id", b"request_id", "verb", b"verb"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromptChange: _TypeAlias = PromptChange  # noqa: Y015
 
 @_typing.final
 class AnswerRequest(_message.Message):

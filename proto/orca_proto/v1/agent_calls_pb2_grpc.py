@@ -47,6 +47,16 @@ class AgentsStub:
                 request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
+        self.ListPrompts = channel.unary_stream(
+                '/orca.v1.Agents/ListPrompts',
+                request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptsRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptListing.FromString,
+                _registered_method=True)
+        self.ChangePrompt = channel.unary_unary(
+                '/orca.v1.Agents/ChangePrompt',
+                request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptChange.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+                _registered_method=True)
         self.Answer = channel.unary_unary(
                 '/orca.v1.Agents/Answer',
                 request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.AnswerRequest.SerializeToString,
@@ -75,6 +85,18 @@ class AgentsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListPrompts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangePrompt(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Answer(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -98,6 +120,16 @@ def add_AgentsServicer_to_server(servicer, server):
             'Prompt': grpc.unary_unary_rpc_method_handler(
                     servicer.Prompt,
                     request_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
+            ),
+            'ListPrompts': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListPrompts,
+                    request_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptsRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptListing.SerializeToString,
+            ),
+            'ChangePrompt': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangePrompt,
+                    request_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptChange.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'Answer': grpc.unary_unary_rpc_method_handler(
@@ -165,6 +197,60 @@ class Agents:
             target,
             '/orca.v1.Agents/Prompt',
             orca__proto_dot_v1_dot_agent__calls__pb2.PromptRequest.SerializeToString,
+            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPrompts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Agents/ListPrompts',
+            orca__proto_dot_v1_dot_agent__calls__pb2.PromptsRequest.SerializeToString,
+            orca__proto_dot_v1_dot_agent__calls__pb2.PromptListing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangePrompt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Agents/ChangePrompt',
+            orca__proto_dot_v1_dot_agent__calls__pb2.PromptChange.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
             options,
             channel_credentials,
@@ -256,6 +342,16 @@ class RelayAgentsStub:
                 request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.ListPrompts = channel.unary_stream(
+                '/orca.v1.RelayAgents/ListPrompts',
+                request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptsRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.KeptPrompt.FromString,
+                _registered_method=True)
+        self.ChangePrompt = channel.unary_unary(
+                '/orca.v1.RelayAgents/ChangePrompt',
+                request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptChange.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
         self.Answer = channel.unary_unary(
                 '/orca.v1.RelayAgents/Answer',
                 request_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.AnswerRequest.SerializeToString,
@@ -291,6 +387,18 @@ class RelayAgentsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListPrompts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangePrompt(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Answer(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -319,6 +427,16 @@ def add_RelayAgentsServicer_to_server(servicer, server):
             'Prompt': grpc.unary_unary_rpc_method_handler(
                     servicer.Prompt,
                     request_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'ListPrompts': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListPrompts,
+                    request_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptsRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_agent__calls__pb2.KeptPrompt.SerializeToString,
+            ),
+            'ChangePrompt': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangePrompt,
+                    request_deserializer=orca__proto_dot_v1_dot_agent__calls__pb2.PromptChange.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'Answer': grpc.unary_unary_rpc_method_handler(
@@ -413,6 +531,60 @@ class RelayAgents:
             target,
             '/orca.v1.RelayAgents/Prompt',
             orca__proto_dot_v1_dot_agent__calls__pb2.PromptRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPrompts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.RelayAgents/ListPrompts',
+            orca__proto_dot_v1_dot_agent__calls__pb2.PromptsRequest.SerializeToString,
+            orca__proto_dot_v1_dot_agent__calls__pb2.KeptPrompt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangePrompt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAgents/ChangePrompt',
+            orca__proto_dot_v1_dot_agent__calls__pb2.PromptChange.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,

@@ -37,6 +37,8 @@ class AgentsStub:
     def __new__(cls, channel: _aio.Channel) -> AgentsAsyncStub: ...
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.AgentsRequest, _agent_calls_pb2.AgentListing]
     Prompt: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptRequest, _controller_pb2.Listing]
+    ListPrompts: _grpc.UnaryStreamMultiCallable[_agent_calls_pb2.PromptsRequest, _agent_calls_pb2.PromptListing]
+    ChangePrompt: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptChange, _controller_pb2.Listing]
     Answer: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.AnswerRequest, _controller_pb2.Listing]
     Interrupt: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.InterruptRequest, _controller_pb2.Listing]
 
@@ -47,6 +49,8 @@ class AgentsAsyncStub(AgentsStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListAgents: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.AgentsRequest, _agent_calls_pb2.AgentListing]  # type: ignore[assignment]
     Prompt: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    ListPrompts: _aio.UnaryStreamMultiCallable[_agent_calls_pb2.PromptsRequest, _agent_calls_pb2.PromptListing]  # type: ignore[assignment]
+    ChangePrompt: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptChange, _controller_pb2.Listing]  # type: ignore[assignment]
     Answer: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.AnswerRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     Interrupt: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.InterruptRequest, _controller_pb2.Listing]  # type: ignore[assignment]
 
@@ -64,6 +68,20 @@ class AgentsServicer(metaclass=_abc_1.ABCMeta):
     def Prompt(
         self,
         request: _agent_calls_pb2.PromptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
+
+    @_abc_1.abstractmethod
+    def ListPrompts(
+        self,
+        request: _agent_calls_pb2.PromptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_calls_pb2.PromptListing], _abc.AsyncIterator[_agent_calls_pb2.PromptListing]]: ...
+
+    @_abc_1.abstractmethod
+    def ChangePrompt(
+        self,
+        request: _agent_calls_pb2.PromptChange,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
 
@@ -94,6 +112,8 @@ class RelayAgentsStub:
     LaunchInTerminal: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.LaunchRequest, _relay_pb2.Receipt]
     """`job` is the terminal, and `intent.agent` has to be set."""
     Prompt: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptRequest, _relay_pb2.Receipt]
+    ListPrompts: _grpc.UnaryStreamMultiCallable[_agent_calls_pb2.PromptsRequest, _agent_calls_pb2.KeptPrompt]
+    ChangePrompt: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptChange, _relay_pb2.Receipt]
     Answer: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.AnswerRequest, _relay_pb2.Receipt]
     Interrupt: _grpc.UnaryUnaryMultiCallable[_agent_calls_pb2.InterruptRequest, _relay_pb2.Receipt]
 
@@ -106,6 +126,8 @@ class RelayAgentsAsyncStub(RelayAgentsStub):
     LaunchInTerminal: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.LaunchRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     """`job` is the terminal, and `intent.agent` has to be set."""
     Prompt: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    ListPrompts: _aio.UnaryStreamMultiCallable[_agent_calls_pb2.PromptsRequest, _agent_calls_pb2.KeptPrompt]  # type: ignore[assignment]
+    ChangePrompt: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.PromptChange, _relay_pb2.Receipt]  # type: ignore[assignment]
     Answer: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.AnswerRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     Interrupt: _aio.UnaryUnaryMultiCallable[_agent_calls_pb2.InterruptRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
 
@@ -131,6 +153,20 @@ class RelayAgentsServicer(metaclass=_abc_1.ABCMeta):
     def Prompt(
         self,
         request: _agent_calls_pb2.PromptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
+
+    @_abc_1.abstractmethod
+    def ListPrompts(
+        self,
+        request: _agent_calls_pb2.PromptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_calls_pb2.KeptPrompt], _abc.AsyncIterator[_agent_calls_pb2.KeptPrompt]]: ...
+
+    @_abc_1.abstractmethod
+    def ChangePrompt(
+        self,
+        request: _agent_calls_pb2.PromptChange,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 

@@ -143,6 +143,7 @@ class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType
     """The agent has reported a turn since."""
     STAGE_DRAFTED: _Stage.ValueType  # 5
     STAGE_FAILED: _Stage.ValueType  # 6
+    STAGE_CANCELLED: _Stage.ValueType  # 7
 
 class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
 
@@ -156,6 +157,7 @@ STAGE_STARTED: Stage.ValueType  # 4
 """The agent has reported a turn since."""
 STAGE_DRAFTED: Stage.ValueType  # 5
 STAGE_FAILED: Stage.ValueType  # 6
+STAGE_CANCELLED: Stage.ValueType  # 7
 Global___Stage: _TypeAlias = Stage  # noqa: Y015
 
 @_typing.final
@@ -271,12 +273,15 @@ class Resumption(_message.Message):
     FORK_FIELD_NUMBER: _builtins.int
     SUBFOLDER_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
     lease: _builtins.str
     conversation: _builtins.str
     """Empty if nothing was said yet, and it starts afresh."""
     fork: _builtins.bool
     subfolder: _builtins.bytes
     """Where in its worktree it runs."""
+    cut: _builtins.bool
+    """The conversation's last turn did not come to its end."""
     @_builtins.property
     def origin(self) -> _workspace_pb2.NewWorktree:
         """How that worktree was made, for making one like it on another host."""
@@ -289,10 +294,11 @@ class Resumption(_message.Message):
         fork: _builtins.bool = ...,
         subfolder: _builtins.bytes = ...,
         origin: _workspace_pb2.NewWorktree | None = ...,
+        cut: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "fork", b"fork", "lease", b"lease", "origin", b"origin", "subfolder", b"subfolder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "cut", b"cut", "fork", b"fork", "lease", b"lease", "origin", b"origin", "subfolder", b"subfolder"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -518,21 +524,28 @@ class Delivery(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     """Counts the job's prompts, from 1."""
     stage: Global___Stage.ValueType
     reason: _builtins.str
     """Why it has come no further."""
+    id: _builtins.str
+    text: _builtins.str
+    """The start of its text."""
     def __init__(
         self,
         *,
         generation: _builtins.int = ...,
         stage: Global___Stage.ValueType = ...,
         reason: _builtins.str = ...,
+        id: _builtins.str = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "reason", b"reason", "stage", b"stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "id", b"id", "reason", b"reason", "stage", b"stage", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -109,6 +109,7 @@ class Job(_message.Message):
     OBSERVED_AT_FIELD_NUMBER: _builtins.int
     STOP_PENDING_FIELD_NUMBER: _builtins.int
     STATE_CURRENT_FIELD_NUMBER: _builtins.int
+    PROMPT_PENDING_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     verdict: Global___Verdict.ValueType
     evidence: _builtins.str
@@ -116,6 +117,8 @@ class Job(_message.Message):
     stop_pending: _builtins.bool
     state_current: _builtins.bool
     """Its state is vouched for, and newer than the last prompt or answer, so that a wait may act on it."""
+    prompt_pending: _builtins.bool
+    """The controller keeps a prompt for it that its host has not taken yet."""
     @_builtins.property
     def record(self) -> _model_pb2.JobRecord: ...
     def __init__(
@@ -128,10 +131,11 @@ class Job(_message.Message):
         observed_at: _builtins.float | None = ...,
         stop_pending: _builtins.bool = ...,
         state_current: _builtins.bool = ...,
+        prompt_pending: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "observed_at", b"observed_at", "record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "evidence", b"evidence", "host", b"host", "observed_at", b"observed_at", "record", b"record", "state_current", b"state_current", "stop_pending", b"stop_pending", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "evidence", b"evidence", "host", b"host", "observed_at", b"observed_at", "prompt_pending", b"prompt_pending", "record", b"record", "state_current", b"state_current", "stop_pending", b"stop_pending", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__observed_at: _TypeAlias = _typing.Literal["observed_at"]  # noqa: Y015
     _WhichOneofArgType__observed_at: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at"]  # noqa: Y015

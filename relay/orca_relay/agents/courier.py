@@ -1,8 +1,9 @@
 """Delivering a job's prompts, in order, each as a transaction.
 
-    queued -> written -> submitted -> started        or drafted, or failed
+    queued -> written -> submitted -> started        or drafted, failed or cancelled
 
 - A prompt is on disk before it is acknowledged, and is pasted at most once, across restarts too.
+- Its text stays in the job's PromptStore until the agent is seen to have it.
 - It is pasted only into an empty input box of the agent itself, between turns.
 - Enter is pressed only while the box still holds our text alone, and again only if it was ignored.
 - The deadline counts only time in which the agent should have been ready. No timer runs against a person.
@@ -11,18 +12,22 @@
 import asyncio
 import contextlib
 import time
-from pathlib import Path
 
 from orca_machine.service import Changes, Tasks
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents import text
+from orca_relay.agents import prompt_store, text
 from orca_relay.agents.console import Console, View, has_draft, is_ready, occupation
+from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.status import keyboard
+from orca_relay.status.reports import line
 from orca_relay.status.row import Prompt
 from orca_relay.status.sight import Composer
 
-MOST_QUEUED = 100
+# A caller waits this long for its prompt's turn to be pasted. It then stays queued without the caller.
+_RECEIPT_SECONDS = 45.0
+# An agent that has not been ready for this long is said to be holding its prompt up.
+_UNREADY_SECONDS = 30.0
 _WAITING_SECONDS = 0.1
 # While it is occupied, its screen is looked at no more often than this.
 _OCCUPIED_SECONDS = 0.5
@@ -53,22 +58,25 @@ class Courier:
         self._tracker = console.tracker
         self._row = console.row
         self._tasks = tasks
+        self._store = PromptStore(console.tracker.job.folder)
         self._running: asyncio.Task[None] | None = None
         # The screen before the last paste, and when that was.
         self._before: View | None = None
         self._pasted_at = 0.0
+        self._take_over_files()
 
-    async def queue(self, message: str, *, draft: bool = False) -> Prompt:
-        if len(self._row.open_prompts) >= MOST_QUEUED:
-            name = self._console.name
-            raise FleetError(
-                Code.INPUT_FULL,
-                f"{MOST_QUEUED} prompts are queued for {name} already",
-                f"`orca-fleet interrupt {name}` drops them.",
-            )
+    async def queue(self, message: str, *, draft: bool = False, prompt_id: str = "") -> Prompt:
+        for queued in self._row.open_prompts:
+            if queued.id == prompt_id:
+                return queued
+        prompt_store.check_room(self._row, self._console.name)
+        self._store.settle(self._row)
+        prompt_id = prompt_id or prompt_store.new_id()
+        path = self._store.put(prompt_id, message)
         prompt = self.note(draft=draft)
+        prompt.id, prompt.text = prompt_id, line(message)
         try:
-            self._file(prompt).write_bytes(text.paste(text.guarded(message, self._console.agent)))
+            await asyncio.to_thread(self._store.sync, path)
             await self._tracker.saved()
         except OSError:
             self._close(prompt, wire.STAGE_FAILED, "it could not be stored")
@@ -82,8 +90,30 @@ class Courier:
         prompt = Prompt(
             generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
         )
-        row.prompts, row.overtaken = [*row.open_prompts, prompt], not draft
+        # What is asked stays asked, whatever is queued behind it.
+        row.prompts, row.overtaken = [*row.open_prompts, prompt], not draft and not row.asks
         return prompt
+
+    async def await_receipt(self, prompt: Prompt) -> None:
+        """Returns once it has arrived, or is held up for a reason that it states. Raises otherwise."""
+        row = self._row
+
+        def has_receipt() -> bool:
+            ahead = next(iter(row.open_prompts), prompt)
+            is_behind = ahead is not prompt and row.state == wire.STATE_WORKING
+            return prompt.closed or bool(ahead.reason) or is_behind
+
+        await self.changes.until(has_receipt, _RECEIPT_SECONDS)
+        if prompt.pasted:  # each step from here on has a time limit
+            await self.changes.until(has_receipt)
+        elif not prompt.closed and not prompt.reason and row.open_prompts[0] is not prompt:
+            self._mark(prompt, prompt.stage, "an earlier prompt comes first")
+        if failure := prompt_store.failure(prompt, self._console.name):
+            raise failure
+
+    async def cancel(self, prompt: Prompt) -> None:
+        self._close(prompt, wire.STAGE_CANCELLED, "it was cancelled")
+        await self._tracker.saved()
 
     def start(self) -> None:
         if self._row.open_prompts and (self._running is None or self._running.done()):
@@ -95,21 +125,33 @@ class Courier:
             self._close(prompt, wire.STAGE_FAILED, "an interrupt dropped it")
         return len(dropped)
 
-    def _file(self, prompt: Prompt) -> Path:
-        return self._tracker.job.folder / f"prompt-{prompt.generation}"
+    def _keys(self, prompt: Prompt) -> bytes:
+        return text.paste(text.guarded(self._store.text(prompt.id), self._console.agent))
+
+    def _take_over_files(self) -> None:
+        """Version 0.1 stored each prompt as the keys of its paste."""
+        for prompt in self._row.open_prompts:
+            earlier = self._tracker.job.folder / f"prompt-{prompt.generation}"
+            with contextlib.suppress(OSError):
+                keys = earlier.read_bytes().removeprefix(text.PASTE_START).removesuffix(text.PASTE_END)
+                self._store.put(prompt.id, keys.decode())
+                earlier.unlink()
 
     def _mark(self, prompt: Prompt, stage: int, reason: str = "") -> None:
-        if prompt.stage != wire.STAGE_STARTED:
+        if prompt.stage != wire.STAGE_STARTED and not prompt.closed:
             prompt.stage, prompt.reason = stage, reason
         self._tracker.changed()
         self.changes.announce()
 
     def _close(self, prompt: Prompt, stage: int, reason: str = "") -> None:
+        if prompt.stage != wire.STAGE_STARTED and not prompt.closed:
+            prompt.stage, prompt.reason = stage, reason
         prompt.closed = True
         if reason and prompt.stage != wire.STAGE_STARTED and not self._row.owes_turn:
             self._row.overtaken = False
-        self._file(prompt).unlink(missing_ok=True)
-        self._mark(prompt, stage, reason)
+        self._store.settle(self._row)
+        self._tracker.changed()
+        self.changes.announce()
 
     async def _run(self) -> None:
         job = self._tracker.job
@@ -122,9 +164,12 @@ class Courier:
                 if not prompt.closed:
                     self._close(prompt, wire.STAGE_FAILED, str(error))
         self.changes.announce()
+        self._store.settle(self._row)
 
     async def _deliver(self, prompt: Prompt) -> None:
         row, console = self._row, self._console
+        if outcome := self._store.outcome(prompt.id):  # the last relay died before its row said so
+            return self._close(prompt, outcome.stage, outcome.reason)
         if prompt.stage == wire.STAGE_QUEUED:
             await self._paste(prompt)
         if prompt.draft:
@@ -137,12 +182,14 @@ class Courier:
         if not row.hooked and not row.heard and not console.agent.screen.busy:
             return self._close(prompt, wire.STAGE_SUBMITTED)
         limit = console.agent.ready_seconds
-        if prompt.pasted:
-            limit = _TURN_SECONDS + _SECONDS_A_MIB * self._file(prompt).stat().st_size // (1 << 20)
+        if prompt.pasted and not prompt.closed:
+            limit = _TURN_SECONDS + _SECONDS_A_MIB * len(self._keys(prompt)) // (1 << 20)
         deadline = time.monotonic() + limit
         while prompt.stage != wire.STAGE_STARTED and time.monotonic() < deadline and not row.gone:
             if row.asks:
                 deadline = time.monotonic() + limit
+            if prompt.pasted:
+                self._mark(prompt, prompt.stage, "it is waiting for an answer" if row.asks else "")
             await self._tracker.changes.until(lambda: prompt.stage == wire.STAGE_STARTED, _OCCUPIED_SECONDS)
         return self._close(prompt, wire.STAGE_SUBMITTED, f"no turn was reported within {limit:g} s")
 
@@ -159,8 +206,13 @@ class Courier:
             if now - held_at > limit:
                 raise _Undelivered(f"it was not ready for input within {limit:g} s")
             lasting = row.asks or row.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
+            if held and lasting and row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                row.overtaken = False  # the prompt will not change that state until a person has
             if not prompt.closed:
-                self._mark(prompt, prompt.stage, held if lasting else "")
+                reason = held if lasting else ""
+                if not held and now - held_at > _UNREADY_SECONDS:
+                    reason = "it is not ready for input yet"
+                self._mark(prompt, prompt.stage, reason)
             before = row.state
             await self._tracker.changes.until(
                 lambda: row.state != before,  # noqa: B023
@@ -173,6 +225,8 @@ class Courier:
         row, console = self._row, self._console
         ours = prompt.pasted or prompt.stage != wire.STAGE_QUEUED
         view = await console.look()
+        if not ours and self._tracker.job.stop_asked.is_set():
+            return "it is being stopped", None
         if held := occupation(row, view.sight):
             return held, None
         if not ours and has_draft(row, view.sight):
@@ -189,7 +243,7 @@ class Courier:
         return "", fresh if unchanged else None
 
     async def _paste(self, prompt: Prompt) -> None:
-        console, data = self._console, self._file(prompt).read_bytes()
+        console, data = self._console, self._keys(prompt)
         before = await self._await_way(prompt)
         if prompt.closed:
             raise _Undelivered

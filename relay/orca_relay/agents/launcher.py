@@ -197,6 +197,7 @@ class Launcher:
             record.structured, record.tty, job.terminal.tty = True, False, False
             reports = str(job.folder / "reports") * bool(record.task)
             opening = Opening(agent, str(cwd), going_on.conversation, going_on.fork, wanted.yolo, reports)
+            opening.cut = going_on.cut
             await self._open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
             argv = remarks.apart(argv, job.folder)
         else:
@@ -204,7 +205,7 @@ class Launcher:
             row = Row(
                 agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
             )
-            row.resumed = bool(going_on.conversation)
+            row.resumed, row.cut = bool(going_on.conversation), going_on.cut
             tracker.begin(row)
             argv = await self._with_prompt(self._open_surface(job, agent).courier, launch, argv, env)
         await tracker.saved()

@@ -1,19 +1,23 @@
 """The RelayAgents service. It only translates."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+
+import msgspec
 
 from orca_proto import rpc
 from orca_proto.agent import Agent, Hooks
 from orca_proto.errors import Code, FleetError
-from orca_proto.prompts import check_prompt
+from orca_proto.prompts import check_prompt, prompt_id
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import agent_calls_pb2 as api
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_relay.agents import credentials, registry, reusing
 from orca_relay.agents.launcher import Launcher
+from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations import servicer as conversations_servicer
 from orca_relay.conversations.parts import Conversations
 from orca_relay.jobs.job import Job
@@ -21,7 +25,7 @@ from orca_relay.parts import Parts
 from orca_relay.status.statuses import Statuses
 from orca_relay.store import Statement
 
-_Request = api.LaunchRequest | api.PromptRequest | api.AnswerRequest | api.InterruptRequest
+_Request = api.LaunchRequest | api.PromptRequest | api.PromptChange | api.AnswerRequest | api.InterruptRequest
 
 
 def mount(server: rpc.Server, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
@@ -69,8 +73,52 @@ class _Servicer:
 
     @served
     async def Prompt(self, request: api.PromptRequest, context: Context) -> Receipt:
-        text = check_prompt(request.text)
-        return await self._once(request, context, lambda job: self.launcher.surface(job).prompt(text))
+        text, own, prompts = (
+            check_prompt(request.text),
+            prompt_id(request.request_id),
+            self.conversations.prompts,
+        )
+        deferred, request.deferred = (
+            request.deferred,
+            False,
+        )  # it may repeat a request that a person waited for
+        try:
+            return await self._once(
+                request, context, lambda job: self.launcher.surface(job).prompt(text, own), wake=True
+            )
+        except FleetError as error:
+            job = self._latest(request.job)
+            if deferred:
+                await prompts.take_deferred(job, own, text, error)
+                return self.parts.jobs.receipt(job, error.message)
+            if error.code == Code.OUTCOME_UNKNOWN and await prompts.confirm(job, own):
+                return self.parts.jobs.receipt(job)
+            raise
+
+    @served
+    async def ListPrompts(self, request: api.PromptsRequest, context: Context) -> None:
+        with self.parts.links.of(context) as link:
+            job = self._latest(request.job)
+            for each in self.conversations.prompts.kept(job):
+                with contextlib.suppress(FileNotFoundError):  # it has been delivered meanwhile
+                    text, outcome = PromptStore(job.folder).text(each.id), each.outcome
+                    prompt = api.KeptPrompt(id=each.id, text=text, **msgspec.structs.asdict(outcome))
+                    await link.credit.spend(prompt.ByteSize())
+                    await context.write(prompt)
+
+    @served
+    async def ChangePrompt(self, request: api.PromptChange, context: Context) -> Receipt:
+        prompts = self.conversations.prompts
+        if request.verb == api.PromptChange.RETRY:
+            return await self._once(
+                request, context, lambda job: prompts.retry(job, request.prompt), wake=True
+            )
+
+        async def cancel(job: Job) -> str:
+            await prompts.cancel(self._latest(job.record.id), request.prompt)
+            return ""
+
+        return await self._once(request, context, cancel)
 
     @served
     async def Answer(self, request: api.AnswerRequest, context: Context) -> Receipt:
@@ -82,14 +130,21 @@ class _Servicer:
             request, context, lambda job: self.launcher.surface(job).interrupt(request.request_id)
         )
 
+    def _latest(self, job_id: str) -> Job:
+        """The job that has taken over from it on this host, and with that its prompts."""
+        job = self.parts.jobs.get(job_id)
+        while successor := self.parts.jobs.find(job.record.successor):
+            job = successor
+        return job
+
     async def _once(
-        self, request: _Request, context: Context, act: Callable[[Job], Awaitable[str]]
+        self, request: _Request, context: Context, act: Callable[[Job], Awaitable[str]], *, wake: bool = False
     ) -> Receipt:
         parts = self.parts
 
         async def work(request_row: Statement) -> Receipt:
             job = await parts.jobs.started(request.job)
-            if isinstance(request, api.PromptRequest):
+            if wake:
                 await asyncio.shield(self.conversations.keeper.opened)
                 job = await self.conversations.resumer.wake(job)
             await parts.store.write(request_row)

@@ -8,13 +8,20 @@ from orca_proto import agent as rows
 from orca_proto.agent import Agent
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent, Downgrade, Mode, Resumption
+from orca_relay.status.row import Prompt
 
 
 class Surface(Protocol):
     """Each call raises a FleetError that says why it could not be done, and may return a notice."""
 
-    async def prompt(self, text: str) -> str:
+    async def queue(self, text: str, prompt_id: str = "") -> Prompt:
+        """Returns once the message is on disk. One with that id that is still queued keeps its place."""
+
+    async def prompt(self, text: str, prompt_id: str = "") -> str:
         """Returns once the message has been delivered, or is queued behind something that may take long."""
+
+    async def cancel(self, prompt: Prompt) -> None:
+        """For one of which nothing has been sent."""
 
     async def answer(self, request: AnswerRequest) -> str: ...
 

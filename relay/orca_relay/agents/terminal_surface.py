@@ -12,8 +12,6 @@ from orca_relay.agents.courier import Courier
 from orca_relay.status.row import Prompt
 from orca_relay.status.sight import Composer
 
-# A caller waits this long for a receipt. The delivery then goes on without it.
-_RECEIPT_SECONDS = 30.0
 # For a turn to end after its interrupt, on a busy machine.
 _INTERRUPT_SECONDS = 15.0
 _CTRL_C = b"\x03"
@@ -26,37 +24,18 @@ class TerminalSurface:
         self._row = console.row
         self._keys = asyncio.Lock()
 
-    async def prompt(self, text: str) -> str:
-        console, row = self.console, self._row
-        console.check_there()
-        prompt = await self.courier.queue(text)
+    async def queue(self, text: str, prompt_id: str = "") -> Prompt:
+        self.console.check_there()
+        prompt = await self.courier.queue(text, prompt_id=prompt_id)
         self.courier.start()
+        return prompt
 
-        def has_receipt() -> bool:
-            ahead = next(iter(row.open_prompts), prompt)
-            return (
-                prompt.closed
-                or bool(ahead.reason)
-                or (ahead is not prompt and row.state == wire.STATE_WORKING)
-            )
-
-        await self.courier.changes.until(has_receipt, _RECEIPT_SECONDS)
-        if prompt.stage == wire.STAGE_QUEUED and not prompt.reason and row.open_prompts[0] is not prompt:
-            prompt.reason = "an earlier prompt comes first"
-            console.tracker.changed()
-        if failure := self.failure(prompt):
-            raise failure
+    async def prompt(self, text: str, prompt_id: str = "") -> str:
+        await self.courier.await_receipt(await self.queue(text, prompt_id))
         return ""
 
-    def failure(self, prompt: Prompt) -> FleetError | None:
-        name = self.console.name
-        if prompt.closed and prompt.stage in (wire.STAGE_FAILED, wire.STAGE_WRITTEN):
-            return FleetError(
-                Code.NOT_DELIVERED,
-                f"the prompt was not delivered to {name}: {prompt.reason}",
-                f"`orca-fleet screen {name}` shows what it is doing.",
-            )
-        return None
+    async def cancel(self, prompt: Prompt) -> None:
+        await self.courier.cancel(prompt)
 
     async def answer(self, request: AnswerRequest) -> str:
         self.console.check_there()

@@ -24,6 +24,7 @@ from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
 from orca_relay.agents.launcher import Launch
+from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import parcels
 from orca_relay.conversations.lease import Handle, Lease
@@ -118,9 +119,9 @@ class Arrivals:
             finally:
                 await asyncio.to_thread(shutil.rmtree, self._staging(own), ignore_errors=True)
         job = self._relay.jobs.get(own)
-        if parcel.in_turn and going_on:
-            await self._all.tell(job, _MOVED.format(job.record.cwd))
-        return self._relay.jobs.receipt(job, *receipt.notices)
+        go_on = _MOVED.format(job.record.cwd) if parcel.in_turn and going_on else ""
+        notices = await self._all.prompts.queue_owed(job, go_on)
+        return self._relay.jobs.receipt(job, *receipt.notices, *notices)
 
     async def settle(self, handoff_id: str) -> Receipt:
         staging = self._staging(handoff_id)
@@ -139,6 +140,8 @@ class Arrivals:
                 await self._leases.change(handoff_id, lambda now: replace(now, arriving=False))
             await self._take_back(handoff_id)
             await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
+            if job and not job.removed and not job.exited:
+                await self._all.prompts.queue_owed(job)
         receipt = self._relay.jobs.receipt(None)
         if self._leases[handoff_id].job:
             receipt.job.id = handoff_id
@@ -197,7 +200,7 @@ class Arrivals:
                 parcels.place, self._staging(own), login.shelf, conversation, cwd
             )
             await self._all.history.note(login, placed, counted=False)
-        receipt = await self._all.resumer.start(order)
+        receipt = await self._all.resumer.start(order, PromptStore(self._staging(own)))
         receipt.notices.extend(notices)
         return receipt
 

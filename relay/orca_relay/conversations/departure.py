@@ -26,6 +26,7 @@ from orca_proto.v1.relay_pb2 import Receipt
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN
+from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import parcels, resuming
 from orca_relay.conversations.index import Login
@@ -97,6 +98,9 @@ class Departure:
         login = await self._login(lease)
         conversation = (await self._parcel(lease)).intent.agent.resumption.conversation
         found = await asyncio.to_thread(parcels.files, login.shelf, conversation) if login else {}
+        prompts = PromptStore(self._job.folder)
+        prompts.settle(self._all.keeper.row(self._job))
+        found |= {str(path.relative_to(self._job.folder)): path for path in prompts.files()}
         for name, path in found.items():
             with path.open("rb") as file:
                 while data := await asyncio.to_thread(file.read, credit.frame):
@@ -111,6 +115,7 @@ class Departure:
                 lease.id, lambda now: rules.end_handoff(now, self._id, moved=True, stays=not login)
             )
         try:
+            PromptStore(self._job.folder).clear()
             if login and lease.conversation:
                 try:
                     await self._all.history.note(login, [lease.conversation], counted=True)
@@ -144,15 +149,15 @@ class Departure:
             return self._jobs.receipt(self._job, f"{lease.name} is as it was")
         again = ResumeRequest(request_id=request_ids.derive(self._id, "undone"), job=self._job.record.id)
         try:
-            await self._all.resumer.resume(again, or_afresh=not await self._login(lease))
+            await self._all.resumer.resume(
+                again, or_afresh=not await self._login(lease), go_on=_GO_ON if handoff.in_turn else ""
+            )
         except FleetError as error:
             hint = f"`orca-fleet resume {lease.name}` tries again"
             return self._jobs.receipt(self._job, f"{lease.name} stays here, stopped: {error.message}; {hint}")
         job = self._jobs.get(again.request_id)
         if self._leases[lease.id].how == "started":
             return self._jobs.receipt(job, f"{lease.name} has been started afresh where it was")
-        if handoff.in_turn:
-            await self._all.tell(job, _GO_ON)
         return self._jobs.receipt(job, f"{lease.name} has been resumed where it was")
 
     def _check_movable(self, lease: Lease) -> None:
@@ -167,11 +172,6 @@ class Departure:
             )
         elif job.record.task and not job.exited:
             fault, hint = f"it is an attempt at the task {job.record.task}", "Cancel the task first."
-        elif any(not prompt.entered for prompt in row.open_prompts):
-            fault, hint = (
-                "prompts are queued for it",
-                f"Wait for them, or drop them with `orca-fleet interrupt {name}`.",
-            )
         else:
             return
         raise FleetError(Code.FAILED, f"{name} cannot move: {fault}", hint)
@@ -196,6 +196,7 @@ class Departure:
             else Resumption()
         )
         resuming.with_origin(intent, resumption)
+        resumption.cut = self._all.keeper.row(self._job).cut
         parcel = Parcel(
             handoff=self._order.handoff, name=lease.name, group=record.group, with_conversation=bool(login)
         )

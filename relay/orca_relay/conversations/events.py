@@ -37,7 +37,7 @@ class Kind(StrEnum):
     # `key` names a window of the account's quota.
     QUOTA = "quota"
 
-    # Only in a journal. A prompt's `key` is its number.
+    # Only in a journal. A prompt's `key` is its number, and as it is queued `identity` is its id.
     OPENED = "opened"
     READY = "ready"
     REFUSED = "refused"

@@ -2,6 +2,7 @@
 
 Claude Code   ID.jsonl, and whatever is under ID/
 Codex         sessions/YYYY/MM/DD/rollout-TIME-ID.jsonl, for it and for those that it was forked from
+any agent     prompts/NAME, for the job's undelivered prompts
 
 Everything here blocks.
 """
@@ -14,6 +15,7 @@ from pathlib import Path
 from orca_machine import disk
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
+from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations.formats import claude, codex
 from orca_relay.conversations.shelves import Shelf, first_line
 
@@ -56,7 +58,8 @@ def place(folder: Path, shelf: Shelf, conversation: str, cwd: Path) -> list[str]
     is_codex = shelf.format is Format.CODEX
     top = shelf.home if is_codex else shelf.home / "projects" / claude.folder_name(str(cwd.resolve()))
     placed = [conversation]
-    for path in [each for each in folder.rglob("*") if each.is_file()]:
+    prompts = PromptStore(folder).folder
+    for path in [each for each in folder.rglob("*") if each.is_file() and each.parent != prompts]:
         name = str(path.relative_to(folder))
         if not (
             _ROLLOUT.fullmatch(name)

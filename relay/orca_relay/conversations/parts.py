@@ -1,21 +1,17 @@
 """What the calls about conversations are built from."""
 
-import logging
 import os
 from pathlib import Path
 
-from orca_proto.errors import FleetError
 from orca_relay.agents.launcher import Launcher
+from orca_relay.agents.prompts import Prompts
 from orca_relay.conversations.history import History
 from orca_relay.conversations.keeper import Keeper
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
-from orca_relay.jobs.job import Job
 from orca_relay.parts import Parts
 from orca_relay.status.statuses import Statuses
 from orca_relay.worktrees.records import Worktree
-
-log = logging.getLogger(__name__)
 
 
 class Conversations:
@@ -24,8 +20,9 @@ class Conversations:
         self.launcher = launcher
         self.keeper = Keeper(relay, launcher, statuses)
         self.logins = Logins(relay)
+        self.prompts = Prompts(launcher, statuses)
         self.history = History(relay, launcher, self.logins, self.keeper.leases)
-        self.resumer = Resumer(relay, self.keeper, self.logins, launcher.start)
+        self.resumer = Resumer(relay, self.keeper, self.logins, self.prompts, launcher.start)
 
     def aside(self, conversation: str) -> Path:
         """Where its files are kept once it has gone on elsewhere."""
@@ -40,10 +37,3 @@ class Conversations:
             and self.relay.jobs.find(lease.job)
             and Path(os.fsdecode(lease.folder)).is_relative_to(worktree.path)
         ]
-
-    async def tell(self, job: Job, text: str) -> None:
-        """A prompt of our own. The job's `delivery` shows a failure."""
-        try:
-            await self.launcher.surface(job).prompt(text)
-        except FleetError as error:
-            log.warning("%s was not told to go on: %s", job.record.name, error)

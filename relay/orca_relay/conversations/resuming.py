@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from orca_proto.v1.conversations_pb2 import ResumeRequest
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import registry
+from orca_relay.agents.prompt_store import PromptStore
+from orca_relay.agents.prompts import Prompts
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import reading
 from orca_relay.conversations.events import count, decoded
@@ -54,11 +57,12 @@ def with_origin(intent: Intent, resumption: Resumption) -> Resumption:
 
 
 class Resumer:
-    def __init__(self, parts: Parts, keeper: Keeper, logins: Logins, start: Start) -> None:
+    def __init__(self, parts: Parts, keeper: Keeper, logins: Logins, prompts: Prompts, start: Start) -> None:
         self._parts = parts
         self._keeper = keeper
         self._leases = keeper.leases
         self._logins = logins
+        self._prompts = prompts
         self._start = start
         self._waking = asyncio.Lock()
 
@@ -72,8 +76,11 @@ class Resumer:
             successor = self._parts.jobs.find(job.record.successor)
         return await self.wake(successor) if successor else job
 
-    async def resume(self, request: ResumeRequest, *, or_afresh: bool = False) -> Receipt:
-        """With `or_afresh`, an agent that has no way back into its conversation starts a new one."""
+    async def resume(self, request: ResumeRequest, *, or_afresh: bool = False, go_on: str = "") -> Receipt:
+        """With `or_afresh`, an agent that has no way back into its conversation starts a new one.
+
+        One that is back in it is told `go_on`, ahead of the prompts that were queued.
+        """
         lease = await self._keeper.note((await self._lease(request)).id)
         rules.check_here(lease)
         old = self._parts.jobs.find(lease.job)
@@ -101,13 +108,26 @@ class Resumer:
                     lease.id, lambda now: rules.reserve(now, lease.fence, own, how, lends_name=lends_name)
                 )
             wanted.lease = own if request.fork else lease.id
-            return await self.start(order)
+            left = PromptStore(old.folder) if old and not request.fork else None
+            if old and left:
+                left.settle(self._keeper.row(old))
+                wanted.cut = self._keeper.row(old).cut
+            receipt = await self.start(order, left)
+        job = self._parts.jobs.get(own)
+        notices = await self._prompts.queue_owed(job, go_on if wanted.conversation else "")
+        return self._parts.jobs.receipt(job, *receipt.notices, *notices)
 
-    async def start(self, order: StartJobRequest) -> Receipt:
-        """For a job whose lease is reserved. It has started only if it is not in another conversation."""
+    async def start(self, order: StartJobRequest, left: PromptStore | None) -> Receipt:
+        """For a job whose lease is reserved. It has started only if it is not in another conversation.
+
+        It then has the prompts that were `left`, and none of them is queued yet.
+        """
         jobs, lease_id = self._parts.jobs, order.intent.agent.resumption.lease
+        folder = self._parts.paths.jobs / order.job
         try:
             with self._keeper.expecting(order.job):
+                if left:  # before the start, so that no crash leaves a running job without them
+                    await asyncio.to_thread(PromptStore(folder).copy_from, left)
                 await self._inherit(order.intent.agent)
                 receipt = await self._start(order)
                 job, lease = jobs.get(order.job), await self._keeper.note(lease_id)
@@ -118,8 +138,14 @@ class Resumer:
                     raise FleetError(
                         Code.LAUNCH_FAILED, f"{order.name} was not resumed: {why}", "Nothing was lost."
                     )
+        except Exception:
+            if not jobs.find(order.job):
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
         finally:
             await self._keeper.note(lease_id)
+        if left:
+            left.clear()
         return jobs.receipt(job, *receipt.notices)
 
     async def _inherit(self, wanted: AgentIntent) -> None:

@@ -9,6 +9,7 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.status.reports import Subagent
 
 HISTORY = 20
+EXITED_FIRST = "the agent exited first"
 
 
 class Ask(msgspec.Struct, kw_only=True):
@@ -31,6 +32,9 @@ class Ask(msgspec.Struct, kw_only=True):
 
 class Prompt(msgspec.Struct, kw_only=True):
     generation: int
+    # What its text is stored under, and the start of that text.
+    id: str = ""
+    text: str = ""
     stage: int = wire.STAGE_QUEUED
     reason: str = ""
     draft: bool = False
@@ -39,6 +43,18 @@ class Prompt(msgspec.Struct, kw_only=True):
     entered: bool = False
     # We have done all that we will for it.
     closed: bool = False
+    # The agent exited before it was sent, so a resume delivers it.
+    owed: bool = False
+
+    def __post_init__(self) -> None:
+        self.id = self.id or str(self.generation)
+
+    @property
+    def arrived(self) -> bool:
+        """Of a closed one. With an agent that reports no turns, `submitted` is as far as any comes."""
+        if self.stage == wire.STAGE_SUBMITTED:
+            return not self.reason
+        return self.stage in (wire.STAGE_STARTED, wire.STAGE_DRAFTED)
 
 
 class Change(msgspec.Struct, array_like=True):
@@ -74,6 +90,8 @@ class Row(msgspec.Struct, kw_only=True):
     expected: str = ""
     # It was started with earlier turns, of that conversation or of one to branch from.
     resumed: bool = False
+    # An agent exited with the conversation's last turn unfinished, and no turn has begun since.
+    cut: bool = False
     # Its last turn ran into a usage limit, which ends then if it said so.
     limited: bool = False
     resets_at: float = 0.0
@@ -131,7 +149,7 @@ def view(row: Row) -> wire.Status:
     status = wire.Status(
         **_on_wire(row, "prompt", "model", "tool", "last_message", "background"),
         conversation=row.conversation or row.expected,
-        interrupted=row.interrupted,
+        interrupted=row.interrupted or (row.cut and row.state == wire.STATE_DONE),
         unconfirmed=row.unconfirmed,
         overtaken=row.overtaken or (row.state == wire.STATE_DONE and row.owes_turn),
         subagents=[wire.Subagent(**_on_wire(each)) for each in row.subagents],
@@ -146,5 +164,7 @@ def view(row: Row) -> wire.Status:
     for ask in row.asks[:1]:
         status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
     for prompt in row.prompts[-1:]:
-        status.delivery.CopyFrom(wire.Delivery(**_on_wire(prompt, "generation", "stage", "reason")))
+        status.delivery.CopyFrom(
+            wire.Delivery(**_on_wire(prompt, "generation", "id", "text", "stage", "reason"))
+        )
     return status

@@ -12,7 +12,7 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
 from orca_relay.status import limits
 from orca_relay.status.reports import MOST_ITEMS, Kind, Report, line
-from orca_relay.status.row import HISTORY, Ask, Change, Row
+from orca_relay.status.row import EXITED_FIRST, HISTORY, Ask, Change, Row
 
 _SETTLED_KEPT = 8
 _ASKING = {"permission": "it asks for a permission", "question": "it asks", "dialog": "it shows a dialog"}
@@ -170,7 +170,7 @@ def start_turn(row: Row, report: Report) -> None:
     row.turn = Change(
         STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
     )
-    row.interrupted = row.overtaken = False
+    row.interrupted = row.overtaken = row.cut = False
     row.last_message = row.tool = row.may_end = row.shown = ""
     row.likely_ask = row.unshown = None
     row.settled.clear()
@@ -205,7 +205,7 @@ def end_turn(row: Row, report: Report) -> None:
     if report.subagents is not None:
         row.subagents = list(report.subagents)
     if report.source == wire.SOURCE_OSC_9999:  # which need not have said `working` first
-        row.overtaken = False
+        row.overtaken = row.cut = False
         _credit_prompts(row)
     row.turn = Change(state, report.at, report.source, reason)
     row.limited, row.resets_at = limits.read(report.text * (state == STATE_BLOCKED), report.at)
@@ -219,7 +219,12 @@ def agent_gone(row: Row, at: float) -> None:
     for prompt in row.open_prompts:
         prompt.closed = True
         if prompt.stage in (wire.STAGE_QUEUED, wire.STAGE_WRITTEN):
-            prompt.stage, prompt.reason = wire.STAGE_FAILED, "the agent exited first"
+            prompt.stage, prompt.reason = wire.STAGE_FAILED, EXITED_FIRST
+            prompt.owed = not prompt.entered and not prompt.draft
+        elif prompt.stage == wire.STAGE_SUBMITTED:
+            prompt.reason = "the agent exited before it reported a turn"
+        row.cut |= prompt.entered
+    row.cut |= row.interrupted or row.turn.state in (STATE_WORKING, STATE_BLOCKED)
     if row.turn.state == STATE_WORKING or row.overtaken or row.guest:
         row.turn = Change(STATE_NONE, at, wire.SOURCE_EXIT, "the agent exited")
     row.gone, row.unconfirmed, row.overtaken = True, False, False
@@ -229,6 +234,8 @@ def agent_gone(row: Row, at: float) -> None:
 
 def settle(row: Row, at: float) -> None:
     """Brings the state into line with the turn and what is asked."""
+    if row.cut and not row.gone and row.turn.state == STATE_DONE:
+        row.turn.reason = "it was resumed after a turn that was cut short"
     now = Change(row.turn.state, at, row.turn.source, row.turn.reason)
     for ask in row.asks[:1]:
         reason = f"{_ASKING[ask.kind]}: {line(ask.text)}".removesuffix(": ")

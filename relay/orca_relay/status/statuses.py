@@ -19,7 +19,7 @@ from orca_relay.store import Store
 
 log = logging.getLogger(__name__)
 
-# After an agent's exit. Only its conversation's id is kept for longer, as long as the job is.
+# After an agent's exit. Only what a resume needs is kept for longer, as long as the job is.
 KEPT_SECONDS = 7 * 86400
 
 
@@ -61,7 +61,13 @@ class Statuses:
         for tracker in [each for each in self._trackers.values() if not each.job.removed]:
             row, exited_at = tracker.row, tracker.job.record.exited_at
             if row.gone and row.history and not row.structured and 0 < exited_at < time.time() - KEPT_SECONDS:
-                tracker.row = Row(agent=row.agent, conversation=row.conversation, gone=True)
+                tracker.row = Row(
+                    agent=row.agent,
+                    conversation=row.conversation,
+                    prompts=row.prompts,
+                    cut=row.cut,
+                    gone=True,
+                )
                 tracker.changed()
         await self._store.write(("DELETE FROM statuses WHERE job NOT IN (SELECT id FROM jobs)", []))
 

@@ -17,13 +17,13 @@ from orca_machine.service import Tasks
 from orca_proto import request_ids
 from orca_proto.agent import Protocol
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents import answering
-from orca_relay.agents.courier import MOST_QUEUED
+from orca_relay.agents import answering, prompt_store
+from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations.events import Event, Kind, damage, decoded, notice
 from orca_relay.holder import protocol
 from orca_relay.status.reports import line
+from orca_relay.status.row import Prompt
 from orca_relay.status.tracker import Tracker
 from orca_relay.structured import acp, app_server, dialect, remarks, state, stream_json
 from orca_relay.structured.chat import Chat
@@ -50,6 +50,8 @@ _RETRY_SECONDS = 0.5
 _PIECE = 1 << 20
 # Nothing announces a line of standard error, so it is looked for this often.
 _REMARK_SECONDS = 2.0
+# The events that can close a prompt.
+_CLOSING = frozenset({Kind.DROPPED, Kind.TURN, Kind.TURN_END, Kind.EXITED})
 
 
 class Session:
@@ -60,6 +62,7 @@ class Session:
         self._tracker = tracker
         self._tasks = tasks
         self._journal = Journal(self.job.folder)
+        self._store = PromptStore(self.job.folder)
         self._output = self.job.terminal.output
         self._unread = bytearray()
         self._scanned = 0
@@ -73,9 +76,9 @@ class Session:
         self.state.row.token_hash = token_hash
         opening = self.state.opening
         opened = Event(Kind.OPENED, key=opening.resume, data=msgspec.json.encode(opening).decode())
-        self._record(
-            [opened, *self._dialect.begin(self.state), *[Event(Kind.QUEUED, prompt, key="1")] * bool(prompt)]
-        )
+        self._record([opened, *self._dialect.begin(self.state)])
+        if prompt:
+            await self._enqueue(prompt, prompt_store.new_id())
         await asyncio.to_thread(self._journal.sync)
         self._follow()
 
@@ -88,27 +91,47 @@ class Session:
                 self._apply(step)
         self._scanned = self.state.offset
         with contextlib.suppress(OSError):
+            self._store_queue()
             while self._scanned < self._output.end and not self.state.row.gone:
                 self._read()
         self._follow()
         if self.job.exited:
             self._end()
 
-    async def prompt(self, text: str) -> str:
+    async def queue(self, text: str, prompt_id: str = "") -> Prompt:
         self._check_there()
-        name, row = self.job.record.name, self.state.row
-        if len(self.state.queue) >= MOST_QUEUED:
-            hint = f"`orca-fleet interrupt {name}` drops them."
-            raise FleetError(Code.INPUT_FULL, f"{MOST_QUEUED} prompts are queued for {name} already", hint)
-        self._record([Event(Kind.QUEUED, text, key=str(self.state.prompts + 1))])
-        prompt = row.prompts[-1]
+        for queued in self.state.row.open_prompts:
+            if queued.id == prompt_id:
+                return queued
+        prompt_store.check_room(self.state.row, self.job.record.name)
+        return await self._enqueue(text, prompt_id or prompt_store.new_id())
+
+    async def prompt(self, text: str, prompt_id: str = "") -> str:
+        name, prompt = self.job.record.name, await self.queue(text, prompt_id)
         await self._settle(lambda: prompt.closed or (self.state.ready and bool(prompt.reason)))
-        if prompt.stage == wire.STAGE_FAILED:
-            hint = f"`orca-fleet logs {name}` shows what it did."
+        if failure := prompt_store.failure(prompt, name):
+            raise failure
+        if prompt.entered and not prompt.closed:
             raise FleetError(
-                Code.NOT_DELIVERED, f"the prompt was not delivered to {name}: {prompt.reason}", hint
+                Code.UNCONFIRMED,
+                f"{name} was sent the prompt, and reported no turn within {_RECEIPT_SECONDS:g} s",
+                f"It may yet begin: `orca-fleet prompts {name}` lists the prompt until then.",
             )
         return ""
+
+    async def cancel(self, prompt: Prompt) -> None:
+        key = str(prompt.generation)
+        self._record([Event(Kind.DROPPED, "it was cancelled", key=key, data=state.CANCELLED)])
+        await asyncio.to_thread(self._journal.sync)
+
+    async def _enqueue(self, text: str, prompt_id: str) -> Prompt:
+        self._store.settle(self.state.row)
+        path = self._store.put(prompt_id, text)
+        self._record([Event(Kind.QUEUED, text, key=str(self.state.prompts + 1), identity=prompt_id)])
+        prompt = self.state.row.prompts[-1]
+        await asyncio.to_thread(self._store.sync, path)
+        await asyncio.to_thread(self._journal.sync)
+        return prompt
 
     async def answer(self, request: AnswerRequest) -> str:
         self._check_there()
@@ -143,6 +166,12 @@ class Session:
             notes.append(f"{name} has not yet shown that its turn has ended")
         return "; ".join(notes)
 
+    def _store_queue(self) -> None:
+        """Version 0.1 had the text of a queued prompt only in the journal."""
+        for prompt in self.state.row.open_prompts:
+            if (text := self.state.queue.get(str(prompt.generation))) and not self._store.has(prompt.id):
+                self._store.put(prompt.id, text)
+
     def _check_there(self) -> None:
         name = self.job.record.name
         if self.state.row.gone:
@@ -169,6 +198,8 @@ class Session:
         if events:
             self._journal.append(step := Step(offset or self.state.offset, events))
             self._apply(step)
+        if any(event.kind in _CLOSING for event in events):
+            self._store.settle(self.state.row)
         if publish:
             self._publish()
 
@@ -227,7 +258,7 @@ class Session:
         job, now = self.job, self.state
 
         def can_prompt() -> bool:
-            return now.ready and bool(now.queue) and not now.busy
+            return now.ready and bool(now.queue) and not now.busy and not job.stop_asked.is_set()
 
         await job.changes.until(lambda: not job.starting)
         while not now.row.gone and not job.removed:

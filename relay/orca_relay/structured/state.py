@@ -14,6 +14,8 @@ from orca_relay.status.reports import MESSAGE_LIMIT, MOST_ITEMS, QUESTION_LIMIT,
 from orca_relay.status.row import Ask, Prompt, Row
 
 _SOURCE = wire.SOURCE_PROTOCOL
+# The `data` of the event that drops a prompt at a person's wish.
+CANCELLED = "cancelled"
 
 
 class Opening(msgspec.Struct):
@@ -25,6 +27,8 @@ class Opening(msgspec.Struct):
     yolo: bool = False
     # A folder outside its own that it has to be able to write to.
     writable: str = ""
+    # As in a Row.
+    cut: bool = False
 
 
 @dataclass
@@ -62,7 +66,7 @@ class State:
     @classmethod
     def opened(cls, opening: Opening) -> "State":
         expected = "" if opening.fork else opening.resume
-        return cls(opening, Row(agent=opening.agent, structured=True, expected=expected))
+        return cls(opening, Row(agent=opening.agent, structured=True, expected=expected, cut=opening.cut))
 
 
 def send(message: Json) -> Event:
@@ -137,7 +141,8 @@ def _show(state: State, event: Event) -> None:
         case Kind.SESSION:
             row.conversation, row.model = state.conversation, line(event.model, 120) or row.model
         case Kind.QUEUED:
-            row.prompts, row.overtaken = [*row.open_prompts, Prompt(generation=int(event.key))], True
+            queued = Prompt(generation=int(event.key), id=event.identity, text=line(event.text))
+            row.prompts, row.overtaken = [*row.open_prompts, queued], not row.asks
         case Kind.SUBMITTED | Kind.DROPPED:
             _deliver(row, event)
         case Kind.TURN:
@@ -175,8 +180,9 @@ def _deliver(row: Row, event: Event) -> None:
         if event.kind is Kind.SUBMITTED:
             prompt.stage, prompt.entered, row.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
         else:
-            prompt.stage, prompt.closed, prompt.reason = wire.STAGE_FAILED, True, event.text
-    row.overtaken = row.owes_turn
+            prompt.stage = wire.STAGE_CANCELLED if event.data == CANCELLED else wire.STAGE_FAILED
+            prompt.closed, prompt.reason = True, event.text
+    row.overtaken = row.owes_turn and not row.asks
 
 
 def _end_turn(state: State, event: Event) -> None:

@@ -81,7 +81,7 @@ class Actions:
             )
 
         async def send(text: str, request_id: str) -> str:
-            return rows.receipt(await self._fleet.prompt(job.id, text, request_id=request_id))
+            return rows.receipt((await self._fleet.prompt_or_keep(job.id, text, request_id))[0])
 
         return await self._compose(job.id, f"Prompt {job.name} on {job.host}", job.detail, send)
 

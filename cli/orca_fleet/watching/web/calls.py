@@ -138,7 +138,7 @@ class Calls:
                     call.job, allow=call.allow, text=call.text, question=call.question, request_id=request_id
                 )
             case methods.Prompt():
-                return rows.receipt(await fleet.prompt(call.job, call.text, request_id=request_id))
+                return rows.receipt((await fleet.prompt_or_keep(call.job, call.text, request_id))[0])
             case methods.Interrupt():
                 await fleet.interrupt(call.job, request_id=request_id)
             case methods.Approve():
