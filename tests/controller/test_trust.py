@@ -125,7 +125,10 @@ def test_a_target_can_name_its_user_and_port_and_a_jump_host_is_used(lab):
     eventually(lambda: "proxy" in (lab.json("hosts", "show", "big")["reason"] or ""))
 
 
-def test_a_revoked_login_stops_the_dialling_until_a_person_acts(lab, big):
+def test_a_revoked_login_stops_the_dialling_until_a_person_acts_or_the_agent_has_a_new_key(lab):
+    agent = lab.ssh_agent("agent")
+    big = lab.sshd()
+    lab.add("big", env=agent)
     job = lab.run("work", "sleep 1000")
     big.authorized_keys.write_text("")
     big.restart()
@@ -141,6 +144,13 @@ def test_a_revoked_login_stops_the_dialling_until_a_person_acts(lab, big):
     big.authorized_keys.write_text(lab.public_key)
     lab.cli("hosts", "login", "big")
     assert (lab.job("work")["verdict"], lab.job("work")["pid"]) == ("live", job["pid"])
+
+    kept = shutil.copy(lab.key, lab.laptop / "kept")
+    subprocess.run(["ssh-keygen", "-qp", "-N", "a secret", "-f", lab.key], check=True)
+    big.restart()
+    lab.contact("big", "refused")
+    subprocess.run(["ssh-add", "-q", kept], env=lab.env | agent, check=True)
+    lab.becomes("work", "live")
 
 
 def test_another_relay_at_the_same_address_says_nothing_about_our_jobs(lab, big):

@@ -3,8 +3,11 @@
 import asyncio
 import base64
 import contextlib
+import errno
 import os
+import shutil
 import subprocess
+import types
 
 import pytest
 
@@ -76,6 +79,64 @@ def test_a_passphrase_is_asked_for_only_of_a_key_that_the_host_would_take(lab, d
 
     assert "ssh-add" in alone.value.hint
     assert dial.asked == [(f"Enter passphrase for key '{lab.key}': ", False)] * 2
+
+
+def test_a_passphrase_is_typed_once_where_the_config_adds_keys_to_the_agent(lab, dial):
+    agent = lab.ssh_agent("agent")["SSH_AUTH_SOCK"]
+    lab.sshd(config=["AddKeysToAgent yes"])
+    lock(lab.key)
+
+    first = dial(answers=["a secret"], agent=agent)
+
+    assert len(dial.asked) == 1 and "AddKeysToAgent" in first.notes[0]
+    assert dial(agent=agent).transport == "asyncssh"
+
+
+def test_a_passphrase_in_the_keychain_is_never_asked_for_and_a_locked_keychain_is_tried_again(lab, dial):
+    # Apple's ssh takes UseKeychain, and leaves it out of what -G prints.
+    (keychain := lab.laptop / "keychain").write_text("#!/bin/sh\necho a secret\n")
+    (apples := lab.laptop / "ssh").write_text(
+        f"#!/bin/sh\n[ -x {keychain} ] && export SSH_ASKPASS={keychain}\n"
+        f'exec {shutil.which("ssh")} -oIgnoreUnknown=UseKeychain "$@"\n'
+    )
+    apples.chmod(0o755)
+    big = lab.sshd(config=["UseKeychain yes"], options=["LogLevel VERBOSE"])
+    lock(lab.key)
+
+    async def refused():
+        dialer, login = Dialer(lab.home, controller_paths(lab.home).runtime, "test"), Login()
+        settings = HostSettings(target="big", ssh_config=str(lab.ssh_config))
+        with pytest.raises(FleetError, match="needs authentication"):
+            await dialer.dial("big", settings, login)
+        soon = await dialer.may_try_again(settings, login, is_needed=True)
+        login.began -= 60
+        return soon, *[await dialer.may_try_again(settings, login, is_needed=each) for each in (False, True)]
+
+    assert asyncio.run(refused()) == (False, False, True)
+    keychain.chmod(0o755)
+    assert "Keychain" in dial(answers=[]).notes[0] and not dial.asked and not offered(big)
+
+
+def test_where_macos_keeps_us_from_the_local_network_its_own_ssh_carries_the_link(lab, dial, monkeypatch):
+    async def denied(*_):
+        raise OSError(errno.EHOSTUNREACH, "No route to host")
+
+    big = lab.sshd()
+    monkeypatch.setattr("orca_controller.links.dialing._greeted", denied)
+    with pytest.raises(FleetError, match="No route to host"):
+        dial()
+    assert big.link.dials == 0
+    monkeypatch.setattr("orca_controller.links.dialing.sys", types.SimpleNamespace(platform="darwin"))
+    (homebrews := lab.laptop / "ssh").write_text(
+        f'#!/bin/sh\n[ "$1" = -G ] && exec {shutil.which("ssh")} "$@"\n'
+    )
+    homebrews.chmod(0o755)
+
+    assert "local network" in dial().notes[0]
+    big.link.cut()
+    with pytest.raises(FleetError, match="No route to host") as off:
+        dial()
+    assert "Local Network" in off.value.hint
 
 
 def test_a_locked_key_in_the_old_format_with_no_public_half_works(lab, dial):

@@ -5,17 +5,18 @@ import contextlib
 import importlib
 import os
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from orca_controller.links import command, ssh_config, wsl
+from orca_controller.links import command, ssh_agent, ssh_config, wsl
 from orca_controller.links.base import HostLink
-from orca_controller.links.dialing import Ungreeted
+from orca_controller.links.dialing import NoLocalNetwork, Ungreeted
 from orca_controller.links.local import LocalLink
-from orca_controller.links.login import Login
+from orca_controller.links.login import LeftToSsh, Login
 from orca_controller.links.openssh import OpenSsh
 from orca_controller.links.ssh_config import SshConfig
 from orca_deploy import relay
-from orca_machine import programs
+from orca_machine import clock, programs
 from orca_machine.paths import controller_paths
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
@@ -24,6 +25,10 @@ from orca_proto.v1.hosts_pb2 import HostSettings
 TRANSPORTS = ("asyncssh", "openssh")
 # A default sshd starts dropping connections at ten that have not yet authenticated.
 _HANDSHAKES = 8
+# The Keychain may have been locked. Tries are this far apart, as sshd counts logins that are broken off.
+_KEYCHAIN_SECONDS = 30.0
+# An ssh from anywhere else, such as Homebrew, is kept from the local network as we are.
+_APPLES_PROGRAMS = "/usr/bin"
 
 
 async def _has_kerberos_ticket() -> bool:
@@ -71,11 +76,14 @@ class Dialer:
         because = "" if settings.transport else config.beyond_asyncssh or settings.openssh_because
         if not settings.transport and not because and config.gssapi and await _has_kerberos_ticket():
             because = "your ssh config asks for GSSAPI, and you hold a Kerberos ticket"
+        login.agent = await ssh_agent.read(self.ssh_agent, config.agent)
         async with self._gates[config.address]:
             if because or settings.transport == "openssh":
                 link: HostLink = await self._openssh.connect(config, login)
+            elif settings.transport:
+                link = await self._by_asyncssh(config, login, may_leave_to_ssh=False)
             else:
-                link = await self._by_asyncssh(config, login)
+                link, because = await self._by_either(config, login)
         link.notes = [
             *[f"the openssh transport is used, as {because}"] * bool(because),
             *["the RemoteCommand and RequestTTY of your ssh config are not used"] * config.has_remote_command,
@@ -97,9 +105,40 @@ class Dialer:
                 got_further = error.code != Code.AUTH_FAILED and theirs.code != Code.UNREACHABLE
                 raise theirs if got_further else error from None
 
-    async def _by_asyncssh(self, config: SshConfig, login: Login) -> HostLink:
+    async def may_try_again(self, settings: HostSettings, failed: Login, *, is_needed: bool) -> bool:
+        """Whether a login that was refused might now work with nobody there. The host is not asked."""
+        if await self._has_new_key(settings, failed):
+            return True
+        is_due = is_needed and failed.key_stayed_locked and clock.now() - failed.began > _KEYCHAIN_SECONDS
+        return is_due and await ssh_config.has_keychain()
+
+    async def _has_new_key(self, settings: HostSettings, failed: Login) -> bool:
+        before = failed.agent
+        if before is None:
+            return False
+        variable, path = self.ssh_agent, before.path
+        if variable != before.variable:
+            path = (await ssh_config.resolve(settings, variable)).agent
+            failed.agent = replace(before, variable=variable, path=path)
+        return bool((await ssh_agent.read(variable, path)).keys - before.keys)
+
+    async def _by_either(self, config: SshConfig, login: Login) -> tuple[HostLink, str]:
+        """Also returns why it is by ssh, if it is. That holds for this link alone."""
+        try:
+            return await self._by_asyncssh(config, login, may_leave_to_ssh=True), ""
+        except LeftToSsh as error:
+            return await self._openssh.connect(config, login), error.because
+        except NoLocalNetwork as ours:
+            path = os.pathsep.join([_APPLES_PROGRAMS, *os.get_exec_path(config.env)])
+            try:
+                link = await self._openssh.connect(replace(config, env=config.env | {"PATH": path}), login)
+            except FleetError as theirs:
+                raise ours if theirs.code == Code.UNREACHABLE else theirs from None
+            return link, "macOS keeps the controller from the local network"
+
+    async def _by_asyncssh(self, config: SshConfig, login: Login, *, may_leave_to_ssh: bool) -> HostLink:
         # A third of a second to import: not on the loop, and not at all while there is only `local`.
         await asyncio.to_thread(importlib.import_module, "orca_controller.links.ssh")
         from orca_controller.links import ssh
 
-        return await ssh.connect(config, login, self._openssh)
+        return await ssh.connect(config, login, self._openssh, may_leave_to_ssh=may_leave_to_ssh)

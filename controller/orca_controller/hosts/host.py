@@ -1,7 +1,7 @@
 """One host, and the one loop that keeps in touch with it.
 
 connecting -> connected -> unreachable -> connected ...   by itself, for ever
-any of them -> refused                                     until a person acts
+any of them -> refused                                     until a person acts, or their agent has a new key
 """
 
 import logging
@@ -110,8 +110,16 @@ class Host:
         state = "refused us" if self.contact == CONTACT_REFUSED else "is unreachable"
         return Hearing(silence=f"{self.name} {state}: {self.trouble.message}")
 
+    @property
+    def _awaits_a_key(self) -> bool:
+        return bool(self.trouble and self.trouble.code == Code.AUTH_FAILED)
+
+    @property
+    def _has_given_up(self) -> bool:
+        return self.contact == CONTACT_REFUSED and not self._awaits_a_key
+
     def dial_now(self) -> None:
-        if self.contact == CONTACT_UNREACHABLE:
+        if self.contact == CONTACT_UNREACHABLE or self._awaits_a_key:
             self._dial_wanted = True
             self.changes.announce()
 
@@ -121,7 +129,7 @@ class Host:
         self._dial_wanted = True
         self.changes.announce()
         await self.changes.until(
-            lambda: self.session or self.contact == CONTACT_REFUSED or self._dials_ended > begun, seconds
+            lambda: self.session or self._has_given_up or self._dials_ended > begun, seconds
         )
 
     async def reach(self, seconds: float = REACH_SECONDS) -> Session:
@@ -141,17 +149,23 @@ class Host:
         )
 
     async def keep(self, link: HostLink | None = None) -> None:
-        """Runs until it is cancelled or the host refuses us. `link` is one that is open already."""
+        """Runs until it is cancelled or only a person can help. `link` is one that is open already."""
         self.contact, self.trouble = CONTACT_CONNECTING, None
         failures, down_since = 0, clock.now()
+        last = Login()
         try:
             while True:
                 began = clock.now()
                 self._dials_begun += 1
                 login, self._dial_wanted, self._needed = Login(wake=self._needed), False, False
                 try:
-                    link = link or await self._dialer.dial(self.name, self.config.settings, login)
-                    await self._converse(link)
+                    settings = self.config.settings
+                    if not self._awaits_a_key or await self._dialer.may_try_again(
+                        settings, last, is_needed=login.wake
+                    ):
+                        last = login
+                        link = link or await self._dialer.dial(self.name, settings, login)
+                        await self._converse(link)
                 except Exception as cause:
                     self._lost(error := rpc.explain(cause))
                     # A relay that restarts must not cost a person another login.
@@ -161,7 +175,7 @@ class Host:
                 finally:
                     self._dials_ended = self._dials_begun
                     self.changes.announce()
-                if self.contact == CONTACT_REFUSED:
+                if self._has_given_up:
                     return
                 if self._probe_sent_at and self._probe_sent_at - began > _SOUND_SECONDS:
                     failures, down_since = 0, clock.now()

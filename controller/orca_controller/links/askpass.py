@@ -40,9 +40,9 @@ async def _reply(login: Login, kind: str, question: str) -> str | None:
     about_key = NEW_KEY_QUESTION in question
     if about_key and login.any_new_key:
         return "yes"
-    answer = await login.answer(question, echo=about_key or kind == "confirm" or "(yes/no" in question)
-    # With no passphrase, ssh goes on to its next key.
-    return "" if answer is None and question.startswith("Enter passphrase") else answer
+    if question.startswith("Enter passphrase"):
+        return await login.passphrase(question) or ""  # with none, ssh goes on to its next key
+    return await login.answer(question, echo=about_key or kind == "confirm" or "(yes/no" in question)
 
 
 @contextlib.asynccontextmanager

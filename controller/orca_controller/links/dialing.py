@@ -1,8 +1,10 @@
 """Getting a TCP connection on which an SSH server has spoken."""
 
 import asyncio
+import errno
 import os
 import socket
+import sys
 
 from orca_proto.errors import Code, FleetError
 
@@ -16,6 +18,21 @@ _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 class Ungreeted(FleetError):
     """Something listens and says nothing. A port that SSH shares with HTTPS may wait for the client."""
+
+
+class NoLocalNetwork(FleetError):
+    """From version 15 on, macOS may keep a detached process from the local network, but not its own ssh.
+
+    That looks just like a host that is off.
+    """
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            Code.UNREACHABLE,
+            reason,
+            "Check the address and the network, and that your terminal is allowed under "
+            "System Settings > Privacy & Security > Local Network.",
+        )
 
 
 async def _greeted(family: int, address: tuple[object, ...], connected: asyncio.Event) -> socket.socket:
@@ -42,6 +59,7 @@ async def _greeted(family: int, address: tuple[object, ...], connected: asyncio.
 async def dial(host: str, port: int, family: str) -> socket.socket:
     attempts: set[asyncio.Task[socket.socket]] = set()
     connected = asyncio.Event()
+    may_be_denied = False
     try:
         async with asyncio.timeout(DIAL_SECONDS):
             found = await asyncio.get_running_loop().getaddrinfo(
@@ -58,11 +76,13 @@ async def dial(host: str, port: int, family: str) -> socket.socket:
                 )
                 for attempt in sorted(done, key=lambda each: each.exception() is not None):
                     attempts.remove(attempt)
+                    may_be_denied |= getattr(attempt.exception(), "errno", 0) == errno.EHOSTUNREACH
                     addresses = [each for each in addresses if each != tried[attempt]]
                     if not attempt.exception() or not addresses:
                         return attempt.result()
     except socket.gaierror as error:
         reason = f"the name {host} cannot be looked up: {error.strerror}"
+        may_be_denied = host.removesuffix(".").lower().endswith(".local")  # Bonjour is on the local network
     except TimeoutError:
         reason = f"{host}:{port} did not answer within {DIAL_SECONDS:g} s"
         if connected.is_set():
@@ -73,4 +93,6 @@ async def dial(host: str, port: int, family: str) -> socket.socket:
         for attempt in attempts:
             if not attempt.cancel() and not attempt.exception():
                 attempt.result().close()
+    if may_be_denied and sys.platform == "darwin":
+        raise NoLocalNetwork(reason)
     raise FleetError(Code.UNREACHABLE, reason, "Check the address and the network.")

@@ -10,8 +10,9 @@ from typing import Any
 import asyncssh
 
 from orca_controller.links.host_keys import HostKeys
-from orca_controller.links.login import Login
-from orca_controller.links.ssh_config import SshConfig
+from orca_controller.links.login import LeftToSsh, Login
+from orca_controller.links.ssh_config import SshConfig, has_keychain
+from orca_proto.errors import Code, FleetError
 
 
 class _LockedKey(asyncssh.SSHKeyPair):
@@ -60,8 +61,9 @@ def _with_certificates(
 class Client(HostKeys):
     """The decisions for one connection. Making one reads files."""
 
-    def __init__(self, config: SshConfig, login: Login) -> None:
+    def __init__(self, config: SshConfig, login: Login, may_leave_to_ssh: bool) -> None:
         super().__init__(config, login)
+        self._may_leave_to_ssh = may_leave_to_ssh
         # What became of each file, and what else was offered.
         self.tried: list[str] = []
         self._keys = _Keys()
@@ -110,13 +112,24 @@ class Client(HostKeys):
         }
 
     async def unlock(self, path: Path) -> asyncssh.SSHKey | None:
+        if self._may_leave_to_ssh and (because := await self._why_ssh_should_unlock(path)):
+            self.refusal = LeftToSsh(FleetError(Code.AUTH_FAILED, f"{path} has a passphrase"), because)
+            self._given_up = True
+            return None
         for _ in range(self._config.password_prompts):
-            passphrase = await self._login.answer(f"Enter passphrase for key '{path}': ")
+            passphrase = await self._login.passphrase(f"Enter passphrase for key '{path}': ")
             if not passphrase:
                 break
             with contextlib.suppress(OSError, ValueError):
                 return await asyncio.to_thread(asyncssh.read_private_key, path, passphrase)
         return None
+
+    async def _why_ssh_should_unlock(self, path: Path) -> str:
+        if self._config.adds_keys_to_agent and self._config.agent:
+            return f"{path} has a passphrase, and your ssh config sets AddKeysToAgent"
+        if await has_keychain():
+            return f"{path} has a passphrase, and only ssh can look for it in the Keychain"
+        return ""
 
     def auth_banner_received(self, msg: str, lang: str) -> None:
         """Some hold the address at which the login is to be approved."""

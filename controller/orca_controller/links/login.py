@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
+from orca_controller.links.ssh_agent import AgentKeys
+from orca_machine import clock
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
@@ -21,6 +23,14 @@ class PersonNeeded(FleetError):
     """Nothing is wrong but that nobody was there."""
 
 
+class LeftToSsh(FleetError):
+    """OpenSSH's own client can do what asyncssh could not, for the reason `because`."""
+
+    def __init__(self, error: FleetError, because: str) -> None:
+        super().__init__(error.code, error.message, error.hint)
+        self.because = because
+
+
 @dataclass
 class Login:
     # What they have allowed for a host that is not in known_hosts.
@@ -33,6 +43,11 @@ class Login:
     questions: int = 0
     # The last question that nobody answered.
     unanswered: str = ""
+    # Nobody gave the passphrase of some key.
+    key_stayed_locked: bool = False
+    # What the agent held as the dial began.
+    agent: AgentKeys | None = None
+    began: float = field(default_factory=clock.now)
     _deadlines: list[asyncio.Timeout] = field(default_factory=list)
 
     async def answer(self, question: str, *, echo: bool = False) -> str | None:
@@ -47,6 +62,11 @@ class Login:
             self.unanswered = " ".join(question.split())
         return answer
 
+    async def passphrase(self, question: str) -> str | None:
+        answer = await self.answer(question)
+        self.key_stayed_locked |= answer is None
+        return answer
+
     @contextlib.asynccontextmanager
     async def patience(self) -> AsyncIterator[None]:
         """A time limit that stands still while a person is asked."""
@@ -58,7 +78,7 @@ class Login:
                 self._deadlines.remove(deadline)
 
     def needed(self) -> FleetError:
-        agent = ", or load the key with ssh-add" * ("passphrase" in self.unanswered)
+        agent = ", or load the key with ssh-add" if self.key_stayed_locked else ""
         return PersonNeeded(
             Code.AUTH_FAILED,
             f"the login needs authentication by a person, and asks: {self.unanswered}",

@@ -97,8 +97,8 @@ class SshLink(HostLink):
         return await self._connection.create_process("sh", encoding=None, window=_WINDOW_BYTES)
 
 
-async def connect(config: SshConfig, login: Login, openssh: OpenSsh) -> SshLink:
-    client = await asyncio.to_thread(Client, config, login)
+async def connect(config: SshConfig, login: Login, openssh: OpenSsh, *, may_leave_to_ssh: bool) -> SshLink:
+    client = await asyncio.to_thread(Client, config, login, may_leave_to_ssh)
     with contextlib.ExitStack() as carried:
         argv = ["/bin/sh", "-c", f"exec {config.proxy_command}"] if config.proxy_command else []
         if config.jump:

@@ -69,6 +69,7 @@ class SshConfig:
     methods: list[str]
     password_prompts: int
     agent: str
+    adds_keys_to_agent: bool
     forwarded_agent: str
     set_env: dict[str, str]
     # The name that known_hosts files have for it, and the port, where that is part of the name.
@@ -126,6 +127,11 @@ async def resolve(settings: HostSettings, agent: str) -> SshConfig:
         key, _, value = line.partition(" ")
         found[key].append(value)
     return _interpret(found, Destination(options, target.host), settings, env)
+
+
+async def has_keychain() -> bool:
+    """Whether ssh is Apple's. `ssh -G` does not print UseKeychain, so whether that is on cannot be told."""
+    return not (await programs.run(["ssh", "-G", "-F", os.devnull, "-oUseKeychain=yes", "--", "host"])).status
 
 
 def _config_file(settings: HostSettings) -> tuple[str, ...]:
@@ -202,6 +208,7 @@ def _interpret(
         methods=[each for each in preferred if each in _METHODS and one(_METHODS[each]) not in _OFF],
         password_prompts=0 if one("batchmode") == "yes" else int(one("numberofpasswordprompts")),
         agent=agent,
+        adds_keys_to_agent=one("addkeystoagent") not in ("", *_OFF),
         forwarded_agent=socket(one("forwardagent"), agent),
         set_env=dict(each.partition("=")[::2] for each in found["setenv"]),
         key_name=alias or host,

@@ -46,6 +46,7 @@ class Line:
         self._tasks = tasks
         self._link: HostLink | None = None
         self._refusal: FleetError | None = None
+        self._login = Login()
         self._dialling = asyncio.Lock()
         self._talk: asyncio.Task[None] | None = None
         # The last talk had connected, and is only clearing up.
@@ -114,14 +115,16 @@ class Line:
     async def _logged_in(self) -> HostLink:
         """A controller that restarts must not cost a person another login."""
         async with self._dialling:
-            if self._refusal:
+            if self._refusal and not (
+                self._refusal.code == Code.AUTH_FAILED
+                and await self._dialer.may_try_again(self.server.settings, self._login, is_needed=True)
+            ):
                 raise self._refusal
             if not (self._link and self._link.is_logged_in):
                 self._drop_link()
+                self._login, self._refusal = Login(wake=True), None
                 try:
-                    self._link = await self._dialer.dial(
-                        self.server.name, self.server.settings, Login(wake=True)
-                    )
+                    self._link = await self._dialer.dial(self.server.name, self.server.settings, self._login)
                 except FleetError as error:
                     self._refusal = error if error.code in _NEEDS_A_PERSON else None
                     raise
