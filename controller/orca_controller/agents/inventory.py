@@ -41,6 +41,8 @@ async def survey(request: AgentsRequest, hosts: Sequence[Host]) -> AgentListing:
                 entry.installed[host.name] = path
             if "" in found.signed_in:
                 entry.signed_in[host.name] = found.signed_in[""]
+            if "" in found.keychain_locked:
+                entry.keychain_locked[host.name] = True
     listing.agents.extend(entry for _, entry in sorted(entries.items()))
     return listing
 

@@ -19,6 +19,7 @@ from orca_machine.checks import failed, ok, warning
 from orca_proto import VERSION
 from orca_proto.errors import FleetError
 from orca_proto.names import printable, shown
+from orca_proto.sign_in import keychain_hint
 from orca_proto.v1.agent_calls_pb2 import AgentListing, AgentsRequest
 from orca_proto.v1.host_admin_pb2 import Check, Diagnosis, Examination
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
@@ -100,7 +101,7 @@ async def _connected(host: Host, session: Session) -> list[Check]:
         judge_version(session.welcome.version),
         *examined.checks,
         judge_clock(sent, theirs.now, back),
-        judge_agents(await inventory.survey(AgentsRequest(refresh=True), [host]), host.name),
+        judge_agents(await inventory.survey(AgentsRequest(refresh=True, sign_ins=True), [host]), host.name),
     ]
     for check in found:
         if check.name == "survival" and not check.health and (risk := await survival.risk(session)):
@@ -136,7 +137,12 @@ def judge_agents(listing: AgentListing, host: str) -> Check:
     if not installed:
         return warning("agents", "none is installed", "Install one there; `orca-fleet agents` names them.")
     words = {True: " (signed in)", False: " (signed out)", None: ""}
-    detail = ", ".join(agent.id + words[agent.signed_in.get(host)] for agent in installed)
+    said = {agent.id: words[agent.signed_in.get(host)] for agent in installed}
+    locked = [agent.id for agent in installed if host in agent.keychain_locked]
+    said |= dict.fromkeys(locked, " (cannot read its login, as the macOS Keychain is locked)")
+    detail = ", ".join(name + state for name, state in said.items())
+    if locked:
+        return warning("agents", detail, keychain_hint(locked[0], "NAME"))
     if out := [agent for agent in installed if agent.signed_in.get(host) is False]:
         return warning(
             "agents", detail, f"Sign in there: `orca-fleet shell NAME -- {shlex.join(out[0].command)}`."

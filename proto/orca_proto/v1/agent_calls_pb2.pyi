@@ -29,12 +29,15 @@ class AgentsRequest(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
+    SIGN_INS_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     """To the controller; empty for all."""
     agent: _builtins.str
     """Only this one, which has to be in the registry."""
     refresh: _builtins.bool
     """Read the login environment again first."""
+    sign_ins: _builtins.bool
+    """Find out too which are signed in, which may run them."""
     @_builtins.property
     def rows(self) -> _agents_pb2.AgentRows: ...
     def __init__(
@@ -44,10 +47,11 @@ class AgentsRequest(_message.Message):
         host: _builtins.str = ...,
         agent: _builtins.str = ...,
         refresh: _builtins.bool = ...,
+        sign_ins: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "host", b"host", "refresh", b"refresh", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "host", b"host", "refresh", b"refresh", "rows", b"rows", "sign_ins", b"sign_ins"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -97,11 +101,32 @@ class AgentEntry(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class KeychainLockedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bool
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     INSTALLED_FIELD_NUMBER: _builtins.int
     SIGNED_IN_FIELD_NUMBER: _builtins.int
+    KEYCHAIN_LOCKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     status: _builtins.str
     """What tells its state: "hooks", or only the "screen"."""
@@ -113,7 +138,11 @@ class AgentEntry(_message.Message):
 
     @_builtins.property
     def signed_in(self) -> _containers.ScalarMap[_builtins.str, _builtins.bool]:
-        """Whether credentials were found, by host likewise; absent where we do not know what to look for."""
+        """By host likewise; absent where that is not known, or was not asked."""
+
+    @_builtins.property
+    def keychain_locked(self) -> _containers.ScalarMap[_builtins.str, _builtins.bool]:
+        """It finds no login, and the macOS Keychain, which may hold one, is locked."""
 
     def __init__(
         self,
@@ -123,10 +152,11 @@ class AgentEntry(_message.Message):
         status: _builtins.str = ...,
         installed: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         signed_in: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
+        keychain_locked: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "installed", b"installed", "signed_in", b"signed_in", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "installed", b"installed", "keychain_locked", b"keychain_locked", "signed_in", b"signed_in", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,7 @@ from orca_machine import checks
 from orca_machine.checks import failed, ok, warning
 from orca_proto.errors import FleetError
 from orca_proto.v1.host_admin_pb2 import Check
-from orca_relay import login_session
+from orca_relay import keychain, login_session
 from orca_relay.jobs import cgroups, space
 from orca_relay.parts import Parts
 from orca_relay.terminal import model
@@ -83,6 +83,11 @@ async def _gh(env: Mapping[str, str]) -> Check:
         return warning(
             "gh", "it is not on the PATH", "Install GitHub's CLI if agents are to open pull requests."
         )
-    if answer.status:
-        return warning("gh", "it is not signed in", "Run `orca-fleet shell NAME -- gh auth login`.")
-    return ok("gh", "it is signed in")
+    if not answer.status:
+        return ok("gh", "it is signed in")
+    if await keychain.is_locked(env):
+        detail = "it cannot read a login from the macOS Keychain, which is locked"
+        return warning("gh", detail, "Run `orca-fleet shell NAME -- gh auth login --insecure-storage`.")
+    # It exits with 1 for either.
+    detail = "it is signed out, or cannot reach GitHub"
+    return warning("gh", detail, "If it is signed out, run `orca-fleet shell NAME -- gh auth login`.")

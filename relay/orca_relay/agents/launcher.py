@@ -23,6 +23,7 @@ from orca_proto import names
 from orca_proto.agent import Agent, Hooks, PromptMode, Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
+from orca_proto.sign_in import keychain_hint
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
@@ -268,7 +269,10 @@ class Launcher:
         ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
         undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in row.prompts)
         command = shlex.join(launch.command)
-        if sight.signed_out:
+        if sight.signed_out and await credentials.is_locked_out(launch.agent, launch.env):
+            cause = "cannot read its login, as the macOS Keychain is locked there"
+            hint = keychain_hint(launch.agent.id, "HOST")
+        elif sight.signed_out:
             cause, hint = (
                 "is signed out",
                 f"Sign in there once, with `orca-fleet shell HOST -- {launch.command[0]}`.",

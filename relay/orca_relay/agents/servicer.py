@@ -15,7 +15,9 @@ from orca_proto.rpc import Context, served
 from orca_proto.v1 import agent_calls_pb2 as api
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.relay_pb2 import Receipt
-from orca_relay.agents import credentials, registry, reusing
+from orca_relay.agents import registry, reusing
+from orca_relay.agents.accounts import Accounts
+from orca_relay.agents.credentials import SignIn, sign_in
 from orca_relay.agents.launcher import Launcher
 from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations import servicer as conversations_servicer
@@ -39,9 +41,19 @@ def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
     entry = api.AgentEntry(id=agent.id, command=agent.command, status=status)
     if program := registry.locate(agent, env):
         entry.installed[""] = program
-        if (signed_in := credentials.has_credentials(agent, env)) is not None:
-            entry.signed_in[""] = signed_in
     return entry
+
+
+async def _add_sign_in(
+    entry: api.AgentEntry, agent: Agent, env: Mapping[str, str], accounts: Accounts
+) -> None:
+    """That of the account which a job would get."""
+    if program := entry.installed.get(""):
+        found = await sign_in(agent, program, {**env, **accounts.variables(agent, accounts.current(agent))})
+        if found is SignIn.KEYCHAIN_LOCKED:
+            entry.keychain_locked[""] = True
+        elif found is not SignIn.UNKNOWN:
+            entry.signed_in[""] = found is SignIn.IN
 
 
 @dataclass
@@ -59,9 +71,11 @@ class _Servicer:
                 [registry.resolve(request.agent, rows)] if request.agent else registry.agents(rows).values()
             )
             env = await self.parts.login.get(refresh=request.refresh)
-            return api.AgentListing(
-                agents=await asyncio.to_thread(lambda: [_entry(each, env) for each in agents])
-            )
+            entries = await asyncio.to_thread(lambda: [_entry(each, env) for each in agents])
+            if request.sign_ins:
+                pairs, accounts = zip(entries, agents, strict=True), Accounts(self.parts.paths)
+                await asyncio.gather(*(_add_sign_in(entry, each, env, accounts) for entry, each in pairs))
+            return api.AgentListing(agents=entries)
 
     @served
     async def LaunchInTerminal(self, request: api.LaunchRequest, context: Context) -> Receipt:
