@@ -1,5 +1,7 @@
 """A prompt is delivered once, with an honest receipt."""
 
+import contextlib
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -133,6 +135,47 @@ def test_no_enter_answers_a_dialog_and_the_prompt_follows_the_answer(fakes, lab,
     lab.cli("wait", "a")
     assert fakes.told("a")[1:] == [{"chose": "Yes"}, "Go"]
     assert lab.error("answer", "a", "allow", status=1)["code"] == "not_asked"
+
+
+def test_an_agents_terminal_keeps_a_least_size_and_grows_back(fakes, lab):
+    def size():
+        with contextlib.suppress(FleetError):  # while the relay restarts
+            screen = fakes.fleet.screen("a")
+            return screen.columns, screen.rows
+        return None
+
+    def attach(*flags, columns, rows, gives):
+        terminal = lab.terminal("attach", "a", *flags, columns=columns, rows=rows)
+        eventually(lambda: size() == gives, size)
+        return terminal
+
+    fakes.run("a", SCREEN_RULES)
+    tiny = attach(columns=30, rows=4, gives=(40, 24))
+    tiny.type("typed")
+    tiny.sees("> typed")
+    tiny.type(" ASK\r")
+    assert eventually(lambda: fakes.fleet.job("a").question).options == ["No, exit", "Yes"]
+    fakes.fleet.answer("a", text="2")
+    tiny.resize(100, 30)
+    eventually(lambda: size() == (100, 30), size)
+    tiny.sees("Shall I go on?")
+    tiny.process.kill()
+    eventually(lambda: size() == (120, 40), size)
+
+    large = attach(columns=200, rows=50, gives=(200, 50))
+    large.type("\x1c")
+    large.finish()
+    small = attach(columns=80, rows=24, gives=(80, 24))
+    small.type("\x1c")
+    eventually(lambda: size() == (200, 50), size)
+
+    # A writer that goes while no relay runs.
+    small = attach(columns=80, rows=24, gives=(80, 24))
+    lab.kill(relay := lab.relay_pid(), signal.SIGSTOP)
+    small.process.kill()
+    small.process.wait()
+    lab.kill(relay)
+    eventually(lambda: size() == (120, 40), size)
 
 
 def test_a_prompt_is_not_typed_into_another_program(fakes):

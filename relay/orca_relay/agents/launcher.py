@@ -290,6 +290,7 @@ class Launcher:
         self._surfaces = {
             key: each for key, each in self._surfaces.items() if not each.console.tracker.job.removed
         }
+        job.terminal.make_room()
         self._surfaces[job.record.id] = TerminalSurface(Console(self._statuses.of(job), agent), self._tasks)
         return self._surfaces[job.record.id]
 

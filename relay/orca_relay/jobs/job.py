@@ -50,7 +50,7 @@ class Job:
         self.files = JobFiles(str(self.folder))
         self.socket = paths.holder_socket(record.id)
         self.changes = Changes()
-        self.terminal = Terminal(self.files, record.tty, tasks, self._tell_holder)
+        self.terminal = Terminal(self.files, record.tty, tasks, self._tell_holder, lambda: bool(record.agent))
         self.started: Started | None = None
         # Nothing is left to watch: the process has exited and its holder has gone.
         self.finished = False

@@ -177,7 +177,7 @@ class Starter:
                 break
         else:
             raise _not_runnable(command, cwd)
-        columns, rows = fit(intent.size)
+        columns, rows = job.terminal.allowed(fit(intent.size))
         return Spec(
             folder=str(job.folder),
             socket=str(job.socket),

@@ -56,8 +56,9 @@ class Grid(NamedTuple):
         return b"\x1b[H\x1b[J" + (lines + self.above[-1].text + "\r" + "\n" * height).encode()
 
     def visible(self, x: int, y: int, height: int) -> bytes:
-        """On a terminal with fewer rows, the part that holds the cursor."""
-        top = max(0, y + 1 - height)
+        """On a terminal with fewer rows, the part that holds the cursor and some of what is below it."""
+        last = max((at for at, row in enumerate(self.rows) if row.text), default=0)
+        top = max(0, max(y, min(last, y + height // 3)) + 1 - height)
         rows = self.rows[top : top + height]
         parts = ["\x1b[H"]
         for row, below in zip(rows, [*rows[1:], None], strict=True):

@@ -1,6 +1,7 @@
 """A job's terminal: its screen, and who may type in it.
 
 - One viewer at most is the writer. Its keys reach the job, and its size is the job's.
+- An agent's terminal is never below the least size, and one that a writer shrank grows back as that leaves.
 - Each query that the job prints is answered by one party. Output that was streamed to the writer is
   its terminal's to answer; all else is the model's, but for output from before this relay started.
 """
@@ -24,6 +25,10 @@ from orca_relay.terminal.replay import Replay
 _Seen = TypeVar("_Seen")
 
 DEFAULT_SIZE = (120, 40)
+# An agent's dialogs and input box need this room, or parts of them are not drawn. It fits a phone's width.
+LEAST_AGENT_SIZE = (40, 24)
+# What programs for terminals are written for.
+_ORDINARY_SIZE = (80, 24)
 # Larger than any real terminal, and small enough that a repaint stays quick.
 _MOST_COLUMNS, _MOST_ROWS = 1000, 500
 # The model is fed in batches: after every read, it would cost two thirds of the speed.
@@ -42,6 +47,15 @@ def fit(size: Size) -> tuple[int, int]:
     return min(max(size.columns, 2), _MOST_COLUMNS), min(size.rows, _MOST_ROWS)
 
 
+def is_smaller(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    return size[0] < other[0] or size[1] < other[1]
+
+
+def _to_rest_at(size: tuple[int, int]) -> tuple[int, int]:
+    """An agent that was started from a very small terminal has no size of its own to go back to."""
+    return DEFAULT_SIZE if is_smaller(size, _ORDINARY_SIZE) else size
+
+
 class Writer(Protocol):
     @property
     def identity(self) -> str: ...
@@ -57,7 +71,12 @@ class Writer(Protocol):
 
 class Terminal:
     def __init__(
-        self, files: JobFiles, tty: bool, tasks: Tasks, tell_holder: Callable[[Kind, bytes], None]
+        self,
+        files: JobFiles,
+        tty: bool,
+        tasks: Tasks,
+        tell_holder: Callable[[Kind, bytes], None],
+        has_agent: Callable[[], bool] = lambda: False,
     ) -> None:
         self.tty = tty
         self.output = Output(files, self._grown)
@@ -70,6 +89,10 @@ class Terminal:
         self._checkpoint = Path(files.folder, "screen")
         self._tasks = tasks
         self._tell_holder = tell_holder
+        self._has_agent = has_agent
+        # The size that the holder was last told, and the one from before the writers came.
+        self._asked_size: tuple[int, int] | None = None
+        self._resting_size = DEFAULT_SIZE
         self._sender = os.urandom(16)
         self._sent = 0
         self._replay: Replay | None = None
@@ -97,15 +120,30 @@ class Terminal:
         self._sent += 1
         self._tell_holder(Kind.INPUT, protocol.NUMBER.pack(self._sender, self._sent, False) + keys)
 
+    def allowed(self, size: tuple[int, int]) -> tuple[int, int]:
+        if not self._has_agent():
+            return size
+        return max(size[0], LEAST_AGENT_SIZE[0]), max(size[1], LEAST_AGENT_SIZE[1])
+
     def resize(self, size: tuple[int, int]) -> None:
-        self._tell_holder(Kind.RESIZE, protocol.SIZE.pack(*size))
+        self._asked_size = self.allowed(size)
+        self._tell_holder(Kind.RESIZE, protocol.SIZE.pack(*self._asked_size))
+
+    def make_room(self) -> None:
+        """For an agent that is found in it: a writer that has gone with the last relay may have shrunk it."""
+        if self.writer:
+            self.resize(self._asked_size or self.size)
+        elif self.output.sizes and is_smaller(self.size, first := _to_rest_at(self.output.sizes[0][1:])):
+            self.resize(first)
 
     def seat(self, viewer: Writer, *, takeover: bool) -> None:
         """Makes `viewer` the writer, unless another is there and keeps its place."""
         seated = self.writer
         if not seated or takeover or seated.absent or seated.identity == viewer.identity:
             if seated:
-                self.leave(seated)
+                self.answer_unseen()
+            else:
+                self._resting_size = _to_rest_at(self._asked_size or self.size)
             self.writer = viewer
             self.output.changes.announce()
 
@@ -113,6 +151,8 @@ class Terminal:
         if self.writer is viewer:
             self.answer_unseen()
             self.writer = None
+            if self._has_agent() and is_smaller(self._asked_size or self.size, self._resting_size):
+                self.resize(self._resting_size)
 
     def answer_unseen(self) -> None:
         """Answers the queries that the writer's terminal will not see, as it leaves or is repainted."""

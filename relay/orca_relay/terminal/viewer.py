@@ -13,7 +13,7 @@ from orca_relay.terminal.model import Picture
 from orca_relay.terminal.osc import Sieve
 from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed
 from orca_relay.terminal.replay import as_terminal
-from orca_relay.terminal.terminal import Terminal, fit
+from orca_relay.terminal.terminal import LEAST_AGENT_SIZE, Terminal, fit, is_smaller
 
 SCROLLBACK_ROWS = 1000
 # After a flood the rows above the screen are sent too, over a link with at least this window.
@@ -61,7 +61,8 @@ class Viewer:
         try:
             if terminal.writer is self and terminal.tty and not terminal.exited:
                 terminal.resize(self._size)
-                await self._output.changes.until(lambda: terminal.size == self._size, _RESIZE_SECONDS)
+                wanted = terminal.allowed(self._size)
+                await self._output.changes.until(lambda: terminal.size == wanted, _RESIZE_SECONDS)
             await service.race(self._listen(messages), self._show())
         finally:
             terminal.leave(self)
@@ -76,10 +77,10 @@ class Viewer:
                         terminal.on_keys(message.keys)
                     continue
                 case "resize":
-                    self._size = fit(message.resize)
+                    was_cut_off, self._size = self._is_cut_off, fit(message.resize)
                     if terminal.writer is self:
                         terminal.resize(self._size)
-                    else:
+                    if terminal.writer is not self or was_cut_off or self._is_cut_off:
                         self._wants_paint = True
                 case "shown":
                     self._shown = message.shown
@@ -97,7 +98,7 @@ class Viewer:
             or self._skipping
             or self._writing != (terminal.writer is self)
             or (self.streamed or 0) < self._output.end
-            or (not self._writing and self._painted_size != terminal.size)
+            or (not self._sets_size and self._painted_size != terminal.size)
             or terminal.exited is not None
         )
 
@@ -124,7 +125,7 @@ class Viewer:
                 return
 
     def _needs_paint(self, offset: int) -> bool:
-        if self._wants_paint or self._writing:
+        if self._wants_paint or self._sets_size:
             return self._wants_paint
         return self._painted_size != self._terminal.size or (offset < self._output.end and not self._fits)
 
@@ -146,6 +147,15 @@ class Viewer:
     def _fits(self) -> bool:
         """Output made for one size is garbled on another."""
         return self._size == self._terminal.size or not self._terminal.tty
+
+    @property
+    def _is_cut_off(self) -> bool:
+        """It is too small to give an agent its size, so even as the writer it gets repaints of a part."""
+        return is_smaller(self._size, LEAST_AGENT_SIZE) and not self._fits
+
+    @property
+    def _sets_size(self) -> bool:
+        return bool(self._writing) and not self._is_cut_off
 
     async def _stream(self, offset: int) -> None:
         credit = self._link.credit
@@ -186,7 +196,7 @@ class Viewer:
             await credit.spend(len(piece))
             self._sent += len(piece)
             await self._send(AttachOutput(paint=Paint(data=piece, last=number == len(pieces))))
-        if picture.unfinished and (self._writing or self._fits):
+        if picture.unfinished and (self._sets_size or self._fits):
             for piece in credit.frames(picture.unfinished):
                 await credit.spend(len(piece))
                 await self._write(piece)
