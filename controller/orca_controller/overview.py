@@ -72,7 +72,8 @@ class _Follower:
         return changed
 
     def _new_messages(self, change: OverviewChange) -> list[InboxMessage]:
-        unread = [message for message in self._parts.book.inbox.values() if not message.acknowledged]
+        inbox = self._parts.book.inbox.values()
+        unread = [message for message in inbox if not message.acknowledged or message.unanswered]
         before, self._messages = self._messages, {message.id for message in unread}
         change.removed_messages.extend(before - self._messages)
         return [message for message in unread if message.id not in before]

@@ -44,15 +44,15 @@ class Reports:
     def close(self) -> None:
         (self.folder / "open").unlink(missing_ok=True)
 
-    def put(self, name: str, text: str) -> bool:
-        """On disk when it returns. False if there was one of that name, which stays."""
+    def put(self, name: str, text: str, *, replace: bool = False) -> bool:
+        """On disk when it returns. False if there was one of that name, which stays unless `replace`."""
         draft = self.folder / f".{os.urandom(4).hex()}"
         try:
             with draft.open("wb") as file:
                 file.write(text.encode(errors="replace"))
                 file.flush()
                 disk.flush(file.fileno())
-            os.link(draft, self.folder / name)
+            (os.replace if replace else os.link)(draft, self.folder / name)
         except FileExistsError:
             return False
         finally:

@@ -56,7 +56,15 @@ def test_a_worker_that_asks_is_silent_or_forgets_to_report_is_never_failed_for_i
     planner.release("spoken")
     assert planner.becomes("silent", "completed").summary == "late"
     assert planner.fleet.inbox(types=["question"]) == [question]
+    # Read is not answered: the question stays in sight.
+    planner.fleet.acknowledge(question.id)
+    lab.kill(lab.controller_pid())
+    assert planner.fleet.inbox(types=["question"]) == []
+    assert f"reply {question.id}`: Which colour?" in lab.cli("inbox").err
+    assert f"reply {question.id}`: Which colour?" in planner.fleet.task("asks").reason
+    lab.contact("local", "connected")
     lab.cli("reply", str(question.id), "Blue")
+    assert "Which colour?" not in lab.cli("inbox").err + (planner.fleet.task("asks").reason or "")
     planner.fleet.reply(idle.id, f"{DONE} 'at last'")
     planner.fleet.reply(limit.id, f"{DONE} reset")
     tasks = planner.end("p")
@@ -84,6 +92,25 @@ def test_a_reply_to_an_agent_that_then_exits_fails_only_if_it_was_never_read(lab
     lab.cli("reply", questions["hears"], "Blue")
 
     assert planner.end("p")["hears"].summary == "Blue"
+
+
+def test_a_reply_reaches_a_worker_in_another_tool_and_a_second_makes_up_for_a_dropped_one(lab, planner):
+    in_a_tool = r"""printf '\033]9999;{"state": "working", "toolName": "make"}\007'"""
+    ask = "orca-fleet worker ask 'Which colour?' --timeout 0.1"
+    planner.dispatch("p", a={"prompt": f"RUN {ask}; {in_a_tool}; {planner.until('built')}"})
+    question, fleet = planner.message("question"), planner.fleet
+    eventually(lambda: fleet.job("p.a").tool)
+
+    answer = f"Blue\n{DONE} blue"
+    fleet.reply(question.id, answer)
+    (queued,) = fleet.prompts("p.a")
+    assert queued.text.endswith(answer)
+    fleet.cancel_prompt("p.a", queued.id)
+    for _ in range(2):
+        fleet.reply(question.id, answer)
+    assert [each.text for each in fleet.prompts("p.a")] == [queued.text]
+    planner.release("built")
+    assert planner.end("p")["a"].summary == "blue"
 
 
 def test_an_idle_agent_takes_task_after_task_and_stays(lab, planner):

@@ -221,11 +221,12 @@ class PlanCalls(ResultCalls):
         request = api.InboxRequest(types=types, wait=wait)
         try:
             async with asyncio.timeout(timeout):
-                return list(
-                    map(message_from, (await self._plans(lambda stub: stub.ReadInbox(request))).messages)
-                )
+                listing = await self._plans(lambda stub: stub.ReadInbox(request))
         except TimeoutError:
             raise FleetError(Code.TIMEOUT, f"no message came within {timeout:g} s") from None
+        for notice in listing.notices:
+            self._notice(notice)
+        return list(map(message_from, listing.messages))
 
     async def acknowledge(self, *messages: int) -> None:
         if messages:

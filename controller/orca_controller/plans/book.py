@@ -54,7 +54,10 @@ class Book:
         for row in await self._store.read(tables.dispatches.select().order_by(tables.dispatches.c.position)):
             self.plans[row.plan].tasks[row.task].dispatches.append(DispatchRecord.FromString(row.record))
         for row in await self._store.read(tables.inbox.select().order_by(tables.inbox.c.id)):
-            self.inbox[row.id] = InboxMessage.FromString(row.record)
+            self.inbox[row.id] = message = InboxMessage.FromString(row.record)
+            is_open = message.type == "question" and (message.unanswered or not message.acknowledged)
+            if is_open and (asker := self._asker(message)):
+                asker.questions.append(message)
         self._message_ids = itertools.count(max(self.inbox, default=0) + 1)
         self.cursors = {
             row.relay: row.sequence for row in await self._store.read(tables.mail_cursors.select())
@@ -156,12 +159,28 @@ class Book:
             key=key,
         )
         self._save_message(message)
+        if kind == "question":
+            task.questions.append(message)
+            task.touch()
         self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}", at=message.at)
 
+    def mark_read(self, message: InboxMessage) -> None:
+        message.acknowledged, message.unanswered = True, message.type == "question"
+        self._save_message(message)
+
     def acknowledge(self, message: InboxMessage) -> None:
-        if not message.acknowledged:
-            message.acknowledged = True
-            self._save_message(message)
+        """Nothing is left to do about it."""
+        if message.acknowledged and not message.unanswered:
+            return
+        message.acknowledged, message.unanswered = True, False
+        self._save_message(message)
+        if (task := self._asker(message)) and message in task.questions:
+            task.questions.remove(message)
+            task.touch()
+
+    def _asker(self, message: InboxMessage) -> Task | None:
+        plan = self.plans.get(message.plan)
+        return plan.tasks.get(message.task) if plan else None
 
     async def commit(self) -> None:
         """Returns once all that has changed so far is on disk."""
@@ -214,7 +233,7 @@ class Book:
                     task.spec.id,
                     task.plan.name,
                 ) and message.type != "escalation":
-                    self.acknowledge(message)  # nothing is left to do about it
+                    self.acknowledge(message)
         if task.state in _TOLD:
             view = task.view()
             self._events.add(

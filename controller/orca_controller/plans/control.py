@@ -140,13 +140,19 @@ class PlanControl:
 
         if request.acknowledge:
             for message in (each for each in unread() if each.id in request.acknowledge):
-                book.acknowledge(message)
+                book.mark_read(message)
             await book.commit()
             return api.InboxListing()
         await self._parts.hosts.wake()
         await self._mail_read()
         await book.changes.until(lambda: not request.wait or unread())
-        return api.InboxListing(messages=unread()[:_TASKS_A_MESSAGE])
+        plans = {plan.name for plan in book.visible(request.owner)}
+        notices = [
+            f"{each.plan}.{each.task} still waits for `orca-fleet reply {each.id}`: {each.text}"
+            for each in book.inbox.values()
+            if each.unanswered and each.plan in plans
+        ]
+        return api.InboxListing(messages=unread()[:_TASKS_A_MESSAGE], notices=notices[:_TASKS_A_MESSAGE])
 
     async def reply(self, request: api.InboxReply) -> api.InboxListing:
         message = self._book.inbox.get(request.message)

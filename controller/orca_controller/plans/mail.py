@@ -82,6 +82,8 @@ def _move(book: Book, task: Task, mail: Mail, text: str) -> None:
         case Mail.ATTEMPT_FAILED:
             record.failures, record.last_failure = mail.failures, text
             record.reason = f"attempt {mail.number} failed: {text}"
+            for question in list(task.questions):
+                book.acknowledge(question)
         case Mail.COMPLETED:
             record.summary, record.commit, record.failures = text, mail.result.commit, 0
             task.move(COMPLETED)

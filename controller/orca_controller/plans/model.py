@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from orca_proto import task_states
 from orca_proto.task_states import BLOCKED, PENDING, WAITING, State
-from orca_proto.v1.plans_pb2 import DispatchRecord, PlanSpec, TaskRecord, TaskSpec, TaskView
+from orca_proto.v1.plans_pb2 import DispatchRecord, InboxMessage, PlanSpec, TaskRecord, TaskSpec, TaskView
 
 
 @dataclass(eq=False)
@@ -73,6 +73,8 @@ class Task:
     # The scheduler's word on why it has not started, and whether only a person can change that.
     why: str = ""
     stuck: bool = False
+    # Its worker's questions that have no reply yet.
+    questions: list[InboxMessage] = field(default_factory=list)
     # Of its own base and those of all before it, the least.
     behind: int = 0
 
@@ -121,6 +123,12 @@ class Task:
                 causes = [f"{need.spec.id}, which is {task_states.word(need.state)}" for need in stopped]
                 self.move(state, f"it needs {causes[0]}" if causes else "")
 
+    def _asks(self) -> str:
+        if not self.questions:
+            return ""
+        first = self.questions[0]
+        return f"it waits for `orca-fleet reply {first.id}`: {first.text}"
+
     def view(self) -> TaskView:
         last = self.dispatches[-1].host if self.dispatches and self.state not in WAITING else ""
         return TaskView(
@@ -128,7 +136,7 @@ class Task:
             id=self.spec.id,
             needs=self.spec.needs,
             state=self.state,
-            reason=self.why or self.record.reason,
+            reason=self.why or self._asks() or self.record.reason,
             host=self.host or last,
             agent=self.spec.intent.agent.agent,
             gate=self.spec.gate,

@@ -615,6 +615,7 @@ class InboxMessage(_message.Message):
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    UNANSWERED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     at: _builtins.float
     type: _builtins.str
@@ -626,6 +627,8 @@ class InboxMessage(_message.Message):
     order: _builtins.str
     """What a reply is sent to."""
     key: _builtins.str
+    unanswered: _builtins.bool
+    """A question that was acknowledged with no reply, so that its worker still waits."""
     def __init__(
         self,
         *,
@@ -639,10 +642,11 @@ class InboxMessage(_message.Message):
         acknowledged: _builtins.bool = ...,
         order: _builtins.str = ...,
         key: _builtins.str = ...,
+        unanswered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "at", b"at", "host", b"host", "id", b"id", "key", b"key", "order", b"order", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "at", b"at", "host", b"host", "id", b"id", "key", b"key", "order", b"order", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -685,16 +689,20 @@ class InboxListing(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGES_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___InboxMessage]: ...
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         messages: _abc.Iterable[Global___InboxMessage] | None = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "notices", b"notices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

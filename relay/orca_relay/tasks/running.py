@@ -4,7 +4,6 @@ Every step is either stored before the next begins or safe to repeat, so a resta
 the top and lands where the last one stopped. An attempt's job id derives from the order and its number.
 """
 
-import asyncio
 import contextlib
 import os
 import shutil
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orca_machine.reports import MOST_NOTES, Done, Reports, receipt_for, reply_to
+from orca_machine.reports import MOST_NOTES, Done, Reports
 from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CheckMark, MergeOrder, WorktreeRef
@@ -24,7 +23,7 @@ from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.starting import Starter
 from orca_relay.parts import Parts
-from orca_relay.tasks import contract
+from orca_relay.tasks import contract, replies
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.orders import Held
 from orca_relay.tasks.results import TaskResults
@@ -87,24 +86,7 @@ class Runner:
             await self._post(held, [failed, held.mail(Mail.STARTED)])
 
     async def reply(self, held: Held, reply: WorkerReply) -> None:
-        """A question's `worker ask` prints it. An agent that is not waiting for it gets it as a prompt."""
-        job = self.parts.jobs.get(held.job_id)
-        reports, is_question = Reports(job.folder / "reports"), reply.key.startswith("ask-")
-        name = reply_to(reply.key) if is_question else f"reply-{request_ids.derive(reply.key)}"
-        question = reports.get(reply.key) if reply.key in reports.notes() else None
-        if is_question and question is None:
-            raise FleetError(Code.NOT_ASKED, "the attempt that asked this is over")
-        awaited = is_question and (not job.record.agent or job.record.status.tool)
-        surface = None if awaited else self.launcher.surface(job)
-        if await asyncio.to_thread(reports.put, name, reply.text) and surface:
-            try:
-                await surface.prompt(
-                    f"You said: {question}\n\nThe reply: {reply.text}" if question else reply.text
-                )
-            except FleetError:
-                # Not every agent says which tool it runs, so one may have been waiting after all.
-                if not is_question or reports.get(receipt_for(reply.key)) is None:
-                    raise
+        await replies.deliver(self.parts.jobs.get(held.job_id), reply, self.launcher)
 
     def _failed(self, held: Held, kind: Mail.Kind.ValueType, text: str) -> Mail:
         """Dated by its job's end, which after a reboot may be long before this relay's start."""

@@ -115,8 +115,11 @@ class Actions:
 
         return await self._compose(f"message {message.id}", f"Reply to {message.task}", message.text, send)
 
-    async def acknowledge(self, message: rows.MessageRow) -> None:
+    async def acknowledge(self, message: rows.MessageRow) -> str | None:
+        if message.type == "question":
+            return f"{message.task} waits for a reply, so its question stays"
         await self._fleet.acknowledge(message.id)
+        return None
 
     async def _ask(self, dialog: Dialog) -> str | None:
         answer: asyncio.Future[str | None] = asyncio.Future()

@@ -198,7 +198,7 @@ class Top(App[None]):
         keys = {
             "enter": "attach" * bool(job),
             "a": "".join(self._responses()),
-            "x": "mark read" * bool(message),
+            "x": "mark read" if message and message.type != "question" else "",
             "p": "prompt" * bool(job and job.takes_prompts and not message),
             "s": "stop" * bool(job and job.verdict != "exited" and not message),
         }

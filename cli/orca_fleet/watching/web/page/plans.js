@@ -29,7 +29,8 @@ function planRow({ name, completed, total, detail }) {
 }
 
 function messageRow({ id, at, type, task, text, takes_reply }) {
-  const read = action("", "Mark as read", "acknowledge", { message: id }, "Marked as read");
+  // A question stays until it has its reply.
+  const read = type !== "question" && action("", "Mark as read", "acknowledge", { message: id }, "Marked as read");
   return el(
     "li.job.waiting",
     el("a", el("strong", task), el("span.where"), el("span.badge.waiting", type, " ", age(at)), el("p.asked", text)),
