@@ -1,9 +1,16 @@
 """Run jobs on your own machines. The names here are the public interface; the modules are not."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from orca_proto import VERSION as __version__
 from orca_proto.errors import FleetError
+
+if sys.platform == "win32":
+    sys.exit(
+        "orca-fleet: Windows itself is not supported.\n"
+        "  Run `wsl --install`, and install orca-fleet inside that Linux."
+    )
 
 if TYPE_CHECKING:
     from orca_fleet.client.alert_models import AlertRule, AlertTally

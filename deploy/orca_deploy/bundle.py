@@ -27,6 +27,8 @@ LIBRARIES = (
 )
 # In place of pyghostty, which has no wheel for musl.
 _REDUCED_MODEL = "pyavt==0.1.2"
+# The last that have wheels for an Intel Mac, as in pyproject.toml. A controller there needs them.
+_ON_AN_INTEL_MAC = {"bcrypt": "bcrypt<5.1", "cryptography": "cryptography<49"}
 _UV = Path("bin/uv")
 
 
@@ -87,10 +89,12 @@ def _name(cache: Path, pins: list[str], platform: Platform, python: str) -> Path
 
 
 def _pins(libraries: Iterable[metadata.Distribution], platform: Platform) -> list[str]:
-    return sorted(
-        _REDUCED_MODEL if platform.is_musl and each.name == "pyghostty" else f"{each.name}=={each.version}"
-        for each in libraries
-    )
+    instead = {}
+    if platform.is_musl:
+        instead = {"pyghostty": _REDUCED_MODEL}
+    elif platform.name == "macos-x86_64":
+        instead = _ON_AN_INTEL_MAC
+    return sorted(instead.get(each.name, f"{each.name}=={each.version}") for each in libraries)
 
 
 def _closure(names: Iterable[str] = LIBRARIES) -> list[metadata.Distribution]:
