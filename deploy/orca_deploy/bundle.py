@@ -7,7 +7,7 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -21,9 +21,11 @@ from orca_deploy.probe import Facts
 PACKAGES = ("orca_proto", "orca_machine", "orca_relay", "orca_fleet")
 # The dashboard and the web gateway. Like their libraries, they go only where a controller does.
 _WATCHING = "orca_fleet/watching"
+# Python has it built in from 3.14 on, so a host may need it though this machine does not, or the reverse.
+_ZSTD, _ZSTD_VERSION, _ZSTD_BUILT_IN = "backports.zstd", "1.9.0", (3, 14)
 LIBRARIES = (
     *("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop"),
-    *("platformdirs", "python-dotenv", "rich", "typer"),
+    *("platformdirs", "python-dotenv", "rich", "typer", _ZSTD),
 )
 # In place of pyghostty, which has no wheel for musl.
 _REDUCED_MODEL = "pyavt==0.1.2"
@@ -39,11 +41,11 @@ def layers(facts: Facts, cache: Path, env: Mapping[str, str] = os.environ) -> li
 
 
 def libraries(
-    facts: Facts, cache: Path, names: Iterable[str] = LIBRARIES, env: Mapping[str, str] = os.environ
+    facts: Facts, cache: Path, names: Sequence[str] = LIBRARIES, env: Mapping[str, str] = os.environ
 ) -> Layer:
     platform = facts.platform
     cache.mkdir(parents=True, exist_ok=True)
-    installed = _closure(names)
+    installed = _closure(each for each in names if each != _ZSTD or sys.version_info < _ZSTD_BUILT_IN)
     if facts.abi == sysconfig.get_config_var("SOABI") and all(_runs_on(each, facts) for each in installed):
         archive = _name(cache, _pins(installed, platform), platform, f"{facts.python_version}-installed")
         if not archive.exists():
@@ -57,11 +59,13 @@ def fetched(
     python_version: str,
     cache: Path,
     env: Mapping[str, str],
-    names: Iterable[str] = LIBRARIES,
+    names: Sequence[str] = LIBRARIES,
 ) -> Layer:
     """With exact pins: left to choose, uv silently takes older versions that have wheels."""
     cache.mkdir(parents=True, exist_ok=True)
-    pins = _pins(_closure(names), platform)
+    pins = _pins(_closure(each for each in names if each != _ZSTD), platform)
+    if _ZSTD in names and platforms.version(python_version) < _ZSTD_BUILT_IN:
+        pins.append(f"{_ZSTD}=={_ZSTD_VERSION}")
     archive = _name(cache, pins, platform, python_version)
     if not archive.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -97,7 +101,7 @@ def _pins(libraries: Iterable[metadata.Distribution], platform: Platform) -> lis
     return sorted(instead.get(each.name, f"{each.name}=={each.version}") for each in libraries)
 
 
-def _closure(names: Iterable[str] = LIBRARIES) -> list[metadata.Distribution]:
+def _closure(names: Iterable[str]) -> list[metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
     pending = list(names)
     while pending:

@@ -1,5 +1,6 @@
 """Transcripts, the index and usage, on files as the agents write them."""
 
+import contextlib
 import json
 import os
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_proto.agent import Format
-from orca_relay.conversations import lines, spending
+from orca_relay.conversations import compression, lines, parcels, spending
 from orca_relay.conversations.events import on_wire
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.shelves import READERS, Shelf
@@ -170,6 +171,37 @@ def test_a_first_index_that_runs_out_of_time_has_the_newest_and_goes_on(shelf):
     assert index.refresh(logins, 0) == 2
     assert [each.conversation for each in index.search("same", "", 10)] == ["c2"]
     assert search("same") == ["c2", "c1", "c0"]
+
+
+def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(shelf, tmp_path):
+    index, logins, search, _ = shelf
+    codex = next(each.shelf for each in logins if each.shelf.format is Format.CODEX)
+    name, turns = f"sessions/2026/01/01/rollout-x-{ID}.jsonl", [f"word{n} {'x ' * 9000}" for n in range(5)]
+    messages = ({"type": "message", "role": "user", "content": [{"text": each}]} for each in turns)
+    plain = append(codex.home / name, {"type": "session_meta", "payload": {"id": ID, "cwd": "/there"}})
+    whole = append(plain, *({"type": "response_item", "payload": each} for each in messages)).read_bytes()
+    (packed := plain.with_suffix(".jsonl.zst")).write_bytes(compression.zstd.compress(whole))
+    assert [each.path for each in codex.sources()] == [str(plain)]
+    plain.unlink()
+
+    assert 0 in (index.refresh(logins, 0) for _ in range(10))  # each goes on from where the last ended
+    assert search("word0 word4") == [ID] and codex.folder_of(codex.find(ID)) == "/there"
+    for tail, expected in ((None, turns), (2, turns[-2:])):
+        with contextlib.closing(Transcript(None, tail)) as transcript:
+            blocks = read(transcript, packed, READERS[Format.CODEX])
+        assert [each.text.split() for each in blocks] == [each.split() for each in expected]
+
+    assert parcels.files(codex, ID) == {name: packed}
+    for sent, kept in ((whole + b"{}\n", plain), (whole[:1000], packed)):
+        plain.unlink(missing_ok=True)
+        packed.write_bytes(compression.zstd.compress(whole))
+        parcels.write(tmp_path / "arriving", name, 0, sent)
+        parcels.place(tmp_path / "arriving", codex, ID, tmp_path)
+        assert list(plain.parent.iterdir()) == [kept]
+
+    packed.write_bytes(compression.zstd.compress(whole)[:-9])
+    search("")
+    assert "cannot be unpacked" in index.troubles[0]
 
 
 def test_usage_counts_each_message_once_and_outlasts_its_file(shelf, tmp_path):

@@ -38,7 +38,7 @@ def test_a_bundle_built_ahead_serves_such_a_host_with_no_network(
 
     with tarfile.open(built) as tar:
         names = tar.getnames()
-    assert f"grpc/_cython/cygrpc.cpython-{compiled}" in names
+    assert {f"grpc/_cython/cygrpc.cpython-{compiled}", "backports/zstd/__init__.py"} <= set(names)
     assert {"avt", "pyghostty"} & {each.partition("/")[0] for each in names} == {model}
     (elsewhere := lab.folder / "offline").mkdir()
     copied = shutil.copy(built, elsewhere)

@@ -27,8 +27,8 @@ from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN
 from orca_relay.agents.prompt_store import PromptStore
+from orca_relay.conversations import compression, parcels, resuming
 from orca_relay.conversations import lease as rules
-from orca_relay.conversations import parcels, resuming
 from orca_relay.conversations.index import Login
 from orca_relay.conversations.keeper import GRACE
 from orca_relay.conversations.lease import Handoff, Lease
@@ -102,7 +102,7 @@ class Departure:
         prompts.settle(self._all.keeper.row(self._job))
         found |= {str(path.relative_to(self._job.folder)): path for path in prompts.files()}
         for name, path in found.items():
-            with path.open("rb") as file:
+            with compression.opened(path) as file:
                 while data := await asyncio.to_thread(file.read, credit.frame):
                     await credit.spend(len(data))
                     yield ParcelPiece(handoff=self._id, name=name, offset=file.tell() - len(data), data=data)

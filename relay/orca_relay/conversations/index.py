@@ -15,7 +15,7 @@ import msgspec
 
 from orca_proto.agent import Format
 from orca_proto.v1.conversations_pb2 import Found
-from orca_relay.conversations import lines, spending
+from orca_relay.conversations import compression, lines, spending
 from orca_relay.conversations.events import BLOCKS, Event, Kind
 from orca_relay.conversations.formats import opencode
 from orca_relay.conversations.shelves import READERS, Shelf, Source
@@ -155,7 +155,9 @@ class Index:
         for stored in self.database.execute("SELECT * FROM sources WHERE name = ?", [source.name]).fetchall():
             row = _Row(*stored)
             grown = source.size > row.size or row.changed_at in (_UNFINISHED, source.changed_at)
-            if source.inode and source.inode == row.inode and source.size >= row.offset and grown:
+            # An offset counts unpacked bytes, and a compressed file is only ever replaced.
+            is_whole = source.size >= (row.size if compression.is_compressed(source.path) else row.offset)
+            if source.inode and source.inode == row.inode and is_whole and grown:
                 return row
             self._forget(row.id)
         (last,) = self.database.execute("SELECT coalesce(max(id), 0) FROM sources").fetchone()
@@ -227,5 +229,5 @@ def _records(format: Format, source: Source, offset: int) -> Iterator[tuple[list
             (each, 0) for each in opencode.messages(Path(source.path), source.part or source.conversation)
         )
     else:
-        with open(source.path, "rb") as file:
+        with compression.opened(source.path) as file:
             yield from lines.forwards(file, offset, READERS[format])

@@ -4,7 +4,7 @@ Claude Code   ID.jsonl, and whatever is under ID/
 Codex         sessions/YYYY/MM/DD/rollout-TIME-ID.jsonl, for it and for those that it was forked from
 any agent     prompts/NAME, for the job's undelivered prompts
 
-Everything here blocks.
+A compressed rollout travels unpacked. Everything here blocks.
 """
 
 import os
@@ -16,6 +16,7 @@ from orca_machine import disk
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_relay.agents.prompt_store import PromptStore
+from orca_relay.conversations import compression
 from orca_relay.conversations.formats import claude, codex
 from orca_relay.conversations.shelves import Shelf, first_line
 
@@ -40,7 +41,7 @@ def files(shelf: Shelf, conversation: str) -> dict[str, Path]:
     while (more := own_files(shelf, conversation)).keys() - found.keys():
         found |= more
         conversation = codex.parent(first_line(next(iter(more.values()))))
-    return found
+    return {name.replace(f".jsonl{compression.SUFFIX}", ".jsonl"): path for name, path in found.items()}
 
 
 def write(folder: Path, name: str, offset: int, data: bytes) -> None:
@@ -67,20 +68,22 @@ def place(folder: Path, shelf: Shelf, conversation: str, cwd: Path) -> list[str]
             else name.startswith((f"{conversation}.jsonl", f"{conversation}/"))
         ):
             raise FleetError(Code.BAD_INPUT, f"{name!r} is no part of the conversation {conversation}")
-        if not (top / name).exists() or _goes_on(path, top / name):
+        compressed = top / f"{name}{compression.SUFFIX}"
+        there = compressed if is_codex and not (top / name).exists() else top / name
+        if not there.exists() or _goes_on(path, there):
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             with open(shutil.move(path, top / name), "rb") as file:
                 disk.flush(file.fileno())
-            placed += [path.stem[-len(conversation) :]] * is_codex
+            if is_codex:
+                compressed.unlink(missing_ok=True)
+                placed.append(path.stem[-len(conversation) :])
     return placed
 
 
 def _goes_on(new: Path, old: Path) -> bool:
     """An earlier fork may have brought less of its parent than this one needs."""
-    if new.stat().st_size <= old.stat().st_size:
-        return False
-    with new.open("rb") as longer, old.open("rb") as shorter:
-        return all(longer.read(len(line)) == line for line in shorter)
+    with new.open("rb") as longer, compression.opened(old) as shorter:
+        return all(longer.read(len(line)) == line for line in shorter) and bool(longer.read(1))
 
 
 def set_aside(shelf: Shelf, conversation: str, folder: Path, *, always: bool = False) -> None:

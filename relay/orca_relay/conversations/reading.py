@@ -61,10 +61,18 @@ class Reading:
 
     async def pages(self) -> AsyncIterator[TranscriptPage]:
         """The first comes at once, even with nothing in it."""
+        try:
+            async for page in self._pages():
+                yield page
+        finally:
+            self._transcript.close()
+
+    async def _pages(self) -> AsyncIterator[TranscriptPage]:
         job, first = self._job, True
         while True:
             is_last = not self._request.follow or bool(job and (job.exited or job.removed))
             if self._next and self._transcript.at_end and self._conversation not in (None, self._current()):
+                self._transcript.close()
                 self._transcript, self._next = Transcript(None, None), None
                 yield _said(f"it has gone on to the conversation {self._current()}")
             self._next = self._next or await self._locate(must=first)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orca_proto.agent import Format
+from orca_relay.conversations import compression
 from orca_relay.conversations.events import Kind, decoded, table, words
 from orca_relay.conversations.formats import claude, codex, gemini, opencode
 from orca_relay.conversations.lines import LINE_LIMIT, Reader, backwards
@@ -27,7 +28,7 @@ _HOMES = {
     Format.GEMINI: ("GEMINI_CLI_HOME", "", ".gemini"),
     Format.OPENCODE: ("XDG_DATA_HOME", ".local/share", "opencode"),
 }
-_ROLLOUT = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl")
+_ROLLOUT = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl(?:\.zst)?")
 # How far back a file is read for its folder, which Claude Code's messages and Codex's turns name.
 _FOLDER_LINES = 200
 # Ids become file names and arguments.
@@ -61,15 +62,19 @@ def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
 
 
 def _files(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    """A compressed file counts only where there is no plain one beside it, as for Codex."""
     for entry in _entries(folder):
         if entry.name.endswith(".jsonl"):
             yield entry
+        elif compression.is_compressed(entry.name):
+            if not os.path.exists(entry.path.removesuffix(compression.SUFFIX)):
+                yield entry
         elif entry.is_dir(follow_symlinks=False):
             yield from _files(entry.path)
 
 
 def first_line(path: str | Path) -> dict[str, object]:
-    with open(path, "rb") as file:
+    with compression.opened(path) as file:
         return decoded(file.readline(LINE_LIMIT)) or {}
 
 
@@ -130,8 +135,10 @@ class Shelf:
         """Blocks. Where the agent last worked."""
         if source.folder or self.format not in READERS:
             return source.folder
-        with open(source.path, "rb") as file:
-            newest = itertools.islice(backwards(file, source.size, READERS[self.format]), _FOLDER_LINES)
+        with compression.seekable(source.path) as file:
+            newest = itertools.islice(
+                backwards(file, file.seek(0, os.SEEK_END), READERS[self.format]), _FOLDER_LINES
+            )
             said = (each.text for events, _ in newest for each in events if each.kind is Kind.SESSION)
             return next(filter(None, said), "") or words(
                 table(first_line(source.path).get("payload")).get("cwd")

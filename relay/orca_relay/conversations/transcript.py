@@ -1,12 +1,13 @@
 """A conversation's blocks, a page at a time, from wherever a reader last was. Everything here blocks."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from orca_proto.v1.conversations_pb2 import TranscriptCursor, TranscriptPage
-from orca_relay.conversations import lines
+from orca_relay.conversations import compression, lines
 from orca_relay.conversations.events import BLOCK_LIMIT, BLOCKS, Event, Kind, notice, on_wire
 from orca_relay.conversations.formats import opencode
 from orca_relay.conversations.lines import Reader
@@ -35,12 +36,13 @@ class Transcript:
         self._surplus = 0
         self._earlier = False
         self._not_before = 0.0
+        self._unpacked: tuple[BinaryIO, int] | None = None
 
     def of_file(self, path: str | Path, read: Reader) -> TranscriptPage:
         cursor, found, size = self.cursor, [], 0
-        with open(path, "rb") as file:
+        with self._opened(path) as (file, inode):
             end = os.fstat(file.fileno()).st_size
-            found += self._place(file, end, read)
+            found += self._place(file, inode, end, read)
             began, self.at_end = cursor.offset, True
             for events, cursor.offset in lines.forwards(file, began, read):
                 found += (fresh := self._fresh(events))
@@ -66,8 +68,27 @@ class Transcript:
                 break
         return self._page(found)
 
-    def _place(self, file: BinaryIO, end: int, read: Reader) -> list[Event]:
-        cursor, head, inode = self.cursor, file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_ino
+    def close(self) -> None:
+        if self._unpacked:
+            self._unpacked[0].close()
+        self._unpacked = None
+
+    @contextlib.contextmanager
+    def _opened(self, path: str | Path) -> Iterator[tuple[BinaryIO, int]]:
+        """The file and its inode. A compressed one is unpacked once, for all of its pages."""
+        if not compression.is_compressed(path):
+            with open(path, "rb") as file:
+                yield file, os.fstat(file.fileno()).st_ino
+            return
+        inode = os.stat(path).st_ino
+        if not self._unpacked or self._unpacked[1] != inode:
+            self.close()
+            self._unpacked = compression.seekable(path), inode
+        self._unpacked[0].seek(0)
+        yield self._unpacked
+
+    def _place(self, file: BinaryIO, inode: int, end: int, read: Reader) -> list[Event]:
+        cursor, head = self.cursor, file.read(_HEAD_BYTES)
         replaced = cursor.inode and (
             cursor.inode != inode or cursor.offset > end or not head.startswith(cursor.head)
         )
