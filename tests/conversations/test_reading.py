@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from orca_proto.agent import Format
 from orca_relay.conversations import compression, lines, parcels, spending
-from orca_relay.conversations.events import on_wire
+from orca_relay.conversations.events import Event, Kind, Tokens, on_wire
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.shelves import READERS, Shelf
 from orca_relay.conversations.transcript import Transcript
@@ -235,3 +235,47 @@ def test_usage_counts_each_message_once_and_outlasts_its_file(shelf, tmp_path):
     assert rows[0].day == "2027-01-14" and not rows[1].HasField("cost")
     assert [(each.name, each.used) for each in spending.quotas(index.database, 1000)] == [("5h", 0.4)]
     assert spending.quotas(index.database, 3000) == []
+
+
+def test_tokens_that_no_reported_cost_covers_are_counted_as_unpriced(shelf):
+    index, _, search, folder = shelf
+
+    def reply(key, day=1, hour=1, **more):
+        line = json.loads(said(1, "x", "assistant", id=key, usage={"input_tokens": 100}))
+        return line | {"uuid": key, "timestamp": f"2027-01-{day:02}T{hour:02}:00:00Z", **more}
+
+    def total(cost, tokens):
+        return {"type": "cost-state", "totalCostUSD": cost, "modelUsage": {"model": {"inputTokens": tokens}}}
+
+    def rows(by):
+        found = spending.spent(index.database, 0, utc_offset=0, by_day=by == "day")
+        return {getattr(each, by): (each.cost, each.unpriced) for each in found}
+
+    append(folder / "whole.jsonl", reply("w1"), total(1, 100))
+    append(folder / "running.jsonl", reply("r1"), total(1, 100), reply("r2", hour=2))
+    killed = [reply("k1"), reply("k2", hour=2), total(1, 100), reply("k3", hour=3), total(2, 200)]
+    append(folder / "killed.jsonl", *killed)
+    copy = reply("w1", requestSessionId="whole")
+    append(
+        folder / "theirs.jsonl", copy, reply("t1", hour=2), total(2, 200), reply("t2", hour=3), total(3, 300)
+    )
+    append(folder / "ours.jsonl", copy, reply("o1", hour=2), total(2, 200))
+    append(folder / "overnight.jsonl", reply("n1", day=2), reply("n2", day=3), total(2, 200))
+    spending.inherit(index.database, {"ours": 1})
+    search("")
+    for name, cost in (("priced", 0.5), ("zero", 0), ("silent", None)):
+        used = Event(Kind.USAGE, key=name, at=1.9e9, tokens=Tokens(3, 4), cost=cost)
+        spending.add(index.database, spending.Spender("opencode", "", name), used)
+
+    assert rows("conversation") == {
+        "whole": (1, 0),
+        "running": (1, 100),
+        "killed": (2, 100),
+        "theirs": (1, 100),
+        "ours": (1, 0),
+        "overnight": (2, 0),
+        "priced": (0.5, 0),
+        "zero": (0, 7),
+        "silent": (0, 7),
+    }
+    assert (rows("day")["2027-01-02"], rows("day")["2027-01-03"]) == ((0, 100), (2, 0))

@@ -55,6 +55,7 @@ def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start, 
     assert (own.key, own.messages, forked.key, forked.messages) == ("a", 2, "b", 1)
     # Claude Code's fork counts on from its parent's cost. Both of the parent's turns cost as much as its one.
     assert name != "claude" or own.cost_usd == pytest.approx(2 * forked.cost_usd)
+    assert own.cost_complete == forked.cost_complete == (name == "claude")
 
     fleet.remove("a", "b", stop=True)
     found = lab.json("resume", first.conversation[:30], "--name", "c")["jobs"][0]

@@ -64,7 +64,7 @@ def test_a_permission_is_answered_after_the_relay_and_the_controller_were_killed
         assert sum(each["output"] for each in counted) == 100
         (spent,) = fleet.usage(by="job").usage
         assert (spent.key, spent.messages, spent.input_tokens, spent.output_tokens) == ("fix", 5, 500, 100)
-        assert spent.cost_usd > 0
+        assert spent.cost_usd > 0 and spent.cost_complete
         for refused in (lambda: fleet.send("fix", "x"), lambda: fleet.answer("fix", allow=True)):
             with pytest.raises(FleetError, match=r"takes no keys|asking nothing"):
                 refused()

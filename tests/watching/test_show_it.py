@@ -35,7 +35,7 @@ def test_a_fleet_is_watched_answered_from_a_phone_and_heard_from_with_no_control
     shows(top, r"big +connected .* load \d")
     shows(top, r"Jobs 20.*\n>! pin-python +big +claude +waiting .*\n . triage +gpu +blocked")
     shows(top, r"\? backfill +attic +unverifiable +<?\d+[sm] +was working")
-    top.sees("2 need you  15 live  2 unverifiable  3 exited")
+    top.sees("2 need you  15 live  2 unverifiable  3 exited  1 host away")
 
     gateway = Gateway(lab)
     pairing = lab.terminal("pair", "--scope", "operator", rows=40)
@@ -54,9 +54,11 @@ def test_a_fleet_is_watched_answered_from_a_phone_and_heard_from_with_no_control
     browser.tap("Transcript")
     browser.sees("Done.", ".transcript .assistant")
     browser.tap("", ".back")
+    browser.sees("1 host away", "#tally")
     browser.tap("Usage")
     browser.sees("claude", "#usage tbody")
     browser.sees("attic", ".uncovered")
+    browser.sees("tokens is unknown", ".uncovered")
     assert browser.errors() == []
 
     top.type("/pin-python\r")

@@ -1,6 +1,6 @@
 """What the client returns about conversations. `--json` prints these same fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -59,6 +59,10 @@ class Spending:
     cache_write_tokens: int
     # Only of what the agents have put a price on.
     cost_usd: float | None
+    # Of the tokens above, those that no agent has put a price on.
+    unpriced_tokens: int = 0
+    # False if there are any. The true cost is then unknown, and at least `cost_usd`.
+    cost_complete: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +82,12 @@ class Usage:
     by: Grouping
     usage: list[Spending]
     quotas: list[Quota]
+    # The hosts that could not be asked.
     uncovered: list[str]
+    # What the hosts that answered could not count, in words.
+    left_out: list[str] = field(default_factory=list)
+    # False if either list has anything. Every sum may then be too low.
+    complete: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ from orca_fleet.client.models import Job, Preference
 from orca_fleet.client.starting import StartCalls
 from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
-from orca_proto.names import check_name
+from orca_proto.names import check_name, printable
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.conversations_pb2_grpc import ConversationsStub
 from orca_proto.v1.run_pb2 import RunRequest
@@ -66,8 +66,15 @@ def _conversation(wire: api.Found) -> Conversation:
     )
 
 
+def _unpriced(wire: api.Spent) -> int:
+    if wire.HasField("unpriced") or wire.cost:
+        return wire.unpriced
+    return wire.input + wire.output + wire.cache_read + wire.cache_write
+
+
 def _spending(key: str, rows: Sequence[api.Spent]) -> Spending:
     costs = [each.cost for each in rows if each.HasField("cost")]
+    unpriced = sum(map(_unpriced, rows))
     return Spending(
         key=key or None,
         messages=sum(each.messages for each in rows),
@@ -76,6 +83,8 @@ def _spending(key: str, rows: Sequence[api.Spent]) -> Spending:
         cache_read_tokens=sum(each.cache_read for each in rows),
         cache_write_tokens=sum(each.cache_write for each in rows),
         cost_usd=round(sum(costs), 6) if costs else None,
+        unpriced_tokens=unpriced,
+        cost_complete=not unpriced,
     )
 
 
@@ -158,7 +167,11 @@ class ConversationCalls(StartCalls):
                 Code.BAD_INPUT, f"usage is not counted by {by!r}", "Use host, agent, job or day."
             )
         request = api.UsageRequest(
-            host=host or "", within=since or 0, by_day=by == "day", utc_offset=time.localtime().tm_gmtoff
+            host=host or "",
+            within=since or 0,
+            by_day=by == "day",
+            utc_offset=time.localtime().tm_gmtoff,
+            rows=self._own_rows(),
         )
         answer = await self.connection.ask(lambda channel: ConversationsStub(channel).CountUsage(request))
         groups = defaultdict(list)
@@ -166,7 +179,12 @@ class ConversationCalls(StartCalls):
             groups[getattr(each, by)].append(each)
         rows = [_spending(key, spent) for key, spent in sorted(groups.items())]
         return Usage(
-            by=by, usage=rows, quotas=list(map(_quota, answer.quotas)), uncovered=self._uncovered(answer)
+            by=by,
+            usage=rows,
+            quotas=list(map(_quota, answer.quotas)),
+            uncovered=self._uncovered(answer),
+            left_out=list(map(printable, answer.notices)),
+            complete=not (answer.uncovered or answer.notices),
         )
 
     async def resume(

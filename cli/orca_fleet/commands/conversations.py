@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.conversation_models import Block, Usage
+from orca_fleet.client.conversation_models import Block, Spending, Usage
 from orca_fleet.commands import agents, options, render
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId
@@ -98,13 +98,31 @@ async def _history(
         cli.note(f"{each.damaged_lines} line(s) of {each.id} could not be read")
 
 
+def _cost(spent: Spending) -> str:
+    if spent.cost_usd is None:
+        return "unknown"
+    known = f"${spent.cost_usd:.{2 if spent.cost_usd >= 1 else 4}f}"
+    return known if spent.cost_complete else f"at least {known}"
+
+
+def _unknown_parts(usage: Usage) -> list[str]:
+    lines = []
+    if unpriced := sum(each.unpriced_tokens for each in usage.usage):
+        lines.append(f"The cost of {unpriced:,} tokens is unknown, as their agents have reported none.")
+    if usage.uncovered:
+        lines.append(f"These sums leave out {', '.join(usage.uncovered)}, which could not be asked.")
+    if usage.left_out:
+        lines.append("These sums leave out some conversations.")
+    return lines
+
+
 def _usage_tables(usage: Usage) -> str:
     spent = [
         (
             each.key or "(no job)",
             *(f"{number:,}" for number in (each.messages, each.input_tokens, each.output_tokens)),
             *(f"{number:,}" for number in (each.cache_read_tokens, each.cache_write_tokens)),
-            None if each.cost_usd is None else f"${each.cost_usd:.{2 if each.cost_usd >= 1 else 4}f}",
+            _cost(each),
         )
         for each in usage.usage
     ]
@@ -121,7 +139,8 @@ def _usage_tables(usage: Usage) -> str:
     ]
     header = (usage.by.upper(), "MESSAGES", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST")
     left = render.table(("HOST", "AGENT", "ACCOUNT", "WINDOW", "LEFT", "RESETS"), quotas, coloured=5)
-    return render.table(header, spent, coloured=6) + f"\n\n{left}" * bool(quotas)
+    sums = "\n".join([render.table(header, spent, coloured=6), *_unknown_parts(usage)])
+    return f"{sums}\n\n{left}" if quotas else sums
 
 
 @command(app, "usage")

@@ -29,13 +29,18 @@ def _vitals(shown: Host) -> tuple[str | None, str | None, str | None]:
     return f"{shown.load:.1f}/{shown.cores}", memory, f"{shown.round_trip_ms:.0f}ms"
 
 
+def _slots_used(shown: Host) -> str:
+    """A question mark follows the last count of a host that is away."""
+    return str(shown.slots_used) if shown.contact == "connected" else f"{shown.slots_used}?"
+
+
 def hosts(listed: Sequence[Host]) -> str:
     rows = [
         (
             each.name,
             each.target if len(each.target) <= _TARGET_SHOWN else each.target[: _TARGET_SHOWN - 3] + "...",
             each.contact,
-            f"{each.slots_used}/{each.slots}",
+            f"{_slots_used(each)}/{each.slots}",
             *_vitals(each),
             "; ".join(filter(None, ["drained" * each.drained, each.reason or _labels(each)])),
         )
@@ -66,7 +71,7 @@ def host(shown: Host) -> str:
             "contact": shown.contact,
             "reason": shown.reason,
             "next step": shown.hint,
-            "slots": f"{shown.slots_used} of {shown.slots} in use",
+            "slots": f"{_slots_used(shown)} of {shown.slots} in use",
             "drained": "yes: placement passes it over" * shown.drained,
             "load": load,
             "memory": memory,

@@ -212,10 +212,12 @@ def message_row(message: Message) -> MessageRow:
     )
 
 
-def tally(jobs: Iterable[JobRow]) -> dict[str, int]:
-    """How many need a person, and how many have each verdict."""
+def tally(jobs: Iterable[JobRow], hosts: Iterable[HostRow]) -> dict[str, int]:
+    """How many need a person, how many have each verdict, and from how many hosts those counts lack news."""
     counts = Counter(word for job in jobs for word in (job.verdict, job.look in NEEDY and "need you"))
-    return {word: counts[word] for word in ("need you", "live", "unverifiable", "exited")}
+    words = {word: counts[word] for word in ("need you", "live", "unverifiable", "exited")}
+    away = sum(host.contact != "connected" for host in hosts)
+    return words | {"host away" if away == 1 else "hosts away": away}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -330,6 +330,7 @@ class UsageRequest(_message.Message):
     BY_DAY_FIELD_NUMBER: _builtins.int
     UTC_OFFSET_FIELD_NUMBER: _builtins.int
     CLOCK_OFFSET_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     within: _builtins.float
     """In seconds; 0 for all time."""
@@ -337,6 +338,8 @@ class UsageRequest(_message.Message):
     utc_offset: _builtins.int
     clock_offset: _builtins.float
     """The host's clock less the controller's, which sets this."""
+    @_builtins.property
+    def rows(self) -> _agents_pb2.AgentRows: ...
     def __init__(
         self,
         *,
@@ -345,10 +348,11 @@ class UsageRequest(_message.Message):
         by_day: _builtins.bool = ...,
         utc_offset: _builtins.int = ...,
         clock_offset: _builtins.float = ...,
+        rows: _agents_pb2.AgentRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_day", b"by_day", "clock_offset", b"clock_offset", "host", b"host", "utc_offset", b"utc_offset", "within", b"within"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_day", b"by_day", "clock_offset", b"clock_offset", "host", b"host", "rows", b"rows", "utc_offset", b"utc_offset", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -370,6 +374,7 @@ class Spent(_message.Message):
     CACHE_READ_FIELD_NUMBER: _builtins.int
     CACHE_WRITE_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    UNPRICED_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     agent: _builtins.str
     account: _builtins.str
@@ -383,6 +388,8 @@ class Spent(_message.Message):
     cache_write: _builtins.int
     cost: _builtins.float
     """In US dollars."""
+    unpriced: _builtins.int
+    """Of the tokens above, those that `cost` does not cover. Absent from a relay of version 0.1."""
     def __init__(
         self,
         *,
@@ -398,14 +405,20 @@ class Spent(_message.Message):
         cache_read: _builtins.int = ...,
         cache_write: _builtins.int = ...,
         cost: _builtins.float | None = ...,
+        unpriced: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "_unpriced", b"_unpriced", "cost", b"cost", "unpriced", b"unpriced"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "account", b"account", "agent", b"agent", "cache_read", b"cache_read", "cache_write", b"cache_write", "conversation", b"conversation", "cost", b"cost", "day", b"day", "host", b"host", "input", b"input", "job", b"job", "messages", b"messages", "output", b"output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "_unpriced", b"_unpriced", "account", b"account", "agent", b"agent", "cache_read", b"cache_read", "cache_write", b"cache_write", "conversation", b"conversation", "cost", b"cost", "day", b"day", "host", b"host", "input", b"input", "job", b"job", "messages", b"messages", "output", b"output", "unpriced", b"unpriced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
     _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    _WhichOneofReturnType__unpriced: _TypeAlias = _typing.Literal["unpriced"]  # noqa: Y015
+    _WhichOneofArgType__unpriced: _TypeAlias = _typing.Literal["_unpriced", b"_unpriced"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unpriced) -> _WhichOneofReturnType__unpriced | None: ...
 
 Global___Spent: _TypeAlias = Spent  # noqa: Y015
 
@@ -484,7 +497,9 @@ class UsageReport(_message.Message):
     @_builtins.property
     def uncovered(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
-    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each tells of something that the sums leave out."""
+
     def __init__(
         self,
         *,

@@ -32,7 +32,7 @@ class Kind(StrEnum):
     SESSION = "session"
     # `key` names the message, so that it counts once. In a fork's copy, `text` may name where it was said.
     USAGE = "usage"
-    # `cost` is the whole conversation's so far.
+    # `cost` is the whole conversation's so far, and `tokens`, if known, are those that it is for.
     TOTAL = "total"
     # `key` names a window of the account's quota.
     QUOTA = "quota"

@@ -11,6 +11,8 @@ from typing import TypeVar
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
+from orca_proto.v1.agents_pb2 import AgentRows
+from orca_relay.agents import registry
 from orca_relay.agents.launcher import Launcher
 from orca_relay.conversations import spending
 from orca_relay.conversations.index import Index, Login
@@ -93,12 +95,21 @@ class History:
         notices = await self._refresh()
         report, names = await self._with_index(count), self._job_names(listed=False)
         report.notices.extend(notices)
+        if unread := self._unread_agents(request.rows, since):
+            report.notices.append(f"left out: the jobs of {', '.join(unread)}, whose usage cannot be read")
         for each in report.spent:
             each.job = names.get(each.conversation, "")
         return report
 
     async def note(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
         await self._with_index(lambda index: index.note(login, conversations, counted=counted))
+
+    def _unread_agents(self, rows: AgentRows, since: float) -> list[str]:
+        """Those that have run since then, and whose conversations are in no format that we know."""
+        records = (job.record for job in self._parts.jobs.all())
+        used = {each.agent for each in records if each.agent and (each.exited_at or since) >= since}
+        known = registry.agents(rows)
+        return sorted(name for name in used if name not in known or known[name].transcripts is Format.NONE)
 
     def _job_names(self, *, listed: bool) -> dict[str, str]:
         return {
@@ -125,7 +136,7 @@ class History:
 
     async def _with_index(self, work: Callable[[Index], _Result]) -> _Result:
         path = self._parts.paths.state / "history.db"
-        forks = (each for each in self._leases if each.inherited)
+        forks = (each for each in self._leases if each.parent or each.inherited)
         inherited = {first.conversation: each.inherited for each in forks for first in each.own_handles[:1]}
 
         def run() -> _Result:

@@ -14,7 +14,11 @@ SCHEMA = """
         key TEXT PRIMARY KEY, agent TEXT, account TEXT, conversation TEXT, at REAL, counted INTEGER,
         messages INTEGER, input INTEGER, output INTEGER, cache_read INTEGER, cache_write INTEGER, cost REAL
     );
+    CREATE INDEX IF NOT EXISTS spent_by_conversation ON spent (conversation);
+    -- NULL for a fork that counts on from its parent's cost, where we do not know what that was.
     CREATE TABLE IF NOT EXISTS totals (conversation TEXT PRIMARY KEY, cost REAL);
+    -- For a total's row in `spent`: how many tokens of the messages before it are not in its cost.
+    CREATE TABLE IF NOT EXISTS missed (key TEXT PRIMARY KEY, tokens INTEGER);
     CREATE TABLE IF NOT EXISTS quotas (
         agent TEXT, account TEXT, name TEXT, used REAL, resets_at REAL, at REAL,
         PRIMARY KEY (agent, account, name)
@@ -30,7 +34,12 @@ _ADD_QUOTA = """
     DO UPDATE SET used = excluded.used, resets_at = excluded.resets_at, at = excluded.at
     WHERE excluded.at >= at
 """
-_COLUMNS = ("messages", *Tokens.__struct_fields__, "cost")
+_INHERIT = """
+    INSERT INTO totals VALUES (?, ?)
+    ON CONFLICT (conversation) DO UPDATE SET cost = excluded.cost WHERE cost IS NULL
+"""
+_TOKENS = " + ".join(Tokens.__struct_fields__)
+_COUNTS = ("messages", *Tokens.__struct_fields__)
 
 
 class Spender(NamedTuple):
@@ -44,38 +53,77 @@ def add(database: sqlite3.Connection, who: Spender, event: Event, counted: bool 
         if counted:
             database.execute(_ADD_QUOTA, [*who[:2], event.key, event.used, event.resets_at, event.at])
         return
-    who = who._replace(conversation=event.text or who.conversation)
-    # A key that starts with # is unique only within its conversation.
-    key, cost = who.conversation * event.key.startswith("#") + event.key, event.cost
     if event.kind is Kind.TOTAL:
-        query = "SELECT coalesce(max(cost), 0) FROM totals WHERE conversation = ?"
-        (before,) = database.execute(query, [who.conversation]).fetchone()
-        if cost is None or cost <= before:
-            return
-        database.execute("INSERT OR REPLACE INTO totals VALUES (?, ?)", [who.conversation, cost])
-        key, cost = f"{who.conversation}${cost}", cost - before
+        _add_total(database, who, event, counted)
+        return
+    if event.text not in ("", who.conversation):
+        database.execute("INSERT OR IGNORE INTO totals VALUES (?, NULL)", [who.conversation])
+        who = who._replace(conversation=event.text)
+    # A key that starts with # is unique only within its conversation.
+    key = who.conversation + event.key if event.key.startswith("#") else event.key
     tokens = msgspec.structs.astuple(event.tokens or Tokens())
-    database.execute(_ADD, [f"{who.agent}:{key}", *who, event.at, counted, bool(event.tokens), *tokens, cost])
+    database.execute(
+        _ADD, [f"{who.agent}:{key}", *who, event.at, counted, bool(event.tokens), *tokens, event.cost]
+    )
+
+
+def _add_total(database: sqlite3.Connection, who: Spender, event: Event, counted: bool) -> None:
+    """What it adds to the last one is a row with no messages."""
+    query = "SELECT cost FROM totals WHERE conversation = ?"
+    (before,) = database.execute(query, [who.conversation]).fetchone() or [0]
+    if event.cost is None or event.cost <= (before or 0):
+        return
+    database.execute("INSERT OR REPLACE INTO totals VALUES (?, ?)", [who.conversation, event.cost])
+    key = f"{who.agent}:{who.conversation}${event.cost}"
+    added = 0 if before is None else event.cost - before
+    database.execute(_ADD, [key, *who, event.at, counted, 0, *msgspec.structs.astuple(Tokens()), added])
+    if before is None:
+        _note_missed(database, key, who, event.at, covered=0)
+    elif event.tokens:
+        _note_missed(database, key, who, event.at, covered=sum(msgspec.structs.astuple(event.tokens)))
+
+
+def _note_missed(database: sqlite3.Connection, key: str, who: Spender, at: float, *, covered: int) -> None:
+    """An agent that is killed writes no total, and its next ones lack what it had used since the last."""
+    query = f"""
+        SELECT total({_TOKENS}), total(tokens) FROM spent LEFT JOIN missed USING (key)
+        WHERE conversation = ? AND at <= ?
+    """
+    used, noted = database.execute(query, [who.conversation, at]).fetchone()
+    if used - noted > covered:
+        database.execute("INSERT OR IGNORE INTO missed VALUES (?, ?)", [key, int(used - noted - covered)])
 
 
 def inherit(database: sqlite3.Connection, costs: dict[str, float]) -> None:
     """These conversations' totals began at a cost that another has run up."""
     with database:
-        database.executemany("INSERT OR IGNORE INTO totals VALUES (?, ?)", costs.items())
+        database.executemany(_INHERIT, costs.items())
 
 
 def spent(database: sqlite3.Connection, since: float, *, utc_offset: int, by_day: bool) -> list[Spent]:
-    """For each day, in the caller's time zone, or else for each conversation."""
+    """For each day, in the caller's time zone, or else for each conversation.
+
+    A message has a price if it has its own, or if a later total of its conversation is in the same row.
+    A cost of 0 is none: that is what an agent writes for a model whose price it does not know.
+    """
     day, conversation = (
         (f"date(at + {utc_offset:d}, 'unixepoch')", "''") if by_day else ("''", "conversation")
     )
-    sums = ", ".join(f"sum({name})" for name in _COLUMNS)
+    sums = ", ".join(f"sum({name})" for name in _COUNTS)
     rows = database.execute(
-        f"SELECT agent, account, {day}, {conversation}, {sums} FROM spent WHERE counted AND at >= ?"
-        " GROUP BY 1, 2, 3, 4",
+        f"""
+        WITH timed AS (
+            SELECT *, max(CASE WHEN messages = 0 THEN at END)
+                OVER (PARTITION BY agent, conversation, {day}) AS totalled_at
+            FROM spent LEFT JOIN missed USING (key) WHERE at >= ?
+        )
+        SELECT agent, account, {day}, {conversation}, {sums}, sum(nullif(cost, 0)),
+            sum(CASE WHEN cost > 0 OR at <= totalled_at THEN coalesce(tokens, 0) ELSE {_TOKENS} END)
+        FROM timed WHERE counted GROUP BY 1, 2, 3, 4
+        """,
         [since],
     )
-    names = ("agent", "account", "day", "conversation", *_COLUMNS)
+    names = ("agent", "account", "day", "conversation", *_COUNTS, "cost", "unpriced")
     return [Spent(**dict(zip(names, row, strict=True))) for row in rows]
 
 

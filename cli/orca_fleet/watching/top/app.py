@@ -106,10 +106,9 @@ class Top(App[None]):
 
     def _take(self, change: Change, *, first: bool) -> None:
         """The controller's beat comes here too, and keeps the ages going."""
+        tally = rows.tally(self._rows.values(), self._overview.hosts)
+        self._summary.put(Text.assemble(("orca-fleet  ", "bold"), lines.tally(tally)))
         if change.jobs or first:
-            self._summary.put(
-                Text.assemble(("orca-fleet  ", "bold"), lines.tally(rows.tally(self._rows.values())))
-            )
             self._list_jobs()
         if change.tasks or first:
             self._list_plans()

@@ -14,6 +14,8 @@ STYLES = {
     "need you": "bold magenta",
     "blocked": "bold red",
     "unverifiable": "italic yellow",
+    "host away": "italic yellow",
+    "hosts away": "italic yellow",
     "done": "cyan",
     "working": "green",
     "live": "green",

@@ -55,10 +55,17 @@ def tokens(usage: Json) -> Tokens:
     return Tokens(*(count(usage.get(name)) for name in names))
 
 
+def _total(line: Json) -> Event:
+    models = tables(list(table(line.get("modelUsage")).values()))
+    names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+    covered = Tokens(*(sum(count(model.get(name)) for model in models) for name in names))
+    return Event(Kind.TOTAL, cost=number(line.get("totalCostUSD")), tokens=covered if models else None)
+
+
 def read(line: Json) -> list[Event]:
     role, message = line.get("type"), table(line.get("message"))
     if role == "cost-state":
-        return [Event(Kind.TOTAL, cost=number(line.get("totalCostUSD")))]
+        return [_total(line)]
     if role not in ("user", "assistant") or line.get("isMeta"):
         return []
     found = blocks(message.get("content"), role)

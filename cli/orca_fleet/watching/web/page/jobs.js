@@ -9,7 +9,7 @@ const NEEDY = ["waiting", "blocked"];
 const CONTACT_MARKS = { connected: "\u25cf", refused: "\u2717" };
 
 export const jobs = new Map();
-let limit = PAGE, chosen = null, tallied = "";
+let limit = PAGE, chosen = null, tallied = "", hostsAway = 0;
 
 export const badge = (job) => el(`span.badge.${job.look}`, el("b", { ariaHidden: "true" }, job.mark), job.word, " ", age(job.since));
 
@@ -46,7 +46,9 @@ function tally() {
   const all = [...jobs.values()];
   const needy = all.filter((job) => NEEDY.includes(job.look)).length;
   const counts = ["live", "unverifiable", "exited"].map((word) => [word, word, all.filter((job) => job.verdict === word).length]);
-  const shown = [["waiting", "need you", needy], ...counts].filter(([, , count]) => count);
+  // Whatever has happened on those is in none of the other counts.
+  const away = ["unverifiable", hostsAway === 1 ? "host away" : "hosts away", hostsAway];
+  const shown = [["waiting", "need you", needy], ...counts, away].filter(([, , count]) => count);
   if (tallied === String(shown)) return;
   tallied = String(shown);
   fill(byId("tally"), shown.map(([look, word, count]) => el(`span.badge.${look}`, `${count} ${word}`)));
@@ -70,7 +72,9 @@ function list() {
 
 export function take(change, options) {
   showHosts(change.hosts, (host) => host.name);
+  hostsAway = change.hosts.filter((host) => host.contact !== "connected").length;
   if (merge(jobs, change.jobs, options)) list();
+  else tally();
 }
 
 /** With the gateway gone, nothing vouches for what it called live. */

@@ -15,10 +15,20 @@ let reading = null;
 const uncovered = (hosts) => hosts.length > 0 && el("p.uncovered", `Not covered, as they could not be asked: ${hosts.join(", ")}`);
 const failureIn = (element) => (failure) => fill(element, el("p.empty", explain(failure)));
 
+function cost({ cost_usd, cost_complete }) {
+  if (cost_usd === null) return "unknown";
+  const known = `$${cost_usd.toFixed(cost_usd >= 0.01 ? 2 : 4)}`;
+  return cost_complete ? known : `\u2265\u00a0${known}`;
+}
+
+function unpriced(usage) {
+  const tokens = usage.reduce((sum, row) => sum + row.unpriced_tokens, 0);
+  return tokens > 0 && el("p.uncovered", `The cost of ${compact.format(tokens)} tokens is unknown, as their agents have reported none.`);
+}
+
 function spending(row) {
   const tokens = [row.input_tokens, row.output_tokens, row.cache_read_tokens + row.cache_write_tokens].map(compact.format);
-  const cost = row.cost_usd === null ? "\u2013" : `$${row.cost_usd.toFixed(2)}`;
-  return el("tr", el("th", row.key ?? "no job"), [...tokens, cost].map((text) => el("td", text)));
+  return el("tr", el("th", row.key ?? "no job"), [...tokens, cost(row)].map((text) => el("td", text)));
 }
 
 function quota({ host, agent, account, window, remaining, resets_at }) {
@@ -33,12 +43,15 @@ function readUsage() {
   reading?.cancel();
   fill(spent, el("p.empty", "Asking the hosts"));
   reading = link.call("usage", { by: chosen.by, since: PERIODS[chosen.period] });
-  reading.then(({ usage, quotas, uncovered: hosts }) => {
+  reading.then(({ usage, quotas, uncovered: hosts, left_out, complete }) => {
+    const nothing = complete ? "Nothing was used." : "No usage is known.";
     const head = el("tr", [chosen.by, "in", "out", "cached", "cost"].map((text) => el("th", text)));
     fill(
       spent,
-      usage.length ? el("table.card", el("thead", head), el("tbody", usage.map(spending))) : el("p.empty", "Nothing was used."),
+      usage.length ? el("table.card", el("thead", head), el("tbody", usage.map(spending))) : el("p.empty", nothing),
+      unpriced(usage),
       uncovered(hosts),
+      left_out.map((text) => el("p.uncovered", text)),
       quotas.length > 0 && [el("h2", "Quotas"), el("ul.card", quotas.map(quota))],
     );
   }, failureIn(spent));
