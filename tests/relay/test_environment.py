@@ -1,11 +1,14 @@
 """A job has what the user's own login would have."""
 
+import asyncio
 import json
+import os
 import sys
 
 import psutil
 import pytest
 
+from orca_relay.jobs.environment import LoginEnvironment
 from tests.lab.lab import PROGRAM
 from tests.lab.waiting import eventually
 
@@ -38,13 +41,39 @@ def test_the_login_environment_is_read_again_on_demand(lab):
     assert lab.cli("run", "--refresh-env", *show).out == "vi\n"
 
 
-@pytest.mark.parametrize("ending", ["sleep 1000", "read answer; exec cat"], ids=["waits", "is replaced"])
+@pytest.mark.parametrize("ending", ["sleep 1000", "read answer; exit"], ids=["waits", "exits"])
 def test_start_up_files_that_never_finish_give_a_warning_and_the_job_still_runs(lab, ending):
     (lab.laptop / ".profile").write_text(f"export EARLY=yes\ncase $- in *i*) {ending};; esac\n")
 
     done = lab.cli("run", "--wait", "--", "sh", "-c", "echo $EARLY")
 
     assert done.out == "yes\n" and "did not finish its start-up files" in done.err
+
+
+@pytest.mark.parametrize(
+    ("shell", "start", "expected"),
+    [
+        ("bash", "exec tmux", "above"),
+        ("bash", '[ -z "$TMUX" ] && exec tmux new -A -s main', "below"),
+        ("dash", "case $TERM in screen*|tmux*) ;; *) tmux attach || tmux; exit;; esac", "below"),
+        ("dash", "exec bash", "above"),
+    ],
+)
+def test_start_up_files_that_run_another_program_keep_their_path(
+    tmp_path, monkeypatch, shell, start, expected
+):
+    (tmp_path / "tmux").write_text("#!/bin/sh\nexit 1\n")  # as it does with no terminal
+    (tmp_path / "tmux").chmod(0o755)
+    steps = ["PATH=$HOME:$PATH", "case $- in *i*) ;; *) return;; esac", "PATH=above:$PATH", start]
+    (tmp_path / ".profile").write_text("\n".join([*steps, "PATH=below:$PATH\n"]))
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), "SHELL": f"/bin/{shell}", "PATH": os.defpath})
+    monkeypatch.setattr(os, "umask", lambda _: 0o022)
+    login = LoginEnvironment(tmp_path)
+
+    env = asyncio.run(login.get())
+
+    assert (env["PATH"].partition(":")[0], login.warning) == (expected, "")
+    assert not env.keys() & {"TMUX", "STY", "ZELLIJ", "TERM", "BASH_FUNC_exec%%"}
 
 
 def test_the_shell_that_happened_to_start_the_controller_leaks_nothing_into_jobs(lab):

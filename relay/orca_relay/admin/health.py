@@ -56,9 +56,7 @@ def _survival() -> Check:
 
 def _shell(shell: str, trouble: str) -> Check:
     if trouble:
-        return warning(
-            "shell", trouble, "Have them wait for input, or start tmux, only on a terminal: `[ -t 0 ]`."
-        )
+        return warning("shell", trouble, "Have them wait for input, or exit, only on a terminal: `[ -t 0 ]`.")
     return ok("shell", f"jobs get the environment of a login to {shell}")
 
 

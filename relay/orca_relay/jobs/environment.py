@@ -7,6 +7,7 @@ import os
 import pwd
 import signal
 import subprocess
+import time
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -34,11 +35,16 @@ _RELAYS_OWN = (
     "ORCA_FLEET_JOB*",
     BY_LINK_VARIABLE,
 )
+# What a shell finds inside tmux, screen or zellij. No server listens at that socket.
+_MULTIPLEXERS = {"TMUX": "/dev/null,0,0", "STY": "0", "ZELLIJ": "0", "TERM": "screen"}
+# Bash takes this for a function, which outranks its built-in of that name.
+_BASH_EXEC = "BASH_FUNC_exec%%"
 # These describe the terminal, the login or the agent that happened to start the relay.
 _OTHERS_MARKERS = (
     *("_", "SHLVL", "PWD", "OLDPWD", "TERM", "TERM_*", "COLUMNS", "LINES", "PS1", "TMUX", "TMUX_PANE", "STY"),
     *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_ORIGINAL_COMMAND", "INVOCATION_ID", "SLURM_STEP*"),
     *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX*", "GEMINI_CLI"),
+    *("ZELLIJ", "ZELLIJ_SESSION_NAME", "ZELLIJ_PANE_ID", _BASH_EXEC),
 )
 
 
@@ -103,38 +109,49 @@ class LoginEnvironment:
 
     def _find(self) -> dict[str, str]:
         # Interactive first, as many start-up files return early otherwise, before they set PATH.
-        found = self._probe("-i")
+        began = time.monotonic()
+        found = self._probe(self._base, "-i")
         self.warning = ""
         if found is None:
-            self.warning = (
-                f"{self.shell} did not finish its start-up files within {PROBE_SECONDS:g} s, or ran another "
-                "program in its place, so the job lacks what they set for interactive shells"
-            )
-            log.warning("%s", self.warning)
-            found = self._probe() or self._base
+            was_replaced = time.monotonic() - began < PROBE_SECONDS
+            outer = _without(self._probe(self._base) or self._base, _OTHERS_MARKERS)
+            found = self._probe(outer, "-i", inside=True) if was_replaced else None
+            if found is None:
+                self.warning = (
+                    f"{self.shell} did not finish its start-up files within {PROBE_SECONDS:g} s, or they "
+                    "ended it, so the job lacks what they set for interactive shells"
+                )
+                log.warning("%s", self.warning)
+                found = outer
         if umask := found.get(_UMASK_VARIABLE):
             self.umask = int(umask, 8)
             os.umask(self.umask & 0o077)  # for checkouts and `setup`; we have to read our own files
         return _without(found, (*_OTHERS_MARKERS, _UMASK_VARIABLE))
 
-    def _probe(self, *flags: str) -> dict[str, str] | None:
-        """The answer goes to a file, as start-up files print what they like. The command suits any shell."""
+    def _probe(self, env: Mapping[str, str], *flags: str, inside: bool = False) -> dict[str, str] | None:
+        """The answer goes to a file, as start-up files print what they like. The command suits any shell.
+
+        `inside` is for start-up files that run another program in the shell's place. They are told that they
+        are in a multiplexer already. If they go on, bash answers at the `exec`, and another shell from stdin.
+        """
         answer, script = self._scratch / "env", self._scratch / "env.sh"
         script.write_text(f"{_UMASK_VARIABLE}=$(umask) env -0 >{answer}.new && mv {answer}.new {answer}\n")
-        nothing = subprocess.DEVNULL
+        nothing, command, env = subprocess.DEVNULL, f"/bin/sh {script}", {**env, "TERM": "dumb"}
+        if inside:
+            env |= {**_MULTIPLEXERS, _BASH_EXEC: f"() {{ [ $# = 0 ] || {{ {command}; exit; }}; }}"}
         try:
             shell = subprocess.Popen(
-                [f"-{Path(self.shell).name}", *flags, "-c", f"/bin/sh {script}"],  # the dash asks for a login
+                [f"-{Path(self.shell).name}", *flags, "-c", command],  # the dash asks for a login
                 executable=self.shell,
                 cwd=Path.home(),
-                env={**self._base, "TERM": "dumb"},
-                stdin=nothing,
+                env=env,
+                stdin=subprocess.PIPE,
                 stdout=nothing,
                 stderr=nothing,
                 start_new_session=True,
             )
             try:
-                shell.wait(PROBE_SECONDS)
+                shell.communicate(f"{command}\n".encode() if inside else b"", PROBE_SECONDS)
             except subprocess.TimeoutExpired:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(shell.pid, signal.SIGKILL)
