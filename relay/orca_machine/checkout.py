@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from orca_machine import machines, repository_settings, work_trees
+from orca_machine import env_files, machines, repository_settings, work_trees
 from orca_machine.git import Git, failure, is_true, readable, some
 from orca_machine.paths import fleet_home
 from orca_proto import job_variables
@@ -158,6 +158,7 @@ class Checkout:
             user_email=readable(config.get("user.email", "")),
             submodules=await self.submodules(commit, told),
             settings=await self._settings(commit, config, told),
+            allowed_env=await env_files.allowed(self.top, self.subfolder, self.git.env),
         )
         if stays:
             repository_settings.leave_out(wanted)

@@ -30,11 +30,11 @@ def failed(name: str, detail: str, fix: str) -> Check:
     return Check(name=name, health=HEALTH_FAILED, detail=detail, fix=fix)
 
 
-async def ask(argv: Sequence[str], env: Mapping[str, str] | None) -> Finished | None:
+async def ask(argv: Sequence[str], env: Mapping[str, str] | None, cwd: Path | None = None) -> Finished | None:
     """None if it is not installed."""
     try:
         async with asyncio.timeout(_ASK_SECONDS):
-            return await programs.run(argv, env=env)
+            return await programs.run(argv, cwd=cwd, env=env)
     except TimeoutError:
         return Finished(1, b"", b"it does not answer")
     except OSError:

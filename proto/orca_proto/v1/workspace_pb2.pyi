@@ -202,6 +202,7 @@ class NewWorktree(_message.Message):
     SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     BASE_BRANCH_AT_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    ALLOWED_ENV_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     base_branch: _builtins.str
     """Empty for a detached HEAD."""
@@ -230,6 +231,8 @@ class NewWorktree(_message.Message):
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___CopiedFile]: ...
     @_builtins.property
     def copy(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def allowed_env(self) -> _containers.RepeatedCompositeFieldContainer[Global___AllowedFile]: ...
     def __init__(
         self,
         *,
@@ -250,14 +253,40 @@ class NewWorktree(_message.Message):
         setup_seconds: _builtins.float = ...,
         base_branch_at: _builtins.str = ...,
         settings: _builtins.str = ...,
+        allowed_env: _abc.Iterable[Global___AllowedFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "settings", b"settings", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_env", b"allowed_env", "base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "settings", b"settings", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NewWorktree: _TypeAlias = NewWorktree  # noqa: Y015
+
+@_typing.final
+class AllowedFile(_message.Message):
+    """An .envrc or a file of mise's that the user has let run in their own checkout."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    """From the top of the repository."""
+    sha256: _builtins.str
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+        sha256: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "sha256", b"sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AllowedFile: _TypeAlias = AllowedFile  # noqa: Y015
 
 @_typing.final
 class RepositorySettings(_message.Message):

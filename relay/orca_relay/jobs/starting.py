@@ -18,7 +18,7 @@ from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents.launcher import Launcher
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import JOB_VARIABLE
-from orca_relay.jobs import environment, space
+from orca_relay.jobs import environment, project_env, space
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
@@ -140,7 +140,9 @@ class Starter:
             if launch:
                 job.record.command[:] = launch.command
                 argv, added = await self.launcher.prepare(job, launch, cwd)
-            spec = await self._spec(job, request.intent, argv, cwd, variables | added)
+            fixed = ("HOME", *launch.agent.account_variables) if launch else ()
+            project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
+            spec = await self._spec(job, request.intent, argv, project, variables | added)
             await self._store.write(saved(job))
         except Exception:
             await self._jobs.drop(job)
@@ -153,16 +155,27 @@ class Starter:
                 return await self._admit(request, request_row, failure.message)
             raise failure
         notices += [self._login.warning, launch.warning if launch else ""]
-        return self._jobs.receipt(job, *filter(None, notices))
+        return self._jobs.receipt(job, *dict.fromkeys(filter(None, notices)))
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """What the caller set: for a shell, on top of what was set for the job that it is beside."""
         inherited = await self._jobs.get(intent.beside_job).kept("env") if intent.beside_job else b""
         return environment.decode(inherited) | environment.requested(intent.env)
 
+    def _trusted(self, cwd: Path) -> list[Path]:
+        top = self._paths.worktrees
+        worktree = self._worktrees.named(cwd.relative_to(top).parts[0]) if top in cwd.parents else None
+        return project_env.trusted_by_us(worktree.path, worktree.git_folder) if worktree else []
+
     async def _spec(
-        self, job: Job, intent: Intent, argv: list[str], cwd: Path, variables: dict[str, str]
+        self,
+        job: Job,
+        intent: Intent,
+        argv: list[str],
+        project: project_env.Loader,
+        variables: dict[str, str],
     ) -> Spec:
+        cwd = project.folder
         command = argv[0] if argv else self._login.shell
         ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
         ours[job_variables.REPORTS] = str(job.folder / "reports")
@@ -171,8 +184,10 @@ class Starter:
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env and not intent.agent.agent, True):
-            env = await self._login.get(refresh=refresh) | terminal | variables | ours
-            env = environment.with_cli(env, self._paths.bin)
+            env = await self._login.get(refresh=refresh) | ours
+            if argv:  # an interactive shell has the user's own hooks for that
+                env = await project.applied(env)
+            env = environment.with_cli(env | terminal | variables | ours, self._paths.bin)
             if program := await asyncio.to_thread(_find_program, command, cwd, env):
                 break
         else:

@@ -22,6 +22,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Disposal, Stored
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings, Submodule
 from orca_relay.holder.protocol import JOB_VARIABLE
+from orca_relay.jobs import project_env
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Store
@@ -165,10 +166,19 @@ class Worktrees:
             git_folders.install_hooks(worktree.git_folder, settings.hooks, env.get("PATH"), notice)
             await self.place_submodules(worktree, wanted.submodules, repositories.identity(wanted), notice)
             await _copy(bare, worktree, wanted)
+            login = await self._login.get()
+            await project_env.take_over_consent(
+                worktree.path, worktree.git_folder, wanted.allowed_env, login, notice
+            )
             if wanted.setup:
                 ours = {JOB_VARIABLE: owner, f"{JOB_VARIABLE}_NAME": name, "PWD": str(worktree.path)}
                 output = worktree.git_folder / furnishing.SETUP_LOG
-                await furnishing.run_setup(wanted, worktree.path, env | ours, output, stop)
+                trusted = project_env.trusted_by_us(worktree.path, worktree.git_folder)
+                # What fails to load may need the setup first. The job's own start tells of it.
+                env = await project_env.Loader(worktree.path, trusted, stop, lambda _: None).applied(
+                    login | ours
+                )
+                await furnishing.run_setup(wanted, worktree.path, {**env, **variables, **ours}, output, stop)
                 # So that a secret which it wrote stays out of the work, whatever the job does to .gitignore.
                 await git_folders.exclude_untracked(worktree.git(bare), "!!")
             await asyncio.to_thread(folders.mark_ready, worktree.git_folder)

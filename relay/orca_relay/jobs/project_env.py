@@ -1,0 +1,162 @@
+"""What direnv and mise add to the environment in a folder, as a shell that entered it would get.
+
+The tools decide what may run. A worktree is a path that they have never seen, so it takes over the consent
+that the user gave in their own checkout, for files with the very same bytes.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from orca_machine import checks, env_files
+from orca_machine.env_files import ENVRC, Consent
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable, shown
+from orca_proto.v1.workspace_pb2 import AllowedFile, NewWorktree
+from orca_relay.holder.stopping import TICK_SECONDS
+
+# An .envrc may build a whole toolchain the first time, as with Nix.
+_LOAD_SECONDS = 600.0
+_SAID_BYTES = 2000
+_RECORD = "orca-allowed-env"
+_MISE_TRUSTED = "MISE_TRUSTED_CONFIG_PATHS"
+
+
+class _NotLoaded(Exception):
+    pass
+
+
+async def take_over_consent(
+    top: Path,
+    git_folder: Path,
+    files: Sequence[AllowedFile],
+    env: Mapping[str, str],
+    notice: Callable[[str], None],
+) -> None:
+    """For a new worktree. direnv ties consent to a file's bytes. mise ties it to a path, which a later job of
+    another project may get, so it is told afresh at each load."""
+    if files:
+        (git_folder / _RECORD).write_bytes(NewWorktree(allowed_env=files).SerializeToString())
+    for file in env_files.unchanged(top, files):
+        if file.name == ENVRC:
+            await checks.ask(["direnv", "allow", str(file)], env)
+    for name in (each.path for each in files if not os.path.lexists(top / os.fsdecode(each.path))):
+        notice(
+            f"the job lacks your {shown(name)}, as it is not committed; `copy` in orca-fleet.toml brings it"
+        )
+
+
+def trusted_by_us(top: Path, git_folder: Path) -> list[Path]:
+    """The mise files of a worktree that are still as the user allowed them."""
+    try:
+        files = NewWorktree.FromString((git_folder / _RECORD).read_bytes()).allowed_env
+    except FileNotFoundError:
+        return []
+    return [each for each in env_files.unchanged(top, files) if each.name != ENVRC]
+
+
+@dataclass
+class Loader:
+    folder: Path
+    trusted: Sequence[Path]
+    stop: asyncio.Event
+    notice: Callable[[str], None]
+    # The variables that choose an agent's account.
+    fixed: Sequence[str] = ()
+
+    async def applied(self, env: Mapping[str, str]) -> dict[str, str]:
+        """`env` with the changes. What cannot be loaded is named and left out, as are changes to `fixed`."""
+        loaded = {**env, "PWD": str(self.folder)}
+        envrc, mise_file = await asyncio.to_thread(_nearest, self.folder, Path(env.get("HOME", "/")))
+        for file, load in ((mise_file, self._mise), (envrc, self._direnv)):
+            try:
+                changes = await load(file, loaded) if file else {}
+            except _NotLoaded as error:
+                self.notice(printable(f"{shown(os.fsencode(file or ''))} is not loaded: {error}"))
+                continue
+            for name in [
+                each for each in self.fixed if changes.get(each, loaded.get(each)) != loaded.get(each)
+            ]:
+                self.notice(f"{name} chooses the agent's account, so the project's value is left out")
+                del changes[name]
+            loaded = {name: value for name, value in (loaded | changes).items() if value is not None}
+        return loaded
+
+    async def _direnv(self, file: Path, env: Mapping[str, str]) -> dict[str, str | None]:
+        match await env_files.direnv_consent(self.folder, env):
+            case Consent.NO_TOOL:
+                raise _NotLoaded("the host has no direnv")
+            case Consent.NOT_GIVEN:
+                raise _NotLoaded(
+                    "you have not allowed this version of it. `direnv allow` in your checkout does"
+                )
+            case Consent.REFUSED:
+                return {}
+        return await self._export(["direnv", "export", "json"], env)
+
+    async def _mise(self, file: Path, env: Mapping[str, str]) -> dict[str, str | None]:
+        if not shutil.which("mise", path=env.get("PATH")):
+            raise _NotLoaded("the host has no mise")
+        paths = [*filter(None, [env.get(_MISE_TRUSTED)]), *map(str, self.trusted)]
+        trust = {_MISE_TRUSTED: os.pathsep.join(paths)} if self.trusted else {}
+        return {**await self._export(["mise", "env", "--json"], {**env, **trust}), **trust}
+
+    async def _export(self, argv: list[str], env: Mapping[str, str]) -> dict[str, str | None]:
+        """The output goes to files, so a server that it leaves running holds nothing up."""
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            try:
+                process = subprocess.Popen(
+                    argv,
+                    cwd=self.folder,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=errors,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise _NotLoaded(f"{argv[0]} cannot be run: {error.strerror}") from None
+            await self._finish(process, argv[0])
+            if process.returncode:
+                errors.seek(max(0, errors.seek(0, os.SEEK_END) - _SAID_BYTES))
+                said = "\n  ".join(shown(errors.read()).strip().splitlines()[-4:])
+                raise _NotLoaded(f"{argv[0]} exited with status {process.returncode}\n  {said}")
+            output.seek(0)
+            try:
+                return msgspec.json.decode(output.read() or b"{}", type=dict[str, str | None])
+            except ValueError:
+                raise _NotLoaded(f"{argv[0]} did not answer with variables in JSON") from None
+
+    async def _finish(self, process: "subprocess.Popen[bytes]", tool: str) -> None:
+        deadline = time.monotonic() + _LOAD_SECONDS
+        try:
+            while process.poll() is None:
+                if self.stop.is_set():
+                    raise FleetError(Code.FAILED, f"it was stopped while {tool} was loading its environment")
+                if time.monotonic() > deadline:
+                    raise _NotLoaded(f"{tool} did not end within {_LOAD_SECONDS:g} s")
+                await asyncio.sleep(TICK_SECONDS)
+        finally:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await asyncio.to_thread(process.wait)
+
+
+def _nearest(folder: Path, home: Path) -> tuple[Path | None, Path | None]:
+    """An .envrc, and a file for mise. Those of mise in the home folder are the login's, and no project's."""
+    folders = (folder, *folder.parents)
+    envrc = next((each / ENVRC for each in folders if os.path.isfile(each / ENVRC)), None)
+    return envrc, next(
+        (file for each in folders if each != home for file in env_files.mise_files(each)), None
+    )
