@@ -7,6 +7,10 @@ from orca_machine import checks
 
 # `security` exits with the low byte of errSecInteractionNotAllowed.
 _LOCKED_STATUS = 36
+# For where only an agent's screen is known, which does not show why it has no login.
+NO_LOGIN = (
+    "it finds no login, as when the Keychain is locked" if sys.platform == "darwin" else "it is signed out"
+)
 
 
 async def is_locked(env: Mapping[str, str]) -> bool:

@@ -13,6 +13,7 @@ from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import foreground
 from orca_relay.holder.protocol import Kind
+from orca_relay.keychain import NO_LOGIN
 from orca_relay.status.row import Row
 from orca_relay.status.sight import Composer, Sight
 from orca_relay.status.tracker import Tracker
@@ -77,7 +78,7 @@ def has_draft(row: Row, sight: Sight) -> bool:
 def occupation(row: Row, sight: Sight) -> str:
     """What keeps the agent from taking a message, and may do so for any length of time."""
     if sight.signed_out and not sight.composer:
-        return "it is signed out"
+        return NO_LOGIN
     if row.asks or sight.dialog:
         return "it is waiting for an answer"
     return "it is working" if row.state == STATE_WORKING or sight.busy else ""

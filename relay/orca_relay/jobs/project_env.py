@@ -98,7 +98,7 @@ class Loader:
                 raise _NotLoaded("the host has no direnv")
             case Consent.NOT_GIVEN:
                 raise _NotLoaded(
-                    "you have not allowed this version of it. `direnv allow` in your checkout does"
+                    "you have not allowed this version of it. Run `direnv allow` in your checkout, or there"
                 )
             case Consent.REFUSED:
                 return {}

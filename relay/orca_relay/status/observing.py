@@ -6,6 +6,7 @@ screen is drawn in pieces, and later than the hook about it.
 
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
+from orca_relay.keychain import NO_LOGIN
 from orca_relay.status import rules
 from orca_relay.status.reports import Kind, Report
 from orca_relay.status.row import Ask, Change, Row
@@ -26,9 +27,9 @@ def observe(row: Row, sight: Sight, still: float, now: float) -> None:
     row.saw_composer |= sight.composer is not None
     if sight.signed_out and not sight.busy:
         row.asks.clear()
-        row.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"it is signed out: {sight.signed_out}")
+        row.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"{NO_LOGIN}: {sight.signed_out}")
     else:
-        if row.turn.source == SOURCE_SCREEN and row.turn.reason.startswith("it is signed out"):
+        if row.turn.source == SOURCE_SCREEN and row.turn.reason.startswith(NO_LOGIN):
             row.turn = Change(wire.STATE_NONE, now, SOURCE_SCREEN, "it has been signed in")
         _dialogs(row, sight, still)
         if not row.asks:
