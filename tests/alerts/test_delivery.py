@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import socket
 import ssl
 import subprocess
 import time
@@ -18,6 +19,7 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import STATE_DONE, STATE_WAITING, STATE_WORKING, Question, StateChange, Status
 from orca_proto.v1.alerts_pb2 import AlertRule, HeldAlertRule
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
+from orca_relay.alerts import __main__ as sender
 from orca_relay.alerts import delivering, noticing, outbox, webhooks
 from orca_relay.alerts.delivering import Failure
 from orca_relay.alerts.noticing import Alert, Mark
@@ -152,7 +154,7 @@ def test_what_a_server_answers_decides_on_another_try(webhook):
     assert [outbox.pause_after(*each) for each in ((1, 0), (4, 0), (4, 40), (5000, 0))] == [1, 8, 40, 300]
 
 
-def test_a_certificate_is_checked_against_those_of_the_users_login(tmp_path):
+def test_a_certificate_is_checked_against_those_of_the_users_login_or_else_the_systems(tmp_path, monkeypatch):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
@@ -162,6 +164,14 @@ def test_a_certificate_is_checked_against_those_of_the_users_login(tmp_path):
         assert "CERTIFICATE_VERIFY_FAILED" in deliver(webhook=webhook.url).reason
         assert deliver({"SSL_CERT_FILE": str(certificate)}, webhook=webhook.url) is None
         assert len(webhook.posts) == 1
+
+        # As a portable Python on Red Hat, which finds none by itself.
+        monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda _: None)
+        monkeypatch.setattr(sender, "SYSTEM_CERTIFICATES", ["/no/such/file", str(certificate)])
+        for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+            monkeypatch.delenv(name, raising=False)
+        with sender.tls().wrap_socket(socket.socket(), server_hostname="127.0.0.1") as connection:
+            connection.connect(("127.0.0.1", urlsplit(webhook.url).port))
 
 
 def test_a_command_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):

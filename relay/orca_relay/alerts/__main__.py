@@ -5,6 +5,8 @@ It is a program of its own so that it has the proxies and certificates of the us
 
 import http.client
 import json
+import os
+import ssl
 import sys
 import urllib.error
 import urllib.request
@@ -12,6 +14,13 @@ import urllib.request
 # Of the refusals, only these may pass with time.
 _PASSING = (408, 425, 429)
 _QUOTED_BYTES = 200
+# Where Debian, Red Hat, SUSE, and Alpine and macOS keep theirs. A portable Python knows of only some.
+SYSTEM_CERTIFICATES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -21,11 +30,21 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+def tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"} and not context.get_ca_certs():
+        for file in filter(os.path.isfile, SYSTEM_CERTIFICATES):
+            context.load_verify_locations(file)
+    return context
+
+
 def main() -> None:
     post = json.load(sys.stdin)
     request = urllib.request.Request(post["url"], post["body"].encode(), post["headers"], method="POST")
     try:
-        urllib.request.build_opener(_NoRedirects).open(request).close()
+        urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls())).open(
+            request
+        ).close()
     except urllib.error.HTTPError as error:
         wait = error.headers.get("Retry-After", "")
         failure = {
