@@ -25,7 +25,16 @@ if TYPE_CHECKING:
         Spending,
         Usage,
     )
-    from orca_fleet.client.host_models import Check, Copied, Forward, Host, Port, Relay
+    from orca_fleet.client.host_models import (
+        Check,
+        Copied,
+        Forward,
+        Host,
+        Port,
+        Relay,
+        SelfTest,
+        SelfTestStep,
+    )
     from orca_fleet.client.models import (
         Agent,
         Event,
@@ -103,6 +112,8 @@ __all__ = [
     "Quota",
     "Relay",
     "Screen",
+    "SelfTest",
+    "SelfTestStep",
     "Spending",
     "StateChange",
     "Subagent",

@@ -15,6 +15,8 @@ from typing import NamedTuple
 ANY_MAC = "Darwin"
 # Ticks on macOS are microseconds of the clock on the wall.
 _MAC_TICKS_A_SECOND = 1_000_000
+# macOS gives out pids in turn, and cannot go through all 99,999 in this time.
+_PID_UNUSED_SECONDS = 10.0
 
 
 class Place(NamedTuple):
@@ -144,7 +146,7 @@ else:
 
         launchd adopts every orphan, and the kernel hides the environment of restricted programs. A
         session's id is used again only once the session is empty, so it is still the leader's own if some
-        member began while the leader ran.
+        member began while the leader ran, or just after.
         """
         finding = examine(leader)
         if finding not in (Finding.RUNNING, Finding.ZOMBIE, Finding.ABSENT):
@@ -155,7 +157,8 @@ else:
                 if pid and os.getsid(pid) == leader.pid:
                     starts[pid] = started_at(pid)
         began_at = leader.ticks / _MAC_TICKS_A_SECOND
-        is_its_own = any(began_at <= start <= (ended_at or 0) for start in starts.values())
+        until = (ended_at or began_at) + _PID_UNUSED_SECONDS
+        is_its_own = any(began_at <= start <= until for start in starts.values())
         if finding is Finding.ABSENT and not is_its_own:
             return set()
         return set(starts)

@@ -227,6 +227,8 @@ if __name__ == "__main__":
     _FOLDER = sys.argv[1]
     _pose()
     exec(_facts().get("before", ""), {})  # a test's own change to every process
+    if "-c" not in sys.argv:  # a script, which imports nothing of ours
+        os.execv(sys.orig_argv[0], [sys.orig_argv[0], *sys.argv[2:]])
     code, *arguments = sys.argv[sys.argv.index("-c") + 1 :]
     sys.argv = ["-c", *arguments]
     exec(code, {"__name__": "__main__"})

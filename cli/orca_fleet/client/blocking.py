@@ -109,6 +109,7 @@ class Fleet:
     log_in = _call(AsyncFleet.log_in)
     upgrade_host = _call(AsyncFleet.upgrade_host)
     doctor = _call(AsyncFleet.doctor)
+    self_test = _call(AsyncFleet.self_test, _wait_for_clean_up)
     ports = _call(AsyncFleet.ports)
     copy = _call(AsyncFleet.copy)
     forward = _stream(AsyncFleet.forward)

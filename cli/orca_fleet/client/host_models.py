@@ -51,6 +51,28 @@ class Check:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SelfTestStep:
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    seconds: float | None
+    cause: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfTest:
+    """It holds no name or path of the user's."""
+
+    ok: bool
+    seconds: float
+    platform: str
+    # None for a program or a library that was not found.
+    versions: dict[str, str | None]
+    steps: list[SelfTestStep]
+    # After a failure, the ends of the scratch daemons' logs.
+    logs: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Port:
     port: int
     address: str

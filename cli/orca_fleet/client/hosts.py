@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from orca_fleet.client import convert
-from orca_fleet.client.host_models import Check, Host, Relay
+from orca_fleet.client.host_models import Check, Host, Relay, SelfTest
 from orca_fleet.client.models import Job
 from orca_fleet.client.transfers import Progress, TransferCalls
 from orca_machine.bundles import is_newer
@@ -144,6 +144,12 @@ class HostCalls(TransferCalls):
             self._notice("the controller is from before this version was installed, and is restarted")
             await asyncio.to_thread(connection.seat.stop)
         return await self._change_host("UpgradeHost", HostRequest(name=name, force=force), options)
+
+    async def self_test(self) -> SelfTest:
+        """Takes a job through its life in a scratch fleet on this machine. Your own fleet is not used."""
+        from orca_fleet.self_test import running
+
+        return await running.run(self._notice)
 
     async def doctor(self, name: str | None = None) -> list[Check]:
         """Checks one host, or the controller and every host."""

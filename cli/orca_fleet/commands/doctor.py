@@ -1,5 +1,6 @@
 """orca-fleet doctor, and orca-fleet hosts doctor."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -49,24 +50,50 @@ async def _report(cli: Invocation, checks: list[Check]) -> str:
     return printable("\n".join(f"## {title}\n\n```\n{text}\n```\n" for title, text in sections.items()))
 
 
+def _write(cli: Invocation, report: Path, text: str) -> None:
+    try:
+        report.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise FleetError(
+            Code.BAD_INPUT, f"{report} cannot be written: {error.strerror}", "Name another file."
+        ) from None
+    cli.note(f"the report is in {report}")
+
+
+async def _self_test(cli: Invocation, report: Path | None) -> int:
+    from orca_fleet.self_test.report import as_text
+
+    cli.finish_cleanly()
+    result = await cli.fleet.self_test()
+    if not cli.json:  # first, so that a file which cannot be written does not lose it
+        cli.result(result, as_text(result))
+    cli.partial = dataclasses.asdict(result)
+    if report:
+        _write(cli, report, f"{as_text(result)}\n")
+    cli.result(result, "")
+    return 0 if result.ok else 1
+
+
 @command(app, "doctor")
 async def _doctor(
     cli: Invocation,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the findings, versions and our logs here.")
     ] = None,
+    self_test: Annotated[
+        bool,
+        typer.Option(
+            "--self-test",
+            help="Instead, try a job's whole life in a scratch fleet, and print a report to send.",
+        ),
+    ] = False,
 ) -> int:
     """Check the controller and every host, and say how to mend what is wrong."""
+    if self_test:
+        return await _self_test(cli, report)
     checks = await cli.fleet.doctor()
     if report:
-        text = await _report(cli, checks)
-        try:
-            report.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise FleetError(
-                Code.BAD_INPUT, f"{report} cannot be written: {error.strerror}", "Name another file."
-            ) from None
-        cli.note(f"the report is in {report}")
+        _write(cli, report, await _report(cli, checks))
     return _conclude(cli, checks)
 
 
