@@ -12,6 +12,7 @@ from pathlib import Path
 
 from orca_fleet.client.client import AsyncFleet
 from orca_fleet.client.models import Job
+from orca_fleet.client.text import PlainText
 from orca_machine import daemon, machines, processes, programs
 from orca_machine.paths import fleet_home, runtime_folder
 from orca_proto.errors import FleetError
@@ -94,7 +95,8 @@ class Steps:
         received = bytearray()
 
         def describe() -> str:
-            return f"the terminal ends with {shown(bytes(received[-300:]))!r}"
+            words = shown(PlainText().feed(bytes(received))).split()
+            return f"the terminal shows: {' '.join(words)}"
 
         async def has_ended() -> bool:
             status = viewer.poll()
