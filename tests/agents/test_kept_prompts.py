@@ -156,6 +156,39 @@ def test_a_prompt_for_a_host_that_is_away_is_kept_and_delivered_once_in_order(fa
     assert fakes.rest("dies").last_message == "Got 9: Meanwhile"
 
 
+def test_a_prompt_whose_answer_was_lost_is_cancelled_on_its_host_and_one_that_is_refused_is_kept(fakes, lab):
+    fleet = fakes.fleet
+    big = lab.host("big")
+    fakes.run("a", CURSOR, host="big", prompt="HOLD")
+    with (lab.home / "agents.toml").open("a") as file:
+        file.write(f"[acp]\n{ROW}")
+    (folder := lab.cwd / "sleeps").mkdir()
+    fleet.run(agent="acp", name="sleeps", host="big", cwd=folder, prefer="structured", hibernate_after=0.1)
+    fleet.wait("sleeps", until=["exited"], timeout=60)
+    store = PromptStore(lab.relay_paths(big).jobs / fleet.job("a").id)
+    eventually(lambda: not store.files())
+
+    big.link.black_hole("down")
+    sending = lab.background("--json", "prompt", "a", "Unsure")
+    eventually(store.files)
+    big.link.cut()
+    assert json.loads(sending.communicate(timeout=60)[0])["error"]["code"] == "outcome_unknown"
+    (kept,) = fleet.prompts("a")
+    assert "may have reached" in lab.error("prompts", "a", "--cancel", kept.id, status=3)["message"]
+    lab.cli("prompt", "sleeps", "Wake up", status=3)
+    folder.rename(lab.cwd / "elsewhere")
+
+    big.link.restore()
+    eventually(lambda: not fleet.job("a").prompt_pending)
+    assert (fleet.job("a").delivery, fleet.prompts("a")) == ("cancelled", [])
+    lab.cli("wait", "sleeps", "--timeout", "60", status=1)
+    (refused,) = fleet.prompts("sleeps")
+    assert (refused.text, refused.delivery) == ("Wake up", "failed") and "is not there" in refused.reason
+    (lab.cwd / "elsewhere").rename(folder)
+    fleet.retry_prompt("sleeps", refused.id)
+    assert fakes.rest("sleeps").last_message == "Got 7: Wake up" and not fleet.prompts("sleeps")
+
+
 def test_only_a_prompt_that_was_never_sent_is_owed_to_a_resume():
     sent = Prompt(generation=1, stage=STAGE_SUBMITTED, pasted=True, entered=True)
     row = Row(prompts=[sent, Prompt(generation=2), Prompt(generation=3, draft=True)])

@@ -150,7 +150,7 @@ def test_an_agents_terminal_keeps_a_least_size_and_grows_back(fakes, lab):
         return terminal
 
     fakes.run("a", SCREEN_RULES)
-    tiny = attach(columns=30, rows=4, gives=(40, 24))
+    tiny = attach(columns=30, rows=4, gives=(80, 24))
     tiny.type("typed")
     tiny.sees("> typed")
     tiny.type(" ASK\r")

@@ -48,7 +48,13 @@ def test_a_phone_watches_then_steers_and_is_shut_out(lab, fakes, dispatch, brows
     send(browser, "#job", "Now the tests")
     browser.sees("The prompt for fake is")
     eventually(lambda: fakes.told("fake")[-1] == "Now the tests", lambda: fakes.told("fake"))
+    browser.tap("Type")
+    eventually(lambda: fleet.screen("fake").columns == 80)
+    fits = "const view = document.querySelector('.screen'); return view.scrollWidth <= view.clientWidth"
+    browser.sees("Typing")
+    eventually(lambda: browser.driver.execute_script(fits))
     browser.driver.back()
+    eventually(lambda: fleet.screen("fake").columns == 120)
     browser.tap("loud", "a")
     browser.sees("Watching")
     browser.tap("Type")

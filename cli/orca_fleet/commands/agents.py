@@ -104,7 +104,7 @@ def status_after_wait(jobs: Sequence[Job]) -> int:
 
     def status(job: Job) -> int:
         if job.verdict == "exited":
-            return 0 if job.exit_code == 0 or job.hibernated else 1
+            return 0 if (job.exit_code == 0 or job.hibernated) and not render.is_undelivered(job) else 1
         if job.state_current and job.state in ("waiting", "blocked"):
             return NEEDS_A_PERSON
         return 1 if render.is_undelivered(job) and job.state_current else 0

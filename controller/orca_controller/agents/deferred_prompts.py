@@ -16,6 +16,7 @@ from orca_controller.hosts.session import Session
 from orca_controller.jobs.ledger import Entry, Ledger
 from orca_controller.store import tables
 from orca_controller.store.store import Store, replacing
+from orca_machine import service
 from orca_machine.service import Tasks
 from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
@@ -190,6 +191,19 @@ class DeferredPrompts:
             each.deferred = delivery
         self._ledger.changes.announce()
 
+    async def _show_on_woken(self, entry: Entry) -> None:
+        """The job that a prompt wakes has the name, and is `done`, before it is known as the successor."""
+        name = self._ledger.latest(entry).record.name
+
+        def unmarked() -> list[Entry]:
+            named = self._ledger.named(name) if entry.prompt_pending else []
+            return [each for each in named if each.host is entry.host and not each.prompt_pending]
+
+        while True:
+            await self._ledger.changes.until(unmarked)
+            for each in unmarked():
+                each.deferred = entry.deferred
+
     async def _run(self, entry: Entry) -> None:
         def due() -> Deferred | None:
             # A stop that is pending goes first, or the prompt would begin a turn that it then cuts.
@@ -215,7 +229,7 @@ class DeferredPrompts:
             await self._save(kept)
         try:
             if not record.cancelled:
-                await self._pass_on(kept, session)
+                await service.race(self._pass_on(kept, session), self._show_on_woken(entry))
             if record.cancelled:
                 await self._take_back(kept, session)
         except FleetError as error:

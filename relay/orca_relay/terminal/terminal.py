@@ -25,10 +25,9 @@ from orca_relay.terminal.replay import Replay
 _Seen = TypeVar("_Seen")
 
 DEFAULT_SIZE = (120, 40)
-# An agent's dialogs and input box need this room, or parts of them are not drawn. It fits a phone's width.
-LEAST_AGENT_SIZE = (40, 24)
-# What programs for terminals are written for.
-_ORDINARY_SIZE = (80, 24)
+# With fewer rows agents leave out parts of their dialogs. With fewer columns they wrap or cut the lines by
+# which we tell that they are busy or ready.
+LEAST_AGENT_SIZE = (80, 24)
 # Larger than any real terminal, and small enough that a repaint stays quick.
 _MOST_COLUMNS, _MOST_ROWS = 1000, 500
 # The model is fed in batches: after every read, it would cost two thirds of the speed.
@@ -49,11 +48,6 @@ def fit(size: Size) -> tuple[int, int]:
 
 def is_smaller(size: tuple[int, int], other: tuple[int, int]) -> bool:
     return size[0] < other[0] or size[1] < other[1]
-
-
-def _to_rest_at(size: tuple[int, int]) -> tuple[int, int]:
-    """An agent that was started from a very small terminal has no size of its own to go back to."""
-    return DEFAULT_SIZE if is_smaller(size, _ORDINARY_SIZE) else size
 
 
 class Writer(Protocol):
@@ -133,7 +127,7 @@ class Terminal:
         """For an agent that is found in it: a writer that has gone with the last relay may have shrunk it."""
         if self.writer:
             self.resize(self._asked_size or self.size)
-        elif self.output.sizes and is_smaller(self.size, first := _to_rest_at(self.output.sizes[0][1:])):
+        elif self.output.sizes and is_smaller(self.size, first := self.allowed(self.output.sizes[0][1:])):
             self.resize(first)
 
     def seat(self, viewer: Writer, *, takeover: bool) -> None:
@@ -143,7 +137,7 @@ class Terminal:
             if seated:
                 self.answer_unseen()
             else:
-                self._resting_size = _to_rest_at(self._asked_size or self.size)
+                self._resting_size = self._asked_size or self.size
             self.writer = viewer
             self.output.changes.announce()
 

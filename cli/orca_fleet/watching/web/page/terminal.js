@@ -8,6 +8,8 @@ const FONT = 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", mono
 // In pixels. Below the least, a wide screen scrolls sideways, unless the person wants all of it in view.
 const LEAST_FONT = 11, TYPING_FONT = 12, MOST_FONT = 14;
 const PADDING = 12;
+// As on a relay, which gives an agent no fewer columns and rows.
+const LEAST_AGENT_SIZE = [80, 24];
 // The gateway holds output back while too much is unshown, and hears of progress in these steps.
 const REPORT_BYTES = 32 << 10;
 // What a phone's keyboard lacks. An arrow is the letter that ends its sequence.
@@ -30,13 +32,15 @@ export function terminal(pane, job) {
   let call, typing = false, whole = false, following = true;
 
   const room = () => [view.clientWidth - PADDING, view.clientHeight - PADDING];
-  const cells = (pixels, cell) => Math.min(500, Math.max(2, Math.floor(pixels / cell)));
-  const ownSize = () => [cells(room()[0], cellWidth * TYPING_FONT), cells(room()[1], Math.ceil(cellHeight * TYPING_FONT))];
+  const [leastColumns, leastRows] = job.agent ? LEAST_AGENT_SIZE : [2, 2];
+  const cells = (pixels, cell, least) => Math.min(500, Math.max(least, Math.floor(pixels / cell)));
+  const ownSize = () => [cells(room()[0], cellWidth * TYPING_FONT, leastColumns), cells(room()[1], Math.ceil(cellHeight * TYPING_FONT), leastRows)];
 
   function fit() {
     const [width, height] = room();
     const fitting = Math.floor(10 * Math.min(width / screen.cols / cellWidth, (height / screen.rows - 1) / cellHeight)) / 10;
-    screen.options.fontSize = typing ? TYPING_FONT : Math.min(MOST_FONT, Math.max(whole ? 2 : LEAST_FONT, fitting));
+    const typingFont = Math.min(TYPING_FONT, Math.floor(10 * width / screen.cols / cellWidth) / 10);
+    screen.options.fontSize = typing ? Math.max(2, typingFont) : Math.min(MOST_FONT, Math.max(whole ? 2 : LEAST_FONT, fitting));
   }
 
   /** Where the screen is taller than the view, the last line with anything on it stays in sight. */
