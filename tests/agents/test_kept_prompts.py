@@ -5,12 +5,13 @@ import signal
 
 import pytest
 
+from orca_controller.agents import status_events
 from orca_fleet import FleetError
-from orca_proto.v1.agents_pb2 import STAGE_FAILED, STAGE_STARTED, STAGE_SUBMITTED
+from orca_proto.v1.agents_pb2 import STAGE_FAILED, STAGE_STARTED, STAGE_SUBMITTED, Status
 from orca_relay.agents import prompt_store
 from orca_relay.agents.prompt_store import MOST_FAILED, PromptStore
 from orca_relay.status import rules
-from orca_relay.status.row import Prompt, Row
+from orca_relay.status.row import EXITED_FIRST, Prompt, Row, view
 from tests.agents.test_prompts import CURSOR
 from tests.conversations.test_misbehaving import ROW
 from tests.lab.fakes import SCREEN_RULES
@@ -192,7 +193,8 @@ def test_a_prompt_whose_answer_was_lost_is_cancelled_on_its_host_and_one_that_is
 def test_only_a_prompt_that_was_never_sent_is_owed_to_a_resume():
     sent = Prompt(generation=1, stage=STAGE_SUBMITTED, pasted=True, entered=True)
     row = Row(prompts=[sent, Prompt(generation=2), Prompt(generation=3, draft=True)])
-    rules.agent_gone(row, 0)
+    rules.agent_gone(row, 7)
+    assert list(status_events.between(Status(), view(row))) == [("job.prompt_failed", EXITED_FIRST, 7)]
     assert [each.owed for each in row.prompts] == [False, True, False]
     assert [prompt_store.failure(each, "a").code for each in row.prompts[:2]] == [
         "unconfirmed",

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orca_fleet import FleetError
+from orca_relay.agents.prompt_store import PromptStore
 from tests.lab.fakes import SCREEN_RULES
 from tests.lab.waiting import eventually
 
@@ -102,7 +103,11 @@ def test_a_busy_agent_gets_one_copy_of_a_repeated_prompt_even_across_a_restart_o
     for _ in range(2):
         job = fleet.prompt("a", "Second", request_id="same")
         assert (job.delivery, job.delivery_reason) == ("queued", "it is working")
-    assert fleet.prompt("a", "Third").delivery == "queued"
+    third = fleet.prompt("a", "Third")
+    assert third.delivery == "queued"
+    folder = lab.relay_paths().jobs / third.id
+    (folder / "prompt-3").write_bytes(b"\x1b[200~Third\x1b[201~")  # as version 0.1 stored it
+    PromptStore(folder).forget(third.delivery_id)
     lab.kill(lab.relay_pid())
     fakes.release("a")
     assert fakes.rest("a").delivery == "started"

@@ -22,4 +22,4 @@ def between(before: Status, after: Status) -> Iterator[tuple[str, str, float]]:
         before.delivery.stage == STAGE_FAILED and before.delivery.generation == after.delivery.generation
     )
     if after.delivery.stage == STAGE_FAILED and not was_told:
-        yield "job.prompt_failed", printable(after.delivery.reason[:_DETAIL_LIMIT]), 0
+        yield "job.prompt_failed", printable(after.delivery.reason[:_DETAIL_LIMIT]), after.delivery.failed_at

@@ -526,6 +526,7 @@ class Delivery(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    FAILED_AT_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     """Counts the job's prompts, from 1."""
     stage: Global___Stage.ValueType
@@ -534,6 +535,8 @@ class Delivery(_message.Message):
     id: _builtins.str
     text: _builtins.str
     """The start of its text."""
+    failed_at: _builtins.float
+    """When it failed."""
     def __init__(
         self,
         *,
@@ -542,10 +545,11 @@ class Delivery(_message.Message):
         reason: _builtins.str = ...,
         id: _builtins.str = ...,
         text: _builtins.str = ...,
+        failed_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "id", b"id", "reason", b"reason", "stage", b"stage", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed_at", b"failed_at", "generation", b"generation", "id", b"id", "reason", b"reason", "stage", b"stage", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

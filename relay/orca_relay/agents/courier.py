@@ -146,6 +146,7 @@ class Courier:
     def _close(self, prompt: Prompt, stage: int, reason: str = "") -> None:
         if prompt.stage != wire.STAGE_STARTED and not prompt.closed:
             prompt.stage, prompt.reason = stage, reason
+            prompt.failed_at = time.time() if stage == wire.STAGE_FAILED else 0.0
         prompt.closed = True
         if reason and prompt.stage != wire.STAGE_STARTED and not self._row.owes_turn:
             self._row.overtaken = False

@@ -45,6 +45,7 @@ class Prompt(msgspec.Struct, kw_only=True):
     closed: bool = False
     # The agent exited before it was sent, so a resume delivers it.
     owed: bool = False
+    failed_at: float = 0.0
 
     def __post_init__(self) -> None:
         self.id = self.id or str(self.generation)
@@ -165,6 +166,6 @@ def view(row: Row) -> wire.Status:
         status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
     for prompt in row.prompts[-1:]:
         status.delivery.CopyFrom(
-            wire.Delivery(**_on_wire(prompt, "generation", "id", "text", "stage", "reason"))
+            wire.Delivery(**_on_wire(prompt, "generation", "id", "text", "stage", "reason", "failed_at"))
         )
     return status

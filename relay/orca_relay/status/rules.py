@@ -219,7 +219,7 @@ def agent_gone(row: Row, at: float) -> None:
     for prompt in row.open_prompts:
         prompt.closed = True
         if prompt.stage in (wire.STAGE_QUEUED, wire.STAGE_WRITTEN):
-            prompt.stage, prompt.reason = wire.STAGE_FAILED, EXITED_FIRST
+            prompt.stage, prompt.reason, prompt.failed_at = wire.STAGE_FAILED, EXITED_FIRST, at
             prompt.owed = not prompt.entered and not prompt.draft
         elif prompt.stage == wire.STAGE_SUBMITTED:
             prompt.reason = "the agent exited before it reported a turn"

@@ -181,7 +181,7 @@ def _deliver(row: Row, event: Event) -> None:
             prompt.stage, prompt.entered, row.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
         else:
             prompt.stage = wire.STAGE_CANCELLED if event.data == CANCELLED else wire.STAGE_FAILED
-            prompt.closed, prompt.reason = True, event.text
+            prompt.closed, prompt.reason, prompt.failed_at = True, event.text, event.at
     row.overtaken = row.owes_turn and not row.asks
 
 
