@@ -13,6 +13,7 @@ from benchmarks import (
     conversations,
     fleet,
     flood,
+    history,
     hosts,
     plans,
     plot,
@@ -43,6 +44,7 @@ MEASURES = {
     "conversations": conversations.rows,
     "watching": watching.rows,
     "hosts": hosts.rows,
+    "history": history.rows,
 }
 
 

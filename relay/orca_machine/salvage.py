@@ -11,7 +11,7 @@ import logging
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,7 +86,7 @@ def mend(path: Path, layout: Layout) -> str | None:
     if successor.exists() and not path.exists():
         successor.rename(path)
     try:
-        if not (cause := _damage(path, layout)):
+        if not (cause := find_damage(path, layout)):
             return None
         for leftover in (draft, _journal(draft)):
             leftover.unlink(missing_ok=True)
@@ -134,7 +134,24 @@ def _fault(error: Exception) -> str:
     return str(error) if hasattr(error, "sqlite_errorcode") else "a row cannot be read"
 
 
-def _damage(path: Path, layout: Layout) -> str | None:
+def seems_sound(path: Path, layout: Layout, but_for: Collection[str]) -> bool:
+    """A quicker check, which leaves out those tables and the messages in rows."""
+    with contextlib.suppress(OSError, sqlite3.Error, UnicodeDecodeError), _opened(path, "rw") as database:
+        present, expected = tables_of(database), layout.expected(database)
+        checks = (f"PRAGMA integrity_check({table})" for table in present if table not in but_for)
+        return (
+            bool(expected)
+            and _has_all(present, expected)
+            and all(database.execute(check).fetchone() == ("ok",) for check in checks)
+        )
+    return False
+
+
+def _has_all(present: Mapping[str, Sequence[str]], expected: Mapping[str, Sequence[str]]) -> bool:
+    return all(set(columns) <= set(present.get(table, ())) for table, columns in expected.items())
+
+
+def find_damage(path: Path, layout: Layout) -> str | None:
     had_identity = bool(Spares(path, layout.spared).rows(layout.identity))
     if not path.exists() or not path.stat().st_size:  # which SQLite takes for a new database
         return "it is empty or missing" if had_identity else None
@@ -149,7 +166,7 @@ def _damage(path: Path, layout: Layout) -> str | None:
             if not present and not had_identity:
                 return None  # its first start was cut short
             expected = layout.expected(database)
-            if any(set(columns) - set(present.get(table, ())) for table, columns in expected.items()):
+            if not _has_all(present, expected):
                 return "a table or a column has gone"
             for table in expected.keys() & {*layout.messages, *layout.spared}:
                 for row in rows_of(database.execute(f"SELECT * FROM {table}")):

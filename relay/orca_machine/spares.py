@@ -9,7 +9,7 @@ import hashlib
 import os
 import sqlite3
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ import msgspec
 from orca_machine import seats
 
 Row = dict[str, Any]
+# About 10 ms of work, which is as long as a write may have to wait for a review.
+_ROWS_A_STEP = 100
 
 
 class Spared(NamedTuple):
@@ -47,7 +49,7 @@ class Spares:
         self._touched: set[tuple[str, object]] = set()
 
     def follow(self, connection: sqlite3.Connection) -> None:
-        """Brings the copies up to date, and notes from now on which rows this connection changes."""
+        """Notes from now on which rows this connection changes."""
         connection.execute("PRAGMA temp_store = MEMORY")
         connection.create_function("touched", 2, lambda table, key: self._touched.add((table, key)))
         for table, (key, _) in self._tables.items():
@@ -56,13 +58,19 @@ class Spares:
                     f"CREATE TEMP TRIGGER spare_{table}_{change} AFTER {change} ON main.{table} "
                     f"BEGIN SELECT touched('{table}', {row}.{key}); END"
                 )
-            keys = [each for (each,) in connection.execute(f"SELECT {key} FROM {table}")]
-            self._touched |= {(table, each) for each in keys}
+
+    def review(self, connection: sqlite3.Connection, tables: Iterable[str]) -> Iterator[None]:
+        """Makes up for what a crash left undone. Between its steps, the connection is free for other work."""
+        for table in tables:
+            keys = [each for (each,) in connection.execute(f"SELECT {self._tables[table].key} FROM {table}")]
             wanted = set(map(_name, keys))
             for file in (self._folder / table).glob("*"):
                 if file.name not in wanted:
                     file.unlink()
-        self.catch_up(connection)
+            for start in range(0, len(keys), _ROWS_A_STEP):
+                self._touched |= {(table, each) for each in keys[start : start + _ROWS_A_STEP]}
+                self.catch_up(connection)
+                yield
 
     def catch_up(self, connection: sqlite3.Connection) -> None:
         """For between transactions."""

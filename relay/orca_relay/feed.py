@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_proto.v1.relay_pb2 import FromRelay, Mutation, Snapshot
+from orca_proto.v1.relay_pb2 import FromRelay, Mutation
 
 # Keeps each part of a snapshot small enough to cross a slow link between two probes.
 _JOBS_A_PART = 50
@@ -17,32 +17,66 @@ class Feed:
     def __init__(self) -> None:
         self.epoch = os.urandom(8).hex()
         self.revision = 0
-        self._jobs: dict[str, JobRecord] = {}
+        # An archived job's record stays as it was stored, until something here has to read it.
+        self._jobs: dict[str, JobRecord | bytes] = {}
+        self._all_parsed = True
+        # Of the records that have been parsed.
         self._names: Counter[str] = Counter()
         self._subscribers: list[Subscriber] = []
 
-    def subscribe(self, subscriber: Subscriber) -> None:
-        jobs = list(self._jobs.values())
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def restore(self, job_id: str, stored: bytes) -> None:
+        """Lists an archived job. Comes before any subscriber."""
+        self._jobs[job_id], self._all_parsed = stored, False
+
+    def subscribe(self, subscriber: Subscriber, *, archived: bool = True) -> None:
+        """Without `archived`, its snapshot may leave out the jobs that were restored."""
+        jobs = [each for each in self._jobs.values() if archived or isinstance(each, JobRecord)]
         for start in range(0, len(jobs) or 1, _JOBS_A_PART):
-            end = start + _JOBS_A_PART
-            part = Snapshot(
-                epoch=self.epoch, revision=self.revision, jobs=jobs[start:end], last=end >= len(jobs)
-            )
-            subscriber(FromRelay(snapshot=part))
+            message, end = FromRelay(), start + _JOBS_A_PART
+            part = message.snapshot
+            part.epoch, part.revision, part.last = self.epoch, self.revision, end >= len(jobs)
+            for each in jobs[start:end]:
+                if isinstance(each, bytes):
+                    part.jobs.add().MergeFromString(each)
+                else:
+                    part.jobs.append(each)
+            subscriber(message)
         self._subscribers.append(subscriber)
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.remove(subscriber)
 
-    def record_of(self, job_id: str) -> JobRecord:
-        return self._jobs[job_id]
+    def ids(self) -> list[str]:
+        return list(self._jobs)
 
-    def has_name(self, name: str) -> bool:
-        return name in self._names
+    def record_of(self, job_id: str) -> JobRecord:
+        record = self._jobs[job_id]
+        if isinstance(record, bytes):
+            record = self._jobs[job_id] = JobRecord.FromString(record)
+            self._names[record.name] += 1
+        return record
+
+    def find(self, job_id: str) -> JobRecord | None:
+        return self.record_of(job_id) if job_id in self._jobs else None
+
+    def records(self) -> list[JobRecord]:
+        records = [self.record_of(job_id) for job_id in self._jobs]
+        self._all_parsed = True
+        return records
+
+    def has_name(self, name: str, besides: str = "") -> bool:
+        """`besides` is the id of a job that does not count."""
+        if not self._all_parsed:
+            self.records()
+        own = self.find(besides)
+        return self._names[name] > (1 if own and own.name == name else 0)
 
     def job_changed(self, record: JobRecord) -> bool:
         """Says whether it had changed."""
-        if self._jobs.get(record.id) == record:
+        if self.find(record.id) == record:
             return False
         mutation = Mutation(job_changed=record)
         self._unname(record.id)
@@ -57,7 +91,7 @@ class Feed:
         self._publish(Mutation(job_removed=job_id))
 
     def _unname(self, job_id: str) -> None:
-        if record := self._jobs.get(job_id):
+        if record := self.find(job_id):
             self._names[record.name] -= 1
             if not self._names[record.name]:
                 del self._names[record.name]

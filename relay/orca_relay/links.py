@@ -71,6 +71,8 @@ class Links:
         self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
+        # A controller has had its snapshot, or none has come. Work that grows with history waits for this.
+        self.answered = asyncio.Event()
         # Hears of the open links, oldest first, whenever one opens or closes.
         self.changed: Callable[[list[Link]], object] = lambda _: None
 
@@ -103,7 +105,7 @@ class Links:
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                await service.race(_read(link, messages, self._vitals), _write(link, context))
+                await service.race(_read(link, messages, self._vitals), _write(link, context, self.answered))
         finally:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]
@@ -112,11 +114,13 @@ class Links:
             log.info("link %s closed", hello.link)
 
 
-async def _write(link: Link, context: rpc.Context) -> None:
+async def _write(link: Link, context: rpc.Context, answered: asyncio.Event) -> None:
     while True:
         message = await link.outbox.get()
         message.sent_at = time.time()
         await context.write(message)
+        if message.snapshot.last:
+            answered.set()
 
 
 async def _read(link: Link, messages: AsyncIterator[ToRelay], vitals: Callable[[], Vitals]) -> None:

@@ -57,6 +57,9 @@ class RelayPaths(DaemonPaths):
     def worktrees_on_disk(self) -> list[Path]:
         return [each for folder in self._worktree_folders for each in folder.glob("*")]
 
+    def worktree_names(self) -> set[str]:
+        return {name for folder in self._worktree_folders if folder.exists() for name in os.listdir(folder)}
+
     def git_folders_on_disk(self) -> list[Path]:
         return [each for folder in self._worktree_folders for each in folder.parent.glob("git/*")]
 

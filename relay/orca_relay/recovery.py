@@ -21,9 +21,31 @@ from orca_relay.holder.files import JobFiles, Started
 from orca_relay.paths import RelayPaths
 from orca_relay.worktrees.records import State
 
+# These grow with the host's history, and a start needs little or nothing of them.
+_CHECKED_LATER = ("requests", "statuses", "leases")
+
+
+def before_start(paths: RelayPaths) -> bool:
+    """Mends the database if need be. Says whether all of it was checked; if not, `damage` has to follow."""
+    trusted = store.trusted(paths.database)
+    if trusted.exists() and salvage.seems_sound(paths.database, _layout(paths), _CHECKED_LATER):
+        return False
+    mend(paths)
+    with contextlib.suppress(OSError):
+        trusted.touch()
+    return True
+
+
+def damage(paths: RelayPaths) -> str | None:
+    return salvage.find_damage(paths.database, _layout(paths))
+
 
 def mend(paths: RelayPaths) -> str | None:
-    layout = salvage.Layout(
+    return salvage.mend(paths.database, _layout(paths))
+
+
+def _layout(paths: RelayPaths) -> salvage.Layout:
+    return salvage.Layout(
         owner="the relay",
         identity="relay",
         spared=store.SPARED,
@@ -45,7 +67,6 @@ def mend(paths: RelayPaths) -> str | None:
         create=lambda path: store.connect(path).close(),
         reconcile=functools.partial(_reconcile, paths),
     )
-    return salvage.mend(paths.database, layout)
 
 
 def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
@@ -101,7 +122,7 @@ def _from_folder(folder: Path) -> JobRecord | None:
 
 def _match_worktrees(paths: RelayPaths, database: sqlite3.Connection) -> list[str]:
     """A spare may be behind, and what is not ready is taken away. So all that is there counts as ready."""
-    there = {folder.name for folder in paths.worktrees_on_disk()}
+    there = paths.worktree_names()
     ready = [(State.READY, name) for name in there]
     database.executemany("UPDATE worktrees SET state = ? WHERE name = ?", ready)
     return sorted(there - {name for (name,) in database.execute("SELECT name FROM worktrees")})

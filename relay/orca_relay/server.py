@@ -29,25 +29,33 @@ from orca_relay.paths import RelayPaths
 from orca_relay.requests import Requests
 from orca_relay.servicer import RelayServicer
 from orca_relay.status.statuses import Statuses
-from orca_relay.store import Store
+from orca_relay.store import Store, doubt
 from orca_relay.tasks import servicer as tasks_servicer
 from orca_relay.terminal.model import new_model
 from orca_relay.worktrees import servicer as worktrees_servicer
 from orca_relay.worktrees.worktrees import Worktrees
 
 _TIDY_SECONDS = 300.0
+# A controller that is waiting for this relay connects well within this time.
+_FIRST_LINK_SECONDS = 1.0
 # Long enough for a Retire to be answered. Streams would never end by themselves.
 _LAST_CALLS_SECONDS = 0.1
 _FIRST_PICTURE_SECONDS = 10.0
 
 
-async def _tidy(store: Store, jobs: Jobs, statuses: Statuses) -> None:
+async def _tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> None:
+    await links.answered.wait()
     while True:
-        exited = sorted((job for job in jobs.all() if job.finished), key=lambda job: -job.record.exited_at)
-        await asyncio.to_thread(space.cap_logs, [job.files for job in exited])
+        await asyncio.to_thread(space.cap_logs, jobs.finished_files())
         await store.tidy()
-        await statuses.tidy()
+        await statuses.tidy(jobs)
         await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def _check_database(paths: RelayPaths, store: Store, links: Links) -> None:
+    """The store's later reads and writes wait for it, and so does every call that needs one."""
+    await links.answered.wait()
+    await store.check(partial(recovery.damage, paths))
 
 
 async def _load_screens() -> None:
@@ -58,7 +66,7 @@ async def _load_screens() -> None:
 
 
 async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
-    recovery.mend(paths)
+    is_checked = recovery.before_start(paths)
     feed, store, zygote = Feed(), Store(paths.database), Zygote()
     login = LoginEnvironment(paths.runtime)
     tasks.optional("reading the login environment", login.get())
@@ -68,7 +76,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     statuses = Statuses(paths, store, tasks)
     launcher = Launcher(paths, tasks, login, statuses)
     await statuses.open()
-    jobs.added = statuses.track
+    jobs.added, jobs.store_rest = statuses.track, launcher.store_rest
     await jobs.adopt(launcher.adopt)
     requests = Requests(store, tasks)
     starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
@@ -80,6 +88,8 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
         lane_socket=str(paths.lane_socket),
     )
     links = Links(welcome, feed, partial(vitals.read, paths.state, tasks))
+    if not is_checked:
+        tasks.optional("checking the database", _check_database(paths, store, links))
     lane_server = await lanes.listen(paths.lane_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
     parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)
@@ -92,8 +102,9 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     alerts_servicer.mount(server, parts, alerts)
     await tasks_servicer.mount(server, parts, feed, starter, launcher, alerts)
     await server.start()
+    asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.answered.set)
     tasks.start("watching jobs", jobs.watch())
-    tasks.retry("tidying", partial(_tidy, store, jobs, statuses))
+    tasks.retry("tidying", partial(_tidy, store, jobs, statuses, links))
     tasks.optional("loading the screen model", _load_screens())
 
     async def close_sockets() -> None:
@@ -102,12 +113,20 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
 
     return [
         ("closing the sockets", close_sockets),
-        ("saving screens", lambda: asyncio.gather(*(job.terminal.checkpoint() for job in jobs.all()))),
+        ("saving screens", lambda: asyncio.gather(*(job.terminal.checkpoint() for job in jobs.loaded()))),
         ("saving statuses", statuses.close),
         ("ending tasks", tasks.close),
         ("ending the zygote", zygote.close),
         ("closing the store", store.close),
     ]
+
+
+async def _start_or_doubt(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
+    try:
+        return await _start(paths, tasks, stopping)
+    except Exception:
+        doubt(paths.database)  # a damaged row may be the cause
+        raise
 
 
 def run(paths: RelayPaths) -> None:
@@ -118,4 +137,4 @@ def run(paths: RelayPaths) -> None:
         daemon.claim(paths.state / "relay.lock")
         machines.keep(paths.state)
         service.start_log(paths.log)
-        service.run("relay", partial(_start, paths), (paths.serving_lock, paths.socket))
+        service.run("relay", partial(_start_or_doubt, paths), (paths.serving_lock, paths.socket))

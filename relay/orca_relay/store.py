@@ -7,12 +7,13 @@ The schema only grows, so an older relay can open a newer one's file after a rol
 import asyncio
 import contextlib
 import errno
+import itertools
 import logging
 import os
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,7 @@ _SCHEMA = [
         sequence INTEGER PRIMARY KEY AUTOINCREMENT, controller TEXT NOT NULL, mail BLOB NOT NULL
     );
     """,
+    "ALTER TABLE jobs ADD COLUMN archived INTEGER NOT NULL DEFAULT 0;",
 ]
 SPARED = {
     "relay": Spared("id"),
@@ -91,16 +93,15 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-@contextlib.contextmanager
-def _ending_on_damage() -> Iterator[None]:
-    """The supervisor starts another relay, which mends the file before it opens it."""
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        if salvage.is_damage(error):
-            log.error("the database is damaged, so the relay ends: %s", error)
-            os._exit(1)
-        raise
+def trusted(path: Path) -> Path:
+    """A file that is there from a whole check of the database until there is cause to doubt it."""
+    return path.with_suffix(".trusted")
+
+
+def doubt(path: Path) -> None:
+    """Has the next relay check all of the database, and mend it, before it opens it."""
+    with contextlib.suppress(OSError):
+        trusted(path).unlink()
 
 
 @dataclass
@@ -112,6 +113,7 @@ class _Write:
 
 class Store:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._reserve = path.with_name("reserve")
         self._thread = ThreadPoolExecutor(1, "store")
         self._waiting: deque[_Write] = deque()
@@ -119,10 +121,26 @@ class Store:
         self._database = connect(path)
         self._spares = Spares(path, SPARED)
         self._spares.follow(self._database)
+        list(self._spares.review(self._database, ["relay"]))
+        # The other tables grow with the host's history, so the first tidying reviews those.
+        self._review = self._spares.review(self._database, SPARED)
         self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
 
     async def read(self, query: str, *values: object) -> list[Any]:
         return await asyncio.wrap_future(self._thread.submit(self._read, query, values))
+
+    def read_now(self, query: str, *values: object) -> list[Any]:
+        """Blocks, for as long as a commit that is under way takes. For what is read once, at first need."""
+        return self._thread.submit(self._read, query, values).result()
+
+    async def check(self, find_damage: Callable[[], str | None]) -> None:
+        """Runs it while nothing else uses the database. The relay ends if it finds any."""
+
+        def look() -> None:
+            if cause := find_damage():
+                self._end(cause)
+
+        await asyncio.wrap_future(self._thread.submit(look))
 
     async def write(self, *statements: Statement) -> None:
         self._waiting.append(write := _Write(statements, awaited=True))
@@ -137,6 +155,8 @@ class Store:
 
     async def tidy(self) -> None:
         await asyncio.to_thread(self._fill_reserve)
+        while await asyncio.wrap_future(self._thread.submit(self._review_some)):
+            pass
         # The controller refuses an id once it is old. Twice its time allows for any difference in clocks.
         await self.write(("DELETE FROM requests WHERE at < ?", [time.time() - 2 * REMEMBERED_SECONDS]))
 
@@ -166,13 +186,18 @@ class Store:
                     log.warning("a write was lost: %s", error)
         return None
 
+    def _review_some(self) -> bool:
+        """Says whether there was any left."""
+        with self._as_os_error(), self._ending_on_damage():
+            return bool(list(itertools.islice(self._review, 1)))
+
     def _read(self, query: str, values: Sequence[object]) -> list[Any]:
-        with self._as_os_error(), _ending_on_damage():
+        with self._as_os_error(), self._ending_on_damage():
             return self._database.execute(query, values).fetchall()
 
     def _write(self, statements: Sequence[Statement]) -> None:
         try:
-            with self._as_os_error(), _ending_on_damage(), self._database:
+            with self._as_os_error(), self._ending_on_damage(), self._database:
                 for statement in statements:
                     self._database.execute(*statement)
             self._spares.catch_up(self._database)
@@ -181,6 +206,21 @@ class Store:
                 raise
             self._reserve.unlink()
             self._write(statements)
+
+    def _end(self, damage: object) -> None:
+        """The supervisor starts another relay, which mends the file before it opens it."""
+        log.error("the database is damaged, so the relay ends: %s", damage)
+        doubt(self._path)
+        os._exit(1)
+
+    @contextlib.contextmanager
+    def _ending_on_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if salvage.is_damage(error):
+                self._end(error)
+            raise
 
     @contextlib.contextmanager
     def _as_os_error(self) -> Iterator[None]:

@@ -97,6 +97,7 @@ def open_store(location: databases.Location, give_up: Callable[[], object]) -> S
         if "followed" not in entry.info:
             entry.info["followed"] = True
             spares.follow(connection)
+            list(spares.review(connection, LAYOUT.spared))
 
     @event.listens_for(store.engine, "checkin")
     def returned(connection: sqlite3.Connection | None, _: object) -> None:

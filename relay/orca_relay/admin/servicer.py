@@ -40,7 +40,7 @@ class _Servicer:
     async def Retire(self, request: Empty, context: Context) -> Empty:
         parts = self.parts
         with parts.links.of(context):
-            idle = not await orders.unfinished(parts.store) and all(job.exited for job in parts.jobs.all())
+            idle = not await orders.unfinished(parts.store) and all(job.exited for job in parts.jobs.loaded())
             if idle and not await outbox.any_pending(parts.store) and len(parts.links) == 1:
                 parts.stopping.set()
             return Empty()

@@ -43,6 +43,7 @@ from orca_relay.status.row import Row
 from orca_relay.status.statuses import Statuses
 from orca_relay.structured import opening as structured_opening
 from orca_relay.structured import remarks
+from orca_relay.structured.chat import Chat
 from orca_relay.structured.session import Session
 from orca_relay.structured.state import Opening
 from orca_relay.terminal.terminal import Terminal
@@ -98,20 +99,29 @@ class Launcher:
     def adopt(self, job: Job) -> None:
         tracker = self._statuses.of(job)
         if job.record.structured:
-            agent = tracker.row.agent or registry.agents(wire.AgentRows()).get(job.record.agent)
-            self._open_session(job, Opening(agent or Agent(id=job.record.agent, command=("",)))).adopt()
+            self._session(job)
             return
         tracker.adopt()
         if tracker.row.agent and not tracker.row.gone:
             self._open_surface(job, tracker.row.agent).courier.start()
 
+    async def store_rest(self, job: Job) -> bool:
+        """For a job that has finished: says whether its status, and its session's end, are on disk."""
+        tracker = self._statuses.of(job)
+        try:
+            if job.record.structured and not await self._session(job).store_end():
+                return False
+            if tracker.row.agent or tracker.row.history:
+                await tracker.saved()
+        except OSError:
+            return False
+        return True
+
     def surface(self, job: Job) -> Surface:
         name = job.record.name
-        if (
-            found := self._sessions.get(job.record.id)
-            if job.record.structured
-            else self._surfaces.get(job.record.id)
-        ):
+        if job.record.structured and not job.removed:
+            return self._session(job)
+        if found := self._surfaces.get(job.record.id):
             return found
         if job.exited:
             raise FleetError(
@@ -126,7 +136,11 @@ class Launcher:
 
     def shown(self, job: Job) -> Terminal:
         """What a person is to see of a job: of a structured one, its chat."""
-        return self._sessions[job.record.id].chat.terminal if job.record.structured else job.terminal
+        if not job.record.structured:
+            return job.terminal
+        if job.archived and job.record.id not in self._sessions:
+            return Chat.ended(job.folder, self._tasks, job.record).terminal
+        return self._session(job).chat.terminal
 
     def has_agent(self, job: Job) -> bool:
         row = self._statuses.of(job).row
@@ -286,16 +300,24 @@ class Launcher:
         output = "".join(f"\n    {each[:200]}" for each in said) or " none"
         return FleetError(Code.LAUNCH_FAILED, f"`{command}` {cause}. Its last output:{output}", hint)
 
+    def _session(self, job: Job) -> Session:
+        """One that this relay has not seen yet is rebuilt from its journal."""
+        if job.record.id not in self._sessions:
+            row, name = self._statuses.of(job).row, job.record.agent
+            agent = row.agent or registry.agents(wire.AgentRows()).get(name) or Agent(id=name, command=("",))
+            self._open_session(job, Opening(agent)).adopt()
+        return self._sessions[job.record.id]
+
+    def forget(self, job_id: str) -> None:
+        self._surfaces.pop(job_id, None)
+        self._sessions.pop(job_id, None)
+
     def _open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
-        self._surfaces = {
-            key: each for key, each in self._surfaces.items() if not each.console.tracker.job.removed
-        }
         job.terminal.make_room()
         self._surfaces[job.record.id] = TerminalSurface(Console(self._statuses.of(job), agent), self._tasks)
         return self._surfaces[job.record.id]
 
     def _open_session(self, job: Job, opening: Opening) -> Session:
-        self._sessions = {each.job.record.id: each for each in self.sessions()}
         self._sessions[job.record.id] = Session(self._statuses.of(job), self._tasks, opening)
         return self._sessions[job.record.id]
 

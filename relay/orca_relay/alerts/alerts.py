@@ -53,7 +53,10 @@ class Alerts:
             self._outboxes[rule].add(msgspec.json.decode(stored, type=Alert))
         for job_id, stored in await store.read("SELECT job, mark FROM alert_marks"):
             self._marks[job_id] = msgspec.json.decode(stored, type=Mark)
-        feed.subscribe(self._heard)
+        feed.subscribe(self._heard, archived=False)
+        for job_id in feed.ids() if self._outboxes else ():
+            if job_id not in self._marks or not self._marks[job_id].exited:  # archived before it was told
+                self._look_at(feed.record_of(job_id))
         self._parts.tasks.start("storing alerts", self._store_made())
 
     def tallies(self) -> AlertTallies:
@@ -115,7 +118,7 @@ class Alerts:
         ]
 
     def _start_from_now(self) -> list[Statement]:
-        records = (job.record for job in self._parts.jobs.all())
+        records = self._parts.jobs.records()
         self._marks = {record.id: noticing.mark(record) for record in records if noticing.has_begun(record)}
         return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._marks.items())]
 

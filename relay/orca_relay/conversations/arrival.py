@@ -63,7 +63,7 @@ class Arrivals:
             or not CONVERSATION_ID.fullmatch(resumption.conversation or "0")
         ):
             raise FleetError(Code.BAD_INPUT, "the source names a folder or a conversation that cannot be one")
-        if any(job.record.name == parcel.name for job in self._relay.jobs.all()):
+        if self._relay.jobs.has_name(parcel.name):
             raise FleetError(
                 Code.NAME_TAKEN, f"it has a job named {parcel.name} already", "Remove that one first."
             )
@@ -102,6 +102,7 @@ class Arrivals:
                     Handle(each.conversation, each.how, each.job, each.at) for each in parcel.lease.chain
                 ),
                 arriving=True,
+                from_move=True,
             )
             how = "forked" if resumption.fork else "moved" if going_on else "started"
             try:

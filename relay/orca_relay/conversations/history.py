@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,9 +16,11 @@ from orca_relay.agents import registry
 from orca_relay.agents.launcher import Launcher
 from orca_relay.conversations import spending
 from orca_relay.conversations.index import Index, Login
+from orca_relay.conversations.lease import Lease
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.parts import Parts
+from orca_relay.structured import journal
 
 _Result = TypeVar("_Result")
 
@@ -68,9 +70,8 @@ class History:
             lambda index: index.search(request.query, request.agent, request.limit)
         )
         findings = api.Findings(found=found, notices=notices)
-        names = self._job_names(listed=True)
         for each in findings.found:
-            each.job = names.get(each.conversation, "")
+            each.job = self._listed_job(each.conversation)
         return findings
 
     async def usage(self, request: api.UsageRequest) -> api.UsageReport:
@@ -80,45 +81,64 @@ class History:
             for each in self._launcher.sessions()
             for event in each.state.gauges.values()
         ]
+        opened = {each.job.record.id for each in self._launcher.sessions()}
+        archived = [
+            (each.id, spending.Spender(each.agent, each.account, each.status.conversation))
+            for each in self._parts.jobs.records()
+            if each.structured and each.id not in opened
+        ]
         since = time.time() - request.within if request.within else 0
 
         def count(index: Index) -> api.UsageReport:
             with index.database as database:
                 for who, event in gauges:
                     spending.add(database, who, event)
+                unread = {job_id: who for job_id, who in archived if job_id not in index.journals}
+                for job_id, who in unread.items():
+                    for event in journal.gauges(self._parts.paths.jobs / job_id):
+                        spending.add(database, who, event)
+            index.journals.update(unread)
             utc_offset = round(request.utc_offset - request.clock_offset)
             spent = spending.spent(database, since, utc_offset=utc_offset, by_day=request.by_day)
+            removed = spending.job_names(database)
+            for each in spent:
+                each.job = names.get(each.conversation) or removed.get(each.conversation, "")
             return api.UsageReport(
                 spent=spent, quotas=spending.quotas(database, time.time() - request.clock_offset)
             )
 
         notices = await self._refresh()
-        report, names = await self._with_index(count), self._job_names(listed=False)
+        names = self._job_names()
+        report = await self._with_index(count)
         report.notices.extend(notices)
         if unread := self._unread_agents(request.rows, since):
             report.notices.append(f"left out: the jobs of {', '.join(unread)}, whose usage cannot be read")
-        for each in report.spent:
-            each.job = names.get(each.conversation, "")
         return report
+
+    async def remember(self, leases: Sequence[Lease]) -> None:
+        """Keeps what usage needs of leases that are about to go: their names, and the costs of forks."""
+        if names := {each.conversation: lease.name for lease in leases for each in lease.own_handles}:
+            await self._with_index(lambda index: spending.name_jobs(index.database, names))
 
     async def note(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
         await self._with_index(lambda index: index.note(login, conversations, counted=counted))
 
     def _unread_agents(self, rows: AgentRows, since: float) -> list[str]:
         """Those that have run since then, and whose conversations are in no format that we know."""
-        records = (job.record for job in self._parts.jobs.all())
+        records = self._parts.jobs.records()
         used = {each.agent for each in records if each.agent and (each.exited_at or since) >= since}
         known = registry.agents(rows)
         return sorted(name for name in used if name not in known or known[name].transcripts is Format.NONE)
 
-    def _job_names(self, *, listed: bool) -> dict[str, str]:
-        return {
-            handle.conversation: lease.name
-            for lease in reversed(list(self._leases))
-            if not listed or (self._parts.jobs.find(lease.job) and not lease.moved)
-            for handle in lease.own_handles
-            if not listed or handle.conversation == lease.conversation
-        }
+    def _listed_job(self, conversation: str) -> str:
+        for lease in self._leases.of_conversation(conversation):
+            if self._parts.jobs.record_of(lease.job) and not lease.moved:
+                return lease.name
+        return ""
+
+    def _job_names(self) -> dict[str, str]:
+        oldest_first = reversed(list(self._leases))
+        return {handle.conversation: lease.name for lease in oldest_first for handle in lease.own_handles}
 
     async def _refresh(self) -> list[str]:
         logins = await self._logins.all()

@@ -81,6 +81,8 @@ class Index:
         self.database.executescript(_SCHEMA + spending.SCHEMA)
         # What the last refresh could not read.
         self.troubles: list[str] = []
+        # The archived jobs whose journals have been counted since it was opened.
+        self.journals: set[str] = set()
 
     def refresh(self, logins: Sequence[Login], seconds: float) -> int:
         """Reads what has changed, newest first, for about that long. Returns how many sources are left."""

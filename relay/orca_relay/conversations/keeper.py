@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -59,6 +59,9 @@ def _keep(path: Path, content: bytes) -> None:
 
 
 class Keeper:
+    # Is given the leases that are about to be deleted.
+    remember: Callable[[Sequence[Lease]], Awaitable[None]]
+
     def __init__(self, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
         self.leases = Leases(parts.store, parts.jobs)
         self.opened = parts.tasks.retry("opening the leases", self._open)
@@ -66,7 +69,7 @@ class Keeper:
         self._launcher = launcher
         self._statuses = statuses
         self._expected: set[str] = set()
-        launcher.launched = self._launched
+        launcher.launched, parts.jobs.forgotten = self._launched, self._forgotten
 
     @contextlib.contextmanager
     def expecting(self, job_id: str) -> Iterator[None]:
@@ -96,10 +99,30 @@ class Keeper:
         before = self.leases[lease_id].conversation
         lease = await self.leases.change(lease_id, self._as_it_stands)
         for other in (*self.leases.of_conversation(before), *self.leases.of_conversation(lease.conversation)):
-            await self.leases.change(other.id, self._as_it_stands)
-        return self.leases[lease_id]
+            if other.has_writer:
+                with contextlib.suppress(FleetError):  # it has been deleted meanwhile
+                    await self.leases.change(other.id, self._as_it_stands)
+        return self.leases.find(lease_id) or lease
+
+    async def delete_spent(self, leases: Iterable[Lease]) -> None:
+        """Deletes those of them whose jobs have all gone. What fails is left for the next relay's start."""
+        if spent := list(filter(self.leases.is_spent, leases)):
+            try:
+                await self.remember(spent)
+                await self.leases.delete(spent)
+            except (FleetError, OSError) as error:
+                log.warning("the leases of removed jobs stay for now: %s", error)
+
+    async def _forgotten(self, job_id: str) -> None:
+        self._launcher.forget(job_id)
+        await asyncio.shield(self.opened)
+        with contextlib.suppress(FleetError, OSError):
+            for lease in self.leases.all_of_job(job_id):
+                await self.note(lease.id)
+        await self.delete_spent(self.leases.all_of_job(job_id))
 
     async def _open(self) -> None:
+        await self._parts.links.answered.wait()
         await self.leases.open()
         written = [each for each in self.leases if each.has_writer]
         for lease in written:
@@ -107,6 +130,7 @@ class Keeper:
         for lease in written:
             if job := self._parts.jobs.find(lease.owner.job):
                 self._watch(job, lease.id)
+        await self.delete_spent(self.leases)
 
     def _watch(self, job: Job, lease_id: str) -> None:
         self._parts.tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
@@ -174,9 +198,13 @@ class Keeper:
                 chore(wanted, row, since),
             )
 
-        while self.leases[lease_id].owner.job == job.record.id:
+        while (lease := self.leases.find(lease_id)) and lease.owner.job == job.record.id:
             since = time.time() if job.record.id in self._expected else since  # a start may be slow
-            seen, lease = facts(), await self.note(lease_id)
+            seen = facts()
+            try:
+                lease = await self.note(lease_id)
+            except FleetError:  # it has been deleted with its job
+                return
             if not lease.has_writer or job.exited:
                 return
             if lease.astray and row.structured:

@@ -106,6 +106,13 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     untidy: bool = False
     # On a move's target: its owner has yet to be accepted.
     arriving: bool = False
+    # It was made by a move to this host, whose source may ask at any later time how that ended.
+    from_move: bool = False
+
+    @property
+    def jobs(self) -> set[str]:
+        """Those that lead to it."""
+        return {self.job, self.owner.job, self.previous, *(each.job for each in self.chain[-1:])} - {""}
 
     @property
     def has_writer(self) -> bool:
@@ -257,6 +264,18 @@ def end_handoff(lease: Lease, handoff_id: str, *, moved: bool, stays: bool = Fal
     state = lease.state if lease.has_writer else RELEASED
     ended = replace(lease, handoff=None, moved=handoff if moved else None, name_is_lent=moved, stays=stays)
     return _to(ended, state, fence=lease.fence + 1, untidy=moved)
+
+
+def is_busy(lease: Lease) -> bool:
+    """Whether it has to stay even with no job: somebody may write to the conversation, or a move is open."""
+    return lease.has_writer or lease.handoff is not None or lease.untidy or lease.arriving
+
+
+def tombstone(lease: Lease) -> Lease | None:
+    """What is left once its jobs have gone. Only a move leaves anything: whether it arrived, by its id."""
+    if lease.from_move or not lease.name:
+        return Lease(id=lease.id, job=lease.job, fence=lease.fence)
+    return None
 
 
 def view(lease: Lease) -> wire.LeaseView:

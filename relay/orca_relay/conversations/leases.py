@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
@@ -12,9 +13,36 @@ from orca_relay.conversations import lease as rules
 from orca_relay.conversations.lease import Lease
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
-from orca_relay.store import Store, upsert
+from orca_relay.store import Statement, Store, upsert
 
 log = logging.getLogger(__name__)
+
+_DECODER = msgspec.msgpack.Decoder(Lease)
+_NO_LEASE = Lease(id="")
+
+
+def _saved(lease_id: str, lease: Lease | None) -> Statement:
+    if lease is None:
+        return "DELETE FROM leases WHERE id = ?", [lease_id]
+    return upsert("leases", id=lease_id, row=msgspec.msgpack.encode(lease))
+
+
+class _Index:
+    """Ids by key, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self._ids: defaultdict[str, list[str]] = defaultdict(list)
+
+    def newest_first(self, key: str) -> list[str]:
+        return self._ids.get(key, [])[::-1]
+
+    def move(self, lease_id: str, before: set[str], after: set[str]) -> None:
+        for key in after - before:
+            self._ids[key].append(lease_id)
+        for key in before - after:
+            self._ids[key].remove(lease_id)
+            if not self._ids[key]:
+                del self._ids[key]
 
 
 class Leases:
@@ -22,32 +50,38 @@ class Leases:
         self._store = store
         self._jobs = jobs
         self._by_id: dict[str, Lease] = {}
+        # The ids of the leases, by each of their jobs and by their conversation.
+        self._by_job = _Index()
+        self._by_conversation = _Index()
         self._changing = asyncio.Lock()
 
     async def open(self) -> None:
         for lease_id, stored in await self._store.read("SELECT id, row FROM leases ORDER BY rowid"):
             try:
-                self._by_id[lease_id] = msgspec.msgpack.decode(stored, type=Lease)
+                self._set(lease_id, _DECODER.decode(stored))
             except msgspec.DecodeError as error:
                 log.warning("the lease %s cannot be read: %s", lease_id, error)
         for lease in self._by_id.values():
-            self._show(lease)
+            record = self._jobs.record_of(lease.job)
+            # What is not busy changes its view only with its fence. So archived jobs stay unloaded.
+            if not record or rules.is_busy(lease) or record.lease.fence != lease.fence:
+                self._show(lease)
 
     def __iter__(self) -> Iterator[Lease]:
         """Newest first."""
         return reversed(list(self._by_id.values()))
 
     def __getitem__(self, lease_id: str) -> Lease:
-        return self._by_id[lease_id]
+        if lease := self._by_id.get(lease_id):
+            return lease
+        raise FleetError(Code.CONFLICT, "the conversation's job has been removed meanwhile", "Try again.")
 
     def find(self, lease_id: str) -> Lease | None:
         return self._by_id.get(lease_id)
 
     def of_job(self, job: Job) -> Lease:
-        own = job.record.id
-        for lease in self:
-            if own in (lease.job, lease.owner.job, lease.previous, *(each.job for each in lease.chain[-1:])):
-                return lease
+        if found := self.all_of_job(job.record.id):
+            return found[0]
         if successor := self._jobs.find(job.record.successor):
             return self.of_job(successor)
         raise FleetError(
@@ -56,8 +90,17 @@ class Leases:
             f"`orca-fleet logs {job.record.name}` shows its output.",
         )
 
+    def all_of_job(self, job_id: str) -> list[Lease]:
+        return [self._by_id[each] for each in self._by_job.newest_first(job_id)]
+
     def of_conversation(self, conversation: str) -> list[Lease]:
-        return [lease for lease in self if conversation and lease.conversation == conversation]
+        return [self._by_id[each] for each in self._by_conversation.newest_first(conversation)]
+
+    def is_spent(self, lease: Lease) -> bool:
+        """Whether there is something of it to delete."""
+        if self._jobs.record_of(lease.job) or rules.is_busy(lease) or rules.tombstone(lease) == lease:
+            return False
+        return not any(map(self._jobs.record_of, lease.jobs))
 
     async def add(self, lease: Lease) -> bool:
         """Says whether its id was new."""
@@ -69,14 +112,31 @@ class Leases:
     async def change(self, lease_id: str, step: Callable[[Lease], Lease]) -> Lease:
         """`step` sees the lease as it is, and nothing else changes it until the outcome is stored."""
         async with self._changing:
-            if (lease := step(self._by_id[lease_id])) != self._by_id[lease_id]:
+            if (lease := step(self[lease_id])) != self[lease_id]:
                 await self._put(lease)
             return lease
 
+    async def delete(self, spent: Sequence[Lease]) -> None:
+        """But for any that has changed since."""
+        async with self._changing:
+            left = {each.id: rules.tombstone(each) for each in spent if self.find(each.id) == each}
+            await self._store.write(*(_saved(*each) for each in left.items()))
+            for lease_id, tombstone in left.items():
+                self._set(lease_id, tombstone)
+
     async def _put(self, lease: Lease) -> None:
-        await self._store.write(upsert("leases", id=lease.id, row=msgspec.msgpack.encode(lease)))
-        self._by_id[lease.id] = lease
+        await self._store.write(_saved(lease.id, lease))
+        self._set(lease.id, lease)
         self._show(lease)
+
+    def _set(self, lease_id: str, lease: Lease | None) -> None:
+        old, new = self._by_id.get(lease_id, _NO_LEASE), lease or _NO_LEASE
+        self._by_job.move(lease_id, old.jobs, new.jobs)
+        self._by_conversation.move(lease_id, {old.conversation} - {""}, {new.conversation} - {""})
+        if lease:
+            self._by_id[lease_id] = lease
+        else:
+            del self._by_id[lease_id]
 
     def _show(self, lease: Lease) -> None:
         if (previous := self._jobs.find(lease.previous)) and previous.exited:
@@ -87,8 +147,7 @@ class Leases:
             previous.publish()
         if job := self._jobs.find(lease.job):
             record = job.record
-            others = (each for each in self._jobs.all() if each is not job and not each.removed)
-            is_taken = any(each.record.name == lease.name for each in others)
+            is_taken = self._jobs.has_name(lease.name, besides=job)
             record.name = retired(lease.name, record.id) if lease.name_is_lent or is_taken else lease.name
             if lease.moved:
                 record.successor, record.hibernated, record.group = lease.moved.id, False, ""

@@ -8,6 +8,7 @@ from orca_proto.agent import Agent, Format
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
+from orca_proto.v1.model_pb2 import PHASE_EXITED
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.conversations.index import Login
@@ -78,7 +79,9 @@ class Logins:
             raise FleetError(Code.NOT_FOUND, f"{agent.id} is not installed", "Install it there first.")
 
     def _pinned(self, agent: Agent, name: str) -> list[str]:
-        records = (job.record for job in self._parts.jobs.all() if not job.exited or job.record.hibernated)
+        records = (
+            each for each in self._parts.jobs.records() if each.phase != PHASE_EXITED or each.hibernated
+        )
         return [each.name for each in records if (each.agent, each.account) == (agent.id, name)]
 
     async def _remove(self, agent: Agent, name: str, *, force: bool) -> None:

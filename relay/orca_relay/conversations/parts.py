@@ -22,6 +22,7 @@ class Conversations:
         self.logins = Logins(relay)
         self.prompts = Prompts(launcher, statuses)
         self.history = History(relay, launcher, self.logins, self.keeper.leases)
+        self.keeper.remember = self.history.remember
         self.resumer = Resumer(relay, self.keeper, self.logins, self.prompts, launcher.start)
 
     def aside(self, conversation: str) -> Path:
@@ -34,6 +35,6 @@ class Conversations:
             lease.name
             for lease in self.keeper.leases
             if not lease.moved
-            and self.relay.jobs.find(lease.job)
+            and self.relay.jobs.record_of(lease.job)
             and Path(os.fsdecode(lease.folder)).is_relative_to(worktree.path)
         ]

@@ -143,7 +143,7 @@ class Resumer:
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         finally:
-            await self._keeper.note(lease_id)
+            await self._keeper.delete_spent([await self._keeper.note(lease_id)])
         if left:
             left.clear()
         return jobs.receipt(job, *receipt.notices)

@@ -19,6 +19,7 @@ SCHEMA = """
     CREATE TABLE IF NOT EXISTS totals (conversation TEXT PRIMARY KEY, cost REAL);
     -- For a total's row in `spent`: how many tokens of the messages before it are not in its cost.
     CREATE TABLE IF NOT EXISTS missed (key TEXT PRIMARY KEY, tokens INTEGER);
+    CREATE TABLE IF NOT EXISTS removed_jobs (conversation TEXT PRIMARY KEY, name TEXT);
     CREATE TABLE IF NOT EXISTS quotas (
         agent TEXT, account TEXT, name TEXT, used REAL, resets_at REAL, at REAL,
         PRIMARY KEY (agent, account, name)
@@ -98,6 +99,16 @@ def inherit(database: sqlite3.Connection, costs: dict[str, float]) -> None:
     """These conversations' totals began at a cost that another has run up."""
     with database:
         database.executemany(_INHERIT, costs.items())
+
+
+def name_jobs(database: sqlite3.Connection, names: dict[str, str]) -> None:
+    """By conversation, the names of jobs that have been removed."""
+    with database:
+        database.executemany("INSERT OR REPLACE INTO removed_jobs VALUES (?, ?)", names.items())
+
+
+def job_names(database: sqlite3.Connection) -> dict[str, str]:
+    return dict(database.execute("SELECT conversation, name FROM removed_jobs"))
 
 
 def spent(database: sqlite3.Connection, since: float, *, utc_offset: int, by_day: bool) -> list[Spent]:

@@ -54,6 +54,8 @@ class Job:
         self.started: Started | None = None
         # Nothing is left to watch: the process has exited and its holder has gone.
         self.finished = False
+        # Its exit has been dealt with and stored, so the next relay loads it only when it is asked for.
+        self.archived = False
         self.removed = False
         # Tells a start that is still under way to give up.
         self.stop_asked = asyncio.Event()

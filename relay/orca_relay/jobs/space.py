@@ -4,7 +4,7 @@ import contextlib
 import os
 import resource
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from orca_proto.errors import Code, FleetError
@@ -48,7 +48,7 @@ def check_floor(folder: Path) -> None:
         )
 
 
-def cap_logs(newest_first: Sequence[JobFiles], limit: int = EXITED_LOGS_LIMIT) -> None:
+def cap_logs(newest_first: Iterable[JobFiles], limit: int = EXITED_LOGS_LIMIT) -> None:
     """Deletes the oldest output past the limit. Readers see a gap there."""
     total = 0
     for files in newest_first:

@@ -1,8 +1,12 @@
-"""All of this host's jobs: adopting them after a restart, watching them, and removing them."""
+"""All of this host's jobs: adopting them after a restart, watching them, and removing them.
+
+A job is archived once its exit has been dealt with and stored. A relay that starts reads only the record of
+such a job, and loads the rest when the job is first asked for.
+"""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from orca_machine import processes
@@ -14,7 +18,7 @@ from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, 
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
 from orca_relay.feed import Feed
-from orca_relay.holder.files import Started
+from orca_relay.holder.files import JobFiles, Started
 from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs import space
 from orca_relay.jobs.job import Job
@@ -34,7 +38,7 @@ _LEFTOVER_GRACE = 2.0
 
 
 def saved(job: Job) -> Statement:
-    return upsert("jobs", id=job.record.id, record=job.record.SerializeToString())
+    return upsert("jobs", id=job.record.id, record=job.record.SerializeToString(), archived=job.archived)
 
 
 def _same_but_status(before: JobRecord, after: JobRecord) -> bool:
@@ -70,25 +74,51 @@ class Jobs:
         self._watched: set[Job] = set()
         # Those at which a look has failed, and is being tried again.
         self._unreadable: set[Job] = set()
-        # Hears of each job that is added or adopted.
+        # Hears of each job that is added, adopted or loaded.
         self.added: Callable[[Job], object] = lambda _: None
+        # Stores all else that is known of a job that has finished, and says whether it could.
+        self.store_rest: Callable[[Job], Awaitable[bool]]
+        # Hears the id of each job that has been removed.
+        self.forgotten: Callable[[str], Awaitable[None]]
 
     def all(self) -> list[Job]:
+        """Loads every archived job, which is slow. `loaded` and `records` do not."""
+        return [self.get(record.id) for record in self._feed.records()]
+
+    def loaded(self) -> list[Job]:
+        """Every job that is not archived is among them."""
         return list(self._jobs.values())
 
-    def has_name(self, name: str) -> bool:
-        return self._feed.has_name(name)
+    def records(self) -> list[JobRecord]:
+        """Of all jobs, and only to be read."""
+        jobs = self._jobs
+        return [jobs[each.id].record if each.id in jobs else each for each in self._feed.records()]
+
+    def record_of(self, job_id: str) -> JobRecord | None:
+        """As `find`, but it loads nothing. The record is only to be read."""
+        if job := self._jobs.get(job_id):
+            return None if job.removed else job.record
+        return self._feed.find(job_id)
+
+    def finished_files(self) -> Iterator[JobFiles]:
+        """Newest first. Another thread may go through them."""
+        unfinished = {job.record.id for job in self._watched}
+        exits = [(each.exited_at, each.id) for each in self.records() if each.id not in unfinished]
+        return (JobFiles(f"{self._paths.jobs}/{job_id}") for _, job_id in sorted(exits, reverse=True))
+
+    def has_name(self, name: str, *, besides: Job | None = None) -> bool:
+        return self._feed.has_name(name, besides.record.id if besides else "")
 
     def check_room(self) -> None:
-        space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self._jobs))
+        space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self._feed))
 
     def find(self, job_id: str) -> Job | None:
         """Not one whose files are being deleted."""
-        job = self._jobs.get(job_id)
+        job = self._jobs.get(job_id) or self._load(job_id)
         return job if job and not job.removed else None
 
     def get(self, job_id: str) -> Job:
-        if job := self._jobs.get(job_id):
+        if job := self._jobs.get(job_id) or self._load(job_id):
             return job
         raise FleetError(
             Code.NOT_FOUND, f"the host has no job {job_id}", "`orca-fleet ps --all` lists the jobs."
@@ -128,9 +158,29 @@ class Jobs:
                 f"reading the status of {job.record.name}", partial(found, job), job.doubt_status
             )
 
-        for (stored,) in await self._store.read("SELECT record FROM jobs ORDER BY rowid"):
+        query = "SELECT id, record, archived FROM jobs ORDER BY rowid"
+        for job_id, stored, archived in await self._store.read(query):
+            if archived:
+                self._feed.restore(job_id, stored)
+                continue
             job = self.add(JobRecord.FromString(stored))
             await self._look(job, partial(adopt_one, job, job.starting))
+
+    def _load(self, job_id: str) -> Job | None:
+        """An archived job. If its files cannot be read, it stays as it was for the next try."""
+        listed, record = self._feed.find(job_id), JobRecord()
+        if listed is None:
+            return None
+        record.CopyFrom(listed)
+        job = Job(record, self._paths, self._tasks, self._changed)
+        job.archived = True
+        job.terminal.adopt()
+        if isinstance(start := job.files.read_start(), Started):
+            job.started = start
+        job.look()
+        self.added(job)
+        self._jobs[job_id] = job
+        return job
 
     async def watch(self) -> None:
         while True:
@@ -257,15 +307,16 @@ class Jobs:
         """The jobs that run or ran there."""
         folder = f"{worktree.on_wire().path}/"
         return [
-            job
-            for job in self._jobs.values()
-            if worktree.id in (job.record.id, job.record.worktree.id)
-            or (not job.exited and f"{job.record.cwd}/".startswith(folder))
+            self.get(record.id)
+            for record in self.records()
+            if worktree.id in (record.id, record.worktree.id)
+            or (record.phase != PHASE_EXITED and f"{record.cwd}/".startswith(folder))
         ]
 
     def show_worktree(self, worktree_id: str, now: Worktree | None) -> None:
-        for job in self.all():
-            if job.record.worktree.id == worktree_id:
+        for record in self.records():
+            if record.worktree.id == worktree_id:
+                job = self.get(record.id)
                 job.record.ClearField("worktree")
                 job.record.MergeFrom(JobRecord(worktree=now.on_wire() if now else None))
                 job.publish()
@@ -304,23 +355,32 @@ class Jobs:
             del self._jobs[job.record.id]
             self._feed.job_removed(job.record.id)
             job.publish()
+        await self.forgotten(job.record.id)
 
     def _changed(self, job: Job) -> None:
         before = self._feed.record_of(job.record.id)
         if (
             self._feed.job_changed(job.record)
             and not job.starting
-            and not _same_but_status(before, job.record)
+            and (job.archived or not _same_but_status(before, job.record))
         ):
             log.info("%s: %s", job.record.name, job.record.evidence)
             # Only a copy: the holder's files are the record, and adoption reads those again.
             self._store.write_later(saved(job))
         if job.finished and job in self._watched:
             self._watched.remove(job)
-            if job.record.unnamed and job.record.HasField("worktree"):
-                self._tasks.optional(f"tidying {job.record.name}", self._tidy(job))
-            elif job.record.worktree.project.clone:
-                self._tasks.optional(f"the branch of {job.record.name}", self._publish(job))
+            self._tasks.optional(f"archiving {job.record.name}", self._archive(job))
+
+    async def _archive(self, job: Job) -> None:
+        """If this is cut short, the next relay adopts the job and does it again."""
+        if job.record.unnamed and job.record.HasField("worktree"):
+            await self._tidy(job)
+        elif job.record.worktree.project.clone:
+            await self._publish(job)
+        await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
+        if not job.removed and await self.store_rest(job) and not job.removed:
+            job.archived = True
+            self._store.write_later(saved(job))
 
     async def _publish(self, job: Job) -> None:
         try:

@@ -11,6 +11,7 @@ import msgspec
 
 from orca_machine.service import Tasks
 from orca_relay.jobs.job import Job
+from orca_relay.jobs.table import Jobs
 from orca_relay.paths import RelayPaths
 from orca_relay.status import spool
 from orca_relay.status.row import Row
@@ -28,7 +29,7 @@ class Statuses:
         self._paths = paths
         self._store = store
         self._tasks = tasks
-        self._stored: dict[str, Row] = {}
+        self._stored: dict[str, bytes] = {}
         # Each goes with its job, once that is removed and nobody has it in hand.
         self._trackers: WeakValueDictionary[str, Tracker] = WeakValueDictionary()
         self._nudges = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -39,28 +40,33 @@ class Statuses:
             spool.install(self._paths)
         except OSError as error:
             log.warning("the hook program could not be written: %s", error)
-        for job_id, stored in await self._store.read("SELECT job, row FROM statuses"):
-            try:
-                self._stored[job_id] = msgspec.msgpack.decode(stored, type=Row)
-            except msgspec.DecodeError as error:
-                log.warning("the status of the job %s cannot be read: %s", job_id, error)
+        query = "SELECT job, row FROM statuses WHERE job IN (SELECT id FROM jobs WHERE NOT archived)"
+        self._stored = dict(await self._store.read(query))
         spool.socket_path(self._paths).unlink(missing_ok=True)
         self._nudges.bind(str(spool.socket_path(self._paths)))
         self._nudges.setblocking(False)
         asyncio.get_running_loop().add_reader(self._nudges.fileno(), self._nudged)
 
     def track(self, job: Job) -> Tracker:
-        tracker = Tracker(job, self._store, self._tasks, self._stored.pop(job.record.id, None))
+        if job.archived:
+            self._stored.update(
+                self._store.read_now("SELECT job, row FROM statuses WHERE job = ?", job.record.id)
+            )
+        tracker = Tracker(job, self._store, self._tasks, self._stored_row(job.record.id))
         job.tracker = self._trackers[job.record.id] = tracker
+        if job.archived:
+            tracker.adopt()
         return tracker
 
     def of(self, job: Job) -> Tracker:
         return self._trackers[job.record.id]
 
-    async def tidy(self) -> None:
-        for tracker in [each for each in self._trackers.values() if not each.job.removed]:
-            row, exited_at = tracker.row, tracker.job.record.exited_at
-            if row.gone and row.history and not row.structured and 0 < exited_at < time.time() - KEPT_SECONDS:
+    async def tidy(self, jobs: Jobs) -> None:
+        oldest = time.time() - KEPT_SECONDS
+        for record in jobs.records():
+            is_old = 0 < record.exited_at < oldest and record.status.history and not record.structured
+            if is_old and (job := jobs.find(record.id)) and (tracker := self.of(job)).row.gone:
+                row = tracker.row
                 tracker.row = Row(
                     agent=row.agent,
                     conversation=row.conversation,
@@ -69,11 +75,20 @@ class Statuses:
                     gone=True,
                 )
                 tracker.changed()
+                await asyncio.sleep(0)
         await self._store.write(("DELETE FROM statuses WHERE job NOT IN (SELECT id FROM jobs)", []))
 
     async def close(self) -> None:
         kept = [each for each in self._trackers.values() if each.row.history and not each.row.gone]
         await asyncio.gather(*(tracker.saved() for tracker in kept))
+
+    def _stored_row(self, job_id: str) -> Row | None:
+        if stored := self._stored.pop(job_id, None):
+            try:
+                return msgspec.msgpack.decode(stored, type=Row)
+            except msgspec.DecodeError as error:
+                log.warning("the status of the job %s cannot be read: %s", job_id, error)
+        return None
 
     def _nudged(self) -> None:
         with contextlib.suppress(BlockingIOError):

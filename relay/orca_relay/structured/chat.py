@@ -3,13 +3,16 @@
 It follows from the journal alone, so it is the same bytes at the same offsets after every restart.
 """
 
+import asyncio
 import logging
 import os
 import textwrap
 from pathlib import Path
 
+from orca_machine import disk
 from orca_machine.service import Tasks
 from orca_proto.names import printable
+from orca_proto.v1.model_pb2 import JobRecord
 from orca_relay.conversations.events import Event, Kind
 from orca_relay.holder.files import JobFiles
 from orca_relay.status.reports import line
@@ -67,6 +70,22 @@ class Chat:
         self._unwritten = bytearray()
         # The kind of the block that has not ended.
         self._open: Kind | None = None
+
+    @classmethod
+    def ended(cls, folder: Path, tasks: Tasks, record: JobRecord) -> "Chat":
+        """As `sync` left it, with no look at the journal."""
+        chat = cls(folder, tasks)
+        chat.terminal.adopt()
+        chat.terminal.end(record)
+        return chat
+
+    async def sync(self) -> bool:
+        """Says whether all of it is on disk."""
+        self.flush()
+        if self.terminal.output.end:
+            with self._path.open("rb") as file:
+                await asyncio.to_thread(disk.flush, file.fileno())
+        return not self._unwritten
 
     def add(self, event: Event) -> None:
         if event.partial and event.kind in (Kind.TEXT, Kind.THINKING):

@@ -4,6 +4,7 @@ A line holds the events of one step, and how far the agent's output had then bee
 whole or not at all, and after a restart each line of output counts once.
 """
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from orca_relay.conversations.events import Event, Json, Kind, damage
 FILE = "journal"
 # What only the relay has a use for.
 PLUMBING = frozenset({Kind.SEND, Kind.SENT, Kind.OPENED})
+GAUGES = frozenset({Kind.TOTAL, Kind.QUOTA})
 
 
 class Step(msgspec.Struct):
@@ -36,6 +38,15 @@ def read_blocks(line: Json) -> list[Event]:
         msgspec.structs.replace(each, kind=Kind.TEXT, key="") if each.kind is Kind.SUBMITTED else each
         for each in read(line)
     ]
+
+
+def gauges(folder: Path) -> list[Event]:
+    """The latest cost and quotas, by kind and key. Blocks."""
+    latest: dict[tuple[Kind, str], Event] = {}
+    with contextlib.suppress(FileNotFoundError):
+        for step in Journal(folder).replay():
+            latest |= {(each.kind, each.key): each for each in step.events if each.kind in GAUGES}
+    return list(latest.values())
 
 
 class Journal:

@@ -98,6 +98,13 @@ class Session:
         if self.job.exited:
             self._end()
 
+    async def store_end(self) -> bool:
+        """Says whether the journal and the chat are complete, and on disk."""
+        if not self.state.row.gone:
+            return False
+        await asyncio.to_thread(self._journal.sync)
+        return await self.chat.sync()
+
     async def queue(self, text: str, prompt_id: str = "") -> Prompt:
         self._check_there()
         for queued in self.state.row.open_prompts:

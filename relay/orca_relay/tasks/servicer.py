@@ -32,7 +32,7 @@ async def mount(
         parts, mailbox, starter, launcher, Upkeep(parts.worktrees, parts.jobs), TaskResults(parts)
     )
     queue = Queue(parts.store, mailbox, parts.tasks, runner.run)
-    feed.subscribe(queue.job_changed)
+    feed.subscribe(queue.job_changed, archived=False)
     await queue.load()
     parts.tasks.start("the queue", queue.work())
     parts.tasks.retry("tidying the queue", queue.tidy)

@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -51,11 +52,16 @@ class Worktrees:
         self._paths = paths
         self._store = store
         self._login = login
-        self._by_name: dict[str, Worktree] = {}
         # For the names of a project's branches.
         self._project_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._repacking: set[Path] = set()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @cached_property
+    def _by_name(self) -> dict[str, Worktree]:
+        """Made when it is first needed, as a host may keep thousands."""
+        rows = self._store.read_now(records.QUERY)
+        return {row[0]: records.loaded(row, self._paths.folder_of_worktree) for row in rows}
 
     def all(self) -> list[Worktree]:
         return list(self._by_name.values())
@@ -98,8 +104,10 @@ class Worktrees:
         return packs.repository(self._paths.repositories, project, env)
 
     async def repair(self) -> None:
-        for row in await self._store.read(records.QUERY):
-            self._by_name[row[0]] = records.loaded(row, self._paths.folder_of_worktree)
+        rows = await self._store.read("SELECT name, state = ? FROM worktrees", State.READY)
+        there = self._paths.worktree_names()
+        if all(is_ready and name in there for name, is_ready in rows):
+            return
         for worktree in self.all():
             if worktree.state is State.READY and not os.path.lexists(worktree.path):  # a rename was cut short
                 for folder in self._paths.worktrees_on_disk():

@@ -1,0 +1,53 @@
+"""What a relay keeps of exited jobs: a start reads none of their files, and each is whole when asked for."""
+
+import contextlib
+import sqlite3
+
+from tests.agents.conftest import fakes  # noqa: F401
+from tests.conversations.test_misbehaving import run  # noqa: F401
+from tests.conversations.test_structured import turn
+from tests.lab.fakes import SCREEN_RULES
+from tests.lab.waiting import eventually
+
+
+def column(lab, query):
+    with contextlib.closing(sqlite3.connect(lab.relay_paths().database)) as database:
+        return [value for (value,) in database.execute(query)]
+
+
+def restart_relay(lab):
+    old = lab.relay_pid()
+    lab.kill(old)
+    eventually(lambda: lab.relay_pid() not in (None, old), "another relay")
+    eventually(lambda: lab.cli("logs", "live", status=None).returncode == 0, "its link")
+
+
+def test_exited_jobs_are_listed_from_their_records_and_loaded_when_asked_for(lab, fakes, run):  # noqa: F811
+    fleet = fakes.fleet
+    session = run("session")
+    turn(fleet, "session", "COST")
+    fakes.run("terminal", SCREEN_RULES)
+    fleet.prompt("terminal", "Hello")
+    fakes.rest("terminal")
+    fleet.run(["echo", "printed"], name="plain", cwd=lab.cwd)
+    fleet.run(["cat"], name="live", cwd=lab.cwd)
+    fleet.stop("session", "terminal")
+    names = ("session", "terminal", "plain")
+
+    def answers():
+        return [(lab.job(name), lab.cli("logs", name).out, lab.cli("screen", name).out) for name in names]
+
+    eventually(lambda: column(lab, "SELECT archived FROM jobs") == [1, 1, 1, 0], "their archiving")
+    before, folder = answers(), lab.relay_paths().jobs / session.id
+    written = (folder / "chat/log" / ("0" * 16)).stat().st_mtime_ns
+
+    restart_relay(lab)
+
+    assert answers() == before
+    assert (folder / "chat/log" / ("0" * 16)).stat().st_mtime_ns == written  # a replay writes it again
+    assert fleet.resume("session").verdict == "live" and len(column(lab, "SELECT id FROM leases")) == 2
+
+    fleet.remove("terminal")
+    assert len(column(lab, "SELECT id FROM leases")) == 1
+    fleet.remove("session", session.id, stop=True)
+    assert column(lab, "SELECT id FROM leases") == []
