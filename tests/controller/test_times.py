@@ -1,11 +1,19 @@
 """Things are dated by when they happened on the host, on the controller's clock."""
 
 import time
+from unittest.mock import Mock
 
 import pytest
 
+from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.hosts.host_clock import HostClock
+from orca_controller.jobs.ledger import Ledger
+from orca_controller.jobs.replica import Update
 from orca_fleet.watching import rows
+from orca_proto.v1.hosts_pb2 import HostSettings
+from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_relay.status import rules
+from orca_relay.status.row import Prompt, Row, view
 from tests.alerts.conftest import webhook  # noqa: F401
 from tests.faults.rig import Rig
 from tests.lab.waiting import eventually
@@ -39,6 +47,17 @@ def test_what_was_noted_before_a_clock_was_set_goes_by_the_old_offset(step):
 
 def test_nothing_has_happened_in_the_future():
     assert [HostClock().ours(at, 1000) for at in (5000, float("inf"), float("nan"))] == [1000] * 3
+
+
+def test_what_befell_a_job_that_began_in_an_outage_is_told_with_its_time():
+    events = Mock()
+    ledger = Ledger(Mock(), events)
+    host = Host(HostConfig("big", HostSettings()), Mock(), ledger, None)
+    host.clock.observe(5000 + HOUR, 5000, 5000)
+    row = Row(prompts=[Prompt(generation=1)])
+    rules.agent_gone(row, 1000 + HOUR)
+    ledger.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=view(row))], []))
+    assert {call.args[0]: call.kwargs["at"] for call in events.add.mock_calls}["job.prompt_failed"] == 1000
 
 
 def test_an_outage_is_dated_by_when_things_happened_though_the_clocks_differ(lab, webhook):  # noqa: F811

@@ -188,5 +188,6 @@ def test_one_job_killed_for_its_memory_says_so_and_leaves_the_others_alone(lab):
 
     victim = lab.becomes("victim", "exited")
     assert "for memory" in victim["evidence"] and victim["signal"] == signal.SIGKILL
+    assert victim["ended_by"] == "memory"
     assert lab.job("neighbour")["verdict"] == "live" and lab.relay_pid(big) == relay
     assert "memory" not in lab.json("stop", "neighbour", "--grace", "0")["jobs"][0]["evidence"]

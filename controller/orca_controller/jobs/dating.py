@@ -15,6 +15,7 @@ def _places(record: JobRecord) -> Iterator[tuple[Any, str]]:
     """The fields that hold a time of the host's. A limit's `resets_at` is the provider's."""
     yield from ((record, name) for name in ("started_at", "exited_at", "exited_before"))
     yield record.status, "since"
+    yield record.status.delivery, "failed_at"
     yield from ((change, "at") for change in record.status.history)
 
 

@@ -17,7 +17,7 @@ from orca_machine.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import retired
 from orca_proto.slots import holds_slot
-from orca_proto.v1.agents_pb2 import LEASE_RESERVED, STAGE_QUEUED, Delivery
+from orca_proto.v1.agents_pb2 import LEASE_RESERVED, STAGE_QUEUED, Delivery, Status
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
 from orca_proto.v1.hosts_pb2 import Contact
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
@@ -260,7 +260,9 @@ class Ledger:
         if entry.confirmed and (entry.record, entry.corrections) == (record, corrections):
             return
         is_revised = entry.announced == VERDICT_EXITED and entry.record.ended_by != record.ended_by
-        had_begun, name, status = entry.begun, entry.record.name, entry.record.status
+        had_begun, name = entry.begun, entry.record.name
+        # Of a job that began in an outage, nothing has been told yet.
+        status = entry.record.status if entry.confirmed else Status()
         if record.name != retired(name, record.id) and name != retired(record.name, record.id):
             record.name = name
         if name != record.name:  # it has lent its name to a job that takes over, or has got it back
