@@ -1,12 +1,15 @@
 """The protocols as pure functions."""
 
+import json
+
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_proto.agent import Agent
-from orca_relay.conversations.events import Event, on_wire
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.conversations.events import Event, Kind, Tokens, on_wire
 from orca_relay.structured import acp, app_server, state, stream_json
 from orca_relay.structured.state import Opening, State
 
@@ -67,3 +70,77 @@ def test_messages_of_any_shape_give_a_status_that_their_journal_gives_again(dial
         live.row.last_message,
         live.outbox,
     )
+
+
+def _opened(**opening):
+    return State.opened(Opening(Agent(id="a", command=("a",)), **opening))
+
+
+def _stopped(reason):
+    return acp, {"id": "session/prompt 1", "result": {"stopReason": reason}}
+
+
+def _result(**fields):
+    return stream_json, {"type": "result", "subtype": "success", "num_turns": 1, "result": "Said", **fields}
+
+
+def _completed(status):
+    return app_server, {"method": "turn/completed", "params": {"turn": {"status": status}}}
+
+
+def _after(dialect, message, *events):
+    now = _opened()
+    for event in (Event(Kind.READY), Event(Kind.TURN, key="1"), *events):
+        state.apply(now, event)
+    for event in dialect.read(now, message):
+        state.apply(now, event)
+    assert not now.busy and not now.row.limited
+    return wire.State.Name(now.row.state), now.row.interrupted
+
+
+def test_only_a_finished_turn_or_a_persons_interrupt_reads_as_done():
+    finished = [_stopped("end_turn"), _result(), _completed("completed")]
+    finished += [_result(terminal_reason=each) for each in ("completed", "stop_hook_prevented")]
+    broken_off = [_stopped("cancelled"), _result(terminal_reason="aborted_tools"), _completed("interrupted")]
+    unfinished = [
+        *map(_stopped, ["refusal", "max_tokens", "max_turn_requests", "invented_later", None]),
+        *(_result(terminal_reason=each) for each in ("max_turns", "hook_stopped", "tool_deferred", "later")),
+        *(_result(stop_reason=each) for each in ("refusal", "max_tokens")),
+        *(_result(subtype="error_max_turns"), _result(is_error=True), _result(num_turns=0)),
+        *map(_completed, ["failed", "inProgress", None]),
+    ]
+    for each in finished:
+        assert _after(*each) == ("STATE_DONE", False), each
+    for each in broken_off:
+        assert _after(*each, Event(Kind.INTERRUPTED)) == ("STATE_DONE", True), each
+    for each in unfinished + broken_off:
+        assert _after(*each) == ("STATE_BLOCKED", False), each
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "fork", "method"),
+    [
+        ({}, False, None),
+        ({"loadSession": False, "sessionCapabilities": {"resume": None}}, False, None),
+        ({"loadSession": True}, False, "session/load"),
+        ({"sessionCapabilities": {"resume": {}}}, False, "session/resume"),
+        ({"loadSession": True}, True, None),
+        ({"sessionCapabilities": {"fork": {}}}, True, "session/fork"),
+    ],
+)
+def test_acp_calls_only_a_method_that_the_agent_has_offered(capabilities, fork, method):
+    answer = {"id": "initialize 0", "result": {"protocolVersion": 1, "agentCapabilities": capabilities}}
+    (event,) = acp.read(_opened(resume="one", fork=fork), answer)
+    assert json.loads(event.data)["method"] == method if method else event.kind is Kind.REFUSED
+
+
+def test_acp_counts_thinking_as_output_and_the_cache_once():
+    def counted(**usage):
+        usage |= {"outputTokens": 5, "thoughtTokens": 7, "cachedReadTokens": 60}
+        return acp.read(_opened(), {"id": "session/prompt 1", "result": {"usage": usage}})[0].tokens
+
+    as_opencode, as_gemini = (
+        counted(inputTokens=40, totalTokens=112),
+        counted(inputTokens=100, totalTokens=105),
+    )
+    assert as_opencode == as_gemini == Tokens(input=40, output=12, cache_read=60)

@@ -57,6 +57,7 @@ def main():
     for line in sys.stdin:
         request = json.loads(line)
         answer = {"result": {"protocolVersion": 2 if QUIRK == "later" else 1, "sessionId": SESSION}}
+        answer["result"]["agentCapabilities"] = {"loadSession": True}
         if request["method"] == "session/prompt":
             answer = turn(request["params"]["prompt"][0]["text"])
         elif request["method"] == "session/load" and QUIRK == "forgets":

@@ -4,14 +4,14 @@ import json
 
 from orca_relay.conversations.events import Event, Json, Kind, Tokens, count, spelled, table, tables, words
 from orca_relay.structured import dialect
-from orca_relay.structured.state import State, send
+from orca_relay.structured.state import Opening, State, send
 
 # For this time only first, so that `allow` and `deny` pick those.
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
 _NO_NEWS = (
     *("user_message_chunk", "available_commands_update", "current_mode_update", "config_option_update"),
-    *("session_info_update", "plan", "usage_update"),
+    *("session_info_update", "plan", "plan_update", "plan_removed", "usage_update"),
 )
 _TOO_MANY_REQUESTS = 429
 
@@ -68,9 +68,7 @@ def _response(state: State, message: Json) -> list[Event]:
     method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
     value = table(message.get("result"))
     if method == "session/prompt":
-        limited = table(message.get("error")).get("code") == _TOO_MANY_REQUESTS
-        stopped = value.get("stopReason") == "cancelled" or (state.interrupting and bool(error))
-        return [*_used(value), dialect.turn_end(error="usage limit: " * limited + error, interrupted=stopped)]
+        return [*_used(value), _turn_end(state, message)]
     if method != "initialize" and not method.startswith("session/"):
         return [dialect.unknown(message)]
     if error:
@@ -88,18 +86,42 @@ def _response(state: State, message: Json) -> list[Event]:
         return [
             Event(Kind.REFUSED, f"it speaks version {spelled(value.get('protocolVersion'))} of the protocol")
         ]
-    given: Json = {"cwd": opening.cwd, "mcpServers": []} | (
-        {"sessionId": opening.resume} if opening.resume else {}
-    )
-    return [dialect.call(f"session/{'fork' if opening.fork else 'load' if opening.resume else 'new'}", given)]
+    return [_open(opening, table(value.get("agentCapabilities")))]
+
+
+def _open(opening: Opening, capabilities: Json) -> Event:
+    """Only `session/new` may be called without the agent's word that it has the method."""
+    given: Json = {"cwd": opening.cwd, "mcpServers": []}
+    if not opening.resume:
+        return dialect.call("session/new", given)
+    given["sessionId"], offered = opening.resume, table(capabilities.get("sessionCapabilities"))
+    if not opening.fork and capabilities.get("loadSession") is True:
+        return dialect.call("session/load", given)
+    verb = "fork" if opening.fork else "resume"
+    if isinstance(offered.get(verb), dict):
+        return dialect.call(f"session/{verb}", given)
+    return Event(Kind.REFUSED, f"its protocol offers no way to {verb} a conversation")
+
+
+def _turn_end(state: State, response: Json) -> Event:
+    error, reason = dialect.complaint(response), table(response.get("result")).get("stopReason")
+    if table(response.get("error")).get("code") == _TOO_MANY_REQUESTS:
+        error = f"usage limit: {error}"
+    if error:
+        return dialect.turn_end(state, error=error, interrupted=state.interrupting)
+    if reason in ("end_turn", "cancelled"):
+        return dialect.turn_end(state, interrupted=reason == "cancelled")
+    return dialect.turn_end(state, error=dialect.cut_short(reason))
 
 
 def _used(value: Json) -> list[Event]:
-    usage, names = (
-        table(value.get("usage")),
-        ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"),
-    )
-    return [Event(Kind.USAGE, tokens=Tokens(*(count(usage.get(name)) for name in names)))] if usage else []
+    if not (usage := table(value.get("usage"))):
+        return []
+    names = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
+    given, output, thought, read, written = (count(usage.get(name)) for name in names)
+    if 0 < count(usage.get("totalTokens")) <= given + output + thought:  # as Gemini CLI's, with the cache's
+        given = max(0, given - read - written)
+    return [Event(Kind.USAGE, tokens=Tokens(given, output + thought, read, written))]
 
 
 def _update(state: State, update: Json) -> list[Event]:

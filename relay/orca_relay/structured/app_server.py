@@ -82,10 +82,7 @@ def read(state: State, message: Json) -> list[Event]:
         case "turn/started":
             return [Event(Kind.TURN, key=words(turn.get("id")))]
         case "turn/completed":
-            error = (words(table(turn.get("error")).get("message")) or "it failed") * (
-                turn.get("status") == "failed"
-            )
-            return [dialect.turn_end(error=error, interrupted=turn.get("status") == "interrupted")]
+            return [_turn_end(state, turn)]
         case "item/started" | "item/completed":
             return _item(state, table(params.get("item")), completed=method == "item/completed")
         case "thread/tokenUsage/updated":
@@ -101,6 +98,13 @@ def read(state: State, message: Json) -> list[Event]:
     return [] if method.partition("/")[0] in _SUBJECTS else [dialect.unknown(method)]
 
 
+def _turn_end(state: State, turn: Json) -> Event:
+    status, error = turn.get("status"), words(table(turn.get("error")).get("message"))
+    if status not in ("completed", "interrupted") and not error:
+        error = "it failed" if status == "failed" else dialect.cut_short(status)
+    return dialect.turn_end(state, error=error, interrupted=status == "interrupted")
+
+
 def _counted(state: State, usage: Json) -> list[Event]:
     """A count is said again when a turn fails or a thread is resumed."""
     key = spelled(table(usage.get("total")).get("totalTokens"))
@@ -112,7 +116,7 @@ def _counted(state: State, usage: Json) -> list[Event]:
 def _response(state: State, message: Json) -> list[Event]:
     method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
     if method == "turn/start":
-        return [dialect.turn_end(error=error)] if error else []
+        return [dialect.turn_end(state, error=error)] if error else []
     if method != "initialize" and not method.startswith("thread/"):
         return [] if method == "turn/interrupt" else [dialect.unknown(message)]
     if error:

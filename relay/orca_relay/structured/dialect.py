@@ -8,6 +8,13 @@ from orca_relay.structured.state import State, send
 
 ALLOW, DENY = "Allow", "Deny"
 _METHOD_NOT_FOUND = -32601
+_CUT_SHORT = {
+    "refusal": "the model refused to go on",
+    "max_tokens": "its turn was cut off at the most tokens that the model allows",
+    "max_turn_requests": "its turn was cut off at the most requests that it allows itself",
+    "max_turns": "its turn was cut off at the most requests that it allows itself",
+    "hook_stopped": "one of its hooks stopped its turn",
+}
 
 
 class Dialect(Protocol):
@@ -27,8 +34,20 @@ def unknown(what: object) -> Event:
     return notice(f"an unknown message of its protocol was skipped: {spelled(what)[:100]}")
 
 
-def turn_end(*, error: str = "", interrupted: bool = False) -> Event:
-    return Event(Kind.TURN_END, error, failed=bool(error) and not interrupted, partial=interrupted)
+def turn_end(state: State, *, error: str = "", interrupted: bool = False) -> Event:
+    """Only a person interrupts, directly or by an answer. A turn that breaks off by itself has failed."""
+    if interrupted and (state.interrupting or state.answers):
+        return Event(Kind.TURN_END, error, partial=True)
+    if interrupted and not error:
+        error = "it broke off its turn, though nobody had interrupted it"
+    return Event(Kind.TURN_END, error, failed=bool(error))
+
+
+def cut_short(reason: object) -> str:
+    """For any end of a turn but the one that the protocol has for a finished turn."""
+    return (
+        _CUT_SHORT.get(words(reason)) or f"its turn ended unfinished: {spelled(reason)[:100] or 'no reason'}"
+    )
 
 
 def questions(request: Json, request_id: object, asked: object) -> list[Event]:

@@ -9,6 +9,9 @@ from orca_relay.structured.dialect import ALLOW, DENY
 from orca_relay.structured.state import State, send, summary
 
 _OPENING = "initialize"
+# Of `terminal_reason`, which older versions lack. A Stop hook runs only once the turn's work is done.
+_FINISHED = (None, "completed", "stop_hook_prevented")
+_MODEL_CUT_SHORT = ("refusal", "max_tokens", "model_context_window_exceeded", "pause_turn")
 _PROGRESS = (
     "stream_event",
     "keep_alive",
@@ -127,14 +130,28 @@ def _system(message: Json) -> list[Event]:
 
 
 def _result(state: State, message: Json) -> list[Event]:
-    said = words(message.get("result")) or spelled(message.get("errors")) or words(message.get("subtype"))
+    errors = message.get("errors")
+    listed = "; ".join(map(spelled, errors)) if isinstance(errors, list) else spelled(errors)
+    said = words(message.get("result")) or listed or words(message.get("subtype"))
     if not state.ready:
         return [Event(Kind.REFUSED, said)]
     return [
         Event(Kind.USAGE, tokens=claude.tokens(table(message.get("usage")))),
         Event(Kind.TOTAL, cost=number(message.get("total_cost_usd"))),
-        dialect.turn_end(
-            error=said if message.get("is_error") else "",
-            interrupted=words(message.get("terminal_reason")).startswith("aborted"),
-        ),
+        _turn_end(state, message, said),
     ]
+
+
+def _turn_end(state: State, result: Json, said: str) -> Event:
+    """`is_error` is false for several ends that are no finished turn."""
+    reason, error = result.get("terminal_reason"), ""
+    aborted = words(reason).startswith("aborted")
+    if result.get("is_error") or result.get("subtype") != "success":
+        error = said or dialect.cut_short(reason)
+    elif not aborted and reason not in _FINISHED:
+        error = dialect.cut_short(reason)
+    elif result.get("stop_reason") in _MODEL_CUT_SHORT:
+        error = dialect.cut_short(result["stop_reason"])
+    elif not aborted and result.get("num_turns") == 0:  # as when a hook blocks the prompt
+        error = f"the model was never asked: {said}"
+    return dialect.turn_end(state, error=error, interrupted=aborted)
