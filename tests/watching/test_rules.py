@@ -19,7 +19,7 @@ def test_hosts_are_not_sent_the_dashboard_or_the_page():
     files = [str(name) for name, _ in bundle.relay_files()]
     assert "orca_fleet/commands/watching.py" in files
     assert not [name for name in files if re.search("/watching/|xterm|nacl", name)]
-    assert not HEAVY & {library.name.lower() for library in bundle._closure()}
+    assert not HEAVY & {library.name.lower() for library in bundle._closure(bundle.LIBRARIES)}
 
 
 def test_other_commands_import_none_of_it():
