@@ -1,5 +1,6 @@
 """Holds a history against what the jobs themselves wrote, and what is left once the faults stop."""
 
+import errno
 import os
 import stat
 import subprocess
@@ -31,7 +32,9 @@ class Checker:
             entry for (kind, _), entries in self.said.items() if kind == "start" for entry in entries
         ]
         self.running = {entry["job"] for entry in self.starts if is_witness(entry["pid"], entry["job"])}
+        history.rig.notices.clear()
         self.jobs = {job.id: job for job in self.fleet.jobs(all=True)}
+        self.notices = list(history.rig.notices)
         killed = {fault.target for fault in history.faults if fault.kind == "kill_holder"}
         self.orphaned = {entry["key"] for entry in self.starts if entry["holder"] in killed}
         # Whatever the answer was, these may have ended the job.
@@ -110,6 +113,9 @@ class Checker:
         for operation in self._all("plan", outcome="ok"):
             yield from (f"the task {key} is lost" for key in operation.keys if key not in tasks)
         has_filled = any(fault.kind == "fill_disk" for fault in self.history.faults)
+        errors = {
+            os.strerror(getattr(errno, each.target)) for each in self.history.faults if each.kind == "error"
+        }
         for key, task in tasks.items():
             for start in self.said["start", key]:
                 for need in task.needs:
@@ -119,10 +125,12 @@ class Checker:
                 words in (task.reason or "").lower()
                 for words in ("space", "is full", "probably full", "is free")
             )
+            # A disk's error may refuse a start, but may not waste work that has been done.
+            refused = not self.said["start", key] and any(each in (task.reason or "") for each in errors)
             if task.state == "completed" and not self.said["end", key]:
                 yield f"{key} is completed, and never ended"
             elif task.state not in ("completed", "blocked") and not (
-                task.state == "failed" and (no_room or key in self.orphaned)
+                task.state == "failed" and (no_room or refused or key in self.orphaned)
             ):
                 yield f"{key} is {task.state}: {task.reason}"
 
@@ -133,6 +141,8 @@ class Checker:
             if there != here:
                 yield f"only {host.name} has {there - here}, and only the controller {here - there}"
         for job in self.jobs.values():
+            if job.verdict == "live" and job.mode == "structured":
+                continue  # it is no witness
             if job.verdict != ("live" if job.id in self.running else "exited") or job.stop_pending:
                 yield f"{job.name} is {job.verdict}: {job.evidence}"
             if job.lease and job.lease.handoff:
@@ -143,6 +153,17 @@ class Checker:
             for each in self.fleet.worktrees().worktrees
             if each.state != "ready"
         )
+
+    def no_part_is_dead(self):
+        yield from (each for each in self.notices if "failing" in each)
+        yield from (
+            f"{what} never came" for what, has_come in self.history.expected.items() if not has_come()
+        )
+        for job in self.jobs.values():
+            if job.agent and job.verdict == "live" and not job.state_confirmed:
+                yield f"the state of {job.name} stays unconfirmed"
+            if job.agent and job.verdict == "live" and job.state == "working":
+                yield f"{job.name} stays working"
 
     def _kept_names(self):
         """The names of the files in each place in turn."""
@@ -184,6 +205,7 @@ class Checker:
 
     def violations(self):
         promises = (
+            self.no_part_is_dead,
             *(self.verdicts_are_true, self.jobs_survive, self.output_is_whole, self.effects_happen_once),
             *(self.plans_end, self.replicas_agree, self.work_is_kept, self.files_are_private),
         )

@@ -63,6 +63,8 @@ class History:
     def __init__(self, rig):
         self.rig = rig
         self.operations, self.faults, self.sightings = [], [], []
+        # What else has to come about, by what it is called.
+        self.expected = {}
         self._dead_since = {}
         self._numbers = iter(range(1, 1 << 30))
 

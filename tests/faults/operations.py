@@ -3,7 +3,7 @@
 import json
 
 # Long enough to be running still when the run ends, for a job that is to be stopped.
-_ENDLESS = 100_000
+ENDLESS = 100_000
 # The share of witnesses that leave work of every kind.
 _BUSY = 0.25
 
@@ -31,7 +31,7 @@ class User:
     def start(self, lines=None, busy=None, **options):
         key, dice = self.history.key(), self.dice
         argv = self.rig.counting(
-            key, lines or dice.choice([1, 10, 40, 120, _ENDLESS]), dice.choice([0, 0, 3, 77])
+            key, lines or dice.choice([1, 10, 40, 120, ENDLESS]), dice.choice([0, 0, 3, 77])
         )
         chosen = {
             "host": self._host(),
@@ -58,7 +58,8 @@ class User:
         options = {"agent": "witness", "name": key, "host": host or self._host(), "env": env}
         return self._perform("agent", [key], lambda once: self.fleet.run(request_id=once, **options))
 
-    def plan(self, hosts=None, busy=None):
+    def plan(self, hosts=None, busy=None, stumbling=False):
+        """If it is `stumbling`, its first task fails once before the witness starts, and has a check."""
         name, dice = self.history.key(), self.dice
         needs = dice.choice([{"a": [], "b": ["a"], "c": ["b"]}, {"a": [], "b": [], "c": ["a", "b"]}])
         needs = {"a": [], "b": ["a"]} if hosts else needs
@@ -67,6 +68,10 @@ class User:
             argv = self.rig.counting(f"{name}-{task}", 1 if hosts else dice.choice([1, 15]))
             host = hosts[at] if hosts else dice.choice(["", self._host()])
             text += f'[[task]]\nid = "{task}"\nneeds = {json.dumps(before)}\n'
+            if stumbling and not at:
+                mark = self.rig.folder / f"{name}.stumbled"
+                argv = ["sh", "-c", 'mkdir "$0" 2>/dev/null && exit 1; exec "$@"', str(mark), *argv]
+                text += 'attempts = 2\ncheck = "true"\n'
             text += f'command = {json.dumps(argv)}\nhost = "{host}"\n'
             text += "".join(f'env.{variable} = "{value}"\n' for variable, value in self._env(busy).items())
         (path := self.rig.folder / f"{name}.toml").write_text(text)

@@ -18,6 +18,7 @@ from tests.lab.fakes import SCREEN_RULES
 from tests.lab.sshd import with_mounts
 
 HERE = Path(__file__).parent
+_SESSION = [sys.executable, "-IS", str(HERE.parent / "lab/fake_acp.py")]
 
 
 class Rig:
@@ -28,12 +29,14 @@ class Rig:
         self.record = self.folder / "record"
         self.record.touch()
         self.witness = [sys.executable, "-IS", str(HERE / "witness.py"), str(self.record)]
+        self.notices = []
         self._build = self._made(flaw)
         self._stack = contextlib.ExitStack()
         lab.repository({"README": "hello\n", ".gitignore": "*.ignored\n"})
         lab.home.mkdir(exist_ok=True)
         (lab.home / "agents.toml").write_text(
-            f"[witness]\ncommand = {json.dumps(self.witness)}\nready = 'cursor'\n{SCREEN_RULES}"
+            f"[witness]\ncommand = {json.dumps(self.witness)}\nready = 'cursor'\n{SCREEN_RULES}\n"
+            f"[session]\ncommand = {json.dumps(_SESSION)}\nprotocol = 'acp'\nstructured = ['--acp']\n"
         )
 
     def __enter__(self):
@@ -41,7 +44,7 @@ class Rig:
         self._stack.enter_context(mock.patch.dict(os.environ, self.lab.env, clear=True))
         self._stack.enter_context(mock.patch.object(daemon, "module_path", lambda: path))
         self._stack.enter_context(contextlib.chdir(self.lab.cwd))
-        self.fleet = self._stack.enter_context(Fleet(self.lab.home))
+        self.fleet = self._stack.enter_context(Fleet(self.lab.home, on_notice=self.notices.append))
         return self
 
     def __exit__(self, *_):
@@ -82,10 +85,11 @@ class Rig:
         build, folder = self.lab.folder / "build", str(self.folder)
         for package in (orca_controller, orca_deploy, orca_machine, orca_relay):
             shutil.copytree(Path(package.__file__).parent, build / package.__name__)
-        shutil.copy(HERE / "saboteur.py", build / "orca_machine")
+        for name in ("saboteur.py", "raiser.py"):
+            shutil.copy(HERE / name, build / "orca_machine")
         imported = "from orca_machine import saboteur"
         additions = {
-            "orca_relay/server.py": f"{imported}; saboteur.arm_relay({folder!r})",
+            "orca_relay/server.py": f"{imported}; saboteur.arm_relay({folder!r}, {flaw!r})",
             "orca_controller/server.py": f"{imported}; saboteur.arm_controller({folder!r}, {flaw!r})",
             # A relay that keeps dying would otherwise be left to rest for up to half a minute.
             "orca_relay/supervisor.py": "_PAUSE_SECONDS = (0.1, 0.1)",

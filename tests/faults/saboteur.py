@@ -71,23 +71,32 @@ def after(step, owner, name):
     setattr(owner, name, awaited if inspect.iscoroutinefunction(plain) else noted)
 
 
-def arm_relay(folder):
+def arm_relay(folder, flaw):
+    from orca_machine import raiser
+    from orca_machine.service import Tasks
     from orca_relay.jobs.holders import HolderLink, Zygote
+    from orca_relay.jobs.table import Jobs
     from orca_relay.store import Store
 
     step = arm(folder, "relay")
     after(step, Store, "_write")
     after(step, Zygote, "fork")
     after(step, HolderLink, "deliver")
+    raiser.arm(folder, "relay")
+    if flaw == "failures are only logged":
+        Tasks.start = Tasks.optional
+        Tasks.insist = lambda _, name, work, failed=None: work()
+        Jobs._look = lambda _, job, look: look()
 
 
 def arm_controller(folder, flaw):
     from orca_controller.jobs import verdict
     from orca_controller.requests import Requests
     from orca_controller.store.store import Store
-    from orca_machine import clock
+    from orca_machine import clock, raiser
 
     after(arm(folder, "controller"), Store, "_commit")
+    raiser.arm(folder, "controller")
     now, judge, once = clock.now, verdict.judge, Requests.once
     clock.now = lambda: now() + _seconds(f"{folder}/slept")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from orca_fleet import Fleet
-from tests.faults import campaign, checker, crashes, soak
+from tests.faults import campaign, checker, crashes, errors, soak
 from tests.faults.faults import WEIGHTS
 from tests.faults.history import History
 from tests.faults.operations import User
@@ -15,6 +15,7 @@ from tests.faults.rig import Rig
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(400)
+_WATCH = "Jobs.watch.*read_exit"
 
 
 def test_no_promise_breaks_under_one_fault_of_each_kind(lab):
@@ -34,6 +35,29 @@ def test_a_crash_in_the_middle_of_each_operation_is_recovered_from(lab):
                 assert [found for _, found in crashes.run(history, scene, "relay", [step])] == [[]]
             assert [found for _, found in crashes.run(history, "dispatch", "controller", [4])] == [[]]
             assert [found for _, found in crashes.run(history, "deploy", "installer", [2])] == [[]]
+
+
+def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
+    strikes = [
+        ("orphan", "relay", "EIO", _WATCH),
+        ("dispatch", "relay", "ENOSPC", r"Runner.run:\d+ > Runner._post"),
+        ("dispatch", "controller", "EACCES", "Exchange._collect"),
+        ("prompt", "relay", "EIO", "Tracker.catch_up"),
+    ]
+    with Rig(lab) as rig:
+        rig.host("a")
+        with History(rig) as history:
+            for *strike, within in strikes:
+                place, found = errors.strike(history, *strike, within=within)
+                assert place and not found, (within, found)
+
+
+def test_the_checker_catches_a_relay_that_goes_on_without_its_watch(lab):
+    with Rig(lab, "failures are only logged") as rig:
+        rig.host("a")
+        with History(rig) as history:
+            _, found = errors.strike(history, "orphan", "relay", "EIO", within=_WATCH, lasting=["long after"])
+    assert "was called live long after its end" in found[0]
 
 
 def test_the_checker_catches_silence_read_as_death_and_work_or_output_that_has_gone(lab):
