@@ -33,6 +33,8 @@ _Item = TypeVar("_Item")
 
 LINK_KEY = "orca-link"
 _ERROR_KEY = "orca-error-bin"
+# These say that something is wrong with the machine's files, and not with our code.
+_FILE_ERRORS = (errno.EIO, errno.ESTALE, errno.EROFS, errno.EACCES, errno.EISDIR)
 # gRPC may reject metadata above 8 KiB.
 _MESSAGE_LIMIT = 4000
 _HINT_LIMIT = 1000
@@ -118,7 +120,7 @@ def explain(error: BaseException) -> FleetError:
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return FleetError(Code.NO_SPACE, f"the disk is full: {error}", "Free some space, then try again.")
-    if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE, errno.EROFS, errno.EACCES):
+    if isinstance(error, OSError) and error.errno in _FILE_ERRORS:
         hint = "Check that disk, and who may use the file; then try again."
         return FleetError(Code.FAILED, f"a file cannot be read or written: {error}", hint)
     log.error("a call failed", exc_info=error)

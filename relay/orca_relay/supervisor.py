@@ -29,8 +29,19 @@ def stop(paths: RelayPaths) -> None:
     daemon.stop(paths.serving_lock)
 
 
+def _say(paths: RelayPaths, text: str) -> None:
+    with contextlib.suppress(OSError):
+        daemon.trim(paths.crash_log)
+        os.write(2, os.fsencode(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {text}\n"))
+
+
 def _serve_once(paths: RelayPaths) -> int:
-    relay = subprocess.Popen(daemon.python_command("orca_relay", "serve", str(paths.root)), process_group=0)
+    command = daemon.python_command("orca_relay", "serve", str(paths.root))
+    try:
+        relay = subprocess.Popen(command, process_group=0)
+    except OSError as error:  # as when the machine is out of memory, which may be what ended the last
+        _say(paths, f"the relay cannot be started: {error}")
+        return 1
     try:
         if sys.platform == "linux":
             os.waitid(os.P_PID, relay.pid, os.WEXITED | os.WNOWAIT)  # unreaped, its group's id stays ours
@@ -84,8 +95,5 @@ def _supervise(paths: RelayPaths) -> None:
             return  # asked to stop, or unable to start: whoever is waiting for it reports why
         healthy = time.monotonic() - began > _HEALTHY_SECONDS
         pause = _PAUSE_SECONDS[0] if healthy else min(pause * 2, _PAUSE_SECONDS[1])
-        with contextlib.suppress(OSError):
-            now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-            daemon.trim(paths.crash_log)
-            os.write(2, f"{now} the relay ended with status {status}; restarting it\n".encode())
+        _say(paths, f"the relay ended with status {status}; restarting it")
         time.sleep(pause)

@@ -121,11 +121,17 @@ def test_a_record_that_cannot_be_read_costs_only_its_own_job_its_verdict(lab):
     lab.becomes("forgotten", "unverifiable")
     lab.cli("rm", "--force", "forgotten")
 
+    finished = lab.relay_paths().jobs / jobs["other"]["id"] / "record"
+    finished.unlink()
+    finished.mkdir()
     lab.kill(first := lab.relay_pid())
     second = eventually(lambda: lab.relay_pid() != first and lab.relay_pid(), "another relay")
     lab.contact("local", "connected")
     lab.cli("run", "--wait", "--", "true")
     assert lab.job("mended")["verdict"] == "unverifiable"
+    for name in ("mended", "other"):
+        lab.cli("logs", name, status=1)
+    lab.cli("rm", "other")
 
     records[0].rmdir()
     records[0].with_name("aside").rename(records[0])

@@ -15,6 +15,7 @@ from orca_fleet.client.models import Job
 from orca_fleet.client.plan_models import Message, Task
 from orca_fleet.client.plans import message_from, task_from
 from orca_fleet.watching import rows
+from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.watching_pb2 import OverviewChange
@@ -70,8 +71,8 @@ class Overview:
                 async with contextlib.aclosing(self._changes()) as changes:
                     async for change in changes:
                         yield change
-            except FleetError as error:
-                yield self._lose(error)
+            except Exception as error:  # after any failure, what was live is no longer known to be
+                yield self._lose(rpc.explain(error))
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def snapshot(self) -> dict[str, object]:

@@ -148,8 +148,8 @@ class Alerts:
             made = [await self._made.get()]
             made += [self._made.get_nowait() for _ in range(self._made.qsize())]
             for job_id in {job_id for job_id, _, _ in made}:
-                if (job := self._parts.jobs.find(job_id)) and job.record.status.history:
-                    with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):
+                    if (job := self._parts.jobs.find(job_id)) and job.record.status.history:
                         await self._statuses.of(job).saved()
             async with self.sending([alert for _, _, alerts in made for alert in alerts]) as stored:
                 await keep(self._parts.store, *(mark for _, mark, _ in made), *stored)

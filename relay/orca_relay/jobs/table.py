@@ -49,6 +49,13 @@ def _same_but_status(before: JobRecord, after: JobRecord) -> bool:
     return copy == after
 
 
+def _read_files(job: Job) -> None:
+    job.terminal.adopt()
+    if isinstance(start := job.files.read_start(), Started):
+        job.started = start
+    job.look()
+
+
 async def _look_again(job: Job) -> None:
     await job.reconnect()
     job.look()
@@ -74,6 +81,8 @@ class Jobs:
         self._watched: set[Job] = set()
         # Those at which a look has failed, and is being tried again.
         self._unreadable: set[Job] = set()
+        # Archived ones whose files could not be read.
+        self._half_loaded: set[str] = set()
         # Hears of each job that is added, adopted or loaded.
         self.added: Callable[[Job], object] = lambda _: None
         # Stores all else that is known of a job that has finished, and says whether it could.
@@ -129,6 +138,11 @@ class Jobs:
         await job.changes.until(lambda: not job.starting)
         if job.removed:
             raise FleetError(Code.NOT_FOUND, f"{job.record.name} did not start, or has been removed")
+        if job_id in self._half_loaded:
+            _read_files(job)
+            self._half_loaded.remove(job_id)
+        elif job in self._unreadable and not job.started:  # its output would seem to be empty
+            raise FleetError(Code.FAILED, f"{job.record.name}: {job.record.evidence}", "Check that disk.")
         return job
 
     def receipt(self, job: Job | None, *notices: str) -> Receipt:
@@ -167,17 +181,18 @@ class Jobs:
             await self._look(job, partial(adopt_one, job, job.starting))
 
     def _load(self, job_id: str) -> Job | None:
-        """An archived job. If its files cannot be read, it stays as it was for the next try."""
+        """An archived job. Its record serves all but `started` while its files cannot be read."""
         listed, record = self._feed.find(job_id), JobRecord()
         if listed is None:
             return None
         record.CopyFrom(listed)
         job = Job(record, self._paths, self._tasks, self._changed)
-        job.archived = True
-        job.terminal.adopt()
-        if isinstance(start := job.files.read_start(), Started):
-            job.started = start
-        job.look()
+        job.archived = job.finished = True
+        try:
+            _read_files(job)
+        except OSError as error:
+            log.warning("the files of %s cannot be read: %s", record.name, error)
+            self._half_loaded.add(job_id)
         self.added(job)
         self._jobs[job_id] = job
         return job
@@ -347,6 +362,7 @@ class Jobs:
             return
         job.removed = True
         self._watched.discard(job)
+        self._half_loaded.discard(job.record.id)
         await job.terminal.close()
         try:
             await asyncio.to_thread(job.delete_files)  # first, as it may free the space for the next step

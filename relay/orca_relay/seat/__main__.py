@@ -4,6 +4,7 @@ HOME is the folder `server` in the relay's own. It has the layout of orca_machin
 controller's files.
 """
 
+import contextlib
 import importlib
 import json
 import os
@@ -89,12 +90,14 @@ def _supervise(seat: Seat) -> None:
     pause = _PAUSE_SECONDS[0]
     while True:
         began = time.monotonic()
-        if not subprocess.run(daemon.python_command("orca_controller", str(seat.home))).returncode:
-            return
+        with contextlib.suppress(OSError):
+            daemon.trim(seat.paths.crash_log)
+        with contextlib.suppress(OSError):  # as when the machine is out of memory
+            if not subprocess.run(daemon.python_command("orca_controller", str(seat.home))).returncode:
+                return
         lasted = time.monotonic() - began > 4 * _PAUSE_SECONDS[1]
         pause = _PAUSE_SECONDS[0] if lasted else min(pause * 2, _PAUSE_SECONDS[1])
         time.sleep(pause)
-        daemon.trim(seat.paths.crash_log)
 
 
 def _direct(seat: Seat) -> None:

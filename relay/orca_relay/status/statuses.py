@@ -55,7 +55,7 @@ class Statuses:
         tracker = Tracker(job, self._store, self._tasks, self._stored_row(job.record.id))
         job.tracker = self._trackers[job.record.id] = tracker
         if job.archived:
-            tracker.adopt()
+            self._tasks.call(f"reading the status of {job.record.name}", tracker.adopt)
         return tracker
 
     def of(self, job: Job) -> Tracker:

@@ -68,7 +68,7 @@ class TaskResults:
             for each in (mail.result, *mail.result.submodules):
                 await (await worktrees.repository(each.project)).set_refs({f"{each.refs}/work": None})
             await worktrees.tidy_repository(bare)
-        except FleetError as error:
+        except (FleetError, OSError) as error:  # one task's folder must not hold up the others' mail
             log.info("%s keeps its worktree: %s", mail.job, error)
 
     async def _repository(self, held: Held) -> Git:

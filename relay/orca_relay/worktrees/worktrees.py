@@ -110,8 +110,11 @@ class Worktrees:
             return
         for worktree in self.all():
             if worktree.state is State.READY and not os.path.lexists(worktree.path):  # a rename was cut short
-                for folder in self._paths.worktrees_on_disk():
-                    folders.move(await self.repository(worktree.project), worktree, folder)
+                try:
+                    for folder in self._paths.worktrees_on_disk():
+                        folders.move(await self.repository(worktree.project), worktree, folder)
+                except OSError as error:
+                    log.error("the worktree %s is not at its path, and stays so: %s", worktree.name, error)
             if worktree.state is not State.READY:
                 try:
                     await self._take_away(worktree)
