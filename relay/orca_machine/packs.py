@@ -12,7 +12,7 @@ from pathlib import Path
 
 import grpc
 
-from orca_machine import git, programs
+from orca_machine import git, globbing, programs
 from orca_machine.git import NO_HOOKS, Git
 from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME, Credit
@@ -124,13 +124,13 @@ def admit(packs: Path) -> None:
     """Moves the packs of `scratch_objects` into the repository. An index goes last, as git finds it first."""
     target = packs.parent.parent / "pack"
     target.mkdir(exist_ok=True)
-    for file in sorted(packs.glob("pack-*"), key=lambda file: file.suffix == ".idx"):
+    for file in sorted(globbing.glob(packs, "pack-*"), key=lambda file: file.suffix == ".idx"):
         file.replace(target / file.name)
 
 
 def is_partial(folder: Path) -> bool:
     """Whether the repository in that git folder is a partial clone, or has its objects from one."""
-    return any((folder / "objects" / "pack").glob("*.promisor"))
+    return any(globbing.glob(folder / "objects" / "pack", "*.promisor"))
 
 
 async def join(bare: Git) -> None:

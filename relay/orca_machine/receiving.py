@@ -9,7 +9,7 @@ import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from orca_machine import disk, packs, programs, repository_settings
+from orca_machine import disk, globbing, packs, programs, repository_settings
 from orca_machine.git import Git, failure
 from orca_machine.sending import shallow_commits, whole_pack_name
 from orca_proto.errors import Code, FleetError
@@ -54,7 +54,7 @@ async def receive(bare: Git, frames: AsyncIterator[CodeFrame]) -> None:
         sent = frame.sent
         await _note_shallow(bare, scratch, sent)
         _name_whole_pack(bare, folder, sent)
-        for pack in list(folder.glob("pack-*.pack")) if sent.partial else ():
+        for pack in globbing.glob(folder, "pack-*.pack") if sent.partial else ():
             pack.with_suffix(".promisor").touch()
         packs.admit(folder)
     await bare.set_refs({packs.base_ref(sent.commit): sent.commit})
@@ -103,7 +103,7 @@ def _name_whole_pack(bare: Git, folder: Path, sent: SentCode) -> None:
     name = whole_pack_name(sent)
     if (bare.folder / "objects" / "pack" / f"{name}.pack").exists():  # from a sender at the same time
         name = f"pack-{os.urandom(20).hex()}"
-    for file in list(folder.glob(f"{_WHOLE}.*")):
+    for file in globbing.glob(folder, f"{_WHOLE}.*"):
         file.rename(file.with_stem(name))
 
 

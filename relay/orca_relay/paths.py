@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from orca_machine import machines
+from orca_machine import globbing, machines
 from orca_machine.paths import DaemonPaths, private_folder
 
 _HOME_ON_A_MAC = "/Library/Application Support/orca-fleet/"
@@ -55,13 +55,15 @@ class RelayPaths(DaemonPaths):
         return self._worktree_folders[0]
 
     def worktrees_on_disk(self) -> list[Path]:
-        return [each for folder in self._worktree_folders for each in folder.glob("*")]
+        return [each for folder in self._worktree_folders for each in globbing.glob(folder, "*")]
 
     def worktree_names(self) -> set[str]:
         return {name for folder in self._worktree_folders if folder.exists() for name in os.listdir(folder)}
 
     def git_folders_on_disk(self) -> list[Path]:
-        return [each for folder in self._worktree_folders for each in folder.parent.glob("git/*")]
+        return [
+            each for folder in self._worktree_folders for each in globbing.glob(folder.parent / "git", "*")
+        ]
 
     def holder_socket(self, job_id: str) -> Path:
         return self.runtime / f"{job_id}.sock"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from orca_machine import processes, salvage
+from orca_machine import globbing, processes, salvage
 from orca_machine.git import some
 from orca_machine.processes import Finding
 from orca_proto import names
@@ -93,7 +93,9 @@ def _reconcile(paths: RelayPaths, database: sqlite3.Connection, broken: set[str]
 def _match_jobs(paths: RelayPaths, database: sqlite3.Connection) -> None:
     """The holders' folders say which jobs there are. A row only adds the name and the like."""
     listed = {job_id for (job_id,) in database.execute("SELECT id FROM jobs")}
-    folders = {folder.name: folder for folder in paths.jobs.glob("*") if names.is_job_id(folder.name)}
+    folders = {
+        folder.name: folder for folder in globbing.glob(paths.jobs, "*") if names.is_job_id(folder.name)
+    }
     database.executemany("DELETE FROM jobs WHERE id = ?", [(each,) for each in listed - folders.keys()])
     for job_id in sorted(folders.keys() - listed):
         if record := _from_folder(folders[job_id]):

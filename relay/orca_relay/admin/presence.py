@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 
-from orca_machine import daemon, processes
+from orca_machine import daemon, globbing, processes
 from orca_machine.processes import Finding, Identity
 from orca_proto.errors import Code, FleetError
 from orca_relay import supervisor
@@ -18,7 +18,7 @@ _LOOK_SECONDS = 1.0
 
 
 def _running(paths: RelayPaths) -> list[Identity]:
-    starts = (JobFiles(str(folder)).read_start() for folder in paths.jobs.glob("*"))
+    starts = (JobFiles(str(folder)).read_start() for folder in globbing.glob(paths.jobs, "*"))
     return [
         each
         for start in starts
@@ -59,7 +59,7 @@ def uninstall(paths: RelayPaths) -> list[str]:
                     os.chmod(path, 0o700)
         shutil.rmtree(paths.state)
         shutil.rmtree(paths.runtime)
-    if any(root.glob("machine-*")):
+    if globbing.glob(root, "machine-*"):
         return [f"another machine shares {root}, so the install and that machine's files stay"]
     (root / "current").unlink()
     for name in ("bundles", "layers"):

@@ -12,7 +12,7 @@ import re
 import shutil
 from pathlib import Path
 
-from orca_machine import disk
+from orca_machine import disk, globbing
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_relay.agents.prompt_store import PromptStore
@@ -31,7 +31,11 @@ def own_files(shelf: Shelf, conversation: str) -> dict[str, Path]:
     main = Path(source.path)
     if shelf.format is Format.CODEX:
         return {str(main.relative_to(shelf.home)): main}
-    inner = (each for each in main.with_suffix("").rglob("*") if each.is_file() and not each.is_symlink())
+    inner = (
+        each
+        for each in globbing.glob(main.with_suffix(""), "**/*")
+        if each.is_file() and not each.is_symlink()
+    )
     named = {str(each.relative_to(main.parent)): each for each in (main, *inner)}
     return {name: path for name, path in named.items() if _NAME.fullmatch(name)}
 
@@ -60,7 +64,7 @@ def place(folder: Path, shelf: Shelf, conversation: str, cwd: Path) -> list[str]
     top = shelf.home if is_codex else shelf.home / "projects" / claude.folder_name(str(cwd.resolve()))
     placed = [conversation]
     prompts = PromptStore(folder).folder
-    for path in [each for each in folder.rglob("*") if each.is_file() and each.parent != prompts]:
+    for path in [each for each in globbing.glob(folder, "**/*") if each.is_file() and each.parent != prompts]:
         name = str(path.relative_to(folder))
         if not (
             _ROLLOUT.fullmatch(name)

@@ -334,5 +334,7 @@ class Job:
         self.changes.announce()
 
     def delete_files(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)  # all that can go
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
         self.socket.unlink(missing_ok=True)

@@ -365,13 +365,23 @@ class Jobs:
         self._half_loaded.discard(job.record.id)
         await job.terminal.close()
         try:
-            await asyncio.to_thread(job.delete_files)  # first, as it may free the space for the next step
+            await self._delete_files(job)  # first, as it may free the space for the next step
             await self._store.write(("DELETE FROM jobs WHERE id = ?", [job.record.id]))
         finally:
             del self._jobs[job.record.id]
             self._feed.job_removed(job.record.id)
             job.publish()
         await self.forgotten(job.record.id)
+
+    async def _delete_files(self, job: Job) -> None:
+        async def later() -> None:
+            if self._jobs.get(job.record.id, job) is job:  # a start may have taken the id again
+                await asyncio.to_thread(job.delete_files)
+
+        try:
+            await asyncio.to_thread(job.delete_files)
+        except OSError:  # as on NFS, while some process still has one open
+            self._tasks.retry(f"deleting the files of {job.record.name}", later)
 
     def _changed(self, job: Job) -> None:
         before = self._feed.record_of(job.record.id)

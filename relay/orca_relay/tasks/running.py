@@ -227,9 +227,29 @@ class Runner:
         await self._post(held, [])
         await self.launcher.surface(job).prompt(contract.reminder(self.parts.paths.bin / "orca-fleet"))
 
+    async def _start_check(self, held: Held, intent: Intent) -> Job:
+        """The work is done, so a start that fails is tried again. Its answer is kept, so under a new id."""
+        order, earlier = held.order, list[str]()
+
+        async def start() -> Job:
+            check_id = request_ids.derive(order.id, str(order.number), "check", *earlier)
+            request = StartJobRequest(job=check_id, name=f"{held.job_name}.check", intent=intent)
+            try:
+                await self.starter.start(request)
+            except FleetError:
+                if not self.parts.jobs.find(check_id):
+                    raise
+            return self.parts.jobs.get(check_id)
+
+        def failed(error: Exception) -> None:
+            if not isinstance(error, FleetError) or len(earlier) == _MOST_DISK_ERRORS:
+                raise error
+            earlier.append("failed")
+
+        return await self.parts.tasks.insist(f"the check of {held.name}", start, failed)
+
     async def _check(self, held: Held, worker: Job) -> Done | None:
         order, tree = held.order, WorktreeRef(id=worker.record.worktree.id)
-        check_id = request_ids.derive(order.id, str(order.number), "check")
         intent = Intent(
             argv=[b"sh", b"-c", order.task.check.encode()],
             beside_job=worker.record.id,
@@ -238,8 +258,7 @@ class Runner:
         )
         if tree.id:
             await self.upkeep.mark_check(CheckMark(worktree=tree))
-        await self.starter.start(StartJobRequest(job=check_id, name=f"{held.job_name}.check", intent=intent))
-        job = self.parts.jobs.get(check_id)
+        job = await self._start_check(held, intent)
         await _end_input(job)
         while (
             not await job.changes.until(lambda: job.exited or job.removed, 0.5)
@@ -256,7 +275,7 @@ class Runner:
         order.task.check = ""
         await self._post(held, [])
         with contextlib.suppress(FleetError):
-            await self.parts.jobs.remove(RemoveJobRequest(job=check_id))
+            await self.parts.jobs.remove(RemoveJobRequest(job=job.record.id))
             await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))
         return Done(False, "")
 

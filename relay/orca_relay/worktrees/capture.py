@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orca_machine import work_trees
+from orca_machine import globbing, work_trees
 from orca_machine.git import Git, pointer, readable
 from orca_machine.work_trees import Index
 from orca_proto.side_commits import SNAPSHOT, Side
@@ -93,7 +93,7 @@ async def capture(
     result.unfinished = next(filter(None, (each.unfinished for each in (result, *result.submodules))), "")
     result.staying.extend(found.left.on_wire())
     # These are outside our folder, so no removal touches them.
-    added = (pointer(file) for file in folder.glob("worktrees/*/gitdir"))
+    added = (pointer(file) for file in globbing.glob(folder / "worktrees", "*/gitdir"))
     if outside := [
         each.parent for each in added if each and each.exists() and not each.is_relative_to(worktree.path)
     ]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_machine import merges, work_trees
+from orca_machine import globbing, merges, work_trees
 from orca_machine.git import Git
 from orca_proto.side_commits import Side
 from orca_proto.v1.code_pb2 import SideCommit
@@ -140,7 +140,9 @@ class History:
             logged = await self.git.attempt(*_LOG, "--format=%H", "HEAD")  # fails on a branch with no commit
             return set(logged.output.decode().split())
         patterns = ("logs/HEAD", "logs/refs/heads/**/*", "worktrees/*/logs/HEAD", "worktrees/*/HEAD")
-        files = [file for pattern in patterns for file in self.folder.glob(pattern) if file.is_file()]
+        files = [
+            file for pattern in patterns for file in globbing.glob(self.folder, pattern) if file.is_file()
+        ]
         contents = await asyncio.to_thread(lambda: [file.read_bytes() for file in files])
         words = {word for text in contents for line in text.split(b"\n") for word in line.split(b" ")[:2]}
         return {

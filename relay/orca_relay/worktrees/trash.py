@@ -5,6 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
+from orca_machine import globbing
 from orca_proto.names import check_name, shown
 from orca_proto.v1.code_pb2 import TrashEntry
 from orca_relay.worktrees import folders
@@ -42,7 +43,7 @@ class Trash:
                 size=folders.measure(place)[0],
                 idle_seconds=time.time() - place.stat().st_mtime,
             )
-            for place in sorted(self._folder.glob("*"))
+            for place in sorted(globbing.glob(self._folder, "*"))
             if place.is_dir() and not place.is_symlink()
         ]
 

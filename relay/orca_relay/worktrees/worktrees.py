@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from orca_machine import copies, packs, receiving, repository_settings
+from orca_machine import copies, globbing, packs, receiving, repository_settings
 from orca_machine.git import Git
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
@@ -251,7 +251,9 @@ class Worktrees:
 
     async def own_repositories(self) -> list[Git]:
         env = await self._login.get()
-        return [Git(folder, env, bare=True) for folder in sorted(self._paths.repositories.glob("*.git"))]
+        return [
+            Git(folder, env, bare=True) for folder in sorted(globbing.glob(self._paths.repositories, "*.git"))
+        ]
 
     async def only_here(self, stored: Collection[str]) -> list[str]:
         """What would be lost with all of our folders, a line each. `stored` is the receipt for kept refs."""
