@@ -24,7 +24,7 @@ _WATCHING = "orca_fleet/watching"
 # Python has it built in from 3.14 on, so a host may need it though this machine does not, or the reverse.
 _ZSTD, _ZSTD_VERSION, _ZSTD_BUILT_IN = "backports.zstd", "1.9.0", (3, 14)
 LIBRARIES = (
-    *("grpcio", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop"),
+    *("grpcio", "json5", "msgspec", "protobuf", "psutil", "ptyprocess", "pyghostty", "pygit2", "uvloop"),
     *("platformdirs", "python-dotenv", "rich", "typer", _ZSTD),
 )
 # In place of pyghostty, which has no wheel for musl.

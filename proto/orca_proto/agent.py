@@ -22,6 +22,7 @@ class PromptMode(StrEnum):
     FLAG = "flag"
     INTERACTIVE_FLAG = "interactive-flag"
     PASTE = "paste"
+    STDIN = "stdin"
     QUERY = "query"
 
 
@@ -53,6 +54,14 @@ class Hooks(StrEnum):
     OPENCODE = "opencode"
 
 
+class Keymap(StrEnum):
+    NONE = "none"
+    CLAUDE = "claude"
+    CODEX = "codex"
+    GEMINI = "gemini"
+    OPENCODE = "opencode"
+
+
 class Protocol(StrEnum):
     """What it speaks in a structured session."""
 
@@ -72,15 +81,19 @@ class Format(StrEnum):
     OPENCODE = "opencode"
 
 
-class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Regular expressions, searched for in the title and the screen's lines, in that order."""
 
     # The input box. Its group `draft` is whatever has been typed there.
     composer: str = ""
     # A turn is under way.
     busy: str = ""
-    # A dialog that has no numbered options. Its group `text` is what it asks.
+    # A dialog that has no numbered options. Its group `text` is what it asks, and `options` a row of them.
     dialog: str = ""
+    # The whole label of an option that grants what is asked once, and changes no mode or setting.
+    once: str = ""
+    # A dialog that nobody asked for, and that Escape declines with no change of a setting.
+    offer: str = ""
     # The last turn failed. Its group `text` says why.
     error: str = ""
     signed_out: str = ""
@@ -95,7 +108,7 @@ class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"`{name}` is not a regular expression: {error}") from None
 
 
-class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     id: str
     command: Annotated[Words, msgspec.Meta(min_length=1)]
     # Other names of the program, tried in turn.
@@ -143,6 +156,11 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     credentials: Words = ()
     # Each item is written by itself.
     interrupt_keys: Words = ("\x1b",)
+    submit_keys: Words = ("\r",)
+    # Take the selected option of a list.
+    confirm_keys: Words = ("\r",)
+    # Whose key map may bind these to other keys.
+    keymap: Keymap = Keymap.NONE
     # For a dialog that `screen.dialog` finds.
     allow_keys: Words = ()
     deny_keys: Words = ()

@@ -27,10 +27,11 @@ def test_every_built_in_row_is_complete():
         assert not agent.resume or "{id}" in " ".join(agent.resume), name
         assert (agent.ready is Ready.COMPOSER) == bool(agent.screen.composer), name
         assert (agent.hooks is not Hooks.NONE) == (name in NAMES), name
-        assert bool(agent.screen.dialog) == bool(agent.allow_keys), name
+        assert bool(agent.screen.once) == (name in NAMES), name
+        assert not agent.draft_flag, name
     programs = [program for agent in BUILT_IN.values() for program in agent.programs]
     assert len(programs) == len(set(programs))
-    assert {agent.prompt for agent in BUILT_IN.values()} == set(PromptMode)
+    assert {agent.prompt for agent in BUILT_IN.values()} == {PromptMode.PASTE, PromptMode.STDIN}
     assert {agent.ready for agent in BUILT_IN.values()} == set(Ready)
     listed = (Path(__file__).parents[2] / "docs/agents.md").read_text()
     assert [name for name in BUILT_IN if f"`{name}`" not in listed] == []
@@ -50,7 +51,7 @@ def test_a_users_row_changes_only_the_keys_that_it_gives():
         ("[a]\ncomand = []", "in [a]: Object contains unknown field `comand`"),
         ("[a]\ncommand = 'a --tui'", "Expected `array`, got `str` - at `$.command`"),
         ("[a]\ncommand = []", "length >= 1"),
-        ("[a]\nprompt = 'stdin'", "Invalid enum value 'stdin'"),
+        ("[a]\nprompt = 'file'", "Invalid enum value 'file'"),
         ("[a]\nscreen.busy = '('", "`busy` is not a regular expression"),
         ("command = ['a']", "outside any agent's table"),
         ("['a b']", "contains a space"),

@@ -36,7 +36,8 @@ def test_hermes_gets_a_query_and_a_longer_prompt_is_pasted(fakes, lab):
     )
     hermes.chmod(0o755)
     (lab.home / "agents.toml").write_text(
-        '[hermes]\ncommand = ["~/hermes", "--tui"]\nprocess = ["head", "tail", "cat"]'
+        '[hermes]\ncommand = ["~/hermes", "--tui"]\nprocess = ["head", "tail", "cat"]\n'
+        'prompt = "query"\nnever_asks = false'
     )
     fakes.fleet.run(agent="hermes", name="short", prompt="Look around")
     lab.prints("short", "<chat><--query=Look around><--tui>")
@@ -136,7 +137,8 @@ def test_no_enter_answers_a_dialog_and_the_prompt_follows_the_answer(fakes, lab,
     assert len(fakes.told("a")) == 1
     assert "no longer" in lab.error("answer", "a", "allow", "--question", "q99", status=1)["message"]
     assert "2. Yes" in lab.error("answer", "a", "--text", "Maybe", status=2)["hint"]
-    lab.cli("answer", "a", "allow")
+    assert "2. Yes" in lab.error("answer", "a", "allow", status=2)["hint"]
+    lab.cli("answer", "a", "2")
     lab.cli("wait", "a")
     assert fakes.told("a")[1:] == [{"chose": "Yes"}, "Go"]
     assert lab.error("answer", "a", "allow", status=1)["code"] == "not_asked"

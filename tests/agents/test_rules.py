@@ -50,6 +50,7 @@ def test_a_subagents_answered_permission_settles_on_done_in_any_order(order):
         hook("Stop", session_id="another"),
     ]
     row = after(hook("UserPromptSubmit", session_id="first"), *(events[at] for at in order))
+    observing.observe(row, IDLE, 1, 2)
     assert states(row).endswith("done") and not row.asks and row.conversation == "another"
 
 
@@ -58,6 +59,7 @@ def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
     row = after(
         hook("UserPromptSubmit"), hook("Stop", background_tasks=[server]), hook("SubagentStop", agent_id="x")
     )
+    observing.observe(row, IDLE, 1, 2)
     assert (states(row), row.background) == ("working done", ["npm run dev"])
 
     helper = {"id": "x", "type": "subagent", "status": "running"}
@@ -71,6 +73,7 @@ def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
     assert states(row) == "working" and [each.id for each in row.subagents] == ["x"]
     notified = hook("UserPromptSubmit", prompt="<task-notification>")
     after(hook("SubagentStop", agent_id="x"), notified, hook("Stop", background_tasks=[]), row=row)
+    observing.observe(row, IDLE, 1, 2)
     assert (states(row), row.prompt) == ("working done", "Go")
 
 
@@ -91,6 +94,83 @@ def test_a_late_report_does_not_undo_an_interrupt_or_an_end():
     )
     assert states(after(program("done"), hook("UserPromptSubmit"), program("idle"))) == "working"
     assert states(after(hook("UserPromptSubmit"), hook("SessionStart", source="compact"))) == "working"
+
+
+@pytest.mark.parametrize("says_so", [True, False], ids=["with OSC 7501", "by its screen"])
+def test_a_turn_ends_only_once_the_users_own_stop_hooks_have_let_it(says_so):
+    busy = sight.Sight(composer=sight.Composer.EMPTY, busy=True)
+    row = after(hook("UserPromptSubmit"), *[program("working")] if says_so else [])
+    for message in ("A draft", "The whole"):
+        after(hook("PreToolUse", **MAKE), hook("Stop", last_assistant_message=message), row=row)
+        observing.observe(row, IDLE if says_so else busy, 600, 2)
+        assert states(row) == "working"
+    observing.observe(after(*[program("done")] if says_so else [], row=row), IDLE, 1, 2)
+    assert (states(row), row.last_message, row.interrupted) == ("working done", "The whole", False)
+
+
+def test_a_start_is_not_done_before_the_input_box_or_before_a_prompt_in_its_arguments():
+    row = after(hook("SessionStart"), program("idle"), row=Row(agent=CLAUDE, has_arguments=True))
+    observing.observe(row, IDLE, 3, 2)
+    assert states(row) == ""
+    observing.observe(row, IDLE, 11, 2)
+    assert states(row) == "done"
+
+
+def test_a_screen_that_is_not_known_waits_once_it_has_gone_quiet():
+    def read(*lines, rules=CLAUDE.screen, **modes):
+        return sight.read(Screen(lines=lines, **modes), rules)
+
+    row = Row(agent=CLAUDE)
+    for seen, still in [(read("Pick a theme"), 3), (read(""), 30)]:
+        observing.observe(row, seen, still, 2)
+        assert states(row) == ""
+    observing.observe(row, read("Pick a theme"), 11, 2)
+    asked = view(row).question
+    assert (states(row), asked.kind, asked.text) == ("waiting", "screen", "Pick a theme")
+    assert "Enter" in asked.options
+    observing.observe(row, IDLE, 1, 2)
+    assert states(row) == "waiting done"
+
+    # An agent with no rules has turned pasting on, and its list has a layout that we cannot read.
+    kimi = registry.resolve("kimi", AgentRows())
+    lines = ["Trust it?", "Enter select", "\u276f Trust", "  Load all", "", "  Do not", *"abcde"]
+    row = Row(agent=kimi)
+    observing.observe(row, read(*lines, rules=kimi.screen, bracketed_paste=True), 11, 2)
+    assert view(row).question.text.startswith("Trust it?")
+    assert read("Hello", rules=kimi.screen, bracketed_paste=True).unknown is None
+
+
+def test_an_offer_is_declined_unseen_and_waits_like_any_dialog_if_that_fails():
+    lines = [
+        "  Make auto mode your default permission mode?",
+        "  \u276f Yes",
+        "    No",
+        "",
+        "  enter to confirm",
+    ]
+    offer, row = sight.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
+    observing.observe(row, offer, 6, 2)
+    assert observing.declines(row, offer, 6) and states(row) == ""
+    row.declined = 3
+    observing.observe(row, offer, 11, 2)
+    assert not observing.declines(row, offer, 11) and states(row) == "waiting"
+
+    # A command may quote one.
+    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
+    assert not observing.declines(row, offer, 6)
+
+
+def test_of_several_calls_the_question_is_the_one_that_is_on_the_screen():
+    remove = {"tool_name": "Bash", "tool_input": {"command": "rm -r src"}}
+    row = after(
+        hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE), hook("PermissionRequest", **remove)
+    )
+    observing.observe(row, showing("rm -r src\nProceed?"), 1, 2)
+    assert view(row).question.text == "Bash: rm -r src"
+
+    asking = hook("Notification", notification_type="ToolPermission", details={"command": "rm -r src"})
+    row = after(hook("BeforeAgent"), hook("BeforeTool", **remove), hook("BeforeTool", **MAKE), asking)
+    assert view(row).question.text == "Bash: rm -r src"
 
 
 def test_osc_7501_tells_of_the_answer_that_no_hook_does():
@@ -125,7 +205,8 @@ def test_the_screen_ends_a_turn_or_a_question_whose_report_was_lost():
 
 def test_a_tool_shows_that_a_prompts_turn_has_started_where_the_hook_for_that_was_lost():
     row = Row(agent=CLAUDE, prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)])
-    status = view(after(hook("PreToolUse", **MAKE), hook("Stop"), row=row))
+    observing.observe(after(hook("PreToolUse", **MAKE), hook("Stop"), row=row), IDLE, 1, 2)
+    status = view(row)
     assert (states(row), status.delivery.stage, status.overtaken) == ("working done", STAGE_STARTED, False)
 
 
@@ -247,6 +328,7 @@ def test_the_sieve_removes_status_sequences_and_nothing_else():
     [
         ("Trust it?\n\n > No, exit\n   Yes\n\n enter to confirm", ("No, exit", "Yes")),
         ("│ Apply?  │\n│   1. Allow │\n│ ● 2. No  │\n╰───╯", ("Allow", "No")),
+        ("Trust it?\nEnter select, Esc exit\n\n > Trust\n   Do not trust", ("Trust", "Do not trust")),
         ("Run it? (Y)es/(N)o [Yes]: ", ("Yes", "No")),
         ("Which shall I do?\n1. this\n2. that\n\n> ", None),
         ("Can you?\n> 1. do this\n  2. do that", None),
@@ -270,6 +352,14 @@ def test_an_option_that_was_just_selected_is_not_the_input_box():
     lines = ["\u203a 1. one", "  2. two", "", "  enter to submit"]
     seen = sight.read(Screen(lines=lines, cursor_row=1, cursor_column=8, cursor_visible=True), rules)
     assert (seen.composer, seen.dialog) == (sight.Composer.DRAFT, None)
+
+
+def test_a_draft_whose_enter_became_a_new_line_is_still_in_the_box():
+    lines = ["\u2584" * 20, " > [Pasted Text: 14 lines]", "", "\u2580" * 20, " workspace"]
+    seen = sight.read(
+        Screen(lines=lines, cursor_row=2, cursor_column=3), registry.resolve("gemini", AgentRows()).screen
+    )
+    assert seen.composer is sight.Composer.DRAFT
 
 
 def test_a_prompt_that_quotes_a_sign_in_message_is_not_one():

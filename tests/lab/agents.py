@@ -3,7 +3,6 @@
 import fcntl
 import functools
 import hashlib
-import json
 import platform
 import shlex
 import shutil
@@ -13,67 +12,18 @@ from pathlib import Path
 
 import platformdirs
 
+from tests.lab import homes
+from tests.lab.homes import KEY, PORT, SIGNED_IN, URL
 from tests.lab.lab import PROGRAM
 
 NAMES = ("claude", "codex", "gemini", "opencode")
 PINS = Path(__file__).parent.parent / "agents"
-PORT = 18080  # the same for all, as each CLI has a network to itself
-URL = f"http://127.0.0.1:{PORT}"
-KEY = "a-dummy-key-for-the-scripted-model"
 
 # Gemini reads no address from a file until a folder is trusted. The others would wait for the network.
 _ENVIRONMENT = {
-    "claude": {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "1"},
+    "claude": {"CLAUDE_CODE_MAX_RETRIES": "1"},
     "gemini": {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": URL},
     "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
-}
-
-_CODEX_CONFIG = f"""\
-model_provider = "scripted"
-approval_policy = "on-request"
-sandbox_mode = "workspace-write"
-check_for_update_on_startup = false
-
-[model_providers.scripted]
-name = "scripted"
-base_url = "{URL}/v1"
-experimental_bearer_token = "{KEY}"
-wire_api = "responses"
-request_max_retries = 0
-stream_max_retries = 0
-"""
-
-# What a user has after signing in: no folder is trusted, there are no hooks, and a write asks first.
-SIGNED_IN = {
-    "claude": {
-        ".claude.json": {
-            "hasCompletedOnboarding": True,
-            "hasSeenAutoDefaultNudge": True,
-            "hasResetAutoModeOptInForDefaultOffer": True,
-        },
-        ".claude/settings.json": {
-            "env": {"ANTHROPIC_BASE_URL": URL, "ANTHROPIC_AUTH_TOKEN": KEY},
-            "permissions": {"defaultMode": "default"},
-        },
-    },
-    "codex": {".codex/config.toml": _CODEX_CONFIG},
-    "gemini": {
-        ".gemini/settings.json": {
-            "security": {"auth": {"selectedType": "gemini-api-key"}},
-            "model": {"name": "gemini-2.5-flash"},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-            "privacy": {"usageStatisticsEnabled": False},
-        },
-    },
-    "opencode": {
-        ".config/opencode/opencode.json": {
-            "$schema": "https://opencode.ai/config.json",
-            "model": "anthropic/claude-sonnet-4-5",
-            "provider": {"anthropic": {"options": {"baseURL": f"{URL}/v1", "apiKey": KEY}}},
-            "permission": {"edit": "ask", "bash": "ask"},
-            "autoupdate": False,
-        },
-    },
 }
 
 
@@ -115,9 +65,7 @@ def _equip(home, programs, lab_folder, model, names):
     # Hooks and `orca-fleet` on `local` run from the checkout or an installed wheel, maybe in /tmp too.
     kept = [installed(), Path(__file__).parents[2], Path(PROGRAM).parents[1], sys.prefix, sys.base_prefix]
     for name in names or NAMES:
-        for path, content in SIGNED_IN[name].items():
-            (home / path).parent.mkdir(parents=True, exist_ok=True)
-            (home / path).write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+        homes.write(home, SIGNED_IN[name])
         exports = "".join(f"export {key}={value}\n" for key, value in _ENVIRONMENT.get(name, {}).items())
         command = shlex.join(map(str, [*enclosure, lab_folder, *kept, "--", *_command(name)]))
         (programs / name).write_text(f'#!/bin/sh\n{exports}exec {command} "$@"\n')

@@ -3,6 +3,7 @@
     WRITE file word   a tool call that writes the word and a newline, and needs a permission
     RUN command       a shell tool call
     ASK               a question with the options Red and Blue; the last reply repeats the answer
+    CALL tool json    a call of any other tool, with these arguments
     HOLD              streams until `release()`
     FAIL              HTTP 400
     LIMIT             HTTP 429, a usage limit
@@ -23,7 +24,7 @@ from pathlib import Path
 from tests.lab.dialects import BY_PATH_ENDING
 from tests.lab.waiting import eventually
 
-_DIRECTIVE = re.compile(r"\b(WRITE(?= \S+ \S)|RUN(?= \S)|ASK|HOLD|FAIL|LIMIT)\b(.*)")
+_DIRECTIVE = re.compile(r"\b(WRITE(?= \S+ \S)|RUN(?= \S)|CALL(?= \S+ \{)|ASK|HOLD|FAIL|LIMIT)\b(.*)")
 _ERRORS = {"FAIL": (400, "The scripted model refuses."), "LIMIT": (429, "You have reached your usage limit.")}
 # Text that a CLI adds in the user's name.
 _INJECTED = re.compile(
@@ -140,6 +141,9 @@ def _call(dialect, verb, rest):
     if verb == "WRITE":
         file, word, *_ = rest.split()
         return dialect.write(file, f"{word}\n")
+    if verb == "CALL":
+        tool, arguments = rest.split(maxsplit=1)
+        return tool, json.loads(arguments)
     return dialect.run(rest.strip()) if verb == "RUN" else dialect.ask()
 
 

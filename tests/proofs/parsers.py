@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 from orca_controller.links import command, ssh_config
-from orca_fleet.client import keys, plan_file, project_file, user_files
+from orca_fleet.client import plan_file, project_file, user_files
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands import options
-from orca_proto import agent, names
+from orca_proto import agent, keys, names
 from orca_proto.errors import FleetError
 from orca_relay.conversations import events
 from orca_relay.conversations.formats import claude, codex, gemini

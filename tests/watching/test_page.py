@@ -30,7 +30,7 @@ def test_a_phone_watches_then_steers_and_is_shut_out(lab, fakes, dispatch, brows
     browser.open(viewer_link := gateway.pair("viewer"))
     browser.sees("May I?", ".job")
     browser.sees(HOSTILE, ".job .detail")
-    assert not browser.find("button", "Allow")
+    assert not browser.find("button", "Yes")
     browser.tap("loud", "a")
     browser.sees("<img src=x", ".screen")
     assert not browser.find("button", "Type") and fleet.screen("loud").columns == 120
@@ -41,7 +41,7 @@ def test_a_phone_watches_then_steers_and_is_shut_out(lab, fakes, dispatch, brows
     assert browser.driver.execute_script("return document.documentElement.scrollWidth <= innerWidth")
 
     browser.open(gateway.pair("operator"))
-    browser.tap("Allow")
+    browser.tap("Yes")
     browser.sees("Answered fake")
     assert fakes.rest("fake").state == "done" and fakes.told("fake")[-1] == {"chose": "Yes"}
     browser.tap("fake", "a")

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from orca_fleet.client import convert, keys
+from orca_fleet.client import convert
 from orca_fleet.client.host_models import Host
 from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.models import Job, PartialFailure
-from orca_proto import request_ids, rpc
+from orca_proto import keys, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import Listing, ListRequest, RemoveRequest, StopRequest
 from orca_proto.v1.model_pb2 import InputRequest, ScreenRequest, SignalRequest

@@ -25,7 +25,7 @@ class Worktree:
 @dataclass(frozen=True, kw_only=True)
 class Question:
     id: str
-    # "permission", "question" or "dialog".
+    # "permission", "question", "dialog", or "screen" for one that we do not know, whose options are keys.
     kind: str
     text: str
     options: list[str]

@@ -1,14 +1,15 @@
 """orca-fleet agents, answer and interrupt, and the options that `run` has for agents."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
-from orca_fleet.client.models import Job
+from orca_fleet.client.models import Job, Question
 from orca_fleet.commands import options, render
 from orca_fleet.commands.invocation import NEEDS_A_PERSON, Invocation, command
 from orca_fleet.commands.options import JobName, RequestId
@@ -22,11 +23,7 @@ class Mode(StrEnum):
     STRUCTURED = "structured"
 
 
-class Reply(StrEnum):
-    ALLOW = "allow"
-    DENY = "deny"
-
-
+_REPLIES = {"allow": True, "yes": True, "y": True, "deny": False, "no": False, "n": False}
 _PANEL = "Agents"
 AgentNames = Annotated[
     list[str] | None,
@@ -75,6 +72,33 @@ InTerminal = Annotated[
 ]
 
 
+class TakesPrompt(typer.core.TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_prompt_flag(args, options.with_values(self)))
+
+
+def with_prompt_flag(arguments: list[str], take_values: Collection[str]) -> list[str]:
+    """With --agent, a word before `--` that is no option and no option's value is the prompt."""
+    rest, ours, texts = list(arguments), list[str](), list[str]()
+    while rest and rest[0] != "--":
+        word = rest.pop(0)
+        if word in take_values and rest:
+            ours += [word, rest.pop(0)]
+        elif word.startswith("-") and word != "-":
+            ours.append(word)
+        elif any(each.partition("=")[0] == "--agent" for each in ours):
+            texts.append(word)
+        else:
+            return arguments  # a command begins here
+    if not texts:
+        return arguments
+    if len(texts) > 1 or any(each.partition("=")[0] == "--prompt" for each in ours):
+        raise typer.BadParameter(
+            "put the prompt in quotes, as one word, and the agent's own arguments after --"
+        )
+    return [*ours, f"--prompt={texts[0]}", *rest]
+
+
 def prompt_text(text: str | None, file: str | None) -> str | None:
     if text is not None and file is not None:
         raise FleetError(Code.BAD_INPUT, "there is a prompt and a prompt file", "Give one of them.")
@@ -97,6 +121,10 @@ def note_deliveries(cli: Invocation, jobs: Sequence[Job]) -> None:
     for job in jobs if not cli.json else ():
         if job.delivery_reason:
             cli.note(f"{job.name}: the prompt is {job.delivery}: {job.delivery_reason}")
+
+
+def status_after_start(jobs: Sequence[Job]) -> int:
+    return 1 if any(job.delivery == "failed" for job in jobs) else 0
 
 
 def status_after_wait(jobs: Sequence[Job]) -> int:
@@ -152,12 +180,28 @@ async def _agents(
         cli.note(f"{name} is not covered: {reason}")
 
 
+def _check_option(reply: str, asked: Question) -> None:
+    """A slip of the finger must not pass for words of one's own."""
+    named = {option.casefold() for option in asked.options}
+    named |= {str(number) for number in range(1, len(asked.options) + 1)}
+    if reply.casefold() not in named and asked.kind != "screen":
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"{reply[:80]!r} is not allow, deny or one of its options",
+            "\n".join(["Your own words go after --text.", render.options(asked)]).strip(),
+        )
+
+
 @command(app, "answer")
 async def _answer(
     cli: Invocation,
     job: JobName,
     reply: Annotated[
-        Reply | None, typer.Argument(metavar="[allow|deny]", help="For a permission or a dialog.")
+        str | None,
+        typer.Argument(
+            metavar="[allow|deny|OPTION]",
+            help="Allow it this once, refuse it, or pick an option or its number.",
+        ),
     ] = None,
     text: Annotated[
         str | None, typer.Option("--text", metavar="TEXT", help="An option, its number, or your own words.")
@@ -168,7 +212,15 @@ async def _answer(
     request_id: RequestId = None,
 ) -> None:
     """Answer what an agent is waiting on."""
-    allow = None if reply is None else reply is Reply.ALLOW
+    allow = _REPLIES.get(reply or "")
+    if reply is not None and allow is None:
+        if text is not None:
+            raise FleetError(Code.BAD_INPUT, "there is an option and --text", "Give one of them.")
+        asked = (await cli.fleet.job(job)).question
+        if asked and question in (None, asked.id):
+            _check_option(reply, asked)
+            question = asked.id
+        text = reply
     found = await cli.fleet.answer(job, allow=allow, text=text, question=question, request_id=request_id)
     cli.result(await cli.about([found]), render.jobs([found]))
 

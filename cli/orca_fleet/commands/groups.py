@@ -24,7 +24,7 @@ async def after_start(cli: Invocation, jobs: list[Job], *, wait: bool, seconds: 
     agents.note_receipts(cli, jobs)
     if not wait:
         cli.result(await cli.about(jobs), render.jobs(jobs))
-        return 0
+        return agents.status_after_start(jobs)
     if jobs[0].agent:
         return await agents.wait_for_turns(cli, jobs, seconds)
     ended = await _follow(cli, jobs, seconds)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import typer.core
 
 from orca_proto.errors import Code, FleetError
 
@@ -91,3 +92,8 @@ Timeout = Annotated[
 ]
 DetachKey = Annotated[str, typer.Option(metavar="KEY", help="The key that detaches.")]
 DETACH_KEY = "ctrl-\\"
+
+
+def with_values(command: typer.core.TyperCommand) -> set[str]:
+    """The names of its options that take a value."""
+    return {name for each in command.params if not getattr(each, "is_flag", True) for name in each.opts}

@@ -34,8 +34,7 @@ def text_last(arguments: list[str], take_values: Collection[str]) -> list[str]:
 
 class _TakesText(typer.core.TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        valued = (each for each in self.params if not getattr(each, "is_flag", True))
-        return super().parse_args(ctx, text_last(args, {name for each in valued for name in each.opts}))
+        return super().parse_args(ctx, text_last(args, options.with_values(self)))
 
 
 @command(app, "prompt", cls=_TakesText)

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from orca_fleet.client.models import Event, Job, Lease
+from orca_fleet.client.models import Event, Job, Lease, Question
 from orca_machine.processes import Finding
 from orca_proto.names import printable
+from orca_proto.questions import headline
 
 _COLOURS = {
     "live": 32,
@@ -45,6 +46,9 @@ _ENDINGS: dict[str | None, str] = {
 }
 # The last column gets at least this much, even if the line then wraps.
 _LEAST_DETAIL = 24
+# A row of a table has no room for more of a question. `show` has all of it.
+_MOST_ASKED = 200
+_REPLIES = {"question": "--text OPTION", "screen": "--text KEY"}
 
 
 def has_colour(descriptor: int) -> bool:
@@ -114,7 +118,8 @@ def is_undelivered(job: Job) -> bool:
 def _doing(job: Job) -> str:
     """What a glance at a job that runs should tell."""
     if job.question:
-        return job.question.text
+        asked = headline(job.question.kind, job.question.text)
+        return asked if len(asked) <= _MOST_ASKED else asked[:_MOST_ASKED] + "…"
     said = {"working": job.tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
     doing = "interrupted" if job.interrupted else said.get(job.state or "") or job.prompt
     doing = f"until {when(job.resets_at)}: {doing}" if job.resets_at else doing
@@ -183,20 +188,39 @@ def jobs(listed: Sequence[Job]) -> str:
 def _how_to_answer(asking: Job) -> str | None:
     if not asking.question:
         return None
-    reply = "--text OPTION" if asking.question.kind == "question" else "allow|deny"
+    reply = _REPLIES.get(
+        asking.question.kind, "allow|deny|NUMBER" if asking.question.options else "allow|deny"
+    )
     return f"orca-fleet answer {asking.name} {reply} --question {asking.question.id}"
 
 
-def _options(asking: Job) -> str:
-    options = asking.question.options if asking.question else []
-    return "\n".join(f"{number}. {option}" for number, option in enumerate(options, 1))
+def options(asked: Question | None) -> str:
+    if asked is None:
+        return ""
+    if asked.kind == "screen":  # a digit is a key there
+        return f"{', '.join(asked.options)}, or any one character"
+    return "\n".join(f"{number}. {option}" for number, option in enumerate(asked.options, 1))
+
+
+def _whole_question(asking: Job) -> str:
+    """Unless its row in a table has all of it."""
+    text = asking.question.text if asking.question else ""
+    return text if "\n" in text or len(text) > _LEAST_DETAIL else ""
 
 
 def turn(ended: Job) -> str:
     """What an agent said last, or else why it has stopped."""
     if ended.state == "done" and ended.last_message and not is_undelivered(ended) and not ended.interrupted:
         return printable(ended.last_message)
-    return "\n".join(filter(None, [jobs([ended]), *clipped([_options(ended), _how_to_answer(ended) or ""])]))
+    return "\n".join(
+        filter(
+            None,
+            [
+                jobs([ended]),
+                *clipped([_whole_question(ended), options(ended.question), _how_to_answer(ended) or ""]),
+            ],
+        )
+    )
 
 
 def _lease(lease: Lease) -> str:
@@ -218,7 +242,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "because": shown.state
         and f"{shown.state_reason} (from {_SOURCES.get(shown.state_source or '', 'the host')})",
         "asks": shown.question and shown.question.text,
-        "options": _options(shown),
+        "options": options(shown.question),
         "to answer": _how_to_answer(shown),
         "prompt": None if shown.prompt == _next_prompt(shown) else shown.prompt,
         "last sent": _next_prompt(shown),

@@ -67,13 +67,14 @@ async def _wait(cli: Invocation, job: Job, seconds: float | None) -> Job:
             raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
 
 
-@command(app, "run", context_settings={"allow_interspersed_args": False})
+@command(app, "run", cls=agents.TakesPrompt, context_settings={"allow_interspersed_args": False})
 async def _run(
     cli: Invocation,
     argv: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[-- COMMAND [ARG]...]", help="Run as given, with no shell; with --agent, its arguments."
+            metavar="[PROMPT] [-- COMMAND [ARG]...]",
+            help="An agent's prompt; then a command, run with no shell, or the agent's arguments.",
         ),
     ] = None,
     agent: agents.AgentNames = None,
@@ -234,7 +235,9 @@ async def _run(
     if wait or attach:
         job = await (_wait(cli, job, seconds) if wait else attach_to(cli, job, detach_key))
     cli.result(await cli.about([job]), "" if wait or attach else render.jobs([job]))
-    return groups.exit_status(cli, job) if (wait or attach) and job.verdict == "exited" else 0
+    if (wait or attach) and job.verdict == "exited":
+        return groups.exit_status(cli, job)
+    return agents.status_after_start([job])
 
 
 @command(app, "attach")

@@ -9,8 +9,7 @@ import termios
 import tty
 from collections.abc import Iterator
 
-from orca_fleet.client import keys
-from orca_proto import modes
+from orca_proto import keys, modes
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 

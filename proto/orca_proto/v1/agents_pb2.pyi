@@ -441,7 +441,7 @@ class Question(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: _builtins.str
-    """"permission", "question" or "dialog"."""
+    """"permission", "question", "dialog" or "screen"."""
     text: _builtins.str
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...

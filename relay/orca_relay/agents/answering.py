@@ -1,54 +1,21 @@
 """Answering the dialog on an agent's screen. No key is pressed unless the dialog has been seen there."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 
+from orca_proto import keys as key_names
 from orca_proto.errors import Code, FleetError
+from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents import text
-from orca_relay.agents.console import Console, View
+from orca_relay.agents import choices, text
+from orca_relay.agents.choices import Choice, not_asked
+from orca_relay.agents.console import KEY_GAP_SECONDS, Console, View
 from orca_relay.status.dialogs import Dialog
 from orca_relay.status.row import Ask
 
 # For a dialog to follow its hook, and for it to respond to a key, on a busy machine.
 _DRAW_SECONDS = 20.0
-# Agents ignore keys just after a dialog opens, so that typing does not answer it. Also parts two Escapes.
-KEY_GAP_SECONDS = 0.3
 _RETRY_SECONDS = (2.0, 5.0, 10.0)
-_ALLOWS = re.compile(r"(yes|allow|approve|accept|trust|proceed|continue|ok)\b", re.IGNORECASE)
-_DENIES = re.compile(r"(no|deny|reject|decline|don.t|do not|cancel|stop)\b", re.IGNORECASE)
-_OWN_WORDS = re.compile(r"(type|other|enter a custom|none of the above)\b", re.IGNORECASE)
-
-
-def _first(options: Sequence[str], pattern: re.Pattern[str]) -> int | None:
-    return next((index for index, option in enumerate(options) if pattern.match(option)), None)
-
-
-def not_asked(name: str, question: str) -> FleetError:
-    what = f"{question} is no longer the open question of {name}" if question else f"{name} is asking nothing"
-    return FleetError(Code.NOT_ASKED, what, f"`orca-fleet show {name}` says what it is doing.")
-
-
-def choose(ask: Ask, request: AnswerRequest) -> tuple[int | None, str]:
-    """The option to pick, if any, and words to type into it. The first "yes" is the narrowest."""
-    options, wanted = ask.options, request.text.strip()
-    listed = "; ".join(f"{number}. {option}" for number, option in enumerate(options, 1))
-    hint = f"Pick one with --text: {listed}." if options else "Answer allow or deny."
-    if request.WhichOneof("reply") == "allow":
-        index = _first(options, _ALLOWS if request.allow else _DENIES)
-        if request.allow and index is None and options:
-            raise FleetError(Code.BAD_INPUT, "none of its options means allow", hint)
-        return index, ""
-    for index, option in enumerate(options):
-        if option.casefold() == wanted.casefold():
-            return index, ""
-    if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(options):
-        return int(wanted) - 1, ""
-    if ask.kind != "question":
-        raise FleetError(Code.BAD_INPUT, f"{wanted[:80]!r} is none of its options", hint)
-    own = _first(options[::-1], _OWN_WORDS)
-    return len(options) if own is None else len(options) - 1 - own, request.text
 
 
 class Answer:
@@ -67,39 +34,84 @@ class Answer:
         return next((ask for ask in self._row.asks[:1] if ask.id == self._id), None)
 
     async def give(self) -> None:
+        if self._ask and self._ask.kind == "screen":
+            return await self._give_key(self._ask)
         console, agent = self._console, self._console.agent
         ask, dialog = await self._dialog()
-        index, words = choose(ask, self._request)
+        choice = choices.choose(ask, self._request, agent.screen.once)
         await asyncio.sleep(KEY_GAP_SECONDS)
-        if dialog.typed:
-            keys: Sequence[str] = ["y\r" if index == 0 else "n\r"]
-        elif index is None:
-            keys = agent.allow_keys if self._request.allow else agent.deny_keys or ["\x1b"]
-        elif not dialog.options:
-            keys = [str(index + 1)]
-        elif index < len(dialog.options):
-            await self._select(dialog, index)
-            keys = agent.own_words_keys if words else ["\r"]
-        else:
-            raise FleetError(
-                Code.BAD_INPUT, "it takes only its options", f"`orca-fleet show {console.name}` has them."
-            )
-        if not keys and not words:
-            raise self._unanswerable("no key that allows it is known")
-        await self._dialog()
-        if words:
-            await self._type(keys, words)
+        keys = await self._keys_for(choice, ask, dialog)
+        if choice.words:
+            await self._dialog()
+            await self._type(keys, choice.words)
             keys = ["\r"]
-        for seconds in _RETRY_SECONDS:
+        else:
+            await self._check_selection(choice)
+        for attempt, seconds in enumerate(_RETRY_SECONDS):
             before = await console.look()
             if not self._ask:
-                return
+                return None
+            if attempt and choice.option is None and not self._request.allow and not agent.deny_keys:
+                keys = agent.interrupt_keys  # Codex's questions take only the key that a user has for that
             await self._press(keys)
             # A second typed line could be read as a prompt, if it was only slow.
             if await self._responds(before, seconds) or dialog.typed:
                 break
         if not await console.until(lambda _: not self._ask, _DRAW_SECONDS):
-            raise self._unanswerable("its dialog did not respond")
+            raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
+        return None
+
+    async def _keys_for(self, choice: Choice, ask: Ask, dialog: Dialog) -> Sequence[str]:
+        """Those that are left to press, once it has selected the option."""
+        agent, index = self._console.agent, choice.option
+        if dialog.typed:
+            return ["y\r" if index == 0 else "n\r"]
+        if self._request.HasField("allow") and not self._request.allow and (index is None or dialog.in_a_row):
+            return agent.deny_keys or ["\x1b"]
+        if index is None:
+            if not agent.allow_keys:
+                raise self._unanswerable("no key that allows it is known")
+            return agent.allow_keys
+        if not dialog.options:
+            return [str(index + 1)]
+        if index >= len(dialog.options):
+            hint = f"`orca-fleet show {self._console.name}` has them."
+            raise FleetError(Code.BAD_INPUT, "it takes only its options", hint)
+        if dialog.in_a_row:
+            if ask.moved:
+                raise self._unanswerable("keys have gone to its dialog, and we cannot see what is selected")
+            for _ in range(index):
+                await self._write_key("right")
+                await asyncio.sleep(KEY_GAP_SECONDS)
+        else:
+            await self._select(index, len(dialog.options))
+        return agent.own_words_keys if choice.words else agent.confirm_keys
+
+    async def _check_selection(self, choice: Choice) -> None:
+        _, dialog = await self._dialog()
+        is_list = dialog.options and not dialog.typed and not dialog.in_a_row
+        if is_list and choice.option not in (None, dialog.selected):
+            raise self._unanswerable("someone else has moved its selection")
+
+    async def _give_key(self, ask: Ask) -> None:
+        """We cannot tell what a key does on a screen that we do not know, so a person has to name it."""
+        request, console = self._request, self._console
+        key = request.text.strip() if request.HasField("text") else "" if request.allow else "Escape"
+        if len(key) != 1 and key.capitalize() not in SCREEN_KEYS:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{console.name} shows a screen that we do not know, so it takes a key for an answer",
+                f"Give --text one character, or one of {', '.join(SCREEN_KEYS)}.",
+            )
+        before = await console.look()
+        if not self._ask or before.sight.unknown != ask.seen_as:
+            raise not_asked(console.name, self._id)
+        await self._write_key(key)
+        if not await console.until(lambda view: view.picture != before.picture, _RETRY_SECONDS[-1]):
+            raise self._unanswerable(f"its screen has not changed since {key}", Code.UNCONFIRMED)
+        await console.until(
+            lambda view: not self._ask or view.sight.unknown == ask.seen_as, _RETRY_SECONDS[0]
+        )
 
     async def _responds(self, before: View, seconds: float) -> View | None:
         shown = before.sight.dialog
@@ -121,16 +133,13 @@ class Answer:
             raise self._unanswerable("no dialog that we can read is on its screen")
         return ask, view.sight.dialog
 
-    async def _select(self, dialog: Dialog, index: int) -> None:
+    async def _select(self, index: int, count: int) -> None:
         """A step at a time, each seen to have been taken."""
-        for _ in range(len(dialog.options) + len(_RETRY_SECONDS)):
+        for _ in range(count + len(_RETRY_SECONDS)):
             selected = (await self._dialog())[1].selected
             if selected == index:
                 return
-            cursor_keys = (
-                b"\x1bO" if (await self._console.look()).screen.application_cursor_keys else b"\x1b["
-            )
-            await self._write(cursor_keys + (b"B" if selected < index else b"A"))
+            await self._write_key("down" if selected < index else "up")
             await self._console.until(
                 lambda view: view.sight.dialog and view.sight.dialog.selected != selected,  # noqa: B023
                 _RETRY_SECONDS[1],
@@ -149,18 +158,19 @@ class Answer:
         )
 
     async def _press(self, keys: Sequence[str]) -> None:
-        for number, key in enumerate(keys):
-            await asyncio.sleep(KEY_GAP_SECONDS * bool(number))
-            await self._write(key.encode())
+        self._steps += 1
+        await self._console.press(keys, self._request.request_id, self._steps)
+
+    async def _write_key(self, name: str) -> None:
+        mode = (await self._console.look()).screen.application_cursor_keys
+        await self._write(key_names.encode(name, application_cursor_keys=mode))
 
     async def _write(self, data: bytes) -> None:
         self._steps += 1
         await self._console.write(data, self._request.request_id, self._steps)
 
-    def _unanswerable(self, why: str) -> FleetError:
+    def _unanswerable(self, why: str, code: Code = Code.NOT_DELIVERED) -> FleetError:
         name = self._console.name
         return FleetError(
-            Code.NOT_DELIVERED,
-            f"{name} could not be answered: {why}",
-            f"`orca-fleet attach {name}` lets you answer.",
+            code, f"{name} could not be answered: {why}", f"`orca-fleet attach {name}` lets you answer."
         )

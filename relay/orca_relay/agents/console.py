@@ -3,13 +3,13 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orca_proto import request_ids
 from orca_proto.agent import Agent, Ready
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_WORKING
+from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import foreground
 from orca_relay.holder.protocol import Kind
@@ -24,6 +24,10 @@ QUIET_SECONDS = 1.5
 TYPING_SECONDS = 1.0
 # A resumed agent that has printed nothing for this long has loaded its turns, even if none can be made out.
 _LOADING_SECONDS = 10.0
+# Agents ignore keys just after a dialog opens, so that typing does not answer it. Also parts two Escapes.
+KEY_GAP_SECONDS = 0.3
+# An input box that has stood for this long at the start is there to stay.
+_FIRST_BOX_SECONDS = 0.6
 _LOOK_SECONDS = 0.05
 _GLYPHS = {Ready.GLYPH: "\u276f", Ready.CORNER: "\u256d"}
 
@@ -37,6 +41,8 @@ class View:
     still: float
     # A full disk has cost some output, and perhaps the one moment at which it turned bracketed paste on.
     is_partial: bool = False
+    # How long `sight` has been as it is.
+    steady: float = 0.0
 
     @property
     def picture(self) -> tuple[object, ...]:
@@ -56,7 +62,10 @@ def is_ready(agent: Agent, row: Row, view: View) -> bool:
     if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
         return False
     if view.sight.composer:
-        return True
+        # A dialog may follow the first drawing of the input box, and take the Enter.
+        return row.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
+    if view.sight.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
+        return False
     if row.saw_composer:
         return False  # something else has its place, such as a menu
     if agent.ready is Ready.CURSOR:
@@ -79,7 +88,9 @@ def occupation(row: Row, sight: Sight) -> str:
     """What keeps the agent from taking a message, and may do so for any length of time."""
     if sight.signed_out and not sight.composer:
         return NO_LOGIN
-    if row.asks or sight.dialog:
+    if sight.offer and not row.asks:
+        return "it shows an offer"
+    if row.asks or sight.dialog or (row.program_state == "blocked" and not sight.composer):
         return "it is waiting for an answer"
     return "it is working" if row.state == STATE_WORKING or sight.busy else ""
 
@@ -93,7 +104,7 @@ class Console:
         self._output = tracker.job.terminal.output
         self._last: View | None = None
         self._end = self._output.end
-        self._printed_at = self._moved_at = time.monotonic()
+        self._printed_at = self._moved_at = self._changed_at = time.monotonic()
 
     @property
     def person_is_typing(self) -> bool:
@@ -122,8 +133,12 @@ class Console:
         self._end = end
         if self._last is None or self._last.picture != View(screen, sight, 0, 0).picture:
             self._moved_at = time.monotonic()
+        if self._last is None or self._last.sight != sight:
+            self._changed_at = time.monotonic()
         is_partial = not screen.bracketed_paste and self.tracker.job.files.read_loss() is not None
-        self._last = View(screen, sight, now - self._printed_at, now - self._moved_at, is_partial)
+        self._last = View(
+            screen, sight, now - self._printed_at, now - self._moved_at, is_partial, now - self._changed_at
+        )
         return self._last
 
     async def until(self, condition: Callable[[View], object], seconds: float) -> View | None:
@@ -140,6 +155,14 @@ class Console:
         return await asyncio.to_thread(
             foreground.stranger, root, self.row.guest[3] if self.row.guest else root, names
         )
+
+    async def press(self, keys: Sequence[str], *step: object) -> None:
+        """One key is the same `step` as in `write`."""
+        for number, key in enumerate(keys):
+            if number:
+                await asyncio.sleep(KEY_GAP_SECONDS)
+                step = (*step, "then")
+            await self.write(key.encode(), *step)
 
     async def write(self, keys: bytes, *step: object) -> None:
         """The holder takes each `step` once, also from a relay that has restarted."""

@@ -294,7 +294,7 @@ class Courier:
                 break
             if self._tracker.pressed_at > self._pasted_at:
                 return "a person typed there meanwhile"
-            await console.write(b"\r", prompt.generation, "enter", attempt)
+            await console.press(console.agent.submit_keys, prompt.generation, "enter", attempt)
             if await console.until(lambda now: self._was_taken(prompt, view, now), seconds):  # noqa: B023
                 break
         else:
@@ -311,7 +311,8 @@ class Courier:
         if prompt.stage == wire.STAGE_STARTED:
             return True
         if filled.sight.composer:
-            return now.sight.composer not in (Composer.DRAFT, None) or now.sight.dialog is not None
+            is_gone = now.sight.composer not in (Composer.DRAFT, None) or now.sight.dialog is not None
+            return is_gone and now.steady >= _SETTLED_SECONDS  # a box that is half drawn may look empty
         if self._before and filled.at_cursor != self._before.at_cursor:
             return now.at_cursor != filled.at_cursor
         return now.picture != filled.picture

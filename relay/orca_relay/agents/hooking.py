@@ -12,6 +12,7 @@ from typing import Any
 
 from orca_proto.agent import Hooks
 from orca_proto.errors import Code, FleetError
+from orca_relay.agents import own_settings
 from orca_relay.agents.addition import Addition
 from orca_relay.status.spool import write_if_changed
 
@@ -21,6 +22,7 @@ HOOK_VARIABLE = "ORCA_FLEET_JOB_HOOK"
 _COMMON = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop")
 _SUBAGENTS = ("SubagentStart", "SubagentStop")
 _CLAUDE_EVENTS = (*_COMMON, *_SUBAGENTS, "PostToolUseFailure", "StopFailure")
+_CLAUDE_ASKING_MODES = ("default", "manual", "plan", "dontAsk")
 _CODEX_EVENTS = (*_COMMON, *_SUBAGENTS, "Interrupt")
 _GEMINI_EVENTS = ("SessionStart", "BeforeAgent", "BeforeTool", "Notification", "AfterTool", "AfterAgent")
 # GEMINI_CLI is set in the shell commands of a Gemini CLI, and so in any other that one of them starts.
@@ -99,13 +101,35 @@ def _claude(command: str, setting: Setting, arguments: list[str]) -> Addition:
         settings.setdefault("permissions", {}).setdefault("allow", []).append(f"Bash({words}:*)")
     if setting.yolo:
         settings["skipDangerousModePermissionPrompt"] = True
+    elif mode := _claude_mode(setting):
+        settings.setdefault("permissions", {}).setdefault("defaultMode", mode)
     write_if_changed(setting.folder / "claude-settings.json", json.dumps(settings).encode())
     return Addition(["--settings", str(setting.folder / "claude-settings.json")])
 
 
+def _claude_mode(setting: Setting) -> str:
+    """The mode to put in place of one that approves by itself and that the user has not chosen.
+
+    A new Claude Code is in auto mode, and a repository's settings may name any.
+    """
+    files = [
+        setting.cwd / ".claude/settings.local.json",
+        setting.cwd / ".claude/settings.json",
+        own_settings.folder("claude", setting.env) / "settings.json",
+    ]
+    *projects, own = [
+        own_settings.at(own_settings.read(file), "permissions", "defaultMode") for file in files
+    ]
+    project = next(filter(None, projects), None)
+    if project in _CLAUDE_ASKING_MODES or (own and not project):
+        return ""
+    return str(own or "default")
+
+
 def _codex(command: str, setting: Setting) -> Addition:
     """Each hook is trusted by its hash. Skipping the review would also run the user's unreviewed ones."""
-    arguments, trusted = ["--no-daemon"], []
+    # It counts in the user's config.toml how often it has shown a tip.
+    arguments, trusted = ["--no-daemon", "-c", "tui.show_tooltips=false"], []
     if setting.dispatched:  # with a read-only sandbox, Codex refuses to start with this
         arguments += ["--add-dir", str(setting.folder / "reports")]
     if setting.dispatched or setting.drives:
@@ -131,8 +155,7 @@ def _codex(command: str, setting: Setting) -> Addition:
 
 def _gemini(setting: Setting) -> Addition:
     """It takes hooks only from settings files and extensions. Ours does nothing outside our launches."""
-    home = setting.env.get("GEMINI_CLI_HOME") or setting.env.get("HOME") or Path.home()
-    folder = Path(home, ".gemini/extensions/orca-fleet")
+    folder = own_settings.folder("gemini", setting.env) / "extensions/orca-fleet"
     hook = {"name": "orca-fleet", "type": "command", "command": f"sh {shlex.quote(str(folder / 'hook.sh'))}"}
     hooks = {
         "hooks": {
@@ -142,8 +165,26 @@ def _gemini(setting: Setting) -> Addition:
     write_if_changed(folder / "hook.sh", _GEMINI_HOOK.encode())
     write_if_changed(folder / "hooks/hooks.json", json.dumps(hooks).encode())
     write_if_changed(folder / "gemini-extension.json", b'{"name": "orca-fleet", "version": "1.0.0"}')
-    allowed = [f"--allowed-tools=run_shell_command({words})" for words in setting.reporting]
-    return Addition(allowed, {HOOK_VARIABLE: str(setting.hook)})
+    return Addition(_gemini_policies(setting), {HOOK_VARIABLE: str(setting.hook)})
+
+
+def _gemini_policies(setting: Setting) -> list[str]:
+    """The flag takes the place of the user's own policies, so those are named again.
+
+    `--allowed-tools` will not do: with it, Gemini CLI denies every other shell command without asking.
+    """
+    ours, folder = setting.folder / "gemini-policy.toml", own_settings.folder("gemini", setting.env)
+    rule = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 0\n'
+    write_if_changed(
+        ours, f"{rule}commandPrefix = {json.dumps(setting.reporting, ensure_ascii=False)}\n".encode()
+    )
+    files = [setting.cwd / ".gemini/settings.json", folder / "settings.json"]
+    named = [
+        path
+        for file in files
+        for path in own_settings.as_list(own_settings.at(own_settings.read(file), "policyPaths"))
+    ]
+    return [f"--policy={path}" for path in [*(named or [folder / "policies"]), ours]]
 
 
 def _opencode(setting: Setting) -> Addition:

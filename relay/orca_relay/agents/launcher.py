@@ -27,7 +27,7 @@ from orca_proto.sign_in import keychain_hint
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
-from orca_relay.agents import credentials, hooking, registry, surface, text, trust
+from orca_relay.agents import credentials, hooking, keymaps, registry, surface, text, trust
 from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.agents.addition import Addition
 from orca_relay.agents.console import Console, View, is_ready
@@ -216,33 +216,45 @@ class Launcher:
             await self._open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
             argv = remarks.apart(argv, job.folder)
         else:
+            agent = await asyncio.to_thread(keymaps.with_own_keys, agent, launch.env, cwd)
             expected = "" if going_on.fork else going_on.conversation
             row = Row(
                 agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
             )
             row.resumed, row.cut = bool(going_on.conversation), going_on.cut
+            row.has_arguments = any(not each.startswith("-") for each in launch.arguments)
             tracker.begin(row)
-            argv = await self._with_prompt(self._open_surface(job, agent).courier, launch, argv, env)
+            argv = await self._with_prompt(job, self._open_surface(job, agent).courier, launch, argv, env)
         await tracker.saved()
         await self.launched(job, launch, cwd)
         return argv, env
 
     async def _with_prompt(
-        self, courier: Courier, launch: Launch, argv: list[str], env: dict[str, str]
+        self, job: Job, courier: Courier, launch: Launch, argv: list[str], env: dict[str, str]
     ) -> list[str]:
+        """Other users can read a command line, so only a row of the user's own puts a prompt there."""
         agent, wanted = launch.agent, launch.wanted
-        if wanted.prompt:
-            message = text.guarded(wanted.prompt, agent)
-            fits = text.fits_argument(message, agent)
-            if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
-                argv += text.flag(agent.draft_flag, message) if agent.draft_flag else []
-                env |= {} if agent.draft_flag else {agent.draft_variable: message}
-                courier.note(draft=True, stage=wire.STAGE_DRAFTED)
-            elif fits and not wanted.draft and agent.prompt is not PromptMode.PASTE:
-                argv = text.with_prompt(argv, message, agent)
-                courier.note(draft=False, stage=wire.STAGE_SUBMITTED)
-            else:
-                await courier.queue(wanted.prompt, draft=wanted.draft)
+        if not wanted.prompt:
+            return argv
+        message = text.guarded(wanted.prompt, agent)
+        fits = text.fits_argument(message, agent)
+        if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
+            argv += text.flag(agent.draft_flag, message) if agent.draft_flag else []
+            env |= {} if agent.draft_flag else {agent.draft_variable: message}
+            courier.note(draft=True, stage=wire.STAGE_DRAFTED)
+            return argv
+        prompt = await courier.queue(wanted.prompt, draft=wanted.draft)
+        if wanted.draft or agent.prompt is PromptMode.PASTE:
+            return argv
+        if agent.prompt is PromptMode.STDIN:
+            file = job.folder / "first-prompt"
+            await asyncio.to_thread(spool.write_if_changed, file, message.encode())
+            argv = ["/bin/sh", "-c", 'exec <"$0" && rm -f "$0"; exec "$@"', str(file), *argv]
+        elif fits:
+            argv = text.with_prompt(argv, message, agent)
+        else:
+            return argv
+        prompt.stage, prompt.entered = wire.STAGE_SUBMITTED, True
         return argv
 
     async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
@@ -269,7 +281,9 @@ class Launcher:
             if doubtful and row.state == wire.STATE_WORKING and not row.tool:
                 return not may_refuse
             if row.hooked or row.heard:
-                return row.state != wire.STATE_NONE
+                return row.state != wire.STATE_NONE or (
+                    row.has_arguments and is_ready(console.agent, row, view)
+                )
             lasted = time.monotonic() - began > _ALIVE_SECONDS
             return (
                 lasted or is_ready(console.agent, row, view) or any(prompt.pasted for prompt in row.prompts)

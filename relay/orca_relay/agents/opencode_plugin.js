@@ -1,6 +1,8 @@
 // Passes OpenCode's events to our hook, in the form that orca_relay/status/hooks.py reads.
 import { spawn } from "node:child_process";
 
+const MAY_NOT_EDIT = ["plan", "explore", "title", "summary", "compaction"];
+
 export const OrcaFleet = async () => {
   // Another OpenCode that this one starts inherits the plugin, and is not the job's agent.
   process.env.ORCA_FLEET_JOB_PLUGIN ??= String(process.pid);
@@ -8,6 +10,8 @@ export const OrcaFleet = async () => {
   if (!hook || process.env.ORCA_FLEET_JOB_PLUGIN !== String(process.pid)) return {};
 
   const children = new Set();
+  // The arguments of the tool calls that have not ended, by their ids.
+  const calls = new Map();
   let turn = null;
   let sent = Promise.resolve();
 
@@ -29,11 +33,11 @@ export const OrcaFleet = async () => {
       children.add(info.id);
       send("SubagentStart", info.id, { agent_type: info.agent });
     },
-    "permission.asked": ({ id, sessionID, permission, patterns }) =>
+    "permission.asked": ({ id, sessionID, permission, patterns, metadata, tool }) =>
       send("PermissionRequest", sessionID, {
         key: id,
         tool_name: permission,
-        tool_input: { pattern: patterns.join(", ") },
+        tool_input: calls.get(tool?.callID) ?? { pattern: patterns.join(", "), ...metadata },
       }),
     "question.asked": ({ id, sessionID, questions }) =>
       send("PermissionRequest", sessionID, { key: id, tool_input: { questions } }),
@@ -53,6 +57,7 @@ export const OrcaFleet = async () => {
     },
     "session.idle": ({ sessionID }) => {
       if (children.has(sessionID)) return send("SubagentStop", sessionID);
+      calls.clear();
       if (turn) send("Stop", sessionID, { last_assistant_message: turn.said });
       turn = null;
     },
@@ -72,8 +77,26 @@ export const OrcaFleet = async () => {
   // A rule may be one word for all patterns. The last pattern that matches decides.
   const patterns = (rule) => (typeof rule === "string" ? { "*": rule } : { ...rule });
 
+  // OpenCode allows what no rule names. A rule for all agents would also loosen those that may not edit.
+  function askFirst(config) {
+    const own = patterns(config.permission);
+    if ("*" in own) return;
+    const asking = (rule) => ({ "*": "ask", ...patterns(rule) });
+    config.permission = { ...own, bash: asking(own.bash), webfetch: own.webfetch ?? "ask" };
+    for (const server of Object.keys(config.mcp ?? {}))
+      config.permission = { [`${server.replace(/[^\w-]/g, "_")}_*`]: "ask", ...config.permission };
+    config.agent ??= {};
+    for (const name of new Set(["build", "general", ...Object.keys(config.agent)])) {
+      const rules = patterns(config.agent[name]?.permission);
+      if (MAY_NOT_EDIT.includes(name) || "*" in rules) continue;
+      const edit = asking({ ...patterns(own.edit), ...patterns(rules.edit) });
+      config.agent[name] = { ...config.agent[name], permission: { ...rules, edit } };
+    }
+  }
+
   return {
     config: safely((config) => {
+      if (process.env.ORCA_FLEET_JOB_ASKING) askFirst(config);
       for (const words of JSON.parse(process.env.ORCA_FLEET_JOB_ALLOWED)) {
         config.permission = patterns(config.permission);
         config.permission.bash = { ...patterns(config.permission.bash), [`${words} *`]: "allow" };
@@ -85,12 +108,14 @@ export const OrcaFleet = async () => {
       const prompt = parts.find((part) => part.type === "text" && !part.synthetic)?.text.slice(0, 1000);
       send("UserPromptSubmit", sessionID, { prompt, model: model?.modelID });
     }),
-    "tool.execute.before": safely(({ sessionID, tool }, { args }) =>
-      send("PreToolUse", sessionID, { tool_name: tool, tool_input: args }),
-    ),
-    "tool.execute.after": safely(({ sessionID, tool, args }) =>
-      send("PostToolUse", sessionID, { tool_name: tool, tool_input: args }),
-    ),
+    "tool.execute.before": safely(({ sessionID, callID, tool }, { args }) => {
+      calls.set(callID, args);
+      send("PreToolUse", sessionID, { tool_name: tool, tool_input: args });
+    }),
+    "tool.execute.after": safely(({ sessionID, callID, tool, args }) => {
+      calls.delete(callID);
+      send("PostToolUse", sessionID, { tool_name: tool, tool_input: args });
+    }),
     "experimental.text.complete": safely(({ sessionID }, { text }) => {
       if (turn && !children.has(sessionID)) turn.said = text;
     }),

@@ -36,6 +36,7 @@ def agents(own: AgentRows) -> dict[str, Agent]:
                     **base,
                     "process": [*base.get("process", ()), *base.get("command", ())[:1]],
                     "aliases": [],
+                    "prompt": "paste",  # a wrapper may need a terminal as its input
                 }
             tables[agent_id] = {
                 **base,

@@ -6,14 +6,17 @@ from orca_machine.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents.answering import KEY_GAP_SECONDS, Answer
-from orca_relay.agents.console import Console, View, has_draft
+from orca_relay.agents.answering import Answer
+from orca_relay.agents.console import KEY_GAP_SECONDS, QUIET_SECONDS, Console, View, has_draft
 from orca_relay.agents.courier import Courier
 from orca_relay.status.row import Prompt
 from orca_relay.status.sight import Composer
 
 # For a turn to end after its interrupt, on a busy machine.
 _INTERRUPT_SECONDS = 15.0
+# An agent that works on for this long has not taken the key, as in the insert mode of Vim's keys.
+_IGNORED_SECONDS = 3.0
+_ESCAPE = "\x1b"
 _CTRL_C = b"\x03"
 
 
@@ -50,35 +53,65 @@ class TerminalSurface:
     async def interrupt(self, request_id: str) -> str:
         console, row = self.console, self._row
         dropped = self.courier.drop_queued()
-        notes = [f"{dropped} queued prompt(s) of {console.name} were dropped"] * bool(dropped)
-
-        def is_at_rest(view: View) -> bool:
-            return row.state in (wire.STATE_DONE, wire.STATE_BLOCKED) and not view.sight.busy and not row.asks
-
+        notice = f"{dropped} queued prompt(s) of {console.name} were dropped" if dropped else ""
         async with self._keys:
             before = await console.until(lambda _: not row.owes_turn or row.asks, _INTERRUPT_SECONDS)
             before = before or await console.look()
-            if is_at_rest(before):  # a stray Escape opens a menu in some agents
-                return "; ".join(notes or [f"{console.name} was not working"])
+            if self._is_at_rest(before):  # a stray Escape opens a menu in some agents
+                return notice or f"{console.name} was not working"
             if stranger := await console.stranger():
                 raise FleetError(Code.NOT_DELIVERED, f"{stranger} has the terminal of {console.name}")
             drafting, pressed_at = has_draft(row, before.sight) and not row.asks, console.tracker.pressed_at
-            for number, key in enumerate(console.agent.interrupt_keys):
-                await asyncio.sleep(KEY_GAP_SECONDS * bool(number))
-                if number and is_at_rest(await console.look()):
-                    break
-                console.tracker.expect_interrupt()
-                await console.write(key.encode(), request_id, number)
-            if row.state == wire.STATE_NONE:
-                return "; ".join(notes)
-            after = await console.until(
-                lambda view: is_at_rest(view) and view.still > KEY_GAP_SECONDS, _INTERRUPT_SECONDS
-            )
-            if after is None and not is_at_rest(await console.look()):
-                notes.append(f"{console.name} has not yet shown that its turn has ended")
-            elif after and after.sight.composer is Composer.DRAFT and not drafting:
+            await self._press_interrupt(request_id)
+            if not await console.until(self._has_stopped, _IGNORED_SECONDS):
+                view = await console.look()
+                works_on = row.program_state == "working" or view.sight.busy
+                has_own_key = _ESCAPE not in console.agent.interrupt_keys
+                # One that has drawn nothing may only be slow, and two Escapes at once would open a menu.
+                if (
+                    row.state == wire.STATE_WORKING
+                    and works_on
+                    and (has_own_key or view.picture != before.picture)
+                ):
+                    if has_own_key:
+                        await console.write(_ESCAPE.encode(), request_id, "leave insert mode")
+                        await asyncio.sleep(KEY_GAP_SECONDS)
+                    await self._press_interrupt(request_id, "again")
+            after = await console.until(self._has_stopped, _INTERRUPT_SECONDS) or await console.look()
+            if not self._has_stopped(after) and not self._is_at_rest(after):
+                raise FleetError(
+                    Code.UNCONFIRMED,
+                    "; ".join(
+                        filter(None, [f"{console.name} has not shown that its turn has ended", notice])
+                    ),
+                    f"`orca-fleet screen {console.name}` shows what it is doing.",
+                )
+            if after.sight.composer is Composer.DRAFT and not drafting:
                 await self._clear_returned_prompt(request_id, pressed_at)
-        return "; ".join(notes)
+        return notice
+
+    def _is_at_rest(self, view: View) -> bool:
+        row = self._row
+        if row.asks or view.sight.busy:
+            return False
+        if row.state == wire.STATE_NONE:
+            return view.sight.idle and not row.owes_turn
+        return row.state in (wire.STATE_DONE, wire.STATE_BLOCKED)
+
+    def _has_stopped(self, view: View) -> bool:
+        if self._row.state == wire.STATE_NONE:  # a still screen is all that we can know
+            return view.still >= QUIET_SECONDS and not view.sight.busy
+        return self._is_at_rest(view) and view.still > KEY_GAP_SECONDS
+
+    async def _press_interrupt(self, *step: object) -> None:
+        console = self.console
+        for number, key in enumerate(console.agent.interrupt_keys):
+            if number:
+                await asyncio.sleep(KEY_GAP_SECONDS)
+                if self._is_at_rest(await console.look()):
+                    break
+            console.tracker.expect_interrupt()
+            await console.write(key.encode(), *step, number)
 
     async def _clear_returned_prompt(self, request_id: str, pressed_at: float) -> None:
         """Claude Code puts an unanswered prompt back in the box, where it would pass for a draft."""

@@ -4,9 +4,9 @@ events, and our OpenCode plugin writes Claude Code's form with `key` and Permiss
 from dataclasses import replace
 
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK
+from orca_relay.status import tool_calls
 from orca_relay.status.reports import (
     MESSAGE_LIMIT,
-    QUESTION_LIMIT,
     Kind,
     Report,
     Subagent,
@@ -16,6 +16,7 @@ from orca_relay.status.reports import (
     line,
     paragraphs,
     parsed,
+    question,
 )
 
 _KINDS = {
@@ -37,18 +38,8 @@ _KINDS = {
     "SubagentStart": Kind.SUBAGENT,
     "SubagentStop": Kind.SUBAGENT_END,
 }
-# The argument that says most about a tool call, of those that it has.
-_MAIN_ARGUMENTS = (
-    "command",
-    "cmd",
-    "file_path",
-    "filePath",
-    "path",
-    "url",
-    "pattern",
-    "query",
-    "description",
-)
+# Enough of an argument to tell one call from another.
+_KEY_LIMIT = 2000
 # Gemini CLI's AfterAgent says this after an API error, and also after a turn with no text.
 _NO_RESPONSE = "[no response text]"
 
@@ -90,21 +81,28 @@ def report(payload: bytes, at: float) -> Report | None:
     return found
 
 
-def main_argument(given: dict[str, object]) -> object:
-    return next(filter(None, map(given.get, _MAIN_ARGUMENTS)), "")
-
-
 def _about_tool(found: Report, said: dict[str, object]) -> Report:
     name, given = line(said.get("tool_name"), 60), fields(said.get("tool_input"))
+    if details := fields(said.get("details")):  # Gemini CLI says only which call it asks about
+        subject = line(details.get("command") or details.get("fileName") or details.get("toolName"))
+        return replace(found, asks="permission", subject=subject)
+    if name == "exit_plan_mode":
+        given = given | tool_calls.gemini_plan(said)
     questions = items(given.get("questions"))
-    argument = paragraphs(questions[0].get("question") if questions else main_argument(given), QUESTION_LIMIT)
+    argument = paragraphs(
+        questions[0].get("question") if questions else tool_calls.main_argument(given), _KEY_LIMIT
+    )
     call = ": ".join(filter(None, [name, argument]))
     # A permission request has no id of its tool call, so the call itself has to serve.
-    found = replace(found, tool=line(call), key=line(said.get("key")) or (call and f"{found.actor}:{call}"))
+    key = line(said.get("key")) or (call and f"{found.actor}:{call}")
+    found = replace(found, tool=line(call), subject=line(argument), key=key)
     if questions:
-        options = tuple(line(each.get("label")) for each in items(questions[0].get("options")))
-        return replace(found, asks="question", text=argument, options=options)
-    return replace(found, asks="permission" if found.kind is Kind.ASK else "", text=call)
+        options = items(questions[0].get("options"))
+        text = tool_calls.describe_question(questions[0].get("question"), options)
+        labels = tuple(line(each.get("label")) for each in options)
+        return replace(found, asks="question", text=question(text), options=labels)
+    text = question(tool_calls.describe(name, given))
+    return replace(found, asks="permission" if found.kind is Kind.ASK else "", text=text)
 
 
 def _with_leftovers(found: Report, said: dict[str, object]) -> Report:

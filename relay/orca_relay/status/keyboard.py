@@ -38,8 +38,13 @@ def _code(key: re.Match[bytes]) -> int | None:
 
 
 def only_selects(keys: bytes) -> bool:
-    """Up and Down, which answer no dialog."""
-    return bool(re.fullmatch(rb"(\x1b[\[O][AB])+", keys))
+    """The arrows, which answer no dialog."""
+    return bool(re.fullmatch(rb"(\x1b[\[O][A-D])+", keys))
+
+
+def may_move_selection(keys: bytes) -> bool:
+    """Anything from the keyboard or the mouse, as against a terminal's answers and its reports of focus."""
+    return effect(0, keys).pressed or bool(re.search(rb"\x1b[\[O][\d;:]*[A-D]|\x1b\[[<M]", keys))
 
 
 def effect(typed: int, keys: bytes) -> Effect:

@@ -4,10 +4,15 @@ Each rule needs the screen to have stood still for a while, both in itself and s
 screen is drawn in pieces, and later than the hook about it.
 """
 
+import math
+import re
+
+from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
 from orca_relay.keychain import NO_LOGIN
 from orca_relay.status import rules
+from orca_relay.status.dialogs import Dialog
 from orca_relay.status.reports import Kind, Report
 from orca_relay.status.row import Ask, Change, Row
 from orca_relay.status.sight import Sight
@@ -17,13 +22,34 @@ DRAWN_SECONDS = 0.15
 _HINTED_SECONDS = 0.6
 # A hook asked, and no dialog came: a hook of the user's own has answered, or is slow.
 _UNSHOWN_SECONDS = 3.0
-# With no hint at all, a report has been lost. Nothing waits longer than this.
+# With no hint at all, a report has been lost, or a screen that we do not know waits for a key.
 LOST_SECONDS = 10.0
+# An agent may take this long to draw anything, on a busy machine.
+BLANK_SECONDS = 60.0
+# The wait before each Escape at an offer. After the last, it is a dialog like any other.
+_DECLINE_SECONDS = (0.5, 3.0, 5.0)
+# Enough of a command or a file's name to find it in a dialog, which may cut the rest.
+_SUBJECT_LENGTH = 30
+
+
+def declines(row: Row, sight: Sight, still: float) -> bool:
+    """Whether to press Escape now."""
+    if not _is_declining(row, sight) or row.declined == len(_DECLINE_SECONDS):
+        return False
+    return still >= _DECLINE_SECONDS[row.declined]
+
+
+def _is_declining(row: Row, sight: Sight) -> bool:
+    return sight.offer and not row.asks and not row.gone
 
 
 def observe(row: Row, sight: Sight, still: float, now: float) -> None:
     if row.gone or still < DRAWN_SECONDS:
         return
+    if _is_declining(row, sight) and still < LOST_SECONDS:
+        return
+    if not sight.offer:
+        row.declined = 0
     row.saw_composer |= sight.composer is not None
     if sight.signed_out and not sight.busy:
         row.asks.clear()
@@ -31,6 +57,7 @@ def observe(row: Row, sight: Sight, still: float, now: float) -> None:
     else:
         if row.turn.source == SOURCE_SCREEN and row.turn.reason.startswith(NO_LOGIN):
             row.turn = Change(wire.STATE_NONE, now, SOURCE_SCREEN, "it has been signed in")
+        _unknown_screen(row, sight, still)
         _dialogs(row, sight, still)
         if not row.asks:
             _turn(row, sight, still, now)
@@ -38,8 +65,42 @@ def observe(row: Row, sight: Sight, still: float, now: float) -> None:
     row.unconfirmed &= not _agrees(row, sight)
 
 
+def _unknown_screen(row: Row, sight: Sight, still: float) -> None:
+    ask = row.asks[0] if row.asks else None
+    if ask and ask.kind == "screen":
+        if sight.unknown == ask.seen_as:
+            return
+        if sight.unknown and ask.moved and not ask.touched:
+            ask.text = ask.seen_as = sight.unknown
+        else:
+            del row.asks[0]
+    elif sight.unknown is not None and still >= _unknown_seconds(row, sight):
+        text = sight.unknown or "Its screen is empty."
+        found = Ask(id="", source=SOURCE_SCREEN, kind="screen", text=text, options=list(SCREEN_KEYS))
+        found.seen_as = sight.unknown
+        if ask and ask.key:  # a hook has said what is asked, in a dialog that we cannot read
+            found.text, found.key, found.actor = f"{ask.text}\n\n{text}", ask.key, ask.actor
+        row.asks[:1] = [rules.new_ask(row, found)]
+
+
+def _unknown_seconds(row: Row, sight: Sight) -> float:
+    """How long a screen that we do not know has to stand still before we take it to wait for a key."""
+    if row.program_state == "blocked":
+        return _UNSHOWN_SECONDS
+    is_starting = row.turn.state == wire.STATE_NONE and not row.program_state
+    if not row.knows_input_box:
+        # It may be working quietly on a prompt that it has taken.
+        is_starting &= not row.asks and not any(prompt.entered for prompt in row.prompts)
+    has_left_box = row.knows_input_box and row.saw_composer and row.program_state != "working"
+    if not is_starting and not has_left_box:
+        return math.inf
+    return LOST_SECONDS if sight.unknown else BLANK_SECONDS
+
+
 def _dialogs(row: Row, sight: Sight, still: float) -> None:
     dialog = sight.dialog
+    if row.asks and row.asks[0].kind == "screen":
+        return
     if row.program_state == "blocked" and not dialog and not sight.composer:
         return  # it has moved on to a part of the dialog that we cannot read
     if row.asks and _is_over(row, sight, still):
@@ -56,11 +117,20 @@ def _dialogs(row: Row, sight: Sight, still: float) -> None:
             return  # its answer has been reported, and it is about to go
         found = row.unshown or rules.new_ask(row, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text=""))
         row.asks, row.unshown = [found], None
+    if not row.asks[0].seen_as:
+        # Hooks that run at once report in another order than the dialogs come in.
+        row.asks.sort(key=lambda each: not _is_about(dialog, each))
     ask = row.asks[0]
     ask.seen_as, ask.blocks = row.shown, bool(sight.error)
     ask.options = list(dialog.options) or ask.options
     if not ask.key:  # only a hook knows better than the screen
-        ask.text = dialog.text or ask.text
+        ask.text = dialog.whole or dialog.text or ask.text
+
+
+def _is_about(dialog: Dialog, ask: Ask) -> bool:
+    subject = ask.subject if " " in ask.subject else ask.subject.rpartition("/")[2]
+    wanted = re.sub(r"\W", "", subject)[:_SUBJECT_LENGTH]
+    return bool(wanted) and wanted in re.sub(r"\W", "", dialog.whole or dialog.text)
 
 
 def _is_over(row: Row, sight: Sight, still: float) -> bool:
@@ -87,32 +157,48 @@ def _turn(row: Row, sight: Sight, still: float, now: float) -> None:
 
     if sight.busy and not row.heard and not row.hooked and row.turn.state != STATE_WORKING:
         rules.start_turn(row, report(Kind.TURN, "it looks busy"))
-    if not sight.idle or row.program_state == "working":
+    if row.program_state == "working":
+        return
+    if sight.unknown is not None and not row.saw_composer and still >= _UNSHOWN_SECONDS:
+        _take_its_word(row, now)
+    if not sight.idle:
         return
     if row.turn.state != STATE_WORKING:
-        rules.end_turn(row, report(Kind.READY, ""))
+        # An agent draws its input box before it takes up a prompt from its arguments.
+        if still >= (LOST_SECONDS if row.has_arguments else _HINTED_SECONDS):
+            rules.end_turn(row, report(Kind.READY, ""))
         unexplained = row.turn.state == STATE_BLOCKED and row.turn.reason.startswith("its turn failed")
         if sight.error and (
             unexplained or (row.turn.state == STATE_DONE and row.turns and not row.interrupted)
         ):
             rules.end_turn(row, report(Kind.FAILURE, "", sight.error))
         return
-    hinted = row.may_end in ("interrupt", "unclear") or row.turn.source == SOURCE_SCREEN
+    hinted = row.may_end in ("interrupt", "unclear", "reported") or row.turn.source == SOURCE_SCREEN
     if still < (_HINTED_SECONDS if hinted else LOST_SECONDS) or (
         row.may_end == "subagents" and row.subagents
     ):
         return
     if sight.error:
         rules.end_turn(row, report(Kind.FAILURE, "", sight.error))
+    elif row.may_end == "reported":
+        rules.confirm_end(row, now)
     elif row.may_end == "interrupt":
         rules.end_turn(row, report(Kind.INTERRUPT, "it is back at its prompt"))
     else:
         rules.end_turn(row, report(Kind.END, "it is back at its prompt"))
 
 
+def _take_its_word(row: Row, now: float) -> None:
+    """For an agent whose looks have changed since our rule for its input box was written."""
+    if row.may_end == "reported":
+        rules.confirm_end(row, now)
+    elif row.program_state == "idle":
+        rules.end_turn(row, Report(kind=Kind.READY, source=wire.SOURCE_OSC_7501, at=now))
+
+
 def _agrees(row: Row, sight: Sight) -> bool:
     if row.state == STATE_WORKING:
-        return sight.busy
+        return sight.busy or row.program_state == "working"
     if row.state == STATE_WAITING or row.asks:
-        return sight.dialog is not None
+        return sight.dialog is not None or sight.unknown is not None
     return sight.idle or bool(sight.signed_out)

@@ -1,6 +1,7 @@
 """What a source says, in one form for all sources, and cut to the size that a row keeps."""
 
 import json
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,9 +13,12 @@ from orca_proto.v1.agents_pb2 import STATE_WORKING
 # Every replica holds a row, and gets it again at each change. These are also OSC 9999's limits.
 LINE_LIMIT = 200
 MESSAGE_LIMIT = 8000
-QUESTION_LIMIT = 2000
+# A question is kept whole. This is above any plan, and leaves a snapshot of many jobs within one message.
+QUESTION_LIMIT = 100_000
 MOST_ITEMS = 32
 _CONVERSATION_LIMIT = 512
+# Control characters but for line feeds and tabs, and those that turn the direction of text.
+_HIDING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Kind(Enum):
@@ -53,6 +57,8 @@ class Report:
     # The prompt, the question, the last message or the error.
     text: str = ""
     tool: str = ""
+    # The main argument of that tool's call.
+    subject: str = ""
     # Ties a question to the report that settles it.
     key: str = ""
     # "permission", "question" or "dialog"; for a TOOL, set if it is one that asks.
@@ -78,6 +84,21 @@ def paragraphs(value: object, limit: int) -> str:
     while "\n\n\n" in text:
         text = text.replace("\n\n\n", "\n\n")
     return text[:limit]
+
+
+def question(value: object) -> str:
+    """With nothing left out: a character that could hide others is spelled, and a cut is marked."""
+    if not isinstance(value, str):
+        return ""
+    text = value.strip().replace("\r\n", "\n")
+    shown = _HIDING.sub(lambda match: ascii(match[0])[1:-1], text[: QUESTION_LIMIT + 1])
+    if len(shown) <= QUESTION_LIMIT:
+        return shown
+    return f"{shown[:QUESTION_LIMIT]}\n[Cut here. The whole has {len(text):,} characters.]"
+
+
+def is_cut(asked: str) -> bool:
+    return len(asked) > QUESTION_LIMIT
 
 
 def conversation_id(value: object) -> str:

@@ -22,10 +22,14 @@ class Ask(msgspec.Struct, kw_only=True):
     options: list[str] = []
     key: str = ""
     actor: str = ""
+    # The main argument of the tool call, by which its dialog is told from another call's.
+    subject: str = ""
     # The dialog that it has been seen as.
     seen_as: str = ""
     # A key has gone to that dialog, which may therefore have been answered.
     touched: bool = False
+    # A key or the mouse may have moved the selection.
+    moved: bool = False
     # No answer would let the agent go on, as at a usage limit.
     blocks: bool = False
 
@@ -113,12 +117,20 @@ class Row(msgspec.Struct, kw_only=True):
     likely_ask: Ask | None = None
     # It was reported, no dialog came, and it was dropped. It is the question if one comes after all.
     unshown: Ask | None = None
+    # The calls before that one which have not ended, for an agent that makes several at once.
+    open_calls: list[Ask] = []
     # The dialog at the last look.
     shown: str = ""
     # Keys of the last few tool calls that ended, for a request that comes after its own answer.
     settled: list[str] = []
-    # Why the turn might end without a report: "interrupt", "unclear" or "subagents".
+    # Why the turn might end without a report: "interrupt", "unclear" or "subagents". Or "reported": the hook
+    # `end_event` has told of its end, and the user's own hooks may yet send the agent back to work.
     may_end: str = ""
+    end_event: str = ""
+    # It was given arguments, of which one may be a prompt.
+    has_arguments: bool = False
+    # How often we have tried to decline the offer that is on its screen.
+    declined: int = 0
     saw_composer: bool = False
     asked: int = 0
     # How far the output has been read, and the spooled hooks that are in this row but may still exist.
@@ -132,6 +144,11 @@ class Row(msgspec.Struct, kw_only=True):
     @property
     def hooked(self) -> bool:
         return self.agent is not None and self.agent.hooks is not Hooks.NONE
+
+    @property
+    def knows_input_box(self) -> bool:
+        """Its screen can show whether it would take input."""
+        return self.agent is not None and bool(self.agent.screen.composer and self.agent.screen.busy)
 
     @property
     def open_prompts(self) -> list[Prompt]:

@@ -2,12 +2,14 @@
 
 - The state is `waiting` while anything is asked, and otherwise the turn's: working, blocked or done.
 - Hooks rank first. OSC 7501 fills their gaps: an answered or dismissed dialog, an interrupt, an error.
+- A hook for a start or an end is not enough for `done`: OSC 7501 or the screen has to show the input box.
 - OSC 9999 counts only for a job with neither, as printing a file can forge it.
 - After an interrupt only a new prompt makes it `working` again.
 
 The screen ranks below hooks and OSC 7501; its rules are in observing.py.
 """
 
+from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
 from orca_relay.status import limits
@@ -15,7 +17,13 @@ from orca_relay.status.reports import MOST_ITEMS, Kind, Report, line
 from orca_relay.status.row import EXITED_FIRST, HISTORY, Ask, Change, Row
 
 _SETTLED_KEPT = 8
-_ASKING = {"permission": "it asks for a permission", "question": "it asks", "dialog": "it shows a dialog"}
+_CALLS_KEPT = 8
+_ASKING = {
+    "permission": "it asks for a permission",
+    "question": "it asks",
+    "dialog": "it shows a dialog",
+    "screen": "it shows a screen that we do not know",
+}
 
 
 def apply(row: Row, report: Report) -> bool:
@@ -50,8 +58,11 @@ def _hook(row: Row, report: Report) -> None:
         case Kind.TOOL_END | Kind.ASK_END:
             row.settled = [*row.settled, report.key][-_SETTLED_KEPT:] if report.key else row.settled
             row.asks = [ask for ask in row.asks if not report.key or ask.key != report.key]
+            row.open_calls = [call for call in row.open_calls if call.key != report.key]
             if not report.actor and report.kind is Kind.TOOL_END:
-                row.tool, row.likely_ask = "", None
+                row.tool = ""
+                if row.likely_ask and row.likely_ask.key == report.key:
+                    row.likely_ask = None
         case Kind.SUBAGENT if report.actor and report.subagents:
             others = [each for each in row.subagents if each.id != report.actor]
             row.subagents = [*others, *report.subagents][-MOST_ITEMS:]
@@ -64,8 +75,33 @@ def _hook(row: Row, report: Report) -> None:
             row.subagents, row.background = list(report.subagents), list(report.background)
             row.last_message, row.tool, row.may_end = report.text, "", "subagents"
             row.turn = Change(STATE_WORKING, report.at, report.source, "its subagents still run")
+        case Kind.READY if row.knows_input_box:
+            pass  # it also fires behind a dialog
+        case Kind.END if row.turn.state == STATE_WORKING and _can_confirm_end(row):
+            _await_end(row, report)
         case Kind.READY | Kind.END | Kind.FAILURE | Kind.INTERRUPT:
             end_turn(row, report)
+
+
+def _can_confirm_end(row: Row) -> bool:
+    return row.knows_input_box or row.program_state in ("working", "blocked")
+
+
+def _await_end(row: Row, report: Report) -> None:
+    row.may_end, row.end_event = "reported", report.event
+    row.last_message, row.background = report.text or row.last_message, list(report.background)
+    row.tool, row.asks = "", [ask for ask in row.asks if ask.actor]
+    if report.subagents is not None:
+        row.subagents = []
+    row.turn.reason = "it has answered, and is not back at its input box yet"
+
+
+def confirm_end(row: Row, at: float) -> None:
+    """The agent takes input again, after the hook for its turn's end."""
+    background = tuple(row.background)
+    end_turn(
+        row, Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=row.end_event, background=background)
+    )
 
 
 def _tool(row: Row, report: Report) -> None:
@@ -75,8 +111,11 @@ def _tool(row: Row, report: Report) -> None:
     if row.turn.state != STATE_WORKING and any(prompt.entered for prompt in row.open_prompts):
         start_turn(row, report)  # the hook for its start was lost
     row.tool = report.tool
+    if row.likely_ask:
+        row.open_calls = [*row.open_calls, row.likely_ask][-_CALLS_KEPT:]
     row.likely_ask = _as_ask(row, report)
-    if row.turn.state != STATE_WORKING:  # as when a user's own Stop hook makes it go on
+    if row.turn.state != STATE_WORKING or row.end_event:  # as when a user's own Stop hook makes it go on
+        row.end_event = ""
         row.turn = Change(STATE_WORKING, report.at, report.source, f"it uses a tool ({report.event})")
 
 
@@ -87,15 +126,19 @@ def _osc_7501(row: Row, report: Report) -> None:
         row.asks.clear()
     in_turn = row.turn.state == STATE_WORKING and before in ("working", "blocked")
     match report.kind:
+        case Kind.ASK if row.knows_input_box and (report.asks == "dialog" or not in_turn):
+            pass  # the screen will tell what it is, or that it is an offer to decline
         case Kind.ASK if not row.asks:
             _ask(row, report)
         case Kind.TURN if row.turn.state != STATE_WORKING:
             ours_to_open = wire.SOURCE_HOOK not in row.heard or row.turn.source == report.source
             if ours_to_open and before != "blocked" and not (row.interrupted and row.hooked):
                 start_turn(row, report)
+        case Kind.READY | Kind.END if row.may_end == "reported" and before in ("working", "blocked"):
+            confirm_end(row, report.at)
         case Kind.READY if in_turn and row.may_end != "subagents":
             end_turn(row, Report(kind=Kind.INTERRUPT, source=report.source, at=report.at, event="idle"))
-        case Kind.READY:
+        case Kind.READY if not row.knows_input_box:
             end_turn(row, report)
         case Kind.END | Kind.FAILURE if in_turn and row.may_end != "subagents":
             end_turn(row, report)
@@ -133,6 +176,7 @@ def _as_ask(row: Row, report: Report) -> Ask:
             options=list(report.options),
             key=report.key,
             actor=report.actor,
+            subject=report.subject,
         ),
     )
 
@@ -143,20 +187,33 @@ def new_ask(row: Row, ask: Ask) -> Ask:
     return ask
 
 
+def _likely_ask(row: Row, report: Report) -> Ask | None:
+    """The call that a report is about which does not spell it out."""
+    calls = [*row.open_calls, *filter(None, [row.likely_ask])]
+    if report.subject:
+        same = [call for call in calls if call.subject == report.subject]
+        near = [call for call in calls if report.subject in call.text]
+        return next(iter(same or near), None)
+    return calls[-1] if calls else None
+
+
 def _ask(row: Row, report: Report) -> None:
-    likely = row.likely_ask
+    likely = _likely_ask(row, report)
     if row.unshown and not report.key:
         ask, row.unshown = row.unshown, None
     elif likely and not report.key and report.asks != "dialog":
-        ask, row.likely_ask = likely, None
+        ask = likely
         ask.source = report.source
+        row.open_calls = [call for call in row.open_calls if call is not likely]
+        if likely is row.likely_ask:
+            row.likely_ask = None
     else:
         ask = _as_ask(row, report)
     # The screen or OSC 7501 may have told of this one first, and a person may hold its id.
     for index, known in enumerate(row.asks):
         if known.key == ask.key or known.source != wire.SOURCE_HOOK:
             ask.id, ask.seen_as, ask.options = known.id, known.seen_as, ask.options or known.options
-            ask.touched = known.touched
+            ask.touched, ask.moved = known.touched, known.moved
             row.asks[index] = ask
             return
     row.asks = [*row.asks, ask][:MOST_ITEMS]
@@ -171,7 +228,8 @@ def start_turn(row: Row, report: Report) -> None:
         STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
     )
     row.interrupted = row.overtaken = row.cut = False
-    row.last_message = row.tool = row.may_end = row.shown = ""
+    row.last_message = row.tool = row.may_end = row.end_event = row.shown = ""
+    row.open_calls = []
     row.likely_ask = row.unshown = None
     row.settled.clear()
     _credit_prompts(row)
@@ -212,6 +270,7 @@ def end_turn(row: Row, report: Report) -> None:
     row.interrupted = report.kind is Kind.INTERRUPT
     row.asks = [ask for ask in row.asks if ask.actor and not row.interrupted]
     row.tool, row.may_end, row.likely_ask, row.unshown = "", "", None, None
+    row.end_event, row.open_calls = "", []
 
 
 def agent_gone(row: Row, at: float) -> None:
@@ -238,7 +297,7 @@ def settle(row: Row, at: float) -> None:
         row.turn.reason = "it was resumed after a turn that was cut short"
     now = Change(row.turn.state, at, row.turn.source, row.turn.reason)
     for ask in row.asks[:1]:
-        reason = f"{_ASKING[ask.kind]}: {line(ask.text)}".removesuffix(": ")
+        reason = f"{_ASKING[ask.kind]}: {line(headline(ask.kind, ask.text))}".removesuffix(": ")
         now = Change(STATE_BLOCKED if ask.blocks else STATE_WAITING, at, ask.source, reason)
     if now.state != row.state:
         if row.state == STATE_WAITING and now.state == STATE_WORKING:

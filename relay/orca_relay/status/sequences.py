@@ -7,7 +7,6 @@ from dataclasses import replace
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.status.reports import (
     MESSAGE_LIMIT,
-    QUESTION_LIMIT,
     Kind,
     Report,
     Subagent,
@@ -15,6 +14,7 @@ from orca_relay.status.reports import (
     line,
     paragraphs,
     parsed,
+    question,
 )
 from orca_relay.terminal.osc import Sequence
 
@@ -65,7 +65,7 @@ def _from_9999(body: bytes, at: float) -> Report | None:
         ),
     )
     if state == "waiting":
-        asked = paragraphs(said.get("interactivePrompt"), QUESTION_LIMIT)
+        asked = question(said.get("interactivePrompt"))
         return replace(found, asks="question" if asked else "permission", text=asked or tool)
     if state == "done" and said.get("sessionBoundary") is True:
         return replace(found, kind=Kind.READY)

@@ -8,7 +8,7 @@ from orca_proto.agent import ScreenRules
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.status import dialogs
 from orca_relay.status.dialogs import Dialog
-from orca_relay.status.reports import QUESTION_LIMIT, line, paragraphs
+from orca_relay.status.reports import line
 
 
 class Composer(Enum):
@@ -28,6 +28,10 @@ class Sight:
     dialog: Dialog | None = None
     error: str = ""
     signed_out: str = ""
+    # A dialog that offers something, and that Escape declines with no change of a setting.
+    offer: bool = False
+    # The text of a screen that is none of the above, and that shows no sign of taking a prompt.
+    unknown: str | None = None
 
 
 def read(screen: Screen, rules: ScreenRules) -> Sight:
@@ -36,12 +40,12 @@ def read(screen: Screen, rules: ScreenRules) -> Sight:
     busy = bool(_search(rules.busy, text))
     dialog = None
     if match := _search(rules.dialog, text):
-        asked = paragraphs("\n".join(map(dialogs.unboxed, _said(match).splitlines())), QUESTION_LIMIT)
-        dialog = Dialog(re.sub(r"(?m)^ +", "", asked))
+        dialog = _by_rule(match)
     elif composer is None or not screen.cursor_visible:
         # A selected option can look like the input box, and a hidden cursor stays where it last drew.
         dialog = dialogs.find(screen.lines, screen.cursor_row)
     error, signed_out = (_search(rule, text) for rule in (rules.error, rules.signed_out))
+    is_known = bool(composer or busy or dialog or signed_out) or _may_take_prompt(screen, rules)
     return Sight(
         composer=None if dialog else composer,
         busy=busy,
@@ -49,7 +53,22 @@ def read(screen: Screen, rules: ScreenRules) -> Sight:
         dialog=dialog,
         error=line(_said(error)) if error else "",
         signed_out=line(_said(signed_out)) if signed_out else "",
+        offer=bool(dialog or not composer) and bool(_search(rules.offer, text)),
+        unknown=None if is_known else dialogs.as_text([*map(dialogs.unboxed, screen.lines)]),
     )
+
+
+def _by_rule(match: re.Match[str]) -> Dialog:
+    text = dialogs.as_text([*map(dialogs.unboxed, _said(match).splitlines())])
+    if options := match.groupdict().get("options"):
+        return Dialog(text, tuple(re.split(r" {2,}", options.strip())), in_a_row=True)
+    return Dialog(text)
+
+
+def _may_take_prompt(screen: Screen, rules: ScreenRules) -> bool:
+    """For an agent whose input box has no rule."""
+    is_choice = not screen.cursor_visible and dialogs.asks_for_a_key(screen.lines)
+    return not rules.composer and screen.bracketed_paste and not is_choice
 
 
 def _search(rule: str, text: str) -> re.Match[str] | None:

@@ -115,7 +115,7 @@ class Tracker:
             return
         if not row.asks:  # otherwise they went to a dialog
             self.pressed_at, row.typed = time.monotonic(), effect.typed
-        if effect.interrupts:
+        if effect.interrupts or (row.agent and keys.decode(errors="replace") in row.agent.interrupt_keys):
             self.expect_interrupt()
         elif effect.enters and row.interrupted:
             row.may_end = "entered"
@@ -123,6 +123,7 @@ class Tracker:
     def touch_dialog(self, keys: bytes) -> None:
         for ask in self.row.asks[:1]:
             ask.touched |= not keyboard.only_selects(keys)
+            ask.moved |= keyboard.may_move_selection(keys)
 
     def expect_interrupt(self) -> None:
         if self.row.turn.state == STATE_WORKING:
@@ -133,6 +134,8 @@ class Tracker:
             self.catch_up()
             self._scan(self._output.end)
             record = self.job.record
+            if self.row.may_end == "reported" and record.HasField("exit_code") and record.exit_code == 0:
+                rules.confirm_end(self.row, record.exited_at)
             rules.agent_gone(self.row, record.exited_at or record.exited_before or time.time())
             if not self.job.exited:  # the terminal was only lent
                 self.job.record.agent = ""
@@ -237,17 +240,21 @@ class Tracker:
             if seen != last:
                 last, since = seen, now
             still = now - max(since, self.reported_at)
+            if observing.declines(row, seen, still) and self._output.end == end:
+                row.declined, self.reported_at, still = row.declined + 1, now, 0
+                job.terminal.type(b"\x1b")
             observing.observe(row, seen, still, time.time())
             self.changed()
             await asyncio.sleep(_LOOK_SECONDS)
             if still > observing.LOST_SECONDS:
-                await self._rest(end)
+                await self._rest(end, is_blank=seen.unknown == "" and still < observing.BLANK_SECONDS)
 
-    async def _rest(self, end: int) -> None:
+    async def _rest(self, end: int, *, is_blank: bool) -> None:
         """Until there is something new to look at."""
         reported_at = self.reported_at
 
         def has_news() -> bool:
             return self._output.end > end or self._output.final or self.reported_at > reported_at
 
-        await self._output.changes.until(has_news, _GUEST_SECONDS if self.row.guest else None)
+        seconds = observing.LOST_SECONDS if is_blank else None
+        await self._output.changes.until(has_news, _GUEST_SECONDS if self.row.guest else seconds)

@@ -3,10 +3,11 @@
 import json
 
 from orca_relay.conversations.events import Event, Json, Kind, Tokens, count, spelled, table, tables, words
+from orca_relay.status import tool_calls
 from orca_relay.structured import dialect
 from orca_relay.structured.state import Opening, State, send
 
-# For this time only first, so that `allow` and `deny` pick those.
+# For this time only first, so that one of those is meant where two have the same name.
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
 _NO_NEWS = (
@@ -36,6 +37,30 @@ def _options(request: Json) -> list[Json]:
     return [each for kind in _ORDER for each in offered if each.get("kind") == kind]
 
 
+def once(ask: Event, *, allow: bool) -> str | None:
+    kind = "allow_once" if allow else "reject_once"
+    return next(
+        (words(each.get("name")) for each in _options(json.loads(ask.data)) if each["kind"] == kind), None
+    )
+
+
+def _asked(call: Json) -> str:
+    """A title may be short, so the call's input and content follow it."""
+    parts = [": ".join(filter(None, [words(call.get("kind")), words(call.get("title"))]))]
+    parts.append(tool_calls.describe("", table(call.get("rawInput"))))
+    for each in tables(call.get("content")):
+        parts += [
+            words(table(each.get("content")).get("text")),
+            words(each.get("path")),
+            words(each.get("newText")),
+        ]
+    whole: list[str] = []
+    for part in parts:
+        if not any(part.strip() in earlier for earlier in whole):
+            whole.append(part)
+    return "\n\n".join(whole)
+
+
 def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     request = json.loads(ask.data)
     chosen = [each.get("optionId") for each in _options(request) if words(each.get("name")) == choice]
@@ -53,8 +78,7 @@ def read(state: State, message: Json) -> list[Event]:
             ours = state.ready and params.get("sessionId") == state.conversation
             return _update(state, table(params.get("update"))) if ours else []
         case "session/request_permission" if "id" in message:
-            call = table(params.get("toolCall"))
-            text = ": ".join(filter(None, [words(call.get("kind")), words(call.get("title"))]))
+            text = _asked(table(params.get("toolCall")))
             options = [words(each.get("name")) for each in _options(message)]
             key, data = spelled(message["id"]), json.dumps(message)
             return [Event(Kind.PERMISSION, text, key=key, options=options, data=data)]

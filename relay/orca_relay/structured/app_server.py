@@ -31,6 +31,9 @@ _SUBJECTS = frozenset(
 )
 
 
+once = dialect.once
+
+
 def begin(state: State) -> list[Event]:
     hello: Json = {"clientInfo": {"name": "orca-fleet", "version": VERSION}}
     hello["capabilities"] = {"experimentalApi": bool(state.opening.writable)}
@@ -140,7 +143,7 @@ def _asked(state: State, message: Json) -> list[Event]:
     if method in (*_APPROVALS, _PERMISSIONS):
         call = state.calls.get(words(params.get("itemId")))
         what = words(params.get("command")) or (summary(call) if call else spelled(params.get("permissions")))
-        text = "\n".join(filter(None, [what, words(params.get("reason"))]))
+        text = "\n".join(filter(None, [what, words(params.get("reason")), call.data if call else ""]))
         key, options = spelled(message["id"]), [ALLOW, _ALWAYS, DENY]
         return [Event(Kind.PERMISSION, text, key=key, options=options, data=json.dumps(message))]
     asked = params.get("questions") if method == "item/tool/requestUserInput" else None
@@ -172,5 +175,7 @@ def _item(state: State, item: Json, *, completed: bool) -> list[Event]:
             return []
     key, failed = words(item.get("id")), item.get("status") in ("failed", "declined")
     call = Event(Kind.TOOL_CALL, spelled(given), "assistant", tool=name, key=key)
+    if item.get("type") == "fileChange":  # a request for its approval does not repeat the change
+        call.data = spelled(output)
     result = Event(Kind.TOOL_RESULT, spelled(output), "tool", key=key, failed=failed)
     return [call] * (key not in state.calls) + [result] * completed

@@ -4,6 +4,7 @@ import json
 from typing import Protocol
 
 from orca_relay.conversations.events import Event, Json, Kind, notice, spelled, table, tables, words
+from orca_relay.status import tool_calls
 from orca_relay.structured.state import State, send
 
 ALLOW, DENY = "Allow", "Deny"
@@ -27,7 +28,15 @@ class Dialect(Protocol):
     def answer(self, state: State, ask: Event, choice: str | None) -> list[Event]:
         """`choice` is an option or a person's own words, and None refuses."""
 
+    def once(self, ask: Event, *, allow: bool) -> str | None:
+        """The option of a permission that allows or refuses it this time only, if it has one."""
+
     def interrupt(self, state: State) -> list[Event]: ...
+
+
+def once(ask: Event, *, allow: bool) -> str | None:
+    """Where the options are our own."""
+    return ALLOW if allow else DENY
 
 
 def unknown(what: object) -> Event:
@@ -55,7 +64,7 @@ def questions(request: Json, request_id: object, asked: object) -> list[Event]:
     return [
         Event(
             Kind.QUESTION,
-            words(each.get("question")),
+            tool_calls.describe_question(each.get("question"), tables(each.get("options"))),
             key=f"{spelled(request_id)}#{index}",
             options=[words(option.get("label")) for option in tables(each.get("options"))],
             data=json.dumps(request),

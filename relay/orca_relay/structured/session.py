@@ -18,7 +18,7 @@ from orca_proto import request_ids
 from orca_proto.agent import Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents import answering, prompt_store
+from orca_relay.agents import choices, prompt_store
 from orca_relay.agents.prompt_store import PromptStore
 from orca_relay.conversations.events import Event, Kind, damage, decoded, notice
 from orca_relay.holder import protocol
@@ -144,19 +144,29 @@ class Session:
         self._check_there()
         shown = next(iter(self.state.row.asks), None)
         if shown is None or request.question not in ("", shown.id):
-            raise answering.not_asked(self.job.record.name, request.question)
+            raise choices.not_asked(self.job.record.name, request.question)
         ask = self.state.asks[shown.key]
-        index, own_words = answering.choose(shown, request)
-        if request.allow and index is None:
-            raise FleetError(
-                Code.BAD_INPUT, "it asks a question, and not for a permission", "Answer with --text."
-            )
-        choice = own_words or (None if index is None else ask.options[index])
+        if ask.kind is Kind.PERMISSION and request.HasField("allow"):
+            choice = self._dialect.once(ask, allow=request.allow)
+            if request.allow:
+                choices.check_whole(shown)
+            if request.allow and choice is None:
+                raise choices.no_way_to_allow(shown)
+        else:
+            index, own_words = choices.choose(shown, request)
+            choice = own_words or (None if index is None else ask.options[index])
         closed = [ask, *(dialect.siblings(self.state, ask) if choice is None else ())]
         answers = [Event(Kind.ANSWER, choice or dialect.DENY, "user", key=each.key) for each in closed]
         self._record([*self._dialect.answer(self.state, ask, choice), *answers])
-        await self._settle(lambda: not self.state.outbox)
+        if not await self._settle(lambda: not self.state.outbox):
+            raise self._unconfirmed("has not taken the answer yet")
         return ""
+
+    def _unconfirmed(self, what: str) -> FleetError:
+        name = self.job.record.name
+        return FleetError(
+            Code.UNCONFIRMED, f"{name} {what}", f"`orca-fleet show {name}` says what it is doing."
+        )
 
     async def interrupt(self, request_id: str) -> str:
         self._check_there()
@@ -170,7 +180,7 @@ class Session:
         turns = now.row.turns
         self._record([Event(Kind.INTERRUPTED), *self._dialect.interrupt(now)])
         if not await self._settle(lambda: not now.busy or now.row.turns > turns):
-            notes.append(f"{name} has not yet shown that its turn has ended")
+            raise self._unconfirmed("; ".join(["has not shown that its turn has ended", *notes]))
         return "; ".join(notes)
 
     def _store_queue(self) -> None:

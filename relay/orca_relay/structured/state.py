@@ -9,8 +9,8 @@ import msgspec
 from orca_proto.agent import Agent
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.conversations.events import Event, Json, Kind, decoded, words
-from orca_relay.status import hooks, reports, rules
-from orca_relay.status.reports import MESSAGE_LIMIT, MOST_ITEMS, QUESTION_LIMIT, Report, line, paragraphs
+from orca_relay.status import reports, rules, tool_calls
+from orca_relay.status.reports import MESSAGE_LIMIT, MOST_ITEMS, Report, line, paragraphs
 from orca_relay.status.row import Ask, Prompt, Row
 
 _SOURCE = wire.SOURCE_PROTOCOL
@@ -76,7 +76,7 @@ def send(message: Json) -> Event:
 def summary(call: Event) -> str:
     given = decoded(call.text)
     return ": ".join(
-        filter(None, [call.tool, words(call.text if given is None else hooks.main_argument(given))])
+        filter(None, [call.tool, words(call.text if given is None else tool_calls.main_argument(given))])
     )
 
 
@@ -155,7 +155,7 @@ def _show(state: State, event: Event) -> None:
             row.tool = line(summary(event)) if event.kind is Kind.TOOL_CALL else ""
         case Kind.PERMISSION | Kind.QUESTION:
             text, options = (
-                paragraphs(event.text, QUESTION_LIMIT),
+                reports.question(event.text),
                 list(map(line, event.options[:MOST_ITEMS])),
             )
             ask = Ask(id="", source=_SOURCE, kind=event.kind.value, text=text, options=options, key=event.key)

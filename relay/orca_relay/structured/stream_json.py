@@ -4,9 +4,10 @@ import json
 
 from orca_relay.conversations.events import Event, Json, Kind, notice, number, spelled, table, words
 from orca_relay.conversations.formats import claude
+from orca_relay.status import tool_calls
 from orca_relay.structured import dialect
 from orca_relay.structured.dialect import ALLOW, DENY
-from orca_relay.structured.state import State, send, summary
+from orca_relay.structured.state import State, send
 
 _OPENING = "initialize"
 # Of `terminal_reason`, which older versions lack. A Stop hook runs only once the turn's work is done.
@@ -30,6 +31,9 @@ def _respond(message: Json, **response: object) -> Event:
     return send(
         {"type": "control_response", "response": {"request_id": message.get("request_id"), **response}}
     )
+
+
+once = dialect.once
 
 
 def begin(state: State) -> list[Event]:
@@ -106,7 +110,7 @@ def _asked(message: Json) -> list[Event]:
     name, given, key = words(request.get("tool_name")), table(request.get("input")), message.get("request_id")
     if name == "AskUserQuestion" and (found := dialect.questions(message, key, given.get("questions"))):
         return found
-    text = summary(Event(Kind.TOOL_CALL, spelled(given), tool=name))
+    text = tool_calls.describe(name, given)
     return [Event(Kind.PERMISSION, text, key=spelled(key), options=[ALLOW, DENY], data=json.dumps(message))]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from textual.app import App
 
 from orca_fleet.client.client import AsyncFleet
+from orca_fleet.commands import render
 from orca_fleet.watching import rows
 from orca_fleet.watching.top.dialog import Dialog
 from orca_proto import request_ids
@@ -57,8 +58,7 @@ class Actions:
         if not (asked := job.question):
             return f"{job.name} asks nothing now"
         title = f"{job.name} on {job.host} asks"
-        listed = "".join(f"\n{number}. {option}" for number, option in enumerate(asked.options, 1))
-        text = asked.text + "\n" * bool(listed) + listed
+        text = "\n\n".join(filter(None, [asked.text, render.options(asked)]))
 
         async def send(allow: bool | None, words: str | None, request_id: str | None) -> str:
             await self._fleet.answer(
@@ -66,10 +66,10 @@ class Actions:
             )
             return f"Answered {job.name}"
 
-        if asked.kind == "question":
+        if asked.kind in ("question", "screen"):
             return await self._compose(asked.id, title, text, lambda words, key: send(None, words, key))
         numbers = {str(number): "" for number in range(1, min(len(asked.options), 9) + 1)}
-        key = await self._ask(Dialog(title, text, {"y": "allow", "n": "deny", **numbers}))
+        key = await self._ask(Dialog(title, text, {"y": "allow once", "n": "deny", **numbers}))
         return key and await (send(None, key, None) if key in numbers else send(key == "y", None, None))
 
     async def prompt(self, job: rows.JobRow) -> str | None:

@@ -61,11 +61,11 @@ export function answers(job, { all }) {
   const { id: question, kind, options } = job.question;
   const reply = (look, label, fields) =>
     action(look, label, "answer", { job: job.id, question, ...fields }, `Answered ${job.name}`);
+  const own = (placeholder) => all && composer(question, placeholder, "answer", { job: job.id, question }, `Answered ${job.name}`);
+  if (kind === "screen") return el("div.answers", options.map((key) => reply("", key, { text: key })), own("Or one character"));
   const picks = options.map((option, index) => reply(".option", option, { text: String(index + 1) }));
-  if (kind === "question") {
-    const own = all && composer(question, "Or in your own words", "answer", { job: job.id, question }, `Answered ${job.name}`);
-    return el("div.answers", picks, own);
-  }
-  const others = all && picks.length > 0 && el("details.operator", el("summary", "All its options"), el("div.answers", picks));
-  return el("div.answers", reply(".primary", "Allow", { allow: true }), reply("", "Deny", { allow: false }), others);
+  if (kind === "question") return el("div.answers", picks, own("Or in your own words"));
+  // Any other dialog may be about a mode or a setting, which Allow never changes.
+  if (kind === "dialog" && picks.length > 0) return el("div.answers", picks);
+  return el("div.answers", reply(".primary", "Allow", { allow: true }), reply("", "Deny", { allow: false }), picks);
 }

@@ -1,0 +1,12 @@
+"""What both ends know about an agent's questions."""
+
+# The options of a screen that we do not know. Any other single character is pressed too.
+SCREEN_KEYS = ("Enter", "Escape", "Up", "Down", "Left", "Right", "Tab", "Space")
+
+
+def headline(kind: str, text: str) -> str:
+    """The part to show where there is room for one line. A screen has what it asks below other text."""
+    if kind in ("dialog", "screen"):
+        asking = [line for line in text.splitlines() if line.endswith("?")]
+        return asking[-1] if asking else text
+    return text.partition("\n\n")[0] if kind == "question" else text

@@ -1,0 +1,270 @@
+"""Each agent CLI on an SSH host, in the homes that people have, held against its own screen."""
+
+import json
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+
+from orca_fleet import Fleet
+from tests.lab import homes
+from tests.lab.agents import NAMES, equip
+from tests.lab.waiting import eventually
+
+pytestmark = pytest.mark.timeout(600)
+SLOW = 120
+# What a person goes by, written apart from the registry's rules.
+WORKS = re.compile(
+    r"running Stop hooks|Executing Hook|\S+ to interrupt\)|esc to cancel, \d|\S+ (again to )?interrupt *$",
+    re.M,
+)
+ASKS = re.compile(r"(?i)enter (to )?(select|confirm|submit)|esc to cancel *$|\d\. Allow once", re.M)
+LONG_COMMAND = f"echo {'long' * 700} >long.txt"
+
+
+class Driver:
+    """One agent in the job `fix`. Each wait also checks the state against the screen."""
+
+    def __init__(self, lab, fleet, name, files):
+        self.lab, self.fleet, self.name = lab, fleet, name
+        # Claude Code keeps its own notes in ~/.claude.json, and Codex in version.json.
+        self._settings = {
+            path: path.read_bytes() for path in files if path.name not in (".claude.json", "version.json")
+        }
+
+    def start(self, prompt):
+        run = ["run", "--host", "big", "--agent", self.name, prompt, "--name", "fix"]
+        job = self.lab.json(*run)["jobs"][0]
+        self.worktree = Path(job["worktree"]["path"])
+        agent = psutil.Process(job["pid"])
+        for process in (agent, *agent.children(recursive=True)):
+            assert prompt not in " ".join(arguments_of(process))
+
+    @property
+    def job(self):
+        return self.fleet.job("fix")
+
+    def screen(self):
+        return "\n".join(self.fleet.screen("fix").lines)
+
+    def _evidence(self):
+        return f"{self.job}\n{self.screen()}"
+
+    def settles(self, state):
+        (job,) = self.fleet.wait("fix", timeout=SLOW)
+        assert job.state == state, self._evidence()
+        if state == "waiting":
+            eventually(lambda: ASKS.search(self.screen()) and self.job.question.options, self._evidence)
+        else:
+            eventually(
+                lambda: not WORKS.search(self.screen()) and not ASKS.search(self.screen()), self._evidence
+            )
+        assert self.job.state_since == job.state_since, self._evidence()
+        return self.job
+
+    def turn(self, prompt, state="done"):
+        assert self.fleet.prompt("fix", prompt).delivery == "started", self._evidence()
+        return self.settles(state)
+
+    def allow(self):
+        self.lab.cli("answer", "fix", "allow", "--question", self.job.question.id)
+        return self.settles("done")
+
+    def interrupt(self, model):
+        self.fleet.prompt("fix", "HOLD")
+        eventually(lambda: model.holding and "Holding" in self.screen(), self._evidence)
+        assert self.job.state == "working"
+        stopped = self.fleet.interrupt("fix")
+        assert (stopped.state, stopped.interrupted) == ("done", True)
+        eventually(lambda: not model.holding)
+        self.settles("done")
+
+    def ask(self, reply):
+        asked = self.turn("ASK", "waiting").question
+        assert (asked.kind, asked.options[:2]) == ("question", ["Red", "Blue"]) and "Warm" in asked.text
+        self.fleet.answer("fix", text=reply)
+        assert reply in self.settles("done").last_message
+
+    def enter_plan_mode(self):
+        """Codex has no setting for it, and asks questions only there."""
+        self.fleet.send("fix", keys=["shift-tab"])
+        eventually(lambda: "Plan mode" in "".join(self.fleet.screen("fix").lines[-3:]), self._evidence)
+
+    def check_settings(self):
+        assert {path: path.read_bytes() for path in self._settings} == self._settings
+
+
+def arguments_of(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
+@pytest.fixture
+def fleet(lab):
+    with Fleet(lab.home) as fleet:
+        yield fleet
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, model, name):
+    equip(big, model, name)
+    model.script["Fix the login bug"] = "WRITE fix.txt fixed"
+    lab.repository()
+    agent = Driver(lab, fleet, name, [big.home / path for path in homes.SIGNED_IN[name]])
+    agent.start("Fix the login bug")
+
+    asking = agent.settles("waiting")
+    assert (asking.question.kind, asking.delivery) == ("permission", "started")
+    assert re.search("fix.txt.*fixed|fixed.*fix.txt", lab.cli("show", "fix").out.partition("asks ")[2], re.S)
+    lab.cli("wait", "fix", status=5)
+    lab.cli("prompt", "fix", "Now add a test", "--wait", status=5)
+    done = agent.allow()
+    assert (agent.worktree / "fix.txt").read_text() == "fixed\n"
+    assert done.conversation and "Done." in done.last_message
+    assert model.prompts == ["Fix the login bug", "Now add a test"]
+    assert lab.git("status", "--porcelain", cwd=agent.worktree) == "?? fix.txt"
+
+    # It asks again, as `allow` was for once.
+    agent.turn("WRITE refused.txt no", "waiting")
+    fleet.answer("fix", allow=False)
+    agent.settles("done")
+    assert not (agent.worktree / "refused.txt").exists()
+    if name != "codex":  # which runs commands unasked inside its sandbox
+        assert LONG_COMMAND in agent.turn(f"RUN {LONG_COMMAND}", "waiting").question.text
+        agent.allow()
+        assert (agent.worktree / "long.txt").exists()
+
+    # A turn that ends while the controller is off.
+    assert fleet.prompt("fix", "HOLD").delivery == "started"
+    eventually(lambda: model.holding)
+    lab.cli("controller", "stop")
+    model.release()
+    agent.settles("done")
+    agent.interrupt(model)
+
+    if name == "codex":
+        agent.enter_plan_mode()
+    agent.ask("A pale green")
+
+    texts = (
+        "!touch ran",
+        "/help me",
+        "--version",
+        "exit",
+        "1. one\n\n2. two",
+        "see @READ",
+        "a \x1b[201~\x03 b \\",
+    )
+    for text in texts:
+        agent.turn(text)
+        assert text.replace("\x1b", "␛").replace("\x03", "␃") in model.prompts[-1]
+    assert not (agent.worktree / "ran").exists()
+
+    fleet.prompt("fix", "FAIL")
+    eventually(lambda: "refuses" in agent.job.state_reason, lambda: agent.job)
+    assert [each.state for each in agent.job.state_history[-2:]] == ["working", "blocked"]
+    agent.check_settings()
+
+
+def propose_a_plan(agent, model, plan):
+    """Returns with the plan waiting for approval."""
+    if agent.name == "claude":
+        file = Path(re.search(r"/[\w/.-]+/plans/[\w-]+\.md", json.dumps(model.requests))[0])
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(plan)
+        model.script["Plan it"] = "CALL ExitPlanMode {}"
+    else:
+        model.script["Plan it"] = (
+            f"CALL write_file {json.dumps({'file_path': 'plan.md', 'content': plan})}\n"
+            'CALL exit_plan_mode {"plan_filename": "plan.md"}'
+        )
+    return agent.turn("Plan it", "waiting").question
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, model, name):
+    equip(big, model, name)
+    files = homes.customised(name, big.home)
+    homes.write(big.home, files)
+    hooks = big.home / "hooks"
+    lab.repository()
+    agent = Driver(lab, fleet, name, [big.home / path for path in files])
+
+    # Claude Code and Codex begin with an offer. The user's hook then sends the agent back to work.
+    (hooks / "hold-stop").touch()
+    (hooks / "again").touch()
+    agent.start("Look at the login")
+    if name != "opencode":
+        eventually(lambda: (hooks / "in-stop").exists() and WORKS.search(agent.screen()), agent.screen, SLOW)
+        lab.cli("wait", "fix", "--timeout", "2", status=4)
+    (hooks / "hold-stop").unlink()
+    job = agent.settles("done")
+    assert [each.state for each in job.state_history] == ["working", "done"]
+    assert name == "opencode" or "once more" in json.dumps(model.requests)
+
+    if name in ("claude", "gemini"):
+        plan = "\n".join(f"Step {number} has to be done with care." for number in range(100))
+        assert plan in propose_a_plan(agent, model, plan).text
+        agent.allow()
+
+    (hooks / "hold-tool").touch()
+    fleet.prompt("fix", "RUN touch made.txt" if name == "opencode" else "WRITE made.txt yes")
+    eventually((hooks / "in-tool").exists, agent.screen)
+    assert agent.job.state == "working"
+    (hooks / "hold-tool").unlink()
+    assert "made.txt" in agent.settles("waiting").question.text
+    assert not (agent.worktree / "made.txt").exists()
+    agent.allow()
+    assert (agent.worktree / "made.txt").exists()
+
+    if name == "codex":
+        agent.enter_plan_mode()
+    agent.turn("ASK", "waiting")
+    if name in ("claude", "gemini"):
+        eventually(lambda: len(agent.job.question.options) > 2)
+        assert "is a field for words" in lab.error("answer", "fix", "3", status=2)["message"]
+    lab.cli("answer", "fix", "deny")
+    agent.settles("done")
+    agent.ask("Blue")
+    agent.interrupt(model)
+    assert "Done." in lab.cli("prompt", "fix", "And one more thing", "--wait").out
+    assert model.prompts[-1] == "And one more thing"
+    assert (hooks / "ran-prompt").exists()
+    agent.check_settings()
+
+
+def test_a_home_that_is_signed_out_says_so_and_leaves_no_worktree(lab, big, model):
+    equip(big, model)
+    lab.repository()
+    for name in ("claude", "codex", "gemini"):
+        (big.home / list(homes.SIGNED_IN[name])[-1]).unlink()
+        error = lab.error("run", "--host", "big", "--agent", name, "--name", "a", "Hello there", status=1)
+        assert error["message"].startswith(f"big: `{name}` is signed out. Its last output:\n")
+        assert lab.json("ps", "--all")["jobs"] == [] and not any(lab.relay_paths(big).worktrees.iterdir())
+
+    # OpenCode starts with no key, and fails at its first turn.
+    ((path, settings),) = homes.SIGNED_IN["opencode"].items()
+    homes.write(big.home, {path: settings | {"provider": {"anthropic": {"options": {"baseURL": homes.URL}}}}})
+    run = ["run", "--host", "big", "--agent", "opencode", "--name", "a", "Hello there", "--wait"]
+    job = lab.json(*run, status=5)["jobs"][0]
+    assert job["state"] == "blocked" and "API key" in job["state_reason"]
+    eventually(lambda: "API key" in lab.cli("screen", "a").out)
+
+
+def test_claude_codes_first_start_waits_for_a_person_and_keeps_the_prompt(lab, big, fleet, model):
+    equip(big, model, "claude")
+    (big.home / ".claude.json").unlink()
+    lab.repository()
+    lab.cli("run", "--host", "big", "--agent", "claude", "--name", "a", "Hello there")
+    asked = []
+    while (job := fleet.wait("a", timeout=SLOW)[0]).state == "waiting":
+        asked.append(job.question.text)
+        assert not model.prompts and len(asked) < 6, asked
+        lab.cli("answer", "a", "allow", status=2)
+        trusting = [each for each in job.question.options if each.startswith("Yes, I trust")]
+        fleet.answer("a", text=trusting[0] if trusting else job.question.options[0])
+    assert "text style" in asked[0] and "Trust this folder?" in asked[-1]
+    assert (job.state, model.prompts) == ("done", ["Hello there"])
