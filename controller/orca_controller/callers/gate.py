@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _MOST_CONNECTIONS = 32
 _RETRY_SECONDS = 0.5
 # Failures that are certain to have started nothing.
-_REFUSED_WHOLE = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.CODE_MISSING)
+_REFUSED_WHOLE = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.CODE_MISSING, Code.NOT_ALLOWED)
 
 
 class _JobCall:

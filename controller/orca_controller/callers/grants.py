@@ -16,6 +16,8 @@ class Grants:
     def __init__(self, store: Store) -> None:
         self.by_job: dict[str, Grant] = {}
         self._store = store
+        # The requests that were paid for by the only call that has ever been made under their id.
+        self._refundable: set[str] = set()
 
     async def load(self) -> None:
         self.by_job = {
@@ -49,12 +51,19 @@ class Grants:
                     f"this job may start {left} more of its {grant.budget} jobs and tasks, and not {count}",
                     "A person sets that with `run --control-budget`.",
                 )
+        if request_id in self.by_job[job_id].spent:
+            self._refundable.discard(request_id)
+        else:
+            self._refundable.add(request_id)
         for grant in payers.values():
             grant.spent[request_id] = max(count, grant.spent[request_id])
         await self._store.write(*(each for key, grant in payers.items() for each in self._saved(key, grant)))
 
     def refund(self, job_id: str, request_id: str) -> None:
-        """For a request that was refused whole."""
+        """For a call that was refused whole. That says nothing of what another under its id has started."""
+        if request_id not in self._refundable:
+            return
+        self._refundable.remove(request_id)
         for payer in self.lineage(job_id):
             self.by_job[payer].spent.pop(request_id, None)
             self._store.write_soon(*self._saved(payer, self.by_job[payer]))
@@ -64,7 +73,7 @@ class Grants:
         running = {job for job, grant in self.by_job.items() if runs(grant.host, job)}
         above = {each for job in running for each in self.lineage(job)}
         for job in [job for job in self.by_job if job not in above and running.isdisjoint(self.lineage(job))]:
-            del self.by_job[job]
+            self._refundable.difference_update(self.by_job.pop(job).spent)
             self._store.write_soon(tables.grants.delete().where(tables.grants.c.job == job))
 
     @staticmethod
