@@ -67,5 +67,6 @@ def place(files: Sequence[CopiedFile], top: Path) -> None:
                 "Take it out of `copy`.",
             )
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(file.mode & 0o777 | 0o600)
-        path.write_bytes(file.data)
+        path.unlink(missing_ok=True)  # the commit's own file there may be open to more people
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file.mode & 0o777), "wb") as copy:
+            copy.write(file.data)

@@ -181,6 +181,8 @@ class _Arrival:
         moves = list(_moves(self._top, target))  # all of them first, so that a clash changes nothing
         merged = {parts for parts in self._folders if _is_folder(target.joinpath(*map(os.fsdecode, parts)))}
         for source, place in moves:
+            _narrow(source, place)
+        for source, place in moves:
             source.replace(place)
         for parts, entry in reversed(self._folders.items()):
             if parts not in merged:
@@ -214,6 +216,20 @@ class _Arrival:
                 file.flush()
                 os.fchmod(file.fileno(), entry.mode & 0o777)
                 os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
+
+
+def _narrow(new: Path, old: Path) -> None:
+    """A file that replaces another gives nobody a permission that either of them withheld."""
+    if not all(each.is_file() and not each.is_symlink() for each in (new, old)):
+        return
+    ours, theirs = new.stat(), old.stat()
+    mode = ours.st_mode & theirs.st_mode & 0o777
+    if ours.st_gid != theirs.st_gid:
+        try:
+            os.chown(new, -1, theirs.st_gid)
+        except OSError:  # we are not in that group, so ours gets what all others had
+            mode &= ~0o070 | (mode & 0o007) << 3
+    new.chmod(mode)
 
 
 def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
