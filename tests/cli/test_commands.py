@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -196,3 +197,35 @@ def test_commands_that_need_no_controller_import_no_grpc(lab, arguments):
     imported = lab.cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).err
 
     assert "typer" in imported and not re.search("grpc|asyncssh|sqlalchemy", imported)
+
+
+def test_output_that_cannot_be_written_says_why(lab):
+    lab.run("a", "echo printed", "--no-tty", "--wait")
+    for line, status, cause in (
+        ("--json ps --all >/dev/full", 1, "No space left"),
+        ("--json show nosuch >/dev/full", 2, "No space left"),
+        ("logs a >/dev/full", 1, "No space left"),
+        ("--help >/dev/full", 1, "No space left"),
+        ("run --wait --count 2 --cwd / -- echo hi >/dev/full", 125, "No space left"),
+        ("ps --all >&-", 1, "Bad file descriptor"),
+    ):
+        done = lab.background(argv=["sh", "-c", f"{PROGRAM} {line}"])
+        said = done.communicate()[1].decode()
+        assert done.returncode == status and f"its output could not be written: {cause}" in said, (line, said)
+
+
+def test_utf8_is_taken_and_printed_whatever_the_locale(lab):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (lab.cwd / "é.env").write_text("A=žluť", encoding="utf-8")
+    run = ["run", "--wait", "--name", "a", "--env-file", "é.env", "--", "sh", "-c", "echo $A €"]
+    library = "from orca_fleet import Fleet; Fleet().run(['echo', '\\u20ac'], name='b', env={'A': '\\u20ac'})"
+
+    for argv, printed in (
+        ([PROGRAM, *run], "žluť €"),
+        ([PROGRAM, "show", "a"], "echo $A €"),
+        ([sys.executable, "-c", library], ""),
+    ):
+        done = lab.background(argv=argv, env=ascii_only)
+        output, said = done.communicate()
+        assert done.returncode == 0 and printed in output.decode(), said
+    lab.prints("b", "€")

@@ -17,6 +17,12 @@ _ALL_LIMIT = 2 << 20
 LEAST_LOG_LIMIT = 64 << 10
 
 
+def as_bytes(text: Argument) -> bytes:
+    """In UTF-8, whatever this program's locale is. Bytes that Python could not decode stay as they were."""
+    text = os.fspath(text)
+    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+
+
 def command(
     argv: Sequence[Argument], env: Mapping[str, str], *, tty: bool, size: tuple[int, int] | None
 ) -> Intent:
@@ -25,10 +31,8 @@ def command(
             Code.BAD_INPUT, "a command is a list of arguments", 'For a shell, use ["sh", "-c", TEXT].'
         )
     intent = Intent(
-        argv=map(os.fsencode, argv),
-        env=[
-            Variable(name=os.fsencode(name), value=os.fsencode(value)) for name, value in sorted(env.items())
-        ],
+        argv=map(as_bytes, argv),
+        env=[Variable(name=as_bytes(name), value=as_bytes(value)) for name, value in sorted(env.items())],
         tty=tty,
         size=Size(columns=size[0], rows=size[1]) if size else None,
     )

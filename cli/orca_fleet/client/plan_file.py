@@ -138,7 +138,7 @@ class Reader:
             argv = ["sh", "-c", keys.command] if isinstance(keys.command, str) else keys.command
             spec.intent.CopyFrom(intent.command(argv, keys.env, tty=False, size=None))
         if keys.cwd is not None:
-            spec.intent.folder = os.fsencode(keys.cwd)
+            spec.intent.folder = intent.as_bytes(keys.cwd)
         return spec
 
     def _agent(self, keys: TaskKeys) -> AgentIntent:

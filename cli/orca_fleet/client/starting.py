@@ -1,6 +1,5 @@
 """The client's calls that start jobs."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
@@ -203,7 +202,7 @@ class StartCalls(CodeCalls):
         elif not has_place:
             request.caller_folder = bytes(intent.caller_folder())
             if cwd is not None:
-                request.intent.folder = os.fsencode(cwd)
+                request.intent.folder = intent.as_bytes(cwd)
         return request, source
 
     async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:

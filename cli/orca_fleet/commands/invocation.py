@@ -8,16 +8,19 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from orca_fleet.client.models import TIMEOUT_GRACE_SECONDS, Job, PartialFailure
+from orca_fleet.terminal import console
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
 
 if TYPE_CHECKING:
     from orca_fleet.client.client import AsyncFleet
+
+_Answer = TypeVar("_Answer")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout, and nothing else.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Trace to stderr.")]
@@ -44,6 +47,12 @@ def _jsonable(value: Any) -> Any:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
+def _print(line: str) -> None:
+    """Past Python's buffer, which would keep what has failed and fail again with each later write."""
+    sys.stdout.flush()
+    console.write(f"{line}\n".encode(sys.stdout.encoding, "backslashreplace"))
+
+
 class Invocation:
     def __init__(self) -> None:
         self.json = False
@@ -68,23 +77,45 @@ class Invocation:
 
     def result(self, as_json: object, as_text: str) -> None:
         if self.json:
-            print(json.dumps(as_json, default=_jsonable), flush=True)
+            _print(json.dumps(as_json, default=_jsonable))
         elif as_text:
-            print(as_text, flush=True)
+            _print(as_text)
 
     async def about(self, jobs: list[Job]) -> dict[str, object]:
         """The JSON of a command about these jobs."""
         hosts = await self.fleet.hosts() if self.json else []
         return {"jobs": jobs, "hosts": [host for host in hosts if any(job.host == host.name for job in jobs)]}
 
+    async def once(
+        self,
+        request_id: str | None,
+        request: object,
+        kind: type[_Answer],
+        work: Callable[[], Awaitable[_Answer]],
+    ) -> _Answer:
+        """For a change whose request id the controller does not keep."""
+        from orca_fleet.client import repeats
+
+        return await repeats.once(self.fleet.connection.paths.state, request_id, request, kind, work)
+
     def fail(self, error: FleetError) -> int:
         described = {"code": error.code, "message": error.message, "hint": error.hint or None}
-        self.result({**self.partial, "error": described}, "")
+        try:
+            self.result({**self.partial, "error": described}, "")
+        except OSError as cause:
+            if not isinstance(cause, BrokenPipeError):
+                self.fail_to_print(cause)
         if not self.json:
             self.note(error.message + (f"\n  {error.hint}" if error.hint else ""))
         if self.passes_status_on:
             return TIMED_OUT if error.code == Code.TIMEOUT else OUR_FAILURE
         return _STATUSES.get(error.code, 1)
+
+    def fail_to_print(self, cause: OSError) -> int:
+        """It is said on stderr, even with --json."""
+        self.json = False
+        hint = "Whatever the command has changed stays changed."
+        return self.fail(FleetError(Code.FAILED, f"its output could not be written: {cause.strerror}", hint))
 
     @contextlib.contextmanager
     def within(self, seconds: float | None) -> Iterator[None]:

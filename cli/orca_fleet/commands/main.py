@@ -1,5 +1,6 @@
 """The `orca-fleet` program."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -7,7 +8,7 @@ import re
 import signal
 import sys
 import traceback
-from typing import Annotated, NoReturn, cast
+from typing import Annotated, NoReturn, TextIO, cast
 
 import typer
 import typer.core
@@ -27,7 +28,8 @@ from orca_fleet.commands import (
     watching,
     worker,
 )
-from orca_fleet.commands.invocation import Invocation, Json, Overdue, Verbose
+from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Json, Overdue, Verbose
+from orca_fleet.terminal import console
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 
@@ -104,6 +106,9 @@ def _run(cli: Invocation) -> int:
     except UnicodeEncodeError:
         return cli.fail(FleetError(Code.BAD_INPUT, "a name or a setting is not valid UTF-8", "Rename it."))
     except Exception as error:
+        if isinstance(error, console.OutputError):
+            raise
+        sys.stdout.flush()  # which fails again, if that was the cause
         if cli.verbose:
             traceback.print_exc()
         return cli.fail(
@@ -112,17 +117,28 @@ def _run(cli: Invocation) -> int:
     return status or 0
 
 
+def _unwritable(descriptor: int) -> TextIO:
+    """In the place of a stream that was closed. A socket of ours would get its number, and its output."""
+    os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)
+    return open(descriptor, "w", encoding="utf-8")
+
+
 def perform() -> int:
+    sys.stdout, sys.stderr, cli = sys.stdout or _unwritable(1), sys.stderr or _unwritable(2), Invocation()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = _run(Invocation())
+        status = _run(cli)
         sys.stdout.flush()
         sys.stderr.flush()
     except Overdue as overdue:  # not even that can be said
         status = overdue.status
-    except OSError:  # whoever was reading has gone
+    except BrokenPipeError:  # whoever was reading has gone
         status = 128 + signal.SIGPIPE
+    except OSError as error:
+        status = OUR_FAILURE if cli.passes_status_on else 1
+        with contextlib.suppress(OSError):  # stderr may be what has failed
+            cli.fail_to_print(error)
     return status
 
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from orca_fleet import utf8_mode
 from orca_fleet.standby import handover
 from orca_machine.paths import DaemonPaths, controller_paths, fleet_home
 from orca_proto import job_variables
@@ -26,6 +27,7 @@ _MOST_STANDBYS = 3
 
 
 def main() -> None:
+    utf8_mode.enter()
     if _is_wanted() and (paths := _private_paths()):
         _hand_over(paths)
     from orca_fleet.commands.main import main as here

@@ -45,6 +45,10 @@ def detach_pattern(name: str) -> re.Pattern[bytes]:
     return re.compile(b"|".join([re.escape(keys.encode(name)), kitty, rb"\x1b\[27;5;%d~" % code]))
 
 
+class OutputError(OSError):
+    """What we print could not be written, for another cause than a reader that has gone."""
+
+
 def write(data: bytes, descriptor: int = 1) -> None:
     rest = memoryview(data)
     while rest:
@@ -52,6 +56,10 @@ def write(data: bytes, descriptor: int = 1) -> None:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:  # some other program left the terminal non-blocking
             select.select([], [descriptor], [])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise OutputError(error.errno, error.strerror) from None
 
 
 async def read_input() -> bytes:

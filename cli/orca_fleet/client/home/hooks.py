@@ -17,6 +17,7 @@ from pathlib import Path
 
 from orca_fleet.client.home import ignored_files
 from orca_fleet.client.home.scratch import Scratch
+from orca_fleet.client.intent import as_bytes
 from orca_machine import repository_settings, work_trees
 from orca_machine.checkout import Checkout
 from orca_machine.git import Git, some
@@ -158,7 +159,7 @@ class _Runner:
         self._log.write_bytes(b"")
         showing = asyncio.create_task(self._show_output())
         try:
-            finished = await git.attempt("commit", *options, "--file=-", stdin=os.fsencode(message))
+            finished = await git.attempt("commit", *options, "--file=-", stdin=as_bytes(message))
         finally:
             showing.cancel()
         if finished.status:

@@ -14,6 +14,7 @@ from orca_fleet.client.home import cleaning, last_merge, undoable
 from orca_fleet.client.home.branch import USERS_REFS, Branch, Taken, check_untracked, guarded
 from orca_fleet.client.home.cleaning import GITLINK
 from orca_fleet.client.home.rules import Options, Rules
+from orca_fleet.client.intent import as_bytes
 from orca_machine import merges, work_trees
 from orca_machine.checkout import Checkout
 from orca_machine.git import Git, failure, is_true, readable, some
@@ -340,10 +341,10 @@ async def _leave_conflict(
         if finished.status > 1 or (finished.status and not conflicts and not (folder / "MERGE_MSG").exists()):
             raise failure("merge", finished)
         if options.squash:
-            (folder / "SQUASH_MSG").write_text(f"{options.whole_message}\n")
+            (folder / "SQUASH_MSG").write_bytes(as_bytes(f"{options.whole_message}\n"))
         else:
             (folder / "MERGE_HEAD").write_text(f"{plan.work}\n")
-            (folder / "MERGE_MSG").write_text(f"{_merge_message(top, options).strip()}\n")
+            (folder / "MERGE_MSG").write_bytes(as_bytes(f"{_merge_message(top, options).strip()}\n"))
         await top.branch.note_taken(plan.taken(top, "" if options.squash else plan.work))
         return conflicts or plan.merged.conflicts or paths
 

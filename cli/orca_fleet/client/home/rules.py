@@ -5,7 +5,6 @@ in the history, and a file in the git folder remembers which it became.
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ from orca_fleet.client.home import cleaning
 from orca_fleet.client.home.branch import USERS_REFS, guarded
 from orca_fleet.client.home.cleaning import GITLINK, Change, Filters
 from orca_fleet.client.home.hooks import Hooks, Rejected
+from orca_fleet.client.intent import as_bytes
 from orca_machine import work_trees
 from orca_machine.checkout import Checkout
 from orca_machine.git import Git, failure, is_true, readable, some
@@ -292,7 +292,7 @@ class Rules:
         options = [word for parent in parents for word in ("-p", parent)]
         options.append("--gpg-sign" if self._signs else "--no-gpg-sign")
         finished = await self.git.given(**author).attempt(
-            "commit-tree", *options, tree, stdin=os.fsencode(message)
+            "commit-tree", *options, tree, stdin=as_bytes(message)
         )
         if finished.status:
             error = failure("commit-tree", finished)
