@@ -70,6 +70,12 @@ class Events:
                     return
                 await self._changes.until(lambda: self._count > seen)  # noqa: B023
 
+    def drop_words(self, job_id: str) -> None:
+        """For a job that is removed. These events quote its agent, which may have quoted its prompt."""
+        columns = tables.events.c
+        quoting = (columns.job_id == job_id) & columns.type.in_(["job.waiting", "job.blocked"])
+        self._store.write_soon(tables.events.update().where(quoting).values(detail=""))
+
     def tidy(self) -> None:
         newest = select(func.max(_cursor)).scalar_subquery()
         self._store.write_soon(tables.events.delete().where(_cursor <= newest - EVENTS_KEPT))

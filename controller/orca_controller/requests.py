@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from orca_controller.store import tables
 from orca_controller.store.store import Store
 from orca_machine.service import Tasks
-from orca_proto import request_ids, rpc
+from orca_proto import records, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.request_ids import REMEMBERED_SECONDS
 from orca_proto.v1.controller_pb2 import Listing
@@ -87,7 +87,7 @@ class Requests:
                 placement = [(host, job) for host, job in json.loads(rows[0].placement)]
             answer = await work(placement)
             if not answer.HasField("error"):
-                await self._store.write(_table.update().where(this).values(answer=answer.SerializeToString()))
+                await self._store.write(_table.update().where(this).values(answer=_stored(answer)))
             return answer
         finally:
             del self._running[request_id]
@@ -102,6 +102,15 @@ class Requests:
         self._store.write_soon(
             *ours, _table.update().where(old).values(digest=None, placement=None, answer=None)
         )
+
+
+def _stored(answer: Listing) -> bytes:
+    """It outlasts its jobs. For those that are still listed, a repeat is given their records of that time."""
+    kept = Listing()
+    kept.CopyFrom(answer)
+    for job in kept.jobs:
+        records.drop_words(job.record)
+    return kept.SerializeToString()
 
 
 def _conflict(request_id: str) -> FleetError:

@@ -29,6 +29,7 @@ from orca_controller.requests import Requests
 from orca_controller.seat import parts as seat_parts
 from orca_controller.servicer import ControllerServicer
 from orca_controller.store import databases, recovery
+from orca_controller.store.store import Store
 from orca_machine import daemon, salvage, service
 from orca_machine.seats import Seat
 from orca_machine.service import Step, Tasks
@@ -36,6 +37,8 @@ from orca_proto import rpc
 from orca_proto.v1.controller_pb2_grpc import add_ControllerServicer_to_server
 
 _TIDY_SECONDS = 3600.0
+# Between rewrites of the database after removals, each of which takes about a second for 100 MB.
+_ERASE_SECONDS = 300.0
 # Lets short calls finish. Streams would never end by themselves, and their clients carry on elsewhere.
 _LAST_CALLS_SECONDS = 0.2
 
@@ -45,6 +48,12 @@ async def _tidy(events: Events, requests: Requests) -> None:
         events.tidy()
         await requests.tidy()
         await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def _erase(store: Store) -> None:
+    while True:
+        await asyncio.sleep(_ERASE_SECONDS)
+        await store.rewrite()
 
 
 async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
@@ -106,6 +115,7 @@ async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[
     await server.start()
     tasks.start("calls from jobs", Gate(parts).run())
     tasks.retry("tidying", partial(_tidy, events, requests))
+    tasks.retry("erasing what was removed", partial(_erase, store))
     tasks.retry("tidying the repositories", result_refs.run)
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),

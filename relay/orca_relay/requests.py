@@ -12,7 +12,7 @@ from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.model_pb2 import Error
 from orca_proto.v1.relay_pb2 import Receipt
-from orca_relay.store import Statement, Store, upsert
+from orca_relay.store import Statement, Store, stored_receipt, upsert
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Requests:
                 await self._keep(_row(request_id, digest, None, rpc.to_wire(error).SerializeToString()))
             raise error from None
         else:
-            await self._keep(_row(request_id, digest, receipt.SerializeToString(), None))
+            await self._keep(_row(request_id, digest, stored_receipt(receipt), None))
             return receipt
         finally:
             del self._running[request_id]

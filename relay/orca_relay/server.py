@@ -50,6 +50,7 @@ async def _tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> N
         await store.tidy()
         await statuses.tidy(jobs)
         await asyncio.sleep(_TIDY_SECONDS)
+        await store.erase_removed()
 
 
 async def _check_database(paths: RelayPaths, store: Store, links: Links) -> None:

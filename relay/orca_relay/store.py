@@ -19,9 +19,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orca_machine import salvage
+from google.protobuf.message import DecodeError
+
+from orca_machine import erasing, salvage
 from orca_machine.spares import Spared, Spares
+from orca_proto import records
 from orca_proto.request_ids import REMEMBERED_SECONDS
+from orca_proto.v1.relay_pb2 import Receipt
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +62,16 @@ _SCHEMA = [
         sequence INTEGER PRIMARY KEY AUTOINCREMENT, controller TEXT NOT NULL, mail BLOB NOT NULL
     );
     """,
-    "ALTER TABLE jobs ADD COLUMN archived INTEGER NOT NULL DEFAULT 0;",
+    # A status holds prompts, and a plan variables and copied files. Each goes once nothing needs it.
+    """
+    ALTER TABLE jobs ADD COLUMN archived INTEGER NOT NULL DEFAULT 0;
+    CREATE TRIGGER status_goes AFTER DELETE ON jobs BEGIN DELETE FROM statuses WHERE job = OLD.id; END;
+    CREATE INDEX open_orders ON orders (plan) WHERE plan IS NOT NULL;
+    CREATE TRIGGER plan_goes AFTER UPDATE OF plan ON orders WHEN NEW.plan IS NULL BEGIN
+        DELETE FROM plans WHERE key = OLD.plan AND NOT EXISTS (SELECT 1 FROM orders WHERE plan = OLD.plan);
+    END;
+    UPDATE requests SET receipt = stored_receipt(receipt) WHERE receipt IS NOT NULL;
+    """,
 ]
 SPARED = {
     "relay": Spared("id"),
@@ -67,6 +80,8 @@ SPARED = {
     "leases": Spared("id", synced=False),  # whatever loses the copy ends the writer too
     "alert_rules": Spared("id"),
 }
+# Their rows hold prompts, variables, copied files or the address of a webhook.
+_PRIVATE = ("jobs", "statuses", "plans", "alert_rules")
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.
 _RESERVE_BYTES = 1 << 20
 # How long a write that nobody waits for may wait for another's commit.
@@ -81,12 +96,28 @@ def upsert(table: str, **values: object) -> Statement:
     return f"{insert} ON CONFLICT ({names[0]}) DO UPDATE SET {changes}", list(values.values())
 
 
+def stored_receipt(receipt: Receipt) -> bytes:
+    """It outlasts its job."""
+    kept = Receipt()
+    kept.CopyFrom(receipt)
+    records.drop_words(kept.job)
+    return kept.SerializeToString()
+
+
+def _stored_again(stored: bytes) -> bytes:
+    with contextlib.suppress(DecodeError):
+        return stored_receipt(Receipt.FromString(stored))
+    return stored
+
+
 def connect(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, check_same_thread=False)
     # WAL needs shared memory, which a network home cannot give. PERSIST keeps the journal's space.
     database.execute("PRAGMA journal_mode = PERSIST")
     database.execute("PRAGMA synchronous = FULL")
     database.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.disk
+    erasing.prepare(database)
+    database.create_function("stored_receipt", 1, _stored_again)
     (version,) = database.execute("PRAGMA user_version").fetchone()
     for number, script in enumerate(_SCHEMA[version:], version + 1):
         database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
@@ -121,6 +152,12 @@ class Store:
         self._database = connect(path)
         self._spares = Spares(path, SPARED)
         self._spares.follow(self._database)
+        self._eraser = erasing.Eraser(path)
+        self._eraser.zero_journal(whole=True)
+        self._database.create_function("erase", 0, self._eraser.ask_for_rewrite)
+        for table in _PRIVATE:
+            trigger = f"erase_{table} AFTER DELETE ON main.{table} BEGIN SELECT erase(); END"
+            self._database.execute(f"CREATE TEMP TRIGGER {trigger}")
         list(self._spares.review(self._database, ["relay"]))
         # The other tables grow with the host's history, so the first tidying reviews those.
         self._review = self._spares.review(self._database, SPARED)
@@ -159,6 +196,9 @@ class Store:
             pass
         # The controller refuses an id once it is old. Twice its time allows for any difference in clocks.
         await self.write(("DELETE FROM requests WHERE at < ?", [time.time() - 2 * REMEMBERED_SECONDS]))
+
+    async def erase_removed(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._eraser.rewrite_if_asked, self._database))
 
     async def close(self) -> None:
         await self._commit()
@@ -200,6 +240,7 @@ class Store:
             with self._as_os_error(), self._ending_on_damage(), self._database:
                 for statement in statements:
                     self._database.execute(*statement)
+            self._eraser.zero_journal()
             self._spares.catch_up(self._database)
         except OSError as error:
             if error.errno != errno.ENOSPC or not self._reserve.exists():

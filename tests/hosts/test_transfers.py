@@ -90,8 +90,7 @@ def test_files_go_up_down_and_between_hosts_as_they_are_and_a_cut_changes_nothin
     lab.run("work", "sleep 1000", "--host", "local", "--cwd", "there")
 
     up = ("cp", "data", "big:copy", "--request-id", "up")
-    assert lab.json(*up) == {"files": 3, "bytes": len(DATA), "skipped": 1}
-    lab.cli(*up)
+    assert lab.json(*up) == lab.json(*up) == {"files": 3, "bytes": len(DATA), "skipped": 1}
     lab.cli("cp", "big:~/copy", "work:")
     terminal = lab.terminal("cp", "big:copy/.", "back")
 
@@ -178,3 +177,18 @@ def test_folders_merge_and_a_file_replaces_a_link_without_following_it(tmp_path)
         "link": "new",
     }
     assert (tmp_path / "top/link").lstat().st_mode == 0o100755
+
+
+def test_a_file_that_replaces_another_is_open_to_no_more_people_than_either(tmp_path):
+    (tmp_path / "top").mkdir()
+    for name, mode in (("secret", 0o600), ("open", 0o666), ("shared", 0o750)):
+        (tmp_path / "top" / name).touch()
+        (tmp_path / "top" / name).chmod(mode)
+    group = max([1] if os.getuid() == 0 else os.getgroups() or [os.getgid()])
+    os.chown(tmp_path / "top/shared", -1, group)
+
+    receive(tmp_path, ([], "folder"), *(([name], "file") for name in ("secret", "open", "shared", "new")))
+
+    modes = {path.name: path.stat().st_mode & 0o7777 for path in (tmp_path / "top").iterdir()}
+    assert modes == {"secret": 0o600, "open": 0o644, "shared": 0o750, "new": 0o755}
+    assert (tmp_path / "top/shared").stat().st_gid == group

@@ -64,3 +64,27 @@ def test_a_job_starts_watches_and_collects_its_own_within_its_grant(lab, big, pl
     sockets = lab.relay_paths(big).runtime
     fleet.stop("boss", "deputy")
     eventually(lambda: not list(sockets.glob("*.control")), "the end of the grants")
+
+
+def test_no_call_gives_back_what_a_job_has_spent_and_a_retry_costs_each_task(lab, planner):
+    planner.fleet.run(["sh"], name="boss", tty=False, allow_control=True, control_budget=5)
+    inside = Inside(lab, planner.fleet, "boss")
+
+    def left():
+        return int(inside("run --count 99 -- true")["error"]["message"].split()[4])
+
+    inside("run --request-id r1 --name kid --wait -- true")
+    assert inside.refused("run --name kid -- true") == "name_taken" and left() == 4
+    assert inside.refused("tasks retry nosuch --request-id r1") == "request_conflict"
+    assert inside.refused("run --request-id r1 --name 'no name' -- true") and left() == 4
+
+    for task in "ab":
+        inside(f"tasks add sub {task} --request-id {task} --command false")
+    inside("tasks wait sub")
+    inside("tasks retry sub")
+    inside("tasks wait sub")
+    assert left() == 0
+
+    inside("tasks rm sub --force")
+    inside("tasks add sub a --request-id a --command false")
+    assert left() == 0 and not planner.fleet.tasks()

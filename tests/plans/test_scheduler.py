@@ -31,7 +31,8 @@ class PromptStore(Store):
     """The same SQL, in memory and with no thread, so that a run depends on its choices alone."""
 
     def __init__(self):
-        with patch("orca_relay.store.Spares"):
+        eraser = Mock(ask_for_rewrite=lambda: None)
+        with patch("orca_relay.store.Spares"), patch("orca_machine.erasing.Eraser", return_value=eraser):
             super().__init__(Mock(__fspath__=lambda _: ":memory:"))
 
     async def read(self, query, *values):

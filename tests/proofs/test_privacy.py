@@ -1,13 +1,19 @@
-"""What another user of either machine could reach, however careless the umask."""
+"""What another user of either machine could reach, however careless the umask, and what a removal leaves."""
 
+import contextlib
 import os
+import sqlite3
 import stat
 from pathlib import Path
 
 import psutil
 
+from orca_machine import erasing
 from orca_machine.paths import controller_paths
-from tests.lab.files import under
+from tests.lab.files import contents, under
+from tests.lab.waiting import eventually
+from tests.plans.conftest import planner  # noqa: F401
+from tests.results.conftest import desk  # noqa: F401
 
 SECRET = "pelican-in-the-env"
 
@@ -52,3 +58,59 @@ def test_no_socket_file_or_argument_of_ours_is_open_to_others(lab):
         except psutil.NoSuchProcess:
             continue
     assert len(sockets) > 5 and {Path(each).parent for each in sockets} == set(runtimes)
+
+
+def test_a_removed_job_or_plan_leaves_no_prompt_variable_or_copied_file_in_a_database(lab, planner):  # noqa: F811
+    fleet, states = planner.fleet, [lab.home / "controller", lab.relay_paths().state]
+    lab.commit({"orca-fleet.toml": "copy = ['.env']", ".gitignore": ".env"})
+    (lab.cwd / ".env").write_text("pelican-copied " * 1000)
+    (lab.cwd / ".env").chmod(0o400)
+
+    def found():
+        files = [each for state in states for each in (*state.glob("*.db*"), *under(state / "spares"))]
+        stored = contents(each for each in files if each.is_file())
+        words = (b"pelican-copied", b"pelican-env", b"pelican-prompt")
+        return {(path.name, word) for path, data in stored.items() for word in words if word in data}
+
+    env = {"KEY": "pelican-env", "TOLD": str(lab.laptop / "told")}
+    job = fleet.run(agent="fake", name="a", prompt="pelican-prompt", env=env)
+    fleet.prompt("a", "LIMIT pelican-prompt")
+    fleet.wait("a", timeout=60)
+    assert Path(job.worktree.path, ".env").stat().st_mode & 0o777 == 0o400
+    planner.dispatch(
+        "p",
+        agent={"prompt": "pelican-prompt\nRUN orca-fleet worker done --summary Done"},
+        command={"command": "true", "env.KEY": "pelican-env"},
+        queued={"prompt": "pelican-prompt", "needs": ["held"]},
+        held=planner.until("never"),
+    )
+    planner.becomes("p.agent", "completed")
+    assert {word for name, word in found() if name == "relay.db"} >= {b"pelican-copied", b"pelican-prompt"}
+
+    fleet.cancel("p")
+    eventually(lambda: [each.name for each in fleet.jobs() if each.verdict != "exited"] == ["a"])
+    fleet.remove_plan("p", force=True)
+    fleet.remove("a", stop=True)
+
+    eventually(lambda: not found(), found)
+
+
+def test_a_rewrite_takes_what_sqlite_has_left_behind(tmp_path):
+    path = tmp_path / "old.db"
+    eraser = erasing.Eraser(path)
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript(
+            "PRAGMA journal_mode = PERSIST; PRAGMA secure_delete = OFF; CREATE TABLE t (v)"
+        )
+        for _ in range(2):
+            database.executescript(f"INSERT INTO t VALUES ('{SECRET * 9999}'); DELETE FROM t")
+            assert SECRET.encode() in path.read_bytes()
+            eraser.ask_for_rewrite()
+            eraser.rewrite_if_asked(database)
+            assert not any(SECRET.encode() in each.read_bytes() for each in tmp_path.iterdir())
+
+        database.executescript(f"PRAGMA cache_size = 1; INSERT INTO t VALUES ('{SECRET * 9999}')")
+        database.execute("UPDATE t SET v = upper(v)")  # which spills, so that the journal is needed
+        eraser.zero_journal(whole=True)
+        database.rollback()
+        assert database.execute("SELECT v FROM t").fetchall() == [(SECRET * 9999,)]

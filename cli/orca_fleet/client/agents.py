@@ -65,9 +65,14 @@ class AgentCalls(PromptCalls):
             raise FleetError(
                 Code.BAD_INPUT, "an answer is allow, deny or a text", "Give exactly one of them."
             )
+        try:
+            await self.job(job)  # which refuses a group
+        except FleetError as error:
+            if error.code != Code.NOT_FOUND:  # a repeat is answered even once its job has gone
+                raise
         request = AnswerRequest(
             request_id=request_id or request_ids.generate(),
-            job=(await self.job(job)).id,
+            job=job,
             question=question or "",
         )
         if text is None:

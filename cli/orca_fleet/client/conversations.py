@@ -278,6 +278,8 @@ class ConversationCalls(StartCalls):
             return await self._start(
                 RunRequest(request_id=request_ids.derive(request_id), host=host, intent=wanted)
             )
+        if not answer.uncovered:
+            raise FleetError(Code.NOT_FOUND, f"this request made {name}, which has since been removed")
         raise FleetError(
             Code.UNREACHABLE, f"{host} made the account, and then did not answer", "Add it again."
         )

@@ -1,9 +1,9 @@
 """The client's calls that change and list jobs."""
 
-import os
+import hashlib
 from collections.abc import Sequence
 
-from orca_fleet.client import convert
+from orca_fleet.client import convert, intent
 from orca_fleet.client.host_models import Host
 from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.models import Job, PartialFailure
@@ -44,12 +44,16 @@ class JobCalls(HostCalls):
         request_id: str | None = None,
     ) -> Job:
         """Types `text`, then the named keys, then Enter. `eof` then ends the job's input."""
+        data, names = intent.as_bytes(text), [*keys, *["enter"] * enter]
         request = InputRequest(
             request_id=request_id or request_ids.generate(),
             job=job,
-            data=os.fsencode(text) + await self._encode_keys(job, [*keys, *["enter"] * enter]),
+            data=data,
             eof=eof,
         )
+        if names:
+            request.as_given = hashlib.sha256(ascii((data, names)).encode()).digest()
+            request.data += await self._encode_keys(job, names)
         return self._jobs(await self.connection.call(lambda stub: stub.SendInput(request)))[0]
 
     async def signal(self, job: str, name: str, *, request_id: str | None = None) -> Job:
@@ -73,7 +77,13 @@ class JobCalls(HostCalls):
 
     async def _encode_keys(self, job: str, names: list[str]) -> bytes:
         typed = b"".join(map(keys.encode, names))
-        if typed and (await self.job(job)).mode == "pipes":
+        try:
+            mode = (await self.job(job)).mode
+        except FleetError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            return typed  # a repeat is answered even once its job has gone
+        if mode == "pipes":
             return typed.replace(b"\r", b"\n")
         if any(map(keys.follows_cursor_mode, names)):
             screen = await self.connection.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job)))

@@ -87,7 +87,7 @@ class WorktreeCalls(ConversationCalls):
     ) -> Host:
         """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
         request = HostRequest(name=name, uninstall=uninstall)
-        if uninstall:
+        if uninstall and name in [host.name for host in await self.hosts()]:  # a repeat finds it gone
             await self._send_receipts_for(None, name)
             asking = api.WorktreesRequest(host=name, kept=True)
             kept = (await self._results(lambda stub: stub.ListWorktrees(asking))).kept

@@ -1,6 +1,9 @@
 """orca-fleet controller ..."""
 
 import functools
+import hashlib
+import os
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -48,6 +51,22 @@ async def _report(cli: Invocation, verb: str = "STATUS") -> None:
     )
 
 
+async def _once(
+    cli: Invocation, request_id: str | None, request: object, change: Callable[[], Awaitable[object]]
+) -> bool:
+    """Says whether this call made the change. A late repeat would undo those that came after it."""
+    is_first = False
+
+    async def work() -> bool:
+        nonlocal is_first
+        await change()
+        is_first = True
+        return True
+
+    await cli.once(request_id, ("controller", request), bool, work)
+    return is_first
+
+
 @command(app, "start")
 async def _start(
     cli: Invocation,
@@ -61,7 +80,8 @@ async def _start(
 ) -> None:
     """Start the controller, unless it is running."""
     if database is not None:
-        await _direct(cli, "SET_DATABASE", database)
+        digest = hashlib.sha256(os.fsencode(database)).hexdigest()  # it may hold a password
+        await _once(cli, request_id, ("database", digest), lambda: _direct(cli, "SET_DATABASE", database))
     await cli.fleet.connection.greet()
     await _report(cli)
 
@@ -69,7 +89,8 @@ async def _start(
 @command(app, "stop")
 async def _stop(cli: Invocation, request_id: RequestId = None) -> None:
     """Stop the controller. Jobs keep running."""
-    await _report(cli, "STOP")
+    if not await _once(cli, request_id, ("stop",), lambda: _report(cli, "STOP")):
+        await _report(cli)
 
 
 @command(app, "status")
@@ -99,6 +120,6 @@ async def _use(
 ) -> None:
     """Use a controller on an always-on host, installing or upgrading it there; or this machine's again."""
     change: Any = functools.partial(_seating(cli).use, host)
-    await dialogue.logging_in(cli, change, accept_new_host_key)
+    await _once(cli, request_id, ("use", host), lambda: dialogue.logging_in(cli, change, accept_new_host_key))
     await cli.fleet.connection.greet()
     await _report(cli)

@@ -297,6 +297,7 @@ async def _shell(
     cli.result(await cli.about([job]), "")
     if job.verdict != "exited":
         return 0
-    with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
-        await cli.fleet.remove_if_alone(job.id)
+    if request_id is None:  # a repeat needs its output and its status
+        with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
+            await cli.fleet.remove_if_alone(job.id)
     return groups.exit_status(cli, job)

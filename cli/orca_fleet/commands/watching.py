@@ -183,5 +183,8 @@ async def _revoke(
     request_id: RequestId = None,
 ) -> None:
     """Shut a browser out for good, at once, or cancel a link that has not been used."""
-    revoked = await _devices(cli).revoke(device)
+    from orca_fleet.watching.devices import Device
+
+    registry = _devices(cli)
+    revoked = await cli.once(request_id, ("revoke", device), Device, lambda: registry.revoke(device))
     cli.result({"devices": [revoked]}, _table([revoked]))

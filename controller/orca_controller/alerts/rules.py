@@ -65,6 +65,7 @@ class Rules:
         self.by_id[rule.id] = rule
 
     async def remove(self, rule_id: str) -> None:
+        self._parts.store.erase_removed()
         await self._parts.store.write(tables.alert_rules.delete().where(tables.alert_rules.c.id == rule_id))
         self.by_id.pop(rule_id, None)
 

@@ -59,15 +59,13 @@ class _Servicer:
         change: Callable[[], Awaitable[AlertListing]],
         rule: AlertRule,
     ) -> AlertListing:
-        """A repeat names the rule, and says nothing of its hosts."""
-        answer = AlertListing(rules=[rule])
+        """`rule` is for an answer that version 0.1 stored, which has nothing in it."""
 
         async def place() -> Placement:
             return []
 
         async def work(_: Placement) -> Listing:
-            answer.CopyFrom(await change())
-            return Listing()
+            return Listing(other=(await change()).SerializeToString())
 
-        await self.parts.requests.once(request.request_id, request.rule, place, work, verb=verb)
-        return answer
+        answer = await self.parts.requests.once(request.request_id, request.rule, place, work, verb=verb)
+        return AlertListing.FromString(answer.other) if answer.other else AlertListing(rules=[rule])

@@ -19,9 +19,8 @@ Frames = AsyncIterator[CopyFrame]
 
 
 async def copy(parts: Parts, frames: Frames, send: Send) -> None:
-    """At most once: a second copy of a folder would land inside the first. A repeat reports no files."""
+    """At most once: a second copy of a folder would land inside the first."""
     request = (await rpc.first(frames)).request
-    totals = CopyTotals()
     joining: list[asyncio.Task[CopyTotals]] = []
 
     async def place() -> Placement:
@@ -32,15 +31,14 @@ async def copy(parts: Parts, frames: Frames, send: Send) -> None:
         await asyncio.wait(joining)
         if joining[0].cancelled():
             raise copying.cut_short()
-        totals.CopyFrom(joining[0].result())
-        return Listing()
+        return Listing(other=joining[0].result().SerializeToString())
 
     try:
-        await parts.requests.once(request.request_id, request, place, work)
+        answer = await parts.requests.once(request.request_id, request, place, work)
     finally:
         for task in joining:  # unlike other requests, it cannot go on without its caller
             task.cancel()
-    await send(CopyFrame(received=totals))
+    await send(CopyFrame(received=CopyTotals.FromString(answer.other)))
 
 
 async def _join(parts: Parts, request: CopyRequest, frames: Frames, send: Send) -> CopyTotals:

@@ -100,7 +100,9 @@ class JobControl:
                 with session.calling():
                     await session.stub.SendInput(order, metadata=session.metadata)
 
-        return await self.each(request, [request.job], send)
+        given = request.as_given or request.data
+        payload = InputRequest(request_id=request.request_id, job=request.job, data=given, eof=request.eof)
+        return await self.each(payload, [request.job], send)
 
     async def signal(self, request: SignalRequest) -> Listing:
         async def signal(entry: Entry) -> None:

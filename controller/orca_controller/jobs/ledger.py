@@ -205,6 +205,9 @@ class Ledger:
         self._unname(entry)
         same = (tables.jobs.c.host == entry.host.name) & (tables.jobs.c.id == entry.record.id)
         self._store.write_soon(tables.jobs.delete().where(same))
+        if entry.record.status.history:
+            self._events.drop_words(entry.record.id)
+            self._store.erase_removed()
         if entry.begun:
             self.event("job.removed", entry)
         self.changes.announce()

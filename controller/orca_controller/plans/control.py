@@ -34,6 +34,17 @@ def listing(tasks: Iterable[Task], notices: Iterable[str] = ()) -> api.TaskListi
     return api.TaskListing(tasks=[task.view() for task in tasks], notices=notices)
 
 
+def _answer(plan: Plan, tasks: list[Task], notices: Iterable[str] = ()) -> Listing:
+    views = [api.TaskView(plan=plan.name, id=task.spec.id, state=task.state) for task in tasks]
+    return Listing(notices=notices, other=api.PlanAnswer(key=plan.key, tasks=views).SerializeToString())
+
+
+def _of_removed(name: str, answer: api.PlanAnswer) -> api.TaskListing:
+    if not answer.tasks:
+        raise FleetError(Code.NOT_FOUND, f"this request made {name}, which has since been removed")
+    return api.TaskListing(tasks=answer.tasks, notices=[f"{name} has been removed since this was done"])
+
+
 class PlanControl:
     def __init__(self, parts: Parts, book: Book, scheduler: Scheduler) -> None:
         self._parts = parts
@@ -47,12 +58,13 @@ class PlanControl:
         ids, given = {task.id for task in request.plan.tasks}, api.DispatchRequest()
         given.CopyFrom(request)
 
-        async def work() -> list[str]:
-            await self._acceptor.store(given, *await self._acceptor.checked(given))
-            return []
+        async def work(_: str) -> Listing:
+            added = await self._acceptor.store(given, *await self._acceptor.checked(given))
+            return _answer(added[0].plan, added)
 
-        await self._once(request, work)
-        plan = self._book.plan(request.plan.name)
+        answer, _ = await self._once(request, lambda: "", work)
+        if not (plan := self._still_there(request.plan.name, answer.key)):
+            return _of_removed(request.plan.name, answer)
         tasks = [task for task_id, task in plan.tasks.items() if task_id in ids]
         await self._handed_over(tasks)
         return listing(tasks)
@@ -80,36 +92,27 @@ class PlanControl:
             book.followers[:] = [each for each in book.followers if each is not changed]
 
     async def change(self, request: api.TaskChange) -> api.TaskListing:
-        book, whole = self._book, request.task in self._book.plans or request.verb == api.TaskChange.REMOVE
-        tasks = (
-            list(book.plan(request.task, request.owner).tasks.values())
-            if whole
-            else [book.task(request.task, request.owner)]
-        )
-        plan = tasks[0].plan
+        book, is_removal = self._book, request.verb == api.TaskChange.REMOVE
 
-        async def work() -> list[str]:
-            if request.verb == api.TaskChange.REMOVE:
-                return await self._remove(plan, request)
-            if request.base.commit:
-                if request.base.project.id != plan.spec.code.project.id:
-                    raise FleetError(
-                        Code.BAD_INPUT, f"{plan.name} is about another repository", "Run it from there."
-                    )
-                await self._acceptor.keep_base(plan, request.base.commit)
-            notices, failures = [], []
-            for task in tasks:
-                try:
-                    notices.append(VERBS[request.verb](task, request))
-                except FleetError as error:
-                    failures.append(error)
-            if not notices:
-                raise failures[0]
-            await self._scheduler.measure(plan)
-            await book.commit()
-            return list(filter(None, notices))
+        async def work(key: str) -> Listing:
+            if is_removal and not self._still_there(request.task, key):  # a crash came before the answer
+                return Listing()
+            tasks = self._named(request)
+            plan = tasks[0].plan
+            if key not in ("", plan.key):
+                raise FleetError(Code.NOT_FOUND, "the plan that this request was for has been removed")
+            notices = await (self._remove(plan, request) if is_removal else self._apply(tasks, request))
+            return _answer(plan, tasks, notices)
 
-        notices = await self._once(request, work)
+        answer, notices = await self._once(request, lambda: self._named(request)[0].plan.key, work)
+        if is_removal:
+            return api.TaskListing(tasks=answer.tasks, notices=notices)
+        if not answer.tasks:  # as version 0.1 stored it
+            tasks = self._named(request)
+        elif plan := self._still_there(answer.tasks[0].plan, answer.key):
+            tasks = [plan.tasks[each.id] for each in answer.tasks]
+        else:
+            return _of_removed(answer.tasks[0].plan, answer)
         await self._handed_over(tasks)
         await book.changes.until(lambda: not any(map(self._is_stopping, tasks)), _RECALL_SECONDS)
         stopping = {
@@ -155,6 +158,31 @@ class PlanControl:
         return api.InboxListing(messages=unread()[:_TASKS_A_MESSAGE], notices=notices[:_TASKS_A_MESSAGE])
 
     async def reply(self, request: api.InboxReply) -> api.InboxListing:
+        book = self._book
+
+        async def work(_: str) -> Listing:
+            message = self._replied_to(request)
+            session = await self._parts.hosts.get(message.host).reach()
+            reply = api.WorkerReply(
+                controller=self._parts.store.controller_id,
+                order=message.order,
+                key=message.key,
+                text=request.text,
+            )
+            with session.calling():
+                await RelayQueueStub(session.channel).PassReply(reply, metadata=session.metadata)
+            book.acknowledge(message)
+            await book.commit()
+            answer = api.PlanAnswer(message=message)
+            answer.message.ClearField("text")
+            return Listing(other=answer.SerializeToString())
+
+        answer, _ = await self._once(request, lambda: book.plan(self._replied_to(request).plan).key, work)
+        now = book.inbox.get(request.message)
+        is_same = now and (not answer.HasField("message") or now.at == answer.message.at)
+        return api.InboxListing(messages=[now if now and is_same else answer.message])
+
+    def _replied_to(self, request: api.InboxReply) -> api.InboxMessage:
         message = self._book.inbox.get(request.message)
         if message is None or message.plan not in {plan.name for plan in self._book.visible(request.owner)}:
             raise FleetError(
@@ -167,34 +195,57 @@ class PlanControl:
                 f"no worker waits for a reply to message {message.id}",
                 f"Use `orca-fleet {verb}`.",
             )
+        return message
 
-        async def work() -> list[str]:
-            session = await self._parts.hosts.get(message.host).reach()
-            reply = api.WorkerReply(
-                controller=self._parts.store.controller_id,
-                order=message.order,
-                key=message.key,
-                text=request.text,
-            )
-            with session.calling():
-                await RelayQueueStub(session.channel).PassReply(reply, metadata=session.metadata)
-            self._book.acknowledge(message)
-            await self._book.commit()
-            return []
+    def _named(self, request: api.TaskChange) -> list[Task]:
+        book = self._book
+        if request.task in book.plans or request.verb == api.TaskChange.REMOVE:
+            return list(book.plan(request.task, request.owner).tasks.values())
+        return [book.task(request.task, request.owner)]
 
-        await self._once(request, work)
-        return api.InboxListing(messages=[message])
+    def _still_there(self, name: str, key: str) -> Plan | None:
+        plan = self._book.plans.get(name)
+        return plan if plan and key in ("", plan.key) else None
+
+    async def _apply(self, tasks: list[Task], request: api.TaskChange) -> list[str]:
+        plan = tasks[0].plan
+        if request.base.commit:
+            if request.base.project.id != plan.spec.code.project.id:
+                raise FleetError(
+                    Code.BAD_INPUT, f"{plan.name} is about another repository", "Run it from there."
+                )
+            await self._acceptor.keep_base(plan, request.base.commit)
+        if request.owner and request.verb == api.TaskChange.RETRY:
+            await self._pay_for_retries(tasks, request)
+        notices, failures = [], []
+        for task in tasks:
+            try:
+                notices.append(VERBS[request.verb](task, request))
+            except FleetError as error:
+                failures.append(error)
+        if not notices:
+            raise failures[0]
+        await self._scheduler.measure(plan)
+        await self._book.commit()
+        return list(filter(None, notices))
+
+    async def _pay_for_retries(self, tasks: list[Task], request: api.TaskChange) -> None:
+        """The gate has taken one from the caller's budget, and each task that would run again costs one."""
+        paid = 1
+        while (due := sum(task.state in task_states.STOPPED for task in tasks if task.dispatches)) > paid:
+            await self._parts.grants.spend(request.owner, request.request_id, due)
+            paid = due
 
     async def _once(
         self,
         request: api.DispatchRequest | api.TaskChange | api.InboxReply,
-        work: Callable[[], Awaitable[list[str]]],
-    ) -> list[str]:
-        async def place() -> Placement:
-            return []
+        find_key: Callable[[], str],
+        work: Callable[[str], Awaitable[Listing]],
+    ) -> tuple[api.PlanAnswer, list[str]]:
+        """Only the first call looks for the plan's key. Returns the answer, and its notices."""
 
-        async def answer(_: Placement) -> Listing:
-            return Listing(notices=await work())
+        async def place() -> Placement:
+            return [("", find_key())]
 
         # What the user's repository holds at the moment does not make it another request.
         payload = copy.deepcopy(request)
@@ -203,7 +254,10 @@ class PlanControl:
         elif isinstance(payload, api.TaskChange):
             repository_settings.leave_out(payload.base)
             del payload.stored[:]
-        return list((await self._parts.requests.once(request.request_id, payload, place, answer)).notices)
+        answer = await self._parts.requests.once(
+            request.request_id, payload, place, lambda placed: work(placed[0][1] if placed else "")
+        )
+        return api.PlanAnswer.FromString(answer.other), list(answer.notices)
 
     def _is_connected(self, host: str) -> bool:
         return bool((found := self._parts.hosts.find(host)) and found.session)
@@ -265,6 +319,7 @@ class PlanControl:
             )
             notices += filter(None, [*removed.notices, removed.error.message])
         self._book.remove(plan)
+        self._parts.store.erase_removed()
         self._parts.hosts.plans.discard(plan.name)
         await self._book.commit()
         for project in (plan.spec.code.project, *(each.project for each in plan.spec.code.submodules)):

@@ -9,7 +9,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, Engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from orca_machine import salvage
+from orca_machine import erasing, salvage
 from orca_machine.seats import SQLITE, Seat
 from orca_proto.errors import Code, FleetError
 
@@ -85,6 +85,7 @@ def _sqlite(path: Path) -> Engine:
         connection.execute("PRAGMA journal_mode = PERSIST")  # not WAL: the home may be on NFS
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.disk
+        erasing.prepare(connection)
 
     @event.listens_for(made, "begin")
     def began(connection: Connection) -> None:

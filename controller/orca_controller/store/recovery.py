@@ -36,7 +36,7 @@ def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
     columns = {name: table.columns.keys() for name, table in tables.metadata.tables.items()}
     if revisions == [("0001",)]:
         del columns["prompts"]
-    elif revisions not in ([], [(tables.REVISION,)]):
+    elif revisions not in ([], [("0002",)], [(tables.REVISION,)]):
         return {}
     return columns
 

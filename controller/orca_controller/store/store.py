@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import functools
 import logging
+import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import sqlalchemy
 from sqlalchemy import Connection, Executable, Insert, Table, bindparam, select
@@ -15,6 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
 from orca_controller.store.tenure import Superseded, Tenure
+from orca_machine.erasing import Eraser
 from orca_proto.errors import Code, FleetError
 
 log = logging.getLogger(__name__)
@@ -70,7 +73,9 @@ class Store:
         self._queued: list[Statement] = []
         self._next: asyncio.Future[None] | None = None
         self._last: asyncio.Future[None] | None = None
-        self._committing = self._is_due = False
+        self._committing = self._is_due = self._has_removal = False
+        # PostgreSQL looks after its own files.
+        self._eraser = Eraser(location) if isinstance(location, Path) else None
         try:
             with self._transaction() as connection:
                 migrate(connection, self._name)
@@ -85,6 +90,8 @@ class Store:
         except FleetError:
             self.engine.dispose()
             raise
+        if self._eraser:
+            self._eraser.zero_journal(whole=True)
 
     async def hold(self, give_up: Callable[[], object]) -> None:
         """Takes the lock again soon after the server's restart, even while there is nothing to write."""
@@ -121,6 +128,19 @@ class Store:
         self.hurry()
         await asyncio.shield(written)
 
+    def erase_removed(self) -> None:
+        """Says that what is being deleted held prompts or secrets, so that `rewrite` has work to do."""
+        self._has_removal = True
+
+    async def rewrite(self) -> None:
+        def vacuum(eraser: Eraser) -> None:
+            with contextlib.closing(self.engine.raw_connection()) as connection:
+                eraser.rewrite_if_asked(cast(sqlite3.Connection, connection.driver_connection))
+
+        if self._eraser:
+            await self.settled()
+            await asyncio.wrap_future(self._thread.submit(vacuum, self._eraser))
+
     async def read(self, query: Executable) -> Sequence[Any]:
         def fetch() -> Sequence[Any]:
             with self._transaction() as connection:
@@ -153,6 +173,9 @@ class Store:
             return
         statements, result = self._queued, self._next
         self._queued, self._next, self._committing = [], None, True
+        if self._has_removal and self._eraser:
+            self._thread.submit(self._eraser.ask_for_rewrite)
+        self._has_removal = False
 
         def committed(commit: asyncio.Future[None]) -> None:
             self._committing = False
@@ -168,6 +191,8 @@ class Store:
         with self._transaction() as connection:
             for statement in statements:
                 connection.execute(*(statement if isinstance(statement, tuple) else [statement]))
+        if self._eraser:
+            self._eraser.zero_journal()
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[Connection]:

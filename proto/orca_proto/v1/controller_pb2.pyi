@@ -151,6 +151,9 @@ class Listing(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    OTHER_FIELD_NUMBER: _builtins.int
+    other: _builtins.bytes
+    """Only in a stored answer: the message that a repeat gets, for a call that answers with no Listing."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Job]: ...
     @_builtins.property
@@ -168,10 +171,11 @@ class Listing(_message.Message):
         hosts: _abc.Iterable[_hosts_pb2.Host] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
         error: _model_pb2.Error | None = ...,
+        other: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "hosts", b"hosts", "jobs", b"jobs", "notices", b"notices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "hosts", b"hosts", "jobs", b"jobs", "notices", b"notices", "other", b"other"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

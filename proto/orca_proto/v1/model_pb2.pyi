@@ -479,11 +479,14 @@ class InputRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     EOF_FIELD_NUMBER: _builtins.int
+    AS_GIVEN_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     job: _builtins.str
     data: _builtins.bytes
     eof: _builtins.bool
     """Ends the job's input after the data."""
+    as_given: _builtins.bytes
+    """Stands for `data` when a repeat is compared. The bytes of named keys depend on the job's state at the time."""
     def __init__(
         self,
         *,
@@ -491,10 +494,11 @@ class InputRequest(_message.Message):
         job: _builtins.str = ...,
         data: _builtins.bytes = ...,
         eof: _builtins.bool = ...,
+        as_given: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "eof", b"eof", "job", b"job", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_given", b"as_given", "data", b"data", "eof", b"eof", "job", b"job", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -480,6 +480,36 @@ class TaskListing(_message.Message):
 Global___TaskListing: _TypeAlias = TaskListing  # noqa: Y015
 
 @_typing.final
+class PlanAnswer(_message.Message):
+    """What is stored of the answer to a request about a plan. It outlasts the plan, so it has none of its text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Of the plan, whose name another may have by the time of a repeat."""
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskView]: ...
+    @_builtins.property
+    def message(self) -> Global___InboxMessage: ...
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        tasks: _abc.Iterable[Global___TaskView] | None = ...,
+        message: Global___InboxMessage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "message", b"message", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanAnswer: _TypeAlias = PlanAnswer  # noqa: Y015
+
+@_typing.final
 class TasksRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
