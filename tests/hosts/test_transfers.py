@@ -5,11 +5,14 @@ import json
 import os
 import random
 import socket
+import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from orca_fleet import FleetError
+from orca_fleet.client import peers
 from orca_machine import copying
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyTotals, FileEntry
 from orca_proto.v1.model_pb2 import Empty
@@ -74,6 +77,52 @@ def test_a_jobs_port_is_listed_and_forwarded_on_loopback_through_a_lost_link(lab
     lab.cli("stop", "web")
     assert exchange(local, b"gone") == b""
     eventually(lambda: b"nothing listens" in forwarding.stderr.readline())
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a program as another user")
+def test_another_user_gets_through_a_forward_only_if_it_is_shared(lab):
+    def as_nobody(port):
+        script = f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo connected && cat <&3"
+        return subprocess.Popen(["bash", "-c", script], user=65534, cwd="/", env={}, stdout=subprocess.PIPE)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(DEADLINE)
+        ports = f"0:{server.getsockname()[1]}"
+        private = lab.background("--json", "forward", "local", ports)
+        refused = as_nobody(json.loads(private.stdout.readline())["forwards"][0]["local_port"])
+        assert refused.communicate(timeout=DEADLINE)[0] == b"connected\n"
+        assert b"not from a program of yours" in private.stderr.readline()
+
+        shared = lab.background("--json", "forward", "local", ports, "--share")
+        admitted = as_nobody(json.loads(shared.stdout.readline())["forwards"][0]["local_port"])
+        with server.accept()[0] as connection:
+            connection.sendall(b"hello")
+        assert admitted.communicate(timeout=DEADLINE)[0] == b"connected\nhello"
+
+
+@pytest.mark.parametrize("wsl", [False, True])
+@pytest.mark.parametrize("resets", [False, True])
+def test_a_peer_is_known_only_while_its_socket_is_open(monkeypatch, wsl, resets):
+    monkeypatch.setattr(peers, "_is_wsl", lambda: wsl)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ours = server.getsockname()
+        client = socket.create_connection(ours)
+        connection, theirs = server.accept()
+        with connection, client:
+            assert peers.can_tell(ours) and peers.identify(ours, theirs) is peers.Peer.OWN
+            assert peers._is_in_own_process(theirs, ours)
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+            client.close()
+            eventually(lambda: peers.identify(ours, theirs) is peers.Peer.GONE)
+            assert not peers._is_in_own_process(theirs, ours)
+
+
+@pytest.mark.parametrize(("wsl", "expected"), [(False, peers.Peer.GONE), (True, peers.Peer.OWN)])
+def test_a_peer_with_no_socket_here_is_taken_for_windows_only_in_wsl(monkeypatch, wsl, expected):
+    ours, theirs = ("127.0.0.1", 3000), ("127.0.0.1", 50000)
+    monkeypatch.setattr(peers, "_is_wsl", lambda: wsl)
+    monkeypatch.setattr(peers, "_find", lambda local, _: peers._Socket(0, True) if local == ours else None)
+    assert peers.identify(ours, theirs) is expected
 
 
 def test_files_go_up_down_and_between_hosts_as_they_are_and_a_cut_changes_nothing(lab, big):

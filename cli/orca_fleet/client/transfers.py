@@ -7,6 +7,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from pathlib import Path
 
+from orca_fleet.client import peers
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.host_models import Copied, Forward, Port
 from orca_machine import copying
@@ -22,6 +23,10 @@ Progress = Callable[[str, int, int], None]
 
 _LOOPBACK = "127.0.0.1"
 _PORTS = 1 << 16
+_REFUSALS = {
+    peers.Peer.OTHER_USER: "it is not from a program of yours",
+    peers.Peer.GONE: "its program closed it before the system could say whose it was",
+}
 
 
 def location(text: str | os.PathLike[str]) -> Location:
@@ -55,8 +60,13 @@ class TransferCalls:
             for each in found.ports
         ]
 
-    async def forward(self, place: str, *ports: int | str) -> AsyncGenerator[list[Forward], None]:
-        """Yields once, when this machine's loopback listens, and forwards until the iterator is dropped."""
+    async def forward(
+        self, place: str, *ports: int | str, share: bool = False
+    ) -> AsyncGenerator[list[Forward], None]:
+        """Yields once, when this machine's loopback listens, and forwards until the iterator is dropped.
+
+        Other users of this machine get through only with `share`.
+        """
         connections: set[asyncio.Task[None]] = set()
 
         async def listen(here: int, there: int) -> Forward:
@@ -66,8 +76,15 @@ class TransferCalls:
             ).text
             request.place = host  # a port is the host's, and may outlast the job
 
+            is_private = not share
+
+            async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+                with contextlib.closing(writer):
+                    if not is_private or await self._admits(writer):
+                        await self._tunnel(request, reader, writer)
+
             def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-                connections.add(task := asyncio.create_task(self._tunnel(request, reader, writer)))
+                connections.add(task := asyncio.create_task(serve(reader, writer)))
                 task.add_done_callback(connections.discard)
 
             try:
@@ -79,12 +96,29 @@ class TransferCalls:
                     f"Write LOCAL_PORT:{there}, or 0:{there} for any that is free.",
                 ) from None
             stack.callback(server.close)
-            return Forward(host=host, port=there, local_port=server.sockets[0].getsockname()[1])
+            address = server.sockets[0].getsockname()
+            if is_private and not peers.can_tell(address):
+                is_private = False
+                self._notice(f"this system does not say who connects, so any user can use port {address[1]}")
+            return Forward(host=host, port=there, local_port=address[1])
 
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: [task.cancel() for task in connections])
             yield [await listen(*ends) for ends in list(map(_ends, ports))]
             await asyncio.Event().wait()
+
+    async def _admits(self, writer: asyncio.StreamWriter) -> bool:
+        ours, theirs = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
+        try:
+            peer = await asyncio.to_thread(peers.identify, ours, theirs) if theirs else peers.Peer.GONE
+        except OSError as error:
+            self._notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
+            return False
+        if peer in _REFUSALS:
+            self._notice(
+                f"a connection to port {ours[1]} was refused: {_REFUSALS[peer]}. --share lets everyone in"
+            )
+        return peer is peers.Peer.OWN
 
     async def _tunnel(
         self, request: PortRequest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -99,7 +133,6 @@ class TransferCalls:
                 call.cancel()
 
         with contextlib.ExitStack() as stack:
-            stack.callback(writer.close)
             try:
                 async with self.connection.using():
                     call = HostAdminStub(self.connection.channel).Tunnel()

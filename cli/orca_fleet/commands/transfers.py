@@ -21,6 +21,7 @@ async def _forward(
         list[str] | None,
         typer.Argument(metavar="[[LOCAL_PORT:]PORT]...", help="A LOCAL_PORT of 0 takes any that is free."),
     ] = None,
+    share: Annotated[bool, typer.Option("--share", help="Let other users of this machine connect.")] = False,
 ) -> None:
     """Bring a host's ports to this machine's loopback, until Ctrl-C. With no port, list those listened on."""
     if not ports:
@@ -29,7 +30,7 @@ async def _forward(
         listing = render.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows, coloured=4)
         cli.result({"ports": found}, listing if found else f"{place} listens on no TCP port")
         return
-    async for forwards in cli.fleet.forward(place, *ports):
+    async for forwards in cli.fleet.forward(place, *ports, share=share):
         lines = (f"127.0.0.1:{each.local_port} -> {each.host}:{each.port}" for each in forwards)
         cli.result({"forwards": forwards}, "\n".join(lines))
 
