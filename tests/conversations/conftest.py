@@ -12,8 +12,10 @@ def start(lab, model):  # noqa: F811
     """Gives `local` these real agents, starts the controller, and returns a client."""
     with contextlib.ExitStack() as stack:
 
-        def start(*names):
+        def start(*names, profile=""):
             equip_laptop(lab, model, *names)
+            with (lab.laptop / ".profile").open("a") as file:
+                file.write(profile)
             lab.cli("controller", "start")
             return stack.enter_context(Fleet(lab.home))
 

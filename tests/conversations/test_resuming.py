@@ -76,7 +76,7 @@ def test_a_prompt_waits_until_gemini_has_loaded_the_conversation_behind_its_inpu
 
 
 def test_a_job_keeps_its_account_through_a_switch_and_a_reboot(lab, start, model):
-    fleet = start("claude")
+    fleet = start("claude", profile="export ANTHROPIC_API_KEY=of-the-login")
     where = {"agent": "claude", "host": "local"}
     # A real sign-in needs the provider, so a stand-in takes the key.
     asking = ["sh", "-c", 'echo Key?; read key; echo $key >"$CLAUDE_CONFIG_DIR/key"']
@@ -95,6 +95,9 @@ def test_a_job_keeps_its_account_through_a_switch_and_a_reboot(lab, start, model
     lab.cli("accounts", "use", "work", "--agent", "claude", "--host", "local")
     fleet.run(agent="claude", name="a", cwd=lab.cwd, prompt="A pelican", env={"MARK": "kept"})
     first = rest(fleet, "a")
+    assert "ANTHROPIC_API_KEY" not in psutil.Process(first.pid).environ()
+    plain = fleet.run(["sh", "-c", "echo $ANTHROPIC_API_KEY"], cwd=lab.cwd)
+    lab.prints(plain.name, "of-the-login")
     fleet.use_account("default", **where)
     assert (first.account, fleet.job("a").pid) == ("work", first.pid)
     assert [each.account for each in fleet.history("pelican").conversations] == ["work"]
@@ -131,3 +134,13 @@ def test_a_job_keeps_its_account_through_a_switch_and_a_reboot(lab, start, model
     assert fleet.job("a").id == again.id
     fleet.remove_account("work", **where)
     assert not Path(work.path).exists()
+
+
+def test_opencodes_commands_do_not_get_its_accounts_folder(lab, start, model):
+    fleet = start("opencode")
+    (folder := lab.relay_paths().state / "accounts/opencode/work").mkdir(parents=True)
+    prompt = "RUN echo in:$XDG_DATA_HOME >seen"
+    fleet.run(agent="opencode", name="a", cwd=lab.cwd, account="work", yolo=True, prompt=prompt)
+    rest(fleet, "a")
+    assert (lab.cwd / "seen").read_text() == "in:\n"
+    assert list(folder.glob("opencode/*.db")) and not list(lab.laptop.glob(".local/share/opencode/*.db"))

@@ -1,6 +1,7 @@
 """An agent's logins on this host. Each is a folder that the agent takes for its own."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from orca_proto.agent import Agent
@@ -13,6 +14,11 @@ from orca_relay.status.spool import write_if_changed
 OWN = "default"
 # No account's name starts with a dot.
 _CURRENT = ".current"
+
+
+def outranking(agent: Agent, name: str) -> list[str]:
+    """The variables with which the agent might sign in as somebody else than the account."""
+    return [] if name == OWN else [each for each in agent.credentials if "/" not in each]
 
 
 class Accounts:
@@ -35,6 +41,11 @@ class Accounts:
             hint = f"`orca-fleet accounts add NAME --agent {agent.id} --host HOST` adds one."
             raise unknown(f"{agent.id} account", name, self.names(agent), hint)
         return {} if name == OWN else {agent.account_variables[0]: str(self.folder(agent, name))}
+
+    def applied(self, agent: Agent, name: str, login: Mapping[str, str]) -> dict[str, str]:
+        """The login's environment, as the agent has it in the account."""
+        hidden = outranking(agent, name)
+        return {key: value for key, value in login.items() if key not in hidden} | self.variables(agent, name)
 
     def add(self, agent: Agent, name: str) -> None:
         """One that is there already stays as it is, to be signed in again."""

@@ -18,6 +18,8 @@ from orca_relay.status.spool import write_if_changed
 
 # For the hooks that cannot be given a command of their own at launch.
 HOOK_VARIABLE = "ORCA_FLEET_JOB_HOOK"
+# In an account, the XDG_DATA_HOME that our plugin gives back to OpenCode's commands. Empty if there was none.
+DATA_HOME_VARIABLE = "ORCA_FLEET_JOB_DATA_HOME"
 
 _COMMON = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop")
 _SUBAGENTS = ("SubagentStart", "SubagentStop")

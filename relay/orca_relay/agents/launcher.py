@@ -28,7 +28,7 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import credentials, hooking, keymaps, registry, surface, text, trust
-from orca_relay.agents.accounts import OWN, Accounts
+from orca_relay.agents.accounts import OWN, Accounts, outranking
 from orca_relay.agents.addition import Addition
 from orca_relay.agents.console import Console, View, is_ready
 from orca_relay.agents.courier import Courier
@@ -79,6 +79,11 @@ class Launch:
     @property
     def structured(self) -> bool:
         return self.mode == wire.MODE_STRUCTURED
+
+    @property
+    def hidden(self) -> list[str]:
+        """The variables that it gets only from the caller, and not from the login or the project."""
+        return outranking(self.agent, self.account)
 
 
 class Launcher:
@@ -171,10 +176,9 @@ class Launcher:
                 Code.BAD_INPUT, f"{agent.id} cannot hibernate, {why}", "Leave --hibernate-after out."
             )
         account = wanted.account or self._accounts.current(agent)
-        variables = variables | self._accounts.variables(agent, account)
         # It may have been installed since the login environment was read.
         for refresh in (intent.refresh_env, True):
-            env = await self._login.get(refresh=refresh) | variables
+            env = self._accounts.applied(agent, account, await self._login.get(refresh=refresh)) | variables
             if program := await asyncio.to_thread(registry.locate, agent, env):
                 command = [
                     Path(program).name,
@@ -200,6 +204,8 @@ class Launcher:
             *surface.first_arguments(agent, launch.mode, going_on, cwd),
         ]
         env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
+        if agent.hooks is Hooks.OPENCODE and launch.account != OWN:
+            env[hooking.DATA_HOME_VARIABLE] = (await self._login.get()).get("XDG_DATA_HOME", "")
         for addition in await asyncio.to_thread(self._additions, job, launch, cwd):
             argv, env = argv + addition.arguments, env | addition.env
         argv += launch.arguments
@@ -362,9 +368,9 @@ class Launcher:
             additions.append(trust.grant(agent.trust, cwd, launch.env))
         except (OSError, ValueError) as error:
             launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
-        for name in (each for each in agent.credentials if launch.account != OWN and launch.env.get(each)):
+        for name in filter(launch.env.get, launch.hidden):
             launch.warning = (
-                f"{name} is set, and {agent.id} may use that in place of the account {launch.account}"
+                f"you gave it {name}, which {agent.id} may use in place of the account {launch.account}"
             )
         if not yolo:
             additions.append(Addition(list(agent.asking), agent.asking_env))

@@ -9,6 +9,11 @@ export const OrcaFleet = async () => {
   const hook = process.env.ORCA_FLEET_JOB_HOOK;
   if (!hook || process.env.ORCA_FLEET_JOB_PLUGIN !== String(process.pid)) return {};
 
+  // OpenCode has found its account's folder by now, and the programs that it runs keep their data elsewhere.
+  const dataHome = process.env.ORCA_FLEET_JOB_DATA_HOME;
+  if (dataHome) process.env.XDG_DATA_HOME = dataHome;
+  else if (dataHome === "") delete process.env.XDG_DATA_HOME;
+
   const children = new Set();
   // The arguments of the tool calls that have not ended, by their ids.
   const calls = new Map();

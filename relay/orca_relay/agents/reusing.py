@@ -57,6 +57,7 @@ async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: Lau
         exports = "".join(
             f"export {shlex.quote(f'{name}={value}')}\n" for name, value in (variables | added).items()
         )
+        exports = "".join(f"unset {shlex.quote(name)}\n" for name in launch.hidden) + exports
         body = f'rm -f "$0"\necho $$ >{shlex.quote(str(pid_file))}\n{exports}exec {shlex.join(argv)}\n'
         pid_file.unlink(missing_ok=True)
         write_if_changed(script, os.fsencode(body))

@@ -49,7 +49,7 @@ async def _add_sign_in(
 ) -> None:
     """That of the account which a job would get."""
     if program := entry.installed.get(""):
-        found = await sign_in(agent, program, {**env, **accounts.variables(agent, accounts.current(agent))})
+        found = await sign_in(agent, program, accounts.applied(agent, accounts.current(agent), env))
         if found is SignIn.KEYCHAIN_LOCKED:
             entry.keychain_locked[""] = True
         elif found is not SignIn.UNKNOWN:

@@ -142,7 +142,8 @@ class Starter:
                 argv, added = await self.launcher.prepare(job, launch, cwd)
             fixed = ("HOME", *launch.agent.account_variables) if launch else ()
             project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
-            spec = await self._spec(job, request.intent, argv, project, variables | added)
+            hidden = launch.hidden if launch else []
+            spec = await self._spec(job, request.intent, argv, project, variables | added, hidden)
             await self._store.write(saved(job))
         except Exception:
             await self._jobs.drop(job)
@@ -174,6 +175,7 @@ class Starter:
         argv: list[str],
         project: project_env.Loader,
         variables: dict[str, str],
+        hidden: list[str],
     ) -> Spec:
         cwd = project.folder
         command = argv[0] if argv else self._login.shell
@@ -187,6 +189,7 @@ class Starter:
             env = await self._login.get(refresh=refresh) | ours
             if argv:  # an interactive shell has the user's own hooks for that
                 env = await project.applied(env)
+            env = {name: value for name, value in env.items() if name not in hidden}
             env = environment.with_cli(env | terminal | variables | ours, self._paths.bin)
             if program := await asyncio.to_thread(_find_program, command, cwd, env):
                 break
