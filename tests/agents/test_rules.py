@@ -389,3 +389,29 @@ def test_a_prompt_that_quotes_a_sign_in_message_is_not_one():
 def test_keys_tell_of_a_draft_and_of_an_interrupt(keys, typed, interrupts):
     effect = keyboard.effect(0, keys)
     assert (effect.typed, effect.interrupts) == (typed, interrupts)
+
+
+def test_geminis_last_message_and_model_are_those_of_its_chat_file_at_the_time(tmp_path):
+    said = [
+        ("user", [{"text": "Hi"}]),
+        ("gemini", "One two"),
+        ("user", [{"text": "More"}]),
+        ("gemini", "Three"),
+    ]
+    messages = [
+        {"type": kind, "content": content, "model": "flash", "timestamp": f"1970-01-01T00:00:0{at}.000Z"}
+        for at, (kind, content) in enumerate(said, 1)
+    ]
+    (chat := tmp_path / "chat.jsonl").write_text("\n".join([*map(json.dumps, messages), '{"$set": {}}', "{"]))
+
+    def ended(at, path=chat):
+        payload = {
+            "hook_event_name": "AfterAgent",
+            "prompt_response": "One One two",
+            "transcript_path": str(path),
+        }
+        report = hooks.report(json.dumps(payload).encode(), at)
+        return report.text, report.model
+
+    assert [ended(2.5), ended(4.5)] == [("One two", "flash"), ("Three", "flash")]
+    assert ended(3.5) == ended(4.5, tmp_path / "gone") == ("One One two", "")

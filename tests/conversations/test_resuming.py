@@ -73,6 +73,7 @@ def test_a_prompt_waits_until_gemini_has_loaded_the_conversation_behind_its_inpu
     fleet.resume("a", prefer="terminal")
     assert turn(fleet, "a", "And now?").state == "done" and "pelican" in last_turn(model)
     assert [each.text for each in fleet.transcript("a")] == ["A pelican", "Done.", "And now?", "Done."]
+    assert fleet.job("a").last_message == "Done." and "gemini" in fleet.job("a").model
 
 
 def test_a_job_keeps_its_account_through_a_switch_and_a_reboot(lab, start, model):

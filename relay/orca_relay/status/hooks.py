@@ -4,7 +4,7 @@ events, and our OpenCode plugin writes Claude Code's form with `key` and Permiss
 from dataclasses import replace
 
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK
-from orca_relay.status import tool_calls
+from orca_relay.status import gemini_chat, tool_calls
 from orca_relay.status.reports import (
     MESSAGE_LIMIT,
     Kind,
@@ -72,6 +72,12 @@ def report(payload: bytes, at: float) -> Report | None:
             return _about_tool(found, said)
         case Kind.END if message == _NO_RESPONSE:
             return replace(found, kind=Kind.UNCLEAR_END)
+        case Kind.END if event == "AfterAgent":
+            if reply := gemini_chat.last_reply(str(said.get("transcript_path")), at):
+                return replace(
+                    found, text=paragraphs(reply.text, MESSAGE_LIMIT), model=line(reply.model, 120)
+                )
+            return replace(found, text=message)
         case Kind.END:
             return _with_leftovers(replace(found, text=message), said)
         case Kind.FAILURE:
