@@ -20,7 +20,7 @@ from orca_controller.parts import Parts
 from orca_controller.requests import Placement
 from orca_machine import repository_settings
 from orca_machine.transfer import Say
-from orca_proto import names
+from orca_proto import names, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.controller_pb2 import Listing
@@ -155,11 +155,11 @@ class Starter:
                 await self._grants.give(host.name, order.job, order.intent)
                 receipt = await self._send(session, order, say)
                 await session.caught_up(receipt)
-            except FleetError as error:
-                if error.code not in NO_ANSWER:
+            except Exception as cause:
+                if (error := rpc.explain(cause)).code not in NO_ANSWER:
                     if not entry.confirmed:
                         self._ledger.remove(entry)
-                    raise
+                    raise error from None
                 if not attempts_left or not (again := await _next_session(host, session)):
                     break
                 if entry.removed and entry.stop_grace is not None:
