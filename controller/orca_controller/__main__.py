@@ -25,6 +25,8 @@ def main() -> None:
             run(seat)
     except FleetError as error:
         sys.exit(f"{error.message}. {error.hint}")
+    except OSError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -83,6 +83,8 @@ def main() -> None:
             sys.exit(f"unknown verb {verb!r}: use start or stop")
     except FleetError as error:
         sys.exit(f"{error.message}. {error.hint}" if error.hint else error.message)
+    except OSError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

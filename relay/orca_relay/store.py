@@ -149,19 +149,20 @@ class Store:
         self._thread = ThreadPoolExecutor(1, "store")
         self._waiting: deque[_Write] = deque()
         self._later: asyncio.TimerHandle | None = None
-        self._database = connect(path)
-        self._spares = Spares(path, SPARED)
-        self._spares.follow(self._database)
-        self._eraser = erasing.Eraser(path)
-        self._eraser.zero_journal(whole=True)
-        self._database.create_function("erase", 0, self._eraser.ask_for_rewrite)
-        for table in _PRIVATE:
-            trigger = f"erase_{table} AFTER DELETE ON main.{table} BEGIN SELECT erase(); END"
-            self._database.execute(f"CREATE TEMP TRIGGER {trigger}")
-        list(self._spares.review(self._database, ["relay"]))
-        # The other tables grow with the host's history, so the first tidying reviews those.
-        self._review = self._spares.review(self._database, SPARED)
-        self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
+        with self._as_os_error():
+            self._database = connect(path)
+            self._spares = Spares(path, SPARED)
+            self._spares.follow(self._database)
+            self._eraser = erasing.Eraser(path)
+            self._eraser.zero_journal(whole=True)
+            self._database.create_function("erase", 0, self._eraser.ask_for_rewrite)
+            for table in _PRIVATE:
+                trigger = f"erase_{table} AFTER DELETE ON main.{table} BEGIN SELECT erase(); END"
+                self._database.execute(f"CREATE TEMP TRIGGER {trigger}")
+            list(self._spares.review(self._database, ["relay"]))
+            # The other tables grow with the host's history, so the first tidying reviews those.
+            self._review = self._spares.review(self._database, SPARED)
+            self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
 
     async def read(self, query: str, *values: object) -> list[Any]:
         return await asyncio.wrap_future(self._thread.submit(self._read, query, values))
