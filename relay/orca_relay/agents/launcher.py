@@ -27,7 +27,7 @@ from orca_proto.sign_in import keychain_hint
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
-from orca_relay.agents import credentials, hooking, keymaps, registry, surface, text, trust
+from orca_relay.agents import asking, credentials, hooking, keymaps, registry, surface, text, trust
 from orca_relay.agents.accounts import OWN, Accounts, outranking
 from orca_relay.agents.addition import Addition
 from orca_relay.agents.console import Console, View, is_ready
@@ -373,7 +373,7 @@ class Launcher:
                 f"you gave it {name}, which {agent.id} may use in place of the account {launch.account}"
             )
         if not yolo:
-            additions.append(Addition(list(agent.asking), agent.asking_env))
+            additions.append(asking.addition(agent, launch.env, cwd))
         elif not in_protocol:
             additions.append(Addition(list(agent.yolo), agent.yolo_env))
         return additions
