@@ -7,12 +7,15 @@ import pytest
 
 from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.hosts.host_clock import HostClock
+from orca_controller.jobs import dating
 from orca_controller.jobs.ledger import Ledger
 from orca_controller.jobs.replica import Update
 from orca_fleet.watching import rows
+from orca_proto.v1.agents_pb2 import SOURCE_HOOK, STAGE_FAILED
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 from orca_relay.status import rules
+from orca_relay.status.reports import Kind, Report
 from orca_relay.status.row import Prompt, Row, view
 from tests.alerts.conftest import webhook  # noqa: F401
 from tests.faults.rig import Rig
@@ -58,6 +61,35 @@ def test_what_befell_a_job_that_began_in_an_outage_is_told_with_its_time():
     rules.agent_gone(row, 1000 + HOUR)
     ledger.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=view(row))], []))
     assert {call.args[0]: call.kwargs["at"] for call in events.add.mock_calls}["job.prompt_failed"] == 1000
+
+
+def test_each_failed_prompt_is_told_once_though_later_ones_have_followed():
+    events, row = Mock(), Row()
+    ledger = Ledger(Mock(), events)
+    host = Host(HostConfig("big", HostSettings()), Mock(), ledger, None)
+    host.clock.observe(5000 + HOUR, 5000, 5000)
+    for number in range(1, 7):
+        row.add_prompt(prompt := Prompt(generation=number))
+        if number != 2:
+            prompt.stage, prompt.closed, prompt.failed_at = STAGE_FAILED, True, number + HOUR
+        if number > 3:
+            ledger.updated(host, Update([JobRecord(id="j", name="j", status=view(row))], []))
+    told = [call.kwargs["at"] for call in events.add.mock_calls if call.args[0] == "job.prompt_failed"]
+    assert told == [1, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("said", "ours"), [("try again in 2 hours", 5000 + 2 * HOUR), ("resets 9am (UTC)", 9 * HOUR)]
+)
+def test_a_limits_end_is_corrected_only_if_it_was_counted_on_the_hosts_clock(said, ours):
+    clock, row = HostClock(), Row()
+    clock.observe(5000 + HOUR, 5000, 5000)
+    rules.apply(
+        row, Report(kind=Kind.FAILURE, source=SOURCE_HOOK, at=5000 + HOUR, text=f"Usage limit: {said}")
+    )
+    record = JobRecord(status=view(row))
+    dating.correct(record, dating.corrections_for(record, {}, clock, 5001))
+    assert (record.status.since, record.status.resets_at) == (5000, ours)
 
 
 def test_an_outage_is_dated_by_when_things_happened_though_the_clocks_differ(lab, webhook):  # noqa: F811

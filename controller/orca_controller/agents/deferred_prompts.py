@@ -250,7 +250,8 @@ class DeferredPrompts:
         order.MergeFrom(kept.record.request)
         causes = await relay_calls.call(session, lambda stub: stub.Prompt, order)
         # A failure that shows in the job's status has made its event there.
-        if causes and self._ledger.latest(kept.entry).record.status.delivery.id != kept.id:
+        status = self._ledger.latest(kept.entry).record.status
+        if causes and all(each.id != kept.id for each in (status.delivery, *status.earlier_failures)):
             self._ledger.event("job.prompt_failed", kept.entry, causes[0])
 
     async def _take_back(self, kept: Deferred, session: Session) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orca_proto.names import printable
-from orca_proto.v1.agents_pb2 import STAGE_FAILED, STATE_NONE, State, Status
+from orca_proto.v1.agents_pb2 import STAGE_FAILED, STATE_NONE, Delivery, State, Status
 
 _DETAIL_LIMIT = 300
 
@@ -18,8 +18,11 @@ def between(before: Status, after: Status) -> Iterator[tuple[str, str, float]]:
         if change not in known and change.state != STATE_NONE and change.state in State.values():
             word = State.Name(change.state).removeprefix("STATE_").lower()
             yield f"job.{word}", printable(change.reason[:_DETAIL_LIMIT]), change.at
-    was_told = (
-        before.delivery.stage == STAGE_FAILED and before.delivery.generation == after.delivery.generation
-    )
-    if after.delivery.stage == STAGE_FAILED and not was_told:
-        yield "job.prompt_failed", printable(after.delivery.reason[:_DETAIL_LIMIT]), after.delivery.failed_at
+    told = {(each.generation, each.failed_at) for each in _failures(before)}
+    for each in _failures(after):
+        if (each.generation, each.failed_at) not in told:
+            yield "job.prompt_failed", printable(each.reason[:_DETAIL_LIMIT]), each.failed_at
+
+
+def _failures(status: Status) -> list[Delivery]:
+    return [each for each in (*status.earlier_failures, status.delivery) if each.stage == STAGE_FAILED]

@@ -12,16 +12,21 @@ Corrections = dict[float, float]
 
 
 def _places(record: JobRecord) -> Iterator[tuple[Any, str]]:
-    """The fields that hold a time of the host's. A limit's `resets_at` is the provider's."""
+    """The fields that hold a time of the host's."""
     yield from ((record, name) for name in ("started_at", "exited_at", "exited_before"))
     yield record.status, "since"
-    yield record.status.delivery, "failed_at"
+    yield from ((each, "failed_at") for each in (record.status.delivery, *record.status.earlier_failures))
+    if record.status.resets_by_host_clock:
+        yield record.status, "resets_at"
     yield from ((change, "at") for change in record.status.history)
 
 
 def corrections_for(record: JobRecord, known: Corrections, clock: HostClock, now: float) -> Corrections:
     times = (getattr(message, name) for message, name in _places(record))
-    return {at: known.get(at) or clock.ours(at, now) for at in times if at}
+    found = {at: known.get(at) or clock.ours(at, now) for at in times if at}
+    if (resets_at := record.status.resets_at) in found:  # unlike the others, it is still to come
+        found[resets_at] = known.get(resets_at) or resets_at - clock.offset
+    return found
 
 
 def correct(record: JobRecord, corrections: Corrections) -> None:

@@ -580,6 +580,8 @@ class Status(_message.Message):
     DELIVERY_FIELD_NUMBER: _builtins.int
     LIMITED_FIELD_NUMBER: _builtins.int
     RESETS_AT_FIELD_NUMBER: _builtins.int
+    RESETS_BY_HOST_CLOCK_FIELD_NUMBER: _builtins.int
+    EARLIER_FAILURES_FIELD_NUMBER: _builtins.int
     state: Global___State.ValueType
     since: _builtins.float
     source: Global___Source.ValueType
@@ -597,6 +599,8 @@ class Status(_message.Message):
     limited: _builtins.bool
     """It is blocked by a usage limit, which ends then; 0 if it did not say."""
     resets_at: _builtins.float
+    resets_by_host_clock: _builtins.bool
+    """The agent said how long to wait, so `resets_at` is on the host's clock and not the provider's."""
     @_builtins.property
     def question(self) -> Global___Question: ...
     @_builtins.property
@@ -612,6 +616,10 @@ class Status(_message.Message):
     @_builtins.property
     def delivery(self) -> Global___Delivery:
         """Of the latest prompt."""
+
+    @_builtins.property
+    def earlier_failures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delivery]:
+        """The last 100 prompts that failed before the latest one, without their text."""
 
     def __init__(
         self,
@@ -635,10 +643,12 @@ class Status(_message.Message):
         delivery: Global___Delivery | None = ...,
         limited: _builtins.bool = ...,
         resets_at: _builtins.float = ...,
+        resets_by_host_clock: _builtins.bool = ...,
+        earlier_failures: _abc.Iterable[Global___Delivery] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "conversation", b"conversation", "delivery", b"delivery", "history", b"history", "interrupted", b"interrupted", "last_message", b"last_message", "limited", b"limited", "model", b"model", "overtaken", b"overtaken", "prompt", b"prompt", "question", b"question", "reason", b"reason", "resets_at", b"resets_at", "since", b"since", "source", b"source", "state", b"state", "subagents", b"subagents", "tool", b"tool", "unconfirmed", b"unconfirmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "conversation", b"conversation", "delivery", b"delivery", "earlier_failures", b"earlier_failures", "history", b"history", "interrupted", b"interrupted", "last_message", b"last_message", "limited", b"limited", "model", b"model", "overtaken", b"overtaken", "prompt", b"prompt", "question", b"question", "reason", b"reason", "resets_at", b"resets_at", "resets_by_host_clock", b"resets_by_host_clock", "since", b"since", "source", b"source", "state", b"state", "subagents", b"subagents", "tool", b"tool", "unconfirmed", b"unconfirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

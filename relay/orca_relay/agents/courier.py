@@ -90,8 +90,9 @@ class Courier:
         prompt = Prompt(
             generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
         )
+        row.add_prompt(prompt)
         # What is asked stays asked, whatever is queued behind it.
-        row.prompts, row.overtaken = [*row.open_prompts, prompt], not draft and not row.asks
+        row.overtaken = not draft and not row.asks
         return prompt
 
     async def await_receipt(self, prompt: Prompt) -> None:

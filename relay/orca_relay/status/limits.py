@@ -33,6 +33,11 @@ def read(text: str, now: float) -> tuple[bool, float]:
     return True, 0.0
 
 
+def is_relative(text: str) -> bool:
+    """Whether it says how long to wait, and not until when."""
+    return bool(_AFTER.search(" ".join(text.split())))
+
+
 def _next(at: re.Match[str], now: float) -> float:
     """A time with no zone is the host's. It is cut to the minute, so one may have only just passed."""
     zone: tzinfo | None = ZoneInfo(at["zone"]) if at["zone"] else None

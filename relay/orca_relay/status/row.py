@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from orca_proto.agent import Agent, Hooks
+from orca_proto.prompts import MOST_QUEUED
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.status.reports import Subagent
 
@@ -100,10 +101,13 @@ class Row(msgspec.Struct, kw_only=True):
     # Its last turn ran into a usage limit, which ends then if it said so.
     limited: bool = False
     resets_at: float = 0.0
+    resets_by_host_clock: bool = False
     subagents: list[Subagent] = []
     background: list[str] = []
 
     prompts: list[Prompt] = []
+    # Those that failed and have left that list, for a controller that has yet to hear of them.
+    failed_prompts: list[Prompt] = []
     overtaken: bool = False
     unconfirmed: bool = False
     # A person has typed something that they have not sent; see keyboard.py.
@@ -155,6 +159,17 @@ class Row(msgspec.Struct, kw_only=True):
         return [prompt for prompt in self.prompts if not prompt.closed]
 
     @property
+    def earlier_failures(self) -> list[Prompt]:
+        failed = [prompt for prompt in self.prompts[:-1] if prompt.stage == wire.STAGE_FAILED]
+        return [*self.failed_prompts, *failed][-MOST_QUEUED:]
+
+    def add_prompt(self, prompt: Prompt) -> None:
+        """Closed ones leave the list."""
+        self.prompts = [*self.prompts, prompt]
+        self.failed_prompts = [msgspec.structs.replace(each, text="") for each in self.earlier_failures]
+        self.prompts = self.open_prompts
+
+    @property
     def owes_turn(self) -> bool:
         return any(not prompt.draft and prompt.stage != wire.STAGE_STARTED for prompt in self.open_prompts)
 
@@ -179,10 +194,13 @@ def view(row: Row) -> wire.Status:
         status.MergeFrom(wire.Status(since=now.at, **_on_wire(cause, "state", "source", "reason")))
     if row.limited and row.state == wire.STATE_BLOCKED:
         status.limited, status.resets_at = True, row.resets_at
+        status.resets_by_host_clock = row.resets_by_host_clock
     for ask in row.asks[:1]:
         status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
     for prompt in row.prompts[-1:]:
         status.delivery.CopyFrom(
             wire.Delivery(**_on_wire(prompt, "generation", "id", "text", "stage", "reason", "failed_at"))
         )
+    for prompt in row.earlier_failures:
+        status.earlier_failures.add(**_on_wire(prompt, "generation", "id", "stage", "reason", "failed_at"))
     return status

@@ -266,11 +266,16 @@ def end_turn(row: Row, report: Report) -> None:
         row.overtaken = row.cut = False
         _credit_prompts(row)
     row.turn = Change(state, report.at, report.source, reason)
-    row.limited, row.resets_at = limits.read(report.text * (state == STATE_BLOCKED), report.at)
+    _note_limit(row, report.text if state == STATE_BLOCKED else "", report.at)
     row.interrupted = report.kind is Kind.INTERRUPT
     row.asks = [ask for ask in row.asks if ask.actor and not row.interrupted]
     row.tool, row.may_end, row.likely_ask, row.unshown = "", "", None, None
     row.end_event, row.open_calls = "", []
+
+
+def _note_limit(row: Row, text: str, at: float) -> None:
+    row.limited, row.resets_at = limits.read(text, at)
+    row.resets_by_host_clock = row.limited and limits.is_relative(text)
 
 
 def agent_gone(row: Row, at: float) -> None:
@@ -303,6 +308,6 @@ def settle(row: Row, at: float) -> None:
         if row.state == STATE_WAITING and now.state == STATE_WORKING:
             now.reason = row.turn.reason = "what it asked has been answered"
         if now.state == STATE_BLOCKED and row.asks:
-            row.limited, row.resets_at = limits.read(row.asks[0].text, at)
+            _note_limit(row, row.asks[0].text, at)
         row.history = [*row.history, now][-HISTORY:]
         row.overtaken = False

@@ -142,7 +142,8 @@ def _show(state: State, event: Event) -> None:
             row.conversation, row.model = state.conversation, line(event.model, 120) or row.model
         case Kind.QUEUED:
             queued = Prompt(generation=int(event.key), id=event.identity, text=line(event.text))
-            row.prompts, row.overtaken = [*row.open_prompts, queued], not row.asks
+            row.add_prompt(queued)
+            row.overtaken = not row.asks
         case Kind.SUBMITTED | Kind.DROPPED:
             _deliver(row, event)
         case Kind.TURN:
@@ -201,6 +202,5 @@ def _end_turn(state: State, event: Event) -> None:
     rules.end_turn(row, Report(kind=kind, source=_SOURCE, at=event.at, text=text))
     if row.limited:
         spent = (each for each in state.gauges.values() if each.failed or (each.used or 0) >= 1)
-        row.resets_at = max(
-            (each.resets_at for each in spent if each.resets_at > event.at), default=row.resets_at
-        )
+        if times := [each.resets_at for each in spent if each.resets_at > event.at]:
+            row.resets_at, row.resets_by_host_clock = max(times), False
