@@ -10,6 +10,8 @@ import subprocess
 
 # Set for a relay that a link's own command has started. What ends that command may end the relay too.
 BY_LINK_VARIABLE = "ORCA_FLEET_BY_LINK"
+# Slurm sets it in a step that srun starts, and not for the batch script.
+STEP_VARIABLE = "SLURM_STEP_ID"
 # These tools answer at once, or hang because their bus does.
 _ASK_SECONDS = 3.0
 # Delegation lets the relay make cgroups of its own in there, for memory caps.
@@ -39,7 +41,7 @@ def _is_scoped() -> bool:
 
 
 def in_slurm_step() -> bool:
-    return "SLURM_STEP_ID" in os.environ
+    return STEP_VARIABLE in os.environ
 
 
 def risk(*, running: bool = False) -> tuple[str, str] | None:

@@ -1,15 +1,19 @@
 """Moving the real agents between `local` and an SSH host."""
 
+import asyncio
 import contextlib
 import json
 import signal
 import sqlite3
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import psutil
 import pytest
 
+from orca_controller.conversations.moving import Mover
 from orca_fleet import FleetError
+from orca_proto import VERSION
 from orca_relay.status import spool
 from tests.conversations.test_misbehaving import ROW
 from tests.conversations.test_structured import rest, turn
@@ -235,3 +239,14 @@ def test_a_move_whose_target_has_been_removed_is_taken_back_only_on_a_persons_wo
     again = fleet.resume("a", force=True)
     assert (again.name, again.host, again.conversation, again.worktree) == ("a", "local", "one", old.worktree)
     assert b"it goes on from one" in b"".join(fleet.logs("a"))
+
+
+@pytest.mark.parametrize("old", ["here", "there"])
+def test_a_move_with_a_relay_that_would_lose_prompts_is_refused_before_it_begins(old):
+    def host(name):
+        session = Mock(host=name, welcome=Mock(version="0.1.0" if name == old else VERSION))
+        return Mock(reach=AsyncMock(return_value=session))
+
+    mover = Mover(Mock(store=Mock(controller_id="c")))
+    with pytest.raises(FleetError, match=f"the relay of {old} is version 0.1.0"):
+        asyncio.run(mover._carry(Mock(host=host("here")), host("there"), Mock(), Mock(), Mock()))

@@ -24,6 +24,7 @@ from orca_controller.jobs.ledger import Entry
 from orca_controller.parts import Parts
 from orca_controller.requests import Placement
 from orca_machine import packs, submodule_pins
+from orca_machine.bundles import is_newer
 from orca_machine.git import Git, some
 from orca_machine.transfer import Say
 from orca_proto import names, request_ids
@@ -40,6 +41,8 @@ log = logging.getLogger(__name__)
 
 # Between tries to settle a move that broke off.
 _SETTLE_SECONDS = 1.0
+# An earlier relay neither hands a job's prompts over nor takes them.
+_CARRIES_PROMPTS = "0.2.0"
 
 
 def for_target(parcel: Parcel, request: MoveRequest, entry: Entry, handoff: wire.Handoff) -> Parcel:
@@ -59,6 +62,16 @@ def for_target(parcel: Parcel, request: MoveRequest, entry: Entry, handoff: wire
     if request.folder:
         intent.folder, parcel.worktree, wanted.resumption.subfolder = request.folder, "", b""
     return parcel
+
+
+def _check_version(host: str, version: str) -> None:
+    """Also for a job with no prompt queued, as one may come before the agent has stopped."""
+    if is_newer(_CARRIES_PROMPTS, version):
+        raise FleetError(
+            Code.FAILED,
+            f"the relay of {host} is version {names.printable(version)}, which would lose queued prompts",
+            f"Run `orca-fleet hosts upgrade {host}` first. Its jobs keep running.",
+        )
 
 
 class Mover:
@@ -150,6 +163,8 @@ class Mover:
         self, entry: Entry, host: Host, order: HandoffOrder, request: MoveRequest, say: Say
     ) -> list[str]:
         source, target, name = await entry.host.reach(), await host.reach(), entry.record.name
+        for session in (source, target):
+            _check_version(session.host, session.welcome.version)
         parcel = for_target(await self._prepare(source, order), request, entry, order.handoff)
         await call(target, lambda each: each.Admit, parcel)
         say(f"stopping {name} on {source.host}")

@@ -15,7 +15,7 @@ from pathlib import Path
 from orca_machine import bundles, daemon
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
-from orca_relay import supervisor
+from orca_relay import login_session, supervisor
 from orca_relay.paths import RelayPaths
 
 # A relay that has been running greets at once, unless it hangs. One that is starting may take longer.
@@ -56,6 +56,23 @@ def _start_serving(paths: RelayPaths) -> None:
         raise FleetError(Code.FAILED, ": ".join(["the new relay does not answer", *said]))
 
 
+def _check_not_a_batch_scripts(paths: RelayPaths) -> None:
+    """A relay that we start in a Slurm step ends with it, and so would every job from then on."""
+    if not login_session.in_slurm_step() or not daemon.answers(paths.socket):
+        return
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        owner = daemon.lock_owner(paths.serving_lock)
+        if owner and login_session.STEP_VARIABLE in psutil.Process(owner).environ():
+            return
+    raise FleetError(
+        Code.FAILED,
+        "its relay runs outside the link's Slurm step, and a new one would end with the link",
+        "Upgrade through an allocation whose script starts no relay; later allocations then get the new one.",
+    )
+
+
 def take_over(paths: RelayPaths, *, force: bool) -> bool:
     """Says whether a relay was started."""
     bundle, current = bundles.own(), paths.root / "current"
@@ -65,6 +82,8 @@ def take_over(paths: RelayPaths, *, force: bool) -> bool:
             if bundles.is_newer(installed, VERSION):
                 raise FleetError(Code.FAILED, f"the host has the newer relay {installed}")
         stays = not force and paths.build.exists() and paths.build.read_text() == build() and _serves(paths)
+        if not stays:
+            _check_not_a_batch_scripts(paths)
         try:
             if not stays:
                 supervisor.stop(paths)
