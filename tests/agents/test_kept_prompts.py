@@ -194,7 +194,7 @@ def test_only_a_prompt_that_was_never_sent_is_owed_to_a_resume():
     sent = Prompt(generation=1, stage=STAGE_SUBMITTED, pasted=True, entered=True)
     row = Row(prompts=[sent, Prompt(generation=2), Prompt(generation=3, draft=True)])
     rules.agent_gone(row, 7)
-    assert list(status_events.between(Status(), view(row))) == [("job.prompt_failed", EXITED_FIRST, 7)]
+    assert list(status_events.between(Status(), view(row))) == 2 * [("job.prompt_failed", EXITED_FIRST, 7)]
     assert [each.owed for each in row.prompts] == [False, True, False]
     assert [prompt_store.failure(each, "a").code for each in row.prompts[:2]] == [
         "unconfirmed",
