@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import FromRelay, Mutation
@@ -11,6 +11,20 @@ from orca_proto.v1.relay_pb2 import FromRelay, Mutation
 _JOBS_A_PART = 50
 
 Subscriber = Callable[[FromRelay], None]
+
+
+def _parts(jobs: list[JobRecord | bytes], epoch: str, revision: int) -> Iterator[FromRelay]:
+    """The feed replaces a record, and never changes one."""
+    for start in range(0, len(jobs) or 1, _JOBS_A_PART):
+        message, end = FromRelay(), start + _JOBS_A_PART
+        part = message.snapshot
+        part.epoch, part.revision, part.last = epoch, revision, end >= len(jobs)
+        for each in jobs[start:end]:
+            if isinstance(each, bytes):
+                part.jobs.add().MergeFromString(each)
+            else:
+                part.jobs.append(each)
+        yield message
 
 
 class Feed:
@@ -33,18 +47,14 @@ class Feed:
 
     def subscribe(self, subscriber: Subscriber, *, archived: bool = True) -> None:
         """Without `archived`, its snapshot may leave out the jobs that were restored."""
+        for part in self.follow(subscriber, archived=archived):
+            subscriber(part)
+
+    def follow(self, subscriber: Subscriber, *, archived: bool = True) -> Iterator[FromRelay]:
+        """Subscribes to the changes from now on. Returns this moment's snapshot, made as it is read."""
         jobs = [each for each in self._jobs.values() if archived or isinstance(each, JobRecord)]
-        for start in range(0, len(jobs) or 1, _JOBS_A_PART):
-            message, end = FromRelay(), start + _JOBS_A_PART
-            part = message.snapshot
-            part.epoch, part.revision, part.last = self.epoch, self.revision, end >= len(jobs)
-            for each in jobs[start:end]:
-                if isinstance(each, bytes):
-                    part.jobs.add().MergeFromString(each)
-                else:
-                    part.jobs.append(each)
-            subscriber(message)
         self._subscribers.append(subscriber)
+        return _parts(jobs, self.epoch, self.revision)
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.remove(subscriber)

@@ -33,7 +33,7 @@ class Link:
     def __init__(self, key: str, ssh_agent: str = "") -> None:
         self.key = key
         self.ssh_agent = ssh_agent
-        self.outbox: asyncio.Queue[FromRelay] = asyncio.Queue()
+        self.outbox: asyncio.Queue[FromRelay | Iterator[FromRelay]] = asyncio.Queue()
         self.credit = Credit(lambda mark: self.send(FromRelay(mark=mark)))
         self.heard_at = clock.now()
         self.closed = False
@@ -101,7 +101,7 @@ class Links:
         self.changed(list(self._open.values()))
         link.send(FromRelay(welcome=self._welcome))
         link.credit.mark()
-        self._feed.subscribe(link.send)
+        link.outbox.put_nowait(self._feed.follow(link.send))
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
@@ -116,11 +116,12 @@ class Links:
 
 async def _write(link: Link, context: rpc.Context, answered: asyncio.Event) -> None:
     while True:
-        message = await link.outbox.get()
-        message.sent_at = time.time()
-        await context.write(message)
-        if message.snapshot.last:
-            answered.set()
+        queued = await link.outbox.get()
+        for message in [queued] if isinstance(queued, FromRelay) else queued:
+            message.sent_at = time.time()
+            await context.write(message)
+            if message.snapshot.last:
+                answered.set()
 
 
 async def _read(link: Link, messages: AsyncIterator[ToRelay], vitals: Callable[[], Vitals]) -> None:

@@ -59,8 +59,9 @@ async def _check_database(paths: RelayPaths, store: Store, links: Links) -> None
     await store.check(partial(recovery.damage, paths))
 
 
-async def _load_screens() -> None:
+async def _load_screens(links: Links) -> None:
     """A process's first picture takes a fifth of a second. It is made once the relay's own start is over."""
+    await links.answered.wait()
     await asyncio.to_thread(new_model)
     await asyncio.sleep(_FIRST_PICTURE_SECONDS)
     await asyncio.to_thread(lambda: new_model().picture(80, 24, 0))
@@ -106,7 +107,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.answered.set)
     tasks.start("watching jobs", jobs.watch())
     tasks.retry("tidying", partial(_tidy, store, jobs, statuses, links))
-    tasks.optional("loading the screen model", _load_screens())
+    tasks.optional("loading the screen model", _load_screens(links))
 
     async def close_sockets() -> None:
         lane_server.close()

@@ -176,3 +176,18 @@ def test_a_fleet_that_loses_its_databases_goes_on(lab, big, planner):  # noqa: F
     assert planner.end("next")["task"].state == "completed"
     assert [set_aside(each) for each in databases] == [b"\0" * PAGE] * 2
     eventually(lambda: "damaged" not in lab.cli("ps").err)
+
+
+def test_damage_that_a_start_does_not_look_for_is_found_soon_after_it(lab):
+    lab.run("kept", "true", "--wait")
+    lab.cli("controller", "stop")
+    paths = lab.relay_paths()
+    daemon.stop(paths.lock)
+    ((page,),) = rows(paths.database, "SELECT rootpage FROM sqlite_master WHERE name = 'requests'")
+    with paths.database.open("r+b") as file:
+        file.seek((page - 1) * PAGE)
+        file.write(b"\xa5" * PAGE)
+    assert not recovery.before_start(paths)
+
+    eventually(lambda: "the relay's database was damaged" in lab.cli("ps").err, "the notice")
+    assert lab.becomes("kept", "exited")["exit_code"] == 0

@@ -25,7 +25,7 @@ def restart_relay(lab):
 def test_exited_jobs_are_listed_from_their_records_and_loaded_when_asked_for(lab, fakes, run):  # noqa: F811
     fleet = fakes.fleet
     session = run("session")
-    turn(fleet, "session", "COST")
+    turn(fleet, "session", "Hello")
     fakes.run("terminal", SCREEN_RULES)
     fleet.prompt("terminal", "Hello")
     fakes.rest("terminal")
@@ -37,17 +37,24 @@ def test_exited_jobs_are_listed_from_their_records_and_loaded_when_asked_for(lab
     def answers():
         return [(lab.job(name), lab.cli("logs", name).out, lab.cli("screen", name).out) for name in names]
 
+    def costs():
+        return [(each.key, each.cost_usd) for each in fleet.usage(by="job").usage]
+
     eventually(lambda: column(lab, "SELECT archived FROM jobs") == [1, 1, 1, 0], "their archiving")
     before, folder = answers(), lab.relay_paths().jobs / session.id
     written = (folder / "chat/log" / ("0" * 16)).stat().st_mtime_ns
+
+    with (folder / "journal").open("a") as journal:  # as Claude Code reports its cost
+        journal.write('{"offset": 0, "events": [{"kind": "total", "at": 1, "cost": 0.25}]}\n')
 
     restart_relay(lab)
 
     assert answers() == before
     assert (folder / "chat/log" / ("0" * 16)).stat().st_mtime_ns == written  # a replay writes it again
+    assert costs() == [("session", 0.25)]
     assert fleet.resume("session").verdict == "live" and len(column(lab, "SELECT id FROM leases")) == 2
 
     fleet.remove("terminal")
     assert len(column(lab, "SELECT id FROM leases")) == 1
     fleet.remove("session", session.id, stop=True)
-    assert column(lab, "SELECT id FROM leases") == []
+    assert column(lab, "SELECT id FROM leases") == [] and costs() == [("session", 0.25)]
