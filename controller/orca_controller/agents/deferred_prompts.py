@@ -83,6 +83,18 @@ class DeferredPrompts:
         lists = (kept for owner, kept in self._kept.items() if self._ledger.latest(owner) is latest)
         return sorted(itertools.chain.from_iterable(lists), key=lambda each: each.position)
 
+    def check_none_for(self, host: str) -> None:
+        """For a host that is to be removed: their text is nowhere else."""
+        every = itertools.chain.from_iterable(self._kept.values())
+        kept = [each for each in every if each.entry.host.name == host and not each.record.cancelled]
+        if kept:
+            name = self._ledger.latest(kept[0].entry).record.name
+            raise FleetError(
+                Code.UNSAVED_WORK,
+                f"{len(kept)} prompt(s) for jobs on {host} have not been delivered",
+                f"`orca-fleet prompts {name}` shows their text, and its --cancel drops one.",
+            )
+
     async def send(self, entry: Entry, order: PromptRequest) -> list[str]:
         """Returns notices. If the host gives no answer, the prompt is kept, and the error says so."""
         sent = False

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 
+from orca_controller.agents.deferred_prompts import DeferredPrompts
 from orca_controller.hosts import session as sessions
 from orca_controller.hosts import survival
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
@@ -74,9 +75,12 @@ def _about(name: str) -> Iterator[None]:
 
 
 class HostAdmin:
-    def __init__(self, hosts: Hosts, ledger: Ledger, dialer: Dialer, installer: Installer) -> None:
+    def __init__(
+        self, hosts: Hosts, ledger: Ledger, deferred: DeferredPrompts, dialer: Dialer, installer: Installer
+    ) -> None:
         self._hosts = hosts
         self._ledger = ledger
+        self._deferred = deferred
         self._dialer = dialer
         self._installer = installer
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -148,6 +152,7 @@ class HostAdmin:
                 "It gets no jobs unasked once there are other hosts.",
             )
         async with self._changing(name) as host:
+            self._deferred.check_none_for(name)
             left = [entry for entry in self._ledger.on(name) if not entry.exited]
             answer = Listing(hosts=[self._hosts.view(host)])
             if request.uninstall:

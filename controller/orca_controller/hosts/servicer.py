@@ -22,7 +22,7 @@ from orca_proto.v1.model_pb2 import Empty, Text
 
 def mount(server: rpc.Server, parts: Parts) -> None:
     installer = Installer(parts.paths.state / "bundles")
-    admin = HostAdmin(parts.hosts, parts.ledger, parts.dialer, installer)
+    admin = HostAdmin(parts.hosts, parts.ledger, parts.deferred, parts.dialer, installer)
     rpc.mount(add_HostAdminServicer_to_server, _Servicer(parts, admin, installer), server)
 
 
