@@ -8,8 +8,6 @@ import sys
 from enum import Enum, auto
 from typing import NamedTuple
 
-import psutil
-
 Address = tuple[str, int]
 
 # From linux/netlink.h, sock_diag.h and inet_diag.h.
@@ -82,6 +80,8 @@ def _find(local: Address, remote: Address) -> _Socket | None:
 
 def _is_in_own_process(local: Address, remote: Address) -> bool:
     """macOS shows a user the sockets of that user's processes alone. The newest are looked at first."""
+    import psutil
+
     for pid in reversed(psutil.pids()):
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
