@@ -21,12 +21,16 @@ log = logging.getLogger(__name__)
 # before any later snapshot is taken.
 Begin = Callable[[Statement], Awaitable[Receipt]]
 
+# The latest errors stay whole in memory, for a controller that asks again because its link was cut.
+_WHOLE_ERRORS = 200
+
 
 class Requests:
     def __init__(self, store: Store, tasks: Tasks) -> None:
         self._store = store
         self._tasks = tasks
         self._running: dict[str, tuple[str, asyncio.Task[Receipt]]] = {}
+        self._errors: dict[str, Error] = {}
         self._admitting = asyncio.Lock()
 
     async def once(self, request_id: str, request: Message, begin: Begin) -> Receipt | None:
@@ -38,7 +42,7 @@ class Requests:
                 for first_digest, receipt, error in await self._store.read(query, request_id):
                     _check_same(digest, first_digest)
                     if error is not None:
-                        raise rpc.from_wire(Error.FromString(error))
+                        raise rpc.from_wire(self._errors.get(request_id) or Error.FromString(error))
                     return None if receipt is None else Receipt.FromString(receipt)
                 work = begin(_row(request_id, digest, None, None))
                 self._running[request_id] = (
@@ -55,7 +59,10 @@ class Requests:
         except Exception as cause:
             error = rpc.explain(cause)
             if error.code not in NO_ANSWER:
-                await self._keep(_row(request_id, digest, None, rpc.to_wire(error).SerializeToString()))
+                whole = self._errors[request_id] = rpc.to_wire(error)
+                if len(self._errors) > _WHOLE_ERRORS:
+                    del self._errors[next(iter(self._errors))]
+                await self._keep(_row(request_id, digest, None, _stored_error(whole)))
             raise error from None
         else:
             await self._keep(_row(request_id, digest, stored_receipt(receipt), None))
@@ -72,6 +79,14 @@ class Requests:
 
 def _row(request_id: str, digest: str, receipt: bytes | None, error: bytes | None) -> Statement:
     return upsert("requests", id=request_id, digest=digest, at=time.time(), receipt=receipt, error=error)
+
+
+def _stored_error(error: Error) -> bytes:
+    """Without the output of a start that failed, which may show its prompt or its variables."""
+    message, _, output = error.message.partition("\n")
+    if not output or error.code not in (Code.LAUNCH_FAILED, Code.SETUP_FAILED):
+        return error.SerializeToString()
+    return Error(code=error.code, message=f"{message} (no longer kept)", hint=error.hint).SerializeToString()
 
 
 def _check_same(digest: str, first: str) -> None:

@@ -77,6 +77,13 @@ def test_a_removed_job_or_plan_leaves_no_prompt_variable_or_copied_file_in_a_dat
     fleet.prompt("a", "LIMIT pelican-prompt")
     fleet.wait("a", timeout=60)
     assert Path(job.worktree.path, ".env").stat().st_mode & 0o777 == 0o400
+    (lab.cwd / "orca-fleet.toml").write_text("setup = 'echo $KEY; false'")
+    for _ in range(2):
+        failed = lab.error(
+            "run", "--dirty", "--request-id", "r", "--env", "KEY=pelican-env", "true", status=1
+        )
+        assert "pelican-env" in failed["message"]
+    lab.git("checkout", "orca-fleet.toml")
     planner.dispatch(
         "p",
         agent={"prompt": "pelican-prompt\nRUN orca-fleet worker done --summary Done"},
