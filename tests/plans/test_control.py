@@ -1,7 +1,11 @@
 """A job that drives the fleet, and what the controller keeps it from."""
 
+import asyncio
 import json
+from unittest.mock import AsyncMock, Mock
 
+from orca_controller.callers.grants import Grants
+from orca_proto.v1.model_pb2 import Control, Intent
 from tests.lab.waiting import eventually
 
 
@@ -88,3 +92,20 @@ def test_no_call_gives_back_what_a_job_has_spent_and_a_retry_costs_each_task(lab
     inside("tasks rm sub --force")
     inside("tasks add sub a --request-id a --command false")
     assert left() == 0 and not planner.fleet.tasks()
+
+
+def test_a_refusal_is_refunded_only_if_no_other_call_has_had_its_id():
+    async def spent_after(*steps):
+        grants = Grants(Mock(write=AsyncMock()))
+        await grants.give("host", "parent", Intent(control=Control()))
+        await grants.give("host", "job", Intent(control=Control(), parent="parent"))
+        for step in steps:
+            if step == "call":
+                await grants.spend("job", "id", 1)
+            else:
+                grants.refund("job", "id")
+        return [sum(grant.spent.values()) for grant in grants.by_job.values()]
+
+    assert asyncio.run(spent_after("call", "refused", "call", "refused")) == [0, 0]
+    assert asyncio.run(spent_after("call", "call", "refused")) == [1, 1]
+    assert asyncio.run(spent_after("call", "refused", "call", "call", "refused", "refused")) == [1, 1]
