@@ -136,7 +136,8 @@ def test_a_record_that_cannot_be_read_costs_only_its_own_job_its_verdict(lab):
     records[0].rmdir()
     records[0].with_name("aside").rename(records[0])
     lab.becomes("mended", "exited")
-    assert lab.relay_pid() == second and "failing" not in lab.cli("ps").err
+    eventually(lambda: "failing" not in lab.cli("ps").err, "the notice's end")
+    assert lab.relay_pid() == second
 
 
 def test_our_logs_rotate(tmp_path):
