@@ -6,12 +6,13 @@ such a job, and loads the rest when the job is first asked for.
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from orca_machine import processes
 from orca_machine.processes import Finding
-from orca_machine.service import Tasks, describe
+from orca_machine.service import Failed, Tasks, describe
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, Stored
@@ -35,6 +36,8 @@ log = logging.getLogger(__name__)
 LOOK_SECONDS = 1.0
 # What a removed job's leftover processes get before SIGKILL.
 _LEFTOVER_GRACE = 2.0
+# A start stays open for this long through a disk's errors, so that its caller hears whether it happened.
+_UNDECIDED_SECONDS = 10.0
 
 
 def saved(job: Job) -> Statement:
@@ -61,11 +64,18 @@ async def _look_again(job: Job) -> None:
     job.look()
 
 
-def _doubt(job: Job, error: Exception) -> None:
-    if not job.exited:
-        job.record.phase = PHASE_UNKNOWN
-        job.record.evidence = f"its files on the host cannot be read: {describe(error)}"
-    job.publish()
+def _doubting(job: Job) -> Failed:
+    """What to do at each failure to read its files, from now on."""
+    began = time.monotonic()
+
+    def doubt(error: Exception) -> None:
+        if not job.exited:
+            job.record.evidence = f"its files on the host cannot be read: {describe(error)}"
+            if not job.starting or time.monotonic() - began > _UNDECIDED_SECONDS:
+                job.record.phase = PHASE_UNKNOWN
+        job.publish()
+
+    return doubt
 
 
 class Jobs:
@@ -217,7 +227,7 @@ class Jobs:
         except Exception as error:
             log.warning("%s cannot be looked at: %s", job.record.name, error)
             self._unreadable.add(job)
-            self._tasks.retry(f"looking at {job.record.name}", again, partial(_doubt, job))
+            self._tasks.retry(f"looking at {job.record.name}", again, _doubting(job))
 
     def settle(self, job: Job) -> asyncio.Task[str | None]:
         """Decides a start that no holder confirmed. If it did not happen, drops the job and says why."""
@@ -228,7 +238,7 @@ class Jobs:
                 await self.drop(job)
             return reason
 
-        return self._tasks.retry(f"the start of {job.record.name}", decide_and_drop, partial(_doubt, job))
+        return self._tasks.retry(f"the start of {job.record.name}", decide_and_drop, _doubting(job))
 
     async def _decide(self, job: Job) -> str | None:
         try:
