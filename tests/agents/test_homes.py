@@ -28,6 +28,8 @@ class Driver:
 
     def __init__(self, lab, fleet, name, files):
         self.lab, self.fleet, self.name = lab, fleet, name
+        # The states in which the screen has shown it at rest, in order.
+        self.seen = []
         # Claude Code keeps its own notes in ~/.claude.json, and Codex in version.json.
         self._settings = {
             path: path.read_bytes() for path in files if path.name not in (".claude.json", "version.json")
@@ -61,6 +63,7 @@ class Driver:
                 lambda: not WORKS.search(self.screen()) and not ASKS.search(self.screen()), self._evidence
             )
         assert self.job.state_since == job.state_since, self._evidence()
+        self.seen.append(state)
         return self.job
 
     def turn(self, prompt, state="done"):
@@ -91,7 +94,10 @@ class Driver:
         self.fleet.send("fix", keys=["shift-tab"])
         eventually(lambda: "Plan mode" in "".join(self.fleet.screen("fix").lines[-3:]), self._evidence)
 
-    def check_settings(self):
+    def check_the_whole(self):
+        """No state came and went between the looks at the screen, and no setting has changed."""
+        told = [event.type.removeprefix("job.") for event in self.fleet.events()]
+        assert [each for each in told if each in ("waiting", "done", "blocked")] == self.seen
         assert {path: path.read_bytes() for path in self._settings} == self._settings
 
 
@@ -121,6 +127,7 @@ def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, 
     assert re.search("fix.txt.*fixed|fixed.*fix.txt", lab.cli("show", "fix").out.partition("asks ")[2], re.S)
     lab.cli("wait", "fix", status=5)
     lab.cli("prompt", "fix", "Now add a test", "--wait", status=5)
+    agent.seen.append("done")  # of the first turn, which the queued prompt follows at once
     done = agent.allow()
     assert (agent.worktree / "fix.txt").read_text() == "fixed\n"
     assert done.conversation and "Done." in done.last_message
@@ -166,7 +173,8 @@ def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, 
     fleet.prompt("fix", "FAIL")
     eventually(lambda: "refuses" in agent.job.state_reason, lambda: agent.job)
     assert [each.state for each in agent.job.state_history[-2:]] == ["working", "blocked"]
-    agent.check_settings()
+    agent.seen.append("blocked")
+    agent.check_the_whole()
 
 
 def propose_a_plan(agent, model, plan):
@@ -231,9 +239,10 @@ def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, mo
     agent.ask("Blue")
     agent.interrupt(model)
     assert "Done." in lab.cli("prompt", "fix", "And one more thing", "--wait").out
+    agent.settles("done")
     assert model.prompts[-1] == "And one more thing"
     assert (hooks / "ran-prompt").exists()
-    agent.check_settings()
+    agent.check_the_whole()
 
 
 def test_a_home_that_is_signed_out_says_so_and_leaves_no_worktree(lab, big, model):
