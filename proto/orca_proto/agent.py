@@ -159,6 +159,9 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     submit_keys: Words = ("\r",)
     # Take the selected option of a list.
     confirm_keys: Words = ("\r",)
+    # Move through a list, where the arrows do not.
+    up_keys: Words = ()
+    down_keys: Words = ()
     # Whose key map may bind these to other keys.
     keymap: Keymap = Keymap.NONE
     # For a dialog that `screen.dialog` finds.

@@ -19,7 +19,7 @@ WORKS = re.compile(
     r"running Stop hooks|Executing Hook|\S+ to interrupt\)|esc to cancel, \d|\S+ (again to )?interrupt *$",
     re.M,
 )
-ASKS = re.compile(r"(?i)enter (to )?(select|confirm|submit)|esc to cancel *$|\d\. Allow once", re.M)
+ASKS = re.compile(r"(?i)enter (to )?(select|confirm|submit|toggle)|esc to cancel *$|\d\. Allow once", re.M)
 LONG_COMMAND = f"echo {'long' * 700} >long.txt"
 
 
@@ -118,6 +118,7 @@ def fleet(lab):
 def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, model, name):
     equip(big, model, name)
     model.script["Fix the login bug"] = "WRITE fix.txt fixed"
+    homes.write(lab.cwd, homes.GRANTS)
     lab.repository()
     agent = Driver(lab, fleet, name, [big.home / path for path in homes.SIGNED_IN[name]])
     agent.start("Fix the login bug")
@@ -155,6 +156,18 @@ def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, 
     if name == "codex":
         agent.enter_plan_mode()
     agent.ask("A pale green")
+    if name != "codex":
+        ask_for_several(agent, model)
+    if name == "gemini":
+        model.script["My name"] = (
+            'CALL ask_user {"questions": [{"question": "Who?", "header": "Who", "type": "text"}]}'
+        )
+        fleet.prompt("fix", "My name")
+        assert fleet.wait("fix", timeout=SLOW)[0].question.text == "Who?"
+        agent.seen.append("waiting")
+        fleet.answer("fix", text="Nobody much")
+        agent.settles("done")
+        assert "Nobody much" in json.dumps(model.requests[-1]["contents"][-1])
 
     texts = (
         "!touch ran",
@@ -175,6 +188,21 @@ def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, 
     assert [each.state for each in agent.job.state_history[-2:]] == ["working", "blocked"]
     agent.seen.append("blocked")
     agent.check_the_whole()
+
+
+def ask_for_several(agent, model):
+    tool, several = {
+        "claude": ("AskUserQuestion", {"multiSelect": True}),
+        "gemini": ("ask_user", {"multiSelect": True, "type": "choice"}),
+        "opencode": ("question", {"multiple": True}),
+    }[agent.name]
+    options = [{"label": each, "description": "A pet"} for each in ("Cat", "Dog", "Fish")]
+    question = {"question": "Which pets?", "header": "Pets", "options": options} | several
+    model.script["Some pets"] = f"CALL {tool} {json.dumps({'questions': [question]})}"
+    agent.turn("Some pets", "waiting")
+    agent.fleet.answer("fix", text="Fish, 1")
+    agent.settles("done")
+    assert re.search("Cat, ?Fish", json.dumps(model.requests[-3:])), agent.screen()
 
 
 def propose_a_plan(agent, model, plan):
@@ -238,6 +266,11 @@ def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, mo
     agent.settles("done")
     agent.ask("Blue")
     agent.interrupt(model)
+    if name == "opencode":
+        assert "webfetch" not in [tool["name"] for tool in model.requests[-1]["tools"]]
+    else:
+        lab.cli("prompt", "fix", "This is my secret", "--wait", status=5)
+        assert "blocked" in agent.settles("blocked").state_reason.lower()
     assert "Done." in lab.cli("prompt", "fix", "And one more thing", "--wait").out
     agent.settles("done")
     assert model.prompts[-1] == "And one more thing"

@@ -38,3 +38,12 @@ def test_a_first_prompt_that_looks_like_a_command_is_text_and_a_draft_waits_for_
     lab.cli("send", "a", "--enter")
     lab.cli("wait", "a")
     assert model.prompts == ["Think first", "And then this"]
+
+
+def test_a_prompt_among_the_agents_arguments_is_waited_for_and_not_run_again_by_a_resume(lab, model):
+    equip_laptop(lab, model, "codex")
+    assert "Done." in lab.cli("run", "--agent", "codex", "--name", "a", "--wait", "--", "Only once").out
+    lab.cli("stop", "a")
+    lab.cli("resume", "a")
+    lab.cli("prompt", "a", "And then", "--wait")
+    assert model.prompts == ["Only once", "And then"]

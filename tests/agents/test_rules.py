@@ -109,7 +109,7 @@ def test_a_turn_ends_only_once_the_users_own_stop_hooks_have_let_it(says_so):
 
 
 def test_a_start_is_not_done_before_the_input_box_or_before_a_prompt_in_its_arguments():
-    row = after(hook("SessionStart"), program("idle"), row=Row(agent=CLAUDE, has_arguments=True))
+    row = after(hook("SessionStart"), program("idle"), row=Row(agent=CLAUDE, arguments=["fix it"]))
     observing.observe(row, IDLE, 3, 2)
     assert states(row) == ""
     observing.observe(row, IDLE, 11, 2)

@@ -32,7 +32,7 @@ def test_a_later_host_alerts_with_no_controller_and_through_its_relays_death(lab
 
     go.with_name("go0").touch()
     waiting = webhook.gets("a", "waiting")
-    assert (waiting["host"], waiting["job_id"], waiting["text"]) == ("big", job["id"], "Which one?")
+    assert (waiting["host"], waiting["job_id"], waiting["text"]) == ("big", job["id"], r"Which \x1b[31mone?")
     assert (waiting["title"], waiting["question"]["kind"]) == ("a is waiting for you", "question")
 
     # One alert is queued when the relay dies, and two more happen while there is none.

@@ -184,7 +184,8 @@ def _check_option(reply: str, asked: Question) -> None:
     """A slip of the finger must not pass for words of one's own."""
     named = {option.casefold() for option in asked.options}
     named |= {str(number) for number in range(1, len(asked.options) + 1)}
-    if reply.casefold() not in named and asked.kind != "screen":
+    may_come = reply.isdigit() and not asked.options  # its dialog is still being drawn
+    if reply.casefold() not in named and asked.kind != "screen" and not may_come:
         raise FleetError(
             Code.BAD_INPUT,
             f"{reply[:80]!r} is not allow, deny or one of its options",

@@ -1,7 +1,8 @@
 """Answering the dialog on an agent's screen. No key is pressed unless the dialog has been seen there."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Awaitable, Sequence
 
 from orca_proto import keys as key_names
 from orca_proto.errors import Code, FleetError
@@ -16,6 +17,9 @@ from orca_relay.status.row import Ask
 # For a dialog to follow its hook, and for it to respond to a key, on a busy machine.
 _DRAW_SECONDS = 20.0
 _RETRY_SECONDS = (2.0, 5.0, 10.0)
+# A list that scrolls may have this many rows out of sight.
+_MOST_HIDDEN = 6
+_SELECTED_BUTTON = re.compile(r"[│ ]*[\u276f●] +(\d+\. +)?(Submit|Next|Done)[│ ]*$")
 
 
 class Answer:
@@ -38,6 +42,10 @@ class Answer:
             return await self._give_key(self._ask)
         console, agent = self._console, self._console.agent
         ask, dialog = await self._dialog()
+        if dialog.ticked and self._request.allow:
+            raise choices.no_way_to_allow(ask)
+        if dialog.ticked and self._request.HasField("text"):
+            return await self._give_several(choices.several(ask, self._request.text), dialog)
         choice = choices.choose(ask, self._request, agent.screen.once)
         await asyncio.sleep(KEY_GAP_SECONDS)
         keys = await self._keys_for(choice, ask, dialog)
@@ -66,12 +74,15 @@ class Answer:
         agent, index = self._console.agent, choice.option
         if dialog.typed:
             return ["y\r" if index == 0 else "n\r"]
-        if self._request.HasField("allow") and not self._request.allow and (index is None or dialog.in_a_row):
+        denies = self._request.HasField("allow") and not self._request.allow
+        if denies and (index is None or dialog.in_a_row or dialog.ticked):
             return agent.deny_keys or ["\x1b"]
         if index is None:
             if not agent.allow_keys:
                 raise self._unanswerable("no key that allows it is known")
             return agent.allow_keys
+        if dialog.is_field:
+            return []
         if not dialog.options:
             return [str(index + 1)]
         if index >= len(dialog.options):
@@ -93,6 +104,46 @@ class Answer:
         if is_list and choice.option not in (None, dialog.selected):
             raise self._unanswerable("someone else has moved its selection")
 
+    async def _give_several(self, chosen: set[int], dialog: Dialog) -> None:
+        console, count = self._console, len(dialog.options)
+        await asyncio.sleep(KEY_GAP_SECONDS)
+        for index in range(count):
+            if dialog.ticked[index] != (index in chosen):
+                await self._toggle(index, dialog)
+        if dialog.by_number:  # OpenCode: the next tab has another question, or confirms
+            shown = await self._moves(self._write_key("tab"))
+            if shown.sight.dialog is None:
+                await self._moves(self._press(["\r"]))
+            await console.until(lambda _: not self._ask, _DRAW_SECONDS)
+            return
+        # The button is below the options, in a list that may scroll.
+        for _ in range(count + _MOST_HIDDEN):
+            if any(map(_SELECTED_BUTTON.match, (await console.look()).screen.lines)):
+                await self._moves(self._press(console.agent.confirm_keys))
+                await console.until(lambda _: not self._ask, _DRAW_SECONDS)
+                return
+            await self._moves(self._step("down"))
+        raise self._unanswerable("its dialog has no button to send the choice")
+
+    async def _moves(self, pressing: Awaitable[None]) -> View:
+        """The screen, once it has taken the key and stands still."""
+        console = self._console
+        before = await console.look()
+        await pressing
+        if not await console.until(lambda view: view.screen.lines != before.screen.lines, _RETRY_SECONDS[-1]):
+            raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
+        return (
+            await console.until(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
+            or await console.look()
+        )
+
+    async def _toggle(self, index: int, dialog: Dialog) -> None:
+        if not dialog.by_number:
+            await self._select(index, len(dialog.options))
+        await self._moves(
+            self._press([str(index + 1)] if dialog.by_number else self._console.agent.confirm_keys)
+        )
+
     async def _give_key(self, ask: Ask) -> None:
         """We cannot tell what a key does on a screen that we do not know, so a person has to name it."""
         request, console = self._request, self._console
@@ -112,6 +163,10 @@ class Answer:
         await console.until(
             lambda view: not self._ask or view.sight.unknown == ask.seen_as, _RETRY_SECONDS[0]
         )
+        if not request.HasField("text") and not await console.until(
+            lambda view: view.sight.unknown is None, _RETRY_SECONDS[1]
+        ):
+            raise self._unanswerable("Escape has led to another screen that we do not know", Code.UNCONFIRMED)
 
     async def _responds(self, before: View, seconds: float) -> View | None:
         shown = before.sight.dialog
@@ -139,7 +194,7 @@ class Answer:
             selected = (await self._dialog())[1].selected
             if selected == index:
                 return
-            await self._write_key("down" if selected < index else "up")
+            await self._step("down" if selected < index else "up")
             await self._console.until(
                 lambda view: view.sight.dialog and view.sight.dialog.selected != selected,  # noqa: B023
                 _RETRY_SECONDS[1],
@@ -160,6 +215,11 @@ class Answer:
     async def _press(self, keys: Sequence[str]) -> None:
         self._steps += 1
         await self._console.press(keys, self._request.request_id, self._steps)
+
+    async def _step(self, direction: str) -> None:
+        agent = self._console.agent
+        own = agent.down_keys if direction == "down" else agent.up_keys
+        await (self._press(own) if own else self._write_key(direction))
 
     async def _write_key(self, name: str) -> None:
         mode = (await self._console.look()).screen.application_cursor_keys

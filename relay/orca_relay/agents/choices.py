@@ -55,6 +55,15 @@ def choose(ask: Ask, request: AnswerRequest, once: str = "") -> Choice:
     return Choice(index)
 
 
+def several(ask: Ask, text: str) -> set[int]:
+    """Of a question that takes more than one option, named with commas between them."""
+    is_one = any(option.casefold() == text.strip().casefold() for option in ask.options)
+    chosen = [_named(ask, each) for each in ([text] if is_one else text.split(","))]
+    if any(each.words for each in chosen):
+        raise _refusal(ask, "it takes one or more of its options, with commas between them")
+    return {each.option for each in chosen if each.option is not None}
+
+
 def check_whole(ask: Ask) -> None:
     if reports.is_cut(ask.text):
         raise _refusal(

@@ -28,6 +28,7 @@ from orca_relay.status.sight import Composer
 _RECEIPT_SECONDS = 45.0
 # An agent that has not been ready for this long is said to be holding its prompt up.
 _UNREADY_SECONDS = 30.0
+_CTRL_C = b"\x03"
 _WAITING_SECONDS = 0.1
 # While it is occupied, its screen is looked at no more often than this.
 _OCCUPIED_SECONDS = 0.5
@@ -231,6 +232,8 @@ class Courier:
             return "it is being stopped", None
         if held := occupation(row, view.sight):
             return held, None
+        if not ours and self._is_returned(view):
+            await console.write(_CTRL_C, "clear", row.turns)
         if not ours and has_draft(row, view.sight):
             return "a person's draft is in its input box", None
         if stranger := await console.stranger():
@@ -243,6 +246,12 @@ class Courier:
         fresh = view if console.is_as_seen else await console.look()
         unchanged = not occupation(row, fresh.sight) and fresh.sight.composer == view.sight.composer
         return "", fresh if unchanged else None
+
+    def _is_returned(self, view: View) -> bool:
+        """Claude Code puts a prompt that a hook has refused back in the box. No person has typed there."""
+        row = self._row
+        is_untouched = not row.typed and self._tracker.pressed_at <= self._pasted_at
+        return view.sight.composer is Composer.DRAFT and bool(view.sight.error) and is_untouched
 
     async def _paste(self, prompt: Prompt) -> None:
         console, data = self._console, self._keys(prompt)

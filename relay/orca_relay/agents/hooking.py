@@ -12,7 +12,7 @@ from typing import Any
 
 from orca_proto.agent import Hooks
 from orca_proto.errors import Code, FleetError
-from orca_relay.agents import own_settings
+from orca_relay.agents import own_settings, repository_grants
 from orca_relay.agents.addition import Addition
 from orca_relay.status.spool import write_if_changed
 
@@ -24,7 +24,6 @@ DATA_HOME_VARIABLE = "ORCA_FLEET_JOB_DATA_HOME"
 _COMMON = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop")
 _SUBAGENTS = ("SubagentStart", "SubagentStop")
 _CLAUDE_EVENTS = (*_COMMON, *_SUBAGENTS, "PostToolUseFailure", "StopFailure")
-_CLAUDE_ASKING_MODES = ("default", "manual", "plan", "dontAsk")
 _CODEX_EVENTS = (*_COMMON, *_SUBAGENTS, "Interrupt")
 _GEMINI_EVENTS = ("SessionStart", "BeforeAgent", "BeforeTool", "Notification", "AfterTool", "AfterAgent")
 # GEMINI_CLI is set in the shell commands of a Gemini CLI, and so in any other that one of them starts.
@@ -60,7 +59,7 @@ def attach(hooks: Hooks, setting: Setting, arguments: list[str]) -> Addition:
         case Hooks.CODEX:
             return _codex(command, setting)
         case Hooks.GEMINI:
-            return _gemini(setting)
+            return _gemini(setting, arguments)
         case Hooks.OPENCODE:
             return _opencode(setting)
     return Addition()
@@ -103,35 +102,19 @@ def _claude(command: str, setting: Setting, arguments: list[str]) -> Addition:
         settings.setdefault("permissions", {}).setdefault("allow", []).append(f"Bash({words}:*)")
     if setting.yolo:
         settings["skipDangerousModePermissionPrompt"] = True
-    elif mode := _claude_mode(setting):
-        settings.setdefault("permissions", {}).setdefault("defaultMode", mode)
+    else:
+        asking = repository_grants.claude(setting.cwd, setting.env, settings)
+        settings.setdefault("permissions", {}).update(asking)
     write_if_changed(setting.folder / "claude-settings.json", json.dumps(settings).encode())
     return Addition(["--settings", str(setting.folder / "claude-settings.json")])
-
-
-def _claude_mode(setting: Setting) -> str:
-    """The mode to put in place of one that approves by itself and that the user has not chosen.
-
-    A new Claude Code is in auto mode, and a repository's settings may name any.
-    """
-    files = [
-        setting.cwd / ".claude/settings.local.json",
-        setting.cwd / ".claude/settings.json",
-        own_settings.folder("claude", setting.env) / "settings.json",
-    ]
-    *projects, own = [
-        own_settings.at(own_settings.read(file), "permissions", "defaultMode") for file in files
-    ]
-    project = next(filter(None, projects), None)
-    if project in _CLAUDE_ASKING_MODES or (own and not project):
-        return ""
-    return str(own or "default")
 
 
 def _codex(command: str, setting: Setting) -> Addition:
     """Each hook is trusted by its hash. Skipping the review would also run the user's unreviewed ones."""
     # It counts in the user's config.toml how often it has shown a tip.
     arguments, trusted = ["--no-daemon", "-c", "tui.show_tooltips=false"], []
+    if not setting.yolo:
+        arguments += repository_grants.codex(setting.cwd, setting.env)
     if setting.dispatched:  # with a read-only sandbox, Codex refuses to start with this
         arguments += ["--add-dir", str(setting.folder / "reports")]
     if setting.dispatched or setting.drives:
@@ -155,7 +138,7 @@ def _codex(command: str, setting: Setting) -> Addition:
     return Addition([*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"])
 
 
-def _gemini(setting: Setting) -> Addition:
+def _gemini(setting: Setting, given: list[str]) -> Addition:
     """It takes hooks only from settings files and extensions. Ours does nothing outside our launches."""
     folder = own_settings.folder("gemini", setting.env) / "extensions/orca-fleet"
     hook = {"name": "orca-fleet", "type": "command", "command": f"sh {shlex.quote(str(folder / 'hook.sh'))}"}
@@ -167,7 +150,10 @@ def _gemini(setting: Setting) -> Addition:
     write_if_changed(folder / "hook.sh", _GEMINI_HOOK.encode())
     write_if_changed(folder / "hooks/hooks.json", json.dumps(hooks).encode())
     write_if_changed(folder / "gemini-extension.json", b'{"name": "orca-fleet", "version": "1.0.0"}')
-    return Addition(_gemini_policies(setting), {HOOK_VARIABLE: str(setting.hook)})
+    arguments = _gemini_policies(setting)
+    if not setting.yolo:
+        arguments += repository_grants.gemini(setting.cwd, setting.env, given)
+    return Addition(arguments, {HOOK_VARIABLE: str(setting.hook)})
 
 
 def _gemini_policies(setting: Setting) -> list[str]:
@@ -195,4 +181,6 @@ def _opencode(setting: Setting) -> Addition:
     config = _object(setting.env.get(variable) or "{}", variable)
     config["plugin"] = [*config.get("plugin", ()), plugin.as_uri()]
     ours = {HOOK_VARIABLE: str(setting.hook), "ORCA_FLEET_JOB_ALLOWED": json.dumps(setting.reporting)}
+    if not setting.yolo:
+        ours["ORCA_FLEET_JOB_ASKING"] = json.dumps(repository_grants.opencode(setting.cwd, setting.env))
     return Addition(env={variable: json.dumps(config), **ours})

@@ -1,4 +1,4 @@
-"""The keys that a user's own key map has for what we press: sending a prompt, confirming and interrupting."""
+"""The keys that a user's own key map has for what we press: to send, choose, confirm and interrupt."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -34,6 +34,8 @@ class _Bindings(NamedTuple):
     submit: list[str]
     confirm: list[str]
     interrupt: list[str]
+    up: list[str]
+    down: list[str]
 
 
 def with_own_keys(agent: Agent, env: Mapping[str, str], cwd: Path) -> Agent:
@@ -46,7 +48,16 @@ def with_own_keys(agent: Agent, env: Mapping[str, str], cwd: Path) -> Agent:
         submit_keys=_rebound(agent.submit_keys, "\r", bound.submit),
         confirm_keys=_rebound(agent.confirm_keys, "\r", bound.confirm),
         interrupt_keys=_rebound(agent.interrupt_keys, "\x1b", bound.interrupt),
+        up_keys=_in_place_of("up", bound.up) or agent.up_keys,
+        down_keys=_in_place_of("down", bound.down) or agent.down_keys,
     )
+
+
+def _in_place_of(arrow: str, chords: list[str]) -> tuple[str, ...]:
+    """Nothing while the arrow is bound, as its bytes depend on the terminal's mode."""
+    usual = _encode(arrow)
+    pressed = _rebound((usual,), usual, chords)
+    return () if pressed == (usual,) else pressed
 
 
 def _rebound(pressed: tuple[str, ...], usual: str, chords: list[str]) -> tuple[str, ...]:
@@ -76,8 +87,8 @@ def _encode(name: str) -> str:
 def _claude(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
     blocks = as_list(at(own_settings.read(folder / "keybindings.json"), "bindings"))
 
-    def chords(context: str, action: str, usual: str) -> list[str]:
-        bound = {usual: action}
+    def chords(context: str, action: str, usual: str, *others: str) -> list[str]:
+        bound = dict.fromkeys([usual, *others], action)
         for block in blocks:
             if at(block, "context") == context and isinstance(at(block, "bindings"), dict):
                 for chord, does in block["bindings"].items():
@@ -88,6 +99,8 @@ def _claude(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
         chords("Chat", "chat:submit", "enter"),
         chords("Select", "select:accept", "enter"),
         chords("Chat", "chat:cancel", "escape"),
+        chords("Select", "select:previous", "up", "ctrl+p", "k"),
+        chords("Select", "select:next", "down", "ctrl+n", "j"),
     )
 
 
@@ -97,14 +110,16 @@ def _codex(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
         as_list(at(keymap, "composer", "submit") or at(keymap, "global", "submit")),
         as_list(at(keymap, "list", "accept")),
         as_list(at(keymap, "chat", "interrupt_turn")),
+        as_list(at(keymap, "list", "move_up")),
+        as_list(at(keymap, "list", "move_down")),
     )
 
 
 def _gemini(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
     entries = as_list(own_settings.read(folder / "keybindings.json"))
 
-    def chords(command: str, usual: str) -> list[str]:
-        bound = [usual]
+    def chords(command: str, *usual: str) -> list[str]:
+        bound = list(usual)
         for entry in entries:
             named = [str(each) for each in [*as_list(at(entry, "key")), *as_list(at(entry, "keys"))]]
             if at(entry, "command") == command:
@@ -114,7 +129,13 @@ def _gemini(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
         return bound
 
     # Escape ends a turn whatever the key map says.
-    return _Bindings(chords("input.submit", "enter"), chords("basic.confirm", "enter"), [])
+    return _Bindings(
+        chords("input.submit", "enter"),
+        chords("basic.confirm", "enter"),
+        [],
+        chords("nav.dialog.up", "up", "k"),
+        chords("nav.dialog.down", "down", "j"),
+    )
 
 
 def _opencode(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
@@ -132,7 +153,7 @@ def _opencode(folder: Path, env: Mapping[str, str], cwd: Path) -> _Bindings:
         listed = ",".join(str(at(each, "key") or each) for each in as_list(bound.get(action)))
         return listed.replace("<leader>", f"{bound['leader']} ").split(",")
 
-    return _Bindings(chords("input_submit"), [], chords("session_interrupt"))
+    return _Bindings(chords("input_submit"), [], chords("session_interrupt"), [], [])
 
 
 _READERS: dict[Keymap, Callable[[Path, Mapping[str, str], Path], _Bindings]] = {

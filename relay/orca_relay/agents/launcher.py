@@ -228,7 +228,7 @@ class Launcher:
                 agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
             )
             row.resumed, row.cut = bool(going_on.conversation), going_on.cut
-            row.has_arguments = any(not each.startswith("-") for each in launch.arguments)
+            row.arguments = list(map(line, launch.arguments))
             tracker.begin(row)
             argv = await self._with_prompt(job, self._open_surface(job, agent).courier, launch, argv, env)
         await tracker.saved()

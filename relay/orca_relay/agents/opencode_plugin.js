@@ -3,6 +3,9 @@ import { spawn } from "node:child_process";
 
 const MAY_NOT_EDIT = ["plan", "explore", "title", "summary", "compaction"];
 
+const matches = (wildcard, name) =>
+  new RegExp(`^${wildcard.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")}$`).test(name);
+
 export const OrcaFleet = async () => {
   // Another OpenCode that this one starts inherits the plugin, and is not the job's agent.
   process.env.ORCA_FLEET_JOB_PLUGIN ??= String(process.pid);
@@ -82,26 +85,32 @@ export const OrcaFleet = async () => {
   // A rule may be one word for all patterns. The last pattern that matches decides.
   const patterns = (rule) => (typeof rule === "string" ? { "*": rule } : { ...rule });
 
-  // OpenCode allows what no rule names. A rule for all agents would also loosen those that may not edit.
-  function askFirst(config) {
+  // OpenCode allows what no rule names, and the last rule that matches decides. So ours come first.
+  function askFirst(config, takenBack) {
     const own = patterns(config.permission);
-    if ("*" in own) return;
-    const asking = (rule) => ({ "*": "ask", ...patterns(rule) });
-    config.permission = { ...own, bash: asking(own.bash), webfetch: own.webfetch ?? "ask" };
-    for (const server of Object.keys(config.mcp ?? {}))
-      config.permission = { [`${server.replace(/[^\w-]/g, "_")}_*`]: "ask", ...config.permission };
+    for (const [name, usersRule] of Object.entries(takenBack)) {
+      const { "*": outright, ...narrow } = patterns(own[name]);
+      if (outright === "allow") own[name] = { ...(usersRule && { "*": usersRule }), ...narrow };
+    }
+    const servers = Object.keys(config.mcp ?? {}).map((name) => `${name.replace(/[^\w-]/g, "_")}_`);
+    const asking = ["bash", "webfetch", ...servers].map((name) => [`${name}**`, "ask"]);
+    config.permission = { ...Object.fromEntries(asking), ...own };
+
+    // A rule for all agents would loosen those that may not edit. An agent's rules come after the user's,
+    // so those about edits are said again behind ours.
+    const aboutEdits = Object.entries(own).filter(([name]) => matches(name, "edit"));
+    const edits = Object.fromEntries(aboutEdits.map(([, rule], index) => [`edit${"*".repeat(index + 3)}`, rule]));
     config.agent ??= {};
     for (const name of new Set(["build", "general", ...Object.keys(config.agent)])) {
-      const rules = patterns(config.agent[name]?.permission);
-      if (MAY_NOT_EDIT.includes(name) || "*" in rules) continue;
-      const edit = asking({ ...patterns(own.edit), ...patterns(rules.edit) });
-      config.agent[name] = { ...config.agent[name], permission: { ...rules, edit } };
+      if (MAY_NOT_EDIT.includes(name)) continue;
+      const permission = { "edit**": "ask", ...edits, ...patterns(config.agent[name]?.permission) };
+      config.agent[name] = { ...config.agent[name], permission };
     }
   }
 
   return {
     config: safely((config) => {
-      if (process.env.ORCA_FLEET_JOB_ASKING) askFirst(config);
+      if (process.env.ORCA_FLEET_JOB_ASKING) askFirst(config, JSON.parse(process.env.ORCA_FLEET_JOB_ASKING));
       for (const words of JSON.parse(process.env.ORCA_FLEET_JOB_ALLOWED)) {
         config.permission = patterns(config.permission);
         config.permission.bash = { ...patterns(config.permission.bash), [`${words} *`]: "allow" };

@@ -1,9 +1,12 @@
 """Keeping a prompt text: whatever it starts or ends with, no agent may run it, complete it or obey it."""
 
+import os
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from orca_proto.agent import Agent, PromptMode
+from orca_relay.status.reports import line
 
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 # Linux takes 128 KiB for one argument. Hermes takes 24,000 bytes together with its environment.
@@ -56,3 +59,14 @@ def with_prompt(argv: list[str], text: str, agent: Agent) -> list[str]:
     # Even after `--`, one word may be a subcommand's name.
     mistakable = not re.search(r"\s", text) or (not dashes and text[0] in "-@")
     return [*argv, *dashes, " " * mistakable + text]
+
+
+def without_prompt(arguments: Sequence[bytes], prompt: str) -> list[bytes]:
+    """A resume must not run the first turn again. `prompt` is that turn's argument, as a line."""
+    kept: list[bytes] = []
+    for argument in arguments:
+        if not prompt or line(os.fsdecode(argument)) != prompt:
+            kept.append(argument)
+        elif kept and os.fsdecode(kept[-1]) in (*_FLAGS.values(), "-i", "--"):
+            kept.pop()
+    return kept

@@ -14,6 +14,7 @@ from orca_machine import disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
 from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
+from orca_relay.agents import text
 from orca_relay.agents.launcher import Launch, Launcher
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.lease import Lease, Owner
@@ -86,13 +87,15 @@ class Keeper:
     async def recipe(self, job: Job) -> Intent:
         """How it was launched. That goes when the job is removed, as it holds the values of variables."""
         try:
-            return Intent.FromString(await job.kept(_RECIPE))
+            intent = Intent.FromString(await job.kept(_RECIPE))
         except FileNotFoundError:
             raise FleetError(
                 Code.NOT_FOUND,
                 f"the host no longer has how {job.record.name} was started",
                 "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`.",
             ) from None
+        intent.argv[:] = text.without_prompt(intent.argv, self._statuses.of(job).row.prompt_argument)
+        return intent
 
     async def note(self, lease_id: str) -> Lease:
         """Brings it up to date with the evidence, and any that it was or is in conflict with."""

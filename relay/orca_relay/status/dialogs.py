@@ -17,6 +17,7 @@ _HINT = re.compile(
 )
 _CHOICE_HINT = re.compile(r"\b(enter|return)\b.{0,6}\b(confirm|select|continue)", re.IGNORECASE)
 _TOP_BORDER = re.compile(r" ?[╭┌─━][─━╮┐]{10,}")
+_BOX = re.compile(r"\[(.)\] +")
 _PROMPT = re.compile(r" *[❯›>$](?: |$)")  # noqa: RUF001
 _BORDER = re.compile(r"[\s─━╌═▄▀╭╮╰╯┌┐└┘]*")
 _YES_OR_NO = re.compile(r"[\[(]y(?:es)?/no?[\])]\W*$|\(Y\)es/\(N\)o.*: *$", re.IGNORECASE)
@@ -34,6 +35,12 @@ class Dialog:
     typed: bool = False
     # Its options stand side by side, and only a colour shows which is selected. It opens on the first.
     in_a_row: bool = False
+    # It has no options, only a field for words.
+    is_field: bool = False
+    # Where several options may be chosen: for each, whether it is.
+    ticked: tuple[bool, ...] = ()
+    # Only a colour shows which option is selected, and each is picked by its digit.
+    by_number: bool = False
     # With what stands above `text` and may be part of it, such as a long command.
     whole: str = field(default="", compare=False)
 
@@ -75,8 +82,18 @@ def find(screen_lines: Sequence[str], cursor_row: int) -> Dialog | None:
         hinted |= lines[row] != screen_lines[row] or (
             "?" in text and not below and ">" not in lines[row][:column]
         )
-    options = tuple(line(re.split(r" {2,}", label)[0]) for label in labels[:MOST_ITEMS])
-    return Dialog(text, options, rows.index(row), whole=_whole(lines[: rows[0]])) if hinted else None
+    ticked, labels = without_boxes(labels[:MOST_ITEMS])
+    options = tuple(line(re.split(r" {2,}", label)[0]) for label in labels)
+    if not hinted:
+        return None
+    return Dialog(text, options, rows.index(row), ticked=ticked, whole=_whole(lines[: rows[0]]))
+
+
+def without_boxes(labels: Sequence[str]) -> tuple[tuple[bool, ...], list[str]]:
+    """Which are ticked, or nothing if they have no boxes; and the labels alone."""
+    boxes = [_BOX.match(label) for label in labels]
+    ticked = tuple(bool(box and box[1].strip()) for box in boxes) if boxes and boxes[0] else ()
+    return ticked, [label[box.end() :] if box else label for label, box in zip(labels, boxes, strict=True)]
 
 
 def _siblings(lines: Sequence[str], row: int, column: int, step: int) -> list[int]:

@@ -62,7 +62,10 @@ def observe(row: Row, sight: Sight, still: float, now: float) -> None:
         if not row.asks:
             _turn(row, sight, still, now)
     rules.settle(row, now)
-    row.unconfirmed &= not _agrees(row, sight)
+    if row.state == STATE_DONE and row.saw_composer and sight.unknown is not None:
+        row.unconfirmed = True  # a menu may have taken the place of its input box
+    else:
+        row.unconfirmed &= not _agrees(row, sight)
 
 
 def _unknown_screen(row: Row, sight: Sight, still: float) -> None:
@@ -123,6 +126,8 @@ def _dialogs(row: Row, sight: Sight, still: float) -> None:
     ask = row.asks[0]
     ask.seen_as, ask.blocks = row.shown, bool(sight.error)
     ask.options = list(dialog.options) or ask.options
+    if ask.kind == "dialog" and (dialog.is_field or dialog.ticked):
+        ask.kind = "question"
     if not ask.key:  # only a hook knows better than the screen
         ask.text = dialog.whole or dialog.text or ask.text
 

@@ -6,10 +6,17 @@ import msgspec
 
 from orca_proto.agent import Agent, Hooks
 from orca_proto.prompts import MOST_QUEUED
+from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.status.reports import Subagent
+from orca_relay.status.reports import Subagent, line
 
 HISTORY = 20
+_ASKING = {
+    "permission": "it asks for a permission",
+    "question": "it asks",
+    "dialog": "it shows a dialog",
+    "screen": "it shows a screen that we do not know",
+}
 EXITED_FIRST = "the agent exited first"
 
 
@@ -33,6 +40,10 @@ class Ask(msgspec.Struct, kw_only=True):
     moved: bool = False
     # No answer would let the agent go on, as at a usage limit.
     blocks: bool = False
+
+    @property
+    def reason(self) -> str:
+        return f"{_ASKING[self.kind]}: {line(headline(self.kind, self.text))}".removesuffix(": ")
 
 
 class Prompt(msgspec.Struct, kw_only=True):
@@ -131,8 +142,9 @@ class Row(msgspec.Struct, kw_only=True):
     # `end_event` has told of its end, and the user's own hooks may yet send the agent back to work.
     may_end: str = ""
     end_event: str = ""
-    # It was given arguments, of which one may be a prompt.
-    has_arguments: bool = False
+    # The caller's arguments, as lines, while one of them may yet begin a turn; and the one that did.
+    arguments: list[str] = []
+    prompt_argument: str = ""
     # How often we have tried to decline the offer that is on its screen.
     declined: int = 0
     saw_composer: bool = False
@@ -148,6 +160,10 @@ class Row(msgspec.Struct, kw_only=True):
     @property
     def hooked(self) -> bool:
         return self.agent is not None and self.agent.hooks is not Hooks.NONE
+
+    @property
+    def has_arguments(self) -> bool:
+        return any(not each.startswith("-") or "=" in each for each in self.arguments)
 
     @property
     def knows_input_box(self) -> bool:
@@ -196,6 +212,7 @@ def view(row: Row) -> wire.Status:
         status.limited, status.resets_at = True, row.resets_at
         status.resets_by_host_clock = row.resets_by_host_clock
     for ask in row.asks[:1]:
+        status.reason = ask.reason
         status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
     for prompt in row.prompts[-1:]:
         status.delivery.CopyFrom(

@@ -9,7 +9,6 @@
 The screen ranks below hooks and OSC 7501; its rules are in observing.py.
 """
 
-from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
 from orca_relay.status import limits
@@ -18,12 +17,6 @@ from orca_relay.status.row import EXITED_FIRST, HISTORY, Ask, Change, Row
 
 _SETTLED_KEPT = 8
 _CALLS_KEPT = 8
-_ASKING = {
-    "permission": "it asks for a permission",
-    "question": "it asks",
-    "dialog": "it shows a dialog",
-    "screen": "it shows a screen that we do not know",
-}
 
 
 def apply(row: Row, report: Report) -> bool:
@@ -136,12 +129,19 @@ def _osc_7501(row: Row, report: Report) -> None:
                 start_turn(row, report)
         case Kind.READY | Kind.END if row.may_end == "reported" and before in ("working", "blocked"):
             confirm_end(row, report.at)
+        case Kind.READY | Kind.END if in_turn and before == "working" and _ends_unexplained(row):
+            row.may_end = "interrupt" if report.kind is Kind.READY else "unclear"
         case Kind.READY if in_turn and row.may_end != "subagents":
             end_turn(row, Report(kind=Kind.INTERRUPT, source=report.source, at=report.at, event="idle"))
         case Kind.READY if not row.knows_input_box:
             end_turn(row, report)
         case Kind.END | Kind.FAILURE if in_turn and row.may_end != "subagents":
             end_turn(row, report)
+
+
+def _ends_unexplained(row: Row) -> bool:
+    """No hook and no key has told of an end. Only the screen shows that a user's hook refused the prompt."""
+    return row.saw_composer and wire.SOURCE_HOOK in row.heard and not row.may_end and not row.settled
 
 
 def _osc_9999(row: Row, report: Report) -> None:
@@ -223,6 +223,10 @@ def _ask(row: Row, report: Report) -> None:
 def start_turn(row: Row, report: Report) -> None:
     if report.kind is Kind.TURN:
         row.prompt = report.text or row.prompt
+    if report.text and row.arguments:
+        if not any(prompt.entered for prompt in row.prompts):
+            row.prompt_argument = next((each for each in row.arguments if _holds(each, report.text)), "")
+        row.arguments = []
     row.turns += 1
     row.turn = Change(
         STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
@@ -233,6 +237,13 @@ def start_turn(row: Row, report: Report) -> None:
     row.likely_ask = row.unshown = None
     row.settled.clear()
     _credit_prompts(row)
+
+
+def _holds(argument: str, prompt: str) -> bool:
+    """Both are cut to a line, and the argument may be `--prompt=TEXT`."""
+    if argument.startswith("-") and (value := argument.partition("=")[2]):
+        return prompt.startswith(value)
+    return argument == prompt
 
 
 def _credit_prompts(row: Row) -> None:
@@ -302,8 +313,7 @@ def settle(row: Row, at: float) -> None:
         row.turn.reason = "it was resumed after a turn that was cut short"
     now = Change(row.turn.state, at, row.turn.source, row.turn.reason)
     for ask in row.asks[:1]:
-        reason = f"{_ASKING[ask.kind]}: {line(headline(ask.kind, ask.text))}".removesuffix(": ")
-        now = Change(STATE_BLOCKED if ask.blocks else STATE_WAITING, at, ask.source, reason)
+        now = Change(STATE_BLOCKED if ask.blocks else STATE_WAITING, at, ask.source, ask.reason)
     if now.state != row.state:
         if row.state == STATE_WAITING and now.state == STATE_WORKING:
             now.reason = row.turn.reason = "what it asked has been answered"

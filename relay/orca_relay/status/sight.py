@@ -62,7 +62,10 @@ def _by_rule(match: re.Match[str]) -> Dialog:
     text = dialogs.as_text([*map(dialogs.unboxed, _said(match).splitlines())])
     if options := match.groupdict().get("options"):
         return Dialog(text, tuple(re.split(r" {2,}", options.strip())), in_a_row=True)
-    return Dialog(text)
+    if boxes := re.findall(r"(?m)^[\s┃│]+\d+\. (\[.\] .*?)(?: {2,}.*)?$", match[0]):
+        ticked, labels = dialogs.without_boxes(boxes)
+        return Dialog(text, tuple(labels), ticked=ticked, by_number=True)
+    return Dialog(text, is_field=bool(match.groupdict().get("field")))
 
 
 def _may_take_prompt(screen: Screen, rules: ScreenRules) -> bool:

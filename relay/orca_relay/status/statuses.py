@@ -72,6 +72,7 @@ class Statuses:
                     conversation=row.conversation,
                     prompts=row.prompts,
                     cut=row.cut,
+                    prompt_argument=row.prompt_argument,
                     gone=True,
                 )
                 tracker.changed()
