@@ -143,6 +143,8 @@ def _is_over(row: Row, sight: Sight, still: float) -> bool:
     ask, dialog = row.asks[0], sight.dialog
     if ask.seen_as in ("", dialog and dialog.identity):
         return False
+    if row.knows_input_box and sight.unknown is not None:
+        return False  # it may be the same dialog, scrolled
     if ask.touched:
         return True
     if dialog:  # another question would have been reported, if this one was
