@@ -48,6 +48,13 @@ command = "cat first"
 }
 AGENTS = '[acp]\ncommand = ["python3", "acp.py"]\nprotocol = "acp"\nstructured = ["--acp"]\n'
 AGENTS += 'account_variables = ["ACP_HOME"]\n'
+# The files in which git names a folder of the relay's.
+_GIT_LINKS = (
+    "worktrees/*/.git",
+    "repos/*/worktrees/*/gitdir",
+    "git/*/config",
+    "git/*/objects/info/alternates",
+)
 
 
 def answers(lab):
@@ -101,7 +108,8 @@ def _kept(entry):
     made_again = name in ("bundles", "bin", "reserve", "hook", "hook.py") or name.endswith(
         (".log", ".stderr", ".sample")
     )
-    return None if made_again else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return None if made_again else entry
 
 
 def thaw(sample, lab):
@@ -113,6 +121,6 @@ def thaw(sample, lab):
     said, state = json.loads((lab.laptop / "said.json").read_text()), lab.relay_paths().state
     state.parent.mkdir(0o700)
     (lab.laptop / "relay").rename(state)
-    for link in [*state.glob("worktrees/*/.git"), *state.glob("repos/*/worktrees/*/gitdir")]:
+    for link in (link for pattern in _GIT_LINKS for link in state.glob(pattern)):
         link.write_text(link.read_text().replace(said["relay"], str(state)))
     return said["answers"]
