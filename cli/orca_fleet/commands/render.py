@@ -125,7 +125,7 @@ def _doing(job: Job) -> str:
     doing = f"until {when(job.resets_at)}: {doing}" if job.resets_at else doing
     held = ""
     if job.delivery_reason and job.delivery != "cancelled":
-        held = f"{'next prompt' if _next_prompt(job) else 'prompt'} {job.delivery}; "
+        held = f"{'next prompt' if job.prompt and _next_prompt(job) else 'prompt'} {job.delivery}; "
     behind = f"{len(job.background)} in the background; " if job.background else ""
     return held + behind + (doing or shlex.join(job.command))
 
