@@ -5,12 +5,12 @@ import contextlib
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from pathlib import Path
 
 from orca_machine.git import Git
 from orca_machine.packs import Flow
+from orca_machine.scratch import scratch_folder
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.workspace_pb2 import LargeFrame
 
@@ -74,7 +74,7 @@ class Shelf:
     async def write(self, frames: AsyncIterator[LargeFrame], flow: Flow) -> None:
         """An object gets its place only once its content has proved to have that hash."""
         (self.folder / "tmp").mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.folder / "tmp") as drafts:
+        with scratch_folder("draft-", self.folder / "tmp") as drafts:
             draft = Path(drafts, "object")
             while frame := await anext(frames, None):
                 place, hashed = self.path(frame.id), hashlib.sha256()

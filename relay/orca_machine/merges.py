@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from orca_machine import work_trees
 from orca_machine.git import Git, failure, some
+from orca_machine.scratch import scratch_folder
 from orca_proto.errors import Code, FleetError
 
 # What git exits with for an option that it does not know.
@@ -23,7 +23,7 @@ class Merged(NamedTuple):
 
 async def from_bases(git: Git, bases: Sequence[str], ours: str, theirs: str) -> Merged:
     """A three-way merge from bases of the caller's choosing. Theirs wins a conflict."""
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-merge-") as folder:
+    with scratch_folder("orca-fleet-merge-") as folder:
         Path(folder, "tree").mkdir()
         scratch = (await git.working_in(Path(folder, "tree"))).given(
             *work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index", GIT_LFS_SKIP_SMUDGE="1"
@@ -65,7 +65,7 @@ async def bases_of(git: Git, ours: str, theirs: str) -> list[str]:
 @contextlib.asynccontextmanager
 async def _with_attributes(bare: Git, commit: str) -> AsyncIterator[Git]:
     """Git reads attributes such as merge=union from a work tree, so it gets one with nothing else in it."""
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-merge-") as folder:
+    with scratch_folder("orca-fleet-merge-") as folder:
         await work_trees.write_files(bare, commit, Path(folder), ".gitattributes")
         yield await bare.working_in(Path(folder))
 
@@ -112,7 +112,7 @@ async def _in_rounds(git: Git, heads: list[_Head], author: str) -> str:
 
 async def _merge_pairs(git: Git, pairs: Sequence[tuple[_Head, _Head]], author: str) -> list[_Head]:
     merged = await trees(git, [(ours.commit, theirs.commit) for ours, theirs in pairs])
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-commits-") as folder:
+    with scratch_folder("orca-fleet-commits-") as folder:
         files = []
         for (ours, theirs), outcome in zip(pairs, merged, strict=True):
             if not outcome.clean:

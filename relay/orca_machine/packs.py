@@ -14,6 +14,7 @@ import grpc
 
 from orca_machine import git, globbing, programs
 from orca_machine.git import NO_HOOKS, Git
+from orca_machine.scratch import scratch_folder
 from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME, Credit
 from orca_proto.errors import Code, FleetError
@@ -113,7 +114,7 @@ async def _feed(frames: AsyncIterator[PackFrame], pipe: asyncio.StreamWriter, fl
 async def scratch_objects(repository: Git) -> AsyncIterator[tuple[Git, Path]]:
     """The repository with a folder for new packs that goes afterwards, so that a failure leaves nothing."""
     objects = await repository.common_folder() / "objects"
-    with tempfile.TemporaryDirectory(prefix="tmp_objdir-orca-", dir=objects) as folder:
+    with scratch_folder("tmp_objdir-orca-", objects) as folder:
         for name in ("info", "pack"):
             Path(folder, name).mkdir()
         Path(folder, "info", "alternates").write_text("..\n")

@@ -11,6 +11,9 @@ from typing import IO, Any, NamedTuple
 # Time for git, once told to end, to remove its lock files.
 _GRACE_SECONDS = 2.0
 _READ_BYTES = 256 << 10
+# The loop holds tasks and readers only weakly. A task that nobody awaits any more, as when another in its
+# `gather` has failed, would be collected in the middle of a read, and leave its program behind.
+_OPEN_READERS: set[asyncio.StreamReader] = set()
 
 
 class Finished(NamedTuple):
@@ -53,8 +56,12 @@ async def reading(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamReader]
     reader = asyncio.StreamReader(_READ_BYTES)
     protocol = asyncio.StreamReaderProtocol(reader)
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, _for_loop(pipe))
-    with contextlib.closing(transport):
+    _OPEN_READERS.add(reader)
+    try:
         yield reader
+    finally:
+        _OPEN_READERS.remove(reader)
+        transport.close()
 
 
 @contextlib.asynccontextmanager

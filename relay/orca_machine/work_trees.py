@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from orca_machine.git import NO_HOOKS, Git, failure
+from orca_machine.scratch import scratch_folder
 from orca_proto.errors import FleetError
 
 _GITLINK = "160000"
@@ -108,7 +108,7 @@ async def reveal(scratch: Git, paths: Sequence[str]) -> None:
 @contextlib.asynccontextmanager
 async def scratch_index(tree: Git) -> AsyncIterator[Git]:
     """The work tree under a copy of its index."""
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-index-") as folder:
+    with scratch_folder("orca-fleet-index-") as folder:
         index = Path(folder, "index")
         with contextlib.suppress(FileNotFoundError):
             # Git trusts entries by the index's own time, which this keeps.

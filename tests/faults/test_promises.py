@@ -43,6 +43,8 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
         ("dispatch", "relay", "ENOSPC", r"Runner.run:\d+ > Runner._post"),
         ("dispatch", "controller", "EACCES", "Exchange._collect"),
         ("prompt", "relay", "EIO", "Tracker.catch_up"),
+        ("job", "relay", "EACCES", "^open$"),
+        ("job", "relay", "ENOSPC", "Worktrees._forget"),
     ]
     with Rig(lab) as rig:
         rig.host("a")

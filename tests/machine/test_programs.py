@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import io
 import os
+import weakref
 
 import psutil
 import pytest
@@ -33,3 +35,26 @@ def test_a_pipe_is_closed_exactly_once(run):
 
     run(use())
     assert closes == [True, True]
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_task_that_nobody_awaits_any_more_still_hears_its_program_out(run):
+    heard = []
+
+    async def listen(pipe):
+        async with programs.reading(pipe) as reader:
+            heard.append("open")
+            heard.append(await reader.read())
+
+    async def use():
+        out, into = os.pipe()
+        task = weakref.ref(asyncio.create_task(listen(io.FileIO(out))))
+        while not heard:
+            await asyncio.sleep(0)
+        gc.collect()
+        os.write(into, b"all of it")
+        os.close(into)
+        await task()
+
+    run(use())
+    assert heard == ["open", b"all of it"]

@@ -42,7 +42,8 @@ class Portal:
 
     def _stop_listening(self) -> None:
         self._server.close()
-        self.path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # nothing listens there any more
+            self.path.unlink()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._stop_listening()

@@ -322,11 +322,12 @@ class Worktrees:
 
     async def _take_away(self, worktree: Worktree) -> list[str]:
         """Safe to repeat from any point."""
-        bare = await self.repository(worktree.project)
-        await furnishing.end_setup(worktree.id)
         try:
+            bare = await self.repository(worktree.project)
+            await furnishing.end_setup(worktree.id)
             notices = await asyncio.to_thread(removal.delete_folder, worktree, bare)
             await removal.unregister(worktree, bare)
+            await self._forget(worktree)
         except OSError as error:
             self._by_name[worktree.name] = replace(worktree, state=State.REMOVING)
             raise FleetError(
@@ -334,7 +335,6 @@ class Worktrees:
                 f"{worktree.path} is only partly removed: {error}",
                 f"Mend that, then repeat `orca-fleet worktrees remove {worktree.name}`.",
             ) from None
-        await self._forget(worktree)
         return notices
 
     async def _forget(self, worktree: Worktree) -> None:
