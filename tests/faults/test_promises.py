@@ -45,6 +45,7 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
         ("prompt", "relay", "EIO", "Tracker.catch_up"),
         ("job", "relay", "EACCES", "^open$"),
         ("job", "relay", "ENOSPC", "Worktrees._forget"),
+        ("dispatch", "relay", "EIO", "TaskResults.tidy.* > delete_folder"),
     ]
     with Rig(lab) as rig:
         rig.host("a")

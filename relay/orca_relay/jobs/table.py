@@ -26,7 +26,7 @@ from orca_relay.jobs.job import Job
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Statement, Store, upsert
 from orca_relay.worktrees import removal, results
-from orca_relay.worktrees.records import Worktree
+from orca_relay.worktrees.records import State, Worktree
 from orca_relay.worktrees.safety import Work
 from orca_relay.worktrees.worktrees import Worktrees
 
@@ -358,6 +358,18 @@ class Jobs:
         self.show_worktree(worktree_id, None)
         return notices
 
+    async def tidy_worktree(
+        self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
+    ) -> list[str]:
+        """No person asked for this removal, so none would repeat it. Once begun, it is tried until done."""
+        remove = partial(self.remove_worktree, worktree_id, disposal, handed_over)
+        try:
+            return await remove()
+        except (FleetError, OSError):
+            if (left := self._worktrees.find(worktree_id)) and left.state is State.REMOVING:
+                self._tasks.retry(f"removing the worktree {left.name}", remove)
+            raise
+
     async def _check_unused(self, worktree: Worktree) -> None:
         for job in self.inside(worktree):
             name = job.record.name
@@ -430,7 +442,7 @@ class Jobs:
                 found = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
                 if found.work is not Work.UNCHANGED:
                     raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
-                await self.remove_worktree(worktree.id, DISPOSAL_REFUSE)
+                await self.tidy_worktree(worktree.id, DISPOSAL_REFUSE)
         except FleetError as error:
             log.info("%s keeps its worktree: %s", job.record.name, error)
             if job.record.worktree.project.clone:
