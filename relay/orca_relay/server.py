@@ -91,7 +91,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     )
     links = Links(welcome, feed, partial(vitals.read, paths.state, tasks))
     if not is_checked:
-        tasks.optional("checking the database", _check_database(paths, store, links))
+        tasks.retry("checking the database", partial(_check_database, paths, store, links))
     lane_server = await lanes.listen(paths.lane_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
     parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)

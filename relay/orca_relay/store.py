@@ -175,8 +175,9 @@ class Store:
         """Runs it while nothing else uses the database. The relay ends if it finds any."""
 
         def look() -> None:
-            if cause := find_damage():
-                self._end(cause)
+            with self._as_os_error():
+                if cause := find_damage():
+                    self._end(cause)
 
         await asyncio.wrap_future(self._thread.submit(look))
 

@@ -85,11 +85,10 @@ class Checker:
         )
         for operation in self._all(*_STARTS):
             for key in operation.keys:
-                count, moves = (
-                    len(self.said["start", key]),
-                    sum(each.keys == [key] for each in self._all("move")),
-                )
-                if count > 1 + moves:
+                count = len(self.said["start", key])
+                # A move that fails may have started it on the target, and then at home again.
+                moves = [1 if each.outcome == "ok" else 2 for each in self._all("move") if each.keys == [key]]
+                if count > 1 + sum(moves):
                     yield f"{key} started {count} times"
                 if (
                     not count

@@ -1,5 +1,7 @@
 """The short runs. `python -m tests.faults` has the long ones."""
 
+import errno
+import json
 import random
 import shutil
 from pathlib import Path
@@ -46,6 +48,7 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
         ("job", "relay", "EACCES", "^open$"),
         ("job", "relay", "ENOSPC", "Worktrees._forget"),
         ("dispatch", "relay", "EIO", "TaskResults.tidy.* > delete_folder"),
+        ("restart", "relay", "EIO", "_check_database.* > _expected"),
     ]
     with Rig(lab) as rig:
         rig.host("a")
@@ -53,6 +56,22 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
             for *strike, within in strikes:
                 place, found = errors.strike(history, *strike, within=within)
                 assert place and not found, (within, found)
+
+
+def test_an_attempt_that_could_not_start_leaves_no_folder_through_a_disk_s_error(lab):
+    plan = lab.folder / "plan.toml"
+    plan.write_text('[[task]]\nid = "a"\ncommand = ["true"]\n')
+    with Rig(lab) as rig:
+        rig.host("a")
+        rig.fleet.run(["true"], name="plan.a", host="a", cwd="~")
+        order = {"role": "relay", "errno": errno.EIO, "within": r"Runner._start:\d+$", "nth": 1, "tried": []}
+        rig.steer("error", json.dumps(order))
+        rig.fleet.dispatch(plan)
+        rig.fleet.wait_for_plan("plan")
+
+        assert "place" in json.loads((rig.folder / "error").read_text().splitlines()[0])
+        folders = {each.name for each in lab.hosts[0].root.glob("machine-*/jobs/*")}
+        assert folders == {job.id for job in rig.fleet.jobs(all=True)}
 
 
 def test_the_checker_catches_a_relay_that_goes_on_without_its_watch(lab):

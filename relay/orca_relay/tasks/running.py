@@ -178,7 +178,8 @@ class Runner:
         except FleetError as error:
             if jobs.find(held.job_id):
                 return
-            shutil.rmtree(folder, ignore_errors=True)
+            if folder.exists():
+                shutil.rmtree(folder)
             if held.adopted == held.job_id or error.code == Code.NAME_TAKEN:
                 raise _Skipped(error.message) from None
             raise
