@@ -59,17 +59,17 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
 
 
 def test_an_attempt_that_could_not_start_leaves_no_folder_through_a_disk_s_error(lab):
-    plan = lab.folder / "plan.toml"
-    plan.write_text('[[task]]\nid = "a"\ncommand = ["true"]\n')
+    order = {"role": "relay", "errno": errno.EIO, "within": r"Runner._start:\d+$", "nth": 1, "tried": []}
     with Rig(lab) as rig:
         rig.host("a")
-        rig.fleet.run(["true"], name="plan.a", host="a", cwd="~")
-        order = {"role": "relay", "errno": errno.EIO, "within": r"Runner._start:\d+$", "nth": 1, "tried": []}
-        rig.steer("error", json.dumps(order))
-        rig.fleet.dispatch(plan)
-        rig.fleet.wait_for_plan("plan")
+        for name in ("making", "deleting"):
+            (plan := lab.folder / f"{name}.toml").write_text('[[task]]\nid = "a"\ncommand = ["true"]\n')
+            rig.fleet.run(["true"], name=f"{name}.a", host="a", cwd="~")  # takes the first attempt's name
+            rig.steer("error", json.dumps(order))
+            rig.fleet.dispatch(plan)
+            rig.fleet.wait_for_plan(name)
+            order["tried"].append(json.loads((rig.folder / "error").read_text().splitlines()[0])["place"])
 
-        assert "place" in json.loads((rig.folder / "error").read_text().splitlines()[0])
         folders = {each.name for each in lab.hosts[0].root.glob("machine-*/jobs/*")}
         assert folders == {job.id for job in rig.fleet.jobs(all=True)}
 
