@@ -14,6 +14,7 @@ from tests.lab.waiting import eventually
 ROLES = {
     "start": ("relay", "controller"),
     "prompt": ("relay",),
+    "resume": ("relay", "controller"),
     "removal": ("relay", "controller"),
     "dispatch": ("relay", "controller"),
     "handoff": ("relay", "controller"),
@@ -47,6 +48,13 @@ class Scenes:
         yield lambda: self.user.prompt(agent)
         assert not (found := checker.check(self.user.history)), found  # a stop would excuse a lost prompt
         self.user.stop(agent)
+
+    def resume(self):
+        name = self.user.stopped_session(self.first)
+        yield lambda: self.user.resume(name)
+        assert not (found := checker.check(self.user.history)), found
+        self.user.history.expected.clear()
+        self.fleet.stop(name, grace=1)
 
     def removal(self):
         started = self._job()

@@ -24,6 +24,7 @@ ROLES = {
     "orphan": ("relay",),
     "prompt": ("relay", "controller"),
     "session": ("relay",),
+    "resume": ("relay", "controller"),
     "dispatch": ("relay", "controller"),
     "control": ("relay", "controller"),
     "restart": ("relay", "controller"),
@@ -116,6 +117,13 @@ class Scenes:
         yield
         with contextlib.suppress(FleetError):
             self.fleet.stop(name, grace=1)
+
+    def resume(self):
+        name = self.user.stopped_session(self.first)
+        yield
+        self.user.resume(name)
+        yield
+        self.fleet.stop(name, grace=1)
 
     def _plan(self):
         return self.user.plan([self.first, self.second], busy=False, stumbling=True)

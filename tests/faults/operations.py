@@ -90,6 +90,31 @@ class User:
                 text=text,
             )
 
+    def stopped_session(self, host):
+        """Its name, which is also the prompt that was queued when it stopped. It is no witness."""
+        name = self.history.key()
+        options = {"host": host, "cwd": "~", "prefer": "structured", "env": {"FAKE_SESSION": name}}
+        self.fleet.run(agent="session", name=name, **options)
+        self.fleet.prompt(name, "FLOOD")  # a turn that waits for a file
+        self.fleet.prompt(name, name)
+        self.fleet.stop(name, grace=1)
+        return name
+
+    def resume(self, name):
+        """Once more if that fails and nothing runs, and with a retry of a prompt that it could not queue."""
+        done = self.history.perform("resume", [], lambda once: self.fleet.resume(name, request_id=once))
+        was_warned = any(f"could be queued for {name}:" in each for each in self.rig.notices)
+
+        def has_its_prompt():
+            if done.outcome != "ok" and self.fleet.job(name).verdict == "exited":
+                self.fleet.resume(name)
+            for prompt in self.fleet.prompts(name) if was_warned else ():
+                self.fleet.retry_prompt(name, prompt.id)
+            answers = [each for each in self.fleet.transcript(name) if each.text.endswith(f": {name}")]
+            return len(answers) == 1 and not self.fleet.prompts(name)
+
+        self.history.expected["its queued prompt"] = has_its_prompt
+
     def move(self, agent=None, host=None):
         if agent := agent or self._started("agent"):
             host = host or self._host()

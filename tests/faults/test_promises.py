@@ -29,7 +29,7 @@ def test_no_promise_breaks_under_one_fault_of_each_kind(lab):
 
 
 def test_a_crash_in_the_middle_of_each_operation_is_recovered_from(lab):
-    steps = {"start": 5, "removal": 12, "dispatch": 25, "handoff": 20}
+    steps = {"start": 5, "resume": 9, "removal": 12, "dispatch": 25, "handoff": 20}
     with Rig(lab) as rig:
         rig.host("a"), rig.host("b")
         with History(rig) as history:

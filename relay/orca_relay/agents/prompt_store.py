@@ -173,6 +173,13 @@ class PromptStore:
         for path in self._texts().values():
             _delete(path)
 
+    def leave_to(self, other: "PromptStore") -> None:
+        """Deletes the texts that the job which took over has, or has had."""
+        copied = other._texts()
+        for prompt_id, path in self._texts().items():
+            if prompt_id in copied or other.was_delivered(prompt_id):
+                _delete(path)
+
     def _texts(self) -> dict[str, Path]:
         """By id, in order. An empty one is what a power cut has left of a prompt that was never accepted."""
         try:

@@ -16,6 +16,7 @@ class Prompts:
     def __init__(self, launcher: Launcher, statuses: Statuses) -> None:
         self._launcher = launcher
         self._statuses = statuses
+        self._queuing = asyncio.Lock()
 
     def kept(self, job: Job) -> list[Kept]:
         return PromptStore(job.folder).kept(self._statuses.of(job).row)
@@ -88,10 +89,11 @@ class Prompts:
         try:
             if first:
                 await self._launcher.surface(job).queue(first)
-            for each in self.kept(job):
-                if each.outcome.owed and store.has(each.id):  # unless it has just been cancelled
-                    await self._launcher.surface(job).queue(store.text(each.id), each.id)
-                    queued += 1
+            async with self._queuing:  # or a second caller could queue what has been delivered since
+                for each in self.kept(job):
+                    if each.outcome.owed and store.has(each.id):  # unless it has just been cancelled
+                        await self._launcher.surface(job).queue(store.text(each.id), each.id)
+                        queued += 1
         except (FleetError, OSError) as error:
             notices.append(f"not every prompt could be queued for {name}: {error}")
         if queued:

@@ -112,10 +112,37 @@ class Resumer:
             if old and left:
                 left.settle(self._keeper.row(old))
                 wanted.cut = self._keeper.row(old).cut
-            receipt = await self.start(order, left)
+            try:
+                receipt = await self.start(order, left)
+            except Exception:
+                if self._parts.jobs.find(own):
+                    self._finish_later(own)
+                raise
         job = self._parts.jobs.get(own)
         notices = await self._prompts.queue_owed(job, go_on if wanted.conversation else "")
         return self._parts.jobs.receipt(job, *receipt.notices, *notices)
+
+    async def recover(self) -> None:
+        await asyncio.shield(self._keeper.opened)
+        for lease in self._leases:
+            if lease.has_writer and (lease.previous or lease.job not in ("", lease.owner.job)):
+                self._finish_later(lease.owner.job)
+
+    def _finish_later(self, job_id: str) -> None:
+        self._parts.tasks.retry("finishing a resume", lambda: self.finish(job_id))
+
+    async def finish(self, job_id: str) -> list[str]:
+        """Hands the prompts over, for a resume that broke off once this job had begun. Returns notices."""
+        if not (job := self._parts.jobs.find(job_id)):
+            return []
+        await job.changes.until(lambda: not job.starting)
+        for known in self._leases.all_of_job(job_id)[:1]:
+            lease = await self._keeper.note(known.id)
+            if lease.job == job_id and lease.has_writer and not lease.astray:
+                if old := self._parts.jobs.find(lease.previous):
+                    PromptStore(old.folder).leave_to(PromptStore(job.folder))
+                return await self._prompts.queue_owed(job)
+        return []
 
     async def start(self, order: StartJobRequest, left: PromptStore | None) -> Receipt:
         """For a job whose lease is reserved. It has started only if it is not in another conversation.

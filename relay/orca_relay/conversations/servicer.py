@@ -34,6 +34,7 @@ class _Servicer:
         self._relay = parts.relay
         self._arrivals = Arrivals(parts)
         self._relay.tasks.retry("settling moves", self._arrivals.recover)
+        self._relay.tasks.retry("finishing resumes", parts.resumer.recover)
         self._relay.tasks.retry("tidying after moves", lambda: departure.recover(parts))
 
     @served
@@ -70,8 +71,9 @@ class _Servicer:
     @served
     async def Resume(self, request: api.ResumeRequest, context: Context) -> Receipt:
         async def resume() -> Receipt:
-            job = self._relay.jobs.find(request.request_id)  # from a relay that did not live to answer
-            return self._relay.jobs.receipt(job) if job else await self._all.resumer.resume(request)
+            if job := self._relay.jobs.find(request.request_id):  # from a relay that did not live to answer
+                return self._relay.jobs.receipt(job, *await self._all.resumer.finish(job.record.id))
+            return await self._all.resumer.resume(request)
 
         return await self._once(request_ids.derive(request.request_id, "resume"), request, resume, context)
 
