@@ -56,7 +56,7 @@ def of_page(browser, path):
 
 
 def take(lab, model, browser, folder):
-    hosts = scene.stage(lab, model)
+    hosts = scene.stage(lab, model, "RUN uv python pin 3.13")  # a file's question has the lab's path in it
     lab.cli("wait", "pin-python", "--until", "waiting")
     (lab.laptop / "plan.toml").write_text(_PLAN)
     lab.cli("dispatch", lab.laptop / "plan.toml")
@@ -66,12 +66,12 @@ def take(lab, model, browser, folder):
     browser.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": dark})
     browser.open(gateway.pair("operator"))
     top = lab.terminal("top", columns=160, rows=38)
-    top.sees("Do you want to create")
+    top.sees("Do you want to proceed")
     top.sees("1 gated")
     browser.sees("20s", ".unverifiable time")
     of_page(browser, folder / "phone.png")
     browser.tap("pin-python", "a")
-    browser.sees("Do you want to create", ".screen")
+    browser.sees("Do you want to proceed", ".screen")
     of_page(browser, folder / "phone-job.png")
     browser.resize(DESKTOP, scale=1)
     of_page(browser, folder / "desktop.png")

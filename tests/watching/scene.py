@@ -48,11 +48,11 @@ def report(state, words=""):
     return f"\x1b]9999;{json.dumps({'state': state, **said})}\x07"
 
 
-def stage(lab, model):
+def stage(lab, model, pinning="WRITE .python-version 3.13"):
     """Returns the hosts. `pin-python` will ask for a permission, and `docs` works until it is released."""
     hosts = {name: lab.sshd(name) for name in _OTHERS}
     equip(hosts["big"], model, "claude")
-    model.script |= {PIN: "WRITE .python-version 3.13", DOCUMENT: "HOLD"}
+    model.script |= {PIN: pinning, DOCUMENT: "HOLD"}
     lab.repository()
     with Fleet(lab.home) as fleet:
         for name, host in hosts.items():
