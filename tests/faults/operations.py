@@ -90,10 +90,11 @@ class User:
                 text=text,
             )
 
-    def stopped_session(self, host):
+    def stopped_session(self, host, quirk=""):
         """Its name, which is also the prompt that was queued when it stopped. It is no witness."""
         name = self.history.key()
-        options = {"host": host, "cwd": "~", "prefer": "structured", "env": {"FAKE_SESSION": name}}
+        env = {"FAKE_SESSION": name, "FAKE": quirk}
+        options = {"host": host, "cwd": "~", "prefer": "structured", "env": env}
         self.fleet.run(agent="session", name=name, **options)
         self.fleet.prompt(name, "FLOOD")  # a turn that waits for a file
         self.fleet.prompt(name, name)

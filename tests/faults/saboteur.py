@@ -2,7 +2,8 @@
 
     clock-ROLE    seconds to add to the wall clock
     slept         seconds to add to the controller's clock that counts sleep
-    crash         "ROLE N": the process dies at its Nth step from now, which `crashed` then names
+    crash         "ROLE N": the process dies at its Nth step from now, which `crashed` then names.
+                  With "ROLE N WORD", only steps with that in their name count
 
 A step is a commit to a database, the start of a program or a holder, input to a job, or a file's
 move, link or removal.
@@ -30,10 +31,10 @@ def _seconds(path):
 def _step(folder, role, what):
     with contextlib.suppress(FileNotFoundError), open(f"{folder}/crash", "r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        wanted, left = file.read().split()
-        if wanted == role:
+        wanted, left, word = [*file.read().split(), ""][:3]
+        if wanted == role and word in what:
             file.seek(0)
-            file.write(f"{role} {int(left) - 1}".ljust(30))
+            file.write(f"{role} {int(left) - 1} {word}".ljust(60))
             file.flush()
             if int(left) == 1:
                 with open(f"{folder}/crashed", "w") as note:

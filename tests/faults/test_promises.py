@@ -39,6 +39,21 @@ def test_a_crash_in_the_middle_of_each_operation_is_recovered_from(lab):
             assert [found for _, found in crashes.run(history, "deploy", "installer", [2])] == [[]]
 
 
+def test_a_resume_into_another_conversation_fails_and_keeps_its_prompt_through_a_crash(lab):
+    with Rig(lab) as rig:
+        rig.host("a")
+        history = History(rig)
+        user = User(history, random.Random(0))
+        name = user.stopped_session("a", "forgets")
+        rig.steer("crash", "relay 1 Zygote.fork")
+        user.resume(name)
+        assert (rig.folder / "crashed").exists()
+        assert history.operations[-1].outcome == "failed"
+        assert "came back with another" in str(history.operations[-1].error)
+        rig.fleet.wait(name, until=["exited"], timeout=60)
+        assert [(each.text, each.on_resume) for each in rig.fleet.prompts(name)] == [(name, True)]
+
+
 def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
     strikes = [
         ("orphan", "relay", "EIO", _WATCH),

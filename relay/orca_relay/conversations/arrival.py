@@ -129,7 +129,7 @@ class Arrivals:
         async with self._deciding.setdefault(handoff_id, asyncio.Lock()):
             await self._leases.add(Lease(id=handoff_id))
             if job := self._relay.jobs.find(handoff_id):
-                await job.changes.until(lambda: not job.starting)
+                await self._all.keeper.until_up(job)
             lease = await self._all.keeper.note(handoff_id)
             # Only a crash leaves it undecided. Somebody may have used the job since.
             if (

@@ -32,6 +32,8 @@ GRACE = 5.0
 _STEP_SECONDS = 60.0
 # For a provider's clock to agree that a limit has reset, and for whoever woke an agent to attach to it.
 _MARGIN_SECONDS = 5.0
+# For an agent that was told to resume a conversation to say which one it is in.
+_NAMING_SECONDS = 30.0
 _GO_ON = "The usage limit has reset. Go on where you left off."
 _RECIPE = "intent"
 
@@ -83,6 +85,17 @@ class Keeper:
 
     def row(self, job: Job) -> Row:
         return self._statuses.of(job).row
+
+    async def until_up(self, job: Job) -> None:
+        """For a start that nobody saw through. Until then it may yet turn out to be astray."""
+
+        def is_up() -> bool:
+            row = self.row(job)
+            is_ready = row.conversation or (row.state and not row.structured)
+            return bool(not row.expected or is_ready or row.gone or job.exited or job.removed)
+
+        await job.changes.until(lambda: not job.starting)
+        await job.changes.until(is_up, _NAMING_SECONDS)
 
     async def recipe(self, job: Job) -> Intent:
         """How it was launched. That goes when the job is removed, as it holds the values of variables."""

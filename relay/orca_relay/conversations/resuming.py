@@ -50,6 +50,11 @@ def _outside_owner(shelf: Shelf, conversation: str) -> int | None:
     return None
 
 
+def _not_resumed(name: str, lease: Lease, job: Job) -> FleetError:
+    why = lease.conflict or f"it ended as it started ({job.record.evidence})"
+    return FleetError(Code.LAUNCH_FAILED, f"{name} was not resumed: {why}", "Nothing was lost.")
+
+
 def with_origin(intent: Intent, resumption: Resumption) -> Resumption:
     has_own = intent.HasField("new_worktree")
     resumption.origin.CopyFrom(intent.new_worktree if has_own else intent.agent.resumption.origin)
@@ -115,8 +120,8 @@ class Resumer:
             try:
                 receipt = await self.start(order, left)
             except Exception:
-                if self._parts.jobs.find(own):
-                    self._finish_later(own)
+                if job := self._parts.jobs.find(own):
+                    self._finish_later(job)
                 raise
         job = self._parts.jobs.get(own)
         notices = await self._prompts.queue_owed(job, go_on if wanted.conversation else "")
@@ -124,21 +129,29 @@ class Resumer:
 
     async def recover(self) -> None:
         await asyncio.shield(self._keeper.opened)
-        for lease in self._leases:
-            if lease.has_writer and (lease.previous or lease.job not in ("", lease.owner.job)):
-                self._finish_later(lease.owner.job)
+        for lease in (each for each in self._leases if each.has_writer):
+            is_resumed = lease.previous or lease.job not in ("", lease.owner.job)
+            if is_resumed and (job := self._parts.jobs.find(lease.owner.job)):
+                self._finish_later(job)
 
-    def _finish_later(self, job_id: str) -> None:
-        self._parts.tasks.retry("finishing a resume", lambda: self.finish(job_id))
+    async def after_restart(self, job: Job) -> Receipt:
+        """The answer to a resume that started this job under an earlier relay."""
+        notices = await self._finish(job)
+        await self._parts.jobs.started(job.record.id)
+        lease = self._leases.of_job(job)
+        if lease.astray or (job.exited and not self._keeper.row(job).turns):
+            raise _not_resumed(lease.name, lease, job)
+        return self._parts.jobs.receipt(job, *notices)
 
-    async def finish(self, job_id: str) -> list[str]:
+    def _finish_later(self, job: Job) -> None:
+        self._parts.tasks.retry(f"resuming {job.record.name}", lambda: self._finish(job))
+
+    async def _finish(self, job: Job) -> list[str]:
         """Hands the prompts over, for a resume that broke off once this job had begun. Returns notices."""
-        if not (job := self._parts.jobs.find(job_id)):
-            return []
-        await job.changes.until(lambda: not job.starting)
-        for known in self._leases.all_of_job(job_id)[:1]:
+        await self._keeper.until_up(job)
+        for known in self._leases.all_of_job(job.record.id)[:1]:
             lease = await self._keeper.note(known.id)
-            if lease.job == job_id and lease.has_writer and not lease.astray:
+            if lease.job == job.record.id and lease.has_writer and not lease.astray:
                 if old := self._parts.jobs.find(lease.previous):
                     PromptStore(old.folder).leave_to(PromptStore(job.folder))
                 return await self._prompts.queue_owed(job)
@@ -161,10 +174,7 @@ class Resumer:
                 if lease.astray or job.exited:
                     await job.stop(0)
                     await jobs.drop(job, ran=True)
-                    why = lease.conflict or f"it ended as it started ({job.record.evidence})"
-                    raise FleetError(
-                        Code.LAUNCH_FAILED, f"{order.name} was not resumed: {why}", "Nothing was lost."
-                    )
+                    raise _not_resumed(order.name, lease, job)
         except Exception:
             if not jobs.find(order.job):
                 shutil.rmtree(folder, ignore_errors=True)

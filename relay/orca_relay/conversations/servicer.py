@@ -71,8 +71,8 @@ class _Servicer:
     @served
     async def Resume(self, request: api.ResumeRequest, context: Context) -> Receipt:
         async def resume() -> Receipt:
-            if job := self._relay.jobs.find(request.request_id):  # from a relay that did not live to answer
-                return self._relay.jobs.receipt(job, *await self._all.resumer.finish(job.record.id))
+            if job := self._relay.jobs.find(request.request_id):
+                return await self._all.resumer.after_restart(job)
             return await self._all.resumer.resume(request)
 
         return await self._once(request_ids.derive(request.request_id, "resume"), request, resume, context)
