@@ -210,7 +210,7 @@ class Arrivals:
         worktrees, work, origin = self._relay.worktrees, parcel.work, parcel.intent.agent.resumption.origin
         commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
         if left := worktrees.named(parcel.worktree):
-            await self._relay.jobs.remove_worktree(left.id, DISPOSAL_TRASH, await self._left_by_move(left))
+            await self._relay.jobs.worktrees.remove(left.id, DISPOSAL_TRASH, await self._left_by_move(left))
         wanted = NewWorktree()
         wanted.CopyFrom(origin)
         wanted.commit, wanted.base_branch_at = commit, origin.base_branch_at or origin.head or origin.commit
@@ -235,7 +235,7 @@ class Arrivals:
         if job := jobs.find(handoff_id):
             await job.stop(0)
             await jobs.drop(job)
-        await jobs.remove_worktree(handoff_id, DISPOSAL_DISCARD)
+        await jobs.worktrees.remove(handoff_id, DISPOSAL_DISCARD)
         agent = registry.agents(AgentRows()).get(lease.agent)
         if agent and lease.conversation and (login := await self._all.logins.of(agent, lease.account)):
             await asyncio.to_thread(

@@ -130,7 +130,7 @@ class Departure:
             elif worktree and commit and login:
                 bare = await self._all.relay.worktrees.repository(worktree.project)
                 receipt = receipts.of_handover(bare, worktree)
-                notices += await self._jobs.tidy_worktree(worktree.id, DISPOSAL_TRASH, receipt)
+                notices += await self._jobs.worktrees.tidy(worktree.id, DISPOSAL_TRASH, receipt)
         except (FleetError, OSError) as error:
             notices.append(f"what {lease.name} left here stays: {error}")
         await self._leases.change(lease.id, lambda now: replace(now, untidy=False))

@@ -15,7 +15,7 @@ from orca_machine.processes import Finding
 from orca_machine.service import Failed, Tasks, describe
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, Stored
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
 from orca_relay.feed import Feed
@@ -23,11 +23,10 @@ from orca_relay.holder.files import JobFiles, Started
 from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs import space
 from orca_relay.jobs.job import Job
+from orca_relay.jobs.job_worktrees import JobWorktrees
 from orca_relay.paths import RelayPaths
 from orca_relay.store import Statement, Store, upsert
-from orca_relay.worktrees import removal, results
-from orca_relay.worktrees.records import State, Worktree
-from orca_relay.worktrees.safety import Work
+from orca_relay.worktrees import removal
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
@@ -85,8 +84,9 @@ class Jobs:
         self._paths = paths
         self._store = store
         self._feed = feed
-        self._worktrees = worktrees
+        self._on_disk = worktrees
         self._tasks = tasks
+        self.worktrees = JobWorktrees(worktrees, tasks, self.records, self.get)
         self._jobs: dict[str, Job] = {}
         self._watched: set[Job] = set()
         # Those at which a look has failed, and is being tried again.
@@ -272,9 +272,9 @@ class Jobs:
     async def drop(self, job: Job, *, ran: bool = False) -> None:
         """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
         try:
-            if self._worktrees.find(job.record.id):
-                async with self._worktrees.holding(job.record.id, ready=False) as worktree:
-                    await self._worktrees.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
+            if self._on_disk.find(job.record.id):
+                async with self._on_disk.holding(job.record.id, ready=False) as worktree:
+                    await self._on_disk.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
         except FleetError as error:
             if error.code != Code.UNSAVED_WORK:
                 raise
@@ -298,9 +298,9 @@ class Jobs:
         if not (job.is_out_of_sight and job.started):
             await job.stop(_LEFTOVER_GRACE)
         notices = []
-        if worktree := self._worktrees.find(job.record.worktree.id):
+        if worktree := self._on_disk.find(job.record.worktree.id):
             if request.worktree:
-                notices = await self.remove_worktree(
+                notices = await self.worktrees.remove(
                     worktree.id, DISPOSAL_DISCARD if request.force else DISPOSAL_REFUSE
                 )
             else:
@@ -313,71 +313,20 @@ class Jobs:
         name = name if request.undo else names.retired(name, job.record.id)
         if not job.exited or (job.record.name != name and self.has_name(name)):
             raise FleetError(Code.NAME_TAKEN, f"{job.record.name} cannot become {name}")
-        if request.worktree and (found := self._worktrees.find(job.record.id)) and found.name != name:
-            async with self._worktrees.holding(found.id, ready=False) as worktree:
+        if request.worktree and (found := self._on_disk.find(job.record.id)) and found.name != name:
+            async with self._on_disk.holding(found.id, ready=False) as worktree:
                 if not request.undo:
                     await job.stop(_LEFTOVER_GRACE)
-                    await self._check_unused(worktree)
+                    await self.worktrees.check_unused(worktree)
                     findings = await removal.examine(
-                        worktree, await self._worktrees.repository(worktree.project)
+                        worktree, await self._on_disk.repository(worktree.project)
                     )
                     removal.check(worktree, findings, DISPOSAL_REFUSE)
-                self.show_worktree(worktree.id, await self._worktrees.rename(worktree, name))
+                self.worktrees.show(worktree.id, await self._on_disk.rename(worktree, name))
         job.record.name = name
         await self._store.write(saved(job))
         job.publish()
         return self.receipt(job)
-
-    def inside(self, worktree: Worktree) -> list[Job]:
-        """The jobs that run or ran there."""
-        folder = f"{worktree.on_wire().path}/"
-        return [
-            self.get(record.id)
-            for record in self.records()
-            if worktree.id in (record.id, record.worktree.id)
-            or (record.phase != PHASE_EXITED and f"{record.cwd}/".startswith(folder))
-        ]
-
-    def show_worktree(self, worktree_id: str, now: Worktree | None) -> None:
-        for record in self.records():
-            if record.worktree.id == worktree_id:
-                job = self.get(record.id)
-                job.record.ClearField("worktree")
-                job.record.MergeFrom(JobRecord(worktree=now.on_wire() if now else None))
-                job.publish()
-
-    async def remove_worktree(
-        self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
-    ) -> list[str]:
-        """Returns notices. One that has gone already is no error."""
-        if not self._worktrees.find(worktree_id):
-            return []
-        async with self._worktrees.holding(worktree_id, ready=False) as worktree:
-            await self._check_unused(worktree)
-            notices = await self._worktrees.remove(worktree, disposal, handed_over)
-        self.show_worktree(worktree_id, None)
-        return notices
-
-    async def tidy_worktree(
-        self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
-    ) -> list[str]:
-        """No person asked for this removal, so none would repeat it. Once begun, it is tried until done."""
-        remove = partial(self.remove_worktree, worktree_id, disposal, handed_over)
-        try:
-            return await remove()
-        except (FleetError, OSError):
-            if (left := self._worktrees.find(worktree_id)) and left.state is State.REMOVING:
-                self._tasks.retry(f"removing the worktree {left.name}", remove)
-            raise
-
-    async def _check_unused(self, worktree: Worktree) -> None:
-        for job in self.inside(worktree):
-            name = job.record.name
-            if not job.exited or await job.has_members():
-                who = f"processes that {name} started still run" if job.exited else f"{name} has not exited"
-                raise FleetError(
-                    Code.JOB_RUNNING, f"{who}, in {worktree.path}", f"`orca-fleet stop {name}` stops that."
-                )
 
     async def _forget(self, job: Job) -> None:
         if job.removed:
@@ -421,29 +370,8 @@ class Jobs:
 
     async def _archive(self, job: Job) -> None:
         """If this is cut short, the next relay adopts the job and does it again."""
-        if job.record.unnamed and job.record.HasField("worktree"):
-            await self._tidy(job)
-        elif job.record.worktree.project.clone:
-            await self._publish(job)
+        await self.worktrees.after_exit(job)
         await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
         if not job.removed and await self.store_rest(job) and not job.removed:
             job.archived = True
             self._store.write_later(saved(job))
-
-    async def _publish(self, job: Job) -> None:
-        try:
-            await results.publish(self._worktrees, job.record.worktree.id)
-        except FleetError as error:
-            log.info("the clone lacks the branch of %s: %s", job.record.name, error)
-
-    async def _tidy(self, job: Job) -> None:
-        try:
-            if worktree := self._worktrees.find(job.record.id):
-                found = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
-                if found.work is not Work.UNCHANGED:
-                    raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
-                await self.tidy_worktree(worktree.id, DISPOSAL_REFUSE)
-        except FleetError as error:
-            log.info("%s keeps its worktree: %s", job.record.name, error)
-            if job.record.worktree.project.clone:
-                await self._publish(job)

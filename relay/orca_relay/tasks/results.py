@@ -64,7 +64,7 @@ class TaskResults:
                 if mail.result.commit not in receipt.commits:
                     raise FleetError(Code.UNSAVED_WORK, "the controller has not stored its result")
                 disposal = DISPOSAL_DISCARD_IGNORED if mail.all_in_result else DISPOSAL_TRASH
-                await self.parts.jobs.tidy_worktree(worktree.id, disposal, receipt)
+                await self.parts.jobs.worktrees.tidy(worktree.id, disposal, receipt)
             for each in (mail.result, *mail.result.submodules):
                 await (await worktrees.repository(each.project)).set_refs({f"{each.refs}/work": None})
             await worktrees.tidy_repository(bare)

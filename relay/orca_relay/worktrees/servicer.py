@@ -97,7 +97,7 @@ class _Servicer:
     async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, context: Context) -> Receipt:
         """Safe to repeat as it is: no other worktree ever has this id."""
         with self.parts.links.of(context):
-            work = self.parts.jobs.remove_worktree(request.id, request.disposal)
+            work = self.parts.jobs.worktrees.remove(request.id, request.disposal)
             notices = await asyncio.shield(self.parts.tasks.shared("removing a worktree", work))
             return self.parts.jobs.receipt(None, *notices)
 

@@ -56,7 +56,7 @@ class Upkeep:
         return listing
 
     async def _entry(self, worktree: Worktree, examine: bool) -> WorktreeEntry:
-        jobs = self._jobs.inside(worktree)
+        jobs = self._jobs.worktrees.jobs_inside(worktree)
         entry = WorktreeEntry(
             worktree=worktree.on_wire(),
             state=worktree.state,
@@ -97,7 +97,11 @@ class Upkeep:
         async with self._worktrees.holding(check.worktree.id) as worktree:
             tree = worktree.git(await self._worktrees.repository(worktree.project))
             files = await byproducts.untracked(tree)
-            jobs = [job for job in self._jobs.inside(worktree) if not job.record.shell or job.record.agent]
+            jobs = [
+                job
+                for job in self._jobs.worktrees.jobs_inside(worktree)
+                if not job.record.shell or job.record.agent
+            ]
             states = [(job.record.id, job.record.status.state, job.record.status.since) for job in jobs]
             before = self._before_check.pop(worktree.id, None)
             if check.ended and before and before[1] == states:
@@ -173,11 +177,11 @@ class Upkeep:
         if base != worktree.base:
             await bare.set_refs({f"{worktree.results}/base": base})
             worktree = await self._worktrees.save(replace(worktree, base=base, synced="", next_base=""))
-            self._jobs.show_worktree(worktree.id, worktree)
+            self._jobs.worktrees.show(worktree.id, worktree)
         return worktree
 
     def _check_idle(self, worktree: Worktree, force: bool) -> None:
-        for job in self._jobs.inside(worktree):
+        for job in self._jobs.worktrees.jobs_inside(worktree):
             if not force and not job.exited and job.record.status.state == STATE_WORKING:
                 name = job.record.name
                 raise FleetError(

@@ -34,7 +34,7 @@ async def prepare(
     hint = "Make it first, or name another with --cwd."
     if intent.HasField("new_worktree"):
         if request.replace and (left := worktrees.named(request.name)):
-            await jobs.remove_worktree(left.id, DISPOSAL_REFUSE)
+            await jobs.worktrees.remove(left.id, DISPOSAL_REFUSE)
         worktree = await worktrees.create(
             request.name, request.job, intent.new_worktree, variables, job.stop_asked, notice
         )

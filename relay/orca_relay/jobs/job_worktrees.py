@@ -1,0 +1,106 @@
+"""Worktrees as jobs use them: who is inside one, and removing one that nobody is in."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from orca_machine.service import Tasks
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.code_pb2 import DISPOSAL_REFUSE, Disposal, Stored
+from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_relay.jobs.job import Job
+from orca_relay.worktrees import removal, results
+from orca_relay.worktrees.records import State, Worktree
+from orca_relay.worktrees.safety import Work
+from orca_relay.worktrees.worktrees import Worktrees
+
+log = logging.getLogger(__name__)
+
+
+class JobWorktrees:
+    def __init__(
+        self,
+        worktrees: Worktrees,
+        tasks: Tasks,
+        records: Callable[[], list[JobRecord]],
+        get: Callable[[str], Job],
+    ) -> None:
+        self._worktrees = worktrees
+        self._tasks = tasks
+        self._records = records
+        self._get = get
+
+    def jobs_inside(self, worktree: Worktree) -> list[Job]:
+        """The jobs that run or ran there."""
+        folder = f"{worktree.on_wire().path}/"
+        return [
+            self._get(record.id)
+            for record in self._records()
+            if worktree.id in (record.id, record.worktree.id)
+            or (record.phase != PHASE_EXITED and f"{record.cwd}/".startswith(folder))
+        ]
+
+    def show(self, worktree_id: str, now: Worktree | None) -> None:
+        for record in self._records():
+            if record.worktree.id == worktree_id:
+                job = self._get(record.id)
+                job.record.ClearField("worktree")
+                job.record.MergeFrom(JobRecord(worktree=now.on_wire() if now else None))
+                job.publish()
+
+    async def remove(
+        self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
+    ) -> list[str]:
+        """Returns notices. One that has gone already is no error."""
+        if not self._worktrees.find(worktree_id):
+            return []
+        async with self._worktrees.holding(worktree_id, ready=False) as worktree:
+            await self.check_unused(worktree)
+            notices = await self._worktrees.remove(worktree, disposal, handed_over)
+        self.show(worktree_id, None)
+        return notices
+
+    async def tidy(
+        self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
+    ) -> list[str]:
+        """No person asked for this removal, so none would repeat it. Once begun, it is tried until done."""
+        remove = partial(self.remove, worktree_id, disposal, handed_over)
+        try:
+            return await remove()
+        except (FleetError, OSError):
+            if (left := self._worktrees.find(worktree_id)) and left.state is State.REMOVING:
+                self._tasks.retry(f"removing the worktree {left.name}", remove)
+            raise
+
+    async def check_unused(self, worktree: Worktree) -> None:
+        for job in self.jobs_inside(worktree):
+            name = job.record.name
+            if not job.exited or await job.has_members():
+                who = f"processes that {name} started still run" if job.exited else f"{name} has not exited"
+                raise FleetError(
+                    Code.JOB_RUNNING, f"{who}, in {worktree.path}", f"`orca-fleet stop {name}` stops that."
+                )
+
+    async def after_exit(self, job: Job) -> None:
+        if job.record.unnamed and job.record.HasField("worktree"):
+            await self._tidy_if_unchanged(job)
+        elif job.record.worktree.project.clone:
+            await self._publish(job)
+
+    async def _publish(self, job: Job) -> None:
+        try:
+            await results.publish(self._worktrees, job.record.worktree.id)
+        except FleetError as error:
+            log.info("the clone lacks the branch of %s: %s", job.record.name, error)
+
+    async def _tidy_if_unchanged(self, job: Job) -> None:
+        try:
+            if worktree := self._worktrees.find(job.record.id):
+                found = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
+                if found.work is not Work.UNCHANGED:
+                    raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
+                await self.tidy(worktree.id, DISPOSAL_REFUSE)
+        except FleetError as error:
+            log.info("%s keeps its worktree: %s", job.record.name, error)
+            if job.record.worktree.project.clone:
+                await self._publish(job)
