@@ -14,13 +14,13 @@ from pathlib import Path
 
 from benchmarks.rows import row
 from orca_fleet import Fleet
-from orca_machine import daemon
-from orca_machine.spares import Spares
+from orca_machine.daemon import lifecycle
+from orca_machine.sqlite.row_backups import Spares
 from orca_proto import PROTOCOL, rpc
 from orca_proto.v1.relay_pb2 import Hello, ToRelay
 from orca_proto.v1.relay_pb2_grpc import RelayStub
-from orca_relay import store
 from orca_relay.paths import RelayPaths
+from orca_relay.store import store
 from tests.lab import fakes
 
 KINDS = ("structured jobs", "terminal agents", "commands")
@@ -93,7 +93,7 @@ def _copy(source, job, target, count):
 
 async def _count_jobs(paths):
     """As a controller does: it opens a link and reads the whole snapshot."""
-    while not daemon.answers(paths.socket):
+    while not lifecycle.answers(paths.socket):
         await asyncio.sleep(POLL_SECONDS)
     async with rpc.channel(paths.socket) as channel:
         call, count = RelayStub(channel).Watch(wait_for_ready=True), 0
@@ -108,10 +108,10 @@ async def _count_jobs(paths):
 def _start(lab, paths, count):
     """Seconds from the relay's exec until it has listed all of its jobs."""
     began = time.perf_counter()
-    command = daemon.python_command("orca_relay", "serve", str(paths.root))
+    command = lifecycle.python_command("orca_relay", "serve", str(paths.root))
     with subprocess.Popen(command, env=lab.env, cwd="/") as relay:
         try:
-            assert asyncio.run(asyncio.wait_for(_count_jobs(paths), daemon.START_SECONDS)) == count
+            assert asyncio.run(asyncio.wait_for(_count_jobs(paths), lifecycle.START_SECONDS)) == count
             return time.perf_counter() - began
         finally:
             relay.terminate()
@@ -125,7 +125,7 @@ def relays(lab, count):
     with Fleet(lab.home) as fleet:
         jobs = {kind: _run_one(lab, fleet, kind) for kind in KINDS}
     lab.cli("controller", "stop")
-    daemon.stop(lab.relay_paths().lock)
+    lifecycle.stop(lab.relay_paths().lock)
     made = {kind: RelayPaths(Path(lab.folder, kind.replace(" ", "-"))) for kind in ("none", *KINDS)}
     for kind, paths in made.items():
         paths.make()

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import time
 
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from tests.lab.lab import PROGRAM
 from tests.lab.terminal import spawn_on_pty
 from tests.lab.waiting import eventually

@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from tests.lab.lab import Lab, missing_programs
 
 # The same examples every time and no deadline: a test's result must not depend on luck or load.
@@ -28,7 +28,7 @@ def bundles(tmp_path_factory):
 @pytest.fixture
 def lab(tmp_path_factory, bundles):
     lab = Lab(tmp_path_factory.mktemp("lab"), bundles)
-    with mock.patch.object(daemon, "spawn", lab.spawn):
+    with mock.patch.object(lifecycle, "spawn", lab.spawn):
         yield lab
     lab.close()
 

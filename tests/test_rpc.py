@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orca_machine import copying
+from orca_machine.files import file_transfer
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.host_admin_pb2 import CopyFrame
@@ -32,7 +32,7 @@ class Hasty:
 
     @rpc.served
     async def Report(self, request, context) -> None:
-        async with copying.reporting(context.write) as send:
+        async with file_transfer.reporting(context.write) as send:
             await abandon(send)
             raise FleetError(Code.BAD_INPUT, "the cause")
 

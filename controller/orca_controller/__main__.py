@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from orca_machine import daemon, inheritance
-from orca_machine.seats import Seat
+from orca_machine.daemon import inheritance, lifecycle
+from orca_machine.daemon.controller_location import Seat
 from orca_proto.errors import FleetError
 
 
@@ -15,13 +15,13 @@ def main() -> None:
     paths = seat.paths
     try:
         paths.make()
-        if daemon.take_lock(paths.lock):  # before the imports, which those who lose the race can skip
-            daemon.keep_from_cleaners(paths.runtime)
-            with daemon.importing():
+        if lifecycle.take_lock(paths.lock):  # before the imports, which those who lose the race can skip
+            lifecycle.keep_from_cleaners(paths.runtime)
+            with lifecycle.importing():
                 if seat.server.exists():
-                    from orca_controller.seat.passage import run
+                    from orca_controller.remote.proxy import run
                 else:
-                    from orca_controller.server import run
+                    from orca_controller.app import run
             run(seat)
     except FleetError as error:
         sys.exit(f"{error.message}. {error.hint}")

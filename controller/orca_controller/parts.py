@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_controller.agents.deferred_prompts import DeferredPrompts
-from orca_controller.callers.grants import Grants
-from orca_controller.code.result_refs import ResultRefs
-from orca_controller.events import Events
+from orca_controller.auth.grants import Grants
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.jobs import listing
 from orca_controller.jobs.control import JobControl
-from orca_controller.jobs.ledger import Ledger
-from orca_controller.plans.book import Book
+from orca_controller.jobs.deferred_prompts import DeferredPrompts
+from orca_controller.plans.plan_store import Book
 from orca_controller.plans.results import PlanResults
-from orca_controller.requests import Requests
+from orca_controller.replicas import listing
+from orca_controller.replicas.events import Events
+from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.repos.result_refs import ResultRefs
+from orca_controller.store.requests import Requests
 from orca_controller.store.store import Store
-from orca_machine.paths import DaemonPaths
-from orca_machine.service import Tasks
+from orca_machine.daemon.paths import DaemonPaths
+from orca_machine.daemon.service import Tasks
 from orca_proto.v1.controller_pb2 import Listing
 
 

@@ -20,7 +20,7 @@ from orca_deploy.probe import Facts
 
 PACKAGES = ("orca_proto", "orca_machine", "orca_relay", "orca_fleet")
 # The dashboard and the web gateway. Like their libraries, they go only where a controller does.
-_WATCHING = "orca_fleet/watching"
+_WATCHING = ("orca_fleet/top", "orca_fleet/views", "orca_fleet/web")
 # Python has it built in from 3.14 on, so a host may need it though this machine does not, or the reverse.
 _ZSTD, _ZSTD_VERSION, _ZSTD_BUILT_IN = "backports.zstd", "1.9.0", (3, 14)
 LIBRARIES = (
@@ -143,7 +143,9 @@ def _installed_files(libraries: Iterable[metadata.Distribution]) -> Iterator[Mem
 
 
 def relay_files() -> Iterator[Member]:
-    return (file for file in our_files(PACKAGES) if not file[0].is_relative_to(_WATCHING))
+    for name, source in our_files(PACKAGES):
+        if not any(name.is_relative_to(folder) for folder in _WATCHING):
+            yield name, source
 
 
 def our_files(packages: Iterable[str]) -> Iterator[Member]:

@@ -11,7 +11,7 @@ import msgspec
 
 from orca_deploy import shell
 from orca_deploy.link import ForwardingRefused, Link, Reader, Writer
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -44,7 +44,7 @@ def installed_at(root: str) -> Launcher:
 
 def from_this_python(root: Path) -> Launcher:
     """For this machine, which has the relay already."""
-    return lambda verb: "exec " + shlex.join(daemon.python_command("orca_relay", verb, str(root)))
+    return lambda verb: "exec " + shlex.join(lifecycle.python_command("orca_relay", verb, str(root)))
 
 
 def _started(finished: Finished) -> Started:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orca_machine import programs
-from orca_machine.git import OLDEST_VERSION
+from orca_machine.git.run import OLDEST_VERSION
 from orca_machine.programs import Finished
 from orca_proto.names import shown
 from orca_proto.v1.host_admin_pb2 import HEALTH_FAILED, HEALTH_OK, HEALTH_WARNING, Check

@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from orca_machine import bundles, daemon
+from orca_machine.daemon import bundles, lifecycle
 from orca_proto.errors import FleetError
 from orca_relay import login_session, supervisor
 from orca_relay.admin import handover
@@ -24,8 +24,8 @@ def _say_started(paths: RelayPaths, **more: object) -> None:
 
 
 def _check() -> None:
-    with daemon.importing():
-        from orca_relay import server  # noqa: F401  # a library that cannot load fails here
+    with lifecycle.importing():
+        from orca_relay import app  # noqa: F401  # a library that cannot load fails here
         from orca_relay.terminal.model import new_model
 
         new_model()
@@ -34,12 +34,12 @@ def _check() -> None:
 
 
 def _serve(paths: RelayPaths) -> None:
-    with daemon.importing():
-        from orca_relay import server
+    with lifecycle.importing():
+        from orca_relay import app
         from orca_relay.admin import job_cli
 
     job_cli.write(paths)
-    server.run(paths)
+    app.run(paths)
 
 
 def main() -> None:

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from orca_machine import globbing, machines
-from orca_machine.paths import DaemonPaths, private_folder
+from orca_machine.daemon import machines
+from orca_machine.daemon.paths import DaemonPaths, private_folder
+from orca_machine.files import globbing
 
 _HOME_ON_A_MAC = "/Library/Application Support/orca-fleet/"
 

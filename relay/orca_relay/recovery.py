@@ -8,17 +8,19 @@ from pathlib import Path
 
 import psutil
 
-from orca_machine import globbing, processes, salvage
-from orca_machine.git import some
+from orca_machine import processes
+from orca_machine.files import globbing
+from orca_machine.git.run import some
 from orca_machine.processes import Finding
+from orca_machine.sqlite import db_repair
 from orca_proto import names
 from orca_proto.v1.alerts_pb2 import HeldAlertRule
 from orca_proto.v1.model_pb2 import PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.plans_pb2 import Mail, Order, PlanSpec
 from orca_proto.v1.workspace_pb2 import Project
-from orca_relay import store
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.paths import RelayPaths
+from orca_relay.store import store
 from orca_relay.worktrees.records import State
 
 # These grow with the host's history, and a start needs little or nothing of them.
@@ -28,7 +30,7 @@ _CHECKED_LATER = ("requests", "statuses", "leases")
 def before_start(paths: RelayPaths) -> bool:
     """Mends the database if need be. Says whether all of it was checked; if not, `damage` has to follow."""
     trusted = store.trusted(paths.database)
-    if trusted.exists() and salvage.seems_sound(paths.database, _layout(paths), _CHECKED_LATER):
+    if trusted.exists() and db_repair.seems_sound(paths.database, _layout(paths), _CHECKED_LATER):
         return False
     mend(paths)
     with contextlib.suppress(OSError):
@@ -37,15 +39,15 @@ def before_start(paths: RelayPaths) -> bool:
 
 
 def damage(paths: RelayPaths) -> str | None:
-    return salvage.find_damage(paths.database, _layout(paths))
+    return db_repair.find_damage(paths.database, _layout(paths))
 
 
 def mend(paths: RelayPaths) -> str | None:
-    return salvage.mend(paths.database, _layout(paths))
+    return db_repair.mend(paths.database, _layout(paths))
 
 
-def _layout(paths: RelayPaths) -> salvage.Layout:
-    return salvage.Layout(
+def _layout(paths: RelayPaths) -> db_repair.Layout:
+    return db_repair.Layout(
         owner="the relay",
         identity="relay",
         spared=store.SPARED,
@@ -73,11 +75,11 @@ def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
     """The schema only grows, so a later one has all of today's."""
     with contextlib.closing(store.connect(Path(":memory:"))) as today:
         (found,), (ours,) = (each.execute("PRAGMA user_version").fetchone() for each in (database, today))
-        return {} if 0 < found < ours else salvage.tables_of(today)
+        return {} if 0 < found < ours else db_repair.tables_of(today)
 
 
 def _reconcile(paths: RelayPaths, database: sqlite3.Connection, broken: set[str]) -> list[str]:
-    salvage.skip_ahead(database, "mail")
+    db_repair.skip_ahead(database, "mail")
     if "jobs" in broken:
         _match_jobs(paths, database)
     # A repeat of a start has to find its job. Without the digest, any payload counts as the same.

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from orca_machine import daemon, inheritance
+from orca_machine.daemon import inheritance, lifecycle
 from orca_relay import login_session
 from orca_relay.paths import RelayPaths
 
@@ -19,24 +19,24 @@ _HEALTHY_SECONDS = 10.0
 
 def ensure(paths: RelayPaths, tries: int = 3) -> None:
     paths.make()  # also proves that the socket is ours, and not another user's bait
-    if not daemon.answers(paths.socket):
-        command = daemon.python_command("orca_relay", "supervise", str(paths.root))
-        daemon.ensure("relay", [*login_session.scope(), *command], paths, os.environ, tries)
+    if not lifecycle.answers(paths.socket):
+        command = lifecycle.python_command("orca_relay", "supervise", str(paths.root))
+        lifecycle.ensure("relay", [*login_session.scope(), *command], paths, os.environ, tries)
 
 
 def stop(paths: RelayPaths) -> None:
-    daemon.stop(paths.lock)
-    daemon.stop(paths.serving_lock)
+    lifecycle.stop(paths.lock)
+    lifecycle.stop(paths.serving_lock)
 
 
 def _say(paths: RelayPaths, text: str) -> None:
     with contextlib.suppress(OSError):
-        daemon.trim(paths.crash_log)
+        lifecycle.trim(paths.crash_log)
         os.write(2, os.fsencode(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {text}\n"))
 
 
 def _serve_once(paths: RelayPaths) -> int:
-    command = daemon.python_command("orca_relay", "serve", str(paths.root))
+    command = lifecycle.python_command("orca_relay", "serve", str(paths.root))
     try:
         relay = subprocess.Popen(command, process_group=0)
     except OSError as error:  # as when the machine is out of memory, which may be what ended the last
@@ -48,7 +48,7 @@ def _serve_once(paths: RelayPaths) -> int:
         else:
             relay.wait()  # macOS has waitid only from Python 3.13 on
     except SystemExit:
-        daemon.stop(paths.serving_lock, daemon.STOP_SECONDS + 1)
+        lifecycle.stop(paths.serving_lock, lifecycle.STOP_SECONDS + 1)
         raise
     finally:
         # A git that it left would race with the next relay's repairs. Holders are not in this group.
@@ -64,9 +64,9 @@ def _serve_once(paths: RelayPaths) -> int:
 
 def run(paths: RelayPaths) -> None:
     inheritance.shed()
-    if not daemon.take_lock(paths.lock):
+    if not lifecycle.take_lock(paths.lock):
         return
-    daemon.keep_from_cleaners(paths.runtime)
+    lifecycle.keep_from_cleaners(paths.runtime)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         _supervise(paths)
@@ -76,17 +76,17 @@ def run(paths: RelayPaths) -> None:
 
 
 def _supervise(paths: RelayPaths) -> None:
-    while daemon.lock_owner(paths.serving_lock):  # a relay that outlived its supervisor
+    while lifecycle.lock_owner(paths.serving_lock):  # a relay that outlived its supervisor
         time.sleep(_PAUSE_SECONDS[0])
     paths.socket.unlink(missing_ok=True)
     paths.build.unlink(missing_ok=True)
     pause = _PAUSE_SECONDS[0]
     has_served = False
-    lock = daemon.inode(paths.lock)
+    lock = lifecycle.inode(paths.lock)
     while True:
         began = time.monotonic()
         status = _serve_once(paths)
-        if daemon.inode(paths.lock) != lock:  # /tmp was emptied, so nobody can find or stop this process
+        if lifecycle.inode(paths.lock) != lock:  # /tmp was emptied, so nobody can find or stop this process
             if paths.database.exists():
                 ensure(paths)
             return

@@ -6,7 +6,8 @@ import pytest
 
 from orca_fleet import FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
-from orca_relay.agents import asking, registry
+from orca_relay.agents import registry
+from orca_relay.agents.adapters import asking
 from tests.lab.homes import write
 
 FORKS = {

@@ -10,7 +10,9 @@ import pytest
 from orca_fleet import FleetError
 from orca_proto.agent import Hooks, PromptMode, Ready, Trust, rows_from_toml
 from orca_proto.v1.agents_pb2 import AgentIntent, AgentRows
-from orca_relay.agents import hooking, registry, surface, text, trust
+from orca_relay.agents import registry
+from orca_relay.agents.adapters import hooking, trust
+from orca_relay.agents.delivery import prompt_text, surface
 from tests.lab.agents import NAMES
 from tests.lab.fakes import PROGRAM
 from tests.lab.waiting import eventually
@@ -75,7 +77,7 @@ def test_a_faulty_agents_file_names_the_agent_and_the_key(toml, cause):
     ],
 )
 def test_a_prompt_that_an_agent_would_obey_gets_a_lead_in(typed, sent):
-    assert text.guarded(typed, BUILT_IN["claude"]) == sent
+    assert prompt_text.guarded(typed, BUILT_IN["claude"]) == sent
 
 
 def test_trust_is_one_edit_that_keeps_all_else(tmp_path):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orca_fleet import FleetError
-from orca_relay.agents.prompt_store import PromptStore
+from orca_relay.agents.delivery.prompt_store import PromptStore
 from tests.lab.fakes import SCREEN_RULES
 from tests.lab.waiting import eventually
 

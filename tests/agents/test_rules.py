@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from orca_proto.v1.agents_pb2 import STAGE_STARTED, STAGE_SUBMITTED, AgentRows, State
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import registry
-from orca_relay.status import dialogs, hooks, keyboard, observing, rules, sequences, sight
-from orca_relay.status.row import HISTORY, Prompt, Row, view
+from orca_relay.agents.status import dialogs, hooks, keyboard, observing, rules, screen_parser, sequences
+from orca_relay.agents.status.row import HISTORY, Prompt, Row, view
 from orca_relay.terminal.osc import BODY_LIMIT, Sequence, Sieve
 
 CLAUDE = registry.resolve("claude", AgentRows())
 MAKE = {"tool_name": "Bash", "tool_input": {"command": "make"}}
-IDLE = sight.Sight(composer=sight.Composer.EMPTY, idle=True)
+IDLE = screen_parser.Sight(composer=screen_parser.Composer.EMPTY, idle=True)
 
 
 def hook(event, **fields):
@@ -98,7 +98,7 @@ def test_a_late_report_does_not_undo_an_interrupt_or_an_end():
 
 @pytest.mark.parametrize("says_so", [True, False], ids=["with OSC 7501", "by its screen"])
 def test_a_turn_ends_only_once_the_users_own_stop_hooks_have_let_it(says_so):
-    busy = sight.Sight(composer=sight.Composer.EMPTY, busy=True)
+    busy = screen_parser.Sight(composer=screen_parser.Composer.EMPTY, busy=True)
     row = after(hook("UserPromptSubmit"), *[program("working")] if says_so else [])
     for message in ("A draft", "The whole"):
         after(hook("PreToolUse", **MAKE), hook("Stop", last_assistant_message=message), row=row)
@@ -118,7 +118,7 @@ def test_a_start_is_not_done_before_the_input_box_or_before_a_prompt_in_its_argu
 
 def test_a_screen_that_is_not_known_waits_once_it_has_gone_quiet():
     def read(*lines, rules=CLAUDE.screen, **modes):
-        return sight.read(Screen(lines=lines, **modes), rules)
+        return screen_parser.read(Screen(lines=lines, **modes), rules)
 
     row = Row(agent=CLAUDE)
     for seen, still in [(read("Pick a theme"), 3), (read(""), 30)]:
@@ -148,7 +148,7 @@ def test_an_offer_is_declined_unseen_and_waits_like_any_dialog_if_that_fails():
         "",
         "  enter to confirm",
     ]
-    offer, row = sight.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
+    offer, row = screen_parser.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
     observing.observe(row, offer, 6, 2)
     assert observing.declines(row, offer, 6) and states(row) == ""
     row.declined = 3
@@ -211,15 +211,15 @@ def test_a_tool_shows_that_a_prompts_turn_has_started_where_the_hook_for_that_wa
 
 
 def showing(text):
-    return sight.Sight(dialog=dialogs.Dialog(text, ("Yes", "No")))
+    return screen_parser.Sight(dialog=dialogs.Dialog(text, ("Yes", "No")))
 
 
 @pytest.mark.parametrize(
     "between",
     [
         [(showing("Run"), 0.2), (showing("Ran 1s. Run make?"), 0.2)],
-        [(showing("Run make?"), 0.2), (sight.Sight(), 1)],
-        [(sight.Sight(composer=sight.Composer.EMPTY, busy=True), 4)],
+        [(showing("Run make?"), 0.2), (screen_parser.Sight(), 1)],
+        [(screen_parser.Sight(composer=screen_parser.Composer.EMPTY, busy=True), 4)],
     ],
     ids=["drawn in pieces", "drawn again", "drawn late"],
 )
@@ -346,20 +346,20 @@ def test_a_dialog_is_told_from_a_question_in_an_answer(screen, options):
 def test_an_option_that_was_just_selected_is_not_the_input_box():
     rules = registry.resolve("codex", AgentRows()).screen
     lines = ["  Run it?", "", "  1. Yes", "\u203a 2. No", "", "  Press enter to confirm or esc to cancel"]
-    seen = sight.read(Screen(lines=lines, cursor_row=3, cursor_column=79), rules)
+    seen = screen_parser.read(Screen(lines=lines, cursor_row=3, cursor_column=79), rules)
     assert (seen.composer, seen.idle, seen.dialog.selected) == (None, False, 1)
 
     lines = ["\u203a 1. one", "  2. two", "", "  enter to submit"]
-    seen = sight.read(Screen(lines=lines, cursor_row=1, cursor_column=8, cursor_visible=True), rules)
-    assert (seen.composer, seen.dialog) == (sight.Composer.DRAFT, None)
+    seen = screen_parser.read(Screen(lines=lines, cursor_row=1, cursor_column=8, cursor_visible=True), rules)
+    assert (seen.composer, seen.dialog) == (screen_parser.Composer.DRAFT, None)
 
 
 def test_a_draft_whose_enter_became_a_new_line_is_still_in_the_box():
     lines = ["\u2584" * 20, " > [Pasted Text: 14 lines]", "", "\u2580" * 20, " workspace"]
-    seen = sight.read(
+    seen = screen_parser.read(
         Screen(lines=lines, cursor_row=2, cursor_column=3), registry.resolve("gemini", AgentRows()).screen
     )
-    assert seen.composer is sight.Composer.DRAFT
+    assert seen.composer is screen_parser.Composer.DRAFT
 
 
 def test_a_prompt_that_quotes_a_sign_in_message_is_not_one():
@@ -370,7 +370,7 @@ def test_a_prompt_that_quotes_a_sign_in_message_is_not_one():
         "─" * 20,
         "  ? for shortcuts",
     ]
-    assert sight.read(Screen(lines=lines, cursor_row=2, cursor_column=2), CLAUDE.screen) == IDLE
+    assert screen_parser.read(Screen(lines=lines, cursor_row=2, cursor_column=2), CLAUDE.screen) == IDLE
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from orca_proto.agent import build
 from orca_proto.v1.agent_calls_pb2 import AgentEntry, AgentListing
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import registry
-from orca_relay.agents.credentials import SignIn, sign_in
+from orca_relay.agents.adapters.credentials import SignIn, sign_in
 from tests.lab.agents import equip_laptop
 
 GEMINI = registry.resolve("gemini", AgentRows())

@@ -23,7 +23,7 @@ from orca_relay.alerts import __main__ as sender
 from orca_relay.alerts import delivering, noticing, outbox, webhooks
 from orca_relay.alerts.delivering import Failure
 from orca_relay.alerts.noticing import Alert, Mark
-from orca_relay.store import Store
+from orca_relay.store.store import Store
 from tests.lab.waiting import eventually, is_running
 from tests.lab.webhook import Webhook
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from orca_fleet import Fleet, FleetError
 from orca_fleet.client import project_file, user_files
 from orca_fleet.client.text import PlainText
-from orca_machine.checkout import without_credentials
+from orca_machine.git.checkout import without_credentials
 
 PIECES = [
     b"a",

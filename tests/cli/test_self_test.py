@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from orca_fleet.self_test import report
-from orca_machine.paths import runtime_folder
+from orca_machine.daemon.paths import runtime_folder
 from tests.lab.files import contents, under
 from tests.lab.mac import Mac
 from tests.lab.sshd import USER

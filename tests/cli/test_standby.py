@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import orca_fleet
-from orca_machine import daemon
-from orca_machine.paths import controller_paths
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import controller_paths
 from tests.lab.lab import PROGRAM
 from tests.lab.waiting import DEADLINE, eventually, is_running
 
@@ -25,7 +25,7 @@ def start(lab, env=None):
     before = set(runtime.glob("standby-*.sock"))
     lab.cli("ps", env=env)
     (path,) = eventually(lambda: set(runtime.glob("standby-*.sock")) - before, "a standby")
-    return psutil.Process(daemon.lock_owner(path.with_suffix(".lock")))
+    return psutil.Process(lifecycle.lock_owner(path.with_suffix(".lock")))
 
 
 @pytest.fixture

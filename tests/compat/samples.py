@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from tests.lab.lab import Lab
 from tests.lab.waiting import eventually
 
@@ -91,7 +91,7 @@ def freeze(name):
             _use(lab)
             said = {"laptop": str(lab.laptop), "relay": str(lab.relay_paths().state), "answers": answers(lab)}
             lab.cli("controller", "stop")
-            daemon.stop(lab.relay_paths().lock)
+            lifecycle.stop(lab.relay_paths().lock)
             lab.relay_paths().state.rename(lab.laptop / "relay")
         finally:
             lab.close()

@@ -9,7 +9,7 @@ import pytest
 
 from orca_controller.hosts.dialer import Dialer
 from orca_deploy import relay, shell
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from orca_proto.v1.hosts_pb2 import HostSettings
 
 DATA = random.Random(0).randbytes(3_000_000)

@@ -7,7 +7,7 @@ import pytest
 
 from orca_controller.store import databases, store, tables
 from orca_controller.store.store import Store
-from orca_machine.seats import Seat
+from orca_machine.daemon.controller_location import Seat
 from orca_proto.errors import FleetError
 from tests.lab.waiting import eventually, is_running
 

@@ -9,11 +9,11 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from orca_controller import events as events_module
-from orca_controller.events import Events
+from orca_controller.replicas import events as events_module
+from orca_controller.replicas.events import Events
 from orca_controller.store import databases, tables
 from orca_controller.store.store import Store, replacing
-from orca_machine.seats import Seat
+from orca_machine.daemon.controller_location import Seat
 from orca_proto.errors import FleetError
 
 

@@ -5,18 +5,18 @@ from unittest.mock import Mock
 
 import pytest
 
+from orca_controller.hosts.feed import Update
 from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.hosts.host_clock import HostClock
-from orca_controller.jobs import dating
-from orca_controller.jobs.ledger import Ledger
-from orca_controller.jobs.replica import Update
-from orca_fleet.watching import rows
+from orca_controller.replicas import job_times
+from orca_controller.replicas.job_replicas import Ledger
+from orca_fleet.views import rows
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK, STAGE_FAILED
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
-from orca_relay.status import rules
-from orca_relay.status.reports import Kind, Report
-from orca_relay.status.row import Prompt, Row, view
+from orca_relay.agents.status import rules
+from orca_relay.agents.status.reports import Kind, Report
+from orca_relay.agents.status.row import Prompt, Row, view
 from tests.alerts.conftest import webhook  # noqa: F401
 from tests.faults.rig import Rig
 from tests.lab.waiting import eventually
@@ -88,7 +88,7 @@ def test_a_limits_end_is_corrected_only_if_it_was_counted_on_the_hosts_clock(sai
         row, Report(kind=Kind.FAILURE, source=SOURCE_HOOK, at=5000 + HOUR, text=f"Usage limit: {said}")
     )
     record = JobRecord(status=view(row))
-    dating.correct(record, dating.corrections_for(record, {}, clock, 5001))
+    job_times.correct(record, job_times.corrections_for(record, {}, clock, 5001))
     assert (record.status.since, record.status.resets_at) == (5000, ours)
 
 

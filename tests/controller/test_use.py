@@ -4,8 +4,8 @@ import contextlib
 import json
 import socket
 
-from orca_machine import daemon
-from orca_machine.seats import Seat
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.controller_location import Seat
 from tests.lab.sshd import USER, new_key
 from tests.lab.waiting import eventually, is_running
 from tests.lab.webhook import Webhook
@@ -82,11 +82,11 @@ def check_verbs(lab, server, postgres):
     pid = lab.json("controller", "start", "--database", url)["pid"]
     assert postgres.ask(url, "SELECT name FROM hosts ORDER BY name") == [("gpu",), ("later",), ("srv",)]
     assert lab.json("controller", "use", "srv")["pid"] == pid
-    assert not lab.json("controller", "stop")["running"] and not daemon.lock_owner(server.seat.paths.lock)
+    assert not lab.json("controller", "stop")["running"] and not lifecycle.lock_owner(server.seat.paths.lock)
     eventually(lambda: not is_running(pid), "its end, which follows its lock's")
     assert not lab.json("controller", "status")["running"]
     assert f"the controller started as pid {pid}" in lab.cli("controller", "logs").out
-    assert not daemon.lock_owner(server.seat.paths.lock)
+    assert not lifecycle.lock_owner(server.seat.paths.lock)
 
 
 def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, postgres):
@@ -106,7 +106,7 @@ def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, po
         used = lab.cli("controller", "use", "srv")
         assert "shut is left out" in used.err and "1 job(s) go on running on local" in used.err
         status = lab.json("controller", "status")
-        assert (status["host"], status["pid"]) == ("srv", daemon.lock_owner(server.seat.paths.lock))
+        assert (status["host"], status["pid"]) == ("srv", lifecycle.lock_owner(server.seat.paths.lock))
         assert [(host.name, host.labels) for host in fleet.hosts()] == [("gpu", {"size": "big"}), ("srv", {})]
         assert [job.id for job in fleet.jobs()] == [earlier.id]
         for words in (

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orca_controller.hosts.feed import FeedReader
 from orca_controller.hosts.host import pause_after
-from orca_controller.jobs.replica import FeedReader
 from orca_controller.jobs.verdict import FRESH_SECONDS, Hearing, judge
 from orca_proto.errors import FleetError
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE

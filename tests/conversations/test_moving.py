@@ -11,10 +11,10 @@ from unittest.mock import AsyncMock, Mock
 import psutil
 import pytest
 
-from orca_controller.conversations.moving import Mover
+from orca_controller.conversations.job_move import Mover
 from orca_fleet import FleetError
 from orca_proto import VERSION
-from orca_relay.status import spool
+from orca_relay.agents.status import spool
 from tests.conversations.test_misbehaving import ROW
 from tests.conversations.test_structured import rest, turn
 from tests.lab.agents import equip

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from orca_proto.agent import Agent
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.conversations.events import Event, Kind, Tokens, on_wire
-from orca_relay.structured import acp, app_server, state, stream_json
-from orca_relay.structured.state import Opening, State
+from orca_relay.agents.events import Event, Kind, Tokens, on_wire
+from orca_relay.agents.structured import acp, app_server, state, stream_json
+from orca_relay.agents.structured.state import Opening, State
 
 _KEYS = ["id", "type", "text", "status", "content", "input", "questions", "question", "options", "label"]
 _KEYS += ["name", "kind", "message", "error", "usage", "summary", "changes", "rawInput", "toolCall", "turn"]

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_proto.agent import Format
-from orca_relay.conversations import compression, lines, parcels, spending
-from orca_relay.conversations.events import Event, Kind, Tokens, on_wire
+from orca_relay.agents.events import Event, Kind, Tokens, on_wire
+from orca_relay.conversations import compression, lines, spending, transcript_transfer
 from orca_relay.conversations.index import Index, Login
-from orca_relay.conversations.shelves import READERS, Shelf
 from orca_relay.conversations.transcript import Transcript
+from orca_relay.conversations.transcript_store import READERS, Shelf
 
 CLAUDE = READERS[Format.CLAUDE]
 ID = "01a2af74-7557-7381-a911-ea33bdea7012"
@@ -191,12 +191,12 @@ def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(shelf, tmp_
             blocks = read(transcript, packed, READERS[Format.CODEX])
         assert [each.text.split() for each in blocks] == [each.split() for each in expected]
 
-    assert parcels.files(codex, ID) == {name: packed}
+    assert transcript_transfer.files(codex, ID) == {name: packed}
     for sent, kept in ((whole + b"{}\n", plain), (whole[:1000], packed)):
         plain.unlink(missing_ok=True)
         packed.write_bytes(compression.zstd.compress(whole))
-        parcels.write(tmp_path / "arriving", name, 0, sent)
-        parcels.place(tmp_path / "arriving", codex, ID, tmp_path)
+        transcript_transfer.write(tmp_path / "arriving", name, 0, sent)
+        transcript_transfer.place(tmp_path / "arriving", codex, ID, tmp_path)
         assert list(plain.parent.iterdir()) == [kept]
 
     packed.write_bytes(compression.zstd.compress(whole)[:-9])

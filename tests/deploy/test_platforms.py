@@ -14,7 +14,7 @@ import pytest
 from orca_controller.links.command import CommandLink
 from orca_deploy import bundle, platforms, probe
 from orca_deploy.probe import Facts
-from orca_machine import bundles, daemon
+from orca_machine.daemon import bundles, lifecycle
 from orca_proto import modes
 from orca_proto.errors import FleetError
 from orca_relay.terminal.reduced import Reduced
@@ -108,7 +108,7 @@ def test_where_locks_do_not_work_the_cause_is_named_and_no_bundle_is_removed(tmp
         nfs.setattr(fcntl, "lockf", no_locks)
         nfs.setattr(fcntl, "flock", no_locks)
         with pytest.raises(FleetError, match="No locks available"):
-            daemon.take_lock(tmp_path / "lock")
+            lifecycle.take_lock(tmp_path / "lock")
         assert bundles.prune(str(tmp_path)) == []
 
     assert bundles.prune(str(tmp_path)) == ["old"] and sorted(os.listdir(tmp_path / "layers")) == [

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 
 from orca_fleet import FleetError, Gap
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from tests.faults.faults import SILENCING
 from tests.faults.history import is_witness
 from tests.faults.witness import line

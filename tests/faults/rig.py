@@ -13,7 +13,7 @@ import orca_deploy
 import orca_machine
 import orca_relay
 from orca_fleet import Fleet
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from tests.lab.fakes import SCREEN_RULES
 from tests.lab.sshd import with_mounts
 
@@ -40,9 +40,9 @@ class Rig:
         )
 
     def __enter__(self):
-        path = [str(self._build), *daemon.module_path()]
+        path = [str(self._build), *lifecycle.module_path()]
         self._stack.enter_context(mock.patch.dict(os.environ, self.lab.env, clear=True))
-        self._stack.enter_context(mock.patch.object(daemon, "module_path", lambda: path))
+        self._stack.enter_context(mock.patch.object(lifecycle, "module_path", lambda: path))
         self._stack.enter_context(contextlib.chdir(self.lab.cwd))
         self.fleet = self._stack.enter_context(Fleet(self.lab.home, on_notice=self.notices.append))
         return self
@@ -89,8 +89,8 @@ class Rig:
             shutil.copy(HERE / name, build / "orca_machine")
         imported = "from orca_machine import saboteur"
         additions = {
-            "orca_relay/server.py": f"{imported}; saboteur.arm_relay({folder!r}, {flaw!r})",
-            "orca_controller/server.py": f"{imported}; saboteur.arm_controller({folder!r}, {flaw!r})",
+            "orca_relay/app.py": f"{imported}; saboteur.arm_relay({folder!r}, {flaw!r})",
+            "orca_controller/app.py": f"{imported}; saboteur.arm_controller({folder!r}, {flaw!r})",
             # A relay that keeps dying would otherwise be left to rest for up to half a minute.
             "orca_relay/supervisor.py": "_PAUSE_SECONDS = (0.1, 0.1)",
         }

@@ -74,10 +74,10 @@ def after(step, owner, name):
 
 def arm_relay(folder, flaw):
     from orca_machine import raiser
-    from orca_machine.service import Tasks
+    from orca_machine.daemon.service import Tasks
     from orca_relay.jobs.holders import HolderLink, Zygote
     from orca_relay.jobs.table import Jobs
-    from orca_relay.store import Store
+    from orca_relay.store.store import Store
 
     step = arm(folder, "relay")
     after(step, Store, "_write")
@@ -92,7 +92,7 @@ def arm_relay(folder, flaw):
 
 def arm_controller(folder, flaw):
     from orca_controller.jobs import verdict
-    from orca_controller.requests import Requests
+    from orca_controller.store.requests import Requests
     from orca_controller.store.store import Store
     from orca_machine import clock, raiser
 

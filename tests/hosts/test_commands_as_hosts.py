@@ -6,7 +6,7 @@ import pytest
 
 from orca_controller.links import command
 from orca_fleet import Fleet, FleetError
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from orca_relay.paths import RelayPaths
 from tests.lab.waiting import eventually
 from tests.lab.wsl import Wsl
@@ -76,10 +76,10 @@ def test_a_slurm_step_works_and_the_user_is_told_that_jobs_end_with_it_unless_a_
         checks = lab.json("hosts", "doctor", "node")["checks"]
         assert [check["status"] for check in checks if check["name"] == "survival"] == ["ok"]
         serving = RelayPaths(home / ".orca-fleet").serving_lock
-        relay = daemon.lock_owner(serving)
+        relay = lifecycle.lock_owner(serving)
         refusal = lab.error("hosts", "upgrade", "node", "--force", status=1)["message"]
         assert "would end with the link" in refusal and "starts no relay" in refusal
-        assert relay and daemon.lock_owner(serving) == relay
+        assert relay and lifecycle.lock_owner(serving) == relay
     finally:
         lab.cli("controller", "stop")
         subprocess.run([home / ".orca-fleet/current/relay", "stop"], **batch)

@@ -15,7 +15,7 @@ from orca_controller.hosts.dialer import Dialer
 from orca_controller.links.login import Login
 from orca_deploy import shell
 from orca_fleet import Fleet, FleetError
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from orca_proto.v1.hosts_pb2 import HostSettings
 from tests.lab.logins import PASSWORD, TwoFactors
 from tests.lab.sshd import USER, new_key

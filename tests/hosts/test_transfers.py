@@ -13,7 +13,7 @@ import pytest
 
 from orca_fleet import FleetError
 from orca_fleet.client import peers
-from orca_machine import copying
+from orca_machine.files import file_transfer
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyTotals, FileEntry
 from orca_proto.v1.model_pb2 import Empty
 from tests.lab.waiting import DEADLINE, eventually
@@ -174,7 +174,7 @@ def receive(target, *entries):
             yield CopyFrame(data=b"new")
         yield CopyFrame(sent=CopyTotals())
 
-    return asyncio.run(copying.write(bytes(target), b"top", frames()))
+    return asyncio.run(file_transfer.write(bytes(target), b"top", frames()))
 
 
 @pytest.mark.parametrize(

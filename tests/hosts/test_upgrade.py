@@ -12,8 +12,8 @@ import pytest
 import orca_proto
 import orca_relay
 from orca_fleet import Fleet, FleetError
-from orca_machine import daemon
-from orca_machine.paths import DaemonPaths, runtime_folder
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import DaemonPaths, runtime_folder
 from orca_proto import VERSION
 from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually, is_running
@@ -127,8 +127,8 @@ def test_a_daemon_that_is_slow_to_take_its_lock_is_waited_for_and_one_that_has_e
     )
     try:
         with pytest.raises(FleetError, match="did not start: it is broken"):
-            daemon.ensure("relay", ["echo", "it is broken"], paths, os.environ, tries=1)
-        daemon.ensure("relay", [sys.executable, "-c", slow, str(paths.socket)], paths, os.environ, tries=1)
+            lifecycle.ensure("relay", ["echo", "it is broken"], paths, os.environ, tries=1)
+        lifecycle.ensure("relay", [sys.executable, "-c", slow, str(paths.socket)], paths, os.environ, tries=1)
     finally:
         shutil.rmtree(paths.runtime)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from orca_machine import daemon
-from orca_machine.paths import controller_paths, runtime_folder
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import controller_paths, runtime_folder
 from orca_relay.paths import RelayPaths
 from tests.lab import warm
 from tests.lab.files import under
@@ -141,7 +141,7 @@ class Lab:
         """The environment that names an agent of the lab's own, which holds these keys."""
         env = {"SSH_AUTH_SOCK": str(self.folder / name)}
         self.background(argv=["ssh-agent", "-D", "-a", env["SSH_AUTH_SOCK"]])
-        eventually(lambda: daemon.answers(self.folder / name), "the agent's start")
+        eventually(lambda: lifecycle.answers(self.folder / name), "the agent's start")
         for key in keys:
             subprocess.run(["ssh-add", "-q", key], env=self.env | env, check=True)
         return env
@@ -243,10 +243,10 @@ class Lab:
         return RelayPaths(host.root if host else self.home / "local")
 
     def relay_pid(self, host=None):
-        return daemon.lock_owner(self.relay_paths(host).serving_lock)
+        return lifecycle.lock_owner(self.relay_paths(host).serving_lock)
 
     def controller_pid(self):
-        return daemon.lock_owner(controller_paths(self.home).lock)
+        return lifecycle.lock_owner(controller_paths(self.home).lock)
 
     def kill(self, pid, number=signal.SIGKILL):
         assert pid in [process.pid for process in self.processes()], f"{pid} is not a process of this lab"
@@ -274,7 +274,7 @@ class Lab:
                 process.kill()
         daemons = [controller_paths(home) for home in self.homes]
         for paths in daemons:
-            daemon.stop(paths.lock)
+            lifecycle.stop(paths.lock)
         roots = [home / "local" for home in self.homes] + [host.root for host in self.hosts]
         relays = [RelayPaths(root) for root in {*roots, *(state.parent for state in self._states())}]
         for host in self.hosts:
@@ -283,8 +283,8 @@ class Lab:
         # Some hosts pass for another machine, whose relay has another folder.
         runtimes = {*(paths.runtime for paths in relays), *map(runtime_folder, self._states())}
         for runtime in runtimes:
-            daemon.stop(runtime / "relay.lock")
-            daemon.stop(runtime / "serving.lock")
+            lifecycle.stop(runtime / "relay.lock")
+            lifecycle.stop(runtime / "serving.lock")
         try:
             eventually(
                 self._end_jobs, lambda: f"the end of {[each.cmdline() for each in self.processes()]}", 15

@@ -17,10 +17,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 
 LANG = "C.UTF-8"
-cold_spawn, _our_path = daemon.spawn, daemon.module_path
+cold_spawn, _our_path = lifecycle.spawn, lifecycle.module_path
 
 
 def can_run(env):
@@ -145,7 +145,7 @@ def _serve_commands(controllers):
 
     warm_up()
     os.set_inheritable(int(controllers), False)
-    daemon.spawn = functools.partial(spawn, server=socket.socket(fileno=int(controllers)))
+    lifecycle.spawn = functools.partial(spawn, server=socket.socket(fileno=int(controllers)))
     descriptors = _next_fork()
     env, cwd = _read_request(line := descriptors[-1])
     if pid := os.fork():
@@ -161,8 +161,8 @@ def _serve_controllers():
     import alembic.config  # noqa: F401
     import sqlalchemy.dialects.sqlite  # noqa: F401
 
-    import orca_controller.links.ssh
-    import orca_controller.server  # noqa: F401
+    import orca_controller.app
+    import orca_controller.links.ssh  # noqa: F401
     from orca_controller.__main__ import main
 
     descriptors = _next_fork()

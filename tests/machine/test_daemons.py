@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 
-from orca_machine import daemon, service
-from orca_machine.paths import controller_paths, private_folder
+from orca_machine.daemon import lifecycle, service
+from orca_machine.daemon.paths import controller_paths, private_folder
 from orca_proto.errors import FleetError
 from tests.lab.waiting import eventually, is_running
 
@@ -218,8 +218,8 @@ atexit.register(signal.raise_signal, signal.SIGTERM)
 supervisor.run(paths.RelayPaths(pathlib.Path({str(paths.root)!r})))
 """
     supervisor = lab.background(argv=[sys.executable, "-c", script])
-    eventually(lambda: daemon.answers(paths.socket), "the relay's start")
+    eventually(lambda: lifecycle.answers(paths.socket), "the relay's start")
 
-    daemon.stop(paths.serving_lock)
+    lifecycle.stop(paths.serving_lock)
 
     assert supervisor.communicate() == (b"", b"") and supervisor.returncode == 0

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from orca_machine import globbing
+from orca_machine.files import globbing
 
 
 def test_a_glob_finds_what_pathlib_does_but_passes_over_no_folder_that_it_cannot_read(tmp_path, monkeypatch):

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from orca_machine import daemon, machines, processes
-from orca_machine.paths import runtime_folder
+from orca_machine import processes
+from orca_machine.daemon import lifecycle, machines
+from orca_machine.daemon.paths import runtime_folder
 from orca_relay.paths import RelayPaths
 from tests.lab.files import contents, under
 from tests.lab.mac import Mac
@@ -100,7 +101,7 @@ def test_a_released_fleet_goes_on_through_clock_corrections_and_new_worktrees_ha
     orphan = int(eventually(lambda: contents([lab.folder / "pid"]).get(lab.folder / "pid")))
     mac.change(before="")
     mac.correct_clock(3)
-    daemon.stop(runtime_folder(released) / "relay.lock")  # the next has only what is stored to go by
+    lifecycle.stop(runtime_folder(released) / "relay.lock")  # the next has only what is stored to go by
 
     mac.cli("run", "--name", "new", "--wait", "--", "make")
     mac.correct_clock(2)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orca_controller.parts import repositories
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from tests.lab.waiting import eventually
 from tests.results.test_code_out import LFS_RULE
 

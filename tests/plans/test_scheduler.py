@@ -11,16 +11,17 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from orca_controller.plans import mail, scheduler, scheduling, verbs
-from orca_controller.plans.book import Book
+from orca_controller.plans import mail, scheduler_loop, verbs
+from orca_controller.plans import scheduler as scheduling
 from orca_controller.plans.exchange import order_of
 from orca_controller.plans.model import Plan
-from orca_controller.plans.scheduling import HostFacts
-from orca_machine.service import Changes, Tasks
+from orca_controller.plans.plan_store import Book
+from orca_controller.plans.scheduler import HostFacts
+from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import task_states
 from orca_proto.errors import FleetError
 from orca_proto.v1.plans_pb2 import Handover, Mail, PlanSpec, Revocation, TaskChange, TaskSpec
-from orca_relay.store import Store
+from orca_relay.store.store import Store
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.queue import Queue
 
@@ -32,7 +33,10 @@ class PromptStore(Store):
 
     def __init__(self):
         eraser = Mock(ask_for_rewrite=lambda: None)
-        with patch("orca_relay.store.Spares"), patch("orca_machine.erasing.Eraser", return_value=eraser):
+        with (
+            patch("orca_relay.store.store.Spares"),
+            patch("orca_machine.sqlite.erasing.Eraser", return_value=eraser),
+        ):
             super().__init__(Mock(__fspath__=lambda _: ":memory:"))
 
     async def read(self, query, *values):
@@ -126,7 +130,7 @@ class World:
     def schedule(self):
         self.plan.settle()
         facts = [HostFacts(each.name, each.connected, slots=each.slots) for each in self.relays]
-        scheduler.apply(self.book, scheduling.decide([self.plan], facts))
+        scheduler_loop.apply(self.book, scheduling.decide([self.plan], facts))
 
     def person(self, verb, task):
         try:
@@ -235,11 +239,11 @@ def test_the_rules_catch_a_controller_that_takes_a_task_back_without_its_hosts_w
             del book.orders[task.record.placed.order]
             task.record.ClearField("placed")
 
-    apply = scheduler.apply
+    apply = scheduler_loop.apply
     plan = PlanSpec(name="p", tasks=[TaskSpec(id=str(number), attempts=1) for number in range(4)]), [1, 1]
     steps = [("exchange", 0, 0), *[("exchange", 1, 0), ("succeed", 1, 0)] * 4, ("succeed", 0, 0)]
     assert asyncio.run(play(plan, steps)) == []
-    monkeypatch.setattr(scheduler, "apply", hasty)
+    monkeypatch.setattr(scheduler_loop, "apply", hasty)
     assert "2 ran after it had succeeded" in asyncio.run(play(plan, steps))
 
 

@@ -15,11 +15,11 @@ from orca_fleet.client.text import PlainText
 from orca_fleet.commands import options
 from orca_proto import agent, keys, names
 from orca_proto.errors import FleetError
-from orca_relay.conversations import events
+from orca_relay.agents import events
+from orca_relay.agents.status import dialogs, hooks, keyboard, limits, row, rules, sequences
+from orca_relay.agents.structured import journal
 from orca_relay.conversations.formats import claude, codex, gemini
 from orca_relay.holder import protocol
-from orca_relay.status import dialogs, hooks, keyboard, limits, row, rules, sequences
-from orca_relay.structured import journal
 from orca_relay.terminal.osc import Sieve
 
 PARSERS = {}

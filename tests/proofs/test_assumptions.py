@@ -6,8 +6,8 @@ import resource
 import subprocess
 import sys
 
-from orca_machine import packs
-from orca_machine.git import Git
+from orca_machine.git import packs
+from orca_machine.git.run import Git
 from orca_proto import rpc
 from orca_proto.v1.controller_pb2 import ControllerStatus
 from orca_proto.v1.controller_pb2_grpc import (
@@ -16,7 +16,7 @@ from orca_proto.v1.controller_pb2_grpc import (
     add_ControllerServicer_to_server,
 )
 from orca_proto.v1.model_pb2 import Empty
-from orca_relay.store import Store, upsert
+from orca_relay.store.store import Store, upsert
 
 
 def test_a_burst_of_calls_at_a_busy_relay_is_not_cancelled(lab):

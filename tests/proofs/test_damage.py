@@ -10,12 +10,13 @@ import pytest
 
 from orca_controller.store import recovery as controller_recovery
 from orca_controller.store import tables
-from orca_machine import daemon, salvage
+from orca_machine.daemon import lifecycle
+from orca_machine.sqlite import db_repair
 from orca_proto.errors import FleetError
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_relay import recovery
 from orca_relay.paths import RelayPaths
-from orca_relay.store import Store, upsert
+from orca_relay.store.store import Store, upsert
 from tests.lab.waiting import eventually
 from tests.plans.conftest import planner  # noqa: F401
 from tests.results.conftest import desk  # noqa: F401
@@ -75,7 +76,7 @@ def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktr
         paths.database.write_bytes(content)
         note = recovery.mend(paths)
 
-        assert salvage.notes(paths.state) == [note] and set_aside(paths.database) == content
+        assert db_repair.notes(paths.state) == [note] and set_aside(paths.database) == content
         assert recovery.mend(paths) is None and rows(paths.database, "SELECT id FROM relay") == identity
         assert [
             JobRecord.FromString(each).name for (each,) in rows(paths.database, "SELECT record FROM jobs")
@@ -111,7 +112,7 @@ def test_a_mending_that_is_cut_short_is_finished_by_the_next(paths, monkeypatch,
     recovery.mend(paths)
 
     assert rows(paths.database, "SELECT id FROM relay") == identity
-    assert salvage.notes(paths.state) and set_aside(paths.database) == b"damaged"
+    assert db_repair.notes(paths.state) and set_aside(paths.database) == b"damaged"
 
 
 def test_a_later_versions_controller_database_is_not_taken_for_damaged(tmp_path):
@@ -119,9 +120,9 @@ def test_a_later_versions_controller_database_is_not_taken_for_damaged(tmp_path)
     controller_recovery.LAYOUT.create(database)
     with contextlib.closing(sqlite3.connect(database)) as connection:
         connection.executescript("DROP TABLE hosts; UPDATE alembic_version SET version_num = '9999'")
-        assert salvage.mend(database, controller_recovery.LAYOUT) is None
+        assert db_repair.mend(database, controller_recovery.LAYOUT) is None
         connection.executescript(f"UPDATE alembic_version SET version_num = '{tables.REVISION}'")
-    assert "Add your hosts again" in salvage.mend(database, controller_recovery.LAYOUT)
+    assert "Add your hosts again" in db_repair.mend(database, controller_recovery.LAYOUT)
 
 
 def test_a_fleet_that_loses_its_databases_goes_on(lab, big, planner):  # noqa: F811
@@ -150,7 +151,7 @@ def test_a_fleet_that_loses_its_databases_goes_on(lab, big, planner):  # noqa: F
     assert set_aside(databases[0]) == b"\xa5" * 3 * PAGE
 
     lab.cli("controller", "stop")
-    daemon.stop(lab.relay_paths(big).lock)
+    lifecycle.stop(lab.relay_paths(big).lock)
     for database in databases:
         database.write_bytes(b"\0" * PAGE)
     for spare in (big.state / "spares/jobs").iterdir():
@@ -182,7 +183,7 @@ def test_damage_that_a_start_does_not_look_for_is_found_soon_after_it(lab):
     lab.run("kept", "true", "--wait")
     lab.cli("controller", "stop")
     paths = lab.relay_paths()
-    daemon.stop(paths.lock)
+    lifecycle.stop(paths.lock)
     ((page,),) = rows(paths.database, "SELECT rootpage FROM sqlite_master WHERE name = 'requests'")
     with paths.database.open("r+b") as file:
         file.seek((page - 1) * PAGE)

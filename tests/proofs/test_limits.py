@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from orca_fleet import Fleet, FleetError
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from orca_proto import rpc
 from orca_relay.jobs import space
 from tests.lab.lab import PROGRAM

@@ -14,10 +14,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from orca_controller.hosts.feed import FeedReader
 from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.jobs import verdict
-from orca_controller.jobs.ledger import Ledger
-from orca_controller.jobs.replica import FeedReader
+from orca_controller.replicas.job_replicas import Ledger
 from orca_machine import clock
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE
@@ -25,7 +25,7 @@ from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
 from orca_proto.v1.relay_pb2 import FromRelay
 from orca_relay.conversations import lease as rules
-from orca_relay.feed import Feed
+from orca_relay.link.feed import Feed
 
 STEPS = settings(max_examples=150, stateful_step_count=50)
 which = st.integers(0, 3)

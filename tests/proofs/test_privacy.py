@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from orca_machine import erasing
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
+from orca_machine.sqlite import erasing
 from tests.lab.files import contents, under
 from tests.lab.waiting import eventually
 from tests.plans.conftest import planner  # noqa: F401

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from orca_fleet.watching import rows
+from orca_fleet.views import rows
 from orca_proto.v1.model_pb2 import ENDED_BY_STOP, ENDED_BY_UNKNOWN, EndedBy
 from orca_relay.holder.files import Exit, JobFiles
 from orca_relay.jobs import evidence

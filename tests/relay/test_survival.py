@@ -7,8 +7,8 @@ import sqlite3
 import psutil
 import pytest
 
-from orca_machine import daemon
-from orca_machine.paths import controller_paths
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import controller_paths
 from orca_machine.processes import Identity
 from orca_proto.errors import FleetError
 from orca_proto.v1.model_pb2 import PHASE_RUNNING, JobRecord
@@ -152,9 +152,9 @@ def test_an_emptied_tmp_leaves_one_of_each_daemon_and_jobs_that_take_input(lab, 
     eventually(lambda: not lab.cli("send", "reader", "heard", "--enter", status=None).returncode)
     lab.prints("reader", "heard\nheard")
     assert lab.job("reader")["pid"] == job["pid"] and len(lab.running("serve")) == 1
-    monkeypatch.setattr(daemon, "STOP_SECONDS", 0)
+    monkeypatch.setattr(lifecycle, "STOP_SECONDS", 0)
     with pytest.raises(FleetError, match="another /tmp"):  # as a relay that sees none of those locks would
-        daemon.claim(lab.relay_paths().state / "relay.lock")
+        lifecycle.claim(lab.relay_paths().state / "relay.lock")
 
 
 def test_a_relay_opens_a_database_from_a_later_version(lab):

@@ -1,7 +1,7 @@
 """All that a job made comes home or is named, and a host deletes only what the user holds now."""
 
 from orca_controller.parts import repositories
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from tests.lab.waiting import eventually
 
 COMMIT = "git add -A; git commit -qm work"

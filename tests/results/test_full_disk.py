@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from orca_controller.parts import repositories
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from tests.lab.lab import PROGRAM
 from tests.lab.sshd import with_mounts
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from orca_proto.messages import snapshot_message
+from orca_proto.commit_messages import snapshot_message
 from tests.lab.sshd import new_key
 from tests.results.test_job_repository import hook
 

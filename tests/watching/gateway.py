@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 from nacl.public import Box, PrivateKey, PublicKey
 from websockets.sync.client import connect
 
-from orca_fleet.watching.web.sealing import PAGE, Seal
+from orca_fleet.web.sealing import PAGE, Seal
 from tests.lab.lab import PROGRAM
 from tests.lab.waiting import DEADLINE, eventually
 

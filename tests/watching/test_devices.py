@@ -13,8 +13,8 @@ from google.protobuf import descriptor_pool
 from nacl.public import Box, PrivateKey, PublicKey
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from orca_controller import server  # noqa: F401  (loads every service's descriptor)
-from orca_machine.paths import controller_paths
+from orca_controller import app  # noqa: F401  (loads every service's descriptor)
+from orca_machine.daemon.paths import controller_paths
 from orca_proto.v1 import conversations_pb2, model_pb2, plans_pb2, watching_pb2
 from orca_proto.v1.watching_pb2_grpc import DevicesStub
 from tests.lab.lab import PROGRAM
@@ -207,7 +207,7 @@ def test_the_gateway_serves_its_own_files_over_tls_and_drops_a_page_that_misses_
     assert "at most a day" in lab.error("pair", "--expires", "2d", status=2)["message"]
     assert "no gateway has run" in lab.cli("pair").err
     hurried = (
-        "from orca_fleet.watching.web import session; session.BEAT_SECONDS = 0.5; "
+        "from orca_fleet.web import session; session.BEAT_SECONDS = 0.5; "
         "from orca_fleet.commands.main import main; main()"
     )
     gateway = Gateway(

@@ -8,9 +8,9 @@ from nacl.public import PrivateKey
 
 from orca_deploy import bundle
 from orca_fleet import FleetError
-from orca_fleet.watching import addresses, rows
-from orca_fleet.watching.web import strangers
-from orca_fleet.watching.web.sealing import GATEWAY, PAGE, Seal
+from orca_fleet.views import rows
+from orca_fleet.web import addresses, rate_limit
+from orca_fleet.web.sealing import GATEWAY, PAGE, Seal
 
 HEAVY = {"textual", "websockets", "segno"}
 
@@ -18,7 +18,7 @@ HEAVY = {"textual", "websockets", "segno"}
 def test_hosts_are_not_sent_the_dashboard_or_the_page():
     files = [str(name) for name, _ in bundle.relay_files()]
     assert "orca_fleet/commands/watching.py" in files
-    assert not [name for name in files if re.search("/watching/|xterm|nacl", name)]
+    assert not [name for name in files if re.search("/(top|views|web)/|xterm|nacl", name)]
     assert not HEAVY & {library.name.lower() for library in bundle._closure(bundle.LIBRARIES)}
 
 
@@ -26,7 +26,7 @@ def test_other_commands_import_none_of_it():
     script = "import sys, orca_fleet.commands.main, orca_fleet.client.blocking; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "orca_fleet.commands.watching" in imported
-    assert not imported & {*HEAVY, "nacl", "orca_fleet.watching"}
+    assert not imported & {*HEAVY, "nacl", "orca_fleet.top", "orca_fleet.views", "orca_fleet.web"}
 
 
 def test_a_frame_does_not_open_when_it_is_sent_back():
@@ -95,13 +95,13 @@ def test_only_our_own_page_has_an_allowed_origin(origin, host, allowed):
 
 
 def test_an_address_has_so_many_tries_and_connections_and_a_known_device_costs_it_none():
-    door = strangers.Strangers()
+    door = rate_limit.Strangers()
     for connection in range(100):
         assert door.enter(connection, "a", 0) and door.may_try("a", 0)
         door.recognise(connection)
-    assert sum(door.may_try("a", 0) for _ in range(100)) == strangers.TRIES
+    assert sum(door.may_try("a", 0) for _ in range(100)) == rate_limit.TRIES
     assert door.may_try("b", 0)
-    assert [door.may_try("a", strangers.TRY_SECONDS) for _ in range(2)] == [True, False]
+    assert [door.may_try("a", rate_limit.TRY_SECONDS) for _ in range(2)] == [True, False]
     assert sum(door.enter(connection, "a", 0) for connection in range(100)) == 32
     assert door.enter("other", "b", 0)
     door.leave(0)

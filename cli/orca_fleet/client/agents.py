@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orca_fleet.client.models import Agent, Job, Preference
 from orca_fleet.client.prompts import PromptCalls
-from orca_machine.paths import HOME_VARIABLE
+from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name

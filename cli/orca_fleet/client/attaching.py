@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from orca_fleet.client.connection import Connection
-from orca_proto import lane, rpc
+from orca_proto import attach_channel, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import LaneRequest, ListRequest
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, AttachOutput
@@ -21,7 +21,7 @@ class AttachStream(NamedTuple):
 
 async def _send(writer: asyncio.StreamWriter, message: AttachInput) -> bool:
     try:
-        await lane.send(writer, message)
+        await attach_channel.send(writer, message)
     except ConnectionError:
         return False
     return True
@@ -44,13 +44,17 @@ async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[A
         offer = await rpc.first(aiter(holding))
         if offer.socket:
             try:
-                reader, writer = await asyncio.open_unix_connection(offer.socket, limit=lane.BUFFER_BYTES)
+                reader, writer = await asyncio.open_unix_connection(
+                    offer.socket, limit=attach_channel.BUFFER_BYTES
+                )
             except OSError:
                 raise FleetError(
                     Code.UNREACHABLE, "the link closed while the terminal was being opened"
                 ) from None
             stack.callback(writer.close)
-            stream = AttachStream(functools.partial(_send, writer), lane.receive(reader, AttachOutput))
+            stream = AttachStream(
+                functools.partial(_send, writer), attach_channel.receive(reader, AttachOutput)
+            )
         else:
             call = stub.Attach()
             stack.callback(call.cancel)

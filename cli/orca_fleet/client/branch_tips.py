@@ -20,7 +20,7 @@ async def refresh(channel: rpc.Channel, watched: Sequence[WatchedBranch]) -> Non
                 continue
             tip = await checkout.git.commit_of(f"refs/heads/{each.branch}")
             if tip and tip != each.tip:
-                from orca_machine.transfer import Peer
+                from orca_machine.git.transfer import Peer
                 from orca_proto.v1.plans_pb2 import BranchTip
                 from orca_proto.v1.plans_pb2_grpc import PlansStub
 

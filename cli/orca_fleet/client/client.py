@@ -183,7 +183,7 @@ class AsyncFleet(PlanCalls, AlertCalls):
 
         async with _within(timeout, ", ".join(job.name for job in found)):
             if match is not None and wanted - {"exited"}:
-                from orca_machine import service
+                from orca_machine.daemon import service
 
                 await service.race(print_match(match), reach_state())
             else:

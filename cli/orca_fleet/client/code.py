@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orca_fleet.client import intent
 from orca_fleet.client.agents import AgentCalls
-from orca_fleet.client.home import holdings
-from orca_fleet.client.home.holdings import Holdings
-from orca_machine.checkout import PROJECT_FILE, Checkout
-from orca_machine.git import Git
-from orca_machine.packs import commit_id
+from orca_fleet.client.merge import holdings
+from orca_fleet.client.merge.holdings import Holdings
+from orca_machine.git.checkout import PROJECT_FILE, Checkout
+from orca_machine.git.packs import commit_id
+from orca_machine.git.run import Git
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.code_pb2 import (
@@ -179,11 +179,13 @@ class CodeCalls(AgentCalls):
             holdings.remember(self.connection.paths.state, checkout.project.id, checkout)
         if checkout and os.path.lexists(file := checkout.top / PROJECT_FILE):
             from orca_fleet.client import project_file
-            from orca_machine import copies
+            from orca_machine.git import seed_files
 
             source.take(settings := project_file.project_settings(file))
             if source.worktree:
-                source.worktree.files.extend(await copies.gather(checkout.git, settings.copy, self._notice))
+                source.worktree.files.extend(
+                    await seed_files.gather(checkout.git, settings.copy, self._notice)
+                )
         return source
 
     async def _clone(self, request: CloneRequest) -> Source:
@@ -239,7 +241,7 @@ class CodeCalls(AgentCalls):
         except FleetError as error:
             if error.code != Code.CODE_MISSING or not checkout:
                 raise
-        from orca_machine.transfer import Peer
+        from orca_machine.git.transfer import Peer
 
         parts: dict[tuple[str, str], tuple[Git, Project, str]] = {}
         for code in commits:

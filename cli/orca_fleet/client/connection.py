@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from orca_machine import daemon, inheritance
-from orca_machine.paths import controller_paths, fleet_home
-from orca_machine.seats import Seat
+from orca_machine.daemon import inheritance, lifecycle
+from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.paths import controller_paths, fleet_home
 from orca_proto import PROTOCOL, job_variables, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import ControllerStatus
@@ -53,7 +53,7 @@ class Connection:
         if not self.paths.runtime.exists():
             return False
         self.paths.make()  # refuses a folder that another user has put there
-        return daemon.lock_owner(self.paths.lock) is not None
+        return lifecycle.lock_owner(self.paths.lock) is not None
 
     @asynccontextmanager
     async def using(self) -> AsyncIterator["ControllerAsyncStub"]:
@@ -139,7 +139,7 @@ class Connection:
             return stub
 
     def _ensure(self) -> Path:
-        daemon.ensure("controller", self.seat.command, self.paths, inheritance.for_controller(os.environ))
+        lifecycle.ensure("controller", self.seat.command, self.paths, inheritance.for_controller(os.environ))
         return self.paths.socket
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orca_machine.checkout import Checkout
+from orca_machine.git.checkout import Checkout
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Intent, Size, Variable
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from orca_fleet.client import convert
-from orca_fleet.client.homecoming import HomeCalls
 from orca_fleet.client.models import Job
+from orca_fleet.client.pull_merge import HomeCalls
 from orca_fleet.client.result_models import Comparison, Diff, FileChange
 from orca_fleet.client.text import PlainText
 from orca_fleet.client.worktrees import reference

@@ -10,7 +10,7 @@ from pathlib import Path
 from orca_fleet.client import peers
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.host_models import Copied, Forward, Port
-from orca_machine import copying
+from orca_machine.files import file_transfer
 from orca_proto import request_ids, rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
@@ -187,8 +187,8 @@ class _Copy:
                     if frame.HasField("begin") and not request.source.place:
                         group.create_task(self._upload())
                     elif frame.HasField("expected") and not request.target.place:
-                        totals = await copying.write(
-                            request.target.path, copying.name_of(request.source.path), frames
+                        totals = await file_transfer.write(
+                            request.target.path, file_transfer.name_of(request.source.path), frames
                         )
                         await rpc.write(self._call, CopyFrame(received=totals))
                     elif frame.HasField("received"):
@@ -198,7 +198,7 @@ class _Copy:
             raise failures.exceptions[0] from None
         finally:
             self._call.cancel()
-        raise copying.cut_short()
+        raise file_transfer.cut_short()
 
     async def _frames(self) -> AsyncIterator[CopyFrame]:
         async for frame in self._call:
@@ -211,6 +211,6 @@ class _Copy:
             yield frame
 
     async def _upload(self) -> None:
-        async for frame in copying.read(Path(os.fsdecode(self._request.source.path))):
+        async for frame in file_transfer.read(Path(os.fsdecode(self._request.source.path))):
             if not await rpc.write(self._call, frame):
                 return

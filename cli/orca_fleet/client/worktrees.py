@@ -8,12 +8,12 @@ from typing import Unpack
 from orca_fleet.client import intent, repeats
 from orca_fleet.client.code import Repository
 from orca_fleet.client.conversations import ConversationCalls
-from orca_fleet.client.home import branch
 from orca_fleet.client.host_models import Host
 from orca_fleet.client.hosts import LoginOptions
+from orca_fleet.client.merge import branch
 from orca_fleet.client.models import Job
 from orca_fleet.client.result_models import Trash, Unsaved, WorktreeListing, WorktreeStatus
-from orca_machine.checkout import Checkout
+from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name, is_job_id
@@ -270,7 +270,7 @@ def _outside_a_repository(hint: str) -> FleetError:
 
 
 async def _merge_order(checkout: Checkout, entry: api.WorktreeEntry, ref: str | None) -> api.MergeOrder:
-    from orca_fleet.client.home import last_merge
+    from orca_fleet.client.merge import last_merge
 
     tree = entry.worktree
     base_ref = f"refs/heads/{tree.base_branch}"

@@ -30,13 +30,13 @@ async def _report(cli: Invocation, checks: list[Check]) -> str:
     """No target is in it: an `exec:` command may hold a secret."""
     from importlib import metadata
 
-    from orca_machine import daemon
+    from orca_machine.daemon import lifecycle
 
     versions = [
         f"{each.name} {each.version}" for each in metadata.distributions() if each.name.lower() in _LIBRARIES
     ]
     sections = {"Checks": render_hosts.checks(checks), "Libraries": "\n".join(sorted(versions))}
-    logs = {"the controller": daemon.logs(cli.fleet.connection.paths)}
+    logs = {"the controller": lifecycle.logs(cli.fleet.connection.paths)}
     for host in await cli.fleet.hosts():
         try:
             logs[host.name] = (

@@ -16,7 +16,7 @@ from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
-    from orca_fleet.watching.devices import Device, Devices
+    from orca_fleet.views.devices import Device, Devices
 
 app = typer.Typer()
 devices = typer.Typer(help="The browsers that `pair` has let in.")
@@ -38,7 +38,7 @@ class Scope(StrEnum):
 
 
 def _check_installed() -> None:
-    if not importlib.util.find_spec("orca_fleet.watching"):
+    if not importlib.util.find_spec("orca_fleet.views"):
         raise FleetError(
             Code.FAILED,
             "the copy of orca-fleet that hosts are sent lacks this command",
@@ -48,7 +48,7 @@ def _check_installed() -> None:
 
 def _devices(cli: Invocation) -> "Devices":
     _check_installed()
-    from orca_fleet.watching.devices import Devices
+    from orca_fleet.views.devices import Devices
 
     return Devices(cli.fleet)
 
@@ -59,14 +59,14 @@ async def _top(cli: Invocation, detach_key: DetachKey = DETACH_KEY) -> None:
     _check_installed()
     console.detach_pattern(detach_key)
     if cli.json:
-        from orca_fleet.watching.overview import Overview
+        from orca_fleet.views.overview import Overview
 
         return cli.result(await Overview(cli.fleet).snapshot(), "")
     if not console.is_present():
         raise FleetError(
             Code.BAD_INPUT, "top needs a terminal", "`ps --watch` and `top --json` work without one."
         )
-    from orca_fleet.watching.top import app as dashboard
+    from orca_fleet.top import app as dashboard
 
     return await dashboard.run(detach_key)
 
@@ -90,8 +90,7 @@ async def _web(
     import signal
 
     from orca_fleet.client.client import AsyncFleet
-    from orca_fleet.watching import addresses
-    from orca_fleet.watching.web import gateway
+    from orca_fleet.web import addresses, gateway
 
     if tls_key and not tls_cert:
         raise FleetError(Code.BAD_INPUT, "--tls-key needs a certificate", "Add --tls-cert.")
@@ -100,7 +99,7 @@ async def _web(
     tls = gateway.tls_context(tls_cert, tls_key) if tls_cert else None
     log = logging.StreamHandler()
     log.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.getLogger("orca_fleet.watching.web").addHandler(log)
+    logging.getLogger("orca_fleet.web").addHandler(log)
     logging.getLogger("websockets").setLevel(logging.INFO)  # below that it logs every frame
     stopping, fleet = asyncio.Event(), AsyncFleet()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -137,8 +136,8 @@ async def _pair(
 ) -> None:
     """Show a QR code and a link, which let one browser in to `orca-fleet web`."""
     registry = _devices(cli)
-    from orca_fleet.watching import addresses
-    from orca_fleet.watching.devices import device, link
+    from orca_fleet.views.devices import device, link
+    from orca_fleet.web import addresses
 
     url = None if url is None else addresses.check_url(url)
     invitation = await registry.invite(scope.value, name, options.duration(expires) or 0, request_id)
@@ -183,7 +182,7 @@ async def _revoke(
     request_id: RequestId = None,
 ) -> None:
     """Shut a browser out for good, at once, or cancel a link that has not been used."""
-    from orca_fleet.watching.devices import Device
+    from orca_fleet.views.devices import Device
 
     registry = _devices(cli)
     revoked = await cli.once(request_id, ("revoke", device), Device, lambda: registry.revoke(device))

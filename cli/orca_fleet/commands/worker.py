@@ -13,7 +13,7 @@ from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
-    from orca_machine.reports import Reports
+    from orca_machine.files.worker_reports import Reports
 
 app = typer.Typer()
 worker = typer.Typer(help="Report from inside a dispatched task.", no_args_is_help=True)
@@ -49,7 +49,7 @@ same --request-id. A job that is `unverifiable` may well be running: do not star
 
 
 def _reports(*, may_be_over: bool = False) -> "Reports":
-    from orca_machine.reports import Reports
+    from orca_machine.files.worker_reports import Reports
 
     reports = Reports(Path(os.environ.get(job_variables.REPORTS) or os.devnull))
     if not reports.is_open and not (may_be_over and reports.done()):
@@ -71,7 +71,7 @@ def _checked(text: str, what: str) -> str:
 
 
 def _noted(reports: "Reports", kind: str, text: str) -> str:
-    from orca_machine.reports import MOST_NOTES
+    from orca_machine.files.worker_reports import MOST_NOTES
 
     if len(reports.notes()) >= MOST_NOTES:
         raise FleetError(Code.BAD_INPUT, f"a dispatch may ask and escalate {MOST_NOTES} times in all")
@@ -86,7 +86,7 @@ async def _done(
     request_id: RequestId = None,
 ) -> None:
     """Report the end of the task. Only the first report counts."""
-    from orca_machine.reports import Done
+    from orca_machine.files.worker_reports import Done
 
     first = _reports(may_be_over=True).report_done(Done(failed, _checked(summary, "a summary")))
     cli.result(
@@ -112,7 +112,7 @@ async def _ask(
     """Ask, wait, and print the answer. The same question again waits for that same answer."""
     import asyncio
 
-    from orca_machine.reports import receipt_for, reply_to
+    from orca_machine.files.worker_reports import receipt_for, reply_to
 
     seconds, reports = options.duration(timeout), _reports()
     note = _noted(reports, "ask", text)

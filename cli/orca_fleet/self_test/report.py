@@ -10,7 +10,8 @@ from importlib import metadata
 from pathlib import Path
 
 from orca_fleet.client.host_models import SelfTest
-from orca_machine import daemon, programs
+from orca_machine import programs
+from orca_machine.daemon import lifecycle
 from orca_proto import VERSION
 from orca_proto.names import printable
 
@@ -64,7 +65,7 @@ def without_private(text: str, scratch: Path) -> str:
         return public[0] + _PATH.sub(hide, path[0][public.end() :]) if public else "<path>"
 
     text = text.replace(str(scratch), "<scratch>")
-    for folder in sorted(daemon.module_path(), key=len, reverse=True):
+    for folder in sorted(lifecycle.module_path(), key=len, reverse=True):
         if Path(folder) not in (Path("/"), Path.home()):  # `python -m` puts the current folder there
             text = text.replace(f"{folder}/", "<python>/")
     text = _PATH.sub(hide, text)

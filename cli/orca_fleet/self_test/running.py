@@ -11,7 +11,8 @@ from pathlib import Path
 from orca_fleet.client.host_models import SelfTest, SelfTestStep
 from orca_fleet.self_test import STEPS, report
 from orca_fleet.self_test.scratch import Scratch
-from orca_machine import daemon, programs
+from orca_machine import programs
+from orca_machine.daemon import lifecycle
 
 # The slowest step takes 8 s. With this limit, a run in which one hangs still ends in about a minute.
 _STEP_SECONDS = 40.0
@@ -68,7 +69,7 @@ class _Run:
         except TimeoutError:
             return f"it did not end within {_STEP_SECONDS:g} s"
         if not line:
-            last = daemon.tail(self._errors).strip().splitlines()[-1:]
+            last = lifecycle.tail(self._errors).strip().splitlines()[-1:]
             return ": ".join(["the process that takes the steps has ended", *last])
         cause: str | None = json.loads(line)
         return cause
@@ -87,14 +88,14 @@ class _Run:
     def _keep_logs(self) -> None:
         for name, paths in self.scratch.daemons().items():
             with contextlib.suppress(OSError):
-                if lines := daemon.logs(paths).splitlines()[-_LOG_LINES:]:
+                if lines := lifecycle.logs(paths).splitlines()[-_LOG_LINES:]:
                     self.logs[name] = report.without_private("\n".join(lines), self.scratch.folder)
 
 
 def _start(scratch: Scratch, errors: Path) -> "subprocess.Popen[bytes]":
     with errors.open("wb") as file:
         return subprocess.Popen(
-            daemon.python_command("orca_fleet.self_test", str(scratch.folder)),
+            lifecycle.python_command("orca_fleet.self_test", str(scratch.folder)),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=file,

@@ -11,8 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from orca_machine import daemon, processes
-from orca_machine.paths import HOME_VARIABLE, DaemonPaths, controller_paths
+from orca_machine import processes
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import HOME_VARIABLE, DaemonPaths, controller_paths
 from orca_machine.processes import Finding, Identity
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
@@ -78,7 +79,7 @@ class Scratch:
 
     def _known_pids(self) -> list[int]:
         """The daemons, and what has no environment to be known by: holders, and on macOS orphans."""
-        pids = [pid for paths in self.daemons().values() if (pid := daemon.lock_owner(paths.lock))]
+        pids = [pid for paths in self.daemons().values() if (pid := lifecycle.lock_owner(paths.lock))]
         for job in (self._fleet / LOCAL).glob("machine-*/jobs/*"):
             with contextlib.suppress(OSError, ValueError):  # it has not been claimed, or was cancelled
                 holder = Identity(*json.loads(os.readlink(job / "claim")))

@@ -13,8 +13,9 @@ from pathlib import Path
 from orca_fleet.client.client import AsyncFleet
 from orca_fleet.client.models import Job
 from orca_fleet.client.text import PlainText
-from orca_machine import daemon, machines, processes, programs
-from orca_machine.paths import fleet_home, runtime_folder
+from orca_machine import processes, programs
+from orca_machine.daemon import lifecycle, machines
+from orca_machine.daemon.paths import fleet_home, runtime_folder
 from orca_proto.errors import FleetError
 from orca_proto.names import LOCAL, shown
 
@@ -57,7 +58,7 @@ async def _until(condition: Callable[[], Awaitable[bool]], failure: Callable[[],
 
 
 def _signal_owner(lock: Path, number: int) -> int:
-    pid = daemon.lock_owner(lock)
+    pid = lifecycle.lock_owner(lock)
     if pid is None:
         raise StepFailed(f"no process holds {lock.name}")
     os.kill(pid, number)
@@ -90,7 +91,10 @@ class Steps:
         os.set_blocking(ours, False)
         termios.tcsetwinsize(theirs, (24, 80))
         viewer = subprocess.Popen(
-            daemon.python_command("orca_fleet", "attach", _NAME), stdin=theirs, stdout=theirs, stderr=theirs
+            lifecycle.python_command("orca_fleet", "attach", _NAME),
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
         )
         received = bytearray()
 

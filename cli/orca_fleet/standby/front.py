@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orca_fleet import utf8_mode
 from orca_fleet.standby import handover
-from orca_machine.paths import DaemonPaths, controller_paths, fleet_home
+from orca_machine.daemon.paths import DaemonPaths, controller_paths, fleet_home
 from orca_proto import job_variables
 
 SWITCH = "ORCA_FLEET_STANDBY"
@@ -96,18 +96,18 @@ def _hand_over(paths: DaemonPaths) -> None:
 
 def _start_standby(paths: DaemonPaths, path: Path) -> None:
     """For the next command. It starts as this process did, and so has the same circumstances."""
-    from orca_machine import daemon
+    from orca_machine.daemon import lifecycle
 
-    running = [lock for lock in paths.runtime.glob("standby-*.lock") if daemon.lock_owner(lock)]
+    running = [lock for lock in paths.runtime.glob("standby-*.lock") if lifecycle.lock_owner(lock)]
     if len(running) < _MOST_STANDBYS and path.with_suffix(".lock") not in running:
         flags = sys.orig_argv[1 : -len(sys.argv)]
         boot = "from orca_fleet.standby.server import serve; serve()"
         # Python has changed its own copy, if it started in the C locale.
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         env = {name: value for name, _, value in (each.partition("=") for each in entries) if name}
-        if controller := daemon.lock_owner(paths.lock):
+        if controller := lifecycle.lock_owner(paths.lock):
             os.close(os.pidfd_open(controller))  # fails before Linux 5.3, as the standby would
-            daemon.spawn([sys.executable, *flags, "-Pc", boot, str(path), str(controller)], paths, env)
+            lifecycle.spawn([sys.executable, *flags, "-Pc", boot, str(path), str(controller)], paths, env)
 
 
 def _attend(line: socket.socket, fork: int, begin: Callable[[], None]) -> None:

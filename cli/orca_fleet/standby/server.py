@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO
 
 from orca_fleet.standby import handover
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 
 # What commands import late. gRPC starts no thread before its first channel, so a fork is still safe.
 _PRELOADED = ("orca_fleet.client.client", "orca_fleet.terminal.attach", "platformdirs")
@@ -26,7 +26,7 @@ _IDLE_SECONDS = 8 * 3600
 def serve() -> None:
     path, controller = Path(sys.argv[1]), int(sys.argv[2])
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the controller has gone meanwhile
-        if daemon.take_lock(path.with_suffix(".lock")):
+        if lifecycle.take_lock(path.with_suffix(".lock")):
             try:
                 _serve(path, os.pidfd_open(controller))
             finally:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from orca_fleet.client.models import Job
 from orca_fleet.terminal import console
-from orca_machine import service
+from orca_machine.daemon import service
 from orca_proto.errors import FleetError
 from orca_proto.names import printable
 

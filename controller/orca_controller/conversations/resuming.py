@@ -2,7 +2,7 @@
 
 from orca_controller.conversations import asking
 from orca_controller.parts import Parts
-from orca_controller.requests import Placement
+from orca_controller.store.requests import Placement
 from orca_proto import names, request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import HANDOFF_RECOVERING

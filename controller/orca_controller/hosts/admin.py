@@ -7,18 +7,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 
-from orca_controller.agents.deferred_prompts import DeferredPrompts
 from orca_controller.hosts import session as sessions
 from orca_controller.hosts import survival
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
 from orca_controller.hosts.host import Host, HostConfig, wrong_relay
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.person import Person
-from orca_controller.jobs.ledger import Ledger
+from orca_controller.jobs.deferred_prompts import DeferredPrompts
 from orca_controller.links.base import HostLink
+from orca_controller.replicas.job_replicas import Ledger
 from orca_deploy import install, relay
 from orca_deploy.install import Installer, Wish
-from orca_machine.bundles import is_newer
+from orca_machine.daemon.bundles import is_newer
 from orca_proto import VERSION, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL

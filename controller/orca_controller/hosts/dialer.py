@@ -17,7 +17,7 @@ from orca_controller.links.openssh import OpenSsh
 from orca_controller.links.ssh_config import SshConfig
 from orca_deploy import relay
 from orca_machine import clock, programs
-from orca_machine.paths import controller_paths
+from orca_machine.daemon.paths import controller_paths
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.hosts_pb2 import HostSettings

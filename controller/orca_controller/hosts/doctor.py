@@ -7,15 +7,14 @@ import shlex
 import shutil
 import time
 
-from orca_controller.agents import inventory
-from orca_controller.hosts import survival
+from orca_controller.hosts import agent_inventory, survival
 from orca_controller.hosts.host import REACH_SECONDS, Host
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
 from orca_deploy import probe
 from orca_machine import checks, programs
-from orca_machine.bundles import is_newer
 from orca_machine.checks import failed, ok, warning
+from orca_machine.daemon.bundles import is_newer
 from orca_proto import VERSION
 from orca_proto.errors import FleetError
 from orca_proto.names import printable, shown
@@ -101,7 +100,9 @@ async def _connected(host: Host, session: Session) -> list[Check]:
         judge_version(session.welcome.version),
         *examined.checks,
         judge_clock(sent, theirs.now, back),
-        judge_agents(await inventory.survey(AgentsRequest(refresh=True, sign_ins=True), [host]), host.name),
+        judge_agents(
+            await agent_inventory.survey(AgentsRequest(refresh=True, sign_ins=True), [host]), host.name
+        ),
     ]
     for check in found:
         if check.name == "survival" and not check.health and (risk := await survival.risk(session)):

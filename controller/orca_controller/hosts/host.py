@@ -12,14 +12,14 @@ from typing import Protocol
 
 from orca_controller.hosts import session as sessions
 from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.feed import Update
 from orca_controller.hosts.host_clock import HostClock
 from orca_controller.hosts.session import Session, Silence
-from orca_controller.jobs.replica import Update
 from orca_controller.jobs.verdict import Hearing
 from orca_controller.links.base import HostLink
 from orca_controller.links.login import Login, PersonNeeded
 from orca_machine import clock
-from orca_machine.service import Changes
+from orca_machine.daemon.service import Changes
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL

@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 
-from orca_controller.events import Events
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.host import REACH_SECONDS, Host, HostConfig
 from orca_controller.hosts.session import Silence
-from orca_controller.jobs.ledger import Entry, Ledger
 from orca_controller.links.base import HostLink
+from orca_controller.replicas.events import Events
+from orca_controller.replicas.job_replicas import Entry, Ledger
 from orca_controller.store import tables
 from orca_controller.store.store import Store, replacing
 from orca_machine import clock
-from orca_machine.service import Tasks
+from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL, printable
 from orca_proto.v1 import hosts_pb2

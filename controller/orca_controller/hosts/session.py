@@ -10,15 +10,16 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from orca_controller.hosts.feed import FeedReader, Update
 from orca_controller.hosts.host_clock import HostClock
-from orca_controller.jobs.replica import FeedReader, Update
 from orca_controller.links.base import HostLink
-from orca_controller.links.portal import Portal
+from orca_controller.links.socket_proxy import Portal
 from orca_deploy import relay
 from orca_deploy.link import ForwardingRefused
-from orca_machine import clock, service
-from orca_machine.daemon import START_SECONDS
-from orca_machine.service import Changes
+from orca_machine import clock
+from orca_machine.daemon import service
+from orca_machine.daemon.lifecycle import START_SECONDS
+from orca_machine.daemon.service import Changes
 from orca_proto import PROTOCOL, rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import NO_ANSWER, Code, FleetError

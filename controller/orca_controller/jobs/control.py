@@ -9,9 +9,9 @@ from typing import Protocol, cast
 from google.protobuf.message import Message
 
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.jobs.ledger import Entry, Ledger
-from orca_controller.requests import Placement, Requests
-from orca_machine.service import Tasks
+from orca_controller.replicas.job_replicas import Entry, Ledger
+from orca_controller.store.requests import Placement, Requests
+from orca_machine.daemon.service import Tasks
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.controller_pb2 import Listing, RemoveRequest, StopRequest

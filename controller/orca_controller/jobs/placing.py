@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from orca_controller.agents import inventory
-from orca_controller.code.directory import Directory
+from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.host import REACH_SECONDS
 from orca_controller.jobs import fan_out, placement
 from orca_controller.parts import Parts
+from orca_controller.repos.directory import Directory
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1 import hosts_pb2
@@ -64,5 +64,5 @@ class Placer:
         # With nowhere else to go there is nothing to place, and slots bound only placement.
         if [view.name for view in views] == [LOCAL]:
             return [LOCAL] * len(agents) * count
-        able = [await inventory.having(agent, views, self._hosts) for agent in agents]
+        able = [await agent_inventory.having(agent, views, self._hosts) for agent in agents]
         return placement.deal([hosts for hosts in able for _ in range(count)], needs_slot=needs_slot)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Collection, Iterable
 
 from orca_controller.jobs.control import JobControl
-from orca_controller.jobs.ledger import Entry
+from orca_controller.replicas.job_replicas import Entry
 from orca_proto.errors import FleetError
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, SetAsideRequest
 from orca_proto.v1.run_pb2 import RunRequest

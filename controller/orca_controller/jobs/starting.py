@@ -8,18 +8,18 @@ import contextlib
 import os
 import re
 
-from orca_controller.code import moving, setup_output
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
 from orca_controller.jobs import fan_out
-from orca_controller.jobs.ledger import Entry
 from orca_controller.jobs.outcomes import together
 from orca_controller.jobs.placing import Placer
 from orca_controller.jobs.replacing import Replacement
 from orca_controller.parts import Parts
-from orca_controller.requests import Placement
-from orca_machine import repository_settings
-from orca_machine.transfer import Say
+from orca_controller.replicas.job_replicas import Entry
+from orca_controller.repos import git_transfer, setup_output
+from orca_controller.store.requests import Placement
+from orca_machine.git import repository_settings
+from orca_machine.git.transfer import Say
 from orca_proto import names, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
@@ -91,7 +91,7 @@ class Starter:
     async def _start_all(self, request: RunRequest, placed: Placement, say: Say) -> Listing:
         wanted = request.intent.new_worktree
         if wanted.commit and not wanted.project.clone:
-            await moving.check_present(self._repositories, wanted)
+            await git_transfer.check_present(self._repositories, wanted)
         replacement, new = Replacement(self._control, request), {job for _, job in placed}
         async with replacement.undone_on_failure():
             if request.replace:
@@ -215,7 +215,7 @@ class Starter:
 
     async def _send(self, session: Session, order: StartJobRequest, say: Say) -> Receipt:
         async with setup_output.shown(session, order, say):
-            return await moving.with_code(
+            return await git_transfer.with_code(
                 self._repositories,
                 session,
                 order.intent.new_worktree,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
-from orca_controller.jobs.ledger import Ledger
+from orca_controller.replicas.job_replicas import Ledger
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import Lane, LaneRequest

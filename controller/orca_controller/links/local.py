@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from orca_controller.links.base import HostLink, through
 from orca_deploy.link import Command, Reader, Writer
-from orca_machine.inheritance import NO_LOGIN_VARIABLE
+from orca_machine.daemon.inheritance import NO_LOGIN_VARIABLE
 from orca_proto.errors import Code, FleetError
 
 # What belongs to the user's session, and the two paths that the relay itself may need. The rest belongs to

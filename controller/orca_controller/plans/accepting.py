@@ -2,15 +2,15 @@
 
 import os
 
-from orca_controller.code import moving
 from orca_controller.hosts.host import REACH_SECONDS
 from orca_controller.parts import Parts
-from orca_controller.plans import scheduling
-from orca_controller.plans.book import Book
+from orca_controller.plans import scheduler as scheduling
 from orca_controller.plans.model import Plan, Task
-from orca_controller.plans.scheduler import Scheduler
-from orca_machine import packs
-from orca_machine.git import NO_HOOKS
+from orca_controller.plans.plan_store import Book
+from orca_controller.plans.scheduler_loop import Scheduler
+from orca_controller.repos import git_transfer
+from orca_machine.git import packs
+from orca_machine.git.run import NO_HOOKS
 from orca_proto import task_graph, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL
@@ -51,7 +51,7 @@ class Acceptor:
         wanted = NewWorktree(project=code.project, commit=commit)
         if is_new:
             wanted.MergeFrom(NewWorktree(submodules=code.submodules, settings=code.settings))
-        await moving.check_present(self._parts.repositories, wanted)
+        await git_transfer.check_present(self._parts.repositories, wanted)
         bare = packs.repository(self._parts.repositories, code.project).given(NO_HOOKS)
         await bare("update-ref", f"{plan.refs}/base-{commit}", commit)
         for each in wanted.submodules:

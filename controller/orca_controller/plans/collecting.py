@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from orca_controller.code import moving
 from orca_controller.hosts.session import Session
 from orca_controller.plans.model import Plan
-from orca_machine import packs, work_trees
-from orca_machine.git import NO_HOOKS, Git
+from orca_controller.repos import git_transfer
+from orca_machine.git import packs, work_trees
+from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.code_pb2 import Result
@@ -47,7 +47,7 @@ class Collector:
             return
         try:
             results = {mail.worktree: mail.result for mail in mails if mail.worktree}
-            await moving.confirm_handover(self._session, results)
+            await git_transfer.confirm_handover(self._session, results)
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
@@ -68,7 +68,7 @@ class Collector:
         for path, results in by_path.items():
             bare = packs.repository(self._repositories, projects[path]).given(NO_HOOKS)
             with self._session.calling():
-                await moving.peer(self._session).fetch(bare, results, log.debug)
+                await git_transfer.peer(self._session).fetch(bare, results, log.debug)
             kept = {f"{plan.refs}/results/{each.commit}": each.commit for each in results}
             kept |= {f"{plan.refs}/side/{side.commit}": side.commit for each in results for side in each.side}
             await bare.set_refs(kept)

@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 
 from orca_controller.parts import Parts
 from orca_controller.plans.accepting import Acceptor
-from orca_controller.plans.book import Book
 from orca_controller.plans.model import Plan, Task
-from orca_controller.plans.scheduler import Scheduler
+from orca_controller.plans.plan_store import Book
+from orca_controller.plans.scheduler_loop import Scheduler
 from orca_controller.plans.verbs import VERBS
-from orca_controller.requests import Placement
-from orca_machine import packs, repository_settings
-from orca_machine.git import NO_HOOKS, some
+from orca_controller.store.requests import Placement
+from orca_machine.git import packs, repository_settings
+from orca_machine.git.run import NO_HOOKS, some
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import all_commits

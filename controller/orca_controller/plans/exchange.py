@@ -11,16 +11,17 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from orca_controller.code import moving
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
 from orca_controller.plans import mail as mails
-from orca_controller.plans.book import Book
 from orca_controller.plans.collecting import Collector
 from orca_controller.plans.model import Plan, Task
-from orca_machine import packs, repository_settings, service, submodule_pins
-from orca_machine.git import Git
+from orca_controller.plans.plan_store import Book
+from orca_controller.repos import git_transfer
+from orca_machine.daemon import service
+from orca_machine.git import packs, repository_settings, submodule_pins
+from orca_machine.git.run import Git
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
@@ -167,7 +168,7 @@ class Exchange:
         # Such a base may pin a submodule elsewhere than the plan's does.
         wanted += await self._with_submodules(code, commits - {code.commit} if code.submodules else set())
         for last in (False, True):
-            await moving.send(self._parts.repositories, session, wanted, log.debug)
+            await git_transfer.send(self._parts.repositories, session, wanted, log.debug)
             await session.credit.spend(handover.ByteSize())
             try:
                 with session.calling():
@@ -176,14 +177,16 @@ class Exchange:
             except FleetError as error:
                 if last or error.code != Code.CODE_MISSING:
                     raise
-            wanted = moving.parts_of(code) + await self._with_submodules(code, commits | made_there - {""})
+            wanted = git_transfer.parts_of(code) + await self._with_submodules(
+                code, commits | made_there - {""}
+            )
             await self._name_settings_sent(code)
 
-    async def _with_submodules(self, code: NewWorktree, commits: set[str]) -> list[moving.Part]:
+    async def _with_submodules(self, code: NewWorktree, commits: set[str]) -> list[git_transfer.Part]:
         parts = []
         for commit in commits:
             pinned = await submodule_pins.at(code, commit, self._repository)
-            parts += [moving.Part(code.project, commit), *moving.submodule_parts(pinned)]
+            parts += [git_transfer.Part(code.project, commit), *git_transfer.submodule_parts(pinned)]
         return parts
 
     async def _name_settings_sent(self, code: NewWorktree) -> None:

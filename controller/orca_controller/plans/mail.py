@@ -3,8 +3,8 @@ present order moves it: the result of one that was given up is kept, and complet
 
 from collections.abc import Iterable
 
-from orca_controller.plans.book import Book
 from orca_controller.plans.model import Task
+from orca_controller.plans.plan_store import Book
 from orca_proto import task_states
 from orca_proto.names import printable
 from orca_proto.task_states import BLOCKED, COMPLETED, DISPATCHED, FAILED, READY

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
-from orca_controller.plans.book import Book
 from orca_controller.plans.model import Plan, Task
-from orca_machine import diffs, merges, packs, submodule_pins
-from orca_machine.git import NO_HOOKS, Git
+from orca_controller.plans.plan_store import Book
+from orca_machine.git import diffs, merges, packs, submodule_pins
+from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DiffPart, DiffRequest, Result, WorktreeEntry

@@ -1,171 +1,213 @@
-"""The loop that wakes on every change, asks `scheduling` what to do, and has each host's exchange do it."""
+"""The scheduler's decisions, as functions of the tasks and the hosts. They do no IO and change no record.
 
-import asyncio
-import os
-import time
-from functools import partial
+- A task is with at most one host, and leaves it only on that host's word, or when a person abandons it.
+- It is handed over ahead of time if every need has completed or is with that same host.
+- `max_parallel` holds with no controller: it is that many lanes, each with one host, which runs one task of
+  a lane at a time.
+"""
 
-from orca_controller.agents import inventory
-from orca_controller.hosts.host import Host
-from orca_controller.parts import Parts
-from orca_controller.plans import scheduling
-from orca_controller.plans.book import Book
-from orca_controller.plans.exchange import Exchange
-from orca_controller.plans.model import Plan
-from orca_controller.plans.scheduling import Decisions, HostFacts, Why
-from orca_machine import packs
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orca_controller.plans.model import Plan, Task
 from orca_proto import task_states
-from orca_proto.errors import NO_ANSWER, FleetError
-from orca_proto.slots import holds_slot
-from orca_proto.v1.agent_calls_pb2 import AgentsRequest
-from orca_proto.v1.plans_pb2 import RECALL_QUEUED, Placed
+from orca_proto.names import LOCAL
+from orca_proto.task_states import COMPLETED, DISPATCHED, PENDING, READY
+from orca_proto.v1.plans_pb2 import RECALL_STOP
 
-# A host's settings change without an event.
-_LOOK_SECONDS = 1.0
-# While a task fits no host, they are asked this often whether its agent has been installed.
-_AGENTS_SECONDS = 30.0
-# A round looks at every task. Resting this many times as long keeps a large plan from taking the loop over.
-_REST_FACTOR = 10
-_RETRY_SECONDS = 2.0
-_BACKLOG_SECONDS = 10.0
+# A task that has been taken back this often stays where it is.
+_MOST_TAKEN_BACK = 3
 
 
-def apply(book: Book, decisions: Decisions) -> None:
-    for task, (host, lane) in decisions.hand_over.items():
-        task.record.placed.CopyFrom(Placed(order=os.urandom(8).hex(), host=host, lane=lane))
-        task.why, task.stuck = "", False
-        book.orders[task.record.placed.order] = task
-        task.touch()
-    for task in decisions.take_back:
-        task.record.placed.recall = RECALL_QUEUED
-        task.record.taken_back += 1
-        task.touch()
-    for task, why in decisions.waiting.items():
-        if why != Why(task.why, task.stuck):
-            task.why, task.stuck = why
-            task.touch()
+@dataclass(frozen=True)
+class HostFacts:
+    name: str
+    connected: bool = True
+    drained: bool = False
+    slots: int = 4
+    # By jobs that are no task's.
+    used: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # By plan. None while it has not been asked.
+    agents: Mapping[str, Collection[str] | None] = field(default_factory=dict)
+    # The projects that it has been sent.
+    projects: Collection[str] = ()
 
 
-class Scheduler:
-    def __init__(self, parts: Parts, book: Book) -> None:
-        self._parts = parts
-        self._book = book
-        self._exchanges: dict[str, Exchange] = {}
-        # By host and plan, with when they were asked.
-        self._agents: dict[tuple[str, str], tuple[frozenset[str] | None, float]] = {}
-        self._projects: set[tuple[str, str]] = set()
+class Why(NamedTuple):
+    text: str
+    # It will stay so until a person acts.
+    stuck: bool = False
 
-    async def run(self) -> None:
-        for plan in self._book.plans.values():
-            await self.measure(plan)
-        while True:
-            began = time.monotonic()
-            self.round()
-            took = time.monotonic() - began
-            await self._next_change()
-            await asyncio.sleep(began + _REST_FACTOR * min(0.1, took) - time.monotonic())
 
-    async def _next_change(self) -> None:
-        changes = self._book.changes
-        await changes.until(changes.since_now(), _LOOK_SECONDS if self._book.plans else None)
+@dataclass
+class Decisions:
+    # With the host and the lane, each after its needs.
+    hand_over: dict[Task, tuple[str, int]] = field(default_factory=dict)
+    take_back: list[Task] = field(default_factory=list)
+    waiting: dict[Task, Why] = field(default_factory=dict)
 
-    def round(self) -> None:
-        book = self._book
-        for plan in book.plans.values():
-            plan.settle()
-        active = [plan for plan in book.plans.values() if plan.is_open]
-        decisions = scheduling.decide(active, self.facts(active)) if active else Decisions()
-        apply(book, decisions)
-        self._projects |= {
-            (host, task.plan.spec.code.project.id) for task, (host, _) in decisions.hand_over.items()
+
+def misfit(task: Task, host: HostFacts, *, only_local: bool) -> Why | None:
+    spec, allowed = task.spec, task.plan.spec.hosts
+    if spec.host not in ("", host.name) or (allowed and host.name not in allowed):
+        return Why("", stuck=True)
+    if host.name == LOCAL and not (spec.host or only_local or allowed):
+        return Why("", stuck=True)  # laptops sleep
+    if lacking := [f"{key}={value}" for key, value in spec.labels.items() if host.labels.get(key) != value]:
+        return Why(f"{host.name} lacks the label {lacking[0]}", stuck=True)
+    if host.drained or not host.slots:
+        return Why(f"{host.name} {'is drained' if host.drained else 'has no slots'}", stuck=True)
+    if not host.connected:
+        return Why(f"{host.name} is not connected")
+    agent, installed = spec.intent.agent.agent, host.agents.get(task.plan.name)
+    if agent and not spec.job and (installed is None or agent not in installed):
+        return (
+            Why(f"{host.name} does not have {agent}", stuck=True)
+            if installed is not None
+            else Why(f"asking {host.name}")
+        )
+    return None
+
+
+class _Round:
+    def __init__(self, plans: Sequence[Plan], hosts: Sequence[HostFacts]) -> None:
+        self.decisions = Decisions()
+        self._hosts = {host.name: host for host in hosts}
+        self._only_local = list(self._hosts) == [LOCAL]
+        # What runs on each host or could at once, and what is on its way back to be placed again.
+        self._load = Counter({host.name: host.used for host in hosts})
+        self._returning = 0
+        self._lanes: dict[Plan, Counter[tuple[str, int]]] = {plan: Counter() for plan in plans}
+        self._queued: list[Task] = []
+        self._unplaced: list[Task] = []
+        for plan in plans:
+            for task in plan.tasks.values():
+                self._count(task)
+
+    def _count(self, task: Task) -> None:
+        state = task.record.state
+        if state == COMPLETED:
+            return
+        placed = task.record.placed
+        if placed.order:
+            self._lanes[task.plan][placed.host, placed.lane] += 1
+            self._returning += bool(placed.recall) and state == READY
+            self._load[placed.host] += state == DISPATCHED or (state == READY and not placed.recall)
+            host = self._hosts.get(placed.host)
+            if not (host and host.connected):
+                silent = (
+                    f"{placed.host} does not answer, and may be running it; only `tasks abandon` moves it"
+                )
+                self.decisions.waiting[task] = Why(silent)
+            elif task.why:
+                self.decisions.waiting[task] = Why("")
+            if state in (PENDING, READY) and not placed.recall:
+                self._queued.append(task)
+        elif state in (PENDING, READY):
+            self._unplaced.append(task)
+
+    def decide(self) -> Decisions:
+        for task in self._unplaced:
+            if why := self._stale(task) or self._place(task):
+                self.decisions.waiting[task] = why
+        idle = {
+            name: free for name, host in self._hosts.items() if (free := host.slots - self._load[name]) > 0
         }
-        owed = {
-            placed.host
-            for task in book.orders.values()
-            for placed in (task.record.placed, *task.record.given_up)
-            if placed.recall or not placed.confirmed
-        }
-        for host in self._parts.hosts if book.plans else ():
-            if host.session:
-                self._exchange(host).wake(is_owed=host.name in owed)
-        for plan in {task.plan for task, why in decisions.waiting.items() if task.spec.intent.agent.agent}:
-            self._look_for_agents(plan)
-        if book.is_dirty:
-            self._parts.tasks.shared(
-                "saving plans", book.commit()
-            )  # the store logs a failure, and it is tried again
+        for task in reversed(self._queued):
+            host = self._hosts.get(task.host)
+            if (
+                host
+                and host.connected
+                and (self._stale(task) or host.drained or (idle and self._moves(task, idle)))
+            ):
+                self.decisions.take_back.append(task)
+        return self.decisions
 
-    async def caught_up(self) -> None:
-        """Gives the mail that has piled up on each connected host a moment to arrive."""
-        exchanges = self._exchanges.values()
-        await self._book.changes.until(
-            lambda: all(each.caught_up or each.session.closed for each in exchanges), _BACKLOG_SECONDS
+    def _stale(self, task: Task) -> Why | None:
+        allowed = task.spec.allow_stale_base or task.record.allow_stale_base or not task.has_worktree
+        if not task_states.is_stale(task.behind, allowed=allowed):
+            return None
+        branch = task.plan.spec.code.base_branch
+        how = f"`tasks retry {task.name}` takes --base {branch} or --allow-stale-base"
+        return Why(f"its base is {task.behind} commits behind {branch}; {how}", stuck=True)
+
+    def _where(self, task: Task) -> str:
+        if task in self.decisions.hand_over:
+            return self.decisions.hand_over[task][0]
+        return "" if task.record.placed.recall else task.host
+
+    def _place(self, task: Task) -> Why | None:
+        for old in task.record.given_up:
+            if old.recall == RECALL_STOP:
+                return Why(
+                    f"{old.host} has not confirmed that it will not run there; `tasks abandon` stops waiting"
+                )
+        open_needs = [need for need in task.needs if need.state != COMPLETED]
+        with_needs = {self._where(need) for need in open_needs}
+        waits = Why(f"it needs {', '.join(need.spec.id for need in open_needs[:5])}")
+        if task.gate_shut or len(with_needs) > 1 or "" in with_needs:
+            return waits
+        misfits = {
+            name: misfit(task, host, only_local=self._only_local) for name, host in self._hosts.items()
+        }
+        fitting = [name for name, why in misfits.items() if why is None]
+        if not fitting:
+            causes = "; ".join([why.text for why in misfits.values() if why and why.text][:5])
+            stuck = all(why and why.stuck for why in misfits.values())
+            return Why(f"no host fits: {causes or f'{task.spec.host} has been removed'}", stuck)
+        lanes = {name: lane for name in fitting if (lane := self._lane(task.plan, name)) is not None}
+        if not (options := [name for name in lanes if not with_needs or name in with_needs]):
+            return waits if open_needs else Why(f"max_parallel is {task.plan.spec.max_parallel}")
+        host = min(options, key=lambda name: self._cost(task, self._hosts[name]))
+        self.decisions.hand_over[task] = host, lanes[host]
+        self._lanes[task.plan][host, lanes[host]] += 1
+        self._load[host] += not open_needs
+        return None
+
+    def _cost(self, task: Task, host: HostFacts) -> tuple[float, ...]:
+        """A free slot first; then where its needs' work is; then the least load; then where the code is."""
+        load = self._load[host.name]
+        near = sum(need.dispatches[-1].host == host.name for need in task.needs if need.dispatches)
+        return (
+            max(0, load + 1 - host.slots) / host.slots,
+            -near,
+            load / host.slots,
+            task.plan.spec.code.project.id not in host.projects,
         )
 
-    def facts(self, plans: list[Plan]) -> list[HostFacts]:
-        return [
-            HostFacts(
-                name=host.name,
-                connected=host.session is not None,
-                drained=host.config.settings.drained,
-                slots=host.slots,
-                used=sum(
-                    not each.record.task and holds_slot(each.record)
-                    for each in self._parts.ledger.on(host.name)
-                ),
-                labels=host.config.settings.labels,
-                agents={plan.name: self._agents.get((host.name, plan.key), (None,))[0] for plan in plans},
-                projects={project for name, project in self._projects if name == host.name},
-            )
-            for host in self._parts.hosts
-        ]
+    def _lane(self, plan: Plan, host: str) -> int | None:
+        if not plan.spec.max_parallel:
+            return 0
+        taken = self._lanes[plan]
+        own = {lane: count for (name, lane), count in taken.items() if name == host}
+        if len(taken) < plan.spec.max_parallel and len(own) < self._hosts[host].slots:
+            numbers = {lane for _, lane in taken}
+            return next(lane for lane in range(1, len(numbers) + 2) if lane not in numbers)
+        return min(own, key=own.__getitem__, default=None)
 
-    async def survey(self, plan: Plan, hosts: list[Host], *, refresh: bool) -> list[str]:
-        """Notes what each host has installed, and returns the ids of all known agents."""
-        listing = await inventory.survey(AgentsRequest(rows=plan.spec.rows, refresh=refresh), hosts)
-        for host in hosts:
-            installed = frozenset(each.id for each in listing.agents if host.name in each.installed)
-            self._agents[host.name, plan.key] = (
-                None if host.name in listing.uncovered else installed,
-                time.monotonic(),
-            )
-        self._book.changes.announce()
-        return [each.id for each in listing.agents]
+    def _moves(self, task: Task, idle: dict[str, int]) -> bool:
+        """Whether it waits behind others, while a host that it fits has a slot to spare."""
+        if task.state != READY or task.spec.host or task.record.taken_back >= _MOST_TAKEN_BACK:
+            return False
+        limit, lanes = task.plan.spec.max_parallel, self._lanes[task.plan]
+        crowded = self._load[task.host] > self._hosts[task.host].slots
+        if not crowded or not task.record.placed.confirmed or (limit and len(lanes) >= limit):
+            return False
+        for name in idle:
+            if misfit(task, self._hosts[name], only_local=self._only_local) is None:
+                idle[name] -= 1
+                if not idle[name]:
+                    del idle[name]
+                if self._returning:
+                    self._returning -= 1
+                    return False
+                self._load[task.host] -= 1
+                return True
+        return False
 
-    async def measure(self, plan: Plan) -> None:
-        """How far each base is behind the plan's branch."""
-        if plan.tip:
-            bare = packs.repository(self._parts.repositories, plan.spec.code.project)
-            for base in {task.base for task in plan.tasks.values()}:
-                counted = await bare.attempt("rev-list", "--count", plan.tip, f"^{base}", "--")
-                plan.behind[base] = 0 if counted.status else int(counted.output)
 
-    def _look_for_agents(self, plan: Plan) -> None:
-        now, due = time.monotonic(), []
-        unfit = any(task.stuck and task.state == task_states.READY for task in plan.tasks.values())
-        for host in (each for each in self._parts.hosts if each.session):
-            installed, asked_at = self._agents.get((host.name, plan.key), (None, 0.0))
-            if now - asked_at > (_RETRY_SECONDS if installed is None else _AGENTS_SECONDS) and (
-                unfit or installed is None
-            ):
-                self._agents[host.name, plan.key] = installed, now
-                due.append(host)
-        if due:
-            self._parts.tasks.optional("looking for agents", self.survey(plan, due, refresh=unfit))
-
-    def _exchange(self, host: Host) -> Exchange:
-        exchange = self._exchanges.get(host.name)
-        if exchange is None or exchange.session is not host.session:
-            assert host.session
-            exchange = self._exchanges[host.name] = Exchange(self._parts, self._book, host, host.session)
-            self._parts.tasks.retry(f"the queue on {host.name}", partial(self._keep, exchange))
-        return exchange
-
-    async def _keep(self, exchange: Exchange) -> None:
-        while not exchange.session.closed:
-            try:
-                await exchange.run()
-            except FleetError as error:
-                if error.code not in NO_ANSWER:
-                    raise
-            await asyncio.sleep(_RETRY_SECONDS)
+def decide(plans: Sequence[Plan], hosts: Sequence[HostFacts]) -> Decisions:
+    return _Round(plans, hosts).decide()

@@ -9,8 +9,8 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, Engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from orca_machine import erasing, salvage
-from orca_machine.seats import SQLITE, Seat
+from orca_machine.daemon.controller_location import SQLITE, Seat
+from orca_machine.sqlite import db_repair, erasing
 from orca_proto.errors import Code, FleetError
 
 # A file of SQLite's, or a PostgreSQL database.
@@ -68,7 +68,7 @@ def failure(location: Location, error: DBAPIError) -> FleetError:
         ]
         for secret in filter(None, secrets):
             cause = cause.replace(secret, "***")
-    full = salvage.may_be_full(error.orig)
+    full = db_repair.may_be_full(error.orig)
     return FleetError(Code.NO_SPACE if full else Code.FAILED, f"the database {shown(location)}: {cause}")
 
 
@@ -84,7 +84,7 @@ def _sqlite(path: Path) -> Engine:
         connection.isolation_level = None  # sqlite3's own BEGIN would leave a migration's DDL outside
         connection.execute("PRAGMA journal_mode = PERSIST")  # not WAL: the home may be on NFS
         connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.disk
+        connection.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.files.disk
         erasing.prepare(connection)
 
     @event.listens_for(made, "begin")

@@ -13,8 +13,8 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from orca_controller.store import databases, tables
 from orca_controller.store.store import Store, migrate
-from orca_machine import salvage
-from orca_machine.spares import Spared, Spares
+from orca_machine.sqlite import db_repair
+from orca_machine.sqlite.row_backups import Spared, Spares
 from orca_proto.v1 import plans_pb2 as plans
 from orca_proto.v1.agent_calls_pb2 import DeferredPrompt
 from orca_proto.v1.alerts_pb2 import AlertRule
@@ -44,7 +44,7 @@ def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
 def _reconcile(database: sqlite3.Connection, broken: set[str]) -> list[str]:
     if "events" in broken:
         database.execute("DELETE FROM events")  # a reader is told of a gap only before the oldest
-        salvage.skip_ahead(database, "events")
+        db_repair.skip_ahead(database, "events")
     # Half of these could let in a device that was revoked.
     for table in broken & {"grants", "devices"}:
         database.execute(f"DELETE FROM {table}")
@@ -53,7 +53,7 @@ def _reconcile(database: sqlite3.Connection, broken: set[str]) -> list[str]:
     return [f"Jobs are adopted again from these hosts: {hosts}." if hosts else "Add your hosts again."]
 
 
-LAYOUT = salvage.Layout(
+LAYOUT = db_repair.Layout(
     owner="the controller",
     identity="controller",
     spared={"controller": Spared("id"), "hosts": Spared("name"), "alert_rules": Spared("id")},
@@ -89,7 +89,7 @@ def open_store(location: databases.Location, give_up: Callable[[], object]) -> S
     if not isinstance(location, Path):
         return Store(location)
     if location.exists() or location.with_suffix(".mended").exists():  # deleting it starts an empty fleet
-        salvage.mend(location, LAYOUT)
+        db_repair.mend(location, LAYOUT)
     store, spares, loop = Store(location), Spares(location, LAYOUT.spared), asyncio.get_running_loop()
 
     @event.listens_for(store.engine, "checkout")
@@ -106,7 +106,7 @@ def open_store(location: databases.Location, give_up: Callable[[], object]) -> S
 
     @event.listens_for(store.engine, "handle_error")
     def failed(context: ExceptionContext) -> None:
-        if salvage.is_damage(context.original_exception):
+        if db_repair.is_damage(context.original_exception):
             log.error("the database is damaged, so the controller stops: %s", context.original_exception)
             loop.call_soon_threadsafe(give_up)
 

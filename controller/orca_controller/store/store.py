@@ -16,8 +16,8 @@ from sqlalchemy import Connection, Executable, Insert, Table, bindparam, select
 from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
-from orca_controller.store.tenure import Superseded, Tenure
-from orca_machine.erasing import Eraser
+from orca_controller.store.advisory_lock import Superseded, Tenure
+from orca_machine.sqlite.erasing import Eraser
 from orca_proto.errors import Code, FleetError
 
 log = logging.getLogger(__name__)

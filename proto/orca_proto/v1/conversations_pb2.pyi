@@ -127,7 +127,7 @@ class Block(_message.Message):
     AT_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """One of the values of orca_relay.conversations.events.Kind."""
+    """One of the values of orca_relay.agents.events.Kind."""
     role: _builtins.str
     text: _builtins.str
     tool: _builtins.str
@@ -842,7 +842,7 @@ class ParcelPiece(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     handoff: _builtins.str
     name: _builtins.str
-    """A path as orca_relay/conversations/parcels.py has them."""
+    """A path as orca_relay/conversations/transcript_transfer.py has them."""
     offset: _builtins.int
     data: _builtins.bytes
     def __init__(

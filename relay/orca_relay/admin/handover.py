@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from orca_machine import bundles, daemon
+from orca_machine.daemon import bundles, lifecycle
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_relay import login_session, supervisor
@@ -49,21 +49,21 @@ def _serves(paths: RelayPaths, seconds: float = _GREETING_SECONDS) -> bool:
 
 
 def _start_serving(paths: RelayPaths) -> None:
-    earlier = daemon.tail(paths.crash_log)
+    earlier = lifecycle.tail(paths.crash_log)
     supervisor.ensure(paths, tries=1)
-    if not _serves(paths, daemon.START_SECONDS):
-        said = daemon.tail(paths.crash_log).removeprefix(earlier).strip().splitlines()[-1:]
+    if not _serves(paths, lifecycle.START_SECONDS):
+        said = lifecycle.tail(paths.crash_log).removeprefix(earlier).strip().splitlines()[-1:]
         raise FleetError(Code.FAILED, ": ".join(["the new relay does not answer", *said]))
 
 
 def _check_not_a_batch_scripts(paths: RelayPaths) -> None:
     """A relay that we start in a Slurm step ends with it, and so would every job from then on."""
-    if not login_session.in_slurm_step() or not daemon.answers(paths.socket):
+    if not login_session.in_slurm_step() or not lifecycle.answers(paths.socket):
         return
     import psutil
 
     with contextlib.suppress(psutil.Error):
-        owner = daemon.lock_owner(paths.serving_lock)
+        owner = lifecycle.lock_owner(paths.serving_lock)
         if owner and login_session.STEP_VARIABLE in psutil.Process(owner).environ():
             return
     raise FleetError(

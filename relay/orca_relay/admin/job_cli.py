@@ -5,14 +5,14 @@ import os
 import shlex
 import sys
 
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from orca_relay.paths import RelayPaths
 
 
 def write(paths: RelayPaths) -> None:
     """It runs from the same files as this relay, whatever the job's PYTHON* say."""
     boot = (
-        f"import sys; sys.path[:] = {daemon.module_path()!a}; "
+        f"import sys; sys.path[:] = {lifecycle.module_path()!a}; "
         "from orca_machine import bundles; bundles.hold(); "
         "from orca_fleet.commands.main import main; main()"
     )

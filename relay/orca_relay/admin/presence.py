@@ -6,7 +6,9 @@ import os
 import shutil
 import time
 
-from orca_machine import daemon, globbing, processes
+from orca_machine import processes
+from orca_machine.daemon import lifecycle
+from orca_machine.files import globbing
 from orca_machine.processes import Finding, Identity
 from orca_proto.errors import Code, FleetError
 from orca_relay import supervisor
@@ -30,8 +32,8 @@ def _running(paths: RelayPaths) -> list[Identity]:
 
 def stay(paths: RelayPaths) -> None:
     """Lasts while a bridge is open or a job runs. WSL stops a distribution that no wsl.exe is using."""
-    daemon.stop(paths.staying_lock)
-    if not daemon.take_lock(paths.staying_lock):
+    lifecycle.stop(paths.staying_lock)
+    if not lifecycle.take_lock(paths.staying_lock):
         return
     while True:
         with paths.bridge_lock.open("a") as bridges:
@@ -51,7 +53,7 @@ def uninstall(paths: RelayPaths) -> list[str]:
         if _running(paths):
             supervisor.ensure(paths)
             raise FleetError(Code.JOB_RUNNING, "processes of some job are still running", "Stop them first.")
-        daemon.stop(paths.staying_lock)
+        lifecycle.stop(paths.staying_lock)
         # Some tools, such as Go's module cache, make their folders read-only.
         for parent, names, _ in os.walk(paths.state):
             for path in (os.path.join(parent, name) for name in names):

@@ -5,9 +5,9 @@ import contextlib
 import logging
 import os
 
-from orca_machine import bundles
+from orca_machine.daemon import bundles
 from orca_relay.admin import handover
-from orca_relay.links import Link
+from orca_relay.link.links import Link
 from orca_relay.parts import Parts
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import psutil
 
-from orca_machine import salvage
-from orca_machine.service import Tasks
+from orca_machine.daemon.service import Tasks
+from orca_machine.sqlite import db_repair
 from orca_proto.v1.hosts_pb2 import Vitals
 
 
@@ -17,5 +17,5 @@ def read(state: Path, tasks: Tasks) -> Vitals:
         cores=os.cpu_count() or 1,
         memory_total=memory.total,
         memory_available=memory.available,
-        notes=[*salvage.notes(state), *tasks.troubles()],
+        notes=[*db_repair.notes(state), *tasks.troubles()],
     )

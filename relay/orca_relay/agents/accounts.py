@@ -7,8 +7,8 @@ from pathlib import Path
 from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import check_name
+from orca_relay.agents.status.spool import write_if_changed
 from orca_relay.paths import RelayPaths
-from orca_relay.status.spool import write_if_changed
 
 # The login that the agent has on the host without us.
 OWN = "default"

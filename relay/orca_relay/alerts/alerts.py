@@ -18,15 +18,15 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, HeldAlertRule
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import FromRelay
+from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts import delivering, noticing
 from orca_relay.alerts.delivering import Failure
 from orca_relay.alerts.noticing import Alert, Mark
 from orca_relay.alerts.outbox import Outbox, keep
-from orca_relay.feed import Feed
 from orca_relay.jobs.environment import with_cli
+from orca_relay.link.feed import Feed
 from orca_relay.parts import Parts
-from orca_relay.status.statuses import Statuses
-from orca_relay.store import Statement, upsert
+from orca_relay.store.store import Statement, upsert
 
 
 def _marked(job_id: str, mark: Mark) -> Statement:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from orca_machine import daemon, programs, service
+from orca_machine import programs
+from orca_machine.daemon import lifecycle, service
 from orca_proto.names import shown
 from orca_proto.v1.alerts_pb2 import AlertRule
 from orca_relay.alerts import webhooks
@@ -32,7 +33,7 @@ class Failure(msgspec.Struct):
 
 async def deliver(rule: AlertRule, alert: Alert, env: Mapping[str, str]) -> Failure | None:
     if rule.HasField("webhook"):
-        what, argv = "the webhook", daemon.python_command("orca_relay.alerts")
+        what, argv = "the webhook", lifecycle.python_command("orca_relay.alerts")
         data = msgspec.json.encode(webhooks.post(rule, alert))
     else:
         what, argv, data = "the command", ["/bin/sh", "-c", rule.command], msgspec.json.encode(alert)

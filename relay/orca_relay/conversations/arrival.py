@@ -13,8 +13,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orca_machine import packs
-from orca_machine.git import NO_HOOKS
+from orca_machine.git import packs
+from orca_machine.git.run import NO_HOOKS
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
@@ -23,14 +23,14 @@ from orca_proto.v1.conversations_pb2 import Parcel, ParcelPiece
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
-from orca_relay.agents.launcher import Launch
-from orca_relay.agents.prompt_store import PromptStore
+from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.conversations import lease as rules
-from orca_relay.conversations import parcels
+from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.lease import Handle, Lease
 from orca_relay.conversations.parts import Conversations
-from orca_relay.conversations.shelves import CONVERSATION_ID
+from orca_relay.conversations.transcript_store import CONVERSATION_ID
 from orca_relay.jobs import environment, space
+from orca_relay.launch.launcher import Launch
 from orca_relay.worktrees import receipts, removal, restoring
 from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.safety import Work
@@ -81,7 +81,7 @@ class Arrivals:
             raise _over()
         space.check_floor(self._relay.paths.state)
         await asyncio.to_thread(
-            parcels.write, self._staging(piece.handoff), piece.name, piece.offset, piece.data
+            transcript_transfer.write, self._staging(piece.handoff), piece.name, piece.offset, piece.data
         )
 
     async def arrive(self, parcel: Parcel) -> Receipt:
@@ -195,10 +195,14 @@ class Arrivals:
         if login and conversation:
             if not wanted.resumption.fork:
                 await asyncio.to_thread(
-                    parcels.set_aside, login.shelf, conversation, self._all.aside(conversation), always=True
+                    transcript_transfer.set_aside,
+                    login.shelf,
+                    conversation,
+                    self._all.aside(conversation),
+                    always=True,
                 )
             placed = await asyncio.to_thread(
-                parcels.place, self._staging(own), login.shelf, conversation, cwd
+                transcript_transfer.place, self._staging(own), login.shelf, conversation, cwd
             )
             await self._all.history.note(login, placed, counted=False)
         receipt = await self._all.resumer.start(order, PromptStore(self._staging(own)))
@@ -239,7 +243,10 @@ class Arrivals:
         agent = registry.agents(AgentRows()).get(lease.agent)
         if agent and lease.conversation and (login := await self._all.logins.of(agent, lease.account)):
             await asyncio.to_thread(
-                parcels.set_aside, login.shelf, lease.conversation, self._all.aside(lease.conversation)
+                transcript_transfer.set_aside,
+                login.shelf,
+                lease.conversation,
+                self._all.aside(lease.conversation),
             )
         await self._leases.change(handoff_id, lambda now: Lease(id=handoff_id, fence=now.fence + 1))
 

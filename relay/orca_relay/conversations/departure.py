@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orca_machine import work_trees
-from orca_machine.checkout import Checkout
+from orca_machine.git import work_trees
+from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
@@ -26,12 +26,12 @@ from orca_proto.v1.relay_pb2 import Receipt
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN
-from orca_relay.agents.prompt_store import PromptStore
-from orca_relay.conversations import compression, parcels, resuming
+from orca_relay.agents.delivery.prompt_store import PromptStore
+from orca_relay.conversations import compression, resuming, transcript_transfer
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.index import Login
-from orca_relay.conversations.keeper import GRACE
 from orca_relay.conversations.lease import Handoff, Lease
+from orca_relay.conversations.lease_monitor import GRACE
 from orca_relay.conversations.parts import Conversations
 from orca_relay.jobs.job import Job
 from orca_relay.worktrees import receipts
@@ -97,7 +97,7 @@ class Departure:
         rules.handoff_of(lease, self._id)
         login = await self._login(lease)
         conversation = (await self._parcel(lease)).intent.agent.resumption.conversation
-        found = await asyncio.to_thread(parcels.files, login.shelf, conversation) if login else {}
+        found = await asyncio.to_thread(transcript_transfer.files, login.shelf, conversation) if login else {}
         prompts = PromptStore(self._job.folder)
         prompts.settle(self._all.keeper.row(self._job))
         found |= {str(path.relative_to(self._job.folder)): path for path in prompts.files()}
@@ -122,7 +122,10 @@ class Departure:
                 except FleetError as error:
                     notices.append(f"its latest usage here is not counted: {error.message}")
                 await asyncio.to_thread(
-                    parcels.set_aside, login.shelf, lease.conversation, self._all.aside(lease.conversation)
+                    transcript_transfer.set_aside,
+                    login.shelf,
+                    lease.conversation,
+                    self._all.aside(lease.conversation),
                 )
             commit = lease.moved.commit if lease.moved else ""
             if worktree and commit and (others := self._all.residents(worktree)):
@@ -180,7 +183,7 @@ class Departure:
         """None if its conversation cannot go along."""
         wanted = (await self._all.keeper.recipe(self._job)).agent
         login = await self._all.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account)
-        return login if login and login.shelf.format in parcels.MOVABLE else None
+        return login if login and login.shelf.format in transcript_transfer.MOVABLE else None
 
     def _worktree(self, lease: Lease) -> Worktree | None:
         cwd = Path(os.fsdecode(lease.folder))

@@ -13,14 +13,14 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import registry
-from orca_relay.agents.launcher import Launcher
+from orca_relay.agents.structured import journal
 from orca_relay.conversations import spending
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.lease import Lease
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
+from orca_relay.launch.launcher import Launcher
 from orca_relay.parts import Parts
-from orca_relay.structured import journal
 
 _Result = TypeVar("_Result")
 

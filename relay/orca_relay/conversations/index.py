@@ -15,12 +15,12 @@ import msgspec
 
 from orca_proto.agent import Format
 from orca_proto.v1.conversations_pb2 import Found
+from orca_relay.agents.events import BLOCKS, Event, Kind
+from orca_relay.agents.status.reports import line
 from orca_relay.conversations import compression, lines, spending
-from orca_relay.conversations.events import BLOCKS, Event, Kind
 from orca_relay.conversations.formats import opencode
-from orca_relay.conversations.shelves import READERS, Shelf, Source
-from orca_relay.status.reports import line
-from orca_relay.store import upsert
+from orca_relay.conversations.transcript_store import READERS, Shelf, Source
+from orca_relay.store.store import upsert
 
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS sources (

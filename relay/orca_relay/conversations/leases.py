@@ -13,7 +13,7 @@ from orca_relay.conversations import lease as rules
 from orca_relay.conversations.lease import Lease
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
-from orca_relay.store import Statement, Store, upsert
+from orca_relay.store.store import Statement, Store, upsert
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from orca_relay.conversations.events import Event, Json, damage, decoded
+from orca_relay.agents.events import Event, Json, damage, decoded
 
 Reader = Callable[[Json], list[Event]]
 

@@ -12,7 +12,7 @@ from orca_proto.v1.model_pb2 import PHASE_EXITED
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.conversations.index import Login
-from orca_relay.conversations.shelves import Shelf
+from orca_relay.conversations.transcript_store import Shelf
 from orca_relay.parts import Parts
 
 

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from orca_relay.agents.launcher import Launcher
-from orca_relay.agents.prompts import Prompts
+from orca_relay.agents.status.statuses import Statuses
 from orca_relay.conversations.history import History
-from orca_relay.conversations.keeper import Keeper
+from orca_relay.conversations.lease_monitor import Keeper
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
+from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.prompts import Prompts
 from orca_relay.parts import Parts
-from orca_relay.status.statuses import Statuses
 from orca_relay.worktrees.records import Worktree
 
 

@@ -9,15 +9,15 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_proto.v1.conversations_pb2 import TranscriptPage, TranscriptRequest
 from orca_relay.agents import registry
+from orca_relay.agents.events import BLOCKS, Kind, notice, on_wire
+from orca_relay.agents.structured import journal
 from orca_relay.conversations import lease as rules
-from orca_relay.conversations.events import BLOCKS, Kind, notice, on_wire
 from orca_relay.conversations.index import Login
-from orca_relay.conversations.keeper import Keeper
+from orca_relay.conversations.lease_monitor import Keeper
 from orca_relay.conversations.logins import Logins
-from orca_relay.conversations.shelves import READERS
 from orca_relay.conversations.transcript import Transcript
+from orca_relay.conversations.transcript_store import READERS
 from orca_relay.jobs.job import Job
-from orca_relay.structured import journal
 
 # Between looks at a file that is followed, and between searches for one that is not there yet.
 _LOOK_SECONDS, _SEARCH_SECONDS = 0.2, 1.0

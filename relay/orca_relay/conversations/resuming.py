@@ -20,16 +20,16 @@ from orca_proto.v1.conversations_pb2 import ResumeRequest
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import registry
-from orca_relay.agents.prompt_store import PromptStore
-from orca_relay.agents.prompts import Prompts
+from orca_relay.agents.delivery.prompt_store import PromptStore
+from orca_relay.agents.events import count, decoded
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import reading
-from orca_relay.conversations.events import count, decoded
-from orca_relay.conversations.keeper import GRACE, Keeper
 from orca_relay.conversations.lease import Lease
+from orca_relay.conversations.lease_monitor import GRACE, Keeper
 from orca_relay.conversations.logins import Logins
-from orca_relay.conversations.shelves import Shelf
+from orca_relay.conversations.transcript_store import Shelf
 from orca_relay.jobs.job import Job
+from orca_relay.launch.prompts import Prompts
 from orca_relay.parts import Parts
 
 Start = Callable[[StartJobRequest], Awaitable[Receipt]]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from orca_proto.v1.conversations_pb2 import Quota, Spent
-from orca_relay.conversations.events import Event, Kind, Tokens
+from orca_relay.agents.events import Event, Kind, Tokens
 
 KINDS = frozenset({Kind.USAGE, Kind.TOTAL, Kind.QUOTA})
 SCHEMA = """

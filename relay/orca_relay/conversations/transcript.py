@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from orca_proto.v1.conversations_pb2 import TranscriptCursor, TranscriptPage
+from orca_relay.agents.events import BLOCK_LIMIT, BLOCKS, Event, Kind, notice, on_wire
 from orca_relay.conversations import compression, lines
-from orca_relay.conversations.events import BLOCK_LIMIT, BLOCKS, Event, Kind, notice, on_wire
 from orca_relay.conversations.formats import opencode
 from orca_relay.conversations.lines import Reader
 

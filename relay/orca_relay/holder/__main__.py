@@ -15,12 +15,13 @@ import socket
 import sys
 import time
 
-from orca_machine import bundles, processes
+from orca_machine import processes
+from orca_machine.daemon import bundles
 from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Spec, spawn
-from orca_relay.holder.door import Door
 from orca_relay.holder.files import JobFiles, NotStarted, Resize, Started
 from orca_relay.holder.holder import Holder
+from orca_relay.holder.listener import Door
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36

@@ -14,7 +14,7 @@ import struct
 import zlib
 from typing import Any, NamedTuple
 
-from orca_machine import disk
+from orca_machine.files import disk
 from orca_machine.processes import Identity
 from orca_relay.holder.protocol import RESIZE, VERSION
 

@@ -20,8 +20,8 @@ import time
 from orca_machine import processes
 from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Child, Spec
-from orca_relay.holder.door import Door
 from orca_relay.holder.files import Exit, JobFiles, Resize
+from orca_relay.holder.listener import Door
 from orca_relay.holder.log import LogWriter
 from orca_relay.holder.protocol import Kind, Outcome, frame
 from orca_relay.holder.stopping import TICK_SECONDS, Stop

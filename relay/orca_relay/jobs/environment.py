@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from orca_machine.inheritance import LOGIN_PATH, NO_LOGIN_VARIABLE
+from orca_machine.daemon.inheritance import LOGIN_PATH, NO_LOGIN_VARIABLE
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Variable
 from orca_relay.holder.protocol import JOB_VARIABLE

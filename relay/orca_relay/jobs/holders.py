@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from orca_machine import daemon
+from orca_machine.daemon import lifecycle
 from orca_proto.errors import Code, FleetError
 from orca_relay.holder import protocol
 from orca_relay.holder.child import Spec
@@ -77,7 +77,7 @@ class _ZygoteProcess:
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                daemon.python_command("orca_relay.holder"), stdin=theirs.fileno(), env={}
+                lifecycle.python_command("orca_relay.holder"), stdin=theirs.fileno(), env={}
             )
         self._in_transit: deque[socket.socket] = deque()
         self._loop = asyncio.get_running_loop()

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import psutil
 
 from orca_machine import processes
+from orca_machine.daemon.service import Changes, Tasks
 from orca_machine.processes import Finding
-from orca_machine.service import Changes, Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import (
     ENDED_BY_REBOOT,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from orca_machine.service import Tasks
+from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DISPOSAL_REFUSE, Disposal, Stored
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord

@@ -11,21 +11,21 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from orca_machine import processes
+from orca_machine.daemon.service import Failed, Tasks, describe
 from orca_machine.processes import Finding
-from orca_machine.service import Failed, Tasks, describe
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
-from orca_relay.feed import Feed
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs import space
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.job_worktrees import JobWorktrees
+from orca_relay.link.feed import Feed
 from orca_relay.paths import RelayPaths
-from orca_relay.store import Statement, Store, upsert
+from orca_relay.store.store import Statement, Store, upsert
 from orca_relay.worktrees import removal
 from orca_relay.worktrees.worktrees import Worktrees
 

@@ -1,6 +1,6 @@
 """A server's entry points: `VERB HOME`. They answer as the relay's do, so one installer serves both.
 
-HOME is the folder `server` in the relay's own. It has the layout of orca_machine.bundles, and the
+HOME is the folder `server` in the relay's own. It has the layout of orca_machine.daemon.bundles, and the
 controller's files.
 """
 
@@ -15,9 +15,9 @@ import sys
 import time
 from pathlib import Path
 
-from orca_machine import bundles, daemon, inheritance, seats
-from orca_machine.paths import HOME_VARIABLE
-from orca_machine.seats import Seat
+from orca_machine.daemon import bundles, controller_location, inheritance, lifecycle
+from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_proto.errors import FleetError
 from orca_relay import bridge, login_session
 from orca_relay.paths import RelayPaths
@@ -29,8 +29,8 @@ _OF_THE_LOGIN = ("SSH_", "ORCA_FLEET_")
 
 
 def _check() -> None:
-    with daemon.importing():
-        for module in ("orca_controller.server", "orca_controller.links.ssh"):
+    with lifecycle.importing():
+        for module in ("orca_controller.app", "orca_controller.links.ssh"):
             importlib.import_module(module)
     for folder in sys.path:
         if folder.startswith(sys.argv[2]) and (program := Path(folder, "bin/uv")).exists():
@@ -42,7 +42,7 @@ def _check() -> None:
 
 
 def _start(seat: Seat) -> None:
-    daemon.ensure("controller", seat.command, seat.paths, inheritance.for_controller(os.environ))
+    lifecycle.ensure("controller", seat.command, seat.paths, inheritance.for_controller(os.environ))
 
 
 def _say_started(seat: Seat, **more: object) -> None:
@@ -70,7 +70,7 @@ def _take_over(seat: Seat) -> None:
 def _write_cli(seat: Seat) -> None:
     """For `web` and the like, on the server itself."""
     boot = (
-        f"import sys; sys.path[:] = {daemon.module_path()!a}; "
+        f"import sys; sys.path[:] = {lifecycle.module_path()!a}; "
         "from orca_machine import bundles; bundles.hold(); "
         "from orca_fleet.commands.main import main; main()"
     )
@@ -78,22 +78,22 @@ def _write_cli(seat: Seat) -> None:
         ["env", f"{HOME_VARIABLE}={seat.home}", sys.executable, "-I", "-S", "-X", "utf8", "-c", boot]
     )
     script = seat.home / "orca-fleet"
-    seats.write(script, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+    controller_location.write(script, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
     script.chmod(0o700)
 
 
 def _supervise(seat: Seat) -> None:
     inheritance.shed()
-    if not daemon.take_lock(seat.supervisor_lock):
+    if not lifecycle.take_lock(seat.supervisor_lock):
         return
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # whoever stops us stops the controller next
     pause = _PAUSE_SECONDS[0]
     while True:
         began = time.monotonic()
         with contextlib.suppress(OSError):
-            daemon.trim(seat.paths.crash_log)
+            lifecycle.trim(seat.paths.crash_log)
         with contextlib.suppress(OSError):  # as when the machine is out of memory
-            if not subprocess.run(daemon.python_command("orca_controller", str(seat.home))).returncode:
+            if not subprocess.run(lifecycle.python_command("orca_controller", str(seat.home))).returncode:
                 return
         lasted = time.monotonic() - began > 4 * _PAUSE_SECONDS[1]
         pause = _PAUSE_SECONDS[0] if lasted else min(pause * 2, _PAUSE_SECONDS[1])
@@ -128,7 +128,10 @@ def main() -> None:
         elif verb == "direct":
             _direct(seat)
         elif verb == "launch":
-            command = [*login_session.scope(), *daemon.python_command("orca_relay.seat", "supervise", home)]
+            command = [
+                *login_session.scope(),
+                *lifecycle.python_command("orca_relay.seat", "supervise", home),
+            ]
             env = {name: value for name, value in os.environ.items() if not name.startswith(_OF_THE_LOGIN)}
             os.execvpe(command[0], command, env)
         elif verb == "supervise":

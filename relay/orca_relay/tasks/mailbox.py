@@ -5,11 +5,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from orca_machine.service import Changes
+from orca_machine.daemon.service import Changes
 from orca_proto.v1.plans_pb2 import Mail, Mails
 from orca_relay.alerts import noticing
 from orca_relay.alerts.alerts import Alerts
-from orca_relay.store import Statement, Store
+from orca_relay.store.store import Statement, Store
 
 # Small enough for a slow link, with the longest summaries.
 _BATCH = 50

@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass, field
 
-from orca_machine.service import Changes
+from orca_machine.daemon.service import Changes
 from orca_proto import request_ids, task_states
 from orca_proto.v1.plans_pb2 import Mail, Order, PlanSpec
-from orca_relay.store import Statement, Store, upsert
+from orca_relay.store.store import Statement, Store, upsert
 
 
 @dataclass(eq=False)

@@ -11,14 +11,14 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 
-from orca_machine.service import Changes, Tasks
+from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import task_states
 from orca_proto.request_ids import REMEMBERED_SECONDS
 from orca_proto.slots import holds_slot
 from orca_proto.task_states import CANCELLED, COMPLETED, DISPATCHED, PENDING, READY
 from orca_proto.v1.plans_pb2 import RECALL_QUEUED, Handover, Mail, Order, PlanSpec, Revocation
 from orca_proto.v1.relay_pb2 import FromRelay
-from orca_relay.store import Statement, Store, upsert
+from orca_relay.store.store import Statement, Store, upsert
 from orca_relay.tasks.mailbox import Mailbox
 from orca_relay.tasks.orders import Held, tombstone
 

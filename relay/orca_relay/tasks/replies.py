@@ -3,13 +3,13 @@
 import asyncio
 import time
 
-from orca_machine.reports import Reports, receipt_for, reply_to
+from orca_machine.files.worker_reports import Reports, receipt_for, reply_to
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import prompt_id
 from orca_proto.v1.plans_pb2 import WorkerReply
-from orca_relay.agents.launcher import Launcher
-from orca_relay.agents.prompt_store import PromptStore
+from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.jobs.job import Job
+from orca_relay.launch.launcher import Launcher
 
 # `worker ask` looks for its reply five times a second. This leaves it room on a busy machine.
 _READ_SECONDS = 3.0

@@ -3,10 +3,10 @@
 import logging
 from dataclasses import dataclass
 
-from orca_machine import merges, submodule_pins, work_trees
-from orca_machine.git import Git, some
+from orca_machine.git import merges, submodule_pins, work_trees
+from orca_machine.git.run import Git, some
+from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
-from orca_proto.messages import snapshot_message
 from orca_proto.side_commits import Side, label
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD_IGNORED, DISPOSAL_TRASH
 from orca_proto.v1.plans_pb2 import Mail, Order

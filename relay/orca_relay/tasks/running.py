@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orca_machine.reports import MOST_NOTES, Done, Reports
+from orca_machine.files.worker_reports import MOST_NOTES, Done, Reports
 from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CheckMark, MergeOrder, WorktreeRef
 from orca_proto.v1.model_pb2 import ENDED_BY_TASK, Intent
 from orca_proto.v1.plans_pb2 import RECALL_QUEUED, RECALL_STOP, Mail, WorkerReply
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
-from orca_relay.agents.launcher import Launcher
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.job import Job
-from orca_relay.jobs.starting import Starter
+from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.starting import Starter
 from orca_relay.parts import Parts
 from orca_relay.tasks import contract, replies
 from orca_relay.tasks.mailbox import Mailbox

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from orca_machine import service
-from orca_machine.reports import Done, Reports, reply_to
+from orca_machine.daemon import service
+from orca_machine.files.worker_reports import Done, Reports, reply_to
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, ENDED_BY_STOP, PHASE_EXITED, JobRecord

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
 
-from orca_machine.service import Changes
+from orca_machine.daemon.service import Changes
 from orca_proto.credit import MOST_FRAME, Credit
 from orca_proto.v1.model_pb2 import LogChunk, LogRequest
 from orca_relay.holder.files import JobFiles, Resize

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from orca_machine.service import Tasks
+from orca_machine.daemon.service import Tasks
 from orca_proto.v1.model_pb2 import JobRecord, Screen, Size
 from orca_relay.holder import protocol
 from orca_relay.holder.files import JobFiles

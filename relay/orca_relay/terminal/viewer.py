@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from orca_machine import service
+from orca_machine.daemon import service
 from orca_proto import modes
 from orca_proto.credit import URGENT_FRAME
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
-from orca_relay.links import QUIET_SECONDS, Link
+from orca_relay.link.links import QUIET_SECONDS, Link
 from orca_relay.terminal.model import Picture
 from orca_relay.terminal.osc import Sieve
 from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 
-from orca_machine.git import Git
+from orca_machine.git.run import Git
 
 _FILE = "orca-byproducts"
 

@@ -11,9 +11,10 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orca_machine import globbing, work_trees
-from orca_machine.git import Git, pointer, readable
-from orca_machine.work_trees import Index
+from orca_machine.files import globbing
+from orca_machine.git import work_trees
+from orca_machine.git.run import Git, pointer, readable
+from orca_machine.git.work_trees import Index
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
 from orca_proto.v1.workspace_pb2 import Project

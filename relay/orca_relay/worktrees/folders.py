@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from orca_machine.git import Git, pointer
+from orca_machine.git.run import Git, pointer
 from orca_relay.worktrees.records import Worktree
 
 _READY = "orca-ready"

@@ -10,8 +10,8 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from orca_machine import packs, repository_settings, work_trees
-from orca_machine.git import NO_HOOKS, Git, readable, some
+from orca_machine.git import packs, repository_settings, work_trees
+from orca_machine.git.run import NO_HOOKS, Git, readable, some
 from orca_proto.v1.workspace_pb2 import CopiedFile, Project, RepositorySettings
 
 # The refs that the folder was given, as "OBJECT NAME" lines. Any other is the job's.

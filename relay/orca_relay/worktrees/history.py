@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_machine import globbing, merges, work_trees
-from orca_machine.git import Git
+from orca_machine.files import globbing
+from orca_machine.git import merges, work_trees
+from orca_machine.git.run import Git
 from orca_proto.side_commits import Side
 from orca_proto.v1.code_pb2 import SideCommit
 from orca_relay.worktrees import git_folders

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from orca_machine import receiving
-from orca_machine.git import NO_HOOKS, Git, readable
+from orca_machine.git import receiving
+from orca_machine.git.run import NO_HOOKS, Git, readable
 from orca_proto.errors import FleetError
 from orca_relay.worktrees.records import PULLED
 

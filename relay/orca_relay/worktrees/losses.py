@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from orca_machine.git import readable, some
+from orca_machine.git.run import readable, some
 from orca_proto.v1 import code_pb2
 
 # Enough to judge a loss by, and little enough for a listing of many worktrees.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from orca_machine import work_trees
-from orca_machine.git import Git, failure, some
+from orca_machine.git import work_trees
+from orca_machine.git.run import Git, failure, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import SAVED_FOR_SYNC
 from orca_relay.worktrees import byproducts

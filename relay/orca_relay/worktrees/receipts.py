@@ -6,7 +6,7 @@ whoever asks, as it is now. The controller's is kept apart, and serves only the 
 
 from pathlib import Path
 
-from orca_machine.git import Git
+from orca_machine.git.run import Git
 from orca_proto.v1.code_pb2 import Stored
 from orca_relay.worktrees import folders
 from orca_relay.worktrees.records import Worktree

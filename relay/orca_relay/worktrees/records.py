@@ -6,11 +6,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from orca_machine.git import Git
+from orca_machine.git.run import Git
 from orca_proto.names import shown
 from orca_proto.v1 import workspace_pb2
 from orca_proto.v1.workspace_pb2 import Project
-from orca_relay.store import Statement, upsert
+from orca_relay.store.store import Statement, upsert
 from orca_relay.worktrees import git_folders
 
 PULLED = "refs/orca/pulled/"

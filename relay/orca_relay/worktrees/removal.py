@@ -10,7 +10,7 @@ import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from orca_machine.git import NO_HOOKS, Git, some
+from orca_machine.git.run import NO_HOOKS, Git, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import Side, slug
 from orca_proto.v1 import code_pb2

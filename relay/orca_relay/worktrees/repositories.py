@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from orca_machine import packs, repository_settings
-from orca_machine.checkout import PROJECT_FILE, Checkout
-from orca_machine.git import Git
+from orca_machine.git import packs, repository_settings
+from orca_machine.git.checkout import PROJECT_FILE, Checkout
+from orca_machine.git.run import Git
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.code_pb2 import Clone, CloneRequest

@@ -2,8 +2,8 @@
 
 import os
 
-from orca_machine import packs
-from orca_machine.git import Git
+from orca_machine.git import packs
+from orca_machine.git.run import Git
 from orca_proto.side_commits import Side, slug
 from orca_proto.v1.code_pb2 import Result
 from orca_relay.worktrees import git_folders, submodules

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from orca_machine.diffs import Compared
-from orca_machine.git import Git
+from orca_machine.git.diffs import Compared
+from orca_machine.git.run import Git
 from orca_proto.side_commits import commits_of
 from orca_proto.v1.code_pb2 import Result
 from orca_relay.worktrees import capture, git_folders, removal

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from orca_machine import large_files, merges, packs, work_trees
-from orca_machine.git import Git
+from orca_machine.git import lfs, merges, packs, work_trees
+from orca_machine.git.run import Git
 from orca_proto.side_commits import Side, label
 from orca_proto.v1.code_pb2 import SideCommit, Stored
 from orca_relay.worktrees import capture
@@ -148,7 +148,7 @@ async def _whereabouts(
     losses.add(Kind.COMMITS, (line.rstrip() for line in listed if not line.startswith("commit ")))
     losses.add(Kind.CHANGES, taken.changes)
     # Whether a push took these along cannot be known from here.
-    large = await large_files.added(git, [result.head], [*known, *held])
+    large = await lfs.added(git, [result.head], [*known, *held])
     losses.add(Kind.LARGE, (name[:12] for name in large))
     return Work.PUSHED
 

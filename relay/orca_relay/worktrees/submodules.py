@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from orca_machine.git import Git
+from orca_machine.git.run import Git
 from orca_proto.v1.workspace_pb2 import Project, Submodule
 from orca_relay.worktrees import git_folders, repositories
 

@@ -5,7 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
-from orca_machine import globbing
+from orca_machine.files import globbing
 from orca_proto.names import check_name, shown
 from orca_proto.v1.code_pb2 import TrashEntry
 from orca_relay.worktrees import folders

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from orca_machine.work_trees import Index
+from orca_machine.git.work_trees import Index
 from orca_relay.worktrees import folders
 from orca_relay.worktrees.losses import Kind, Losses
 

@@ -5,8 +5,8 @@ import os
 import time
 from dataclasses import replace
 
-from orca_machine import packs
-from orca_machine.git import Git, readable, some
+from orca_machine.git import packs
+from orca_machine.git.run import Git, readable, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING

@@ -16,8 +16,9 @@ from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from orca_machine import copies, globbing, packs, receiving, repository_settings
-from orca_machine.git import Git
+from orca_machine.files import globbing
+from orca_machine.git import packs, receiving, repository_settings, seed_files
+from orca_machine.git.run import Git
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Disposal, Stored
@@ -26,15 +27,15 @@ from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.jobs import project_env
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
-from orca_relay.store import Store
+from orca_relay.store.store import Store
 from orca_relay.worktrees import (
     folders,
-    furnishing,
     git_folders,
     kept_refs,
     records,
     removal,
     repositories,
+    setup,
     submodules,
 )
 from orca_relay.worktrees.records import State, Worktree
@@ -183,13 +184,13 @@ class Worktrees:
             )
             if wanted.setup:
                 ours = {JOB_VARIABLE: owner, f"{JOB_VARIABLE}_NAME": name, "PWD": str(worktree.path)}
-                output = worktree.git_folder / furnishing.SETUP_LOG
+                output = worktree.git_folder / setup.SETUP_LOG
                 trusted = project_env.trusted_by_us(worktree.path, worktree.git_folder)
                 # What fails to load may need the setup first. The job's own start tells of it.
                 env = await project_env.Loader(worktree.path, trusted, stop, lambda _: None).applied(
                     login | ours
                 )
-                await furnishing.run_setup(wanted, worktree.path, {**env, **variables, **ours}, output, stop)
+                await setup.run_setup(wanted, worktree.path, {**env, **variables, **ours}, output, stop)
                 # So that a secret which it wrote stays out of the work, whatever the job does to .gitignore.
                 await git_folders.exclude_untracked(worktree.git(bare), "!!")
             await asyncio.to_thread(folders.mark_ready, worktree.git_folder)
@@ -324,7 +325,7 @@ class Worktrees:
         """Safe to repeat from any point."""
         try:
             bare = await self.repository(worktree.project)
-            await furnishing.end_setup(worktree.id)
+            await setup.end_setup(worktree.id)
             notices = await asyncio.to_thread(removal.delete_folder, worktree, bare)
             await removal.unregister(worktree, bare)
             await self._forget(worktree)
@@ -366,6 +367,6 @@ async def _copy(bare: Git, worktree: Worktree, wanted: NewWorktree) -> None:
     files = list(wanted.files)
     if wanted.copy:
         source = Git(Path(os.fsdecode(wanted.copy_from)), bare.env)
-        files = await copies.gather(source, wanted.copy, log.info)
+        files = await seed_files.gather(source, wanted.copy, log.info)
     git_folders.exclude(worktree.git_folder, (file.path for file in files))
-    await asyncio.to_thread(copies.place, files, worktree.path)
+    await asyncio.to_thread(seed_files.place, files, worktree.path)

@@ -2,7 +2,7 @@
 
 import re
 
-from orca_relay.conversations.events import (
+from orca_relay.agents.events import (
     Event,
     Json,
     Kind,

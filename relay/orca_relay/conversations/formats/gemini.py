@@ -1,6 +1,6 @@
 """Gemini CLI: tmp/PROJECT/chats/session-*.jsonl. A message is written again, whole, whenever it grows."""
 
-from orca_relay.conversations.events import (
+from orca_relay.agents.events import (
     Event,
     Json,
     Kind,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orca_relay.conversations.events import (
+from orca_relay.agents.events import (
     Event,
     Json,
     Kind,

@@ -1,0 +1,181 @@
+"""What `git add` would have done here to files that were added elsewhere: ignore rules and clean filters."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from orca_machine.git import work_trees
+from orca_machine.git.run import Git, failure, readable
+from orca_proto.errors import Code, FleetError
+
+GITLINK = "160000"
+_ABSENT = "000000"
+
+
+class Change(NamedTuple):
+    path: str
+    mode: str
+    blob: str
+    # The same path in the first parent, or None if no parent has it.
+    before: str | None
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.mode == _ABSENT
+
+
+def _parsed(entries: Iterable[str]) -> dict[str, list[Change]]:
+    """Git's raw listing, by the commit that heads each part of it."""
+    found: dict[str, list[Change]] = {"": (changes := [])}
+    words = iter(entries)
+    for word in words:
+        if not word.startswith(":"):
+            changes = found[word.strip()] = []
+            continue
+        parents = len(word) - len(word.lstrip(":"))
+        facts = word.lstrip(":").split()
+        before = next((blob for blob in facts[parents + 1 : 2 * parents + 1] if blob.strip("0")), None)
+        changes.append(Change(next(words), facts[parents], facts[2 * parents + 1], before))
+    return found
+
+
+_RAW = ("-r", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
+
+
+async def changes_between(git: Git, before: str, after: str) -> list[Change]:
+    return _parsed(await git.entries("diff-tree", *_RAW, before, after))[""]
+
+
+async def changes_of(git: Git, commits: Sequence[str]) -> dict[str, list[Change]]:
+    """Of a merge, those that differ from every parent."""
+    asked = "".join(f"{commit}\n" for commit in commits).encode()
+    listed = await git("diff-tree", "-z", "--stdin", "--root", "-c", *_RAW, stdin=asked)
+    found = _parsed(listed.split("\0")[:-1])
+    return {commit: found.get(commit, []) for commit in commits}
+
+
+def added(changes: Sequence[Change]) -> list[str]:
+    """A tracked file that has only moved is not new."""
+    moved = {change.before for change in changes if change.is_deleted}
+    return [change.path for change in changes if not change.before and change.blob not in moved]
+
+
+@contextlib.asynccontextmanager
+async def _rules_of(git: Git, commit: str | None, name: str, paths: Iterable[str] = ()) -> AsyncIterator[Git]:
+    """An empty work tree with the commit's files of that name. For None, the checkout's above `paths`."""
+    with tempfile.TemporaryDirectory(prefix="orca-fleet-rules-") as top:
+        if commit:
+            await work_trees.write_files(git, commit, Path(top), name)
+        for folder in {parent for path in paths for parent in Path(path).parents} if not commit else ():
+            if (git.folder / folder / name).is_file():
+                Path(top, folder).mkdir(parents=True, exist_ok=True)
+                shutil.copy(git.folder / folder / name, Path(top, folder))
+        yield (await git.working_in(Path(top))).given(GIT_INDEX_FILE=f"{top}/.no-index")
+
+
+async def _ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> set[str]:
+    if not paths:
+        return set()
+    async with _rules_of(git, commit, ".gitignore", paths) as rules:
+        asked = os.fsencode("".join(f"./{path}\0" for path in paths))
+        finished = await rules.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=asked)
+    if finished.status > 1:
+        raise failure("check-ignore", finished)
+    return {path.removeprefix("./") for path in os.fsdecode(finished.output).split("\0")[:-1]}
+
+
+async def ignored(git: Git, paths: Collection[str], commit: str, base: str) -> set[str]:
+    """By the user's private rules, the commit's, and those that the checkout has gained since `base`."""
+    by_commit = await _ignored_in(git, commit, paths)
+    by_checkout = await _ignored_in(git, None, paths) - by_commit
+    return by_commit | (by_checkout - await _ignored_in(git, base, by_checkout))
+
+
+class Filters:
+    """The clean filters that this repository has, and the job's had not."""
+
+    def __init__(self, git: Git, config: Mapping[str, str], applied: Collection[str]) -> None:
+        keys = (key.split(".") for key in config if key.startswith("filter."))
+        names = {".".join(key[1:-1]) for key in keys if key[-1] in ("clean", "process")}
+        self._names = names - set(applied)
+        self._smudging = {
+            name for name in names if config.keys() & {f"filter.{name}.smudge", f"filter.{name}.process"}
+        }
+        self._git = git
+
+    async def are_used(self, changes: Sequence[Change], commit: str) -> bool:
+        """One look for a whole history, which spares most of them a look at each commit."""
+        if not self._names:
+            return False
+        paths = {each.path for each in changes}
+        async with _rules_of(self._git, commit, ".gitattributes") as rules:
+            return bool(await self._filtered(self._git, paths) or await self._filtered(rules, paths))
+
+    async def _filtered(self, git: Git, paths: Collection[str]) -> dict[str, str]:
+        """The filter of each that has one."""
+        answer = await git("check-attr", "-z", "--stdin", "filter", stdin=os.fsencode("\0".join(paths)))
+        words = answer.split("\0")
+        return {
+            path: name for path, name in zip(words[::3], words[2::3], strict=False) if name in self._names
+        }
+
+    async def clean(self, changes: Sequence[Change], commit: str) -> dict[str, str]:
+        """The blob that `git add` would have stored, for each path where that is another.
+
+        The checkout's attributes count, and so does a rule that the commit has added.
+        """
+        files = {each.path: each for each in changes if each.mode.startswith("100")}
+        if not self._names or not files:
+            return {}
+        cleaned = await self._clean_by(self._git, files, commit)
+        async with _rules_of(self._git, commit, ".gitattributes") as rules:
+            cleaned |= await self._clean_by(
+                rules, {path: files[path] for path in files.keys() - cleaned}, commit
+            )
+        return {path: blob for path, blob in cleaned.items() if blob != files[path].blob}
+
+    async def _clean_by(self, git: Git, files: Mapping[str, Change], commit: str) -> dict[str, str]:
+        filtered = await self._filtered(git, files)
+        earlier = await git.attempt("ls-tree", "-r", f"{commit}^") if filtered else None
+        known = set(earlier.output.decode(errors="replace").split()) if earlier else set()
+        return {path: await self._clean(git, name, files[path], known) for path, name in filtered.items()}
+
+    async def _clean(self, git: Git, name: str, change: Change, known: set[str]) -> str:
+        """The job saw filtered files as they are committed, so what it made of one may be in that form."""
+        strict = git.given(f"filter.{name}.required=true")
+
+        async def smudged(blob: str) -> bytes | None:
+            finished = await strict.attempt("cat-file", "--filters", f"--path={change.path}", blob)
+            return None if finished.status else finished.output
+
+        content = (await git.attempt("cat-file", "blob", change.blob)).output
+        if name in self._smudging and name != "lfs":  # whose clean filter knows its own pointers
+            old = change.before and (await git.attempt("cat-file", "blob", change.before)).output
+            was_unreadable = bool(change.before) and await smudged(str(change.before)) != old
+            if was_unreadable or change.blob in known or b"\0" in content:
+                readable_form = await smudged(change.blob)
+                if readable_form is None and was_unreadable and old and content[:8] == old[:8]:
+                    raise FleetError(
+                        Code.FAILED,
+                        f"the job has damaged {readable(change.path)}, as it lacked the filter {name}",
+                        "Have it put that file back as it was. Nothing was changed.",
+                    )
+                content = content if readable_form is None else readable_form
+        return await strict("hash-object", "-w", "--stdin", f"--path={change.path}", stdin=content)
+
+
+async def edited(git: Git, commit: str, entries: Mapping[str, tuple[str, str] | None]) -> str:
+    """The commit's tree with these modes and objects. None takes a path out."""
+    if not entries:
+        return await git.tree_of(commit)
+    with tempfile.TemporaryDirectory(prefix="orca-fleet-index-") as folder:
+        scratch = git.given(*work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index")
+        await scratch("read-tree", commit)
+        gone = (_ABSENT, "0" * len(commit))
+        lines = ("{} {} 0\t{}\0".format(*(entry or gone), path) for path, entry in entries.items())
+        await scratch("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+        return await scratch("write-tree")

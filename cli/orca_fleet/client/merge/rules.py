@@ -1,0 +1,303 @@
+"""Putting a job's commits through the user's rules, as if each had been made here by hand.
+
+A commit that the rules leave as it is keeps its id. Any other is made again, with its author and its place
+in the history, and a file in the git folder remembers which it became.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from orca_fleet.client.intent import as_bytes
+from orca_fleet.client.merge import cleaning
+from orca_fleet.client.merge.branch import USERS_REFS, guarded
+from orca_fleet.client.merge.cleaning import GITLINK, Change, Filters
+from orca_fleet.client.merge.hooks import Hooks, Rejected
+from orca_machine.git import work_trees
+from orca_machine.git.checkout import Checkout
+from orca_machine.git.run import Git, failure, is_true, readable, some
+from orca_proto.commit_messages import snapshot_message
+from orca_proto.errors import Code, FleetError
+from orca_proto.side_commits import SAVED_FOR_SYNC, SNAPSHOT
+from orca_proto.v1.code_pb2 import Result
+
+_REWRITTEN = "orca-rewritten"
+_UNCHANGED = "Nothing was changed."
+
+Entries = dict[str, tuple[str, str] | None]
+
+
+@dataclass
+class Options:
+    """What the user asked of a merge, and what the repositories of one checkout share during it."""
+
+    name: str
+    notice: Callable[[str], None]
+    squash: bool = False
+    message: str = ""
+    verify: bool = True
+    force: bool = False
+    # What agents said of their work, by the names of their jobs.
+    summaries: Mapping[str, str] = field(default_factory=dict)
+    # The commit of the user's that the job was given, unless that is itself some job's work.
+    started_from: str = ""
+    # What each commit that has been through the rules became. A submodule's come first, for its pins.
+    became: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def summary(self) -> str:
+        if len(self.summaries) < 2:
+            return next(iter(self.summaries.values()), "")
+        lines = (f"- {name}: {text.strip().splitlines()[0]}" for name, text in sorted(self.summaries.items()))
+        return "\n".join([f"Add the work of {self.name}", "", *lines])
+
+    @property
+    def whole_message(self) -> str:
+        return self.message or snapshot_message(self.name, self.summary)
+
+
+@dataclass(frozen=True)
+class _Commit:
+    id: str
+    tree: str
+    parents: list[str]
+    author: dict[str, str]
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.subject.startswith(SNAPSHOT) or self.subject == SAVED_FOR_SYNC
+
+    def __str__(self) -> str:
+        return f"{self.id[:7]} ({readable(self.subject[:50])})"
+
+
+class Rules:
+    def __init__(
+        self,
+        checkout: Checkout,
+        git: Git,
+        config: Mapping[str, str],
+        result: Result,
+        options: Options,
+        stack: contextlib.AsyncExitStack,
+    ) -> None:
+        self.git, self.config = git, config
+        self._checkout, self._result, self._options = checkout, result, options
+        self._hooks = Hooks(checkout, config, options.notice, stack) if options.verify else None
+        self._filters = Filters(git, config, result.filters)
+        self._signs = is_true(config.get("commit.gpgsign"))
+
+    @classmethod
+    async def of(
+        cls, checkout: Checkout, result: Result, options: Options, stack: contextlib.AsyncExitStack
+    ) -> "Rules":
+        git = await work_trees.identified(guarded(checkout.git))
+        return cls(checkout, git, await checkout.git.config(), result, options, stack)
+
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self._hooks and self._hooks.exist(merging=False))
+
+    async def as_one(self, bases: Sequence[str], tip: str, *, drop_ignored: bool = True) -> str:
+        """A commit on `bases` with the files of `tip` as `git add` would have them. No hook has seen it."""
+        changes = await cleaning.changes_between(self.git, bases[0], tip)
+        whole = await work_trees.commit(self.git, f"{tip}^{{tree}}", bases, "The work")
+        entries = self._pins(changes)
+        if drop_ignored:
+            entries |= self._dropped(await cleaning.ignored(self.git, cleaning.added(changes), tip, bases[0]))
+        entries |= await self._filtered([each for each in changes if each.path not in entries], whole)
+        if not entries:
+            return whole
+        return await work_trees.commit(
+            self.git, await cleaning.edited(self.git, tip, entries), bases, "The work"
+        )
+
+    async def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+        """A commit of our own: a merge, or all the work as one."""
+        try:
+            tree, message = await self._hooked(tree, parents, f"{message.strip()}\n", {}, len(parents) > 1)
+        except Rejected as output:
+            raise FleetError(
+                Code.FAILED,
+                f"a commit hook rejected the work of {self._options.name}:\n  {output}",
+                f"Have the job mend that, or give a message with -m; --no-verify skips hooks. {_UNCHANGED}",
+            ) from None
+        return await self._write(tree, parents, message, {})
+
+    async def replay(self, tip: str) -> str:
+        """Returns what `tip` becomes."""
+        became, commits = self._options.became, await self._incoming(tip)
+        became |= await self._merged_before(commits)
+        commits = [each for each in commits if each.id not in became]
+        changes = await cleaning.changes_of(self.git, [each.id for each in commits])
+        every = {path for each in changes.values() for path in cleaning.added(each)}
+        suspects = await cleaning.ignored(self.git, every, tip, self._result.base)
+        # What the user has added on the job's branch has been through their filters already.
+        theirs = (
+            set(await self.git.walk([tip], [self._result.commit])) if tip != self._result.commit else set()
+        )
+        needs_filter = await self._filters.are_used(
+            [each for listed in changes.values() for each in listed], tip
+        )
+        for commit in commits:
+            own = changes[commit.id]
+            entries = await self._inherited(commit) | self._pins(own)
+            entries |= await self._check_ignored(commit, suspects.intersection(cleaning.added(own)))
+            if needs_filter and commit.id not in theirs:
+                entries |= await self._filtered([each for each in own if each.path not in entries], commit.id)
+            became[commit.id] = await self._replay(commit, entries, is_tip=commit.id == tip, is_merge=not own)
+        if made := [f"{each.id} {became[each.id]}\n" for each in commits if became[each.id] != each.id]:
+            with (self._checkout.home / _REWRITTEN).open("a") as file:
+                file.writelines(made)
+        return became.get(tip, tip)
+
+    async def _replay(self, commit: _Commit, entries: Entries, *, is_tip: bool, is_merge: bool) -> str:
+        options = self._options
+        parents = list(dict.fromkeys(options.became.get(each, each) for each in commit.parents))
+        tree = await cleaning.edited(self.git, commit.id, entries) if entries else commit.tree
+        message, author = commit.message, commit.author
+        # A sync of work that has been merged leaves a merge that joins nothing new.
+        is_idle = is_merge and len(parents) > 1 and not await self.git.walk(parents[1:], parents[:1], "-1")
+        if is_idle and tree == await self.git.tree_of(parents[0]):
+            return parents[0]
+        if commit.is_snapshot:
+            if len(parents) == 1 and tree == await self.git.tree_of(parents[0]):
+                return parents[0]
+            job = commit.subject.removeprefix(SNAPSHOT) if commit.subject != SAVED_FOR_SYNC else options.name
+            is_last = commit.id == self._result.commit
+            summary = options.summaries.get(job, "") if is_last or job != options.name else ""
+            message = (
+                f"{(options.message if is_tip else '') or snapshot_message(job, summary)}".strip() + "\n"
+            )
+            author = {}
+        try:
+            tree, message = await self._hooked(tree, parents, message, author, is_merge and len(parents) > 1)
+        except Rejected as output:
+            what = "the uncommitted work" if commit.is_snapshot else f"the commit {commit}"
+            raise FleetError(
+                Code.FAILED,
+                f"a commit hook rejected {what} of {options.name}:\n  {output}",
+                "Have the job mend that. --squash puts the work through the hooks as one commit, with the "
+                f"message of -m, and --no-verify skips them. {_UNCHANGED}",
+            ) from None
+        if (tree, parents, message) == (commit.tree, commit.parents, commit.message) and not self._signs:
+            return commit.id
+        return await self._write(tree, parents, message, author)
+
+    async def _incoming(self, tip: str) -> list[_Commit]:
+        """Each after its parents. The job's base is the user's, and the remote's main line is published."""
+        git, bases = self.git, [self._result.base, *self._result.task_bases]
+        published = ["--glob=refs/remotes/*/HEAD"]
+        if branch := await git.branch():
+            published += await git.lines("for-each-ref", "--format=%(upstream)", f"refs/heads/{branch}")
+        # An upstream may be a local branch, or have gone.
+        known = [
+            "--ignore-missing",
+            tip,
+            "--not",
+            "HEAD",
+            *(each for each in published if "/remotes/" in each),
+        ]
+
+        async def beyond(*refs: str) -> set[str]:
+            return set(await git.lines("rev-list", *known, *refs, "--"))
+
+        fields = "--format=%H%x00%T%x00%P%x00%an%x00%ae%x00%ad%x00%B"
+        listing = ("--no-show-signature", "--no-notes", "--reverse", "--topo-order", "--date=raw", fields)
+        words = await git.entries("log", *listing, "--encoding=UTF-8", *known, "--")
+        commits = [
+            _Commit(
+                commit,
+                tree,
+                parents.split(),
+                {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"},
+                message,
+            )
+            for commit, tree, parents, name, email, date, message in zip(*[iter(words)] * 7, strict=True)
+        ]
+        own = await beyond(*bases)
+        if all(each.id in own for each in commits):
+            return commits
+        unfetched = await beyond("--branches", "--remotes", "--tags") - own
+        if unfetched and not self._result.path and (self._signs or self.has_hooks):
+            raise FleetError(
+                Code.FAILED,
+                f"{self._options.name} builds on {len(unfetched)} commit(s) that are on no branch here",
+                f"`git fetch` first, so that they are not taken for its work, or use --squash. {_UNCHANGED}",
+            )
+        counted = own if self._result.path else own | await beyond(*USERS_REFS)
+        return [each for each in commits if each.id in counted]
+
+    async def _merged_before(self, commits: Sequence[_Commit]) -> dict[str, str]:
+        file, wanted = self._checkout.home / _REWRITTEN, {each.id for each in commits}
+        pairs = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+        pairs = [pair for pair in pairs if len(pair) == 2 and pair[0] in wanted]
+        made = await self.git.present(new for _, new in pairs)
+        merged = set(made) - set(await self.git.walk(made, ["HEAD"])) if made else set()
+        return {old: new for old, new in pairs if new in merged}
+
+    async def _inherited(self, commit: _Commit) -> Entries:
+        """What the rules changed in its parents, for the files that it has as they had them."""
+        entries: Entries = {}
+        for old in commit.parents:
+            if (new := self._options.became.get(old, old)) == old:
+                continue
+            if changes := await cleaning.changes_between(self.git, old, new):
+                touched = {each.path for each in await cleaning.changes_between(self.git, old, commit.id)}
+                for each in (change for change in changes if change.path not in touched):
+                    entries[each.path] = None if each.is_deleted else (each.mode, each.blob)
+        return entries
+
+    def _pins(self, changes: Sequence[Change]) -> Entries:
+        became = self._options.became
+        links = (
+            each for each in changes if each.mode == GITLINK and became.get(each.blob, each.blob) != each.blob
+        )
+        return {each.path: (GITLINK, became[each.blob]) for each in links}
+
+    async def _check_ignored(self, commit: _Commit, suspects: set[str]) -> Entries:
+        paths = (
+            await cleaning.ignored(self.git, suspects, commit.id, self._result.base) if suspects else set()
+        )
+        if paths and not commit.is_snapshot:
+            raise FleetError(
+                Code.FAILED,
+                f"{self._options.name} adds files that you ignore, in {commit}: {some(sorted(paths))}",
+                f"--squash leaves them out; to keep them, `pull` it and use `git merge`. {_UNCHANGED}",
+            )
+        return self._dropped(paths)
+
+    def _dropped(self, paths: set[str]) -> Entries:
+        if paths:
+            self._options.notice(f"you ignore these files, so they are left out: {some(sorted(paths))}")
+        return dict.fromkeys(paths)
+
+    async def _filtered(self, changes: Sequence[Change], commit: str) -> Entries:
+        cleaned = await self._filters.clean(changes, commit)
+        return {each.path: (each.mode, cleaned[each.path]) for each in changes if each.path in cleaned}
+
+    async def _hooked(
+        self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str], merging: bool
+    ) -> tuple[str, str]:
+        if not self._hooks:
+            return tree, message
+        return await self._hooks.run(tree, parents, message, author, merging=merging)
+
+    async def _write(self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str]) -> str:
+        options = [word for parent in parents for word in ("-p", parent)]
+        options.append("--gpg-sign" if self._signs else "--no-gpg-sign")
+        finished = await self.git.given(**author).attempt(
+            "commit-tree", *options, tree, stdin=as_bytes(message)
+        )
+        if finished.status:
+            error = failure("commit-tree", finished)
+            if self._signs and error.code == Code.FAILED:
+                error.message = f"the work of {self._options.name} could not be signed: {finished.complaint}"
+                error.hint = f"commit.gpgsign is set; see that `git commit` can sign. {_UNCHANGED}"
+            raise error
+        return finished.output.decode().strip()

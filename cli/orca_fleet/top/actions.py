@@ -1,0 +1,148 @@
+"""What the keys do to the fleet. Each shows what it is about to act on, and then acts on that very thing,
+whatever the lists have done meanwhile."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+
+from textual.app import App
+
+from orca_fleet.client.client import AsyncFleet
+from orca_fleet.commands import render
+from orca_fleet.top.dialog import Dialog
+from orca_fleet.views import rows
+from orca_proto import request_ids
+from orca_proto.errors import NO_ANSWER, FleetError
+from orca_proto.names import printable
+
+# Long enough to read an error and its hint.
+_ERROR_SECONDS = 10
+
+
+class Actions:
+    def __init__(self, app: App[None], fleet: AsyncFleet, detach_key: str) -> None:
+        self._app, self._fleet, self._detach_key = app, fleet, detach_key
+        self._begun = asyncio.Event()
+        # Texts that did not get through, by what they were for, each with its request id if it may yet have.
+        self._drafts: dict[str, tuple[str, str | None]] = {}
+
+    async def begin(self, work: Awaitable[str | None]) -> None:
+        """Returns once its dialog is open, so that text typed ahead is not taken for keys."""
+        self._begun = begun = asyncio.Event()
+
+        async def run() -> None:
+            await self.report(work)
+            begun.set()
+
+        self._app.run_worker(run())
+        await begun.wait()
+
+    async def report(self, work: Awaitable[str | None]) -> None:
+        try:
+            if said := await work:
+                self._app.notify(printable(said), markup=False)
+        except FleetError as error:
+            self._complain(f"{error.message}\n{error.hint}")
+
+    async def attach(self, job: rows.JobRow) -> None:
+        """In a process of its own, and with the loop held, so that nothing of ours touches the terminal."""
+        command = [sys.executable, "-Pm", "orca_fleet", "attach", job.id, "--detach-key", self._detach_key]
+        with self._app.suspend():
+            print(f"attaching to {job.name}; {self._detach_key} comes back", flush=True, file=sys.__stdout__)
+            ended = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+        if ended.returncode and ended.stderr:
+            self._complain(ended.stderr.removeprefix("orca-fleet: "))
+
+    async def answer(self, job: rows.JobRow) -> str | None:
+        if not (asked := job.question):
+            return f"{job.name} asks nothing now"
+        title = f"{job.name} on {job.host} asks"
+        text = "\n\n".join(filter(None, [asked.text, render.options(asked)]))
+
+        async def send(allow: bool | None, words: str | None, request_id: str | None) -> str:
+            await self._fleet.answer(
+                job.id, allow=allow, text=words, question=asked.id, request_id=request_id
+            )
+            return f"Answered {job.name}"
+
+        if asked.kind in ("question", "screen"):
+            return await self._compose(asked.id, title, text, lambda words, key: send(None, words, key))
+        numbers = {str(number): "" for number in range(1, min(len(asked.options), 9) + 1)}
+        key = await self._ask(Dialog(title, text, {"y": "allow once", "n": "deny", **numbers}))
+        return key and await (send(None, key, None) if key in numbers else send(key == "y", None, None))
+
+    async def prompt(self, job: rows.JobRow) -> str | None:
+        if not job.takes_prompts:
+            return (
+                f"{job.name} is {job.verdict}"
+                if job.agent
+                else f"{job.name} is no agent; Enter attaches to it"
+            )
+
+        async def send(text: str, request_id: str) -> str:
+            return rows.receipt((await self._fleet.prompt_or_keep(job.id, text, request_id))[0])
+
+        return await self._compose(job.id, f"Prompt {job.name} on {job.host}", job.detail, send)
+
+    async def interrupt(self, job: rows.JobRow) -> str | None:
+        if not await self._confirm(
+            f"Interrupt {job.name} on {job.host}?", "Its turn ends, and it stays.", "interrupt"
+        ):
+            return None
+        await self._fleet.interrupt(job.id)
+        return f"Interrupted {job.name}"
+
+    async def stop(self, job: rows.JobRow) -> str | None:
+        if not await self._confirm(
+            f"Stop {job.name} on {job.host}?", "Its processes end. Its work stays.", "stop"
+        ):
+            return None
+        await self._fleet.stop(job.id)
+        return f"Stopped {job.name}"
+
+    async def decide(self, task: rows.TaskRow) -> str | None:
+        dialog = Dialog(f"The gate of {task.name}", task.about, {"y": "approve", "r": "reject"})
+        if not (key := await self._ask(dialog)):
+            return None
+        await (self._fleet.approve if key == "y" else self._fleet.reject)(task.name)
+        return f"{'Approved' if key == 'y' else 'Rejected'} {task.name}"
+
+    async def reply(self, message: rows.MessageRow) -> str | None:
+        async def send(text: str, request_id: str) -> str:
+            await self._fleet.reply(message.id, text, request_id=request_id)
+            return f"Replied to {message.task}"
+
+        return await self._compose(f"message {message.id}", f"Reply to {message.task}", message.text, send)
+
+    async def acknowledge(self, message: rows.MessageRow) -> str | None:
+        if message.type == "question":
+            return f"{message.task} waits for a reply, so its question stays"
+        await self._fleet.acknowledge(message.id)
+        return None
+
+    async def _ask(self, dialog: Dialog) -> str | None:
+        answer: asyncio.Future[str | None] = asyncio.Future()
+        await self._app.push_screen(dialog, answer.set_result)
+        self._begun.set()
+        return await answer
+
+    async def _confirm(self, title: str, text: str, verb: str) -> bool:
+        return await self._ask(Dialog(title, text, {"y": verb, "n": "leave it"})) == "y"
+
+    async def _compose(
+        self, subject: str, title: str, about: str, send: Callable[[str, str], Awaitable[str]]
+    ) -> str | None:
+        draft, request_id = self._drafts.get(subject, ("", None))
+        if not (text := await self._ask(Dialog(title, about, draft=draft))):
+            return None
+        request_id = request_id if request_id and text == draft else request_ids.generate()
+        self._drafts.pop(subject, None)
+        try:
+            return await send(text, request_id)
+        except FleetError as error:
+            self._drafts[subject] = text, request_id if error.code in NO_ANSWER else None
+            raise FleetError(error.code, error.message, f"{error.hint} Your text is kept.".strip()) from None
+
+    def _complain(self, text: str) -> None:
+        self._app.notify(printable(text).strip(), severity="error", timeout=_ERROR_SECONDS, markup=False)

@@ -1,0 +1,307 @@
+"""The dashboard's screen: what it shows of the overview, and which key does what."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import BindingType
+from textual.containers import Container, Vertical
+from textual.widgets import Input, Static
+
+from orca_fleet.client.client import AsyncFleet
+from orca_fleet.top import lines
+from orca_fleet.top.actions import Actions
+from orca_fleet.top.detail import VIEWS, Detail
+from orca_fleet.top.dialog import Dialog, key_line
+from orca_fleet.top.panels import Panel, Roster, at_once
+from orca_fleet.views import rows
+from orca_fleet.views.overview import Change, Overview
+from orca_proto.errors import Code, FleetError
+
+_HELP = """\
+up, down, j, k   move            tab      jobs, plans, inbox
+enter            attach          1 2 3    screen, diff, transcript
+a                answer, approve or reply
+p                prompt          z        give the pane the whole screen
+i                interrupt       J K H L  scroll the pane
+s                stop            /        filter the jobs
+x                mark as read    n        the next job that needs you
+
+!  waiting for you    \u25a0  blocked    \u2713  done    \u25b8  working    \u25cf  live
+?  unverifiable: its host has not vouched for it for this long
+\u00b7  succeeded, or was stopped    \u2717  failed, crashed, or was cut short"""
+_KEYS = {
+    "q,ctrl+c": "quit",
+    "enter": "enter",
+    "a": "respond",
+    "p": "act('prompt')",
+    "i": "act('interrupt')",
+    "s": "act('stop')",
+    "x": "acknowledge",
+    "n": "next",
+    "tab": "cycle(1)",
+    "shift+tab": "cycle(-1)",
+    **{str(number): f"view('{view}')" for number, view in enumerate(VIEWS, 1)},
+    "z": "zoom",
+    "J": "scroll(0, 1)",
+    "K": "scroll(0, -1)",
+    "H": "scroll(-1, 0)",
+    "L": "scroll(1, 0)",
+    "slash": "filter",
+    "escape": "plain",
+    "question_mark": "help",
+}
+
+
+class _Line(Static):
+    def put(self, text: Text) -> None:
+        if text != self.content:
+            self.update(text, layout=False)
+
+
+class Top(App[None]):
+    CSS_PATH = "top.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "#jobs"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = at_once(_KEYS)
+
+    def __init__(self, fleet: AsyncFleet, detach_key: str) -> None:
+        super().__init__(ansi_color=True)
+        self.theme, self.animation_level = "ansi-dark", "none"
+        self._overview = Overview(fleet)
+        self._actions = Actions(self, fleet, detach_key)
+        self._rows = self._overview.jobs
+        self._view = VIEWS[0]
+        self._summary, self._keys = _Line(id="summary"), _Line(id="keys")
+        self._hosts = Panel("hosts", "Asking the controller")
+        self._jobs = Roster("jobs", "No jobs. `orca-fleet run` starts one.")
+        self._plans = Roster("plans", "No plans. `orca-fleet dispatch` starts one.")
+        self._inbox = Roster("inbox", "Nothing is unread.")
+        self._list = self._jobs
+        self._detail = Detail(fleet)
+        self._filter = Input(
+            id="filter", select_on_focus=False, placeholder="a name, host, agent, state or some words"
+        )
+        self._filter.cursor_blink = False
+
+    def compose(self) -> ComposeResult:
+        with Container(id="body"):
+            yield Vertical(self._summary, self._hosts, self._jobs, self._plans, self._inbox, id="lists")
+            yield self._detail
+        yield self._filter
+        yield self._keys
+
+    def on_mount(self) -> None:
+        self.run_worker(self._follow())
+
+    async def _follow(self) -> None:
+        async with contextlib.aclosing(self._overview.follow()) as changes:
+            self._take(await anext(changes), first=True)
+            async for change in changes:
+                self._take(change, first=False)
+
+    def _take(self, change: Change, *, first: bool) -> None:
+        """The controller's beat comes here too, and keeps the ages going."""
+        tally = rows.tally(self._rows.values(), self._overview.hosts)
+        self._summary.put(Text.assemble(("orca-fleet  ", "bold"), lines.tally(tally)))
+        if change.jobs or first:
+            self._list_jobs()
+        if change.tasks or first:
+            self._list_plans()
+        if change.messages or first:
+            self._list_inbox()
+        self._list_hosts()
+        self._jobs.redraw()
+        self._inbox.redraw()
+        self._show_chosen()
+
+    def _list_hosts(self) -> None:
+        hosts, trouble = self._overview.hosts, self._overview.trouble
+        width = lines.width_of([host.name for host in hosts])
+        shown = [lines.trouble(trouble)] if trouble else [lines.host(host, width) for host in hosts]
+        self._hosts.fill(len(shown), shown.__getitem__)
+
+    def _list_plans(self) -> None:
+        plans = self._overview.plans()
+        listed: list[rows.PlanRow | rows.TaskRow] = []
+        for plan, tasks in plans:
+            listed += [plan, *tasks]
+        width = min(24, lines.width_of([task.id for task in self._overview.tasks.values()]))
+
+        def line(index: int) -> Text:
+            row = listed[index]
+            return lines.plan(row) if isinstance(row, rows.PlanRow) else lines.task(row, width)
+
+        # A plan's name may be that of another's task.
+        self._plans.show(
+            [row.name if isinstance(row, rows.TaskRow) else f"{row.name} " for row in listed], line
+        )
+        self._plans.entitle(lines.title("Plans", "; ".join(lines.progress(plan) for plan, _ in plans[:5])))
+
+    def _list_inbox(self) -> None:
+        listed = sorted(self._overview.messages.values(), key=lambda message: message.id)
+        self._inbox.show([str(message.id) for message in listed], lambda index: lines.message(listed[index]))
+        self._inbox.entitle(lines.title("Inbox", f"{len(listed)} unread" * bool(listed)))
+
+    def _list_jobs(self) -> None:
+        words = self._filter.value.casefold().split()
+        listed = sorted(
+            (row for row in self._rows.values() if _matches(row, words)), key=lambda row: row.order
+        )
+        widths = lines.width_of([row.name for row in listed]), lines.width_of([row.host for row in listed])
+        roster = self._jobs
+        roster.show(
+            [row.id for row in listed], lambda index: lines.job(listed[index], roster.size.width, *widths)
+        )
+        count = f"{len(listed)} of {len(self._rows)} with {' '.join(words)}" if words else str(len(listed))
+        roster.entitle(lines.title("Jobs", count))
+
+    @property
+    def _message(self) -> rows.MessageRow | None:
+        return (
+            self._overview.messages.get(int(self._inbox.chosen or 0)) if self._list is self._inbox else None
+        )
+
+    @property
+    def _chosen_task(self) -> rows.TaskRow | None:
+        name = (
+            message.task if (message := self._message) else self._list is self._plans and self._plans.chosen
+        )
+        return self._overview.tasks.get(name or "")
+
+    @property
+    def _job(self) -> rows.JobRow | None:
+        return self._rows.get((task.job_id if (task := self._chosen_task) else self._list.chosen) or "")
+
+    def _responses(self) -> dict[str, Callable[[], Awaitable[str | None]]]:
+        """What `a` could do to the item under the cursor, by its verb."""
+        message, task, job, actions = self._message, self._chosen_task, self._job, self._actions
+        if message and message.takes_reply:
+            return {"reply": lambda: actions.reply(message)}
+        if task and task.state == "gated":
+            return {"approve": lambda: actions.decide(task)}
+        return {"answer": lambda: actions.answer(job)} if job and job.question else {}
+
+    def _show_chosen(self) -> None:
+        message, task, job = self._message, self._chosen_task, self._job
+        if message:
+            self._detail.show_text(f"{message.task}: {message.type}", message.text)
+        elif job and not (task and task.state in ("failed", "blocked", "gated")):
+            self._detail.show_job(job, self._view)
+        else:
+            self._detail.show_text(*(f"{task.name}: {task.state}", task.about) if task else ("", ""))
+        keys = {
+            "enter": "attach" * bool(job),
+            "a": "".join(self._responses()),
+            "x": "mark read" if message and message.type != "question" else "",
+            "p": "prompt" * bool(job and job.takes_prompts and not message),
+            "s": "stop" * bool(job and job.verdict != "exited" and not message),
+        }
+        self._keys.put(key_line({**keys, "tab": "lists", "z": "zoom", "?": "help", "q": "quit"}))
+
+    def on_roster_moved(self) -> None:
+        self._show_chosen()
+
+    def on_descendant_focus(self) -> None:
+        if isinstance(self.focused, Roster):
+            self._go_to(self.focused)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._filter:
+            self._list_jobs()
+            self._show_chosen()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """A dialog or the filter has the keys while it is open."""
+        if isinstance(self.screen, Dialog):
+            return False
+        return self.focused is not self._filter or action in ("enter", "plain", "cycle")
+
+    def _go_to(self, roster: Roster) -> None:
+        self._list = roster
+        self.screen.set_focus(roster, scroll_visible=False)
+        self._filter.display = False
+        self._show_chosen()
+
+    async def _do(self, work: Awaitable[str | None]) -> None:
+        self._list.used = True
+        await self._actions.begin(work)
+
+    async def action_enter(self) -> None:
+        if self.focused is self._filter:
+            self._go_to(self._jobs)
+        else:
+            await self.action_act("attach")
+
+    def action_cycle(self, step: int) -> None:
+        rosters = [self._jobs, self._plans, self._inbox]
+        self.screen.remove_class("zoomed")
+        self._go_to(rosters[(rosters.index(self._list) + step) % len(rosters)])
+
+    async def action_act(self, verb: str) -> None:
+        if job := self._job:
+            await self._do(getattr(self._actions, verb)(job))
+
+    async def action_respond(self) -> None:
+        for respond in self._responses().values():
+            return await self._do(respond())
+        return self.notify("Nothing is asked here")
+
+    def action_acknowledge(self) -> None:
+        if message := self._message:
+            self.run_worker(self._actions.report(self._actions.acknowledge(message)))
+
+    def action_next(self) -> None:
+        needy = sorted(
+            (row for row in self._rows.values() if row.look in rows.NEEDY), key=lambda row: row.order
+        )
+        if ids := [row.id for row in needy]:
+            self.action_plain()
+            self._jobs.choose(ids[(ids.index(at) + 1) % len(ids) if (at := self._jobs.chosen) in ids else 0])
+
+    def action_view(self, view: str) -> None:
+        self._view, self._list.used = view, True
+        self._show_chosen()
+
+    def action_zoom(self) -> None:
+        self.screen.toggle_class("zoomed")
+
+    def action_scroll(self, across: int, down: int) -> None:
+        width, height = self._detail.size
+        self._detail.scroll_relative(across * (width // 2), down * max(1, height // 2), animate=False)
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self.screen.set_focus(self._filter)
+
+    def action_plain(self) -> None:
+        self._filter.value = ""
+        self._list_jobs()
+        self.screen.remove_class("zoomed")
+        self._go_to(self._jobs)
+
+    async def action_help(self) -> None:
+        await self.push_screen(Dialog("Keys and marks", _HELP))
+
+
+def _matches(row: rows.JobRow, words: list[str]) -> bool:
+    return all(
+        word in f"{row.name} {row.host} {row.agent or ''} {row.word} {row.detail}".casefold()
+        for word in words
+    )
+
+
+async def run(detach_key: str) -> None:
+    fleet = AsyncFleet()  # the command's own would print its notices across the screen
+    try:
+        await fleet.connection.greet()  # so that an error is not lost with the screen
+        app = Top(fleet, detach_key)
+        await app.run_async()
+    finally:
+        await fleet.close()
+    if app.return_code:
+        raise FleetError(Code.INTERNAL, "the dashboard failed", "No job is affected.")

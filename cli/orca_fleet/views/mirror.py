@@ -1,0 +1,135 @@
+"""A job's terminal for an emulator of ours, through any number of lost links.
+
+Whoever only watches gets the job's own size, and so disturbs nothing. Whoever types gives it theirs.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+
+from orca_fleet.client.client import AsyncFleet
+from orca_machine.daemon import service
+from orca_proto import rpc
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Size
+
+_RETRY_SECONDS = 1.0
+# The relay stops sending while too much is unshown, and hears of progress in these steps.
+_REPORT_BYTES = 64 << 10
+# Keys that wait for a slow link. Past this, more are refused.
+_MOST_UNSENT = 256
+# As on a relay. A host may say any size, and the emulator makes room for it.
+_MOST_COLUMNS, _MOST_ROWS = 1000, 500
+
+
+@dataclass(frozen=True)
+class Standing:
+    columns: int
+    rows: int
+    typing: bool = False
+    # Why what is shown is not current.
+    trouble: str | None = None
+
+
+class Mirror:
+    def __init__(
+        self,
+        fleet: AsyncFleet,
+        job: str,
+        show: Callable[[bytes | Standing], Awaitable[None]],
+        *,
+        size: tuple[int, int] | None = None,
+        scrollback: bool = False,
+    ) -> None:
+        """With a `size` it takes the keyboard. `show` returns once the output has been taken in."""
+        self._fleet, self._show = fleet, show
+        self._open = AttachOpen(
+            job=job,
+            viewer=os.urandom(8).hex(),
+            read_only=not size,
+            takeover=bool(size),
+            scrollback=scrollback,
+        )
+        self._own_size = size
+        self._told = False
+        self._standing = Standing(*size or (80, 24))
+        self._outbox: asyncio.Queue[AttachInput] = asyncio.Queue()
+
+    def type(self, keys: bytes) -> None:
+        if not self._standing.typing:
+            raise FleetError(Code.NOT_DELIVERED, self._standing.trouble or "this terminal only watches")
+        if self._outbox.qsize() > _MOST_UNSENT:
+            raise FleetError(Code.INPUT_FULL, "the keys before these have not gone out yet")
+        self._outbox.put_nowait(AttachInput(keys=keys))
+
+    async def resize(self, columns: int, rows: int) -> None:
+        self._own_size = columns, rows
+        if self._standing.typing:
+            await self._adopt(typing=True)
+
+    async def run(self) -> None:
+        """Returns once the job has exited, and its last screen has been shown."""
+        while True:
+            try:
+                return await self._attach()
+            except FleetError as error:
+                if error.code not in NO_ANSWER:
+                    raise
+                await self._stand(
+                    Standing(self._standing.columns, self._standing.rows, trouble=error.message)
+                )
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _attach(self) -> None:
+        """By the call and not by a lane, as a device has none."""
+        await self._adopt(typing=False, size=self._own_size if self._open.takeover else None)
+        self._outbox = asyncio.Queue()  # the screen that older keys were meant for may be gone
+        self._open.size.CopyFrom(Size(columns=self._standing.columns, rows=self._standing.rows))
+        async with self._fleet.connection.using() as stub:
+            call = stub.Attach()
+
+            async def send() -> None:
+                message = AttachInput(open=self._open)
+                while await rpc.write(call, message):
+                    message = await self._outbox.get()
+                await asyncio.Future()
+
+            try:
+                await service.race(send(), self._receive(aiter(call)))
+            finally:
+                call.cancel()
+
+    async def _receive(self, frames: AsyncIterator[AttachOutput]) -> None:
+        shown = reported = 0
+        async for frame in frames:
+            if frame.HasField("exited"):
+                return
+            if frame.HasField("role"):
+                self._open.takeover = False  # a reconnect takes nothing from whoever has come since
+                await self._adopt(typing=frame.role == ROLE_WRITER)
+            elif data := frame.output or frame.paint.data:
+                await self._show(data)
+                shown += len(data)
+            if frame.paint.last:
+                self._open.scrollback = False
+                await self._adopt(
+                    typing=self._standing.typing
+                )  # a repaint is how a watcher learns of a resize
+            if shown - reported >= _REPORT_BYTES:
+                self._outbox.put_nowait(AttachInput(shown=(reported := shown)))
+        raise FleetError(Code.UNREACHABLE, "the link to its host was lost")
+
+    async def _adopt(self, *, typing: bool, size: tuple[int, int] | None = None) -> None:
+        if not (size := self._own_size if typing else size):
+            screen = await self._fleet.screen(self._open.job)
+            size = min(max(screen.columns, 2), _MOST_COLUMNS), min(max(screen.rows, 1), _MOST_ROWS)
+        resized = size != (self._standing.columns, self._standing.rows)
+        await self._stand(Standing(*size, typing=typing))
+        if resized:
+            self._outbox.put_nowait(AttachInput(resize=Size(columns=size[0], rows=size[1])))
+
+    async def _stand(self, standing: Standing) -> None:
+        if standing != self._standing or not self._told:
+            self._standing, self._told = standing, True
+            await self._show(standing)

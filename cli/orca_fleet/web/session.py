@@ -1,0 +1,125 @@
+"""One page's connection: the handshake, the heartbeat, and its calls' frames.
+
+    page     its key for this connection
+    gateway  its own, in a box from the controller's key, which the page has from its pairing link
+    page     sealed from here on: its device's key, and a proof that only the controller can read
+    gateway  {"welcome"}, or {"closing"} with the error
+
+A frame that does not open ends its connection, and no other.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+from nacl.exceptions import CryptoError
+from nacl.public import PrivateKey
+from websockets.asyncio.server import ServerConnection
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
+
+from orca_fleet.views.devices import Devices, Visit
+from orca_fleet.web.calls import Calls, described
+from orca_fleet.web.sealing import GATEWAY, Seal
+from orca_machine.daemon import service
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import PROMPT_LIMIT
+from orca_proto.v1.watching_pb2 import ConnectionKeys
+
+log = logging.getLogger(__name__)
+
+# The largest frame before a device is known, and after: a prompt, with room for JSON's escapes.
+STRANGER_BYTES, DEVICE_BYTES = 1024, 2 * PROMPT_LIMIT
+HANDSHAKE_SECONDS = 15.0
+# The gateway beats and the page answers, as a hidden page's own timers hardly run.
+BEAT_SECONDS = 15.0
+_MISSED_BEATS = 2
+
+
+class _Credentials(msgspec.Struct):
+    device: bytes
+    proof: bytes
+    name: str = ""
+
+
+class _Session:
+    def __init__(self, socket: ServerConnection) -> None:
+        self.who = str(socket.remote_address[0])
+        self._socket = socket
+        self._seal: Seal | None = None
+        self._sending = asyncio.Lock()
+        self._missed = 0
+
+    async def serve(self, devices: Devices, recognised: Callable[[], None]) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                visit = await stack.enter_async_context(devices.admitted(await self._shake_hands(devices)))
+            recognised()
+            self._socket.protocol.max_message_size = DEVICE_BYTES
+            self.who = f"{visit.device.id} ({visit.device.name}) at {self.who}"
+            log.info("%s is connected as %s", self.who, visit.device.scope)
+            stack.callback(log.info, "%s has gone", self.who)
+            await self.send({"welcome": visit.device, "notice": visit.notice, "now": time.time()})
+            await service.race(visit.end(), self._listen(visit), self._beat())
+
+    async def send(self, message: object) -> None:
+        async with self._sending:  # frames have to leave in the order of their counts
+            if self._seal:
+                await self._socket.send(self._seal.close(msgspec.json.encode(message)))
+
+    async def _shake_hands(self, devices: Devices) -> ConnectionKeys:
+        own, page = PrivateKey.generate(), await self._socket.recv(decode=False)
+        seal = Seal(own, page, role=GATEWAY)
+        keys = ConnectionKeys(page=page, gateway=bytes(own.public_key))
+        await self._socket.send(await devices.vouch(keys))
+        self._seal = seal
+        said = msgspec.json.decode(await self._receive(), type=_Credentials)
+        keys.device, keys.sealed, keys.name = said.device, said.proof, said.name
+        return keys
+
+    async def _receive(self) -> bytes:
+        assert self._seal
+        return self._seal.open(await self._socket.recv(decode=False))
+
+    async def _listen(self, visit: Visit) -> None:
+        with contextlib.closing(Calls(visit.fleet, self.send, self.who)) as calls:
+            while True:
+                frame, self._missed = await self._receive(), 0
+                await calls.take(frame)
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            self._missed += 1
+            if self._missed > _MISSED_BEATS:
+                raise TimeoutError
+            await asyncio.wait_for(self.send({"beat": True}), _MISSED_BEATS * BEAT_SECONDS)
+
+
+async def run(socket: ServerConnection, devices: Devices, recognised: Callable[[], None]) -> None:
+    session = _Session(socket)
+    try:
+        await session.serve(devices, recognised)
+    except ConnectionClosed as closed:
+        if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+            log.warning("refused %s: a frame is too large", session.who)
+    except TimeoutError:
+        log.warning("dropped %s: it has stopped answering", session.who)
+        socket.transport.abort()
+    except CryptoError:
+        log.warning("refused %s: a frame is forged, replayed or out of order", session.who)
+        await socket.close(CloseCode.POLICY_VIOLATION)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        log.warning("refused %s: a frame is not ours: %a", session.who, str(error)[:200])
+        await socket.close(CloseCode.POLICY_VIOLATION)
+    except FleetError as error:
+        log.warning(
+            "%s %s: %s", "refused" if error.code == Code.NOT_ALLOWED else "dropped", session.who, error
+        )
+        try:
+            await asyncio.wait_for(session.send({"closing": described(error)}), HANDSHAKE_SECONDS)
+        except (ConnectionClosed, TimeoutError):
+            socket.transport.abort()

@@ -1,1 +1,0 @@
-"""Which hosts have which agents, and passing prompts and answers to them."""

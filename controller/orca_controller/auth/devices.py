@@ -1,0 +1,244 @@
+"""The devices, and the controller's key, which never leaves it.
+
+    invited -> paired     once, by whoever first shows its token
+    invited -> expired    when nobody has in time
+    any     -> revoked    by a person; for good
+
+A device proves itself with a box that only its own key could have made, around the keys of one
+connection. So nothing that a gateway sees is of use for another.
+"""
+
+import hmac
+import logging
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nacl.exceptions import CryptoError
+from nacl.public import Box, PrivateKey, PublicKey
+
+from orca_controller.parts import Parts
+from orca_controller.store import tables
+from orca_controller.store.store import replacing
+from orca_machine.daemon.service import Changes
+from orca_proto import rpc
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import NAME_LIMIT, printable
+from orca_proto.request_ids import REMEMBERED_SECONDS
+from orca_proto.v1.watching_pb2 import (
+    ConnectionKeys,
+    DeviceRecord,
+    DeviceScope,
+    DeviceView,
+    Invitation,
+    PairRequest,
+)
+
+log = logging.getLogger(__name__)
+
+_TOKEN_BYTES = 16
+# A link is a key to the fleet until it is used, and may lie in a terminal's scrollback.
+_LONGEST_INVITATION = 86400
+_PAIR_AGAIN = "`orca-fleet pair` makes a new link."
+_SPENT = {
+    DeviceView.DEVICE_EXPIRED: "this pairing link has expired",
+    DeviceView.DEVICE_PAIRED: "this pairing link has already been used",
+    DeviceView.DEVICE_REVOKED: "this pairing link has been revoked",
+}
+
+
+def standing(device: DeviceView, now: float) -> DeviceView.Standing.ValueType:
+    if device.revoked_at:
+        return DeviceView.DEVICE_REVOKED
+    if device.paired_at:
+        return DeviceView.DEVICE_PAIRED
+    return DeviceView.DEVICE_EXPIRED if now >= device.expires_at else DeviceView.DEVICE_INVITED
+
+
+def scope_name(device: DeviceView) -> str:
+    return DeviceScope.Name(device.scope).removeprefix("SCOPE_").lower()
+
+
+def revoked() -> FleetError:
+    return FleetError(Code.NOT_ALLOWED, "this device has been revoked", _PAIR_AGAIN)
+
+
+def _tidy(name: str) -> str:
+    return " ".join(printable(name).split())[:NAME_LIMIT]
+
+
+class Registry:
+    def __init__(self, parts: Parts) -> None:
+        self.changes = Changes()
+        # The devices that are connected, by each connection's ticket.
+        self.tickets: dict[str, DeviceView] = {}
+        self._parts = parts
+        self._records: dict[str, DeviceRecord] = {}
+        self._key = PrivateKey.generate()
+        self._gateway = ""
+
+    async def load(self) -> None:
+        store = self._parts.store
+        if rows := await store.read(tables.pairing.select()):
+            self._key, self._gateway = PrivateKey(rows[0].secret), rows[0].gateway
+        for row in await store.read(tables.devices.select()):
+            record = DeviceRecord.FromString(row.record)
+            ended = record.view.revoked_at or (0 if record.key else record.view.expires_at)
+            if ended and time.time() - ended > REMEMBERED_SECONDS:
+                store.write_soon(tables.devices.delete().where(tables.devices.c.id == row.id))
+            else:
+                self._records[row.id] = record
+
+    def views(self) -> list[DeviceView]:
+        return sorted(
+            (self.view(each.view) for each in self._records.values()), key=lambda each: each.invited_at
+        )
+
+    def view(self, device: DeviceView) -> DeviceView:
+        connections = sum(each is device for each in self.tickets.values())
+        view = DeviceView(standing=standing(device, time.time()), connections=connections)
+        view.MergeFrom(device)
+        return view
+
+    async def announce(self, gateway: str) -> None:
+        self._gateway = gateway
+        await self._save()
+
+    async def invite(self, request: PairRequest) -> Invitation:
+        if not 0 < request.seconds <= _LONGEST_INVITATION:
+            raise FleetError(
+                Code.BAD_INPUT, "a pairing link lasts some time, and at most a day", "Change --expires."
+            )
+        now, device_id = time.time(), self._parts.requests.derive(request.request_id, "device")[:12]
+        view = DeviceView(
+            id=device_id,
+            name=_tidy(request.name),
+            scope=request.scope,
+            invited_at=now,
+            expires_at=now + request.seconds,
+        )
+        made = DeviceRecord(view=view, token=os.urandom(_TOKEN_BYTES), digest=rpc.digest(request))
+        record = self._records.setdefault(device_id, made)
+        if record.digest != made.digest:
+            fault = f"the id {request.request_id} was used for another request"
+            raise FleetError(Code.REQUEST_CONFLICT, fault, "Use a new id.")
+        await self._save(record)
+        return Invitation(
+            device=self.view(record.view),
+            token=record.token,
+            controller_key=bytes(self._key.public_key),
+            gateway=self._gateway,
+        )
+
+    async def revoke(self, text: str) -> DeviceView:
+        record = self._find(text)
+        self._end(record, "")
+        await self._save(record)
+        return self.view(record.view)
+
+    def vouch(self, keys: ConnectionKeys) -> bytes:
+        with _sound():
+            return bytes(Box(self._key, PublicKey(keys.page)).encrypt(bytes(PublicKey(keys.gateway))))
+
+    async def identify(self, keys: ConnectionKeys) -> tuple[DeviceView, str]:
+        """The device, and why its token was not taken if it is let in all the same."""
+        with _sound():
+            said = Box(self._key, PublicKey(keys.device)).decrypt(keys.sealed)
+            connection = bytes(PublicKey(keys.page)) + bytes(PublicKey(keys.gateway))
+        if not said.startswith(connection):
+            raise _refusal("the device's proof was made for another connection")
+        own = [each for each in self._records.values() if each.key == keys.device]
+        known = next((each for each in own if not each.view.revoked_at), None)
+        if not (token := said.removeprefix(connection)):
+            if known:
+                return known.view, ""
+            raise _refusal(revoked().message if own else "this device is not paired")
+        record = next(
+            (each for each in self._records.values() if hmac.compare_digest(each.token, token)), None
+        )
+        fault = _SPENT.get(standing(record.view, time.time())) if record else "this pairing link is not known"
+        if record and not fault:
+            await self._pair(record, keys, known)
+            return record.view, ""
+        if known and known is record:  # it missed our first answer, or has opened its own link again
+            return known.view, ""
+        refusal = _refusal(str(fault))
+        if not known:
+            raise refusal
+        return known.view, refusal.message
+
+    @contextmanager
+    def connected(self, device: DeviceView) -> Iterator[str]:
+        ticket = secrets.token_hex(16)
+        self.tickets[ticket] = device
+        self._seen(device)
+        try:
+            yield ticket
+        finally:
+            del self.tickets[ticket]
+            self._seen(device)
+            self.changes.announce()
+
+    async def _pair(self, record: DeviceRecord, keys: ConnectionKeys, before: DeviceRecord | None) -> None:
+        device = record.view
+        record.key, device.paired_at = keys.device, time.time()
+        device.name = device.name or _tidy(keys.name)
+        if before:
+            self._end(before, f", which has paired again as {device.id}")
+        self._tell("paired", device, f" as {scope_name(device)}")
+        await self._save(record, *filter(None, [before]))
+
+    def _end(self, record: DeviceRecord, why: str) -> None:
+        if not record.view.revoked_at:
+            record.view.revoked_at = time.time()
+            self._tell("revoked", record.view, why)
+            self.changes.announce()
+
+    def _tell(self, kind: str, device: DeviceView, more: str) -> None:
+        detail = f"{device.id} ({device.name or 'unnamed'}){more}"
+        log.info("%s the device %s", kind, detail)
+        self._parts.events.add(f"device.{kind}", "", detail)
+
+    def _find(self, text: str) -> DeviceRecord:
+        found = [
+            each
+            for each in self._records.values()
+            if text and (each.view.id.startswith(text) or each.view.name == text)
+        ]
+        found = [each for each in found if not each.view.revoked_at] or found[:1]
+        if len(found) > 1:
+            which = ", ".join(each.view.id for each in found[:5])
+            raise FleetError(
+                Code.BAD_INPUT, f"{text!r} could mean several devices: {which}", "Give one's id."
+            )
+        if not found:
+            names = (each.view.name for each in self._records.values())
+            raise unknown("device", text, names, "`orca-fleet devices list` lists them.")
+        return found[0]
+
+    def _seen(self, device: DeviceView) -> None:
+        device.seen_at = time.time()
+        record = self._records[device.id].SerializeToString()
+        self._parts.store.write_soon(*replacing(tables.devices, id=device.id, record=record))
+
+    async def _save(self, *records: DeviceRecord) -> None:
+        """With the key, which is so on disk before anybody relies on it."""
+        statements = replacing(tables.pairing, id=1, secret=bytes(self._key), gateway=self._gateway)
+        for record in records:
+            statements += replacing(tables.devices, id=record.view.id, record=record.SerializeToString())
+        await self._parts.store.write(*statements)
+
+
+def _refusal(why: str) -> FleetError:
+    log.warning("refused a device: %s", why)
+    return FleetError(Code.NOT_ALLOWED, why, _PAIR_AGAIN)
+
+
+@contextmanager
+def _sound() -> Iterator[None]:
+    try:
+        yield
+    except CryptoError:
+        raise _refusal("its keys or its proof are not sound") from None

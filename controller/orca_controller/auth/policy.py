@@ -1,0 +1,158 @@
+"""What a job with a grant may ask, and may be told.
+
+Only the calls listed here exist for it. Every request is searched, however deep, for the jobs, hosts,
+repositories and worktrees that it names, and each has to be the caller's own.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.message import Message
+
+from orca_controller.parts import Parts
+from orca_controller.replicas.job_replicas import Entry
+from orca_proto import request_ids
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
+from orca_proto.v1.agent_calls_pb2 import AgentsRequest
+from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.run_pb2 import RunRequest
+from orca_proto.v1.workspace_pb2 import Project
+
+ALLOWED = {
+    "Controller": "Status List ReadEvents Wait StartJob StopJobs RemoveJobs "
+    "SendInput SignalJob ReadScreen ReadLog",
+    "Agents": "ListAgents Prompt ListPrompts ChangePrompt Answer Interrupt",
+    "Objects": "Negotiate ReceiveCode UploadPack FindLacking ReceiveLarge UploadLarge",
+    "Results": "Start Locate RemoveWorktree Diff Collect Confirm MarkCheck Sync",
+    "Plans": "Dispatch ListTasks ChangeTask ReadInbox Reply",
+}
+_TASK_VERBS = (plans_pb2.TaskChange.RETRY, plans_pb2.TaskChange.CANCEL, plans_pb2.TaskChange.REMOVE)
+
+
+def refusal(what: str) -> FleetError:
+    return FleetError(Code.NOT_ALLOWED, f"this job may not {what}", "`orca-fleet guide` says what it may do.")
+
+
+def _walk(message: Message) -> Iterator[Any]:
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _walk(inner)
+
+
+def _texts(message: Any, *names: str) -> Iterator[str]:
+    for value in (getattr(message, name, "") for name in names):
+        yield from filter(None, [value] if isinstance(value, str) else value)
+
+
+class Policy:
+    def __init__(self, parts: Parts, job_id: str) -> None:
+        self._parts = parts
+        self._job = job_id
+        self._grant = parts.grants.by_job[job_id]
+
+    def vet(self, request: Message) -> int:
+        """Raises, or completes the request and returns how many jobs and tasks it would start."""
+        caller = self._parts.ledger.get(self._grant.host, self._job)
+        if caller is None or caller.exited:
+            raise refusal("do anything: it has exited")
+        cost = self._complete(request)
+        for message in _walk(request):
+            self._check(message)
+        return cost
+
+    def censor(self, answer: Message) -> bool:
+        """Takes out what is not the caller's, and says whether anything is left to send."""
+        if isinstance(answer, controller_pb2.Event):
+            entry = self._parts.ledger.get(answer.host, answer.job_id)
+            return entry is not None and self._owns(entry)
+        if isinstance(answer, controller_pb2.ControllerStatus):
+            del answer.watched[:]
+        elif isinstance(answer, code_pb2.WorktreeListing):
+            for each in answer.worktrees:
+                self._check_worktree(each.host, each.worktree.id)
+        elif isinstance(answer, controller_pb2.Listing):
+            jobs = [job for job in answer.jobs if self._is_child(job.host, job.record.parent)]
+            hosts = [host for host in answer.hosts if host.name in self._grant.hosts]
+            answer.CopyFrom(
+                controller_pb2.Listing(
+                    jobs=jobs,
+                    hosts=hosts,
+                    notices=answer.notices,
+                    error=answer.error if answer.HasField("error") else None,
+                )
+            )
+        return True
+
+    def _complete(self, request: Any) -> int:
+        grant = self._grant
+        default = grant.host if grant.host in grant.hosts else grant.hosts[0]
+        if getattr(request, "request_id", ""):
+            request.request_id = request_ids.derive(self._job, request.request_id)
+        if hasattr(request, "owner"):
+            request.owner = self._job
+        if isinstance(request, AgentsRequest):
+            request.host = request.host or default
+        elif isinstance(request, plans_pb2.TaskChange):
+            if request.verb not in _TASK_VERBS:
+                raise refusal("open a gate or abandon a task")
+            return int(request.verb == plans_pb2.TaskChange.RETRY)
+        elif isinstance(request, plans_pb2.DispatchRequest):
+            request.plan.owner, request.plan.hosts[:], request.plan.caller_folder = (
+                self._job,
+                grant.hosts,
+                b"",
+            )
+            return 0 if request.dry_run else len(request.plan.tasks)
+        elif isinstance(request, RunRequest):
+            if request.replace:
+                self._check_jobs([request.name] if self._parts.ledger.named(request.name) else [])
+            if not request.HasField("fan_out"):
+                request.host = request.host or ("" if request.intent.beside_job else default)
+                return 1
+            fan = request.fan_out
+            fan.hosts[:] = fan.hosts or grant.hosts
+            return max(1, len(fan.agents)) * max(1, fan.count) * (len(fan.hosts) if fan.each_host else 1)
+        return 0
+
+    def _check(self, message: Any) -> None:
+        self._check_jobs(list(_texts(message, "job", "jobs", "beside_job", "terminal")))
+        for host in _texts(message, "host", "hosts"):
+            if host not in self._grant.hosts:
+                raise refusal(f"use {host}, only {', '.join(self._grant.hosts)}")
+        if isinstance(message, Project) and (message.clone or not message.id.startswith(f"job-{self._job}-")):
+            raise refusal("use another repository than its own")
+        if isinstance(message, code_pb2.WorktreeRef | code_pb2.RemoveWorktreeRequest):
+            self._check_worktree(message.host, message.id)
+        if isinstance(message, code_pb2.Stored):
+            message.handed_over = False
+        if isinstance(message, Intent):
+            message.parent, message.task = self._job, ""
+            if message.worktree:
+                self._check_jobs([message.worktree])
+
+    def _check_jobs(self, texts: list[str]) -> None:
+        for text in texts:
+            try:
+                own = all(map(self._owns, self._parts.ledger.resolve_all([text])))
+            except FleetError:
+                own = False  # its hint would name the jobs of others
+            if not own:
+                raise FleetError(
+                    Code.NOT_FOUND, f"this job has started no job {text!r}", "`orca-fleet ps` lists its own."
+                )
+
+    def _check_worktree(self, host: str, worktree_id: str) -> None:
+        entry = self._parts.ledger.get(host, worktree_id)
+        if not (
+            self._owns(entry) if entry else not host and self._parts.results.owner(worktree_id) == self._job
+        ):
+            raise refusal("use a worktree that it did not make")
+
+    def _owns(self, entry: Entry) -> bool:
+        return self._is_child(entry.host.name, entry.record.parent)
+
+    def _is_child(self, host: str, parent: str) -> bool:
+        return host in self._grant.hosts and self._job in self._parts.grants.lineage(parent)

@@ -1,1 +1,0 @@
-"""Paired browsers: who they are, and what each scope lets them ask."""

@@ -1,0 +1,301 @@
+"""Sending a prompt to a job's host, and keeping it here while that host is away.
+
+- A kept prompt is on our disk before its sender hears of that, and leaves only once the host has its text.
+- A job's prompts reach the host in order. Each is always sent under its first request id, which the relay
+  takes once.
+- One that the host refuses stays here as failed, until it is cancelled or retried, or its job is removed.
+"""
+
+import asyncio
+import itertools
+from dataclasses import dataclass
+from functools import partial
+
+from orca_controller.hosts.session import Session
+from orca_controller.jobs import relay_calls
+from orca_controller.replicas.job_replicas import Entry, Ledger
+from orca_controller.store import tables
+from orca_controller.store.store import Store, replacing
+from orca_machine.daemon import service
+from orca_machine.daemon.service import Tasks
+from orca_proto import request_ids
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.prompts import MOST_QUEUED, prompt_id
+from orca_proto.v1.agent_calls_pb2 import DeferredPrompt, KeptPrompt, PromptChange, PromptRequest
+from orca_proto.v1.agents_pb2 import STAGE_CANCELLED, STAGE_FAILED, STAGE_QUEUED, Delivery
+
+# A new prompt waits this long for the kept ones to go first, and is then kept behind them.
+_EARLIER_SECONDS = 60.0
+# Between looks at what nothing announces, and between tries on a link that gave no answer.
+_LOOK_SECONDS = 1.0
+# As much of a text as a relay puts in a job's status.
+_SHOWN = 200
+
+
+@dataclass(eq=False)
+class Deferred:
+    position: int
+    entry: Entry
+    record: DeferredPrompt
+    # The host has been told to cancel it, and why it could not.
+    taken_back: bool = False
+    too_late: FleetError | None = None
+
+    @property
+    def id(self) -> str:
+        return prompt_id(self.record.request.request_id)
+
+    def view(self) -> KeptPrompt:
+        record, host = self.record, self.entry.host.name
+        if record.failure:
+            stage, reason = STAGE_FAILED, record.failure
+        elif record.cancelled:
+            stage, reason = STAGE_CANCELLED, f"{host} may have it, and is told once it answers"
+        else:
+            stage, reason = STAGE_QUEUED, f"the controller keeps it until {host} answers"
+        return KeptPrompt(id=self.id, text=record.request.text, stage=stage, reason=reason)
+
+
+class DeferredPrompts:
+    def __init__(self, store: Store, ledger: Ledger, tasks: Tasks) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._tasks = tasks
+        # By the job that each was sent to, in order.
+        self._kept: dict[Entry, list[Deferred]] = {}
+        self._positions = itertools.count(1)
+        self._keeping = asyncio.Lock()
+
+    async def load(self) -> None:
+        for row in await self._store.read(tables.prompts.select().order_by(tables.prompts.c.position)):
+            self._positions = itertools.count(row.position + 1)
+            record = DeferredPrompt.FromString(row.record)
+            if entry := self._ledger.get(row.host, record.request.job):
+                self._add(Deferred(row.position, entry, record))
+            else:
+                self._store.write_soon(
+                    tables.prompts.delete().where(tables.prompts.c.position == row.position)
+                )
+
+    def of(self, entry: Entry) -> list[Deferred]:
+        """In order, with those of the jobs that it has taken over from, or that have taken over from it."""
+        latest = self._ledger.latest(entry)
+        lists = (kept for owner, kept in self._kept.items() if self._ledger.latest(owner) is latest)
+        return sorted(itertools.chain.from_iterable(lists), key=lambda each: each.position)
+
+    def check_none_for(self, host: str) -> None:
+        """For a host that is to be removed: their text is nowhere else."""
+        every = itertools.chain.from_iterable(self._kept.values())
+        kept = [each for each in every if each.entry.host.name == host and not each.record.cancelled]
+        if kept:
+            name = self._ledger.latest(kept[0].entry).record.name
+            raise FleetError(
+                Code.UNSAVED_WORK,
+                f"{len(kept)} prompt(s) for jobs on {host} have not been delivered",
+                f"`orca-fleet prompts {name}` shows their text, and its --cancel drops one.",
+            )
+
+    async def send(self, entry: Entry, order: PromptRequest) -> list[str]:
+        """Returns notices. If the host gives no answer, the prompt is kept, and the error says so."""
+        sent = False
+        try:
+            session = await entry.host.reach()
+            await self._ledger.changes.until(
+                lambda: not self._waiting(entry) or entry.host.session is not session, _EARLIER_SECONDS
+            )
+            if self._waiting(entry):
+                raise FleetError(Code.UNREACHABLE, f"{entry.host.name} is yet to take the earlier prompts")
+            sent = True
+            return await relay_calls.call(session, lambda stub: stub.Prompt, order)
+        except FleetError as error:
+            if error.code not in NO_ANSWER:
+                raise
+            kept, name = await self._keep(entry, order, error, sent=sent), entry.record.name
+            if kept.record.failure:
+                raise FleetError(
+                    Code.NOT_DELIVERED, f"the prompt was not delivered to {name}: {kept.record.failure}"
+                ) from None
+            raise FleetError(
+                error.code,
+                f"the prompt for {name} is pending: {error.message}",
+                f"It is kept, and delivered once as soon as {entry.host.name} answers, so do not send it "
+                f"again. `orca-fleet prompts {name} --cancel {kept.id}` takes it back.",
+            ) from None
+
+    async def cancel(self, kept: Deferred) -> bool:
+        """False if it has passed to the host meanwhile, which then has to be asked."""
+        entry, record = kept.entry, kept.record
+        async with self._keeping:
+            if not self._has(kept):
+                return False
+            if record.failure or not record.sent:
+                await self._delete(kept)
+                return True
+            record.cancelled = True
+            await self._save(kept)
+        try:
+            session = await entry.host.reach()
+            await self._ledger.changes.until(lambda: not self._has(kept) or entry.host.session is not session)
+            if self._has(kept):
+                raise FleetError(Code.UNREACHABLE, entry.host.hearing.silence)
+        except FleetError as error:
+            raise FleetError(
+                Code.UNREACHABLE,
+                f"the cancellation is pending, as the prompt may have reached its host: {error.message}",
+                f"It is not sent again, and is cancelled on {entry.host.name} if it is still queued there.",
+            ) from None
+        if kept.too_late:
+            raise kept.too_late
+        return kept.taken_back
+
+    async def drop(self, kept: Deferred) -> None:
+        async with self._keeping:
+            if self._has(kept):
+                await self._delete(kept)
+
+    def _has(self, kept: Deferred) -> bool:
+        return kept in self._kept.get(kept.entry, ())
+
+    async def _delete(self, kept: Deferred) -> None:
+        await self._store.write(tables.prompts.delete().where(tables.prompts.c.position == kept.position))
+        self._kept[kept.entry].remove(kept)
+        self._show(kept.entry)
+
+    def _waiting(self, entry: Entry) -> list[Deferred]:
+        return [each for each in self.of(entry) if not each.record.failure]
+
+    async def _keep(self, entry: Entry, order: PromptRequest, cause: FleetError, *, sent: bool) -> Deferred:
+        async with self._keeping:
+            for each in self.of(entry):
+                if each.record.request.request_id == order.request_id:
+                    return each
+            _check_can_wait(self._ledger.latest(entry), len(self.of(entry)), cause, sent=sent)
+            kept = Deferred(next(self._positions), entry, DeferredPrompt(request=order, sent=sent))
+            await self._save(kept)
+            self._add(kept)
+        self._ledger.event("job.prompt_pending", entry, cause.message)
+        return kept
+
+    def _add(self, kept: Deferred) -> None:
+        if kept.entry not in self._kept:
+            self._kept[kept.entry] = []
+            self._tasks.retry(f"the prompts for {kept.entry.record.name}", partial(self._run, kept.entry))
+        self._kept[kept.entry].append(kept)
+        self._show(kept.entry)
+
+    async def _save(self, kept: Deferred) -> None:
+        record, host = kept.record.SerializeToString(), kept.entry.host.name
+        await self._store.write(*replacing(tables.prompts, position=kept.position, host=host, record=record))
+
+    def _show(self, entry: Entry) -> None:
+        """Has the job's status tell of its last prompt, which the host does not know of."""
+        delivery = None
+        for last in (self._waiting(entry) or self.of(entry))[-1:]:
+            view = last.view()
+            delivery = Delivery(
+                generation=last.record.generation,
+                stage=STAGE_FAILED if last.record.failure else STAGE_QUEUED,
+                reason=view.reason,
+                id=view.id,
+                text=" ".join(view.text[:_SHOWN].split()),
+            )
+        for each in self._ledger.succession(entry):
+            each.deferred = delivery
+        self._ledger.changes.announce()
+
+    async def _show_on_woken(self, entry: Entry) -> None:
+        """The job that a prompt wakes has the name, and is `done`, before it is known as the successor."""
+        name = self._ledger.latest(entry).record.name
+
+        def unmarked() -> list[Entry]:
+            named = self._ledger.named(name) if entry.prompt_pending else []
+            return [each for each in named if each.host is entry.host and not each.prompt_pending]
+
+        while True:
+            await self._ledger.changes.until(unmarked)
+            for each in unmarked():
+                each.deferred = entry.deferred
+
+    async def _run(self, entry: Entry) -> None:
+        def due() -> Deferred | None:
+            # A stop that is pending goes first, or the prompt would begin a turn that it then cuts.
+            if not entry.host.session or not entry.begun or entry.stop_grace is not None:
+                return None
+            return next((each for each in self._waiting(entry)[:1] if each.entry is entry), None)
+
+        while self._kept[entry]:
+            if entry.removed:
+                await self.drop(self._kept[entry][0])
+            elif (kept := due()) and (session := entry.host.session):
+                await self._hand_over(kept, session)
+            else:
+                await self._ledger.changes.until(lambda: due() or entry.removed, _LOOK_SECONDS)
+        del self._kept[entry]
+
+    async def _hand_over(self, kept: Deferred, session: Session) -> None:
+        entry, record = kept.entry, kept.record
+        async with self._keeping:
+            if not self._has(kept):  # it has just been cancelled
+                return
+            record.sent = True
+            await self._save(kept)
+        try:
+            if not record.cancelled:
+                await service.race(self._pass_on(kept, session), self._show_on_woken(entry))
+            if record.cancelled:
+                await self._take_back(kept, session)
+        except FleetError as error:
+            if error.code in NO_ANSWER:
+                await asyncio.sleep(_LOOK_SECONDS)
+                return
+            if not record.cancelled:
+                record.failure, record.generation = error.message, entry.record.status.delivery.generation
+                self._ledger.event("job.prompt_failed", entry, error.message)
+                self._show(entry)
+                await self._save(kept)
+                return
+            kept.taken_back = True
+        await self.drop(kept)
+
+    async def _pass_on(self, kept: Deferred, session: Session) -> None:
+        order = PromptRequest(deferred=True)
+        order.MergeFrom(kept.record.request)
+        causes = await relay_calls.call(session, lambda stub: stub.Prompt, order)
+        # A failure that shows in the job's status has made its event there.
+        status = self._ledger.latest(kept.entry).record.status
+        if causes and all(each.id != kept.id for each in (status.delivery, *status.earlier_failures)):
+            self._ledger.event("job.prompt_failed", kept.entry, causes[0])
+
+    async def _take_back(self, kept: Deferred, session: Session) -> None:
+        order = PromptChange(
+            request_id=request_ids.generate(),
+            job=kept.entry.record.id,
+            prompt=kept.id,
+            verb=PromptChange.CANCEL,
+        )
+        try:
+            await relay_calls.call(session, lambda stub: stub.ChangePrompt, order)
+        except FleetError as error:
+            if error.code in NO_ANSWER:
+                raise
+            if error.code != Code.NOT_FOUND:  # which means that it never arrived
+                kept.too_late = error
+                self._ledger.event("job.cancel_failed", kept.entry, error.message)
+        kept.taken_back = True
+
+
+def _check_can_wait(latest: Entry, kept: int, cause: FleetError, *, sent: bool) -> None:
+    """Refuses what the host would, by its last word on the job."""
+    record, name = latest.record, latest.record.name
+    if kept >= MOST_QUEUED and not sent:
+        raise FleetError(
+            Code.INPUT_FULL,
+            f"the controller keeps {MOST_QUEUED} prompts for {name} already, and {cause.message}",
+            f"`orca-fleet prompts {name}` lists them, and cancels one.",
+        )
+    if latest.confirmed and not record.agent:
+        raise FleetError(
+            Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
+        )
+    if latest.exited and not record.hibernated and not sent:
+        raise FleetError(Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet resume {name}` brings it back.")

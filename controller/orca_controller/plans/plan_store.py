@@ -1,0 +1,250 @@
+"""All plans, their dispatches and the inbox: in memory, and stored in one commit a step."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+
+from orca_controller.plans.model import Plan, Task
+from orca_controller.replicas.events import Events
+from orca_controller.store import tables
+from orca_controller.store.store import Statement, Store, replacing, rewriting
+from orca_machine.daemon.service import Changes
+from orca_proto import task_states
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import printable
+from orca_proto.task_states import State
+from orca_proto.v1.controller_pb2 import WatchedBranch
+from orca_proto.v1.plans_pb2 import DispatchRecord, InboxMessage, PlanSpec, TaskRecord
+
+_TOLD = (task_states.GATED, task_states.DISPATCHED, task_states.COMPLETED, *task_states.STOPPED)
+
+
+class Book:
+    def __init__(self, store: Store, events: Events, changes: Changes) -> None:
+        self.plans: dict[str, Plan] = {}
+        self.inbox: dict[int, InboxMessage] = {}
+        # By order id, while a host may still say something of it.
+        self.orders: dict[str, Task] = {}
+        # By relay id: the last mail that has been applied.
+        self.cursors: dict[str, int] = {}
+        self.changes = changes
+        # Each is a follower's set of the tasks that have changed.
+        self.followers: list[dict[Task, None]] = []
+        self._store = store
+        self._events = events
+        self._dirty: dict[Task, None] = {}
+        self._statements: list[Statement] = []
+        self._unsaved_cursors: set[str] = set()
+        self._message_ids = itertools.count(1)
+        self._happened_at: float | None = None
+
+    async def load(self) -> None:
+        for row in await self._store.read(tables.plans.select().order_by(tables.plans.c.created_at)):
+            plan = self.plans[row.name] = Plan(
+                PlanSpec.FromString(row.spec), row.key, row.tip, changed=self._changed
+            )
+            plan.add(plan.spec.tasks)
+        for row in await self._store.read(tables.tasks.select()):
+            task = self.plans[row.plan].tasks[row.id]
+            task.record = TaskRecord.FromString(row.record)
+            self.orders |= {
+                each.order: task for each in (task.record.placed, *task.record.given_up) if each.order
+            }
+        for row in await self._store.read(tables.dispatches.select().order_by(tables.dispatches.c.position)):
+            self.plans[row.plan].tasks[row.task].dispatches.append(DispatchRecord.FromString(row.record))
+        for row in await self._store.read(tables.inbox.select().order_by(tables.inbox.c.id)):
+            self.inbox[row.id] = message = InboxMessage.FromString(row.record)
+            is_open = message.type == "question" and (message.unanswered or not message.acknowledged)
+            if is_open and (asker := self._asker(message)):
+                asker.questions.append(message)
+        self._message_ids = itertools.count(max(self.inbox, default=0) + 1)
+        self.cursors = {
+            row.relay: row.sequence for row in await self._store.read(tables.mail_cursors.select())
+        }
+
+    @property
+    def is_dirty(self) -> bool:
+        return bool(self._dirty or self._statements)
+
+    def visible(self, owner: str) -> list[Plan]:
+        return [plan for plan in self.plans.values() if owner in ("", plan.spec.owner)]
+
+    def watched(self) -> list[WatchedBranch]:
+        """The branches that a task which has not started could fall behind."""
+        return [
+            WatchedBranch(plan=plan.name, project=code.project.id, branch=code.base_branch, tip=plan.tip)
+            for plan in self.plans.values()
+            if plan.tip
+            and (code := plan.spec.code)
+            and any(task.state != task_states.COMPLETED for task in plan.tasks.values())
+        ]
+
+    def plan(self, name: str, owner: str = "") -> Plan:
+        known = {plan.name: plan for plan in self.visible(owner)}
+        if name not in known:
+            raise unknown("plan", name, known, "`orca-fleet tasks list` lists the plans' tasks.")
+        return known[name]
+
+    def matching(self, text: str, owner: str = "") -> list[Task]:
+        name, _, task_id = text.rpartition(".")
+        return [
+            plan.tasks[task_id]
+            for plan in self.visible(owner)
+            if task_id in plan.tasks and name in ("", plan.name)
+        ]
+
+    def task(self, text: str, owner: str = "") -> Task:
+        """PLAN.ID, or an ID that is unique."""
+        found = self.matching(text, owner)
+        if len(found) > 1:
+            which = ", ".join(task.name for task in found[:5])
+            raise FleetError(Code.BAD_INPUT, f"{text} could mean several tasks: {which}", "Write PLAN.ID.")
+        if not found:
+            known = (
+                task.name if "." in text else task.spec.id
+                for plan in self.visible(owner)
+                for task in plan.tasks.values()
+            )
+            raise unknown("task", text, known, "`orca-fleet tasks list` lists them.")
+        return found[0]
+
+    def put(self, plan: Plan) -> None:
+        if plan.name not in self.plans:
+            self._statements.append(
+                tables.plans.insert().values(
+                    name=plan.name, key=plan.key, created_at=time.time(), tip="", spec=b""
+                )
+            )
+        self.plans[plan.name], plan.changed = plan, self._changed
+        change = tables.plans.update().where(tables.plans.c.name == plan.name)
+        self._statements.append(change.values(tip=plan.tip, spec=plan.spec.SerializeToString()))
+
+    def remove(self, plan: Plan) -> None:
+        del self.plans[plan.name]
+        self._dirty = {task: None for task in self._dirty if task.plan is not plan}
+        self.orders = {order: task for order, task in self.orders.items() if task.plan is not plan}
+        self.inbox = {key: message for key, message in self.inbox.items() if message.plan != plan.name}
+        self._statements += [
+            tables.plans.delete().where(tables.plans.c.name == plan.name),
+            *(
+                table.delete().where(table.c.plan == plan.name)
+                for table in (tables.tasks, tables.dispatches, tables.inbox)
+            ),
+        ]
+
+    def note_cursor(self, relay: str, sequence: int) -> None:
+        self.cursors[relay] = sequence
+        self._unsaved_cursors.add(relay)
+
+    @contextlib.contextmanager
+    def dated(self, at: float) -> Iterator[None]:
+        """The messages and events that are made within are of something that happened then."""
+        self._happened_at = at
+        try:
+            yield
+        finally:
+            self._happened_at = None
+
+    def tell(self, kind: str, task: Task, text: str, *, order: str = "", key: str = "") -> None:
+        message = InboxMessage(
+            id=next(self._message_ids),
+            at=self._happened_at or time.time(),
+            type=kind,
+            plan=task.plan.name,
+            task=task.spec.id,
+            host=task.view().host,
+            text=printable(text[: task_states.SUMMARY_LIMIT]),
+            order=order,
+            key=key,
+        )
+        self._save_message(message)
+        if kind == "question":
+            task.questions.append(message)
+            task.touch()
+        self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}", at=message.at)
+
+    def mark_read(self, message: InboxMessage) -> None:
+        message.acknowledged, message.unanswered = True, message.type == "question"
+        self._save_message(message)
+
+    def acknowledge(self, message: InboxMessage) -> None:
+        """Nothing is left to do about it."""
+        if message.acknowledged and not message.unanswered:
+            return
+        message.acknowledged, message.unanswered = True, False
+        self._save_message(message)
+        if (task := self._asker(message)) and message in task.questions:
+            task.questions.remove(message)
+            task.touch()
+
+    def _asker(self, message: InboxMessage) -> Task | None:
+        plan = self.plans.get(message.plan)
+        return plan.tasks.get(message.task) if plan else None
+
+    async def commit(self) -> None:
+        """Returns once all that has changed so far is on disk."""
+        while self._unsaved_cursors:
+            relay = self._unsaved_cursors.pop()
+            self._statements += replacing(tables.mail_cursors, relay=relay, sequence=self.cursors[relay])
+        dirty, statements = list(self._dirty), self._statements
+        self._dirty, self._statements = {}, []
+        records: list[dict[str, object]] = [
+            {"plan": task.plan.name, "id": task.spec.id, "record": task.record.SerializeToString()}
+            for task in dirty
+        ]
+        dispatches: list[dict[str, object]] = [
+            {
+                "plan": task.plan.name,
+                "task": task.spec.id,
+                "position": position,
+                "record": each.SerializeToString(),
+            }
+            for task in dirty
+            for position, each in enumerate(task.dispatches)
+        ]
+        if not dirty and not statements:
+            return await self._store.settled()
+        try:
+            await self._store.write(
+                *statements, *rewriting(tables.tasks, records), *rewriting(tables.dispatches, dispatches)
+            )
+        except FleetError:
+            self._dirty, self._statements = dict.fromkeys(dirty) | self._dirty, statements + self._statements
+            raise
+        return None
+
+    def _save_message(self, message: InboxMessage) -> None:
+        self.inbox[message.id] = message
+        self._statements += replacing(
+            tables.inbox, id=message.id, plan=message.plan, record=message.SerializeToString()
+        )
+        self.changes.announce()
+
+    def _changed(self, task: Task, before: State) -> None:
+        for changed in (self._dirty, *self.followers):
+            changed[task] = None
+        self.changes.announce()
+        if task.state == before:
+            return
+        if before in (task_states.GATED, task_states.DISPATCHED, task_states.FAILED, task_states.BLOCKED):
+            for message in list(self.inbox.values()):
+                if (message.task, message.plan) == (
+                    task.spec.id,
+                    task.plan.name,
+                ) and message.type != "escalation":
+                    self.acknowledge(message)
+        if task.state in _TOLD:
+            view = task.view()
+            self._events.add(
+                f"task.{task_states.word(task.state)}",
+                view.host,
+                printable(f"{task.name} {view.reason[:300]}").strip(),
+                at=self._happened_at,
+            )
+        if task.state == task_states.GATED:
+            self.tell("gate", task, task.spec.gate)
+        elif task.state == task_states.FAILED or (
+            task.state == task_states.BLOCKED and task.record.conflicted
+        ):
+            self.tell(task_states.word(task.state), task, task.record.reason)

@@ -1,0 +1,1 @@
+"""What the controller knows of the hosts' jobs, and the events that their changes make."""

@@ -1,0 +1,310 @@
+"""Every job that the controller knows of, by host: the replicas, and the events that their changes make."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from orca_controller.hosts.feed import Update
+from orca_controller.hosts.host import Host
+from orca_controller.jobs import verdict
+from orca_controller.replicas import job_times, status_events
+from orca_controller.replicas.events import Events
+from orca_controller.store import tables
+from orca_controller.store.store import Statement, Store, replacing
+from orca_machine import clock
+from orca_machine.daemon.service import Changes
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import retired
+from orca_proto.slots import holds_slot
+from orca_proto.v1.agents_pb2 import LEASE_RESERVED, STAGE_QUEUED, Delivery, Status
+from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
+from orca_proto.v1.hosts_pb2 import Contact
+from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
+
+# After a crash of the controller, the age shown for a silent host is too high by at most this much.
+_OBSERVED_SAVE_SECONDS = 10.0
+_VERDICT_EVENTS = {
+    VERDICT_LIVE: "job.live",
+    VERDICT_UNVERIFIABLE: "job.unverifiable",
+    VERDICT_EXITED: "job.exited",
+}
+
+
+@dataclass(eq=False)
+class Entry:
+    host: Host
+    record: JobRecord
+    # False while it is only our note of a start that the host has not answered.
+    confirmed: bool
+    # Set while a stop is owed to the host.
+    stop_grace: float | None = None
+    # When we heard of each. What is listed goes by these, and never by a time of the host's.
+    first_seen_at: float = field(default_factory=time.time)
+    exit_seen_at: float | None = None
+    # For the times in `record`, which stay as the host gave them.
+    corrections: job_times.Corrections = field(default_factory=dict)
+    removed: bool = False
+    # Of the last prompt that the controller keeps for it.
+    deferred: Delivery | None = None
+    announced: Verdict.ValueType = VERDICT_UNVERIFIABLE
+
+    @property
+    def exited(self) -> bool:
+        return self.record.phase == PHASE_EXITED
+
+    @property
+    def ended_at(self) -> float:
+        """On the host's clock; 0 if it has not ended."""
+        return self.record.exited_at or self.record.exited_before
+
+    @property
+    def begun(self) -> bool:
+        return self.confirmed and self.record.phase != PHASE_STARTING
+
+    @property
+    def holds_slot(self) -> bool:
+        return holds_slot(self.record)
+
+    @property
+    def prompt_pending(self) -> bool:
+        return self.deferred is not None and self.deferred.stage == STAGE_QUEUED
+
+    def view(self) -> Job:
+        found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())
+        job = Job(
+            record=self.record,
+            host=self.host.name,
+            verdict=found,
+            evidence=evidence,
+            observed_at=self.exit_seen_at or (self.host.observed_at if self.confirmed else None),
+            stop_pending=self.stop_grace is not None and not self.exited,
+            prompt_pending=self.prompt_pending,
+            state_current=found != VERDICT_UNVERIFIABLE
+            and not self.prompt_pending
+            and not self.record.status.unconfirmed
+            and not self.record.status.overtaken,
+        )
+        job_times.correct(job.record, self.corrections)
+        delivery = job.record.status.delivery
+        if self.deferred and (self.prompt_pending or self.deferred.generation == delivery.generation):
+            delivery.CopyFrom(self.deferred)
+        return job
+
+
+class Ledger:
+    def __init__(self, store: Store, events: Events) -> None:
+        self.changes = Changes()
+        # Called for a job with a pending stop, whenever the host may be able to take it.
+        self.stop_due: Callable[[Entry], object] = lambda _: None
+        # Hears that a job has lost its worktree, or has gone with one.
+        self.worktree_gone: Callable[[], None] = lambda: None
+        self._store = store
+        self._events = events
+        self._by_host: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+        self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
+        # By host: when it was last saved, and what it was then.
+        self._observed_saved: dict[str, tuple[float, float | None]] = {}
+
+    async def load(self, hosts: dict[str, Host]) -> None:
+        for row in await self._store.read(tables.jobs.select()):
+            record, corrections = job_times.loaded(row.record)
+            entry = Entry(
+                hosts[row.host],
+                record,
+                row.confirmed,
+                row.stop_grace,
+                row.first_seen_at,
+                row.exit_seen_at,
+                corrections,
+            )
+            entry.announced = entry.view().verdict
+            self._add(entry)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in self._by_host.values() for entry in entries.values())
+
+    def on(self, host: str) -> list[Entry]:
+        return list(self._by_host.get(host, {}).values())
+
+    def get(self, host: str, job_id: str) -> Entry | None:
+        return self._by_host.get(host, {}).get(job_id)
+
+    def succession(self, entry: Entry) -> list[Entry]:
+        """The job, and each that has taken over its conversation since, on any host."""
+        chain = [entry]
+        while successor := chain[-1].record.successor:
+            found = next((each[successor] for each in self._by_host.values() if successor in each), None)
+            if found is None or found in chain:
+                break
+            chain.append(found)
+        return chain
+
+    def latest(self, entry: Entry) -> Entry:
+        return self.succession(entry)[-1]
+
+    def named(self, name: str) -> list[Entry]:
+        return self._by_name.get(name, [])
+
+    def group(self, name: str) -> list[Entry]:
+        """In the order of their numbers."""
+        members = (entry for entry in self if name and entry.record.group == name)
+        return sorted(members, key=lambda entry: (len(entry.record.name), entry.record.name))
+
+    def resolve_all(self, texts: Iterable[str]) -> list[Entry]:
+        """Each text is a job or a group."""
+        found = ((not self.named(text) and self.group(text)) or [self.resolve(text)] for text in texts)
+        return list(dict.fromkeys(entry for entries in found for entry in entries))
+
+    def resolve(self, text: str) -> Entry:
+        """A whole name, or an id or its unique prefix."""
+        if not self.named(text) and (members := self.group(text)):
+            which = ", ".join(entry.record.name for entry in members[:5])
+            raise FleetError(Code.BAD_INPUT, f"{text} is a group", f"Name one of its jobs: {which}.")
+        found = self.named(text) or [entry for entry in self if text and entry.record.id.startswith(text)]
+        # Between two jobs of one conversation, the first has given up the name and the next is yet to come.
+        found = found or [
+            entry
+            for entry in self
+            if entry.record.lease.state == LEASE_RESERVED
+            and entry.record.name == retired(text, entry.record.id)
+        ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            which = ", ".join(
+                f"{each.record.id} ({each.record.name} on {each.host.name})" for each in found[:5]
+            )
+            raise FleetError(
+                Code.BAD_INPUT, f"{text!r} could mean several jobs: {which}", "Give more of the id."
+            )
+        raise unknown("job", text, list(self._by_name), "`orca-fleet ps --all` lists the jobs.")
+
+    def shown(self) -> None:
+        """What somebody has been told should not wait for a commit: a controller may die any moment."""
+        self._store.hurry()
+
+    def slots_used(self, host: str) -> int:
+        return sum(entry.holds_slot for entry in self.on(host))
+
+    def expect(self, host: Host, record: JobRecord) -> Entry:
+        """Notes a start that is about to be sent. It holds the name until the host has spoken."""
+        return self._add(Entry(host, record, confirmed=False))
+
+    async def save(self, entry: Entry) -> None:
+        if not entry.removed:
+            await self._store.write(*_row(entry))
+
+    def remove(self, entry: Entry) -> None:
+        if entry.record.worktree.id:
+            self.worktree_gone()
+        if entry.removed:
+            return
+        entry.removed = True
+        del self._by_host[entry.host.name][entry.record.id]
+        self._unname(entry)
+        same = (tables.jobs.c.host == entry.host.name) & (tables.jobs.c.id == entry.record.id)
+        self._store.write_soon(tables.jobs.delete().where(same))
+        if entry.record.status.history:
+            self._events.drop_words(entry.record.id)
+            self._store.erase_removed()
+        if entry.begun:
+            self.event("job.removed", entry)
+        self.changes.announce()
+
+    def event(self, kind: str, entry: Entry, detail: str = "", at: float = 0) -> None:
+        """`at` is a time in its record, for what did not happen just now."""
+        record, when = entry.record, entry.corrections.get(at)
+        self._events.add(kind, entry.host.name, detail, job=record.name, job_id=record.id, at=when)
+
+    def updated(self, host: Host, update: Update) -> None:
+        entries = self._by_host[host.name]
+        gone = entries.keys() - {record.id for record in update.changed} if update.whole else update.removed
+        for job_id in gone:
+            if entry := entries.get(job_id):
+                self.remove(entry)
+        for record in update.changed:
+            self._take(entries.get(record.id) or self.expect(host, record), record)
+        self.changes.announce()
+
+    def contact_changed(self, host: Host) -> None:
+        contact = Contact.Name(host.contact).removeprefix("CONTACT_").lower()
+        self._events.add(f"host.{contact}", host.name, host.trouble.message if host.trouble else "")
+        self._save_observed(host)
+        for entry in self.on(host.name):
+            self._announce(entry)
+        self.changes.announce()
+
+    def heard(self, host: Host) -> None:
+        if clock.now() - self._observed_saved.get(host.name, (0, None))[0] > _OBSERVED_SAVE_SECONDS:
+            self._save_observed(host)
+
+    def _save_observed(self, host: Host) -> None:
+        is_new = self._observed_saved.get(host.name, (0, None))[1] != host.observed_at
+        if is_new and any(not entry.exited for entry in self.on(host.name)):
+            self._observed_saved[host.name] = clock.now(), host.observed_at
+            change = tables.hosts.update().where(tables.hosts.c.name == host.name)
+            self._store.write_soon(change.values(observed_at=host.observed_at))
+
+    def _add(self, entry: Entry) -> Entry:
+        self._by_host[entry.host.name][entry.record.id] = entry
+        self._by_name[entry.record.name].append(entry)
+        return entry
+
+    def _unname(self, entry: Entry) -> None:
+        self._by_name[entry.record.name].remove(entry)
+        if not self._by_name[entry.record.name]:
+            del self._by_name[entry.record.name]
+
+    def _take(self, entry: Entry, record: JobRecord) -> None:
+        if entry.confirmed and entry.exited and record.phase != PHASE_EXITED:
+            return  # exited is final
+        corrections = job_times.corrections_for(record, entry.corrections, entry.host.clock, time.time())
+        if entry.confirmed and (entry.record, entry.corrections) == (record, corrections):
+            return
+        is_revised = entry.announced == VERDICT_EXITED and entry.record.ended_by != record.ended_by
+        had_begun, name = entry.begun, entry.record.name
+        # Of a job that began in an outage, nothing has been told yet.
+        status = entry.record.status if entry.confirmed else Status()
+        if record.name != retired(name, record.id) and name != retired(record.name, record.id):
+            record.name = name
+        if name != record.name:  # it has lent its name to a job that takes over, or has got it back
+            self._unname(entry)
+            self._by_name[record.name].append(entry)
+        if entry.record.worktree.id and not record.worktree.id:
+            self.worktree_gone()
+        entry.record, entry.corrections, entry.confirmed = record, corrections, True
+        if entry.exited:
+            entry.exit_seen_at = entry.exit_seen_at or time.time()
+        self._store.write_soon(*_row(entry))
+        if entry.begun and not had_begun:
+            self.event("job.started", entry, f"pid {record.pid}", record.started_at)
+            entry.announced = VERDICT_LIVE
+            self._save_observed(entry.host)
+        for kind, detail, at in status_events.between(status, record.status):
+            self.event(kind, entry, detail, at)
+        if is_revised:
+            self.event("job.exit_explained", entry, record.evidence, entry.ended_at)
+        if entry.host.session:  # otherwise this is a snapshot, and the probe that vouches for it follows
+            self._announce(entry)
+
+    def _announce(self, entry: Entry) -> None:
+        job = entry.view()
+        if job.verdict != entry.announced:
+            entry.announced = job.verdict
+            self.event(_VERDICT_EVENTS[job.verdict], entry, job.evidence, entry.ended_at)
+        if entry.stop_grace is not None and entry.confirmed and entry.host.session:
+            self.stop_due(entry)
+
+
+def _row(entry: Entry) -> list[Statement]:
+    return replacing(
+        tables.jobs,
+        host=entry.host.name,
+        id=entry.record.id,
+        record=job_times.stored(entry.record, entry.corrections),
+        confirmed=entry.confirmed,
+        stop_grace=entry.stop_grace,
+        first_seen_at=entry.first_seen_at,
+        exit_seen_at=entry.exit_seen_at,
+    )

@@ -1,0 +1,98 @@
+"""Finding worktrees. Those of known jobs are in the replicas; for any other, the hosts are asked."""
+
+import asyncio
+
+from orca_controller.hosts.host import Host
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.replicas.job_replicas import Ledger
+from orca_proto.errors import Code, FleetError, unknown
+from orca_proto.names import is_job_id
+from orca_proto.v1.code_pb2 import WorktreeEntry, WorktreeListing, WorktreesRequest
+from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
+from orca_proto.v1.workspace_pb2 import Worktree
+
+# A listing waits this long for a host that is being dialled.
+_REACH_SECONDS = 3.0
+
+
+class Directory:
+    def __init__(self, hosts: Hosts, ledger: Ledger) -> None:
+        self._hosts = hosts
+        self._ledger = ledger
+
+    async def survey(self, request: WorktreesRequest) -> WorktreeListing:
+        async def ask(host: Host) -> WorktreeListing:
+            try:
+                session = await host.reach(_REACH_SECONDS)
+                with session.calling():
+                    stub = RelayWorktreesStub(session.channel)
+                    answer = await stub.ListWorktrees(request, metadata=session.metadata)
+            except FleetError as error:
+                return WorktreeListing(uncovered={host.name: error.message})
+            answer.ClearField("uncovered")
+            for entry in answer.worktrees:
+                entry.host = host.name
+            for item in answer.trash:
+                item.host = host.name
+            return answer
+
+        listing = WorktreeListing()
+        hosts = [self._hosts.get(request.host)] if request.host else list(self._hosts)
+        for answer in await asyncio.gather(*map(ask, hosts)):
+            listing.MergeFrom(answer)
+        return listing
+
+    async def locate(self, text: str, host: str) -> list[WorktreeEntry]:
+        """The worktree of a job, those of a group, or the one of that name."""
+        await self._hosts.wake()
+        if not (self._ledger.named(text) or self._ledger.group(text) or is_job_id(text)):
+            try:
+                return [await self.named(text, host, kind="job or worktree")]
+            except FleetError:
+                # A whole name comes before the start of an id.
+                if not any(text and each.record.id.startswith(text) for each in self._ledger):
+                    raise
+        entries = self._ledger.resolve_all([text])
+        found = {(each.host, each.record.worktree.id): each for each in entries if each.record.worktree.id}
+        if found:
+            return [self._entry(each.host.name, each.record.worktree) for each in found.values()]
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"{text} has no worktree",
+            "It ran in a plain folder, is still starting, or its worktree has been removed.",
+        )
+
+    async def named(self, name: str, host: str, *, kind: str = "worktree") -> WorktreeEntry:
+        await self._hosts.wake()
+        known = {
+            each.host.name: each.record.worktree
+            for each in self._ledger
+            if name and each.record.worktree.name == name and host in ("", each.host.name)
+        }
+        if not known:
+            listing = await self.survey(WorktreesRequest(host=host, names=[name]))
+            known = {each.host: each.worktree for each in listing.worktrees if each.worktree.name == name}
+            if not known and listing.uncovered:
+                raise FleetError(
+                    Code.UNREACHABLE,
+                    "; ".join([f"no host that answers has a {kind} {name!r}", *listing.uncovered.values()]),
+                    "Try again once it is back.",
+                )
+        if len(known) > 1:
+            raise FleetError(
+                Code.BAD_INPUT, f"{' and '.join(known)} each have a worktree {name}", "Add --host HOST."
+            )
+        if not known:
+            near = (each.record.worktree.name for each in self._ledger)
+            raise unknown(kind, name, near, "`orca-fleet worktrees list` lists the worktrees.")
+        return self._entry(*known.popitem())
+
+    def _entry(self, host: str, worktree: Worktree) -> WorktreeEntry:
+        """Its jobs come from the replicas, so that a host cannot name another's."""
+        inside = [each for each in self._ledger.on(host) if each.record.worktree.id == worktree.id]
+        return WorktreeEntry(
+            host=host,
+            worktree=worktree,
+            jobs=[each.record.name for each in inside],
+            running=[each.record.name for each in inside if not each.exited],
+        )

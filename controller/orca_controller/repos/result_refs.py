@@ -1,0 +1,55 @@
+"""The refs that keep fetched results in the controller's repositories, and letting go of them.
+
+They spare a second pull what the first has fetched. The host or the user has the work itself.
+"""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from orca_controller.replicas.job_replicas import Ledger
+from orca_machine.git import packs
+from orca_machine.git.run import Git
+from orca_proto import request_ids
+from orca_proto.errors import FleetError
+
+_RESULTS = "refs/orca/results/"
+# Removals come in runs, and one look serves them all.
+_GATHER_SECONDS = 1.0
+
+
+def folder_for(host: str, worktree_id: str) -> str:
+    return _RESULTS + request_ids.derive(host, worktree_id)
+
+
+class ResultRefs:
+    def __init__(self, repositories: Path, ledger: Ledger) -> None:
+        self._repositories = repositories
+        self._ledger = ledger
+        self._due = asyncio.Event()
+        ledger.worktree_gone = self.tidy_soon
+
+    def tidy_soon(self) -> None:
+        """For when a worktree or a plan may have gone, or code has arrived."""
+        self._due.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._due.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+            self._due.clear()
+            for folder in sorted(self._repositories.glob("*.git")):
+                with contextlib.suppress(FleetError):  # the refs then stay, for the next time
+                    await self._tidy(Git(folder, bare=True))
+
+    async def _tidy(self, bare: Git) -> None:
+        refs = await bare.refs(_RESULTS)
+        in_use = (
+            {folder_for(each.host.name, each.record.worktree.id) for each in self._ledger} if refs else set()
+        )
+        await bare.set_refs({name: None for name in refs if name.rpartition("/")[0] not in in_use})
+        # Git drops what has been unreachable for two weeks. It cannot do so for a partial clone's objects.
+        if not packs.is_partial(bare.folder):
+            await bare.given("gc.autoDetach=false", "repack.writeBitmaps=false").attempt(
+                "gc", "--auto", "--quiet"
+            )

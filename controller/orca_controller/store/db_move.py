@@ -1,0 +1,110 @@
+"""Changing the database. A fleet moves into one that holds none; one that holds a fleet is used as it is.
+
+A database that a fleet has left keeps its rows, but for the controller's id. So nothing runs from that stale
+copy, and the fleet can move back.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import DBAPIError
+
+from orca_controller.store import databases, tables
+from orca_controller.store.advisory_lock import Tenure
+from orca_controller.store.databases import Location
+from orca_controller.store.store import migrate
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.controller_location import SQLITE, Seat
+from orca_proto.errors import Code, FleetError
+
+_ROWS_AT_ONCE = 1000
+
+
+@contextlib.contextmanager
+def _opened(location: Location) -> Iterator[Connection]:
+    engine = databases.engine(location)
+    try:
+        with _naming(location), engine.connect() as connection:
+            yield connection
+    finally:
+        engine.dispose()
+
+
+@contextlib.contextmanager
+def _naming(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        raise databases.failure(location, error) from None
+
+
+def _holds_fleet(connection: Connection, location: Location) -> bool:
+    """Takes the database, and brings its tables up to date."""
+    name, present = databases.shown(location), set(sqlalchemy.inspect(connection).get_table_names())
+    if present and not {"alembic_version", "controller"} <= present:
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"the database {name} has tables that are not ours",
+            "Give orca-fleet an empty one.",
+        )
+    Tenure(name).ensure(connection)
+    migrate(connection, name)
+    return bool(present and connection.scalar(select(tables.controller.c.id)))
+
+
+def _copy(source: Connection, target: Connection, location: Location) -> None:
+    for table in tables.metadata.sorted_tables:
+        with _naming(location):
+            target.execute(table.delete())
+        for rows in source.execute(table.select()).mappings().partitions(_ROWS_AT_ONCE):
+            with _naming(location):
+                target.execute(table.insert(), [dict(row) for row in rows])
+    with _naming(location):
+        target.execute(tables.controller.update().values(tenant=None))
+        if target.dialect.name == "postgresql":
+            counter = func.pg_get_serial_sequence("events", "cursor")
+            target.execute(
+                select(func.setval(counter, func.coalesce(func.max(tables.events.c.cursor), 0) + 1, False))
+            )
+
+
+def change(seat: Seat, text: str) -> list[str]:
+    """Leaves the controller stopped, unless this is the database that it has. Returns notices."""
+    new, old = databases.parse(text, seat), databases.chosen(seat)
+    if new == old:
+        return []
+    name = SQLITE if isinstance(new, Path) else databases.shown(new)
+    seat.paths.make()
+    with _opened(new) as target:  # one that does not answer disturbs nothing
+        while not lifecycle.take_lock(seat.paths.lock):
+            seat.stop()
+        if _holds_fleet(target, new):
+            target.commit()
+            seat.choose_database(text, name)
+            return [f"{name} holds a fleet already, and that is the one in use now"]
+        with contextlib.ExitStack() as stack:
+            try:
+                source = stack.enter_context(_opened(old))
+            except FleetError as error:
+                raise FleetError(
+                    error.code,
+                    f"the fleet cannot be moved out of {error.message}",
+                    f"To start an empty fleet instead, delete {seat.database} "
+                    f"and {databases.parse(SQLITE, seat)}.",
+                ) from None
+            if moves := _holds_fleet(source, old):
+                _copy(source, target, new)
+            elif not target.scalar(select(tables.controller.c.id)):
+                raise FleetError(
+                    Code.FAILED, f"the fleet has been moved out of {name}", "Name the database that has it."
+                )
+            with _naming(new):
+                target.commit()
+            seat.choose_database(text, name)
+            if moves:
+                source.execute(tables.controller.delete())
+                source.commit()
+    return [f"the fleet has moved to {name}"] * moves

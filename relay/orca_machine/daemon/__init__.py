@@ -1,0 +1,1 @@
+"""Daemons: where their files are, starting and ending them, and their background work."""

@@ -1,0 +1,87 @@
+"""What is chosen about a controller before it starts, and what is done to it from outside."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import controller_paths
+from orca_machine.files import disk
+from orca_proto.errors import Code, FleetError
+
+if TYPE_CHECKING:
+    from orca_proto.v1.seat_pb2 import SeatOrder, SeatReport
+
+SQLITE = "sqlite"
+
+
+def write(path: Path, content: bytes) -> None:
+    """Whole or not at all, and for this user alone."""
+    draft = path.with_name(f".{path.name}-{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        disk.flush(file.fileno())
+    draft.replace(path)
+
+
+class Seat:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.paths = controller_paths(home)
+        # On the user's machine: the KnownHost whose controller is in use.
+        self.server = self.paths.state / "server"
+        # On a server: its own name and target as a host, in JSON.
+        self.identity = home / "identity.json"
+        self.supervisor_lock = self.paths.runtime / "supervisor.lock"
+        self.database = self.paths.state / "database.json"
+
+    @property
+    def command(self) -> list[str]:
+        """Starts the daemon. On a server nobody may be there to start it again, so it is supervised."""
+        if self.identity.exists():
+            return lifecycle.python_command("orca_relay.seat", "launch", str(self.home))
+        return lifecycle.python_command("orca_controller", str(self.home))
+
+    def chosen_database(self) -> tuple[str, str]:
+        """Its URL, and that without secrets."""
+        try:
+            chosen = json.loads(self.database.read_bytes())
+            return str(chosen["url"]), str(chosen["shown"])
+        except FileNotFoundError:
+            return SQLITE, SQLITE
+        except (ValueError, LookupError, TypeError):
+            raise FleetError(
+                Code.FAILED, f"{self.database} is damaged", "Delete it, and choose the database again."
+            ) from None
+
+    def choose_database(self, url: str, shown: str) -> None:
+        write(self.database, json.dumps({"url": url, "shown": shown}).encode())
+
+    def stop(self) -> None:
+        lifecycle.stop(self.supervisor_lock)
+        lifecycle.stop(self.paths.lock)
+
+    def perform(self, order: "SeatOrder") -> "SeatReport":
+        from orca_proto.v1.seat_pb2 import SeatReport
+
+        report = SeatReport()
+        if self.paths.runtime.exists():
+            self.paths.make()  # refuses a folder that another user has put there
+        if order.verb == order.STOP:
+            self.stop()
+        elif order.verb == order.LOGS:
+            report.log = lifecycle.logs(self.paths)
+        elif order.verb == order.SET_DATABASE:
+            # On stdin, as other users can read a command line.
+            command = lifecycle.python_command("orca_controller.store", str(self.home))
+            done = subprocess.run(command, input=order.database.encode(), capture_output=True)
+            if done.returncode:
+                complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                raise FleetError(Code.FAILED, f"the database was not changed: {complaint}")
+            report.MergeFromString(done.stdout)
+        report.running = lifecycle.lock_owner(self.paths.lock) is not None
+        report.database = self.chosen_database()[1]
+        return report

@@ -1,0 +1,112 @@
+"""The folder through which a worker reports. Files pass where sockets do not: out of an agent's sandbox, and
+while the relay is down. The folder is one dispatch's, so a report can count for no other.
+
+done            "ok" or "failed", a line break, and the summary. Only the first is kept.
+heartbeat       touched
+ask-KEY         a question, and once it has been answered, reply-KEY. KEY is from its text.
+read-KEY        `worker ask` has printed that reply
+escalate-KEY    something that a person should know
+open            from the relay, for as long as the dispatch lasts
+"""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from orca_machine.files import disk
+from orca_proto.task_states import SUMMARY_LIMIT
+
+# A worker that has asked and escalated this often has gone astray.
+MOST_NOTES = 100
+
+
+class Done(NamedTuple):
+    failed: bool
+    summary: str
+
+
+class Reports:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @property
+    def is_open(self) -> bool:
+        return (self.folder / "open").exists()
+
+    def open(self) -> None:
+        """Nothing that was said for an earlier dispatch stays."""
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        for earlier in self.folder.iterdir():
+            earlier.unlink()
+        (self.folder / "open").touch()
+
+    def close(self) -> None:
+        (self.folder / "open").unlink(missing_ok=True)
+
+    def put(self, name: str, text: str, *, replace: bool = False) -> bool:
+        """On disk when it returns. False if there was one of that name, which stays unless `replace`."""
+        draft = self.folder / f".{os.urandom(4).hex()}"
+        try:
+            with draft.open("wb") as file:
+                file.write(text.encode(errors="replace"))
+                file.flush()
+                disk.flush(file.fileno())
+            (os.replace if replace else os.link)(draft, self.folder / name)
+        except FileExistsError:
+            return False
+        finally:
+            draft.unlink(missing_ok=True)
+        return True
+
+    def get(self, name: str) -> str | None:
+        try:
+            with (self.folder / name).open(encoding="utf-8", errors="replace") as file:
+                return file.read(SUMMARY_LIMIT + len("failed\n"))
+        except OSError:
+            return None
+
+    def note(self, kind: str, text: str) -> str:
+        """Returns its name. The same text again is the same note."""
+        name = f"{kind}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:12]}"
+        self.put(name, text)
+        return name
+
+    def notes(self) -> list[str]:
+        """Their names, the oldest first."""
+        names = (
+            path.name for kind in ("ask", "escalate") for path in self.folder.glob(f"{kind}-????????????")
+        )
+        return sorted(sorted(filter(str.isascii, names))[:MOST_NOTES], key=self._written_at)
+
+    def _written_at(self, name: str) -> int:
+        try:
+            return (self.folder / name).stat().st_mtime_ns
+        except OSError:
+            return 0
+
+    def report_done(self, done: Done) -> bool:
+        return self.put("done", f"{'failed' if done.failed else 'ok'}\n{done.summary}")
+
+    def done(self) -> Done | None:
+        outcome, _, summary = (self.get("done") or "").partition("\n")
+        return Done(outcome != "ok", summary) if outcome else None
+
+    def beat(self) -> None:
+        (self.folder / "heartbeat").touch()
+
+    def last_change(self) -> tuple[int, int]:
+        """Differs once anything has been reported."""
+        try:
+            heartbeat = self.folder / "heartbeat"
+            return self.folder.stat().st_mtime_ns, heartbeat.stat().st_mtime_ns if heartbeat.exists() else 0
+        except OSError:
+            return 0, 0
+
+
+def reply_to(note: str) -> str:
+    return f"reply-{note.partition('-')[2]}"
+
+
+def receipt_for(note: str) -> str:
+    return f"read-{note.partition('-')[2]}"

@@ -1,0 +1,1 @@
+"""Git: running it, reading checkouts, merging, and sending commits between machines."""

@@ -1,0 +1,130 @@
+"""Merging commits with no work tree, by git's own strategy and from all of their merge bases."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from orca_machine.files.scratch import scratch_folder
+from orca_machine.git import work_trees
+from orca_machine.git.run import Git, failure, some
+from orca_proto.errors import Code, FleetError
+
+# What git exits with for an option that it does not know.
+_USAGE = 129
+
+
+class Merged(NamedTuple):
+    tree: str
+    clean: bool
+    conflicts: list[str]
+
+
+async def from_bases(git: Git, bases: Sequence[str], ours: str, theirs: str) -> Merged:
+    """A three-way merge from bases of the caller's choosing. Theirs wins a conflict."""
+    with scratch_folder("orca-fleet-merge-") as folder:
+        Path(folder, "tree").mkdir()
+        scratch = (await git.working_in(Path(folder, "tree"))).given(
+            *work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index", GIT_LFS_SKIP_SMUDGE="1"
+        )
+        await scratch("read-tree", ours)
+        finished = await scratch.attempt("merge-recursive", *bases, "--", ours, theirs)
+        if finished.status not in (0, 1):
+            raise failure("merge-recursive", finished)
+        if paths := await work_trees.conflicts(scratch):
+            listed = os.fsencode("\0".join(f":(top,literal){path}" for path in paths))
+            await scratch(
+                "reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", theirs, stdin=listed
+            )
+        return Merged(await scratch("write-tree"), not finished.status, paths)
+
+
+async def trees(git: Git, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
+    """Merges each pair as `git merge` would, with the attributes of `git`'s work tree."""
+    asked = "".join(f"{ours} {theirs}\n" for ours, theirs in pairs).encode()
+    finished = await git.attempt(
+        "merge-tree", "--write-tree", "--stdin", "--name-only", "--no-messages", stdin=asked
+    )
+    if finished.status == _USAGE:  # git before 2.39
+        return [await from_bases(git, await bases_of(git, *pair), *pair) for pair in pairs]
+    if finished.status:
+        for pair in pairs:
+            await bases_of(git, *pair)
+        raise failure("merge-tree", finished)
+    answers = (answer.split("\0") for answer in os.fsdecode(finished.output).split("\0\0")[:-1])
+    return [Merged(tree, clean == "1", conflicts) for clean, tree, *conflicts in answers]
+
+
+async def bases_of(git: Git, ours: str, theirs: str) -> list[str]:
+    if found := await git.optional("merge-base", "--all", ours, theirs):
+        return found.split()
+    raise FleetError(Code.CONFLICT, f"{ours[:12]} and {theirs[:12]} have no history in common")
+
+
+@contextlib.asynccontextmanager
+async def _with_attributes(bare: Git, commit: str) -> AsyncIterator[Git]:
+    """Git reads attributes such as merge=union from a work tree, so it gets one with nothing else in it."""
+    with scratch_folder("orca-fleet-merge-") as folder:
+        await work_trees.write_files(bare, commit, Path(folder), ".gitattributes")
+        yield await bare.working_in(Path(folder))
+
+
+class _Head(NamedTuple):
+    commit: str
+    # Of all that it holds.
+    names: list[str]
+
+
+async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
+    """One commit that holds them all. The values are what to call each. A conflict raises.
+
+    `base` is a commit that most of them grew from, and only bounds the look at their history.
+    """
+    listed = [line.split() for line in await bare.walk(commits, [base], "--parents")]
+    tips = {base, *(line[0] for line in listed)} - {parent for line in listed for parent in line[1:]}
+    heads = [_Head(commit, [name]) for commit, name in commits.items() if commit in tips]
+    if len(heads) < 2:
+        return heads[0].commit if heads else base
+    author = await (await work_trees.identified(bare))("var", "GIT_COMMITTER_IDENT")
+    if len(heads) > 2:
+        # In rounds of pairs the cost grows with the plan, and one after another with its square.
+        with contextlib.suppress(_Conflict):
+            async with _with_attributes(bare, heads[0].commit) as git:
+                return await _in_rounds(git, heads, author)
+    result = heads[0]
+    for head in heads[1:]:
+        async with _with_attributes(bare, result.commit) as git:
+            (result,) = await _merge_pairs(git, [(result, head)], author)
+    return result.commit
+
+
+class _Conflict(FleetError):
+    pass
+
+
+async def _in_rounds(git: Git, heads: list[_Head], author: str) -> str:
+    while len(heads) > 1:
+        pairs = list(zip(heads[::2], heads[1::2], strict=False))
+        heads = [*await _merge_pairs(git, pairs, author), *heads[2 * len(pairs) :]]
+    return heads[0].commit
+
+
+async def _merge_pairs(git: Git, pairs: Sequence[tuple[_Head, _Head]], author: str) -> list[_Head]:
+    merged = await trees(git, [(ours.commit, theirs.commit) for ours, theirs in pairs])
+    with scratch_folder("orca-fleet-commits-") as folder:
+        files = []
+        for (ours, theirs), outcome in zip(pairs, merged, strict=True):
+            if not outcome.clean:
+                where = some(outcome.conflicts) or "a folder that was renamed"
+                raise _Conflict(
+                    Code.CONFLICT, f"{some(theirs.names)} and {some(ours.names)} conflict in {where}"
+                )
+            files.append(Path(folder, theirs.commit))
+            text = (
+                f"tree {outcome.tree}\nparent {ours.commit}\nparent {theirs.commit}\n"
+                f"author {author}\ncommitter {author}\n\nMerge {some(theirs.names)}\n"
+            )
+            files[-1].write_bytes(os.fsencode(text))
+        made = await git.lines("hash-object", "-t", "commit", "-w", "--stdin-paths", stdin=map(str, files))
+    return [_Head(new, ours.names + theirs.names) for new, (ours, theirs) in zip(made, pairs, strict=True)]

@@ -1,0 +1,147 @@
+"""The sender's side of code on its way out: from the user to the controller, and from there to a host.
+
+`git push` would list every ref at each start, download all that a partial clone lacks, and have each hop
+index a first pack anew. So the two ends agree on what is missing, and git only makes the packs.
+"""
+
+import asyncio
+import hashlib
+import io
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from pathlib import Path
+
+from orca_machine import programs
+from orca_machine.git import packs, repository_settings
+from orca_machine.git.packs import Flow
+from orca_machine.git.run import OFFLINE, Git, failure
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.workspace_pb2 import CodeFrame, Holdings, Offer, SentCode
+
+# Of one read from a file. A thread for each frame would cost as much as sending it.
+_BLOCK_BYTES = 4 << 20
+_PACK = ("pack-objects", "--revs", "--quiet", "--delta-base-offset")
+
+
+def shallow_commits(folder: Path) -> list[str]:
+    """Where the history in that git folder breaks off."""
+    return (folder / "shallow").read_text().split() if (folder / "shallow").exists() else []
+
+
+def whole_pack_name(sent: SentCode) -> str:
+    """By this the controller finds a pack that has just what a host needs, and passes it on as it is."""
+    return "pack-" + hashlib.sha256(sent.commit.encode() + sent.settings).hexdigest()[:40]
+
+
+async def missing_files(git: Git, commit: str) -> int:
+    listed = await git.lines("rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}")
+    return sum(line.startswith("?") for line in listed)
+
+
+async def complete(source: Git, commit: str, say: Callable[[str], None]) -> None:
+    """Has a partial clone fetch the files of this one commit, as a checkout of it would."""
+    if packs.is_partial(await source.common_folder()) and (count := await missing_files(source, commit)):
+        say(f"this partial clone lacks {count} files of {commit[:12]}, and fetches them from its remote")
+        empty = await source("hash-object", "-t", "tree", "--stdin")
+        finished = await source.attempt(
+            "diff-tree", "-r", "--shortstat", empty, commit
+        )  # asks for all at once
+        if finished.status:
+            raise FleetError(
+                Code.FAILED,
+                f"this partial clone cannot fetch the files of {commit[:12]}: {finished.complaint}",
+                "Try again when its remote answers.",
+            )
+
+
+async def frames(
+    source: Git, commit: str, settings: bytes, negotiate: Callable[[Offer], Awaitable[Holdings]], flow: Flow
+) -> AsyncGenerator[CodeFrame, None]:
+    source, folder = source.given(**OFFLINE), await source.common_folder()
+    sent = SentCode(commit=commit, shallow=shallow_commits(folder), partial=packs.is_partial(folder))
+    wanted = [commit]
+    held = await negotiate(Offer(ids=wanted, settings=repository_settings.name_of(settings)))
+    if not held.has_settings:
+        refs = repository_settings.refs_of(repository_settings.unpacked(settings))
+        wanted, sent.settings = await source.present([commit, *(ref[0] for ref in refs)]), settings
+        held = await negotiate(Offer(ids=wanted))
+    known = await source.present(map(packs.commit_id, [*held.ids, *held.bases]))
+    revisions = [
+        *(f"--shallow {each}" for each in await source.present(map(packs.commit_id, held.shallow))),
+        *wanted,
+        *(f"^{each}" for each in known),
+    ]
+    options = ["--missing=allow-any"] if sent.partial else []
+    parts = []
+    if not known and (pack := folder / "objects" / "pack" / f"{whole_pack_name(sent)}.pack").exists():
+        parts.append(_files(pack, flow))
+    elif not known and os.access(folder / "objects", os.W_OK):
+        parts.append(_whole_pack(source, revisions, options, flow))
+    elif set(wanted) - set(known):
+        parts.append(_thin_pack(source, revisions, options, flow))
+    if known and sent.partial:
+        # The receiver may have a commit without its files.
+        whole = (f"^{each}^{{tree}}" for each in known if each in held.bases)
+        parts.append(_thin_pack(source, [f"{commit}^{{tree}}", *whole], [], flow))
+    for part in parts:
+        async with aclosing(part):
+            async for frame in part:
+                yield frame
+    await flow.spend(len(sent.settings))
+    yield CodeFrame(sent=sent)
+
+
+async def _thin_pack(
+    source: Git, revisions: Iterable[str], options: list[str], flow: Flow
+) -> AsyncGenerator[CodeFrame, None]:
+    if packs.is_partial(await source.common_folder()):
+        source = source.given(packs.NO_DELTAS)
+    argv = source.command(*_PACK, "--thin", "--stdout", *options)
+    async with programs.started(argv, env=source.env) as program:
+        program.stdin.write("".join(f"{line}\n" for line in revisions).encode())
+        program.stdin.close()
+        errors = asyncio.create_task(program.stderr.read())
+        try:
+            while data := await program.stdout.read(flow.frame):
+                await flow.spend(len(data))
+                yield CodeFrame(pack=data)
+            said = await errors
+        finally:
+            errors.cancel()
+        if status := await program.wait():
+            raise _unreadable(programs.Finished(status, b"", said))
+    yield CodeFrame(pack=b"")
+
+
+async def _whole_pack(
+    source: Git, revisions: Iterable[str], options: list[str], flow: Flow
+) -> AsyncGenerator[CodeFrame, None]:
+    """With its index, which is most of the cost of a first clone, and which git has in hand as it packs."""
+    async with packs.scratch_objects(source) as (scratch, folder):
+        listed = "".join(f"{line}\n" for line in revisions).encode()
+        packing = scratch.given("pack.packSizeLimit=0", "core.fsync=none")
+        finished = await packing.attempt(*_PACK, *options, str(folder / "pack"), stdin=listed)
+        if finished.status:
+            raise _unreadable(finished)
+        (pack,) = folder.glob("*.pack")
+        async with aclosing(_files(pack, flow)) as parts:
+            async for frame in parts:
+                yield frame
+
+
+async def _files(pack: Path, flow: Flow) -> AsyncGenerator[CodeFrame, None]:
+    # Both are opened at once, as a repack may delete them.
+    with pack.open("rb", 0) as objects, pack.with_suffix(".idx").open("rb", 0) as index:
+        for file in (objects, index):
+            while block := await asyncio.to_thread(file.read, _BLOCK_BYTES):
+                rest = io.BytesIO(block)
+                while data := rest.read(flow.frame):
+                    await flow.spend(len(data))
+                    yield CodeFrame(pack_file=data) if file is objects else CodeFrame(index_file=data)
+
+
+def _unreadable(finished: programs.Finished) -> FleetError:
+    error = failure("pack-objects", finished)
+    error.hint = error.hint or "The repository may be damaged; `git fsck` in it says what is missing."
+    return error

@@ -1,0 +1,44 @@
+"""Where a commit pins the submodules of a plan or a job."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+
+from orca_machine.git import receiving
+from orca_machine.git.run import Git
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
+
+
+async def pin_at(git: Git, commit: str, path: str) -> str | None:
+    for entry in await git.entries("ls-tree", commit, "--", f":(literal){path}"):
+        _, kind, pin = entry.partition("\t")[0].split()
+        if kind == "commit":
+            return pin
+    return None
+
+
+async def at(
+    code: NewWorktree, commit: str, repository: Callable[[Project], Awaitable[Git]]
+) -> list[Submodule]:
+    """The submodules of `code` that `commit` still has, each at its commit there.
+
+    One whose new commit we lack stays where it was, as in a checkout before `git submodule update`.
+    """
+    if commit == code.commit:
+        return list(code.submodules)
+    found: list[Submodule] = []
+    for submodule in code.submodules:
+        outer = _innermost(found, submodule.path)
+        git, holder, path = await repository(code.project), commit, submodule.path
+        if outer:
+            git, holder, path = await repository(outer.project), outer.commit, path[len(outer.path) + 1 :]
+        if pin := await pin_at(git, holder, os.fsdecode(path)):
+            found.append(moved := Submodule())
+            moved.CopyFrom(submodule)
+            if await receiving.has_code(await repository(submodule.project), pin, ""):
+                moved.commit = pin
+    return found
+
+
+def _innermost(submodules: Iterable[Submodule], path: bytes) -> Submodule | None:
+    around = [each for each in submodules if path.startswith(each.path + b"/")]
+    return around[-1] if around else None

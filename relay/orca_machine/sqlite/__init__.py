@@ -1,0 +1,1 @@
+"""Repairing our SQLite files, and erasing what is deleted from them."""

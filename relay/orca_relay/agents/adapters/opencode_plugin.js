@@ -1,0 +1,137 @@
+// Passes OpenCode's events to our hook, in the form that orca_relay/agents/status/hooks.py reads.
+import { spawn } from "node:child_process";
+
+const MAY_NOT_EDIT = ["plan", "explore", "title", "summary", "compaction"];
+
+const matches = (wildcard, name) =>
+  new RegExp(`^${wildcard.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")}$`).test(name);
+
+export const OrcaFleet = async () => {
+  // Another OpenCode that this one starts inherits the plugin, and is not the job's agent.
+  process.env.ORCA_FLEET_JOB_PLUGIN ??= String(process.pid);
+  const hook = process.env.ORCA_FLEET_JOB_HOOK;
+  if (!hook || process.env.ORCA_FLEET_JOB_PLUGIN !== String(process.pid)) return {};
+
+  // OpenCode has found its account's folder by now, and the programs that it runs keep their data elsewhere.
+  const dataHome = process.env.ORCA_FLEET_JOB_DATA_HOME;
+  if (dataHome) process.env.XDG_DATA_HOME = dataHome;
+  else if (dataHome === "") delete process.env.XDG_DATA_HOME;
+
+  const children = new Set();
+  // The arguments of the tool calls that have not ended, by their ids.
+  const calls = new Map();
+  let turn = null;
+  let sent = Promise.resolve();
+
+  // One at a time, to keep their order. OpenCode never waits for them.
+  const send = (name, session, fields = {}) => {
+    const actor = children.has(session) ? { agent_id: session } : {};
+    const payload = JSON.stringify({ hook_event_name: name, session_id: session, ...actor, ...fields });
+    const run = (done) => {
+      const child = spawn(hook, ["opencode"], { stdio: ["pipe", "ignore", "ignore"] });
+      child.on("error", done).on("exit", done);
+      child.stdin.on("error", () => {}).end(payload);
+    };
+    sent = sent.then(() => new Promise(run)).catch(() => {});
+  };
+
+  const handlers = {
+    "session.created": ({ info }) => {
+      if (!info.parentID) return;
+      children.add(info.id);
+      send("SubagentStart", info.id, { agent_type: info.agent });
+    },
+    "permission.asked": ({ id, sessionID, permission, patterns, metadata, tool }) =>
+      send("PermissionRequest", sessionID, {
+        key: id,
+        tool_name: permission,
+        tool_input: calls.get(tool?.callID) ?? { pattern: patterns.join(", "), ...metadata },
+      }),
+    "question.asked": ({ id, sessionID, questions }) =>
+      send("PermissionRequest", sessionID, { key: id, tool_input: { questions } }),
+    "permission.replied": replied,
+    "question.replied": replied,
+    "question.rejected": replied,
+    "session.error": ({ sessionID, error }) => {
+      if (children.has(sessionID)) return;
+      turn = null;
+      if (error?.name === "MessageAbortedError") send("Interrupt", sessionID);
+      else send("StopFailure", sessionID, { error: error?.data?.message ?? error?.name });
+    },
+    // It retries a usage limit for ever, and reports no error.
+    "session.status": ({ sessionID, status }) => {
+      if (status.type === "retry" && (status.attempt > 3 || /usage limit|quota/i.test(status.message)))
+        send("StopFailure", sessionID, { error: status.message });
+    },
+    "session.idle": ({ sessionID }) => {
+      if (children.has(sessionID)) return send("SubagentStop", sessionID);
+      calls.clear();
+      if (turn) send("Stop", sessionID, { last_assistant_message: turn.said });
+      turn = null;
+    },
+  };
+
+  function replied({ sessionID, requestID }) {
+    send("PermissionReplied", sessionID, { key: requestID });
+  }
+
+  // Whatever a later OpenCode sends, it must not be broken by us.
+  const safely = (handle) => async (...given) => {
+    try {
+      handle(...given);
+    } catch {}
+  };
+
+  // A rule may be one word for all patterns. The last pattern that matches decides.
+  const patterns = (rule) => (typeof rule === "string" ? { "*": rule } : { ...rule });
+
+  // OpenCode allows what no rule names, and the last rule that matches decides. So ours come first.
+  function askFirst(config, takenBack) {
+    const own = patterns(config.permission);
+    for (const [name, usersRule] of Object.entries(takenBack)) {
+      const { "*": outright, ...narrow } = patterns(own[name]);
+      if (outright === "allow") own[name] = { ...(usersRule && { "*": usersRule }), ...narrow };
+    }
+    const servers = Object.keys(config.mcp ?? {}).map((name) => `${name.replace(/[^\w-]/g, "_")}_`);
+    const asking = ["bash", "webfetch", ...servers].map((name) => [`${name}**`, "ask"]);
+    config.permission = { ...Object.fromEntries(asking), ...own };
+
+    // A rule for all agents would loosen those that may not edit. An agent's rules come after the user's,
+    // so those about edits are said again behind ours.
+    const aboutEdits = Object.entries(own).filter(([name]) => matches(name, "edit"));
+    const edits = Object.fromEntries(aboutEdits.map(([, rule], index) => [`edit${"*".repeat(index + 3)}`, rule]));
+    config.agent ??= {};
+    for (const name of new Set(["build", "general", ...Object.keys(config.agent)])) {
+      if (MAY_NOT_EDIT.includes(name)) continue;
+      const permission = { "edit**": "ask", ...edits, ...patterns(config.agent[name]?.permission) };
+      config.agent[name] = { ...config.agent[name], permission };
+    }
+  }
+
+  return {
+    config: safely((config) => {
+      if (process.env.ORCA_FLEET_JOB_ASKING) askFirst(config, JSON.parse(process.env.ORCA_FLEET_JOB_ASKING));
+      for (const words of JSON.parse(process.env.ORCA_FLEET_JOB_ALLOWED)) {
+        config.permission = patterns(config.permission);
+        config.permission.bash = { ...patterns(config.permission.bash), [`${words} *`]: "allow" };
+      }
+    }),
+    event: safely(({ event }) => handlers[event.type]?.(event.properties)),
+    "chat.message": safely(({ sessionID, model }, { parts }) => {
+      if (!children.has(sessionID)) turn = {};
+      const prompt = parts.find((part) => part.type === "text" && !part.synthetic)?.text.slice(0, 1000);
+      send("UserPromptSubmit", sessionID, { prompt, model: model?.modelID });
+    }),
+    "tool.execute.before": safely(({ sessionID, callID, tool }, { args }) => {
+      calls.set(callID, args);
+      send("PreToolUse", sessionID, { tool_name: tool, tool_input: args });
+    }),
+    "tool.execute.after": safely(({ sessionID, callID, tool, args }) => {
+      calls.delete(callID);
+      send("PostToolUse", sessionID, { tool_name: tool, tool_input: args });
+    }),
+    "experimental.text.complete": safely(({ sessionID }, { text }) => {
+      if (turn && !children.has(sessionID)) turn.said = text;
+    }),
+  };
+};

@@ -1,0 +1,1 @@
+"""Getting prompts and answers to an agent."""

@@ -1,0 +1,236 @@
+"""Answering the dialog on an agent's screen. No key is pressed unless the dialog has been seen there."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Sequence
+
+from orca_proto import keys as key_names
+from orca_proto.errors import Code, FleetError
+from orca_proto.questions import SCREEN_KEYS
+from orca_proto.v1.agent_calls_pb2 import AnswerRequest
+from orca_relay.agents.delivery import choices, prompt_text
+from orca_relay.agents.delivery.choices import Choice, not_asked
+from orca_relay.agents.delivery.console import KEY_GAP_SECONDS, Console, View
+from orca_relay.agents.status.dialogs import Dialog
+from orca_relay.agents.status.row import Ask
+
+# For a dialog to follow its hook, and for it to respond to a key, on a busy machine.
+_DRAW_SECONDS = 20.0
+_RETRY_SECONDS = (2.0, 5.0, 10.0)
+# A list that scrolls may have this many rows out of sight.
+_MOST_HIDDEN = 6
+_SELECTED_BUTTON = re.compile(r"[│ ]*[\u276f●] +(\d+\. +)?(Submit|Next|Done)[│ ]*$")
+
+
+class Answer:
+    def __init__(self, console: Console, request: AnswerRequest) -> None:
+        self._console = console
+        self._request = request
+        self._row = row = console.row
+        self._steps = 0
+        ask = row.asks[0] if row.asks else row.unshown
+        if not ask or request.question not in ("", ask.id):
+            raise not_asked(self._console.name, request.question)
+        self._id = ask.id
+
+    @property
+    def _ask(self) -> Ask | None:
+        return next((ask for ask in self._row.asks[:1] if ask.id == self._id), None)
+
+    async def give(self) -> None:
+        if self._ask and self._ask.kind == "screen":
+            return await self._give_key(self._ask)
+        console, agent = self._console, self._console.agent
+        ask, dialog = await self._dialog()
+        if dialog.ticked and self._request.allow:
+            raise choices.no_way_to_allow(ask)
+        if dialog.ticked and self._request.HasField("text"):
+            return await self._give_several(choices.several(ask, self._request.text), dialog)
+        choice = choices.choose(ask, self._request, agent.screen.once)
+        await asyncio.sleep(KEY_GAP_SECONDS)
+        keys = await self._keys_for(choice, ask, dialog)
+        if choice.words:
+            await self._dialog()
+            await self._type(keys, choice.words)
+            keys = ["\r"]
+        else:
+            await self._check_selection(choice)
+        for attempt, seconds in enumerate(_RETRY_SECONDS):
+            before = await console.look()
+            if not self._ask:
+                return None
+            if attempt and choice.option is None and not self._request.allow and not agent.deny_keys:
+                keys = agent.interrupt_keys  # Codex's questions take only the key that a user has for that
+            await self._press(keys)
+            # A second typed line could be read as a prompt, if it was only slow.
+            if await self._responds(before, seconds) or dialog.typed:
+                break
+        if not await console.until(lambda _: not self._ask, _DRAW_SECONDS):
+            raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
+        return None
+
+    async def _keys_for(self, choice: Choice, ask: Ask, dialog: Dialog) -> Sequence[str]:
+        """Those that are left to press, once it has selected the option."""
+        agent, index = self._console.agent, choice.option
+        if dialog.typed:
+            return ["y\r" if index == 0 else "n\r"]
+        denies = self._request.HasField("allow") and not self._request.allow
+        if denies and (index is None or dialog.in_a_row or dialog.ticked):
+            return agent.deny_keys or ["\x1b"]
+        if index is None:
+            if not agent.allow_keys:
+                raise self._unanswerable("no key that allows it is known")
+            return agent.allow_keys
+        if dialog.is_field:
+            return []
+        if not dialog.options:
+            return [str(index + 1)]
+        if index >= len(dialog.options):
+            hint = f"`orca-fleet show {self._console.name}` has them."
+            raise FleetError(Code.BAD_INPUT, "it takes only its options", hint)
+        if dialog.in_a_row:
+            if ask.moved:
+                raise self._unanswerable("keys have gone to its dialog, and we cannot see what is selected")
+            for _ in range(index):
+                await self._write_key("right")
+                await asyncio.sleep(KEY_GAP_SECONDS)
+        else:
+            await self._select(index, len(dialog.options))
+        return agent.own_words_keys if choice.words else agent.confirm_keys
+
+    async def _check_selection(self, choice: Choice) -> None:
+        _, dialog = await self._dialog()
+        is_list = dialog.options and not dialog.typed and not dialog.in_a_row
+        if is_list and choice.option not in (None, dialog.selected):
+            raise self._unanswerable("someone else has moved its selection")
+
+    async def _give_several(self, chosen: set[int], dialog: Dialog) -> None:
+        console, count = self._console, len(dialog.options)
+        await asyncio.sleep(KEY_GAP_SECONDS)
+        for index in range(count):
+            if dialog.ticked[index] != (index in chosen):
+                await self._toggle(index, dialog)
+        if dialog.by_number:  # OpenCode: the next tab has another question, or confirms
+            shown = await self._moves(self._write_key("tab"))
+            if shown.sight.dialog is None:
+                await self._moves(self._press(["\r"]))
+            await console.until(lambda _: not self._ask, _DRAW_SECONDS)
+            return
+        # The button is below the options, in a list that may scroll.
+        for _ in range(count + _MOST_HIDDEN):
+            if any(map(_SELECTED_BUTTON.match, (await console.look()).screen.lines)):
+                await self._moves(self._press(console.agent.confirm_keys))
+                await console.until(lambda _: not self._ask, _DRAW_SECONDS)
+                return
+            await self._moves(self._step("down"))
+        raise self._unanswerable("its dialog has no button to send the choice")
+
+    async def _moves(self, pressing: Awaitable[None]) -> View:
+        """The screen, once it has taken the key and stands still."""
+        console = self._console
+        before = await console.look()
+        await pressing
+        if not await console.until(lambda view: view.screen.lines != before.screen.lines, _RETRY_SECONDS[-1]):
+            raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
+        return (
+            await console.until(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
+            or await console.look()
+        )
+
+    async def _toggle(self, index: int, dialog: Dialog) -> None:
+        if not dialog.by_number:
+            await self._select(index, len(dialog.options))
+        await self._moves(
+            self._press([str(index + 1)] if dialog.by_number else self._console.agent.confirm_keys)
+        )
+
+    async def _give_key(self, ask: Ask) -> None:
+        """We cannot tell what a key does on a screen that we do not know, so a person has to name it."""
+        request, console = self._request, self._console
+        key = request.text.strip() if request.HasField("text") else "" if request.allow else "Escape"
+        if len(key) != 1 and key.capitalize() not in SCREEN_KEYS:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{console.name} shows a screen that we do not know, so it takes a key for an answer",
+                f"Give --text one character, or one of {', '.join(SCREEN_KEYS)}.",
+            )
+        before = await console.look()
+        if not self._ask or before.sight.unknown != ask.seen_as:
+            raise not_asked(console.name, self._id)
+        await self._write_key(key)
+        if not await console.until(lambda view: view.picture != before.picture, _RETRY_SECONDS[-1]):
+            raise self._unanswerable(f"its screen has not changed since {key}", Code.UNCONFIRMED)
+        await console.until(
+            lambda view: not self._ask or view.sight.unknown == ask.seen_as, _RETRY_SECONDS[0]
+        )
+        if not request.HasField("text") and not await console.until(
+            lambda view: view.sight.unknown is None, _RETRY_SECONDS[1]
+        ):
+            raise self._unanswerable("Escape has led to another screen that we do not know", Code.UNCONFIRMED)
+
+    async def _responds(self, before: View, seconds: float) -> View | None:
+        shown = before.sight.dialog
+        return await self._console.until(lambda view: not self._ask or view.sight.dialog != shown, seconds)
+
+    async def _dialog(self) -> tuple[Ask, Dialog]:
+        def is_shown(view: View) -> bool:
+            ask, dialog = self._ask, view.sight.dialog
+            if not ask:
+                return not (self._row.unshown and self._row.unshown.id == self._id)
+            return dialog is not None and ask.seen_as == dialog.identity
+
+        view = await self._console.until(is_shown, _DRAW_SECONDS)
+        if stranger := await self._console.stranger():
+            raise self._unanswerable(f"{stranger} has its terminal")
+        if not (ask := self._ask):
+            raise not_asked(self._console.name, self._id)
+        if not view or not view.sight.dialog:
+            raise self._unanswerable("no dialog that we can read is on its screen")
+        return ask, view.sight.dialog
+
+    async def _select(self, index: int, count: int) -> None:
+        """A step at a time, each seen to have been taken."""
+        for _ in range(count + len(_RETRY_SECONDS)):
+            selected = (await self._dialog())[1].selected
+            if selected == index:
+                return
+            await self._step("down" if selected < index else "up")
+            await self._console.until(
+                lambda view: view.sight.dialog and view.sight.dialog.selected != selected,  # noqa: B023
+                _RETRY_SECONDS[1],
+            )
+        raise self._unanswerable("its dialog did not respond")
+
+    async def _type(self, keys: Sequence[str], words: str) -> None:
+        await self._press(keys)
+        await asyncio.sleep(KEY_GAP_SECONDS)
+        before = await self._console.look()
+        if not self._ask:
+            raise self._unanswerable("its dialog has no field for words of one's own")
+        await self._write(prompt_text.paste(words))
+        await self._console.until(
+            lambda view: view.picture != before.picture and view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[1]
+        )
+
+    async def _press(self, keys: Sequence[str]) -> None:
+        self._steps += 1
+        await self._console.press(keys, self._request.request_id, self._steps)
+
+    async def _step(self, direction: str) -> None:
+        agent = self._console.agent
+        own = agent.down_keys if direction == "down" else agent.up_keys
+        await (self._press(own) if own else self._write_key(direction))
+
+    async def _write_key(self, name: str) -> None:
+        mode = (await self._console.look()).screen.application_cursor_keys
+        await self._write(key_names.encode(name, application_cursor_keys=mode))
+
+    async def _write(self, data: bytes) -> None:
+        self._steps += 1
+        await self._console.write(data, self._request.request_id, self._steps)
+
+    def _unanswerable(self, why: str, code: Code = Code.NOT_DELIVERED) -> FleetError:
+        name = self._console.name
+        return FleetError(
+            code, f"{name} could not be answered: {why}", f"`orca-fleet attach {name}` lets you answer."
+        )

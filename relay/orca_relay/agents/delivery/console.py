@@ -1,0 +1,171 @@
+"""An agent's terminal as we type into it: what it shows, and what stands in the way."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from orca_proto import request_ids
+from orca_proto.agent import Agent, Ready
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_NONE, STATE_WORKING
+from orca_proto.v1.model_pb2 import Screen
+from orca_relay.agents.delivery import foreground
+from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.screen_parser import Composer, Sight
+from orca_relay.agents.status.tracker import Tracker
+from orca_relay.holder.protocol import Kind
+from orca_relay.keychain import NO_LOGIN
+
+# With bracketed paste on, an agent that has printed nothing for this long has finished starting.
+QUIET_SECONDS = 1.5
+# A person who pressed a key this recently is still typing, whatever the screen shows so far.
+TYPING_SECONDS = 1.0
+# A resumed agent that has printed nothing for this long has loaded its turns, even if none can be made out.
+_LOADING_SECONDS = 10.0
+# Agents ignore keys just after a dialog opens, so that typing does not answer it. Also parts two Escapes.
+KEY_GAP_SECONDS = 0.3
+# An input box that has stood for this long at the start is there to stay.
+_FIRST_BOX_SECONDS = 0.6
+_LOOK_SECONDS = 0.05
+_GLYPHS = {Ready.GLYPH: "\u276f", Ready.CORNER: "\u256d"}
+
+
+@dataclass(frozen=True)
+class View:
+    screen: Screen
+    sight: Sight
+    # How long nothing has been printed, and how long the lines and the cursor have been as they are.
+    quiet: float
+    still: float
+    # A full disk has cost some output, and perhaps the one moment at which it turned bracketed paste on.
+    is_partial: bool = False
+    # How long `sight` has been as it is.
+    steady: float = 0.0
+
+    @property
+    def picture(self) -> tuple[object, ...]:
+        return (*self.screen.lines, self.screen.cursor_row, self.screen.cursor_column)
+
+    @property
+    def at_cursor(self) -> tuple[str, int]:
+        return self.screen.lines[self.screen.cursor_row], self.screen.cursor_column
+
+
+def is_ready(agent: Agent, row: Row, view: View) -> bool:
+    """Whether a paste would be read now."""
+    screen = view.screen
+    if not screen.bracketed_paste and not view.is_partial:
+        return False
+    may_be_loading = row.resumed and not row.turns and view.quiet < _LOADING_SECONDS
+    if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
+        return False
+    if view.sight.composer:
+        # A dialog may follow the first drawing of the input box, and take the Enter.
+        return row.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
+    if view.sight.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
+        return False
+    if row.saw_composer:
+        return False  # something else has its place, such as a menu
+    if agent.ready is Ready.CURSOR:
+        return screen.cursor_visible
+    if agent.ready is Ready.COMPOSER:
+        # Its looks have changed since our rule was written, so its own word has to do.
+        return row.state == STATE_DONE and row.turn.source != SOURCE_SCREEN and view.quiet >= QUIET_SECONDS
+    glyph = _GLYPHS.get(agent.ready)
+    drawn = glyph is not None and screen.alternate and any(glyph in line for line in screen.lines)
+    return drawn or view.quiet >= QUIET_SECONDS
+
+
+def has_draft(row: Row, sight: Sight) -> bool:
+    if sight.composer in (Composer.EMPTY, Composer.DRAFT):
+        return sight.composer is Composer.DRAFT
+    return row.typed > 0
+
+
+def occupation(row: Row, sight: Sight) -> str:
+    """What keeps the agent from taking a message, and may do so for any length of time."""
+    if sight.signed_out and not sight.composer:
+        return NO_LOGIN
+    if sight.offer and not row.asks:
+        return "it shows an offer"
+    if row.asks or sight.dialog or (row.program_state == "blocked" and not sight.composer):
+        return "it is waiting for an answer"
+    return "it is working" if row.state == STATE_WORKING or sight.busy else ""
+
+
+class Console:
+    def __init__(self, tracker: Tracker, agent: Agent) -> None:
+        self.tracker = tracker
+        self.agent = agent
+        self.row = tracker.row
+        self.name = tracker.job.record.name
+        self._output = tracker.job.terminal.output
+        self._last: View | None = None
+        self._end = self._output.end
+        self._printed_at = self._moved_at = self._changed_at = time.monotonic()
+
+    @property
+    def person_is_typing(self) -> bool:
+        return time.monotonic() - self.tracker.pressed_at < TYPING_SECONDS
+
+    @property
+    def is_as_seen(self) -> bool:
+        """Nothing has been printed since the last look began."""
+        return self._output.end == self._end
+
+    def check_there(self) -> None:
+        if self.row.gone or self.tracker.job.removed:
+            raise FleetError(
+                Code.JOB_EXITED,
+                f"the agent in {self.name} has exited",
+                f"`orca-fleet logs {self.name}` shows its output.",
+            )
+
+    async def look(self) -> View:
+        self.check_there()
+        now, end = time.monotonic(), self._output.end
+        screen, sight = await self.tracker.look()
+        self.check_there()
+        if self._output.end != self._end:  # judged after the look, which may itself have taken long
+            self._printed_at = time.monotonic()
+        self._end = end
+        if self._last is None or self._last.picture != View(screen, sight, 0, 0).picture:
+            self._moved_at = time.monotonic()
+        if self._last is None or self._last.sight != sight:
+            self._changed_at = time.monotonic()
+        is_partial = not screen.bracketed_paste and self.tracker.job.files.read_loss() is not None
+        self._last = View(
+            screen, sight, now - self._printed_at, now - self._moved_at, is_partial, now - self._changed_at
+        )
+        return self._last
+
+    async def until(self, condition: Callable[[View], object], seconds: float) -> View | None:
+        deadline = time.monotonic() + seconds
+        while not condition(view := await self.look()):
+            if time.monotonic() > deadline:
+                return None
+            await asyncio.sleep(_LOOK_SECONDS)
+        return view
+
+    async def stranger(self) -> str:
+        root = self.tracker.job.record.pid
+        names = [*self.agent.programs, *self.agent.process]
+        return await asyncio.to_thread(
+            foreground.stranger, root, self.row.guest[3] if self.row.guest else root, names
+        )
+
+    async def press(self, keys: Sequence[str], *step: object) -> None:
+        """One key is the same `step` as in `write`."""
+        for number, key in enumerate(keys):
+            if number:
+                await asyncio.sleep(KEY_GAP_SECONDS)
+                step = (*step, "then")
+            await self.write(key.encode(), *step)
+
+    async def write(self, keys: bytes, *step: object) -> None:
+        """The holder takes each `step` once, also from a relay that has restarted."""
+        sender = request_ids.derive(self.row.token_hash, *map(str, step))
+        self.tracker.touch_dialog(keys)
+        await self.tracker.job.deliver(Kind.INPUT, sender, keys)

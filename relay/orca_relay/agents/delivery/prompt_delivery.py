@@ -1,0 +1,332 @@
+"""Delivering a job's prompts, in order, each as a transaction.
+
+    queued -> written -> submitted -> started        or drafted, failed or cancelled
+
+- A prompt is on disk before it is acknowledged, and is pasted at most once, across restarts too.
+- Its text stays in the job's PromptStore until the agent is seen to have it.
+- It is pasted only into an empty input box of the agent itself, between turns.
+- Enter is pressed only while the box still holds our text alone, and again only if it was ignored.
+- The deadline counts only time in which the agent should have been ready. No timer runs against a person.
+"""
+
+import asyncio
+import contextlib
+import time
+
+from orca_machine.daemon.service import Changes, Tasks
+from orca_proto.errors import FleetError
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.agents.delivery import prompt_store, prompt_text
+from orca_relay.agents.delivery.console import Console, View, has_draft, is_ready, occupation
+from orca_relay.agents.delivery.prompt_store import PromptStore
+from orca_relay.agents.status import keyboard
+from orca_relay.agents.status.reports import line
+from orca_relay.agents.status.row import Prompt
+from orca_relay.agents.status.screen_parser import Composer
+
+# A caller waits this long for its prompt's turn to be pasted. It then stays queued without the caller.
+_RECEIPT_SECONDS = 45.0
+# An agent that has not been ready for this long is said to be holding its prompt up.
+_UNREADY_SECONDS = 30.0
+_CTRL_C = b"\x03"
+_WAITING_SECONDS = 0.1
+# While it is occupied, its screen is looked at no more often than this.
+_OCCUPIED_SECONDS = 0.5
+# The screen may go on looking busy for this long after a hook has ended the turn.
+_LAGGING_SECONDS = 2.0
+# An Enter that comes with a paste is taken for part of it. Gemini CLI needs 100 ms between them.
+_SETTLED_SECONDS = 0.15
+# For a screen that never stands still.
+_SETTLING_SECONDS = 1.0
+# For a paste to show.
+_ECHO_SECONDS = 10.0
+# Added for a long paste, to that and to the wait for its turn. Gemini CLI can take half a minute for 1 MB.
+_SECONDS_A_MIB = 120.0
+# The wait after each Enter for the agent to take the text.
+_ENTER_SECONDS = (1.2, 2.4, 5.0, 10.0)
+# For an agent that reports turns to report this one.
+_TURN_SECONDS = 60.0
+
+
+class _Undelivered(Exception):
+    pass
+
+
+class Courier:
+    def __init__(self, console: Console, tasks: Tasks) -> None:
+        self.changes = Changes()
+        self._console = console
+        self._tracker = console.tracker
+        self._row = console.row
+        self._tasks = tasks
+        self._store = PromptStore(console.tracker.job.folder)
+        self._running: asyncio.Task[None] | None = None
+        # The screen before the last paste, and when that was.
+        self._before: View | None = None
+        self._pasted_at = 0.0
+        self._take_over_files()
+
+    async def queue(self, message: str, *, draft: bool = False, prompt_id: str = "") -> Prompt:
+        for queued in self._row.open_prompts:
+            if queued.id == prompt_id:
+                return queued
+        prompt_store.check_room(self._row, self._console.name)
+        self._store.settle(self._row)
+        prompt_id = prompt_id or prompt_store.new_id()
+        path = self._store.put(prompt_id, message)
+        prompt = self.note(draft=draft)
+        prompt.id, prompt.text = prompt_id, line(message)
+        try:
+            await asyncio.to_thread(self._store.sync, path)
+            await self._tracker.saved()
+        except OSError:
+            self._close(prompt, wire.STAGE_FAILED, "it could not be stored")
+            raise
+        return prompt
+
+    def note(self, *, draft: bool, stage: int = wire.STAGE_QUEUED) -> Prompt:
+        """Also for a prompt that went with the command."""
+        row = self._row
+        generation = row.prompts[-1].generation + 1 if row.prompts else 1
+        prompt = Prompt(
+            generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
+        )
+        row.add_prompt(prompt)
+        # What is asked stays asked, whatever is queued behind it.
+        row.overtaken = not draft and not row.asks
+        return prompt
+
+    async def await_receipt(self, prompt: Prompt) -> None:
+        """Returns once it has arrived, or is held up for a reason that it states. Raises otherwise."""
+        row = self._row
+
+        def has_receipt() -> bool:
+            ahead = next(iter(row.open_prompts), prompt)
+            is_behind = ahead is not prompt and row.state == wire.STATE_WORKING
+            return prompt.closed or bool(ahead.reason) or is_behind
+
+        await self.changes.until(has_receipt, _RECEIPT_SECONDS)
+        if prompt.pasted:  # each step from here on has a time limit
+            await self.changes.until(has_receipt)
+        elif not prompt.closed and not prompt.reason and row.open_prompts[0] is not prompt:
+            self._mark(prompt, prompt.stage, "an earlier prompt comes first")
+        if failure := prompt_store.failure(prompt, self._console.name):
+            raise failure
+
+    async def cancel(self, prompt: Prompt) -> None:
+        self._close(prompt, wire.STAGE_CANCELLED, "it was cancelled")
+        await self._tracker.saved()
+
+    def start(self) -> None:
+        if self._row.open_prompts and (self._running is None or self._running.done()):
+            self._running = self._tasks.retry(f"prompting {self._console.name}", self._run)
+
+    def drop_queued(self) -> int:
+        dropped = [prompt for prompt in self._row.open_prompts if not prompt.pasted and not prompt.entered]
+        for prompt in dropped:
+            self._close(prompt, wire.STAGE_FAILED, "an interrupt dropped it")
+        return len(dropped)
+
+    def _keys(self, prompt: Prompt) -> bytes:
+        return prompt_text.paste(prompt_text.guarded(self._store.text(prompt.id), self._console.agent))
+
+    def _take_over_files(self) -> None:
+        """Version 0.1 stored each prompt as the keys of its paste."""
+        for prompt in self._row.open_prompts:
+            earlier = self._tracker.job.folder / f"prompt-{prompt.generation}"
+            with contextlib.suppress(OSError):
+                keys = (
+                    earlier.read_bytes()
+                    .removeprefix(prompt_text.PASTE_START)
+                    .removesuffix(prompt_text.PASTE_END)
+                )
+                self._store.put(prompt.id, keys.decode())
+                earlier.unlink()
+
+    def _mark(self, prompt: Prompt, stage: int, reason: str = "") -> None:
+        if prompt.stage != wire.STAGE_STARTED and not prompt.closed:
+            prompt.stage, prompt.reason = stage, reason
+        self._tracker.changed()
+        self.changes.announce()
+
+    def _close(self, prompt: Prompt, stage: int, reason: str = "") -> None:
+        if prompt.stage != wire.STAGE_STARTED and not prompt.closed:
+            prompt.stage, prompt.reason = stage, reason
+            prompt.failed_at = time.time() if stage == wire.STAGE_FAILED else 0.0
+        prompt.closed = True
+        if reason and prompt.stage != wire.STAGE_STARTED and not self._row.owes_turn:
+            self._row.overtaken = False
+        self._store.settle(self._row)
+        self._tracker.changed()
+        self.changes.announce()
+
+    async def _run(self) -> None:
+        job = self._tracker.job
+        await job.changes.until(lambda: not job.starting)
+        while pending := self._row.open_prompts:
+            prompt = pending[0]
+            try:
+                await self._deliver(prompt)
+            except (_Undelivered, FleetError, OSError) as error:
+                if not prompt.closed:
+                    self._close(prompt, wire.STAGE_FAILED, str(error))
+        self.changes.announce()
+        self._store.settle(self._row)
+
+    async def _deliver(self, prompt: Prompt) -> None:
+        row, console = self._row, self._console
+        if outcome := self._store.outcome(prompt.id):  # the last relay died before its row said so
+            return self._close(prompt, outcome.stage, outcome.reason)
+        if prompt.stage == wire.STAGE_QUEUED:
+            await self._paste(prompt)
+        if prompt.draft:
+            await self._await_way(prompt)
+            row.typed = keyboard.MUCH
+            return self._close(prompt, wire.STAGE_DRAFTED)
+        if prompt.stage == wire.STAGE_WRITTEN and (stuck := await self._submit(prompt)):
+            row.typed = keyboard.MUCH
+            return self._close(prompt, wire.STAGE_WRITTEN, f"it is in the input box, but {stuck}")
+        if not row.hooked and not row.heard and not console.agent.screen.busy:
+            return self._close(prompt, wire.STAGE_SUBMITTED)
+        limit = console.agent.ready_seconds
+        if prompt.pasted and not prompt.closed:
+            limit = _TURN_SECONDS + _SECONDS_A_MIB * len(self._keys(prompt)) // (1 << 20)
+        deadline = time.monotonic() + limit
+        while prompt.stage != wire.STAGE_STARTED and time.monotonic() < deadline and not row.gone:
+            if row.asks:
+                deadline = time.monotonic() + limit
+            if prompt.pasted:
+                self._mark(prompt, prompt.stage, "it is waiting for an answer" if row.asks else "")
+            await self._tracker.changes.until(lambda: prompt.stage == wire.STAGE_STARTED, _OCCUPIED_SECONDS)
+        return self._close(prompt, wire.STAGE_SUBMITTED, f"no turn was reported within {limit:g} s")
+
+    async def _await_way(self, prompt: Prompt) -> View:
+        """Returns a view of the agent with nothing in the way of the prompt's next step."""
+        row, limit = self._row, self._console.agent.ready_seconds
+        held_at = free_at = time.monotonic()
+        while not prompt.closed:
+            held, view = await self._obstacle(prompt)
+            if view:
+                return view
+            now = time.monotonic()
+            held_at, free_at = (now, free_at) if held else (held_at, now)
+            if now - held_at > limit:
+                raise _Undelivered(f"it was not ready for input within {limit:g} s")
+            lasting = row.asks or row.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
+            if held and lasting and row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                row.overtaken = False  # the prompt will not change that state until a person has
+            if not prompt.closed:
+                reason = held if lasting else ""
+                if not held and now - held_at > _UNREADY_SECONDS:
+                    reason = "it is not ready for input yet"
+                self._mark(prompt, prompt.stage, reason)
+            before = row.state
+            await self._tracker.changes.until(
+                lambda: row.state != before,  # noqa: B023
+                _OCCUPIED_SECONDS if held and lasting else _WAITING_SECONDS,
+            )
+        raise _Undelivered
+
+    async def _obstacle(self, prompt: Prompt) -> tuple[str, View | None]:
+        """What holds the prompt back, or a view if nothing does. Neither means that it is not ready yet."""
+        row, console = self._row, self._console
+        ours = prompt.pasted or prompt.stage != wire.STAGE_QUEUED
+        view = await console.look()
+        if not ours and self._tracker.job.stop_asked.is_set():
+            return "it is being stopped", None
+        if held := occupation(row, view.sight):
+            return held, None
+        if not ours and self._is_returned(view):
+            await console.write(_CTRL_C, "clear", row.turns)
+        if not ours and has_draft(row, view.sight):
+            return "a person's draft is in its input box", None
+        if stranger := await console.stranger():
+            return f"{stranger} has its terminal", None
+        if not (prompt.pasted or is_ready(console.agent, row, view)) or (
+            not ours and console.person_is_typing
+        ):
+            return "", None
+        # Looking at the processes took a moment, in which a dialog may have opened.
+        fresh = view if console.is_as_seen else await console.look()
+        unchanged = not occupation(row, fresh.sight) and fresh.sight.composer == view.sight.composer
+        return "", fresh if unchanged else None
+
+    def _is_returned(self, view: View) -> bool:
+        """Claude Code puts a prompt that a hook has refused back in the box. No person has typed there."""
+        row = self._row
+        is_untouched = not row.typed and self._tracker.pressed_at <= self._pasted_at
+        return view.sight.composer is Composer.DRAFT and bool(view.sight.error) and is_untouched
+
+    async def _paste(self, prompt: Prompt) -> None:
+        console, data = self._console, self._keys(prompt)
+        before = await self._await_way(prompt)
+        if prompt.closed:
+            raise _Undelivered
+        repeat, prompt.pasted = prompt.pasted, True
+        at_once = console.agent.enter_with_paste and not prompt.draft
+        prompt.entered |= at_once
+        self._pasted_at = time.monotonic()
+        before = await self._record_step(prompt, before)
+        self._before = None if repeat else before
+        await console.write(data + b"\r" * at_once, prompt.generation, "paste")
+        self._mark(prompt, wire.STAGE_SUBMITTED if at_once else wire.STAGE_WRITTEN)
+        if not at_once and not repeat:
+            await self._await_echo(before, len(data))
+
+    async def _record_step(self, prompt: Prompt, view: View) -> View:
+        """Before its keys, or the next relay would take their effect for a person's. Returns a fresh view."""
+        with contextlib.suppress(OSError):  # a full disk is no reason to hold a prompt back
+            await self._tracker.saved()
+        return view if self._console.is_as_seen else await self._await_way(prompt)
+
+    async def _await_echo(self, before: View, size: int) -> None:
+        def shows(view: View) -> bool:
+            if before.sight.composer:
+                return view.sight.composer is Composer.DRAFT or view.sight.dialog is not None
+            return view.picture != before.picture
+
+        await self._console.until(shows, _ECHO_SECONDS + _SECONDS_A_MIB * size / (1 << 20))
+        await self._console.until(lambda view: view.still >= _SETTLED_SECONDS, _SETTLING_SECONDS)
+
+    async def _submit(self, prompt: Prompt) -> str:
+        """Returns why the text stays in the box, if it does."""
+        console = self._console
+        for attempt, seconds in enumerate(_ENTER_SECONDS):
+            if prompt.entered and occupation(self._row, (await console.look()).sight):
+                break
+            view = await self._await_way(prompt)
+            if self._tracker.pressed_at > self._pasted_at:
+                return "a person typed there meanwhile"
+            if self._is_empty(view):
+                if prompt.entered:
+                    break
+                raise _Undelivered("the paste did not reach its input box")
+            prompt.entered = True
+            self._mark(prompt, wire.STAGE_WRITTEN)
+            view = await self._record_step(prompt, view)
+            if prompt.stage == wire.STAGE_STARTED:
+                break
+            if self._tracker.pressed_at > self._pasted_at:
+                return "a person typed there meanwhile"
+            await console.press(console.agent.submit_keys, prompt.generation, "enter", attempt)
+            if await console.until(lambda now: self._was_taken(prompt, view, now), seconds):  # noqa: B023
+                break
+        else:
+            return "it ignores Enter"
+        self._mark(prompt, wire.STAGE_SUBMITTED)
+        return ""
+
+    def _is_empty(self, view: View) -> bool:
+        if view.sight.composer:
+            return view.sight.composer is not Composer.DRAFT
+        return self._before is not None and view.picture == self._before.picture
+
+    def _was_taken(self, prompt: Prompt, filled: View, now: View) -> bool:
+        if prompt.stage == wire.STAGE_STARTED:
+            return True
+        if filled.sight.composer:
+            is_gone = now.sight.composer not in (Composer.DRAFT, None) or now.sight.dialog is not None
+            return is_gone and now.steady >= _SETTLED_SECONDS  # a box that is half drawn may look empty
+        if self._before and filled.at_cursor != self._before.at_cursor:
+            return now.at_cursor != filled.at_cursor
+        return now.picture != filled.picture

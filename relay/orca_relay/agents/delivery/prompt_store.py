@@ -1,0 +1,214 @@
+"""The text of a job's prompts, from when each is accepted until the agent has it or a person cancels it.
+
+    NUMBER-ID           the text. The numbers give the order
+    NUMBER-ID.outcome   why it was not delivered
+    delivered/ID        empty; the agent has had this one
+
+The job's row says how far a prompt has come. The row forgets a closed one at the next, so `settle` first
+writes what became of it here. The folder therefore stands by itself, and can pass to another job.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from orca_machine.files import disk
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import MOST_QUEUED
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.agents.status.row import Prompt, Row
+
+FOLDER = "prompts"
+# Two full queues, so that an interrupt never costs the text of what it has just dropped.
+MOST_FAILED = 2 * MOST_QUEUED
+_TEXT = re.compile(r"(\d{1,9})-([0-9a-f]{1,16})")
+
+
+class Outcome(msgspec.Struct):
+    stage: int = wire.STAGE_FAILED
+    reason: str = "it is not known to have arrived"
+    # As in a row's Prompt.
+    owed: bool = False
+
+
+class Kept(NamedTuple):
+    id: str
+    outcome: Outcome
+    # The relay is still trying to deliver it.
+    is_open: bool
+
+
+def new_id() -> str:
+    return os.urandom(4).hex()
+
+
+def check_room(row: Row, name: str) -> None:
+    if len(row.open_prompts) >= MOST_QUEUED:
+        raise FleetError(
+            Code.INPUT_FULL,
+            f"{MOST_QUEUED} prompts are queued for {name} already",
+            f"`orca-fleet prompts {name}` lists them, and cancels one.",
+        )
+
+
+def failure(prompt: Prompt, name: str) -> FleetError | None:
+    """What to tell the sender of a prompt that is closed and was not seen to arrive."""
+    if not prompt.closed or prompt.arrived:
+        return None
+    retry = f"`orca-fleet prompts {name} --retry {prompt.id}`"
+    if prompt.entered and prompt.stage != wire.STAGE_WRITTEN:
+        return FleetError(
+            Code.UNCONFIRMED,
+            f"{name} may not have got the prompt: {prompt.reason}",
+            f"`orca-fleet screen {name}` shows whether it has. If not, {retry} sends it again.",
+        )
+    if prompt.stage == wire.STAGE_CANCELLED:
+        hint = ""
+    elif prompt.owed:
+        hint = f"It is kept, and `orca-fleet resume {name}` delivers it."
+    else:
+        hint = f"`orca-fleet screen {name}` shows what it is doing, and {retry} tries again."
+    return FleetError(Code.NOT_DELIVERED, f"the prompt was not delivered to {name}: {prompt.reason}", hint)
+
+
+class PromptStore:
+    def __init__(self, job_folder: Path) -> None:
+        self.folder = job_folder / FOLDER
+
+    def has(self, prompt_id: str) -> bool:
+        return prompt_id in self._texts()
+
+    def was_delivered(self, prompt_id: str) -> bool:
+        return bool(_TEXT.fullmatch(f"0-{prompt_id}")) and (self.folder / "delivered" / prompt_id).exists()
+
+    def text(self, prompt_id: str) -> str:
+        if path := self._texts().get(prompt_id):
+            return path.read_bytes().decode(errors="replace")
+        raise FileNotFoundError(f"the text of the prompt {prompt_id} is gone")
+
+    def outcome(self, prompt_id: str) -> Outcome | None:
+        path = self._texts().get(prompt_id)
+        return _read_outcome(path) if path else None
+
+    def put(self, prompt_id: str, text: str, outcome: Outcome | None = None) -> Path:
+        """At the end of the order, in place of any with that id. `sync` has to follow."""
+        texts = self._texts()
+        last = max((_number(each) for each in texts.values()), default=0)
+        path, draft = self.folder / f"{last + 1}-{prompt_id}", self.folder / ".draft"
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(text.encode())
+            if outcome:
+                _outcome_file(path).write_bytes(msgspec.json.encode(outcome))
+            draft.rename(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        if earlier := texts.get(prompt_id):
+            _delete(earlier)
+        return path
+
+    def sync(self, *paths: Path) -> None:
+        """Blocks."""
+        for path in (*paths, *map(_outcome_file, paths), self.folder):
+            with contextlib.suppress(FileNotFoundError):  # no outcome, or delivered meanwhile
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    disk.flush(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def forget(self, prompt_id: str) -> None:
+        if path := self._texts().get(prompt_id):
+            _delete(path)
+
+    def settle(self, row: Row) -> None:
+        """Deletes the texts that are no longer needed, and notes why the row's others were not delivered."""
+        closed = [prompt for prompt in row.prompts if prompt.closed]
+        texts = self._texts() if closed else {}
+        for prompt in (each for each in closed if each.id in texts):
+            path = texts[prompt.id]
+            with contextlib.suppress(OSError):  # a full disk is no reason to hold the next prompt back
+                if prompt.arrived or prompt.stage == wire.STAGE_CANCELLED:
+                    _delete(texts.pop(prompt.id))
+                elif not _read_outcome(path):
+                    _outcome_file(path).write_bytes(msgspec.json.encode(_outcome_of(prompt)))
+                if prompt.arrived:
+                    (self.folder / "delivered").mkdir(exist_ok=True)
+                    (self.folder / "delivered" / prompt.id).touch()
+        waiting = {prompt.id for prompt in row.open_prompts}
+        for path in [path for each, path in texts.items() if each not in waiting][:-MOST_FAILED]:
+            _delete(path)
+
+    def kept(self, row: Row) -> list[Kept]:
+        """The oldest first."""
+        self.settle(row)
+        known, found = {prompt.id: prompt for prompt in row.prompts}, []
+        for prompt_id, path in self._texts().items():
+            prompt = known.get(prompt_id)
+            if prompt and not prompt.closed:
+                found.append(Kept(prompt_id, _outcome_of(prompt), is_open=True))
+            else:
+                outcome = _read_outcome(path) or (_outcome_of(prompt) if prompt else Outcome())
+                found.append(Kept(prompt_id, outcome, is_open=False))
+        return found
+
+    def files(self) -> list[Path]:
+        """What a job that takes over has to get."""
+        texts = self._texts().values()
+        return [each for path in texts for each in (path, _outcome_file(path)) if each.exists()]
+
+    def copy_from(self, other: "PromptStore") -> None:
+        """Blocks. For a job that is yet to start."""
+        for path in other.files():
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            shutil.copyfile(path, self.folder / path.name)
+        self.sync(*self._texts().values())
+
+    def clear(self) -> None:
+        for path in self._texts().values():
+            _delete(path)
+
+    def leave_to(self, other: "PromptStore") -> None:
+        """Deletes the texts that the job which took over has, or has had."""
+        copied = other._texts()
+        for prompt_id, path in self._texts().items():
+            if prompt_id in copied or other.was_delivered(prompt_id):
+                _delete(path)
+
+    def _texts(self) -> dict[str, Path]:
+        """By id, in order. An empty one is what a power cut has left of a prompt that was never accepted."""
+        try:
+            paths = [each for each in self.folder.iterdir() if _TEXT.fullmatch(each.name)]
+        except FileNotFoundError:
+            return {}
+        whole = sorted((each for each in paths if each.stat().st_size), key=_number)
+        return {each.name.partition("-")[2]: each for each in whole}
+
+
+def _number(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+def _outcome_file(path: Path) -> Path:
+    return path.with_suffix(".outcome")
+
+
+def _outcome_of(prompt: Prompt) -> Outcome:
+    return Outcome(prompt.stage, prompt.reason, prompt.owed)
+
+
+def _read_outcome(path: Path) -> Outcome | None:
+    try:
+        return msgspec.json.decode(_outcome_file(path).read_bytes(), type=Outcome)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _delete(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    _outcome_file(path).unlink(missing_ok=True)

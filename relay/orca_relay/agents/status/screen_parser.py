@@ -1,0 +1,98 @@
+"""Reading an agent's screen by the rules in its row of the registry."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orca_proto.agent import ScreenRules
+from orca_proto.v1.model_pb2 import Screen
+from orca_relay.agents.status import dialogs
+from orca_relay.agents.status.dialogs import Dialog
+from orca_relay.agents.status.reports import line
+
+
+class Composer(Enum):
+    EMPTY = auto()
+    # Text, with the cursor before it: a placeholder, unless a person has typed and moved back.
+    PLACEHOLDER = auto()
+    DRAFT = auto()
+
+
+@dataclass(frozen=True)
+class Sight:
+    # None where no input box has the cursor, or there is no rule for one.
+    composer: Composer | None = None
+    busy: bool = False
+    # It is at its input box, and would look different if it were in a turn.
+    idle: bool = False
+    dialog: Dialog | None = None
+    error: str = ""
+    signed_out: str = ""
+    # A dialog that offers something, and that Escape declines with no change of a setting.
+    offer: bool = False
+    # The text of a screen that is none of the above, and that shows no sign of taking a prompt.
+    unknown: str | None = None
+
+
+def read(screen: Screen, rules: ScreenRules) -> Sight:
+    text = "\n".join([screen.title, *screen.lines]).rstrip("\n")
+    composer = _composer(screen, text, rules.composer)
+    busy = bool(_search(rules.busy, text))
+    dialog = None
+    if match := _search(rules.dialog, text):
+        dialog = _by_rule(match)
+    elif composer is None or not screen.cursor_visible:
+        # A selected option can look like the input box, and a hidden cursor stays where it last drew.
+        dialog = dialogs.find(screen.lines, screen.cursor_row)
+    error, signed_out = (_search(rule, text) for rule in (rules.error, rules.signed_out))
+    is_known = bool(composer or busy or dialog or signed_out) or _may_take_prompt(screen, rules)
+    return Sight(
+        composer=None if dialog else composer,
+        busy=busy,
+        idle=composer is not None and bool(rules.busy) and not busy and not dialog,
+        dialog=dialog,
+        error=line(_said(error)) if error else "",
+        signed_out=line(_said(signed_out)) if signed_out else "",
+        offer=bool(dialog or not composer) and bool(_search(rules.offer, text)),
+        unknown=None if is_known else dialogs.as_text([*map(dialogs.unboxed, screen.lines)]),
+    )
+
+
+def _by_rule(match: re.Match[str]) -> Dialog:
+    text = dialogs.as_text([*map(dialogs.unboxed, _said(match).splitlines())])
+    if options := match.groupdict().get("options"):
+        return Dialog(text, tuple(re.split(r" {2,}", options.strip())), in_a_row=True)
+    if boxes := re.findall(r"(?m)^[\s┃│]+\d+\. (\[.\] .*?)(?: {2,}.*)?$", match[0]):
+        ticked, labels = dialogs.without_boxes(boxes)
+        return Dialog(text, tuple(labels), ticked=ticked, by_number=True)
+    return Dialog(text, is_field=bool(match.groupdict().get("field")))
+
+
+def _may_take_prompt(screen: Screen, rules: ScreenRules) -> bool:
+    """For an agent whose input box has no rule."""
+    is_choice = not screen.cursor_visible and dialogs.asks_for_a_key(screen.lines)
+    return not rules.composer and screen.bracketed_paste and not is_choice
+
+
+def _search(rule: str, text: str) -> re.Match[str] | None:
+    return re.search(rule, text, re.MULTILINE) if rule else None
+
+
+def _said(match: re.Match[str]) -> str:
+    """The group `text`; where a rule has alternatives, whichever group took part."""
+    return match.groupdict().get("text") or next(filter(None, match.groups()), match[0])
+
+
+def _composer(screen: Screen, text: str, rule: str) -> Composer | None:
+    """Earlier prompts look much like the input box, so the one that counts is the one with the cursor."""
+    for match in re.finditer(rule, text, re.MULTILINE) if rule else ():
+        start, end = match.span("draft" if match.groupdict().get("draft") is not None else 0)
+        first_row = text.count("\n", 0, start) - 1
+        if first_row <= screen.cursor_row <= first_row + text.count("\n", start, end):
+            draft = match.groupdict().get("draft") or ""
+            if not draft.strip():
+                return Composer.EMPTY
+            column = start - text.rfind("\n", 0, start) - 1
+            at_start = screen.cursor_row == first_row and screen.cursor_column <= column
+            return Composer.PLACEHOLDER if at_start else Composer.DRAFT
+    return None

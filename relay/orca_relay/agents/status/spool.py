@@ -1,0 +1,74 @@
+"""The relay's side of hooks: the program that agents run, and the spool that it writes."""
+
+import contextlib
+import hashlib
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from orca_relay.agents.status import hook_program
+from orca_relay.paths import RelayPaths
+
+TOKEN_VARIABLE = "ORCA_FLEET_JOB_LAUNCH"
+
+
+class Entry(NamedTuple):
+    name: str
+    at: float
+    token_hash: str
+    dialect: str
+    # Where the job's output ended when the hook ran.
+    offset: int
+    payload: bytes
+
+
+def token_hash(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def socket_path(paths: RelayPaths) -> Path:
+    return paths.runtime / "hooks.sock"
+
+
+def command_path(paths: RelayPaths) -> Path:
+    """Outside the bundle, as running agents keep this path across upgrades."""
+    return paths.state / "hook"
+
+
+def install(paths: RelayPaths) -> None:
+    program = paths.state / "hook.py"
+    argv = [sys.executable, "-IS", program, paths.jobs, socket_path(paths)]
+    write_if_changed(program, Path(hook_program.__file__).read_bytes())
+    script = f'#!/bin/sh\nexec {shlex.join(map(str, argv))} "$1" >/dev/null 2>&1\n'
+    write_if_changed(command_path(paths), os.fsencode(script), 0o700)
+
+
+def write_if_changed(path: Path, content: bytes, mode: int = 0o600) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+        try:
+            draft.touch(0o600)  # it may hold a token
+            draft.write_bytes(content)
+            draft.chmod(mode)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def waiting(folder: Path) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.endswith(".new"))
+    except FileNotFoundError:
+        return []
+
+
+def read(folder: Path, name: str) -> Entry | None:
+    """None for one that is damaged or has been trimmed away."""
+    with contextlib.suppress(FileNotFoundError, ValueError), (folder / name).open("rb") as file:
+        hashed, dialect, offset = file.readline(200).decode().split()
+        at = int(name.partition("-")[0]) / 1e9
+        return Entry(name, at, hashed, dialect, int(offset), file.read(hook_program.PAYLOAD_LIMIT))
+    return None

@@ -1,0 +1,260 @@
+"""One job's status: it gathers the sources, has the rules write the row, and publishes and stores that.
+
+The row is stored with how far it has read the output and which spooled hooks it holds. So after a
+restart every report is applied once, and in the order in which the agent made them.
+"""
+
+import asyncio
+import logging
+import time
+
+import msgspec
+
+from orca_machine import processes
+from orca_machine.daemon.service import Changes, Tasks
+from orca_machine.processes import Identity
+from orca_proto.agent import ScreenRules
+from orca_proto.v1.agents_pb2 import STATE_NONE, STATE_WORKING
+from orca_proto.v1.model_pb2 import Screen
+from orca_relay.agents.status import hooks, keyboard, observing, rules, screen_parser, sequences, spool
+from orca_relay.agents.status.reports import Report
+from orca_relay.agents.status.row import Row, view
+from orca_relay.agents.status.screen_parser import Sight
+from orca_relay.jobs.job import Job
+from orca_relay.store.store import Store, upsert
+from orca_relay.terminal.osc import Sieve
+
+log = logging.getLogger(__name__)
+
+# Read between two turns of the loop; also how far back a job with no row is read after a restart.
+_SCAN_BYTES = 1 << 20
+# Between looks at a screen that is changing.
+_LOOK_SECONDS = 0.2
+# Between looks at whether an agent in a reused terminal is still there.
+_GUEST_SECONDS = 0.5
+
+
+class Tracker:
+    def __init__(self, job: Job, store: Store, tasks: Tasks, stored: Row | None) -> None:
+        self.job = job
+        self.row = stored or Row()
+        self.changes = Changes()
+        self.spool = job.folder / "hooks"
+        # When a person last pressed a key, on the monotonic clock.
+        self.pressed_at = 0.0
+        self._store = store
+        self._tasks = tasks
+        self._output = job.terminal.output
+        self._sieve = Sieve()
+        self._scanned = self.row.offset
+        self._answer_from = 0
+        self.reported_at = time.monotonic()
+        self._scan_due = False
+        self._saving: asyncio.Task[None] | None = None
+        self._unsaved = False
+        self._saved = b""
+        if job.starting and stored is None:
+            self._listen()
+
+    def adopt(self) -> None:
+        """Takes in what happened while no relay ran."""
+        row, end = self.row, self._output.end
+        self._answer_from = end
+        if row.gone or (self.job.exited and not row.agent and not row.history):
+            row.gone, self._scanned = True, end
+        elif not row.agent and not row.history:
+            self._scanned = max(0, end - _SCAN_BYTES)
+        else:
+            # With no new output nothing has changed. With no rules for the screen, the log is all there is.
+            row.unconfirmed = row.state != STATE_NONE and self._scanned < end and bool(self._rules.busy)
+        self._listen()
+        if self.job.exited:
+            self.end()
+        self.catch_up()
+        if row.agent and not row.gone:
+            self.watch()
+
+    def begin(self, row: Row) -> None:
+        """For an agent that is about to start."""
+        self.catch_up()
+        self.row = row
+
+    def watch(self) -> None:
+        row = self.row
+        self._tasks.retry(f"watching {self.job.record.name}", lambda: self._watch(row), self.job.doubt_status)
+
+    def take_news(self) -> None:
+        """`catch_up`, for a caller that would not try again."""
+        self._tasks.call(
+            f"reading the status of {self.job.record.name}", self.catch_up, self.job.doubt_status
+        )
+
+    def catch_up(self) -> None:
+        row = self.row
+        if row.structured:
+            return
+        names = spool.waiting(self.spool) if row.hooked else []
+        for name in (each for each in names if each not in row.applied):
+            entry = spool.read(self.spool, name)
+            if entry and row.agent and (entry.token_hash, entry.dialect) == (row.token_hash, row.agent.hooks):
+                self._scan(min(entry.offset, self._output.end))
+                self._take(hooks.report(entry.payload, entry.at))
+            row.applied = [*row.applied, name]
+        row.applied = names
+        self._scan(min(self._output.end, self._scanned + _SCAN_BYTES))
+        if self._scanned < self._output.end:
+            self._output_grew()
+        if row.agent or row.history:
+            self.changed()
+
+    def keys_pressed(self, keys: bytes) -> None:
+        row = self.row
+        effect = keyboard.effect(row.typed, keys)
+        self.touch_dialog(keys)  # a click is no key, and answers as well
+        if not effect.pressed:
+            return
+        if not row.asks:  # otherwise they went to a dialog
+            self.pressed_at, row.typed = time.monotonic(), effect.typed
+        if effect.interrupts or (row.agent and keys.decode(errors="replace") in row.agent.interrupt_keys):
+            self.expect_interrupt()
+        elif effect.enters and row.interrupted:
+            row.may_end = "entered"
+
+    def touch_dialog(self, keys: bytes) -> None:
+        for ask in self.row.asks[:1]:
+            ask.touched |= not keyboard.only_selects(keys)
+            ask.moved |= keyboard.may_move_selection(keys)
+
+    def expect_interrupt(self) -> None:
+        if self.row.turn.state == STATE_WORKING:
+            self.row.may_end, self.reported_at = "interrupt", time.monotonic()
+
+    def end(self) -> None:
+        if not self.row.gone:
+            self.catch_up()
+            self._scan(self._output.end)
+            record = self.job.record
+            if self.row.may_end == "reported" and record.HasField("exit_code") and record.exit_code == 0:
+                rules.confirm_end(self.row, record.exited_at)
+            rules.agent_gone(self.row, record.exited_at or record.exited_before or time.time())
+            if not self.job.exited:  # the terminal was only lent
+                self.job.record.agent = ""
+                self.job.publish()
+            if self.row.agent or self.row.history:
+                self.changed()
+
+    async def look(self) -> tuple[Screen, Sight]:
+        screen = await self.job.terminal.screen()
+        self.catch_up()
+        return screen, screen_parser.read(screen, self._rules)
+
+    def changed(self) -> None:
+        status = view(self.row)
+        if status != self.job.record.status:
+            self.job.record.status.CopyFrom(status)
+            self.job.publish()
+            self.changes.announce()
+        self.row.offset = self._scanned - self._sieve.pending
+        if self._gist() != self._saved:
+            self._unsaved = True
+            if self._saving is None or self._saving.done():
+                self._saving = self._tasks.shared(
+                    f"saving the status of {self.job.record.name}", self._save()
+                )
+
+    async def saved(self) -> None:
+        """Returns once the row as it is now is on disk."""
+        self.changed()
+        if self._saving:
+            await asyncio.shield(self._saving)
+
+    @property
+    def _rules(self) -> ScreenRules:
+        return self.row.agent.screen if self.row.agent else ScreenRules()
+
+    def _listen(self) -> None:
+        terminal = self.job.terminal
+        terminal.on_output, terminal.on_keys, terminal.on_end = self._output_grew, self.keys_pressed, self.end
+
+    def _gist(self) -> bytes:
+        """Output alone is no reason to write to the disk."""
+        return msgspec.msgpack.encode(
+            msgspec.structs.replace(self.row, offset=0, applied=self.row.applied[-1:])
+        )
+
+    async def _save(self) -> None:
+        while self._unsaved and not self.job.removed:
+            self._unsaved, self._saved, applied = False, self._gist(), self.row.applied
+            try:
+                await self._store.write(
+                    upsert("statuses", job=self.job.record.id, row=msgspec.msgpack.encode(self.row))
+                )
+            except OSError as error:
+                log.warning("the status of %s could not be stored: %s", self.job.record.name, error)
+                self._saved = b""
+                raise
+            for name in applied:
+                (self.spool / name).unlink(missing_ok=True)
+            self.row.applied = [name for name in self.row.applied if name not in applied]
+            self._saved = self._saved if self._unsaved else self._gist()
+
+    def _output_grew(self) -> None:
+        def scan() -> None:
+            self._scan_due = False
+            if not self.row.gone or not self.job.exited:
+                self.take_news()
+
+        if not self._scan_due:
+            self._scan_due = True
+            asyncio.get_running_loop().call_soon(scan)
+
+    def _scan(self, end: int) -> None:
+        while self._scanned < end:
+            data, missing = self._output.read(self._scanned, min(_SCAN_BYTES, end - self._scanned))
+            if not data and not missing:
+                return
+            self._scanned += len(data) + missing
+            if missing:
+                self._sieve = Sieve()
+            for sequence in self._sieve.feed(data)[1]:
+                if sequence != sequences.QUERY:
+                    self._take(sequences.report(sequence, time.time()))
+                elif self._scanned > self._answer_from and self.job.record.tty:
+                    self.job.terminal.type(sequences.QUERY_ANSWER)
+
+    def _take(self, report: Report | None) -> None:
+        if report and rules.apply(self.row, report):
+            self.reported_at = time.monotonic()
+            self._output.changes.announce()
+
+    async def _watch(self, row: Row) -> None:
+        job, last, since = self.job, Sight(), time.monotonic()
+        await job.changes.until(lambda: not job.starting)
+        while self.row is row and not row.gone and not job.removed:
+            if row.guest and processes.examine(Identity(*row.guest)).proves_exit:
+                self.end()
+                break
+            end = self._output.end
+            _, seen = await self.look()
+            now = time.monotonic()
+            if seen != last:
+                last, since = seen, now
+            still = now - max(since, self.reported_at)
+            if observing.declines(row, seen, still) and self._output.end == end:
+                row.declined, self.reported_at, still = row.declined + 1, now, 0
+                job.terminal.type(b"\x1b")
+            observing.observe(row, seen, still, time.time())
+            self.changed()
+            await asyncio.sleep(_LOOK_SECONDS)
+            if still > observing.LOST_SECONDS:
+                await self._rest(end, is_blank=seen.unknown == "" and still < observing.BLANK_SECONDS)
+
+    async def _rest(self, end: int, *, is_blank: bool) -> None:
+        """Until there is something new to look at."""
+        reported_at = self.reported_at
+
+        def has_news() -> bool:
+            return self._output.end > end or self._output.final or self.reported_at > reported_at
+
+        seconds = observing.LOST_SECONDS if is_blank else None
+        await self._output.changes.until(has_news, _GUEST_SECONDS if self.row.guest else seconds)

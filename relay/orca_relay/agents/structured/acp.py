@@ -1,0 +1,177 @@
+"""The Agent Client Protocol, version 1, which Gemini CLI and OpenCode speak."""
+
+import json
+
+from orca_relay.agents.events import Event, Json, Kind, Tokens, count, spelled, table, tables, words
+from orca_relay.agents.status import tool_calls
+from orca_relay.agents.structured import dialect
+from orca_relay.agents.structured.state import Opening, State, send
+
+# For this time only first, so that one of those is meant where two have the same name.
+_ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
+_CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
+_NO_NEWS = (
+    *("user_message_chunk", "available_commands_update", "current_mode_update", "config_option_update"),
+    *("session_info_update", "plan", "plan_update", "plan_removed", "usage_update"),
+)
+_TOO_MANY_REQUESTS = 429
+
+
+def begin(state: State) -> list[Event]:
+    return [dialect.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})]
+
+
+def prompt(state: State, text: str) -> list[Event]:
+    """Nothing is said of a turn until it has something to show."""
+    given = {"sessionId": state.conversation, "prompt": [{"type": "text", "text": text}]}
+    return [dialect.call("session/prompt", given, state.sent), Event(Kind.TURN, key=str(state.sent))]
+
+
+def interrupt(state: State) -> list[Event]:
+    cancel = send({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": state.conversation}})
+    return [cancel, *(each for ask in state.asks.values() for each in answer(state, ask, None))]
+
+
+def _options(request: Json) -> list[Json]:
+    offered = tables(table(request.get("params")).get("options"))
+    return [each for kind in _ORDER for each in offered if each.get("kind") == kind]
+
+
+def once(ask: Event, *, allow: bool) -> str | None:
+    kind = "allow_once" if allow else "reject_once"
+    return next(
+        (words(each.get("name")) for each in _options(json.loads(ask.data)) if each["kind"] == kind), None
+    )
+
+
+def _asked(call: Json) -> str:
+    """A title may be short, so the call's input and content follow it."""
+    parts = [": ".join(filter(None, [words(call.get("kind")), words(call.get("title"))]))]
+    parts.append(tool_calls.describe("", table(call.get("rawInput"))))
+    for each in tables(call.get("content")):
+        parts += [
+            words(table(each.get("content")).get("text")),
+            words(each.get("path")),
+            words(each.get("newText")),
+        ]
+    whole: list[str] = []
+    for part in parts:
+        if not any(part.strip() in earlier for earlier in whole):
+            whole.append(part)
+    return "\n\n".join(whole)
+
+
+def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+    request = json.loads(ask.data)
+    chosen = [each.get("optionId") for each in _options(request) if words(each.get("name")) == choice]
+    outcome = {"outcome": "selected", "optionId": chosen[0]} if chosen else {"outcome": "cancelled"}
+    return [dialect.result(request, {"outcome": outcome})]
+
+
+def read(state: State, message: Json) -> list[Event]:
+    params = table(message.get("params"))
+    match message.get("method"):
+        case None:
+            return _response(state, message)
+        case "session/update":
+            # Before that, it is telling the conversation so far again.
+            ours = state.ready and params.get("sessionId") == state.conversation
+            return _update(state, table(params.get("update"))) if ours else []
+        case "session/request_permission" if "id" in message:
+            text = _asked(table(params.get("toolCall")))
+            options = [words(each.get("name")) for each in _options(message)]
+            key, data = spelled(message["id"]), json.dumps(message)
+            return [Event(Kind.PERMISSION, text, key=key, options=options, data=data)]
+        case "fs/write_text_file":  # OpenCode offers each edit to an editor, whether or not there is one
+            return [dialect.not_supported(message)]
+        case other:
+            return [dialect.unknown(other), *[dialect.not_supported(message)] * ("id" in message)]
+
+
+def _response(state: State, message: Json) -> list[Event]:
+    method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
+    value = table(message.get("result"))
+    if method == "session/prompt":
+        return [*_used(value), _turn_end(state, message)]
+    if method != "initialize" and not method.startswith("session/"):
+        return [dialect.unknown(message)]
+    if error:
+        return [Event(Kind.REFUSED, error)]
+    if method != "initialize":
+        settings = {
+            words(each.get("id")): each.get("currentValue") for each in tables(value.get("configOptions"))
+        }
+        model = words(table(value.get("models")).get("currentModelId") or settings.get("model"))
+        return [
+            Event(Kind.SESSION, key=words(value.get("sessionId")) or opening.resume, model=model),
+            Event(Kind.READY),
+        ]
+    if value.get("protocolVersion") != 1:
+        return [
+            Event(Kind.REFUSED, f"it speaks version {spelled(value.get('protocolVersion'))} of the protocol")
+        ]
+    return [_open(opening, table(value.get("agentCapabilities")))]
+
+
+def _open(opening: Opening, capabilities: Json) -> Event:
+    """Only `session/new` may be called without the agent's word that it has the method."""
+    given: Json = {"cwd": opening.cwd, "mcpServers": []}
+    if not opening.resume:
+        return dialect.call("session/new", given)
+    given["sessionId"], offered = opening.resume, table(capabilities.get("sessionCapabilities"))
+    if not opening.fork and capabilities.get("loadSession") is True:
+        return dialect.call("session/load", given)
+    verb = "fork" if opening.fork else "resume"
+    if isinstance(offered.get(verb), dict):
+        return dialect.call(f"session/{verb}", given)
+    return Event(Kind.REFUSED, f"its protocol offers no way to {verb} a conversation")
+
+
+def _turn_end(state: State, response: Json) -> Event:
+    error, reason = dialect.complaint(response), table(response.get("result")).get("stopReason")
+    if table(response.get("error")).get("code") == _TOO_MANY_REQUESTS:
+        error = f"usage limit: {error}"
+    if error:
+        return dialect.turn_end(state, error=error, interrupted=state.interrupting)
+    if reason in ("end_turn", "cancelled"):
+        return dialect.turn_end(state, interrupted=reason == "cancelled")
+    return dialect.turn_end(state, error=dialect.cut_short(reason))
+
+
+def _used(value: Json) -> list[Event]:
+    if not (usage := table(value.get("usage"))):
+        return []
+    names = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
+    given, output, thought, read, written = (count(usage.get(name)) for name in names)
+    if 0 < count(usage.get("totalTokens")) <= given + output + thought:  # as Gemini CLI's, with the cache's
+        given = max(0, given - read - written)
+    return [Event(Kind.USAGE, tokens=Tokens(given, output + thought, read, written))]
+
+
+def _update(state: State, update: Json) -> list[Event]:
+    content = table(update.get("content"))
+    match kind := words(update.get("sessionUpdate")):
+        case "agent_message_chunk" | "agent_thought_chunk":
+            if content.get("type") == "image":
+                return [Event(Kind.IMAGE, words(content.get("mimeType")), "assistant")]
+            return [Event(_CHUNKS[kind], words(content.get("text")), "assistant", partial=True)]
+        case "tool_call" | "tool_call_update":
+            return _tool(state, update)
+    return [] if kind in _NO_NEWS else [dialect.unknown(kind)]
+
+
+def _tool(state: State, update: Json) -> list[Event]:
+    key, status, found = words(update.get("toolCallId")), update.get("status"), []
+    # A call may be announced before its input is known.
+    if key not in state.calls and (update.get("rawInput") != {} or status != "pending"):
+        given, name = spelled(update.get("rawInput") or None), words(update.get("title"))
+        found.append(Event(Kind.TOOL_CALL, given, "assistant", tool=name, key=key))
+    if status in ("completed", "failed"):
+        parts = (
+            table(each.get("content")).get("text") or each.get("path")
+            for each in tables(update.get("content"))
+        )
+        found.append(
+            Event(Kind.TOOL_RESULT, "\n".join(map(words, parts)), "tool", key=key, failed=status == "failed")
+        )
+    return found

@@ -1,0 +1,341 @@
+"""An agent on pipes: everything reaches it as a message of its protocol.
+
+- Nothing is acted on, sent or acknowledged before the journal has it.
+- A line for the agent has a number, by which its holder drops one that a restarted relay sends again.
+- A prompt is sent only between turns, and an answer only to a question that is open.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from orca_machine.daemon.service import Tasks
+from orca_proto import request_ids
+from orca_proto.agent import Protocol
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agent_calls_pb2 import AnswerRequest
+from orca_relay.agents.delivery import choices, prompt_store
+from orca_relay.agents.delivery.prompt_store import PromptStore
+from orca_relay.agents.events import Event, Kind, damage, decoded, notice
+from orca_relay.agents.status.reports import line
+from orca_relay.agents.status.row import Prompt
+from orca_relay.agents.status.tracker import Tracker
+from orca_relay.agents.structured import acp, app_server, dialect, state, stderr, stream_json
+from orca_relay.agents.structured.chat import Chat
+from orca_relay.agents.structured.dialect import Dialect
+from orca_relay.agents.structured.journal import Journal, Step
+from orca_relay.agents.structured.state import Opening, State
+from orca_relay.holder import protocol
+
+log = logging.getLogger(__name__)
+
+_DIALECTS: dict[Protocol, Dialect] = {
+    Protocol.STREAM_JSON: stream_json,
+    Protocol.APP_SERVER: app_server,
+    Protocol.ACP: acp,
+}
+# Read between two turns of the loop.
+_READ_BYTES = 256 << 10
+# Above any message with an image or a large file in it. What is longer is no message.
+_LINE_LIMIT = 64 << 20
+# A caller waits this long for the effect of what it asked. The effect then comes without it.
+_RECEIPT_SECONDS = 30.0
+# Between tries, when the disk is full or the holder does not take a line.
+_RETRY_SECONDS = 0.5
+# A holder keeps 4 MiB of input, and JSON may take six bytes for one of a prompt's.
+_PIECE = 1 << 20
+# Nothing announces a line of standard error, so it is looked for this often.
+_REMARK_SECONDS = 2.0
+# The events that can close a prompt.
+_CLOSING = frozenset({Kind.DROPPED, Kind.TURN, Kind.TURN_END, Kind.EXITED})
+
+
+class Session:
+    def __init__(self, tracker: Tracker, tasks: Tasks, opening: Opening) -> None:
+        self.job = tracker.job
+        self.state = State.opened(opening)
+        self.chat = Chat(self.job.folder, tasks)
+        self._tracker = tracker
+        self._tasks = tasks
+        self._journal = Journal(self.job.folder)
+        self._store = PromptStore(self.job.folder)
+        self._output = self.job.terminal.output
+        self._unread = bytearray()
+        self._scanned = 0
+
+    @property
+    def _dialect(self) -> Dialect:
+        return _DIALECTS.get(self.state.opening.agent.protocol, acp)
+
+    async def begin(self, token_hash: str, prompt: str) -> None:
+        """For an agent that is about to start."""
+        self.state.row.token_hash = token_hash
+        opening = self.state.opening
+        opened = Event(Kind.OPENED, key=opening.resume, data=msgspec.json.encode(opening).decode())
+        self._record([opened, *self._dialect.begin(self.state)])
+        if prompt:
+            await self._enqueue(prompt, prompt_store.new_id())
+        await asyncio.to_thread(self._journal.sync)
+        self._follow()
+
+    def adopt(self) -> None:
+        """Rebuilds everything from the journal, and takes in what the agent said while no relay ran."""
+        with contextlib.suppress(FileNotFoundError):
+            for step in self._journal.replay():
+                for event in (each for each in step.events if each.kind is Kind.OPENED):
+                    self.state = State.opened(msgspec.json.decode(event.data, type=Opening))
+                self._apply(step)
+        self._scanned = self.state.offset
+        with contextlib.suppress(OSError):
+            self._store_queue()
+            while self._scanned < self._output.end and not self.state.row.gone:
+                self._read()
+        self._follow()
+        if self.job.exited:
+            self._end()
+
+    async def store_end(self) -> bool:
+        """Says whether the journal and the chat are complete, and on disk."""
+        if not self.state.row.gone:
+            return False
+        await asyncio.to_thread(self._journal.sync)
+        return await self.chat.sync()
+
+    async def queue(self, text: str, prompt_id: str = "") -> Prompt:
+        self._check_there()
+        for queued in self.state.row.open_prompts:
+            if queued.id == prompt_id:
+                return queued
+        prompt_store.check_room(self.state.row, self.job.record.name)
+        return await self._enqueue(text, prompt_id or prompt_store.new_id())
+
+    async def prompt(self, text: str, prompt_id: str = "") -> str:
+        name, prompt = self.job.record.name, await self.queue(text, prompt_id)
+        await self._settle(lambda: prompt.closed or (self.state.ready and bool(prompt.reason)))
+        if failure := prompt_store.failure(prompt, name):
+            raise failure
+        if prompt.entered and not prompt.closed:
+            raise FleetError(
+                Code.UNCONFIRMED,
+                f"{name} was sent the prompt, and reported no turn within {_RECEIPT_SECONDS:g} s",
+                f"It may yet begin: `orca-fleet prompts {name}` lists the prompt until then.",
+            )
+        return ""
+
+    async def cancel(self, prompt: Prompt) -> None:
+        key = str(prompt.generation)
+        self._record([Event(Kind.DROPPED, "it was cancelled", key=key, data=state.CANCELLED)])
+        await asyncio.to_thread(self._journal.sync)
+
+    async def _enqueue(self, text: str, prompt_id: str) -> Prompt:
+        self._store.settle(self.state.row)
+        path = self._store.put(prompt_id, text)
+        self._record([Event(Kind.QUEUED, text, key=str(self.state.prompts + 1), identity=prompt_id)])
+        prompt = self.state.row.prompts[-1]
+        await asyncio.to_thread(self._store.sync, path)
+        await asyncio.to_thread(self._journal.sync)
+        return prompt
+
+    async def answer(self, request: AnswerRequest) -> str:
+        self._check_there()
+        shown = next(iter(self.state.row.asks), None)
+        if shown is None or request.question not in ("", shown.id):
+            raise choices.not_asked(self.job.record.name, request.question)
+        ask = self.state.asks[shown.key]
+        if ask.kind is Kind.PERMISSION and request.HasField("allow"):
+            choice = self._dialect.once(ask, allow=request.allow)
+            if request.allow:
+                choices.check_whole(shown)
+            if request.allow and choice is None:
+                raise choices.no_way_to_allow(shown)
+        else:
+            index, own_words = choices.choose(shown, request)
+            choice = own_words or (None if index is None else ask.options[index])
+        closed = [ask, *(dialect.siblings(self.state, ask) if choice is None else ())]
+        answers = [Event(Kind.ANSWER, choice or dialect.DENY, "user", key=each.key) for each in closed]
+        self._record([*self._dialect.answer(self.state, ask, choice), *answers])
+        if not await self._settle(lambda: not self.state.outbox):
+            raise self._unconfirmed("has not taken the answer yet")
+        return ""
+
+    def _unconfirmed(self, what: str) -> FleetError:
+        name = self.job.record.name
+        return FleetError(
+            Code.UNCONFIRMED, f"{name} {what}", f"`orca-fleet show {name}` says what it is doing."
+        )
+
+    async def interrupt(self, request_id: str) -> str:
+        self._check_there()
+        name, now = self.job.record.name, self.state
+        dropped = [Event(Kind.DROPPED, "an interrupt dropped it", key=key) for key in now.queue]
+        notes = [f"{len(dropped)} queued prompt(s) of {name} were dropped"] * bool(dropped)
+        self._record(dropped)
+        await self._settle(lambda: now.turn or not now.busy)
+        if not now.busy:
+            return "; ".join(notes or [f"{name} was not working"])
+        turns = now.row.turns
+        self._record([Event(Kind.INTERRUPTED), *self._dialect.interrupt(now)])
+        if not await self._settle(lambda: not now.busy or now.row.turns > turns):
+            raise self._unconfirmed("; ".join(["has not shown that its turn has ended", *notes]))
+        return "; ".join(notes)
+
+    def _store_queue(self) -> None:
+        """Version 0.1 had the text of a queued prompt only in the journal."""
+        for prompt in self.state.row.open_prompts:
+            if (text := self.state.queue.get(str(prompt.generation))) and not self._store.has(prompt.id):
+                self._store.put(prompt.id, text)
+
+    def _check_there(self) -> None:
+        name = self.job.record.name
+        if self.state.row.gone:
+            hint = f"`orca-fleet resume {name}` brings its conversation back."
+            raise FleetError(Code.JOB_EXITED, f"{name} has exited", hint)
+        if not self.job.held and not self.job.starting:
+            hint = f"`orca-fleet stop {name}` and then `orca-fleet resume {name}` go on with it."
+            raise FleetError(Code.FAILED, f"{name} takes no input: {self.job.record.evidence}", hint)
+
+    async def _settle(self, condition: Callable[[], object]) -> bool:
+        await asyncio.to_thread(self._journal.sync)
+        return await self._output.changes.until(lambda: condition() or self.state.row.gone, _RECEIPT_SECONDS)
+
+    def _follow(self) -> None:
+        terminal = self.job.terminal
+        terminal.on_output, terminal.on_end = lambda: None, self._end
+        self._tracker.row = self.state.row
+        self._publish()
+        self._tasks.retry(f"the session of {self.job.record.name}", self._run)
+
+    def _record(self, events: list[Event], offset: int = 0, *, publish: bool = True) -> None:
+        for event in events:
+            event.at = event.at or time.time()
+        if events:
+            self._journal.append(step := Step(offset or self.state.offset, events))
+            self._apply(step)
+        if any(event.kind in _CLOSING for event in events):
+            self._store.settle(self.state.row)
+        if publish:
+            self._publish()
+
+    def _apply(self, step: Step) -> None:
+        self.state.offset = max(self.state.offset, step.offset)
+        for event in step.events:
+            self.chat.add(event)
+            state.apply(self.state, event)
+
+    def _publish(self) -> None:
+        if not self.job.removed and self._tracker.row is self.state.row:
+            self.chat.flush()
+            self._tracker.changed()
+            self._output.changes.announce()
+
+    def _read(self) -> None:
+        data, missing = self._output.read(self._scanned, _READ_BYTES)
+        self._scanned += len(data) + missing
+        self._unread += data
+        start = self._scanned - len(self._unread)
+        try:
+            if missing or len(self._unread) > _LINE_LIMIT:
+                what = (
+                    f"{missing} bytes of its output are missing"
+                    if missing
+                    else "a line of its output is too long"
+                )
+                self._record([damage(what)], self._scanned)
+                self._unread.clear()
+            elif b"\n" in data:
+                *lines, self._unread = self._unread.split(b"\n")
+                for each in lines:
+                    self._record(self._events(bytes(each)), start + len(each) + 1, publish=False)
+                    start += len(each) + 1
+        except OSError:
+            self._scanned, self._unread = start, bytearray()
+            raise
+        finally:
+            self._publish()
+
+    def _events(self, raw: bytes) -> list[Event]:
+        """What it prints beside its protocol may leave a line unended."""
+        before, brace, rest = raw.partition(b'{"')
+        message = decoded(brace + rest)
+        if message is None or (before and not message.keys() & {"type", "method", "id"}):
+            before, message = raw, None
+        said = line(before.decode(errors="replace"), 1000)
+        return [notice(said)] * bool(said) + (self._dialect.read(self.state, message) if message else [])
+
+    def _read_remarks(self, *, final: bool = False) -> bool:
+        if found := stderr.read(self.job.folder, self.state.remarked, final=final):
+            self._record(found)
+        return bool(found)
+
+    async def _run(self) -> None:
+        job, now = self.job, self.state
+
+        def can_prompt() -> bool:
+            return now.ready and bool(now.queue) and not now.busy and not job.stop_asked.is_set()
+
+        await job.changes.until(lambda: not job.starting)
+        while not now.row.gone and not job.removed:
+            has_more = False
+            try:
+                has_more = self._read_remarks()
+                if self._scanned < self._output.end:
+                    self._read()
+                if job.exited:
+                    self._end()
+                elif can_prompt():
+                    key, text = next(iter(now.queue.items()))
+                    # Claude Code, Gemini CLI and OpenCode run what starts with a slash, even here.
+                    guard = "Message: " * (text.lstrip().startswith("/") and self._dialect is not app_server)
+                    self._record(
+                        [
+                            Event(Kind.SUBMITTED, text, "user", key=key),
+                            *self._dialect.prompt(now, guard + text),
+                        ]
+                    )
+                if now.outbox and not job.exited:
+                    await self._send()
+            except (OSError, FleetError) as error:
+                log.debug("the session of %s waits: %s", job.record.name, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS * (job.exited and not now.row.gone))
+            await self._output.changes.until(
+                lambda: (
+                    self._scanned < self._output.end
+                    or now.outbox
+                    or can_prompt()
+                    or job.exited
+                    or job.removed
+                ),
+                0 if has_more else _REMARK_SECONDS,
+            )
+
+    async def _send(self) -> None:
+        await asyncio.to_thread(self._journal.sync)
+        data = self.state.outbox[0].encode() + b"\n"
+        for start in range(0, len(data), _PIECE):
+            sender = request_ids.derive(self.job.record.id, str(self.state.sent), str(start))
+            await self.job.deliver(protocol.Kind.INPUT, sender, data[start : start + _PIECE])
+        self._record([Event(Kind.SENT)])
+
+    def _end(self) -> None:
+        now, record = self.state, self.job.record
+        try:
+            while not now.row.gone and self._scanned < self._output.end:
+                self._read()
+            end = stderr.size(self.job.folder)  # what it left running may write on
+            while not now.row.gone and now.remarked < end and self._read_remarks(final=True):
+                pass
+            if not now.row.gone:
+                rest = self._events(bytes(self._unread))
+                said = f"{'in the middle of a turn, ' * now.busy}{record.evidence}"
+                self._record(
+                    [*rest, Event(Kind.EXITED, said, at=record.exited_at, failed=now.busy)], self._scanned
+                )
+        except OSError as error:
+            log.warning("the end of %s is not in its journal yet: %s", record.name, error)
+        else:
+            self.chat.terminal.end(record)

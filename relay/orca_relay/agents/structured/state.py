@@ -1,0 +1,206 @@
+"""What a session's events add up to: where its protocol stands, and its status. There is no IO here."""
+
+import json
+from collections import deque
+from dataclasses import dataclass, field
+
+import msgspec
+
+from orca_proto.agent import Agent
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.agents.events import Event, Json, Kind, decoded, words
+from orca_relay.agents.status import reports, rules, tool_calls
+from orca_relay.agents.status.reports import MESSAGE_LIMIT, MOST_ITEMS, Report, line, paragraphs
+from orca_relay.agents.status.row import Ask, Prompt, Row
+
+_SOURCE = wire.SOURCE_PROTOCOL
+# The `data` of the event that drops a prompt at a person's wish.
+CANCELLED = "cancelled"
+
+
+class Opening(msgspec.Struct):
+    agent: Agent
+    cwd: str = ""
+    # The conversation to go on with, or with `fork` to branch from.
+    resume: str = ""
+    fork: bool = False
+    yolo: bool = False
+    # A folder outside its own that it has to be able to write to.
+    writable: str = ""
+    # As in a Row.
+    cut: bool = False
+
+
+@dataclass
+class State:
+    opening: Opening
+    row: Row
+    # How far the agent's output has been read.
+    offset: int = 0
+    # And its standard error.
+    remarked: int = 0
+    ready: bool = False
+    refusal: str = ""
+    conversation: str = ""
+    # From the moment that a prompt is sent; `turn` is the agent's id for that, once it has given one.
+    busy: bool = False
+    turn: str = ""
+    interrupting: bool = False
+    prompts: int = 0
+    queue: dict[str, str] = field(default_factory=dict)
+    asks: dict[str, Event] = field(default_factory=dict)
+    # In this turn: the answers that were given, and the tool calls that have begun, by their keys.
+    answers: dict[str, str] = field(default_factory=dict)
+    calls: dict[str, Event] = field(default_factory=dict)
+    # Lines for the agent that its holder has not confirmed, and how many it has.
+    outbox: deque[str] = field(default_factory=deque)
+    sent: int = 0
+    # The last block goes on in the next.
+    continues: bool = False
+    # The key of the last count of tokens.
+    counted: str = ""
+    # The latest cost and quota, by kind and key.
+    gauges: dict[tuple[Kind, str], Event] = field(default_factory=dict)
+    notices: deque[str] = field(default_factory=lambda: deque(maxlen=15))
+
+    @classmethod
+    def opened(cls, opening: Opening) -> "State":
+        expected = "" if opening.fork else opening.resume
+        return cls(opening, Row(agent=opening.agent, structured=True, expected=expected, cut=opening.cut))
+
+
+def send(message: Json) -> Event:
+    return Event(Kind.SEND, data=json.dumps(message))
+
+
+def summary(call: Event) -> str:
+    given = decoded(call.text)
+    return ": ".join(
+        filter(None, [call.tool, words(call.text if given is None else tool_calls.main_argument(given))])
+    )
+
+
+def apply(state: State, event: Event) -> None:
+    _follow_protocol(state, event)
+    _show(state, event)
+    rules.settle(state.row, event.at)
+    if event.kind in (Kind.TEXT, Kind.THINKING, Kind.TOOL_CALL, Kind.TURN):
+        state.continues = event.partial and event.kind is Kind.TEXT
+
+
+def _follow_protocol(state: State, event: Event) -> None:
+    match event.kind:
+        case Kind.SEND:
+            state.outbox.append(event.data)
+        case Kind.SENT if state.outbox:
+            state.outbox.popleft()
+            state.sent += 1
+        case Kind.READY:
+            state.ready = True
+        case Kind.REFUSED:
+            state.refusal = event.text
+        case Kind.SESSION:
+            state.conversation = reports.conversation_id(event.key) or state.conversation
+        case Kind.QUEUED:
+            state.prompts, state.queue[event.key] = state.prompts + 1, event.text
+        case Kind.SUBMITTED | Kind.DROPPED:
+            state.queue.pop(event.key, None)
+            state.busy |= event.kind is Kind.SUBMITTED
+        case Kind.TURN:
+            state.busy, state.turn = True, event.key
+        case Kind.INTERRUPTED:
+            state.interrupting = True
+        case Kind.TURN_END:
+            state.busy, state.turn, state.interrupting = False, "", False
+            state.asks, state.answers, state.calls = {}, {}, {}
+        case Kind.TOOL_CALL:
+            state.calls[event.key] = event
+        case Kind.PERMISSION | Kind.QUESTION:
+            state.asks[event.key] = event
+        case Kind.ANSWER:
+            state.asks.pop(event.key, None)
+            state.answers[event.key] = event.text
+        case Kind.USAGE:
+            state.counted = event.key
+        case Kind.TOTAL | Kind.QUOTA:
+            state.gauges[event.kind, event.key] = event
+        case Kind.NOTICE:
+            state.notices.append(event.text)
+            state.remarked = int(event.data or state.remarked)
+
+
+def _show(state: State, event: Event) -> None:
+    row = state.row
+
+    def report(kind: reports.Kind, text: str = "") -> Report:
+        return Report(kind=kind, source=_SOURCE, at=event.at, text=text)
+
+    match event.kind:
+        case Kind.READY:
+            rules.end_turn(row, report(reports.Kind.READY))
+        case Kind.SESSION:
+            row.conversation, row.model = state.conversation, line(event.model, 120) or row.model
+        case Kind.QUEUED:
+            queued = Prompt(generation=int(event.key), id=event.identity, text=line(event.text))
+            row.add_prompt(queued)
+            row.overtaken = not row.asks
+        case Kind.SUBMITTED | Kind.DROPPED:
+            _deliver(row, event)
+        case Kind.TURN:
+            rules.start_turn(row, report(reports.Kind.TURN))
+            for prompt in row.prompts:
+                prompt.closed |= prompt.entered
+        case Kind.TEXT if event.role == "assistant":
+            row.last_message = (row.last_message * state.continues + event.text)[:MESSAGE_LIMIT]
+        case Kind.TOOL_CALL | Kind.TOOL_RESULT:
+            row.tool = line(summary(event)) if event.kind is Kind.TOOL_CALL else ""
+        case Kind.PERMISSION | Kind.QUESTION:
+            text, options = (
+                reports.question(event.text),
+                list(map(line, event.options[:MOST_ITEMS])),
+            )
+            ask = Ask(id="", source=_SOURCE, kind=event.kind.value, text=text, options=options, key=event.key)
+            row.asks.append(rules.new_ask(row, ask))
+        case Kind.ANSWER:
+            row.asks = [ask for ask in row.asks if ask.key != event.key]
+        case Kind.SUBAGENT | Kind.SUBAGENT_END:
+            row.subagents = [each for each in row.subagents if each.id != event.key][1 - MOST_ITEMS :]
+            if event.kind is Kind.SUBAGENT:
+                row.subagents.append(reports.Subagent(event.key, line(event.tool, 40), line(event.text)))
+        case Kind.TURN_END:
+            _end_turn(state, event)
+        case Kind.EXITED:
+            rules.agent_gone(row, event.at)
+    for prompt in row.open_prompts:
+        held = "it is being asked something" if row.asks else "it is working" * state.busy
+        prompt.reason = "" if prompt.entered else held or "it is still starting" * (not state.ready)
+
+
+def _deliver(row: Row, event: Event) -> None:
+    for prompt in (each for each in row.prompts if str(each.generation) == event.key):
+        if event.kind is Kind.SUBMITTED:
+            prompt.stage, prompt.entered, row.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
+        else:
+            prompt.stage = wire.STAGE_CANCELLED if event.data == CANCELLED else wire.STAGE_FAILED
+            prompt.closed, prompt.reason, prompt.failed_at = True, event.text, event.at
+    row.overtaken = row.owes_turn and not row.asks
+
+
+def _end_turn(state: State, event: Event) -> None:
+    row = state.row
+    for prompt in (each for each in row.open_prompts if each.entered):  # it ended before it had begun
+        prompt.closed = True
+    row.interrupted, row.overtaken, row.asks = False, row.owes_turn, []
+    if event.failed:
+        kind, text = reports.Kind.FAILURE, event.text
+    else:
+        kind, text = reports.Kind.INTERRUPT if event.partial else reports.Kind.END, ""
+    row.last_message = paragraphs(row.last_message, MESSAGE_LIMIT)
+    if kind is reports.Kind.END and row.subagents:  # their results begin another turn
+        row.tool, row.turn.reason = "", "its subagents still run"
+        return
+    rules.end_turn(row, Report(kind=kind, source=_SOURCE, at=event.at, text=text))
+    if row.limited:
+        spent = (each for each in state.gauges.values() if each.failed or (each.used or 0) >= 1)
+        if times := [each.resets_at for each in spent if each.resets_at > event.at]:
+            row.resets_at, row.resets_by_host_clock = max(times), False

@@ -1,0 +1,161 @@
+"""Claude Code's stream-json."""
+
+import json
+
+from orca_relay.agents.events import Event, Json, Kind, notice, number, spelled, table, words
+from orca_relay.agents.status import tool_calls
+from orca_relay.agents.structured import dialect
+from orca_relay.agents.structured.dialect import ALLOW, DENY
+from orca_relay.agents.structured.state import State, send
+from orca_relay.conversations.formats import claude
+
+_OPENING = "initialize"
+# Of `terminal_reason`, which older versions lack. A Stop hook runs only once the turn's work is done.
+_FINISHED = (None, "completed", "stop_hook_prevented")
+_MODEL_CUT_SHORT = ("refusal", "max_tokens", "model_context_window_exceeded", "pause_turn")
+_PROGRESS = (
+    "stream_event",
+    "keep_alive",
+    "tool_progress",
+    "tool_use_summary",
+    "auth_status",
+    "prompt_suggestion",
+)
+
+
+def _control(request_id: str, subtype: str) -> Event:
+    return send({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype}})
+
+
+def _respond(message: Json, **response: object) -> Event:
+    return send(
+        {"type": "control_response", "response": {"request_id": message.get("request_id"), **response}}
+    )
+
+
+once = dialect.once
+
+
+def begin(state: State) -> list[Event]:
+    return [_control(_OPENING, _OPENING)]
+
+
+def prompt(state: State, text: str) -> list[Event]:
+    return [send({"type": "user", "message": {"role": "user", "content": text}})]
+
+
+def interrupt(state: State) -> list[Event]:
+    return [_control(f"interrupt {state.sent}", "interrupt")]
+
+
+def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+    message = json.loads(ask.data)
+    given = table(table(message.get("request")).get("input"))
+    if choice is None or (ask.kind is Kind.PERMISSION and choice != ALLOW):
+        return [
+            _respond(
+                message, subtype="success", response={"behavior": "deny", "message": "The user refused."}
+            )
+        ]
+    if dialect.siblings(state, ask):
+        return []
+    if ask.kind is Kind.QUESTION:
+        pairs = dialect.answered(state, ask, choice, given.get("questions"))
+        given["answers"] = {words(question.get("question")): said for question, said in pairs}
+    return [_respond(message, subtype="success", response={"behavior": "allow", "updatedInput": given})]
+
+
+def read(state: State, message: Json) -> list[Event]:
+    match message.get("type"):
+        case "control_response":
+            response = table(message.get("response"))
+            if response.get("request_id") != _OPENING:
+                return []
+            refused = response.get("subtype") != "success"
+            return [
+                Event(Kind.REFUSED, spelled(response.get("error")) or "it failed")
+                if refused
+                else Event(Kind.READY)
+            ]
+        case "control_request":
+            return _asked(message)
+        case "control_cancel_request":
+            return dialect.withdrawn(state, message.get("request_id"))
+        case "system":
+            return _system(message)
+        case "assistant" | "user" as role:
+            inner = claude.blocks(table(message.get("message")).get("content"), role)
+            return [] if message.get("parent_tool_use_id") else inner
+        case "result":
+            return _result(state, message)
+        case "rate_limit_event":
+            limit = table(message.get("rate_limit_info"))
+            quota = Event(
+                Kind.QUOTA, key=words(limit.get("rateLimitType")), used=number(limit.get("utilization"))
+            )
+            quota.resets_at, quota.failed = (
+                number(limit.get("resetsAt")) or 0,
+                limit.get("status") == "rejected",
+            )
+            return [quota]
+        case other:
+            return [] if other in _PROGRESS else [dialect.unknown(other or message)]
+
+
+def _asked(message: Json) -> list[Event]:
+    request = table(message.get("request"))
+    if request.get("subtype") != "can_use_tool":
+        refusal = _respond(message, subtype="error", error="This client does not take that request.")
+        return [dialect.unknown(request.get("subtype")), refusal]
+    name, given, key = words(request.get("tool_name")), table(request.get("input")), message.get("request_id")
+    if name == "AskUserQuestion" and (found := dialect.questions(message, key, given.get("questions"))):
+        return found
+    text = tool_calls.describe(name, given)
+    return [Event(Kind.PERMISSION, text, key=spelled(key), options=[ALLOW, DENY], data=json.dumps(message))]
+
+
+def _system(message: Json) -> list[Event]:
+    task = words(message.get("task_id"))[:64]
+    match message.get("subtype"):
+        case "init":
+            own, model = words(message.get("session_id")), words(message.get("model"))
+            return [
+                Event(Kind.SESSION, key=own, model=model),
+                Event(Kind.TURN, key=words(message.get("uuid"))),
+            ]
+        case "api_retry":
+            return [notice(f"it tries its request again, after {words(message.get('error')) or 'an error'}")]
+        case "task_started" if "agent" in words(message.get("task_type")):
+            kind = words(message.get("subagent_type"))
+            return [Event(Kind.SUBAGENT, words(message.get("description")), key=task, tool=kind)]
+        case "task_notification":
+            return [Event(Kind.SUBAGENT_END, key=task)]
+    return []
+
+
+def _result(state: State, message: Json) -> list[Event]:
+    errors = message.get("errors")
+    listed = "; ".join(map(spelled, errors)) if isinstance(errors, list) else spelled(errors)
+    said = words(message.get("result")) or listed or words(message.get("subtype"))
+    if not state.ready:
+        return [Event(Kind.REFUSED, said)]
+    return [
+        Event(Kind.USAGE, tokens=claude.tokens(table(message.get("usage")))),
+        Event(Kind.TOTAL, cost=number(message.get("total_cost_usd"))),
+        _turn_end(state, message, said),
+    ]
+
+
+def _turn_end(state: State, result: Json, said: str) -> Event:
+    """`is_error` is false for several ends that are no finished turn."""
+    reason, error = result.get("terminal_reason"), ""
+    aborted = words(reason).startswith("aborted")
+    if result.get("is_error") or result.get("subtype") != "success":
+        error = said or dialect.cut_short(reason)
+    elif not aborted and reason not in _FINISHED:
+        error = dialect.cut_short(reason)
+    elif result.get("stop_reason") in _MODEL_CUT_SHORT:
+        error = dialect.cut_short(result["stop_reason"])
+    elif not aborted and result.get("num_turns") == 0:  # as when a hook blocks the prompt
+        error = f"the model was never asked: {said}"
+    return dialect.turn_end(state, error=error, interrupted=aborted)

@@ -1,0 +1,1 @@
+"""The relay's gRPC services. They only translate."""

@@ -1,0 +1,250 @@
+"""Keeping each agent's lease true, and doing what its launch asked to be done while nobody is there."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orca_machine.files import disk
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
+from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
+from orca_relay.agents.delivery import prompt_text
+from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.statuses import Statuses
+from orca_relay.conversations import lease as rules
+from orca_relay.conversations.lease import Lease, Owner
+from orca_relay.conversations.leases import Leases
+from orca_relay.jobs.job import Job
+from orca_relay.launch.launcher import Launch, Launcher
+from orca_relay.parts import Parts
+
+log = logging.getLogger(__name__)
+
+# Between SIGTERM and SIGKILL: time for an agent to finish writing its conversation.
+GRACE = 5.0
+# The loop's clock may not count sleep, so a wait for a time of day is taken in steps.
+_STEP_SECONDS = 60.0
+# For a provider's clock to agree that a limit has reset, and for whoever woke an agent to attach to it.
+_MARGIN_SECONDS = 5.0
+# For an agent that was told to resume a conversation to say which one it is in.
+_NAMING_SECONDS = 30.0
+_GO_ON = "The usage limit has reset. Go on where you left off."
+_RECIPE = "intent"
+
+
+def chore(wanted: Intent, row: Row, since: float) -> tuple[str, float] | None:
+    """What is to be done to an agent if nothing happens first, and when. `since` is when it woke."""
+    if row.overtaken or row.open_prompts or not row.history:
+        return None
+    agent, at = wanted.agent, row.history[-1].at
+    is_idle = row.state == STATE_DONE and not row.background and not row.unconfirmed
+    can_wake = row.conversation or row.expected or not row.turns
+    if agent.hibernate_after and is_idle and can_wake:
+        return "hibernate", max(
+            at + agent.hibernate_after, since + _MARGIN_SECONDS * agent.HasField("resumption")
+        )
+    if agent.resume_at_reset and row.state == STATE_BLOCKED and row.limited and row.resets_at:
+        return "go on", max(row.resets_at, at) + _MARGIN_SECONDS
+    return None
+
+
+def _keep(path: Path, content: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        disk.flush(file.fileno())
+
+
+class Keeper:
+    # Is given the leases that are about to be deleted.
+    remember: Callable[[Sequence[Lease]], Awaitable[None]]
+
+    def __init__(self, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
+        self.leases = Leases(parts.store, parts.jobs)
+        self.opened = parts.tasks.retry("opening the leases", self._open)
+        self._parts = parts
+        self._launcher = launcher
+        self._statuses = statuses
+        self._expected: set[str] = set()
+        launcher.launched, parts.jobs.forgotten = self._launched, self._forgotten
+
+    @contextlib.contextmanager
+    def expecting(self, job_id: str) -> Iterator[None]:
+        """While a start is under way its job may not be there yet, and may yet be taken back."""
+        self._expected.add(job_id)
+        try:
+            yield
+        finally:
+            self._expected.discard(job_id)
+
+    def row(self, job: Job) -> Row:
+        return self._statuses.of(job).row
+
+    async def until_up(self, job: Job) -> None:
+        """For a start that nobody saw through. Until then it may yet turn out to be astray."""
+
+        def is_up() -> bool:
+            row = self.row(job)
+            is_ready = row.conversation or (row.state and not row.structured)
+            return bool(not row.expected or is_ready or row.gone or job.exited or job.removed)
+
+        await job.changes.until(lambda: not job.starting)
+        await job.changes.until(is_up, _NAMING_SECONDS)
+
+    async def recipe(self, job: Job) -> Intent:
+        """How it was launched. That goes when the job is removed, as it holds the values of variables."""
+        try:
+            intent = Intent.FromString(await job.kept(_RECIPE))
+        except FileNotFoundError:
+            raise FleetError(
+                Code.NOT_FOUND,
+                f"the host no longer has how {job.record.name} was started",
+                "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`.",
+            ) from None
+        intent.argv[:] = prompt_text.without_prompt(intent.argv, self._statuses.of(job).row.prompt_argument)
+        return intent
+
+    async def note(self, lease_id: str) -> Lease:
+        """Brings it up to date with the evidence, and any that it was or is in conflict with."""
+        before = self.leases[lease_id].conversation
+        lease = await self.leases.change(lease_id, self._as_it_stands)
+        for other in (*self.leases.of_conversation(before), *self.leases.of_conversation(lease.conversation)):
+            if other.has_writer:
+                with contextlib.suppress(FleetError):  # it has been deleted meanwhile
+                    await self.leases.change(other.id, self._as_it_stands)
+        return self.leases.find(lease_id) or lease
+
+    async def delete_spent(self, leases: Iterable[Lease]) -> None:
+        """Deletes those of them whose jobs have all gone. What fails is left for the next relay's start."""
+        if spent := list(filter(self.leases.is_spent, leases)):
+            try:
+                await self.remember(spent)
+                await self.leases.delete(spent)
+            except (FleetError, OSError) as error:
+                log.warning("the leases of removed jobs stay for now: %s", error)
+
+    async def _forgotten(self, job_id: str) -> None:
+        self._launcher.forget(job_id)
+        await asyncio.shield(self.opened)
+        with contextlib.suppress(FleetError, OSError):
+            for lease in self.leases.all_of_job(job_id):
+                await self.note(lease.id)
+        await self.delete_spent(self.leases.all_of_job(job_id))
+
+    async def _open(self) -> None:
+        await self._parts.links.answered.wait()
+        await self.leases.open()
+        written = [each for each in self.leases if each.has_writer]
+        for lease in written:
+            await self.note(lease.id)
+        for lease in written:
+            if job := self._parts.jobs.find(lease.owner.job):
+                self._watch(job, lease.id)
+        await self.delete_spent(self.leases)
+
+    def _watch(self, job: Job, lease_id: str) -> None:
+        self._parts.tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
+
+    async def _launched(self, job: Job, launch: Launch, cwd: Path) -> None:
+        await asyncio.shield(self.opened)
+        recipe = Intent()
+        recipe.CopyFrom(launch.intent)
+        wanted, own = recipe.agent, job.record.id
+        wanted.prompt, wanted.draft, wanted.terminal, wanted.account = "", False, "", launch.account
+        wanted.agent, wanted.prefer = launch.agent.id, launch.mode
+        for name in ("task", "control", "parent", "size"):
+            recipe.ClearField(name)
+        await asyncio.to_thread(_keep, job.folder / _RECIPE, recipe.SerializeToString())
+        owner = Owner(own, self.row(job).token_hash)
+        lease_id = wanted.resumption.lease or owner.token_hash[:16]
+        await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, own, "started"))
+
+        def take(lease: Lease) -> Lease:
+            if lease.owner.job != own or not lease.has_writer:
+                raise FleetError(
+                    Code.CONFLICT, f"the conversation is no longer reserved for {job.record.name}"
+                )
+            return replace(
+                lease, owner=owner, agent=launch.agent.id, account=launch.account, folder=bytes(cwd)
+            )
+
+        await self.leases.change(lease_id, take)
+        self._watch(job, lease_id)
+
+    def _as_it_stands(self, lease: Lease) -> Lease:
+        job, own = self._parts.jobs.find(lease.owner.job), lease.owner
+        if not lease.has_writer or (job is None and own.job in self._expected) or (job and job.starting):
+            return lease
+        if job is None or job.removed:
+            return rules.died(lease, "its job was removed, or never started")
+        row = self.row(job)
+        if row.token_hash not in ("", own.token_hash):
+            return rules.died(lease, "another agent has started in its terminal since")
+        if own.job not in self._expected:
+            process = row.guest or (job.started and job.started.child)
+            owner = replace(own, pid=process[3], start=process[4]) if process else own
+            lease = rules.started(lease, owner, job.record.name, time.time())
+        lease = rules.heard(lease, row.conversation, used=row.turns > 0, at=time.time())
+        if own.job in self._expected:
+            return lease
+        if job.exited or row.gone:
+            return rules.died(lease, job.record.evidence if job.exited else "the agent's process has ended")
+        others = self.leases.of_conversation(lease.conversation)
+        return rules.contested(
+            lease, next((each.name for each in others if each.has_writer and each.id != lease.id), "")
+        )
+
+    async def _follow(self, job: Job, lease_id: str) -> None:
+        row, wanted, since = self.row(job), await self._wishes(job), time.time()
+
+        def facts() -> object:
+            return (
+                job.record.phase,
+                job.removed,
+                row.gone,
+                row.guest,
+                row.conversation,
+                row.turns,
+                chore(wanted, row, since),
+            )
+
+        while (lease := self.leases.find(lease_id)) and lease.owner.job == job.record.id:
+            since = time.time() if job.record.id in self._expected else since  # a start may be slow
+            seen = facts()
+            try:
+                lease = await self.note(lease_id)
+            except FleetError:  # it has been deleted with its job
+                return
+            if not lease.has_writer or job.exited:
+                return
+            if lease.astray and row.structured:
+                await job.stop(GRACE)
+            what, due = chore(wanted, row, since) or ("", 0)
+            is_free = not lease.handoff and job.record.id not in self._expected
+            if what and is_free and time.time() >= due:
+                await self._do(what, job, row)
+            wait = min(max(due - time.time(), 0.5), _STEP_SECONDS) if what else None
+            await job.changes.until(lambda: facts() != seen, wait)  # noqa: B023
+
+    async def _wishes(self, job: Job) -> Intent:
+        with contextlib.suppress(FleetError):
+            return await self.recipe(job)
+        return Intent()
+
+    async def _do(self, what: str, job: Job, row: Row) -> None:
+        try:
+            if what == "go on":
+                await self._launcher.surface(job).prompt(_GO_ON)
+            elif not job.terminal.writer and not row.typed and not job.stop_asked.is_set():
+                job.record.hibernated = True
+                job.publish()
+                await job.stop(GRACE, ENDED_BY_HIBERNATION)
+        except FleetError as error:
+            log.warning("%s could not %s: %s", job.record.name, what, error)
+            await asyncio.sleep(_STEP_SECONDS)

@@ -1,0 +1,1 @@
+"""Starting a job, and the agent in it."""

@@ -1,0 +1,381 @@
+"""The one pipeline by which an agent starts, whoever asks.
+
+preflight   the row, the program and the environment: nothing has been made yet
+            (the caller then makes the workspace, with no agent in it)
+prepare     the host's decision, trust, hooks and the prompt: the command to run
+            (the caller then runs it, in a new terminal or a reused one)
+confirm     it has come up, or it has not and its last output says why
+"""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shlex
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_machine.daemon.service import Tasks
+from orca_proto import names
+from orca_proto.agent import Agent, Hooks, PromptMode, Protocol
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import check_prompt
+from orca_proto.sign_in import keychain_hint
+from orca_proto.v1 import agents_pb2 as wire
+from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_relay.agents import registry
+from orca_relay.agents.accounts import OWN, Accounts, outranking
+from orca_relay.agents.adapters import asking, credentials, hooking, keymaps, trust
+from orca_relay.agents.adapters.addition import Addition
+from orca_relay.agents.delivery import prompt_text, surface
+from orca_relay.agents.delivery.console import Console, View, is_ready
+from orca_relay.agents.delivery.prompt_delivery import Courier
+from orca_relay.agents.delivery.surface import Surface
+from orca_relay.agents.delivery.terminal_surface import TerminalSurface
+from orca_relay.agents.status import spool
+from orca_relay.agents.status.reports import line
+from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.statuses import Statuses
+from orca_relay.agents.structured import startup as structured_opening
+from orca_relay.agents.structured import stderr
+from orca_relay.agents.structured.chat import Chat
+from orca_relay.agents.structured.session import Session
+from orca_relay.agents.structured.state import Opening
+from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.jobs.job import Job
+from orca_relay.paths import RelayPaths
+from orca_relay.terminal.terminal import Terminal
+
+# A caller waits this long for an agent to come up. A slower one is left to it, with its prompt queued.
+_START_SECONDS = 30.0
+# An agent that never says that it is up counts as up once it has lasted this long.
+_ALIVE_SECONDS = 3.0
+# Claude Code begins a turn before it finds that it is signed out, and reports that before it draws it.
+# Waited after its last report, and only if we see no credentials.
+_REFUSAL_SECONDS = 2.0
+_LAST_LINES = 15
+
+
+@dataclass
+class Launch:
+    agent: Agent
+    intent: Intent
+    program: str
+    arguments: list[str]
+    env: dict[str, str]
+    # As it is shown: without the prompt, and without what we add.
+    command: list[str]
+    mode: wire.Mode.ValueType
+    downgrades: list[wire.Downgrade]
+    account: str
+    warning: str = ""
+
+    @property
+    def wanted(self) -> wire.AgentIntent:
+        return self.intent.agent
+
+    @property
+    def structured(self) -> bool:
+        return self.mode == wire.MODE_STRUCTURED
+
+    @property
+    def hidden(self) -> list[str]:
+        """The variables that it gets only from the caller, and not from the login or the project."""
+        return outranking(self.agent, self.account)
+
+
+class Launcher:
+    # The relay's one start path, for a job that takes over from another.
+    start: Callable[[StartJobRequest], Awaitable[Receipt]]
+    # Hears of each agent before it runs, and may refuse it.
+    launched: Callable[[Job, Launch, Path], Awaitable[None]]
+
+    def __init__(self, paths: RelayPaths, tasks: Tasks, login: LoginEnvironment, statuses: Statuses) -> None:
+        self._paths = paths
+        self._tasks = tasks
+        self._login = login
+        self._statuses = statuses
+        self._accounts = Accounts(paths)
+        self._surfaces: dict[str, TerminalSurface] = {}
+        self._sessions: dict[str, Session] = {}
+
+    def adopt(self, job: Job) -> None:
+        tracker = self._statuses.of(job)
+        if job.record.structured:
+            self._session(job)
+            return
+        tracker.adopt()
+        if tracker.row.agent and not tracker.row.gone:
+            self._open_surface(job, tracker.row.agent).courier.start()
+
+    async def store_rest(self, job: Job) -> bool:
+        """For a job that has finished: says whether its status, and its session's end, are on disk."""
+        tracker = self._statuses.of(job)
+        try:
+            if job.record.structured and not await self._session(job).store_end():
+                return False
+            if tracker.row.agent or tracker.row.history:
+                await tracker.saved()
+        except OSError:
+            return False
+        return True
+
+    def surface(self, job: Job) -> Surface:
+        name = job.record.name
+        if job.record.structured and not job.removed:
+            return self._session(job)
+        if found := self._surfaces.get(job.record.id):
+            return found
+        if job.exited:
+            raise FleetError(
+                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
+            )
+        raise FleetError(
+            Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
+        )
+
+    def sessions(self) -> list[Session]:
+        return [each for each in self._sessions.values() if not each.job.removed]
+
+    def shown(self, job: Job) -> Terminal:
+        """What a person is to see of a job: of a structured one, its chat."""
+        if not job.record.structured:
+            return job.terminal
+        if job.archived and job.record.id not in self._sessions:
+            return Chat.ended(job.folder, self._tasks, job.record).terminal
+        return self._session(job).chat.terminal
+
+    def has_agent(self, job: Job) -> bool:
+        row = self._statuses.of(job).row
+        return row.agent is not None and not row.gone
+
+    async def preflight(self, intent: Intent, variables: dict[str, str], refusal: str = "") -> Launch:
+        wanted = intent.agent
+        agent = registry.resolve(wanted.agent, wanted.rows)
+        if wanted.prompt:
+            check_prompt(wanted.prompt)
+        for name in sorted(variables.keys() & {"HOME", *agent.account_variables}):
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{name} chooses the account of {agent.id}, which a launch may not change",
+                "Leave it out, or set it in the host's login environment.",
+            )
+        if agent.never_asks and not wanted.yolo:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"{agent.id} runs its tools without asking, and no way to make it ask is known",
+                "Add --yolo if that is what you want.",
+            )
+        mode, downgrades = surface.decide(wanted, agent, refusal)
+        can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks is not Hooks.NONE)
+        if wanted.hibernate_after and (wanted.terminal or not can_resume):
+            why = "in a reused terminal" if wanted.terminal else "as its conversation could not be resumed"
+            raise FleetError(
+                Code.BAD_INPUT, f"{agent.id} cannot hibernate, {why}", "Leave --hibernate-after out."
+            )
+        account = wanted.account or self._accounts.current(agent)
+        # It may have been installed since the login environment was read.
+        for refresh in (intent.refresh_env, True):
+            env = self._accounts.applied(agent, account, await self._login.get(refresh=refresh)) | variables
+            if program := await asyncio.to_thread(registry.locate, agent, env):
+                command = [
+                    Path(program).name,
+                    *agent.command[1:],
+                    *(names.shown(each[:200]) for each in intent.argv[:50]),
+                ]
+                arguments = list(map(os.fsdecode, intent.argv))
+                return Launch(agent, intent, program, arguments, env, command, mode, downgrades, account)
+        needed = " and ".join([" or ".join(agent.programs), *agent.needs])
+        raise FleetError(
+            Code.NOT_FOUND,
+            f"{agent.id} is not installed: the login shell's PATH has no {needed}",
+            self._login.warning or "Install it there: an alias or a shell function cannot be run.",
+        )
+
+    async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
+        """The command, and the variables to add. The job's row is on disk before anything runs."""
+        agent, wanted, tracker = launch.agent, launch.wanted, self._statuses.of(job)
+        token, going_on = secrets.token_hex(16), wanted.resumption
+        argv = [
+            launch.program,
+            *agent.command[1:],
+            *surface.first_arguments(agent, launch.mode, going_on, cwd),
+        ]
+        env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
+        if agent.hooks is Hooks.OPENCODE and launch.account != OWN:
+            env[hooking.DATA_HOME_VARIABLE] = (await self._login.get()).get("XDG_DATA_HOME", "")
+        for addition in await asyncio.to_thread(self._additions, job, launch, cwd):
+            argv, env = argv + addition.arguments, env | addition.env
+        argv += launch.arguments
+
+        record = job.record
+        record.agent, record.account = agent.id, launch.account
+        del record.downgrades[:]
+        record.downgrades.extend(launch.downgrades)
+        if launch.structured:
+            record.structured, record.tty, job.terminal.tty = True, False, False
+            reports = str(job.folder / "reports") * bool(record.task)
+            opening = Opening(agent, str(cwd), going_on.conversation, going_on.fork, wanted.yolo, reports)
+            opening.cut = going_on.cut
+            await self._open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
+            argv = stderr.apart(argv, job.folder)
+        else:
+            agent = await asyncio.to_thread(keymaps.with_own_keys, agent, launch.env, cwd)
+            expected = "" if going_on.fork else going_on.conversation
+            row = Row(
+                agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
+            )
+            row.resumed, row.cut = bool(going_on.conversation), going_on.cut
+            row.arguments = list(map(line, launch.arguments))
+            tracker.begin(row)
+            argv = await self._with_prompt(job, self._open_surface(job, agent).courier, launch, argv, env)
+        await tracker.saved()
+        await self.launched(job, launch, cwd)
+        return argv, env
+
+    async def _with_prompt(
+        self, job: Job, courier: Courier, launch: Launch, argv: list[str], env: dict[str, str]
+    ) -> list[str]:
+        """Other users can read a command line, so only a row of the user's own puts a prompt there."""
+        agent, wanted = launch.agent, launch.wanted
+        if not wanted.prompt:
+            return argv
+        message = prompt_text.guarded(wanted.prompt, agent)
+        fits = prompt_text.fits_argument(message, agent)
+        if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
+            argv += prompt_text.flag(agent.draft_flag, message) if agent.draft_flag else []
+            env |= {} if agent.draft_flag else {agent.draft_variable: message}
+            courier.note(draft=True, stage=wire.STAGE_DRAFTED)
+            return argv
+        prompt = await courier.queue(wanted.prompt, draft=wanted.draft)
+        if wanted.draft or agent.prompt is PromptMode.PASTE:
+            return argv
+        if agent.prompt is PromptMode.STDIN:
+            file = job.folder / "first-prompt"
+            await asyncio.to_thread(spool.write_if_changed, file, message.encode())
+            argv = ["/bin/sh", "-c", 'exec <"$0" && rm -f "$0"; exec "$@"', str(file), *argv]
+        elif fits:
+            argv = prompt_text.with_prompt(argv, message, agent)
+        else:
+            return argv
+        prompt.stage, prompt.entered = wire.STAGE_SUBMITTED, True
+        return argv
+
+    async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
+        """Why the agent is of no use, if it exited at once or is signed out."""
+        if launch.structured:
+            seconds = min(_START_SECONDS, launch.agent.ready_seconds)
+            return await structured_opening.confirm(self._sessions[job.record.id], launch.command, seconds)
+        found = self._surfaces[job.record.id]
+        console, row, began = found.console, found.console.row, time.monotonic()
+        console.tracker.watch()
+        found.courier.start()
+        doubtful = launch.agent.screen.signed_out and not credentials.has_credentials(
+            launch.agent, launch.env
+        )
+
+        def is_up(view: View) -> bool:
+            may_refuse = doubtful and time.monotonic() - console.tracker.reported_at <= _REFUSAL_SECONDS
+            if row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                if may_refuse and not view.sight.signed_out and not row.tool:
+                    return False
+                return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
+            if any(prompt.reason for prompt in row.prompts) or row.open_prompts:
+                return any(prompt.reason for prompt in row.prompts)
+            if doubtful and row.state == wire.STATE_WORKING and not row.tool:
+                return not may_refuse
+            if row.hooked or row.heard:
+                return row.state != wire.STATE_NONE or (
+                    row.has_arguments and is_ready(console.agent, row, view)
+                )
+            lasted = time.monotonic() - began > _ALIVE_SECONDS
+            return (
+                lasted or is_ready(console.agent, row, view) or any(prompt.pasted for prompt in row.prompts)
+            )
+
+        with contextlib.suppress(FleetError):  # it has exited
+            await console.until(is_up, _START_SECONDS)
+        if job.removed or job.record.signal in (signal.SIGTERM, signal.SIGHUP):  # a person stopped it
+            return None
+        screen, sight = await console.tracker.look()
+        ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
+        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in row.prompts)
+        command = shlex.join(launch.command)
+        if sight.signed_out and await credentials.is_locked_out(launch.agent, launch.env):
+            cause = "cannot read its login, as the macOS Keychain is locked there"
+            hint = keychain_hint(launch.agent.id, "HOST")
+        elif sight.signed_out:
+            cause, hint = (
+                "is signed out",
+                f"Sign in there once, with `orca-fleet shell HOST -- {launch.command[0]}`.",
+            )
+        elif row.gone and not row.turns and (undelivered or not ended_well):
+            cause = f"ended as it started ({job.record.evidence})" if job.exited else "ended as it started"
+            hint = f"Try it by hand, with `orca-fleet shell HOST -- {command}`."
+        else:
+            return None
+        said = [each for each in screen.lines if any(map(str.isalnum, each))][-_LAST_LINES:]
+        output = "".join(f"\n    {each[:200]}" for each in said) or " none"
+        return FleetError(Code.LAUNCH_FAILED, f"`{command}` {cause}. Its last output:{output}", hint)
+
+    def _session(self, job: Job) -> Session:
+        """One that this relay has not seen yet is rebuilt from its journal."""
+        if job.record.id not in self._sessions:
+            row, name = self._statuses.of(job).row, job.record.agent
+            agent = row.agent or registry.agents(wire.AgentRows()).get(name) or Agent(id=name, command=("",))
+            self._open_session(job, Opening(agent)).adopt()
+        return self._sessions[job.record.id]
+
+    def forget(self, job_id: str) -> None:
+        self._surfaces.pop(job_id, None)
+        self._sessions.pop(job_id, None)
+
+    def _open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
+        job.terminal.make_room()
+        self._surfaces[job.record.id] = TerminalSurface(Console(self._statuses.of(job), agent), self._tasks)
+        return self._surfaces[job.record.id]
+
+    def _open_session(self, job: Job, opening: Opening) -> Session:
+        self._sessions[job.record.id] = Session(self._statuses.of(job), self._tasks, opening)
+        return self._sessions[job.record.id]
+
+    def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
+        agent, yolo = launch.agent, launch.wanted.yolo
+        (job.folder / "hooks").mkdir(exist_ok=True)
+        # Any agent may be given a task later.
+        reporting = ("orca-fleet worker", f"{shlex.quote(str(self._paths.bin / 'orca-fleet'))} worker")
+        if job.record.task:
+            (job.folder / "reports").mkdir(exist_ok=True)
+        # A structured session needs no hooks, but what lets a task report comes with them. Codex is told
+        # of that, and of `yolo`, in its protocol.
+        in_protocol = launch.structured and agent.protocol is Protocol.APP_SERVER
+        hooks = Hooks.NONE if in_protocol else agent.hooks
+        hook = Path("true") if launch.structured else spool.command_path(self._paths)
+        setting = hooking.Setting(
+            hook,
+            job.folder,
+            cwd,
+            launch.env,
+            yolo,
+            reporting,
+            bool(job.record.task),
+            launch.intent.HasField("control"),
+        )
+        additions = [hooking.attach(hooks, setting, launch.arguments)]
+        try:
+            additions.append(trust.grant(agent.trust, cwd, launch.env))
+        except (OSError, ValueError) as error:
+            launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
+        for name in filter(launch.env.get, launch.hidden):
+            launch.warning = (
+                f"you gave it {name}, which {agent.id} may use in place of the account {launch.account}"
+            )
+        if not yolo:
+            additions.append(asking.addition(agent, launch.env, cwd))
+        elif not in_protocol:
+            additions.append(Addition(list(agent.yolo), agent.yolo_env))
+        return additions

@@ -1,0 +1,112 @@
+"""What can be done with the prompts that a job has not got, in either mode and also after its exit."""
+
+import asyncio
+
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import MOST_QUEUED, no_such_prompt
+from orca_proto.v1.agents_pb2 import LEASE_RESERVED
+from orca_relay.agents.delivery.prompt_store import Kept, Outcome, PromptStore
+from orca_relay.agents.status.row import EXITED_FIRST
+from orca_relay.agents.status.statuses import Statuses
+from orca_relay.jobs.job import Job
+from orca_relay.launch.launcher import Launcher
+
+
+class Prompts:
+    def __init__(self, launcher: Launcher, statuses: Statuses) -> None:
+        self._launcher = launcher
+        self._statuses = statuses
+        self._queuing = asyncio.Lock()
+
+    def kept(self, job: Job) -> list[Kept]:
+        return PromptStore(job.folder).kept(self._statuses.of(job).row)
+
+    def find(self, job: Job, prompt_id: str) -> Kept:
+        for each in self.kept(job):
+            if each.id == prompt_id:
+                return each
+        raise no_such_prompt(job.record.name, prompt_id)
+
+    async def take_deferred(self, job: Job, prompt_id: str, text: str, error: FleetError) -> None:
+        """For a prompt of the controller's that met `error`. Returns if its text is safe here."""
+        store = PromptStore(job.folder)
+        if store.has(prompt_id) or store.was_delivered(prompt_id):
+            return
+        if error.code == Code.OUTCOME_UNKNOWN:  # which the controller would take for a lost link
+            raise FleetError(Code.UNCONFIRMED, error.message)
+        if error.code != Code.JOB_EXITED or not job.record.agent or job.record.successor:
+            raise error
+        _check_at_rest(job)
+        if sum(each.outcome.owed for each in self.kept(job)) >= MOST_QUEUED:
+            raise FleetError(
+                Code.INPUT_FULL, f"{MOST_QUEUED} prompts are queued for {job.record.name} already"
+            )
+        path = store.put(prompt_id, text, Outcome(reason=EXITED_FIRST, owed=True))
+        await asyncio.to_thread(store.sync, path)
+
+    async def confirm(self, job: Job, prompt_id: str) -> bool:
+        """For a prompt that an earlier relay did not live to answer for: it has arrived, or is queued."""
+        store = PromptStore(job.folder)
+        if any(each.id == prompt_id and each.is_open for each in self.kept(job)):
+            await self._launcher.surface(job).prompt(store.text(prompt_id), prompt_id)
+            return True
+        return store.was_delivered(prompt_id)
+
+    async def cancel(self, job: Job, prompt_id: str) -> None:
+        _check_at_rest(job)
+        store = PromptStore(job.folder)
+        store.settle(self._statuses.of(job).row)
+        if store.was_delivered(prompt_id):
+            raise FleetError(Code.FAILED, f"it is too late to cancel: {job.record.name} has had that prompt")
+        if not self.find(job, prompt_id).is_open:
+            store.forget(prompt_id)
+            return
+        prompt = next(each for each in self._statuses.of(job).row.open_prompts if each.id == prompt_id)
+        if prompt.pasted or prompt.entered:
+            name = job.record.name
+            raise FleetError(
+                Code.FAILED,
+                f"it is too late to cancel: the prompt is being handed to {name}",
+                f"`orca-fleet interrupt {name}` ends the turn that it begins.",
+            )
+        await self._launcher.surface(job).cancel(prompt)
+
+    async def retry(self, job: Job, prompt_id: str) -> str:
+        """One that is queued stays where it is."""
+        name = job.record.name
+        if not self._launcher.has_agent(job):
+            then = "delivers it" if self.find(job, prompt_id).outcome.owed else "has to come first"
+            raise FleetError(Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet resume {name}` {then}.")
+        store = PromptStore(job.folder)
+        if store.was_delivered(prompt_id):  # as by the waking that came first
+            return f"{name} has had that prompt already"
+        self.find(job, prompt_id)
+        return await self._launcher.surface(job).prompt(store.text(prompt_id), prompt_id)
+
+    async def queue_owed(self, job: Job, first: str = "") -> list[str]:
+        """Queues `first`, and then what was queued when the job's predecessor exited. Returns notices."""
+        name, store, queued, notices = job.record.name, PromptStore(job.folder), 0, []
+        try:
+            if first:
+                await self._launcher.surface(job).queue(first)
+            async with self._queuing:  # or a second caller could queue what has been delivered since
+                for each in self.kept(job):
+                    if each.outcome.owed and store.has(each.id):  # unless it has just been cancelled
+                        await self._launcher.surface(job).queue(store.text(each.id), each.id)
+                        queued += 1
+        except (FleetError, OSError) as error:
+            notices.append(f"not every prompt could be queued for {name}: {error}")
+        if queued:
+            notices.append(f"{name} gets the {queued} prompt(s) that were queued for it")
+        if failed := sum(not each.is_open for each in self.kept(job)):
+            notices.append(f"{failed} prompt(s) were not delivered; `orca-fleet prompts {name}` has them")
+        return notices
+
+
+def _check_at_rest(job: Job) -> None:
+    """The prompts of an exited job may have been copied to the job that takes over."""
+    lease = job.record.lease
+    if job.exited and (lease.state == LEASE_RESERVED or lease.handoff.id):
+        raise FleetError(
+            Code.CONFLICT, f"{job.record.name} is being resumed or moved", "Try again once that is over."
+        )

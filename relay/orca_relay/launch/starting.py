@@ -1,0 +1,275 @@
+"""The one path by which a job starts: its intent is recorded, then its workspace is made, then its surface.
+
+A start that fails before the command has run takes back all that it made.
+"""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Awaitable
+from pathlib import Path
+
+from orca_machine.daemon.service import INHERITED_DESCRIPTOR_LIMIT
+from orca_machine.git import repository_settings
+from orca_proto import job_variables, names
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobRecord
+from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_relay.agents.structured.startup import Refused
+from orca_relay.holder.child import Spec
+from orca_relay.holder.protocol import JOB_VARIABLE
+from orca_relay.jobs import environment, project_env, space, workspace
+from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.jobs.holders import Zygote
+from orca_relay.jobs.job import Job
+from orca_relay.jobs.table import Jobs, saved
+from orca_relay.launch.launcher import Launcher
+from orca_relay.paths import RelayPaths
+from orca_relay.store.requests import Requests
+from orca_relay.store.store import Statement, Store
+from orca_relay.terminal.terminal import fit
+from orca_relay.worktrees.worktrees import Worktrees
+
+DEFAULT_LOG_LIMIT = 256 << 20
+# A session's output has to reach its journal, however long the relay is away.
+_UNTRIMMED = 1 << 60
+# Every replica holds the command, and needs only enough of it to recognise the job by.
+_COMMAND_SHOWN = 2000
+# A holder starts its command in milliseconds, unless the machine is out of memory or processes.
+_HOLDER_SECONDS = 30.0
+
+
+class Starter:
+    def __init__(
+        self,
+        paths: RelayPaths,
+        store: Store,
+        requests: Requests,
+        jobs: Jobs,
+        worktrees: Worktrees,
+        login: LoginEnvironment,
+        zygote: Zygote,
+        launcher: Launcher,
+    ) -> None:
+        self._paths = paths
+        self._store = store
+        self._requests = requests
+        self._jobs = jobs
+        self._worktrees = worktrees
+        self._login = login
+        self._zygote = zygote
+        self.launcher = launcher
+        launcher.start = self.start
+
+    async def start(self, request: StartJobRequest) -> Receipt:
+        if not names.is_job_id(request.job):
+            raise FleetError(Code.BAD_INPUT, f"{request.job!r} is not a job id")
+        if not self._jobs.find(request.job):
+            await workspace.check_code(request.intent, self._worktrees)
+        payload = StartJobRequest()
+        payload.CopyFrom(request)
+        payload.intent.ClearField("size")  # a repeat may come from another terminal
+        repository_settings.leave_out(payload.intent.new_worktree)
+        receipt = await self._requests.once(request.job, payload, lambda row: self._admit(request, row))
+        return receipt or await self._after_restart(request)
+
+    async def _after_restart(self, request: StartJobRequest) -> Receipt:
+        if job := self._jobs.find(request.job):
+            await job.changes.until(lambda: not job.starting)
+            if not job.removed and not job.started and not job.exited:
+                raise _unconfirmed(job)
+            if not job.removed:
+                return self._jobs.receipt(job)
+        raise FleetError(
+            Code.FAILED,
+            f"the relay restarted while it was starting {request.name}, and the job is not there now",
+            "Run it again.",
+        )
+
+    def _admit(
+        self, request: StartJobRequest, request_row: Statement, refusal: str = ""
+    ) -> Awaitable[Receipt]:
+        intent = request.intent
+        name = names.check_name(request.name, "job")
+        if self._jobs.has_name(name):
+            raise FleetError(
+                Code.NAME_TAKEN, f"the host already has a job named {name}", "Choose another --name."
+            )
+        if not intent.argv and not intent.shell and not intent.agent.agent:
+            raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`.")
+        if any(b"\0" in argument for argument in intent.argv):
+            raise FleetError(Code.BAD_INPUT, "an argument holds a NUL byte, which no program can be given")
+        space.check_floor(self._paths.state)
+        self._jobs.check_room()
+        record = JobRecord(
+            id=request.job,
+            name=name,
+            agent=intent.agent.agent,
+            command=[intent.agent.agent] * bool(intent.agent.agent) + _abridged(intent)
+            or [self._login.shell],
+            tty=intent.tty,
+            shell=intent.shell,
+            unnamed=request.unnamed and not intent.agent.agent,  # an agent may be resumed in its worktree
+            group=request.group,
+            task=intent.task,
+            parent=intent.parent,
+            phase=PHASE_STARTING,
+            evidence="it is starting",
+        )
+        return self._run(self._jobs.add(record), request, request_row, refusal)
+
+    async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
+        notices: list[str] = []
+        try:
+            await self._store.write(request_row, saved(job))
+            variables = await self._variables(request.intent)
+            launch = (
+                await self.launcher.preflight(request.intent, variables, refusal)
+                if request.intent.agent.agent
+                else None
+            )
+            cwd = await workspace.prepare(
+                job, request, variables, self._jobs, self._worktrees, notices.append
+            )
+            if subfolder := request.intent.agent.resumption.subfolder:
+                cwd /= os.fsdecode(subfolder)
+                job.record.cwd = names.shown(bytes(cwd))
+            await asyncio.to_thread(_prepare, job, variables, cwd)
+            argv, added = [os.fsdecode(argument) for argument in request.intent.argv], dict[str, str]()
+            if launch:
+                job.record.command[:] = launch.command
+                argv, added = await self.launcher.prepare(job, launch, cwd)
+            fixed = ("HOME", *launch.agent.account_variables) if launch else ()
+            project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
+            hidden = launch.hidden if launch else []
+            spec = await self._spec(job, request.intent, argv, project, variables | added, hidden)
+            await self._store.write(saved(job))
+        except Exception:
+            await self._jobs.drop(job)
+            raise
+        await self._surface(job, spec)
+        if launch and (failure := await self.launcher.confirm(job, launch)):
+            await job.stop(0)
+            await self._jobs.drop(job, ran=not isinstance(failure, Refused))
+            if isinstance(failure, Refused) and not request.intent.agent.HasField("resumption"):
+                return await self._admit(request, request_row, failure.message)
+            raise failure
+        notices += [self._login.warning, launch.warning if launch else ""]
+        return self._jobs.receipt(job, *dict.fromkeys(filter(None, notices)))
+
+    async def _variables(self, intent: Intent) -> dict[str, str]:
+        """What the caller set: for a shell, on top of what was set for the job that it is beside."""
+        inherited = await self._jobs.get(intent.beside_job).kept("env") if intent.beside_job else b""
+        return environment.decode(inherited) | environment.requested(intent.env)
+
+    def _trusted(self, cwd: Path) -> list[Path]:
+        top = self._paths.worktrees
+        worktree = self._worktrees.named(cwd.relative_to(top).parts[0]) if top in cwd.parents else None
+        return project_env.trusted_by_us(worktree.path, worktree.git_folder) if worktree else []
+
+    async def _spec(
+        self,
+        job: Job,
+        intent: Intent,
+        argv: list[str],
+        project: project_env.Loader,
+        variables: dict[str, str],
+        hidden: list[str],
+    ) -> Spec:
+        cwd = project.folder
+        command = argv[0] if argv else self._login.shell
+        ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
+        ours[job_variables.REPORTS] = str(job.folder / "reports")
+        if intent.HasField("control"):
+            ours[job_variables.SOCKET] = str(self._paths.runtime / f"{job.record.id}.control")
+        terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
+        # A command that is not found may have been installed since the login environment was read.
+        for refresh in (intent.refresh_env and not intent.agent.agent, True):
+            env = await self._login.get(refresh=refresh) | ours
+            if argv:  # an interactive shell has the user's own hooks for that
+                env = await project.applied(env)
+            env = {name: value for name, value in env.items() if name not in hidden}
+            env = environment.with_cli(env | terminal | variables | ours, self._paths.bin)
+            if program := await asyncio.to_thread(_find_program, command, cwd, env):
+                break
+        else:
+            raise _not_runnable(command, cwd)
+        columns, rows = job.terminal.allowed(fit(intent.size))
+        return Spec(
+            folder=str(job.folder),
+            socket=str(job.socket),
+            program=program,
+            argv=argv or [f"-{Path(command).name}"],
+            cwd=str(cwd),
+            env=env,
+            tty=job.record.tty,
+            columns=columns,
+            rows=rows,
+            log_limit=_UNTRIMMED if job.record.structured else intent.log_limit or DEFAULT_LOG_LIMIT,
+            descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
+            memory_limit=intent.memory_limit,
+            umask=self._login.umask,
+        )
+
+    async def _surface(self, job: Job, spec: Spec) -> None:
+        try:
+            job.follow(await self._zygote.fork(spec))
+            await job.changes.until(lambda: not job.starting or not job.held, _HOLDER_SECONDS)
+        finally:
+            reason = await self._settled(job) if job.starting else None
+        if reason:
+            raise FleetError(Code.FAILED, f"cannot run {names.shown(os.fsencode(spec.program))}: {reason}")
+
+    async def _settled(self, job: Job) -> str | None:
+        settling = self._jobs.settle(job)
+        await asyncio.wait([settling], timeout=_HOLDER_SECONDS)
+        if not settling.done():
+            raise _unconfirmed(job)
+        return settling.result()
+
+
+def _unconfirmed(job: Job) -> FleetError:
+    return FleetError(
+        Code.OUTCOME_UNKNOWN,
+        f"the start of {job.record.name} is not confirmed: {job.record.evidence}",
+        "`orca-fleet ps` shows it once the host knows.",
+    )
+
+
+def _abridged(intent: Intent) -> list[str]:
+    shown: list[str] = []
+    room = _COMMAND_SHOWN
+    for argument in intent.argv:
+        if len(argument) >= room:
+            return [*shown, names.shown(argument[:room]) + "..."]
+        shown.append(names.shown(argument))
+        room -= len(argument) + 1
+    return shown
+
+
+def _prepare(job: Job, variables: dict[str, str], cwd: Path) -> None:
+    job.files.prepare()
+    (job.folder / "cwd").write_bytes(bytes(cwd))
+    (job.folder / "env").touch(0o600)
+    (job.folder / "env").write_bytes(environment.encode(variables))
+
+
+def _find_program(command: str, cwd: Path, env: dict[str, str]) -> str | None:
+    if "/" in command:
+        return command if shutil.which(cwd / command) else None
+    return shutil.which(command, path=":".join(str(cwd / entry) for entry in os.get_exec_path(env)))
+
+
+def _not_runnable(command: str, cwd: Path) -> FleetError:
+    shown = names.shown(os.fsencode(command))
+    if "/" in command and os.path.exists(cwd / command):
+        return FleetError(
+            Code.BAD_INPUT, f"{shown} is not an executable file", "`chmod +x` makes a script one."
+        )
+    if " " in command:
+        hint = "No shell reads the command. For pipes and the like, use `-- sh -c 'COMMAND'`."
+    elif "/" in command:
+        hint = "In a repository, a job has only the files that are committed."
+    else:
+        hint = "Install it there, or give its full path. An alias or a shell function cannot be run."
+    return FleetError(Code.NOT_FOUND, f"the command {shown!r} was not found", hint)

@@ -1,0 +1,1 @@
+"""The connected controllers, and the feed of changes that each is sent."""

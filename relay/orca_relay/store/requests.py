@@ -1,0 +1,96 @@
+"""At most once: a request runs apart from the call that brought it, and a repeat gets the first answer."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from google.protobuf.message import Message
+
+from orca_machine.daemon.service import Tasks
+from orca_proto import rpc
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.v1.model_pb2 import Error
+from orca_proto.v1.relay_pb2 import Receipt
+from orca_relay.store.store import Statement, Store, stored_receipt, upsert
+
+log = logging.getLogger(__name__)
+
+# Takes the statement that records the request. Work that could not safely run twice writes that in
+# one transaction with its own first step. What it does before it returns its awaitable is done
+# before any later snapshot is taken.
+Begin = Callable[[Statement], Awaitable[Receipt]]
+
+# The latest errors stay whole in memory, for a controller that asks again because its link was cut.
+_WHOLE_ERRORS = 200
+
+
+class Requests:
+    def __init__(self, store: Store, tasks: Tasks) -> None:
+        self._store = store
+        self._tasks = tasks
+        self._running: dict[str, tuple[str, asyncio.Task[Receipt]]] = {}
+        self._errors: dict[str, Error] = {}
+        self._admitting = asyncio.Lock()
+
+    async def once(self, request_id: str, request: Message, begin: Begin) -> Receipt | None:
+        """None means that the request was begun by a relay that did not live to answer it."""
+        digest = rpc.digest(request)
+        async with self._admitting:
+            if request_id not in self._running:
+                query = "SELECT digest, receipt, error FROM requests WHERE id = ?"
+                for first_digest, receipt, error in await self._store.read(query, request_id):
+                    _check_same(digest, first_digest)
+                    if error is not None:
+                        raise rpc.from_wire(self._errors.get(request_id) or Error.FromString(error))
+                    return None if receipt is None else Receipt.FromString(receipt)
+                work = begin(_row(request_id, digest, None, None))
+                self._running[request_id] = (
+                    digest,
+                    self._tasks.shared(f"request {request_id}", self._run(request_id, digest, work)),
+                )
+            first_digest, task = self._running[request_id]
+        _check_same(digest, first_digest)
+        return await asyncio.shield(task)
+
+    async def _run(self, request_id: str, digest: str, work: Awaitable[Receipt]) -> Receipt:
+        try:
+            receipt = await work
+        except Exception as cause:
+            error = rpc.explain(cause)
+            if error.code not in NO_ANSWER:
+                whole = self._errors[request_id] = rpc.to_wire(error)
+                if len(self._errors) > _WHOLE_ERRORS:
+                    del self._errors[next(iter(self._errors))]
+                await self._keep(_row(request_id, digest, None, _stored_error(whole)))
+            raise error from None
+        else:
+            await self._keep(_row(request_id, digest, stored_receipt(receipt), None))
+            return receipt
+        finally:
+            del self._running[request_id]
+
+    async def _keep(self, answer: Statement) -> None:
+        try:
+            await self._store.write(answer)
+        except OSError as error:
+            log.warning("an answer could not be stored: %s", error)
+
+
+def _row(request_id: str, digest: str, receipt: bytes | None, error: bytes | None) -> Statement:
+    return upsert("requests", id=request_id, digest=digest, at=time.time(), receipt=receipt, error=error)
+
+
+def _stored_error(error: Error) -> bytes:
+    """Without the output of a start that failed, which may show its prompt or its variables."""
+    message, _, output = error.message.partition("\n")
+    if not output or error.code not in (Code.LAUNCH_FAILED, Code.SETUP_FAILED):
+        return error.SerializeToString()
+    return Error(code=error.code, message=f"{message} (no longer kept)", hint=error.hint).SerializeToString()
+
+
+def _check_same(digest: str, first: str) -> None:
+    if first and digest != first:  # a row that was made anew after damage has none
+        raise FleetError(
+            Code.REQUEST_CONFLICT, "this request id was used for another request", "Use a new id."
+        )

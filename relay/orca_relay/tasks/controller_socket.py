@@ -1,0 +1,66 @@
+"""The socket on which a job reaches the controller. The relay only carries its bytes, over a call that the
+controller holds open; what the job may do is decided there."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from orca_machine.daemon import service
+from orca_proto.credit import Credit
+from orca_proto.v1.plans_pb2 import Carried
+from orca_relay.jobs.job import Job
+from orca_relay.parts import Parts
+
+_MOST_CALLERS = 32
+
+
+class Carrier:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._callers: dict[str, asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] = {}
+
+    async def carry(
+        self,
+        job: Job,
+        frames: AsyncIterator[Carried],
+        send: Callable[[Carried], Awaitable[None]],
+        credit: Credit,
+    ) -> None:
+        if job.record.id not in self._callers:
+            self._callers[job.record.id] = asyncio.Queue()
+            self._parts.tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
+        reader, writer = await self._callers[job.record.id].get()
+
+        async def outwards() -> None:
+            await send(Carried())
+            while data := await reader.read(credit.frame):
+                await credit.spend(len(data))
+                await send(Carried(data=data))
+
+        async def inwards() -> None:
+            async for frame in frames:
+                writer.write(frame.data)
+                await writer.drain()
+
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            await service.race(outwards(), inwards())
+
+    async def _listen(self, job: Job) -> None:
+        path, callers = self._parts.paths.runtime / f"{job.record.id}.control", self._callers[job.record.id]
+        path.unlink(missing_ok=True)
+
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            if callers.qsize() >= _MOST_CALLERS:  # with no controller, those that gave up would pile up
+                callers.get_nowait()[1].close()
+            callers.put_nowait((reader, writer))
+
+        server = await asyncio.start_unix_server(accept, str(path))
+        try:
+            await job.changes.until(lambda: job.exited or job.removed)
+        finally:
+            server.close()
+            with contextlib.suppress(OSError):
+                path.unlink()
+            del self._callers[job.record.id]
+            while not callers.empty():
+                callers.get_nowait()[1].close()
