@@ -1,50 +1,93 @@
-"""All that a program may have been written against, as one fact a line."""
+"""What later releases have to keep, as one fact a line: what the user docs show, and stored data."""
 
 import dataclasses
 import enum
-import importlib
 import inspect
-import pkgutil
+import re
 import struct
+import tempfile
+import typing
 from pathlib import Path
 
 import typer
+from google.protobuf.descriptor import FieldDescriptor
 
 import orca_fleet
-import orca_proto.v1
 from orca_fleet.commands.main import app
 from orca_proto.errors import Code
+from orca_proto.v1 import (
+    agent_calls_pb2,
+    alerts_pb2,
+    code_pb2,
+    controller_pb2,
+    host_admin_pb2,
+    hosts_pb2,
+    model_pb2,
+    plans_pb2,
+    relay_pb2,
+    seat_pb2,
+    watching_pb2,
+    workspace_pb2,
+)
 from orca_relay.holder import protocol
 
 FROZEN = Path(__file__).with_name("surface.txt")
+SCRIPTING_PAGE = Path(__file__).parents[2] / "docs/scripting.md"
+
+# The messages that are written to a database or a file. The facts use these labels and field numbers,
+# so a message, a field or an enum value can be renamed.
+STORED_MESSAGES = {
+    "alert-answer": alerts_pb2.AlertListing,
+    "alert-rule": alerts_pb2.AlertRule,
+    "alert-rule-on-host": alerts_pb2.HeldAlertRule,
+    "copy-answer": host_admin_pb2.CopyTotals,
+    "deferred-prompt": agent_calls_pb2.DeferredPrompt,
+    "device": watching_pb2.DeviceRecord,
+    "dispatch": plans_pb2.DispatchRecord,
+    "error": model_pb2.Error,
+    "grant": plans_pb2.Grant,
+    "host-settings": hosts_pb2.HostSettings,
+    "inbox-message": plans_pb2.InboxMessage,
+    "job": model_pb2.JobRecord,
+    "job-intent": model_pb2.Intent,
+    "new-worktree": workspace_pb2.NewWorktree,
+    "plan": plans_pb2.PlanSpec,
+    "plan-answer": plans_pb2.PlanAnswer,
+    "project": workspace_pb2.Project,
+    "relay-answer": relay_pb2.Receipt,
+    "remote-controller": seat_pb2.KnownHost,
+    "repository-settings": workspace_pb2.RepositorySettings,
+    "request-answer": controller_pb2.Listing,
+    "task": plans_pb2.TaskRecord,
+    "task-assignment": plans_pb2.Order,
+    "task-event": plans_pb2.Mail,
+    "worktree-receipt": code_pb2.Stored,
+}
+_LABELS = {message.DESCRIPTOR: label for label, message in STORED_MESSAGES.items()}
+_TYPE_NAMES = {
+    number: name.removeprefix("TYPE_").lower()
+    for name, number in inspect.getmembers(FieldDescriptor)
+    if name.startswith("TYPE_")
+}
 
 
-def _enums(owner):
-    for kind in owner.enum_types_by_name.values():
-        yield from (f"proto {kind.full_name}.{value.name} = {value.number}" for value in kind.values)
-
-
-def _message(message):
-    yield from _enums(message)
+def _fields(message, path, labels):
+    """A field's path is the label of a stored message, then the field numbers that lead to it."""
+    labels = labels | {message: path}  # a message may contain itself
     for field in message.fields:
-        named = field.message_type or field.enum_type
+        here = f"{path}.{field.number}"
         form = "repeated" if field.is_repeated else "optional" if field.has_presence else "plain"
-        yield f"proto {field.full_name} = {field.number} {form} {named.name if named else field.type}"
-    for nested in message.nested_types:
-        yield from _message(nested)
+        label = labels.get(field.message_type)
+        yield f"stored {here} {form} {label or _TYPE_NAMES[field.type]}"
+        if field.enum_type:
+            yield from (f"stored {here} value {value.number}" for value in field.enum_type.values)
+        elif field.message_type and not label:
+            yield from _fields(field.message_type, here, labels)
 
 
-def _wire():
-    for module in pkgutil.iter_modules(orca_proto.v1.__path__):
-        if module.name.endswith("_pb2"):
-            file = importlib.import_module(f"orca_proto.v1.{module.name}").DESCRIPTOR
-            yield from _enums(file)
-            for message in file.message_types_by_name.values():
-                yield from _message(message)
-            for call in (call for each in file.services_by_name.values() for call in each.methods):
-                given = "stream " * call.client_streaming + call.input_type.name
-                returned = "stream " * call.server_streaming + call.output_type.name
-                yield f"proto {call.full_name}({given}) {returned}"
+def _stored():
+    for message, label in _LABELS.items():
+        yield from _fields(message, label, _LABELS)
 
 
 def _holder():
@@ -56,44 +99,66 @@ def _holder():
 
 
 def _commands(command, path):
-    yield f"command {path} needs {sorted(each.name for each in command.params if each.required)}"
     arguments = [each for each in command.params if each.param_type_name == "argument"]
+    options = [each for each in command.params if each not in arguments]
+    required = [f"argument {at}" for at, each in enumerate(arguments) if each.required]
+    required += sorted(max(each.opts, key=len) for each in options if each.required)
+    yield f"command {path} needs {required}"
     yield from (f"command {path} argument {at} takes {each.nargs}" for at, each in enumerate(arguments))
-    for option in (each for each in command.params if each not in arguments):
-        value = "" if option.is_flag else " VALUE" + "..." * option.multiple
+    for option in options:
+        value = "" if option.is_flag else " VALUE..." if option.multiple else " VALUE"
         yield from (f"command {path} {flag}{value}" for flag in (*option.opts, *option.secondary_opts))
     for name, each in getattr(command, "commands", {}).items():
         yield from _commands(each, f"{path} {name}")
 
 
-def _call(name, function):
+def _parameters(name, function):
     """A new parameter changes no fact, as long as it has a default and moves no other."""
-    for at, each in enumerate(inspect.signature(function).parameters.values()):
-        place = "by name" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f"at {at}"
-        if each.kind is each.VAR_KEYWORD and (keys := getattr(each.annotation, "__args__", None)):
-            yield from (f"python {name}({key} by name)" for key in getattr(keys[0], "__annotations__", ()))
-        elif each.name != "self":
-            yield f"python {name}({each.name} {place})"
-    every = inspect.signature(function).parameters.values()
-    needed = [each.name for each in every if each.default is each.empty and "VAR" not in each.kind.name]
-    yield f"python {name} needs {needed[1:]}"
+    parameters = inspect.signature(function).parameters.values()
+    for at, each in enumerate(parameters, 1):
+        if each.kind is each.VAR_KEYWORD:
+            unpacked = typing.get_args(each.annotation)
+            keys = unpacked[0].__annotations__ if unpacked else ["any keyword"]
+            yield from (f"python {name}({key} by name)" for key in keys)
+        elif each.kind is each.KEYWORD_ONLY:
+            yield f"python {name}({each.name} by name)"
+        else:
+            yield f"python {name}({each.name} at {at})"
+    needed = [each.name for each in parameters if each.default is each.empty and "VAR" not in each.kind.name]
+    yield f"python {name} needs {needed}"
 
 
-def _python():
+def _documented_words():
+    return set(re.findall(r"`(\w+)`", SCRIPTING_PAGE.read_text()))
+
+
+def _errors():
+    documented = _documented_words()
+    return (f"error {code.value}" for code in Code if code.value in documented)
+
+
+def _exports():
     """The fields of the models are the keys of the JSON too."""
-    yield from (f"error {code.value}" for code in Code)
     for name in orca_fleet.__all__:
         yield f"python {name}"
-        if dataclasses.is_dataclass(value := getattr(orca_fleet, name)):
+        value = getattr(orca_fleet, name)
+        if dataclasses.is_dataclass(value):
             yield from (f"python {name}.{field.name}" for field in dataclasses.fields(value))
         elif inspect.isclass(value):
-            for member, function in inspect.getmembers(value, inspect.isfunction):
-                if member == "__init__" or not member.startswith("_"):
-                    yield from _call(f"{name}.{member}", function)
+            yield from _parameters(f"{name}.__init__", value)
+
+
+def _methods():
+    """It asks an instance, as a program does, so it does not matter how `Fleet` gets its methods."""
+    with tempfile.TemporaryDirectory() as home, orca_fleet.Fleet(home) as fleet:
+        for name in _documented_words():
+            if callable(method := getattr(fleet, name, None)):
+                yield from _parameters(f"Fleet.{name}", method)
 
 
 def current():
-    return {*_wire(), *_holder(), *_commands(typer.main.get_command(app), "orca-fleet"), *_python()}
+    commands = _commands(typer.main.get_command(app), "orca-fleet")
+    return {*commands, *_errors(), *_exports(), *_methods(), *_stored(), *_holder()}
 
 
 def frozen():

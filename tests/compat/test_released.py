@@ -34,7 +34,7 @@ def lost(then, now, where=""):
         yield f"{where} was {then!r}, and is {now!r}"
 
 
-def test_the_wire_the_commands_and_the_client_only_grow():
+def test_the_commands_the_client_and_the_stored_formats_only_grow():
     now, frozen = surface.current(), surface.frozen()
 
     assert not sorted(frozen - now), "these were released, and have to stay"
