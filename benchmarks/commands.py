@@ -10,7 +10,7 @@ from collections import defaultdict
 from benchmarks.rows import against, each_way, row
 from benchmarks.sessions import COLUMNS, ROWS, Session, masters, ssh, timed, tmux_server, warm
 from benchmarks.terminals import COLOURED, write_output
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, Size
 from tests.lab.lab import PROGRAM
 from tests.lab.waiting import eventually

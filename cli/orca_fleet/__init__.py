@@ -13,9 +13,9 @@ if sys.platform == "win32":
     )
 
 if TYPE_CHECKING:
-    from orca_fleet.client.alert_models import AlertRule, AlertTally
-    from orca_fleet.client.blocking import Fleet
-    from orca_fleet.client.conversation_models import (
+    from orca_fleet.blocking import Fleet
+    from orca_fleet.client.models.alerts import AlertRule, AlertTally
+    from orca_fleet.client.models.conversations import (
         Account,
         Accounts,
         Block,
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         Spending,
         Usage,
     )
-    from orca_fleet.client.host_models import (
+    from orca_fleet.client.models.hosts import (
         Check,
         Copied,
         Forward,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
         SelfTest,
         SelfTestStep,
     )
-    from orca_fleet.client.models import (
+    from orca_fleet.client.models.jobs import (
         Agent,
         Event,
         Gap,
@@ -49,8 +49,8 @@ if TYPE_CHECKING:
         Subagent,
         Worktree,
     )
-    from orca_fleet.client.plan_models import Dispatch, Message, Task
-    from orca_fleet.client.result_models import (
+    from orca_fleet.client.models.plans import Dispatch, Message, Task
+    from orca_fleet.client.models.results import (
         Comparison,
         Diff,
         FileChange,
@@ -62,7 +62,7 @@ if TYPE_CHECKING:
         WorktreeStatus,
     )
 else:
-    _HOMES = ("models", "host_models", "result_models", "plan_models", "conversation_models", "alert_models")
+    _HOMES = ("jobs", "hosts", "results", "plans", "conversations", "alerts")
 
     def __getattr__(name: str) -> object:
         """Each is loaded when it is first asked for, so that a command does not wait for them all."""
@@ -70,7 +70,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         import importlib
 
-        modules = (importlib.import_module(f"orca_fleet.client.{home}") for home in (*_HOMES, "blocking"))
+        names = [*(f"client.models.{home}" for home in _HOMES), "blocking"]
+        modules = (importlib.import_module(f"orca_fleet.{each}") for each in names)
         found = (vars(module).get(name) for module in modules)
         globals()[name] = next(each for each in found if getattr(each, "__module__", "").startswith(__name__))
         return globals()[name]

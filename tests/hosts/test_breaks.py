@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orca_fleet.client.attaching import AttachStream
+from orca_fleet.client.attach_stream import AttachStream
 from orca_fleet.terminal import attach
 from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachOutput, JobRecord, Paint
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orca_fleet import FleetError
-from orca_fleet.client import peers
+from orca_fleet.client import socket_owner
 from orca_machine.files import file_transfer
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyTotals, FileEntry
 from orca_proto.v1.model_pb2 import Empty
@@ -103,26 +103,32 @@ def test_another_user_gets_through_a_forward_only_if_it_is_shared(lab):
 @pytest.mark.parametrize("wsl", [False, True])
 @pytest.mark.parametrize("resets", [False, True])
 def test_a_peer_is_known_only_while_its_socket_is_open(monkeypatch, wsl, resets):
-    monkeypatch.setattr(peers, "_is_wsl", lambda: wsl)
+    monkeypatch.setattr(socket_owner, "_is_wsl", lambda: wsl)
     with socket.create_server(("127.0.0.1", 0)) as server:
         ours = server.getsockname()
         client = socket.create_connection(ours)
         connection, theirs = server.accept()
         with connection, client:
-            assert peers.can_tell(ours) and peers.identify(ours, theirs) is peers.Peer.OWN
-            assert peers._is_in_own_process(theirs, ours)
+            assert (
+                socket_owner.can_tell(ours) and socket_owner.identify(ours, theirs) is socket_owner.Peer.OWN
+            )
+            assert socket_owner._is_in_own_process(theirs, ours)
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
             client.close()
-            eventually(lambda: peers.identify(ours, theirs) is peers.Peer.GONE)
-            assert not peers._is_in_own_process(theirs, ours)
+            eventually(lambda: socket_owner.identify(ours, theirs) is socket_owner.Peer.GONE)
+            assert not socket_owner._is_in_own_process(theirs, ours)
 
 
-@pytest.mark.parametrize(("wsl", "expected"), [(False, peers.Peer.GONE), (True, peers.Peer.OWN)])
+@pytest.mark.parametrize(
+    ("wsl", "expected"), [(False, socket_owner.Peer.GONE), (True, socket_owner.Peer.OWN)]
+)
 def test_a_peer_with_no_socket_here_is_taken_for_windows_only_in_wsl(monkeypatch, wsl, expected):
     ours, theirs = ("127.0.0.1", 3000), ("127.0.0.1", 50000)
-    monkeypatch.setattr(peers, "_is_wsl", lambda: wsl)
-    monkeypatch.setattr(peers, "_find", lambda local, _: peers._Socket(0, True) if local == ours else None)
-    assert peers.identify(ours, theirs) is expected
+    monkeypatch.setattr(socket_owner, "_is_wsl", lambda: wsl)
+    monkeypatch.setattr(
+        socket_owner, "_find", lambda local, _: socket_owner._Socket(0, True) if local == ours else None
+    )
+    assert socket_owner.identify(ours, theirs) is expected
 
 
 def test_files_go_up_down_and_between_hosts_as_they_are_and_a_cut_changes_nothing(lab, big):

@@ -140,7 +140,7 @@ def _next_fork():
 
 def _serve_commands(controllers):
     """A fork reports each command's pid and its own, and then the command's status."""
-    import orca_fleet.client.client  # noqa: F401  # gRPC starts no thread before its first channel
+    import orca_fleet.client.fleet  # noqa: F401  # gRPC starts no thread before its first channel
     from orca_fleet.commands.main import main, warm_up
 
     warm_up()

@@ -23,7 +23,7 @@ def test_hosts_are_not_sent_the_dashboard_or_the_page():
 
 
 def test_other_commands_import_none_of_it():
-    script = "import sys, orca_fleet.commands.main, orca_fleet.client.blocking; print(*sys.modules)"
+    script = "import sys, orca_fleet.commands.main, orca_fleet.blocking; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "orca_fleet.commands.watching" in imported
     assert not imported & {*HEAVY, "nacl", "orca_fleet.top", "orca_fleet.views", "orca_fleet.web"}

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from orca_fleet.client.models import Agent, Job, Preference
+from orca_fleet.client.models.jobs import Agent, Job, Preference
 from orca_fleet.client.prompts import PromptCalls
 from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_proto import request_ids

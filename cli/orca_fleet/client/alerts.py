@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from orca_fleet.client.alert_models import AlertRule, AlertTally
+from orca_fleet.client.models.alerts import AlertRule, AlertTally
 from orca_fleet.client.transfers import TransferCalls
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError

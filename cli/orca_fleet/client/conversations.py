@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from typing import get_args
 
-from orca_fleet.client import convert, intent
-from orca_fleet.client.conversation_models import (
+from orca_fleet.client import convert, job_spec
+from orca_fleet.client.job_spec import Argument
+from orca_fleet.client.models.conversations import (
     Account,
     Accounts,
     Block,
@@ -19,8 +20,7 @@ from orca_fleet.client.conversation_models import (
     Spending,
     Usage,
 )
-from orca_fleet.client.intent import Argument
-from orca_fleet.client.models import Job, Preference
+from orca_fleet.client.models.jobs import Job, Preference
 from orca_fleet.client.starting import StartCalls
 from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
@@ -273,7 +273,7 @@ class ConversationCalls(StartCalls):
         answer = await self._accounts(agent, host)
         for entry in (each for each in answer.accounts if each.name == name):
             env = {entry.variable: entry.folder} if entry.folder else {}
-            wanted = intent.command(entry.sign_in, env, tty=True, size=size)
+            wanted = job_spec.command(entry.sign_in, env, tty=True, size=size)
             wanted.shell, wanted.folder = True, os.fsencode(entry.folder or "~")
             return await self._start(
                 RunRequest(request_id=request_ids.derive(request_id), host=host, intent=wanted)

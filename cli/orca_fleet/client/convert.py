@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from orca_fleet.client.models import (
+from orca_fleet.client.models.jobs import (
     Event,
     Job,
     Lease,

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from orca_fleet.client import convert
-from orca_fleet.client.host_models import Check, Host, Relay, SelfTest
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.hosts import Check, Host, Relay, SelfTest
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.transfers import Progress, TransferCalls
 from orca_machine.checks import warning
 from orca_machine.daemon.bundles import is_newer

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 
-from orca_fleet.client import convert, intent
-from orca_fleet.client.host_models import Host
+from orca_fleet.client import convert, job_spec
 from orca_fleet.client.hosts import HostCalls
-from orca_fleet.client.models import Job, PartialFailure
+from orca_fleet.client.models.hosts import Host
+from orca_fleet.client.models.jobs import Job, PartialFailure
 from orca_proto import keys, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import Listing, ListRequest, RemoveRequest, StopRequest
@@ -44,7 +44,7 @@ class JobCalls(HostCalls):
         request_id: str | None = None,
     ) -> Job:
         """Types `text`, then the named keys, then Enter. `eof` then ends the job's input."""
-        data, names = intent.as_bytes(text), [*keys, *["enter"] * enter]
+        data, names = job_spec.as_bytes(text), [*keys, *["enter"] * enter]
         request = InputRequest(
             request_id=request_id or request_ids.generate(),
             job=job,

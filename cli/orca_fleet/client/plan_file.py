@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from orca_fleet.client import intent, user_files
+from orca_fleet.client import job_spec, user_files
 from orca_proto import task_graph
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import check_name
@@ -126,7 +126,7 @@ class Reader:
             warn_seconds=keys.warn_after or 0,
         )
         if keys.command is None:
-            spec.intent.CopyFrom(intent.command(keys.agent_args, keys.env, tty=True, size=None))
+            spec.intent.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True, size=None))
             spec.intent.agent.CopyFrom(self._agent(keys))
         else:
             for key in (key for key in _AGENT_KEYS if key in given):
@@ -136,9 +136,9 @@ class Reader:
             if not "".join(keys.command).strip():
                 raise FleetError(Code.BAD_INPUT, "its command is empty")
             argv = ["sh", "-c", keys.command] if isinstance(keys.command, str) else keys.command
-            spec.intent.CopyFrom(intent.command(argv, keys.env, tty=False, size=None))
+            spec.intent.CopyFrom(job_spec.command(argv, keys.env, tty=False, size=None))
         if keys.cwd is not None:
-            spec.intent.folder = intent.as_bytes(keys.cwd)
+            spec.intent.folder = job_spec.as_bytes(keys.cwd)
         return spec
 
     def _agent(self, keys: TaskKeys) -> AgentIntent:

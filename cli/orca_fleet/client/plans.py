@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Seq
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from orca_fleet.client import convert, intent
-from orca_fleet.client.code import Repository, Source
-from orca_fleet.client.plan_models import MESSAGE_TYPES, Dispatch, Message, Task, TaskState
+from orca_fleet.client import convert, job_spec
+from orca_fleet.client.models.plans import MESSAGE_TYPES, Dispatch, Message, Task, TaskState
 from orca_fleet.client.results import ResultCalls
+from orca_fleet.client.sources import Repository, Source
 from orca_proto import request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.prompts import check_prompt
@@ -103,7 +103,7 @@ class PlanCalls(ResultCalls):
 
         request = api.DispatchRequest(request_id=request_id or request_ids.generate(), add=True)
         request.plan.name = plan
-        request.plan.tasks.extend(plan_file.Reader(intent.caller_folder()).tasks([{**keys, "id": id}], {}))
+        request.plan.tasks.extend(plan_file.Reader(job_spec.caller_folder()).tasks([{**keys, "id": id}], {}))
         return (await self._submit(request, "", repo))[0]
 
     async def tasks(self, *, plan: str | None = None, state: TaskState | None = None) -> list[Task]:
@@ -248,8 +248,8 @@ class PlanCalls(ResultCalls):
 
     async def _submit(self, request: api.DispatchRequest, base: str, repo: Repository) -> list[Task]:
         plan, source = request.plan, await self._local_source(repo, base)
-        plan.caller_folder = bytes(intent.caller_folder())
-        plan.env.extend(intent.command([], source.env, tty=False, size=None).env)
+        plan.caller_folder = bytes(job_spec.caller_folder())
+        plan.env.extend(job_spec.command([], source.env, tty=False, size=None).env)
         if any(task.intent.agent.agent for task in plan.tasks):
             plan.rows.CopyFrom(self._own_rows())
         if source.worktree:

@@ -2,7 +2,7 @@
 
 from orca_fleet.client import convert
 from orca_fleet.client.jobs import JobCalls
-from orca_fleet.client.models import Job, PartialFailure, Prompt
+from orca_fleet.client.models.jobs import Job, PartialFailure, Prompt
 from orca_proto import request_ids, rpc
 from orca_proto.errors import NO_ANSWER
 from orca_proto.prompts import check_prompt

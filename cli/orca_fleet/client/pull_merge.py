@@ -5,12 +5,12 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from orca_fleet.client import repeats
-from orca_fleet.client.code import Repository
+from orca_fleet.client import idempotency
 from orca_fleet.client.merge import holdings
 from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, guarded, inherit
-from orca_fleet.client.models import Job
-from orca_fleet.client.result_models import Merge, Pull
+from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.models.results import Merge, Pull
+from orca_fleet.client.sources import Repository
 from orca_fleet.client.worktrees import WorktreeCalls, reference
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
@@ -46,7 +46,7 @@ class HomeCalls(WorktreeCalls):
             _raise_any(failures, f"pulled: {', '.join(each.name for each in pulled)}" if pulled else "")
             return pulled
 
-        return await repeats.once(
+        return await idempotency.once(
             self.connection.paths.state, request_id, ("pull", jobs, host), list[Pull], work
         )
 
@@ -92,7 +92,7 @@ class HomeCalls(WorktreeCalls):
         request: tuple[object, ...] = ("merge", job, squash, clean, force, host)
         if message or partial or not verify:
             request += (message, verify, partial)
-        return await repeats.once(self.connection.paths.state, request_id, request, Merge, work)
+        return await idempotency.once(self.connection.paths.state, request_id, request, Merge, work)
 
     async def _fetch(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool

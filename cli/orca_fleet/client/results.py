@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from orca_fleet.client import convert
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.models.results import Comparison, Diff, FileChange
 from orca_fleet.client.pull_merge import HomeCalls
-from orca_fleet.client.result_models import Comparison, Diff, FileChange
 from orca_fleet.client.text import PlainText
 from orca_fleet.client.worktrees import reference
 from orca_proto.errors import Code, FleetError
@@ -17,7 +17,7 @@ from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.code_pb2_grpc import ResultsStub
 
 if TYPE_CHECKING:
-    from orca_fleet.client.client import AsyncFleet
+    from orca_fleet.client.fleet import AsyncFleet
 
 # Of a check's output: enough for a test runner's summary.
 _CHECK_LINES = 20

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
-from orca_fleet.client import intent
-from orca_fleet.client.code import CodeCalls, Repository, Source
-from orca_fleet.client.intent import Argument
-from orca_fleet.client.models import Job, Preference
+from orca_fleet.client import job_spec
+from orca_fleet.client.job_spec import Argument
+from orca_fleet.client.models.jobs import Job, Preference
+from orca_fleet.client.sources import CodeCalls, Repository, Source
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
@@ -63,9 +63,9 @@ def _check(options: RunOptions, command: Sequence[Argument], *, has_agent: bool)
     if options.get("replace") and options.get("name") is None:
         raise FleetError(Code.BAD_INPUT, "--replace needs the name to reuse", "Add --name NAME.")
     log_limit, memory = options.get("log_limit"), options.get("memory")
-    if log_limit is not None and not intent.LEAST_LOG_LIMIT <= log_limit < 1 << 60:
+    if log_limit is not None and not job_spec.LEAST_LOG_LIMIT <= log_limit < 1 << 60:
         raise FleetError(
-            Code.BAD_INPUT, f"a log limit is at least {intent.LEAST_LOG_LIMIT >> 10} KiB, and fits a disk"
+            Code.BAD_INPUT, f"a log limit is at least {job_spec.LEAST_LOG_LIMIT >> 10} KiB, and fits a disk"
         )
     if memory is not None and not 1 << 20 <= memory < 1 << 60:
         raise FleetError(Code.BAD_INPUT, "a memory cap is at least 1 MiB", "Write it as 512M or 2G.")
@@ -191,7 +191,7 @@ class StartCalls(CodeCalls):
             await self._send_receipts_for([request.name])
         env = {**source.env, **(options.get("env") or {})}
         request.intent.CopyFrom(
-            intent.command(command, env, tty=options.get("tty", True), size=options.get("size"))
+            job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
         )
         request.intent.log_limit = options.get("log_limit") or 0
         request.intent.memory_limit = options.get("memory") or 0
@@ -200,9 +200,9 @@ class StartCalls(CodeCalls):
         if source.worktree:
             request.intent.new_worktree.CopyFrom(source.worktree)
         elif not has_place:
-            request.caller_folder = bytes(intent.caller_folder())
+            request.caller_folder = bytes(job_spec.caller_folder())
             if cwd is not None:
-                request.intent.folder = intent.as_bytes(cwd)
+                request.intent.folder = job_spec.as_bytes(cwd)
         return request, source
 
     async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:
@@ -220,7 +220,7 @@ class StartCalls(CodeCalls):
         """Starts a login shell or `command`: at home on a host, or in a job's folder and environment."""
         request = RunRequest(
             request_id=request_id or request_ids.generate(),
-            intent=intent.command(command, {}, tty=tty, size=size),
+            intent=job_spec.command(command, {}, tty=tty, size=size),
         )
         request.intent.shell = True
         if where in (host.name for host in await self.hosts()):

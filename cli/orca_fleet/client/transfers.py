@@ -7,9 +7,9 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from pathlib import Path
 
-from orca_fleet.client import peers
+from orca_fleet.client import socket_owner
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.host_models import Copied, Forward, Port
+from orca_fleet.client.models.hosts import Copied, Forward, Port
 from orca_machine.files import file_transfer
 from orca_proto import request_ids, rpc
 from orca_proto.credit import MOST_FRAME
@@ -24,8 +24,8 @@ Progress = Callable[[str, int, int], None]
 _LOOPBACK = "127.0.0.1"
 _PORTS = 1 << 16
 _REFUSALS = {
-    peers.Peer.OTHER_USER: "it is not from a program of yours",
-    peers.Peer.GONE: "its program closed it before the system could say whose it was",
+    socket_owner.Peer.OTHER_USER: "it is not from a program of yours",
+    socket_owner.Peer.GONE: "its program closed it before the system could say whose it was",
 }
 
 
@@ -97,7 +97,7 @@ class TransferCalls:
                 ) from None
             stack.callback(server.close)
             address = server.sockets[0].getsockname()
-            if is_private and not peers.can_tell(address):
+            if is_private and not socket_owner.can_tell(address):
                 is_private = False
                 self._notice(f"this system does not say who connects, so any user can use port {address[1]}")
             return Forward(host=host, port=there, local_port=address[1])
@@ -110,7 +110,11 @@ class TransferCalls:
     async def _admits(self, writer: asyncio.StreamWriter) -> bool:
         ours, theirs = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
         try:
-            peer = await asyncio.to_thread(peers.identify, ours, theirs) if theirs else peers.Peer.GONE
+            peer = (
+                await asyncio.to_thread(socket_owner.identify, ours, theirs)
+                if theirs
+                else socket_owner.Peer.GONE
+            )
         except OSError as error:
             self._notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
             return False
@@ -118,7 +122,7 @@ class TransferCalls:
             self._notice(
                 f"a connection to port {ours[1]} was refused: {_REFUSALS[peer]}. --share lets everyone in"
             )
-        return peer is peers.Peer.OWN
+        return peer is socket_owner.Peer.OWN
 
     async def _tunnel(
         self, request: PortRequest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Unpack
 
-from orca_fleet.client import intent, repeats
-from orca_fleet.client.code import Repository
+from orca_fleet.client import idempotency, job_spec
 from orca_fleet.client.conversations import ConversationCalls
-from orca_fleet.client.host_models import Host
 from orca_fleet.client.hosts import LoginOptions
 from orca_fleet.client.merge import branch
-from orca_fleet.client.models import Job
-from orca_fleet.client.result_models import Trash, Unsaved, WorktreeListing, WorktreeStatus
+from orca_fleet.client.models.hosts import Host
+from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.models.results import Trash, Unsaved, WorktreeListing, WorktreeStatus
+from orca_fleet.client.sources import Repository
 from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
@@ -115,7 +115,7 @@ class WorktreeCalls(ConversationCalls):
         if not source.worktree:
             raise _outside_a_repository("Run it from one, or add --repo PATH.")
         request.host = source.host(host)
-        request.intent.CopyFrom(intent.command([], source.env, tty=False, size=None))
+        request.intent.CopyFrom(job_spec.command([], source.env, tty=False, size=None))
         request.intent.new_worktree.CopyFrom(source.worktree)
         answer = await self._from_source(lambda stub: stub.CreateWorktree(request), source)
         found = await self._examine(api.WorktreesRequest(host=answer.hosts[0].name, names=[name]))
@@ -175,7 +175,7 @@ class WorktreeCalls(ConversationCalls):
             return plan
 
         state = self.connection.paths.state
-        return await repeats.once(state, request_id, ("prune", host, older_than), WorktreeListing, work)
+        return await idempotency.once(state, request_id, ("prune", host, older_than), WorktreeListing, work)
 
     async def sync(
         self,
@@ -256,7 +256,7 @@ class WorktreeCalls(ConversationCalls):
     async def _checkout(self, repo: Repository, entries: Sequence[api.WorktreeEntry]) -> Checkout:
         """The local repository, if it is one that these worktrees' work can belong to."""
         hint = "Run it from the repository that the job was started from, or add --repo PATH."
-        if not (checkout := await intent.find_checkout(repo)):
+        if not (checkout := await job_spec.find_checkout(repo)):
             raise _outside_a_repository(hint)
         for tree in (entry.worktree for entry in entries):
             same = tree.project.id == checkout.project.id or tree.project.clone

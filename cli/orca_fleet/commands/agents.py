@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
-from orca_fleet.client.models import Job, Question
+from orca_fleet.client.models.jobs import Job, Question
 from orca_fleet.commands import options, render
 from orca_fleet.commands.invocation import NEEDS_A_PERSON, Invocation, command
 from orca_fleet.commands.options import JobName, RequestId

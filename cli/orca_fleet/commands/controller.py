@@ -15,14 +15,14 @@ from orca_fleet.commands.options import RequestId
 from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
-    from orca_fleet.client.controller import Seating
+    from orca_fleet.client.controller_admin import Seating
     from orca_proto.v1.seat_pb2 import SeatReport
 
 app = typer.Typer(help="The daemon that keeps the links to your hosts. Commands start it when they need it.")
 
 
 def _seating(cli: Invocation) -> "Seating":
-    from orca_fleet.client.controller import Seating
+    from orca_fleet.client.controller_admin import Seating
 
     return Seating(cli.fleet.connection, cli.note)
 

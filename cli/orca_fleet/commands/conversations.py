@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.conversation_models import Block, Spending, Usage
+from orca_fleet.client.models.conversations import Block, Spending, Usage
 from orca_fleet.commands import agents, options, render
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId

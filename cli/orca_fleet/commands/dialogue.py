@@ -6,7 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
-from orca_fleet.client.host_models import Host
+from orca_fleet.client.models.hosts import Host
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.host_models import Check
+from orca_fleet.client.models.hosts import Check
 from orca_fleet.commands import render_hosts
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import HostName

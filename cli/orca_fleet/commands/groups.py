@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands import agents, render
 from orca_fleet.commands.invocation import OUR_FAILURE, Invocation

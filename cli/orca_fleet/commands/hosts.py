@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.host_models import Host
+from orca_fleet.client.models.hosts import Host
 from orca_fleet.commands import dialogue, doctor, options, render, render_hosts, transfers
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import HostName, RequestId

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from orca_fleet.client.models import TIMEOUT_GRACE_SECONDS, Job, PartialFailure
+from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Job, PartialFailure
 from orca_fleet.terminal import console
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
 
 if TYPE_CHECKING:
-    from orca_fleet.client.client import AsyncFleet
+    from orca_fleet.client.fleet import AsyncFleet
 
 _Answer = TypeVar("_Answer")
 
@@ -67,7 +67,7 @@ class Invocation:
     @property
     def fleet(self) -> "AsyncFleet":
         if self._fleet is None:
-            from orca_fleet.client.client import AsyncFleet
+            from orca_fleet.client.fleet import AsyncFleet
 
             self._fleet = AsyncFleet(on_notice=self.note)
         return self._fleet
@@ -94,9 +94,9 @@ class Invocation:
         work: Callable[[], Awaitable[_Answer]],
     ) -> _Answer:
         """For a change whose request id the controller does not keep."""
-        from orca_fleet.client import repeats
+        from orca_fleet.client import idempotency
 
-        return await repeats.once(self.fleet.connection.paths.state, request_id, request, kind, work)
+        return await idempotency.once(self.fleet.connection.paths.state, request_id, request, kind, work)
 
     def fail(self, error: FleetError) -> int:
         described = {"code": error.code, "message": error.message, "hint": error.hint or None}

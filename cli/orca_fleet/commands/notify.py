@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.alert_models import AlertRule
+from orca_fleet.client.models.alerts import AlertRule
 from orca_fleet.commands import options, render
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.models import Gap, Job
+from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands import render
 from orca_fleet.commands.invocation import Invocation, command

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orca_fleet.client.plan_models import MESSAGE_TYPES, Task
+from orca_fleet.client.models.plans import MESSAGE_TYPES, Task
 from orca_fleet.commands import options, render_plans
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId, Timeout

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
-from orca_fleet.client.models import Prompt
+from orca_fleet.client.models.jobs import Prompt
 from orca_fleet.commands import agents, options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName, RequestId, Timeout

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.host_models import Host
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.hosts import Host
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands import options, render
 from orca_fleet.commands.invocation import Invocation, command
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from orca_fleet.client.models import Event, Job, Lease, Question
+from orca_fleet.client.models.jobs import Event, Job, Lease, Question
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 from orca_proto.questions import headline

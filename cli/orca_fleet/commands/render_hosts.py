@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from orca_fleet.client.host_models import Check, Host
+from orca_fleet.client.models.hosts import Check, Host
 from orca_fleet.commands.render import fields, table
 from orca_proto.names import printable
 

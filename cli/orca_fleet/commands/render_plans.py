@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from orca_fleet.client.plan_models import Dispatch, Message, Task
+from orca_fleet.client.models.plans import Dispatch, Message, Task
 from orca_fleet.commands import render
 from orca_proto.names import printable
 

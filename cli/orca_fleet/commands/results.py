@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.result_models import Comparison, FileChange, Merge, Pull
+from orca_fleet.client.models.results import Comparison, FileChange, Merge, Pull
 from orca_fleet.commands import accounts, conversations, options, render, worktrees
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName, JobNames, RequestId

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands import agents, groups, options, render, worktrees
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId, Timeout

@@ -16,7 +16,7 @@ from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
-    from orca_fleet.views.devices import Device, Devices
+    from orca_fleet.client.devices import Device, Devices
 
 app = typer.Typer()
 devices = typer.Typer(help="The browsers that `pair` has let in.")
@@ -48,7 +48,7 @@ def _check_installed() -> None:
 
 def _devices(cli: Invocation) -> "Devices":
     _check_installed()
-    from orca_fleet.views.devices import Devices
+    from orca_fleet.client.devices import Devices
 
     return Devices(cli.fleet)
 
@@ -89,7 +89,7 @@ async def _web(
     import logging
     import signal
 
-    from orca_fleet.client.client import AsyncFleet
+    from orca_fleet.client.fleet import AsyncFleet
     from orca_fleet.web import addresses, gateway
 
     if tls_key and not tls_cert:
@@ -136,7 +136,7 @@ async def _pair(
 ) -> None:
     """Show a QR code and a link, which let one browser in to `orca-fleet web`."""
     registry = _devices(cli)
-    from orca_fleet.views.devices import device, link
+    from orca_fleet.client.devices import device, link
     from orca_fleet.web import addresses
 
     url = None if url is None else addresses.check_url(url)
@@ -182,7 +182,7 @@ async def _revoke(
     request_id: RequestId = None,
 ) -> None:
     """Shut a browser out for good, at once, or cancel a link that has not been used."""
-    from orca_fleet.views.devices import Device
+    from orca_fleet.client.devices import Device
 
     registry = _devices(cli)
     revoked = await cli.once(request_id, ("revoke", device), Device, lambda: registry.revoke(device))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.client.result_models import WorktreeListing, WorktreeStatus
+from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
 from orca_fleet.commands import options, render
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId

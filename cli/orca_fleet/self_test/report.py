@@ -9,7 +9,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from orca_fleet.client.host_models import SelfTest
+from orca_fleet.client.models.hosts import SelfTest
 from orca_machine import programs
 from orca_machine.daemon import lifecycle
 from orca_proto import VERSION

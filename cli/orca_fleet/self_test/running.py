@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from orca_fleet.client.host_models import SelfTest, SelfTestStep
+from orca_fleet.client.models.hosts import SelfTest, SelfTestStep
 from orca_fleet.self_test import STEPS, report
 from orca_fleet.self_test.scratch import Scratch
 from orca_machine import programs

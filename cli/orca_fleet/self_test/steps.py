@@ -10,8 +10,8 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from orca_fleet.client.client import AsyncFleet
-from orca_fleet.client.models import Job
+from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.text import PlainText
 from orca_machine import processes, programs
 from orca_machine.daemon import lifecycle, machines

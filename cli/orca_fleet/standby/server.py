@@ -19,7 +19,7 @@ from orca_fleet.standby import handover
 from orca_machine.daemon import lifecycle
 
 # What commands import late. gRPC starts no thread before its first channel, so a fork is still safe.
-_PRELOADED = ("orca_fleet.client.client", "orca_fleet.terminal.attach", "platformdirs")
+_PRELOADED = ("orca_fleet.client.fleet", "orca_fleet.terminal.attach", "platformdirs")
 _IDLE_SECONDS = 8 * 3600
 
 

@@ -9,9 +9,9 @@ import contextlib
 import os
 import signal
 
-from orca_fleet.client.attaching import AttachStream, attach, went_silent
-from orca_fleet.client.client import RETRY_SECONDS, AsyncFleet
-from orca_fleet.client.models import Job
+from orca_fleet.client.attach_stream import AttachStream, attach, went_silent
+from orca_fleet.client.fleet import RETRY_SECONDS, AsyncFleet
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.terminal import console
 from orca_proto import modes, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError

@@ -6,14 +6,14 @@ import contextlib
 import re
 from typing import TYPE_CHECKING
 
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.terminal import console
 from orca_machine.daemon import service
 from orca_proto.errors import FleetError
 from orca_proto.names import printable
 
 if TYPE_CHECKING:
-    from orca_fleet.client.client import AsyncFleet
+    from orca_fleet.client.fleet import AsyncFleet
 
 # Of what was said before, this many lines are shown.
 _BACKLOG = 500

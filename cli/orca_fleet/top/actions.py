@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from textual.app import App
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.commands import render
 from orca_fleet.top.dialog import Dialog
 from orca_fleet.views import rows

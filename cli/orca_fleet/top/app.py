@@ -10,7 +10,7 @@ from textual.binding import BindingType
 from textual.containers import Container, Vertical
 from textual.widgets import Input, Static
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.top import lines
 from orca_fleet.top.actions import Actions
 from orca_fleet.top.detail import VIEWS, Detail

@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.text import Text
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.top import lines
 from orca_fleet.top.emulator import Emulator
 from orca_fleet.top.panels import Panel

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.views.rows import diff_lines
 
 # Some thousands of lines, and seconds on a slow link.

@@ -8,7 +8,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_machine.daemon import service
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from orca_fleet.client import convert
-from orca_fleet.client.client import AsyncFleet
-from orca_fleet.client.host_models import Host
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.hosts import host_from
-from orca_fleet.client.models import Job
-from orca_fleet.client.plan_models import Message, Task
+from orca_fleet.client.models.hosts import Host
+from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.client.plans import message_from, task_from
 from orca_fleet.views import rows
 from orca_proto import rpc

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from orca_fleet.client.conversation_models import Block
-from orca_fleet.client.host_models import Host
-from orca_fleet.client.models import Job, Question
-from orca_fleet.client.plan_models import Message, Task
+from orca_fleet.client.models.conversations import Block
+from orca_fleet.client.models.hosts import Host
+from orca_fleet.client.models.jobs import Job, Question
+from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.commands import render
 from orca_proto.names import printable
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from websockets.exceptions import ConnectionClosed
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.views import rows
 from orca_fleet.views.changes import changes_of
 from orca_fleet.views.mirror import Mirror, Standing

@@ -18,8 +18,8 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
-from orca_fleet.client.client import AsyncFleet
-from orca_fleet.views.devices import Devices
+from orca_fleet.client.devices import Devices
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.web import addresses, session
 from orca_fleet.web.rate_limit import Strangers
 from orca_proto.errors import Code, FleetError

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from orca_fleet.client.conversation_models import Grouping
+from orca_fleet.client.models.conversations import Grouping
 from orca_proto.errors import Code, FleetError
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]

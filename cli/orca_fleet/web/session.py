@@ -21,7 +21,7 @@ from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from orca_fleet.views.devices import Devices, Visit
+from orca_fleet.client.devices import Devices, Visit
 from orca_fleet.web.calls import Calls, described
 from orca_fleet.web.sealing import GATEWAY, Seal
 from orca_machine.daemon import service

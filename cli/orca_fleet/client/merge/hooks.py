@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_fleet.client.intent import as_bytes
+from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import ignored_files
 from orca_fleet.client.merge.scratch import Scratch
 from orca_machine.git import repository_settings, work_trees

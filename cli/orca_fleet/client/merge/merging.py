@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from orca_fleet.client.intent import as_bytes
+from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import cleaning, last_merge, undoable
 from orca_fleet.client.merge.branch import USERS_REFS, Branch, Taken, check_untracked, guarded
 from orca_fleet.client.merge.cleaning import GITLINK

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orca_fleet.client.intent import as_bytes
+from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import cleaning
 from orca_fleet.client.merge.branch import USERS_REFS, guarded
 from orca_fleet.client.merge.cleaning import GITLINK, Change, Filters

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from orca_fleet.client import intent
+from orca_fleet.client import job_spec
 from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.merge import holdings
 from orca_fleet.client.merge.holdings import Holdings
@@ -59,7 +59,7 @@ class Source:
             raise FleetError(
                 Code.BAD_INPUT, f"the clone is on {self.clone_host}, and not on {named}", "Leave --host out."
             )
-        return self.clone_host or named or os.environ.get(intent.HOST_VARIABLE) or self.default_host
+        return self.clone_host or named or os.environ.get(job_spec.HOST_VARIABLE) or self.default_host
 
     def take(self, settings: "ProjectSettings") -> None:
         self.default_host, self.env = settings.host or "", settings.env
@@ -93,7 +93,7 @@ class CodeCalls(AgentCalls):
         """The repository that the user is in, and the one in which this project was last used."""
         found = [await holdings.remembered(self.connection.paths.state, project_id)]
         with contextlib.suppress(FleetError):
-            found.insert(0, await intent.find_checkout(None))
+            found.insert(0, await job_spec.find_checkout(None))
         return list({each.top: each for each in found if each}.values())
 
     async def _held_at_home(self, project_ids: Iterable[str], commits: Iterable[str]) -> set[str]:
@@ -162,7 +162,7 @@ class CodeCalls(AgentCalls):
             )
             return await self._clone(request)
         try:
-            source = Source(checkout := await intent.find_checkout(repo))
+            source = Source(checkout := await job_spec.find_checkout(repo))
         except FleetError:
             if new_worktree or repo is not None:
                 raise
@@ -199,7 +199,7 @@ class CodeCalls(AgentCalls):
         source = Source(worktree=clone.worktree, clone_host=request.host)
         source.take(settings)
         clone.worktree.copy.extend(settings.copy)
-        here = Git(intent.caller_folder())
+        here = Git(job_spec.caller_folder())
         wanted = clone.worktree
         wanted.user_name = wanted.user_name or await here.optional("config", "user.name") or ""
         wanted.user_email = wanted.user_email or await here.optional("config", "user.email") or ""

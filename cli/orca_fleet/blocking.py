@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from orca_fleet.client.client import AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.merge.undoable import wait_through_ctrl_c
 
 _Arguments = ParamSpec("_Arguments")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from urllib.parse import urlencode
 
 from orca_fleet.client import convert
-from orca_fleet.client.client import AsyncFleet
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.fleet import AsyncFleet
 from orca_proto import request_ids, rpc
 from orca_proto.v1 import watching_pb2 as api
 from orca_proto.v1.controller_pb2_grpc import ControllerStub

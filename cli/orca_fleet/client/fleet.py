@@ -12,7 +12,7 @@ from orca_fleet.client import convert, matching
 from orca_fleet.client.agents import agents_file
 from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.models import TIMEOUT_GRACE_SECONDS, Event, Gap, Job, Screen, State
+from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Event, Gap, Job, Screen, State
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.text import PlainText
 from orca_proto import request_ids, rpc

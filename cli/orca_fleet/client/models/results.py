@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orca_fleet.client.models import Job
+from orca_fleet.client.models.jobs import Job
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""What the client returns. `--json` prints these same fields. Nothing here imports protobuf."""
