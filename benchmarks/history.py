@@ -17,8 +17,8 @@ from orca_fleet import Fleet
 from orca_machine.daemon import lifecycle
 from orca_machine.sqlite.row_backups import Spares
 from orca_proto import PROTOCOL, rpc
+from orca_proto.v1.job_calls_pb2_grpc import RelayStub
 from orca_proto.v1.relay_pb2 import Hello, ToRelay
-from orca_proto.v1.relay_pb2_grpc import RelayStub
 from orca_relay.paths import RelayPaths
 from orca_relay.store import store
 from tests.lab import fakes

@@ -35,7 +35,7 @@ from orca_machine.daemon.controller_location import Seat
 from orca_machine.daemon.service import Step, Tasks
 from orca_machine.sqlite import db_repair
 from orca_proto import rpc
-from orca_proto.v1.controller_pb2_grpc import add_ControllerServicer_to_server
+from orca_proto.v1.job_calls_pb2_grpc import add_ControllerServicer_to_server
 
 _TIDY_SECONDS = 3600.0
 # Between rewrites of the database after removals, each of which takes about a second for 100 MB.

@@ -10,7 +10,7 @@ from orca_machine.git import packs
 from orca_machine.git.run import Git
 from orca_proto import rpc
 from orca_proto.v1.controller_pb2 import ControllerStatus
-from orca_proto.v1.controller_pb2_grpc import (
+from orca_proto.v1.job_calls_pb2_grpc import (
     ControllerServicer,
     ControllerStub,
     add_ControllerServicer_to_server,

@@ -15,11 +15,11 @@ from orca_machine.daemon.paths import controller_paths, fleet_home
 from orca_proto import PROTOCOL, job_variables, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import ControllerStatus
-from orca_proto.v1.controller_pb2_grpc import ControllerStub
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Empty
 
 if TYPE_CHECKING:
-    from orca_proto.v1.controller_pb2_grpc import ControllerAsyncStub
+    from orca_proto.v1.job_calls_pb2_grpc import ControllerAsyncStub
 
 log = logging.getLogger(__name__)
 

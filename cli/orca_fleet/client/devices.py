@@ -14,12 +14,12 @@ from orca_fleet.client.connection import Connection
 from orca_fleet.client.fleet import AsyncFleet
 from orca_proto import request_ids, rpc
 from orca_proto.v1 import watching_pb2 as api
-from orca_proto.v1.controller_pb2_grpc import ControllerStub
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_proto.v1.watching_pb2_grpc import DevicesStub
 
 if TYPE_CHECKING:
-    from orca_proto.v1.controller_pb2_grpc import ControllerAsyncStub
+    from orca_proto.v1.job_calls_pb2_grpc import ControllerAsyncStub
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import Variable
 
 if TYPE_CHECKING:
-    from orca_proto.v1.controller_pb2_grpc import ControllerAsyncStub
+    from orca_proto.v1.job_calls_pb2_grpc import ControllerAsyncStub
 
 MOST_SLOTS = 10_000
 

@@ -10,7 +10,8 @@ from orca_fleet.client.models.jobs import Job, PartialFailure
 from orca_proto import keys, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import Listing, ListRequest, RemoveRequest, StopRequest
-from orca_proto.v1.model_pb2 import InputRequest, ScreenRequest, SignalRequest
+from orca_proto.v1.job_calls_pb2 import SignalRequest
+from orca_proto.v1.model_pb2 import InputRequest, ScreenRequest
 
 
 class JobCalls(HostCalls):

@@ -17,6 +17,7 @@ from orca_proto import PROTOCOL, VERSION
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import model_pb2 as model
+from orca_proto.v1.job_calls_pb2 import SignalRequest
 from orca_proto.v1.run_pb2 import RunRequest
 
 
@@ -80,7 +81,7 @@ class ControllerServicer:
         return self._now(await self.control.send(request))
 
     @served
-    async def SignalJob(self, request: model.SignalRequest, context: Context) -> api.Listing:
+    async def SignalJob(self, request: SignalRequest, context: Context) -> api.Listing:
         return self._now(await self.control.signal(request))
 
     @served

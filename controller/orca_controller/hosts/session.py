@@ -25,8 +25,8 @@ from orca_proto.credit import Credit
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
 from orca_proto.v1.hosts_pb2 import Vitals
+from orca_proto.v1.job_calls_pb2_grpc import RelayStub
 from orca_proto.v1.relay_pb2 import FromRelay, Hello, Receipt, ToRelay, Welcome
-from orca_proto.v1.relay_pb2_grpc import RelayStub
 
 PROBE_SECONDS = 2.0
 # With nothing at all from the relay for this long, the link is given up and dialled again.

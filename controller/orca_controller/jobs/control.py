@@ -15,7 +15,8 @@ from orca_machine.daemon.service import Tasks
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.controller_pb2 import Listing, RemoveRequest, StopRequest
-from orca_proto.v1.model_pb2 import InputRequest, SignalRequest
+from orca_proto.v1.job_calls_pb2 import SignalRequest
+from orca_proto.v1.model_pb2 import InputRequest
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StopJobRequest
 
 # Between SIGTERM and SIGKILL: time for a build or an agent to save its state.

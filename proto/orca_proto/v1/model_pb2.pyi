@@ -505,32 +505,6 @@ class InputRequest(_message.Message):
 Global___InputRequest: _TypeAlias = InputRequest  # noqa: Y015
 
 @_typing.final
-class SignalRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    REQUEST_ID_FIELD_NUMBER: _builtins.int
-    JOB_FIELD_NUMBER: _builtins.int
-    SIGNAL_FIELD_NUMBER: _builtins.int
-    request_id: _builtins.str
-    job: _builtins.str
-    signal: _builtins.str
-    """A name such as "SIGINT": numbers differ between systems."""
-    def __init__(
-        self,
-        *,
-        request_id: _builtins.str = ...,
-        job: _builtins.str = ...,
-        signal: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "request_id", b"request_id", "signal", b"signal"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___SignalRequest: _TypeAlias = SignalRequest  # noqa: Y015
-
-@_typing.final
 class ScreenRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

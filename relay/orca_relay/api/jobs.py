@@ -10,6 +10,7 @@ from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import model_pb2 as model
+from orca_proto.v1.job_calls_pb2 import SignalRequest
 from orca_proto.v1.relay_pb2 import (
     Receipt,
     RemoveJobRequest,
@@ -71,7 +72,7 @@ class RelayServicer:
         return await self._deliver(request, kind, request.data, context)
 
     @served
-    async def SignalJob(self, request: model.SignalRequest, context: Context) -> Receipt | None:
+    async def SignalJob(self, request: SignalRequest, context: Context) -> Receipt | None:
         if request.signal not in signal.Signals.__members__:
             raise FleetError(Code.BAD_INPUT, f"there is no signal {request.signal}", "`kill -l` lists them.")
         return await self._deliver(request, Kind.SIGNAL, bytes([signal.Signals[request.signal]]), context)
@@ -97,7 +98,7 @@ class RelayServicer:
             )
 
     async def _deliver(
-        self, request: model.InputRequest | model.SignalRequest, kind: Kind, data: bytes, context: Context
+        self, request: model.InputRequest | SignalRequest, kind: Kind, data: bytes, context: Context
     ) -> Receipt | None:
         async def deliver() -> Receipt:
             job = await self.jobs.started(request.job)

@@ -4,7 +4,9 @@ import grpc
 import warnings
 
 from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
+from orca_proto.v1 import job_calls_pb2 as orca__proto_dot_v1_dot_job__calls__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
+from orca_proto.v1 import relay_pb2 as orca__proto_dot_v1_dot_relay__pb2
 from orca_proto.v1 import run_pb2 as orca__proto_dot_v1_dot_run__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -20,7 +22,7 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in orca_proto/v1/controller_pb2_grpc.py depends on'
+        + ' but the generated code in orca_proto/v1/job_calls_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
@@ -28,7 +30,8 @@ if _version_not_supported:
 
 
 class ControllerStub:
-    """Missing associated documentation comment in .proto file."""
+    """What a client asks of the controller.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -78,7 +81,7 @@ class ControllerStub:
                 _registered_method=True)
         self.SignalJob = channel.unary_unary(
                 '/orca.v1.Controller/SignalJob',
-                request_serializer=orca__proto_dot_v1_dot_model__pb2.SignalRequest.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
         self.ReadScreen = channel.unary_unary(
@@ -104,7 +107,8 @@ class ControllerStub:
 
 
 class ControllerServicer:
-    """Missing associated documentation comment in .proto file."""
+    """What a client asks of the controller.
+    """
 
     def Status(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -232,7 +236,7 @@ def add_ControllerServicer_to_server(servicer, server):
             ),
             'SignalJob': grpc.unary_unary_rpc_method_handler(
                     servicer.SignalJob,
-                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.SignalRequest.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'ReadScreen': grpc.unary_unary_rpc_method_handler(
@@ -264,7 +268,8 @@ def add_ControllerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Controller:
-    """Missing associated documentation comment in .proto file."""
+    """What a client asks of the controller.
+    """
 
     @staticmethod
     def Status(request,
@@ -497,7 +502,7 @@ class Controller:
             request,
             target,
             '/orca.v1.Controller/SignalJob',
-            orca__proto_dot_v1_dot_model__pb2.SignalRequest.SerializeToString,
+            orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
             options,
             channel_credentials,
@@ -607,6 +612,472 @@ class Controller:
             '/orca.v1.Controller/OpenLane',
             orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class RelayStub:
+    """What a controller asks of a host. Every call but Watch carries the metadata "orca-link": the id
+    from the Hello of a Watch that is still open. A call from any other link is refused unrun.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Watch = channel.stream_stream(
+                '/orca.v1.Relay/Watch',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.ToRelay.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.FromRelay.FromString,
+                _registered_method=True)
+        self.StartJob = channel.unary_unary(
+                '/orca.v1.Relay/StartJob',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.StartJobRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.StopJob = channel.unary_unary(
+                '/orca.v1.Relay/StopJob',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.StopJobRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.RemoveJob = channel.unary_unary(
+                '/orca.v1.Relay/RemoveJob',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.RemoveJobRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.SetAside = channel.unary_unary(
+                '/orca.v1.Relay/SetAside',
+                request_serializer=orca__proto_dot_v1_dot_relay__pb2.SetAsideRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.SendInput = channel.unary_unary(
+                '/orca.v1.Relay/SendInput',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.InputRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.SignalJob = channel.unary_unary(
+                '/orca.v1.Relay/SignalJob',
+                request_serializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.ReadScreen = channel.unary_unary(
+                '/orca.v1.Relay/ReadScreen',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.ScreenRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Screen.FromString,
+                _registered_method=True)
+        self.ReadLog = channel.unary_stream(
+                '/orca.v1.Relay/ReadLog',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.LogRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.LogChunk.FromString,
+                _registered_method=True)
+        self.Attach = channel.stream_stream(
+                '/orca.v1.Relay/Attach',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
+                _registered_method=True)
+
+
+class RelayServicer:
+    """What a controller asks of a host. Every call but Watch carries the metadata "orca-link": the id
+    from the Hello of a Watch that is still open. A call from any other link is refused unrun.
+    """
+
+    def Watch(self, request_iterator, context):
+        """Lasts as long as the link: a snapshot, then mutations, with probes and credit marks between them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetAside(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendInput(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SignalJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadScreen(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadLog(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Attach(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RelayServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Watch': grpc.stream_stream_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.ToRelay.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.FromRelay.SerializeToString,
+            ),
+            'StartJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartJob,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.StartJobRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'StopJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopJob,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.StopJobRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'RemoveJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveJob,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.RemoveJobRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'SetAside': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetAside,
+                    request_deserializer=orca__proto_dot_v1_dot_relay__pb2.SetAsideRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'SendInput': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendInput,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.InputRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'SignalJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.SignalJob,
+                    request_deserializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'ReadScreen': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadScreen,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.ScreenRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Screen.SerializeToString,
+            ),
+            'ReadLog': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadLog,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.LogRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.LogChunk.SerializeToString,
+            ),
+            'Attach': grpc.stream_stream_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'orca.v1.Relay', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('orca.v1.Relay', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Relay:
+    """What a controller asks of a host. Every call but Watch carries the metadata "orca-link": the id
+    from the Hello of a Watch that is still open. A call from any other link is refused unrun.
+    """
+
+    @staticmethod
+    def Watch(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.Relay/Watch',
+            orca__proto_dot_v1_dot_relay__pb2.ToRelay.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.FromRelay.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/StartJob',
+            orca__proto_dot_v1_dot_relay__pb2.StartJobRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/StopJob',
+            orca__proto_dot_v1_dot_relay__pb2.StopJobRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/RemoveJob',
+            orca__proto_dot_v1_dot_relay__pb2.RemoveJobRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetAside(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/SetAside',
+            orca__proto_dot_v1_dot_relay__pb2.SetAsideRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendInput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/SendInput',
+            orca__proto_dot_v1_dot_model__pb2.InputRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SignalJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/SignalJob',
+            orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadScreen(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/ReadScreen',
+            orca__proto_dot_v1_dot_model__pb2.ScreenRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Screen.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Relay/ReadLog',
+            orca__proto_dot_v1_dot_model__pb2.LogRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.LogChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Attach(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.Relay/Attach',
+            orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
             options,
             channel_credentials,
             insecure,
