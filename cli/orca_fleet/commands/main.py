@@ -32,15 +32,7 @@ from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Json, Overdu
 from orca_fleet.terminal import console
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
-
-_PANELS = {
-    "Jobs": "run ps show attach shell logs screen send signal wait stop rm",
-    "Agents": "agents prompt prompts answer interrupt transcript history resume move usage accounts",
-    "Results": "diff compare pull merge sync open worktrees",
-    "Plans": "dispatch tasks inbox reply worker guide",
-    "Watching": "top web pair devices notify events",
-    "Machines": "hosts cp forward doctor controller",
-}
+from orca_proto.verbs import VERBS
 
 app = typer.Typer(
     name="orca-fleet",
@@ -76,11 +68,9 @@ def _root(
 def _program() -> typer.core.TyperGroup:
     program = cast(typer.core.TyperGroup, typer.main.get_command(app))
     found, program.commands = dict(program.commands), {}
-    for panel, names in _PANELS.items():
-        for name in names.split():
-            program.commands[name] = command = cast(typer.core.TyperCommand, found.pop(name))
-            command.rich_help_panel = panel
-    program.commands |= found
+    for name, verb in VERBS.items():
+        program.commands[name] = command = cast(typer.core.TyperCommand, found[name])
+        command.rich_help_panel = verb.panel
     return program
 
 

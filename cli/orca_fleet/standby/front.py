@@ -12,13 +12,9 @@ from orca_fleet import utf8_mode
 from orca_fleet.standby import handover
 from orca_machine.daemon.paths import DaemonPaths, controller_paths, fleet_home
 from orca_proto import job_variables
+from orca_proto.verbs import VERBS
 
 SWITCH = "ORCA_FLEET_STANDBY"
-# None of them starts a program that would talk to the terminal, as an editor or ssh does.
-_QUICK = {
-    *("run", "ps", "show", "attach", "shell", "logs", "screen", "events", "wait"),
-    *("send", "signal", "stop", "rm", "prompt", "prompts", "answer", "interrupt"),
-}
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCONT)
 # One that has been stopped costs a command no more than this.
 _GREETING_SECONDS = 0.5
@@ -40,7 +36,8 @@ def _is_wanted() -> bool:
     return (
         hasattr(os, "pidfd_open")  # Linux, but not every build of Python for it
         and hasattr(signal, "pidfd_send_signal")
-        and command in _QUICK
+        and command in VERBS
+        and VERBS[command].standby
         and "--verbose" not in sys.argv  # its times count from the start of the process
         and os.environ.get(SWITCH) != "off"
         and job_variables.JOB not in os.environ

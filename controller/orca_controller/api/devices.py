@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from google.protobuf.message import Message
 
+from orca_controller.auth import scopes
 from orca_controller.auth.devices import Registry, revoked, scope_name
 from orca_controller.auth.proxy import Caller, Passage
-from orca_controller.auth.scopes import SCOPES
 from orca_controller.parts import Parts
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
@@ -30,13 +30,13 @@ class _DeviceCall:
             raise _disconnected()
         self._registry, self._ticket, self._name = registry, ticket, name
         self._device = registry.tickets[ticket]
-        if name not in SCOPES[self._device.scope]:
+        if not scopes.has_call(self._device.scope, name):
             raise self._refusal()
 
     async def vet(self, request: Message, *, first: bool) -> None:
         if self._device.revoked_at:
             raise revoked()
-        if not SCOPES[self._device.scope][self._name](request):
+        if not scopes.allows(self._device.scope, self._name, request):
             raise self._refusal()
 
     def censor(self, answer: Message) -> bool:
@@ -59,7 +59,7 @@ class _DeviceCall:
             self._name,
             scope,
         )
-        higher = device.scope == api.SCOPE_VIEWER and self._name in SCOPES[api.SCOPE_OPERATOR]
+        higher = device.scope == api.SCOPE_VIEWER and scopes.has_call(api.SCOPE_OPERATOR, self._name)
         return FleetError(
             Code.NOT_ALLOWED,
             f"this device is paired as {scope}, and may not do that",

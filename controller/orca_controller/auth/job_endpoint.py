@@ -11,13 +11,13 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from orca_controller.auth.policy import ALLOWED, Policy, refusal
+from orca_controller.auth.policy import Policy, refusal
 from orca_controller.auth.proxy import Caller, Passage
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
 from orca_controller.replicas.job_replicas import Entry
 from orca_machine.daemon import service
-from orca_proto import rpc
+from orca_proto import rpc, verbs
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.plans_pb2 import Carried
 from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
@@ -55,10 +55,10 @@ class _JobCall:
 
 
 def _admit(parts: Parts, job_id: str, path: str) -> tuple[Caller, str]:
-    service_name, _, name = path.removeprefix("/orca.v1.").partition("/")
-    if name not in ALLOWED.get(service_name, "").split():
+    name = path.removeprefix("/orca.v1.")
+    if not verbs.may_call(verbs.JOB, name):
         raise refusal("do that: it is a person's to do")
-    return _JobCall(parts, job_id), f"{service_name}/{name}"
+    return _JobCall(parts, job_id), name
 
 
 class Gate:

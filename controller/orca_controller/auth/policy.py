@@ -1,7 +1,7 @@
 """What a job with a grant may ask, and may be told.
 
-Only the calls listed here exist for it. Every request is searched, however deep, for the jobs, hosts,
-repositories and worktrees that it names, and each has to be the caller's own.
+orca_proto/verbs.py says which calls it may make. Every request is searched, however deep, for the jobs,
+hosts, repositories and worktrees that it names, and each has to be the caller's own.
 """
 
 from collections.abc import Iterator
@@ -19,14 +19,6 @@ from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import Project
 
-ALLOWED = {
-    "Controller": "Status List ReadEvents Wait StartJob StopJobs RemoveJobs "
-    "SendInput SignalJob ReadScreen ReadLog",
-    "Agents": "ListAgents Prompt ListPrompts ChangePrompt Answer Interrupt",
-    "Objects": "Negotiate ReceiveCode UploadPack FindLacking ReceiveLarge UploadLarge",
-    "Results": "Start Locate RemoveWorktree Diff Collect Confirm MarkCheck Sync",
-    "Plans": "Dispatch ListTasks ChangeTask ReadInbox Reply",
-}
 _TASK_VERBS = (plans_pb2.TaskChange.RETRY, plans_pb2.TaskChange.CANCEL, plans_pb2.TaskChange.REMOVE)
 
 

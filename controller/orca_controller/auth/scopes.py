@@ -1,19 +1,17 @@
-"""What a device may ask. A call that is not listed for its scope does not exist for it."""
+"""What a paired device may ask: the calls that orca_proto/verbs.py gives its scope, some only in part."""
 
 from collections.abc import Callable
 from typing import Any
 
+from google.protobuf.message import Message
+
 from orca_proto.v1.conversations_pb2 import ACCOUNT_CHANGE_USE
 from orca_proto.v1.model_pb2 import AttachInput
 from orca_proto.v1.plans_pb2 import TaskChange
-from orca_proto.v1.watching_pb2 import SCOPE_OPERATOR, SCOPE_VIEWER
+from orca_proto.v1.watching_pb2 import SCOPE_OPERATOR, SCOPE_VIEWER, DeviceScope
+from orca_proto.verbs import Caller, may_call
 
-# Is put every message of the call.
-_Test = Callable[[Any], bool]
-
-
-def _whole(*calls: str) -> dict[str, _Test]:
-    return dict.fromkeys(calls, lambda _: True)
+_CALLERS = {SCOPE_VIEWER: Caller.VIEWER, SCOPE_OPERATOR: Caller.OPERATOR}
 
 
 def _only_watches(message: AttachInput) -> bool:
@@ -22,24 +20,23 @@ def _only_watches(message: AttachInput) -> bool:
     return message.WhichOneof("kind") in ("resize", "shown", "repaint")
 
 
-# No scope has a lane, whose bytes would pass the controller unread.
-_VIEWER: dict[str, _Test] = {
-    **_whole("Overview/Follow", "Controller/List", "Controller/ReadScreen", "Controller/ReadLog"),
-    **_whole("Results/Locate", "Results/Diff"),
-    **_whole("Conversations/ReadTranscript", "Conversations/CountUsage", "Conversations/ListAccounts"),
-    "Controller/Attach": _only_watches,
-    **_whole("Plans/ListTasks", "Agents/ListPrompts"),
-    "Plans/ReadInbox": lambda request: not request.acknowledge,
+def _only_decides_gate(request: TaskChange) -> bool:
+    return request.verb in (TaskChange.APPROVE, TaskChange.REJECT) and not request.HasField("base")
+
+
+# Every message of such a call has to pass its test.
+RESTRICTIONS: dict[tuple[Caller, str], Callable[[Any], bool]] = {
+    (Caller.VIEWER, "Controller/Attach"): _only_watches,
+    (Caller.VIEWER, "Plans/ReadInbox"): lambda request: not request.acknowledge,
+    (Caller.OPERATOR, "Plans/ChangeTask"): _only_decides_gate,
+    (Caller.OPERATOR, "Conversations/ChangeAccount"): lambda request: request.change == ACCOUNT_CHANGE_USE,
 }
-_OPERATOR: dict[str, _Test] = {
-    **_VIEWER,
-    **_whole(
-        "Agents/Answer", "Agents/Prompt", "Agents/Interrupt", "Controller/Attach", "Controller/SendInput"
-    ),
-    **_whole("Agents/ChangePrompt", "Plans/ReadInbox", "Plans/Reply"),
-    "Plans/ChangeTask": lambda request: (
-        request.verb in (TaskChange.APPROVE, TaskChange.REJECT) and not request.HasField("base")
-    ),
-    "Conversations/ChangeAccount": lambda request: request.change == ACCOUNT_CHANGE_USE,
-}
-SCOPES = {SCOPE_VIEWER: _VIEWER, SCOPE_OPERATOR: _OPERATOR}
+
+
+def has_call(scope: DeviceScope.ValueType, call: str) -> bool:
+    return may_call(_CALLERS[scope], call)
+
+
+def allows(scope: DeviceScope.ValueType, call: str, message: Message) -> bool:
+    test = RESTRICTIONS.get((_CALLERS[scope], call))
+    return has_call(scope, call) and (test is None or test(message))

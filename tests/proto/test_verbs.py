@@ -1,0 +1,68 @@
+"""The table of verbs, held against the commands and the .proto files."""
+
+import importlib
+import pkgutil
+from collections import Counter
+
+import typer
+
+import orca_proto.v1
+from orca_controller.auth.scopes import RESTRICTIONS
+from orca_fleet.commands.main import app
+from orca_proto.verbs import OWNER_ONLY, VERBS, Caller, may_call
+
+TABLE = "VERBS in proto/orca_proto/verbs.py"
+DECLARED = [call for verb in VERBS.values() for call in verb.calls]
+
+
+def controller_calls():
+    """The services whose names start with Relay are served on hosts, where only a controller calls."""
+    for module in pkgutil.iter_modules(orca_proto.v1.__path__):
+        if module.name.endswith("_pb2"):
+            file = importlib.import_module(f"orca_proto.v1.{module.name}").DESCRIPTOR
+            for service in file.services_by_name.values():
+                if not service.name.startswith("Relay"):
+                    yield from (f"{service.name}/{method.name}" for method in service.methods)
+
+
+def whole_service(call):
+    return f"{call.partition('/')[0]}/*"
+
+
+def test_every_command_has_a_row():
+    commands = set(typer.main.get_command(app).commands)
+
+    assert not commands - set(VERBS), f"add these commands to {TABLE}"
+    assert not set(VERBS) - commands, f"these rows of {TABLE} have no command"
+
+
+def test_every_call_to_the_controller_has_a_row():
+    missing = [call for call in controller_calls() if not {call, whole_service(call)} & set(DECLARED)]
+
+    assert not missing, f"say in {TABLE} who may make these calls"
+
+
+def test_each_declared_call_exists_and_is_declared_once():
+    known = {name for call in controller_calls() for name in (call, whole_service(call))}
+
+    assert not set(DECLARED) - known, f"{TABLE} has calls that no .proto file has"
+    assert not [call for call, times in Counter(DECLARED).items() if times > 1], f"{TABLE} has these twice"
+
+
+def test_only_the_owner_is_given_a_whole_service():
+    for verb in VERBS.values():
+        for call, callers in verb.calls.items():
+            assert callers == OWNER_ONLY or not call.endswith("*"), f"list each of {call} in {TABLE}"
+
+
+def test_an_undeclared_call_is_denied():
+    for call in ("Controller/Unheard", "HostAdmin/AddHost", "HostAdmin/*", "Relay/StartJob", ""):
+        assert not [caller for caller in Caller if may_call(caller, call)]
+
+
+def test_an_operator_may_do_all_that_a_viewer_may():
+    assert all(may_call(Caller.OPERATOR, call) for call in DECLARED if may_call(Caller.VIEWER, call))
+
+
+def test_a_renamed_call_does_not_escape_its_restriction():
+    assert not [(caller, call) for caller, call in RESTRICTIONS if not may_call(caller, call)]
