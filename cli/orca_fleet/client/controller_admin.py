@@ -8,7 +8,7 @@ from typing import Unpack
 
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.hosts import LoginOptions
-from orca_machine.daemon import controller_location
+from orca_machine.files import atomic
 from orca_proto import VERSION, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, check_name
@@ -84,7 +84,7 @@ class Seating:
     async def _choose(self, server: bytes) -> None:
         """The file first: whichever daemon starts next goes by it."""
         if server:
-            controller_location.write(self._seat.server, server)
+            atomic.write(self._seat.server, server, mode=0o600, flush=True)
         else:
             self._seat.server.unlink()
         await asyncio.to_thread(self._seat.stop)

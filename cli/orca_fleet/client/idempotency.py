@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
+from orca_machine.files import atomic
 from orca_proto.errors import Code, FleetError
 
 _Answer = TypeVar("_Answer")
@@ -35,6 +36,5 @@ async def once(
         return msgspec.json.decode(kept, type=kind)
     answer = await work()
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.with_suffix(".new").write_bytes(asked + b"\n" + msgspec.json.encode(answer))
-    file.with_suffix(".new").replace(file)
+    atomic.write(file, asked + b"\n" + msgspec.json.encode(answer))
     return answer

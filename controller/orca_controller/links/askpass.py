@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from orca_controller.links.login import Login
+from orca_machine.files import atomic
 from orca_proto.names import printable, shown
 
 _HELPER = """
@@ -25,11 +26,9 @@ NEW_KEY_QUESTION = "continue connecting"
 
 
 def write_helper(path: Path) -> Path:
-    draft = path.with_suffix(".new")
     command = shlex.join([sys.executable, "-I", "-S", "-c", _HELPER])
-    draft.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-    draft.chmod(0o700)
-    return draft.replace(path)
+    atomic.write(path, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'), mode=0o700)
+    return path
 
 
 async def _reply(login: Login, kind: str, question: str) -> str | None:

@@ -11,7 +11,7 @@ from orca_controller.links import command, ssh_config, wsl
 from orca_controller.parts import Parts
 from orca_controller.plans.model import Plan
 from orca_controller.remote import reaching
-from orca_machine.daemon import controller_location
+from orca_machine.files import atomic
 from orca_proto import rpc, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, printable
@@ -69,7 +69,7 @@ class Leaving(reaching.Installing):
                 f"these plans stay with this machine's controller: {', '.join(plans)}. What their hosts hold "
                 "runs on, and the rest waits for `controller use local`"
             )
-        controller_location.write(self.seat.server, server.SerializeToString())
+        atomic.write(self.seat.server, server.SerializeToString(), mode=0o600, flush=True)
         return Listing(notices=notices)
 
     async def _estate(self, server: Host, notices: list[str]) -> Estate:

@@ -1,30 +1,19 @@
 """What is chosen about a controller before it starts, and what is done to it from outside."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orca_machine.daemon import lifecycle
 from orca_machine.daemon.paths import controller_paths
-from orca_machine.files import disk
+from orca_machine.files import atomic
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
     from orca_proto.v1.seat_pb2 import SeatOrder, SeatReport
 
 SQLITE = "sqlite"
-
-
-def write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and for this user alone."""
-    draft = path.with_name(f".{path.name}-{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        disk.flush(file.fileno())
-    draft.replace(path)
 
 
 class Seat:
@@ -58,7 +47,7 @@ class Seat:
             ) from None
 
     def choose_database(self, url: str, shown: str) -> None:
-        write(self.database, json.dumps({"url": url, "shown": shown}).encode())
+        atomic.write(self.database, json.dumps({"url": url, "shown": shown}).encode(), mode=0o600, flush=True)
 
     def stop(self) -> None:
         lifecycle.stop(self.supervisor_lock)

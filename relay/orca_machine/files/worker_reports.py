@@ -14,7 +14,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from orca_machine.files import disk
+from orca_machine.files import atomic
 from orca_proto.task_states import SUMMARY_LIMIT
 
 # A worker that has asked and escalated this often has gone astray.
@@ -46,17 +46,10 @@ class Reports:
 
     def put(self, name: str, text: str, *, replace: bool = False) -> bool:
         """On disk when it returns. False if there was one of that name, which stays unless `replace`."""
-        draft = self.folder / f".{os.urandom(4).hex()}"
         try:
-            with draft.open("wb") as file:
-                file.write(text.encode(errors="replace"))
-                file.flush()
-                disk.flush(file.fileno())
-            (os.replace if replace else os.link)(draft, self.folder / name)
+            atomic.write(self.folder / name, text.encode(errors="replace"), flush=True, replace=replace)
         except FileExistsError:
             return False
-        finally:
-            draft.unlink(missing_ok=True)
         return True
 
     def get(self, name: str) -> str | None:

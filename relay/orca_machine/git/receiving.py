@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from orca_machine import programs
-from orca_machine.files import disk, globbing
+from orca_machine.files import atomic, disk, globbing
 from orca_machine.git import packs, repository_settings
 from orca_machine.git.run import Git, failure
 from orca_machine.git.sending import shallow_commits, whole_pack_name
@@ -112,9 +112,8 @@ def _name_whole_pack(bare: Git, folder: Path, sent: SentCode) -> None:
 async def _note_shallow(bare: Git, scratch: Git, sent: SentCode) -> None:
     ends = list(map(packs.commit_id, sent.shallow))
     if new := set(await scratch.present(ends)) - set(await bare.present(ends)):
-        draft = bare.folder / "shallow.new"
-        draft.write_text("".join(f"{end}\n" for end in sorted({*shallow_commits(bare.folder), *new})))
-        draft.replace(bare.folder / "shallow")
+        listed = "".join(f"{end}\n" for end in sorted({*shallow_commits(bare.folder), *new}))
+        atomic.write(bare.folder / "shallow", listed.encode())
 
 
 async def _keep_tips(bare: Git, settings: bytes) -> None:

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from orca_machine.files import atomic
 from orca_machine.git.run import Git, readable, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import MergeOrder
@@ -150,8 +151,7 @@ def has(bare: Git, name: str) -> bool:
 def store(bare: Git, data: bytes) -> None:
     file = _file(bare, name_of(data))
     file.parent.mkdir(exist_ok=True)
-    (draft := file.with_name(".new")).write_bytes(data)
-    draft.replace(file)
+    atomic.write(file, data)
     for old in _stored(bare)[:-_KEPT]:
         old.unlink()
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError, Message
 
-from orca_machine.daemon import controller_location
+from orca_machine.files import atomic
 from orca_machine.sqlite.row_backups import Row, Spared, Spares, rows_of
 from orca_proto.errors import Code, FleetError
 
@@ -103,7 +103,7 @@ def mend(path: Path, layout: Layout) -> str | None:
                 f"The damaged one is in {aside}; delete that folder to end this notice.",
             ]
         )
-        controller_location.write(aside / _NOTE, f"{note}\n".encode(errors="backslashreplace"))
+        atomic.write(aside / _NOTE, f"{note}\n".encode(errors="backslashreplace"), mode=0o600, flush=True)
         for file in (_journal(path), path):
             with contextlib.suppress(FileNotFoundError):
                 file.rename(aside / file.name)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from orca_machine.daemon import controller_location
+from orca_machine.files import atomic
 
 Row = dict[str, Any]
 # About 10 ms of work, which is as long as a write may have to wait for a review.
@@ -97,7 +97,7 @@ def _keep(file: Path, content: bytes, *, synced: bool) -> None:
         return
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     if synced:
-        controller_location.write(file, content)
+        atomic.write(file, content, mode=0o600, flush=True)
     else:
         # In place: ext4 writes out a file that replaces another. The checksum tells a torn copy.
         with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:

@@ -6,13 +6,13 @@ this process is killed, what runs, or what the next dial starts, is a relay that
 
 import contextlib
 import fcntl
-import os
 import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from orca_machine.daemon import bundles, lifecycle
+from orca_machine.files import atomic
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_relay import login_session, supervisor
@@ -102,6 +102,4 @@ def take_over(paths: RelayPaths, *, force: bool) -> bool:
 
 
 def _point(current: Path, bundle: Path) -> None:
-    draft = bundle / f".current-{os.getpid()}"
-    draft.symlink_to(Path("bundles", bundle.name))
-    draft.replace(current)
+    atomic.symlink(current, Path("bundles", bundle.name))

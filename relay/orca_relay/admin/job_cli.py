@@ -6,6 +6,7 @@ import shlex
 import sys
 
 from orca_machine.daemon import lifecycle
+from orca_machine.files import atomic
 from orca_relay.paths import RelayPaths
 
 
@@ -17,10 +18,7 @@ def write(paths: RelayPaths) -> None:
         "from orca_fleet.commands.main import main; main()"
     )
     command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", boot])
-    draft = paths.bin / f".{os.getpid()}"
     paths.make()
     with contextlib.suppress(OSError):  # on a full disk the relay still has to start
         paths.bin.mkdir(exist_ok=True)
-        draft.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-        draft.chmod(0o700)
-        draft.replace(paths.bin / "orca-fleet")
+        atomic.write(paths.bin / "orca-fleet", os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'), mode=0o700)

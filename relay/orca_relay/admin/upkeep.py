@@ -6,6 +6,7 @@ import logging
 import os
 
 from orca_machine.daemon import bundles
+from orca_machine.files import atomic
 from orca_relay.admin import handover
 from orca_relay.link.links import Link
 from orca_relay.parts import Parts
@@ -42,11 +43,8 @@ def _point_at_agent(parts: Parts, links: list[Link]) -> None:
     if not forwarded and not stable.is_symlink():
         return
     parts.login.additions["SSH_AUTH_SOCK"] = str(stable)
-    draft = stable.with_suffix(".new")
     with contextlib.suppress(OSError):
-        draft.unlink(missing_ok=True)
-        draft.symlink_to(forwarded[-1] if forwarded else "no-agent")
-        draft.replace(stable)
+        atomic.symlink(stable, forwarded[-1] if forwarded else "no-agent")
 
 
 async def _prune(root: str) -> None:

@@ -15,9 +15,10 @@ import sys
 import time
 from pathlib import Path
 
-from orca_machine.daemon import bundles, controller_location, inheritance, lifecycle
+from orca_machine.daemon import bundles, inheritance, lifecycle
 from orca_machine.daemon.controller_location import Seat
 from orca_machine.daemon.paths import HOME_VARIABLE
+from orca_machine.files import atomic
 from orca_proto.errors import FleetError
 from orca_relay import bridge, login_session
 from orca_relay.paths import RelayPaths
@@ -60,9 +61,7 @@ def _take_over(seat: Seat) -> None:
     except FleetError:
         seat.stop()
         raise
-    draft = bundle / f".current-{os.getpid()}"
-    draft.symlink_to(Path("bundles", bundle.name))
-    draft.replace(current)
+    atomic.symlink(current, Path("bundles", bundle.name))
     _write_cli(seat)
     _say_started(seat, replaced=replaced)
 
@@ -78,8 +77,7 @@ def _write_cli(seat: Seat) -> None:
         ["env", f"{HOME_VARIABLE}={seat.home}", sys.executable, "-I", "-S", "-X", "utf8", "-c", boot]
     )
     script = seat.home / "orca-fleet"
-    controller_location.write(script, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-    script.chmod(0o700)
+    atomic.write(script, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'), mode=0o700, flush=True)
 
 
 def _supervise(seat: Seat) -> None:

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
+from orca_machine.files import atomic
 from orca_proto import modes
 from orca_relay.holder.files import Resize
 from orca_relay.terminal.model import new_model
@@ -40,10 +41,8 @@ class Replay:
 
     def save(self) -> None:
         if self.offset != self._saved_offset and (saved := self.model.save()):
-            draft = self._checkpoint.with_suffix(".new")
             with contextlib.suppress(OSError):
-                draft.write_bytes(_CHECKPOINT.pack(self.offset, self._resizes) + saved)
-                draft.replace(self._checkpoint)
+                atomic.write(self._checkpoint, _CHECKPOINT.pack(self.offset, self._resizes) + saved)
                 self._saved_offset = self.offset
 
     def advance(self, end: int, sizes: Sequence[Resize]) -> list[tuple[int, bytes]]:

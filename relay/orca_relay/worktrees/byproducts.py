@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 
+from orca_machine.files import atomic
 from orca_machine.git.run import Git
 
 _FILE = "orca-byproducts"
@@ -36,7 +37,4 @@ async def current(tree: Git) -> list[str]:
 
 async def note(tree: Git, paths: Iterable[str]) -> None:
     """Takes the place of what was noted before."""
-    file = await tree.own_folder() / _FILE
-    draft = file.with_suffix(".new")
-    draft.write_text(json.dumps(_times(tree, paths)))
-    draft.replace(file)
+    atomic.write(await tree.own_folder() / _FILE, json.dumps(_times(tree, paths)).encode())

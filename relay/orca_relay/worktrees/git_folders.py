@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from orca_machine.files import atomic
 from orca_machine.git import packs, repository_settings, work_trees
 from orca_machine.git.run import NO_HOOKS, Git, readable, some
 from orca_proto.v1.workspace_pb2 import CopiedFile, Project, RepositorySettings
@@ -97,9 +98,7 @@ async def _write_refs(
 
 
 def _write_given(folder: Path, refs: Mapping[str, str]) -> None:
-    draft = folder / f"{_GIVEN}.new"
-    draft.write_bytes(os.fsencode("".join(f"{tip} {name}\n" for name, tip in refs.items())))
-    draft.replace(folder / _GIVEN)
+    atomic.write(folder / _GIVEN, os.fsencode("".join(f"{tip} {name}\n" for name, tip in refs.items())))
 
 
 def given(folder: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ whoever asks, as it is now. The controller's is kept apart, and serves only the 
 
 from pathlib import Path
 
+from orca_machine.files import atomic
 from orca_machine.git.run import Git
 from orca_proto.v1.code_pb2 import Stored
 from orca_relay.worktrees import folders
@@ -18,10 +19,7 @@ def _file(folder: Path, *, handed_over: bool) -> Path:
 
 def write(folder: Path, receipt: Stored) -> None:
     """`folder` is the worktree's git folder."""
-    file = _file(folder, handed_over=receipt.handed_over)
-    draft = file.with_suffix(".new")
-    draft.write_bytes(receipt.SerializeToString())
-    draft.replace(file)
+    atomic.write(_file(folder, handed_over=receipt.handed_over), receipt.SerializeToString())
 
 
 def read(folder: Path) -> Stored:

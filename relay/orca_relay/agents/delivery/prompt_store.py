@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from orca_machine.files import disk
+from orca_machine.files import atomic, disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.v1 import agents_pb2 as wire
@@ -99,15 +99,11 @@ class PromptStore:
         """At the end of the order, in place of any with that id. `sync` has to follow."""
         texts = self._texts()
         last = max((_number(each) for each in texts.values()), default=0)
-        path, draft = self.folder / f"{last + 1}-{prompt_id}", self.folder / ".draft"
+        path = self.folder / f"{last + 1}-{prompt_id}"
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(text.encode())
-            if outcome:
-                _outcome_file(path).write_bytes(msgspec.json.encode(outcome))
-            draft.rename(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        if outcome:
+            _outcome_file(path).write_bytes(msgspec.json.encode(outcome))
+        atomic.write(path, text.encode())
         if earlier := texts.get(prompt_id):
             _delete(earlier)
         return path

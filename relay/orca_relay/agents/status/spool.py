@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from orca_machine.files import atomic
 from orca_relay.agents.status import hook_program
 from orca_relay.paths import RelayPaths
 
@@ -48,14 +49,7 @@ def install(paths: RelayPaths) -> None:
 def write_if_changed(path: Path, content: bytes, mode: int = 0o600) -> None:
     if not path.exists() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-        try:
-            draft.touch(0o600)  # it may hold a token
-            draft.write_bytes(content)
-            draft.chmod(mode)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        atomic.write(path, content, mode=mode)
 
 
 def waiting(folder: Path) -> list[str]:
