@@ -18,7 +18,7 @@ from orca_deploy.archives import Layer
 from orca_deploy.link import Link
 from orca_deploy.probe import Facts, NoPython
 from orca_deploy.relay import Started
-from orca_machine.daemon.bundles import is_newer
+from orca_machine.bundles import is_newer
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable

@@ -1,7 +1,7 @@
 """The part of a deploy that runs on the host, sent as source: `probe DIR` or `install DIR`.
 
 It has the standard library alone, and answers with one JSON object.
-orca_machine.daemon.bundles has the layout.
+orca_machine.bundles has the layout.
 A bundle takes over only after its files have been checked and have loaded. A failure takes back what it
 had made.
 """

@@ -8,7 +8,8 @@ import os
 import sys
 from pathlib import Path
 
-from orca_machine.daemon import bundles, lifecycle
+from orca_machine import bundles
+from orca_machine.daemon import lifecycle
 from orca_proto.errors import FleetError
 from orca_relay import login_session, supervisor
 from orca_relay.admin import handover

@@ -14,7 +14,8 @@ import pytest
 from orca_controller.links.command import CommandLink
 from orca_deploy import bundle, platforms, probe
 from orca_deploy.probe import Facts
-from orca_machine.daemon import bundles, lifecycle
+from orca_machine import bundles
+from orca_machine.daemon import lifecycle
 from orca_proto import modes
 from orca_proto.errors import FleetError
 from orca_relay.terminal.reduced import Reduced

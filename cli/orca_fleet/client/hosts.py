@@ -11,8 +11,8 @@ from orca_fleet.client import convert
 from orca_fleet.client.models.hosts import Check, Host, Relay, SelfTest
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.transfers import Progress, TransferCalls
+from orca_machine.bundles import is_newer
 from orca_machine.checks import warning
-from orca_machine.daemon.bundles import is_newer
 from orca_proto import VERSION, fetch_env, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name

@@ -23,7 +23,7 @@ from orca_controller.parts import Parts
 from orca_controller.replicas.job_replicas import Entry
 from orca_controller.repos import git_transfer as code
 from orca_controller.store.requests import Placement
-from orca_machine.daemon.bundles import is_newer
+from orca_machine.bundles import is_newer
 from orca_machine.git import packs, submodule_pins
 from orca_machine.git.run import Git, some
 from orca_machine.git.transfer import Say

@@ -18,7 +18,7 @@ from orca_controller.links.base import HostLink
 from orca_controller.replicas.job_replicas import Ledger
 from orca_deploy import install, relay
 from orca_deploy.install import Installer, Wish
-from orca_machine.daemon.bundles import is_newer
+from orca_machine.bundles import is_newer
 from orca_proto import VERSION, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL

@@ -13,8 +13,8 @@ from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
 from orca_deploy import probe
 from orca_machine import checks, programs
+from orca_machine.bundles import is_newer
 from orca_machine.checks import failed, ok, warning
-from orca_machine.daemon.bundles import is_newer
 from orca_proto import VERSION
 from orca_proto.errors import FleetError
 from orca_proto.names import printable, shown

@@ -2,8 +2,8 @@
 
 from orca_controller.hosts.session import Session
 from orca_deploy import shell
+from orca_machine.bundles import is_newer
 from orca_machine.checks import failed, warning
-from orca_machine.daemon.bundles import is_newer
 from orca_proto import VERSION
 from orca_proto.v1.host_admin_pb2 import Check, Origin
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub

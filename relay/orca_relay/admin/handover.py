@@ -11,7 +11,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from orca_machine.daemon import bundles, lifecycle
+from orca_machine import bundles
+from orca_machine.daemon import lifecycle
 from orca_machine.files import atomic
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError

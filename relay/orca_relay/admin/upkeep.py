@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 
-from orca_machine.daemon import bundles
+from orca_machine import bundles
 from orca_machine.files import atomic
 from orca_relay.admin import handover
 from orca_relay.link.links import Link

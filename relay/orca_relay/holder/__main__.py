@@ -15,8 +15,7 @@ import socket
 import sys
 import time
 
-from orca_machine import processes
-from orca_machine.daemon import bundles
+from orca_machine import bundles, processes
 from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Spec, spawn
 from orca_relay.holder.files import JobFiles, NotStarted, Resize, Started

@@ -1,6 +1,6 @@
 """A server's entry points: `VERB HOME`. They answer as the relay's do, so one installer serves both.
 
-HOME is the folder `server` in the relay's own. It has the layout of orca_machine.daemon.bundles, and the
+HOME is the folder `server` in the relay's own. It has the layout of orca_machine.bundles, and the
 controller's files.
 """
 
@@ -15,7 +15,8 @@ import sys
 import time
 from pathlib import Path
 
-from orca_machine.daemon import bundles, inheritance, lifecycle
+from orca_machine import bundles
+from orca_machine.daemon import inheritance, lifecycle
 from orca_machine.daemon.controller_location import Seat
 from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_machine.files import atomic
