@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.rows import row
 from orca_fleet import Fleet
 from orca_machine.daemon import lifecycle
-from orca_machine.sqlite.row_backups import Spares
+from orca_machine.sqlite.row_backups import RowBackups
 from orca_proto import PROTOCOL, rpc
 from orca_proto.v1.job_calls_pb2_grpc import RelayStub
 from orca_proto.v1.relay_pb2 import Hello, ToRelay
@@ -72,8 +72,8 @@ def _copy(source, job, target, count):
             for table in TABLES
         }
     with contextlib.closing(store.connect(target.database)) as database:
-        spares = Spares(target.database, store.SPARED)
-        spares.follow(database)
+        backups = RowBackups(target.database, store.BACKED_UP)
+        backups.follow(database)
         with database:
             ids = {job.id, *(values[0] for values in found["leases"] + found["requests"])}
             for number in range(count):
@@ -88,7 +88,7 @@ def _copy(source, job, target, count):
                             f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})",
                             [_replaced(value, changes) for value in values],
                         )
-        spares.catch_up(database)
+        backups.catch_up(database)
 
 
 async def _count_jobs(paths):

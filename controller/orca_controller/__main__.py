@@ -4,14 +4,14 @@ import sys
 from pathlib import Path
 
 from orca_machine.daemon import inheritance, lifecycle
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto.errors import FleetError
 
 
 def main() -> None:
-    inheritance.shed()
-    inheritance.shed_shell_settings()
-    seat = Seat(Path(sys.argv[1]))
+    inheritance.reset()
+    inheritance.reset_shell_settings()
+    seat = ControllerLocation(Path(sys.argv[1]))
     paths = seat.paths
     try:
         paths.make()

@@ -31,7 +31,7 @@ from orca_controller.store import databases, recovery
 from orca_controller.store.requests import Requests
 from orca_controller.store.store import Store
 from orca_machine.daemon import lifecycle, service
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Step, Tasks
 from orca_machine.sqlite import db_repair
 from orca_proto import rpc
@@ -57,7 +57,7 @@ async def _erase(store: Store) -> None:
         await store.rewrite()
 
 
-async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
+async def _start(seat: ControllerLocation, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
     paths = seat.paths
     for stale in paths.runtime.glob("link-*.sock"):
         stale.unlink()
@@ -126,6 +126,6 @@ async def _start(seat: Seat, tasks: Tasks, stopping: asyncio.Event) -> Sequence[
     ]
 
 
-def run(seat: Seat) -> None:
+def run(seat: ControllerLocation) -> None:
     service.start_log(seat.paths.log)
     service.run("controller", partial(_start, seat), (seat.paths.lock, seat.paths.socket), lifecycle.restart)

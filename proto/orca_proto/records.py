@@ -8,7 +8,7 @@ from orca_proto.v1.model_pb2 import JobRecord
 _NAMES = ("id", "kind", "conversation", "model")
 
 
-def drop_words(record: JobRecord) -> None:
+def drop_agent_text(record: JobRecord) -> None:
     """Takes out what its agent was told, and all that the agent said, which may quote that."""
     _drop_text(record.status)
 

@@ -1,19 +1,15 @@
 """The doctor's findings, and the checks that suit any machine."""
 
-import asyncio
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from orca_machine import programs
 from orca_machine.git.run import OLDEST_VERSION
-from orca_machine.programs import Finished
 from orca_proto.names import shown
 from orca_proto.v1.host_admin_pb2 import HEALTH_FAILED, HEALTH_OK, HEALTH_WARNING, Check
 
-# A tool answers in a moment, unless it waits for a network.
-_ASK_SECONDS = 10.0
 # Room for a few worktrees with their builds.
 _ROOMY_BYTES = 1 << 30
 
@@ -30,19 +26,8 @@ def failed(name: str, detail: str, fix: str) -> Check:
     return Check(name=name, health=HEALTH_FAILED, detail=detail, fix=fix)
 
 
-async def ask(argv: Sequence[str], env: Mapping[str, str] | None, cwd: Path | None = None) -> Finished | None:
-    """None if it is not installed."""
-    try:
-        async with asyncio.timeout(_ASK_SECONDS):
-            return await programs.run(argv, cwd=cwd, env=env)
-    except TimeoutError:
-        return Finished(1, b"", b"it does not answer")
-    except OSError:
-        return None
-
-
 async def git(env: Mapping[str, str] | None) -> Check:
-    answer = await ask(["git", "--version"], env)
+    answer = await programs.query(["git", "--version"], env)
     if answer and (version := re.search(r"(\d+)\.(\d+)[\w.]*", shown(answer.output))):
         if (int(version[1]), int(version[2])) < OLDEST_VERSION:
             oldest = "{}.{}".format(*OLDEST_VERSION)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from pathlib import Path
 
-from orca_machine import checks
+from orca_machine import programs
 from orca_proto.v1.workspace_pb2 import AllowedFile
 
 ENVRC = ".envrc"
@@ -29,7 +29,7 @@ _DIRENV_SAYS = {b"true": Consent.GIVEN, b"0": Consent.GIVEN, b"2": Consent.REFUS
 
 
 async def direnv_consent(folder: Path, env: Mapping[str, str]) -> Consent:
-    answer = await checks.ask(["direnv", "status"], {**env, "PWD": str(folder)}, folder)
+    answer = await programs.query(["direnv", "status"], {**env, "PWD": str(folder)}, folder)
     if answer is None:
         return Consent.NO_TOOL
     said = re.search(rb"^Found RC allowed (\w+)$", answer.output, re.MULTILINE)
@@ -37,7 +37,7 @@ async def direnv_consent(folder: Path, env: Mapping[str, str]) -> Consent:
 
 
 async def _mise_trusts(folder: Path, env: Mapping[str, str]) -> bool:
-    answer = await checks.ask(["mise", "trust", "--show"], {**env, "PWD": str(folder)}, folder)
+    answer = await programs.query(["mise", "trust", "--show"], {**env, "PWD": str(folder)}, folder)
     shown = re.findall(r"^(.+): trusted$", os.fsdecode(answer.output) if answer else "", re.MULTILINE)
     home = Path(env.get("HOME") or Path.home())
     return folder.resolve() in {(home / each.removeprefix("~/")).resolve() for each in shown}

@@ -10,6 +10,8 @@ from typing import IO, Any, NamedTuple
 
 # Time for git, once told to end, to remove its lock files.
 _GRACE_SECONDS = 2.0
+# A tool answers in a moment, unless it waits for a network.
+_QUERY_SECONDS = 10.0
 _READ_BYTES = 256 << 10
 # The loop holds tasks and readers only weakly. A task that nobody awaits any more, as when another in its
 # `gather` has failed, would be collected in the middle of a read, and leave its program behind.
@@ -110,3 +112,16 @@ async def run(
         program.stdin.close()
         output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
         return Finished(await program.wait(), output, errors)
+
+
+async def query(
+    argv: Sequence[str], env: Mapping[str, str] | None, cwd: Path | None = None
+) -> Finished | None:
+    """Runs a tool that should answer at once. None if it is not installed."""
+    try:
+        async with asyncio.timeout(_QUERY_SECONDS):
+            return await run(argv, cwd=cwd, env=env)
+    except TimeoutError:
+        return Finished(1, b"", b"it does not answer")
+    except OSError:
+        return None

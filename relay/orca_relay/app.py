@@ -133,7 +133,7 @@ async def _start_or_doubt(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Eve
 
 
 def run(paths: RelayPaths) -> None:
-    inheritance.shed()
+    inheritance.reset()
     paths.make()
     if lifecycle.take_lock(paths.serving_lock):
         lifecycle.keep_from_cleaners(paths.runtime)

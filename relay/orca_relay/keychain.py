@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from orca_machine import checks
+from orca_machine import programs
 
 # `security` exits with the low byte of errSecInteractionNotAllowed.
 _LOCKED_STATUS = 36
@@ -15,6 +15,6 @@ NO_LOGIN = (
 
 async def is_locked(env: Mapping[str, str]) -> bool:
     if sys.platform == "darwin":
-        answer = await checks.ask(["security", "show-keychain-info"], env)
+        answer = await programs.query(["security", "show-keychain-info"], env)
         return answer is not None and answer.status == _LOCKED_STATUS
     return False

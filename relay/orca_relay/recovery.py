@@ -43,14 +43,14 @@ def damage(paths: RelayPaths) -> str | None:
 
 
 def mend(paths: RelayPaths) -> str | None:
-    return db_repair.mend(paths.database, _layout(paths))
+    return db_repair.repair(paths.database, _layout(paths))
 
 
 def _layout(paths: RelayPaths) -> db_repair.Layout:
     return db_repair.Layout(
         owner="the relay",
         identity="relay",
-        spared=store.SPARED,
+        backed_up=store.BACKED_UP,
         together=("queues", "plans", "orders", "mail"),
         messages={
             "jobs": ("record", JobRecord),

@@ -63,7 +63,7 @@ def _serve_once(paths: RelayPaths) -> int:
 
 
 def run(paths: RelayPaths) -> None:
-    inheritance.shed()
+    inheritance.reset()
     if not lifecycle.take_lock(paths.lock):
         return
     lifecycle.keep_from_cleaners(paths.runtime)

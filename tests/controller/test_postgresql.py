@@ -7,7 +7,7 @@ import pytest
 
 from orca_controller.store import databases, store, tables
 from orca_controller.store.store import Store
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto.errors import FleetError
 from tests.lab.waiting import eventually, is_running
 
@@ -70,12 +70,12 @@ def test_a_fleet_moves_to_postgresql_in_the_middle_of_a_plan_and_back(lab, plann
     said += [path.read_text() for path in lab.laptop.glob("*/controller/controller.[ls]*")]
     said.append(lab.cli("controller", "start", url, status=2).err)
     assert "hush" not in "".join(said)
-    assert Seat(lab.homes[1]).database.stat().st_mode & 0o777 == 0o600
+    assert ControllerLocation(lab.homes[1]).database.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_long_outage_fails_calls_and_the_store_then_goes_on(postgres, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "OUTAGE_SECONDS", 0.3)
-    location = databases.parse(postgres.database(), Seat(tmp_path))
+    location = databases.parse(postgres.database(), ControllerLocation(tmp_path))
 
     async def scenario():
         opened = Store(location)
@@ -114,10 +114,12 @@ def test_a_database_with_other_tables_is_left_alone(lab, postgres):
 )
 def test_a_bad_url_is_refused_without_being_repeated(text, tmp_path):
     with pytest.raises(FleetError) as refusal:
-        databases.parse(text, Seat(tmp_path))
+        databases.parse(text, ControllerLocation(tmp_path))
     assert refusal.value.code == "bad_input" and "hush" not in refusal.value.message
 
 
 def test_a_password_among_the_parameters_is_not_shown(tmp_path):
-    location = databases.parse("postgres://u@/d?host=h&password=hush&sslpassword=hush", Seat(tmp_path))
+    location = databases.parse(
+        "postgres://u@/d?host=h&password=hush&sslpassword=hush", ControllerLocation(tmp_path)
+    )
     assert databases.shown(location) == "postgresql://u@/d?host=h"

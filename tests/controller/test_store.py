@@ -13,7 +13,7 @@ from orca_controller.replicas import events as events_module
 from orca_controller.replicas.events import Events
 from orca_controller.store import databases, tables
 from orca_controller.store.store import Store, replacing
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto.errors import FleetError
 
 
@@ -21,7 +21,7 @@ from orca_proto.errors import FleetError
 def location(request, tmp_path):
     if request.param == "sqlite":
         return tmp_path / "db"
-    return databases.parse(request.getfixturevalue("postgres").database(), Seat(tmp_path))
+    return databases.parse(request.getfixturevalue("postgres").database(), ControllerLocation(tmp_path))
 
 
 @pytest.fixture

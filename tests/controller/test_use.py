@@ -5,7 +5,7 @@ import json
 import socket
 
 from orca_machine.daemon import lifecycle
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from tests.lab.sshd import USER, new_key
 from tests.lab.waiting import eventually, is_running
 from tests.lab.webhook import Webhook
@@ -16,7 +16,7 @@ def add_server(lab, **settings):
     server = lab.host("srv", shell="bash", **settings)
     (server.home / ".ssh").mkdir(0o700)
     server.own_key = new_key(server.home / ".ssh/id_ed25519")
-    server.seat = Seat(server.root / "server")
+    server.seat = ControllerLocation(server.root / "server")
     lab.homes.append(server.seat.home)
     return server
 
@@ -63,7 +63,8 @@ def check_streams(lab, server):
     server.link.black_hole()
     asking = lab.background("ps")
     eventually(
-        lambda: "it stopped answering" in Seat(lab.home).paths.log.read_text(), "the silence being noticed"
+        lambda: "it stopped answering" in ControllerLocation(lab.home).paths.log.read_text(),
+        "the silence being noticed",
     )
     server.link.cut()
     assert (asking.communicate()[0], asking.returncode) == (b"", 3)

@@ -86,7 +86,7 @@ def arm_relay(folder, flaw):
     raiser.arm(folder, "relay")
     if flaw == "failures are only logged":
         Tasks.start = Tasks.optional
-        Tasks.insist = lambda _, name, work, failed=None: work()
+        Tasks.keep_trying = lambda _, name, work, failed=None: work()
         Jobs._look = lambda _, job, look: look()
 
 

@@ -34,7 +34,7 @@ class PromptStore(Store):
     def __init__(self):
         eraser = Mock(ask_for_rewrite=lambda: None)
         with (
-            patch("orca_relay.store.store.Spares"),
+            patch("orca_relay.store.store.RowBackups"),
             patch("orca_machine.sqlite.erasing.Eraser", return_value=eraser),
         ):
             super().__init__(Mock(__fspath__=lambda _: ":memory:"))

@@ -120,9 +120,9 @@ def test_a_later_versions_controller_database_is_not_taken_for_damaged(tmp_path)
     controller_recovery.LAYOUT.create(database)
     with contextlib.closing(sqlite3.connect(database)) as connection:
         connection.executescript("DROP TABLE hosts; UPDATE alembic_version SET version_num = '9999'")
-        assert db_repair.mend(database, controller_recovery.LAYOUT) is None
+        assert db_repair.repair(database, controller_recovery.LAYOUT) is None
         connection.executescript(f"UPDATE alembic_version SET version_num = '{tables.REVISION}'")
-    assert "Add your hosts again" in db_repair.mend(database, controller_recovery.LAYOUT)
+    assert "Add your hosts again" in db_repair.repair(database, controller_recovery.LAYOUT)
 
 
 def test_a_fleet_that_loses_its_databases_goes_on(lab, big, planner):  # noqa: F811

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from orca_machine.daemon import inheritance, lifecycle
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.paths import controller_paths, fleet_home
 from orca_proto import PROTOCOL, job_variables, rpc
 from orca_proto.errors import Code, FleetError
@@ -42,7 +42,7 @@ class Connection:
         self.in_job = home is None and job_variables.JOB in os.environ
         self._home = home or fleet_home()
         self.paths = controller_paths(self._home)
-        self.seat = Seat(self._home)
+        self.seat = ControllerLocation(self._home)
         self._channel: rpc.Channel | None = None
         self._stub: ControllerAsyncStub | None = None
         self._connecting = asyncio.Lock()

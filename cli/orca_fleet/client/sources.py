@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from orca_fleet.client import job_spec
 from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.merge import holdings
-from orca_fleet.client.merge.holdings import Holdings
+from orca_fleet.client.merge.holdings import PulledWork
 from orca_machine.git.checkout import PROJECT_FILE, Checkout
 from orca_machine.git.packs import commit_id
 from orca_machine.git.run import Git
@@ -101,7 +101,7 @@ class CodeCalls(AgentCalls):
         asked, held = list(map(commit_id, commits)), set[str]()
         checkouts = {each.top: each for one in project_ids for each in await self._checkouts_for(one)}
         for checkout in checkouts.values():
-            held |= await (await Holdings.read(checkout)).among(asked)
+            held |= await (await PulledWork.read(checkout)).among(asked)
         return held
 
     async def _send_receipts_for(self, names: Sequence[str] | None, host: str | None = None) -> None:
@@ -125,7 +125,7 @@ class CodeCalls(AgentCalls):
         self, entries: Sequence[WorktreeEntry], checkout: Checkout | None = None
     ) -> None:
         """Says what the user's repositories hold now, and without `checkout`, where base branches are."""
-        read: dict[Path, Holdings] = {}
+        read: dict[Path, PulledWork] = {}
         for project_id in {entry.worktree.project.id for entry in entries}:
             checkouts = [checkout] if checkout else await self._checkouts_for(project_id)
             own = next((each for each in checkouts if each.project.id == project_id), None)
@@ -135,7 +135,7 @@ class CodeCalls(AgentCalls):
                 tree = entry.worktree
                 receipt: Stored = request.receipts.add(worktree=WorktreeRef(host=entry.host, id=tree.id))
                 for each in checkouts:
-                    read[each.top] = read.get(each.top) or await Holdings.read(each)
+                    read[each.top] = read.get(each.top) or await PulledWork.read(each)
                     read[each.top].add_to(receipt, tree)
                 if (
                     tip := tips.get(f"refs/heads/{tree.base_branch}", tree.base)

@@ -51,7 +51,7 @@ async def _opened(
     if writing:
         await packs.ensure(bare, project)
     # A result's sender has looked for deltas already, so packing it well again would only cost time.
-    yield bare.given("pack.window=0", "pack.compression=1"), Flow()
+    yield bare.using("pack.window=0", "pack.compression=1"), Flow()
 
 
 async def report(

@@ -52,7 +52,7 @@ class Acceptor:
         if is_new:
             wanted.MergeFrom(NewWorktree(submodules=code.submodules, settings=code.settings))
         await git_transfer.check_present(self._parts.repositories, wanted)
-        bare = packs.repository(self._parts.repositories, code.project).given(NO_HOOKS)
+        bare = packs.repository(self._parts.repositories, code.project).using(NO_HOOKS)
         await bare("update-ref", f"{plan.refs}/base-{commit}", commit)
         for each in wanted.submodules:
             inner = packs.repository(self._parts.repositories, each.project)

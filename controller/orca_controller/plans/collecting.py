@@ -66,7 +66,7 @@ class Collector:
                 result.project.CopyFrom(projects[result.path])
                 by_path[result.path].append(result)
         for path, results in by_path.items():
-            bare = packs.repository(self._repositories, projects[path]).given(NO_HOOKS)
+            bare = packs.repository(self._repositories, projects[path]).using(NO_HOOKS)
             with self._session.calling():
                 await git_transfer.peer(self._session).fetch(bare, results, log.debug)
             kept = {f"{plan.refs}/results/{each.commit}": each.commit for each in results}

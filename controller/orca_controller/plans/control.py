@@ -126,7 +126,7 @@ class PlanControl:
 
     async def note_tip(self, tip: api.BranchTip) -> None:
         plan = self._book.plan(tip.plan)
-        bare = packs.repository(self._parts.repositories, plan.spec.code.project).given(NO_HOOKS)
+        bare = packs.repository(self._parts.repositories, plan.spec.code.project).using(NO_HOOKS)
         await bare("update-ref", f"{plan.refs}/tip", packs.commit_id(tip.commit))
         plan.tip = tip.commit
         self._book.put(plan)

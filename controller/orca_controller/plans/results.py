@@ -88,7 +88,7 @@ class PlanResults:
             yield part
 
     async def _repository(self, project: Project) -> Git:
-        return packs.repository(self._repositories, project).given(NO_HOOKS)
+        return packs.repository(self._repositories, project).using(NO_HOOKS)
 
     async def _joined(self, found: _Found) -> str:
         plan, code = found.plan, found.plan.spec.code
@@ -96,7 +96,7 @@ class PlanResults:
             return next(iter(found.commits))
         identity = {"user.name": code.user_name, "user.email": code.user_email}
         bare = await self._repository(code.project)
-        bare = bare.given(*(f"{key}={value}" for key, value in identity.items() if value))
+        bare = bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
         commits = {commit: task.spec.id for commit, task in found.commits.items()}
         # Merging the last answer in keeps a second pull of a plan a step forward from the first.
         if earlier := await bare.commit_of(f"{plan.refs}/all"):

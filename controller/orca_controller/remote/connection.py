@@ -11,7 +11,7 @@ from orca_controller.remote import reaching
 from orca_deploy import controller, relay, shell
 from orca_machine import clock
 from orca_machine.daemon import service
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
@@ -39,7 +39,7 @@ _NOT_INSTALLED = "no controller is installed there"
 
 
 class Line:
-    def __init__(self, seat: Seat, server: KnownHost, dialer: Dialer, tasks: Tasks) -> None:
+    def __init__(self, seat: ControllerLocation, server: KnownHost, dialer: Dialer, tasks: Tasks) -> None:
         self.server = server
         self.channel: rpc.Channel | None = None
         self._seat = seat

@@ -11,14 +11,16 @@ from orca_controller.remote.serving import ServerDialer, ServerHosts, Serving
 from orca_controller.replicas.events import Events
 from orca_controller.replicas.job_replicas import Ledger
 from orca_controller.store.store import Store
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Tasks
 from orca_proto import rpc
 from orca_proto.names import LOCAL
 from orca_proto.v1.seat_pb2_grpc import add_SeatServicer_to_server, add_ServingServicer_to_server
 
 
-def hosts(seat: Seat, store: Store, events: Events, ledger: Ledger, tasks: Tasks) -> tuple[Dialer, Hosts]:
+def hosts(
+    seat: ControllerLocation, store: Store, events: Events, ledger: Ledger, tasks: Tasks
+) -> tuple[Dialer, Hosts]:
     if seat.identity.exists():
         own = ServerDialer(seat, store.controller_id)
         return own, ServerHosts(store, events, ledger, own, tasks)
@@ -26,7 +28,9 @@ def hosts(seat: Seat, store: Store, events: Events, ledger: Ledger, tasks: Tasks
     return dialer, Hosts(store, events, ledger, dialer, tasks)
 
 
-def mount(server: rpc.Server, seat: Seat, parts: Parts, rules: Rules, stopping: asyncio.Event) -> None:
+def mount(
+    server: rpc.Server, seat: ControllerLocation, parts: Parts, rules: Rules, stopping: asyncio.Event
+) -> None:
     if seat.identity.exists():
         rpc.mount(add_ServingServicer_to_server, Serving(parts, rules), server)
     else:

@@ -21,7 +21,7 @@ from orca_controller.hosts.person import Person
 from orca_controller.remote import reaching
 from orca_controller.remote.connection import Line
 from orca_machine.daemon import service
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Step, Tasks
 from orca_proto import rpc, v1
 from orca_proto.errors import Code, FleetError
@@ -122,7 +122,7 @@ class _Passage(grpc.GenericRpcHandler):
             call.cancel()
 
 
-async def _start(seat: Seat, tasks: Tasks) -> Sequence[Step]:
+async def _start(seat: ControllerLocation, tasks: Tasks) -> Sequence[Step]:
     for stale in seat.paths.runtime.glob("link-*.sock"):
         stale.unlink()
     dialer = Dialer(seat.home, seat.paths.runtime, "")
@@ -138,6 +138,6 @@ async def _start(seat: Seat, tasks: Tasks) -> Sequence[Step]:
     ]
 
 
-def run(seat: Seat) -> None:
+def run(seat: ControllerLocation) -> None:
     service.start_log(seat.paths.log)
     service.run("passage", lambda tasks, _: _start(seat, tasks), (seat.paths.lock, seat.paths.socket))

@@ -13,7 +13,7 @@ from orca_controller.links.socket_proxy import Portal
 from orca_deploy import controller, relay
 from orca_deploy.link import Reader
 from orca_machine import clock
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto import VERSION, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -53,7 +53,7 @@ def about(server: KnownHost) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def connected(
-    link: HostLink, server: KnownHost, seat: Seat
+    link: HostLink, server: KnownHost, seat: ControllerLocation
 ) -> AsyncIterator[tuple[rpc.Channel, Heard]]:
     """Starts the controller there, unless it runs."""
     launcher, started, link.started = relay.installed_at(controller.home_of(server)), link.started, None
@@ -76,7 +76,7 @@ async def connected(
 class Installing:
     """The part of the Seat service that both have."""
 
-    seat: Seat
+    seat: ControllerLocation
     dialer: Dialer
     _awaited: Awaited = field(default_factory=dict, init=False)
     _one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)

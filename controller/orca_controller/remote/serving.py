@@ -19,7 +19,7 @@ from orca_controller.parts import Parts
 from orca_controller.replicas.events import Events
 from orca_controller.replicas.job_replicas import Ledger
 from orca_controller.store.store import Store
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
@@ -39,7 +39,7 @@ class Identity(msgspec.Struct):
 
 
 class ServerDialer(Dialer):
-    def __init__(self, seat: Seat, controller_id: str) -> None:
+    def __init__(self, seat: ControllerLocation, controller_id: str) -> None:
         super().__init__(seat.home, seat.paths.runtime, controller_id)
         self.own = msgspec.json.decode(seat.identity.read_bytes(), type=Identity)
 

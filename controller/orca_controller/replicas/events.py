@@ -70,7 +70,7 @@ class Events:
                     return
                 await self._changes.until(lambda: self._count > seen)  # noqa: B023
 
-    def drop_words(self, job_id: str) -> None:
+    def drop_agent_text(self, job_id: str) -> None:
         """For a job that is removed. These events quote its agent, which may have quoted its prompt."""
         columns = tables.events.c
         quoting = (columns.job_id == job_id) & columns.type.in_(["job.waiting", "job.blocked"])

@@ -206,7 +206,7 @@ class Ledger:
         same = (tables.jobs.c.host == entry.host.name) & (tables.jobs.c.id == entry.record.id)
         self._store.write_soon(tables.jobs.delete().where(same))
         if entry.record.status.history:
-            self._events.drop_words(entry.record.id)
+            self._events.drop_agent_text(entry.record.id)
             self._store.erase_removed()
         if entry.begun:
             self.event("job.removed", entry)

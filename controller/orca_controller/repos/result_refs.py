@@ -50,6 +50,6 @@ class ResultRefs:
         await bare.set_refs({name: None for name in refs if name.rpartition("/")[0] not in in_use})
         # Git drops what has been unreachable for two weeks. It cannot do so for a partial clone's objects.
         if not packs.is_partial(bare.folder):
-            await bare.given("gc.autoDetach=false", "repack.writeBitmaps=false").attempt(
+            await bare.using("gc.autoDetach=false", "repack.writeBitmaps=false").attempt(
                 "gc", "--auto", "--quiet"
             )

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from orca_controller.store import db_move
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto import rpc
 from orca_proto.errors import FleetError
 from orca_proto.v1.seat_pb2 import SeatReport
@@ -12,7 +12,7 @@ from orca_proto.v1.seat_pb2 import SeatReport
 
 def main() -> None:
     try:
-        report = SeatReport(notices=db_move.change(Seat(Path(sys.argv[1])), sys.stdin.read()))
+        report = SeatReport(notices=db_move.change(ControllerLocation(Path(sys.argv[1])), sys.stdin.read()))
     except FleetError as error:
         report = SeatReport(error=rpc.to_wire(error))
     sys.stdout.buffer.write(report.SerializeToString())

@@ -9,7 +9,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, Engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from orca_machine.daemon.controller_location import SQLITE, Seat
+from orca_machine.daemon.controller_location import SQLITE, ControllerLocation
 from orca_machine.sqlite import db_repair, erasing
 from orca_proto.errors import Code, FleetError
 
@@ -28,7 +28,7 @@ _CONNECTION = {
 }
 
 
-def parse(text: str, seat: Seat) -> Location:
+def parse(text: str, seat: ControllerLocation) -> Location:
     if text == SQLITE:
         return seat.paths.state / "controller.db"
     if not text.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
@@ -44,7 +44,7 @@ def parse(text: str, seat: Seat) -> Location:
         raise FleetError(Code.BAD_INPUT, "the database's URL has a bad host or port", _EXAMPLE) from None
 
 
-def chosen(seat: Seat) -> Location:
+def chosen(seat: ControllerLocation) -> Location:
     return parse(seat.chosen_database()[0], seat)
 
 

@@ -17,7 +17,7 @@ from orca_controller.store.advisory_lock import Tenure
 from orca_controller.store.databases import Location
 from orca_controller.store.store import migrate
 from orca_machine.daemon import lifecycle
-from orca_machine.daemon.controller_location import SQLITE, Seat
+from orca_machine.daemon.controller_location import SQLITE, ControllerLocation
 from orca_proto.errors import Code, FleetError
 
 _ROWS_AT_ONCE = 1000
@@ -71,7 +71,7 @@ def _copy(source: Connection, target: Connection, location: Location) -> None:
             )
 
 
-def change(seat: Seat, text: str) -> list[str]:
+def change(seat: ControllerLocation, text: str) -> list[str]:
     """Leaves the controller stopped, unless this is the database that it has. Returns notices."""
     new, old = databases.parse(text, seat), databases.chosen(seat)
     if new == old:

@@ -14,7 +14,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from orca_controller.store import databases, tables
 from orca_controller.store.store import Store, migrate
 from orca_machine.sqlite import db_repair
-from orca_machine.sqlite.row_backups import Spared, Spares
+from orca_machine.sqlite.row_backups import BackedUp, RowBackups
 from orca_proto.v1 import plans_pb2 as plans
 from orca_proto.v1.agent_calls_pb2 import DeferredPrompt
 from orca_proto.v1.alerts_pb2 import AlertRule
@@ -56,7 +56,7 @@ def _reconcile(database: sqlite3.Connection, broken: set[str]) -> list[str]:
 LAYOUT = db_repair.Layout(
     owner="the controller",
     identity="controller",
-    spared={"controller": Spared("id"), "hosts": Spared("name"), "alert_rules": Spared("id")},
+    backed_up={"controller": BackedUp("id"), "hosts": BackedUp("name"), "alert_rules": BackedUp("id")},
     together=("plans", "tasks", "dispatches", "inbox", "mail_cursors"),
     messages={
         "hosts": ("settings", HostSettings),
@@ -89,20 +89,20 @@ def open_store(location: databases.Location, give_up: Callable[[], object]) -> S
     if not isinstance(location, Path):
         return Store(location)
     if location.exists() or location.with_suffix(".mended").exists():  # deleting it starts an empty fleet
-        db_repair.mend(location, LAYOUT)
-    store, spares, loop = Store(location), Spares(location, LAYOUT.spared), asyncio.get_running_loop()
+        db_repair.repair(location, LAYOUT)
+    store, backups, loop = Store(location), RowBackups(location, LAYOUT.backed_up), asyncio.get_running_loop()
 
     @event.listens_for(store.engine, "checkout")
     def taken(connection: sqlite3.Connection, entry: ConnectionPoolEntry, _: object) -> None:
         if "followed" not in entry.info:
             entry.info["followed"] = True
-            spares.follow(connection)
-            list(spares.review(connection, LAYOUT.spared))
+            backups.follow(connection)
+            list(backups.review(connection, LAYOUT.backed_up))
 
     @event.listens_for(store.engine, "checkin")
     def returned(connection: sqlite3.Connection | None, _: object) -> None:
         if connection:
-            spares.catch_up(connection)
+            backups.catch_up(connection)
 
     @event.listens_for(store.engine, "handle_error")
     def failed(context: ExceptionContext) -> None:

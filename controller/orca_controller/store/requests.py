@@ -109,7 +109,7 @@ def _stored(answer: Listing) -> bytes:
     kept = Listing()
     kept.CopyFrom(answer)
     for job in kept.jobs:
-        records.drop_words(job.record)
+        records.drop_agent_text(job.record)
     return kept.SerializeToString()
 
 

@@ -43,7 +43,7 @@ class ObjectsStub:
         self.Negotiate = channel.unary_unary(
                 '/orca.v1.Objects/Negotiate',
                 request_serializer=orca__proto_dot_v1_dot_workspace__pb2.Offer.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.Holdings.FromString,
+                response_deserializer=orca__proto_dot_v1_dot_workspace__pb2.OfferReply.FromString,
                 _registered_method=True)
         self.ReceiveCode = channel.stream_stream(
                 '/orca.v1.Objects/ReceiveCode',
@@ -119,7 +119,7 @@ def add_ObjectsServicer_to_server(servicer, server):
             'Negotiate': grpc.unary_unary_rpc_method_handler(
                     servicer.Negotiate,
                     request_deserializer=orca__proto_dot_v1_dot_workspace__pb2.Offer.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.Holdings.SerializeToString,
+                    response_serializer=orca__proto_dot_v1_dot_workspace__pb2.OfferReply.SerializeToString,
             ),
             'ReceiveCode': grpc.stream_stream_rpc_method_handler(
                     servicer.ReceiveCode,
@@ -174,7 +174,7 @@ class Objects:
             target,
             '/orca.v1.Objects/Negotiate',
             orca__proto_dot_v1_dot_workspace__pb2.Offer.SerializeToString,
-            orca__proto_dot_v1_dot_workspace__pb2.Holdings.FromString,
+            orca__proto_dot_v1_dot_workspace__pb2.OfferReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,7 +38,7 @@ class ObjectsStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ObjectsAsyncStub: ...
-    Negotiate: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.Offer, _workspace_pb2.Holdings]
+    Negotiate: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.Offer, _workspace_pb2.OfferReply]
     ReceiveCode: _grpc.StreamStreamMultiCallable[_workspace_pb2.CodeFrame, _model_pb2.Empty]
     UploadPack: _grpc.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]
     FindLacking: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeObjects]
@@ -51,7 +51,7 @@ class ObjectsAsyncStub(ObjectsStub):
     """Served alike by the controller and by a relay."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Negotiate: _aio.UnaryUnaryMultiCallable[_workspace_pb2.Offer, _workspace_pb2.Holdings]  # type: ignore[assignment]
+    Negotiate: _aio.UnaryUnaryMultiCallable[_workspace_pb2.Offer, _workspace_pb2.OfferReply]  # type: ignore[assignment]
     ReceiveCode: _aio.StreamStreamMultiCallable[_workspace_pb2.CodeFrame, _model_pb2.Empty]  # type: ignore[assignment]
     UploadPack: _aio.StreamStreamMultiCallable[_workspace_pb2.PackFrame, _workspace_pb2.PackFrame]  # type: ignore[assignment]
     FindLacking: _aio.UnaryUnaryMultiCallable[_workspace_pb2.LargeObjects, _workspace_pb2.LargeObjects]  # type: ignore[assignment]
@@ -67,7 +67,7 @@ class ObjectsServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _workspace_pb2.Offer,
         context: _ServicerContext,
-    ) -> _typing.Union[_workspace_pb2.Holdings, _abc.Awaitable[_workspace_pb2.Holdings]]: ...
+    ) -> _typing.Union[_workspace_pb2.OfferReply, _abc.Awaitable[_workspace_pb2.OfferReply]]: ...
 
     @_abc_1.abstractmethod
     def ReceiveCode(

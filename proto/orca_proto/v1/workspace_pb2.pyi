@@ -378,7 +378,7 @@ class Offer(_message.Message):
 Global___Offer: _TypeAlias = Offer  # noqa: Y015
 
 @_typing.final
-class Holdings(_message.Message):
+class OfferReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     IDS_FIELD_NUMBER: _builtins.int
@@ -412,7 +412,7 @@ class Holdings(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Holdings: _TypeAlias = Holdings  # noqa: Y015
+Global___OfferReply: _TypeAlias = OfferReply  # noqa: Y015
 
 @_typing.final
 class CodeFrame(_message.Message):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SQLITE = "sqlite"
 
 
-class Seat:
+class ControllerLocation:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.paths = controller_paths(home)

@@ -44,7 +44,7 @@ def for_controller(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def shed() -> None:
+def reset() -> None:
     """For every daemon. A signal that is ignored or blocked would be so in all that it starts."""
     # Python ignores the last two for itself, and `subprocess` restores them.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
@@ -54,7 +54,7 @@ def shed() -> None:
     tempfile.tempdir = "/tmp"  # as for its sockets: TMPDIR may go with the login
 
 
-def shed_shell_settings() -> None:
+def reset_shell_settings() -> None:
     """For a daemon that any shell may start. On a host, these are the login's, and jobs should have them."""
     os.umask(_LOGIN_UMASK)
     for limit, wanted in _SOFT_LIMITS.items():

@@ -98,7 +98,7 @@ class Tasks:
 
     start       ends the daemon, which restarts from what is on disk. Never for one job's work, whose
                 failure would come again
-    retry       is tried again after a pause, and named in `troubles` while it goes on failing. `insist`
+    retry       is tried again after a pause, and named in `troubles` while it goes on failing. `keep_trying`
                 does the same in the caller's own task, and `call` for a plain function
     shared      is raised to those who await it
     optional    is logged: nothing depends on the work, or something else starts it again
@@ -124,9 +124,9 @@ class Tasks:
     def retry(
         self, name: str, work: Callable[[], Awaitable[_Result]], failed: Failed | None = None
     ) -> asyncio.Task[_Result]:
-        return self.start(name, self.insist(name, work, failed))
+        return self.start(name, self.keep_trying(name, work, failed))
 
-    async def insist(
+    async def keep_trying(
         self, name: str, work: Callable[[], Awaitable[_Result]], failed: Failed | None = None
     ) -> _Result:
         """Runs `work` from the top until it returns. `failed` hears of each failure, and may raise it."""

@@ -47,7 +47,7 @@ class Checkout:
     project: Project
     subfolder: str
     # The git folder that all of its worktrees share.
-    home: Path
+    common_folder: Path
     # The packed settings that its worktrees and submodules name, until they have been sent.
     settings: dict[str, bytes] = field(default_factory=dict, compare=False)
 
@@ -167,7 +167,7 @@ class Checkout:
         return wanted
 
     async def _settings(self, commit: str, config: Mapping[str, str], notice: Callable[[str], None]) -> str:
-        settings = await repository_settings.read(self.git, self.home, config)
+        settings = await repository_settings.read(self.git, self.common_folder, config)
         rules = settings.attributes + b"\n" + settings.global_attributes
         for text in await repository_settings.staying_home(self.git, commit, config, rules):
             notice(text)

@@ -45,14 +45,14 @@ async def _pointed_to(git: Git, wanted: Sequence[str], known: Sequence[str]) -> 
     return sorted(set(_POINTER.findall(await git("cat-file", "--batch", stdin="\n".join(small).encode()))))
 
 
-class Shelf:
+class ObjectStore:
     """Where one repository keeps them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @classmethod
-    async def of(cls, git: Git) -> "Shelf":
+    async def of(cls, git: Git) -> "ObjectStore":
         return cls(await git.common_folder() / (await git.optional("config", "lfs.storage") or "lfs"))
 
     def path(self, name: str) -> Path:

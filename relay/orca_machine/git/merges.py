@@ -25,7 +25,7 @@ async def from_bases(git: Git, bases: Sequence[str], ours: str, theirs: str) -> 
     """A three-way merge from bases of the caller's choosing. Theirs wins a conflict."""
     with scratch_folder("orca-fleet-merge-") as folder:
         Path(folder, "tree").mkdir()
-        scratch = (await git.working_in(Path(folder, "tree"))).given(
+        scratch = (await git.working_in(Path(folder, "tree"))).using(
             *work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index", GIT_LFS_SKIP_SMUDGE="1"
         )
         await scratch("read-tree", ours)

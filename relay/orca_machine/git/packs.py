@@ -64,7 +64,7 @@ def repository(folder: Path, project: Project, env: Mapping[str, str] = os.envir
 
 async def init(git: Git, project: Project, *options: str) -> None:
     """In the formats that we name, and with no template, whatever this machine's git would choose."""
-    formats = git.given(GIT_DEFAULT_HASH=project.object_format or "sha1", GIT_DEFAULT_REF_FORMAT="files")
+    formats = git.using(GIT_DEFAULT_HASH=project.object_format or "sha1", GIT_DEFAULT_REF_FORMAT="files")
     await formats("init", "--quiet", "--template=", *options)
 
 
@@ -87,7 +87,7 @@ Reply = Callable[[PackFrame], Awaitable[None]]
 async def upload(bare: Git, refs: str, frames: AsyncIterator[PackFrame], reply: Reply, flow: Flow) -> None:
     """Lists only `refs`. Commits are asked for by id, as a ref may move between two calls."""
     hidden = ("transfer.hideRefs=refs", f"transfer.hideRefs=!{refs}")
-    serving = bare.given(NO_HOOKS, "uploadpack.allowAnySHA1InWant=true", *hidden)
+    serving = bare.using(NO_HOOKS, "uploadpack.allowAnySHA1InWant=true", *hidden)
     argv = serving.command("upload-pack", str(bare.folder))
     async with programs.started(argv, env=bare.env) as program, asyncio.TaskGroup() as group:
         errors = group.create_task(program.stderr.read())
@@ -120,7 +120,7 @@ async def scratch_objects(repository: Git) -> AsyncIterator[tuple[Git, Path]]:
         for name in ("info", "pack"):
             Path(folder, name).mkdir()
         Path(folder, "info", "alternates").write_text("..\n")
-        yield repository.given(GIT_OBJECT_DIRECTORY=folder), Path(folder, "pack")
+        yield repository.using(GIT_OBJECT_DIRECTORY=folder), Path(folder, "pack")
 
 
 def admit(packs: Path) -> None:
@@ -167,7 +167,7 @@ async def fetch(
     settings += ("core.compression=1",)
     async with scratch_objects(into) as (scratch, packs):
         finished = await _converse(
-            scratch.given(*settings),
+            scratch.using(*settings),
             lambda peer: ["fetch-pack", *options, "--stdin", f"--upload-pack={peer}", "peer"],
             "".join(f"{commit_id(commit)}\n" for commit in commits).encode(),
             first,
@@ -193,7 +193,7 @@ async def has_whole(repository: Git, commits: Sequence[str]) -> bool:
     wanted = "".join(f"{commit_id(commit)}\n" for commit in commits).encode()
     # `--all` would read the HEAD of each worktree, and die on one that is being added.
     listing = ["rev-list", "--single-worktree", "--objects", "--quiet", "--stdin", "--not", "--all"]
-    return not (await repository.given(**run.OFFLINE).attempt(*listing, stdin=wanted)).status
+    return not (await repository.using(**run.OFFLINE).attempt(*listing, stdin=wanted)).status
 
 
 async def _converse(

@@ -15,7 +15,7 @@ from orca_machine.git import packs, repository_settings
 from orca_machine.git.run import Git, failure
 from orca_machine.git.sending import shallow_commits, whole_pack_name
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.workspace_pb2 import CodeFrame, Holdings, Offer, SentCode
+from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply, SentCode
 
 # Every transfer lists these refs, so only the newest stay. A worktree keeps its own base.
 _BASES_KEPT = 50
@@ -31,11 +31,11 @@ async def _bases(bare: Git) -> list[str]:
     return await bare.lines("for-each-ref", "--sort=-committerdate", "--format=%(objectname)", packs.BASES)
 
 
-async def holdings(bare: Git, offer: Offer) -> Holdings:
+async def answer_offer(bare: Git, offer: Offer) -> OfferReply:
     offered, bases = await asyncio.gather(bare.present(map(packs.commit_id, offer.ids)), _bases(bare))
     # Pruned before the transfer, so that the commit on its way cannot be among them.
     await bare.set_refs({packs.base_ref(old): None for old in bases[_BASES_KEPT:] if old not in offered})
-    return Holdings(
+    return OfferReply(
         ids=offered,
         bases=bases[:_BASES_KEPT],
         shallow=shallow_commits(bare.folder),

@@ -45,7 +45,7 @@ class Git:
         self._bare = bare
         self._detached = False
 
-    def given(self, *settings: str, **env: str) -> Self:
+    def using(self, *settings: str, **env: str) -> Self:
         """The same repository, with these `key=value` settings and these variables."""
         other = copy.copy(self)
         other.env = self.env | env
@@ -60,7 +60,7 @@ class Git:
 
     async def working_in(self, folder: Path) -> "Git":
         """The same repository, with `folder` in the place of its work tree."""
-        other = Git(folder, self.env).given(GIT_DIR=str(await self.own_folder()), GIT_WORK_TREE=str(folder))
+        other = Git(folder, self.env).using(GIT_DIR=str(await self.own_folder()), GIT_WORK_TREE=str(folder))
         other._place += self._place[2:]
         return other
 
@@ -105,7 +105,7 @@ class Git:
         """The objects that it has, in their order."""
         if not (asked := list(dict.fromkeys(ids))):
             return []
-        answers = await self.given(**OFFLINE).lines("cat-file", "--batch-check=%(objectname)", stdin=asked)
+        answers = await self.using(**OFFLINE).lines("cat-file", "--batch-check=%(objectname)", stdin=asked)
         return [answer for answer in answers if " " not in answer]
 
     async def refs(self, *patterns: str) -> dict[str, str]:
@@ -117,7 +117,7 @@ class Git:
         """All or none. None deletes a ref."""
         if refs:
             updates = (f"update {name} {new}" if new else f"delete {name}" for name, new in refs.items())
-            patient = self.given(NO_HOOKS, "core.filesRefLockTimeout=5000", "core.packedRefsTimeout=5000")
+            patient = self.using(NO_HOOKS, "core.filesRefLockTimeout=5000", "core.packedRefsTimeout=5000")
             await patient.lines("update-ref", "--stdin", stdin=updates)
 
     async def config(self) -> dict[str, str]:

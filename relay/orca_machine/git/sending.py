@@ -17,7 +17,7 @@ from orca_machine.git import packs, repository_settings
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import OFFLINE, Git, failure
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.workspace_pb2 import CodeFrame, Holdings, Offer, SentCode
+from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply, SentCode
 
 # Of one read from a file. A thread for each frame would cost as much as sending it.
 _BLOCK_BYTES = 4 << 20
@@ -56,9 +56,9 @@ async def complete(source: Git, commit: str, say: Callable[[str], None]) -> None
 
 
 async def frames(
-    source: Git, commit: str, settings: bytes, negotiate: Callable[[Offer], Awaitable[Holdings]], flow: Flow
+    source: Git, commit: str, settings: bytes, negotiate: Callable[[Offer], Awaitable[OfferReply]], flow: Flow
 ) -> AsyncGenerator[CodeFrame, None]:
-    source, folder = source.given(**OFFLINE), await source.common_folder()
+    source, folder = source.using(**OFFLINE), await source.common_folder()
     sent = SentCode(commit=commit, shallow=shallow_commits(folder), partial=packs.is_partial(folder))
     wanted = [commit]
     held = await negotiate(Offer(ids=wanted, settings=repository_settings.name_of(settings)))
@@ -96,7 +96,7 @@ async def _thin_pack(
     source: Git, revisions: Iterable[str], options: list[str], flow: Flow
 ) -> AsyncGenerator[CodeFrame, None]:
     if packs.is_partial(await source.common_folder()):
-        source = source.given(packs.NO_DELTAS)
+        source = source.using(packs.NO_DELTAS)
     argv = source.command(*_PACK, "--thin", "--stdout", *options)
     async with programs.started(argv, env=source.env) as program:
         program.stdin.write("".join(f"{line}\n" for line in revisions).encode())
@@ -120,7 +120,7 @@ async def _whole_pack(
     """With its index, which is most of the cost of a first clone, and which git has in hand as it packs."""
     async with packs.scratch_objects(source) as (scratch, folder):
         listed = "".join(f"{line}\n" for line in revisions).encode()
-        packing = scratch.given("pack.packSizeLimit=0", "core.fsync=none")
+        packing = scratch.using("pack.packSizeLimit=0", "core.fsync=none")
         finished = await packing.attempt(*_PACK, *options, str(folder / "pack"), stdin=listed)
         if finished.status:
             raise _unreadable(finished)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import grpc
 
 from orca_machine.git import lfs, packs, receiving, sending
-from orca_machine.git.lfs import Shelf
+from orca_machine.git.lfs import ObjectStore
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
 from orca_proto import rpc
@@ -23,10 +23,10 @@ from orca_proto.v1.code_pb2 import Loss, Result
 from orca_proto.v1.code_pb2_grpc import ObjectsStub
 from orca_proto.v1.workspace_pb2 import (
     CodeFrame,
-    Holdings,
     LargeFrame,
     LargeObjects,
     Offer,
+    OfferReply,
     PackFrame,
     Project,
 )
@@ -75,7 +75,7 @@ class Peer:
         stub = ObjectsStub(self.channel)
         absent: list[str] = []
 
-        async def negotiate(offer: Offer) -> Holdings:
+        async def negotiate(offer: Offer) -> OfferReply:
             offer.project.CopyFrom(project)
             return await stub.Negotiate(offer, metadata=self.metadata)
 
@@ -83,16 +83,16 @@ class Peer:
         with _metered(f"sending code to {self.name}", say, self.credit) as flow:
             # These go first, so that a commit which has arrived can be checked out.
             if wanted := await lfs.named(source, commit):
-                shelf = await Shelf.of(source)
+                store = await ObjectStore.of(source)
                 answer = await stub.FindLacking(
                     LargeObjects(project=project, ids=wanted), metadata=self.metadata
                 )
                 lacking = sorted(set(answer.ids) & set(wanted))
-                absent = shelf.lacking(lacking)
+                absent = store.lacking(lacking)
                 await _stream(
                     stub.ReceiveLarge(metadata=self.metadata),
                     LargeFrame(project=project),
-                    shelf.read(lacking, flow),
+                    store.read(lacking, flow),
                 )
             await _stream(
                 stub.ReceiveCode(metadata=self.metadata),
@@ -142,10 +142,10 @@ class Peer:
     async def _fetch_large(self, into: Git, results: Sequence[Result], flow: Flow) -> None:
         tips = [commit for result in results for commit in commits_of(result)]
         if wanted := await lfs.added(into, tips, [result.base for result in results]):
-            shelf = await Shelf.of(into)
-            request = LargeObjects(project=results[0].project, ids=shelf.lacking(wanted))
+            store = await ObjectStore.of(into)
+            request = LargeObjects(project=results[0].project, ids=store.lacking(wanted))
             call = ObjectsStub(self.channel).UploadLarge(request, metadata=self.metadata)
-            await shelf.write(aiter(call), flow)
+            await store.write(aiter(call), flow)
 
 
 async def _stream(
@@ -175,9 +175,9 @@ class ObjectsServicer:
     tidy: Callable[[Git], object] = lambda _: None
 
     @served
-    async def Negotiate(self, request: Offer, context: Context) -> Holdings:
+    async def Negotiate(self, request: Offer, context: Context) -> OfferReply:
         async with self.opened(request.project, context, True) as (bare, _):
-            return await receiving.holdings(bare, request)
+            return await receiving.answer_offer(bare, request)
 
     @served
     async def ReceiveCode(self, frames: AsyncIterator[CodeFrame], context: Context) -> None:
@@ -191,21 +191,21 @@ class ObjectsServicer:
         async with self.opened(first.project, context, False) as (bare, flow):
             source = self.of_worktree(bare, first.worktree) if first.worktree else bare
             if packs.is_partial(bare.folder) or packs.is_partial(source.folder):
-                source = source.given(packs.NO_DELTAS)
+                source = source.using(packs.NO_DELTAS)
             await packs.upload(source, first.refs, frames, context.write, flow)
 
     @served
     async def FindLacking(self, request: LargeObjects, context: Context) -> LargeObjects:
         async with self.opened(request.project, context, True) as (bare, _):
-            return LargeObjects(ids=(await Shelf.of(bare)).lacking(request.ids))
+            return LargeObjects(ids=(await ObjectStore.of(bare)).lacking(request.ids))
 
     @served
     async def ReceiveLarge(self, frames: AsyncIterator[LargeFrame], context: Context) -> None:
         async with self.opened((await rpc.first(frames)).project, context, True) as (bare, flow):
-            await (await Shelf.of(bare)).write(frames, flow)
+            await (await ObjectStore.of(bare)).write(frames, flow)
 
     @served
     async def UploadLarge(self, request: LargeObjects, context: Context) -> None:
         async with self.opened(request.project, context, False) as (bare, flow):
-            async for frame in (await Shelf.of(bare)).read(request.ids, flow):
+            async for frame in (await ObjectStore.of(bare)).read(request.ids, flow):
                 await context.write(frame)

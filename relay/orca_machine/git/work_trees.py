@@ -113,7 +113,7 @@ async def scratch_index(tree: Git) -> AsyncIterator[Git]:
         with contextlib.suppress(FileNotFoundError):
             # Git trusts entries by the index's own time, which this keeps.
             shutil.copy2(await tree.own_folder() / "index", index)
-        yield tree.given(*PLAIN_INDEX, GIT_INDEX_FILE=str(index))
+        yield tree.using(*PLAIN_INDEX, GIT_INDEX_FILE=str(index))
 
 
 async def add_all(scratch: Git, nested: Iterable[str], without: Sequence[str] = ()) -> None:
@@ -162,7 +162,7 @@ def rules_for(paths: Iterable[bytes]) -> bytes:
 async def identified(git: Git) -> Git:
     """For commits of our own, which must not fail where the user has no identity."""
     if (await git.attempt("var", "GIT_COMMITTER_IDENT")).status:
-        return git.given("user.name=orca-fleet", "user.email=orca-fleet@localhost")
+        return git.using("user.name=orca-fleet", "user.email=orca-fleet@localhost")
     return git
 
 
@@ -177,7 +177,7 @@ async def commit(git: Git, tree: str, parents: Iterable[str], message: str) -> s
 
 def dated(git: Git, seconds: str) -> Git:
     """With a date of our choosing, the same changes always make the same commit."""
-    return git.given(GIT_AUTHOR_DATE=f"@{seconds} +0000", GIT_COMMITTER_DATE=f"@{seconds} +0000")
+    return git.using(GIT_AUTHOR_DATE=f"@{seconds} +0000", GIT_COMMITTER_DATE=f"@{seconds} +0000")
 
 
 async def in_the_way(tree: Git, paths: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError, Message
 
 from orca_machine.files import atomic
-from orca_machine.sqlite.row_backups import Row, Spared, Spares, rows_of
+from orca_machine.sqlite.row_backups import BackedUp, Row, RowBackups, rows_of
 from orca_proto.errors import Code, FleetError
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Layout:
     owner: str
     # The table of its id.
     identity: str
-    spared: Mapping[str, Spared]
+    backed_up: Mapping[str, BackedUp]
     together: Sequence[str]
     # By table: the column that holds a message, which SQLite's own check does not look into.
     messages: Mapping[str, tuple[str, type[Message]]]
@@ -80,7 +80,7 @@ def skip_ahead(database: sqlite3.Connection, table: str) -> None:
     database.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [table, time.time_ns() // 1000])
 
 
-def mend(path: Path, layout: Layout) -> str | None:
+def repair(path: Path, layout: Layout) -> str | None:
     """Comes before the file is opened, under its owner's lock. Returns the note, if it was damaged."""
     draft, successor = path.with_suffix(".mending"), path.with_suffix(".mended")
     if successor.exists() and not path.exists():
@@ -152,7 +152,7 @@ def _has_all(present: Mapping[str, Sequence[str]], expected: Mapping[str, Sequen
 
 
 def find_damage(path: Path, layout: Layout) -> str | None:
-    had_identity = bool(Spares(path, layout.spared).rows(layout.identity))
+    had_identity = bool(RowBackups(path, layout.backed_up).rows(layout.identity))
     if not path.exists() or not path.stat().st_size:  # which SQLite takes for a new database
         return "it is empty or missing" if had_identity else None
     with path.open("rb") as file:
@@ -168,7 +168,7 @@ def find_damage(path: Path, layout: Layout) -> str | None:
             expected = layout.expected(database)
             if not _has_all(present, expected):
                 return "a table or a column has gone"
-            for table in expected.keys() & {*layout.messages, *layout.spared}:
+            for table in expected.keys() & {*layout.messages, *layout.backed_up}:
                 for row in rows_of(database.execute(f"SELECT * FROM {table}")):
                     if not _parses(row, table, layout):
                         return f"a row of {table} cannot be read"
@@ -215,7 +215,7 @@ def _read(path: Path, table: str, columns: list[str], layout: Layout) -> tuple[l
 
 
 def _refill(draft: Path, path: Path, layout: Layout) -> list[str]:
-    spares = Spares(path, layout.spared)
+    backups = RowBackups(path, layout.backed_up)
     with _opened(draft, "rw") as database, database:
         tables = tables_of(database)
         tables.pop("alembic_version", None)
@@ -226,8 +226,8 @@ def _refill(draft: Path, path: Path, layout: Layout) -> list[str]:
             rows = found[table][0]
             if table in broken and table in layout.together:
                 rows = []
-            elif table in broken and table in layout.spared:
-                rows = spares.rows(table) or rows
+            elif table in broken and table in layout.backed_up:
+                rows = backups.rows(table) or rows
             if rows:
                 database.execute(f"DELETE FROM {table}")  # a new id, in the table of that
             for row in rows:

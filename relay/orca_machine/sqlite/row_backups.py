@@ -22,7 +22,7 @@ Row = dict[str, Any]
 _ROWS_A_STEP = 100
 
 
-class Spared(NamedTuple):
+class BackedUp(NamedTuple):
     key: str
     # Whether a copy is worth a wait for the disk.
     synced: bool = True
@@ -42,8 +42,8 @@ def rows_of(cursor: sqlite3.Cursor) -> list[Row]:
     return [dict(zip(names, values, strict=True)) for values in cursor]
 
 
-class Spares:
-    def __init__(self, database: Path, tables: Mapping[str, Spared]) -> None:
+class RowBackups:
+    def __init__(self, database: Path, tables: Mapping[str, BackedUp]) -> None:
         self._folder = database.with_name("spares")
         self._tables = tables
         self._touched: set[tuple[str, object]] = set()

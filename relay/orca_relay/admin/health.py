@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from orca_machine import checks
+from orca_machine import checks, programs
 from orca_machine.checks import failed, ok, warning
 from orca_proto.errors import FleetError
 from orca_proto.v1.host_admin_pb2 import Check
@@ -76,7 +76,7 @@ def _memory_caps() -> Check:
 
 
 async def _gh(env: Mapping[str, str]) -> Check:
-    answer = await checks.ask(["gh", "auth", "status"], env)
+    answer = await programs.query(["gh", "auth", "status"], env)
     if answer is None:
         return warning(
             "gh", "it is not on the PATH", "Install GitHub's CLI if agents are to open pull requests."

@@ -219,7 +219,7 @@ class Arrivals:
         wanted.CopyFrom(origin)
         wanted.commit, wanted.base_branch_at = commit, origin.base_branch_at or origin.head or origin.commit
         await worktrees.accept_any_settings(wanted)
-        bare = (await worktrees.repository(wanted.project)).given(NO_HOOKS)
+        bare = (await worktrees.repository(wanted.project)).using(NO_HOOKS)
         # A branch that was left here, and that the work contains.
         if (tip := await bare.commit_of(f"refs/heads/{wanted.branch}")) and await bare.is_ancestor(tip, head):
             await bare.attempt("branch", "--delete", "--force", "--", wanted.branch)

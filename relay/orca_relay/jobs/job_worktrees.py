@@ -54,7 +54,7 @@ class JobWorktrees:
         """Returns notices. One that has gone already is no error."""
         if not self._worktrees.find(worktree_id):
             return []
-        async with self._worktrees.holding(worktree_id, ready=False) as worktree:
+        async with self._worktrees.locked(worktree_id, ready=False) as worktree:
             await self.check_unused(worktree)
             notices = await self._worktrees.remove(worktree, disposal, handed_over)
         self.show(worktree_id, None)

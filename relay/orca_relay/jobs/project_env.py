@@ -18,7 +18,7 @@ from pathlib import Path
 
 import msgspec
 
-from orca_machine import checks, env_files
+from orca_machine import env_files, programs
 from orca_machine.env_files import ENVRC, Consent
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
@@ -49,7 +49,7 @@ async def take_over_consent(
         (git_folder / _RECORD).write_bytes(NewWorktree(allowed_env=files).SerializeToString())
     for file in env_files.unchanged(top, files):
         if file.name == ENVRC:
-            await checks.ask(["direnv", "allow", str(file)], env)
+            await programs.query(["direnv", "allow", str(file)], env)
     for name in (each.path for each in files if not os.path.lexists(top / os.fsdecode(each.path))):
         notice(
             f"the job lacks your {shown(name)}, as it is not committed; `copy` in orca-fleet.toml brings it"

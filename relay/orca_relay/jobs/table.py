@@ -273,7 +273,7 @@ class Jobs:
         """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
         try:
             if self._on_disk.find(job.record.id):
-                async with self._on_disk.holding(job.record.id, ready=False) as worktree:
+                async with self._on_disk.locked(job.record.id, ready=False) as worktree:
                     await self._on_disk.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
         except FleetError as error:
             if error.code != Code.UNSAVED_WORK:
@@ -314,7 +314,7 @@ class Jobs:
         if not job.exited or (job.record.name != name and self.has_name(name)):
             raise FleetError(Code.NAME_TAKEN, f"{job.record.name} cannot become {name}")
         if request.worktree and (found := self._on_disk.find(job.record.id)) and found.name != name:
-            async with self._on_disk.holding(found.id, ready=False) as worktree:
+            async with self._on_disk.locked(found.id, ready=False) as worktree:
                 if not request.undo:
                     await job.stop(_LEFTOVER_GRACE)
                     await self.worktrees.check_unused(worktree)

@@ -45,7 +45,7 @@ async def prepare(
         if not (found := worktrees.named(intent.worktree)):
             known = (each.name for each in worktrees.all())
             raise unknown("worktree", intent.worktree, known, "`orca-fleet worktrees list` lists them.")
-        async with worktrees.holding(found.id) as worktree:
+        async with worktrees.locked(found.id) as worktree:
             job.record.worktree.CopyFrom(worktree.on_wire())
         cwd = worktree.path
     elif intent.beside_job:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from orca_machine import bundles
 from orca_machine.daemon import inheritance, lifecycle
-from orca_machine.daemon.controller_location import Seat
+from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_machine.files import atomic
 from orca_proto.errors import FleetError
@@ -43,15 +43,15 @@ def _check() -> None:
     print(json.dumps({"warnings": [f"the controller will end with the link: {each}" for each in causes]}))
 
 
-def _start(seat: Seat) -> None:
+def _start(seat: ControllerLocation) -> None:
     lifecycle.ensure("controller", seat.command, seat.paths, inheritance.for_controller(os.environ))
 
 
-def _say_started(seat: Seat, **more: object) -> None:
+def _say_started(seat: ControllerLocation, **more: object) -> None:
     print(json.dumps({"socket": str(seat.paths.socket), **more}), flush=True)
 
 
-def _take_over(seat: Seat) -> None:
+def _take_over(seat: ControllerLocation) -> None:
     """`current` changes last, so after a failure the next dial starts the controller that worked."""
     bundle, current = Path(sys.path[0]), seat.home / "current"
     replaced = current.resolve() != bundle.resolve()
@@ -67,7 +67,7 @@ def _take_over(seat: Seat) -> None:
     _say_started(seat, replaced=replaced)
 
 
-def _write_cli(seat: Seat) -> None:
+def _write_cli(seat: ControllerLocation) -> None:
     """For `web` and the like, on the server itself."""
     boot = (
         f"import sys; sys.path[:] = {lifecycle.module_path()!a}; "
@@ -81,8 +81,8 @@ def _write_cli(seat: Seat) -> None:
     atomic.write(script, os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'), mode=0o700, flush=True)
 
 
-def _supervise(seat: Seat) -> None:
-    inheritance.shed()
+def _supervise(seat: ControllerLocation) -> None:
+    inheritance.reset()
     if not lifecycle.take_lock(seat.supervisor_lock):
         return
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # whoever stops us stops the controller next
@@ -99,7 +99,7 @@ def _supervise(seat: Seat) -> None:
         time.sleep(pause)
 
 
-def _direct(seat: Seat) -> None:
+def _direct(seat: ControllerLocation) -> None:
     from orca_proto.v1.seat_pb2 import SeatOrder
 
     sys.stdout.buffer.write(seat.perform(SeatOrder.FromString(sys.stdin.buffer.read())).SerializeToString())
@@ -107,7 +107,7 @@ def _direct(seat: Seat) -> None:
 
 def main() -> None:
     verb, home = sys.argv[1:3]
-    seat = Seat(Path(home).resolve())
+    seat = ControllerLocation(Path(home).resolve())
     bundles.hold()
     try:
         if verb in ("start", "bridge"):

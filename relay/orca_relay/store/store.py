@@ -22,7 +22,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from orca_machine.sqlite import db_repair, erasing
-from orca_machine.sqlite.row_backups import Spared, Spares
+from orca_machine.sqlite.row_backups import BackedUp, RowBackups
 from orca_proto import records
 from orca_proto.request_ids import REMEMBERED_SECONDS
 from orca_proto.v1.relay_pb2 import Receipt
@@ -73,12 +73,12 @@ _SCHEMA = [
     UPDATE requests SET receipt = stored_receipt(receipt) WHERE receipt IS NOT NULL;
     """,
 ]
-SPARED = {
-    "relay": Spared("id"),
-    "jobs": Spared("id", synced=False),  # its holder's files are enough to adopt it by
-    "worktrees": Spared("name"),
-    "leases": Spared("id", synced=False),  # whatever loses the copy ends the writer too
-    "alert_rules": Spared("id"),
+BACKED_UP = {
+    "relay": BackedUp("id"),
+    "jobs": BackedUp("id", synced=False),  # its holder's files are enough to adopt it by
+    "worktrees": BackedUp("name"),
+    "leases": BackedUp("id", synced=False),  # whatever loses the copy ends the writer too
+    "alert_rules": BackedUp("id"),
 }
 # Their rows hold prompts, variables, copied files or the address of a webhook.
 _PRIVATE = ("jobs", "statuses", "plans", "alert_rules")
@@ -100,7 +100,7 @@ def stored_receipt(receipt: Receipt) -> bytes:
     """It outlasts its job."""
     kept = Receipt()
     kept.CopyFrom(receipt)
-    records.drop_words(kept.job)
+    records.drop_agent_text(kept.job)
     return kept.SerializeToString()
 
 
@@ -151,17 +151,17 @@ class Store:
         self._later: asyncio.TimerHandle | None = None
         with self._as_os_error():
             self._database = connect(path)
-            self._spares = Spares(path, SPARED)
-            self._spares.follow(self._database)
+            self._backups = RowBackups(path, BACKED_UP)
+            self._backups.follow(self._database)
             self._eraser = erasing.Eraser(path)
             self._eraser.zero_journal(whole=True)
             self._database.create_function("erase", 0, self._eraser.ask_for_rewrite)
             for table in _PRIVATE:
                 trigger = f"erase_{table} AFTER DELETE ON main.{table} BEGIN SELECT erase(); END"
                 self._database.execute(f"CREATE TEMP TRIGGER {trigger}")
-            list(self._spares.review(self._database, ["relay"]))
+            list(self._backups.review(self._database, ["relay"]))
             # The other tables grow with the host's history, so the first tidying reviews those.
-            self._review = self._spares.review(self._database, SPARED)
+            self._review = self._backups.review(self._database, BACKED_UP)
             self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
 
     async def read(self, query: str, *values: object) -> list[Any]:
@@ -243,7 +243,7 @@ class Store:
                 for statement in statements:
                     self._database.execute(*statement)
             self._eraser.zero_journal()
-            self._spares.catch_up(self._database)
+            self._backups.catch_up(self._database)
         except OSError as error:
             if error.errno != errno.ENOSPC or not self._reserve.exists():
                 raise

@@ -155,7 +155,7 @@ class Queue:
 
     def _launch(self, held: Held) -> None:
         async def run() -> None:
-            mail = await self._tasks.insist(f"the task {held.name}", lambda: self._run(held))
+            mail = await self._tasks.keep_trying(f"the task {held.name}", lambda: self._run(held))
             async with self._lock:
                 await self._end(held, mail)
 
@@ -193,7 +193,7 @@ class Queue:
         self, controller: str, mails: list[Mail], statements: list[Statement], task: str = ""
     ) -> None:
         """For a step that has been taken in memory, and so must not be lost to a full disk."""
-        await self._tasks.insist(
+        await self._tasks.keep_trying(
             "storing the queue", lambda: self._mailbox.post(controller, mails, *statements, task=task)
         )
 

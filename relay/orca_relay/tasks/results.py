@@ -75,7 +75,7 @@ class TaskResults:
         """In which our own commits bear the user's name."""
         bare = await self.parts.worktrees.repository(held.plan.code.project)
         identity = repositories.identity(held.plan.code)
-        return bare.given(*(f"{key}={value}" for key, value in identity.items() if value))
+        return bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
 
     async def _merged_needs(self, held: Held) -> str:
         order = held.order
@@ -89,7 +89,7 @@ class TaskResults:
 
     async def _take_worktree(self, held: Held, worktree_id: str, summary: str, refs: str) -> None:
         worktrees, order = self.parts.worktrees, held.order
-        async with worktrees.holding(worktree_id) as worktree:
+        async with worktrees.locked(worktree_id) as worktree:
             taken = await results.take(worktrees, worktree, snapshot_message(held.name, summary))
             result = taken.result
             if result.unfinished:

@@ -105,7 +105,7 @@ class Runner:
 
     async def _post(self, held: Held, mails: list[Mail], task: str = "") -> None:
         """Stores the order with them. That waits for a full disk, as the order has changed in memory."""
-        await self.parts.tasks.insist(
+        await self.parts.tasks.keep_trying(
             f"storing the task {held.name}",
             lambda: self.mailbox.post(held.controller, mails, held.saved(), task=task),
         )
@@ -122,7 +122,9 @@ class Runner:
             if not isinstance(error, OSError) or errors > _MOST_DISK_ERRORS:
                 raise error
 
-        return await self.parts.tasks.insist(f"the task {held.name}", partial(self._attempt, held), failed)
+        return await self.parts.tasks.keep_trying(
+            f"the task {held.name}", partial(self._attempt, held), failed
+        )
 
     async def _attempt(self, held: Held) -> Done | None:
         order = held.order
@@ -247,7 +249,7 @@ class Runner:
                 raise error
             earlier.append("failed")
 
-        return await self.parts.tasks.insist(f"the check of {held.name}", start, failed)
+        return await self.parts.tasks.keep_trying(f"the check of {held.name}", start, failed)
 
     async def _check(self, held: Held, worker: Job) -> Done | None:
         order, tree = held.order, WorktreeRef(id=worker.record.worktree.id)

@@ -151,7 +151,7 @@ async def _take_files(found: Capture, head_tree: str, date: str) -> None:
     top, date = source.git.folder, date.strip() or "0"
     # Where files have modes, the job's word that they have none does not count.
     has_modes = not os.stat(source.folder / "HEAD").st_mode & 0o100
-    git = source.git.given("core.fileMode=true") if has_modes else source.git
+    git = source.git.using("core.fileMode=true") if has_modes else source.git
     async with work_trees.scratch_index(git) as scratch:
         index = await work_trees.read_index(scratch)
         await work_trees.reveal(scratch, [each for each in index.overlooked(top) if _is_new(source, each)])
@@ -304,6 +304,6 @@ async def _retired_submodules(found: Capture) -> None:
         name = str(folder.relative_to(modules))
         if folder in in_use or name in found.left.names.get(Kind.SUBMODULE_COMMITS, ()):
             continue
-        git = Git(folder, found.source.git.env, bare=True).given(GIT_WORK_TREE="/")  # its own may have gone
+        git = Git(folder, found.source.git.env, bare=True).using(GIT_WORK_TREE="/")  # its own may have gone
         if (folder / "objects").exists() and await _has_own_commits(git):
             found.left.add(Kind.SUBMODULE_COMMITS, [name])

@@ -29,7 +29,7 @@ def is_private(folder: Path) -> bool:
 def for_us(git: Git) -> Git:
     """The job's repository for our own commands: with none of its hooks, and its history as it is."""
     settings = (NO_HOOKS, "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false")
-    return git.given(*settings, GIT_NO_REPLACE_OBJECTS="1")
+    return git.using(*settings, GIT_NO_REPLACE_OBJECTS="1")
 
 
 async def create(
@@ -173,7 +173,7 @@ async def store(folder: Path, bare: Git, commits: Sequence[str], base: str) -> N
         with (made.parent / "info" / "alternates").open("ab") as file:
             file.write(bytes(folder / "objects") + b"\n")
         known = (f"^{commit}" for commit in {base, *given(folder).values()})
-        await scratch.given("pack.packSizeLimit=0").lines(
+        await scratch.using("pack.packSizeLimit=0").lines(
             *("pack-objects", "--revs", "--quiet", "--non-empty", "--delta-base-offset", str(made / "pack")),
             stdin=[*commits, *known],
         )

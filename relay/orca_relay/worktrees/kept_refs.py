@@ -43,7 +43,7 @@ async def set_aside(bare: Git, branch: str, tip: str) -> str | None:
 
     It is not deleted, as the other copy may have gone since.
     """
-    git, aside = bare.given(NO_HOOKS), f"{branch}-{tip[:7]}"
+    git, aside = bare.using(NO_HOOKS), f"{branch}-{tip[:7]}"
     if not await git("for-each-ref", f"--contains={tip}", PULLED, "refs/remotes"):
         return None
     if await git("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}"):

@@ -53,7 +53,7 @@ async def merge_into(
                 f"{label} would overwrite ignored files in {tree.folder.name}: {some(blocked)}",
                 "Move them away there first.",
             )
-    tree = await work_trees.identified(tree.given("merge.directoryRenames=false", GIT_EDITOR=":"))
+    tree = await work_trees.identified(tree.using("merge.directoryRenames=false", GIT_EDITOR=":"))
     edited = await work_trees.changed(tree, head, files)
     onto = commit
     if landed and not await tree.is_ancestor(landed, commit):
@@ -80,7 +80,7 @@ async def merge_into(
     if finished.status and not conflicts:
         raise failure("rebase" if rebase else "merge", finished)
     if must_save and rebase and not conflicts and await tree("log", "-1", "--format=%s") == SAVED_FOR_SYNC:
-        await tree.given(GIT_REFLOG_ACTION="rebase")("reset", "--quiet", "--mixed", "HEAD^")
+        await tree.using(GIT_REFLOG_ACTION="rebase")("reset", "--quiet", "--mixed", "HEAD^")
         must_save = False
     return Merged(changed=True, conflicts=conflicts, committed_work=must_save)
 

@@ -150,7 +150,7 @@ async def _add_branch(worktree: Worktree, bare: Git, name: str, commit: str) -> 
     if name == worktree.branch and await publish(worktree, bare, tip):
         return name
     for free in (name if name != worktree.branch else f"{name}-{tip[:7]}", name.replace("/", "-")):
-        if (await bare.given(NO_HOOKS).attempt("update-ref", f"refs/heads/{free}", tip)).status == 0:
+        if (await bare.using(NO_HOOKS).attempt("update-ref", f"refs/heads/{free}", tip)).status == 0:
             return free
     raise FleetError(Code.FAILED, f"no branch can be made in {bare.folder} for the commit {tip[:12]}")
 
@@ -207,5 +207,5 @@ async def unregister(worktree: Worktree, bare: Git) -> None:
     refs = await bare.refs(worktree.results, f"refs/orca/merged/{worktree.id}", branch)
     tip = refs.pop(branch, None)
     if tip and tip == refs.get(f"{worktree.results}/spent"):
-        await bare.given(NO_HOOKS).attempt("branch", "--delete", "--force", "--", worktree.branch)
+        await bare.using(NO_HOOKS).attempt("branch", "--delete", "--force", "--", worktree.branch)
     await bare.set_refs(dict.fromkeys(name for name in refs if name.startswith("refs/orca/")))

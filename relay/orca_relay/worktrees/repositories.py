@@ -56,11 +56,11 @@ async def read_clone(request: CloneRequest, env: Mapping[str, str]) -> Clone:
     if not request.base and not request.dirty and await checkout.is_dirty():
         clone.notices.append("the clone's uncommitted changes stay there; --dirty takes them along")
     wanted.project.id = packs.CLONE + wanted.project.id
-    wanted.project.clone, wanted.copy_from = bytes(checkout.home), bytes(checkout.top)
+    wanted.project.clone, wanted.copy_from = bytes(checkout.common_folder), bytes(checkout.top)
     wanted.ClearField("remotes")  # it has them already
     for submodule in wanted.submodules:
         inner = await Checkout.find(checkout.top / os.fsdecode(submodule.path), env)
-        submodule.project.clone = bytes(inner.home) if inner else b""
+        submodule.project.clone = bytes(inner.common_folder) if inner else b""
     clone.worktree.CopyFrom(wanted)
     if (file := checkout.top / PROJECT_FILE).is_file():
         if file.stat().st_size > _PROJECT_FILE_BYTES:

@@ -13,7 +13,7 @@ from orca_relay.worktrees.worktrees import Worktrees
 
 
 async def take(worktrees: Worktrees, worktree: Worktree, message: str = "") -> Capture:
-    """For a caller that is `holding` it. `message` is for the snapshot."""
+    """For a caller that has it `locked`. `message` is for the snapshot."""
     bare = await worktrees.repository(worktree.project)
     taken = await capture.capture(worktree, bare, await worktree.git(bare).own_folder(), message=message)
     await _publish(worktree, bare)
@@ -21,7 +21,7 @@ async def take(worktrees: Worktrees, worktree: Worktree, message: str = "") -> C
 
 
 async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
-    async with worktrees.holding(worktree_id) as worktree:
+    async with worktrees.locked(worktree_id) as worktree:
         taken = await take(worktrees, worktree)
     compared = []
     for each in (taken, *taken.submodules):
@@ -36,7 +36,7 @@ async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
 
 async def to_fetch(worktrees: Worktrees, worktree_id: str) -> Result:
     """The worktree's own commits are fetched from its git folder, which spares a copy of a large result."""
-    async with worktrees.holding(worktree_id) as worktree:
+    async with worktrees.locked(worktree_id) as worktree:
         taken = await take(worktrees, worktree)
         result = taken.result
         result.refs, result.worktree = worktree.results, worktree.id
@@ -63,7 +63,7 @@ def repository_of(worktrees: Worktrees, bare: Git, worktree_id: str) -> Git:
 
 
 async def publish(worktrees: Worktrees, worktree_id: str) -> None:
-    async with worktrees.holding(worktree_id) as worktree:
+    async with worktrees.locked(worktree_id) as worktree:
         await _publish(worktree, await worktrees.repository(worktree.project))
 
 

@@ -31,7 +31,7 @@ async def place(
         return False
     elif not await inner.present([submodule.commit]):  # a clone of its own, from version 0.1
         fetch = ("fetch", "--quiet", "--update-shallow", str(bare.folder), submodule.commit)
-        await inner.given("protocol.file.allow=always")(*fetch)
+        await inner.using("protocol.file.allow=always")(*fetch)
     git_folders.follow_shallow(await inner.own_folder(), bare)
     await inner("checkout", "--quiet", "--detach", "--no-recurse-submodules", submodule.commit)
     await inner.set_refs({PLACED: submodule.commit})

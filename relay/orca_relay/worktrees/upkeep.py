@@ -71,7 +71,7 @@ class Upkeep:
                 last = max(changed_at, worktree.created_at, *(job.record.exited_at for job in jobs))
                 entry.idle_seconds = max(0, time.time() - last)
                 if worktree.state is State.READY:
-                    async with self._worktrees.holding(worktree.id, ready=False) as held:
+                    async with self._worktrees.locked(worktree.id, ready=False) as held:
                         found = await removal.examine(held, await self._worktrees.repository(held.project))
                     entry.work = found.work
                     entry.losses.extend(found.losses.on_wire())
@@ -94,7 +94,7 @@ class Upkeep:
 
     async def mark_check(self, check: CheckMark) -> None:
         """New files are the check's only if no job can have made them meanwhile."""
-        async with self._worktrees.holding(check.worktree.id) as worktree:
+        async with self._worktrees.locked(check.worktree.id) as worktree:
             tree = worktree.git(await self._worktrees.repository(worktree.project))
             files = await byproducts.untracked(tree)
             jobs = [
@@ -112,7 +112,7 @@ class Upkeep:
     async def merge(self, order: MergeOrder) -> list[str]:
         """Returns notices. A conflict raises, and stays in the worktree."""
         await self._worktrees.check_code(order.project, order.commit, order.submodules)
-        async with self._worktrees.holding(order.worktree.id) as held:
+        async with self._worktrees.locked(order.worktree.id) as held:
             worktree = await self._settled(held)
             self._check_idle(worktree, order.force)
             bare = await self._worktrees.repository(worktree.project)

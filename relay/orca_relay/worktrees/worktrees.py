@@ -75,7 +75,7 @@ class Worktrees:
         return next((worktree for worktree in self._by_name.values() if worktree.id == worktree_id), None)
 
     @contextlib.asynccontextmanager
-    async def holding(self, worktree_id: str, *, ready: bool = True) -> AsyncIterator[Worktree]:
+    async def locked(self, worktree_id: str, *, ready: bool = True) -> AsyncIterator[Worktree]:
         """Keeps it from being removed, synced or captured by anyone else."""
         async with self._locks.setdefault(worktree_id, asyncio.Lock()):
             worktree = self.find(worktree_id)
@@ -227,7 +227,7 @@ class Worktrees:
                 self._repacking.remove(bare.folder)
 
     async def rename(self, worktree: Worktree, name: str) -> Worktree:
-        """For a caller that is `holding` it, and has seen that nothing runs there."""
+        """For a caller that has it `locked`, and has seen that nothing runs there."""
         renamed = replace(worktree, path=worktree.path.with_name(name))
         if name in self._by_name or os.path.lexists(renamed.path):
             raise FleetError(Code.NAME_TAKEN, f"there is a worktree named {name} already")
@@ -240,7 +240,7 @@ class Worktrees:
     async def remove(
         self, worktree: Worktree, disposal: Disposal.ValueType, handed_over: Stored | None = None
     ) -> list[str]:
-        """For a caller that is `holding` it, and has seen that nothing runs there. Returns notices.
+        """For a caller that has it `locked`, and has seen that nothing runs there. Returns notices.
 
         `handed_over` is the controller's receipt, which then counts in the place of the user's.
         """
@@ -356,7 +356,7 @@ async def _check_out(
     await git_folders.create(tree, worktree.git_folder, bare, wanted.project, settings, config, branches)
     (worktree.git_folder / "HEAD").write_text(f"ref: {ref}\n")
     await bare.set_refs({f"{worktree.results}/base": worktree.base})
-    await tree.given("checkout.workers=0")(
+    await tree.using("checkout.workers=0")(
         "reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base
     )
     if wanted.project.clone:

@@ -99,7 +99,7 @@ async def _write(step: _Step) -> Outcome | None:
         await scratch("checkout-index", "-u", "-z", "--stdin", stdin=os.fsencode("\0".join(outside)))
     await scratch.attempt("update-index", "-q", "--refresh")
     labels = {f"GITHEAD_{step.ours}": "your working tree", f"GITHEAD_{work}": branch.name}
-    merging = scratch.given("merge.directoryRenames=false", **labels)
+    merging = scratch.using("merge.directoryRenames=false", **labels)
     finished = await merging.attempt("merge-recursive", base, "--", step.ours, work)
     unmerged = await scratch.entries("ls-files", "--unmerged")
     if finished.status and not unmerged:

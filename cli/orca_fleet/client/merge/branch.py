@@ -29,7 +29,7 @@ USERS_REFS = (
 
 def guarded(git: Git) -> Git:
     """Hooks run files of the work tree, which a job may have changed."""
-    return git.given(NO_HOOKS, "merge.autoStash=false", "submodule.recurse=false")
+    return git.using(NO_HOOKS, "merge.autoStash=false", "submodule.recurse=false")
 
 
 class Taken(NamedTuple):

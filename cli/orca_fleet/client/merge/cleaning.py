@@ -74,7 +74,7 @@ async def _rules_of(git: Git, commit: str | None, name: str, paths: Iterable[str
             if (git.folder / folder / name).is_file():
                 Path(top, folder).mkdir(parents=True, exist_ok=True)
                 shutil.copy(git.folder / folder / name, Path(top, folder))
-        yield (await git.working_in(Path(top))).given(GIT_INDEX_FILE=f"{top}/.no-index")
+        yield (await git.working_in(Path(top))).using(GIT_INDEX_FILE=f"{top}/.no-index")
 
 
 async def _ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> set[str]:
@@ -146,7 +146,7 @@ class Filters:
 
     async def _clean(self, git: Git, name: str, change: Change, known: set[str]) -> str:
         """The job saw filtered files as they are committed, so what it made of one may be in that form."""
-        strict = git.given(f"filter.{name}.required=true")
+        strict = git.using(f"filter.{name}.required=true")
 
         async def smudged(blob: str) -> bytes | None:
             finished = await strict.attempt("cat-file", "--filters", f"--path={change.path}", blob)
@@ -173,7 +173,7 @@ async def edited(git: Git, commit: str, entries: Mapping[str, tuple[str, str] | 
     if not entries:
         return await git.tree_of(commit)
     with tempfile.TemporaryDirectory(prefix="orca-fleet-index-") as folder:
-        scratch = git.given(*work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index")
+        scratch = git.using(*work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index")
         await scratch("read-tree", commit)
         gone = (_ABSENT, "0" * len(commit))
         lines = ("{} {} 0\t{}\0".format(*(entry or gone), path) for path, entry in entries.items())

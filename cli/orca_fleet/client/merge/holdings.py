@@ -42,7 +42,7 @@ async def _among(git: Git, commits: Iterable[str], refs: Iterable[str], more: It
     revisions = [*here, *(f"^{commit}" for commit in more)]
     options = ("--stdin", "--ignore-missing", "--not", "HEAD", *refs)
     return set(here) - set(
-        await git.given(**OFFLINE).lines("rev-list", *options, stdin=revisions) if here else ()
+        await git.using(**OFFLINE).lines("rev-list", *options, stdin=revisions) if here else ()
     )
 
 
@@ -71,12 +71,12 @@ class _Repository:
 
 
 @dataclass(frozen=True)
-class Holdings:
+class PulledWork:
     # A checkout, then its submodules.
     repositories: list[_Repository]
 
     @classmethod
-    async def read(cls, checkout: Checkout) -> "Holdings":
+    async def read(cls, checkout: Checkout) -> "PulledWork":
         every = [checkout, *(await checkout.submodule_checkouts()).values()]
         return cls([await _Repository.read(each.git) for each in every])
 

@@ -63,7 +63,7 @@ class Hooks:
 
     @property
     def folder(self) -> Path:
-        return repository_settings.hooks_folder(self.checkout.git, self.checkout.home, self.config)
+        return repository_settings.hooks_folder(self.checkout.git, self.checkout.common_folder, self.config)
 
     def exist(self, *, merging: bool) -> bool:
         in_config = (value for key, value in self.config.items() if re.fullmatch(r"hook\..+\.event", key))
@@ -117,7 +117,7 @@ class _Runner:
         checkout = hooks.checkout
         temporary = tempfile.TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True)
         folder = Path(hooks.stack.enter_context(temporary)).resolve()
-        rules = repository_settings.ignore_rules(checkout.git, checkout.home, hooks.config)
+        rules = repository_settings.ignore_rules(checkout.git, checkout.common_folder, hooks.config)
         (folder / "ignored").write_bytes(rules + b"\n")
         return cls(hooks, await Scratch.make(checkout, folder / "tree" / checkout.top.name), folder)
 
@@ -135,7 +135,7 @@ class _Runner:
         if parents[1:]:
             (await git.own_folder() / "MERGE_HEAD").write_text("".join(f"{each}\n" for each in parents[1:]))
         await self._check_out(tree)
-        committing = (await work_trees.identified(git)).given(
+        committing = (await work_trees.identified(git)).using(
             *(f"core.hooksPath={self._wrappers(hooks)}", f"core.excludesFile={self._folder / 'ignored'}"),
             *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false"),
             LC_ALL=os.environ.get("LC_ALL", ""),

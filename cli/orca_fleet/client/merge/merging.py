@@ -295,7 +295,7 @@ async def _move_checkout(
     async def work() -> None:
         if await git("rev-parse", "HEAD") != plan.head:
             raise FleetError(Code.FAILED, "HEAD has moved during the merge", "Try again.")
-        action = git.given("merge.verifySignatures=false", GIT_REFLOG_ACTION=f"merge {top.branch.name}")
+        action = git.using("merge.verifySignatures=false", GIT_REFLOG_ACTION=f"merge {top.branch.name}")
         await action("merge", "--quiet", "--ff-only", "--no-squash", "--commit", final)
         for move in moves:
             await move.git("checkout", "--quiet", "--detach", move.pin)
@@ -326,7 +326,7 @@ async def _leave_conflict(
     top: Incoming, git: Git, options: Options, plan: _Plan, paths: list[str]
 ) -> Outcome:
     """As git leaves one, for the user to resolve and commit."""
-    git = git.detached().given(**{f"GITHEAD_{plan.work}": top.branch.name})
+    git = git.detached().using(**{f"GITHEAD_{plan.work}": top.branch.name})
     folder = await git.own_folder()
 
     async def work() -> list[str]:

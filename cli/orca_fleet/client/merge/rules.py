@@ -152,7 +152,7 @@ class Rules:
                 entries |= await self._filtered([each for each in own if each.path not in entries], commit.id)
             became[commit.id] = await self._replay(commit, entries, is_tip=commit.id == tip, is_merge=not own)
         if made := [f"{each.id} {became[each.id]}\n" for each in commits if became[each.id] != each.id]:
-            with (self._checkout.home / _REWRITTEN).open("a") as file:
+            with (self._checkout.common_folder / _REWRITTEN).open("a") as file:
                 file.writelines(made)
         return became.get(tip, tip)
 
@@ -234,7 +234,7 @@ class Rules:
         return [each for each in commits if each.id in counted]
 
     async def _merged_before(self, commits: Sequence[_Commit]) -> dict[str, str]:
-        file, wanted = self._checkout.home / _REWRITTEN, {each.id for each in commits}
+        file, wanted = self._checkout.common_folder / _REWRITTEN, {each.id for each in commits}
         pairs = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
         pairs = [pair for pair in pairs if len(pair) == 2 and pair[0] in wanted]
         made = await self.git.present(new for _, new in pairs)
@@ -291,7 +291,7 @@ class Rules:
     async def _write(self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str]) -> str:
         options = [word for parent in parents for word in ("-p", parent)]
         options.append("--gpg-sign" if self._signs else "--no-gpg-sign")
-        finished = await self.git.given(**author).attempt(
+        finished = await self.git.using(**author).attempt(
             "commit-tree", *options, tree, stdin=as_bytes(message)
         )
         if finished.status:

@@ -32,16 +32,16 @@ class Scratch:
 
     @classmethod
     async def make(cls, checkout: Checkout, top: Path) -> "Scratch":
-        git = Git(top, checkout.git.env).given(*work_trees.PLAIN_INDEX, "submodule.recurse=false")
+        git = Git(top, checkout.git.env).using(*work_trees.PLAIN_INDEX, "submodule.recurse=false")
         top.mkdir(parents=True, exist_ok=True)
         await packs.init(git, checkout.project)
         folder, own = top / ".git", await checkout.git.own_folder()
         shutil.rmtree(folder / "objects")
         # git-crypt keeps its key in the git folder of each worktree.
-        for source in (*(checkout.home / name for name in _SHARED), own / "git-crypt"):
+        for source in (*(checkout.common_folder / name for name in _SHARED), own / "git-crypt"):
             if source.exists():
                 (folder / source.name).symlink_to(source)
-        for file in (checkout.home / "config", own / "config.worktree"):
+        for file in (checkout.common_folder / "config", own / "config.worktree"):
             await git("config", "--add", "include.path", str(file))
         with (folder / "config").open("a") as config:
             config.write(_OWN_CONFIG)

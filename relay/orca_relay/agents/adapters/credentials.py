@@ -17,7 +17,7 @@ from typing import Any
 
 import dotenv
 
-from orca_machine import checks, programs
+from orca_machine import programs
 from orca_proto import VERSION
 from orca_proto.agent import Agent
 from orca_relay import keychain
@@ -121,7 +121,7 @@ def _own_variables(agent: Agent, env: Mapping[str, str]) -> dict[str, Any]:
 
 async def _ask_claude(command: Sequence[str], env: Mapping[str, str]) -> SignIn:
     # A version without this command refuses the flag, where it would take the two words for a prompt.
-    answer = await checks.ask([*command, "auth", "status", "--json"], env)
+    answer = await programs.query([*command, "auth", "status", "--json"], env)
     said = _parsed(answer.output.decode(errors="replace"), json.loads) if answer else {}
     if "loggedIn" not in said:
         return SignIn.UNKNOWN

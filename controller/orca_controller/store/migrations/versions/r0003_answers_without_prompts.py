@@ -22,6 +22,6 @@ def upgrade() -> None:
         with contextlib.suppress(DecodeError):
             answer = Listing.FromString(stored)
             for job in answer.jobs:
-                records.drop_words(job.record)
+                records.drop_agent_text(job.record)
             if (kept := answer.SerializeToString()) != stored:
                 connection.execute(requests.update().where(requests.c.id == request_id).values(answer=kept))
