@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from orca_machine import env_files
-from orca_relay.jobs import project_env
+from orca_relay.worktrees import project_env
 
 # As mise 2026.4 answers.
 MISE = """#!/bin/sh

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from orca_fleet.client import idempotency
-from orca_fleet.client.merge import holdings
+from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, guarded, inherit
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Merge, Pull
@@ -117,7 +117,7 @@ class HomeCalls(WorktreeCalls):
             branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
             tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
             incoming.append(Incoming(into, branch, each, tip))
-        holdings.remember(self.connection.paths.state, tree.project.id, checkout)
+        pulled_work.remember(self.connection.paths.state, tree.project.id, checkout)
         return incoming
 
     async def _fetch_into(self, checkout: Checkout, result: api.Result) -> None:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orca_fleet.client import job_spec
 from orca_fleet.client.agents import AgentCalls
-from orca_fleet.client.merge import holdings
-from orca_fleet.client.merge.holdings import PulledWork
+from orca_fleet.client.merge import pulled_work
+from orca_fleet.client.merge.pulled_work import PulledWork
 from orca_machine.git.checkout import PROJECT_FILE, Checkout
 from orca_machine.git.packs import commit_id
 from orca_machine.git.run import Git
@@ -91,7 +91,7 @@ class CodeCalls(AgentCalls):
 
     async def _checkouts_for(self, project_id: str) -> list[Checkout]:
         """The repository that the user is in, and the one in which this project was last used."""
-        found = [await holdings.remembered(self.connection.paths.state, project_id)]
+        found = [await pulled_work.remembered(self.connection.paths.state, project_id)]
         with contextlib.suppress(FleetError):
             found.insert(0, await job_spec.find_checkout(None))
         return list({each.top: each for each in found if each}.values())
@@ -176,7 +176,7 @@ class CodeCalls(AgentCalls):
         if checkout and new_worktree:
             source.worktree = await checkout.new_worktree(base, branch, dirty=dirty, notice=self._notice)
             source.head_only = not base and not dirty
-            holdings.remember(self.connection.paths.state, checkout.project.id, checkout)
+            pulled_work.remember(self.connection.paths.state, checkout.project.id, checkout)
         if checkout and os.path.lexists(file := checkout.top / PROJECT_FILE):
             from orca_fleet.client import project_file
             from orca_machine.git import seed_files

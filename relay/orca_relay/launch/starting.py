@@ -18,7 +18,7 @@ from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents.structured.startup import Refused
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import JOB_VARIABLE
-from orca_relay.jobs import environment, project_env, space, workspace
+from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
@@ -28,6 +28,7 @@ from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
 from orca_relay.store.store import Statement, Store
 from orca_relay.terminal.terminal import fit
+from orca_relay.worktrees import project_env
 from orca_relay.worktrees.worktrees import Worktrees
 
 DEFAULT_LOG_LIMIT = 256 << 20

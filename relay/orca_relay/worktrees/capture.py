@@ -18,7 +18,7 @@ from orca_machine.git.work_trees import Index
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
 from orca_proto.v1.workspace_pb2 import Project
-from orca_relay.worktrees import byproducts, folders, git_folders, submodules, unversioned
+from orca_relay.worktrees import check_artifacts, folders, git_folders, submodules, unversioned
 from orca_relay.worktrees.history import History
 from orca_relay.worktrees.losses import Kind, Losses
 from orca_relay.worktrees.records import Worktree
@@ -206,7 +206,7 @@ async def _status(source: Source, scratch: Git, index: Index) -> _Status:
         *("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty", "--untracked-files=all"),
         "--ignored=matching",
     )
-    status = _Status(spare=await byproducts.current(source.git))
+    status = _Status(spare=await check_artifacts.current(source.git))
     spare, outside = set(status.spare), []
     for code, path in ((entry[:2], entry[3:]) for entry in listed):
         if code == "!!" or path in spare or path.endswith("/"):

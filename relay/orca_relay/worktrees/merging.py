@@ -6,7 +6,7 @@ from orca_machine.git import work_trees
 from orca_machine.git.run import Git, failure, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import SAVED_FOR_SYNC
-from orca_relay.worktrees import byproducts
+from orca_relay.worktrees import check_artifacts
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ async def merge_into(
             "Name another with --from.",
         )
     incoming = await work_trees.changed(tree, fork, commit)
-    async with work_trees.staged(tree, await byproducts.current(tree)) as scratch:
+    async with work_trees.staged(tree, await check_artifacts.current(tree)) as scratch:
         files = await scratch("write-tree")
         if blocked := await work_trees.in_the_way(scratch, incoming):
             raise FleetError(

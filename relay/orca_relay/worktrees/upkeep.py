@@ -20,7 +20,7 @@ from orca_proto.v1.code_pb2 import (
 )
 from orca_relay.jobs.table import Jobs
 from orca_relay.worktrees import (
-    byproducts,
+    check_artifacts,
     folders,
     git_folders,
     history,
@@ -96,7 +96,7 @@ class Upkeep:
         """New files are the check's only if no job can have made them meanwhile."""
         async with self._worktrees.locked(check.worktree.id) as worktree:
             tree = worktree.git(await self._worktrees.repository(worktree.project))
-            files = await byproducts.untracked(tree)
+            files = await check_artifacts.untracked(tree)
             jobs = [
                 job
                 for job in self._jobs.worktrees.jobs_inside(worktree)
@@ -105,9 +105,9 @@ class Upkeep:
             states = [(job.record.id, job.record.status.state, job.record.status.since) for job in jobs]
             before = self._before_check.pop(worktree.id, None)
             if check.ended and before and before[1] == states:
-                await byproducts.note(tree, files - before[0])
+                await check_artifacts.note(tree, files - before[0])
             elif not check.ended and all(job.exited or job.record.status.state in _AT_REST for job in jobs):
-                self._before_check[worktree.id] = files - set(await byproducts.current(tree)), states
+                self._before_check[worktree.id] = files - set(await check_artifacts.current(tree)), states
 
     async def merge(self, order: MergeOrder) -> list[str]:
         """Returns notices. A conflict raises, and stays in the worktree."""

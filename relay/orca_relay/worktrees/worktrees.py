@@ -24,7 +24,6 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Disposal, Stored
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings, Submodule
 from orca_relay.holder.protocol import JOB_VARIABLE
-from orca_relay.jobs import project_env
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store
@@ -32,6 +31,7 @@ from orca_relay.worktrees import (
     folders,
     git_folders,
     kept_refs,
+    project_env,
     records,
     removal,
     repositories,
