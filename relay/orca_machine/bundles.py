@@ -6,7 +6,7 @@
     ROOT/current         a link to the bundle from which a relay is started
 
 A bundle stays while any process holds the lock on its manifest, and a layer while any bundle names it.
-The `orca-fleet` script of a running job imports this module by name, also after an upgrade, so it cannot move.
+A running job's `orca-fleet` script imports this module by name after an upgrade too, so it cannot move.
 """
 
 import contextlib
