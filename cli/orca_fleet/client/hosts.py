@@ -147,9 +147,9 @@ class HostCalls(TransferCalls):
 
     async def self_test(self) -> SelfTest:
         """Takes a job through its life in a scratch fleet on this machine. Your own fleet is not used."""
-        from orca_fleet.self_test import running
+        from orca_fleet.self_test import runner
 
-        return await running.run(self._notice)
+        return await runner.run(self._notice)
 
     async def doctor(self, name: str | None = None) -> list[Check]:
         """Checks one host, or the controller and every host."""

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.commands import groups, options, render, running
+from orca_fleet.commands import options, run, waiting
 from orca_fleet.commands.conversations import OnlyHost
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, RequestId
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import FleetError
 
@@ -33,7 +34,7 @@ async def _list(
         (each.host, each.agent, each.name + " *" * each.current, ",".join(each.jobs))
         for each in found.accounts
     ]
-    cli.result(found, render.table(("HOST", "AGENT", "ACCOUNT", "JOBS"), rows, coloured=3))
+    cli.result(found, job_text.table(("HOST", "AGENT", "ACCOUNT", "JOBS"), rows, coloured=3))
 
 
 @command(app, "add")
@@ -51,7 +52,7 @@ async def _add(
         name, agent=agent, host=host, size=console.size(), request_id=request_id
     )
     if console.is_present():
-        job = await running.attach_to(cli, job, detach_key)
+        job = await run.attach_to(cli, job, detach_key)
     else:
         cli.note(f"`orca-fleet attach {job.name}` signs it in")
     cli.result(
@@ -62,7 +63,7 @@ async def _add(
         return 0
     with contextlib.suppress(FleetError):  # its log may hold a code or a key
         await cli.fleet.remove_if_alone(job.id)
-    return min(1, groups.exit_status(cli, job))
+    return min(1, waiting.exit_status(cli, job))
 
 
 @command(app, "use")

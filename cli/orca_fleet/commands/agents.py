@@ -10,9 +10,10 @@ import typer
 import typer.core
 
 from orca_fleet.client.models.jobs import Job, Question
-from orca_fleet.commands import options, render
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import NEEDS_A_PERSON, Invocation, command
 from orca_fleet.commands.options import JobName, RequestId
+from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
 
 app = typer.Typer()
@@ -132,10 +133,10 @@ def status_after_wait(jobs: Sequence[Job]) -> int:
 
     def status(job: Job) -> int:
         if job.verdict == "exited":
-            return 0 if (job.exit_code == 0 or job.hibernated) and not render.is_undelivered(job) else 1
+            return 0 if (job.exit_code == 0 or job.hibernated) and not job_text.is_undelivered(job) else 1
         if job.state_current and job.state in ("waiting", "blocked"):
             return NEEDS_A_PERSON
-        return 1 if render.is_undelivered(job) and job.state_current else 0
+        return 1 if job_text.is_undelivered(job) and job.state_current else 0
 
     statuses = set(map(status, jobs))
     return 1 if 1 in statuses else max(statuses, default=0)
@@ -154,7 +155,7 @@ async def wait_for_turns(cli: Invocation, jobs: Sequence[Job], seconds: float | 
             if error.code == Code.TIMEOUT:
                 cli.partial = await cli.about([await cli.fleet.job(job.id) for job in jobs])
             raise
-    cli.result(await cli.about(ended), render.turn(ended[0]) if len(ended) == 1 else render.jobs(ended))
+    cli.result(await cli.about(ended), job_text.turn(ended[0]) if len(ended) == 1 else job_text.jobs(ended))
     return status_after_wait(ended)
 
 
@@ -174,7 +175,7 @@ async def _agents(
     ]
     cli.result(
         {"agents": agents, "uncovered": list(uncovered)},
-        render.table(("AGENT", "STATUS FROM", "INSTALLED ON", "COMMAND"), rows, coloured=1),
+        job_text.table(("AGENT", "STATUS FROM", "INSTALLED ON", "COMMAND"), rows, coloured=1),
     )
     for name, reason in uncovered.items() if not cli.json else ():
         cli.note(f"{name} is not covered: {reason}")
@@ -189,7 +190,7 @@ def _check_option(reply: str, asked: Question) -> None:
         raise FleetError(
             Code.BAD_INPUT,
             f"{reply[:80]!r} is not allow, deny or one of its options",
-            "\n".join(["Your own words go after --text.", render.options(asked)]).strip(),
+            "\n".join(["Your own words go after --text.", job_text.options(asked)]).strip(),
         )
 
 
@@ -223,11 +224,11 @@ async def _answer(
             question = asked.id
         text = reply
     found = await cli.fleet.answer(job, allow=allow, text=text, question=question, request_id=request_id)
-    cli.result(await cli.about([found]), render.jobs([found]))
+    cli.result(await cli.about([found]), job_text.jobs([found]))
 
 
 @command(app, "interrupt")
 async def _interrupt(cli: Invocation, job: JobName, request_id: RequestId = None) -> None:
     """End an agent's turn, and drop the prompts that are queued for it. The agent stays."""
     jobs = await cli.fleet.interrupt_all(job, request_id)
-    cli.result(await cli.about(jobs), render.jobs(jobs))
+    cli.result(await cli.about(jobs), job_text.jobs(jobs))

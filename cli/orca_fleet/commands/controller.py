@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orca_fleet.commands import dialogue, options
+from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.hosts import AcceptNewKey
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId
@@ -120,6 +120,8 @@ async def _use(
 ) -> None:
     """Use a controller on an always-on host, installing or upgrading it there; or this machine's again."""
     change: Any = functools.partial(_seating(cli).use, host)
-    await _once(cli, request_id, ("use", host), lambda: dialogue.logging_in(cli, change, accept_new_host_key))
+    await _once(
+        cli, request_id, ("use", host), lambda: progress_bar.logging_in(cli, change, accept_new_host_key)
+    )
     await cli.fleet.connection.greet()
     await _report(cli)

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.conversations import Block, Spending, Usage
-from orca_fleet.commands import agents, options, render
+from orca_fleet.commands import agents, options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId
+from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
@@ -87,13 +88,15 @@ async def _history(
             each.id,
             each.host,
             each.agent,
-            each.updated_at and render.age(each.updated_at),
+            each.updated_at and job_text.age(each.updated_at),
             each.job,
             each.excerpt or each.title,
         )
         for each in found.conversations
     ]
-    cli.result(found, render.table(("CONVERSATION", "HOST", "AGENT", "AGE", "JOB", "TEXT"), rows, coloured=5))
+    cli.result(
+        found, job_text.table(("CONVERSATION", "HOST", "AGENT", "AGE", "JOB", "TEXT"), rows, coloured=5)
+    )
     for each in (each for each in found.conversations if each.damaged_lines and not cli.json):
         cli.note(f"{each.damaged_lines} line(s) of {each.id} could not be read")
 
@@ -133,13 +136,13 @@ def _usage_tables(usage: Usage) -> str:
             each.account,
             each.window,
             None if each.remaining is None else f"{each.remaining:.0%}",
-            render.when(each.resets_at),
+            job_text.when(each.resets_at),
         )
         for each in usage.quotas
     ]
     header = (usage.by.upper(), "MESSAGES", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST")
-    left = render.table(("HOST", "AGENT", "ACCOUNT", "WINDOW", "LEFT", "RESETS"), quotas, coloured=5)
-    sums = "\n".join([render.table(header, spent, coloured=6), *_unknown_parts(usage)])
+    left = job_text.table(("HOST", "AGENT", "ACCOUNT", "WINDOW", "LEFT", "RESETS"), quotas, coloured=5)
+    sums = "\n".join([job_text.table(header, spent, coloured=6), *_unknown_parts(usage)])
     return f"{sums}\n\n{left}" if quotas else sums
 
 
@@ -174,14 +177,14 @@ async def _resume(
     request_id: RequestId = None,
 ) -> None:
     """Bring a conversation back in a new job, with the flags, account and worktree that it had."""
-    from orca_fleet.commands import running
+    from orca_fleet.commands import run
 
     if fork and force:
         raise FleetError(
             Code.BAD_INPUT, "--fork takes nothing away, so it has no use for --force", "Leave one out."
         )
     if attach:
-        running.needs_terminal("--attach", detach_key)
+        run.needs_terminal("--attach", detach_key)
     found = await cli.fleet.resume(
         job,
         fork=fork,
@@ -193,8 +196,8 @@ async def _resume(
         request_id=request_id,
     )
     agents.note_receipts(cli, [found])
-    found = await running.attach_to(cli, found, detach_key) if attach else found
-    cli.result(await cli.about([found]), "" if attach else render.jobs([found]))
+    found = await run.attach_to(cli, found, detach_key) if attach else found
+    cli.result(await cli.about([found]), "" if attach else job_text.jobs([found]))
 
 
 @command(app, "move")
@@ -216,4 +219,4 @@ async def _move(
         "interrupted", f"the move of {job} goes on", "`orca-fleet ps` shows how it ends."
     )
     found = await cli.fleet.move(job, host, cwd=cwd, account=account, request_id=request_id)
-    cli.result(await cli.about([found]), render.jobs([found]))
+    cli.result(await cli.about([found]), job_text.jobs([found]))

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.hosts import Check
-from orca_fleet.commands import render_hosts
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import HostName
+from orca_fleet.render import host_text
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
@@ -22,7 +22,7 @@ _LOG_LINES = 300
 
 def _conclude(cli: Invocation, checks: list[Check]) -> int:
     healthy = all(check.status != "failed" for check in checks)
-    cli.result({"ok": healthy, "checks": checks}, render_hosts.checks(checks))
+    cli.result({"ok": healthy, "checks": checks}, host_text.checks(checks))
     return 0 if healthy else 1
 
 
@@ -35,7 +35,7 @@ async def _report(cli: Invocation, checks: list[Check]) -> str:
     versions = [
         f"{each.name} {each.version}" for each in metadata.distributions() if each.name.lower() in _LIBRARIES
     ]
-    sections = {"Checks": render_hosts.checks(checks), "Libraries": "\n".join(sorted(versions))}
+    sections = {"Checks": host_text.checks(checks), "Libraries": "\n".join(sorted(versions))}
     logs = {"the controller": lifecycle.logs(cli.fleet.connection.paths)}
     for host in await cli.fleet.hosts():
         try:

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.hosts import Host
-from orca_fleet.commands import dialogue, doctor, options, render, render_hosts, transfers
+from orca_fleet.commands import doctor, options, progress_bar, transfers
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import HostName, RequestId
+from orca_fleet.render import host_text, job_text
 from orca_proto.errors import FleetError, unknown
 from orca_proto.names import printable
 
@@ -79,8 +80,8 @@ def _changer(verb: str, summary: str) -> None:
             transport=transport,
             request_id=request_id,
         )
-        host = await dialogue.logging_in(cli, call, accept_new_host_key)
-        cli.result(host, render_hosts.hosts([host]))
+        host = await progress_bar.logging_in(cli, call, accept_new_host_key)
+        cli.result(host, host_text.hosts([host]))
 
     change.__doc__ = summary
     command(app, verb)(change)
@@ -94,14 +95,14 @@ _changer("set", "Change a host's settings.")
 async def _list(cli: Invocation) -> None:
     """List the hosts, and whether each answers."""
     hosts = await cli.fleet.hosts()
-    cli.result({"hosts": hosts}, render_hosts.hosts(hosts))
+    cli.result({"hosts": hosts}, host_text.hosts(hosts))
 
 
 @command(app, "show")
 async def _show(cli: Invocation, name: HostName) -> None:
     """Show one host in full."""
     host = await cli.fleet.host(name)
-    cli.result(host, render_hosts.host(host))
+    cli.result(host, host_text.host(host))
 
 
 async def _each(
@@ -111,15 +112,15 @@ async def _each(
     hosts, failures = [], []
     for change in changes.values():
         try:
-            hosts.append(await dialogue.logging_in(cli, change, accept))
+            hosts.append(await progress_bar.logging_in(cli, change, accept))
         except FleetError as error:
             failures.append(error)
     if not failures:
-        cli.result({"hosts": hosts}, render_hosts.hosts(hosts))
+        cli.result({"hosts": hosts}, host_text.hosts(hosts))
         return
     cli.partial = {"hosts": hosts}
     if hosts and not cli.json:
-        print(render_hosts.hosts(hosts))
+        print(host_text.hosts(hosts))
     raise FleetError(failures[0].code, "\n".join(each.message for each in failures), failures[0].hint)
 
 
@@ -146,7 +147,7 @@ async def _import(
         rows = [(alias, target, added.get(alias)) for alias, target in zip(aliases, targets, strict=True)]
         cli.result(
             {"aliases": [dict(zip(("alias", "target", "added_as"), row, strict=True)) for row in rows]},
-            render.table(("ALIAS", "TARGET", "ADDED AS"), rows, 3)
+            job_text.table(("ALIAS", "TARGET", "ADDED AS"), rows, 3)
             if rows
             else "your ssh config names no host",
         )
@@ -172,8 +173,8 @@ async def _login(
 ) -> None:
     """Dial a host that needs a person: for a password, a code, or a refusal whose cause you have mended."""
     call = functools.partial(cli.fleet.log_in, name, request_id=request_id)
-    host = await dialogue.logging_in(cli, call, accept_new_host_key)
-    cli.result(host, render_hosts.hosts([host]))
+    host = await progress_bar.logging_in(cli, call, accept_new_host_key)
+    cli.result(host, host_text.hosts([host]))
 
 
 @command(app, "upgrade")
@@ -202,14 +203,14 @@ async def _upgrade(
 async def _drain(cli: Invocation, name: HostName, request_id: RequestId = None) -> None:
     """Place no new job on a host. Those that run there go on, and `run --host` still reaches it."""
     host = await cli.fleet.set_host(name, drained=True, request_id=request_id)
-    cli.result(host, render_hosts.hosts([host]))
+    cli.result(host, host_text.hosts([host]))
 
 
 @command(app, "undrain")
 async def _undrain(cli: Invocation, name: HostName, request_id: RequestId = None) -> None:
     """Place jobs on a drained host again."""
     host = await cli.fleet.set_host(name, drained=False, request_id=request_id)
-    cli.result(host, render_hosts.hosts([host]))
+    cli.result(host, host_text.hosts([host]))
 
 
 @command(app, "bundle")
@@ -242,7 +243,7 @@ async def _remove(
 ) -> None:
     """Forget a host. Without --uninstall its jobs keep running, and its files stay."""
     call = functools.partial(cli.fleet.remove_host, name, uninstall=uninstall, request_id=request_id)
-    host = await dialogue.logging_in(cli, call)
+    host = await progress_bar.logging_in(cli, call)
     cli.result(host, f"removed {host.name}")
 
 

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from orca_fleet.commands import agents, options, render
+from orca_fleet.commands import agents, options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName, JobNames, RequestId, Timeout
+from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
 
 app = typer.Typer()
@@ -25,7 +26,7 @@ class Until(StrEnum):
 async def _show(cli: Invocation, job: JobName) -> None:
     """Show one job in full, with the evidence for its verdict and its state."""
     found = await cli.fleet.job(job)
-    cli.result(found, render.job(found))
+    cli.result(found, job_text.job(found))
 
 
 @command(app, "send")
@@ -79,7 +80,7 @@ async def _wait(
             if error.code in (Code.TIMEOUT, Code.JOB_EXITED):
                 cli.partial = await cli.about(await cli.fleet.named(*jobs))
             raise
-    cli.result(await cli.about(found), render.jobs(found))
+    cli.result(await cli.about(found), job_text.jobs(found))
     return 0 if until or match is not None else agents.status_after_wait(found)
 
 
@@ -94,7 +95,7 @@ async def _stop(
 ) -> None:
     """End every process of the jobs. For a host that is down, the stop is kept until it is back."""
     stopped = await cli.fleet.stop(*jobs, grace=options.duration(grace), request_id=request_id)
-    cli.result(await cli.about(stopped), render.jobs(stopped))
+    cli.result(await cli.about(stopped), job_text.jobs(stopped))
 
 
 @command(app, "rm")

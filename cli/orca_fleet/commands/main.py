@@ -24,7 +24,7 @@ from orca_fleet.commands import (
     prompts,
     ps,
     results,
-    running,
+    run,
     watching,
     worker,
 )
@@ -39,7 +39,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (running, ps, jobs, agents, prompts, output, results, plans, worker):
+for group in (run, ps, jobs, agents, prompts, output, results, plans, worker):
     app.add_typer(group.app)
 app.add_typer(hosts.top)
 app.add_typer(notify.app, name="notify")

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.alerts import AlertRule
-from orca_fleet.commands import options, render
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId
+from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
 
 app = typer.Typer(
@@ -43,7 +44,7 @@ def _show(cli: Invocation, as_json: object, rules: list[AlertRule]) -> None:
         for rule in rules
     ]
     header = ("ID", "HOSTS", "SENT", "PENDING", "DROPPED", "TO")
-    cli.result(as_json, render.table(header, rows, len(header)) if rows else "there are no rules")
+    cli.result(as_json, job_text.table(header, rows, len(header)) if rows else "there are no rules")
     for rule in () if cli.json else rules:
         for failure in _failures(rule):
             cli.note(f"{rule.id} last failed on {failure}")

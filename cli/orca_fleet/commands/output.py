@@ -10,9 +10,9 @@ import typer
 
 from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
-from orca_fleet.commands import render
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.names import printable
 
@@ -26,7 +26,7 @@ async def copy_output(
 ) -> None:
     """Output from pipes reaches a file or a pipe as it is. All else is made plain, unless `raw`."""
     exact = raw or (job.mode == "pipes" and not os.isatty(descriptor))
-    colour = render.has_colour(descriptor)
+    colour = job_text.has_colour(descriptor)
     plain = PlainText(keep_colour=colour)
     try:
         async with contextlib.aclosing(cli.fleet.logs(job.id, follow=follow, tail=tail)) as log:
@@ -95,4 +95,4 @@ async def _events(
     """Print what has happened to hosts and jobs."""
     async with contextlib.aclosing(cli.fleet.events(since=since, follow=follow)) as events:
         async for event in events:
-            cli.result(event, render.event(event))
+            cli.result(event, job_text.event(event))

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Task
-from orca_fleet.commands import options, render_plans
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId, Timeout
 from orca_fleet.commands.results import Repo
+from orca_fleet.render import plan_text
 from orca_proto.errors import Code, FleetError
 
 app = typer.Typer()
@@ -30,7 +31,7 @@ _FROM_WORKERS = ("question", "escalation", "idle", "waiting", "limit", "silent")
 _INBOX_SECONDS = 1.0
 
 
-async def _tell_of_messages(cli: Invocation, plan: str, progress: render_plans.Progress) -> None:
+async def _tell_of_messages(cli: Invocation, plan: str, progress: plan_text.Progress) -> None:
     import asyncio
     import contextlib
 
@@ -51,7 +52,7 @@ async def _wait(cli: Invocation, plan: str, seconds: float | None) -> int:
     cli.if_interrupted = FleetError(
         "interrupted", f"{plan} goes on", f"`orca-fleet tasks wait {plan}` waits again."
     )
-    progress = render_plans.Progress()
+    progress = plan_text.Progress()
     telling = asyncio.create_task(_tell_of_messages(cli, plan, progress))
     with cli.within(seconds):
         try:
@@ -63,9 +64,9 @@ async def _wait(cli: Invocation, plan: str, seconds: float | None) -> int:
             telling.cancel()
             progress.close()
     unfinished = [task for task in found if task.state != "completed"]
-    summary = f"{plan}: {render_plans.counts(Counter(task.state for task in found))}"
+    summary = f"{plan}: {plan_text.counts(Counter(task.state for task in found))}"
     if unfinished:
-        summary = f"{render_plans.tasks(unfinished)}\n{summary}"
+        summary = f"{plan_text.tasks(unfinished)}\n{summary}"
     elif any(task.commit for task in found):
         summary += f"; `orca-fleet merge {plan}` brings the work here"
     cli.result({"tasks": found}, summary)
@@ -73,7 +74,7 @@ async def _wait(cli: Invocation, plan: str, seconds: float | None) -> int:
 
 
 def _show(cli: Invocation, found: list[Task]) -> None:
-    cli.result({"tasks": found}, render_plans.tasks(found))
+    cli.result({"tasks": found}, plan_text.tasks(found))
 
 
 @command(app, "dispatch")
@@ -94,11 +95,11 @@ async def _dispatch(
         raise FleetError(Code.BAD_INPUT, "--timeout goes with --wait", "Add that.")
     found = await cli.fleet.dispatch(plan, dry_run=dry_run, repo=repo, request_id=request_id)
     if dry_run:
-        cli.result({"tasks": found}, render_plans.graph(found))
+        cli.result({"tasks": found}, plan_text.graph(found))
         return 0
     if not wait:
         _show(cli, found)
-    cli.note(render_plans.away(found))
+    cli.note(plan_text.away(found))
     return await _wait(cli, found[0].plan, seconds) if wait else 0
 
 
@@ -117,7 +118,7 @@ async def _list(
 async def _one(cli: Invocation, task: TaskName) -> None:
     """Show a task, with each of its attempts."""
     found = await cli.fleet.task(task)
-    cli.result(found, render_plans.one(found))
+    cli.result(found, plan_text.one(found))
 
 
 @command(tasks, "wait")
@@ -261,7 +262,7 @@ async def _inbox(
 ) -> None:
     """Show what plans want from a person. A message repeats until it has been acknowledged or dealt with."""
     found = await cli.fleet.inbox(types=types or (), wait=wait, timeout=options.duration(timeout))
-    cli.result({"messages": found}, render_plans.messages(found))
+    cli.result({"messages": found}, plan_text.messages(found))
     if ack:
         await cli.fleet.acknowledge(*(message.id for message in found))
 

@@ -9,8 +9,9 @@ import typer
 
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
-from orca_fleet.commands import options, render
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation, command
+from orca_fleet.render import job_text
 
 app = typer.Typer()
 
@@ -41,8 +42,8 @@ def _uncovered(hosts: Sequence[Host]) -> list[str]:
 
 
 def _draw(jobs: Sequence[Job], hosts: Sequence[Host]) -> None:
-    notes = render.clipped(_uncovered(hosts))
-    lines = render.jobs(jobs).splitlines()
+    notes = job_text.clipped(_uncovered(hosts))
+    lines = job_text.jobs(jobs).splitlines()
     room = max(2, shutil.get_terminal_size().lines - len(notes))
     if len(lines) > room:
         lines[room - 1 :] = [f"and {len(lines) - room + 1} more"]
@@ -78,7 +79,7 @@ async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
                 _draw(jobs, hosts)
             elif gist != last:
                 cli.result(
-                    _as_json(jobs, hosts), "\n".join([render.jobs(jobs), *render.clipped(gist[1]), ""])
+                    _as_json(jobs, hosts), "\n".join([job_text.jobs(jobs), *job_text.clipped(gist[1]), ""])
                 )
             last = gist
             with contextlib.suppress(TimeoutError):
@@ -107,7 +108,7 @@ async def _ps(
         return await _watch(cli, everything, host)
     jobs, hosts = await cli.fleet.overview(all=everything, host=host)
     jobs.sort(key=lambda job: min(_urgency(job), 2))
-    cli.result(_as_json(jobs, hosts), render.jobs(jobs))
+    cli.result(_as_json(jobs, hosts), job_text.jobs(jobs))
     for note in _uncovered(hosts) if not cli.json else ():
         cli.note(note)
     return None

@@ -11,10 +11,11 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.results import Comparison, FileChange, Merge, Pull
-from orca_fleet.commands import accounts, conversations, options, render, worktrees
+from orca_fleet.commands import accounts, conversations, options, worktrees
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import JobName, JobNames, RequestId
 from orca_fleet.commands.worktrees import WhichHost
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
@@ -54,7 +55,9 @@ def _stat(files: Sequence[FileChange]) -> str:
         for each in files
     ]
     summary = "{} changed, +{added} -{removed}".format(_count(len(files), "file"), **_totals(files))
-    return f"{render.table(('ADDED', 'REMOVED', 'FILE'), rows, coloured=2)}\n{summary}" if files else summary
+    return (
+        f"{job_text.table(('ADDED', 'REMOVED', 'FILE'), rows, coloured=2)}\n{summary}" if files else summary
+    )
 
 
 def _for_terminal(lines: bytes) -> bytes:
@@ -62,7 +65,7 @@ def _for_terminal(lines: bytes) -> bytes:
         colour = next((code for start, code in _LINE_COLOURS.items() if line.startswith(start)), None)
         return f"\x1b[{colour}m{line}\x1b[0m" if colour and has_colour else line
 
-    has_colour = render.has_colour(1)
+    has_colour = job_text.has_colour(1)
     return "\n".join(map(painted, printable(shown(lines)).split("\n"))).encode()
 
 
@@ -97,7 +100,7 @@ def _duration(seconds: float | None) -> str | None:
 
 def _compared(row: Comparison, checked: bool) -> list[object]:
     job = row.job
-    outcome = render.ending(job) if job.ended_by else job.verdict
+    outcome = job_text.ending(job) if job.ended_by else job.verdict
     if job.exit_code is not None and job.ended_by in ("itself", None):
         outcome = f"exited {job.exit_code}"
     state = job.state if job.verdict == "live" and job.state else outcome
@@ -140,7 +143,7 @@ async def _compare(
         {row.job.host for row in rows if row.error and row.job.worktree and row.files is None}
     )
     header = ("NAME", "HOST", "AGENT", "STATE", "FILES", "LINES", *["CHECK"] * bool(check), "TIME")
-    cli.result(about, render.table(header, [_compared(row, bool(check)) for row in rows], coloured=3))
+    cli.result(about, job_text.table(header, [_compared(row, bool(check)) for row in rows], coloured=3))
     for row in rows if not cli.json else ():
         if row.error:
             cli.note(f"{row.job.name}: {row.error}")

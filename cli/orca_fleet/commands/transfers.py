@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from orca_fleet.commands import dialogue, options, render, render_hosts
+from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId
+from orca_fleet.render import host_text, job_text
 
 app = typer.Typer()
 
@@ -27,7 +28,7 @@ async def _forward(
     if not ports:
         found = await cli.fleet.ports(place)
         rows = [(each.port, each.address, each.pid, each.program) for each in found]
-        listing = render.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows, coloured=4)
+        listing = job_text.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows, coloured=4)
         cli.result({"ports": found}, listing if found else f"{place} listens on no TCP port")
         return
     async for forwards in cli.fleet.forward(place, *ports, share=share):
@@ -45,8 +46,8 @@ async def _cp(
     request_id: RequestId = None,
 ) -> None:
     """Copy a file or a folder to or from a host. A path starts at the host's home, or in the job's folder."""
-    with dialogue.showing(cli) as progress:
+    with progress_bar.showing(cli) as progress:
         copied = await cli.fleet.copy(source, target, progress=progress, request_id=request_id)
     if copied.skipped:
         cli.note(f"{copied.skipped} socket(s), pipe(s) or device(s) were left out")
-    cli.result(copied, f"copied {copied.files} file(s), {render_hosts.size(copied.bytes)}")
+    cli.result(copied, f"copied {copied.files} file(s), {host_text.size(copied.bytes)}")

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orca_fleet.commands import options, render
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, RequestId
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -119,7 +120,7 @@ def _qr_code(link: str) -> str:
     segno.make(link, error="L", micro=False).terminal(drawn := io.StringIO(), border=2, compact=True)
     lines = drawn.getvalue().splitlines()
     return "\n".join(
-        f"\x1b[38;5;231;48;5;16m{line}\x1b[0m" if render.has_colour(1) else line for line in lines
+        f"\x1b[38;5;231;48;5;16m{line}\x1b[0m" if job_text.has_colour(1) else line for line in lines
     )
 
 
@@ -149,21 +150,21 @@ async def _pair(
         cli.note("only this machine can open the link; for a phone, give `orca-fleet web` --listen or --url")
     elif addresses.is_exposed(page):
         cli.note(f"{_EXPOSED}\n  {_SAFER}")
-    terms = f"This lets one browser in as {invited.scope}, until {render.when(invited.expires_at)}:"
+    terms = f"This lets one browser in as {invited.scope}, until {job_text.when(invited.expires_at)}:"
     drawn = [] if cli.json or "utf" not in sys.stdout.encoding.lower() else [_qr_code(address)]
     cli.result({"url": address, "device": invited}, "\n".join([terms, address, *drawn]))
 
 
 def _detail(device: "Device") -> str:
     if device.state == "paired":
-        return "connected" if device.connections else f"last seen {render.when(device.seen_at)}"
-    when = render.when(device.revoked_at or device.expires_at)
+        return "connected" if device.connections else f"last seen {job_text.when(device.seen_at)}"
+    when = job_text.when(device.revoked_at or device.expires_at)
     return f"its link lasts until {when}" if device.state == "invited" else f"since {when}"
 
 
 def _table(listed: list["Device"]) -> str:
     rows = [(each.id, each.name, each.scope, each.state, _detail(each)) for each in listed]
-    return render.table(("ID", "NAME", "SCOPE", "STATE", "DETAIL"), rows, coloured=3)
+    return job_text.table(("ID", "NAME", "SCOPE", "STATE", "DETAIL"), rows, coloured=3)
 
 
 @command(devices, "list")

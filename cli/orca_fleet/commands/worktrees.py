@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
-from orca_fleet.commands import options, render
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import RequestId
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -61,7 +62,7 @@ def _row(each: WorktreeStatus) -> tuple[object, ...]:
 def _table(found: WorktreeListing) -> str:
     rows = [*map(_row, found.worktrees)]
     rows += [(each.name, each.host, None, amount(each.size), "trash", each.path) for each in found.trash]
-    return render.table(("NAME", "HOST", "JOB", "SIZE", "WORK", "NOWHERE ELSE"), rows, coloured=5)
+    return job_text.table(("NAME", "HOST", "JOB", "SIZE", "WORK", "NOWHERE ELSE"), rows, coloured=5)
 
 
 def _report(cli: Invocation, found: WorktreeListing, text: str, **more: object) -> None:

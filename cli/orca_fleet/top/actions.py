@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from textual.app import App
 
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.commands import render
+from orca_fleet.render import job_text
 from orca_fleet.top.dialog import Dialog
 from orca_fleet.views import rows
 from orca_proto import request_ids
@@ -58,7 +58,7 @@ class Actions:
         if not (asked := job.question):
             return f"{job.name} asks nothing now"
         title = f"{job.name} on {job.host} asks"
-        text = "\n\n".join(filter(None, [asked.text, render.options(asked)]))
+        text = "\n\n".join(filter(None, [asked.text, job_text.options(asked)]))
 
         async def send(allow: bool | None, words: str | None, request_id: str | None) -> str:
             await self._fleet.answer(

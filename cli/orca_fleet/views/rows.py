@@ -11,7 +11,7 @@ from orca_fleet.client.models.conversations import Block
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job, Question
 from orca_fleet.client.models.plans import Message, Task
-from orca_fleet.commands import render
+from orca_fleet.render import job_text
 from orca_proto.names import printable
 
 # More than any screen shows on one line.
@@ -110,9 +110,9 @@ def line(text: str | None) -> str:
 def job_row(job: Job) -> JobRow:
     look: str
     if job.verdict == "live":
-        look, since, detail = job.state or "live", job.state_since or job.started_at, render.detail(job)
+        look, since, detail = job.state or "live", job.state_since or job.started_at, job_text.detail(job)
     elif job.verdict == "exited":
-        look, detail = "failed" if render.has_failed(job) else "exited", render.detail(job)
+        look, detail = "failed" if job_text.has_failed(job) else "exited", job_text.detail(job)
         since = job.exited_at or job.exited_before or job.observed_at
     else:
         was = f"was {job.state}" if job.state else shlex.join(job.command)[:40]

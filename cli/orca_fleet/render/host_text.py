@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from orca_fleet.client.models.hosts import Check, Host
-from orca_fleet.commands.render import fields, table
+from orca_fleet.render.job_text import fields, table
 from orca_proto.names import printable
 
 # An `exec:` target can be a whole line. `hosts show` has all of it.

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.text import PlainText
-from orca_fleet.commands import agents, render
+from orca_fleet.commands import agents
 from orca_fleet.commands.invocation import OUR_FAILURE, Invocation
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -16,14 +17,14 @@ _LINE_BYTES = 64 << 10
 def exit_status(cli: Invocation, job: Job) -> int:
     if job.exit_code is not None:
         return job.exit_code
-    cli.note(render.outcome(job))
+    cli.note(job_text.outcome(job))
     return 128 + job.signal if job.signal else OUR_FAILURE
 
 
 async def after_start(cli: Invocation, jobs: list[Job], *, wait: bool, seconds: float | None) -> int:
     agents.note_receipts(cli, jobs)
     if not wait:
-        cli.result(await cli.about(jobs), render.jobs(jobs))
+        cli.result(await cli.about(jobs), job_text.jobs(jobs))
         return agents.status_after_start(jobs)
     if jobs[0].agent:
         return await agents.wait_for_turns(cli, jobs, seconds)
@@ -31,7 +32,7 @@ async def after_start(cli: Invocation, jobs: list[Job], *, wait: bool, seconds: 
     cli.result(await cli.about(ended), "")
     for job in ended:
         if job.exit_code:
-            cli.note(render.outcome(job))
+            cli.note(job_text.outcome(job))
     return next(filter(None, [exit_status(cli, job) for job in ended]), 0)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orca_fleet.client.models.plans import Dispatch, Message, Task
-from orca_fleet.commands import render
+from orca_fleet.render import job_text
 from orca_proto.names import printable
 
 _ORDER = ("completed", "dispatched", "ready", "pending", "gated", "blocked", "failed", "cancelled")
@@ -28,7 +28,7 @@ def detail(task: Task) -> str:
 
 def tasks(found: Sequence[Task]) -> str:
     rows = [(task.name, task.state, task.host, task.attempts or None, detail(task)) for task in found]
-    return render.table(("TASK", "STATE", "HOST", "TRIES", "DETAIL"), rows, coloured=1)
+    return job_text.table(("TASK", "STATE", "HOST", "TRIES", "DETAIL"), rows, coloured=1)
 
 
 def graph(found: Sequence[Task]) -> str:
@@ -47,7 +47,7 @@ def graph(found: Sequence[Task]) -> str:
         )
         for task in sorted(found, key=lambda task: steps[task.id])
     ]
-    return render.table(("STEP", "TASK", "RUNS", "HOST", "NEEDS", "NOTE"), rows, coloured=5)
+    return job_text.table(("STEP", "TASK", "RUNS", "HOST", "NEEDS", "NOTE"), rows, coloured=5)
 
 
 def _note(task: Task) -> str:
@@ -57,14 +57,14 @@ def _note(task: Task) -> str:
 
 
 def _attempt(attempt: Dispatch) -> str:
-    line = f"{render.when(attempt.ended_at or attempt.started_at)}  {attempt.job} on {attempt.host}"
+    line = f"{job_text.when(attempt.ended_at or attempt.started_at)}  {attempt.job} on {attempt.host}"
     if attempt.outcome == "failed":
         return f"{line}: failed: {attempt.reason}"
     return f"{line}: {attempt.outcome}"
 
 
 def one(task: Task) -> str:
-    return render.fields(
+    return job_text.fields(
         {
             "task": task.name,
             "state": task.state,
@@ -97,8 +97,8 @@ def counts(states: Counter[str]) -> str:
 
 def messages(found: Sequence[Message]) -> str:
     def block(message: Message) -> str:
-        when = f", {render.age(message.at)} ago" if message.at else ""
-        lines = render.clipped([message.text])
+        when = f", {job_text.age(message.at)} ago" if message.at else ""
+        lines = job_text.clipped([message.text])
         return "\n    ".join(
             [f"{message.id}  {message.type} from {message.plan}.{message.task}{when}", *lines]
         )

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from orca_fleet.client.models.jobs import Job
-from orca_fleet.commands import agents, groups, options, render, worktrees
+from orca_fleet.commands import agents, options, waiting, worktrees
 from orca_fleet.commands.invocation import Invocation, command
 from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId, Timeout
 from orca_fleet.commands.output import copy_output
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -220,7 +221,7 @@ async def _run(
             each_host=each_host,
             **shared,
         )
-        return await groups.after_start(cli, jobs, wait=wait, seconds=seconds)
+        return await waiting.after_start(cli, jobs, wait=wait, seconds=seconds)
     job = await cli.fleet.run(
         argv or (),
         agent=agent[0] if agent else None,
@@ -234,9 +235,9 @@ async def _run(
         return await agents.wait_for_turns(cli, [job], seconds)
     if wait or attach:
         job = await (_wait(cli, job, seconds) if wait else attach_to(cli, job, detach_key))
-    cli.result(await cli.about([job]), "" if wait or attach else render.jobs([job]))
+    cli.result(await cli.about([job]), "" if wait or attach else job_text.jobs([job]))
     if (wait or attach) and job.verdict == "exited":
-        return groups.exit_status(cli, job)
+        return waiting.exit_status(cli, job)
     return agents.status_after_start([job])
 
 
@@ -257,7 +258,7 @@ async def _attach_command(
     needs_terminal("attach", detach_key)
     found = await attach_to(cli, found, detach_key, read_only=read_only, takeover=takeover)
     if found.verdict == "exited":
-        cli.note(render.outcome(found))
+        cli.note(job_text.outcome(found))
     cli.result(await cli.about([found]), "")
 
 
@@ -300,4 +301,4 @@ async def _shell(
     if request_id is None:  # a repeat needs its output and its status
         with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
             await cli.fleet.remove_if_alone(job.id)
-    return groups.exit_status(cli, job)
+    return waiting.exit_status(cli, job)
