@@ -10,12 +10,12 @@ from orca_fleet.commands.agents import with_prompt_flag
 from orca_proto.agent import Hooks
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_proto.v1.agents_pb2 import AgentRows
-from orca_relay.agents import registry
+from orca_relay.agents import registry, reports
 from orca_relay.agents.adapters import hooking, keymaps
 from orca_relay.agents.delivery import choices
 from orca_relay.agents.events import Kind
-from orca_relay.agents.status import hooks, reports
-from orca_relay.agents.status.row import Ask
+from orca_relay.agents.status import hooks
+from orca_relay.agents.status.agent_state import Ask
 from orca_relay.agents.structured import acp
 from tests.lab import homes
 

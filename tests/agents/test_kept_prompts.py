@@ -11,7 +11,7 @@ from orca_proto.v1.agents_pb2 import STAGE_FAILED, STAGE_STARTED, STAGE_SUBMITTE
 from orca_relay.agents.delivery import prompt_store
 from orca_relay.agents.delivery.prompt_store import MOST_FAILED, PromptStore
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.row import EXITED_FIRST, Prompt, Row, view
+from orca_relay.agents.status.agent_state import EXITED_FIRST, Prompt, Row, view
 from tests.agents.test_prompts import CURSOR
 from tests.conversations.test_misbehaving import ROW
 from tests.lab.fakes import SCREEN_RULES

@@ -12,7 +12,7 @@ from orca_proto.agent import Hooks, PromptMode, Ready, Trust, rows_from_toml
 from orca_proto.v1.agents_pb2 import AgentIntent, AgentRows
 from orca_relay.agents import registry
 from orca_relay.agents.adapters import hooking, trust
-from orca_relay.agents.delivery import prompt_text, surface
+from orca_relay.agents.delivery import driver, prompt_text
 from tests.lab.agents import NAMES
 from tests.lab.fakes import PROGRAM
 from tests.lab.waiting import eventually
@@ -125,7 +125,7 @@ def test_an_agent_that_approves_by_default_is_made_to_ask_or_needs_yolo():
     short = {
         name: [each.given for each in downgrades]
         for name, agent in BUILT_IN.items()
-        if (downgrades := surface.decide(AgentIntent(yolo=True), agent)[1])
+        if (downgrades := driver.decide(AgentIntent(yolo=True), agent)[1])
     }
     assert short == {"aider": ["partial"], "codebuddy": ["partial"]}
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from orca_proto.v1.agents_pb2 import STAGE_STARTED, STAGE_SUBMITTED, AgentRows, State
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import registry
-from orca_relay.agents.status import dialogs, hooks, keyboard, observing, rules, screen_parser, sequences
-from orca_relay.agents.status.row import HISTORY, Prompt, Row, view
+from orca_relay.agents.status import dialogs, hooks, keyboard, rules, screen_parser, screen_rules, sequences
+from orca_relay.agents.status.agent_state import HISTORY, Prompt, Row, view
 from orca_relay.terminal.osc import BODY_LIMIT, Sequence, Sieve
 
 CLAUDE = registry.resolve("claude", AgentRows())
@@ -50,7 +50,7 @@ def test_a_subagents_answered_permission_settles_on_done_in_any_order(order):
         hook("Stop", session_id="another"),
     ]
     row = after(hook("UserPromptSubmit", session_id="first"), *(events[at] for at in order))
-    observing.observe(row, IDLE, 1, 2)
+    screen_rules.observe(row, IDLE, 1, 2)
     assert states(row).endswith("done") and not row.asks and row.conversation == "another"
 
 
@@ -59,7 +59,7 @@ def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
     row = after(
         hook("UserPromptSubmit"), hook("Stop", background_tasks=[server]), hook("SubagentStop", agent_id="x")
     )
-    observing.observe(row, IDLE, 1, 2)
+    screen_rules.observe(row, IDLE, 1, 2)
     assert (states(row), row.background) == ("working done", ["npm run dev"])
 
     helper = {"id": "x", "type": "subagent", "status": "running"}
@@ -69,11 +69,11 @@ def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
         hook("Stop", background_tasks=[helper]),
         program("done"),
     )
-    observing.observe(row, IDLE, 60, 2)
+    screen_rules.observe(row, IDLE, 60, 2)
     assert states(row) == "working" and [each.id for each in row.subagents] == ["x"]
     notified = hook("UserPromptSubmit", prompt="<task-notification>")
     after(hook("SubagentStop", agent_id="x"), notified, hook("Stop", background_tasks=[]), row=row)
-    observing.observe(row, IDLE, 1, 2)
+    screen_rules.observe(row, IDLE, 1, 2)
     assert (states(row), row.prompt) == ("working done", "Go")
 
 
@@ -102,17 +102,17 @@ def test_a_turn_ends_only_once_the_users_own_stop_hooks_have_let_it(says_so):
     row = after(hook("UserPromptSubmit"), *[program("working")] if says_so else [])
     for message in ("A draft", "The whole"):
         after(hook("PreToolUse", **MAKE), hook("Stop", last_assistant_message=message), row=row)
-        observing.observe(row, IDLE if says_so else busy, 600, 2)
+        screen_rules.observe(row, IDLE if says_so else busy, 600, 2)
         assert states(row) == "working"
-    observing.observe(after(*[program("done")] if says_so else [], row=row), IDLE, 1, 2)
+    screen_rules.observe(after(*[program("done")] if says_so else [], row=row), IDLE, 1, 2)
     assert (states(row), row.last_message, row.interrupted) == ("working done", "The whole", False)
 
 
 def test_a_start_is_not_done_before_the_input_box_or_before_a_prompt_in_its_arguments():
     row = after(hook("SessionStart"), program("idle"), row=Row(agent=CLAUDE, arguments=["fix it"]))
-    observing.observe(row, IDLE, 3, 2)
+    screen_rules.observe(row, IDLE, 3, 2)
     assert states(row) == ""
-    observing.observe(row, IDLE, 11, 2)
+    screen_rules.observe(row, IDLE, 11, 2)
     assert states(row) == "done"
 
 
@@ -122,20 +122,20 @@ def test_a_screen_that_is_not_known_waits_once_it_has_gone_quiet():
 
     row = Row(agent=CLAUDE)
     for seen, still in [(read("Pick a theme"), 3), (read(""), 30)]:
-        observing.observe(row, seen, still, 2)
+        screen_rules.observe(row, seen, still, 2)
         assert states(row) == ""
-    observing.observe(row, read("Pick a theme"), 11, 2)
+    screen_rules.observe(row, read("Pick a theme"), 11, 2)
     asked = view(row).question
     assert (states(row), asked.kind, asked.text) == ("waiting", "screen", "Pick a theme")
     assert "Enter" in asked.options
-    observing.observe(row, IDLE, 1, 2)
+    screen_rules.observe(row, IDLE, 1, 2)
     assert states(row) == "waiting done"
 
     # An agent with no rules has turned pasting on, and its list has a layout that we cannot read.
     kimi = registry.resolve("kimi", AgentRows())
     lines = ["Trust it?", "Enter select", "\u276f Trust", "  Load all", "", "  Do not", *"abcde"]
     row = Row(agent=kimi)
-    observing.observe(row, read(*lines, rules=kimi.screen, bracketed_paste=True), 11, 2)
+    screen_rules.observe(row, read(*lines, rules=kimi.screen, bracketed_paste=True), 11, 2)
     assert view(row).question.text.startswith("Trust it?")
     assert read("Hello", rules=kimi.screen, bracketed_paste=True).unknown is None
 
@@ -149,15 +149,15 @@ def test_an_offer_is_declined_unseen_and_waits_like_any_dialog_if_that_fails():
         "  enter to confirm",
     ]
     offer, row = screen_parser.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
-    observing.observe(row, offer, 6, 2)
-    assert observing.declines(row, offer, 6) and states(row) == ""
+    screen_rules.observe(row, offer, 6, 2)
+    assert screen_rules.declines(row, offer, 6) and states(row) == ""
     row.declined = 3
-    observing.observe(row, offer, 11, 2)
-    assert not observing.declines(row, offer, 11) and states(row) == "waiting"
+    screen_rules.observe(row, offer, 11, 2)
+    assert not screen_rules.declines(row, offer, 11) and states(row) == "waiting"
 
     # A command may quote one.
     row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
-    assert not observing.declines(row, offer, 6)
+    assert not screen_rules.declines(row, offer, 6)
 
 
 def test_of_several_calls_the_question_is_the_one_that_is_on_the_screen():
@@ -165,7 +165,7 @@ def test_of_several_calls_the_question_is_the_one_that_is_on_the_screen():
     row = after(
         hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE), hook("PermissionRequest", **remove)
     )
-    observing.observe(row, showing("rm -r src\nProceed?"), 1, 2)
+    screen_rules.observe(row, showing("rm -r src\nProceed?"), 1, 2)
     assert view(row).question.text == "Bash: rm -r src"
 
     asking = hook("Notification", notification_type="ToolPermission", details={"command": "rm -r src"})
@@ -199,13 +199,13 @@ def test_the_screen_ends_a_turn_or_a_question_whose_report_was_lost():
         (4, "working waiting working"),
         (11, "working waiting working done"),
     ]:
-        observing.observe(row, IDLE, still, 2)
+        screen_rules.observe(row, IDLE, still, 2)
         assert states(row) == expected
 
 
 def test_a_tool_shows_that_a_prompts_turn_has_started_where_the_hook_for_that_was_lost():
     row = Row(agent=CLAUDE, prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)])
-    observing.observe(after(hook("PreToolUse", **MAKE), hook("Stop"), row=row), IDLE, 1, 2)
+    screen_rules.observe(after(hook("PreToolUse", **MAKE), hook("Stop"), row=row), IDLE, 1, 2)
     status = view(row)
     assert (states(row), status.delivery.stage, status.overtaken) == ("working done", STAGE_STARTED, False)
 
@@ -228,21 +228,21 @@ def test_a_question_keeps_its_id_however_its_dialog_comes(between, reports):
     row = after(hook("UserPromptSubmit"), hook("PreToolUse", **MAKE), hook("PermissionRequest", **MAKE))
     asked = view(row).question
     for seen, still in between:
-        observing.observe(row, seen, still, 2)
-    observing.observe(after(*reports, row=row), showing("Run make?"), 0.2, 2)
+        screen_rules.observe(row, seen, still, 2)
+    screen_rules.observe(after(*reports, row=row), showing("Run make?"), 0.2, 2)
     assert (view(row).question.id, view(row).question.text) == (asked.id, "Bash: make")
 
     row.asks[0].touched = True
-    observing.observe(row, showing("And then?"), 0.2, 2)
+    screen_rules.observe(row, showing("And then?"), 0.2, 2)
     assert view(row).question.id not in ("", asked.id)
 
 
 def test_a_dialog_that_lingers_after_its_answer_is_no_new_question():
     row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
-    observing.observe(row, showing("Run make?"), 0.2, 2)
-    observing.observe(after(hook("Interrupt"), row=row), showing("Run make?"), 1, 2)
+    screen_rules.observe(row, showing("Run make?"), 0.2, 2)
+    screen_rules.observe(after(hook("Interrupt"), row=row), showing("Run make?"), 1, 2)
     assert states(row) == "working waiting done"
-    observing.observe(row, showing("Run make?"), 4, 2)
+    screen_rules.observe(row, showing("Run make?"), 4, 2)
     assert states(row).endswith("done waiting")
 
 

@@ -14,9 +14,9 @@ from orca_fleet.views import rows
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK, STAGE_FAILED
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.reports import Kind, Report
-from orca_relay.agents.status.row import Prompt, Row, view
+from orca_relay.agents.status.agent_state import Prompt, Row, view
 from tests.alerts.conftest import webhook  # noqa: F401
 from tests.faults.rig import Rig
 from tests.lab.waiting import eventually

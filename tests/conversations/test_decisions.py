@@ -9,7 +9,7 @@ from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_relay.agents.status import limits
-from orca_relay.agents.status.row import Change, Row
+from orca_relay.agents.status.agent_state import Change, Row
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.lease import Handoff, Lease, Owner

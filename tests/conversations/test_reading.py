@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from orca_proto.agent import Format
 from orca_relay.agents.events import Event, Kind, Tokens, on_wire
-from orca_relay.conversations import compression, lines, spending, transcript_transfer
+from orca_relay.agents.transcripts import compression, lines
+from orca_relay.conversations import spending, transcript_transfer
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.transcript import Transcript
 from orca_relay.conversations.transcript_store import READERS, Shelf

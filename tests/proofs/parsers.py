@@ -16,7 +16,7 @@ from orca_fleet.commands import options
 from orca_proto import agent, keys, names
 from orca_proto.errors import FleetError
 from orca_relay.agents import events
-from orca_relay.agents.status import dialogs, hooks, keyboard, limits, row, rules, sequences
+from orca_relay.agents.status import agent_state, dialogs, hooks, keyboard, limits, rules, sequences
 from orca_relay.agents.structured import journal
 from orca_relay.conversations.formats import claude, codex, gemini
 from orca_relay.holder import protocol
@@ -47,10 +47,10 @@ def _as_file(read, data):
 
 
 def _status(*reports):
-    status = row.Row()
+    status = agent_state.Row()
     for report in filter(None, reports):
         rules.apply(status, report)
-    row.view(status).SerializeToString()
+    agent_state.view(status).SerializeToString()
 
 
 @parser(

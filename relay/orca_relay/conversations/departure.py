@@ -27,8 +27,9 @@ from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN
 from orca_relay.agents.delivery.prompt_store import PromptStore
-from orca_relay.conversations import compression, resuming, transcript_transfer
+from orca_relay.agents.transcripts import compression
 from orca_relay.conversations import lease as rules
+from orca_relay.conversations import resuming, transcript_transfer
 from orca_relay.conversations.index import Login
 from orca_relay.conversations.lease import Handoff, Lease
 from orca_relay.conversations.lease_monitor import GRACE

@@ -16,8 +16,9 @@ import msgspec
 from orca_proto.agent import Format
 from orca_proto.v1.conversations_pb2 import Found
 from orca_relay.agents.events import BLOCKS, Event, Kind
-from orca_relay.agents.status.reports import line
-from orca_relay.conversations import compression, lines, spending
+from orca_relay.agents.reports import line
+from orca_relay.agents.transcripts import compression, lines
+from orca_relay.conversations import spending
 from orca_relay.conversations.formats import opencode
 from orca_relay.conversations.transcript_store import READERS, Shelf, Source
 from orca_relay.store.store import upsert

@@ -15,7 +15,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
 from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
 from orca_relay.agents.delivery import prompt_text
-from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.lease import Lease, Owner

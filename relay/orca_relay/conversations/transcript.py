@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from orca_proto.v1.conversations_pb2 import TranscriptCursor, TranscriptPage
 from orca_relay.agents.events import BLOCK_LIMIT, BLOCKS, Event, Kind, notice, on_wire
-from orca_relay.conversations import compression, lines
+from orca_relay.agents.transcripts import compression, lines
+from orca_relay.agents.transcripts.lines import Reader
 from orca_relay.conversations.formats import opencode
-from orca_relay.conversations.lines import Reader
 
 # A page ends with the line that passes either: a quarter of a second on a slow link, or in the thread.
 _PAGE_CHARACTERS = 32 << 10

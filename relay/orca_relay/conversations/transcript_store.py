@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from orca_proto.agent import Format
 from orca_relay.agents.events import Kind, decoded, table, words
-from orca_relay.conversations import compression
+from orca_relay.agents.transcripts import compression
+from orca_relay.agents.transcripts.lines import LINE_LIMIT, Reader, backwards
 from orca_relay.conversations.formats import claude, codex, gemini, opencode
-from orca_relay.conversations.lines import LINE_LIMIT, Reader, backwards
 
 READERS: dict[Format, Reader] = {
     Format.CLAUDE: claude.read,

@@ -16,7 +16,7 @@ from orca_machine.files import disk, globbing
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_relay.agents.delivery.prompt_store import PromptStore
-from orca_relay.conversations import compression
+from orca_relay.agents.transcripts import compression
 from orca_relay.conversations.formats import claude, codex
 from orca_relay.conversations.transcript_store import Shelf, first_line
 

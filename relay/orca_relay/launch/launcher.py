@@ -31,14 +31,14 @@ from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN, Accounts, outranking
 from orca_relay.agents.adapters import asking, credentials, hooking, keymaps, trust
 from orca_relay.agents.adapters.addition import Addition
-from orca_relay.agents.delivery import prompt_text, surface
-from orca_relay.agents.delivery.console import Console, View, is_ready
+from orca_relay.agents.delivery import driver, prompt_text
+from orca_relay.agents.delivery.agent_terminal import Console, View, is_ready
+from orca_relay.agents.delivery.driver import Surface
 from orca_relay.agents.delivery.prompt_delivery import Courier
-from orca_relay.agents.delivery.surface import Surface
-from orca_relay.agents.delivery.terminal_surface import TerminalSurface
+from orca_relay.agents.delivery.terminal_driver import TerminalSurface
+from orca_relay.agents.reports import line
 from orca_relay.agents.status import spool
-from orca_relay.agents.status.reports import line
-from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured import startup as structured_opening
 from orca_relay.agents.structured import stderr
@@ -170,7 +170,7 @@ class Launcher:
                 f"{agent.id} runs its tools without asking, and no way to make it ask is known",
                 "Add --yolo if that is what you want.",
             )
-        mode, downgrades = surface.decide(wanted, agent, refusal)
+        mode, downgrades = driver.decide(wanted, agent, refusal)
         can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks is not Hooks.NONE)
         if wanted.hibernate_after and (wanted.terminal or not can_resume):
             why = "in a reused terminal" if wanted.terminal else "as its conversation could not be resumed"
@@ -203,7 +203,7 @@ class Launcher:
         argv = [
             launch.program,
             *agent.command[1:],
-            *surface.first_arguments(agent, launch.mode, going_on, cwd),
+            *driver.first_arguments(agent, launch.mode, going_on, cwd),
         ]
         env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
         if agent.hooks is Hooks.OPENCODE and launch.account != OWN:

@@ -6,7 +6,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import MOST_QUEUED, no_such_prompt
 from orca_proto.v1.agents_pb2 import LEASE_RESERVED
 from orca_relay.agents.delivery.prompt_store import Kept, Outcome, PromptStore
-from orca_relay.agents.status.row import EXITED_FIRST
+from orca_relay.agents.status.agent_state import EXITED_FIRST
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.jobs.job import Job
 from orca_relay.launch.launcher import Launcher

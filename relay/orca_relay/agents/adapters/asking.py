@@ -17,7 +17,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 from orca_relay.agents.adapters.addition import Addition
 from orca_relay.agents.adapters.own_settings import as_list, at, read
-from orca_relay.agents.status.reports import fields, parsed
+from orca_relay.agents.reports import fields, parsed
 
 
 class Rule(NamedTuple):

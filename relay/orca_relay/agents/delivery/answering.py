@@ -9,10 +9,10 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.delivery import choices, prompt_text
+from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, Console, View
 from orca_relay.agents.delivery.choices import Choice, not_asked
-from orca_relay.agents.delivery.console import KEY_GAP_SECONDS, Console, View
+from orca_relay.agents.status.agent_state import Ask
 from orca_relay.agents.status.dialogs import Dialog
-from orca_relay.agents.status.row import Ask
 
 # For a dialog to follow its hook, and for it to respond to a key, on a busy machine.
 _DRAW_SECONDS = 20.0

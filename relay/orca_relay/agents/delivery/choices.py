@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents.status import reports
-from orca_relay.agents.status.row import Ask
+from orca_relay.agents import reports
+from orca_relay.agents.status.agent_state import Ask
 
 # For an agent whose row has no `screen.once`: labels that say so themselves.
 _ONCE = r"(?i)(yes|allow|approve|accept),? \(?(just |only )?(this )?(once|time)( only)?\)?( \(\w+\))?"

@@ -21,7 +21,7 @@ from orca_machine.files import atomic, disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.status.row import Prompt, Row
+from orca_relay.agents.status.agent_state import Prompt, Row
 
 FOLDER = "prompts"
 # Two full queues, so that an interrupt never costs the text of what it has just dropped.

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from orca_relay.agents.status.reports import items, parsed
+from orca_relay.agents.reports import items, parsed
 
 # A reply is near the end of the file, and this much is read at once without holding the relay up.
 _TAIL_BYTES = 1 << 20

@@ -4,8 +4,8 @@ events, and our OpenCode plugin writes Claude Code's form with `key` and Permiss
 from dataclasses import replace
 
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK
-from orca_relay.agents.status import gemini_chat, tool_calls
-from orca_relay.agents.status.reports import (
+from orca_relay.agents import tool_calls
+from orca_relay.agents.reports import (
     MESSAGE_LIMIT,
     Kind,
     Report,
@@ -18,6 +18,7 @@ from orca_relay.agents.status.reports import (
     parsed,
     question,
 )
+from orca_relay.agents.status import gemini_chat
 
 _KINDS = {
     "SessionStart": Kind.READY,

@@ -11,9 +11,9 @@ The screen ranks below hooks and OSC 7501; its rules are in observing.py.
 
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
+from orca_relay.agents.reports import MOST_ITEMS, Kind, Report, line
 from orca_relay.agents.status import limits
-from orca_relay.agents.status.reports import MOST_ITEMS, Kind, Report, line
-from orca_relay.agents.status.row import EXITED_FIRST, HISTORY, Ask, Change, Row
+from orca_relay.agents.status.agent_state import EXITED_FIRST, HISTORY, Ask, Change, Row
 
 _SETTLED_KEPT = 8
 _CALLS_KEPT = 8

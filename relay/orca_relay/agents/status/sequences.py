@@ -5,7 +5,7 @@ import binascii
 from dataclasses import replace
 
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.status.reports import (
+from orca_relay.agents.reports import (
     MESSAGE_LIMIT,
     Kind,
     Report,

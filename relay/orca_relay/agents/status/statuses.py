@@ -11,7 +11,7 @@ import msgspec
 
 from orca_machine.daemon.service import Tasks
 from orca_relay.agents.status import spool
-from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs

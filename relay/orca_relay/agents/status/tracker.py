@@ -16,9 +16,9 @@ from orca_machine.processes import Identity
 from orca_proto.agent import ScreenRules
 from orca_proto.v1.agents_pb2 import STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
-from orca_relay.agents.status import hooks, keyboard, observing, rules, screen_parser, sequences, spool
-from orca_relay.agents.status.reports import Report
-from orca_relay.agents.status.row import Row, view
+from orca_relay.agents.reports import Report
+from orca_relay.agents.status import hooks, keyboard, rules, screen_parser, screen_rules, sequences, spool
+from orca_relay.agents.status.agent_state import Row, view
 from orca_relay.agents.status.screen_parser import Sight
 from orca_relay.jobs.job import Job
 from orca_relay.store.store import Store, upsert
@@ -240,14 +240,14 @@ class Tracker:
             if seen != last:
                 last, since = seen, now
             still = now - max(since, self.reported_at)
-            if observing.declines(row, seen, still) and self._output.end == end:
+            if screen_rules.declines(row, seen, still) and self._output.end == end:
                 row.declined, self.reported_at, still = row.declined + 1, now, 0
                 job.terminal.type(b"\x1b")
-            observing.observe(row, seen, still, time.time())
+            screen_rules.observe(row, seen, still, time.time())
             self.changed()
             await asyncio.sleep(_LOOK_SECONDS)
-            if still > observing.LOST_SECONDS:
-                await self._rest(end, is_blank=seen.unknown == "" and still < observing.BLANK_SECONDS)
+            if still > screen_rules.LOST_SECONDS:
+                await self._rest(end, is_blank=seen.unknown == "" and still < screen_rules.BLANK_SECONDS)
 
     async def _rest(self, end: int, *, is_blank: bool) -> None:
         """Until there is something new to look at."""
@@ -256,5 +256,5 @@ class Tracker:
         def has_news() -> bool:
             return self._output.end > end or self._output.final or self.reported_at > reported_at
 
-        seconds = observing.LOST_SECONDS if is_blank else None
+        seconds = screen_rules.LOST_SECONDS if is_blank else None
         await self._output.changes.until(has_news, _GUEST_SECONDS if self.row.guest else seconds)

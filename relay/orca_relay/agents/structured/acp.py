@@ -2,8 +2,8 @@
 
 import json
 
+from orca_relay.agents import tool_calls
 from orca_relay.agents.events import Event, Json, Kind, Tokens, count, spelled, table, tables, words
-from orca_relay.agents.status import tool_calls
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.state import Opening, State, send
 

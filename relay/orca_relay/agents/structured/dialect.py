@@ -3,8 +3,8 @@
 import json
 from typing import Protocol
 
+from orca_relay.agents import tool_calls
 from orca_relay.agents.events import Event, Json, Kind, notice, spelled, table, tables, words
-from orca_relay.agents.status import tool_calls
 from orca_relay.agents.structured.state import State, send
 
 ALLOW, DENY = "Allow", "Deny"

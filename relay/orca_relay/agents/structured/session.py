@@ -21,8 +21,8 @@ from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.delivery import choices, prompt_store
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.events import Event, Kind, damage, decoded, notice
-from orca_relay.agents.status.reports import line
-from orca_relay.agents.status.row import Prompt
+from orca_relay.agents.reports import line
+from orca_relay.agents.status.agent_state import Prompt
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.agents.structured import acp, app_server, dialect, state, stderr, stream_json
 from orca_relay.agents.structured.chat import Chat

@@ -8,10 +8,11 @@ import msgspec
 
 from orca_proto.agent import Agent
 from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.agents import reports, tool_calls
 from orca_relay.agents.events import Event, Json, Kind, decoded, words
-from orca_relay.agents.status import reports, rules, tool_calls
-from orca_relay.agents.status.reports import MESSAGE_LIMIT, MOST_ITEMS, Report, line, paragraphs
-from orca_relay.agents.status.row import Ask, Prompt, Row
+from orca_relay.agents.reports import MESSAGE_LIMIT, MOST_ITEMS, Report, line, paragraphs
+from orca_relay.agents.status import rules
+from orca_relay.agents.status.agent_state import Ask, Prompt, Row
 
 _SOURCE = wire.SOURCE_PROTOCOL
 # The `data` of the event that drops a prompt at a person's wish.

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orca_relay.agents.status.reports import QUESTION_LIMIT, fields
+from orca_relay.agents.reports import QUESTION_LIMIT, fields
 
 # The argument that says most about a tool call, of those that it has.
 _MAIN_ARGUMENTS = (

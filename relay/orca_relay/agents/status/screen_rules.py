@@ -10,10 +10,10 @@ import re
 from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
+from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.status import rules
+from orca_relay.agents.status.agent_state import Ask, Change, Row
 from orca_relay.agents.status.dialogs import Dialog
-from orca_relay.agents.status.reports import Kind, Report
-from orca_relay.agents.status.row import Ask, Change, Row
 from orca_relay.agents.status.screen_parser import Sight
 from orca_relay.keychain import NO_LOGIN
 

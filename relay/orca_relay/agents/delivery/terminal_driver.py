@@ -6,10 +6,10 @@ from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
+from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, QUIET_SECONDS, Console, View, has_draft
 from orca_relay.agents.delivery.answering import Answer
-from orca_relay.agents.delivery.console import KEY_GAP_SECONDS, QUIET_SECONDS, Console, View, has_draft
 from orca_relay.agents.delivery.prompt_delivery import Courier
-from orca_relay.agents.status.row import Prompt
+from orca_relay.agents.status.agent_state import Prompt
 from orca_relay.agents.status.screen_parser import Composer
 
 # For a turn to end after its interrupt, on a busy machine.

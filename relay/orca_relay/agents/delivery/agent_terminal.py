@@ -12,7 +12,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents.delivery import foreground
-from orca_relay.agents.status.row import Row
+from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.screen_parser import Composer, Sight
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.holder.protocol import Kind

@@ -8,7 +8,7 @@ from orca_proto.agent import Agent, Hooks
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.status.reports import Subagent, line
+from orca_relay.agents.reports import Subagent, line
 
 HISTORY = 20
 _ASKING = {

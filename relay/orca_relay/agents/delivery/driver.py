@@ -8,7 +8,7 @@ from orca_proto import agent as rows
 from orca_proto.agent import Agent
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent, Downgrade, Mode, Resumption
-from orca_relay.agents.status.row import Prompt
+from orca_relay.agents.status.agent_state import Prompt
 
 
 class Surface(Protocol):

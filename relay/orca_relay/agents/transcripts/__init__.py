@@ -1,0 +1,1 @@
+"""Finding and reading the files in which agents keep their conversations. Everything here blocks."""
