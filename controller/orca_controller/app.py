@@ -25,7 +25,7 @@ from orca_controller.plans.plan_store import Book
 from orca_controller.plans.results import PlanResults
 from orca_controller.remote import parts as seat_parts
 from orca_controller.replicas.events import Events
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_controller.repos.result_refs import ResultRefs
 from orca_controller.store import databases, recovery
 from orca_controller.store.requests import Requests
@@ -64,17 +64,17 @@ async def _start(seat: ControllerLocation, tasks: Tasks, stopping: asyncio.Event
     store = recovery.open_store(databases.chosen(seat), stopping.set)
     tasks.retry("holding the database", partial(store.hold, stopping.set))
     events, requests = Events(store), Requests(store, tasks)
-    ledger = Ledger(store, events)
-    dialer, hosts = seat_parts.hosts(seat, store, events, ledger, tasks)
-    control = JobControl(hosts, ledger, requests, tasks)
+    replicas = JobReplicas(store, events)
+    dialer, hosts = seat_parts.hosts(seat, store, events, replicas, tasks)
+    control = JobControl(hosts, replicas, requests, tasks)
     await hosts.load()
-    deferred = DeferredPrompts(store, ledger, tasks)
+    deferred = DeferredPrompts(store, replicas, tasks)
     await deferred.load()
-    book, grants = Book(store, events, ledger.changes), Grants(store)
+    book, grants = Book(store, events, replicas.changes), Grants(store)
     await book.load()
     await grants.load()
     results = PlanResults(book, repositories(paths))
-    result_refs = ResultRefs(repositories(paths), ledger)
+    result_refs = ResultRefs(repositories(paths), replicas)
     parts = Parts(
         paths,
         tasks,
@@ -83,7 +83,7 @@ async def _start(seat: ControllerLocation, tasks: Tasks, stopping: asyncio.Event
         requests,
         dialer,
         hosts,
-        ledger,
+        replicas,
         control,
         deferred,
         book,
@@ -93,11 +93,11 @@ async def _start(seat: ControllerLocation, tasks: Tasks, stopping: asyncio.Event
     )
     servicer = ControllerServicer(
         hosts=hosts,
-        ledger=ledger,
+        replicas=replicas,
         events=events,
         starter=Starter(parts),
         control=control,
-        streams=Streams(hosts, ledger),
+        streams=Streams(hosts, replicas),
         agents=AgentControl(parts),
         book=book,
         notes=lambda: [*db_repair.notes(paths.state), *tasks.troubles()],

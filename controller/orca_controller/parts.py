@@ -12,7 +12,7 @@ from orca_controller.plans.plan_store import Book
 from orca_controller.plans.results import PlanResults
 from orca_controller.replicas import listing
 from orca_controller.replicas.events import Events
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_controller.repos.result_refs import ResultRefs
 from orca_controller.store.requests import Requests
 from orca_controller.store.store import Store
@@ -34,7 +34,7 @@ class Parts:
     requests: Requests
     dialer: Dialer
     hosts: Hosts
-    ledger: Ledger
+    replicas: JobReplicas
     control: JobControl
     deferred: DeferredPrompts
     book: Book
@@ -47,4 +47,4 @@ class Parts:
         return repositories(self.paths)
 
     def as_of_now(self, answer: Listing) -> Listing:
-        return listing.as_of_now(answer, self.hosts, self.ledger)
+        return listing.as_of_now(answer, self.hosts, self.replicas)

@@ -27,7 +27,7 @@ from orca_machine.bundles import is_newer
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
-from orca_proto.v1.seat_pb2 import KnownHost
+from orca_proto.v1.remote_pb2 import KnownHost
 
 _PACKAGES = (*bundle.PACKAGES, "orca_deploy", "orca_controller")
 # A layer that cannot be linked is sent. Whoever comes first names the server.
@@ -113,7 +113,7 @@ async def install(link: Link, host: KnownHost, cache: Path, progress: Progress) 
         )
     missing = [layer for layer in layers if layer.digest not in facts.layers]
     plan = {
-        "program": "orca_relay.seat",
+        "program": "orca_relay.remote_controller",
         "bundle": hashlib.sha256(repr((digests, facts.python, home)).encode()).hexdigest()[:16],
         "version": VERSION,
         "layers": digests,

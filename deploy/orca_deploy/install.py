@@ -30,7 +30,7 @@ _Built = TypeVar("_Built")
 Progress = Callable[[str, int, int], None]
 
 
-class Wish(Enum):
+class InstallGoal(Enum):
     # Any that works and is not older: two controllers must not take turns at replacing it.
     A_RELAY = auto()
     THIS_BUILD = auto()
@@ -80,7 +80,7 @@ class Installer:
         self,
         link: Link,
         settings: HostSettings,
-        wish: Wish,
+        goal: InstallGoal,
         progress: Progress,
         env: Mapping[str, str],
         *,
@@ -97,7 +97,7 @@ class Installer:
                 "was wiped, run `orca-fleet hosts remove NAME` and add it again.",
             )
         checked = None
-        if wish is Wish.A_RELAY and facts.version and not is_newer(VERSION, facts.version):
+        if goal is InstallGoal.A_RELAY and facts.version and not is_newer(VERSION, facts.version):
             finished = await shell.run(link, relay.installed_at(facts.root)("check"))
             checked = None if finished.status else probe.answer(finished, _Checked, "checking the relay")
         if checked is None:
@@ -106,11 +106,11 @@ class Installer:
             layers = await self._build(lambda: bundle.layers(facts, self._cache, env))
             missing = [layer for layer in layers if layer.digest not in facts.layers]
             try:
-                checked = await _send(link, facts, layers, missing, wish, progress)
+                checked = await _send(link, facts, layers, missing, goal, progress)
             except FleetError as error:
                 if missing == layers or "does not load" not in error.message:
                     raise
-                checked = await _send(link, facts, layers, layers, wish, progress)  # some were damaged
+                checked = await _send(link, facts, layers, layers, goal, progress)  # some were damaged
         warnings = [printable(warning) for warning in checked.warnings]
         if not facts.has_git:
             warnings.append("git is not on its PATH, and jobs started from a repository need it")
@@ -172,7 +172,7 @@ class Installer:
 
 
 async def _send(
-    link: Link, facts: Facts, layers: list[Layer], missing: list[Layer], wish: Wish, progress: Progress
+    link: Link, facts: Facts, layers: list[Layer], missing: list[Layer], goal: InstallGoal, progress: Progress
 ) -> _Checked:
     digests = [layer.digest for layer in layers]
     plan = {
@@ -181,7 +181,7 @@ async def _send(
         "layers": digests,
         "send": [(layer.digest, layer.size) for layer in missing],
         "replace": any(layer.digest in facts.layers for layer in missing),
-        "verb": "restart" if wish is Wish.A_RESTART else "take-over",
+        "verb": "restart" if goal is InstallGoal.A_RESTART else "take-over",
     }
     finished = await shell.run(
         link,

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 
-from orca_controller.hosts import doctor
+from orca_controller.admin import doctor
 from orca_proto.agent import build
 from orca_proto.v1.agent_calls_pb2 import AgentEntry, AgentListing
 from orca_proto.v1.agents_pb2 import AgentRows

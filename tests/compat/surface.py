@@ -25,7 +25,7 @@ from orca_proto.v1 import (
     model_pb2,
     plans_pb2,
     relay_pb2,
-    seat_pb2,
+    remote_pb2,
     watching_pb2,
     workspace_pb2,
 )
@@ -55,7 +55,7 @@ STORED_MESSAGES = {
     "plan-answer": plans_pb2.PlanAnswer,
     "project": workspace_pb2.Project,
     "relay-answer": relay_pb2.Receipt,
-    "remote-controller": seat_pb2.KnownHost,
+    "remote-controller": remote_pb2.KnownHost,
     "repository-settings": workspace_pb2.RepositorySettings,
     "request-answer": controller_pb2.Listing,
     "task": plans_pb2.TaskRecord,

@@ -9,7 +9,7 @@ from orca_controller.hosts.feed import Update
 from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.hosts.host_clock import HostClock
 from orca_controller.replicas import job_times
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_fleet.views import rows
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK, STAGE_FAILED
 from orca_proto.v1.hosts_pb2 import HostSettings
@@ -54,26 +54,26 @@ def test_nothing_has_happened_in_the_future():
 
 def test_what_befell_a_job_that_began_in_an_outage_is_told_with_its_time():
     events = Mock()
-    ledger = Ledger(Mock(), events)
-    host = Host(HostConfig("big", HostSettings()), Mock(), ledger, None)
+    replicas = JobReplicas(Mock(), events)
+    host = Host(HostConfig("big", HostSettings()), Mock(), replicas, None)
     host.clock.observe(5000 + HOUR, 5000, 5000)
     row = Row(prompts=[Prompt(generation=1)])
     rules.agent_gone(row, 1000 + HOUR)
-    ledger.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=view(row))], []))
+    replicas.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=view(row))], []))
     assert {call.args[0]: call.kwargs["at"] for call in events.add.mock_calls}["job.prompt_failed"] == 1000
 
 
 def test_each_failed_prompt_is_told_once_though_later_ones_have_followed():
     events, row = Mock(), Row()
-    ledger = Ledger(Mock(), events)
-    host = Host(HostConfig("big", HostSettings()), Mock(), ledger, None)
+    replicas = JobReplicas(Mock(), events)
+    host = Host(HostConfig("big", HostSettings()), Mock(), replicas, None)
     host.clock.observe(5000 + HOUR, 5000, 5000)
     for number in range(1, 7):
         row.add_prompt(prompt := Prompt(generation=number))
         if number != 2:
             prompt.stage, prompt.closed, prompt.failed_at = STAGE_FAILED, True, number + HOUR
         if number > 3:
-            ledger.updated(host, Update([JobRecord(id="j", name="j", status=view(row))], []))
+            replicas.updated(host, Update([JobRecord(id="j", name="j", status=view(row))], []))
     told = [call.kwargs["at"] for call in events.add.mock_calls if call.args[0] == "job.prompt_failed"]
     assert told == [1, 3, 4, 5, 6]
 

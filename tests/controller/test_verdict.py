@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from orca_controller.hosts.feed import FeedReader
 from orca_controller.hosts.host import pause_after
-from orca_controller.jobs.verdict import FRESH_SECONDS, Hearing, judge
+from orca_controller.replicas.verdict import FRESH_SECONDS, Liveness, judge
 from orca_proto.errors import FleetError
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
@@ -15,7 +15,7 @@ JOB = JobRecord(id="0" * 16, name="job", phase=PHASE_RUNNING)
 
 @given(st.integers(0, 9), st.booleans(), st.none() | st.floats(0, 1e9))
 def test_exited_needs_the_hosts_word_and_live_a_fresh_echo_too(phase, confirmed, age):
-    hearing = Hearing(None if age is None else -age, "it is away")
+    hearing = Liveness(None if age is None else -age, "it is away")
 
     verdict, _ = judge(JobRecord(phase=phase), confirmed, hearing, now=0)
 
@@ -27,7 +27,7 @@ def test_exited_needs_the_hosts_word_and_live_a_fresh_echo_too(phase, confirmed,
 
 @pytest.mark.parametrize("away", [10, 600, 86400 * 365])
 def test_no_length_of_silence_is_death(away):
-    assert judge(JOB, True, Hearing(probe_sent_at=0), now=away) == (
+    assert judge(JOB, True, Liveness(probe_sent_at=0), now=away) == (
         VERDICT_UNVERIFIABLE,
         "the host has stopped answering",
     )

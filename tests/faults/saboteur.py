@@ -91,7 +91,7 @@ def arm_relay(folder, flaw):
 
 
 def arm_controller(folder, flaw):
-    from orca_controller.jobs import verdict
+    from orca_controller.replicas import verdict
     from orca_controller.store.requests import Requests
     from orca_controller.store.store import Store
     from orca_machine import clock, raiser

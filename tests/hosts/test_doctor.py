@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from orca_controller.hosts import doctor
+from orca_controller.admin import doctor
 from orca_proto.v1.agent_calls_pb2 import AgentEntry, AgentListing
 from tests.lab.files import under
 from tests.lab.sshd import with_mounts

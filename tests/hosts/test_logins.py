@@ -122,11 +122,11 @@ def test_where_macos_keeps_us_from_the_local_network_its_own_ssh_carries_the_lin
         raise OSError(errno.EHOSTUNREACH, "No route to host")
 
     big = lab.sshd()
-    monkeypatch.setattr("orca_controller.links.dialing._greeted", denied)
+    monkeypatch.setattr("orca_controller.links.tcp._greeted", denied)
     with pytest.raises(FleetError, match="No route to host"):
         dial()
     assert big.link.dials == 0
-    monkeypatch.setattr("orca_controller.links.dialing.sys", types.SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("orca_controller.links.tcp.sys", types.SimpleNamespace(platform="darwin"))
     (homebrews := lab.laptop / "ssh").write_text(
         f'#!/bin/sh\n[ "$1" = -G ] && exec {shutil.which("ssh")} "$@"\n'
     )
@@ -280,7 +280,7 @@ def test_where_only_ssh_gets_as_far_as_the_login_its_questions_and_its_faults_ar
 ):
     lab.sshd(known=False).link.waits_for_client = True
     lock(lab.key)
-    monkeypatch.setattr("orca_controller.links.dialing.DIAL_SECONDS", 1)
+    monkeypatch.setattr("orca_controller.links.tcp.DIAL_SECONDS", 1)
 
     with pytest.raises(FleetError, match="SHA256:") as alone:
         dial()

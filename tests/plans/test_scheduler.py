@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from orca_controller.plans import mail, scheduler_loop, verbs
 from orca_controller.plans import scheduler as scheduling
-from orca_controller.plans.exchange import order_of
 from orca_controller.plans.model import Plan
 from orca_controller.plans.plan_store import Book
+from orca_controller.plans.queue_sync import order_of
 from orca_controller.plans.scheduler import HostFacts
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import task_states

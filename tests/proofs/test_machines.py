@@ -16,8 +16,8 @@ from hypothesis.stateful import (
 
 from orca_controller.hosts.feed import FeedReader
 from orca_controller.hosts.host import Host, HostConfig
-from orca_controller.jobs import verdict
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas import verdict
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_machine import clock
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE
@@ -32,14 +32,14 @@ which = st.integers(0, 3)
 
 
 class Replication(RuleBasedStateMachine):
-    """The relay's feed and the controller's ledger, with a link between them that is slow or gone."""
+    """The relay's feed and the controller's replicas, with a link between them that is slow or gone."""
 
     def __init__(self):
         super().__init__()
         self.now, self.ended_at, self.called_exited = 0.0, {}, set()
         self.records, self.feed, self.link = {}, Feed(), None
-        self.ledger = Ledger(Mock(), Mock())
-        self.host = Host(HostConfig("big", HostSettings()), Mock(), self.ledger, None)
+        self.replicas = JobReplicas(Mock(), Mock())
+        self.host = Host(HostConfig("big", HostSettings()), Mock(), self.replicas, None)
         self.clock = patch.object(clock, "now", lambda: self.now)
         self.clock.start()
         self.connect()
@@ -108,15 +108,15 @@ class Replication(RuleBasedStateMachine):
                 if message.probe_echo:
                     self.host._vouched(Mock(), message.probe_echo - 1)
                 elif message.HasField("mutation"):
-                    self.ledger.updated(self.host, self.reader.mutation(message.mutation))
+                    self.replicas.updated(self.host, self.reader.mutation(message.mutation))
                 elif update := self.reader.snapshot(message.snapshot):
-                    self.ledger.updated(self.host, update)
+                    self.replicas.updated(self.host, update)
             except FleetError:
                 self.cut(relay_restarts=False)
 
     @invariant()
     def verdicts_are_true(self):
-        for entry in self.ledger:
+        for entry in self.replicas:
             said, ended_at = entry.view().verdict, self.ended_at[entry.record.id]
             assert said != VERDICT_EXITED or ended_at is not None, "exited while it ran"
             assert said != VERDICT_LIVE or ended_at is None or self.now - ended_at <= 10, "live for too long"
@@ -130,8 +130,8 @@ class Replication(RuleBasedStateMachine):
                 if self.link is None:
                     self.connect()
                 self.probe(at_once=True)
-            assert {entry.record.id: entry.record for entry in self.ledger} == self.records
-            assert all(entry.view().verdict in (VERDICT_LIVE, VERDICT_EXITED) for entry in self.ledger)
+            assert {entry.record.id: entry.record for entry in self.replicas} == self.records
+            assert all(entry.view().verdict in (VERDICT_LIVE, VERDICT_EXITED) for entry in self.replicas)
         finally:
             self.clock.stop()
 

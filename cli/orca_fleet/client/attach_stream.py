@@ -9,7 +9,7 @@ from typing import NamedTuple
 from orca_fleet.client.connection import Connection
 from orca_proto import attach_channel, rpc
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.controller_pb2 import LaneRequest, ListRequest
+from orca_proto.v1.controller_pb2 import AttachChannelRequest, ListRequest
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, AttachOutput
 
 
@@ -39,7 +39,7 @@ async def went_silent(connection: Connection, host: str) -> bool:
 @contextlib.asynccontextmanager
 async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[AttachStream]:
     async with connection.using() as stub, contextlib.AsyncExitStack() as stack:
-        holding = stub.OpenLane(LaneRequest(job=request.job))
+        holding = stub.OpenAttachChannel(AttachChannelRequest(job=request.job))
         stack.callback(holding.cancel)
         offer = await rpc.first(aiter(holding))
         if offer.socket:

@@ -13,8 +13,8 @@ from orca_proto import VERSION, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, check_name
 from orca_proto.v1.host_admin_pb2 import HostRequest, LoginAnswer, LoginQuestion
-from orca_proto.v1.seat_pb2 import KnownHost, SeatOrder, SeatReport
-from orca_proto.v1.seat_pb2_grpc import SeatStub
+from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, KnownHost
+from orca_proto.v1.remote_pb2_grpc import SeatStub
 
 
 class Seating:
@@ -29,7 +29,7 @@ class Seating:
         chosen = self._seat.server
         return KnownHost.FromString(chosen.read_bytes()).name if chosen.exists() else LOCAL
 
-    async def direct(self, order: SeatOrder) -> SeatReport:
+    async def direct(self, order: ControllerCommand) -> ControllerReport:
         """Starts no controller."""
         if self.host == LOCAL:
             report = await asyncio.to_thread(self._seat.perform, order)
@@ -38,7 +38,7 @@ class Seating:
                 async with self._connection.ungreeted() as channel:
                     report = await SeatStub(channel).DirectServer(order)
             finally:
-                if order.verb == SeatOrder.STOP:
+                if order.verb == ControllerCommand.STOP:
                     await asyncio.to_thread(self._seat.stop)
         for notice in report.notices:
             self._notice(notice)

@@ -16,7 +16,7 @@ from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
     from orca_fleet.client.controller_admin import Seating
-    from orca_proto.v1.seat_pb2 import SeatReport
+    from orca_proto.v1.remote_pb2 import ControllerReport
 
 app = typer.Typer(help="The daemon that keeps the links to your hosts. Commands start it when they need it.")
 
@@ -27,10 +27,12 @@ def _seating(cli: Invocation) -> "Seating":
     return Seating(cli.fleet.connection, cli.note)
 
 
-async def _direct(cli: Invocation, verb: str, database: str = "") -> "SeatReport":
-    from orca_proto.v1.seat_pb2 import SeatOrder
+async def _direct(cli: Invocation, verb: str, database: str = "") -> "ControllerReport":
+    from orca_proto.v1.remote_pb2 import ControllerCommand
 
-    return await _seating(cli).direct(SeatOrder(verb=SeatOrder.Verb.Value(verb), database=database))
+    return await _seating(cli).direct(
+        ControllerCommand(verb=ControllerCommand.Verb.Value(verb), database=database)
+    )
 
 
 async def _report(cli: Invocation, verb: str = "STATUS") -> None:

@@ -176,7 +176,7 @@ class Rules:
 
     async def _greet_newcomers(self) -> None:
         while True:
-            await self._parts.ledger.changes.until(self._newcomers)
+            await self._parts.replicas.changes.until(self._newcomers)
             for host, session in self._newcomers():
                 self._greeted[host.name] = session
                 self._parts.tasks.retry(f"sending rules to {host.name}", partial(self._greet, host, session))

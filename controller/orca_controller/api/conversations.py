@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orca_controller.api.repos import report
-from orca_controller.conversations import asking, resuming
+from orca_controller.conversations import queries, resuming
 from orca_controller.conversations.job_move import Mover
 from orca_controller.parts import Parts
 from orca_controller.store.requests import Placement
@@ -29,12 +29,12 @@ class _Servicer:
 
     @served
     async def ReadTranscript(self, request: api.TranscriptRequest, context: Context) -> None:
-        host, job, found = await asking.locate(self.parts, request.job, request.host)
+        host, job, found = await queries.locate(self.parts, request.job, request.host)
         request.job = job
         request.MergeFrom(api.TranscriptRequest(conversation=found))
         session = await host.reach()
         with session.calling():
-            pages = asking.stub(session).ReadTranscript(request, metadata=session.metadata)
+            pages = queries.stub(session).ReadTranscript(request, metadata=session.metadata)
             try:
                 async for page in pages:
                     page.job = job
@@ -46,17 +46,17 @@ class _Servicer:
 
     @served
     async def Search(self, request: api.SearchRequest, context: Context) -> api.Findings:
-        return await asking.search(self.parts, request)
+        return await queries.search(self.parts, request)
 
     @served
     async def CountUsage(self, request: api.UsageRequest, context: Context) -> api.UsageReport:
-        return await asking.everywhere(
+        return await queries.everywhere(
             self.parts, request.host, lambda each: each.CountUsage, request, api.UsageReport()
         )
 
     @served
     async def ListAccounts(self, request: api.AccountRequest, context: Context) -> api.AccountListing:
-        return await asking.everywhere(
+        return await queries.everywhere(
             self.parts, request.host, lambda each: each.ListAccounts, request, api.AccountListing()
         )
 
@@ -72,7 +72,7 @@ class _Servicer:
             order = api.AccountRequest()
             order.CopyFrom(request)
             order.request_id = parts.requests.derive(request.request_id)
-            await asking.call(
+            await queries.call(
                 await parts.hosts.get(placed[0][0]).reach(), lambda each: each.ChangeAccount, order
             )
             return Listing()

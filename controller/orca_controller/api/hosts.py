@@ -4,9 +4,9 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
-from orca_controller.hosts import doctor, file_transfer, forwarding
-from orca_controller.hosts.admin import HostAdmin
-from orca_controller.hosts.person import Awaited, Person
+from orca_controller.admin import doctor, file_transfer, forwarding
+from orca_controller.admin.host_admin import HostAdmin
+from orca_controller.admin.login_dialogue import Awaited, LoginDialogue
 from orca_controller.parts import Parts
 from orca_controller.store.requests import Placement
 from orca_deploy.install import Installer
@@ -22,7 +22,7 @@ from orca_proto.v1.model_pb2 import Empty, Text
 
 def mount(server: rpc.Server, parts: Parts) -> None:
     installer = Installer(parts.paths.state / "bundles")
-    admin = HostAdmin(parts.hosts, parts.ledger, parts.deferred, parts.dialer, installer)
+    admin = HostAdmin(parts.hosts, parts.replicas, parts.deferred, parts.dialer, installer)
     rpc.mount(add_HostAdminServicer_to_server, _Servicer(parts, admin, installer), server)
 
 
@@ -99,10 +99,10 @@ class _Servicer:
         self,
         verb: str,
         request: HostRequest,
-        work: Callable[[HostRequest, Person], Awaitable[Listing]],
+        work: Callable[[HostRequest, LoginDialogue], Awaitable[Listing]],
         context: Context,
     ) -> None:
-        parts, person = self.parts, Person(request, self.awaited)
+        parts, dialogue = self.parts, LoginDialogue(request, self.awaited)
         parts.dialer.ssh_agent = request.ssh_agent or parts.dialer.ssh_agent
 
         async def place() -> Placement:
@@ -115,8 +115,8 @@ class _Servicer:
             )
             return parts.as_of_now(
                 await parts.requests.once(
-                    request.request_id, payload, place, lambda _: work(request, person), verb=verb
+                    request.request_id, payload, place, lambda _: work(request, dialogue), verb=verb
                 )
             )
 
-        await person.follow(once(), context.write)
+        await dialogue.follow(once(), context.write)

@@ -12,7 +12,7 @@ from orca_controller.jobs.streams import Streams
 from orca_controller.plans.plan_store import Book
 from orca_controller.replicas import listing, waiting
 from orca_controller.replicas.events import Events
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_proto import PROTOCOL, VERSION
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import controller_pb2 as api
@@ -24,7 +24,7 @@ from orca_proto.v1.run_pb2 import RunRequest
 @dataclass
 class ControllerServicer:
     hosts: Hosts
-    ledger: Ledger
+    replicas: JobReplicas
     events: Events
     starter: Starter
     control: JobControl
@@ -43,8 +43,8 @@ class ControllerServicer:
     @served
     async def List(self, request: api.ListRequest, context: Context) -> None:
         await self.hosts.wake()
-        self.ledger.shown()
-        for part in listing.listings(request, self.hosts, self.ledger, self.notes()):
+        self.replicas.shown()
+        for part in listing.listings(request, self.hosts, self.replicas, self.notes()):
             await context.write(part)
 
     @served
@@ -58,8 +58,8 @@ class ControllerServicer:
     @served
     async def Wait(self, request: api.WaitRequest, context: Context) -> api.Listing:
         await self.hosts.wake()
-        entries = await waiting.wait(request, self.ledger)
-        self.ledger.shown()
+        entries = await waiting.wait(request, self.replicas)
+        self.replicas.shown()
         return self.hosts.listing(entries)
 
     @served
@@ -97,8 +97,8 @@ class ControllerServicer:
         await self.streams.attach(messages, context.write)
 
     @served
-    async def OpenLane(self, request: api.LaneRequest, context: Context) -> None:
+    async def OpenAttachChannel(self, request: api.AttachChannelRequest, context: Context) -> None:
         await self.streams.lane(request, context.write)
 
     def _now(self, answer: api.Listing) -> api.Listing:
-        return listing.as_of_now(answer, self.hosts, self.ledger)
+        return listing.as_of_now(answer, self.hosts, self.replicas)

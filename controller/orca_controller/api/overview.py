@@ -5,11 +5,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from orca_controller.jobs import verdict
 from orca_controller.parts import Parts
 from orca_controller.plans.model import Task
-from orca_controller.replicas import listing
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas import listing, verdict
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_machine import clock
 from orca_proto import rpc
 from orca_proto.rpc import Context, served
@@ -79,13 +78,13 @@ class _Follower:
         change.removed_messages.extend(before - self._messages)
         return [message for message in unread if message.id not in before]
 
-    def _changed_jobs(self, change: OverviewChange) -> list[Entry]:
+    def _changed_jobs(self, change: OverviewChange) -> list[JobEntry]:
         """A record is replaced and never edited, so comparing an unchanged one costs nothing."""
         before, self._jobs, changed = self._jobs, {}, []
         since = time.time() - listing.RECENT_SECONDS
         for host in self._parts.hosts:
-            doubt = verdict.doubt(host.hearing, clock.now())
-            for entry in self._parts.ledger.on(host.name):
+            doubt = verdict.doubt(host.liveness, clock.now())
+            for entry in self._parts.replicas.on(host.name):
                 record = entry.record
                 if (entry.exit_seen_at or since) >= since and not record.successor:
                     facts = self._jobs[record.id] = (
@@ -118,7 +117,7 @@ class _Servicer:
     async def Follow(self, request: Empty, context: Context) -> None:
         await self.parts.hosts.wake()
         # Plans announce their changes there too.
-        changes, book, follower = self.parts.ledger.changes, self.parts.book, _Follower(self.parts)
+        changes, book, follower = self.parts.replicas.changes, self.parts.book, _Follower(self.parts)
         book.followers.append(follower.touched)
         try:
             while True:

@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from orca_controller.jobs.starting import Starter
+from orca_controller.jobs.worktree_control import WorktreeControl
 from orca_controller.parts import Parts
 from orca_controller.repos import git_transfer
-from orca_controller.repos.control import WorktreeControl
-from orca_controller.repos.directory import Directory
+from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_machine.git import packs
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
@@ -39,7 +39,9 @@ _BACKLOG = 10_000
 def mount(server: rpc.Server, parts: Parts) -> None:
     objects = ObjectsServicer(partial(_opened, parts), tidy=lambda _: parts.result_refs.tidy_soon())
     rpc.mount(add_ObjectsServicer_to_server, objects, server)
-    servicer = _Servicer(parts, Starter(parts), WorktreeControl(parts), Directory(parts.hosts, parts.ledger))
+    servicer = _Servicer(
+        parts, Starter(parts), WorktreeControl(parts), WorktreeFinder(parts.hosts, parts.replicas)
+    )
     rpc.mount(add_ResultsServicer_to_server, servicer, server)
 
 
@@ -79,7 +81,7 @@ class _Servicer:
     parts: Parts
     starter: Starter
     control: WorktreeControl
-    directory: Directory
+    directory: WorktreeFinder
 
     @served
     async def Start(self, request: RunRequest, context: Context) -> None:
@@ -155,7 +157,7 @@ class _Servicer:
         await report(self.parts, context, partial(self.control.sync, request))
 
     async def _locate(self, name: str, host: str) -> list[api.WorktreeEntry]:
-        result = self.parts.results.locate(name, is_job=bool(self.parts.ledger.named(name)))
+        result = self.parts.results.locate(name, is_job=bool(self.parts.replicas.named(name)))
         return [result] if result else await self.directory.locate(name, host)
 
     @contextlib.asynccontextmanager

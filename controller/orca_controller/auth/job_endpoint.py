@@ -15,7 +15,7 @@ from orca_controller.auth.policy import Policy, refusal
 from orca_controller.auth.proxy import Caller, Passage
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_machine.daemon import service
 from orca_proto import rpc, verbs
 from orca_proto.errors import Code, FleetError
@@ -69,7 +69,7 @@ class Gate:
     async def run(self) -> None:
         self._tidy()
         while True:
-            await self._parts.ledger.changes.until(self._newcomers)
+            await self._parts.replicas.changes.until(self._newcomers)
             for entry in self._newcomers():
                 self._open.add(entry.record.id)
                 self._parts.tasks.retry(
@@ -77,16 +77,18 @@ class Gate:
                 )
 
     def _tidy(self) -> None:
-        ledger, grants = self._parts.ledger, self._parts.grants
-        grants.tidy(lambda host, job: bool((entry := ledger.get(host, job)) and not entry.exited))
+        replicas, grants = self._parts.replicas, self._parts.grants
+        grants.tidy(lambda host, job: bool((entry := replicas.get(host, job)) and not entry.exited))
         self._open &= grants.by_job.keys()
 
-    def _newcomers(self) -> list[Entry]:
+    def _newcomers(self) -> list[JobEntry]:
         grants = self._parts.grants.by_job.items()
-        entries = (self._parts.ledger.get(grant.host, job) for job, grant in grants if job not in self._open)
+        entries = (
+            self._parts.replicas.get(grant.host, job) for job, grant in grants if job not in self._open
+        )
         return [entry for entry in entries if entry and entry.confirmed]
 
-    async def _serve(self, entry: Entry) -> None:
+    async def _serve(self, entry: JobEntry) -> None:
         parts, job_id = self._parts, entry.record.id
         path = parts.paths.runtime / f"link-{job_id}.sock"
         channel, server = rpc.channel(parts.paths.socket), rpc.server(path)
@@ -94,7 +96,7 @@ class Gate:
         await server.start()
         try:
             await service.race(
-                self._listen(entry, path), parts.ledger.changes.until(lambda: entry.exited or entry.removed)
+                self._listen(entry, path), parts.replicas.changes.until(lambda: entry.exited or entry.removed)
             )
         finally:
             await server.stop(0)
@@ -102,7 +104,7 @@ class Gate:
             path.unlink(missing_ok=True)
         self._tidy()
 
-    async def _listen(self, entry: Entry, path: Path) -> None:
+    async def _listen(self, entry: JobEntry, path: Path) -> None:
         room = asyncio.Semaphore(_MOST_CONNECTIONS)
         async with asyncio.TaskGroup() as group:
             while True:

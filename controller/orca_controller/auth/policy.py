@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from orca_controller.parts import Parts
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
@@ -47,7 +47,7 @@ class Policy:
 
     def vet(self, request: Message) -> int:
         """Raises, or completes the request and returns how many jobs and tasks it would start."""
-        caller = self._parts.ledger.get(self._grant.host, self._job)
+        caller = self._parts.replicas.get(self._grant.host, self._job)
         if caller is None or caller.exited:
             raise refusal("do anything: it has exited")
         cost = self._complete(request)
@@ -58,7 +58,7 @@ class Policy:
     def censor(self, answer: Message) -> bool:
         """Takes out what is not the caller's, and says whether anything is left to send."""
         if isinstance(answer, controller_pb2.Event):
-            entry = self._parts.ledger.get(answer.host, answer.job_id)
+            entry = self._parts.replicas.get(answer.host, answer.job_id)
             return entry is not None and self._owns(entry)
         if isinstance(answer, controller_pb2.ControllerStatus):
             del answer.watched[:]
@@ -100,7 +100,7 @@ class Policy:
             return 0 if request.dry_run else len(request.plan.tasks)
         elif isinstance(request, RunRequest):
             if request.replace:
-                self._check_jobs([request.name] if self._parts.ledger.named(request.name) else [])
+                self._check_jobs([request.name] if self._parts.replicas.named(request.name) else [])
             if not request.HasField("fan_out"):
                 request.host = request.host or ("" if request.intent.beside_job else default)
                 return 1
@@ -128,7 +128,7 @@ class Policy:
     def _check_jobs(self, texts: list[str]) -> None:
         for text in texts:
             try:
-                own = all(map(self._owns, self._parts.ledger.resolve_all([text])))
+                own = all(map(self._owns, self._parts.replicas.resolve_all([text])))
             except FleetError:
                 own = False  # its hint would name the jobs of others
             if not own:
@@ -137,13 +137,13 @@ class Policy:
                 )
 
     def _check_worktree(self, host: str, worktree_id: str) -> None:
-        entry = self._parts.ledger.get(host, worktree_id)
+        entry = self._parts.replicas.get(host, worktree_id)
         if not (
             self._owns(entry) if entry else not host and self._parts.results.owner(worktree_id) == self._job
         ):
             raise refusal("use a worktree that it did not make")
 
-    def _owns(self, entry: Entry) -> bool:
+    def _owns(self, entry: JobEntry) -> bool:
         return self._is_child(entry.host.name, entry.record.parent)
 
     def _is_child(self, host: str, parent: str) -> bool:

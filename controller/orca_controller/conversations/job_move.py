@@ -16,11 +16,11 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator
 from functools import partial
 
-from orca_controller.conversations.asking import call, stub
+from orca_controller.conversations.queries import call, stub
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.repos import git_transfer as code
 from orca_controller.store.requests import Placement
 from orca_machine.bundles import is_newer
@@ -45,7 +45,7 @@ _SETTLE_SECONDS = 1.0
 _CARRIES_PROMPTS = "0.2.0"
 
 
-def for_target(parcel: Parcel, request: MoveRequest, entry: Entry, handoff: wire.Handoff) -> Parcel:
+def for_target(parcel: Parcel, request: MoveRequest, entry: JobEntry, handoff: wire.Handoff) -> Parcel:
     """The source has a say in how its own job goes on, and in nothing else on the target."""
     intent, wanted = parcel.intent, parcel.intent.agent
     for name in ("task", "control", "parent", "workspace", "shell"):
@@ -87,13 +87,17 @@ class Mover:
         async def place() -> Placement:
             nonlocal is_repeat
             await parts.hosts.wake()
-            entry, target, is_repeat = parts.ledger.resolve(request.job), parts.hosts.get(request.host), False
+            entry, target, is_repeat = (
+                parts.replicas.resolve(request.job),
+                parts.hosts.get(request.host),
+                False,
+            )
             _check(entry, target, request)
             await asyncio.gather(entry.host.reach(), target.reach())
             return [(entry.host.name, entry.record.id), (target.name, own)]
 
         async def work(placed: Placement) -> Listing:
-            entry, target = parts.ledger.get(*placed[0]), parts.hosts.get(placed[1][0])
+            entry, target = parts.replicas.get(*placed[0]), parts.hosts.get(placed[1][0])
             if not entry:
                 raise FleetError(Code.NOT_FOUND, "the job that this request was for has been removed")
             handoff = wire.Handoff(
@@ -102,15 +106,15 @@ class Mover:
             order = HandoffOrder(job=entry.record.id, handoff=handoff)
             async with self._driving[own]:
                 notices = await self._drive(entry, target, order, None if is_repeat else request, say)
-            return parts.hosts.listing(filter(None, [parts.ledger.get(*placed[1])]), notices)
+            return parts.hosts.listing(filter(None, [parts.replicas.get(*placed[1])]), notices)
 
         return await parts.requests.once(request.request_id, request, place, work)
 
     async def recover(self) -> None:
         """Settles the moves that this controller began and is no longer driving."""
-        ledger = self._parts.ledger
+        replicas = self._parts.replicas
         while True:
-            for entry in ledger:
+            for entry in replicas:
                 handoff = entry.record.lease.handoff
                 if handoff.controller == self._own and handoff.id not in self._recovering:
                     self._recovering.add(handoff.id)
@@ -119,7 +123,7 @@ class Mover:
                     )
             await asyncio.sleep(_SETTLE_SECONDS)
 
-    async def _recover(self, entry: Entry, handoff_id: str) -> None:
+    async def _recover(self, entry: JobEntry, handoff_id: str) -> None:
         while not entry.removed and entry.record.lease.handoff.id == handoff_id:
             async with self._driving[handoff_id]:
                 handoff = entry.record.lease.handoff
@@ -134,7 +138,7 @@ class Mover:
         del self._driving[handoff_id]
 
     async def _drive(
-        self, entry: Entry, target: Host, order: HandoffOrder, request: MoveRequest | None, say: Say
+        self, entry: JobEntry, target: Host, order: HandoffOrder, request: MoveRequest | None, say: Say
     ) -> list[str]:
         """A repeat has no `request`, and only finds out how the first ended."""
         name, notices = entry.record.name, []
@@ -160,7 +164,7 @@ class Mover:
         return notices + said
 
     async def _carry(
-        self, entry: Entry, host: Host, order: HandoffOrder, request: MoveRequest, say: Say
+        self, entry: JobEntry, host: Host, order: HandoffOrder, request: MoveRequest, say: Say
     ) -> list[str]:
         source, target, name = await entry.host.reach(), await host.reach(), entry.record.name
         for session in (source, target):
@@ -182,7 +186,7 @@ class Mover:
         say(f"starting {name} on {target.host}")
         record = JobRecord(id=order.handoff.id, name=names.check_name(name, "job"), agent=entry.record.agent)
         parcel.name, parcel.group = name, entry.record.group
-        await self._parts.ledger.save(self._parts.ledger.expect(host, record))
+        await self._parts.replicas.save(self._parts.replicas.expect(host, record))
         receipt = await call(target, lambda each: each.Arrive, parcel)
         await target.caught_up(receipt)
         notices = []
@@ -231,7 +235,7 @@ class Mover:
         order.handoff.stage = stage
         await source.caught_up(await call(source, lambda each: each.Advance, order))
 
-    async def _settle(self, entry: Entry, order: HandoffOrder, *, wait: bool) -> tuple[bool, list[str]]:
+    async def _settle(self, entry: JobEntry, order: HandoffOrder, *, wait: bool) -> tuple[bool, list[str]]:
         """Ends the handoff one way or the other. Says whether it arrived, and what the source has to add."""
         source, handoff = await entry.host.reach(), order.handoff
         if entry.record.successor == handoff.id:
@@ -244,7 +248,7 @@ class Mover:
                 raise FleetError(Code.UNREACHABLE, f"{handoff.target} has been removed")
             session = await target.reach() if wait or target.session else None
             if not session:
-                raise FleetError(Code.UNREACHABLE, target.hearing.silence)
+                raise FleetError(Code.UNREACHABLE, target.liveness.silence)
             answer: Receipt = await call(session, lambda each: each.Settle, order)
             await session.caught_up(answer)
             arrived = answer.HasField("job")
@@ -254,8 +258,8 @@ class Mover:
                 if now != recorded.stage:
                     await self._advance(source, order, now)
                 raise
-        if target and not arrived and (noted := self._parts.ledger.get(target.name, handoff.id)):
-            self._parts.ledger.remove(noted)
+        if target and not arrived and (noted := self._parts.replicas.get(target.name, handoff.id)):
+            self._parts.replicas.remove(noted)
         receipt: Receipt = await call(source, lambda each: each.Complete if arrived else each.Undo, order)
         await source.caught_up(receipt)
         return arrived, [f"{source.host}: {each}" for each in receipt.notices]
@@ -276,7 +280,7 @@ def _is_target(host: Host, handoff: wire.Handoff) -> bool:
     return host.config.relay_id == handoff.relay if handoff.relay else host.name == handoff.target
 
 
-def _check(entry: Entry, target: Host, request: MoveRequest) -> None:
+def _check(entry: JobEntry, target: Host, request: MoveRequest) -> None:
     name = entry.record.name
     if not entry.record.agent:
         fault, hint = "no agent runs in it", f"`orca-fleet pull {name}` brings its work here."

@@ -1,6 +1,6 @@
 """Asking a conversation's host to give it to a new job, at most once. Only that host can allow it."""
 
-from orca_controller.conversations import asking
+from orca_controller.conversations import queries
 from orca_controller.parts import Parts
 from orca_controller.store.requests import Placement
 from orca_proto import names, request_ids
@@ -26,10 +26,10 @@ async def resume(parts: Parts, request: ResumeRequest) -> Listing:
     own = parts.requests.derive(request.request_id)
 
     async def place() -> Placement:
-        host, job, _ = await asking.locate(parts, request.job, request.host)
-        if request.force and (entry := parts.ledger.get(host.name, job)):
+        host, job, _ = await queries.locate(parts, request.job, request.host)
+        if request.force and (entry := parts.replicas.get(host.name, job)):
             _check_not_under_way(entry.record, request_ids.derive(parts.store.controller_id))
-        holders = [each.record.id for each in parts.ledger.named(request.name)]
+        holders = [each.record.id for each in parts.replicas.named(request.name)]
         if request.name and (request.fork or holders != [job]):
             parts.hosts.check_name_free(names.check_name(request.name, "job"))
         return [(host.name, job)]
@@ -44,13 +44,13 @@ async def resume(parts: Parts, request: ResumeRequest) -> Listing:
         order = ResumeRequest()
         order.CopyFrom(request)
         order.request_id, order.job = own, job
-        if not job and not parts.ledger.get(host_name, own):
+        if not job and not parts.replicas.get(host_name, own):
             order.MergeFrom(
-                ResumeRequest(conversation=(await asking.locate(parts, request.job, host_name))[2])
+                ResumeRequest(conversation=(await queries.locate(parts, request.job, host_name))[2])
             )
-        receipt = await asking.call(session, lambda each: each.Resume, order)
+        receipt = await queries.call(session, lambda each: each.Resume, order)
         await session.caught_up(receipt)
-        if not (entry := parts.ledger.get(host_name, own)):
+        if not (entry := parts.replicas.get(host_name, own)):
             raise FleetError(Code.NOT_FOUND, "this request started a job which has since been removed")
         return parts.hosts.listing([entry], [f"{host_name}: {each}" for each in receipt.notices])
 

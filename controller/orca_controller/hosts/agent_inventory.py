@@ -16,7 +16,7 @@ from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED
 async def _ask(host: Host, request: AgentsRequest) -> AgentListing | FleetError:
     session = host.session
     if session is None:
-        return FleetError(Code.UNREACHABLE, host.hearing.silence)
+        return FleetError(Code.UNREACHABLE, host.liveness.silence)
     try:
         with session.calling():
             return await RelayAgentsStub(session.channel).FindAgents(request, metadata=session.metadata)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from orca_controller.links import command, ssh_agent, ssh_config, wsl
 from orca_controller.links.base import HostLink
-from orca_controller.links.dialing import NoLocalNetwork, Ungreeted
 from orca_controller.links.local import LocalLink
 from orca_controller.links.login import LeftToSsh, Login
 from orca_controller.links.openssh import OpenSsh
 from orca_controller.links.ssh_config import SshConfig
+from orca_controller.links.tcp import NoLocalNetwork, Ungreeted
 from orca_deploy import relay
 from orca_machine import clock, programs
 from orca_machine.daemon.paths import controller_paths

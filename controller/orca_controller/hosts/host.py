@@ -15,9 +15,9 @@ from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.feed import Update
 from orca_controller.hosts.host_clock import HostClock
 from orca_controller.hosts.session import Session, Silence
-from orca_controller.jobs.verdict import Hearing
 from orca_controller.links.base import HostLink
-from orca_controller.links.login import Login, PersonNeeded
+from orca_controller.links.login import InteractionNeeded, Login
+from orca_controller.replicas.verdict import Liveness
 from orca_machine import clock
 from orca_machine.daemon.service import Changes
 from orca_proto import rpc
@@ -102,13 +102,13 @@ class Host:
         return self.config.settings.slots if self.config.settings.HasField("slots") else DEFAULT_SLOTS
 
     @property
-    def hearing(self) -> Hearing:
+    def liveness(self) -> Liveness:
         if self.session:
-            return Hearing(self._probe_sent_at)
+            return Liveness(self._probe_sent_at)
         if not self.trouble:
-            return Hearing(silence=f"connecting to {self.name}")
+            return Liveness(silence=f"connecting to {self.name}")
         state = "refused us" if self.contact == CONTACT_REFUSED else "is unreachable"
-        return Hearing(silence=f"{self.name} {state}: {self.trouble.message}")
+        return Liveness(silence=f"{self.name} {state}: {self.trouble.message}")
 
     @property
     def _awaits_a_key(self) -> bool:
@@ -144,7 +144,7 @@ class Host:
             hint = self.trouble.hint
         raise FleetError(
             Code.UNREACHABLE,
-            self.hearing.silence if self.trouble else f"{self.name} has not answered yet",
+            self.liveness.silence if self.trouble else f"{self.name} has not answered yet",
             hint,
         )
 
@@ -238,11 +238,13 @@ class Host:
             error = wrong_relay(self.name, error.message)
         elif contact == CONTACT_REFUSED:
             login = f"`orca-fleet hosts login {self.name}`"
-            hint = f"Run {login}." if isinstance(error, PersonNeeded) else f"{error.hint} Then run {login}."
+            hint = (
+                f"Run {login}." if isinstance(error, InteractionNeeded) else f"{error.hint} Then run {login}."
+            )
             error = FleetError(error.code, error.message, hint)
         before, said = self.contact, self.trouble and self.trouble.message
         self.session, self.contact, self.trouble = None, contact, error
         if said != error.message:
-            log.warning("%s", self.hearing.silence)
+            log.warning("%s", self.liveness.silence)
         if contact != before:
             self._listener.contact_changed(self)

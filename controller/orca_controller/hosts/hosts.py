@@ -9,7 +9,7 @@ from orca_controller.hosts.host import REACH_SECONDS, Host, HostConfig
 from orca_controller.hosts.session import Silence
 from orca_controller.links.base import HostLink
 from orca_controller.replicas.events import Events
-from orca_controller.replicas.job_replicas import Entry, Ledger
+from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.store import tables
 from orca_controller.store.store import Store, replacing
 from orca_machine import clock
@@ -29,10 +29,12 @@ _RETIRE_SECONDS = 1.0
 
 
 class Hosts:
-    def __init__(self, store: Store, events: Events, ledger: Ledger, dialer: Dialer, tasks: Tasks) -> None:
+    def __init__(
+        self, store: Store, events: Events, replicas: JobReplicas, dialer: Dialer, tasks: Tasks
+    ) -> None:
         self._store = store
         self._events = events
-        self._ledger = ledger
+        self._replicas = replicas
         self._dialer = dialer
         self._tasks = tasks
         self._hosts: dict[str, Host] = {}
@@ -48,10 +50,10 @@ class Hosts:
         for row in await self._store.read(tables.hosts.select()):
             settings = HostSettings.FromString(row.settings)
             config = HostConfig(row.name, settings, row.root, row.relay_id, row.warnings.splitlines())
-            self._hosts[row.name] = Host(config, self._dialer, self._ledger, row.observed_at)
+            self._hosts[row.name] = Host(config, self._dialer, self._replicas, row.observed_at)
         if LOCAL not in self._hosts:
             await self.put(HostConfig(LOCAL, HostSettings(target=LOCAL)))
-        await self._ledger.load(self._hosts)
+        await self._replicas.load(self._hosts)
         for host in self:
             await self.redial(host)
 
@@ -78,11 +80,11 @@ class Hosts:
                 f"{name} is the name of a plan",
                 f"Choose another name. Once its work is merged, `orca-fleet tasks rm {name}` frees it.",
             )
-        if self._ledger.group(name):
+        if self._replicas.group(name):
             raise FleetError(
                 Code.NAME_TAKEN, f"{name} is the name of a group", f"`orca-fleet rm --stop {name}` frees it."
             )
-        for entry in self._ledger.named(name):
+        for entry in self._replicas.named(name):
             reuse = "`run --replace` reuses it" if entry.exited else f"`orca-fleet rm --stop {name}` frees it"
             raise FleetError(
                 Code.NAME_TAKEN,
@@ -91,7 +93,7 @@ class Hosts:
             )
 
     async def put(self, config: HostConfig) -> Host:
-        host = self._hosts.get(config.name) or Host(config, self._dialer, self._ledger, None)
+        host = self._hosts.get(config.name) or Host(config, self._dialer, self._replicas, None)
         await self._store.write(
             *replacing(
                 tables.hosts,
@@ -120,8 +122,8 @@ class Hosts:
         await self.retire(host)
         await self.hang_up(host)
         del self._hosts[host.name]
-        for entry in self._ledger.on(host.name):
-            self._ledger.remove(entry)
+        for entry in self._replicas.on(host.name):
+            self._replicas.remove(entry)
         self._events.add("host.removed", host.name)
         await self._store.write(tables.hosts.delete().where(tables.hosts.c.name == host.name))
 
@@ -142,7 +144,7 @@ class Hosts:
             await self._first_dials([local], REACH_SECONDS)
 
     async def _first_dials(self, hosts: Collection[Host], seconds: float) -> None:
-        await self._ledger.changes.until(
+        await self._replicas.changes.until(
             lambda: all(host.contact != CONTACT_CONNECTING for host in hosts),
             max(0, self._started_at + seconds - clock.now()),
         )
@@ -153,7 +155,7 @@ class Hosts:
             settings=host.config.settings,
             contact=host.contact,
             relay_id=host.config.relay_id,
-            slots_used=self._ledger.slots_used(host.name),
+            slots_used=self._replicas.slots_used(host.name),
             warnings=host.config.warnings,
         )
         view.settings.slots = host.slots
@@ -169,7 +171,7 @@ class Hosts:
                 view.round_trip = session.round_trip
         return view
 
-    def listing(self, entries: Iterable[Entry], notices: Iterable[str] = ()) -> Listing:
+    def listing(self, entries: Iterable[JobEntry], notices: Iterable[str] = ()) -> Listing:
         """The jobs, and the hosts that they are on."""
         entries = list(entries)
         hosts = dict.fromkeys(entry.host for entry in entries)

@@ -11,11 +11,11 @@ async def reach(parts: Parts, place: str) -> tuple[Session, str]:
         return await host.reach(), ""
     await parts.hosts.wake()
     try:
-        entry = parts.ledger.resolve(place)
+        entry = parts.replicas.resolve(place)
     except FleetError as error:
         if error.code != Code.NOT_FOUND:
             raise
-        known = [*(host.name for host in parts.hosts), *(entry.record.name for entry in parts.ledger)]
+        known = [*(host.name for host in parts.hosts), *(entry.record.name for entry in parts.replicas)]
         raise unknown(
             "host or job", place, known, "`orca-fleet hosts list` and `ps --all` list them."
         ) from None

@@ -13,7 +13,7 @@ from typing import NoReturn
 from orca_controller.hosts.feed import FeedReader, Update
 from orca_controller.hosts.host_clock import HostClock
 from orca_controller.links.base import HostLink
-from orca_controller.links.socket_proxy import Portal
+from orca_controller.links.socket_proxy import SocketProxy
 from orca_deploy import relay
 from orca_deploy.link import ForwardingRefused
 from orca_machine import clock
@@ -126,12 +126,12 @@ class Session:
     async def lane(self) -> AsyncIterator[Path | None]:
         """A private socket that leads to the relay's lane socket; None if the link cannot open one."""
         async with contextlib.AsyncExitStack() as stack:
-            portal = None
+            proxy = None
             if self.route == "socket" and self.welcome.lane_socket:
                 with contextlib.suppress(ForwardingRefused):
                     far = await stack.enter_async_context(self.link.socket(self.welcome.lane_socket))
-                    portal = await stack.enter_async_context(Portal(self._runtime, *far, self.credit))
-            yield portal.path if portal else None
+                    proxy = await stack.enter_async_context(SocketProxy(self._runtime, *far, self.credit))
+            yield proxy.path if proxy else None
 
     async def ended(self) -> None:
         await self._changes.until(lambda: self.closed)
@@ -203,10 +203,10 @@ async def opened(
             async with asyncio.timeout(OPEN_SECONDS) as deadline:
                 stream = await stack.enter_async_context(relay.reach(link, launcher, link.started))
                 deadline.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
-                portal = Portal(runtime, stream.reader, stream.writer)
-                channel = rpc.channel(portal.path)
+                proxy = SocketProxy(runtime, stream.reader, stream.writer)
+                channel = rpc.channel(proxy.path)
                 stack.push_async_callback(channel.close, _CLOSE_SECONDS)
-                await stack.enter_async_context(portal)
+                await stack.enter_async_context(proxy)
                 session = Session(host, link, channel, key, stream, runtime, host_clock or HostClock())
                 stack.callback(session.close)
                 await session.greet()

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from orca_controller.jobs import relay_calls
 from orca_controller.parts import Parts
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agent_calls_pb2 import (
@@ -39,7 +39,7 @@ class AgentControl:
         check_prompt(request.text)
         request.deferred = False
 
-        async def send(entry: Entry) -> list[str]:
+        async def send(entry: JobEntry) -> list[str]:
             return await self._parts.deferred.send(entry, self._order(request, entry))
 
         return self._as_woken(await self._parts.control.each(request, [request.job], send))
@@ -48,7 +48,7 @@ class AgentControl:
         self, request: PromptsRequest, write: Callable[[PromptListing], Awaitable[None]]
     ) -> None:
         await self._parts.hosts.wake()
-        entry = self._parts.ledger.latest(self._parts.ledger.resolve(request.job))
+        entry = self._parts.replicas.latest(self._parts.replicas.resolve(request.job))
         # Taken first, so that one which passes to the host meanwhile is not missed.
         ours = {each.id: each.view() for each in self._parts.deferred.of(entry)}
         try:
@@ -70,8 +70,8 @@ class AgentControl:
     async def change_prompt(self, request: PromptChange) -> Listing:
         deferred = self._parts.deferred
 
-        async def change(named: Entry) -> list[str]:
-            entry = self._parts.ledger.latest(named)
+        async def change(named: JobEntry) -> list[str]:
+            entry = self._parts.replicas.latest(named)
             kept = next((each for each in deferred.of(entry) if each.id == request.prompt), None)
             is_cancel = request.verb == PromptChange.CANCEL
             if kept and is_cancel and await deferred.cancel(kept):
@@ -102,11 +102,11 @@ class AgentControl:
 
     def _as_woken(self, answer: Listing) -> Listing:
         for job in answer.jobs:  # one that had hibernated has been woken as another
-            if woken := self._parts.ledger.get(job.host, job.record.successor):
+            if woken := self._parts.replicas.get(job.host, job.record.successor):
                 job.CopyFrom(woken.view())
         return answer
 
-    def _order(self, request: _Request, entry: Entry) -> _Request:
+    def _order(self, request: _Request, entry: JobEntry) -> _Request:
         order = type(request)()
         order.CopyFrom(request)
         order.job = entry.record.id
@@ -114,7 +114,7 @@ class AgentControl:
         return order
 
     async def _pass_on(self, request: _Request, method: relay_calls.Method) -> Listing:
-        async def send(entry: Entry) -> list[str]:
+        async def send(entry: JobEntry) -> list[str]:
             return await relay_calls.call(await entry.host.reach(), method, self._order(request, entry))
 
         return await self._parts.control.each(request, [request.job], send)

@@ -9,7 +9,7 @@ from typing import Protocol, cast
 from google.protobuf.message import Message
 
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.replicas.job_replicas import Entry, Ledger
+from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.daemon.service import Tasks
 from orca_proto import rpc
@@ -39,13 +39,13 @@ class Request(Protocol):
 
 
 class JobControl:
-    def __init__(self, hosts: Hosts, ledger: Ledger, requests: Requests, tasks: Tasks) -> None:
+    def __init__(self, hosts: Hosts, replicas: JobReplicas, requests: Requests, tasks: Tasks) -> None:
         self._hosts = hosts
-        self._ledger = ledger
+        self._replicas = replicas
         self._requests = requests
         self._tasks = tasks
-        self._stops: dict[Entry, asyncio.Task[None]] = {}
-        ledger.stop_due = self._deliver_stop
+        self._stops: dict[JobEntry, asyncio.Task[None]] = {}
+        replicas.stop_due = self._deliver_stop
 
     async def stop(self, request: StopRequest) -> Listing:
         grace = request.grace if request.HasField("grace") else DEFAULT_GRACE
@@ -56,7 +56,7 @@ class JobControl:
     async def remove(self, request: RemoveRequest) -> Listing:
         turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_REMOVALS))
 
-        async def remove(entry: Entry) -> list[str]:
+        async def remove(entry: JobEntry) -> list[str]:
             if request.stop and not entry.exited:
                 await self._stop(entry, DEFAULT_GRACE)
             order = RemoveJobRequest(
@@ -67,7 +67,7 @@ class JobControl:
 
         return await self.each(request, request.jobs, remove)
 
-    async def remove_one(self, entry: Entry, request_id: str, order: RemoveJobRequest) -> list[str]:
+    async def remove_one(self, entry: JobEntry, request_id: str, order: RemoveJobRequest) -> list[str]:
         if entry.removed:
             return []
         session = await entry.host.reach()
@@ -84,7 +84,7 @@ class JobControl:
                 Code.BAD_INPUT, f"one send takes at most {INPUT_LIMIT >> 20} MiB", "Send it in parts."
             )
 
-        async def send(entry: Entry) -> None:
+        async def send(entry: JobEntry) -> None:
             session = await entry.host.reach()
             # In pieces, within the link's credit. Each has its own id, so a repeat completes the rest.
             pieces = [
@@ -106,7 +106,7 @@ class JobControl:
         return await self.each(payload, [request.job], send)
 
     async def signal(self, request: SignalRequest) -> Listing:
-        async def signal(entry: Entry) -> None:
+        async def signal(entry: JobEntry) -> None:
             session = await entry.host.reach()
             derived = self._requests.derive(request.request_id)
             order = SignalRequest(request_id=derived, job=entry.record.id, signal=request.signal)
@@ -119,17 +119,17 @@ class JobControl:
         self,
         request: Request,
         jobs: Iterable[str],
-        act: Callable[[Entry], Awaitable[list[str] | None]],
+        act: Callable[[JobEntry], Awaitable[list[str] | None]],
     ) -> Listing:
         """Acts on all the jobs at once. A repeat acts on the same ones, whoever has their names by then."""
 
         async def place() -> Placement:
             await self._hosts.wake()
-            entries = self._ledger.resolve_all(jobs)
+            entries = self._replicas.resolve_all(jobs)
             return [(entry.host.name, entry.record.id) for entry in entries]
 
         async def work(placed: Placement) -> Listing:
-            entries = [entry for host, job in placed if (entry := self._ledger.get(host, job))]
+            entries = [entry for host, job in placed if (entry := self._replicas.get(host, job))]
             if placed and not entries and not isinstance(request, RemoveRequest):
                 raise FleetError(Code.NOT_FOUND, "the job that this request was for has been removed")
             outcomes = await asyncio.gather(*map(act, entries), return_exceptions=True)
@@ -144,14 +144,14 @@ class JobControl:
 
         return await self._requests.once(request.request_id, cast(Message, request), place, work)
 
-    async def _stop(self, entry: Entry, grace: float) -> None:
+    async def _stop(self, entry: JobEntry, grace: float) -> None:
         if entry.exited and not entry.host.session and not entry.prompt_pending:
             return
         entry.stop_grace = grace
-        await self._ledger.save(entry)
+        await self._replicas.save(entry)
         try:
             session = await entry.host.reach(_STOP_REACH_SECONDS)
-            await self._ledger.changes.until(
+            await self._replicas.changes.until(
                 lambda: entry.confirmed or entry.removed or entry.host.session is not session
             )
             if not entry.removed:
@@ -159,14 +159,14 @@ class JobControl:
         except FleetError as error:
             if error.code not in NO_ANSWER:
                 raise
-            self._ledger.event("job.stop_pending", entry, error.message)
+            self._replicas.event("job.stop_pending", entry, error.message)
             raise FleetError(
                 Code.UNREACHABLE,
                 f"the stop of {entry.record.name} is pending: {error.message}",
                 f"It is delivered as soon as {entry.host.name} answers, to this job only.",
             ) from None
 
-    def _deliver_stop(self, entry: Entry, *, again: bool = False) -> asyncio.Task[None]:
+    def _deliver_stop(self, entry: JobEntry, *, again: bool = False) -> asyncio.Task[None]:
         """`again` sends it even while one is under way, as this one's grace may be shorter."""
         if again or entry not in self._stops:
             task = self._stops[entry] = self._tasks.shared(
@@ -175,12 +175,12 @@ class JobControl:
             task.add_done_callback(lambda _: self._stops.get(entry) is task and self._stops.pop(entry))
         return self._stops[entry]
 
-    async def _send_stop(self, entry: Entry) -> None:
+    async def _send_stop(self, entry: JobEntry) -> None:
         session, grace = entry.host.session, entry.stop_grace
         if grace is None:
             return
         if session is None:
-            raise FleetError(Code.UNREACHABLE, entry.host.hearing.silence)
+            raise FleetError(Code.UNREACHABLE, entry.host.liveness.silence)
         try:
             with session.calling():
                 receipt = await session.stub.StopJob(
@@ -189,12 +189,12 @@ class JobControl:
             await session.caught_up(receipt)
         except FleetError as error:
             if error.code not in NO_ANSWER:
-                self._ledger.event("job.stop_failed", entry, error.message)
+                self._replicas.event("job.stop_failed", entry, error.message)
                 await self._settle_stop(entry)
             raise
         await self._settle_stop(entry)
 
-    async def _settle_stop(self, entry: Entry) -> None:
+    async def _settle_stop(self, entry: JobEntry) -> None:
         entry.stop_grace = None
         with contextlib.suppress(FleetError):  # at worst it is sent once more, which is harmless
-            await self._ledger.save(entry)
+            await self._replicas.save(entry)

@@ -13,7 +13,7 @@ from functools import partial
 
 from orca_controller.hosts.session import Session
 from orca_controller.jobs import relay_calls
-from orca_controller.replicas.job_replicas import Entry, Ledger
+from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.store import tables
 from orca_controller.store.store import Store, replacing
 from orca_machine.daemon import service
@@ -35,7 +35,7 @@ _SHOWN = 200
 @dataclass(eq=False)
 class Deferred:
     position: int
-    entry: Entry
+    entry: JobEntry
     record: DeferredPrompt
     # The host has been told to cancel it, and why it could not.
     taken_back: bool = False
@@ -57,12 +57,12 @@ class Deferred:
 
 
 class DeferredPrompts:
-    def __init__(self, store: Store, ledger: Ledger, tasks: Tasks) -> None:
+    def __init__(self, store: Store, replicas: JobReplicas, tasks: Tasks) -> None:
         self._store = store
-        self._ledger = ledger
+        self._replicas = replicas
         self._tasks = tasks
         # By the job that each was sent to, in order.
-        self._kept: dict[Entry, list[Deferred]] = {}
+        self._kept: dict[JobEntry, list[Deferred]] = {}
         self._positions = itertools.count(1)
         self._keeping = asyncio.Lock()
 
@@ -70,17 +70,17 @@ class DeferredPrompts:
         for row in await self._store.read(tables.prompts.select().order_by(tables.prompts.c.position)):
             self._positions = itertools.count(row.position + 1)
             record = DeferredPrompt.FromString(row.record)
-            if entry := self._ledger.get(row.host, record.request.job):
+            if entry := self._replicas.get(row.host, record.request.job):
                 self._add(Deferred(row.position, entry, record))
             else:
                 self._store.write_soon(
                     tables.prompts.delete().where(tables.prompts.c.position == row.position)
                 )
 
-    def of(self, entry: Entry) -> list[Deferred]:
+    def of(self, entry: JobEntry) -> list[Deferred]:
         """In order, with those of the jobs that it has taken over from, or that have taken over from it."""
-        latest = self._ledger.latest(entry)
-        lists = (kept for owner, kept in self._kept.items() if self._ledger.latest(owner) is latest)
+        latest = self._replicas.latest(entry)
+        lists = (kept for owner, kept in self._kept.items() if self._replicas.latest(owner) is latest)
         return sorted(itertools.chain.from_iterable(lists), key=lambda each: each.position)
 
     def check_none_for(self, host: str) -> None:
@@ -88,19 +88,19 @@ class DeferredPrompts:
         every = itertools.chain.from_iterable(self._kept.values())
         kept = [each for each in every if each.entry.host.name == host and not each.record.cancelled]
         if kept:
-            name = self._ledger.latest(kept[0].entry).record.name
+            name = self._replicas.latest(kept[0].entry).record.name
             raise FleetError(
                 Code.UNSAVED_WORK,
                 f"{len(kept)} prompt(s) for jobs on {host} have not been delivered",
                 f"`orca-fleet prompts {name}` shows their text, and its --cancel drops one.",
             )
 
-    async def send(self, entry: Entry, order: PromptRequest) -> list[str]:
+    async def send(self, entry: JobEntry, order: PromptRequest) -> list[str]:
         """Returns notices. If the host gives no answer, the prompt is kept, and the error says so."""
         sent = False
         try:
             session = await entry.host.reach()
-            await self._ledger.changes.until(
+            await self._replicas.changes.until(
                 lambda: not self._waiting(entry) or entry.host.session is not session, _EARLIER_SECONDS
             )
             if self._waiting(entry):
@@ -135,9 +135,11 @@ class DeferredPrompts:
             await self._save(kept)
         try:
             session = await entry.host.reach()
-            await self._ledger.changes.until(lambda: not self._has(kept) or entry.host.session is not session)
+            await self._replicas.changes.until(
+                lambda: not self._has(kept) or entry.host.session is not session
+            )
             if self._has(kept):
-                raise FleetError(Code.UNREACHABLE, entry.host.hearing.silence)
+                raise FleetError(Code.UNREACHABLE, entry.host.liveness.silence)
         except FleetError as error:
             raise FleetError(
                 Code.UNREACHABLE,
@@ -161,19 +163,21 @@ class DeferredPrompts:
         self._kept[kept.entry].remove(kept)
         self._show(kept.entry)
 
-    def _waiting(self, entry: Entry) -> list[Deferred]:
+    def _waiting(self, entry: JobEntry) -> list[Deferred]:
         return [each for each in self.of(entry) if not each.record.failure]
 
-    async def _keep(self, entry: Entry, order: PromptRequest, cause: FleetError, *, sent: bool) -> Deferred:
+    async def _keep(
+        self, entry: JobEntry, order: PromptRequest, cause: FleetError, *, sent: bool
+    ) -> Deferred:
         async with self._keeping:
             for each in self.of(entry):
                 if each.record.request.request_id == order.request_id:
                     return each
-            _check_can_wait(self._ledger.latest(entry), len(self.of(entry)), cause, sent=sent)
+            _check_can_wait(self._replicas.latest(entry), len(self.of(entry)), cause, sent=sent)
             kept = Deferred(next(self._positions), entry, DeferredPrompt(request=order, sent=sent))
             await self._save(kept)
             self._add(kept)
-        self._ledger.event("job.prompt_pending", entry, cause.message)
+        self._replicas.event("job.prompt_pending", entry, cause.message)
         return kept
 
     def _add(self, kept: Deferred) -> None:
@@ -187,7 +191,7 @@ class DeferredPrompts:
         record, host = kept.record.SerializeToString(), kept.entry.host.name
         await self._store.write(*replacing(tables.prompts, position=kept.position, host=host, record=record))
 
-    def _show(self, entry: Entry) -> None:
+    def _show(self, entry: JobEntry) -> None:
         """Has the job's status tell of its last prompt, which the host does not know of."""
         delivery = None
         for last in (self._waiting(entry) or self.of(entry))[-1:]:
@@ -199,24 +203,24 @@ class DeferredPrompts:
                 id=view.id,
                 text=" ".join(view.text[:_SHOWN].split()),
             )
-        for each in self._ledger.succession(entry):
+        for each in self._replicas.succession(entry):
             each.deferred = delivery
-        self._ledger.changes.announce()
+        self._replicas.changes.announce()
 
-    async def _show_on_woken(self, entry: Entry) -> None:
+    async def _show_on_woken(self, entry: JobEntry) -> None:
         """The job that a prompt wakes has the name, and is `done`, before it is known as the successor."""
-        name = self._ledger.latest(entry).record.name
+        name = self._replicas.latest(entry).record.name
 
-        def unmarked() -> list[Entry]:
-            named = self._ledger.named(name) if entry.prompt_pending else []
+        def unmarked() -> list[JobEntry]:
+            named = self._replicas.named(name) if entry.prompt_pending else []
             return [each for each in named if each.host is entry.host and not each.prompt_pending]
 
         while True:
-            await self._ledger.changes.until(unmarked)
+            await self._replicas.changes.until(unmarked)
             for each in unmarked():
                 each.deferred = entry.deferred
 
-    async def _run(self, entry: Entry) -> None:
+    async def _run(self, entry: JobEntry) -> None:
         def due() -> Deferred | None:
             # A stop that is pending goes first, or the prompt would begin a turn that it then cuts.
             if not entry.host.session or not entry.begun or entry.stop_grace is not None:
@@ -229,7 +233,7 @@ class DeferredPrompts:
             elif (kept := due()) and (session := entry.host.session):
                 await self._hand_over(kept, session)
             else:
-                await self._ledger.changes.until(lambda: due() or entry.removed, _LOOK_SECONDS)
+                await self._replicas.changes.until(lambda: due() or entry.removed, _LOOK_SECONDS)
         del self._kept[entry]
 
     async def _hand_over(self, kept: Deferred, session: Session) -> None:
@@ -250,7 +254,7 @@ class DeferredPrompts:
                 return
             if not record.cancelled:
                 record.failure, record.generation = error.message, entry.record.status.delivery.generation
-                self._ledger.event("job.prompt_failed", entry, error.message)
+                self._replicas.event("job.prompt_failed", entry, error.message)
                 self._show(entry)
                 await self._save(kept)
                 return
@@ -262,9 +266,9 @@ class DeferredPrompts:
         order.MergeFrom(kept.record.request)
         causes = await relay_calls.call(session, lambda stub: stub.Prompt, order)
         # A failure that shows in the job's status has made its event there.
-        status = self._ledger.latest(kept.entry).record.status
+        status = self._replicas.latest(kept.entry).record.status
         if causes and all(each.id != kept.id for each in (status.delivery, *status.earlier_failures)):
-            self._ledger.event("job.prompt_failed", kept.entry, causes[0])
+            self._replicas.event("job.prompt_failed", kept.entry, causes[0])
 
     async def _take_back(self, kept: Deferred, session: Session) -> None:
         order = PromptChange(
@@ -280,11 +284,11 @@ class DeferredPrompts:
                 raise
             if error.code != Code.NOT_FOUND:  # which means that it never arrived
                 kept.too_late = error
-                self._ledger.event("job.cancel_failed", kept.entry, error.message)
+                self._replicas.event("job.cancel_failed", kept.entry, error.message)
         kept.taken_back = True
 
 
-def _check_can_wait(latest: Entry, kept: int, cause: FleetError, *, sent: bool) -> None:
+def _check_can_wait(latest: JobEntry, kept: int, cause: FleetError, *, sent: bool) -> None:
     """Refuses what the host would, by its last word on the job."""
     record, name = latest.record, latest.record.name
     if kept >= MOST_QUEUED and not sent:

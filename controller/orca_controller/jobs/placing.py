@@ -6,7 +6,7 @@ from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.host import REACH_SECONDS
 from orca_controller.jobs import fan_out, placement
 from orca_controller.parts import Parts
-from orca_controller.repos.directory import Directory
+from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1 import hosts_pb2
@@ -18,13 +18,15 @@ from orca_proto.v1.run_pb2 import RunRequest
 class Placer:
     def __init__(self, parts: Parts) -> None:
         self._hosts = parts.hosts
-        self._ledger = parts.ledger
+        self._replicas = parts.replicas
 
     async def one(self, request: RunRequest, *, needs_slot: bool = True) -> str:
         if request.intent.beside_job:
-            return self._ledger.resolve(request.intent.beside_job).host.name
+            return self._replicas.resolve(request.intent.beside_job).host.name
         if request.intent.worktree:
-            entry = await Directory(self._hosts, self._ledger).named(request.intent.worktree, request.host)
+            entry = await WorktreeFinder(self._hosts, self._replicas).named(
+                request.intent.worktree, request.host
+            )
             return self._named(entry.host, request)
         if request.host:
             return self._named(request.host, request)
@@ -59,7 +61,7 @@ class Placer:
             return CONTACT_CONNECTED in contacts or CONTACT_CONNECTING not in contacts
 
         await self._hosts.wake()
-        await self._ledger.changes.until(decidable, REACH_SECONDS)
+        await self._replicas.changes.until(decidable, REACH_SECONDS)
         views = self._views(request)
         # With nowhere else to go there is nothing to place, and slots bound only placement.
         if [view.name for view in views] == [LOCAL]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Collection, Iterable
 
 from orca_controller.jobs.control import JobControl
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_proto.errors import FleetError
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, SetAsideRequest
 from orca_proto.v1.run_pb2 import RunRequest
@@ -15,9 +15,9 @@ class Replacement:
         self.notices: list[str] = []
         self._control = control
         self._request = request
-        self._aside: list[tuple[Entry, SetAsideRequest]] = []
+        self._aside: list[tuple[JobEntry, SetAsideRequest]] = []
 
-    async def set_aside(self, holders: Iterable[Entry], spared: Collection[str]) -> None:
+    async def set_aside(self, holders: Iterable[JobEntry], spared: Collection[str]) -> None:
         for old in holders:
             if old.exited and old.record.id not in spared and all(old is not each for each, _ in self._aside):
                 # A worktree that was not made for that job, or that the new one asks for, stays.
@@ -54,7 +54,7 @@ class Replacement:
                 self.notices.append(f"the earlier {order.name} stays, as {old.record.name}: {error.message}")
 
 
-async def _ask(old: Entry, order: SetAsideRequest) -> None:
+async def _ask(old: JobEntry, order: SetAsideRequest) -> None:
     session = await old.host.reach()
     with session.calling():
         receipt = await session.stub.SetAside(order, metadata=session.metadata)

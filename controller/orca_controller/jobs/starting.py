@@ -15,7 +15,7 @@ from orca_controller.jobs.outcomes import together
 from orca_controller.jobs.placing import Placer
 from orca_controller.jobs.replacing import Replacement
 from orca_controller.parts import Parts
-from orca_controller.replicas.job_replicas import Entry
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.repos import git_transfer, setup_output
 from orca_controller.store.requests import Placement
 from orca_machine.git import repository_settings
@@ -44,7 +44,7 @@ def default_name(request: RunRequest, job_id: str) -> str:
 class Starter:
     def __init__(self, parts: Parts) -> None:
         self._hosts = parts.hosts
-        self._ledger = parts.ledger
+        self._replicas = parts.replicas
         self._requests = parts.requests
         self._control = parts.control
         self._repositories = parts.repositories
@@ -81,8 +81,8 @@ class Starter:
     def _group(self, request: RunRequest) -> str:
         return request.name or default_name(request, self._requests.derive(request.request_id))
 
-    def _holders(self, request: RunRequest) -> list[Entry]:
-        return self._ledger.named(request.name) or self._ledger.group(request.name)
+    def _holders(self, request: RunRequest) -> list[JobEntry]:
+        return self._replicas.named(request.name) or self._replicas.group(request.name)
 
     def _replaceable(self, request: RunRequest) -> bool:
         holders = self._holders(request) if request.replace else []
@@ -100,12 +100,12 @@ class Starter:
                 listing = await self._start_group(request, placed, say)
             else:
                 notices = await self._start(request, *placed[0], "", say)
-                listing = self._hosts.listing(filter(None, [self._ledger.get(*placed[0])]), notices)
+                listing = self._hosts.listing(filter(None, [self._replicas.get(*placed[0])]), notices)
         await (replacement.put_back() if listing.HasField("error") else replacement.finish())
         listing.notices.extend(replacement.notices)
         return listing
 
-    def _replaced(self, request: RunRequest, count: int) -> list[Entry]:
+    def _replaced(self, request: RunRequest, count: int) -> list[JobEntry]:
         """Those that have the name, or the name of one of a new group's jobs."""
         numbers = range(1, count + 1) if request.HasField("fan_out") else ()
         members = (fan_out.member(request, self._group(request), number) for number in numbers)
@@ -133,8 +133,8 @@ class Starter:
         listing.MergeFrom(answer)
         return listing
 
-    def _started(self, placed: Placement) -> list[Entry]:
-        return [entry for host, job in placed if (entry := self._ledger.get(host, job)) and entry.begun]
+    def _started(self, placed: Placement) -> list[JobEntry]:
+        return [entry for host, job in placed if (entry := self._replicas.get(host, job)) and entry.begun]
 
     async def _start(
         self, request: RunRequest, host_name: str, job_id: str, group: str, say: Say
@@ -145,20 +145,20 @@ class Starter:
         try:
             session = await host.reach()
         except FleetError:
-            if self._ledger.get(host_name, job_id):  # this is a repeat, and the first was sent
+            if self._replicas.get(host_name, job_id):  # this is a repeat, and the first was sent
                 raise _unsettled(request, host, order) from None
             raise
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, order)
             try:
-                await self._ledger.save(entry)
+                await self._replicas.save(entry)
                 await self._grants.give(host.name, order.job, order.intent)
                 receipt = await self._send(session, order, say)
                 await session.caught_up(receipt)
             except Exception as cause:
                 if (error := rpc.explain(cause)).code not in NO_ANSWER:
                     if not entry.confirmed:
-                        self._ledger.remove(entry)
+                        self._replicas.remove(entry)
                     raise error from None
                 if not attempts_left or not (again := await _next_session(host, session)):
                     break
@@ -168,7 +168,7 @@ class Starter:
             else:
                 if entry.confirmed:
                     return [f"{host.name}: {each}" for each in receipt.notices]
-                self._ledger.remove(entry)
+                self._replicas.remove(entry)
                 raise FleetError(
                     Code.NOT_FOUND, f"this request started {order.name}, which has since been removed"
                 )
@@ -181,7 +181,7 @@ class Starter:
         )
         intent = order.intent
         if intent.beside_job:
-            intent.beside_job = self._ledger.resolve(intent.beside_job).record.id
+            intent.beside_job = self._replicas.resolve(intent.beside_job).record.id
         elif intent.WhichOneof("workspace") in ("new_worktree", "worktree"):
             pass
         elif host.name == LOCAL and not intent.folder.startswith(b"~"):
@@ -194,11 +194,11 @@ class Starter:
             )
         return order
 
-    def _expect(self, host: Host, order: StartJobRequest) -> Entry:
-        if entry := self._ledger.get(host.name, order.job):
+    def _expect(self, host: Host, order: StartJobRequest) -> JobEntry:
+        if entry := self._replicas.get(host.name, order.job):
             return entry
         # A group that is being replaced keeps its name until this job has started.
-        if not (order.replace and self._ledger.group(order.name)):
+        if not (order.replace and self._replicas.group(order.name)):
             self._hosts.check_name_free(order.name)
         command = [names.shown(argument[:100]) for argument in order.intent.argv[:20]]
         record = JobRecord(
@@ -211,7 +211,7 @@ class Starter:
             group=order.group,
             parent=order.intent.parent,
         )
-        return self._ledger.expect(host, record)
+        return self._replicas.expect(host, record)
 
     async def _send(self, session: Session, order: StartJobRequest, say: Say) -> Receipt:
         async with setup_output.shown(session, order, say):

@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.controller_pb2 import Lane, LaneRequest
+from orca_proto.v1.controller_pb2 import AttachChannel, AttachChannelRequest
 from orca_proto.v1.model_pb2 import AttachInput, AttachOutput, LogChunk, LogRequest, Screen, ScreenRequest
 
 
 class Streams:
-    def __init__(self, hosts: Hosts, ledger: Ledger) -> None:
+    def __init__(self, hosts: Hosts, replicas: JobReplicas) -> None:
         self._hosts = hosts
-        self._ledger = ledger
+        self._replicas = replicas
 
     async def screen(self, request: ScreenRequest) -> Screen:
         session, request.job = await self._reach(request.job)
@@ -55,17 +55,19 @@ class Streams:
                 passing.cancel()
                 call.cancel()
 
-    async def lane(self, request: LaneRequest, send: Callable[[Lane], Awaitable[None]]) -> None:
+    async def lane(
+        self, request: AttachChannelRequest, send: Callable[[AttachChannel], Awaitable[None]]
+    ) -> None:
         session, job_id = await self._reach(request.job)
         async with session.lane() as socket:
-            await send(Lane(socket=str(socket or ""), job=job_id, link=session.link_id))
+            await send(AttachChannel(socket=str(socket or ""), job=job_id, link=session.link_id))
             await session.ended()
 
     async def _reach(self, job: str) -> tuple[Session, str]:
         await self._hosts.wake()
-        entry = self._ledger.resolve(job)
+        entry = self._replicas.resolve(job)
         session = await entry.host.reach()
-        await self._ledger.changes.until(
+        await self._replicas.changes.until(
             lambda: entry.confirmed or entry.removed or entry.host.session is not session
         )
         if entry.removed:

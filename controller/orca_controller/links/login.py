@@ -19,7 +19,7 @@ HANDSHAKE_SECONDS = 30.0
 _QUESTION_LIMIT = 4000
 
 
-class PersonNeeded(FleetError):
+class InteractionNeeded(FleetError):
     """Nothing is wrong but that nobody was there."""
 
 
@@ -79,7 +79,7 @@ class Login:
 
     def needed(self) -> FleetError:
         agent = ", or load the key with ssh-add" if self.key_stayed_locked else ""
-        return PersonNeeded(
+        return InteractionNeeded(
             Code.AUTH_FAILED,
             f"the login needs authentication by a person, and asks: {self.unanswered}",
             f"Run the command in a terminal{agent}.",

@@ -13,11 +13,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from orca_controller.links import askpass, carriers
+from orca_controller.links import askpass, transport_process
 from orca_controller.links.base import HostLink, through
-from orca_controller.links.carriers import Carrier
 from orca_controller.links.login import Login
 from orca_controller.links.ssh_config import Destination, SshConfig
+from orca_controller.links.transport_process import TransportProcess
 from orca_deploy.link import Command
 from orca_machine import programs
 
@@ -33,7 +33,9 @@ _REFUSAL_SECONDS = 2.0
 
 
 class Master:
-    def __init__(self, to: Destination, carrier: Carrier | None = None, path: Path | None = None) -> None:
+    def __init__(
+        self, to: Destination, carrier: TransportProcess | None = None, path: Path | None = None
+    ) -> None:
         self.carrier = carrier
         self.users = 0
         self._to = to
@@ -108,14 +110,14 @@ class OpenSsh:
         ]
         with contextlib.ExitStack() as undo:
             async with self.asking(login, undo.close) as asking:
-                carrier = Carrier(argv, env | asking)
+                carrier = TransportProcess(argv, env | asking)
                 undo.callback(carrier.end)
                 with contextlib.suppress(TimeoutError):
                     async with login.patience():
                         while carrier.runs and not path.exists():  # it listens once it has logged in
                             await asyncio.sleep(_POLL_SECONDS)
             if not carrier.runs or not path.exists():
-                raise carriers.explain(what, carrier.end(), login)
+                raise transport_process.explain(what, carrier.end(), login)
             undo.pop_all()
         login.unanswered = ""
         return Master(to, carrier, path)

@@ -21,7 +21,7 @@ async def _pump(source: Reader, sink: Writer, credit: Credit | None = None) -> N
         await sink.drain()
 
 
-class Portal:
+class SocketProxy:
     """Takes one connection. When either side ends, so does the other. `credit` paces what goes out."""
 
     def __init__(self, runtime: Path, reader: Reader, writer: Writer, credit: Credit | None = None) -> None:

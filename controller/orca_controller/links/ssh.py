@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator
 
 import asyncssh
 
-from orca_controller.links import carriers, dialing
+from orca_controller.links import tcp, transport_process
 from orca_controller.links.base import HostLink
-from orca_controller.links.carriers import Carrier
 from orca_controller.links.identities import Client
 from orca_controller.links.login import Login
 from orca_controller.links.openssh import OpenSsh
 from orca_controller.links.ssh_config import SshConfig
+from orca_controller.links.transport_process import TransportProcess
 from orca_deploy.link import Command, ForwardingRefused, Reader, Writer
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -110,11 +110,11 @@ async def connect(config: SshConfig, login: Login, openssh: OpenSsh, *, may_leav
             async with openssh.asking(login, carried.close) as asking:
                 ours, theirs = socket.socketpair()
                 with theirs:
-                    proxy = Carrier(argv, config.env | asking, theirs.fileno())
+                    proxy = TransportProcess(argv, config.env | asking, theirs.fileno())
                 carried.callback(proxy.end)
                 connection = await _log_in(ours, config, login, client, proxy)
         else:
-            raw = await dialing.dial(config.host, config.port, config.family)
+            raw = await tcp.dial(config.host, config.port, config.family)
             connection = await _log_in(raw, config, login, client, None)
         link = SshLink(connection, carried.pop_all())
     link.forwards_agent = bool(config.forwarded_agent)
@@ -127,7 +127,7 @@ async def connect(config: SshConfig, login: Login, openssh: OpenSsh, *, may_leav
 
 
 async def _log_in(
-    raw: socket.socket, config: SshConfig, login: Login, client: Client, proxy: Carrier | None
+    raw: socket.socket, config: SshConfig, login: Login, client: Client, proxy: TransportProcess | None
 ) -> asyncssh.SSHClientConnection:
     with contextlib.ExitStack() as undo:
         undo.enter_context(raw)
@@ -185,5 +185,5 @@ def _explain(error: Exception, config: SshConfig, tried: list[str], login: Login
             Code.UNSUPPORTED_HOST, f"{config.address}: {reason}", "Its sshd needs newer algorithms."
         )
     if said or login.unanswered:
-        return carriers.explain(f"the proxy to {config.address}", said, login)
+        return transport_process.explain(f"the proxy to {config.address}", said, login)
     return _lost(error)

@@ -110,7 +110,7 @@ class Acceptor:
         task.warn_seconds = task.warn_seconds or task_states.SILENT_SECONDS
 
     def _bind(self, task: TaskSpec) -> None:
-        entry = self._parts.ledger.resolve(task.job)
+        entry = self._parts.replicas.resolve(task.job)
         record = entry.record
         if (
             entry.exited

@@ -312,7 +312,7 @@ class PlanControl:
             )
         notices: list[str] = []
         if jobs := [
-            entry.record.id for entry in self._parts.ledger if entry.record.task.startswith(f"{plan.name}.")
+            entry.record.id for entry in self._parts.replicas if entry.record.task.startswith(f"{plan.name}.")
         ]:
             removed = await self._parts.control.remove(
                 RemoveRequest(request_id=self._parts.requests.derive(request.request_id), jobs=jobs)

@@ -9,9 +9,9 @@ from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.host import Host
 from orca_controller.parts import Parts
 from orca_controller.plans import scheduler
-from orca_controller.plans.exchange import Exchange
 from orca_controller.plans.model import Plan
 from orca_controller.plans.plan_store import Book
+from orca_controller.plans.queue_sync import Exchange
 from orca_controller.plans.scheduler import Decisions, HostFacts, Why
 from orca_machine.git import packs
 from orca_proto import task_states
@@ -111,7 +111,7 @@ class Scheduler:
                 slots=host.slots,
                 used=sum(
                     not each.record.task and holds_slot(each.record)
-                    for each in self._parts.ledger.on(host.name)
+                    for each in self._parts.replicas.on(host.name)
                 ),
                 labels=host.config.settings.labels,
                 agents={plan.name: self._agents.get((host.name, plan.key), (None,))[0] for plan in plans},

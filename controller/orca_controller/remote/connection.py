@@ -7,7 +7,7 @@ from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.session import SILENCE_SECONDS
 from orca_controller.links.base import HostLink
 from orca_controller.links.login import Login
-from orca_controller.remote import reaching
+from orca_controller.remote import installer
 from orca_deploy import controller, relay, shell
 from orca_machine import clock
 from orca_machine.daemon import service
@@ -17,8 +17,8 @@ from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 from orca_proto.v1.model_pb2 import Empty
-from orca_proto.v1.seat_pb2 import KnownHost, SeatOrder, SeatReport
-from orca_proto.v1.seat_pb2_grpc import ServingStub
+from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, KnownHost
+from orca_proto.v1.remote_pb2_grpc import ServingStub
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +30,10 @@ _PAUSE_SECONDS = 1.0
 _NEEDS_A_PERSON = (Code.AUTH_FAILED, Code.HOST_KEY_UNKNOWN, Code.HOST_KEY_CHANGED)
 # For the server's answer to an order: a stop, or a move to another database.
 _ORDER_SECONDS = {
-    SeatOrder.STATUS: 15.0,
-    SeatOrder.LOGS: 15.0,
-    SeatOrder.STOP: 30.0,
-    SeatOrder.SET_DATABASE: 600.0,
+    ControllerCommand.STATUS: 15.0,
+    ControllerCommand.LOGS: 15.0,
+    ControllerCommand.STOP: 30.0,
+    ControllerCommand.SET_DATABASE: 600.0,
 }
 _NOT_INSTALLED = "no controller is installed there"
 
@@ -76,8 +76,8 @@ class Line:
         self._drop_link()
         self._link, self._refusal, self._next_try = successor, None, 0.0
 
-    async def direct(self, order: SeatOrder) -> SeatReport:
-        if order.verb in (SeatOrder.STOP, SeatOrder.SET_DATABASE):
+    async def direct(self, order: ControllerCommand) -> ControllerReport:
+        if order.verb in (ControllerCommand.STOP, ControllerCommand.SET_DATABASE):
             await self._hang_up()
         try:
             async with asyncio.timeout(_ORDER_SECONDS[order.verb]):
@@ -91,7 +91,7 @@ class Line:
         if finished.status:
             said = printable(finished.complaint) if finished.errors else _NOT_INSTALLED
             raise FleetError(Code.FAILED, f"{self.server.name}: {said}", self._hint)
-        return SeatReport.FromString(finished.output)
+        return ControllerReport.FromString(finished.output)
 
     @property
     def _hint(self) -> str:
@@ -158,7 +158,7 @@ class Line:
             self._drop_link()
             raise FleetError(Code.UNREACHABLE, "it stopped answering")
 
-        async with reaching.connected(link, self.server, self._seat) as (channel, heard):
+        async with installer.connected(link, self.server, self._seat) as (channel, heard):
             try:
                 await service.race(attend(), listen())
             finally:

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
+from orca_controller.admin.login_dialogue import LoginDialogue
 from orca_controller.alerts.rules import Rules
 from orca_controller.hosts.host import Host
-from orca_controller.hosts.person import Person
 from orca_controller.links import command, ssh_config, wsl
 from orca_controller.parts import Parts
 from orca_controller.plans.model import Plan
-from orca_controller.remote import reaching
+from orca_controller.remote import installer
 from orca_machine.files import atomic
 from orca_proto import rpc, task_states
 from orca_proto.errors import Code, FleetError
@@ -19,8 +19,8 @@ from orca_proto.rpc import Context, served
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest
 from orca_proto.v1.model_pb2 import Empty
-from orca_proto.v1.seat_pb2 import Estate, KnownHost, SeatOrder
-from orca_proto.v1.seat_pb2_grpc import ServingStub
+from orca_proto.v1.remote_pb2 import ControllerCommand, FleetExport, KnownHost
+from orca_proto.v1.remote_pb2_grpc import ServingStub
 
 
 def _known(host: Host) -> KnownHost:
@@ -33,34 +33,34 @@ def _goes_on(plan: Plan) -> bool:
 
 
 @dataclass
-class Leaving(reaching.Installing):
+class Leaving(installer.Installing):
     parts: Parts
     rules: Rules
     stopping: asyncio.Event
 
     @served
     async def UseServer(self, request: HostRequest, context: Context) -> None:
-        person = self._person(request)
+        dialogue = self._person(request)
         try:
-            await person.follow(self._move_to(self.parts.hosts.get(request.name), person), context.write)
+            await dialogue.follow(self._move_to(self.parts.hosts.get(request.name), dialogue), context.write)
         finally:
             if self.seat.server.exists():
                 self.stopping.set()
 
     @served
-    async def DirectServer(self, request: SeatOrder, context: Context) -> Empty:
+    async def DirectServer(self, request: ControllerCommand, context: Context) -> Empty:
         raise FleetError(Code.FAILED, "the controller in use has just changed", "Try again.")
 
-    async def _move_to(self, host: Host, person: Person) -> Listing:
+    async def _move_to(self, host: Host, dialogue: LoginDialogue) -> Listing:
         server = _known(host)
-        link, notices = await self._install(server, person)
-        with contextlib.closing(link), reaching.about(server):
-            person.progress("Handing over the hosts", 0, 0)
+        link, notices = await self._install(server, dialogue)
+        with contextlib.closing(link), installer.about(server):
+            dialogue.progress("Handing over the hosts", 0, 0)
             estate = await self._estate(host, notices)
-            async with reaching.connected(link, server, self.seat) as (channel, _):
+            async with installer.connected(link, server, self.seat) as (channel, _):
                 with rpc.calling("its controller"):
-                    notices += map(printable, (await ServingStub(channel).Inherit(estate)).notices)
-        if running := [entry for entry in self.parts.ledger.on(LOCAL) if not entry.exited]:
+                    notices += map(printable, (await ServingStub(channel).ImportFleet(estate)).notices)
+        if running := [entry for entry in self.parts.replicas.on(LOCAL) if not entry.exited]:
             notices.append(
                 f"{len(running)} job(s) go on running on local, out of sight until `controller use local`"
             )
@@ -72,8 +72,8 @@ class Leaving(reaching.Installing):
         atomic.write(self.seat.server, server.SerializeToString(), mode=0o600, flush=True)
         return Listing(notices=notices)
 
-    async def _estate(self, server: Host, notices: list[str]) -> Estate:
-        estate = Estate(controller=self.parts.store.controller_id, rules=self.rules.by_id.values())
+    async def _estate(self, server: Host, notices: list[str]) -> FleetExport:
+        estate = FleetExport(controller=self.parts.store.controller_id, rules=self.rules.by_id.values())
         for host in self.parts.hosts:
             known = _known(host)
             if host is server:

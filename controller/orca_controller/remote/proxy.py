@@ -16,9 +16,9 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pool
 
+from orca_controller.admin.login_dialogue import LoginDialogue
 from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.person import Person
-from orca_controller.remote import reaching
+from orca_controller.remote import installer
 from orca_controller.remote.connection import Line
 from orca_machine.daemon import service
 from orca_machine.daemon.controller_location import ControllerLocation
@@ -26,32 +26,32 @@ from orca_machine.daemon.service import Step, Tasks
 from orca_proto import rpc, v1
 from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context, served
-from orca_proto.v1.controller_pb2 import Lane, LaneRequest, Listing
+from orca_proto.v1.controller_pb2 import AttachChannel, AttachChannelRequest, Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest
-from orca_proto.v1.seat_pb2 import KnownHost, SeatOrder, SeatReport
-from orca_proto.v1.seat_pb2_grpc import add_SeatServicer_to_server
+from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, KnownHost
+from orca_proto.v1.remote_pb2_grpc import add_SeatServicer_to_server
 
 _GREETING = "/orca.v1.Controller/Status"
-_LANE = "/orca.v1.Controller/OpenLane"
+_LANE = "/orca.v1.Controller/OpenAttachChannel"
 
 
 @dataclass
-class _Servicer(reaching.Installing):
+class _Servicer(installer.Installing):
     line: Line
 
     @served
     async def UseServer(self, request: HostRequest, context: Context) -> None:
         if request.name != self.line.server.name:
             raise FleetError(Code.FAILED, "the controller in use has just changed", "Try again.")
-        person = self._person(request)
-        await person.follow(self._renew(person), context.write)
+        dialogue = self._person(request)
+        await dialogue.follow(self._renew(dialogue), context.write)
 
     @served
-    async def DirectServer(self, request: SeatOrder, context: Context) -> SeatReport:
+    async def DirectServer(self, request: ControllerCommand, context: Context) -> ControllerReport:
         return await self.line.direct(request)
 
-    async def _renew(self, person: Person) -> Listing:
-        link, notices = await self._install(self.line.server, person)
+    async def _renew(self, dialogue: LoginDialogue) -> Listing:
+        link, notices = await self._install(self.line.server, dialogue)
         await self.line.close(link)
         return Listing(notices=notices)
 
@@ -92,7 +92,9 @@ class _Passage(grpc.GenericRpcHandler):
         elif (request := await anext(requests, None)) is None:
             return
         elif path == _LANE:  # a socket on the server would be of no use
-            await context.write(Lane(job=LaneRequest.FromString(request).job).SerializeToString())
+            await context.write(
+                AttachChannel(job=AttachChannelRequest.FromString(request).job).SerializeToString()
+            )
             return
         else:
             call = onward.unary_stream(path)(request, metadata=metadata)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from orca_controller.hosts.feed import Update
 from orca_controller.hosts.host import Host
-from orca_controller.jobs import verdict
-from orca_controller.replicas import job_times, status_events
+from orca_controller.replicas import job_times, status_events, verdict
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
 from orca_controller.store.store import Statement, Store, replacing
@@ -32,7 +31,7 @@ _VERDICT_EVENTS = {
 
 
 @dataclass(eq=False)
-class Entry:
+class JobEntry:
     host: Host
     record: JobRecord
     # False while it is only our note of a start that the host has not answered.
@@ -71,7 +70,7 @@ class Entry:
         return self.deferred is not None and self.deferred.stage == STAGE_QUEUED
 
     def view(self) -> Job:
-        found, evidence = verdict.judge(self.record, self.confirmed, self.host.hearing, clock.now())
+        found, evidence = verdict.judge(self.record, self.confirmed, self.host.liveness, clock.now())
         job = Job(
             record=self.record,
             host=self.host.name,
@@ -92,24 +91,24 @@ class Entry:
         return job
 
 
-class Ledger:
+class JobReplicas:
     def __init__(self, store: Store, events: Events) -> None:
         self.changes = Changes()
         # Called for a job with a pending stop, whenever the host may be able to take it.
-        self.stop_due: Callable[[Entry], object] = lambda _: None
+        self.stop_due: Callable[[JobEntry], object] = lambda _: None
         # Hears that a job has lost its worktree, or has gone with one.
         self.worktree_gone: Callable[[], None] = lambda: None
         self._store = store
         self._events = events
-        self._by_host: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
-        self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
+        self._by_host: defaultdict[str, dict[str, JobEntry]] = defaultdict(dict)
+        self._by_name: defaultdict[str, list[JobEntry]] = defaultdict(list)
         # By host: when it was last saved, and what it was then.
         self._observed_saved: dict[str, tuple[float, float | None]] = {}
 
     async def load(self, hosts: dict[str, Host]) -> None:
         for row in await self._store.read(tables.jobs.select()):
             record, corrections = job_times.loaded(row.record)
-            entry = Entry(
+            entry = JobEntry(
                 hosts[row.host],
                 record,
                 row.confirmed,
@@ -121,16 +120,16 @@ class Ledger:
             entry.announced = entry.view().verdict
             self._add(entry)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[JobEntry]:
         return (entry for entries in self._by_host.values() for entry in entries.values())
 
-    def on(self, host: str) -> list[Entry]:
+    def on(self, host: str) -> list[JobEntry]:
         return list(self._by_host.get(host, {}).values())
 
-    def get(self, host: str, job_id: str) -> Entry | None:
+    def get(self, host: str, job_id: str) -> JobEntry | None:
         return self._by_host.get(host, {}).get(job_id)
 
-    def succession(self, entry: Entry) -> list[Entry]:
+    def succession(self, entry: JobEntry) -> list[JobEntry]:
         """The job, and each that has taken over its conversation since, on any host."""
         chain = [entry]
         while successor := chain[-1].record.successor:
@@ -140,23 +139,23 @@ class Ledger:
             chain.append(found)
         return chain
 
-    def latest(self, entry: Entry) -> Entry:
+    def latest(self, entry: JobEntry) -> JobEntry:
         return self.succession(entry)[-1]
 
-    def named(self, name: str) -> list[Entry]:
+    def named(self, name: str) -> list[JobEntry]:
         return self._by_name.get(name, [])
 
-    def group(self, name: str) -> list[Entry]:
+    def group(self, name: str) -> list[JobEntry]:
         """In the order of their numbers."""
         members = (entry for entry in self if name and entry.record.group == name)
         return sorted(members, key=lambda entry: (len(entry.record.name), entry.record.name))
 
-    def resolve_all(self, texts: Iterable[str]) -> list[Entry]:
+    def resolve_all(self, texts: Iterable[str]) -> list[JobEntry]:
         """Each text is a job or a group."""
         found = ((not self.named(text) and self.group(text)) or [self.resolve(text)] for text in texts)
         return list(dict.fromkeys(entry for entries in found for entry in entries))
 
-    def resolve(self, text: str) -> Entry:
+    def resolve(self, text: str) -> JobEntry:
         """A whole name, or an id or its unique prefix."""
         if not self.named(text) and (members := self.group(text)):
             which = ", ".join(entry.record.name for entry in members[:5])
@@ -187,15 +186,15 @@ class Ledger:
     def slots_used(self, host: str) -> int:
         return sum(entry.holds_slot for entry in self.on(host))
 
-    def expect(self, host: Host, record: JobRecord) -> Entry:
+    def expect(self, host: Host, record: JobRecord) -> JobEntry:
         """Notes a start that is about to be sent. It holds the name until the host has spoken."""
-        return self._add(Entry(host, record, confirmed=False))
+        return self._add(JobEntry(host, record, confirmed=False))
 
-    async def save(self, entry: Entry) -> None:
+    async def save(self, entry: JobEntry) -> None:
         if not entry.removed:
             await self._store.write(*_row(entry))
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: JobEntry) -> None:
         if entry.record.worktree.id:
             self.worktree_gone()
         if entry.removed:
@@ -212,7 +211,7 @@ class Ledger:
             self.event("job.removed", entry)
         self.changes.announce()
 
-    def event(self, kind: str, entry: Entry, detail: str = "", at: float = 0) -> None:
+    def event(self, kind: str, entry: JobEntry, detail: str = "", at: float = 0) -> None:
         """`at` is a time in its record, for what did not happen just now."""
         record, when = entry.record, entry.corrections.get(at)
         self._events.add(kind, entry.host.name, detail, job=record.name, job_id=record.id, at=when)
@@ -246,17 +245,17 @@ class Ledger:
             change = tables.hosts.update().where(tables.hosts.c.name == host.name)
             self._store.write_soon(change.values(observed_at=host.observed_at))
 
-    def _add(self, entry: Entry) -> Entry:
+    def _add(self, entry: JobEntry) -> JobEntry:
         self._by_host[entry.host.name][entry.record.id] = entry
         self._by_name[entry.record.name].append(entry)
         return entry
 
-    def _unname(self, entry: Entry) -> None:
+    def _unname(self, entry: JobEntry) -> None:
         self._by_name[entry.record.name].remove(entry)
         if not self._by_name[entry.record.name]:
             del self._by_name[entry.record.name]
 
-    def _take(self, entry: Entry, record: JobRecord) -> None:
+    def _take(self, entry: JobEntry, record: JobRecord) -> None:
         if entry.confirmed and entry.exited and record.phase != PHASE_EXITED:
             return  # exited is final
         corrections = job_times.corrections_for(record, entry.corrections, entry.host.clock, time.time())
@@ -288,7 +287,7 @@ class Ledger:
         if entry.host.session:  # otherwise this is a snapshot, and the probe that vouches for it follows
             self._announce(entry)
 
-    def _announce(self, entry: Entry) -> None:
+    def _announce(self, entry: JobEntry) -> None:
         job = entry.view()
         if job.verdict != entry.announced:
             entry.announced = job.verdict
@@ -297,7 +296,7 @@ class Ledger:
             self.stop_due(entry)
 
 
-def _row(entry: Entry) -> list[Statement]:
+def _row(entry: JobEntry) -> list[Statement]:
     return replacing(
         tables.jobs,
         host=entry.host.name,

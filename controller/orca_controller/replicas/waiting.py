@@ -1,6 +1,6 @@
 """Waiting for jobs to exit or to reach a state, on the replicas alone, and so through any outage."""
 
-from orca_controller.replicas.job_replicas import Entry, Ledger
+from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, Job, WaitRequest
 
@@ -14,15 +14,15 @@ def is_met(job: Job, request: WaitRequest) -> bool:
     return heeded and job.state_current and job.record.status.state in request.states
 
 
-async def wait(request: WaitRequest, ledger: Ledger) -> list[Entry]:
-    entries = ledger.resolve_all(request.jobs)
+async def wait(request: WaitRequest, replicas: JobReplicas) -> list[JobEntry]:
+    entries = replicas.resolve_all(request.jobs)
     # One that has hibernated is woken by its prompt as another job.
     prompted = {entry for entry in entries if entry.prompt_pending}
 
     def is_decided() -> bool:
         for index, entry in enumerate(entries):
             if entry in prompted and not entry.prompt_pending:
-                entries[index] = ledger.latest(entry)
+                entries[index] = replicas.latest(entry)
         prompted.clear()
         prompted.update(entry for entry in entries if entry.prompt_pending)
         met = [is_met(entry.view(), request) for entry in entries]
@@ -30,7 +30,7 @@ async def wait(request: WaitRequest, ledger: Ledger) -> list[Entry]:
         lost = [is_over and not ok for is_over, ok in zip(over, met, strict=True)]
         return any(met) or all(lost) if request.any else all(met) or any(lost)
 
-    await ledger.changes.until(is_decided)
+    await replicas.changes.until(is_decided)
     for entry in entries:
         if entry.removed and not entry.exited:
             raise FleetError(Code.FAILED, f"{entry.record.name} never started, or its host has been removed")

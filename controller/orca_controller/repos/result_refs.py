@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from pathlib import Path
 
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_machine.git import packs
 from orca_machine.git.run import Git
 from orca_proto import request_ids
@@ -23,11 +23,11 @@ def folder_for(host: str, worktree_id: str) -> str:
 
 
 class ResultRefs:
-    def __init__(self, repositories: Path, ledger: Ledger) -> None:
+    def __init__(self, repositories: Path, replicas: JobReplicas) -> None:
         self._repositories = repositories
-        self._ledger = ledger
+        self._replicas = replicas
         self._due = asyncio.Event()
-        ledger.worktree_gone = self.tidy_soon
+        replicas.worktree_gone = self.tidy_soon
 
     def tidy_soon(self) -> None:
         """For when a worktree or a plan may have gone, or code has arrived."""
@@ -45,7 +45,9 @@ class ResultRefs:
     async def _tidy(self, bare: Git) -> None:
         refs = await bare.refs(_RESULTS)
         in_use = (
-            {folder_for(each.host.name, each.record.worktree.id) for each in self._ledger} if refs else set()
+            {folder_for(each.host.name, each.record.worktree.id) for each in self._replicas}
+            if refs
+            else set()
         )
         await bare.set_refs({name: None for name in refs if name.rpartition("/")[0] not in in_use})
         # Git drops what has been unreachable for two weeks. It cannot do so for a partial clone's objects.

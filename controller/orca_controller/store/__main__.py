@@ -1,4 +1,4 @@
-"""Changes the database of the controller in `HOME` to the one named on stdin, and prints a SeatReport."""
+"""Changes the database of the controller in `HOME` to the one named on stdin. Prints a ControllerReport."""
 
 import sys
 from pathlib import Path
@@ -7,12 +7,14 @@ from orca_controller.store import db_move
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto import rpc
 from orca_proto.errors import FleetError
-from orca_proto.v1.seat_pb2 import SeatReport
+from orca_proto.v1.remote_pb2 import ControllerReport
 
 
 def main() -> None:
     try:
-        report = SeatReport(notices=db_move.change(ControllerLocation(Path(sys.argv[1])), sys.stdin.read()))
+        report = ControllerReport(
+            notices=db_move.change(ControllerLocation(Path(sys.argv[1])), sys.stdin.read())
+        )
     except FleetError as error:
-        report = SeatReport(error=rpc.to_wire(error))
+        report = ControllerReport(error=rpc.to_wire(error))
     sys.stdout.buffer.write(report.SerializeToString())

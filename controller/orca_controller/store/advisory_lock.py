@@ -27,7 +27,7 @@ class Superseded(FleetError):
     """Another controller has had the database since we did."""
 
 
-class Tenure:
+class AdvisoryLock:
     def __init__(self, name: str) -> None:
         self._name = name
         self._token = ""

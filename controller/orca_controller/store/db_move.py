@@ -13,7 +13,7 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
-from orca_controller.store.advisory_lock import Tenure
+from orca_controller.store.advisory_lock import AdvisoryLock
 from orca_controller.store.databases import Location
 from orca_controller.store.store import migrate
 from orca_machine.daemon import lifecycle
@@ -50,7 +50,7 @@ def _holds_fleet(connection: Connection, location: Location) -> bool:
             f"the database {name} has tables that are not ours",
             "Give orca-fleet an empty one.",
         )
-    Tenure(name).ensure(connection)
+    AdvisoryLock(name).ensure(connection)
     migrate(connection, name)
     return bool(present and connection.scalar(select(tables.controller.c.id)))
 

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Executable, Insert, Table, bindparam, select
 from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
-from orca_controller.store.advisory_lock import Superseded, Tenure
+from orca_controller.store.advisory_lock import AdvisoryLock, Superseded
 from orca_machine.sqlite.erasing import Eraser
 from orca_proto.errors import Code, FleetError
 
@@ -67,7 +67,7 @@ class Store:
         self._location = location
         self._name = databases.shown(location)
         self.engine = databases.engine(location)
-        self._tenure = Tenure(self._name)
+        self._lock = AdvisoryLock(self._name)
         self._patient_until: float | None = 0.0
         self._thread = ThreadPoolExecutor(1, "store")
         self._queued: list[Statement] = []
@@ -86,7 +86,7 @@ class Store:
                         f"the fleet has been moved out of the database {self._name}",
                         "`orca-fleet controller start --database URL` says where it is now.",
                     )
-                self._tenure.begin(connection)
+                self._lock.begin(connection)
         except FleetError:
             self.engine.dispose()
             raise
@@ -208,7 +208,7 @@ class Store:
             try:
                 with contextlib.ExitStack() as undo:
                     connection = undo.enter_context(self.engine.connect())
-                    self._tenure.ensure(connection)
+                    self._lock.ensure(connection)
                     undo.pop_all()
                 self._patient_until = None
                 return connection

@@ -380,7 +380,7 @@ class RemoveRequest(_message.Message):
 Global___RemoveRequest: _TypeAlias = RemoveRequest  # noqa: Y015
 
 @_typing.final
-class LaneRequest(_message.Message):
+class AttachChannelRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
@@ -396,17 +396,17 @@ class LaneRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___LaneRequest: _TypeAlias = LaneRequest  # noqa: Y015
+Global___AttachChannelRequest: _TypeAlias = AttachChannelRequest  # noqa: Y015
 
 @_typing.final
-class Lane(_message.Message):
+class AttachChannel(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SOCKET_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
     socket: _builtins.str
-    """Takes one connection, which leads to the relay's lane socket. Empty where the link cannot open a
+    """Takes one connection, which leads to the relay's attach socket. Empty where the link cannot open a
     second channel: use Attach then.
     """
     job: _builtins.str
@@ -425,4 +425,4 @@ class Lane(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Lane: _TypeAlias = Lane  # noqa: Y015
+Global___AttachChannel: _TypeAlias = AttachChannel  # noqa: Y015

@@ -99,10 +99,10 @@ class ControllerStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
                 _registered_method=True)
-        self.OpenLane = channel.unary_stream(
-                '/orca.v1.Controller/OpenLane',
-                request_serializer=orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
+        self.OpenAttachChannel = channel.unary_stream(
+                '/orca.v1.Controller/OpenAttachChannel',
+                request_serializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannelRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannel.FromString,
                 _registered_method=True)
 
 
@@ -184,8 +184,8 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def OpenLane(self, request, context):
-        """One message, and the lane then lasts as long as the call.
+    def OpenAttachChannel(self, request, context):
+        """One message, and the channel then lasts as long as the call.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -254,10 +254,10 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.SerializeToString,
             ),
-            'OpenLane': grpc.unary_stream_rpc_method_handler(
-                    servicer.OpenLane,
-                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.LaneRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Lane.SerializeToString,
+            'OpenAttachChannel': grpc.unary_stream_rpc_method_handler(
+                    servicer.OpenAttachChannel,
+                    request_deserializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannelRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannel.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -596,7 +596,7 @@ class Controller:
             _registered_method=True)
 
     @staticmethod
-    def OpenLane(request,
+    def OpenAttachChannel(request,
             target,
             options=(),
             channel_credentials=None,
@@ -609,9 +609,9 @@ class Controller:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/orca.v1.Controller/OpenLane',
-            orca__proto_dot_v1_dot_controller__pb2.LaneRequest.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.Lane.FromString,
+            '/orca.v1.Controller/OpenAttachChannel',
+            orca__proto_dot_v1_dot_controller__pb2.AttachChannelRequest.SerializeToString,
+            orca__proto_dot_v1_dot_controller__pb2.AttachChannel.FromString,
             options,
             channel_credentials,
             insecure,

@@ -51,8 +51,8 @@ class ControllerStub:
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
     ReadLog: _grpc.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
-    OpenLane: _grpc.UnaryStreamMultiCallable[_controller_pb2.LaneRequest, _controller_pb2.Lane]
-    """One message, and the lane then lasts as long as the call."""
+    OpenAttachChannel: _grpc.UnaryStreamMultiCallable[_controller_pb2.AttachChannelRequest, _controller_pb2.AttachChannel]
+    """One message, and the channel then lasts as long as the call."""
 
 @_typing.type_check_only
 class ControllerAsyncStub(ControllerStub):
@@ -73,8 +73,8 @@ class ControllerAsyncStub(ControllerStub):
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
     ReadLog: _aio.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
-    OpenLane: _aio.UnaryStreamMultiCallable[_controller_pb2.LaneRequest, _controller_pb2.Lane]  # type: ignore[assignment]
-    """One message, and the lane then lasts as long as the call."""
+    OpenAttachChannel: _aio.UnaryStreamMultiCallable[_controller_pb2.AttachChannelRequest, _controller_pb2.AttachChannel]  # type: ignore[assignment]
+    """One message, and the channel then lasts as long as the call."""
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     """What a client asks of the controller."""
@@ -166,12 +166,12 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_model_pb2.AttachOutput], _abc.AsyncIterator[_model_pb2.AttachOutput]]: ...
 
     @_abc_1.abstractmethod
-    def OpenLane(
+    def OpenAttachChannel(
         self,
-        request: _controller_pb2.LaneRequest,
+        request: _controller_pb2.AttachChannelRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_controller_pb2.Lane], _abc.AsyncIterator[_controller_pb2.Lane]]:
-        """One message, and the lane then lasts as long as the call."""
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.AttachChannel], _abc.AsyncIterator[_controller_pb2.AttachChannel]]:
+        """One message, and the channel then lasts as long as the call."""
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

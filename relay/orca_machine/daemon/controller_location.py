@@ -11,7 +11,7 @@ from orca_machine.files import atomic
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
-    from orca_proto.v1.seat_pb2 import SeatOrder, SeatReport
+    from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport
 
 SQLITE = "sqlite"
 
@@ -31,7 +31,7 @@ class ControllerLocation:
     def command(self) -> list[str]:
         """Starts the daemon. On a server nobody may be there to start it again, so it is supervised."""
         if self.identity.exists():
-            return lifecycle.python_command("orca_relay.seat", "launch", str(self.home))
+            return lifecycle.python_command("orca_relay.remote_controller", "launch", str(self.home))
         return lifecycle.python_command("orca_controller", str(self.home))
 
     def chosen_database(self) -> tuple[str, str]:
@@ -53,10 +53,10 @@ class ControllerLocation:
         lifecycle.stop(self.supervisor_lock)
         lifecycle.stop(self.paths.lock)
 
-    def perform(self, order: "SeatOrder") -> "SeatReport":
-        from orca_proto.v1.seat_pb2 import SeatReport
+    def perform(self, order: "ControllerCommand") -> "ControllerReport":
+        from orca_proto.v1.remote_pb2 import ControllerReport
 
-        report = SeatReport()
+        report = ControllerReport()
         if self.paths.runtime.exists():
             self.paths.make()  # refuses a folder that another user has put there
         if order.verb == order.STOP:

@@ -29,7 +29,7 @@ _COMPLAINTS = (
 )
 
 
-class Carrier:
+class TransportProcess:
     """`stream` is its input and its output."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], stream: int = subprocess.DEVNULL) -> None:

@@ -15,7 +15,7 @@ FRESH_SECONDS = 7.0
 
 
 @dataclass(frozen=True)
-class Hearing:
+class Liveness:
     """What we have heard from a host."""
 
     # When we sent the last probe that came back on the open link, on our clock that counts sleep.
@@ -24,21 +24,23 @@ class Hearing:
     silence: str = ""
 
 
-def doubt(hearing: Hearing, now: float) -> str | None:
+def doubt(liveness: Liveness, now: float) -> str | None:
     """Why the host's word is too old to go by, if it is."""
-    if hearing.probe_sent_at is None:
-        return hearing.silence
-    return "the host has stopped answering" if now - hearing.probe_sent_at > FRESH_SECONDS else None
+    if liveness.probe_sent_at is None:
+        return liveness.silence
+    return "the host has stopped answering" if now - liveness.probe_sent_at > FRESH_SECONDS else None
 
 
-def judge(record: JobRecord, confirmed: bool, hearing: Hearing, now: float) -> tuple[Verdict.ValueType, str]:
+def judge(
+    record: JobRecord, confirmed: bool, liveness: Liveness, now: float
+) -> tuple[Verdict.ValueType, str]:
     """The verdict and its evidence. A record that is not `confirmed` is only our own note of a start."""
     if not confirmed:
         return VERDICT_UNVERIFIABLE, "; ".join(
-            filter(None, ["the host has not confirmed its start", hearing.silence])
+            filter(None, ["the host has not confirmed its start", liveness.silence])
         )
     if record.phase == PHASE_EXITED:
         return VERDICT_EXITED, record.evidence
-    if (why := doubt(hearing, now)) is not None:
+    if (why := doubt(liveness, now)) is not None:
         return VERDICT_UNVERIFIABLE, why
     return VERDICT_LIVE if record.phase == PHASE_RUNNING else VERDICT_UNVERIFIABLE, record.evidence

@@ -4,7 +4,7 @@ import asyncio
 
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import is_job_id
 from orca_proto.v1.code_pb2 import WorktreeEntry, WorktreeListing, WorktreesRequest
@@ -15,10 +15,10 @@ from orca_proto.v1.workspace_pb2 import Worktree
 _REACH_SECONDS = 3.0
 
 
-class Directory:
-    def __init__(self, hosts: Hosts, ledger: Ledger) -> None:
+class WorktreeFinder:
+    def __init__(self, hosts: Hosts, replicas: JobReplicas) -> None:
         self._hosts = hosts
-        self._ledger = ledger
+        self._replicas = replicas
 
     async def survey(self, request: WorktreesRequest) -> WorktreeListing:
         async def ask(host: Host) -> WorktreeListing:
@@ -45,14 +45,14 @@ class Directory:
     async def locate(self, text: str, host: str) -> list[WorktreeEntry]:
         """The worktree of a job, those of a group, or the one of that name."""
         await self._hosts.wake()
-        if not (self._ledger.named(text) or self._ledger.group(text) or is_job_id(text)):
+        if not (self._replicas.named(text) or self._replicas.group(text) or is_job_id(text)):
             try:
                 return [await self.named(text, host, kind="job or worktree")]
             except FleetError:
                 # A whole name comes before the start of an id.
-                if not any(text and each.record.id.startswith(text) for each in self._ledger):
+                if not any(text and each.record.id.startswith(text) for each in self._replicas):
                     raise
-        entries = self._ledger.resolve_all([text])
+        entries = self._replicas.resolve_all([text])
         found = {(each.host, each.record.worktree.id): each for each in entries if each.record.worktree.id}
         if found:
             return [self._entry(each.host.name, each.record.worktree) for each in found.values()]
@@ -66,7 +66,7 @@ class Directory:
         await self._hosts.wake()
         known = {
             each.host.name: each.record.worktree
-            for each in self._ledger
+            for each in self._replicas
             if name and each.record.worktree.name == name and host in ("", each.host.name)
         }
         if not known:
@@ -83,13 +83,13 @@ class Directory:
                 Code.BAD_INPUT, f"{' and '.join(known)} each have a worktree {name}", "Add --host HOST."
             )
         if not known:
-            near = (each.record.worktree.name for each in self._ledger)
+            near = (each.record.worktree.name for each in self._replicas)
             raise unknown(kind, name, near, "`orca-fleet worktrees list` lists the worktrees.")
         return self._entry(*known.popitem())
 
     def _entry(self, host: str, worktree: Worktree) -> WorktreeEntry:
         """Its jobs come from the replicas, so that a host cannot name another's."""
-        inside = [each for each in self._ledger.on(host) if each.record.worktree.id == worktree.id]
+        inside = [each for each in self._replicas.on(host) if each.record.worktree.id == worktree.id]
         return WorktreeEntry(
             host=host,
             worktree=worktree,

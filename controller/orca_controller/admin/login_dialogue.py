@@ -17,7 +17,7 @@ _NOTICE_LIMIT = 2000
 Awaited = dict[str, asyncio.Future[str | None]]
 
 
-class Person:
+class LoginDialogue:
     def __init__(self, request: HostRequest, awaited: Awaited) -> None:
         self.login = Login(
             any_new_key=request.accept_new_host_key,

@@ -6,7 +6,7 @@ import warnings
 from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
 from orca_proto.v1 import host_admin_pb2 as orca__proto_dot_v1_dot_host__admin__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
-from orca_proto.v1 import seat_pb2 as orca__proto_dot_v1_dot_seat__pb2
+from orca_proto.v1 import remote_pb2 as orca__proto_dot_v1_dot_remote__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -21,7 +21,7 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in orca_proto/v1/seat_pb2_grpc.py depends on'
+        + ' but the generated code in orca_proto/v1/remote_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
@@ -29,7 +29,8 @@ if _version_not_supported:
 
 
 class SeatStub:
-    """Served by the daemon on the user's machine, and never passed on.
+    """Served by the daemon on the user's machine, and never forwarded. The name is part of the wire's paths, and
+    has to stay: after an upgrade, `controller stop` goes through the daemon of the earlier release.
     """
 
     def __init__(self, channel):
@@ -50,17 +51,18 @@ class SeatStub:
                 _registered_method=True)
         self.DirectServer = channel.unary_unary(
                 '/orca.v1.Seat/DirectServer',
-                request_serializer=orca__proto_dot_v1_dot_seat__pb2.SeatOrder.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_seat__pb2.SeatReport.FromString,
+                request_serializer=orca__proto_dot_v1_dot_remote__pb2.ControllerCommand.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_remote__pb2.ControllerReport.FromString,
                 _registered_method=True)
 
 
 class SeatServicer:
-    """Served by the daemon on the user's machine, and never passed on.
+    """Served by the daemon on the user's machine, and never forwarded. The name is part of the wire's paths, and
+    has to stay: after an upgrade, `controller stop` goes through the daemon of the earlier release.
     """
 
     def UseServer(self, request, context):
-        """Logs in to the host, and installs or upgrades the controller there. A controller then makes way.
+        """Logs in to the host, and installs or upgrades the controller there. A local controller then stops.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -94,8 +96,8 @@ def add_SeatServicer_to_server(servicer, server):
             ),
             'DirectServer': grpc.unary_unary_rpc_method_handler(
                     servicer.DirectServer,
-                    request_deserializer=orca__proto_dot_v1_dot_seat__pb2.SeatOrder.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_seat__pb2.SeatReport.SerializeToString,
+                    request_deserializer=orca__proto_dot_v1_dot_remote__pb2.ControllerCommand.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_remote__pb2.ControllerReport.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -106,7 +108,8 @@ def add_SeatServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Seat:
-    """Served by the daemon on the user's machine, and never passed on.
+    """Served by the daemon on the user's machine, and never forwarded. The name is part of the wire's paths, and
+    has to stay: after an upgrade, `controller stop` goes through the daemon of the earlier release.
     """
 
     @staticmethod
@@ -178,8 +181,8 @@ class Seat:
             request,
             target,
             '/orca.v1.Seat/DirectServer',
-            orca__proto_dot_v1_dot_seat__pb2.SeatOrder.SerializeToString,
-            orca__proto_dot_v1_dot_seat__pb2.SeatReport.FromString,
+            orca__proto_dot_v1_dot_remote__pb2.ControllerCommand.SerializeToString,
+            orca__proto_dot_v1_dot_remote__pb2.ControllerReport.FromString,
             options,
             channel_credentials,
             insecure,
@@ -201,9 +204,9 @@ class ServingStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Inherit = channel.unary_unary(
-                '/orca.v1.Serving/Inherit',
-                request_serializer=orca__proto_dot_v1_dot_seat__pb2.Estate.SerializeToString,
+        self.ImportFleet = channel.unary_unary(
+                '/orca.v1.Serving/ImportFleet',
+                request_serializer=orca__proto_dot_v1_dot_remote__pb2.FleetExport.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
         self.Attend = channel.unary_stream(
@@ -217,15 +220,15 @@ class ServingServicer:
     """Served by a controller on a server.
     """
 
-    def Inherit(self, request, context):
-        """Takes on the hosts that it can reach and lacks, and the rules for alerts. Safe to repeat.
+    def ImportFleet(self, request, context):
+        """Adds the hosts that it can reach and does not have yet, and the rules for alerts. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Attend(self, request, context):
-        """A message every few seconds, unasked: a probe could be stuck behind an upload.
+        """A heartbeat every few seconds. The server sends it unasked, as a probe could be stuck behind an upload.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -234,9 +237,9 @@ class ServingServicer:
 
 def add_ServingServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Inherit': grpc.unary_unary_rpc_method_handler(
-                    servicer.Inherit,
-                    request_deserializer=orca__proto_dot_v1_dot_seat__pb2.Estate.FromString,
+            'ImportFleet': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportFleet,
+                    request_deserializer=orca__proto_dot_v1_dot_remote__pb2.FleetExport.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'Attend': grpc.unary_stream_rpc_method_handler(
@@ -257,7 +260,7 @@ class Serving:
     """
 
     @staticmethod
-    def Inherit(request,
+    def ImportFleet(request,
             target,
             options=(),
             channel_credentials=None,
@@ -270,8 +273,8 @@ class Serving:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/orca.v1.Serving/Inherit',
-            orca__proto_dot_v1_dot_seat__pb2.Estate.SerializeToString,
+            '/orca.v1.Serving/ImportFleet',
+            orca__proto_dot_v1_dot_remote__pb2.FleetExport.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
             options,
             channel_credentials,

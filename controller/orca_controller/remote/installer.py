@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 
+from orca_controller.admin.login_dialogue import Awaited, LoginDialogue
 from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.person import Awaited, Person
 from orca_controller.hosts.session import OPEN_SECONDS
 from orca_controller.links.base import HostLink
-from orca_controller.links.socket_proxy import Portal
+from orca_controller.links.socket_proxy import SocketProxy
 from orca_deploy import controller, relay
 from orca_deploy.link import Reader
 from orca_machine import clock
@@ -20,7 +20,7 @@ from orca_proto.names import printable
 from orca_proto.rpc import Context, served
 from orca_proto.v1.host_admin_pb2 import HostRequest, LoginAnswer
 from orca_proto.v1.model_pb2 import Empty
-from orca_proto.v1.seat_pb2 import KnownHost
+from orca_proto.v1.remote_pb2 import KnownHost
 
 # Lets calls on a dead link fail by themselves. Closing the channel under them would cancel their tasks.
 _CLOSE_SECONDS = 2.0
@@ -65,10 +65,10 @@ async def connected(
             link.close()
             raise FleetError(Code.UNREACHABLE, "it does not answer") from None
         heard = Heard(stream.reader)
-        portal = Portal(seat.paths.runtime, heard, stream.writer)
-        channel = rpc.channel(portal.path)
+        proxy = SocketProxy(seat.paths.runtime, heard, stream.writer)
+        channel = rpc.channel(proxy.path)
         stack.push_async_callback(channel.close, _CLOSE_SECONDS)
-        await stack.enter_async_context(portal)
+        await stack.enter_async_context(proxy)
         yield channel, heard
 
 
@@ -87,19 +87,19 @@ class Installing:
             answer.set_result(request.text if request.HasField("text") else None)
         return Empty()
 
-    def _person(self, request: HostRequest) -> Person:
+    def _person(self, request: HostRequest) -> LoginDialogue:
         self.dialer.ssh_agent = request.ssh_agent or self.dialer.ssh_agent
-        return Person(request, self._awaited)
+        return LoginDialogue(request, self._awaited)
 
-    async def _install(self, server: KnownHost, person: Person) -> tuple[HostLink, list[str]]:
+    async def _install(self, server: KnownHost, dialogue: LoginDialogue) -> tuple[HostLink, list[str]]:
         """Returns the link, which is the caller's to close, and notices."""
         async with self._one_at_a_time:
             with about(server), contextlib.ExitStack() as undo:
-                person.progress("Connecting", 0, 0)
-                link = await self.dialer.find_way(server.name, server.settings, person.login)
+                dialogue.progress("Connecting", 0, 0)
+                link = await self.dialer.find_way(server.name, server.settings, dialogue.login)
                 undo.callback(link.close)
                 installed = await controller.install(
-                    link, server, self.seat.paths.state / "bundles", person.progress
+                    link, server, self.seat.paths.state / "bundles", dialogue.progress
                 )
                 undo.pop_all()
         link.started = installed.started

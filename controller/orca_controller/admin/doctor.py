@@ -7,7 +7,8 @@ import shlex
 import shutil
 import time
 
-from orca_controller.hosts import agent_inventory, survival
+from orca_controller.admin import survival
+from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.host import REACH_SECONDS, Host
 from orca_controller.hosts.session import Session
 from orca_controller.parts import Parts
@@ -59,7 +60,7 @@ async def _host(parts: Parts, host: Host) -> Examination:
             found = [failed("contact", error.message, error.hint or "Try again.")]
     else:
         fix = (host.trouble and host.trouble.hint) or "It is dialled again by itself."
-        found = [failed("contact", host.hearing.silence, fix.replace(" NAME", f" {host.name}"))]
+        found = [failed("contact", host.liveness.silence, fix.replace(" NAME", f" {host.name}"))]
         if host.contact != CONTACT_REFUSED:
             with contextlib.suppress(FleetError, TimeoutError):
                 async with asyncio.timeout(REACH_SECONDS):

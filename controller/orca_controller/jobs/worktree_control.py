@@ -6,7 +6,7 @@ from orca_controller.jobs.outcomes import together
 from orca_controller.jobs.placing import Placer
 from orca_controller.parts import Parts
 from orca_controller.repos import git_transfer, setup_output
-from orca_controller.repos.directory import Directory
+from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_controller.store.requests import Placement
 from orca_machine.git import repository_settings
 from orca_machine.git.transfer import Say
@@ -22,7 +22,7 @@ from orca_proto.v1.workspace_pb2 import NewWorktree
 class WorktreeControl:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._directory = Directory(parts.hosts, parts.ledger)
+        self._directory = WorktreeFinder(parts.hosts, parts.replicas)
 
     async def create(self, request: RunRequest, say: Say) -> Listing:
         parts, wanted = self._parts, request.intent.new_worktree
@@ -89,7 +89,7 @@ class WorktreeControl:
             for order in request.orders:
                 await git_transfer.check_present(parts.repositories, order)
             answer = await together(map(merge, request.orders))
-            jobs = (each for each in parts.ledger if (each.host.name, each.record.worktree.id) in placed)
+            jobs = (each for each in parts.replicas if (each.host.name, each.record.worktree.id) in placed)
             answer.MergeFrom(parts.hosts.listing(jobs))
             return answer
 

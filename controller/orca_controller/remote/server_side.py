@@ -17,7 +17,7 @@ from orca_controller.links.local import LocalLink
 from orca_controller.links.login import Login
 from orca_controller.parts import Parts
 from orca_controller.replicas.events import Events
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_controller.store.store import Store
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Tasks
@@ -27,7 +27,7 @@ from orca_proto.rpc import Context, served
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import Empty
-from orca_proto.v1.seat_pb2 import Estate, KnownHost
+from orca_proto.v1.remote_pb2 import FleetExport, KnownHost
 
 # Settings that name a file or a program of the user's machine.
 _NOT_INHERITED = ("ssh_config", "identity", "python_archive", "transport", "openssh_because")
@@ -52,15 +52,15 @@ class ServerDialer(Dialer):
 
 class ServerHosts(Hosts):
     def __init__(
-        self, store: Store, events: Events, ledger: Ledger, dialer: ServerDialer, tasks: Tasks
+        self, store: Store, events: Events, replicas: JobReplicas, dialer: ServerDialer, tasks: Tasks
     ) -> None:
-        super().__init__(store, events, ledger, dialer, tasks)
+        super().__init__(store, events, replicas, dialer, tasks)
         self._name = dialer.own.name
 
     async def put(self, config: HostConfig) -> Host:
         """`local`, which a controller gives itself as it starts, is not kept."""
         if config.name == LOCAL:
-            return Host(config, self._dialer, self._ledger, None)
+            return Host(config, self._dialer, self._replicas, None)
         return await super().put(config)
 
     def get(self, name: str) -> Host:
@@ -95,7 +95,7 @@ class Serving:
             await asyncio.sleep(sessions.PROBE_SECONDS)
 
     @served
-    async def Inherit(self, request: Estate, context: Context) -> Listing:
+    async def ImportFleet(self, request: FleetExport, context: Context) -> Listing:
         async with self._inheriting:
             outcomes = await asyncio.gather(*map(self._take_on, request.hosts))
             hosts = [each for each in outcomes if isinstance(each, Host)]

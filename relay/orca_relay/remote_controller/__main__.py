@@ -100,9 +100,11 @@ def _supervise(seat: ControllerLocation) -> None:
 
 
 def _direct(seat: ControllerLocation) -> None:
-    from orca_proto.v1.seat_pb2 import SeatOrder
+    from orca_proto.v1.remote_pb2 import ControllerCommand
 
-    sys.stdout.buffer.write(seat.perform(SeatOrder.FromString(sys.stdin.buffer.read())).SerializeToString())
+    sys.stdout.buffer.write(
+        seat.perform(ControllerCommand.FromString(sys.stdin.buffer.read())).SerializeToString()
+    )
 
 
 def main() -> None:
@@ -129,7 +131,7 @@ def main() -> None:
         elif verb == "launch":
             command = [
                 *login_session.scope(),
-                *lifecycle.python_command("orca_relay.seat", "supervise", home),
+                *lifecycle.python_command("orca_relay.remote_controller", "supervise", home),
             ]
             env = {name: value for name, value in os.environ.items() if not name.startswith(_OF_THE_LOGIN)}
             os.execvpe(command[0], command, env)

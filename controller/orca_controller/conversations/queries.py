@@ -91,7 +91,7 @@ async def locate(parts: Parts, text: str, host: str) -> tuple[Host, str, api.Fou
     """A job's host and id, or else a conversation's host and what that knows of it."""
     await parts.hosts.wake()
     try:
-        entry = parts.ledger.resolve(text)
+        entry = parts.replicas.resolve(text)
     except FleetError as error:
         if error.code != Code.NOT_FOUND or len(text) < _LEAST_PREFIX:
             raise

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 
+from orca_controller.admin import survival
+from orca_controller.admin.login_dialogue import LoginDialogue
 from orca_controller.hosts import session as sessions
-from orca_controller.hosts import survival
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
 from orca_controller.hosts.host import Host, HostConfig, wrong_relay
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.hosts.person import Person
 from orca_controller.jobs.deferred_prompts import DeferredPrompts
 from orca_controller.links.base import HostLink
-from orca_controller.replicas.job_replicas import Ledger
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_deploy import install, relay
-from orca_deploy.install import Installer, Wish
+from orca_deploy.install import Installer, InstallGoal
 from orca_machine.bundles import is_newer
 from orca_proto import VERSION, names
 from orca_proto.errors import Code, FleetError
@@ -76,16 +76,21 @@ def _about(name: str) -> Iterator[None]:
 
 class HostAdmin:
     def __init__(
-        self, hosts: Hosts, ledger: Ledger, deferred: DeferredPrompts, dialer: Dialer, installer: Installer
+        self,
+        hosts: Hosts,
+        replicas: JobReplicas,
+        deferred: DeferredPrompts,
+        dialer: Dialer,
+        installer: Installer,
     ) -> None:
         self._hosts = hosts
-        self._ledger = ledger
+        self._replicas = replicas
         self._deferred = deferred
         self._dialer = dialer
         self._installer = installer
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def add(self, request: HostRequest, person: Person) -> Listing:
+    async def add(self, request: HostRequest, person: LoginDialogue) -> Listing:
         name = names.check_name(request.name, "host")
         async with self._locks[name]:
             change = merged(HostSettings(target=name), request.settings)
@@ -104,7 +109,7 @@ class HostAdmin:
             finally:
                 self._hosts.reserved.remove(name)
 
-    async def set(self, request: HostRequest, person: Person) -> Listing:
+    async def set(self, request: HostRequest, person: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
             old = host.config.settings
             config = replace(host.config, settings=merged(old, request.settings))
@@ -115,25 +120,27 @@ class HostAdmin:
                     )
                 config.settings.ClearField("openssh_because")
                 same_python = _same(config.settings, old, _PYTHON_SETTINGS)
-                return await self._deploy(config, person, Wish.A_RELAY if same_python else Wish.THIS_BUILD)
+                return await self._deploy(
+                    config, person, InstallGoal.A_RELAY if same_python else InstallGoal.THIS_BUILD
+                )
             await self._hosts.put(config)
             if host.contact == CONTACT_REFUSED and not request.settings.ListFields():
                 return await self._log_in(host, person)
             host.dial_now()
             return Listing(hosts=[self._hosts.view(host)])
 
-    async def log_in(self, request: HostRequest, person: Person) -> Listing:
+    async def log_in(self, request: HostRequest, person: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
             return await (self._result(host) if host.session else self._log_in(host, person))
 
-    async def upgrade(self, request: HostRequest, person: Person) -> Listing:
+    async def upgrade(self, request: HostRequest, person: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
             if host.session:
                 with _about(host.name):
                     install.refuse_downgrade(host.session.welcome.version)
             if host.name != LOCAL:
                 return await self._deploy(
-                    host.config, person, Wish.A_RESTART if request.force else Wish.THIS_BUILD
+                    host.config, person, InstallGoal.A_RESTART if request.force else InstallGoal.THIS_BUILD
                 )
             old = await host.reach()
             if not request.force and not is_newer(VERSION, old.welcome.version):
@@ -143,7 +150,7 @@ class HostAdmin:
             await host.changes.until(lambda: host.session is not old, sessions.OPEN_SECONDS)
             return await self._result(host, f"its relay is now version {VERSION}")
 
-    async def remove(self, request: HostRequest, person: Person) -> Listing:
+    async def remove(self, request: HostRequest, person: LoginDialogue) -> Listing:
         name = request.name
         if name == LOCAL:
             raise FleetError(
@@ -153,7 +160,7 @@ class HostAdmin:
             )
         async with self._changing(name) as host:
             self._deferred.check_none_for(name)
-            left = [entry for entry in self._ledger.on(name) if not entry.exited]
+            left = [entry for entry in self._replicas.on(name) if not entry.exited]
             answer = Listing(hosts=[self._hosts.view(host)])
             if request.uninstall:
                 answer.notices.extend(await self._uninstall(host, person, request.stored))
@@ -174,7 +181,7 @@ class HostAdmin:
         async with self._locks[name]:
             yield self._hosts.get(name)
 
-    async def _log_in(self, host: Host, person: Person) -> Listing:
+    async def _log_in(self, host: Host, person: LoginDialogue) -> Listing:
         settings = merged(host.config.settings, HostSettings())
         with _about(host.name):
             link = await self._dial(host.name, settings, person)
@@ -184,7 +191,7 @@ class HostAdmin:
             raise FleetError(trouble.code, f"{host.name}: {trouble.message}", trouble.hint)
         return await self._result(host)
 
-    async def _uninstall(self, host: Host, person: Person, stored: Iterable[str]) -> list[str]:
+    async def _uninstall(self, host: Host, person: LoginDialogue, stored: Iterable[str]) -> list[str]:
         receipt = UninstallCheck(stored=stored)
 
         async def check() -> None:
@@ -206,12 +213,14 @@ class HostAdmin:
                 await self._hosts.redial(host)
                 raise
 
-    async def _dial(self, name: str, settings: HostSettings, person: Person) -> HostLink:
+    async def _dial(self, name: str, settings: HostSettings, person: LoginDialogue) -> HostLink:
         """A link beside the host's own, which may have no session to spare and has keystrokes to carry."""
         person.progress("Connecting", 0, 0)
         return await self._dialer.find_way(name, settings, person.login)
 
-    async def _deploy(self, config: HostConfig, person: Person, wish: Wish = Wish.A_RELAY) -> Listing:
+    async def _deploy(
+        self, config: HostConfig, person: LoginDialogue, goal: InstallGoal = InstallGoal.A_RELAY
+    ) -> Listing:
         name, settings = config.name, merged(config.settings, HostSettings())
         old = self._hosts.find(name)
         before = old and old.session
@@ -220,7 +229,7 @@ class HostAdmin:
             link = await self._dial(name, settings, person)
             undo.callback(link.close)
             installed = await self._installer.install(
-                link, settings, wish, person.progress, person.env, again=bool(config.relay_id)
+                link, settings, goal, person.progress, person.env, again=bool(config.relay_id)
             )
             person.progress("Starting the relay", 0, 0)
             link.started = installed.started
@@ -238,7 +247,7 @@ class HostAdmin:
             await host.changes.until(lambda: not before or host.session is not before, sessions.OPEN_SECONDS)
             if old:
                 notices.append(f"its relay is now version {VERSION}")
-        elif wish is not Wish.A_RELAY:
+        elif goal is not InstallGoal.A_RELAY:
             notices.append("its relay is up to date")
         return await self._result(host, *notices)
 

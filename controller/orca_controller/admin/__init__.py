@@ -1,0 +1,1 @@
+"""What the user does to hosts themselves: adding, upgrading, checking, copying files and forwarding ports."""
