@@ -20,7 +20,7 @@ BLOCKED, CANCELLED = plans_pb2.TASK_BLOCKED, plans_pb2.TASK_CANCELLED
 _MOVES = {
     PENDING: {GATED, READY, BLOCKED, CANCELLED},
     GATED: {READY, CANCELLED},
-    # Blocked, if the results of its needs conflict. Failed, if its order could not be handed over.
+    # Blocked, if the results of its needs conflict. Failed, if its assignment could not be handed over.
     READY: {DISPATCHED, BLOCKED, FAILED, CANCELLED},
     # Ready again, once a person has abandoned it.
     DISPATCHED: {COMPLETED, FAILED, BLOCKED, CANCELLED, READY},

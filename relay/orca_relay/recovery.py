@@ -16,7 +16,7 @@ from orca_machine.sqlite import db_repair
 from orca_proto import names
 from orca_proto.v1.alerts_pb2 import HeldAlertRule
 from orca_proto.v1.model_pb2 import PHASE_UNKNOWN, JobRecord
-from orca_proto.v1.plans_pb2 import Mail, Order, PlanSpec
+from orca_proto.v1.plans_pb2 import Assignment, PlanSpec, TaskEvent
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.paths import RelayPaths
@@ -57,8 +57,8 @@ def _layout(paths: RelayPaths) -> db_repair.Layout:
             "worktrees": ("project", Project),
             "alert_rules": ("row", HeldAlertRule),
             "plans": ("spec", PlanSpec),
-            "orders": ("record", Order),
-            "mail": ("mail", Mail),
+            "orders": ("record", Assignment),
+            "mail": ("mail", TaskEvent),
         },
         losses={
             "orders": "its queue of tasks (`tasks cancel` and then `tasks retry` hand them over again)",

@@ -59,8 +59,8 @@ STORED_MESSAGES = {
     "repository-settings": workspace_pb2.RepositorySettings,
     "request-answer": controller_pb2.Listing,
     "task": plans_pb2.TaskRecord,
-    "task-assignment": plans_pb2.Order,
-    "task-event": plans_pb2.Mail,
+    "task-assignment": plans_pb2.Assignment,
+    "task-event": plans_pb2.TaskEvent,
     "worktree-receipt": code_pb2.Stored,
 }
 _LABELS = {message.DESCRIPTOR: label for label, message in STORED_MESSAGES.items()}

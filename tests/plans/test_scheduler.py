@@ -1,6 +1,7 @@
 """The controller's book and scheduler against the relays' real queues, with every message in our hands.
 
-Hand-overs, recalls and mail are late, repeated or lost; relays restart; people approve, cancel and retry.
+Hand-overs, revocations and events are late, repeated or lost. Relays restart.
+People approve, cancel and retry.
 """
 
 import asyncio
@@ -11,18 +12,18 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from orca_controller.plans import mail, scheduler_loop, verbs
 from orca_controller.plans import scheduler as scheduling
+from orca_controller.plans import scheduler_loop, task_events, verbs
 from orca_controller.plans.model import Plan
 from orca_controller.plans.plan_store import Book
-from orca_controller.plans.queue_sync import order_of
+from orca_controller.plans.queue_sync import assignment_of
 from orca_controller.plans.scheduler import HostFacts
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import task_states
 from orca_proto.errors import FleetError
-from orca_proto.v1.plans_pb2 import Handover, Mail, PlanSpec, Revocation, TaskChange, TaskSpec
+from orca_proto.v1.plans_pb2 import HandOverRequest, PlanSpec, RevokeRequest, TaskChange, TaskEvent, TaskSpec
 from orca_relay.store.store import Store
-from orca_relay.tasks.mailbox import Mailbox
+from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queue import Queue
 
 HOSTS = ("a", "b", "c")
@@ -59,44 +60,46 @@ class Relay:
 
     async def start(self):
         await self.tasks.close()
-        self.mailbox = Mailbox(self.store, MagicMock())
-        self.queue = Queue(self.store, self.mailbox, self.tasks, self.run)
+        self.outbox = EventOutbox(self.store, MagicMock())
+        self.queue = Queue(self.store, self.outbox, self.tasks, self.run)
         await self.queue.load()
         self.tasks.start("queue", self.queue.work())
 
-    async def run(self, held):
-        if held.order.id not in self.running:
-            self.world.began(held)
-        self.running[held.order.id] = held, (outcome := asyncio.Future())
-        return held.mail(await outcome)
+    async def run(self, queued):
+        if queued.assignment.id not in self.running:
+            self.world.began(queued)
+        self.running[queued.assignment.id] = queued, (outcome := asyncio.Future())
+        return queued.event(await outcome)
 
     def finish(self, index, kind):
         if self.running:
-            held, outcome = self.running.pop(list(self.running)[index % len(self.running)])
-            self.world.ended(held, kind)
+            queued, outcome = self.running.pop(list(self.running)[index % len(self.running)])
+            self.world.ended(queued, kind)
             outcome.set_result(kind)
 
     def send(self):
-        book, orders, recalls = self.world.book, [], {}
-        for order_id, task in book.orders.items():
+        book, assignments, revocations = self.world.book, [], {}
+        for assignment_id, task in book.assignments.items():
             for placed in (task.record.placed, *task.record.given_up):
-                if (placed.order, placed.host) == (order_id, self.name) and placed.recall:
-                    recalls[order_id] = placed.recall
-                elif (placed.order, placed.host) == (order_id, self.name):
-                    orders.append(order_of(task))
+                if (placed.assignment, placed.host) == (assignment_id, self.name) and placed.revocation:
+                    revocations[assignment_id] = placed.revocation
+                elif (placed.assignment, placed.host) == (assignment_id, self.name):
+                    assignments.append(assignment_of(task))
         self.in_flight += [
-            Handover(controller="c", slots=self.slots, key="k", plan=PlanSpec(name="p"), orders=orders),
-            Revocation(controller="c", orders=recalls),
+            HandOverRequest(
+                controller="c", slots=self.slots, key="k", plan=PlanSpec(name="p"), assignments=assignments
+            ),
+            RevokeRequest(controller="c", assignments=revocations),
         ]
 
     async def deliver(self, index):
         if self.in_flight:
             message = self.in_flight.pop(index % len(self.in_flight))
-            await (self.queue.take if isinstance(message, Handover) else self.queue.revoke)(message)
+            await (self.queue.take if isinstance(message, HandOverRequest) else self.queue.revoke)(message)
 
     async def drain(self, most):
-        for each in (await anext(self.mailbox.follow("c", self.cursor))).mails[:most]:
-            mail.apply(self.world.book, self.name, each)
+        for each in (await anext(self.outbox.follow("c", self.cursor))).events[:most]:
+            task_events.apply(self.world.book, self.name, each)
             self.cursor = each.sequence
 
 
@@ -109,8 +112,8 @@ class World:
         self.running, self.succeeded, self.faults = Counter(), Counter(), []
         self.cancelled = set()
 
-    def began(self, held):
-        task = self.plan.tasks[held.order.task.id]
+    def began(self, queued):
+        task = self.plan.tasks[queued.assignment.task.id]
         name = task.spec.id
         self.running[name] += 1
         rules = {
@@ -123,9 +126,9 @@ class World:
         }
         self.faults += [f"{name} ran {what}" for what, holds in rules.items() if not holds]
 
-    def ended(self, held, kind):
-        self.running[held.order.task.id] -= 1
-        self.succeeded[held.order.task.id] += kind == Mail.COMPLETED
+    def ended(self, queued, kind):
+        self.running[queued.assignment.task.id] -= 1
+        self.succeeded[queued.assignment.task.id] += kind == TaskEvent.COMPLETED
 
     def schedule(self):
         self.plan.settle()
@@ -154,7 +157,7 @@ class World:
             case "drain":
                 await relay.drain(number)
             case "succeed" | "fail":
-                relay.finish(number, Mail.COMPLETED if action == "succeed" else Mail.FAILED)
+                relay.finish(number, TaskEvent.COMPLETED if action == "succeed" else TaskEvent.FAILED)
             case "restart":
                 await relay.start()
             case "link":
@@ -169,7 +172,7 @@ class World:
         await relay.deliver(-2)
         await relay.deliver(-1)
         for task in self.plan.tasks.values():
-            if task.host == relay.name and not task.record.placed.recall:
+            if task.host == relay.name and not task.record.placed.revocation:
                 task.record.placed.confirmed = True
         await settle()
         await relay.drain(None)
@@ -183,7 +186,7 @@ class World:
                 relay.connected = True
                 await relay.deliver(0)
                 await self.exchange(relay)
-                relay.finish(0, Mail.COMPLETED)
+                relay.finish(0, TaskEvent.COMPLETED)
                 await settle()
             if all(task.state == task_states.COMPLETED for task in self.plan.tasks.values()):
                 return
@@ -236,7 +239,7 @@ def test_the_rules_catch_a_controller_that_takes_a_task_back_without_its_hosts_w
     def hasty(book, decisions):
         apply(book, decisions)
         for task in decisions.take_back:
-            del book.orders[task.record.placed.order]
+            del book.assignments[task.record.placed.assignment]
             task.record.ClearField("placed")
 
     apply = scheduler_loop.apply

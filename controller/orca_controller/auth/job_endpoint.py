@@ -19,7 +19,7 @@ from orca_controller.replicas.job_replicas import JobEntry
 from orca_machine.daemon import service
 from orca_proto import rpc, verbs
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.plans_pb2 import Carried
+from orca_proto.v1.plans_pb2 import ControlFrame
 from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
 
 log = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ async def _carry(session: Session, job_id: str, path: Path, taken: asyncio.Event
             call = RelayQueueStub(session.channel).Carry(metadata=session.metadata)
             with contextlib.ExitStack() as stack:
                 stack.callback(call.cancel)
-                await rpc.write(call, Carried(job=job_id))
+                await rpc.write(call, ControlFrame(job=job_id))
                 frames = aiter(call)
                 await rpc.first(frames)
                 taken.set()
@@ -134,7 +134,7 @@ async def _carry(session: Session, job_id: str, path: Path, taken: asyncio.Event
                 async def outwards() -> None:
                     while data := await reader.read(session.credit.frame):
                         await session.credit.spend(len(data))
-                        await rpc.write(call, Carried(data=data))
+                        await rpc.write(call, ControlFrame(data=data))
 
                 async def inwards() -> None:
                     async for frame in frames:

@@ -1,4 +1,4 @@
-"""Bringing the results that a host's mail names into the controller's repository, and keeping them there."""
+"""Bringing the results that a host's events name into the controller's repository, and keeping them there."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.code_pb2 import Result
-from orca_proto.v1.plans_pb2 import Mail
+from orca_proto.v1.plans_pb2 import TaskEvent
 
 log = logging.getLogger(__name__)
 
@@ -28,39 +28,39 @@ class Collector:
         self._session = session
         self._unfolded: Counter[tuple[str, Path]] = Counter()
 
-    async def collect(self, plan: Plan, mails: Sequence[Mail]) -> None:
-        """In one transfer. A result that cannot be had turns its own mail into a failure, and no other."""
+    async def collect(self, plan: Plan, events: Sequence[TaskEvent]) -> None:
+        """In one transfer. A result that cannot be had turns its own event into a failure, and no other."""
         try:
-            await self._store(plan, mails)
+            await self._store(plan, events)
         except FleetError as error:
             if error.code in (*NO_ANSWER, Code.NO_SPACE):
                 raise
-            for mail in mails:
-                if len(mails) > 1:
-                    await self.collect(plan, [mail])
+            for event in events:
+                if len(events) > 1:
+                    await self.collect(plan, [event])
                 else:
                     stays = f"\nIts work stays on {self._session.host}, for `diff`, `shell` and `cp`."
-                    mail.kind, mail.text = (
-                        Mail.FAILED,
+                    event.kind, event.text = (
+                        TaskEvent.FAILED,
                         f"its result could not be fetched: {error.message}{stays}",
                     )
             return
         try:
-            results = {mail.worktree: mail.result for mail in mails if mail.worktree}
+            results = {event.worktree: event.result for event in events if event.worktree}
             await git_transfer.confirm_handover(self._session, results)
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
             log.warning("%s took no receipt for results: %s", self._session.host, error)
 
-    async def _store(self, plan: Plan, mails: Sequence[Mail]) -> None:
+    async def _store(self, plan: Plan, events: Sequence[TaskEvent]) -> None:
         """The plan says which repositories its results belong in, and not the host."""
         code = plan.spec.code
         projects = {b"": code.project} | {each.path: each.project for each in code.submodules}
         by_path: defaultdict[bytes, list[Result]] = defaultdict(list)
-        for mail in mails:
-            mail.result.path = b""
-            for result in (mail.result, *mail.result.submodules):
+        for event in events:
+            event.result.path = b""
+            for result in (event.result, *event.result.submodules):
                 if result.path not in projects:
                     raise FleetError(Code.FAILED, f"the plan has no submodule {shown(result.path)}")
                 result.project.CopyFrom(projects[result.path])

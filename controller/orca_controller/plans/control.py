@@ -24,7 +24,7 @@ from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
 # For the hosts to take their queues. A large repository on a slow link takes longer, and goes on.
 _HAND_OVER_SECONDS = 300.0
 # For a host to confirm that it has stopped a task.
-_RECALL_SECONDS = 15.0
+_REVOKE_SECONDS = 15.0
 _TASKS_A_MESSAGE = 500
 # Changes that come thick go to a follower together.
 _GATHER_SECONDS = 0.1
@@ -114,9 +114,12 @@ class PlanControl:
         else:
             return _of_removed(answer.tasks[0].plan, answer)
         await self._handed_over(tasks)
-        await book.changes.until(lambda: not any(map(self._is_stopping, tasks)), _RECALL_SECONDS)
+        await book.changes.until(lambda: not any(map(self._is_stopping, tasks)), _REVOKE_SECONDS)
         stopping = {
-            old.host for task in tasks for old in task.record.given_up if old.recall == api.RECALL_STOP
+            old.host
+            for task in tasks
+            for old in task.record.given_up
+            if old.revocation == api.REVOCATION_STOP
         }
         return listing(
             tasks,
@@ -165,7 +168,7 @@ class PlanControl:
             session = await self._parts.hosts.get(message.host).reach()
             reply = api.WorkerReply(
                 controller=self._parts.store.controller_id,
-                order=message.order,
+                assignment=message.assignment,
                 key=message.key,
                 text=request.text,
             )
@@ -188,7 +191,7 @@ class PlanControl:
             raise FleetError(
                 Code.NOT_FOUND, f"there is no message {request.message}", "`orca-fleet inbox` lists them."
             )
-        if not message.order or message.type == "waiting":
+        if not message.assignment or message.type == "waiting":
             verb = {"gate": "tasks approve", "waiting": "answer"}.get(message.type, "tasks retry")
             raise FleetError(
                 Code.BAD_INPUT,
@@ -264,7 +267,8 @@ class PlanControl:
 
     def _is_stopping(self, task: Task) -> bool:
         return any(
-            old.recall == api.RECALL_STOP and self._is_connected(old.host) for old in task.record.given_up
+            old.revocation == api.REVOCATION_STOP and self._is_connected(old.host)
+            for old in task.record.given_up
         )
 
     def _is_over(self, plan: Plan) -> bool:

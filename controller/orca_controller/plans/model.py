@@ -88,7 +88,7 @@ class Task:
 
     @property
     def host(self) -> str:
-        """The one that has its order."""
+        """The one that has its assignment."""
         return self.record.placed.host
 
     @property

@@ -24,9 +24,9 @@ class Book:
     def __init__(self, store: Store, events: Events, changes: Changes) -> None:
         self.plans: dict[str, Plan] = {}
         self.inbox: dict[int, InboxMessage] = {}
-        # By order id, while a host may still say something of it.
-        self.orders: dict[str, Task] = {}
-        # By relay id: the last mail that has been applied.
+        # By assignment id, while a host may still say something of it.
+        self.assignments: dict[str, Task] = {}
+        # By relay id: the last event that has been applied.
         self.cursors: dict[str, int] = {}
         self.changes = changes
         # Each is a follower's set of the tasks that have changed.
@@ -48,8 +48,10 @@ class Book:
         for row in await self._store.read(tables.tasks.select()):
             task = self.plans[row.plan].tasks[row.id]
             task.record = TaskRecord.FromString(row.record)
-            self.orders |= {
-                each.order: task for each in (task.record.placed, *task.record.given_up) if each.order
+            self.assignments |= {
+                each.assignment: task
+                for each in (task.record.placed, *task.record.given_up)
+                if each.assignment
             }
         for row in await self._store.read(tables.dispatches.select().order_by(tables.dispatches.c.position)):
             self.plans[row.plan].tasks[row.task].dispatches.append(DispatchRecord.FromString(row.record))
@@ -123,7 +125,9 @@ class Book:
     def remove(self, plan: Plan) -> None:
         del self.plans[plan.name]
         self._dirty = {task: None for task in self._dirty if task.plan is not plan}
-        self.orders = {order: task for order, task in self.orders.items() if task.plan is not plan}
+        self.assignments = {
+            assignment: task for assignment, task in self.assignments.items() if task.plan is not plan
+        }
         self.inbox = {key: message for key, message in self.inbox.items() if message.plan != plan.name}
         self._statements += [
             tables.plans.delete().where(tables.plans.c.name == plan.name),
@@ -146,7 +150,7 @@ class Book:
         finally:
             self._happened_at = None
 
-    def tell(self, kind: str, task: Task, text: str, *, order: str = "", key: str = "") -> None:
+    def tell(self, kind: str, task: Task, text: str, *, assignment: str = "", key: str = "") -> None:
         message = InboxMessage(
             id=next(self._message_ids),
             at=self._happened_at or time.time(),
@@ -155,7 +159,7 @@ class Book:
             task=task.spec.id,
             host=task.view().host,
             text=printable(text[: task_states.SUMMARY_LIMIT]),
-            order=order,
+            assignment=assignment,
             key=key,
         )
         self._save_message(message)

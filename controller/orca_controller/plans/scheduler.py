@@ -2,8 +2,8 @@
 
 - A task is with at most one host, and leaves it only on that host's word, or when a person abandons it.
 - It is handed over ahead of time if every need has completed or is with that same host.
-- `max_parallel` holds with no controller: it is that many lanes, each with one host, which runs one task of
-  a lane at a time.
+- `max_parallel` holds with no controller: it is that many serial groups, each with one host, which runs one
+  task of a group at a time.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from orca_controller.plans.model import Plan, Task
 from orca_proto import task_states
 from orca_proto.names import LOCAL
 from orca_proto.task_states import COMPLETED, DISPATCHED, PENDING, READY
-from orca_proto.v1.plans_pb2 import RECALL_STOP
+from orca_proto.v1.plans_pb2 import REVOCATION_STOP
 
 # A task that has been taken back this often stays where it is.
 _MOST_TAKEN_BACK = 3
@@ -44,7 +44,7 @@ class Why(NamedTuple):
 
 @dataclass
 class Decisions:
-    # With the host and the lane, each after its needs.
+    # With the host and the serial group, each after its needs.
     hand_over: dict[Task, tuple[str, int]] = field(default_factory=dict)
     take_back: list[Task] = field(default_factory=list)
     waiting: dict[Task, Why] = field(default_factory=dict)
@@ -80,7 +80,7 @@ class _Round:
         # What runs on each host or could at once, and what is on its way back to be placed again.
         self._load = Counter({host.name: host.used for host in hosts})
         self._returning = 0
-        self._lanes: dict[Plan, Counter[tuple[str, int]]] = {plan: Counter() for plan in plans}
+        self._serial_groups: dict[Plan, Counter[tuple[str, int]]] = {plan: Counter() for plan in plans}
         self._queued: list[Task] = []
         self._unplaced: list[Task] = []
         for plan in plans:
@@ -92,10 +92,10 @@ class _Round:
         if state == COMPLETED:
             return
         placed = task.record.placed
-        if placed.order:
-            self._lanes[task.plan][placed.host, placed.lane] += 1
-            self._returning += bool(placed.recall) and state == READY
-            self._load[placed.host] += state == DISPATCHED or (state == READY and not placed.recall)
+        if placed.assignment:
+            self._serial_groups[task.plan][placed.host, placed.serial_group] += 1
+            self._returning += bool(placed.revocation) and state == READY
+            self._load[placed.host] += state == DISPATCHED or (state == READY and not placed.revocation)
             host = self._hosts.get(placed.host)
             if not (host and host.connected):
                 silent = (
@@ -104,7 +104,7 @@ class _Round:
                 self.decisions.waiting[task] = Why(silent)
             elif task.why:
                 self.decisions.waiting[task] = Why("")
-            if state in (PENDING, READY) and not placed.recall:
+            if state in (PENDING, READY) and not placed.revocation:
                 self._queued.append(task)
         elif state in (PENDING, READY):
             self._unplaced.append(task)
@@ -137,11 +137,11 @@ class _Round:
     def _where(self, task: Task) -> str:
         if task in self.decisions.hand_over:
             return self.decisions.hand_over[task][0]
-        return "" if task.record.placed.recall else task.host
+        return "" if task.record.placed.revocation else task.host
 
     def _place(self, task: Task) -> Why | None:
         for old in task.record.given_up:
-            if old.recall == RECALL_STOP:
+            if old.revocation == REVOCATION_STOP:
                 return Why(
                     f"{old.host} has not confirmed that it will not run there; `tasks abandon` stops waiting"
                 )
@@ -158,12 +158,14 @@ class _Round:
             causes = "; ".join([why.text for why in misfits.values() if why and why.text][:5])
             stuck = all(why and why.stuck for why in misfits.values())
             return Why(f"no host fits: {causes or f'{task.spec.host} has been removed'}", stuck)
-        lanes = {name: lane for name in fitting if (lane := self._lane(task.plan, name)) is not None}
-        if not (options := [name for name in lanes if not with_needs or name in with_needs]):
+        groups = {
+            name: group for name in fitting if (group := self._serial_group(task.plan, name)) is not None
+        }
+        if not (options := [name for name in groups if not with_needs or name in with_needs]):
             return waits if open_needs else Why(f"max_parallel is {task.plan.spec.max_parallel}")
         host = min(options, key=lambda name: self._cost(task, self._hosts[name]))
-        self.decisions.hand_over[task] = host, lanes[host]
-        self._lanes[task.plan][host, lanes[host]] += 1
+        self.decisions.hand_over[task] = host, groups[host]
+        self._serial_groups[task.plan][host, groups[host]] += 1
         self._load[host] += not open_needs
         return None
 
@@ -178,23 +180,23 @@ class _Round:
             task.plan.spec.code.project.id not in host.projects,
         )
 
-    def _lane(self, plan: Plan, host: str) -> int | None:
+    def _serial_group(self, plan: Plan, host: str) -> int | None:
         if not plan.spec.max_parallel:
             return 0
-        taken = self._lanes[plan]
-        own = {lane: count for (name, lane), count in taken.items() if name == host}
+        taken = self._serial_groups[plan]
+        own = {group: count for (name, group), count in taken.items() if name == host}
         if len(taken) < plan.spec.max_parallel and len(own) < self._hosts[host].slots:
-            numbers = {lane for _, lane in taken}
-            return next(lane for lane in range(1, len(numbers) + 2) if lane not in numbers)
+            numbers = {group for _, group in taken}
+            return next(group for group in range(1, len(numbers) + 2) if group not in numbers)
         return min(own, key=own.__getitem__, default=None)
 
     def _moves(self, task: Task, idle: dict[str, int]) -> bool:
         """Whether it waits behind others, while a host that it fits has a slot to spare."""
         if task.state != READY or task.spec.host or task.record.taken_back >= _MOST_TAKEN_BACK:
             return False
-        limit, lanes = task.plan.spec.max_parallel, self._lanes[task.plan]
+        limit, groups = task.plan.spec.max_parallel, self._serial_groups[task.plan]
         crowded = self._load[task.host] > self._hosts[task.host].slots
-        if not crowded or not task.record.placed.confirmed or (limit and len(lanes) >= limit):
+        if not crowded or not task.record.placed.confirmed or (limit and len(groups) >= limit):
             return False
         for name in idle:
             if misfit(task, self._hosts[name], only_local=self._only_local) is None:

@@ -18,7 +18,7 @@ from orca_proto import task_states
 from orca_proto.errors import NO_ANSWER, FleetError
 from orca_proto.slots import holds_slot
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
-from orca_proto.v1.plans_pb2 import RECALL_QUEUED, Placed
+from orca_proto.v1.plans_pb2 import REVOCATION_QUEUED, Placed
 
 # A host's settings change without an event.
 _LOOK_SECONDS = 1.0
@@ -31,13 +31,15 @@ _BACKLOG_SECONDS = 10.0
 
 
 def apply(book: Book, decisions: Decisions) -> None:
-    for task, (host, lane) in decisions.hand_over.items():
-        task.record.placed.CopyFrom(Placed(order=os.urandom(8).hex(), host=host, lane=lane))
+    for task, (host, serial_group) in decisions.hand_over.items():
+        task.record.placed.CopyFrom(
+            Placed(assignment=os.urandom(8).hex(), host=host, serial_group=serial_group)
+        )
         task.why, task.stuck = "", False
-        book.orders[task.record.placed.order] = task
+        book.assignments[task.record.placed.assignment] = task
         task.touch()
     for task in decisions.take_back:
-        task.record.placed.recall = RECALL_QUEUED
+        task.record.placed.revocation = REVOCATION_QUEUED
         task.record.taken_back += 1
         task.touch()
     for task, why in decisions.waiting.items():
@@ -81,9 +83,9 @@ class Scheduler:
         }
         owed = {
             placed.host
-            for task in book.orders.values()
+            for task in book.assignments.values()
             for placed in (task.record.placed, *task.record.given_up)
-            if placed.recall or not placed.confirmed
+            if placed.revocation or not placed.confirmed
         }
         for host in self._parts.hosts if book.plans else ():
             if host.session:
@@ -96,7 +98,7 @@ class Scheduler:
             )  # the store logs a failure, and it is tried again
 
     async def caught_up(self) -> None:
-        """Gives the mail that has piled up on each connected host a moment to arrive."""
+        """Gives the events that have piled up on each connected host a moment to arrive."""
         exchanges = self._exchanges.values()
         await self._book.changes.until(
             lambda: all(each.caught_up or each.session.closed for each in exchanges), _BACKLOG_SECONDS

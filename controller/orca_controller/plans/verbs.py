@@ -6,7 +6,13 @@ from orca_controller.plans.model import Task
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.task_states import CANCELLED, DISPATCHED, PENDING, READY, STOPPED, WAITING
-from orca_proto.v1.plans_pb2 import RECALL_ABANDON, RECALL_QUEUED, RECALL_STOP, Recall, TaskChange
+from orca_proto.v1.plans_pb2 import (
+    REVOCATION_ABANDON,
+    REVOCATION_QUEUED,
+    REVOCATION_STOP,
+    Revocation,
+    TaskChange,
+)
 
 Verb = Callable[[Task, TaskChange], str]
 
@@ -35,7 +41,7 @@ def _retry(task: Task, change: TaskChange) -> str:
     if task.state not in STOPPED and not (task.state in WAITING and rebased):
         raise _unsuited(task, "so there is nothing to retry")
     for old in record.given_up:
-        if old.recall == RECALL_STOP:
+        if old.revocation == REVOCATION_STOP:
             raise _unsuited(
                 task,
                 f"and {old.host} has not confirmed that its last attempt has stopped",
@@ -43,8 +49,8 @@ def _retry(task: Task, change: TaskChange) -> str:
             )
     record.base = change.base.commit or record.base
     record.allow_stale_base |= change.allow_stale_base
-    if record.placed.order and change.base.commit:
-        record.placed.recall = RECALL_QUEUED
+    if record.placed.assignment and change.base.commit:
+        record.placed.revocation = REVOCATION_QUEUED
     if task.state in STOPPED:
         record.failures, record.conflicted = 0, False
         task.move(PENDING)
@@ -56,20 +62,20 @@ def _cancel(task: Task, _: TaskChange) -> str:
     if not task_states.may_move(task.state, CANCELLED):
         raise _unsuited(task, "so there is nothing to cancel")
     for each in _with_dependants(task, task.host):
-        _give_up(each, RECALL_STOP, "cancelled")
+        _give_up(each, REVOCATION_STOP, "cancelled")
     task.move(CANCELLED, "a person cancelled it")
     return ""
 
 
 def _abandon(task: Task, _: TaskChange) -> str:
-    stopping = [old for old in task.record.given_up if old.recall == RECALL_STOP]
+    stopping = [old for old in task.record.given_up if old.revocation == REVOCATION_STOP]
     host = task.host or next((old.host for old in stopping), "")
     if not host:
         raise _unsuited(task, "and no host has it")
     for old in stopping:
-        old.recall = RECALL_ABANDON
+        old.revocation = REVOCATION_ABANDON
     for each in _with_dependants(task, host):
-        _give_up(each, RECALL_ABANDON, "abandoned")
+        _give_up(each, REVOCATION_ABANDON, "abandoned")
         if each.state == DISPATCHED:
             each.move(READY)
     task.touch()
@@ -90,13 +96,13 @@ def _with_dependants(task: Task, host: str) -> list[Task]:
     return found
 
 
-def _give_up(task: Task, recall: Recall.ValueType, outcome: str) -> None:
+def _give_up(task: Task, revocation: Revocation.ValueType, outcome: str) -> None:
     record = task.record
-    if record.placed.order:
-        record.placed.recall = recall
+    if record.placed.assignment:
+        record.placed.revocation = revocation
         record.given_up.append(record.placed)
         record.ClearField("placed")
-        if recall == RECALL_ABANDON:
+        if revocation == REVOCATION_ABANDON:
             record.number += task.spec.attempts  # that host may be using the numbers in between
         for dispatch in task.dispatches:
             dispatch.outcome = outcome if dispatch.outcome == "running" else dispatch.outcome

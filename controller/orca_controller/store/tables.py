@@ -123,7 +123,7 @@ inbox = Table(
     Column("record", LargeBinary, nullable=False),  # an InboxMessage message
 )
 
-# The last mail from each relay that has taken effect.
+# The last task event from each relay that has taken effect.
 mail_cursors = Table(
     "mail_cursors",
     metadata,

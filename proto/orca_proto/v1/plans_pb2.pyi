@@ -50,28 +50,28 @@ TASK_BLOCKED: TaskState.ValueType  # 6
 TASK_CANCELLED: TaskState.ValueType  # 7
 Global___TaskState: _TypeAlias = TaskState  # noqa: Y015
 
-class _Recall:
+class _Revocation:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
 
-class _RecallEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Recall.ValueType], _builtins.type):
+class _RevocationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Revocation.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
-    RECALL_NONE: _Recall.ValueType  # 0
-    RECALL_QUEUED: _Recall.ValueType  # 1
+    REVOCATION_NONE: _Revocation.ValueType  # 0
+    REVOCATION_QUEUED: _Revocation.ValueType  # 1
     """Only if it has not started."""
-    RECALL_ABANDON: _Recall.ValueType  # 2
+    REVOCATION_ABANDON: _Revocation.ValueType  # 2
     """An attempt that has started may end, and no other follows."""
-    RECALL_STOP: _Recall.ValueType  # 3
+    REVOCATION_STOP: _Revocation.ValueType  # 3
 
-class Recall(_Recall, metaclass=_RecallEnumTypeWrapper): ...
+class Revocation(_Revocation, metaclass=_RevocationEnumTypeWrapper): ...
 
-RECALL_NONE: Recall.ValueType  # 0
-RECALL_QUEUED: Recall.ValueType  # 1
+REVOCATION_NONE: Revocation.ValueType  # 0
+REVOCATION_QUEUED: Revocation.ValueType  # 1
 """Only if it has not started."""
-RECALL_ABANDON: Recall.ValueType  # 2
+REVOCATION_ABANDON: Revocation.ValueType  # 2
 """An attempt that has started may end, and no other follows."""
-RECALL_STOP: Recall.ValueType  # 3
-Global___Recall: _TypeAlias = Recall  # noqa: Y015
+REVOCATION_STOP: Revocation.ValueType  # 3
+Global___Revocation: _TypeAlias = Revocation  # noqa: Y015
 
 @_typing.final
 class TaskSpec(_message.Message):
@@ -239,33 +239,33 @@ Global___DispatchRequest: _TypeAlias = DispatchRequest  # noqa: Y015
 
 @_typing.final
 class Placed(_message.Message):
-    """An order that a host has, or may have."""
+    """An assignment that a host has, or may have."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ORDER_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
-    LANE_FIELD_NUMBER: _builtins.int
+    SERIAL_GROUP_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
-    RECALL_FIELD_NUMBER: _builtins.int
-    order: _builtins.str
+    REVOCATION_FIELD_NUMBER: _builtins.int
+    assignment: _builtins.str
     host: _builtins.str
-    lane: _builtins.int
-    """Tasks of one plan and lane run one at a time, on one host. 0 for none."""
+    serial_group: _builtins.int
+    """Tasks of one plan and serial group run one at a time, on one host. 0 for none."""
     confirmed: _builtins.bool
-    recall: Global___Recall.ValueType
+    revocation: Global___Revocation.ValueType
     def __init__(
         self,
         *,
-        order: _builtins.str = ...,
+        assignment: _builtins.str = ...,
         host: _builtins.str = ...,
-        lane: _builtins.int = ...,
+        serial_group: _builtins.int = ...,
         confirmed: _builtins.bool = ...,
-        recall: Global___Recall.ValueType = ...,
+        revocation: Global___Revocation.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "host", b"host", "lane", b"lane", "order", b"order", "recall", b"recall"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "confirmed", b"confirmed", "host", b"host", "revocation", b"revocation", "serial_group", b"serial_group"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -309,7 +309,7 @@ class TaskRecord(_message.Message):
     def placed(self) -> Global___Placed: ...
     @_builtins.property
     def given_up(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placed]:
-        """Orders that complete nothing any more, until their hosts have answered."""
+        """Assignments that complete nothing any more, until their hosts have answered."""
 
     def __init__(
         self,
@@ -343,7 +343,7 @@ class DispatchRecord(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ORDER_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
@@ -355,7 +355,7 @@ class DispatchRecord(_message.Message):
     ENDED_AT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     REMARKS_FIELD_NUMBER: _builtins.int
-    order: _builtins.str
+    assignment: _builtins.str
     number: _builtins.int
     host: _builtins.str
     job: _builtins.str
@@ -376,7 +376,7 @@ class DispatchRecord(_message.Message):
     def __init__(
         self,
         *,
-        order: _builtins.str = ...,
+        assignment: _builtins.str = ...,
         number: _builtins.int = ...,
         host: _builtins.str = ...,
         job: _builtins.str = ...,
@@ -391,7 +391,7 @@ class DispatchRecord(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "ended_at", b"ended_at", "host", b"host", "job", b"job", "job_id", b"job_id", "number", b"number", "order", b"order", "outcome", b"outcome", "reason", b"reason", "remarks", b"remarks", "result", b"result", "started_at", b"started_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "commit", b"commit", "ended_at", b"ended_at", "host", b"host", "job", b"job", "job_id", b"job_id", "number", b"number", "outcome", b"outcome", "reason", b"reason", "remarks", b"remarks", "result", b"result", "started_at", b"started_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -643,7 +643,7 @@ class InboxMessage(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
-    ORDER_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     UNANSWERED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
@@ -654,7 +654,7 @@ class InboxMessage(_message.Message):
     host: _builtins.str
     text: _builtins.str
     acknowledged: _builtins.bool
-    order: _builtins.str
+    assignment: _builtins.str
     """What a reply is sent to."""
     key: _builtins.str
     unanswered: _builtins.bool
@@ -670,13 +670,13 @@ class InboxMessage(_message.Message):
         host: _builtins.str = ...,
         text: _builtins.str = ...,
         acknowledged: _builtins.bool = ...,
-        order: _builtins.str = ...,
+        assignment: _builtins.str = ...,
         key: _builtins.str = ...,
         unanswered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "at", b"at", "host", b"host", "id", b"id", "key", b"key", "order", b"order", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "assignment", b"assignment", "at", b"at", "host", b"host", "id", b"id", "key", b"key", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -771,32 +771,32 @@ class Need(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_FIELD_NUMBER: _builtins.int
-    ORDER_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     task: _builtins.str
-    order: _builtins.str
-    """Set while it has not completed: its order, on this same host."""
+    assignment: _builtins.str
+    """Set while it has not completed: its assignment, on this same host."""
     commit: _builtins.str
     summary: _builtins.str
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
-        order: _builtins.str = ...,
+        assignment: _builtins.str = ...,
         commit: _builtins.str = ...,
         summary: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "order", b"order", "summary", b"summary", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "commit", b"commit", "summary", b"summary", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Need: _TypeAlias = Need  # noqa: Y015
 
 @_typing.final
-class Order(_message.Message):
+class Assignment(_message.Message):
     """A task that is the relay's to run: every attempt, its check and its commit."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -804,15 +804,15 @@ class Order(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
-    LANE_FIELD_NUMBER: _builtins.int
+    SERIAL_GROUP_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     LAST_FAILURE_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
-    RECALL_FIELD_NUMBER: _builtins.int
+    REVOCATION_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
-    TOLD_FIELD_NUMBER: _builtins.int
+    NOTIFIED_FIELD_NUMBER: _builtins.int
     REPORTED_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
@@ -820,13 +820,13 @@ class Order(_message.Message):
     HAS_LEFTOVERS_FIELD_NUMBER: _builtins.int
     ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    lane: _builtins.int
+    serial_group: _builtins.int
     number: _builtins.int
     """Goes on from these, which the relay then keeps up to date, with all that follows."""
     failures: _builtins.int
     last_failure: _builtins.str
     state: Global___TaskState.ValueType
-    recall: Global___Recall.ValueType
+    revocation: Global___Revocation.ValueType
     start: _builtins.str
     """Of the attempt under way: the commit it starts from, its job once that exists, and what has been said."""
     job: _builtins.str
@@ -839,7 +839,7 @@ class Order(_message.Message):
     @_builtins.property
     def needs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Need]: ...
     @_builtins.property
-    def told(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def notified(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def result(self) -> _code_pb2.Result: ...
     @_builtins.property
@@ -850,15 +850,15 @@ class Order(_message.Message):
         id: _builtins.str = ...,
         task: Global___TaskSpec | None = ...,
         needs: _abc.Iterable[Global___Need] | None = ...,
-        lane: _builtins.int = ...,
+        serial_group: _builtins.int = ...,
         number: _builtins.int = ...,
         failures: _builtins.int = ...,
         last_failure: _builtins.str = ...,
         state: Global___TaskState.ValueType = ...,
-        recall: Global___Recall.ValueType = ...,
+        revocation: Global___Revocation.ValueType = ...,
         start: _builtins.str = ...,
         job: _builtins.str = ...,
-        told: _abc.Iterable[_builtins.str] | None = ...,
+        notified: _abc.Iterable[_builtins.str] | None = ...,
         reported: _builtins.bool = ...,
         summary: _builtins.str = ...,
         result: _code_pb2.Result | None = ...,
@@ -868,21 +868,21 @@ class Order(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "failures", b"failures", "has_leftovers", b"has_leftovers", "id", b"id", "job", b"job", "lane", b"lane", "last_failure", b"last_failure", "needs", b"needs", "number", b"number", "recall", b"recall", "remarks", b"remarks", "reported", b"reported", "result", b"result", "start", b"start", "state", b"state", "summary", b"summary", "task", b"task", "told", b"told"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "failures", b"failures", "has_leftovers", b"has_leftovers", "id", b"id", "job", b"job", "last_failure", b"last_failure", "needs", b"needs", "notified", b"notified", "number", b"number", "remarks", b"remarks", "reported", b"reported", "result", b"result", "revocation", b"revocation", "serial_group", b"serial_group", "start", b"start", "state", b"state", "summary", b"summary", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Order: _TypeAlias = Order  # noqa: Y015
+Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
 
 @_typing.final
-class Handover(_message.Message):
+class HandOverRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONTROLLER_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
-    ORDERS_FIELD_NUMBER: _builtins.int
+    ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     slots: _builtins.int
     key: _builtins.str
@@ -891,8 +891,8 @@ class Handover(_message.Message):
         """Without its tasks. `key` differs between two plans of one name."""
 
     @_builtins.property
-    def orders(self) -> _containers.RepeatedCompositeFieldContainer[Global___Order]:
-        """Each after the orders that it needs."""
+    def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
+        """Each after the assignments that it needs."""
 
     def __init__(
         self,
@@ -901,33 +901,33 @@ class Handover(_message.Message):
         slots: _builtins.int = ...,
         plan: Global___PlanSpec | None = ...,
         key: _builtins.str = ...,
-        orders: _abc.Iterable[Global___Order] | None = ...,
+        assignments: _abc.Iterable[Global___Assignment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "key", b"key", "orders", b"orders", "plan", b"plan", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "controller", b"controller", "key", b"key", "plan", b"plan", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Handover: _TypeAlias = Handover  # noqa: Y015
+Global___HandOverRequest: _TypeAlias = HandOverRequest  # noqa: Y015
 
 @_typing.final
-class Revocation(_message.Message):
+class RevokeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class OrdersEntry(_message.Message):
+    class AssignmentsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
         VALUE_FIELD_NUMBER: _builtins.int
         key: _builtins.str
-        value: Global___Recall.ValueType
+        value: Global___Revocation.ValueType
         def __init__(
             self,
             *,
             key: _builtins.str = ...,
-            value: Global___Recall.ValueType = ...,
+            value: Global___Revocation.ValueType = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -936,61 +936,61 @@ class Revocation(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     CONTROLLER_FIELD_NUMBER: _builtins.int
-    ORDERS_FIELD_NUMBER: _builtins.int
+    ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     @_builtins.property
-    def orders(self) -> _containers.ScalarMap[_builtins.str, Global___Recall.ValueType]:
+    def assignments(self) -> _containers.ScalarMap[_builtins.str, Global___Revocation.ValueType]:
         """Queued dependants go too. An unknown id is refused from then on."""
 
     def __init__(
         self,
         *,
         controller: _builtins.str = ...,
-        orders: _abc.Mapping[_builtins.str, Global___Recall.ValueType] | None = ...,
+        assignments: _abc.Mapping[_builtins.str, Global___Revocation.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "orders", b"orders"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "controller", b"controller"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Revocation: _TypeAlias = Revocation  # noqa: Y015
+Global___RevokeRequest: _TypeAlias = RevokeRequest  # noqa: Y015
 
 @_typing.final
-class Mail(_message.Message):
+class TaskEvent(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     class _Kind:
         ValueType = _typing.NewType("ValueType", _builtins.int)
         V: _TypeAlias = ValueType  # noqa: Y015
 
-    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Mail._Kind.ValueType], _builtins.type):
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[TaskEvent._Kind.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
-        NOTE: Mail._Kind.ValueType  # 0
+        NOTE: TaskEvent._Kind.ValueType  # 0
         """For the inbox, under `type`."""
-        STARTED: Mail._Kind.ValueType  # 1
-        ATTEMPT_FAILED: Mail._Kind.ValueType  # 2
+        STARTED: TaskEvent._Kind.ValueType  # 1
+        ATTEMPT_FAILED: TaskEvent._Kind.ValueType  # 2
         """Another attempt follows."""
-        COMPLETED: Mail._Kind.ValueType  # 3
-        """Each of these ends the order."""
-        FAILED: Mail._Kind.ValueType  # 4
-        CONFLICT: Mail._Kind.ValueType  # 5
-        RETURNED: Mail._Kind.ValueType  # 6
+        COMPLETED: TaskEvent._Kind.ValueType  # 3
+        """Each of these ends the assignment."""
+        FAILED: TaskEvent._Kind.ValueType  # 4
+        CONFLICT: TaskEvent._Kind.ValueType  # 5
+        RETURNED: TaskEvent._Kind.ValueType  # 6
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
-    NOTE: Mail.Kind.ValueType  # 0
+    NOTE: TaskEvent.Kind.ValueType  # 0
     """For the inbox, under `type`."""
-    STARTED: Mail.Kind.ValueType  # 1
-    ATTEMPT_FAILED: Mail.Kind.ValueType  # 2
+    STARTED: TaskEvent.Kind.ValueType  # 1
+    ATTEMPT_FAILED: TaskEvent.Kind.ValueType  # 2
     """Another attempt follows."""
-    COMPLETED: Mail.Kind.ValueType  # 3
-    """Each of these ends the order."""
-    FAILED: Mail.Kind.ValueType  # 4
-    CONFLICT: Mail.Kind.ValueType  # 5
-    RETURNED: Mail.Kind.ValueType  # 6
+    COMPLETED: TaskEvent.Kind.ValueType  # 3
+    """Each of these ends the assignment."""
+    FAILED: TaskEvent.Kind.ValueType  # 4
+    CONFLICT: TaskEvent.Kind.ValueType  # 5
+    RETURNED: TaskEvent.Kind.ValueType  # 6
 
     SEQUENCE_FIELD_NUMBER: _builtins.int
-    ORDER_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
@@ -1006,8 +1006,8 @@ class Mail(_message.Message):
     ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
     AT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
-    order: _builtins.str
-    kind: Global___Mail.Kind.ValueType
+    assignment: _builtins.str
+    kind: Global___TaskEvent.Kind.ValueType
     number: _builtins.int
     failures: _builtins.int
     job: _builtins.str
@@ -1031,8 +1031,8 @@ class Mail(_message.Message):
         self,
         *,
         sequence: _builtins.int = ...,
-        order: _builtins.str = ...,
-        kind: Global___Mail.Kind.ValueType = ...,
+        assignment: _builtins.str = ...,
+        kind: Global___TaskEvent.Kind.ValueType = ...,
         number: _builtins.int = ...,
         failures: _builtins.int = ...,
         job: _builtins.str = ...,
@@ -1049,38 +1049,38 @@ class Mail(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "at", b"at", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "order", b"order", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "assignment", b"assignment", "at", b"at", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Mail: _TypeAlias = Mail  # noqa: Y015
+Global___TaskEvent: _TypeAlias = TaskEvent  # noqa: Y015
 
 @_typing.final
-class Mails(_message.Message):
+class TaskEvents(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    MAILS_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
     last: _builtins.bool
     """There is no more for now."""
     @_builtins.property
-    def mails(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mail]: ...
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskEvent]: ...
     def __init__(
         self,
         *,
-        mails: _abc.Iterable[Global___Mail] | None = ...,
+        events: _abc.Iterable[Global___TaskEvent] | None = ...,
         last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "mails", b"mails"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "last", b"last"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Mails: _TypeAlias = Mails  # noqa: Y015
+Global___TaskEvents: _TypeAlias = TaskEvents  # noqa: Y015
 
 @_typing.final
-class MailAck(_message.Message):
+class TaskEventAck(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONTROLLER_FIELD_NUMBER: _builtins.int
@@ -1100,18 +1100,18 @@ class MailAck(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___MailAck: _TypeAlias = MailAck  # noqa: Y015
+Global___TaskEventAck: _TypeAlias = TaskEventAck  # noqa: Y015
 
 @_typing.final
 class WorkerReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONTROLLER_FIELD_NUMBER: _builtins.int
-    ORDER_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
-    order: _builtins.str
+    assignment: _builtins.str
     key: _builtins.str
     """Of the question or the note."""
     text: _builtins.str
@@ -1119,20 +1119,20 @@ class WorkerReply(_message.Message):
         self,
         *,
         controller: _builtins.str = ...,
-        order: _builtins.str = ...,
+        assignment: _builtins.str = ...,
         key: _builtins.str = ...,
         text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "key", b"key", "order", b"order", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "controller", b"controller", "key", b"key", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkerReply: _TypeAlias = WorkerReply  # noqa: Y015
 
 @_typing.final
-class Carried(_message.Message):
+class ControlFrame(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
@@ -1151,7 +1151,7 @@ class Carried(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Carried: _TypeAlias = Carried  # noqa: Y015
+Global___ControlFrame: _TypeAlias = ControlFrame  # noqa: Y015
 
 @_typing.final
 class Grant(_message.Message):

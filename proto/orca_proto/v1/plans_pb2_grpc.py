@@ -319,7 +319,7 @@ class Plans:
 
 
 class RelayQueueStub:
-    """Served by a relay. Each controller has a queue and a mailbox of its own there. All of it is safe to repeat.
+    """Served by a relay. Each controller has a queue and an outbox of events of its own there. All of it is safe to repeat.
     """
 
     def __init__(self, channel):
@@ -330,18 +330,18 @@ class RelayQueueStub:
         """
         self.HandOver = channel.unary_unary(
                 '/orca.v1.RelayQueue/HandOver',
-                request_serializer=orca__proto_dot_v1_dot_plans__pb2.Handover.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_plans__pb2.HandOverRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.Revoke = channel.unary_unary(
                 '/orca.v1.RelayQueue/Revoke',
-                request_serializer=orca__proto_dot_v1_dot_plans__pb2.Revocation.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_plans__pb2.RevokeRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.Drain = channel.stream_stream(
                 '/orca.v1.RelayQueue/Drain',
-                request_serializer=orca__proto_dot_v1_dot_plans__pb2.MailAck.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_plans__pb2.Mails.FromString,
+                request_serializer=orca__proto_dot_v1_dot_plans__pb2.TaskEventAck.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_plans__pb2.TaskEvents.FromString,
                 _registered_method=True)
         self.PassReply = channel.unary_unary(
                 '/orca.v1.RelayQueue/PassReply',
@@ -350,13 +350,13 @@ class RelayQueueStub:
                 _registered_method=True)
         self.Carry = channel.stream_stream(
                 '/orca.v1.RelayQueue/Carry',
-                request_serializer=orca__proto_dot_v1_dot_plans__pb2.Carried.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_plans__pb2.Carried.FromString,
+                request_serializer=orca__proto_dot_v1_dot_plans__pb2.ControlFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_plans__pb2.ControlFrame.FromString,
                 _registered_method=True)
 
 
 class RelayQueueServicer:
-    """Served by a relay. Each controller has a queue and a mailbox of its own there. All of it is safe to repeat.
+    """Served by a relay. Each controller has a queue and an outbox of events of its own there. All of it is safe to repeat.
     """
 
     def HandOver(self, request, context):
@@ -366,14 +366,15 @@ class RelayQueueServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Revoke(self, request, context):
-        """The answer for each order comes by mail.
+        """The answer for each assignment comes as an event.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Drain(self, request_iterator, context):
-        """Missing associated documentation comment in .proto file."""
+        """Streams the events that the controller has not acknowledged, and deletes those that it has.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -385,7 +386,7 @@ class RelayQueueServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Carry(self, request_iterator, context):
-        """Carries one connection from a job's control socket. The first frame each way has no data.
+        """Proxies one connection from a job's control socket. The first frame each way has no data.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -396,18 +397,18 @@ def add_RelayQueueServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'HandOver': grpc.unary_unary_rpc_method_handler(
                     servicer.HandOver,
-                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.Handover.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.HandOverRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Revoke': grpc.unary_unary_rpc_method_handler(
                     servicer.Revoke,
-                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.Revocation.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.RevokeRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Drain': grpc.stream_stream_rpc_method_handler(
                     servicer.Drain,
-                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.MailAck.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_plans__pb2.Mails.SerializeToString,
+                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.TaskEventAck.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_plans__pb2.TaskEvents.SerializeToString,
             ),
             'PassReply': grpc.unary_unary_rpc_method_handler(
                     servicer.PassReply,
@@ -416,8 +417,8 @@ def add_RelayQueueServicer_to_server(servicer, server):
             ),
             'Carry': grpc.stream_stream_rpc_method_handler(
                     servicer.Carry,
-                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.Carried.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_plans__pb2.Carried.SerializeToString,
+                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.ControlFrame.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_plans__pb2.ControlFrame.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -428,7 +429,7 @@ def add_RelayQueueServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class RelayQueue:
-    """Served by a relay. Each controller has a queue and a mailbox of its own there. All of it is safe to repeat.
+    """Served by a relay. Each controller has a queue and an outbox of events of its own there. All of it is safe to repeat.
     """
 
     @staticmethod
@@ -446,7 +447,7 @@ class RelayQueue:
             request,
             target,
             '/orca.v1.RelayQueue/HandOver',
-            orca__proto_dot_v1_dot_plans__pb2.Handover.SerializeToString,
+            orca__proto_dot_v1_dot_plans__pb2.HandOverRequest.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -473,7 +474,7 @@ class RelayQueue:
             request,
             target,
             '/orca.v1.RelayQueue/Revoke',
-            orca__proto_dot_v1_dot_plans__pb2.Revocation.SerializeToString,
+            orca__proto_dot_v1_dot_plans__pb2.RevokeRequest.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -500,8 +501,8 @@ class RelayQueue:
             request_iterator,
             target,
             '/orca.v1.RelayQueue/Drain',
-            orca__proto_dot_v1_dot_plans__pb2.MailAck.SerializeToString,
-            orca__proto_dot_v1_dot_plans__pb2.Mails.FromString,
+            orca__proto_dot_v1_dot_plans__pb2.TaskEventAck.SerializeToString,
+            orca__proto_dot_v1_dot_plans__pb2.TaskEvents.FromString,
             options,
             channel_credentials,
             insecure,
@@ -554,8 +555,8 @@ class RelayQueue:
             request_iterator,
             target,
             '/orca.v1.RelayQueue/Carry',
-            orca__proto_dot_v1_dot_plans__pb2.Carried.SerializeToString,
-            orca__proto_dot_v1_dot_plans__pb2.Carried.FromString,
+            orca__proto_dot_v1_dot_plans__pb2.ControlFrame.SerializeToString,
+            orca__proto_dot_v1_dot_plans__pb2.ControlFrame.FromString,
             options,
             channel_credentials,
             insecure,

@@ -107,57 +107,60 @@ class PlansServicer(metaclass=_abc_1.ABCMeta):
 def add_PlansServicer_to_server(servicer: PlansServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class RelayQueueStub:
-    """Served by a relay. Each controller has a queue and a mailbox of its own there. All of it is safe to repeat."""
+    """Served by a relay. Each controller has a queue and an outbox of events of its own there. All of it is safe to repeat."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RelayQueueAsyncStub: ...
-    HandOver: _grpc.UnaryUnaryMultiCallable[_plans_pb2.Handover, _model_pb2.Empty]
-    Revoke: _grpc.UnaryUnaryMultiCallable[_plans_pb2.Revocation, _model_pb2.Empty]
-    """The answer for each order comes by mail."""
-    Drain: _grpc.StreamStreamMultiCallable[_plans_pb2.MailAck, _plans_pb2.Mails]
+    HandOver: _grpc.UnaryUnaryMultiCallable[_plans_pb2.HandOverRequest, _model_pb2.Empty]
+    Revoke: _grpc.UnaryUnaryMultiCallable[_plans_pb2.RevokeRequest, _model_pb2.Empty]
+    """The answer for each assignment comes as an event."""
+    Drain: _grpc.StreamStreamMultiCallable[_plans_pb2.TaskEventAck, _plans_pb2.TaskEvents]
+    """Streams the events that the controller has not acknowledged, and deletes those that it has."""
     PassReply: _grpc.UnaryUnaryMultiCallable[_plans_pb2.WorkerReply, _model_pb2.Empty]
-    Carry: _grpc.StreamStreamMultiCallable[_plans_pb2.Carried, _plans_pb2.Carried]
-    """Carries one connection from a job's control socket. The first frame each way has no data."""
+    Carry: _grpc.StreamStreamMultiCallable[_plans_pb2.ControlFrame, _plans_pb2.ControlFrame]
+    """Proxies one connection from a job's control socket. The first frame each way has no data."""
 
 @_typing.type_check_only
 class RelayQueueAsyncStub(RelayQueueStub):
-    """Served by a relay. Each controller has a queue and a mailbox of its own there. All of it is safe to repeat."""
+    """Served by a relay. Each controller has a queue and an outbox of events of its own there. All of it is safe to repeat."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    HandOver: _aio.UnaryUnaryMultiCallable[_plans_pb2.Handover, _model_pb2.Empty]  # type: ignore[assignment]
-    Revoke: _aio.UnaryUnaryMultiCallable[_plans_pb2.Revocation, _model_pb2.Empty]  # type: ignore[assignment]
-    """The answer for each order comes by mail."""
-    Drain: _aio.StreamStreamMultiCallable[_plans_pb2.MailAck, _plans_pb2.Mails]  # type: ignore[assignment]
+    HandOver: _aio.UnaryUnaryMultiCallable[_plans_pb2.HandOverRequest, _model_pb2.Empty]  # type: ignore[assignment]
+    Revoke: _aio.UnaryUnaryMultiCallable[_plans_pb2.RevokeRequest, _model_pb2.Empty]  # type: ignore[assignment]
+    """The answer for each assignment comes as an event."""
+    Drain: _aio.StreamStreamMultiCallable[_plans_pb2.TaskEventAck, _plans_pb2.TaskEvents]  # type: ignore[assignment]
+    """Streams the events that the controller has not acknowledged, and deletes those that it has."""
     PassReply: _aio.UnaryUnaryMultiCallable[_plans_pb2.WorkerReply, _model_pb2.Empty]  # type: ignore[assignment]
-    Carry: _aio.StreamStreamMultiCallable[_plans_pb2.Carried, _plans_pb2.Carried]  # type: ignore[assignment]
-    """Carries one connection from a job's control socket. The first frame each way has no data."""
+    Carry: _aio.StreamStreamMultiCallable[_plans_pb2.ControlFrame, _plans_pb2.ControlFrame]  # type: ignore[assignment]
+    """Proxies one connection from a job's control socket. The first frame each way has no data."""
 
 class RelayQueueServicer(metaclass=_abc_1.ABCMeta):
-    """Served by a relay. Each controller has a queue and a mailbox of its own there. All of it is safe to repeat."""
+    """Served by a relay. Each controller has a queue and an outbox of events of its own there. All of it is safe to repeat."""
 
     @_abc_1.abstractmethod
     def HandOver(
         self,
-        request: _plans_pb2.Handover,
+        request: _plans_pb2.HandOverRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
     def Revoke(
         self,
-        request: _plans_pb2.Revocation,
+        request: _plans_pb2.RevokeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
-        """The answer for each order comes by mail."""
+        """The answer for each assignment comes as an event."""
 
     @_abc_1.abstractmethod
     def Drain(
         self,
-        request_iterator: _MaybeAsyncIterator[_plans_pb2.MailAck],
+        request_iterator: _MaybeAsyncIterator[_plans_pb2.TaskEventAck],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_plans_pb2.Mails], _abc.AsyncIterator[_plans_pb2.Mails]]: ...
+    ) -> _typing.Union[_abc.Iterator[_plans_pb2.TaskEvents], _abc.AsyncIterator[_plans_pb2.TaskEvents]]:
+        """Streams the events that the controller has not acknowledged, and deletes those that it has."""
 
     @_abc_1.abstractmethod
     def PassReply(
@@ -169,9 +172,9 @@ class RelayQueueServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Carry(
         self,
-        request_iterator: _MaybeAsyncIterator[_plans_pb2.Carried],
+        request_iterator: _MaybeAsyncIterator[_plans_pb2.ControlFrame],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_plans_pb2.Carried], _abc.AsyncIterator[_plans_pb2.Carried]]:
-        """Carries one connection from a job's control socket. The first frame each way has no data."""
+    ) -> _typing.Union[_abc.Iterator[_plans_pb2.ControlFrame], _abc.AsyncIterator[_plans_pb2.ControlFrame]]:
+        """Proxies one connection from a job's control socket. The first frame each way has no data."""
 
 def add_RelayQueueServicer_to_server(servicer: RelayQueueServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

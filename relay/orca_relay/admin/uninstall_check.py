@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from orca_machine.git.packs import commit_id
 from orca_proto.errors import Code, FleetError
 from orca_relay.parts import Parts
-from orca_relay.tasks import orders
+from orca_relay.tasks import queued_task
 
 _SHOWN = 5
 
@@ -17,7 +17,7 @@ async def check_uninstall(parts: Parts, stored: Iterable[str]) -> None:
             f"{len(running)} job(s) still run there: {', '.join(running[:_SHOWN])}",
             "`orca-fleet stop` stops them.",
         )
-    if queued := await orders.unfinished(parts.store):
+    if queued := await queued_task.unfinished(parts.store):
         raise FleetError(
             Code.JOB_RUNNING, f"{queued} task(s) are queued there", "`orca-fleet tasks cancel` cancels them."
         )

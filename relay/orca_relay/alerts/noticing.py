@@ -10,7 +10,7 @@ from orca_proto.names import printable
 from orca_proto.v1 import model_pb2 as model
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, StateChange
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
-from orca_proto.v1.plans_pb2 import Mail
+from orca_proto.v1.plans_pb2 import TaskEvent
 
 # Within what Slack shows in one block, and ntfy takes as a message, at four bytes a character.
 TEXT_LIMIT = 900
@@ -27,7 +27,7 @@ _ENDINGS = {
     model.ENDED_BY_REBOOT: "was ended by a reboot",
     model.ENDED_BY_MEMORY: "was killed for lack of memory",
 }
-_TASK_ENDINGS = {Mail.FAILED: "has failed", Mail.CONFLICT: "cannot start: its needs conflict"}
+_TASK_ENDINGS = {TaskEvent.FAILED: "has failed", TaskEvent.CONFLICT: "cannot start: its needs conflict"}
 _TASK_NOTES = {"question": "has a question", "escalation": "needs your attention"}
 # An agent that has only just started is `done` too, and that is no news.
 _ONLY_READY = "it is at its prompt"
@@ -110,18 +110,20 @@ def since(told: Mark, job: JobRecord, now: float) -> list[Alert]:
     return alerts
 
 
-def of_task(task: str, mail: Mail, now: float) -> list[Alert]:
+def of_task(task: str, task_event: TaskEvent, now: float) -> list[Alert]:
     """An attempt that is followed by another is no news."""
-    if mail.kind in _TASK_ENDINGS:
-        event, news = "task-failed", _TASK_ENDINGS[mail.kind]
-    elif mail.kind == Mail.NOTE and mail.type in _TASK_NOTES:
-        event, news = "question", _TASK_NOTES[mail.type]
+    if task_event.kind in _TASK_ENDINGS:
+        event, news = "task-failed", _TASK_ENDINGS[task_event.kind]
+    elif task_event.kind == TaskEvent.NOTE and task_event.type in _TASK_NOTES:
+        event, news = "question", _TASK_NOTES[task_event.type]
     else:
         return []
-    job = JobRecord(id=mail.job_id, name=mail.job, task=task)
-    alert = _about(job, event, f"{mail.order} {mail.key}", mail.at or now, news, mail.text)
+    job = JobRecord(id=task_event.job_id, name=task_event.job, task=task)
+    alert = _about(
+        job, event, f"{task_event.assignment} {task_event.key}", task_event.at or now, news, task_event.text
+    )
     alert.title = f"{task} {news}"
-    if mail.kind == Mail.CONFLICT:
+    if task_event.kind == TaskEvent.CONFLICT:
         alert.job = alert.job_id = None
     return [alert]
 

@@ -20,7 +20,7 @@ from orca_relay import login_session
 from orca_relay.admin import health, ports, uninstall_check, upkeep
 from orca_relay.alerts import outbox
 from orca_relay.parts import Parts
-from orca_relay.tasks import orders
+from orca_relay.tasks import queued_task
 
 
 def mount(server: rpc.Server, parts: Parts) -> None:
@@ -41,7 +41,9 @@ class _Servicer:
     async def Retire(self, request: Empty, context: Context) -> Empty:
         parts = self.parts
         with parts.links.of(context):
-            idle = not await orders.unfinished(parts.store) and all(job.exited for job in parts.jobs.loaded())
+            idle = not await queued_task.unfinished(parts.store) and all(
+                job.exited for job in parts.jobs.loaded()
+            )
             if idle and not await outbox.any_pending(parts.store) and len(parts.links) == 1:
                 parts.stopping.set()
             return Empty()

@@ -16,8 +16,8 @@ from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.starting import Starter
 from orca_relay.link.feed import Feed
 from orca_relay.parts import Parts
-from orca_relay.tasks.controller_socket import Carrier
-from orca_relay.tasks.mailbox import Mailbox
+from orca_relay.tasks.controller_socket import ControlSockets
+from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queue import Queue
 from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.running import Runner
@@ -27,17 +27,17 @@ from orca_relay.worktrees.upkeep import Upkeep
 async def mount(
     server: rpc.Server, parts: Parts, feed: Feed, starter: Starter, launcher: Launcher, alerts: Alerts
 ) -> None:
-    mailbox = Mailbox(parts.store, alerts)
-    runner = Runner(
-        parts, mailbox, starter, launcher, Upkeep(parts.worktrees, parts.jobs), TaskResults(parts)
-    )
-    queue = Queue(parts.store, mailbox, parts.tasks, runner.run)
+    outbox = EventOutbox(parts.store, alerts)
+    runner = Runner(parts, outbox, starter, launcher, Upkeep(parts.worktrees, parts.jobs), TaskResults(parts))
+    queue = Queue(parts.store, outbox, parts.tasks, runner.run)
     feed.subscribe(queue.job_changed, archived=False)
     await queue.load()
     parts.tasks.start("the queue", queue.work())
     parts.tasks.retry("tidying the queue", queue.tidy)
     rpc.mount(
-        add_RelayQueueServicer_to_server, _Servicer(parts, queue, mailbox, runner, Carrier(parts)), server
+        add_RelayQueueServicer_to_server,
+        _Servicer(parts, queue, outbox, runner, ControlSockets(parts)),
+        server,
     )
 
 
@@ -45,39 +45,39 @@ async def mount(
 class _Servicer:
     parts: Parts
     queue: Queue
-    mailbox: Mailbox
+    outbox: EventOutbox
     runner: Runner
-    carrier: Carrier
+    control_sockets: ControlSockets
 
     @served
-    async def HandOver(self, request: api.Handover, context: Context) -> Empty:
+    async def HandOver(self, request: api.HandOverRequest, context: Context) -> Empty:
         with self.parts.links.of(context):
-            if not all(names.is_job_id(order.id) for order in request.orders):
-                raise FleetError(Code.BAD_INPUT, "an order has an id that no order can have")
+            if not all(names.is_job_id(assignment.id) for assignment in request.assignments):
+                raise FleetError(Code.BAD_INPUT, "an assignment has an id that no assignment can have")
             code = request.plan.code
-            commits = {order.task.base or code.commit for order in request.orders}
-            commits |= {need.commit for order in request.orders for need in order.needs}
+            commits = {assignment.task.base or code.commit for assignment in request.assignments}
+            commits |= {need.commit for assignment in request.assignments for need in assignment.needs}
             for commit in commits - {""}:
                 await self.parts.worktrees.check_code(code.project, commit, code.submodules, code.settings)
-            await asyncio.shield(self.parts.tasks.shared("taking orders", self.queue.take(request)))
+            await asyncio.shield(self.parts.tasks.shared("taking assignments", self.queue.take(request)))
             return Empty()
 
     @served
-    async def Revoke(self, request: api.Revocation, context: Context) -> Empty:
+    async def Revoke(self, request: api.RevokeRequest, context: Context) -> Empty:
         with self.parts.links.of(context):
-            await asyncio.shield(self.parts.tasks.shared("revoking orders", self.queue.revoke(request)))
+            await asyncio.shield(self.parts.tasks.shared("revoking assignments", self.queue.revoke(request)))
             return Empty()
 
     @served
-    async def Drain(self, acks: AsyncIterator[api.MailAck], context: Context) -> None:
+    async def Drain(self, acks: AsyncIterator[api.TaskEventAck], context: Context) -> None:
         with self.parts.links.of(context) as link:
             first = await rpc.first(acks)
             newest, acknowledged = first.sequence, asyncio.Event()
 
             async def send() -> None:
-                async for mails in self.mailbox.follow(first.controller, first.sequence):
-                    await link.credit.spend(mails.ByteSize())
-                    await context.write(mails)
+                async for events in self.outbox.follow(first.controller, first.sequence):
+                    await link.credit.spend(events.ByteSize())
+                    await context.write(events)
 
             async def listen() -> None:
                 nonlocal newest
@@ -89,8 +89,8 @@ class _Servicer:
                 """Up to the newest acknowledgement: one at a time, tidying falls behind the tasks."""
                 while True:
                     acknowledged.clear()
-                    clearing = self.mailbox.acknowledge(first.controller, newest, self.runner.results.tidy)
-                    await asyncio.shield(self.parts.tasks.shared("clearing mail", clearing))
+                    clearing = self.outbox.acknowledge(first.controller, newest, self.runner.results.tidy)
+                    await asyncio.shield(self.parts.tasks.shared("clearing event", clearing))
                     await acknowledged.wait()
 
             await service.race(send(), listen(), clear())
@@ -98,14 +98,14 @@ class _Servicer:
     @served
     async def PassReply(self, request: api.WorkerReply, context: Context) -> Empty:
         with self.parts.links.of(context):
-            held = self.queue.find(request.controller, request.order)
-            if held is None:
+            queued = self.queue.find(request.controller, request.assignment)
+            if queued is None:
                 raise FleetError(Code.NOT_ASKED, "that task has ended")
-            await asyncio.shield(self.parts.tasks.shared("replying", self.runner.reply(held, request)))
+            await asyncio.shield(self.parts.tasks.shared("replying", self.runner.reply(queued, request)))
             return Empty()
 
     @served
-    async def Carry(self, frames: AsyncIterator[api.Carried], context: Context) -> None:
+    async def Carry(self, frames: AsyncIterator[api.ControlFrame], context: Context) -> None:
         with self.parts.links.of(context) as link:
             job = self.parts.jobs.get((await rpc.first(frames)).job)
-            await self.carrier.carry(job, frames, context.write, link.credit)
+            await self.control_sockets.proxy(job, frames, context.write, link.credit)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from orca_proto.prompts import PROMPT_LIMIT
 from orca_proto.task_states import HEARTBEAT_SECONDS
-from orca_proto.v1.plans_pb2 import Order
+from orca_proto.v1.plans_pb2 import Assignment
 
 # Of a task with very many needs, the summaries together.
 _SUMMARIES_LIMIT = 100_000
 
 
-def first_prompt(name: str, order: Order, program: Path) -> str:
-    worker, task = f"{shlex.quote(str(program))} worker", order.task
+def first_prompt(name: str, assignment: Assignment, program: Path) -> str:
+    worker, task = f"{shlex.quote(str(program))} worker", assignment.task
     check = (
         f" The task completes only if `{task.check}` then succeeds, so try that first." if task.check else ""
     )
@@ -27,11 +27,11 @@ def first_prompt(name: str, order: Order, program: Path) -> str:
         f'- If a person should know something, and you can go on meanwhile: {worker} escalate "TEXT"',
         f"Whatever you leave in this folder is your result, committed or not.{check}",
     ]
-    if summaries := "\n".join(f"- {need.task}: {need.summary}" for need in order.needs if need.summary):
+    if summaries := "\n".join(f"- {need.task}: {need.summary}" for need in assignment.needs if need.summary):
         parts.append(f"The tasks that this one builds on reported:\n{summaries[:_SUMMARIES_LIMIT]}")
-    if order.last_failure:
+    if assignment.last_failure:
         parts.append(
-            f"An earlier attempt failed, and its changes are not here. The cause:\n{order.last_failure}"
+            f"An earlier attempt failed, and its changes are not here. The cause:\n{assignment.last_failure}"
         )
     prompt = "\n\n".join([*parts, f"The task:\n{task.intent.agent.prompt}"])
     return prompt.encode()[:PROMPT_LIMIT].decode(errors="ignore")

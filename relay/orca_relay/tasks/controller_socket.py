@@ -7,23 +7,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_machine.daemon import service
 from orca_proto.credit import Credit
-from orca_proto.v1.plans_pb2 import Carried
+from orca_proto.v1.plans_pb2 import ControlFrame
 from orca_relay.jobs.job import Job
 from orca_relay.parts import Parts
 
 _MOST_CALLERS = 32
 
 
-class Carrier:
+class ControlSockets:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._callers: dict[str, asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] = {}
 
-    async def carry(
+    async def proxy(
         self,
         job: Job,
-        frames: AsyncIterator[Carried],
-        send: Callable[[Carried], Awaitable[None]],
+        frames: AsyncIterator[ControlFrame],
+        send: Callable[[ControlFrame], Awaitable[None]],
         credit: Credit,
     ) -> None:
         if job.record.id not in self._callers:
@@ -32,10 +32,10 @@ class Carrier:
         reader, writer = await self._callers[job.record.id].get()
 
         async def outwards() -> None:
-            await send(Carried())
+            await send(ControlFrame())
             while data := await reader.read(credit.frame):
                 await credit.spend(len(data))
-                await send(Carried(data=data))
+                await send(ControlFrame(data=data))
 
         async def inwards() -> None:
             async for frame in frames:

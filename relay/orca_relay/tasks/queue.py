@@ -1,9 +1,9 @@
-"""The durable queue: it starts an order once a slot is free and its needs have completed here.
+"""The durable queue: it starts an assignment once a slot is free and its needs have completed here.
 
-- Starting an order and taking it back are one compare-and-swap: each runs under one lock, from the state in
-  memory to its row on disk, and only one of them can find it queued.
+- Starting an assignment and taking it back are one compare-and-swap: each runs under one lock, from the state
+  in memory to its row on disk, and only one of them can find it queued.
 - An id that has ended or was revoked is remembered, so a late or repeated hand-over runs nothing.
-- An order whose need will not complete here is returned, with all that needs it in turn.
+- An assignment whose need will not complete here is returned, with all that needs it in turn.
 """
 
 import asyncio
@@ -16,35 +16,42 @@ from orca_proto import task_states
 from orca_proto.request_ids import REMEMBERED_SECONDS
 from orca_proto.slots import holds_slot
 from orca_proto.task_states import CANCELLED, COMPLETED, DISPATCHED, PENDING, READY
-from orca_proto.v1.plans_pb2 import RECALL_QUEUED, Handover, Mail, Order, PlanSpec, Revocation
+from orca_proto.v1.plans_pb2 import (
+    REVOCATION_QUEUED,
+    Assignment,
+    HandOverRequest,
+    PlanSpec,
+    RevokeRequest,
+    TaskEvent,
+)
 from orca_proto.v1.relay_pb2 import FromRelay
 from orca_relay.store.store import Statement, Store, upsert
-from orca_relay.tasks.mailbox import Mailbox
-from orca_relay.tasks.orders import Held, tombstone
+from orca_relay.tasks.event_outbox import EventOutbox
+from orca_relay.tasks.queued_task import QueuedTask, tombstone
 
 _TIDY_SECONDS = 3600.0
 
-Run = Callable[[Held], Awaitable[Mail]]
+Run = Callable[[QueuedTask], Awaitable[TaskEvent]]
 
 
 class Queue:
-    def __init__(self, store: Store, mailbox: Mailbox, tasks: Tasks, run: Run) -> None:
+    def __init__(self, store: Store, outbox: EventOutbox, tasks: Tasks, run: Run) -> None:
         self._store = store
-        self._mailbox = mailbox
+        self._outbox = outbox
         self._tasks = tasks
         self._run = run
-        self._held: dict[str, Held] = {}
-        self._ready: dict[str, Held] = {}
-        self._running: set[Held] = set()
+        self._queued: dict[str, QueuedTask] = {}
+        self._ready: dict[str, QueuedTask] = {}
+        self._running: set[QueuedTask] = set()
         self._slots: dict[str, int] = {}
         # Jobs that hold a slot and are no task's.
         self._others: set[str] = set()
         self._lock = asyncio.Lock()
         self._changes = Changes()
 
-    def find(self, controller: str, order_id: str) -> Held | None:
-        held = self._held.get(order_id)
-        return held if held and held.controller == controller else None
+    def find(self, controller: str, assignment_id: str) -> QueuedTask | None:
+        queued = self._queued.get(assignment_id)
+        return queued if queued and queued.controller == controller else None
 
     async def load(self) -> None:
         self._slots = dict(await self._store.read("SELECT controller, slots FROM queues"))
@@ -54,11 +61,11 @@ class Queue:
         }
         query = "SELECT controller, plan, record FROM orders WHERE plan IS NOT NULL ORDER BY rowid"
         for controller, key, stored in await self._store.read(query):
-            self._hold(Held(controller, key, plans[key], Order.FromString(stored)))
-        for held in self._held.values():
-            if held.order.state == DISPATCHED:
-                held.adopted = held.job_id
-                self._launch(held)
+            self._add(QueuedTask(controller, key, plans[key], Assignment.FromString(stored)))
+        for queued in self._queued.values():
+            if queued.assignment.state == DISPATCHED:
+                queued.adopted = queued.job_id
+                self._launch(queued)
 
     def job_changed(self, message: FromRelay) -> None:
         mutation = message.mutation
@@ -69,64 +76,72 @@ class Queue:
                 self._others.remove(gone)
                 self._changes.announce()
 
-    async def take(self, handover: Handover) -> None:
-        controller = handover.controller
+    async def take(self, request: HandOverRequest) -> None:
+        controller = request.controller
         async with self._lock:
-            ids = [order.id for order in handover.orders]
-            needed = [need.order for order in handover.orders for need in order.needs if need.order]
+            ids = [assignment.id for assignment in request.assignments]
+            needed = [
+                need.assignment
+                for assignment in request.assignments
+                for need in assignment.needs
+                if need.assignment
+            ]
             ended = await self._ended([*ids, *needed])
-            statements = [upsert("queues", controller=controller, slots=handover.slots)]
-            taken: dict[str, Held] = {}
+            statements = [upsert("queues", controller=controller, slots=request.slots)]
+            taken: dict[str, QueuedTask] = {}
             returned = []
-            for order in handover.orders:
-                if order.id in self._held or order.id in ended:
+            for assignment in request.assignments:
+                if assignment.id in self._queued or assignment.id in ended:
                     continue
-                held = Held(controller, handover.key, handover.plan, order)
-                for need in order.needs:
-                    if need.order in ended and ended[need.order].state == COMPLETED:
-                        _fulfil(order, need.order, ended[need.order])
+                queued = QueuedTask(controller, request.key, request.plan, assignment)
+                for need in assignment.needs:
+                    if need.assignment in ended and ended[need.assignment].state == COMPLETED:
+                        _fulfil(assignment, need.assignment, ended[need.assignment])
                 if all(
-                    not need.order or need.order in self._held or need.order in taken for need in order.needs
+                    not need.assignment or need.assignment in self._queued or need.assignment in taken
+                    for need in assignment.needs
                 ):
-                    order.state = _readiness(order)
-                    taken[order.id] = held
-                    statements.append(held.saved())
+                    assignment.state = _readiness(assignment)
+                    taken[assignment.id] = queued
+                    statements.append(queued.saved())
                 else:
-                    returned.append(held.mail(Mail.RETURNED))
-                    statements.append(tombstone(controller, order.id))
+                    returned.append(queued.event(TaskEvent.RETURNED))
+                    statements.append(tombstone(controller, assignment.id))
             if taken:
-                statements.append(upsert("plans", key=handover.key, spec=handover.plan.SerializeToString()))
-            await self._mailbox.post(controller, returned, *statements)
-            self._slots[controller] = handover.slots
-            for held in taken.values():
-                self._hold(held)
+                statements.append(upsert("plans", key=request.key, spec=request.plan.SerializeToString()))
+            await self._outbox.post(controller, returned, *statements)
+            self._slots[controller] = request.slots
+            for queued in taken.values():
+                self._add(queued)
         self._changes.announce()
 
-    async def revoke(self, revocation: Revocation) -> None:
-        controller = revocation.controller
+    async def revoke(self, request: RevokeRequest) -> None:
+        controller = request.controller
         async with self._lock:
-            for order_id, recall in revocation.orders.items():
-                held = self.find(controller, order_id)
-                if held and held.order.state != DISPATCHED:
-                    await self._end(held, held.mail(Mail.RETURNED))
-                elif held and recall > max(RECALL_QUEUED, held.order.recall):
-                    held.order.recall = recall
-                    await self._store.write(held.saved())
-                    held.changes.announce()
-                elif order_id not in self._held and order_id not in await self._ended([order_id]):
-                    returned = Mail(order=order_id, kind=Mail.RETURNED)
-                    await self._mailbox.post(controller, [returned], tombstone(controller, order_id))
+            for assignment_id, revocation in request.assignments.items():
+                queued = self.find(controller, assignment_id)
+                if queued and queued.assignment.state != DISPATCHED:
+                    await self._end(queued, queued.event(TaskEvent.RETURNED))
+                elif queued and revocation > max(REVOCATION_QUEUED, queued.assignment.revocation):
+                    queued.assignment.revocation = revocation
+                    await self._store.write(queued.saved())
+                    queued.changes.announce()
+                elif assignment_id not in self._queued and assignment_id not in await self._ended(
+                    [assignment_id]
+                ):
+                    returned = TaskEvent(assignment=assignment_id, kind=TaskEvent.RETURNED)
+                    await self._outbox.post(controller, [returned], tombstone(controller, assignment_id))
 
     async def work(self) -> None:
         while True:
             await self._changes.until(self._next)
             async with self._lock:
-                if held := self._next():
-                    held.move(DISPATCHED)
-                    held.order.number += 1
-                    del self._ready[held.order.id]
-                    await self._insist(held.controller, [held.mail(Mail.STARTED)], [held.saved()])
-                    self._launch(held)
+                if queued := self._next():
+                    queued.move(DISPATCHED)
+                    queued.assignment.number += 1
+                    del self._ready[queued.assignment.id]
+                    await self._insist(queued.controller, [queued.event(TaskEvent.STARTED)], [queued.saved()])
+                    self._launch(queued)
 
     async def tidy(self) -> None:
         unused = "DELETE FROM plans WHERE key NOT IN (SELECT plan FROM orders WHERE plan IS NOT NULL)"
@@ -137,80 +152,81 @@ class Queue:
             )
             await asyncio.sleep(_TIDY_SECONDS)
 
-    def _next(self) -> Held | None:
+    def _next(self) -> QueuedTask | None:
         used = len(self._running) + len(self._others)
         if used >= max(self._slots.values(), default=0):
             return None
-        busy = set().union(*(held.lanes for held in self._running))
-        fitting = (held for held in self._ready.values() if used < self._slots[held.controller])
-        return next((held for held in fitting if not held.lanes & busy), None)
+        busy = set().union(*(queued.serial_groups for queued in self._running))
+        fitting = (queued for queued in self._ready.values() if used < self._slots[queued.controller])
+        return next((queued for queued in fitting if not queued.serial_groups & busy), None)
 
-    def _hold(self, held: Held) -> None:
-        self._held[held.order.id] = held
-        for need in held.order.needs:
-            if need.order:
-                self._held[need.order].dependants.append(held)
-        if held.order.state == READY:
-            self._ready[held.order.id] = held
+    def _add(self, queued: QueuedTask) -> None:
+        self._queued[queued.assignment.id] = queued
+        for need in queued.assignment.needs:
+            if need.assignment:
+                self._queued[need.assignment].dependants.append(queued)
+        if queued.assignment.state == READY:
+            self._ready[queued.assignment.id] = queued
 
-    def _launch(self, held: Held) -> None:
+    def _launch(self, queued: QueuedTask) -> None:
         async def run() -> None:
-            mail = await self._tasks.keep_trying(f"the task {held.name}", lambda: self._run(held))
+            event = await self._tasks.keep_trying(f"the task {queued.name}", lambda: self._run(queued))
             async with self._lock:
-                await self._end(held, mail)
+                await self._end(queued, event)
 
-        self._running.add(held)
-        self._tasks.start(f"the task {held.name}", run())
+        self._running.add(queued)
+        self._tasks.start(f"the task {queued.name}", run())
 
-    async def _end(self, held: Held, mail: Mail) -> None:
+    async def _end(self, queued: QueuedTask, event: TaskEvent) -> None:
         outcomes = {
-            Mail.COMPLETED: COMPLETED,
-            Mail.FAILED: task_states.FAILED,
-            Mail.CONFLICT: task_states.BLOCKED,
+            TaskEvent.COMPLETED: COMPLETED,
+            TaskEvent.FAILED: task_states.FAILED,
+            TaskEvent.CONFLICT: task_states.BLOCKED,
         }
-        held.move(outcomes.get(mail.kind, CANCELLED))
-        mails, statements, gone = [mail], [held.ended()], [held]
+        queued.move(outcomes.get(event.kind, CANCELLED))
+        events, statements, gone = [event], [queued.ended()], [queued]
         for each in gone:
-            del self._held[each.order.id]
-            self._ready.pop(each.order.id, None)
-            for dependant in (other for other in each.dependants if other.order.state == PENDING):
-                if each.order.state == COMPLETED:
-                    _fulfil(dependant.order, each.order.id, each.order)
-                    if _readiness(dependant.order) == READY:
+            del self._queued[each.assignment.id]
+            self._ready.pop(each.assignment.id, None)
+            for dependant in (other for other in each.dependants if other.assignment.state == PENDING):
+                if each.assignment.state == COMPLETED:
+                    _fulfil(dependant.assignment, each.assignment.id, each.assignment)
+                    if _readiness(dependant.assignment) == READY:
                         dependant.move(READY)
-                        self._ready[dependant.order.id] = dependant
+                        self._ready[dependant.assignment.id] = dependant
                     statements.append(dependant.saved())
                 else:
                     dependant.move(CANCELLED)
                     gone.append(dependant)
-                    mails.append(dependant.mail(Mail.RETURNED))
+                    events.append(dependant.event(TaskEvent.RETURNED))
                     statements.append(dependant.ended())
-        await self._insist(held.controller, mails, statements, held.name)
-        self._running.discard(held)
+        await self._insist(queued.controller, events, statements, queued.name)
+        self._running.discard(queued)
         self._changes.announce()
 
     async def _insist(
-        self, controller: str, mails: list[Mail], statements: list[Statement], task: str = ""
+        self, controller: str, events: list[TaskEvent], statements: list[Statement], task: str = ""
     ) -> None:
         """For a step that has been taken in memory, and so must not be lost to a full disk."""
         await self._tasks.keep_trying(
-            "storing the queue", lambda: self._mailbox.post(controller, mails, *statements, task=task)
+            "storing the queue", lambda: self._outbox.post(controller, events, *statements, task=task)
         )
 
-    async def _ended(self, ids: list[str]) -> dict[str, Order]:
+    async def _ended(self, ids: list[str]) -> dict[str, Assignment]:
         query = "SELECT id, record FROM orders WHERE plan IS NULL AND id IN (SELECT value FROM json_each(?))"
         return {
-            key: Order.FromString(stored) for key, stored in await self._store.read(query, json.dumps(ids))
+            key: Assignment.FromString(stored)
+            for key, stored in await self._store.read(query, json.dumps(ids))
         }
 
 
-def _fulfil(order: Order, need_id: str, completed: Order) -> None:
-    for need in order.needs:
-        if need.order == need_id:
-            need.order, need.commit, need.summary = "", completed.result.commit, completed.summary
+def _fulfil(assignment: Assignment, need_id: str, completed: Assignment) -> None:
+    for need in assignment.needs:
+        if need.assignment == need_id:
+            need.assignment, need.commit, need.summary = "", completed.result.commit, completed.summary
 
 
-def _readiness(order: Order) -> task_states.State:
+def _readiness(assignment: Assignment) -> task_states.State:
     return task_states.readiness(
-        (PENDING if need.order else COMPLETED for need in order.needs), gate_shut=False
+        (PENDING if need.assignment else COMPLETED for need in assignment.needs), gate_shut=False
     )

@@ -54,6 +54,6 @@ async def deliver(job: Job, reply: WorkerReply, launcher: Launcher) -> None:
 
 
 async def _prompt(job: Job, reply: WorkerReply, text: str, launcher: Launcher) -> None:
-    own = prompt_id(reply.order, reply.key, reply.text)
+    own = prompt_id(reply.assignment, reply.key, reply.text)
     if not PromptStore(job.folder).was_delivered(own):
         await launcher.surface(job).prompt(text, own)

@@ -9,11 +9,11 @@ from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import Side, label
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD_IGNORED, DISPOSAL_TRASH
-from orca_proto.v1.plans_pb2 import Mail, Order
+from orca_proto.v1.plans_pb2 import Assignment, TaskEvent
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.jobs.job import Job
 from orca_relay.parts import Parts
-from orca_relay.tasks.orders import Held
+from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.worktrees import receipts, repositories, results
 from orca_relay.worktrees.capture import Capture
 from orca_relay.worktrees.losses import Kind
@@ -28,11 +28,11 @@ _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 class TaskResults:
     parts: Parts
 
-    async def new_worktree(self, held: Held) -> NewWorktree:
-        code, wanted = held.plan.code, NewWorktree()
+    async def new_worktree(self, queued: QueuedTask) -> NewWorktree:
+        code, wanted = queued.plan.code, NewWorktree()
         wanted.CopyFrom(code)
         wanted.base_branch_at = code.head or code.commit
-        wanted.commit = await self._merged_needs(held)
+        wanted.commit = await self._merged_needs(queued)
         del wanted.submodules[:]
         wanted.submodules.extend(
             await submodule_pins.at(code, wanted.commit, self.parts.worktrees.repository)
@@ -40,57 +40,59 @@ class TaskResults:
         await self.parts.worktrees.accept_any_settings(wanted)
         return wanted
 
-    async def take(self, held: Held, job: Job, summary: str) -> None:
-        """Makes `held.order.result`, or raises. `summary` is what an agent has reported."""
-        order, code, worktree_id = held.order, held.plan.code, job.record.worktree.id
-        refs = f"refs/orca/results/{order.id}"
+    async def take(self, queued: QueuedTask, job: Job, summary: str) -> None:
+        """Makes `queued.assignment.result`, or raises. `summary` is what an agent has reported."""
+        assignment, code, worktree_id = queued.assignment, queued.plan.code, job.record.worktree.id
+        refs = f"refs/orca/results/{assignment.id}"
         if worktree_id and job.record.worktree.project.id == code.project.id:
-            await self._take_worktree(held, worktree_id, summary, refs)
-        elif any(need.commit for need in order.needs):  # it passes on the work of its needs
-            order.result.commit = order.result.base = await self._merged_needs(held)
-            order.result.project.CopyFrom(code.project)
-            order.result.refs = refs
-            await (await self._repository(held)).set_refs({f"{refs}/work": order.result.commit})
+            await self._take_worktree(queued, worktree_id, summary, refs)
+        elif any(need.commit for need in assignment.needs):  # it passes on the work of its needs
+            assignment.result.commit = assignment.result.base = await self._merged_needs(queued)
+            assignment.result.project.CopyFrom(code.project)
+            assignment.result.refs = refs
+            await (await self._repository(queued)).set_refs({f"{refs}/work": assignment.result.commit})
 
-    async def tidy(self, mail: Mail) -> None:
-        """The mail has been read. Its worktree goes only as far as the controller's receipt allows."""
-        if not mail.result.refs:
+    async def tidy(self, event: TaskEvent) -> None:
+        """The event has been read. Its worktree goes only as far as the controller's receipt allows."""
+        if not event.result.refs:
             return
         worktrees = self.parts.worktrees
         try:
-            bare = await worktrees.repository(mail.result.project)
-            if worktree := worktrees.find(mail.worktree):
+            bare = await worktrees.repository(event.result.project)
+            if worktree := worktrees.find(event.worktree):
                 receipt = receipts.of_handover(bare, worktree)
-                if mail.result.commit not in receipt.commits:
+                if event.result.commit not in receipt.commits:
                     raise FleetError(Code.UNSAVED_WORK, "the controller has not stored its result")
-                disposal = DISPOSAL_DISCARD_IGNORED if mail.all_in_result else DISPOSAL_TRASH
+                disposal = DISPOSAL_DISCARD_IGNORED if event.all_in_result else DISPOSAL_TRASH
                 await self.parts.jobs.worktrees.tidy(worktree.id, disposal, receipt)
-            for each in (mail.result, *mail.result.submodules):
+            for each in (event.result, *event.result.submodules):
                 await (await worktrees.repository(each.project)).set_refs({f"{each.refs}/work": None})
             await worktrees.tidy_repository(bare)
-        except (FleetError, OSError) as error:  # one task's folder must not hold up the others' mail
-            log.info("%s keeps its worktree: %s", mail.job, error)
+        except (FleetError, OSError) as error:  # one task's folder must not hold up the others' events
+            log.info("%s keeps its worktree: %s", event.job, error)
 
-    async def _repository(self, held: Held) -> Git:
+    async def _repository(self, queued: QueuedTask) -> Git:
         """In which our own commits bear the user's name."""
-        bare = await self.parts.worktrees.repository(held.plan.code.project)
-        identity = repositories.identity(held.plan.code)
+        bare = await self.parts.worktrees.repository(queued.plan.code.project)
+        identity = repositories.identity(queued.plan.code)
         return bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
 
-    async def _merged_needs(self, held: Held) -> str:
-        order = held.order
-        base = order.task.base or held.plan.code.commit
-        commits = {base: "its base"} | {need.commit: need.task for need in order.needs if need.commit}
-        if len(commits) > 1 and not order.start:
-            order.start = await merges.join(await self._repository(held), base, commits)
-            if order.start not in commits:  # made again, it would be another commit, and so another request
-                await self.parts.store.write(held.saved())
-        return order.start or base
+    async def _merged_needs(self, queued: QueuedTask) -> str:
+        assignment = queued.assignment
+        base = assignment.task.base or queued.plan.code.commit
+        commits = {base: "its base"} | {need.commit: need.task for need in assignment.needs if need.commit}
+        if len(commits) > 1 and not assignment.start:
+            assignment.start = await merges.join(await self._repository(queued), base, commits)
+            if (
+                assignment.start not in commits
+            ):  # made again, it would be another commit, and so another request
+                await self.parts.store.write(queued.saved())
+        return assignment.start or base
 
-    async def _take_worktree(self, held: Held, worktree_id: str, summary: str, refs: str) -> None:
-        worktrees, order = self.parts.worktrees, held.order
+    async def _take_worktree(self, queued: QueuedTask, worktree_id: str, summary: str, refs: str) -> None:
+        worktrees, assignment = self.parts.worktrees, queued.assignment
         async with worktrees.locked(worktree_id) as worktree:
-            taken = await results.take(worktrees, worktree, snapshot_message(held.name, summary))
+            taken = await results.take(worktrees, worktree, snapshot_message(queued.name, summary))
             result = taken.result
             if result.unfinished:
                 raise FleetError(Code.FAILED, f"it left a {result.unfinished} unfinished in {worktree.path}")
@@ -100,26 +102,30 @@ class TaskResults:
                     f"its result would pin {some(result.stray_pins)} at a commit that only this host has, "
                     f"in {worktree.path}: it is a repository of its own, and no submodule that was sent",
                 )
-            await self._check_needs(held, taken)
+            await self._check_needs(queued, taken)
             inner = [each for each in taken.submodules if each.has_work]
             await results.store(
                 worktrees, zip([taken, *inner], [result, *result.submodules], strict=True), refs
             )
-        order.result.CopyFrom(result)
-        order.all_in_result = not taken.left
-        if result.commit == worktree.base and not order.task.job:
-            order.remarks.append("it changed nothing")
-        place = worktree.path if order.task.job else worktrees.trash.place_for(worktree) / "files"
-        _remark_on_leftovers(order, taken, f"{'stay in' if order.task.job else 'go to'} {place}")
+        assignment.result.CopyFrom(result)
+        assignment.all_in_result = not taken.left
+        if result.commit == worktree.base and not assignment.task.job:
+            assignment.remarks.append("it changed nothing")
+        place = worktree.path if assignment.task.job else worktrees.trash.place_for(worktree) / "files"
+        _remark_on_leftovers(assignment, taken, f"{'stay in' if assignment.task.job else 'go to'} {place}")
 
-    async def _check_needs(self, held: Held, taken: Capture) -> None:
+    async def _check_needs(self, queued: QueuedTask, taken: Capture) -> None:
         """A result has to hold its needs. If the task only rewrote their commits, they are put back."""
-        git, result, base = taken.source.git, taken.result, held.order.task.base or held.plan.code.commit
-        needs = {need.commit: need.task for need in held.order.needs if need.commit not in ("", base)}
+        git, result, base = (
+            taken.source.git,
+            taken.result,
+            queued.assignment.task.base or queued.plan.code.commit,
+        )
+        needs = {need.commit: need.task for need in queued.assignment.needs if need.commit not in ("", base)}
         missing = set(await git.walk(needs, [result.commit, base])) if needs else set()
         if not (lacking := {commit: name for commit, name in needs.items() if commit in missing}):
             return
-        joined = await merges.join(await self._repository(held), base, lacking)
+        joined = await merges.join(await self._repository(queued), base, lacking)
         merged = await merges.from_bases(
             git, await merges.bases_of(git, result.commit, joined), result.commit, joined
         )
@@ -133,13 +139,13 @@ class TaskResults:
         result.commit = await work_trees.commit(git, merged.tree, [result.commit, joined], message)
 
 
-def _remark_on_leftovers(order: Order, taken: Capture, fate: str) -> None:
+def _remark_on_leftovers(assignment: Assignment, taken: Capture, fate: str) -> None:
     every = (taken, *taken.submodules)
     if side := [label(one) for each in every for one in each.result.side if one.kind != Side.REWRITTEN]:
-        order.remarks.append(f"not in its result, though `pull` brings them too: {some(side)}")
-        order.has_leftovers = True
+        assignment.remarks.append(f"not in its result, though `pull` brings them too: {some(side)}")
+        assignment.has_leftovers = True
     if taken.left:
-        order.remarks.append(f"not in its result: {taken.left.describe()}. On the host they {fate}")
+        assignment.remarks.append(f"not in its result: {taken.left.describe()}. On the host they {fate}")
         ignored = taken.left.names.get(Kind.IGNORED, [])
         is_news = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
-        order.has_leftovers |= is_news or taken.left.names.keys() != {Kind.IGNORED}
+        assignment.has_leftovers |= is_news or taken.left.names.keys() != {Kind.IGNORED}

@@ -1,7 +1,8 @@
-"""Running one order to its end: merge its needs, start a job, supervise it, commit, check, and try again.
+"""Running one assignment to its end: merge its needs, start a job, supervise it, commit, check, and retry.
 
-Every step is either stored before the next begins or safe to repeat, so a restarted relay runs an order from
-the top and lands where the last one stopped. An attempt's job id derives from the order and its number.
+Every step is either stored before the next begins or safe to repeat, so a restarted relay runs an assignment
+from the top and lands where the last one stopped. An attempt's job id derives from the assignment's id and
+the attempt's number.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CheckMark, MergeOrder, WorktreeRef
 from orca_proto.v1.model_pb2 import ENDED_BY_TASK, Intent
-from orca_proto.v1.plans_pb2 import RECALL_QUEUED, RECALL_STOP, Mail, WorkerReply
+from orca_proto.v1.plans_pb2 import REVOCATION_QUEUED, REVOCATION_STOP, TaskEvent, WorkerReply
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.job import Job
@@ -24,8 +25,8 @@ from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.starting import Starter
 from orca_relay.parts import Parts
 from orca_relay.tasks import contract, replies
-from orca_relay.tasks.mailbox import Mailbox
-from orca_relay.tasks.orders import Held
+from orca_relay.tasks.event_outbox import EventOutbox
+from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.supervising import Supervisor, succeeded
 from orca_relay.worktrees.upkeep import Upkeep
@@ -47,106 +48,124 @@ class _Skipped(Exception):
 @dataclass
 class Runner:
     parts: Parts
-    mailbox: Mailbox
+    outbox: EventOutbox
     starter: Starter
     launcher: Launcher
     upkeep: Upkeep
     results: TaskResults
 
-    async def run(self, held: Held) -> Mail:
-        order, skips = held.order, 0
+    async def run(self, queued: QueuedTask) -> TaskEvent:
+        assignment, skips = queued.assignment, 0
         while True:
             spent = True
             try:
-                done = await self._see_through(held)
+                done = await self._see_through(queued)
             except _Skipped as skipped:
                 skips += 1
                 done, spent = Done(True, str(skipped)), skips > _MOST_SKIPS
             except Exception as cause:
                 error = rpc.explain(cause)
                 if error.code == Code.CONFLICT:
-                    return held.mail(Mail.CONFLICT, error.message)
+                    return queued.event(TaskEvent.CONFLICT, error.message)
                 done = Done(True, error.message)
-                if not order.task.job and (job := self.parts.jobs.find(held.job_id)):
+                if not assignment.task.job and (job := self.parts.jobs.find(queued.job_id)):
                     with contextlib.suppress(FleetError):
                         await job.stop(_GRACE_SECONDS)  # or it would run on beside the next attempt
             if done is None:
-                return held.mail(Mail.RETURNED, "it was stopped")
+                return queued.event(TaskEvent.RETURNED, "it was stopped")
             if not done.failed:
-                return self._completed(held)
+                return self._completed(queued)
             if spent:
-                order.failures, order.last_failure = order.failures + 1, done.summary
-            if task_states.breaker_trips(order.failures, order.task.attempts) or order.recall > RECALL_QUEUED:
-                return self._failed(held, Mail.FAILED, done.summary)
-            failed = self._failed(held, Mail.ATTEMPT_FAILED, done.summary)
-            order.number += 1
-            order.job, order.told[:], order.reported, order.summary = "", [], False, ""
-            order.remarks[:], order.has_leftovers, order.all_in_result = [], False, False
-            order.ClearField("result")
-            await self._post(held, [failed, held.mail(Mail.STARTED)])
+                assignment.failures, assignment.last_failure = assignment.failures + 1, done.summary
+            if (
+                task_states.breaker_trips(assignment.failures, assignment.task.attempts)
+                or assignment.revocation > REVOCATION_QUEUED
+            ):
+                return self._failed(queued, TaskEvent.FAILED, done.summary)
+            failed = self._failed(queued, TaskEvent.ATTEMPT_FAILED, done.summary)
+            assignment.number += 1
+            assignment.job, assignment.notified[:], assignment.reported, assignment.summary = (
+                "",
+                [],
+                False,
+                "",
+            )
+            assignment.remarks[:], assignment.has_leftovers, assignment.all_in_result = [], False, False
+            assignment.ClearField("result")
+            await self._post(queued, [failed, queued.event(TaskEvent.STARTED)])
 
-    async def reply(self, held: Held, reply: WorkerReply) -> None:
-        await replies.deliver(self.parts.jobs.get(held.job_id), reply, self.launcher)
+    async def reply(self, queued: QueuedTask, reply: WorkerReply) -> None:
+        await replies.deliver(self.parts.jobs.get(queued.job_id), reply, self.launcher)
 
-    def _failed(self, held: Held, kind: Mail.Kind.ValueType, text: str) -> Mail:
+    def _failed(self, queued: QueuedTask, kind: TaskEvent.Kind.ValueType, text: str) -> TaskEvent:
         """Dated by its job's end, which after a reboot may be long before this relay's start."""
-        mail, job = held.mail(kind, text), self.parts.jobs.find(held.job_id)
-        if job and not held.order.reported and not held.order.task.job:
-            mail.at = job.record.exited_at or job.record.exited_before or mail.at
-        return mail
+        event, job = queued.event(kind, text), self.parts.jobs.find(queued.job_id)
+        if job and not queued.assignment.reported and not queued.assignment.task.job:
+            event.at = job.record.exited_at or job.record.exited_before or event.at
+        return event
 
-    def _completed(self, held: Held) -> Mail:
-        mail = held.mail(Mail.COMPLETED, held.order.summary)
-        mail.result.CopyFrom(held.order.result)
-        mail.remarks.extend(held.order.remarks)
-        mail.has_leftovers, mail.all_in_result = held.order.has_leftovers, held.order.all_in_result
-        mail.worktree = "" if held.order.task.job else held.job_id
-        return mail
+    def _completed(self, queued: QueuedTask) -> TaskEvent:
+        event = queued.event(TaskEvent.COMPLETED, queued.assignment.summary)
+        event.result.CopyFrom(queued.assignment.result)
+        event.remarks.extend(queued.assignment.remarks)
+        event.has_leftovers, event.all_in_result = (
+            queued.assignment.has_leftovers,
+            queued.assignment.all_in_result,
+        )
+        event.worktree = "" if queued.assignment.task.job else queued.job_id
+        return event
 
-    async def _post(self, held: Held, mails: list[Mail], task: str = "") -> None:
-        """Stores the order with them. That waits for a full disk, as the order has changed in memory."""
+    async def _post(self, queued: QueuedTask, events: list[TaskEvent], task: str = "") -> None:
+        """Also stores the assignment. It has changed in memory already, so a full disk is waited out."""
         await self.parts.tasks.keep_trying(
-            f"storing the task {held.name}",
-            lambda: self.mailbox.post(held.controller, mails, held.saved(), task=task),
+            f"storing the task {queued.name}",
+            lambda: self.outbox.post(queued.controller, events, queued.saved(), task=task),
         )
 
-    async def _see_through(self, held: Held) -> Done | None:
+    async def _see_through(self, queued: QueuedTask) -> Done | None:
         """A disk's error is not the worker's: the same attempt goes on, as it would after a restart."""
         errors = 0
 
         def failed(error: Exception) -> None:
             nonlocal errors
-            job = self.parts.jobs.find(held.job_id)
-            if job is None or job.exited or held.order.task.job or held.order.recall == RECALL_STOP:
+            job = self.parts.jobs.find(queued.job_id)
+            if (
+                job is None
+                or job.exited
+                or queued.assignment.task.job
+                or queued.assignment.revocation == REVOCATION_STOP
+            ):
                 errors += 1
             if not isinstance(error, OSError) or errors > _MOST_DISK_ERRORS:
                 raise error
 
         return await self.parts.tasks.keep_trying(
-            f"the task {held.name}", partial(self._attempt, held), failed
+            f"the task {queued.name}", partial(self._attempt, queued), failed
         )
 
-    async def _attempt(self, held: Held) -> Done | None:
-        order = held.order
-        if not order.job:
-            await (self._brief(held) if order.task.job else self._start(held))
-            order.job = held.job_id
-            self.parts.store.write_later(held.saved())
-        job = self.parts.jobs.find(order.job)
+    async def _attempt(self, queued: QueuedTask) -> Done | None:
+        assignment = queued.assignment
+        if not assignment.job:
+            await (self._brief(queued) if assignment.task.job else self._start(queued))
+            assignment.job = queued.job_id
+            self.parts.store.write_later(queued.saved())
+        job = self.parts.jobs.find(assignment.job)
         if job is None:
             return Done(True, "its job was removed")
-        if not order.reported:
+        if not assignment.reported:
             await _end_input(job)
             done = await Supervisor(
-                held, job, partial(self._tell, held), partial(self._remind, held, job)
+                queued, job, partial(self._tell, queued), partial(self._remind, queued, job)
             ).outcome()
             Reports(job.folder / "reports").close()
-            if not order.task.job:
+            if not assignment.task.job:
                 if await _end(job):
-                    order.remarks.append("commands that it had left running were stopped, perhaps half way")
-                    order.has_leftovers = True
+                    assignment.remarks.append(
+                        "commands that it had left running were stopped, perhaps half way"
+                    )
+                    assignment.has_leftovers = True
             elif done is None and not job.exited:
-                await self.launcher.surface(job).interrupt(order.id)
+                await self.launcher.surface(job).interrupt(assignment.id)
             output = (
                 "" if job.record.agent or (done and done.summary and not done.failed) else _last_output(job)
             )
@@ -155,46 +174,53 @@ class Runner:
                     True, "\n".join(filter(None, [done.summary, output])) or "it reported a failure"
                 )
             # Before the check, so that what a check leaves is not in the result.
-            await self.results.take(held, job, done.summary)
-            order.reported, order.summary = True, (done.summary or output)[: task_states.SUMMARY_LIMIT]
-            if order.task.check:
-                await self._post(held, [])
-        return await self._check(held, job) if order.task.check else Done(False, "")
+            await self.results.take(queued, job, done.summary)
+            assignment.reported, assignment.summary = (
+                True,
+                (done.summary or output)[: task_states.SUMMARY_LIMIT],
+            )
+            if assignment.task.check:
+                await self._post(queued, [])
+        return await self._check(queued, job) if assignment.task.check else Done(False, "")
 
-    async def _start(self, held: Held) -> None:
-        order, plan, jobs = held.order, held.plan, self.parts.jobs
-        intent = Intent(env=plan.env, task=held.name, parent=plan.owner)
-        intent.MergeFrom(order.task.intent)
+    async def _start(self, queued: QueuedTask) -> None:
+        assignment, plan, jobs = queued.assignment, queued.plan, self.parts.jobs
+        intent = Intent(env=plan.env, task=queued.name, parent=plan.owner)
+        intent.MergeFrom(assignment.task.intent)
         if intent.agent.agent:
             intent.agent.rows.CopyFrom(plan.rows)
-            intent.agent.prompt = contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet")
+            intent.agent.prompt = contract.first_prompt(
+                queued.name, assignment, self.parts.paths.bin / "orca-fleet"
+            )
         if not intent.WhichOneof("workspace"):
-            intent.new_worktree.CopyFrom(await self.results.new_worktree(held))
-        folder = self.parts.paths.jobs / held.job_id
-        if not jobs.find(held.job_id):
+            intent.new_worktree.CopyFrom(await self.results.new_worktree(queued))
+        folder = self.parts.paths.jobs / queued.job_id
+        if not jobs.find(queued.job_id):
             Reports(folder / "reports").open()
         try:
             receipt = await self.starter.start(
-                StartJobRequest(job=held.job_id, name=held.job_name, group=plan.name, intent=intent)
+                StartJobRequest(job=queued.job_id, name=queued.job_name, group=plan.name, intent=intent)
             )
         except FleetError as error:
-            if jobs.find(held.job_id):
+            if jobs.find(queued.job_id):
                 return
             if folder.exists():
                 shutil.rmtree(folder)
-            if held.adopted == held.job_id or error.code == Code.NAME_TAKEN:
+            if queued.adopted == queued.job_id or error.code == Code.NAME_TAKEN:
                 raise _Skipped(error.message) from None
             raise
-        order.remarks.extend(receipt.notices)
+        assignment.remarks.extend(receipt.notices)
 
-    async def _brief(self, held: Held) -> None:
+    async def _brief(self, queued: QueuedTask) -> None:
         """For an agent that is running already, and whose job and worktree stay its own."""
-        order, job = held.order, self.parts.jobs.get(held.job_id)
+        assignment, job = queued.assignment, self.parts.jobs.get(queued.job_id)
         surface, tree = self.launcher.surface(job), job.record.worktree
-        if "briefed" in order.told:
+        if "briefed" in assignment.notified:
             return
         for need in (
-            each for each in order.needs if each.commit and tree.project.id == held.plan.code.project.id
+            each
+            for each in assignment.needs
+            if each.commit and tree.project.id == queued.plan.code.project.id
         ):
             await self.upkeep.merge(
                 MergeOrder(
@@ -205,9 +231,11 @@ class Runner:
                 )
             )
         Reports(self._late_reports(job)).open()
-        order.told.append("briefed")
-        await self._post(held, [])
-        await surface.prompt(contract.first_prompt(held.name, order, self.parts.paths.bin / "orca-fleet"))
+        assignment.notified.append("briefed")
+        await self._post(queued, [])
+        await surface.prompt(
+            contract.first_prompt(queued.name, assignment, self.parts.paths.bin / "orca-fleet")
+        )
 
     def _late_reports(self, job: Job) -> Path:
         """A sandbox that was set up before the task came can write to no folder of ours but those in /tmp."""
@@ -218,25 +246,25 @@ class Runner:
             link.symlink_to(runtime / f"{job.record.id}.reports")
         return link.resolve()
 
-    async def _tell(self, held: Held, kind: str, key: str, text: str) -> None:
-        if key not in held.order.told and len(held.order.told) < 2 * MOST_NOTES:
-            held.order.told.append(key)
-            mail = held.mail(Mail.NOTE, text)
-            mail.type, mail.key = kind, key
-            await self._post(held, [mail], held.name)
+    async def _tell(self, queued: QueuedTask, kind: str, key: str, text: str) -> None:
+        if key not in queued.assignment.notified and len(queued.assignment.notified) < 2 * MOST_NOTES:
+            queued.assignment.notified.append(key)
+            event = queued.event(TaskEvent.NOTE, text)
+            event.type, event.key = kind, key
+            await self._post(queued, [event], queued.name)
 
-    async def _remind(self, held: Held, job: Job) -> None:
-        held.order.told.append("reminded")
-        await self._post(held, [])
+    async def _remind(self, queued: QueuedTask, job: Job) -> None:
+        queued.assignment.notified.append("reminded")
+        await self._post(queued, [])
         await self.launcher.surface(job).prompt(contract.reminder(self.parts.paths.bin / "orca-fleet"))
 
-    async def _start_check(self, held: Held, intent: Intent) -> Job:
+    async def _start_check(self, queued: QueuedTask, intent: Intent) -> Job:
         """The work is done, so a start that fails is tried again. Its answer is kept, so under a new id."""
-        order, earlier = held.order, list[str]()
+        assignment, earlier = queued.assignment, list[str]()
 
         async def start() -> Job:
-            check_id = request_ids.derive(order.id, str(order.number), "check", *earlier)
-            request = StartJobRequest(job=check_id, name=f"{held.job_name}.check", intent=intent)
+            check_id = request_ids.derive(assignment.id, str(assignment.number), "check", *earlier)
+            request = StartJobRequest(job=check_id, name=f"{queued.job_name}.check", intent=intent)
             try:
                 await self.starter.start(request)
             except FleetError:
@@ -249,34 +277,35 @@ class Runner:
                 raise error
             earlier.append("failed")
 
-        return await self.parts.tasks.keep_trying(f"the check of {held.name}", start, failed)
+        return await self.parts.tasks.keep_trying(f"the check of {queued.name}", start, failed)
 
-    async def _check(self, held: Held, worker: Job) -> Done | None:
-        order, tree = held.order, WorktreeRef(id=worker.record.worktree.id)
+    async def _check(self, queued: QueuedTask, worker: Job) -> Done | None:
+        assignment, tree = queued.assignment, WorktreeRef(id=worker.record.worktree.id)
         intent = Intent(
-            argv=[b"sh", b"-c", order.task.check.encode()],
+            argv=[b"sh", b"-c", assignment.task.check.encode()],
             beside_job=worker.record.id,
-            task=held.name,
-            parent=held.plan.owner,
+            task=queued.name,
+            parent=queued.plan.owner,
         )
         if tree.id:
             await self.upkeep.mark_check(CheckMark(worktree=tree))
-        job = await self._start_check(held, intent)
+        job = await self._start_check(queued, intent)
         await _end_input(job)
         while (
             not await job.changes.until(lambda: job.exited or job.removed, 0.5)
-            and order.recall != RECALL_STOP
+            and assignment.revocation != REVOCATION_STOP
         ):
             pass
         await _end(job)
-        if order.recall == RECALL_STOP:
+        if assignment.revocation == REVOCATION_STOP:
             return None
         if not succeeded(job.record):
             return Done(
-                True, f"the check `{order.task.check}` failed: {job.record.evidence}\n{_last_output(job)}"
+                True,
+                f"the check `{assignment.task.check}` failed: {job.record.evidence}\n{_last_output(job)}",
             )
-        order.task.check = ""
-        await self._post(held, [])
+        assignment.task.check = ""
+        await self._post(queued, [])
         with contextlib.suppress(FleetError):
             await self.parts.jobs.remove(RemoveJobRequest(job=job.record.id))
             await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))

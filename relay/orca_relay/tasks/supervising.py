@@ -11,9 +11,9 @@ from orca_machine.files.worker_reports import Done, Reports, reply_to
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, ENDED_BY_STOP, PHASE_EXITED, JobRecord
-from orca_proto.v1.plans_pb2 import RECALL_STOP
+from orca_proto.v1.plans_pb2 import REVOCATION_STOP
 from orca_relay.jobs.job import Job
-from orca_relay.tasks.orders import Held
+from orca_relay.tasks.queued_task import QueuedTask
 
 # Reports are files, and are looked for at every change of the job and this often besides.
 _LOOK_SECONDS = 0.5
@@ -67,20 +67,20 @@ def succeeded(record: JobRecord) -> bool:
 
 @dataclass
 class Supervisor:
-    held: Held
+    queued: QueuedTask
     job: Job
     # Takes a type, a key and a text. Tells the controller once for each key.
     tell: Callable[[str, str, str], Awaitable[None]]
     remind: Callable[[], Awaitable[None]]
 
     async def outcome(self) -> Done | None:
-        """None if the order is to be stopped."""
-        job, order, reports = self.job, self.held.order, Reports(self.job.folder / "reports")
+        """None if the assignment is to be stopped."""
+        job, assignment, reports = self.job, self.queued.assignment, Reports(self.job.folder / "reports")
         seen: object = None
         signs: object = None
         changed_at = heard_at = time.monotonic()
-        silences = sum(key.startswith("silent") for key in order.told)
-        while order.recall != RECALL_STOP:
+        silences = sum(key.startswith("silent") for key in assignment.notified)
+        while assignment.revocation != REVOCATION_STOP:
             if job.removed:
                 return Done(True, "its job was removed")
             now, status, done = time.monotonic(), job.record.status, reports.done()
@@ -91,11 +91,15 @@ class Supervisor:
             if signs != (
                 signs := (reports.last_change(), shown, job.record.agent or job.terminal.output.end)
             ):
-                silences += now - heard_at > order.task.warn_seconds
+                silences += now - heard_at > assignment.task.warn_seconds
                 heard_at = now
             asking = await self._pass_on_notes(reports)
             step = judge(
-                job.record, done, asking=asking, reminded="reminded" in order.told, lasted=now - changed_at
+                job.record,
+                done,
+                asking=asking,
+                reminded="reminded" in assignment.notified,
+                lasted=now - changed_at,
             )
             if isinstance(step, Done):
                 return step
@@ -104,8 +108,10 @@ class Supervisor:
                     await self.remind()
             elif step is not Step.WAIT:
                 await self.tell(step.value, f"{step.value}-{status.since}", self._describe(step))
-            elif now - heard_at > order.task.warn_seconds and not asking:
-                quiet = f"{job.record.name} has been silent for {order.task.warn_seconds:g} s; it goes on"
+            elif now - heard_at > assignment.task.warn_seconds and not asking:
+                quiet = (
+                    f"{job.record.name} has been silent for {assignment.task.warn_seconds:g} s; it goes on"
+                )
                 await self.tell("silent", f"silent-{silences}", quiet)
             await self._rest(shown)
         return None
@@ -113,7 +119,7 @@ class Supervisor:
     async def _rest(self, shown: bytes) -> None:
         await service.race(
             self.job.changes.until(lambda: self.job.record.SerializeToString() != shown, _LOOK_SECONDS),
-            self.held.changes.until(lambda: self.held.order.recall == RECALL_STOP),
+            self.queued.changes.until(lambda: self.queued.assignment.revocation == REVOCATION_STOP),
         )
 
     async def _pass_on_notes(self, reports: Reports) -> bool:
@@ -121,7 +127,7 @@ class Supervisor:
         asking = False
         for name in reports.notes():
             is_question = name.startswith("ask")
-            if name not in self.held.order.told:
+            if name not in self.queued.assignment.notified:
                 await self.tell("question" if is_question else "escalation", name, reports.get(name) or "")
             asking |= is_question and reports.get(reply_to(name)) is None
         return asking
