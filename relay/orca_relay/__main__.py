@@ -11,9 +11,10 @@ from pathlib import Path
 from orca_machine import bundles
 from orca_machine.daemon import lifecycle
 from orca_proto.errors import FleetError
-from orca_relay import login_session, supervisor
+from orca_relay import login_session
 from orca_relay.admin import handover
 from orca_relay.paths import RelayPaths
+from orca_relay.supervisor import RelaySupervisor
 
 
 def _say(**fields: object) -> None:
@@ -46,30 +47,34 @@ def _serve(paths: RelayPaths) -> None:
 def main() -> None:
     verb, root = sys.argv[1:3]
     paths = RelayPaths(Path(root))
+    supervisor = RelaySupervisor(paths)
     bundles.hold()
     if verb in ("bridge", "take-over", "restart"):
         os.environ[login_session.BY_LINK_VARIABLE] = "1"
     try:
         if verb == "start":
-            handover.start(paths)
+            handover.start(supervisor)
             _say_started(paths)
         elif verb == "bridge":
             from orca_relay import bridge
 
-            handover.start(paths)
+            handover.start(supervisor)
             _say_started(paths)
             bridge.run(paths)
         elif verb in ("take-over", "restart"):
-            replaced = handover.take_over(paths, force=verb == "restart")
+            force = verb == "restart"
+            replaced = handover.take_over(
+                supervisor, lambda: handover.relay_needs_restart(paths, force=force)
+            )
             _say_started(paths, replaced=replaced)
         elif verb == "stop":
-            supervisor.stop(paths)
+            supervisor.stop()
         elif verb == "check":
             _check()
         elif verb == "prune":
             bundles.prune(root, leftovers=True)
         elif verb == "supervise":
-            supervisor.run(paths)
+            supervisor.run()
         elif verb == "serve":
             _serve(paths)
         elif verb == "stay":

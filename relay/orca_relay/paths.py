@@ -23,8 +23,6 @@ class RelayPaths(DaemonPaths):
         super().__init__(machines.folder_under(root.resolve()), "relay")
         self.root = root
         self.serving_lock = self.runtime / "serving.lock"
-        # Held by an upgrade, and shared by whoever would start a relay.
-        self.handover_lock = self.runtime / "handover.lock"
         self.bridge_lock = self.runtime / "bridge.lock"
         self.staying_lock = self.runtime / "staying.lock"
         # Says which build the relay is, once it has got as far as serving.

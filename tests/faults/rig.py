@@ -92,7 +92,7 @@ class Rig:
             "orca_relay/app.py": f"{imported}; saboteur.arm_relay({folder!r}, {flaw!r})",
             "orca_controller/app.py": f"{imported}; saboteur.arm_controller({folder!r}, {flaw!r})",
             # A relay that keeps dying would otherwise be left to rest for up to half a minute.
-            "orca_relay/supervisor.py": "_PAUSE_SECONDS = (0.1, 0.1)",
+            "orca_relay/supervisor.py": "RelaySupervisor.longest_pause = 0.1",
         }
         for name, text in additions.items():
             with (build / name).open("a") as file:

@@ -215,7 +215,7 @@ def test_a_supervisor_that_is_stopped_as_it_leaves_prints_no_crash(lab):
 import atexit, pathlib, signal
 from orca_relay import paths, supervisor
 atexit.register(signal.raise_signal, signal.SIGTERM)
-supervisor.run(paths.RelayPaths(pathlib.Path({str(paths.root)!r})))
+supervisor.RelaySupervisor(paths.RelayPaths(pathlib.Path({str(paths.root)!r}))).run()
 """
     supervisor = lab.background(argv=[sys.executable, "-c", script])
     eventually(lambda: lifecycle.answers(paths.socket), "the relay's start")

@@ -1,25 +1,27 @@
-"""Starting a relay, and putting this build in the place of the one that runs. Holders are not touched.
+"""Starting a relay or a remote controller, and replacing the one that runs with this build.
 
-`current` changes last, once the new relay serves, and nobody else starts a relay meanwhile. So wherever
-this process is killed, what runs, or what the next dial starts, is a relay that has worked.
+Holders are not touched. `current` changes last, once the new daemon serves, and nobody else starts one
+meanwhile. So wherever this process is killed, the daemon that runs or starts next is one that has worked.
 """
 
 import contextlib
 import fcntl
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from orca_machine import bundles
 from orca_machine.daemon import lifecycle
+from orca_machine.daemon.paths import DaemonPaths
 from orca_machine.files import atomic
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
-from orca_relay import login_session, supervisor
+from orca_relay import login_session
 from orca_relay.paths import RelayPaths
+from orca_relay.supervisor import Supervisor
 
-# A relay that has been running greets at once, unless it hangs. One that is starting may take longer.
+# A daemon that has been running greets at once, unless it hangs. One that is starting may take longer.
 _GREETING_SECONDS = 10.0
 
 
@@ -28,19 +30,20 @@ def build() -> str:
 
 
 @contextlib.contextmanager
-def locked(paths: RelayPaths, how: int) -> Iterator[None]:
+def locked(paths: DaemonPaths, how: int) -> Iterator[None]:
+    """An upgrade holds the lock exclusively. Whoever would start the daemon shares it."""
     paths.make()
-    with paths.handover_lock.open("a") as lock:
+    with (paths.runtime / "handover.lock").open("a") as lock:
         fcntl.flock(lock, how)
         yield
 
 
-def start(paths: RelayPaths) -> None:
-    with locked(paths, fcntl.LOCK_SH):
-        supervisor.ensure(paths)
+def start(supervisor: Supervisor) -> None:
+    with locked(supervisor.paths, fcntl.LOCK_SH):
+        supervisor.ensure()
 
 
-def _serves(paths: RelayPaths, seconds: float = _GREETING_SECONDS) -> bool:
+def _serves(paths: DaemonPaths, seconds: float = _GREETING_SECONDS) -> bool:
     """An HTTP/2 server speaks first."""
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
         probe.settimeout(seconds)
@@ -49,15 +52,16 @@ def _serves(paths: RelayPaths, seconds: float = _GREETING_SECONDS) -> bool:
     return False
 
 
-def _start_serving(paths: RelayPaths) -> None:
+def _start_serving(supervisor: Supervisor) -> None:
+    paths = supervisor.paths
     earlier = lifecycle.tail(paths.crash_log)
-    supervisor.ensure(paths, tries=1)
+    supervisor.ensure(tries=1)
     if not _serves(paths, lifecycle.START_SECONDS):
         said = lifecycle.tail(paths.crash_log).removeprefix(earlier).strip().splitlines()[-1:]
-        raise FleetError(Code.FAILED, ": ".join(["the new relay does not answer", *said]))
+        raise FleetError(Code.FAILED, ": ".join([f"the new {supervisor.name} does not answer", *said]))
 
 
-def _check_not_a_batch_scripts(paths: RelayPaths) -> None:
+def _check_not_started_by_batch_script(paths: RelayPaths) -> None:
     """A relay that we start in a Slurm step ends with it, and so would every job from then on."""
     if not login_session.in_slurm_step() or not lifecycle.answers(paths.socket):
         return
@@ -74,33 +78,35 @@ def _check_not_a_batch_scripts(paths: RelayPaths) -> None:
     )
 
 
-def take_over(paths: RelayPaths, *, force: bool) -> bool:
-    """Says whether a relay was started."""
-    bundle, current = bundles.own(), paths.root / "current"
-    with locked(paths, fcntl.LOCK_EX):
+def relay_needs_restart(paths: RelayPaths, *, force: bool) -> bool:
+    """Raises if it does, and a restart would cost its jobs their survival."""
+    if not force and paths.build.exists() and paths.build.read_text() == build() and _serves(paths):
+        return False
+    _check_not_started_by_batch_script(paths)
+    return True
+
+
+def take_over(supervisor: Supervisor, needs_restart: Callable[[], bool]) -> bool:
+    """Returns whether the daemon was restarted. `needs_restart` is asked under the lock."""
+    name, bundle, current = supervisor.name, bundles.own(), supervisor.root / "current"
+    with locked(supervisor.paths, fcntl.LOCK_EX):
         if bundle and (current / bundles.MANIFEST).exists():
             installed = bundles.manifest(str(current))[0]
             if bundles.is_newer(installed, VERSION):
-                raise FleetError(Code.FAILED, f"the host has the newer relay {installed}")
-        stays = not force and paths.build.exists() and paths.build.read_text() == build() and _serves(paths)
-        if not stays:
-            _check_not_a_batch_scripts(paths)
+                raise FleetError(Code.FAILED, f"the host has the newer {name} {installed}")
+        restart = needs_restart()
         try:
-            if not stays:
-                supervisor.stop(paths)
-                _start_serving(paths)
+            if restart:
+                supervisor.stop()
+                _start_serving(supervisor)
             if bundle:
-                _point(current, Path(bundle))
-            return not stays
+                atomic.symlink(current, Path("bundles", Path(bundle).name))
+            return restart
         except (FleetError, OSError) as error:
-            supervisor.stop(paths)
+            supervisor.stop()
             failure = error
     if bundle and current.exists() and current.resolve() != Path(bundle).resolve():
-        back = subprocess.run(["sh", current / "relay", "start"], capture_output=True).returncode == 0
-        outcome = "the earlier relay runs again" if back else "the earlier relay does not start either"
-        raise FleetError(Code.FAILED, f"{failure}; {outcome}")
+        is_back = subprocess.run(["sh", current / "relay", "start"], capture_output=True).returncode == 0
+        outcome = "runs again" if is_back else "does not start either"
+        raise FleetError(Code.FAILED, f"{failure}; the earlier {name} {outcome}")
     raise FleetError(Code.FAILED, str(failure))
-
-
-def _point(current: Path, bundle: Path) -> None:
-    atomic.symlink(current, Path("bundles", bundle.name))

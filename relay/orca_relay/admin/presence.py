@@ -11,10 +11,10 @@ from orca_machine.daemon import lifecycle
 from orca_machine.files import globbing
 from orca_machine.processes import Finding, Identity
 from orca_proto.errors import Code, FleetError
-from orca_relay import supervisor
 from orca_relay.admin import handover
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.paths import RelayPaths
+from orca_relay.supervisor import RelaySupervisor
 
 _LOOK_SECONDS = 1.0
 
@@ -47,11 +47,11 @@ def stay(paths: RelayPaths) -> None:
 
 def uninstall(paths: RelayPaths) -> list[str]:
     """Only what we made goes: the folder may be one that the user named. Returns notices."""
-    root = paths.root
+    root, supervisor = paths.root, RelaySupervisor(paths)
     with handover.locked(paths, fcntl.LOCK_EX):
-        supervisor.stop(paths)
+        supervisor.stop()
         if _running(paths):
-            supervisor.ensure(paths)
+            supervisor.ensure()
             raise FleetError(Code.JOB_RUNNING, "processes of some job are still running", "Stop them first.")
         lifecycle.stop(paths.staying_lock)
         # Some tools, such as Go's module cache, make their folders read-only.
