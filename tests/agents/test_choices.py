@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orca_fleet import FleetError
-from orca_fleet.commands.agents import with_prompt_flag
+from orca_fleet.commands.run import with_prompt_flag
 from orca_proto.agent import Hooks
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_proto.v1.agents_pb2 import AgentRows

@@ -6,19 +6,25 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from orca_fleet.commands import options, progress_bar
-from orca_fleet.commands.hosts import AcceptNewKey
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import RequestId
+from orca_fleet.commands import progress_bar
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    AcceptNewKey,
+    RequestId,
+    argument,
+    complete_hosts,
+    option,
+)
+from orca_fleet.commands.registry import command, group
 from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
     from orca_fleet.client.controller_admin import Seating
     from orca_proto.v1.remote_pb2 import ControllerReport
 
-app = typer.Typer(help="The daemon that keeps the links to your hosts. Commands start it when they need it.")
+group(
+    "controller", "Manage the daemon that connects to your hosts. It starts on demand.", no_args_is_help=False
+)
 
 
 def _seating(cli: Invocation) -> "Seating":
@@ -40,23 +46,23 @@ async def _report(cli: Invocation, verb: str = "STATUS") -> None:
     running, database = report.running and verb != "STOP", printable(report.database)
     status = await cli.fleet.connection.greet() if running else None
     what = f"is running: version {status.version}, pid {status.pid}" if status else "is not running"
-    cli.result(
-        {
-            "running": running,
-            "pid": status and status.pid,
-            "version": status and status.version,
-            "host": host,
-            "database": database,
-        },
-        printable(f"the controller{f' on {host}' * (host != LOCAL)} {what}")
-        + f", with the database {database}" * (running and database != "sqlite"),
-    )
+    where = "" if host == LOCAL else f" on {host}"
+    if running and database != "sqlite":
+        what += f", with the database {database}"
+    as_json = {
+        "running": running,
+        "pid": status and status.pid,
+        "version": status and status.version,
+        "host": host,
+        "database": database,
+    }
+    cli.result(as_json, printable(f"the controller{where} {what}"))
 
 
 async def _once(
     cli: Invocation, request_id: str | None, request: object, change: Callable[[], Awaitable[object]]
 ) -> bool:
-    """Says whether this call made the change. A late repeat would undo those that came after it."""
+    """Returns whether this call made the change. Making it again would undo any later ones."""
     is_first = False
 
     async def work() -> bool:
@@ -69,14 +75,11 @@ async def _once(
     return is_first
 
 
-@command(app, "start")
+@command("controller start")
 async def _start(
     cli: Invocation,
     database: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL", help="postgresql://..., or sqlite. The fleet moves there, and stays there."
-        ),
+        str | None, option("URL", "Move the fleet's data to postgresql://... or sqlite. The choice is kept.")
     ] = None,
     request_id: RequestId = None,
 ) -> None:
@@ -88,39 +91,34 @@ async def _start(
     await _report(cli)
 
 
-@command(app, "stop")
+@command("controller stop")
 async def _stop(cli: Invocation, request_id: RequestId = None) -> None:
     """Stop the controller. Jobs keep running."""
     if not await _once(cli, request_id, ("stop",), lambda: _report(cli, "STOP")):
         await _report(cli)
 
 
-@command(app, "status")
+@command("controller status")
 async def _status(cli: Invocation) -> None:
     """Say whether the controller is running, without starting it."""
     await _report(cli)
 
 
-@command(app, "logs")
+@command("controller logs")
 async def _logs(cli: Invocation) -> None:
     """Print the end of the controller's log."""
     log = (await _direct(cli, "LOGS")).log
     cli.result({"log": log}, printable(log).rstrip("\n"))
 
 
-@command(app, "use")
+@command("controller use")
 async def _use(
     cli: Invocation,
-    host: Annotated[
-        str,
-        typer.Argument(
-            metavar="HOST|local", help="A host that has been added.", autocompletion=options.complete_hosts
-        ),
-    ],
+    host: Annotated[str, argument("HOST|local", "A host that has been added.", complete_hosts)],
     accept_new_host_key: AcceptNewKey = False,
     request_id: RequestId = None,
 ) -> None:
-    """Use a controller on an always-on host, installing or upgrading it there; or this machine's again."""
+    """Switch to a controller on an always-on host, installing or upgrading it. `local` switches back."""
     change: Any = functools.partial(_seating(cli).use, host)
     await _once(
         cli, request_id, ("use", host), lambda: progress_bar.logging_in(cli, change, accept_new_host_key)

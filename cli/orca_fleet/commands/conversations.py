@@ -5,32 +5,35 @@ import textwrap
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.conversations import Block, Spending, Usage
-from orca_fleet.commands import agents, options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import DETACH_KEY, DetachKey, JobName, RequestId
-from orca_fleet.render import job_text
+from orca_fleet.commands import options
+from orca_fleet.commands.attach import attach_to, needs_terminal
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    DETACH_KEY,
+    DetachKey,
+    Follow,
+    JobName,
+    OnlyAgent,
+    OnlyHost,
+    RequestId,
+    argument,
+    complete_hosts,
+    complete_jobs,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command
+from orca_fleet.render import layout
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
-
-app = typer.Typer()
+from orca_proto.plurals import count
 
 # Some screens of text, and quick on any link.
 _PAGE = 200
 
-OnlyHost = Annotated[
-    str | None,
-    typer.Option("--host", metavar="H", help="Ask only this host.", autocompletion=options.complete_hosts),
-]
 JobOrConversation = Annotated[
-    str,
-    typer.Argument(
-        metavar="JOB|CONVERSATION",
-        help="A job, or a conversation's id or the start of that.",
-        autocompletion=options.complete_jobs,
-    ),
+    str, argument("JOB|CONVERSATION", "A job, or a conversation's id or a prefix of it.", complete_jobs)
 ]
 
 
@@ -45,60 +48,56 @@ def _shown(block: Block) -> str:
     if block.type == "notice":
         return f"[{printable(block.text)}]"
     label = block.role if block.type == "text" else block.type.replace("_", " ")
-    head = " ".join(filter(None, [label, block.tool, "(failed)" * block.failed]))
+    head = " ".join(filter(None, [label, block.tool, "(failed)" if block.failed else ""]))
     return printable("\n".join(filter(None, [f"{head}:", textwrap.indent(block.text.rstrip(), "  ")])))
 
 
-@command(app, "transcript")
+@command("transcript")
 async def _transcript(
     cli: Invocation,
     job: JobOrConversation,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the job exits, through any outage.")
-    ] = False,
-    tail: Annotated[int, typer.Option("--tail", "-n", metavar="N", help="Only the last N blocks.")] = _PAGE,
-    whole: Annotated[bool, typer.Option("--all", help="From its first block.")] = False,
+    follow: Follow = False,
+    tail: Annotated[int, option("N", "Only the last N blocks.", "--tail", "-n")] = _PAGE,
+    whole: Annotated[bool, switch("--all", "The whole conversation.")] = False,
     events: Annotated[
-        bool, typer.Option("--events", help="A structured job's journal, with turns and questions.")
+        bool, switch("--events", "Print a structured job's journal, with turns and questions.")
     ] = False,
     host: OnlyHost = None,
 ) -> None:
-    """Print an agent's conversation: what was said and thought, and each tool call with its result."""
+    """Print an agent's conversation: messages, reasoning, tool calls and their results."""
     blocks = cli.fleet.transcript(job, tail=None if whole else tail, follow=follow, events=events, host=host)
     async with contextlib.aclosing(blocks):
         async for block in blocks:
             cli.result(block, _shown(block))
 
 
-@command(app, "history", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@command("history", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 async def _history(
     cli: Invocation,
     query: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[QUERY]", help='Words and "phrases" that all have to occur.'),
+        list[str] | None, argument("[QUERY]...", 'Words and "phrases" that must all occur.')
     ] = None,
     host: OnlyHost = None,
-    agent: Annotated[str | None, typer.Option(metavar="A", help="Only this agent's.")] = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="List this many at most.")] = 20,
+    agent: OnlyAgent = None,
+    limit: Annotated[int, option("N", "List at most this many.")] = 20,
 ) -> None:
-    """Search the conversations on every host, newest first, also those that orca-fleet did not start."""
+    """Search all conversations on every host, including those that orca-fleet did not start."""
     found = await cli.fleet.history(" ".join(query or ()), host=host, agent=agent, limit=limit)
     rows = [
         (
             each.id,
             each.host,
             each.agent,
-            each.updated_at and job_text.age(each.updated_at),
+            each.updated_at and layout.age(each.updated_at),
             each.job,
             each.excerpt or each.title,
         )
         for each in found.conversations
     ]
-    cli.result(
-        found, job_text.table(("CONVERSATION", "HOST", "AGENT", "AGE", "JOB", "TEXT"), rows, coloured=5)
-    )
-    for each in (each for each in found.conversations if each.damaged_lines and not cli.json):
-        cli.note(f"{each.damaged_lines} line(s) of {each.id} could not be read")
+    cli.result(found, layout.table(("CONVERSATION", "HOST", "AGENT", "AGE", "JOB", "TEXT"), rows, coloured=5))
+    for each in found.conversations:
+        if each.damaged_lines:
+            cli.note_unless_json(f"{count(each.damaged_lines, 'line')} of {each.id} could not be read")
 
 
 def _cost(spent: Spending) -> str:
@@ -136,55 +135,49 @@ def _usage_tables(usage: Usage) -> str:
             each.account,
             each.window,
             None if each.remaining is None else f"{each.remaining:.0%}",
-            job_text.when(each.resets_at),
+            layout.when(each.resets_at),
         )
         for each in usage.quotas
     ]
     header = (usage.by.upper(), "MESSAGES", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST")
-    left = job_text.table(("HOST", "AGENT", "ACCOUNT", "WINDOW", "LEFT", "RESETS"), quotas, coloured=5)
-    sums = "\n".join([job_text.table(header, spent, coloured=6), *_unknown_parts(usage)])
+    left = layout.table(("HOST", "AGENT", "ACCOUNT", "WINDOW", "LEFT", "RESETS"), quotas, coloured=5)
+    sums = "\n".join([layout.table(header, spent, coloured=6), *_unknown_parts(usage)])
     return f"{sums}\n\n{left}" if quotas else sums
 
 
-@command(app, "usage")
+@command("usage")
 async def _usage(
     cli: Invocation,
-    by: Annotated[By, typer.Option(help="What each row is of.")] = By.AGENT,
+    by: Annotated[By, option("host|agent|job|day", "How to group the rows.")] = By.AGENT,
     host: OnlyHost = None,
-    since: Annotated[str | None, typer.Option(metavar="T", help="Only so far back, such as 7d.")] = None,
+    since: Annotated[str | None, option("DURATION", "Only this far back, such as 7d.")] = None,
 ) -> None:
-    """Count the tokens of every conversation, with cost and remaining quota where the agent reports them."""
+    """Count the tokens used, with cost and remaining quota where the agent reports them."""
     usage = await cli.fleet.usage(by=by.value, host=host, since=options.duration(since))
     cli.result(usage, _usage_tables(usage))
 
 
-@command(app, "resume")
+@command("resume")
 async def _resume(
     cli: Invocation,
     job: JobOrConversation,
-    fork: Annotated[
-        bool, typer.Option("--fork", help="Go on in a copy, and leave this one as it is.")
-    ] = False,
-    name: Annotated[str | None, typer.Option(metavar="N", help="Another name for the new job.")] = None,
+    fork: Annotated[bool, switch("--fork", "Continue in a copy, and leave the original as it is.")] = False,
+    name: Annotated[str | None, option("NAME", "The new job's name.")] = None,
     host: OnlyHost = None,
-    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Another folder on its host.")] = None,
-    prefer: agents.Prefer = None,
+    cwd: Annotated[str | None, option("DIR", "Run in this folder on its host.")] = None,
+    prefer: options.Prefer = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Take it back from a move whose target is gone.")
+        bool, switch("--force", "Resume even though a move to a lost host is unfinished.")
     ] = False,
-    attach: Annotated[bool, typer.Option("--attach", help="Attach to it.")] = False,
+    attach: Annotated[bool, switch("--attach", "Attach to the job.")] = False,
     detach_key: DetachKey = DETACH_KEY,
     request_id: RequestId = None,
 ) -> None:
-    """Bring a conversation back in a new job, with the flags, account and worktree that it had."""
-    from orca_fleet.commands import run
-
+    """Continue a conversation in a new job, with the same flags, account and worktree."""
     if fork and force:
-        raise FleetError(
-            Code.BAD_INPUT, "--fork takes nothing away, so it has no use for --force", "Leave one out."
-        )
+        raise FleetError(Code.BAD_INPUT, "--force has no effect with --fork", "Leave one out.")
     if attach:
-        run.needs_terminal("--attach", detach_key)
+        needs_terminal("--attach", detach_key)
     found = await cli.fleet.resume(
         job,
         fork=fork,
@@ -195,28 +188,24 @@ async def _resume(
         force=force,
         request_id=request_id,
     )
-    agents.note_receipts(cli, [found])
-    found = await run.attach_to(cli, found, detach_key) if attach else found
-    cli.result(await cli.about([found]), "" if attach else job_text.jobs([found]))
+    cli.note_start([found])
+    if attach:
+        found = await attach_to(cli, found, detach_key)
+    await cli.show_jobs([found], "" if attach else None)
 
 
-@command(app, "move")
+@command("move")
 async def _move(
     cli: Invocation,
     job: JobName,
-    host: Annotated[
-        str, typer.Argument(metavar="HOST", help="Where to.", autocompletion=options.complete_hosts)
-    ],
+    host: Annotated[str, argument("HOST", "The host to move to.", complete_hosts)],
     cwd: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="Go on in this folder there, and leave the files behind."),
+        str | None, option("DIR", "Continue in this folder there, without moving the files.")
     ] = None,
-    account: Annotated[str | None, typer.Option(metavar="NAME", help="The account to use there.")] = None,
+    account: Annotated[str | None, option("NAME", "The account to use there.")] = None,
     request_id: RequestId = None,
 ) -> None:
-    """Stop an agent, and go on with its files and its conversation on another host."""
-    cli.if_interrupted = FleetError(
-        "interrupted", f"the move of {job} goes on", "`orca-fleet ps` shows how it ends."
-    )
+    """Move an agent to another host, with its files and its conversation."""
+    cli.if_interrupted(f"the move of {job} goes on", "`orca-fleet ps` shows how it ends.")
     found = await cli.fleet.move(job, host, cwd=cwd, account=account, request_id=request_id)
-    cli.result(await cli.about([found]), job_text.jobs([found]))
+    await cli.show_jobs([found])

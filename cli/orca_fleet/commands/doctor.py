@@ -1,33 +1,32 @@
-"""orca-fleet doctor, and orca-fleet hosts doctor."""
+"""orca-fleet doctor."""
 
 import dataclasses
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.hosts import Check
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import HostName
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command
 from orca_fleet.render import host_text
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
-
-app = typer.Typer()
-of_one_host = typer.Typer()
 
 _LIBRARIES = ("asyncssh", "grpcio", "protobuf", "pyghostty", "pygit2", "sqlalchemy", "uv", "uvloop")
 _LOG_LINES = 300
 
 
-def _conclude(cli: Invocation, checks: list[Check]) -> int:
+def show_checks(cli: Invocation, checks: list[Check]) -> int:
     healthy = all(check.status != "failed" for check in checks)
     cli.result({"ok": healthy, "checks": checks}, host_text.checks(checks))
     return 0 if healthy else 1
 
 
 async def _report(cli: Invocation, checks: list[Check]) -> str:
-    """No target is in it: an `exec:` command may hold a secret."""
+    """It leaves out the hosts' targets, as an `exec:` command may hold a secret."""
     from importlib import metadata
 
     from orca_machine.daemon import lifecycle
@@ -39,14 +38,12 @@ async def _report(cli: Invocation, checks: list[Check]) -> str:
     logs = {"the controller": lifecycle.logs(cli.fleet.connection.paths)}
     for host in await cli.fleet.hosts():
         try:
-            logs[host.name] = (
-                await cli.fleet.host_log(host.name) if host.contact == "connected" else host.contact
-            )
+            connected = host.contact == "connected"
+            logs[host.name] = await cli.fleet.host_log(host.name) if connected else host.contact
         except FleetError as error:
             logs[host.name] = error.message
-    sections |= {
-        f"The log of {name}": "\n".join(log.splitlines()[-_LOG_LINES:]) for name, log in logs.items()
-    }
+    for name, log in logs.items():
+        sections[f"The log of {name}"] = "\n".join(log.splitlines()[-_LOG_LINES:])
     return printable("\n".join(f"## {title}\n\n```\n{text}\n```\n" for title, text in sections.items()))
 
 
@@ -74,30 +71,20 @@ async def _self_test(cli: Invocation, report: Path | None) -> int:
     return 0 if result.ok else 1
 
 
-@command(app, "doctor")
+@command("doctor")
 async def _doctor(
     cli: Invocation,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the findings, versions and our logs here.")
+        Path | None, option("FILE", "Also write the findings, versions and logs to FILE.")
     ] = None,
     self_test: Annotated[
-        bool,
-        typer.Option(
-            "--self-test",
-            help="Instead, try a job's whole life in a scratch fleet, and print a report to send.",
-        ),
+        bool, switch("--self-test", "Instead, test a job from start to stop in a scratch fleet.")
     ] = False,
 ) -> int:
-    """Check the controller and every host, and say how to mend what is wrong."""
+    """Check the controller and every host, and say how to fix what is wrong."""
     if self_test:
         return await _self_test(cli, report)
     checks = await cli.fleet.doctor()
     if report:
         _write(cli, report, await _report(cli, checks))
-    return _conclude(cli, checks)
-
-
-@command(of_one_host, "doctor")
-async def _one(cli: Invocation, name: HostName) -> int:
-    """Check all that a host needs, and say how to mend what is wrong."""
-    return _conclude(cli, await cli.fleet.doctor(name))
+    return show_checks(cli, checks)

@@ -2,67 +2,53 @@
 
 import functools
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.hosts import Host
-from orca_fleet.commands import doctor, options, progress_bar, transfers
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import HostName, RequestId
-from orca_fleet.render import host_text, job_text
+from orca_fleet.commands import doctor, options, progress_bar
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    AcceptNewKey,
+    HostName,
+    RequestId,
+    argument,
+    complete_hosts,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command, group
+from orca_fleet.render import host_text, layout
 from orca_proto.errors import FleetError, unknown
 from orca_proto.names import printable
 
-app = typer.Typer(help="Add and manage the machines that run jobs.")
-app.add_typer(doctor.of_one_host)
-# The commands about hosts that stand at the top level.
-top = typer.Typer()
-top.add_typer(app, name="hosts")
-top.add_typer(transfers.app)
-top.add_typer(doctor.app)
+group("hosts", "Add and manage the machines that run jobs.", no_args_is_help=False)
 
-SshConfig = Annotated[str | None, typer.Option(metavar="FILE", help="Read this in place of ~/.ssh/config.")]
-AcceptNewKey = Annotated[
-    bool, typer.Option("--accept-new-host-key", help="Trust a host that is not in known_hosts.")
-]
-Labels = Annotated[
-    list[str] | None, typer.Option(metavar="K=V", help="A label to place jobs by; K= removes it.")
-]
+SshConfig = Annotated[str | None, option("FILE", "Read this instead of ~/.ssh/config.")]
+Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label for placing jobs; KEY= removes it.")]
 
 
-def _changer(verb: str, summary: str) -> None:
+def _register_change(verb: str, summary: str) -> None:
     async def change(
         cli: Invocation,
         name: HostName,
         target: Annotated[
-            str | None,
-            typer.Argument(
-                metavar="[TARGET]", help="[user@]host:port, an ssh alias, wsl:DISTRO or exec:COMMAND."
-            ),
+            str | None, argument("[TARGET]", "An ssh alias, [USER@]HOST[:PORT], wsl:DISTRO or exec:COMMAND.")
         ] = None,
         ssh_config: SshConfig = None,
-        identity: Annotated[
-            str | None, typer.Option(metavar="KEY", help="Log in with this key alone.")
-        ] = None,
+        identity: Annotated[str | None, option("KEY", "Log in with only this key file.")] = None,
         accept_new_host_key: AcceptNewKey = False,
         label: Labels = None,
-        slots: Annotated[
-            int | None, typer.Option(metavar="N", help="How many jobs are placed on it; 4 at first.")
-        ] = None,
+        slots: Annotated[int | None, option("N", "How many jobs to place on it; 4 by default.")] = None,
         folder: Annotated[
-            str | None, typer.Option("--dir", metavar="DIR", help="Install here in place of ~/.orca-fleet.")
+            str | None, option("DIR", "Install here instead of ~/.orca-fleet.", "--dir")
         ] = None,
-        python: Annotated[
-            str | None, typer.Option(metavar="PATH", help="The host's Python 3.11 or later.")
-        ] = None,
+        python: Annotated[str | None, option("PATH", "The host's Python 3.11 or later.")] = None,
         python_archive: Annotated[
-            str | None, typer.Option(metavar="FILE", help="A portable Python to send there, as a .tar.gz.")
+            str | None, option("FILE", "A portable Python to send there, as a .tar.gz.")
         ] = None,
         transport: Annotated[
-            str | None,
-            typer.Option(metavar="asyncssh|openssh", help="By default, chosen from your ssh config."),
+            str | None, option("asyncssh|openssh", "By default, chosen from your ssh config.")
         ] = None,
         request_id: RequestId = None,
     ) -> None:
@@ -81,57 +67,57 @@ def _changer(verb: str, summary: str) -> None:
             request_id=request_id,
         )
         host = await progress_bar.logging_in(cli, call, accept_new_host_key)
-        cli.result(host, host_text.hosts([host]))
+        cli.result(host, host_text.table([host]))
 
     change.__doc__ = summary
-    command(app, verb)(change)
+    command(f"hosts {verb}")(change)
 
 
-_changer("add", "Look at a machine, install the relay there, and connect. TARGET is NAME if left out.")
-_changer("set", "Change a host's settings.")
+_register_change("add", "Check a machine, install the relay there, and connect. TARGET defaults to NAME.")
+_register_change("set", "Change a host's settings.")
 
 
-@command(app, "list")
+@command("hosts list")
 async def _list(cli: Invocation) -> None:
     """List the hosts, and whether each answers."""
     hosts = await cli.fleet.hosts()
-    cli.result({"hosts": hosts}, host_text.hosts(hosts))
+    cli.result({"hosts": hosts}, host_text.table(hosts))
 
 
-@command(app, "show")
+@command("hosts show")
 async def _show(cli: Invocation, name: HostName) -> None:
     """Show one host in full."""
     host = await cli.fleet.host(name)
-    cli.result(host, host_text.host(host))
+    cli.result(host, host_text.full(host))
 
 
-async def _each(
-    cli: Invocation, changes: dict[str, Callable[..., Awaitable[Host]]], accept: bool = False
+async def _log_in_to_each(
+    cli: Invocation, changes: Iterable[Callable[..., Awaitable[Host]]], accept: bool = False
 ) -> None:
-    """In turn, as each may have questions. One that fails keeps no other from being tried."""
+    """One at a time, as each may ask questions. A failure does not stop the rest."""
     hosts, failures = [], []
-    for change in changes.values():
+    for change in changes:
         try:
             hosts.append(await progress_bar.logging_in(cli, change, accept))
         except FleetError as error:
             failures.append(error)
     if not failures:
-        cli.result({"hosts": hosts}, host_text.hosts(hosts))
+        cli.result({"hosts": hosts}, host_text.table(hosts))
         return
     cli.partial = {"hosts": hosts}
     if hosts and not cli.json:
-        print(host_text.hosts(hosts))
+        print(host_text.table(hosts))
     raise FleetError(failures[0].code, "\n".join(each.message for each in failures), failures[0].hint)
 
 
-def _from(request_id: str | None, name: str) -> str | None:
+def _request_id_for(request_id: str | None, name: str) -> str | None:
     return request_id and f"{request_id}/{name}"
 
 
-@command(app, "import")
+@command("hosts import")
 async def _import(
     cli: Invocation,
-    wanted: Annotated[list[str] | None, typer.Argument(metavar="[ALIAS]...", help="Those to add.")] = None,
+    wanted: Annotated[list[str] | None, argument("[ALIAS]...", "The aliases to add.")] = None,
     ssh_config: SshConfig = None,
     accept_new_host_key: AcceptNewKey = False,
     label: Labels = None,
@@ -145,12 +131,9 @@ async def _import(
         added = {host.target: host.name for host in await cli.fleet.hosts()}
         targets = await ssh_aliases.targets(aliases, ssh_config)
         rows = [(alias, target, added.get(alias)) for alias, target in zip(aliases, targets, strict=True)]
-        cli.result(
-            {"aliases": [dict(zip(("alias", "target", "added_as"), row, strict=True)) for row in rows]},
-            job_text.table(("ALIAS", "TARGET", "ADDED AS"), rows, 3)
-            if rows
-            else "your ssh config names no host",
-        )
+        as_json = [{"alias": alias, "target": target, "added_as": name} for alias, target, name in rows]
+        table = layout.table(("ALIAS", "TARGET", "ADDED AS"), rows)
+        cli.result({"aliases": as_json}, table if rows else "your ssh config names no host")
         return
     changes: dict[str, Callable[..., Awaitable[Host]]] = {}
     for alias in wanted:
@@ -162,82 +145,81 @@ async def _import(
             alias,
             ssh_config=ssh_config,
             labels=options.labels(label),
-            request_id=_from(request_id, alias),
+            request_id=_request_id_for(request_id, alias),
         )
-    await _each(cli, changes, accept_new_host_key)
+    await _log_in_to_each(cli, changes.values(), accept_new_host_key)
 
 
-@command(app, "login")
+@command("hosts login")
 async def _login(
     cli: Invocation, name: HostName, accept_new_host_key: AcceptNewKey = False, request_id: RequestId = None
 ) -> None:
-    """Dial a host that needs a person: for a password, a code, or a refusal whose cause you have mended."""
+    """Log in to a host that needs a password or a code, or try again after it refused."""
     call = functools.partial(cli.fleet.log_in, name, request_id=request_id)
     host = await progress_bar.logging_in(cli, call, accept_new_host_key)
-    cli.result(host, host_text.hosts([host]))
+    cli.result(host, host_text.table([host]))
 
 
-@command(app, "upgrade")
+@command("hosts upgrade")
 async def _upgrade(
     cli: Invocation,
-    name: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[NAME]", help="Every host, if left out.", autocompletion=options.complete_hosts
-        ),
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace a relay that is this very build too.")
-    ] = False,
+    name: Annotated[str | None, argument("[NAME]", "By default every host.", complete_hosts)] = None,
+    force: Annotated[bool, switch("--force", "Reinstall even if the host has this build.")] = False,
     request_id: RequestId = None,
 ) -> None:
-    """Put this version's relay in the place of a host's. Jobs run on, and a newer relay is left alone."""
+    """Upgrade a host's relay to this version. Jobs keep running, and a newer relay is left alone."""
     names = [host.name for host in await cli.fleet.hosts()] if name is None else [name]
     upgrade = functools.partial(cli.fleet.upgrade_host, force=force)
-    await _each(
-        cli, {each: functools.partial(upgrade, each, request_id=_from(request_id, each)) for each in names}
+    await _log_in_to_each(
+        cli,
+        [functools.partial(upgrade, each, request_id=_request_id_for(request_id, each)) for each in names],
     )
 
 
-@command(app, "drain")
+@command("hosts drain")
 async def _drain(cli: Invocation, name: HostName, request_id: RequestId = None) -> None:
-    """Place no new job on a host. Those that run there go on, and `run --host` still reaches it."""
+    """Stop placing new jobs on a host. Its jobs keep running, and `run --host` still works."""
     host = await cli.fleet.set_host(name, drained=True, request_id=request_id)
-    cli.result(host, host_text.hosts([host]))
+    cli.result(host, host_text.table([host]))
 
 
-@command(app, "undrain")
+@command("hosts undrain")
 async def _undrain(cli: Invocation, name: HostName, request_id: RequestId = None) -> None:
     """Place jobs on a drained host again."""
     host = await cli.fleet.set_host(name, drained=False, request_id=request_id)
-    cli.result(host, host_text.hosts([host]))
+    cli.result(host, host_text.table([host]))
 
 
-@command(app, "bundle")
+@command("hosts bundle")
 async def _bundle(
     cli: Invocation,
     platform: Annotated[
         str,
-        typer.Argument(help="linux-x86_64, linux-aarch64, either with -musl, macos-aarch64 or macos-x86_64."),
+        argument(
+            "PLATFORM",
+            "One of linux-x86_64, linux-aarch64, macos-x86_64 and macos-aarch64. Add -musl for Alpine.",
+        ),
     ],
     python_version: Annotated[
-        str | None, typer.Option(metavar="X.Y", help="The host's Python; by default the same as here.")
+        str | None, option("X.Y", "The host's Python; by default the same as here.")
     ] = None,
-    with_python: Annotated[bool, typer.Option("--with-python", help="For a host that has none.")] = False,
+    with_python: Annotated[
+        bool, switch("--with-python", "Include Python, for a host that has none.")
+    ] = False,
     request_id: RequestId = None,
 ) -> None:
-    """Fetch ahead what another kind of host needs, for a controller with no internet."""
+    """Download what a platform's hosts need, for a controller with no internet access."""
     files = await cli.fleet.build_bundle(platform, python_version, with_python)
     cli.result({"files": files}, "\n".join(files))
 
 
-@command(app, "remove")
+@command("hosts remove")
 async def _remove(
     cli: Invocation,
     name: HostName,
     uninstall: Annotated[
         bool,
-        typer.Option("--uninstall", help="Take all of ours off it, unless that would lose a job or work."),
+        switch("--uninstall", "Also delete orca-fleet's files there, unless a job or work would be lost."),
     ] = False,
     request_id: RequestId = None,
 ) -> None:
@@ -247,8 +229,14 @@ async def _remove(
     cli.result(host, f"removed {host.name}")
 
 
-@command(app, "logs")
+@command("hosts logs")
 async def _logs(cli: Invocation, name: HostName) -> None:
     """Print the end of the host's relay log."""
     log = await cli.fleet.host_log(name)
     cli.result({"host": name, "log": log}, printable(log).rstrip("\n"))
+
+
+@command("hosts doctor")
+async def _doctor(cli: Invocation, name: HostName) -> int:
+    """Check all that a host needs, and say how to fix what is wrong."""
+    return doctor.show_checks(cli, await cli.fleet.doctor(name))

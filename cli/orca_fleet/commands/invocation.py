@@ -1,18 +1,16 @@
-"""What every command shares: its client, --json and --verbose, and how it ends."""
+"""One run of a command: its client, its output, and how it ends."""
 
 import contextlib
 import dataclasses
-import inspect
 import json
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
-
-import typer
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Job, PartialFailure
+from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
@@ -22,13 +20,11 @@ if TYPE_CHECKING:
 
 _Answer = TypeVar("_Answer")
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout, and nothing else.")]
-Verbose = Annotated[bool, typer.Option("--verbose", help="Trace to stderr.")]
 
 _BAD_INPUT = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.REQUEST_CONFLICT)
 _STATUSES: dict[str, int] = {**dict.fromkeys(_BAD_INPUT, 2), **dict.fromkeys(NO_ANSWER, 3), Code.TIMEOUT: 4}
 NEEDS_A_PERSON, TIMED_OUT, OUR_FAILURE, INTERRUPTED = 5, 124, 125, 130
-# For each step of an overdue command's end, as that may be held up by the same thing.
+# The alarm repeats at this interval, because reporting the time-out may block too.
 _OVERDUE_SECONDS = 1.0
 # Three years. The system's timer takes little more.
 _LONGEST_ALARM_SECONDS = 1e8
@@ -48,7 +44,7 @@ def _jsonable(value: Any) -> Any:
 
 
 def _print(line: str) -> None:
-    """Past Python's buffer, which would keep what has failed and fail again with each later write."""
+    """Bypasses Python's buffer, which would keep a failed write and fail again with each later one."""
     sys.stdout.flush()
     console.write(f"{line}\n".encode(sys.stdout.encoding, "backslashreplace"))
 
@@ -61,7 +57,7 @@ class Invocation:
         self.passes_status_on = False
         # What has succeeded so far, to print beside an error.
         self.partial: dict[str, object] = {}
-        self.if_interrupted: FleetError | None = None
+        self._interruption: FleetError | None = None
         self._fleet: AsyncFleet | None = None
 
     @property
@@ -81,10 +77,41 @@ class Invocation:
         elif as_text:
             _print(as_text)
 
-    async def about(self, jobs: list[Job]) -> dict[str, object]:
+    def note_unless_json(self, text: str) -> None:
+        """For what the JSON result says too."""
+        if not self.json:
+            self.note(text)
+
+    def note_uncovered(self, reasons: Mapping[str, str]) -> None:
+        for host, reason in reasons.items():
+            self.note_unless_json(f"{host} is not covered: {reason}")
+
+    def note_start(self, jobs: Sequence[Job]) -> None:
+        """Says where new jobs got less than was asked for."""
+        for job in jobs:
+            for each in job.downgrades:
+                self.note_unless_json(
+                    f"{job.name}: {each['to']} in place of {each['from']}: {each['reason']}"
+                )
+        self.note_deliveries(jobs)
+
+    def note_deliveries(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if job.delivery_reason:
+                self.note_unless_json(f"{job.name}: the prompt is {job.delivery}: {job.delivery_reason}")
+
+    def if_interrupted(self, message: str, hint: str = "") -> None:
+        """Sets what to say after a Ctrl-C."""
+        self._interruption = FleetError("interrupted", message, hint)
+
+    async def about(self, jobs: Sequence[Job]) -> dict[str, object]:
         """The JSON of a command about these jobs."""
         hosts = await self.fleet.hosts() if self.json else []
         return {"jobs": jobs, "hosts": [host for host in hosts if any(job.host == host.name for job in jobs)]}
+
+    async def show_jobs(self, jobs: Sequence[Job], text: str | None = None) -> None:
+        """Prints the result of a command about these jobs. Without `text`, that is their table."""
+        self.result(await self.about(jobs), job_text.table(jobs) if text is None else text)
 
     async def once(
         self,
@@ -93,7 +120,7 @@ class Invocation:
         kind: type[_Answer],
         work: Callable[[], Awaitable[_Answer]],
     ) -> _Answer:
-        """For a change whose request id the controller does not keep."""
+        """Makes a change at most once, where the controller does not keep its request id."""
         from orca_fleet.client import idempotency
 
         return await idempotency.once(self.fleet.connection.paths.state, request_id, request, kind, work)
@@ -112,15 +139,18 @@ class Invocation:
         return _STATUSES.get(error.code, 1)
 
     def fail_to_print(self, cause: OSError) -> int:
-        """It is said on stderr, even with --json."""
+        """Reports that the output could not be written: on stderr, even with --json."""
         self.json = False
         hint = "Whatever the command has changed stays changed."
         return self.fail(FleetError(Code.FAILED, f"its output could not be written: {cause.strerror}", hint))
 
     @contextlib.contextmanager
     def within(self, seconds: float | None) -> Iterator[None]:
-        """Backs up a time-out, for when the loop is blocked, as by a reader of our output that has stopped,
-        or the controller does not answer what we ask after it. After an error, it holds until we exit."""
+        """Backs up a time-out with an alarm.
+
+        The loop may be blocked, as by a reader of our output that has stopped, or the controller may not
+        answer our last questions. After an error, the alarm stays set until we exit.
+        """
 
         def on_alarm(*_: object) -> None:
             raise Overdue(TIMED_OUT if self.passes_status_on else _STATUSES[Code.TIMEOUT])
@@ -149,7 +179,28 @@ class Invocation:
             if signal.getsignal(number) != signal.SIG_IGN:
                 task.get_loop().add_signal_handler(number, on_signal)
 
-    async def perform(self, work: Awaitable[int | None]) -> int:
+    def run(self, work: Awaitable[int | None]) -> int:
+        """Runs a command's function, and returns the exit status."""
+        import asyncio
+        import logging
+
+        trace = logging.StreamHandler() if self.verbose else logging.NullHandler()
+        logging.basicConfig(
+            level=logging.DEBUG, format="%(relativeCreated)6d ms %(message)s", handlers=[trace]
+        )
+        try:
+            return asyncio.run(self._run_and_close(work))
+        except Overdue:
+            hint = "Its output is not being read, or the controller does not answer. Nothing was stopped."
+            return self.fail(FleetError(Code.TIMEOUT, "it timed out", hint))
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            if self._interruption:
+                self.fail(self._interruption)
+            return INTERRUPTED
+        except BrokenPipeError:  # as under `| head`
+            return 128 + signal.SIGPIPE
+
+    async def _run_and_close(self, work: Awaitable[int | None]) -> int:
         try:
             return await work or 0
         except PartialFailure as error:
@@ -158,43 +209,3 @@ class Invocation:
         finally:
             if self._fleet:
                 await self._fleet.close()
-
-
-def command(
-    app: typer.Typer, name: str, **settings: Any
-) -> Callable[[Callable[..., Awaitable[int | None]]], None]:
-    """Registers `async def f(cli: Invocation, ...)`, adding the options that all commands have."""
-
-    def register(function: Callable[..., Awaitable[int | None]]) -> None:
-        def run(
-            context: typer.Context, as_json: Json = False, verbose: Verbose = False, **arguments: object
-        ) -> int:
-            import asyncio
-            import logging
-
-            cli: Invocation = context.obj
-            cli.json, cli.verbose = cli.json or as_json, cli.verbose or verbose
-            trace = logging.StreamHandler() if cli.verbose else logging.NullHandler()
-            logging.basicConfig(
-                level=logging.DEBUG, format="%(relativeCreated)6d ms %(message)s", handlers=[trace]
-            )
-            try:
-                return asyncio.run(cli.perform(function(cli, **arguments)))
-            except Overdue:
-                hint = "Its output is not being read, or the controller does not answer. Nothing was stopped."
-                return cli.fail(FleetError(Code.TIMEOUT, "it timed out", hint))
-            except (KeyboardInterrupt, asyncio.CancelledError):
-                if cli.if_interrupted:
-                    cli.fail(cli.if_interrupted)
-                return INTERRUPTED
-            except BrokenPipeError:  # as under `| head`
-                return 128 + signal.SIGPIPE
-
-        context, *common, _ = inspect.signature(run).parameters.values()
-        own = list(inspect.signature(function).parameters.values())[1:]
-        parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (context, *own, *common)]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        app.command(name, help=inspect.getdoc(function), **settings)(run)
-
-    return register

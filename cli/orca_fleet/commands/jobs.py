@@ -3,15 +3,20 @@
 from enum import StrEnum
 from typing import Annotated, Any
 
-import typer
-
-from orca_fleet.commands import agents, options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import JobName, JobNames, RequestId, Timeout
+from orca_fleet.commands import options, waiting
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    JobName,
+    JobNames,
+    RequestId,
+    Timeout,
+    argument,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command
 from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
-
-app = typer.Typer()
 
 
 class Until(StrEnum):
@@ -22,55 +27,57 @@ class Until(StrEnum):
     DONE = "done"
 
 
-@command(app, "show")
+@command("show")
 async def _show(cli: Invocation, job: JobName) -> None:
-    """Show one job in full, with the evidence for its verdict and its state."""
+    """Show one job in full, with the evidence for its status."""
     found = await cli.fleet.job(job)
-    cli.result(found, job_text.job(found))
+    cli.result(found, job_text.full(found))
 
 
-@command(app, "send")
+@command("send")
 async def _send(
     cli: Invocation,
     job: JobName,
-    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="Typed as it is.", show_default=False)] = "",
+    text: Annotated[str, argument("[TEXT]", "Typed literally.")] = "",
     key: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A key after the text, such as ctrl-c or up.")
+        list[str] | None, option("NAME", "A key to press after the text, such as ctrl-c or up.")
     ] = None,
-    enter: Annotated[bool, typer.Option("--enter", help="Press Enter last.")] = False,
-    eof: Annotated[bool, typer.Option("--eof", help="Then end the job's input.")] = False,
+    enter: Annotated[bool, switch("--enter", "Press Enter last.")] = False,
+    eof: Annotated[bool, switch("--eof", "Then close the job's input.")] = False,
     request_id: RequestId = None,
 ) -> None:
     """Type into a job."""
     if not (text or key or enter or eof):
         raise FleetError(Code.BAD_INPUT, "there is nothing to send", "Give TEXT, --key, --enter or --eof.")
     found = await cli.fleet.send(job, text, keys=key or (), enter=enter, eof=eof, request_id=request_id)
-    cli.result(await cli.about([found]), "")
+    await cli.show_jobs([found], "")
 
 
-@command(app, "signal")
+@command("signal")
 async def _signal(
     cli: Invocation,
     job: JobName,
-    name: Annotated[str, typer.Argument(metavar="SIGNAL", help="A name, such as INT or USR1.")],
+    name: Annotated[str, argument("SIGNAL", "A name, such as INT or USR1.")],
     request_id: RequestId = None,
 ) -> None:
     """Send a signal to a job's process group."""
-    cli.result(await cli.about([await cli.fleet.signal(job, name, request_id=request_id)]), "")
+    found = await cli.fleet.signal(job, name, request_id=request_id)
+    await cli.show_jobs([found], "")
 
 
-@command(app, "wait")
+@command("wait")
 async def _wait(
     cli: Invocation,
     jobs: JobNames,
-    one: Annotated[bool, typer.Option("--any", help="One of the jobs is enough.")] = False,
+    one: Annotated[bool, switch("--any", "Return as soon as one job is ready.")] = False,
     until: Annotated[
-        list[Until] | None, typer.Option(help="Succeed when it is so, whatever the exit code.")
+        list[Until] | None,
+        option("STATE", "Wait for exited, working, waiting, blocked or done, and ignore the exit code."),
     ] = None,
-    match: Annotated[str | None, typer.Option(metavar="REGEX", help="Wait for a line of output.")] = None,
+    match: Annotated[str | None, option("REGEX", "Wait for a matching line of output.")] = None,
     timeout: Timeout = None,
 ) -> int:
-    """Wait, through any outage, for commands to exit and for agents to end their turn or need you."""
+    """Wait until commands exit, or agents finish their turn or need you. It outlasts any outage."""
     states: list[Any] = [state.value for state in until or ()]
     seconds = options.duration(timeout)
     with cli.within(seconds):
@@ -80,41 +87,35 @@ async def _wait(
             if error.code in (Code.TIMEOUT, Code.JOB_EXITED):
                 cli.partial = await cli.about(await cli.fleet.named(*jobs))
             raise
-    cli.result(await cli.about(found), job_text.jobs(found))
-    return 0 if until or match is not None else agents.status_after_wait(found)
+    await cli.show_jobs(found)
+    return 0 if until or match is not None else waiting.status_after_wait(found)
 
 
-@command(app, "stop")
+@command("stop")
 async def _stop(
     cli: Invocation,
     jobs: JobNames,
     grace: Annotated[
-        str | None, typer.Option(metavar="T", help="The time between SIGTERM and SIGKILL; 5s by default.")
+        str | None, option("DURATION", "The time between SIGTERM and SIGKILL; 5s by default.")
     ] = None,
     request_id: RequestId = None,
 ) -> None:
-    """End every process of the jobs. For a host that is down, the stop is kept until it is back."""
+    """Stop jobs and all their processes. If a host is down, they stop when it is back."""
     stopped = await cli.fleet.stop(*jobs, grace=options.duration(grace), request_id=request_id)
-    cli.result(await cli.about(stopped), job_text.jobs(stopped))
+    await cli.show_jobs(stopped)
 
 
-@command(app, "rm")
+@command("rm")
 async def _rm(
     cli: Invocation,
     jobs: JobNames,
-    stop: Annotated[bool, typer.Option("--stop", help="Stop a job that has not exited first.")] = False,
-    worktree: Annotated[
-        bool, typer.Option("--worktree", help="Remove its worktree too, if no work is lost.")
-    ] = False,
+    stop: Annotated[bool, switch("--stop", "Stop the job first, if it is running.")] = False,
+    worktree: Annotated[bool, switch("--worktree", "Remove its worktree too, if no work is lost.")] = False,
     force: Annotated[
-        bool,
-        typer.Option(
-            "--force",
-            help="Forget a job that its host cannot see; with --worktree, discard changes.",
-        ),
+        bool, switch("--force", "Forget a job that its host cannot find. With --worktree, discard changes.")
     ] = False,
     request_id: RequestId = None,
 ) -> None:
     """Remove exited jobs and their logs."""
     removed = await cli.fleet.remove(*jobs, stop=stop, worktree=worktree, force=force, request_id=request_id)
-    cli.result(await cli.about(removed), "\n".join(f"removed {job.name}" for job in removed))
+    await cli.show_jobs(removed, "\n".join(f"removed {job.name}" for job in removed))

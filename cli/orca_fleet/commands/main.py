@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import importlib
 import itertools
 import os
+import pkgutil
 import re
 import signal
 import sys
@@ -13,44 +15,24 @@ from typing import Annotated, NoReturn, TextIO, cast
 import typer
 import typer.core
 
-from orca_fleet.commands import (
-    agents,
-    controller,
-    hosts,
-    jobs,
-    notify,
-    output,
-    plans,
-    prompts,
-    ps,
-    results,
-    run,
-    watching,
-    worker,
-)
-from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Json, Overdue, Verbose
+from orca_fleet import commands
+from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Overdue
+from orca_fleet.commands.options import Json, Verbose, switch
+from orca_fleet.commands.registry import app
 from orca_fleet.terminal import console
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_proto.verbs import VERBS
 
-app = typer.Typer(
-    name="orca-fleet",
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for group in (run, ps, jobs, agents, prompts, output, results, plans, worker):
-    app.add_typer(group.app)
-app.add_typer(hosts.top)
-app.add_typer(notify.app, name="notify")
-app.add_typer(watching.app)
-app.add_typer(controller.app, name="controller")
+# Each module of this folder registers its commands as it is imported.
+for _module in pkgutil.iter_modules(commands.__path__):
+    importlib.import_module(f"{commands.__name__}.{_module.name}")
 
 
 @app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    version: Annotated[bool, switch("--version", "Print the version.")] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -66,16 +48,18 @@ def _root(
 
 @functools.cache
 def _program() -> typer.core.TyperGroup:
+    """Has only the commands of the table of verbs, in its order."""
     program = cast(typer.core.TyperGroup, typer.main.get_command(app))
-    found, program.commands = dict(program.commands), {}
+    registered = program.commands
+    program.commands = {}
     for name, verb in VERBS.items():
-        program.commands[name] = command = cast(typer.core.TyperCommand, found[name])
+        program.commands[name] = command = cast(typer.core.TyperCommand, registered[name])
         command.rich_help_panel = verb.panel
     return program
 
 
 def warm_up() -> None:
-    """Does now what typer would on a command's first use, for a process whose forks will run commands."""
+    """Does ahead of time what typer does on a command's first use, so that forks need not."""
     root = _program().make_context(None, [], resilient_parsing=True)
     for command in _program().commands.values():
         # A command keeps the help option of its first context, and has `-h` from the parent's.
@@ -88,11 +72,13 @@ def _run(cli: Invocation) -> int:
     except FleetError as error:
         return cli.fail(error)
     except typer.TyperException as error:
-        cli.json = "--json" in itertools.takewhile("--".__ne__, sys.argv)
+        cli.json = "--json" in itertools.takewhile(lambda word: word != "--", sys.argv)
         path = getattr(getattr(error, "ctx", None), "command_path", "orca-fleet")
         message = error.format_message() if hasattr(error, "format_message") else str(error)
         message = re.sub(r"(?<=://)[^\s)]+", "...", message)  # a URL that lacks its flag may hold a password
-        return cli.fail(FleetError(Code.BAD_INPUT, message, f"`{path} --help` has the usage."))
+        return cli.fail(
+            FleetError(Code.BAD_INPUT, message or "Missing command.", f"`{path} --help` has the usage.")
+        )
     except UnicodeEncodeError:
         return cli.fail(FleetError(Code.BAD_INPUT, "a name or a setting is not valid UTF-8", "Rename it."))
     except Exception as error:
@@ -108,20 +94,22 @@ def _run(cli: Invocation) -> int:
 
 
 def _unwritable(descriptor: int) -> TextIO:
-    """In the place of a stream that was closed. A socket of ours would get its number, and its output."""
+    """Stands in for a closed stream. Otherwise one of our sockets would get its number, and its output."""
     os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)
     return open(descriptor, "w", encoding="utf-8")
 
 
 def perform() -> int:
-    sys.stdout, sys.stderr, cli = sys.stdout or _unwritable(1), sys.stderr or _unwritable(2), Invocation()
+    sys.stdout = sys.stdout or _unwritable(1)
+    sys.stderr = sys.stderr or _unwritable(2)
+    cli = Invocation()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = _run(cli)
         sys.stdout.flush()
         sys.stderr.flush()
-    except Overdue as overdue:  # not even that can be said
+    except Overdue as overdue:  # even reporting the time-out was blocked
         status = overdue.status
     except BrokenPipeError:  # whoever was reading has gone
         status = 128 + signal.SIGPIPE

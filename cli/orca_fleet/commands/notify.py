@@ -3,21 +3,21 @@
 import dataclasses
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.alerts import AlertRule
-from orca_fleet.commands import options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import RequestId
-from orca_fleet.render import job_text
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    RequestId,
+    argument,
+    host_option,
+    option,
+)
+from orca_fleet.commands.registry import command, group
+from orca_fleet.render import layout
 from orca_proto.errors import Code, FleetError
 
-app = typer.Typer(
-    help="Be told when a job wants you. Its host sends the alert, so this machine may be off.",
-    no_args_is_help=True,
-)
+group("notify", "Get alerts when a job needs you. Hosts send them, so this machine may be off.")
 
-RuleId = Annotated[str, typer.Argument(metavar="ID", help="The rule, as `notify list` names it.")]
+RuleId = Annotated[str, argument("ID", "The rule, as `notify list` names it.")]
 
 
 def _headers(lines: list[str] | None) -> dict[str, str]:
@@ -35,51 +35,39 @@ def _show(cli: Invocation, as_json: object, rules: list[AlertRule]) -> None:
         (
             rule.id,
             ",".join(rule.hosts) or "all",
-            *(
-                sum(getattr(each, count) for each in rule.tallies)
-                for count in ("delivered", "pending", "dropped")
-            ),
+            sum(each.delivered for each in rule.tallies),
+            sum(each.pending for each in rule.tallies),
+            sum(each.dropped for each in rule.tallies),
             f"{rule.command or f'{rule.webhook} ({rule.format})'}  on {','.join(rule.on)}",
         )
         for rule in rules
     ]
-    header = ("ID", "HOSTS", "SENT", "PENDING", "DROPPED", "TO")
-    cli.result(as_json, job_text.table(header, rows, len(header)) if rows else "there are no rules")
-    for rule in () if cli.json else rules:
+    table = layout.table(("ID", "HOSTS", "SENT", "PENDING", "DROPPED", "TO"), rows)
+    cli.result(as_json, table if rows else "there are no rules")
+    for rule in rules:
         for failure in _failures(rule):
-            cli.note(f"{rule.id} last failed on {failure}")
+            cli.note_unless_json(f"{rule.id} last failed on {failure}")
 
 
-@command(app, "add")
+@command("notify add")
 async def _add(
     cli: Invocation,
-    host: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="H", help="By default every host, later ones too.", autocompletion=options.complete_hosts
-        ),
-    ] = None,
+    host: Annotated[list[str] | None, host_option("By default every host, including future ones.")] = None,
     program: Annotated[
-        str | None,
-        typer.Option("--command", metavar="CMD", help="Run by sh on the host, with JSON on stdin."),
+        str | None, option("CMD", "Run this with sh on the host, with JSON on stdin.", "--command")
     ] = None,
-    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Sent a POST from the host.")] = None,
+    webhook: Annotated[str | None, option("URL", "POST to this from the host.")] = None,
     on: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="EVENT", help="waiting, blocked, done, exited, task-failed or question; by default all."
-        ),
+        option("EVENT", "waiting, blocked, done, exited, task-failed or question; by default all."),
     ] = None,
     form: Annotated[
-        str | None,
-        typer.Option("--format", metavar="json|ntfy|slack|discord", help="By default, chosen from the URL."),
+        str | None, option("json|ntfy|slack|discord", "By default, chosen from the URL.", "--format")
     ] = None,
-    header: Annotated[
-        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent with the webhook.")
-    ] = None,
+    header: Annotated[list[str] | None, option("'NAME: VALUE'", "A header for the webhook.")] = None,
     request_id: RequestId = None,
 ) -> None:
-    """Add a rule: a command or a webhook, fired by the host on which something happens."""
+    """Add a rule: a command to run or a webhook to call when something happens on a host."""
     rule = await cli.fleet.add_alert_rule(
         command=program,
         webhook=webhook,
@@ -92,25 +80,25 @@ async def _add(
     _show(cli, rule, [rule])
 
 
-@command(app, "list")
+@command("notify list")
 async def _list(cli: Invocation) -> None:
-    """List the rules, and how their alerts have fared."""
+    """List the rules, with counts of their alerts."""
     rules = await cli.fleet.alert_rules()
     uncovered = sorted({host for rule in rules for host in rule.uncovered})
     _show(cli, {"rules": rules, "uncovered": uncovered}, rules)
-    if uncovered and not cli.json:
-        cli.note(f"the counts leave out {', '.join(uncovered)}, which could not be asked")
+    if uncovered:
+        cli.note_unless_json(f"the counts leave out {', '.join(uncovered)}, which could not be asked")
 
 
-@command(app, "remove")
+@command("notify remove")
 async def _remove(cli: Invocation, rule_id: RuleId, request_id: RequestId = None) -> None:
-    """Remove a rule, with its alerts that have not been delivered."""
+    """Remove a rule, and its undelivered alerts."""
     cli.result(await cli.fleet.remove_alert_rule(rule_id, request_id=request_id), f"removed {rule_id}")
 
 
-@command(app, "test")
+@command("notify test")
 async def _test(cli: Invocation, rule_id: RuleId) -> None:
-    """Have each host of a rule send one alert now, and say how that went."""
+    """Send a test alert from each of a rule's hosts."""
     rule = await cli.fleet.test_alert_rule(rule_id)
     sent = "\n".join(f"{each.host}: delivered" for each in rule.tallies if each.delivered)
     problems = [*_failures(rule), *(f"{host}: it could not be asked" for host in rule.uncovered)]

@@ -1,20 +1,25 @@
-"""Arguments that several commands take, and how their values read."""
+"""Declaring options and arguments, those that several commands take, and parsing their values."""
 
 import math
 import os
 import re
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-import typer.core
 
 from orca_proto.errors import Code, FleetError
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _NUMBER = r"(\d{1,15}(?:\.\d+)?|\.\d+)\s*"
+
+
+class Mode(StrEnum):
+    TERMINAL = "terminal"
+    STRUCTURED = "structured"
 
 
 def duration(text: str | None) -> float | None:
@@ -36,10 +41,13 @@ def byte_size(text: str | None) -> int | None:
 
 
 def labels(pairs: list[str] | None) -> dict[str, str]:
+    parsed = {}
     for pair in pairs or ():
         if not re.fullmatch(r"[\w./-]+=[^\x00-\x1f]*", pair):
             raise FleetError(Code.BAD_INPUT, f"{pair!r} is not a label", "Write KEY=VALUE.")
-    return dict(pair.partition("=")[::2] for pair in pairs or ())
+        key, _, value = pair.partition("=")
+        parsed[key] = value
+    return parsed
 
 
 def environment(assignments: list[str] | None, file: Path | None) -> dict[str, str]:
@@ -54,6 +62,17 @@ def environment(assignments: list[str] | None, file: Path | None) -> dict[str, s
             raise FleetError(Code.BAD_INPUT, problem, "Write --env NAME=VALUE.")
         env[name] = value if equals else os.environ[name]
     return env
+
+
+def prompt_text(text: str | None, file: str | None) -> str | None:
+    if text is not None and file is not None:
+        raise FleetError(Code.BAD_INPUT, "both a prompt and a prompt file were given", "Give one of them.")
+    if file is None and text != "-":
+        return text
+    from orca_fleet.client import user_files
+
+    read = user_files.text(None if "-" in (text, file) else Path(str(file)))
+    return read.replace("\r\n", "\n").rstrip("\n")
 
 
 def _completer(*, jobs: bool, hosts: bool) -> Callable[[str], list[str]]:
@@ -75,25 +94,49 @@ complete_jobs = _completer(jobs=True, hosts=False)
 complete_hosts = _completer(jobs=False, hosts=True)
 complete_either = _completer(jobs=True, hosts=True)
 
-_JOB_HELP = "A job's name, or its id or the start of that."
-JobName = Annotated[str, typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_jobs)]
-JobNames = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="JOB...", help="Jobs or groups; a job also by its id.", autocompletion=complete_jobs
-    ),
-]
-HostName = Annotated[
-    str, typer.Argument(metavar="NAME", help="The host's name.", autocompletion=complete_hosts)
-]
-RequestId = Annotated[str | None, typer.Option(metavar="ID", help="Makes the command safe to repeat.")]
-Timeout = Annotated[
-    str | None, typer.Option(metavar="T", help="Give up waiting after this long, such as 30s or 5m.")
-]
-DetachKey = Annotated[str, typer.Option(metavar="KEY", help="The key that detaches.")]
+
+def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
+    return typer.Option(flag, *short, help=help, rich_help_panel=panel)
+
+
+def option(metavar: str, help: str, *flags: str, panel: str | None = None, **settings: Any) -> Any:
+    """An option that takes a value. Without `flags` it is named after its parameter."""
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=panel, **settings)
+
+
+def host_option(help: str, panel: str | None = None) -> Any:
+    return option("HOST", help, panel=panel, autocompletion=complete_hosts)
+
+
+def argument(metavar: str, help: str, complete: Callable[[str], list[str]] | None = None) -> Any:
+    """The usage line shows `metavar` as it is, so write [NAME] if it is optional and NAME... for several."""
+    return typer.Argument(metavar=metavar, help=help, autocompletion=complete, show_default=False)
+
+
+Json = Annotated[bool, switch("--json", "Print JSON on stdout, and nothing else.")]
+Verbose = Annotated[bool, switch("--verbose", "Print a debug log on stderr.")]
+JobName = Annotated[str, argument("JOB", "A job's name, its id, or a prefix of its id.", complete_jobs)]
+JobNames = Annotated[list[str], argument("JOB...", "Jobs, by name or id, or groups.", complete_jobs)]
+HostName = Annotated[str, argument("NAME", "The host's name.", complete_hosts)]
+OnlyHost = Annotated[str | None, host_option("Only on this host.")]
+OnlyAgent = Annotated[str | None, option("AGENT", "Only for this agent.")]
+WorktreeHost = Annotated[str | None, host_option("Which host, if several have a worktree of this name.")]
+LocalRepo = Annotated[str | None, option("PATH", "Use this local repository instead of the current one.")]
+AcceptNewKey = Annotated[bool, switch("--accept-new-host-key", "Trust a host that is not in known_hosts.")]
+Follow = Annotated[bool, switch("--follow", "Keep printing until the job exits, through any outage.", "-f")]
+RequestId = Annotated[str | None, option("ID", "Makes the command safe to repeat with the same ID.")]
+Timeout = Annotated[str | None, option("DURATION", "Give up waiting after this long, such as 30s or 5m.")]
+DetachKey = Annotated[str, option("KEY", "The key that detaches from the job.")]
 DETACH_KEY = "ctrl-\\"
 
-
-def with_values(command: typer.core.TyperCommand) -> set[str]:
-    """The names of its options that take a value."""
-    return {name for each in command.params if not getattr(each, "is_flag", True) for name in each.opts}
+# The help panels of `run`, whose options `resume` and `worktrees create` share in part.
+AGENT, WHERE, THEN = "Agents", "Where it runs", "What happens next"
+Prefer = Annotated[
+    Mode | None,
+    option("terminal|structured", "The kind of session, if the host can provide it.", panel=AGENT),
+]
+Labels = Annotated[list[str] | None, option("KEY=VALUE", "Only on a host with this label.", panel=WHERE)]
+Repo = Annotated[str | None, option("[HOST:]PATH", "Another repository, here or on a host.", panel=WHERE)]
+Base = Annotated[str | None, option("REF", "Start the worktree from this instead of HEAD.", panel=WHERE)]
+Branch = Annotated[str | None, option("NAME", "The worktree's branch; by default orca/NAME.", panel=WHERE)]
+Dirty = Annotated[bool, switch("--dirty", "Include your uncommitted changes.", panel=WHERE)]

@@ -1,4 +1,4 @@
-"""What a long command shows on the way, and what a login asks of the person."""
+"""The progress of a long command, and the questions of a login."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Progress:
-    """A bar on a terminal, and otherwise a line a step."""
+    """A bar on a terminal, and otherwise one line for each step."""
 
     def __init__(self, cli: Invocation) -> None:
         self._cli = cli
@@ -71,7 +71,7 @@ def showing(cli: Invocation) -> Iterator[Progress]:
 async def logging_in(
     cli: Invocation, change: Callable[..., Awaitable[Host]], accept_new_key: bool = False
 ) -> Host:
-    """Runs a call that dials, with the person at hand if there is a terminal."""
+    """Runs a call that connects to a host. If there is a terminal, its questions go to the user."""
     present = os.isatty(0) and os.isatty(2)
     with showing(cli) as progress:
         ask = progress.ask if present else None

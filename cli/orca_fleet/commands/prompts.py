@@ -5,85 +5,87 @@ import textwrap
 from collections.abc import Collection
 from typing import Annotated, Any
 
-import typer
-import typer.core
-
 from orca_fleet.client.models.jobs import Prompt
-from orca_fleet.commands import agents, options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import JobName, RequestId, Timeout
+from orca_fleet.commands import options, waiting
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    JobName,
+    RequestId,
+    Timeout,
+    argument,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import Command, command
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
-
-app = typer.Typer()
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?|--[\w-]+", re.DOTALL)
 
 
 def text_last(arguments: list[str], take_values: Collection[str]) -> list[str]:
-    """Puts behind `--` what starts with a dash and cannot be an option, such as a list in Markdown."""
+    """Moves behind `--` any word that starts with a dash but cannot be an option, as in a Markdown list."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    others, texts = list[str](), list[str]()
+    others: list[str] = []
+    texts: list[str] = []
     for before, word in zip(["", *arguments], arguments[:end], strict=False):
         is_text = word.startswith("-") and not _OPTION.fullmatch(word) and before not in take_values
-        (texts if is_text else others).append(word)
+        if is_text:
+            texts.append(word)
+        else:
+            others.append(word)
     if not texts:
         return arguments
     return [*others, "--", *texts, *arguments[end + 1 :]]
 
 
-class _TakesText(typer.core.TyperCommand):
+class _TakesText(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, text_last(args, options.with_values(self)))
+        return super().parse_args(ctx, text_last(args, self.options_with_values()))
 
 
-@command(app, "prompt", cls=_TakesText)
+@command("prompt", cls=_TakesText)
 async def _prompt(
     cli: Invocation,
     job: JobName,
     text: Annotated[
-        str,
-        typer.Argument(
-            metavar="TEXT", help="The message; - reads stdin. One that looks like a flag goes after --."
-        ),
+        str, argument("TEXT", "The message; - reads stdin. Put -- before one that looks like a flag.")
     ],
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the turn to end, or to need you.")] = False,
+    wait: Annotated[bool, switch("--wait", "Wait until the turn ends or needs you.")] = False,
     timeout: Timeout = None,
     request_id: RequestId = None,
 ) -> int:
-    """Send a message to an agent. One that is busy, or being asked something, gets it afterwards."""
+    """Send a message to an agent. It is queued while the agent is busy or has an open question."""
     if timeout is not None and not wait:
         raise FleetError(Code.BAD_INPUT, "--timeout goes with --wait", "Add --wait, or leave it out.")
     seconds = options.duration(timeout)
     send = cli.fleet.prompt_or_keep if wait else cli.fleet.prompt_all
-    jobs = await send(job, agents.prompt_text(text, None) or "", request_id)
-    agents.note_deliveries(cli, jobs)
+    jobs = await send(job, options.prompt_text(text, None) or "", request_id)
+    cli.note_deliveries(jobs)
     if wait:
-        return await agents.wait_for_turns(cli, jobs, seconds)
-    cli.result(await cli.about(jobs), "\n".join(f"{each.name}: {each.delivery}" for each in jobs))
+        return await waiting.for_turns(cli, jobs, seconds)
+    await cli.show_jobs(jobs, "\n".join(f"{each.name}: {each.delivery}" for each in jobs))
     return 0
 
 
-@command(app, "prompts")
+@command("prompts")
 async def _prompts(
     cli: Invocation,
     job: JobName,
-    cancel: Annotated[
-        str | None, typer.Option(metavar="ID", help="Take a queued one back, or forget a failed one.")
-    ] = None,
-    retry: Annotated[str | None, typer.Option(metavar="ID", help="Send a failed one again.")] = None,
+    cancel: Annotated[str | None, option("ID", "Drop a queued or failed prompt.")] = None,
+    retry: Annotated[str | None, option("ID", "Send a failed prompt again.")] = None,
     request_id: RequestId = None,
 ) -> None:
-    """List the prompts that are queued for an agent, and those that it did not get, with their text."""
+    """List an agent's queued and failed prompts, with their text."""
     if cancel is not None and retry is not None:
-        raise FleetError(Code.BAD_INPUT, "there is --cancel and --retry", "Give one of them.")
+        raise FleetError(Code.BAD_INPUT, "both --cancel and --retry were given", "Give one of them.")
     said = None
     if cancel is not None:
         await cli.fleet.cancel_prompt(job, cancel, request_id=request_id)
         said = f"{cancel}: cancelled"
     elif retry is not None:
         retried = await cli.fleet.retry_prompt(job, retry, request_id=request_id)
-        agents.note_deliveries(cli, [retried])
+        cli.note_deliveries([retried])
         said = f"{retried.name}: {retried.delivery}"
     if said and not cli.json:
         cli.result(None, said)

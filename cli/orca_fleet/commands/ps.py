@@ -1,24 +1,27 @@
 """orca-fleet ps."""
 
+import contextlib
 import shutil
 import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
-from orca_fleet.commands import options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.render import job_text
-
-app = typer.Typer()
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    OnlyHost,
+    switch,
+)
+from orca_fleet.commands.registry import command
+from orca_fleet.render import job_text, layout
 
 # Ages tick, and a change of tool makes no event.
 _REDRAW_SECONDS = 1.0
 # A burst of events makes one redraw.
 _GATHER_SECONDS = 0.05
+# The alternate screen, with no cursor and no wrapping.
+_ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 
 def _urgency(job: Job) -> int:
@@ -42,8 +45,8 @@ def _uncovered(hosts: Sequence[Host]) -> list[str]:
 
 
 def _draw(jobs: Sequence[Job], hosts: Sequence[Host]) -> None:
-    notes = job_text.clipped(_uncovered(hosts))
-    lines = job_text.jobs(jobs).splitlines()
+    notes = layout.printable_lines(_uncovered(hosts))
+    lines = job_text.table(jobs).splitlines()
     room = max(2, shutil.get_terminal_size().lines - len(notes))
     if len(lines) > room:
         lines[room - 1 :] = [f"and {len(lines) - room + 1} more"]
@@ -54,7 +57,6 @@ def _draw(jobs: Sequence[Job], hosts: Sequence[Host]) -> None:
 async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
     """On a terminal it redraws. Otherwise it prints the list again whenever a job or a host changes."""
     import asyncio
-    import contextlib
 
     news = asyncio.Event()
 
@@ -62,53 +64,49 @@ async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
         async for _ in cli.fleet.events(follow=True, new=True):
             news.set()
 
-    redraws, last = sys.stdout.isatty() and not cli.json, None
+    redraws = sys.stdout.isatty() and not cli.json
+    printed = None
     await cli.fleet.overview(all=everything, host=host)  # so that an error is not lost with the screen
     listening = asyncio.create_task(listen())
-    sys.stdout.write("\x1b[?1049h\x1b[?25l\x1b[?7l" * redraws)
+    if redraws:
+        sys.stdout.write(_ENTER_SCREEN)
     try:
         while True:
             news.clear()
             jobs, hosts = await cli.fleet.overview(all=everything, host=host)
             jobs.sort(key=_urgency)
-            gist = (
-                [(job.id, job.verdict, job.state, job.question, job.delivery) for job in jobs],
-                _uncovered(hosts),
-            )
+            states = [(job.id, job.verdict, job.state, job.question, job.delivery) for job in jobs]
+            notes = _uncovered(hosts)
             if redraws:
                 _draw(jobs, hosts)
-            elif gist != last:
+            elif (states, notes) != printed:
                 cli.result(
-                    _as_json(jobs, hosts), "\n".join([job_text.jobs(jobs), *job_text.clipped(gist[1]), ""])
+                    _as_json(jobs, hosts),
+                    "\n".join([job_text.table(jobs), *layout.printable_lines(notes), ""]),
                 )
-            last = gist
+            printed = states, notes
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), _REDRAW_SECONDS)
             await asyncio.sleep(_GATHER_SECONDS)
     finally:
         listening.cancel()
-        sys.stdout.write("\x1b[?7h\x1b[?25h\x1b[?1049l" * redraws)
+        if redraws:
+            sys.stdout.write(_LEAVE_SCREEN)
 
 
-@command(app, "ps")
+@command("ps")
 async def _ps(
     cli: Invocation,
-    everything: Annotated[
-        bool, typer.Option("--all", "-a", help="Also jobs that exited over a day ago.")
-    ] = False,
-    host: Annotated[
-        str | None, typer.Option(metavar="H", help="Only this host's.", autocompletion=options.complete_hosts)
-    ] = None,
-    watch: Annotated[
-        bool, typer.Option("--watch", "-w", help="Keep the list up to date, until Ctrl-C.")
-    ] = False,
+    everything: Annotated[bool, switch("--all", "Include jobs that exited over a day ago.", "-a")] = False,
+    host: OnlyHost = None,
+    watch: Annotated[bool, switch("--watch", "Keep the list up to date, until Ctrl-C.", "-w")] = False,
 ) -> None:
-    """List jobs, each as live, unverifiable or exited, with those that need a person first."""
+    """List jobs as live, unverifiable or exited. Those that need you come first."""
     if watch:
         return await _watch(cli, everything, host)
     jobs, hosts = await cli.fleet.overview(all=everything, host=host)
     jobs.sort(key=lambda job: min(_urgency(job), 2))
-    cli.result(_as_json(jobs, hosts), job_text.jobs(jobs))
-    for note in _uncovered(hosts) if not cli.json else ():
-        cli.note(note)
+    cli.result(_as_json(jobs, hosts), job_text.table(jobs))
+    for note in _uncovered(hosts):
+        cli.note_unless_json(note)
     return None

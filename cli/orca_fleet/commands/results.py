@@ -8,28 +8,29 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.results import Comparison, FileChange, Merge, Pull
-from orca_fleet.commands import accounts, conversations, options, worktrees
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import JobName, JobNames, RequestId
-from orca_fleet.commands.worktrees import WhichHost
-from orca_fleet.render import job_text
+from orca_fleet.commands import options
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    JobName,
+    JobNames,
+    LocalRepo,
+    RequestId,
+    WorktreeHost,
+    argument,
+    complete_jobs,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command
+from orca_fleet.render import job_text, layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
+from orca_proto.plurals import count
 
-app = typer.Typer()
-app.add_typer(conversations.app)
-app.add_typer(accounts.app, name="accounts")
-app.add_typer(worktrees.app, name="worktrees")
-
-Repo = Annotated[
-    str | None, typer.Option(metavar="PATH", help="Another local repository than the current one.")
-]
 _LINE_COLOURS = {"diff ": 1, "+++ ": 1, "--- ": 1, "@@": 36, "+": 32, "-": 31}
-# Of a failed check, under the table.
+# How much of a failed check's output is shown under the table.
 _FAILURE_LINES = 5
 
 
@@ -45,19 +46,14 @@ def _totals(files: Sequence[FileChange]) -> dict[str, int]:
     }
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _stat(files: Sequence[FileChange]) -> str:
     rows = [
         ("binary", "", each.path) if each.added is None else (f"+{each.added}", f"-{each.removed}", each.path)
         for each in files
     ]
-    summary = "{} changed, +{added} -{removed}".format(_count(len(files), "file"), **_totals(files))
-    return (
-        f"{job_text.table(('ADDED', 'REMOVED', 'FILE'), rows, coloured=2)}\n{summary}" if files else summary
-    )
+    totals = _totals(files)
+    summary = f"{count(len(files), 'file')} changed, +{totals['added']} -{totals['removed']}"
+    return f"{layout.table(('ADDED', 'REMOVED', 'FILE'), rows, coloured=2)}\n{summary}" if files else summary
 
 
 def _for_terminal(lines: bytes) -> bytes:
@@ -65,16 +61,16 @@ def _for_terminal(lines: bytes) -> bytes:
         colour = next((code for start, code in _LINE_COLOURS.items() if line.startswith(start)), None)
         return f"\x1b[{colour}m{line}\x1b[0m" if colour and has_colour else line
 
-    has_colour = job_text.has_colour(1)
+    has_colour = layout.has_colour(1)
     return "\n".join(map(painted, printable(shown(lines)).split("\n"))).encode()
 
 
-@command(app, "diff")
+@command("diff")
 async def _diff(
     cli: Invocation,
     job: JobName,
-    stat: Annotated[bool, typer.Option("--stat", help="Only the files, and how many lines changed.")] = False,
-    host: WhichHost = None,
+    stat: Annotated[bool, switch("--stat", "Only the files, and how many lines changed.")] = False,
+    host: WorktreeHost = None,
 ) -> None:
     """Show what a job has changed since its base, committed or not."""
     if stat or cli.json:
@@ -107,33 +103,18 @@ def _compared(row: Comparison, checked: bool) -> list[object]:
     lines = None if row.files is None else f"+{row.added} -{row.removed}"
     verdict = "passed" if row.check_exit_code == 0 else f"failed ({row.check_exit_code})"
     check = None if row.check_exit_code is None else f"{verdict} in {_duration(row.check_seconds)}"
-    return [
-        job.name,
-        job.host,
-        job.agent,
-        state,
-        row.files,
-        lines,
-        *[check] * checked,
-        _duration(row.seconds),
-    ]
+    checks = [check] if checked else []
+    return [job.name, job.host, job.agent, state, row.files, lines, *checks, _duration(row.seconds)]
 
 
-@command(app, "compare")
+@command("compare")
 async def _compare(
     cli: Invocation,
-    jobs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="GROUP|JOB...", help="A group, or jobs.", autocompletion=options.complete_jobs
-        ),
-    ],
-    check: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Run this with sh in each job's folder.")
-    ] = None,
-    timeout: Annotated[str | None, typer.Option(metavar="T", help="Stop a check that takes longer.")] = None,
+    jobs: Annotated[list[str], argument("GROUP|JOB...", "A group, or jobs.", complete_jobs)],
+    check: Annotated[str | None, option("COMMAND", "Run this with sh in each job's folder.")] = None,
+    timeout: Annotated[str | None, option("DURATION", "Stop a check after this long.")] = None,
 ) -> None:
-    """Put the results of a group side by side."""
+    """Compare the results of a group's jobs."""
     rows = await cli.fleet.compare(*jobs, check=check, timeout=options.duration(timeout))
     about = await cli.about([row.job for row in rows])
     about["jobs"] = [
@@ -142,35 +123,38 @@ async def _compare(
     about["uncovered"] = sorted(
         {row.job.host for row in rows if row.error and row.job.worktree and row.files is None}
     )
-    header = ("NAME", "HOST", "AGENT", "STATE", "FILES", "LINES", *["CHECK"] * bool(check), "TIME")
-    cli.result(about, job_text.table(header, [_compared(row, bool(check)) for row in rows], coloured=3))
-    for row in rows if not cli.json else ():
+    checks = ["CHECK"] if check else []
+    header = ("NAME", "HOST", "AGENT", "STATE", "FILES", "LINES", *checks, "TIME")
+    cli.result(about, layout.table(header, [_compared(row, bool(check)) for row in rows], coloured=3))
+    for row in rows:
         if row.error:
-            cli.note(f"{row.job.name}: {row.error}")
+            cli.note_unless_json(f"{row.job.name}: {row.error}")
         if row.check_exit_code and row.check_output:
             last = row.check_output.strip().splitlines()[-_FAILURE_LINES:]
-            cli.note("\n  ".join([f"the check of {row.job.name} ended with:", *last]))
+            cli.note_unless_json("\n  ".join([f"the check of {row.job.name} ended with:", *last]))
 
 
 def _pulled(pull: Pull) -> str:
-    return (
-        f"{pull.name} is on {pull.branch} at {pull.commit[:7]}"
-        + ", with its uncommitted work" * pull.snapshot
-    )
+    uncommitted = ", with its uncommitted work" if pull.snapshot else ""
+    return f"{pull.name} is on {pull.branch} at {pull.commit[:7]}{uncommitted}"
 
 
-@command(app, "pull")
+@command("pull")
 async def _pull(
-    cli: Invocation, jobs: JobNames, host: WhichHost = None, repo: Repo = None, request_id: RequestId = None
+    cli: Invocation,
+    jobs: JobNames,
+    host: WorktreeHost = None,
+    repo: LocalRepo = None,
+    request_id: RequestId = None,
 ) -> None:
-    """Bring a job's work, committed or not, to the local branch orca/NAME."""
-    cli.if_interrupted = FleetError("interrupted", "the pull was interrupted; the work is still on its host")
+    """Fetch a job's work, committed or not, into the local branch orca/NAME."""
+    cli.if_interrupted("the pull was interrupted; the work is still on its host")
     pulled = await cli.fleet.pull(*jobs, host=host, repo=repo, request_id=request_id)
     cli.result({"pulled": pulled}, "\n".join(map(_pulled, pulled)))
 
 
 def _merged(merge: Merge) -> str:
-    files = _count(merge.files, "file")
+    files = count(merge.files, "file")
     first = {
         "merged": f"merged {merge.name}: {files}",
         "squashed": f"merged {merge.name} as one commit: {files}",
@@ -178,12 +162,9 @@ def _merged(merge: Merge) -> str:
         "changes, so nothing is committed",
         "unchanged": f"{merge.name} has nothing that your checkout lacks",
     }[merge.outcome]
-    return "\n".join(
-        [
-            first + (f", without {len(merge.missing)} of its tasks" if merge.missing else ""),
-            *map(_cleaned, merge.cleaned),
-        ]
-    )
+    if merge.missing:
+        first += f", without {len(merge.missing)} of its tasks"
+    return "\n".join([first, *map(_cleaned, merge.cleaned)])
 
 
 def _cleaned(pull: Pull) -> str:
@@ -191,35 +172,27 @@ def _cleaned(pull: Pull) -> str:
     return f"removed {pull.name}; its work is on {pull.branch}{more}"
 
 
-@command(app, "merge")
+@command("merge")
 async def _merge(
     cli: Invocation,
     job: JobName,
-    squash: Annotated[bool, typer.Option("--squash", help="Make it one commit.")] = False,
-    clean: Annotated[
-        bool, typer.Option("--clean", help="Then pull, stop and remove every job of its group.")
-    ] = False,
+    squash: Annotated[bool, switch("--squash", "Merge as one commit.")] = False,
+    clean: Annotated[bool, switch("--clean", "Then pull, stop and remove every job of its group.")] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Even while its agent is working, or with a part missing.")
+        bool, switch("--force", "Merge even if the agent is working or a part is missing.")
     ] = False,
     message: Annotated[
         str | None,
-        typer.Option(
-            "--message", "-m", metavar="MESSAGE", help="For the commit; by default the agent's summary."
-        ),
+        option("MESSAGE", "The commit message; by default the agent's summary.", "--message", "-m"),
     ] = None,
-    no_verify: Annotated[bool, typer.Option("--no-verify", help="Skip your commit hooks.")] = False,
-    partial: Annotated[
-        bool, typer.Option("--partial", help="Take a plan that has not wholly completed.")
-    ] = False,
-    host: WhichHost = None,
-    repo: Repo = None,
+    no_verify: Annotated[bool, switch("--no-verify", "Skip your commit hooks.")] = False,
+    partial: Annotated[bool, switch("--partial", "Merge a plan although some tasks are unfinished.")] = False,
+    host: WorktreeHost = None,
+    repo: LocalRepo = None,
     request_id: RequestId = None,
 ) -> None:
-    """Merge the work of a job or a plan into your checkout, through your hooks and other rules."""
-    cli.if_interrupted = FleetError(
-        "interrupted", "the command was interrupted; no merge is left half done", "Repeat it to go on."
-    )
+    """Merge the work of a job or a plan into your checkout. Your git hooks and settings apply."""
+    cli.if_interrupted("the command was interrupted; no merge is left half done", "Repeat it to go on.")
     cli.finish_cleanly()
     merged = await cli.fleet.merge(
         job,
@@ -236,37 +209,34 @@ async def _merge(
     cli.result(merged, _merged(merged))
 
 
-@command(app, "sync")
+@command("sync")
 async def _sync(
     cli: Invocation,
     jobs: JobNames,
     ref: Annotated[
-        str | None,
-        typer.Option("--from", metavar="REF", help="What to send; by default the job's base branch."),
+        str | None, option("REF", "What to send; by default the job's base branch.", "--from")
     ] = None,
-    rebase: Annotated[bool, typer.Option("--rebase", help="Rebase the job's commits onto it.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Even while an agent is working.")] = False,
-    repo: Repo = None,
+    rebase: Annotated[bool, switch("--rebase", "Rebase the job's commits onto it.")] = False,
+    force: Annotated[bool, switch("--force", "Sync even if an agent is working.")] = False,
+    repo: LocalRepo = None,
     request_id: RequestId = None,
 ) -> None:
-    """Bring a branch that has moved here, or your review fixes, into jobs' worktrees."""
+    """Send new local commits, such as review fixes, into jobs' worktrees."""
     synced = await cli.fleet.sync(
         *jobs, ref=ref, rebase=rebase, force=force, repo=repo, request_id=request_id
     )
-    cli.result(await cli.about(synced), "")
+    await cli.show_jobs(synced, "")
 
 
-@command(app, "open")
+@command("open")
 async def _open(
     cli: Invocation,
     job: JobName,
-    editor: Annotated[Editor | None, typer.Option(help="By default, the first that is installed.")] = None,
-    only_print: Annotated[
-        bool, typer.Option("--print", help="Print the command in place of running it.")
-    ] = False,
-    host: WhichHost = None,
+    editor: Annotated[Editor | None, option("code|cursor", "By default the first one installed.")] = None,
+    only_print: Annotated[bool, switch("--print", "Print the command instead of running it.")] = False,
+    host: WorktreeHost = None,
 ) -> None:
-    """Open a job's folder in your editor, by Remote-SSH."""
+    """Open a job's folder in your editor, over Remote-SSH."""
     import shutil
     import subprocess
 

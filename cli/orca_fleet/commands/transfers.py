@@ -2,33 +2,33 @@
 
 from typing import Annotated
 
-import typer
+from orca_fleet.commands import progress_bar
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    RequestId,
+    argument,
+    complete_either,
+    switch,
+)
+from orca_fleet.commands.registry import command
+from orca_fleet.render import host_text, layout
+from orca_proto.plurals import count
 
-from orca_fleet.commands import options, progress_bar
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import RequestId
-from orca_fleet.render import host_text, job_text
 
-app = typer.Typer()
-
-
-@command(app, "forward")
+@command("forward")
 async def _forward(
     cli: Invocation,
-    place: Annotated[
-        str, typer.Argument(metavar="HOST|JOB", help="Whose ports.", autocompletion=options.complete_either)
-    ],
+    place: Annotated[str, argument("HOST|JOB", "The host, or a job on it.", complete_either)],
     ports: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[[LOCAL_PORT:]PORT]...", help="A LOCAL_PORT of 0 takes any that is free."),
+        list[str] | None, argument("[[LOCAL_PORT:]PORT]...", "A LOCAL_PORT of 0 picks a free one.")
     ] = None,
-    share: Annotated[bool, typer.Option("--share", help="Let other users of this machine connect.")] = False,
+    share: Annotated[bool, switch("--share", "Let other users of this machine connect.")] = False,
 ) -> None:
-    """Bring a host's ports to this machine's loopback, until Ctrl-C. With no port, list those listened on."""
+    """Forward a host's ports to localhost until Ctrl-C. With no port, list its listening ports."""
     if not ports:
         found = await cli.fleet.ports(place)
         rows = [(each.port, each.address, each.pid, each.program) for each in found]
-        listing = job_text.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows, coloured=4)
+        listing = layout.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows, coloured=4)
         cli.result({"ports": found}, listing if found else f"{place} listens on no TCP port")
         return
     async for forwards in cli.fleet.forward(place, *ports, share=share):
@@ -36,18 +36,17 @@ async def _forward(
         cli.result({"forwards": forwards}, "\n".join(lines))
 
 
-@command(app, "cp")
+@command("cp")
 async def _cp(
     cli: Invocation,
-    source: Annotated[str, typer.Argument(metavar="SRC", help="A path, HOST:path or JOB:path.")],
-    target: Annotated[
-        str, typer.Argument(metavar="DST", help="The same. A folder that exists is copied into.")
-    ],
+    source: Annotated[str, argument("SRC", "A path, HOST:path or JOB:path.")],
+    target: Annotated[str, argument("DST", "As SRC. If it is a folder, the copy goes inside.")],
     request_id: RequestId = None,
 ) -> None:
-    """Copy a file or a folder to or from a host. A path starts at the host's home, or in the job's folder."""
+    """Copy a file or a folder to or from a host. Paths start at the host's home or the job's folder."""
     with progress_bar.showing(cli) as progress:
         copied = await cli.fleet.copy(source, target, progress=progress, request_id=request_id)
     if copied.skipped:
-        cli.note(f"{copied.skipped} socket(s), pipe(s) or device(s) were left out")
-    cli.result(copied, f"copied {copied.files} file(s), {host_text.size(copied.bytes)}")
+        skipped = count(copied.skipped, "socket, pipe or device was", "sockets, pipes or devices were")
+        cli.note(f"{skipped} left out")
+    cli.result(copied, f"copied {count(copied.files, 'file')}, {host_text.size(copied.bytes)}")

@@ -1,12 +1,13 @@
-"""What `run` does once a group has started."""
+"""Waiting for jobs, and the exit statuses that tell how they ended."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+from collections.abc import Awaitable, Callable, Sequence
 
-from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
-from orca_fleet.commands import agents
-from orca_fleet.commands.invocation import OUR_FAILURE, Invocation
-from orca_fleet.render import job_text
+from orca_fleet.commands.invocation import NEEDS_A_PERSON, OUR_FAILURE, Invocation
+from orca_fleet.render import job_text, layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -15,58 +16,134 @@ _LINE_BYTES = 64 << 10
 
 
 def exit_status(cli: Invocation, job: Job) -> int:
+    """An exited job's own status, as a shell would give it."""
     if job.exit_code is not None:
         return job.exit_code
     cli.note(job_text.outcome(job))
     return 128 + job.signal if job.signal else OUR_FAILURE
 
 
-async def after_start(cli: Invocation, jobs: list[Job], *, wait: bool, seconds: float | None) -> int:
-    agents.note_receipts(cli, jobs)
-    if not wait:
-        cli.result(await cli.about(jobs), job_text.jobs(jobs))
-        return agents.status_after_start(jobs)
-    if jobs[0].agent:
-        return await agents.wait_for_turns(cli, jobs, seconds)
-    ended = await _follow(cli, jobs, seconds)
-    cli.result(await cli.about(ended), "")
+def status_after_start(jobs: Sequence[Job]) -> int:
+    return 1 if any(job.delivery == "failed" for job in jobs) else 0
+
+
+def status_after_wait(jobs: Sequence[Job]) -> int:
+    """A failure outranks a need for a person. Jobs that are still going, under --any, do not count."""
+
+    def status(job: Job) -> int:
+        if job.verdict == "exited":
+            return 0 if (job.exit_code == 0 or job.hibernated) and not job_text.is_undelivered(job) else 1
+        if job.state_current and job.state in ("waiting", "blocked"):
+            return NEEDS_A_PERSON
+        return 1 if job_text.is_undelivered(job) and job.state_current else 0
+
+    statuses = set(map(status, jobs))
+    return 1 if 1 in statuses else max(statuses, default=0)
+
+
+async def for_turns(cli: Invocation, jobs: Sequence[Job], seconds: float | None) -> int:
+    """Waits for agents to end their turns, prints the result, and returns the exit status."""
+    names = " ".join(job.name for job in jobs)
+    cli.if_interrupted(f"{names} was left running", f"`orca-fleet wait {names}` waits again.")
+    cli.partial = await cli.about(jobs)
+    with cli.within(seconds):
+        try:
+            ended = await cli.fleet.wait(*(job.id for job in jobs), timeout=seconds)
+        except FleetError as error:
+            if error.code == Code.TIMEOUT:
+                cli.partial = await cli.about([await cli.fleet.job(job.id) for job in jobs])
+            raise
+    await cli.show_jobs(ended, job_text.turn(ended[0]) if len(ended) == 1 else None)
+    return status_after_wait(ended)
+
+
+async def for_command(cli: Invocation, job: Job, seconds: float | None) -> Job:
+    """Prints a job's output until it exits."""
+    left = f"{job.name} was left running on {job.host}"
+    hint = f"`orca-fleet logs --follow {job.name}` follows it, and `orca-fleet stop {job.name}` stops it."
+    (ended,) = await _for_exits(cli, [job], seconds, left, hint, lambda: copy_output(cli, job, follow=True))
+    return ended
+
+
+async def for_group(cli: Invocation, jobs: Sequence[Job], seconds: float | None) -> int:
+    """Prints each job's lines behind its name until all have exited. Returns the first failure's status."""
+    import asyncio
+
+    group, width = jobs[0].group, max(len(job.name) for job in jobs)
+    left = f"{group} was left running"
+    hint = f"`orca-fleet wait {group}` waits again, and `stop` stops it."
+
+    async def copy() -> None:
+        await asyncio.gather(*(_copy_lines(cli, job, width) for job in jobs))
+
+    ended = await _for_exits(cli, jobs, seconds, left, hint, copy)
+    await cli.show_jobs(ended, "")
     for job in ended:
         if job.exit_code:
             cli.note(job_text.outcome(job))
-    return next(filter(None, [exit_status(cli, job) for job in ended]), 0)
+    statuses = [exit_status(cli, job) for job in ended]
+    return next((status for status in statuses if status), 0)
 
 
-async def _follow(cli: Invocation, jobs: Sequence[Job], seconds: float | None) -> list[Job]:
+async def _for_exits(
+    cli: Invocation,
+    jobs: Sequence[Job],
+    seconds: float | None,
+    left: str,
+    hint: str,
+    copy: Callable[[], Awaitable[object]],
+) -> list[Job]:
     import asyncio
 
-    group, ids = jobs[0].group, [job.id for job in jobs]
-    goes_on, hint = f"{group} was left running", f"`orca-fleet wait {group}` waits on, and `stop` stops it."
-    cli.if_interrupted = FleetError("interrupted", goes_on, hint)
-    cli.partial = await cli.about(list(jobs))
-    width = max(len(job.name) for job in jobs)
+    ids = [job.id for job in jobs]
+    cli.if_interrupted(left, hint)
+    cli.partial = await cli.about(jobs)
     with cli.within(seconds):
         try:
             async with asyncio.timeout(seconds):
-                await asyncio.gather(
-                    *(_copy_lines(cli, job, f"{job.name:<{width}} | ".encode()) for job in jobs)
-                )
+                await copy()
                 return await cli.fleet.wait(*ids, until=["exited"])
         except TimeoutError:
             cli.partial = await cli.about(await cli.fleet.named(*ids))
-            raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {goes_on}", hint) from None
+            raise FleetError(Code.TIMEOUT, f"timed out after {seconds:g} s; {left}", hint) from None
 
 
-async def _copy_lines(cli: Invocation, job: Job, prefix: bytes) -> None:
+async def copy_output(
+    cli: Invocation, job: Job, *, follow: bool, tail: int | None = None, raw: bool = False
+) -> None:
+    """Output from pipes reaches a file or a pipe as it is. All else is made plain, unless `raw`."""
+    descriptor = 2 if cli.json else 1
+    exact = raw or (job.mode == "pipes" and not os.isatty(descriptor))
+    colour = layout.has_colour(descriptor)
+    plain = PlainText(keep_colour=colour)
+    try:
+        async with contextlib.aclosing(cli.fleet.logs(job.id, follow=follow, tail=tail)) as log:
+            async for piece in log:
+                if isinstance(piece, Gap):
+                    amount = f"{piece.missing} bytes are missing" if piece.missing else "the log breaks off"
+                    cli.note(f"[gap: {amount} at offset {piece.offset}: {piece.cause}]")
+                else:
+                    console.write(piece if exact else plain.feed(piece), descriptor)
+    finally:
+        if colour and not exact:
+            console.write(b"\x1b[0m", descriptor)
+
+
+async def _copy_lines(cli: Invocation, job: Job, name_width: int) -> None:
+    prefix = f"{job.name:<{name_width}} | ".encode()
+
     def write(lines: list[bytes]) -> None:
         console.write(b"".join(prefix + line + b"\n" for line in lines), 2 if cli.json else 1)
 
     plain, held = PlainText(), b""
     async for piece in cli.fleet.logs(job.id, follow=True):
-        if not isinstance(piece, bytes):
+        if isinstance(piece, Gap):
             cli.note(f"{job.name}: [gap at offset {piece.offset}: {piece.cause}]")
             continue
         *lines, held = (held + plain.feed(piece)).split(b"\n")
         if len(held) > _LINE_BYTES:
-            lines, held = [*lines, held], b""
+            lines.append(held)
+            held = b""
         write(lines)
-    write([held] if held else [])
+    if held:
+        write([held])

@@ -7,26 +7,26 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from orca_fleet.commands import options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import DETACH_KEY, DetachKey, RequestId
-from orca_fleet.render import job_text
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    DETACH_KEY,
+    DetachKey,
+    RequestId,
+    argument,
+    option,
+)
+from orca_fleet.commands.registry import command, group
+from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
     from orca_fleet.client.devices import Device, Devices
 
-app = typer.Typer()
-devices = typer.Typer(help="The browsers that `pair` has let in.")
-app.add_typer(devices, name="devices")
+group("devices", "List and revoke paired browsers.", no_args_is_help=False)
 
-Url = Annotated[
-    str | None,
-    typer.Option("--url", metavar="URL", help="The page's address as browsers see it, such as a proxy's."),
-]
+Url = Annotated[str | None, option("URL", "The page's address as browsers see it, such as a proxy's.")]
 _EXPOSED = (
     "the page travels as plain HTTP, so whoever can change this network's traffic can take a device over"
 )
@@ -54,9 +54,9 @@ def _devices(cli: Invocation) -> "Devices":
     return Devices(cli.fleet)
 
 
-@command(app, "top")
+@command("top")
 async def _top(cli: Invocation, detach_key: DetachKey = DETACH_KEY) -> None:
-    """Watch and steer hosts, jobs, plans and the inbox on one screen. --json prints them once."""
+    """Open a dashboard of hosts, jobs, plans and the inbox. --json prints them once."""
     _check_installed()
     console.detach_pattern(detach_key)
     if cli.json:
@@ -72,19 +72,17 @@ async def _top(cli: Invocation, detach_key: DetachKey = DETACH_KEY) -> None:
     return await dashboard.run(detach_key)
 
 
-@command(app, "web")
+@command("web")
 async def _web(
     cli: Invocation,
     listen: Annotated[
-        str, typer.Option(metavar="ADDR", help="PORT, HOST or HOST:PORT; port 0 takes a free one.")
+        str, option("ADDR", "PORT, HOST or HOST:PORT; port 0 takes a free one.")
     ] = "127.0.0.1:7420",
     url: Url = None,
-    tls_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")
-    ] = None,
-    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's PEM key.")] = None,
+    tls_cert: Annotated[Path | None, option("FILE", "Serve HTTPS with this PEM chain.")] = None,
+    tls_key: Annotated[Path | None, option("FILE", "The certificate's PEM key.")] = None,
 ) -> None:
-    """Serve the fleet's page to paired browsers, until Ctrl-C. Its log goes to stderr."""
+    """Serve the dashboard to paired browsers until Ctrl-C. The log goes to stderr."""
     _check_installed()
     import asyncio
     import logging
@@ -114,28 +112,30 @@ async def _web(
 
 
 def _qr_code(link: str) -> str:
-    """Light modules are the ink, so where it may it fixes the colours, which a light theme would invert."""
+    """Drawn white on black where colours are allowed, as a light theme would invert it."""
     import segno
 
-    segno.make(link, error="L", micro=False).terminal(drawn := io.StringIO(), border=2, compact=True)
+    drawn = io.StringIO()
+    segno.make(link, error="L", micro=False).terminal(drawn, border=2, compact=True)
     lines = drawn.getvalue().splitlines()
     return "\n".join(
-        f"\x1b[38;5;231;48;5;16m{line}\x1b[0m" if job_text.has_colour(1) else line for line in lines
+        f"\x1b[38;5;231;48;5;16m{line}\x1b[0m" if layout.has_colour(1) else line for line in lines
     )
 
 
-@command(app, "pair")
+@command("pair")
 async def _pair(
     cli: Invocation,
     scope: Annotated[
-        Scope, typer.Option(help="A viewer reads. An operator also answers, prompts, types and approves.")
+        Scope,
+        option("viewer|operator", "A viewer only reads. An operator can answer, prompt, type and approve."),
     ] = Scope.VIEWER,
-    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What `devices list` calls it.")] = "",
-    expires: Annotated[str, typer.Option(metavar="T", help="How long the link lasts, if unused.")] = "5m",
+    name: Annotated[str, option("NAME", "The device's name in `devices list`.")] = "",
+    expires: Annotated[str, option("DURATION", "How long the link lasts, if unused.")] = "5m",
     url: Url = None,
     request_id: RequestId = None,
 ) -> None:
-    """Show a QR code and a link, which let one browser in to `orca-fleet web`."""
+    """Show a link and a QR code that pair one browser with `orca-fleet web`."""
     registry = _devices(cli)
     from orca_fleet.client.devices import device, link
     from orca_fleet.web import addresses
@@ -150,39 +150,37 @@ async def _pair(
         cli.note("only this machine can open the link; for a phone, give `orca-fleet web` --listen or --url")
     elif addresses.is_exposed(page):
         cli.note(f"{_EXPOSED}\n  {_SAFER}")
-    terms = f"This lets one browser in as {invited.scope}, until {job_text.when(invited.expires_at)}:"
+    terms = f"This lets one browser in as {invited.scope}, until {layout.when(invited.expires_at)}:"
     drawn = [] if cli.json or "utf" not in sys.stdout.encoding.lower() else [_qr_code(address)]
     cli.result({"url": address, "device": invited}, "\n".join([terms, address, *drawn]))
 
 
 def _detail(device: "Device") -> str:
     if device.state == "paired":
-        return "connected" if device.connections else f"last seen {job_text.when(device.seen_at)}"
-    when = job_text.when(device.revoked_at or device.expires_at)
+        return "connected" if device.connections else f"last seen {layout.when(device.seen_at)}"
+    when = layout.when(device.revoked_at or device.expires_at)
     return f"its link lasts until {when}" if device.state == "invited" else f"since {when}"
 
 
 def _table(listed: list["Device"]) -> str:
     rows = [(each.id, each.name, each.scope, each.state, _detail(each)) for each in listed]
-    return job_text.table(("ID", "NAME", "SCOPE", "STATE", "DETAIL"), rows, coloured=3)
+    return layout.table(("ID", "NAME", "SCOPE", "STATE", "DETAIL"), rows, coloured=3)
 
 
-@command(devices, "list")
+@command("devices list")
 async def _list(cli: Invocation) -> None:
     """List the paired browsers, and the pairing links."""
     listed = await _devices(cli).all()
     cli.result({"devices": listed}, _table(listed))
 
 
-@command(devices, "revoke")
+@command("devices revoke")
 async def _revoke(
     cli: Invocation,
-    device: Annotated[
-        str, typer.Argument(metavar="DEVICE", help="Its name, or its id or the start of that.")
-    ],
+    device: Annotated[str, argument("DEVICE", "Its name, its id, or a prefix of its id.")],
     request_id: RequestId = None,
 ) -> None:
-    """Shut a browser out for good, at once, or cancel a link that has not been used."""
+    """Revoke a browser's access at once, or cancel an unused pairing link."""
     from orca_fleet.client.devices import Device
 
     registry = _devices(cli)

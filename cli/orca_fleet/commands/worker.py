@@ -4,20 +4,23 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from orca_fleet.commands import options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import RequestId, Timeout
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    RequestId,
+    Timeout,
+    argument,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command, group
 from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
 
 if TYPE_CHECKING:
     from orca_machine.files.worker_reports import Reports
 
-app = typer.Typer()
-worker = typer.Typer(help="Report from inside a dispatched task.", no_args_is_help=True)
-app.add_typer(worker, name="worker")
+group("worker", "Report from inside a dispatched task.")
 
 _REPLY_SECONDS = 0.2
 _GUIDE = """\
@@ -70,7 +73,7 @@ def _checked(text: str, what: str) -> str:
     return text
 
 
-def _noted(reports: "Reports", kind: str, text: str) -> str:
+def _add_note(reports: "Reports", kind: str, text: str) -> str:
     from orca_machine.files.worker_reports import MOST_NOTES
 
     if len(reports.notes()) >= MOST_NOTES:
@@ -78,11 +81,11 @@ def _noted(reports: "Reports", kind: str, text: str) -> str:
     return reports.note(kind, _checked(text, "a message"))
 
 
-@command(worker, "done")
+@command("worker done")
 async def _done(
     cli: Invocation,
-    summary: Annotated[str, typer.Option(metavar="TEXT", help="What was done, for whoever builds on it.")],
-    failed: Annotated[bool, typer.Option("--failed", help="The task could not be done.")] = False,
+    summary: Annotated[str, option("TEXT", "What was done, for whoever builds on it.")],
+    failed: Annotated[bool, switch("--failed", "The task could not be done.")] = False,
     request_id: RequestId = None,
 ) -> None:
     """Report the end of the task. Only the first report counts."""
@@ -95,27 +98,27 @@ async def _done(
     )
 
 
-@command(worker, "heartbeat")
+@command("worker heartbeat")
 async def _heartbeat(cli: Invocation) -> None:
-    """Say that the work goes on."""
+    """Report that the task is still being worked on."""
     _reports().beat()
     cli.result({"reported": True}, "")
 
 
-@command(worker, "ask")
+@command("worker ask")
 async def _ask(
     cli: Invocation,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The question.")],
+    text: Annotated[str, argument("TEXT", "The question.")],
     timeout: Timeout = None,
     request_id: RequestId = None,
 ) -> None:
-    """Ask, wait, and print the answer. The same question again waits for that same answer."""
+    """Ask a person, and print the answer. Repeating a question waits for the same answer."""
     import asyncio
 
     from orca_machine.files.worker_reports import receipt_for, reply_to
 
     seconds, reports = options.duration(timeout), _reports()
-    note = _noted(reports, "ask", text)
+    note = _add_note(reports, "ask", text)
     try:
         async with asyncio.timeout(seconds):
             while (answer := _reports().get(reply_to(note))) is None:
@@ -128,18 +131,18 @@ async def _ask(
     reports.put(receipt_for(note), "")
 
 
-@command(worker, "escalate")
+@command("worker escalate")
 async def _escalate(
     cli: Invocation,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="What a person should know.")],
+    text: Annotated[str, argument("TEXT", "What a person should know.")],
     request_id: RequestId = None,
 ) -> None:
-    """Put a note in the inbox, and go on."""
-    _noted(_reports(), "escalate", text)
+    """Put a note in the inbox, without waiting."""
+    _add_note(_reports(), "escalate", text)
     cli.result({"reported": True}, "")
 
 
-@command(app, "guide")
+@command("guide")
 async def _guide(cli: Invocation) -> None:
     """Print a short manual for an agent that runs as a job."""
     cli.result({"guide": _GUIDE}, _GUIDE.rstrip())

@@ -3,53 +3,28 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
 from orca_fleet.commands import options
-from orca_fleet.commands.invocation import Invocation, command
-from orca_fleet.commands.options import RequestId
-from orca_fleet.render import job_text
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import (
+    OnlyHost,
+    RequestId,
+    WorktreeHost,
+    argument,
+    host_option,
+    option,
+    switch,
+)
+from orca_fleet.commands.registry import command, group
+from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 from orca_proto.sizes import amount
 
-app = typer.Typer(help="List, make and remove worktrees on hosts.", no_args_is_help=True)
+group("worktrees", "List, create and remove worktrees on hosts.")
 
-WHERE = "Where it runs"
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The worktree's name.")]
-WhichHost = Annotated[
-    str | None,
-    typer.Option(
-        metavar="H",
-        help="Where several hosts have a worktree of this name.",
-        autocompletion=options.complete_hosts,
-    ),
-]
-OnlyHost = Annotated[
-    str | None, typer.Option(metavar="H", help="Only on this host.", autocompletion=options.complete_hosts)
-]
-Labels = Annotated[
-    list[str] | None,
-    typer.Option(metavar="K=V", help="Only on a host with this label.", rich_help_panel=WHERE),
-]
-Repo = Annotated[
-    str | None,
-    typer.Option(
-        metavar="[HOST:]PATH", help="Another repository, or a clone on a host.", rich_help_panel=WHERE
-    ),
-]
-Base = Annotated[
-    str | None,
-    typer.Option(metavar="REF", help="Start the worktree here in place of HEAD.", rich_help_panel=WHERE),
-]
-Branch = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Its branch, in place of orca/NAME.", rich_help_panel=WHERE)
-]
-Dirty = Annotated[
-    bool, typer.Option("--dirty", help="Take uncommitted changes along.", rich_help_panel=WHERE)
-]
+Name = Annotated[str, argument("NAME", "The worktree's name.")]
 
 
 def _row(each: WorktreeStatus) -> tuple[object, ...]:
@@ -60,42 +35,36 @@ def _row(each: WorktreeStatus) -> tuple[object, ...]:
 
 
 def _table(found: WorktreeListing) -> str:
-    rows = [*map(_row, found.worktrees)]
+    rows = [_row(each) for each in found.worktrees]
     rows += [(each.name, each.host, None, amount(each.size), "trash", each.path) for each in found.trash]
-    return job_text.table(("NAME", "HOST", "JOB", "SIZE", "WORK", "NOWHERE ELSE"), rows, coloured=5)
+    return layout.table(("NAME", "HOST", "JOB", "SIZE", "WORK", "NOWHERE ELSE"), rows, coloured=5)
 
 
 def _report(cli: Invocation, found: WorktreeListing, text: str, **more: object) -> None:
     cli.result({**vars(found), "uncovered": list(found.uncovered), **more}, text)
-    for name, reason in found.uncovered.items() if not cli.json else ():
-        cli.note(f"{name} is not covered: {reason}")
+    cli.note_uncovered(found.uncovered)
 
 
-@command(app, "list")
+@command("worktrees list")
 async def _list(cli: Invocation, host: OnlyHost = None) -> None:
-    """List worktrees, with each one's job, its disk use and whether its work exists elsewhere."""
+    """List worktrees, with their jobs, their sizes, and whether their work is saved elsewhere."""
     found = await cli.fleet.worktrees(host=host)
     _report(cli, found, _table(found))
 
 
-@command(app, "create")
+@command("worktrees create")
 async def _create(
     cli: Invocation,
     name: Name,
-    host: Annotated[
-        str | None,
-        typer.Option(
-            metavar="H", help="The host; otherwise one is chosen.", autocompletion=options.complete_hosts
-        ),
-    ] = None,
-    label: Labels = None,
-    repo: Repo = None,
-    base: Base = None,
-    branch: Branch = None,
-    dirty: Dirty = False,
+    host: Annotated[str | None, host_option("By default one is chosen.")] = None,
+    label: options.Labels = None,
+    repo: options.Repo = None,
+    base: options.Base = None,
+    branch: options.Branch = None,
+    dirty: options.Dirty = False,
     request_id: RequestId = None,
 ) -> None:
-    """Make a worktree with no job; `run --worktree NAME` starts one in it."""
+    """Create a worktree with no job; `run --worktree NAME` starts one in it."""
     made = await cli.fleet.create_worktree(
         name,
         host=host,
@@ -109,12 +78,12 @@ async def _create(
     cli.result(made, printable(f"{made.name} is at {made.host}:{made.path}, on {made.branch}"))
 
 
-@command(app, "remove")
+@command("worktrees remove")
 async def _remove(
     cli: Invocation,
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="Discard what is not committed.")] = False,
-    host: WhichHost = None,
+    force: Annotated[bool, switch("--force", "Discard what is not committed.")] = False,
+    host: WorktreeHost = None,
     request_id: RequestId = None,
 ) -> None:
     """Remove a worktree, unless a job runs there or work would be lost."""
@@ -131,22 +100,23 @@ def _plan(found: WorktreeListing, verb: str) -> str:
                 f"  ignored: {name} ({amount(size)})"
                 for name, size in zip(loss.names, loss.sizes, strict=False)
             ]
-            lines += [f"  and {loss.count - len(loss.names)} more"] * (loss.count > len(loss.names))
+            if loss.count > len(loss.names):
+                lines.append(f"  and {loss.count - len(loss.names)} more")
     lines += [
         f"{verb} {each.name} from the trash of {each.host} ({amount(each.size)})" for each in found.trash
     ]
     return printable("\n".join(lines)) or "there is nothing to prune"
 
 
-@command(app, "prune")
+@command("worktrees prune")
 async def _prune(
     cli: Invocation,
     host: OnlyHost = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="T", help="Only what has not changed for this long, such as 14d.")
+        str | None, option("DURATION", "Only those unchanged for this long, such as 14d.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    dry_run: Annotated[bool, switch("--dry-run", "Only list what would be removed.")] = False,
+    yes: Annotated[bool, switch("--yes", "Do not ask.", "-y")] = False,
     request_id: RequestId = None,
 ) -> None:
     """Remove idle worktrees whose work is merged or pulled, and empty the trash."""
@@ -168,8 +138,8 @@ async def _prune(
         return True
 
     seconds = options.duration(older_than) or 0
-    went = await cli.fleet.prune(
+    removed = await cli.fleet.prune(
         host=host, older_than=seconds, confirm=confirm, request_id=None if dry_run else request_id
     )
     if not dry_run:
-        _report(cli, went, _plan(went, "removed"), dry_run=False)
+        _report(cli, removed, _plan(removed, "removed"), dry_run=False)

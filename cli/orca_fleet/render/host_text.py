@@ -1,10 +1,10 @@
-"""Hosts as text for people."""
+"""Hosts as text."""
 
 import itertools
 from collections.abc import Sequence
 
 from orca_fleet.client.models.hosts import Check, Host
-from orca_fleet.render.job_text import fields, table
+from orca_fleet.render import layout
 from orca_proto.names import printable
 
 # An `exec:` target can be a whole line. `hosts show` has all of it.
@@ -34,7 +34,7 @@ def _slots_used(shown: Host) -> str:
     return str(shown.slots_used) if shown.contact == "connected" else f"{shown.slots_used}?"
 
 
-def hosts(listed: Sequence[Host]) -> str:
+def table(listed: Sequence[Host]) -> str:
     rows = [
         (
             each.name,
@@ -46,7 +46,9 @@ def hosts(listed: Sequence[Host]) -> str:
         )
         for each in listed
     ]
-    return table(("NAME", "TARGET", "CONTACT", "SLOTS", "LOAD", "MEMORY", "RTT", "DETAIL"), rows, coloured=2)
+    return layout.table(
+        ("NAME", "TARGET", "CONTACT", "SLOTS", "LOAD", "MEMORY", "RTT", "DETAIL"), rows, coloured=2
+    )
 
 
 def checks(found: Sequence[Check]) -> str:
@@ -61,10 +63,10 @@ def checks(found: Sequence[Check]) -> str:
     return printable("\n".join(lines))
 
 
-def host(shown: Host) -> str:
+def full(shown: Host) -> str:
     relay = shown.relay
     load, memory, round_trip = _vitals(shown)
-    return fields(
+    return layout.fields(
         {
             "name": shown.name,
             "target": shown.target,

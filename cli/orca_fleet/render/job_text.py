@@ -1,33 +1,16 @@
-"""Results as text for people. Whatever came from a host loses its escapes here."""
+"""Jobs and events as text."""
 
-import os
 import shlex
-import shutil
 import signal
-import sys
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
 from orca_fleet.client.models.jobs import Event, Job, Lease, Question
+from orca_fleet.render import layout
+from orca_fleet.render.layout import age, cell, fields, when
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 from orca_proto.questions import headline
 
-_COLOURS = {
-    "live": 32,
-    "connected": 32,
-    "unverifiable": 33,
-    "unreachable": 33,
-    "connecting": 33,
-    "refused": 31,
-    "waiting": 35,
-    "blocked": 31,
-    "done": 36,
-    "dispatched": 32,
-    "completed": 36,
-    "gated": 35,
-    "failed": 31,
-}
 _SOURCES = {
     "hook": "its hooks",
     "osc_7501": "its OSC 7501 reports",
@@ -44,63 +27,9 @@ _ENDINGS: dict[str | None, str] = {
     "reboot": "ended by a reboot",
     "memory": "killed for memory",
 }
-# The last column gets at least this much, even if the line then wraps.
-_LEAST_DETAIL = 24
 # A row of a table has no room for more of a question. `show` has all of it.
 _MOST_ASKED = 200
 _REPLIES = {"question": "--text OPTION", "screen": "--text KEY"}
-
-
-def has_colour(descriptor: int) -> bool:
-    return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def _cell(value: object) -> str:
-    return "-" if value is None or value == "" else " ".join(printable(str(value)).split())
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int) -> str:
-    """On a terminal the last column is cut to fit, and states from the column `coloured` on have colours."""
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) + 2 for column in range(len(header) - 1)]
-    room = (
-        max(_LEAST_DETAIL, shutil.get_terminal_size().columns - sum(widths))
-        if sys.stdout.isatty()
-        else sys.maxsize
-    )
-    lines = []
-    for *first, last in cells:
-        padded = [cell.ljust(width) for cell, width in zip(first, widths, strict=True)]
-        for column in range(coloured, len(first)) if has_colour(1) else ():
-            if colour := _COLOURS.get(first[column].partition(" ")[0]):
-                padded[column] = f"\x1b[{colour}m{padded[column]}\x1b[0m"
-        lines.append("".join(padded) + (last if len(last) <= room else last[: room - 3] + "..."))
-    return "\n".join(lines)
-
-
-def fields(values: Mapping[str, object]) -> str:
-    present = {name: value for name, value in values.items() if value not in (None, "")}
-    width = max(map(len, present)) + 2
-    indented = {
-        name: printable(str(value)).replace("\n", "\n" + " " * width) for name, value in present.items()
-    }
-    return "\n".join(f"{name:<{width}}{value}" for name, value in indented.items())
-
-
-def age(then: datetime) -> str:
-    seconds = max(0, int((datetime.now(UTC) - then).total_seconds()))
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"
-
-
-def when(time: datetime | None) -> str | None:
-    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
-
-
-def clipped(texts: Sequence[str]) -> list[str]:
-    return [line for text in texts for line in printable(text).splitlines()]
 
 
 def _next_prompt(job: Job) -> str | None:
@@ -177,12 +106,12 @@ def _state(job: Job) -> str | None:
     return f"{job.state}{doubt}" + (f" {age(job.state_since)}" if job.state_since else "")
 
 
-def jobs(listed: Sequence[Job]) -> str:
+def table(listed: Sequence[Job]) -> str:
     if any(job.agent or job.state for job in listed):
         states = [(job.name, job.host, job.verdict, job.agent, _state(job), detail(job)) for job in listed]
-        return table(("NAME", "HOST", "VERDICT", "AGENT", "STATE", "DETAIL"), states, coloured=2)
+        return layout.table(("NAME", "HOST", "VERDICT", "AGENT", "STATE", "DETAIL"), states, coloured=2)
     rows = [(job.name, job.host, job.verdict, job.pid, detail(job)) for job in listed]
-    return table(("NAME", "HOST", "VERDICT", "PID", "DETAIL"), rows, coloured=2)
+    return layout.table(("NAME", "HOST", "VERDICT", "PID", "DETAIL"), rows, coloured=2)
 
 
 def _how_to_answer(asking: Job) -> str | None:
@@ -205,7 +134,7 @@ def options(asked: Question | None) -> str:
 def _whole_question(asking: Job) -> str:
     """Unless its row in a table has all of it."""
     text = asking.question.text if asking.question else ""
-    return text if "\n" in text or len(text) > _LEAST_DETAIL else ""
+    return text if "\n" in text or len(text) > layout.LEAST_DETAIL else ""
 
 
 def turn(ended: Job) -> str:
@@ -216,8 +145,10 @@ def turn(ended: Job) -> str:
         filter(
             None,
             [
-                jobs([ended]),
-                *clipped([_whole_question(ended), options(ended.question), _how_to_answer(ended) or ""]),
+                table([ended]),
+                *layout.printable_lines(
+                    [_whole_question(ended), options(ended.question), _how_to_answer(ended) or ""]
+                ),
             ],
         )
     )
@@ -259,13 +190,13 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "taken over by": shown.successor,
         "last message": shown.last_message,
         "history": "\n".join(
-            f"{when(each.at)}  {each.state or '-':<7}  {_cell(each.reason)}"
+            f"{when(each.at)}  {each.state or '-':<7}  {cell(each.reason)}"
             for each in shown.state_history[-5:]
         ),
     }
 
 
-def job(shown: Job) -> str:
+def full(shown: Job) -> str:
     tree = shown.worktree
     return fields(
         {
@@ -291,11 +222,11 @@ def job(shown: Job) -> str:
 
 
 def outcome(ended: Job) -> str:
-    return f"{ended.name}: {'it has hibernated' if ended.hibernated else _cell(ended.evidence)}"
+    return f"{ended.name}: {'it has hibernated' if ended.hibernated else cell(ended.evidence)}"
 
 
 def event(shown: Event) -> str:
     subject = f"{shown.job} on {shown.host}" if shown.job else shown.host or ""
     return f"{shown.cursor:>5}  {when(shown.at)}  {shown.type:<17} {subject}" + (
-        f": {_cell(shown.detail)}" if shown.detail else ""
+        f": {cell(shown.detail)}" if shown.detail else ""
     )

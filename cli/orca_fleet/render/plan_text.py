@@ -1,4 +1,4 @@
-"""Plans as text for people."""
+"""Plans as text."""
 
 import shutil
 import sys
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orca_fleet.client.models.plans import Dispatch, Message, Task
-from orca_fleet.render import job_text
+from orca_fleet.render import layout
 from orca_proto.names import printable
 
 _ORDER = ("completed", "dispatched", "ready", "pending", "gated", "blocked", "failed", "cancelled")
@@ -26,9 +26,9 @@ def detail(task: Task) -> str:
     return task.reason or waits
 
 
-def tasks(found: Sequence[Task]) -> str:
+def table(found: Sequence[Task]) -> str:
     rows = [(task.name, task.state, task.host, task.attempts or None, detail(task)) for task in found]
-    return job_text.table(("TASK", "STATE", "HOST", "TRIES", "DETAIL"), rows, coloured=1)
+    return layout.table(("TASK", "STATE", "HOST", "TRIES", "DETAIL"), rows, coloured=1)
 
 
 def graph(found: Sequence[Task]) -> str:
@@ -47,7 +47,7 @@ def graph(found: Sequence[Task]) -> str:
         )
         for task in sorted(found, key=lambda task: steps[task.id])
     ]
-    return job_text.table(("STEP", "TASK", "RUNS", "HOST", "NEEDS", "NOTE"), rows, coloured=5)
+    return layout.table(("STEP", "TASK", "RUNS", "HOST", "NEEDS", "NOTE"), rows, coloured=5)
 
 
 def _note(task: Task) -> str:
@@ -57,14 +57,14 @@ def _note(task: Task) -> str:
 
 
 def _attempt(attempt: Dispatch) -> str:
-    line = f"{job_text.when(attempt.ended_at or attempt.started_at)}  {attempt.job} on {attempt.host}"
+    line = f"{layout.when(attempt.ended_at or attempt.started_at)}  {attempt.job} on {attempt.host}"
     if attempt.outcome == "failed":
         return f"{line}: failed: {attempt.reason}"
     return f"{line}: {attempt.outcome}"
 
 
-def one(task: Task) -> str:
-    return job_text.fields(
+def full(task: Task) -> str:
+    return layout.fields(
         {
             "task": task.name,
             "state": task.state,
@@ -97,8 +97,8 @@ def counts(states: Counter[str]) -> str:
 
 def messages(found: Sequence[Message]) -> str:
     def block(message: Message) -> str:
-        when = f", {job_text.age(message.at)} ago" if message.at else ""
-        lines = job_text.clipped([message.text])
+        when = f", {layout.age(message.at)} ago" if message.at else ""
+        lines = layout.printable_lines([message.text])
         return "\n    ".join(
             [f"{message.id}  {message.type} from {message.plan}.{message.task}{when}", *lines]
         )

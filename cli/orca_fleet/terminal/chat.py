@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _BACKLOG = 500
 _PASTE_ON, _PASTE_START, _PASTE_END = "\x1b[?2004h", "\x1b[200~", "\x1b[201~"
 _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)|.", re.DOTALL)
-_REPLIES = {"y": True, "yes": True, "allow": True, "n": False, "no": False, "deny": False}
 
 
 def edited(draft: str, key: str) -> str:
@@ -99,7 +98,7 @@ class Chat:
     async def _send(self, text: str) -> None:
         job = await self._fleet.job(self._job.id)
         if job.question:
-            allow = _REPLIES.get(text.strip().lower()) if job.question.kind == "permission" else None
+            allow = console.ALLOWS.get(text.strip().lower()) if job.question.kind == "permission" else None
             await self._fleet.answer(
                 job.id, allow=allow, text=text if allow is None else None, question=job.question.id
             )

@@ -13,6 +13,8 @@ from orca_proto import keys, modes
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
+# What a person may type when an agent asks for permission, and whether it allows that.
+ALLOWS = {"allow": True, "yes": True, "y": True, "deny": False, "no": False, "n": False}
 _PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _INPUT_BYTES = 32 << 10
 _CONTROL = 4  # among the modifiers that kitty's and xterm's protocols report, as their sum plus one

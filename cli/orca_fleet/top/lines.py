@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from rich.text import Text
 
-from orca_fleet.render import job_text
+from orca_fleet.render import layout
 from orca_fleet.views.rows import HostRow, JobRow, MessageRow, PlanRow, Said, TaskRow, line
 
 # The terminal's own colours, so that the user's theme holds.
@@ -37,7 +37,7 @@ def age(then: datetime | None) -> str:
     seconds = int((datetime.now(UTC) - then).total_seconds())
     if seconds < 60:
         return "<10s" if seconds < 10 else f"{seconds // 10}0s"
-    return "1m" if seconds < 120 else job_text.age(then)
+    return "1m" if seconds < 120 else layout.age(then)
 
 
 def _cell(text: str, width: int, style: str = "") -> Text:

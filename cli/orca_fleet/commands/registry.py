@@ -1,0 +1,84 @@
+"""How a function becomes a command. Its verb also needs a row in orca_proto/verbs.py."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import typer
+import typer.core
+
+from orca_fleet.commands.invocation import Invocation
+from orca_fleet.commands.options import Json, Verbose
+
+_Function = Callable[..., Awaitable[int | None]]
+
+
+def _hide_types(parameters: list[Any]) -> None:
+    """typer prints Python's types, such as <bool> after a switch, and has no setting against that."""
+    for parameter in parameters:
+        if parameter.param_type_name == "argument" or parameter.is_flag:
+            parameter.display_type_rich = lambda ctx: None
+        parameter.min = parameter.max = None
+
+
+class Command(typer.core.TyperCommand):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_types(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Our metavars have their own brackets and dots, to which typer would add more."""
+        return [
+            "[OPTIONS]",
+            *(str(each.metavar) for each in self.params if each.param_type_name == "argument"),
+        ]
+
+    def options_with_values(self) -> set[str]:
+        return {name for each in self.params if not getattr(each, "is_flag", True) for name in each.opts}
+
+
+class _Group(typer.core.TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_types(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
+
+app = typer.Typer(
+    name="orca-fleet",
+    cls=_Group,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_groups = {"": app}
+
+
+def group(verb: str, help: str, *, no_args_is_help: bool = True) -> None:
+    """Registers a verb that has subcommands."""
+    _groups[verb] = typer.Typer(cls=_Group, help=help, no_args_is_help=no_args_is_help)
+    app.add_typer(_groups[verb], name=verb)
+
+
+def command(words: str, *, cls: type[Command] = Command, **settings: Any) -> Callable[[_Function], None]:
+    """Registers `async def f(cli: Invocation, ...)` as, say, "stop" or "hosts add".
+
+    Its docstring is the help, and it returns the exit status. --json and --verbose are added.
+    """
+    verb, _, name = words.rpartition(" ")
+
+    def register(function: _Function) -> None:
+        def run(
+            context: typer.Context, as_json: Json = False, verbose: Verbose = False, **arguments: object
+        ) -> int:
+            cli: Invocation = context.obj
+            cli.json = cli.json or as_json
+            cli.verbose = cli.verbose or verbose
+            return cli.run(function(cli, **arguments))
+
+        context, *common, _ = inspect.signature(run).parameters.values()
+        own = list(inspect.signature(function).parameters.values())[1:]
+        parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (context, *own, *common)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        _groups[verb].command(name, cls=cls, help=inspect.getdoc(function), **settings)(run)
+
+    return register

@@ -1,0 +1,79 @@
+"""Tables, lists of fields and times, as text."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from orca_proto.names import printable
+
+_COLOURS = {
+    "live": 32,
+    "connected": 32,
+    "unverifiable": 33,
+    "unreachable": 33,
+    "connecting": 33,
+    "refused": 31,
+    "waiting": 35,
+    "blocked": 31,
+    "done": 36,
+    "dispatched": 32,
+    "completed": 36,
+    "gated": 35,
+    "failed": 31,
+}
+# The last column gets at least this much, even if the line then wraps.
+LEAST_DETAIL = 24
+
+
+def has_colour(descriptor: int) -> bool:
+    return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def cell(value: object) -> str:
+    return "-" if value is None or value == "" else " ".join(printable(str(value)).split())
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int | None = None) -> str:
+    """On a terminal the last column is cut to fit, and states from the column `coloured` on have colours."""
+    cells = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) + 2 for column in range(len(header) - 1)]
+    room = sys.maxsize
+    if sys.stdout.isatty():
+        room = max(LEAST_DETAIL, shutil.get_terminal_size().columns - sum(widths))
+    if coloured is None or not has_colour(1):
+        coloured = len(widths)
+    lines = []
+    for *first, last in cells:
+        padded = [text.ljust(width) for text, width in zip(first, widths, strict=True)]
+        for column in range(coloured, len(first)):
+            if colour := _COLOURS.get(first[column].partition(" ")[0]):
+                padded[column] = f"\x1b[{colour}m{padded[column]}\x1b[0m"
+        lines.append("".join(padded) + (last if len(last) <= room else last[: room - 3] + "..."))
+    return "\n".join(lines)
+
+
+def fields(values: Mapping[str, object]) -> str:
+    present = {name: value for name, value in values.items() if value not in (None, "")}
+    width = max(map(len, present)) + 2
+    indented = {
+        name: printable(str(value)).replace("\n", "\n" + " " * width) for name, value in present.items()
+    }
+    return "\n".join(f"{name:<{width}}{value}" for name, value in indented.items())
+
+
+def age(then: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - then).total_seconds()))
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
+
+
+def when(time: datetime | None) -> str | None:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
+
+
+def printable_lines(texts: Sequence[str]) -> list[str]:
+    return [line for text in texts for line in printable(text).splitlines()]
