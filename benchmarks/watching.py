@@ -10,10 +10,10 @@ import psutil
 from benchmarks.rows import row
 from benchmarks.sessions import Session
 from orca_fleet import Fleet
+from tests.lab.browser import Browser
+from tests.lab.gateway import Gateway
 from tests.lab.lab import PROGRAM
-from tests.watching.browser import Browser
-from tests.watching.gateway import Gateway
-from tests.watching.scene import report
+from tests.lab.scene import report
 
 # For each line that it is sent, it waits for a person or goes back to work, with the line as what it says.
 # So its row moves from amid the others to the top, or back.

@@ -7,6 +7,8 @@ from hypothesis import settings
 from orca_machine.daemon import lifecycle
 from tests.lab.lab import Lab, missing_programs
 
+pytest_plugins = ["tests.lab.fixtures"]
+
 # The same examples every time and no deadline: a test's result must not depend on luck or load.
 settings.register_profile("steady", derandomize=True, deadline=None, database=None)
 settings.load_profile("steady")

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from tests.watching.gateway import Device, Gateway
 
 from orca_proto import VERSION
 from tests.compat import release
@@ -14,7 +15,6 @@ from tests.lab.homes import SIGNED_IN
 from tests.lab.model import ScriptedModel
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import eventually, is_running
-from tests.watching.gateway import Device, Gateway
 
 # It counts until the file $GO exists, and leaves its last number in the file `last`.
 COUNT = 'i=0; until [ -e "$GO" ]; do i=$((i+1)); echo $i; sleep 0.2; done; echo $i >last'

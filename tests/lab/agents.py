@@ -17,7 +17,7 @@ from tests.lab.homes import KEY, PORT, SIGNED_IN, URL
 from tests.lab.lab import PROGRAM
 
 NAMES = ("claude", "codex", "gemini", "opencode")
-PINS = Path(__file__).parent.parent / "agents"
+PINS = Path(__file__).parent
 
 # Gemini reads no address from a file until a folder is trusted. The others would wait for the network.
 _ENVIRONMENT = {

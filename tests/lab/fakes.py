@@ -8,6 +8,7 @@ from orca_fleet import Fleet
 
 PROGRAM = Path(__file__).with_name("fake_agent.py")
 SCREEN_RULES = """screen.composer = '^>(?: |$)(?!\\d\\. )(?P<draft>.*)'\nscreen.busy = '^thinking'\n"""
+CURSOR = 'ready = "cursor"'
 
 
 class Fakes:

@@ -18,8 +18,6 @@ from orca_relay import recovery
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store, upsert
 from tests.lab.waiting import eventually
-from tests.plans.conftest import planner  # noqa: F401
-from tests.results.conftest import desk  # noqa: F401
 
 PAGE = 4096
 JOB = "0123456789abcdef"
@@ -125,7 +123,7 @@ def test_a_later_versions_controller_database_is_not_taken_for_damaged(tmp_path)
     assert "Add your hosts again" in db_repair.repair(database, controller_recovery.LAYOUT)
 
 
-def test_a_fleet_that_loses_its_databases_goes_on(lab, big, planner):  # noqa: F811
+def test_a_fleet_that_loses_its_databases_goes_on(lab, big, planner):
     fleet, go = planner.fleet, lab.laptop / "go"
     start = ("--request-id", "once")
     script = f"echo ran >> work; echo before; {UNTIL_TOLD.format(go)}; echo after; exit 7"

@@ -12,8 +12,6 @@ from orca_machine.daemon.paths import controller_paths
 from orca_machine.sqlite import erasing
 from tests.lab.files import contents, under
 from tests.lab.waiting import eventually
-from tests.plans.conftest import planner  # noqa: F401
-from tests.results.conftest import desk  # noqa: F401
 
 SECRET = "pelican-in-the-env"
 
@@ -60,7 +58,7 @@ def test_no_socket_file_or_argument_of_ours_is_open_to_others(lab):
     assert len(sockets) > 5 and {Path(each).parent for each in sockets} == set(runtimes)
 
 
-def test_a_removed_job_or_plan_leaves_no_prompt_variable_or_copied_file_in_a_database(lab, planner):  # noqa: F811
+def test_a_removed_job_or_plan_leaves_no_prompt_variable_or_copied_file_in_a_database(lab, planner):
     fleet, states = planner.fleet, [lab.home / "controller", lab.relay_paths().state]
     lab.commit({"orca-fleet.toml": "copy = ['.env']", ".gitignore": ".env"})
     (lab.cwd / ".env").write_text("pelican-copied " * 1000)
