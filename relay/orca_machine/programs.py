@@ -25,7 +25,7 @@ class Finished(NamedTuple):
 
     @property
     def complaint(self) -> str:
-        """What it said last on stderr."""
+        """The last lines of its stderr."""
         lines = self.errors.decode(errors="replace").strip().splitlines()[-6:]
         return "\n".join(lines) or f"it exited with status {self.status}"
 
@@ -40,7 +40,8 @@ class Program(NamedTuple):
         """For a program whose output has ended, and so is about to exit."""
         pause = 0.0002
         while self.process.poll() is None:
-            await asyncio.sleep(pause := min(pause * 2, 0.05))
+            pause = min(pause * 2, 0.05)
+            await asyncio.sleep(pause)
         return self.process.returncode
 
 
@@ -105,11 +106,10 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
         process.wait()
 
 
-async def run(
-    argv: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
-) -> Finished:
-    async with started(argv, cwd=cwd, env=env) as program:
-        program.stdin.close()
+async def run(argv: Sequence[str], *, stdin: bytes = b"", **options: Any) -> Finished:
+    async with started(argv, **options) as program:
+        with contextlib.closing(program.stdin):  # closing waits for what is buffered
+            program.stdin.write(stdin)
         output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
         return Finished(await program.wait(), output, errors)
 

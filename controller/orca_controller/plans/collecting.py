@@ -81,7 +81,7 @@ class Collector:
             del self._unfolded[key]
             with contextlib.suppress(FleetError):  # the refs then stay, for the next time
                 await _fold(bare, f"{plan.refs}/results")
-            await packs.join(bare)
+            await packs.repack(bare)
 
 
 async def _fold(bare: Git, refs: str) -> None:

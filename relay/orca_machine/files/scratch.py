@@ -8,12 +8,12 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def scratch_folder(prefix: str, inside: Path | None = None) -> Iterator[str]:
+def scratch_folder(prefix: str, inside: Path | None = None) -> Iterator[Path]:
     """Its removal never fails the work, nor hides the work's own error.
 
     Python 3.11.2's TemporaryDirectory recurses without end on a folder that it may not open.
     """
-    folder = tempfile.mkdtemp(prefix=prefix, dir=inside)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=inside))
     try:
         yield folder
     finally:

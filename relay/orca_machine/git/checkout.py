@@ -23,7 +23,7 @@ PROJECT_FILE = "orca-fleet.toml"
 
 
 def without_credentials(url: str) -> str:
-    """Over HTTP even a user name or a query may be a token. Over SSH the name is needed, and no secret."""
+    """Over HTTP even a user name or a query may be a token. Over SSH the user name is needed, and safe."""
     helper, separator, address = url.partition("::")
     if separator and re.fullmatch(r"[\w+.-]+", helper):
         return f"{helper}::{without_credentials(address)}"
@@ -69,23 +69,22 @@ class Checkout:
         if finished.status:
             raise failure("rev-parse", finished)
         top = Path(os.fsdecode(finished.output.removesuffix(b"\n")))
-        common, hashing = await asyncio.gather(
+        common, object_format = await asyncio.gather(
             git("rev-parse", "--git-common-dir"), git("rev-parse", "--show-object-format")
         )
-        home = (folder / common).resolve()
-        label = re.sub(r"[^A-Za-z0-9]+", "-", (home.parent if home.name == ".git" else home).name)[:30].strip(
-            "-"
-        )
+        common_folder = (folder / common).resolve()
+        name = common_folder.parent.name if common_folder.name == ".git" else common_folder.name
+        label = re.sub(r"[^A-Za-z0-9]+", "-", name)[:30].strip("-")
         # One repository's linked worktrees are one project. The same path on another machine is not.
         machine = machines.name_under(fleet_home() / LOCAL)
-        key = hashlib.sha256(os.fsencode(f"{machine}:{home}:{hashing}")).hexdigest()[:12]
+        key = hashlib.sha256(os.fsencode(f"{machine}:{common_folder}:{object_format}")).hexdigest()[:12]
         if job_variables.SOCKET in env:  # the controller lets a job touch only projects that bear its id
             label = f"job-{env[job_variables.JOB]}"
-        project = Project(id=f"{label or 'repo'}-{key}", object_format=hashing)
-        return cls(Git(top, env), top, project, os.path.relpath(folder.resolve(), top), home)
+        project = Project(id=f"{label or 'repo'}-{key}", object_format=object_format)
+        return cls(Git(top, env), top, project, os.path.relpath(folder.resolve(), top), common_folder)
 
     async def resolve(self, revision: str) -> tuple[str, str]:
-        """Its commit, and its full name if it is a ref."""
+        """The revision's commit, and its full name if it is a ref."""
         commit, named = await asyncio.gather(
             self.git.commit_of(revision),
             self.git.attempt("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision),
@@ -126,14 +125,13 @@ class Checkout:
         notice: Callable[[str], None],
         stays: bool = False,
     ) -> NewWorktree:
-        """One that `stays` on this machine finds the repository's settings where they are."""
+        """The request for a worktree. One that `stays` on this machine reads the settings in place."""
         if dirty and base:
             raise FleetError(
                 Code.BAD_INPUT, "--dirty takes changes made on HEAD, and --base starts elsewhere", "Give one."
             )
         if branch and (
-            branch.startswith("-")
-            or await self.git.optional("check-ref-format", f"refs/heads/{branch}") is None
+            branch[0] == "-" or not await self.git.succeeds("check-ref-format", f"refs/heads/{branch}")
         ):
             raise FleetError(
                 Code.BAD_INPUT,
@@ -147,7 +145,7 @@ class Checkout:
             await self.check_at_rest("; `--base REF` starts from a commit regardless")
         commit = await self._snapshot(head, notice) if dirty else head
         remotes = [readable(match[1]) for key in config if (match := re.fullmatch(r"remote\.(.+)\.url", key))]
-        told = (lambda _: None) if stays else notice
+        settings_notice = (lambda _: None) if stays else notice
         wanted = NewWorktree(
             project=self.project,
             commit=commit,
@@ -158,8 +156,8 @@ class Checkout:
             remotes=await asyncio.gather(*map(self._remote, remotes)),
             user_name=readable(config.get("user.name", "")),
             user_email=readable(config.get("user.email", "")),
-            submodules=await self.submodules(commit, told),
-            settings=await self._settings(commit, config, told),
+            submodules=await self.submodules(commit, settings_notice),
+            settings=await self._settings(commit, config, settings_notice),
             allowed_env=await env_files.allowed(self.top, self.subfolder, self.git.env),
         )
         if stays:
@@ -169,16 +167,17 @@ class Checkout:
     async def _settings(self, commit: str, config: Mapping[str, str], notice: Callable[[str], None]) -> str:
         settings = await repository_settings.read(self.git, self.common_folder, config)
         rules = settings.attributes + b"\n" + settings.global_attributes
-        for text in await repository_settings.staying_home(self.git, commit, config, rules):
+        for text in await repository_settings.driver_notices(self.git, commit, config, rules):
             notice(text)
         packed = repository_settings.packed(settings)
-        self.settings[name := repository_settings.name_of(packed)] = packed
+        name = repository_settings.name_of(packed)
+        self.settings[name] = packed
         return name
 
     async def submodules(
         self, commit: str, notice: Callable[[str], None] = lambda _: None
     ) -> list[Submodule]:
-        """Those of the commit that are checked out here, at any depth. The others stay empty there too."""
+        """The commit's submodules that are checked out here, at any depth. The rest stay empty in a job."""
         found = []
         for path, inner, pinned in await self._inner(commit):
             if not await inner.git.commit_of(pinned):
@@ -192,7 +191,7 @@ class Checkout:
                     path=os.fsencode(path),
                     project=inner.project,
                     commit=pinned,
-                    url=(await inner._remote("origin")).url,
+                    url=await inner._url("origin"),
                     settings=await inner._settings(pinned, await inner.git.config(), notice),
                 )
             )
@@ -203,7 +202,7 @@ class Checkout:
         return found
 
     async def submodule_checkouts(self) -> dict[str, "Checkout"]:
-        """Those that are checked out, at any depth, by their paths. Each comes before those inside it."""
+        """The checked-out submodules at any depth, by path. Each comes before those inside it."""
         found = {}
         for path, inner, _ in await self._inner(None):
             found[path] = inner
@@ -229,23 +228,24 @@ class Checkout:
         async with work_trees.staged(self.git, overlooked=sparse) as scratch:
             for path, inner, _ in await self._inner(None):
                 pinned = await inner._snapshot((await inner.resolve("HEAD"))[0], notice)
-                await scratch("update-index", "--cacheinfo", "160000", pinned, path)
+                await scratch("update-index", "--cacheinfo", work_trees.GITLINK, pinned, path)
             tree = await scratch("write-tree")
-        if tree == await self.git.tree_of(head):
+        parent = await self.git.commit(head)
+        if tree == parent.tree:
             return head
         # With HEAD's date the same changes give the same commit, which a repeated request depends on.
-        date = await self.git("log", "-1", "--no-show-signature", "--format=%ct", head)
-        dated = work_trees.dated(self.git, date)
+        dated = work_trees.dated(self.git, parent.date)
         return await work_trees.commit(dated, tree, [head], "Uncommitted changes that the job started from")
 
     async def is_dirty(self) -> bool:
         return bool(await self.git("status", "--porcelain", "--untracked-files=normal"))
 
     async def _remote(self, name: str) -> Remote:
-        """As git would use it, after the user's `insteadOf` rules, which the host does not have."""
-        answers = [
-            await self.git.attempt("remote", "get-url", *flags, "--", name) for flags in ((), ("--push",))
-        ]
-        # A remote that is only in the global config has no answer, and so is not set on the host.
-        fetch, push = (without_credentials(shown(answer.output).strip()) for answer in answers)
+        """The remote's URLs after the user's `insteadOf` rules, which the host does not have."""
+        # A remote that is only in the global config has no URL here, and so is not set on the host.
+        fetch, push = await self._url(name), await self._url(name, "--push")
         return Remote(name=name, url=fetch, push_url="" if push == fetch else push)
+
+    async def _url(self, remote: str, *options: str) -> str:
+        finished = await self.git.attempt("remote", "get-url", *options, "--", remote)
+        return without_credentials(shown(finished.output).strip())

@@ -4,12 +4,11 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import NamedTuple
 
-from orca_machine import programs
 from orca_machine.git.packs import Flow
-from orca_machine.git.run import Git, failure, readable
+from orca_machine.git.run import Git, readable
 from orca_proto.v1.code_pb2 import DiffPart, FileChange
 
-# Of ordinary paths, a few tens of KB: about what one frame of a slow link should carry.
+# With ordinary paths this is a few tens of KB: about what one frame of a slow link should carry.
 _FILES_A_PART = 500
 
 
@@ -17,7 +16,7 @@ class Compared(NamedTuple):
     git: Git
     base: str
     commit: str
-    # Of a submodule, with a slash.
+    # A submodule's path, with a trailing slash.
     prefix: str = ""
 
 
@@ -38,8 +37,9 @@ async def _diff(compared: Compared, *, patch: bool, flow: Flow) -> AsyncGenerato
     changes = []
     for entry in entries:
         added, removed, path = entry.split("\t", 2)
-        name = prefix + path if path else f"{prefix}{next(entries)} => {prefix}{next(entries)}"
-        change = FileChange(path=readable(name))
+        if not path:  # a rename, whose two paths follow
+            path = f"{next(entries)} => {prefix}{next(entries)}"
+        change = FileChange(path=readable(prefix + path))
         if added != "-":
             change.added, change.removed = int(added), int(removed)
         changes.append(change)
@@ -49,13 +49,8 @@ async def _diff(compared: Compared, *, patch: bool, flow: Flow) -> AsyncGenerato
         yield part
     if not patch:
         return
-    argv = tree.command(
-        "diff-tree", "--patch", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}", *between
-    )
-    async with programs.started(argv, env=tree.env) as program:
+    prefixes = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
+    async with tree.streaming("diff-tree", "--patch", *prefixes, *between) as program:
         while data := await program.stdout.read(flow.frame):
             await flow.spend(len(data))
             yield DiffPart(patch=data)
-        said = await program.stderr.read()
-        if status := await program.wait():
-            raise failure("diff-tree", programs.Finished(status, b"", said))

@@ -16,7 +16,7 @@ from orca_proto.v1.workspace_pb2 import LargeFrame
 
 # The specification has a pointer under this size, with its keys in this order.
 _POINTER_BYTES = 1024
-# For a rule that turns LFS on. A command line has room for these.
+# How many tips are searched for a rule that turns LFS on. A command line has room for these.
 _TIPS_SEARCHED = 1000
 _POINTER = re.compile(
     r" blob \d+\nversion https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n"
@@ -29,12 +29,12 @@ async def _is_used(git: Git, commits: Sequence[str]) -> bool:
 
 
 async def named(git: Git, commit: str) -> list[str]:
-    """Those that the commit's files point to."""
+    """The LFS objects that the commit's files point to."""
     return await _pointed_to(git, [f"{commit}^{{tree}}"], []) if await _is_used(git, [commit]) else []
 
 
 async def added(git: Git, tips: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Those that any commit adds which `tips` have and `known` lack."""
+    """The LFS objects that are added by the commits between `known` and `tips`."""
     return await _pointed_to(git, tips, known) if await _is_used(git, tips[:_TIPS_SEARCHED]) else []
 
 
@@ -46,7 +46,7 @@ async def _pointed_to(git: Git, wanted: Sequence[str], known: Sequence[str]) -> 
 
 
 class ObjectStore:
-    """Where one repository keeps them."""
+    """One repository's LFS objects."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -72,10 +72,10 @@ class ObjectStore:
                 yield LargeFrame(id=name)
 
     async def write(self, frames: AsyncIterator[LargeFrame], flow: Flow) -> None:
-        """An object gets its place only once its content has proved to have that hash."""
+        """Stores an object only once its content is known to match its hash."""
         (self.folder / "tmp").mkdir(parents=True, exist_ok=True)
         with scratch_folder("draft-", self.folder / "tmp") as drafts:
-            draft = Path(drafts, "object")
+            draft = drafts / "object"
             while frame := await anext(frames, None):
                 place, hashed = self.path(frame.id), hashlib.sha256()
                 with draft.open("wb") as file:

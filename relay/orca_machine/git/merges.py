@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from orca_machine.files.scratch import scratch_folder
 from orca_machine.git import work_trees
-from orca_machine.git.run import Git, failure, some
+from orca_machine.git.run import Git, as_lines, failure, some
 from orca_proto.errors import Code, FleetError
 
 # What git exits with for an option that it does not know.
@@ -23,11 +22,8 @@ class Merged(NamedTuple):
 
 async def from_bases(git: Git, bases: Sequence[str], ours: str, theirs: str) -> Merged:
     """A three-way merge from bases of the caller's choosing. Theirs wins a conflict."""
-    with scratch_folder("orca-fleet-merge-") as folder:
-        Path(folder, "tree").mkdir()
-        scratch = (await git.working_in(Path(folder, "tree"))).using(
-            *work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index", GIT_LFS_SKIP_SMUDGE="1"
-        )
+    async with work_trees.scratch_work_tree(git) as empty:
+        scratch = empty.using(*work_trees.PLAIN_INDEX, GIT_LFS_SKIP_SMUDGE="1")
         await scratch("read-tree", ours)
         finished = await scratch.attempt("merge-recursive", *bases, "--", ours, theirs)
         if finished.status not in (0, 1):
@@ -40,9 +36,15 @@ async def from_bases(git: Git, bases: Sequence[str], ours: str, theirs: str) -> 
         return Merged(await scratch("write-tree"), not finished.status, paths)
 
 
+async def adds_nothing(git: Git, bases: Sequence[str], ours: str, theirs: str) -> bool:
+    """Whether `ours` already has all that `theirs` changed since `bases`."""
+    merged = await from_bases(git, bases, ours, theirs)
+    return merged.clean and merged.tree == await git.tree_of(ours)
+
+
 async def trees(git: Git, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
     """Merges each pair as `git merge` would, with the attributes of `git`'s work tree."""
-    asked = "".join(f"{ours} {theirs}\n" for ours, theirs in pairs).encode()
+    asked = as_lines(f"{ours} {theirs}" for ours, theirs in pairs)
     finished = await git.attempt(
         "merge-tree", "--write-tree", "--stdin", "--name-only", "--no-messages", stdin=asked
     )
@@ -50,36 +52,28 @@ async def trees(git: Git, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
         return [await from_bases(git, await bases_of(git, *pair), *pair) for pair in pairs]
     if finished.status:
         for pair in pairs:
-            await bases_of(git, *pair)
+            await bases_of(git, *pair)  # raises a clearer error if the histories are unrelated
         raise failure("merge-tree", finished)
     answers = (answer.split("\0") for answer in os.fsdecode(finished.output).split("\0\0")[:-1])
     return [Merged(tree, clean == "1", conflicts) for clean, tree, *conflicts in answers]
 
 
 async def bases_of(git: Git, ours: str, theirs: str) -> list[str]:
-    if found := await git.optional("merge-base", "--all", ours, theirs):
-        return found.split()
+    if found := await git.merge_bases(ours, theirs):
+        return found
     raise FleetError(Code.CONFLICT, f"{ours[:12]} and {theirs[:12]} have no history in common")
-
-
-@contextlib.asynccontextmanager
-async def _with_attributes(bare: Git, commit: str) -> AsyncIterator[Git]:
-    """Git reads attributes such as merge=union from a work tree, so it gets one with nothing else in it."""
-    with scratch_folder("orca-fleet-merge-") as folder:
-        await work_trees.write_files(bare, commit, Path(folder), ".gitattributes")
-        yield await bare.working_in(Path(folder))
 
 
 class _Head(NamedTuple):
     commit: str
-    # Of all that it holds.
+    # The names of the commits that have been merged into it.
     names: list[str]
 
 
 async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
-    """One commit that holds them all. The values are what to call each. A conflict raises.
+    """Merges all the commits into one. `commits` maps each to its name for messages. A conflict raises.
 
-    `base` is a commit that most of them grew from, and only bounds the look at their history.
+    `base` is an ancestor of most of them, and only limits how much history is read.
     """
     listed = [line.split() for line in await bare.walk(commits, [base], "--parents")]
     tips = {base, *(line[0] for line in listed)} - {parent for line in listed for parent in line[1:]}
@@ -88,13 +82,14 @@ async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
         return heads[0].commit if heads else base
     author = await (await work_trees.identified(bare))("var", "GIT_COMMITTER_IDENT")
     if len(heads) > 2:
-        # In rounds of pairs the cost grows with the plan, and one after another with its square.
+        # Merging pairs in rounds takes linear time, and merging one after another quadratic time.
         with contextlib.suppress(_Conflict):
-            async with _with_attributes(bare, heads[0].commit) as git:
+            async with work_trees.with_rules_of(bare, heads[0].commit, ".gitattributes") as git:
                 return await _in_rounds(git, heads, author)
     result = heads[0]
     for head in heads[1:]:
-        async with _with_attributes(bare, result.commit) as git:
+        # Git reads attributes such as merge=union only from a work tree.
+        async with work_trees.with_rules_of(bare, result.commit, ".gitattributes") as git:
             (result,) = await _merge_pairs(git, [(result, head)], author)
     return result.commit
 
@@ -120,7 +115,7 @@ async def _merge_pairs(git: Git, pairs: Sequence[tuple[_Head, _Head]], author: s
                 raise _Conflict(
                     Code.CONFLICT, f"{some(theirs.names)} and {some(ours.names)} conflict in {where}"
                 )
-            files.append(Path(folder, theirs.commit))
+            files.append(folder / theirs.commit)
             text = (
                 f"tree {outcome.tree}\nparent {ours.commit}\nparent {theirs.commit}\n"
                 f"author {author}\ncommitter {author}\n\nMerge {some(theirs.names)}\n"

@@ -6,17 +6,17 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
 
 from orca_machine import programs
-from orca_machine.files import globbing
+from orca_machine.files import atomic, globbing
 from orca_machine.files.scratch import scratch_folder
 from orca_machine.git import run
-from orca_machine.git.run import NO_HOOKS, Git
+from orca_machine.git.run import NO_HOOKS, Git, as_lines
 from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME, Credit
 from orca_proto.errors import Code, FleetError
@@ -28,11 +28,20 @@ BASES = "refs/orca/bases/"
 CLONE = "clone."
 # For a thin pack from a partial clone, where git would die looking for a delta against a file that it lacks.
 NO_DELTAS = "pack.window=0"
+_FETCH_SETTINGS = (
+    NO_HOOKS,
+    "fetch.fsckObjects=true",
+    # With a limit, a fetch-pack before 2.46 that checks objects crashes on any pack that reaches it.
+    "fetch.unpackLimit=0",
+    "core.alternateRefsCommand=true",
+    # Completing a thin pack compresses a copy of every file that a change was made to.
+    "core.compression=1",
+)
 
 
 @dataclass
 class Flow:
-    """Paces what is sent over a link, and tells `moved` of the bytes that pass either way."""
+    """Flow control for one transfer. `moved` is called with the number of bytes sent or received."""
 
     credit: Credit | None = None
     moved: Callable[[int], None] = lambda _: None
@@ -63,7 +72,7 @@ def repository(folder: Path, project: Project, env: Mapping[str, str] = os.envir
 
 
 async def init(git: Git, project: Project, *options: str) -> None:
-    """In the formats that we name, and with no template, whatever this machine's git would choose."""
+    """Runs `git init` with no template, the project's hash and plain ref files, whatever git's defaults."""
     formats = git.using(GIT_DEFAULT_HASH=project.object_format or "sha1", GIT_DEFAULT_REF_FORMAT="files")
     await formats("init", "--quiet", "--template=", *options)
 
@@ -85,20 +94,15 @@ Reply = Callable[[PackFrame], Awaitable[None]]
 
 
 async def upload(bare: Git, refs: str, frames: AsyncIterator[PackFrame], reply: Reply, flow: Flow) -> None:
-    """Lists only `refs`. Commits are asked for by id, as a ref may move between two calls."""
+    """Serves a fetch, and advertises only `refs`. Commits are asked for by id, as a ref may have moved."""
     hidden = ("transfer.hideRefs=refs", f"transfer.hideRefs=!{refs}")
     serving = bare.using(NO_HOOKS, "uploadpack.allowAnySHA1InWant=true", *hidden)
-    argv = serving.command("upload-pack", str(bare.folder))
-    async with programs.started(argv, env=bare.env) as program, asyncio.TaskGroup() as group:
-        errors = group.create_task(program.stderr.read())
+    async with serving.streaming("upload-pack", str(bare.folder)) as program, asyncio.TaskGroup() as group:
         feeding = group.create_task(_feed(frames, program.stdin, flow))
         while data := await program.stdout.read(flow.frame):
             await flow.spend(len(data))
             await reply(PackFrame(data=data))
         feeding.cancel()
-        finished = programs.Finished(await program.wait(), b"", await errors)
-    if finished.status:
-        raise run.failure("upload-pack", finished)
 
 
 async def _feed(frames: AsyncIterator[PackFrame], pipe: asyncio.StreamWriter, flow: Flow) -> None:
@@ -114,16 +118,16 @@ async def _feed(frames: AsyncIterator[PackFrame], pipe: asyncio.StreamWriter, fl
 
 @contextlib.asynccontextmanager
 async def scratch_objects(repository: Git) -> AsyncIterator[tuple[Git, Path]]:
-    """The repository with a folder for new packs that goes afterwards, so that a failure leaves nothing."""
+    """The repository with a temporary folder for new packs, so that a failure leaves nothing behind."""
     objects = await repository.common_folder() / "objects"
     with scratch_folder("tmp_objdir-orca-", objects) as folder:
         for name in ("info", "pack"):
-            Path(folder, name).mkdir()
-        Path(folder, "info", "alternates").write_text("..\n")
-        yield repository.using(GIT_OBJECT_DIRECTORY=folder), Path(folder, "pack")
+            (folder / name).mkdir()
+        (folder / "info" / "alternates").write_text("..\n")
+        yield repository.using(GIT_OBJECT_DIRECTORY=str(folder)), folder / "pack"
 
 
-def admit(packs: Path) -> None:
+def install(packs: Path) -> None:
     """Moves the packs of `scratch_objects` into the repository. An index goes last, as git finds it first."""
     target = packs.parent.parent / "pack"
     target.mkdir(exist_ok=True)
@@ -136,9 +140,20 @@ def is_partial(folder: Path) -> bool:
     return any(globbing.glob(folder / "objects" / "pack", "*.promisor"))
 
 
-async def join(bare: Git) -> None:
-    """Joins small packs, and drops no object. Git has this from 2.32. It would unmark a partial clone's."""
-    if not is_partial(bare.folder):
+def shallow_commits(folder: Path) -> list[str]:
+    """The commits at which the history in that git folder is cut off."""
+    file = folder / "shallow"
+    return file.read_text().split() if file.exists() else []
+
+
+def add_shallow_commits(folder: Path, commits: Collection[str]) -> None:
+    if commits:
+        atomic.write(folder / "shallow", as_lines(sorted({*shallow_commits(folder), *commits})))
+
+
+async def repack(bare: Git) -> None:
+    """Joins small packs, and drops no object. Git before 2.32 cannot, which is no error."""
+    if not is_partial(bare.folder):  # a repack would lose the .promisor marks
         await bare.attempt("repack", "-d", "-n", "--quiet", "--geometric=2")
 
 
@@ -152,35 +167,21 @@ async def fetch(
     shallow: bool,
     thin: bool,
 ) -> None:
-    """Takes objects that pass git's strict checks, and moves no ref. `shallow` lets history break off."""
-    options = ["--quiet", "--no-progress", "--keep"]
-    options += ["--update-shallow"] if shallow else []
-    options += ["--thin"] if thin else []
-    # With a limit, a fetch-pack before 2.46 that checks objects crashes on any pack that reaches it.
-    settings: tuple[str, ...] = (
-        NO_HOOKS,
-        "fetch.fsckObjects=true",
-        "fetch.unpackLimit=0",
-        "core.alternateRefsCommand=true",
-    )
-    # Completing a thin pack compresses a copy of every file that a change was made to.
-    settings += ("core.compression=1",)
+    """Takes objects that pass git's strict checks, and moves no ref. `shallow` accepts a cut-off history."""
+    options = ["--quiet", "--no-progress", "--keep", "--stdin"]
+    if shallow:
+        options.append("--update-shallow")
+    if thin:
+        options.append("--thin")
     async with scratch_objects(into) as (scratch, packs):
-        finished = await _converse(
-            scratch.using(*settings),
-            lambda peer: ["fetch-pack", *options, "--stdin", f"--upload-pack={peer}", "peer"],
-            "".join(f"{commit_id(commit)}\n" for commit in commits).encode(),
-            first,
-            call,
-            flow,
-        )
+        finished = await _fetch_pack(scratch.using(*_FETCH_SETTINGS), options, commits, first, call, flow)
         if finished.status:
             error = run.failure("fetch-pack", finished)
             if error.code == Code.NO_SPACE:
                 error.message = f"the work cannot be stored in {into.folder}, whose disk is full"
             error.hint = f"{error.hint} The work is still on its host, for `diff`, `shell` and `cp`.".strip()
             raise error
-        admit(packs)
+        install(packs)
     if not await has_whole(into, commits):
         raise FleetError(
             Code.FAILED,
@@ -190,16 +191,17 @@ async def fetch(
 
 
 async def has_whole(repository: Git, commits: Sequence[str]) -> bool:
-    wanted = "".join(f"{commit_id(commit)}\n" for commit in commits).encode()
+    """Whether it has these commits, with all of their history and files."""
+    wanted = as_lines(map(commit_id, commits))
     # `--all` would read the HEAD of each worktree, and die on one that is being added.
     listing = ["rev-list", "--single-worktree", "--objects", "--quiet", "--stdin", "--not", "--all"]
-    return not (await repository.using(**run.OFFLINE).attempt(*listing, stdin=wanted)).status
+    return await repository.using(**run.OFFLINE).succeeds(*listing, stdin=wanted)
 
 
-async def _converse(
-    ours: Git,
-    arguments: Callable[[str], list[str]],
-    stdin: bytes,
+async def _fetch_pack(
+    git: Git,
+    options: Sequence[str],
+    commits: Sequence[str],
     first: PackFrame,
     call: "grpc.aio.StreamStreamCall[PackFrame, PackFrame]",
     flow: Flow,
@@ -211,24 +213,24 @@ async def _converse(
             if not await rpc.write(call, PackFrame(data=data)):
                 return
 
-    # Git talks only to a command, so its command is two cats that lead to our pipes.
+    wanted = as_lines(map(commit_id, commits))
+    # fetch-pack can only talk to a command, so it gets two `cat`s that connect it to our pipes.
     inbound, ours_in = os.pipe()
     ours_out, outbound = os.pipe()
-    argv = ours.command(*arguments(f"cat /dev/fd/{inbound} 2>&- & exec cat >/dev/fd/{outbound} 2>&- #"))
+    peer = f"cat /dev/fd/{inbound} 2>&- & exec cat >/dev/fd/{outbound} 2>&- #"
+    argv = git.command("fetch-pack", *options, f"--upload-pack={peer}", "peer")
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(call.cancel)
         with open(inbound, "rb", 0), open(outbound, "wb", 0):
             to_git = await stack.enter_async_context(programs.writing(os.fdopen(ours_in, "wb", 0)))
             from_git = await stack.enter_async_context(programs.reading(os.fdopen(ours_out, "rb", 0)))
             program = await stack.enter_async_context(
-                programs.started(argv, env=ours.env, pass_fds=(inbound, outbound))
+                programs.started(argv, env=git.env, pass_fds=(inbound, outbound))
             )
         with contextlib.closing(program.stdin):
-            program.stdin.write(stdin)
+            program.stdin.write(wanted)
         passing = asyncio.create_task(pass_on(from_git))
-        listing = asyncio.create_task(
-            program.stdout.read()
-        )  # a line for each commit, which would fill a pipe
+        listing = asyncio.create_task(program.stdout.read())  # a line for each commit would fill the pipe
         errors = asyncio.create_task(program.stderr.read())
         feeding = asyncio.create_task(_feed(aiter(call), to_git, flow))
         try:

@@ -1,44 +1,42 @@
-"""The receiver's side of code on its way out.
+"""The receiver's side of a transfer of code.
 
 A transfer enters the repository whole or not at all. So a commit that is there has all its history, down
 to where the repository is shallow, and all its files, unless it came from a partial clone.
 """
 
 import asyncio
+import contextlib
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from orca_machine import programs
-from orca_machine.files import atomic, disk, globbing
+from orca_machine.files import disk, globbing
 from orca_machine.git import packs, repository_settings
-from orca_machine.git.run import Git, failure
-from orca_machine.git.sending import shallow_commits, whole_pack_name
+from orca_machine.git.run import Git
+from orca_machine.git.sending import whole_pack_name
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply, SentCode
 
 # Every transfer lists these refs, so only the newest stay. A worktree keeps its own base.
 _BASES_KEPT = 50
 # Keeps the objects of the user's tags and remote-tracking branches, each under its own id.
-HOME = "refs/orca/home/"
+USER_TIPS = "refs/orca/home/"
 # Past this many, reading each ref from a file of its own slows every command.
 _LOOSE_REFS = 100
 _WHOLE = "pack-whole"
 
 
-async def _bases(bare: Git) -> list[str]:
-    """The newest first."""
-    return await bare.lines("for-each-ref", "--sort=-committerdate", "--format=%(objectname)", packs.BASES)
-
-
 async def answer_offer(bare: Git, offer: Offer) -> OfferReply:
-    offered, bases = await asyncio.gather(bare.present(map(packs.commit_id, offer.ids)), _bases(bare))
+    offered, bases = await asyncio.gather(
+        bare.present(map(packs.commit_id, offer.ids)),
+        bare.lines("for-each-ref", "--sort=-committerdate", "--format=%(objectname)", packs.BASES),
+    )
     # Pruned before the transfer, so that the commit on its way cannot be among them.
     await bare.set_refs({packs.base_ref(old): None for old in bases[_BASES_KEPT:] if old not in offered})
     return OfferReply(
         ids=offered,
         bases=bases[:_BASES_KEPT],
-        shallow=shallow_commits(bare.folder),
+        shallow=packs.shallow_commits(bare.folder),
         has_settings=repository_settings.has(bare, offer.settings),
     )
 
@@ -54,11 +52,14 @@ async def receive(bare: Git, frames: AsyncIterator[CodeFrame]) -> None:
             else:
                 raise FleetError(Code.BAD_INPUT, "the code came with a part that belongs to no pack")
         sent = frame.sent
-        await _note_shallow(bare, scratch, sent)
+        ends = [packs.commit_id(each) for each in sent.shallow]
+        new_ends = set(await scratch.present(ends)) - set(await bare.present(ends))
+        packs.add_shallow_commits(bare.folder, new_ends)
         _name_whole_pack(bare, folder, sent)
-        for pack in globbing.glob(folder, "pack-*.pack") if sent.partial else ():
-            pack.with_suffix(".promisor").touch()
-        packs.admit(folder)
+        if sent.partial:
+            for pack in globbing.glob(folder, "pack-*.pack"):
+                pack.with_suffix(".promisor").touch()
+        packs.install(folder)
     await bare.set_refs({packs.base_ref(sent.commit): sent.commit})
     if sent.settings:
         await _keep_tips(bare, sent.settings)
@@ -73,19 +74,13 @@ async def _next(frames: AsyncIterator[CodeFrame]) -> CodeFrame:
 
 async def _index(scratch: Git, frame: CodeFrame, frames: AsyncIterator[CodeFrame]) -> CodeFrame:
     """Takes one thin pack, and returns the frame after it."""
-    argv = scratch.command("index-pack", "--stdin", "--fix-thin")
-    async with programs.started(argv, env=scratch.env) as program:
-        try:
+    async with scratch.streaming("index-pack", "--stdin", "--fix-thin") as program:
+        with contextlib.suppress(ConnectionError):  # git has exited, and its status says why
             while frame.pack and not program.stdin.is_closing():
                 program.stdin.write(frame.pack)
                 await program.stdin.drain()
                 frame = await _next(frames)
-        except ConnectionError:  # git has gone, and its status says why
-            pass
         program.stdin.close()
-        said = await program.stderr.read()
-        if status := await program.wait():
-            raise failure("index-pack", programs.Finished(status, b"", said))
     return await _next(frames)
 
 
@@ -109,17 +104,10 @@ def _name_whole_pack(bare: Git, folder: Path, sent: SentCode) -> None:
         file.rename(file.with_stem(name))
 
 
-async def _note_shallow(bare: Git, scratch: Git, sent: SentCode) -> None:
-    ends = list(map(packs.commit_id, sent.shallow))
-    if new := set(await scratch.present(ends)) - set(await bare.present(ends)):
-        listed = "".join(f"{end}\n" for end in sorted({*shallow_commits(bare.folder), *new}))
-        atomic.write(bare.folder / "shallow", listed.encode())
-
-
 async def _keep_tips(bare: Git, settings: bytes) -> None:
     refs = repository_settings.refs_of(repository_settings.unpacked(settings))
-    tips = {HOME + tip: tip for tip in await bare.present(packs.commit_id(ref[0]) for ref in refs)}
-    before = await bare.refs(HOME)
+    tips = {USER_TIPS + tip: tip for tip in await bare.present(packs.commit_id(ref.tip) for ref in refs)}
+    before = await bare.refs(USER_TIPS)
     changes = {name: tips.get(name) for name in tips.keys() ^ before.keys()}
     await bare.set_refs(changes)
     if len(changes) > _LOOSE_REFS:
@@ -127,11 +115,11 @@ async def _keep_tips(bare: Git, settings: bytes) -> None:
 
 
 async def has_code(bare: Git, commit: str, settings: str) -> bool:
-    """Whether a worktree could be made of it."""
+    """Whether the repository has all that a worktree of this commit needs."""
     if not bare.folder.exists() or not repository_settings.has(bare, settings):
         return False
     if (bare.folder / packs.base_ref(commit)).exists():
         return True
     if not packs.is_partial(bare.folder):
         return bool(await bare.present([commit]))
-    return not (await bare.attempt("rev-list", "--objects", "--quiet", f"{commit}^{{tree}}")).status
+    return await bare.succeeds("rev-list", "--objects", "--quiet", f"{commit}^{{tree}}")

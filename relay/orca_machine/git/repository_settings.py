@@ -4,7 +4,6 @@ They are packed into one value, named by its hash, which travels with the code o
 """
 
 import codecs
-import contextlib
 import hashlib
 import os
 import re
@@ -12,6 +11,7 @@ import stat
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from orca_machine.files import atomic
 from orca_machine.git.run import Git, readable, some
@@ -20,7 +20,7 @@ from orca_proto.v1.code_pb2 import MergeOrder
 from orca_proto.v1.workspace_pb2 import CopiedFile, NewWorktree, RepositorySettings
 
 _FOLDER = "orca-settings"
-# Every fetch at home makes new ones. A plan that outlasts this many gets the newest.
+# Each `git fetch` by the user changes the settings. A plan that outlasts this many versions gets the newest.
 _KEPT = 50
 # Hooks are scripts. A larger file is a program built for this machine.
 _HOOK_BYTES = 1 << 20
@@ -29,16 +29,29 @@ _CARRIED = re.compile(
     r"core\.(autocrlf|eol|whitespace|commentchar)|merge\.(conflictstyle|renormalize|directoryrenames)"
     r"|pull\.(rebase|ff)|remote\..+\.(promisor|partialclonefilter)"
 )
+_DRIVER_NOTICES = {
+    "filter": "the filter {} is set up only here: "
+    "the host has its files as they are committed, and `merge` applies it to what comes home",
+    "merge": "the merge driver {} is set up only here: the host and a plan's joins merge those files as text",
+}
 
 
-async def read(git: Git, home: Path, config: Mapping[str, str], *more_refs: str) -> RepositorySettings:
-    """`home` is the git folder that all of the repository's worktrees share."""
+class Ref(NamedTuple):
+    tip: str
+    name: str
+    # Empty unless the ref is symbolic.
+    target: str
+
+
+async def read(
+    git: Git, common_folder: Path, config: Mapping[str, str], *more_refs: str
+) -> RepositorySettings:
     fields = "--format=%(objectname) %(refname) %(symref)"
     refs = await git("for-each-ref", fields, "refs/tags", "refs/remotes", *more_refs)
     settings = RepositorySettings(
         refs=os.fsencode(refs),
-        exclude=ignore_rules(git, home, config),
-        attributes=_content(home / "info" / "attributes"),
+        exclude=ignore_rules(git, common_folder, config),
+        attributes=_content(common_folder / "info" / "attributes"),
         global_attributes=_content(_global_file(git, config, "core.attributesfile", "attributes")),
         config={readable(key): readable(value) for key, value in config.items() if _CARRIED.fullmatch(key)},
     )
@@ -46,19 +59,19 @@ async def read(git: Git, home: Path, config: Mapping[str, str], *more_refs: str)
     if chosen and not chosen.startswith(("/", "~", "..", ".git/")):
         settings.config["core.hookspath"] = readable(chosen)  # they are among the work tree's files
     else:
-        settings.hooks.extend(_hooks(hooks_folder(git, home, config)))
+        settings.hooks.extend(_hooks(hooks_folder(git, common_folder, config)))
     return settings
 
 
-def ignore_rules(git: Git, home: Path, config: Mapping[str, str]) -> bytes:
-    """Those that are in no commit."""
-    files = (_global_file(git, config, "core.excludesfile", "ignore"), home / "info" / "exclude")
+def ignore_rules(git: Git, common_folder: Path, config: Mapping[str, str]) -> bytes:
+    """The global and the private rules, which no commit holds."""
+    files = (_global_file(git, config, "core.excludesfile", "ignore"), common_folder / "info" / "exclude")
     return b"\n".join(map(_content, files))
 
 
-def hooks_folder(git: Git, home: Path, config: Mapping[str, str]) -> Path:
+def hooks_folder(git: Git, common_folder: Path, config: Mapping[str, str]) -> Path:
     chosen = config.get("core.hookspath")
-    return git.folder / os.path.expanduser(chosen) if chosen else home / "hooks"
+    return git.folder / os.path.expanduser(chosen) if chosen else common_folder / "hooks"
 
 
 def _global_file(git: Git, config: Mapping[str, str], key: str, name: str) -> Path:
@@ -67,7 +80,7 @@ def _global_file(git: Git, config: Mapping[str, str], key: str, name: str) -> Pa
 
 
 def _content(file: Path) -> bytes:
-    """As to git, a file that cannot be read has no rules, and a byte order mark is no part of the first."""
+    """Like git, treats an unreadable file as empty, and skips a byte order mark."""
     try:
         return file.read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError:
@@ -75,7 +88,7 @@ def _content(file: Path) -> bytes:
 
 
 def _hooks(folder: Path) -> list[CopiedFile]:
-    """With the files beside them, which they may use. One that is too large has no data."""
+    """Includes the files beside the hooks, which they may use. One that is too large is sent as a NUL."""
     found = []
     for path in sorted(folder.glob("**/*")):
         if path.is_file() and path.suffix != ".sample" and ".git" not in path.relative_to(folder).parts:
@@ -92,22 +105,22 @@ def _hooks(folder: Path) -> list[CopiedFile]:
     return found
 
 
-async def staying_home(git: Git, commit: str, config: Mapping[str, str], rules: bytes) -> list[str]:
-    """Notices of the filters and merge drivers that the commit uses. Their programs and keys are here."""
+def clean_filters(config: Mapping[str, str]) -> set[str]:
+    """The names of the filters that `git add` can run."""
+    return {match[1] for key in config if (match := re.fullmatch(r"filter\.(.+)\.(clean|process)", key))}
+
+
+async def driver_notices(git: Git, commit: str, config: Mapping[str, str], rules: bytes) -> list[str]:
+    """Warns of the filters and merge drivers that the commit uses, as their programs and keys stay here."""
     keys = (re.fullmatch(r"(filter|merge)\.(.+)\.(clean|smudge|process|driver)", key) for key in config)
     if not (defined := {(key[1], key[2]) for key in keys if key and key[2] != "lfs"}):
         return []
     found = await git.attempt("grep", "-h", "-e", "=", commit, "--", ":(glob)**/.gitattributes")
     words = set(os.fsdecode(found.output + b"\n" + rules).split())
-    fates = {
-        "filter": "the host has its files as they are committed, and `merge` applies it to what comes home",
-        "merge": "the host and a plan's joins merge those files as text",
-    }
     notices = []
-    for kind, fate in fates.items():
+    for kind, notice in _DRIVER_NOTICES.items():
         if used := sorted(name for each, name in defined if each == kind and f"{kind}={name}" in words):
-            what = "filter" if kind == "filter" else "merge driver"
-            notices.append(f"the {what} {some(used)} is set up only here: {fate}")
+            notices.append(notice.format(some(used)))
     return notices
 
 
@@ -123,9 +136,8 @@ def name_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest() if data else ""
 
 
-def refs_of(settings: RepositorySettings) -> list[list[str]]:
-    """The object, the name, and the target or an empty string."""
-    return [line.split(" ") for line in os.fsdecode(settings.refs).split("\n") if line]
+def refs_of(settings: RepositorySettings) -> list[Ref]:
+    return [Ref(*line.split(" ")) for line in os.fsdecode(settings.refs).split("\n") if line]
 
 
 def _file(bare: Git, name: str) -> Path:
@@ -140,12 +152,13 @@ def _stored(bare: Git) -> list[Path]:
 
 
 def has(bare: Git, name: str) -> bool:
-    """Also true for no name at all."""
-    with contextlib.suppress(FileNotFoundError):
+    """True for an empty name. Marks the settings as recently used."""
+    try:
         if name:
             os.utime(_file(bare, name))
-        return True
-    return False
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def store(bare: Git, data: bytes) -> None:
@@ -157,7 +170,7 @@ def store(bare: Git, data: bytes) -> None:
 
 
 def load(bare: Git, name: str) -> bytes:
-    """Those of that name, or else the newest."""
+    """The settings of that name, or else the newest."""
     if name and _file(bare, name).exists():
         return _file(bare, name).read_bytes()
     stored = _stored(bare)
@@ -165,7 +178,7 @@ def load(bare: Git, name: str) -> bytes:
 
 
 def leave_out(*codes: NewWorktree | MergeOrder) -> None:
-    """For a request's digest: a fetch or a new tag between two tries does not make it another request."""
+    """Clears the settings' names, so that a fetch or a new tag between two tries keeps a request's digest."""
     for code in codes:
         for each in (code, *code.submodules):
             if not isinstance(each, MergeOrder) and each.settings:

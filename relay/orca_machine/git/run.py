@@ -1,19 +1,19 @@
-"""Calling git, on one repository."""
+"""Running git on one repository."""
 
 import asyncio
 import contextlib
 import copy
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from orca_machine import programs
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 
-# Set when we are run from a hook or an alias; they would turn a command on some other repository.
+# Set when we are run from a hook or an alias; they would point our commands at another repository.
 _REDIRECTS = frozenset(
     {
         "GIT_ALTERNATE_OBJECT_DIRECTORIES",
@@ -35,6 +35,13 @@ OLDEST_VERSION = (2, 30)
 OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
+class Commit(NamedTuple):
+    id: str
+    tree: str
+    # The committer's, in seconds. Empty if the commit is malformed.
+    date: str
+
+
 class Git:
     def __init__(self, folder: Path, env: Mapping[str, str] = os.environ, *, bare: bool = False) -> None:
         self.folder = folder
@@ -42,14 +49,15 @@ class Git:
         self.env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
         # safe.bareRepository=explicit forbids finding a bare repository by its folder.
         self._place = ["--git-dir" if bare else "-C", str(folder)]
+        self._options: list[str] = []
         self._bare = bare
         self._detached = False
 
     def using(self, *settings: str, **env: str) -> Self:
-        """The same repository, with these `key=value` settings and these variables."""
+        """The same repository, with these `key=value` settings and environment variables."""
         other = copy.copy(self)
         other.env = self.env | env
-        other._place = [*self._place, *(word for setting in settings for word in ("-c", setting))]
+        other._options = [*self._options, *repeated("-c", settings)]
         return other
 
     def detached(self) -> Self:
@@ -61,31 +69,44 @@ class Git:
     async def working_in(self, folder: Path) -> "Git":
         """The same repository, with `folder` in the place of its work tree."""
         other = Git(folder, self.env).using(GIT_DIR=str(await self.own_folder()), GIT_WORK_TREE=str(folder))
-        other._place += self._place[2:]
+        other._options = self._options
         return other
 
     def command(self, *arguments: str) -> list[str]:
-        return ["git", *self._place, *arguments]
+        return ["git", *self._place, *self._options, *arguments]
 
     async def attempt(self, *arguments: str, stdin: bytes = b"") -> programs.Finished:
+        """Runs a command, and leaves its exit status to the caller."""
         argv = self.command(*arguments)
         try:
-            async with programs.started(argv, env=self.env, start_new_session=self._detached) as program:
-                with contextlib.closing(program.stdin):  # closing waits for what is buffered
-                    program.stdin.write(stdin)
-                output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
-                return programs.Finished(await program.wait(), output, errors)
+            return await programs.run(argv, stdin=stdin, env=self.env, start_new_session=self._detached)
         except FileNotFoundError:
             raise FleetError(
                 Code.FAILED, "git is not installed", "Install git, or run in a plain folder with --cwd DIR."
             ) from None
 
     async def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
-        """The command's output, less its last newline."""
+        """Runs a command that has to succeed. Returns its output without the last newline."""
         finished = await self.attempt(*arguments, stdin=stdin)
         if finished.status:
             raise failure(arguments[0], finished)
         return os.fsdecode(finished.output.removesuffix(b"\n"))
+
+    async def succeeds(self, *arguments: str, stdin: bytes = b"") -> bool:
+        return (await self.attempt(*arguments, stdin=stdin)).status == 0
+
+    @contextlib.asynccontextmanager
+    async def streaming(self, *arguments: str) -> AsyncIterator[programs.Program]:
+        """Runs a command whose stdin or stdout the caller streams. Raises after the block if it failed."""
+        async with programs.started(self.command(*arguments), env=self.env) as program:
+            reading = asyncio.create_task(program.stderr.read())
+            try:
+                yield program
+                errors = await reading
+            finally:
+                reading.cancel()
+            if status := await program.wait():
+                raise failure(arguments[0], programs.Finished(status, b"", errors))
 
     async def entries(self, verb: str, *arguments: str) -> list[str]:
         """The output of a command that takes -z."""
@@ -93,16 +114,16 @@ class Git:
 
     async def lines(self, *arguments: str, stdin: Iterable[str] = ()) -> list[str]:
         """For a command that reads and prints a line for each item."""
-        output = await self(*arguments, stdin=os.fsencode("".join(f"{line}\n" for line in stdin)))
+        output = await self(*arguments, stdin=as_lines(stdin))
         return output.split("\n") if output else []
 
     async def walk(self, wanted: Iterable[str], known: Iterable[str], *options: str) -> list[str]:
-        """`rev-list` of what `wanted` has and `known` lacks, however many there are of each."""
+        """`rev-list` of what `wanted` reaches and `known` does not. Both go on stdin, so may be long."""
         revisions = [*wanted, *(f"^{commit}" for commit in known)]
         return await self.lines("rev-list", "--stdin", *options, stdin=revisions)
 
     async def present(self, ids: Iterable[str]) -> list[str]:
-        """The objects that it has, in their order."""
+        """Those of the objects that the repository has, in the order given."""
         if not (asked := list(dict.fromkeys(ids))):
             return []
         answers = await self.using(**OFFLINE).lines("cat-file", "--batch-check=%(objectname)", stdin=asked)
@@ -111,10 +132,10 @@ class Git:
     async def refs(self, *patterns: str) -> dict[str, str]:
         """The object of each ref, by its full name."""
         listed = await self.lines("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
-        return dict(line.partition(" ")[::2] for line in listed)
+        return dict(line.split(" ") for line in listed)
 
     async def set_refs(self, refs: Mapping[str, str | None]) -> None:
-        """All or none. None deletes a ref."""
+        """Updates them in one transaction. A value of None deletes its ref."""
         if refs:
             updates = (f"update {name} {new}" if new else f"delete {name}" for name, new in refs.items())
             patient = self.using(NO_HOOKS, "core.filesRefLockTimeout=5000", "core.packedRefsTimeout=5000")
@@ -137,8 +158,16 @@ class Git:
             "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}"
         )
 
+    async def commit(self, revision: str) -> Commit:
+        """Raises if there is none."""
+        line = await self("log", "-1", "--no-show-signature", "--format=%H %T %ct", revision, "--")
+        return Commit(*line.split(" "))
+
     async def is_ancestor(self, older: str, newer: str) -> bool:
         return older == newer or await self.optional("merge-base", "--is-ancestor", older, newer) is not None
+
+    async def merge_bases(self, one: str, other: str) -> list[str]:
+        return (await self.optional("merge-base", "--all", one, other) or "").split()
 
     async def tree_of(self, commit: str) -> str:
         return await self("rev-parse", f"{commit}^{{tree}}")
@@ -162,8 +191,17 @@ class Git:
         return pointer(own / "commondir") or own
 
 
+def as_lines(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def repeated(option: str, values: Iterable[str]) -> list[str]:
+    """The arguments that give an option once for each value."""
+    return [word for value in values for word in (option, value)]
+
+
 def is_true(value: str | None) -> bool:
-    """Of a value in git's config."""
+    """Reads a boolean in git's config."""
     return value is not None and value.lower() not in ("", "0", "false", "no", "off")
 
 
@@ -174,13 +212,14 @@ def pointer(file: Path) -> Path | None:
 
 
 def some(names: Sequence[str], count: int = 0) -> str:
-    """The first few for a message, out of `count` if `names` is not all of them."""
-    more = max(count, len(names)) - len(names[:_NAMES_SHOWN])
-    return ", ".join(map(readable, names[:_NAMES_SHOWN])) + (f" and {more} more" if more else "")
+    """Lists the first few names for a message. `count` is the total, if `names` is not all of them."""
+    listed = [readable(name) for name in names[:_NAMES_SHOWN]]
+    more = max(count, len(names)) - len(listed)
+    return ", ".join(listed) + (f" and {more} more" if more else "")
 
 
 def readable(output: str) -> str:
-    """Git's output holds any bytes, and a message only UTF-8."""
+    """Escapes the bytes in git's output that are not UTF-8, which a message cannot hold."""
     return shown(os.fsencode(output))
 
 

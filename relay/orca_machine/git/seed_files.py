@@ -1,4 +1,4 @@
-"""The ignored files that orca-fleet.toml has every worktree get."""
+"""The untracked files that `copy` in orca-fleet.toml puts in every worktree."""
 
 import os
 import stat
@@ -25,7 +25,7 @@ def _check_inside(path: str) -> None:
 
 
 async def gather(tree: Git, patterns: Iterable[str], notice: Callable[[str], None]) -> list[CopiedFile]:
-    """The files that are not tracked. A link gives the content that it leads to."""
+    """Reads the untracked files that match. Links are followed."""
     paths: dict[str, os.stat_result] = {}
     for pattern in patterns:
         _check_inside(pattern)

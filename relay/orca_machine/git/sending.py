@@ -1,4 +1,4 @@
-"""The sender's side of code on its way out: from the user to the controller, and from there to a host.
+"""The sender's side of a transfer of code: from the user to the controller, or from there to a host.
 
 `git push` would list every ref at each start, download all that a partial clone lacks, and have each hop
 index a first pack anew. So the two ends agree on what is missing, and git only makes the packs.
@@ -12,41 +12,32 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from pathlib import Path
 
-from orca_machine import programs
 from orca_machine.git import packs, repository_settings
 from orca_machine.git.packs import Flow
-from orca_machine.git.run import OFFLINE, Git, failure
+from orca_machine.git.run import OFFLINE, Git, as_lines
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply, SentCode
 
-# Of one read from a file. A thread for each frame would cost as much as sending it.
+# How much of a file is read at once. A thread for each frame would cost as much as sending it.
 _BLOCK_BYTES = 4 << 20
 _PACK = ("pack-objects", "--revs", "--quiet", "--delta-base-offset")
 
 
-def shallow_commits(folder: Path) -> list[str]:
-    """Where the history in that git folder breaks off."""
-    return (folder / "shallow").read_text().split() if (folder / "shallow").exists() else []
-
-
 def whole_pack_name(sent: SentCode) -> str:
-    """By this the controller finds a pack that has just what a host needs, and passes it on as it is."""
+    """By this name the controller finds a pack with just what a host needs, and forwards it unchanged."""
     return "pack-" + hashlib.sha256(sent.commit.encode() + sent.settings).hexdigest()[:40]
 
 
-async def missing_files(git: Git, commit: str) -> int:
-    listed = await git.lines("rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}")
-    return sum(line.startswith("?") for line in listed)
-
-
-async def complete(source: Git, commit: str, say: Callable[[str], None]) -> None:
+async def fetch_missing_files(source: Git, commit: str, say: Callable[[str], None]) -> None:
     """Has a partial clone fetch the files of this one commit, as a checkout of it would."""
-    if packs.is_partial(await source.common_folder()) and (count := await missing_files(source, commit)):
+    if not packs.is_partial(await source.common_folder()):
+        return
+    listed = await source.lines("rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}")
+    if count := sum(line.startswith("?") for line in listed):
         say(f"this partial clone lacks {count} files of {commit[:12]}, and fetches them from its remote")
         empty = await source("hash-object", "-t", "tree", "--stdin")
-        finished = await source.attempt(
-            "diff-tree", "-r", "--shortstat", empty, commit
-        )  # asks for all at once
+        # A diff asks the remote for all of them at once.
+        finished = await source.attempt("diff-tree", "-r", "--shortstat", empty, commit)
         if finished.status:
             raise FleetError(
                 Code.FAILED,
@@ -59,16 +50,16 @@ async def frames(
     source: Git, commit: str, settings: bytes, negotiate: Callable[[Offer], Awaitable[OfferReply]], flow: Flow
 ) -> AsyncGenerator[CodeFrame, None]:
     source, folder = source.using(**OFFLINE), await source.common_folder()
-    sent = SentCode(commit=commit, shallow=shallow_commits(folder), partial=packs.is_partial(folder))
+    sent = SentCode(commit=commit, shallow=packs.shallow_commits(folder), partial=packs.is_partial(folder))
     wanted = [commit]
-    held = await negotiate(Offer(ids=wanted, settings=repository_settings.name_of(settings)))
-    if not held.has_settings:
+    reply = await negotiate(Offer(ids=wanted, settings=repository_settings.name_of(settings)))
+    if not reply.has_settings:
         refs = repository_settings.refs_of(repository_settings.unpacked(settings))
-        wanted, sent.settings = await source.present([commit, *(ref[0] for ref in refs)]), settings
-        held = await negotiate(Offer(ids=wanted))
-    known = await source.present(map(packs.commit_id, [*held.ids, *held.bases]))
+        wanted, sent.settings = await source.present([commit, *(ref.tip for ref in refs)]), settings
+        reply = await negotiate(Offer(ids=wanted))
+    known = await source.present(map(packs.commit_id, [*reply.ids, *reply.bases]))
     revisions = [
-        *(f"--shallow {each}" for each in await source.present(map(packs.commit_id, held.shallow))),
+        *(f"--shallow {each}" for each in await source.present(map(packs.commit_id, reply.shallow))),
         *wanted,
         *(f"^{each}" for each in known),
     ]
@@ -82,12 +73,16 @@ async def frames(
         parts.append(_thin_pack(source, revisions, options, flow))
     if known and sent.partial:
         # The receiver may have a commit without its files.
-        whole = (f"^{each}^{{tree}}" for each in known if each in held.bases)
+        whole = (f"^{each}^{{tree}}" for each in known if each in reply.bases)
         parts.append(_thin_pack(source, [f"{commit}^{{tree}}", *whole], [], flow))
-    for part in parts:
-        async with aclosing(part):
-            async for frame in part:
-                yield frame
+    try:
+        for part in parts:
+            async with aclosing(part):
+                async for frame in part:
+                    yield frame
+    except FleetError as error:
+        error.hint = error.hint or "The repository may be damaged; `git fsck` in it says what is missing."
+        raise
     await flow.spend(len(sent.settings))
     yield CodeFrame(sent=sent)
 
@@ -97,33 +92,22 @@ async def _thin_pack(
 ) -> AsyncGenerator[CodeFrame, None]:
     if packs.is_partial(await source.common_folder()):
         source = source.using(packs.NO_DELTAS)
-    argv = source.command(*_PACK, "--thin", "--stdout", *options)
-    async with programs.started(argv, env=source.env) as program:
-        program.stdin.write("".join(f"{line}\n" for line in revisions).encode())
+    async with source.streaming(*_PACK, "--thin", "--stdout", *options) as program:
+        program.stdin.write(as_lines(revisions))
         program.stdin.close()
-        errors = asyncio.create_task(program.stderr.read())
-        try:
-            while data := await program.stdout.read(flow.frame):
-                await flow.spend(len(data))
-                yield CodeFrame(pack=data)
-            said = await errors
-        finally:
-            errors.cancel()
-        if status := await program.wait():
-            raise _unreadable(programs.Finished(status, b"", said))
+        while data := await program.stdout.read(flow.frame):
+            await flow.spend(len(data))
+            yield CodeFrame(pack=data)
     yield CodeFrame(pack=b"")
 
 
 async def _whole_pack(
     source: Git, revisions: Iterable[str], options: list[str], flow: Flow
 ) -> AsyncGenerator[CodeFrame, None]:
-    """With its index, which is most of the cost of a first clone, and which git has in hand as it packs."""
+    """Sends the index too. Building it is most of the cost of a first clone, and packing yields it."""
     async with packs.scratch_objects(source) as (scratch, folder):
-        listed = "".join(f"{line}\n" for line in revisions).encode()
         packing = scratch.using("pack.packSizeLimit=0", "core.fsync=none")
-        finished = await packing.attempt(*_PACK, *options, str(folder / "pack"), stdin=listed)
-        if finished.status:
-            raise _unreadable(finished)
+        await packing.lines(*_PACK, *options, str(folder / "pack"), stdin=revisions)
         (pack,) = folder.glob("*.pack")
         async with aclosing(_files(pack, flow)) as parts:
             async for frame in parts:
@@ -139,9 +123,3 @@ async def _files(pack: Path, flow: Flow) -> AsyncGenerator[CodeFrame, None]:
                 while data := rest.read(flow.frame):
                     await flow.spend(len(data))
                     yield CodeFrame(pack_file=data) if file is objects else CodeFrame(index_file=data)
-
-
-def _unreadable(finished: programs.Finished) -> FleetError:
-    error = failure("pack-objects", finished)
-    error.hint = error.hint or "The repository may be damaged; `git fsck` in it says what is missing."
-    return error

@@ -28,11 +28,11 @@ async def at(
     found: list[Submodule] = []
     for submodule in code.submodules:
         outer = _innermost(found, submodule.path)
-        git, holder, path = await repository(code.project), commit, submodule.path
-        if outer:
-            git, holder, path = await repository(outer.project), outer.commit, path[len(outer.path) + 1 :]
-        if pin := await pin_at(git, holder, os.fsdecode(path)):
-            found.append(moved := Submodule())
+        git = await repository((outer or code).project)
+        path = submodule.path.removeprefix(outer.path + b"/") if outer else submodule.path
+        if pin := await pin_at(git, outer.commit if outer else commit, os.fsdecode(path)):
+            moved = Submodule()
+            found.append(moved)
             moved.CopyFrom(submodule)
             if await receiving.has_code(await repository(submodule.project), pin, ""):
                 moved.commit = pin

@@ -34,9 +34,9 @@ from orca_proto.v1.workspace_pb2 import (
 Say = Callable[[str], None]
 _Frame = TypeVar("_Frame")
 
-# A transfer is worth a word once it is this large, or has gone on this long and is more than a greeting.
+# Progress is reported for a transfer that is this large, or that lasts and has got past its handshake.
 _NOTABLE_BYTES = 1 << 20
-_GREETING_BYTES = 64 << 10
+_HANDSHAKE_BYTES = 64 << 10
 _REPORT_SECONDS = 2.0
 
 
@@ -48,7 +48,7 @@ def _metered(what: str, say: Say, credit: Credit | None) -> Iterator[Flow]:
     def moved(count: int) -> None:
         nonlocal total, said_at
         total += count
-        if time.monotonic() - said_at >= _REPORT_SECONDS and total > _GREETING_BYTES:
+        if time.monotonic() - said_at >= _REPORT_SECONDS and total > _HANDSHAKE_BYTES:
             said_at = time.monotonic()
             say(f"{what}: {amount(total)} so far, at {amount(total / (said_at - began))}/s")
 
@@ -59,7 +59,7 @@ def _metered(what: str, say: Say, credit: Credit | None) -> Iterator[Flow]:
 
 @dataclass(frozen=True)
 class Peer:
-    """The controller to a client, or a relay to the controller."""
+    """The other end of a transfer: the controller for a client, or a relay for the controller."""
 
     name: str
     channel: rpc.Channel
@@ -79,7 +79,7 @@ class Peer:
             offer.project.CopyFrom(project)
             return await stub.Negotiate(offer, metadata=self.metadata)
 
-        await sending.complete(source, commit, say)
+        await sending.fetch_missing_files(source, commit, say)
         with _metered(f"sending code to {self.name}", say, self.credit) as flow:
             # These go first, so that a commit which has arrived can be checked out.
             if wanted := await lfs.named(source, commit):
@@ -102,26 +102,19 @@ class Peer:
         return absent
 
     async def fetch(self, into: Git, results: Sequence[Result], say: Say, *, shallow: bool = False) -> None:
-        """Brings the commits of results of one project, and moves no ref. Their submodules are not fetched.
+        """Fetches the commits of one project's results, and moves no ref. Their submodules are not fetched.
 
-        A side commit that cannot be had must not hold up the work. It is moved to its result's `staying`.
+        A side commit that cannot be fetched must not block the rest. It moves to its result's `staying`.
         """
         with _metered(f"fetching code from {self.name}", say, self.credit) as flow:
 
             async def take(commits: list[str]) -> None:
-                if not await packs.has_whole(into, commits):
-                    one = results[0]
-                    first = PackFrame(project=one.project, refs=one.refs, worktree=one.worktree)
-                    call = ObjectsStub(self.channel).UploadPack(metadata=self.metadata)
-                    await packs.fetch(
-                        into,
-                        first,
-                        list(dict.fromkeys(commits)),
-                        call,
-                        flow,
-                        shallow=shallow,
-                        thin=not self.is_near,
-                    )
+                if await packs.has_whole(into, commits):
+                    return
+                one, wanted = results[0], list(dict.fromkeys(commits))
+                first = PackFrame(project=one.project, refs=one.refs, worktree=one.worktree)
+                call = ObjectsStub(self.channel).UploadPack(metadata=self.metadata)
+                await packs.fetch(into, first, wanted, call, flow, shallow=shallow, thin=not self.is_near)
 
             try:
                 await take([commit for each in results for commit in (each.base, *commits_of(each))])
@@ -166,8 +159,7 @@ async def _stream(
 
 @dataclass
 class ObjectsServicer:
-    # Gives the project's repository and the link's pace for the length of a call. The flag says that
-    # something is about to be written there.
+    # Gives the project's repository and the link's flow control for one call. The flag means "for writing".
     opened: Callable[[Project, Context, bool], AbstractAsyncContextManager[tuple[Git, Flow]]]
     # Gives the repository that has a worktree's commits, from the project's and the worktree's id.
     of_worktree: Callable[[Git, str], Git] = lambda bare, _: bare

@@ -5,23 +5,30 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from orca_machine.files.scratch import scratch_folder
-from orca_machine.git.run import NO_HOOKS, Git, failure
+from orca_machine.git.run import NO_HOOKS, Git, failure, repeated
 from orca_proto.errors import FleetError
 
-_GITLINK = "160000"
+GITLINK = "160000"
 # `git add` gives up when a program that is still running removes or shortens a file that git has listed.
 _WENT_MEANWHILE = re.compile(rb"(unable to stat '|open\(\").*: No such file|short read while indexing")
 _ADD_TRIES = 10
-# An index in one file, that covers the whole tree and takes nothing on trust.
+# An index in one file, that covers the whole tree and assumes no file to be unchanged.
 PLAIN_INDEX = (
-    *(NO_HOOKS, "core.splitIndex=false", "core.safecrlf=false", "core.sparseCheckout=false"),
-    *("index.sparse=false", "core.fsmonitor=", "core.untrackedCache=false", "core.ignoreStat=false"),
-    *("core.trustctime=true", "core.checkStat=default"),
+    NO_HOOKS,
+    "core.splitIndex=false",
+    "core.safecrlf=false",
+    "core.sparseCheckout=false",
+    "index.sparse=false",
+    "core.fsmonitor=",
+    "core.untrackedCache=false",
+    "core.ignoreStat=false",
+    "core.trustctime=true",
+    "core.checkStat=default",
 )
 # The files by which git knows that it is in the middle of something, and the command that it is.
 _OPERATIONS = {
@@ -41,9 +48,8 @@ async def unfinished(tree: Git) -> str | None:
 
 
 async def conflicts(tree: Git) -> list[str]:
-    return list(
-        dict.fromkeys(each.partition("\t")[2] for each in await tree.entries("ls-files", "--unmerged"))
-    )
+    entries = await tree.entries("ls-files", "--unmerged")
+    return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
 
 
 async def changed(git: Git, before: str, after: str, kinds: str = "") -> list[str]:
@@ -54,13 +60,16 @@ async def changed(git: Git, before: str, after: str, kinds: str = "") -> list[st
 
 async def gitlinks(git: Git, commit: str | None = None) -> dict[str, str]:
     """The commit of each submodule, by its path: in `commit`, or else in the index."""
-    listed = await (git.entries("ls-tree", "-r", commit) if commit else git.entries("ls-files", "--stage"))
-    links = (entry.partition("\t") for entry in listed if entry.startswith(_GITLINK))
-    return {path: facts.split()[2 if commit else 1] for facts, _, path in links}
+    if commit:
+        listed, column = await git.entries("ls-tree", "-r", commit), 2
+    else:
+        listed, column = await git.entries("ls-files", "--stage"), 1
+    links = (entry.partition("\t") for entry in listed if entry.startswith(GITLINK))
+    return {path: facts.split()[column] for facts, _, path in links}
 
 
 async def nested_repositories(tree: Git) -> list[str]:
-    """Those that are neither tracked nor ignored. Git lists them, and no other folder, with a slash."""
+    """The repositories inside it that are neither tracked nor ignored. Git lists only those with a slash."""
     untracked = await tree.entries("ls-files", "--others", "--exclude-standard")
     return [path.removesuffix("/") for path in untracked if path.endswith("/")]
 
@@ -85,7 +94,7 @@ async def read_index(tree: Git) -> Index:
     for entry in await tree.entries("ls-files", "-v", "--stage"):
         facts, _, path = entry.partition("\t")
         index.paths.append(path)
-        if facts.startswith(_GITLINK, 2):
+        if facts.startswith(GITLINK, 2):
             index.gitlinks[path] = facts.split()[2]
         if facts[0].islower():
             index.assumed.append(path)
@@ -99,8 +108,15 @@ async def update_index(tree: Git, option: str, paths: Sequence[str]) -> None:
         await tree("update-index", option, "-z", "--stdin", stdin=os.fsencode("\0".join(paths)))
 
 
-async def reveal(scratch: Git, paths: Sequence[str]) -> None:
-    """Has git look at these files again."""
+async def set_entries(scratch: Git, entries: Mapping[str, tuple[str, str]]) -> None:
+    """Puts a mode and an object in the index for each path. A mode of zero removes the path."""
+    if entries:
+        listed = "".join(f"{mode} {blob} 0\t{path}\0" for path, (mode, blob) in entries.items())
+        await scratch("update-index", "-z", "--index-info", stdin=os.fsencode(listed))
+
+
+async def clear_flags(scratch: Git, paths: Sequence[str]) -> None:
+    """Clears the flags that make git overlook changes to these files."""
     await update_index(scratch, "--no-assume-unchanged", paths)
     await update_index(scratch, "--no-skip-worktree", paths)
 
@@ -109,7 +125,7 @@ async def reveal(scratch: Git, paths: Sequence[str]) -> None:
 async def scratch_index(tree: Git) -> AsyncIterator[Git]:
     """The work tree under a copy of its index."""
     with scratch_folder("orca-fleet-index-") as folder:
-        index = Path(folder, "index")
+        index = folder / "index"
         with contextlib.suppress(FileNotFoundError):
             # Git trusts entries by the index's own time, which this keeps.
             shutil.copy2(await tree.own_folder() / "index", index)
@@ -137,20 +153,30 @@ async def staged(tree: Git, without: Sequence[str] = (), *, overlooked: bool = F
     """
     async with scratch_index(tree) as scratch:
         if overlooked:
-            await reveal(scratch, (await read_index(scratch)).overlooked(tree.folder))
+            await clear_flags(scratch, (await read_index(scratch)).overlooked(tree.folder))
         await add_all(scratch, await nested_repositories(scratch), without)
         yield scratch
 
 
-async def write_files(git: Git, commit: str, folder: Path, *names: str) -> None:
-    """Writes the commit's files of these names, such as .gitattributes, at their places under `folder`."""
-    patterns = (f":(glob)**/{name}" for name in names)
-    found = await git.optional("grep", "-l", "-z", "-e", "", commit, "--", *patterns) or ""
-    for entry in found.split("\0")[:-1]:
-        path = folder / entry.partition(":")[2]
-        if ".." not in path.parts:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes((await git.attempt("cat-file", "blob", entry)).output)
+@contextlib.asynccontextmanager
+async def scratch_work_tree(git: Git) -> AsyncIterator[Git]:
+    """The repository with an empty work tree and an empty index."""
+    with scratch_folder("orca-fleet-tree-") as folder:
+        (folder / "tree").mkdir()
+        yield (await git.working_in(folder / "tree")).using(GIT_INDEX_FILE=str(folder / "index"))
+
+
+@contextlib.asynccontextmanager
+async def with_rules_of(git: Git, commit: str, name: str) -> AsyncIterator[Git]:
+    """A scratch work tree with only the commit's files of this name, such as .gitattributes."""
+    found = await git.optional("grep", "-l", "-z", "-e", "", commit, "--", f":(glob)**/{name}") or ""
+    async with scratch_work_tree(git) as scratch:
+        for entry in found.split("\0")[:-1]:
+            path = scratch.folder / entry.partition(":")[2]
+            if ".." not in path.parts:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes((await git.attempt("cat-file", "blob", entry)).output)
+        yield scratch
 
 
 def rules_for(paths: Iterable[bytes]) -> bytes:
@@ -161,14 +187,14 @@ def rules_for(paths: Iterable[bytes]) -> bytes:
 
 async def identified(git: Git) -> Git:
     """For commits of our own, which must not fail where the user has no identity."""
-    if (await git.attempt("var", "GIT_COMMITTER_IDENT")).status:
+    if not await git.succeeds("var", "GIT_COMMITTER_IDENT"):
         return git.using("user.name=orca-fleet", "user.email=orca-fleet@localhost")
     return git
 
 
 async def commit(git: Git, tree: str, parents: Iterable[str], message: str) -> str:
-    options = (word for parent in parents for word in ("-p", parent))
-    arguments, text = ("commit-tree", "--no-gpg-sign", *options, tree), os.fsencode(f"{message.rstrip()}\n")
+    arguments = ("commit-tree", "--no-gpg-sign", *repeated("-p", parents), tree)
+    text = os.fsencode(f"{message.rstrip()}\n")
     try:
         return await git(*arguments, stdin=text)
     except FleetError:
@@ -181,7 +207,7 @@ def dated(git: Git, seconds: str) -> Git:
 
 
 async def in_the_way(tree: Git, paths: Sequence[str]) -> list[str]:
-    """The untracked and ignored files that writing `paths` would destroy. Git spares no ignored one."""
+    """The untracked and ignored files that writing `paths` would destroy. Git overwrites ignored ones."""
     index = await read_index(tree)
     tracked, links = set(index.paths), index.gitlinks
     found = []
@@ -192,7 +218,8 @@ async def in_the_way(tree: Git, paths: Sequence[str]) -> list[str]:
             except FileNotFoundError:
                 break
             if not stat.S_ISDIR(mode):
-                found += [] if part in tracked else [part]
+                if part not in tracked:
+                    found.append(part)
                 break
             if part == path and path not in links:
                 found += await tree.entries("ls-files", "--others", "--", f":(literal){path}/")

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orca_machine.files import globbing
-from orca_machine.git import work_trees
-from orca_machine.git.run import Git, pointer, readable
-from orca_machine.git.work_trees import Index
+from orca_machine.git import repository_settings, work_trees
+from orca_machine.git.run import Commit, Git, pointer, readable
+from orca_machine.git.work_trees import GITLINK, Index
+from orca_proto.errors import FleetError
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
 from orca_proto.v1.workspace_pb2 import Project
@@ -108,22 +109,21 @@ async def capture(
 
 async def _capture(source: Source, *, has_files: bool = True) -> Capture:
     git, is_top = source.git, not source.prefix
-    history, (head, head_tree, date), config = await asyncio.gather(
+    history, head, config = await asyncio.gather(
         History.read(git, source.folder, source.worktree.branch if is_top else ""),
         _head(source),
         git.config(),
     )
-    filters = {match[1] for key in config if (match := re.fullmatch(r"filter\.(.+)\.(clean|process)", key))}
     result = Result(
         project=source.project,
         path=os.fsencode(source.prefix.removesuffix("/")),
-        commit=head,
-        head=head,
-        filters=sorted(map(readable, filters)),
+        commit=head.id,
+        head=head.id,
+        filters=sorted(map(readable, repository_settings.clean_filters(config))),
     )
-    found = Capture(source, history, result, head)
+    found = Capture(source, history, result, head.id)
     if has_files:
-        await _take_files(found, head_tree, date)
+        await _take_files(found, head)
     base = await source.worktree.base_under(git, result.commit) if is_top else source.base
     result.base, side = await asyncio.gather(
         history.base_of(result.commit, base),
@@ -133,12 +133,14 @@ async def _capture(source: Source, *, has_files: bool = True) -> Capture:
     return found
 
 
-async def _head(source: Source) -> list[str]:
-    """Its commit, tree and date. On a branch with no commit yet, the base stands in."""
-    show = ("log", "-1", "--no-show-signature", "--format=%H %T %ct")
-    if (finished := await source.git.attempt(*show, "HEAD", "--")).status == 0:
-        return finished.output.decode().split(" ")
-    return (await source.git(*show, source.base if await _is_unborn(source.git) else "HEAD", "--")).split(" ")
+async def _head(source: Source) -> Commit:
+    """On a branch with no commit yet, the base stands in."""
+    try:
+        return await source.git.commit("HEAD")
+    except FleetError:
+        if not await _is_unborn(source.git):
+            raise
+    return await source.git.commit(source.base)
 
 
 async def _is_unborn(git: Git) -> bool:
@@ -146,15 +148,17 @@ async def _is_unborn(git: Git) -> bool:
     return bool(name) and not await git.refs(f"refs/heads/{name}")
 
 
-async def _take_files(found: Capture, head_tree: str, date: str) -> None:
+async def _take_files(found: Capture, head: Commit) -> None:
     source, result = found.source, found.result
-    top, date = source.git.folder, date.strip() or "0"
+    top = source.git.folder
     # Where files have modes, the job's word that they have none does not count.
     has_modes = not os.stat(source.folder / "HEAD").st_mode & 0o100
     git = source.git.using("core.fileMode=true") if has_modes else source.git
     async with work_trees.scratch_index(git) as scratch:
         index = await work_trees.read_index(scratch)
-        await work_trees.reveal(scratch, [each for each in index.overlooked(top) if _is_new(source, each)])
+        await work_trees.clear_flags(
+            scratch, [each for each in index.overlooked(top) if _is_new(source, each)]
+        )
         status = await _status(source, scratch, index)
         found.changes, found.left = status.changes, status.left
         pins = await _submodules(found, index)
@@ -163,14 +167,18 @@ async def _take_files(found: Capture, head_tree: str, date: str) -> None:
         result.unfinished = verb or ("conflict" if has_markers else "")
         is_broken = has_markers or verb == "rebase" or (verb and status.unmerged)
         merging = await git.commit_of("MERGE_HEAD") if verb == "merge" else None
-        dated = git if source.message else work_trees.dated(git, date)
+        dated = git if source.message else work_trees.dated(git, head.date or "0")
         if status.only_staged and not status.unmerged:
             staged = await work_trees.commit(dated, await scratch("write-tree"), [result.head], "Staged work")
             result.side.append(SideCommit(kind=Side.STAGED, commit=staged))
         if (status.changes or pins or merging) and (source.snapshot or is_broken):
             await work_trees.add_all(scratch, status.nested, status.spare)
-            await _pin(scratch, {**_standing(found, index), **pins})
-            if (tree := await scratch("write-tree")) != head_tree or merging:
+            # `git add` would undo a pin that a merge has moved, since the submodule itself stays behind.
+            kept = {path: pin for path, pin in index.gitlinks.items() if (top / path / ".git").exists()}
+            await work_trees.set_entries(
+                scratch, {path: (GITLINK, pin) for path, pin in (kept | pins).items()}
+            )
+            if (tree := await scratch("write-tree")) != head.tree or merging:
                 message = source.message or SNAPSHOT + source.worktree.name
                 found.files = await work_trees.commit(
                     dated, tree, filter(None, [result.head, merging]), message
@@ -279,21 +287,6 @@ async def _has_own_commits(git: Git) -> bool:
     return bool(
         await git("rev-list", "-1", "--reflog", "--branches", "--ignore-missing", "HEAD", *_NOT_GIVEN)
     )
-
-
-def _standing(found: Capture, index: Index) -> dict[str, str]:
-    """`git add` would take back a pin that a merge has moved, since the submodule itself stays behind."""
-    return {
-        path: pin
-        for path, pin in index.gitlinks.items()
-        if (found.source.git.folder / path / ".git").exists()
-    }
-
-
-async def _pin(scratch: Git, pins: dict[str, str]) -> None:
-    if pins:
-        entries = "".join(f"160000 {pin} 0\t{path}\0" for path, pin in pins.items())
-        await scratch("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
 
 
 async def _retired_submodules(found: Capture) -> None:

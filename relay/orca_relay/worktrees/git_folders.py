@@ -12,7 +12,7 @@ from pathlib import Path
 
 from orca_machine.files import atomic
 from orca_machine.git import packs, repository_settings, work_trees
-from orca_machine.git.run import NO_HOOKS, Git, readable, some
+from orca_machine.git.run import NO_HOOKS, Git, as_lines, readable, some
 from orca_proto.v1.workspace_pb2 import CopiedFile, Project, RepositorySettings
 
 # The refs that the folder was given, as "OBJECT NAME" lines. Any other is the job's.
@@ -77,17 +77,15 @@ def _entry(key: str, value: str) -> str:
 
 def follow_shallow(folder: Path, bare: Git) -> None:
     """Git reads where history breaks off from a repository's own folder, and not from its alternates."""
-    if is_private(folder) and (bare.folder / "shallow").exists():
-        own = (folder / "shallow").read_text() if (folder / "shallow").exists() else ""
-        ends = {*own.split(), *(bare.folder / "shallow").read_text().split()}
-        (folder / "shallow").write_text("".join(f"{end}\n" for end in sorted(ends)))
+    if is_private(folder):
+        packs.add_shallow_commits(folder, packs.shallow_commits(bare.folder))
 
 
 async def _write_refs(
     folder: Path, bare: Git, settings: RepositorySettings, branches: Mapping[str, str]
 ) -> None:
     listed = repository_settings.refs_of(settings)
-    here = set(await bare.present(packs.commit_id(ref[0]) for ref in listed))
+    here = set(await bare.present(packs.commit_id(ref.tip) for ref in listed))
     refs = {name: tip for tip, name, target in listed if tip in here and not target} | dict(branches)
     _write_given(folder, refs)
     shutil.copy(folder / _GIVEN, folder / "packed-refs")
@@ -98,7 +96,7 @@ async def _write_refs(
 
 
 def _write_given(folder: Path, refs: Mapping[str, str]) -> None:
-    atomic.write(folder / _GIVEN, os.fsencode("".join(f"{tip} {name}\n" for name, tip in refs.items())))
+    atomic.write(folder / _GIVEN, as_lines(f"{tip} {name}" for name, tip in refs.items()))
 
 
 def given(folder: Path) -> dict[str, str]:
@@ -115,7 +113,7 @@ async def follow_branch(tree: Git, folder: Path, name: str, commit: str) -> None
     if not is_unmoved or await tree.branch() == name:
         return
     # The name may clash with another, as `orca` does with `orca/x`.
-    if (await tree.attempt("update-ref", ref, commit, now or "")).status == 0:
+    if await tree.succeeds("update-ref", ref, commit, now or ""):
         _write_given(folder, refs | {ref: commit})
 
 
@@ -177,4 +175,4 @@ async def store(folder: Path, bare: Git, commits: Sequence[str], base: str) -> N
             *("pack-objects", "--revs", "--quiet", "--non-empty", "--delta-base-offset", str(made / "pack")),
             stdin=[*commits, *known],
         )
-        packs.admit(made)
+        packs.install(made)

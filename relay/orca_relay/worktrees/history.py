@@ -171,7 +171,7 @@ def _before_any_push(log: Path, tip: str) -> str | None:
 
 async def base_after(git: Git, base: str, commit: str) -> str:
     """What to measure work from, once `commit` has been merged in: the old base with that merged in too."""
-    forks = (await git.optional("merge-base", "--all", base, commit) or "").split()
+    forks = await git.merge_bases(base, commit)
     if forks == [base]:
         return commit
     if forks in ([], [commit]):

@@ -9,7 +9,7 @@ from orca_proto.errors import FleetError
 from orca_relay.worktrees.records import PULLED
 
 # What these lead to came from the user, or from a remote.
-_GIVEN = re.compile(rf"refs/remotes/|{receiving.HOME}|refs/orca/(bases|sent|upstream)/")
+_GIVEN = re.compile(rf"refs/remotes/|{receiving.USER_TIPS}|refs/orca/(bases|sent|upstream)/")
 
 
 async def _read(bare: Git) -> tuple[dict[str, list[str]], list[str]]:

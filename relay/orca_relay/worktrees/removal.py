@@ -150,7 +150,7 @@ async def _add_branch(worktree: Worktree, bare: Git, name: str, commit: str) -> 
     if name == worktree.branch and await publish(worktree, bare, tip):
         return name
     for free in (name if name != worktree.branch else f"{name}-{tip[:7]}", name.replace("/", "-")):
-        if (await bare.using(NO_HOOKS).attempt("update-ref", f"refs/heads/{free}", tip)).status == 0:
+        if await bare.using(NO_HOOKS).succeeds("update-ref", f"refs/heads/{free}", tip):
             return free
     raise FleetError(Code.FAILED, f"no branch can be made in {bare.folder} for the commit {tip[:12]}")
 

@@ -80,7 +80,7 @@ async def large_file_settings(bare: Git) -> dict[str, str]:
     """What `git lfs install` would set, if LFS objects have come to this repository."""
     if not (bare.folder / "lfs").exists():
         return {}
-    if (await bare.attempt("lfs", "version")).status:
+    if not await bare.succeeds("lfs", "version"):
         raise FleetError(
             Code.FAILED,
             "the repository uses Git LFS, and git-lfs is not installed",

@@ -28,5 +28,5 @@ async def _restore_side(git: Git, result: Result) -> None:
         name, commit = os.fsdecode(side.name), packs.commit_id(side.commit)
         if side.kind == Side.STASH:
             await git("update-ref", "--create-reflog", "-m", name or "stash", "refs/stash", commit)
-        elif not name.startswith("refs/") or (await git.attempt("update-ref", name, commit)).status:
+        elif not name.startswith("refs/") or not await git.succeeds("update-ref", name, commit):
             await git.set_refs({f"refs/moved/{slug(side)}": commit})

@@ -162,8 +162,7 @@ async def _is_merged(git: Git, base: str, commit: str, tips: list[str]) -> bool:
         files = await git.tree_of(commit)
         if await git.is_ancestor(tip, base) or files == await git.tree_of(base):
             continue
-        merged = await merges.from_bases(git, [base], tip, commit)
-        if merged.clean and merged.tree == await git.tree_of(tip):
+        if await merges.adds_nothing(git, [base], tip, commit):
             return True
         # The branch may have changed those lines again since. Then one of its commits has the same patch.
         squashed = await work_trees.commit(git, files, [base], "Squashed")

@@ -222,7 +222,7 @@ class Worktrees:
         if is_due and bare.folder not in self._repacking:
             self._repacking.add(bare.folder)
             try:
-                await packs.join(bare)
+                await packs.repack(bare)
             finally:
                 self._repacking.remove(bare.folder)
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from orca_fleet.client.merge import cleaning, last_merge, undoable
 from orca_fleet.client.merge.branch import Taken, check_untracked
-from orca_fleet.client.merge.cleaning import GITLINK
 from orca_fleet.client.merge.merging import Incoming, Outcome, check_room
 from orca_fleet.client.merge.rules import Options, Rules
 from orca_machine.git import work_trees
 from orca_machine.git.run import Git, failure, readable, some
+from orca_machine.git.work_trees import GITLINK
 from orca_proto.errors import Code, FleetError
 
 
@@ -95,7 +95,7 @@ async def _write(step: _Step) -> Outcome | None:
     # Outside a sparse checkout git would only change the index, which here is one that we throw away.
     outside = sorted(set(incoming).intersection((await work_trees.read_index(scratch)).skipped))
     if outside:
-        await work_trees.reveal(scratch, outside)
+        await work_trees.clear_flags(scratch, outside)
         await scratch("checkout-index", "-u", "-z", "--stdin", stdin=os.fsencode("\0".join(outside)))
     await scratch.attempt("update-index", "-q", "--refresh")
     labels = {f"GITHEAD_{step.ours}": "your working tree", f"GITHEAD_{work}": branch.name}

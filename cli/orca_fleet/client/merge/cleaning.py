@@ -3,16 +3,15 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orca_machine.git import work_trees
-from orca_machine.git.run import Git, failure, readable
+from orca_machine.files.scratch import scratch_folder
+from orca_machine.git import repository_settings, work_trees
+from orca_machine.git.run import Git, as_lines, failure, readable
 from orca_proto.errors import Code, FleetError
 
-GITLINK = "160000"
 _ABSENT = "000000"
 
 
@@ -52,8 +51,7 @@ async def changes_between(git: Git, before: str, after: str) -> list[Change]:
 
 async def changes_of(git: Git, commits: Sequence[str]) -> dict[str, list[Change]]:
     """Of a merge, those that differ from every parent."""
-    asked = "".join(f"{commit}\n" for commit in commits).encode()
-    listed = await git("diff-tree", "-z", "--stdin", "--root", "-c", *_RAW, stdin=asked)
+    listed = await git("diff-tree", "-z", "--stdin", "--root", "-c", *_RAW, stdin=as_lines(commits))
     found = _parsed(listed.split("\0")[:-1])
     return {commit: found.get(commit, []) for commit in commits}
 
@@ -65,22 +63,22 @@ def added(changes: Sequence[Change]) -> list[str]:
 
 
 @contextlib.asynccontextmanager
-async def _rules_of(git: Git, commit: str | None, name: str, paths: Iterable[str] = ()) -> AsyncIterator[Git]:
-    """An empty work tree with the commit's files of that name. For None, the checkout's above `paths`."""
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-rules-") as top:
-        if commit:
-            await work_trees.write_files(git, commit, Path(top), name)
-        for folder in {parent for path in paths for parent in Path(path).parents} if not commit else ():
-            if (git.folder / folder / name).is_file():
-                Path(top, folder).mkdir(parents=True, exist_ok=True)
-                shutil.copy(git.folder / folder / name, Path(top, folder))
-        yield (await git.working_in(Path(top))).using(GIT_INDEX_FILE=f"{top}/.no-index")
+async def _with_ignore_files(git: Git, paths: Iterable[str]) -> AsyncIterator[Git]:
+    """A scratch work tree with only the checkout's .gitignore files that apply to `paths`."""
+    async with work_trees.scratch_work_tree(git) as scratch:
+        for folder in {parent for path in paths for parent in Path(path).parents}:
+            if (git.folder / folder / ".gitignore").is_file():
+                (scratch.folder / folder).mkdir(parents=True, exist_ok=True)
+                shutil.copy(git.folder / folder / ".gitignore", scratch.folder / folder)
+        yield scratch
 
 
 async def _ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> set[str]:
+    """The paths that the commit's rules ignore, or for None the checkout's."""
     if not paths:
         return set()
-    async with _rules_of(git, commit, ".gitignore", paths) as rules:
+    tree = work_trees.with_rules_of(git, commit, ".gitignore") if commit else _with_ignore_files(git, paths)
+    async with tree as rules:
         asked = os.fsencode("".join(f"./{path}\0" for path in paths))
         finished = await rules.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=asked)
     if finished.status > 1:
@@ -99,8 +97,7 @@ class Filters:
     """The clean filters that this repository has, and the job's had not."""
 
     def __init__(self, git: Git, config: Mapping[str, str], applied: Collection[str]) -> None:
-        keys = (key.split(".") for key in config if key.startswith("filter."))
-        names = {".".join(key[1:-1]) for key in keys if key[-1] in ("clean", "process")}
+        names = repository_settings.clean_filters(config)
         self._names = names - set(applied)
         self._smudging = {
             name for name in names if config.keys() & {f"filter.{name}.smudge", f"filter.{name}.process"}
@@ -112,7 +109,7 @@ class Filters:
         if not self._names:
             return False
         paths = {each.path for each in changes}
-        async with _rules_of(self._git, commit, ".gitattributes") as rules:
+        async with work_trees.with_rules_of(self._git, commit, ".gitattributes") as rules:
             return bool(await self._filtered(self._git, paths) or await self._filtered(rules, paths))
 
     async def _filtered(self, git: Git, paths: Collection[str]) -> dict[str, str]:
@@ -132,7 +129,7 @@ class Filters:
         if not self._names or not files:
             return {}
         cleaned = await self._clean_by(self._git, files, commit)
-        async with _rules_of(self._git, commit, ".gitattributes") as rules:
+        async with work_trees.with_rules_of(self._git, commit, ".gitattributes") as rules:
             cleaned |= await self._clean_by(
                 rules, {path: files[path] for path in files.keys() - cleaned}, commit
             )
@@ -172,10 +169,9 @@ async def edited(git: Git, commit: str, entries: Mapping[str, tuple[str, str] | 
     """The commit's tree with these modes and objects. None takes a path out."""
     if not entries:
         return await git.tree_of(commit)
-    with tempfile.TemporaryDirectory(prefix="orca-fleet-index-") as folder:
-        scratch = git.using(*work_trees.PLAIN_INDEX, GIT_INDEX_FILE=f"{folder}/index")
+    with scratch_folder("orca-fleet-index-") as folder:
+        scratch = git.using(*work_trees.PLAIN_INDEX, GIT_INDEX_FILE=str(folder / "index"))
         await scratch("read-tree", commit)
         gone = (_ABSENT, "0" * len(commit))
-        lines = ("{} {} 0\t{}\0".format(*(entry or gone), path) for path, entry in entries.items())
-        await scratch("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+        await work_trees.set_entries(scratch, {path: entry or gone for path, entry in entries.items()})
         return await scratch("write-tree")

@@ -178,7 +178,7 @@ class _Runner:
 
     async def _check_out(self, tree: str) -> None:
         git = self._git
-        await work_trees.reveal(git, self._hidden)
+        await work_trees.clear_flags(git, self._hidden)
         await self._scratch.check_out(tree)
         if not self._has_ignored:
             self._has_ignored = True

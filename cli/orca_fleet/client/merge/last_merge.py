@@ -3,7 +3,6 @@
 Git cannot tell by itself: a squash leaves no parent, and each snapshot takes the place of the one before.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orca_fleet.client.merge.branch import Branch, Taken
@@ -40,7 +39,7 @@ async def find(branch: Branch, result: Result, tip: str, fork: str, ours: str) -
         return None
     if not await git.is_ancestor(end, ours) and not await _has_squash(git, taken.landed, ours, start, end):
         # The last round alone may seem to be there when no round is, as when it only deleted a draft.
-        has_none = start != fork and await _adds_nothing(git, [end], ours, fork)
+        has_none = start != fork and await merges.adds_nothing(git, [end], ours, fork)
         lacking = set(await _lacking(git, ours, fork if has_none else start, end))
         if again := sorted(lacking.intersection(await work_trees.changed(git, fork, tip))):
             branch.notice(f"this merge brings again what an earlier one did to {some(again)}, which you lack")
@@ -71,8 +70,8 @@ async def work_in(git: Git, worktree_id: str, commit: str) -> str:
         return ""
     if taken.landed:
         has_it = await git.is_ancestor(taken.landed, commit)
-    elif bases := await git.optional("merge-base", "--all", commit, taken.end):
-        has_it = await _adds_nothing(git, bases.split(), commit, taken.end)
+    elif bases := await git.merge_bases(commit, taken.end):
+        has_it = await merges.adds_nothing(git, bases, commit, taken.end)
     else:
         has_it = False
     return (taken.job or taken.work) if has_it else ""
@@ -82,12 +81,7 @@ async def _has_squash(git: Git, landed: str, ours: str, start: str, end: str) ->
     """What the user has changed since stays so, as after a true merge, unless they have reverted it all."""
     if not landed or not await git.is_ancestor(landed, ours):
         return False
-    return not await _adds_nothing(git, [end], ours, start)
-
-
-async def _adds_nothing(git: Git, bases: Sequence[str], ours: str, theirs: str) -> bool:
-    merged = await merges.from_bases(git, bases, ours, theirs)
-    return merged.clean and merged.tree == await git.tree_of(ours)
+    return not await merges.adds_nothing(git, [end], ours, start)
 
 
 async def _lacking(git: Git, ours: str, start: str, end: str) -> list[str]:

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import cleaning, last_merge, undoable
 from orca_fleet.client.merge.branch import USERS_REFS, Branch, Taken, check_untracked, guarded
-from orca_fleet.client.merge.cleaning import GITLINK
 from orca_fleet.client.merge.rules import Options, Rules
 from orca_machine.git import merges, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.merges import Merged
 from orca_machine.git.run import Git, failure, is_true, readable, some
+from orca_machine.git.work_trees import GITLINK
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Result
 
@@ -230,7 +230,7 @@ async def _check(top: Incoming, git: Git, plan: _Plan, options: Options) -> list
 async def _check_changes(git: Git, paths: Sequence[str], *, staged_too: bool = False) -> None:
     """`staged_too` is for a conflict, whose commit would take in whatever is staged."""
     async with work_trees.scratch_index(git) as scratch:
-        await work_trees.reveal(scratch, (await work_trees.read_index(scratch)).overlooked(git.folder))
+        await work_trees.clear_flags(scratch, (await work_trees.read_index(scratch)).overlooked(git.folder))
         options = ("--porcelain", "--no-renames", "-uno", "--ignore-submodules=all")
         changes = {entry[3:]: entry[0] != " " for entry in await scratch.entries("status", *options)}
     blocked = work_trees.touching(changes, paths)

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import cleaning
 from orca_fleet.client.merge.branch import USERS_REFS, guarded
-from orca_fleet.client.merge.cleaning import GITLINK, Change, Filters
+from orca_fleet.client.merge.cleaning import Change, Filters
 from orca_fleet.client.merge.hooks import Hooks, Rejected
 from orca_machine.git import work_trees
 from orca_machine.git.checkout import Checkout
-from orca_machine.git.run import Git, failure, is_true, readable, some
+from orca_machine.git.run import Git, failure, is_true, readable, repeated, some
+from orca_machine.git.work_trees import GITLINK
 from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import SAVED_FOR_SYNC, SNAPSHOT
@@ -289,11 +290,9 @@ class Rules:
         return await self._hooks.run(tree, parents, message, author, merging=merging)
 
     async def _write(self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str]) -> str:
-        options = [word for parent in parents for word in ("-p", parent)]
-        options.append("--gpg-sign" if self._signs else "--no-gpg-sign")
-        finished = await self.git.using(**author).attempt(
-            "commit-tree", *options, tree, stdin=as_bytes(message)
-        )
+        signing = "--gpg-sign" if self._signs else "--no-gpg-sign"
+        arguments = ("commit-tree", *repeated("-p", parents), signing, tree)
+        finished = await self.git.using(**author).attempt(*arguments, stdin=as_bytes(message))
         if finished.status:
             error = failure("commit-tree", finished)
             if self._signs and error.code == Code.FAILED:

@@ -1,13 +1,12 @@
 """A copy of a checkout, with its branch, refs, config and submodules, in which a commit can be tried."""
 
-import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orca_machine.git import packs, work_trees
 from orca_machine.git.checkout import Checkout
-from orca_machine.git.run import Git
+from orca_machine.git.run import Git, as_lines
 
 # In the git folder. New objects go straight to the checkout's store.
 _SHARED = ("objects", "info", "hooks", "lfs", "shallow")
@@ -46,8 +45,7 @@ class Scratch:
         with (folder / "config").open("a") as config:
             config.write(_OWN_CONFIG)
         refs = await checkout.git.refs("refs/heads", "refs/tags", "refs/remotes")
-        listed = "".join(f"{tip} {name}\n" for name, tip in refs.items())
-        (folder / "packed-refs").write_bytes(os.fsencode(listed))
+        (folder / "packed-refs").write_bytes(as_lines(f"{tip} {name}" for name, tip in refs.items()))
         return cls(checkout, git, await checkout.git.branch(), await checkout.submodule_checkouts())
 
     async def move_head(self, commit: str) -> None:
