@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,8 +67,12 @@ def base_ref(commit: str) -> str:
     return BASES + commit_id(commit)
 
 
-def repository(folder: Path, project: Project, env: Mapping[str, str] = os.environ) -> Git:
-    return Git(folder / f"{check_name(project.id, 'project')}.git", env, bare=True)
+def repository_folder(parent: Path, project: Project) -> Path:
+    return parent / f"{check_name(project.id, 'project')}.git"
+
+
+def repository(parent: Path, project: Project) -> Git:
+    return Git(repository_folder(parent, project), bare=True)
 
 
 async def init(git: Git, project: Project, *options: str) -> None:

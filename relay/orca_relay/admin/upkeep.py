@@ -22,9 +22,6 @@ def begin(parts: Parts) -> None:
     parts.links.changed = lambda links: _point_at_agent(parts, links)
     _point_at_agent(parts, [])
     if bundles.own():
-        # A Python that has been moved knows of no certificates, and pygit2 does not load without a folder of
-        # them, though we have it fetch nothing. Jobs' environment has been taken by now.
-        os.environ.setdefault("SSL_CERT_DIR", str(parts.paths.runtime))
         parts.tasks.retry("pruning bundles", lambda: _prune(str(parts.paths.root)))
 
 

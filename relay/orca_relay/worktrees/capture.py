@@ -22,6 +22,7 @@ from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.worktrees import check_artifacts, folders, git_folders, submodules, unversioned
 from orca_relay.worktrees.history import History
 from orca_relay.worktrees.losses import Kind, Losses
+from orca_relay.worktrees.own_git import OwnGit
 from orca_relay.worktrees.records import Worktree
 
 _ONLY_STAGED = re.compile("[MAT][MDT]")
@@ -85,7 +86,7 @@ async def capture(
 ) -> Capture:
     """`folder` is the worktree's git folder. If that is all that is left of it, only commits are found."""
     has_files = folders.is_ours(bare, worktree)
-    git = worktree.git(bare) if has_files else git_folders.for_us(Git(folder, bare.env, bare=True))
+    git = worktree.git(bare) if has_files else git_folders.for_us(OwnGit(folder, bare.env, bare=True))
     source = Source(worktree, git, folder, worktree.project, worktree.base)
     source = replace(source, ready_at=folders.ready_at(folder), snapshot=snapshot, message=message)
     found = await _capture(source, has_files=has_files)

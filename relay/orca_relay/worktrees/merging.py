@@ -35,7 +35,7 @@ async def merge_into(
     if (unmerged := await work_trees.conflicts(tree)) or await work_trees.unfinished(tree):
         what = f"has conflicts in {some(unmerged)}" if unmerged else "is in the middle of a merge or a rebase"
         raise FleetError(Code.CONFLICT, f"{tree.folder.name} {what}", "Finish or abort that there first.")
-    head = await tree("rev-parse", "HEAD")
+    head = (await tree.commit("HEAD")).id
     if await tree.is_ancestor(commit, head):
         return Merged(changed=False, conflicts=[])
     if not (fork := await tree.optional("merge-base", head, commit)):

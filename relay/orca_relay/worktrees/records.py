@@ -12,6 +12,7 @@ from orca_proto.v1 import workspace_pb2
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.store.store import Statement, upsert
 from orca_relay.worktrees import git_folders
+from orca_relay.worktrees.own_git import OwnGit
 
 PULLED = "refs/orca/pulled/"
 _EARLIER = "orca-earlier-ids"
@@ -70,7 +71,7 @@ class Worktree:
     def git(self, bare: Git) -> Git:
         # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
         env = bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
-        return git_folders.for_us(Git(self.path, env))
+        return git_folders.for_us(OwnGit(self.path, env))
 
     async def base_under(self, git: Git, commit: str) -> str:
         return self.next_base if self.synced and await git.is_ancestor(self.synced, commit) else self.base

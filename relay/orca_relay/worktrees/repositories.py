@@ -1,6 +1,5 @@
 """The bare repository that the relay keeps for each project, and what a worktree takes over from it."""
 
-import asyncio
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,24 +14,6 @@ from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings
 
 # As for one on the user's own machine.
 _PROJECT_FILE_BYTES = 1 << 20
-
-
-def _read_ref(bare: Git, name: str) -> str | None:
-    import pygit2  # takes a tenth of a second, which a host without worktrees never spends
-
-    repository = pygit2.Repository(str(bare.folder), flags=pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
-    reference = repository.references.get(name)
-    return str(reference.resolve().target) if reference else None
-
-
-async def target(bare: Git, name: str) -> str | None:
-    """The commit that a ref names. Reading it in this process is six times as fast as starting git."""
-    if not bare.folder.exists():
-        return None
-    try:
-        return await asyncio.to_thread(_read_ref, bare, name)
-    except Exception:  # libgit2 cannot open reftable or SHA-256 repositories, and git can
-        return await bare.commit_of(name)
 
 
 async def read_clone(request: CloneRequest, env: Mapping[str, str]) -> Clone:

@@ -38,6 +38,7 @@ from orca_relay.worktrees import (
     setup,
     submodules,
 )
+from orca_relay.worktrees.own_git import OwnGit
 from orca_relay.worktrees.records import State, Worktree
 from orca_relay.worktrees.trash import Trash
 
@@ -102,7 +103,7 @@ class Worktrees:
         env = await self._login.get()
         if project.clone:
             return Git(Path(os.fsdecode(project.clone)), env, bare=True)
-        return packs.repository(self._paths.repositories, project, env)
+        return OwnGit(packs.repository_folder(self._paths.repositories, project), env, bare=True)
 
     async def repair(self) -> None:
         rows = await self._store.read("SELECT name, state = ? FROM worktrees", State.READY)
@@ -253,7 +254,8 @@ class Worktrees:
     async def own_repositories(self) -> list[Git]:
         env = await self._login.get()
         return [
-            Git(folder, env, bare=True) for folder in sorted(globbing.glob(self._paths.repositories, "*.git"))
+            OwnGit(folder, env, bare=True)
+            for folder in sorted(globbing.glob(self._paths.repositories, "*.git"))
         ]
 
     async def only_here(self, stored: Collection[str]) -> list[str]:
@@ -297,7 +299,7 @@ class Worktrees:
         ]
         # One that is set aside for this one to replace has the branch only until that has started.
         is_replaced = any(each.name == names.retired(worktree.name, each.id) for each in same)
-        tip = None if is_replaced else await repositories.target(bare, f"refs/heads/{worktree.branch}")
+        tip = None if is_replaced else await bare.commit_of(f"refs/heads/{worktree.branch}")
         if worktree.name in self._by_name:
             raise FleetError(
                 Code.NAME_TAKEN,
