@@ -29,6 +29,7 @@ def _check() -> None:
     with lifecycle.importing():
         from orca_relay import app  # noqa: F401  # a library that cannot load fails here
         from orca_relay.terminal.model import new_model
+        from orca_relay.worktrees import libgit2  # noqa: F401
 
         new_model()
     risk = login_session.risk()
