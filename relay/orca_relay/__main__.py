@@ -57,7 +57,7 @@ def main() -> None:
             handover.start(supervisor)
             _say_started(paths)
         elif verb == "bridge":
-            from orca_relay import bridge
+            from orca_relay.link import bridge
 
             handover.start(supervisor)
             _say_started(paths)
@@ -79,13 +79,13 @@ def main() -> None:
         elif verb == "serve":
             _serve(paths)
         elif verb == "stay":
-            from orca_relay.admin import presence
+            from orca_relay.admin import offline
 
-            presence.stay(paths)
+            offline.stay(paths)
         elif verb == "uninstall":
-            from orca_relay.admin import presence
+            from orca_relay.admin import offline
 
-            _say(warnings=presence.uninstall(paths))
+            _say(warnings=offline.uninstall(paths))
         else:
             sys.exit(f"unknown verb {verb!r}: use start or stop")
     except FleetError as error:

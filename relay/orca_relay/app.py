@@ -10,8 +10,7 @@ from orca_machine.daemon.service import Step, Tasks
 from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.v1.job_calls_pb2_grpc import add_RelayServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
-from orca_relay import recovery
-from orca_relay.admin import vitals
+from orca_relay.admin import recovery, vitals
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts.alerts import Alerts
 from orca_relay.api import admin as admin_servicer

@@ -14,7 +14,7 @@ from orca_machine.daemon import lifecycle
 from orca_machine.sqlite import db_repair
 from orca_proto.errors import FleetError
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_relay import recovery
+from orca_relay.admin import recovery
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store, upsert
 from tests.lab.waiting import eventually

@@ -19,10 +19,10 @@ from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, HeldAlertRule
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import FromRelay
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.alerts import delivering, noticing
-from orca_relay.alerts.delivering import Failure
-from orca_relay.alerts.noticing import Alert, Mark
+from orca_relay.alerts import delivery, triggers
+from orca_relay.alerts.delivery import Failure
 from orca_relay.alerts.outbox import Outbox, keep
+from orca_relay.alerts.triggers import Alert, Mark
 from orca_relay.jobs.environment import with_cli
 from orca_relay.link.feed import Feed
 from orca_relay.parts import Parts
@@ -84,7 +84,7 @@ class Alerts:
         alert = Alert(
             id=os.urandom(8).hex(),
             event="test",
-            at=noticing.moment(time.time()),
+            at=triggers.moment(time.time()),
             title="a test",
             text=f"The rule {rule_id} works.",
         )
@@ -119,12 +119,12 @@ class Alerts:
 
     def _start_from_now(self) -> list[Statement]:
         records = self._parts.jobs.records()
-        self._marks = {record.id: noticing.mark(record) for record in records if noticing.has_begun(record)}
+        self._marks = {record.id: triggers.mark(record) for record in records if triggers.has_begun(record)}
         return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._marks.items())]
 
     async def _deliver(self, held: HeldAlertRule, alert: Alert) -> Failure | None:
         env = with_cli(await self._parts.login.get(), self._parts.paths.bin)
-        return await delivering.deliver(held.rule, msgspec.structs.replace(alert, host=held.host), env)
+        return await delivery.deliver(held.rule, msgspec.structs.replace(alert, host=held.host), env)
 
     def _heard(self, message: FromRelay) -> None:
         if not self._outboxes:
@@ -136,11 +136,11 @@ class Alerts:
             self._made.put_nowait(("", ("DELETE FROM alert_marks WHERE job = ?", [mutation.job_removed]), []))
 
     def _look_at(self, record: JobRecord) -> None:
-        told, mark = self._marks.get(record.id, Mark()), noticing.mark(record)
-        if mark != told and noticing.has_begun(record):
+        told, mark = self._marks.get(record.id, Mark()), triggers.mark(record)
+        if mark != told and triggers.has_begun(record):
             self._marks[record.id] = mark
             self._made.put_nowait(
-                (record.id, _marked(record.id, mark), noticing.since(told, record, time.time()))
+                (record.id, _marked(record.id, mark), triggers.since(told, record, time.time()))
             )
 
     async def _store_made(self) -> None:

@@ -14,8 +14,8 @@ import msgspec
 from orca_machine import clock
 from orca_machine.daemon.service import Changes
 from orca_proto.v1.alerts_pb2 import AlertTally, HeldAlertRule
-from orca_relay.alerts.delivering import Failure
-from orca_relay.alerts.noticing import Alert, plain
+from orca_relay.alerts.delivery import Failure
+from orca_relay.alerts.triggers import Alert, plain
 from orca_relay.store.store import Statement, Store, upsert
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import msgspec
 
 from orca_proto import VERSION
 from orca_proto.v1.alerts_pb2 import AlertRule
-from orca_relay.alerts.noticing import Alert
+from orca_relay.alerts.triggers import Alert
 
 _URGENT = ("waiting", "blocked", "task-failed", "question")
 

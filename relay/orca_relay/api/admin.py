@@ -17,14 +17,14 @@ from orca_proto.v1.host_admin_pb2 import CopyFrame
 from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_relay import login_session
-from orca_relay.admin import health, ports, uninstall_check, upkeep
+from orca_relay.admin import health, maintenance, ports, shutdown_checks
 from orca_relay.alerts import outbox
 from orca_relay.parts import Parts
 from orca_relay.tasks import queued_task
 
 
 def mount(server: rpc.Server, parts: Parts) -> None:
-    upkeep.begin(parts)
+    maintenance.begin(parts)
     rpc.mount(add_RelayAdminServicer_to_server, _Servicer(parts), server)
 
 
@@ -51,7 +51,7 @@ class _Servicer:
     @served
     async def CheckUninstall(self, request: calls.UninstallCheck, context: Context) -> Empty:
         with self.parts.links.of(context):
-            await uninstall_check.check_uninstall(self.parts, request.stored)
+            await shutdown_checks.check_uninstall(self.parts, request.stored)
             return Empty()
 
     @served

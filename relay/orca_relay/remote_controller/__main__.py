@@ -15,8 +15,9 @@ from orca_machine.daemon import inheritance, lifecycle
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_proto.errors import FleetError
-from orca_relay import bridge, login_session
+from orca_relay import login_session
 from orca_relay.admin import handover, job_cli
+from orca_relay.link import bridge
 from orca_relay.paths import RelayPaths
 from orca_relay.supervisor import Supervisor
 

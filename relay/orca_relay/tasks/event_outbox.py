@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_machine.daemon.service import Changes
 from orca_proto.v1.plans_pb2 import TaskEvent, TaskEvents
-from orca_relay.alerts import noticing
+from orca_relay.alerts import triggers
 from orca_relay.alerts.alerts import Alerts
 from orca_relay.store.store import Statement, Store
 
@@ -33,7 +33,7 @@ class EventOutbox:
         """`task` names what the first event is about, where a person may have to be alerted to it."""
         query = "INSERT INTO mail (controller, mail) VALUES (?, ?)"
         async with self._alerts.sending(
-            noticing.of_task(task, events[0], time.time()) if task else []
+            triggers.of_task(task, events[0], time.time()) if task else []
         ) as alerts:
             await self._store.write(
                 *statements, *alerts, *((query, [controller, event.SerializeToString()]) for event in events)

@@ -50,7 +50,7 @@ def build(lab, version):
         shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
     marked = folder / "orca_proto/__init__.py"
     marked.write_text(marked.read_text().replace(f'"{VERSION}"', f'"{version}"'))
-    with (folder / "orca_relay/admin/upkeep.py").open("a") as upkeep:
+    with (folder / "orca_relay/admin/maintenance.py").open("a") as upkeep:
         upkeep.write(FAULTS)
     return {"PYTHONPATH": str(folder)}
 

@@ -20,9 +20,9 @@ from orca_proto.v1.agents_pb2 import STATE_DONE, STATE_WAITING, STATE_WORKING, Q
 from orca_proto.v1.alerts_pb2 import AlertRule, HeldAlertRule
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
 from orca_relay.alerts import __main__ as sender
-from orca_relay.alerts import delivering, noticing, outbox, webhooks
-from orca_relay.alerts.delivering import Failure
-from orca_relay.alerts.noticing import Alert, Mark
+from orca_relay.alerts import delivery, outbox, triggers, webhooks
+from orca_relay.alerts.delivery import Failure
+from orca_relay.alerts.triggers import Alert, Mark
 from orca_relay.store.store import Store
 from tests.lab.waiting import eventually, is_running
 from tests.lab.webhook import Webhook
@@ -34,7 +34,7 @@ def alert(name="1", age=0):
     return Alert(
         id=name,
         event="waiting",
-        at=noticing.moment(time.time() - age),
+        at=triggers.moment(time.time() - age),
         host="big",
         title="a waits",
         text=TEXT,
@@ -43,7 +43,7 @@ def alert(name="1", age=0):
 
 def deliver(env=None, **rule):
     rule = alert_rules.completed(AlertRule(**rule))
-    return asyncio.run(delivering.deliver(rule, alert(), {"PATH": os.defpath, **(env or {})}))
+    return asyncio.run(delivery.deliver(rule, alert(), {"PATH": os.defpath, **(env or {})}))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_only_news_makes_an_alert():
         return JobRecord(id="j", name="j", phase=phase, status=status, **more)
 
     def events(before, after):
-        return [each.event for each in noticing.since(noticing.mark(before) if before else Mark(), after, 9)]
+        return [each.event for each in triggers.since(triggers.mark(before) if before else Mark(), after, 9)]
 
     ready, working, waiting = (STATE_DONE, "it is at its prompt"), (STATE_WORKING, ""), (STATE_WAITING, "")
     asking = job(ready, working, waiting, question="q1")
@@ -131,8 +131,8 @@ def test_discord_gets_content_that_fits_and_can_neither_mention_nor_leave_its_co
     rule = alert_rules.completed(
         AlertRule(webhook="https://discordapp.com/api/webhooks/1/t/slack?thread_id=2")
     )
-    text = "@everyone".ljust(noticing.TEXT_LIMIT, "`")
-    alert = noticing.Alert(
+    text = "@everyone".ljust(triggers.TEXT_LIMIT, "`")
+    alert = triggers.Alert(
         id="1", event="done", at=datetime.now(UTC), host="big", title="_a_ is done", text=text
     )
 
@@ -175,7 +175,7 @@ def test_a_certificate_is_checked_against_those_of_the_users_login_or_else_the_s
 
 
 def test_a_command_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
-    monkeypatch.setattr(delivering, "TRY_SECONDS", 1)
+    monkeypatch.setattr(delivery, "TRY_SECONDS", 1)
     assert "more than 1 s" in deliver(command=f"sleep 600 & echo $! > {tmp_path}/pid; wait").reason
     eventually(lambda: not is_running(int((tmp_path / "pid").read_text())), "the child's end")
 

@@ -14,7 +14,7 @@ from orca_machine.daemon import lifecycle, service
 from orca_proto.names import shown
 from orca_proto.v1.alerts_pb2 import AlertRule
 from orca_relay.alerts import webhooks
-from orca_relay.alerts.noticing import Alert, plain
+from orca_relay.alerts.triggers import Alert, plain
 
 # A rule's alerts go one at a time, so one that hangs holds up the others.
 TRY_SECONDS = 20.0
