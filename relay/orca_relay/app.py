@@ -1,41 +1,62 @@
-"""Puts the relay together, and takes it apart within its deadline."""
+"""Wires the relay together, starts it, and lists the steps of its shutdown."""
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from orca_machine.daemon import inheritance, lifecycle, machines, service
 from orca_machine.daemon.service import Step, Tasks
 from orca_proto import PROTOCOL, VERSION, rpc
+from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
+from orca_proto.v1.alerts_pb2_grpc import add_RelayAlertsServicer_to_server
+from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_RelayWorktreesServicer_to_server
+from orca_proto.v1.conversations_pb2_grpc import add_RelayConversationsServicer_to_server
+from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_RelayServicer_to_server
+from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
-from orca_relay.admin import recovery, vitals
+from orca_relay.admin import maintenance, recovery, ssh_agent, vitals
+from orca_relay.admin.shutdown_checks import ShutdownChecks
+from orca_relay.agents.accounts import Accounts
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts.alerts import Alerts
-from orca_relay.api import admin as admin_servicer
-from orca_relay.api import agents as agents_servicer
-from orca_relay.api import alerts as alerts_servicer
 from orca_relay.api import attach_channel
-from orca_relay.api import tasks as tasks_servicer
-from orca_relay.api import worktrees as worktrees_servicer
-from orca_relay.api.jobs import RelayServicer
-from orca_relay.jobs import space
+from orca_relay.api.admin import AdminServicer
+from orca_relay.api.agents import AgentsServicer
+from orca_relay.api.alerts import AlertsServicer
+from orca_relay.api.conversations import ConversationsServicer
+from orca_relay.api.jobs import JobsServicer
+from orca_relay.api.tasks import QueueServicer
+from orca_relay.api.worktrees import WorktreesServicer
+from orca_relay.conversations.arrival import Arrivals
+from orca_relay.conversations.departure import Departures
+from orca_relay.conversations.history import History
+from orca_relay.conversations.lease_monitor import LeaseMonitor
+from orca_relay.conversations.leases import Leases
+from orca_relay.conversations.logins import Logins
+from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.prompts import Prompts
+from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
 from orca_relay.link.feed import Feed
 from orca_relay.link.links import Links
-from orca_relay.parts import Parts
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
 from orca_relay.store.store import Store, doubt
+from orca_relay.tasks.controller_socket import ControlSockets
+from orca_relay.tasks.event_outbox import EventOutbox
+from orca_relay.tasks.queue import Queue
+from orca_relay.tasks.results import TaskResults
+from orca_relay.tasks.running import Runner
 from orca_relay.terminal.model import new_model
+from orca_relay.worktrees.upkeep import Upkeep
 from orca_relay.worktrees.worktrees import Worktrees
 
-_TIDY_SECONDS = 300.0
 # A controller that is waiting for this relay connects well within this time.
 _FIRST_LINK_SECONDS = 1.0
 # Long enough for a Retire to be answered. Streams would never end by themselves.
@@ -43,24 +64,14 @@ _LAST_CALLS_SECONDS = 0.1
 _FIRST_PICTURE_SECONDS = 10.0
 
 
-async def _tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> None:
-    await links.answered.wait()
-    while True:
-        await asyncio.to_thread(space.cap_logs, jobs.finished_files())
-        await store.tidy()
-        await statuses.tidy(jobs)
-        await asyncio.sleep(_TIDY_SECONDS)
-        await store.erase_removed()
-
-
 async def _check_database(paths: RelayPaths, store: Store, links: Links) -> None:
-    """The store's later reads and writes wait for it, and so does every call that needs one."""
+    """The store's later reads and writes wait for this check, and so does every call that needs one."""
     await links.answered.wait()
     await store.check(partial(recovery.damage, paths))
 
 
-async def _load_screens(links: Links) -> None:
-    """A process's first picture takes a fifth of a second. It is made once the relay's own start is over."""
+async def _warm_up_screens(links: Links) -> None:
+    """A process's first picture takes a fifth of a second, so one is made soon after the start."""
     await links.answered.wait()
     await asyncio.to_thread(new_model)
     await asyncio.sleep(_FIRST_PICTURE_SECONDS)
@@ -68,20 +79,12 @@ async def _load_screens(links: Links) -> None:
 
 
 async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
+    # The store and the links.
     is_checked = recovery.before_start(paths)
     feed, store, zygote = Feed(), Store(paths.database), Zygote()
+    requests = Requests(store, tasks)
     login = LoginEnvironment(paths.runtime)
     tasks.optional("reading the login environment", login.get())
-    worktrees = Worktrees(paths, store, login)
-    jobs = Jobs(paths, store, feed, worktrees, tasks)
-    await worktrees.repair()
-    statuses = Statuses(paths, store, tasks)
-    launcher = Launcher(paths, tasks, login, statuses)
-    await statuses.open()
-    jobs.added, jobs.store_rest = statuses.track, launcher.store_rest
-    await jobs.adopt(launcher.adopt)
-    requests = Requests(store, tasks)
-    starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
     welcome = Welcome(
         protocol=PROTOCOL,
         relay_id=store.relay_id,
@@ -89,28 +92,84 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
         pid=os.getpid(),
         lane_socket=str(paths.lane_socket),
     )
-    links = Links(welcome, feed, partial(vitals.read, paths.state, tasks))
-    if not is_checked:
+    update_ssh_agent = partial(ssh_agent.update_symlink, paths.ssh_agent, login)
+    links = Links(welcome, feed, partial(vitals.read, paths.state, tasks), update_ssh_agent)
+    if not is_checked:  # ahead of all other work that waits for the first link
         tasks.retry("checking the database", partial(_check_database, paths, store, links))
-    lane_server = await attach_channel.listen(paths.lane_socket, links, jobs, tasks)
-    server = rpc.server(paths.socket)
-    parts = Parts(paths, tasks, store, links, requests, login, jobs, worktrees, stopping)
-    rpc.mount(add_RelayServicer_to_server, RelayServicer(tasks, links, requests, jobs, starter), server)
-    agents_servicer.mount(server, parts, launcher, statuses)
-    admin_servicer.mount(server, parts)
-    worktrees_servicer.mount(server, parts)
-    alerts = Alerts(parts, statuses)
+
+    # Jobs, agents and conversations. Leases are built on jobs, and yet a job's removal has to wait for them.
+    async def job_removed(job_id: str) -> None:
+        agents.forget(job_id)
+        await monitor.job_removed(job_id)
+
+    worktrees, accounts = Worktrees(paths, store, login), Accounts(paths)
+    statuses = Statuses(paths, store, tasks)
+    agents = RunningAgents(tasks, statuses)
+    jobs = Jobs(paths, store, feed, worktrees, tasks, statuses.track, agents.save_finished, job_removed)
+    leases, logins = Leases(store, jobs), Logins(login, accounts, jobs)
+    history = History(paths, tasks, jobs, agents, logins, leases)
+    monitor = LeaseMonitor(tasks, links, jobs, statuses, agents, leases, history)
+    launcher = Launcher(paths, login, statuses, agents, monitor.launched)
+    starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
+    prompts = Prompts(agents, statuses)
+    resumer = Resumer(paths, tasks, jobs, worktrees, starter, prompts, leases, monitor, logins)
+    departures = Departures(paths, jobs, worktrees, leases, monitor, logins, history, resumer)
+    arrivals = Arrivals(paths, jobs, worktrees, launcher, prompts, leases, monitor, logins, history, resumer)
+
+    # Alerts and tasks.
+    alerts = Alerts(paths, store, tasks, login, jobs, statuses)
+    outbox, results = EventOutbox(store, alerts), TaskResults(store, jobs, worktrees)
+    upkeep = Upkeep(worktrees, jobs)
+    runner = Runner(paths, store, tasks, jobs, starter, agents, upkeep, outbox, results)
+    queue = Queue(store, outbox, tasks, runner.run)
+
+    # Take up what the last relay left.
+    await worktrees.repair()
+    await statuses.open()
+    await jobs.adopt(agents.adopt)
+    update_ssh_agent([])
+    maintenance.begin(paths, tasks)
+    tasks.retry("settling moves", arrivals.recover)
+    tasks.retry("finishing resumes", resumer.recover)
+    tasks.retry("tidying after moves", departures.recover)
     await alerts.open(feed)
-    alerts_servicer.mount(server, parts, alerts)
-    await tasks_servicer.mount(server, parts, feed, starter, launcher, alerts)
+    feed.subscribe(queue.job_changed, archived=False)
+    await queue.load()
+    tasks.start("the queue", queue.work())
+    tasks.retry("tidying the queue", queue.tidy)
+
+    # Serve.
+    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, upkeep)
+    servicers: dict[Callable[..., None], object] = {
+        add_RelayServicer_to_server: JobsServicer(links, tasks, requests, jobs, starter, agents),
+        add_RelayAgentsServicer_to_server: AgentsServicer(
+            links, tasks, store, requests, login, accounts, jobs, statuses, agents, launcher, prompts, resumer
+        ),
+        add_RelayConversationsServicer_to_server: ConversationsServicer(
+            links, tasks, requests, jobs, monitor, logins, history, resumer, departures, arrivals
+        ),
+        add_RelayAdminServicer_to_server: AdminServicer(
+            links, tasks, paths, login, jobs, ShutdownChecks(store, links, jobs, worktrees, logins), stopping
+        ),
+        add_RelayWorktreesServicer_to_server: code,
+        add_ObjectsServicer_to_server: code.objects_servicer(),
+        add_RelayAlertsServicer_to_server: AlertsServicer(links, tasks, alerts),
+        add_RelayQueueServicer_to_server: QueueServicer(
+            links, tasks, queue, outbox, runner, results, ControlSockets(paths, tasks, jobs)
+        ),
+    }
+    attach_server = await attach_channel.listen(paths.lane_socket, links, jobs, tasks)
+    server = rpc.server(paths.socket)
+    for add, servicer in servicers.items():
+        rpc.mount(add, servicer, server)
     await server.start()
     asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.answered.set)
     tasks.start("watching jobs", jobs.watch())
-    tasks.retry("tidying", partial(_tidy, store, jobs, statuses, links))
-    tasks.optional("loading the screen model", _load_screens(links))
+    tasks.retry("tidying", partial(maintenance.tidy, store, jobs, statuses, links))
+    tasks.optional("loading the screen model", _warm_up_screens(links))
 
     async def close_sockets() -> None:
-        lane_server.close()
+        attach_server.close()
         await server.stop(_LAST_CALLS_SECONDS)
 
     return [
@@ -123,15 +182,14 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     ]
 
 
-async def _start_or_doubt(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
-    try:
-        return await _start(paths, tasks, stopping)
-    except Exception:
-        doubt(paths.database)  # a damaged row may be the cause
-        raise
-
-
 def run(paths: RelayPaths) -> None:
+    async def start(tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
+        try:
+            return await _start(paths, tasks, stopping)
+        except Exception:
+            doubt(paths.database)  # a damaged row may be the cause
+            raise
+
     inheritance.reset()
     paths.make()
     if lifecycle.take_lock(paths.serving_lock):
@@ -139,4 +197,4 @@ def run(paths: RelayPaths) -> None:
         lifecycle.claim(paths.state / "relay.lock")
         machines.keep(paths.state)
         service.start_log(paths.log)
-        service.run("relay", partial(_start_or_doubt, paths), (paths.serving_lock, paths.socket))
+        service.run("relay", start, (paths.serving_lock, paths.socket))

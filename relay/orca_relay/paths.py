@@ -36,6 +36,8 @@ class RelayPaths(DaemonPaths):
         self.bin = self.workspace / "bin"
         self.database = self.state / "relay.db"
         self.jobs = self.state / "jobs"
+        # Keeps the files of each conversation that has moved to another host.
+        self.moved = self.state / "moved"
         self.repositories = self.state / "repos"
         self.worktrees = self.workspace / "worktrees"
         # Worktrees that an earlier version made in `state` stay there: jobs and conversations hold the path.

@@ -13,12 +13,12 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.host_admin_pb2 import Check
 from orca_relay import keychain, login_session
 from orca_relay.jobs import cgroups, space
-from orca_relay.parts import Parts
+from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.terminal import model
 
 
-async def examine(parts: Parts) -> list[Check]:
-    env, state = await parts.login.get(refresh=True), parts.paths.state
+async def examine(login: LoginEnvironment, state: Path) -> list[Check]:
+    env = await login.get(refresh=True)
     git, survival, gh = await asyncio.gather(checks.git(env), asyncio.to_thread(_survival), _gh(env))
     return [
         _python(),
@@ -26,7 +26,7 @@ async def examine(parts: Parts) -> list[Check]:
         checks.disk(state, space.FREE_FLOOR),
         _noexec(state),
         survival,
-        _shell(parts.login.shell, parts.login.warning),
+        _shell(login.shell, login.warning),
         _screen(),
         _memory_caps(),
         gh,

@@ -1,47 +1,47 @@
-"""What the relay does for its host unasked."""
+"""The relay's periodic work: capping logs, tidying the database, and removing unused bundles."""
 
 import asyncio
 import contextlib
 import logging
 import os
+from functools import partial
 
 from orca_machine import bundles
-from orca_machine.files import atomic
+from orca_machine.daemon.service import Tasks
 from orca_relay.admin import handover
-from orca_relay.link.links import Link
-from orca_relay.parts import Parts
+from orca_relay.agents.status.statuses import Statuses
+from orca_relay.jobs import space
+from orca_relay.jobs.table import Jobs
+from orca_relay.link.links import Links
+from orca_relay.paths import RelayPaths
+from orca_relay.store.store import Store
 
 log = logging.getLogger(__name__)
 
-# It costs a listing of one small folder.
+_TIDY_SECONDS = 300.0
+# Each round only lists one small folder.
 _PRUNE_SECONDS = 3.0
 
 
-def begin(parts: Parts) -> None:
-    parts.tasks.retry("naming the build", lambda: _name_build(parts))
-    parts.links.changed = lambda links: _point_at_agent(parts, links)
-    _point_at_agent(parts, [])
+def begin(paths: RelayPaths, tasks: Tasks) -> None:
+    """Records which build runs, and starts to remove the bundles of the others."""
+
+    async def record_build() -> None:
+        paths.build.write_text(handover.build())
+
+    tasks.retry("recording the build", record_build)
     if bundles.own():
-        parts.tasks.retry("pruning bundles", lambda: _prune(str(parts.paths.root)))
+        tasks.retry("pruning bundles", partial(_prune, str(paths.root)))
 
 
-async def _name_build(parts: Parts) -> None:
-    """As a task, which first runs once all of the relay has been put together."""
-    parts.paths.build.write_text(handover.build())
-
-
-def _point_at_agent(parts: Parts, links: list[Link]) -> None:
-    """Each login forwards the agent to a new path, so jobs get a link to the newest.
-
-    With none the link leads nowhere: a socket whose login is in a black hole would make jobs hang.
-    """
-    stable = parts.paths.ssh_agent
-    forwarded = [link.ssh_agent for link in links if link.ssh_agent]
-    if not forwarded and not stable.is_symlink():
-        return
-    parts.login.additions["SSH_AUTH_SOCK"] = str(stable)
-    with contextlib.suppress(OSError):
-        atomic.symlink(stable, forwarded[-1] if forwarded else "no-agent")
+async def tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> None:
+    await links.answered.wait()
+    while True:
+        await asyncio.to_thread(space.cap_logs, jobs.finished_files())
+        await store.tidy()
+        await statuses.tidy(jobs)
+        await asyncio.sleep(_TIDY_SECONDS)
+        await store.erase_removed()
 
 
 async def _prune(root: str) -> None:

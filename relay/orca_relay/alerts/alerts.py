@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
+from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, HeldAlertRule
 from orca_proto.v1.model_pb2 import JobRecord
@@ -23,10 +24,11 @@ from orca_relay.alerts import delivery, triggers
 from orca_relay.alerts.delivery import Failure
 from orca_relay.alerts.outbox import Outbox, keep
 from orca_relay.alerts.triggers import Alert, Mark
-from orca_relay.jobs.environment import with_cli
+from orca_relay.jobs.environment import LoginEnvironment, with_cli
+from orca_relay.jobs.table import Jobs
 from orca_relay.link.feed import Feed
-from orca_relay.parts import Parts
-from orca_relay.store.store import Statement, upsert
+from orca_relay.paths import RelayPaths
+from orca_relay.store.store import Statement, Store, upsert
 
 
 def _marked(job_id: str, mark: Mark) -> Statement:
@@ -34,8 +36,20 @@ def _marked(job_id: str, mark: Mark) -> Statement:
 
 
 class Alerts:
-    def __init__(self, parts: Parts, statuses: Statuses) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        paths: RelayPaths,
+        store: Store,
+        tasks: Tasks,
+        login: LoginEnvironment,
+        jobs: Jobs,
+        statuses: Statuses,
+    ) -> None:
+        self._paths = paths
+        self._store = store
+        self._tasks = tasks
+        self._login = login
+        self._jobs = jobs
         self._statuses = statuses
         self._outboxes: dict[str, Outbox] = {}
         self._senders: dict[str, asyncio.Task[None]] = {}
@@ -46,18 +60,17 @@ class Alerts:
 
     async def open(self, feed: Feed) -> None:
         """Comes after the jobs have been adopted."""
-        store = self._parts.store
-        for (row,) in await store.read("SELECT row FROM alert_rules"):
+        for (row,) in await self._store.read("SELECT row FROM alert_rules"):
             self._begin(HeldAlertRule.FromString(row))
-        for rule, stored in await store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
+        for rule, stored in await self._store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
             self._outboxes[rule].add(msgspec.json.decode(stored, type=Alert))
-        for job_id, stored in await store.read("SELECT job, mark FROM alert_marks"):
+        for job_id, stored in await self._store.read("SELECT job, mark FROM alert_marks"):
             self._marks[job_id] = msgspec.json.decode(stored, type=Mark)
         feed.subscribe(self._heard, archived=False)
         for job_id in feed.ids() if self._outboxes else ():
             if job_id not in self._marks or not self._marks[job_id].exited:  # archived before it was told
                 self._look_at(feed.record_of(job_id))
-        self._parts.tasks.start("storing alerts", self._store_made())
+        self._tasks.start("storing alerts", self._store_made())
 
     def tallies(self) -> AlertTallies:
         return AlertTallies(tallies=[outbox.tally for outbox in self._outboxes.values()])
@@ -76,7 +89,7 @@ class Alerts:
                     outbox.held.controllers.remove(given.controller)
                 statements += [outbox.saved()] if outbox.held.controllers else self._end(rule_id)
             if statements:
-                await self._parts.store.write(*statements)
+                await self._store.write(*statements)
 
     async def test(self, rule_id: str) -> None:
         if rule_id not in self._outboxes:
@@ -101,12 +114,12 @@ class Alerts:
             ]
             yield [outbox.stored(alert) for outbox, alert in due]
             if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
-                await keep(self._parts.store, *displaced)
+                await keep(self._store, *displaced)
 
     def _begin(self, held: HeldAlertRule) -> Outbox:
-        outbox = self._outboxes[held.rule.id] = Outbox(held, self._parts.store)
+        outbox = self._outboxes[held.rule.id] = Outbox(held, self._store)
         sending = functools.partial(outbox.run, functools.partial(self._deliver, held))
-        self._senders[held.rule.id] = self._parts.tasks.retry(f"alerts of {held.rule.id}", sending)
+        self._senders[held.rule.id] = self._tasks.retry(f"alerts of {held.rule.id}", sending)
         return outbox
 
     def _end(self, rule_id: str) -> list[Statement]:
@@ -118,12 +131,12 @@ class Alerts:
         ]
 
     def _start_from_now(self) -> list[Statement]:
-        records = self._parts.jobs.records()
+        records = self._jobs.records()
         self._marks = {record.id: triggers.mark(record) for record in records if triggers.has_begun(record)}
         return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._marks.items())]
 
     async def _deliver(self, held: HeldAlertRule, alert: Alert) -> Failure | None:
-        env = with_cli(await self._parts.login.get(), self._parts.paths.bin)
+        env = with_cli(await self._login.get(), self._paths.bin)
         return await delivery.deliver(held.rule, msgspec.structs.replace(alert, host=held.host), env)
 
     def _heard(self, message: FromRelay) -> None:
@@ -149,7 +162,7 @@ class Alerts:
             made += [self._made.get_nowait() for _ in range(self._made.qsize())]
             for job_id in {job_id for job_id, _, _ in made}:
                 with contextlib.suppress(OSError):
-                    if (job := self._parts.jobs.find(job_id)) and job.record.status.history:
+                    if (job := self._jobs.find(job_id)) and job.record.status.history:
                         await self._statuses.of(job).saved()
             async with self.sending([alert for _, _, alerts in made for alert in alerts]) as stored:
-                await keep(self._parts.store, *(mark for _, mark, _ in made), *stored)
+                await keep(self._store, *(mark for _, mark, _ in made), *stored)

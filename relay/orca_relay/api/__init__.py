@@ -1,1 +1,1 @@
-"""The relay's gRPC services. They only translate."""
+"""The relay's gRPC services. A servicer only translates: the work is done in the folders below."""

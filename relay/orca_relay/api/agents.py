@@ -1,4 +1,4 @@
-"""The RelayAgents service. It only translates."""
+"""The RelayAgents service."""
 
 import asyncio
 import contextlib
@@ -7,34 +7,29 @@ from dataclasses import dataclass
 
 import msgspec
 
-from orca_proto import rpc
 from orca_proto.agent import Agent, Hooks
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt, prompt_id
-from orca_proto.rpc import Context, served
 from orca_proto.v1 import agent_calls_pb2 as api
-from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import Accounts
 from orca_relay.agents.adapters.credentials import SignIn, sign_in
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.api import conversations as conversations_servicer
-from orca_relay.conversations.parts import Conversations
+from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.conversations.resuming import Resumer
+from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
+from orca_relay.jobs.table import Jobs
 from orca_relay.launch import in_shell
 from orca_relay.launch.launcher import Launcher
-from orca_relay.parts import Parts
-from orca_relay.store.store import Statement
+from orca_relay.launch.prompts import Prompts
+from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.store.requests import Interrupted, Requests
+from orca_relay.store.store import Statement, Store
 
 _Request = api.LaunchRequest | api.PromptRequest | api.PromptChange | api.AnswerRequest | api.InterruptRequest
-
-
-def mount(server: rpc.Server, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
-    conversations = Conversations(parts, launcher, statuses)
-    conversations_servicer.mount(server, conversations)
-    rpc.mount(add_RelayAgentsServicer_to_server, _Servicer(parts, launcher, statuses, conversations), server)
 
 
 def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
@@ -45,133 +40,104 @@ def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
     return entry
 
 
-async def _add_sign_in(
-    entry: api.AgentEntry, agent: Agent, env: Mapping[str, str], accounts: Accounts
-) -> None:
-    """That of the account which a job would get."""
-    if program := entry.installed.get(""):
-        found = await sign_in(agent, program, accounts.applied(agent, accounts.current(agent), env))
-        if found is SignIn.KEYCHAIN_LOCKED:
-            entry.keychain_locked[""] = True
-        elif found is not SignIn.UNKNOWN:
-            entry.signed_in[""] = found is SignIn.IN
-
-
 @dataclass
-class _Servicer:
-    parts: Parts
-    launcher: Launcher
+class AgentsServicer(Servicer):
+    store: Store
+    requests: Requests
+    login: LoginEnvironment
+    accounts: Accounts
+    jobs: Jobs
     statuses: Statuses
-    conversations: Conversations
+    agents: RunningAgents
+    launcher: Launcher
+    prompts: Prompts
+    resumer: Resumer
 
-    @served
-    async def FindAgents(self, request: api.AgentsRequest, context: Context) -> api.AgentListing:
-        with self.parts.links.of(context):
-            rows = request.rows
-            agents = (
-                [registry.resolve(request.agent, rows)] if request.agent else registry.agents(rows).values()
-            )
-            env = await self.parts.login.get(refresh=request.refresh)
-            entries = await asyncio.to_thread(lambda: [_entry(each, env) for each in agents])
-            if request.sign_ins:
-                pairs, accounts = zip(entries, agents, strict=True), Accounts(self.parts.paths)
-                await asyncio.gather(*(_add_sign_in(entry, each, env, accounts) for entry, each in pairs))
-            return api.AgentListing(agents=entries)
+    @over_link
+    async def FindAgents(self, request: api.AgentsRequest, call: Call) -> api.AgentListing:
+        rows = request.rows
+        agents = [registry.resolve(request.agent, rows)] if request.agent else registry.agents(rows).values()
+        env = await self.login.get(refresh=request.refresh)
+        entries = await asyncio.to_thread(lambda: [_entry(each, env) for each in agents])
+        if request.sign_ins:
+            pairs = zip(entries, agents, strict=True)
+            await asyncio.gather(*(self._add_sign_in(entry, agent, env) for entry, agent in pairs))
+        return api.AgentListing(agents=entries)
 
-    @served
-    async def LaunchInTerminal(self, request: api.LaunchRequest, context: Context) -> Receipt:
+    @over_link
+    async def LaunchInTerminal(self, request: api.LaunchRequest, call: Call) -> Receipt:
         return await self._once(
-            request,
-            context,
-            lambda job: in_shell.launch_in(job, self.statuses.of(job), self.launcher, request),
+            request, lambda job: in_shell.launch_in(job, self.statuses.of(job), self.launcher, request)
         )
 
-    @served
-    async def Prompt(self, request: api.PromptRequest, context: Context) -> Receipt:
-        text, own, prompts = (
-            check_prompt(request.text),
-            prompt_id(request.request_id),
-            self.conversations.prompts,
+    @over_link
+    async def Prompt(self, request: api.PromptRequest, call: Call) -> Receipt:
+        text, new_id = check_prompt(request.text), prompt_id(request.request_id)
+        deferred = request.deferred
+        request.deferred = (
+            False  # it may repeat a request that a person waited for, so the digests must match
         )
-        deferred, request.deferred = (
-            request.deferred,
-            False,
-        )  # it may repeat a request that a person waited for
         try:
             return await self._once(
-                request, context, lambda job: self.launcher.surface(job).prompt(text, own), wake=True
+                request, lambda job: self.agents.surface(job).prompt(text, new_id), wake=True
             )
         except FleetError as error:
-            job = self._latest(request.job)
+            job = self.jobs.latest(request.job)
             if deferred:
-                await prompts.take_deferred(job, own, text, error)
-                return self.parts.jobs.receipt(job, error.message)
-            if error.code == Code.OUTCOME_UNKNOWN and await prompts.confirm(job, own):
-                return self.parts.jobs.receipt(job)
+                await self.prompts.take_deferred(job, new_id, text, error)
+                return self.jobs.receipt(job, error.message)
+            if error.code == Code.OUTCOME_UNKNOWN and await self.prompts.confirm(job, new_id):
+                return self.jobs.receipt(job)
             raise
 
-    @served
-    async def ListPrompts(self, request: api.PromptsRequest, context: Context) -> None:
-        with self.parts.links.of(context) as link:
-            job = self._latest(request.job)
-            for each in self.conversations.prompts.kept(job):
-                with contextlib.suppress(FileNotFoundError):  # it has been delivered meanwhile
-                    text, outcome = PromptStore(job.folder).text(each.id), each.outcome
-                    prompt = api.KeptPrompt(id=each.id, text=text, **msgspec.structs.asdict(outcome))
-                    await link.credit.spend(prompt.ByteSize())
-                    await context.write(prompt)
+    @over_link
+    async def ListPrompts(self, request: api.PromptsRequest, call: Call) -> None:
+        job = self.jobs.latest(request.job)
+        for each in self.prompts.kept(job):
+            with contextlib.suppress(FileNotFoundError):  # it has been delivered meanwhile
+                text, outcome = PromptStore(job.folder).text(each.id), msgspec.structs.asdict(each.outcome)
+                await call.write_bulk(api.KeptPrompt(id=each.id, text=text, **outcome))
 
-    @served
-    async def ChangePrompt(self, request: api.PromptChange, context: Context) -> Receipt:
-        prompts = self.conversations.prompts
+    @over_link
+    async def ChangePrompt(self, request: api.PromptChange, call: Call) -> Receipt:
         if request.verb == api.PromptChange.RETRY:
-            return await self._once(
-                request, context, lambda job: prompts.retry(job, request.prompt), wake=True
-            )
-
-        async def cancel(job: Job) -> str:
-            await prompts.cancel(self._latest(job.record.id), request.prompt)
-            return ""
-
-        return await self._once(request, context, cancel)
-
-    @served
-    async def Answer(self, request: api.AnswerRequest, context: Context) -> Receipt:
-        return await self._once(request, context, lambda job: self.launcher.surface(job).answer(request))
-
-    @served
-    async def Interrupt(self, request: api.InterruptRequest, context: Context) -> Receipt:
+            return await self._once(request, lambda job: self.prompts.retry(job, request.prompt), wake=True)
         return await self._once(
-            request, context, lambda job: self.launcher.surface(job).interrupt(request.request_id)
+            request, lambda job: self.prompts.cancel(self.jobs.latest(job.record.id), request.prompt)
         )
 
-    def _latest(self, job_id: str) -> Job:
-        """The job that has taken over from it on this host, and with that its prompts."""
-        job = self.parts.jobs.get(job_id)
-        while successor := self.parts.jobs.find(job.record.successor):
-            job = successor
-        return job
+    @over_link
+    async def Answer(self, request: api.AnswerRequest, call: Call) -> Receipt:
+        return await self._once(request, lambda job: self.agents.surface(job).answer(request))
+
+    @over_link
+    async def Interrupt(self, request: api.InterruptRequest, call: Call) -> Receipt:
+        return await self._once(request, lambda job: self.agents.surface(job).interrupt(request.request_id))
+
+    async def _add_sign_in(self, entry: api.AgentEntry, agent: Agent, env: Mapping[str, str]) -> None:
+        """Adds whether the account that a new job would get is signed in."""
+        if program := entry.installed.get(""):
+            account = self.accounts.current(agent)
+            found = await sign_in(agent, program, self.accounts.applied(agent, account, env))
+            if found is SignIn.KEYCHAIN_LOCKED:
+                entry.keychain_locked[""] = True
+            elif found is not SignIn.UNKNOWN:
+                entry.signed_in[""] = found is SignIn.IN
 
     async def _once(
-        self, request: _Request, context: Context, act: Callable[[Job], Awaitable[str]], *, wake: bool = False
+        self, request: _Request, act: Callable[[Job], Awaitable[str | None]], *, wake: bool = False
     ) -> Receipt:
-        parts = self.parts
+        """Runs `act` on the request's job, at most once. It may return a notice for the caller."""
 
         async def work(request_row: Statement) -> Receipt:
-            job = await parts.jobs.started(request.job)
+            job = await self.jobs.started(request.job)
             if wake:
-                await asyncio.shield(self.conversations.keeper.opened)
-                job = await self.conversations.resumer.wake(job)
-            await parts.store.write(request_row)
-            notice = await act(job)
-            return parts.jobs.receipt(job, *filter(None, [notice]))
+                job = await self.resumer.wake(job)
+            await self.store.write(request_row)
+            return self.jobs.receipt(job, await act(job) or "")
 
-        with parts.links.of(context):
-            if receipt := await parts.requests.once(request.request_id, request, work):
-                return receipt
-        name = parts.jobs.get(request.job).record.name
-        raise FleetError(
-            Code.OUTCOME_UNKNOWN,
-            "the relay restarted while it was doing this, and it is not done again",
-            f"`orca-fleet show {name}` says how far it came.",
-        )
+        try:
+            return await self.requests.once(request.request_id, request, work)
+        except Interrupted as error:
+            hint = f"`orca-fleet show {self.jobs.get(request.job).record.name}` says how far it came."
+            raise FleetError(error.code, error.message, hint) from None

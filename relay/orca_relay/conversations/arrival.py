@@ -9,6 +9,7 @@ import dataclasses
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -26,36 +27,51 @@ from orca_relay.agents import registry
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
+from orca_relay.conversations.history import History
 from orca_relay.conversations.lease import Handle, Lease
-from orca_relay.conversations.parts import Conversations
+from orca_relay.conversations.lease_monitor import LeaseMonitor
+from orca_relay.conversations.leases import Leases
+from orca_relay.conversations.logins import Logins
+from orca_relay.conversations.resuming import Resumer
 from orca_relay.conversations.transcript_store import CONVERSATION_ID
 from orca_relay.jobs import environment, space
-from orca_relay.launch.launcher import Launch
+from orca_relay.jobs.table import Jobs
+from orca_relay.launch.launcher import Launch, Launcher
+from orca_relay.launch.prompts import Prompts
+from orca_relay.paths import RelayPaths
 from orca_relay.worktrees import receipts, removal, restoring
 from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.safety import Work
+from orca_relay.worktrees.worktrees import Worktrees
 
 _MOVED = (
     "You were stopped in the middle of your turn, and moved with your files to {} on another machine. Go on."
 )
 
 
+@dataclass
 class Arrivals:
-    def __init__(self, parts: Conversations) -> None:
-        self._all = parts
-        self._relay = parts.relay
-        self._leases = parts.keeper.leases
-        self._deciding: dict[str, asyncio.Lock] = {}
+    paths: RelayPaths
+    jobs: Jobs
+    worktrees: Worktrees
+    launcher: Launcher
+    prompts: Prompts
+    leases: Leases
+    monitor: LeaseMonitor
+    logins: Logins
+    history: History
+    resumer: Resumer
+    _deciding: dict[str, asyncio.Lock] = field(default_factory=dict)
 
     async def recover(self) -> None:
-        await asyncio.shield(self._all.keeper.opened)
-        for lease in (each for each in self._leases if each.arriving):
+        await self.monitor.ready()
+        for lease in (each for each in self.leases if each.arriving):
             await self.settle(lease.id)
 
     async def admit(self, parcel: Parcel) -> Launch:
         """Refuses what could not start here, while the old owner still runs."""
         intent, resumption = parcel.intent, parcel.intent.agent.resumption
-        space.check_floor(self._relay.paths.state)
+        space.check_floor(self.paths.state)
         inside = Path(os.fsdecode(resumption.subfolder))
         if (
             inside.is_absolute()
@@ -63,7 +79,7 @@ class Arrivals:
             or not CONVERSATION_ID.fullmatch(resumption.conversation or "0")
         ):
             raise FleetError(Code.BAD_INPUT, "the source names a folder or a conversation that cannot be one")
-        if self._relay.jobs.has_name(parcel.name):
+        if self.jobs.has_name(parcel.name):
             raise FleetError(
                 Code.NAME_TAKEN, f"it has a job named {parcel.name} already", "Remove that one first."
             )
@@ -72,14 +88,14 @@ class Arrivals:
             raise FleetError(
                 Code.NOT_FOUND, f"there is no folder {self._folder(parcel)}", "Name another with --cwd."
             )
-        for each in self._leases.of_conversation(resumption.conversation * (not resumption.fork)):
+        for each in self.leases.of_conversation(resumption.conversation * (not resumption.fork)):
             rules.check_free(replace(each, moved=None))
-        return await self._all.launcher.preflight(intent, environment.requested(intent.env))
+        return await self.launcher.preflight(intent, environment.requested(intent.env))
 
     async def write(self, piece: ParcelPiece) -> None:
-        if self._leases.find(piece.handoff):
+        if self.leases.find(piece.handoff):
             raise _over()
-        space.check_floor(self._relay.paths.state)
+        space.check_floor(self.paths.state)
         await asyncio.to_thread(
             transcript_transfer.write, self._staging(piece.handoff), piece.name, piece.offset, piece.data
         )
@@ -106,11 +122,11 @@ class Arrivals:
             )
             how = "forked" if resumption.fork else "moved" if going_on else "started"
             try:
-                with self._all.keeper.expecting(own):
-                    if not await self._leases.add(rules.reserve(lease, lease.fence, own, how)):
+                with self.monitor.expecting(own):
+                    if not await self.leases.add(rules.reserve(lease, lease.fence, own, how)):
                         raise _over()
                     receipt = await self._start(parcel, launch)
-                await self._leases.change(own, lambda now: replace(now, arriving=False))
+                await self.leases.change(own, lambda now: replace(now, arriving=False))
             except OSError as error:
                 await self._take_back(own)
                 raise FleetError(Code.FAILED, f"its files could not be put in place: {error}") from None
@@ -119,44 +135,44 @@ class Arrivals:
                 raise
             finally:
                 await asyncio.to_thread(shutil.rmtree, self._staging(own), ignore_errors=True)
-        job = self._relay.jobs.get(own)
+        job = self.jobs.get(own)
         go_on = _MOVED.format(job.record.cwd) if parcel.in_turn and going_on else ""
-        notices = await self._all.prompts.queue_owed(job, go_on)
-        return self._relay.jobs.receipt(job, *receipt.notices, *notices)
+        notices = await self.prompts.queue_owed(job, go_on)
+        return self.jobs.receipt(job, *receipt.notices, *notices)
 
     async def settle(self, handoff_id: str) -> Receipt:
         staging = self._staging(handoff_id)
         async with self._deciding.setdefault(handoff_id, asyncio.Lock()):
-            await self._leases.add(Lease(id=handoff_id))
-            if job := self._relay.jobs.find(handoff_id):
-                await self._all.keeper.until_up(job)
-            lease = await self._all.keeper.note(handoff_id)
+            await self.leases.add(Lease(id=handoff_id))
+            if job := self.jobs.find(handoff_id):
+                await self.monitor.until_up(job)
+            lease = await self.monitor.note(handoff_id)
             # Only a crash leaves it undecided. Somebody may have used the job since.
             if (
                 job
                 and not job.removed
                 and not lease.astray
-                and (not job.exited or self._all.keeper.row(job).turns)
+                and (not job.exited or self.monitor.row(job).turns)
             ):
-                await self._leases.change(handoff_id, lambda now: replace(now, arriving=False))
+                await self.leases.change(handoff_id, lambda now: replace(now, arriving=False))
             await self._take_back(handoff_id)
             await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
             if job and not job.removed and not job.exited:
-                await self._all.prompts.queue_owed(job)
-        receipt = self._relay.jobs.receipt(None)
-        if self._leases[handoff_id].job:
+                await self.prompts.queue_owed(job)
+        receipt = self.jobs.receipt(None)
+        if self.leases[handoff_id].job:
             receipt.job.id = handoff_id
         return receipt
 
     async def _check_replaceable(self, parcel: Parcel) -> None:
         """A worktree of the same name gives way only if it is no more than what an earlier move left."""
-        worktrees = self._relay.worktrees
+        worktrees = self.worktrees
         if not (there := worktrees.named(parcel.worktree)):
             return
         found = await removal.examine(
             there, await worktrees.repository(there.project), await self._left_by_move(there)
         )
-        if (others := self._all.residents(there)) or found.work is Work.ONLY_HERE:
+        if (others := self.leases.agents_in(there)) or found.work is Work.ONLY_HERE:
             why = f"in use by {', '.join(others)}" if others else "with work that is nowhere else"
             raise FleetError(
                 Code.NAME_TAKEN,
@@ -165,16 +181,16 @@ class Arrivals:
             )
 
     async def _left_by_move(self, worktree: Worktree) -> Stored:
-        return receipts.of_handover(await self._relay.worktrees.repository(worktree.project), worktree)
+        return receipts.of_handover(await self.worktrees.repository(worktree.project), worktree)
 
     def _staging(self, handoff_id: str) -> Path:
         if not names.is_job_id(handoff_id):
             raise FleetError(Code.BAD_INPUT, f"{handoff_id[:40]!r} is not the id of a move")
-        return self._relay.paths.state / "parcels" / handoff_id
+        return self.paths.state / "parcels" / handoff_id
 
     def _folder(self, parcel: Parcel) -> Path:
         if parcel.worktree:
-            top = self._relay.paths.worktrees / names.check_name(parcel.worktree, "worktree")
+            top = self.paths.worktrees / names.check_name(parcel.worktree, "worktree")
             return top / os.fsdecode(parcel.intent.agent.resumption.subfolder)
         return Path.home() / os.path.expanduser(os.fsdecode(parcel.intent.folder))
 
@@ -189,7 +205,7 @@ class Arrivals:
             await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
             order.intent.worktree = parcel.worktree
         login, conversation = (
-            await self._all.logins.of(launch.agent, launch.account),
+            await self.logins.of(launch.agent, launch.account),
             wanted.resumption.conversation,
         )
         if login and conversation:
@@ -198,23 +214,23 @@ class Arrivals:
                     transcript_transfer.set_aside,
                     login.shelf,
                     conversation,
-                    self._all.aside(conversation),
+                    self.paths.moved / conversation,
                     always=True,
                 )
             placed = await asyncio.to_thread(
                 transcript_transfer.place, self._staging(own), login.shelf, conversation, cwd
             )
-            await self._all.history.note(login, placed, counted=False)
-        receipt = await self._all.resumer.start(order, PromptStore(self._staging(own)))
+            await self.history.note(login, placed, counted=False)
+        receipt = await self.resumer.start(order, PromptStore(self._staging(own)))
         receipt.notices.extend(notices)
         return receipt
 
     async def _make_worktree(self, parcel: Parcel, notice: Callable[[str], None]) -> None:
         """At the work's last state, for `setup` to run on. What was not committed is then made so again."""
-        worktrees, work, origin = self._relay.worktrees, parcel.work, parcel.intent.agent.resumption.origin
+        worktrees, work, origin = self.worktrees, parcel.work, parcel.intent.agent.resumption.origin
         commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
         if left := worktrees.named(parcel.worktree):
-            await self._relay.jobs.worktrees.remove(left.id, DISPOSAL_TRASH, await self._left_by_move(left))
+            await self.jobs.worktrees.remove(left.id, DISPOSAL_TRASH, await self._left_by_move(left))
         wanted = NewWorktree()
         wanted.CopyFrom(origin)
         wanted.commit, wanted.base_branch_at = commit, origin.base_branch_at or origin.head or origin.commit
@@ -233,7 +249,7 @@ class Arrivals:
         await worktrees.save(dataclasses.replace(made, base=base))
 
     async def _take_back(self, handoff_id: str) -> None:
-        lease, jobs = self._leases.find(handoff_id), self._relay.jobs
+        lease, jobs = self.leases.find(handoff_id), self.jobs
         if not lease or not lease.arriving:
             return
         if job := jobs.find(handoff_id):
@@ -241,14 +257,14 @@ class Arrivals:
             await jobs.drop(job)
         await jobs.worktrees.remove(handoff_id, DISPOSAL_DISCARD)
         agent = registry.agents(AgentRows()).get(lease.agent)
-        if agent and lease.conversation and (login := await self._all.logins.of(agent, lease.account)):
+        if agent and lease.conversation and (login := await self.logins.of(agent, lease.account)):
             await asyncio.to_thread(
                 transcript_transfer.set_aside,
                 login.shelf,
                 lease.conversation,
-                self._all.aside(lease.conversation),
+                self.paths.moved / lease.conversation,
             )
-        await self._leases.change(handoff_id, lambda now: Lease(id=handoff_id, fence=now.fence + 1))
+        await self.leases.change(handoff_id, lambda now: Lease(id=handoff_id, fence=now.fence + 1))
 
 
 def _over() -> FleetError:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from orca_machine.daemon.service import Tasks
 from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
@@ -19,8 +20,9 @@ from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.lease import Lease
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
-from orca_relay.launch.launcher import Launcher
-from orca_relay.parts import Parts
+from orca_relay.jobs.table import Jobs
+from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.paths import RelayPaths
 
 _Result = TypeVar("_Result")
 
@@ -47,9 +49,19 @@ def _named(logins: list[Login], start: str, limit: int) -> list[api.Found]:
 
 
 class History:
-    def __init__(self, parts: Parts, launcher: Launcher, logins: Logins, leases: Leases) -> None:
-        self._parts = parts
-        self._launcher = launcher
+    def __init__(
+        self,
+        paths: RelayPaths,
+        tasks: Tasks,
+        jobs: Jobs,
+        agents: RunningAgents,
+        logins: Logins,
+        leases: Leases,
+    ) -> None:
+        self._paths = paths
+        self._tasks = tasks
+        self._jobs = jobs
+        self._agents = agents
         self._logins = logins
         self._leases = leases
         self._thread = ThreadPoolExecutor(1, "history")
@@ -78,13 +90,13 @@ class History:
         # An agent may write its cost down only as it exits, and its quota never.
         gauges = [
             (spending.Spender(each.job.record.agent, each.job.record.account, each.state.conversation), event)
-            for each in self._launcher.sessions()
+            for each in self._agents.sessions()
             for event in each.state.gauges.values()
         ]
-        opened = {each.job.record.id for each in self._launcher.sessions()}
+        opened = {each.job.record.id for each in self._agents.sessions()}
         archived = [
             (each.id, spending.Spender(each.agent, each.account, each.status.conversation))
-            for each in self._parts.jobs.records()
+            for each in self._jobs.records()
             if each.structured and each.id not in opened
         ]
         since = time.time() - request.within if request.within else 0
@@ -95,7 +107,7 @@ class History:
                     spending.add(database, who, event)
                 unread = {job_id: who for job_id, who in archived if job_id not in index.journals}
                 for job_id, who in unread.items():
-                    for event in journal.gauges(self._parts.paths.jobs / job_id):
+                    for event in journal.gauges(self._paths.jobs / job_id):
                         spending.add(database, who, event)
             index.journals.update(unread)
             utc_offset = round(request.utc_offset - request.clock_offset)
@@ -125,14 +137,14 @@ class History:
 
     def _unread_agents(self, rows: AgentRows, since: float) -> list[str]:
         """Those that have run since then, and whose conversations are in no format that we know."""
-        records = self._parts.jobs.records()
+        records = self._jobs.records()
         used = {each.agent for each in records if each.agent and (each.exited_at or since) >= since}
         known = registry.agents(rows)
         return sorted(name for name in used if name not in known or known[name].transcripts is Format.NONE)
 
     def _listed_job(self, conversation: str) -> str:
         for lease in self._leases.of_conversation(conversation):
-            if self._parts.jobs.record_of(lease.job) and not lease.moved:
+            if self._jobs.record_of(lease.job) and not lease.moved:
                 return lease.name
         return ""
 
@@ -146,7 +158,7 @@ class History:
             lambda index: (index.refresh(logins, PATIENCE_SECONDS), index.troubles)
         )
         if left and (self._finishing is None or self._finishing.done()):
-            self._finishing = self._parts.tasks.optional("indexing conversations", self._finish(logins))
+            self._finishing = self._tasks.optional("indexing conversations", self._finish(logins))
         unread = [f"{left} older conversations are still being indexed, and are left out"] * bool(left)
         return unread + [f"left out: {each}" for each in troubles[:5]]
 
@@ -155,7 +167,7 @@ class History:
             pass
 
     async def _with_index(self, work: Callable[[Index], _Result]) -> _Result:
-        path = self._parts.paths.state / "history.db"
+        path = self._paths.state / "history.db"
         forks = (each for each in self._leases if each.parent or each.inherited)
         inherited = {first.conversation: each.inherited for each in forks for first in each.own_handles[:1]}
 

@@ -5,11 +5,12 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from orca_machine.daemon.service import Tasks
 from orca_machine.files import disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
@@ -18,11 +19,14 @@ from orca_relay.agents.delivery import prompt_text
 from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.conversations import lease as rules
+from orca_relay.conversations.history import History
 from orca_relay.conversations.lease import Lease, Owner
 from orca_relay.conversations.leases import Leases
 from orca_relay.jobs.job import Job
-from orca_relay.launch.launcher import Launch, Launcher
-from orca_relay.parts import Parts
+from orca_relay.jobs.table import Jobs
+from orca_relay.launch.launcher import Launch
+from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.link.links import Links
 
 log = logging.getLogger(__name__)
 
@@ -61,18 +65,30 @@ def _keep(path: Path, content: bytes) -> None:
         disk.flush(file.fileno())
 
 
-class Keeper:
-    # Is given the leases that are about to be deleted.
-    remember: Callable[[Sequence[Lease]], Awaitable[None]]
-
-    def __init__(self, parts: Parts, launcher: Launcher, statuses: Statuses) -> None:
-        self.leases = Leases(parts.store, parts.jobs)
-        self.opened = parts.tasks.retry("opening the leases", self._open)
-        self._parts = parts
-        self._launcher = launcher
+class LeaseMonitor:
+    def __init__(
+        self,
+        tasks: Tasks,
+        links: Links,
+        jobs: Jobs,
+        statuses: Statuses,
+        agents: RunningAgents,
+        leases: Leases,
+        history: History,
+    ) -> None:
+        self.leases = leases
+        self._tasks = tasks
+        self._links = links
+        self._jobs = jobs
         self._statuses = statuses
+        self._agents = agents
+        self._history = history
         self._expected: set[str] = set()
-        launcher.launched, parts.jobs.forgotten = self._launched, self._forgotten
+        self._opening = tasks.retry("opening the leases", self._open)
+
+    async def ready(self) -> None:
+        """Waits until the stored leases have been read and brought up to date."""
+        await asyncio.shield(self._opening)
 
     @contextlib.contextmanager
     def expecting(self, job_id: str) -> Iterator[None]:
@@ -124,35 +140,34 @@ class Keeper:
         """Deletes those of them whose jobs have all gone. What fails is left for the next relay's start."""
         if spent := list(filter(self.leases.is_spent, leases)):
             try:
-                await self.remember(spent)
+                await self._history.remember(spent)
                 await self.leases.delete(spent)
             except (FleetError, OSError) as error:
                 log.warning("the leases of removed jobs stay for now: %s", error)
 
-    async def _forgotten(self, job_id: str) -> None:
-        self._launcher.forget(job_id)
-        await asyncio.shield(self.opened)
+    async def job_removed(self, job_id: str) -> None:
+        await self.ready()
         with contextlib.suppress(FleetError, OSError):
             for lease in self.leases.all_of_job(job_id):
                 await self.note(lease.id)
         await self.delete_spent(self.leases.all_of_job(job_id))
 
     async def _open(self) -> None:
-        await self._parts.links.answered.wait()
+        await self._links.answered.wait()
         await self.leases.open()
         written = [each for each in self.leases if each.has_writer]
         for lease in written:
             await self.note(lease.id)
         for lease in written:
-            if job := self._parts.jobs.find(lease.owner.job):
+            if job := self._jobs.find(lease.owner.job):
                 self._watch(job, lease.id)
         await self.delete_spent(self.leases)
 
     def _watch(self, job: Job, lease_id: str) -> None:
-        self._parts.tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
+        self._tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
 
-    async def _launched(self, job: Job, launch: Launch, cwd: Path) -> None:
-        await asyncio.shield(self.opened)
+    async def launched(self, job: Job, launch: Launch, cwd: Path) -> None:
+        await self.ready()
         recipe = Intent()
         recipe.CopyFrom(launch.intent)
         wanted, own = recipe.agent, job.record.id
@@ -178,7 +193,7 @@ class Keeper:
         self._watch(job, lease_id)
 
     def _as_it_stands(self, lease: Lease) -> Lease:
-        job, own = self._parts.jobs.find(lease.owner.job), lease.owner
+        job, own = self._jobs.find(lease.owner.job), lease.owner
         if not lease.has_writer or (job is None and own.job in self._expected) or (job and job.starting):
             return lease
         if job is None or job.removed:
@@ -240,7 +255,7 @@ class Keeper:
     async def _do(self, what: str, job: Job, row: Row) -> None:
         try:
             if what == "go on":
-                await self._launcher.surface(job).prompt(_GO_ON)
+                await self._agents.surface(job).prompt(_GO_ON)
             elif not job.terminal.writer and not row.typed and not job.stop_asked.is_set():
                 job.record.hibernated = True
                 job.publish()

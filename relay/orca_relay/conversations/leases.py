@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -14,6 +16,7 @@ from orca_relay.conversations.lease import Lease
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.store.store import Statement, Store, upsert
+from orca_relay.worktrees.records import Worktree
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +98,16 @@ class Leases:
 
     def of_conversation(self, conversation: str) -> list[Lease]:
         return [self._by_id[each] for each in self._by_conversation.newest_first(conversation)]
+
+    def agents_in(self, worktree: Worktree) -> list[str]:
+        """The names of the listed agents that run there, or would be resumed there."""
+        return [
+            lease.name
+            for lease in self
+            if not lease.moved
+            and self._jobs.record_of(lease.job)
+            and Path(os.fsdecode(lease.folder)).is_relative_to(worktree.path)
+        ]
 
     def is_spent(self, lease: Lease) -> bool:
         """Whether there is something of it to delete."""

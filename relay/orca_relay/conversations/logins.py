@@ -13,20 +13,22 @@ from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.conversations.index import Login
 from orca_relay.conversations.transcript_store import Shelf
-from orca_relay.parts import Parts
+from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.jobs.table import Jobs
 
 
 class Logins:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._accounts = Accounts(parts.paths)
+    def __init__(self, login: LoginEnvironment, accounts: Accounts, jobs: Jobs) -> None:
+        self._login = login
+        self._accounts = accounts
+        self._jobs = jobs
         self._readable = [
             each for each in registry.agents(AgentRows()).values() if each.transcripts != Format.NONE
         ]
 
     async def of(self, agent: Agent, account: str) -> Login | None:
         """None for an agent whose files we cannot read."""
-        env = await self._parts.login.get() | self._accounts.variables(agent, account)
+        env = await self._login.get() | self._accounts.variables(agent, account)
         return None if agent.transcripts is Format.NONE else Login(account, Shelf.of(agent.transcripts, env))
 
     async def all(self) -> list[Login]:
@@ -50,7 +52,7 @@ class Logins:
 
     async def listing(self, request: api.AccountRequest) -> api.AccountListing:
         """Those of the one agent, or else of each that is installed or has some."""
-        env, listing = await self._parts.login.get(), api.AccountListing()
+        env, listing = await self._login.get(), api.AccountListing()
         agents = (
             [registry.resolve(request.agent, request.rows)]
             if request.agent
@@ -73,15 +75,13 @@ class Logins:
             self._accounts.use(agent, name)
         elif request.change == api.ACCOUNT_CHANGE_REMOVE:
             await self._remove(agent, name, force=request.force)
-        elif await asyncio.to_thread(registry.locate, agent, await self._parts.login.get(refresh=True)):
+        elif await asyncio.to_thread(registry.locate, agent, await self._login.get(refresh=True)):
             self._accounts.add(agent, name)
         else:
             raise FleetError(Code.NOT_FOUND, f"{agent.id} is not installed", "Install it there first.")
 
     def _pinned(self, agent: Agent, name: str) -> list[str]:
-        records = (
-            each for each in self._parts.jobs.records() if each.phase != PHASE_EXITED or each.hibernated
-        )
+        records = (each for each in self._jobs.records() if each.phase != PHASE_EXITED or each.hibernated)
         return [each.name for each in records if (each.agent, each.account) == (agent.id, name)]
 
     async def _remove(self, agent: Agent, name: str, *, force: bool) -> None:

@@ -13,7 +13,7 @@ from orca_relay.agents.events import BLOCKS, Kind, notice, on_wire
 from orca_relay.agents.structured import journal
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.index import Login
-from orca_relay.conversations.lease_monitor import Keeper
+from orca_relay.conversations.lease_monitor import LeaseMonitor
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.transcript import Transcript
 from orca_relay.conversations.transcript_store import READERS
@@ -45,10 +45,12 @@ def _pages_of(transcript: Transcript, login: Login, conversation: str) -> NextPa
 
 
 class Reading:
-    def __init__(self, request: TranscriptRequest, job: Job | None, keeper: Keeper, logins: Logins) -> None:
+    def __init__(
+        self, request: TranscriptRequest, job: Job | None, monitor: LeaseMonitor, logins: Logins
+    ) -> None:
         self._request = request
         self._job = job
-        self._keeper = keeper
+        self._monitor = monitor
         self._logins = logins
         self._transcript = Transcript(
             request.cursor if request.HasField("cursor") else None,
@@ -98,9 +100,9 @@ class Reading:
     async def _locate(self, *, must: bool) -> NextPage | None:
         job, found = self._job, self._request.conversation
         if job:
-            lease = self._keeper.leases.of_job(job)
+            lease = self._monitor.leases.of_job(job)
             rules.check_here(lease)
-            agent = self._keeper.row(job).agent or registry.resolve(lease.agent, AgentRows())
+            agent = self._monitor.row(job).agent or registry.resolve(lease.agent, AgentRows())
             account, must = lease.account, must and lease.used and bool(lease.conversation)
         else:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account

@@ -5,13 +5,14 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
 from orca_machine import processes
+from orca_machine.daemon.service import Tasks
 from orca_proto import request_ids
 from orca_proto.agent import Agent, Format
 from orca_proto.errors import Code, FleetError
@@ -25,14 +26,16 @@ from orca_relay.agents.events import count, decoded
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import reading
 from orca_relay.conversations.lease import Lease
-from orca_relay.conversations.lease_monitor import GRACE, Keeper
+from orca_relay.conversations.lease_monitor import GRACE, LeaseMonitor
+from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.transcript_store import Shelf
 from orca_relay.jobs.job import Job
+from orca_relay.jobs.table import Jobs
 from orca_relay.launch.prompts import Prompts
-from orca_relay.parts import Parts
-
-Start = Callable[[StartJobRequest], Awaitable[Receipt]]
+from orca_relay.launch.starting import Starter
+from orca_relay.paths import RelayPaths
+from orca_relay.worktrees.worktrees import Worktrees
 
 
 def _outside_owner(shelf: Shelf, conversation: str) -> int | None:
@@ -61,24 +64,28 @@ def with_origin(intent: Intent, resumption: Resumption) -> Resumption:
     return resumption
 
 
+@dataclass
 class Resumer:
-    def __init__(self, parts: Parts, keeper: Keeper, logins: Logins, prompts: Prompts, start: Start) -> None:
-        self._parts = parts
-        self._keeper = keeper
-        self._leases = keeper.leases
-        self._logins = logins
-        self._prompts = prompts
-        self._start = start
-        self._waking = asyncio.Lock()
+    paths: RelayPaths
+    tasks: Tasks
+    jobs: Jobs
+    worktrees: Worktrees
+    starter: Starter
+    prompts: Prompts
+    leases: Leases
+    monitor: LeaseMonitor
+    logins: Logins
+    _waking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def wake(self, job: Job) -> Job:
         """The job that stands for this one now, which is started if it has hibernated."""
+        await self.monitor.ready()
         async with self._waking if job.record.hibernated else contextlib.nullcontext():
             if job.record.hibernated:
                 await job.stop(GRACE)
                 await self.resume(ResumeRequest(request_id=os.urandom(8).hex(), job=job.record.id))
-                return self._parts.jobs.get(job.record.successor)
-            successor = self._parts.jobs.find(job.record.successor)
+                return self.jobs.get(job.record.successor)
+            successor = self.jobs.find(job.record.successor)
         return await self.wake(successor) if successor else job
 
     async def resume(self, request: ResumeRequest, *, or_afresh: bool = False, go_on: str = "") -> Receipt:
@@ -86,15 +93,15 @@ class Resumer:
 
         One that is back in it is told `go_on`, ahead of the prompts that were queued.
         """
-        lease = await self._keeper.note((await self._lease(request)).id)
+        lease = await self.monitor.note((await self._lease(request)).id)
         rules.check_here(lease)
-        old = self._parts.jobs.find(lease.job)
+        old = self.jobs.find(lease.job)
         if lease.handoff and request.force and not request.fork:
             given_up = lease.handoff.id
-            lease = await self._leases.change(
+            lease = await self.leases.change(
                 lease.id, lambda now: rules.end_handoff(now, given_up, moved=False)
             )
-        for each in () if request.fork else (lease, *self._leases.of_conversation(lease.conversation)):
+        for each in () if request.fork else (lease, *self.leases.of_conversation(lease.conversation)):
             rules.check_free(replace(each, moved=None))
         lends_name = bool(
             old and old.exited and not lease.moved and not request.fork and request.name in ("", lease.name)
@@ -103,58 +110,58 @@ class Resumer:
             await old.stop(GRACE)  # what it left running may still be writing
         order = await self._order(request, lease, old, takes_name=lends_name, or_afresh=or_afresh)
         wanted, own = order.intent.agent.resumption, order.job
-        with self._keeper.expecting(own):
+        with self.monitor.expecting(own):
             if request.fork:
                 branch = Lease(id=own, name=order.name, parent=wanted.conversation, chain=lease.chain)
-                await self._leases.add(rules.reserve(branch, 0, own, "forked"))
+                await self.leases.add(rules.reserve(branch, 0, own, "forked"))
             else:
                 how = "forked" if wanted.fork else "resumed" if wanted.conversation else "started"
-                await self._leases.change(
+                await self.leases.change(
                     lease.id, lambda now: rules.reserve(now, lease.fence, own, how, lends_name=lends_name)
                 )
             wanted.lease = own if request.fork else lease.id
             left = PromptStore(old.folder) if old and not request.fork else None
             if old and left:
-                left.settle(self._keeper.row(old))
-                wanted.cut = self._keeper.row(old).cut
+                left.settle(self.monitor.row(old))
+                wanted.cut = self.monitor.row(old).cut
             try:
                 receipt = await self.start(order, left)
             except Exception:
-                if job := self._parts.jobs.find(own):
+                if job := self.jobs.find(own):
                     self._finish_later(job)
                 raise
-        job = self._parts.jobs.get(own)
-        notices = await self._prompts.queue_owed(job, go_on if wanted.conversation else "")
-        return self._parts.jobs.receipt(job, *receipt.notices, *notices)
+        job = self.jobs.get(own)
+        notices = await self.prompts.queue_owed(job, go_on if wanted.conversation else "")
+        return self.jobs.receipt(job, *receipt.notices, *notices)
 
     async def recover(self) -> None:
-        await asyncio.shield(self._keeper.opened)
-        for lease in (each for each in self._leases if each.has_writer):
+        await self.monitor.ready()
+        for lease in (each for each in self.leases if each.has_writer):
             is_resumed = lease.previous or lease.job not in ("", lease.owner.job)
-            if is_resumed and (job := self._parts.jobs.find(lease.owner.job)):
+            if is_resumed and (job := self.jobs.find(lease.owner.job)):
                 self._finish_later(job)
 
     async def after_restart(self, job: Job) -> Receipt:
         """The answer to a resume that started this job under an earlier relay."""
         notices = await self._finish(job)
-        await self._parts.jobs.started(job.record.id)
-        lease = self._leases.of_job(job)
-        if lease.astray or (job.exited and not self._keeper.row(job).turns):
+        await self.jobs.started(job.record.id)
+        lease = self.leases.of_job(job)
+        if lease.astray or (job.exited and not self.monitor.row(job).turns):
             raise _not_resumed(lease.name, lease, job)
-        return self._parts.jobs.receipt(job, *notices)
+        return self.jobs.receipt(job, *notices)
 
     def _finish_later(self, job: Job) -> None:
-        self._parts.tasks.retry(f"resuming {job.record.name}", lambda: self._finish(job))
+        self.tasks.retry(f"resuming {job.record.name}", lambda: self._finish(job))
 
     async def _finish(self, job: Job) -> list[str]:
         """Hands the prompts over, for a resume that broke off once this job had begun. Returns notices."""
-        await self._keeper.until_up(job)
-        for known in self._leases.all_of_job(job.record.id)[:1]:
-            lease = await self._keeper.note(known.id)
+        await self.monitor.until_up(job)
+        for known in self.leases.all_of_job(job.record.id)[:1]:
+            lease = await self.monitor.note(known.id)
             if lease.job == job.record.id and lease.has_writer and not lease.astray:
-                if old := self._parts.jobs.find(lease.previous):
+                if old := self.jobs.find(lease.previous):
                     PromptStore(old.folder).leave_to(PromptStore(job.folder))
-                return await self._prompts.queue_owed(job)
+                return await self.prompts.queue_owed(job)
         return []
 
     async def start(self, order: StartJobRequest, left: PromptStore | None) -> Receipt:
@@ -162,15 +169,15 @@ class Resumer:
 
         It then has the prompts that were `left`, and none of them is queued yet.
         """
-        jobs, lease_id = self._parts.jobs, order.intent.agent.resumption.lease
-        folder = self._parts.paths.jobs / order.job
+        jobs, lease_id = self.jobs, order.intent.agent.resumption.lease
+        folder = self.paths.jobs / order.job
         try:
-            with self._keeper.expecting(order.job):
+            with self.monitor.expecting(order.job):
                 if left:  # before the start, so that no crash leaves a running job without them
                     await asyncio.to_thread(PromptStore(folder).copy_from, left)
                 await self._inherit(order.intent.agent)
-                receipt = await self._start(order)
-                job, lease = jobs.get(order.job), await self._keeper.note(lease_id)
+                receipt = await self.starter.start(order)
+                job, lease = jobs.get(order.job), await self.monitor.note(lease_id)
                 if lease.astray or job.exited:
                     await job.stop(0)
                     await jobs.drop(job, ran=True)
@@ -180,20 +187,20 @@ class Resumer:
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         finally:
-            await self._keeper.delete_spent([await self._keeper.note(lease_id)])
+            await self.monitor.delete_spent([await self.monitor.note(lease_id)])
         if left:
             left.clear()
         return jobs.receipt(job, *receipt.notices)
 
     async def _inherit(self, wanted: AgentIntent) -> None:
         going_on, agent = wanted.resumption, registry.resolve(wanted.agent, wanted.rows)
-        if going_on.fork and (login := await self._logins.of(agent, wanted.account)):
+        if going_on.fork and (login := await self.logins.of(agent, wanted.account)):
             cost = await asyncio.to_thread(login.shelf.last_total, going_on.conversation)
-            await self._leases.change(going_on.lease, lambda now: replace(now, inherited=cost))
+            await self.leases.change(going_on.lease, lambda now: replace(now, inherited=cost))
 
     async def what_to_resume(self, lease: Lease, agent: Agent, *, alone: bool) -> Resumption:
         """An agent writes no file until its first turn, and there is then nothing to lose."""
-        login = await self._logins.of(agent, lease.account)
+        login = await self.logins.of(agent, lease.account)
         source = await asyncio.to_thread(login.shelf.find, lease.conversation) if login else None
         if login and source:
             if alone and (pid := _outside_owner(login.shelf, lease.conversation)):
@@ -217,14 +224,14 @@ class Resumer:
 
     async def _lease(self, request: ResumeRequest) -> Lease:
         if request.job:
-            return self._leases.of_job(await self._parts.jobs.started(request.job))
+            return self.leases.of_job(await self.jobs.started(request.job))
         found = request.conversation
-        for known in self._leases.of_conversation(found.conversation)[:1]:
+        for known in self.leases.of_conversation(found.conversation)[:1]:
             return known
         # Two who ask at once meet at one id. A lease under an earlier id has switched conversations.
         ids = (request_ids.derive(found.conversation, str(number)) for number in itertools.count())
         lease = Lease(
-            id=next(each for each in ids if not self._leases.find(each)),
+            id=next(each for each in ids if not self.leases.find(each)),
             agent=found.agent,
             account=found.account,
             folder=os.fsencode(found.folder),
@@ -232,14 +239,14 @@ class Resumer:
             conversation=found.conversation,
             used=True,
         )
-        await self._leases.add(lease)
+        await self.leases.add(lease)
         return lease
 
     async def _order(
         self, request: ResumeRequest, lease: Lease, old: Job | None, *, takes_name: bool, or_afresh: bool
     ) -> StartJobRequest:
         plain = Intent(agent=AgentIntent(agent=lease.agent, account=lease.account, rows=request.rows))
-        intent = await self._keeper.recipe(old) if old else plain
+        intent = await self.monitor.recipe(old) if old else plain
         wanted, intent.tty = intent.agent, True
         wanted.prefer = request.prefer if request.HasField("prefer") else wanted.prefer
         agent = registry.resolve(wanted.agent, wanted.rows)
@@ -259,7 +266,7 @@ class Resumer:
         with_origin(intent, resumption)
         cwd = Path.home() / os.path.expanduser(os.fsdecode(request.folder or lease.folder))
         intent.folder = bytes(cwd)
-        for worktree in (each for each in self._parts.worktrees.all() if cwd.is_relative_to(each.path)):
+        for worktree in (each for each in self.worktrees.all() if cwd.is_relative_to(each.path)):
             intent.worktree, resumption.subfolder = worktree.name, bytes(cwd.relative_to(worktree.path))
         if not await asyncio.to_thread(cwd.is_dir):
             raise FleetError(

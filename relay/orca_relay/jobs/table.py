@@ -79,8 +79,21 @@ def _doubting(job: Job) -> Failed:
 
 class Jobs:
     def __init__(
-        self, paths: RelayPaths, store: Store, feed: Feed, worktrees: Worktrees, tasks: Tasks
+        self,
+        paths: RelayPaths,
+        store: Store,
+        feed: Feed,
+        worktrees: Worktrees,
+        tasks: Tasks,
+        added: Callable[[Job], object],
+        save_finished: Callable[[Job], Awaitable[bool]],
+        removed: Callable[[str], Awaitable[None]],
     ) -> None:
+        """The callbacks are for the layers above.
+
+        `added` is called for each job that is added, adopted or loaded. `save_finished` stores what they know
+        of a finished job, and returns whether it could. `removed` is called with a removed job's id.
+        """
         self._paths = paths
         self._store = store
         self._feed = feed
@@ -93,12 +106,9 @@ class Jobs:
         self._unreadable: set[Job] = set()
         # Archived ones whose files could not be read.
         self._half_loaded: set[str] = set()
-        # Hears of each job that is added, adopted or loaded.
-        self.added: Callable[[Job], object] = lambda _: None
-        # Stores all else that is known of a job that has finished, and says whether it could.
-        self.store_rest: Callable[[Job], Awaitable[bool]]
-        # Hears the id of each job that has been removed.
-        self.forgotten: Callable[[str], Awaitable[None]]
+        self._added = added
+        self._save_finished = save_finished
+        self._removed = removed
 
     def all(self) -> list[Job]:
         """Loads every archived job, which is slow. `loaded` and `records` do not."""
@@ -143,6 +153,13 @@ class Jobs:
             Code.NOT_FOUND, f"the host has no job {job_id}", "`orca-fleet ps --all` lists the jobs."
         )
 
+    def latest(self, job_id: str) -> Job:
+        """The job itself, or the last one that has taken over from it on this host."""
+        job = self.get(job_id)
+        while successor := self.find(job.record.successor):
+            job = successor
+        return job
+
     async def started(self, job_id: str) -> Job:
         job = self.get(job_id)
         await job.changes.until(lambda: not job.starting)
@@ -156,14 +173,15 @@ class Jobs:
         return job
 
     def receipt(self, job: Job | None, *notices: str) -> Receipt:
-        record = job.record if job else None
-        return Receipt(job=record, revision=self._feed.revision, epoch=self._feed.epoch, notices=notices)
+        """Empty notices are left out."""
+        record, feed = job.record if job else None, self._feed
+        return Receipt(job=record, revision=feed.revision, epoch=feed.epoch, notices=filter(None, notices))
 
     def add(self, record: JobRecord) -> Job:
         job = self._jobs[record.id] = Job(record, self._paths, self._tasks, self._changed)
         self._watched.add(job)
         self._feed.job_changed(record)
-        self.added(job)
+        self._added(job)
         return job
 
     async def adopt(self, found: Callable[[Job], object]) -> None:
@@ -203,7 +221,7 @@ class Jobs:
         except OSError as error:
             log.warning("the files of %s cannot be read: %s", record.name, error)
             self._half_loaded.add(job_id)
-        self.added(job)
+        self._added(job)
         self._jobs[job_id] = job
         return job
 
@@ -342,7 +360,7 @@ class Jobs:
             del self._jobs[job.record.id]
             self._feed.job_removed(job.record.id)
             job.publish()
-        await self.forgotten(job.record.id)
+        await self._removed(job.record.id)
 
     async def _delete_files(self, job: Job) -> None:
         async def later() -> None:
@@ -372,6 +390,6 @@ class Jobs:
         """If this is cut short, the next relay adopts the job and does it again."""
         await self.worktrees.after_exit(job)
         await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
-        if not job.removed and await self.store_rest(job) and not job.removed:
+        if not job.removed and await self._save_finished(job) and not job.removed:
             job.archived = True
             self._store.write_later(saved(job))

@@ -48,7 +48,7 @@ async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: Lau
     variables = environment.requested(request.intent.env)
     launch = await launcher.preflight(request.intent, variables)
     cwd = await asyncio.to_thread(_shell_folder, job, tracker)
-    if launcher.has_agent(job):
+    if tracker.has_agent:
         raise _refused(job, "an agent runs in it")
     script, pid_file = job.folder / "launch", job.folder / "guest"
     try:

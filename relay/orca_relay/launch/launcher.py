@@ -18,7 +18,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_machine.daemon.service import Tasks
 from orca_proto import names
 from orca_proto.agent import Agent, Hooks, PromptMode, Protocol
 from orca_proto.errors import Code, FleetError
@@ -26,29 +25,24 @@ from orca_proto.prompts import check_prompt
 from orca_proto.sign_in import keychain_hint
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
-from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import registry
 from orca_relay.agents.accounts import OWN, Accounts, outranking
 from orca_relay.agents.adapters import asking, credentials, hooking, keymaps, trust
 from orca_relay.agents.adapters.addition import Addition
 from orca_relay.agents.delivery import driver, prompt_text
-from orca_relay.agents.delivery.agent_terminal import Console, View, is_ready
-from orca_relay.agents.delivery.driver import Surface
+from orca_relay.agents.delivery.agent_terminal import View, is_ready
 from orca_relay.agents.delivery.prompt_delivery import Courier
-from orca_relay.agents.delivery.terminal_driver import TerminalSurface
 from orca_relay.agents.reports import line
 from orca_relay.agents.status import spool
 from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured import startup as structured_opening
 from orca_relay.agents.structured import stderr
-from orca_relay.agents.structured.chat import Chat
-from orca_relay.agents.structured.session import Session
 from orca_relay.agents.structured.state import Opening
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
+from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.paths import RelayPaths
-from orca_relay.terminal.terminal import Terminal
 
 # A caller waits this long for an agent to come up. A slower one is left to it, with its prompt queued.
 _START_SECONDS = 30.0
@@ -89,69 +83,21 @@ class Launch:
 
 
 class Launcher:
-    # The relay's one start path, for a job that takes over from another.
-    start: Callable[[StartJobRequest], Awaitable[Receipt]]
-    # Hears of each agent before it runs, and may refuse it.
-    launched: Callable[[Job, Launch, Path], Awaitable[None]]
-
-    def __init__(self, paths: RelayPaths, tasks: Tasks, login: LoginEnvironment, statuses: Statuses) -> None:
+    def __init__(
+        self,
+        paths: RelayPaths,
+        login: LoginEnvironment,
+        statuses: Statuses,
+        agents: RunningAgents,
+        launched: Callable[[Job, Launch, Path], Awaitable[None]],
+    ) -> None:
+        """`launched` is called for each agent before it runs, and may refuse it."""
         self._paths = paths
-        self._tasks = tasks
         self._login = login
         self._statuses = statuses
         self._accounts = Accounts(paths)
-        self._surfaces: dict[str, TerminalSurface] = {}
-        self._sessions: dict[str, Session] = {}
-
-    def adopt(self, job: Job) -> None:
-        tracker = self._statuses.of(job)
-        if job.record.structured:
-            self._session(job)
-            return
-        tracker.adopt()
-        if tracker.row.agent and not tracker.row.gone:
-            self._open_surface(job, tracker.row.agent).courier.start()
-
-    async def store_rest(self, job: Job) -> bool:
-        """For a job that has finished: says whether its status, and its session's end, are on disk."""
-        tracker = self._statuses.of(job)
-        try:
-            if job.record.structured and not await self._session(job).store_end():
-                return False
-            if tracker.row.agent or tracker.row.history:
-                await tracker.saved()
-        except OSError:
-            return False
-        return True
-
-    def surface(self, job: Job) -> Surface:
-        name = job.record.name
-        if job.record.structured and not job.removed:
-            return self._session(job)
-        if found := self._surfaces.get(job.record.id):
-            return found
-        if job.exited:
-            raise FleetError(
-                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
-            )
-        raise FleetError(
-            Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
-        )
-
-    def sessions(self) -> list[Session]:
-        return [each for each in self._sessions.values() if not each.job.removed]
-
-    def shown(self, job: Job) -> Terminal:
-        """What a person is to see of a job: of a structured one, its chat."""
-        if not job.record.structured:
-            return job.terminal
-        if job.archived and job.record.id not in self._sessions:
-            return Chat.ended(job.folder, self._tasks, job.record).terminal
-        return self._session(job).chat.terminal
-
-    def has_agent(self, job: Job) -> bool:
-        row = self._statuses.of(job).row
-        return row.agent is not None and not row.gone
+        self._agents = agents
+        self._launched = launched
 
     async def preflight(self, intent: Intent, variables: dict[str, str], refusal: str = "") -> Launch:
         wanted = intent.agent
@@ -221,7 +167,7 @@ class Launcher:
             reports = str(job.folder / "reports") * bool(record.task)
             opening = Opening(agent, str(cwd), going_on.conversation, going_on.fork, wanted.yolo, reports)
             opening.cut = going_on.cut
-            await self._open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
+            await self._agents.open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
             argv = stderr.apart(argv, job.folder)
         else:
             agent = await asyncio.to_thread(keymaps.with_own_keys, agent, launch.env, cwd)
@@ -232,9 +178,11 @@ class Launcher:
             row.resumed, row.cut = bool(going_on.conversation), going_on.cut
             row.arguments = list(map(line, launch.arguments))
             tracker.begin(row)
-            argv = await self._with_prompt(job, self._open_surface(job, agent).courier, launch, argv, env)
+            argv = await self._with_prompt(
+                job, self._agents.open_surface(job, agent).courier, launch, argv, env
+            )
         await tracker.saved()
-        await self.launched(job, launch, cwd)
+        await self._launched(job, launch, cwd)
         return argv, env
 
     async def _with_prompt(
@@ -269,8 +217,10 @@ class Launcher:
         """Why the agent is of no use, if it exited at once or is signed out."""
         if launch.structured:
             seconds = min(_START_SECONDS, launch.agent.ready_seconds)
-            return await structured_opening.confirm(self._sessions[job.record.id], launch.command, seconds)
-        found = self._surfaces[job.record.id]
+            return await structured_opening.confirm(
+                self._agents.structured[job.record.id], launch.command, seconds
+            )
+        found = self._agents.in_terminals[job.record.id]
         console, row, began = found.console, found.console.row, time.monotonic()
         console.tracker.watch()
         found.courier.start()
@@ -321,27 +271,6 @@ class Launcher:
         said = [each for each in screen.lines if any(map(str.isalnum, each))][-_LAST_LINES:]
         output = "".join(f"\n    {each[:200]}" for each in said) or " none"
         return FleetError(Code.LAUNCH_FAILED, f"`{command}` {cause}. Its last output:{output}", hint)
-
-    def _session(self, job: Job) -> Session:
-        """One that this relay has not seen yet is rebuilt from its journal."""
-        if job.record.id not in self._sessions:
-            row, name = self._statuses.of(job).row, job.record.agent
-            agent = row.agent or registry.agents(wire.AgentRows()).get(name) or Agent(id=name, command=("",))
-            self._open_session(job, Opening(agent)).adopt()
-        return self._sessions[job.record.id]
-
-    def forget(self, job_id: str) -> None:
-        self._surfaces.pop(job_id, None)
-        self._sessions.pop(job_id, None)
-
-    def _open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
-        job.terminal.make_room()
-        self._surfaces[job.record.id] = TerminalSurface(Console(self._statuses.of(job), agent), self._tasks)
-        return self._surfaces[job.record.id]
-
-    def _open_session(self, job: Job, opening: Opening) -> Session:
-        self._sessions[job.record.id] = Session(self._statuses.of(job), self._tasks, opening)
-        return self._sessions[job.record.id]
 
     def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
         agent, yolo = launch.agent, launch.wanted.yolo

@@ -9,12 +9,12 @@ from orca_relay.agents.delivery.prompt_store import Kept, Outcome, PromptStore
 from orca_relay.agents.status.agent_state import EXITED_FIRST
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.jobs.job import Job
-from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.running_agents import RunningAgents
 
 
 class Prompts:
-    def __init__(self, launcher: Launcher, statuses: Statuses) -> None:
-        self._launcher = launcher
+    def __init__(self, agents: RunningAgents, statuses: Statuses) -> None:
+        self._agents = agents
         self._statuses = statuses
         self._queuing = asyncio.Lock()
 
@@ -48,7 +48,7 @@ class Prompts:
         """For a prompt that an earlier relay did not live to answer for: it has arrived, or is queued."""
         store = PromptStore(job.folder)
         if any(each.id == prompt_id and each.is_open for each in self.kept(job)):
-            await self._launcher.surface(job).prompt(store.text(prompt_id), prompt_id)
+            await self._agents.surface(job).prompt(store.text(prompt_id), prompt_id)
             return True
         return store.was_delivered(prompt_id)
 
@@ -69,30 +69,30 @@ class Prompts:
                 f"it is too late to cancel: the prompt is being handed to {name}",
                 f"`orca-fleet interrupt {name}` ends the turn that it begins.",
             )
-        await self._launcher.surface(job).cancel(prompt)
+        await self._agents.surface(job).cancel(prompt)
 
     async def retry(self, job: Job, prompt_id: str) -> str:
         """One that is queued stays where it is."""
         name = job.record.name
-        if not self._launcher.has_agent(job):
+        if not self._statuses.of(job).has_agent:
             then = "delivers it" if self.find(job, prompt_id).outcome.owed else "has to come first"
             raise FleetError(Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet resume {name}` {then}.")
         store = PromptStore(job.folder)
         if store.was_delivered(prompt_id):  # as by the waking that came first
             return f"{name} has had that prompt already"
         self.find(job, prompt_id)
-        return await self._launcher.surface(job).prompt(store.text(prompt_id), prompt_id)
+        return await self._agents.surface(job).prompt(store.text(prompt_id), prompt_id)
 
     async def queue_owed(self, job: Job, first: str = "") -> list[str]:
         """Queues `first`, and then what was queued when the job's predecessor exited. Returns notices."""
         name, store, queued, notices = job.record.name, PromptStore(job.folder), 0, []
         try:
             if first:
-                await self._launcher.surface(job).queue(first)
+                await self._agents.surface(job).queue(first)
             async with self._queuing:  # or a second caller could queue what has been delivered since
                 for each in self.kept(job):
                     if each.outcome.owed and store.has(each.id):  # unless it has just been cancelled
-                        await self._launcher.surface(job).queue(store.text(each.id), each.id)
+                        await self._agents.surface(job).queue(store.text(each.id), each.id)
                         queued += 1
         except (FleetError, OSError) as error:
             notices.append(f"not every prompt could be queued for {name}: {error}")

@@ -25,7 +25,7 @@ from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs, saved
 from orca_relay.launch.launcher import Launcher
 from orca_relay.paths import RelayPaths
-from orca_relay.store.requests import Requests
+from orca_relay.store.requests import Interrupted, Requests
 from orca_relay.store.store import Statement, Store
 from orca_relay.terminal.terminal import fit
 from orca_relay.worktrees import project_env
@@ -59,8 +59,7 @@ class Starter:
         self._worktrees = worktrees
         self._login = login
         self._zygote = zygote
-        self.launcher = launcher
-        launcher.start = self.start
+        self._launcher = launcher
 
     async def start(self, request: StartJobRequest) -> Receipt:
         if not names.is_job_id(request.job):
@@ -71,8 +70,10 @@ class Starter:
         payload.CopyFrom(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
         repository_settings.leave_out(payload.intent.new_worktree)
-        receipt = await self._requests.once(request.job, payload, lambda row: self._admit(request, row))
-        return receipt or await self._after_restart(request)
+        try:
+            return await self._requests.once(request.job, payload, lambda row: self._admit(request, row))
+        except Interrupted:
+            return await self._after_restart(request)
 
     async def _after_restart(self, request: StartJobRequest) -> Receipt:
         if job := self._jobs.find(request.job):
@@ -125,7 +126,7 @@ class Starter:
             await self._store.write(request_row, saved(job))
             variables = await self._variables(request.intent)
             launch = (
-                await self.launcher.preflight(request.intent, variables, refusal)
+                await self._launcher.preflight(request.intent, variables, refusal)
                 if request.intent.agent.agent
                 else None
             )
@@ -139,7 +140,7 @@ class Starter:
             argv, added = [os.fsdecode(argument) for argument in request.intent.argv], dict[str, str]()
             if launch:
                 job.record.command[:] = launch.command
-                argv, added = await self.launcher.prepare(job, launch, cwd)
+                argv, added = await self._launcher.prepare(job, launch, cwd)
             fixed = ("HOME", *launch.agent.account_variables) if launch else ()
             project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
             hidden = launch.hidden if launch else []
@@ -149,14 +150,14 @@ class Starter:
             await self._jobs.drop(job)
             raise
         await self._surface(job, spec)
-        if launch and (failure := await self.launcher.confirm(job, launch)):
+        if launch and (failure := await self._launcher.confirm(job, launch)):
             await job.stop(0)
             await self._jobs.drop(job, ran=not isinstance(failure, Refused))
             if isinstance(failure, Refused) and not request.intent.agent.HasField("resumption"):
                 return await self._admit(request, request_row, failure.message)
             raise failure
         notices += [self._login.warning, launch.warning if launch else ""]
-        return self._jobs.receipt(job, *dict.fromkeys(filter(None, notices)))
+        return self._jobs.receipt(job, *dict.fromkeys(notices))
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """What the caller set: for a shell, on top of what was set for the job that it is beside."""

@@ -67,15 +67,21 @@ class Link:
 
 
 class Links:
-    def __init__(self, welcome: Welcome, feed: Feed, vitals: Callable[[], Vitals]) -> None:
+    def __init__(
+        self,
+        welcome: Welcome,
+        feed: Feed,
+        vitals: Callable[[], Vitals],
+        changed: Callable[[list[Link]], None],
+    ) -> None:
+        """`changed` is called with the open links, oldest first, whenever one opens or closes."""
         self._vitals = vitals
+        self._changed = changed
         self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
         # A controller has had its snapshot, or none has come. Work that grows with history waits for this.
         self.answered = asyncio.Event()
-        # Hears of the open links, oldest first, whenever one opens or closes.
-        self.changed: Callable[[list[Link]], object] = lambda _: None
 
     def __len__(self) -> int:
         return len(self._open)
@@ -99,7 +105,7 @@ class Links:
             if old.key == hello.key:
                 old.close()
         link = self._open[hello.link] = Link(hello.key, hello.ssh_agent)
-        self.changed(list(self._open.values()))
+        self._changed(list(self._open.values()))
         link.send(FromRelay(welcome=self._welcome))
         link.credit.mark()
         link.outbox.put_nowait(self._feed.follow(link.send))
@@ -111,7 +117,7 @@ class Links:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]
             link.close()
-            self.changed(list(self._open.values()))
+            self._changed(list(self._open.values()))
             log.info("link %s closed", hello.link)
 
 

@@ -25,6 +25,10 @@ Begin = Callable[[Statement], Awaitable[Receipt]]
 _WHOLE_ERRORS = 200
 
 
+class Interrupted(FleetError):
+    """An earlier relay recorded the request, and ended before it had an answer."""
+
+
 class Requests:
     def __init__(self, store: Store, tasks: Tasks) -> None:
         self._store = store
@@ -33,25 +37,30 @@ class Requests:
         self._errors: dict[str, Error] = {}
         self._admitting = asyncio.Lock()
 
-    async def once(self, request_id: str, request: Message, begin: Begin) -> Receipt | None:
-        """None means that the request was begun by a relay that did not live to answer it."""
+    async def once(self, request_id: str, request: Message, begin: Begin) -> Receipt:
         digest = rpc.digest(request)
         async with self._admitting:
             if request_id not in self._running:
                 query = "SELECT digest, receipt, error FROM requests WHERE id = ?"
-                for first_digest, receipt, error in await self._store.read(query, request_id):
-                    _check_same(digest, first_digest)
-                    if error is not None:
-                        raise rpc.from_wire(self._errors.get(request_id) or Error.FromString(error))
-                    return None if receipt is None else Receipt.FromString(receipt)
-                work = begin(_row(request_id, digest, None, None))
-                self._running[request_id] = (
-                    digest,
-                    self._tasks.shared(f"request {request_id}", self._run(request_id, digest, work)),
-                )
+                if rows := await self._store.read(query, request_id):
+                    return self._first_answer(request_id, digest, rows[0])
+                work = self._run(request_id, digest, begin(_row(request_id, digest)))
+                self._running[request_id] = digest, self._tasks.shared(f"request {request_id}", work)
             first_digest, task = self._running[request_id]
         _check_same(digest, first_digest)
         return await asyncio.shield(task)
+
+    def _first_answer(
+        self, request_id: str, digest: str, row: tuple[str, bytes | None, bytes | None]
+    ) -> Receipt:
+        first_digest, receipt, error = row
+        _check_same(digest, first_digest)
+        if error is not None:
+            raise rpc.from_wire(self._errors.get(request_id) or Error.FromString(error))
+        if receipt is None:
+            message = "the relay restarted while it was doing this, and it is not done again"
+            raise Interrupted(Code.OUTCOME_UNKNOWN, message)
+        return Receipt.FromString(receipt)
 
     async def _run(self, request_id: str, digest: str, work: Awaitable[Receipt]) -> Receipt:
         try:
@@ -62,22 +71,22 @@ class Requests:
                 whole = self._errors[request_id] = rpc.to_wire(error)
                 if len(self._errors) > _WHOLE_ERRORS:
                     del self._errors[next(iter(self._errors))]
-                await self._keep(_row(request_id, digest, None, _stored_error(whole)))
+                await self._save(_row(request_id, digest, error=_stored_error(whole)))
             raise error from None
         else:
-            await self._keep(_row(request_id, digest, stored_receipt(receipt), None))
+            await self._save(_row(request_id, digest, receipt=stored_receipt(receipt)))
             return receipt
         finally:
             del self._running[request_id]
 
-    async def _keep(self, answer: Statement) -> None:
+    async def _save(self, answer: Statement) -> None:
         try:
             await self._store.write(answer)
         except OSError as error:
             log.warning("an answer could not be stored: %s", error)
 
 
-def _row(request_id: str, digest: str, receipt: bytes | None, error: bytes | None) -> Statement:
+def _row(request_id: str, digest: str, receipt: bytes | None = None, error: bytes | None = None) -> Statement:
     return upsert("requests", id=request_id, digest=digest, at=time.time(), receipt=receipt, error=error)
 
 

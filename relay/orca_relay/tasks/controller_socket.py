@@ -6,29 +6,34 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_machine.daemon import service
+from orca_machine.daemon.service import Tasks
 from orca_proto.credit import Credit
 from orca_proto.v1.plans_pb2 import ControlFrame
 from orca_relay.jobs.job import Job
-from orca_relay.parts import Parts
+from orca_relay.jobs.table import Jobs
+from orca_relay.paths import RelayPaths
 
 _MOST_CALLERS = 32
 
 
 class ControlSockets:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, paths: RelayPaths, tasks: Tasks, jobs: Jobs) -> None:
+        self._paths = paths
+        self._tasks = tasks
+        self._jobs = jobs
         self._callers: dict[str, asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] = {}
 
     async def proxy(
         self,
-        job: Job,
+        job_id: str,
         frames: AsyncIterator[ControlFrame],
         send: Callable[[ControlFrame], Awaitable[None]],
         credit: Credit,
     ) -> None:
+        job = self._jobs.get(job_id)
         if job.record.id not in self._callers:
             self._callers[job.record.id] = asyncio.Queue()
-            self._parts.tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
+            self._tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
         reader, writer = await self._callers[job.record.id].get()
 
         async def outwards() -> None:
@@ -46,7 +51,7 @@ class ControlSockets:
             await service.race(outwards(), inwards())
 
     async def _listen(self, job: Job) -> None:
-        path, callers = self._parts.paths.runtime / f"{job.record.id}.control", self._callers[job.record.id]
+        path, callers = self._paths.runtime / f"{job.record.id}.control", self._callers[job.record.id]
         path.unlink(missing_ok=True)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

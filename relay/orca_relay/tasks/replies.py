@@ -9,17 +9,17 @@ from orca_proto.prompts import prompt_id
 from orca_proto.v1.plans_pb2 import WorkerReply
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.jobs.job import Job
-from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.running_agents import RunningAgents
 
 # `worker ask` looks for its reply five times a second. This leaves it room on a busy machine.
 _READ_SECONDS = 3.0
 _LOOK_SECONDS = 0.05
 
 
-async def deliver(job: Job, reply: WorkerReply, launcher: Launcher) -> None:
+async def deliver(job: Job, reply: WorkerReply, agents: RunningAgents) -> None:
     """Safe to repeat: the same text is delivered once, and one that failed is tried again."""
     if not reply.key.startswith("ask-"):
-        await _prompt(job, reply, reply.text, launcher)
+        await _prompt(job, reply, reply.text, agents)
         return
     reports = Reports(job.folder / "reports")
     question = reports.get(reply.key) if reply.key in reports.notes() else None
@@ -47,13 +47,13 @@ async def deliver(job: Job, reply: WorkerReply, launcher: Launcher) -> None:
     if was_read() and (may_be_asking or is_repeat):
         return
     try:
-        await _prompt(job, reply, f"You said: {question}\n\nThe reply: {reply.text}", launcher)
+        await _prompt(job, reply, f"You said: {question}\n\nThe reply: {reply.text}", agents)
     except FleetError:
         if not was_read():  # not every agent says which tool it runs
             raise
 
 
-async def _prompt(job: Job, reply: WorkerReply, text: str, launcher: Launcher) -> None:
+async def _prompt(job: Job, reply: WorkerReply, text: str, agents: RunningAgents) -> None:
     own = prompt_id(reply.assignment, reply.key, reply.text)
     if not PromptStore(job.folder).was_delivered(own):
-        await launcher.surface(job).prompt(text, own)
+        await agents.surface(job).prompt(text, own)

@@ -9,14 +9,16 @@ from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import Side, label
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD_IGNORED, DISPOSAL_TRASH
-from orca_proto.v1.plans_pb2 import Assignment, TaskEvent
+from orca_proto.v1.plans_pb2 import Assignment, HandOverRequest, TaskEvent
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.jobs.job import Job
-from orca_relay.parts import Parts
+from orca_relay.jobs.table import Jobs
+from orca_relay.store.store import Store
 from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.worktrees import receipts, repositories, results
 from orca_relay.worktrees.capture import Capture
 from orca_relay.worktrees.losses import Kind
+from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,17 @@ _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 
 @dataclass
 class TaskResults:
-    parts: Parts
+    store: Store
+    jobs: Jobs
+    worktrees: Worktrees
+
+    async def check_code(self, request: HandOverRequest) -> None:
+        """Raises `code_missing` unless this host has every commit that the assignments start from."""
+        code = request.plan.code
+        commits = {assignment.task.base or code.commit for assignment in request.assignments}
+        commits |= {need.commit for assignment in request.assignments for need in assignment.needs}
+        for commit in commits - {""}:
+            await self.worktrees.check_code(code.project, commit, code.submodules, code.settings)
 
     async def new_worktree(self, queued: QueuedTask) -> NewWorktree:
         code, wanted = queued.plan.code, NewWorktree()
@@ -34,10 +46,8 @@ class TaskResults:
         wanted.base_branch_at = code.head or code.commit
         wanted.commit = await self._merged_needs(queued)
         del wanted.submodules[:]
-        wanted.submodules.extend(
-            await submodule_pins.at(code, wanted.commit, self.parts.worktrees.repository)
-        )
-        await self.parts.worktrees.accept_any_settings(wanted)
+        wanted.submodules.extend(await submodule_pins.at(code, wanted.commit, self.worktrees.repository))
+        await self.worktrees.accept_any_settings(wanted)
         return wanted
 
     async def take(self, queued: QueuedTask, job: Job, summary: str) -> None:
@@ -56,7 +66,7 @@ class TaskResults:
         """The event has been read. Its worktree goes only as far as the controller's receipt allows."""
         if not event.result.refs:
             return
-        worktrees = self.parts.worktrees
+        worktrees = self.worktrees
         try:
             bare = await worktrees.repository(event.result.project)
             if worktree := worktrees.find(event.worktree):
@@ -64,7 +74,7 @@ class TaskResults:
                 if event.result.commit not in receipt.commits:
                     raise FleetError(Code.UNSAVED_WORK, "the controller has not stored its result")
                 disposal = DISPOSAL_DISCARD_IGNORED if event.all_in_result else DISPOSAL_TRASH
-                await self.parts.jobs.worktrees.tidy(worktree.id, disposal, receipt)
+                await self.jobs.worktrees.tidy(worktree.id, disposal, receipt)
             for each in (event.result, *event.result.submodules):
                 await (await worktrees.repository(each.project)).set_refs({f"{each.refs}/work": None})
             await worktrees.tidy_repository(bare)
@@ -73,7 +83,7 @@ class TaskResults:
 
     async def _repository(self, queued: QueuedTask) -> Git:
         """In which our own commits bear the user's name."""
-        bare = await self.parts.worktrees.repository(queued.plan.code.project)
+        bare = await self.worktrees.repository(queued.plan.code.project)
         identity = repositories.identity(queued.plan.code)
         return bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
 
@@ -86,11 +96,11 @@ class TaskResults:
             if (
                 assignment.start not in commits
             ):  # made again, it would be another commit, and so another request
-                await self.parts.store.write(queued.saved())
+                await self.store.write(queued.saved())
         return assignment.start or base
 
     async def _take_worktree(self, queued: QueuedTask, worktree_id: str, summary: str, refs: str) -> None:
-        worktrees, assignment = self.parts.worktrees, queued.assignment
+        worktrees, assignment = self.worktrees, queued.assignment
         async with worktrees.locked(worktree_id) as worktree:
             taken = await results.take(worktrees, worktree, snapshot_message(queued.name, summary))
             result = taken.result

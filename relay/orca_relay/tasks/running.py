@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from orca_machine.daemon.service import Tasks
 from orca_machine.files.worker_reports import MOST_NOTES, Done, Reports
 from orca_proto import names, request_ids, rpc, task_states
 from orca_proto.errors import Code, FleetError
@@ -21,9 +22,11 @@ from orca_proto.v1.plans_pb2 import REVOCATION_QUEUED, REVOCATION_STOP, TaskEven
 from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.job import Job
-from orca_relay.launch.launcher import Launcher
+from orca_relay.jobs.table import Jobs
+from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
-from orca_relay.parts import Parts
+from orca_relay.paths import RelayPaths
+from orca_relay.store.store import Store
 from orca_relay.tasks import contract, replies
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queued_task import QueuedTask
@@ -47,11 +50,14 @@ class _Skipped(Exception):
 
 @dataclass
 class Runner:
-    parts: Parts
-    outbox: EventOutbox
+    paths: RelayPaths
+    store: Store
+    tasks: Tasks
+    jobs: Jobs
     starter: Starter
-    launcher: Launcher
+    agents: RunningAgents
     upkeep: Upkeep
+    outbox: EventOutbox
     results: TaskResults
 
     async def run(self, queued: QueuedTask) -> TaskEvent:
@@ -68,7 +74,7 @@ class Runner:
                 if error.code == Code.CONFLICT:
                     return queued.event(TaskEvent.CONFLICT, error.message)
                 done = Done(True, error.message)
-                if not assignment.task.job and (job := self.parts.jobs.find(queued.job_id)):
+                if not assignment.task.job and (job := self.jobs.find(queued.job_id)):
                     with contextlib.suppress(FleetError):
                         await job.stop(_GRACE_SECONDS)  # or it would run on beside the next attempt
             if done is None:
@@ -95,11 +101,11 @@ class Runner:
             await self._post(queued, [failed, queued.event(TaskEvent.STARTED)])
 
     async def reply(self, queued: QueuedTask, reply: WorkerReply) -> None:
-        await replies.deliver(self.parts.jobs.get(queued.job_id), reply, self.launcher)
+        await replies.deliver(self.jobs.get(queued.job_id), reply, self.agents)
 
     def _failed(self, queued: QueuedTask, kind: TaskEvent.Kind.ValueType, text: str) -> TaskEvent:
         """Dated by its job's end, which after a reboot may be long before this relay's start."""
-        event, job = queued.event(kind, text), self.parts.jobs.find(queued.job_id)
+        event, job = queued.event(kind, text), self.jobs.find(queued.job_id)
         if job and not queued.assignment.reported and not queued.assignment.task.job:
             event.at = job.record.exited_at or job.record.exited_before or event.at
         return event
@@ -117,7 +123,7 @@ class Runner:
 
     async def _post(self, queued: QueuedTask, events: list[TaskEvent], task: str = "") -> None:
         """Also stores the assignment. It has changed in memory already, so a full disk is waited out."""
-        await self.parts.tasks.keep_trying(
+        await self.tasks.keep_trying(
             f"storing the task {queued.name}",
             lambda: self.outbox.post(queued.controller, events, queued.saved(), task=task),
         )
@@ -128,7 +134,7 @@ class Runner:
 
         def failed(error: Exception) -> None:
             nonlocal errors
-            job = self.parts.jobs.find(queued.job_id)
+            job = self.jobs.find(queued.job_id)
             if (
                 job is None
                 or job.exited
@@ -139,17 +145,15 @@ class Runner:
             if not isinstance(error, OSError) or errors > _MOST_DISK_ERRORS:
                 raise error
 
-        return await self.parts.tasks.keep_trying(
-            f"the task {queued.name}", partial(self._attempt, queued), failed
-        )
+        return await self.tasks.keep_trying(f"the task {queued.name}", partial(self._attempt, queued), failed)
 
     async def _attempt(self, queued: QueuedTask) -> Done | None:
         assignment = queued.assignment
         if not assignment.job:
             await (self._brief(queued) if assignment.task.job else self._start(queued))
             assignment.job = queued.job_id
-            self.parts.store.write_later(queued.saved())
-        job = self.parts.jobs.find(assignment.job)
+            self.store.write_later(queued.saved())
+        job = self.jobs.find(assignment.job)
         if job is None:
             return Done(True, "its job was removed")
         if not assignment.reported:
@@ -165,7 +169,7 @@ class Runner:
                     )
                     assignment.has_leftovers = True
             elif done is None and not job.exited:
-                await self.launcher.surface(job).interrupt(assignment.id)
+                await self.agents.surface(job).interrupt(assignment.id)
             output = (
                 "" if job.record.agent or (done and done.summary and not done.failed) else _last_output(job)
             )
@@ -184,17 +188,17 @@ class Runner:
         return await self._check(queued, job) if assignment.task.check else Done(False, "")
 
     async def _start(self, queued: QueuedTask) -> None:
-        assignment, plan, jobs = queued.assignment, queued.plan, self.parts.jobs
+        assignment, plan, jobs = queued.assignment, queued.plan, self.jobs
         intent = Intent(env=plan.env, task=queued.name, parent=plan.owner)
         intent.MergeFrom(assignment.task.intent)
         if intent.agent.agent:
             intent.agent.rows.CopyFrom(plan.rows)
             intent.agent.prompt = contract.first_prompt(
-                queued.name, assignment, self.parts.paths.bin / "orca-fleet"
+                queued.name, assignment, self.paths.bin / "orca-fleet"
             )
         if not intent.WhichOneof("workspace"):
             intent.new_worktree.CopyFrom(await self.results.new_worktree(queued))
-        folder = self.parts.paths.jobs / queued.job_id
+        folder = self.paths.jobs / queued.job_id
         if not jobs.find(queued.job_id):
             Reports(folder / "reports").open()
         try:
@@ -213,8 +217,8 @@ class Runner:
 
     async def _brief(self, queued: QueuedTask) -> None:
         """For an agent that is running already, and whose job and worktree stay its own."""
-        assignment, job = queued.assignment, self.parts.jobs.get(queued.job_id)
-        surface, tree = self.launcher.surface(job), job.record.worktree
+        assignment, job = queued.assignment, self.jobs.get(queued.job_id)
+        surface, tree = self.agents.surface(job), job.record.worktree
         if "briefed" in assignment.notified:
             return
         for need in (
@@ -233,14 +237,12 @@ class Runner:
         Reports(self._late_reports(job)).open()
         assignment.notified.append("briefed")
         await self._post(queued, [])
-        await surface.prompt(
-            contract.first_prompt(queued.name, assignment, self.parts.paths.bin / "orca-fleet")
-        )
+        await surface.prompt(contract.first_prompt(queued.name, assignment, self.paths.bin / "orca-fleet"))
 
     def _late_reports(self, job: Job) -> Path:
         """A sandbox that was set up before the task came can write to no folder of ours but those in /tmp."""
-        runtime, link = self.parts.paths.runtime, job.folder / "reports"
-        for old in (each for each in runtime.glob("*.reports") if not self.parts.jobs.find(each.stem)):
+        runtime, link = self.paths.runtime, job.folder / "reports"
+        for old in (each for each in runtime.glob("*.reports") if not self.jobs.find(each.stem)):
             shutil.rmtree(old, ignore_errors=True)
         if not os.path.lexists(link):
             link.symlink_to(runtime / f"{job.record.id}.reports")
@@ -256,7 +258,7 @@ class Runner:
     async def _remind(self, queued: QueuedTask, job: Job) -> None:
         queued.assignment.notified.append("reminded")
         await self._post(queued, [])
-        await self.launcher.surface(job).prompt(contract.reminder(self.parts.paths.bin / "orca-fleet"))
+        await self.agents.surface(job).prompt(contract.reminder(self.paths.bin / "orca-fleet"))
 
     async def _start_check(self, queued: QueuedTask, intent: Intent) -> Job:
         """The work is done, so a start that fails is tried again. Its answer is kept, so under a new id."""
@@ -268,16 +270,16 @@ class Runner:
             try:
                 await self.starter.start(request)
             except FleetError:
-                if not self.parts.jobs.find(check_id):
+                if not self.jobs.find(check_id):
                     raise
-            return self.parts.jobs.get(check_id)
+            return self.jobs.get(check_id)
 
         def failed(error: Exception) -> None:
             if not isinstance(error, FleetError) or len(earlier) == _MOST_DISK_ERRORS:
                 raise error
             earlier.append("failed")
 
-        return await self.parts.tasks.keep_trying(f"the check of {queued.name}", start, failed)
+        return await self.tasks.keep_trying(f"the check of {queued.name}", start, failed)
 
     async def _check(self, queued: QueuedTask, worker: Job) -> Done | None:
         assignment, tree = queued.assignment, WorktreeRef(id=worker.record.worktree.id)
@@ -307,7 +309,7 @@ class Runner:
         assignment.task.check = ""
         await self._post(queued, [])
         with contextlib.suppress(FleetError):
-            await self.parts.jobs.remove(RemoveJobRequest(job=job.record.id))
+            await self.jobs.remove(RemoveJobRequest(job=job.record.id))
             await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))
         return Done(False, "")
 

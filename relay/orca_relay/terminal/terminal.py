@@ -63,6 +63,19 @@ class Writer(Protocol):
         """How far its terminal has been sent the output itself; None before its first repaint."""
 
 
+class Observer:
+    """The base for whatever works out a job's status from its terminal."""
+
+    def output_grew(self) -> None:
+        pass
+
+    def keys_pressed(self, keys: bytes) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+
 class Terminal:
     def __init__(
         self,
@@ -76,10 +89,7 @@ class Terminal:
         self.output = Output(files, self._grown)
         self.writer: Writer | None = None
         self.exited: JobRecord | None = None
-        # For whoever follows the job's status.
-        self.on_output: Callable[[], None] = lambda: None
-        self.on_keys: Callable[[bytes], None] = lambda _: None
-        self.on_end: Callable[[], None] = lambda: None
+        self.observer = Observer()
         self._checkpoint = Path(files.folder, "screen")
         self._tasks = tasks
         self._tell_holder = tell_holder
@@ -100,6 +110,10 @@ class Terminal:
     def size(self) -> tuple[int, int]:
         return self.output.sizes[-1][1:] if self.output.sizes else DEFAULT_SIZE
 
+    def observe(self, observer: Observer) -> None:
+        """Replaces the last observer."""
+        self.observer = observer
+
     def adopt(self) -> None:
         self.output.read_sizes()
         self.output.end = self._answer_from = self.output.stored_end()
@@ -107,7 +121,7 @@ class Terminal:
     def end(self, record: JobRecord) -> None:
         self.exited = record
         self.output.final = True
-        self.on_end()
+        self.observer.end()
         self.output.changes.announce()
 
     def type(self, keys: bytes) -> None:
@@ -199,7 +213,7 @@ class Terminal:
         self._held = [held for held in self._held if held[0] >= self._answer_from]
 
     def _grown(self) -> None:
-        self.on_output()
+        self.observer.output_grew()
         if self.tty and self.output.end > self._answer_from:
             self._keep()
 

@@ -74,7 +74,7 @@ class Viewer:
                 case "keys":
                     if terminal.writer is self and not self.absent:
                         terminal.type(message.keys if terminal.tty else message.keys.replace(b"\r", b"\n"))
-                        terminal.on_keys(message.keys)
+                        terminal.observer.keys_pressed(message.keys)
                     continue
                 case "resize":
                     was_cut_off, self._size = self._is_cut_off, fit(message.resize)

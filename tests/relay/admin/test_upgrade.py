@@ -37,9 +37,9 @@ def _meet(step):
         os._exit(1)
 _meet("import")
 _begin = begin
-def begin(parts):
+def begin(*arguments):
     _meet("start")
-    _begin(parts)
+    _begin(*arguments)
 """
 
 
@@ -50,8 +50,8 @@ def build(lab, version):
         shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
     marked = folder / "orca_proto/__init__.py"
     marked.write_text(marked.read_text().replace(f'"{VERSION}"', f'"{version}"'))
-    with (folder / "orca_relay/admin/maintenance.py").open("a") as upkeep:
-        upkeep.write(FAULTS)
+    with (folder / "orca_relay/admin/maintenance.py").open("a") as module:
+        module.write(FAULTS)
     return {"PYTHONPATH": str(folder)}
 
 

@@ -23,6 +23,7 @@ from orca_relay.agents.status.screen_parser import Sight
 from orca_relay.jobs.job import Job
 from orca_relay.store.store import Store, upsert
 from orca_relay.terminal.osc import Sieve
+from orca_relay.terminal.terminal import Observer
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _LOOK_SECONDS = 0.2
 _GUEST_SECONDS = 0.5
 
 
-class Tracker:
+class Tracker(Observer):
     def __init__(self, job: Job, store: Store, tasks: Tasks, stored: Row | None) -> None:
         self.job = job
         self.row = stored or Row()
@@ -54,7 +55,11 @@ class Tracker:
         self._unsaved = False
         self._saved = b""
         if job.starting and stored is None:
-            self._listen()
+            self.job.terminal.observe(self)
+
+    @property
+    def has_agent(self) -> bool:
+        return self.row.agent is not None and not self.row.gone
 
     def adopt(self) -> None:
         """Takes in what happened while no relay ran."""
@@ -67,7 +72,7 @@ class Tracker:
         else:
             # With no new output nothing has changed. With no rules for the screen, the log is all there is.
             row.unconfirmed = row.state != STATE_NONE and self._scanned < end and bool(self._rules.busy)
-        self._listen()
+        self.job.terminal.observe(self)
         if self.job.exited:
             self.end()
         self.catch_up()
@@ -103,7 +108,7 @@ class Tracker:
         row.applied = names
         self._scan(min(self._output.end, self._scanned + _SCAN_BYTES))
         if self._scanned < self._output.end:
-            self._output_grew()
+            self.output_grew()
         if row.agent or row.history:
             self.changed()
 
@@ -172,10 +177,6 @@ class Tracker:
     def _rules(self) -> ScreenRules:
         return self.row.agent.screen if self.row.agent else ScreenRules()
 
-    def _listen(self) -> None:
-        terminal = self.job.terminal
-        terminal.on_output, terminal.on_keys, terminal.on_end = self._output_grew, self.keys_pressed, self.end
-
     def _gist(self) -> bytes:
         """Output alone is no reason to write to the disk."""
         return msgspec.msgpack.encode(
@@ -198,7 +199,7 @@ class Tracker:
             self.row.applied = [name for name in self.row.applied if name not in applied]
             self._saved = self._saved if self._unsaved else self._gist()
 
-    def _output_grew(self) -> None:
+    def output_grew(self) -> None:
         def scan() -> None:
             self._scan_due = False
             if not self.row.gone or not self.job.exited:

@@ -30,6 +30,7 @@ from orca_relay.agents.structured.dialect import Dialect
 from orca_relay.agents.structured.journal import Journal, Step
 from orca_relay.agents.structured.state import Opening, State
 from orca_relay.holder import protocol
+from orca_relay.terminal.terminal import Observer
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ _REMARK_SECONDS = 2.0
 _CLOSING = frozenset({Kind.DROPPED, Kind.TURN, Kind.TURN_END, Kind.EXITED})
 
 
-class Session:
+class Session(Observer):
     def __init__(self, tracker: Tracker, tasks: Tasks, opening: Opening) -> None:
         self.job = tracker.job
         self.state = State.opened(opening)
@@ -96,7 +97,7 @@ class Session:
                 self._read()
         self._follow()
         if self.job.exited:
-            self._end()
+            self.end()
 
     async def store_end(self) -> bool:
         """Says whether the journal and the chat are complete, and on disk."""
@@ -203,8 +204,7 @@ class Session:
         return await self._output.changes.until(lambda: condition() or self.state.row.gone, _RECEIPT_SECONDS)
 
     def _follow(self) -> None:
-        terminal = self.job.terminal
-        terminal.on_output, terminal.on_end = lambda: None, self._end
+        self.job.terminal.observe(self)
         self._tracker.row = self.state.row
         self._publish()
         self._tasks.retry(f"the session of {self.job.record.name}", self._run)
@@ -285,7 +285,7 @@ class Session:
                 if self._scanned < self._output.end:
                     self._read()
                 if job.exited:
-                    self._end()
+                    self.end()
                 elif can_prompt():
                     key, text = next(iter(now.queue.items()))
                     # Claude Code, Gemini CLI and OpenCode run what starts with a slash, even here.
@@ -321,7 +321,7 @@ class Session:
             await self.job.deliver(protocol.Kind.INPUT, sender, data[start : start + _PIECE])
         self._record([Event(Kind.SENT)])
 
-    def _end(self) -> None:
+    def end(self) -> None:
         now, record = self.state, self.job.record
         try:
             while not now.row.gone and self._scanned < self._output.end:

@@ -1,0 +1,94 @@
+"""The agents that jobs run, each with what drives it: a terminal or a structured session."""
+
+from orca_machine.daemon.service import Tasks
+from orca_proto.agent import Agent
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import agents_pb2 as wire
+from orca_relay.agents import registry
+from orca_relay.agents.delivery.agent_terminal import Console
+from orca_relay.agents.delivery.driver import Surface
+from orca_relay.agents.delivery.terminal_driver import TerminalSurface
+from orca_relay.agents.status.statuses import Statuses
+from orca_relay.agents.structured.chat import Chat
+from orca_relay.agents.structured.session import Session
+from orca_relay.agents.structured.state import Opening
+from orca_relay.jobs.job import Job
+from orca_relay.terminal.terminal import Terminal
+
+
+class RunningAgents:
+    def __init__(self, tasks: Tasks, statuses: Statuses) -> None:
+        self._tasks = tasks
+        self._statuses = statuses
+        # Both are by job id.
+        self.in_terminals: dict[str, TerminalSurface] = {}
+        self.structured: dict[str, Session] = {}
+
+    def adopt(self, job: Job) -> None:
+        tracker = self._statuses.of(job)
+        if job.record.structured:
+            self._session(job)
+            return
+        tracker.adopt()
+        if tracker.row.agent and not tracker.row.gone:
+            self.open_surface(job, tracker.row.agent).courier.start()
+
+    async def save_finished(self, job: Job) -> bool:
+        """For a job that has finished: says whether its status, and its session's end, are on disk."""
+        tracker = self._statuses.of(job)
+        try:
+            if job.record.structured and not await self._session(job).store_end():
+                return False
+            if tracker.row.agent or tracker.row.history:
+                await tracker.saved()
+        except OSError:
+            return False
+        return True
+
+    def surface(self, job: Job) -> Surface:
+        name = job.record.name
+        if job.record.structured and not job.removed:
+            return self._session(job)
+        if found := self.in_terminals.get(job.record.id):
+            return found
+        if job.exited:
+            raise FleetError(
+                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
+            )
+        raise FleetError(
+            Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
+        )
+
+    def sessions(self) -> list[Session]:
+        return [each for each in self.structured.values() if not each.job.removed]
+
+    def shown(self, job: Job) -> Terminal:
+        """What a person is to see of a job: of a structured one, its chat."""
+        if not job.record.structured:
+            return job.terminal
+        if job.archived and job.record.id not in self.structured:
+            return Chat.ended(job.folder, self._tasks, job.record).terminal
+        return self._session(job).chat.terminal
+
+    def _session(self, job: Job) -> Session:
+        """One that this relay has not seen yet is rebuilt from its journal."""
+        if job.record.id not in self.structured:
+            row, name = self._statuses.of(job).row, job.record.agent
+            agent = row.agent or registry.agents(wire.AgentRows()).get(name) or Agent(id=name, command=("",))
+            self.open_session(job, Opening(agent)).adopt()
+        return self.structured[job.record.id]
+
+    def forget(self, job_id: str) -> None:
+        self.in_terminals.pop(job_id, None)
+        self.structured.pop(job_id, None)
+
+    def open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
+        job.terminal.make_room()
+        self.in_terminals[job.record.id] = TerminalSurface(
+            Console(self._statuses.of(job), agent), self._tasks
+        )
+        return self.in_terminals[job.record.id]
+
+    def open_session(self, job: Job, opening: Opening) -> Session:
+        self.structured[job.record.id] = Session(self._statuses.of(job), self._tasks, opening)
+        return self.structured[job.record.id]
