@@ -48,8 +48,8 @@ def _shown(block: Block) -> str:
     if block.type == "notice":
         return f"[{printable(block.text)}]"
     label = block.role if block.type == "text" else block.type.replace("_", " ")
-    head = " ".join(filter(None, [label, block.tool, "(failed)" if block.failed else ""]))
-    return printable("\n".join(filter(None, [f"{head}:", textwrap.indent(block.text.rstrip(), "  ")])))
+    head = layout.joined(" ", label, block.tool, "(failed)" if block.failed else None)
+    return printable(layout.joined("\n", f"{head}:", textwrap.indent(block.text.rstrip(), "  ")))
 
 
 @command("transcript")

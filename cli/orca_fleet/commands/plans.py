@@ -95,7 +95,7 @@ async def _dispatch(
         return 0
     if not wait:
         _show(cli, found)
-    cli.note(plan_text.away(found))
+    cli.note(plan_text.controller_needed(found))
     return await _wait(cli, found[0].plan, seconds) if wait else 0
 
 

@@ -42,7 +42,7 @@ def table(listed: Sequence[Host]) -> str:
             each.contact,
             f"{_slots_used(each)}/{each.slots}",
             *_vitals(each),
-            "; ".join(filter(None, ["drained" * each.drained, each.reason or _labels(each)])),
+            layout.joined("; ", "drained" if each.drained else None, each.reason or _labels(each)),
         )
         for each in listed
     ]
@@ -74,7 +74,7 @@ def full(shown: Host) -> str:
             "reason": shown.reason,
             "next step": shown.hint,
             "slots": f"{_slots_used(shown)} of {shown.slots} in use",
-            "drained": "yes: placement passes it over" * shown.drained,
+            "drained": "yes: no new job is placed on it" if shown.drained else None,
             "load": load,
             "memory": memory,
             "round trip": round_trip,

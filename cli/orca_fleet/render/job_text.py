@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from orca_fleet.client.models.jobs import Event, Job, Lease, Question
 from orca_fleet.render import layout
-from orca_fleet.render.layout import age, cell, fields, when
+from orca_fleet.render.layout import age, cell, fields, joined, when
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 from orca_proto.questions import headline
@@ -45,7 +45,7 @@ def is_undelivered(job: Job) -> bool:
 
 
 def _doing(job: Job) -> str:
-    """What a glance at a job that runs should tell."""
+    """What a running job is doing, in a few words."""
     if job.question:
         asked = headline(job.question.kind, job.question.text)
         return asked if len(asked) <= _MOST_ASKED else asked[:_MOST_ASKED] + "…"
@@ -59,16 +59,20 @@ def _doing(job: Job) -> str:
     return held + behind + (doing or shlex.join(job.command))
 
 
+def _moving(lease: Lease) -> str | None:
+    return f"moving to {lease.target}: {lease.handoff.replace('_', ' ')}" if lease.handoff else None
+
+
 def detail(job: Job) -> str:
-    pending = "stop pending; " * job.stop_pending
+    pending = "stop pending; " if job.stop_pending else ""
     if job.prompt_pending:
         pending += "prompt pending; "
     if job.verdict == "unverifiable":
         return pending + (f"last seen {age(job.observed_at)} ago; " if job.observed_at else "") + job.evidence
     if job.verdict == "live":
         return pending + (_doing(job) if job.evidence == Finding.RUNNING.value else job.evidence)
-    if job.lease and job.lease.handoff:
-        return f"moving to {job.lease.target}: {job.lease.handoff.replace('_', ' ')}"
+    if job.lease and (moving := _moving(job.lease)):
+        return moving
     if job.hibernated:
         return pending + "hibernated; a prompt resumes it"
     return f"{ending(job)}: {shlex.join(job.command)}"
@@ -82,11 +86,11 @@ def ending(job: Job) -> str:
 
 
 def has_failed(job: Job) -> bool:
-    """Of an exited job: it did not succeed, and we did not stop it."""
+    """Whether an exited job neither succeeded nor was stopped by us."""
     if job.hibernated or job.ended_by in ("stop", "task", "hibernation"):
         return False
     if job.ended_by is None and job.signal in (signal.SIGTERM, signal.SIGHUP):
-        return False  # a relay of version 0.1 does not say whether that was a stop
+        return False  # exits that version 0.1 stored do not say whether that was a stop
     return job.ended_by in ("reboot", "memory") or job.exit_code != 0
 
 
@@ -102,7 +106,7 @@ def _state(job: Job) -> str | None:
     """A question mark follows a state that nothing vouches for now."""
     if job.state is None or job.verdict == "exited":
         return None
-    doubt = "?" * (job.verdict != "live" or not job.state_confirmed)
+    doubt = "" if job.verdict == "live" and job.state_confirmed else "?"
     return f"{job.state}{doubt}" + (f" {age(job.state_since)}" if job.state_since else "")
 
 
@@ -117,9 +121,8 @@ def table(listed: Sequence[Job]) -> str:
 def _how_to_answer(asking: Job) -> str | None:
     if not asking.question:
         return None
-    reply = _REPLIES.get(
-        asking.question.kind, "allow|deny|NUMBER" if asking.question.options else "allow|deny"
-    )
+    otherwise = "allow|deny|NUMBER" if asking.question.options else "allow|deny"
+    reply = _REPLIES.get(asking.question.kind, otherwise)
     return f"orca-fleet answer {asking.name} {reply} --question {asking.question.id}"
 
 
@@ -132,7 +135,7 @@ def options(asked: Question | None) -> str:
 
 
 def _whole_question(asking: Job) -> str:
-    """Unless its row in a table has all of it."""
+    """The question's text, or nothing if its row in a table has all of it."""
     text = asking.question.text if asking.question else ""
     return text if "\n" in text or len(text) > layout.LEAST_DETAIL else ""
 
@@ -141,43 +144,33 @@ def turn(ended: Job) -> str:
     """What an agent said last, or else why it has stopped."""
     if ended.state == "done" and ended.last_message and not is_undelivered(ended) and not ended.interrupted:
         return printable(ended.last_message)
-    return "\n".join(
-        filter(
-            None,
-            [
-                table([ended]),
-                *layout.printable_lines(
-                    [_whole_question(ended), options(ended.question), _how_to_answer(ended) or ""]
-                ),
-            ],
-        )
-    )
+    asked = [_whole_question(ended), options(ended.question), _how_to_answer(ended) or ""]
+    return "\n".join([table([ended]), *layout.printable_lines(asked)])
 
 
 def _lease(lease: Lease) -> str:
-    moving = lease.handoff and f"moving to {lease.target}: {lease.handoff.replace('_', ' ')}"
-    state = "; ".join(filter(None, [f"{lease.state} at fence {lease.fence}", lease.evidence, moving]))
+    state = joined("; ", f"{lease.state} at fence {lease.fence}", lease.evidence, _moving(lease))
     handles = [f"{each['how']} as {each['conversation']}" for each in lease.chain[-5:]]
-    return "\n".join([state, *handles * (len(handles) > 1)])
+    return "\n".join([state, *handles]) if len(handles) > 1 else state
 
 
 def _status_fields(shown: Job) -> dict[str, object]:
+    interrupted = ", interrupted" if shown.interrupted else ""
+    source = _SOURCES.get(shown.state_source or "", "the host")
     doubt = "" if shown.state_confirmed else ", read back from disk and not yet confirmed"
     return {
         "agent": shown.agent,
         "downgrades": "\n".join(
             f"{each['from']} to {each['to']}: {each['reason']}" for each in shown.downgrades
         ),
-        "state": shown.state
-        and f"{shown.state}{', interrupted' * shown.interrupted} since {when(shown.state_since)}{doubt}",
-        "because": shown.state
-        and f"{shown.state_reason} (from {_SOURCES.get(shown.state_source or '', 'the host')})",
+        "state": shown.state and f"{shown.state}{interrupted} since {when(shown.state_since)}{doubt}",
+        "because": shown.state and f"{shown.state_reason} (from {source})",
         "asks": shown.question and shown.question.text,
         "options": options(shown.question),
         "to answer": _how_to_answer(shown),
         "prompt": None if shown.prompt == _next_prompt(shown) else shown.prompt,
         "last sent": _next_prompt(shown),
-        "delivery": shown.delivery and ": ".join(filter(None, [shown.delivery, shown.delivery_reason])),
+        "delivery": shown.delivery and joined(": ", shown.delivery, shown.delivery_reason),
         "to see it": f"orca-fleet prompts {shown.name}" if is_undelivered(shown) else None,
         "model": shown.model,
         "tool": shown.tool,
@@ -204,7 +197,7 @@ def full(shown: Job) -> str:
             "id": shown.id,
             "host": shown.host,
             "command": shlex.join(shown.command),
-            "verdict": shown.verdict + ", with a stop pending" * shown.stop_pending,
+            "verdict": f"{shown.verdict}, with a stop pending" if shown.stop_pending else shown.verdict,
             "evidence": shown.evidence,
             "observed": f"{age(shown.observed_at)} ago" if shown.observed_at else None,
             "pid": shown.pid,
@@ -227,6 +220,5 @@ def outcome(ended: Job) -> str:
 
 def event(shown: Event) -> str:
     subject = f"{shown.job} on {shown.host}" if shown.job else shown.host or ""
-    return f"{shown.cursor:>5}  {when(shown.at)}  {shown.type:<17} {subject}" + (
-        f": {cell(shown.detail)}" if shown.detail else ""
-    )
+    line = f"{shown.cursor:>5}  {when(shown.at)}  {shown.type:<17} {subject}"
+    return f"{line}: {cell(shown.detail)}" if shown.detail else line

@@ -31,6 +31,11 @@ def has_colour(descriptor: int) -> bool:
     return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def joined(separator: str, *parts: str | None) -> str:
+    """Joins the parts that are not empty."""
+    return separator.join(filter(None, parts))
+
+
 def cell(value: object) -> str:
     return "-" if value is None or value == "" else " ".join(printable(str(value)).split())
 

@@ -10,20 +10,21 @@ from orca_fleet.render import layout
 from orca_proto.names import printable
 
 _ORDER = ("completed", "dispatched", "ready", "pending", "gated", "blocked", "failed", "cancelled")
-# Of a long list of names.
+# A longer list of names is cut.
 _NAMED = 10
-_BAR = 20
+_BAR_CELLS = 20
 
 
 def detail(task: Task) -> str:
     if task.state == "gated":
         return f"{task.gate} (`tasks approve {task.name}`)"
     if task.state == "completed":
-        return "; ".join(filter(None, [*task.remarks, task.summary]))
-    waits = (
-        f"it needs {', '.join(task.needs)}" if task.state == "pending" else "queued" * (task.state == "ready")
-    )
-    return task.reason or waits
+        return layout.joined("; ", *task.remarks, task.summary)
+    if task.reason:
+        return task.reason
+    if task.state == "pending":
+        return f"it needs {', '.join(task.needs)}"
+    return "queued" if task.state == "ready" else ""
 
 
 def table(found: Sequence[Task]) -> str:
@@ -82,12 +83,12 @@ def full(task: Task) -> str:
     )
 
 
-def away(found: Sequence[Task]) -> str:
+def controller_needed(found: Sequence[Task]) -> str:
     """What closing the laptop would hold up."""
     held = [task.id for task in found if task.needs_controller]
     if not held:
         return "the hosts have every task, so the controller may be off"
-    more = f" and {len(held) - _NAMED} more" * (len(held) > _NAMED)
+    more = f" and {len(held) - _NAMED} more" if len(held) > _NAMED else ""
     return f"these still need the controller: {', '.join(held[:_NAMED])}{more}"
 
 
@@ -99,9 +100,8 @@ def messages(found: Sequence[Message]) -> str:
     def block(message: Message) -> str:
         when = f", {layout.age(message.at)} ago" if message.at else ""
         lines = layout.printable_lines([message.text])
-        return "\n    ".join(
-            [f"{message.id}  {message.type} from {message.plan}.{message.task}{when}", *lines]
-        )
+        heading = f"{message.id}  {message.type} from {message.plan}.{message.task}{when}"
+        return "\n    ".join([heading, *lines])
 
     return "\n".join(map(block, found))
 
@@ -112,6 +112,7 @@ class Progress:
     def __init__(self) -> None:
         self._lines: dict[str, str] = {}
         self._states: dict[str, str] = {}
+        # The tasks that run, as an ordered set.
         self._active: dict[str, None] = {}
         self._live = sys.stderr.isatty()
 
@@ -120,14 +121,11 @@ class Progress:
         for task in changed:
             self._states[task.id] = task.state
             self._active.pop(task.id, None)
-            self._active |= {task.id: None} if task.state == "dispatched" else {}
+            if task.state == "dispatched":
+                self._active[task.id] = None
             quiet = task.state == "pending" or (task.state == "ready" and not task.reason)
-            first = next(iter(detail(task).splitlines()), "")[:200]
-            line = (
-                f"{task.name} {task.state}"
-                + f" on {task.host}" * bool(task.host)
-                + f": {first}" * bool(first)
-            )
+            line = f"{task.name} {task.state} on {task.host}" if task.host else f"{task.name} {task.state}"
+            line = layout.joined(": ", line, next(iter(detail(task).splitlines()), "")[:200])
             if not quiet and self._lines.get(task.id) != line:
                 self._lines[task.id] = line
                 news.append(line)
@@ -139,10 +137,11 @@ class Progress:
         sys.stderr.flush()
 
     def close(self) -> None:
-        sys.stderr.write("\r\x1b[K" * self._live)
+        if self._live:
+            sys.stderr.write("\r\x1b[K")
 
     def _bar(self) -> str:
         states = Counter(self._states.values())
-        done = _BAR * states["completed"] // max(1, len(self._states))
-        line = f"[{'#' * done:.<{_BAR}}] {counts(states)}  {' '.join(self._active)}"
+        done = _BAR_CELLS * states["completed"] // max(1, len(self._states))
+        line = f"[{'#' * done:.<{_BAR_CELLS}}] {counts(states)}  {' '.join(self._active)}"
         return line[: shutil.get_terminal_size().columns - 1]

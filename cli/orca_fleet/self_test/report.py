@@ -25,10 +25,6 @@ _PATH = re.compile(r"""(?<=')~?/[^'\n]+|(?<=")~?/[^"\n]+|(?<![\w>./~-])~?/[^\s/]
 _LINE_LIMIT = 1000
 
 
-def system() -> str:
-    return platform.platform()
-
-
 async def _version_of(*argv: str) -> str | None:
     """The number alone: a wrapper may print anything."""
     try:
@@ -58,7 +54,7 @@ async def versions() -> dict[str, str | None]:
 
 
 def without_private(text: str, scratch: Path) -> str:
-    """Paths in the scratch folder and in Python's keep their ends. Others go, as do the user's names."""
+    """Hides paths and the user's names. Paths under the scratch folder or Python's lose only that prefix."""
 
     def hide(path: re.Match[str]) -> str:
         public = _PUBLIC.match(path[0])

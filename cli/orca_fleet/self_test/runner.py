@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import platform
 import subprocess
 import time
 from collections.abc import Callable
@@ -35,13 +36,13 @@ class _Run:
             self.scratch.prepare()
             self._process = _start(self.scratch, self._errors)
         except OSError as error:
-            self._note(STEPS[0], f"the scratch fleet cannot be set up: {error}")
+            self._record(STEPS[0], f"the scratch fleet cannot be set up: {error}")
             return
         async with programs.reading(self._process.stdout) as lines:
             for name in STEPS:
                 self._notice(f"self-test: {name}")
                 cause = await self._outcome(lines)
-                self._note(name, cause)
+                self._record(name, cause)
                 if cause:
                     self._keep_logs()
                     return
@@ -50,7 +51,8 @@ class _Run:
         """It does not yield to the loop, so that no cancellation can cut it short."""
         for name in STEPS[len(self.steps) :]:
             self.steps.append(SelfTestStep(name=name, status="skipped", seconds=None, cause=None))
-        self._began, cause = time.monotonic(), None
+        self._began = time.monotonic()
+        cause = None
         try:
             if self._process:
                 self.scratch.remove(self._process.pid)
@@ -60,7 +62,7 @@ class _Run:
         except OSError as error:
             cause = f"{self.scratch.folder.name} is left in the folder for temporary files: {error}"
             self._notice(cause)  # after Ctrl-C there is no report
-        self._note(_CLEAN_UP, cause)
+        self._record(_CLEAN_UP, cause)
 
     async def _outcome(self, lines: asyncio.StreamReader) -> str | None:
         try:
@@ -74,7 +76,7 @@ class _Run:
         cause: str | None = json.loads(line)
         return cause
 
-    def _note(self, name: str, cause: str | None) -> None:
+    def _record(self, name: str, cause: str | None) -> None:
         now = time.monotonic()
         step = SelfTestStep(
             name=name,
@@ -108,16 +110,16 @@ def _start(scratch: Scratch, errors: Path) -> "subprocess.Popen[bytes]":
 async def run(notice: Callable[[str], None]) -> SelfTest:
     began = time.monotonic()
     versions = await report.versions()
-    this = _Run(notice)
+    test = _Run(notice)
     try:
-        await this.take_steps()
+        await test.take_steps()
     finally:
-        this.clean_up()
+        test.clean_up()
     return SelfTest(
-        ok=all(step.status == "ok" for step in this.steps),
+        ok=all(step.status == "ok" for step in test.steps),
         seconds=round(time.monotonic() - began, 2),
-        platform=report.system(),
+        platform=platform.platform(),
         versions=versions,
-        steps=this.steps,
-        logs=this.logs,
+        steps=test.steps,
+        logs=test.logs,
     )

@@ -15,8 +15,9 @@ from orca_proto import job_variables
 from orca_proto.verbs import VERBS
 
 SWITCH = "ORCA_FLEET_STANDBY"
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCONT)
-# One that has been stopped costs a command no more than this.
+_FATAL = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_PASSED_ON = (*_FATAL, signal.SIGWINCH, signal.SIGCONT)
+# A standby that has been stopped delays a command by no more than this.
 _GREETING_SECONDS = 0.5
 # Each takes some 70 MB.
 _MOST_STANDBYS = 3
@@ -26,9 +27,9 @@ def main() -> None:
     utf8_mode.enter()
     if _is_wanted() and (paths := _private_paths()):
         _hand_over(paths)
-    from orca_fleet.commands.main import main as here
+    from orca_fleet.commands.main import main as run_here
 
-    here()
+    run_here()
 
 
 def _is_wanted() -> bool:
@@ -54,15 +55,16 @@ def _is_in_background() -> bool:
 
 
 def _private_paths() -> DaemonPaths | None:
-    """What is wrong with the folders is for the command to say."""
+    """None if anything is wrong with the folders, which the command itself will report."""
     with contextlib.suppress(OSError, RuntimeError):
-        found = (paths := controller_paths(fleet_home())).runtime.lstat()
+        paths = controller_paths(fleet_home())
+        found = paths.runtime.lstat()
         return paths if (found.st_uid, found.st_mode) == (os.getuid(), 0o40700) else None
     return None
 
 
 def _inherited() -> list[int]:
-    """Besides the usual three, those of a shell's `<(...)` or `3<`."""
+    """The open descriptors: the usual three, and those of a shell's `<(...)` or `3<`."""
     names = os.listdir("/proc/self/fd")
     return sorted(int(name) for name in names if os.path.lexists(f"/proc/self/fd/{name}"))
 
@@ -74,25 +76,26 @@ def _hand_over(paths: DaemonPaths) -> None:
             descriptors = _inherited()
             if descriptors[:3] != [0, 1, 2] or len(descriptors) > handover.MOST_DESCRIPTORS:
                 return
-            line = stack.enter_context(socket.socket(socket.AF_UNIX))
-            line.settimeout(_GREETING_SECONDS)
-            path = paths.runtime / f"standby-{handover.circumstances()}.sock"
-            if line.connect_ex(str(path)):
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(_GREETING_SECONDS)
+            path = paths.runtime / f"standby-{handover.process_fingerprint()}.sock"
+            if connection.connect_ex(str(path)):
                 _start_standby(paths, path)
                 return
-            stack.callback(os.close, folder := os.open(".", os.O_PATH))
+            folder = os.open(".", os.O_PATH)
+            stack.callback(os.close, folder)
             # Nothing is sent before this: a pipe that is on its way to a stopped process stays open.
-            if not (pid := handover.number(line)):
+            if not (pid := handover.read_number(connection)):
                 return
             fork = os.pidfd_open(pid)
         except OSError:
             return
-        line.settimeout(None)
-        _attend(line, fork, lambda: handover.send(line, folder, descriptors))
+        connection.settimeout(None)
+        _wait_for_fork(connection, fork, lambda: handover.send(connection, folder, descriptors))
 
 
 def _start_standby(paths: DaemonPaths, path: Path) -> None:
-    """For the next command. It starts as this process did, and so has the same circumstances."""
+    """Starts one for the next command. It starts as this process did, and so has the same fingerprint."""
     from orca_machine.daemon import lifecycle
 
     running = [lock for lock in paths.runtime.glob("standby-*.lock") if lifecycle.lock_owner(lock)]
@@ -107,7 +110,7 @@ def _start_standby(paths: DaemonPaths, path: Path) -> None:
             lifecycle.spawn([sys.executable, *flags, "-Pc", boot, str(path), str(controller)], paths, env)
 
 
-def _attend(line: socket.socket, fork: int, begin: Callable[[], None]) -> None:
+def _wait_for_fork(connection: socket.socket, fork: int, begin: Callable[[], None]) -> None:
     received = []
 
     def pass_on(number: int, _: object = None) -> None:
@@ -128,11 +131,11 @@ def _attend(line: socket.socket, fork: int, begin: Callable[[], None]) -> None:
     status = None
     with contextlib.suppress(OSError):
         begin()
-        status = handover.number(line)
+        status = handover.read_number(connection)
     if status is not None:
         os._exit(status)
-    # A signal has ended the fork, so one ends this.
-    deadly = (each for each in reversed(received) if each in _PASSED_ON[:4])
-    if (cause := next(deadly, signal.SIGKILL)) != signal.SIGKILL:
+    # A signal has ended the fork, so this process ends by a signal too.
+    cause = next((each for each in reversed(received) if each in _FATAL), signal.SIGKILL)
+    if cause != signal.SIGKILL:
         signal.signal(cause, signal.SIG_DFL)
     signal.raise_signal(cause)

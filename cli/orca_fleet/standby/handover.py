@@ -1,4 +1,4 @@
-"""What the front and the standby say to each other. Both are the same files, so there are no versions."""
+"""The protocol between the front and the standby. Both run the same files, so it has no versions."""
 
 import hashlib
 import marshal
@@ -19,10 +19,10 @@ _CONFINEMENT = (b"Uid", b"Gid", b"Groups", b"CapEff", b"NoNewPrivs", b"Seccomp",
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "GRPC_", "PROTOCOL_BUFFERS_")
 
 
-def circumstances() -> str:
-    """A digest of what a process cannot take over from another. Each has a standby of its own."""
+def process_fingerprint() -> str:
+    """A digest of what a fork cannot take over from the front. Each digest has its own standby."""
     with open("/proc/self/status", "rb") as status:
-        confinement = [line for line in status if line.startswith(_CONFINEMENT)]
+        confinement = [entry for entry in status if entry.startswith(_CONFINEMENT)]
     facts = (
         (sys.executable, __file__, tuple(sys.flags)),
         [os.readlink(f"/proc/self/ns/{name}") for name in _NAMESPACES],
@@ -33,14 +33,15 @@ def circumstances() -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def send(line: socket.socket, folder: int, descriptors: list[int]) -> None:
+def send(connection: socket.socket, folder: int, descriptors: list[int]) -> None:
     """The folder goes as a descriptor too, as it may have been renamed or deleted."""
-    os.umask(umask := os.umask(0o077))
+    umask = os.umask(0o077)  # the only way to read it is to set it
+    os.umask(umask)
     data = marshal.dumps((sys.argv, dict(os.environb), umask, descriptors))
-    socket.send_fds(line, [len(data).to_bytes(NUMBER_BYTES)], [folder, *descriptors])
-    line.sendall(data)
+    socket.send_fds(connection, [len(data).to_bytes(NUMBER_BYTES)], [folder, *descriptors])
+    connection.sendall(data)
 
 
-def number(line: socket.socket) -> int | None:
-    data = line.recv(NUMBER_BYTES, socket.MSG_WAITALL)
+def read_number(connection: socket.socket) -> int | None:
+    data = connection.recv(NUMBER_BYTES, socket.MSG_WAITALL)
     return int.from_bytes(data) if len(data) == NUMBER_BYTES else None

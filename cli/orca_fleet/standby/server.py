@@ -1,4 +1,4 @@
-"""The standby itself. It ends with the controller, when its files change, or when it has long had no work."""
+"""The standby process. It ends with the controller, when its files change, or after a long idle time."""
 
 import contextlib
 import fcntl
@@ -52,11 +52,11 @@ def _serve(path: Path, controller: int) -> None:
     while select.select([listener.fileno(), controller], [], [], _IDLE_SECONDS)[0] == [listener.fileno()]:
         if _stamps(files) != loaded:
             return
-        with listener.accept()[0] as line:
+        with listener.accept()[0] as connection:
             if not os.fork():
                 listener.close()
                 os.close(controller)
-                _become_command(line)
+                _become_command(connection)
 
 
 def _stamps(files: list[str]) -> list[tuple[int, int]]:
@@ -65,11 +65,11 @@ def _stamps(files: list[str]) -> list[tuple[int, int]]:
     return []
 
 
-def _become_command(line: socket.socket) -> NoReturn:
+def _become_command(connection: socket.socket) -> NoReturn:
     from orca_fleet.commands.main import perform
 
     try:
-        if front := _take_over(line):
+        if front := _take_over(connection):
             status = perform()
             for descriptor in range(3):  # whoever reads them sees their end no later than the front's
                 os.close(descriptor)
@@ -78,43 +78,45 @@ def _become_command(line: socket.socket) -> NoReturn:
         os._exit(0)
 
 
-def _take_over(line: socket.socket) -> socket.socket | None:
-    """Makes this process what the front is. Returns the line to it, unless it has stopped waiting."""
+def _take_over(connection: socket.socket) -> socket.socket | None:
+    """Takes on the front's arguments, environment and descriptors. None if it has stopped waiting."""
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGCHLD, signal.SIGQUIT, signal.SIGHUP, signal.SIGIO):
         signal.signal(number, signal.SIG_DFL)
-    line.sendall(os.getpid().to_bytes(handover.NUMBER_BYTES))
-    length, descriptors, _, _ = socket.recv_fds(line, handover.NUMBER_BYTES, handover.MOST_DESCRIPTORS + 1)
+    connection.sendall(os.getpid().to_bytes(handover.NUMBER_BYTES))
+    length, descriptors, _, _ = socket.recv_fds(
+        connection, handover.NUMBER_BYTES, handover.MOST_DESCRIPTORS + 1
+    )
     if not length:
         return None
     folder, *passed = descriptors
-    sys.argv, env, umask, places = marshal.loads(line.recv(int.from_bytes(length), socket.MSG_WAITALL))
+    sys.argv, env, umask, places = marshal.loads(connection.recv(int.from_bytes(length), socket.MSG_WAITALL))
     os.fchdir(folder)
     os.umask(umask)
     set_on_import = {name: value for name, value in os.environb.items() if name.startswith(b"GRPC_")}
     os.environb.clear()
     os.environb.update(env | set_on_import)
     time.tzset()
-    # First out of the way of every place, and then each into its own.
+    # Each descriptor first moves above all the wanted numbers, so that none overwrites another.
     own, *moved = (
-        fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, places[-1] + 1) for each in (line.fileno(), *passed)
+        fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, places[-1] + 1) for each in (connection.fileno(), *passed)
     )
-    for descriptor in (line.detach(), folder, *passed):
+    for descriptor in (connection.detach(), folder, *passed):
         os.close(descriptor)
     for descriptor, place in zip(moved, places, strict=True):
         os.dup2(descriptor, place)
         os.close(descriptor)
     sys.stdin, sys.stdout, sys.stderr = _reopened(sys.stdin), _reopened(sys.stdout), _reopened(sys.stderr)
-    line = socket.socket(fileno=own)
-    # The front says no more, so the next news is its death. SIGIO then ends this process, whatever it does.
-    fcntl.fcntl(line, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
-    return None if select.select([line], [], [], 0)[0] else line
+    connection = socket.socket(fileno=own)
+    # The front sends nothing more, so the next event is its death, and SIGIO then ends this process.
+    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
+    return None if select.select([connection], [], [], 0)[0] else connection
 
 
 def _reopened(old: TextIO) -> io.TextIOWrapper:
-    """The old ones remember whether what they first had was a terminal, or could seek."""
+    """A stream caches whether its descriptor is a terminal and can seek, so it cannot be reused."""
     descriptor = old.fileno()
     binary = open(descriptor, "wb" if descriptor else "rb", closefd=False)  # noqa: SIM115
     return io.TextIOWrapper(binary, old.encoding, old.errors, "\n", descriptor == 2 or binary.isatty())

@@ -21,7 +21,7 @@ _KEYS_BYTES = 4096
 # The relay stops sending while too much is unshown, and hears of progress in these steps.
 _REPORT_BYTES = 64 << 10
 _BANNER_SECONDS = 3.0
-# Longer than an upgrade takes, and short enough that the screen is still the one that they were meant for.
+# Keys are kept through a break this long: an upgrade fits in it, and the screen has hardly changed.
 _BREAK_SECONDS = 3.0
 _LEAVING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
@@ -49,7 +49,7 @@ class Attachment:
         self._down = False
         self._break: asyncio.TimerHandle | None = None
         self._notice = ""
-        self._unbanner: asyncio.TimerHandle | None = None
+        self._banner_timer: asyncio.TimerHandle | None = None
 
     async def run(self) -> bool:
         """Says whether the job has exited; otherwise the user detached."""
@@ -66,7 +66,10 @@ class Attachment:
             loop.add_reader(0, self._read_keys)
             stack.callback(loop.remove_reader, 0)
             stack.callback(self._end_break)
-            staying, leaving = asyncio.create_task(self._stay()), asyncio.create_task(self._detached.wait())
+            staying, leaving = (
+                asyncio.create_task(self._keep_attached()),
+                asyncio.create_task(self._detached.wait()),
+            )
             await asyncio.wait([staying, leaving], return_when=asyncio.FIRST_COMPLETED)
             leaving.cancel()
             if staying.done():
@@ -86,18 +89,19 @@ class Attachment:
         except OSError:
             typed = b""
         detach = self._detach.search(typed)
-        if (keys := typed[: detach.start()] if detach else typed) and self._typing:
+        keys = typed[: detach.start()] if detach else typed
+        if keys and self._typing:
             self._outbox.put_nowait(AttachInput(keys=keys))
         if detach or not typed:
             asyncio.get_running_loop().remove_reader(0)
             self._detached.set()
 
-    async def _stay(self) -> None:
+    async def _keep_attached(self) -> None:
         while True:
             try:
                 self._open.size.CopyFrom(_size())
                 async with attach(self._fleet.connection, self._open) as stream:
-                    await self._converse(stream)
+                    await self._exchange(stream)
                 return
             except FleetError as error:
                 if error.code not in NO_ANSWER or not self._has_painted:
@@ -107,12 +111,12 @@ class Attachment:
                     if await went_silent(self._fleet.connection, self._job.host):
                         self._go_down()
                 await asyncio.sleep(RETRY_SECONDS / 2 if self._down else 0.1)
-                self._sift()
+                self._keep_only_keys()
 
     def _go_down(self) -> None:
         self._end_break()
         self._down, self._typing = True, False
-        self._sift()
+        self._keep_only_keys()
         console.write(modes.QUIET_INPUT + modes.END_UPDATE)
         console.banner(
             f"link to {self._job.host} is down; reconnecting. Keys are dropped; {self._detach_key} detaches"
@@ -123,14 +127,14 @@ class Attachment:
             self._break.cancel()
         self._break = None
 
-    def _sift(self) -> None:
+    def _keep_only_keys(self) -> None:
         """Of what was not sent, only keys mean anything to the next stream."""
         for message in [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]:
             if message.keys and not self._down:
                 self._outbox.put_nowait(message)
             self._outbox.task_done()
 
-    async def _converse(self, stream: AttachStream) -> None:
+    async def _exchange(self, stream: AttachStream) -> None:
         sending = asyncio.create_task(self._send(stream))
         shown = reported = 0
         try:
@@ -139,12 +143,13 @@ class Attachment:
                     return
                 shown += self._show(frame)
                 if shown - reported >= _REPORT_BYTES:
-                    self._outbox.put_nowait(AttachInput(shown=(reported := shown)))
+                    self._outbox.put_nowait(AttachInput(shown=shown))
+                    reported = shown
             raise FleetError(Code.UNREACHABLE, f"the link to {self._job.host} was lost")
         finally:
             sending.cancel()
-            if self._unbanner:
-                self._unbanner.cancel()
+            if self._banner_timer:
+                self._banner_timer.cancel()
 
     async def _send(self, stream: AttachStream) -> None:
         outbox = self._outbox
@@ -175,9 +180,9 @@ class Attachment:
         self._has_painted, self._down, self._open.scrollback = True, False, False
         if self._notice:
             console.banner(self._notice)
-            if not self._unbanner or self._unbanner.cancelled():
-                self._unbanner = asyncio.get_running_loop().call_later(_BANNER_SECONDS, self._drop_banner)
+            if not self._banner_timer or self._banner_timer.cancelled():
+                self._banner_timer = asyncio.get_running_loop().call_later(_BANNER_SECONDS, self._drop_banner)
 
     def _drop_banner(self) -> None:
-        self._notice, self._unbanner = "", None
+        self._notice, self._banner_timer = "", None
         self._outbox.put_nowait(AttachInput(repaint=Empty()))

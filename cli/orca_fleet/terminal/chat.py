@@ -15,9 +15,10 @@ from orca_proto.names import printable
 if TYPE_CHECKING:
     from orca_fleet.client.fleet import AsyncFleet
 
-# Of what was said before, this many lines are shown.
+# How many earlier lines are shown.
 _BACKLOG = 500
 _PASTE_ON, _PASTE_START, _PASTE_END = "\x1b[?2004h", "\x1b[200~", "\x1b[201~"
+_ENTER, _CTRL_C = "\r", "\x03"
 _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)|.", re.DOTALL)
 
 
@@ -38,27 +39,30 @@ class Chat:
         self._job = job
         self._read_only = read_only
         self._detach = console.detach_pattern(detach_key)
-        self._help = f"{detach_key} detaches" + "; Enter sends or answers, and ctrl-c interrupts" * (
-            not read_only
-        )
+        self._help = f"{detach_key} detaches"
+        if not read_only:
+            self._help += "; Enter sends or answers, and ctrl-c interrupts"
         self._draft = ""
         # The log's last line, while it has not ended.
         self._unended = ""
+        self._pasting = False
         self._exited = False
-        # What has been typed and is still to be done: a message, or None for an interrupt.
-        self._orders: asyncio.Queue[str | None] = asyncio.Queue()
+        # What is still to be sent: a message, or None for an interrupt.
+        self._outbox: asyncio.Queue[str | None] = asyncio.Queue()
 
     async def run(self) -> bool:
         """Says whether the job has exited."""
         with console.raw():
             console.write(_PASTE_ON.encode())
             self._show(f"[{self._job.name} on {self._job.host}: {self._help}]\n")
-            await service.race(self._follow(), self._read_keys(), self._obey())
+            await service.race(self._follow(), self._read_keys(), self._send_all())
         return self._exited
 
     def _show(self, lines: str = "") -> None:
         """Writes them above the last row, which has the draft, or else the line that is still coming."""
-        room = (console.size() or (80, 24))[0] // (1 if (self._draft + self._unended).isascii() else 2) - 3
+        columns, _ = console.size() or (80, 24)
+        cells_each = 1 if (self._draft + self._unended).isascii() else 2  # at most
+        room = columns // cells_each - 3
         last = f"> {self._draft[-room:]}" if self._draft or not self._unended else self._unended[-room:]
         text = printable(lines).replace("\n", "\r\n") + re.sub(r"\s", " ", printable(last))
         console.write(f"\r\x1b[K{text}".encode())
@@ -73,27 +77,35 @@ class Chat:
         self._exited = True
 
     async def _read_keys(self) -> None:
-        decoder, pasting = codecs.getincrementaldecoder("utf-8")("replace"), False
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
         while (data := await console.read_input()) and not self._detach.search(data):
-            for key in () if self._read_only else _KEY.findall(decoder.decode(data).replace("\r\n", "\r")):
-                if key in (_PASTE_START, _PASTE_END):
-                    pasting = key == _PASTE_START
-                elif pasting or key not in ("\r", "\x03"):
-                    self._draft = edited(self._draft, key.replace("\r", "\n"))
-                elif key == "\x03" or self._draft.strip():
-                    if key == "\r" or not self._draft:
-                        self._orders.put_nowait(self._draft or None)
-                    self._draft = ""
+            if not self._read_only:
+                for key in _KEY.findall(decoder.decode(data).replace("\r\n", "\r")):
+                    self._press(key)
             self._show()
 
-    async def _obey(self) -> None:
+    def _press(self, key: str) -> None:
+        if key in (_PASTE_START, _PASTE_END):
+            self._pasting = key == _PASTE_START
+        elif self._pasting or key not in (_ENTER, _CTRL_C):
+            self._draft = edited(self._draft, key.replace("\r", "\n"))
+        elif key == _CTRL_C:  # clears the draft, or with none, interrupts
+            if not self._draft:
+                self._outbox.put_nowait(None)
+            self._draft = ""
+        elif self._draft.strip():
+            self._outbox.put_nowait(self._draft)
+            self._draft = ""
+
+    async def _send_all(self) -> None:
         while True:
-            text = await self._orders.get()
+            text = await self._outbox.get()
             try:
                 await (self._fleet.interrupt(self._job.id) if text is None else self._send(text))
             except FleetError as error:
                 self._draft = self._draft or text or ""
-                self._show(f"[{' '.join(filter(None, [f'{error.message}.', error.hint]))}]\n")
+                said = f"{error.message}. {error.hint}" if error.hint else f"{error.message}."
+                self._show(f"[{said}]\n")
 
     async def _send(self, text: str) -> None:
         job = await self._fleet.job(self._job.id)

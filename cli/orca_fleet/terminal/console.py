@@ -48,7 +48,7 @@ def detach_pattern(name: str) -> re.Pattern[bytes]:
 
 
 class OutputError(OSError):
-    """What we print could not be written, for another cause than a reader that has gone."""
+    """Our output could not be written, for any reason but a broken pipe."""
 
 
 def write(data: bytes, descriptor: int = 1) -> None:

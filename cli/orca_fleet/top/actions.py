@@ -1,5 +1,7 @@
-"""What the keys do to the fleet. Each shows what it is about to act on, and then acts on that very thing,
-whatever the lists have done meanwhile."""
+"""What the keys do to the fleet.
+
+Each action shows what it is about to act on, and then acts on exactly that, even if the lists have changed.
+"""
 
 import asyncio
 import subprocess
@@ -24,12 +26,12 @@ class Actions:
     def __init__(self, app: App[None], fleet: AsyncFleet, detach_key: str) -> None:
         self._app, self._fleet, self._detach_key = app, fleet, detach_key
         self._begun = asyncio.Event()
-        # Texts that did not get through, by what they were for, each with its request id if it may yet have.
+        # Texts that were not sent, by subject. Each keeps its request id if its outcome is unknown.
         self._drafts: dict[str, tuple[str, str | None]] = {}
 
     async def begin(self, work: Awaitable[str | None]) -> None:
         """Returns once its dialog is open, so that text typed ahead is not taken for keys."""
-        self._begun = begun = asyncio.Event()
+        begun = self._begun = asyncio.Event()
 
         async def run() -> None:
             await self.report(work)
@@ -43,16 +45,16 @@ class Actions:
             if said := await work:
                 self._app.notify(printable(said), markup=False)
         except FleetError as error:
-            self._complain(f"{error.message}\n{error.hint}")
+            self._show_error(f"{error.message}\n{error.hint}")
 
     async def attach(self, job: rows.JobRow) -> None:
-        """In a process of its own, and with the loop held, so that nothing of ours touches the terminal."""
+        """Runs `attach` as a process, and blocks the loop so that nothing of ours touches the terminal."""
         command = [sys.executable, "-Pm", "orca_fleet", "attach", job.id, "--detach-key", self._detach_key]
         with self._app.suspend():
             print(f"attaching to {job.name}; {self._detach_key} comes back", flush=True, file=sys.__stdout__)
             ended = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
         if ended.returncode and ended.stderr:
-            self._complain(ended.stderr.removeprefix("orca-fleet: "))
+            self._show_error(ended.stderr.removeprefix("orca-fleet: "))
 
     async def answer(self, job: rows.JobRow) -> str | None:
         if not (asked := job.question):
@@ -70,15 +72,17 @@ class Actions:
             return await self._compose(asked.id, title, text, lambda words, key: send(None, words, key))
         numbers = {str(number): "" for number in range(1, min(len(asked.options), 9) + 1)}
         key = await self._ask(Dialog(title, text, {"y": "allow once", "n": "deny", **numbers}))
-        return key and await (send(None, key, None) if key in numbers else send(key == "y", None, None))
+        if not key:
+            return None
+        if key in numbers:
+            return await send(None, key, None)
+        return await send(key == "y", None, None)
 
     async def prompt(self, job: rows.JobRow) -> str | None:
+        if not job.agent:
+            return f"{job.name} is not an agent; Enter attaches to it"
         if not job.takes_prompts:
-            return (
-                f"{job.name} is {job.verdict}"
-                if job.agent
-                else f"{job.name} is no agent; Enter attaches to it"
-            )
+            return f"{job.name} is {job.verdict}"
 
         async def send(text: str, request_id: str) -> str:
             return rows.receipt((await self._fleet.prompt_or_keep(job.id, text, request_id))[0])
@@ -86,17 +90,13 @@ class Actions:
         return await self._compose(job.id, f"Prompt {job.name} on {job.host}", job.detail, send)
 
     async def interrupt(self, job: rows.JobRow) -> str | None:
-        if not await self._confirm(
-            f"Interrupt {job.name} on {job.host}?", "Its turn ends, and it stays.", "interrupt"
-        ):
+        if not await self._confirm("interrupt", job, "Its turn ends, and it keeps running."):
             return None
         await self._fleet.interrupt(job.id)
         return f"Interrupted {job.name}"
 
     async def stop(self, job: rows.JobRow) -> str | None:
-        if not await self._confirm(
-            f"Stop {job.name} on {job.host}?", "Its processes end. Its work stays.", "stop"
-        ):
+        if not await self._confirm("stop", job, "Its processes end. Its work stays."):
             return None
         await self._fleet.stop(job.id)
         return f"Stopped {job.name}"
@@ -105,8 +105,11 @@ class Actions:
         dialog = Dialog(f"The gate of {task.name}", task.about, {"y": "approve", "r": "reject"})
         if not (key := await self._ask(dialog)):
             return None
-        await (self._fleet.approve if key == "y" else self._fleet.reject)(task.name)
-        return f"{'Approved' if key == 'y' else 'Rejected'} {task.name}"
+        if key == "y":
+            await self._fleet.approve(task.name)
+            return f"Approved {task.name}"
+        await self._fleet.reject(task.name)
+        return f"Rejected {task.name}"
 
     async def reply(self, message: rows.MessageRow) -> str | None:
         async def send(text: str, request_id: str) -> str:
@@ -127,7 +130,8 @@ class Actions:
         self._begun.set()
         return await answer
 
-    async def _confirm(self, title: str, text: str, verb: str) -> bool:
+    async def _confirm(self, verb: str, job: rows.JobRow, text: str) -> bool:
+        title = f"{verb.capitalize()} {job.name} on {job.host}?"
         return await self._ask(Dialog(title, text, {"y": verb, "n": "leave it"})) == "y"
 
     async def _compose(
@@ -144,5 +148,5 @@ class Actions:
             self._drafts[subject] = text, request_id if error.code in NO_ANSWER else None
             raise FleetError(error.code, error.message, f"{error.hint} Your text is kept.".strip()) from None
 
-    def _complain(self, text: str) -> None:
+    def _show_error(self, text: str) -> None:
         self._app.notify(printable(text).strip(), severity="error", timeout=_ERROR_SECONDS, markup=False)

@@ -15,7 +15,7 @@ from orca_fleet.top import lines
 from orca_fleet.top.actions import Actions
 from orca_fleet.top.detail import VIEWS, Detail
 from orca_fleet.top.dialog import Dialog, key_line
-from orca_fleet.top.panels import Panel, Roster, at_once
+from orca_fleet.top.panels import CursorList, Panel, priority_bindings
 from orca_fleet.views import rows
 from orca_fleet.views.overview import Change, Overview
 from orca_proto.errors import Code, FleetError
@@ -50,7 +50,7 @@ _KEYS = {
     "H": "scroll(-1, 0)",
     "L": "scroll(1, 0)",
     "slash": "filter",
-    "escape": "plain",
+    "escape": "reset_view",
     "question_mark": "help",
 }
 
@@ -67,7 +67,7 @@ class Top(App[None]):
     AUTO_FOCUS = "#jobs"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
-    BINDINGS: ClassVar[list[BindingType]] = at_once(_KEYS)
+    BINDINGS: ClassVar[list[BindingType]] = priority_bindings(_KEYS)
 
     def __init__(self, fleet: AsyncFleet, detach_key: str) -> None:
         super().__init__(ansi_color=True)
@@ -78,9 +78,9 @@ class Top(App[None]):
         self._view = VIEWS[0]
         self._summary, self._keys = _Line(id="summary"), _Line(id="keys")
         self._hosts = Panel("hosts", "Asking the controller")
-        self._jobs = Roster("jobs", "No jobs. `orca-fleet run` starts one.")
-        self._plans = Roster("plans", "No plans. `orca-fleet dispatch` starts one.")
-        self._inbox = Roster("inbox", "Nothing is unread.")
+        self._jobs = CursorList("jobs", "No jobs. `orca-fleet run` starts one.")
+        self._plans = CursorList("plans", "No plans. `orca-fleet dispatch` starts one.")
+        self._inbox = CursorList("inbox", "Nothing is unread.")
         self._list = self._jobs
         self._detail = Detail(fleet)
         self._filter = Input(
@@ -105,9 +105,9 @@ class Top(App[None]):
                 self._take(change, first=False)
 
     def _take(self, change: Change, *, first: bool) -> None:
-        """The controller's beat comes here too, and keeps the ages going."""
-        tally = rows.tally(self._rows.values(), self._overview.hosts)
-        self._summary.put(Text.assemble(("orca-fleet  ", "bold"), lines.tally(tally)))
+        """The controller's heartbeat arrives here too, as an empty change, which updates the ages."""
+        tally = lines.tally(self._rows.values(), self._overview.hosts)
+        self._summary.put(Text.assemble(("orca-fleet  ", "bold"), tally))
         if change.jobs or first:
             self._list_jobs()
         if change.tasks or first:
@@ -140,12 +140,12 @@ class Top(App[None]):
         self._plans.show(
             [row.name if isinstance(row, rows.TaskRow) else f"{row.name} " for row in listed], line
         )
-        self._plans.entitle(lines.title("Plans", "; ".join(lines.progress(plan) for plan, _ in plans[:5])))
+        self._plans.set_title(lines.title("Plans", "; ".join(lines.progress(plan) for plan, _ in plans[:5])))
 
     def _list_inbox(self) -> None:
         listed = sorted(self._overview.messages.values(), key=lambda message: message.id)
         self._inbox.show([str(message.id) for message in listed], lambda index: lines.message(listed[index]))
-        self._inbox.entitle(lines.title("Inbox", f"{len(listed)} unread" * bool(listed)))
+        self._inbox.set_title(lines.title("Inbox", f"{len(listed)} unread" if listed else ""))
 
     def _list_jobs(self) -> None:
         words = self._filter.value.casefold().split()
@@ -153,38 +153,40 @@ class Top(App[None]):
             (row for row in self._rows.values() if _matches(row, words)), key=lambda row: row.order
         )
         widths = lines.width_of([row.name for row in listed]), lines.width_of([row.host for row in listed])
-        roster = self._jobs
-        roster.show(
-            [row.id for row in listed], lambda index: lines.job(listed[index], roster.size.width, *widths)
+        self._jobs.show(
+            [row.id for row in listed], lambda index: lines.job(listed[index], self._jobs.size.width, *widths)
         )
         count = f"{len(listed)} of {len(self._rows)} with {' '.join(words)}" if words else str(len(listed))
-        roster.entitle(lines.title("Jobs", count))
+        self._jobs.set_title(lines.title("Jobs", count))
 
     @property
     def _message(self) -> rows.MessageRow | None:
-        return (
-            self._overview.messages.get(int(self._inbox.chosen or 0)) if self._list is self._inbox else None
-        )
+        if self._list is not self._inbox:
+            return None
+        return self._overview.messages.get(int(self._inbox.chosen or 0))
 
     @property
     def _chosen_task(self) -> rows.TaskRow | None:
-        name = (
-            message.task if (message := self._message) else self._list is self._plans and self._plans.chosen
-        )
-        return self._overview.tasks.get(name or "")
+        if message := self._message:
+            return self._overview.tasks.get(message.task)
+        return self._overview.tasks.get(self._plans.chosen or "") if self._list is self._plans else None
 
     @property
     def _job(self) -> rows.JobRow | None:
-        return self._rows.get((task.job_id if (task := self._chosen_task) else self._list.chosen) or "")
+        task = self._chosen_task
+        job_id = task.job_id if task else self._list.chosen
+        return self._rows.get(job_id or "")
 
-    def _responses(self) -> dict[str, Callable[[], Awaitable[str | None]]]:
-        """What `a` could do to the item under the cursor, by its verb."""
-        message, task, job, actions = self._message, self._chosen_task, self._job, self._actions
+    def _response(self) -> tuple[str, Callable[[], Awaitable[str | None]]] | None:
+        """What `a` does to the item under the cursor: its label, and the action."""
+        message, task, job = self._message, self._chosen_task, self._job
         if message and message.takes_reply:
-            return {"reply": lambda: actions.reply(message)}
+            return "reply", lambda: self._actions.reply(message)
         if task and task.state == "gated":
-            return {"approve": lambda: actions.decide(task)}
-        return {"answer": lambda: actions.answer(job)} if job and job.question else {}
+            return "approve", lambda: self._actions.decide(task)
+        if job and job.question:
+            return "answer", lambda: self._actions.answer(job)
+        return None
 
     def _show_chosen(self) -> None:
         message, task, job = self._message, self._chosen_task, self._job
@@ -192,22 +194,25 @@ class Top(App[None]):
             self._detail.show_text(f"{message.task}: {message.type}", message.text)
         elif job and not (task and task.state in ("failed", "blocked", "gated")):
             self._detail.show_job(job, self._view)
+        elif task:
+            self._detail.show_text(f"{task.name}: {task.state}", task.about)
         else:
-            self._detail.show_text(*(f"{task.name}: {task.state}", task.about) if task else ("", ""))
+            self._detail.show_text("", "")
+        response = self._response()
         keys = {
-            "enter": "attach" * bool(job),
-            "a": "".join(self._responses()),
+            "enter": "attach" if job else "",
+            "a": response[0] if response else "",
             "x": "mark read" if message and message.type != "question" else "",
-            "p": "prompt" * bool(job and job.takes_prompts and not message),
-            "s": "stop" * bool(job and job.verdict != "exited" and not message),
+            "p": "prompt" if job and job.takes_prompts and not message else "",
+            "s": "stop" if job and job.verdict != "exited" and not message else "",
         }
         self._keys.put(key_line({**keys, "tab": "lists", "z": "zoom", "?": "help", "q": "quit"}))
 
-    def on_roster_moved(self) -> None:
+    def on_cursor_list_moved(self) -> None:
         self._show_chosen()
 
     def on_descendant_focus(self) -> None:
-        if isinstance(self.focused, Roster):
+        if isinstance(self.focused, CursorList):
             self._go_to(self.focused)
 
     def on_input_changed(self, event: Input.Changed) -> None:
@@ -219,11 +224,11 @@ class Top(App[None]):
         """A dialog or the filter has the keys while it is open."""
         if isinstance(self.screen, Dialog):
             return False
-        return self.focused is not self._filter or action in ("enter", "plain", "cycle")
+        return self.focused is not self._filter or action in ("enter", "reset_view", "cycle")
 
-    def _go_to(self, roster: Roster) -> None:
-        self._list = roster
-        self.screen.set_focus(roster, scroll_visible=False)
+    def _go_to(self, cursor_list: CursorList) -> None:
+        self._list = cursor_list
+        self.screen.set_focus(cursor_list, scroll_visible=False)
         self._filter.display = False
         self._show_chosen()
 
@@ -238,30 +243,32 @@ class Top(App[None]):
             await self.action_act("attach")
 
     def action_cycle(self, step: int) -> None:
-        rosters = [self._jobs, self._plans, self._inbox]
+        lists = [self._jobs, self._plans, self._inbox]
         self.screen.remove_class("zoomed")
-        self._go_to(rosters[(rosters.index(self._list) + step) % len(rosters)])
+        self._go_to(lists[(lists.index(self._list) + step) % len(lists)])
 
     async def action_act(self, verb: str) -> None:
         if job := self._job:
             await self._do(getattr(self._actions, verb)(job))
 
     async def action_respond(self) -> None:
-        for respond in self._responses().values():
-            return await self._do(respond())
-        return self.notify("Nothing is asked here")
+        if response := self._response():
+            _, respond = response
+            await self._do(respond())
+        else:
+            self.notify("Nothing is asked here")
 
     def action_acknowledge(self) -> None:
         if message := self._message:
             self.run_worker(self._actions.report(self._actions.acknowledge(message)))
 
     def action_next(self) -> None:
-        needy = sorted(
-            (row for row in self._rows.values() if row.look in rows.NEEDY), key=lambda row: row.order
-        )
-        if ids := [row.id for row in needy]:
-            self.action_plain()
-            self._jobs.choose(ids[(ids.index(at) + 1) % len(ids) if (at := self._jobs.chosen) in ids else 0])
+        needing_user = (row for row in self._rows.values() if row.category in rows.NEEDS_USER)
+        if ids := [row.id for row in sorted(needing_user, key=lambda row: row.order)]:
+            self.action_reset_view()
+            chosen = self._jobs.chosen
+            following = ids.index(chosen) + 1 if chosen in ids else 0
+            self._jobs.choose(ids[following % len(ids)])
 
     def action_view(self, view: str) -> None:
         self._view, self._list.used = view, True
@@ -278,7 +285,7 @@ class Top(App[None]):
         self._filter.display = True
         self.screen.set_focus(self._filter)
 
-    def action_plain(self) -> None:
+    def action_reset_view(self) -> None:
         self._filter.value = ""
         self._list_jobs()
         self.screen.remove_class("zoomed")
@@ -289,10 +296,8 @@ class Top(App[None]):
 
 
 def _matches(row: rows.JobRow, words: list[str]) -> bool:
-    return all(
-        word in f"{row.name} {row.host} {row.agent or ''} {row.word} {row.detail}".casefold()
-        for word in words
-    )
+    text = f"{row.name} {row.host} {row.agent or ''} {row.word} {row.detail}".casefold()
+    return all(word in text for word in words)
 
 
 async def run(detach_key: str) -> None:

@@ -16,7 +16,7 @@ from orca_fleet.top.emulator import Emulator
 from orca_fleet.top.panels import Panel
 from orca_fleet.views import rows
 from orca_fleet.views.changes import changes_of
-from orca_fleet.views.mirror import Mirror, Standing
+from orca_fleet.views.mirror import Mirror, TerminalState
 from orca_proto.errors import FleetError
 from orca_proto.names import printable
 
@@ -27,7 +27,6 @@ _SETTLE_SECONDS = 0.08
 _FRAME_SECONDS = 0.1
 # A working job's diff is read again this often. Nothing tells of a change to a file.
 _DIFF_SECONDS = 5.0
-_TRANSCRIPT_BLOCKS = 200
 _BLANK = re.compile(r"(?:\s|\x1b\[[0-9;:]*m)*")
 
 
@@ -38,28 +37,25 @@ class Detail(Panel):
         self._subject: object = None
         self._job: rows.JobRow | None = None
         self._view, self._remark = VIEWS[0], ""
-        self._prose: deque[list[Text]] = deque()
+        self._paragraphs: deque[list[Text]] = deque()
 
     def show_job(self, job: rows.JobRow, view: str) -> None:
         self._job, self._view = job, view
-        # A view that could not be had is tried again when the job's host is back.
-        subject = (
-            job.id,
-            view,
-            job.verdict == "unverifiable" and view != "screen",
-            view == "diff" and job.look,
-        )
+        # The view is opened again when its subject changes. So one that failed is tried again when the
+        # job's host is back, and a diff is read again when the job's state changes.
+        away = job.verdict == "unverifiable" and view != "screen"
+        subject = (job.id, view, away, job.category if view == "diff" else None)
         if subject != self._subject:
             work = {"screen": self._screen, "diff": self._diff, "transcript": self._transcript}[view]
             self._begin(subject, work(job))
-        self._entitle()
+        self._update_title()
 
     def show_text(self, title: str, text: str) -> None:
         if (title, text) != self._subject:
             self._job = None
             self._begin((title, text), None)
-            self.entitle(lines.title(title, "") if title else Text())
-            self._say(text)
+            self.set_title(lines.title(title, "") if title else Text())
+            self._show_plain(text)
 
     def on_resize(self) -> None:
         self._wrap()
@@ -67,9 +63,10 @@ class Detail(Panel):
             self.scroll_end(animate=False, x_axis=False)
 
     def _begin(self, subject: object, work: Coroutine[Any, Any, None] | None) -> None:
-        self._subject, self._remark = subject, "opening" * bool(work)
+        self._subject = subject
+        self._remark = "opening" if work else ""
         self.workers.cancel_node(self)
-        self._prose = deque(maxlen=_TRANSCRIPT_BLOCKS)
+        self._paragraphs = deque(maxlen=rows.TRANSCRIPT_BLOCKS)
         self.fill(0, lambda _: Text())
         self.scroll_home(animate=False, immediate=True)
         if work:
@@ -81,33 +78,29 @@ class Detail(Panel):
             try:
                 await work
             except FleetError as error:
-                self._entitle("")
-                self._say(f"{error.message}\n{error.hint}")
+                self._update_title("")
+                self._show_plain(f"{error.message}\n{error.hint}")
 
-    def _entitle(self, remark: str | None = None) -> None:
-        self._remark = self._remark if remark is None else rows.line(remark)
+    def _update_title(self, remark: str | None = None) -> None:
+        if remark is not None:
+            self._remark = rows.line(remark)
         if self._job:
             tabs = [
                 Text(f" {number} {view} ", "bold reverse" if view == self._view else "dim")
                 for number, view in enumerate(VIEWS, 1)
             ]
-            self.entitle(
-                Text.assemble(
-                    (f" {self._job.name} ", "bold"),
-                    *tabs,
-                    (f" {self._remark} " * bool(self._remark), "italic"),
-                )
-            )
+            remark = f" {self._remark} " if self._remark else ""
+            self.set_title(Text.assemble((f" {self._job.name} ", "bold"), *tabs, (remark, "italic")))
 
-    def _say(self, text: str) -> None:
-        self._prose = deque([[Text(each) for each in printable(text).expandtabs(4).splitlines()]])
+    def _show_plain(self, text: str) -> None:
+        self._paragraphs = deque([[Text(each) for each in printable(text).expandtabs(4).splitlines()]])
         self._wrap()
 
     def _wrap(self) -> None:
-        if not self._prose:
+        if not self._paragraphs:
             return
         console, width = self.app.console, max(10, self.size.width - 1)
-        wrapped = [part for block in self._prose for each in block for part in each.wrap(console, width)]
+        wrapped = [part for block in self._paragraphs for each in block for part in each.wrap(console, width)]
         self._follow_end(len(wrapped), wrapped.__getitem__)
 
     def _follow_end(self, count: int, line: Callable[[int], Text], width: int = 0) -> None:
@@ -119,10 +112,10 @@ class Detail(Panel):
     async def _screen(self, job: rows.JobRow) -> None:
         emulator, news = Emulator(), asyncio.Event()
 
-        async def take(output: bytes | Standing) -> None:
-            if isinstance(output, Standing):
+        async def take(output: bytes | TerminalState) -> None:
+            if isinstance(output, TerminalState):
                 emulator.resize(output.columns, output.rows)
-                self._entitle(f"not current: {output.trouble}" if output.trouble else "")
+                self._update_title(f"not current: {output.trouble}" if output.trouble else "")
             else:
                 emulator.feed(output)
             news.set()
@@ -152,21 +145,21 @@ class Detail(Panel):
     async def _diff(self, job: rows.JobRow) -> None:
         while True:
             changes = await changes_of(self._fleet, job.id)
-            self._entitle(changes.summary)
+            self._update_title(changes.summary)
             shown = [(text.expandtabs(4), lines.DIFF_STYLES.get(kind, "")) for kind, text in changes.lines]
             width = lines.width_of([text for text, _ in shown])
             self.fill(len(shown), lambda y: Text.assemble(shown[y]), width)  # noqa: B023
-            if job.look not in ("working", "live"):
+            if job.category not in ("working", "live"):
                 return
             await asyncio.sleep(_DIFF_SECONDS)
 
     async def _transcript(self, job: rows.JobRow) -> None:
-        self._entitle("")
+        self._update_title("")
         due: asyncio.TimerHandle | None = None
-        blocks = self._fleet.transcript(job.id, tail=_TRANSCRIPT_BLOCKS, follow=True)
+        blocks = self._fleet.transcript(job.id, tail=rows.TRANSCRIPT_BLOCKS, follow=True)
         async with contextlib.aclosing(blocks):
             async for block in blocks:
-                self._prose.append(lines.said(rows.said(block)))
+                self._paragraphs.append(lines.block(rows.block_row(block)))
                 loop = asyncio.get_running_loop()
                 if not due or due.when() <= loop.time():
                     due = loop.call_later(_FRAME_SECONDS, self._wrap)

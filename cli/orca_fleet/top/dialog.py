@@ -16,7 +16,7 @@ _BREAK = "\u2424"
 
 class _Line(Input):
     def _on_paste(self, event: events.Paste) -> None:
-        """Input itself would keep only the first line. The others are shown behind a sign."""
+        """Input itself would keep only the first line. Here each line break is shown as a symbol."""
         self.replace(
             event.text.replace("\r\n", "\n").replace("\r", "\n").replace("\n", _BREAK), *self.selection
         )
@@ -36,12 +36,15 @@ class Dialog(ModalScreen[str | None]):
     def __init__(
         self, title: str, text: str, keys: Mapping[str, str] | None = None, *, draft: str | None = None
     ) -> None:
-        """With a `draft`, even an empty one, it has a line to type in. A key with no words is in the text."""
+        """With a `draft`, even an empty one, it has a line to type in. A key with no label is not listed."""
         super().__init__()
         self._title, self._text, self._keys, self._draft = title, text, keys or {}, draft
 
     def compose(self) -> ComposeResult:
-        choices = {**self._keys, **({} if self._draft is None else {"enter": "send"}), "esc": "back"}
+        choices = dict(self._keys)
+        if self._draft is not None:
+            choices["enter"] = "send"
+        choices["esc"] = "back"
         with Vertical() as box:
             box.border_title = Text(self._title, "bold")
             with VerticalScroll(can_focus=False):

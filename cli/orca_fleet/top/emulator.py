@@ -28,7 +28,7 @@ class Emulator:
         self._terminal.resize(columns, rows)
 
     def rows(self) -> list[str]:
-        """Each by itself: of a whole screen, the formatter drops blank rows and lets styles run on."""
+        """One row at a time: for a whole screen, the formatter drops blank rows and leaks styles."""
         return [self._row(y) for y in range(self._terminal.size[1])]
 
     @staticmethod
@@ -39,10 +39,8 @@ class Emulator:
 
     def _row(self, y: int) -> str:
         terminal, lib = self._terminal, pyghostty.lib
-        selection, options = (
-            init_sized("GhosttySelection"),
-            init_sized("GhosttyTerminalSelectionFormatOptions"),
-        )
+        selection = init_sized("GhosttySelection")
+        options = init_sized("GhosttyTerminalSelectionFormatOptions")
         selection.start, selection.end = terminal.ref(0, y)[0], terminal.ref(self.columns - 1, y)[0]
         options.emit, options.selection, options.trim = lib.GHOSTTY_FORMATTER_FORMAT_VT, selection, True
         # pyghostty wraps only the plain format, and the others need its private handle.

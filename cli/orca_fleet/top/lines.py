@@ -1,21 +1,20 @@
 """Rows as lines of a terminal."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
 from rich.text import Text
 
 from orca_fleet.render import layout
-from orca_fleet.views.rows import HostRow, JobRow, MessageRow, PlanRow, Said, TaskRow, line
+from orca_fleet.views.rows import NEEDS_USER, BlockRow, HostRow, JobRow, MessageRow, PlanRow, TaskRow, line
+from orca_proto.plurals import count
 
 # The terminal's own colours, so that the user's theme holds.
 STYLES = {
     "waiting": "bold magenta",
-    "need you": "bold magenta",
     "blocked": "bold red",
     "unverifiable": "italic yellow",
-    "host away": "italic yellow",
-    "hosts away": "italic yellow",
     "done": "cyan",
     "working": "green",
     "live": "green",
@@ -23,7 +22,7 @@ STYLES = {
     "exited": "dim",
 }
 DIFF_STYLES = {"file": "bold reverse", "hunk": "cyan", "added": "green", "removed": "red", "note": "dim"}
-_SAID_STYLES = {"user": "bold magenta", "assistant": "bold cyan", "failed": "red"}
+_BLOCK_STYLES = {"user": "bold magenta", "assistant": "bold cyan", "failed": "red"}
 _CONTACTS = {"connected": ("\u25cf", "green"), "refused": ("\u2717", "bold red")}
 _BAR_CELLS = 10
 # With fewer columns, a job's line leaves its agent out.
@@ -51,13 +50,22 @@ def _bar(share: float, style: str) -> Text:
     return Text.assemble(("\u2501" * full, style), ("\u2508" * (_BAR_CELLS - full), "dim"), " ")
 
 
-def tally(counts: dict[str, int]) -> Text:
-    parts = [Text(f"{count} {word}", STYLES[word]) for word, count in counts.items() if count]
+def tally(jobs: Collection[JobRow], hosts: Sequence[HostRow]) -> Text:
+    """How many jobs need the user, how many have each verdict, and how many hosts those counts may miss."""
+    parts = []
+    if needing_user := sum(job.category in NEEDS_USER for job in jobs):
+        parts.append(Text(f"{needing_user} need you", STYLES["waiting"]))
+    verdicts = Counter(job.verdict for job in jobs)
+    for verdict in ("live", "unverifiable", "exited"):
+        if verdicts[verdict]:
+            parts.append(Text(f"{verdicts[verdict]} {verdict}", STYLES[verdict]))
+    if away := sum(host.contact != "connected" for host in hosts):
+        parts.append(Text(f"{count(away, 'host')} away", STYLES["unverifiable"]))
     return Text("  ").join(parts)
 
 
 def title(name: str, gist: str) -> Text:
-    return Text.assemble((f" {name} ", "bold"), f"{gist} " * bool(gist))
+    return Text.assemble((f" {name} ", "bold"), f"{gist} " if gist else "")
 
 
 def trouble(why: str) -> Text:
@@ -65,7 +73,7 @@ def trouble(why: str) -> Text:
 
 
 def progress(row: PlanRow) -> str:
-    return ", ".join(filter(None, [f"{row.name} {row.completed}/{row.total}", row.detail]))
+    return layout.joined(", ", f"{row.name} {row.completed}/{row.total}", row.detail)
 
 
 def host(row: HostRow, name_width: int) -> Text:
@@ -81,8 +89,8 @@ def host(row: HostRow, name_width: int) -> Text:
 
 
 def job(row: JobRow, width: int, name_width: int, host_width: int) -> Text:
-    style = STYLES[row.look]
-    quiet = "dim" if row.verdict == "exited" else "italic" if row.verdict == "unverifiable" else ""
+    style = STYLES[row.category]
+    quiet = {"exited": "dim", "unverifiable": "italic"}.get(row.verdict, "")
     return Text.assemble(
         (f"{row.mark} ", style),
         _cell(row.name, min(name_width, width // 4), quiet or "bold"),
@@ -100,7 +108,7 @@ def plan(row: PlanRow) -> Text:
 
 
 def task(row: TaskRow, id_width: int) -> Text:
-    style = STYLES[row.look]
+    style = STYLES[row.category]
     return Text.assemble(
         (f"  {row.mark} ", style), _cell(row.id, id_width), _cell(row.state, 10, style), row.detail
     )
@@ -111,10 +119,10 @@ def message(row: MessageRow) -> Text:
     return Text.assemble(kind, (f"{row.task} ", "bold"), (f"{age(row.at)} ", "dim"), line(row.text))
 
 
-def said(row: Said) -> list[Text]:
+def block(row: BlockRow) -> list[Text]:
     quiet = "" if row.kind in ("user", "assistant") else "dim"
     body = (Text(f"  {each}", quiet) for each in row.text.expandtabs(4).splitlines())
-    return [Text(row.label, _SAID_STYLES.get(row.kind, "dim bold")), *body]
+    return [Text(row.label, _BLOCK_STYLES.get(row.kind, "dim bold")), *body]
 
 
 def width_of(names: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 
-def at_once(actions: Mapping[str, str]) -> list[BindingType]:
+def priority_bindings(actions: Mapping[str, str]) -> list[BindingType]:
     """Bindings that take effect before the next key is looked at, which ordinary ones do not."""
     return [Binding(keys, action, priority=True) for keys, action in actions.items()]
 
@@ -27,7 +27,7 @@ class Panel(ScrollView, can_focus=False):
         # What each row of the view shows now.
         self._drawn: dict[int, Text] = {}
 
-    def entitle(self, title: Text) -> None:
+    def set_title(self, title: Text) -> None:
         if title != self._title:
             self._title = self.border_title = title
 
@@ -58,17 +58,17 @@ class Panel(ScrollView, can_focus=False):
         return Text("" if index else f" {self._empty}", "dim")
 
 
-class Roster(Panel, can_focus=True):
+class CursorList(Panel, can_focus=True):
     """A list whose cursor is on the first item until it is used, and then stays with its item."""
 
-    BINDINGS: ClassVar[list[BindingType]] = at_once(
+    BINDINGS: ClassVar[list[BindingType]] = priority_bindings(
         {
             "up,k": "move(-1)",
             "down,j": "move(1)",
-            "pageup": "leap(-1)",
-            "pagedown": "leap(1)",
-            "home": "leap(-1000000)",
-            "end": "leap(1000000)",
+            "pageup": "move_pages(-1)",
+            "pagedown": "move_pages(1)",
+            "home": "move_pages(-1000000)",
+            "end": "move_pages(1000000)",
         }
     )
 
@@ -86,10 +86,12 @@ class Roster(Panel, can_focus=True):
         return self._keys[self._cursor] if self._keys else None
 
     def show(self, keys: Sequence[str], line: Callable[[int], Text]) -> None:
-        before, self._keys = self.chosen, keys
-        self._cursor = (
-            keys.index(before) if self.used and before in keys else max(0, min(self._cursor, len(keys) - 1))
-        )
+        before = self.chosen
+        self._keys = keys
+        if self.used and before in keys:
+            self._cursor = keys.index(before)
+        else:
+            self._cursor = max(0, min(self._cursor, len(keys) - 1))
         self.fill(len(keys), line)
         if self.chosen != before:
             self.post_message(self.Moved())
@@ -104,7 +106,7 @@ class Roster(Panel, can_focus=True):
         self.redraw()
         self.post_message(self.Moved())
 
-    def action_leap(self, pages: int) -> None:
+    def action_move_pages(self, pages: int) -> None:
         self.action_move(pages * self.size.height)
 
     def on_click(self, event: events.Click) -> None:

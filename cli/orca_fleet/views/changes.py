@@ -1,10 +1,12 @@
 """A job's diff, as much of it as a person would read on a screen."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.views.rows import diff_lines
+from orca_proto.names import printable
+from orca_proto.plurals import count
 
 # Some thousands of lines, and seconds on a slow link.
 _PATCH_BYTES = 256 << 10
@@ -16,6 +18,25 @@ _LINE_LIMIT = 1000
 class Changes:
     summary: str
     lines: list[tuple[str, str]]
+
+
+def diff_lines(patch: bytes) -> list[tuple[str, str]]:
+    """Each with its kind: "file", "hunk", "added", "removed", "context" or "note"."""
+    if not patch:
+        return []
+    lines, in_hunk = [], False
+    for text in printable(patch.decode(errors="replace")).removesuffix("\n").split("\n"):
+        if text.startswith("diff --git "):
+            in_hunk = False
+            lines.append(("file", re.sub(r"^diff --git a/(.*) b/\1$", r"\1", text)))
+        elif text.startswith("@@"):
+            in_hunk = True
+            lines.append(("hunk", text))
+        elif in_hunk:
+            lines.append(({"+": "added", "-": "removed"}.get(text[:1], "context"), text))
+        elif not text.startswith(("index ", "--- ", "+++ ")):
+            lines.append(("note", text))
+    return lines
 
 
 async def changes_of(fleet: AsyncFleet, job: str) -> Changes:
@@ -30,5 +51,5 @@ async def changes_of(fleet: AsyncFleet, job: str) -> Changes:
     if len(patch) > _PATCH_BYTES:
         lines.append(("note", "The rest is left out; `orca-fleet diff` has it all."))
     added, removed = sum(each.added or 0 for each in files), sum(each.removed or 0 for each in files)
-    summary = f"{len(files)} file{'s' * (len(files) != 1)} changed, +{added} -{removed}"
+    summary = f"{count(len(files), 'file')} changed, +{added} -{removed}"
     return Changes(summary if files else "Nothing has changed.", lines)

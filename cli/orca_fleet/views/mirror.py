@@ -1,6 +1,6 @@
 """A job's terminal for an emulator of ours, through any number of lost links.
 
-Whoever only watches gets the job's own size, and so disturbs nothing. Whoever types gives it theirs.
+A viewer that only watches takes the job's size, and so disturbs nothing. One that types sets the size.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _MOST_COLUMNS, _MOST_ROWS = 1000, 500
 
 
 @dataclass(frozen=True)
-class Standing:
+class TerminalState:
     columns: int
     rows: int
     typing: bool = False
@@ -37,7 +37,7 @@ class Mirror:
         self,
         fleet: AsyncFleet,
         job: str,
-        show: Callable[[bytes | Standing], Awaitable[None]],
+        show: Callable[[bytes | TerminalState], Awaitable[None]],
         *,
         size: tuple[int, int] | None = None,
         scrollback: bool = False,
@@ -52,21 +52,21 @@ class Mirror:
             scrollback=scrollback,
         )
         self._own_size = size
-        self._told = False
-        self._standing = Standing(*size or (80, 24))
+        self._has_reported = False
+        self._state = TerminalState(*size or (80, 24))
         self._outbox: asyncio.Queue[AttachInput] = asyncio.Queue()
 
     def type(self, keys: bytes) -> None:
-        if not self._standing.typing:
-            raise FleetError(Code.NOT_DELIVERED, self._standing.trouble or "this terminal only watches")
+        if not self._state.typing:
+            raise FleetError(Code.NOT_DELIVERED, self._state.trouble or "this terminal only watches")
         if self._outbox.qsize() > _MOST_UNSENT:
             raise FleetError(Code.INPUT_FULL, "the keys before these have not gone out yet")
         self._outbox.put_nowait(AttachInput(keys=keys))
 
     async def resize(self, columns: int, rows: int) -> None:
         self._own_size = columns, rows
-        if self._standing.typing:
-            await self._adopt(typing=True)
+        if self._state.typing:
+            await self._update_size_and_role(typing=True)
 
     async def run(self) -> None:
         """Returns once the job has exited, and its last screen has been shown."""
@@ -76,16 +76,16 @@ class Mirror:
             except FleetError as error:
                 if error.code not in NO_ANSWER:
                     raise
-                await self._stand(
-                    Standing(self._standing.columns, self._standing.rows, trouble=error.message)
+                await self._set_state(
+                    TerminalState(self._state.columns, self._state.rows, trouble=error.message)
                 )
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _attach(self) -> None:
         """By the call and not by a lane, as a device has none."""
-        await self._adopt(typing=False, size=self._own_size if self._open.takeover else None)
+        await self._update_size_and_role(typing=False, size=self._own_size if self._open.takeover else None)
         self._outbox = asyncio.Queue()  # the screen that older keys were meant for may be gone
-        self._open.size.CopyFrom(Size(columns=self._standing.columns, rows=self._standing.rows))
+        self._open.size.CopyFrom(Size(columns=self._state.columns, rows=self._state.rows))
         async with self._fleet.connection.using() as stub:
             call = stub.Attach()
 
@@ -107,29 +107,31 @@ class Mirror:
                 return
             if frame.HasField("role"):
                 self._open.takeover = False  # a reconnect takes nothing from whoever has come since
-                await self._adopt(typing=frame.role == ROLE_WRITER)
+                await self._update_size_and_role(typing=frame.role == ROLE_WRITER)
             elif data := frame.output or frame.paint.data:
                 await self._show(data)
                 shown += len(data)
             if frame.paint.last:
                 self._open.scrollback = False
-                await self._adopt(
-                    typing=self._standing.typing
-                )  # a repaint is how a watcher learns of a resize
+                # A repaint is how a watcher learns of a resize.
+                await self._update_size_and_role(typing=self._state.typing)
             if shown - reported >= _REPORT_BYTES:
-                self._outbox.put_nowait(AttachInput(shown=(reported := shown)))
+                self._outbox.put_nowait(AttachInput(shown=shown))
+                reported = shown
         raise FleetError(Code.UNREACHABLE, "the link to its host was lost")
 
-    async def _adopt(self, *, typing: bool, size: tuple[int, int] | None = None) -> None:
-        if not (size := self._own_size if typing else size):
+    async def _update_size_and_role(self, *, typing: bool, size: tuple[int, int] | None = None) -> None:
+        if typing:
+            size = self._own_size
+        if not size:
             screen = await self._fleet.screen(self._open.job)
             size = min(max(screen.columns, 2), _MOST_COLUMNS), min(max(screen.rows, 1), _MOST_ROWS)
-        resized = size != (self._standing.columns, self._standing.rows)
-        await self._stand(Standing(*size, typing=typing))
+        resized = size != (self._state.columns, self._state.rows)
+        await self._set_state(TerminalState(*size, typing=typing))
         if resized:
             self._outbox.put_nowait(AttachInput(resize=Size(columns=size[0], rows=size[1])))
 
-    async def _stand(self, standing: Standing) -> None:
-        if standing != self._standing or not self._told:
-            self._standing, self._told = standing, True
-            await self._show(standing)
+    async def _set_state(self, state: TerminalState) -> None:
+        if state != self._state or not self._has_reported:
+            self._state, self._has_reported = state, True
+            await self._show(state)

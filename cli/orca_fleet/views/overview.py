@@ -36,7 +36,7 @@ class Change:
 
 
 async def _next(messages: AsyncIterator[OverviewChange]) -> OverviewChange | None:
-    """In steps, so that time for which we ourselves were held up, as by an attach, counts as one of them."""
+    """Waits in steps, so that a long block of our own loop, as by an attach, counts as only one."""
     reading = asyncio.ensure_future(anext(messages, None))
     try:
         for _ in range(_SILENCE_STEPS):
@@ -72,7 +72,7 @@ class Overview:
                     async for change in changes:
                         yield change
             except Exception as error:  # after any failure, what was live is no longer known to be
-                yield self._lose(rpc.explain(error))
+                yield self._mark_unverifiable(rpc.explain(error))
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def snapshot(self) -> dict[str, object]:
@@ -126,37 +126,36 @@ class Overview:
         self._messages |= messages
         self._hosts = list(map(host_from, last.hosts))
         self.trouble, self._heard_at = None, datetime.now(UTC)
-        return self._rerow(
+        return self._update_rows(
             Change(change.jobs | set(jobs), change.tasks | set(tasks), change.messages | set(messages))
         )
 
-    def _lose(self, error: FleetError) -> Change:
+    def _mark_unverifiable(self, error: FleetError) -> Change:
         self.trouble, self._hosts = rows.line(error.message), []
-        doubted = {
+        unverified = {
             job.id: replace(job, verdict="unverifiable", evidence=error.message, observed_at=self._heard_at)
             for job in self._jobs.values()
             if job.verdict == "live"
         }
-        self._jobs |= doubted
-        return self._rerow(Change(jobs=set(doubted)))
+        self._jobs |= unverified
+        return self._update_rows(Change(jobs=set(unverified)))
 
-    def _rerow(self, change: Change) -> Change:
+    def _update_rows(self, change: Change) -> Change:
         self.hosts = sorted(map(rows.host_row, self._hosts), key=lambda host: host.contact == "connected")
+        away = {host.name for host in self._hosts if host.contact != "connected"}
         for job_id in change.jobs:
             if job := self._jobs.get(job_id):
-                self.jobs[job_id] = rows.job_row(job)
-                change.tasks |= self._tasks.keys() & {
-                    job.task or ""
-                }  # a task that runs looks as its job does
+                self.jobs[job_id] = rows.job_row(job, host_is_away=job.host in away)
+                if job.task in self._tasks:  # a running task's row shows its job's state
+                    change.tasks.add(job.task)
             else:
                 self.jobs.pop(job_id, None)
         named = {(job.host, job.name): job for job in self.jobs.values()} if change.tasks else {}
         places = {name: place for place, name in enumerate(self._tasks)} if change.tasks else {}
         for name in change.tasks:
             if task := self._tasks.get(name):
-                self.tasks[name] = rows.task_row(
-                    task, named.get((task.host or "", task.job or "")), places[name]
-                )
+                running = named.get((task.host or "", task.job or ""))
+                self.tasks[name] = rows.task_row(task, running, places[name])
             else:
                 self.tasks.pop(name, None)
         for number in change.messages:

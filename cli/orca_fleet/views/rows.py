@@ -1,10 +1,9 @@
-"""What a glance tells of each job, host, plan and message. The dashboard and the page show the same rows."""
+"""One row for each job, host, plan and message. The dashboard and the page show the same rows."""
 
-import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from orca_fleet.client.models.conversations import Block
@@ -12,11 +11,12 @@ from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job, Question
 from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.render import job_text
+from orca_fleet.render.layout import joined
 from orca_proto.names import printable
 
 # More than any screen shows on one line.
 _DETAIL_LIMIT = 300
-# From the most urgent on. Each has a mark of its own, so that none is told by colour alone.
+# The categories, most urgent first. Each has its own mark, so that none is told by colour alone.
 MARKS = {
     "waiting": "!",
     "blocked": "\u25a0",
@@ -27,9 +27,9 @@ MARKS = {
     "failed": "\u2717",
     "exited": "\u00b7",
 }
-_RANKS = {look: rank for rank, look in enumerate(MARKS)}
-NEEDY = ("waiting", "blocked")
-_TASK_LOOKS = {"gated": "waiting", "blocked": "blocked", "failed": "failed", "completed": "done"}
+_RANKS = {category: rank for rank, category in enumerate(MARKS)}
+NEEDS_USER = ("waiting", "blocked")
+_TASK_CATEGORIES = {"gated": "waiting", "blocked": "blocked", "failed": "failed", "completed": "done"}
 _TASK_RANKS = ("gated", "failed", "blocked", "dispatched", "ready", "pending", "completed", "cancelled")
 # No worker is listening for a reply to these.
 _NOT_FROM_A_WORKER = ("gate", "failed", "blocked", "late", "waiting")
@@ -44,11 +44,11 @@ class JobRow:
     mode: str
     verdict: str
     # A key of MARKS.
-    look: str
+    category: str
     mark: str
     # Its state while it is live, and otherwise its verdict.
     word: str
-    # Of that word; for `unverifiable`, when the job was last vouched for.
+    # When that began; for `unverifiable`, when its host last confirmed it.
     since: datetime | None
     detail: str
     # Only one that can be answered now.
@@ -64,7 +64,7 @@ class HostRow:
     name: str
     contact: str
     detail: str
-    # Of its cores, from 0 to 1.
+    # The share of its cores in use, from 0 to 1.
     busy: float | None
 
 
@@ -75,12 +75,12 @@ class TaskRow:
     plan: str
     id: str
     state: str
-    look: str
+    category: str
     mark: str
     host: str | None
     job_id: str | None
     detail: str
-    # All of what its gate asks, or why it is as it is.
+    # In full: its gate's question, or the reason for its state.
     about: str
     order: tuple[int, int]
 
@@ -107,26 +107,30 @@ def line(text: str | None) -> str:
     return " ".join(printable((text or "")[: 4 * _DETAIL_LIMIT]).split())[:_DETAIL_LIMIT]
 
 
-def job_row(job: Job) -> JobRow:
-    look: str
+def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
+    word: str = job.verdict
+    question = None
     if job.verdict == "live":
-        look, since, detail = job.state or "live", job.state_since or job.started_at, job_text.detail(job)
+        category: str = job.state or "live"
+        word = category if job.state_confirmed else f"{category}?"
+        since = job.state_since or job.started_at
+        detail = job_text.detail(job)
+        if asked := job.question:
+            question = replace(asked, text=printable(asked.text), options=list(map(line, asked.options)))
     elif job.verdict == "exited":
-        look, detail = "failed" if job_text.has_failed(job) else "exited", job_text.detail(job)
+        category = "failed" if job_text.has_failed(job) else "exited"
         since = job.exited_at or job.exited_before or job.observed_at
+        detail = job_text.detail(job)
     else:
+        category = "unverifiable"
+        since = job.observed_at
         was = f"was {job.state}" if job.state else shlex.join(job.command)[:40]
-        # Why a host is away stands once, in its own row.
-        why = job.evidence.partition(":")[0] if job.evidence.startswith(f"{job.host} ") else job.evidence
-        look, since, detail = (
-            "unverifiable",
-            job.observed_at,
-            "stop pending; " * job.stop_pending + f"{was}; {why}",
-        )
-    # Whoever has waited longest is first, so that a newcomer moves nothing under a person's finger.
-    time = since if look in NEEDY or job.verdict == "exited" else job.started_at
+        # Why a host is away is shown once, in its own row.
+        why = job.evidence.partition(":")[0] if host_is_away else job.evidence
+        detail = joined("; ", "stop pending" if job.stop_pending else None, was, why)
+    # Whoever has waited longest is first, so that a new row moves nothing that the user is about to press.
+    time = since if category in NEEDS_USER or job.verdict == "exited" else job.started_at
     seconds = time.timestamp() if time else 0
-    asked = job.question if job.verdict == "live" else None
     return JobRow(
         id=job.id,
         name=line(job.name),
@@ -134,18 +138,15 @@ def job_row(job: Job) -> JobRow:
         agent=line(job.agent) or None,
         mode=job.mode,
         verdict=job.verdict,
-        look=look,
-        mark=MARKS[look],
-        word=look + "?" * (not job.state_confirmed) if job.verdict == "live" else job.verdict,
+        category=category,
+        mark=MARKS[category],
+        word=word,
         since=since,
         detail=line(detail),
-        question=asked
-        and Question(
-            id=asked.id, kind=asked.kind, text=printable(asked.text), options=list(map(line, asked.options))
-        ),
+        question=question,
         takes_prompts=bool(job.agent) and (job.verdict != "exited" or job.hibernated),
         has_diff=job.worktree is not None,
-        order=(_RANKS[look], -seconds if job.verdict == "exited" else seconds, job.name),
+        order=(_RANKS[category], -seconds if job.verdict == "exited" else seconds, job.name),
     )
 
 
@@ -157,35 +158,32 @@ def receipt(prompted: Job) -> str:
 def host_row(host: Host) -> HostRow:
     if host.contact != "connected":
         hint = host.hint if host.contact == "refused" else None
-        detail = line(" ".join(filter(None, [host.reason or "no answer yet", hint])))
+        detail = line(joined(" ", host.reason or "no answer yet", hint))
         return HostRow(name=host.name, contact=host.contact, detail=detail, busy=None)
     facts = [f"{host.slots_used}/{host.slots} slots"]
+    busy = None
     if host.cores and host.load is not None:
         facts.insert(0, f"load {host.load:.1f}/{host.cores}")
+        busy = round(max(0, min(1, host.load / host.cores)), 2)
     if host.memory_total and host.memory_available is not None:
         facts.append(f"memory {1 - host.memory_available / host.memory_total:.0%}")
-    return HostRow(
-        name=host.name,
-        contact=host.contact,
-        detail=", ".join(facts + ["drained"] * host.drained),
-        busy=round(max(0, min(1, host.load / host.cores)), 2)
-        if host.cores and host.load is not None
-        else None,
-    )
+    if host.drained:
+        facts.append("drained")
+    return HostRow(name=host.name, contact=host.contact, detail=", ".join(facts), busy=busy)
 
 
 def task_row(task: Task, job: JobRow | None, place: int) -> TaskRow:
-    look = _TASK_LOOKS.get(task.state, "exited")
+    category = _TASK_CATEGORIES.get(task.state, "exited")
     about = {"gated": task.gate, "completed": task.summary}.get(task.state) or task.reason or ""
     if task.state == "dispatched":
-        look, about = (job.look, f"{job.word}: {job.detail}") if job else ("working", about)
+        category, about = (job.category, f"{job.word}: {job.detail}") if job else ("working", about)
     return TaskRow(
         name=task.name,
         plan=task.plan,
         id=task.id,
         state=task.state,
-        look=look,
-        mark=MARKS[look],
+        category=category,
+        mark=MARKS[category],
         host=task.host,
         job_id=job.id if job else None,
         detail=line(about),
@@ -212,16 +210,8 @@ def message_row(message: Message) -> MessageRow:
     )
 
 
-def tally(jobs: Iterable[JobRow], hosts: Iterable[HostRow]) -> dict[str, int]:
-    """How many need a person, how many have each verdict, and from how many hosts those counts lack news."""
-    counts = Counter(word for job in jobs for word in (job.verdict, job.look in NEEDY and "need you"))
-    words = {word: counts[word] for word in ("need you", "live", "unverifiable", "exited")}
-    away = sum(host.contact != "connected" for host in hosts)
-    return words | {"host away" if away == 1 else "hosts away": away}
-
-
 @dataclass(frozen=True, kw_only=True)
-class Said:
+class BlockRow:
     """A block of a transcript."""
 
     kind: str
@@ -229,32 +219,23 @@ class Said:
     text: str
 
 
-# Of a tool's input or output, or a thought: enough to know it by. `orca-fleet transcript` has the rest.
+# Some screens of text, and quick on any link.
+TRANSCRIPT_BLOCKS = 200
+# Enough of a tool's input or output, or of a thought, to recognise it. `orca-fleet transcript` has the rest.
 _ASIDE_LIMIT = 1500
 _TEXT_LIMIT = 20_000
 
 
-def said(block: Block) -> Said:
-    spoken = block.type == "text"
-    kind = (block.role or "assistant") if spoken else "failed" if block.failed else "aside"
-    label = kind if spoken else " ".join(filter(None, [block.type.replace("_", " "), block.tool]))
-    limit = _TEXT_LIMIT if spoken else _ASIDE_LIMIT
-    text = printable(block.text[:limit]).strip() + "\u2026" * (len(block.text) > limit)
-    return Said(kind=kind, label=line(label + " (failed)" * block.failed), text=text)
-
-
-def diff_lines(patch: bytes) -> list[tuple[str, str]]:
-    """Each with its kind: "file", "hunk", "added", "removed", "context" or "note"."""
-    lines, in_hunk = [], False
-    for text in printable(patch.decode(errors="replace")).removesuffix("\n").split("\n") if patch else ():
-        if text.startswith("diff --git "):
-            in_hunk = False
-            lines.append(("file", re.sub(r"^diff --git a/(.*) b/\1$", r"\1", text)))
-        elif text.startswith("@@"):
-            in_hunk = True
-            lines.append(("hunk", text))
-        elif in_hunk:
-            lines.append(({"+": "added", "-": "removed"}.get(text[:1], "context"), text))
-        elif not text.startswith(("index ", "--- ", "+++ ")):
-            lines.append(("note", text))
-    return lines
+def block_row(block: Block) -> BlockRow:
+    if block.type == "text":
+        kind: str = block.role or "assistant"
+        label = kind
+        limit = _TEXT_LIMIT
+    else:
+        kind = "failed" if block.failed else "aside"
+        label = joined(" ", block.type.replace("_", " "), block.tool)
+        limit = _ASIDE_LIMIT
+    text = printable(block.text[:limit]).strip()
+    if len(block.text) > limit:
+        text += "\u2026"
+    return BlockRow(kind=kind, label=line(f"{label} (failed)" if block.failed else label), text=text)

@@ -32,7 +32,7 @@ def parse_listen(text: str) -> tuple[str, int]:
     return match[1] or match[2] or LOOPBACK, int(match[3] or PORT)
 
 
-def join(scheme: str, host: str, port: int | None) -> str:
+def _origin(scheme: str, host: str, port: int | None) -> str:
     """An origin, as a browser writes it."""
     name = f"[{host}]" if ":" in host else host.lower()
     return f"{scheme}://{name}" + ("" if port in (None, _USUAL_PORTS[scheme]) else f":{port}")
@@ -43,7 +43,7 @@ def check_url(text: str) -> str:
     with contextlib.suppress(ValueError):
         parts = urlsplit(text)
         if re.fullmatch(r"https?://[A-Za-z0-9.:\[\]_-]+(/[A-Za-z0-9._~/-]*)?", text) and parts.hostname:
-            return f"{join(parts.scheme, parts.hostname, parts.port)}{parts.path.rstrip('/')}/"
+            return f"{_origin(parts.scheme, parts.hostname, parts.port)}{parts.path.rstrip('/')}/"
     raise FleetError(
         Code.BAD_INPUT, f"{text!r} is no address for the page", "Write https://NAME[:PORT][/PATH]."
     )
@@ -55,7 +55,7 @@ def is_loopback(url: str) -> bool:
 
 
 def is_exposed(url: str) -> bool:
-    """Whether the page would cross a network as it is."""
+    """Whether the page would cross a network unencrypted."""
     return url.startswith("http:") and not is_loopback(url)
 
 
@@ -71,14 +71,13 @@ def own_url(host: str, port: int, *, tls: bool) -> str:
             ipaddress.ip_address(each.address) for card in cards for each in card if each.family == family
         ]
         host = str(min((each for each in found if not each.is_link_local), key=lambda each: each.is_loopback))
-    return join("https" if tls else "http", host, port) + "/"
+    return _origin("https" if tls else "http", host, port) + "/"
 
 
 def origin_allowed(origin: str, host_header: str, url: str) -> bool:
-    """Our own page: at its published address, or at one whose name no stranger can point at this machine."""
+    """Allows our own page: at its published address, or at one that DNS rebinding cannot fake."""
     if url.startswith(f"{origin}/") and re.fullmatch(r"https?://[^/]+", origin):
         return True
     name = re.sub(r":[0-9]+\Z", "", host_header).strip("[]")
-    return origin in (f"http://{host_header}", f"https://{host_header}") and bool(
-        _ip(name) or name == "localhost"
-    )
+    is_fixed = name == "localhost" or _ip(name) is not None
+    return is_fixed and origin in (f"http://{host_header}", f"https://{host_header}")

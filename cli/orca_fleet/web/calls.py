@@ -1,18 +1,14 @@
-"""The client's call for each of a page's. Whether a device may make it is the controller's to say."""
+"""The calls under way on one page's connection."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
 
 import msgspec
 from websockets.exceptions import ConnectionClosed
 
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.views import rows
-from orca_fleet.views.changes import changes_of
-from orca_fleet.views.mirror import Mirror, Standing
-from orca_fleet.views.overview import Overview
+from orca_fleet.views.mirror import Mirror, TerminalState
 from orca_fleet.web import methods
 from orca_machine.daemon.service import Changes
 from orca_proto import rpc
@@ -21,24 +17,20 @@ from orca_proto.names import printable
 
 log = logging.getLogger(__name__)
 
-# Under way at once on one connection. The page has a handful.
+# At once, on one connection. The page needs a handful.
 _MOST_CALLS = 32
-# Of a terminal's output, what may be on its way to a page. Keys' echoes wait behind no more.
+# How much of a terminal's output may be on its way to a page, and so ahead of a key's echo.
 _UNSHOWN_BYTES = 128 << 10
-# Some screens of text, and quick on any link.
-_TRANSCRIPT_BLOCKS = 200
-
-_Emit = Callable[[object], Awaitable[None]]
 
 
-def described(error: FleetError) -> dict[str, str]:
+def error_fields(error: FleetError) -> dict[str, str]:
     return {"code": str(error.code), "message": printable(error.message), "hint": printable(error.hint)}
 
 
 class _Screen:
     """A terminal on a page."""
 
-    def __init__(self, fleet: AsyncFleet, call: methods.Terminal, emit: _Emit) -> None:
+    def __init__(self, fleet: AsyncFleet, call: methods.Terminal, emit: methods.Emit) -> None:
         self.mirror = Mirror(fleet, call.job, self._show, size=call.size, scrollback=True)
         self._emit = emit
         self._unshown = 0
@@ -48,8 +40,8 @@ class _Screen:
         self._unshown -= count
         self._changes.announce()
 
-    async def _show(self, news: bytes | Standing) -> None:
-        if isinstance(news, Standing):
+    async def _show(self, news: bytes | TerminalState) -> None:
+        if isinstance(news, TerminalState):
             return await self._emit(news)
         await self._changes.until(lambda: self._unshown < _UNSHOWN_BYTES)
         self._unshown += len(news)
@@ -57,7 +49,7 @@ class _Screen:
 
 
 class Calls:
-    def __init__(self, fleet: AsyncFleet, send: _Emit, who: str) -> None:
+    def __init__(self, fleet: AsyncFleet, send: methods.Emit, who: str) -> None:
         self._fleet, self._send, self._who = fleet, send, who
         self._running: dict[int, asyncio.Task[None]] = {}
         self._screens: dict[int, _Screen] = {}
@@ -79,9 +71,8 @@ class Calls:
             case methods.Cancel() if call.id in self._running:
                 self._running[call.id].cancel()
             case methods.Keys() if screen:
-                with contextlib.suppress(
-                    FleetError
-                ):  # the page has been told, or is about to be, that it only watches
+                # The page has been told, or is about to be, that it only watches.
+                with contextlib.suppress(FleetError):
                     screen.mirror.type(call.data)
             case methods.Resize() if screen:
                 await screen.mirror.resize(*call.size)
@@ -109,66 +100,17 @@ class Calls:
     async def _fail(self, call_id: int, method: str, error: FleetError) -> None:
         if error.code == Code.NOT_ALLOWED:
             log.warning("refused %s the call %a: %s", self._who, method[:40], error)
-        await self._send({"id": call_id, "error": described(error)})
+        await self._send({"id": call_id, "error": error_fields(error)})
 
     async def _perform(self, call: methods.Call) -> object:
-        fleet, request_id = self._fleet, call.request_id
-
         async def emit(item: object) -> None:
             await self._send({"id": call.id, "item": item})
 
-        match call:
-            case methods.Follow():
-                await self._follow(emit)
-            case methods.Terminal():
-                screen = self._screens[call.id] = _Screen(fleet, call, emit)
-                try:
-                    await screen.mirror.run()
-                finally:
-                    del self._screens[call.id]
-            case methods.Transcript():
-                blocks = fleet.transcript(call.job, tail=_TRANSCRIPT_BLOCKS, follow=True)
-                async with contextlib.aclosing(blocks):
-                    async for block in blocks:
-                        await emit(rows.said(block))
-            case methods.Diff():
-                return await changes_of(fleet, call.job)
-            case methods.Answer():
-                await fleet.answer(
-                    call.job, allow=call.allow, text=call.text, question=call.question, request_id=request_id
-                )
-            case methods.Prompt():
-                return rows.receipt((await fleet.prompt_or_keep(call.job, call.text, request_id))[0])
-            case methods.Interrupt():
-                await fleet.interrupt(call.job, request_id=request_id)
-            case methods.Approve():
-                await fleet.approve(call.task, request_id=request_id)
-            case methods.Reject():
-                await fleet.reject(call.task, request_id=request_id)
-            case methods.Reply():
-                await fleet.reply(call.message, call.text, request_id=request_id)
-            case methods.Acknowledge():
-                await fleet.acknowledge(call.message)
-            case methods.Usage():
-                return await fleet.usage(by=call.by, since=call.since)
-            case methods.Accounts():
-                return await fleet.accounts()
-            case methods.Switch():
-                await fleet.use_account(call.name, agent=call.agent, host=call.host, request_id=request_id)
+        if not isinstance(call, methods.Terminal):
+            return await call.run(self._fleet, emit)
+        screen = self._screens[call.id] = _Screen(self._fleet, call, emit)
+        try:
+            await screen.mirror.run()
+        finally:
+            del self._screens[call.id]
         return None
-
-    async def _follow(self, emit: _Emit) -> None:
-        overview = Overview(self._fleet)
-        async with contextlib.aclosing(overview.follow()) as changes:
-            async for change in changes:
-                await emit(
-                    {
-                        # A key and its row, or null for one that has gone.
-                        "jobs": [(key, overview.jobs.get(key)) for key in change.jobs],
-                        "tasks": [(key, overview.tasks.get(key)) for key in change.tasks],
-                        "messages": [(key, overview.messages.get(key)) for key in change.messages],
-                        "plans": [plan for plan, _ in overview.plans()] if change.tasks else None,
-                        "hosts": overview.hosts,
-                        "trouble": overview.trouble,
-                    }
-                )

@@ -21,7 +21,7 @@ from websockets.http11 import Request, Response
 from orca_fleet.client.devices import Devices
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.web import addresses, session
-from orca_fleet.web.rate_limit import Strangers
+from orca_fleet.web.rate_limit import RateLimit
 from orca_proto.errors import Code, FleetError
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
 class _Gateway:
     def __init__(self, fleet: AsyncFleet) -> None:
         self.url = ""
-        self.strangers = Strangers()
+        self.rate_limit = RateLimit()
         self._devices = Devices(fleet)
         self._files = _files()
 
@@ -84,7 +84,7 @@ class _Gateway:
         if not _header(request, "Upgrade"):
             return self._file(request) or connection.respond(HTTPStatus.NOT_FOUND, "There is no such file.\n")
         address, origin = connection.remote_address[0], _header(request, "Origin")
-        if not self.strangers.may_try(address, time.monotonic()):
+        if not self.rate_limit.may_try(address, time.monotonic()):
             return connection.respond(HTTPStatus.TOO_MANY_REQUESTS, "Wait a little.\n")
         if not addresses.origin_allowed(origin, _header(request, "Host"), self.url):
             log.warning("refused %s: the origin %a is not ours; --url names another", address, origin[:200])
@@ -92,7 +92,7 @@ class _Gateway:
         return None
 
     async def converse(self, connection: ServerConnection) -> None:
-        await session.run(connection, self._devices, lambda: self.strangers.recognise(connection))
+        await session.run(connection, self._devices, lambda: self.rate_limit.authenticated(connection))
 
     def _file(self, request: Request) -> Response | None:
         path, published = request.path.partition("?")[0], urlsplit(self.url)
@@ -132,11 +132,11 @@ async def serving(
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             super().connection_made(transport)
             peer = transport.get_extra_info("peername")
-            if not peer or not gateway.strangers.enter(self, peer[0], time.monotonic()):
+            if not peer or not gateway.rate_limit.enter(self, peer[0], time.monotonic()):
                 self.transport.abort()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            gateway.strangers.leave(self)
+            gateway.rate_limit.leave(self)
             super().connection_lost(exc)
 
     try:
@@ -152,7 +152,7 @@ async def serving(
             ping_interval=None,  # a page cannot see these, so the heartbeat is among the sealed frames
             open_timeout=session.HANDSHAKE_SECONDS,
             close_timeout=_CLOSE_SECONDS,
-            max_size=session.STRANGER_BYTES,
+            max_size=session.HANDSHAKE_BYTES,
             max_queue=4,
         )
     except (OSError, UnicodeError) as error:

@@ -1,4 +1,4 @@
-"""Limits on connections that have not yet shown who they are. Those that have are never counted."""
+"""Limits on connections that have not authenticated yet. Those that have are never counted."""
 
 import logging
 from collections import Counter
@@ -9,29 +9,29 @@ log = logging.getLogger(__name__)
 _MOST_FROM_ONE, _MOST = 32, 256
 # An address has this many tries at a handshake, and gets one back each interval, or when it succeeds.
 TRIES, TRY_SECONDS = 20, 2.0
-# An address that is being turned away is logged this often.
+# An address that is being refused is logged this often.
 _LOG_SECONDS = 60.0
 # Past this, the addresses that were heard from longest ago are forgotten.
 _MOST_ADDRESSES = 4096
 
 
-def _note(table: dict[str, float], address: str, value: float) -> None:
+def _remember(table: dict[str, float], address: str, value: float) -> None:
     table.pop(address, None)
     table[address] = value
     if len(table) > _MOST_ADDRESSES:
         del table[next(iter(table))]
 
 
-class Strangers:
+class RateLimit:
     def __init__(self) -> None:
         self._open: dict[object, str] = {}
         # When each address will have all its tries again.
-        self._rested_at: dict[str, float] = {}
+        self._refilled_at: dict[str, float] = {}
         self._logged_at: dict[str, float] = {}
 
     def enter(self, connection: object, address: str, now: float) -> bool:
         if len(self._open) >= _MOST or Counter(self._open.values())[address] >= _MOST_FROM_ONE:
-            return self._turn_away(address, now, "too many connections are open")
+            return self._refuse(address, now, "too many connections are open")
         self._open[connection] = address
         return True
 
@@ -39,18 +39,18 @@ class Strangers:
         self._open.pop(connection, None)
 
     def may_try(self, address: str, now: float) -> bool:
-        rested_at = max(now, self._rested_at.get(address, now)) + TRY_SECONDS
-        if rested_at - now > TRIES * TRY_SECONDS:
-            return self._turn_away(address, now, "too many tries")
-        _note(self._rested_at, address, rested_at)
+        refilled_at = max(now, self._refilled_at.get(address, now)) + TRY_SECONDS
+        if refilled_at - now > TRIES * TRY_SECONDS:
+            return self._refuse(address, now, "too many tries")
+        _remember(self._refilled_at, address, refilled_at)
         return True
 
-    def recognise(self, connection: object) -> None:
-        if (address := self._open.pop(connection, None)) in self._rested_at:
-            self._rested_at[address] -= TRY_SECONDS
+    def authenticated(self, connection: object) -> None:
+        if (address := self._open.pop(connection, None)) in self._refilled_at:
+            self._refilled_at[address] -= TRY_SECONDS
 
-    def _turn_away(self, address: str, now: float, why: str) -> bool:
+    def _refuse(self, address: str, now: float, why: str) -> bool:
         if now - self._logged_at.get(address, -_LOG_SECONDS) >= _LOG_SECONDS:
-            _note(self._logged_at, address, now)
+            _remember(self._logged_at, address, now)
             log.warning("refused %s: %s", address, why)
         return False

@@ -17,7 +17,7 @@ def _nonce(sender: bytes, count: int) -> bytes:
 
 
 class Seal:
-    """Whatever is not sound raises `nacl.exceptions.CryptoError`."""
+    """A bad key or frame raises `nacl.exceptions.CryptoError`."""
 
     def __init__(self, own: PrivateKey, peer: bytes, *, role: bytes) -> None:
         self._box = Box(own, PublicKey(peer))

@@ -22,7 +22,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from orca_fleet.client.devices import Devices, Visit
-from orca_fleet.web.calls import Calls, described
+from orca_fleet.web.calls import Calls, error_fields
 from orca_fleet.web.sealing import GATEWAY, Seal
 from orca_machine.daemon import service
 from orca_proto.errors import Code, FleetError
@@ -32,7 +32,7 @@ from orca_proto.v1.watching_pb2 import ConnectionKeys
 log = logging.getLogger(__name__)
 
 # The largest frame before a device is known, and after: a prompt, with room for JSON's escapes.
-STRANGER_BYTES, DEVICE_BYTES = 1024, 2 * PROMPT_LIMIT
+HANDSHAKE_BYTES, DEVICE_BYTES = 1024, 2 * PROMPT_LIMIT
 HANDSHAKE_SECONDS = 15.0
 # The gateway beats and the page answers, as a hidden page's own timers hardly run.
 BEAT_SECONDS = 15.0
@@ -53,11 +53,11 @@ class _Session:
         self._sending = asyncio.Lock()
         self._missed = 0
 
-    async def serve(self, devices: Devices, recognised: Callable[[], None]) -> None:
+    async def serve(self, devices: Devices, on_authenticated: Callable[[], None]) -> None:
         async with contextlib.AsyncExitStack() as stack:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
-                visit = await stack.enter_async_context(devices.admitted(await self._shake_hands(devices)))
-            recognised()
+                visit = await stack.enter_async_context(devices.admitted(await self._handshake(devices)))
+            on_authenticated()
             self._socket.protocol.max_message_size = DEVICE_BYTES
             self.who = f"{visit.device.id} ({visit.device.name}) at {self.who}"
             log.info("%s is connected as %s", self.who, visit.device.scope)
@@ -70,7 +70,7 @@ class _Session:
             if self._seal:
                 await self._socket.send(self._seal.close(msgspec.json.encode(message)))
 
-    async def _shake_hands(self, devices: Devices) -> ConnectionKeys:
+    async def _handshake(self, devices: Devices) -> ConnectionKeys:
         own, page = PrivateKey.generate(), await self._socket.recv(decode=False)
         seal = Seal(own, page, role=GATEWAY)
         keys = ConnectionKeys(page=page, gateway=bytes(own.public_key))
@@ -87,7 +87,8 @@ class _Session:
     async def _listen(self, visit: Visit) -> None:
         with contextlib.closing(Calls(visit.fleet, self.send, self.who)) as calls:
             while True:
-                frame, self._missed = await self._receive(), 0
+                frame = await self._receive()
+                self._missed = 0
                 await calls.take(frame)
 
     async def _beat(self) -> None:
@@ -99,10 +100,10 @@ class _Session:
             await asyncio.wait_for(self.send({"beat": True}), _MISSED_BEATS * BEAT_SECONDS)
 
 
-async def run(socket: ServerConnection, devices: Devices, recognised: Callable[[], None]) -> None:
+async def run(socket: ServerConnection, devices: Devices, on_authenticated: Callable[[], None]) -> None:
     session = _Session(socket)
     try:
-        await session.serve(devices, recognised)
+        await session.serve(devices, on_authenticated)
     except ConnectionClosed as closed:
         if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
             log.warning("refused %s: a frame is too large", session.who)
@@ -120,6 +121,6 @@ async def run(socket: ServerConnection, devices: Devices, recognised: Callable[[
             "%s %s: %s", "refused" if error.code == Code.NOT_ALLOWED else "dropped", session.who, error
         )
         try:
-            await asyncio.wait_for(session.send({"closing": described(error)}), HANDSHAKE_SECONDS)
+            await asyncio.wait_for(session.send({"closing": error_fields(error)}), HANDSHAKE_SECONDS)
         except (ConnectionClosed, TimeoutError):
             socket.transport.abort()

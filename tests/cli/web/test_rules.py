@@ -8,7 +8,7 @@ from nacl.public import PrivateKey
 
 from orca_deploy import bundle
 from orca_fleet import FleetError
-from orca_fleet.views import rows
+from orca_fleet.views import changes
 from orca_fleet.web import addresses, rate_limit
 from orca_fleet.web.sealing import GATEWAY, PAGE, Seal
 
@@ -95,23 +95,23 @@ def test_only_our_own_page_has_an_allowed_origin(origin, host, allowed):
 
 
 def test_an_address_has_so_many_tries_and_connections_and_a_known_device_costs_it_none():
-    door = rate_limit.Strangers()
+    limit = rate_limit.RateLimit()
     for connection in range(100):
-        assert door.enter(connection, "a", 0) and door.may_try("a", 0)
-        door.recognise(connection)
-    assert sum(door.may_try("a", 0) for _ in range(100)) == rate_limit.TRIES
-    assert door.may_try("b", 0)
-    assert [door.may_try("a", rate_limit.TRY_SECONDS) for _ in range(2)] == [True, False]
-    assert sum(door.enter(connection, "a", 0) for connection in range(100)) == 32
-    assert door.enter("other", "b", 0)
-    door.leave(0)
-    assert door.enter("again", "a", 0)
+        assert limit.enter(connection, "a", 0) and limit.may_try("a", 0)
+        limit.authenticated(connection)
+    assert sum(limit.may_try("a", 0) for _ in range(100)) == rate_limit.TRIES
+    assert limit.may_try("b", 0)
+    assert [limit.may_try("a", rate_limit.TRY_SECONDS) for _ in range(2)] == [True, False]
+    assert sum(limit.enter(connection, "a", 0) for connection in range(100)) == 32
+    assert limit.enter("other", "b", 0)
+    limit.leave(0)
+    assert limit.enter("again", "a", 0)
 
 
 def test_a_line_in_a_hunk_is_never_taken_for_a_header():
     patch = b"diff --git a/a b b/a b\nindex 1..2\n--- a/a b\n+++ b/a b\n"
     patch += b"@@ -1 +1 @@\n--- gone\n+++ \x1b[2Jnew\xff\n"
-    assert rows.diff_lines(patch) == [
+    assert changes.diff_lines(patch) == [
         ("file", "a b"),
         ("hunk", "@@ -1 +1 @@"),
         ("removed", "--- gone"),

@@ -58,7 +58,9 @@ def test_a_stop_is_noted_in_the_shorter_record_of_an_older_holder(tmp_path):
 
 def shown(fleet):
     return {
-        job.name: (job.ended_by, rows.job_row(job).look) for job in fleet.jobs() if job.verdict == "exited"
+        job.name: (job.ended_by, rows.job_row(job).category)
+        for job in fleet.jobs()
+        if job.verdict == "exited"
     }
 
 

@@ -59,8 +59,8 @@ export function composer(subject, placeholder, method, fields, done) {
 /** Each names the question that is shown, so none can answer a later one. */
 export function answers(job, { all }) {
   const { id: question, kind, options } = job.question;
-  const reply = (look, label, fields) =>
-    action(look, label, "answer", { job: job.id, question, ...fields }, `Answered ${job.name}`);
+  const reply = (style, label, fields) =>
+    action(style, label, "answer", { job: job.id, question, ...fields }, `Answered ${job.name}`);
   const own = (placeholder) => all && composer(question, placeholder, "answer", { job: job.id, question }, `Answered ${job.name}`);
   if (kind === "screen") return el("div.answers", options.map((key) => reply("", key, { text: key })), own("Or one character"));
   const picks = options.map((option, index) => reply(".option", option, { text: String(index + 1) }));

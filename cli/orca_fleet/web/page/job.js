@@ -78,8 +78,8 @@ export function show(id, { afresh = false } = {}) {
   const job = jobs.get(id);
   // An agent that is resumed or moved is a new job, which takes the name.
   if (job && id !== last.id) last = job;
-  const heir = !job && id && id === last.id && [...jobs.values()].find(({ name }) => name === last.name);
-  if (heir) return location.replace(`#job=${encodeURIComponent(heir.id)}`);
+  const successor = !job && id && id === last.id && [...jobs.values()].find(({ name }) => name === last.name);
+  if (successor) return location.replace(`#job=${encodeURIComponent(successor.id)}`);
   document.body.classList.toggle("with-job", Boolean(job));
   if (open?.id !== job?.id || !job) {
     open?.end();
@@ -92,5 +92,5 @@ export function show(id, { afresh = false } = {}) {
   const { name, question, takes_prompts } = job;
   open.head([job], () => id);
   open.foot([{ id, name, question, takes_prompts }], () => id);
-  byId("job").dataset.look = job.look;
+  byId("job").dataset.category = job.category;
 }

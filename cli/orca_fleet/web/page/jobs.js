@@ -5,17 +5,17 @@ import { age, byId, el, fill, inOrder, keyed, merge, meter, setText } from "./do
 
 // Rows are added in these steps, so that a thousand jobs cost a phone no more than a hundred.
 const PAGE = 100;
-const NEEDY = ["waiting", "blocked"];
+const NEEDS_USER = ["waiting", "blocked"];
 const CONTACT_MARKS = { connected: "\u25cf", refused: "\u2717" };
 
 export const jobs = new Map();
 let limit = PAGE, chosen = null, tallied = "", hostsAway = 0;
 
-export const badge = (job) => el(`span.badge.${job.look}`, el("b", { ariaHidden: "true" }, job.mark), job.word, " ", age(job.since));
+export const badge = (job) => el(`span.badge.${job.category}`, el("b", { ariaHidden: "true" }, job.mark), job.word, " ", age(job.since));
 
 function jobRow(job) {
   return el(
-    `li.job.${job.look}${job.chosen ? ".chosen" : ""}`,
+    `li.job.${job.category}${job.chosen ? ".chosen" : ""}`,
     el(
       "a",
       { href: `#job=${encodeURIComponent(job.id)}` },
@@ -44,15 +44,15 @@ const showHosts = keyed(byId("hosts"), hostRow);
 
 function tally() {
   const all = [...jobs.values()];
-  const needy = all.filter((job) => NEEDY.includes(job.look)).length;
+  const needingUser = all.filter((job) => NEEDS_USER.includes(job.category)).length;
   const counts = ["live", "unverifiable", "exited"].map((word) => [word, word, all.filter((job) => job.verdict === word).length]);
   // Whatever has happened on those is in none of the other counts.
   const away = ["unverifiable", hostsAway === 1 ? "host away" : "hosts away", hostsAway];
-  const shown = [["waiting", "need you", needy], ...counts, away].filter(([, , count]) => count);
+  const shown = [["waiting", "need you", needingUser], ...counts, away].filter(([, , count]) => count);
   if (tallied === String(shown)) return;
   tallied = String(shown);
-  fill(byId("tally"), shown.map(([look, word, count]) => el(`span.badge.${look}`, `${count} ${word}`)));
-  document.title = needy ? `(${needy}) orca-fleet` : "orca-fleet";
+  fill(byId("tally"), shown.map(([category, word, count]) => el(`span.badge.${category}`, `${count} ${word}`)));
+  document.title = needingUser ? `(${needingUser}) orca-fleet` : "orca-fleet";
 }
 
 function list() {
@@ -78,12 +78,12 @@ export function take(change, options) {
 }
 
 /** With the gateway gone, nothing vouches for what it called live. */
-export function doubt(since) {
+export function markUnverifiable(since) {
   for (const job of jobs.values()) {
     if (job.verdict !== "live") continue;
     const word = "unverifiable";
     const detail = `was ${job.word}: ${job.detail}`;
-    jobs.set(job.id, { ...job, verdict: word, look: word, word, mark: "?", since, detail, question: null });
+    jobs.set(job.id, { ...job, verdict: word, category: word, word, mark: "?", since, detail, question: null });
   }
   showHosts([], null);
   list();

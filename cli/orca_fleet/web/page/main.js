@@ -11,7 +11,7 @@ const LISTS = { jobs: "Jobs", plans: "Plans", inbox: "Inbox", usage: "Usage" };
 
 const chosen = () => new URLSearchParams(location.hash.slice(1)).get("job");
 
-function complain(text) {
+function showTrouble(text) {
   byId("trouble").hidden = !text;
   setText(byId("trouble"), text ?? "");
 }
@@ -19,7 +19,7 @@ function complain(text) {
 function follow() {
   let first = true;
   const call = link.call("follow", {}, (change) => {
-    complain(change.trouble);
+    showTrouble(change.trouble);
     jobs.take(change, { first });
     plans.take(change, { first });
     document.querySelector("main").hidden = false;
@@ -27,7 +27,7 @@ function follow() {
     tick();
     first = false;
   });
-  call.catch((failure) => failure.code === "outcome_unknown" || complain(explain(failure)));
+  call.catch((failure) => failure.code === "outcome_unknown" || showTrouble(explain(failure)));
 }
 
 link.addEventListener("up", ({ detail: { welcome, now } }) => {
@@ -38,14 +38,14 @@ link.addEventListener("up", ({ detail: { welcome, now } }) => {
 });
 
 link.addEventListener("down", ({ detail: { reason, since } }) => {
-  complain(reason);
-  jobs.doubt(gatewayTime(since));
+  showTrouble(reason);
+  jobs.markUnverifiable(gatewayTime(since));
   job.show(chosen());
   tick();
 });
 
 link.addEventListener("out", ({ detail: reason }) => {
-  complain(null);
+  showTrouble(null);
   for (const view of [jobs, plans]) view.take({ jobs: [], hosts: [], tasks: [], messages: [] }, { first: true });
   job.show(null);
   byId("scope").textContent = "";

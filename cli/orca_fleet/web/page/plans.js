@@ -16,11 +16,11 @@ const gate = (task) =>
   );
 
 function taskRow(task) {
-  const badge = el(`span.badge.${task.look}`, el("b", { ariaHidden: "true" }, task.mark), task.state);
+  const badge = el(`span.badge.${task.category}`, el("b", { ariaHidden: "true" }, task.mark), task.state);
   const said = ["gated", "failed", "blocked"].includes(task.state) ? el("p.asked", task.about) : el("p.detail", task.detail);
   const facts = [el("strong", task.id), el("span.where", task.host), badge, said];
   const about = el("a", task.job_id ? { href: `#job=${encodeURIComponent(task.job_id)}` } : {}, facts);
-  return el(`li.job.${task.look}`, about, task.state === "gated" && gate(task.name));
+  return el(`li.job.${task.category}`, about, task.state === "gated" && gate(task.name));
 }
 
 function planRow({ name, completed, total, detail }) {

@@ -51,11 +51,11 @@ export function terminal(pane, job) {
     if (following) view.scrollTop = (rows * screen.element.offsetHeight) / screen.rows + PADDING - view.clientHeight;
   }
 
-  function stand(standing) {
-    typing = standing.typing;
-    screen.resize(standing.columns, standing.rows);
+  function applyState(state) {
+    typing = state.typing;
+    screen.resize(state.columns, state.rows);
     screen.options.disableStdin = !typing;
-    status.textContent = standing.trouble ? `Not current: ${standing.trouble}` : typing ? "Typing" : "Watching";
+    status.textContent = state.trouble ? `Not current: ${state.trouble}` : typing ? "Typing" : "Watching";
     toggle.textContent = typing ? "Stop typing" : "Type";
     view.classList.toggle("typing", typing);
     keys.hidden = !typing;
@@ -70,7 +70,7 @@ export function terminal(pane, job) {
     let unreported = 0;
     const own = (call = link.call("terminal", { job: job.id, size: toType ? ownSize() : null }, (item) => {
       // In the order of the output, which is parsed later than it comes.
-      if (!item.data) return screen.write("", () => own === call && stand(item));
+      if (!item.data) return screen.write("", () => own === call && applyState(item));
       const data = fromBase64(item.data);
       screen.write(data, () => {
         if ((unreported += data.length) < REPORT_BYTES) return;
