@@ -14,6 +14,8 @@ from orca_proto.names import check_name
 from orca_proto.v1.agents_pb2 import AgentRows
 
 Words = tuple[str, ...]
+# `trust`, `hooks`, `transcripts` and `keymap` are this or an adapter's name, which the relay checks.
+NO_ADAPTER = "none"
 
 
 class PromptMode(StrEnum):
@@ -36,32 +38,6 @@ class Ready(StrEnum):
     CORNER = "corner"
 
 
-class Trust(StrEnum):
-    # It has no such dialog, its command has a flag for it, or the dialog is left to a person.
-    NONE = "none"
-    CLAUDE = "claude"
-    CODEX = "codex"
-    GEMINI = "gemini"
-    CURSOR = "cursor"
-    COPILOT = "copilot"
-
-
-class Hooks(StrEnum):
-    NONE = "none"
-    CLAUDE = "claude"
-    CODEX = "codex"
-    GEMINI = "gemini"
-    OPENCODE = "opencode"
-
-
-class Keymap(StrEnum):
-    NONE = "none"
-    CLAUDE = "claude"
-    CODEX = "codex"
-    GEMINI = "gemini"
-    OPENCODE = "opencode"
-
-
 class Protocol(StrEnum):
     """What it speaks in a structured session."""
 
@@ -69,16 +45,6 @@ class Protocol(StrEnum):
     STREAM_JSON = "stream-json"
     APP_SERVER = "app-server"
     ACP = "acp"
-
-
-class Format(StrEnum):
-    """Where and how it keeps its conversations."""
-
-    NONE = "none"
-    CLAUDE = "claude"
-    CODEX = "codex"
-    GEMINI = "gemini"
-    OPENCODE = "opencode"
 
 
 class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -130,12 +96,14 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     ready_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 120.0
     # Enter has to come in the same write as the paste.
     enter_with_paste: bool = False
-    trust: Trust = Trust.NONE
-    hooks: Hooks = Hooks.NONE
+    # Whose way of trusting a folder works for it, and whose hooks it has.
+    trust: str = NO_ADAPTER
+    hooks: str = NO_ADAPTER
     protocol: Protocol = Protocol.NONE
     # The arguments that make it speak that.
     structured: Words = ()
-    transcripts: Format = Format.NONE
+    # Whose format and folders it keeps its conversations in.
+    transcripts: str = NO_ADAPTER
     # Arguments that resume the conversation {id} in the folder {folder}, and that branch from it.
     resume: Words = ()
     fork: Words = ()
@@ -163,7 +131,7 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     up_keys: Words = ()
     down_keys: Words = ()
     # Whose key map may bind these to other keys.
-    keymap: Keymap = Keymap.NONE
+    keymap: str = NO_ADAPTER
     # For a dialog that `screen.dialog` finds.
     allow_keys: Words = ()
     deny_keys: Words = ()

@@ -15,10 +15,10 @@ from orca_fleet.client.text import PlainText
 from orca_fleet.commands import options
 from orca_proto import agent, keys, names
 from orca_proto.errors import FleetError
-from orca_relay.agents import events
-from orca_relay.agents.status import agent_state, dialogs, hooks, keyboard, limits, rules, sequences
+from orca_relay.agents import adapters, events
+from orca_relay.agents.json_values import decode_object
+from orca_relay.agents.status import agent_state, dialogs, keyboard, limits, rules, sequences
 from orca_relay.agents.structured import journal
-from orca_relay.conversations.formats import claude, codex, gemini
 from orca_relay.holder import protocol
 from orca_relay.terminal.osc import Sieve
 
@@ -98,7 +98,8 @@ def flags(data):
     {"hook_event_name": "StopFailure", "error": "usage limit, resets 3pm (UTC)"},
 )
 def hook(data):
-    _status(hooks.report(data, 1.0))
+    for name in adapters.names_for("hooks"):
+        _status(adapters.find(name).read_hook(decode_object(data) or {}, 1.0))
 
 
 @parser(
@@ -137,8 +138,9 @@ def screen(data):
     {"offset": 1, "events": [{"kind": "text", "text": "a"}]},
 )
 def transcript(data):
-    for read in (claude.read, codex.read, gemini.read, journal.read_blocks):
-        for event in read(events.decoded(data) or {}):
+    stores = [adapters.find(name).transcript_store({}) for name in ("claude", "codex", "gemini")]
+    for read in (*(each.read_line for each in stores), journal.read_blocks):
+        for event in read(decode_object(data) or {}):
             events.on_wire(event).SerializeToString()
 
 

@@ -19,7 +19,6 @@ from orca_machine.checks import failed, ok, warning
 from orca_proto import VERSION
 from orca_proto.errors import FleetError
 from orca_proto.names import printable, shown
-from orca_proto.sign_in import keychain_hint
 from orca_proto.v1.agent_calls_pb2 import AgentListing, AgentsRequest
 from orca_proto.v1.host_admin_pb2 import Check, Diagnosis, Examination
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
@@ -140,11 +139,11 @@ def judge_agents(listing: AgentListing, host: str) -> Check:
         return warning("agents", "none is installed", "Install one there; `orca-fleet agents` names them.")
     words = {True: " (signed in)", False: " (signed out)", None: ""}
     said = {agent.id: words[agent.signed_in.get(host)] for agent in installed}
-    locked = [agent.id for agent in installed if host in agent.keychain_locked]
+    locked = {agent.id: agent.keychain_hint for agent in installed if host in agent.keychain_locked}
     said |= dict.fromkeys(locked, " (cannot read its login, as the macOS Keychain is locked)")
     detail = ", ".join(name + state for name, state in said.items())
     if locked:
-        return warning("agents", detail, keychain_hint(locked[0], "NAME"))
+        return warning("agents", detail, next(iter(locked.values())))
     if out := [agent for agent in installed if agent.signed_in.get(host) is False]:
         return warning(
             "agents", detail, f"Sign in there: `orca-fleet shell NAME -- {shlex.join(out[0].command)}`."

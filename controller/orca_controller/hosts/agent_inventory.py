@@ -43,6 +43,7 @@ async def survey(request: AgentsRequest, hosts: Sequence[Host]) -> AgentListing:
                 entry.signed_in[host.name] = found.signed_in[""]
             if "" in found.keychain_locked:
                 entry.keychain_locked[host.name] = True
+                entry.keychain_hint = found.keychain_hint
     listing.agents.extend(entry for _, entry in sorted(entries.items()))
     return listing
 

@@ -127,9 +127,12 @@ class AgentEntry(_message.Message):
     INSTALLED_FIELD_NUMBER: _builtins.int
     SIGNED_IN_FIELD_NUMBER: _builtins.int
     KEYCHAIN_LOCKED_FIELD_NUMBER: _builtins.int
+    KEYCHAIN_HINT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     status: _builtins.str
     """What tells its state: "hooks", or only the "screen"."""
+    keychain_hint: _builtins.str
+    """How to sign it in all the same. NAME stands for the host."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -153,10 +156,11 @@ class AgentEntry(_message.Message):
         installed: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         signed_in: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
         keychain_locked: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
+        keychain_hint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "installed", b"installed", "keychain_locked", b"keychain_locked", "signed_in", b"signed_in", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "installed", b"installed", "keychain_hint", b"keychain_hint", "keychain_locked", b"keychain_locked", "signed_in", b"signed_in", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -557,7 +557,7 @@ Global___Delivery: _TypeAlias = Delivery  # noqa: Y015
 
 @_typing.final
 class Status(_message.Message):
-    """Text here is cut to the limits in orca_relay/agents/status/reports.py."""
+    """Text here is cut to the limits in orca_relay/agents/reports.py."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -41,6 +41,13 @@ def write(
             os.link(temporary, path)
 
 
+def write_if_changed(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Also makes the file's folder."""
+    if not path.exists() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(path, content, mode=mode)
+
+
 def symlink(path: Path, target: str | Path) -> None:
     with _temporary(path) as temporary:
         temporary.symlink_to(target)

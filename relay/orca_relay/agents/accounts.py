@@ -1,13 +1,17 @@
-"""An agent's logins on this host. Each is a folder that the agent takes for its own."""
+"""An agent's accounts on this host, and whether it is signed in. An account is a config folder of its own."""
 
+import asyncio
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from orca_machine.files.atomic import write_if_changed
 from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import check_name
-from orca_relay.agents.status.spool import write_if_changed
+from orca_relay import keychain
+from orca_relay.agents import adapters
+from orca_relay.agents.adapters.base import SignIn
 from orca_relay.paths import RelayPaths
 
 # The login that the agent has on the host without us.
@@ -19,6 +23,24 @@ _CURRENT = ".current"
 def outranking(agent: Agent, name: str) -> list[str]:
     """The variables with which the agent might sign in as somebody else than the account."""
     return [] if name == OWN else [each for each in agent.credentials if "/" not in each]
+
+
+async def sign_in(agent: Agent, program: str, env: Mapping[str, str]) -> SignIn:
+    found = await adapters.find(agent.id).sign_in(agent, [program, *agent.command[1:]], env)
+    if found is SignIn.OUT and await is_locked_out(agent, env):
+        return SignIn.KEYCHAIN_LOCKED
+    return found
+
+
+async def is_locked_out(agent: Agent, env: Mapping[str, str]) -> bool:
+    """For an agent that finds no login: whether a locked Keychain may hold one."""
+    uses_keychain = await asyncio.to_thread(adapters.find(agent.id).uses_keychain, env)
+    return uses_keychain and await keychain.is_locked(env)
+
+
+def keychain_hint(agent: Agent, host: str) -> str:
+    workaround = adapters.find(agent.id).keychain_workaround.format(host=host)
+    return f"macOS keeps it locked for SSH logins. {workaround}"
 
 
 class Accounts:

@@ -1,21 +1,14 @@
 """One model for all that happens in a conversation, whichever agent, protocol or file tells of it."""
 
 import json
-import math
-from datetime import datetime
 from enum import StrEnum
-from typing import Any
 
 import msgspec
 
 from orca_proto.v1.conversations_pb2 import Block
 
-Json = dict[str, Any]
-
 # Of one block, on its way to a reader. The agent's file and the journal keep all of it.
 BLOCK_LIMIT = 256 << 10
-# More tokens or dollars than any one message takes, and small enough for SQLite to add up.
-_NUMBER_LIMIT = 1e13
 
 
 class Kind(StrEnum):
@@ -100,53 +93,6 @@ def notice(text: str) -> Event:
 
 def damage(text: str) -> Event:
     return Event(Kind.NOTICE, f"{text}, and was skipped", "system", failed=True)
-
-
-def words(value: object) -> str:
-    """Anything but a string is nothing. JSON may hold half a surrogate pair, which no message can."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
-
-
-def table(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def tables(value: object) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
-
-
-def number(value: object) -> float | None:
-    usable = isinstance(value, int | float) and 0 <= value < _NUMBER_LIMIT and math.isfinite(value)
-    return float(value) if usable else None  # type: ignore[arg-type]
-
-
-def count(value: object) -> int:
-    return int(number(value) or 0)
-
-
-def spelled(value: object) -> str:
-    """A tool's input or output, as text."""
-    return (
-        ""
-        if value is None
-        else words(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-    )
-
-
-def moment(value: object) -> float:
-    try:
-        return datetime.fromisoformat(words(value)).timestamp()
-    except ValueError:
-        return 0.0
-
-
-def decoded(line: bytes | str) -> Json | None:
-    """None for anything but a JSON object."""
-    try:
-        found = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return found if isinstance(found, dict) else None
 
 
 def stamped(events: list[Event], at: float, identity: str) -> list[Event]:

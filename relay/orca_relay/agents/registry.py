@@ -13,9 +13,10 @@ from typing import Any
 import msgspec
 
 from orca_proto import agent as rows
-from orca_proto.agent import Agent
+from orca_proto.agent import NO_ADAPTER, Agent
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.v1.agents_pb2 import AgentRows
+from orca_relay.agents import adapters
 
 
 @functools.cache
@@ -43,13 +44,27 @@ def agents(own: AgentRows) -> dict[str, Agent]:
                 **given,
                 "screen": {**base.get("screen", {}), **given.get("screen", {})},
             }
-        return {agent_id: rows.build(agent_id, keys) for agent_id, keys in tables.items()}
+        known = {agent_id: rows.build(agent_id, keys) for agent_id, keys in tables.items()}
     except (ValueError, msgspec.ValidationError) as error:
         raise FleetError(
             Code.BAD_INPUT,
             f"the relay cannot use agents.toml: {error}",
             "`orca-fleet hosts upgrade` may help.",
         ) from None
+    for agent_id in own.rows:
+        _check_adapters(known[agent_id])
+    return known
+
+
+def _check_adapters(agent: Agent) -> None:
+    for key in adapters.ROW_KEYS:
+        allowed = [NO_ADAPTER, *adapters.names_for(key)]
+        if (name := getattr(agent, key)) not in allowed:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"agents.toml, in [{agent.id}]: `{key}` cannot be {name[:100]!r}",
+                f"Use one of {', '.join(allowed)}.",
+            )
 
 
 def resolve(name: str, own: AgentRows) -> Agent:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from orca_proto.agent import Agent, Hooks
+from orca_proto.agent import NO_ADAPTER, Agent
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt, prompt_id
 from orca_proto.v1 import agent_calls_pb2 as api
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_relay.agents import registry
-from orca_relay.agents.accounts import Accounts
-from orca_relay.agents.adapters.credentials import SignIn, sign_in
+from orca_relay.agents.accounts import Accounts, keychain_hint, sign_in
+from orca_relay.agents.adapters.base import SignIn
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.api.base import Call, Servicer, over_link
@@ -33,7 +33,7 @@ _Request = api.LaunchRequest | api.PromptRequest | api.PromptChange | api.Answer
 
 
 def _entry(agent: Agent, env: Mapping[str, str]) -> api.AgentEntry:
-    status = "screen" if agent.hooks is Hooks.NONE else "hooks"
+    status = "screen" if agent.hooks == NO_ADAPTER else "hooks"
     entry = api.AgentEntry(id=agent.id, command=agent.command, status=status)
     if program := registry.locate(agent, env):
         entry.installed[""] = program
@@ -121,6 +121,7 @@ class AgentsServicer(Servicer):
             found = await sign_in(agent, program, self.accounts.applied(agent, account, env))
             if found is SignIn.KEYCHAIN_LOCKED:
                 entry.keychain_locked[""] = True
+                entry.keychain_hint = keychain_hint(agent, "NAME")
             elif found is not SignIn.UNKNOWN:
                 entry.signed_in[""] = found is SignIn.IN
 

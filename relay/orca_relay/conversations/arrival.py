@@ -25,6 +25,7 @@ from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
 from orca_relay.agents.delivery.prompt_store import PromptStore
+from orca_relay.agents.transcripts.store import CONVERSATION_ID
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.history import History
@@ -33,7 +34,6 @@ from orca_relay.conversations.lease_monitor import LeaseMonitor
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
-from orca_relay.conversations.transcript_store import CONVERSATION_ID
 from orca_relay.jobs import environment, space
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch, Launcher
@@ -212,13 +212,13 @@ class Arrivals:
             if not wanted.resumption.fork:
                 await asyncio.to_thread(
                     transcript_transfer.set_aside,
-                    login.shelf,
+                    login.transcripts,
                     conversation,
                     self.paths.moved / conversation,
                     always=True,
                 )
             placed = await asyncio.to_thread(
-                transcript_transfer.place, self._staging(own), login.shelf, conversation, cwd
+                transcript_transfer.place, self._staging(own), login.transcripts, conversation, cwd
             )
             await self.history.note(login, placed, counted=False)
         receipt = await self.resumer.start(order, PromptStore(self._staging(own)))
@@ -260,7 +260,7 @@ class Arrivals:
         if agent and lease.conversation and (login := await self.logins.of(agent, lease.account)):
             await asyncio.to_thread(
                 transcript_transfer.set_aside,
-                login.shelf,
+                login.transcripts,
                 lease.conversation,
                 self.paths.moved / lease.conversation,
             )

@@ -103,7 +103,11 @@ class Departures:
         rules.handoff_of(lease, move_id)
         login = await self._login(job, lease)
         conversation = (await self._parcel(request, job, lease)).intent.agent.resumption.conversation
-        found = await asyncio.to_thread(transcript_transfer.files, login.shelf, conversation) if login else {}
+        found = (
+            await asyncio.to_thread(transcript_transfer.files, login.transcripts, conversation)
+            if login
+            else {}
+        )
         prompts = PromptStore(job.folder)
         prompts.settle(self.monitor.row(job))
         found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
@@ -130,7 +134,7 @@ class Departures:
                     notices.append(f"its latest usage here is not counted: {error.message}")
                 await asyncio.to_thread(
                     transcript_transfer.set_aside,
-                    login.shelf,
+                    login.transcripts,
                     lease.conversation,
                     self.paths.moved / lease.conversation,
                 )
@@ -194,7 +198,7 @@ class Departures:
         """None if its conversation cannot go along."""
         wanted = (await self.monitor.recipe(job)).agent
         login = await self.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account)
-        return login if login and login.shelf.format in transcript_transfer.MOVABLE else None
+        return login if login and login.transcripts.movable else None
 
     def _worktree(self, lease: Lease) -> Worktree | None:
         cwd = Path(os.fsdecode(lease.folder))

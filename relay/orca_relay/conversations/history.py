@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from orca_machine.daemon.service import Tasks
-from orca_proto.agent import Format
+from orca_proto.agent import NO_ADAPTER
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
-from orca_relay.agents import registry
+from orca_relay.agents import adapters, registry
 from orca_relay.agents.structured import journal
 from orca_relay.conversations import spending
 from orca_relay.conversations.index import Index, Login
@@ -30,19 +30,18 @@ _Result = TypeVar("_Result")
 PATIENCE_SECONDS = 20.0
 # The rest is indexed in steps of this length, between which other questions are answered.
 _STEP_SECONDS = 2.0
-_SEARCHED = [each for each in Format if each is not Format.NONE]
 
 
 def _named(logins: list[Login], start: str, limit: int) -> list[api.Found]:
-    """Blocks. By the files' names, so that it waits for no index. An unreadable shelf is passed over."""
+    """Blocks. By the files' names, so that it waits for no index. An unreadable store is passed over."""
     found = []
-    for account, shelf in logins:
+    for account, store in logins:
         with contextlib.suppress(OSError):
-            for source in shelf.starting_with(start)[:limit]:
-                folder = shelf.folder_of(source)
+            for source in store.starting_with(start)[:limit]:
+                folder = store.folder_of(source)
                 found.append(
                     api.Found(
-                        conversation=source.conversation, agent=shelf.format, account=account, folder=folder
+                        conversation=source.conversation, agent=store.format, account=account, folder=folder
                     )
                 )
     return found[:limit]
@@ -74,9 +73,10 @@ class History:
                 _named, await self._logins.all(), request.conversation, request.limit
             )
             return api.Findings(found=found)
-        if request.agent not in ("", *_SEARCHED):
+        searched = adapters.names_for("transcripts")
+        if request.agent not in ("", *searched):
             fault = f"the conversations of {request.agent[:100]!r} cannot be searched"
-            raise FleetError(Code.BAD_INPUT, fault, f"Use one of {', '.join(_SEARCHED)}.")
+            raise FleetError(Code.BAD_INPUT, fault, f"Use one of {', '.join(searched)}.")
         notices = await self._refresh()
         found = await self._with_index(
             lambda index: index.search(request.query, request.agent, request.limit)
@@ -140,7 +140,7 @@ class History:
         records = self._jobs.records()
         used = {each.agent for each in records if each.agent and (each.exited_at or since) >= since}
         known = registry.agents(rows)
-        return sorted(name for name in used if name not in known or known[name].transcripts is Format.NONE)
+        return sorted(name for name in used if name not in known or known[name].transcripts == NO_ADAPTER)
 
     def _listed_job(self, conversation: str) -> str:
         for lease in self._leases.of_conversation(conversation):

@@ -7,20 +7,18 @@ agents delete old transcripts, and is kept by message, so that no copy or fork c
 import re
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from orca_proto.agent import Format
 from orca_proto.v1.conversations_pb2 import Found
 from orca_relay.agents.events import BLOCKS, Event, Kind
-from orca_relay.agents.reports import line
-from orca_relay.agents.transcripts import compression, lines
+from orca_relay.agents.shown_text import line
+from orca_relay.agents.transcripts import compression
+from orca_relay.agents.transcripts.store import Source, TranscriptStore
 from orca_relay.conversations import spending
-from orca_relay.conversations.formats import opencode
-from orca_relay.conversations.transcript_store import READERS, Shelf, Source
 from orca_relay.store.store import upsert
 
 _SCHEMA = """
@@ -44,7 +42,7 @@ _UNFINISHED = -1.0
 
 class Login(NamedTuple):
     account: str
-    shelf: Shelf
+    transcripts: TranscriptStore
 
 
 class _Row(msgspec.Struct):
@@ -93,7 +91,7 @@ class Index:
         stale, unlisted = [], False
         for login in logins:
             try:
-                for source in login.shelf.sources():
+                for source in login.transcripts.sources():
                     if known.pop(source.name, [0])[1:] != [source.size, source.changed_at, source.inode]:
                         stale.append((login, source))
             except OSError as error:
@@ -113,7 +111,7 @@ class Index:
         """Reads these now. What they have used is not `counted` if another host has done that."""
         wanted = set(conversations)
         with self.database:
-            for source in login.shelf.sources():
+            for source in login.transcripts.sources():
                 if source.conversation in wanted:
                     self._take(login, source, float("inf"), counted=counted)
 
@@ -164,8 +162,8 @@ class Index:
                 return row
             self._forget(row.id)
         (last,) = self.database.execute("SELECT coalesce(max(id), 0) FROM sources").fetchone()
-        source = login.shelf.identified(source)
-        agent, own = login.shelf.format, source.conversation
+        source = login.transcripts.identified(source)
+        agent, own = login.transcripts.format, source.conversation
         return _Row(last + 1, source.name, agent, login.account, own, source.part, folder=source.folder)
 
     def _take(self, login: Login, source: Source, deadline: float, *, counted: bool) -> bool:
@@ -179,7 +177,7 @@ class Index:
             self.troubles.append(str(error))
             return True
         try:
-            for events, end in _records(login.shelf.format, source, row.offset):
+            for events, end in login.transcripts.records(source, row.offset):
                 row.offset = end
                 for event in events:
                     row.at = max(row.at, event.at)
@@ -224,13 +222,3 @@ class Index:
                 "INSERT INTO passages (rowid, text) VALUES (?, ?)", [place, "\n".join(texts)]
             )
             row.passages += 1
-
-
-def _records(format: Format, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
-    if format is Format.OPENCODE:
-        yield from (
-            (each, 0) for each in opencode.messages(Path(source.path), source.part or source.conversation)
-        )
-    else:
-        with compression.opened(source.path) as file:
-            yield from lines.forwards(file, offset, READERS[format])

@@ -4,15 +4,14 @@ import asyncio
 import shutil
 
 from orca_proto import request_ids
-from orca_proto.agent import Agent, Format
+from orca_proto.agent import NO_ADAPTER, Agent
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_proto.v1.model_pb2 import PHASE_EXITED
-from orca_relay.agents import registry
+from orca_relay.agents import adapters, registry
 from orca_relay.agents.accounts import OWN, Accounts
 from orca_relay.conversations.index import Login
-from orca_relay.conversations.transcript_store import Shelf
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
 
@@ -23,13 +22,14 @@ class Logins:
         self._accounts = accounts
         self._jobs = jobs
         self._readable = [
-            each for each in registry.agents(AgentRows()).values() if each.transcripts != Format.NONE
+            each for each in registry.agents(AgentRows()).values() if each.transcripts != NO_ADAPTER
         ]
 
     async def of(self, agent: Agent, account: str) -> Login | None:
         """None for an agent whose files we cannot read."""
         env = await self._login.get() | self._accounts.variables(agent, account)
-        return None if agent.transcripts is Format.NONE else Login(account, Shelf.of(agent.transcripts, env))
+        store = adapters.find(agent.transcripts).transcript_store(env)
+        return Login(account, store) if store else None
 
     async def all(self) -> list[Login]:
         found = [
@@ -48,7 +48,7 @@ class Logins:
 
     async def _has_conversations(self, agent: Agent, name: str) -> bool:
         login = await self.of(agent, name)
-        return bool(login and await asyncio.to_thread(lambda: any(login.shelf.sources())))
+        return bool(login and await asyncio.to_thread(lambda: any(login.transcripts.sources())))
 
     async def listing(self, request: api.AccountRequest) -> api.AccountListing:
         """Those of the one agent, or else of each that is installed or has some."""

@@ -4,19 +4,18 @@ import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable
 
-from orca_proto.agent import Format
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_proto.v1.conversations_pb2 import TranscriptPage, TranscriptRequest
 from orca_relay.agents import registry
 from orca_relay.agents.events import BLOCKS, Kind, notice, on_wire
 from orca_relay.agents.structured import journal
+from orca_relay.agents.transcripts.store import DatabaseStore, JsonLinesStore
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.index import Login
 from orca_relay.conversations.lease_monitor import LeaseMonitor
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.transcript import Transcript
-from orca_relay.conversations.transcript_store import READERS
 from orca_relay.jobs.job import Job
 
 # Between looks at a file that is followed, and between searches for one that is not there yet.
@@ -38,10 +37,13 @@ def _said(text: str) -> TranscriptPage:
 
 
 def _pages_of(transcript: Transcript, login: Login, conversation: str) -> NextPage | None:
-    source, format = login.shelf.find(conversation), login.shelf.format
-    if source and format is Format.OPENCODE:
-        return functools.partial(transcript.of_session, source.path, conversation)
-    return source and functools.partial(transcript.of_file, source.path, READERS[format])
+    store = login.transcripts
+    if not (source := store.find(conversation)):
+        return None
+    if isinstance(store, JsonLinesStore):
+        return functools.partial(transcript.of_file, source.path, store.read_line)
+    assert isinstance(store, DatabaseStore)
+    return functools.partial(transcript.of_database, store, source)
 
 
 class Reading:

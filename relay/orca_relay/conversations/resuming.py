@@ -8,13 +8,11 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
 from msgspec.structs import replace
 
-from orca_machine import processes
 from orca_machine.daemon.service import Tasks
 from orca_proto import request_ids
-from orca_proto.agent import Agent, Format
+from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, AgentIntent, Resumption
 from orca_proto.v1.conversations_pb2 import ResumeRequest
@@ -22,35 +20,18 @@ from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import registry
 from orca_relay.agents.delivery.prompt_store import PromptStore
-from orca_relay.agents.events import count, decoded
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import reading
 from orca_relay.conversations.lease import Lease
 from orca_relay.conversations.lease_monitor import GRACE, LeaseMonitor
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
-from orca_relay.conversations.transcript_store import Shelf
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.starting import Starter
 from orca_relay.paths import RelayPaths
 from orca_relay.worktrees.worktrees import Worktrees
-
-
-def _outside_owner(shelf: Shelf, conversation: str) -> int | None:
-    """Claude Code notes each of its processes, also those that we did not start."""
-    for note in (shelf.home / "sessions").glob("*.json") if shelf.format is Format.CLAUDE else ():
-        with contextlib.suppress(OSError, psutil.Error, OverflowError):
-            said = decoded(note.read_bytes()) or {}
-            if said.get("sessionId") == conversation:
-                process = psutil.Process(count(said.get("pid")))
-                if (
-                    processes.started_at(process.pid) < note.stat().st_mtime + 1
-                    and process.status() != psutil.STATUS_ZOMBIE
-                ):
-                    return process.pid
-    return None
 
 
 def _not_resumed(name: str, lease: Lease, job: Job) -> FleetError:
@@ -195,15 +176,15 @@ class Resumer:
     async def _inherit(self, wanted: AgentIntent) -> None:
         going_on, agent = wanted.resumption, registry.resolve(wanted.agent, wanted.rows)
         if going_on.fork and (login := await self.logins.of(agent, wanted.account)):
-            cost = await asyncio.to_thread(login.shelf.last_total, going_on.conversation)
+            cost = await asyncio.to_thread(login.transcripts.inherited_cost, going_on.conversation)
             await self.leases.change(going_on.lease, lambda now: replace(now, inherited=cost))
 
     async def what_to_resume(self, lease: Lease, agent: Agent, *, alone: bool) -> Resumption:
         """An agent writes no file until its first turn, and there is then nothing to lose."""
         login = await self.logins.of(agent, lease.account)
-        source = await asyncio.to_thread(login.shelf.find, lease.conversation) if login else None
+        source = await asyncio.to_thread(login.transcripts.find, lease.conversation) if login else None
         if login and source:
-            if alone and (pid := _outside_owner(login.shelf, lease.conversation)):
+            if alone and (pid := login.transcripts.open_in(lease.conversation)):
                 raise FleetError(
                     Code.JOB_RUNNING,
                     f"the process {pid}, which is no job of ours, has the conversation open",

@@ -10,7 +10,7 @@ from orca_proto.v1.conversations_pb2 import TranscriptCursor, TranscriptPage
 from orca_relay.agents.events import BLOCK_LIMIT, BLOCKS, Event, Kind, notice, on_wire
 from orca_relay.agents.transcripts import compression, lines
 from orca_relay.agents.transcripts.lines import Reader
-from orca_relay.conversations.formats import opencode
+from orca_relay.agents.transcripts.store import DatabaseStore, Source
 
 # A page ends with the line that passes either: a quarter of a second on a slow link, or in the thread.
 _PAGE_CHARACTERS = 32 << 10
@@ -53,14 +53,14 @@ class Transcript:
         self.unfinished = self.at_end and cursor.offset < end
         return self._page(found)
 
-    def of_session(self, path: str | Path, session: str) -> TranscriptPage:
+    def of_database(self, store: DatabaseStore, source: Source) -> TranscriptPage:
         """Here the cursor's offset is the time of a message, which is read again as it may have grown."""
         cursor, found = self.cursor, []
         if self._tail is not None:
-            newest = opencode.messages(Path(path), session, newest_first=True)
+            newest = store.messages(source, newest_first=True)
             cursor.offset = self._start((each, round(each[0].at * 1000)) for each in newest if each)
         self.at_end = True
-        for events in filter(None, opencode.messages(Path(path), session, since=cursor.offset)):
+        for events in filter(None, store.messages(source, since=cursor.offset)):
             cursor.offset = round(events[0].at * 1000)
             found += self._fresh(events)
             if sum(len(each.text) for each in found) > _PAGE_CHARACTERS:

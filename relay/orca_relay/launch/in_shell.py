@@ -6,10 +6,10 @@ import shlex
 from pathlib import Path
 
 from orca_machine import processes
+from orca_machine.files.atomic import write_if_changed
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import LaunchRequest
 from orca_relay.agents.delivery import foreground
-from orca_relay.agents.status.spool import write_if_changed
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs import environment

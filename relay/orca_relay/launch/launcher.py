@@ -18,29 +18,30 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orca_machine.files.atomic import write_if_changed
 from orca_proto import names
-from orca_proto.agent import Agent, Hooks, PromptMode, Protocol
+from orca_proto.agent import NO_ADAPTER, Agent, PromptMode
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
-from orca_proto.sign_in import keychain_hint
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
-from orca_relay.agents import registry
+from orca_relay.agents import accounts, adapters, registry
 from orca_relay.agents.accounts import OWN, Accounts, outranking
-from orca_relay.agents.adapters import asking, credentials, hooking, keymaps, trust
-from orca_relay.agents.adapters.addition import Addition
-from orca_relay.agents.delivery import driver, prompt_text
+from orca_relay.agents.adapters.base import LaunchContext, LaunchOptions
+from orca_relay.agents.delivery import prompt_text
 from orca_relay.agents.delivery.agent_terminal import View, is_ready
 from orca_relay.agents.delivery.prompt_delivery import Courier
-from orca_relay.agents.reports import line
+from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import spool
 from orca_relay.agents.status.agent_state import Row
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured import startup as structured_opening
 from orca_relay.agents.structured import stderr
+from orca_relay.agents.structured.session import dialect_of
 from orca_relay.agents.structured.state import Opening
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
+from orca_relay.launch import modes
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.paths import RelayPaths
 
@@ -116,8 +117,8 @@ class Launcher:
                 f"{agent.id} runs its tools without asking, and no way to make it ask is known",
                 "Add --yolo if that is what you want.",
             )
-        mode, downgrades = driver.decide(wanted, agent, refusal)
-        can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks is not Hooks.NONE)
+        mode, downgrades = modes.decide(wanted, agent, refusal)
+        can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks != NO_ADAPTER)
         if wanted.hibernate_after and (wanted.terminal or not can_resume):
             why = "in a reused terminal" if wanted.terminal else "as its conversation could not be resumed"
             raise FleetError(
@@ -149,13 +150,13 @@ class Launcher:
         argv = [
             launch.program,
             *agent.command[1:],
-            *driver.first_arguments(agent, launch.mode, going_on, cwd),
+            *modes.first_arguments(agent, launch.mode, going_on, cwd),
         ]
         env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
-        if agent.hooks is Hooks.OPENCODE and launch.account != OWN:
-            env[hooking.DATA_HOME_VARIABLE] = (await self._login.get()).get("XDG_DATA_HOME", "")
-        for addition in await asyncio.to_thread(self._additions, job, launch, cwd):
-            argv, env = argv + addition.arguments, env | addition.env
+        login = None if launch.account == OWN else await self._login.get()
+        for options in await asyncio.to_thread(self._options, job, launch, cwd, login):
+            argv += options.arguments
+            env |= options.env
         argv += launch.arguments
 
         record = job.record
@@ -170,7 +171,8 @@ class Launcher:
             await self._agents.open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
             argv = stderr.apart(argv, job.folder)
         else:
-            agent = await asyncio.to_thread(keymaps.with_own_keys, agent, launch.env, cwd)
+            bindings = await asyncio.to_thread(adapters.find(agent.keymap).key_bindings, launch.env, cwd)
+            agent = bindings.applied_to(agent)
             expected = "" if going_on.fork else going_on.conversation
             row = Row(
                 agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
@@ -204,7 +206,7 @@ class Launcher:
             return argv
         if agent.prompt is PromptMode.STDIN:
             file = job.folder / "first-prompt"
-            await asyncio.to_thread(spool.write_if_changed, file, message.encode())
+            await asyncio.to_thread(write_if_changed, file, message.encode())
             argv = ["/bin/sh", "-c", 'exec <"$0" && rm -f "$0"; exec "$@"', str(file), *argv]
         elif fits:
             argv = prompt_text.with_prompt(argv, message, agent)
@@ -224,7 +226,7 @@ class Launcher:
         console, row, began = found.console, found.console.row, time.monotonic()
         console.tracker.watch()
         found.courier.start()
-        doubtful = launch.agent.screen.signed_out and not credentials.has_credentials(
+        doubtful = launch.agent.screen.signed_out and not adapters.find(launch.agent.id).has_credentials(
             launch.agent, launch.env
         )
 
@@ -255,9 +257,9 @@ class Launcher:
         ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
         undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in row.prompts)
         command = shlex.join(launch.command)
-        if sight.signed_out and await credentials.is_locked_out(launch.agent, launch.env):
+        if sight.signed_out and await accounts.is_locked_out(launch.agent, launch.env):
             cause = "cannot read its login, as the macOS Keychain is locked there"
-            hint = keychain_hint(launch.agent.id, "HOST")
+            hint = accounts.keychain_hint(launch.agent, "HOST")
         elif sight.signed_out:
             cause, hint = (
                 "is signed out",
@@ -272,31 +274,33 @@ class Launcher:
         output = "".join(f"\n    {each[:200]}" for each in said) or " none"
         return FleetError(Code.LAUNCH_FAILED, f"`{command}` {cause}. Its last output:{output}", hint)
 
-    def _additions(self, job: Job, launch: Launch, cwd: Path) -> list[Addition]:
+    def _options(
+        self, job: Job, launch: Launch, cwd: Path, login: dict[str, str] | None
+    ) -> list[LaunchOptions]:
+        """Blocks. What the agent's adapters add for hooks, trust and approval."""
         agent, yolo = launch.agent, launch.wanted.yolo
         (job.folder / "hooks").mkdir(exist_ok=True)
-        # Any agent may be given a task later.
-        reporting = ("orca-fleet worker", f"{shlex.quote(str(self._paths.bin / 'orca-fleet'))} worker")
         if job.record.task:
             (job.folder / "reports").mkdir(exist_ok=True)
-        # A structured session needs no hooks, but what lets a task report comes with them. Codex is told
-        # of that, and of `yolo`, in its protocol.
-        in_protocol = launch.structured and agent.protocol is Protocol.APP_SERVER
-        hooks = Hooks.NONE if in_protocol else agent.hooks
-        hook = Path("true") if launch.structured else spool.command_path(self._paths)
-        setting = hooking.Setting(
-            hook,
-            job.folder,
-            cwd,
-            launch.env,
-            yolo,
-            reporting,
-            bool(job.record.task),
-            launch.intent.HasField("control"),
+        cli = shlex.quote(str(self._paths.bin / "orca-fleet"))
+        context = LaunchContext(
+            # A structured session needs no hooks, but the permissions that are set along with them.
+            hook_program=Path("true") if launch.structured else spool.command_path(self._paths),
+            job_folder=job.folder,
+            cwd=cwd,
+            env=launch.env,
+            yolo=yolo,
+            arguments=launch.arguments,
+            # Any agent may be given a task later.
+            allowed_commands=("orca-fleet worker", f"{cli} worker"),
+            has_task=bool(job.record.task),
+            may_start_jobs=launch.intent.HasField("control"),
+            env_outside_account=login,
         )
-        additions = [hooking.attach(hooks, setting, launch.arguments)]
+        by_protocol = launch.structured and dialect_of(agent).TRAITS.sets_permissions
+        options = [] if by_protocol else [adapters.find(agent.hooks).attach_hooks(context)]
         try:
-            additions.append(trust.grant(agent.trust, cwd, launch.env))
+            options.append(adapters.find(agent.trust).trust_folder(cwd.resolve(), launch.env))
         except (OSError, ValueError) as error:
             launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
         for name in filter(launch.env.get, launch.hidden):
@@ -304,7 +308,7 @@ class Launcher:
                 f"you gave it {name}, which {agent.id} may use in place of the account {launch.account}"
             )
         if not yolo:
-            additions.append(asking.addition(agent, launch.env, cwd))
-        elif not in_protocol:
-            additions.append(Addition(list(agent.yolo), agent.yolo_env))
-        return additions
+            options.append(adapters.find(agent.id).require_approval(agent, launch.env, cwd))
+        elif not by_protocol:
+            options.append(LaunchOptions(list(agent.yolo), agent.yolo_env))
+        return options

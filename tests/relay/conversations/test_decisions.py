@@ -4,17 +4,16 @@ from datetime import datetime
 
 import pytest
 
-from orca_proto.agent import Format
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
+from orca_relay.agents.adapters import claude, codex
 from orca_relay.agents.status import limits
 from orca_relay.agents.status.agent_state import Change, Row
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.lease import Handoff, Lease, Owner
 from orca_relay.conversations.lease_monitor import chore
-from orca_relay.conversations.transcript_store import Shelf
 
 MOVE = Handoff("move", wire.HANDOFF_PREPARING, "controller", "big", "relay")
 
@@ -101,20 +100,23 @@ def test_a_source_can_put_nothing_but_its_conversation_on_the_target(tmp_path):
         with pytest.raises(FleetError):
             transcript_transfer.write(tmp_path / "parcel", name, 0, b"x")
     transcript_transfer.write(tmp_path / "parcel", "config.toml", 0, b"x")
-    for format in transcript_transfer.MOVABLE:
+    for store in (
+        claude.Transcripts("claude", tmp_path / "home"),
+        codex.Transcripts("codex", tmp_path / "home"),
+    ):
         with pytest.raises(FleetError, match="no part of the conversation"):
-            transcript_transfer.place(tmp_path / "parcel", Shelf(format, tmp_path / "home"), "c", tmp_path)
+            transcript_transfer.place(tmp_path / "parcel", store, "c", tmp_path)
     assert [each.name for each in tmp_path.iterdir()] == ["parcel"]
 
 
 def test_a_forks_parent_replaces_only_its_own_start_on_the_target(tmp_path):
-    name, shelf = "sessions/2026/01/01/rollout-x-p.jsonl", Shelf(Format.CODEX, tmp_path / "home")
+    name, store = "sessions/2026/01/01/rollout-x-p.jsonl", codex.Transcripts("codex", tmp_path / "home")
     for number, (sent, kept) in enumerate([("a", "a"), ("a b", "a b"), ("a", "a b"), ("a c d", "a b")]):
         transcript_transfer.write(
             tmp_path / str(number), name, 0, "".join(f"{each}\n" for each in sent.split()).encode()
         )
-        transcript_transfer.place(tmp_path / str(number), shelf, "c", tmp_path)
-        assert (shelf.home / name).read_text().split() == kept.split()
+        transcript_transfer.place(tmp_path / str(number), store, "c", tmp_path)
+        assert (store.home / name).read_text().split() == kept.split()
 
 
 def test_an_agent_hibernates_only_if_it_could_wake_with_its_turns():

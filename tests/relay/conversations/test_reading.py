@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orca_proto.agent import Format
+from orca_relay.agents import adapters
 from orca_relay.agents.events import Event, Kind, Tokens, on_wire
 from orca_relay.agents.transcripts import compression, lines
 from orca_relay.conversations import spending, transcript_transfer
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.transcript import Transcript
-from orca_relay.conversations.transcript_store import READERS, Shelf
 from tests.lab.transcripts import append, said
 
-CLAUDE = READERS[Format.CLAUDE]
+READERS = {name: adapters.find(name).transcript_store({}).read_line for name in ("claude", "codex", "gemini")}
+CLAUDE = READERS["claude"]
 ID = "01a2af74-7557-7381-a911-ea33bdea7012"
 
 
@@ -38,7 +38,7 @@ def test_claude_codex_and_gemini_give_the_same_blocks(tmp_path):
     result = {"status": "success", "result": [{"functionResponse": {"response": {"output": "out"}}}]}
     reply = {"id": "2", "type": "gemini", "content": "", "thoughts": [{"description": "hm"}]}
     files = {
-        Format.CLAUDE: [
+        "claude": [
             said(
                 1, [{"type": "text", "text": "hi"}, {"type": "image", "source": {"media_type": "image/png"}}]
             ),
@@ -46,7 +46,7 @@ def test_claude_codex_and_gemini_give_the_same_blocks(tmp_path):
             said(3, [{"type": "tool_use", "id": "c", "name": "sh", "input": {"a": 1}}], "assistant"),
             said(4, [{"type": "tool_result", "tool_use_id": "c", "content": "out"}]),
         ],
-        Format.CODEX: [
+        "codex": [
             item(type="message", role="user", content=[{"text": "<environment_context>"}, {"text": "hi"}]),
             item(
                 type="message",
@@ -57,7 +57,7 @@ def test_claude_codex_and_gemini_give_the_same_blocks(tmp_path):
             item(type="function_call", call_id="c", name="sh", arguments='{"a": 1}'),
             item(type="function_call_output", call_id="c", output="out"),
         ],
-        Format.GEMINI: [
+        "gemini": [
             {
                 "id": "1",
                 "type": "user",
@@ -116,8 +116,10 @@ def test_a_line_of_any_shape_gives_blocks_that_can_be_sent(kind, line):
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    logins = [Login("default", Shelf.of(each, {"HOME": str(tmp_path)})) for each in READERS]
+def indexed(tmp_path):
+    logins = [
+        Login("default", adapters.find(each).transcript_store({"HOME": str(tmp_path)})) for each in READERS
+    ]
     index = Index(tmp_path / "index")
 
     def search(query):
@@ -127,8 +129,8 @@ def shelf(tmp_path):
     return index, logins, search, tmp_path / ".claude/projects/p"
 
 
-def test_a_search_takes_every_word_as_text_and_follows_the_files(shelf):
-    index, _, search, folder = shelf
+def test_a_search_takes_every_word_as_text_and_follows_the_files(indexed):
+    index, _, search, folder = indexed
     old = append(
         folder / "old.jsonl", said(1, "the login bug"), said(2, "x " * 9000), said(3, "a café NEAR here")
     )
@@ -152,8 +154,8 @@ def test_a_search_takes_every_word_as_text_and_follows_the_files(shelf):
     assert search("") == ["new"]
 
 
-def test_a_first_index_that_runs_out_of_time_has_the_newest_and_goes_on(shelf):
-    index, logins, search, folder = shelf
+def test_a_first_index_that_runs_out_of_time_has_the_newest_and_goes_on(indexed):
+    index, logins, search, folder = indexed
     for number in range(3):
         os.utime(append(folder / f"c{number}.jsonl", said(number, "same")), (number, number))
     assert index.refresh(logins, 0) == 2
@@ -161,9 +163,9 @@ def test_a_first_index_that_runs_out_of_time_has_the_newest_and_goes_on(shelf):
     assert search("same") == ["c2", "c1", "c0"]
 
 
-def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(shelf, tmp_path):
-    index, logins, search, _ = shelf
-    codex = next(each.shelf for each in logins if each.shelf.format is Format.CODEX)
+def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(indexed, tmp_path):
+    index, logins, search, _ = indexed
+    codex = next(each.transcripts for each in logins if each.transcripts.format == "codex")
     name, turns = f"sessions/2026/01/01/rollout-x-{ID}.jsonl", [f"word{n} {'x ' * 9000}" for n in range(5)]
     messages = ({"type": "message", "role": "user", "content": [{"text": each}]} for each in turns)
     plain = append(codex.home / name, {"type": "session_meta", "payload": {"id": ID, "cwd": "/there"}})
@@ -176,7 +178,7 @@ def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(shelf, tmp_
     assert search("word0 word4") == [ID] and codex.folder_of(codex.find(ID)) == "/there"
     for tail, expected in ((None, turns), (2, turns[-2:])):
         with contextlib.closing(Transcript(None, tail)) as transcript:
-            blocks = read(transcript, packed, READERS[Format.CODEX])
+            blocks = read(transcript, packed, READERS["codex"])
         assert [each.text.split() for each in blocks] == [each.split() for each in expected]
 
     assert transcript_transfer.files(codex, ID) == {name: packed}
@@ -192,8 +194,8 @@ def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(shelf, tmp_
     assert "cannot be unpacked" in index.troubles[0]
 
 
-def test_usage_counts_each_message_once_and_outlasts_its_file(shelf, tmp_path):
-    index, _, search, folder = shelf
+def test_usage_counts_each_message_once_and_outlasts_its_file(indexed, tmp_path):
+    index, _, search, folder = indexed
 
     def reply(number, output):
         return said(number, "x", "assistant", id="m1", usage={"input_tokens": 10, "output_tokens": output})
@@ -225,8 +227,8 @@ def test_usage_counts_each_message_once_and_outlasts_its_file(shelf, tmp_path):
     assert spending.quotas(index.database, 3000) == []
 
 
-def test_tokens_that_no_reported_cost_covers_are_counted_as_unpriced(shelf):
-    index, _, search, folder = shelf
+def test_tokens_that_no_reported_cost_covers_are_counted_as_unpriced(indexed):
+    index, _, search, folder = indexed
 
     def reply(key, day=1, hour=1, **more):
         line = json.loads(said(1, "x", "assistant", id=key, usage={"input_tokens": 100}))

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from orca_fleet import FleetError
-from orca_proto.agent import Hooks, PromptMode, Ready, Trust, rows_from_toml
+from orca_proto.agent import NO_ADAPTER, PromptMode, Ready, rows_from_toml
 from orca_proto.v1.agents_pb2 import AgentIntent, AgentRows
-from orca_relay.agents import registry
-from orca_relay.agents.adapters import hooking, trust
-from orca_relay.agents.delivery import driver, prompt_text
+from orca_relay.agents import adapters, registry
+from orca_relay.agents.adapters.base import LaunchContext
+from orca_relay.agents.delivery import prompt_text
+from orca_relay.launch import modes
 from tests.lab.agents import NAMES
 from tests.lab.fakes import PROGRAM
 from tests.lab.waiting import eventually
@@ -28,8 +29,9 @@ def test_every_built_in_row_is_complete():
         assert table.keys() >= {"command", "prompt", "ready", "trust", "resume", "yolo"}, name
         assert not agent.resume or "{id}" in " ".join(agent.resume), name
         assert (agent.ready is Ready.COMPOSER) == bool(agent.screen.composer), name
-        assert (agent.hooks is not Hooks.NONE) == (name in NAMES), name
-        assert bool(agent.screen.once) == (name in NAMES), name
+        assert (agent.hooks != NO_ADAPTER) == (name in adapters.names_for("hooks")), name
+        assert (agent.hooks != NO_ADAPTER and agent.screen.once) or name not in NAMES, name
+        assert agent.hooks != NO_ADAPTER or not agent.screen.once, name
         assert not agent.draft_flag, name
     programs = [program for agent in BUILT_IN.values() for program in agent.programs]
     assert len(programs) == len(set(programs))
@@ -43,7 +45,7 @@ def test_a_users_row_changes_only_the_keys_that_it_gives():
     rows = rows_from_toml('[claude]\ncommand = ["wrapper", "-x"]\nscreen.busy = "busy"', "f")
     agent = registry.resolve("claude", rows)
     assert (agent.command, agent.process, agent.screen.busy) == (("wrapper", "-x"), ("claude",), "busy")
-    assert (agent.hooks, agent.screen.composer) == (Hooks.CLAUDE, BUILT_IN["claude"].screen.composer)
+    assert (agent.hooks, agent.screen.composer) == ("claude", BUILT_IN["claude"].screen.composer)
     assert registry.resolve("cbc", rows).id == "codebuddy"
 
 
@@ -82,7 +84,7 @@ def test_a_prompt_that_an_agent_would_obey_gets_a_lead_in(typed, sent):
 
 def test_trust_is_one_edit_that_keeps_all_else(tmp_path):
     env, file, real = {"HOME": str(tmp_path)}, tmp_path / ".claude.json", tmp_path / "dotfiles.json"
-    trust.grant(Trust.CLAUDE, tmp_path, env)
+    adapters.find("claude").trust_folder(tmp_path, env)
     assert not file.exists()
 
     real.write_text('{"é": "\\ud83d", "n": 12345678901234567890, "projects": {"/other": {"x": 1}}}')
@@ -91,14 +93,14 @@ def test_trust_is_one_edit_that_keeps_all_else(tmp_path):
     (tmp_path / ".claude.json.lock").mkdir()
     os.utime(tmp_path / ".claude.json.lock", (0, 0))
     before = json.loads(real.read_text())
-    trust.grant(Trust.CLAUDE, tmp_path, env)
+    adapters.find("claude").trust_folder(tmp_path, env)
     before["projects"][str(tmp_path)] = {"hasTrustDialogAccepted": True}
     assert json.loads(real.read_text()) == before
     assert file.is_symlink() and real.stat().st_mode & 0o777 == 0o640
 
     real.write_text("{broken")
     with pytest.raises(ValueError, match="not as expected"):
-        trust.grant(Trust.CLAUDE, tmp_path, env)
+        adapters.find("claude").trust_folder(tmp_path, env)
     assert real.read_text() == "{broken" and sorted(os.listdir(tmp_path)) == [".claude.json", "dotfiles.json"]
 
 
@@ -108,10 +110,10 @@ def test_copilots_file_keeps_its_comments_and_cursor_is_told_by_its_flag(tmp_pat
         (file := tmp_path / folder / "config.json").parent.mkdir()
         file.write_text(comments + '{"trustedFolders": ["//a"]}')
         for _ in range(2):
-            trust.grant(Trust.COPILOT, tmp_path, env | {"HOME": str(tmp_path)})
+            adapters.find("copilot").trust_folder(tmp_path, env | {"HOME": str(tmp_path)})
         assert file.read_text() == comments + json.dumps({"trustedFolders": ["//a", str(tmp_path)]}, indent=2)
 
-    assert trust.grant(Trust.CURSOR, tmp_path, {"HOME": str(tmp_path)}).arguments == ["--trust"]
+    assert adapters.find("cursor").trust_folder(tmp_path, {"HOME": str(tmp_path)}).arguments == ["--trust"]
     assert sorted(os.listdir(tmp_path)) == [".copilot", "moved"]
 
 
@@ -125,7 +127,7 @@ def test_an_agent_that_approves_by_default_is_made_to_ask_or_needs_yolo():
     short = {
         name: [each.given for each in downgrades]
         for name, agent in BUILT_IN.items()
-        if (downgrades := driver.decide(AgentIntent(yolo=True), agent)[1])
+        if (downgrades := modes.decide(AgentIntent(yolo=True), agent)[1])
     }
     assert short == {"aider": ["partial"], "codebuddy": ["partial"]}
 
@@ -134,16 +136,14 @@ def test_the_callers_own_settings_and_plugins_stay_beside_our_hooks(tmp_path):
     own = {"model": "m", "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "own"}]}]}}
     (tmp_path / "own.json").write_text(json.dumps(own))
     env = {"OPENCODE_CONFIG_CONTENT": '{"plugin": ["own"], "theme": "t"}'}
-    setting, arguments = (
-        hooking.Setting(Path("/hook"), tmp_path, tmp_path, env, False),
-        ["--settings", "own.json", "-c"],
-    )
-    merged = json.loads(Path(hooking.attach(Hooks.CLAUDE, setting, arguments).arguments[1]).read_text())
+    arguments = ["--settings", "own.json", "-c"]
+    launch = LaunchContext(Path("/hook"), tmp_path, tmp_path, env, False, arguments)
+    merged = json.loads(Path(adapters.find("claude").attach_hooks(launch).arguments[1]).read_text())
     assert (
         arguments == ["-c"] and merged["model"] == "m" and "skipDangerousModePermissionPrompt" not in merged
     )
     assert [each["hooks"][0]["command"] for each in merged["hooks"]["Stop"]] == ["own", "/hook claude"]
-    config = json.loads(hooking.attach(Hooks.OPENCODE, setting, []).env["OPENCODE_CONFIG_CONTENT"])
+    config = json.loads(adapters.find("opencode").attach_hooks(launch).env["OPENCODE_CONFIG_CONTENT"])
     assert (config["theme"], config["plugin"][0], len(config["plugin"])) == ("t", "own", 2)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents import reports
+from orca_relay.agents import shown_text
 from orca_relay.agents.status.agent_state import Ask
 
 # For an agent whose row has no `screen.once`: labels that say so themselves.
@@ -65,9 +65,9 @@ def several(ask: Ask, text: str) -> set[int]:
 
 
 def check_whole(ask: Ask) -> None:
-    if reports.is_cut(ask.text):
+    if len(ask.text) > shown_text.QUESTION_LIMIT:
         raise _refusal(
-            ask, f"what it asks is longer than the {reports.QUESTION_LIMIT:,} characters that are shown"
+            ask, f"what it asks is longer than the {shown_text.QUESTION_LIMIT:,} characters that are shown"
         )
 
 

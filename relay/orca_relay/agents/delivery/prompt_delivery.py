@@ -19,7 +19,7 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents.delivery import prompt_store, prompt_text
 from orca_relay.agents.delivery.agent_terminal import Console, View, has_draft, is_ready, occupation
 from orca_relay.agents.delivery.prompt_store import PromptStore
-from orca_relay.agents.reports import line
+from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import keyboard
 from orca_relay.agents.status.agent_state import Prompt
 from orca_relay.agents.status.screen_parser import Composer

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from orca_proto.agent import Agent, PromptMode
-from orca_relay.agents.reports import line
+from orca_relay.agents.shown_text import line
 
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 # Linux takes 128 KiB for one argument. Hermes takes 24,000 bytes together with its environment.

@@ -4,11 +4,12 @@ from typing import Any
 
 import msgspec
 
-from orca_proto.agent import Agent, Hooks
+from orca_proto.agent import NO_ADAPTER, Agent
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.reports import Subagent, line
+from orca_relay.agents.reports import Subagent
+from orca_relay.agents.shown_text import line
 
 HISTORY = 20
 _ASKING = {
@@ -159,7 +160,7 @@ class Row(msgspec.Struct, kw_only=True):
 
     @property
     def hooked(self) -> bool:
-        return self.agent is not None and self.agent.hooks is not Hooks.NONE
+        return self.agent is not None and self.agent.hooks != NO_ADAPTER
 
     @property
     def has_arguments(self) -> bool:

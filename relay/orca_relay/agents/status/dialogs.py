@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from orca_relay.agents.reports import MOST_ITEMS, line, question
+from orca_relay.agents.shown_text import MOST_ITEMS, line, question
 
 _SELECTED = re.compile(r" *[❯›●>▸▶→] +(?=\S)")  # noqa: RUF001
 _NUMBERED = re.compile(r"(\d{1,2})[.)] +(\S.*)")

@@ -1,4 +1,4 @@
-"""What an agent runs for each hook: `hook_program.py JOBS_FOLDER SOCKET DIALECT`, with the payload on stdin.
+"""What an agent runs for each hook: `hook_program.py JOBS_FOLDER SOCKET ADAPTER`, with the payload on stdin.
 
 It leaves the payload in the job's spool and nudges the relay, so it never waits for one. It prints nothing
 and always succeeds. It imports only what is built in, as `socket` and `json` would double its time.
@@ -42,14 +42,14 @@ def _trim(spool: str) -> None:
             posix.unlink(f"{spool}/{name}")
 
 
-def main(jobs: str, relay: str, dialect: str) -> None:
+def main(jobs: str, relay: str, adapter: str) -> None:
     at, payload = time.time_ns(), _payload()
     job, token = posix.environ[b"ORCA_FLEET_JOB"].decode(), posix.environ[b"ORCA_FLEET_JOB_LAUNCH"]
     if len(payload) > PAYLOAD_LIMIT:
         return
     spool, name = f"{jobs}/{job}/hooks", f"{at:020}-{posix.getpid()}"
     with open(f"{spool}/{name}.new", "wb") as file:
-        file.write(f"{_sha256(token)} {dialect} {_log_end(f'{jobs}/{job}')}\n".encode() + payload)
+        file.write(f"{_sha256(token)} {adapter} {_log_end(f'{jobs}/{job}')}\n".encode() + payload)
     posix.rename(f"{spool}/{name}.new", f"{spool}/{name}")
     nudge = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
     nudge.setblocking(False)

@@ -11,7 +11,8 @@ The screen ranks below hooks and OSC 7501; its rules are in observing.py.
 
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
-from orca_relay.agents.reports import MOST_ITEMS, Kind, Report, line
+from orca_relay.agents.reports import Kind, Report
+from orca_relay.agents.shown_text import MOST_ITEMS, line
 from orca_relay.agents.status import limits
 from orca_relay.agents.status.agent_state import EXITED_FIRST, HISTORY, Ask, Change, Row
 
@@ -26,8 +27,8 @@ def apply(row: Row, report: Report) -> bool:
         return False
     row.heard.add(report.source)
     row.unconfirmed = False
-    row.model = report.model or row.model
-    row.conversation = report.conversation or row.conversation
+    row.model = report.details.model or row.model
+    row.conversation = report.details.conversation or row.conversation
     {wire.SOURCE_HOOK: _hook, wire.SOURCE_OSC_7501: _osc_7501, wire.SOURCE_OSC_9999: _osc_9999}[
         wire.Source.ValueType(report.source)
     ](row, report)
@@ -171,7 +172,7 @@ def _as_ask(row: Row, report: Report) -> Ask:
         Ask(
             id="",
             source=report.source,
-            kind=report.asks or "permission",
+            kind=report.asks,
             text=report.text,
             options=list(report.options),
             key=report.key,

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from orca_proto.agent import ScreenRules
 from orca_proto.v1.model_pb2 import Screen
-from orca_relay.agents.reports import line
+from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import dialogs
 from orca_relay.agents.status.dialogs import Dialog
 

@@ -5,17 +5,10 @@ import binascii
 from dataclasses import replace
 
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.reports import (
-    MESSAGE_LIMIT,
-    Kind,
-    Report,
-    Subagent,
-    items,
-    line,
-    paragraphs,
-    parsed,
-    question,
-)
+from orca_relay.agents import tool_calls
+from orca_relay.agents.json_values import decode_object
+from orca_relay.agents.reports import AskKind, Details, Kind, Report, Subagent
+from orca_relay.agents.shown_text import first_items, line, paragraphs, question
 from orca_relay.terminal.osc import Sequence
 
 QUERY = Sequence(7501, b"?")
@@ -44,12 +37,12 @@ def report(sequence: Sequence, at: float) -> Report | None:
 
 
 def _from_9999(body: bytes, at: float) -> Report | None:
-    said = parsed(body)
+    said = decode_object(body) or {}
     state = said.get("state")
     if not isinstance(state, str) or state not in _KINDS_9999:
         return None
-    tool = ": ".join(filter(None, [line(said.get("toolName"), 60), line(said.get("toolInput"), 160)]))
-    message = paragraphs(said.get("lastAssistantMessage"), MESSAGE_LIMIT)
+    tool = tool_calls.heading(line(said.get("toolName"), 60), line(said.get("toolInput"), 160))
+    message = paragraphs(said.get("lastAssistantMessage"))
     found = Report(
         kind=_KINDS_9999[state],
         source=wire.SOURCE_OSC_9999,
@@ -57,16 +50,16 @@ def _from_9999(body: bytes, at: float) -> Report | None:
         event=state,
         text=line(said.get("prompt")) if state == "working" else message,
         tool=tool,
-        model=line(said.get("model"), 120),
+        details=Details(model=line(said.get("model"), 120)),
         subagents=tuple(
             Subagent(name, line(each.get("agentType"), 40), line(each.get("description"), 160), known)
-            for each in items(said.get("subagents"))
+            for each in first_items(said.get("subagents"))
             if (name := line(each.get("id"), 64)) and (known := _SUBAGENT_STATES.get(line(each.get("state"))))
         ),
     )
     if state == "waiting":
         asked = question(said.get("interactivePrompt"))
-        return replace(found, asks="question" if asked else "permission", text=asked or tool)
+        return replace(found, asks=AskKind.QUESTION if asked else AskKind.PERMISSION, text=asked or tool)
     if state == "done" and said.get("sessionBoundary") is True:
         return replace(found, kind=Kind.READY)
     if state == "done" and said.get("interrupted") is True:
@@ -91,5 +84,5 @@ def _from_7501(body: bytes, at: float) -> Report | None:
         at=at,
         event=state,
         text=line(text) if state in ("blocked", "error") else "",
-        asks=asks if asks in ("permission", "question") else "dialog",
+        asks=AskKind(asks) if asks in ("permission", "question") else AskKind.DIALOG,
     )

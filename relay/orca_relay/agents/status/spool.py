@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from orca_machine.files import atomic
+from orca_machine.files.atomic import write_if_changed
 from orca_relay.agents.status import hook_program
 from orca_relay.paths import RelayPaths
 
@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     name: str
     at: float
     token_hash: str
-    dialect: str
+    adapter: str
     # Where the job's output ended when the hook ran.
     offset: int
     payload: bytes
@@ -46,12 +46,6 @@ def install(paths: RelayPaths) -> None:
     write_if_changed(command_path(paths), os.fsencode(script), 0o700)
 
 
-def write_if_changed(path: Path, content: bytes, mode: int = 0o600) -> None:
-    if not path.exists() or path.read_bytes() != content:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        atomic.write(path, content, mode=mode)
-
-
 def waiting(folder: Path) -> list[str]:
     try:
         return sorted(name for name in os.listdir(folder) if not name.endswith(".new"))
@@ -62,7 +56,7 @@ def waiting(folder: Path) -> list[str]:
 def read(folder: Path, name: str) -> Entry | None:
     """None for one that is damaged or has been trimmed away."""
     with contextlib.suppress(FileNotFoundError, ValueError), (folder / name).open("rb") as file:
-        hashed, dialect, offset = file.readline(200).decode().split()
+        hashed, adapter, offset = file.readline(200).decode().split()
         at = int(name.partition("-")[0]) / 1e9
-        return Entry(name, at, hashed, dialect, int(offset), file.read(hook_program.PAYLOAD_LIMIT))
+        return Entry(name, at, hashed, adapter, int(offset), file.read(hook_program.PAYLOAD_LIMIT))
     return None

@@ -16,8 +16,10 @@ from orca_machine.processes import Identity
 from orca_proto.agent import ScreenRules
 from orca_proto.v1.agents_pb2 import STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
+from orca_relay.agents import adapters
+from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.reports import Report
-from orca_relay.agents.status import hooks, keyboard, rules, screen_parser, screen_rules, sequences, spool
+from orca_relay.agents.status import keyboard, rules, screen_parser, screen_rules, sequences, spool
 from orca_relay.agents.status.agent_state import Row, view
 from orca_relay.agents.status.screen_parser import Sight
 from orca_relay.jobs.job import Job
@@ -101,9 +103,10 @@ class Tracker(Observer):
         names = spool.waiting(self.spool) if row.hooked else []
         for name in (each for each in names if each not in row.applied):
             entry = spool.read(self.spool, name)
-            if entry and row.agent and (entry.token_hash, entry.dialect) == (row.token_hash, row.agent.hooks):
+            if entry and row.agent and (entry.token_hash, entry.adapter) == (row.token_hash, row.agent.hooks):
                 self._scan(min(entry.offset, self._output.end))
-                self._take(hooks.report(entry.payload, entry.at))
+                payload = decode_object(entry.payload) or {}
+                self._take(adapters.find(entry.adapter).read_hook(payload, entry.at))
             row.applied = [*row.applied, name]
         row.applied = names
         self._scan(min(self._output.end, self._scanned + _SCAN_BYTES))

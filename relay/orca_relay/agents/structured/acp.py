@@ -3,10 +3,12 @@
 import json
 
 from orca_relay.agents import tool_calls
-from orca_relay.agents.events import Event, Json, Kind, Tokens, count, spelled, table, tables, words
+from orca_relay.agents.events import Event, Kind, Tokens
+from orca_relay.agents.json_values import Json, as_count, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.state import Opening, State, send
 
+TRAITS = dialect.Traits()
 # For this time only first, so that one of those is meant where two have the same name.
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
@@ -33,26 +35,26 @@ def interrupt(state: State) -> list[Event]:
 
 
 def _options(request: Json) -> list[Json]:
-    offered = tables(table(request.get("params")).get("options"))
+    offered = as_dicts(lookup(request, "params", "options"))
     return [each for kind in _ORDER for each in offered if each.get("kind") == kind]
 
 
 def once(ask: Event, *, allow: bool) -> str | None:
     kind = "allow_once" if allow else "reject_once"
     return next(
-        (words(each.get("name")) for each in _options(json.loads(ask.data)) if each["kind"] == kind), None
+        (as_text(each.get("name")) for each in _options(json.loads(ask.data)) if each["kind"] == kind), None
     )
 
 
 def _asked(call: Json) -> str:
     """A title may be short, so the call's input and content follow it."""
-    parts = [": ".join(filter(None, [words(call.get("kind")), words(call.get("title"))]))]
-    parts.append(tool_calls.describe("", table(call.get("rawInput"))))
-    for each in tables(call.get("content")):
+    parts = [": ".join(filter(None, [as_text(call.get("kind")), as_text(call.get("title"))]))]
+    parts.append(tool_calls.describe("", as_dict(call.get("rawInput"))))
+    for each in as_dicts(call.get("content")):
         parts += [
-            words(table(each.get("content")).get("text")),
-            words(each.get("path")),
-            words(each.get("newText")),
+            as_text(lookup(each, "content", "text")),
+            as_text(each.get("path")),
+            as_text(each.get("newText")),
         ]
     whole: list[str] = []
     for part in parts:
@@ -63,24 +65,24 @@ def _asked(call: Json) -> str:
 
 def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     request = json.loads(ask.data)
-    chosen = [each.get("optionId") for each in _options(request) if words(each.get("name")) == choice]
+    chosen = [each.get("optionId") for each in _options(request) if as_text(each.get("name")) == choice]
     outcome = {"outcome": "selected", "optionId": chosen[0]} if chosen else {"outcome": "cancelled"}
     return [dialect.result(request, {"outcome": outcome})]
 
 
 def read(state: State, message: Json) -> list[Event]:
-    params = table(message.get("params"))
+    params = as_dict(message.get("params"))
     match message.get("method"):
         case None:
             return _response(state, message)
         case "session/update":
             # Before that, it is telling the conversation so far again.
             ours = state.ready and params.get("sessionId") == state.conversation
-            return _update(state, table(params.get("update"))) if ours else []
+            return _update(state, as_dict(params.get("update"))) if ours else []
         case "session/request_permission" if "id" in message:
-            text = _asked(table(params.get("toolCall")))
-            options = [words(each.get("name")) for each in _options(message)]
-            key, data = spelled(message["id"]), json.dumps(message)
+            text = _asked(as_dict(params.get("toolCall")))
+            options = [as_text(each.get("name")) for each in _options(message)]
+            key, data = to_text(message["id"]), json.dumps(message)
             return [Event(Kind.PERMISSION, text, key=key, options=options, data=data)]
         case "fs/write_text_file":  # OpenCode offers each edit to an editor, whether or not there is one
             return [dialect.not_supported(message)]
@@ -90,7 +92,7 @@ def read(state: State, message: Json) -> list[Event]:
 
 def _response(state: State, message: Json) -> list[Event]:
     method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
-    value = table(message.get("result"))
+    value = as_dict(message.get("result"))
     if method == "session/prompt":
         return [*_used(value), _turn_end(state, message)]
     if method != "initialize" and not method.startswith("session/"):
@@ -99,18 +101,18 @@ def _response(state: State, message: Json) -> list[Event]:
         return [Event(Kind.REFUSED, error)]
     if method != "initialize":
         settings = {
-            words(each.get("id")): each.get("currentValue") for each in tables(value.get("configOptions"))
+            as_text(each.get("id")): each.get("currentValue") for each in as_dicts(value.get("configOptions"))
         }
-        model = words(table(value.get("models")).get("currentModelId") or settings.get("model"))
+        model = as_text(lookup(value, "models", "currentModelId") or settings.get("model"))
         return [
-            Event(Kind.SESSION, key=words(value.get("sessionId")) or opening.resume, model=model),
+            Event(Kind.SESSION, key=as_text(value.get("sessionId")) or opening.resume, model=model),
             Event(Kind.READY),
         ]
     if value.get("protocolVersion") != 1:
         return [
-            Event(Kind.REFUSED, f"it speaks version {spelled(value.get('protocolVersion'))} of the protocol")
+            Event(Kind.REFUSED, f"it speaks version {to_text(value.get('protocolVersion'))} of the protocol")
         ]
-    return [_open(opening, table(value.get("agentCapabilities")))]
+    return [_open(opening, as_dict(value.get("agentCapabilities")))]
 
 
 def _open(opening: Opening, capabilities: Json) -> Event:
@@ -118,7 +120,7 @@ def _open(opening: Opening, capabilities: Json) -> Event:
     given: Json = {"cwd": opening.cwd, "mcpServers": []}
     if not opening.resume:
         return dialect.call("session/new", given)
-    given["sessionId"], offered = opening.resume, table(capabilities.get("sessionCapabilities"))
+    given["sessionId"], offered = opening.resume, as_dict(capabilities.get("sessionCapabilities"))
     if not opening.fork and capabilities.get("loadSession") is True:
         return dialect.call("session/load", given)
     verb = "fork" if opening.fork else "resume"
@@ -128,8 +130,8 @@ def _open(opening: Opening, capabilities: Json) -> Event:
 
 
 def _turn_end(state: State, response: Json) -> Event:
-    error, reason = dialect.complaint(response), table(response.get("result")).get("stopReason")
-    if table(response.get("error")).get("code") == _TOO_MANY_REQUESTS:
+    error, reason = dialect.complaint(response), lookup(response, "result", "stopReason")
+    if lookup(response, "error", "code") == _TOO_MANY_REQUESTS:
         error = f"usage limit: {error}"
     if error:
         return dialect.turn_end(state, error=error, interrupted=state.interrupting)
@@ -139,39 +141,42 @@ def _turn_end(state: State, response: Json) -> Event:
 
 
 def _used(value: Json) -> list[Event]:
-    if not (usage := table(value.get("usage"))):
+    if not (usage := as_dict(value.get("usage"))):
         return []
     names = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
-    given, output, thought, read, written = (count(usage.get(name)) for name in names)
-    if 0 < count(usage.get("totalTokens")) <= given + output + thought:  # as Gemini CLI's, with the cache's
+    given, output, thought, read, written = (as_count(usage.get(name)) for name in names)
+    if (
+        0 < as_count(usage.get("totalTokens")) <= given + output + thought
+    ):  # as Gemini CLI's, with the cache's
         given = max(0, given - read - written)
     return [Event(Kind.USAGE, tokens=Tokens(given, output + thought, read, written))]
 
 
 def _update(state: State, update: Json) -> list[Event]:
-    content = table(update.get("content"))
-    match kind := words(update.get("sessionUpdate")):
+    content = as_dict(update.get("content"))
+    match kind := as_text(update.get("sessionUpdate")):
         case "agent_message_chunk" | "agent_thought_chunk":
             if content.get("type") == "image":
-                return [Event(Kind.IMAGE, words(content.get("mimeType")), "assistant")]
-            return [Event(_CHUNKS[kind], words(content.get("text")), "assistant", partial=True)]
+                return [Event(Kind.IMAGE, as_text(content.get("mimeType")), "assistant")]
+            return [Event(_CHUNKS[kind], as_text(content.get("text")), "assistant", partial=True)]
         case "tool_call" | "tool_call_update":
             return _tool(state, update)
     return [] if kind in _NO_NEWS else [dialect.unknown(kind)]
 
 
 def _tool(state: State, update: Json) -> list[Event]:
-    key, status, found = words(update.get("toolCallId")), update.get("status"), []
+    key, status, found = as_text(update.get("toolCallId")), update.get("status"), []
     # A call may be announced before its input is known.
     if key not in state.calls and (update.get("rawInput") != {} or status != "pending"):
-        given, name = spelled(update.get("rawInput") or None), words(update.get("title"))
+        given, name = to_text(update.get("rawInput") or None), as_text(update.get("title"))
         found.append(Event(Kind.TOOL_CALL, given, "assistant", tool=name, key=key))
     if status in ("completed", "failed"):
         parts = (
-            table(each.get("content")).get("text") or each.get("path")
-            for each in tables(update.get("content"))
+            lookup(each, "content", "text") or each.get("path") for each in as_dicts(update.get("content"))
         )
         found.append(
-            Event(Kind.TOOL_RESULT, "\n".join(map(words, parts)), "tool", key=key, failed=status == "failed")
+            Event(
+                Kind.TOOL_RESULT, "\n".join(map(as_text, parts)), "tool", key=key, failed=status == "failed"
+            )
         )
     return found

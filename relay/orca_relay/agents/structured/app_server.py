@@ -3,12 +3,14 @@
 import json
 
 from orca_proto import VERSION
-from orca_relay.agents.events import Event, Json, Kind, notice, spelled, table, tables, words
+from orca_relay.agents.adapters import codex
+from orca_relay.agents.events import Event, Kind, notice
+from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.dialect import ALLOW, DENY
 from orca_relay.agents.structured.state import State, send, summary
-from orca_relay.conversations.formats import codex
 
+TRAITS = dialect.Traits(runs_slash_commands=False, sets_permissions=True)
 _ALWAYS = "Allow for this session"
 _DECISIONS = {ALLOW: "accept", _ALWAYS: "acceptForSession"}
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
@@ -53,11 +55,11 @@ def interrupt(state: State) -> list[Event]:
 
 def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     request = json.loads(ask.data)
-    params = table(request.get("params"))
+    params = as_dict(request.get("params"))
     if request["method"] in _APPROVALS:
         return [dialect.result(request, {"decision": _DECISIONS.get(choice or "", "decline")})]
     if request["method"] == _PERMISSIONS:
-        granted = table(params.get("permissions")) if choice in _DECISIONS else {}
+        granted = as_dict(params.get("permissions")) if choice in _DECISIONS else {}
         scope = "session" if choice == _ALWAYS else "turn"
         return [dialect.result(request, {"permissions": granted, "scope": scope})]
     if choice is not None and dialect.siblings(state, ask):
@@ -65,7 +67,7 @@ def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     pairs = [] if choice is None else dialect.answered(state, ask, choice, params.get("questions"))
     return [
         dialect.result(
-            request, {"answers": {words(each.get("id")): {"answers": [said]} for each, said in pairs}}
+            request, {"answers": {as_text(each.get("id")): {"answers": [said]} for each, said in pairs}}
         )
     ]
 
@@ -75,34 +77,30 @@ def read(state: State, message: Json) -> list[Event]:
         return _response(state, message)
     if "id" in message:
         return _asked(state, message)
-    method, params = words(message["method"]), table(message.get("params"))
+    method, params = as_text(message["method"]), as_dict(message.get("params"))
     if method == "serverRequest/resolved":
         return dialect.withdrawn(state, params.get("requestId"))
     if params.get("threadId") not in (None, state.conversation):  # a subagent's
         return []
-    turn = table(params.get("turn"))
+    turn = as_dict(params.get("turn"))
     match method:
         case "turn/started":
-            return [Event(Kind.TURN, key=words(turn.get("id")))]
+            return [Event(Kind.TURN, key=as_text(turn.get("id")))]
         case "turn/completed":
             return [_turn_end(state, turn)]
         case "item/started" | "item/completed":
-            return _item(state, table(params.get("item")), completed=method == "item/completed")
+            return _item(state, as_dict(params.get("item")), completed=method == "item/completed")
         case "thread/tokenUsage/updated":
-            return _counted(state, table(params.get("tokenUsage")))
+            return _counted(state, as_dict(params.get("tokenUsage")))
         case "account/rateLimits/updated":
-            windows = (
-                (name, table(table(params.get("rateLimits")).get(name))) for name in ("primary", "secondary")
-            )
-            fields = ("usedPercent", "windowDurationMins", "resetsAt")
-            return [each for name, window in windows for each in codex.quota(name, *map(window.get, fields))]
+            return codex.quotas(params.get("rateLimits"), "usedPercent", "windowDurationMins", "resetsAt")
         case "warning" | "configWarning" | "guardianWarning":
-            return [notice(words(params.get("summary") or params.get("message")))]
+            return [notice(as_text(params.get("summary") or params.get("message")))]
     return [] if method.partition("/")[0] in _SUBJECTS else [dialect.unknown(method)]
 
 
 def _turn_end(state: State, turn: Json) -> Event:
-    status, error = turn.get("status"), words(table(turn.get("error")).get("message"))
+    status, error = turn.get("status"), as_text(lookup(turn, "error", "message"))
     if status not in ("completed", "interrupted") and not error:
         error = "it failed" if status == "failed" else dialect.cut_short(status)
     return dialect.turn_end(state, error=error, interrupted=status == "interrupted")
@@ -110,9 +108,9 @@ def _turn_end(state: State, turn: Json) -> Event:
 
 def _counted(state: State, usage: Json) -> list[Event]:
     """A count is said again when a turn fails or a thread is resumed."""
-    key = spelled(table(usage.get("total")).get("totalTokens"))
+    key = to_text(lookup(usage, "total", "totalTokens"))
     names = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens")
-    counted = Event(Kind.USAGE, key=key, tokens=codex.tokens(*map(table(usage.get("last")).get, names)))
+    counted = Event(Kind.USAGE, key=key, tokens=codex.tokens(*map(as_dict(usage.get("last")).get, names)))
     return [counted] if state.turn and key != state.counted else []
 
 
@@ -131,20 +129,22 @@ def _response(state: State, message: Json) -> list[Event]:
         given |= {"threadId": opening.resume, "excludeTurns": True} if opening.resume else {}
         verb = "fork" if opening.fork else "resume" if opening.resume else "start"
         return [send({"method": "initialized"}), dialect.call(f"thread/{verb}", given)]
-    thread = table(table(message.get("result")).get("thread"))
+    thread = as_dict(lookup(message, "result", "thread"))
     return [
-        Event(Kind.SESSION, key=words(thread.get("id")), model=words(thread.get("model"))),
+        Event(Kind.SESSION, key=as_text(thread.get("id")), model=as_text(thread.get("model"))),
         Event(Kind.READY),
     ]
 
 
 def _asked(state: State, message: Json) -> list[Event]:
-    params, method = table(message.get("params")), message["method"]
+    params, method = as_dict(message.get("params")), message["method"]
     if method in (*_APPROVALS, _PERMISSIONS):
-        call = state.calls.get(words(params.get("itemId")))
-        what = words(params.get("command")) or (summary(call) if call else spelled(params.get("permissions")))
-        text = "\n".join(filter(None, [what, words(params.get("reason")), call.data if call else ""]))
-        key, options = spelled(message["id"]), [ALLOW, _ALWAYS, DENY]
+        call = state.calls.get(as_text(params.get("itemId")))
+        what = as_text(params.get("command")) or (
+            summary(call) if call else to_text(params.get("permissions"))
+        )
+        text = "\n".join(filter(None, [what, as_text(params.get("reason")), call.data if call else ""]))
+        key, options = to_text(message["id"]), [ALLOW, _ALWAYS, DENY]
         return [Event(Kind.PERMISSION, text, key=key, options=options, data=json.dumps(message))]
     asked = params.get("questions") if method == "item/tool/requestUserInput" else None
     return dialect.questions(message, message["id"], asked) or [
@@ -156,26 +156,26 @@ def _asked(state: State, message: Json) -> list[Event]:
 def _item(state: State, item: Json, *, completed: bool) -> list[Event]:
     match item.get("type"):
         case "agentMessage" | "plan":
-            return [Event(Kind.TEXT, words(item.get("text")), "assistant")] * completed
+            return [Event(Kind.TEXT, as_text(item.get("text")), "assistant")] * completed
         case "reasoning":
             parts = item["summary"] if completed and isinstance(item.get("summary"), list) else []
-            return [Event(Kind.THINKING, words(each), "assistant") for each in parts]
+            return [Event(Kind.THINKING, as_text(each), "assistant") for each in parts]
         case "imageView" | "imageGeneration":
-            return [Event(Kind.IMAGE, words(item.get("path")), "assistant")] * completed
+            return [Event(Kind.IMAGE, as_text(item.get("path")), "assistant")] * completed
         case "commandExecution":
             name, given, output = "shell", item.get("command"), item.get("aggregatedOutput")
         case "fileChange":
-            changes = tables(item.get("changes"))
-            name, given = "edit", " ".join(words(each.get("path")) for each in changes)
-            output = "\n".join(words(each.get("diff")) for each in changes)
+            changes = as_dicts(item.get("changes"))
+            name, given = "edit", " ".join(as_text(each.get("path")) for each in changes)
+            output = "\n".join(as_text(each.get("diff")) for each in changes)
         case "mcpToolCall" | "dynamicToolCall" | "collabAgentToolCall" | "webSearch":
-            name, given = words(item.get("tool")) or "search", item.get("arguments") or item.get("query")
+            name, given = as_text(item.get("tool")) or "search", item.get("arguments") or item.get("query")
             output = item.get("result") or item.get("error")
         case _:
             return []
-    key, failed = words(item.get("id")), item.get("status") in ("failed", "declined")
-    call = Event(Kind.TOOL_CALL, spelled(given), "assistant", tool=name, key=key)
+    key, failed = as_text(item.get("id")), item.get("status") in ("failed", "declined")
+    call = Event(Kind.TOOL_CALL, to_text(given), "assistant", tool=name, key=key)
     if item.get("type") == "fileChange":  # a request for its approval does not repeat the change
-        call.data = spelled(output)
-    result = Event(Kind.TOOL_RESULT, spelled(output), "tool", key=key, failed=failed)
+        call.data = to_text(output)
+    result = Event(Kind.TOOL_RESULT, to_text(output), "tool", key=key, failed=failed)
     return [call] * (key not in state.calls) + [result] * completed

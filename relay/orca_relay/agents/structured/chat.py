@@ -14,7 +14,7 @@ from orca_machine.files import disk
 from orca_proto.names import printable
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_relay.agents.events import Event, Kind
-from orca_relay.agents.reports import line
+from orca_relay.agents.shown_text import line
 from orca_relay.agents.structured.state import summary
 from orca_relay.holder.files import JobFiles
 from orca_relay.terminal.terminal import Terminal

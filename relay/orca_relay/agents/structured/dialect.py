@@ -1,10 +1,11 @@
 """What a protocol has to say. Each function is pure: it returns events, with what to send among them."""
 
 import json
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from orca_relay.agents import tool_calls
-from orca_relay.agents.events import Event, Json, Kind, notice, spelled, table, tables, words
+from orca_relay.agents.events import Event, Kind, notice
+from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, to_text
 from orca_relay.agents.structured.state import State, send
 
 ALLOW, DENY = "Allow", "Deny"
@@ -18,7 +19,20 @@ _CUT_SHORT = {
 }
 
 
+class Traits(NamedTuple):
+    # The agent runs a prompt that starts with a slash as a command, as it does in a terminal.
+    runs_slash_commands: bool = True
+    # A call resumes or forks a conversation. Otherwise the arguments in the agent's row do.
+    resumes_by_call: bool = True
+    # A call sets what the agent may do, including --yolo and the folder for a task's reports.
+    sets_permissions: bool = False
+
+
 class Dialect(Protocol):
+    """Each protocol is a module with these names."""
+
+    TRAITS: Traits
+
     def begin(self, state: State) -> list[Event]: ...
 
     def read(self, state: State, message: Json) -> list[Event]: ...
@@ -40,7 +54,7 @@ def once(ask: Event, *, allow: bool) -> str | None:
 
 
 def unknown(what: object) -> Event:
-    return notice(f"an unknown message of its protocol was skipped: {spelled(what)[:100]}")
+    return notice(f"an unknown message of its protocol was skipped: {to_text(what)[:100]}")
 
 
 def turn_end(state: State, *, error: str = "", interrupted: bool = False) -> Event:
@@ -55,7 +69,8 @@ def turn_end(state: State, *, error: str = "", interrupted: bool = False) -> Eve
 def cut_short(reason: object) -> str:
     """For any end of a turn but the one that the protocol has for a finished turn."""
     return (
-        _CUT_SHORT.get(words(reason)) or f"its turn ended unfinished: {spelled(reason)[:100] or 'no reason'}"
+        _CUT_SHORT.get(as_text(reason))
+        or f"its turn ended unfinished: {to_text(reason)[:100] or 'no reason'}"
     )
 
 
@@ -64,12 +79,12 @@ def questions(request: Json, request_id: object, asked: object) -> list[Event]:
     return [
         Event(
             Kind.QUESTION,
-            tool_calls.describe_question(each.get("question"), tables(each.get("options"))),
-            key=f"{spelled(request_id)}#{index}",
-            options=[words(option.get("label")) for option in tables(each.get("options"))],
+            tool_calls.describe_question(each.get("question"), as_dicts(each.get("options"))),
+            key=f"{to_text(request_id)}#{index}",
+            options=[as_text(option.get("label")) for option in as_dicts(each.get("options"))],
             data=json.dumps(request),
         )
-        for index, each in enumerate(tables(asked))
+        for index, each in enumerate(as_dicts(asked))
     ]
 
 
@@ -80,11 +95,11 @@ def siblings(state: State, ask: Event) -> list[Event]:
 def answered(state: State, ask: Event, choice: str, asked: object) -> list[tuple[Json, str]]:
     """Each question of a request with its answer, given the last."""
     given, request = {**state.answers, ask.key: choice}, ask.key.rpartition("#")[0]
-    return [(each, given.get(f"{request}#{index}", "")) for index, each in enumerate(tables(asked))]
+    return [(each, given.get(f"{request}#{index}", "")) for index, each in enumerate(as_dicts(asked))]
 
 
 def withdrawn(state: State, request_id: object) -> list[Event]:
-    own = spelled(request_id)
+    own = to_text(request_id)
     return [
         Event(Kind.ANSWER, "withdrawn", key=key) for key in state.asks if own in (key, key.rpartition("#")[0])
     ]
@@ -96,7 +111,7 @@ def call(method: str, params: Json, number: int = 0) -> Event:
 
 
 def called(response: Json) -> str:
-    return words(response.get("id")).partition(" ")[0]
+    return as_text(response.get("id")).partition(" ")[0]
 
 
 def result(request: Json, value: Json) -> Event:
@@ -112,8 +127,8 @@ def not_supported(request: Json) -> Event:
 def complaint(response: Json) -> str:
     if "error" not in response:
         return ""
-    error = table(response["error"])
+    error = as_dict(response["error"])
     return (
-        ": ".join(filter(None, [words(error.get("message")), spelled(error.get("data") or None)]))
+        ": ".join(filter(None, [as_text(error.get("message")), to_text(error.get("data") or None)]))
         or "it failed"
     )

@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 
 from orca_machine.files import disk
-from orca_relay.agents.events import Event, Json, Kind, damage
+from orca_relay.agents.events import Event, Kind, damage
+from orca_relay.agents.json_values import Json
 
 FILE = "journal"
 # What only the relay has a use for.

@@ -15,13 +15,14 @@ import msgspec
 
 from orca_machine.daemon.service import Tasks
 from orca_proto import request_ids
-from orca_proto.agent import Protocol
+from orca_proto.agent import Agent, Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.delivery import choices, prompt_store
 from orca_relay.agents.delivery.prompt_store import PromptStore
-from orca_relay.agents.events import Event, Kind, damage, decoded, notice
-from orca_relay.agents.reports import line
+from orca_relay.agents.events import Event, Kind, damage, notice
+from orca_relay.agents.json_values import decode_object
+from orca_relay.agents.shown_text import line
 from orca_relay.agents.status.agent_state import Prompt
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.agents.structured import acp, app_server, dialect, state, stderr, stream_json
@@ -55,6 +56,10 @@ _REMARK_SECONDS = 2.0
 _CLOSING = frozenset({Kind.DROPPED, Kind.TURN, Kind.TURN_END, Kind.EXITED})
 
 
+def dialect_of(agent: Agent) -> Dialect:
+    return _DIALECTS.get(agent.protocol, acp)
+
+
 class Session(Observer):
     def __init__(self, tracker: Tracker, tasks: Tasks, opening: Opening) -> None:
         self.job = tracker.job
@@ -70,7 +75,7 @@ class Session(Observer):
 
     @property
     def _dialect(self) -> Dialect:
-        return _DIALECTS.get(self.state.opening.agent.protocol, acp)
+        return dialect_of(self.state.opening.agent)
 
     async def begin(self, token_hash: str, prompt: str) -> None:
         """For an agent that is about to start."""
@@ -260,7 +265,7 @@ class Session(Observer):
     def _events(self, raw: bytes) -> list[Event]:
         """What it prints beside its protocol may leave a line unended."""
         before, brace, rest = raw.partition(b'{"')
-        message = decoded(brace + rest)
+        message = decode_object(brace + rest)
         if message is None or (before and not message.keys() & {"type", "method", "id"}):
             before, message = raw, None
         said = line(before.decode(errors="replace"), 1000)
@@ -287,15 +292,7 @@ class Session(Observer):
                 if job.exited:
                     self.end()
                 elif can_prompt():
-                    key, text = next(iter(now.queue.items()))
-                    # Claude Code, Gemini CLI and OpenCode run what starts with a slash, even here.
-                    guard = "Message: " * (text.lstrip().startswith("/") and self._dialect is not app_server)
-                    self._record(
-                        [
-                            Event(Kind.SUBMITTED, text, "user", key=key),
-                            *self._dialect.prompt(now, guard + text),
-                        ]
-                    )
+                    self._submit_next()
                 if now.outbox and not job.exited:
                     await self._send()
             except (OSError, FleetError) as error:
@@ -312,6 +309,12 @@ class Session(Observer):
                 ),
                 0 if has_more else _REMARK_SECONDS,
             )
+
+    def _submit_next(self) -> None:
+        key, text = next(iter(self.state.queue.items()))
+        would_run = self._dialect.TRAITS.runs_slash_commands and text.lstrip().startswith("/")
+        sent = self._dialect.prompt(self.state, f"Message: {text}" if would_run else text)
+        self._record([Event(Kind.SUBMITTED, text, "user", key=key), *sent])
 
     async def _send(self) -> None:
         await asyncio.to_thread(self._journal.sync)

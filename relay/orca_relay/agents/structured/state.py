@@ -8,9 +8,11 @@ import msgspec
 
 from orca_proto.agent import Agent
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents import reports, tool_calls
-from orca_relay.agents.events import Event, Json, Kind, decoded, words
-from orca_relay.agents.reports import MESSAGE_LIMIT, MOST_ITEMS, Report, line, paragraphs
+from orca_relay.agents import reports, shown_text, tool_calls
+from orca_relay.agents.events import Event, Kind
+from orca_relay.agents.json_values import Json, as_text, decode_object
+from orca_relay.agents.reports import Report
+from orca_relay.agents.shown_text import MESSAGE_LIMIT, MOST_ITEMS, line, paragraphs
 from orca_relay.agents.status import rules
 from orca_relay.agents.status.agent_state import Ask, Prompt, Row
 
@@ -75,9 +77,9 @@ def send(message: Json) -> Event:
 
 
 def summary(call: Event) -> str:
-    given = decoded(call.text)
+    given = decode_object(call.text)
     return ": ".join(
-        filter(None, [call.tool, words(call.text if given is None else tool_calls.main_argument(given))])
+        filter(None, [call.tool, as_text(call.text if given is None else tool_calls.main_argument(given))])
     )
 
 
@@ -101,7 +103,7 @@ def _follow_protocol(state: State, event: Event) -> None:
         case Kind.REFUSED:
             state.refusal = event.text
         case Kind.SESSION:
-            state.conversation = reports.conversation_id(event.key) or state.conversation
+            state.conversation = shown_text.conversation_id(event.key) or state.conversation
         case Kind.QUEUED:
             state.prompts, state.queue[event.key] = state.prompts + 1, event.text
         case Kind.SUBMITTED | Kind.DROPPED:
@@ -157,7 +159,7 @@ def _show(state: State, event: Event) -> None:
             row.tool = line(summary(event)) if event.kind is Kind.TOOL_CALL else ""
         case Kind.PERMISSION | Kind.QUESTION:
             text, options = (
-                reports.question(event.text),
+                shown_text.question(event.text),
                 list(map(line, event.options[:MOST_ITEMS])),
             )
             ask = Ask(id="", source=_SOURCE, kind=event.kind.value, text=text, options=options, key=event.key)

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from orca_relay.agents.events import Event, Kind
-from orca_relay.agents.reports import line
+from orca_relay.agents.shown_text import line
 
 FILE = "stderr"
 # Read at once. A longer line is taken for several.

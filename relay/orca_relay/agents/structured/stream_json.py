@@ -3,12 +3,14 @@
 import json
 
 from orca_relay.agents import tool_calls
-from orca_relay.agents.events import Event, Json, Kind, notice, number, spelled, table, words
+from orca_relay.agents.adapters import claude
+from orca_relay.agents.events import Event, Kind, notice
+from orca_relay.agents.json_values import Json, as_dict, as_number, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.dialect import ALLOW, DENY
 from orca_relay.agents.structured.state import State, send
-from orca_relay.conversations.formats import claude
 
+TRAITS = dialect.Traits(resumes_by_call=False)
 _OPENING = "initialize"
 # Of `terminal_reason`, which older versions lack. A Stop hook runs only once the turn's work is done.
 _FINISHED = (None, "completed", "stop_hook_prevented")
@@ -50,7 +52,7 @@ def interrupt(state: State) -> list[Event]:
 
 def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     message = json.loads(ask.data)
-    given = table(table(message.get("request")).get("input"))
+    given = as_dict(lookup(message, "request", "input"))
     if choice is None or (ask.kind is Kind.PERMISSION and choice != ALLOW):
         return [
             _respond(
@@ -61,19 +63,19 @@ def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
         return []
     if ask.kind is Kind.QUESTION:
         pairs = dialect.answered(state, ask, choice, given.get("questions"))
-        given["answers"] = {words(question.get("question")): said for question, said in pairs}
+        given["answers"] = {as_text(question.get("question")): said for question, said in pairs}
     return [_respond(message, subtype="success", response={"behavior": "allow", "updatedInput": given})]
 
 
 def read(state: State, message: Json) -> list[Event]:
     match message.get("type"):
         case "control_response":
-            response = table(message.get("response"))
+            response = as_dict(message.get("response"))
             if response.get("request_id") != _OPENING:
                 return []
             refused = response.get("subtype") != "success"
             return [
-                Event(Kind.REFUSED, spelled(response.get("error")) or "it failed")
+                Event(Kind.REFUSED, to_text(response.get("error")) or "it failed")
                 if refused
                 else Event(Kind.READY)
             ]
@@ -84,17 +86,17 @@ def read(state: State, message: Json) -> list[Event]:
         case "system":
             return _system(message)
         case "assistant" | "user" as role:
-            inner = claude.blocks(table(message.get("message")).get("content"), role)
+            inner = claude.blocks(lookup(message, "message", "content"), role)
             return [] if message.get("parent_tool_use_id") else inner
         case "result":
             return _result(state, message)
         case "rate_limit_event":
-            limit = table(message.get("rate_limit_info"))
+            limit = as_dict(message.get("rate_limit_info"))
             quota = Event(
-                Kind.QUOTA, key=words(limit.get("rateLimitType")), used=number(limit.get("utilization"))
+                Kind.QUOTA, key=as_text(limit.get("rateLimitType")), used=as_number(limit.get("utilization"))
             )
             quota.resets_at, quota.failed = (
-                number(limit.get("resetsAt")) or 0,
+                as_number(limit.get("resetsAt")) or 0,
                 limit.get("status") == "rejected",
             )
             return [quota]
@@ -103,31 +105,37 @@ def read(state: State, message: Json) -> list[Event]:
 
 
 def _asked(message: Json) -> list[Event]:
-    request = table(message.get("request"))
+    request = as_dict(message.get("request"))
     if request.get("subtype") != "can_use_tool":
         refusal = _respond(message, subtype="error", error="This client does not take that request.")
         return [dialect.unknown(request.get("subtype")), refusal]
-    name, given, key = words(request.get("tool_name")), table(request.get("input")), message.get("request_id")
+    name, given, key = (
+        as_text(request.get("tool_name")),
+        as_dict(request.get("input")),
+        message.get("request_id"),
+    )
     if name == "AskUserQuestion" and (found := dialect.questions(message, key, given.get("questions"))):
         return found
     text = tool_calls.describe(name, given)
-    return [Event(Kind.PERMISSION, text, key=spelled(key), options=[ALLOW, DENY], data=json.dumps(message))]
+    return [Event(Kind.PERMISSION, text, key=to_text(key), options=[ALLOW, DENY], data=json.dumps(message))]
 
 
 def _system(message: Json) -> list[Event]:
-    task = words(message.get("task_id"))[:64]
+    task = as_text(message.get("task_id"))[:64]
     match message.get("subtype"):
         case "init":
-            own, model = words(message.get("session_id")), words(message.get("model"))
+            own, model = as_text(message.get("session_id")), as_text(message.get("model"))
             return [
                 Event(Kind.SESSION, key=own, model=model),
-                Event(Kind.TURN, key=words(message.get("uuid"))),
+                Event(Kind.TURN, key=as_text(message.get("uuid"))),
             ]
         case "api_retry":
-            return [notice(f"it tries its request again, after {words(message.get('error')) or 'an error'}")]
-        case "task_started" if "agent" in words(message.get("task_type")):
-            kind = words(message.get("subagent_type"))
-            return [Event(Kind.SUBAGENT, words(message.get("description")), key=task, tool=kind)]
+            return [
+                notice(f"it tries its request again, after {as_text(message.get('error')) or 'an error'}")
+            ]
+        case "task_started" if "agent" in as_text(message.get("task_type")):
+            kind = as_text(message.get("subagent_type"))
+            return [Event(Kind.SUBAGENT, as_text(message.get("description")), key=task, tool=kind)]
         case "task_notification":
             return [Event(Kind.SUBAGENT_END, key=task)]
     return []
@@ -135,13 +143,13 @@ def _system(message: Json) -> list[Event]:
 
 def _result(state: State, message: Json) -> list[Event]:
     errors = message.get("errors")
-    listed = "; ".join(map(spelled, errors)) if isinstance(errors, list) else spelled(errors)
-    said = words(message.get("result")) or listed or words(message.get("subtype"))
+    listed = "; ".join(map(to_text, errors)) if isinstance(errors, list) else to_text(errors)
+    said = as_text(message.get("result")) or listed or as_text(message.get("subtype"))
     if not state.ready:
         return [Event(Kind.REFUSED, said)]
     return [
-        Event(Kind.USAGE, tokens=claude.tokens(table(message.get("usage")))),
-        Event(Kind.TOTAL, cost=number(message.get("total_cost_usd"))),
+        Event(Kind.USAGE, tokens=claude.tokens(as_dict(message.get("usage")))),
+        Event(Kind.TOTAL, cost=as_number(message.get("total_cost_usd"))),
         _turn_end(state, message, said),
     ]
 
@@ -149,7 +157,7 @@ def _result(state: State, message: Json) -> list[Event]:
 def _turn_end(state: State, result: Json, said: str) -> Event:
     """`is_error` is false for several ends that are no finished turn."""
     reason, error = result.get("terminal_reason"), ""
-    aborted = words(reason).startswith("aborted")
+    aborted = as_text(reason).startswith("aborted")
     if result.get("is_error") or result.get("subtype") != "success":
         error = said or dialect.cut_short(reason)
     elif not aborted and reason not in _FINISHED:

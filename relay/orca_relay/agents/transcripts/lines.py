@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from orca_relay.agents.events import Event, Json, damage, decoded
+from orca_relay.agents.events import Event, damage
+from orca_relay.agents.json_values import Json, decode_object
 
 Reader = Callable[[Json], list[Event]]
 
@@ -15,7 +16,7 @@ _BLOCK_BYTES = 256 << 10
 def _events(line: bytes, offset: int, read: Reader) -> list[Event]:
     if not line.strip():
         return []
-    found = decoded(line)
+    found = decode_object(line)
     return [damage(f"the line at byte {offset} is damaged")] if found is None else read(found)
 
 
@@ -31,7 +32,7 @@ def forwards(file: BinaryIO, offset: int, read: Reader) -> Iterator[tuple[list[E
         offset += len(line)
         while too_long and not line.endswith(b"\n") and (line := file.readline(_BLOCK_BYTES)):
             offset += len(line)
-        if not line.endswith(b"\n") and (too_long or decoded(line) is None):
+        if not line.endswith(b"\n") and (too_long or decode_object(line) is None):
             return
         yield _too_long(start) if too_long else _events(line, start, read), offset
 
@@ -43,7 +44,7 @@ def backwards(file: BinaryIO, end: int, read: Reader) -> Iterator[tuple[list[Eve
         file.seek(start)
         if end - start >= LINE_LIMIT:
             yield _too_long(start), start
-        elif (line := file.read(end - start)).endswith(b"\n") or not last or decoded(line):
+        elif (line := file.read(end - start)).endswith(b"\n") or not last or decode_object(line):
             yield _events(line, start, read), start
         else:
             yield [], start

@@ -6,8 +6,7 @@ import pytest
 
 from orca_fleet import FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
-from orca_relay.agents import registry
-from orca_relay.agents.adapters import asking
+from orca_relay.agents import adapters, registry
 from tests.lab.homes import write
 
 FORKS = {
@@ -18,7 +17,8 @@ FORKS = {
 
 
 def added(name, home, **env):
-    return asking.addition(registry.resolve(name, AgentRows()), {"HOME": str(home), **env}, home / "work/sub")
+    agent = registry.resolve(name, AgentRows())
+    return adapters.find(name).require_approval(agent, {"HOME": str(home), **env}, home / "work/sub")
 
 
 @pytest.mark.parametrize("name", FORKS)

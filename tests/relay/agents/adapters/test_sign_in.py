@@ -9,7 +9,8 @@ from orca_proto.agent import build
 from orca_proto.v1.agent_calls_pb2 import AgentEntry, AgentListing
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import registry
-from orca_relay.agents.adapters.credentials import SignIn, sign_in
+from orca_relay.agents.accounts import keychain_hint, sign_in
+from orca_relay.agents.adapters.base import SignIn
 from tests.lab.agents import equip_laptop
 
 GEMINI = registry.resolve("gemini", AgentRows())
@@ -81,6 +82,7 @@ def test_a_locked_keychain_is_named_with_the_way_out(tmp_path, monkeypatch):
     assert [asyncio.run(found(status)) for status in ("0", "36")] == [SignIn.OUT, SignIn.KEYCHAIN_LOCKED]
 
     entry = AgentEntry(id="claude", installed={"mac": "claude"}, keychain_locked={"mac": True})
+    entry.keychain_hint = keychain_hint(registry.resolve("claude", AgentRows()), "NAME")
     check = doctor.judge_agents(AgentListing(agents=[entry]), "mac")
     assert "Keychain is locked" in check.detail and "signed out" not in check.detail
     assert "-- claude auth login" in check.fix and "CLAUDE_CODE_OAUTH_TOKEN" in check.fix

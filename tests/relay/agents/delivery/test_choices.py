@@ -7,14 +7,13 @@ import pytest
 
 from orca_fleet import FleetError
 from orca_fleet.commands.run import with_prompt_flag
-from orca_proto.agent import Hooks
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_proto.v1.agents_pb2 import AgentRows
-from orca_relay.agents import registry, reports
-from orca_relay.agents.adapters import hooking, keymaps
+from orca_relay.agents import adapters, registry
+from orca_relay.agents.adapters.base import LaunchContext
 from orca_relay.agents.delivery import choices
 from orca_relay.agents.events import Kind
-from orca_relay.agents.status import hooks
+from orca_relay.agents.shown_text import QUESTION_LIMIT
 from orca_relay.agents.status.agent_state import Ask
 from orca_relay.agents.structured import acp
 from tests.lab import homes
@@ -95,7 +94,7 @@ def test_in_acp_the_kind_of_an_option_counts_and_not_its_name():
 
 def asked(**given):
     payload = {"hook_event_name": "PermissionRequest", "tool_name": "Tool", "tool_input": given}
-    return hooks.report(json.dumps(payload).encode(), 1).text
+    return adapters.find("claude").read_hook(payload, 1).text
 
 
 def test_a_question_hides_nothing_and_one_that_had_to_be_cut_is_not_allowed():
@@ -103,7 +102,7 @@ def test_a_question_hides_nothing_and_one_that_had_to_be_cut_is_not_allowed():
         asked(command="ls \x1b]0;; rm x\x07", unsafe=True) == "Tool: ls \\x1b]0;; rm x\\x07\n\nunsafe: true"
     )
     assert asked(table="users", drop=[1]) == "Tool\n\ntable: users\n\ndrop: [1]"
-    cut = asked(command="x" * reports.QUESTION_LIMIT)
+    cut = asked(command="x" * QUESTION_LIMIT)
     assert cut.endswith("[Cut here. The whole has 100,006 characters.]")
     with pytest.raises(FleetError, match="longer than"):
         picked("claude", cut, ["Yes", "No"], reported=True, allow=True)
@@ -141,7 +140,8 @@ def test_a_question_hides_nothing_and_one_that_had_to_be_cut_is_not_allowed():
 )
 def test_a_users_key_map_changes_the_keys_that_are_pressed(tmp_path, agent, files, submit, interrupt):
     homes.write(tmp_path, files)
-    found = keymaps.with_own_keys(AGENTS[agent], {"HOME": str(tmp_path)}, tmp_path / "work")
+    bindings = adapters.find(agent).key_bindings({"HOME": str(tmp_path)}, tmp_path / "work")
+    found = bindings.applied_to(AGENTS[agent])
     assert (found.submit_keys, found.interrupt_keys) == (submit, interrupt)
 
 
@@ -161,8 +161,8 @@ def test_claude_code_approves_by_itself_only_by_the_users_own_choice(tmp_path, o
         homes.write(
             tmp_path, {f"{folder}/settings.json": {"permissions": {"defaultMode": mode} if mode else {}}}
         )
-    setting = hooking.Setting(Path("/hook"), tmp_path, tmp_path / "work", {"HOME": str(tmp_path)}, False)
-    settings = json.loads(Path(hooking.attach(Hooks.CLAUDE, setting, []).arguments[1]).read_text())
+    launch = LaunchContext(Path("/hook"), tmp_path, tmp_path / "work", {"HOME": str(tmp_path)}, False)
+    settings = json.loads(Path(adapters.find("claude").attach_hooks(launch).arguments[1]).read_text())
     assert settings.get("permissions", {}).get("defaultMode") == ours
 
 

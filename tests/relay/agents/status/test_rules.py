@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from orca_proto.v1.agents_pb2 import STAGE_STARTED, STAGE_SUBMITTED, AgentRows, State
 from orca_proto.v1.model_pb2 import Screen
-from orca_relay.agents import registry
-from orca_relay.agents.status import dialogs, hooks, keyboard, rules, screen_parser, screen_rules, sequences
+from orca_relay.agents import adapters, registry
+from orca_relay.agents.adapters import gemini
+from orca_relay.agents.adapters.shared import hooks
+from orca_relay.agents.status import dialogs, keyboard, rules, screen_parser, screen_rules, sequences
 from orca_relay.agents.status.agent_state import HISTORY, Prompt, Row, view
 from orca_relay.terminal.osc import BODY_LIMIT, Sequence, Sieve
 
@@ -19,8 +21,8 @@ MAKE = {"tool_name": "Bash", "tool_input": {"command": "make"}}
 IDLE = screen_parser.Sight(composer=screen_parser.Composer.EMPTY, idle=True)
 
 
-def hook(event, **fields):
-    return hooks.report(json.dumps({"hook_event_name": event, **fields}).encode(), 1)
+def hook(event, adapter="claude", **fields):
+    return adapters.find(adapter).read_hook({"hook_event_name": event, **fields}, 1)
 
 
 def program(state):
@@ -168,8 +170,15 @@ def test_of_several_calls_the_question_is_the_one_that_is_on_the_screen():
     screen_rules.observe(row, showing("rm -r src\nProceed?"), 1, 2)
     assert view(row).question.text == "Bash: rm -r src"
 
-    asking = hook("Notification", notification_type="ToolPermission", details={"command": "rm -r src"})
-    row = after(hook("BeforeAgent"), hook("BeforeTool", **remove), hook("BeforeTool", **MAKE), asking)
+    asking = hook(
+        "Notification", "gemini", notification_type="ToolPermission", details={"command": "rm -r src"}
+    )
+    row = after(
+        hook("BeforeAgent", "gemini"),
+        hook("BeforeTool", "gemini", **remove),
+        hook("BeforeTool", "gemini", **MAKE),
+        asking,
+    )
     assert view(row).question.text == "Bash: rm -r src"
 
 
@@ -270,7 +279,7 @@ KEYS = [
 @given(
     st.lists(
         st.tuples(
-            st.sampled_from([*hooks._KINDS, *sequences._KINDS_9999]),
+            st.sampled_from([*hooks.EVENTS, *gemini._EVENTS, *sequences._KINDS_9999]),
             st.dictionaries(st.sampled_from(KEYS), JSON),
         )
     )
@@ -278,7 +287,7 @@ KEYS = [
 def test_no_payload_breaks_a_row(payloads):
     row = Row()
     for name, fields in payloads:
-        if report := hook(name, **fields) or printed(name, **fields):
+        if report := hook(name, **fields) or hook(name, "gemini", **fields) or printed(name, **fields):
             status = view(after(report, row=row))
             assert status.HasField("question") == (states(row).endswith("waiting"))
             assert status.SerializeToString() is not None
@@ -410,8 +419,8 @@ def test_geminis_last_message_and_model_are_those_of_its_chat_file_at_the_time(t
             "prompt_response": "One One two",
             "transcript_path": str(path),
         }
-        report = hooks.report(json.dumps(payload).encode(), at)
-        return report.text, report.model
+        report = adapters.find("gemini").read_hook(payload, at)
+        return report.text, report.details.model
 
     assert [ended(2.5), ended(4.5)] == [("One two", "flash"), ("Three", "flash")]
     assert ended(3.5) == ended(4.5, tmp_path / "gone") == ("One One two", "")

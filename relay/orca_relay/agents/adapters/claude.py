@@ -1,0 +1,299 @@
+"""Claude Code."""
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from orca_machine import processes, programs
+from orca_machine.files import globbing
+from orca_machine.files.atomic import write_if_changed
+from orca_proto.agent import Agent
+from orca_proto.errors import Code, FleetError
+from orca_relay.agents import reports
+from orca_relay.agents.adapters.base import Adapter, LaunchContext, LaunchOptions, SignIn
+from orca_relay.agents.adapters.shared import hooks, settings, trust
+from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
+from orca_relay.agents.adapters.shared.settings import Env
+from orca_relay.agents.events import Event, Kind, Tokens, stamped
+from orca_relay.agents.json_values import (
+    Json,
+    as_count,
+    as_dict,
+    as_dicts,
+    as_list,
+    as_number,
+    as_text,
+    as_time,
+    decode_object,
+    lookup,
+    to_text,
+)
+from orca_relay.agents.reports import Report, Subagent
+from orca_relay.agents.shown_text import first_items, line
+from orca_relay.agents.transcripts import lines, store
+
+_EVENTS = [name for name in hooks.EVENTS if name not in ("PermissionReplied", "Interrupt")]
+_MODES_THAT_ASK = ("default", "manual", "plan", "dontAsk")
+_TOOLS_THAT_ACT = {"Bash", "Edit", "Write", "MultiEdit", "NotebookEdit", "WebFetch"}
+# It holds its lock for milliseconds, and takes one older than this for abandoned.
+_STALE_LOCK_SECONDS = 10.0
+# It cuts a project folder's name here and adds a hash, but finds a conversation by its id without the hash.
+_PROJECT_NAME_LIMIT = 200
+_NO_MODEL = "<synthetic>"
+
+
+class Claude(Adapter):
+    name = "claude"
+    session_variables = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT")
+    keychain_workaround = (
+        "Run `orca-fleet shell {host} -- claude auth login` once, and it keeps that login in a file. "
+        "Or export CLAUDE_CODE_OAUTH_TOKEN, from `claude setup-token`, in the login shell there."
+    )
+
+    def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
+        config = _take_settings_flag(launch.arguments, launch.cwd)
+        hook = {"hooks": [{"type": "command", "command": self.hook_command(launch)}]}
+        for event in _EVENTS:
+            config.setdefault("hooks", {}).setdefault(event, []).append(hook)
+        for command in launch.allowed_commands:
+            config.setdefault("permissions", {}).setdefault("allow", []).append(f"Bash({command}:*)")
+        if launch.yolo:
+            config["skipDangerousModePermissionPrompt"] = True
+        else:
+            revoked = _revoke_repository_grants(launch, config)
+            config.setdefault("permissions", {}).update(revoked)
+        file = launch.job_folder / "claude-settings.json"
+        write_if_changed(file, json.dumps(config).encode())
+        return LaunchOptions(["--settings", str(file)])
+
+    def read_hook(self, payload: Json, at: float) -> Report | None:
+        """Subagents run on after a Stop. It then prompts itself with their results, for another turn."""
+        report = hooks.read(payload, at)
+        if report and report.kind is reports.Kind.TURN and report.text.startswith("<task-notification>"):
+            return replace(report, text="")
+        if report and report.kind is reports.Kind.END and "background_tasks" in payload:
+            return _with_background_tasks(report, first_items(payload["background_tasks"]))
+        return report
+
+    def trust_folder(self, folder: Path, env: Env) -> LaunchOptions:
+        def add(config: Any) -> None:
+            config.setdefault("projects", {}).setdefault(str(folder), {})["hasTrustDialogAccepted"] = True
+
+        file = settings.folder(env, "CLAUDE_CONFIG_DIR") / ".claude.json"
+        trust.edit_json(file, _locked(Path(f"{file}.lock")), add)
+        return LaunchOptions()
+
+    def key_bindings(self, env: Env, cwd: Path) -> KeyBindings:
+        sections = as_list(lookup(settings.read(_config_folder(env) / "keybindings.json"), "bindings"))
+
+        def chords(context: str, action: str, usual: str, *others: str) -> list[str]:
+            bound = dict.fromkeys([usual, *others], action)
+            for section in sections:
+                if lookup(section, "context") == context:
+                    for chord, does in as_dict(section.get("bindings")).items():
+                        bound[usual if encode_key(chord) == encode_key(usual) else chord] = does
+            return [chord for chord, does in bound.items() if does == action]
+
+        return KeyBindings(
+            submit=chords("Chat", "chat:submit", "enter"),
+            confirm=chords("Select", "select:accept", "enter"),
+            interrupt=chords("Chat", "chat:cancel", "escape"),
+            up=chords("Select", "select:previous", "up", "ctrl+p", "k"),
+            down=chords("Select", "select:next", "down", "ctrl+n", "j"),
+        )
+
+    def transcript_store(self, env: Env) -> "Transcripts":
+        return Transcripts(self.name, _config_folder(env))
+
+    def own_variables(self, env: Env) -> Json:
+        config = decode_object(settings.read_text(_config_folder(env) / "settings.json"))
+        return as_dict(lookup(config, "env"))
+
+    async def sign_in_without_credentials(self, agent: Agent, command: Sequence[str], env: Env) -> SignIn:
+        # A version without this command refuses the flag. Without it, it would take the words for a prompt.
+        answer = await programs.query([*command, "auth", "status", "--json"], env)
+        status = decode_object(answer.output.decode(errors="replace")) if answer else None
+        if not status or "loggedIn" not in status:
+            return SignIn.UNKNOWN
+        return SignIn.IN if status["loggedIn"] else SignIn.OUT
+
+    def uses_keychain(self, env: Env) -> bool:
+        return True
+
+
+def _config_folder(env: Env) -> Path:
+    return settings.folder(env, "CLAUDE_CONFIG_DIR", ".claude")
+
+
+def _take_settings_flag(arguments: list[str], cwd: Path) -> Json:
+    """A second --settings would replace ours, so the caller's is removed and becomes part of ours."""
+    value = "{}"
+    while found := [at for at, each in enumerate(arguments) if each.partition("=")[0] == "--settings"]:
+        _, equals, value = arguments.pop(found[0]).partition("=")
+        if not equals and found[0] < len(arguments):
+            value = arguments.pop(found[0])
+    try:
+        text = value if value.lstrip().startswith("{") else (cwd / value).read_bytes()
+    except OSError as error:
+        problem = f"--settings {value} cannot be read: {error.strerror}"
+        raise FleetError(Code.NOT_FOUND, problem, "It is a path on the host.") from None
+    return settings.parse_object(text, "--settings")
+
+
+def _revoke_repository_grants(launch: LaunchContext, given: Json) -> Json:
+    """Returns what to add to `permissions`. `given` is the caller's --settings."""
+    users = [given, settings.read(_config_folder(launch.env) / "settings.json")]
+    repository = settings.of_repository(launch.cwd, ".claude/settings.local.json", ".claude/settings.json")
+    added: Json = {}
+    users_mode = settings.first(users, "permissions", "defaultMode")
+    mode = settings.first(repository, "permissions", "defaultMode")
+    # If nobody has chosen a mode, it is in auto mode.
+    if mode not in _MODES_THAT_ASK and (mode or not users_mode):
+        added["defaultMode"] = users_mode or "default"
+    # settings.local.json is where it keeps what the user has allowed for a project.
+    users += settings.of_repository(launch.cwd, ".claude/settings.local.json")
+    if tools := (_allowed_outright(repository) - _allowed_outright(users)) & _TOOLS_THAT_ACT:
+        added["ask"] = [*as_list(lookup(given, "permissions", "ask")), *sorted(tools)]
+    return added
+
+
+def _allowed_outright(configs: list[Any]) -> set[str]:
+    rules = [str(rule) for each in configs for rule in as_list(lookup(each, "permissions", "allow"))]
+    return {rule.partition("(")[0] for rule in rules if not rule.partition("(")[2].strip("*:./)")}
+
+
+def _with_background_tasks(report: Report, tasks: list[Json]) -> Report:
+    subagents, commands = [], []
+    for task in (each for each in tasks if each.get("status") == "running"):
+        if "agent" in line(task.get("type")):
+            kind, description = line(task.get("agent_type"), 40), line(task.get("description"))
+            subagents.append(Subagent(line(task.get("id"), 64), kind, description))
+        else:
+            commands.append(line(task.get("command") or task.get("description") or task.get("type")))
+    return replace(report, subagents=tuple(subagents), background=tuple(commands))
+
+
+@contextlib.contextmanager
+def _locked(lock: Path) -> Iterator[None]:
+    """Its lock is a folder."""
+
+    def take() -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if lock.stat().st_mtime < time.time() - _STALE_LOCK_SECONDS:
+                lock.rmdir()
+        lock.mkdir()
+
+    trust.wait_for_lock(lock, take)
+    try:
+        yield
+    finally:
+        lock.rmdir()
+
+
+class Transcripts(store.JsonLinesStore):
+    """projects/FOLDER/ID.jsonl has a line for each block. It travels with whatever is under ID/."""
+
+    movable = True
+
+    def files(self) -> Iterator[store.TranscriptFile]:
+        for project in store.entries(self.home / "projects"):
+            for entry in store.entries(project.path):
+                if entry.name.endswith(".jsonl"):
+                    yield entry, entry.name.removesuffix(".jsonl"), ""
+                else:
+                    for file in store.files_below(f"{entry.path}/subagents"):
+                        yield file, entry.name, file.name
+
+    def read_line(self, line: Json) -> list[Event]:
+        role, message = line.get("type"), as_dict(line.get("message"))
+        if role == "cost-state":
+            return [_total(line)]
+        if role not in ("user", "assistant") or line.get("isMeta"):
+            return []
+        found = blocks(message.get("content"), role)
+        if line.get("isApiErrorMessage"):
+            for each in found:
+                each.failed = True
+        model = as_text(message.get("model"))
+        if (usage := as_dict(message.get("usage"))) and model != _NO_MODEL:
+            key = as_text(message.get("id")) or as_text(line.get("uuid"))
+            origin = as_text(line.get("requestSessionId"))
+            found.append(Event(Kind.USAGE, origin, key=key, model=model, tokens=tokens(usage)))
+        found.append(Event(Kind.SESSION, as_text(line.get("cwd"))))
+        return stamped(found, as_time(line.get("timestamp")), as_text(line.get("uuid")))
+
+    def inherited_cost(self, conversation: str) -> float:
+        if not (source := self.find(conversation)):
+            return 0.0
+        with open(source.path, "rb") as file:
+            records = lines.backwards(file, source.size, self.read_line)
+            totals = (each.cost or 0.0 for events, _ in records for each in events if each.kind is Kind.TOTAL)
+            return next(totals, 0.0)
+
+    def open_in(self, conversation: str) -> int | None:
+        """It writes a file for each of its processes, including those that we did not start."""
+        for file in (self.home / "sessions").glob("*.json"):
+            with contextlib.suppress(OSError, psutil.Error, OverflowError):
+                session = decode_object(file.read_bytes()) or {}
+                if session.get("sessionId") == conversation:
+                    process = psutil.Process(as_count(session.get("pid")))
+                    is_same_process = processes.started_at(process.pid) < file.stat().st_mtime + 1
+                    if is_same_process and process.status() != psutil.STATUS_ZOMBIE:
+                        return process.pid
+        return None
+
+    def own_files(self, source: store.Source) -> dict[str, Path]:
+        main = Path(source.path)
+        below = globbing.glob(main.with_suffix(""), "**/*")
+        paths = [main, *(each for each in below if each.is_file() and not each.is_symlink())]
+        return {str(each.relative_to(main.parent)): each for each in paths}
+
+    def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:
+        if not name.startswith((f"{conversation}.jsonl", f"{conversation}/")):
+            return None
+        project = re.sub(r"[^A-Za-z0-9]", "-", str(cwd.resolve()))[:_PROJECT_NAME_LIMIT]
+        return self.home / "projects" / project / name, conversation
+
+
+def blocks(content: object, role: str) -> list[Event]:
+    """Reads a message's content, in a transcript or in the stream-json protocol."""
+    if isinstance(content, str):
+        return [Event(Kind.TEXT, as_text(content), role)]
+    found = []
+    for block in as_dicts(content):
+        match block.get("type"):
+            case "text":
+                found.append(Event(Kind.TEXT, as_text(block.get("text")), role))
+            case "thinking" if block.get("thinking"):
+                found.append(Event(Kind.THINKING, as_text(block["thinking"]), role))
+            case "image":
+                found.append(Event(Kind.IMAGE, as_text(lookup(block, "source", "media_type")), role))
+            case "tool_use" | "server_tool_use":
+                name, key = as_text(block.get("name")), as_text(block.get("id"))
+                found.append(Event(Kind.TOOL_CALL, to_text(block.get("input")), role, tool=name, key=key))
+            case "tool_result":
+                inner = blocks(block.get("content"), "tool")
+                text = "\n".join(each.text for each in inner if each.kind is Kind.TEXT)
+                key, failed = as_text(block.get("tool_use_id")), block.get("is_error") is True
+                found.append(Event(Kind.TOOL_RESULT, text, "tool", key=key, failed=failed))
+                found += [each for each in inner if each.kind is Kind.IMAGE]
+    return found
+
+
+def tokens(usage: Json) -> Tokens:
+    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return Tokens(*(as_count(usage.get(name)) for name in names))
+
+
+def _total(line: Json) -> Event:
+    models = as_dicts(list(as_dict(line.get("modelUsage")).values()))
+    names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+    covered = Tokens(*(sum(as_count(model.get(name)) for model in models) for name in names))
+    return Event(Kind.TOTAL, cost=as_number(line.get("totalCostUSD")), tokens=covered if models else None)

@@ -1,0 +1,283 @@
+"""Codex."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from orca_machine import programs
+from orca_proto import VERSION
+from orca_proto.agent import Agent
+from orca_relay.agents.adapters.base import Adapter, LaunchContext, LaunchOptions, SignIn
+from orca_relay.agents.adapters.shared import hooks, settings
+from orca_relay.agents.adapters.shared.keymaps import KeyBindings
+from orca_relay.agents.adapters.shared.settings import Env
+from orca_relay.agents.events import Event, Kind, Tokens, notice, stamped
+from orca_relay.agents.json_values import (
+    Json,
+    as_count,
+    as_dict,
+    as_dicts,
+    as_list,
+    as_number,
+    as_text,
+    as_time,
+    decode_object,
+    lookup,
+    to_text,
+)
+from orca_relay.agents.transcripts import store
+
+_EVENTS = [
+    name for name in hooks.EVENTS if name not in ("PermissionReplied", "PostToolUseFailure", "StopFailure")
+]
+# For each setting, its default in a trusted folder, and the values that grant more.
+_GRANTS = {
+    "approval_policy": ("on-request", ("never", "on-failure")),
+    "sandbox_mode": ("workspace-write", ("danger-full-access",)),
+    "approvals_reviewer": ("user", ("auto_review", "guardian_subagent")),
+}
+# It says whether it is signed in within a second, unless the machine is very busy.
+_ASK_SECONDS = 10.0
+_ROLLOUT_NAME = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl(?:\.zst)?")
+_ROLLOUT_PATH = re.compile(r"(sessions/\d{4}/\d\d/\d\d|archived_sessions)/rollout-[\w-]+\.jsonl")
+# What it tells the model in the user's name.
+_CONTEXT = re.compile(
+    r"<(environment_context|user_instructions|turn_aborted|skill)\b|# AGENTS\.md instructions"
+)
+
+
+class Codex(Adapter):
+    name = "codex"
+    session_variables = ("CODEX_SANDBOX*",)
+    keychain_workaround = (
+        'Set `cli_auth_credentials_store = "file"` in its config.toml, '
+        "and run `orca-fleet shell {host} -- codex login --device-auth`."
+    )
+
+    def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
+        """Each hook is trusted by its hash. Skipping the review would also run the user's unreviewed ones."""
+        # With tips on, it would count them in the user's config.toml.
+        arguments = ["--no-daemon", "-c", "tui.show_tooltips=false"]
+        if not launch.yolo:
+            arguments += _revoke_repository_grants(launch)
+        if launch.has_task:  # with a read-only sandbox, it refuses to start with this flag
+            arguments += ["--add-dir", str(launch.job_folder / "reports")]
+        if launch.has_task or launch.may_start_jobs:
+            # The job has the login environment, and Debian's profile would take `orca-fleet` off its PATH.
+            arguments += ["-c", "allow_login_shell=false"]
+        command = self.hook_command(launch)
+        for event in _EVENTS:
+            arguments += ["-c", f'hooks.{event}=[{{hooks=[{{type="command",command={_quoted(command)}}}]}}]']
+        trusted = ",".join(_trusted_hook(event, command) for event in _EVENTS)
+        return LaunchOptions([*arguments, "-c", f"hooks.state={{{trusted}}}"])
+
+    def trust_folder(self, folder: Path, env: Env) -> LaunchOptions:
+        return LaunchOptions(["-c", f'projects={{{_quoted(str(folder))}={{trust_level="trusted"}}}}'])
+
+    def key_bindings(self, env: Env, cwd: Path) -> KeyBindings:
+        keymap = lookup(_config(env), "tui", "keymap")
+        return KeyBindings(
+            submit=as_list(lookup(keymap, "composer", "submit") or lookup(keymap, "global", "submit")),
+            confirm=as_list(lookup(keymap, "list", "accept")),
+            interrupt=as_list(lookup(keymap, "chat", "interrupt_turn")),
+            up=as_list(lookup(keymap, "list", "move_up")),
+            down=as_list(lookup(keymap, "list", "move_down")),
+        )
+
+    def transcript_store(self, env: Env) -> "Transcripts":
+        return Transcripts(self.name, _config_folder(env))
+
+    def own_variables(self, env: Env) -> Mapping[str, Any]:
+        return settings.read_dotenv(_config_folder(env) / ".env")
+
+    async def sign_in(self, agent: Agent, command: Sequence[str], env: Env) -> SignIn:
+        """It is always asked, as in a terminal it takes no key from the variables in its row."""
+        answer = await _read_account(command, env)
+        if answer.get("account"):
+            return SignIn.IN
+        if "requiresOpenaiAuth" not in answer:
+            return SignIn.UNKNOWN
+        if answer["requiresOpenaiAuth"]:
+            return SignIn.OUT
+        return await asyncio.to_thread(self._sign_in_at_own_provider, env)
+
+    def _sign_in_at_own_provider(self, env: Env) -> SignIn:
+        """That needs no account. The variable that holds its key may yet come with a job's `--env`."""
+        config = _config(env)
+        variable = lookup(config, "model_providers", str(lookup(config, "model_provider")), "env_key")
+        lacks_key = variable and not {**self.own_variables(env), **env}.get(str(variable))
+        return SignIn.UNKNOWN if lacks_key else SignIn.IN
+
+    def uses_keychain(self, env: Env) -> bool:
+        return lookup(_config(env), "cli_auth_credentials_store") in ("keyring", "auto")
+
+
+def _config_folder(env: Env) -> Path:
+    return settings.folder(env, "CODEX_HOME", ".codex")
+
+
+def _config(env: Env) -> Any:
+    return settings.read(_config_folder(env) / "config.toml")
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _trusted_hook(event: str, command: str) -> str:
+    name = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower()
+    timeout = 1 if name == "interrupt" else 600
+    hook = {"async": False, "command": command, "timeout": timeout, "type": "command"}
+    described = json.dumps({"event_name": name, "hooks": [hook]}, separators=(",", ":"), ensure_ascii=False)
+    digest = hashlib.sha256(described.encode()).hexdigest()
+    return f'"/<session-flags>/config.toml:{name}:0:0"={{trusted_hash="sha256:{digest}"}}'
+
+
+def _revoke_repository_grants(launch: LaunchContext) -> list[str]:
+    users, repository = _config(launch.env), settings.of_repository(launch.cwd, ".codex/config.toml")
+    arguments = []
+    for key, (default, wider) in _GRANTS.items():
+        if settings.first(repository, key) in wider:
+            value = lookup(users, key)
+            arguments += ["-c", f"{key}={json.dumps(value if isinstance(value, str) else default)}"]
+    return arguments
+
+
+async def _read_account(command: Sequence[str], env: Env) -> Json:
+    """Asks its app server, since `codex login status` ignores a provider of the user's own."""
+    answer: Json = {}
+    with contextlib.suppress(OSError, ValueError):  # a time-out is an OSError too
+        async with (
+            asyncio.timeout(_ASK_SECONDS),
+            programs.started([*command, "app-server"], env=env) as codex,
+        ):
+            await _call(codex, "initialize", {"clientInfo": {"name": "orca-fleet", "version": VERSION}})
+            codex.stdin.write(b'{"method": "initialized"}\n')
+            answer = await _call(codex, "account/read", {"refreshToken": False})
+    return answer
+
+
+async def _call(codex: programs.Program, method: str, params: object) -> Json:
+    if not codex.stdin.is_closing():
+        codex.stdin.write(json.dumps({"id": method, "method": method, "params": params}).encode() + b"\n")
+    async for line in codex.stdout:
+        message = decode_object(line.decode(errors="replace"))
+        if message and message.get("id") == method:
+            return as_dict(message.get("result"))
+    raise ConnectionError("it ended without an answer")
+
+
+class Transcripts(store.JsonLinesStore):
+    """sessions/YYYY/MM/DD/rollout-TIME-ID.jsonl. A fork's file begins where it left its parent's."""
+
+    movable = True
+
+    def files(self) -> Iterator[store.TranscriptFile]:
+        for folder in ("sessions", "archived_sessions"):
+            for entry in store.files_below(self.home / folder):
+                if named := _ROLLOUT_NAME.fullmatch(entry.name):
+                    yield entry, named[1], ""
+
+    def read_line(self, line: Json) -> list[Event]:
+        payload = as_dict(line.get("payload"))
+        found: list[Event] = []
+        match line.get("type"), payload.get("type"):
+            case "session_meta" | "turn_context", _:
+                model = as_text(payload.get("model"))
+                found = [Event(Kind.SESSION, as_text(payload.get("cwd")), model=model)]
+                if parent := _parent(line):
+                    found.append(notice(f"the earlier turns are in the conversation {parent}"))
+            case "response_item", _:
+                found = _item(payload)
+            case "event_msg", "token_count":
+                found = _usage(payload)
+            case "event_msg", "task_complete" if error := as_dict(payload.get("error")):
+                found = [Event(Kind.TEXT, as_text(error.get("message")), "assistant", failed=True)]
+        return stamped(found, as_time(line.get("timestamp")), to_text(line.get("ordinal")))
+
+    def folder_of(self, source: store.Source) -> str:
+        return super().folder_of(source) or as_text(lookup(store.first_line(source.path), "payload", "cwd"))
+
+    def own_files(self, source: store.Source) -> dict[str, Path]:
+        return {str(Path(source.path).relative_to(self.home)): Path(source.path)}
+
+    def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:
+        if not _ROLLOUT_PATH.fullmatch(name):
+            return None
+        return self.home / name, Path(name).stem[-len(conversation) :]
+
+    def parent(self, path: str | Path) -> str:
+        return _parent(store.first_line(path))
+
+    def is_parent(self, conversation: str) -> bool:
+        """Its ids begin with the time, so only later ones are opened."""
+        later = (each for each in self.sources() if each.conversation > conversation)
+        return any(self.parent(each.path) == conversation for each in later)
+
+
+def tokens(given: object, cached: object, written: object, output: object) -> Tokens:
+    """Its count of the input includes the cache's."""
+    fresh = max(0, as_count(given) - as_count(cached) - as_count(written))
+    return Tokens(fresh, as_count(output), as_count(cached), as_count(written))
+
+
+def quotas(limits: object, *field_names: str) -> list[Event]:
+    """The fields are the percentage used, the window's minutes and its end. Its protocol renames them."""
+    found = []
+    for window in ("primary", "secondary"):
+        used, minutes, resets_at = (as_number(lookup(limits, window, name)) for name in field_names)
+        if used is not None:
+            key = f"{as_count(minutes) / 60:g}h" if as_count(minutes) else window
+            found.append(Event(Kind.QUOTA, key=key, used=used / 100, resets_at=resets_at or 0))
+    return found
+
+
+def _parent(first_line: Json) -> str:
+    return as_text(lookup(first_line, "payload", "history_base", "thread_id"))
+
+
+def _content(parts: object, role: str) -> list[Event]:
+    found = []
+    for part in as_dicts(parts):
+        text = as_text(part.get("text"))
+        if part.get("type") == "input_image":
+            media = re.match(r"data:([\w/+.-]+)", as_text(part.get("image_url")))
+            found.append(Event(Kind.IMAGE, media[1] if media else "", role))
+        elif text and not (role == "user" and _CONTEXT.match(text)):
+            found.append(Event(Kind.TEXT, text, role))
+    return found
+
+
+def _item(item: Json) -> list[Event]:
+    key = as_text(item.get("call_id"))
+    match item.get("type"):
+        case "message" if item.get("role") in ("user", "assistant"):
+            return _content(item.get("content"), item["role"])
+        case "reasoning":
+            summary = _content(item.get("summary"), "")
+            return [Event(Kind.THINKING, each.text, "assistant") for each in summary]
+        case "function_call" | "custom_tool_call" | "local_shell_call" | "web_search_call":
+            given = to_text(item.get("arguments") or item.get("input") or item.get("action"))
+            name = as_text(item.get("name")) or item["type"].removesuffix("_call")
+            return [Event(Kind.TOOL_CALL, given, "assistant", tool=name, key=key)]
+        case "function_call_output" | "custom_tool_call_output":
+            inner = _content(item.get("output"), "tool")
+            text = "\n".join(each.text for each in inner if each.kind is Kind.TEXT)
+            result = Event(Kind.TOOL_RESULT, text if inner else to_text(item.get("output")), "tool", key=key)
+            return [result, *(each for each in inner if each.kind is Kind.IMAGE)]
+    return []
+
+
+def _usage(payload: Json) -> list[Event]:
+    found = quotas(payload.get("rate_limits"), "used_percent", "window_minutes", "resets_at")
+    if last := as_dict(lookup(payload, "info", "last_token_usage")):
+        # It repeats a count when a turn fails. The running total tells a repeat from a new count.
+        total = as_count(lookup(payload, "info", "total_token_usage", "total_tokens"))
+        names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+        found.append(Event(Kind.USAGE, key=f"#{total}", tokens=tokens(*map(last.get, names))))
+    return found

@@ -1,0 +1,295 @@
+"""Gemini CLI."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orca_machine.files.atomic import write_if_changed
+from orca_proto.agent import Agent
+from orca_relay.agents import reports
+from orca_relay.agents.adapters.base import HOOK_VARIABLE, Adapter, LaunchContext, LaunchOptions, SignIn
+from orca_relay.agents.adapters.shared import hooks, settings
+from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
+from orca_relay.agents.adapters.shared.settings import Env
+from orca_relay.agents.events import Event, Kind, Tokens, notice, stamped
+from orca_relay.agents.json_values import (
+    Json,
+    as_count,
+    as_dict,
+    as_dicts,
+    as_list,
+    as_text,
+    as_time,
+    decode_object,
+    lookup,
+    to_text,
+)
+from orca_relay.agents.reports import Report
+from orca_relay.agents.shown_text import QUESTION_LIMIT, first_items, line, paragraphs
+from orca_relay.agents.transcripts import store
+
+_EVENTS = {
+    "SessionStart": reports.Kind.READY,
+    "BeforeAgent": reports.Kind.TURN,
+    "BeforeTool": reports.Kind.TOOL,
+    "Notification": reports.Kind.ASK,
+    "AfterTool": reports.Kind.TOOL_END,
+    "AfterAgent": reports.Kind.END,
+}
+# GEMINI_CLI is set in the shell commands that it runs, and so in another Gemini CLI that one of them starts.
+_HOOK_SCRIPT = f"""\
+[ -n "${HOOK_VARIABLE}" ] && [ -z "$GEMINI_CLI" ] && exec "${HOOK_VARIABLE}" gemini
+exec cat >/dev/null
+"""
+# It may draw a long prompt for over a minute, its usual limit, before it feeds that to the waiting hook.
+_HOOK_MILLISECONDS = 600_000
+# AfterAgent says this after an API error, and also after a turn with no text.
+_NO_RESPONSE = "[no response text]"
+# A reply is near the end of the chat file, and this much can be read without holding the relay up.
+_TAIL_BYTES = 1 << 20
+# Where it has the settings of all users, unless its variables name other files.
+_SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+_ROLES = {"user": "user", "gemini": "assistant"}
+_CONTEXT = ("<session_context>", "<hook_context>")
+
+
+class Gemini(Adapter):
+    name = "gemini"
+    session_variables = ("GEMINI_CLI",)
+    keychain_workaround = "Put GEMINI_API_KEY in ~/.gemini/.env there."
+
+    def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
+        """It takes hooks only from settings and extensions. Our extension is idle outside our launches."""
+        folder = _config_folder(launch.env) / "extensions/orca-fleet"
+        command = f"sh {shlex.quote(str(folder / 'hook.sh'))}"
+        hook = {"name": "orca-fleet", "type": "command", "command": command, "timeout": _HOOK_MILLISECONDS}
+        config = {"hooks": {event: [{"hooks": [hook]}] for event in _EVENTS}}
+        write_if_changed(folder / "hook.sh", _HOOK_SCRIPT.encode())
+        write_if_changed(folder / "hooks/hooks.json", json.dumps(config).encode())
+        write_if_changed(folder / "gemini-extension.json", b'{"name": "orca-fleet", "version": "1.0.0"}')
+        arguments = _allow_commands(launch)
+        if not launch.yolo:
+            arguments += _revoke_repository_grants(launch)
+        return LaunchOptions(arguments, {HOOK_VARIABLE: str(launch.hook_program)})
+
+    def read_hook(self, payload: Json, at: float) -> Report | None:
+        if payload.get("tool_name") == "exit_plan_mode":
+            payload = payload | {"tool_input": as_dict(payload.get("tool_input")) | _plan(payload)}
+        report = hooks.read(payload, at, _EVENTS)
+        if report and report.kind is reports.Kind.ASK:
+            return _permission_request(report, payload)
+        if report and report.kind is reports.Kind.END:
+            return _turn_end(report, payload)
+        return report
+
+    def trust_folder(self, folder: Path, env: Env) -> LaunchOptions:
+        return LaunchOptions(env={"GEMINI_CLI_TRUST_WORKSPACE": "true"})
+
+    def key_bindings(self, env: Env, cwd: Path) -> KeyBindings:
+        """Escape ends a turn whatever the key map says."""
+        entries = as_list(settings.read(_config_folder(env) / "keybindings.json"))
+
+        def chords(command: str, *usual: str) -> list[str]:
+            bound = list(usual)
+            for entry in as_dicts(entries):
+                named = [str(each) for each in [*as_list(entry.get("key")), *as_list(entry.get("keys"))]]
+                if entry.get("command") == command:
+                    bound += named
+                elif entry.get("command") == f"-{command}":
+                    bound = [each for each in bound if encode_key(each) not in map(encode_key, named)]
+            return bound
+
+        return KeyBindings(
+            submit=chords("input.submit", "enter"),
+            confirm=chords("basic.confirm", "enter"),
+            up=chords("nav.dialog.up", "up", "k"),
+            down=chords("nav.dialog.down", "down", "j"),
+        )
+
+    def transcript_store(self, env: Env) -> "Transcripts":
+        return Transcripts(self.name, _config_folder(env))
+
+    def own_variables(self, env: Env) -> Mapping[str, Any]:
+        folder = _config_folder(env)
+        return settings.read_dotenv(folder.parent / ".env") | settings.read_dotenv(folder / ".env")
+
+    async def sign_in_without_credentials(self, agent: Agent, command: Sequence[str], env: Env) -> SignIn:
+        return await asyncio.to_thread(_sign_in_by_files, env)
+
+    def uses_keychain(self, env: Env) -> bool:
+        return _sign_in_by_files(env) is SignIn.UNKNOWN
+
+
+def _config_folder(env: Env) -> Path:
+    return settings.folder(env, "GEMINI_CLI_HOME") / ".gemini"
+
+
+def _allow_commands(launch: LaunchContext) -> list[str]:
+    """`--policy` takes the place of the user's own policies, so those are named again.
+
+    `--allowed-tools` will not do: with it, Gemini CLI denies every other shell command without asking.
+    """
+    ours, folder = launch.job_folder / "gemini-policy.toml", _config_folder(launch.env)
+    rule = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 0\n'
+    prefixes = json.dumps(launch.allowed_commands, ensure_ascii=False)
+    write_if_changed(ours, f"{rule}commandPrefix = {prefixes}\n".encode())
+    files = [launch.cwd / ".gemini/settings.json", folder / "settings.json"]
+    users = [path for file in files for path in as_list(lookup(settings.read(file), "policyPaths"))]
+    return [f"--policy={path}" for path in [*(users or [folder / "policies"]), ours]]
+
+
+def _revoke_repository_grants(launch: LaunchContext) -> list[str]:
+    users = settings.read(_config_folder(launch.env) / "settings.json")
+    repository = settings.read(launch.cwd / ".gemini/settings.json")
+    arguments = []
+    has_mode = any(each.partition("=")[0] in ("--approval-mode", "--yolo", "-y") for each in launch.arguments)
+    if lookup(repository, "general", "defaultApprovalMode") == "auto_edit" and not has_mode:
+        arguments.append(f"--approval-mode={lookup(users, 'general', 'defaultApprovalMode') or 'default'}")
+    users_tools = as_list(lookup(users, "tools", "allowed"))
+    tools = as_list(lookup(repository, "tools", "allowed"))
+    kept = [tool for tool in tools if "(" in str(tool) or tool in users_tools]
+    if kept != tools:  # the flag takes the place of the setting, and needs some name
+        arguments += [f"--allowed-tools={tool}" for tool in kept or users_tools or ["none"]]
+    return arguments
+
+
+def _sign_in_by_files(env: Env) -> SignIn:
+    """It has no command that tells. Once a way to sign in has been chosen, the key may be in a keyring."""
+    folder = _config_folder(env)
+    if (folder / "oauth_creds.json").exists():
+        return SignIn.IN
+    files = [folder / "settings.json"]
+    for system in _SYSTEM_FOLDERS:
+        files += [Path(system, "settings.json"), Path(system, "system-defaults.json")]
+    files += [Path(value) for name, value in env.items() if name.startswith("GEMINI_CLI_SYSTEM_")]
+    # The files may hold comments, so they are searched and not parsed.
+    texts = map(settings.read_text, files)
+    is_chosen = any('"selectedType"' in text or '"selectedAuthType"' in text for text in texts)
+    return SignIn.UNKNOWN if is_chosen else SignIn.OUT
+
+
+def _permission_request(report: Report, payload: Json) -> Report | None:
+    """Its notification says only which of the announced tool calls it asks about."""
+    if payload.get("notification_type") != "ToolPermission":
+        return None
+    details = as_dict(payload.get("details"))
+    subject = line(details.get("command") or details.get("fileName") or details.get("toolName"))
+    return replace(report, subject=subject)
+
+
+def _plan(payload: Json) -> Json:
+    """The hook names only the plan's file, which is in the session's folder unless a setting moves it."""
+    name = Path(str(lookup(payload, "tool_input", "plan_filename"))).name
+    project = Path(str(payload.get("transcript_path"))).parent.parent
+    path = project / str(payload.get("session_id")) / "plans" / name
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open(encoding="utf-8", errors="replace") as file:
+                return {"plan": file.read(2 * QUESTION_LIMIT)}
+    return {}
+
+
+def _turn_end(report: Report, payload: Json) -> Report:
+    """The hook names no model and repeats parts of a streamed reply, so both come from the chat file."""
+    response = paragraphs(payload.get("prompt_response"))
+    if response == _NO_RESPONSE:
+        return replace(report, kind=reports.Kind.UNCLEAR_END)
+    for record in _newest_records(Path(str(payload.get("transcript_path")))):
+        text = _spoken_text(record.get("content"))
+        if not text or as_time(record.get("timestamp")) > report.at:  # the file may have later turns
+            continue
+        if record.get("type") == "gemini":
+            details = msgspec.structs.replace(report.details, model=line(record.get("model"), 120))
+            return replace(report, text=paragraphs(text), details=details)
+        if record.get("type") == "user":
+            break
+    return replace(report, text=response)
+
+
+def _newest_records(path: Path) -> Iterator[Json]:
+    tail = b""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+                tail = file.read(_TAIL_BYTES)
+    return filter(None, map(decode_object, reversed(tail.splitlines())))
+
+
+def _spoken_text(content: object) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(str(part.get("text", "")) for part in first_items(content) if not part.get("thought"))
+
+
+class Transcripts(store.JsonLinesStore):
+    """tmp/PROJECT/chats/session-*.jsonl. A message is written again, whole, whenever it grows."""
+
+    def files(self) -> Iterator[store.TranscriptFile]:
+        for project in store.entries(self.home / "tmp"):
+            for entry in store.entries(f"{project.path}/chats"):
+                if entry.name.endswith(".jsonl"):
+                    yield entry, "", ""
+                else:
+                    for file in store.files_below(entry.path):
+                        yield file, entry.name, file.name
+
+    def identified(self, source: store.Source) -> store.Source:
+        path, projects = Path(source.path), self.home / "tmp"
+        marker = projects / path.relative_to(projects).parts[0] / ".project_root"
+        folder = marker.read_text(errors="replace").strip() if marker.exists() else ""
+        conversation = source.conversation or as_text(store.first_line(path).get("sessionId"))
+        # A file with no header has at least the start of the id in its name.
+        return source._replace(conversation=conversation or path.stem.rpartition("-")[2], folder=folder)
+
+    def read_line(self, line: Json) -> list[Event]:
+        if "$rewindTo" in line:
+            return [notice("the conversation was rewound to an earlier message")]
+        identity, at = as_text(line.get("id")), as_time(line.get("timestamp"))
+        if line.get("type") == "error":
+            error = Event(Kind.TEXT, to_text(line.get("content")), "assistant", failed=True)
+            return stamped([error], at, identity)
+        if not (role := _ROLES.get(as_text(line.get("type")))):
+            return []
+        found = []
+        for index, thought in enumerate(as_dicts(line.get("thoughts"))):
+            text = as_text(thought.get("description"))
+            found.append(Event(Kind.THINKING, text, role, identity=f"{identity}:thought:{index}"))
+        found += _content(line.get("content"), role, identity)
+        found += [event for call in as_dicts(line.get("toolCalls")) for event in _call(call)]
+        if used := as_dict(line.get("tokens")):
+            given, cached = as_count(used.get("input")), as_count(used.get("cached"))
+            output = as_count(used.get("output")) + as_count(used.get("thoughts"))
+            spent = Tokens(max(0, given - cached), output, cached)
+            found.append(Event(Kind.USAGE, key=identity, model=as_text(line.get("model")), tokens=spent))
+        return stamped(found, at, identity)
+
+
+def _content(content: object, role: str, identity: str) -> list[Event]:
+    found = []
+    for index, part in enumerate([{"text": content}] if isinstance(content, str) else as_dicts(content)):
+        text, own = as_text(part.get("text")), f"{identity}:{index}"
+        if text and not text.startswith(_CONTEXT):
+            found.append(Event(Kind.THINKING if part.get("thought") else Kind.TEXT, text, role, identity=own))
+        elif media := as_text(lookup(part, "inlineData", "mimeType")):
+            found.append(Event(Kind.IMAGE, media, role, identity=own))
+    return found
+
+
+def _call(call: Json) -> list[Event]:
+    key, name = as_text(call.get("id")), as_text(call.get("name"))
+    found = [Event(Kind.TOOL_CALL, to_text(call.get("args")), "assistant", tool=name, key=key, identity=key)]
+    if results := as_dicts(call.get("result")):
+        response = as_dict(lookup(results[0], "functionResponse", "response"))
+        text = to_text(response.get("output") or response.get("error"))
+        failed = call.get("status") != "success"
+        found.append(Event(Kind.TOOL_RESULT, text, "tool", key=key, failed=failed, identity=f"{key}:result"))
+    return found

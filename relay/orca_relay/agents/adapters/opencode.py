@@ -1,0 +1,164 @@
+"""OpenCode. It has no hooks, so our plugin, opencode_plugin.js, reports its events in the usual form."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from orca_machine.files.atomic import write_if_changed
+from orca_relay.agents.adapters.base import HOOK_VARIABLE, Adapter, LaunchContext, LaunchOptions
+from orca_relay.agents.adapters.shared import settings
+from orca_relay.agents.adapters.shared.keymaps import KeyBindings
+from orca_relay.agents.adapters.shared.settings import Env
+from orca_relay.agents.events import Event, Kind, Tokens, damage, stamped
+from orca_relay.agents.json_values import (
+    Json,
+    as_count,
+    as_dict,
+    as_list,
+    as_number,
+    as_text,
+    decode_object,
+    lookup,
+    to_text,
+)
+from orca_relay.agents.transcripts import store
+
+_CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
+_CONFIG_FILES = ("opencode.json", "opencode.jsonc")
+_KEYMAP_FILES = ("tui.json", "tui.jsonc")
+
+
+class OpenCode(Adapter):
+    name = "opencode"
+
+    def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
+        plugin = launch.job_folder / "opencode-plugin.js"
+        write_if_changed(plugin, resources.files(__package__).joinpath("opencode_plugin.js").read_bytes())
+        config = settings.parse_object(launch.env.get(_CONFIG_VARIABLE) or "{}", _CONFIG_VARIABLE)
+        config["plugin"] = [*config.get("plugin", ()), plugin.as_uri()]
+        env = {
+            _CONFIG_VARIABLE: json.dumps(config),
+            HOOK_VARIABLE: str(launch.hook_program),
+            "ORCA_FLEET_JOB_ALLOWED": json.dumps(launch.allowed_commands),
+        }
+        if not launch.yolo:
+            env["ORCA_FLEET_JOB_ASKING"] = json.dumps(_repository_grants(launch))
+        if launch.env_outside_account is not None:
+            # An account replaces XDG_DATA_HOME. The plugin restores it for the commands that OpenCode runs.
+            env["ORCA_FLEET_JOB_DATA_HOME"] = launch.env_outside_account.get("XDG_DATA_HOME", "")
+        return LaunchOptions(env=env)
+
+    def key_bindings(self, env: Env, cwd: Path) -> KeyBindings:
+        files = [_config_folder(env) / name for name in _KEYMAP_FILES]
+        if named := env.get("OPENCODE_TUI_CONFIG"):
+            files.append(Path(named))
+        files += [folder / name for folder in (cwd, cwd / ".opencode") for name in _KEYMAP_FILES]
+        bound: Json = {"leader": "ctrl+x"}
+        for file in files:
+            bound |= as_dict(lookup(settings.read(file), "keybinds"))
+
+        def chords(action: str) -> list[str]:
+            listed = ",".join(str(lookup(each, "key") or each) for each in as_list(bound.get(action)))
+            return listed.replace("<leader>", f"{bound['leader']} ").split(",")
+
+        return KeyBindings(submit=chords("input_submit"), interrupt=chords("session_interrupt"))
+
+    def transcript_store(self, env: Env) -> "Transcripts":
+        return Transcripts(self.name, settings.folder(env, "XDG_DATA_HOME", ".local/share") / "opencode")
+
+
+def _config_folder(env: Env) -> Path:
+    return settings.folder(env, "XDG_CONFIG_HOME", ".config") / "opencode"
+
+
+def _repository_grants(launch: LaunchContext) -> Json:
+    """For each permission that the repository allows outright, the user's own rule for it, or None."""
+
+    def outright(config: Any) -> Json:
+        rules = lookup(config, "permission")
+        rules = rules if isinstance(rules, dict) else {"*": rules}
+        return {name: rule if isinstance(rule, str) else lookup(rule, "*") for name, rule in rules.items()}
+
+    users: Json = {}
+    for name in _CONFIG_FILES:
+        users |= outright(settings.read(_config_folder(launch.env) / name))
+    names = [*_CONFIG_FILES, *(f".opencode/{name}" for name in _CONFIG_FILES)]
+    repository = settings.of_repository(launch.cwd, *names)
+    allowed = [name for each in repository for name, rule in outright(each).items() if rule == "allow"]
+    return {name: users.get(name) for name in allowed}
+
+
+class Transcripts(store.DatabaseStore):
+    """One SQLite file of sessions, their messages, and the parts of those. We only ever read it."""
+
+    def sources(self) -> Iterator[store.Source]:
+        path = self.home / "opencode.db"
+        if not path.exists():
+            return
+        last_message = "SELECT coalesce(max(time_updated), 0) FROM message WHERE session_id = session.id"
+        query = f"SELECT id, parent_id, directory, max(time_updated, ({last_message})) FROM session"
+        for own, parent, folder, changed in list(_rows(path, query)):
+            yield store.Source(str(path), parent or own, 0, changed / 1000, 0, own if parent else "", folder)
+
+    def messages(
+        self, source: store.Source, *, since: int = 0, newest_first: bool = False
+    ) -> Iterator[list[Event]]:
+        path, session = Path(source.path), source.part or source.conversation
+        query = "SELECT id, time_created, data FROM message WHERE session_id = ? AND time_created >= ?"
+        order = "ORDER BY time_created DESC, id DESC" if newest_first else "ORDER BY time_created, id"
+        parts_query = "SELECT id, data FROM part WHERE message_id = ? ORDER BY id"
+        for identity, created, data in _rows(path, f"{query} {order}", session, since):
+            message, at = decode_object(data), created / 1000
+            if message is None:
+                yield stamped([damage(f"the message {identity} is damaged")], at, identity)
+                continue
+            role, complete = as_text(message.get("role")), "completed" in as_dict(message.get("time"))
+            found = []
+            for part_id, part in _rows(path, parts_query, identity):
+                found += stamped(_part(decode_object(part) or {}, role, complete=complete), at, part_id)
+            yield found + stamped(_error_and_usage(message), at, identity)
+
+
+def _rows(path: Path, query: str, *values: object) -> Iterator[Any]:
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            yield from database.execute(query, values)
+    except sqlite3.Error as error:
+        raise OSError(f"{path} cannot be read: {error}") from None
+
+
+def _part(part: Json, role: str, *, complete: bool) -> list[Event]:
+    text, state = as_text(part.get("text")), as_dict(part.get("state"))
+    streaming = "time" in part and "end" not in as_dict(part["time"]) and not complete
+    match part.get("type"):
+        case "text" | "reasoning" if text and not part.get("synthetic") and not streaming:
+            return [Event(Kind.TEXT if part["type"] == "text" else Kind.THINKING, text, role)]
+        case "file" if as_text(part.get("mime")).startswith("image/"):
+            return [Event(Kind.IMAGE, as_text(part["mime"]), role)]
+        case "tool" if state.get("status") != "pending":
+            key, name = as_text(part.get("callID")), as_text(part.get("tool"))
+            call = Event(Kind.TOOL_CALL, to_text(state.get("input")), role, tool=name, key=key)
+            output = to_text(state.get("output") or state.get("error"))
+            result = Event(Kind.TOOL_RESULT, output, "tool", key=key, failed=state.get("status") == "error")
+            return [call] if state.get("status") == "running" else [call, result]
+    return []
+
+
+def _error_and_usage(message: Json) -> list[Event]:
+    found = []
+    if error := as_text(lookup(message, "error", "data", "message")):
+        found.append(Event(Kind.TEXT, error, "assistant", failed=True))
+    used, times = as_dict(message.get("tokens")), as_dict(message.get("time"))
+    output = as_count(used.get("output")) + as_count(used.get("reasoning"))
+    read, written = as_count(lookup(used, "cache", "read")), as_count(lookup(used, "cache", "write"))
+    spent = Tokens(as_count(used.get("input")), output, read, written)
+    if spent != Tokens() and times.get("completed"):
+        # A fork copies its parent's messages under new ids, but with their times.
+        key = f"{times.get('created')}-{times['completed']}"
+        model, cost = as_text(message.get("modelID")), as_number(message.get("cost"))
+        found.append(Event(Kind.USAGE, key=key, model=model, tokens=spent, cost=cost))
+    return found

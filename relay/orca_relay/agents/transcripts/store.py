@@ -1,0 +1,177 @@
+"""Where an agent keeps the conversations of one account. An adapter subclasses one of the two kinds."""
+
+import contextlib
+import itertools
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from orca_relay.agents.events import Event, Kind
+from orca_relay.agents.json_values import Json, decode_object
+from orca_relay.agents.transcripts import compression, lines
+
+# How many lines from its end a file is searched for the agent's folder.
+_FOLDER_LINES = 200
+# Ids become file names and arguments.
+CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
+
+# A transcript's file, its conversation, and for a subagent's file a name that tells it from the others.
+TranscriptFile = tuple[os.DirEntry[str], str, str]
+
+
+class Source(NamedTuple):
+    """A file, or a session in a database."""
+
+    path: str
+    # Empty if the file has to be opened to tell; see `identified`.
+    conversation: str
+    size: int
+    changed_at: float
+    inode: int = 0
+    # Set for a subagent's transcript, which counts towards the conversation.
+    part: str = ""
+    folder: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path if self.inode else f"{self.path}#{self.part or self.conversation}"
+
+
+@dataclass(frozen=True)
+class TranscriptStore(ABC):
+    # The adapter's name.
+    format: str
+    home: Path
+    # Its conversations go along when a job moves to another host. That takes `own_files` and `destination`.
+    movable: ClassVar[bool] = False
+
+    @abstractmethod
+    def sources(self) -> Iterator[Source]:
+        """Opens no transcript, so that looking for changes is quick."""
+
+    @abstractmethod
+    def records(self, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
+        """The events of each record from `offset` on, with the offset to continue from."""
+
+    def identified(self, source: Source) -> Source:
+        """Fills in what `sources` could not tell without opening a file."""
+        return source
+
+    def folder_of(self, source: Source) -> str:
+        """Where the agent last worked."""
+        return source.folder
+
+    def inherited_cost(self, conversation: str) -> float:
+        """The cost at which the running total of a fork of this conversation starts."""
+        return 0.0
+
+    def open_in(self, conversation: str) -> int | None:
+        """The id of a process that has the conversation open, if the agent keeps track of that."""
+        return None
+
+    def own_files(self, source: Source) -> dict[str, Path]:
+        """The conversation's files, transcript first, by the relative names under which they travel."""
+        return {}
+
+    def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:
+        """Where an arriving file goes and which conversation it holds, or None to refuse it."""
+        return None
+
+    def parent(self, path: str | Path) -> str:
+        """The conversation whose file holds the earlier turns of this file's, if there is one."""
+        return ""
+
+    def is_parent(self, conversation: str) -> bool:
+        return False
+
+    def find(self, conversation: str) -> Source | None:
+        found = self.starting_with(conversation)
+        return next((each for each in found if each.conversation == conversation), None)
+
+    def starting_with(self, start: str) -> list[Source]:
+        """Of several copies of a conversation, returns the one that was written last."""
+        if not CONVERSATION_ID.fullmatch(start):
+            return []
+
+        def may_match(source: Source) -> bool:
+            if source.conversation:
+                return source.conversation.startswith(start)
+            return f"-{start[:8]}" in source.path
+
+        likely = [self.identified(each) for each in self.sources() if not each.part and may_match(each)]
+        likely.sort(key=lambda each: each.changed_at)
+        latest = {each.conversation: each for each in likely if each.conversation.startswith(start)}
+        return list(latest.values())
+
+
+class DatabaseStore(TranscriptStore):
+    """All conversations are in one database."""
+
+    @abstractmethod
+    def messages(
+        self, source: Source, *, since: int = 0, newest_first: bool = False
+    ) -> Iterator[list[Event]]:
+        """The events of each message that was made at the millisecond `since` or later."""
+
+    def records(self, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
+        return ((events, 0) for events in self.messages(source))
+
+
+class JsonLinesStore(TranscriptStore):
+    """Each conversation is a file of JSON lines."""
+
+    @abstractmethod
+    def files(self) -> Iterator[TranscriptFile]: ...
+
+    @abstractmethod
+    def read_line(self, line: Json) -> list[Event]: ...
+
+    def sources(self) -> Iterator[Source]:
+        for entry, conversation, part in self.files():
+            with contextlib.suppress(FileNotFoundError):
+                facts = entry.stat()
+                yield Source(entry.path, conversation, facts.st_size, facts.st_mtime, facts.st_ino, part)
+
+    def records(self, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
+        with compression.opened(source.path) as file:
+            yield from lines.forwards(file, offset, self.read_line)
+
+    def folder_of(self, source: Source) -> str:
+        if source.folder:
+            return source.folder
+        with compression.seekable(source.path) as file:
+            newest_first = lines.backwards(file, file.seek(0, os.SEEK_END), self.read_line)
+            for events, _ in itertools.islice(newest_first, _FOLDER_LINES):
+                for event in events:
+                    if event.kind is Kind.SESSION and event.text:
+                        return event.text
+        return ""
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            return list(listing)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def files_below(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    """Every file of JSON lines. A compressed one counts only if no plain one is beside it."""
+    for entry in entries(folder):
+        if entry.name.endswith(".jsonl"):
+            yield entry
+        elif compression.is_compressed(entry.name):
+            if not os.path.exists(entry.path.removesuffix(compression.SUFFIX)):
+                yield entry
+        elif entry.is_dir(follow_symlinks=False):
+            yield from files_below(entry.path)
+
+
+def first_line(path: str | Path) -> Json:
+    with compression.opened(path) as file:
+        return decode_object(file.readline(lines.LINE_LIMIT)) or {}

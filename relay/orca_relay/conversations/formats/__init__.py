@@ -1,1 +1,0 @@
-"""The files in which each agent keeps its conversations, as events."""
