@@ -11,6 +11,7 @@ from benchmarks.rows import against, each_way, row
 from benchmarks.sessions import COLUMNS, ROWS, Session, masters, ssh, timed, tmux_server, warm
 from benchmarks.terminals import COLOURED, write_output
 from orca_fleet.client.fleet import AsyncFleet
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, Size
 from tests.lab.lab import PROGRAM
 from tests.lab.waiting import eventually
@@ -30,10 +31,10 @@ def compared(work, samples):
 async def _first_repaint(lab, done):
     """Milliseconds from the end of an unwatched job's output until a client has its screen and scrollback."""
     fleet = AsyncFleet(lab.home)
-    async with fleet.connection.using() as stub:
+    async with fleet.connection.using() as channel:
         eventually(done.exists, seconds=600)
         began, painted = time.perf_counter(), b""
-        call, size = stub.Attach(), Size(columns=COLUMNS, rows=ROWS)
+        call, size = ControllerStub(channel).Attach(), Size(columns=COLUMNS, rows=ROWS)
         await call.write(
             AttachInput(open=AttachOpen(job="printer", viewer="bench", size=size, scrollback=True))
         )

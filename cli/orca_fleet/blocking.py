@@ -2,15 +2,19 @@
 
 import asyncio
 import functools
+import inspect
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar
 
+from orca_fleet.client import public
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.merge.undoable import wait_through_ctrl_c
+from orca_fleet.client.methods import BlockingMethods
+from orca_fleet.client.models.hosts import SelfTest
+from orca_fleet.client.pull_merge import PullMergeCalls
 
-_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
@@ -48,37 +52,30 @@ def _wait_for_clean_up(work: Coroutine[Any, Any, _Result]) -> _Result:
         wait_through_ctrl_c(idle)
 
 
-def _call(
-    method: Callable[Concatenate[AsyncFleet, _Arguments], Coroutine[Any, Any, _Result]],
-    wait: Callable[[Coroutine[Any, Any, _Result]], _Result] = _wait_for,
-) -> Callable[Concatenate["Fleet", _Arguments], _Result]:
+def _iterate(items: AsyncGenerator[_Result, None]) -> Iterator[_Result]:
+    async def advance() -> _Result | None:
+        return await anext(items, None)
+
+    # If the caller leaves early, the loop closes the generator once it has been dropped.
+    while (item := _wait_for(advance())) is not None:
+        yield item
+
+
+def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
+    wait: Callable[[Any], Any] = _wait_for
+    if inspect.isasyncgenfunction(method):
+        wait = _iterate
+    elif method is PullMergeCalls.merge:  # it has the user's checkout to put back
+        wait = _wait_for_clean_up
+
     @functools.wraps(method)
-    def call(self: "Fleet", /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        return wait(method(self._client, *arguments, **options))
+    def call(self: "Fleet", /, *arguments: object, **options: object) -> object:
+        return wait(getattr(self._client, method.__name__)(*arguments, **options))
 
     return call
 
 
-def _stream(
-    method: Callable[Concatenate[AsyncFleet, _Arguments], AsyncGenerator[_Result, None]],
-) -> Callable[Concatenate["Fleet", _Arguments], Iterator[_Result]]:
-    @functools.wraps(method)
-    def stream(
-        self: "Fleet", /, *arguments: _Arguments.args, **options: _Arguments.kwargs
-    ) -> Iterator[_Result]:
-        items = method(self._client, *arguments, **options)
-
-        async def advance() -> _Result | None:
-            return await anext(items, None)
-
-        # If the caller leaves early, the loop closes the generator once it has been dropped.
-        while (item := _wait_for(advance())) is not None:
-            yield item
-
-    return stream
-
-
-class Fleet:
+class Fleet(BlockingMethods):
     """Your hosts and their jobs. It starts the controller when it needs one. Failures are FleetErrors.
 
     `home` takes the place of ORCA_FLEET_HOME. `on_notice` hears what the command line prints as notes.
@@ -100,76 +97,12 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    add_host = _call(AsyncFleet.add_host)
-    set_host = _call(AsyncFleet.set_host)
-    remove_host = _call(AsyncFleet.remove_host)
-    hosts = _call(AsyncFleet.hosts)
-    host = _call(AsyncFleet.host)
-    host_log = _call(AsyncFleet.host_log)
-    log_in = _call(AsyncFleet.log_in)
-    upgrade_host = _call(AsyncFleet.upgrade_host)
-    doctor = _call(AsyncFleet.doctor)
-    self_test = _call(AsyncFleet.self_test, _wait_for_clean_up)
-    ports = _call(AsyncFleet.ports)
-    copy = _call(AsyncFleet.copy)
-    forward = _stream(AsyncFleet.forward)
+    def self_test(self) -> SelfTest:
+        """Takes a job through its life in a scratch fleet on this machine. Your own fleet is not used."""
+        from orca_fleet.self_test import runner
 
-    add_alert_rule = _call(AsyncFleet.add_alert_rule)
-    remove_alert_rule = _call(AsyncFleet.remove_alert_rule)
-    test_alert_rule = _call(AsyncFleet.test_alert_rule)
-    alert_rules = _call(AsyncFleet.alert_rules)
+        return _wait_for_clean_up(runner.run(self._client.connection.notice))
 
-    run = _call(AsyncFleet.run)
-    jobs = _call(AsyncFleet.jobs)
-    job = _call(AsyncFleet.job)
-    send = _call(AsyncFleet.send)
-    signal = _call(AsyncFleet.signal)
-    screen = _call(AsyncFleet.screen)
-    wait = _call(AsyncFleet.wait)
-    stop = _call(AsyncFleet.stop)
-    remove = _call(AsyncFleet.remove)
-    logs = _stream(AsyncFleet.logs)
-    events = _stream(AsyncFleet.events)
 
-    agents = _call(AsyncFleet.agents)
-    prompt = _call(AsyncFleet.prompt)
-    prompts = _call(AsyncFleet.prompts)
-    cancel_prompt = _call(AsyncFleet.cancel_prompt)
-    retry_prompt = _call(AsyncFleet.retry_prompt)
-    answer = _call(AsyncFleet.answer)
-    interrupt = _call(AsyncFleet.interrupt)
-
-    fan_out = _call(AsyncFleet.fan_out)
-    diff = _call(AsyncFleet.diff)
-    compare = _call(AsyncFleet.compare)
-    pull = _call(AsyncFleet.pull)
-    merge = _call(AsyncFleet.merge, _wait_for_clean_up)
-    sync = _call(AsyncFleet.sync)
-    worktrees = _call(AsyncFleet.worktrees)
-    create_worktree = _call(AsyncFleet.create_worktree)
-    remove_worktree = _call(AsyncFleet.remove_worktree)
-    prune = _call(AsyncFleet.prune)
-
-    history = _call(AsyncFleet.history)
-    usage = _call(AsyncFleet.usage)
-    resume = _call(AsyncFleet.resume)
-    move = _call(AsyncFleet.move)
-    accounts = _call(AsyncFleet.accounts)
-    add_account = _call(AsyncFleet.add_account)
-    use_account = _call(AsyncFleet.use_account)
-    remove_account = _call(AsyncFleet.remove_account)
-    transcript = _stream(AsyncFleet.transcript)
-    dispatch = _call(AsyncFleet.dispatch)
-    add_task = _call(AsyncFleet.add_task)
-    tasks = _call(AsyncFleet.tasks)
-    task = _call(AsyncFleet.task)
-    wait_for_plan = _call(AsyncFleet.wait_for_plan)
-    approve = _call(AsyncFleet.approve)
-    reject = _call(AsyncFleet.reject)
-    retry = _call(AsyncFleet.retry)
-    cancel = _call(AsyncFleet.cancel)
-    abandon = _call(AsyncFleet.abandon)
-    remove_plan = _call(AsyncFleet.remove_plan)
-    inbox = _call(AsyncFleet.inbox)
-    acknowledge = _call(AsyncFleet.acknowledge)
-    reply = _call(AsyncFleet.reply)
+for _method in public.METHODS:
+    setattr(Fleet, _method.__name__, _blocking(_method))

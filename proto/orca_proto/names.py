@@ -1,5 +1,6 @@
 """What may serve as a name, and how untrusted text is made safe to show."""
 
+import os
 import re
 
 from orca_proto.errors import Code, FleetError
@@ -55,3 +56,9 @@ def printable(text: str) -> str:
 def shown(raw: bytes) -> str:
     """Bytes from a command line or a file system, for display only."""
     return raw.decode(errors="backslashreplace")
+
+
+def as_bytes(text: str | bytes | os.PathLike[str]) -> bytes:
+    """In UTF-8, whatever this program's locale is. Bytes that Python could not decode stay as they were."""
+    text = os.fspath(text)
+    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from orca_fleet.client.models.alerts import AlertRule, AlertTally
-from orca_fleet.client.transfers import TransferCalls
+from orca_fleet.client import convert
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.models.alerts import AlertRule
+from orca_fleet.client.public import public
+from orca_fleet.client.service import Service
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import alerts_pb2 as wire
@@ -20,26 +23,21 @@ def _rule(rule: wire.AlertRule, listing: wire.AlertListing) -> AlertRule:
         webhook=rule.webhook or None,
         format=rule.format or None,
         headers=sorted(rule.headers),
-        tallies=[
-            AlertTally(
-                host=each.host,
-                delivered=each.delivered,
-                pending=each.pending,
-                dropped=each.dropped,
-                failure=each.failure or None,
-            )
-            for each in listing.tallies
-            if each.rule == rule.id
-        ],
+        tallies=[convert.alert_tally(each) for each in listing.tallies if each.rule == rule.id],
         uncovered=[host for host in listing.uncovered if not rule.hosts or host in rule.hosts],
     )
 
 
-def _several(given: Sequence[str]) -> Sequence[str]:
+def _as_list(given: Sequence[str]) -> Sequence[str]:
     return [given] if isinstance(given, str) else given
 
 
-class AlertCalls(TransferCalls):
+class AlertCalls:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._service = Service(connection, AlertsStub)
+
+    @public
     async def add_alert_rule(
         self,
         *,
@@ -57,7 +55,7 @@ class AlertCalls(TransferCalls):
                 Code.BAD_INPUT, "a rule has either a command or a webhook", "Give one of the two."
             )
         rule = wire.AlertRule(
-            hosts=_several(hosts), events=_several(on), format=format or "", headers=headers
+            hosts=_as_list(hosts), events=_as_list(on), format=format or "", headers=headers
         )
         if webhook is None:
             rule.command = command or ""
@@ -65,23 +63,23 @@ class AlertCalls(TransferCalls):
             rule.webhook = webhook
         return await self._about_rule("AddAlertRule", rule, request_id)
 
+    @public
     async def remove_alert_rule(self, rule_id: str, *, request_id: str | None = None) -> AlertRule:
         """Its alerts that have not been delivered go with it."""
         return await self._about_rule("RemoveAlertRule", wire.AlertRule(id=rule_id), request_id)
 
+    @public
     async def test_alert_rule(self, rule_id: str) -> AlertRule:
         """Has each of its hosts send one alert now. The tallies are of that one alone."""
         return await self._about_rule("TestAlertRule", wire.AlertRule(id=rule_id), None)
 
+    @public
     async def alert_rules(self) -> list[AlertRule]:
-        listing = await self.connection.ask(lambda channel: AlertsStub(channel).ListAlertRules(Empty()))
+        listing = await self._service.call(lambda stub: stub.ListAlertRules(Empty()))
         return [_rule(rule, listing) for rule in listing.rules]
 
     async def _about_rule(self, method: str, rule: wire.AlertRule, request_id: str | None) -> AlertRule:
         request = wire.AlertRuleRequest(request_id=request_id or request_ids.generate(), rule=rule)
-        listing: wire.AlertListing = await self.connection.ask(
-            lambda channel: getattr(AlertsStub(channel), method)(request)
-        )
-        for notice in listing.notices:
-            self._notice(notice)
+        listing: wire.AlertListing = await self._service.call(lambda stub: getattr(stub, method)(request))
+        self._connection.notices(listing.notices)
         return _rule(listing.rules[0], listing)

@@ -7,9 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.service import Service
 from orca_proto import attach_channel, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import AttachChannelRequest, ListRequest
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import AttachInput, AttachOpen, AttachOutput
 
 
@@ -29,16 +31,17 @@ async def _send(writer: asyncio.StreamWriter, message: AttachInput) -> bool:
 
 async def went_silent(connection: Connection, host: str) -> bool:
     """Whether the host was lost some seconds before that could be noticed."""
+    request = ListRequest(hosts_only=True, host=host)
     with contextlib.suppress(FleetError):
-        async with connection.using() as stub:
-            parts = stub.List(ListRequest(hosts_only=True, host=host))
+        async with Service(connection, ControllerStub).stream(lambda stub: stub.List(request)) as parts:
             return any([each.went_silent async for part in parts for each in part.hosts])
     return True
 
 
 @contextlib.asynccontextmanager
 async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[AttachStream]:
-    async with connection.using() as stub, contextlib.AsyncExitStack() as stack:
+    async with connection.using() as channel, contextlib.AsyncExitStack() as stack:
+        stub = ControllerStub(channel)
         holding = stub.OpenAttachChannel(AttachChannelRequest(job=request.job))
         stack.callback(holding.cancel)
         offer = await rpc.first(aiter(holding))

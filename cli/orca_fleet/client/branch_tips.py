@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from orca_fleet.client import job_spec
+from orca_fleet.client import checkouts
 from orca_proto import rpc
 from orca_proto.errors import FleetError
 from orca_proto.v1.controller_pb2 import WatchedBranch
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 async def refresh(channel: rpc.Channel, watched: Sequence[WatchedBranch]) -> None:
     """The call that the user asked for goes ahead whatever happens here."""
     try:
-        checkout = await job_spec.find_checkout(None)
+        checkout = await checkouts.find(None)
         for each in watched:
             if not checkout or each.project != checkout.project.id:
                 continue

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from orca_fleet.client.reconnect import QUICK_RETRY_SECONDS
 from orca_machine.daemon import inheritance, lifecycle
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.paths import controller_paths, fleet_home
@@ -18,16 +19,13 @@ from orca_proto.v1.controller_pb2 import ControllerStatus
 from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Empty
 
-if TYPE_CHECKING:
-    from orca_proto.v1.job_calls_pb2_grpc import ControllerAsyncStub
-
 log = logging.getLogger(__name__)
 
 _Answer = TypeVar("_Answer")
 
 # A controller greets at once, unless it has been stopped with a signal or is stuck.
 _GREETING_SECONDS = 10.0
-# Every call is safe to repeat, so one that loses its controller is put to the next.
+# Every call is safe to repeat, so one that loses its controller is tried on the next.
 _ATTEMPTS = 3
 _PEER = "the controller"
 
@@ -37,15 +35,26 @@ class ServerAway(rpc.ConnectionLost):
 
 
 class Connection:
-    def __init__(self, home: Path | None) -> None:
+    def __init__(self, home: str | os.PathLike[str] | None, notice: Callable[[str], None]) -> None:
         """With no `home`, a job reaches only the controller that it was given a way to."""
-        self.in_job = home is None and job_variables.JOB in os.environ
-        self._home = home or fleet_home()
-        self.paths = controller_paths(self._home)
-        self.seat = ControllerLocation(self._home)
+        self.given_home = home
+        self.in_job = not home and job_variables.JOB in os.environ
+        # Tells the user of something that is no failure.
+        self.notice = notice
+        folder = Path(home).resolve() if home else fleet_home()
+        self.paths = controller_paths(folder)
+        self.location = ControllerLocation(folder)
         self._channel: rpc.Channel | None = None
-        self._stub: ControllerAsyncStub | None = None
+        self._is_connected = False
         self._connecting = asyncio.Lock()
+
+    def notices(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.notice(text)
+
+    def note_uncovered(self, reasons: Mapping[str, str]) -> None:
+        """Says why each of these hosts is left out of an answer."""
+        self.notices(f"{host} is not covered: {reason}" for host, reason in sorted(reasons.items()))
 
     def is_running(self) -> bool:
         if self.in_job:
@@ -56,44 +65,34 @@ class Connection:
         return lifecycle.lock_owner(self.paths.lock) is not None
 
     @asynccontextmanager
-    async def using(self) -> AsyncIterator["ControllerAsyncStub"]:
-        stub = await self._connect()
+    async def using(self) -> AsyncIterator[rpc.Channel]:
+        channel = await self._connect()
         try:
             with rpc.calling(_PEER):
-                yield stub
+                yield channel
         except rpc.ConnectionLost:
             log.debug("the connection to the controller was lost")
-            if self._stub is stub:
-                self._stub = None
+            if self._channel is channel:
+                self._is_connected = False
             raise
 
-    async def call(self, make: Callable[["ControllerAsyncStub"], Awaitable[_Answer]]) -> _Answer:
+    async def call(self, make: Callable[[rpc.Channel], Awaitable[_Answer]]) -> _Answer:
         for attempt in range(_ATTEMPTS):
             try:
-                async with self.using() as stub:
-                    return await make(stub)
+                async with self.using() as channel:
+                    return await make(channel)
             except ServerAway as error:
                 raise FleetError(
                     Code.OUTCOME_UNKNOWN if attempt else error.code, error.message, error.hint
                 ) from None
             except rpc.ConnectionLost:
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(QUICK_RETRY_SECONDS)
         raise FleetError(
             Code.OUTCOME_UNKNOWN, "the controller keeps ending", "`orca-fleet controller logs` may say why."
         )
 
-    async def ask(self, make: Callable[[rpc.Channel], Awaitable[_Answer]]) -> _Answer:
-        """As `call`, for the controller's other services."""
-        return await self.call(lambda _: make(self.channel))
-
-    @property
-    def channel(self) -> rpc.Channel:
-        """For use inside `using`."""
-        assert self._channel
-        return self._channel
-
     async def greet(self) -> ControllerStatus:
-        return await self.call(lambda stub: stub.Status(Empty()))
+        return await self.call(lambda channel: ControllerStub(channel).Status(Empty()))
 
     @asynccontextmanager
     async def ungreeted(self) -> AsyncIterator[rpc.Channel]:
@@ -104,22 +103,23 @@ class Connection:
                 yield channel
 
     async def close(self) -> None:
-        channel, self._channel, self._stub = self._channel, None, None
+        channel, self._channel = self._channel, None
+        self._is_connected = False
         if channel:
             await channel.close()
 
-    async def _connect(self) -> "ControllerAsyncStub":
+    async def _connect(self) -> rpc.Channel:
         async with self._connecting:
-            if self._stub:
-                return self._stub
+            if self._channel and self._is_connected:
+                return self._channel
             if self._channel:
                 await self._channel.close(1)  # other calls on it are about to fail by themselves
-            self._channel = rpc.channel(await asyncio.to_thread(_job_socket if self.in_job else self._ensure))
-            stub = ControllerStub(self._channel)
+            socket = await asyncio.to_thread(_job_socket if self.in_job else self._ensure)
+            channel = self._channel = rpc.channel(socket)
             try:
                 async with asyncio.timeout(_GREETING_SECONDS):
                     with rpc.calling(_PEER):
-                        status = await stub.Status(Empty())
+                        status = await ControllerStub(channel).Status(Empty())
             except TimeoutError:
                 if self.in_job:
                     raise _away() from None
@@ -134,12 +134,14 @@ class Connection:
             if status.watched:
                 from orca_fleet.client import branch_tips
 
-                await branch_tips.refresh(self._channel, status.watched)
-            self._stub = stub
-            return stub
+                await branch_tips.refresh(channel, status.watched)
+            self._is_connected = True
+            return channel
 
     def _ensure(self) -> Path:
-        lifecycle.ensure("controller", self.seat.command, self.paths, inheritance.for_controller(os.environ))
+        lifecycle.ensure(
+            "controller", self.location.command, self.paths, inheritance.for_controller(os.environ)
+        )
         return self.paths.socket
 
 

@@ -1,66 +1,64 @@
 """Choosing which controller is used, and directing it, wherever it is."""
 
 import asyncio
-import inspect
-import os
-from collections.abc import Callable
 from typing import Unpack
 
+from orca_fleet.client import login
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.hosts import LoginOptions
+from orca_fleet.client.login import LoginOptions
 from orca_machine.files import atomic
 from orca_proto import VERSION, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, check_name
-from orca_proto.v1.host_admin_pb2 import HostRequest, LoginAnswer, LoginQuestion
+from orca_proto.v1.host_admin_pb2 import HostRequest
 from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, KnownHost
 from orca_proto.v1.remote_pb2_grpc import SeatStub
 
 
-class Seating:
-    def __init__(self, connection: Connection, notice: Callable[[str], None]) -> None:
+class ControllerAdmin:
+    def __init__(self, connection: Connection) -> None:
         connection.is_running()  # refuses a job, and a folder that is another user's
         self._connection = connection
-        self._seat = connection.seat
-        self._notice = notice
+        self._location = connection.location
 
     @property
     def host(self) -> str:
-        chosen = self._seat.server
+        chosen = self._location.server
         return KnownHost.FromString(chosen.read_bytes()).name if chosen.exists() else LOCAL
 
     async def direct(self, order: ControllerCommand) -> ControllerReport:
         """Starts no controller."""
         if self.host == LOCAL:
-            report = await asyncio.to_thread(self._seat.perform, order)
+            report = await asyncio.to_thread(self._location.perform, order)
         else:
             try:
                 async with self._connection.ungreeted() as channel:
                     report = await SeatStub(channel).DirectServer(order)
             finally:
                 if order.verb == ControllerCommand.STOP:
-                    await asyncio.to_thread(self._seat.stop)
-        for notice in report.notices:
-            self._notice(notice)
+                    await asyncio.to_thread(self._location.stop)
+        self._connection.notices(report.notices)
         if report.HasField("error"):
             raise rpc.from_wire(report.error)
         return report
 
     async def use(self, host: str, **options: Unpack[LoginOptions]) -> None:
         """`host` is one of this machine's controller's. If it cannot be installed on, the choice stays."""
-        if self._seat.identity.exists():
+        if self._location.identity.exists():
             raise FleetError(
                 Code.BAD_INPUT, "this is the server's own orca-fleet", "Run that on your own machine."
             )
         before = self.host
         if check_name(host, "host") == before:
             if host != LOCAL:
-                await asyncio.to_thread(self._seat.stop)  # it may be older than the files that it would send
+                await asyncio.to_thread(
+                    self._location.stop
+                )  # it may be older than the files that it would send
                 await self._install(host, options)
             return
         if before == LOCAL and (await self._connection.greet()).version != VERSION:
-            await asyncio.to_thread(self._seat.stop)
-        chosen = self._seat.server.read_bytes() if before != LOCAL else b""
+            await asyncio.to_thread(self._location.stop)
+        chosen = self._location.server.read_bytes() if before != LOCAL else b""
         if chosen:
             await self._choose(b"")
         try:
@@ -71,11 +69,11 @@ class Seating:
                 await self._choose(chosen)
             raise
         if chosen:
-            self._notice(
+            self._connection.notice(
                 f"the controller on {before} is left as it is, with its plans and its rules for alerts"
             )
         if host != LOCAL:
-            await asyncio.to_thread(self._seat.stop)
+            await asyncio.to_thread(self._location.stop)
             try:
                 await self._connection.greet()
             except FleetError:  # the login may need a person again
@@ -84,37 +82,17 @@ class Seating:
     async def _choose(self, server: bytes) -> None:
         """The file first: whichever daemon starts next goes by it."""
         if server:
-            atomic.write(self._seat.server, server, mode=0o600, flush=True)
+            atomic.write(self._location.server, server, mode=0o600, flush=True)
         else:
-            self._seat.server.unlink()
-        await asyncio.to_thread(self._seat.stop)
+            self._location.server.unlink()
+        await asyncio.to_thread(self._location.stop)
 
     async def _install(self, host: str, options: LoginOptions) -> None:
-        consent, ask, progress = (
-            options.get("accept_new_host_key"),
-            options.get("ask"),
-            options.get("progress"),
-        )
-        request = HostRequest(
-            name=host,
-            accept_new_host_key=consent is True,
-            accept_fingerprint=consent if isinstance(consent, str) else "",
-            ssh_agent=os.environ.get("SSH_AUTH_SOCK", ""),
-            interactive=bool(ask),
-        )
-
-        async def reply(question: LoginQuestion) -> LoginAnswer:
-            text = ask(question.text, question.echo) if ask else None
-            return LoginAnswer(id=question.id, text=await text if inspect.isawaitable(text) else text)
-
+        request = HostRequest(name=host)
+        login.prepare(request, options)
         async with self._connection.ungreeted() as channel:
             stub = SeatStub(channel)
             async for update in stub.UseServer(request):
-                for notice in filter(None, [update.notice, *update.result.notices]):
-                    self._notice(notice)
-                if update.HasField("question"):
-                    await stub.AnswerServerLogin(await reply(update.question))
-                if update.step and progress:
-                    progress(update.step, update.done, update.total)
+                await login.handle(update, options, self._connection, stub.AnswerServerLogin)
                 if update.HasField("result"):
                     return

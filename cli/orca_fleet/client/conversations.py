@@ -1,80 +1,41 @@
-"""The client's calls about conversations and accounts."""
+"""The client's calls about conversations: reading, searching, counting, resuming and moving them."""
 
-import asyncio
 import os
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from typing import get_args
 
-from orca_fleet.client import convert, job_spec
+from orca_fleet.client import agent_spec, convert
+from orca_fleet.client.agent_spec import AgentsFile
+from orca_fleet.client.connection import Connection
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.models.conversations import (
-    Account,
-    Accounts,
     Block,
-    Conversation,
     Grouping,
     History,
-    Quota,
     Spending,
     Usage,
 )
 from orca_fleet.client.models.jobs import Job, Preference
-from orca_fleet.client.starting import StartCalls
+from orca_fleet.client.public import public
+from orca_fleet.client.reconnect import HostOutage
+from orca_fleet.client.service import Service, jobs_in
 from orca_proto import request_ids
-from orca_proto.errors import NO_ANSWER, Code, FleetError
-from orca_proto.names import check_name, printable
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.conversations_pb2_grpc import ConversationsStub
-from orca_proto.v1.run_pb2 import RunRequest
 
-# Between tries for a host that is down.
-_RETRY_SECONDS = 2.0
 # Each word is a search of its own on every host.
 _MOST_WORDS, _QUERY_LIMIT = 32, 2000
 # What the wire can carry.
 _MOST = (1 << 32) - 1
 
 
-def _block(wire: api.Block) -> Block:
-    return Block(
-        type=wire.kind,
-        role=wire.role or None,
-        text=wire.text,
-        tool=wire.tool or None,
-        key=wire.key or None,
-        failed=wire.failed,
-        partial=wire.partial,
-        options=list(wire.options),
-        at=convert.time(wire.at),
-    )
-
-
-def _conversation(wire: api.Found) -> Conversation:
-    return Conversation(
-        id=wire.conversation,
-        host=wire.host,
-        agent=wire.agent,
-        account=wire.account,
-        cwd=wire.folder or None,
-        title=wire.title,
-        excerpt=wire.excerpt or None,
-        updated_at=convert.time(wire.at),
-        job=wire.job or None,
-        damaged_lines=wire.damaged,
-    )
-
-
-def _unpriced(wire: api.Spent) -> int:
-    if wire.HasField("unpriced") or wire.cost:
-        return wire.unpriced
-    return wire.input + wire.output + wire.cache_read + wire.cache_write
-
-
 def _spending(key: str, rows: Sequence[api.Spent]) -> Spending:
     costs = [each.cost for each in rows if each.HasField("cost")]
-    unpriced = sum(map(_unpriced, rows))
+    unpriced = sum(each.unpriced for each in rows)
     return Spending(
         key=key or None,
         messages=sum(each.messages for each in rows),
@@ -88,19 +49,22 @@ def _spending(key: str, rows: Sequence[api.Spent]) -> Spending:
     )
 
 
-def _quota(wire: api.Quota) -> Quota:
-    return Quota(
-        host=wire.host,
-        agent=wire.agent,
-        account=wire.account,
-        window=wire.name,
-        remaining=round(max(0.0, 1 - wire.used), 4) if wire.HasField("used") else None,
-        resets_at=convert.time(wire.resets_at),
-        reported_at=convert.time(wire.at),
-    )
+def uncovered_hosts(
+    answer: api.Findings | api.UsageReport | api.AccountListing, connection: Connection
+) -> list[str]:
+    """Also passes on the answer's notices, and why each host could not be asked."""
+    connection.notices(answer.notices)
+    connection.note_uncovered(answer.uncovered)
+    return sorted(answer.uncovered)
 
 
-class ConversationCalls(StartCalls):
+class ConversationCalls:
+    def __init__(self, connection: Connection, agents_file: AgentsFile) -> None:
+        self._connection = connection
+        self._service = Service(connection, ConversationsStub)
+        self._agents_file = agents_file
+
+    @public
     async def transcript(
         self,
         job: str,
@@ -117,32 +81,19 @@ class ConversationCalls(StartCalls):
         if tail is not None and not 0 <= tail <= _MOST:
             raise FleetError(Code.BAD_INPUT, f"{tail} is no number of blocks", "Change --tail.")
         request = api.TranscriptRequest(job=job, host=host or "", tail=tail, follow=follow, journal=events)
-        answered = down = False
-        while True:
-            try:
-                async with self.connection.using():
-                    pages = ConversationsStub(self.connection.channel).ReadTranscript(request)
-                    try:
-                        async for page in pages:
-                            answered, down = True, False
-                            request.job = page.job or request.job
-                            if page.HasField("cursor"):
-                                request.cursor.CopyFrom(page.cursor)
-                            if page.earlier:
-                                self._notice("earlier blocks are left out; --all has them")
-                            for block in page.blocks:
-                                yield _block(block)
-                    finally:
-                        pages.cancel()
-                return
-            except FleetError as error:
-                if error.code not in NO_ANSWER or not (follow or answered):
-                    raise
-                if not down:
-                    self._notice(f"{error.message}; waiting for it")
-                answered, down = False, True
-                await asyncio.sleep(_RETRY_SECONDS)
+        outage = HostOutage(self._connection.notice, follow=follow)
+        async with self._service.follow(lambda stub: stub.ReadTranscript(request), outage.recover) as pages:
+            async for page in pages:
+                outage.note_answer()
+                request.job = page.job or request.job
+                if page.HasField("cursor"):
+                    request.cursor.CopyFrom(page.cursor)
+                if page.earlier:
+                    self._connection.notice("earlier blocks are left out; --all has them")
+                for block in page.blocks:
+                    yield convert.block(block)
 
+    @public
     async def history(
         self, query: str = "", *, host: str | None = None, agent: str | None = None, limit: int = 20
     ) -> History:
@@ -153,11 +104,13 @@ class ConversationCalls(StartCalls):
         request = api.SearchRequest(
             query=query, host=host or "", agent=agent or "", limit=min(max(limit, 0), _MOST)
         )
-        answer = await self.connection.ask(lambda channel: ConversationsStub(channel).Search(request))
+        answer = await self._service.call(lambda stub: stub.Search(request))
         return History(
-            conversations=list(map(_conversation, answer.found)), uncovered=self._uncovered(answer)
+            conversations=list(map(convert.conversation, answer.found)),
+            uncovered=uncovered_hosts(answer, self._connection),
         )
 
+    @public
     async def usage(
         self, *, by: Grouping = "agent", host: str | None = None, since: float | None = None
     ) -> Usage:
@@ -171,9 +124,9 @@ class ConversationCalls(StartCalls):
             within=since or 0,
             by_day=by == "day",
             utc_offset=time.localtime().tm_gmtoff,
-            rows=self._own_rows(),
+            rows=self._agents_file.rows(),
         )
-        answer = await self.connection.ask(lambda channel: ConversationsStub(channel).CountUsage(request))
+        answer = await self._service.call(lambda stub: stub.CountUsage(request))
         groups = defaultdict(list)
         for each in answer.spent:
             groups[getattr(each, by)].append(each)
@@ -181,12 +134,13 @@ class ConversationCalls(StartCalls):
         return Usage(
             by=by,
             usage=rows,
-            quotas=list(map(_quota, answer.quotas)),
-            uncovered=self._uncovered(answer),
+            quotas=list(map(convert.quota, answer.quotas)),
+            uncovered=uncovered_hosts(answer, self._connection),
             left_out=list(map(printable, answer.notices)),
             complete=not (answer.uncovered or answer.notices),
         )
 
+    @public
     async def resume(
         self,
         job: str,
@@ -211,14 +165,13 @@ class ConversationCalls(StartCalls):
             fork=fork,
             name=name or "",
             force=force,
-            prefer=None if prefer is None else self._mode(prefer),
-            rows=self._own_rows(),
+            prefer=None if prefer is None else agent_spec.mode(prefer),
+            rows=self._agents_file.rows(),
             folder=os.fsencode(cwd or b""),
         )
-        return self._jobs(
-            await self.connection.ask(lambda channel: ConversationsStub(channel).Resume(request))
-        )[0]
+        return (await self._service.change_jobs(lambda stub: stub.Resume(request)))[0]
 
+    @public
     async def move(
         self,
         job: str,
@@ -238,91 +191,7 @@ class ConversationCalls(StartCalls):
             host=host,
             folder=os.fsencode(cwd or b""),
             account=account or "",
-            rows=self._own_rows(),
+            rows=self._agents_file.rows(),
         )
-        answer = await self._reported(lambda _: ConversationsStub(self.connection.channel).Move(request))
-        return self._jobs(answer.listing)[0]
-
-    async def accounts(self, *, agent: str | None = None, host: str | None = None) -> Accounts:
-        answer = await self._accounts(agent, host)
-        found = [
-            Account(
-                host=each.host,
-                agent=each.agent,
-                name=each.name,
-                current=each.current,
-                path=each.folder or None,
-                jobs=list(each.jobs),
-            )
-            for each in answer.accounts
-        ]
-        return Accounts(accounts=found, uncovered=self._uncovered(answer))
-
-    async def add_account(
-        self,
-        name: str,
-        *,
-        agent: str,
-        host: str,
-        size: tuple[int, int] | None = None,
-        request_id: str | None = None,
-    ) -> Job:
-        """Makes the account, and returns the job in whose terminal a person signs it in."""
-        request_id = request_id or request_ids.generate()
-        await self._change_account(api.ACCOUNT_CHANGE_ADD, name, agent, host, request_id)
-        answer = await self._accounts(agent, host)
-        for entry in (each for each in answer.accounts if each.name == name):
-            env = {entry.variable: entry.folder} if entry.folder else {}
-            wanted = job_spec.command(entry.sign_in, env, tty=True, size=size)
-            wanted.shell, wanted.folder = True, os.fsencode(entry.folder or "~")
-            return await self._start(
-                RunRequest(request_id=request_ids.derive(request_id), host=host, intent=wanted)
-            )
-        if not answer.uncovered:
-            raise FleetError(Code.NOT_FOUND, f"this request made {name}, which has since been removed")
-        raise FleetError(
-            Code.UNREACHABLE, f"{host} made the account, and then did not answer", "Add it again."
-        )
-
-    async def use_account(self, name: str, *, agent: str, host: str, request_id: str | None = None) -> None:
-        """New jobs get this account. Those that exist keep theirs."""
-        await self._change_account(api.ACCOUNT_CHANGE_USE, name, agent, host, request_id)
-
-    async def remove_account(
-        self, name: str, *, agent: str, host: str, force: bool = False, request_id: str | None = None
-    ) -> None:
-        """Deletes its credentials from the host. With `force`, its conversations too."""
-        await self._change_account(api.ACCOUNT_CHANGE_REMOVE, name, agent, host, request_id, force=force)
-
-    async def _accounts(self, agent: str | None, host: str | None) -> api.AccountListing:
-        request = api.AccountRequest(agent=agent or "", host=host or "", rows=self._own_rows())
-        return await self.connection.ask(lambda channel: ConversationsStub(channel).ListAccounts(request))
-
-    async def _change_account(
-        self,
-        change: api.AccountChange.ValueType,
-        name: str,
-        agent: str,
-        host: str,
-        request_id: str | None,
-        *,
-        force: bool = False,
-    ) -> None:
-        request = api.AccountRequest(
-            request_id=request_id or request_ids.generate(),
-            name=check_name(name, "account"),
-            agent=agent,
-            host=host,
-            rows=self._own_rows(),
-            change=change,
-            force=force,
-        )
-        await self.connection.ask(lambda channel: ConversationsStub(channel).ChangeAccount(request))
-
-    def _uncovered(self, answer: api.Findings | api.UsageReport | api.AccountListing) -> list[str]:
-        for text in (
-            *answer.notices,
-            *(f"{name} is not covered: {why}" for name, why in sorted(answer.uncovered.items())),
-        ):
-            self._notice(text)
-        return sorted(answer.uncovered)
+        answer = await self._service.with_progress(lambda stub: stub.Move(request))
+        return jobs_in(answer.listing, self._connection)[0]

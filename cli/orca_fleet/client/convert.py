@@ -1,172 +1,140 @@
-"""From the wire's messages to the client's models."""
+"""From messages to models. Only the fields that differ are here: `Converter` matches the rest by name."""
 
-from datetime import UTC, datetime
-from typing import Any, cast
+from collections.abc import Callable
 
-from orca_fleet.client.models.jobs import (
-    Event,
-    Job,
-    Lease,
-    Prompt,
-    Question,
-    Screen,
-    StateChange,
-    Subagent,
-    Worktree,
+from orca_fleet.client.converter import Converter, enum_words
+from orca_fleet.client.models import alerts, conversations, hosts, jobs, plans, results
+from orca_proto.v1 import (
+    agent_calls_pb2,
+    agents_pb2,
+    alerts_pb2,
+    code_pb2,
+    controller_pb2,
+    conversations_pb2,
+    host_admin_pb2,
+    hosts_pb2,
+    model_pb2,
+    plans_pb2,
 )
-from orca_proto.v1 import agents_pb2 as agents
-from orca_proto.v1 import controller_pb2 as api
-from orca_proto.v1 import model_pb2
-from orca_proto.v1.agent_calls_pb2 import KeptPrompt
 
-# The end of the year 9999. A host's clock may say anything.
-_LAST_TIME = 253402300799
+_STAGES = enum_words(agents_pb2.Stage.DESCRIPTOR)
 
 
-def optional(message: Any, name: str) -> Any:
-    return getattr(message, name) if message.HasField(name) else None
+def _mode(wire: controller_pb2.Job) -> str:
+    if wire.record.structured:
+        return "structured"
+    return "terminal" if wire.record.tty else "pipes"
 
 
-def time(seconds: float | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds and 0 < seconds < _LAST_TIME else None
+def _if_connected(read: Callable[[hosts_pb2.Host], object]) -> Callable[[hosts_pb2.Host], object]:
+    return lambda wire: read(wire) if wire.HasField("vitals") else None
 
 
-def word(enum_name: str) -> Any:
-    return enum_name.partition("_")[2].lower()
+def _task_branch(wire: plans_pb2.TaskView) -> str | None:
+    return f"orca/{wire.plan}.{wire.id}" if wire.has_worktree or wire.commit else None
 
 
-def _named(enum: Any, number: int) -> Any:
-    """None for the enum's zero, and for a value that only a later version knows."""
-    return word(enum.Name(number)) if number and number in enum.values() else None
+def _task_remarks(wire: plans_pb2.TaskView) -> list[str]:
+    return [remark for each in wire.dispatches if each.outcome == "completed" for remark in each.remarks]
 
 
-def _ended_by(number: int) -> Any:
-    named = _named(model_pb2.EndedBy, number)
-    return named and named.removeprefix("by_")
+_lease = Converter(
+    agents_pb2.LeaseView,
+    jobs.Lease,
+    handoff="handoff.stage",
+    target="handoff.target",
+    chain=lambda wire: [
+        {"conversation": each.conversation, "job": each.job, "how": each.how} for each in wire.chain
+    ],
+)
+job = Converter(
+    controller_pb2.Job,
+    jobs.Job,
+    "record",
+    "record.status",
+    mode=_mode,
+    downgrades=lambda wire: [
+        {"from": each.wanted, "to": each.given, "reason": each.reason} for each in wire.record.downgrades
+    ],
+    state_since="record.status.since",
+    state_source="record.status.source",
+    state_reason="record.status.reason",
+    state_history="record.status.history",
+    state_current=lambda wire: wire.state_current and bool(wire.record.status.state),
+    state_confirmed=lambda wire: not wire.record.status.unconfirmed,
+    delivery="record.status.delivery.stage",
+    delivery_reason="record.status.delivery.reason",
+    delivery_id="record.status.delivery.id",
+    delivery_text="record.status.delivery.text",
+    lease=lambda wire: _lease(wire.record.lease) if wire.record.HasField("lease") else None,
+)
+event = Converter(controller_pb2.Event, jobs.Event)
+screen = Converter(model_pb2.Screen, jobs.Screen, "size")
+agent = Converter(
+    agent_calls_pb2.AgentEntry,
+    jobs.Agent,
+    installed_on=lambda wire: sorted(wire.installed),
+    paths="installed",
+)
+prompt = Converter(
+    agent_calls_pb2.KeptPrompt,
+    jobs.Prompt,
+    delivery=lambda wire: _STAGES.get(wire.stage or agents_pb2.STAGE_FAILED, "failed"),
+    on_resume="owed",
+)
 
+host = Converter(
+    hosts_pb2.Host,
+    hosts.Host,
+    "settings",
+    relay=Converter(hosts_pb2.Host, hosts.Relay, pid="relay_pid", version="relay_version"),
+    load=_if_connected(lambda wire: round(wire.vitals.load, 2)),
+    cores=_if_connected(lambda wire: wire.vitals.cores),
+    memory_total=_if_connected(lambda wire: wire.vitals.memory_total),
+    memory_available=_if_connected(lambda wire: wire.vitals.memory_available),
+    round_trip_ms=_if_connected(lambda wire: round(1000 * wire.round_trip, 1)),
+)
+port = Converter(host_admin_pb2.Port, hosts.Port)
+alert_tally = Converter(alerts_pb2.AlertTally, alerts.AlertTally)
 
-def _state_change(wire: agents.StateChange) -> StateChange:
-    return StateChange(
-        state=_named(agents.State, wire.state),
-        at=time(wire.at),
-        source=_named(agents.Source, wire.source),
-        reason=wire.reason,
-    )
+task = Converter(
+    plans_pb2.TaskView,
+    plans.Task,
+    job=lambda wire: wire.dispatches[-1].job if wire.dispatches else None,
+    attempts=lambda wire: len(wire.dispatches),
+    branch=_task_branch,
+    remarks=_task_remarks,
+)
+message = Converter(plans_pb2.InboxMessage, plans.Message)
 
+diff = Converter(code_pb2.DiffPart, results.Diff)
+_worktree = Converter(
+    code_pb2.WorktreeEntry,
+    results.WorktreeStatus,
+    "worktree",
+    job=lambda wire: wire.jobs[-1] if wire.jobs else None,
+    unsaved="losses",
+)
+worktrees = Converter(
+    code_pb2.WorktreeListing,
+    results.WorktreeListing,
+    worktrees=lambda wire: list(map(_worktree, wire.worktrees)),
+)
 
-def _question(wire: agents.Question) -> Question:
-    return Question(id=wire.id, kind=wire.kind, text=wire.text, options=list(wire.options))
-
-
-def _subagent(wire: agents.Subagent) -> Subagent:
-    return Subagent(
-        id=wire.id,
-        kind=wire.kind or None,
-        description=wire.description or None,
-        state=_named(agents.State, wire.state),
-    )
-
-
-def _lease(wire: agents.LeaseView) -> Lease:
-    return Lease(
-        state=_named(agents.LeaseState, wire.state) or "released",
-        fence=wire.fence,
-        evidence=wire.evidence or None,
-        handoff=_named(agents.HandoffStage, wire.handoff.stage),
-        target=wire.handoff.target or None,
-        chain=[{"conversation": each.conversation, "job": each.job, "how": each.how} for each in wire.chain],
-    )
-
-
-def job(wire: api.Job) -> Job:
-    record, tree = wire.record, optional(wire.record, "worktree")
-    status = record.status
-    return Job(
-        id=record.id,
-        name=record.name,
-        host=wire.host,
-        mode="structured" if record.structured else "terminal" if record.tty else "pipes",
-        command=list(record.command),
-        cwd=record.cwd or None,
-        shell=record.shell,
-        pid=optional(record, "pid"),
-        started_at=time(record.started_at),
-        verdict=word(api.Verdict.Name(wire.verdict)),
-        evidence=wire.evidence,
-        observed_at=time(wire.observed_at),
-        exited_at=time(record.exited_at),
-        exit_code=optional(record, "exit_code"),
-        signal=optional(record, "signal"),
-        ended_by=_ended_by(record.ended_by),
-        exited_before=time(record.exited_before),
-        stop_pending=wire.stop_pending,
-        prompt_pending=wire.prompt_pending,
-        worktree=Worktree(path=tree.path, branch=tree.branch, base=tree.base) if tree else None,
-        group=record.group or None,
-        task=record.task or None,
-        parent=record.parent or None,
-        agent=record.agent or None,
-        downgrades=[
-            {"from": each.wanted, "to": each.given, "reason": each.reason} for each in record.downgrades
-        ],
-        state=_named(agents.State, status.state),
-        state_since=time(status.since),
-        state_source=_named(agents.Source, status.source),
-        state_reason=status.reason or None,
-        state_current=wire.state_current and bool(status.state),
-        state_confirmed=not status.unconfirmed,
-        state_history=list(map(_state_change, status.history)),
-        interrupted=status.interrupted,
-        prompt=status.prompt or None,
-        model=status.model or None,
-        tool=status.tool or None,
-        last_message=status.last_message or None,
-        conversation=status.conversation or None,
-        question=_question(status.question) if status.HasField("question") else None,
-        subagents=list(map(_subagent, status.subagents)),
-        background=list(status.background),
-        delivery=_named(agents.Stage, status.delivery.stage),
-        delivery_reason=status.delivery.reason or None,
-        delivery_id=status.delivery.id or None,
-        delivery_text=status.delivery.text or None,
-        limited=status.limited,
-        resets_at=time(status.resets_at),
-        account=record.account or None,
-        hibernated=record.hibernated,
-        successor=record.successor or None,
-        lease=_lease(record.lease) if record.HasField("lease") else None,
-    )
-
-
-def prompt(wire: KeptPrompt) -> Prompt:
-    return Prompt(
-        id=wire.id,
-        text=wire.text,
-        delivery=_named(agents.Stage, wire.stage) or "failed",
-        reason=wire.reason or None,
-        on_resume=wire.owed,
-    )
-
-
-def event(wire: api.Event) -> Event:
-    return Event(
-        cursor=wire.cursor,
-        at=cast(datetime, time(wire.at)),
-        type=wire.type,
-        host=wire.host or None,
-        job=wire.job or None,
-        job_id=wire.job_id or None,
-        detail=wire.detail,
-    )
-
-
-def screen(wire: model_pb2.Screen) -> Screen:
-    return Screen(
-        columns=wire.size.columns,
-        rows=wire.size.rows,
-        lines=list(wire.lines),
-        cursor_column=wire.cursor_column,
-        cursor_row=wire.cursor_row,
-        alternate=wire.alternate,
-        title=wire.title,
-    )
+block = Converter(conversations_pb2.Block, conversations.Block, type="kind")
+conversation = Converter(
+    conversations_pb2.Found,
+    conversations.Conversation,
+    id="conversation",
+    cwd="folder",
+    updated_at="at",
+    damaged_lines="damaged",
+)
+quota = Converter(
+    conversations_pb2.Quota,
+    conversations.Quota,
+    window="name",
+    remaining=lambda wire: round(max(0.0, 1 - wire.used), 4) if wire.HasField("used") else None,
+    reported_at="at",
+)
+account = Converter(conversations_pb2.AccountEntry, conversations.Account, path="folder")

@@ -2,24 +2,20 @@
 
 import base64
 import contextlib
-import copy
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, cast
 from urllib.parse import urlencode
 
-from orca_fleet.client import convert
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.converter import Converter
 from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.client.service import Service
 from orca_proto import request_ids, rpc
 from orca_proto.v1 import watching_pb2 as api
-from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_proto.v1.watching_pb2_grpc import DevicesStub
-
-if TYPE_CHECKING:
-    from orca_proto.v1.job_calls_pb2_grpc import ControllerAsyncStub
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,18 +33,7 @@ class Device:
     revoked_at: datetime | None
 
 
-def device(wire: api.DeviceView) -> Device:
-    return Device(
-        id=wire.id,
-        name=wire.name or None,
-        scope=convert.word(api.DeviceScope.Name(wire.scope)),
-        state=convert.word(api.DeviceView.Standing.Name(wire.standing)),
-        connections=wire.connections,
-        expires_at=convert.time(wire.expires_at),
-        paired_at=convert.time(wire.paired_at),
-        seen_at=convert.time(wire.seen_at),
-        revoked_at=convert.time(wire.revoked_at),
-    )
+device = Converter(api.DeviceView, Device, state="standing")
 
 
 def link(url: str, invitation: api.Invitation) -> str:
@@ -61,9 +46,9 @@ def link(url: str, invitation: api.Invitation) -> str:
 
 
 class Devices:
-    def __init__(self, fleet: AsyncFleet) -> None:
-        self._fleet = fleet
-        self._ask = fleet.connection.ask
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._service = Service(connection, DevicesStub)
 
     async def invite(self, scope: str, name: str, seconds: float, request_id: str | None) -> api.Invitation:
         request = api.PairRequest(
@@ -72,44 +57,38 @@ class Devices:
             name=name,
             seconds=seconds,
         )
-        return await self._ask(lambda channel: DevicesStub(channel).Pair(request))
+        return await self._service.call(lambda stub: stub.Pair(request))
 
     async def all(self) -> list[Device]:
-        answer = await self._ask(lambda channel: DevicesStub(channel).ListDevices(Empty()))
+        answer = await self._service.call(lambda stub: stub.ListDevices(Empty()))
         return list(map(device, answer.devices))
 
     async def revoke(self, name: str) -> Device:
-        return device(await self._ask(lambda channel: DevicesStub(channel).RevokeDevice(Text(text=name))))
+        return device(await self._service.call(lambda stub: stub.RevokeDevice(Text(text=name))))
 
     async def announce(self, url: str) -> None:
-        await self._ask(lambda channel: DevicesStub(channel).Announce(Text(text=url)))
+        await self._service.call(lambda stub: stub.Announce(Text(text=url)))
 
     async def vouch(self, keys: api.ConnectionKeys) -> bytes:
-        return (await self._ask(lambda channel: DevicesStub(channel).Vouch(keys))).sealed
+        return (await self._service.call(lambda stub: stub.Vouch(keys))).sealed
 
     @contextlib.asynccontextmanager
     async def admitted(self, keys: api.ConnectionKeys) -> AsyncIterator["Visit"]:
-        connection = self._fleet.connection
-        await connection.greet()  # replaces a connection to a controller that has gone
-        async with connection.using():
-            call = DevicesStub(connection.channel).Admit(keys)
-            try:
-                answers = aiter(call)
-                yield Visit(self._fleet, await rpc.first(answers), answers)
-            finally:
-                call.cancel()
+        await self._connection.greet()  # replaces a connection to a controller that has gone
+        async with self._service.stream(lambda stub: stub.Admit(keys)) as call:
+            answers = aiter(call)
+            yield Visit(self._connection, await rpc.first(answers), answers)
 
 
 class Visit:
     """One connection of a device. The controller holds what is asked of its `fleet` to its scope."""
 
     def __init__(
-        self, owner: AsyncFleet, admission: api.Admission, answers: AsyncIterator[api.Admission]
+        self, owner: Connection, admission: api.Admission, answers: AsyncIterator[api.Admission]
     ) -> None:
         self.device = device(admission.device)
         self.notice = admission.notice
-        self.fleet = copy.copy(owner)
-        self.fleet.connection = _DeviceConnection(owner.connection, admission.ticket)
+        self.fleet = AsyncFleet(connection=_DeviceConnection(owner, admission.ticket))
         self._answers = answers
 
     async def end(self) -> None:
@@ -134,14 +113,10 @@ class _DeviceConnection(Connection):
     """Shares the owner's channel."""
 
     def __init__(self, owner: Connection, ticket: str) -> None:
-        vars(self).update(vars(owner))
+        super().__init__(owner.given_home, owner.notice)
         self._owner, self._ticket = owner, ticket
 
     @contextlib.asynccontextmanager
-    async def using(self) -> AsyncIterator["ControllerAsyncStub"]:
-        async with self._owner.using():
-            yield ControllerStub(self.channel)
-
-    @property
-    def channel(self) -> rpc.Channel:
-        return cast(rpc.Channel, _TicketedChannel(self._owner.channel, self._ticket))
+    async def using(self) -> AsyncIterator[rpc.Channel]:
+        async with self._owner.using() as channel:
+            yield cast(rpc.Channel, _TicketedChannel(channel, self._ticket))

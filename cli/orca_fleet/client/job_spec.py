@@ -1,26 +1,17 @@
-"""Turning what a caller asks for into a request to start a job."""
+"""A job's command and variables, checked and put in the form that a host is sent."""
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from orca_machine.git.checkout import Checkout
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import as_bytes
 from orca_proto.v1.model_pb2 import Intent, Size, Variable
 
 Argument = str | bytes | os.PathLike[str]
 
-HOST_VARIABLE = "ORCA_FLEET_HOST"
 # What Linux takes for one argument or variable, and usually for all of them together.
 _ONE_LIMIT = 128 << 10
 _ALL_LIMIT = 2 << 20
-LEAST_LOG_LIMIT = 64 << 10
-
-
-def as_bytes(text: Argument) -> bytes:
-    """In UTF-8, whatever this program's locale is. Bytes that Python could not decode stay as they were."""
-    text = os.fspath(text)
-    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
 
 
 def command(
@@ -45,43 +36,3 @@ def command(
             "Put the data in a file.",
         )
     return intent
-
-
-def caller_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:
-        raise FleetError(
-            Code.NOT_FOUND, "the current folder no longer exists", "Change to one that does."
-        ) from None
-
-
-async def _check_redirection(checkout: Checkout | None) -> None:
-    """Git sets these for its hooks and aliases, and then they lead to the repository that we find anyway."""
-    found = {"GIT_DIR": await checkout.git.own_folder(), "GIT_WORK_TREE": checkout.top} if checkout else {}
-    for name in ("GIT_DIR", "GIT_WORK_TREE"):
-        if (value := os.environ.get(name)) and (
-            name not in found or Path(value).resolve() != found[name].resolve()
-        ):
-            raise FleetError(
-                Code.BAD_INPUT,
-                f"{name} names a repository that is not the current folder's, which is not supported",
-                f"Unset {name}, or add --repo PATH for a work tree, or --cwd DIR for a plain folder.",
-            )
-
-
-async def find_checkout(repo: str | os.PathLike[str] | None) -> Checkout | None:
-    if repo is None:
-        checkout = await Checkout.find(caller_folder())
-        await _check_redirection(checkout)
-        return checkout
-    folder = Path(repo).resolve()
-    if not folder.is_dir():
-        raise FleetError(
-            Code.NOT_FOUND, f"there is no folder {folder}", "--repo takes a PATH here, or HOST:PATH."
-        )
-    if checkout := await Checkout.find(folder):
-        return checkout
-    raise FleetError(
-        Code.BAD_INPUT, f"{folder} is not in a git repository", "--cwd DIR runs a job in a plain folder."
-    )

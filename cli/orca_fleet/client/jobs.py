@@ -1,39 +1,73 @@
-"""The client's calls that change and list jobs."""
+"""The client's calls that read and change a job: its input and output, signals, stopping and removing."""
 
+import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 
-from orca_fleet.client import convert, job_spec
-from orca_fleet.client.hosts import HostCalls
-from orca_fleet.client.models.hosts import Host
-from orca_fleet.client.models.jobs import Job, PartialFailure
-from orca_proto import keys, request_ids, rpc
-from orca_proto.errors import Code, FleetError
-from orca_proto.v1.controller_pb2 import Listing, ListRequest, RemoveRequest, StopRequest
+from orca_fleet.client import convert
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.listing import ListCalls
+from orca_fleet.client.models.jobs import Event, Gap, Job, Screen
+from orca_fleet.client.public import public
+from orca_fleet.client.receipts import Receipts
+from orca_fleet.client.reconnect import HostOutage
+from orca_fleet.client.service import Service
+from orca_proto import keys, request_ids
+from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.names import as_bytes, printable
+from orca_proto.v1.controller_pb2 import EventsRequest, RemoveRequest, StopRequest
 from orca_proto.v1.job_calls_pb2 import SignalRequest
-from orca_proto.v1.model_pb2 import InputRequest, ScreenRequest
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
+from orca_proto.v1.model_pb2 import InputRequest, LogRequest, ScreenRequest
+
+# Between tries at input for a job that is not reading, or whose host is away.
+_FEED_RETRY_SECONDS = 0.5
 
 
-class JobCalls(HostCalls):
-    async def jobs(self, *, all: bool = False, host: str | None = None) -> list[Job]:
-        """What has not exited, and what exited in the last day; with `all`, older ones too."""
-        return (await self.overview(all=all, host=host))[0]
+class JobCalls:
+    def __init__(self, connection: Connection, listing: ListCalls, receipts: Receipts) -> None:
+        self._connection = connection
+        self._service = Service(connection, ControllerStub)
+        self._listing = listing
+        self._receipts = receipts
 
-    async def overview(self, *, all: bool, host: str | None) -> tuple[list[Job], list[Host]]:
-        """The jobs, and the hosts as they were at that same moment."""
-        return await self.listing(ListRequest(all=all, host=host or ""))
+    @public
+    async def screen(self, job: str) -> Screen:
+        """What the job's terminal shows now."""
+        return convert.screen(await self._service.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job))))
 
-    async def named(self, *jobs_or_groups: str) -> list[Job]:
-        return (await self.listing(ListRequest(jobs=jobs_or_groups)))[0]
+    @public
+    async def logs(
+        self, job: str, *, follow: bool = False, tail: int | None = None, offset: int = 0
+    ) -> AsyncGenerator[bytes | Gap, None]:
+        """The job's output, byte for byte, once and in order. `follow` lasts until it exits."""
+        found = await self._listing.job(job)
+        request = LogRequest(job=found.id, offset=offset, tail=tail, follow=follow)
+        outage = HostOutage(self._connection.notice, follow=follow, host=found.host)
+        async with self._service.follow(lambda stub: stub.ReadLog(request), outage.recover) as chunks:
+            async for chunk in chunks:
+                outage.note_answer()
+                request.ClearField("tail")
+                request.offset = chunk.offset + len(chunk.data) + chunk.missing
+                if chunk.cause:
+                    yield Gap(
+                        offset=chunk.offset, missing=chunk.missing or None, cause=printable(chunk.cause)
+                    )
+                elif chunk.data:
+                    yield chunk.data
 
-    async def job(self, job: str) -> Job:
-        """By its whole name, or its id or a unique prefix of that."""
-        found = await self.named(job)
-        if found[0].group == job != found[0].name:
-            which = ", ".join(each.name for each in found[:5])
-            raise FleetError(Code.BAD_INPUT, f"{job} is a group", f"Name one of its jobs: {which}.")
-        return found[0]
+    @public
+    async def events(
+        self, *, since: int | None = None, follow: bool = False, new: bool = False
+    ) -> AsyncGenerator[Event, None]:
+        """What has happened after the cursor `since`, or all that is kept; with `new`, only what follows."""
+        request = EventsRequest(since=since, follow=follow, new=new)
+        async with self._service.follow(lambda stub: stub.ReadEvents(request)) as events:
+            async for event in events:
+                request.since = event.cursor
+                yield convert.event(event)
 
+    @public
     async def send(
         self,
         job: str,
@@ -45,18 +79,33 @@ class JobCalls(HostCalls):
         request_id: str | None = None,
     ) -> Job:
         """Types `text`, then the named keys, then Enter. `eof` then ends the job's input."""
-        data, names = job_spec.as_bytes(text), [*keys, *["enter"] * enter]
-        request = InputRequest(
-            request_id=request_id or request_ids.generate(),
-            job=job,
-            data=data,
-            eof=eof,
-        )
+        data, names = as_bytes(text), list(keys)
+        if enter:
+            names.append("enter")
+        request = InputRequest(request_id=request_id or request_ids.generate(), job=job, data=data, eof=eof)
         if names:
             request.as_given = hashlib.sha256(ascii((data, names)).encode()).digest()
             request.data += await self._encode_keys(job, names)
-        return self._jobs(await self.connection.call(lambda stub: stub.SendInput(request)))[0]
+        return (await self._service.change_jobs(lambda stub: stub.SendInput(request)))[0]
 
+    async def feed(self, job: str, data: bytes) -> None:
+        """Sends input as a pipe would: it waits while the job is not reading or the host is away.
+
+        No data ends the input. What a job no longer takes is dropped.
+        """
+        request_id = request_ids.generate()
+        while True:
+            try:
+                await self.send(job, data, eof=not data, request_id=request_id)
+                return
+            except FleetError as error:
+                if error.code == Code.INPUT_FULL:
+                    request_id = request_ids.generate()
+                elif error.code not in NO_ANSWER:
+                    return
+                await asyncio.sleep(_FEED_RETRY_SECONDS)
+
+    @public
     async def signal(self, job: str, name: str, *, request_id: str | None = None) -> Job:
         """Sends a signal, such as "INT" or "SIGUSR1", to the job's process group."""
         request = SignalRequest(
@@ -64,39 +113,50 @@ class JobCalls(HostCalls):
             job=job,
             signal=f"SIG{name.upper().removeprefix('SIG')}",
         )
-        return self._jobs(await self.connection.call(lambda stub: stub.SignalJob(request)))[0]
+        return (await self._service.change_jobs(lambda stub: stub.SignalJob(request)))[0]
 
+    @public
     async def stop(self, *jobs: str, grace: float | None = None, request_id: str | None = None) -> list[Job]:
         """Ends every process of the jobs. If a host is down, the stop is kept and this raises."""
         request = StopRequest(request_id=request_id or request_ids.generate(), jobs=jobs, grace=grace)
-        return self._jobs(await self.connection.call(lambda stub: stub.StopJobs(request)))
+        return await self._service.change_jobs(lambda stub: stub.StopJobs(request))
+
+    @public
+    async def remove(
+        self,
+        *jobs: str,
+        stop: bool = False,
+        worktree: bool = False,
+        force: bool = False,
+        request_id: str | None = None,
+    ) -> list[Job]:
+        """Removes exited jobs and their logs. `worktree` removes that too; `force`, even with work in it."""
+        if worktree:
+            await self._receipts.send_for_names(jobs)
+        request = RemoveRequest(
+            request_id=request_id or request_ids.generate(),
+            jobs=jobs,
+            stop=stop,
+            worktree=worktree,
+            force=force,
+        )
+        return await self._service.change_jobs(lambda stub: stub.RemoveJobs(request))
 
     async def remove_if_alone(self, job: str) -> None:
         """Removes an exited job, unless that would end something that it left running, as with nohup."""
         request = RemoveRequest(request_id=request_ids.generate(), jobs=[job], spare_leftovers=True)
-        self._jobs(await self.connection.call(lambda stub: stub.RemoveJobs(request)))
+        await self._service.change_jobs(lambda stub: stub.RemoveJobs(request))
 
     async def _encode_keys(self, job: str, names: list[str]) -> bytes:
         typed = b"".join(map(keys.encode, names))
-        try:
-            mode = (await self.job(job)).mode
-        except FleetError as error:
-            if error.code != Code.NOT_FOUND:
-                raise
-            return typed  # a repeat is answered even once its job has gone
-        if mode == "pipes":
+        found = await self._listing.job_if_listed(job)
+        if not found:
+            return typed
+        if found.mode == "pipes":
             return typed.replace(b"\r", b"\n")
         if any(map(keys.follows_cursor_mode, names)):
-            screen = await self.connection.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job)))
+            screen = await self._service.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job)))
             return b"".join(
                 keys.encode(name, application_cursor_keys=screen.application_cursor_keys) for name in names
             )
         return typed
-
-    def _jobs(self, answer: Listing) -> list[Job]:
-        for notice in answer.notices:
-            self._notice(notice)
-        jobs = list(map(convert.job, answer.jobs))
-        if answer.HasField("error"):
-            raise PartialFailure(rpc.from_wire(answer.error), jobs)
-        return jobs

@@ -13,7 +13,7 @@ import msgspec
 from orca_fleet.client import job_spec, user_files
 from orca_proto import task_graph
 from orca_proto.errors import Code, FleetError, unknown
-from orca_proto.names import check_name
+from orca_proto.names import as_bytes, check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent
 from orca_proto.v1.plans_pb2 import TaskSpec
@@ -138,7 +138,7 @@ class Reader:
             argv = ["sh", "-c", keys.command] if isinstance(keys.command, str) else keys.command
             spec.intent.CopyFrom(job_spec.command(argv, keys.env, tty=False, size=None))
         if keys.cwd is not None:
-            spec.intent.folder = job_spec.as_bytes(keys.cwd)
+            spec.intent.folder = as_bytes(keys.cwd)
         return spec
 
     def _agent(self, keys: TaskKeys) -> AgentIntent:

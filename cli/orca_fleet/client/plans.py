@@ -3,15 +3,22 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import get_args
 
-from orca_fleet.client import convert, job_spec
-from orca_fleet.client.models.plans import MESSAGE_TYPES, Dispatch, Message, Task, TaskState
-from orca_fleet.client.results import ResultCalls
-from orca_fleet.client.sources import Repository, Source
-from orca_proto import request_ids, rpc, task_states
+from orca_fleet.client import checkouts, convert, job_spec, sources
+from orca_fleet.client.agent_spec import AgentsFile
+from orca_fleet.client.checkouts import Repository
+from orca_fleet.client.code_upload import call_with_code
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.models.plans import MESSAGE_TYPES, Message, Task, TaskState
+from orca_fleet.client.public import public
+from orca_fleet.client.receipts import Receipts
+from orca_fleet.client.service import Service
+from orca_fleet.client.sources import Source
+from orca_fleet.client.worktree_lookup import locate_one
+from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.prompts import check_prompt
 from orca_proto.side_commits import all_commits
@@ -19,61 +26,15 @@ from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.plans_pb2_grpc import PlansStub
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
-if TYPE_CHECKING:
-    from orca_proto.v1.plans_pb2_grpc import PlansAsyncStub
 
-_Answer = TypeVar("_Answer")
+class PlanCalls:
+    def __init__(self, connection: Connection, receipts: Receipts, agents_file: AgentsFile) -> None:
+        self._connection = connection
+        self._service = Service(connection, PlansStub)
+        self._receipts = receipts
+        self._agents_file = agents_file
 
-
-def _dispatch(wire: Any) -> Dispatch:
-    return Dispatch(
-        number=wire.number,
-        host=wire.host,
-        job=wire.job,
-        outcome=wire.outcome,
-        reason=wire.reason or None,
-        commit=wire.commit or None,
-        started_at=convert.time(wire.started_at),
-        ended_at=convert.time(wire.ended_at),
-    )
-
-
-def task_from(wire: api.TaskView) -> Task:
-    return Task(
-        id=wire.id,
-        plan=wire.plan,
-        state=convert.word(api.TaskState.Name(wire.state)),
-        reason=wire.reason or None,
-        host=wire.host or None,
-        job=wire.dispatches[-1].job if wire.dispatches else None,
-        attempts=len(wire.dispatches),
-        branch=f"orca/{wire.plan}.{wire.id}" if wire.has_worktree or wire.commit else None,
-        needs=list(wire.needs),
-        agent=wire.agent or None,
-        gate=wire.gate or None,
-        summary=wire.summary or None,
-        commit=wire.commit or None,
-        needs_controller=wire.needs_controller,
-        dispatches=list(map(_dispatch, wire.dispatches)),
-        remarks=[
-            remark for each in wire.dispatches if each.outcome == "completed" for remark in each.remarks
-        ],
-    )
-
-
-def message_from(wire: api.InboxMessage) -> Message:
-    return Message(
-        id=wire.id,
-        at=convert.time(wire.at),
-        type=wire.type,
-        plan=wire.plan,
-        task=wire.task,
-        host=wire.host or None,
-        text=wire.text,
-    )
-
-
-class PlanCalls(ResultCalls):
+    @public
     async def dispatch(
         self,
         plan: str | os.PathLike[str],
@@ -85,16 +46,18 @@ class PlanCalls(ResultCalls):
         """Takes a plan file, and returns once the hosts hold their queues. `dry_run` stores nothing."""
         from orca_fleet.client import plan_file
 
-        read = plan_file.read(path := Path(plan))
+        path = Path(plan)
+        read = plan_file.read(path)
         request = api.DispatchRequest(request_id=request_id or request_ids.generate(), dry_run=dry_run)
         request.plan.CopyFrom(api.PlanSpec(name=read.name, max_parallel=read.max_parallel, tasks=read.tasks))
         try:
             return await self._submit(request, read.base, repo)
         except FleetError as error:
-            raise (
-                plan_file.in_file(path, error) if error.code in (Code.BAD_INPUT, Code.NOT_FOUND) else error
-            ) from None
+            if error.code in (Code.BAD_INPUT, Code.NOT_FOUND):
+                raise plan_file.in_file(path, error) from None
+            raise
 
+    @public
     async def add_task(
         self, /, plan: str, id: str, *, repo: Repository = None, request_id: str | None = None, **keys: object
     ) -> Task:
@@ -103,38 +66,23 @@ class PlanCalls(ResultCalls):
 
         request = api.DispatchRequest(request_id=request_id or request_ids.generate(), add=True)
         request.plan.name = plan
-        request.plan.tasks.extend(plan_file.Reader(job_spec.caller_folder()).tasks([{**keys, "id": id}], {}))
+        request.plan.tasks.extend(plan_file.Reader(checkouts.caller_folder()).tasks([{**keys, "id": id}], {}))
         return (await self._submit(request, "", repo))[0]
 
+    @public
     async def tasks(self, *, plan: str | None = None, state: TaskState | None = None) -> list[Task]:
         """Each after its needs."""
         if state is not None and state not in get_args(TaskState):
             raise unknown("state", state, get_args(TaskState), f"They are {', '.join(get_args(TaskState))}.")
-        return [
-            task
-            for task in await self._list(api.TasksRequest(plan=plan or ""))
-            if state in (None, task.state)
-        ]
+        tasks = await self._list(api.TasksRequest(plan=plan or ""))
+        return [task for task in tasks if state is None or task.state == state]
 
+    @public
     async def task(self, task: str) -> Task:
         """By PLAN.ID, or by an ID that is unique."""
         return (await self._list(api.TasksRequest(task=task or " ")))[0]
 
-    async def follow_plan(self, plan: str) -> AsyncGenerator[list[Task], None]:
-        """All its tasks, and then those that change, until none can go on. One that waits at a gate can."""
-        request = api.TasksRequest(plan=plan or " ", follow=True)
-        while True:
-            with contextlib.suppress(rpc.ConnectionLost):
-                async with self.connection.using():
-                    call = PlansStub(self.connection.channel).ListTasks(request)
-                    try:
-                        async for part in call:
-                            yield self._tasks(part)
-                    finally:
-                        call.cancel()
-                return
-            await asyncio.sleep(0.1)
-
+    @public
     async def wait_for_plan(
         self,
         plan: str,
@@ -144,9 +92,14 @@ class PlanCalls(ResultCalls):
     ) -> list[Task]:
         """Returns its tasks once none can go on. `progress` is given them all, and then those that change."""
         found: dict[str, Task] = {}
+        request = api.TasksRequest(plan=plan or " ", follow=True)
         try:
-            async with asyncio.timeout(timeout), contextlib.aclosing(self.follow_plan(plan)) as changes:
-                async for changed in changes:
+            async with (
+                asyncio.timeout(timeout),
+                self._service.follow(lambda stub: stub.ListTasks(request)) as parts,
+            ):
+                async for part in parts:
+                    changed = self._tasks(part)
                     found |= {task.id: task for task in changed}
                     progress(changed)
         except TimeoutError:
@@ -156,22 +109,27 @@ class PlanCalls(ResultCalls):
             ) from None
         return list(found.values())
 
+    @public
     async def approve(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Opens a gate. Here and below, a plan's name means each of its tasks that the verb suits."""
         return await self._change(api.TaskChange(verb=api.TaskChange.APPROVE, task=task), request_id)
 
+    @public
     async def reject(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Cancels a task at its gate."""
         return await self._change(api.TaskChange(verb=api.TaskChange.REJECT, task=task), request_id)
 
+    @public
     async def cancel(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Stops its job, if it has one. Its worktree stays, and its dependants are blocked."""
         return await self._change(api.TaskChange(verb=api.TaskChange.CANCEL, task=task), request_id)
 
+    @public
     async def abandon(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Lets a task start elsewhere, though its host may still be running it."""
         return await self._change(api.TaskChange(verb=api.TaskChange.ABANDON, task=task), request_id)
 
+    @public
     async def retry(
         self,
         task: str,
@@ -187,8 +145,11 @@ class PlanCalls(ResultCalls):
             return await self._change(change, request_id)
         source = await self._local_source(repo, base)
         change.base.MergeFrom(source.worktree or NewWorktree())
-        return await self._supplied(lambda: self._change(change, request_id), source.checkout, [change.base])
+        return await call_with_code(
+            self._connection, lambda: self._change(change, request_id), source.checkout, [change.base]
+        )
 
+    @public
     async def remove_plan(self, plan: str, *, force: bool = False, request_id: str | None = None) -> None:
         """Forgets a plan that has ended, with its jobs. Only `force` drops results that are not here."""
         change = api.TaskChange(verb=api.TaskChange.REMOVE, task=plan, force=force)
@@ -198,88 +159,81 @@ class PlanCalls(ResultCalls):
         await self._change(change, request_id)
 
     async def _stored_results(self, plan: str) -> set[str]:
-        async def commits(stub: "PlansAsyncStub") -> list[str]:
-            return [
-                commit
-                async for part in stub.ListTasks(api.TasksRequest(plan=plan or " "))
-                for task in part.tasks
-                for dispatch in task.dispatches
-                for commit in (dispatch.commit, *all_commits(dispatch.result))
-                if commit
-            ]
+        parts = await self._service.collect(lambda stub: stub.ListTasks(api.TasksRequest(plan=plan or " ")))
+        dispatches = [each for part in parts for task in part.tasks for each in task.dispatches]
+        commits = [
+            commit for each in dispatches for commit in (each.commit, *all_commits(each.result)) if commit
+        ]
+        project = (await locate_one(self._connection, plan)).worktree.project
+        return await self._receipts.stored_commits([project.id], commits)
 
-        results = await self._plans(commits)
-        project = (await self._locate_one(plan, None)).worktree.project
-        return await self._held_at_home([project.id], results)
-
+    @public
     async def inbox(
         self, *, types: Collection[str] = (), wait: bool = False, timeout: float | None = None
     ) -> list[Message]:
         """The messages that have not been acknowledged. `wait` lasts until there is one."""
-        for strange in set(types) - set(MESSAGE_TYPES):
-            raise unknown("message type", strange, MESSAGE_TYPES, f"They are {', '.join(MESSAGE_TYPES)}.")
+        if others := set(types) - set(MESSAGE_TYPES):
+            raise unknown("message type", min(others), MESSAGE_TYPES, f"They are {', '.join(MESSAGE_TYPES)}.")
         request = api.InboxRequest(types=types, wait=wait)
         try:
             async with asyncio.timeout(timeout):
-                listing = await self._plans(lambda stub: stub.ReadInbox(request))
+                listing = await self._service.call(lambda stub: stub.ReadInbox(request))
         except TimeoutError:
             raise FleetError(Code.TIMEOUT, f"no message came within {timeout:g} s") from None
-        for notice in listing.notices:
-            self._notice(notice)
-        return list(map(message_from, listing.messages))
+        self._connection.notices(listing.notices)
+        return list(map(convert.message, listing.messages))
 
+    @public
     async def acknowledge(self, *messages: int) -> None:
         if messages:
-            await self._plans(lambda stub: stub.ReadInbox(api.InboxRequest(acknowledge=messages)))
+            await self._service.call(lambda stub: stub.ReadInbox(api.InboxRequest(acknowledge=messages)))
 
+    @public
     async def reply(self, message: int, text: str, *, request_id: str | None = None) -> Message:
         """Answers a worker, and acknowledges its message."""
         if len(check_prompt(text, "reply").encode()) > task_states.SUMMARY_LIMIT:
             raise FleetError(Code.BAD_INPUT, f"a reply has at most {task_states.SUMMARY_LIMIT} bytes")
         request = api.InboxReply(request_id=request_id or request_ids.generate(), text=text)
         request.message = message if 0 < message < 1 << 63 else 0
-        return message_from((await self._plans(lambda stub: stub.Reply(request))).messages[0])
+        return convert.message((await self._service.call(lambda stub: stub.Reply(request))).messages[0])
 
     async def _local_source(self, repo: Repository, base: str) -> Source:
-        source = await self._source(repo and Path(repo), base or None, None, dirty=False, new_worktree=True)
-        if source.checkout and source.head_only and await source.checkout.is_dirty():
-            self._notice("uncommitted changes stay here: tasks start from HEAD")
+        source = await sources.read(
+            self._connection, repo and Path(repo), base or None, None, dirty=False, new_worktree=True
+        )
+        if await source.leaves_changes_behind():
+            self._connection.notice("uncommitted changes stay here: tasks start from HEAD")
         return source
 
     async def _submit(self, request: api.DispatchRequest, base: str, repo: Repository) -> list[Task]:
         plan, source = request.plan, await self._local_source(repo, base)
-        plan.caller_folder = bytes(job_spec.caller_folder())
+        plan.caller_folder = bytes(checkouts.caller_folder())
         plan.env.extend(job_spec.command([], source.env, tty=False, size=None).env)
         if any(task.intent.agent.agent for task in plan.tasks):
-            plan.rows.CopyFrom(self._own_rows())
+            plan.rows.CopyFrom(self._agents_file.rows())
         if source.worktree:
             plan.code.CopyFrom(source.worktree)
         commits = await _resolve_bases(plan.tasks, source)
-        for task in (each for each in plan.tasks if not (each.host or each.labels or each.job)):
-            task.host = source.host(None)
+        for task in plan.tasks:
+            if not (task.host or task.labels or task.job):
+                task.host = source.host(None)
 
         async def submit() -> list[Task]:
-            return self._tasks(await self._plans(lambda stub: stub.Dispatch(request)))
+            return self._tasks(await self._service.call(lambda stub: stub.Dispatch(request)))
 
-        return await self._supplied(submit, source.checkout, [plan.code, *commits])
+        return await call_with_code(self._connection, submit, source.checkout, [plan.code, *commits])
 
     async def _change(self, change: api.TaskChange, request_id: str | None) -> list[Task]:
         change.request_id = request_id or request_ids.generate()
-        return self._tasks(await self._plans(lambda stub: stub.ChangeTask(change)))
+        return self._tasks(await self._service.call(lambda stub: stub.ChangeTask(change)))
 
     async def _list(self, request: api.TasksRequest) -> list[Task]:
-        async def collect(stub: "PlansAsyncStub") -> list[Task]:
-            return [task async for part in stub.ListTasks(request) for task in self._tasks(part)]
-
-        return await self._plans(collect)
-
-    async def _plans(self, call: Callable[["PlansAsyncStub"], Awaitable[_Answer]]) -> _Answer:
-        return await self.connection.ask(lambda channel: call(PlansStub(channel)))
+        parts = await self._service.collect(lambda stub: stub.ListTasks(request))
+        return [task for part in parts for task in self._tasks(part)]
 
     def _tasks(self, listing: api.TaskListing) -> list[Task]:
-        for notice in listing.notices:
-            self._notice(notice)
-        return list(map(task_from, listing.tasks))
+        self._connection.notices(listing.notices)
+        return list(map(convert.task, listing.tasks))
 
 
 async def _resolve_bases(tasks: Sequence[api.TaskSpec], source: Source) -> list[NewWorktree]:

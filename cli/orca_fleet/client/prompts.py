@@ -1,16 +1,25 @@
 """The client's calls about an agent's prompts."""
 
 from orca_fleet.client import convert
-from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job, PartialFailure, Prompt
-from orca_proto import request_ids, rpc
+from orca_fleet.client.public import public
+from orca_fleet.client.service import Service
+from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agent_calls_pb2 import PromptChange, PromptListing, PromptRequest, PromptsRequest
 from orca_proto.v1.agent_calls_pb2_grpc import AgentsStub
 
 
-class PromptCalls(JobCalls):
+class PromptCalls:
+    def __init__(self, connection: Connection, listing: ListCalls) -> None:
+        self._connection = connection
+        self._service = Service(connection, AgentsStub)
+        self._listing = listing
+
+    @public
     async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
         """Gives an agent a message. The job's `delivery` says how far it has come; a queued one follows.
 
@@ -22,10 +31,10 @@ class PromptCalls(JobCalls):
         request = PromptRequest(
             request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
         )
-        return self._jobs(await self.connection.ask(lambda channel: AgentsStub(channel).Prompt(request)))
+        return await self._service.change_jobs(lambda stub: stub.Prompt(request))
 
     async def prompt_or_keep(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
-        """For a caller that goes on showing the jobs, to whom a prompt kept for a host is a queued one."""
+        """As `prompt_all`, but a prompt that is kept for a host that is away counts as queued."""
         try:
             return await self.prompt_all(job_or_group, text, request_id)
         except PartialFailure as error:
@@ -33,29 +42,26 @@ class PromptCalls(JobCalls):
                 return error.jobs
             raise
 
+    @public
     async def prompts(self, job: str) -> list[Prompt]:
         """Those that are queued for an agent, and those that it was not seen to get; the oldest first."""
         prompts, uncovered = await self.survey_prompts(job)
-        for name, reason in uncovered.items():
-            self._notice(f"{name} is not covered: {reason}")
+        self._connection.note_uncovered(uncovered)
         return prompts
 
     async def survey_prompts(self, job: str) -> tuple[list[Prompt], dict[str, str]]:
-        """The prompts, and why the job's host could not be asked for its own, if it could not."""
-
-        async def read(channel: rpc.Channel) -> PromptListing:
-            whole = PromptListing()
-            async for part in AgentsStub(channel).ListPrompts(PromptsRequest(job=job)):
-                whole.MergeFrom(part)
-            return whole
-
-        listing = await self.connection.ask(read)
+        """The prompts and, if the job's host could not be asked, the reason."""
+        listing = PromptListing()
+        for part in await self._service.collect(lambda stub: stub.ListPrompts(PromptsRequest(job=job))):
+            listing.MergeFrom(part)
         return list(map(convert.prompt, listing.prompts)), dict(listing.uncovered)
 
+    @public
     async def cancel_prompt(self, job: str, prompt: str, *, request_id: str | None = None) -> Job:
         """Takes a queued prompt back, or forgets a failed one. `prompt` is its id."""
         return await self._change_prompt(PromptChange.CANCEL, job, prompt, request_id)
 
+    @public
     async def retry_prompt(self, job: str, prompt: str, *, request_id: str | None = None) -> Job:
         """Sends a prompt that was not delivered again, as `prompt` would."""
         return await self._change_prompt(PromptChange.RETRY, job, prompt, request_id)
@@ -63,10 +69,8 @@ class PromptCalls(JobCalls):
     async def _change_prompt(
         self, verb: PromptChange.Verb.ValueType, job: str, prompt: str, request_id: str | None
     ) -> Job:
-        await self.job(job)  # which refuses a group
+        await self._listing.job(job)  # refuses a group
         request = PromptChange(
             request_id=request_id or request_ids.generate(), job=job, prompt=prompt, verb=verb
         )
-        return self._jobs(
-            await self.connection.ask(lambda channel: AgentsStub(channel).ChangePrompt(request))
-        )[0]
+        return (await self._service.change_jobs(lambda stub: stub.ChangePrompt(request)))[0]

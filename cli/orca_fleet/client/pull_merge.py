@@ -1,17 +1,24 @@
-"""The client's calls that bring work home: pull and merge."""
+"""The client's calls that bring a job's work into the user's repository: pull and merge."""
 
 import asyncio
 import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from orca_fleet.client import idempotency
+from orca_fleet.client import checkouts, idempotency
+from orca_fleet.client.checkouts import Repository
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, guarded, inherit
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Merge, Pull
-from orca_fleet.client.sources import Repository
-from orca_fleet.client.worktrees import WorktreeCalls, reference
+from orca_fleet.client.public import public
+from orca_fleet.client.receipts import Receipts
+from orca_fleet.client.service import Service
+from orca_fleet.client.worktree_lookup import locate, locate_one, reference
+from orca_fleet.client.worktrees import WorktreeCalls, raise_all
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
 from orca_machine.git.run import some
@@ -19,6 +26,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.side_commits import Side, label
 from orca_proto.v1 import code_pb2 as api
+from orca_proto.v1.code_pb2_grpc import ResultsStub
 
 if TYPE_CHECKING:
     from orca_fleet.client.merge.merging import Incoming
@@ -28,28 +36,45 @@ if TYPE_CHECKING:
 _NOTICES_SHOWN = 10
 
 
-class HomeCalls(WorktreeCalls):
+class PullMergeCalls:
+    def __init__(
+        self,
+        connection: Connection,
+        listing: ListCalls,
+        jobs: JobCalls,
+        worktrees: WorktreeCalls,
+        receipts: Receipts,
+    ) -> None:
+        self._connection = connection
+        self._service = Service(connection, ResultsStub)
+        self._listing = listing
+        self._jobs = jobs
+        self._worktrees = worktrees
+        self._receipts = receipts
+
+    @public
     async def pull(
         self, *jobs: str, host: str | None = None, repo: Repository = None, request_id: str | None = None
     ) -> list[Pull]:
         """Brings each job's work to the local branch orca/NAME, with what is uncommitted as one commit."""
 
         async def work() -> list[Pull]:
-            entries = await self._locate(*jobs, host=host)
-            checkout = await self._checkout(repo, entries)
+            entries = await locate(self._connection, *jobs, host=host)
+            checkout = await checkouts.find_for(repo, entries)
             pulled, failures = [], []
             for entry in entries:
                 try:
                     pulled.append(await self._pull(checkout, entry, cleaning=False))
                 except FleetError as error:
                     failures.append(error)
-            _raise_any(failures, f"pulled: {', '.join(each.name for each in pulled)}" if pulled else "")
+            raise_all(failures, f"pulled: {', '.join(each.name for each in pulled)}" if pulled else "")
             return pulled
 
         return await idempotency.once(
-            self.connection.paths.state, request_id, ("pull", jobs, host), list[Pull], work
+            self._connection.paths.state, request_id, ("pull", jobs, host), list[Pull], work
         )
 
+    @public
     async def merge(
         self,
         job: str,
@@ -76,15 +101,15 @@ class HomeCalls(WorktreeCalls):
             raise FleetError(Code.BAD_INPUT, "the message is empty, or holds a NUL", "Give -m some words.")
 
         async def work() -> Merge:
-            entry = await self._locate_one(job, host)
-            checkout = await self._checkout(repo, [entry])
+            entry = await locate_one(self._connection, job, host)
+            checkout = await checkouts.find_for(repo, [entry])
             await checkout.resolve("HEAD")
             await checkout.check_at_rest()
-            jobs = await self.named(*entry.jobs) if entry.jobs else []
+            jobs = await self._listing.named(*entry.jobs) if entry.jobs else []
             name = entry.worktree.name
             said = [each.last_message for each in jobs if each.last_message]
             summaries = {name: said[-1]} if said else {}
-            options = Options(name, self._notice, squash, message or "", verify, force, summaries)
+            options = Options(name, self._connection.notice, squash, message or "", verify, force, summaries)
             options.started_from = _users_base(entry)
             merged = await self._merge(checkout, entry, jobs, options, partial=partial)
             return replace(merged, cleaned=await self._clean(checkout, entry, jobs)) if clean else merged
@@ -92,7 +117,7 @@ class HomeCalls(WorktreeCalls):
         request: tuple[object, ...] = ("merge", job, squash, clean, force, host)
         if message or partial or not verify:
             request += (message, verify, partial)
-        return await idempotency.once(self.connection.paths.state, request_id, request, Merge, work)
+        return await idempotency.once(self._connection.paths.state, request_id, request, Merge, work)
 
     async def _fetch(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool
@@ -101,12 +126,12 @@ class HomeCalls(WorktreeCalls):
         from orca_fleet.client.merge.merging import Incoming
 
         tree = entry.worktree
-        result = (await self._reported(lambda stub: stub.Collect(reference(entry)))).result
+        result = (await self._service.with_progress(lambda stub: stub.Collect(reference(entry)))).result
         result.path = b""
-        checkouts = {"": checkout} | (await checkout.submodule_checkouts() if result.submodules else {})
+        targets = {"": checkout} | (await checkout.submodule_checkouts() if result.submodules else {})
         incoming = []
         for each in (result, *result.submodules):
-            if not (into := checkouts.get(os.fsdecode(each.path))):
+            if not (into := targets.get(os.fsdecode(each.path))):
                 raise FleetError(
                     Code.FAILED,
                     f"{tree.name} has work in the submodule {shown(each.path)}, not checked out here",
@@ -114,20 +139,20 @@ class HomeCalls(WorktreeCalls):
                 )
             await self._fetch_into(into, each)
             await inherit(into.git, tree.id, tree.earlier_ids)
-            branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
+            branch = await Branch.of(into.git, tree.name, tree.id, self._connection.notice)
             tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
             incoming.append(Incoming(into, branch, each, tip))
-        pulled_work.remember(self.connection.paths.state, tree.project.id, checkout)
+        pulled_work.remember(self._connection.paths.state, tree.project.id, checkout)
         return incoming
 
     async def _fetch_into(self, checkout: Checkout, result: api.Result) -> None:
         from orca_machine.git.transfer import Peer
 
         git = guarded(checkout.git)
-        is_near = not self.connection.in_job and not self.connection.seat.server.exists()
-        await self.connection.ask(
+        is_near = not self._connection.in_job and not self._connection.location.server.exists()
+        await self._connection.call(
             lambda channel: Peer("the controller", channel, is_near=is_near).fetch(
-                git, [result], self._notice
+                git, [result], self._connection.notice
             )
         )
 
@@ -137,21 +162,24 @@ class HomeCalls(WorktreeCalls):
         """Of all that the job's branch lacks."""
         name, result = entry.worktree.name, incoming[0].result
         if result.unfinished:
-            self._notice(f"{name} is in the middle of a {result.unfinished}")
+            self._connection.notice(f"{name} is in the middle of a {result.unfinished}")
         for each in incoming:
             if side := [label(one) for one in each.result.side if one.kind != Side.REWRITTEN]:
                 where = f" in {shown(each.result.path)}" if each.result.path else ""
-                self._notice(f"not on {each.branch.name}{where}, but under {KEPT}{name}/: {some(side)}")
+                self._connection.notice(
+                    f"not on {each.branch.name}{where}, but under {KEPT}{name}/: {some(side)}"
+                )
         staying = [loss for each in incoming for loss in each.result.staying]
         if stays and staying:
             listed = "; ".join(f"{loss.kind} ({some(loss.names, loss.count)})" for loss in staying)
-            self._notice(f"these of {name} stay on {entry.host}, for `cp`: {listed}")
-        for notice in result.notices[:_NOTICES_SHOWN]:
-            self._notice(notice)
+            self._connection.notice(f"these of {name} stay on {entry.host}, for `cp`: {listed}")
+        self._connection.notices(result.notices[:_NOTICES_SHOWN])
         if more := len(result.notices[_NOTICES_SHOWN:]):
-            self._notice(f"{more} more tasks left files on their hosts; `orca-fleet tasks list` says which")
+            self._connection.notice(
+                f"{more} more tasks left files on their hosts; `orca-fleet tasks list` says which"
+            )
         if result.incomplete:
-            self._notice(f"this is only part of {name}; it lacks {some(result.incomplete)}")
+            self._connection.notice(f"this is only part of {name}; it lacks {some(result.incomplete)}")
 
     async def _pull(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, cleaning: bool, quiet: bool = False
@@ -159,7 +187,7 @@ class HomeCalls(WorktreeCalls):
         incoming = await self._fetch(checkout, entry, may_be_ahead=cleaning)
         kept = [await each.pull() for each in reversed(incoming)][-1]
         if cleaning:
-            await self._send_receipts([entry], checkout)
+            await self._receipts.send([entry], checkout)
         if not quiet:
             self._tell_of_rest(entry, incoming, stays=not cleaning)
         result = incoming[0].result
@@ -192,9 +220,9 @@ class HomeCalls(WorktreeCalls):
                     f"`orca-fleet wait {job.name}` waits for it; --force merges what is there now.",
                 )
             if job.state in ("waiting", "blocked") and job.verdict == "live":
-                self._notice(f"{job.name} is {job.state}, so its work may be unfinished")
+                self._connection.notice(f"{job.name} is {job.state}, so its work may be unfinished")
         for folder in await undoable.left_behind(checkout.git):
-            self._notice(
+            self._connection.notice(
                 f"an earlier merge did not end, and {folder} has its files as they were before; "
                 "delete that once `git status` looks right"
             )
@@ -211,7 +239,7 @@ class HomeCalls(WorktreeCalls):
         try:
             outcome = await (applying.apply if dirty else merging.merge)(incoming, options)
         except asyncio.CancelledError:
-            self._notice(f"the merge of {name} was interrupted, and the checkout is as it was")
+            self._connection.notice(f"the merge of {name} was interrupted, and the checkout is as it was")
             raise
         self._tell_of_rest(entry, incoming)
         if outcome and outcome.conflicts:
@@ -238,7 +266,7 @@ class HomeCalls(WorktreeCalls):
         """One that cannot be pulled is left running. The winner goes last, so that this can be repeated."""
         group = next((job.group for job in jobs if job.group), None)
         others = (
-            [each for each in await self._locate(group) if each.worktree.id != winner.worktree.id]
+            [each for each in await locate(self._connection, group) if each.worktree.id != winner.worktree.id]
             if group
             else []
         )
@@ -253,17 +281,17 @@ class HomeCalls(WorktreeCalls):
                     checkout, entry, cleaning=True, quiet=is_told or bool(entry.running)
                 )
                 if entry.jobs:
-                    await self.stop(*entry.jobs)
+                    await self._jobs.stop(*entry.jobs)
                 if entry.running:  # it may have gone on meanwhile
                     pulled = await self._pull(checkout, entry, cleaning=True, quiet=is_told)
-                await self._dispose(reference(entry), api.DISPOSAL_TRASH)
+                await self._worktrees.dispose(reference(entry), api.DISPOSAL_TRASH)
                 if entry.jobs:
-                    await self.remove(*entry.jobs)
+                    await self._jobs.remove(*entry.jobs)
                 cleaned.append(pulled)
             except FleetError as error:
                 failures.append(FleetError(error.code, f"{entry.worktree.name} stays: {error}", error.hint))
         name = winner.worktree.name
-        _raise_any(failures, f"{name} is merged; `orca-fleet merge {name} --clean` cleans up the rest")
+        raise_all(failures, f"{name} is merged; `orca-fleet merge {name} --clean` cleans up the rest")
         return cleaned
 
 
@@ -293,9 +321,3 @@ def _check_whole(name: str, result: api.Result, *, force: bool, partial: bool) -
             "Have the job push that commit, or remove the folder's .git and add the files. "
             "--force merges it as it is.",
         )
-
-
-def _raise_any(failures: list[FleetError], done: str) -> None:
-    if failures:
-        lines = filter(None, [*map(str, failures), done])
-        raise FleetError(failures[0].code, "\n  ".join(lines), failures[0].hint)

@@ -4,20 +4,22 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
 
 from orca_fleet.client import convert
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job
-from orca_fleet.client.models.results import Comparison, Diff, FileChange
-from orca_fleet.client.pull_merge import HomeCalls
+from orca_fleet.client.models.results import Comparison, Diff
+from orca_fleet.client.public import public
+from orca_fleet.client.service import Service
+from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.text import PlainText
-from orca_fleet.client.worktrees import reference
+from orca_fleet.client.waiting import WaitCalls
+from orca_fleet.client.worktree_lookup import locate_one, reference
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.code_pb2_grpc import ResultsStub
-
-if TYPE_CHECKING:
-    from orca_fleet.client.fleet import AsyncFleet
 
 # Of a check's output: enough for a test runner's summary.
 _CHECK_LINES = 20
@@ -30,7 +32,23 @@ def _seconds(job: Job) -> float | None:
     return max(0, (end - job.started_at).total_seconds()) if end and job.started_at else None
 
 
-class ResultCalls(HomeCalls):
+class ResultCalls:
+    def __init__(
+        self,
+        connection: Connection,
+        listing: ListCalls,
+        jobs: JobCalls,
+        waiting: WaitCalls,
+        starting: StartCalls,
+    ) -> None:
+        self._connection = connection
+        self._service = Service(connection, ResultsStub)
+        self._listing = listing
+        self._jobs = jobs
+        self._waiting = waiting
+        self._starting = starting
+
+    @public
     async def diff(self, job: str, *, stat: bool = False, host: str | None = None) -> Diff:
         """From the job's base to its working tree, untracked files included. `stat` leaves the patch out."""
         parts = [part async for part in self.diff_in_parts(job, stat=stat, host=host)]
@@ -40,30 +58,21 @@ class ResultCalls(HomeCalls):
         )
 
     async def diff_in_parts(self, job: str, *, stat: bool, host: str | None) -> AsyncGenerator[Diff, None]:
-        request = api.DiffRequest(worktree=reference(await self._locate_one(job, host)), patch=not stat)
-        async with self.connection.using():
-            call = ResultsStub(self.connection.channel).Diff(request)
-            try:
-                async for part in call:
-                    files = [
-                        FileChange(
-                            path=each.path,
-                            added=convert.optional(each, "added"),
-                            removed=convert.optional(each, "removed"),
-                        )
-                        for each in part.files
-                    ]
-                    yield Diff(files=files, patch=part.patch)
-            finally:
-                call.cancel()
+        request = api.DiffRequest(
+            worktree=reference(await locate_one(self._connection, job, host)), patch=not stat
+        )
+        async with self._service.stream(lambda stub: stub.Diff(request)) as parts:
+            async for part in parts:
+                yield convert.diff(part)
 
+    @public
     async def compare(
         self, *jobs: str, check: str | None = None, timeout: float | None = None
     ) -> list[Comparison]:
         """A row for each job. `check` runs in `sh` in every job's folder at once, for at most `timeout`."""
         if check is not None and not check.strip():
             raise FleetError(Code.BAD_INPUT, "the check is empty", 'Write it as --check "pytest -q".')
-        found = await self.named(*jobs) if jobs else []
+        found = await self._listing.named(*jobs) if jobs else []
         return await asyncio.gather(*(self._compared(job, check, timeout) for job in found))
 
     async def _compared(self, job: Job, check: str | None, timeout: float | None) -> Comparison:
@@ -71,10 +80,8 @@ class ResultCalls(HomeCalls):
         try:
             if job.worktree or not check:
                 files = (await self.diff(job.id, stat=True)).files
-                added, removed = (
-                    sum(each.added or 0 for each in files),
-                    sum(each.removed or 0 for each in files),
-                )
+                added = sum(each.added or 0 for each in files)
+                removed = sum(each.removed or 0 for each in files)
                 row = replace(row, files=len(files), added=added, removed=removed)
             if check:
                 await self._mark_check(job, ended=False)
@@ -86,27 +93,31 @@ class ResultCalls(HomeCalls):
 
     async def _mark_check(self, job: Job, *, ended: bool) -> None:
         if job.worktree:
-            request = api.CheckMark(worktree=reference(await self._locate_one(job.id, None)), ended=ended)
-            await self._results(lambda stub: stub.MarkCheck(request))
+            request = api.CheckMark(
+                worktree=reference(await locate_one(self._connection, job.id)), ended=ended
+            )
+            await self._service.call(lambda stub: stub.MarkCheck(request))
 
     async def _checked(self, row: Comparison, check: str, timeout: float | None) -> Comparison:
         """A check is a job beside the other, so it has that one's variables and outlasts a lost link."""
-        fleet = cast("AsyncFleet", self)
-        job = await self.start_shell(row.job.id, ["sh", "-c", check], tty=False, size=None, request_id=None)
+        job = await self._starting.start_shell(
+            row.job.id, ["sh", "-c", check], tty=False, size=None, request_id=None
+        )
         try:
             try:
                 async with asyncio.timeout(timeout):
-                    await fleet.feed(job.id, b"")
-                    (job,) = await fleet.wait(job.id, until=["exited"])
+                    await self._jobs.feed(job.id, b"")
+                    (job,) = await self._waiting.wait(job.id, until=["exited"])
             except TimeoutError:
-                (job,) = await self.stop(job.id)
+                (job,) = await self._jobs.stop(job.id)
                 row = replace(row, error=f"the check was stopped after {timeout:g} s")
             plain, output = PlainText(), b""
-            async for piece in fleet.logs(job.id, tail=_CHECK_LINES):
-                output = (output + plain.feed(piece))[-_CHECK_BYTES:] if isinstance(piece, bytes) else output
+            async for piece in self._jobs.logs(job.id, tail=_CHECK_LINES):
+                if isinstance(piece, bytes):
+                    output = (output + plain.feed(piece))[-_CHECK_BYTES:]
         finally:
             with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
-                await self.remove(job.id, stop=True)
+                await self._jobs.remove(job.id, stop=True)
         return replace(
             row,
             check_exit_code=128 + job.signal if job.signal else job.exit_code,
@@ -117,7 +128,7 @@ class ResultCalls(HomeCalls):
     async def folder(self, job: str, host: str | None) -> tuple[str, str]:
         """The host and the path of a job's worktree, or else of its plain folder."""
         with contextlib.suppress(FleetError):
-            if (found := await self.job(job)).cwd and not found.worktree:
+            if (found := await self._listing.job(job)).cwd and not found.worktree:
                 return found.host, str(found.cwd)
-        entry = await self._locate_one(job, host)
+        entry = await locate_one(self._connection, job, host)
         return entry.host, entry.worktree.path

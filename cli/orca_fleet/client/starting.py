@@ -3,14 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
-from orca_fleet.client import job_spec
+from orca_fleet.client import agent_spec, checkouts, job_spec, sources
+from orca_fleet.client.agent_spec import AgentsFile
+from orca_fleet.client.checkouts import Repository
+from orca_fleet.client.connection import Connection
 from orca_fleet.client.job_spec import Argument
+from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job, Preference
-from orca_fleet.client.sources import CodeCalls, Repository, Source
+from orca_fleet.client.public import public
+from orca_fleet.client.receipts import Receipts
+from orca_fleet.client.service import Service, jobs_in
+from orca_fleet.client.sources import Source
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import check_name
+from orca_proto.names import as_bytes, check_name
+from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import AgentIntent
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Control, Intent
 from orca_proto.v1.run_pb2 import FanOut, RunRequest
 
@@ -18,6 +27,7 @@ from orca_proto.v1.run_pb2 import FanOut, RunRequest
 _MOST_COUNT = 1 << 31
 # A budget is there to end a runaway, and a larger one would not.
 _MOST_BUDGET = 10_000
+_LEAST_LOG_LIMIT = 64 << 10
 
 
 class RunOptions(TypedDict, total=False):
@@ -52,8 +62,8 @@ class RunOptions(TypedDict, total=False):
 
 
 def _check(options: RunOptions, command: Sequence[Argument], *, has_agent: bool) -> None:
-    if strange := options.keys() - RunOptions.__optional_keys__:
-        raise TypeError(f"got an unexpected keyword argument {min(strange)!r}")
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     if not command and not has_agent:
         raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`, or add --agent.")
     if has_agent and not options.get("tty", True):
@@ -63,9 +73,9 @@ def _check(options: RunOptions, command: Sequence[Argument], *, has_agent: bool)
     if options.get("replace") and options.get("name") is None:
         raise FleetError(Code.BAD_INPUT, "--replace needs the name to reuse", "Add --name NAME.")
     log_limit, memory = options.get("log_limit"), options.get("memory")
-    if log_limit is not None and not job_spec.LEAST_LOG_LIMIT <= log_limit < 1 << 60:
+    if log_limit is not None and not _LEAST_LOG_LIMIT <= log_limit < 1 << 60:
         raise FleetError(
-            Code.BAD_INPUT, f"a log limit is at least {job_spec.LEAST_LOG_LIMIT >> 10} KiB, and fits a disk"
+            Code.BAD_INPUT, f"a log limit is at least {_LEAST_LOG_LIMIT >> 10} KiB, and fits a disk"
         )
     if memory is not None and not 1 << 20 <= memory < 1 << 60:
         raise FleetError(Code.BAD_INPUT, "a memory cap is at least 1 MiB", "Write it as 512M or 2G.")
@@ -84,7 +94,17 @@ def _control(options: RunOptions) -> Control | None:
     return Control(hosts=[check_name(host, "host") for host in hosts], budget=budget or 0)
 
 
-class StartCalls(CodeCalls):
+class StartCalls:
+    def __init__(
+        self, connection: Connection, listing: ListCalls, receipts: Receipts, agents_file: AgentsFile
+    ) -> None:
+        self._connection = connection
+        self._service = Service(connection, ControllerStub)
+        self._listing = listing
+        self._receipts = receipts
+        self._agents_file = agents_file
+
+    @public
     async def run(
         self,
         command: Sequence[Argument] = (),
@@ -120,13 +140,14 @@ class StartCalls(CodeCalls):
         )
         request.intent.MergeFrom(Intent(agent=wanted))
         if terminal:
-            return await self._start(request)
+            return await self.start(request)
         if worktree is None:
             request.host = source.host(host)
         else:
             request.host, request.intent.worktree = host or "", check_name(worktree, "worktree")
         return (await self._start_with_code(request, source))[0]
 
+    @public
     async def fan_out(
         self,
         command: Sequence[Argument] = (),
@@ -146,28 +167,55 @@ class StartCalls(CodeCalls):
             raise FleetError(Code.BAD_INPUT, "`agents` and `hosts` are lists of names")
         if not 0 < count < _MOST_COUNT:
             raise FleetError(Code.BAD_INPUT, f"{count} copies cannot be started", "Change --count.")
-        wanted = [each for agent in agents or (None,) if (each := self._agent(agent, options, None))]
+        if not agents:
+            self._agent(None, options, None)  # refuses the options that are for an agent
+        wanted = [each for agent in agents if (each := self._agent(agent, options, None))]
         _check(options, command, has_agent=bool(wanted))
         request, source = await self._request(command, options, has_place=False)
         named = [source.host(check_name(host, "host")) for host in dict.fromkeys(hosts)]
         if not named and (not each_host or source.clone_host):
-            named = list(filter(None, [source.host(None)]))
+            default = source.host(None)
+            named = [default] if default else []
         request.fan_out.CopyFrom(FanOut(agents=wanted, count=count, hosts=named, each_host=each_host))
         if not each_host and (unused := named[(len(wanted) or 1) * count :]):
-            self._notice(f"no job is left for {', '.join(unused)}; --count or --each-host makes more")
+            self._connection.notice(
+                f"no job is left for {', '.join(unused)}; --count or --each-host makes more"
+            )
         return await self._start_with_code(request, source)
 
     def _agent(self, agent: str | None, options: RunOptions, terminal: str | None) -> AgentIntent | None:
-        return self.agent_intent(
-            agent,
-            options.get("prompt"),
-            draft=options.get("draft", False),
-            yolo=options.get("yolo", False),
-            prefer=options.get("prefer"),
-            terminal=terminal,
-            account=options.get("account"),
-            hibernate_after=options.get("hibernate_after"),
-            resume_at_reset=options.get("resume_at_reset", False),
+        prompt, draft, yolo = options.get("prompt"), options.get("draft", False), options.get("yolo", False)
+        prefer, account = options.get("prefer"), options.get("account")
+        hibernate_after = options.get("hibernate_after")
+        resume_at_reset = options.get("resume_at_reset", False)
+        if agent is None:
+            if prompt is not None or draft or yolo or prefer or terminal:
+                raise FleetError(
+                    Code.BAD_INPUT,
+                    "--prompt, --draft, --yolo, --prefer and --terminal are for an agent",
+                    "Add --agent NAME; `orca-fleet agents` lists them.",
+                )
+            if account is not None or hibernate_after is not None or resume_at_reset:
+                fault = "--account, --hibernate-after and --resume-at-reset are for an agent"
+                raise FleetError(Code.BAD_INPUT, fault, "Add --agent NAME.")
+            return None
+        if draft and prompt is None:
+            raise FleetError(
+                Code.BAD_INPUT, "--draft needs a prompt to put in the input box", "Add --prompt."
+            )
+        if hibernate_after is not None and not hibernate_after > 0:
+            raise FleetError(Code.BAD_INPUT, "--hibernate-after needs some time", "Write it as 30m or 2h.")
+        return AgentIntent(
+            agent=check_name(agent, "coding agent"),
+            rows=self._agents_file.rows(),
+            prompt="" if prompt is None else check_prompt(prompt),
+            draft=draft,
+            yolo=yolo,
+            prefer=agent_spec.mode(prefer),
+            terminal=terminal or "",
+            account="" if account is None else check_name(account, "account"),
+            hibernate_after=hibernate_after or 0,
+            resume_at_reset=resume_at_reset,
         )
 
     async def _request(
@@ -180,7 +228,8 @@ class StartCalls(CodeCalls):
             labels=options.get("labels"),
             replace=options.get("replace", False),
         )
-        source = await self._source(
+        source = await sources.read(
+            self._connection,
             options.get("repo"),
             options.get("base"),
             options.get("branch"),
@@ -188,7 +237,7 @@ class StartCalls(CodeCalls):
             new_worktree=cwd is None and not has_place,
         )
         if request.replace:
-            await self._send_receipts_for([request.name])
+            await self._receipts.send_for_names([request.name])
         env = {**source.env, **(options.get("env") or {})}
         request.intent.CopyFrom(
             job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
@@ -200,13 +249,14 @@ class StartCalls(CodeCalls):
         if source.worktree:
             request.intent.new_worktree.CopyFrom(source.worktree)
         elif not has_place:
-            request.caller_folder = bytes(job_spec.caller_folder())
+            request.caller_folder = bytes(checkouts.caller_folder())
             if cwd is not None:
-                request.intent.folder = job_spec.as_bytes(cwd)
+                request.intent.folder = as_bytes(cwd)
         return request, source
 
     async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:
-        return self._jobs(await self._from_source(lambda stub: stub.Start(request), source))
+        listing = await sources.start_from(self._connection, source, lambda stub: stub.Start(request))
+        return jobs_in(listing, self._connection)
 
     async def start_shell(
         self,
@@ -223,16 +273,16 @@ class StartCalls(CodeCalls):
             intent=job_spec.command(command, {}, tty=tty, size=size),
         )
         request.intent.shell = True
-        if where in (host.name for host in await self.hosts()):
+        if where in (host.name for host in await self._listing.hosts()):
             request.host, request.intent.folder = where, b"~"
-            return await self._start(request)
+            return await self.start(request)
         try:
-            request.intent.beside_job = (await self.job(where)).id
+            request.intent.beside_job = (await self._listing.job(where)).id
         except FleetError as error:
-            raise FleetError(
-                error.code, error.message.replace("no job", "no job or host"), error.hint
-            ) from None
-        return await self._start(request)
+            if error.code != Code.NOT_FOUND or self._connection.in_job:  # a job hears which jobs it may name
+                raise
+            raise FleetError(error.code, f"there is no job or host {where!r}", error.hint) from None
+        return await self.start(request)
 
-    async def _start(self, request: RunRequest) -> Job:
-        return self._jobs(await self.connection.call(lambda stub: stub.StartJob(request)))[0]
+    async def start(self, request: RunRequest) -> Job:
+        return (await self._service.change_jobs(lambda stub: stub.StartJob(request)))[0]

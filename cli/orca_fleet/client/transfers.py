@@ -4,12 +4,15 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
-from orca_fleet.client import socket_owner
+from orca_fleet.client import convert, socket_owner
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.login import Progress
 from orca_fleet.client.models.hosts import Copied, Forward, Port
+from orca_fleet.client.public import public
+from orca_fleet.client.service import Service
 from orca_machine.files import file_transfer
 from orca_proto import request_ids, rpc
 from orca_proto.credit import MOST_FRAME
@@ -17,9 +20,6 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyRequest, Location, PortRequest, TunnelFrame
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.model_pb2 import Empty
-
-# Hears the step, the bytes done and the bytes to do.
-Progress = Callable[[str, int, int], None]
 
 _LOOPBACK = "127.0.0.1"
 _PORTS = 1 << 16
@@ -47,19 +47,18 @@ def _ends(port: int | str) -> tuple[int, int]:
 
 
 class TransferCalls:
-    def __init__(self, connection: Connection, notice: Callable[[str], None]) -> None:
-        self.connection = connection
-        self._notice = notice
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._service = Service(connection, HostAdminStub)
 
+    @public
     async def ports(self, place: str) -> list[Port]:
         """What a job listens on, or on a host all of the user's processes."""
         request = PortRequest(place=place)
-        found = await self.connection.ask(lambda channel: HostAdminStub(channel).ListPorts(request))
-        return [
-            Port(port=each.port, address=each.address, pid=each.pid, program=each.program)
-            for each in found.ports
-        ]
+        found = await self._service.call(lambda stub: stub.ListPorts(request))
+        return list(map(convert.port, found.ports))
 
+    @public
     async def forward(
         self, place: str, *ports: int | str, share: bool = False
     ) -> AsyncGenerator[list[Forward], None]:
@@ -71,11 +70,8 @@ class TransferCalls:
 
         async def listen(here: int, there: int) -> Forward:
             request = PortRequest(place=place, port=there)
-            host = (
-                await self.connection.ask(lambda channel: HostAdminStub(channel).CheckForward(request))
-            ).text
+            host = (await self._service.call(lambda stub: stub.CheckForward(request))).text
             request.place = host  # a port is the host's, and may outlast the job
-
             is_private = not share
 
             async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -99,7 +95,9 @@ class TransferCalls:
             address = server.sockets[0].getsockname()
             if is_private and not socket_owner.can_tell(address):
                 is_private = False
-                self._notice(f"this system does not say who connects, so any user can use port {address[1]}")
+                self._connection.notice(
+                    f"this system does not say who connects, so any user can use port {address[1]}"
+                )
             return Forward(host=host, port=there, local_port=address[1])
 
         with contextlib.ExitStack() as stack:
@@ -116,10 +114,10 @@ class TransferCalls:
                 else socket_owner.Peer.GONE
             )
         except OSError as error:
-            self._notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
+            self._connection.notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
             return False
         if peer in _REFUSALS:
-            self._notice(
+            self._connection.notice(
                 f"a connection to port {ours[1]} was refused: {_REFUSALS[peer]}. --share lets everyone in"
             )
         return peer is socket_owner.Peer.OWN
@@ -138,9 +136,7 @@ class TransferCalls:
 
         with contextlib.ExitStack() as stack:
             try:
-                async with self.connection.using():
-                    call = HostAdminStub(self.connection.channel).Tunnel()
-                    stack.callback(call.cancel)
+                async with self._service.stream(lambda stub: stub.Tunnel()) as call:
                     await rpc.write(call, TunnelFrame(open=request))
                     frames = aiter(call)
                     await rpc.first(frames)  # a write meanwhile could lose the reason for a refusal
@@ -152,10 +148,11 @@ class TransferCalls:
                             writer.write(frame.data)
                             await writer.drain()
             except FleetError as error:
-                self._notice(f"a connection to port {request.port} failed: {error.message}")
+                self._connection.notice(f"a connection to port {request.port} failed: {error.message}")
             except OSError:
                 pass  # whoever connected has gone
 
+    @public
     async def copy(
         self,
         source: str | os.PathLike[str],
@@ -172,7 +169,7 @@ class TransferCalls:
             raise FleetError(
                 Code.BAD_INPUT, "both paths are on this machine", "Write one as HOST:path or JOB:path."
             )
-        return await self.connection.ask(lambda channel: _Copy(channel, request, progress).run())
+        return await self._connection.call(lambda channel: _Copy(channel, request, progress).run())
 
 
 class _Copy:

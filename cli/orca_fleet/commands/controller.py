@@ -19,7 +19,7 @@ from orca_fleet.commands.registry import command, group
 from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
-    from orca_fleet.client.controller_admin import Seating
+    from orca_fleet.client.controller_admin import ControllerAdmin
     from orca_proto.v1.remote_pb2 import ControllerReport
 
 group(
@@ -27,22 +27,22 @@ group(
 )
 
 
-def _seating(cli: Invocation) -> "Seating":
-    from orca_fleet.client.controller_admin import Seating
+def _admin(cli: Invocation) -> "ControllerAdmin":
+    from orca_fleet.client.controller_admin import ControllerAdmin
 
-    return Seating(cli.fleet.connection, cli.note)
+    return ControllerAdmin(cli.fleet.connection)
 
 
 async def _direct(cli: Invocation, verb: str, database: str = "") -> "ControllerReport":
     from orca_proto.v1.remote_pb2 import ControllerCommand
 
-    return await _seating(cli).direct(
+    return await _admin(cli).direct(
         ControllerCommand(verb=ControllerCommand.Verb.Value(verb), database=database)
     )
 
 
 async def _report(cli: Invocation, verb: str = "STATUS") -> None:
-    report, host = await _direct(cli, verb), _seating(cli).host
+    report, host = await _direct(cli, verb), _admin(cli).host
     running, database = report.running and verb != "STOP", printable(report.database)
     status = await cli.fleet.connection.greet() if running else None
     what = f"is running: version {status.version}, pid {status.pid}" if status else "is not running"
@@ -119,7 +119,7 @@ async def _use(
     request_id: RequestId = None,
 ) -> None:
     """Switch to a controller on an always-on host, installing or upgrading it. `local` switches back."""
-    change: Any = functools.partial(_seating(cli).use, host)
+    change: Any = functools.partial(_admin(cli).use, host)
     await _once(
         cli, request_id, ("use", host), lambda: progress_bar.logging_in(cli, change, accept_new_host_key)
     )

@@ -58,10 +58,11 @@ def _write(cli: Invocation, report: Path, text: str) -> None:
 
 
 async def _self_test(cli: Invocation, report: Path | None) -> int:
+    from orca_fleet.self_test import runner
     from orca_fleet.self_test.report import as_text
 
     cli.finish_cleanly()
-    result = await cli.fleet.self_test()
+    result = await runner.run(cli.note)
     if not cli.json:  # first, so that a file which cannot be written does not lose it
         cli.result(result, as_text(result))
     cli.partial = dataclasses.asdict(result)

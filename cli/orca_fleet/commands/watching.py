@@ -51,7 +51,7 @@ def _devices(cli: Invocation) -> "Devices":
     _check_installed()
     from orca_fleet.client.devices import Devices
 
-    return Devices(cli.fleet)
+    return Devices(cli.fleet.connection)
 
 
 @command("top")

@@ -9,9 +9,11 @@ import contextlib
 import os
 import signal
 
+from orca_fleet.client import reconnect
 from orca_fleet.client.attach_stream import AttachStream, attach, went_silent
-from orca_fleet.client.fleet import RETRY_SECONDS, AsyncFleet
+from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.reconnect import QUICK_RETRY_SECONDS, RETRY_SECONDS
 from orca_fleet.terminal import console
 from orca_proto import modes, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
@@ -97,21 +99,22 @@ class Attachment:
             self._detached.set()
 
     async def _keep_attached(self) -> None:
-        while True:
-            try:
-                self._open.size.CopyFrom(_size())
-                async with attach(self._fleet.connection, self._open) as stream:
-                    await self._exchange(stream)
-                return
-            except FleetError as error:
-                if error.code not in NO_ANSWER or not self._has_painted:
-                    raise
-                if not self._down and not self._break:
-                    self._break = asyncio.get_running_loop().call_later(_BREAK_SECONDS, self._go_down)
-                    if await went_silent(self._fleet.connection, self._job.host):
-                        self._go_down()
-                await asyncio.sleep(RETRY_SECONDS / 2 if self._down else 0.1)
-                self._keep_only_keys()
+        await reconnect.call(self._connect, self._recover)
+
+    async def _connect(self) -> None:
+        self._open.size.CopyFrom(_size())
+        async with attach(self._fleet.connection, self._open) as stream:
+            await self._exchange(stream)
+
+    async def _recover(self, error: FleetError) -> None:
+        if error.code not in NO_ANSWER or not self._has_painted:
+            raise error
+        if not self._down and not self._break:
+            self._break = asyncio.get_running_loop().call_later(_BREAK_SECONDS, self._go_down)
+            if await went_silent(self._fleet.connection, self._job.host):
+                self._go_down()
+        await asyncio.sleep(RETRY_SECONDS / 2 if self._down else QUICK_RETRY_SECONDS)
+        self._keep_only_keys()
 
     def _go_down(self) -> None:
         self._end_break()

@@ -8,10 +8,13 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
+from orca_fleet.client import reconnect
 from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.client.service import Service
 from orca_machine.daemon import service
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Size
 
 _RETRY_SECONDS = 1.0
@@ -70,24 +73,20 @@ class Mirror:
 
     async def run(self) -> None:
         """Returns once the job has exited, and its last screen has been shown."""
-        while True:
-            try:
-                return await self._attach()
-            except FleetError as error:
-                if error.code not in NO_ANSWER:
-                    raise
-                await self._set_state(
-                    TerminalState(self._state.columns, self._state.rows, trouble=error.message)
-                )
-            await asyncio.sleep(_RETRY_SECONDS)
+        await reconnect.call(self._attach, self._recover)
+
+    async def _recover(self, error: FleetError) -> None:
+        if error.code not in NO_ANSWER:
+            raise error
+        await self._set_state(TerminalState(self._state.columns, self._state.rows, trouble=error.message))
+        await asyncio.sleep(_RETRY_SECONDS)
 
     async def _attach(self) -> None:
         """By the call and not by a lane, as a device has none."""
         await self._update_size_and_role(typing=False, size=self._own_size if self._open.takeover else None)
         self._outbox = asyncio.Queue()  # the screen that older keys were meant for may be gone
         self._open.size.CopyFrom(Size(columns=self._state.columns, rows=self._state.rows))
-        async with self._fleet.connection.using() as stub:
-            call = stub.Attach()
+        async with Service(self._fleet.connection, ControllerStub).stream(lambda stub: stub.Attach()) as call:
 
             async def send() -> None:
                 message = AttachInput(open=self._open)
@@ -95,10 +94,7 @@ class Mirror:
                     message = await self._outbox.get()
                 await asyncio.Future()
 
-            try:
-                await service.race(send(), self._receive(aiter(call)))
-            finally:
-                call.cancel()
+            await service.race(send(), self._receive(aiter(call)))
 
     async def _receive(self, frames: AsyncIterator[AttachOutput]) -> None:
         shown = reported = 0

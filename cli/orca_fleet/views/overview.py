@@ -9,11 +9,10 @@ from datetime import UTC, datetime
 
 from orca_fleet.client import convert
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.client.hosts import host_from
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Message, Task
-from orca_fleet.client.plans import message_from, task_from
+from orca_fleet.client.service import Service
 from orca_fleet.views import rows
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
@@ -57,7 +56,7 @@ class Overview:
         self.hosts: list[rows.HostRow] = []
         # Why the controller is not being heard.
         self.trouble: str | None = None
-        self._fleet = fleet
+        self._service = Service(fleet.connection, OverviewStub)
         self._jobs: dict[str, Job] = {}
         self._tasks: dict[str, Task] = {}
         self._messages: dict[int, Message] = {}
@@ -94,18 +93,14 @@ class Overview:
         return [(rows.plan_row(name, tasks), tasks) for name, tasks in by_plan.items()]
 
     async def _changes(self) -> AsyncGenerator[Change, None]:
-        connection, pieces, whole = self._fleet.connection, [], True
-        async with connection.using():
-            call = OverviewStub(connection.channel).Follow(Empty())
+        pieces, whole = [], True
+        async with self._service.stream(lambda stub: stub.Follow(Empty())) as call:
             messages = aiter(call)
-            try:
-                while message := await _next(messages):
-                    pieces.append(message)
-                    if not message.more:
-                        yield self._take(pieces, whole=whole)
-                        pieces, whole = [], False
-            finally:
-                call.cancel()
+            while message := await _next(messages):
+                pieces.append(message)
+                if not message.more:
+                    yield self._take(pieces, whole=whole)
+                    pieces, whole = [], False
 
     def _take(self, pieces: list[OverviewChange], *, whole: bool) -> Change:
         last = pieces[-1]
@@ -119,12 +114,12 @@ class Overview:
         for number in change.messages:
             self._messages.pop(number, None)
         jobs = {job.id: job for piece in pieces for job in map(convert.job, piece.jobs)}
-        tasks = {task.name: task for piece in pieces for task in map(task_from, piece.tasks)}
-        messages = {each.id: each for piece in pieces for each in map(message_from, piece.messages)}
+        tasks = {task.name: task for piece in pieces for task in map(convert.task, piece.tasks)}
+        messages = {each.id: each for piece in pieces for each in map(convert.message, piece.messages)}
         self._jobs |= jobs
         self._tasks |= tasks
         self._messages |= messages
-        self._hosts = list(map(host_from, last.hosts))
+        self._hosts = list(map(convert.host, last.hosts))
         self.trouble, self._heard_at = None, datetime.now(UTC)
         return self._update_rows(
             Change(change.jobs | set(jobs), change.tasks | set(tasks), change.messages | set(messages))

@@ -76,7 +76,7 @@ class _Gateway:
     def __init__(self, fleet: AsyncFleet) -> None:
         self.url = ""
         self.rate_limit = RateLimit()
-        self._devices = Devices(fleet)
+        self._devices = Devices(fleet.connection)
         self._files = _files()
 
     def answer(self, connection: ServerConnection, request: Request) -> Response | None:
@@ -164,5 +164,5 @@ async def serving(
     async with server:
         bound = next(iter(server.sockets)).getsockname()[1]
         gateway.url = url or addresses.own_url(host, bound, tls=tls is not None)
-        await Devices(fleet).announce(gateway.url)
+        await Devices(fleet.connection).announce(gateway.url)
         yield gateway.url

@@ -15,12 +15,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import ignored_files
 from orca_fleet.client.merge.scratch import Scratch
 from orca_machine.git import repository_settings, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, some
+from orca_proto.names import as_bytes
 
 _OF_THE_MESSAGE = {"prepare-commit-msg": "prepare-commit-msg", "commit-msg": "commit-msg"}
 # By whether git made the commit in a merge: the hook that `git commit` calls, and the one that stands for it.

@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import cleaning, last_merge, undoable
 from orca_fleet.client.merge.branch import USERS_REFS, Branch, Taken, check_untracked, guarded
 from orca_fleet.client.merge.rules import Options, Rules
@@ -20,6 +19,7 @@ from orca_machine.git.merges import Merged
 from orca_machine.git.run import Git, failure, is_true, readable, some
 from orca_machine.git.work_trees import GITLINK
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import as_bytes
 from orca_proto.v1.code_pb2 import Result
 
 

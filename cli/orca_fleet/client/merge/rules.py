@@ -8,7 +8,6 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orca_fleet.client.job_spec import as_bytes
 from orca_fleet.client.merge import cleaning
 from orca_fleet.client.merge.branch import USERS_REFS, guarded
 from orca_fleet.client.merge.cleaning import Change, Filters
@@ -19,6 +18,7 @@ from orca_machine.git.run import Git, failure, is_true, readable, repeated, some
 from orca_machine.git.work_trees import GITLINK
 from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import as_bytes
 from orca_proto.side_commits import SAVED_FOR_SYNC, SNAPSHOT
 from orca_proto.v1.code_pb2 import Result
 

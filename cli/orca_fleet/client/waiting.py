@@ -1,0 +1,159 @@
+"""Waiting for jobs: to exit, to reach a state, or to print a line."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from typing import Literal
+
+from orca_fleet.client import matching, reconnect
+from orca_fleet.client.connection import Connection
+from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.listing import ListCalls
+from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Gap, Job, State
+from orca_fleet.client.public import public
+from orca_fleet.client.service import Service, jobs_in
+from orca_fleet.client.text import PlainText
+from orca_proto.errors import Code, FleetError
+from orca_proto.v1 import agents_pb2
+from orca_proto.v1.controller_pb2 import WaitRequest
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
+
+_STATES = {
+    "working": agents_pb2.STATE_WORKING,
+    "waiting": agents_pb2.STATE_WAITING,
+    "blocked": agents_pb2.STATE_BLOCKED,
+    "done": agents_pb2.STATE_DONE,
+}
+_AT_REST = {"waiting", "blocked", "done"}
+
+
+class WaitCalls:
+    def __init__(self, connection: Connection, listing: ListCalls, jobs: JobCalls) -> None:
+        self._connection = connection
+        self._service = Service(connection, ControllerStub)
+        self._listing = listing
+        self._jobs = jobs
+
+    @public
+    async def wait(
+        self,
+        *jobs: str,
+        any: bool = False,
+        until: Collection[State | Literal["exited"]] = (),
+        match: str | None = None,
+        timeout: float | None = None,
+    ) -> list[Job]:
+        """Returns the jobs once all, or any, have exited or are agents that no longer work.
+
+        It lasts however long their hosts are away. With `until` it waits for those states, and with
+        `match` for a line of output that the regular expression finds; either raises `job_exited` if a
+        job ends first. A time-out raises `timeout` and leaves the jobs running.
+        """
+        if match is not None:
+            matching.check(match)
+        wanted = {until} if isinstance(until, str) else set(until)
+        if unknown := wanted - {"exited", *_STATES}:
+            raise FleetError(
+                Code.BAD_INPUT, f"{min(unknown)!r} is no state", f"Wait for exited, {', '.join(_STATES)}."
+            )
+        if not jobs:
+            return []
+        async with _within(timeout, ", ".join(jobs), grace=TIMEOUT_GRACE_SECONDS):
+            found = await self._listing.named(*jobs)
+        ids = [job.id for job in found]
+        states = wanted - {"exited"} if wanted else _AT_REST
+        request = WaitRequest(
+            jobs=ids,
+            any=any,
+            states=[_STATES[state] for state in states],
+            exit="exited" in wanted or not wanted,
+            agents_only=not wanted,
+        )
+
+        def is_met(job: Job) -> bool:
+            reached = job.state_current and job.state in states and bool(job.agent or wanted)
+            return reached or (request.exit and job.verdict == "exited" and not job.prompt_pending)
+
+        async def reach_state() -> None:
+            if not _enough(map(is_met, found), any):
+                found[:] = await reconnect.call(
+                    lambda: self._ask_to_wait(request), reconnect.wait_for_controller
+                )
+            if not _enough(map(is_met, found), any):
+                gone = next(job for job in found if job.verdict == "exited" and not is_met(job))
+                raise FleetError(
+                    Code.JOB_EXITED, f"{gone.name} exited before it was {' or '.join(sorted(states))}"
+                )
+
+        async def find_line(pattern: str) -> None:
+            try:
+                await self._match_all(found, pattern, any)
+            except FleetError as error:
+                if error.code != Code.JOB_EXITED or not wanted:
+                    raise
+                await reach_state()
+            else:
+                found[:] = await self._listing.named(*ids)
+
+        async with _within(timeout, ", ".join(job.name for job in found)):
+            if match is None:
+                await reach_state()
+            elif wanted - {"exited"}:
+                from orca_machine.daemon import service
+
+                await service.race(find_line(match), reach_state())
+            else:
+                await find_line(match)
+        return found
+
+    async def _ask_to_wait(self, request: WaitRequest) -> list[Job]:
+        async with self._service.stream(lambda stub: stub.Wait(request)) as call:
+            return jobs_in(await call, self._connection)
+
+    async def _match_all(self, jobs: Sequence[Job], pattern: str, any: bool) -> None:
+        async with matching.matcher(pattern) as matcher:
+            searches = [asyncio.create_task(self._match(job, matcher, pattern)) for job in jobs]
+            try:
+                for done, search in enumerate(asyncio.as_completed(searches), 1):
+                    missed = await search
+                    if missed and (not any or done == len(jobs)):
+                        raise missed
+                    if any and not missed:
+                        return
+            finally:
+                for task in searches:
+                    task.cancel()
+
+    async def _match(self, job: Job, matcher: matching.Matcher, pattern: str) -> FleetError | None:
+        """Returns the error if the job exits without a match."""
+        plain, search = PlainText(), matching.LineSearch(matcher)
+        async with contextlib.aclosing(self._jobs.logs(job.id, follow=True)) as log:
+            async for piece in log:
+                if isinstance(piece, Gap):
+                    if await search.break_off():
+                        return None
+                elif await search.feed(plain.feed(piece)):
+                    return None
+        if await search.break_off():
+            return None
+        split = f"A line of over {matching.LINE_BYTES >> 20} MiB was searched in parts."
+        return FleetError(
+            Code.JOB_EXITED,
+            f"{job.name} exited, and no line matched {pattern!r}",
+            split if search.has_split else "",
+        )
+
+
+@contextlib.asynccontextmanager
+async def _within(timeout: float | None, names: str, *, grace: float = 0) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(None if timeout is None else timeout + grace):
+            yield
+    except TimeoutError:
+        raise FleetError(
+            Code.TIMEOUT, f"waiting for {names} timed out after {timeout:g} s", "Nothing was stopped."
+        ) from None
+
+
+def _enough(met: Iterable[bool], one_will_do: bool) -> bool:
+    return any(met) if one_will_do else all(met)
