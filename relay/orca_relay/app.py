@@ -47,12 +47,12 @@ from orca_relay.link.feed import Feed
 from orca_relay.link.links import Links
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
-from orca_relay.store.store import Store, doubt
-from orca_relay.tasks.controller_socket import ControlSockets
+from orca_relay.store.store import Store, require_check
+from orca_relay.tasks.control_sockets import ControlSockets
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queue import Queue
 from orca_relay.tasks.results import TaskResults
-from orca_relay.tasks.running import Runner
+from orca_relay.tasks.runner import Runner
 from orca_relay.terminal.model import new_model
 from orca_relay.worktrees.upkeep import Upkeep
 from orca_relay.worktrees.worktrees import Worktrees
@@ -66,13 +66,13 @@ _FIRST_PICTURE_SECONDS = 10.0
 
 async def _check_database(paths: RelayPaths, store: Store, links: Links) -> None:
     """The store's later reads and writes wait for this check, and so does every call that needs one."""
-    await links.answered.wait()
+    await links.snapshot_sent.wait()
     await store.check(partial(recovery.damage, paths))
 
 
 async def _warm_up_screens(links: Links) -> None:
     """A process's first picture takes a fifth of a second, so one is made soon after the start."""
-    await links.answered.wait()
+    await links.snapshot_sent.wait()
     await asyncio.to_thread(new_model)
     await asyncio.sleep(_FIRST_PICTURE_SECONDS)
     await asyncio.to_thread(lambda: new_model().picture(80, 24, 0))
@@ -90,7 +90,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
         relay_id=store.relay_id,
         version=VERSION,
         pid=os.getpid(),
-        lane_socket=str(paths.lane_socket),
+        attach_socket=str(paths.attach_socket),
     )
     update_ssh_agent = partial(ssh_agent.update_symlink, paths.ssh_agent, login)
     links = Links(welcome, feed, partial(vitals.read, paths.state, tasks), update_ssh_agent)
@@ -158,12 +158,12 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
             links, tasks, queue, outbox, runner, results, ControlSockets(paths, tasks, jobs)
         ),
     }
-    attach_server = await attach_channel.listen(paths.lane_socket, links, jobs, tasks)
+    attach_server = await attach_channel.listen(paths.attach_socket, links, jobs, tasks)
     server = rpc.server(paths.socket)
     for add, servicer in servicers.items():
         rpc.mount(add, servicer, server)
     await server.start()
-    asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.answered.set)
+    asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.snapshot_sent.set)
     tasks.start("watching jobs", jobs.watch())
     tasks.retry("tidying", partial(maintenance.tidy, store, jobs, statuses, links))
     tasks.optional("loading the screen model", _warm_up_screens(links))
@@ -187,7 +187,7 @@ def run(paths: RelayPaths) -> None:
         try:
             return await _start(paths, tasks, stopping)
         except Exception:
-            doubt(paths.database)  # a damaged row may be the cause
+            require_check(paths.database)  # a damaged row may be the cause
             raise
 
     inheritance.reset()

@@ -29,7 +29,7 @@ class RelayPaths(DaemonPaths):
         self.build = self.runtime / "build"
         # A link to the ssh-agent that some controller forwards now.
         self.ssh_agent = self.runtime / "ssh-agent"
-        self.lane_socket = self.runtime / "lane.sock"
+        self.attach_socket = self.runtime / "attach.sock"
         # Holds what jobs work in. It is `state` but for `local` on a Mac.
         self.workspace = _without_space(self.state)
         # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.

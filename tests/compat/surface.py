@@ -39,7 +39,7 @@ SCRIPTING_PAGE = Path(__file__).parents[2] / "docs/scripting.md"
 STORED_MESSAGES = {
     "alert-answer": alerts_pb2.AlertListing,
     "alert-rule": alerts_pb2.AlertRule,
-    "alert-rule-on-host": alerts_pb2.HeldAlertRule,
+    "alert-rule-on-host": alerts_pb2.StoredAlertRule,
     "copy-answer": host_admin_pb2.CopyTotals,
     "deferred-prompt": agent_calls_pb2.DeferredPrompt,
     "device": watching_pb2.DeviceRecord,

@@ -87,7 +87,7 @@ def arm_relay(folder, flaw):
     if flaw == "failures are only logged":
         Tasks.start = Tasks.optional
         Tasks.keep_trying = lambda _, name, work, failed=None: work()
-        Jobs._look = lambda _, job, look: look()
+        Jobs._try_refresh = lambda _, job, refresh: refresh()
 
 
 def arm_controller(folder, flaw):

@@ -20,7 +20,7 @@ from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.status import agent_state, dialogs, keyboard, limits, rules, sequences
 from orca_relay.agents.structured import journal
 from orca_relay.holder import protocol
-from orca_relay.terminal.osc import Sieve
+from orca_relay.terminal.osc import OscFilter
 
 PARSERS = {}
 
@@ -107,8 +107,8 @@ def hook(data):
     b"\x1b]7501;state=blocked:kind=question:msg=aGk\x1b\\\x1b[200~x\x1b[201~\x1b[92;5u",
 )
 def output(data):
-    whole, sieve, plain, half = Sieve().feed(data), Sieve(), PlainText(), len(data) // 2
-    first, second = sieve.feed(data[:half]), sieve.feed(data[half:])
+    whole, osc_filter, plain, half = OscFilter().feed(data), OscFilter(), PlainText(), len(data) // 2
+    first, second = osc_filter.feed(data[:half]), osc_filter.feed(data[half:])
     assert (first[0] + second[0], first[1] + second[1]) == whole
     assert plain.feed(data[:half]) + plain.feed(data[half:]) == PlainText().feed(data)
     assert "\x1b" not in names.printable(_text(data)) and keyboard.effect(0, data).typed >= 0

@@ -76,7 +76,7 @@ def test_a_frame_that_is_too_large_ends_only_its_own_call(lab):
 
     with socket.socket(socket.AF_UNIX) as lane:
         lane.settimeout(DEADLINE)
-        lane.connect(str(lab.relay_paths().lane_socket))
+        lane.connect(str(lab.relay_paths().attach_socket))
         lane.sendall((1 << 31).to_bytes(4))
         while lane.recv(4096):
             pass

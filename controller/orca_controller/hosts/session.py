@@ -127,9 +127,9 @@ class Session:
         """A private socket that leads to the relay's lane socket; None if the link cannot open one."""
         async with contextlib.AsyncExitStack() as stack:
             proxy = None
-            if self.route == "socket" and self.welcome.lane_socket:
+            if self.route == "socket" and self.welcome.attach_socket:
                 with contextlib.suppress(ForwardingRefused):
-                    far = await stack.enter_async_context(self.link.socket(self.welcome.lane_socket))
+                    far = await stack.enter_async_context(self.link.socket(self.welcome.attach_socket))
                     proxy = await stack.enter_async_context(SocketProxy(self._runtime, *far, self.credit))
             yield proxy.path if proxy else None
 

@@ -229,7 +229,7 @@ class AlertListing(_message.Message):
 Global___AlertListing: _TypeAlias = AlertListing  # noqa: Y015
 
 @_typing.final
-class HeldAlertRule(_message.Message):
+class StoredAlertRule(_message.Message):
     """What a relay stores of a rule."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -259,4 +259,4 @@ class HeldAlertRule(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___HeldAlertRule: _TypeAlias = HeldAlertRule  # noqa: Y015
+Global___StoredAlertRule: _TypeAlias = StoredAlertRule  # noqa: Y015

@@ -59,12 +59,12 @@ class Welcome(_message.Message):
     RELAY_ID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
-    LANE_SOCKET_FIELD_NUMBER: _builtins.int
+    ATTACH_SOCKET_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     relay_id: _builtins.str
     version: _builtins.str
     pid: _builtins.int
-    lane_socket: _builtins.str
+    attach_socket: _builtins.str
     """Takes Attach streams without gRPC, as lane.py describes."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -76,11 +76,11 @@ class Welcome(_message.Message):
         relay_id: _builtins.str = ...,
         version: _builtins.str = ...,
         pid: _builtins.int = ...,
-        lane_socket: _builtins.str = ...,
+        attach_socket: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "lane_socket", b"lane_socket", "pid", b"pid", "protocol", b"protocol", "relay_id", b"relay_id", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attach_socket", b"attach_socket", "capabilities", b"capabilities", "pid", b"pid", "protocol", b"protocol", "relay_id", b"relay_id", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

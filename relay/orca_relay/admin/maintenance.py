@@ -35,7 +35,7 @@ def begin(paths: RelayPaths, tasks: Tasks) -> None:
 
 
 async def tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> None:
-    await links.answered.wait()
+    await links.snapshot_sent.wait()
     while True:
         await asyncio.to_thread(space.cap_logs, jobs.finished_files())
         await store.tidy()

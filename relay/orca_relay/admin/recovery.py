@@ -14,7 +14,7 @@ from orca_machine.git.run import some
 from orca_machine.processes import Finding
 from orca_machine.sqlite import db_repair
 from orca_proto import names
-from orca_proto.v1.alerts_pb2 import HeldAlertRule
+from orca_proto.v1.alerts_pb2 import StoredAlertRule
 from orca_proto.v1.model_pb2 import PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.plans_pb2 import Assignment, PlanSpec, TaskEvent
 from orca_proto.v1.workspace_pb2 import Project
@@ -29,7 +29,7 @@ _CHECKED_LATER = ("requests", "statuses", "leases")
 
 def before_start(paths: RelayPaths) -> bool:
     """Mends the database if need be. Says whether all of it was checked; if not, `damage` has to follow."""
-    trusted = store.trusted(paths.database)
+    trusted = store.checked_marker(paths.database)
     if trusted.exists() and db_repair.seems_sound(paths.database, _layout(paths), _CHECKED_LATER):
         return False
     mend(paths)
@@ -55,7 +55,7 @@ def _layout(paths: RelayPaths) -> db_repair.Layout:
         messages={
             "jobs": ("record", JobRecord),
             "worktrees": ("project", Project),
-            "alert_rules": ("row", HeldAlertRule),
+            "alert_rules": ("row", StoredAlertRule),
             "plans": ("spec", PlanSpec),
             "orders": ("record", Assignment),
             "mail": ("mail", TaskEvent),

@@ -16,14 +16,14 @@ import msgspec
 
 from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, HeldAlertRule
+from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, StoredAlertRule
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import FromRelay
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts import delivery, triggers
 from orca_relay.alerts.delivery import Failure
-from orca_relay.alerts.outbox import Outbox, keep
-from orca_relay.alerts.triggers import Alert, Mark
+from orca_relay.alerts.outbox import Outbox, try_write
+from orca_relay.alerts.triggers import Alert, Cursor
 from orca_relay.jobs.environment import LoginEnvironment, with_cli
 from orca_relay.jobs.table import Jobs
 from orca_relay.link.feed import Feed
@@ -31,7 +31,7 @@ from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Statement, Store, upsert
 
 
-def _marked(job_id: str, mark: Mark) -> Statement:
+def _marked(job_id: str, mark: Cursor) -> Statement:
     return upsert("alert_marks", job=job_id, mark=msgspec.json.encode(mark))
 
 
@@ -53,7 +53,7 @@ class Alerts:
         self._statuses = statuses
         self._outboxes: dict[str, Outbox] = {}
         self._senders: dict[str, asyncio.Task[None]] = {}
-        self._marks: dict[str, Mark] = {}
+        self._cursors: dict[str, Cursor] = {}
         self._changing = asyncio.Lock()
         # Made and not yet stored: the jobs that they are about, their marks, and the alerts.
         self._made: asyncio.Queue[tuple[str, Statement, list[Alert]]] = asyncio.Queue()
@@ -61,14 +61,14 @@ class Alerts:
     async def open(self, feed: Feed) -> None:
         """Comes after the jobs have been adopted."""
         for (row,) in await self._store.read("SELECT row FROM alert_rules"):
-            self._begin(HeldAlertRule.FromString(row))
+            self._begin(StoredAlertRule.FromString(row))
         for rule, stored in await self._store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
             self._outboxes[rule].add(msgspec.json.decode(stored, type=Alert))
         for job_id, stored in await self._store.read("SELECT job, mark FROM alert_marks"):
-            self._marks[job_id] = msgspec.json.decode(stored, type=Mark)
+            self._cursors[job_id] = msgspec.json.decode(stored, type=Cursor)
         feed.subscribe(self._heard, archived=False)
         for job_id in feed.ids() if self._outboxes else ():
-            if job_id not in self._marks or not self._marks[job_id].exited:  # archived before it was told
+            if job_id not in self._cursors or not self._cursors[job_id].exited:  # archived before it was told
                 self._look_at(feed.record_of(job_id))
         self._tasks.start("storing alerts", self._store_made())
 
@@ -80,14 +80,16 @@ class Alerts:
             statements = [] if self._outboxes or not given.rules else self._start_from_now()
             wanted = {rule.id for rule in given.rules}
             for rule in given.rules:
-                held = (self._outboxes.get(rule.id) or self._begin(HeldAlertRule(rule=rule))).held
-                if given.controller not in held.controllers:
-                    held.controllers.append(given.controller)
-                held.host = given.host
+                stored_rule = (
+                    self._outboxes.get(rule.id) or self._begin(StoredAlertRule(rule=rule))
+                ).stored_rule
+                if given.controller not in stored_rule.controllers:
+                    stored_rule.controllers.append(given.controller)
+                stored_rule.host = given.host
             for rule_id, outbox in list(self._outboxes.items()):
-                if rule_id not in wanted and given.controller in outbox.held.controllers:
-                    outbox.held.controllers.remove(given.controller)
-                statements += [outbox.saved()] if outbox.held.controllers else self._end(rule_id)
+                if rule_id not in wanted and given.controller in outbox.stored_rule.controllers:
+                    outbox.stored_rule.controllers.remove(given.controller)
+                statements += [outbox.rule_row()] if outbox.stored_rule.controllers else self._end(rule_id)
             if statements:
                 await self._store.write(*statements)
 
@@ -101,7 +103,7 @@ class Alerts:
             title="a test",
             text=f"The rule {rule_id} works.",
         )
-        if failure := await self._deliver(self._outboxes[rule_id].held, alert):
+        if failure := await self._deliver(self._outboxes[rule_id].stored_rule, alert):
             raise FleetError(Code.FAILED, failure.reason)
 
     @contextlib.asynccontextmanager
@@ -112,14 +114,14 @@ class Alerts:
             due = [
                 (outbox, alert) for outbox in boxes for alert in alerts if alert.event in outbox.rule.events
             ]
-            yield [outbox.stored(alert) for outbox, alert in due]
+            yield [outbox.alert_row(alert) for outbox, alert in due]
             if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
-                await keep(self._store, *displaced)
+                await try_write(self._store, *displaced)
 
-    def _begin(self, held: HeldAlertRule) -> Outbox:
-        outbox = self._outboxes[held.rule.id] = Outbox(held, self._store)
-        sending = functools.partial(outbox.run, functools.partial(self._deliver, held))
-        self._senders[held.rule.id] = self._tasks.retry(f"alerts of {held.rule.id}", sending)
+    def _begin(self, stored_rule: StoredAlertRule) -> Outbox:
+        outbox = self._outboxes[stored_rule.rule.id] = Outbox(stored_rule, self._store)
+        sending = functools.partial(outbox.run, functools.partial(self._deliver, stored_rule))
+        self._senders[stored_rule.rule.id] = self._tasks.retry(f"alerts of {stored_rule.rule.id}", sending)
         return outbox
 
     def _end(self, rule_id: str) -> list[Statement]:
@@ -132,12 +134,16 @@ class Alerts:
 
     def _start_from_now(self) -> list[Statement]:
         records = self._jobs.records()
-        self._marks = {record.id: triggers.mark(record) for record in records if triggers.has_begun(record)}
-        return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._marks.items())]
+        self._cursors = {
+            record.id: triggers.cursor_of(record) for record in records if triggers.has_begun(record)
+        }
+        return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._cursors.items())]
 
-    async def _deliver(self, held: HeldAlertRule, alert: Alert) -> Failure | None:
+    async def _deliver(self, stored_rule: StoredAlertRule, alert: Alert) -> Failure | None:
         env = with_cli(await self._login.get(), self._paths.bin)
-        return await delivery.deliver(held.rule, msgspec.structs.replace(alert, host=held.host), env)
+        return await delivery.deliver(
+            stored_rule.rule, msgspec.structs.replace(alert, host=stored_rule.host), env
+        )
 
     def _heard(self, message: FromRelay) -> None:
         if not self._outboxes:
@@ -145,13 +151,13 @@ class Alerts:
         mutation = message.mutation
         for record in [mutation.job_changed] if mutation.HasField("job_changed") else message.snapshot.jobs:
             self._look_at(record)
-        if self._marks.pop(mutation.job_removed, None):
+        if self._cursors.pop(mutation.job_removed, None):
             self._made.put_nowait(("", ("DELETE FROM alert_marks WHERE job = ?", [mutation.job_removed]), []))
 
     def _look_at(self, record: JobRecord) -> None:
-        told, mark = self._marks.get(record.id, Mark()), triggers.mark(record)
+        told, mark = self._cursors.get(record.id, Cursor()), triggers.cursor_of(record)
         if mark != told and triggers.has_begun(record):
-            self._marks[record.id] = mark
+            self._cursors[record.id] = mark
             self._made.put_nowait(
                 (record.id, _marked(record.id, mark), triggers.since(told, record, time.time()))
             )
@@ -165,4 +171,4 @@ class Alerts:
                     if (job := self._jobs.find(job_id)) and job.record.status.history:
                         await self._statuses.of(job).saved()
             async with self.sending([alert for _, _, alerts in made for alert in alerts]) as stored:
-                await keep(self._store, *(mark for _, mark, _ in made), *stored)
+                await try_write(self._store, *(mark for _, mark, _ in made), *stored)

@@ -13,7 +13,7 @@ import msgspec
 
 from orca_machine import clock
 from orca_machine.daemon.service import Changes
-from orca_proto.v1.alerts_pb2 import AlertTally, HeldAlertRule
+from orca_proto.v1.alerts_pb2 import AlertTally, StoredAlertRule
 from orca_relay.alerts.delivery import Failure
 from orca_relay.alerts.triggers import Alert, plain
 from orca_relay.store.store import Statement, Store, upsert
@@ -33,7 +33,7 @@ def pause_after(tries: int, asked: float) -> float:
     return min(_LONGEST_PAUSE, max(asked, 2.0 ** min(tries - 1, 10)))
 
 
-async def keep(store: Store, *statements: Statement) -> None:
+async def try_write(store: Store, *statements: Statement) -> None:
     try:
         await store.write(*statements)
     except OSError as error:
@@ -52,9 +52,9 @@ class _Pending:
 
 
 class Outbox:
-    def __init__(self, held: HeldAlertRule, store: Store) -> None:
-        self.held = held
-        self.rule = held.rule
+    def __init__(self, stored_rule: StoredAlertRule, store: Store) -> None:
+        self.stored_rule = stored_rule
+        self.rule = stored_rule.rule
         self._store = store
         self._pending: list[_Pending] = []
         self._changes = Changes()
@@ -62,13 +62,13 @@ class Outbox:
     @property
     def tally(self) -> AlertTally:
         tally = AlertTally(rule=self.rule.id, pending=len(self._pending))
-        tally.MergeFrom(self.held.tally)
+        tally.MergeFrom(self.stored_rule.tally)
         return tally
 
-    def saved(self) -> Statement:
-        return upsert("alert_rules", id=self.rule.id, row=self.held.SerializeToString())
+    def rule_row(self) -> Statement:
+        return upsert("alert_rules", id=self.rule.id, row=self.stored_rule.SerializeToString())
 
-    def stored(self, alert: Alert) -> Statement:
+    def alert_row(self, alert: Alert) -> Statement:
         query = "INSERT OR IGNORE INTO alerts (rule, id, alert) VALUES (?, ?, ?)"
         return query, [self.rule.id, alert.id, msgspec.json.encode(alert)]
 
@@ -78,8 +78,8 @@ class Outbox:
         self._changes.announce()
         if len(self._pending) <= MOST_PENDING:
             return []
-        self.held.tally.dropped += 1
-        return [self._remove(self._pending[0]), self.saved()]
+        self.stored_rule.tally.dropped += 1
+        return [self._remove(self._pending[0]), self.rule_row()]
 
     async def run(self, deliver: Callable[[Alert], Awaitable[Failure | None]]) -> None:
         while True:
@@ -90,13 +90,13 @@ class Outbox:
             else:
                 failure = await deliver(first.alert)
                 if first in self._pending:
-                    await keep(self._store, *self._settle(first, failure), self.saved())
+                    await try_write(self._store, *self._settle(first, failure), self.rule_row())
 
     def _first(self) -> _Pending | None:
         return min(self._pending, key=lambda each: each.tries >= _TRIES_IN_ORDER, default=None)
 
     def _settle(self, pending: _Pending, failure: Failure | None) -> list[Statement]:
-        tally, alert = self.held.tally, pending.alert
+        tally, alert = self.stored_rule.tally, pending.alert
         if failure is None:
             tally.delivered, tally.failure = tally.delivered + 1, ""
             return [self._remove(pending)]

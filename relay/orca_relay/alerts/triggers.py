@@ -59,7 +59,7 @@ class Alert(msgspec.Struct, kw_only=True):
     ended_by: str | None = None
 
 
-class Mark(msgspec.Struct, frozen=True):
+class Cursor(msgspec.Struct, frozen=True):
     """How much of a job has been told."""
 
     state: int = 0
@@ -68,9 +68,9 @@ class Mark(msgspec.Struct, frozen=True):
     exited: bool = False
 
 
-def mark(job: JobRecord) -> Mark:
+def cursor_of(job: JobRecord) -> Cursor:
     last = job.status.history[-1] if job.status.history else StateChange()
-    return Mark(last.state, last.at, job.status.question.id, _has_ended(job))
+    return Cursor(last.state, last.at, job.status.question.id, _has_ended(job))
 
 
 def _has_ended(job: JobRecord) -> bool:
@@ -91,7 +91,7 @@ def has_begun(job: JobRecord) -> bool:
     return job.phase != PHASE_STARTING
 
 
-def since(told: Mark, job: JobRecord, now: float) -> list[Alert]:
+def since(told: Cursor, job: JobRecord, now: float) -> list[Alert]:
     """From the history, so that states that came and went while no relay ran are told too."""
     status, history = job.status, list(job.status.history)
     places = [at for at, each in enumerate(history) if (each.state, each.at) == (told.state, told.at)]

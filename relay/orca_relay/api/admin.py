@@ -60,7 +60,7 @@ class AdminServicer(Servicer):
 
     @over_link
     async def ListPorts(self, request: api.PortRequest, call: Call) -> api.Ports:
-        pids = await asyncio.to_thread(self.jobs.get(request.place).members) if request.place else None
+        pids = await asyncio.to_thread(self.jobs.get(request.place).pids) if request.place else None
         return api.Ports(ports=await asyncio.to_thread(ports.listening, pids))
 
     @over_link
@@ -87,5 +87,5 @@ class AdminServicer(Servicer):
         if b"\0" in location.path:
             raise FleetError(Code.BAD_INPUT, "a path cannot hold a NUL byte")
         job = await self.jobs.started(location.place) if location.place else None
-        start = await job.kept("cwd") if job else bytes(Path.home())
+        start = await job.read_start_file("cwd") if job else bytes(Path.home())
         return os.path.join(start, os.path.expanduser(location.path))

@@ -10,11 +10,11 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
 from orca_relay.api.base import Call, Servicer, over_link
-from orca_relay.tasks.controller_socket import ControlSockets
+from orca_relay.tasks.control_sockets import ControlSockets
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queue import Queue
 from orca_relay.tasks.results import TaskResults
-from orca_relay.tasks.running import Runner
+from orca_relay.tasks.runner import Runner
 
 
 @dataclass

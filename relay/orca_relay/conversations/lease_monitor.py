@@ -116,7 +116,7 @@ class LeaseMonitor:
     async def recipe(self, job: Job) -> Intent:
         """How it was launched. That goes when the job is removed, as it holds the values of variables."""
         try:
-            intent = Intent.FromString(await job.kept(_RECIPE))
+            intent = Intent.FromString(await job.read_start_file(_RECIPE))
         except FileNotFoundError:
             raise FleetError(
                 Code.NOT_FOUND,
@@ -153,7 +153,7 @@ class LeaseMonitor:
         await self.delete_spent(self.leases.all_of_job(job_id))
 
     async def _open(self) -> None:
-        await self._links.answered.wait()
+        await self._links.snapshot_sent.wait()
         await self.leases.open()
         written = [each for each in self.leases if each.has_writer]
         for lease in written:

@@ -20,7 +20,7 @@ from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Spec, spawn
 from orca_relay.holder.files import JobFiles, NotStarted, Resize, Started
 from orca_relay.holder.holder import Holder
-from orca_relay.holder.listener import Door
+from orca_relay.holder.listener import Listener
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -56,7 +56,7 @@ def _start(relay: socket.socket) -> tuple[Holder, Spec] | None:
     if not files.claim(me):
         return None
     try:
-        door = Door(spec.socket)
+        listener = Listener(spec.socket)
         files.add_size(Resize(0, spec.columns, spec.rows))
         memory.prepare(spec.cgroup, spec.memory_limit)
         child = spawn(spec)
@@ -65,7 +65,7 @@ def _start(relay: socket.socket) -> tuple[Holder, Spec] | None:
         files.write_start(NotStarted(error.strerror or str(error)))
         return None
     files.write_start(Started(me, processes.identify(child.pid), time.time()))
-    return Holder(spec, child, door, relay), spec
+    return Holder(spec, child, listener, relay), spec
 
 
 def _hold(relay: socket.socket) -> None:

@@ -21,7 +21,7 @@ from orca_machine import processes
 from orca_relay.holder import memory, protocol
 from orca_relay.holder.child import Child, Spec
 from orca_relay.holder.files import Exit, JobFiles, Resize
-from orca_relay.holder.listener import Door
+from orca_relay.holder.listener import Listener
 from orca_relay.holder.log import LogWriter
 from orca_relay.holder.protocol import Kind, Outcome, frame
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
@@ -45,7 +45,7 @@ _READABLE = select.POLLIN | select.POLLHUP | select.POLLERR
 
 
 class Holder:
-    def __init__(self, spec: Spec, child: Child, door: Door, relay: socket.socket) -> None:
+    def __init__(self, spec: Spec, child: Child, listener: Listener, relay: socket.socket) -> None:
         self._tty = spec.tty
         self._cgroup, self._memory_limit = spec.cgroup, spec.memory_limit
         self._pid = child.pid
@@ -55,7 +55,7 @@ class Holder:
         self._files = JobFiles(spec.folder)
         self._log = LogWriter(self._files, spec.log_limit)
         self._size = (spec.columns, spec.rows)
-        self._door = door
+        self._listener = listener
         self._relay: socket.socket | None = None
         self._received = bytearray()
         self._unsent = bytearray()
@@ -85,9 +85,9 @@ class Holder:
                 self._read()
             if self._relay and ready.get(self._relay.fileno(), 0) & _READABLE:
                 self._listen(self._relay)
-            if self._door.listener.fileno() in ready:
+            if self._listener.socket.fileno() in ready:
                 with contextlib.suppress(OSError):
-                    self._greet(self._door.listener.accept()[0])
+                    self._greet(self._listener.socket.accept()[0])
             if self._keys or self._input_ending:
                 self._type()
             if woken in ready:
@@ -96,7 +96,7 @@ class Holder:
             if self._stop:
                 self._stop.advance(time.monotonic(), lambda: processes.family([os.getpid()]))
             if not self._relay:
-                self._door.mend(time.monotonic())
+                self._listener.rebind_if_missing(time.monotonic())
             self._tell()
         self._tell()
 
@@ -107,7 +107,7 @@ class Holder:
         now = time.monotonic()
         poll = select.poll()
         poll.register(woken, select.POLLIN)
-        poll.register(self._door.listener, select.POLLIN)
+        poll.register(self._listener.socket, select.POLLIN)
         wakes = [now + TICK_SECONDS] if self._stop else []
         if now < self._read_at:
             wakes.append(self._read_at)
@@ -121,7 +121,7 @@ class Holder:
             if self._announced < self._log.end and not self._unsent:
                 wakes.append(self._announce_at)
         else:
-            wakes.append(self._door.look_at)
+            wakes.append(self._listener.check_at)
         return dict(poll.poll(max(0, min(wakes) - now) * 1000 if wakes else None))
 
     def _read(self) -> int:

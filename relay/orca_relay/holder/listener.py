@@ -16,20 +16,20 @@ def _listen(path: str) -> socket.socket:
     return listener
 
 
-class Door:
+class Listener:
     def __init__(self, path: str) -> None:
         self._path = path
-        self.listener = _listen(path)
-        self.look_at = 0.0
+        self.socket = _listen(path)
+        self.check_at = 0.0
 
-    def mend(self, now: float) -> None:
+    def rebind_if_missing(self, now: float) -> None:
         """After /tmp has been emptied. The next relay makes the folder again, unless another user has."""
-        if now < self.look_at:
+        if now < self.check_at:
             return
-        self.look_at = now + _LOOK_SECONDS
+        self.check_at = now + _LOOK_SECONDS
         with contextlib.suppress(OSError):
             if os.lstat(os.path.dirname(self._path)).st_uid == os.getuid() and not os.path.lexists(
                 self._path
             ):
-                self.listener, old = _listen(self._path), self.listener
+                self.socket, old = _listen(self._path), self.socket
                 old.close()

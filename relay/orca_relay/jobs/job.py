@@ -69,7 +69,7 @@ class Job:
         self._seen_running = False
         self._stopped_by = ENDED_BY_UNKNOWN
         self._signals_sent: set[int] = set()
-        self._next_look: asyncio.TimerHandle | None = None
+        self._next_refresh: asyncio.TimerHandle | None = None
 
     @property
     def starting(self) -> bool:
@@ -80,19 +80,19 @@ class Job:
         return self.record.phase == PHASE_EXITED
 
     @property
-    def held(self) -> bool:
+    def has_holder(self) -> bool:
         return self._holder is not None
 
     @property
-    def is_out_of_sight(self) -> bool:
+    def is_untraceable(self) -> bool:
         """Its record is destroyed or unreadable, or it ran in a container that has since been restarted."""
-        if self.record.phase != PHASE_UNKNOWN or self.held:
+        if self.record.phase != PHASE_UNKNOWN or self.has_holder:
             return False
         child = processes.examine(self.started.child) if self.started else Finding.ELSEWHERE
         return child is Finding.ELSEWHERE or child.proves_exit
 
     @property
-    def way_out(self) -> str:
+    def force_hint(self) -> str:
         return f"If you know that it has ended, `orca-fleet rm --force {self.record.name}` forgets it."
 
     def publish(self) -> None:
@@ -100,13 +100,13 @@ class Job:
             self._changed(self)
         self.changes.announce()
 
-    def doubt_status(self, _: Exception) -> None:
+    def mark_status_unconfirmed(self, _: Exception) -> None:
         """Its agent cannot be watched. The next status that is read replaces this one."""
         if self.record.agent and not self.exited:
             self.record.status.unconfirmed = True
             self.publish()
 
-    async def kept(self, name: str) -> bytes:
+    async def read_start_file(self, name: str) -> bytes:
         """A file that its start wrote."""
         await self.changes.until(lambda: not self.starting)
         return await asyncio.to_thread((self.folder / name).read_bytes)
@@ -114,26 +114,26 @@ class Job:
     def follow(self, holder: HolderLink) -> None:
         self._holder = holder
         listening = self._tasks.optional(f"listening to {self.record.name}", self._listen(holder))
-        listening.add_done_callback(lambda _: self._let_go(holder))
+        listening.add_done_callback(lambda _: self._disconnected(holder))
 
-    def _let_go(self, holder: HolderLink) -> None:
+    def _disconnected(self, holder: HolderLink) -> None:
         """If listening has failed, `Jobs.watch` then looks at the job and connects again."""
         if self._holder is holder:
             self._holder = None
         self.changes.announce()
 
     async def reconnect(self) -> None:
-        if self.started and not self.held and processes.examine(self.started.holder) is Finding.RUNNING:
+        if self.started and not self.has_holder and processes.examine(self.started.holder) is Finding.RUNNING:
             with contextlib.suppress(OSError):  # the next look tries again
                 self.follow(await HolderLink.connect(self.socket))
 
-    def vouched_for(self) -> bool:
+    def is_up_to_date(self) -> bool:
         """Whether the record needs no new look: the common case, at the cost of one small read."""
-        if not self.held or not self.started:
+        if not self.has_holder or not self.started:
             return False
         return (self.exited and bool(self._exit)) or processes.examine(self.started.child) is Finding.RUNNING
 
-    def look(self, *, holder_closed: bool = False) -> None:
+    def refresh(self, *, holder_closed: bool = False) -> None:
         """Brings the record up to date with the evidence."""
         if self.started is None:
             if self.exited:
@@ -145,7 +145,7 @@ class Job:
             self.publish()
             return
         child = processes.examine(self.started.child)
-        holder = Finding.RUNNING if self.held else processes.examine(self.started.holder)
+        holder = Finding.RUNNING if self.has_holder else processes.examine(self.started.holder)
         if child is not Finding.RUNNING and not self._exit:
             # Read after the look at the child, which is reaped only once this is written.
             self._exit = self.files.read_exit()
@@ -180,7 +180,7 @@ class Job:
         if is_our_doing or not self._seen_running or not evidence.has_signs_of_shutdown(exit):
             return False
         if waited < _SHUTDOWN_SPREAD_SECONDS:
-            self._look_after(_SHUTDOWN_SPREAD_SECONDS - waited)
+            self._refresh_after(_SHUTDOWN_SPREAD_SECONDS - waited)
         return waited < _SHUTDOWN_SPREAD_SECONDS
 
     def _note_ending(self, child: Finding) -> None:
@@ -201,7 +201,7 @@ class Job:
                 record.evidence = evidence.of_ending(exit, child, ENDED_BY_REBOOT)
             record.ending_provisional = not rebooted and 0 < left <= protocol.SHUTDOWN_SECONDS
             if record.ending_provisional:
-                self._look_after(left)
+                self._refresh_after(left)
 
     def _note_exit(self, *, rebooted: bool) -> None:
         record, exit = self.record, self._exit
@@ -217,15 +217,15 @@ class Job:
         if exit.signal is not None:
             record.signal = exit.signal
 
-    def _look_after(self, seconds: float) -> None:
-        def look() -> None:
+    def _refresh_after(self, seconds: float) -> None:
+        def refresh() -> None:
             if not self.removed:
-                self.look()
+                self.refresh()
 
-        if self._next_look:
-            self._next_look.cancel()
+        if self._next_refresh:
+            self._next_refresh.cancel()
         name = f"looking at {self.record.name}"
-        self._next_look = asyncio.get_running_loop().call_later(seconds, self._tasks.call, name, look)
+        self._next_refresh = asyncio.get_running_loop().call_later(seconds, self._tasks.call, name, refresh)
 
     async def deliver(self, kind: Kind, request_id: str, data: bytes) -> None:
         name = self.record.name
@@ -259,27 +259,27 @@ class Job:
             raise FleetError(
                 Code.FAILED,
                 f"{self.record.name} cannot be stopped from here: {self.record.evidence}",
-                self.way_out * self.is_out_of_sight,
+                self.force_hint * self.is_untraceable,
             )
         deadline = time.monotonic() + grace + KILL_SECONDS
         self._note_stop(by)
-        if self.held:
+        if self.has_holder:
             self._tell_holder(Kind.STOP, protocol.GRACE.pack(grace))
-            if not await self.changes.until(lambda: not self.held, grace + 1):
+            if not await self.changes.until(lambda: not self.has_holder, grace + 1):
                 grace = 0
         stop = Stop(time.monotonic(), grace)
-        while members := await asyncio.to_thread(self.members):
+        while pids := await asyncio.to_thread(self.pids):
             if time.monotonic() > deadline:
                 raise FleetError(
                     Code.TIMEOUT,
                     f"these processes of {self.record.name} outlasted SIGKILL: "
-                    f"{', '.join(map(str, sorted(members)))}",
+                    f"{', '.join(map(str, sorted(pids)))}",
                     "They may be waiting on a disk, or belong to another user.",
                 )
-            stop.advance(time.monotonic(), members.copy)
+            stop.advance(time.monotonic(), pids.copy)
             await asyncio.sleep(TICK_SECONDS)
         while self.started and not self.exited and time.monotonic() < deadline:
-            self.look()
+            self.refresh()
             await self.changes.until(lambda: self.exited, TICK_SECONDS)
 
     def _note_stop(self, by: EndedBy.ValueType) -> None:
@@ -292,10 +292,10 @@ class Job:
                 self.files.write_stop(by)
         self._stopped_by = self._stopped_by or by
 
-    async def has_members(self) -> bool:
-        return bool(await asyncio.to_thread(self.members))
+    async def has_processes(self) -> bool:
+        return bool(await asyncio.to_thread(self.pids))
 
-    def members(self) -> set[int]:
+    def pids(self) -> set[int]:
         """The job's running processes. Orphans are known by the variable that they inherited."""
         roots, holders = [], set()
         if self.started:
@@ -321,16 +321,16 @@ class Job:
                 output.resized(Resize(*protocol.RESIZE.unpack(payload)))
             elif kind == Kind.EXITED:
                 self._exit = parse_exit(json.loads(payload))
-                self.look()
+                self.refresh()
             elif kind == Kind.HELLO:
                 output.read_sizes()
                 if isinstance(start := self.files.read_start(), Started):
                     self.started = start
-                    self.look()
+                    self.refresh()
                 self.changes.announce()
         self._holder = None
         if self.started:
-            self.look(holder_closed=True)
+            self.refresh(holder_closed=True)
         self.changes.announce()
 
     def delete_files(self) -> None:

@@ -75,7 +75,7 @@ class JobWorktrees:
     async def check_unused(self, worktree: Worktree) -> None:
         for job in self.jobs_inside(worktree):
             name = job.record.name
-            if not job.exited or await job.has_members():
+            if not job.exited or await job.has_processes():
                 who = f"processes that {name} started still run" if job.exited else f"{name} has not exited"
                 raise FleetError(
                     Code.JOB_RUNNING, f"{who}, in {worktree.path}", f"`orca-fleet stop {name}` stops that."

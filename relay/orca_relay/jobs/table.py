@@ -32,14 +32,14 @@ from orca_relay.worktrees.worktrees import Worktrees
 log = logging.getLogger(__name__)
 
 # Exits are reported by holders at once. This look is for a holder that is stopped or gone.
-LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 # What a removed job's leftover processes get before SIGKILL.
 _LEFTOVER_GRACE = 2.0
 # A start stays open for this long through a disk's errors, so that its caller hears whether it happened.
 _UNDECIDED_SECONDS = 10.0
 
 
-def saved(job: Job) -> Statement:
+def job_row(job: Job) -> Statement:
     return upsert("jobs", id=job.record.id, record=job.record.SerializeToString(), archived=job.archived)
 
 
@@ -55,26 +55,26 @@ def _read_files(job: Job) -> None:
     job.terminal.adopt()
     if isinstance(start := job.files.read_start(), Started):
         job.started = start
-    job.look()
+    job.refresh()
 
 
-async def _look_again(job: Job) -> None:
+async def _reconnect_and_refresh(job: Job) -> None:
     await job.reconnect()
-    job.look()
+    job.refresh()
 
 
-def _doubting(job: Job) -> Failed:
+def _on_read_error(job: Job) -> Failed:
     """What to do at each failure to read its files, from now on."""
     began = time.monotonic()
 
-    def doubt(error: Exception) -> None:
+    def failed(error: Exception) -> None:
         if not job.exited:
             job.record.evidence = f"its files on the host cannot be read: {describe(error)}"
             if not job.starting or time.monotonic() - began > _UNDECIDED_SECONDS:
                 job.record.phase = PHASE_UNKNOWN
         job.publish()
 
-    return doubt
+    return failed
 
 
 class Jobs:
@@ -97,7 +97,7 @@ class Jobs:
         self._paths = paths
         self._store = store
         self._feed = feed
-        self._on_disk = worktrees
+        self._worktree_store = worktrees
         self._tasks = tasks
         self.worktrees = JobWorktrees(worktrees, tasks, self.records, self.get)
         self._jobs: dict[str, Job] = {}
@@ -193,11 +193,11 @@ class Jobs:
                 job.started = start
                 await job.reconnect()
             if job.started or not was_starting:
-                job.look()
+                job.refresh()
             else:
                 self.settle(job)
             self._tasks.call(
-                f"reading the status of {job.record.name}", partial(found, job), job.doubt_status
+                f"reading the status of {job.record.name}", partial(found, job), job.mark_status_unconfirmed
             )
 
         query = "SELECT id, record, archived FROM jobs ORDER BY rowid"
@@ -206,7 +206,7 @@ class Jobs:
                 self._feed.restore(job_id, stored)
                 continue
             job = self.add(JobRecord.FromString(stored))
-            await self._look(job, partial(adopt_one, job, job.starting))
+            await self._try_refresh(job, partial(adopt_one, job, job.starting))
 
     def _load(self, job_id: str) -> Job | None:
         """An archived job. Its record serves all but `started` while its files cannot be read."""
@@ -227,25 +227,25 @@ class Jobs:
 
     async def watch(self) -> None:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             for job in self._watched - self._unreadable:
-                if job.started and not job.removed and not job.vouched_for():
-                    await self._look(job, partial(_look_again, job))
+                if job.started and not job.removed and not job.is_up_to_date():
+                    await self._try_refresh(job, partial(_reconnect_and_refresh, job))
 
-    async def _look(self, job: Job, look: Callable[[], Awaitable[None]]) -> None:
+    async def _try_refresh(self, job: Job, refresh: Callable[[], Awaitable[None]]) -> None:
         """If it fails, it is tried again apart from the other jobs, and this one is not vouched for."""
 
         async def again() -> None:
             if not job.removed:
-                await look()
+                await refresh()
             self._unreadable.remove(job)
 
         try:
-            await look()
+            await refresh()
         except Exception as error:
             log.warning("%s cannot be looked at: %s", job.record.name, error)
             self._unreadable.add(job)
-            self._tasks.retry(f"looking at {job.record.name}", again, _doubting(job))
+            self._tasks.retry(f"looking at {job.record.name}", again, _on_read_error(job))
 
     def settle(self, job: Job) -> asyncio.Task[str | None]:
         """Decides a start that no holder confirmed. If it did not happen, drops the job and says why."""
@@ -256,7 +256,7 @@ class Jobs:
                 await self.drop(job)
             return reason
 
-        return self._tasks.retry(f"the start of {job.record.name}", decide_and_drop, _doubting(job))
+        return self._tasks.retry(f"the start of {job.record.name}", decide_and_drop, _on_read_error(job))
 
     async def _decide(self, job: Job) -> str | None:
         try:
@@ -272,7 +272,7 @@ class Jobs:
         if isinstance(start, Started):
             job.started = start
             await job.reconnect()
-            job.look()
+            job.refresh()
         elif start:
             return start.reason
         else:
@@ -281,18 +281,18 @@ class Jobs:
 
     async def _give_up(self, job: Job) -> None:
         """The holder died around its fork, so the command may have run: the job and its worktree stay."""
-        job.look()
+        job.refresh()
         await job.stop(0)
         job.record.phase = PHASE_EXITED
         job.record.evidence = "its holder died while starting it, and none of its processes is left"
-        job.look()
+        job.refresh()
 
     async def drop(self, job: Job, *, ran: bool = False) -> None:
         """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
         try:
-            if self._on_disk.find(job.record.id):
-                async with self._on_disk.locked(job.record.id, ready=False) as worktree:
-                    await self._on_disk.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
+            if self._worktree_store.find(job.record.id):
+                async with self._worktree_store.locked(job.record.id, ready=False) as worktree:
+                    await self._worktree_store.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
         except FleetError as error:
             if error.code != Code.UNSAVED_WORK:
                 raise
@@ -302,21 +302,21 @@ class Jobs:
     async def remove(self, request: RemoveJobRequest) -> Receipt:
         job = self.get(request.job)
         name = job.record.name
-        if job.is_out_of_sight:  # it can never be seen to exit, so a person's word has to do
+        if job.is_untraceable:  # it can never be seen to exit, so a person's word has to do
             if not request.force:
                 raise FleetError(
-                    Code.JOB_RUNNING, f"{name} may still run: {job.record.evidence}", job.way_out
+                    Code.JOB_RUNNING, f"{name} may still run: {job.record.evidence}", job.force_hint
                 )
         elif not job.exited:
             raise FleetError(
                 Code.JOB_RUNNING, f"{name} has not exited", f"`orca-fleet rm --stop {name}` stops it first."
             )
-        if request.spare_leftovers and await job.has_members():
+        if request.spare_leftovers and await job.has_processes():
             raise FleetError(Code.JOB_RUNNING, f"processes that {name} started are still running")
-        if not (job.is_out_of_sight and job.started):
+        if not (job.is_untraceable and job.started):
             await job.stop(_LEFTOVER_GRACE)
         notices = []
-        if worktree := self._on_disk.find(job.record.worktree.id):
+        if worktree := self._worktree_store.find(job.record.worktree.id):
             if request.worktree:
                 notices = await self.worktrees.remove(
                     worktree.id, DISPOSAL_DISCARD if request.force else DISPOSAL_REFUSE
@@ -331,18 +331,18 @@ class Jobs:
         name = name if request.undo else names.retired(name, job.record.id)
         if not job.exited or (job.record.name != name and self.has_name(name)):
             raise FleetError(Code.NAME_TAKEN, f"{job.record.name} cannot become {name}")
-        if request.worktree and (found := self._on_disk.find(job.record.id)) and found.name != name:
-            async with self._on_disk.locked(found.id, ready=False) as worktree:
+        if request.worktree and (found := self._worktree_store.find(job.record.id)) and found.name != name:
+            async with self._worktree_store.locked(found.id, ready=False) as worktree:
                 if not request.undo:
                     await job.stop(_LEFTOVER_GRACE)
                     await self.worktrees.check_unused(worktree)
                     findings = await removal.examine(
-                        worktree, await self._on_disk.repository(worktree.project)
+                        worktree, await self._worktree_store.repository(worktree.project)
                     )
                     removal.check(worktree, findings, DISPOSAL_REFUSE)
-                self.worktrees.show(worktree.id, await self._on_disk.rename(worktree, name))
+                self.worktrees.show(worktree.id, await self._worktree_store.rename(worktree, name))
         job.record.name = name
-        await self._store.write(saved(job))
+        await self._store.write(job_row(job))
         job.publish()
         return self.receipt(job)
 
@@ -381,7 +381,7 @@ class Jobs:
         ):
             log.info("%s: %s", job.record.name, job.record.evidence)
             # Only a copy: the holder's files are the record, and adoption reads those again.
-            self._store.write_later(saved(job))
+            self._store.write_later(job_row(job))
         if job.finished and job in self._watched:
             self._watched.remove(job)
             self._tasks.optional(f"archiving {job.record.name}", self._archive(job))
@@ -392,4 +392,4 @@ class Jobs:
         await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
         if not job.removed and await self._save_finished(job) and not job.removed:
             job.archived = True
-            self._store.write_later(saved(job))
+            self._store.write_later(job_row(job))

@@ -49,7 +49,7 @@ async def prepare(
             job.record.worktree.CopyFrom(worktree.on_wire())
         cwd = worktree.path
     elif intent.beside_job:
-        cwd = Path(os.fsdecode(await jobs.get(intent.beside_job).kept("cwd")))
+        cwd = Path(os.fsdecode(await jobs.get(intent.beside_job).read_start_file("cwd")))
         hint = "Open a shell on the host instead."
     else:
         cwd = Path.home() / os.path.expanduser(os.fsdecode(intent.folder))

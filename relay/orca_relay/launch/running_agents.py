@@ -83,7 +83,7 @@ class RunningAgents:
         self.structured.pop(job_id, None)
 
     def open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
-        job.terminal.make_room()
+        job.terminal.restore_size()
         self.in_terminals[job.record.id] = TerminalSurface(
             Console(self._statuses.of(job), agent), self._tasks
         )

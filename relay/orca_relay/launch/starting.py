@@ -22,7 +22,7 @@ from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
-from orca_relay.jobs.table import Jobs, saved
+from orca_relay.jobs.table import Jobs, job_row
 from orca_relay.launch.launcher import Launcher
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Interrupted, Requests
@@ -123,7 +123,7 @@ class Starter:
     async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
         notices: list[str] = []
         try:
-            await self._store.write(request_row, saved(job))
+            await self._store.write(request_row, job_row(job))
             variables = await self._variables(request.intent)
             launch = (
                 await self._launcher.preflight(request.intent, variables, refusal)
@@ -145,7 +145,7 @@ class Starter:
             project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
             hidden = launch.hidden if launch else []
             spec = await self._spec(job, request.intent, argv, project, variables | added, hidden)
-            await self._store.write(saved(job))
+            await self._store.write(job_row(job))
         except Exception:
             await self._jobs.drop(job)
             raise
@@ -161,7 +161,9 @@ class Starter:
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """What the caller set: for a shell, on top of what was set for the job that it is beside."""
-        inherited = await self._jobs.get(intent.beside_job).kept("env") if intent.beside_job else b""
+        inherited = (
+            await self._jobs.get(intent.beside_job).read_start_file("env") if intent.beside_job else b""
+        )
         return environment.decode(inherited) | environment.requested(intent.env)
 
     def _trusted(self, cwd: Path) -> list[Path]:
@@ -216,7 +218,7 @@ class Starter:
     async def _surface(self, job: Job, spec: Spec) -> None:
         try:
             job.follow(await self._zygote.fork(spec))
-            await job.changes.until(lambda: not job.starting or not job.held, _HOLDER_SECONDS)
+            await job.changes.until(lambda: not job.starting or not job.has_holder, _HOLDER_SECONDS)
         finally:
             reason = await self._settled(job) if job.starting else None
         if reason:

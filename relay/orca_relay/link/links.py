@@ -81,7 +81,7 @@ class Links:
         self._feed = feed
         self._open: dict[str, Link] = {}
         # A controller has had its snapshot, or none has come. Work that grows with history waits for this.
-        self.answered = asyncio.Event()
+        self.snapshot_sent = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._open)
@@ -112,7 +112,9 @@ class Links:
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                await service.race(_read(link, messages, self._vitals), _write(link, context, self.answered))
+                await service.race(
+                    _read(link, messages, self._vitals), _write(link, context, self.snapshot_sent)
+                )
         finally:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]
@@ -121,14 +123,14 @@ class Links:
             log.info("link %s closed", hello.link)
 
 
-async def _write(link: Link, context: rpc.Context, answered: asyncio.Event) -> None:
+async def _write(link: Link, context: rpc.Context, snapshot_sent: asyncio.Event) -> None:
     while True:
         queued = await link.outbox.get()
         for message in [queued] if isinstance(queued, FromRelay) else queued:
             message.sent_at = time.time()
             await context.write(message)
             if message.snapshot.last:
-                answered.set()
+                snapshot_sent.set()
 
 
 async def _read(link: Link, messages: AsyncIterator[ToRelay], vitals: Callable[[], Vitals]) -> None:

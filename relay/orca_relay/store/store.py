@@ -124,15 +124,15 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def trusted(path: Path) -> Path:
+def checked_marker(path: Path) -> Path:
     """A file that is there from a whole check of the database until there is cause to doubt it."""
     return path.with_suffix(".trusted")
 
 
-def doubt(path: Path) -> None:
+def require_check(path: Path) -> None:
     """Has the next relay check all of the database, and mend it, before it opens it."""
     with contextlib.suppress(OSError):
-        trusted(path).unlink()
+        checked_marker(path).unlink()
 
 
 @dataclass
@@ -253,7 +253,7 @@ class Store:
     def _end(self, damage: object) -> None:
         """The supervisor starts another relay, which mends the file before it opens it."""
         log.error("the database is damaged, so the relay ends: %s", damage)
-        doubt(self._path)
+        require_check(self._path)
         os._exit(1)
 
     @contextlib.contextmanager

@@ -103,7 +103,7 @@ class Queue:
                 ):
                     assignment.state = _readiness(assignment)
                     taken[assignment.id] = queued
-                    statements.append(queued.saved())
+                    statements.append(queued.row())
                 else:
                     returned.append(queued.event(TaskEvent.RETURNED))
                     statements.append(tombstone(controller, assignment.id))
@@ -124,7 +124,7 @@ class Queue:
                     await self._end(queued, queued.event(TaskEvent.RETURNED))
                 elif queued and revocation > max(REVOCATION_QUEUED, queued.assignment.revocation):
                     queued.assignment.revocation = revocation
-                    await self._store.write(queued.saved())
+                    await self._store.write(queued.row())
                     queued.changes.announce()
                 elif assignment_id not in self._queued and assignment_id not in await self._ended(
                     [assignment_id]
@@ -140,7 +140,7 @@ class Queue:
                     queued.move(DISPATCHED)
                     queued.assignment.number += 1
                     del self._ready[queued.assignment.id]
-                    await self._insist(queued.controller, [queued.event(TaskEvent.STARTED)], [queued.saved()])
+                    await self._insist(queued.controller, [queued.event(TaskEvent.STARTED)], [queued.row()])
                     self._launch(queued)
 
     async def tidy(self) -> None:
@@ -184,7 +184,7 @@ class Queue:
             TaskEvent.CONFLICT: task_states.BLOCKED,
         }
         queued.move(outcomes.get(event.kind, CANCELLED))
-        events, statements, gone = [event], [queued.ended()], [queued]
+        events, statements, gone = [event], [queued.ended_row()], [queued]
         for each in gone:
             del self._queued[each.assignment.id]
             self._ready.pop(each.assignment.id, None)
@@ -194,12 +194,12 @@ class Queue:
                     if _readiness(dependant.assignment) == READY:
                         dependant.move(READY)
                         self._ready[dependant.assignment.id] = dependant
-                    statements.append(dependant.saved())
+                    statements.append(dependant.row())
                 else:
                     dependant.move(CANCELLED)
                     gone.append(dependant)
                     events.append(dependant.event(TaskEvent.RETURNED))
-                    statements.append(dependant.ended())
+                    statements.append(dependant.ended_row())
         await self._insist(queued.controller, events, statements, queued.name)
         self._running.discard(queued)
         self._changes.announce()

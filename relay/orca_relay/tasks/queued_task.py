@@ -64,22 +64,22 @@ class QueuedTask:
             text=text[: task_states.SUMMARY_LIMIT],
         )
 
-    def saved(self) -> Statement:
-        return _row(self.controller, self.assignment, self.key)
+    def row(self) -> Statement:
+        return _upsert(self.controller, self.assignment, self.key)
 
-    def ended(self) -> Statement:
+    def ended_row(self) -> Statement:
         """Only what a later dependant, or a repeat of its hand-over, needs."""
         assignment = self.assignment
         kept = Assignment(id=assignment.id, state=assignment.state, summary=assignment.summary)
         kept.result.commit = assignment.result.commit
-        return _row(self.controller, kept, None)
+        return _upsert(self.controller, kept, None)
 
 
 def tombstone(controller: str, assignment_id: str) -> Statement:
-    return _row(controller, Assignment(id=assignment_id, state=task_states.CANCELLED), None)
+    return _upsert(controller, Assignment(id=assignment_id, state=task_states.CANCELLED), None)
 
 
-def _row(controller: str, assignment: Assignment, key: str | None) -> Statement:
+def _upsert(controller: str, assignment: Assignment, key: str | None) -> Statement:
     stored = assignment.SerializeToString()
     return upsert("orders", id=assignment.id, controller=controller, plan=key, at=time.time(), record=stored)
 

@@ -96,7 +96,7 @@ class TaskResults:
             if (
                 assignment.start not in commits
             ):  # made again, it would be another commit, and so another request
-                await self.store.write(queued.saved())
+                await self.store.write(queued.row())
         return assignment.start or base
 
     async def _take_worktree(self, queued: QueuedTask, worktree_id: str, summary: str, refs: str) -> None:

@@ -16,7 +16,7 @@ class Sequence(NamedTuple):
     body: bytes
 
 
-class Sieve:
+class OscFilter:
     def __init__(self) -> None:
         self._held = b""
         self._number = 0  # of the sequence that is open

@@ -37,7 +37,7 @@ IDLE_SECONDS = 30.0
 # A busy one is checkpointed this often, which bounds the replay after a crash.
 _CHECKPOINT_SECONDS = 10.0
 # Answers held for a stalled writer. A program that asks more than this is not waiting for them.
-_HELD_REPLIES = 100
+_MOST_PENDING_REPLIES = 100
 
 
 def fit(size: Size) -> tuple[int, int]:
@@ -101,10 +101,10 @@ class Terminal:
         self._sent = 0
         self._replay: Replay | None = None
         self._lock = asyncio.Lock()
-        self._keeper: asyncio.Task[None] | None = None
+        self._follower: asyncio.Task[None] | None = None
         self._used_at = 0.0
         self._answer_from = 0
-        self._held: list[tuple[int, bytes]] = []
+        self._pending_replies: list[tuple[int, bytes]] = []
 
     @property
     def size(self) -> tuple[int, int]:
@@ -137,25 +137,25 @@ class Terminal:
         self._asked_size = self.allowed(size)
         self._tell_holder(Kind.RESIZE, protocol.SIZE.pack(*self._asked_size))
 
-    def make_room(self) -> None:
+    def restore_size(self) -> None:
         """For an agent that is found in it: a writer that has gone with the last relay may have shrunk it."""
         if self.writer:
             self.resize(self._asked_size or self.size)
         elif self.output.sizes and is_smaller(self.size, first := self.allowed(self.output.sizes[0][1:])):
             self.resize(first)
 
-    def seat(self, viewer: Writer, *, takeover: bool) -> None:
+    def request_writer(self, viewer: Writer, *, takeover: bool) -> None:
         """Makes `viewer` the writer, unless another is there and keeps its place."""
-        seated = self.writer
-        if not seated or takeover or seated.absent or seated.identity == viewer.identity:
-            if seated:
+        current = self.writer
+        if not current or takeover or current.absent or current.identity == viewer.identity:
+            if current:
                 self.answer_unseen()
             else:
                 self._resting_size = self._asked_size or self.size
             self.writer = viewer
             self.output.changes.announce()
 
-    def leave(self, viewer: Writer) -> None:
+    def release_writer(self, viewer: Writer) -> None:
         if self.writer is viewer:
             self.answer_unseen()
             self.writer = None
@@ -165,18 +165,18 @@ class Terminal:
     def answer_unseen(self) -> None:
         """Answers the queries that the writer's terminal will not see, as it leaves or is repainted."""
         self._note_streamed()
-        if replies := b"".join(reply for _, reply in self._held):
+        if replies := b"".join(reply for _, reply in self._pending_replies):
             self.type(replies)
-        self._held.clear()
+        self._pending_replies.clear()
 
     async def screen(self) -> Screen:
-        return (await self.look(lambda model: model.screen()))[0]
+        return (await self.read_model(lambda model: model.screen()))[0]
 
-    async def look(self, read: Callable[[Model], _Seen]) -> tuple[_Seen, int]:
+    async def read_model(self, read: Callable[[Model], _Seen]) -> tuple[_Seen, int]:
         """Reads the model as of the log's end, and says at which offset that was."""
-        self._keep()
+        self._ensure_following()
         # Shielded, as the thread goes on using the model even if its caller is cancelled.
-        return await asyncio.shield(self._tasks.shared("reading a screen", self._look(read)))
+        return await asyncio.shield(self._tasks.shared("reading a screen", self._read_model(read)))
 
     async def checkpoint(self) -> None:
         async with self._lock:
@@ -185,11 +185,11 @@ class Terminal:
 
     async def close(self) -> None:
         async with self._lock:
-            if self._keeper:
-                self._keeper.cancel()
+            if self._follower:
+                self._follower.cancel()
             self._replay = None
 
-    async def _look(self, read: Callable[[Model], _Seen]) -> tuple[_Seen, int]:
+    async def _read_model(self, read: Callable[[Model], _Seen]) -> tuple[_Seen, int]:
         async with self._lock:
             self._note_streamed()
             end, sizes, answered = self.output.end, self.output.sizes, self._answer_from
@@ -201,7 +201,7 @@ class Terminal:
 
             replies, seen, offset = await asyncio.to_thread(advance)
             if self.tty:
-                self._held = (self._held + replies)[-_HELD_REPLIES:]
+                self._pending_replies = (self._pending_replies + replies)[-_MOST_PENDING_REPLIES:]
             if self.writer is None or self.writer.streamed is None:
                 self.answer_unseen()
                 self._answer_from = max(self._answer_from, offset)
@@ -210,17 +210,17 @@ class Terminal:
     def _note_streamed(self) -> None:
         if self.writer and self.writer.streamed is not None:
             self._answer_from = max(self._answer_from, self.writer.streamed)
-        self._held = [held for held in self._held if held[0] >= self._answer_from]
+        self._pending_replies = [reply for reply in self._pending_replies if reply[0] >= self._answer_from]
 
     def _grown(self) -> None:
         self.observer.output_grew()
         if self.tty and self.output.end > self._answer_from:
-            self._keep()
+            self._ensure_following()
 
-    def _keep(self) -> None:
+    def _ensure_following(self) -> None:
         self._used_at = time.monotonic()
-        if self._keeper is None or self._keeper.done():
-            self._keeper = self._tasks.retry("keeping a screen", self._follow)
+        if self._follower is None or self._follower.done():
+            self._follower = self._tasks.retry("keeping a screen", self._follow)
 
     def _behind(self) -> bool:
         fed = self._replay.offset if self._replay else self._answer_from
@@ -232,7 +232,7 @@ class Terminal:
             if await self.output.changes.until(self._behind, IDLE_SECONDS):
                 await asyncio.sleep(_BATCH_SECONDS)
                 if self._behind():
-                    await self._look(lambda _: None)
+                    await self._read_model(lambda _: None)
                 if time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
                     saved_at = time.monotonic()
                     await self.checkpoint()

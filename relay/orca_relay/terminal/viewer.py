@@ -10,7 +10,7 @@ from orca_proto.credit import URGENT_FRAME
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
 from orca_relay.link.links import QUIET_SECONDS, Link
 from orca_relay.terminal.model import Picture
-from orca_relay.terminal.osc import Sieve
+from orca_relay.terminal.osc import OscFilter
 from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed
 from orca_relay.terminal.replay import as_terminal
 from orca_relay.terminal.terminal import LEAST_AGENT_SIZE, Terminal, fit, is_smaller
@@ -46,7 +46,7 @@ class Viewer:
         self._last_picture: Picture | None = None  # while its terminal has had nothing else since
         self._painted_at = 0.0
         self._pace = Pace()
-        self._sieve = Sieve()
+        self._osc_filter = OscFilter()
         self._skipping = False
         self._sent = self._shown = 0
 
@@ -57,7 +57,7 @@ class Viewer:
     async def serve(self, messages: AsyncIterator[AttachInput]) -> None:
         terminal = self._terminal
         if not self._request.read_only:
-            terminal.seat(self, takeover=self._request.takeover)
+            terminal.request_writer(self, takeover=self._request.takeover)
         try:
             if terminal.writer is self and terminal.tty and not terminal.exited:
                 terminal.resize(self._size)
@@ -65,7 +65,7 @@ class Viewer:
                 await self._output.changes.until(lambda: terminal.size == wanted, _RESIZE_SECONDS)
             await service.race(self._listen(messages), self._show())
         finally:
-            terminal.leave(self)
+            terminal.release_writer(self)
 
     async def _listen(self, messages: AsyncIterator[AttachInput]) -> None:
         terminal = self._terminal
@@ -175,7 +175,7 @@ class Viewer:
         await self._write(data if self._terminal.tty else as_terminal(data))
 
     async def _write(self, data: bytes) -> None:
-        if data := self._sieve.feed(data)[0]:
+        if data := self._osc_filter.feed(data)[0]:
             self._sent += len(data)
             await self._send(AttachOutput(output=data))
 
@@ -185,12 +185,12 @@ class Viewer:
         self._wants_paint = False
         self._painted_size = terminal.size
         size = self._size
-        picture, offset = await terminal.look(
+        picture, offset = await terminal.read_model(
             lambda model: model.picture(*size, SCROLLBACK_ROWS * scrollback)
         )
         if terminal.writer is self:
             terminal.answer_unseen()
-        self.streamed, self._sieve = offset, Sieve()
+        self.streamed, self._osc_filter = offset, OscFilter()
         pieces = list(credit.frames(self._compose(picture)))
         for number, piece in enumerate(pieces, 1):
             await credit.spend(len(piece))

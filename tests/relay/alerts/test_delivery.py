@@ -17,12 +17,12 @@ import pytest
 from orca_proto import alert_rules
 from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import STATE_DONE, STATE_WAITING, STATE_WORKING, Question, StateChange, Status
-from orca_proto.v1.alerts_pb2 import AlertRule, HeldAlertRule
+from orca_proto.v1.alerts_pb2 import AlertRule, StoredAlertRule
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
 from orca_relay.alerts import __main__ as sender
 from orca_relay.alerts import delivery, outbox, triggers, webhooks
 from orca_relay.alerts.delivery import Failure
-from orca_relay.alerts.triggers import Alert, Mark
+from orca_relay.alerts.triggers import Alert, Cursor
 from orca_relay.store.store import Store
 from tests.lab.waiting import eventually, is_running
 from tests.lab.webhook import Webhook
@@ -92,7 +92,10 @@ def test_only_news_makes_an_alert():
         return JobRecord(id="j", name="j", phase=phase, status=status, **more)
 
     def events(before, after):
-        return [each.event for each in triggers.since(triggers.mark(before) if before else Mark(), after, 9)]
+        return [
+            each.event
+            for each in triggers.since(triggers.cursor_of(before) if before else Cursor(), after, 9)
+        ]
 
     ready, working, waiting = (STATE_DONE, "it is at its prompt"), (STATE_WORKING, ""), (STATE_WAITING, "")
     asking = job(ready, working, waiting, question="q1")
@@ -187,7 +190,7 @@ def test_an_alert_that_always_fails_holds_up_no_other_and_the_queue_is_bounded(t
 
     async def scenario():
         box, last = (
-            outbox.Outbox(HeldAlertRule(rule=AlertRule(id="r")), Store(tmp_path / "db")),
+            outbox.Outbox(StoredAlertRule(rule=AlertRule(id="r")), Store(tmp_path / "db")),
             asyncio.Event(),
         )
 

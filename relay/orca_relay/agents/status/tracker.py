@@ -24,7 +24,7 @@ from orca_relay.agents.status.agent_state import Row, view
 from orca_relay.agents.status.screen_parser import Sight
 from orca_relay.jobs.job import Job
 from orca_relay.store.store import Store, upsert
-from orca_relay.terminal.osc import Sieve
+from orca_relay.terminal.osc import OscFilter
 from orca_relay.terminal.terminal import Observer
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Tracker(Observer):
         self._store = store
         self._tasks = tasks
         self._output = job.terminal.output
-        self._sieve = Sieve()
+        self._osc_filter = OscFilter()
         self._scanned = self.row.offset
         self._answer_from = 0
         self.reported_at = time.monotonic()
@@ -88,12 +88,14 @@ class Tracker(Observer):
 
     def watch(self) -> None:
         row = self.row
-        self._tasks.retry(f"watching {self.job.record.name}", lambda: self._watch(row), self.job.doubt_status)
+        self._tasks.retry(
+            f"watching {self.job.record.name}", lambda: self._watch(row), self.job.mark_status_unconfirmed
+        )
 
     def take_news(self) -> None:
         """`catch_up`, for a caller that would not try again."""
         self._tasks.call(
-            f"reading the status of {self.job.record.name}", self.catch_up, self.job.doubt_status
+            f"reading the status of {self.job.record.name}", self.catch_up, self.job.mark_status_unconfirmed
         )
 
     def catch_up(self) -> None:
@@ -162,7 +164,7 @@ class Tracker(Observer):
             self.job.record.status.CopyFrom(status)
             self.job.publish()
             self.changes.announce()
-        self.row.offset = self._scanned - self._sieve.pending
+        self.row.offset = self._scanned - self._osc_filter.pending
         if self._gist() != self._saved:
             self._unsaved = True
             if self._saving is None or self._saving.done():
@@ -219,8 +221,8 @@ class Tracker(Observer):
                 return
             self._scanned += len(data) + missing
             if missing:
-                self._sieve = Sieve()
-            for sequence in self._sieve.feed(data)[1]:
+                self._osc_filter = OscFilter()
+            for sequence in self._osc_filter.feed(data)[1]:
                 if sequence != sequences.QUERY:
                     self._take(sequences.report(sequence, time.time()))
                 elif self._scanned > self._answer_from and self.job.record.tty:

@@ -200,7 +200,7 @@ class Session(Observer):
         if self.state.row.gone:
             hint = f"`orca-fleet resume {name}` brings its conversation back."
             raise FleetError(Code.JOB_EXITED, f"{name} has exited", hint)
-        if not self.job.held and not self.job.starting:
+        if not self.job.has_holder and not self.job.starting:
             hint = f"`orca-fleet stop {name}` and then `orca-fleet resume {name}` go on with it."
             raise FleetError(Code.FAILED, f"{name} takes no input: {self.job.record.evidence}", hint)
 

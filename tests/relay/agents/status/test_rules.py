@@ -14,7 +14,7 @@ from orca_relay.agents.adapters import gemini
 from orca_relay.agents.adapters.shared import hooks
 from orca_relay.agents.status import dialogs, keyboard, rules, screen_parser, screen_rules, sequences
 from orca_relay.agents.status.agent_state import HISTORY, Prompt, Row, view
-from orca_relay.terminal.osc import BODY_LIMIT, Sequence, Sieve
+from orca_relay.terminal.osc import BODY_LIMIT, OscFilter, Sequence
 
 CLAUDE = registry.resolve("claude", AgentRows())
 MAKE = {"tool_name": "Bash", "tool_input": {"command": "make"}}
@@ -309,12 +309,12 @@ PIECES = [
 
 
 def sift(*parts):
-    sieve = Sieve()
-    results = [sieve.feed(part) for part in parts]
+    osc_filter = OscFilter()
+    results = [osc_filter.feed(part) for part in parts]
     return (
         b"".join(rest for rest, _ in results),
         [each for _, found in results for each in found],
-        sieve.pending,
+        osc_filter.pending,
     )
 
 

@@ -27,11 +27,11 @@ from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store
-from orca_relay.tasks import contract, replies
+from orca_relay.tasks import replies, worker_prompts
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.tasks.results import TaskResults
-from orca_relay.tasks.supervising import Supervisor, succeeded
+from orca_relay.tasks.worker_monitor import WorkerMonitor, succeeded
 from orca_relay.worktrees.upkeep import Upkeep
 
 _GRACE_SECONDS = 5.0
@@ -125,7 +125,7 @@ class Runner:
         """Also stores the assignment. It has changed in memory already, so a full disk is waited out."""
         await self.tasks.keep_trying(
             f"storing the task {queued.name}",
-            lambda: self.outbox.post(queued.controller, events, queued.saved(), task=task),
+            lambda: self.outbox.post(queued.controller, events, queued.row(), task=task),
         )
 
     async def _see_through(self, queued: QueuedTask) -> Done | None:
@@ -152,13 +152,13 @@ class Runner:
         if not assignment.job:
             await (self._brief(queued) if assignment.task.job else self._start(queued))
             assignment.job = queued.job_id
-            self.store.write_later(queued.saved())
+            self.store.write_later(queued.row())
         job = self.jobs.find(assignment.job)
         if job is None:
             return Done(True, "its job was removed")
         if not assignment.reported:
             await _end_input(job)
-            done = await Supervisor(
+            done = await WorkerMonitor(
                 queued, job, partial(self._tell, queued), partial(self._remind, queued, job)
             ).outcome()
             Reports(job.folder / "reports").close()
@@ -193,7 +193,7 @@ class Runner:
         intent.MergeFrom(assignment.task.intent)
         if intent.agent.agent:
             intent.agent.rows.CopyFrom(plan.rows)
-            intent.agent.prompt = contract.first_prompt(
+            intent.agent.prompt = worker_prompts.first_prompt(
                 queued.name, assignment, self.paths.bin / "orca-fleet"
             )
         if not intent.WhichOneof("workspace"):
@@ -237,7 +237,9 @@ class Runner:
         Reports(self._late_reports(job)).open()
         assignment.notified.append("briefed")
         await self._post(queued, [])
-        await surface.prompt(contract.first_prompt(queued.name, assignment, self.paths.bin / "orca-fleet"))
+        await surface.prompt(
+            worker_prompts.first_prompt(queued.name, assignment, self.paths.bin / "orca-fleet")
+        )
 
     def _late_reports(self, job: Job) -> Path:
         """A sandbox that was set up before the task came can write to no folder of ours but those in /tmp."""
@@ -258,7 +260,7 @@ class Runner:
     async def _remind(self, queued: QueuedTask, job: Job) -> None:
         queued.assignment.notified.append("reminded")
         await self._post(queued, [])
-        await self.agents.surface(job).prompt(contract.reminder(self.paths.bin / "orca-fleet"))
+        await self.agents.surface(job).prompt(worker_prompts.reminder(self.paths.bin / "orca-fleet"))
 
     async def _start_check(self, queued: QueuedTask, intent: Intent) -> Job:
         """The work is done, so a start that fails is tried again. Its answer is kept, so under a new id."""
@@ -319,7 +321,7 @@ async def _end(job: Job) -> bool:
     # A holder that ends by itself has outlived every process of its job, so none has to be looked for.
     if job.record.HasField("exit_code") and await job.changes.until(lambda: job.finished, _HOLDER_SECONDS):
         return False
-    had_more = bool(job.record.status.background) if job.record.agent else await job.has_members()
+    had_more = bool(job.record.status.background) if job.record.agent else await job.has_processes()
     await job.stop(_GRACE_SECONDS, ENDED_BY_TASK)
     return had_more
 

@@ -66,7 +66,7 @@ def succeeded(record: JobRecord) -> bool:
 
 
 @dataclass
-class Supervisor:
+class WorkerMonitor:
     queued: QueuedTask
     job: Job
     # Takes a type, a key and a text. Tells the controller once for each key.
