@@ -5,5 +5,5 @@ from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 
 
 def holds_slot(record: JobRecord) -> bool:
-    idle = record.status.state == STATE_DONE and not record.status.overtaken
+    idle = record.status.state == STATE_DONE and not record.status.outdated
     return record.phase != PHASE_EXITED and not idle and (not record.shell or bool(record.agent))

@@ -47,10 +47,10 @@ def _as_file(read, data):
 
 
 def _status(*reports):
-    status = agent_state.Row()
+    status = agent_state.AgentState()
     for report in filter(None, reports):
         rules.apply(status, report)
-    agent_state.view(status).SerializeToString()
+    agent_state.to_wire(status).SerializeToString()
 
 
 @parser(

@@ -82,7 +82,7 @@ class JobEntry:
             state_current=found != VERDICT_UNVERIFIABLE
             and not self.prompt_pending
             and not self.record.status.unconfirmed
-            and not self.record.status.overtaken,
+            and not self.record.status.outdated,
         )
         job_times.correct(job.record, self.corrections)
         delivery = job.record.status.delivery

@@ -576,7 +576,7 @@ class Status(_message.Message):
     INTERRUPTED_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
     UNCONFIRMED_FIELD_NUMBER: _builtins.int
-    OVERTAKEN_FIELD_NUMBER: _builtins.int
+    OUTDATED_FIELD_NUMBER: _builtins.int
     DELIVERY_FIELD_NUMBER: _builtins.int
     LIMITED_FIELD_NUMBER: _builtins.int
     RESETS_AT_FIELD_NUMBER: _builtins.int
@@ -594,7 +594,7 @@ class Status(_message.Message):
     interrupted: _builtins.bool
     unconfirmed: _builtins.bool
     """Read back from disk, and nothing has borne it out yet."""
-    overtaken: _builtins.bool
+    outdated: _builtins.bool
     """A prompt or an answer has been accepted, and the state does not show its effect yet."""
     limited: _builtins.bool
     """It is blocked by a usage limit, which ends then; 0 if it did not say."""
@@ -639,7 +639,7 @@ class Status(_message.Message):
         interrupted: _builtins.bool = ...,
         history: _abc.Iterable[Global___StateChange] | None = ...,
         unconfirmed: _builtins.bool = ...,
-        overtaken: _builtins.bool = ...,
+        outdated: _builtins.bool = ...,
         delivery: Global___Delivery | None = ...,
         limited: _builtins.bool = ...,
         resets_at: _builtins.float = ...,
@@ -648,7 +648,7 @@ class Status(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "conversation", b"conversation", "delivery", b"delivery", "earlier_failures", b"earlier_failures", "history", b"history", "interrupted", b"interrupted", "last_message", b"last_message", "limited", b"limited", "model", b"model", "overtaken", b"overtaken", "prompt", b"prompt", "question", b"question", "reason", b"reason", "resets_at", b"resets_at", "resets_by_host_clock", b"resets_by_host_clock", "since", b"since", "source", b"source", "state", b"state", "subagents", b"subagents", "tool", b"tool", "unconfirmed", b"unconfirmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "conversation", b"conversation", "delivery", b"delivery", "earlier_failures", b"earlier_failures", "history", b"history", "interrupted", b"interrupted", "last_message", b"last_message", "limited", b"limited", "model", b"model", "outdated", b"outdated", "prompt", b"prompt", "question", b"question", "reason", b"reason", "resets_at", b"resets_at", "resets_by_host_clock", b"resets_by_host_clock", "since", b"since", "source", b"source", "state", b"state", "subagents", b"subagents", "tool", b"tool", "unconfirmed", b"unconfirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

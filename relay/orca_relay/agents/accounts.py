@@ -15,14 +15,14 @@ from orca_relay.agents.adapters.base import SignIn
 from orca_relay.paths import RelayPaths
 
 # The login that the agent has on the host without us.
-OWN = "default"
+DEFAULT_ACCOUNT = "default"
 # No account's name starts with a dot.
 _CURRENT = ".current"
 
 
-def outranking(agent: Agent, name: str) -> list[str]:
+def overriding_variables(agent: Agent, name: str) -> list[str]:
     """The variables with which the agent might sign in as somebody else than the account."""
-    return [] if name == OWN else [each for each in agent.credentials if "/" not in each]
+    return [] if name == DEFAULT_ACCOUNT else [each for each in agent.credentials if "/" not in each]
 
 
 async def sign_in(agent: Agent, program: str, env: Mapping[str, str]) -> SignIn:
@@ -48,11 +48,11 @@ class Accounts:
         self._folder = paths.state / "accounts"
 
     def names(self, agent: Agent) -> list[str]:
-        return [OWN, *sorted(each.name for each in (self._folder / agent.id).glob("[!.]*"))]
+        return [DEFAULT_ACCOUNT, *sorted(each.name for each in (self._folder / agent.id).glob("[!.]*"))]
 
     def current(self, agent: Agent) -> str:
         marker = self._folder / agent.id / _CURRENT
-        return marker.read_text() if marker.exists() else OWN
+        return marker.read_text() if marker.exists() else DEFAULT_ACCOUNT
 
     def folder(self, agent: Agent, name: str) -> Path:
         return self._folder / agent.id / check_name(name, "account")
@@ -62,11 +62,11 @@ class Accounts:
         if name not in self.names(agent):
             hint = f"`orca-fleet accounts add NAME --agent {agent.id} --host HOST` adds one."
             raise unknown(f"{agent.id} account", name, self.names(agent), hint)
-        return {} if name == OWN else {agent.account_variables[0]: str(self.folder(agent, name))}
+        return {} if name == DEFAULT_ACCOUNT else {agent.account_variables[0]: str(self.folder(agent, name))}
 
     def applied(self, agent: Agent, name: str, login: Mapping[str, str]) -> dict[str, str]:
         """The login's environment, as the agent has it in the account."""
-        hidden = outranking(agent, name)
+        hidden = overriding_variables(agent, name)
         return {key: value for key, value in login.items() if key not in hidden} | self.variables(agent, name)
 
     def add(self, agent: Agent, name: str) -> None:
@@ -77,7 +77,7 @@ class Accounts:
                 f"no way is known to give {agent.id} another config folder",
                 "`account_variables` in agents.toml can name one.",
             )
-        if name != OWN:
+        if name != DEFAULT_ACCOUNT:
             os.makedirs(self.folder(agent, name), 0o700, exist_ok=True)
 
     def use(self, agent: Agent, name: str) -> None:

@@ -79,7 +79,7 @@ class AgentsServicer(Servicer):
         )
         try:
             return await self._once(
-                request, lambda job: self.agents.surface(job).prompt(text, new_id), wake=True
+                request, lambda job: self.agents.driver(job).prompt(text, new_id), wake=True
             )
         except FleetError as error:
             job = self.jobs.latest(request.job)
@@ -108,11 +108,11 @@ class AgentsServicer(Servicer):
 
     @over_link
     async def Answer(self, request: api.AnswerRequest, call: Call) -> Receipt:
-        return await self._once(request, lambda job: self.agents.surface(job).answer(request))
+        return await self._once(request, lambda job: self.agents.driver(job).answer(request))
 
     @over_link
     async def Interrupt(self, request: api.InterruptRequest, call: Call) -> Receipt:
-        return await self._once(request, lambda job: self.agents.surface(job).interrupt(request.request_id))
+        return await self._once(request, lambda job: self.agents.driver(job).interrupt(request.request_id))
 
     async def _add_sign_in(self, entry: api.AgentEntry, agent: Agent, env: Mapping[str, str]) -> None:
         """Adds whether the account that a new job would get is signed in."""

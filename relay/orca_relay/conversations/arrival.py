@@ -152,7 +152,7 @@ class Arrivals:
                 job
                 and not job.removed
                 and not lease.astray
-                and (not job.exited or self.monitor.row(job).turns)
+                and (not job.exited or self.monitor.status(job).turns)
             ):
                 await self.leases.change(handoff_id, lambda now: replace(now, arriving=False))
             await self._take_back(handoff_id)

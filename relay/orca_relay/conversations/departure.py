@@ -26,7 +26,7 @@ from orca_proto.v1.conversations_pb2 import HandoffOrder, Parcel, ParcelPiece, R
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
-from orca_relay.agents.accounts import OWN
+from orca_relay.agents.accounts import DEFAULT_ACCOUNT
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.transcripts import compression
 from orca_relay.conversations import lease as rules
@@ -90,8 +90,8 @@ class Departures:
         stage = request.handoff.stage
         rules.handoff_of(lease, move_id)
         if stage == HANDOFF_OLD_OWNER_STOPPED:
-            row = self.monitor.row(job)
-            in_turn = row.state in (STATE_WORKING, STATE_WAITING) and row.turns > 0 and not job.exited
+            status = self.monitor.status(job)
+            in_turn = status.state in (STATE_WORKING, STATE_WAITING) and status.turns > 0 and not job.exited
             await self.leases.change(lease.id, lambda now: rules.stopping(now, move_id, in_turn=in_turn))
             await job.stop(GRACE)
             await self.monitor.note(lease.id)
@@ -109,7 +109,7 @@ class Departures:
             else {}
         )
         prompts = PromptStore(job.folder)
-        prompts.settle(self.monitor.row(job))
+        prompts.record_outcomes(self.monitor.status(job))
         found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
         for name, path in found.items():
             with compression.opened(path) as file:
@@ -179,11 +179,11 @@ class Departures:
         return job, self.leases.of_job(job), request.handoff.id
 
     def _check_movable(self, job: Job, lease: Lease) -> None:
-        name, row = job.record.name, self.monitor.row(job)
+        name, status = job.record.name, self.monitor.status(job)
         rules.check_here(lease)
         if lease.job != job.record.id:
             fault, hint = f"{lease.name} has taken over from it", f"Move {lease.name}."
-        elif row.guest:
+        elif status.guest:
             fault, hint = (
                 "its agent runs in a shell's terminal",
                 f"End the agent, and `orca-fleet resume {name}` first.",
@@ -214,7 +214,7 @@ class Departures:
             else Resumption()
         )
         resuming.with_origin(intent, resumption)
-        resumption.cut = self.monitor.row(job).cut
+        resumption.cut = self.monitor.status(job).cut
         parcel = Parcel(
             handoff=request.handoff, name=lease.name, group=record.group, with_conversation=bool(login)
         )
@@ -224,7 +224,7 @@ class Departures:
             parcel.worktree, parcel.worktree_id = worktree.name, worktree.id
             parcel.earlier_ids.extend(worktree.earlier_ids())
         wanted.resumption.CopyFrom(resumption)
-        wanted.account = "" if wanted.account == OWN else wanted.account
+        wanted.account = "" if wanted.account == DEFAULT_ACCOUNT else wanted.account
         intent.ClearField("workspace")
         parcel.intent.CopyFrom(intent)
         if login:

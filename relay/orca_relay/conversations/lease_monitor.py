@@ -16,7 +16,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
 from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
 from orca_relay.agents.delivery import prompt_text
-from orca_relay.agents.status.agent_state import Row
+from orca_relay.agents.status.agent_state import AgentState
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.history import History
@@ -42,19 +42,19 @@ _GO_ON = "The usage limit has reset. Go on where you left off."
 _RECIPE = "intent"
 
 
-def chore(wanted: Intent, row: Row, since: float) -> tuple[str, float] | None:
+def chore(wanted: Intent, status: AgentState, since: float) -> tuple[str, float] | None:
     """What is to be done to an agent if nothing happens first, and when. `since` is when it woke."""
-    if row.overtaken or row.open_prompts or not row.history:
+    if status.outdated or status.open_prompts or not status.history:
         return None
-    agent, at = wanted.agent, row.history[-1].at
-    is_idle = row.state == STATE_DONE and not row.background and not row.unconfirmed
-    can_wake = row.conversation or row.expected or not row.turns
+    agent, at = wanted.agent, status.history[-1].at
+    is_idle = status.state == STATE_DONE and not status.background and not status.unconfirmed
+    can_wake = status.conversation or status.expected or not status.turns
     if agent.hibernate_after and is_idle and can_wake:
         return "hibernate", max(
             at + agent.hibernate_after, since + _MARGIN_SECONDS * agent.HasField("resumption")
         )
-    if agent.resume_at_reset and row.state == STATE_BLOCKED and row.limited and row.resets_at:
-        return "go on", max(row.resets_at, at) + _MARGIN_SECONDS
+    if agent.resume_at_reset and status.state == STATE_BLOCKED and status.limited and status.resets_at:
+        return "go on", max(status.resets_at, at) + _MARGIN_SECONDS
     return None
 
 
@@ -99,16 +99,16 @@ class LeaseMonitor:
         finally:
             self._expected.discard(job_id)
 
-    def row(self, job: Job) -> Row:
-        return self._statuses.of(job).row
+    def status(self, job: Job) -> AgentState:
+        return self._statuses.of(job).status
 
     async def until_up(self, job: Job) -> None:
         """For a start that nobody saw through. Until then it may yet turn out to be astray."""
 
         def is_up() -> bool:
-            row = self.row(job)
-            is_ready = row.conversation or (row.state and not row.structured)
-            return bool(not row.expected or is_ready or row.gone or job.exited or job.removed)
+            status = self.status(job)
+            is_ready = status.conversation or (status.state and not status.structured)
+            return bool(not status.expected or is_ready or status.gone or job.exited or job.removed)
 
         await job.changes.until(lambda: not job.starting)
         await job.changes.until(is_up, _NAMING_SECONDS)
@@ -123,7 +123,9 @@ class LeaseMonitor:
                 f"the host no longer has how {job.record.name} was started",
                 "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`.",
             ) from None
-        intent.argv[:] = prompt_text.without_prompt(intent.argv, self._statuses.of(job).row.prompt_argument)
+        intent.argv[:] = prompt_text.without_prompt(
+            intent.argv, self._statuses.of(job).status.prompt_argument
+        )
         return intent
 
     async def note(self, lease_id: str) -> Lease:
@@ -176,7 +178,7 @@ class LeaseMonitor:
         for name in ("task", "control", "parent", "size"):
             recipe.ClearField(name)
         await asyncio.to_thread(_keep, job.folder / _RECIPE, recipe.SerializeToString())
-        owner = Owner(own, self.row(job).token_hash)
+        owner = Owner(own, self.status(job).token_hash)
         lease_id = wanted.resumption.lease or owner.token_hash[:16]
         await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, own, "started"))
 
@@ -198,17 +200,17 @@ class LeaseMonitor:
             return lease
         if job is None or job.removed:
             return rules.died(lease, "its job was removed, or never started")
-        row = self.row(job)
-        if row.token_hash not in ("", own.token_hash):
+        status = self.status(job)
+        if status.token_hash not in ("", own.token_hash):
             return rules.died(lease, "another agent has started in its terminal since")
         if own.job not in self._expected:
-            process = row.guest or (job.started and job.started.child)
+            process = status.guest or (job.started and job.started.child)
             owner = replace(own, pid=process[3], start=process[4]) if process else own
             lease = rules.started(lease, owner, job.record.name, time.time())
-        lease = rules.heard(lease, row.conversation, used=row.turns > 0, at=time.time())
+        lease = rules.heard(lease, status.conversation, used=status.turns > 0, at=time.time())
         if own.job in self._expected:
             return lease
-        if job.exited or row.gone:
+        if job.exited or status.gone:
             return rules.died(lease, job.record.evidence if job.exited else "the agent's process has ended")
         others = self.leases.of_conversation(lease.conversation)
         return rules.contested(
@@ -216,17 +218,17 @@ class LeaseMonitor:
         )
 
     async def _follow(self, job: Job, lease_id: str) -> None:
-        row, wanted, since = self.row(job), await self._wishes(job), time.time()
+        status, wanted, since = self.status(job), await self._wishes(job), time.time()
 
         def facts() -> object:
             return (
                 job.record.phase,
                 job.removed,
-                row.gone,
-                row.guest,
-                row.conversation,
-                row.turns,
-                chore(wanted, row, since),
+                status.gone,
+                status.guest,
+                status.conversation,
+                status.turns,
+                chore(wanted, status, since),
             )
 
         while (lease := self.leases.find(lease_id)) and lease.owner.job == job.record.id:
@@ -238,12 +240,12 @@ class LeaseMonitor:
                 return
             if not lease.has_writer or job.exited:
                 return
-            if lease.astray and row.structured:
+            if lease.astray and status.structured:
                 await job.stop(GRACE)
-            what, due = chore(wanted, row, since) or ("", 0)
+            what, due = chore(wanted, status, since) or ("", 0)
             is_free = not lease.handoff and job.record.id not in self._expected
             if what and is_free and time.time() >= due:
-                await self._do(what, job, row)
+                await self._do(what, job, status)
             wait = min(max(due - time.time(), 0.5), _STEP_SECONDS) if what else None
             await job.changes.until(lambda: facts() != seen, wait)  # noqa: B023
 
@@ -252,11 +254,11 @@ class LeaseMonitor:
             return await self.recipe(job)
         return Intent()
 
-    async def _do(self, what: str, job: Job, row: Row) -> None:
+    async def _do(self, what: str, job: Job, status: AgentState) -> None:
         try:
             if what == "go on":
-                await self._agents.surface(job).prompt(_GO_ON)
-            elif not job.terminal.writer and not row.typed and not job.stop_asked.is_set():
+                await self._agents.driver(job).prompt(_GO_ON)
+            elif not job.terminal.writer and not status.typed and not job.stop_asked.is_set():
                 job.record.hibernated = True
                 job.publish()
                 await job.stop(GRACE, ENDED_BY_HIBERNATION)

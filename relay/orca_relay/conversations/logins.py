@@ -10,7 +10,7 @@ from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_proto.v1.model_pb2 import PHASE_EXITED
 from orca_relay.agents import adapters, registry
-from orca_relay.agents.accounts import OWN, Accounts
+from orca_relay.agents.accounts import DEFAULT_ACCOUNT, Accounts
 from orca_relay.conversations.index import Login
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
@@ -41,7 +41,7 @@ class Logins:
         """The accounts of ours that hold some. The host's own logins are outside our folders."""
         found = []
         for agent in self._readable:
-            for name in (each for each in self._accounts.names(agent) if each != OWN):
+            for name in (each for each in self._accounts.names(agent) if each != DEFAULT_ACCOUNT):
                 if await self._has_conversations(agent, name):
                     found.append(f"{name} of {agent.id}")
         return found
@@ -85,9 +85,11 @@ class Logins:
         return [each.name for each in records if (each.agent, each.account) == (agent.id, name)]
 
     async def _remove(self, agent: Agent, name: str, *, force: bool) -> None:
-        if name == OWN:
+        if name == DEFAULT_ACCOUNT:
             raise FleetError(
-                Code.BAD_INPUT, f"{OWN} is the host's own login", f"Sign out in {agent.id} itself."
+                Code.BAD_INPUT,
+                f"{DEFAULT_ACCOUNT} is the host's own login",
+                f"Sign out in {agent.id} itself.",
             )
         if await self._has_conversations(agent, name) and not force:
             raise FleetError(
@@ -98,7 +100,7 @@ class Logins:
                 Code.JOB_RUNNING, f"the account {name} is in use", f"`orca-fleet stop {jobs}` frees it."
             )
         if self._accounts.current(agent) == name:
-            self._accounts.use(agent, OWN)
+            self._accounts.use(agent, DEFAULT_ACCOUNT)
         # At once, so that no job starts in what is being deleted.
         folder = self._accounts.folder(agent, name)
         await asyncio.to_thread(shutil.rmtree, folder.rename(folder.with_name(f".{request_ids.generate()}")))

@@ -57,7 +57,7 @@ class Reading:
         self._transcript = Transcript(
             request.cursor if request.HasField("cursor") else None,
             request.tail if request.HasField("tail") else None,
-            set(Kind) - journal.PLUMBING if request.journal else BLOCKS,
+            set(Kind) - journal.INTERNAL_KINDS if request.journal else BLOCKS,
         )
         # That of the file being read. A journal has all of its job's.
         self._conversation: str | None = None
@@ -104,7 +104,7 @@ class Reading:
         if job:
             lease = self._monitor.leases.of_job(job)
             rules.check_here(lease)
-            agent = self._monitor.row(job).agent or registry.resolve(lease.agent, AgentRows())
+            agent = self._monitor.status(job).agent or registry.resolve(lease.agent, AgentRows())
             account, must = lease.account, must and lease.used and bool(lease.conversation)
         else:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account

@@ -103,8 +103,8 @@ class Resumer:
             wanted.lease = own if request.fork else lease.id
             left = PromptStore(old.folder) if old and not request.fork else None
             if old and left:
-                left.settle(self.monitor.row(old))
-                wanted.cut = self.monitor.row(old).cut
+                left.record_outcomes(self.monitor.status(old))
+                wanted.cut = self.monitor.status(old).cut
             try:
                 receipt = await self.start(order, left)
             except Exception:
@@ -127,7 +127,7 @@ class Resumer:
         notices = await self._finish(job)
         await self.jobs.started(job.record.id)
         lease = self.leases.of_job(job)
-        if lease.astray or (job.exited and not self.monitor.row(job).turns):
+        if lease.astray or (job.exited and not self.monitor.status(job).turns):
             raise _not_resumed(lease.name, lease, job)
         return self.jobs.receipt(job, *notices)
 

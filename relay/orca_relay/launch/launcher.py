@@ -26,19 +26,18 @@ from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_relay.agents import accounts, adapters, registry
-from orca_relay.agents.accounts import OWN, Accounts, outranking
+from orca_relay.agents.accounts import DEFAULT_ACCOUNT, Accounts, overriding_variables
 from orca_relay.agents.adapters.base import LaunchContext, LaunchOptions
 from orca_relay.agents.delivery import prompt_text
 from orca_relay.agents.delivery.agent_terminal import View, is_ready
-from orca_relay.agents.delivery.prompt_delivery import Courier
+from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import spool
-from orca_relay.agents.status.agent_state import Row
+from orca_relay.agents.status.agent_state import AgentState
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.agents.structured import startup as structured_opening
-from orca_relay.agents.structured import stderr
+from orca_relay.agents.structured import startup, stderr
 from orca_relay.agents.structured.session import dialect_of
-from orca_relay.agents.structured.state import Opening
+from orca_relay.agents.structured.state import SessionOptions
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
 from orca_relay.launch import modes
@@ -80,7 +79,7 @@ class Launch:
     @property
     def hidden(self) -> list[str]:
         """The variables that it gets only from the caller, and not from the login or the project."""
-        return outranking(self.agent, self.account)
+        return overriding_variables(self.agent, self.account)
 
 
 class Launcher:
@@ -146,17 +145,17 @@ class Launcher:
     async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
         """The command, and the variables to add. The job's row is on disk before anything runs."""
         agent, wanted, tracker = launch.agent, launch.wanted, self._statuses.of(job)
-        token, going_on = secrets.token_hex(16), wanted.resumption
+        token, resumption = secrets.token_hex(16), wanted.resumption
         argv = [
             launch.program,
             *agent.command[1:],
-            *modes.first_arguments(agent, launch.mode, going_on, cwd),
+            *modes.first_arguments(agent, launch.mode, resumption, cwd),
         ]
         env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
-        login = None if launch.account == OWN else await self._login.get()
-        for options in await asyncio.to_thread(self._options, job, launch, cwd, login):
-            argv += options.arguments
-            env |= options.env
+        login = None if launch.account == DEFAULT_ACCOUNT else await self._login.get()
+        for added in await asyncio.to_thread(self._options, job, launch, cwd, login):
+            argv += added.arguments
+            env |= added.env
         argv += launch.arguments
 
         record = job.record
@@ -166,29 +165,31 @@ class Launcher:
         if launch.structured:
             record.structured, record.tty, job.terminal.tty = True, False, False
             reports = str(job.folder / "reports") * bool(record.task)
-            opening = Opening(agent, str(cwd), going_on.conversation, going_on.fork, wanted.yolo, reports)
-            opening.cut = going_on.cut
-            await self._agents.open_session(job, opening).begin(spool.token_hash(token), wanted.prompt)
-            argv = stderr.apart(argv, job.folder)
+            options = SessionOptions(
+                agent, str(cwd), resumption.conversation, resumption.fork, wanted.yolo, reports
+            )
+            options.cut = resumption.cut
+            await self._agents.open_session(job, options).begin(spool.token_hash(token), wanted.prompt)
+            argv = stderr.redirected(argv, job.folder)
         else:
             bindings = await asyncio.to_thread(adapters.find(agent.keymap).key_bindings, launch.env, cwd)
             agent = bindings.applied_to(agent)
-            expected = "" if going_on.fork else going_on.conversation
-            row = Row(
+            expected = "" if resumption.fork else resumption.conversation
+            status = AgentState(
                 agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
             )
-            row.resumed, row.cut = bool(going_on.conversation), going_on.cut
-            row.arguments = list(map(line, launch.arguments))
-            tracker.begin(row)
+            status.resumed, status.cut = bool(resumption.conversation), resumption.cut
+            status.arguments = list(map(line, launch.arguments))
+            tracker.begin(status)
             argv = await self._with_prompt(
-                job, self._agents.open_surface(job, agent).courier, launch, argv, env
+                job, self._agents.open_terminal(job, agent).delivery, launch, argv, env
             )
         await tracker.saved()
         await self._launched(job, launch, cwd)
         return argv, env
 
     async def _with_prompt(
-        self, job: Job, courier: Courier, launch: Launch, argv: list[str], env: dict[str, str]
+        self, job: Job, delivery: PromptDelivery, launch: Launch, argv: list[str], env: dict[str, str]
     ) -> list[str]:
         """Other users can read a command line, so only a row of the user's own puts a prompt there."""
         agent, wanted = launch.agent, launch.wanted
@@ -199,9 +200,9 @@ class Launcher:
         if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
             argv += prompt_text.flag(agent.draft_flag, message) if agent.draft_flag else []
             env |= {} if agent.draft_flag else {agent.draft_variable: message}
-            courier.note(draft=True, stage=wire.STAGE_DRAFTED)
+            delivery.note(draft=True, stage=wire.STAGE_DRAFTED)
             return argv
-        prompt = await courier.queue(wanted.prompt, draft=wanted.draft)
+        prompt = await delivery.queue(wanted.prompt, draft=wanted.draft)
         if wanted.draft or agent.prompt is PromptMode.PASTE:
             return argv
         if agent.prompt is PromptMode.STDIN:
@@ -219,53 +220,53 @@ class Launcher:
         """Why the agent is of no use, if it exited at once or is signed out."""
         if launch.structured:
             seconds = min(_START_SECONDS, launch.agent.ready_seconds)
-            return await structured_opening.confirm(
-                self._agents.structured[job.record.id], launch.command, seconds
-            )
+            return await startup.confirm(self._agents.structured[job.record.id], launch.command, seconds)
         found = self._agents.in_terminals[job.record.id]
-        console, row, began = found.console, found.console.row, time.monotonic()
-        console.tracker.watch()
-        found.courier.start()
+        terminal, status, began = found.terminal, found.terminal.status, time.monotonic()
+        terminal.tracker.watch()
+        found.delivery.start()
         doubtful = launch.agent.screen.signed_out and not adapters.find(launch.agent.id).has_credentials(
             launch.agent, launch.env
         )
 
         def is_up(view: View) -> bool:
-            may_refuse = doubtful and time.monotonic() - console.tracker.reported_at <= _REFUSAL_SECONDS
-            if row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
-                if may_refuse and not view.sight.signed_out and not row.tool:
+            may_refuse = doubtful and time.monotonic() - terminal.tracker.reported_at <= _REFUSAL_SECONDS
+            if status.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                if may_refuse and not view.parsed.signed_out and not status.tool:
                     return False
                 return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
-            if any(prompt.reason for prompt in row.prompts) or row.open_prompts:
-                return any(prompt.reason for prompt in row.prompts)
-            if doubtful and row.state == wire.STATE_WORKING and not row.tool:
+            if any(prompt.reason for prompt in status.prompts) or status.open_prompts:
+                return any(prompt.reason for prompt in status.prompts)
+            if doubtful and status.state == wire.STATE_WORKING and not status.tool:
                 return not may_refuse
-            if row.hooked or row.heard:
-                return row.state != wire.STATE_NONE or (
-                    row.has_arguments and is_ready(console.agent, row, view)
+            if status.hooked or status.heard:
+                return status.state != wire.STATE_NONE or (
+                    status.has_arguments and is_ready(terminal.agent, status, view)
                 )
             lasted = time.monotonic() - began > _ALIVE_SECONDS
             return (
-                lasted or is_ready(console.agent, row, view) or any(prompt.pasted for prompt in row.prompts)
+                lasted
+                or is_ready(terminal.agent, status, view)
+                or any(prompt.pasted for prompt in status.prompts)
             )
 
         with contextlib.suppress(FleetError):  # it has exited
-            await console.until(is_up, _START_SECONDS)
+            await terminal.until(is_up, _START_SECONDS)
         if job.removed or job.record.signal in (signal.SIGTERM, signal.SIGHUP):  # a person stopped it
             return None
-        screen, sight = await console.tracker.look()
+        screen, parsed = await terminal.tracker.look()
         ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
-        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in row.prompts)
+        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in status.prompts)
         command = shlex.join(launch.command)
-        if sight.signed_out and await accounts.is_locked_out(launch.agent, launch.env):
+        if parsed.signed_out and await accounts.is_locked_out(launch.agent, launch.env):
             cause = "cannot read its login, as the macOS Keychain is locked there"
             hint = accounts.keychain_hint(launch.agent, "HOST")
-        elif sight.signed_out:
+        elif parsed.signed_out:
             cause, hint = (
                 "is signed out",
                 f"Sign in there once, with `orca-fleet shell HOST -- {launch.command[0]}`.",
             )
-        elif row.gone and not row.turns and (undelivered or not ended_well):
+        elif status.gone and not status.turns and (undelivered or not ended_well):
             cause = f"ended as it started ({job.record.evidence})" if job.exited else "ended as it started"
             hint = f"Try it by hand, with `orca-fleet shell HOST -- {command}`."
         else:

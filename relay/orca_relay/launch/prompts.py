@@ -19,7 +19,7 @@ class Prompts:
         self._queuing = asyncio.Lock()
 
     def kept(self, job: Job) -> list[Kept]:
-        return PromptStore(job.folder).kept(self._statuses.of(job).row)
+        return PromptStore(job.folder).kept(self._statuses.of(job).status)
 
     def find(self, job: Job, prompt_id: str) -> Kept:
         for each in self.kept(job):
@@ -36,7 +36,7 @@ class Prompts:
             raise FleetError(Code.UNCONFIRMED, error.message)
         if error.code != Code.JOB_EXITED or not job.record.agent or job.record.successor:
             raise error
-        _check_at_rest(job)
+        _check_not_moving(job)
         if sum(each.outcome.owed for each in self.kept(job)) >= MOST_QUEUED:
             raise FleetError(
                 Code.INPUT_FULL, f"{MOST_QUEUED} prompts are queued for {job.record.name} already"
@@ -48,20 +48,20 @@ class Prompts:
         """For a prompt that an earlier relay did not live to answer for: it has arrived, or is queued."""
         store = PromptStore(job.folder)
         if any(each.id == prompt_id and each.is_open for each in self.kept(job)):
-            await self._agents.surface(job).prompt(store.text(prompt_id), prompt_id)
+            await self._agents.driver(job).prompt(store.text(prompt_id), prompt_id)
             return True
         return store.was_delivered(prompt_id)
 
     async def cancel(self, job: Job, prompt_id: str) -> None:
-        _check_at_rest(job)
+        _check_not_moving(job)
         store = PromptStore(job.folder)
-        store.settle(self._statuses.of(job).row)
+        store.record_outcomes(self._statuses.of(job).status)
         if store.was_delivered(prompt_id):
             raise FleetError(Code.FAILED, f"it is too late to cancel: {job.record.name} has had that prompt")
         if not self.find(job, prompt_id).is_open:
             store.forget(prompt_id)
             return
-        prompt = next(each for each in self._statuses.of(job).row.open_prompts if each.id == prompt_id)
+        prompt = next(each for each in self._statuses.of(job).status.open_prompts if each.id == prompt_id)
         if prompt.pasted or prompt.entered:
             name = job.record.name
             raise FleetError(
@@ -69,7 +69,7 @@ class Prompts:
                 f"it is too late to cancel: the prompt is being handed to {name}",
                 f"`orca-fleet interrupt {name}` ends the turn that it begins.",
             )
-        await self._agents.surface(job).cancel(prompt)
+        await self._agents.driver(job).cancel(prompt)
 
     async def retry(self, job: Job, prompt_id: str) -> str:
         """One that is queued stays where it is."""
@@ -81,18 +81,18 @@ class Prompts:
         if store.was_delivered(prompt_id):  # as by the waking that came first
             return f"{name} has had that prompt already"
         self.find(job, prompt_id)
-        return await self._agents.surface(job).prompt(store.text(prompt_id), prompt_id)
+        return await self._agents.driver(job).prompt(store.text(prompt_id), prompt_id)
 
     async def queue_owed(self, job: Job, first: str = "") -> list[str]:
         """Queues `first`, and then what was queued when the job's predecessor exited. Returns notices."""
         name, store, queued, notices = job.record.name, PromptStore(job.folder), 0, []
         try:
             if first:
-                await self._agents.surface(job).queue(first)
+                await self._agents.driver(job).queue(first)
             async with self._queuing:  # or a second caller could queue what has been delivered since
                 for each in self.kept(job):
                     if each.outcome.owed and store.has(each.id):  # unless it has just been cancelled
-                        await self._agents.surface(job).queue(store.text(each.id), each.id)
+                        await self._agents.driver(job).queue(store.text(each.id), each.id)
                         queued += 1
         except (FleetError, OSError) as error:
             notices.append(f"not every prompt could be queued for {name}: {error}")
@@ -103,7 +103,7 @@ class Prompts:
         return notices
 
 
-def _check_at_rest(job: Job) -> None:
+def _check_not_moving(job: Job) -> None:
     """The prompts of an exited job may have been copied to the job that takes over."""
     lease = job.record.lease
     if job.exited and (lease.state == LEASE_RESERVED or lease.handoff.id):

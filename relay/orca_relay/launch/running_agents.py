@@ -5,13 +5,13 @@ from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents import registry
-from orca_relay.agents.delivery.agent_terminal import Console
-from orca_relay.agents.delivery.driver import Surface
-from orca_relay.agents.delivery.terminal_driver import TerminalSurface
+from orca_relay.agents.delivery.agent_terminal import AgentTerminal
+from orca_relay.agents.delivery.driver import Driver
+from orca_relay.agents.delivery.terminal_driver import TerminalDriver
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured.chat import Chat
 from orca_relay.agents.structured.session import Session
-from orca_relay.agents.structured.state import Opening
+from orca_relay.agents.structured.state import SessionOptions
 from orca_relay.jobs.job import Job
 from orca_relay.terminal.terminal import Terminal
 
@@ -21,7 +21,7 @@ class RunningAgents:
         self._tasks = tasks
         self._statuses = statuses
         # Both are by job id.
-        self.in_terminals: dict[str, TerminalSurface] = {}
+        self.in_terminals: dict[str, TerminalDriver] = {}
         self.structured: dict[str, Session] = {}
 
     def adopt(self, job: Job) -> None:
@@ -30,8 +30,8 @@ class RunningAgents:
             self._session(job)
             return
         tracker.adopt()
-        if tracker.row.agent and not tracker.row.gone:
-            self.open_surface(job, tracker.row.agent).courier.start()
+        if tracker.status.agent and not tracker.status.gone:
+            self.open_terminal(job, tracker.status.agent).delivery.start()
 
     async def save_finished(self, job: Job) -> bool:
         """For a job that has finished: says whether its status, and its session's end, are on disk."""
@@ -39,13 +39,13 @@ class RunningAgents:
         try:
             if job.record.structured and not await self._session(job).store_end():
                 return False
-            if tracker.row.agent or tracker.row.history:
+            if tracker.status.agent or tracker.status.history:
                 await tracker.saved()
         except OSError:
             return False
         return True
 
-    def surface(self, job: Job) -> Surface:
+    def driver(self, job: Job) -> Driver:
         name = job.record.name
         if job.record.structured and not job.removed:
             return self._session(job)
@@ -73,22 +73,24 @@ class RunningAgents:
     def _session(self, job: Job) -> Session:
         """One that this relay has not seen yet is rebuilt from its journal."""
         if job.record.id not in self.structured:
-            row, name = self._statuses.of(job).row, job.record.agent
-            agent = row.agent or registry.agents(wire.AgentRows()).get(name) or Agent(id=name, command=("",))
-            self.open_session(job, Opening(agent)).adopt()
+            status, name = self._statuses.of(job).status, job.record.agent
+            agent = (
+                status.agent or registry.agents(wire.AgentRows()).get(name) or Agent(id=name, command=("",))
+            )
+            self.open_session(job, SessionOptions(agent)).adopt()
         return self.structured[job.record.id]
 
     def forget(self, job_id: str) -> None:
         self.in_terminals.pop(job_id, None)
         self.structured.pop(job_id, None)
 
-    def open_surface(self, job: Job, agent: Agent) -> TerminalSurface:
+    def open_terminal(self, job: Job, agent: Agent) -> TerminalDriver:
         job.terminal.restore_size()
-        self.in_terminals[job.record.id] = TerminalSurface(
-            Console(self._statuses.of(job), agent), self._tasks
+        self.in_terminals[job.record.id] = TerminalDriver(
+            AgentTerminal(self._statuses.of(job), agent), self._tasks
         )
         return self.in_terminals[job.record.id]
 
-    def open_session(self, job: Job, opening: Opening) -> Session:
-        self.structured[job.record.id] = Session(self._statuses.of(job), self._tasks, opening)
+    def open_session(self, job: Job, options: SessionOptions) -> Session:
+        self.structured[job.record.id] = Session(self._statuses.of(job), self._tasks, options)
         return self.structured[job.record.id]

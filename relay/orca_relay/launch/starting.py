@@ -149,7 +149,7 @@ class Starter:
         except Exception:
             await self._jobs.drop(job)
             raise
-        await self._surface(job, spec)
+        await self._start_holder(job, spec)
         if launch and (failure := await self._launcher.confirm(job, launch)):
             await job.stop(0)
             await self._jobs.drop(job, ran=not isinstance(failure, Refused))
@@ -215,7 +215,7 @@ class Starter:
             umask=self._login.umask,
         )
 
-    async def _surface(self, job: Job, spec: Spec) -> None:
+    async def _start_holder(self, job: Job, spec: Spec) -> None:
         try:
             job.follow(await self._zygote.fork(spec))
             await job.changes.until(lambda: not job.starting or not job.has_holder, _HOLDER_SECONDS)

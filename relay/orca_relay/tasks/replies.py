@@ -56,4 +56,4 @@ async def deliver(job: Job, reply: WorkerReply, agents: RunningAgents) -> None:
 async def _prompt(job: Job, reply: WorkerReply, text: str, agents: RunningAgents) -> None:
     own = prompt_id(reply.assignment, reply.key, reply.text)
     if not PromptStore(job.folder).was_delivered(own):
-        await agents.surface(job).prompt(text, own)
+        await agents.driver(job).prompt(text, own)

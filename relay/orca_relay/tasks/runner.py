@@ -169,7 +169,7 @@ class Runner:
                     )
                     assignment.has_leftovers = True
             elif done is None and not job.exited:
-                await self.agents.surface(job).interrupt(assignment.id)
+                await self.agents.driver(job).interrupt(assignment.id)
             output = (
                 "" if job.record.agent or (done and done.summary and not done.failed) else _last_output(job)
             )
@@ -218,7 +218,7 @@ class Runner:
     async def _brief(self, queued: QueuedTask) -> None:
         """For an agent that is running already, and whose job and worktree stay its own."""
         assignment, job = queued.assignment, self.jobs.get(queued.job_id)
-        surface, tree = self.agents.surface(job), job.record.worktree
+        driver, tree = self.agents.driver(job), job.record.worktree
         if "briefed" in assignment.notified:
             return
         for need in (
@@ -237,7 +237,7 @@ class Runner:
         Reports(self._late_reports(job)).open()
         assignment.notified.append("briefed")
         await self._post(queued, [])
-        await surface.prompt(
+        await driver.prompt(
             worker_prompts.first_prompt(queued.name, assignment, self.paths.bin / "orca-fleet")
         )
 
@@ -260,7 +260,7 @@ class Runner:
     async def _remind(self, queued: QueuedTask, job: Job) -> None:
         queued.assignment.notified.append("reminded")
         await self._post(queued, [])
-        await self.agents.surface(job).prompt(worker_prompts.reminder(self.paths.bin / "orca-fleet"))
+        await self.agents.driver(job).prompt(worker_prompts.reminder(self.paths.bin / "orca-fleet"))
 
     async def _start_check(self, queued: QueuedTask, intent: Intent) -> Job:
         """The work is done, so a start that fails is tried again. Its answer is kept, so under a new id."""

@@ -46,7 +46,7 @@ def judge(
         if record.agent:
             return Done(True, f"the agent ended without a report: {record.evidence}")
         return Done(not succeeded(record), "" if succeeded(record) else record.evidence)
-    if not record.agent or status.unconfirmed or status.overtaken or asking:
+    if not record.agent or status.unconfirmed or status.outdated or asking:
         return Step.WAIT
     if status.delivery.stage == wire.STAGE_FAILED and status.delivery.reason and not status.interrupted:
         return Done(True, f"the prompt was not delivered: {status.delivery.reason}")

@@ -16,7 +16,7 @@ from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import Prompt, Row, view
+from orca_relay.agents.status.agent_state import AgentState, Prompt, to_wire
 from tests.faults.rig import Rig
 from tests.lab.scene import report
 from tests.lab.waiting import eventually
@@ -56,14 +56,14 @@ def test_what_befell_a_job_that_began_in_an_outage_is_told_with_its_time():
     replicas = JobReplicas(Mock(), events)
     host = Host(HostConfig("big", HostSettings()), Mock(), replicas, None)
     host.clock.observe(5000 + HOUR, 5000, 5000)
-    row = Row(prompts=[Prompt(generation=1)])
+    row = AgentState(prompts=[Prompt(generation=1)])
     rules.agent_gone(row, 1000 + HOUR)
-    replicas.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=view(row))], []))
+    replicas.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=to_wire(row))], []))
     assert {call.args[0]: call.kwargs["at"] for call in events.add.mock_calls}["job.prompt_failed"] == 1000
 
 
 def test_each_failed_prompt_is_told_once_though_later_ones_have_followed():
-    events, row = Mock(), Row()
+    events, row = Mock(), AgentState()
     replicas = JobReplicas(Mock(), events)
     host = Host(HostConfig("big", HostSettings()), Mock(), replicas, None)
     host.clock.observe(5000 + HOUR, 5000, 5000)
@@ -72,7 +72,7 @@ def test_each_failed_prompt_is_told_once_though_later_ones_have_followed():
         if number != 2:
             prompt.stage, prompt.closed, prompt.failed_at = STAGE_FAILED, True, number + HOUR
         if number > 3:
-            replicas.updated(host, Update([JobRecord(id="j", name="j", status=view(row))], []))
+            replicas.updated(host, Update([JobRecord(id="j", name="j", status=to_wire(row))], []))
     told = [call.kwargs["at"] for call in events.add.mock_calls if call.args[0] == "job.prompt_failed"]
     assert told == [1, 3, 4, 5, 6]
 
@@ -81,12 +81,12 @@ def test_each_failed_prompt_is_told_once_though_later_ones_have_followed():
     ("said", "ours"), [("try again in 2 hours", 5000 + 2 * HOUR), ("resets 9am (UTC)", 9 * HOUR)]
 )
 def test_a_limits_end_is_corrected_only_if_it_was_counted_on_the_hosts_clock(said, ours):
-    clock, row = HostClock(), Row()
+    clock, row = HostClock(), AgentState()
     clock.observe(5000 + HOUR, 5000, 5000)
     rules.apply(
         row, Report(kind=Kind.FAILURE, source=SOURCE_HOOK, at=5000 + HOUR, text=f"Usage limit: {said}")
     )
-    record = JobRecord(status=view(row))
+    record = JobRecord(status=to_wire(row))
     job_times.correct(record, job_times.corrections_for(record, {}, clock, 5001))
     assert (record.status.since, record.status.resets_at) == (5000, ours)
 

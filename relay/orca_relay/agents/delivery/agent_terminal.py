@@ -12,8 +12,8 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents.delivery import foreground
-from orca_relay.agents.status.agent_state import Row
-from orca_relay.agents.status.screen_parser import Composer, Sight
+from orca_relay.agents.status.agent_state import AgentState
+from orca_relay.agents.status.screen_parser import Composer, ParsedScreen
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.holder.protocol import Kind
 from orca_relay.keychain import NO_LOGIN
@@ -35,7 +35,7 @@ _GLYPHS = {Ready.GLYPH: "\u276f", Ready.CORNER: "\u256d"}
 @dataclass(frozen=True)
 class View:
     screen: Screen
-    sight: Sight
+    parsed: ParsedScreen
     # How long nothing has been printed, and how long the lines and the cursor have been as they are.
     quiet: float
     still: float
@@ -53,53 +53,55 @@ class View:
         return self.screen.lines[self.screen.cursor_row], self.screen.cursor_column
 
 
-def is_ready(agent: Agent, row: Row, view: View) -> bool:
+def is_ready(agent: Agent, status: AgentState, view: View) -> bool:
     """Whether a paste would be read now."""
     screen = view.screen
     if not screen.bracketed_paste and not view.is_partial:
         return False
-    may_be_loading = row.resumed and not row.turns and view.quiet < _LOADING_SECONDS
+    may_be_loading = status.resumed and not status.turns and view.quiet < _LOADING_SECONDS
     if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
         return False
-    if view.sight.composer:
+    if view.parsed.composer:
         # A dialog may follow the first drawing of the input box, and take the Enter.
-        return row.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
-    if view.sight.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
+        return status.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
+    if view.parsed.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
         return False
-    if row.saw_composer:
+    if status.saw_composer:
         return False  # something else has its place, such as a menu
     if agent.ready is Ready.CURSOR:
         return screen.cursor_visible
     if agent.ready is Ready.COMPOSER:
         # Its looks have changed since our rule was written, so its own word has to do.
-        return row.state == STATE_DONE and row.turn.source != SOURCE_SCREEN and view.quiet >= QUIET_SECONDS
+        return (
+            status.state == STATE_DONE and status.turn.source != SOURCE_SCREEN and view.quiet >= QUIET_SECONDS
+        )
     glyph = _GLYPHS.get(agent.ready)
     drawn = glyph is not None and screen.alternate and any(glyph in line for line in screen.lines)
     return drawn or view.quiet >= QUIET_SECONDS
 
 
-def has_draft(row: Row, sight: Sight) -> bool:
-    if sight.composer in (Composer.EMPTY, Composer.DRAFT):
-        return sight.composer is Composer.DRAFT
-    return row.typed > 0
+def has_draft(status: AgentState, parsed: ParsedScreen) -> bool:
+    if parsed.composer in (Composer.EMPTY, Composer.DRAFT):
+        return parsed.composer is Composer.DRAFT
+    return status.typed > 0
 
 
-def occupation(row: Row, sight: Sight) -> str:
+def busy_reason(status: AgentState, parsed: ParsedScreen) -> str:
     """What keeps the agent from taking a message, and may do so for any length of time."""
-    if sight.signed_out and not sight.composer:
+    if parsed.signed_out and not parsed.composer:
         return NO_LOGIN
-    if sight.offer and not row.asks:
+    if parsed.offer and not status.asks:
         return "it shows an offer"
-    if row.asks or sight.dialog or (row.program_state == "blocked" and not sight.composer):
+    if status.asks or parsed.dialog or (status.program_state == "blocked" and not parsed.composer):
         return "it is waiting for an answer"
-    return "it is working" if row.state == STATE_WORKING or sight.busy else ""
+    return "it is working" if status.state == STATE_WORKING or parsed.busy else ""
 
 
-class Console:
+class AgentTerminal:
     def __init__(self, tracker: Tracker, agent: Agent) -> None:
         self.tracker = tracker
         self.agent = agent
-        self.row = tracker.row
+        self.status = tracker.status
         self.name = tracker.job.record.name
         self._output = tracker.job.terminal.output
         self._last: View | None = None
@@ -115,8 +117,8 @@ class Console:
         """Nothing has been printed since the last look began."""
         return self._output.end == self._end
 
-    def check_there(self) -> None:
-        if self.row.gone or self.tracker.job.removed:
+    def check_running(self) -> None:
+        if self.status.gone or self.tracker.job.removed:
             raise FleetError(
                 Code.JOB_EXITED,
                 f"the agent in {self.name} has exited",
@@ -124,20 +126,20 @@ class Console:
             )
 
     async def look(self) -> View:
-        self.check_there()
+        self.check_running()
         now, end = time.monotonic(), self._output.end
-        screen, sight = await self.tracker.look()
-        self.check_there()
+        screen, parsed = await self.tracker.look()
+        self.check_running()
         if self._output.end != self._end:  # judged after the look, which may itself have taken long
             self._printed_at = time.monotonic()
         self._end = end
-        if self._last is None or self._last.picture != View(screen, sight, 0, 0).picture:
+        if self._last is None or self._last.picture != View(screen, parsed, 0, 0).picture:
             self._moved_at = time.monotonic()
-        if self._last is None or self._last.sight != sight:
+        if self._last is None or self._last.parsed != parsed:
             self._changed_at = time.monotonic()
         is_partial = not screen.bracketed_paste and self.tracker.job.files.read_loss() is not None
         self._last = View(
-            screen, sight, now - self._printed_at, now - self._moved_at, is_partial, now - self._changed_at
+            screen, parsed, now - self._printed_at, now - self._moved_at, is_partial, now - self._changed_at
         )
         return self._last
 
@@ -149,11 +151,11 @@ class Console:
             await asyncio.sleep(_LOOK_SECONDS)
         return view
 
-    async def stranger(self) -> str:
+    async def other_program(self) -> str:
         root = self.tracker.job.record.pid
         names = [*self.agent.programs, *self.agent.process]
         return await asyncio.to_thread(
-            foreground.stranger, root, self.row.guest[3] if self.row.guest else root, names
+            foreground.other_program, root, self.status.guest[3] if self.status.guest else root, names
         )
 
     async def press(self, keys: Sequence[str], *step: object) -> None:
@@ -166,6 +168,6 @@ class Console:
 
     async def write(self, keys: bytes, *step: object) -> None:
         """The holder takes each `step` once, also from a relay that has restarted."""
-        sender = request_ids.derive(self.row.token_hash, *map(str, step))
+        sender = request_ids.derive(self.status.token_hash, *map(str, step))
         self.tracker.touch_dialog(keys)
         await self.tracker.job.deliver(Kind.INPUT, sender, keys)

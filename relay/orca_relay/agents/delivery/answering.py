@@ -9,7 +9,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.delivery import choices, prompt_text
-from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, Console, View
+from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, AgentTerminal, View
 from orca_relay.agents.delivery.choices import Choice, not_asked
 from orca_relay.agents.status.agent_state import Ask
 from orca_relay.agents.status.dialogs import Dialog
@@ -23,24 +23,24 @@ _SELECTED_BUTTON = re.compile(r"[│ ]*[\u276f●] +(\d+\. +)?(Submit|Next|Done)
 
 
 class Answer:
-    def __init__(self, console: Console, request: AnswerRequest) -> None:
-        self._console = console
+    def __init__(self, terminal: AgentTerminal, request: AnswerRequest) -> None:
+        self._terminal = terminal
         self._request = request
-        self._row = row = console.row
+        self._status = status = terminal.status
         self._steps = 0
-        ask = row.asks[0] if row.asks else row.unshown
+        ask = status.asks[0] if status.asks else status.unshown
         if not ask or request.question not in ("", ask.id):
-            raise not_asked(self._console.name, request.question)
+            raise not_asked(self._terminal.name, request.question)
         self._id = ask.id
 
     @property
     def _ask(self) -> Ask | None:
-        return next((ask for ask in self._row.asks[:1] if ask.id == self._id), None)
+        return next((ask for ask in self._status.asks[:1] if ask.id == self._id), None)
 
     async def give(self) -> None:
         if self._ask and self._ask.kind == "screen":
             return await self._give_key(self._ask)
-        console, agent = self._console, self._console.agent
+        terminal, agent = self._terminal, self._terminal.agent
         ask, dialog = await self._dialog()
         if dialog.ticked and self._request.allow:
             raise choices.no_way_to_allow(ask)
@@ -56,7 +56,7 @@ class Answer:
         else:
             await self._check_selection(choice)
         for attempt, seconds in enumerate(_RETRY_SECONDS):
-            before = await console.look()
+            before = await terminal.look()
             if not self._ask:
                 return None
             if attempt and choice.option is None and not self._request.allow and not agent.deny_keys:
@@ -65,13 +65,13 @@ class Answer:
             # A second typed line could be read as a prompt, if it was only slow.
             if await self._responds(before, seconds) or dialog.typed:
                 break
-        if not await console.until(lambda _: not self._ask, _DRAW_SECONDS):
+        if not await terminal.until(lambda _: not self._ask, _DRAW_SECONDS):
             raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
         return None
 
     async def _keys_for(self, choice: Choice, ask: Ask, dialog: Dialog) -> Sequence[str]:
         """Those that are left to press, once it has selected the option."""
-        agent, index = self._console.agent, choice.option
+        agent, index = self._terminal.agent, choice.option
         if dialog.typed:
             return ["y\r" if index == 0 else "n\r"]
         denies = self._request.HasField("allow") and not self._request.allow
@@ -86,7 +86,7 @@ class Answer:
         if not dialog.options:
             return [str(index + 1)]
         if index >= len(dialog.options):
-            hint = f"`orca-fleet show {self._console.name}` has them."
+            hint = f"`orca-fleet show {self._terminal.name}` has them."
             raise FleetError(Code.BAD_INPUT, "it takes only its options", hint)
         if dialog.in_a_row:
             if ask.moved:
@@ -105,88 +105,90 @@ class Answer:
             raise self._unanswerable("someone else has moved its selection")
 
     async def _give_several(self, chosen: set[int], dialog: Dialog) -> None:
-        console, count = self._console, len(dialog.options)
+        terminal, count = self._terminal, len(dialog.options)
         await asyncio.sleep(KEY_GAP_SECONDS)
         for index in range(count):
             if dialog.ticked[index] != (index in chosen):
                 await self._toggle(index, dialog)
         if dialog.by_number:  # OpenCode: the next tab has another question, or confirms
             shown = await self._moves(self._write_key("tab"))
-            if shown.sight.dialog is None:
+            if shown.parsed.dialog is None:
                 await self._moves(self._press(["\r"]))
-            await console.until(lambda _: not self._ask, _DRAW_SECONDS)
+            await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
             return
         # The button is below the options, in a list that may scroll.
         for _ in range(count + _MOST_HIDDEN):
-            if any(map(_SELECTED_BUTTON.match, (await console.look()).screen.lines)):
-                await self._moves(self._press(console.agent.confirm_keys))
-                await console.until(lambda _: not self._ask, _DRAW_SECONDS)
+            if any(map(_SELECTED_BUTTON.match, (await terminal.look()).screen.lines)):
+                await self._moves(self._press(terminal.agent.confirm_keys))
+                await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
                 return
             await self._moves(self._step("down"))
         raise self._unanswerable("its dialog has no button to send the choice")
 
     async def _moves(self, pressing: Awaitable[None]) -> View:
         """The screen, once it has taken the key and stands still."""
-        console = self._console
-        before = await console.look()
+        terminal = self._terminal
+        before = await terminal.look()
         await pressing
-        if not await console.until(lambda view: view.screen.lines != before.screen.lines, _RETRY_SECONDS[-1]):
+        if not await terminal.until(
+            lambda view: view.screen.lines != before.screen.lines, _RETRY_SECONDS[-1]
+        ):
             raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
         return (
-            await console.until(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
-            or await console.look()
+            await terminal.until(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
+            or await terminal.look()
         )
 
     async def _toggle(self, index: int, dialog: Dialog) -> None:
         if not dialog.by_number:
             await self._select(index, len(dialog.options))
         await self._moves(
-            self._press([str(index + 1)] if dialog.by_number else self._console.agent.confirm_keys)
+            self._press([str(index + 1)] if dialog.by_number else self._terminal.agent.confirm_keys)
         )
 
     async def _give_key(self, ask: Ask) -> None:
         """We cannot tell what a key does on a screen that we do not know, so a person has to name it."""
-        request, console = self._request, self._console
+        request, terminal = self._request, self._terminal
         key = request.text.strip() if request.HasField("text") else "" if request.allow else "Escape"
         if len(key) != 1 and key.capitalize() not in SCREEN_KEYS:
             raise FleetError(
                 Code.BAD_INPUT,
-                f"{console.name} shows a screen that we do not know, so it takes a key for an answer",
+                f"{terminal.name} shows a screen that we do not know, so it takes a key for an answer",
                 f"Give --text one character, or one of {', '.join(SCREEN_KEYS)}.",
             )
-        before = await console.look()
-        if not self._ask or before.sight.unknown != ask.seen_as:
-            raise not_asked(console.name, self._id)
+        before = await terminal.look()
+        if not self._ask or before.parsed.unknown != ask.seen_as:
+            raise not_asked(terminal.name, self._id)
         await self._write_key(key)
-        if not await console.until(lambda view: view.picture != before.picture, _RETRY_SECONDS[-1]):
+        if not await terminal.until(lambda view: view.picture != before.picture, _RETRY_SECONDS[-1]):
             raise self._unanswerable(f"its screen has not changed since {key}", Code.UNCONFIRMED)
-        await console.until(
-            lambda view: not self._ask or view.sight.unknown == ask.seen_as, _RETRY_SECONDS[0]
+        await terminal.until(
+            lambda view: not self._ask or view.parsed.unknown == ask.seen_as, _RETRY_SECONDS[0]
         )
-        if not request.HasField("text") and not await console.until(
-            lambda view: view.sight.unknown is None, _RETRY_SECONDS[1]
+        if not request.HasField("text") and not await terminal.until(
+            lambda view: view.parsed.unknown is None, _RETRY_SECONDS[1]
         ):
             raise self._unanswerable("Escape has led to another screen that we do not know", Code.UNCONFIRMED)
 
     async def _responds(self, before: View, seconds: float) -> View | None:
-        shown = before.sight.dialog
-        return await self._console.until(lambda view: not self._ask or view.sight.dialog != shown, seconds)
+        shown = before.parsed.dialog
+        return await self._terminal.until(lambda view: not self._ask or view.parsed.dialog != shown, seconds)
 
     async def _dialog(self) -> tuple[Ask, Dialog]:
         def is_shown(view: View) -> bool:
-            ask, dialog = self._ask, view.sight.dialog
+            ask, dialog = self._ask, view.parsed.dialog
             if not ask:
-                return not (self._row.unshown and self._row.unshown.id == self._id)
+                return not (self._status.unshown and self._status.unshown.id == self._id)
             return dialog is not None and ask.seen_as == dialog.identity
 
-        view = await self._console.until(is_shown, _DRAW_SECONDS)
-        if stranger := await self._console.stranger():
-            raise self._unanswerable(f"{stranger} has its terminal")
+        view = await self._terminal.until(is_shown, _DRAW_SECONDS)
+        if other_program := await self._terminal.other_program():
+            raise self._unanswerable(f"{other_program} has its terminal")
         if not (ask := self._ask):
-            raise not_asked(self._console.name, self._id)
-        if not view or not view.sight.dialog:
+            raise not_asked(self._terminal.name, self._id)
+        if not view or not view.parsed.dialog:
             raise self._unanswerable("no dialog that we can read is on its screen")
-        return ask, view.sight.dialog
+        return ask, view.parsed.dialog
 
     async def _select(self, index: int, count: int) -> None:
         """A step at a time, each seen to have been taken."""
@@ -195,8 +197,8 @@ class Answer:
             if selected == index:
                 return
             await self._step("down" if selected < index else "up")
-            await self._console.until(
-                lambda view: view.sight.dialog and view.sight.dialog.selected != selected,  # noqa: B023
+            await self._terminal.until(
+                lambda view: view.parsed.dialog and view.parsed.dialog.selected != selected,  # noqa: B023
                 _RETRY_SECONDS[1],
             )
         raise self._unanswerable("its dialog did not respond")
@@ -204,33 +206,33 @@ class Answer:
     async def _type(self, keys: Sequence[str], words: str) -> None:
         await self._press(keys)
         await asyncio.sleep(KEY_GAP_SECONDS)
-        before = await self._console.look()
+        before = await self._terminal.look()
         if not self._ask:
             raise self._unanswerable("its dialog has no field for words of one's own")
         await self._write(prompt_text.paste(words))
-        await self._console.until(
+        await self._terminal.until(
             lambda view: view.picture != before.picture and view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[1]
         )
 
     async def _press(self, keys: Sequence[str]) -> None:
         self._steps += 1
-        await self._console.press(keys, self._request.request_id, self._steps)
+        await self._terminal.press(keys, self._request.request_id, self._steps)
 
     async def _step(self, direction: str) -> None:
-        agent = self._console.agent
+        agent = self._terminal.agent
         own = agent.down_keys if direction == "down" else agent.up_keys
         await (self._press(own) if own else self._write_key(direction))
 
     async def _write_key(self, name: str) -> None:
-        mode = (await self._console.look()).screen.application_cursor_keys
+        mode = (await self._terminal.look()).screen.application_cursor_keys
         await self._write(key_names.encode(name, application_cursor_keys=mode))
 
     async def _write(self, data: bytes) -> None:
         self._steps += 1
-        await self._console.write(data, self._request.request_id, self._steps)
+        await self._terminal.write(data, self._request.request_id, self._steps)
 
     def _unanswerable(self, why: str, code: Code = Code.NOT_DELIVERED) -> FleetError:
-        name = self._console.name
+        name = self._terminal.name
         return FleetError(
             code, f"{name} could not be answered: {why}", f"`orca-fleet attach {name}` lets you answer."
         )

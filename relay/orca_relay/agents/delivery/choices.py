@@ -49,7 +49,7 @@ def choose(ask: Ask, request: AnswerRequest, once: str = "") -> Choice:
         refusals = _matching(ask.options, _NO)
         return Choice(next((at for at in refusals if not _LASTING_NO.search(ask.options[at])), None))
     check_whole(ask)
-    index = _allowing(ask, once)
+    index = _option_that_allows_once(ask, once)
     if index is None and (ask.options or ask.kind == "question"):
         raise no_way_to_allow(ask)
     return Choice(index)
@@ -90,7 +90,7 @@ def _matching(options: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
     return [index for index, option in enumerate(options) if pattern.match(option)]
 
 
-def _allowing(ask: Ask, once: str) -> int | None:
+def _option_that_allows_once(ask: Ask, once: str) -> int | None:
     if ask.kind == "question" and ask.key:  # the model's own, whose answer is only words
         yeses = _matching(ask.options, _YES)
         return yeses[0] if len(yeses) == 1 else None

@@ -6,7 +6,7 @@ from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.status.agent_state import Prompt
 
 
-class Surface(Protocol):
+class Driver(Protocol):
     """Each call raises a FleetError that says why it could not be done, and may return a notice."""
 
     async def queue(self, text: str, prompt_id: str = "") -> Prompt:

@@ -33,7 +33,7 @@ def reader(root: int) -> psutil.Process | None:
     return max(found)[2] if found else None
 
 
-def stranger(root: int, agent_pid: int, names: Sequence[str]) -> str:
+def other_program(root: int, agent_pid: int, names: Sequence[str]) -> str:
     """Blocks. The name of the program that has the terminal, if that is not the agent."""
     process = reader(root)
     if process is None or process.pid == agent_pid:

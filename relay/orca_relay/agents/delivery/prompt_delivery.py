@@ -17,7 +17,7 @@ from orca_machine.daemon.service import Changes, Tasks
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents.delivery import prompt_store, prompt_text
-from orca_relay.agents.delivery.agent_terminal import Console, View, has_draft, is_ready, occupation
+from orca_relay.agents.delivery.agent_terminal import AgentTerminal, View, busy_reason, has_draft, is_ready
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import keyboard
@@ -52,26 +52,26 @@ class _Undelivered(Exception):
     pass
 
 
-class Courier:
-    def __init__(self, console: Console, tasks: Tasks) -> None:
+class PromptDelivery:
+    def __init__(self, terminal: AgentTerminal, tasks: Tasks) -> None:
         self.changes = Changes()
-        self._console = console
-        self._tracker = console.tracker
-        self._row = console.row
+        self._terminal = terminal
+        self._tracker = terminal.tracker
+        self._status = terminal.status
         self._tasks = tasks
-        self._store = PromptStore(console.tracker.job.folder)
+        self._store = PromptStore(terminal.tracker.job.folder)
         self._running: asyncio.Task[None] | None = None
         # The screen before the last paste, and when that was.
         self._before: View | None = None
         self._pasted_at = 0.0
-        self._take_over_files()
+        self._convert_old_files()
 
     async def queue(self, message: str, *, draft: bool = False, prompt_id: str = "") -> Prompt:
-        for queued in self._row.open_prompts:
+        for queued in self._status.open_prompts:
             if queued.id == prompt_id:
                 return queued
-        prompt_store.check_room(self._row, self._console.name)
-        self._store.settle(self._row)
+        prompt_store.check_room(self._status, self._terminal.name)
+        self._store.record_outcomes(self._status)
         prompt_id = prompt_id or prompt_store.new_id()
         path = self._store.put(prompt_id, message)
         prompt = self.note(draft=draft)
@@ -86,31 +86,31 @@ class Courier:
 
     def note(self, *, draft: bool, stage: int = wire.STAGE_QUEUED) -> Prompt:
         """Also for a prompt that went with the command."""
-        row = self._row
-        generation = row.prompts[-1].generation + 1 if row.prompts else 1
+        status = self._status
+        generation = status.prompts[-1].generation + 1 if status.prompts else 1
         prompt = Prompt(
             generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
         )
-        row.add_prompt(prompt)
+        status.add_prompt(prompt)
         # What is asked stays asked, whatever is queued behind it.
-        row.overtaken = not draft and not row.asks
+        status.outdated = not draft and not status.asks
         return prompt
 
     async def await_receipt(self, prompt: Prompt) -> None:
         """Returns once it has arrived, or is held up for a reason that it states. Raises otherwise."""
-        row = self._row
+        status = self._status
 
         def has_receipt() -> bool:
-            ahead = next(iter(row.open_prompts), prompt)
-            is_behind = ahead is not prompt and row.state == wire.STATE_WORKING
+            ahead = next(iter(status.open_prompts), prompt)
+            is_behind = ahead is not prompt and status.state == wire.STATE_WORKING
             return prompt.closed or bool(ahead.reason) or is_behind
 
         await self.changes.until(has_receipt, _RECEIPT_SECONDS)
         if prompt.pasted:  # each step from here on has a time limit
             await self.changes.until(has_receipt)
-        elif not prompt.closed and not prompt.reason and row.open_prompts[0] is not prompt:
+        elif not prompt.closed and not prompt.reason and status.open_prompts[0] is not prompt:
             self._mark(prompt, prompt.stage, "an earlier prompt comes first")
-        if failure := prompt_store.failure(prompt, self._console.name):
+        if failure := prompt_store.failure(prompt, self._terminal.name):
             raise failure
 
     async def cancel(self, prompt: Prompt) -> None:
@@ -118,21 +118,21 @@ class Courier:
         await self._tracker.saved()
 
     def start(self) -> None:
-        if self._row.open_prompts and (self._running is None or self._running.done()):
-            self._running = self._tasks.retry(f"prompting {self._console.name}", self._run)
+        if self._status.open_prompts and (self._running is None or self._running.done()):
+            self._running = self._tasks.retry(f"prompting {self._terminal.name}", self._run)
 
     def drop_queued(self) -> int:
-        dropped = [prompt for prompt in self._row.open_prompts if not prompt.pasted and not prompt.entered]
+        dropped = [prompt for prompt in self._status.open_prompts if not prompt.pasted and not prompt.entered]
         for prompt in dropped:
             self._close(prompt, wire.STAGE_FAILED, "an interrupt dropped it")
         return len(dropped)
 
     def _keys(self, prompt: Prompt) -> bytes:
-        return prompt_text.paste(prompt_text.guarded(self._store.text(prompt.id), self._console.agent))
+        return prompt_text.paste(prompt_text.guarded(self._store.text(prompt.id), self._terminal.agent))
 
-    def _take_over_files(self) -> None:
+    def _convert_old_files(self) -> None:
         """Version 0.1 stored each prompt as the keys of its paste."""
-        for prompt in self._row.open_prompts:
+        for prompt in self._status.open_prompts:
             earlier = self._tracker.job.folder / f"prompt-{prompt.generation}"
             with contextlib.suppress(OSError):
                 keys = (
@@ -154,16 +154,16 @@ class Courier:
             prompt.stage, prompt.reason = stage, reason
             prompt.failed_at = time.time() if stage == wire.STAGE_FAILED else 0.0
         prompt.closed = True
-        if reason and prompt.stage != wire.STAGE_STARTED and not self._row.owes_turn:
-            self._row.overtaken = False
-        self._store.settle(self._row)
+        if reason and prompt.stage != wire.STAGE_STARTED and not self._status.owes_turn:
+            self._status.outdated = False
+        self._store.record_outcomes(self._status)
         self._tracker.changed()
         self.changes.announce()
 
     async def _run(self) -> None:
         job = self._tracker.job
         await job.changes.until(lambda: not job.starting)
-        while pending := self._row.open_prompts:
+        while pending := self._status.open_prompts:
             prompt = pending[0]
             try:
                 await self._deliver(prompt)
@@ -171,38 +171,38 @@ class Courier:
                 if not prompt.closed:
                     self._close(prompt, wire.STAGE_FAILED, str(error))
         self.changes.announce()
-        self._store.settle(self._row)
+        self._store.record_outcomes(self._status)
 
     async def _deliver(self, prompt: Prompt) -> None:
-        row, console = self._row, self._console
+        status, terminal = self._status, self._terminal
         if outcome := self._store.outcome(prompt.id):  # the last relay died before its row said so
             return self._close(prompt, outcome.stage, outcome.reason)
         if prompt.stage == wire.STAGE_QUEUED:
             await self._paste(prompt)
         if prompt.draft:
-            await self._await_way(prompt)
-            row.typed = keyboard.MUCH
+            await self._await_clear_input(prompt)
+            status.typed = keyboard.MUCH
             return self._close(prompt, wire.STAGE_DRAFTED)
         if prompt.stage == wire.STAGE_WRITTEN and (stuck := await self._submit(prompt)):
-            row.typed = keyboard.MUCH
+            status.typed = keyboard.MUCH
             return self._close(prompt, wire.STAGE_WRITTEN, f"it is in the input box, but {stuck}")
-        if not row.hooked and not row.heard and not console.agent.screen.busy:
+        if not status.hooked and not status.heard and not terminal.agent.screen.busy:
             return self._close(prompt, wire.STAGE_SUBMITTED)
-        limit = console.agent.ready_seconds
+        limit = terminal.agent.ready_seconds
         if prompt.pasted and not prompt.closed:
             limit = _TURN_SECONDS + _SECONDS_A_MIB * len(self._keys(prompt)) // (1 << 20)
         deadline = time.monotonic() + limit
-        while prompt.stage != wire.STAGE_STARTED and time.monotonic() < deadline and not row.gone:
-            if row.asks:
+        while prompt.stage != wire.STAGE_STARTED and time.monotonic() < deadline and not status.gone:
+            if status.asks:
                 deadline = time.monotonic() + limit
             if prompt.pasted:
-                self._mark(prompt, prompt.stage, "it is waiting for an answer" if row.asks else "")
+                self._mark(prompt, prompt.stage, "it is waiting for an answer" if status.asks else "")
             await self._tracker.changes.until(lambda: prompt.stage == wire.STAGE_STARTED, _OCCUPIED_SECONDS)
         return self._close(prompt, wire.STAGE_SUBMITTED, f"no turn was reported within {limit:g} s")
 
-    async def _await_way(self, prompt: Prompt) -> View:
+    async def _await_clear_input(self, prompt: Prompt) -> View:
         """Returns a view of the agent with nothing in the way of the prompt's next step."""
-        row, limit = self._row, self._console.agent.ready_seconds
+        status, limit = self._status, self._terminal.agent.ready_seconds
         held_at = free_at = time.monotonic()
         while not prompt.closed:
             held, view = await self._obstacle(prompt)
@@ -212,63 +212,63 @@ class Courier:
             held_at, free_at = (now, free_at) if held else (held_at, now)
             if now - held_at > limit:
                 raise _Undelivered(f"it was not ready for input within {limit:g} s")
-            lasting = row.asks or row.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
-            if held and lasting and row.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
-                row.overtaken = False  # the prompt will not change that state until a person has
+            lasting = status.asks or status.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
+            if held and lasting and status.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
+                status.outdated = False  # the prompt will not change that state until a person has
             if not prompt.closed:
                 reason = held if lasting else ""
                 if not held and now - held_at > _UNREADY_SECONDS:
                     reason = "it is not ready for input yet"
                 self._mark(prompt, prompt.stage, reason)
-            before = row.state
+            before = status.state
             await self._tracker.changes.until(
-                lambda: row.state != before,  # noqa: B023
+                lambda: status.state != before,  # noqa: B023
                 _OCCUPIED_SECONDS if held and lasting else _WAITING_SECONDS,
             )
         raise _Undelivered
 
     async def _obstacle(self, prompt: Prompt) -> tuple[str, View | None]:
         """What holds the prompt back, or a view if nothing does. Neither means that it is not ready yet."""
-        row, console = self._row, self._console
+        status, terminal = self._status, self._terminal
         ours = prompt.pasted or prompt.stage != wire.STAGE_QUEUED
-        view = await console.look()
+        view = await terminal.look()
         if not ours and self._tracker.job.stop_asked.is_set():
             return "it is being stopped", None
-        if held := occupation(row, view.sight):
+        if held := busy_reason(status, view.parsed):
             return held, None
-        if not ours and self._is_returned(view):
-            await console.write(_CTRL_C, "clear", row.turns)
-        if not ours and has_draft(row, view.sight):
+        if not ours and self._is_refused_prompt(view):
+            await terminal.write(_CTRL_C, "clear", status.turns)
+        if not ours and has_draft(status, view.parsed):
             return "a person's draft is in its input box", None
-        if stranger := await console.stranger():
-            return f"{stranger} has its terminal", None
-        if not (prompt.pasted or is_ready(console.agent, row, view)) or (
-            not ours and console.person_is_typing
+        if other_program := await terminal.other_program():
+            return f"{other_program} has its terminal", None
+        if not (prompt.pasted or is_ready(terminal.agent, status, view)) or (
+            not ours and terminal.person_is_typing
         ):
             return "", None
         # Looking at the processes took a moment, in which a dialog may have opened.
-        fresh = view if console.is_as_seen else await console.look()
-        unchanged = not occupation(row, fresh.sight) and fresh.sight.composer == view.sight.composer
+        fresh = view if terminal.is_as_seen else await terminal.look()
+        unchanged = not busy_reason(status, fresh.parsed) and fresh.parsed.composer == view.parsed.composer
         return "", fresh if unchanged else None
 
-    def _is_returned(self, view: View) -> bool:
+    def _is_refused_prompt(self, view: View) -> bool:
         """Claude Code puts a prompt that a hook has refused back in the box. No person has typed there."""
-        row = self._row
-        is_untouched = not row.typed and self._tracker.pressed_at <= self._pasted_at
-        return view.sight.composer is Composer.DRAFT and bool(view.sight.error) and is_untouched
+        status = self._status
+        is_untouched = not status.typed and self._tracker.pressed_at <= self._pasted_at
+        return view.parsed.composer is Composer.DRAFT and bool(view.parsed.error) and is_untouched
 
     async def _paste(self, prompt: Prompt) -> None:
-        console, data = self._console, self._keys(prompt)
-        before = await self._await_way(prompt)
+        terminal, data = self._terminal, self._keys(prompt)
+        before = await self._await_clear_input(prompt)
         if prompt.closed:
             raise _Undelivered
         repeat, prompt.pasted = prompt.pasted, True
-        at_once = console.agent.enter_with_paste and not prompt.draft
+        at_once = terminal.agent.enter_with_paste and not prompt.draft
         prompt.entered |= at_once
         self._pasted_at = time.monotonic()
         before = await self._record_step(prompt, before)
         self._before = None if repeat else before
-        await console.write(data + b"\r" * at_once, prompt.generation, "paste")
+        await terminal.write(data + b"\r" * at_once, prompt.generation, "paste")
         self._mark(prompt, wire.STAGE_SUBMITTED if at_once else wire.STAGE_WRITTEN)
         if not at_once and not repeat:
             await self._await_echo(before, len(data))
@@ -277,24 +277,24 @@ class Courier:
         """Before its keys, or the next relay would take their effect for a person's. Returns a fresh view."""
         with contextlib.suppress(OSError):  # a full disk is no reason to hold a prompt back
             await self._tracker.saved()
-        return view if self._console.is_as_seen else await self._await_way(prompt)
+        return view if self._terminal.is_as_seen else await self._await_clear_input(prompt)
 
     async def _await_echo(self, before: View, size: int) -> None:
         def shows(view: View) -> bool:
-            if before.sight.composer:
-                return view.sight.composer is Composer.DRAFT or view.sight.dialog is not None
+            if before.parsed.composer:
+                return view.parsed.composer is Composer.DRAFT or view.parsed.dialog is not None
             return view.picture != before.picture
 
-        await self._console.until(shows, _ECHO_SECONDS + _SECONDS_A_MIB * size / (1 << 20))
-        await self._console.until(lambda view: view.still >= _SETTLED_SECONDS, _SETTLING_SECONDS)
+        await self._terminal.until(shows, _ECHO_SECONDS + _SECONDS_A_MIB * size / (1 << 20))
+        await self._terminal.until(lambda view: view.still >= _SETTLED_SECONDS, _SETTLING_SECONDS)
 
     async def _submit(self, prompt: Prompt) -> str:
         """Returns why the text stays in the box, if it does."""
-        console = self._console
+        terminal = self._terminal
         for attempt, seconds in enumerate(_ENTER_SECONDS):
-            if prompt.entered and occupation(self._row, (await console.look()).sight):
+            if prompt.entered and busy_reason(self._status, (await terminal.look()).parsed):
                 break
-            view = await self._await_way(prompt)
+            view = await self._await_clear_input(prompt)
             if self._tracker.pressed_at > self._pasted_at:
                 return "a person typed there meanwhile"
             if self._is_empty(view):
@@ -308,8 +308,8 @@ class Courier:
                 break
             if self._tracker.pressed_at > self._pasted_at:
                 return "a person typed there meanwhile"
-            await console.press(console.agent.submit_keys, prompt.generation, "enter", attempt)
-            if await console.until(lambda now: self._was_taken(prompt, view, now), seconds):  # noqa: B023
+            await terminal.press(terminal.agent.submit_keys, prompt.generation, "enter", attempt)
+            if await terminal.until(lambda now: self._was_taken(prompt, view, now), seconds):  # noqa: B023
                 break
         else:
             return "it ignores Enter"
@@ -317,15 +317,15 @@ class Courier:
         return ""
 
     def _is_empty(self, view: View) -> bool:
-        if view.sight.composer:
-            return view.sight.composer is not Composer.DRAFT
+        if view.parsed.composer:
+            return view.parsed.composer is not Composer.DRAFT
         return self._before is not None and view.picture == self._before.picture
 
     def _was_taken(self, prompt: Prompt, filled: View, now: View) -> bool:
         if prompt.stage == wire.STAGE_STARTED:
             return True
-        if filled.sight.composer:
-            is_gone = now.sight.composer not in (Composer.DRAFT, None) or now.sight.dialog is not None
+        if filled.parsed.composer:
+            is_gone = now.parsed.composer not in (Composer.DRAFT, None) or now.parsed.dialog is not None
             return is_gone and now.steady >= _SETTLED_SECONDS  # a box that is half drawn may look empty
         if self._before and filled.at_cursor != self._before.at_cursor:
             return now.at_cursor != filled.at_cursor

@@ -4,8 +4,8 @@
     NUMBER-ID.outcome   why it was not delivered
     delivered/ID        empty; the agent has had this one
 
-The job's row says how far a prompt has come. The row forgets a closed one at the next, so `settle` first
-writes what became of it here. The folder therefore stands by itself, and can pass to another job.
+The job's status says how far a prompt has come, but forgets a closed one when the next is queued. So
+`record_outcomes` first writes the outcome here. The folder is then complete, and can pass to another job.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from orca_machine.files import atomic, disk
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.status.agent_state import Prompt, Row
+from orca_relay.agents.status.agent_state import AgentState, Prompt
 
 FOLDER = "prompts"
 # Two full queues, so that an interrupt never costs the text of what it has just dropped.
@@ -47,8 +47,8 @@ def new_id() -> str:
     return os.urandom(4).hex()
 
 
-def check_room(row: Row, name: str) -> None:
-    if len(row.open_prompts) >= MOST_QUEUED:
+def check_room(status: AgentState, name: str) -> None:
+    if len(status.open_prompts) >= MOST_QUEUED:
         raise FleetError(
             Code.INPUT_FULL,
             f"{MOST_QUEUED} prompts are queued for {name} already",
@@ -122,9 +122,9 @@ class PromptStore:
         if path := self._texts().get(prompt_id):
             _delete(path)
 
-    def settle(self, row: Row) -> None:
+    def record_outcomes(self, status: AgentState) -> None:
         """Deletes the texts that are no longer needed, and notes why the row's others were not delivered."""
-        closed = [prompt for prompt in row.prompts if prompt.closed]
+        closed = [prompt for prompt in status.prompts if prompt.closed]
         texts = self._texts() if closed else {}
         for prompt in (each for each in closed if each.id in texts):
             path = texts[prompt.id]
@@ -136,14 +136,14 @@ class PromptStore:
                 if prompt.arrived:
                     (self.folder / "delivered").mkdir(exist_ok=True)
                     (self.folder / "delivered" / prompt.id).touch()
-        waiting = {prompt.id for prompt in row.open_prompts}
+        waiting = {prompt.id for prompt in status.open_prompts}
         for path in [path for each, path in texts.items() if each not in waiting][:-MOST_FAILED]:
             _delete(path)
 
-    def kept(self, row: Row) -> list[Kept]:
+    def kept(self, status: AgentState) -> list[Kept]:
         """The oldest first."""
-        self.settle(row)
-        known, found = {prompt.id: prompt for prompt in row.prompts}, []
+        self.record_outcomes(status)
+        known, found = {prompt.id: prompt for prompt in status.prompts}, []
         for prompt_id, path in self._texts().items():
             prompt = known.get(prompt_id)
             if prompt and not prompt.closed:

@@ -82,7 +82,7 @@ class Change(msgspec.Struct, array_like=True):
     reason: str
 
 
-class Row(msgspec.Struct, kw_only=True):
+class AgentState(msgspec.Struct, kw_only=True):
     # None for a plain command.
     agent: Agent | None = None
     token_hash: str = ""
@@ -120,7 +120,7 @@ class Row(msgspec.Struct, kw_only=True):
     prompts: list[Prompt] = []
     # Those that failed and have left that list, for a controller that has yet to hear of them.
     failed_prompts: list[Prompt] = []
-    overtaken: bool = False
+    outdated: bool = msgspec.field(default=False, name="overtaken")
     unconfirmed: bool = False
     # A person has typed something that they have not sent; see keyboard.py.
     typed: int = 0
@@ -195,30 +195,30 @@ def _on_wire(struct: msgspec.Struct, *names: str) -> dict[str, Any]:
     return {name: getattr(struct, name) for name in names or struct.__struct_fields__}
 
 
-def view(row: Row) -> wire.Status:
-    status = wire.Status(
-        **_on_wire(row, "prompt", "model", "tool", "last_message", "background"),
-        conversation=row.conversation or row.expected,
-        interrupted=row.interrupted or (row.cut and row.state == wire.STATE_DONE),
-        unconfirmed=row.unconfirmed,
-        overtaken=row.overtaken or (row.state == wire.STATE_DONE and row.owes_turn),
-        subagents=[wire.Subagent(**_on_wire(each)) for each in row.subagents],
-        history=[wire.StateChange(**_on_wire(each)) for each in row.history],
+def to_wire(status: AgentState) -> wire.Status:
+    message = wire.Status(
+        **_on_wire(status, "prompt", "model", "tool", "last_message", "background"),
+        conversation=status.conversation or status.expected,
+        interrupted=status.interrupted or (status.cut and status.state == wire.STATE_DONE),
+        unconfirmed=status.unconfirmed,
+        outdated=status.outdated or (status.state == wire.STATE_DONE and status.owes_turn),
+        subagents=[wire.Subagent(**_on_wire(each)) for each in status.subagents],
+        history=[wire.StateChange(**_on_wire(each)) for each in status.history],
     )
-    for now in row.history[-1:]:
+    for now in status.history[-1:]:
         # The history keeps each reason as it first stood.
-        cause = row.turn if row.turn.state == now.state and not row.asks else now
-        status.MergeFrom(wire.Status(since=now.at, **_on_wire(cause, "state", "source", "reason")))
-    if row.limited and row.state == wire.STATE_BLOCKED:
-        status.limited, status.resets_at = True, row.resets_at
-        status.resets_by_host_clock = row.resets_by_host_clock
-    for ask in row.asks[:1]:
-        status.reason = ask.reason
-        status.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
-    for prompt in row.prompts[-1:]:
-        status.delivery.CopyFrom(
+        cause = status.turn if status.turn.state == now.state and not status.asks else now
+        message.MergeFrom(wire.Status(since=now.at, **_on_wire(cause, "state", "source", "reason")))
+    if status.limited and status.state == wire.STATE_BLOCKED:
+        message.limited, message.resets_at = True, status.resets_at
+        message.resets_by_host_clock = status.resets_by_host_clock
+    for ask in status.asks[:1]:
+        message.reason = ask.reason
+        message.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
+    for prompt in status.prompts[-1:]:
+        message.delivery.CopyFrom(
             wire.Delivery(**_on_wire(prompt, "generation", "id", "text", "stage", "reason", "failed_at"))
         )
-    for prompt in row.earlier_failures:
-        status.earlier_failures.add(**_on_wire(prompt, "generation", "id", "stage", "reason", "failed_at"))
-    return status
+    for prompt in status.earlier_failures:
+        message.earlier_failures.add(**_on_wire(prompt, "generation", "id", "stage", "reason", "failed_at"))
+    return message

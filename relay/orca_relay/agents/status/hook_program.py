@@ -51,10 +51,10 @@ def main(jobs: str, relay: str, adapter: str) -> None:
     with open(f"{spool}/{name}.new", "wb") as file:
         file.write(f"{_sha256(token)} {adapter} {_log_end(f'{jobs}/{job}')}\n".encode() + payload)
     posix.rename(f"{spool}/{name}.new", f"{spool}/{name}")
-    nudge = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
-    nudge.setblocking(False)
+    notifier = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+    notifier.setblocking(False)
     try:
-        nudge.sendto(job.encode(), relay)
+        notifier.sendto(job.encode(), relay)
     except OSError:
         _trim(spool)
 

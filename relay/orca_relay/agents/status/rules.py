@@ -14,161 +14,166 @@ from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STAT
 from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.shown_text import MOST_ITEMS, line
 from orca_relay.agents.status import limits
-from orca_relay.agents.status.agent_state import EXITED_FIRST, HISTORY, Ask, Change, Row
+from orca_relay.agents.status.agent_state import EXITED_FIRST, HISTORY, AgentState, Ask, Change
 
 _SETTLED_KEPT = 8
 _CALLS_KEPT = 8
 
 
-def apply(row: Row, report: Report) -> bool:
+def apply(status: AgentState, report: Report) -> bool:
     """Says whether the report counted."""
-    outranked = row.hooked or wire.SOURCE_OSC_7501 in row.heard
-    if row.gone or (report.source == wire.SOURCE_OSC_9999 and outranked):
+    outranked = status.hooked or wire.SOURCE_OSC_7501 in status.heard
+    if status.gone or (report.source == wire.SOURCE_OSC_9999 and outranked):
         return False
-    row.heard.add(report.source)
-    row.unconfirmed = False
-    row.model = report.details.model or row.model
-    row.conversation = report.details.conversation or row.conversation
+    status.heard.add(report.source)
+    status.unconfirmed = False
+    status.model = report.details.model or status.model
+    status.conversation = report.details.conversation or status.conversation
     {wire.SOURCE_HOOK: _hook, wire.SOURCE_OSC_7501: _osc_7501, wire.SOURCE_OSC_9999: _osc_9999}[
         wire.Source.ValueType(report.source)
-    ](row, report)
-    settle(row, report.at)
+    ](status, report)
+    update_state(status, report.at)
     return True
 
 
-def _hook(row: Row, report: Report) -> None:
+def _hook(status: AgentState, report: Report) -> None:
     if report.kind not in (Kind.DETAILS, Kind.SUBAGENT_END) and not report.actor:
-        row.may_end = ""
-    if row.unshown and report.kind is not Kind.DETAILS and report.actor == row.unshown.actor:
-        row.unshown = None
+        status.may_end = ""
+    if status.unshown and report.kind is not Kind.DETAILS and report.actor == status.unshown.actor:
+        status.unshown = None
     match report.kind:
         case Kind.TURN:
-            row.asks = [ask for ask in row.asks if ask.actor]
-            start_turn(row, report)
+            status.asks = [ask for ask in status.asks if ask.actor]
+            start_turn(status, report)
         case Kind.TOOL:
-            _tool(row, report)
-        case Kind.ASK if report.key not in row.settled and (report.actor or not row.interrupted):
-            _ask(row, report)
+            _tool(status, report)
+        case Kind.ASK if report.key not in status.settled and (report.actor or not status.interrupted):
+            _ask(status, report)
         case Kind.TOOL_END | Kind.ASK_END:
-            row.settled = [*row.settled, report.key][-_SETTLED_KEPT:] if report.key else row.settled
-            row.asks = [ask for ask in row.asks if not report.key or ask.key != report.key]
-            row.open_calls = [call for call in row.open_calls if call.key != report.key]
+            status.settled = [*status.settled, report.key][-_SETTLED_KEPT:] if report.key else status.settled
+            status.asks = [ask for ask in status.asks if not report.key or ask.key != report.key]
+            status.open_calls = [call for call in status.open_calls if call.key != report.key]
             if not report.actor and report.kind is Kind.TOOL_END:
-                row.tool = ""
-                if row.likely_ask and row.likely_ask.key == report.key:
-                    row.likely_ask = None
+                status.tool = ""
+                if status.likely_ask and status.likely_ask.key == report.key:
+                    status.likely_ask = None
         case Kind.SUBAGENT if report.actor and report.subagents:
-            others = [each for each in row.subagents if each.id != report.actor]
-            row.subagents = [*others, *report.subagents][-MOST_ITEMS:]
+            others = [each for each in status.subagents if each.id != report.actor]
+            status.subagents = [*others, *report.subagents][-MOST_ITEMS:]
         case Kind.SUBAGENT_END if report.actor:
-            row.subagents = [each for each in row.subagents if each.id != report.actor]
-            row.asks = [ask for ask in row.asks if ask.actor != report.actor]
+            status.subagents = [each for each in status.subagents if each.id != report.actor]
+            status.asks = [ask for ask in status.asks if ask.actor != report.actor]
         case Kind.UNCLEAR_END:
-            row.may_end = "unclear"
+            status.may_end = "unclear"
         case Kind.END if report.subagents:
-            row.subagents, row.background = list(report.subagents), list(report.background)
-            row.last_message, row.tool, row.may_end = report.text, "", "subagents"
-            row.turn = Change(STATE_WORKING, report.at, report.source, "its subagents still run")
-        case Kind.READY if row.knows_input_box:
+            status.subagents, status.background = list(report.subagents), list(report.background)
+            status.last_message, status.tool, status.may_end = report.text, "", "subagents"
+            status.turn = Change(STATE_WORKING, report.at, report.source, "its subagents still run")
+        case Kind.READY if status.knows_input_box:
             pass  # it also fires behind a dialog
-        case Kind.END if row.turn.state == STATE_WORKING and _can_confirm_end(row):
-            _await_end(row, report)
+        case Kind.END if status.turn.state == STATE_WORKING and _can_confirm_end(status):
+            _await_end(status, report)
         case Kind.READY | Kind.END | Kind.FAILURE | Kind.INTERRUPT:
-            end_turn(row, report)
+            end_turn(status, report)
 
 
-def _can_confirm_end(row: Row) -> bool:
-    return row.knows_input_box or row.program_state in ("working", "blocked")
+def _can_confirm_end(status: AgentState) -> bool:
+    return status.knows_input_box or status.program_state in ("working", "blocked")
 
 
-def _await_end(row: Row, report: Report) -> None:
-    row.may_end, row.end_event = "reported", report.event
-    row.last_message, row.background = report.text or row.last_message, list(report.background)
-    row.tool, row.asks = "", [ask for ask in row.asks if ask.actor]
+def _await_end(status: AgentState, report: Report) -> None:
+    status.may_end, status.end_event = "reported", report.event
+    status.last_message, status.background = report.text or status.last_message, list(report.background)
+    status.tool, status.asks = "", [ask for ask in status.asks if ask.actor]
     if report.subagents is not None:
-        row.subagents = []
-    row.turn.reason = "it has answered, and is not back at its input box yet"
+        status.subagents = []
+    status.turn.reason = "it has answered, and is not back at its input box yet"
 
 
-def confirm_end(row: Row, at: float) -> None:
+def confirm_end(status: AgentState, at: float) -> None:
     """The agent takes input again, after the hook for its turn's end."""
-    background = tuple(row.background)
+    background = tuple(status.background)
     end_turn(
-        row, Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=row.end_event, background=background)
+        status,
+        Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=status.end_event, background=background),
     )
 
 
-def _tool(row: Row, report: Report) -> None:
-    row.settled = [key for key in row.settled if key != report.key]
-    if report.actor or row.interrupted:
+def _tool(status: AgentState, report: Report) -> None:
+    status.settled = [key for key in status.settled if key != report.key]
+    if report.actor or status.interrupted:
         return
-    if row.turn.state != STATE_WORKING and any(prompt.entered for prompt in row.open_prompts):
-        start_turn(row, report)  # the hook for its start was lost
-    row.tool = report.tool
-    if row.likely_ask:
-        row.open_calls = [*row.open_calls, row.likely_ask][-_CALLS_KEPT:]
-    row.likely_ask = _as_ask(row, report)
-    if row.turn.state != STATE_WORKING or row.end_event:  # as when a user's own Stop hook makes it go on
-        row.end_event = ""
-        row.turn = Change(STATE_WORKING, report.at, report.source, f"it uses a tool ({report.event})")
+    if status.turn.state != STATE_WORKING and any(prompt.entered for prompt in status.open_prompts):
+        start_turn(status, report)  # the hook for its start was lost
+    status.tool = report.tool
+    if status.likely_ask:
+        status.open_calls = [*status.open_calls, status.likely_ask][-_CALLS_KEPT:]
+    status.likely_ask = _as_ask(status, report)
+    if (
+        status.turn.state != STATE_WORKING or status.end_event
+    ):  # as when a user's own Stop hook makes it go on
+        status.end_event = ""
+        status.turn = Change(STATE_WORKING, report.at, report.source, f"it uses a tool ({report.event})")
 
 
-def _osc_7501(row: Row, report: Report) -> None:
+def _osc_7501(status: AgentState, report: Report) -> None:
     """It is drawn with the screen, and so may follow a hook about the same thing, or the next."""
-    before, row.program_state = row.program_state, report.event
+    before, status.program_state = status.program_state, report.event
     if before == "blocked" and report.kind is not Kind.ASK:
-        row.asks.clear()
-    in_turn = row.turn.state == STATE_WORKING and before in ("working", "blocked")
+        status.asks.clear()
+    in_turn = status.turn.state == STATE_WORKING and before in ("working", "blocked")
     match report.kind:
-        case Kind.ASK if row.knows_input_box and (report.asks == "dialog" or not in_turn):
+        case Kind.ASK if status.knows_input_box and (report.asks == "dialog" or not in_turn):
             pass  # the screen will tell what it is, or that it is an offer to decline
-        case Kind.ASK if not row.asks:
-            _ask(row, report)
-        case Kind.TURN if row.turn.state != STATE_WORKING:
-            ours_to_open = wire.SOURCE_HOOK not in row.heard or row.turn.source == report.source
-            if ours_to_open and before != "blocked" and not (row.interrupted and row.hooked):
-                start_turn(row, report)
-        case Kind.READY | Kind.END if row.may_end == "reported" and before in ("working", "blocked"):
-            confirm_end(row, report.at)
-        case Kind.READY | Kind.END if in_turn and before == "working" and _ends_unexplained(row):
-            row.may_end = "interrupt" if report.kind is Kind.READY else "unclear"
-        case Kind.READY if in_turn and row.may_end != "subagents":
-            end_turn(row, Report(kind=Kind.INTERRUPT, source=report.source, at=report.at, event="idle"))
-        case Kind.READY if not row.knows_input_box:
-            end_turn(row, report)
-        case Kind.END | Kind.FAILURE if in_turn and row.may_end != "subagents":
-            end_turn(row, report)
+        case Kind.ASK if not status.asks:
+            _ask(status, report)
+        case Kind.TURN if status.turn.state != STATE_WORKING:
+            ours_to_open = wire.SOURCE_HOOK not in status.heard or status.turn.source == report.source
+            if ours_to_open and before != "blocked" and not (status.interrupted and status.hooked):
+                start_turn(status, report)
+        case Kind.READY | Kind.END if status.may_end == "reported" and before in ("working", "blocked"):
+            confirm_end(status, report.at)
+        case Kind.READY | Kind.END if in_turn and before == "working" and _ends_unexplained(status):
+            status.may_end = "interrupt" if report.kind is Kind.READY else "unclear"
+        case Kind.READY if in_turn and status.may_end != "subagents":
+            end_turn(status, Report(kind=Kind.INTERRUPT, source=report.source, at=report.at, event="idle"))
+        case Kind.READY if not status.knows_input_box:
+            end_turn(status, report)
+        case Kind.END | Kind.FAILURE if in_turn and status.may_end != "subagents":
+            end_turn(status, report)
 
 
-def _ends_unexplained(row: Row) -> bool:
+def _ends_unexplained(status: AgentState) -> bool:
     """No hook and no key has told of an end. Only the screen shows that a user's hook refused the prompt."""
-    return row.saw_composer and wire.SOURCE_HOOK in row.heard and not row.may_end and not row.settled
+    return (
+        status.saw_composer and wire.SOURCE_HOOK in status.heard and not status.may_end and not status.settled
+    )
 
 
-def _osc_9999(row: Row, report: Report) -> None:
+def _osc_9999(status: AgentState, report: Report) -> None:
     """Each one is the whole status."""
-    if report.kind is Kind.TURN and row.interrupted and row.turn.source == wire.SOURCE_SCREEN:
-        expected = any(prompt.entered for prompt in row.open_prompts) or row.may_end == "entered"
-        if not expected and report.text in ("", row.prompt):
+    if report.kind is Kind.TURN and status.interrupted and status.turn.source == wire.SOURCE_SCREEN:
+        expected = any(prompt.entered for prompt in status.open_prompts) or status.may_end == "entered"
+        if not expected and report.text in ("", status.prompt):
             return
-    row.subagents = list(report.subagents or ())
+    status.subagents = list(report.subagents or ())
     if report.kind is not Kind.ASK:
-        row.asks = [ask for ask in row.asks if ask.source != report.source]
+        status.asks = [ask for ask in status.asks if ask.source != report.source]
     if report.kind in (Kind.TURN, Kind.ASK) and (
-        row.turn.state != STATE_WORKING or report.text != row.prompt
+        status.turn.state != STATE_WORKING or report.text != status.prompt
     ):
-        start_turn(row, report)
-    row.tool = report.tool
-    if report.kind is Kind.ASK and [ask.text for ask in row.asks[:1]] != [report.text]:
-        row.asks = [_as_ask(row, report)]
-        row.overtaken = False
+        start_turn(status, report)
+    status.tool = report.tool
+    if report.kind is Kind.ASK and [ask.text for ask in status.asks[:1]] != [report.text]:
+        status.asks = [_as_ask(status, report)]
+        status.outdated = False
     elif report.kind not in (Kind.TURN, Kind.ASK):
-        end_turn(row, report)
+        end_turn(status, report)
 
 
-def _as_ask(row: Row, report: Report) -> Ask:
+def _as_ask(status: AgentState, report: Report) -> Ask:
     return new_ask(
-        row,
+        status,
         Ask(
             id="",
             source=report.source,
@@ -182,15 +187,15 @@ def _as_ask(row: Row, report: Report) -> Ask:
     )
 
 
-def new_ask(row: Row, ask: Ask) -> Ask:
-    row.asked += 1
-    ask.id = f"q{row.asked}"
+def new_ask(status: AgentState, ask: Ask) -> Ask:
+    status.asked += 1
+    ask.id = f"q{status.asked}"
     return ask
 
 
-def _likely_ask(row: Row, report: Report) -> Ask | None:
+def _likely_ask(status: AgentState, report: Report) -> Ask | None:
     """The call that a report is about which does not spell it out."""
-    calls = [*row.open_calls, *filter(None, [row.likely_ask])]
+    calls = [*status.open_calls, *filter(None, [status.likely_ask])]
     if report.subject:
         same = [call for call in calls if call.subject == report.subject]
         near = [call for call in calls if report.subject in call.text]
@@ -198,46 +203,48 @@ def _likely_ask(row: Row, report: Report) -> Ask | None:
     return calls[-1] if calls else None
 
 
-def _ask(row: Row, report: Report) -> None:
-    likely = _likely_ask(row, report)
-    if row.unshown and not report.key:
-        ask, row.unshown = row.unshown, None
+def _ask(status: AgentState, report: Report) -> None:
+    likely = _likely_ask(status, report)
+    if status.unshown and not report.key:
+        ask, status.unshown = status.unshown, None
     elif likely and not report.key and report.asks != "dialog":
         ask = likely
         ask.source = report.source
-        row.open_calls = [call for call in row.open_calls if call is not likely]
-        if likely is row.likely_ask:
-            row.likely_ask = None
+        status.open_calls = [call for call in status.open_calls if call is not likely]
+        if likely is status.likely_ask:
+            status.likely_ask = None
     else:
-        ask = _as_ask(row, report)
+        ask = _as_ask(status, report)
     # The screen or OSC 7501 may have told of this one first, and a person may hold its id.
-    for index, known in enumerate(row.asks):
+    for index, known in enumerate(status.asks):
         if known.key == ask.key or known.source != wire.SOURCE_HOOK:
             ask.id, ask.seen_as, ask.options = known.id, known.seen_as, ask.options or known.options
             ask.touched, ask.moved = known.touched, known.moved
-            row.asks[index] = ask
+            status.asks[index] = ask
             return
-    row.asks = [*row.asks, ask][:MOST_ITEMS]
-    row.overtaken = False
+    status.asks = [*status.asks, ask][:MOST_ITEMS]
+    status.outdated = False
 
 
-def start_turn(row: Row, report: Report) -> None:
+def start_turn(status: AgentState, report: Report) -> None:
     if report.kind is Kind.TURN:
-        row.prompt = report.text or row.prompt
-    if report.text and row.arguments:
-        if not any(prompt.entered for prompt in row.prompts):
-            row.prompt_argument = next((each for each in row.arguments if _holds(each, report.text)), "")
-        row.arguments = []
-    row.turns += 1
-    row.turn = Change(
+        status.prompt = report.text or status.prompt
+    if report.text and status.arguments:
+        if not any(prompt.entered for prompt in status.prompts):
+            status.prompt_argument = next(
+                (each for each in status.arguments if _holds(each, report.text)), ""
+            )
+        status.arguments = []
+    status.turns += 1
+    status.turn = Change(
         STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
     )
-    row.interrupted = row.overtaken = row.cut = False
-    row.last_message = row.tool = row.may_end = row.end_event = row.shown = ""
-    row.open_calls = []
-    row.likely_ask = row.unshown = None
-    row.settled.clear()
-    _credit_prompts(row)
+    status.interrupted = status.outdated = status.cut = False
+    status.last_message = status.tool = status.may_end = status.end_event = status.shown = ""
+    status.open_calls = []
+    status.likely_ask = status.unshown = None
+    status.settled.clear()
+    _mark_prompts_started(status)
 
 
 def _holds(argument: str, prompt: str) -> bool:
@@ -247,8 +254,8 @@ def _holds(argument: str, prompt: str) -> bool:
     return argument == prompt
 
 
-def _credit_prompts(row: Row) -> None:
-    for prompt in row.prompts:
+def _mark_prompts_started(status: AgentState) -> None:
+    for prompt in status.prompts:
         left_in_box = prompt.closed and prompt.stage in (wire.STAGE_WRITTEN, wire.STAGE_DRAFTED)
         if (prompt.entered and prompt.stage != wire.STAGE_FAILED) or left_in_box:
             prompt.stage, prompt.reason = wire.STAGE_STARTED, ""
@@ -256,69 +263,69 @@ def _credit_prompts(row: Row) -> None:
             prompt.reason = ""
 
 
-def end_turn(row: Row, report: Report) -> None:
+def end_turn(status: AgentState, report: Report) -> None:
     state, said = STATE_DONE, f" ({report.event})" if report.event else ""
     match report.kind:
         case Kind.READY:
-            if row.turn.state == STATE_NONE and not row.owes_turn:
-                row.turn = Change(state, report.at, report.source, f"it is at its prompt{said}")
+            if status.turn.state == STATE_NONE and not status.owes_turn:
+                status.turn = Change(state, report.at, report.source, f"it is at its prompt{said}")
             return
-        case Kind.END if row.interrupted and report.source != wire.SOURCE_OSC_9999:
+        case Kind.END if status.interrupted and report.source != wire.SOURCE_OSC_9999:
             return
         case Kind.END:
-            reason, row.last_message = f"its turn ended{said}", report.text or row.last_message
-            row.background = list(report.background)
+            reason, status.last_message = f"its turn ended{said}", report.text or status.last_message
+            status.background = list(report.background)
         case Kind.INTERRUPT:
             reason = f"its turn was interrupted{said}"
         case _:
             state, reason = STATE_BLOCKED, line(report.text) or f"its turn failed{said}"
     if report.subagents is not None:
-        row.subagents = list(report.subagents)
+        status.subagents = list(report.subagents)
     if report.source == wire.SOURCE_OSC_9999:  # which need not have said `working` first
-        row.overtaken = row.cut = False
-        _credit_prompts(row)
-    row.turn = Change(state, report.at, report.source, reason)
-    _note_limit(row, report.text if state == STATE_BLOCKED else "", report.at)
-    row.interrupted = report.kind is Kind.INTERRUPT
-    row.asks = [ask for ask in row.asks if ask.actor and not row.interrupted]
-    row.tool, row.may_end, row.likely_ask, row.unshown = "", "", None, None
-    row.end_event, row.open_calls = "", []
+        status.outdated = status.cut = False
+        _mark_prompts_started(status)
+    status.turn = Change(state, report.at, report.source, reason)
+    _note_limit(status, report.text if state == STATE_BLOCKED else "", report.at)
+    status.interrupted = report.kind is Kind.INTERRUPT
+    status.asks = [ask for ask in status.asks if ask.actor and not status.interrupted]
+    status.tool, status.may_end, status.likely_ask, status.unshown = "", "", None, None
+    status.end_event, status.open_calls = "", []
 
 
-def _note_limit(row: Row, text: str, at: float) -> None:
-    row.limited, row.resets_at = limits.read(text, at)
-    row.resets_by_host_clock = row.limited and limits.is_relative(text)
+def _note_limit(status: AgentState, text: str, at: float) -> None:
+    status.limited, status.resets_at = limits.read(text, at)
+    status.resets_by_host_clock = status.limited and limits.is_relative(text)
 
 
-def agent_gone(row: Row, at: float) -> None:
+def agent_gone(status: AgentState, at: float) -> None:
     """A turn that had ended stays ended. Any other state would be a lie now."""
-    for prompt in row.open_prompts:
+    for prompt in status.open_prompts:
         prompt.closed = True
         if prompt.stage in (wire.STAGE_QUEUED, wire.STAGE_WRITTEN):
             prompt.stage, prompt.reason, prompt.failed_at = wire.STAGE_FAILED, EXITED_FIRST, at
             prompt.owed = not prompt.entered and not prompt.draft
         elif prompt.stage == wire.STAGE_SUBMITTED:
             prompt.reason = "the agent exited before it reported a turn"
-        row.cut |= prompt.entered
-    row.cut |= row.interrupted or row.turn.state in (STATE_WORKING, STATE_BLOCKED)
-    if row.turn.state == STATE_WORKING or row.overtaken or row.guest:
-        row.turn = Change(STATE_NONE, at, wire.SOURCE_EXIT, "the agent exited")
-    row.gone, row.unconfirmed, row.overtaken = True, False, False
-    row.asks, row.subagents, row.tool = [], [], ""
-    settle(row, at)
+        status.cut |= prompt.entered
+    status.cut |= status.interrupted or status.turn.state in (STATE_WORKING, STATE_BLOCKED)
+    if status.turn.state == STATE_WORKING or status.outdated or status.guest:
+        status.turn = Change(STATE_NONE, at, wire.SOURCE_EXIT, "the agent exited")
+    status.gone, status.unconfirmed, status.outdated = True, False, False
+    status.asks, status.subagents, status.tool = [], [], ""
+    update_state(status, at)
 
 
-def settle(row: Row, at: float) -> None:
+def update_state(status: AgentState, at: float) -> None:
     """Brings the state into line with the turn and what is asked."""
-    if row.cut and not row.gone and row.turn.state == STATE_DONE:
-        row.turn.reason = "it was resumed after a turn that was cut short"
-    now = Change(row.turn.state, at, row.turn.source, row.turn.reason)
-    for ask in row.asks[:1]:
+    if status.cut and not status.gone and status.turn.state == STATE_DONE:
+        status.turn.reason = "it was resumed after a turn that was cut short"
+    now = Change(status.turn.state, at, status.turn.source, status.turn.reason)
+    for ask in status.asks[:1]:
         now = Change(STATE_BLOCKED if ask.blocks else STATE_WAITING, at, ask.source, ask.reason)
-    if now.state != row.state:
-        if row.state == STATE_WAITING and now.state == STATE_WORKING:
-            now.reason = row.turn.reason = "what it asked has been answered"
-        if now.state == STATE_BLOCKED and row.asks:
-            _note_limit(row, row.asks[0].text, at)
-        row.history = [*row.history, now][-HISTORY:]
-        row.overtaken = False
+    if now.state != status.state:
+        if status.state == STATE_WAITING and now.state == STATE_WORKING:
+            now.reason = status.turn.reason = "what it asked has been answered"
+        if now.state == STATE_BLOCKED and status.asks:
+            _note_limit(status, status.asks[0].text, at)
+        status.history = [*status.history, now][-HISTORY:]
+        status.outdated = False

@@ -19,7 +19,7 @@ class Composer(Enum):
 
 
 @dataclass(frozen=True)
-class Sight:
+class ParsedScreen:
     # None where no input box has the cursor, or there is no rule for one.
     composer: Composer | None = None
     busy: bool = False
@@ -34,7 +34,7 @@ class Sight:
     unknown: str | None = None
 
 
-def read(screen: Screen, rules: ScreenRules) -> Sight:
+def read(screen: Screen, rules: ScreenRules) -> ParsedScreen:
     text = "\n".join([screen.title, *screen.lines]).rstrip("\n")
     composer = _composer(screen, text, rules.composer)
     busy = bool(_search(rules.busy, text))
@@ -46,7 +46,7 @@ def read(screen: Screen, rules: ScreenRules) -> Sight:
         dialog = dialogs.find(screen.lines, screen.cursor_row)
     error, signed_out = (_search(rule, text) for rule in (rules.error, rules.signed_out))
     is_known = bool(composer or busy or dialog or signed_out) or _may_take_prompt(screen, rules)
-    return Sight(
+    return ParsedScreen(
         composer=None if dialog else composer,
         busy=busy,
         idle=composer is not None and bool(rules.busy) and not busy and not dialog,

@@ -12,9 +12,9 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
 from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import Ask, Change, Row
+from orca_relay.agents.status.agent_state import AgentState, Ask, Change
 from orca_relay.agents.status.dialogs import Dialog
-from orca_relay.agents.status.screen_parser import Sight
+from orca_relay.agents.status.screen_parser import ParsedScreen
 from orca_relay.keychain import NO_LOGIN
 
 DRAWN_SECONDS = 0.15
@@ -32,99 +32,101 @@ _DECLINE_SECONDS = (0.5, 3.0, 5.0)
 _SUBJECT_LENGTH = 30
 
 
-def declines(row: Row, sight: Sight, still: float) -> bool:
+def declines(status: AgentState, parsed: ParsedScreen, still: float) -> bool:
     """Whether to press Escape now."""
-    if not _is_declining(row, sight) or row.declined == len(_DECLINE_SECONDS):
+    if not _is_declining(status, parsed) or status.declined == len(_DECLINE_SECONDS):
         return False
-    return still >= _DECLINE_SECONDS[row.declined]
+    return still >= _DECLINE_SECONDS[status.declined]
 
 
-def _is_declining(row: Row, sight: Sight) -> bool:
-    return sight.offer and not row.asks and not row.gone
+def _is_declining(status: AgentState, parsed: ParsedScreen) -> bool:
+    return parsed.offer and not status.asks and not status.gone
 
 
-def observe(row: Row, sight: Sight, still: float, now: float) -> None:
-    if row.gone or still < DRAWN_SECONDS:
+def observe(status: AgentState, parsed: ParsedScreen, still: float, now: float) -> None:
+    if status.gone or still < DRAWN_SECONDS:
         return
-    if _is_declining(row, sight) and still < LOST_SECONDS:
+    if _is_declining(status, parsed) and still < LOST_SECONDS:
         return
-    if not sight.offer:
-        row.declined = 0
-    row.saw_composer |= sight.composer is not None
-    if sight.signed_out and not sight.busy:
-        row.asks.clear()
-        row.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"{NO_LOGIN}: {sight.signed_out}")
+    if not parsed.offer:
+        status.declined = 0
+    status.saw_composer |= parsed.composer is not None
+    if parsed.signed_out and not parsed.busy:
+        status.asks.clear()
+        status.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"{NO_LOGIN}: {parsed.signed_out}")
     else:
-        if row.turn.source == SOURCE_SCREEN and row.turn.reason.startswith(NO_LOGIN):
-            row.turn = Change(wire.STATE_NONE, now, SOURCE_SCREEN, "it has been signed in")
-        _unknown_screen(row, sight, still)
-        _dialogs(row, sight, still)
-        if not row.asks:
-            _turn(row, sight, still, now)
-    rules.settle(row, now)
-    if row.state == STATE_DONE and row.saw_composer and sight.unknown is not None:
-        row.unconfirmed = True  # a menu may have taken the place of its input box
+        if status.turn.source == SOURCE_SCREEN and status.turn.reason.startswith(NO_LOGIN):
+            status.turn = Change(wire.STATE_NONE, now, SOURCE_SCREEN, "it has been signed in")
+        _unknown_screen(status, parsed, still)
+        _dialogs(status, parsed, still)
+        if not status.asks:
+            _turn(status, parsed, still, now)
+    rules.update_state(status, now)
+    if status.state == STATE_DONE and status.saw_composer and parsed.unknown is not None:
+        status.unconfirmed = True  # a menu may have taken the place of its input box
     else:
-        row.unconfirmed &= not _agrees(row, sight)
+        status.unconfirmed &= not _agrees(status, parsed)
 
 
-def _unknown_screen(row: Row, sight: Sight, still: float) -> None:
-    ask = row.asks[0] if row.asks else None
+def _unknown_screen(status: AgentState, parsed: ParsedScreen, still: float) -> None:
+    ask = status.asks[0] if status.asks else None
     if ask and ask.kind == "screen":
-        if sight.unknown == ask.seen_as:
+        if parsed.unknown == ask.seen_as:
             return
-        if sight.unknown and ask.moved and not ask.touched:
-            ask.text = ask.seen_as = sight.unknown
+        if parsed.unknown and ask.moved and not ask.touched:
+            ask.text = ask.seen_as = parsed.unknown
         else:
-            del row.asks[0]
-    elif sight.unknown is not None and still >= _unknown_seconds(row, sight):
-        text = sight.unknown or "Its screen is empty."
+            del status.asks[0]
+    elif parsed.unknown is not None and still >= _unknown_seconds(status, parsed):
+        text = parsed.unknown or "Its screen is empty."
         found = Ask(id="", source=SOURCE_SCREEN, kind="screen", text=text, options=list(SCREEN_KEYS))
-        found.seen_as = sight.unknown
+        found.seen_as = parsed.unknown
         if ask and ask.key:  # a hook has said what is asked, in a dialog that we cannot read
             found.text, found.key, found.actor = f"{ask.text}\n\n{text}", ask.key, ask.actor
-        row.asks[:1] = [rules.new_ask(row, found)]
+        status.asks[:1] = [rules.new_ask(status, found)]
 
 
-def _unknown_seconds(row: Row, sight: Sight) -> float:
+def _unknown_seconds(status: AgentState, parsed: ParsedScreen) -> float:
     """How long a screen that we do not know has to stand still before we take it to wait for a key."""
-    if row.program_state == "blocked":
+    if status.program_state == "blocked":
         return _UNSHOWN_SECONDS
-    is_starting = row.turn.state == wire.STATE_NONE and not row.program_state
-    if not row.knows_input_box:
+    is_starting = status.turn.state == wire.STATE_NONE and not status.program_state
+    if not status.knows_input_box:
         # It may be working quietly on a prompt that it has taken.
-        is_starting &= not row.asks and not any(prompt.entered for prompt in row.prompts)
-    has_left_box = row.knows_input_box and row.saw_composer and row.program_state != "working"
+        is_starting &= not status.asks and not any(prompt.entered for prompt in status.prompts)
+    has_left_box = status.knows_input_box and status.saw_composer and status.program_state != "working"
     if not is_starting and not has_left_box:
         return math.inf
-    return LOST_SECONDS if sight.unknown else BLANK_SECONDS
+    return LOST_SECONDS if parsed.unknown else BLANK_SECONDS
 
 
-def _dialogs(row: Row, sight: Sight, still: float) -> None:
-    dialog = sight.dialog
-    if row.asks and row.asks[0].kind == "screen":
+def _dialogs(status: AgentState, parsed: ParsedScreen, still: float) -> None:
+    dialog = parsed.dialog
+    if status.asks and status.asks[0].kind == "screen":
         return
-    if row.program_state == "blocked" and not dialog and not sight.composer:
+    if status.program_state == "blocked" and not dialog and not parsed.composer:
         return  # it has moved on to a part of the dialog that we cannot read
-    if row.asks and _is_over(row, sight, still):
-        del row.asks[0]
-        row.may_end = row.may_end or "interrupt"  # a refusal ends some agents' turns without a word
-        row.overtaken &= not dialog
-    before, row.shown = row.shown, dialog.identity if dialog else ""
+    if status.asks and _is_over(status, parsed, still):
+        del status.asks[0]
+        status.may_end = status.may_end or "interrupt"  # a refusal ends some agents' turns without a word
+        status.outdated &= not dialog
+    before, status.shown = status.shown, dialog.identity if dialog else ""
     if dialog is None:
-        if sight.composer and still >= _UNSHOWN_SECONDS:
-            _drop_unshown(row)
+        if parsed.composer and still >= _UNSHOWN_SECONDS:
+            _drop_unshown(status)
         return
-    if not row.asks:
-        if row.shown == before and still < _UNSHOWN_SECONDS:
+    if not status.asks:
+        if status.shown == before and still < _UNSHOWN_SECONDS:
             return  # its answer has been reported, and it is about to go
-        found = row.unshown or rules.new_ask(row, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text=""))
-        row.asks, row.unshown = [found], None
-    if not row.asks[0].seen_as:
+        found = status.unshown or rules.new_ask(
+            status, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text="")
+        )
+        status.asks, status.unshown = [found], None
+    if not status.asks[0].seen_as:
         # Hooks that run at once report in another order than the dialogs come in.
-        row.asks.sort(key=lambda each: not _is_about(dialog, each))
-    ask = row.asks[0]
-    ask.seen_as, ask.blocks = row.shown, bool(sight.error)
+        status.asks.sort(key=lambda each: not _is_about(dialog, each))
+    ask = status.asks[0]
+    ask.seen_as, ask.blocks = status.shown, bool(parsed.error)
     ask.options = list(dialog.options) or ask.options
     if ask.kind == "dialog" and (dialog.is_field or dialog.ticked):
         ask.kind = "question"
@@ -138,74 +140,74 @@ def _is_about(dialog: Dialog, ask: Ask) -> bool:
     return bool(wanted) and wanted in re.sub(r"\W", "", dialog.whole or dialog.text)
 
 
-def _is_over(row: Row, sight: Sight, still: float) -> bool:
+def _is_over(status: AgentState, parsed: ParsedScreen, still: float) -> bool:
     """Whether the open question's dialog has gone. With no key pressed, it may only be drawn anew."""
-    ask, dialog = row.asks[0], sight.dialog
+    ask, dialog = status.asks[0], parsed.dialog
     if ask.seen_as in ("", dialog and dialog.identity):
         return False
-    if row.knows_input_box and sight.unknown is not None:
+    if status.knows_input_box and parsed.unknown is not None:
         return False  # it may be the same dialog, scrolled
     if ask.touched:
         return True
     if dialog:  # another question would have been reported, if this one was
-        return ask.source == SOURCE_SCREEN or len(row.asks) > 1
-    return still >= (_HINTED_SECONDS if sight.composer else _UNSHOWN_SECONDS)
+        return ask.source == SOURCE_SCREEN or len(status.asks) > 1
+    return still >= (_HINTED_SECONDS if parsed.composer else _UNSHOWN_SECONDS)
 
 
-def _drop_unshown(row: Row) -> None:
-    dropped = [ask for ask in row.asks if ask.source != wire.SOURCE_OSC_9999]
+def _drop_unshown(status: AgentState) -> None:
+    dropped = [ask for ask in status.asks if ask.source != wire.SOURCE_OSC_9999]
     if dropped:
-        row.asks, row.unshown = [ask for ask in row.asks if ask not in dropped], dropped[0]
+        status.asks, status.unshown = [ask for ask in status.asks if ask not in dropped], dropped[0]
 
 
-def _turn(row: Row, sight: Sight, still: float, now: float) -> None:
+def _turn(status: AgentState, parsed: ParsedScreen, still: float, now: float) -> None:
     def report(kind: Kind, event: str, text: str = "") -> Report:
         return Report(kind=kind, source=SOURCE_SCREEN, at=now, event=event, text=text)
 
-    if sight.busy and not row.heard and not row.hooked and row.turn.state != STATE_WORKING:
-        rules.start_turn(row, report(Kind.TURN, "it looks busy"))
-    if row.program_state == "working":
+    if parsed.busy and not status.heard and not status.hooked and status.turn.state != STATE_WORKING:
+        rules.start_turn(status, report(Kind.TURN, "it looks busy"))
+    if status.program_state == "working":
         return
-    if sight.unknown is not None and not row.saw_composer and still >= _UNSHOWN_SECONDS:
-        _take_its_word(row, now)
-    if not sight.idle:
+    if parsed.unknown is not None and not status.saw_composer and still >= _UNSHOWN_SECONDS:
+        _accept_reported_state(status, now)
+    if not parsed.idle:
         return
-    if row.turn.state != STATE_WORKING:
+    if status.turn.state != STATE_WORKING:
         # An agent draws its input box before it takes up a prompt from its arguments.
-        if still >= (LOST_SECONDS if row.has_arguments else _HINTED_SECONDS):
-            rules.end_turn(row, report(Kind.READY, ""))
-        unexplained = row.turn.state == STATE_BLOCKED and row.turn.reason.startswith("its turn failed")
-        if sight.error and (
-            unexplained or (row.turn.state == STATE_DONE and row.turns and not row.interrupted)
+        if still >= (LOST_SECONDS if status.has_arguments else _HINTED_SECONDS):
+            rules.end_turn(status, report(Kind.READY, ""))
+        unexplained = status.turn.state == STATE_BLOCKED and status.turn.reason.startswith("its turn failed")
+        if parsed.error and (
+            unexplained or (status.turn.state == STATE_DONE and status.turns and not status.interrupted)
         ):
-            rules.end_turn(row, report(Kind.FAILURE, "", sight.error))
+            rules.end_turn(status, report(Kind.FAILURE, "", parsed.error))
         return
-    hinted = row.may_end in ("interrupt", "unclear", "reported") or row.turn.source == SOURCE_SCREEN
+    hinted = status.may_end in ("interrupt", "unclear", "reported") or status.turn.source == SOURCE_SCREEN
     if still < (_HINTED_SECONDS if hinted else LOST_SECONDS) or (
-        row.may_end == "subagents" and row.subagents
+        status.may_end == "subagents" and status.subagents
     ):
         return
-    if sight.error:
-        rules.end_turn(row, report(Kind.FAILURE, "", sight.error))
-    elif row.may_end == "reported":
-        rules.confirm_end(row, now)
-    elif row.may_end == "interrupt":
-        rules.end_turn(row, report(Kind.INTERRUPT, "it is back at its prompt"))
+    if parsed.error:
+        rules.end_turn(status, report(Kind.FAILURE, "", parsed.error))
+    elif status.may_end == "reported":
+        rules.confirm_end(status, now)
+    elif status.may_end == "interrupt":
+        rules.end_turn(status, report(Kind.INTERRUPT, "it is back at its prompt"))
     else:
-        rules.end_turn(row, report(Kind.END, "it is back at its prompt"))
+        rules.end_turn(status, report(Kind.END, "it is back at its prompt"))
 
 
-def _take_its_word(row: Row, now: float) -> None:
+def _accept_reported_state(status: AgentState, now: float) -> None:
     """For an agent whose looks have changed since our rule for its input box was written."""
-    if row.may_end == "reported":
-        rules.confirm_end(row, now)
-    elif row.program_state == "idle":
-        rules.end_turn(row, Report(kind=Kind.READY, source=wire.SOURCE_OSC_7501, at=now))
+    if status.may_end == "reported":
+        rules.confirm_end(status, now)
+    elif status.program_state == "idle":
+        rules.end_turn(status, Report(kind=Kind.READY, source=wire.SOURCE_OSC_7501, at=now))
 
 
-def _agrees(row: Row, sight: Sight) -> bool:
-    if row.state == STATE_WORKING:
-        return sight.busy or row.program_state == "working"
-    if row.state == STATE_WAITING or row.asks:
-        return sight.dialog is not None or sight.unknown is not None
-    return sight.idle or bool(sight.signed_out)
+def _agrees(status: AgentState, parsed: ParsedScreen) -> bool:
+    if status.state == STATE_WORKING:
+        return parsed.busy or status.program_state == "working"
+    if status.state == STATE_WAITING or status.asks:
+        return parsed.dialog is not None or parsed.unknown is not None
+    return parsed.idle or bool(parsed.signed_out)

@@ -11,7 +11,7 @@ import msgspec
 
 from orca_machine.daemon.service import Tasks
 from orca_relay.agents.status import spool
-from orca_relay.agents.status.agent_state import Row
+from orca_relay.agents.status.agent_state import AgentState
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
@@ -32,7 +32,7 @@ class Statuses:
         self._stored: dict[str, bytes] = {}
         # Each goes with its job, once that is removed and nobody has it in hand.
         self._trackers: WeakValueDictionary[str, Tracker] = WeakValueDictionary()
-        self._nudges = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._notifications = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 
     async def open(self) -> None:
         """Comes before the jobs are adopted."""
@@ -43,16 +43,16 @@ class Statuses:
         query = "SELECT job, row FROM statuses WHERE job IN (SELECT id FROM jobs WHERE NOT archived)"
         self._stored = dict(await self._store.read(query))
         spool.socket_path(self._paths).unlink(missing_ok=True)
-        self._nudges.bind(str(spool.socket_path(self._paths)))
-        self._nudges.setblocking(False)
-        asyncio.get_running_loop().add_reader(self._nudges.fileno(), self._nudged)
+        self._notifications.bind(str(spool.socket_path(self._paths)))
+        self._notifications.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._notifications.fileno(), self._notified)
 
     def track(self, job: Job) -> Tracker:
         if job.archived:
             self._stored.update(
                 self._store.read_now("SELECT job, row FROM statuses WHERE job = ?", job.record.id)
             )
-        tracker = Tracker(job, self._store, self._tasks, self._stored_row(job.record.id))
+        tracker = Tracker(job, self._store, self._tasks, self._stored_status(job.record.id))
         job.tracker = self._trackers[job.record.id] = tracker
         if job.archived:
             self._tasks.call(f"reading the status of {job.record.name}", tracker.adopt)
@@ -65,14 +65,14 @@ class Statuses:
         oldest = time.time() - KEPT_SECONDS
         for record in jobs.records():
             is_old = 0 < record.exited_at < oldest and record.status.history and not record.structured
-            if is_old and (job := jobs.find(record.id)) and (tracker := self.of(job)).row.gone:
-                row = tracker.row
-                tracker.row = Row(
-                    agent=row.agent,
-                    conversation=row.conversation,
-                    prompts=row.prompts,
-                    cut=row.cut,
-                    prompt_argument=row.prompt_argument,
+            if is_old and (job := jobs.find(record.id)) and (tracker := self.of(job)).status.gone:
+                status = tracker.status
+                tracker.status = AgentState(
+                    agent=status.agent,
+                    conversation=status.conversation,
+                    prompts=status.prompts,
+                    cut=status.cut,
+                    prompt_argument=status.prompt_argument,
                     gone=True,
                 )
                 tracker.changed()
@@ -80,19 +80,19 @@ class Statuses:
         await self._store.write(("DELETE FROM statuses WHERE job NOT IN (SELECT id FROM jobs)", []))
 
     async def close(self) -> None:
-        kept = [each for each in self._trackers.values() if each.row.history and not each.row.gone]
+        kept = [each for each in self._trackers.values() if each.status.history and not each.status.gone]
         await asyncio.gather(*(tracker.saved() for tracker in kept))
 
-    def _stored_row(self, job_id: str) -> Row | None:
+    def _stored_status(self, job_id: str) -> AgentState | None:
         if stored := self._stored.pop(job_id, None):
             try:
-                return msgspec.msgpack.decode(stored, type=Row)
+                return msgspec.msgpack.decode(stored, type=AgentState)
             except msgspec.DecodeError as error:
                 log.warning("the status of the job %s cannot be read: %s", job_id, error)
         return None
 
-    def _nudged(self) -> None:
+    def _notified(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            tracker = self._trackers.get(self._nudges.recv(64).decode(errors="replace"))
+            tracker = self._trackers.get(self._notifications.recv(64).decode(errors="replace"))
             if tracker and not tracker.job.removed:
-                tracker.take_news()
+                tracker.catch_up_with_retries()

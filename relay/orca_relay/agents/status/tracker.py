@@ -20,8 +20,8 @@ from orca_relay.agents import adapters
 from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.reports import Report
 from orca_relay.agents.status import keyboard, rules, screen_parser, screen_rules, sequences, spool
-from orca_relay.agents.status.agent_state import Row, view
-from orca_relay.agents.status.screen_parser import Sight
+from orca_relay.agents.status.agent_state import AgentState, to_wire
+from orca_relay.agents.status.screen_parser import ParsedScreen
 from orca_relay.jobs.job import Job
 from orca_relay.store.store import Store, upsert
 from orca_relay.terminal.osc import OscFilter
@@ -38,9 +38,9 @@ _GUEST_SECONDS = 0.5
 
 
 class Tracker(Observer):
-    def __init__(self, job: Job, store: Store, tasks: Tasks, stored: Row | None) -> None:
+    def __init__(self, job: Job, store: Store, tasks: Tasks, stored: AgentState | None) -> None:
         self.job = job
-        self.row = stored or Row()
+        self.status = stored or AgentState()
         self.changes = Changes()
         self.spool = job.folder / "hooks"
         # When a person last pressed a key, on the monotonic clock.
@@ -49,7 +49,7 @@ class Tracker(Observer):
         self._tasks = tasks
         self._output = job.terminal.output
         self._osc_filter = OscFilter()
-        self._scanned = self.row.offset
+        self._scanned = self.status.offset
         self._answer_from = 0
         self.reported_at = time.monotonic()
         self._scan_due = False
@@ -61,111 +61,117 @@ class Tracker(Observer):
 
     @property
     def has_agent(self) -> bool:
-        return self.row.agent is not None and not self.row.gone
+        return self.status.agent is not None and not self.status.gone
 
     def adopt(self) -> None:
         """Takes in what happened while no relay ran."""
-        row, end = self.row, self._output.end
+        status, end = self.status, self._output.end
         self._answer_from = end
-        if row.gone or (self.job.exited and not row.agent and not row.history):
-            row.gone, self._scanned = True, end
-        elif not row.agent and not row.history:
+        if status.gone or (self.job.exited and not status.agent and not status.history):
+            status.gone, self._scanned = True, end
+        elif not status.agent and not status.history:
             self._scanned = max(0, end - _SCAN_BYTES)
         else:
             # With no new output nothing has changed. With no rules for the screen, the log is all there is.
-            row.unconfirmed = row.state != STATE_NONE and self._scanned < end and bool(self._rules.busy)
+            status.unconfirmed = status.state != STATE_NONE and self._scanned < end and bool(self._rules.busy)
         self.job.terminal.observe(self)
         if self.job.exited:
             self.end()
         self.catch_up()
-        if row.agent and not row.gone:
+        if status.agent and not status.gone:
             self.watch()
 
-    def begin(self, row: Row) -> None:
+    def begin(self, status: AgentState) -> None:
         """For an agent that is about to start."""
         self.catch_up()
-        self.row = row
+        self.status = status
 
     def watch(self) -> None:
-        row = self.row
+        status = self.status
         self._tasks.retry(
-            f"watching {self.job.record.name}", lambda: self._watch(row), self.job.mark_status_unconfirmed
+            f"watching {self.job.record.name}", lambda: self._watch(status), self.job.mark_status_unconfirmed
         )
 
-    def take_news(self) -> None:
+    def catch_up_with_retries(self) -> None:
         """`catch_up`, for a caller that would not try again."""
         self._tasks.call(
             f"reading the status of {self.job.record.name}", self.catch_up, self.job.mark_status_unconfirmed
         )
 
     def catch_up(self) -> None:
-        row = self.row
-        if row.structured:
+        status = self.status
+        if status.structured:
             return
-        names = spool.waiting(self.spool) if row.hooked else []
-        for name in (each for each in names if each not in row.applied):
+        names = spool.waiting(self.spool) if status.hooked else []
+        for name in (each for each in names if each not in status.applied):
             entry = spool.read(self.spool, name)
-            if entry and row.agent and (entry.token_hash, entry.adapter) == (row.token_hash, row.agent.hooks):
+            if (
+                entry
+                and status.agent
+                and (entry.token_hash, entry.adapter) == (status.token_hash, status.agent.hooks)
+            ):
                 self._scan(min(entry.offset, self._output.end))
                 payload = decode_object(entry.payload) or {}
                 self._take(adapters.find(entry.adapter).read_hook(payload, entry.at))
-            row.applied = [*row.applied, name]
-        row.applied = names
+            status.applied = [*status.applied, name]
+        status.applied = names
         self._scan(min(self._output.end, self._scanned + _SCAN_BYTES))
         if self._scanned < self._output.end:
             self.output_grew()
-        if row.agent or row.history:
+        if status.agent or status.history:
             self.changed()
 
     def keys_pressed(self, keys: bytes) -> None:
-        row = self.row
-        effect = keyboard.effect(row.typed, keys)
+        status = self.status
+        effect = keyboard.effect(status.typed, keys)
         self.touch_dialog(keys)  # a click is no key, and answers as well
         if not effect.pressed:
             return
-        if not row.asks:  # otherwise they went to a dialog
-            self.pressed_at, row.typed = time.monotonic(), effect.typed
-        if effect.interrupts or (row.agent and keys.decode(errors="replace") in row.agent.interrupt_keys):
+        if not status.asks:  # otherwise they went to a dialog
+            self.pressed_at, status.typed = time.monotonic(), effect.typed
+        if effect.interrupts or (
+            status.agent and keys.decode(errors="replace") in status.agent.interrupt_keys
+        ):
             self.expect_interrupt()
-        elif effect.enters and row.interrupted:
-            row.may_end = "entered"
+        elif effect.enters and status.interrupted:
+            status.may_end = "entered"
 
     def touch_dialog(self, keys: bytes) -> None:
-        for ask in self.row.asks[:1]:
+        for ask in self.status.asks[:1]:
             ask.touched |= not keyboard.only_selects(keys)
             ask.moved |= keyboard.may_move_selection(keys)
 
     def expect_interrupt(self) -> None:
-        if self.row.turn.state == STATE_WORKING:
-            self.row.may_end, self.reported_at = "interrupt", time.monotonic()
+        if self.status.turn.state == STATE_WORKING:
+            self.status.may_end, self.reported_at = "interrupt", time.monotonic()
 
     def end(self) -> None:
-        if not self.row.gone:
+        if not self.status.gone:
             self.catch_up()
             self._scan(self._output.end)
             record = self.job.record
-            if self.row.may_end == "reported" and record.HasField("exit_code") and record.exit_code == 0:
-                rules.confirm_end(self.row, record.exited_at)
-            rules.agent_gone(self.row, record.exited_at or record.exited_before or time.time())
+            if self.status.may_end == "reported" and record.HasField("exit_code") and record.exit_code == 0:
+                rules.confirm_end(self.status, record.exited_at)
+            rules.agent_gone(self.status, record.exited_at or record.exited_before or time.time())
             if not self.job.exited:  # the terminal was only lent
                 self.job.record.agent = ""
                 self.job.publish()
-            if self.row.agent or self.row.history:
+            if self.status.agent or self.status.history:
                 self.changed()
 
-    async def look(self) -> tuple[Screen, Sight]:
+    async def look(self) -> tuple[Screen, ParsedScreen]:
         screen = await self.job.terminal.screen()
         self.catch_up()
         return screen, screen_parser.read(screen, self._rules)
 
     def changed(self) -> None:
-        status = view(self.row)
-        if status != self.job.record.status:
-            self.job.record.status.CopyFrom(status)
+        message = to_wire(self.status)
+        if message != self.job.record.status:
+            self.job.record.status.CopyFrom(message)
             self.job.publish()
             self.changes.announce()
-        self.row.offset = self._scanned - self._osc_filter.pending
-        if self._gist() != self._saved:
+        self.status.offset = self._scanned - self._osc_filter.pending
+        if self._fingerprint() != self._saved:
             self._unsaved = True
             if self._saving is None or self._saving.done():
                 self._saving = self._tasks.shared(
@@ -180,20 +186,20 @@ class Tracker(Observer):
 
     @property
     def _rules(self) -> ScreenRules:
-        return self.row.agent.screen if self.row.agent else ScreenRules()
+        return self.status.agent.screen if self.status.agent else ScreenRules()
 
-    def _gist(self) -> bytes:
+    def _fingerprint(self) -> bytes:
         """Output alone is no reason to write to the disk."""
         return msgspec.msgpack.encode(
-            msgspec.structs.replace(self.row, offset=0, applied=self.row.applied[-1:])
+            msgspec.structs.replace(self.status, offset=0, applied=self.status.applied[-1:])
         )
 
     async def _save(self) -> None:
         while self._unsaved and not self.job.removed:
-            self._unsaved, self._saved, applied = False, self._gist(), self.row.applied
+            self._unsaved, self._saved, applied = False, self._fingerprint(), self.status.applied
             try:
                 await self._store.write(
-                    upsert("statuses", job=self.job.record.id, row=msgspec.msgpack.encode(self.row))
+                    upsert("statuses", job=self.job.record.id, row=msgspec.msgpack.encode(self.status))
                 )
             except OSError as error:
                 log.warning("the status of %s could not be stored: %s", self.job.record.name, error)
@@ -201,14 +207,14 @@ class Tracker(Observer):
                 raise
             for name in applied:
                 (self.spool / name).unlink(missing_ok=True)
-            self.row.applied = [name for name in self.row.applied if name not in applied]
-            self._saved = self._saved if self._unsaved else self._gist()
+            self.status.applied = [name for name in self.status.applied if name not in applied]
+            self._saved = self._saved if self._unsaved else self._fingerprint()
 
     def output_grew(self) -> None:
         def scan() -> None:
             self._scan_due = False
-            if not self.row.gone or not self.job.exited:
-                self.take_news()
+            if not self.status.gone or not self.job.exited:
+                self.catch_up_with_retries()
 
         if not self._scan_due:
             self._scan_due = True
@@ -229,15 +235,15 @@ class Tracker(Observer):
                     self.job.terminal.type(sequences.QUERY_ANSWER)
 
     def _take(self, report: Report | None) -> None:
-        if report and rules.apply(self.row, report):
+        if report and rules.apply(self.status, report):
             self.reported_at = time.monotonic()
             self._output.changes.announce()
 
-    async def _watch(self, row: Row) -> None:
-        job, last, since = self.job, Sight(), time.monotonic()
+    async def _watch(self, status: AgentState) -> None:
+        job, last, since = self.job, ParsedScreen(), time.monotonic()
         await job.changes.until(lambda: not job.starting)
-        while self.row is row and not row.gone and not job.removed:
-            if row.guest and processes.examine(Identity(*row.guest)).proves_exit:
+        while self.status is status and not status.gone and not job.removed:
+            if status.guest and processes.examine(Identity(*status.guest)).proves_exit:
                 self.end()
                 break
             end = self._output.end
@@ -246,21 +252,23 @@ class Tracker(Observer):
             if seen != last:
                 last, since = seen, now
             still = now - max(since, self.reported_at)
-            if screen_rules.declines(row, seen, still) and self._output.end == end:
-                row.declined, self.reported_at, still = row.declined + 1, now, 0
+            if screen_rules.declines(status, seen, still) and self._output.end == end:
+                status.declined, self.reported_at, still = status.declined + 1, now, 0
                 job.terminal.type(b"\x1b")
-            screen_rules.observe(row, seen, still, time.time())
+            screen_rules.observe(status, seen, still, time.time())
             self.changed()
             await asyncio.sleep(_LOOK_SECONDS)
             if still > screen_rules.LOST_SECONDS:
-                await self._rest(end, is_blank=seen.unknown == "" and still < screen_rules.BLANK_SECONDS)
+                await self._sleep_until_change(
+                    end, is_blank=seen.unknown == "" and still < screen_rules.BLANK_SECONDS
+                )
 
-    async def _rest(self, end: int, *, is_blank: bool) -> None:
+    async def _sleep_until_change(self, end: int, *, is_blank: bool) -> None:
         """Until there is something new to look at."""
         reported_at = self.reported_at
 
-        def has_news() -> bool:
+        def has_changed() -> bool:
             return self._output.end > end or self._output.final or self.reported_at > reported_at
 
         seconds = screen_rules.LOST_SECONDS if is_blank else None
-        await self._output.changes.until(has_news, _GUEST_SECONDS if self.row.guest else seconds)
+        await self._output.changes.until(has_changed, _GUEST_SECONDS if self.status.guest else seconds)

@@ -6,30 +6,30 @@ from orca_relay.agents import tool_calls
 from orca_relay.agents.events import Event, Kind, Tokens
 from orca_relay.agents.json_values import Json, as_count, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
-from orca_relay.agents.structured.state import Opening, State, send
+from orca_relay.agents.structured.state import SessionOptions, SessionState, send
 
 TRAITS = dialect.Traits()
 # For this time only first, so that one of those is meant where two have the same name.
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
-_NO_NEWS = (
+_IGNORED_UPDATES = (
     *("user_message_chunk", "available_commands_update", "current_mode_update", "config_option_update"),
     *("session_info_update", "plan", "plan_update", "plan_removed", "usage_update"),
 )
 _TOO_MANY_REQUESTS = 429
 
 
-def begin(state: State) -> list[Event]:
+def begin(state: SessionState) -> list[Event]:
     return [dialect.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})]
 
 
-def prompt(state: State, text: str) -> list[Event]:
+def prompt(state: SessionState, text: str) -> list[Event]:
     """Nothing is said of a turn until it has something to show."""
     given = {"sessionId": state.conversation, "prompt": [{"type": "text", "text": text}]}
     return [dialect.call("session/prompt", given, state.sent), Event(Kind.TURN, key=str(state.sent))]
 
 
-def interrupt(state: State) -> list[Event]:
+def interrupt(state: SessionState) -> list[Event]:
     cancel = send({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": state.conversation}})
     return [cancel, *(each for ask in state.asks.values() for each in answer(state, ask, None))]
 
@@ -63,14 +63,14 @@ def _asked(call: Json) -> str:
     return "\n\n".join(whole)
 
 
-def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+def answer(state: SessionState, ask: Event, choice: str | None) -> list[Event]:
     request = json.loads(ask.data)
     chosen = [each.get("optionId") for each in _options(request) if as_text(each.get("name")) == choice]
     outcome = {"outcome": "selected", "optionId": chosen[0]} if chosen else {"outcome": "cancelled"}
     return [dialect.result(request, {"outcome": outcome})]
 
 
-def read(state: State, message: Json) -> list[Event]:
+def read(state: SessionState, message: Json) -> list[Event]:
     params = as_dict(message.get("params"))
     match message.get("method"):
         case None:
@@ -90,8 +90,8 @@ def read(state: State, message: Json) -> list[Event]:
             return [dialect.unknown(other), *[dialect.not_supported(message)] * ("id" in message)]
 
 
-def _response(state: State, message: Json) -> list[Event]:
-    method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
+def _response(state: SessionState, message: Json) -> list[Event]:
+    method, error, options = dialect.called(message), dialect.error_text(message), state.options
     value = as_dict(message.get("result"))
     if method == "session/prompt":
         return [*_used(value), _turn_end(state, message)]
@@ -105,32 +105,32 @@ def _response(state: State, message: Json) -> list[Event]:
         }
         model = as_text(lookup(value, "models", "currentModelId") or settings.get("model"))
         return [
-            Event(Kind.SESSION, key=as_text(value.get("sessionId")) or opening.resume, model=model),
+            Event(Kind.SESSION, key=as_text(value.get("sessionId")) or options.resume, model=model),
             Event(Kind.READY),
         ]
     if value.get("protocolVersion") != 1:
         return [
             Event(Kind.REFUSED, f"it speaks version {to_text(value.get('protocolVersion'))} of the protocol")
         ]
-    return [_open(opening, as_dict(value.get("agentCapabilities")))]
+    return [_open(options, as_dict(value.get("agentCapabilities")))]
 
 
-def _open(opening: Opening, capabilities: Json) -> Event:
+def _open(options: SessionOptions, capabilities: Json) -> Event:
     """Only `session/new` may be called without the agent's word that it has the method."""
-    given: Json = {"cwd": opening.cwd, "mcpServers": []}
-    if not opening.resume:
+    given: Json = {"cwd": options.cwd, "mcpServers": []}
+    if not options.resume:
         return dialect.call("session/new", given)
-    given["sessionId"], offered = opening.resume, as_dict(capabilities.get("sessionCapabilities"))
-    if not opening.fork and capabilities.get("loadSession") is True:
+    given["sessionId"], offered = options.resume, as_dict(capabilities.get("sessionCapabilities"))
+    if not options.fork and capabilities.get("loadSession") is True:
         return dialect.call("session/load", given)
-    verb = "fork" if opening.fork else "resume"
+    verb = "fork" if options.fork else "resume"
     if isinstance(offered.get(verb), dict):
         return dialect.call(f"session/{verb}", given)
     return Event(Kind.REFUSED, f"its protocol offers no way to {verb} a conversation")
 
 
-def _turn_end(state: State, response: Json) -> Event:
-    error, reason = dialect.complaint(response), lookup(response, "result", "stopReason")
+def _turn_end(state: SessionState, response: Json) -> Event:
+    error, reason = dialect.error_text(response), lookup(response, "result", "stopReason")
     if lookup(response, "error", "code") == _TOO_MANY_REQUESTS:
         error = f"usage limit: {error}"
     if error:
@@ -152,7 +152,7 @@ def _used(value: Json) -> list[Event]:
     return [Event(Kind.USAGE, tokens=Tokens(given, output + thought, read, written))]
 
 
-def _update(state: State, update: Json) -> list[Event]:
+def _update(state: SessionState, update: Json) -> list[Event]:
     content = as_dict(update.get("content"))
     match kind := as_text(update.get("sessionUpdate")):
         case "agent_message_chunk" | "agent_thought_chunk":
@@ -161,10 +161,10 @@ def _update(state: State, update: Json) -> list[Event]:
             return [Event(_CHUNKS[kind], as_text(content.get("text")), "assistant", partial=True)]
         case "tool_call" | "tool_call_update":
             return _tool(state, update)
-    return [] if kind in _NO_NEWS else [dialect.unknown(kind)]
+    return [] if kind in _IGNORED_UPDATES else [dialect.unknown(kind)]
 
 
-def _tool(state: State, update: Json) -> list[Event]:
+def _tool(state: SessionState, update: Json) -> list[Event]:
     key, status, found = as_text(update.get("toolCallId")), update.get("status"), []
     # A call may be announced before its input is known.
     if key not in state.calls and (update.get("rawInput") != {} or status != "pending"):

@@ -8,7 +8,7 @@ from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.dialect import ALLOW, DENY
-from orca_relay.agents.structured.state import State, send, summary
+from orca_relay.agents.structured.state import SessionState, send, summary
 
 TRAITS = dialect.Traits(runs_slash_commands=False, sets_permissions=True)
 _ALWAYS = "Allow for this session"
@@ -36,24 +36,24 @@ _SUBJECTS = frozenset(
 once = dialect.once
 
 
-def begin(state: State) -> list[Event]:
+def begin(state: SessionState) -> list[Event]:
     hello: Json = {"clientInfo": {"name": "orca-fleet", "version": VERSION}}
-    hello["capabilities"] = {"experimentalApi": bool(state.opening.writable)}
+    hello["capabilities"] = {"experimentalApi": bool(state.options.writable)}
     return [dialect.call("initialize", hello)]
 
 
-def prompt(state: State, text: str) -> list[Event]:
+def prompt(state: SessionState, text: str) -> list[Event]:
     given = {"threadId": state.conversation, "input": [{"type": "text", "text": text}]}
     return [dialect.call("turn/start", given, state.sent)]
 
 
-def interrupt(state: State) -> list[Event]:
+def interrupt(state: SessionState) -> list[Event]:
     return [
         dialect.call("turn/interrupt", {"threadId": state.conversation, "turnId": state.turn}, state.sent)
     ]
 
 
-def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+def answer(state: SessionState, ask: Event, choice: str | None) -> list[Event]:
     request = json.loads(ask.data)
     params = as_dict(request.get("params"))
     if request["method"] in _APPROVALS:
@@ -72,7 +72,7 @@ def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     ]
 
 
-def read(state: State, message: Json) -> list[Event]:
+def read(state: SessionState, message: Json) -> list[Event]:
     if "method" not in message:
         return _response(state, message)
     if "id" in message:
@@ -99,14 +99,14 @@ def read(state: State, message: Json) -> list[Event]:
     return [] if method.partition("/")[0] in _SUBJECTS else [dialect.unknown(method)]
 
 
-def _turn_end(state: State, turn: Json) -> Event:
+def _turn_end(state: SessionState, turn: Json) -> Event:
     status, error = turn.get("status"), as_text(lookup(turn, "error", "message"))
     if status not in ("completed", "interrupted") and not error:
         error = "it failed" if status == "failed" else dialect.cut_short(status)
     return dialect.turn_end(state, error=error, interrupted=status == "interrupted")
 
 
-def _counted(state: State, usage: Json) -> list[Event]:
+def _counted(state: SessionState, usage: Json) -> list[Event]:
     """A count is said again when a turn fails or a thread is resumed."""
     key = to_text(lookup(usage, "total", "totalTokens"))
     names = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens")
@@ -114,8 +114,8 @@ def _counted(state: State, usage: Json) -> list[Event]:
     return [counted] if state.turn and key != state.counted else []
 
 
-def _response(state: State, message: Json) -> list[Event]:
-    method, error, opening = dialect.called(message), dialect.complaint(message), state.opening
+def _response(state: SessionState, message: Json) -> list[Event]:
+    method, error, options = dialect.called(message), dialect.error_text(message), state.options
     if method == "turn/start":
         return [dialect.turn_end(state, error=error)] if error else []
     if method != "initialize" and not method.startswith("thread/"):
@@ -123,11 +123,11 @@ def _response(state: State, message: Json) -> list[Event]:
     if error:
         return [Event(Kind.REFUSED, error)]
     if method == "initialize":
-        given: Json = {"cwd": opening.cwd}
-        given |= {"approvalPolicy": "never", "sandbox": "danger-full-access"} if opening.yolo else {}
-        given |= {"runtimeWorkspaceRoots": [opening.cwd, opening.writable]} if opening.writable else {}
-        given |= {"threadId": opening.resume, "excludeTurns": True} if opening.resume else {}
-        verb = "fork" if opening.fork else "resume" if opening.resume else "start"
+        given: Json = {"cwd": options.cwd}
+        given |= {"approvalPolicy": "never", "sandbox": "danger-full-access"} if options.yolo else {}
+        given |= {"runtimeWorkspaceRoots": [options.cwd, options.writable]} if options.writable else {}
+        given |= {"threadId": options.resume, "excludeTurns": True} if options.resume else {}
+        verb = "fork" if options.fork else "resume" if options.resume else "start"
         return [send({"method": "initialized"}), dialect.call(f"thread/{verb}", given)]
     thread = as_dict(lookup(message, "result", "thread"))
     return [
@@ -136,7 +136,7 @@ def _response(state: State, message: Json) -> list[Event]:
     ]
 
 
-def _asked(state: State, message: Json) -> list[Event]:
+def _asked(state: SessionState, message: Json) -> list[Event]:
     params, method = as_dict(message.get("params")), message["method"]
     if method in (*_APPROVALS, _PERMISSIONS):
         call = state.calls.get(as_text(params.get("itemId")))
@@ -153,7 +153,7 @@ def _asked(state: State, message: Json) -> list[Event]:
     ]
 
 
-def _item(state: State, item: Json, *, completed: bool) -> list[Event]:
+def _item(state: SessionState, item: Json, *, completed: bool) -> list[Event]:
     match item.get("type"):
         case "agentMessage" | "plan":
             return [Event(Kind.TEXT, as_text(item.get("text")), "assistant")] * completed

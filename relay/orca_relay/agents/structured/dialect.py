@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from orca_relay.agents import tool_calls
 from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, to_text
-from orca_relay.agents.structured.state import State, send
+from orca_relay.agents.structured.state import SessionState, send
 
 ALLOW, DENY = "Allow", "Deny"
 _METHOD_NOT_FOUND = -32601
@@ -33,19 +33,19 @@ class Dialect(Protocol):
 
     TRAITS: Traits
 
-    def begin(self, state: State) -> list[Event]: ...
+    def begin(self, state: SessionState) -> list[Event]: ...
 
-    def read(self, state: State, message: Json) -> list[Event]: ...
+    def read(self, state: SessionState, message: Json) -> list[Event]: ...
 
-    def prompt(self, state: State, text: str) -> list[Event]: ...
+    def prompt(self, state: SessionState, text: str) -> list[Event]: ...
 
-    def answer(self, state: State, ask: Event, choice: str | None) -> list[Event]:
+    def answer(self, state: SessionState, ask: Event, choice: str | None) -> list[Event]:
         """`choice` is an option or a person's own words, and None refuses."""
 
     def once(self, ask: Event, *, allow: bool) -> str | None:
         """The option of a permission that allows or refuses it this time only, if it has one."""
 
-    def interrupt(self, state: State) -> list[Event]: ...
+    def interrupt(self, state: SessionState) -> list[Event]: ...
 
 
 def once(ask: Event, *, allow: bool) -> str | None:
@@ -57,7 +57,7 @@ def unknown(what: object) -> Event:
     return notice(f"an unknown message of its protocol was skipped: {to_text(what)[:100]}")
 
 
-def turn_end(state: State, *, error: str = "", interrupted: bool = False) -> Event:
+def turn_end(state: SessionState, *, error: str = "", interrupted: bool = False) -> Event:
     """Only a person interrupts, directly or by an answer. A turn that breaks off by itself has failed."""
     if interrupted and (state.interrupting or state.answers):
         return Event(Kind.TURN_END, error, partial=True)
@@ -88,17 +88,17 @@ def questions(request: Json, request_id: object, asked: object) -> list[Event]:
     ]
 
 
-def siblings(state: State, ask: Event) -> list[Event]:
+def siblings(state: SessionState, ask: Event) -> list[Event]:
     return [each for each in state.asks.values() if each.data == ask.data and each.key != ask.key]
 
 
-def answered(state: State, ask: Event, choice: str, asked: object) -> list[tuple[Json, str]]:
+def answered(state: SessionState, ask: Event, choice: str, asked: object) -> list[tuple[Json, str]]:
     """Each question of a request with its answer, given the last."""
     given, request = {**state.answers, ask.key: choice}, ask.key.rpartition("#")[0]
     return [(each, given.get(f"{request}#{index}", "")) for index, each in enumerate(as_dicts(asked))]
 
 
-def withdrawn(state: State, request_id: object) -> list[Event]:
+def withdrawn(state: SessionState, request_id: object) -> list[Event]:
     own = to_text(request_id)
     return [
         Event(Kind.ANSWER, "withdrawn", key=key) for key in state.asks if own in (key, key.rpartition("#")[0])
@@ -124,7 +124,7 @@ def not_supported(request: Json) -> Event:
     return send({"jsonrpc": "2.0", "id": request.get("id"), "error": error})
 
 
-def complaint(response: Json) -> str:
+def error_text(response: Json) -> str:
     if "error" not in response:
         return ""
     error = as_dict(response["error"])

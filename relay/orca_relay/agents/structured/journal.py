@@ -17,7 +17,7 @@ from orca_relay.agents.json_values import Json
 
 FILE = "journal"
 # What only the relay has a use for.
-PLUMBING = frozenset({Kind.SEND, Kind.SENT, Kind.OPENED})
+INTERNAL_KINDS = frozenset({Kind.SEND, Kind.SENT, Kind.OPENED})
 GAUGES = frozenset({Kind.TOTAL, Kind.QUOTA})
 
 

@@ -29,7 +29,7 @@ from orca_relay.agents.structured import acp, app_server, dialect, state, stderr
 from orca_relay.agents.structured.chat import Chat
 from orca_relay.agents.structured.dialect import Dialect
 from orca_relay.agents.structured.journal import Journal, Step
-from orca_relay.agents.structured.state import Opening, State
+from orca_relay.agents.structured.state import SessionOptions, SessionState
 from orca_relay.holder import protocol
 from orca_relay.terminal.terminal import Observer
 
@@ -51,7 +51,7 @@ _RETRY_SECONDS = 0.5
 # A holder keeps 4 MiB of input, and JSON may take six bytes for one of a prompt's.
 _PIECE = 1 << 20
 # Nothing announces a line of standard error, so it is looked for this often.
-_REMARK_SECONDS = 2.0
+_STDERR_SECONDS = 2.0
 # The events that can close a prompt.
 _CLOSING = frozenset({Kind.DROPPED, Kind.TURN, Kind.TURN_END, Kind.EXITED})
 
@@ -61,9 +61,9 @@ def dialect_of(agent: Agent) -> Dialect:
 
 
 class Session(Observer):
-    def __init__(self, tracker: Tracker, tasks: Tasks, opening: Opening) -> None:
+    def __init__(self, tracker: Tracker, tasks: Tasks, options: SessionOptions) -> None:
         self.job = tracker.job
-        self.state = State.opened(opening)
+        self.state = SessionState.opened(options)
         self.chat = Chat(self.job.folder, tasks)
         self._tracker = tracker
         self._tasks = tasks
@@ -75,13 +75,13 @@ class Session(Observer):
 
     @property
     def _dialect(self) -> Dialect:
-        return dialect_of(self.state.opening.agent)
+        return dialect_of(self.state.options.agent)
 
     async def begin(self, token_hash: str, prompt: str) -> None:
         """For an agent that is about to start."""
-        self.state.row.token_hash = token_hash
-        opening = self.state.opening
-        opened = Event(Kind.OPENED, key=opening.resume, data=msgspec.json.encode(opening).decode())
+        self.state.status.token_hash = token_hash
+        options = self.state.options
+        opened = Event(Kind.OPENED, key=options.resume, data=msgspec.json.encode(options).decode())
         self._record([opened, *self._dialect.begin(self.state)])
         if prompt:
             await self._enqueue(prompt, prompt_store.new_id())
@@ -93,12 +93,12 @@ class Session(Observer):
         with contextlib.suppress(FileNotFoundError):
             for step in self._journal.replay():
                 for event in (each for each in step.events if each.kind is Kind.OPENED):
-                    self.state = State.opened(msgspec.json.decode(event.data, type=Opening))
+                    self.state = SessionState.opened(msgspec.json.decode(event.data, type=SessionOptions))
                 self._apply(step)
         self._scanned = self.state.offset
         with contextlib.suppress(OSError):
             self._store_queue()
-            while self._scanned < self._output.end and not self.state.row.gone:
+            while self._scanned < self._output.end and not self.state.status.gone:
                 self._read()
         self._follow()
         if self.job.exited:
@@ -106,17 +106,17 @@ class Session(Observer):
 
     async def store_end(self) -> bool:
         """Says whether the journal and the chat are complete, and on disk."""
-        if not self.state.row.gone:
+        if not self.state.status.gone:
             return False
         await asyncio.to_thread(self._journal.sync)
         return await self.chat.sync()
 
     async def queue(self, text: str, prompt_id: str = "") -> Prompt:
-        self._check_there()
-        for queued in self.state.row.open_prompts:
+        self._check_running()
+        for queued in self.state.status.open_prompts:
             if queued.id == prompt_id:
                 return queued
-        prompt_store.check_room(self.state.row, self.job.record.name)
+        prompt_store.check_room(self.state.status, self.job.record.name)
         return await self._enqueue(text, prompt_id or prompt_store.new_id())
 
     async def prompt(self, text: str, prompt_id: str = "") -> str:
@@ -138,17 +138,17 @@ class Session(Observer):
         await asyncio.to_thread(self._journal.sync)
 
     async def _enqueue(self, text: str, prompt_id: str) -> Prompt:
-        self._store.settle(self.state.row)
+        self._store.record_outcomes(self.state.status)
         path = self._store.put(prompt_id, text)
         self._record([Event(Kind.QUEUED, text, key=str(self.state.prompts + 1), identity=prompt_id)])
-        prompt = self.state.row.prompts[-1]
+        prompt = self.state.status.prompts[-1]
         await asyncio.to_thread(self._store.sync, path)
         await asyncio.to_thread(self._journal.sync)
         return prompt
 
     async def answer(self, request: AnswerRequest) -> str:
-        self._check_there()
-        shown = next(iter(self.state.row.asks), None)
+        self._check_running()
+        shown = next(iter(self.state.status.asks), None)
         if shown is None or request.question not in ("", shown.id):
             raise choices.not_asked(self.job.record.name, request.question)
         ask = self.state.asks[shown.key]
@@ -175,7 +175,7 @@ class Session(Observer):
         )
 
     async def interrupt(self, request_id: str) -> str:
-        self._check_there()
+        self._check_running()
         name, now = self.job.record.name, self.state
         dropped = [Event(Kind.DROPPED, "an interrupt dropped it", key=key) for key in now.queue]
         notes = [f"{len(dropped)} queued prompt(s) of {name} were dropped"] * bool(dropped)
@@ -183,21 +183,21 @@ class Session(Observer):
         await self._settle(lambda: now.turn or not now.busy)
         if not now.busy:
             return "; ".join(notes or [f"{name} was not working"])
-        turns = now.row.turns
+        turns = now.status.turns
         self._record([Event(Kind.INTERRUPTED), *self._dialect.interrupt(now)])
-        if not await self._settle(lambda: not now.busy or now.row.turns > turns):
+        if not await self._settle(lambda: not now.busy or now.status.turns > turns):
             raise self._unconfirmed("; ".join(["has not shown that its turn has ended", *notes]))
         return "; ".join(notes)
 
     def _store_queue(self) -> None:
         """Version 0.1 had the text of a queued prompt only in the journal."""
-        for prompt in self.state.row.open_prompts:
+        for prompt in self.state.status.open_prompts:
             if (text := self.state.queue.get(str(prompt.generation))) and not self._store.has(prompt.id):
                 self._store.put(prompt.id, text)
 
-    def _check_there(self) -> None:
+    def _check_running(self) -> None:
         name = self.job.record.name
-        if self.state.row.gone:
+        if self.state.status.gone:
             hint = f"`orca-fleet resume {name}` brings its conversation back."
             raise FleetError(Code.JOB_EXITED, f"{name} has exited", hint)
         if not self.job.has_holder and not self.job.starting:
@@ -206,11 +206,13 @@ class Session(Observer):
 
     async def _settle(self, condition: Callable[[], object]) -> bool:
         await asyncio.to_thread(self._journal.sync)
-        return await self._output.changes.until(lambda: condition() or self.state.row.gone, _RECEIPT_SECONDS)
+        return await self._output.changes.until(
+            lambda: condition() or self.state.status.gone, _RECEIPT_SECONDS
+        )
 
     def _follow(self) -> None:
         self.job.terminal.observe(self)
-        self._tracker.row = self.state.row
+        self._tracker.status = self.state.status
         self._publish()
         self._tasks.retry(f"the session of {self.job.record.name}", self._run)
 
@@ -221,7 +223,7 @@ class Session(Observer):
             self._journal.append(step := Step(offset or self.state.offset, events))
             self._apply(step)
         if any(event.kind in _CLOSING for event in events):
-            self._store.settle(self.state.row)
+            self._store.record_outcomes(self.state.status)
         if publish:
             self._publish()
 
@@ -232,7 +234,7 @@ class Session(Observer):
             state.apply(self.state, event)
 
     def _publish(self) -> None:
-        if not self.job.removed and self._tracker.row is self.state.row:
+        if not self.job.removed and self._tracker.status is self.state.status:
             self.chat.flush()
             self._tracker.changed()
             self._output.changes.announce()
@@ -271,8 +273,8 @@ class Session(Observer):
         said = line(before.decode(errors="replace"), 1000)
         return [notice(said)] * bool(said) + (self._dialect.read(self.state, message) if message else [])
 
-    def _read_remarks(self, *, final: bool = False) -> bool:
-        if found := stderr.read(self.job.folder, self.state.remarked, final=final):
+    def _read_stderr(self, *, final: bool = False) -> bool:
+        if found := stderr.read(self.job.folder, self.state.stderr_offset, final=final):
             self._record(found)
         return bool(found)
 
@@ -283,10 +285,10 @@ class Session(Observer):
             return now.ready and bool(now.queue) and not now.busy and not job.stop_asked.is_set()
 
         await job.changes.until(lambda: not job.starting)
-        while not now.row.gone and not job.removed:
+        while not now.status.gone and not job.removed:
             has_more = False
             try:
-                has_more = self._read_remarks()
+                has_more = self._read_stderr()
                 if self._scanned < self._output.end:
                     self._read()
                 if job.exited:
@@ -298,7 +300,7 @@ class Session(Observer):
             except (OSError, FleetError) as error:
                 log.debug("the session of %s waits: %s", job.record.name, error)
                 await asyncio.sleep(_RETRY_SECONDS)
-            await asyncio.sleep(_RETRY_SECONDS * (job.exited and not now.row.gone))
+            await asyncio.sleep(_RETRY_SECONDS * (job.exited and not now.status.gone))
             await self._output.changes.until(
                 lambda: (
                     self._scanned < self._output.end
@@ -307,7 +309,7 @@ class Session(Observer):
                     or job.exited
                     or job.removed
                 ),
-                0 if has_more else _REMARK_SECONDS,
+                0 if has_more else _STDERR_SECONDS,
             )
 
     def _submit_next(self) -> None:
@@ -327,12 +329,12 @@ class Session(Observer):
     def end(self) -> None:
         now, record = self.state, self.job.record
         try:
-            while not now.row.gone and self._scanned < self._output.end:
+            while not now.status.gone and self._scanned < self._output.end:
                 self._read()
             end = stderr.size(self.job.folder)  # what it left running may write on
-            while not now.row.gone and now.remarked < end and self._read_remarks(final=True):
+            while not now.status.gone and now.stderr_offset < end and self._read_stderr(final=True):
                 pass
-            if not now.row.gone:
+            if not now.status.gone:
                 rest = self._events(bytes(self._unread))
                 said = f"{'in the middle of a turn, ' * now.busy}{record.evidence}"
                 self._record(

@@ -17,13 +17,13 @@ async def confirm(session: Session, command: list[str], seconds: float) -> Fleet
     job, now = session.job, session.state
 
     def is_decided() -> bool:
-        owed = any(each.stage in (STAGE_QUEUED, STAGE_SUBMITTED) for each in now.row.open_prompts[:1])
-        return bool(now.refusal) or now.row.gone or job.removed or (now.ready and not owed)
+        owed = any(each.stage in (STAGE_QUEUED, STAGE_SUBMITTED) for each in now.status.open_prompts[:1])
+        return bool(now.refusal) or now.status.gone or job.removed or (now.ready and not owed)
 
     await job.terminal.output.changes.until(is_decided, seconds)
     if job.removed or job.record.signal in (signal.SIGTERM, signal.SIGHUP) or job.stop_asked.is_set():
         return None
-    if not now.refusal and (not now.row.gone or now.row.turns):
+    if not now.refusal and (not now.status.gone or now.status.turns):
         return None
     said = "".join(f"\n    {each[:200]}" for each in now.notices) or " none"
     hint = f"Try it by hand, with `orca-fleet shell HOST -- {shlex.join(command)}`."

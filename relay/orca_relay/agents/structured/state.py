@@ -14,14 +14,14 @@ from orca_relay.agents.json_values import Json, as_text, decode_object
 from orca_relay.agents.reports import Report
 from orca_relay.agents.shown_text import MESSAGE_LIMIT, MOST_ITEMS, line, paragraphs
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import Ask, Prompt, Row
+from orca_relay.agents.status.agent_state import AgentState, Ask, Prompt
 
 _SOURCE = wire.SOURCE_PROTOCOL
 # The `data` of the event that drops a prompt at a person's wish.
 CANCELLED = "cancelled"
 
 
-class Opening(msgspec.Struct):
+class SessionOptions(msgspec.Struct):
     agent: Agent
     cwd: str = ""
     # The conversation to go on with, or with `fork` to branch from.
@@ -35,13 +35,13 @@ class Opening(msgspec.Struct):
 
 
 @dataclass
-class State:
-    opening: Opening
-    row: Row
+class SessionState:
+    options: SessionOptions
+    status: AgentState
     # How far the agent's output has been read.
     offset: int = 0
     # And its standard error.
-    remarked: int = 0
+    stderr_offset: int = 0
     ready: bool = False
     refusal: str = ""
     conversation: str = ""
@@ -67,9 +67,11 @@ class State:
     notices: deque[str] = field(default_factory=lambda: deque(maxlen=15))
 
     @classmethod
-    def opened(cls, opening: Opening) -> "State":
-        expected = "" if opening.fork else opening.resume
-        return cls(opening, Row(agent=opening.agent, structured=True, expected=expected, cut=opening.cut))
+    def opened(cls, options: SessionOptions) -> "SessionState":
+        expected = "" if options.fork else options.resume
+        return cls(
+            options, AgentState(agent=options.agent, structured=True, expected=expected, cut=options.cut)
+        )
 
 
 def send(message: Json) -> Event:
@@ -83,15 +85,15 @@ def summary(call: Event) -> str:
     )
 
 
-def apply(state: State, event: Event) -> None:
+def apply(state: SessionState, event: Event) -> None:
     _follow_protocol(state, event)
     _show(state, event)
-    rules.settle(state.row, event.at)
+    rules.update_state(state.status, event.at)
     if event.kind in (Kind.TEXT, Kind.THINKING, Kind.TOOL_CALL, Kind.TURN):
         state.continues = event.partial and event.kind is Kind.TEXT
 
 
-def _follow_protocol(state: State, event: Event) -> None:
+def _follow_protocol(state: SessionState, event: Event) -> None:
     match event.kind:
         case Kind.SEND:
             state.outbox.append(event.data)
@@ -129,81 +131,81 @@ def _follow_protocol(state: State, event: Event) -> None:
             state.gauges[event.kind, event.key] = event
         case Kind.NOTICE:
             state.notices.append(event.text)
-            state.remarked = int(event.data or state.remarked)
+            state.stderr_offset = int(event.data or state.stderr_offset)
 
 
-def _show(state: State, event: Event) -> None:
-    row = state.row
+def _show(state: SessionState, event: Event) -> None:
+    status = state.status
 
     def report(kind: reports.Kind, text: str = "") -> Report:
         return Report(kind=kind, source=_SOURCE, at=event.at, text=text)
 
     match event.kind:
         case Kind.READY:
-            rules.end_turn(row, report(reports.Kind.READY))
+            rules.end_turn(status, report(reports.Kind.READY))
         case Kind.SESSION:
-            row.conversation, row.model = state.conversation, line(event.model, 120) or row.model
+            status.conversation, status.model = state.conversation, line(event.model, 120) or status.model
         case Kind.QUEUED:
             queued = Prompt(generation=int(event.key), id=event.identity, text=line(event.text))
-            row.add_prompt(queued)
-            row.overtaken = not row.asks
+            status.add_prompt(queued)
+            status.outdated = not status.asks
         case Kind.SUBMITTED | Kind.DROPPED:
-            _deliver(row, event)
+            _deliver(status, event)
         case Kind.TURN:
-            rules.start_turn(row, report(reports.Kind.TURN))
-            for prompt in row.prompts:
+            rules.start_turn(status, report(reports.Kind.TURN))
+            for prompt in status.prompts:
                 prompt.closed |= prompt.entered
         case Kind.TEXT if event.role == "assistant":
-            row.last_message = (row.last_message * state.continues + event.text)[:MESSAGE_LIMIT]
+            status.last_message = (status.last_message * state.continues + event.text)[:MESSAGE_LIMIT]
         case Kind.TOOL_CALL | Kind.TOOL_RESULT:
-            row.tool = line(summary(event)) if event.kind is Kind.TOOL_CALL else ""
+            status.tool = line(summary(event)) if event.kind is Kind.TOOL_CALL else ""
         case Kind.PERMISSION | Kind.QUESTION:
             text, options = (
                 shown_text.question(event.text),
                 list(map(line, event.options[:MOST_ITEMS])),
             )
             ask = Ask(id="", source=_SOURCE, kind=event.kind.value, text=text, options=options, key=event.key)
-            row.asks.append(rules.new_ask(row, ask))
+            status.asks.append(rules.new_ask(status, ask))
         case Kind.ANSWER:
-            row.asks = [ask for ask in row.asks if ask.key != event.key]
+            status.asks = [ask for ask in status.asks if ask.key != event.key]
         case Kind.SUBAGENT | Kind.SUBAGENT_END:
-            row.subagents = [each for each in row.subagents if each.id != event.key][1 - MOST_ITEMS :]
+            status.subagents = [each for each in status.subagents if each.id != event.key][1 - MOST_ITEMS :]
             if event.kind is Kind.SUBAGENT:
-                row.subagents.append(reports.Subagent(event.key, line(event.tool, 40), line(event.text)))
+                status.subagents.append(reports.Subagent(event.key, line(event.tool, 40), line(event.text)))
         case Kind.TURN_END:
             _end_turn(state, event)
         case Kind.EXITED:
-            rules.agent_gone(row, event.at)
-    for prompt in row.open_prompts:
-        held = "it is being asked something" if row.asks else "it is working" * state.busy
+            rules.agent_gone(status, event.at)
+    for prompt in status.open_prompts:
+        held = "it is being asked something" if status.asks else "it is working" * state.busy
         prompt.reason = "" if prompt.entered else held or "it is still starting" * (not state.ready)
 
 
-def _deliver(row: Row, event: Event) -> None:
-    for prompt in (each for each in row.prompts if str(each.generation) == event.key):
+def _deliver(status: AgentState, event: Event) -> None:
+    for prompt in (each for each in status.prompts if str(each.generation) == event.key):
         if event.kind is Kind.SUBMITTED:
-            prompt.stage, prompt.entered, row.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
+            prompt.stage, prompt.entered, status.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
         else:
             prompt.stage = wire.STAGE_CANCELLED if event.data == CANCELLED else wire.STAGE_FAILED
             prompt.closed, prompt.reason, prompt.failed_at = True, event.text, event.at
-    row.overtaken = row.owes_turn and not row.asks
+    status.outdated = status.owes_turn and not status.asks
 
 
-def _end_turn(state: State, event: Event) -> None:
-    row = state.row
-    for prompt in (each for each in row.open_prompts if each.entered):  # it ended before it had begun
+def _end_turn(state: SessionState, event: Event) -> None:
+    status = state.status
+    for prompt in (each for each in status.open_prompts if each.entered):  # it ended before it had begun
         prompt.closed = True
-    row.interrupted, row.overtaken, row.asks = False, row.owes_turn, []
+    status.interrupted, status.outdated, status.asks = False, status.owes_turn, []
     if event.failed:
         kind, text = reports.Kind.FAILURE, event.text
     else:
         kind, text = reports.Kind.INTERRUPT if event.partial else reports.Kind.END, ""
-    row.last_message = paragraphs(row.last_message, MESSAGE_LIMIT)
-    if kind is reports.Kind.END and row.subagents:  # their results begin another turn
-        row.tool, row.turn.reason = "", "its subagents still run"
+    status.last_message = paragraphs(status.last_message, MESSAGE_LIMIT)
+    if kind is reports.Kind.END and status.subagents:  # their results begin another turn
+        status.tool, status.turn.reason = "", "its subagents still run"
         return
-    rules.end_turn(row, Report(kind=kind, source=_SOURCE, at=event.at, text=text))
-    if row.limited:
+    rules.end_turn(status, Report(kind=kind, source=_SOURCE, at=event.at, text=text))
+    if status.limited:
         spent = (each for each in state.gauges.values() if each.failed or (each.used or 0) >= 1)
         if times := [each.resets_at for each in spent if each.resets_at > event.at]:
-            row.resets_at, row.resets_by_host_clock = max(times), False
+            status.resets_at, status.resets_by_host_clock = max(times), False

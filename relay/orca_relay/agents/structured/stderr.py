@@ -12,7 +12,7 @@ _READ_BYTES = 64 << 10
 _SHOWN = 1000
 
 
-def apart(argv: list[str], folder: Path) -> list[str]:
+def redirected(argv: list[str], folder: Path) -> list[str]:
     """The same process, with its standard error in the job's folder."""
     (folder / FILE).touch(0o600)
     return ["/bin/sh", "-c", 'exec "$@" 2>>"$0"', str(folder / FILE), *argv]

@@ -8,10 +8,10 @@ from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_number, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.dialect import ALLOW, DENY
-from orca_relay.agents.structured.state import State, send
+from orca_relay.agents.structured.state import SessionState, send
 
 TRAITS = dialect.Traits(resumes_by_call=False)
-_OPENING = "initialize"
+_INITIALIZE = "initialize"
 # Of `terminal_reason`, which older versions lack. A Stop hook runs only once the turn's work is done.
 _FINISHED = (None, "completed", "stop_hook_prevented")
 _MODEL_CUT_SHORT = ("refusal", "max_tokens", "model_context_window_exceeded", "pause_turn")
@@ -38,19 +38,19 @@ def _respond(message: Json, **response: object) -> Event:
 once = dialect.once
 
 
-def begin(state: State) -> list[Event]:
-    return [_control(_OPENING, _OPENING)]
+def begin(state: SessionState) -> list[Event]:
+    return [_control(_INITIALIZE, _INITIALIZE)]
 
 
-def prompt(state: State, text: str) -> list[Event]:
+def prompt(state: SessionState, text: str) -> list[Event]:
     return [send({"type": "user", "message": {"role": "user", "content": text}})]
 
 
-def interrupt(state: State) -> list[Event]:
+def interrupt(state: SessionState) -> list[Event]:
     return [_control(f"interrupt {state.sent}", "interrupt")]
 
 
-def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
+def answer(state: SessionState, ask: Event, choice: str | None) -> list[Event]:
     message = json.loads(ask.data)
     given = as_dict(lookup(message, "request", "input"))
     if choice is None or (ask.kind is Kind.PERMISSION and choice != ALLOW):
@@ -67,11 +67,11 @@ def answer(state: State, ask: Event, choice: str | None) -> list[Event]:
     return [_respond(message, subtype="success", response={"behavior": "allow", "updatedInput": given})]
 
 
-def read(state: State, message: Json) -> list[Event]:
+def read(state: SessionState, message: Json) -> list[Event]:
     match message.get("type"):
         case "control_response":
             response = as_dict(message.get("response"))
-            if response.get("request_id") != _OPENING:
+            if response.get("request_id") != _INITIALIZE:
                 return []
             refused = response.get("subtype") != "success"
             return [
@@ -141,7 +141,7 @@ def _system(message: Json) -> list[Event]:
     return []
 
 
-def _result(state: State, message: Json) -> list[Event]:
+def _result(state: SessionState, message: Json) -> list[Event]:
     errors = message.get("errors")
     listed = "; ".join(map(to_text, errors)) if isinstance(errors, list) else to_text(errors)
     said = as_text(message.get("result")) or listed or as_text(message.get("subtype"))
@@ -154,7 +154,7 @@ def _result(state: State, message: Json) -> list[Event]:
     ]
 
 
-def _turn_end(state: State, result: Json, said: str) -> Event:
+def _turn_end(state: SessionState, result: Json, said: str) -> Event:
     """`is_error` is false for several ends that are no finished turn."""
     reason, error = result.get("terminal_reason"), ""
     aborted = as_text(reason).startswith("aborted")

@@ -13,7 +13,7 @@ from orca_relay.agents import adapters, registry
 from orca_relay.agents.adapters.base import LaunchContext, SignIn
 from orca_relay.agents.reports import Kind
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import Row, view
+from orca_relay.agents.status.agent_state import AgentState, to_wire
 
 AGENTS = registry.agents(AgentRows())
 # Where a hook's payload may have the event's name.
@@ -77,11 +77,11 @@ def test_the_hooks_that_are_attached_report_a_turns_start_and_end(name, tmp_path
 @with_hooks
 @pytest.mark.parametrize("junk", [None, 7, "\ud83d\0", ["x"], {"x": []}], ids=ascii)
 def test_a_payload_with_values_of_the_wrong_type_breaks_nothing(name, junk, tmp_path):
-    state = Row(agent=AGENTS[name])
+    state = AgentState(agent=AGENTS[name])
     for payload in [{}, dict.fromkeys(EVENT_KEYS, junk), *payloads(name, tmp_path)]:
         if report := adapters.find(name).read_hook(payload | dict.fromkeys(PAYLOAD_KEYS, junk), 7.0):
             rules.apply(state, report)
-            view(state).SerializeToString()
+            to_wire(state).SerializeToString()
 
 
 @every_adapter

@@ -13,12 +13,12 @@ from orca_relay.agents import adapters, registry
 from orca_relay.agents.adapters import gemini
 from orca_relay.agents.adapters.shared import hooks
 from orca_relay.agents.status import dialogs, keyboard, rules, screen_parser, screen_rules, sequences
-from orca_relay.agents.status.agent_state import HISTORY, Prompt, Row, view
+from orca_relay.agents.status.agent_state import HISTORY, AgentState, Prompt, to_wire
 from orca_relay.terminal.osc import BODY_LIMIT, OscFilter, Sequence
 
 CLAUDE = registry.resolve("claude", AgentRows())
 MAKE = {"tool_name": "Bash", "tool_input": {"command": "make"}}
-IDLE = screen_parser.Sight(composer=screen_parser.Composer.EMPTY, idle=True)
+IDLE = screen_parser.ParsedScreen(composer=screen_parser.Composer.EMPTY, idle=True)
 
 
 def hook(event, adapter="claude", **fields):
@@ -33,15 +33,15 @@ def printed(state, **fields):
     return sequences.report(Sequence(9999, json.dumps({"state": state, **fields}).encode()), 1)
 
 
-def after(*reports, row=None):
-    row = row or Row(agent=CLAUDE)
+def after(*reports, status=None):
+    status = status or AgentState(agent=CLAUDE)
     for report in reports:
-        rules.apply(row, report)
-    return row
+        rules.apply(status, report)
+    return status
 
 
-def states(row):
-    return " ".join(State.Name(change.state)[6:].lower() for change in row.history)
+def states(status):
+    return " ".join(State.Name(change.state)[6:].lower() for change in status.history)
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
@@ -51,45 +51,45 @@ def test_a_subagents_answered_permission_settles_on_done_in_any_order(order):
         hook("PostToolUse", agent_id="child", **MAKE),
         hook("Stop", session_id="another"),
     ]
-    row = after(hook("UserPromptSubmit", session_id="first"), *(events[at] for at in order))
-    screen_rules.observe(row, IDLE, 1, 2)
-    assert states(row).endswith("done") and not row.asks and row.conversation == "another"
+    status = after(hook("UserPromptSubmit", session_id="first"), *(events[at] for at in order))
+    screen_rules.observe(status, IDLE, 1, 2)
+    assert states(status).endswith("done") and not status.asks and status.conversation == "another"
 
 
 def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
     server = {"type": "shell", "status": "running", "command": "npm run dev"}
-    row = after(
+    status = after(
         hook("UserPromptSubmit"), hook("Stop", background_tasks=[server]), hook("SubagentStop", agent_id="x")
     )
-    screen_rules.observe(row, IDLE, 1, 2)
-    assert (states(row), row.background) == ("working done", ["npm run dev"])
+    screen_rules.observe(status, IDLE, 1, 2)
+    assert (states(status), status.background) == ("working done", ["npm run dev"])
 
     helper = {"id": "x", "type": "subagent", "status": "running"}
-    row = after(
+    status = after(
         hook("UserPromptSubmit", prompt="Go"),
         program("working"),
         hook("Stop", background_tasks=[helper]),
         program("done"),
     )
-    screen_rules.observe(row, IDLE, 60, 2)
-    assert states(row) == "working" and [each.id for each in row.subagents] == ["x"]
+    screen_rules.observe(status, IDLE, 60, 2)
+    assert states(status) == "working" and [each.id for each in status.subagents] == ["x"]
     notified = hook("UserPromptSubmit", prompt="<task-notification>")
-    after(hook("SubagentStop", agent_id="x"), notified, hook("Stop", background_tasks=[]), row=row)
-    screen_rules.observe(row, IDLE, 1, 2)
-    assert (states(row), row.prompt) == ("working done", "Go")
+    after(hook("SubagentStop", agent_id="x"), notified, hook("Stop", background_tasks=[]), status=status)
+    screen_rules.observe(status, IDLE, 1, 2)
+    assert (states(status), status.prompt) == ("working done", "Go")
 
 
 def test_a_late_report_does_not_undo_an_interrupt_or_an_end():
-    row = after(hook("UserPromptSubmit"), program("working"), program("idle"))
+    status = after(hook("UserPromptSubmit"), program("working"), program("idle"))
     after(
         hook("PreToolUse", **MAKE),
         hook("PermissionRequest", **MAKE),
         program("working"),
         hook("Stop"),
-        row=row,
+        status=status,
     )
-    assert states(row) == "working done" and row.interrupted
-    assert not after(hook("UserPromptSubmit"), row=row).interrupted
+    assert states(status) == "working done" and status.interrupted
+    assert not after(hook("UserPromptSubmit"), status=status).interrupted
     assert (
         states(after(hook("UserPromptSubmit"), hook("Stop"), program("working"), program("done")))
         == "working done"
@@ -100,45 +100,47 @@ def test_a_late_report_does_not_undo_an_interrupt_or_an_end():
 
 @pytest.mark.parametrize("says_so", [True, False], ids=["with OSC 7501", "by its screen"])
 def test_a_turn_ends_only_once_the_users_own_stop_hooks_have_let_it(says_so):
-    busy = screen_parser.Sight(composer=screen_parser.Composer.EMPTY, busy=True)
-    row = after(hook("UserPromptSubmit"), *[program("working")] if says_so else [])
+    busy = screen_parser.ParsedScreen(composer=screen_parser.Composer.EMPTY, busy=True)
+    status = after(hook("UserPromptSubmit"), *[program("working")] if says_so else [])
     for message in ("A draft", "The whole"):
-        after(hook("PreToolUse", **MAKE), hook("Stop", last_assistant_message=message), row=row)
-        screen_rules.observe(row, IDLE if says_so else busy, 600, 2)
-        assert states(row) == "working"
-    screen_rules.observe(after(*[program("done")] if says_so else [], row=row), IDLE, 1, 2)
-    assert (states(row), row.last_message, row.interrupted) == ("working done", "The whole", False)
+        after(hook("PreToolUse", **MAKE), hook("Stop", last_assistant_message=message), status=status)
+        screen_rules.observe(status, IDLE if says_so else busy, 600, 2)
+        assert states(status) == "working"
+    screen_rules.observe(after(*[program("done")] if says_so else [], status=status), IDLE, 1, 2)
+    assert (states(status), status.last_message, status.interrupted) == ("working done", "The whole", False)
 
 
 def test_a_start_is_not_done_before_the_input_box_or_before_a_prompt_in_its_arguments():
-    row = after(hook("SessionStart"), program("idle"), row=Row(agent=CLAUDE, arguments=["fix it"]))
-    screen_rules.observe(row, IDLE, 3, 2)
-    assert states(row) == ""
-    screen_rules.observe(row, IDLE, 11, 2)
-    assert states(row) == "done"
+    status = after(
+        hook("SessionStart"), program("idle"), status=AgentState(agent=CLAUDE, arguments=["fix it"])
+    )
+    screen_rules.observe(status, IDLE, 3, 2)
+    assert states(status) == ""
+    screen_rules.observe(status, IDLE, 11, 2)
+    assert states(status) == "done"
 
 
 def test_a_screen_that_is_not_known_waits_once_it_has_gone_quiet():
     def read(*lines, rules=CLAUDE.screen, **modes):
         return screen_parser.read(Screen(lines=lines, **modes), rules)
 
-    row = Row(agent=CLAUDE)
+    status = AgentState(agent=CLAUDE)
     for seen, still in [(read("Pick a theme"), 3), (read(""), 30)]:
-        screen_rules.observe(row, seen, still, 2)
-        assert states(row) == ""
-    screen_rules.observe(row, read("Pick a theme"), 11, 2)
-    asked = view(row).question
-    assert (states(row), asked.kind, asked.text) == ("waiting", "screen", "Pick a theme")
+        screen_rules.observe(status, seen, still, 2)
+        assert states(status) == ""
+    screen_rules.observe(status, read("Pick a theme"), 11, 2)
+    asked = to_wire(status).question
+    assert (states(status), asked.kind, asked.text) == ("waiting", "screen", "Pick a theme")
     assert "Enter" in asked.options
-    screen_rules.observe(row, IDLE, 1, 2)
-    assert states(row) == "waiting done"
+    screen_rules.observe(status, IDLE, 1, 2)
+    assert states(status) == "waiting done"
 
     # An agent with no rules has turned pasting on, and its list has a layout that we cannot read.
     kimi = registry.resolve("kimi", AgentRows())
     lines = ["Trust it?", "Enter select", "\u276f Trust", "  Load all", "", "  Do not", *"abcde"]
-    row = Row(agent=kimi)
-    screen_rules.observe(row, read(*lines, rules=kimi.screen, bracketed_paste=True), 11, 2)
-    assert view(row).question.text.startswith("Trust it?")
+    status = AgentState(agent=kimi)
+    screen_rules.observe(status, read(*lines, rules=kimi.screen, bracketed_paste=True), 11, 2)
+    assert to_wire(status).question.text.startswith("Trust it?")
     assert read("Hello", rules=kimi.screen, bracketed_paste=True).unknown is None
 
 
@@ -150,109 +152,109 @@ def test_an_offer_is_declined_unseen_and_waits_like_any_dialog_if_that_fails():
         "",
         "  enter to confirm",
     ]
-    offer, row = screen_parser.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
-    screen_rules.observe(row, offer, 6, 2)
-    assert screen_rules.declines(row, offer, 6) and states(row) == ""
-    row.declined = 3
-    screen_rules.observe(row, offer, 11, 2)
-    assert not screen_rules.declines(row, offer, 11) and states(row) == "waiting"
+    offer, status = screen_parser.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
+    screen_rules.observe(status, offer, 6, 2)
+    assert screen_rules.declines(status, offer, 6) and states(status) == ""
+    status.declined = 3
+    screen_rules.observe(status, offer, 11, 2)
+    assert not screen_rules.declines(status, offer, 11) and states(status) == "waiting"
 
     # A command may quote one.
-    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
-    assert not screen_rules.declines(row, offer, 6)
+    status = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
+    assert not screen_rules.declines(status, offer, 6)
 
 
 def test_of_several_calls_the_question_is_the_one_that_is_on_the_screen():
     remove = {"tool_name": "Bash", "tool_input": {"command": "rm -r src"}}
-    row = after(
+    status = after(
         hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE), hook("PermissionRequest", **remove)
     )
-    screen_rules.observe(row, showing("rm -r src\nProceed?"), 1, 2)
-    assert view(row).question.text == "Bash: rm -r src"
+    screen_rules.observe(status, showing("rm -r src\nProceed?"), 1, 2)
+    assert to_wire(status).question.text == "Bash: rm -r src"
 
     asking = hook(
         "Notification", "gemini", notification_type="ToolPermission", details={"command": "rm -r src"}
     )
-    row = after(
+    status = after(
         hook("BeforeAgent", "gemini"),
         hook("BeforeTool", "gemini", **remove),
         hook("BeforeTool", "gemini", **MAKE),
         asking,
     )
-    assert view(row).question.text == "Bash: rm -r src"
+    assert to_wire(status).question.text == "Bash: rm -r src"
 
 
 def test_osc_7501_tells_of_the_answer_that_no_hook_does():
-    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE), program("working"))
-    asked = view(row).question
-    assert view(after(program("blocked:kind=permission"), row=row)).question == asked
-    assert states(after(program("working"), row=row)) == "working waiting working"
+    status = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE), program("working"))
+    asked = to_wire(status).question
+    assert to_wire(after(program("blocked:kind=permission"), status=status)).question == asked
+    assert states(after(program("working"), status=status)) == "working waiting working"
 
 
 def test_osc_9999_counts_only_where_nothing_better_speaks():
     assert states(after(hook("UserPromptSubmit"), printed("done"))) == "working"
-    assert states(after(program("working"), printed("done"), row=Row())) == "working"
-    row = after(
+    assert states(after(program("working"), printed("done"), status=AgentState())) == "working"
+    status = after(
         printed("working", prompt="x" * 999, model=7, subagents=[{"id": "a", "state": "idle"}] * 99),
-        row=Row(),
+        status=AgentState(),
     )
-    assert (len(row.prompt), row.model, len(row.subagents)) == (200, "", 32)
-    after(*[printed("blocked"), printed("done", interrupted=True)] * 30, row=row)
-    assert len(row.history) == HISTORY and row.interrupted and printed("sleeping") is None
+    assert (len(status.prompt), status.model, len(status.subagents)) == (200, "", 32)
+    after(*[printed("blocked"), printed("done", interrupted=True)] * 30, status=status)
+    assert len(status.history) == HISTORY and status.interrupted and printed("sleeping") is None
 
 
 def test_the_screen_ends_a_turn_or_a_question_whose_report_was_lost():
-    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
+    status = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
     for still, expected in [
         (1, "working waiting"),
         (4, "working waiting working"),
         (11, "working waiting working done"),
     ]:
-        screen_rules.observe(row, IDLE, still, 2)
-        assert states(row) == expected
+        screen_rules.observe(status, IDLE, still, 2)
+        assert states(status) == expected
 
 
 def test_a_tool_shows_that_a_prompts_turn_has_started_where_the_hook_for_that_was_lost():
-    row = Row(agent=CLAUDE, prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)])
-    screen_rules.observe(after(hook("PreToolUse", **MAKE), hook("Stop"), row=row), IDLE, 1, 2)
-    status = view(row)
-    assert (states(row), status.delivery.stage, status.overtaken) == ("working done", STAGE_STARTED, False)
+    status = AgentState(agent=CLAUDE, prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)])
+    screen_rules.observe(after(hook("PreToolUse", **MAKE), hook("Stop"), status=status), IDLE, 1, 2)
+    shown = to_wire(status)
+    assert (states(status), shown.delivery.stage, shown.outdated) == ("working done", STAGE_STARTED, False)
 
 
 def showing(text):
-    return screen_parser.Sight(dialog=dialogs.Dialog(text, ("Yes", "No")))
+    return screen_parser.ParsedScreen(dialog=dialogs.Dialog(text, ("Yes", "No")))
 
 
 @pytest.mark.parametrize(
     "between",
     [
         [(showing("Run"), 0.2), (showing("Ran 1s. Run make?"), 0.2)],
-        [(showing("Run make?"), 0.2), (screen_parser.Sight(), 1)],
-        [(screen_parser.Sight(composer=screen_parser.Composer.EMPTY, busy=True), 4)],
+        [(showing("Run make?"), 0.2), (screen_parser.ParsedScreen(), 1)],
+        [(screen_parser.ParsedScreen(composer=screen_parser.Composer.EMPTY, busy=True), 4)],
     ],
     ids=["drawn in pieces", "drawn again", "drawn late"],
 )
 @pytest.mark.parametrize("reports", [[], [program("blocked:kind=permission")]], ids=["", "with OSC 7501"])
 def test_a_question_keeps_its_id_however_its_dialog_comes(between, reports):
-    row = after(hook("UserPromptSubmit"), hook("PreToolUse", **MAKE), hook("PermissionRequest", **MAKE))
-    asked = view(row).question
+    status = after(hook("UserPromptSubmit"), hook("PreToolUse", **MAKE), hook("PermissionRequest", **MAKE))
+    asked = to_wire(status).question
     for seen, still in between:
-        screen_rules.observe(row, seen, still, 2)
-    screen_rules.observe(after(*reports, row=row), showing("Run make?"), 0.2, 2)
-    assert (view(row).question.id, view(row).question.text) == (asked.id, "Bash: make")
+        screen_rules.observe(status, seen, still, 2)
+    screen_rules.observe(after(*reports, status=status), showing("Run make?"), 0.2, 2)
+    assert (to_wire(status).question.id, to_wire(status).question.text) == (asked.id, "Bash: make")
 
-    row.asks[0].touched = True
-    screen_rules.observe(row, showing("And then?"), 0.2, 2)
-    assert view(row).question.id not in ("", asked.id)
+    status.asks[0].touched = True
+    screen_rules.observe(status, showing("And then?"), 0.2, 2)
+    assert to_wire(status).question.id not in ("", asked.id)
 
 
 def test_a_dialog_that_lingers_after_its_answer_is_no_new_question():
-    row = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
-    screen_rules.observe(row, showing("Run make?"), 0.2, 2)
-    screen_rules.observe(after(hook("Interrupt"), row=row), showing("Run make?"), 1, 2)
-    assert states(row) == "working waiting done"
-    screen_rules.observe(row, showing("Run make?"), 4, 2)
-    assert states(row).endswith("done waiting")
+    status = after(hook("UserPromptSubmit"), hook("PermissionRequest", **MAKE))
+    screen_rules.observe(status, showing("Run make?"), 0.2, 2)
+    screen_rules.observe(after(hook("Interrupt"), status=status), showing("Run make?"), 1, 2)
+    assert states(status) == "working waiting done"
+    screen_rules.observe(status, showing("Run make?"), 4, 2)
+    assert states(status).endswith("done waiting")
 
 
 JSON = st.recursive(
@@ -285,12 +287,12 @@ KEYS = [
     )
 )
 def test_no_payload_breaks_a_row(payloads):
-    row = Row()
+    status = AgentState()
     for name, fields in payloads:
         if report := hook(name, **fields) or hook(name, "gemini", **fields) or printed(name, **fields):
-            status = view(after(report, row=row))
-            assert status.HasField("question") == (states(row).endswith("waiting"))
-            assert status.SerializeToString() is not None
+            shown = to_wire(after(report, status=status))
+            assert shown.HasField("question") == (states(status).endswith("waiting"))
+            assert shown.SerializeToString() is not None
 
 
 PIECES = [

@@ -11,7 +11,7 @@ from orca_proto.agent import Agent
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents.events import Event, Kind, Tokens, on_wire
 from orca_relay.agents.structured import acp, app_server, state, stream_json
-from orca_relay.agents.structured.state import Opening, State
+from orca_relay.agents.structured.state import SessionOptions, SessionState
 
 _KEYS = ["id", "type", "text", "status", "content", "input", "questions", "question", "options", "label"]
 _KEYS += ["name", "kind", "message", "error", "usage", "summary", "changes", "rawInput", "toolCall", "turn"]
@@ -52,7 +52,7 @@ MESSAGES = {
 @pytest.mark.parametrize("dialect", MESSAGES, ids=lambda each: each.__name__.rpartition(".")[2])
 @given(data=st.data())
 def test_messages_of_any_shape_give_a_status_that_their_journal_gives_again(dialect, data):
-    live, again = (State.opened(Opening(Agent(id="a", command=("a",)))) for _ in range(2))
+    live, again = (SessionState.opened(SessionOptions(Agent(id="a", command=("a",)))) for _ in range(2))
     live.ready = again.ready = True
 
     def record(events):
@@ -65,15 +65,15 @@ def test_messages_of_any_shape_give_a_status_that_their_journal_gives_again(dial
         record(dialect.read(live, message))
         for ask in list(live.asks.values())[:1]:
             record(dialect.answer(live, ask, next(iter(ask.options), None)))
-    assert (again.row.state, again.row.last_message, again.outbox) == (
-        live.row.state,
-        live.row.last_message,
+    assert (again.status.state, again.status.last_message, again.outbox) == (
+        live.status.state,
+        live.status.last_message,
         live.outbox,
     )
 
 
-def _opened(**opening):
-    return State.opened(Opening(Agent(id="a", command=("a",)), **opening))
+def _opened(**options):
+    return SessionState.opened(SessionOptions(Agent(id="a", command=("a",)), **options))
 
 
 def _stopped(reason):
@@ -94,8 +94,8 @@ def _after(dialect, message, *events):
         state.apply(now, event)
     for event in dialect.read(now, message):
         state.apply(now, event)
-    assert not now.busy and not now.row.limited
-    return wire.State.Name(now.row.state), now.row.interrupted
+    assert not now.busy and not now.status.limited
+    return wire.State.Name(now.status.state), now.status.interrupted
 
 
 def test_only_a_finished_turn_or_a_persons_interrupt_reads_as_done():
