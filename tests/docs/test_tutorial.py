@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tests.lab.agents import equip
 from tests.lab.lab import PROGRAM
-from tests.lab.model import ScriptedModel
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import DEADLINE, eventually
 
@@ -93,19 +92,18 @@ class Reader:
             assert terminal.finish() == 0
 
 
-def test_every_command_of_the_tutorial_does_what_the_page_says(lab):
+def test_every_command_of_the_tutorial_does_what_the_page_says(lab, model):
     blocks = list(BLOCK.finditer(PAGE.read_text()))
     assert len(blocks) * 2 == PAGE.read_text().count("```") > 0
-    with contextlib.closing(ScriptedModel()) as model:
-        model.script |= MODEL_SCRIPT
-        equip(lab.sshd("big"), model, "claude")
-        reader = Reader(lab)
-        for block in blocks:
-            if block["language"] == "console":
-                for command in commands_in(block["text"]):
-                    reader.type(command)
-            else:
-                (reader.cwd / block["file"]).write_text(block["text"])
+    model.script |= MODEL_SCRIPT
+    equip(lab.sshd("big"), model, "claude")
+    reader = Reader(lab)
+    for block in blocks:
+        if block["language"] == "console":
+            for command in commands_in(block["text"]):
+                reader.type(command)
+        else:
+            (reader.cwd / block["file"]).write_text(block["text"])
 
 
 def test_output_that_differs_from_the_page_is_found():
