@@ -5,14 +5,13 @@ import json
 from pathlib import Path
 
 import pytest
-from tests.watching.gateway import Device, Gateway
 
 from orca_proto import VERSION
 from tests.compat import release
 from tests.compat.release import Release
 from tests.lab.agents import equip
+from tests.lab.gateway import Device, Gateway
 from tests.lab.homes import SIGNED_IN
-from tests.lab.model import ScriptedModel
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import eventually, is_running
 
@@ -38,12 +37,6 @@ needs = ["queued"]
 gate = "Go on?"
 command = "cat third >fourth"
 """
-
-
-@pytest.fixture
-def model():
-    with contextlib.closing(ScriptedModel()) as model:
-        yield model
 
 
 def count_command(name, host, go):
