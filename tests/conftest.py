@@ -1,3 +1,4 @@
+import shutil
 import signal
 from unittest import mock
 
@@ -27,12 +28,23 @@ def bundles(tmp_path_factory):
     return tmp_path_factory.mktemp("bundles")
 
 
+@pytest.fixture(scope="session")
+def unpacked(tmp_path_factory, worker_id):
+    """One folder for all workers."""
+    own = tmp_path_factory.getbasetemp()
+    return (own if worker_id == "master" else own.parent) / "unpacked"
+
+
 @pytest.fixture
-def lab(tmp_path_factory, bundles):
-    lab = Lab(tmp_path_factory.mktemp("lab"), bundles)
+def lab(request, tmp_path_factory, bundles, unpacked):
+    """Its folder stays only after a failure, for a look at the logs."""
+    lab = Lab(tmp_path_factory.mktemp("lab"), bundles, unpacked)
+    failures = request.session.testsfailed
     with mock.patch.object(lifecycle, "spawn", lab.spawn):
         yield lab
     lab.close()
+    if request.session.testsfailed == failures:
+        shutil.rmtree(lab.folder, ignore_errors=True)
 
 
 @pytest.fixture

@@ -67,8 +67,6 @@ class Rig:
     def host(self, name, disk=None):
         host = self.sshd(name, disk)
         self.add(name)
-        if not disk:
-            self.lab.share(host)
         return host
 
     def counting(self, key, lines, code=0):

@@ -15,15 +15,17 @@ import psutil
 from orca_machine.daemon import lifecycle
 from orca_machine.daemon.paths import controller_paths, runtime_folder
 from orca_relay.paths import RelayPaths
-from tests.lab import warm
+from tests.lab import layers, warm
 from tests.lab.files import under
 from tests.lab.sshd import SSHD, SYSTEM_PATH, USER, SshHost, new_key
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import DEADLINE, eventually, is_running
+from tests.lab.warm import front, patches
 
 # The installed wheel's, when that is what is being tried.
 PROGRAM = os.environ.get("ORCA_FLEET_UNDER_TEST") or str(Path(sys.executable).with_name("orca-fleet"))
 _PR_SET_CHILD_SUBREAPER = 36
+_cold_spawn = lifecycle.spawn
 
 
 def missing_programs(*more):
@@ -39,20 +41,18 @@ def missing_programs(*more):
     )
 
 
-def _link_tree(source, target):
-    """Without the install's lock, or bytecode that is still being written."""
-    shutil.copytree(source, target, copy_function=os.link, ignore=shutil.ignore_patterns(".lock", "*.pyc.*"))
-
-
 class Lab:
-    def __init__(self, folder, bundles=None):
-        """With `bundles`, a folder that labs share, it takes shortcuts. Nothing that is timed may."""
+    def __init__(self, folder, bundles=None, unpacked=None):
+        """With `bundles`, a folder that labs use in turn, it takes shortcuts. Nothing that is timed may.
+
+        `unpacked` is a folder for the relay's layers, which labs may use at the same time.
+        """
         # Daemons are orphaned on purpose. This keeps them our descendants, so that we end only our own.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        # Commands and controllers are forked warm, and a new host has layers that an earlier one unpacked.
+        # Commands and daemons are forked warm, and a new host has the relay's layers already.
         self.shortcuts = bool(bundles) and "ORCA_FLEET_UNDER_TEST" not in os.environ
         self._for_tests = bool(bundles)
-        self.unpacked = bundles and bundles / "unpacked"
+        self.unpacked = unpacked or (bundles and bundles / "unpacked")
         if self.shortcuts:
             warm.servers()
         self._not_ours = {process.pid for process in psutil.Process().children(recursive=True)}
@@ -91,6 +91,8 @@ class Lab:
         """A host that ssh reaches under the alias `name`, through its proxy."""
         host = SshHost(self.folder / name, name, self.public_key, **settings)
         self.hosts.append(host)
+        if self.shortcuts and host.is_usual:
+            warm.intercept(host.bin / "python{}.{}".format(*sys.version_info))
         port = host.link.port if proxied else host.port
         lines = [
             *config,
@@ -108,22 +110,14 @@ class Lab:
     def add(self, name, *arguments, **options):
         host = next((each for each in self.hosts if each.name == name and each.is_usual), None)
         usual = host and not host.root.exists() and not {"--dir", "--python"} & set(arguments)
-        shares = usual and (self._is_warm(options.get("env")) or not self._for_tests)
-        if shares:
+        if usual and (self._is_warm(options.get("env")) or not self._for_tests):
             self.shortcut(host)
-        done = self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
-        if shares:
-            self.share(host)
-        return done
-
-    def share(self, host):
-        if self.unpacked and not self.unpacked.exists() and (host.root / "current").exists():
-            _link_tree(host.root / "layers", self.unpacked)
+        return self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
 
     def shortcut(self, host):
-        if self.unpacked and self.unpacked.exists():
-            host.root.mkdir(0o700)
-            _link_tree(self.unpacked, host.root / "layers")
+        """Gives a host the relay's layers, so that adding it uploads nothing."""
+        if self.unpacked:
+            layers.give(self.unpacked, host.root, self.home / "controller/bundles")
 
     def host(self, name="big", **settings):
         host = self.sshd(name, **settings)
@@ -168,7 +162,8 @@ class Lab:
 
     def spawn(self, command, paths, env, pass_fds=()):
         """For the controllers that the Python client starts from this process."""
-        (warm.spawn if self.shortcuts else warm.cold_spawn)(command, paths, env, pass_fds)
+        spawn = patches.forking_spawn(warm.servers(), _cold_spawn) if self.shortcuts else _cold_spawn
+        spawn(command, paths, env, pass_fds)
 
     def json(self, *arguments, **options):
         return json.loads(self.cli("--json", *arguments, **options).out)
@@ -304,7 +299,7 @@ class Lab:
         return [path for path in under(self.folder, "machine-*") if path.is_dir()]
 
     def _is_warm(self, env):
-        return self.shortcuts and warm.can_run(self.env | (env or {}))
+        return self.shortcuts and front.can_run(self.env | (env or {}))
 
     def _end_jobs(self):
         """Jobs are meant to outlive everything. All else has to go by itself."""

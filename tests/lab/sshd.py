@@ -52,6 +52,9 @@ class SshHost:
             self._only_python(python)
         else:
             venv.create(folder / "python", symlinks=True)
+            for link in self.bin.glob("python*"):  # not to one another, as a lab may replace one
+                link.unlink()
+                link.symlink_to(os.path.realpath(sys.executable))
         if shell:
             self._log_in_to_shell()
         (self.home / ".profile").write_text(f"PATH={shlex.quote(self.path)}\n. ~/.bashrc\n")
