@@ -24,7 +24,8 @@ from benchmarks import (
     worktrees,
 )
 from benchmarks.rows import as_markdown
-from tests.lab.lab import Lab, missing_programs
+from tests.lab import system
+from tests.lab.lab import Lab
 
 MEASURES = {
     "echo": terminals.echo_rows,
@@ -87,8 +88,10 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - MEASURES.keys():
         parser.error(f"there is no measure {unknown.pop()}")
-    if message := missing_programs("tmux", "parallel"):
-        sys.exit(message)
+    if missing := [each for each in ("git", "ssh", "sshd", "tmux", "parallel") if not system.find(each)]:
+        sys.exit(
+            f"Not installed: {', '.join(missing)}. `tests/run --extended benchmarks` sets up all it needs."
+        )
     if not arguments.json:
         print("| work | median | range | goal |\n| --- | --- | --- | --- |")
     names = arguments.measures or list(MEASURES)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import settings
 
 from orca_machine.daemon import lifecycle
-from tests.lab.lab import Lab, missing_programs
+from tests.lab.lab import Lab
 
-pytest_plugins = ["tests.lab.fixtures"]
+pytest_plugins = ["tests.lab.fixtures", "tests.lab.tiers"]
 
 # The same examples every time and no deadline: a test's result must not depend on luck or load.
 settings.register_profile("steady", derandomize=True, deadline=None, database=None)
@@ -19,8 +19,6 @@ def pytest_sessionstart():
     # A script's `&` has Ctrl-C ignored, and nohup a hang-up. The lab's commands would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    if message := missing_programs("make", "git-lfs", "git-crypt", "node", "npm", "tcsh", "fish"):
-        pytest.exit(message, returncode=1)
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,14 @@ PINS = Path(__file__).parent
 _ENVIRONMENT = {
     "claude": {"CLAUDE_CODE_MAX_RETRIES": "1"},
     "gemini": {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": URL},
-    "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
+    "opencode": {
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "npm_config_offline": "true",
+        # Its own catalogue has thousands of models, and going through them is most of a start.
+        "OPENCODE_MODELS_PATH": str(Path(__file__).with_name("opencode_models.json")),
+        # A test is over before optimised code has paid for its compilation.
+        "BUN_JSC_useDFGJIT": "0",
+    },
 }
 
 
@@ -66,7 +73,9 @@ def _equip(home, programs, lab_folder, model, names):
     kept = [installed(), Path(__file__).parents[2], Path(PROGRAM).parents[1], sys.prefix, sys.base_prefix]
     for name in names or NAMES:
         homes.write(home, SIGNED_IN[name])
-        exports = "".join(f"export {key}={value}\n" for key, value in _ENVIRONMENT.get(name, {}).items())
+        exports = "".join(
+            f"export {key}={shlex.quote(value)}\n" for key, value in _ENVIRONMENT.get(name, {}).items()
+        )
         command = shlex.join(map(str, [*enclosure, lab_folder, *kept, "--", *_command(name)]))
         (programs / name).write_text(f'#!/bin/sh\n{exports}exec {command} "$@"\n')
         (programs / name).chmod(0o755)

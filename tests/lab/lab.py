@@ -17,7 +17,7 @@ from orca_machine.daemon.paths import controller_paths, runtime_folder
 from orca_relay.paths import RelayPaths
 from tests.lab import layers, warm
 from tests.lab.files import under
-from tests.lab.sshd import SSHD, SYSTEM_PATH, USER, SshHost, new_key
+from tests.lab.sshd import SYSTEM_PATH, USER, SshHost, new_key
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import DEADLINE, eventually, is_running
 from tests.lab.warm import front, patches
@@ -26,19 +26,6 @@ from tests.lab.warm import front, patches
 PROGRAM = os.environ.get("ORCA_FLEET_UNDER_TEST") or str(Path(sys.executable).with_name("orca-fleet"))
 _PR_SET_CHILD_SUBREAPER = 36
 _cold_spawn = lifecycle.spawn
-
-
-def missing_programs(*more):
-    """What to tell someone whose machine cannot run the lab; nothing if it can."""
-    packages = {"ssh": "openssh-client", "git": "git", "unshare": "util-linux"}
-    packages |= {name: "nodejs" if name == "node" else name for name in more}
-    missing = [package for program, package in packages.items() if not shutil.which(program)]
-    missing += [] if SSHD else ["openssh-server"]
-    return missing and (
-        f"These are not installed: {', '.join(missing)}. No service has to run.\n"
-        f"  Debian, Ubuntu: sudo apt-get install {' '.join(missing)}\n"
-        f"  Fedora:         sudo dnf install {' '.join(missing).replace('openssh-client', 'openssh-clients')}"
-    )
 
 
 class Lab:

@@ -12,15 +12,15 @@ from urllib.parse import quote
 
 import psycopg
 
+from tests.lab import system
 from tests.lab.waiting import eventually
 
 PASSWORD = "hush/p@ss"
 
 
 def _program(name):
-    """Debian keeps the server's programs off the PATH."""
-    found = shutil.which(name) or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
-    assert found, "PostgreSQL is not installed. Debian, Ubuntu: sudo apt-get install postgresql"
+    found = system.find(name)
+    assert found, "PostgreSQL is not installed. tests/run names all that is missing."
     return found
 
 

@@ -10,10 +10,11 @@ import sys
 import venv
 from pathlib import Path
 
+from tests.lab import system
 from tests.lab.proxy import Proxy
 from tests.lab.waiting import eventually
 
-SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+SSHD = system.find("sshd")
 USER = getpass.getuser()
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -35,6 +36,7 @@ def with_mounts(*mounts):
 class SshHost:
     def __init__(self, folder, name, authorized, options=(), prefix=(), shell=None, python=None, home=None):
         """`shell` is the account's login shell, and `python` the folder of the only Python on its PATH."""
+        assert SSHD, "sshd is not installed. tests/run names all that is missing."
         self.name = name
         self.is_usual = not python
         self.folder = folder

@@ -53,8 +53,9 @@ def _our_modules():
 
 
 class Server:
-    def __init__(self, folder, kind):
-        self._folder, self._kind = folder, kind
+    def __init__(self, folder, kind, bare_path):
+        """`bare_path` is `sys.path` as the interpreter set it."""
+        self._folder, self._kind, self._bare_path = folder, kind, bare_path
         {"commands": _load_commands, "controllers": _load_controllers, "relays": _load_relays}[kind]()
         self._set_on_import = {name: value for name, value in os.environ.items() if name.startswith("GRPC_")}
         self._loaded = {}  # for each package: its folder, and the source of each module that is loaded
@@ -152,7 +153,7 @@ class Server:
         sys.executable, sys.orig_argv = argv[0], argv
         sys.argv = ["-c", *argv[patches.CODE + 1 :]]
         *set_path, start = argv[patches.CODE].split("; ", 2)
-        names = {}
+        sys.path, names = list(self._bare_path), {}
         exec("; ".join(set_path), names)
         if self._is_loaded_build():
             os.environ.update(self._set_on_import | os.environ)
@@ -244,5 +245,5 @@ def _exit_after(program, *arguments):
         os._exit(status)
 
 
-def serve():
-    Server(*sys.argv[1:3]).run()
+def serve(bare_path):
+    Server(*sys.argv[1:3], bare_path).run()
