@@ -35,6 +35,8 @@ FOR_TESTS = {
     "npm": "npm",
 }
 FOR_BENCHMARKS = {"tmux": "tmux", "parallel": "parallel", "mosh": "mosh"}
+# Installed along with the others. Without root, one test is skipped for the lack of it.
+_OPTIONAL = ["uidmap"]
 # The agent CLIs need it.
 _LEAST_NODE = 20
 
@@ -107,7 +109,7 @@ def main():
     programs = {**FOR_TESTS, **FOR_BENCHMARKS} if "--benchmarks" in sys.argv else FOR_TESTS
     packages, problems = missing_packages(programs), _other_problems()
     if packages and not problems:
-        _install(packages)
+        _install([*packages, *_OPTIONAL])
         packages, problems = missing_packages(programs), _other_problems()
     if packages or problems:
         sys.exit(_report(packages, problems) + "`tests/run --fast` needs none of this.")

@@ -16,6 +16,7 @@ from orca_fleet.client import socket_owner
 from orca_machine.files import file_transfer
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyTotals, FileEntry
 from orca_proto.v1.model_pb2 import Empty
+from tests.lab.sshd import SYSTEM_PATH
 from tests.lab.waiting import DEADLINE, eventually
 
 DATA = random.Random(0).randbytes(5_000_000)
@@ -79,11 +80,24 @@ def test_a_jobs_port_is_listed_and_forwarded_on_loopback_through_a_lost_link(lab
     eventually(lambda: b"nothing listens" in forwarding.stderr.readline())
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a program as another user")
+def as_another_user():
+    """A prefix for a command. Without root, it runs under one of this user's subordinate ids."""
+    if os.geteuid() == 0:
+        return ["setpriv", "--reuid=65534"]
+    prefix = ["unshare", "--map-auto", "--map-root-user", "--setuid=1"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("running as another user takes root, or newuidmap and a line in /etc/subuid")
+    return prefix
+
+
 def test_another_user_gets_through_a_forward_only_if_it_is_shared(lab):
+    other_user = as_another_user()
+
     def as_nobody(port):
         script = f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo connected && cat <&3"
-        return subprocess.Popen(["bash", "-c", script], user=65534, cwd="/", env={}, stdout=subprocess.PIPE)
+        return subprocess.Popen(
+            [*other_user, "bash", "-c", script], cwd="/", env={"PATH": SYSTEM_PATH}, stdout=subprocess.PIPE
+        )
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(DEADLINE)

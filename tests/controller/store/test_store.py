@@ -17,7 +17,7 @@ from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto.errors import FleetError
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def location(request, tmp_path):
     if request.param == "sqlite":
         return tmp_path / "db"

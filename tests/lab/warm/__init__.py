@@ -28,7 +28,10 @@ _CHECKOUT = Path(__file__).parents[3]
 def _start_server(folder, kind):
     """Returns its process, and the socket whose closing ends it."""
     path = [str(_CHECKOUT), *(entry for entry in sys.path if os.path.isabs(entry))]
-    boot = f"import sys; bare = sys.path; sys.path = {path!a}; from tests.lab.warm import server; server.serve(bare)"
+    boot = (
+        f"import sys; bare = sys.path; sys.path = {path!a}; "
+        "from tests.lab.warm import server; server.serve(bare)"
+    )
     # A fork writes its own arguments and environment over these, for `ps` to show.
     argument_space, environment_space = " " * 1500, " " * 8000
     flags = ["-P"] if kind == "commands" else ["-I", "-S", "-X", "utf8"]

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tests.lab.warm import front, patches
 
+_PYTHON = os.path.realpath(sys.executable)
 _MOST_DESCRIPTORS = 8
 # In /proc/PID/stat, counted from after the name: where the arguments and the environment lie in memory.
 _AREAS = slice(45, 49)
@@ -155,26 +156,31 @@ class Server:
         *set_path, start = argv[patches.CODE].split("; ", 2)
         sys.path, names = list(self._bare_path), {}
         exec("; ".join(set_path), names)
-        if self._is_loaded_build():
-            os.environ.update(self._set_on_import | os.environ)
-        else:  # as in the tests of faults and upgrades. Only the libraries stay.
+        changed = self._changed_files()
+        if any(name.endswith(("_pb2.py", "/lifecycle.py")) for name in changed):
+            # protobuf keeps the messages that it has loaded, and the patches need today's lifecycle.
+            os.execv(_PYTHON, argv)
+        elif changed:  # as in the tests of faults and upgrades. Only the libraries stay loaded.
             for name in _our_modules():
                 del sys.modules[name]
             self._loaded = {}
+        else:
+            os.environ.update(self._set_on_import | os.environ)
         self._patch()
         if "supervise" in sys.argv:
             subprocess.Popen = self._forking_popen()
         exec(start, names)
 
-    def _is_loaded_build(self):
+    def _changed_files(self):
+        """The loaded files that would be different, or absent, if they were imported from `sys.path`."""
+        changed = []
         for top, sources in self._loaded.items():
             spec = importlib.machinery.PathFinder.find_spec(os.path.basename(top))
             if not (spec and spec.origin):
-                return False
-            found = os.path.dirname(spec.origin)
-            if found != top and any(_read(found + name) != source for name, source in sources.items()):
-                return False
-        return True
+                changed += sources
+            elif (found := os.path.dirname(spec.origin)) != top:
+                changed += [name for name, source in sources.items() if _read(found + name) != source]
+        return changed
 
     def _patch(self):
         from orca_machine.daemon import lifecycle

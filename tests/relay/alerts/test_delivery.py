@@ -157,6 +157,7 @@ def test_what_a_server_answers_decides_on_another_try(webhook):
     assert [outbox.pause_after(*each) for each in ((1, 0), (4, 0), (4, 40), (5000, 0))] == [1, 8, 40, 300]
 
 
+@pytest.mark.slow
 def test_a_certificate_is_checked_against_those_of_the_users_login_or_else_the_systems(tmp_path, monkeypatch):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -addext subjectAltName=IP:127.0.0.1"

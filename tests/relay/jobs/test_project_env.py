@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from orca_machine import env_files
 from orca_relay.worktrees import project_env
 
@@ -49,6 +51,7 @@ def test_a_worktree_loads_the_envrc_that_you_allowed_and_no_other_version(lab, b
     assert changed.out == "setup-envrc\n" and "not allowed this version" in changed.err
 
 
+@pytest.mark.slow
 def test_an_envrc_may_unset_a_variable_but_not_choose_the_account_and_its_absent_tool_is_named(tmp_path):
     env = {"HOME": str(tmp_path), "PATH": os.defpath, "GONE": "here"}
     (tmp_path / "inner").mkdir()
