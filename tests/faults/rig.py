@@ -58,7 +58,7 @@ class Rig:
             return self.lab.sshd(
                 name, prefix=with_mounts(("-t", "tmpfs", "-o", f"size={disk},mode=700", "none", root))
             )
-        self.lab.shortcut(host := self.lab.sshd(name))
+        self.lab.shortcut(host := self.lab.sshd(name), with_code=False)
         return host
 
     def add(self, name):

@@ -71,6 +71,9 @@ def _equip(home, programs, lab_folder, model, names):
     enclosure = [sys.executable, "-IS", Path(__file__).with_name("enclosure.py"), model.socket, PORT]
     # Hooks and `orca-fleet` on `local` run from the checkout or an installed wheel, maybe in /tmp too.
     kept = [installed(), Path(__file__).parents[2], Path(PROGRAM).parents[1], sys.prefix, sys.base_prefix]
+    # The CLIs ask it for updates. With no network the real one fails too, after most of a second.
+    (programs / "npm").write_text("#!/bin/sh\nexit 1\n")
+    (programs / "npm").chmod(0o755)
     for name in names or NAMES:
         homes.write(home, SIGNED_IN[name])
         exports = "".join(

@@ -97,14 +97,14 @@ class Lab:
     def add(self, name, *arguments, **options):
         host = next((each for each in self.hosts if each.name == name and each.is_usual), None)
         usual = host and not host.root.exists() and not {"--dir", "--python"} & set(arguments)
-        if usual and (self._is_warm(options.get("env")) or not self._for_tests):
-            self.shortcut(host)
+        if usual and (self.shortcuts or not self._for_tests):
+            self.shortcut(host, with_code="PYTHONPATH" not in (options.get("env") or {}))
         return self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
 
-    def shortcut(self, host):
-        """Gives a host the relay's layers, so that adding it uploads nothing."""
+    def shortcut(self, host, with_code=True):
+        """Gives a host the relay's layers, so that adding it uploads nothing but another build's code."""
         if self.unpacked:
-            layers.give(self.unpacked, host.root, self.home / "controller/bundles")
+            layers.give(self.unpacked, host.root, self.home / "controller/bundles", with_code)
 
     def host(self, name="big", **settings):
         host = self.sshd(name, **settings)

@@ -23,15 +23,15 @@ import pygit2, orca_relay.app, orca_relay.terminal.ghostty, orca_fleet.commands.
 def _build(folder):
     facts = msgspec.convert(on_host.probe(folder), Facts)
     unpacked = []
-    for layer in bundle.layers(facts, folder / "archives"):
-        unpacked.append(folder / "layers" / layer.digest)
+    for name, layer in zip(("code", "libraries"), bundle.layers(facts, folder / "archives"), strict=True):
+        unpacked.append(folder / name / layer.digest)
         with tarfile.open(layer.path) as archive:
             archive.extraction_filter = lambda member, _: member  # it is our own
             archive.extractall(unpacked[-1])
     subprocess.run([sys.executable, "-IS", "-c", _COMPILE, *unpacked], check=True)
 
 
-def give(folder, root, bundles):
+def give(folder, root, bundles, with_code):
     """Links the layers into a host's `root`, and the libraries' archive into a controller's `bundles`.
 
     `folder` keeps them, and processes may share it.
@@ -43,7 +43,9 @@ def give(folder, root, bundles):
             _build(folder)
             (folder / "complete").touch()
     root.mkdir(0o700)
-    shutil.copytree(folder / "layers", root / "layers", copy_function=os.link)
+    shutil.copytree(folder / "libraries", root / "layers", copy_function=os.link)
+    if with_code:
+        shutil.copytree(folder / "code", root / "layers", copy_function=os.link, dirs_exist_ok=True)
     for archive in folder.glob("archives/libraries-*"):
         if bundles.exists() and not (bundles / archive.name).exists():
             os.link(archive, bundles / archive.name)

@@ -1,5 +1,6 @@
 """A server: it imports one kind of program, and forks for each request. It has no threads."""
 
+import _imp
 import contextlib
 import gc
 import importlib.machinery
@@ -161,6 +162,7 @@ class Server:
             # protobuf keeps the messages that it has loaded, and the patches need today's lifecycle.
             os.execv(_PYTHON, argv)
         elif changed:  # as in the tests of faults and upgrades. Only the libraries stay loaded.
+            self._reuse_bytecode()
             for name in _our_modules():
                 del sys.modules[name]
             self._loaded = {}
@@ -181,6 +183,21 @@ class Server:
             elif (found := os.path.dirname(spec.origin)) != top:
                 changed += [name for name, source in sources.items() if _read(found + name) != source]
         return changed
+
+    def _reuse_bytecode(self):
+        """A build that has just been unpacked has none, but most of its files are the same as ours."""
+        ours = {source: top + name for top, files in self._loaded.items() for name, source in files.items()}
+        loader = importlib.machinery.SourceFileLoader
+        compile_source = loader.source_to_code
+
+        def source_to_code(self, source, path, *rest, **options):
+            if ours.get(source, path) == path:
+                return compile_source(self, source, path, *rest, **options)
+            code = loader(self.name, ours[source]).get_code(self.name)
+            _imp._fix_co_filename(code, path)
+            return code
+
+        loader.source_to_code = source_to_code
 
     def _patch(self):
         from orca_machine.daemon import lifecycle

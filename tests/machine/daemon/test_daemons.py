@@ -83,7 +83,7 @@ def test_failed_work_is_tried_again_and_named_while_it_goes_on_failing(monkeypat
 def test_a_daemon_whose_core_task_fails_stops_in_order_and_restarts_itself_once():
     script = """
 import asyncio
-from orca_machine import daemon, service
+from orca_machine.daemon import lifecycle, service
 
 async def start(tasks, stopping):
     async def fail(what):
@@ -98,7 +98,7 @@ async def start(tasks, stopping):
     tasks.start("core", fail("core"))
     return [("closing", close)]
 
-service.run("daemon", start, restart=daemon.restart)
+service.run("daemon", start, restart=lifecycle.restart)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
 
@@ -143,7 +143,7 @@ def test_a_record_that_cannot_be_read_costs_only_its_own_job_its_verdict(lab):
 def test_our_logs_rotate(tmp_path):
     script = f"""
 import logging, pathlib
-from orca_machine import daemon, service
+from orca_machine.daemon import lifecycle, service
 service.start_log(pathlib.Path({str(tmp_path)!r}, "x.log"))
 for _ in range(200): logging.info("x" * 50_000)
 """
