@@ -19,6 +19,7 @@ from orca_fleet.client.worktree_lookup import locate, reference
 from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
+from orca_proto.loss_kinds import LossKind
 from orca_proto.names import check_name
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.code_pb2_grpc import ResultsStub
@@ -27,7 +28,7 @@ from orca_proto.v1.run_pb2 import RunRequest
 
 def is_prunable(worktree: WorktreeStatus) -> bool:
     saved = worktree.work in ("unchanged", "merged", "pulled")
-    only_ignored = all(each.kind == "ignored files" for each in worktree.unsaved)
+    only_ignored = all(each.kind == LossKind.IGNORED for each in worktree.unsaved)
     return not worktree.running and (worktree.state == "removing" or (saved and only_ignored))
 
 

@@ -197,7 +197,7 @@ class Loss(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     SIZES_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """One of the values of orca_relay.worktrees.losses.Kind."""
+    """One of the values of orca_proto.loss_kinds.LossKind."""
     count: _builtins.int
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

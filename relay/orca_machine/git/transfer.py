@@ -16,6 +16,7 @@ from orca_machine.git.run import Git
 from orca_proto import rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
+from orca_proto.loss_kinds import LossKind
 from orca_proto.rpc import Context, served
 from orca_proto.side_commits import commits_of, label
 from orca_proto.sizes import amount
@@ -128,7 +129,7 @@ class Peer:
                     except FleetError as cause:
                         if cause.code != Code.FAILED:
                             raise
-                        result.staying.append(Loss(kind="damaged commits", count=1, names=[label(side)]))
+                        result.staying.append(Loss(kind=LossKind.DAMAGED, count=1, names=[label(side)]))
                         result.side.remove(side)
             await self._fetch_large(into, results, flow)
 

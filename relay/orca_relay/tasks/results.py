@@ -7,6 +7,7 @@ from orca_machine.git import merges, submodule_pins, work_trees
 from orca_machine.git.run import Git, some
 from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
+from orca_proto.loss_kinds import LossKind
 from orca_proto.side_commits import Side, label
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD_IGNORED, DISPOSAL_TRASH
 from orca_proto.v1.plans_pb2 import Assignment, HandOverRequest, TaskEvent
@@ -17,7 +18,6 @@ from orca_relay.store.store import Store
 from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.worktrees import receipts, repositories, results
 from orca_relay.worktrees.capture import Capture
-from orca_relay.worktrees.losses import Kind
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
@@ -156,6 +156,6 @@ def _remark_on_leftovers(assignment: Assignment, taken: Capture, fate: str) -> N
         assignment.has_leftovers = True
     if taken.left:
         assignment.remarks.append(f"not in its result: {taken.left.describe()}. On the host they {fate}")
-        ignored = taken.left.names.get(Kind.IGNORED, [])
+        ignored = taken.left.names.get(LossKind.IGNORED, [])
         is_news = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
-        assignment.has_leftovers |= is_news or taken.left.names.keys() != {Kind.IGNORED}
+        assignment.has_leftovers |= is_news or taken.left.names.keys() != {LossKind.IGNORED}

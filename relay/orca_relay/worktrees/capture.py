@@ -1,7 +1,7 @@
-"""The one way to take a worktree's work: all that the job made, as commits or as a list of what stays.
+"""The one way to read a worktree's work: all that the job made, as commits and a list of what none can hold.
 
-`diff`, `pull`, tasks, moves and every removal begin here. Nothing in the worktree is touched. A look that
-fails raises, and never reads as "nothing".
+`diff`, `pull`, tasks, moves and every removal begin here. Nothing in the worktree is changed. A read that
+fails raises, and is never taken for "no work".
 """
 
 import asyncio
@@ -16,12 +16,13 @@ from orca_machine.git import repository_settings, work_trees
 from orca_machine.git.run import Commit, Git, pointer, readable
 from orca_machine.git.work_trees import GITLINK, Index
 from orca_proto.errors import FleetError
+from orca_proto.loss_kinds import LossKind
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.worktrees import check_artifacts, folders, git_folders, submodules, unversioned
 from orca_relay.worktrees.history import History
-from orca_relay.worktrees.losses import Kind, Losses
+from orca_relay.worktrees.losses import Losses
 from orca_relay.worktrees.own_git import OwnGit
 from orca_relay.worktrees.records import Worktree
 
@@ -29,7 +30,7 @@ _ONLY_STAGED = re.compile("[MAT][MDT]")
 _UNMERGED = re.compile("U.|.U|AA|DD")
 _MARKER = re.compile(rb"^<{7} ", re.MULTILINE)
 # For `rev-list` in a submodule: leaves out what was fetched, or placed there by us.
-_NOT_GIVEN = ("--not", "--remotes", "--glob=refs/orca")
+_ONLY_THE_JOBS = ("--not", "--remotes", "--glob=refs/orca")
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ class Source:
     folder: Path
     project: Project
     base: str
-    # From the top of the worktree, with a slash unless it is empty.
+    # Its path from the top of the worktree, with a trailing slash unless it is empty.
     prefix: str = ""
-    # What is older was there before the job, in nanoseconds.
+    # In nanoseconds. Files older than this were there before the job.
     ready_at: int = 0
     # A snapshot stores every new file, however large, so a caller that needs none can do without.
     snapshot: bool = True
-    # For a snapshot that is made once. Otherwise the same files always give the same commit.
+    # Given for a snapshot that is made once. Without one, the same files always give the same commit.
     message: str = ""
 
 
@@ -73,9 +74,9 @@ class Capture:
 @dataclass
 class _Status:
     changes: list[str] = field(default_factory=list)
-    # Untracked repositories, which `git add` has to leave out, and files that are not work.
+    # What `git add` has to leave out: untracked repositories, and the artifacts of checks.
     nested: list[str] = field(default_factory=list)
-    spare: list[str] = field(default_factory=list)
+    artifacts: list[str] = field(default_factory=list)
     unmerged: list[str] = field(default_factory=list)
     only_staged: bool = False
     left: Losses = field(default_factory=Losses)
@@ -86,25 +87,20 @@ async def capture(
 ) -> Capture:
     """`folder` is the worktree's git folder. If that is all that is left of it, only commits are found."""
     has_files = folders.is_ours(bare, worktree)
-    git = worktree.git(bare) if has_files else git_folders.for_us(OwnGit(folder, bare.env, bare=True))
-    source = Source(worktree, git, folder, worktree.project, worktree.base)
-    source = replace(source, ready_at=folders.ready_at(folder), snapshot=snapshot, message=message)
+    git = worktree.git(bare) if has_files else git_folders.sanitized(OwnGit(folder, bare.env, bare=True))
+    ready_at = folders.ready_at(folder)
+    source = Source(worktree, git, folder, worktree.project, worktree.base, "", ready_at, snapshot, message)
     found = await _capture(source, has_files=has_files)
-    await _retired_submodules(found)
+    await _find_removed_submodules(found)
     result = found.result
     result.submodules.extend(each.result for each in found.submodules if each.has_work)
     result.unfinished = next(filter(None, (each.unfinished for each in (result, *result.submodules))), "")
     result.staying.extend(found.left.on_wire())
     # These are outside our folder, so no removal touches them.
     added = (pointer(file) for file in globbing.glob(folder / "worktrees", "*/gitdir"))
-    if outside := [
-        each.parent for each in added if each and each.exists() and not each.is_relative_to(worktree.path)
-    ]:
-        result.staying.add(
-            kind="worktrees that it added",
-            count=len(outside),
-            names=(readable(str(each)) for each in outside),
-        )
+    existing = (each for each in added if each and each.exists())
+    if outside := [readable(str(each.parent)) for each in existing if not each.is_relative_to(worktree.path)]:
+        result.staying.add(kind=LossKind.ADDED_WORKTREES, count=len(outside), names=outside)
     return found
 
 
@@ -152,7 +148,7 @@ async def _is_unborn(git: Git) -> bool:
 async def _take_files(found: Capture, head: Commit) -> None:
     source, result = found.source, found.result
     top = source.git.folder
-    # Where files have modes, the job's word that they have none does not count.
+    # If the file system keeps modes, they count even where the job has set core.fileMode=false.
     has_modes = not os.stat(source.folder / "HEAD").st_mode & 0o100
     git = source.git.using("core.fileMode=true") if has_modes else source.git
     async with work_trees.scratch_index(git) as scratch:
@@ -173,7 +169,7 @@ async def _take_files(found: Capture, head: Commit) -> None:
             staged = await work_trees.commit(dated, await scratch("write-tree"), [result.head], "Staged work")
             result.side.append(SideCommit(kind=Side.STAGED, commit=staged))
         if (status.changes or pins or merging) and (source.snapshot or is_broken):
-            await work_trees.add_all(scratch, status.nested, status.spare)
+            await work_trees.add_all(scratch, status.nested, status.artifacts)
             # `git add` would undo a pin that a merge has moved, since the submodule itself stays behind.
             kept = {path: pin for path, pin in index.gitlinks.items() if (top / path / ".git").exists()}
             await work_trees.set_entries(
@@ -181,9 +177,8 @@ async def _take_files(found: Capture, head: Commit) -> None:
             )
             if (tree := await scratch("write-tree")) != head.tree or merging:
                 message = source.message or SNAPSHOT + source.worktree.name
-                found.files = await work_trees.commit(
-                    dated, tree, filter(None, [result.head, merging]), message
-                )
+                parents = [result.head, merging] if merging else [result.head]
+                found.files = await work_trees.commit(dated, tree, parents, message)
     if is_broken:
         result.side.append(SideCommit(kind=Side.UNFINISHED, commit=found.files))
         result.commit = result.head = _before_rebase(source.folder) or result.head
@@ -195,7 +190,7 @@ async def _take_files(found: Capture, head: Commit) -> None:
 
 
 def _is_new(source: Source, path: str) -> bool:
-    """What `setup` changed and hid is no work of the job's."""
+    """A file that `setup` changed and hid from git is not the job's work."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return folders.is_newer(os.lstat(source.git.folder / path), source.ready_at)
     return True
@@ -215,10 +210,10 @@ async def _status(source: Source, scratch: Git, index: Index) -> _Status:
         *("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty", "--untracked-files=all"),
         "--ignored=matching",
     )
-    status = _Status(spare=await check_artifacts.current(source.git))
-    spare, outside = set(status.spare), []
+    status = _Status(artifacts=await check_artifacts.current(source.git))
+    artifacts, outside = set(status.artifacts), []
     for code, path in ((entry[:2], entry[3:]) for entry in listed):
-        if code == "!!" or path in spare or path.endswith("/"):
+        if code == "!!" or path in artifacts or path.endswith("/"):
             outside.append(path)
             if code == "??" and path.endswith("/"):
                 status.nested.append(path.removesuffix("/"))
@@ -234,19 +229,19 @@ async def _status(source: Source, scratch: Git, index: Index) -> _Status:
 
 
 async def _submodules(found: Capture, index: Index) -> dict[str, str]:
-    """Captures each. Returns the pins that have to move from where the index has them."""
+    """Captures each submodule. Returns the pins that differ from the index's."""
     source, pins = found.source, {}
     for path, pinned in index.gitlinks.items():
         top, name = source.git.folder / path, source.prefix + path
         if not (top / ".git").exists():
             if any(folders.walk(top)):  # git sees nothing inside an empty submodule
-                found.left.add(Kind.SUBMODULE_CHANGES, [name])
+                found.left.add(LossKind.SUBMODULE_CHANGES, [name])
             continue
-        git = git_folders.for_us(Git(top, source.git.env))
+        git = git_folders.sanitized(Git(top, source.git.env))
         folder = await git.own_folder()
         project, placed = await submodules.placed(git, folder)
         if not placed and await _is_unborn(git):
-            found.left.add(Kind.REPOSITORIES, [name])
+            found.left.add(LossKind.REPOSITORIES, [name])
             continue
         inner = await _capture(
             replace(
@@ -269,35 +264,34 @@ async def _submodules(found: Capture, index: Index) -> dict[str, str]:
             found.left.extend(inner.left)
             found.result.stray_pins.extend(inner.result.stray_pins)
         else:
-            await _note_foreign(found, inner, pins.get(path, pinned))
+            await _note_added_repository(found, inner, pins.get(path, pinned))
     return pins
 
 
-async def _note_foreign(found: Capture, inner: Capture, pin: str) -> None:
-    """A repository that the job brought in has no project for its commits to travel in."""
+async def _note_added_repository(found: Capture, inner: Capture, pin: str) -> None:
+    """A repository that the job added has no project, so its commits cannot be fetched."""
     git, name = inner.source.git, inner.source.prefix.removesuffix("/")
-    if await git.present([pin]) and await git("rev-list", "-1", pin, *_NOT_GIVEN):
+    if await git.present([pin]) and await git("rev-list", "-1", pin, *_ONLY_THE_JOBS):
         found.result.stray_pins.append(readable(name))
     if await _has_own_commits(git):
-        found.left.add(Kind.SUBMODULE_COMMITS, [name])
+        found.left.add(LossKind.SUBMODULE_COMMITS, [name])
     elif inner.changes or inner.left:
-        found.left.add(Kind.SUBMODULE_CHANGES, [name])
+        found.left.add(LossKind.SUBMODULE_CHANGES, [name])
 
 
 async def _has_own_commits(git: Git) -> bool:
-    return bool(
-        await git("rev-list", "-1", "--reflog", "--branches", "--ignore-missing", "HEAD", *_NOT_GIVEN)
-    )
+    tips = ("--reflog", "--branches", "--ignore-missing", "HEAD")
+    return bool(await git("rev-list", "-1", *tips, *_ONLY_THE_JOBS))
 
 
-async def _retired_submodules(found: Capture) -> None:
+async def _find_removed_submodules(found: Capture) -> None:
     """`git submodule deinit` and `git rm` leave a submodule's commits in the worktree's git folder."""
     modules = found.source.folder / "modules"
     in_use = {each.source.folder for each in found.submodules}
     for folder in (Path(path).parent for path, _ in folders.walk(modules) if path.endswith("/HEAD")):
         name = str(folder.relative_to(modules))
-        if folder in in_use or name in found.left.names.get(Kind.SUBMODULE_COMMITS, ()):
+        if folder in in_use or name in found.left.names.get(LossKind.SUBMODULE_COMMITS, ()):
             continue
         git = Git(folder, found.source.git.env, bare=True).using(GIT_WORK_TREE="/")  # its own may have gone
         if (folder / "objects").exists() and await _has_own_commits(git):
-            found.left.add(Kind.SUBMODULE_COMMITS, [name])
+            found.left.add(LossKind.SUBMODULE_COMMITS, [name])

@@ -1,4 +1,4 @@
-"""Untracked files that a check left, such as caches. One counts as ignored until it is edited or added."""
+"""Untracked files that a check left, such as caches. Each counts as ignored until edited or added."""
 
 import contextlib
 import json
@@ -28,13 +28,10 @@ async def current(tree: Git) -> list[str]:
     if not (file := await tree.own_folder() / _FILE).exists():
         return []
     noted = json.loads(file.read_text())
-    return [
-        path
-        for path, time in _times(tree, noted.keys() & await untracked(tree)).items()
-        if time == noted[path]
-    ]
+    times = _times(tree, noted.keys() & await untracked(tree))
+    return [path for path, time in times.items() if time == noted[path]]
 
 
 async def note(tree: Git, paths: Iterable[str]) -> None:
-    """Takes the place of what was noted before."""
+    """Replaces the earlier list."""
     atomic.write(await tree.own_folder() / _FILE, json.dumps(_times(tree, paths)).encode())

@@ -15,7 +15,7 @@ _READY = "orca-ready"
 
 
 def git_folder(bare: Git, worktree: Worktree) -> Path | None:
-    """Its own, or for a worktree of version 0.1 the one that links it to the project's repository."""
+    """The worktree's git folder. Version 0.1 made linked worktrees, which have theirs inside `bare`."""
     if worktree.git_folder.exists():
         return worktree.git_folder
     for lock in (bare.folder / "worktrees").glob("*/locked"):
@@ -25,23 +25,27 @@ def git_folder(bare: Git, worktree: Worktree) -> Path | None:
     return next((file.parent for file in linked if pointer(file) == worktree.path / ".git"), None)
 
 
+def _leads_to(path: Path, folder: Path | None) -> bool:
+    target = pointer(path / ".git")
+    return bool(folder and target and target.resolve() == folder.resolve())
+
+
 def is_ours(bare: Git, worktree: Worktree) -> bool:
-    """Whether the folder leads to the git folder that we made for it."""
-    folder, target = git_folder(bare, worktree), pointer(worktree.path / ".git")
-    return not worktree.path.is_symlink() and bool(folder and target and target.resolve() == folder.resolve())
+    """Whether the worktree's `.git` file leads to the git folder that we made for it."""
+    return not worktree.path.is_symlink() and _leads_to(worktree.path, git_folder(bare, worktree))
 
 
 def move(bare: Git, worktree: Worktree, source: Path) -> None:
-    """Brings its folder from `source`, if that is where it still is."""
-    folder, target = git_folder(bare, worktree), pointer(source / ".git")
-    if folder and target and target.resolve() == folder.resolve() and not os.path.lexists(worktree.path):
+    """Moves the worktree's files from `source` to its path, if `source` is where they still are."""
+    folder = git_folder(bare, worktree)
+    if folder and _leads_to(source, folder) and not os.path.lexists(worktree.path):
         if (folder / "gitdir").exists():
             (folder / "gitdir").write_bytes(bytes(worktree.path / ".git") + b"\n")
         source.rename(worktree.path)
 
 
 def mark_ready(folder: Path) -> None:
-    """Notes a time, on the file system's own coarse clock, that is after all that exists now."""
+    """Records a time, by the file system's coarse clock, that is later than that of every file so far."""
     marker = folder / _READY
     marker.touch()
     first = marker.stat().st_mtime_ns

@@ -1,7 +1,7 @@
 """A job's own git folder, over the objects of the project's repository.
 
-Its refs, stash, config and hooks are its alone, and start out as the user's. What it commits stays in it
-until `store` copies that to the project's repository, or the controller fetches it.
+Its refs, stash, config and hooks are private, and start as copies of the user's. The job's commits stay in it
+until `store` copies them to the project's repository, or the controller fetches them.
 """
 
 import os
@@ -26,8 +26,8 @@ def is_private(folder: Path) -> bool:
     return not (folder / "commondir").exists()
 
 
-def for_us(git: Git) -> Git:
-    """The job's repository for our own commands: with none of its hooks, and its history as it is."""
+def sanitized(git: Git) -> Git:
+    """Turns off what a job may have set up to run in, or mislead, our own commands."""
     settings = (NO_HOOKS, "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false")
     return git.using(*settings, GIT_NO_REPLACE_OBJECTS="1")
 
@@ -99,7 +99,7 @@ def _write_given(folder: Path, refs: Mapping[str, str]) -> None:
     atomic.write(folder / _GIVEN, as_lines(f"{tip} {name}" for name, tip in refs.items()))
 
 
-def given(folder: Path) -> dict[str, str]:
+def given_refs(folder: Path) -> dict[str, str]:
     """The object of each ref that came from the user."""
     text = os.fsdecode((folder / _GIVEN).read_bytes()) if (folder / _GIVEN).exists() else ""
     return {name: tip for tip, name in (line.split(" ") for line in text.split("\n") if line)}
@@ -107,7 +107,7 @@ def given(folder: Path) -> dict[str, str]:
 
 async def follow_branch(tree: Git, folder: Path, name: str, commit: str) -> None:
     """Moves the job's copy of a user's branch, unless the job has it checked out or has moved it."""
-    ref, refs = f"refs/heads/{name}", given(folder)
+    ref, refs = f"refs/heads/{name}", given_refs(folder)
     now = await tree.commit_of(ref)
     is_unmoved = not now or (now == refs[ref] if ref in refs else await tree.is_ancestor(now, commit))
     if not is_unmoved or await tree.branch() == name:
@@ -120,44 +120,45 @@ async def follow_branch(tree: Git, folder: Path, name: str, commit: str) -> None
 def install_hooks(
     folder: Path, hooks: Iterable[CopiedFile], path: str | None, notice: Callable[[str], None]
 ) -> None:
-    """One that could only fail here is left out. `path` is the PATH of jobs."""
+    """Leaves out a hook that cannot run on this host. `path` is the PATH of jobs."""
     (folder / "hooks").mkdir(exist_ok=True)
-    unfit: dict[str, list[str]] = {}
+    unusable: dict[str, list[str]] = {}
     for hook in hooks:
         name = os.fsdecode(hook.path)
         if os.path.isabs(name) or ".." in Path(name).parts:
             continue
-        if hook.mode & 0o100 and (cause := _why_unfit(hook.data, path)):
-            unfit.setdefault(cause, []).append(name)
+        if hook.mode & 0o100 and (cause := _why_unusable(hook.data, path)):
+            unusable.setdefault(cause, []).append(name)
             continue
         file = folder / "hooks" / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(hook.data)
         file.chmod(hook.mode & 0o777 | 0o600)
-    for cause, names in unfit.items():
+    for cause, names in unusable.items():
         notice(f"the job lacks the git hook {some(names)}: {cause}. `merge` still runs your commit hooks")
 
 
-def _why_unfit(script: bytes, path: str | None) -> str:
+def _why_unusable(script: bytes, path: str | None) -> str:
     if b"\0" in script:
         return "it is a program built for your machine"
     words = os.fsdecode(script.partition(b"\n")[0][2:]).split() if script.startswith(b"#!") else []
-    needed = words[:1]
-    if needed and os.path.basename(needed[0]) == "env":
-        needed = [word for word in words[1:] if not word.startswith("-") and "=" not in word][:1]
-    needed += [tool for mark, tool in _HOOK_TOOLS.items() if mark in script]
-    lacking = [program for program in needed if not shutil.which(program, path=path)]
-    return f"{readable(lacking[0])} is not installed on the host" if lacking else ""
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+    interpreter = words[:1]
+    for program in interpreter + [tool for mark, tool in _HOOK_TOOLS.items() if mark in script]:
+        if not shutil.which(program, path=path):
+            return f"{readable(program)} is not installed on the host"
+    return ""
 
 
 def exclude(folder: Path, paths: Iterable[bytes]) -> None:
-    """A copied file that is untracked at home must not become work."""
+    """Has git ignore these paths, so that they do not count as the job's work."""
     with (folder / "info" / "exclude").open("ab") as file:
         file.write(work_trees.rules_for(paths))
 
 
 async def exclude_untracked(tree: Git, code: str) -> None:
-    """What has that code in `git status`: `!!` if it is ignored, and otherwise `??`."""
+    """Excludes the paths with that code in `git status`: `!!` for ignored ones, or `??` for the rest."""
     listing = ("--porcelain", "--no-renames", "--ignore-submodules=all", "-uall", "--ignored=matching")
     entries = await tree.entries("status", *listing)
     exclude(await tree.own_folder(), (os.fsencode(each[3:]) for each in entries if each[:2] == code))
@@ -170,9 +171,8 @@ async def store(folder: Path, bare: Git, commits: Sequence[str], base: str) -> N
     async with packs.scratch_objects(bare) as (scratch, made):
         with (made.parent / "info" / "alternates").open("ab") as file:
             file.write(bytes(folder / "objects") + b"\n")
-        known = (f"^{commit}" for commit in {base, *given(folder).values()})
-        await scratch.using("pack.packSizeLimit=0").lines(
-            *("pack-objects", "--revs", "--quiet", "--non-empty", "--delta-base-offset", str(made / "pack")),
-            stdin=[*commits, *known],
-        )
+        known = (f"^{commit}" for commit in {base, *given_refs(folder).values()})
+        options = ("--revs", "--quiet", "--non-empty", "--delta-base-offset")
+        packing = scratch.using("pack.packSizeLimit=0")
+        await packing.lines("pack-objects", *options, str(made / "pack"), stdin=[*commits, *known])
         packs.install(made)

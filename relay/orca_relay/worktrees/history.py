@@ -15,8 +15,9 @@ from orca_proto.side_commits import Side
 from orca_proto.v1.code_pb2 import SideCommit
 from orca_relay.worktrees import git_folders
 
-# Where git keeps commits that it needs in the middle of a rebase or a merge.
-_SET_ASIDE = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
+# Where git keeps uncommitted changes during a rebase or a merge.
+_AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
+_NOT_THE_JOBS = re.compile(r"refs/(orca/|remotes/|stash$|prefetch/)")
 _LOG = ("log", "--no-show-signature", "--walk-reflogs")
 
 
@@ -28,12 +29,12 @@ class History:
     branch: str
     refs: dict[str, str]
     given: dict[str, str]
-    # The tips of all that others wrote.
+    # The tips of the history that the job was given or has fetched.
     upstream: list[str]
 
     @classmethod
     async def read(cls, git: Git, folder: Path, branch: str) -> "History":
-        refs, given, common = await git.refs(), git_folders.given(folder), await git.common_folder()
+        refs, given, common = await git.refs(), git_folders.given_refs(folder), await git.common_folder()
         fetched = (
             _before_any_push(common / "logs" / name, tip)
             for name, tip in refs.items()
@@ -43,72 +44,65 @@ class History:
         return cls(git, folder, branch, refs, given, list({*given.values(), *filter(None, fetched)}))
 
     async def base_of(self, commit: str, base: str) -> str:
-        """What to measure the work in `commit` from: `base`, with all that it took from upstream."""
+        """The commit to diff `commit` against: `base`, merged with all that the job took from upstream."""
         if commit == base:
             return base
         listed = await self.git.walk([commit], [base, *self.upstream], "--boundary")
         forks = [line[1:] for line in listed if line.startswith("-")] if listed else [commit]
         if forks in ([], [base]):
             return base
-        without = await self._together(forks)
-        if base in forks or await self.git.is_ancestor(base, without):
-            return without
-        # It has left its base out of its history. Either it went elsewhere, or it amended or rebased that.
-        options = [await self._together([base, *forks]), without]
+        of_forks = await self._merged(forks)
+        if base in forks or await self.git.is_ancestor(base, of_forks):
+            return of_forks
+        # The base is not in the job's history: it switched branches, or rewrote the base.
+        # Which of the two it was shows in the smaller diff.
+        options = [await self._merged([base, *forks]), of_forks]
         sizes = [len(await work_trees.changed(self.git, each, commit)) for each in options]
         return options[sizes.index(min(sizes))]
 
-    async def _together(self, commits: Sequence[str]) -> str:
+    async def _merged(self, commits: Sequence[str]) -> str:
         first, *others = sorted((await self.git("merge-base", "--independent", *commits)).split())
         for other in others:
             first = await base_after(self.git, first, other)
         return first
 
     async def side_commits(self, work: Sequence[str], since: float) -> list[SideCommit]:
-        """The job's commits that `work` does not contain. It began at the time `since`."""
+        """The job's commits that `work` does not contain. The job began at the time `since`."""
         private = git_folders.is_private(self.folder)
         named = self._own_refs(private) + await self._stashes(private, since)
-        known = [*work, *self.upstream]
-        listed = await self.git.walk(
-            [*(side.commit for side in named), *await self._logged(private)],
-            known,
-            "--parents",
-            "--ignore-missing",
-        )
-        own = {line.split()[0] for line in listed}
+        tips = [*(side.commit for side in named), *await self._logged(private)]
+        listed = await self.git.walk(tips, [*work, *self.upstream], "--parents", "--ignore-missing")
+        own = {commit: parents for commit, *parents in map(str.split, listed)}
         # A new tag counts even on a commit that the result has.
-        tags = [side.commit for side in named if side.kind == Side.TAG]
-        peeled = (
-            await self.git.lines("cat-file", "--batch-check", stdin=(f"{tag}^{{}}" for tag in tags))
-            if tags
-            else []
-        )
-        fetched = await self._fetched([line.split()[0] for line in peeled if " commit " in line], work[-1])
-        own_tags = {tag for tag, line in zip(tags, peeled, strict=True) if line.split()[0] not in fetched}
-        found = [side for side in named if side.commit in (own_tags if side.kind == Side.TAG else own)]
-        covered = {parent for line in listed for parent in line.split()[1:]}
-        covered |= {side.commit for side in found} | {line.split()[0] for line in peeled}
-        if loose := [line.split()[0] for line in listed if line.split()[0] not in covered]:
+        tags = await self._own_tags([side.commit for side in named if side.kind == Side.TAG], work[-1])
+        found = [side for side in named if side.commit in (tags if side.kind == Side.TAG else own)]
+        covered = {parent for parents in own.values() for parent in parents}
+        covered |= {*(side.commit for side in found), *tags.values()}
+        if loose := [commit for commit in own if commit not in covered]:
             rewritten = await self._rewritten()
-            found += [
-                SideCommit(kind=Side.REWRITTEN if tip in rewritten else Side.DETACHED, commit=tip)
-                for tip in loose
-            ]
+            for tip in loose:
+                found.append(
+                    SideCommit(kind=Side.REWRITTEN if tip in rewritten else Side.DETACHED, commit=tip)
+                )
         return found
 
-    async def _fetched(self, commits: list[str], base: str) -> set[str]:
-        """Of the commits that new tags name, those that a fetch brought with their tags."""
-        if not commits or not (self.folder / "FETCH_HEAD").exists():
-            return set()
-        return set(commits) - set(await self.git.walk(commits, [base, *self.upstream]))
+    async def _own_tags(self, tags: list[str], base: str) -> dict[str, str]:
+        """The object that each new tag names, without the tags that a fetch brought with their commits."""
+        if not tags:
+            return {}
+        peeled = await self.git.lines("cat-file", "--batch-check", stdin=(f"{tag}^{{}}" for tag in tags))
+        commits = {line.split()[0] for line in peeled if " commit " in line}
+        fetched: set[str] = set()
+        if commits and (self.folder / "FETCH_HEAD").exists():
+            fetched = commits - set(await self.git.walk(commits, [base, *self.upstream]))
+        targets = {tag: line.split()[0] for tag, line in zip(tags, peeled, strict=True)}
+        return {tag: target for tag, target in targets.items() if target not in fetched}
 
     def _own_refs(self, private: bool) -> list[SideCommit]:
         found = []
         for name, tip in self.refs.items():
             if private:
-                own = self.given.get(name) != tip and not re.match(
-                    r"refs/(orca/|remotes/|stash$|prefetch/)", name
-                )
+                own = self.given.get(name) != tip and not _NOT_THE_JOBS.match(name)
             else:  # all others are shared, and outlast this worktree
                 own = name == f"refs/heads/{self.branch}"
             if own:
@@ -122,7 +116,7 @@ class History:
         """The newest first."""
         found = [
             SideCommit(kind=Side.STASH, name=b"autostash", commit=(self.folder / name).read_text().strip())
-            for name in _SET_ASIDE
+            for name in _AUTOSTASHES
             if (self.folder / name).exists()
         ]
         if "refs/stash" not in self.refs:
@@ -141,22 +135,19 @@ class History:
             logged = await self.git.attempt(*_LOG, "--format=%H", "HEAD")  # fails on a branch with no commit
             return set(logged.output.decode().split())
         patterns = ("logs/HEAD", "logs/refs/heads/**/*", "worktrees/*/logs/HEAD", "worktrees/*/HEAD")
-        files = [
-            file for pattern in patterns for file in globbing.glob(self.folder, pattern) if file.is_file()
-        ]
-        contents = await asyncio.to_thread(lambda: [file.read_bytes() for file in files])
+        paths = [path for pattern in patterns for path in globbing.glob(self.folder, pattern)]
+        contents = await asyncio.to_thread(lambda: [path.read_bytes() for path in paths if path.is_file()])
         words = {word for text in contents for line in text.split(b"\n") for word in line.split(b" ")[:2]}
-        return {
-            word.decode() for word in words if re.fullmatch(rb"[0-9a-f]{40,64}", word) and word.strip(b"0")
-        }
+        ids = (word.decode() for word in words if re.fullmatch(rb"[0-9a-f]{40,64}", word))
+        return {each for each in ids if each.strip("0")}
 
     async def _rewritten(self) -> set[str]:
         logged = await self.git.attempt(*_LOG, "--format=%H %gs", "HEAD")
         entries = [line.partition(" ") for line in os.fsdecode(logged.output).split("\n")]
         return {
-            before[0]
-            for after, before in itertools.pairwise(entries)
-            if re.match(r"commit \(amend\)|rebase|pull.* \((start|fixup|squash)\)", after[2])
+            before
+            for (_, _, action), (before, _, _) in itertools.pairwise(entries)
+            if re.match(r"commit \(amend\)|rebase|pull.* \((start|fixup|squash)\)", action)
         }
 
 
@@ -170,7 +161,7 @@ def _before_any_push(log: Path, tip: str) -> str | None:
 
 
 async def base_after(git: Git, base: str, commit: str) -> str:
-    """What to measure work from, once `commit` has been merged in: the old base with that merged in too."""
+    """The base of a job into whose work `commit` has been merged: the old base, merged with it too."""
     forks = await git.merge_bases(base, commit)
     if forks == [base]:
         return commit
@@ -178,6 +169,5 @@ async def base_after(git: Git, base: str, commit: str) -> str:
         return base
     merged = await merges.from_bases(git, forks, base, commit)
     date = await git("log", "-1", "--no-show-signature", "--format=%ct", base, commit)
-    return await work_trees.commit(
-        work_trees.dated(git, date), merged.tree, [base, commit], "The base after a sync"
-    )
+    dated = work_trees.dated(git, date)
+    return await work_trees.commit(dated, merged.tree, [base, commit], "The base after a sync")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from orca_machine.git import receiving
 from orca_machine.git.run import NO_HOOKS, Git, readable
-from orca_proto.errors import FleetError
+from orca_proto import plurals
 from orca_relay.worktrees.records import PULLED
 
 # What these lead to came from the user, or from a remote.
@@ -22,24 +22,25 @@ async def _read(bare: Git) -> tuple[dict[str, list[str]], list[str]]:
 
 
 async def commits(bare: Git) -> list[str]:
-    """Those for a receipt to name."""
+    """The tips of the refs that jobs made, for a receipt to name."""
     own, _ = await _read(bare)
     return await bare.walk((tip for tips in own.values() for tip in tips), [], "--no-walk")
 
 
 async def only_here(bare: Git, skipped: set[str], stored: Collection[str]) -> list[str]:
-    """Those with commits that the user lacks, a line each. `stored` is the user's receipt."""
+    """A line for each ref with commits that the user lacks. `stored` is the user's receipt."""
     own, known = await _read(bare)
     known += await bare.present(stored)
     found = []
     for name, tips in own.items():
         if name not in skipped and (count := len(await bare.walk(tips, known))):
-            found.append(f"{readable(name.removeprefix('refs/heads/'))} in {bare.folder}: {count} commit(s)")
+            label = readable(name.removeprefix("refs/heads/"))
+            found.append(f"{label} in {bare.folder}: {plurals.count(count, 'commit')}")
     return found
 
 
 async def set_aside(bare: Git, branch: str, tip: str) -> str | None:
-    """Frees the name of a branch that was once pulled or pushed, and returns its new one.
+    """Renames a branch that was once pulled or pushed, to free its name. Returns the new name.
 
     It is not deleted, as the other copy may have gone since.
     """
@@ -48,9 +49,5 @@ async def set_aside(bare: Git, branch: str, tip: str) -> str | None:
         return None
     if await git("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}"):
         return None
-    is_there = await git.commit_of(f"refs/heads/{aside}") == tip
-    try:
-        await git("branch", "--move", *["--force"] * is_there, "--", branch, aside)
-    except FleetError:
-        return None
-    return aside
+    force = ["--force"] if await git.commit_of(f"refs/heads/{aside}") == tip else []
+    return aside if await git.succeeds("branch", "--move", *force, "--", branch, aside) else None

@@ -2,39 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from orca_machine.git.run import readable, some
+from orca_proto.loss_kinds import LossKind
 from orca_proto.v1 import code_pb2
 
 # Enough to judge a loss by, and little enough for a listing of many worktrees.
 _NAMES_SENT = 50
 
 
-class Kind(StrEnum):
-    COMMITS = "commits"
-    CHANGES = "changed files"
-    LARGE = "LFS objects"
-    BRANCH = "commits that are not checked out"
-    STAGED = "staged versions"
-    STASHES = "stashes"
-    IGNORED = "ignored files"
-    REPOSITORIES = "nested repositories"
-    SUBMODULE_COMMITS = "submodule commits"
-    SUBMODULE_CHANGES = "changes in submodules"
-
-
 @dataclass
 class Losses:
-    # Paths from the top of the worktree, or what to call commits.
-    names: dict[Kind, list[str]] = field(default_factory=dict)
-    # Of ignored files and folders.
+    # Paths from the top of the worktree, or labels of commits.
+    names: dict[LossKind, list[str]] = field(default_factory=dict)
+    # The sizes of ignored files and folders.
     sizes: dict[str, int] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.names)
 
-    def add(self, kind: Kind, names: Iterable[str]) -> None:
+    def add(self, kind: LossKind, names: Iterable[str]) -> None:
         for name in names:
             self.names.setdefault(kind, []).append(name)
 
@@ -42,6 +29,13 @@ class Losses:
         for kind, names in other.names.items():
             self.add(kind, names)
         self.sizes |= other.sizes
+
+    @classmethod
+    def union(cls, *parts: "Losses") -> "Losses":
+        every = cls()
+        for part in parts:
+            every.extend(part)
+        return every
 
     def describe(self) -> str:
         return "; ".join(f"{kind} ({some(names)})" for kind, names in self.names.items())
@@ -52,7 +46,7 @@ class Losses:
                 kind=kind,
                 count=len(names),
                 names=map(readable, names[:_NAMES_SENT]),
-                sizes=[self.sizes[name] for name in names[:_NAMES_SENT] if kind is Kind.IGNORED],
+                sizes=[self.sizes[name] for name in names[:_NAMES_SENT] if kind is LossKind.IGNORED],
             )
             for kind, names in self.names.items()
         ]

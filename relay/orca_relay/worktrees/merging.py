@@ -30,7 +30,7 @@ async def merge_into(
 ) -> Merged:
     """`pulled` is a snapshot of this worktree that `commit` may have been built on.
 
-    `landed` is work of its own that `commit` has in another form, which git would take for a conflict.
+    `landed` is its earlier work, which `commit` has in another form that git would take for a conflict.
     """
     if (unmerged := await work_trees.conflicts(tree)) or await work_trees.unfinished(tree):
         what = f"has conflicts in {some(unmerged)}" if unmerged else "is in the middle of a merge or a rebase"
@@ -59,26 +59,23 @@ async def merge_into(
     if landed and not await tree.is_ancestor(landed, commit):
         commit = await work_trees.commit(tree, f"{commit}^{{tree}}", [commit, landed], f"Merge {label}")
     pulled = pulled if pulled and await tree.is_ancestor(pulled, commit) else landed
-    # A rebase drops a commit with two parents, and the files would go with it.
-    if pulled and (
-        await tree.is_ancestor(pulled, head) or (rebase and not await tree.is_ancestor(head, pulled))
-    ):
+    if pulled and await tree.is_ancestor(pulled, head):
         pulled = None
+    if pulled and rebase and not await tree.is_ancestor(head, pulled):
+        pulled = None  # a rebase drops a commit with two parents, and the files would go with it
     # A stash would do, but after a conflict it would hide that work from `diff` and `pull`.
     staged = await tree("diff-index", "--cached", "--name-only", head)
     must_save = bool(pulled or staged or (edited if rebase else work_trees.touching(edited, incoming)))
     if must_save:
         await tree("reset", "--quiet", "--mixed", await _saved(tree, files, head, pulled))
     if rebase:
-        finished = await tree.attempt(
-            "rebase", "--quiet", "--no-verify", "--no-autosquash", "--onto", onto, commit
-        )
+        verb, options = "rebase", ["--no-autosquash", "--onto", onto]
     else:
-        options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-verify", "-m", f"Merge {label}")
-        finished = await tree.attempt("merge", *options, commit)
+        verb, options = "merge", ["--ff", "--commit", "--no-squash", "-m", f"Merge {label}"]
+    finished = await tree.attempt(verb, "--quiet", "--no-verify", *options, commit)
     conflicts = await work_trees.conflicts(tree)
     if finished.status and not conflicts:
-        raise failure("rebase" if rebase else "merge", finished)
+        raise failure(verb, finished)
     if must_save and rebase and not conflicts and await tree("log", "-1", "--format=%s") == SAVED_FOR_SYNC:
         await tree.using(GIT_REFLOG_ACTION="rebase")("reset", "--quiet", "--mixed", "HEAD^")
         must_save = False
@@ -86,13 +83,13 @@ async def merge_into(
 
 
 async def _saved(tree: Git, files: str, head: str, pulled: str | None) -> str:
-    """The files grew out of `pulled`. Saying so keeps fixes made on it from conflicting with it."""
+    """Commits the files. With `pulled` as a parent, fixes that were made on top of it merge cleanly."""
     if not pulled:
-        return await work_trees.commit(tree, files, [head], SAVED_FOR_SYNC)
-    if not await tree.is_ancestor(head, pulled):
-        return await work_trees.commit(tree, files, [head, pulled], SAVED_FOR_SYNC)
-    return (
-        pulled
-        if files == await tree.tree_of(pulled)
-        else await work_trees.commit(tree, files, [pulled], SAVED_FOR_SYNC)
-    )
+        parents = [head]
+    elif not await tree.is_ancestor(head, pulled):
+        parents = [head, pulled]
+    elif files == await tree.tree_of(pulled):
+        return pulled
+    else:
+        parents = [pulled]
+    return await work_trees.commit(tree, files, parents, SAVED_FOR_SYNC)

@@ -1,7 +1,7 @@
-"""What the other side has said that it holds of a worktree's work.
+"""Receipts: the lists of a worktree's commits that the user or the controller has confirmed having.
 
-A client sends a new receipt before each call that relies on one, so a receipt speaks for the repository of
-whoever asks, as it is now. The controller's is kept apart, and serves only the task or move that it is for.
+A client sends a new receipt before each call that relies on one, so it describes the caller's repository as
+it is at that time. The controller's receipt is kept apart, and counts only for its own task or move.
 """
 
 from pathlib import Path

@@ -16,7 +16,7 @@ from orca_relay.worktrees.own_git import OwnGit
 
 PULLED = "refs/orca/pulled/"
 _EARLIER = "orca-earlier-ids"
-# Every replica of its jobs holds them.
+# The ids are in every replica of the worktree's jobs.
 _MOST_EARLIER = 20
 
 
@@ -57,11 +57,11 @@ class Worktree:
 
     @property
     def pulled(self) -> str:
-        """Marks a branch that has outlasted the worktree as one whose name a later job may take."""
+        """The ref that lets a later job take the name of the branch that this worktree left behind."""
         return PULLED + self.id
 
     def earlier_ids(self) -> list[str]:
-        """Of the worktrees that it has moved from, the newest first."""
+        """The ids of the worktrees that its job had before it moved, the newest first."""
         file = self.git_folder / _EARLIER
         return file.read_text().split() if file.exists() else []
 
@@ -71,7 +71,7 @@ class Worktree:
     def git(self, bare: Git) -> Git:
         # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
         env = bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
-        return git_folders.for_us(OwnGit(self.path, env))
+        return git_folders.sanitized(OwnGit(self.path, env))
 
     async def base_under(self, git: Git, commit: str) -> str:
         return self.next_base if self.synced and await git.is_ancestor(self.synced, commit) else self.base

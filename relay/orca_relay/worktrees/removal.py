@@ -12,21 +12,21 @@ from pathlib import Path
 
 from orca_machine.git.run import NO_HOOKS, Git, some
 from orca_proto.errors import Code, FleetError
+from orca_proto.loss_kinds import LossKind
 from orca_proto.side_commits import Side, slug
 from orca_proto.v1 import code_pb2
 from orca_proto.v1.code_pb2 import Disposal, Stored
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.worktrees import folders, git_folders, receipts, safety
-from orca_relay.worktrees.losses import Kind, Losses
 from orca_relay.worktrees.records import State, Worktree
-from orca_relay.worktrees.safety import Findings, Unheld, Work
+from orca_relay.worktrees.safety import Findings, Unsaved, Work
 from orca_relay.worktrees.trash import Trash
 
 Repository = Callable[[Project], Awaitable[Git]]
 
 
 async def examine(worktree: Worktree, bare: Git, receipt: Stored | None = None) -> Findings:
-    """By default, against the last receipt from a user."""
+    """Finds what a removal would lose. Without a `receipt`, the last one from a user counts."""
     folder = folders.git_folder(bare, worktree)
     if os.path.lexists(worktree.path) and not folders.is_ours(bare, worktree):
         raise FleetError(
@@ -48,20 +48,17 @@ async def examine(worktree: Worktree, bare: Git, receipt: Stored | None = None) 
 
 def check(worktree: Worktree, found: Findings, disposal: Disposal.ValueType) -> None:
     """Raises unless the worktree may go."""
-    stopping = Losses()
-    stopping.extend(found.unpulled)
-    if disposal != code_pb2.DISPOSAL_TRASH:
-        stopping.extend(found.side)
-        stopping.extend(found.left)
+    blocking = found.unpulled if disposal == code_pb2.DISPOSAL_TRASH else found.losses
     if disposal == code_pb2.DISPOSAL_DISCARD_IGNORED:
-        stopping.names.pop(Kind.IGNORED, None)
-    if stopping:
-        pull = f"`orca-fleet pull {worktree.name}` brings its commits and changes here. "
+        blocking.names.pop(LossKind.IGNORED, None)
+    if blocking:
+        hint = f"`orca-fleet worktrees remove --force {worktree.name}` discards all but the commits."
+        if found.unpulled or found.side:
+            hint = f"`orca-fleet pull {worktree.name}` brings its commits and changes here. {hint}"
         raise FleetError(
             Code.UNSAVED_WORK,
-            f"{worktree.path} holds work that exists nowhere else: {stopping.describe()}",
-            (pull if found.unpulled or found.side else "")
-            + f"`orca-fleet worktrees remove --force {worktree.name}` discards all but the commits.",
+            f"{worktree.path} holds work that exists nowhere else: {blocking.describe()}",
+            hint,
         )
 
 
@@ -72,7 +69,7 @@ async def clear(
     receipt: Stored | None,
     trash: Trash,
 ) -> list[str]:
-    """Puts away what has to outlast the worktree, or raises. Safe to repeat. Returns notices."""
+    """Saves what has to outlast the worktree, or raises. Safe to repeat. Returns notices."""
     bare = await repository(worktree.project)
     folder = folders.git_folder(bare, worktree)
     if disposal == code_pb2.DISPOSAL_DISCARD:
@@ -104,14 +101,14 @@ async def _keep_commits(
     worktree: Worktree, found: Findings, repository: Repository, *, handed_over: bool
 ) -> list[str]:
     notices = []
-    for unheld in found.repositories:
-        source = unheld.capture.source
+    for unsaved in found.repositories:
+        source = unsaved.capture.source
         bare = await repository(source.project)
-        branches = _branches(worktree, unheld, handed_over=handed_over)
+        branches = _branches(worktree, unsaved, handed_over=handed_over)
         await git_folders.store(source.folder, bare, list(branches.values()), source.base)
         names = [await _add_branch(worktree, bare, name, commit) for name, commit in branches.items()]
         if not source.prefix:
-            await _note_own_branch(worktree, bare, unheld, is_kept=worktree.branch in names)
+            await _note_own_branch(worktree, bare, unsaved, is_kept=worktree.branch in names)
         if worktree.branch in names:
             names.remove(worktree.branch)
             notices.append(f"the branch {worktree.branch} is not merged, and stays on the host")
@@ -120,29 +117,26 @@ async def _keep_commits(
     return notices
 
 
-def _branches(worktree: Worktree, unheld: Unheld, *, handed_over: bool) -> dict[str, str]:
+def _branches(worktree: Worktree, unsaved: Unsaved, *, handed_over: bool) -> dict[str, str]:
     """The commits that stay, by the names of their branches."""
-    taken, own_ref, prefix = unheld.capture, f"refs/heads/{worktree.branch}", f"orca/{worktree.name}"
-    head, is_top = taken.result.head, not taken.source.prefix
+    captured, own_ref, prefix = unsaved.capture, f"refs/heads/{worktree.branch}", f"orca/{worktree.name}"
+    head, is_top = captured.result.head, not captured.source.prefix
     branches = {}
-    for side in unheld.side:
+    for side in unsaved.side:
         is_own = is_top and side.name == own_ref.encode()
         branches[worktree.branch if is_own else f"{prefix}-{slug(side)}"] = side.commit
-    if head == taken.source.base or unheld.work in (Work.UNCHANGED, Work.MERGED):
+    if head == captured.source.base or unsaved.work in (Work.UNCHANGED, Work.MERGED):
         return branches
-    if (
-        is_top
-        and head == taken.history.refs.get(own_ref)
-        and not (handed_over and unheld.work is Work.PULLED)
-    ):
+    is_on_own_branch = is_top and head == captured.history.refs.get(own_ref)
+    if is_on_own_branch and not (handed_over and unsaved.work is Work.PULLED):
         branches[worktree.branch] = head
-    elif unheld.work is Work.ONLY_HERE:
+    elif unsaved.work is Work.ONLY_HERE:
         branches[f"{prefix}-detached-{head[:7]}"] = head
     return branches
 
 
 async def _add_branch(worktree: Worktree, bare: Git, name: str, commit: str) -> str:
-    """Returns its name, which is another if somebody else's branch is in the way."""
+    """Returns the name that it got, which differs if somebody else's branch is in the way."""
     tip = await bare.commit_of(commit)
     if not tip:  # a tag of a file or a folder
         await bare.set_refs({f"refs/tags/{name}": commit})
@@ -165,26 +159,23 @@ async def publish(worktree: Worktree, bare: Git, tip: str) -> bool:
         refs[ref] != refs.get(marker) or await bare("for-each-ref", "--format=%(worktreepath)", ref)
     ):
         return False
-    with contextlib.suppress(FleetError):  # its name clashes with another, as `orca/x` does with `orca`
+    try:
         await bare.set_refs({ref: tip, marker: tip})
-        return True
-    return False
+    except FleetError:  # its name clashes with another, as `orca/x` does with `orca`
+        return False
+    return True
 
 
-async def _note_own_branch(worktree: Worktree, bare: Git, unheld: Unheld, *, is_kept: bool) -> None:
-    """Tells `unregister` if the branch can go, and a later job of this name if it may set it aside."""
-    taken = unheld.capture
-    if git_folders.is_private(taken.source.folder):
+async def _note_own_branch(worktree: Worktree, bare: Git, unsaved: Unsaved, *, is_kept: bool) -> None:
+    """Records whether `unregister` may delete the branch, and whether a later job may rename it."""
+    captured = unsaved.capture
+    if git_folders.is_private(captured.source.folder):
         tip = await bare.commit_of(f"{worktree.results}/published") if worktree.project.clone else None
     else:
-        tip = taken.history.refs.get(f"refs/heads/{worktree.branch}")
-    is_spare = is_kept and unheld.work in (Work.PULLED, Work.PUSHED)
-    await bare.set_refs(
-        {
-            worktree.pulled: taken.result.head if is_spare else None,
-            f"{worktree.results}/spent": None if is_kept else tip,
-        }
-    )
+        tip = captured.history.refs.get(f"refs/heads/{worktree.branch}")
+    may_be_renamed = is_kept and unsaved.work in (Work.PULLED, Work.PUSHED)
+    pulled = captured.result.head if may_be_renamed else None
+    await bare.set_refs({worktree.pulled: pulled, f"{worktree.results}/spent": None if is_kept else tip})
 
 
 def delete_folder(worktree: Worktree, bare: Git) -> list[str]:
@@ -194,7 +185,7 @@ def delete_folder(worktree: Worktree, bare: Git) -> list[str]:
         folders.delete(worktree.path)
     with contextlib.suppress(OSError):
         worktree.path.rmdir()
-    return [f"{worktree.path} is not provably ours, and stays"] * os.path.lexists(worktree.path)
+    return [f"{worktree.path} is not provably ours, and stays"] if os.path.lexists(worktree.path) else []
 
 
 async def unregister(worktree: Worktree, bare: Git) -> None:

@@ -12,12 +12,12 @@ from orca_proto.names import shown
 from orca_proto.v1.code_pb2 import Clone, CloneRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings
 
-# As for one on the user's own machine.
+# The same limit as on the user's own machine.
 _PROJECT_FILE_BYTES = 1 << 20
 
 
 async def read_clone(request: CloneRequest, env: Mapping[str, str]) -> Clone:
-    """What the client would find out about a repository of its own."""
+    """Reads a clone on this host, as the client reads the user's checkout."""
     folder = Path.home() / os.path.expanduser(os.fsdecode(request.path))
     checkout = await Checkout.find(folder, env) if folder.is_dir() else None
     if not checkout:

@@ -1,4 +1,4 @@
-"""Making a new worktree as the one was that a result came from, for a job that has moved."""
+"""Restoring a moved job's uncommitted changes, stashes and branches in its new worktree."""
 
 import os
 
@@ -10,13 +10,13 @@ from orca_relay.worktrees import git_folders, submodules
 
 
 async def restore(tree: Git, result: Result) -> None:
-    """`tree` has the result's commit checked out. What had not been committed becomes so again."""
-    # All of the work is tracked at this point. What else `setup` has made was no part of it before the move.
+    """`tree` has the result's commit checked out. What was uncommitted becomes uncommitted again."""
+    # All of the work is tracked at this point, so any untracked file comes from `setup`.
     await git_folders.exclude_untracked(tree, "??")
     for each in (*result.submodules, result):
-        git = git_folders.for_us(Git(tree.folder / os.fsdecode(each.path), tree.env))
+        git = git_folders.sanitized(Git(tree.folder / os.fsdecode(each.path), tree.env))
         await git("reset", "--quiet", "--mixed", packs.commit_id(each.head))
-        # It would keep our snapshot, as a commit that the job had made and left.
+        # In the reflog, our snapshot would count as a commit that the job had made and left.
         await git("reflog", "expire", "--expire=all", "--all")
         if each.path:
             await git.set_refs({submodules.PLACED: packs.commit_id(each.base)})

@@ -15,19 +15,19 @@ from orca_relay.worktrees.worktrees import Worktrees
 async def take(worktrees: Worktrees, worktree: Worktree, message: str = "") -> Capture:
     """For a caller that has it `locked`. `message` is for the snapshot."""
     bare = await worktrees.repository(worktree.project)
-    taken = await capture.capture(worktree, bare, await worktree.git(bare).own_folder(), message=message)
+    captured = await capture.capture(worktree, bare, await worktree.git(bare).own_folder(), message=message)
     await _publish(worktree, bare)
-    return taken
+    return captured
 
 
 async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
     async with worktrees.locked(worktree_id) as worktree:
-        taken = await take(worktrees, worktree)
+        captured = await take(worktrees, worktree)
     compared = []
-    for each in (taken, *taken.submodules):
+    for each in (captured, *captured.submodules):
         git, base = each.source.git, each.result.base
         if each.files != each.result.commit:  # in the middle of a merge or a rebase
-            start = await worktree.base_under(git, each.files) if each is taken else each.source.base
+            start = await worktree.base_under(git, each.files) if each is captured else each.source.base
             base = await each.history.base_of(each.files, start)
         if each.files != base:
             compared.append(Compared(git, base, each.files, each.source.prefix))
@@ -37,29 +37,30 @@ async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
 async def to_fetch(worktrees: Worktrees, worktree_id: str) -> Result:
     """The worktree's own commits are fetched from its git folder, which spares a copy of a large result."""
     async with worktrees.locked(worktree_id) as worktree:
-        taken = await take(worktrees, worktree)
-        result = taken.result
+        captured = await take(worktrees, worktree)
+        result = captured.result
         result.refs, result.worktree = worktree.results, worktree.id
-        await taken.source.git.set_refs({f"{result.refs}/work": result.commit})
-        inner = [each for each in taken.submodules if each.has_work]
+        await captured.source.git.set_refs({f"{result.refs}/work": result.commit})
+        inner = [each for each in captured.submodules if each.has_work]
         await store(worktrees, zip(inner, result.submodules, strict=True), "refs/orca/results/submodule")
         return result
 
 
 async def store(worktrees: Worktrees, results: Iterable[tuple[Capture, Result]], refs: str) -> None:
     """Copies each to its project's repository, where `refs` then offers it. Nothing there is ever pruned."""
-    for taken, result in results:
+    for captured, result in results:
         bare = await worktrees.repository(result.project)
         commits = [*commits_of(result), result.base]
-        await git_folders.store(taken.source.folder, bare, commits, taken.source.base)
+        await git_folders.store(captured.source.folder, bare, commits, captured.source.base)
         result.refs = refs
         await bare.set_refs({f"{refs}/work": result.commit})
 
 
 def repository_of(worktrees: Worktrees, bare: Git, worktree_id: str) -> Git:
     worktree = worktrees.find(worktree_id)
-    is_private = worktree and worktree.git_folder.exists()
-    return Git(worktree.git_folder, bare.env, bare=True) if worktree and is_private else bare
+    if worktree and worktree.git_folder.exists():
+        return Git(worktree.git_folder, bare.env, bare=True)
+    return bare
 
 
 async def publish(worktrees: Worktrees, worktree_id: str) -> None:
@@ -68,7 +69,7 @@ async def publish(worktrees: Worktrees, worktree_id: str) -> None:
 
 
 async def _publish(worktree: Worktree, bare: Git) -> None:
-    """The owner of a clone on the host finds the job's branch in it."""
+    """Copies the job's branch to the clone on the host that the job started from, if it did."""
     if not worktree.project.clone or not worktree.git_folder.exists():
         return
     ref = f"refs/heads/{worktree.branch}"

@@ -4,7 +4,7 @@ import asyncio
 import os
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orca_machine import processes
@@ -13,11 +13,13 @@ from orca_proto.v1.model_pb2 import LogChunk
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
+from orca_relay.worktrees import project_env
+from orca_relay.worktrees.records import Worktree
 
 SETUP_LOG = "orca-setup.log"
 # As much as an error's message has room for.
 _FAILURE_BYTES = 3000
-# What one look at the output carries. A reader that is further behind skips ahead.
+# How much of the output one call returns. A reader that is further behind skips ahead.
 _READ_BYTES = 64 << 10
 # As much as a job's own log may take.
 _OUTPUT_BYTES = 256 << 20
@@ -25,10 +27,21 @@ _STOP_GRACE = 2.0
 _KILL_SECONDS = 5.0
 
 
-async def run_setup(
-    wanted: NewWorktree, top: Path, env: Mapping[str, str], log: Path, stop: asyncio.Event
+async def run(
+    worktree: Worktree,
+    wanted: NewWorktree,
+    login: Mapping[str, str],
+    variables: Mapping[str, str],
+    stop: asyncio.Event,
 ) -> None:
     """Its output goes to a file, so a server that it leaves running holds nothing up."""
+    top, log = worktree.path, worktree.git_folder / SETUP_LOG
+    ours = {JOB_VARIABLE: worktree.id, f"{JOB_VARIABLE}_NAME": worktree.name, "PWD": str(top)}
+    # What fails to load may need the setup first. The job's own start reports it.
+    loader = project_env.Loader(
+        top, project_env.trusted_by_us(top, worktree.git_folder), stop, lambda _: None
+    )
+    env = {**await loader.applied({**login, **ours}), **variables, **ours}
     with log.open("wb") as output:
         process = subprocess.Popen(
             ["/bin/sh", "-c", wanted.setup],
@@ -51,23 +64,25 @@ async def run_setup(
                 fault = f"printed more than {_OUTPUT_BYTES >> 20} MiB"
     finally:
         if fault or process.poll() != 0:
-            await end_setup(env[JOB_VARIABLE], *([] if process.returncode else [process.pid]))
+            await end_setup(worktree.id, [] if process.returncode else [process.pid])
             process.poll()
     if fault or process.returncode:
         last = read_log(log, 0, _FAILURE_BYTES).data.decode(errors="replace").strip().splitlines()[-20:]
+        fault = fault or f"exited with status {process.returncode}"
         raise FleetError(
             Code.SETUP_FAILED,
-            "\n  ".join([f"the setup command {fault or f'exited with status {process.returncode}'}", *last]),
+            "\n  ".join([f"the setup command {fault}", *last]),
             "Nothing was started. Mend `setup` in orca-fleet.toml, or install what it needs on the host.",
         )
 
 
-async def end_setup(worktree_id: str, *roots: int) -> None:
+async def end_setup(worktree_id: str, roots: Sequence[int] = ()) -> None:
     """Ends the command, and whatever it left running."""
     stop = Stop(time.monotonic(), _STOP_GRACE)
-    while time.monotonic() < stop.kill_at + _KILL_SECONDS and (
-        members := await asyncio.to_thread(processes.family, roots, (JOB_VARIABLE, worktree_id))
-    ):
+    while time.monotonic() < stop.kill_at + _KILL_SECONDS:
+        members = await asyncio.to_thread(processes.family, roots, (JOB_VARIABLE, worktree_id))
+        if not members:
+            return
         stop.advance(time.monotonic(), members.copy)
         await asyncio.sleep(TICK_SECONDS)
 

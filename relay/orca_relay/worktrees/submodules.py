@@ -15,16 +15,17 @@ _PROJECT = "orca-project"
 
 
 async def placed(git: Git, folder: Path) -> tuple[Project | None, str | None]:
-    """Both are None for a repository that the job brought in."""
+    """Its project, and the commit that we checked out. Both are None for one that the job added."""
     file = folder / _PROJECT
-    return Project.FromString(file.read_bytes()) if file.exists() else None, await git.commit_of(PLACED)
+    project = Project.FromString(file.read_bytes()) if file.exists() else None
+    return project, await git.commit_of(PLACED)
 
 
 async def place(
     top: Path, submodule: Submodule, bare: Git, identity: Mapping[str, str], notice: Callable[[str], None]
 ) -> bool:
     """Checks it out from `bare`. Returns False, and leaves it, if someone else has moved it."""
-    inner = git_folders.for_us(Git(top / os.fsdecode(submodule.path), bare.env))
+    inner = git_folders.sanitized(Git(top / os.fsdecode(submodule.path), bare.env))
     if not (inner.folder / ".git").exists():
         await _create(inner, submodule, bare, identity, notice)
     elif await inner.commit_of("HEAD") != await inner.commit_of(PLACED):
@@ -35,7 +36,7 @@ async def place(
     git_folders.follow_shallow(await inner.own_folder(), bare)
     await inner("checkout", "--quiet", "--detach", "--no-recurse-submodules", submodule.commit)
     await inner.set_refs({PLACED: submodule.commit})
-    # Only so that `git submodule` knows it. A repository that .gitmodules omits has no need.
+    # Only so that `git submodule` knows it. This fails for one that .gitmodules omits, which is fine.
     holder = Git(inner.folder.parent, bare.env)
     await holder.attempt("submodule", "--quiet", "init", "--", f":(literal){inner.folder.name}")
     return True

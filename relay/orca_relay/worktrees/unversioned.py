@@ -1,21 +1,22 @@
-"""What is new in a worktree and that no commit can hold: ignored files, and repositories inside it."""
+"""Finding the new files in a worktree that no commit can hold: ignored ones, and nested repositories."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from orca_machine.git.work_trees import Index
+from orca_proto.loss_kinds import LossKind
 from orca_relay.worktrees import folders
-from orca_relay.worktrees.losses import Kind, Losses
+from orca_relay.worktrees.losses import Losses
 
 
 def survey(top: Path, paths: Iterable[str], index: Index, since: int, prefix: str) -> Losses:
     """`paths` are those that git leaves out. Each name in the answer begins with `prefix`."""
     found = Losses()
     for path in (*paths, *_hidden_repositories(top, index)):
-        size, new, has_history = _look(top / path, since)
+        size, new, has_history = _inspect(top / path, since)
         if new:
-            found.add(Kind.REPOSITORIES if has_history else Kind.IGNORED, [prefix + path])
+            found.add(LossKind.REPOSITORIES if has_history else LossKind.IGNORED, [prefix + path])
             found.sizes[prefix + path] = size
     return found
 
@@ -30,11 +31,12 @@ def _hidden_repositories(top: Path, index: Index) -> Iterator[str]:
                 yield f"{path}/.git"
 
 
-def _look(top: Path, since: int) -> tuple[int, bool, bool]:
+def _inspect(top: Path, since: int) -> tuple[int, bool, bool]:
     """Its size, whether anything in it is new, and whether any of that is a repository's."""
     size, new, has_history, above = 0, False, False, len(str(top.parent))
     for path, facts in folders.walk(top):
         size += facts.st_size
         if folders.is_newer(facts, since):
-            new, has_history = True, has_history or "/.git/" in f"{path[above:]}/"
+            new = True
+            has_history |= "/.git/" in f"{path[above:]}/"
     return size, new, has_history

@@ -1,7 +1,7 @@
 """Making and removing worktrees, each as a transaction.
 
 A worktree's row is written before anything else of it exists, and deleted after all of it has gone.
-So after a crash, whatever is not READY is ours to take away.
+So after a crash, whatever is not READY is ours to delete.
 """
 
 import asyncio
@@ -23,7 +23,6 @@ from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Disposal, Stored
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings, Submodule
-from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store
@@ -46,6 +45,7 @@ log = logging.getLogger(__name__)
 
 # Each transfer and each task leaves a pack, and every git command opens them all.
 _MOST_PACKS = 24
+_DELETE_ROW = "DELETE FROM worktrees WHERE name = ?"
 
 
 class Worktrees:
@@ -119,7 +119,7 @@ class Worktrees:
                     log.error("the worktree %s is not at its path, and stays so: %s", worktree.name, error)
             if worktree.state is not State.READY:
                 try:
-                    await self._take_away(worktree)
+                    await self._delete(worktree)
                     log.info("took away the worktree %s, left half done", worktree.name)
                 except (FleetError, OSError) as error:
                     log.error("the worktree %s is half done, and stays so: %s", worktree.name, error)
@@ -128,16 +128,14 @@ class Worktrees:
     async def check_code(
         self, project: Project, commit: str, inside: Iterable[Submodule], settings: str = ""
     ) -> None:
-        parts = [
-            (project, commit, settings),
-            *((each.project, each.commit, each.settings) for each in inside),
-        ]
+        parts = [(project, commit, settings)]
+        parts += [(each.project, each.commit, each.settings) for each in inside]
         for each, wanted, name in parts:
             if not await receiving.has_code(await self.repository(each), wanted, name):
                 raise FleetError(Code.CODE_MISSING, f"the host lacks the commit {wanted}")
 
     async def accept_any_settings(self, wanted: NewWorktree) -> None:
-        """For a start that nobody could send them to: where the settings are not here, the newest serve."""
+        """For a start with no client to send missing settings: the newest that are here are used."""
         parts: list[NewWorktree | Submodule] = [wanted, *wanted.submodules]
         for each in parts:
             if not repository_settings.has(await self.repository(each.project), each.settings):
@@ -175,30 +173,23 @@ class Worktrees:
                 if not wanted.project.clone:
                     await repositories.never_prune(bare)
             await _check_out(bare, worktree, wanted, settings)
-            env = {**await self._login.get(), **variables}
-            git_folders.install_hooks(worktree.git_folder, settings.hooks, env.get("PATH"), notice)
+            login = await self._login.get()
+            path = variables.get("PATH", login.get("PATH"))
+            git_folders.install_hooks(worktree.git_folder, settings.hooks, path, notice)
             await self.place_submodules(worktree, wanted.submodules, repositories.identity(wanted), notice)
             await _copy(bare, worktree, wanted)
-            login = await self._login.get()
             await project_env.take_over_consent(
                 worktree.path, worktree.git_folder, wanted.allowed_env, login, notice
             )
             if wanted.setup:
-                ours = {JOB_VARIABLE: owner, f"{JOB_VARIABLE}_NAME": name, "PWD": str(worktree.path)}
-                output = worktree.git_folder / setup.SETUP_LOG
-                trusted = project_env.trusted_by_us(worktree.path, worktree.git_folder)
-                # What fails to load may need the setup first. The job's own start tells of it.
-                env = await project_env.Loader(worktree.path, trusted, stop, lambda _: None).applied(
-                    login | ours
-                )
-                await setup.run_setup(wanted, worktree.path, {**env, **variables, **ours}, output, stop)
+                await setup.run(worktree, wanted, login, variables, stop)
                 # So that a secret which it wrote stays out of the work, whatever the job does to .gitignore.
                 await git_folders.exclude_untracked(worktree.git(bare), "!!")
             await asyncio.to_thread(folders.mark_ready, worktree.git_folder)
             return await self.save(replace(worktree, state=State.READY))
         except Exception:
             if self.find(owner):
-                await self._take_away(worktree)
+                await self._delete(worktree)
             raise
 
     async def place_submodules(
@@ -208,14 +199,13 @@ class Worktrees:
         identity: Mapping[str, str],
         notice: Callable[[str], None],
     ) -> list[Submodule]:
-        """Returns those that were left as they are."""
-        return [
-            each
-            for each in wanted
-            if not await submodules.place(
-                worktree.path, each, await self.repository(each.project), identity, notice
-            )
-        ]
+        """Returns those that the job has moved, which are left as they are."""
+        moved = []
+        for each in wanted:
+            bare = await self.repository(each.project)
+            if not await submodules.place(worktree.path, each, bare, identity, notice):
+                moved.append(each)
+        return moved
 
     async def tidy_repository(self, bare: Git) -> None:
         is_ours = bare.folder.is_relative_to(self._paths.repositories)
@@ -232,7 +222,7 @@ class Worktrees:
         renamed = replace(worktree, path=worktree.path.with_name(name))
         if name in self._by_name or os.path.lexists(renamed.path):
             raise FleetError(Code.NAME_TAKEN, f"there is a worktree named {name} already")
-        await self._store.write(("DELETE FROM worktrees WHERE name = ?", [worktree.name]), renamed.saved())
+        await self._store.write((_DELETE_ROW, [worktree.name]), renamed.saved())
         del self._by_name[worktree.name]
         self._by_name[name] = renamed
         folders.move(await self.repository(worktree.project), renamed, worktree.path)
@@ -249,23 +239,20 @@ class Worktrees:
         if worktree.state is State.READY:
             notices = await removal.clear(worktree, self.repository, disposal, handed_over, self.trash)
             worktree = await self.save(replace(worktree, state=State.REMOVING))
-        return notices + await self._take_away(worktree)
+        return notices + await self._delete(worktree)
 
     async def own_repositories(self) -> list[Git]:
         env = await self._login.get()
-        return [
-            OwnGit(folder, env, bare=True)
-            for folder in sorted(globbing.glob(self._paths.repositories, "*.git"))
-        ]
+        found = sorted(globbing.glob(self._paths.repositories, "*.git"))
+        return [OwnGit(folder, env, bare=True) for folder in found]
 
     async def only_here(self, stored: Collection[str]) -> list[str]:
         """What would be lost with all of our folders, a line each. `stored` is the receipt for kept refs."""
         found = [f"{each.path}: it is in the trash" for each in await asyncio.to_thread(self.trash.entries)]
         for worktree in (each for each in self.all() if each.state is State.READY):
             try:
-                if losses := (
-                    await removal.examine(worktree, await self.repository(worktree.project))
-                ).losses:
+                bare = await self.repository(worktree.project)
+                if losses := (await removal.examine(worktree, bare)).losses:
                     found.append(f"{worktree.path}: {losses.describe()}")
             except FleetError as error:
                 found.append(error.message)
@@ -292,12 +279,9 @@ class Worktrees:
     async def _check_free(
         self, bare: Git, worktree: Worktree, notice: Callable[[str], None], *, is_named_by_us: bool
     ) -> None:
-        same = [
-            each
-            for each in self.all()
-            if (each.project.id, each.branch) == (worktree.project.id, worktree.branch)
-        ]
-        # One that is set aside for this one to replace has the branch only until that has started.
+        in_project = (each for each in self.all() if each.project.id == worktree.project.id)
+        same = [each for each in in_project if each.branch == worktree.branch]
+        # A worktree that this one replaces keeps the branch only until this one has started.
         is_replaced = any(each.name == names.retired(worktree.name, each.id) for each in same)
         tip = None if is_replaced else await bare.commit_of(f"refs/heads/{worktree.branch}")
         if worktree.name in self._by_name:
@@ -323,14 +307,15 @@ class Worktrees:
                 "Choose another --name or --branch.",
             )
 
-    async def _take_away(self, worktree: Worktree) -> list[str]:
+    async def _delete(self, worktree: Worktree) -> list[str]:
         """Safe to repeat from any point."""
         try:
             bare = await self.repository(worktree.project)
             await setup.end_setup(worktree.id)
             notices = await asyncio.to_thread(removal.delete_folder, worktree, bare)
             await removal.unregister(worktree, bare)
-            await self._forget(worktree)
+            await self._store.write((_DELETE_ROW, [worktree.name]))
+            self._by_name.pop(worktree.name, None)
         except OSError as error:
             self._by_name[worktree.name] = replace(worktree, state=State.REMOVING)
             raise FleetError(
@@ -340,27 +325,21 @@ class Worktrees:
             ) from None
         return notices
 
-    async def _forget(self, worktree: Worktree) -> None:
-        await self._store.write(("DELETE FROM worktrees WHERE name = ?", [worktree.name]))
-        self._by_name.pop(worktree.name, None)
-
 
 async def _check_out(
     bare: Git, worktree: Worktree, wanted: NewWorktree, settings: RepositorySettings
 ) -> None:
     tree, ref, branches = worktree.git(bare), f"refs/heads/{worktree.branch}", {}
-    clashes = f"{worktree.branch}/".startswith(f"{wanted.base_branch}/") or wanted.base_branch.startswith(
-        f"{worktree.branch}/"
-    )
+    own, base = f"{worktree.branch}/", f"{wanted.base_branch}/"
+    clashes = own.startswith(base) or base.startswith(own)
     config = await repositories.config_for(bare, wanted)
     if wanted.base_branch and not clashes:
         branches[f"refs/heads/{wanted.base_branch}"] = wanted.base_branch_at or wanted.head or wanted.commit
     await git_folders.create(tree, worktree.git_folder, bare, wanted.project, settings, config, branches)
     (worktree.git_folder / "HEAD").write_text(f"ref: {ref}\n")
     await bare.set_refs({f"{worktree.results}/base": worktree.base})
-    await tree.using("checkout.workers=0")(
-        "reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base
-    )
+    parallel = tree.using("checkout.workers=0")
+    await parallel("reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base)
     if wanted.project.clone:
         await removal.publish(worktree, bare, worktree.base)
 
