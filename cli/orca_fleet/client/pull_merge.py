@@ -11,7 +11,7 @@ from orca_fleet.client.connection import Connection
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.merge import pulled_work
-from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, guarded, inherit
+from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, inherit, without_hooks
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Merge, Pull
 from orca_fleet.client.public import public
@@ -148,7 +148,7 @@ class PullMergeCalls:
     async def _fetch_into(self, checkout: Checkout, result: api.Result) -> None:
         from orca_machine.git.transfer import Peer
 
-        git = guarded(checkout.git)
+        git = without_hooks(checkout.git)
         is_near = not self._connection.in_job and not self._connection.location.server.exists()
         await self._connection.call(
             lambda channel: Peer("the controller", channel, is_near=is_near).fetch(

@@ -16,8 +16,8 @@ _USAGE = 129
 
 class Merged(NamedTuple):
     tree: str
-    clean: bool
-    conflicts: list[str]
+    clean: bool = True
+    conflicts: Sequence[str] = ()
 
 
 async def from_bases(git: Git, bases: Sequence[str], ours: str, theirs: str) -> Merged:

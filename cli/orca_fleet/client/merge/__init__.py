@@ -1,1 +1,1 @@
-"""What is done in the user's own repository when work comes home."""
+"""Pulling and merging a job's work into the user's own repository."""

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orca_fleet.client.merge import cleaning, last_merge, undoable
-from orca_fleet.client.merge.branch import Taken, check_untracked
-from orca_fleet.client.merge.merging import Incoming, Outcome, check_room
+from orca_fleet.client.merge.branch import MergeRecord, check_untracked
+from orca_fleet.client.merge.merging import Incoming, Outcome, check_writable
 from orca_fleet.client.merge.rules import Options, Rules
 from orca_machine.git import work_trees
 from orca_machine.git.run import Git, failure, readable, some
@@ -21,10 +21,10 @@ from orca_proto.errors import Code, FleetError
 @dataclass(frozen=True)
 class _Step:
     incoming: Incoming
-    # The working tree under an index of its own, and that as a commit.
+    # The working tree under a scratch index, and a commit of it.
     scratch: Git
     ours: str
-    taken: Taken
+    record: MergeRecord
     paths: list[str]
 
 
@@ -37,14 +37,13 @@ async def apply(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
             await each.pull()
 
         async def work() -> list[Outcome]:
-            return list(filter(None, [await _write(step) for step in steps]))
+            return [outcome for step in steps if (outcome := await _write(step))]
 
         outcomes = await undoable.change([(step.incoming.branch.git, step.paths) for step in steps], work)
     if not outcomes:
         return None
-    return Outcome(
-        sum(each.files for each in outcomes), [path for each in outcomes for path in each.conflicts]
-    )
+    conflicts = [path for each in outcomes for path in each.conflicts]
+    return Outcome(sum(each.files for each in outcomes), conflicts)
 
 
 async def _prepare(
@@ -59,29 +58,28 @@ async def _prepare(
     last = await last_merge.find(branch, result, incoming.tip, result.base, ours)
     base = last.base if last else result.base
     changes = await cleaning.changes_between(git, base, work)
-    written = [each.path for each in changes if not each.is_deleted]
-    # A file that the user had given the job is merged, tracked or not. A new one replaces nothing.
+    # A file that the user had given the job is merged, tracked or not. A new one may replace nothing.
     new = {each.path for each in changes if not each.before} & set(await work_trees.changed(git, files, work))
     await check_untracked(git, sorted(new), branch.name)
-    await check_untracked(scratch, written, branch.name)
-    await check_room(git, [each.blob for each in changes if not each.is_deleted and each.mode != GITLINK])
+    await check_writable(scratch, changes, branch.name)
     # Git follows a file that the user has renamed meanwhile.
     paths = [*(each.path for each in changes), *await work_trees.changed(git, base, files, "A")]
-    taken = Taken(base, work, incoming.tip, result.base)
+    record = MergeRecord(base, work, incoming.tip, result.base)
     if incoming.tip != result.commit:
-        taken = taken._replace(job=result.commit, job_end=await _work(incoming, rules, inner, result.commit))
-    return _Step(incoming, scratch.detached(), ours, taken, list(dict.fromkeys(paths)))
+        record = record._replace(
+            job=result.commit, job_end=await _work(incoming, rules, inner, result.commit)
+        )
+    return _Step(incoming, scratch.detached(), ours, record, list(dict.fromkeys(paths)))
 
 
 async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> str:
-    """As one commit on the job's base. A submodule's work is applied inside it, and its pin stays."""
+    """The work as one commit on the job's base. Pins stay, as a submodule's work is applied inside it."""
     git, result = incoming.branch.git, incoming.result
     work = await rules.as_one([result.base], tip, drop_ignored=False)
-    prefix = os.fsdecode(result.path + b"/") if result.path else ""
     pins: dict[str, tuple[str, str] | None] = {
         each.path: (GITLINK, each.before)
         for each in await cleaning.changes_between(git, result.base, work)
-        if each.mode == GITLINK and each.before and prefix + each.path in inner
+        if each.mode == GITLINK and each.before and incoming.prefix + each.path in inner
     }
     if not pins:
         return work
@@ -90,7 +88,7 @@ async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> 
 
 async def _write(step: _Step) -> Outcome | None:
     branch, scratch = step.incoming.branch, step.scratch
-    base, work = step.taken.start, step.taken.end
+    base, work = step.record.start, step.record.end
     git, incoming = branch.git.detached(), await work_trees.changed(step.scratch, base, work)
     # Outside a sparse checkout git would only change the index, which here is one that we throw away.
     outside = sorted(set(incoming).intersection((await work_trees.read_index(scratch)).skipped))
@@ -110,9 +108,9 @@ async def _write(step: _Step) -> Outcome | None:
         await _check_written(scratch, incoming)
         if await scratch("write-tree") == await git.tree_of(step.ours):
             return None
-    await branch.note_taken(step.taken)
-    prefix = os.fsdecode(step.incoming.result.path + b"/") if step.incoming.result.path else ""
-    return Outcome(len(incoming), [prefix + path for path in await _mark_conflicts(git, unmerged)])
+    await branch.record_merge(step.record)
+    conflicts = await _mark_conflicts(git, unmerged)
+    return Outcome(len(incoming), [step.incoming.prefix + path for path in conflicts])
 
 
 async def _check_written(scratch: Git, paths: Sequence[str]) -> None:
@@ -123,16 +121,14 @@ async def _check_written(scratch: Git, paths: Sequence[str]) -> None:
 
 
 async def _mark_conflicts(tree: Git, unmerged: list[str]) -> list[str]:
-    """So that `git status` and merge tools know them. A version that only the index holds stays there."""
+    """Copies conflicts to the real index, unless that would drop a version that only the index holds."""
     paths = list(dict.fromkeys(entry.partition("\t")[2] for entry in unmerged))
     lines = []
     for path in paths:
         stages = [entry for entry in unmerged if entry.partition("\t")[2] == path]
-        held = [
-            entry.split()[1] for entry in await tree.entries("ls-files", "--stage", "--", f":(literal){path}")
-        ]
+        staged = await tree.entries("ls-files", "--stage", "--", f":(literal){path}")
         committed = await tree.optional("rev-parse", "--quiet", "--verify", f"HEAD:{path}")
-        if set(held) <= {committed, *(entry.split()[1] for entry in stages)}:
+        if {entry.split()[1] for entry in staged} <= {committed, *(entry.split()[1] for entry in stages)}:
             lines += [f"0 {stages[0].split()[1]} 0\t{path}", *stages]
     if lines:
         await tree("update-index", "-z", "--index-info", stdin=os.fsencode("\0".join([*lines, ""])))

@@ -13,43 +13,41 @@ from orca_proto.v1.code_pb2 import SideCommit
 
 # By a worktree's id: the commit that was last pulled.
 PULLED = "refs/orca/pulled/"
-# By a worktree's id, a folder with a ref for each field of `Taken`.
-TAKEN = "refs/orca/taken/"
+# By a worktree's id, a folder with a ref for each field of `MergeRecord`.
+MERGE_RECORDS = "refs/orca/taken/"
 _REF_NAMES = {"start": "from", "end": "to", "landed": "in"}
 # By a job's name, a folder of its side commits.
 KEPT = "refs/orca/kept/"
-# The second serves where a branch is in the way of the first, as one named `orca` is.
+# The folders of jobs' branches. The second is used if a branch, such as `orca`, blocks the first.
 FOLDERS = ("orca", "orca-fleet")
-# For `rev-list`: every branch and tag but those of jobs.
-USERS_REFS = (
-    *(*(f"--exclude={folder}/*" for folder in FOLDERS), "--branches"),
-    *(*(f"--exclude=*/{folder}/*" for folder in FOLDERS), "--remotes", "--tags"),
-)
+# Arguments for `rev-list`: the local branches, and all branches and tags, except those of jobs.
+USERS_BRANCHES = (*(f"--exclude={folder}/*" for folder in FOLDERS), "--branches")
+USERS_REFS = (*USERS_BRANCHES, *(f"--exclude=*/{folder}/*" for folder in FOLDERS), "--remotes", "--tags")
 
 
-def guarded(git: Git) -> Git:
+def without_hooks(git: Git) -> Git:
     """Hooks run files of the work tree, which a job may have changed."""
     return git.using(NO_HOOKS, "merge.autoStash=false", "submodule.recurse=false")
 
 
-class Taken(NamedTuple):
-    """The commits that tell of a job's last merge. Version 0.1 recorded only the first two."""
+class MergeRecord(NamedTuple):
+    """The commits that describe a job's last merge. Version 0.1 recorded only the first two."""
 
-    # The work as the user's rules left it is `end`, and was measured from `start`.
+    # `end` is the work after the user's rules, and `start` is the base of its diff.
     start: str
     end: str
     # The work as it was pulled, and the job's base at that time.
     work: str = ""
     base: str = ""
-    # The commit by which a branch of the user's has it. None does while it is uncommitted.
+    # The commit that brought it into the user's branch. Empty while it is uncommitted.
     landed: str = ""
-    # If the user had committed on top of it: the job's own commit, and that as the rules left it.
+    # If the user had committed on top of it: the job's own commit, before and after the rules.
     job: str = ""
     job_end: str = ""
 
     @classmethod
-    async def read(cls, git: Git, worktree_id: str) -> "Taken | None":
-        folder = TAKEN + worktree_id
+    async def read(cls, git: Git, worktree_id: str) -> "MergeRecord | None":
+        folder = MERGE_RECORDS + worktree_id
         refs = await git.refs(folder)
         names = (f"{folder}/{_REF_NAMES.get(field, field)}" for field in cls._fields)
         return cls(*(refs.get(name, "") for name in names)) if refs else None
@@ -69,7 +67,7 @@ class Branch:
         for folder in FOLDERS:
             below = f"refs/heads/{folder}/{job}/"
             if f"refs/heads/{folder}" not in refs and not any(ref.startswith(below) for ref in refs):
-                return cls(guarded(git), f"{folder}/{job}", job, worktree_id, notice)
+                return cls(without_hooks(git), f"{folder}/{job}", job, worktree_id, notice)
         raise FleetError(
             Code.BAD_INPUT,
             f"git can have no branch orca/{job} beside {some([ref.split('/', 2)[2] for ref in refs])}",
@@ -81,76 +79,81 @@ class Branch:
         return f"refs/heads/{self.name}"
 
     @property
-    def record(self) -> str:
+    def pulled_ref(self) -> str:
         return PULLED + self.worktree_id
 
-    async def taken(self) -> Taken | None:
-        return await Taken.read(self.git, self.worktree_id)
+    async def merge_record(self) -> MergeRecord | None:
+        return await MergeRecord.read(self.git, self.worktree_id)
 
     async def tip_for(self, commit: str, *, may_be_ahead: bool) -> str:
-        """Where a pull of `commit` leaves it. Raises if commits made here would be overwritten."""
+        """The branch's tip after a pull of `commit`. Raises if commits made here would be overwritten."""
         tip = await self.git.commit_of(self.ref)
+        if tip is None or tip == commit:
+            return commit
         if (
-            tip in (None, commit)
-            or tip == await self.git.commit_of(self.record)
-            or await self._is_as_merged(str(tip))
-            or await self.git.is_ancestor(str(tip), commit)
-            or await self._is_namesakes(str(tip))
+            tip == await self.git.commit_of(self.pulled_ref)
+            or await self._is_as_merged(tip)
+            or await self.git.is_ancestor(tip, commit)
+            or await self._is_from_earlier_job(tip)
         ):
             return commit
-        if may_be_ahead and await self.git.is_ancestor(commit, str(tip)):
-            return str(tip)
-        aside = f"`git branch -m {self.name} NEW-NAME` sets them aside"
-        send = f"`orca-fleet sync {self.job} --from {self.name}` sends them to the job; "
+        if may_be_ahead and await self.git.is_ancestor(commit, tip):
+            return tip
+        hint = f"`git branch -m {self.name} NEW-NAME` sets them aside."
+        if await self.git.commit_of(self.pulled_ref):
+            hint = f"`orca-fleet sync {self.job} --from {self.name}` sends them to the job; {hint}"
         raise FleetError(
             Code.FAILED,
             f"the local branch {self.name} has commits that the job lacks, which a pull would overwrite",
-            f"{send if await self.git.commit_of(self.record) else ''}{aside}.",
+            hint,
         )
 
     async def move(self, tip: str, pulled: str) -> None:
         before = await self.git.commit_of(self.ref)
-        taken = await self.taken() if before not in (None, tip) else None
-        if taken and (before, tip) == (taken.end, taken.work):
+        record = await self.merge_record() if before not in (None, tip) else None
+        if record and (before, tip) == (record.end, record.work):
             return  # it has this very work, as it was merged
         if before != tip:
-            if before and await self._is_namesakes(before) and not await self.git.is_ancestor(before, tip):
+            if (
+                before
+                and await self._is_from_earlier_job(before)
+                and not await self.git.is_ancestor(before, tip)
+            ):
                 aside = f"{self.name}-{before[:7]}"
                 if await self.git.commit_of(f"refs/heads/{aside}") != before:
                     await self.git("branch", "--no-track", aside, before)
                 self.notice(f"the work of an earlier job of that name has moved from {self.name} to {aside}")
             if before and (folder := await self._checked_out()):
-                tree = guarded(Git(folder)).detached()
+                tree = without_hooks(Git(folder)).detached()
                 await check_untracked(tree, await work_trees.changed(tree, before, tip, "d"), self.name)
                 await tree("reset", "--quiet", "--keep", tip)
             else:
-                await self.git(
-                    "update-ref", "--create-reflog", "-m", "orca-fleet pull", self.ref, tip, before or ""
-                )
-        await self.git.set_refs({self.record: pulled})
+                logged = ("--create-reflog", "-m", "orca-fleet pull")
+                await self.git("update-ref", *logged, self.ref, tip, before or "")
+        await self.git.set_refs({self.pulled_ref: pulled})
 
     async def keep(self, side: Iterable[SideCommit]) -> list[str]:
-        """Returns their refs."""
+        """Gives each side commit a ref, and returns the refs."""
         refs = {f"{KEPT}{self.job}/{slug(each)}": each.commit for each in side}
         await self.git.set_refs(refs)
         return list(refs)
 
-    async def note_taken(self, taken: Taken) -> None:
-        folder, commits = TAKEN + self.worktree_id, taken._asdict().items()
+    async def record_merge(self, record: MergeRecord) -> None:
+        folder, commits = MERGE_RECORDS + self.worktree_id, record._asdict().items()
         await self.git.set_refs({f"{folder}/{_REF_NAMES.get(name, name)}": new for name, new in commits})
 
     async def _is_as_merged(self, tip: str) -> bool:
         """Whether the last merge left the branch there, and the checkout has what the user added to it."""
-        taken = await self.taken()
-        if not taken or tip != taken.end:
+        record = await self.merge_record()
+        if not record or tip != record.end:
             return False
-        return not taken.job or await self.git.is_ancestor(tip, "HEAD")
+        return not record.job or await self.git.is_ancestor(tip, "HEAD")
 
-    async def _is_namesakes(self, tip: str) -> bool:
+    async def _is_from_earlier_job(self, tip: str) -> bool:
         """Whether the branch is just as the pull or merge of an earlier job of the same name left it."""
-        if await self.git.commit_of(self.record) or await self._checked_out():
+        if await self.git.commit_of(self.pulled_ref) or await self._checked_out():
             return False
-        return bool(await self.git("for-each-ref", f"--points-at={tip}", PULLED, TAKEN))
+        return bool(await self.git("for-each-ref", f"--points-at={tip}", PULLED, MERGE_RECORDS))
 
     async def _checked_out(self) -> Path | None:
         folder = await self.git("for-each-ref", "--format=%(worktreepath)", self.ref)
@@ -161,14 +164,12 @@ async def inherit(git: Git, worktree_id: str, earlier_ids: Sequence[str]) -> Non
     """A job that has moved has a new worktree, which takes over the records of its last one."""
     if not earlier_ids:
         return
-    refs = await git.refs(
-        *(folder + each for folder in (PULLED, TAKEN) for each in (worktree_id, *earlier_ids))
-    )
-    last = next((each for each in (worktree_id, *earlier_ids) if PULLED + each in refs), worktree_id)
+    ids = (worktree_id, *earlier_ids)
+    refs = await git.refs(*(folder + each for folder in (PULLED, MERGE_RECORDS) for each in ids))
+    last = next((each for each in ids if PULLED + each in refs), worktree_id)
     if last != worktree_id:
-        await git.set_refs(
-            {name.replace(last, worktree_id): tip for name, tip in refs.items() if last in name}
-        )
+        moved = {name.replace(last, worktree_id): tip for name, tip in refs.items() if last in name}
+        await git.set_refs(moved)
 
 
 async def check_untracked(tree: Git, written: Sequence[str], label: str) -> None:

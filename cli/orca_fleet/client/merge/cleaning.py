@@ -19,7 +19,7 @@ class Change(NamedTuple):
     path: str
     mode: str
     blob: str
-    # The same path in the first parent, or None if no parent has it.
+    # The path's object in the first parent that has it, or None.
     before: str | None
 
     @property
@@ -28,8 +28,9 @@ class Change(NamedTuple):
 
 
 def _parsed(entries: Iterable[str]) -> dict[str, list[Change]]:
-    """Git's raw listing, by the commit that heads each part of it."""
-    found: dict[str, list[Change]] = {"": (changes := [])}
+    """Parses `diff-tree --raw`, by commit. A diff of two trees names none, and has the empty key."""
+    changes: list[Change] = []
+    found = {"": changes}
     words = iter(entries)
     for word in words:
         if not word.startswith(":"):
@@ -50,7 +51,7 @@ async def changes_between(git: Git, before: str, after: str) -> list[Change]:
 
 
 async def changes_of(git: Git, commits: Sequence[str]) -> dict[str, list[Change]]:
-    """Of a merge, those that differ from every parent."""
+    """The changes of each commit. For a merge, only the paths that differ from every parent."""
     listed = await git("diff-tree", "-z", "--stdin", "--root", "-c", *_RAW, stdin=as_lines(commits))
     found = _parsed(listed.split("\0")[:-1])
     return {commit: found.get(commit, []) for commit in commits}
@@ -87,14 +88,14 @@ async def _ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> s
 
 
 async def ignored(git: Git, paths: Collection[str], commit: str, base: str) -> set[str]:
-    """By the user's private rules, the commit's, and those that the checkout has gained since `base`."""
+    """The paths ignored by the user's private rules, the commit's, or the checkout's since `base`."""
     by_commit = await _ignored_in(git, commit, paths)
     by_checkout = await _ignored_in(git, None, paths) - by_commit
     return by_commit | (by_checkout - await _ignored_in(git, base, by_checkout))
 
 
 class Filters:
-    """The clean filters that this repository has, and the job's had not."""
+    """The clean filters that this repository has and the job's lacked."""
 
     def __init__(self, git: Git, config: Mapping[str, str], applied: Collection[str]) -> None:
         names = repository_settings.clean_filters(config)
@@ -105,7 +106,7 @@ class Filters:
         self._git = git
 
     async def are_used(self, changes: Sequence[Change], commit: str) -> bool:
-        """One look for a whole history, which spares most of them a look at each commit."""
+        """One check for a whole history, so that most histories need none for each commit."""
         if not self._names:
             return False
         paths = {each.path for each in changes}
@@ -113,15 +114,14 @@ class Filters:
             return bool(await self._filtered(self._git, paths) or await self._filtered(rules, paths))
 
     async def _filtered(self, git: Git, paths: Collection[str]) -> dict[str, str]:
-        """The filter of each that has one."""
+        """The filter of each path that has one."""
         answer = await git("check-attr", "-z", "--stdin", "filter", stdin=os.fsencode("\0".join(paths)))
         words = answer.split("\0")
-        return {
-            path: name for path, name in zip(words[::3], words[2::3], strict=False) if name in self._names
-        }
+        named = zip(words[::3], words[2::3], strict=False)
+        return {path: name for path, name in named if name in self._names}
 
     async def clean(self, changes: Sequence[Change], commit: str) -> dict[str, str]:
-        """The blob that `git add` would have stored, for each path where that is another.
+        """The blob that `git add` would have stored, for each path where that differs.
 
         The checkout's attributes count, and so does a rule that the commit has added.
         """
@@ -130,15 +130,15 @@ class Filters:
             return {}
         cleaned = await self._clean_by(self._git, files, commit)
         async with work_trees.with_rules_of(self._git, commit, ".gitattributes") as rules:
-            cleaned |= await self._clean_by(
-                rules, {path: files[path] for path in files.keys() - cleaned}, commit
-            )
+            rest = {path: change for path, change in files.items() if path not in cleaned}
+            cleaned |= await self._clean_by(rules, rest, commit)
         return {path: blob for path, blob in cleaned.items() if blob != files[path].blob}
 
     async def _clean_by(self, git: Git, files: Mapping[str, Change], commit: str) -> dict[str, str]:
-        filtered = await self._filtered(git, files)
-        earlier = await git.attempt("ls-tree", "-r", f"{commit}^") if filtered else None
-        known = set(earlier.output.decode(errors="replace").split()) if earlier else set()
+        if not (filtered := await self._filtered(git, files)):
+            return {}
+        earlier = await git.attempt("ls-tree", "-r", f"{commit}^")
+        known = set(earlier.output.decode(errors="replace").split())
         return {path: await self._clean(git, name, files[path], known) for path, name in filtered.items()}
 
     async def _clean(self, git: Git, name: str, change: Change, known: set[str]) -> str:
@@ -151,8 +151,10 @@ class Filters:
 
         content = (await git.attempt("cat-file", "blob", change.blob)).output
         if name in self._smudging and name != "lfs":  # whose clean filter knows its own pointers
-            old = change.before and (await git.attempt("cat-file", "blob", change.before)).output
-            was_unreadable = bool(change.before) and await smudged(str(change.before)) != old
+            old, was_unreadable = b"", False
+            if change.before:
+                old = (await git.attempt("cat-file", "blob", change.before)).output
+                was_unreadable = await smudged(change.before) != old
             if was_unreadable or change.blob in known or b"\0" in content:
                 readable_form = await smudged(change.blob)
                 if readable_form is None and was_unreadable and old and content[:8] == old[:8]:

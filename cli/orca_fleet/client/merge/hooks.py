@@ -1,7 +1,7 @@
 """Running the checkout's commit hooks on a commit that was made elsewhere.
 
-They run in a scratch copy that holds that commit, so the checkout is not touched. The hooks, the scripts that
-they name and the settings of hook managers are the checkout's there, whatever the job did to them.
+They run in a scratch copy that holds that commit, so the checkout is not touched. In that copy the hooks,
+their scripts and the settings of hook managers are the checkout's, whatever the job did to them.
 """
 
 import asyncio
@@ -19,11 +19,11 @@ from orca_fleet.client.merge import ignored_files
 from orca_fleet.client.merge.scratch import Scratch
 from orca_machine.git import repository_settings, work_trees
 from orca_machine.git.checkout import Checkout
-from orca_machine.git.run import Git, some
+from orca_machine.git.run import Git, as_lines, some
 from orca_proto.names import as_bytes
 
 _OF_THE_MESSAGE = {"prepare-commit-msg": "prepare-commit-msg", "commit-msg": "commit-msg"}
-# By whether git made the commit in a merge: the hook that `git commit` calls, and the one that stands for it.
+# For a plain commit (False) and a merge (True): each hook that `git commit` calls, and the one to run for it.
 _HOOKS = {
     False: {"pre-commit": "pre-commit", **_OF_THE_MESSAGE},
     True: {"pre-commit": "pre-merge-commit", **_OF_THE_MESSAGE},
@@ -42,10 +42,11 @@ _SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".pl", ".rb")
 # Enough of any script to find what it calls.
 _READ_BYTES = 256 << 10
 _SCRATCH = "orca-fleet-hooks-"
-# Of a hook's output: enough for a linter's findings.
+# Enough of a hook's output for a linter's findings.
 _LINES_SHOWN = 20
-# A hook that ends within the first is not heard unless it fails.
-_QUIET_SECONDS, _LOOK_SECONDS = 2.0, 0.2
+# The output of a hook that ends sooner is shown only if it fails.
+_QUIET_SECONDS = 2.0
+_POLL_SECONDS = 0.2
 
 
 class Rejected(Exception):
@@ -59,6 +60,8 @@ class Hooks:
     notice: Callable[[str], None]
     # Removes the scratch copy, which is made when it is first needed.
     stack: contextlib.AsyncExitStack
+    # False with --no-verify.
+    enabled: bool
     _runner: "_Runner | None" = None
 
     @property
@@ -66,6 +69,8 @@ class Hooks:
         return repository_settings.hooks_folder(self.checkout.git, self.checkout.common_folder, self.config)
 
     def exist(self, *, merging: bool) -> bool:
+        if not self.enabled:
+            return False
         in_config = (value for key, value in self.config.items() if re.fullmatch(r"hook\..+\.event", key))
         return bool(self._present(merging=merging)) or any(event in _HOOKS[False] for event in in_config)
 
@@ -90,7 +95,8 @@ class Hooks:
         while pending:
             with pending.pop().open("rb") as file:
                 text = re.sub(r"(?m)^\s*#.*", "", os.fsdecode(file.read(_READ_BYTES)))
-            text += " husky" if ".husky" in self.folder.parts else ""
+            if ".husky" in self.folder.parts:
+                text += " husky"
             named = [top / word.removeprefix("/") for word in set(re.findall(r"[\w./+-]{3,200}", text))]
             named = [each for each in named if each.suffix in _SCRIPTS or os.access(each, os.X_OK)]
             for word, patterns in _TOOLS.items():
@@ -98,7 +104,8 @@ class Hooks:
                     named += [file for pattern in patterns for file in top.glob(pattern)]
             for each in {each.resolve() for each in named if each.is_file()} - found:
                 found.add(each)
-                pending += [each] if each.suffix in ("", ".sh", ".bash", ".yaml", ".yml") else []
+                if each.suffix in ("", ".sh", ".bash", ".yaml", ".yml"):
+                    pending.append(each)
         inside = (each for each in found if each.is_relative_to(top) and each.is_file())
         return {str(each.relative_to(top)) for each in inside}
 
@@ -132,12 +139,15 @@ class _Runner:
         git = self._git
         if parents:
             await self._scratch.move_head(parents[0])
-        if parents[1:]:
-            (await git.own_folder() / "MERGE_HEAD").write_text("".join(f"{each}\n" for each in parents[1:]))
+        if len(parents) > 1:
+            (await git.own_folder() / "MERGE_HEAD").write_bytes(as_lines(parents[1:]))
         await self._check_out(tree)
         committing = (await work_trees.identified(git)).using(
-            *(f"core.hooksPath={self._wrappers(hooks)}", f"core.excludesFile={self._folder / 'ignored'}"),
-            *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false"),
+            f"core.hooksPath={self._wrappers(hooks)}",
+            f"core.excludesFile={self._folder / 'ignored'}",
+            "gc.auto=0",
+            "maintenance.auto=false",
+            "rerere.enabled=false",
             LC_ALL=os.environ.get("LC_ALL", ""),
             **ignored_files.variables(git.env, self._checkout.top, self._top),
             **author,
@@ -145,7 +155,7 @@ class _Runner:
         try:
             await self._try(committing, message)
         except Rejected:
-            # Formatters fail once they have changed a file. By hand one adds it, and commits again.
+            # Formatters fail once they have changed a file. As a person would, add it and commit again.
             if not (changed := await git.entries("diff", "--name-only", "--ignore-submodules=all")):
                 raise
             await work_trees.update_index(git, "--remove", changed)
@@ -174,7 +184,7 @@ class _Runner:
             while True:
                 for line in output.read().splitlines():
                     self._notice(f"hook: {line}")
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def _check_out(self, tree: str) -> None:
         git = self._git
@@ -183,9 +193,8 @@ class _Runner:
         if not self._has_ignored:
             self._has_ignored = True
             listing = ("--others", "--ignored", "--exclude-standard", "--directory")
-            paths = [
-                each.removesuffix("/") for each in await self._checkout.git.entries("ls-files", *listing)
-            ]
+            ignored = await self._checkout.git.entries("ls-files", *listing)
+            paths = [each.removesuffix("/") for each in ignored]
             self._ignore(await asyncio.to_thread(ignored_files.copy, self._checkout.top, self._top, paths))
         restored = []
         for path in self._own_files:
@@ -203,9 +212,8 @@ class _Runner:
                 shutil.copy(ours, theirs)
                 restored.append(path)
         # So that the commit keeps the job's version, and no tool puts that back for being the staged one.
-        self._hidden = (
-            sorted(set((await work_trees.read_index(git)).paths) & set(restored)) if restored else []
-        )
+        tracked = (await work_trees.read_index(git)).paths if restored else []
+        self._hidden = sorted(set(tracked) & set(restored))
         await work_trees.update_index(git, "--skip-worktree", self._hidden)
         self._ignore(restored)
 

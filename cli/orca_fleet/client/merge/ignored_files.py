@@ -1,5 +1,7 @@
-"""Giving a copy of a checkout its ignored files, such as installed tools, so that hooks harm no original."""
+"""Copying a checkout's ignored files, such as installed tools, so that hooks cannot harm the originals."""
 
+import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -7,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-# Of one file or folder. What is larger is data or the output of a build, which a fresh clone lacks too.
+# A larger file or folder is data or the output of a build, which a fresh clone lacks too.
 _COPIED_BYTES = 16 << 20
 # Beside Python's environments, the folders in which package managers install.
 _INSTALLED = frozenset({"node_modules", "vendor", ".bundle", ".yarn", ".pixi"})
@@ -24,11 +26,10 @@ def copy(top: Path, other: Path, paths: Iterable[str]) -> list[str]:
         is_inside = target.parent.resolve() == other.resolve() / Path(path).parent
         if not is_inside or not target.parent.is_dir() or os.path.lexists(target):
             continue
-        try:
-            if _copy_one(source, target, top, other):
-                given.append(path)
-        except OSError:  # such as a socket, or another user's file; what could be copied stays
-            given.append(path)
+        with contextlib.suppress(OSError):  # a socket, or another user's file; what could be copied stays
+            if not _copy_one(source, target, top, other):
+                continue
+        given.append(path)
     return given
 
 
@@ -71,12 +72,11 @@ def _sizes(top: Path) -> Iterator[int]:
 
 
 def _is_small(top: Path) -> bool:
-    total = 0
-    return all((total := total + size) <= _COPIED_BYTES for size in _sizes(top))
+    return all(total <= _COPIED_BYTES for total in itertools.accumulate(_sizes(top)))
 
 
 def variables(env: Mapping[str, str], top: Path, other: Path) -> dict[str, str]:
-    """For an environment inside the checkout that the user's shell has activated."""
+    """Points an activated environment inside the checkout at its copy in `other`."""
     moved = {name: _moved(env[name], top, other) for name in ("VIRTUAL_ENV", "PYTHONPATH") if name in env}
     path = env.get("PATH", os.defpath).split(os.pathsep)
     both = (each for folder in path for each in (_moved(folder, top, other), folder))

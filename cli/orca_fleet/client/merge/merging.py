@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from orca_fleet.client.merge import cleaning, last_merge, undoable
-from orca_fleet.client.merge.branch import USERS_REFS, Branch, Taken, check_untracked, guarded
+from orca_fleet.client.merge.branch import USERS_REFS, Branch, MergeRecord, check_untracked, without_hooks
+from orca_fleet.client.merge.cleaning import Change
 from orca_fleet.client.merge.rules import Options, Rules
 from orca_machine.git import merges, work_trees
 from orca_machine.git.checkout import Checkout
@@ -33,6 +34,11 @@ class Incoming:
     # The result's commit, or the user's own commits on top of that.
     tip: str
 
+    @property
+    def prefix(self) -> str:
+        """A submodule's path, with a trailing slash."""
+        return os.fsdecode(self.result.path + b"/") if self.result.path else ""
+
     async def pull(self) -> list[str]:
         """Returns the refs of its side commits."""
         kept = await self.branch.keep(self.result.side)
@@ -49,18 +55,18 @@ class Outcome:
 @dataclass(frozen=True)
 class _Plan:
     head: str
-    # The work as the user's rules leave it, and what to measure it from.
+    # The work after the user's rules, and the bases of its merge.
     work: str
     bases: list[str]
-    # Git would not find that base by itself.
-    has_own_base: bool
     merged: Merged
     # If the user has committed on top of the job's own commit: what the rules make of that.
     job_end: str
+    # Git would not find the base by itself.
+    has_own_base: bool = False
 
-    def taken(self, top: Incoming, landed: str) -> Taken:
+    def record(self, top: Incoming, landed: str) -> MergeRecord:
         job = top.result.commit if self.job_end else ""
-        return Taken(self.bases[0], self.work, top.tip, top.result.base, landed, job, self.job_end)
+        return MergeRecord(self.bases[0], self.work, top.tip, top.result.base, landed, job, self.job_end)
 
 
 async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | None:
@@ -75,8 +81,9 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
             message = f"{top.branch.name} has no history in common with HEAD"
             raise FleetError(Code.BAD_INPUT, message, "Is this the right repository?") from None
         last = await last_merge.find(top.branch, top.result, top.tip, bases[0], head)
-        earlier, has_new_drafts = (last.base, last.has_new_drafts) if last else (None, False)
-        if (last and last.is_same) or (bases == [top.tip] and not has_new_drafts):
+        earlier = last.base if last else None
+        has_new_uncommitted = bool(last and last.has_new_uncommitted)
+        if (last and last.is_same) or (bases == [top.tip] and not has_new_uncommitted):
             await _pull_all(incoming)
             return None
         dropped = await _dropped_commits(top, git, options)
@@ -90,11 +97,11 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
                 f"merge.ff is `only`, and {options.name} lacks commits of yours",
                 f"`orca-fleet sync {options.name} --rebase` puts its work on top of them; or use --squash.",
             )
-        if rules.has_hooks:  # they may take minutes, and this is known now
+        if rules.has_hooks:  # they may take minutes, so refuse early
             await _check_changes(git, await work_trees.changed(git, earlier or bases[0], top.tip))
         for each in reversed(inner):
             await _submodule_work(each, options, stack)
-        plan = await _plan(top, rules, options, head, bases, earlier, has_new_drafts=has_new_drafts)
+        plan = await _plan(top, rules, options, head, bases, earlier, has_new_uncommitted=has_new_uncommitted)
         if not plan:
             await _pull_all(incoming)
             return None
@@ -103,7 +110,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         paths = await _check(top, git, plan, options)
         final = await _final_commit(top, rules, options, plan) if plan.merged.clean else None
     if final and (tree := await git.tree_of(final)) != plan.merged.tree:  # a hook has changed files
-        paths = await _check(top, git, replace(plan, merged=Merged(tree, True, [])), options)
+        paths = await _check(top, git, replace(plan, merged=Merged(tree)), options)
     await _pull_all(incoming)
     if not final:
         return await _leave_conflict(top, git, options, plan, paths)
@@ -112,7 +119,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
 
 
 async def _dropped_commits(top: Incoming, git: Git, options: Options) -> list[str]:
-    """Those that the job was given, and that the user has since amended, rebased or taken back."""
+    """The commits that the job was given, and that the user has since amended, rebased or taken back."""
     if not options.started_from or not await git.present([options.started_from]):
         return []
     listed = await git.lines("rev-list", options.started_from, "--not", "HEAD", *USERS_REFS, "--")
@@ -152,7 +159,7 @@ async def _submodule_work(inner: Incoming, options: Options, stack: contextlib.A
         await rules.replay(result.commit)
     elif result.commit != result.base:
         tree = await rules.git.tree_of(await rules.as_one([result.base], result.commit))
-        options.became[result.commit] = await rules.commit(tree, [result.base], options.whole_message)
+        options.rewritten[result.commit] = await rules.commit(tree, [result.base], options.whole_message)
 
 
 async def _plan(
@@ -163,20 +170,22 @@ async def _plan(
     bases: list[str],
     earlier: str | None,
     *,
-    has_new_drafts: bool,
+    has_new_uncommitted: bool,
 ) -> _Plan | None:
     git = rules.git
     work = await (rules.as_one(bases, top.tip) if options.squash else rules.replay(top.tip))
     natural = await merges.bases_of(git, head, work)
-    if natural == [work] and not has_new_drafts:
+    if natural == [work] and not has_new_uncommitted:
         return None
-    own = await _own_part(top, rules, options, head)
+    job_end = await _own_part(top, rules, options, head)
     if earlier and (natural == [work] or not await git.is_ancestor(earlier, natural[0])):
-        plan = _Plan(head, work, [earlier], True, await merges.from_bases(git, [earlier], head, work), own)
+        merged = await merges.from_bases(git, [earlier], head, work)
+        plan = _Plan(head, work, [earlier], merged, job_end, has_own_base=True)
     elif natural == [head]:
-        plan = _Plan(head, work, natural, False, Merged(await git.tree_of(work), True, []), own)
+        plan = _Plan(head, work, natural, Merged(await git.tree_of(work)), job_end)
     else:
-        plan = _Plan(head, work, natural, False, (await merges.trees(git, [(head, work)]))[0], own)
+        (merged,) = await merges.trees(git, [(head, work)])
+        plan = _Plan(head, work, natural, merged, job_end)
     adds_nothing = plan.merged.clean and plan.merged.tree == await git.tree_of(head)
     return None if adds_nothing and (options.squash or plan.has_own_base) else plan
 
@@ -186,7 +195,7 @@ async def _own_part(top: Incoming, rules: Rules, options: Options, head: str) ->
         return ""
     if options.squash:
         return await rules.as_one(await merges.bases_of(rules.git, head, commit), commit)
-    return options.became.get(commit, commit)
+    return options.rewritten.get(commit, commit)
 
 
 async def _final_commit(top: Incoming, rules: Rules, options: Options, plan: _Plan) -> str:
@@ -195,8 +204,10 @@ async def _final_commit(top: Incoming, rules: Rules, options: Options, plan: _Pl
     if plan.has_own_base and await rules.git.is_ancestor(plan.work, plan.head):  # there is nothing to join
         message = options.message or f"Update the work of {options.name}"
         return await rules.commit(plan.merged.tree, [plan.head], message)
-    has_message = not options.message or top.tip == top.result.commit != top.result.head
-    may_fast_forward = has_message and is_true(rules.config.get("merge.ff", "true"))
+    # A message from -m needs a merge commit, unless the snapshot at the tip has taken it.
+    tip_is_snapshot = top.tip == top.result.commit and top.tip != top.result.head
+    needs_commit = options.message and not tip_is_snapshot
+    may_fast_forward = not needs_commit and is_true(rules.config.get("merge.ff", "true"))
     if plan.bases == [plan.head] and not plan.has_own_base and may_fast_forward:
         return plan.work
     return await rules.commit(plan.merged.tree, [plan.head, plan.work], _merge_message(top, options))
@@ -207,13 +218,11 @@ def _merge_message(top: Incoming, options: Options) -> str:
 
 
 async def _check(top: Incoming, git: Git, plan: _Plan, options: Options) -> list[str]:
-    """Returns the paths that change."""
+    """Raises if the checkout cannot take the merge. Returns the paths that change."""
     changes = await cleaning.changes_between(git, plan.head, plan.merged.tree)
     paths = list(dict.fromkeys([*(each.path for each in changes), *plan.merged.conflicts]))
     await _check_changes(git, paths, staged_too=not plan.merged.clean)
-    written = [each.path for each in changes if not each.is_deleted]
-    await check_untracked(git, written, top.branch.name)
-    await check_room(git, [each.blob for each in changes if not each.is_deleted and each.mode != GITLINK])
+    await check_writable(git, changes, top.branch.name)
     if links := [each.path for each in changes if each.mode == GITLINK and not each.before]:
         listed = await git.attempt("config", "-z", "--blob", f"{plan.merged.tree}:.gitmodules", "--list")
         values = {entry.partition("\n")[2] for entry in os.fsdecode(listed.output).split("\0")}
@@ -234,9 +243,8 @@ async def _check_changes(git: Git, paths: Sequence[str], *, staged_too: bool = F
         options = ("--porcelain", "--no-renames", "-uno", "--ignore-submodules=all")
         changes = {entry[3:]: entry[0] != " " for entry in await scratch.entries("status", *options)}
     blocked = work_trees.touching(changes, paths)
-    blocked += [
-        path for path, is_staged in changes.items() if staged_too and is_staged and path not in blocked
-    ]
+    if staged_too:
+        blocked += [path for path, is_staged in changes.items() if is_staged and path not in blocked]
     if blocked:
         raise FleetError(
             Code.BAD_INPUT,
@@ -245,7 +253,11 @@ async def _check_changes(git: Git, paths: Sequence[str], *, staged_too: bool = F
         )
 
 
-async def check_room(git: Git, blobs: Sequence[str]) -> None:
+async def check_writable(git: Git, changes: Sequence[Change], label: str) -> None:
+    """Raises if an untracked file is in the way of the changes, or the disk has no room for them."""
+    written = [each for each in changes if not each.is_deleted]
+    await check_untracked(git, [each.path for each in written], label)
+    blobs = [each.blob for each in written if each.mode != GITLINK]
     sizes = await git.lines("cat-file", "--batch-check=%(objectsize)", stdin=blobs) if blobs else []
     if sum(int(size) for size in sizes if size.isdigit()) > shutil.disk_usage(git.folder).free:
         raise FleetError(
@@ -264,20 +276,19 @@ class _Move:
 async def _submodule_moves(
     git: Git, before: str, after: str, options: Options, prefix: str = ""
 ) -> list[_Move]:
-    """Of the submodules that are checked out where `before` pins them, and that `after` pins elsewhere."""
+    """The submodules that are checked out where `before` pins them, and that `after` pins elsewhere."""
     moves = []
     for change in await cleaning.changes_between(git, before, after):
         if change.mode != GITLINK or not change.before or not (git.folder / change.path / ".git").exists():
             continue
-        inner, name = guarded(Git(git.folder / change.path, git.env)).detached(), prefix + change.path
+        inner, name = without_hooks(Git(git.folder / change.path, git.env)).detached(), prefix + change.path
         try:
             if await inner.commit_of("HEAD") != change.before or not await inner.present([change.blob]):
                 raise FleetError(Code.FAILED, "it is at another commit, or lacks the new one")
             paths = await work_trees.changed(inner, change.before, change.blob)
             await _check_changes(inner, paths)
-            await check_untracked(
-                inner, await work_trees.changed(inner, change.before, change.blob, "d"), name
-            )
+            written = await work_trees.changed(inner, change.before, change.blob, "d")
+            await check_untracked(inner, written, name)
         except FleetError as error:
             options.notice(f"the submodule {readable(name)} is left for `git submodule update`: {error}")
             continue
@@ -301,10 +312,10 @@ async def _move_checkout(
             await move.git("checkout", "--quiet", "--detach", move.pin)
         if await git("rev-parse", "HEAD") != final:
             raise FleetError(Code.FAILED, f"git did not move the checkout to the work of {options.name}")
-        await _record(top, plan.taken(top, final if options.squash else plan.work), options)
+        await _record(top, plan.record(top, final if options.squash else plan.work), options)
         for each in incoming[1:]:
-            became = options.became.get(each.result.commit, each.result.commit)
-            await _record(each, Taken(each.result.base, became, each.tip, landed=became), options)
+            rewritten = options.rewritten.get(each.result.commit, each.result.commit)
+            await _record(each, MergeRecord(each.result.base, rewritten, each.tip, landed=rewritten), options)
 
     await undoable.change([(git, paths), *((move.git, move.paths) for move in moves)], work)
     for each in (inner for inner in incoming[1:] if inner.result.commit != inner.result.base):
@@ -314,22 +325,22 @@ async def _move_checkout(
         )
 
 
-async def _record(incoming: Incoming, taken: Taken, options: Options) -> None:
+async def _record(incoming: Incoming, record: MergeRecord, options: Options) -> None:
     branch = incoming.branch
-    await branch.note_taken(taken)
+    await branch.record_merge(record)
     # So that git knows it as merged. A submodule's commit may have nothing else to hold it.
-    if taken.end != incoming.tip and (incoming.result.path or not options.squash):
-        await branch.git.detached().attempt("branch", "--force", "--no-track", branch.name, taken.end)
+    if record.end != incoming.tip and (incoming.result.path or not options.squash):
+        await branch.git.detached().attempt("branch", "--force", "--no-track", branch.name, record.end)
 
 
 async def _leave_conflict(
     top: Incoming, git: Git, options: Options, plan: _Plan, paths: list[str]
 ) -> Outcome:
-    """As git leaves one, for the user to resolve and commit."""
+    """Leaves the conflict in the checkout as `git merge` would, for the user to resolve and commit."""
     git = git.detached().using(**{f"GITHEAD_{plan.work}": top.branch.name})
     folder = await git.own_folder()
 
-    async def work() -> list[str]:
+    async def work() -> Sequence[str]:
         if plan.has_own_base:
             await git.attempt("update-index", "-q", "--refresh")
             finished = await git.attempt("merge-recursive", *plan.bases, "--", "HEAD", plan.work)
@@ -345,7 +356,8 @@ async def _leave_conflict(
         else:
             (folder / "MERGE_HEAD").write_text(f"{plan.work}\n")
             (folder / "MERGE_MSG").write_bytes(as_bytes(f"{_merge_message(top, options).strip()}\n"))
-        await top.branch.note_taken(plan.taken(top, "" if options.squash else plan.work))
+        await top.branch.record_merge(plan.record(top, "" if options.squash else plan.work))
         return conflicts or plan.merged.conflicts or paths
 
-    return Outcome(len(paths), list(map(readable, await undoable.change([(git, paths)], work))))
+    conflicted = await undoable.change([(git, paths)], work)
+    return Outcome(len(paths), [readable(path) for path in conflicted])

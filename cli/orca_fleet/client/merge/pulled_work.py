@@ -1,4 +1,4 @@
-"""What the user's repositories hold of a job's work at this moment, for a receipt.
+"""Which of a job's commits the user's repositories have at this moment, for a receipt.
 
 A commit counts only while a ref that the user sees leads to it, or to what a merge made of it.
 """
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_fleet.client.merge.branch import FOLDERS, KEPT, PULLED, TAKEN
+from orca_fleet.client.merge.branch import FOLDERS, KEPT, MERGE_RECORDS, PULLED, USERS_BRANCHES
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import OFFLINE, Git
 from orca_proto.errors import FleetError
@@ -17,12 +17,11 @@ from orca_proto.names import check_name
 from orca_proto.v1.code_pb2 import Stored
 from orca_proto.v1.workspace_pb2 import Worktree
 
-_OWN_BRANCHES = (*(f"--exclude={folder}/*" for folder in FOLDERS), "--branches")
 _VISIBLE = ("--branches", "--tags", "--remotes", f"--glob={KEPT}*")
 
 
 def remember(state: Path, project_id: str, checkout: Checkout) -> None:
-    """So that a command in another folder can still ask that repository."""
+    """Records where a project's checkout is, for commands that run in another folder."""
     file = state / "checkouts" / check_name(project_id, "project")
     with contextlib.suppress(OSError):  # without it more counts as unsaved, and nothing is lost
         file.parent.mkdir(0o700, exist_ok=True)
@@ -38,12 +37,11 @@ async def remembered(state: Path, project_id: str) -> Checkout | None:
 
 async def _among(git: Git, commits: Iterable[str], refs: Iterable[str], more: Iterable[str] = ()) -> set[str]:
     """Those of `commits` that `refs`, HEAD or the commits in `more` lead to."""
-    here = await git.present(commits)
+    if not (here := await git.present(commits)):
+        return set()
     revisions = [*here, *(f"^{commit}" for commit in more)]
     options = ("--stdin", "--ignore-missing", "--not", "HEAD", *refs)
-    return set(here) - set(
-        await git.using(**OFFLINE).lines("rev-list", *options, stdin=revisions) if here else ()
-    )
+    return set(here) - set(await git.using(**OFFLINE).lines("rev-list", *options, stdin=revisions))
 
 
 @dataclass(frozen=True)
@@ -56,14 +54,16 @@ class _Repository:
 
     @classmethod
     async def read(cls, git: Git) -> "_Repository":
-        refs = await git.refs(PULLED, TAKEN, KEPT)
+        refs = await git.refs(PULLED, MERGE_RECORDS, KEPT)
         pulled = [commit for name, commit in refs.items() if name.startswith(PULLED)]
+        # Each commit as it was pulled, paired with itself and with what a merge made of it.
         forms = [(commit, commit) for commit in pulled]
         for name, work in refs.items():
-            if name.startswith(TAKEN) and name.endswith("/work"):
-                forms += [(work, form) for end in ("to", "in") if (form := refs.get(name[:-4] + end))]
+            if name.startswith(MERGE_RECORDS) and name.endswith("/work"):
+                folder = name.removesuffix("work")
+                forms += [(work, refs[folder + end]) for end in ("to", "in") if folder + end in refs]
         visible = await _among(git, (form for _, form in forms), _VISIBLE)
-        landed = await _among(git, visible, _OWN_BRANCHES)
+        landed = await _among(git, visible, USERS_BRANCHES)
         if (await git.branch() or "").startswith(tuple(f"{folder}/" for folder in FOLDERS)):
             landed = set()  # HEAD is then no branch of the user's own
         held = {work for work, form in forms if form in visible}
@@ -83,11 +83,10 @@ class PulledWork:
     def add_to(self, receipt: Stored, worktree: Worktree) -> None:
         kept = f"{KEPT}{worktree.name}/"
         for each in self.repositories:
-            names = (PULLED + worktree.id, f"{TAKEN}{worktree.id}/work")
+            names = (PULLED + worktree.id, f"{MERGE_RECORDS}{worktree.id}/work")
             works = [each.refs[name] for name in names if each.refs.get(name) in each.held]
-            receipt.commits.extend(
-                [*works, *(tip for name, tip in each.refs.items() if name.startswith(kept))]
-            )
+            receipt.commits.extend(works)
+            receipt.commits.extend(tip for name, tip in each.refs.items() if name.startswith(kept))
             receipt.merged.extend(each.merged.intersection(works))
 
     async def among(self, commits: list[str]) -> set[str]:

@@ -1,7 +1,7 @@
-"""Putting a job's commits through the user's rules, as if each had been made here by hand.
+"""Applying the user's ignore rules, filters, hooks and signing to a job's commits, as if made here.
 
-A commit that the rules leave as it is keeps its id. Any other is made again, with its author and its place
-in the history, and a file in the git folder remembers which it became.
+A commit that the rules leave as it is keeps its id. Any other is rewritten, with the same author and place
+in the history, and a file in the git folder maps its old id to the new one.
 """
 
 import contextlib
@@ -9,20 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orca_fleet.client.merge import cleaning
-from orca_fleet.client.merge.branch import USERS_REFS, guarded
+from orca_fleet.client.merge.branch import USERS_REFS, without_hooks
 from orca_fleet.client.merge.cleaning import Change, Filters
 from orca_fleet.client.merge.hooks import Hooks, Rejected
 from orca_machine.git import work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, failure, is_true, readable, repeated, some
 from orca_machine.git.work_trees import GITLINK
+from orca_proto import plurals
 from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes
 from orca_proto.side_commits import SAVED_FOR_SYNC, SNAPSHOT
 from orca_proto.v1.code_pb2 import Result
 
-_REWRITTEN = "orca-rewritten"
+_REWRITTEN_FILE = "orca-rewritten"
 _UNCHANGED = "Nothing was changed."
 
 Entries = dict[str, tuple[str, str] | None]
@@ -42,8 +43,8 @@ class Options:
     summaries: Mapping[str, str] = field(default_factory=dict)
     # The commit of the user's that the job was given, unless that is itself some job's work.
     started_from: str = ""
-    # What each commit that has been through the rules became. A submodule's come first, for its pins.
-    became: dict[str, str] = field(default_factory=dict)
+    # The new id of each commit that has been through the rules. Submodules go first, for their pins.
+    rewritten: dict[str, str] = field(default_factory=dict)
 
     @property
     def summary(self) -> str:
@@ -77,6 +78,19 @@ class _Commit:
         return f"{self.id[:7]} ({readable(self.subject[:50])})"
 
 
+async def _log(git: Git, revisions: Sequence[str]) -> list[_Commit]:
+    fields = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%B")
+    order = ("--reverse", "--topo-order")
+    style = ("--no-show-signature", "--no-notes", "--date=raw", "--encoding=UTF-8")
+    words = await git.entries("log", *order, *style, "--format=" + "%x00".join(fields), *revisions, "--")
+    commits = []
+    for start in range(0, len(words), len(fields)):
+        commit, tree, parents, name, email, date, message = words[start : start + len(fields)]
+        author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"}
+        commits.append(_Commit(commit, tree, parents.split(), author, message))
+    return commits
+
+
 class Rules:
     def __init__(
         self,
@@ -89,7 +103,7 @@ class Rules:
     ) -> None:
         self.git, self.config = git, config
         self._checkout, self._result, self._options = checkout, result, options
-        self._hooks = Hooks(checkout, config, options.notice, stack) if options.verify else None
+        self._hooks = Hooks(checkout, config, options.notice, stack, enabled=options.verify)
         self._filters = Filters(git, config, result.filters)
         self._signs = is_true(config.get("commit.gpgsign"))
 
@@ -97,12 +111,12 @@ class Rules:
     async def of(
         cls, checkout: Checkout, result: Result, options: Options, stack: contextlib.AsyncExitStack
     ) -> "Rules":
-        git = await work_trees.identified(guarded(checkout.git))
+        git = await work_trees.identified(without_hooks(checkout.git))
         return cls(checkout, git, await checkout.git.config(), result, options, stack)
 
     @property
     def has_hooks(self) -> bool:
-        return bool(self._hooks and self._hooks.exist(merging=False))
+        return self._hooks.exist(merging=False)
 
     async def as_one(self, bases: Sequence[str], tip: str, *, drop_ignored: bool = True) -> str:
         """A commit on `bases` with the files of `tip` as `git add` would have them. No hook has seen it."""
@@ -114,14 +128,14 @@ class Rules:
         entries |= await self._filtered([each for each in changes if each.path not in entries], whole)
         if not entries:
             return whole
-        return await work_trees.commit(
-            self.git, await cleaning.edited(self.git, tip, entries), bases, "The work"
-        )
+        tree = await cleaning.edited(self.git, tip, entries)
+        return await work_trees.commit(self.git, tree, bases, "The work")
 
     async def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         """A commit of our own: a merge, or all the work as one."""
+        message = f"{message.strip()}\n"
         try:
-            tree, message = await self._hooked(tree, parents, f"{message.strip()}\n", {}, len(parents) > 1)
+            tree, message = await self._hooks.run(tree, parents, message, {}, merging=len(parents) > 1)
         except Rejected as output:
             raise FleetError(
                 Code.FAILED,
@@ -131,39 +145,41 @@ class Rules:
         return await self._write(tree, parents, message, {})
 
     async def replay(self, tip: str) -> str:
-        """Returns what `tip` becomes."""
-        became, commits = self._options.became, await self._incoming(tip)
-        became |= await self._merged_before(commits)
-        commits = [each for each in commits if each.id not in became]
+        """Applies the rules to each incoming commit, and returns the new id of `tip`."""
+        rewritten, commits = self._options.rewritten, await self._incoming(tip)
+        rewritten |= await self._merged_before(commits)
+        commits = [each for each in commits if each.id not in rewritten]
         changes = await cleaning.changes_of(self.git, [each.id for each in commits])
         every = {path for each in changes.values() for path in cleaning.added(each)}
         suspects = await cleaning.ignored(self.git, every, tip, self._result.base)
         # What the user has added on the job's branch has been through their filters already.
-        theirs = (
-            set(await self.git.walk([tip], [self._result.commit])) if tip != self._result.commit else set()
-        )
-        needs_filter = await self._filters.are_used(
-            [each for listed in changes.values() for each in listed], tip
-        )
+        theirs = set()
+        if tip != self._result.commit:
+            theirs = set(await self.git.walk([tip], [self._result.commit]))
+        all_changes = [each for listed in changes.values() for each in listed]
+        needs_filter = await self._filters.are_used(all_changes, tip)
         for commit in commits:
             own = changes[commit.id]
             entries = await self._inherited(commit) | self._pins(own)
             entries |= await self._check_ignored(commit, suspects.intersection(cleaning.added(own)))
             if needs_filter and commit.id not in theirs:
                 entries |= await self._filtered([each for each in own if each.path not in entries], commit.id)
-            became[commit.id] = await self._replay(commit, entries, is_tip=commit.id == tip, is_merge=not own)
-        if made := [f"{each.id} {became[each.id]}\n" for each in commits if became[each.id] != each.id]:
-            with (self._checkout.common_folder / _REWRITTEN).open("a") as file:
+            rewritten[commit.id] = await self._replay(
+                commit, entries, is_tip=commit.id == tip, is_empty=not own
+            )
+        if made := [f"{each.id} {rewritten[each.id]}\n" for each in commits if rewritten[each.id] != each.id]:
+            with (self._checkout.common_folder / _REWRITTEN_FILE).open("a") as file:
                 file.writelines(made)
-        return became.get(tip, tip)
+        return rewritten.get(tip, tip)
 
-    async def _replay(self, commit: _Commit, entries: Entries, *, is_tip: bool, is_merge: bool) -> str:
+    async def _replay(self, commit: _Commit, entries: Entries, *, is_tip: bool, is_empty: bool) -> str:
         options = self._options
-        parents = list(dict.fromkeys(options.became.get(each, each) for each in commit.parents))
+        parents = list(dict.fromkeys(options.rewritten.get(each, each) for each in commit.parents))
         tree = await cleaning.edited(self.git, commit.id, entries) if entries else commit.tree
         message, author = commit.message, commit.author
         # A sync of work that has been merged leaves a merge that joins nothing new.
-        is_idle = is_merge and len(parents) > 1 and not await self.git.walk(parents[1:], parents[:1], "-1")
+        is_merge = is_empty and len(parents) > 1
+        is_idle = is_merge and not await self.git.walk(parents[1:], parents[:1], "-1")
         if is_idle and tree == await self.git.tree_of(parents[0]):
             return parents[0]
         if commit.is_snapshot:
@@ -172,12 +188,11 @@ class Rules:
             job = commit.subject.removeprefix(SNAPSHOT) if commit.subject != SAVED_FOR_SYNC else options.name
             is_last = commit.id == self._result.commit
             summary = options.summaries.get(job, "") if is_last or job != options.name else ""
-            message = (
-                f"{(options.message if is_tip else '') or snapshot_message(job, summary)}".strip() + "\n"
-            )
+            chosen = options.message if is_tip else ""
+            message = (chosen or snapshot_message(job, summary)).strip() + "\n"
             author = {}
         try:
-            tree, message = await self._hooked(tree, parents, message, author, is_merge and len(parents) > 1)
+            tree, message = await self._hooks.run(tree, parents, message, author, merging=is_merge)
         except Rejected as output:
             what = "the uncommitted work" if commit.is_snapshot else f"the commit {commit}"
             raise FleetError(
@@ -191,51 +206,34 @@ class Rules:
         return await self._write(tree, parents, message, author)
 
     async def _incoming(self, tip: str) -> list[_Commit]:
-        """Each after its parents. The job's base is the user's, and the remote's main line is published."""
+        """The job's commits, each after its parents. Those on the remote's main line are not the job's."""
         git, bases = self.git, [self._result.base, *self._result.task_bases]
         published = ["--glob=refs/remotes/*/HEAD"]
         if branch := await git.branch():
-            published += await git.lines("for-each-ref", "--format=%(upstream)", f"refs/heads/{branch}")
-        # An upstream may be a local branch, or have gone.
-        known = [
-            "--ignore-missing",
-            tip,
-            "--not",
-            "HEAD",
-            *(each for each in published if "/remotes/" in each),
-        ]
+            upstreams = await git.lines("for-each-ref", "--format=%(upstream)", f"refs/heads/{branch}")
+            published += [each for each in upstreams if "/remotes/" in each]  # it may be a local branch
+        known = ["--ignore-missing", tip, "--not", "HEAD", *published]
 
         async def beyond(*refs: str) -> set[str]:
             return set(await git.lines("rev-list", *known, *refs, "--"))
 
-        fields = "--format=%H%x00%T%x00%P%x00%an%x00%ae%x00%ad%x00%B"
-        listing = ("--no-show-signature", "--no-notes", "--reverse", "--topo-order", "--date=raw", fields)
-        words = await git.entries("log", *listing, "--encoding=UTF-8", *known, "--")
-        commits = [
-            _Commit(
-                commit,
-                tree,
-                parents.split(),
-                {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"},
-                message,
-            )
-            for commit, tree, parents, name, email, date, message in zip(*[iter(words)] * 7, strict=True)
-        ]
+        commits = await _log(git, known)
         own = await beyond(*bases)
         if all(each.id in own for each in commits):
             return commits
         unfetched = await beyond("--branches", "--remotes", "--tags") - own
         if unfetched and not self._result.path and (self._signs or self.has_hooks):
+            what = plurals.count(len(unfetched), "commit that is", "commits that are")
             raise FleetError(
                 Code.FAILED,
-                f"{self._options.name} builds on {len(unfetched)} commit(s) that are on no branch here",
+                f"{self._options.name} builds on {what} on no branch here",
                 f"`git fetch` first, so that they are not taken for its work, or use --squash. {_UNCHANGED}",
             )
         counted = own if self._result.path else own | await beyond(*USERS_REFS)
         return [each for each in commits if each.id in counted]
 
     async def _merged_before(self, commits: Sequence[_Commit]) -> dict[str, str]:
-        file, wanted = self._checkout.common_folder / _REWRITTEN, {each.id for each in commits}
+        file, wanted = self._checkout.common_folder / _REWRITTEN_FILE, {each.id for each in commits}
         pairs = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
         pairs = [pair for pair in pairs if len(pair) == 2 and pair[0] in wanted]
         made = await self.git.present(new for _, new in pairs)
@@ -243,10 +241,10 @@ class Rules:
         return {old: new for old, new in pairs if new in merged}
 
     async def _inherited(self, commit: _Commit) -> Entries:
-        """What the rules changed in its parents, for the files that it has as they had them."""
+        """The changes that the rules made to its parents, in the files that this commit leaves alone."""
         entries: Entries = {}
         for old in commit.parents:
-            if (new := self._options.became.get(old, old)) == old:
+            if (new := self._options.rewritten.get(old, old)) == old:
                 continue
             if changes := await cleaning.changes_between(self.git, old, new):
                 touched = {each.path for each in await cleaning.changes_between(self.git, old, commit.id)}
@@ -255,16 +253,13 @@ class Rules:
         return entries
 
     def _pins(self, changes: Sequence[Change]) -> Entries:
-        became = self._options.became
-        links = (
-            each for each in changes if each.mode == GITLINK and became.get(each.blob, each.blob) != each.blob
-        )
-        return {each.path: (GITLINK, became[each.blob]) for each in links}
+        rewritten = self._options.rewritten
+        links = [each for each in changes if each.mode == GITLINK and each.blob in rewritten]
+        moved = (each for each in links if rewritten[each.blob] != each.blob)
+        return {each.path: (GITLINK, rewritten[each.blob]) for each in moved}
 
     async def _check_ignored(self, commit: _Commit, suspects: set[str]) -> Entries:
-        paths = (
-            await cleaning.ignored(self.git, suspects, commit.id, self._result.base) if suspects else set()
-        )
+        paths = await cleaning.ignored(self.git, suspects, commit.id, self._result.base)
         if paths and not commit.is_snapshot:
             raise FleetError(
                 Code.FAILED,
@@ -281,13 +276,6 @@ class Rules:
     async def _filtered(self, changes: Sequence[Change], commit: str) -> Entries:
         cleaned = await self._filters.clean(changes, commit)
         return {each.path: (each.mode, cleaned[each.path]) for each in changes if each.path in cleaned}
-
-    async def _hooked(
-        self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str], merging: bool
-    ) -> tuple[str, str]:
-        if not self._hooks:
-            return tree, message
-        return await self._hooks.run(tree, parents, message, author, merging=merging)
 
     async def _write(self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str]) -> str:
         signing = "--gpg-sign" if self._signs else "--no-gpg-sign"

@@ -8,13 +8,13 @@ from orca_machine.git import packs, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, as_lines
 
-# In the git folder. New objects go straight to the checkout's store.
+# Linked from the checkout's git folder, so new objects go straight to its store.
 _SHARED = ("objects", "info", "hooks", "lfs", "shallow")
 _OWN_CONFIG = """\
 [core]
 \tbare = false
 \tsparseCheckout = false
-# Its refs are not all that the objects have, so no command here may delete one.
+# Refs that this copy lacks need the objects too, so no command here may delete one.
 [extensions]
 \tpreciousObjects = true
 """
@@ -51,11 +51,15 @@ class Scratch:
     async def move_head(self, commit: str) -> None:
         if self.branch:
             await self.git("symbolic-ref", "HEAD", f"refs/heads/{self.branch}")
-        await self.git("update-ref", *([] if self.branch else ["--no-deref"]), "HEAD", commit)
+            await self.git("update-ref", "HEAD", commit)
+        else:
+            await self.git("update-ref", "--no-deref", "HEAD", commit)
 
     async def check_out(self, tree: str) -> None:
         await self.git("read-tree", "--reset", "-u", tree)
-        for path, pin in (await work_trees.gitlinks(self.git) if self._submodules else {}).items():
+        if not self._submodules:
+            return
+        for path, pin in (await work_trees.gitlinks(self.git)).items():
             if (checkout := self._submodules.get(path)) and await checkout.git.present([pin]):
                 if path not in self._inner or not (self.git.folder / path / ".git").exists():
                     self._inner[path] = await Scratch.make(checkout, self.git.folder / path)

@@ -11,6 +11,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -40,7 +41,7 @@ async def change(
 
     def run() -> None:
         try:
-            outcome.set_result(asyncio.run(_guarded(touched, work, cancelled)))
+            outcome.set_result(asyncio.run(_with_backups(touched, work, cancelled)))
         except BaseException as error:
             outcome.set_exception(error)
         finally:
@@ -75,7 +76,7 @@ async def left_behind(git: Git) -> list[Path]:
     return sorted((await git.own_folder()).glob(f"{_PREFIX}*"))
 
 
-async def _guarded(
+async def _with_backups(
     touched: Sequence[tuple[Git, Sequence[str]]],
     work: Callable[[], Awaitable[_Answer]],
     cancelled: threading.Event,
@@ -139,20 +140,21 @@ class _Files:
             shutil.move(copy, self._top / path)
 
     def _is_folder(self, path: Path) -> bool:
-        """Not by way of a link, which a merge may have put there."""
+        """False if the path goes through a link, which a merge may have put there."""
         return (self._top / path).resolve() == self._top / path and (self._top / path).is_dir()
 
     def _files(self) -> list[str]:
         folders = set(filter(self._is_folder, {Path(path).parent for path in self._paths}))
-        there = (path for path in self._paths if Path(path).parent in folders)
-        return [
-            path for path in there if os.path.islink(self._top / path) or os.path.isfile(self._top / path)
-        ]
+        there = {path: self._top / path for path in self._paths if Path(path).parent in folders}
+        return [path for path, file in there.items() if os.path.islink(file) or os.path.isfile(file)]
 
 
+@dataclass(frozen=True)
 class _Backup:
-    def __init__(self, git: Git, head: str, branch: str | None, files: list[_Files]) -> None:
-        self._git, self._head, self._branch, self._files = git, head, branch, files
+    git: Git
+    head: str
+    branch: str | None
+    files: list[_Files]
 
     @classmethod
     async def make(cls, git: Git, paths: Sequence[str], folder: Path) -> "_Backup":
@@ -161,10 +163,10 @@ class _Backup:
         return cls(git, await git("rev-parse", "HEAD"), await git.branch(), files)
 
     async def restore(self) -> None:
-        for files in self._files:
+        for files in self.files:
             files.restore()
-        if self._branch != await self._git.branch():
-            await self._git("symbolic-ref", "HEAD", f"refs/heads/{self._branch}")
-        if self._head != await self._git("rev-parse", "HEAD"):
-            await self._git("update-ref", "-m", "orca-fleet merge: undone", "HEAD", self._head)
-        await self._git.attempt("update-index", "-q", "--refresh")
+        if self.branch != await self.git.branch():
+            await self.git("symbolic-ref", "HEAD", f"refs/heads/{self.branch}")
+        if self.head != await self.git("rev-parse", "HEAD"):
+            await self.git("update-ref", "-m", "orca-fleet merge: undone", "HEAD", self.head)
+        await self.git.attempt("update-index", "-q", "--refresh")
