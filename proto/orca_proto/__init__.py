@@ -2,5 +2,5 @@
 
 VERSION = "0.2.0"
 
-# Raised only for a change that an older peer cannot ignore. Additions are capabilities.
+# Raised only for a change that an older peer cannot ignore.
 PROTOCOL = 1

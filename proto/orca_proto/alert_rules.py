@@ -21,26 +21,26 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
-def completed(wish: AlertRule) -> AlertRule:
-    """With its defaults and its id. No error repeats a URL or a header's value, which are secrets."""
-    if strange := set(wish.events) - set(EVENTS):
-        raise _bad(f"there is no event {min(strange)[:50]!r}", f"There are {', '.join(EVENTS)}.")
-    if wish.ByteSize() > _RULE_BYTES:
+def completed(given: AlertRule) -> AlertRule:
+    """Checks a rule, and adds its defaults and its id. No error quotes a URL or a header's secret value."""
+    if unknown := set(given.events) - set(EVENTS):
+        raise _bad(f"there is no event {min(unknown)[:50]!r}", f"There are {', '.join(EVENTS)}.")
+    if given.ByteSize() > _RULE_BYTES:
         raise _bad(f"a rule takes at most {_RULE_BYTES >> 10} KiB", "Put a long command in a script.")
     rule = AlertRule(
-        hosts=sorted(set(wish.hosts)), events=[each for each in EVENTS if each in (wish.events or EVENTS)]
+        hosts=sorted(set(given.hosts)), events=[each for each in EVENTS if each in (given.events or EVENTS)]
     )
-    if wish.HasField("webhook"):
-        rule.webhook, rule.format = wish.webhook, _format(_server(wish.webhook), wish.format)
-        for name, value in wish.headers.items():
+    if given.HasField("webhook"):
+        rule.webhook, rule.format = given.webhook, _format(_server(given.webhook), given.format)
+        for name, value in given.headers.items():
             _check_header(name, value)
             rule.headers[name.title()] = value
-    elif not wish.command.strip() or "\0" in wish.command:
+    elif not given.command.strip() or "\0" in given.command:
         raise _bad("the command is empty, or holds a NUL byte")
-    elif wish.format or wish.headers:
+    elif given.format or given.headers:
         raise _bad("a format and headers are for a webhook", "A command always gets JSON on stdin.")
     else:
-        rule.command = wish.command
+        rule.command = given.command
     rule.id = rpc.digest(rule)[:8]
     return rule
 
@@ -51,7 +51,7 @@ def without_secrets(rule: AlertRule) -> AlertRule:
     shown.CopyFrom(rule)
     if rule.HasField("webhook"):
         url = urlsplit(rule.webhook)
-        more = "/..." * bool(url.path.strip("/") or url.query)
+        more = "/..." if url.path.strip("/") or url.query else ""
         shown.webhook = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{more}"
         shown.headers.update(dict.fromkeys(rule.headers, ""))
     return shown

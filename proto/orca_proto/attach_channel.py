@@ -1,7 +1,7 @@
-"""A lane: an Attach stream's messages on a plain socket, each behind its length in four big-endian bytes.
+"""An Attach stream's messages on a plain socket, each after its length in four big-endian bytes.
 
 gRPC hands every message between three threads at each of its four ends, which is most of a keystroke's
-time. A lane is a second channel of the link, and the controller passes its bytes on without a look.
+time. This is a second channel of the link, whose bytes the controller forwards without parsing them.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""The variables that say where packages come from. A command sends its own, as a controller's are older."""
+"""The variables that say where packages come from. A command sends its own: a controller's may be stale."""
 
 import os
 from collections.abc import Mapping, Sequence

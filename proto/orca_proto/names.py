@@ -23,7 +23,8 @@ def check_name(name: str, kind: str) -> str:
     if not name:
         fault = "it is empty"
     elif len(name) > NAME_LIMIT:
-        name, fault = name[:NAME_LIMIT] + "...", f"it is longer than {NAME_LIMIT} characters"
+        name = name[:NAME_LIMIT] + "..."
+        fault = f"it is longer than {NAME_LIMIT} characters"
     elif stray := re.search(r"[^A-Za-z0-9._-]", name):
         fault = "it contains " + ("a space" if stray[0] == " " else repr(stray[0]))
     elif not _NAME.fullmatch(name):

@@ -5,7 +5,7 @@ SCREEN_KEYS = ("Enter", "Escape", "Up", "Down", "Left", "Right", "Tab", "Space")
 
 
 def headline(kind: str, text: str) -> str:
-    """The part to show where there is room for one line. A screen has what it asks below other text."""
+    """The part to show where there is room for one line. On a screen, the question comes last."""
     if kind in ("dialog", "screen"):
         asking = [line for line in text.splitlines() if line.endswith("?")]
         return asking[-1] if asking else text

@@ -9,7 +9,7 @@ _NAMES = ("id", "kind", "conversation", "model")
 
 
 def drop_agent_text(record: JobRecord) -> None:
-    """Takes out what its agent was told, and all that the agent said, which may quote that."""
+    """Removes the agent's prompts, and its replies, which may quote them."""
     _drop_text(record.status)
 
 

@@ -58,7 +58,7 @@ _OPTIONS = [
 
 
 class ConnectionLost(FleetError):
-    """The peer itself gave no answer, as against answering that some host gave none."""
+    """The peer itself did not answer. That differs from its answering that a host did not."""
 
 
 def channel(socket: Path) -> Channel:

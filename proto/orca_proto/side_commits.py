@@ -33,7 +33,7 @@ _NAMED = (Side.BRANCH, Side.TAG, Side.REF)
 
 
 def commits_of(result: Result) -> list[str]:
-    """Those of its own repository."""
+    """The result's commits, without those of its submodules."""
     return [result.commit, *(side.commit for side in result.side)]
 
 
@@ -42,12 +42,12 @@ def all_commits(result: Result) -> list[str]:
 
 
 def label(side: SideCommit) -> str:
-    """For people."""
+    """What to call it in a message."""
     name = printable(shown(side.name)).removeprefix("refs/heads/").removeprefix("refs/tags/")
     return f"{printable(side.kind)} {name if side.kind in _NAMED else printable(side.commit[:7])}"
 
 
 def slug(side: SideCommit) -> str:
-    """For the last part of a ref. A host chose the words, and no two commits share one."""
+    """A unique name that is safe as the last part of a ref, whatever the host called the commit."""
     words = f"{side.kind}-{shown(side.name).split('/', 2)[-1]}" if side.kind in _NAMED else side.kind
     return re.sub(r"[^A-Za-z0-9_]+", "-", f"{words[:_NAME_LENGTH]}-{side.commit[:10]}").strip("-")

@@ -1,4 +1,4 @@
-"""What makes a set of tasks a plan. The client checks it to name the file, and the controller to be sure."""
+"""What makes a set of tasks a plan. The client checks it too, so that errors name the file."""
 
 import graphlib
 from collections.abc import Collection, Sequence
@@ -29,7 +29,7 @@ def check_count(count: int) -> None:
 
 
 def ordered(plan: str, tasks: Sequence[TaskSpec], earlier: Collection[str] = ()) -> list[TaskSpec]:
-    """Each after its needs, and otherwise as they came. `earlier` are the ids that the plan has already."""
+    """Sorts each task after its needs. `earlier` are the ids that the plan has already."""
     check_part(plan, "plan")
     check_count(len(tasks) + len(earlier))
     by_id: dict[str, TaskSpec] = {}

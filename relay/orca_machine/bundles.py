@@ -24,7 +24,7 @@ def own() -> str | None:
 
 
 def hold() -> None:
-    """For the life of this process and of its forks, but not of a program that it starts."""
+    """Keeps this process's bundle from being pruned while it or a fork runs. An exec lets go."""
     if folder := own():
         with contextlib.suppress(OSError):  # where locks do not work, nothing is pruned either
             fcntl.flock(os.open(f"{folder}/{MANIFEST}", os.O_RDONLY), fcntl.LOCK_SH)
@@ -65,8 +65,9 @@ def prune(root: str, *, leftovers: bool = False) -> list[str]:
         present = set(os.listdir(f"{root}/layers"))
         for name in (present if leftovers else present & freed) - needed:
             # Renamed first, so that a layer under its own name is always whole.
-            os.rename(f"{root}/layers/{name}", doomed := f"{root}/layers/.old-{os.urandom(4).hex()}")
-            shutil.rmtree(doomed, ignore_errors=True)
+            renamed = f"{root}/layers/.old-{os.urandom(4).hex()}"
+            os.rename(f"{root}/layers/{name}", renamed)
+            shutil.rmtree(renamed, ignore_errors=True)
     return removed
 
 

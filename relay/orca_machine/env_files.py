@@ -56,7 +56,7 @@ def _digest(file: Path) -> str:
 
 
 async def allowed(top: Path, subfolder: str, env: Mapping[str, str]) -> list[AllowedFile]:
-    """Those of a checkout, from its top down to the folder that the user is in."""
+    """The allowed files of a checkout, from its top down to the folder that the user is in."""
     found: list[Path] = []
     for folder in (top / each for each in (Path(subfolder), *Path(subfolder).parents)):
         if os.path.isfile(folder / ENVRC) and await direnv_consent(folder, env) is Consent.GIVEN:
@@ -67,6 +67,6 @@ async def allowed(top: Path, subfolder: str, env: Mapping[str, str]) -> list[All
 
 
 def unchanged(top: Path, files: Iterable[AllowedFile]) -> list[Path]:
-    """Those that a worktree has byte for byte. Consent covers no other version, such as a job's own."""
+    """The files that a worktree has byte for byte. Consent covers no other version, such as a job's own."""
     places = ((top / os.fsdecode(each.path), each.sha256) for each in files)
     return [path for path, wanted in places if wanted and _digest(path) == wanted]

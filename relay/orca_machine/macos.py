@@ -1,4 +1,4 @@
-"""What macOS says of itself and its processes. Each call answers truly or raises OSError."""
+"""What macOS says of itself and its processes. Each call returns the true value or raises OSError."""
 
 import ctypes
 import os

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 # The machine in the identities that earlier versions stored on a Mac.
 ANY_MAC = "Darwin"
-# Ticks on macOS are microseconds of the clock on the wall.
+# Ticks on macOS are microseconds of wall-clock time.
 _MAC_TICKS_A_SECOND = 1_000_000
 # macOS gives out pids in turn, and cannot go through all 99,999 in this time.
 _PID_UNUSED_SECONDS = 10.0
@@ -78,7 +78,8 @@ if sys.platform == "linux":
         if os.path.isdir("/run/WSL"):
             # A distribution restarts on a kernel that goes on, so its boot is that of its own init.
             with contextlib.suppress(OSError):
-                boot += f"/{init.ticks}" if (init := status(1)) else ""
+                if init := status(1):
+                    boot += f"/{init.ticks}"
         return Place(machine(), boot, os.readlink("/proc/self/ns/pid"))
 
     def status(pid: int) -> Status | None:
@@ -97,7 +98,7 @@ if sys.platform == "linux":
         return f"{name}={value}".encode() in _read(f"/proc/{pid}/environ").split(b"\0")
 
     def started_at(pid: int) -> float:
-        """By the clock on the wall. Raises psutil's errors."""
+        """In wall-clock time. Raises psutil's errors."""
         import psutil
 
         return psutil.Process(pid).create_time()
@@ -138,7 +139,7 @@ else:
             return False
 
     def started_at(pid: int) -> float:
-        """By the clock on the wall. Raises psutil's errors."""
+        """In wall-clock time. Raises psutil's errors."""
         return macos.start_time(psutil.Process(pid))
 
     def left_in_session(leader: Identity, ended_at: float | None) -> set[int]:
@@ -188,7 +189,7 @@ def judge(identity: Identity, place: Place, found: Status | None) -> Finding:
 
 
 def restated(identity: Identity, place: Place, found: Status | None, booted: int) -> Identity:
-    """An identity of ANY_MAC, as it would be taken today on the Mac that began at the tick `booted`.
+    """Converts a stored identity of ANY_MAC to the current form, on a Mac that booted at `booted`.
 
     Its ticks may be late by any number of whole seconds, and were cut where they are now rounded.
     """
@@ -231,6 +232,7 @@ def family(roots: Iterable[int], variable: tuple[str, str] | None = None) -> set
                     pending.append(pid)
     members = set()
     while pending:
-        members.add(pid := pending.pop())
+        pid = pending.pop()
+        members.add(pid)
         pending += children.pop(pid, ())
     return (members & running) - {os.getpid()}

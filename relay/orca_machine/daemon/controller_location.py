@@ -1,4 +1,4 @@
-"""What is chosen about a controller before it starts, and what is done to it from outside."""
+"""A controller seen from outside: where it runs, which database it uses, and stopping it."""
 
 import json
 import subprocess
@@ -35,7 +35,7 @@ class ControllerLocation:
         return lifecycle.python_command("orca_controller", str(self.home))
 
     def chosen_database(self) -> tuple[str, str]:
-        """Its URL, and that without secrets."""
+        """The database's URL, with and without its secrets."""
         try:
             chosen = json.loads(self.database.read_bytes())
             return str(chosen["url"]), str(chosen["shown"])

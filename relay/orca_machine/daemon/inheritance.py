@@ -1,16 +1,16 @@
-"""Shedding what a daemon has from the process that happened to start it.
+"""Resetting what a daemon inherits from the process that happened to start it.
 
-`daemon.spawn` has given it a session, a folder and descriptors of its own already. A hard limit or a
+`lifecycle.spawn` has given it a session, a folder and descriptors of its own already. A hard limit or a
 priority that has been lowered cannot be raised again without root.
 """
 
 import contextlib
+import fnmatch
 import os
 import resource
 import signal
 import tempfile
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 # Set for the `local` relay, whose environment is not that of a login.
 NO_LOGIN_VARIABLE = "ORCA_FLEET_NO_LOGIN"
@@ -29,7 +29,7 @@ _SOFT_LIMITS = {
     resource.RLIMIT_STACK: 8 << 20,
 }
 # These would change the controller's own work. The rest stay, for proxy commands, `exec:` hosts and uv.
-# With a job's, it would be taken for one of that job's processes.
+# With a job's variables, the controller would be taken for one of that job's processes.
 _NOT_THE_CONTROLLERS = (
     *("GIT_*", "TMPDIR", "TEMP", "TMP", "PWD", "OLDPWD", "VIRTUAL_ENV"),
     *("GRPC_*", "PROTOCOL_BUFFERS_*", "ORCA_FLEET_JOB*"),
@@ -37,15 +37,12 @@ _NOT_THE_CONTROLLERS = (
 
 
 def for_controller(env: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in env.items()
-        if not any(fnmatchcase(name, each) for each in _NOT_THE_CONTROLLERS)
-    }
+    dropped = {name for pattern in _NOT_THE_CONTROLLERS for name in fnmatch.filter(env, pattern)}
+    return {name: value for name, value in env.items() if name not in dropped}
 
 
 def reset() -> None:
-    """For every daemon. A signal that is ignored or blocked would be so in all that it starts."""
+    """For every daemon. Its children would inherit any signal that is ignored or blocked."""
     # Python ignores the last two for itself, and `subprocess` restores them.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -1,4 +1,4 @@
-"""Starting, finding and ending a daemon: one at a time, apart from whoever started it."""
+"""Starting, finding and stopping a daemon. Only one runs at a time, detached from whoever started it."""
 
 import contextlib
 import errno
@@ -19,7 +19,7 @@ from orca_proto.errors import Code, FleetError
 
 # A first start compiles every module, on what may be a small and busy machine.
 START_SECONDS = 60.0
-# What a daemon may take to stop, before it names what is left and goes anyway.
+# How long a daemon may take to stop. Then it logs what is unfinished, and exits anyway.
 STOP_SECONDS = 5.0
 # A daemon that fails again within this time of its own restart would only go on failing.
 _RESTART_SECONDS = 30.0
@@ -45,9 +45,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """What is imported stays, so the collector is spared it: meanwhile, and as the process exits.
+    """Hides what is imported from the garbage collector, which speeds up both the imports and the exit.
 
-    Unfrozen, it would also make old cycles wait until they were a quarter as many as all that was imported.
+    Otherwise a full collection would also wait until new objects were a quarter as many as the imported ones.
     """
     gc.disable()
     try:
@@ -73,7 +73,7 @@ def take_lock(path: Path) -> bool:
 
 
 def claim(path: Path) -> None:
-    """A second lock, beside a daemon's data, for when the one in /tmp has gone or /tmp is another.
+    """Takes a second lock, beside a daemon's data, in case the first was deleted or is in another /tmp.
 
     It waits for a daemon that is stopping. Where locks fail, as on some NFS, the first has to do.
     """
@@ -106,7 +106,7 @@ def keep_from_cleaners(folder: Path) -> None:
 
 
 def lock_owner(path: Path) -> int | None:
-    """The pid that holds the lock, from the kernel, so never a stale one. Not for the owner to call."""
+    """The pid that holds the lock, from the kernel. The owner must not call this: it would lose the lock."""
     try:
         descriptor = os.open(path, os.O_RDWR)
     except FileNotFoundError:
@@ -181,12 +181,10 @@ def ensure(
         now = time.monotonic()
         idle = now >= next_start and lock_owner(paths.lock) is None
         if now > deadline or (idle and starts == tries):
-            last = (tail(paths.crash_log) or tail(paths.log)).strip().splitlines()[-1:]
-            raise FleetError(
-                Code.FAILED,
-                ": ".join([f"the {name} did not start", *last]),
-                f"See {paths.crash_log} and {paths.log}.",
-            )
+            message = f"the {name} did not start"
+            if logged := (tail(paths.crash_log) or tail(paths.log)).strip():
+                message += f": {logged.splitlines()[-1]}"
+            raise FleetError(Code.FAILED, message, f"See {paths.crash_log} and {paths.log}.")
         if idle:
             _spawn_and_watch(command, paths, env, deadline)
             starts += 1
@@ -202,7 +200,7 @@ def restart() -> None:
 
 
 def stop(lock: Path, patience: float = STOP_SECONDS + 3) -> bool:
-    """Ends the lock's owner, by force if it misses its deadline. Says whether there was one."""
+    """Stops the lock's owner, by force if it misses its deadline. Returns whether there was one."""
     pid = lock_owner(lock)
     if pid is None:
         return False

@@ -1,4 +1,4 @@
-"""Each machine's folder under a relay's root, which machines may share with their home folder.
+"""Each machine has its own folder under a relay's root, since machines may share a home folder.
 
 Earlier versions gave every Mac one name, and so one folder. Running jobs and worktrees hold its path, so
 it stays where it is: the first Mac to serve from it keeps it, and any other gets a folder of its own.
@@ -34,7 +34,7 @@ def folder_under(root: Path) -> Path:
 
 
 def keep(folder: Path) -> None:
-    """For the relay that holds the folder's lock."""
+    """Claims the folder that all Macs once shared. The caller holds the folder's lock."""
     if folder == _folder(folder.parent, processes.ANY_MAC):
         with contextlib.suppress(OSError):  # it is kept already, or the disk is full
             (folder / _OWNER).symlink_to(processes.machine())

@@ -29,16 +29,17 @@ LOG_BYTES = 2 << 20
 OLD_LOGS = 2
 # Each job and each link takes a descriptor or two, and the usual soft limit is 1024.
 _DESCRIPTORS = 10240
-# It costs a look at two files.
+# Each check is a stat of two files.
 _GUARD_SECONDS = 1.0
 # Cleaners of /tmp take what has not been touched for days.
 _TOUCH_SECONDS = 3600.0
 # The pause before failed work is tried again doubles: a passing fault costs little time, and a lasting one
 # little CPU.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 10.0
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 10.0
 # A loop that has run this long since its last failure has recovered.
 _RECOVERED_SECONDS = 5.0
-# These take a second and a half, after which a person should hear of it.
+# This many failures take a second and a half, after which a person should be told.
 _LASTING_FAILURES = 5
 # A failing disk fails for every job, and `ps` has room for a few lines.
 _TROUBLES_NAMED = 3
@@ -69,9 +70,15 @@ def _log_failure(name: str, outcome: str, error: BaseException) -> None:
     log.error("%s failed, %s: %s", name, outcome, describe(error), exc_info=error if is_bug else None)
 
 
+def _ignore_failure(task: asyncio.Task[Any]) -> None:
+    """Keeps asyncio from logging that nobody retrieved its exception."""
+    if not task.cancelled():
+        task.exception()
+
+
 @dataclass(eq=False)
 class _Failures:
-    """Those of one piece of work, in a row."""
+    """The consecutive failures of one piece of work."""
 
     name: str
     count: int = 0
@@ -89,7 +96,8 @@ class _Failures:
         if describe(error) != self.cause:
             _log_failure(self.name, "and is tried again", error)
         pause = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(self.count, 20), _LONGEST_PAUSE_SECONDS)
-        self.count, self.cause, self.next_try = self.count + 1, describe(error), time.monotonic() + pause
+        self.count += 1
+        self.cause, self.next_try = describe(error), time.monotonic() + pause
         return pause
 
 
@@ -98,8 +106,8 @@ class Tasks:
 
     start       ends the daemon, which restarts from what is on disk. Never for one job's work, whose
                 failure would come again
-    retry       is tried again after a pause, and named in `troubles` while it goes on failing. `keep_trying`
-                does the same in the caller's own task, and `call` for a plain function
+    retry       is tried again after a pause, and listed by `troubles` while it goes on failing.
+                `keep_trying` does the same in the caller's own task, and `call` for a plain function
     shared      is raised to those who await it
     optional    is logged: nothing depends on the work, or something else starts it again
     """
@@ -129,7 +137,7 @@ class Tasks:
     async def keep_trying(
         self, name: str, work: Callable[[], Awaitable[_Result]], failed: Failed | None = None
     ) -> _Result:
-        """Runs `work` from the top until it returns. `failed` hears of each failure, and may raise it."""
+        """Runs `work` from the top until it returns. `failed` is called with each error, and may raise it."""
         failures = _Failures(name)
         try:
             while True:
@@ -195,8 +203,7 @@ class Tasks:
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
-        if not task.cancelled():
-            task.exception()
+        _ignore_failure(task)
 
 
 class Changes:
@@ -234,7 +241,7 @@ async def race(*works: Coroutine[Any, Any, object]) -> None:
     finally:
         for task in tasks:
             task.cancel()
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may fail instead
+            task.add_done_callback(_ignore_failure)  # it may fail instead
 
 
 async def shut_down(steps: Sequence[Step], seconds: float = STOP_SECONDS) -> list[str]:
@@ -267,9 +274,10 @@ async def _guard(files: Sequence[Path]) -> None:
         await asyncio.sleep(_GUARD_SECONDS)
         if time.time() > touch_at:
             touch_at = time.time() + _TOUCH_SECONDS
-            for path in [each for folder in {file.parent for file in files} for each in folder.glob("*")]:
-                with contextlib.suppress(OSError):
-                    os.utime(path, follow_symlinks=False)
+            for folder in {file.parent for file in files}:
+                for path in folder.glob("*"):
+                    with contextlib.suppress(OSError):
+                        os.utime(path, follow_symlinks=False)
     log.warning("its lock or its socket has been removed from %s", files[0].parent)
 
 
@@ -279,7 +287,7 @@ def run(
     found_by: Sequence[Path] = (),
     restart: Callable[[], object] | None = None,
 ) -> NoReturn:
-    """Runs a daemon until a signal or its own wish stops it. `start` returns the steps of its stop.
+    """Runs a daemon until it is signalled or stops itself. `start` returns the steps of its shutdown.
 
     It also stops if it loses a file that it is `found_by`: nobody could reach it, and a second would start.
     And it stops if its tasks are broken. `restart` is then called last, for a daemon with no supervisor.
@@ -294,9 +302,8 @@ def run(
         await race(stopping.wait(), tasks.broken.wait(), _guard(found_by))
         status = 0 if stopping.is_set() else 1  # so that a supervisor starts it again
         unfinished = await shut_down(steps)
-        log.info(
-            "the %s stopped%s", name, f" without finishing: {', '.join(unfinished)}" if unfinished else ""
-        )
+        detail = f" without finishing: {', '.join(unfinished)}" if unfinished else ""
+        log.info("the %s stopped%s", name, detail)
         logging.shutdown()
         if restart and tasks.broken.is_set() and not stopping.is_set():
             restart()

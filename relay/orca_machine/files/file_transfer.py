@@ -1,7 +1,7 @@
 """Copying files as a stream of frames. All of it blocks, so it runs in threads.
 
-What a sender says is data. Each entry goes into a folder that this very copy has made, so no path leads
-out and no link is followed. It all arrives beside the target, and takes its place only once it is whole.
+A sender is not trusted. Each entry goes into a folder that the same copy has made, so no path leads out and
+no link is followed. The copy is written beside the target, and replaces it only once it is complete.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ Send = Callable[[CopyFrame], Awaitable[None]]
 # Frames are read this much at a time: a trip to a thread for each would cost more than a small file does.
 _BATCH_BYTES = 1 << 20
 _BATCH_FRAMES = 256
+_SCRATCH = ".orca-fleet-copy-"
 
 
 def cut_short() -> FleetError:
@@ -56,7 +57,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         codes = {errno.ENOENT: Code.NOT_FOUND, errno.ENOSPC: Code.NO_SPACE, errno.EDQUOT: Code.NO_SPACE}
-        ours = not error.filename or ".orca-fleet-copy-" in str(error.filename)
+        ours = not error.filename or _SCRATCH in str(error.filename)
         where = printable(shown(os.fsencode(path if ours else error.filename)))
         raise FleetError(codes.get(error.errno or 0, Code.FAILED), f"{where}: {error.strerror}") from None
 
@@ -69,7 +70,7 @@ def _walk(source: Path) -> Iterator[tuple[list[bytes], Path, os.stat_result]]:
         found = path.lstat() if parts else path.stat()
         yield parts, path, found
         if stat.S_ISDIR(found.st_mode):
-            names = (name for name in os.listdir(path) if not name.startswith(".orca-fleet-copy-"))
+            names = (name for name in os.listdir(path) if not name.startswith(_SCRATCH))
             pending += [([*parts, os.fsencode(name)], path / name) for name in sorted(names, reverse=True)]
 
 
@@ -126,24 +127,24 @@ async def write(target: bytes, name: bytes, frames: AsyncIterator[CopyFrame]) ->
             raise FleetError(Code.NOT_FOUND, f"there is no folder {shown(target)}", "Make it first.")
         path = Path(os.path.realpath(path))  # a link that the user names is followed, and no other
         path = path / os.fsdecode(name) if path.is_dir() else path
-        scratch = tempfile.mkdtemp(prefix=".orca-fleet-copy-", dir=path if _is_folder(path) else path.parent)
-        arrival = _Arrival(Path(scratch, "copy"))
+        scratch = tempfile.mkdtemp(prefix=_SCRATCH, dir=path if _is_folder(path) else path.parent)
+        receiver = _Receiver(Path(scratch, "copy"))
         try:
             batch, size = [], 0
             async for frame in frames:
                 batch.append(frame)
                 size += len(frame.data)
                 if frame.HasField("sent"):
-                    await asyncio.to_thread(arrival.take, batch)
-                    await asyncio.to_thread(arrival.move_to, path)
-                    arrival.totals.skipped = frame.sent.skipped
-                    return arrival.totals
+                    await asyncio.to_thread(receiver.take, batch)
+                    await asyncio.to_thread(receiver.move_to, path)
+                    receiver.totals.skipped = frame.sent.skipped
+                    return receiver.totals
                 if size >= _BATCH_BYTES or len(batch) >= _BATCH_FRAMES:
-                    await asyncio.to_thread(arrival.take, batch)
+                    await asyncio.to_thread(receiver.take, batch)
                     batch, size = [], 0
             raise cut_short()
         finally:
-            arrival.abandon()
+            receiver.abandon()
             await asyncio.shield(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
 
 
@@ -151,7 +152,7 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
-class _Arrival:
+class _Receiver:
     def __init__(self, top: Path) -> None:
         self.totals = CopyTotals()
         self._top = top
@@ -181,7 +182,7 @@ class _Arrival:
         moves = list(_moves(self._top, target))  # all of them first, so that a clash changes nothing
         merged = {parts for parts in self._folders if _is_folder(target.joinpath(*map(os.fsdecode, parts)))}
         for source, place in moves:
-            _narrow(source, place)
+            _restrict_mode(source, place)
         for source, place in moves:
             source.replace(place)
         for parts, entry in reversed(self._folders.items()):
@@ -192,11 +193,10 @@ class _Arrival:
 
     def _make(self, entry: FileEntry) -> None:
         parts = tuple(entry.path)
-        plain = all(
-            part not in (b"", b".", b"..") and b"/" not in part and b"\0" not in part for part in parts
-        )
+        is_odd = any(part in (b"", b".", b"..") or b"/" in part or b"\0" in part for part in parts)
         is_link = entry.HasField("link")
-        if not plain or b"\0" in entry.link or (parts[:-1] not in self._folders if parts else is_link):
+        has_place = parts[:-1] in self._folders if parts else not is_link
+        if is_odd or b"\0" in entry.link or not has_place:
             path = printable(shown(b"/".join(parts)))
             raise FleetError(Code.FAILED, f"the sender named {path!r}, which is no path inside the copy")
         place = self._top.joinpath(*map(os.fsdecode, parts))
@@ -211,14 +211,15 @@ class _Arrival:
 
     def _finish_file(self) -> None:
         if self._file:
-            (file, entry), self._file = self._file, None
+            file, entry = self._file
+            self._file = None
             with file:
                 file.flush()
                 os.fchmod(file.fileno(), entry.mode & 0o777)
                 os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
 
 
-def _narrow(new: Path, old: Path) -> None:
+def _restrict_mode(new: Path, old: Path) -> None:
     """A file that replaces another gives nobody a permission that either of them withheld."""
     if not all(each.is_file() and not each.is_symlink() for each in (new, old)):
         return
@@ -238,10 +239,10 @@ def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
         for name in os.listdir(source):
             yield from _moves(source / name, target / name)
     elif os.path.lexists(target) and (_is_folder(source) or _is_folder(target)):
-        kinds = ("a folder", "is not") if _is_folder(source) else ("no folder", "is one")
+        copy, there = ("a folder", "is not") if _is_folder(source) else ("no folder", "is one")
         raise FleetError(
             Code.FAILED,
-            f"the copy of {printable(shown(bytes(target)))} is {kinds[0]}, and what is there {kinds[1]}",
+            f"the copy of {printable(shown(bytes(target)))} is {copy}, and what is there {there}",
             "Nothing was changed. Move that away, or copy to another place.",
         )
     else:

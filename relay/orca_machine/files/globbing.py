@@ -1,6 +1,6 @@
 """Finding files where an incomplete answer would lose work.
 
-`Path.glob` passes over a folder that it may not read, and from Python 3.13 on over any that it cannot.
+`Path.glob` silently skips a folder that it may not read, and from Python 3.13 any that it cannot.
 """
 
 import os

@@ -1,5 +1,5 @@
-"""The folder through which a worker reports. Files pass where sockets do not: out of an agent's sandbox, and
-while the relay is down. The folder is one dispatch's, so a report can count for no other.
+"""The folder through which a worker reports. Unlike a socket, a file works from an agent's sandbox, and
+while the relay is down. Each dispatch has its own folder, so a report cannot count for another.
 
 done            "ok" or "failed", a line break, and the summary. Only the first is kept.
 heartbeat       touched
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from orca_machine.files import atomic
 from orca_proto.task_states import SUMMARY_LIMIT
 
-# A worker that has asked and escalated this often has gone astray.
+# A worker that has asked and escalated this often is stuck.
 MOST_NOTES = 100
 
 
@@ -35,7 +35,7 @@ class Reports:
         return (self.folder / "open").exists()
 
     def open(self) -> None:
-        """Nothing that was said for an earlier dispatch stays."""
+        """Deletes the reports of any earlier dispatch."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         for earlier in self.folder.iterdir():
             earlier.unlink()
@@ -67,9 +67,7 @@ class Reports:
 
     def notes(self) -> list[str]:
         """Their names, the oldest first."""
-        names = (
-            path.name for kind in ("ask", "escalate") for path in self.folder.glob(f"{kind}-????????????")
-        )
+        names = [path.name for kind in ("ask", "escalate") for path in self.folder.glob(f"{kind}-{'?' * 12}")]
         return sorted(sorted(filter(str.isascii, names))[:MOST_NOTES], key=self._written_at)
 
     def _written_at(self, name: str) -> int:

@@ -1,4 +1,4 @@
-"""Finding that one of our SQLite files is damaged, and putting a sound one in its place.
+"""Detecting damage to one of our SQLite files, and rebuilding it from what can still be read.
 
 - The damaged file is only ever renamed, and not before its successor is whole on disk. A crash at any point
   leaves something that the next start finishes.
@@ -33,11 +33,12 @@ _WRITE_VERSION = slice(18, 19)
 
 @dataclass(frozen=True)
 class Layout:
-    # Whose it is, for messages.
+    # Whose database it is, for messages.
     owner: str
-    # The table of its id.
+    # The table that holds the owner's id.
     identity: str
     backed_up: Mapping[str, BackedUp]
+    # Tables that depend on each other.
     together: Sequence[str]
     # By table: the column that holds a message, which SQLite's own check does not look into.
     messages: Mapping[str, tuple[str, type[Message]]]
@@ -47,7 +48,7 @@ class Layout:
     expected: Callable[[sqlite3.Connection], Mapping[str, Sequence[str]]]
     # Makes an empty database of today's version.
     create: Callable[[Path], None]
-    # Puts right what was salvaged, given the tables that were not whole. Returns more for the note.
+    # Makes the recovered rows consistent, given the damaged tables. Returns sentences for the note.
     reconcile: Callable[[sqlite3.Connection, set[str]], list[str]]
 
 
@@ -58,15 +59,16 @@ def may_be_full(error: BaseException | None) -> bool:
 
 
 def is_damage(error: BaseException) -> bool:
-    """Of a database in use. The low byte of an extended code is the primary one."""
+    """Whether an error from an open database means that its file is damaged or has been replaced."""
     code = getattr(error, "sqlite_errorcode", 0)
-    return code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or (
-        code == sqlite3.SQLITE_READONLY_DBMOVED
+    primary = code & 0xFF
+    return (
+        primary in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or code == sqlite3.SQLITE_READONLY_DBMOVED
     )
 
 
 def notes(folder: Path) -> list[str]:
-    """What a person has to hear, until they delete the damaged file's folder."""
+    """The notices of past repairs, which are shown until a person deletes the damaged file's folder."""
     found = []
     for note in sorted(folder.glob(f"{_ASIDE}*/{_NOTE}")):
         with contextlib.suppress(OSError):
@@ -75,7 +77,7 @@ def notes(folder: Path) -> list[str]:
 
 
 def skip_ahead(database: sqlite3.Connection, table: str) -> None:
-    """Others remember how far its numbers had got. None was ever given out as fast as one a microsecond."""
+    """Moves the table's ids past any that a peer remembers. They never grow as fast as one a microsecond."""
     database.execute("DELETE FROM sqlite_sequence WHERE name = ?", [table])
     database.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [table, time.time_ns() // 1000])
 
@@ -96,13 +98,9 @@ def repair(path: Path, layout: Layout) -> str | None:
         draft.rename(successor)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         aside = Path(tempfile.mkdtemp(prefix=f"{_ASIDE}{stamp}-", dir=path.parent))
-        note = " ".join(
-            [
-                f"{layout.owner}'s database was damaged ({cause}), and has been rebuilt.",
-                *remarks,
-                f"The damaged one is in {aside}; delete that folder to end this notice.",
-            ]
-        )
+        opening = f"{layout.owner}'s database was damaged ({cause}), and has been rebuilt."
+        closing = f"The damaged one is in {aside}; delete that folder to end this notice."
+        note = " ".join([opening, *remarks, closing])
         atomic.write(aside / _NOTE, f"{note}\n".encode(errors="backslashreplace"), mode=0o600, flush=True)
         for file in (_journal(path), path):
             with contextlib.suppress(FileNotFoundError):
@@ -128,17 +126,17 @@ def _opened(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
 
 
 def _fault(error: Exception) -> str:
-    """Python's own complaint of text that is not UTF-8 has no code."""
+    """Describes damage, and raises any other error. Python's error for invalid UTF-8 has no code."""
     if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _UNREADABLE:
         raise error
     return str(error) if hasattr(error, "sqlite_errorcode") else "a row cannot be read"
 
 
-def seems_sound(path: Path, layout: Layout, but_for: Collection[str]) -> bool:
+def seems_sound(path: Path, layout: Layout, skipped: Collection[str]) -> bool:
     """A quicker check, which leaves out those tables and the messages in rows."""
     with contextlib.suppress(OSError, sqlite3.Error, UnicodeDecodeError), _opened(path, "rw") as database:
         present, expected = tables_of(database), layout.expected(database)
-        checks = (f"PRAGMA integrity_check({table})" for table in present if table not in but_for)
+        checks = (f"PRAGMA integrity_check({table})" for table in present if table not in skipped)
         return (
             bool(expected)
             and _has_all(present, expected)
@@ -198,15 +196,16 @@ def _parses(row: Row, table: str, layout: Layout) -> bool:
 
 def _read(path: Path, table: str, columns: list[str], layout: Layout) -> tuple[list[Row], bool]:
     """The rows that can be read, and whether those are all."""
-    rows, whole = [], path.exists()
+    if not path.exists():
+        return [], False
+    rows = []
     try:
-        with _opened(path, "ro") if whole else contextlib.nullcontext() as database:
-            if database:
-                database.execute("PRAGMA writable_schema = ON")  # lets a file that was cut short be read
-                for values in database.execute(f"SELECT {', '.join(columns)} FROM {table} NOT INDEXED"):
-                    rows.append(dict(zip(columns, values, strict=True)))
-                # Before 3.33 this checks the whole file, so nothing in a damaged one counts as whole.
-                whole = database.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",)
+        with _opened(path, "ro") as database:
+            database.execute("PRAGMA writable_schema = ON")  # lets a file that was cut short be read
+            for values in database.execute(f"SELECT {', '.join(columns)} FROM {table} NOT INDEXED"):
+                rows.append(dict(zip(columns, values, strict=True)))
+            # Before 3.33 this checks the whole file, so nothing in a damaged one counts as whole.
+            whole = database.execute(f"PRAGMA integrity_check({table})").fetchone() == ("ok",)
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         _fault(error)
         whole = False
@@ -221,7 +220,8 @@ def _refill(draft: Path, path: Path, layout: Layout) -> list[str]:
         tables.pop("alembic_version", None)
         found = {table: _read(path, table, columns, layout) for table, columns in tables.items()}
         broken = {table for table, (_, whole) in found.items() if not whole}
-        broken |= set(layout.together) if broken & set(layout.together) else set()
+        if not broken.isdisjoint(layout.together):
+            broken.update(layout.together)
         for table, columns in tables.items():
             rows = found[table][0]
             if table in broken and table in layout.together:
@@ -229,7 +229,7 @@ def _refill(draft: Path, path: Path, layout: Layout) -> list[str]:
             elif table in broken and table in layout.backed_up:
                 rows = backups.rows(table) or rows
             if rows:
-                database.execute(f"DELETE FROM {table}")  # a new id, in the table of that
+                database.execute(f"DELETE FROM {table}")  # `create` has put a new id in the identity table
             for row in rows:
                 known = [column for column in columns if column in row]
                 with contextlib.suppress(sqlite3.IntegrityError):
@@ -238,5 +238,5 @@ def _refill(draft: Path, path: Path, layout: Layout) -> list[str]:
                         [row[column] for column in known],
                     )
         lost = [words for table, words in layout.losses.items() if table in broken]
-        remarks = [f"These may be lost: {'; '.join(lost)}."] * bool(lost)
+        remarks = [f"These may be lost: {'; '.join(lost)}."] if lost else []
         return remarks + layout.reconcile(database, broken)

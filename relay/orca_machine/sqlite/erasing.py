@@ -31,7 +31,7 @@ class Eraser:
 
     def __init__(self, database: Path) -> None:
         self._journal = database.with_name(f"{database.name}-journal")
-        # There while the file holds nothing that was removed. Taking it away needs no room on the disk.
+        # Exists while the database holds no deleted data. Removing a marker works even on a full disk.
         self._clean = database.with_suffix(".clean")
 
     def zero_journal(self, *, whole: bool = False) -> None:

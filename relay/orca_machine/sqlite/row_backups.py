@@ -1,4 +1,4 @@
-"""Second copies of the few rows that nothing else could rebuild: one checksummed file each.
+"""Backups of the few rows that nothing else could rebuild: one checksummed file each.
 
 They follow the database by a moment, and are read only when it is damaged. So a failure to write one fails
 nothing, and is made up for after a later commit.
@@ -55,12 +55,12 @@ class RowBackups:
         for table, (key, _) in self._tables.items():
             for change, row in (("INSERT", "NEW"), ("UPDATE", "NEW"), ("DELETE", "OLD")):
                 connection.execute(
-                    f"CREATE TEMP TRIGGER spare_{table}_{change} AFTER {change} ON main.{table} "
+                    f"CREATE TEMP TRIGGER backup_{table}_{change} AFTER {change} ON main.{table} "
                     f"BEGIN SELECT touched('{table}', {row}.{key}); END"
                 )
 
     def review(self, connection: sqlite3.Connection, tables: Iterable[str]) -> Iterator[None]:
-        """Makes up for what a crash left undone. Between its steps, the connection is free for other work."""
+        """Brings every backup up to date after a crash. The connection is free between its steps."""
         for table in tables:
             keys = [each for (each,) in connection.execute(f"SELECT {self._tables[table].key} FROM {table}")]
             wanted = set(map(_name, keys))
@@ -73,7 +73,7 @@ class RowBackups:
                 yield
 
     def catch_up(self, connection: sqlite3.Connection) -> None:
-        """For between transactions."""
+        """Backs up the rows that have changed. Call it between transactions."""
         for table, value in list(self._touched):
             key, synced = self._tables[table]
             query = f"SELECT rowid AS position, * FROM {table} WHERE {key} = ?"
@@ -86,7 +86,7 @@ class RowBackups:
                 self._touched.remove((table, value))
 
     def rows(self, table: str) -> list[Row]:
-        """Those that are whole, in the table's order."""
+        """The backups whose checksum matches, in the table's order."""
         stored = (file.read_bytes() for file in (self._folder / table).glob("[!.]*"))
         whole = (each[4:] for each in stored if each[4:] and zlib.crc32(each[4:]).to_bytes(4) == each[:4])
         return sorted(map(msgspec.msgpack.decode, whole), key=lambda row: row["position"])
