@@ -39,6 +39,7 @@ from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.table import Jobs
+from orca_relay.jobs.worktree_operations import WorktreeOperations
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
@@ -54,7 +55,6 @@ from orca_relay.tasks.queue import Queue
 from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.runner import Runner
 from orca_relay.terminal.model import new_model
-from orca_relay.worktrees.upkeep import Upkeep
 from orca_relay.worktrees.worktrees import Worktrees
 
 # A controller that is waiting for this relay connects well within this time.
@@ -119,8 +119,8 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     # Alerts and tasks.
     alerts = Alerts(paths, store, tasks, login, jobs, statuses)
     outbox, results = EventOutbox(store, alerts), TaskResults(store, jobs, worktrees)
-    upkeep = Upkeep(worktrees, jobs)
-    runner = Runner(paths, store, tasks, jobs, starter, agents, upkeep, outbox, results)
+    worktree_operations = WorktreeOperations(worktrees, jobs)
+    runner = Runner(paths, store, tasks, jobs, starter, agents, worktree_operations, outbox, results)
     queue = Queue(store, outbox, tasks, runner.run)
 
     # Take up what the last relay left.
@@ -139,7 +139,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.retry("tidying the queue", queue.tidy)
 
     # Serve.
-    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, upkeep)
+    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, worktree_operations)
     servicers: dict[Callable[..., None], object] = {
         add_RelayServicer_to_server: JobsServicer(links, tasks, requests, jobs, starter, agents),
         add_RelayAgentsServicer_to_server: AgentsServicer(

@@ -30,7 +30,7 @@ from orca_proto.v1.code_pb2_grpc import ResultsStub
 
 if TYPE_CHECKING:
     from orca_fleet.client.merge.merging import Incoming
-    from orca_fleet.client.merge.rules import Options
+    from orca_fleet.client.merge.user_rules import Options
 
 # Of what a plan's tasks left on their hosts. `tasks show` has the rest.
 _NOTICES_SHOWN = 10
@@ -95,7 +95,7 @@ class PullMergeCalls:
         takes a plan that has not wholly completed. `clean` then pulls every job of its group, stops it, and
         removes it and its worktree.
         """
-        from orca_fleet.client.merge.rules import Options
+        from orca_fleet.client.merge.user_rules import Options
 
         if message is not None and (not message.strip() or "\0" in message):
             raise FleetError(Code.BAD_INPUT, "the message is empty, or holds a NUL", "Give -m some words.")

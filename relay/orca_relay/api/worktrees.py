@@ -20,10 +20,10 @@ from orca_relay.api.base import Call, Servicer, over_link
 from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
+from orca_relay.jobs.worktree_operations import WorktreeOperations
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
 from orca_relay.worktrees import repositories, results, setup
-from orca_relay.worktrees.upkeep import Upkeep
 from orca_relay.worktrees.worktrees import Worktrees
 
 
@@ -34,7 +34,7 @@ class WorktreesServicer(Servicer):
     login: LoginEnvironment
     jobs: Jobs
     worktrees: Worktrees
-    upkeep: Upkeep
+    operations: WorktreeOperations
 
     def objects_servicer(self) -> ObjectsServicer:
         return ObjectsServicer(
@@ -90,7 +90,7 @@ class WorktreesServicer(Servicer):
 
     @over_link
     async def ListWorktrees(self, request: api.WorktreesRequest, call: Call) -> api.WorktreeListing:
-        return await self.upkeep.listing(request)
+        return await self.operations.listing(request)
 
     @over_link
     async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, call: Call) -> Receipt:
@@ -119,15 +119,15 @@ class WorktreesServicer(Servicer):
     @over_link
     async def Confirm(self, request: api.Confirmation, call: Call) -> Empty:
         for receipt in request.receipts:
-            await self.upkeep.confirm(receipt)
+            await self.operations.confirm(receipt)
         return Empty()
 
     @over_link
     async def MarkCheck(self, request: api.CheckMark, call: Call) -> Empty:
-        await self.upkeep.mark_check(request)
+        await self.operations.mark_check(request)
         return Empty()
 
     @over_link
     async def Merge(self, request: api.MergeOrder, call: Call) -> Receipt:
         """Needs no request id, as it is safe to repeat."""
-        return self.jobs.receipt(None, *await self.shielded("merging", self.upkeep.merge(request)))
+        return self.jobs.receipt(None, *await self.shielded("merging", self.operations.merge(request)))

@@ -23,6 +23,7 @@ from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
+from orca_relay.jobs.worktree_operations import WorktreeOperations
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
 from orca_relay.paths import RelayPaths
@@ -32,7 +33,6 @@ from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.worker_monitor import WorkerMonitor, succeeded
-from orca_relay.worktrees.upkeep import Upkeep
 
 _GRACE_SECONDS = 5.0
 _HOLDER_SECONDS = 0.05
@@ -56,7 +56,7 @@ class Runner:
     jobs: Jobs
     starter: Starter
     agents: RunningAgents
-    upkeep: Upkeep
+    worktree_operations: WorktreeOperations
     outbox: EventOutbox
     results: TaskResults
 
@@ -226,7 +226,7 @@ class Runner:
             for each in assignment.needs
             if each.commit and tree.project.id == queued.plan.code.project.id
         ):
-            await self.upkeep.merge(
+            await self.worktree_operations.merge(
                 MergeOrder(
                     worktree=WorktreeRef(id=tree.id),
                     project=tree.project,
@@ -292,7 +292,7 @@ class Runner:
             parent=queued.plan.owner,
         )
         if tree.id:
-            await self.upkeep.mark_check(CheckMark(worktree=tree))
+            await self.worktree_operations.mark_check(CheckMark(worktree=tree))
         job = await self._start_check(queued, intent)
         await _end_input(job)
         while (
@@ -312,7 +312,7 @@ class Runner:
         await self._post(queued, [])
         with contextlib.suppress(FleetError):
             await self.jobs.remove(RemoveJobRequest(job=job.record.id))
-            await self.upkeep.mark_check(CheckMark(worktree=tree, ended=True))
+            await self.worktree_operations.mark_check(CheckMark(worktree=tree, ended=True))
         return Done(False, "")
 
 

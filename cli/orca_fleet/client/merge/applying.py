@@ -8,10 +8,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orca_fleet.client.merge import cleaning, last_merge, undoable
+from orca_fleet.client.merge import last_merge, staging, undoable
 from orca_fleet.client.merge.branch import MergeRecord, check_untracked
 from orca_fleet.client.merge.merging import Incoming, Outcome, check_writable
-from orca_fleet.client.merge.rules import Options, Rules
+from orca_fleet.client.merge.user_rules import Options, Rules
 from orca_machine.git import work_trees
 from orca_machine.git.run import Git, failure, readable, some
 from orca_machine.git.work_trees import GITLINK
@@ -57,7 +57,7 @@ async def _prepare(
     work = await _work(incoming, rules, inner, incoming.tip)
     last = await last_merge.find(branch, result, incoming.tip, result.base, ours)
     base = last.base if last else result.base
-    changes = await cleaning.changes_between(git, base, work)
+    changes = await staging.changes_between(git, base, work)
     # A file that the user had given the job is merged, tracked or not. A new one may replace nothing.
     new = {each.path for each in changes if not each.before} & set(await work_trees.changed(git, files, work))
     await check_untracked(git, sorted(new), branch.name)
@@ -78,12 +78,12 @@ async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> 
     work = await rules.as_one([result.base], tip, drop_ignored=False)
     pins: dict[str, tuple[str, str] | None] = {
         each.path: (GITLINK, each.before)
-        for each in await cleaning.changes_between(git, result.base, work)
+        for each in await staging.changes_between(git, result.base, work)
         if each.mode == GITLINK and each.before and incoming.prefix + each.path in inner
     }
     if not pins:
         return work
-    return await work_trees.commit(git, await cleaning.edited(git, work, pins), [result.base], "The work")
+    return await work_trees.commit(git, await staging.edited(git, work, pins), [result.base], "The work")
 
 
 async def _write(step: _Step) -> Outcome | None:

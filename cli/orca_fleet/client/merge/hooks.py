@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orca_fleet.client.merge import ignored_files
-from orca_fleet.client.merge.scratch import Scratch
+from orca_fleet.client.merge.scratch_checkout import Scratch
 from orca_machine.git import repository_settings, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, as_lines, some

@@ -10,10 +10,10 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from orca_fleet.client.merge import cleaning, last_merge, undoable
+from orca_fleet.client.merge import last_merge, staging, undoable
 from orca_fleet.client.merge.branch import USERS_REFS, Branch, MergeRecord, check_untracked, without_hooks
-from orca_fleet.client.merge.cleaning import Change
-from orca_fleet.client.merge.rules import Options, Rules
+from orca_fleet.client.merge.staging import Change
+from orca_fleet.client.merge.user_rules import Options, Rules
 from orca_machine.git import merges, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.merges import Merged
@@ -219,7 +219,7 @@ def _merge_message(top: Incoming, options: Options) -> str:
 
 async def _check(top: Incoming, git: Git, plan: _Plan, options: Options) -> list[str]:
     """Raises if the checkout cannot take the merge. Returns the paths that change."""
-    changes = await cleaning.changes_between(git, plan.head, plan.merged.tree)
+    changes = await staging.changes_between(git, plan.head, plan.merged.tree)
     paths = list(dict.fromkeys([*(each.path for each in changes), *plan.merged.conflicts]))
     await _check_changes(git, paths, staged_too=not plan.merged.clean)
     await check_writable(git, changes, top.branch.name)
@@ -278,7 +278,7 @@ async def _submodule_moves(
 ) -> list[_Move]:
     """The submodules that are checked out where `before` pins them, and that `after` pins elsewhere."""
     moves = []
-    for change in await cleaning.changes_between(git, before, after):
+    for change in await staging.changes_between(git, before, after):
         if change.mode != GITLINK or not change.before or not (git.folder / change.path / ".git").exists():
             continue
         inner, name = without_hooks(Git(git.folder / change.path, git.env)).detached(), prefix + change.path

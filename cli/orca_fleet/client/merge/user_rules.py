@@ -8,10 +8,10 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orca_fleet.client.merge import cleaning
+from orca_fleet.client.merge import staging
 from orca_fleet.client.merge.branch import USERS_REFS, without_hooks
-from orca_fleet.client.merge.cleaning import Change, Filters
 from orca_fleet.client.merge.hooks import Hooks, Rejected
+from orca_fleet.client.merge.staging import Change, Filters
 from orca_machine.git import work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, failure, is_true, readable, repeated, some
@@ -120,15 +120,15 @@ class Rules:
 
     async def as_one(self, bases: Sequence[str], tip: str, *, drop_ignored: bool = True) -> str:
         """A commit on `bases` with the files of `tip` as `git add` would have them. No hook has seen it."""
-        changes = await cleaning.changes_between(self.git, bases[0], tip)
+        changes = await staging.changes_between(self.git, bases[0], tip)
         whole = await work_trees.commit(self.git, f"{tip}^{{tree}}", bases, "The work")
         entries = self._pins(changes)
         if drop_ignored:
-            entries |= self._dropped(await cleaning.ignored(self.git, cleaning.added(changes), tip, bases[0]))
+            entries |= self._dropped(await staging.ignored(self.git, staging.added(changes), tip, bases[0]))
         entries |= await self._filtered([each for each in changes if each.path not in entries], whole)
         if not entries:
             return whole
-        tree = await cleaning.edited(self.git, tip, entries)
+        tree = await staging.edited(self.git, tip, entries)
         return await work_trees.commit(self.git, tree, bases, "The work")
 
     async def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
@@ -149,9 +149,9 @@ class Rules:
         rewritten, commits = self._options.rewritten, await self._incoming(tip)
         rewritten |= await self._merged_before(commits)
         commits = [each for each in commits if each.id not in rewritten]
-        changes = await cleaning.changes_of(self.git, [each.id for each in commits])
-        every = {path for each in changes.values() for path in cleaning.added(each)}
-        suspects = await cleaning.ignored(self.git, every, tip, self._result.base)
+        changes = await staging.changes_of(self.git, [each.id for each in commits])
+        every = {path for each in changes.values() for path in staging.added(each)}
+        suspects = await staging.ignored(self.git, every, tip, self._result.base)
         # What the user has added on the job's branch has been through their filters already.
         theirs = set()
         if tip != self._result.commit:
@@ -161,7 +161,7 @@ class Rules:
         for commit in commits:
             own = changes[commit.id]
             entries = await self._inherited(commit) | self._pins(own)
-            entries |= await self._check_ignored(commit, suspects.intersection(cleaning.added(own)))
+            entries |= await self._check_ignored(commit, suspects.intersection(staging.added(own)))
             if needs_filter and commit.id not in theirs:
                 entries |= await self._filtered([each for each in own if each.path not in entries], commit.id)
             rewritten[commit.id] = await self._replay(
@@ -175,7 +175,7 @@ class Rules:
     async def _replay(self, commit: _Commit, entries: Entries, *, is_tip: bool, is_empty: bool) -> str:
         options = self._options
         parents = list(dict.fromkeys(options.rewritten.get(each, each) for each in commit.parents))
-        tree = await cleaning.edited(self.git, commit.id, entries) if entries else commit.tree
+        tree = await staging.edited(self.git, commit.id, entries) if entries else commit.tree
         message, author = commit.message, commit.author
         # A sync of work that has been merged leaves a merge that joins nothing new.
         is_merge = is_empty and len(parents) > 1
@@ -246,8 +246,8 @@ class Rules:
         for old in commit.parents:
             if (new := self._options.rewritten.get(old, old)) == old:
                 continue
-            if changes := await cleaning.changes_between(self.git, old, new):
-                touched = {each.path for each in await cleaning.changes_between(self.git, old, commit.id)}
+            if changes := await staging.changes_between(self.git, old, new):
+                touched = {each.path for each in await staging.changes_between(self.git, old, commit.id)}
                 for each in (change for change in changes if change.path not in touched):
                     entries[each.path] = None if each.is_deleted else (each.mode, each.blob)
         return entries
@@ -259,7 +259,7 @@ class Rules:
         return {each.path: (GITLINK, rewritten[each.blob]) for each in moved}
 
     async def _check_ignored(self, commit: _Commit, suspects: set[str]) -> Entries:
-        paths = await cleaning.ignored(self.git, suspects, commit.id, self._result.base)
+        paths = await staging.ignored(self.git, suspects, commit.id, self._result.base)
         if paths and not commit.is_snapshot:
             raise FleetError(
                 Code.FAILED,

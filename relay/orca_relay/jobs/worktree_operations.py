@@ -38,7 +38,7 @@ _EXAMINED_AT_ONCE = 4
 _AT_REST = (STATE_DONE, STATE_WAITING, STATE_BLOCKED)
 
 
-class Upkeep:
+class WorktreeOperations:
     def __init__(self, worktrees: Worktrees, jobs: Jobs) -> None:
         self._worktrees = worktrees
         self._jobs = jobs
