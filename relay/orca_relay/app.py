@@ -102,7 +102,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
         agents.forget(job_id)
         await monitor.job_removed(job_id)
 
-    worktrees, accounts = Worktrees(paths, store, login), Accounts(paths)
+    worktrees, accounts = Worktrees(paths, store, login.get), Accounts(paths)
     statuses = Statuses(paths, store, tasks)
     agents = RunningAgents(tasks, statuses)
     jobs = Jobs(paths, store, feed, worktrees, tasks, statuses.track, agents.save_finished, job_removed)

@@ -1,4 +1,4 @@
-"""What is done to a worktree after it is made: listing it, taking its work, and keeping it up to date."""
+"""The operations on a worktree that depend on its jobs: listing, receipts, checks and syncs."""
 
 import asyncio
 import os
@@ -33,9 +33,13 @@ from orca_relay.worktrees import (
 from orca_relay.worktrees.records import State, Worktree
 from orca_relay.worktrees.worktrees import Worktrees
 
-# Each look walks a whole tree and runs git, on a machine that has jobs to run.
+# Examining one walks a whole tree and runs git, on a machine that has jobs to run.
 _EXAMINED_AT_ONCE = 4
 _AT_REST = (STATE_DONE, STATE_WAITING, STATE_BLOCKED)
+
+
+async def _if_present(git: Git, commit: str) -> str | None:
+    return commit if commit and await git.present([packs.commit_id(commit)]) else None
 
 
 class WorktreeOperations:
@@ -43,7 +47,7 @@ class WorktreeOperations:
         self._worktrees = worktrees
         self._jobs = jobs
         self._examining = asyncio.Semaphore(_EXAMINED_AT_ONCE)
-        # By worktree, for a check that began with nobody at work: the untracked files, and who was there.
+        # By worktree, for a check that began while no job worked: the untracked files, and the jobs' states.
         self._before_check: dict[str, tuple[set[str], object]] = {}
 
     async def listing(self, request: WorktreesRequest) -> WorktreeListing:
@@ -80,7 +84,7 @@ class WorktreeOperations:
         return entry
 
     async def confirm(self, receipt: Stored) -> None:
-        """A worktree that has gone meanwhile needs none."""
+        """Stores a receipt, unless its worktree has been removed meanwhile."""
         for commit in (*receipt.commits, *receipt.merged):
             packs.commit_id(commit)
         if receipt.base_tip:
@@ -97,11 +101,8 @@ class WorktreeOperations:
         async with self._worktrees.locked(check.worktree.id) as worktree:
             tree = worktree.git(await self._worktrees.repository(worktree.project))
             files = await check_artifacts.untracked(tree)
-            jobs = [
-                job
-                for job in self._jobs.worktrees.jobs_inside(worktree)
-                if not job.record.shell or job.record.agent
-            ]
+            inside = self._jobs.worktrees.jobs_inside(worktree)
+            jobs = [job for job in inside if not job.record.shell or job.record.agent]
             states = [(job.record.id, job.record.status.state, job.record.status.since) for job in jobs]
             before = self._before_check.pop(worktree.id, None)
             if check.ended and before and before[1] == states:
@@ -125,22 +126,15 @@ class WorktreeOperations:
             # A linked worktree of a clone shares the branch with the clone's owner.
             if order.base_branch and (git_folders.is_private(folder) or not worktree.project.clone):
                 await git_folders.follow_branch(tree, folder, order.base_branch, order.commit)
-            pulled = next(iter(await tree.present(receipts.read(folder).commits[:1])), None)
-            landed = await tree.present([packs.commit_id(order.merged_work)] if order.merged_work else [])
+            pulled = await _if_present(tree, next(iter(receipts.read(folder).commits), ""))
+            landed = await _if_present(tree, order.merged_work)
             merged = await merging.merge_into(
-                tree,
-                order.commit,
-                order.label,
-                rebase=order.rebase,
-                pulled=pulled,
-                landed=next(iter(landed), None),
+                tree, order.commit, order.label, rebase=order.rebase, pulled=pulled, landed=landed
             )
             if order.upstream:
                 next_base = await history.base_after(bare, worktree.base, order.commit)
-                worktree = await self._worktrees.save(
-                    replace(worktree, synced=order.commit, next_base=next_base)
-                )
-                await self._settled(worktree)
+                worktree = replace(worktree, synced=order.commit, next_base=next_base)
+                await self._settled(await self._worktrees.save(worktree))
             name = worktree.name
             if merged.conflicts:
                 verb = "rebase" if order.rebase else "merge"
@@ -156,7 +150,7 @@ class WorktreeOperations:
             return notices + await self._follow_submodules(worktree, order)
 
     async def _follow_submodules(self, worktree: Worktree, order: MergeOrder) -> list[str]:
-        """Moves those that the merge has pinned at the incoming commit."""
+        """Checks out the submodules whose pins the merge has moved to the incoming commits."""
         notices: list[str] = []
         tree = worktree.git(await self._worktrees.repository(worktree.project))
         config = await tree.config() if order.submodules else {}
@@ -164,14 +158,14 @@ class WorktreeOperations:
         for each in order.submodules:
             folder = worktree.path / os.fsdecode(each.path)
             pinned = await Git(folder.parent, tree.env).attempt("rev-parse", f"HEAD:./{folder.name}")
-            if pinned.output.strip() == each.commit.encode() and await self._worktrees.place_submodules(
-                worktree, [each], identity, notices.append
-            ):
+            if pinned.output.strip() != each.commit.encode():
+                continue
+            if await self._worktrees.place_submodules(worktree, [each], identity, notices.append):
                 notices.append(f"{worktree.name} has moved its submodule {shown(each.path)}, which stays so")
         return notices
 
     async def _settled(self, worktree: Worktree) -> Worktree:
-        """Makes the base of the last sync the base for good, if that sync went through."""
+        """Makes `next_base` the base, if the last sync has been completed."""
         bare = await self._worktrees.repository(worktree.project)
         base = await worktree.base_under(worktree.git(bare), "HEAD")
         if base != worktree.base:

@@ -84,9 +84,9 @@ class Loader:
             except _NotLoaded as error:
                 self.notice(printable(f"{shown(os.fsencode(file or ''))} is not loaded: {error}"))
                 continue
-            for name in [
-                each for each in self.fixed if changes.get(each, loaded.get(each)) != loaded.get(each)
-            ]:
+            for name in self.fixed:
+                if name not in changes or changes[name] == loaded.get(name):
+                    continue
                 self.notice(f"{name} chooses the agent's account, so the project's value is left out")
                 del changes[name]
             loaded = {name: value for name, value in (loaded | changes).items() if value is not None}
@@ -107,8 +107,8 @@ class Loader:
     async def _mise(self, file: Path, env: Mapping[str, str]) -> dict[str, str | None]:
         if not shutil.which("mise", path=env.get("PATH")):
             raise _NotLoaded("the host has no mise")
-        paths = [*filter(None, [env.get(_MISE_TRUSTED)]), *map(str, self.trusted)]
-        trust = {_MISE_TRUSTED: os.pathsep.join(paths)} if self.trusted else {}
+        paths = [env.get(_MISE_TRUSTED), *self.trusted]
+        trust = {_MISE_TRUSTED: os.pathsep.join(str(path) for path in paths if path)} if self.trusted else {}
         return {**await self._export(["mise", "env", "--json"], {**env, **trust}), **trust}
 
     async def _export(self, argv: list[str], env: Mapping[str, str]) -> dict[str, str | None]:
@@ -157,6 +157,5 @@ def _nearest(folder: Path, home: Path) -> tuple[Path | None, Path | None]:
     """An .envrc, and a file for mise. Those of mise in the home folder are the login's, and no project's."""
     folders = (folder, *folder.parents)
     envrc = next((each / ENVRC for each in folders if os.path.isfile(each / ENVRC)), None)
-    return envrc, next(
-        (file for each in folders if each != home for file in env_files.mise_files(each)), None
-    )
+    mise_files = (file for each in folders if each != home for file in env_files.mise_files(each))
+    return envrc, next(mise_files, None)

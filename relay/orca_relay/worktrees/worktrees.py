@@ -10,7 +10,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,6 @@ from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Disposal, Stored
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings, Submodule
-from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store
 from orca_relay.worktrees import (
@@ -49,11 +48,13 @@ _DELETE_ROW = "DELETE FROM worktrees WHERE name = ?"
 
 
 class Worktrees:
-    def __init__(self, paths: RelayPaths, store: Store, login: LoginEnvironment) -> None:
+    def __init__(
+        self, paths: RelayPaths, store: Store, login_env: Callable[[], Awaitable[dict[str, str]]]
+    ) -> None:
         self.trash = Trash(paths.state / "trash")
         self._paths = paths
         self._store = store
-        self._login = login
+        self._login_env = login_env
         # For the names of a project's branches.
         self._project_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._repacking: set[Path] = set()
@@ -100,7 +101,7 @@ class Worktrees:
             yield worktree
 
     async def repository(self, project: Project) -> Git:
-        env = await self._login.get()
+        env = await self._login_env()
         if project.clone:
             return Git(Path(os.fsdecode(project.clone)), env, bare=True)
         return OwnGit(packs.repository_folder(self._paths.repositories, project), env, bare=True)
@@ -173,7 +174,7 @@ class Worktrees:
                 if not wanted.project.clone:
                     await repositories.never_prune(bare)
             await _check_out(bare, worktree, wanted, settings)
-            login = await self._login.get()
+            login = await self._login_env()
             path = variables.get("PATH", login.get("PATH"))
             git_folders.install_hooks(worktree.git_folder, settings.hooks, path, notice)
             await self.place_submodules(worktree, wanted.submodules, repositories.identity(wanted), notice)
@@ -242,7 +243,7 @@ class Worktrees:
         return notices + await self._delete(worktree)
 
     async def own_repositories(self) -> list[Git]:
-        env = await self._login.get()
+        env = await self._login_env()
         found = sorted(globbing.glob(self._paths.repositories, "*.git"))
         return [OwnGit(folder, env, bare=True) for folder in found]
 
