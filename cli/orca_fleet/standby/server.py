@@ -91,28 +91,38 @@ def _take_over(connection: socket.socket) -> socket.socket | None:
     if not length:
         return None
     folder, *passed = descriptors
-    sys.argv, env, umask, places = marshal.loads(connection.recv(int.from_bytes(length), socket.MSG_WAITALL))
+    argv, env, umask, places = marshal.loads(connection.recv(int.from_bytes(length), socket.MSG_WAITALL))
     os.fchdir(folder)
+    os.close(folder)
+    own = _move_above(connection.detach(), places[-1])
+    inherit(argv, env, umask, dict(zip(places, passed, strict=True)))
+    connection = socket.socket(fileno=own)
+    # The front sends nothing more, so the next event is its death, and SIGIO then ends this process.
+    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
+    return None if select.select([connection], [], [], 0)[0] else connection
+
+
+def inherit(argv: list[str], env: dict[bytes, bytes], umask: int, descriptors: dict[int, int]) -> None:
+    """Gives a fork what a new process would start with. `descriptors` is keyed by the wanted numbers."""
+    sys.argv = argv
     os.umask(umask)
     set_on_import = {name: value for name, value in os.environb.items() if name.startswith(b"GRPC_")}
     os.environb.clear()
     os.environb.update(env | set_on_import)
     time.tzset()
     # Each descriptor first moves above all the wanted numbers, so that none overwrites another.
-    own, *moved = (
-        fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, places[-1] + 1) for each in (connection.fileno(), *passed)
-    )
-    for descriptor in (connection.detach(), folder, *passed):
-        os.close(descriptor)
-    for descriptor, place in zip(moved, places, strict=True):
+    moved = {place: _move_above(each, max(descriptors)) for place, each in descriptors.items()}
+    for place, descriptor in moved.items():
         os.dup2(descriptor, place)
         os.close(descriptor)
     sys.stdin, sys.stdout, sys.stderr = _reopened(sys.stdin), _reopened(sys.stdout), _reopened(sys.stderr)
-    connection = socket.socket(fileno=own)
-    # The front sends nothing more, so the next event is its death, and SIGIO then ends this process.
-    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
-    return None if select.select([connection], [], [], 0)[0] else connection
+
+
+def _move_above(descriptor: int, number: int) -> int:
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, number + 1)
+    os.close(descriptor)
+    return moved
 
 
 def _reopened(old: TextIO) -> io.TextIOWrapper:

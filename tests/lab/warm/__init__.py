@@ -4,6 +4,9 @@ Importing is most of what a start costs, and a run of the tests makes thousands 
 arguments, environment, folder, limits and descriptors, and runs the program's own `main`. Where it could
 differ from a new process, as in another namespace or locale, the program starts in the ordinary way.
 
+A fork takes these over by the standby's `inherit`. The standby itself cannot serve here: it runs only quick
+commands, needs a controller, and its forks die with the process that asked for them.
+
 Each of the three kinds has a server of its own, so that one's imports do not hide one that another lacks.
 """
 

@@ -41,7 +41,7 @@ def request(servers, kind, argv, env, cwd, descriptors, detach=False):
         umask = next(int(line.split()[1], 8) for line in status if line.startswith("Umask:"))
     fields = {
         "argv": [os.fsdecode(each) for each in argv],
-        "env": {name: os.fsdecode(value) for name, value in env.items()},
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
         "cwd": os.fsdecode(cwd),
         "umask": umask,
         "limits": {limit: resource.getrlimit(limit) for limit in _LIMITS},

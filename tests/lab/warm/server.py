@@ -15,10 +15,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from orca_fleet.standby.server import inherit
 from tests.lab.warm import front, patches
 
 _PYTHON = os.path.realpath(sys.executable)
 _MOST_DESCRIPTORS = 8
+_MOST_OPEN = 4096
 # In /proc/PID/stat, counted from after the name: where the arguments and the environment lie in memory.
 _AREAS = slice(45, 49)
 
@@ -59,7 +61,6 @@ class Server:
         """`bare_path` is `sys.path` as the interpreter set it."""
         self._folder, self._kind, self._bare_path = folder, kind, bare_path
         {"commands": _load_commands, "controllers": _load_controllers, "relays": _load_relays}[kind]()
-        self._set_on_import = {name: value for name, value in os.environ.items() if name.startswith("GRPC_")}
         self._loaded = {}  # for each package: its folder, and the source of each module that is loaded
         for name, module in _our_modules().items():
             top = os.path.dirname(sys.modules[name.partition(".")[0]].__file__)
@@ -120,19 +121,9 @@ class Server:
     def _become(self, request, descriptors):
         if request["detach"]:
             os.setsid()
-        for target, descriptor in enumerate(descriptors[:3]):
-            os.dup2(descriptor, target)
-        for name in os.listdir("/proc/self/fd"):
-            if int(name) not in (0, 1, 2, *descriptors[3:]):
-                with contextlib.suppress(OSError):  # the listing's own
-                    os.close(int(name))
-        # The old ones remember whether what they first had was a terminal, or could seek.
-        sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115
-        sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-        os.environ.clear()
-        os.environ.update(request["env"])
+        inherit(request["argv"], request["env"], request["umask"], dict(enumerate(descriptors)))
+        os.closerange(len(descriptors), _MOST_OPEN)
         os.chdir(request["cwd"])
-        os.umask(request["umask"])
         for limit, values in request["limits"].items():
             resource.setrlimit(limit, values)
         if self._kind == "commands":
@@ -144,9 +135,7 @@ class Server:
         from orca_fleet.commands.main import main
 
         _show_in_ps([sys.executable, *argv])
-        os.environ.update(self._set_on_import | os.environ)
         self._patch()
-        sys.argv = argv
         main()
 
     def _run_python(self, argv):
@@ -166,8 +155,6 @@ class Server:
             for name in _our_modules():
                 del sys.modules[name]
             self._loaded = {}
-        else:
-            os.environ.update(self._set_on_import | os.environ)
         self._patch()
         if "supervise" in sys.argv:
             subprocess.Popen = self._forking_popen()
@@ -216,7 +203,7 @@ class Server:
 
         def relay(argv):
             os.setpgid(0, 0)
-            os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+            os.closerange(3, _MOST_OPEN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             subprocess.Popen = plain
             self._run_python(argv)
