@@ -133,7 +133,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.retry("finishing resumes", resumer.recover)
     tasks.retry("tidying after moves", departures.recover)
     await alerts.open(feed)
-    feed.subscribe(queue.job_changed, archived=False)
+    feed.add_listener(queue.job_changed)
     await queue.load()
     tasks.start("the queue", queue.work())
     tasks.retry("tidying the queue", queue.tidy)

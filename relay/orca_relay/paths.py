@@ -34,6 +34,7 @@ class RelayPaths(DaemonPaths):
         self.workspace = _without_space(self.state)
         # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.
         self.bin = self.workspace / "bin"
+        self.cli = self.bin / "orca-fleet"
         self.database = self.state / "relay.db"
         self.jobs = self.state / "jobs"
         # Keeps the files of each conversation that has moved to another host.
@@ -65,6 +66,9 @@ class RelayPaths(DaemonPaths):
         return [
             each for folder in self._worktree_folders for each in globbing.glob(folder.parent / "git", "*")
         ]
+
+    def control_socket(self, job_id: str) -> Path:
+        return self.runtime / f"{job_id}.control"
 
     def holder_socket(self, job_id: str) -> Path:
         return self.runtime / f"{job_id}.sock"

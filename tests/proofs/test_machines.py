@@ -84,7 +84,7 @@ class Replication(RuleBasedStateMachine):
     @rule()
     def connect(self):
         self.link, self.reader = deque(), FeedReader()
-        self.feed.subscribe(self.link.append)
+        self.link.extend(self.feed.subscribe(self.link.append))
 
     @precondition(lambda self: self.link is not None)
     @rule(at_once=st.booleans())

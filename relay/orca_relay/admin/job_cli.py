@@ -27,4 +27,4 @@ def write(paths: RelayPaths) -> None:
     paths.make()
     with contextlib.suppress(OSError):  # on a full disk the relay still has to start
         paths.bin.mkdir(exist_ok=True)
-        write_script(paths.bin / "orca-fleet")
+        write_script(paths.cli)

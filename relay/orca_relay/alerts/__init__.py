@@ -1,1 +1,1 @@
-"""Telling a person what has happened on this host, with no controller present."""
+"""Alerts about this host's jobs and tasks, which are sent even with no controller present."""

@@ -1,6 +1,6 @@
 """Sends one webhook: a Post as JSON on stdin, and on stdout why it failed, if it did.
 
-It is a program of its own so that it has the proxies and certificates of the user's login, and can be ended.
+It is a program of its own to get the proxies and certificates of the user's login, and to be killable.
 """
 
 import http.client
@@ -11,8 +11,8 @@ import sys
 import urllib.error
 import urllib.request
 
-# Of the refusals, only these may pass with time.
-_PASSING = (408, 425, 429)
+# The only 4xx statuses that are worth a retry.
+_TRANSIENT = (408, 425, 429)
 _QUOTED_BYTES = 200
 # Where Debian, Red Hat, SUSE, and Alpine and macOS keep theirs. A portable Python knows of only some.
 SYSTEM_CERTIFICATES = (
@@ -42,14 +42,13 @@ def main() -> None:
     post = json.load(sys.stdin)
     request = urllib.request.Request(post["url"], post["body"].encode(), post["headers"], method="POST")
     try:
-        urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls())).open(
-            request
-        ).close()
+        opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls()))
+        opener.open(request).close()
     except urllib.error.HTTPError as error:
         wait = error.headers.get("Retry-After", "")
         failure = {
             "reason": f"the server answered {error.code} {error.reason[:_QUOTED_BYTES]}",
-            "final": error.code < 500 and error.code not in _PASSING,
+            "final": error.code < 500 and error.code not in _TRANSIENT,
             "wait": int(wait[:9]) if wait.isdecimal() else 0,
         }
         print(json.dumps(failure))

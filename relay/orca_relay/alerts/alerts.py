@@ -1,16 +1,19 @@
-"""The host's rules, and the watch that it keeps on its jobs for them.
+"""The host's alert rules, and the watch on its jobs for anything that they cover.
 
-Each job has a mark of how much has been told. It is written with the alerts that it stands for, and after
-the status that it was read from. So whenever the relay dies, the next one makes each alert exactly once.
-With no rule, nothing is looked at or written.
+Each job has a cursor that says how much of it has been reported. The cursor is written with its alerts, and
+after the status that it was read from. So whenever the relay dies, the next one makes each alert exactly
+once. With no rule, nothing is watched or written.
 """
 
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,7 +21,6 @@ from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, StoredAlertRule
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_proto.v1.relay_pb2 import FromRelay
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts import delivery, triggers
 from orca_relay.alerts.delivery import Failure
@@ -31,8 +33,14 @@ from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Statement, Store, upsert
 
 
-def _marked(job_id: str, mark: Cursor) -> Statement:
-    return upsert("alert_marks", job=job_id, mark=msgspec.json.encode(mark))
+def _cursor_row(job_id: str, cursor: Cursor) -> Statement:
+    return upsert("alert_marks", job=job_id, mark=msgspec.json.encode(cursor))
+
+
+class _Change(NamedTuple):
+    job_id: str
+    cursor_row: Statement
+    alerts: list[Alert]
 
 
 class Alerts:
@@ -55,41 +63,41 @@ class Alerts:
         self._senders: dict[str, asyncio.Task[None]] = {}
         self._cursors: dict[str, Cursor] = {}
         self._changing = asyncio.Lock()
-        # Made and not yet stored: the jobs that they are about, their marks, and the alerts.
-        self._made: asyncio.Queue[tuple[str, Statement, list[Alert]]] = asyncio.Queue()
+        self._unstored: asyncio.Queue[_Change] = asyncio.Queue()
 
     async def open(self, feed: Feed) -> None:
-        """Comes after the jobs have been adopted."""
+        """Call it after the jobs have been adopted."""
         for (row,) in await self._store.read("SELECT row FROM alert_rules"):
-            self._begin(StoredAlertRule.FromString(row))
+            self._add_rule(StoredAlertRule.FromString(row))
         for rule, stored in await self._store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
             self._outboxes[rule].add(msgspec.json.decode(stored, type=Alert))
         for job_id, stored in await self._store.read("SELECT job, mark FROM alert_marks"):
             self._cursors[job_id] = msgspec.json.decode(stored, type=Cursor)
-        feed.subscribe(self._heard, archived=False)
-        for job_id in feed.ids() if self._outboxes else ():
-            if job_id not in self._cursors or not self._cursors[job_id].exited:  # archived before it was told
-                self._look_at(feed.record_of(job_id))
-        self._tasks.start("storing alerts", self._store_made())
+        feed.add_listener(self._job_changed)
+        if self._outboxes:  # a job may have been archived before its exit was reported
+            for job_id in feed.ids():
+                if job_id not in self._cursors or not self._cursors[job_id].exited:
+                    self._job_changed(job_id, feed.record_of(job_id))
+        self._tasks.start("storing alerts", self._store_changes())
 
     def tallies(self) -> AlertTallies:
         return AlertTallies(tallies=[outbox.tally for outbox in self._outboxes.values()])
 
-    async def set_rules(self, given: AlertRules) -> None:
+    async def set_rules(self, request: AlertRules) -> None:
         async with self._changing:
-            statements = [] if self._outboxes or not given.rules else self._start_from_now()
-            wanted = {rule.id for rule in given.rules}
-            for rule in given.rules:
-                stored_rule = (
-                    self._outboxes.get(rule.id) or self._begin(StoredAlertRule(rule=rule))
-                ).stored_rule
-                if given.controller not in stored_rule.controllers:
-                    stored_rule.controllers.append(given.controller)
-                stored_rule.host = given.host
+            statements = [] if self._outboxes or not request.rules else self._start_from_now()
+            wanted = {rule.id for rule in request.rules}
+            for rule in request.rules:
+                outbox = self._outboxes.get(rule.id) or self._add_rule(StoredAlertRule(rule=rule))
+                if request.controller not in outbox.stored_rule.controllers:
+                    outbox.stored_rule.controllers.append(request.controller)
+                outbox.stored_rule.host = request.host
             for rule_id, outbox in list(self._outboxes.items()):
-                if rule_id not in wanted and given.controller in outbox.stored_rule.controllers:
-                    outbox.stored_rule.controllers.remove(given.controller)
-                statements += [outbox.rule_row()] if outbox.stored_rule.controllers else self._end(rule_id)
+                if rule_id not in wanted and request.controller in outbox.stored_rule.controllers:
+                    outbox.stored_rule.controllers.remove(request.controller)
+                statements += (
+                    [outbox.rule_row()] if outbox.stored_rule.controllers else self._remove_rule(rule_id)
+                )
             if statements:
                 await self._store.write(*statements)
 
@@ -99,7 +107,7 @@ class Alerts:
         alert = Alert(
             id=os.urandom(8).hex(),
             event="test",
-            at=triggers.moment(time.time()),
+            at=datetime.now(UTC),
             title="a test",
             text=f"The rule {rule_id} works.",
         )
@@ -108,23 +116,21 @@ class Alerts:
 
     @contextlib.asynccontextmanager
     async def sending(self, alerts: Sequence[Alert]) -> AsyncIterator[list[Statement]]:
-        """Gives what the caller has to write with the step that they tell of. They are delivered after it."""
+        """Yields the alerts' rows, for the caller to write with their cause. Delivery starts after that."""
         async with self._changing if alerts else contextlib.nullcontext():
-            boxes = self._outboxes.values()
-            due = [
-                (outbox, alert) for outbox in boxes for alert in alerts if alert.event in outbox.rule.events
-            ]
+            pairs = itertools.product(self._outboxes.values(), alerts)
+            due = [(outbox, alert) for outbox, alert in pairs if alert.event in outbox.rule.events]
             yield [outbox.alert_row(alert) for outbox, alert in due]
             if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
                 await try_write(self._store, *displaced)
 
-    def _begin(self, stored_rule: StoredAlertRule) -> Outbox:
+    def _add_rule(self, stored_rule: StoredAlertRule) -> Outbox:
         outbox = self._outboxes[stored_rule.rule.id] = Outbox(stored_rule, self._store)
         sending = functools.partial(outbox.run, functools.partial(self._deliver, stored_rule))
         self._senders[stored_rule.rule.id] = self._tasks.retry(f"alerts of {stored_rule.rule.id}", sending)
         return outbox
 
-    def _end(self, rule_id: str) -> list[Statement]:
+    def _remove_rule(self, rule_id: str) -> list[Statement]:
         del self._outboxes[rule_id]
         self._senders.pop(rule_id).cancel()
         return [
@@ -133,42 +139,38 @@ class Alerts:
         ]
 
     def _start_from_now(self) -> list[Statement]:
-        records = self._jobs.records()
-        self._cursors = {
-            record.id: triggers.cursor_of(record) for record in records if triggers.has_begun(record)
-        }
-        return [("DELETE FROM alert_marks", []), *(_marked(*each) for each in self._cursors.items())]
+        """For the first rule, so that it reports nothing from before it was added."""
+        records = filter(triggers.has_begun, self._jobs.records())
+        self._cursors = {record.id: triggers.cursor_of(record) for record in records}
+        return [("DELETE FROM alert_marks", []), *(_cursor_row(*each) for each in self._cursors.items())]
 
-    async def _deliver(self, stored_rule: StoredAlertRule, alert: Alert) -> Failure | None:
+    async def _deliver(self, stored: StoredAlertRule, alert: Alert) -> Failure | None:
         env = with_cli(await self._login.get(), self._paths.bin)
-        return await delivery.deliver(
-            stored_rule.rule, msgspec.structs.replace(alert, host=stored_rule.host), env
-        )
+        return await delivery.deliver(stored.rule, msgspec.structs.replace(alert, host=stored.host), env)
 
-    def _heard(self, message: FromRelay) -> None:
+    def _job_changed(self, job_id: str, record: JobRecord | None) -> None:
         if not self._outboxes:
             return
-        mutation = message.mutation
-        for record in [mutation.job_changed] if mutation.HasField("job_changed") else message.snapshot.jobs:
-            self._look_at(record)
-        if self._cursors.pop(mutation.job_removed, None):
-            self._made.put_nowait(("", ("DELETE FROM alert_marks WHERE job = ?", [mutation.job_removed]), []))
+        if record is None:
+            if self._cursors.pop(job_id, None):
+                self._unstored.put_nowait(
+                    _Change("", ("DELETE FROM alert_marks WHERE job = ?", [job_id]), [])
+                )
+            return
+        before, after = self._cursors.get(job_id, Cursor()), triggers.cursor_of(record)
+        if after != before and triggers.has_begun(record):
+            self._cursors[job_id] = after
+            alerts = triggers.since(before, record, time.time())
+            self._unstored.put_nowait(_Change(job_id, _cursor_row(job_id, after), alerts))
 
-    def _look_at(self, record: JobRecord) -> None:
-        told, mark = self._cursors.get(record.id, Cursor()), triggers.cursor_of(record)
-        if mark != told and triggers.has_begun(record):
-            self._cursors[record.id] = mark
-            self._made.put_nowait(
-                (record.id, _marked(record.id, mark), triggers.since(told, record, time.time()))
-            )
-
-    async def _store_made(self) -> None:
+    async def _store_changes(self) -> None:
         while True:
-            made = [await self._made.get()]
-            made += [self._made.get_nowait() for _ in range(self._made.qsize())]
-            for job_id in {job_id for job_id, _, _ in made}:
+            changes = [await self._unstored.get()]
+            while not self._unstored.empty():
+                changes.append(self._unstored.get_nowait())
+            for job_id in {change.job_id for change in changes}:
                 with contextlib.suppress(OSError):
                     if (job := self._jobs.find(job_id)) and job.record.status.history:
                         await self._statuses.of(job).saved()
-            async with self.sending([alert for _, _, alerts in made for alert in alerts]) as stored:
-                await try_write(self._store, *(mark for _, mark, _ in made), *stored)
+            async with self.sending([alert for change in changes for alert in change.alerts]) as alert_rows:
+                await try_write(self._store, *(change.cursor_row for change in changes), *alert_rows)

@@ -19,15 +19,15 @@ from orca_relay.alerts.triggers import Alert, plain
 # A rule's alerts go one at a time, so one that hangs holds up the others.
 TRY_SECONDS = 20.0
 _KEPT_BYTES = 2000
-# For what a command said just before it exited. Whatever it left running may keep the pipe open.
-_LAST_WORDS_SECONDS = 0.2
+# How long a command's output is still read after its exit. What it left running may keep the pipe open.
+_DRAIN_SECONDS = 0.2
 
 
 class Failure(msgspec.Struct):
     reason: str
-    # Another try would fare no better.
+    # Retrying would not help.
     final: bool = False
-    # The least pause that the server asks for.
+    # The shortest pause that the server asks for.
     wait: float = 0.0
 
 
@@ -45,8 +45,8 @@ async def deliver(rule: AlertRule, alert: Alert, env: Mapping[str, str]) -> Fail
     except OSError as error:
         return Failure(f"{what} could not be started: {error.strerror}")
     if done.status:
-        said = plain(shown(done.errors)).rpartition("\n")[2]
-        return Failure(f"{what} failed with status {done.status}: {said}".removesuffix(": "))
+        last_line = plain(shown(done.errors)).rpartition("\n")[2]
+        return Failure(f"{what} failed with status {done.status}: {last_line}".removesuffix(": "))
     if rule.HasField("webhook") and done.output:
         return msgspec.json.decode(done.output, type=Failure)
     return None
@@ -55,24 +55,24 @@ async def deliver(rule: AlertRule, alert: Alert, env: Mapping[str, str]) -> Fail
 async def _run(argv: Sequence[str], data: bytes, env: Mapping[str, str]) -> programs.Finished:
     output, errors = bytearray(), bytearray()
 
-    async def keep(pipe: asyncio.StreamReader, end: bytearray) -> None:
+    async def keep_tail(pipe: asyncio.StreamReader, tail: bytearray) -> None:
         while piece := await pipe.read(1 << 16):
-            end[:] = (end + piece)[-_KEPT_BYTES:]
+            tail[:] = (tail + piece)[-_KEPT_BYTES:]
 
     async def read() -> None:
-        await asyncio.gather(keep(program.stdout, output), keep(program.stderr, errors))
+        await asyncio.gather(keep_tail(program.stdout, output), keep_tail(program.stderr, errors))
         await program.wait()
 
-    async def outlast() -> None:
+    async def wait_for_exit() -> None:
         await program.wait()
-        await asyncio.sleep(_LAST_WORDS_SECONDS)
+        await asyncio.sleep(_DRAIN_SECONDS)
 
     async with programs.started(argv, env=env, cwd=Path.home(), start_new_session=True) as program:
         try:
-            with contextlib.suppress(ConnectionError, RuntimeError):  # it need not read
+            with contextlib.suppress(ConnectionError, RuntimeError):  # it need not read its input
                 program.stdin.write(data)
                 program.stdin.close()
-            await service.race(read(), outlast())
+            await service.race(read(), wait_for_exit())
         finally:
             if program.process.poll() is None:
                 os.killpg(program.process.pid, signal.SIGKILL)

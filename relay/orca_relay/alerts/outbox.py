@@ -1,7 +1,7 @@
 """One rule's alerts, from the moment that they are made until they are delivered or given up.
 
 An alert leaves the disk only after its delivery, so a crash between the two sends it again, under its id.
-A full disk costs that safety and nothing else: it is when jobs fail, and people most want to hear.
+On a full disk alerts lose that safety but are still sent, since that is just when jobs fail.
 """
 
 import logging
@@ -20,9 +20,9 @@ from orca_relay.store.store import Statement, Store, upsert
 
 log = logging.getLogger(__name__)
 
-# Past this, the oldest go.
+# Past this, the oldest are dropped.
 MOST_PENDING = 1000
-# News that is older than this is no longer worth a person's attention.
+# An alert that is older than this is not worth a person's attention.
 GIVE_UP_SECONDS = 86400.0
 _LONGEST_PAUSE = 300.0
 # Alerts keep their order, until one has failed so often that the fault may be its own.
@@ -73,7 +73,7 @@ class Outbox:
         return query, [self.rule.id, alert.id, msgspec.json.encode(alert)]
 
     def add(self, alert: Alert) -> list[Statement]:
-        """Returns what has to be written for any that it displaces."""
+        """Returns the statements to write if it pushes out the oldest alert."""
         self._pending.append(_Pending(alert))
         self._changes.announce()
         if len(self._pending) <= MOST_PENDING:
@@ -98,9 +98,11 @@ class Outbox:
     def _settle(self, pending: _Pending, failure: Failure | None) -> list[Statement]:
         tally, alert = self.stored_rule.tally, pending.alert
         if failure is None:
-            tally.delivered, tally.failure = tally.delivered + 1, ""
+            tally.delivered += 1
+            tally.failure = ""
             return [self._remove(pending)]
-        tally.failure, pending.tries = plain(failure.reason), pending.tries + 1
+        tally.failure = plain(failure.reason)
+        pending.tries += 1
         if failure.final or time.time() - alert.at.timestamp() > GIVE_UP_SECONDS:
             log.warning("the alert %s of the rule %s is given up: %s", alert.id, self.rule.id, tally.failure)
             tally.dropped += 1

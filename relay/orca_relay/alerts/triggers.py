@@ -41,7 +41,7 @@ class Question(msgspec.Struct):
 
 
 class Alert(msgspec.Struct, kw_only=True):
-    """As a command or a webhook gets it, but for the host's name, which each rule adds."""
+    """What a command or a webhook gets. Each rule fills in `host`."""
 
     id: str
     event: str
@@ -60,7 +60,7 @@ class Alert(msgspec.Struct, kw_only=True):
 
 
 class Cursor(msgspec.Struct, frozen=True):
-    """How much of a job has been told."""
+    """How much of a job has been reported."""
 
     state: int = 0
     at: float = 0.0
@@ -83,57 +83,53 @@ def plain(text: str) -> str:
     return text if len(text) <= TEXT_LIMIT else f"{text[: TEXT_LIMIT - 3]}..."
 
 
-def moment(at: float) -> datetime:
-    return datetime.fromtimestamp(at, UTC)
-
-
 def has_begun(job: JobRecord) -> bool:
     return job.phase != PHASE_STARTING
 
 
-def since(told: Cursor, job: JobRecord, now: float) -> list[Alert]:
-    """From the history, so that states that came and went while no relay ran are told too."""
+def since(cursor: Cursor, job: JobRecord, now: float) -> list[Alert]:
+    """Reads the history, so states that came and went while no relay ran are reported too."""
     status, history = job.status, list(job.status.history)
-    places = [at for at, each in enumerate(history) if (each.state, each.at) == (told.state, told.at)]
-    fresh = history[places[-1] + 1 :] if places else [each for each in history if each.at > told.at]
+    places = [at for at, each in enumerate(history) if (each.state, each.at) == (cursor.state, cursor.at)]
+    fresh = history[places[-1] + 1 :] if places else [each for each in history if each.at > cursor.at]
     alerts = [
         _of_state(job, change, change.at, is_current=change is history[-1])
         for change in fresh
         if change.state in _EVENTS and not change.reason.startswith(_ONLY_READY)
     ]
-    if not fresh and status.state == STATE_WAITING and status.question.id not in ("", told.question):
+    if not fresh and status.state == STATE_WAITING and status.question.id not in ("", cursor.question):
         alerts.append(_of_state(job, history[-1], now, is_current=True))
-    # A person's own shell is no news, and a job that hibernates is still there for them.
+    # A person's own shell needs no alert, and nor does a job that has only hibernated.
     unremarkable = job.hibernated or (job.shell and not job.agent)
-    if _has_ended(job) and not told.exited and not unremarkable:
+    if _has_ended(job) and not cursor.exited and not unremarkable:
         alerts.append(_of_exit(job, job.exited_at or job.exited_before or now))
     return alerts
 
 
-def of_task(task: str, task_event: TaskEvent, now: float) -> list[Alert]:
-    """An attempt that is followed by another is no news."""
+def of_task(task: str, task_event: TaskEvent) -> list[Alert]:
+    """A failed attempt raises no alert if another follows."""
     if task_event.kind in _TASK_ENDINGS:
-        event, news = "task-failed", _TASK_ENDINGS[task_event.kind]
+        event, headline = "task-failed", _TASK_ENDINGS[task_event.kind]
     elif task_event.kind == TaskEvent.NOTE and task_event.type in _TASK_NOTES:
-        event, news = "question", _TASK_NOTES[task_event.type]
+        event, headline = "question", _TASK_NOTES[task_event.type]
     else:
         return []
     job = JobRecord(id=task_event.job_id, name=task_event.job, task=task)
     alert = _about(
-        job, event, f"{task_event.assignment} {task_event.key}", task_event.at or now, news, task_event.text
+        job, event, f"{task_event.assignment} {task_event.key}", task_event.at, headline, task_event.text
     )
-    alert.title = f"{task} {news}"
+    alert.title = f"{task} {headline}"
     if task_event.kind == TaskEvent.CONFLICT:
         alert.job = alert.job_id = None
     return [alert]
 
 
-def _about(job: JobRecord, event: str, key: str, at: float, news: str, text: str) -> Alert:
+def _about(job: JobRecord, event: str, key: str, at: float, headline: str, text: str) -> Alert:
     return Alert(
         id=request_ids.derive(job.id, event, key),
         event=event,
-        at=moment(at),
-        title=f"{job.name} {news}",
+        at=datetime.fromtimestamp(at, UTC),
+        title=f"{job.name} {headline}",
         text=plain(text),
         job=job.name,
         job_id=job.id,
@@ -143,26 +139,27 @@ def _about(job: JobRecord, event: str, key: str, at: float, news: str, text: str
 
 
 def _of_state(job: JobRecord, change: StateChange, at: float, *, is_current: bool) -> Alert:
-    status, (event, news) = job.status, _EVENTS[change.state]
+    status, (event, headline) = job.status, _EVENTS[change.state]
     asked = status.question if is_current and status.question.id else None
     said = status.last_message if is_current and change.state == STATE_DONE else ""
     text = (asked and asked.text) or said or change.reason
-    alert = _about(job, event, f"{change.at} {asked.id if asked else ''}", at, news, text)
+    alert = _about(job, event, f"{change.at} {asked.id if asked else ''}", at, headline, text)
     if asked:
         alert.question = Question(asked.id, asked.kind, plain(asked.text), list(map(plain, asked.options)))
     return alert
 
 
 def _of_exit(job: JobRecord, at: float) -> Alert:
-    code, number = (getattr(job, name) if job.HasField(name) else None for name in ("exit_code", "signal"))
+    code = job.exit_code if job.HasField("exit_code") else None
+    number = job.signal if job.HasField("signal") else None
     if job.ended_by in _ENDINGS:
-        news = _ENDINGS[job.ended_by]
+        headline = _ENDINGS[job.ended_by]
     elif number is not None:
-        news = f"was ended by signal {number} ({signal.strsignal(number)})"
+        headline = f"was ended by signal {number} ({signal.strsignal(number)})"
     else:
-        news = "exited" if code is None else f"exited with code {code}"
+        headline = "exited" if code is None else f"exited with code {code}"
     # Not its command line, which may hold a secret.
-    alert = _about(job, "exited", "", at, news, job.status.last_message or job.evidence)
+    alert = _about(job, "exited", "", at, headline, job.status.last_message or job.evidence)
     alert.exit_code, alert.signal = code, number
     if job.ended_by:
         alert.ended_by = model.EndedBy.Name(job.ended_by).removeprefix("ENDED_BY_").lower()

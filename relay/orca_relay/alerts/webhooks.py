@@ -1,4 +1,4 @@
-"""The request that a webhook is sent for an alert. There is no IO here."""
+"""Builds the HTTP request that delivers an alert to a webhook. There is no IO here."""
 
 import base64
 import html
@@ -34,7 +34,7 @@ def post(rule: AlertRule, alert: Alert) -> Post:
     parameters: dict[str, str] = {}
     match rule.format:
         case "ntfy":
-            # As parameters, which unlike headers take any text.
+            # These go in the query, which unlike a header takes any text.
             priority = "high" if alert.event in _URGENT else "default"
             parameters = {"title": title, "tags": alert.event, "priority": priority}
             body = (alert.text or alert.title).encode()
@@ -49,9 +49,8 @@ def post(rule: AlertRule, alert: Alert) -> Post:
         case _:
             body = msgspec.json.encode(alert)
     added = urlencode({name: value for name, value in parameters.items() if name not in parse_qs(url.query)})
-    address = url._replace(
-        netloc=server, query="&".join(filter(None, [url.query, added])), fragment=""
-    ).geturl()
+    query = "&".join(filter(None, [url.query, added]))
+    address = url._replace(netloc=server, query=query, fragment="").geturl()
     return Post(address, headers | dict(rule.headers), body.decode())
 
 
@@ -67,7 +66,7 @@ def _slack(title: str, alert: Alert) -> dict[str, object]:
 
 
 def _discord(title: str, alert: Alert) -> dict[str, object]:
-    """Discord always reads Markdown, but for what is in a code block. It takes 2,000 characters."""
+    """Discord always reads Markdown, except in a code block. It takes 2,000 characters."""
     content = re.sub(r"[_*~`|]", r"\\\g<0>", title)
     if alert.text:
         unfenced = re.sub("``(?=`)", "``\N{ZERO WIDTH SPACE}", alert.text)

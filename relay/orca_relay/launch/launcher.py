@@ -283,7 +283,7 @@ class Launcher:
         (job.folder / "hooks").mkdir(exist_ok=True)
         if job.record.task:
             (job.folder / "reports").mkdir(exist_ok=True)
-        cli = shlex.quote(str(self._paths.bin / "orca-fleet"))
+        cli = shlex.quote(str(self._paths.cli))
         context = LaunchContext(
             # A structured session needs no hooks, but the permissions that are set along with them.
             hook_program=Path("true") if launch.structured else spool.command_path(self._paths),

@@ -185,7 +185,7 @@ class Starter:
         ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
         ours[job_variables.REPORTS] = str(job.folder / "reports")
         if intent.HasField("control"):
-            ours[job_variables.SOCKET] = str(self._paths.runtime / f"{job.record.id}.control")
+            ours[job_variables.SOCKET] = str(self._paths.control_socket(job.record.id))
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env and not intent.agent.agent, True):

@@ -1,4 +1,4 @@
-"""What replicas are built from: a snapshot, then every change in order under one epoch."""
+"""The feed of jobs' records from which controllers build replicas: a snapshot, then each change in order."""
 
 import os
 from collections import Counter
@@ -11,10 +11,12 @@ from orca_proto.v1.relay_pb2 import FromRelay, Mutation
 _JOBS_A_PART = 50
 
 Subscriber = Callable[[FromRelay], None]
+# Takes a job's id and its record, or None once the job has been removed.
+Listener = Callable[[str, JobRecord | None], None]
 
 
 def _parts(jobs: list[JobRecord | bytes], epoch: str, revision: int) -> Iterator[FromRelay]:
-    """The feed replaces a record, and never changes one."""
+    """Safe to read lazily, as the feed replaces a record and never changes one."""
     for start in range(0, len(jobs) or 1, _JOBS_A_PART):
         message, end = FromRelay(), start + _JOBS_A_PART
         part = message.snapshot
@@ -31,30 +33,32 @@ class Feed:
     def __init__(self) -> None:
         self.epoch = os.urandom(8).hex()
         self.revision = 0
-        # An archived job's record stays as it was stored, until something here has to read it.
+        # An archived job's record stays serialised until something has to read it.
         self._jobs: dict[str, JobRecord | bytes] = {}
         self._all_parsed = True
-        # Of the records that have been parsed.
+        # Counts only the records that have been parsed.
         self._names: Counter[str] = Counter()
         self._subscribers: list[Subscriber] = []
+        self._listeners: list[Listener] = []
 
     def __len__(self) -> int:
         return len(self._jobs)
 
     def restore(self, job_id: str, stored: bytes) -> None:
-        """Lists an archived job. Comes before any subscriber."""
+        """Adds an archived job. Only call it before there is any subscriber."""
         self._jobs[job_id], self._all_parsed = stored, False
 
-    def subscribe(self, subscriber: Subscriber, *, archived: bool = True) -> None:
-        """Without `archived`, its snapshot may leave out the jobs that were restored."""
-        for part in self.follow(subscriber, archived=archived):
-            subscriber(part)
+    def add_listener(self, listener: Listener) -> None:
+        """For the relay's own parts. It is first called for each job, except perhaps archived ones."""
+        self._listeners.append(listener)
+        for record in list(self._jobs.values()):
+            if isinstance(record, JobRecord):
+                listener(record.id, record)
 
-    def follow(self, subscriber: Subscriber, *, archived: bool = True) -> Iterator[FromRelay]:
-        """Subscribes to the changes from now on. Returns this moment's snapshot, made as it is read."""
-        jobs = [each for each in self._jobs.values() if archived or isinstance(each, JobRecord)]
+    def subscribe(self, subscriber: Subscriber) -> Iterator[FromRelay]:
+        """Subscribes to the changes from now on. Returns this moment's snapshot, which is built lazily."""
         self._subscribers.append(subscriber)
-        return _parts(jobs, self.epoch, self.revision)
+        return _parts(list(self._jobs.values()), self.epoch, self.revision)
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.remove(subscriber)
@@ -85,29 +89,31 @@ class Feed:
         return self._names[name] > (1 if own and own.name == name else 0)
 
     def job_changed(self, record: JobRecord) -> bool:
-        """Says whether it had changed."""
+        """Returns whether the record differs from the last one."""
         if self.find(record.id) == record:
             return False
         mutation = Mutation(job_changed=record)
-        self._unname(record.id)
+        self._uncount_name(record.id)
         self._names[record.name] += 1
         self._jobs[record.id] = mutation.job_changed  # a copy
-        self._publish(mutation)
+        self._publish(mutation, record.id, mutation.job_changed)
         return True
 
     def job_removed(self, job_id: str) -> None:
-        self._unname(job_id)
+        self._uncount_name(job_id)
         del self._jobs[job_id]
-        self._publish(Mutation(job_removed=job_id))
+        self._publish(Mutation(job_removed=job_id), job_id, None)
 
-    def _unname(self, job_id: str) -> None:
+    def _uncount_name(self, job_id: str) -> None:
         if record := self.find(job_id):
             self._names[record.name] -= 1
             if not self._names[record.name]:
                 del self._names[record.name]
 
-    def _publish(self, mutation: Mutation) -> None:
+    def _publish(self, mutation: Mutation, job_id: str, record: JobRecord | None) -> None:
         self.revision += 1
         mutation.epoch, mutation.revision = self.epoch, self.revision
         for subscriber in self._subscribers:
             subscriber(FromRelay(mutation=mutation))
+        for listener in self._listeners:
+            listener(job_id, record)

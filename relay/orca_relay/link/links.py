@@ -108,7 +108,7 @@ class Links:
         self._changed(list(self._open.values()))
         link.send(FromRelay(welcome=self._welcome))
         link.credit.mark()
-        link.outbox.put_nowait(self._feed.follow(link.send))
+        link.outbox.put_nowait(self._feed.subscribe(link.send))
         log.info("link %s opened", hello.link)
         try:
             with link.serving():

@@ -1,5 +1,8 @@
-"""The socket on which a job reaches the controller. The relay only carries its bytes, over a call that the
-controller holds open; what the job may do is decided there."""
+"""The socket on which a job reaches the controller.
+
+The relay only proxies the bytes, over a call that the controller holds open. The controller decides what the
+job may do.
+"""
 
 import asyncio
 import contextlib
@@ -31,10 +34,10 @@ class ControlSockets:
         credit: Credit,
     ) -> None:
         job = self._jobs.get(job_id)
-        if job.record.id not in self._callers:
-            self._callers[job.record.id] = asyncio.Queue()
+        if job_id not in self._callers:
+            self._callers[job_id] = asyncio.Queue()
             self._tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
-        reader, writer = await self._callers[job.record.id].get()
+        reader, writer = await self._callers[job_id].get()
 
         async def outwards() -> None:
             await send(ControlFrame())
@@ -51,11 +54,11 @@ class ControlSockets:
             await service.race(outwards(), inwards())
 
     async def _listen(self, job: Job) -> None:
-        path, callers = self._paths.runtime / f"{job.record.id}.control", self._callers[job.record.id]
+        path, callers = self._paths.control_socket(job.record.id), self._callers[job.record.id]
         path.unlink(missing_ok=True)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            if callers.qsize() >= _MOST_CALLERS:  # with no controller, those that gave up would pile up
+            if callers.qsize() >= _MOST_CALLERS:  # with no controller, callers that gave up would pile up
                 callers.get_nowait()[1].close()
             callers.put_nowait((reader, writer))
 

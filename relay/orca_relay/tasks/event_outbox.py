@@ -1,8 +1,10 @@
-"""What the relay has to tell each controller. An event is written with the step that it tells of, and goes
-only once that controller has it on its own disk. Each assignment makes a bounded number."""
+"""The task events that each controller has yet to acknowledge, in the table `mail`.
+
+An event is written in the same commit as the step that it reports, and is deleted only once the controller
+has it on its own disk. Each assignment makes a bounded number of events.
+"""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_machine.daemon.service import Changes
@@ -15,7 +17,7 @@ from orca_relay.store.store import Statement, Store
 _BATCH = 50
 # Each batch costs both ends a commit, so events in quick succession are batched.
 _GATHER_SECONDS = 0.1
-# One at a time falls behind the tasks that run side by side, and their worktrees pile up.
+# Tidying one at a time would fall behind tasks that run in parallel, and their worktrees would pile up.
 _TIDIED_AT_ONCE = 8
 
 
@@ -24,31 +26,29 @@ class EventOutbox:
         self._store = store
         self._alerts = alerts
         self._changes = Changes()
-        self._posted = 0
         self._tidying = asyncio.Semaphore(_TIDIED_AT_ONCE)
 
     async def post(
         self, controller: str, events: list[TaskEvent], *statements: Statement, task: str = ""
     ) -> None:
-        """`task` names what the first event is about, where a person may have to be alerted to it."""
+        """Commits the events with `statements`. Given the `task`'s name, the first may raise an alert."""
         query = "INSERT INTO mail (controller, mail) VALUES (?, ?)"
-        async with self._alerts.sending(
-            triggers.of_task(task, events[0], time.time()) if task else []
-        ) as alerts:
-            await self._store.write(
-                *statements, *alerts, *((query, [controller, event.SerializeToString()]) for event in events)
-            )
-        self._posted += 1
+        event_rows = [(query, [controller, event.SerializeToString()]) for event in events]
+        alerts = triggers.of_task(task, events[0]) if task else []
+        async with self._alerts.sending(alerts) as alert_rows:
+            await self._store.write(*statements, *alert_rows, *event_rows)
         self._changes.announce()
 
     async def follow(self, controller: str, after: int) -> AsyncIterator[TaskEvents]:
         while True:
-            posted, events = self._posted, await self._read(controller, "sequence > ?", after)
+            has_more = self._changes.since_now()
+            events = await self._read(controller, "sequence > ?", after)
             after = events[-1].sequence if events else after
-            yield TaskEvents(events=events, last=len(events) < _BATCH)
-            if len(events) < _BATCH:
-                await asyncio.sleep(_GATHER_SECONDS * (len(events) > 1))
-                await self._changes.until(lambda: self._posted > posted)  # noqa: B023
+            is_last = len(events) < _BATCH
+            yield TaskEvents(events=events, last=is_last)
+            if is_last:
+                await asyncio.sleep(_GATHER_SECONDS if len(events) > 1 else 0)
+                await self._changes.until(has_more)
 
     async def acknowledge(
         self, controller: str, sequence: int, tidy: Callable[[TaskEvent], Awaitable[None]]

@@ -3,7 +3,7 @@
 - Starting an assignment and taking it back are one compare-and-swap: each runs under one lock, from the state
   in memory to its row on disk, and only one of them can find it queued.
 - An id that has ended or was revoked is remembered, so a late or repeated hand-over runs nothing.
-- An assignment whose need will not complete here is returned, with all that needs it in turn.
+- An assignment whose need will not complete here is returned, along with all of its dependants.
 """
 
 import asyncio
@@ -16,20 +16,20 @@ from orca_proto import task_states
 from orca_proto.request_ids import REMEMBERED_SECONDS
 from orca_proto.slots import holds_slot
 from orca_proto.task_states import CANCELLED, COMPLETED, DISPATCHED, PENDING, READY
-from orca_proto.v1.plans_pb2 import (
-    REVOCATION_QUEUED,
-    Assignment,
-    HandOverRequest,
-    PlanSpec,
-    RevokeRequest,
-    TaskEvent,
-)
-from orca_proto.v1.relay_pb2 import FromRelay
+from orca_proto.v1 import plans_pb2 as api
+from orca_proto.v1.model_pb2 import JobRecord
+from orca_proto.v1.plans_pb2 import Assignment, PlanSpec, TaskEvent
 from orca_relay.store.store import Statement, Store, upsert
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queued_task import QueuedTask, tombstone
 
 _TIDY_SECONDS = 3600.0
+_FINAL_STATES = {
+    TaskEvent.COMPLETED: COMPLETED,
+    TaskEvent.FAILED: task_states.FAILED,
+    TaskEvent.CONFLICT: task_states.BLOCKED,
+    TaskEvent.RETURNED: CANCELLED,
+}
 
 Run = Callable[[QueuedTask], Awaitable[TaskEvent]]
 
@@ -44,8 +44,8 @@ class Queue:
         self._ready: dict[str, QueuedTask] = {}
         self._running: set[QueuedTask] = set()
         self._slots: dict[str, int] = {}
-        # Jobs that hold a slot and are no task's.
-        self._others: set[str] = set()
+        # The jobs that hold a slot without belonging to a task.
+        self._other_jobs: set[str] = set()
         self._lock = asyncio.Lock()
         self._changes = Changes()
 
@@ -55,10 +55,8 @@ class Queue:
 
     async def load(self) -> None:
         self._slots = dict(await self._store.read("SELECT controller, slots FROM queues"))
-        plans = {
-            key: PlanSpec.FromString(spec)
-            for key, spec in await self._store.read("SELECT key, spec FROM plans")
-        }
+        rows = await self._store.read("SELECT key, spec FROM plans")
+        plans = {key: PlanSpec.FromString(spec) for key, spec in rows}
         query = "SELECT controller, plan, record FROM orders WHERE plan IS NOT NULL ORDER BY rowid"
         for controller, key, stored in await self._store.read(query):
             self._add(QueuedTask(controller, key, plans[key], Assignment.FromString(stored)))
@@ -67,26 +65,19 @@ class Queue:
                 queued.adopted = queued.job_id
                 self._launch(queued)
 
-    def job_changed(self, message: FromRelay) -> None:
-        mutation = message.mutation
-        for record in [*message.snapshot.jobs, mutation.job_changed]:
-            if record.id and holds_slot(record) and not record.task:
-                self._others.add(record.id)
-            elif (gone := record.id or mutation.job_removed) in self._others:
-                self._others.remove(gone)
-                self._changes.announce()
+    def job_changed(self, job_id: str, record: JobRecord | None) -> None:
+        if record and holds_slot(record) and not record.task:
+            self._other_jobs.add(job_id)
+        elif job_id in self._other_jobs:
+            self._other_jobs.remove(job_id)
+            self._changes.announce()
 
-    async def take(self, request: HandOverRequest) -> None:
+    async def take(self, request: api.HandOverRequest) -> None:
         controller = request.controller
         async with self._lock:
             ids = [assignment.id for assignment in request.assignments]
-            needed = [
-                need.assignment
-                for assignment in request.assignments
-                for need in assignment.needs
-                if need.assignment
-            ]
-            ended = await self._ended([*ids, *needed])
+            ids += [need for assignment in request.assignments for need in _open_needs(assignment)]
+            ended = await self._ended(ids)
             statements = [upsert("queues", controller=controller, slots=request.slots)]
             taken: dict[str, QueuedTask] = {}
             returned = []
@@ -94,13 +85,10 @@ class Queue:
                 if assignment.id in self._queued or assignment.id in ended:
                     continue
                 queued = QueuedTask(controller, request.key, request.plan, assignment)
-                for need in assignment.needs:
-                    if need.assignment in ended and ended[need.assignment].state == COMPLETED:
-                        _fulfil(assignment, need.assignment, ended[need.assignment])
-                if all(
-                    not need.assignment or need.assignment in self._queued or need.assignment in taken
-                    for need in assignment.needs
-                ):
+                for need in _open_needs(assignment):
+                    if need in ended and ended[need].state == COMPLETED:
+                        _fulfil(assignment, ended[need])
+                if all(need in self._queued or need in taken for need in _open_needs(assignment)):
                     assignment.state = _readiness(assignment)
                     taken[assignment.id] = queued
                     statements.append(queued.row())
@@ -115,20 +103,18 @@ class Queue:
                 self._add(queued)
         self._changes.announce()
 
-    async def revoke(self, request: RevokeRequest) -> None:
+    async def revoke(self, request: api.RevokeRequest) -> None:
         controller = request.controller
         async with self._lock:
             for assignment_id, revocation in request.assignments.items():
                 queued = self.find(controller, assignment_id)
                 if queued and queued.assignment.state != DISPATCHED:
                     await self._end(queued, queued.event(TaskEvent.RETURNED))
-                elif queued and revocation > max(REVOCATION_QUEUED, queued.assignment.revocation):
+                elif queued and revocation > max(api.REVOCATION_QUEUED, queued.assignment.revocation):
                     queued.assignment.revocation = revocation
                     await self._store.write(queued.row())
                     queued.changes.announce()
-                elif assignment_id not in self._queued and assignment_id not in await self._ended(
-                    [assignment_id]
-                ):
+                elif assignment_id not in self._queued and not await self._ended([assignment_id]):
                     returned = TaskEvent(assignment=assignment_id, kind=TaskEvent.RETURNED)
                     await self._outbox.post(controller, [returned], tombstone(controller, assignment_id))
 
@@ -140,7 +126,7 @@ class Queue:
                     queued.move(DISPATCHED)
                     queued.assignment.number += 1
                     del self._ready[queued.assignment.id]
-                    await self._insist(queued.controller, [queued.event(TaskEvent.STARTED)], [queued.row()])
+                    await self._post(queued.controller, [queued.event(TaskEvent.STARTED)], [queued.row()])
                     self._launch(queued)
 
     async def tidy(self) -> None:
@@ -153,7 +139,7 @@ class Queue:
             await asyncio.sleep(_TIDY_SECONDS)
 
     def _next(self) -> QueuedTask | None:
-        used = len(self._running) + len(self._others)
+        used = len(self._running) + len(self._other_jobs)
         if used >= max(self._slots.values(), default=0):
             return None
         busy = set().union(*(queued.serial_groups for queued in self._running))
@@ -162,9 +148,8 @@ class Queue:
 
     def _add(self, queued: QueuedTask) -> None:
         self._queued[queued.assignment.id] = queued
-        for need in queued.assignment.needs:
-            if need.assignment:
-                self._queued[need.assignment].dependants.append(queued)
+        for need in _open_needs(queued.assignment):
+            self._queued[need].dependants.append(queued)
         if queued.assignment.state == READY:
             self._ready[queued.assignment.id] = queued
 
@@ -178,19 +163,14 @@ class Queue:
         self._tasks.start(f"the task {queued.name}", run())
 
     async def _end(self, queued: QueuedTask, event: TaskEvent) -> None:
-        outcomes = {
-            TaskEvent.COMPLETED: COMPLETED,
-            TaskEvent.FAILED: task_states.FAILED,
-            TaskEvent.CONFLICT: task_states.BLOCKED,
-        }
-        queued.move(outcomes.get(event.kind, CANCELLED))
+        queued.move(_FINAL_STATES[event.kind])
         events, statements, gone = [event], [queued.ended_row()], [queued]
-        for each in gone:
+        for each in gone:  # the list grows as dependants are cancelled
             del self._queued[each.assignment.id]
             self._ready.pop(each.assignment.id, None)
             for dependant in (other for other in each.dependants if other.assignment.state == PENDING):
                 if each.assignment.state == COMPLETED:
-                    _fulfil(dependant.assignment, each.assignment.id, each.assignment)
+                    _fulfil(dependant.assignment, each.assignment)
                     if _readiness(dependant.assignment) == READY:
                         dependant.move(READY)
                         self._ready[dependant.assignment.id] = dependant
@@ -200,33 +180,34 @@ class Queue:
                     gone.append(dependant)
                     events.append(dependant.event(TaskEvent.RETURNED))
                     statements.append(dependant.ended_row())
-        await self._insist(queued.controller, events, statements, queued.name)
+        await self._post(queued.controller, events, statements, queued.name)
         self._running.discard(queued)
         self._changes.announce()
 
-    async def _insist(
+    async def _post(
         self, controller: str, events: list[TaskEvent], statements: list[Statement], task: str = ""
     ) -> None:
-        """For a step that has been taken in memory, and so must not be lost to a full disk."""
+        """Stores a step that has already been taken in memory, so a full disk is waited out."""
         await self._tasks.keep_trying(
             "storing the queue", lambda: self._outbox.post(controller, events, *statements, task=task)
         )
 
     async def _ended(self, ids: list[str]) -> dict[str, Assignment]:
         query = "SELECT id, record FROM orders WHERE plan IS NULL AND id IN (SELECT value FROM json_each(?))"
-        return {
-            key: Assignment.FromString(stored)
-            for key, stored in await self._store.read(query, json.dumps(ids))
-        }
+        rows = await self._store.read(query, json.dumps(ids))
+        return {key: Assignment.FromString(stored) for key, stored in rows}
 
 
-def _fulfil(assignment: Assignment, need_id: str, completed: Assignment) -> None:
+def _open_needs(assignment: Assignment) -> list[str]:
+    """The ids of the assignments that it still waits for."""
+    return [need.assignment for need in assignment.needs if need.assignment]
+
+
+def _fulfil(assignment: Assignment, completed: Assignment) -> None:
     for need in assignment.needs:
-        if need.assignment == need_id:
+        if need.assignment == completed.id:
             need.assignment, need.commit, need.summary = "", completed.result.commit, completed.summary
 
 
 def _readiness(assignment: Assignment) -> task_states.State:
-    return task_states.readiness(
-        (PENDING if need.assignment else COMPLETED for need in assignment.needs), gate_shut=False
-    )
+    return PENDING if _open_needs(assignment) else READY

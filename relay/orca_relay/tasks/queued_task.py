@@ -1,19 +1,18 @@
-"""An assignment as the relay holds and stores it."""
+"""An assignment in the relay's queue, and its row in the table `orders`."""
 
 import time
 from dataclasses import dataclass, field
 
 from orca_machine.daemon.service import Changes
 from orca_proto import request_ids, task_states
-from orca_proto.v1.plans_pb2 import Assignment, PlanSpec, TaskEvent
+from orca_proto.v1.plans_pb2 import REVOCATION_STOP, Assignment, PlanSpec, TaskEvent
 from orca_relay.store.store import Statement, Store, upsert
 
 
 @dataclass(eq=False)
 class QueuedTask:
     controller: str
-    # Of its plan.
-    key: str
+    plan_key: str
     plan: PlanSpec
     assignment: Assignment
     # Queued assignments that need this one.
@@ -32,24 +31,40 @@ class QueuedTask:
 
     @property
     def job_id(self) -> str:
-        """Of the attempt under way, so that a restarted relay finds that job and starts no other."""
+        """The current attempt's job. The id is derived, so a restarted relay finds it and starts no other."""
         return self.assignment.task.job or request_ids.derive(self.assignment.id, str(self.assignment.number))
 
     @property
+    def uses_existing_job(self) -> bool:
+        """It goes as a prompt to an agent that already runs, whose job and worktree are not the task's."""
+        return bool(self.assignment.task.job)
+
+    @property
+    def must_stop(self) -> bool:
+        return self.assignment.revocation == REVOCATION_STOP
+
+    @property
+    def base(self) -> str:
+        return self.assignment.task.base or self.plan.code.commit
+
+    @property
     def serial_groups(self) -> set[object]:
-        """Assignments that share one run one at a time."""
-        assignment = self.assignment
-        return {
-            serial_group
-            for serial_group in [
-                assignment.serial_group and (self.key, assignment.serial_group),
-                assignment.task.job,
-            ]
-            if serial_group
-        }
+        """Tasks that share one of these run one at a time."""
+        groups: set[object] = set()
+        if self.assignment.serial_group:
+            groups.add((self.plan_key, self.assignment.serial_group))
+        if self.uses_existing_job:
+            groups.add(self.assignment.task.job)
+        return groups
 
     def move(self, state: task_states.State) -> None:
         self.assignment.state = task_states.move(self.assignment.state, state)
+
+    def begin_next_attempt(self) -> None:
+        self.assignment.number += 1
+        for name in ("job", "notified", "reported", "summary", "result", "remarks"):
+            self.assignment.ClearField(name)
+        self.assignment.has_leftovers = self.assignment.all_in_result = False
 
     def event(self, kind: TaskEvent.Kind.ValueType, text: str = "") -> TaskEvent:
         assignment = self.assignment
@@ -65,10 +80,10 @@ class QueuedTask:
         )
 
     def row(self) -> Statement:
-        return _upsert(self.controller, self.assignment, self.key)
+        return _upsert(self.controller, self.assignment, self.plan_key)
 
     def ended_row(self) -> Statement:
-        """Only what a later dependant, or a repeat of its hand-over, needs."""
+        """Keeps only what a later dependant, or a repeat of the hand-over, needs."""
         assignment = self.assignment
         kept = Assignment(id=assignment.id, state=assignment.state, summary=assignment.summary)
         kept.result.commit = assignment.result.commit
@@ -80,6 +95,7 @@ def tombstone(controller: str, assignment_id: str) -> Statement:
 
 
 def _upsert(controller: str, assignment: Assignment, key: str | None) -> Statement:
+    """An assignment that has ended has no plan's key."""
     stored = assignment.SerializeToString()
     return upsert("orders", id=assignment.id, controller=controller, plan=key, at=time.time(), record=stored)
 

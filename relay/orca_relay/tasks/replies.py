@@ -11,9 +11,9 @@ from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.jobs.job import Job
 from orca_relay.launch.running_agents import RunningAgents
 
-# `worker ask` looks for its reply five times a second. This leaves it room on a busy machine.
+# `worker ask` polls for its reply five times a second. This leaves it room on a busy machine.
 _READ_SECONDS = 3.0
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 async def deliver(job: Job, reply: WorkerReply, agents: RunningAgents) -> None:
@@ -27,13 +27,13 @@ async def deliver(job: Job, reply: WorkerReply, agents: RunningAgents) -> None:
         raise FleetError(Code.NOT_ASKED, "the attempt that asked this is over")
     name, receipt = reply_to(reply.key), receipt_for(reply.key)
     is_repeat = reports.get(receipt) is not None
-    # The tool that it runs may be that `worker ask`. With none, an ask is at most in the background.
+    # The running tool may be `worker ask`. If no tool runs, the ask can only be in the background.
     may_be_asking = bool(job.record.status.tool)
     if not is_repeat:
         await asyncio.to_thread(reports.put, name, reply.text, replace=True)
 
     def was_read() -> bool:
-        # The file is read back with one kind of line end.
+        # Reading the file normalises its line endings.
         same = (reports.get(name) or "").splitlines() == reply.text.splitlines()
         return same and reports.get(receipt) is not None
 
@@ -43,7 +43,7 @@ async def deliver(job: Job, reply: WorkerReply, agents: RunningAgents) -> None:
         return
     deadline = time.monotonic() + _READ_SECONDS
     while job.record.status.tool and reports.get(receipt) is None and time.monotonic() < deadline:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
     if was_read() and (may_be_asking or is_repeat):
         return
     try:
@@ -54,6 +54,6 @@ async def deliver(job: Job, reply: WorkerReply, agents: RunningAgents) -> None:
 
 
 async def _prompt(job: Job, reply: WorkerReply, text: str, agents: RunningAgents) -> None:
-    own = prompt_id(reply.assignment, reply.key, reply.text)
-    if not PromptStore(job.folder).was_delivered(own):
-        await agents.driver(job).prompt(text, own)
+    reply_id = prompt_id(reply.assignment, reply.key, reply.text)
+    if not PromptStore(job.folder).was_delivered(reply_id):
+        await agents.driver(job).prompt(text, reply_id)

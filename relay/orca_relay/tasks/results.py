@@ -22,7 +22,7 @@ from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 
-# Tools make these again by themselves. They go to the trash as well, but are no news for the inbox.
+# Tools recreate these by themselves. They go to the trash too, but are not worth a note in the inbox.
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules", ".venv"})
 
 
@@ -51,7 +51,7 @@ class TaskResults:
         return wanted
 
     async def take(self, queued: QueuedTask, job: Job, summary: str) -> None:
-        """Makes `queued.assignment.result`, or raises. `summary` is what an agent has reported."""
+        """Sets `queued.assignment.result`, or raises. `summary` is what the worker has reported."""
         assignment, code, worktree_id = queued.assignment, queued.plan.code, job.record.worktree.id
         refs = f"refs/orca/results/{assignment.id}"
         if worktree_id and job.record.worktree.project.id == code.project.id:
@@ -63,7 +63,7 @@ class TaskResults:
             await (await self._repository(queued)).set_refs({f"{refs}/work": assignment.result.commit})
 
     async def tidy(self, event: TaskEvent) -> None:
-        """The event has been read. Its worktree goes only as far as the controller's receipt allows."""
+        """Cleans up after an acknowledged event. Its worktree goes only if a receipt covers the result."""
         if not event.result.refs:
             return
         worktrees = self.worktrees
@@ -82,20 +82,19 @@ class TaskResults:
             log.info("%s keeps its worktree: %s", event.job, error)
 
     async def _repository(self, queued: QueuedTask) -> Git:
-        """In which our own commits bear the user's name."""
+        """The plan's repository, set up so that our own commits bear the user's name."""
         bare = await self.worktrees.repository(queued.plan.code.project)
         identity = repositories.identity(queued.plan.code)
         return bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
 
     async def _merged_needs(self, queued: QueuedTask) -> str:
-        assignment = queued.assignment
-        base = assignment.task.base or queued.plan.code.commit
+        """The commit that the task starts from: its base, merged with the results of its needs."""
+        assignment, base = queued.assignment, queued.base
         commits = {base: "its base"} | {need.commit: need.task for need in assignment.needs if need.commit}
         if len(commits) > 1 and not assignment.start:
             assignment.start = await merges.join(await self._repository(queued), base, commits)
-            if (
-                assignment.start not in commits
-            ):  # made again, it would be another commit, and so another request
+            if assignment.start not in commits:
+                # Merging again would give another commit, and so turn a repeated start into a new request.
                 await self.store.write(queued.row())
         return assignment.start or base
 
@@ -119,18 +118,15 @@ class TaskResults:
             )
         assignment.result.CopyFrom(result)
         assignment.all_in_result = not taken.left
-        if result.commit == worktree.base and not assignment.task.job:
+        if result.commit == worktree.base and not queued.uses_existing_job:
             assignment.remarks.append("it changed nothing")
-        place = worktree.path if assignment.task.job else worktrees.trash.place_for(worktree) / "files"
-        _remark_on_leftovers(assignment, taken, f"{'stay in' if assignment.task.job else 'go to'} {place}")
+        trash = worktrees.trash.place_for(worktree) / "files"
+        fate = f"stay in {worktree.path}" if queued.uses_existing_job else f"go to {trash}"
+        _remark_on_leftovers(assignment, taken, fate)
 
     async def _check_needs(self, queued: QueuedTask, taken: Capture) -> None:
-        """A result has to hold its needs. If the task only rewrote their commits, they are put back."""
-        git, result, base = (
-            taken.source.git,
-            taken.result,
-            queued.assignment.task.base or queued.plan.code.commit,
-        )
+        """A result has to contain its needs' commits. If the task only rewrote them, they are merged back."""
+        git, result, base = taken.source.git, taken.result, queued.base
         needs = {need.commit: need.task for need in queued.assignment.needs if need.commit not in ("", base)}
         missing = set(await git.walk(needs, [result.commit, base])) if needs else set()
         if not (lacking := {commit: name for commit, name in needs.items() if commit in missing}):
@@ -157,5 +153,5 @@ def _remark_on_leftovers(assignment: Assignment, taken: Capture, fate: str) -> N
     if taken.left:
         assignment.remarks.append(f"not in its result: {taken.left.describe()}. On the host they {fate}")
         ignored = taken.left.names.get(LossKind.IGNORED, [])
-        is_news = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
-        assignment.has_leftovers |= is_news or taken.left.names.keys() != {LossKind.IGNORED}
+        is_notable = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
+        assignment.has_leftovers |= is_notable or taken.left.names.keys() != {LossKind.IGNORED}

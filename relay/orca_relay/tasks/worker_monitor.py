@@ -1,4 +1,4 @@
-"""Watching a worker until its attempt has an outcome. No timer gives one: silence only warns."""
+"""Watching a worker until its attempt has an outcome. There is no time-out: silence only warns."""
 
 import contextlib
 import time
@@ -11,22 +11,23 @@ from orca_machine.files.worker_reports import Done, Reports, reply_to
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, ENDED_BY_STOP, PHASE_EXITED, JobRecord
-from orca_proto.v1.plans_pb2 import REVOCATION_STOP
 from orca_relay.jobs.job import Job
 from orca_relay.tasks.queued_task import QueuedTask
 
-# Reports are files, and are looked for at every change of the job and this often besides.
-_LOOK_SECONDS = 0.5
+# Reports are files, which are read at every change of the job, and also this often.
+_POLL_SECONDS = 0.5
 # An agent that has reported gets this long to end its turn, so that its last edits are in its result.
-_LAST_WORDS_SECONDS = 60.0
-# The cause of an error may follow the error, and may turn out to be a usage limit.
+_END_TURN_SECONDS = 60.0
+# An agent may report an error before its cause, which may turn out to be a usage limit.
 _CAUSE_SECONDS = 3.0
+# In `Assignment.notified`, once the worker has been reminded to report.
+REMINDED = "reminded"
 
 
 class Step(Enum):
     WAIT = auto()
     REMIND = auto()
-    # For the inbox.
+    # These send a note to the inbox, with the value as its type.
     IDLE = "idle"
     WAITING = "waiting"
     LIMIT = "limit"
@@ -35,22 +36,21 @@ class Step(Enum):
 def judge(
     record: JobRecord, done: Done | None, *, asking: bool, reminded: bool, lasted: float
 ) -> Done | Step:
-    """`lasted` is how long the job's state and its report have been as they are."""
+    """`lasted` is how long the job's state and its report have been unchanged."""
     status, exited = record.status, record.phase == PHASE_EXITED
-    if done and (
-        exited or (record.agent and (status.state != wire.STATE_WORKING or lasted > _LAST_WORDS_SECONDS))
-    ):
-        failed = done.failed or (exited and not record.agent and not succeeded(record))
-        return Done(failed, done.summary)
+    if done and exited:
+        return Done(done.failed or (not record.agent and not succeeded(record)), done.summary)
+    if done and record.agent and (status.state != wire.STATE_WORKING or lasted > _END_TURN_SECONDS):
+        return done
+    if exited and record.agent:
+        return Done(True, f"the agent ended without a report: {record.evidence}")
     if exited:
-        if record.agent:
-            return Done(True, f"the agent ended without a report: {record.evidence}")
-        return Done(not succeeded(record), "" if succeeded(record) else record.evidence)
+        return Done(False, "") if succeeded(record) else Done(True, record.evidence)
     if not record.agent or status.unconfirmed or status.outdated or asking:
         return Step.WAIT
     if status.delivery.stage == wire.STAGE_FAILED and status.delivery.reason and not status.interrupted:
         return Done(True, f"the prompt was not delivered: {status.delivery.reason}")
-    if status.state == wire.STATE_BLOCKED and status.limited:  # another attempt would only meet it again
+    if status.state == wire.STATE_BLOCKED and status.limited:  # another attempt would hit the same limit
         return Step.LIMIT
     if status.state == wire.STATE_BLOCKED and lasted > _CAUSE_SECONDS:
         return Done(True, f"the agent cannot go on: {status.reason}")
@@ -60,7 +60,7 @@ def judge(
 
 
 def succeeded(record: JobRecord) -> bool:
-    """A program may well exit with 0 when it is told to stop half way."""
+    """Exit code 0 is not enough, as a program may exit with it when it is stopped half way."""
     was_cut_short = record.ended_by in (ENDED_BY_STOP, ENDED_BY_REBOOT) or record.ending_provisional
     return record.HasField("exit_code") and record.exit_code == 0 and not was_cut_short
 
@@ -69,66 +69,60 @@ def succeeded(record: JobRecord) -> bool:
 class WorkerMonitor:
     queued: QueuedTask
     job: Job
-    # Takes a type, a key and a text. Tells the controller once for each key.
-    tell: Callable[[str, str, str], Awaitable[None]]
+    # Takes a type, a key and a text, and sends the controller one note for each key.
+    notify: Callable[[str, str, str], Awaitable[None]]
     remind: Callable[[], Awaitable[None]]
 
     async def outcome(self) -> Done | None:
-        """None if the assignment is to be stopped."""
-        job, assignment, reports = self.job, self.queued.assignment, Reports(self.job.folder / "reports")
-        seen: object = None
-        signs: object = None
-        changed_at = heard_at = time.monotonic()
-        silences = sum(key.startswith("silent") for key in assignment.notified)
-        while assignment.revocation != REVOCATION_STOP:
+        """Returns None if the task is to be stopped."""
+        job, reports = self.job, Reports(self.job.folder / "reports")
+        notified, warn_seconds = self.queued.assignment.notified, self.queued.assignment.task.warn_seconds
+        last_state: object = None
+        last_activity: object = None
+        changed_at = active_at = time.monotonic()
+        silences = sum(key.startswith("silent") for key in notified)
+        while not self.queued.must_stop:
             if job.removed:
                 return Done(True, "its job was removed")
             now, status, done = time.monotonic(), job.record.status, reports.done()
-            shown = job.record.SerializeToString()
-            if seen != (seen := (status.state, status.since, done)):
-                changed_at = now
-            # An agent's screen moves while it hangs, so only a command's output counts.
-            if signs != (
-                signs := (reports.last_change(), shown, job.record.agent or job.terminal.output.end)
-            ):
-                silences += now - heard_at > assignment.task.warn_seconds
-                heard_at = now
-            asking = await self._pass_on_notes(reports)
-            step = judge(
-                job.record,
-                done,
-                asking=asking,
-                reminded="reminded" in assignment.notified,
-                lasted=now - changed_at,
-            )
+            record = job.record.SerializeToString()
+            state = (status.state, status.since, done)
+            if state != last_state:
+                last_state, changed_at = state, now
+            # An agent's screen moves even while it hangs, so only a command's output counts.
+            activity = (reports.last_change(), record, job.record.agent or job.terminal.output.end)
+            if activity != last_activity:
+                if now - active_at > warn_seconds:
+                    silences += 1
+                last_activity, active_at = activity, now
+            asking, reminded = await self._pass_on_notes(reports), REMINDED in notified
+            step = judge(job.record, done, asking=asking, reminded=reminded, lasted=now - changed_at)
             if isinstance(step, Done):
                 return step
             if step is Step.REMIND:
-                with contextlib.suppress(FleetError):  # the delivery's own state then says so
+                with contextlib.suppress(FleetError):  # the delivery's state then shows the failure
                     await self.remind()
             elif step is not Step.WAIT:
-                await self.tell(step.value, f"{step.value}-{status.since}", self._describe(step))
-            elif now - heard_at > assignment.task.warn_seconds and not asking:
-                quiet = (
-                    f"{job.record.name} has been silent for {assignment.task.warn_seconds:g} s; it goes on"
-                )
-                await self.tell("silent", f"silent-{silences}", quiet)
-            await self._rest(shown)
+                await self.notify(step.value, f"{step.value}-{status.since}", self._describe(step))
+            elif now - active_at > warn_seconds and not asking:
+                warning = f"{job.record.name} has been silent for {warn_seconds:g} s; it goes on"
+                await self.notify("silent", f"silent-{silences}", warning)
+            await self._wait_for_change(record)
         return None
 
-    async def _rest(self, shown: bytes) -> None:
+    async def _wait_for_change(self, record: bytes) -> None:
         await service.race(
-            self.job.changes.until(lambda: self.job.record.SerializeToString() != shown, _LOOK_SECONDS),
-            self.queued.changes.until(lambda: self.queued.assignment.revocation == REVOCATION_STOP),
+            self.job.changes.until(lambda: self.job.record.SerializeToString() != record, _POLL_SECONDS),
+            self.queued.changes.until(lambda: self.queued.must_stop),
         )
 
     async def _pass_on_notes(self, reports: Reports) -> bool:
-        """Says whether a question has no answer yet."""
+        """Returns whether a question is still unanswered."""
         asking = False
         for name in reports.notes():
             is_question = name.startswith("ask")
             if name not in self.queued.assignment.notified:
-                await self.tell("question" if is_question else "escalation", name, reports.get(name) or "")
+                await self.notify("question" if is_question else "escalation", name, reports.get(name) or "")
             asking |= is_question and reports.get(reply_to(name)) is None
         return asking
 
@@ -138,6 +132,5 @@ class WorkerMonitor:
             return f"{name} has met a usage limit; a reply makes it go on: {status.reason}"
         if step is Step.WAITING:
             return f"{name} waits for `orca-fleet answer {name}`: {status.question.text}"
-        return (
-            f"{name} has ended its turn without a report. Its last message: {status.last_message or 'none'}"
-        )
+        message = status.last_message or "none"
+        return f"{name} has ended its turn without a report. Its last message: {message}"

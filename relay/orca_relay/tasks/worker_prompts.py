@@ -1,4 +1,4 @@
-"""What a dispatched agent is told."""
+"""The prompts that give an agent its task, and tell it how to report."""
 
 import shlex
 from pathlib import Path
@@ -7,15 +7,15 @@ from orca_proto.prompts import PROMPT_LIMIT
 from orca_proto.task_states import HEARTBEAT_SECONDS
 from orca_proto.v1.plans_pb2 import Assignment
 
-# Of a task with very many needs, the summaries together.
+# The total length of the needs' summaries, for a task that has very many needs.
 _SUMMARIES_LIMIT = 100_000
 
 
 def first_prompt(name: str, assignment: Assignment, program: Path) -> str:
     worker, task = f"{shlex.quote(str(program))} worker", assignment.task
-    check = (
-        f" The task completes only if `{task.check}` then succeeds, so try that first." if task.check else ""
-    )
+    result = "Whatever you leave in this folder is your result, committed or not."
+    if task.check:
+        result += f" The task completes only if `{task.check}` then succeeds, so try that first."
     parts = [
         f"You are working on the task {name}, part of a larger plan. Nobody is watching this terminal.",
         "Report through these shell commands:\n"
@@ -25,7 +25,7 @@ def first_prompt(name: str, assignment: Assignment, program: Path) -> str:
         f'- If you need a decision, use this in place of your own question tool: {worker} ask "TEXT"\n'
         "  It waits, and prints the answer. If it is cut short, run it again with the same text.\n"
         f'- If a person should know something, and you can go on meanwhile: {worker} escalate "TEXT"',
-        f"Whatever you leave in this folder is your result, committed or not.{check}",
+        result,
     ]
     if summaries := "\n".join(f"- {need.task}: {need.summary}" for need in assignment.needs if need.summary):
         parts.append(f"The tasks that this one builds on reported:\n{summaries[:_SUMMARIES_LIMIT]}")

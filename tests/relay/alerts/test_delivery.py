@@ -34,7 +34,7 @@ def alert(name="1", age=0):
     return Alert(
         id=name,
         event="waiting",
-        at=triggers.moment(time.time() - age),
+        at=datetime.fromtimestamp(time.time() - age, UTC),
         host="big",
         title="a waits",
         text=TEXT,
