@@ -8,20 +8,20 @@ import contextlib
 import os
 import subprocess
 
-# Set for a relay that a link's own command has started. What ends that command may end the relay too.
+# Set for a relay that a link's own command has started. Whatever ends that command may end the relay too.
 BY_LINK_VARIABLE = "ORCA_FLEET_BY_LINK"
 # Slurm sets it in a step that srun starts, and not for the batch script.
 STEP_VARIABLE = "SLURM_STEP_ID"
 # These tools answer at once, or hang because their bus does.
-_ASK_SECONDS = 3.0
+_QUERY_SECONDS = 3.0
 # Delegation lets the relay make cgroups of its own in there, for memory caps.
 _SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]
 
 
-def _ask(*argv: str) -> str | None:
+def _query(*argv: str) -> str | None:
     try:
         answer = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_ASK_SECONDS, check=True
+            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_QUERY_SECONDS, check=True
         )
     except (OSError, subprocess.SubprocessError):
         return None
@@ -29,9 +29,9 @@ def _ask(*argv: str) -> str | None:
 
 
 def scope() -> list[str]:
-    """What to put before a command to run it in a scope of its own; nothing where that would not last."""
-    lingers = _ask("loginctl", "show-user", str(os.getuid()), "--property=Linger") == "Linger=yes"
-    return _SCOPE if lingers and _ask(*_SCOPE, "true") is not None else []
+    """The prefix that runs a command in its own systemd scope. Empty where a scope would not last."""
+    lingers = _query("loginctl", "show-user", str(os.getuid()), "--property=Linger") == "Linger=yes"
+    return _SCOPE if lingers and _query(*_SCOPE, "true") is not None else []
 
 
 def _is_scoped() -> bool:
@@ -47,7 +47,7 @@ def in_slurm_step() -> bool:
 def risk(*, running: bool = False) -> tuple[str, str] | None:
     """Why jobs would end at logout, and the fix: for a relay yet to start, or for this `running` one."""
     logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
-    if _ask("busctl", "get-property", *logind, "KillUserProcesses") != "b true":
+    if _query("busctl", "get-property", *logind, "KillUserProcesses") != "b true":
         return None
     if scope() and (not running or _is_scoped()):
         return None

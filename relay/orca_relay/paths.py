@@ -25,12 +25,12 @@ class RelayPaths(DaemonPaths):
         self.serving_lock = self.runtime / "serving.lock"
         self.bridge_lock = self.runtime / "bridge.lock"
         self.staying_lock = self.runtime / "staying.lock"
-        # Says which build the relay is, once it has got as far as serving.
+        # Names the relay's build, and exists once the relay has got as far as serving.
         self.build = self.runtime / "build"
-        # A link to the ssh-agent that some controller forwards now.
+        # A symbolic link to the ssh-agent that a connected controller forwards.
         self.ssh_agent = self.runtime / "ssh-agent"
         self.attach_socket = self.runtime / "attach.sock"
-        # Holds what jobs work in. It is `state` but for `local` on a Mac.
+        # Holds the folders that jobs work in. It is `state`, except for `local` on a Mac.
         self.workspace = _without_space(self.state)
         # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.
         self.bin = self.workspace / "bin"
@@ -49,7 +49,7 @@ class RelayPaths(DaemonPaths):
         private_folder(self.workspace)
 
     def folder_of_worktree(self, name: str, worktree_id: str) -> Path:
-        """The folder that an existing one is in."""
+        """The parent folder of a worktree that already exists."""
         if len(self._worktree_folders) > 1:
             for folder in self._worktree_folders:
                 if (folder.parent / "git" / worktree_id).exists() or os.path.lexists(folder / name):

@@ -64,7 +64,7 @@ def set_aside(database):
 
 def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktrees_stay(paths):
     sound, identity = paths.database.read_bytes(), rows(paths.database, "SELECT id FROM relay")
-    assert recovery.mend(paths) is None and paths.database.read_bytes() == sound
+    assert recovery.repair(paths) is None and paths.database.read_bytes() == sound
     damaged = [sound[:at] + b"\xa5" * PAGE + sound[at + PAGE :] for at in range(0, len(sound), PAGE)]
     damaged += [b"", sound[:50], sound[: 5 * PAGE + 7], sound[:18] + b"\x09" + sound[19:]]
     damaged += [sound.replace(b"next_base", b"next_case"), sound.replace(b"\x04kept", b"\x7fkept")]
@@ -72,10 +72,10 @@ def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktr
 
     for content in damaged:
         paths.database.write_bytes(content)
-        note = recovery.mend(paths)
+        note = recovery.repair(paths)
 
         assert db_repair.notes(paths.state) == [note] and set_aside(paths.database) == content
-        assert recovery.mend(paths) is None and rows(paths.database, "SELECT id FROM relay") == identity
+        assert recovery.repair(paths) is None and rows(paths.database, "SELECT id FROM relay") == identity
         assert [
             JobRecord.FromString(each).name for (each,) in rows(paths.database, "SELECT record FROM jobs")
         ] == ["kept"]
@@ -89,7 +89,7 @@ def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktr
 def test_a_worktree_known_only_from_a_spare_is_never_taken_for_half_made(paths):
     paths.database.unlink()
 
-    assert "no longer listed: stray" in recovery.mend(paths)
+    assert "no longer listed: stray" in recovery.repair(paths)
     assert rows(paths.database, "SELECT state FROM worktrees") == [("ready",)]
 
 
@@ -106,8 +106,8 @@ def test_a_mending_that_is_cut_short_is_finished_by_the_next(paths, monkeypatch,
 
     with monkeypatch.context() as patch, pytest.raises(FleetError, match="cut short"):
         patch.setattr(Path, "rename", failing)
-        recovery.mend(paths)
-    recovery.mend(paths)
+        recovery.repair(paths)
+    recovery.repair(paths)
 
     assert rows(paths.database, "SELECT id FROM relay") == identity
     assert db_repair.notes(paths.state) and set_aside(paths.database) == b"damaged"

@@ -1,1 +1,1 @@
-"""Looking after the relay and its machine."""
+"""Administering the relay and its host: upgrades, repairs, health checks, ports and uninstalling."""

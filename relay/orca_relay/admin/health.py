@@ -1,4 +1,4 @@
-"""What the relay can tell the doctor of its own machine."""
+"""The checks of `doctor` that run on the host."""
 
 import asyncio
 import os
@@ -68,9 +68,9 @@ def _screen() -> Check:
 
 
 def _memory_caps() -> Check:
-    """Most people never cap a job, so their absence is only a fact."""
+    """Most people never cap a job, so a host without caps gets no warning."""
     try:
-        return ok("memory caps", f"in {cgroups.given()}")
+        return ok("memory caps", f"in {cgroups.delegated()}")
     except FleetError as error:
         return Check(name="memory caps", detail=f"optional; {error.message}", fix=error.hint)
 

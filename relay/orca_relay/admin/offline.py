@@ -1,4 +1,4 @@
-"""What is done from outside the relay, by the jobs' own files: staying for them, and leaving the host."""
+"""The verbs `stay` and `uninstall`. They run outside the relay, and find jobs by the holders' files."""
 
 import contextlib
 import fcntl
@@ -16,7 +16,7 @@ from orca_relay.holder.files import JobFiles, Started
 from orca_relay.paths import RelayPaths
 from orca_relay.supervisor import RelaySupervisor
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 def _running(paths: RelayPaths) -> list[Identity]:
@@ -31,7 +31,7 @@ def _running(paths: RelayPaths) -> list[Identity]:
 
 
 def stay(paths: RelayPaths) -> None:
-    """Lasts while a bridge is open or a job runs. WSL stops a distribution that no wsl.exe is using."""
+    """Runs while a bridge is open or a job runs, since WSL stops a distribution that no wsl.exe is using."""
     lifecycle.stop(paths.staying_lock)
     if not lifecycle.take_lock(paths.staying_lock):
         return
@@ -42,11 +42,11 @@ def stay(paths: RelayPaths) -> None:
         if not running:
             return
         while any(processes.examine(each) is Finding.RUNNING for each in running):
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
 
 def uninstall(paths: RelayPaths) -> list[str]:
-    """Only what we made goes: the folder may be one that the user named. Returns notices."""
+    """Deletes only what we made, as the folder may be one that the user named. Returns notices."""
     root, supervisor = paths.root, RelaySupervisor(paths)
     with handover.locked(paths, fcntl.LOCK_EX):
         supervisor.stop()

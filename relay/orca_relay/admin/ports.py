@@ -1,4 +1,4 @@
-"""The ports that are listened on here, and connections to them."""
+"""Listing the host's listening ports, and forwarding connections to them."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ _LOOPBACKS = ("127.0.0.1", "::1")
 
 
 def listening(pids: Iterable[int] | None) -> list[Port]:
-    """By those processes, or by all of this user's. On macOS only root can ask for all at once."""
+    """The ports of `pids`, or of all the user's processes. On macOS only root can list all at once."""
     found: dict[tuple[int, str], Port] = {}
     for pid in sorted(psutil.pids() if pids is None else pids):
         with contextlib.suppress(psutil.Error):
@@ -28,9 +28,8 @@ def listening(pids: Iterable[int] | None) -> list[Port]:
                 if each.status == psutil.CONN_LISTEN and each.laddr:
                     address, port = each.laddr
                     program = shown(os.fsencode(process.name()))
-                    found.setdefault(
-                        (port, address), Port(port=port, address=address, pid=pid, program=program)
-                    )
+                    entry = Port(port=port, address=address, pid=pid, program=program)
+                    found.setdefault((port, address), entry)
     return [found[key] for key in sorted(found)]
 
 
@@ -69,12 +68,12 @@ async def tunnel(
 
     with contextlib.closing(writer):
         await send(TunnelFrame(open=request))
-        taking = asyncio.create_task(inward())
+        receiving = asyncio.create_task(inward())
         try:
             # A server may answer and close without reading all of the request, and its answer still counts.
             with contextlib.suppress(OSError):
                 await outward()
-                await taking
+                await receiving
         finally:
-            if not taking.cancel() and not taking.cancelled():
-                taking.exception()
+            if not receiving.cancel() and not receiving.cancelled():
+                receiving.exception()  # or asyncio would log it as never retrieved

@@ -1,4 +1,4 @@
-"""What a relay makes of a damaged database: its id, jobs, worktrees, leases and rules for alerts all stay."""
+"""Repairing a damaged database. The relay's id, jobs, worktrees, leases and alert rules all survive."""
 
 import contextlib
 import functools
@@ -28,13 +28,13 @@ _CHECKED_LATER = ("requests", "statuses", "leases")
 
 
 def before_start(paths: RelayPaths) -> bool:
-    """Mends the database if need be. Says whether all of it was checked; if not, `damage` has to follow."""
-    trusted = store.checked_marker(paths.database)
-    if trusted.exists() and db_repair.seems_sound(paths.database, _layout(paths), _CHECKED_LATER):
+    """Repairs it if need be. Returns whether all of it was checked; if not, call `damage` later."""
+    marker = store.checked_marker(paths.database)
+    if marker.exists() and db_repair.seems_sound(paths.database, _layout(paths), _CHECKED_LATER):
         return False
-    mend(paths)
+    repair(paths)
     with contextlib.suppress(OSError):
-        trusted.touch()
+        marker.touch()
     return True
 
 
@@ -42,7 +42,7 @@ def damage(paths: RelayPaths) -> str | None:
     return db_repair.find_damage(paths.database, _layout(paths))
 
 
-def mend(paths: RelayPaths) -> str | None:
+def repair(paths: RelayPaths) -> str | None:
     return db_repair.repair(paths.database, _layout(paths))
 
 
@@ -72,9 +72,10 @@ def _layout(paths: RelayPaths) -> db_repair.Layout:
 
 
 def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
-    """The schema only grows, so a later one has all of today's."""
+    """The tables that it must have. The schema only grows, so a later version has all of ours."""
     with contextlib.closing(store.connect(Path(":memory:"))) as today:
-        (found,), (ours,) = (each.execute("PRAGMA user_version").fetchone() for each in (database, today))
+        (found,) = database.execute("PRAGMA user_version").fetchone()
+        (ours,) = today.execute("PRAGMA user_version").fetchone()
         return {} if 0 < found < ours else db_repair.tables_of(today)
 
 
@@ -88,8 +89,11 @@ def _reconcile(paths: RelayPaths, database: sqlite3.Connection, broken: set[str]
     )
     strays = _match_worktrees(paths, database) if "worktrees" in broken else []
     ((jobs,),) = database.execute("SELECT count(*) FROM jobs")
-    unlisted = f"These folders in {paths.worktrees} are untouched, but no longer listed: {some(strays)}."
-    return [f"Jobs adopted again: {jobs}.", *[unlisted] * bool(strays)]
+    notes = [f"Jobs adopted again: {jobs}."]
+    if strays:
+        shown = some(strays)
+        notes.append(f"These folders in {paths.worktrees} are untouched, but no longer listed: {shown}.")
+    return notes
 
 
 def _match_jobs(paths: RelayPaths, database: sqlite3.Connection) -> None:
@@ -111,10 +115,9 @@ def _from_folder(folder: Path) -> JobRecord | None:
     if not isinstance(start := files.read_start(), Started):
         return None
     tty = False
-    with contextlib.suppress(psutil.Error):
-        tty = processes.examine(start.child) is Finding.RUNNING and bool(
-            psutil.Process(start.child.pid).terminal()
-        )
+    if processes.examine(start.child) is Finding.RUNNING:
+        with contextlib.suppress(psutil.Error):
+            tty = bool(psutil.Process(start.child.pid).terminal())
     return JobRecord(
         id=folder.name,
         name=f"recovered-{folder.name[:8]}",
@@ -125,7 +128,7 @@ def _from_folder(folder: Path) -> JobRecord | None:
 
 
 def _match_worktrees(paths: RelayPaths, database: sqlite3.Connection) -> list[str]:
-    """A spare may be behind, and what is not ready is taken away. So all that is there counts as ready."""
+    """Marks every worktree on disk as ready: a backed-up row may be stale, and unready ones get deleted."""
     there = paths.worktree_names()
     ready = [(State.READY, name) for name in there]
     database.executemany("UPDATE worktrees SET state = ? WHERE name = ?", ready)

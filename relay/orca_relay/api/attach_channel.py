@@ -1,4 +1,4 @@
-"""Viewers that come by a lane. Like any call, a lane belongs to a link and ends with it."""
+"""Serves `attach` on a plain socket, without gRPC. Like a call, it belongs to a link and ends with it."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,6 @@ async def listen(path: Path, links: Links, jobs: Jobs, tasks: Tasks) -> asyncio.
             await attach(attach_channel.receive(reader, AttachInput), writer)
 
     def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tasks.optional("a lane", serve(reader, writer))
+        tasks.optional("an attach channel", serve(reader, writer))
 
     return await asyncio.start_unix_server(accepted, str(path), limit=attach_channel.BUFFER_BYTES)

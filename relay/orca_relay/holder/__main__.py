@@ -1,7 +1,7 @@
 """The zygote: a small process with no threads, from which holders are forked.
 
 Forking beside gRPC's threads breaks children, and a fresh interpreter for each holder costs several
-times the memory. The relay sends one end of a socket pair; the rest is said on that, to the holder.
+times the memory. The relay sends one end of a socket pair; the holder then gets all else over that.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def _receive(relay: socket.socket, count: int) -> bytes:
-    """Not a byte more: what follows is for the holder's loop."""
+    """Reads exactly `count` bytes, as what follows is for the holder's loop."""
     data = b""
     while len(data) < count:
         if not (more := relay.recv(count - len(data))):

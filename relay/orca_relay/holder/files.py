@@ -1,4 +1,4 @@
-"""A job's folder. Frozen, like the protocol.
+"""A job's folder. Its format is frozen, like the protocol.
 
 claim      a symbolic link whose target says who took the start: a holder's identity, or "cancelled"
 record     four slots of 2 KiB, each a CRC-32, a length and JSON. The file is written out in full
@@ -111,7 +111,7 @@ class JobFiles:
         return parse_exit(fields) if fields else None
 
     def write_stop(self, ended_by: int) -> None:
-        """It waits for no disk: the holder's write of the exit does that for both."""
+        """This is not synced: the holder's write of the exit syncs both."""
         self._write(_STOP, {"ended_by": ended_by}, sync=False)
 
     def read_stop(self) -> int | None:

@@ -1,6 +1,6 @@
 """The holder's loop.
 
-- Nothing here waits for a relay. A relay that stalls is told less often; one that is absent, nothing.
+- Nothing here waits for a relay. A relay that stalls gets fewer updates, and an absent one gets none.
 - The exit is recorded before the child is reaped, so until then its pid cannot be reused.
 - The holder stays while any descendant does, so that a stop can still reach them all.
 """
@@ -28,7 +28,7 @@ from orca_relay.holder.stopping import TICK_SECONDS, Stop
 
 # A PTY gives at most 4 KiB a read. Merging reads makes bulk output four times as fast.
 _MERGE_BYTES = 64 << 10
-# After more output than an echo, the relay hears of the next no sooner than this.
+# After more output than an echo would be, the next update to the relay waits this long.
 _FLOOD_BYTES = 1024
 _FLOOD_SECONDS = 0.003
 # More than a PTY or a pipe holds: what comes after this at an exit is a descendant's.
@@ -69,8 +69,8 @@ class Holder:
         self._sigterm_at = float("-inf")
         self._exit: Exit | None = None
         self._exit_is_safe = False
-        self._alone = False
-        self._greet(relay)
+        self._childless = False
+        self._attach_relay(relay)
 
     def run(self) -> None:
         """SIGCHLD must have a handler that reaps nothing."""
@@ -79,17 +79,17 @@ class Holder:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGTERM, self._note_sigterm)
         self._reap()
-        while not (self._alone and self._exit_is_safe):
+        while not (self._childless and self._exit_is_safe):
             ready = self._wait(woken)
             if self._output in ready:
                 self._read()
             if self._relay and ready.get(self._relay.fileno(), 0) & _READABLE:
-                self._listen(self._relay)
+                self._receive(self._relay)
             if self._listener.socket.fileno() in ready:
                 with contextlib.suppress(OSError):
-                    self._greet(self._listener.socket.accept()[0])
+                    self._attach_relay(self._listener.socket.accept()[0])
             if self._keys or self._input_ending:
-                self._type()
+                self._write_input()
             if woken in ready:
                 os.read(woken, 4096)
                 self._reap()
@@ -97,8 +97,8 @@ class Holder:
                 self._stop.advance(time.monotonic(), lambda: processes.family([os.getpid()]))
             if not self._relay:
                 self._listener.rebind_if_missing(time.monotonic())
-            self._tell()
-        self._tell()
+            self._flush()
+        self._flush()
 
     def _note_sigterm(self, *_: object) -> None:
         self._sigterm_at = time.monotonic()
@@ -143,7 +143,7 @@ class Holder:
         self._log.append(self._buffer[:count])
         return count
 
-    def _type(self) -> None:
+    def _write_input(self) -> None:
         if self._input is None:
             return
         try:
@@ -180,7 +180,7 @@ class Holder:
                     code = os.waitstatus_to_exitcode(reaped[1])
                     self._finish(abs(code), exited=code >= 0)
         except ChildProcessError:
-            self._alone = True
+            self._childless = True
 
     def _finish(self, status: int, *, exited: bool) -> None:
         limit = self._log.end + _LAST_OUTPUT_BYTES
@@ -201,18 +201,18 @@ class Holder:
             self._exit_is_safe = True
         self._send(Kind.EXITED, json.dumps(self._exit._asdict()).encode())
 
-    def _greet(self, relay: socket.socket) -> None:
+    def _attach_relay(self, relay: socket.socket) -> None:
         """There is one relay at a time, so a new connection replaces the old."""
-        self._drop()
+        self._drop_relay()
         relay.setblocking(False)
         self._relay = relay
         self._announced = 0
         self._send(Kind.HELLO, bytes([protocol.VERSION]))
         if self._exit:
             self._send(Kind.EXITED, json.dumps(self._exit._asdict()).encode())
-        self._tell()
+        self._flush()
 
-    def _drop(self) -> None:
+    def _drop_relay(self) -> None:
         if self._relay:
             self._relay.close()
         self._relay = None
@@ -221,11 +221,11 @@ class Holder:
 
     def _send(self, kind: Kind, payload: bytes) -> None:
         if len(self._unsent) > _UNREAD_BYTES:
-            self._drop()
+            self._drop_relay()
         if self._relay:
             self._unsent += frame(kind, payload)
 
-    def _tell(self) -> None:
+    def _flush(self) -> None:
         if not self._relay:
             return
         now = time.monotonic()
@@ -240,12 +240,12 @@ class Holder:
             except BlockingIOError:
                 return
             except OSError:
-                self._drop()
+                self._drop_relay()
                 return
             if self._exit and not self._unsent:
                 self._exit_is_safe = True
 
-    def _listen(self, relay: socket.socket) -> None:
+    def _receive(self, relay: socket.socket) -> None:
         try:
             data = relay.recv(_MERGE_BYTES)
         except BlockingIOError:
@@ -253,11 +253,11 @@ class Holder:
         except OSError:
             data = b""
         if not data:
-            self._drop()
+            self._drop_relay()
         self._received += data
         for kind, payload in protocol.take_frames(self._received):
             if kind in (Kind.INPUT, Kind.END_INPUT, Kind.SIGNAL):
-                self._once(kind, payload[: protocol.NUMBER.size], payload[protocol.NUMBER.size :])
+                self._apply_once(kind, payload[: protocol.NUMBER.size], payload[protocol.NUMBER.size :])
             elif kind == Kind.RESIZE:
                 self._resize(*protocol.SIZE.unpack(payload))
             elif kind == Kind.STOP:
@@ -265,13 +265,14 @@ class Holder:
                 if not self._stop or stop.kill_at < self._stop.kill_at:
                     self._stop = stop
 
-    def _once(self, kind: int, number: bytes, data: bytes) -> None:
+    def _apply_once(self, kind: int, number: bytes, data: bytes) -> None:
         sender, count, wants_receipt = protocol.NUMBER.unpack(number)
         outcome = Outcome.ACCEPTED
         if count > self._senders.get(sender, 0):
-            outcome = (
-                self._signal(data[0]) if kind == Kind.SIGNAL else self._take(data, kind == Kind.END_INPUT)
-            )
+            if kind == Kind.SIGNAL:
+                outcome = self._signal(data[0])
+            else:
+                outcome = self._queue_input(data, kind == Kind.END_INPUT)
             if outcome is Outcome.ACCEPTED:
                 self._senders.pop(sender, None)
                 self._senders[sender] = count
@@ -280,7 +281,7 @@ class Holder:
         if wants_receipt:
             self._send(Kind.RECEIPT, number + bytes([outcome]))
 
-    def _take(self, data: bytes, last: bool) -> Outcome:
+    def _queue_input(self, data: bytes, last: bool) -> Outcome:
         if self._input is None or self._input_ending:
             return Outcome.CLOSED
         if len(self._keys) + len(data) > _INPUT_BYTES:

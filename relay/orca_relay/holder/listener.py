@@ -4,8 +4,8 @@ import contextlib
 import os
 import socket
 
-# With no relay, this often a holder looks whether its socket is still there.
-_LOOK_SECONDS = 2.0
+# How often a holder with no relay checks that its socket is still there.
+_CHECK_SECONDS = 2.0
 
 
 def _listen(path: str) -> socket.socket:
@@ -23,13 +23,12 @@ class Listener:
         self.check_at = 0.0
 
     def rebind_if_missing(self, now: float) -> None:
-        """After /tmp has been emptied. The next relay makes the folder again, unless another user has."""
+        """For when /tmp has been emptied. The next relay remakes the folder, unless another user has."""
         if now < self.check_at:
             return
-        self.check_at = now + _LOOK_SECONDS
+        self.check_at = now + _CHECK_SECONDS
         with contextlib.suppress(OSError):
-            if os.lstat(os.path.dirname(self._path)).st_uid == os.getuid() and not os.path.lexists(
-                self._path
-            ):
+            is_ours = os.lstat(os.path.dirname(self._path)).st_uid == os.getuid()
+            if is_ours and not os.path.lexists(self._path):
                 self.socket, old = _listen(self._path), self.socket
                 old.close()

@@ -1,4 +1,4 @@
-"""A job's own cgroup. The holder stays outside it, to record how the job ended. No cgroup, no cap."""
+"""A capped job's cgroup. The holder stays outside it, to record how the job ended."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ def enter(cgroup: str) -> None:
 
 
 def has_killed(cgroup: str) -> bool:
-    """For passing the cap: `oom_kill` alone also counts kills when the whole host runs out."""
+    """Whether the cap killed a process. `oom_kill` alone also counts kills when the whole host runs out."""
     if cgroup:
         with contextlib.suppress(OSError), open(f"{cgroup}/memory.events") as events:
             counts = dict(line.split() for line in events)

@@ -25,8 +25,8 @@ PROBE_SECONDS = 5.0
 # The probe reports the login's umask as one more variable.
 _UMASK_VARIABLE = "ORCA_FLEET_UMASK"
 
-# Never handed to the login shell. If the user's start-up files set one, that stays.
-_RELAYS_OWN = (
+# The login shell does not inherit these, but the user's start-up files may set them.
+_RELAY_VARIABLES = (
     "PYTHON*",
     "VIRTUAL_ENV",
     "GRPC_*",
@@ -37,10 +37,10 @@ _RELAYS_OWN = (
 )
 # What a shell finds inside tmux, screen or zellij. No server listens at that socket.
 _MULTIPLEXERS = {"TMUX": "/dev/null,0,0", "STY": "0", "ZELLIJ": "0", "TERM": "screen"}
-# Bash takes this for a function, which outranks its built-in of that name.
+# Bash imports this as a function, which overrides its built-in `exec`.
 _BASH_EXEC = "BASH_FUNC_exec%%"
 # These describe the terminal, the login or the agent that happened to start the relay.
-_OTHERS_MARKERS = (
+_SESSION_VARIABLES = (
     *("_", "SHLVL", "PWD", "OLDPWD", "TERM", "TERM_*", "COLUMNS", "LINES", "PS1", "TMUX", "TMUX_PANE", "STY"),
     *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_ORIGINAL_COMMAND", "INVOCATION_ID", "SLURM_STEP*"),
     *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX*", "GEMINI_CLI"),
@@ -74,7 +74,7 @@ def requested(variables: Iterable[Variable]) -> dict[str, str]:
 
 
 def with_cli(env: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """Last on the PATH, so an `orca-fleet` that the user installed comes first."""
+    """Puts `folder` last on the PATH, so an `orca-fleet` that the user installed comes first."""
     return {**env, "PATH": os.pathsep.join([*os.get_exec_path(env), str(folder)])}
 
 
@@ -86,10 +86,10 @@ def _with_usable_tmpdir(env: dict[str, str]) -> dict[str, str]:
 class LoginEnvironment:
     def __init__(self, scratch: Path) -> None:
         self.warning = ""
-        # What the relay adds to it.
+        # Variables that the relay adds to the login's.
         self.additions: dict[str, str] = {}
         self._scratch = scratch
-        self._base = _without(os.environ, _RELAYS_OWN + _OTHERS_MARKERS)
+        self._base = _without(os.environ, _RELAY_VARIABLES + _SESSION_VARIABLES)
         if self._base.pop(NO_LOGIN_VARIABLE, None):
             self._base = _without(self._base, ["LD_LIBRARY_PATH"]) | {"PATH": LOGIN_PATH}
         self.umask = os.umask(0o077)
@@ -114,7 +114,7 @@ class LoginEnvironment:
         self.warning = ""
         if found is None:
             was_replaced = time.monotonic() - began < PROBE_SECONDS
-            outer = _without(self._probe(self._base) or self._base, _OTHERS_MARKERS)
+            outer = _without(self._probe(self._base) or self._base, _SESSION_VARIABLES)
             found = self._probe(outer, "-i", inside=True) if was_replaced else None
             if found is None:
                 self.warning = (
@@ -126,17 +126,17 @@ class LoginEnvironment:
         if umask := found.get(_UMASK_VARIABLE):
             self.umask = int(umask, 8)
             os.umask(self.umask & 0o077)  # for checkouts and `setup`; we have to read our own files
-        return _without(found, (*_OTHERS_MARKERS, _UMASK_VARIABLE))
+        return _without(found, (*_SESSION_VARIABLES, _UMASK_VARIABLE))
 
     def _probe(self, env: Mapping[str, str], *flags: str, inside: bool = False) -> dict[str, str] | None:
-        """The answer goes to a file, as start-up files print what they like. The command suits any shell.
+        """Has a login shell of any kind write its environment to a file, as start-up files may print.
 
-        `inside` is for start-up files that run another program in the shell's place. They are told that they
-        are in a multiplexer already. If they go on, bash answers at the `exec`, and another shell from stdin.
+        `inside` is for start-up files that `exec` another program, such as tmux. They are told that they are
+        in a multiplexer already. If they still `exec`, bash answers there, and other shells from stdin.
         """
         answer, script = self._scratch / "env", self._scratch / "env.sh"
         script.write_text(f"{_UMASK_VARIABLE}=$(umask) env -0 >{answer}.new && mv {answer}.new {answer}\n")
-        nothing, command, env = subprocess.DEVNULL, f"/bin/sh {script}", {**env, "TERM": "dumb"}
+        command, env = f"/bin/sh {script}", {**env, "TERM": "dumb"}
         if inside:
             env |= {**_MULTIPLEXERS, _BASH_EXEC: f"() {{ [ $# = 0 ] || {{ {command}; exit; }}; }}"}
         try:
@@ -146,8 +146,8 @@ class LoginEnvironment:
                 cwd=Path.home(),
                 env=env,
                 stdin=subprocess.PIPE,
-                stdout=nothing,
-                stderr=nothing,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
             try:

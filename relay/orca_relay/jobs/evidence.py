@@ -1,7 +1,7 @@
-"""What the host may say of a job, from what it has seen of the job's own process.
+"""Why a job is in its phase, or how it ended, from what the host has seen of the job's own process.
 
 An orderly shutdown sends SIGTERM to every process, and only the next boot shows that it was one. So an exit
-is put down to a reboot if the boot has changed, the exit has the signs of a shutdown, and no relay saw the
+is blamed on a reboot if the boot has changed, the exit has the signs of a shutdown, and no relay saw the
 host go on after it.
 """
 
@@ -25,7 +25,7 @@ from orca_proto.v1.model_pb2 import (
 from orca_relay.holder.files import Exit
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
-# What a shell, and many a program, exits with after one of those.
+# A shell, like many programs, exits with these codes after such a signal.
 _SHUTDOWN_CODES = tuple(128 + number for number in _SHUTDOWN_SIGNALS)
 # A process that dies of one of these has crashed, even while we were stopping it.
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
@@ -37,14 +37,14 @@ _OUR_STOPS = {
 
 
 def has_signs_of_shutdown(exit: Exit | None) -> bool:
-    """With no exit recorded, its holder was killed too."""
+    """An exit with no record counts, since its holder must have been killed too."""
     if exit is None or exit.holder_signalled:
         return True
     return exit.signal in _SHUTDOWN_SIGNALS or exit.code in _SHUTDOWN_CODES
 
 
 def cause(exit: Exit | None, stop: EndedBy.ValueType, *, rebooted: bool) -> EndedBy.ValueType:
-    """`stop` is ours, begun while it ran. `rebooted` says that the host did not go on after its end."""
+    """`stop` is why we stopped it, if we did. `rebooted` means that the host did not go on after its end."""
     if exit and exit.signal in _FAULTS:
         return ENDED_BY_SIGNAL
     if stop:

@@ -18,7 +18,7 @@ from orca_relay.jobs import cgroups
 
 # A holder answers at once, unless it has been stopped or its disk hangs.
 _RECEIPT_SECONDS = 10.0
-# Keys for a holder that reads nothing are dropped past this.
+# Input for a holder that has stopped reading is dropped past this.
 _UNSENT_BYTES = 4 << 20
 
 
@@ -49,7 +49,7 @@ class HolderLink:
         return outcome
 
     async def frames(self) -> AsyncIterator[tuple[int, bytes]]:
-        """Everything but receipts, until the holder closes the connection."""
+        """Yields every frame but receipts, until the holder closes the connection."""
         buffer = bytearray()
         try:
             while data := await self._reader.read(64 << 10):
@@ -70,7 +70,7 @@ class HolderLink:
 class _ZygoteProcess:
     """Our copy of a socket stays open until the zygote has said that it has its own.
 
-    XNU's collector shuts a socket whose only reference is in a message on its way.
+    XNU's garbage collector closes a socket whose only reference is in a message in transit.
     """
 
     def __init__(self) -> None:
@@ -84,11 +84,11 @@ class _ZygoteProcess:
         self._loop.add_reader(self._requests.fileno(), self._read_receipts)
 
     @property
-    def runs(self) -> bool:
+    def is_running(self) -> bool:
         return self._process.poll() is None
 
     async def hand_over(self, end: socket.socket) -> None:
-        """One at a time. It closes `end`."""
+        """Sends `end` to the zygote, and takes care of closing it. Calls must not overlap."""
         self._in_transit.append(end)
         try:
             await asyncio.to_thread(socket.send_fds, self._requests, [b"."], [end.fileno()])
@@ -130,7 +130,7 @@ class Zygote:
         if spec.memory_limit:
             spec = spec._replace(cgroup=str(cgroups.for_job(Path(spec.folder).name)))
         async with self._sending:
-            if not self._process.runs:
+            if not self._process.is_running:
                 ended, self._process = self._process, _ZygoteProcess()
                 await ended.close()
             ours, theirs = socket.socketpair()

@@ -1,4 +1,4 @@
-"""One job on its host: the record, and the evidence that keeps it true."""
+"""One job on its host. Its record follows the evidence: its processes, its holder and its files."""
 
 import asyncio
 import contextlib
@@ -34,8 +34,8 @@ from orca_relay.terminal.terminal import Terminal
 
 # A holder records an exit within moments of it. Past this, the exit is reported without its code.
 _RECORD_SECONDS = 2.0
-# A shutdown signals a job and its relay at about the same time. An exit with its signs is reported this much
-# later, so that at a shutdown it is left to the next boot's relay, which knows the cause.
+# A shutdown signals a job and its relay at about the same time. An exit that looks like a shutdown is
+# reported this much later, which leaves a real one to the next boot's relay. That relay knows the cause.
 _SHUTDOWN_SPREAD_SECONDS = 0.5
 # How long SIGKILL may take. Only a process that waits on a disk, or is another user's, outlasts it.
 KILL_SECONDS = 5.0
@@ -59,7 +59,7 @@ class Job:
         self.removed = False
         # Tells a start that is still under way to give up.
         self.stop_asked = asyncio.Event()
-        # Of its status. It is here only so as to last as long as the job does.
+        # Its status tracker, which is referenced here only to keep it alive as long as the job.
         self.tracker: object = None
         self._tasks = tasks
         self._changed = changed
@@ -85,7 +85,7 @@ class Job:
 
     @property
     def is_untraceable(self) -> bool:
-        """Its record is destroyed or unreadable, or it ran in a container that has since been restarted."""
+        """Whether no exit can ever be seen: its record is lost, or it ran in a container since restarted."""
         if self.record.phase != PHASE_UNKNOWN or self.has_holder:
             return False
         child = processes.examine(self.started.child) if self.started else Finding.ELSEWHERE
@@ -95,21 +95,34 @@ class Job:
     def force_hint(self) -> str:
         return f"If you know that it has ended, `orca-fleet rm --force {self.record.name}` forgets it."
 
+    def exited_error(self) -> FleetError:
+        name = self.record.name
+        return FleetError(
+            Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
+        )
+
     def publish(self) -> None:
         if not self.removed:
             self._changed(self)
         self.changes.announce()
 
     def mark_status_unconfirmed(self, _: Exception) -> None:
-        """Its agent cannot be watched. The next status that is read replaces this one."""
+        """For when its agent cannot be watched. The next status that is read clears the mark."""
         if self.record.agent and not self.exited:
             self.record.status.unconfirmed = True
             self.publish()
 
     async def read_start_file(self, name: str) -> bytes:
-        """A file that its start wrote."""
+        """Reads a file that the job's start writes into its folder, once that start is over."""
         await self.changes.until(lambda: not self.starting)
         return await asyncio.to_thread((self.folder / name).read_bytes)
+
+    def load_start(self) -> bool:
+        """Reads `started` from the holder's record, and returns whether the job has started."""
+        start = self.files.read_start()
+        if isinstance(start, Started):
+            self.started = start
+        return isinstance(start, Started)
 
     def follow(self, holder: HolderLink) -> None:
         self._holder = holder
@@ -117,18 +130,18 @@ class Job:
         listening.add_done_callback(lambda _: self._disconnected(holder))
 
     def _disconnected(self, holder: HolderLink) -> None:
-        """If listening has failed, `Jobs.watch` then looks at the job and connects again."""
+        """If listening has failed, `Jobs.watch` then refreshes the job and connects again."""
         if self._holder is holder:
             self._holder = None
         self.changes.announce()
 
     async def reconnect(self) -> None:
         if self.started and not self.has_holder and processes.examine(self.started.holder) is Finding.RUNNING:
-            with contextlib.suppress(OSError):  # the next look tries again
+            with contextlib.suppress(OSError):  # the next poll tries again
                 self.follow(await HolderLink.connect(self.socket))
 
     def is_up_to_date(self) -> bool:
-        """Whether the record needs no new look: the common case, at the cost of one small read."""
+        """Whether the record needs no refresh. This is the common case, and costs one small read."""
         if not self.has_holder or not self.started:
             return False
         return (self.exited and bool(self._exit)) or processes.examine(self.started.child) is Finding.RUNNING
@@ -147,7 +160,7 @@ class Job:
         child = processes.examine(self.started.child)
         holder = Finding.RUNNING if self.has_holder else processes.examine(self.started.holder)
         if child is not Finding.RUNNING and not self._exit:
-            # Read after the look at the child, which is reaped only once this is written.
+            # This has to follow the check of the child, which is reaped only once its exit is written.
             self._exit = self.files.read_exit()
         record, exit = self.record, self._exit
         if (exit or child.proves_exit) and not self.exited and self._waits_to_report(holder):
@@ -163,15 +176,14 @@ class Job:
         elif holder.proves_exit or self.exited:
             self.terminal.output.break_off()
         # A holder's connection closes a moment before its process ends.
-        self.finished = self.exited and (
-            holder is not Finding.RUNNING or (holder_closed and bool(self._exit))
-        )
+        is_holder_done = holder is not Finding.RUNNING or (holder_closed and bool(self._exit))
+        self.finished = self.exited and is_holder_done
         if self.exited:
             self.terminal.end(record)
         self.publish()
 
     def _waits_to_report(self, holder: Finding) -> bool:
-        """Its process has ended, and a moment more may show how."""
+        """Whether to hold back an exit, because waiting a moment may show its cause."""
         self._ended_at = self._ended_at or time.monotonic()
         waited, exit = time.monotonic() - self._ended_at, self._exit
         if not exit and holder is Finding.RUNNING:
@@ -184,11 +196,11 @@ class Job:
         return waited < _SHUTDOWN_SPREAD_SECONDS
 
     def _note_ending(self, child: Finding) -> None:
-        """What has been said of it stays, unless that was provisional or the exit's record came late."""
+        """A reported ending stays, unless it was provisional or the exit's record came late."""
         record, exit, rebooted = self.record, self._exit, child is Finding.REBOOTED
         if not self.exited or (exit and not record.HasField("exited_at")):
             stop = self._stopped_by or EndedBy.ValueType(self.files.read_stop() or 0)
-            # A record that was made again from the job's folder has lost what earlier relays saw.
+            # A record that was rebuilt from the job's folder has no pid, and lacks what earlier relays saw.
             went_unseen = rebooted and (record.HasField("pid") or not exit)
             record.phase, record.ended_by = PHASE_EXITED, evidence.cause(exit, stop, rebooted=went_unseen)
             record.evidence = evidence.of_ending(exit, child, record.ended_by)
@@ -230,9 +242,7 @@ class Job:
     async def deliver(self, kind: Kind, request_id: str, data: bytes) -> None:
         name = self.record.name
         if self.exited or self._exit:
-            raise FleetError(
-                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
-            )
+            raise self.exited_error()
         if self._holder is None:
             raise FleetError(
                 Code.FAILED,
@@ -250,7 +260,7 @@ class Job:
             raise FleetError(Code.FAILED, f"{name} no longer takes input")
 
     async def stop(self, grace: float, by: EndedBy.ValueType = ENDED_BY_STOP) -> None:
-        """Returns once every process of the job has ended, leftovers of an exited one included."""
+        """Returns once every process of the job has ended, including any that an exited job left."""
         self.stop_asked.set()
         await self.changes.until(lambda: not self.starting)
         if self.removed:
@@ -259,7 +269,7 @@ class Job:
             raise FleetError(
                 Code.FAILED,
                 f"{self.record.name} cannot be stopped from here: {self.record.evidence}",
-                self.force_hint * self.is_untraceable,
+                self.force_hint if self.is_untraceable else "",
             )
         deadline = time.monotonic() + grace + KILL_SECONDS
         self._note_stop(by)
@@ -283,10 +293,10 @@ class Job:
             await self.changes.until(lambda: self.exited, TICK_SECONDS)
 
     def _note_stop(self, by: EndedBy.ValueType) -> None:
-        """Only the first stop of a process that still runs is what ends it."""
+        """Records why the job is being stopped. Only the first stop counts, and only while it still runs."""
         if not self.started or self.exited or processes.examine(self.started.child).proves_exit:
             return
-        with contextlib.suppress(OSError):  # no failing disk may prevent a stop
+        with contextlib.suppress(OSError):  # a failing disk must not prevent a stop
             self._stopped_by = self._stopped_by or EndedBy.ValueType(self.files.read_stop() or 0)
             if not self._stopped_by:
                 self.files.write_stop(by)
@@ -324,8 +334,7 @@ class Job:
                 self.refresh()
             elif kind == Kind.HELLO:
                 output.read_sizes()
-                if isinstance(start := self.files.read_start(), Started):
-                    self.started = start
+                if self.load_start():
                     self.refresh()
                 self.changes.announce()
         self._holder = None
@@ -334,7 +343,7 @@ class Job:
         self.changes.announce()
 
     def delete_files(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)  # all that can go
+        shutil.rmtree(self.folder, ignore_errors=True)  # first all that can be deleted, then the error
         if self.folder.exists():
             shutil.rmtree(self.folder)
         self.socket.unlink(missing_ok=True)

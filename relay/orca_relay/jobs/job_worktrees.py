@@ -1,4 +1,4 @@
-"""Worktrees as jobs use them: who is inside one, and removing one that nobody is in."""
+"""Worktrees as jobs use them: which jobs are inside one, and removing or renaming one that is unused."""
 
 import logging
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from functools import partial
 
 from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import DISPOSAL_REFUSE, Disposal, Stored
+from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, Stored
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_proto.v1.relay_pb2 import RemoveJobRequest
 from orca_relay.jobs.job import Job
 from orca_relay.worktrees import removal, results
 from orca_relay.worktrees.records import State, Worktree
@@ -15,6 +16,9 @@ from orca_relay.worktrees.safety import Work
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
+
+# How long an exited job's leftover processes get before SIGKILL.
+LEFTOVER_GRACE = 2.0
 
 
 class JobWorktrees:
@@ -40,30 +44,32 @@ class JobWorktrees:
             or (record.phase != PHASE_EXITED and f"{record.cwd}/".startswith(folder))
         ]
 
-    def show(self, worktree_id: str, now: Worktree | None) -> None:
+    def update_records(self, worktree_id: str, worktree: Worktree | None) -> None:
         for record in self._records():
             if record.worktree.id == worktree_id:
                 job = self._get(record.id)
-                job.record.ClearField("worktree")
-                job.record.MergeFrom(JobRecord(worktree=now.on_wire() if now else None))
+                if worktree:
+                    job.record.worktree.CopyFrom(worktree.on_wire())
+                else:
+                    job.record.ClearField("worktree")
                 job.publish()
 
     async def remove(
         self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
     ) -> list[str]:
-        """Returns notices. One that has gone already is no error."""
+        """Returns notices. It is no error if the worktree has already gone."""
         if not self._worktrees.find(worktree_id):
             return []
         async with self._worktrees.locked(worktree_id, ready=False) as worktree:
-            await self.check_unused(worktree)
+            await self._check_unused(worktree)
             notices = await self._worktrees.remove(worktree, disposal, handed_over)
-        self.show(worktree_id, None)
+        self.update_records(worktree_id, None)
         return notices
 
     async def tidy(
         self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
     ) -> list[str]:
-        """No person asked for this removal, so none would repeat it. Once begun, it is tried until done."""
+        """Removes it automatically. Nobody would ask again, so once begun the removal is retried."""
         remove = partial(self.remove, worktree_id, disposal, handed_over)
         try:
             return await remove()
@@ -72,7 +78,39 @@ class JobWorktrees:
                 self._tasks.retry(f"removing the worktree {left.name}", remove)
             raise
 
-    async def check_unused(self, worktree: Worktree) -> None:
+    async def undo_start(self, job: Job, *, keep_work: bool) -> None:
+        """Removes the worktree that was made for a start that failed."""
+        if not self._worktrees.find(job.record.id):
+            return
+        try:
+            async with self._worktrees.locked(job.record.id, ready=False) as worktree:
+                await self._worktrees.remove(worktree, DISPOSAL_REFUSE if keep_work else DISPOSAL_DISCARD)
+        except FleetError as error:
+            if error.code != Code.UNSAVED_WORK:
+                raise
+
+    async def job_removed(self, job: Job, request: RemoveJobRequest) -> list[str]:
+        """Removes the job's worktree too, if the request says so. Returns notices."""
+        worktree = self._worktrees.find(job.record.worktree.id)
+        if not worktree:
+            return []
+        if not request.worktree:
+            return [f"the worktree of {job.record.name} stays at {worktree.path}"]
+        return await self.remove(worktree.id, DISPOSAL_DISCARD if request.force else DISPOSAL_REFUSE)
+
+    async def rename(self, job: Job, name: str, *, check_removable: bool) -> None:
+        found = self._worktrees.find(job.record.id)
+        if not found or found.name == name:
+            return
+        async with self._worktrees.locked(found.id, ready=False) as worktree:
+            if check_removable:
+                await job.stop(LEFTOVER_GRACE)
+                await self._check_unused(worktree)
+                findings = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
+                removal.check(worktree, findings, DISPOSAL_REFUSE)
+            self.update_records(worktree.id, await self._worktrees.rename(worktree, name))
+
+    async def _check_unused(self, worktree: Worktree) -> None:
         for job in self.jobs_inside(worktree):
             name = job.record.name
             if not job.exited or await job.has_processes():

@@ -1,4 +1,4 @@
-"""Room on the host. Logs have a cap for the whole host; jobs and kept work have none, so starts stop."""
+"""The host's limits. Old logs are deleted to fit, but jobs and work never are, so new starts are refused."""
 
 import contextlib
 import os
@@ -12,24 +12,24 @@ from orca_relay.holder.files import JobFiles
 
 # Leaves running jobs some room, and the relay enough to record a stop or a removal.
 FREE_FLOOR = 32 << 20
-# The logs of exited jobs together: sixteen full ones, or many thousands of the usual size.
+# For all logs of exited jobs together: sixteen full ones, or many thousands of the usual size.
 EXITED_LOGS_LIMIT = 4 << 30
 # Half of the terminals that Linux gives by default.
 MOST_RUNNING = 2000
 # A job takes one of the relay's descriptors, and more while it is watched.
-_DESCRIPTORS_A_JOB = 4
+_DESCRIPTORS_PER_JOB = 4
 # Two of the largest plans, and half of what a controller takes from a host.
 MOST_LISTED = 50_000
 
 
 def check_counts(*, running: int, listed: int) -> None:
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_A_JOB
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_PER_JOB
     if running >= min(allowed, MOST_RUNNING):
-        raise FleetError(
-            Code.NO_SPACE,
-            f"{running:,} jobs are running on the host, which is as many as it takes",
-            "Stop some." + " A higher `ulimit -Hn` there allows more." * (allowed < MOST_RUNNING),
-        )
+        message = f"{running:,} jobs are running on the host, which is as many as it takes"
+        hint = "Stop some."
+        if allowed < MOST_RUNNING:
+            hint += " A higher `ulimit -Hn` there allows more."
+        raise FleetError(Code.NO_SPACE, message, hint)
     if listed >= MOST_LISTED:
         raise FleetError(
             Code.NO_SPACE,

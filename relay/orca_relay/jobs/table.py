@@ -15,27 +15,23 @@ from orca_machine.daemon.service import Failed, Tasks, describe
 from orca_machine.processes import Finding
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs import space
 from orca_relay.jobs.job import Job
-from orca_relay.jobs.job_worktrees import JobWorktrees
+from orca_relay.jobs.job_worktrees import LEFTOVER_GRACE, JobWorktrees
 from orca_relay.link.feed import Feed
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Statement, Store, upsert
-from orca_relay.worktrees import removal
 from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 
-# Exits are reported by holders at once. This look is for a holder that is stopped or gone.
+# Exits are reported by holders at once. Polling is for a holder that is stopped or gone.
 _POLL_SECONDS = 1.0
-# What a removed job's leftover processes get before SIGKILL.
-_LEFTOVER_GRACE = 2.0
-# A start stays open for this long through a disk's errors, so that its caller hears whether it happened.
+# A start stays undecided for this long despite disk errors, so that its caller hears whether it happened.
 _UNDECIDED_SECONDS = 10.0
 
 
@@ -43,8 +39,8 @@ def job_row(job: Job) -> Statement:
     return upsert("jobs", id=job.record.id, record=job.record.SerializeToString(), archived=job.archived)
 
 
-def _same_but_status(before: JobRecord, after: JobRecord) -> bool:
-    """A status has a store of its own."""
+def _same_except_status(before: JobRecord, after: JobRecord) -> bool:
+    """A change of status alone needs no write, as statuses have a table of their own."""
     copy = JobRecord()
     copy.CopyFrom(before)
     copy.status.CopyFrom(after.status)
@@ -53,8 +49,7 @@ def _same_but_status(before: JobRecord, after: JobRecord) -> bool:
 
 def _read_files(job: Job) -> None:
     job.terminal.adopt()
-    if isinstance(start := job.files.read_start(), Started):
-        job.started = start
+    job.load_start()
     job.refresh()
 
 
@@ -64,7 +59,7 @@ async def _reconnect_and_refresh(job: Job) -> None:
 
 
 def _on_read_error(job: Job) -> Failed:
-    """What to do at each failure to read its files, from now on."""
+    """A handler for failures to read the job's files, which shows them in its record."""
     began = time.monotonic()
 
     def failed(error: Exception) -> None:
@@ -97,14 +92,13 @@ class Jobs:
         self._paths = paths
         self._store = store
         self._feed = feed
-        self._worktree_store = worktrees
         self._tasks = tasks
         self.worktrees = JobWorktrees(worktrees, tasks, self.records, self.get)
         self._jobs: dict[str, Job] = {}
         self._watched: set[Job] = set()
-        # Those at which a look has failed, and is being tried again.
+        # Jobs whose refresh has failed, and is being retried.
         self._unreadable: set[Job] = set()
-        # Archived ones whose files could not be read.
+        # Archived jobs whose files could not be read.
         self._half_loaded: set[str] = set()
         self._added = added
         self._save_finished = save_finished
@@ -115,22 +109,22 @@ class Jobs:
         return [self.get(record.id) for record in self._feed.records()]
 
     def loaded(self) -> list[Job]:
-        """Every job that is not archived is among them."""
+        """Includes every job that is not archived."""
         return list(self._jobs.values())
 
     def records(self) -> list[JobRecord]:
-        """Of all jobs, and only to be read."""
+        """The records of all jobs, which the caller must not change."""
         jobs = self._jobs
         return [jobs[each.id].record if each.id in jobs else each for each in self._feed.records()]
 
     def record_of(self, job_id: str) -> JobRecord | None:
-        """As `find`, but it loads nothing. The record is only to be read."""
+        """Like `find`, but loads no archived job. The caller must not change the record."""
         if job := self._jobs.get(job_id):
             return None if job.removed else job.record
         return self._feed.find(job_id)
 
     def finished_files(self) -> Iterator[JobFiles]:
-        """Newest first. Another thread may go through them."""
+        """Newest first. The iterator may be used from another thread."""
         unfinished = {job.record.id for job in self._watched}
         exits = [(each.exited_at, each.id) for each in self.records() if each.id not in unfinished]
         return (JobFiles(f"{self._paths.jobs}/{job_id}") for _, job_id in sorted(exits, reverse=True))
@@ -142,16 +136,15 @@ class Jobs:
         space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self._feed))
 
     def find(self, job_id: str) -> Job | None:
-        """Not one whose files are being deleted."""
+        """Unlike `get`, it leaves out a job that is being removed."""
         job = self._jobs.get(job_id) or self._load(job_id)
         return job if job and not job.removed else None
 
     def get(self, job_id: str) -> Job:
         if job := self._jobs.get(job_id) or self._load(job_id):
             return job
-        raise FleetError(
-            Code.NOT_FOUND, f"the host has no job {job_id}", "`orca-fleet ps --all` lists the jobs."
-        )
+        hint = "`orca-fleet ps --all` lists the jobs."
+        raise FleetError(Code.NOT_FOUND, f"the host has no job {job_id}", hint)
 
     def latest(self, job_id: str) -> Job:
         """The job itself, or the last one that has taken over from it on this host."""
@@ -189,8 +182,7 @@ class Jobs:
 
         async def adopt_one(job: Job, was_starting: bool) -> None:
             job.terminal.adopt()
-            if isinstance(start := job.files.read_start(), Started):
-                job.started = start
+            if job.load_start():
                 await job.reconnect()
             if job.started or not was_starting:
                 job.refresh()
@@ -209,7 +201,7 @@ class Jobs:
             await self._try_refresh(job, partial(adopt_one, job, job.starting))
 
     def _load(self, job_id: str) -> Job | None:
-        """An archived job. Its record serves all but `started` while its files cannot be read."""
+        """Loads an archived job. If its files cannot be read, only `started` fails."""
         listed, record = self._feed.find(job_id), JobRecord()
         if listed is None:
             return None
@@ -233,7 +225,7 @@ class Jobs:
                     await self._try_refresh(job, partial(_reconnect_and_refresh, job))
 
     async def _try_refresh(self, job: Job, refresh: Callable[[], Awaitable[None]]) -> None:
-        """If it fails, it is tried again apart from the other jobs, and this one is not vouched for."""
+        """A failure is retried apart from the other jobs, and meanwhile this one's phase is unknown."""
 
         async def again() -> None:
             if not job.removed:
@@ -243,7 +235,7 @@ class Jobs:
         try:
             await refresh()
         except Exception as error:
-            log.warning("%s cannot be looked at: %s", job.record.name, error)
+            log.warning("%s cannot be refreshed: %s", job.record.name, error)
             self._unreadable.add(job)
             self._tasks.retry(f"looking at {job.record.name}", again, _on_read_error(job))
 
@@ -288,59 +280,38 @@ class Jobs:
         job.refresh()
 
     async def drop(self, job: Job, *, ran: bool = False) -> None:
-        """Takes back a start that failed. If something `ran`, a worktree with work in it stays."""
+        """Undoes a start that failed. If something `ran`, a worktree with work in it stays."""
         try:
-            if self._worktree_store.find(job.record.id):
-                async with self._worktree_store.locked(job.record.id, ready=False) as worktree:
-                    await self._worktree_store.remove(worktree, DISPOSAL_REFUSE if ran else DISPOSAL_DISCARD)
-        except FleetError as error:
-            if error.code != Code.UNSAVED_WORK:
-                raise
+            await self.worktrees.undo_start(job, keep_work=ran)
         finally:
             await self._forget(job)
 
     async def remove(self, request: RemoveJobRequest) -> Receipt:
         job = self.get(request.job)
         name = job.record.name
-        if job.is_untraceable:  # it can never be seen to exit, so a person's word has to do
+        if job.is_untraceable:  # its exit can never be seen, so the user's word has to do
             if not request.force:
-                raise FleetError(
-                    Code.JOB_RUNNING, f"{name} may still run: {job.record.evidence}", job.force_hint
-                )
+                message = f"{name} may still run: {job.record.evidence}"
+                raise FleetError(Code.JOB_RUNNING, message, job.force_hint)
         elif not job.exited:
-            raise FleetError(
-                Code.JOB_RUNNING, f"{name} has not exited", f"`orca-fleet rm --stop {name}` stops it first."
-            )
+            hint = f"`orca-fleet rm --stop {name}` stops it first."
+            raise FleetError(Code.JOB_RUNNING, f"{name} has not exited", hint)
         if request.spare_leftovers and await job.has_processes():
             raise FleetError(Code.JOB_RUNNING, f"processes that {name} started are still running")
         if not (job.is_untraceable and job.started):
-            await job.stop(_LEFTOVER_GRACE)
-        notices = []
-        if worktree := self._worktree_store.find(job.record.worktree.id):
-            if request.worktree:
-                notices = await self.worktrees.remove(
-                    worktree.id, DISPOSAL_DISCARD if request.force else DISPOSAL_REFUSE
-                )
-            else:
-                notices = [f"the worktree of {name} stays at {worktree.path}"]
+            await job.stop(LEFTOVER_GRACE)
+        notices = await self.worktrees.job_removed(job, request)
         await self._forget(job)
         return self.receipt(job, *notices)
 
     async def set_aside(self, request: SetAsideRequest) -> Receipt:
+        """Renames an exited job, to free its name for one that replaces it."""
         job, name = self.get(request.job), names.check_name(request.name, "job")
         name = name if request.undo else names.retired(name, job.record.id)
         if not job.exited or (job.record.name != name and self.has_name(name)):
             raise FleetError(Code.NAME_TAKEN, f"{job.record.name} cannot become {name}")
-        if request.worktree and (found := self._worktree_store.find(job.record.id)) and found.name != name:
-            async with self._worktree_store.locked(found.id, ready=False) as worktree:
-                if not request.undo:
-                    await job.stop(_LEFTOVER_GRACE)
-                    await self.worktrees.check_unused(worktree)
-                    findings = await removal.examine(
-                        worktree, await self._worktree_store.repository(worktree.project)
-                    )
-                    removal.check(worktree, findings, DISPOSAL_REFUSE)
-                self.worktrees.show(worktree.id, await self._worktree_store.rename(worktree, name))
+        if request.worktree:
+            await self.worktrees.rename(job, name, check_removable=not request.undo)
         job.record.name = name
         await self._store.write(job_row(job))
         job.publish()
@@ -374,13 +345,10 @@ class Jobs:
 
     def _changed(self, job: Job) -> None:
         before = self._feed.record_of(job.record.id)
-        if (
-            self._feed.job_changed(job.record)
-            and not job.starting
-            and (job.archived or not _same_but_status(before, job.record))
-        ):
+        has_changed = self._feed.job_changed(job.record)
+        if has_changed and not job.starting and (job.archived or not _same_except_status(before, job.record)):
             log.info("%s: %s", job.record.name, job.record.evidence)
-            # Only a copy: the holder's files are the record, and adoption reads those again.
+            # This need not wait for the disk: adoption reads the truth from the holder's files.
             self._store.write_later(job_row(job))
         if job.finished and job in self._watched:
             self._watched.remove(job)

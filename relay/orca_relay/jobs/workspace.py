@@ -16,7 +16,7 @@ from orca_relay.worktrees.worktrees import Worktrees
 
 
 async def check_code(intent: Intent, worktrees: Worktrees) -> None:
-    """Comes before the request is recorded, so that it can be repeated once the code has been sent."""
+    """Call it before the request is recorded, so that the request can be repeated once the code is there."""
     if intent.HasField("new_worktree"):
         wanted = intent.new_worktree
         await worktrees.check_code(wanted.project, wanted.commit, wanted.submodules, wanted.settings)

@@ -171,7 +171,7 @@ class WorktreeOperations:
         if base != worktree.base:
             await bare.set_refs({f"{worktree.results}/base": base})
             worktree = await self._worktrees.save(replace(worktree, base=base, synced="", next_base=""))
-            self._jobs.worktrees.show(worktree.id, worktree)
+            self._jobs.worktrees.update_records(worktree.id, worktree)
         return worktree
 
     def _check_idle(self, worktree: Worktree, force: bool) -> None:

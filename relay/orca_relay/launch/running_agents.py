@@ -52,9 +52,7 @@ class RunningAgents:
         if found := self.in_terminals.get(job.record.id):
             return found
         if job.exited:
-            raise FleetError(
-                Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet logs {name}` shows its output."
-            )
+            raise job.exited_error()
         raise FleetError(
             Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
         )

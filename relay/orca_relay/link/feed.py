@@ -8,7 +8,7 @@ from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import FromRelay, Mutation
 
 # Keeps each part of a snapshot small enough to cross a slow link between two probes.
-_JOBS_A_PART = 50
+_JOBS_PER_PART = 50
 
 Subscriber = Callable[[FromRelay], None]
 # Takes a job's id and its record, or None once the job has been removed.
@@ -17,8 +17,8 @@ Listener = Callable[[str, JobRecord | None], None]
 
 def _parts(jobs: list[JobRecord | bytes], epoch: str, revision: int) -> Iterator[FromRelay]:
     """Safe to read lazily, as the feed replaces a record and never changes one."""
-    for start in range(0, len(jobs) or 1, _JOBS_A_PART):
-        message, end = FromRelay(), start + _JOBS_A_PART
+    for start in range(0, len(jobs) or 1, _JOBS_PER_PART):
+        message, end = FromRelay(), start + _JOBS_PER_PART
         part = message.snapshot
         part.epoch, part.revision, part.last = epoch, revision, end >= len(jobs)
         for each in jobs[start:end]:

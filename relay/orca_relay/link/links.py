@@ -22,9 +22,9 @@ from orca_relay.link.feed import Feed
 
 log = logging.getLogger(__name__)
 
-# Controllers probe every 2 s. After two missed probes a writer yields its terminal.
+# Controllers probe every 2 s. After two missed probes, another viewer may take a writer's terminal.
 QUIET_SECONDS = 5.0
-# By now the controller has given the link up as well.
+# After this much silence, the controller has given up on the link too.
 DEAD_SECONDS = 10.0
 # A controller this many messages behind is dropped, and starts again from a snapshot.
 _BACKLOG = 50_000
@@ -80,7 +80,7 @@ class Links:
         self._welcome = welcome
         self._feed = feed
         self._open: dict[str, Link] = {}
-        # A controller has had its snapshot, or none has come. Work that grows with history waits for this.
+        # Set once a controller has its snapshot, or none has come in time. Slow start-up work waits for it.
         self.snapshot_sent = asyncio.Event()
 
     def __len__(self) -> int:
@@ -112,9 +112,8 @@ class Links:
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                await service.race(
-                    _read(link, messages, self._vitals), _write(link, context, self.snapshot_sent)
-                )
+                reading = _read(link, messages, self._vitals)
+                await service.race(reading, _write(link, context, self.snapshot_sent))
         finally:
             self._feed.unsubscribe(link.send)
             del self._open[hello.link]

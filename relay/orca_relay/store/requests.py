@@ -1,4 +1,4 @@
-"""At most once: a request runs apart from the call that brought it, and a repeat gets the first answer."""
+"""At most once: a request outlives the call that brought it, and a repeat gets the first answer."""
 
 import asyncio
 import logging
@@ -16,9 +16,9 @@ from orca_relay.store.store import Statement, Store, stored_receipt, upsert
 
 log = logging.getLogger(__name__)
 
-# Takes the statement that records the request. Work that could not safely run twice writes that in
-# one transaction with its own first step. What it does before it returns its awaitable is done
-# before any later snapshot is taken.
+# Begins a request's work, given the statement that records the request. Work that is unsafe to run twice
+# commits that with its own first step; other work ignores it. Whatever this does before it returns its
+# awaitable is done before any later snapshot is taken.
 Begin = Callable[[Statement], Awaitable[Receipt]]
 
 # The latest errors stay whole in memory, for a controller that asks again because its link was cut.
@@ -91,7 +91,7 @@ def _row(request_id: str, digest: str, receipt: bytes | None = None, error: byte
 
 
 def _stored_error(error: Error) -> bytes:
-    """Without the output of a start that failed, which may show its prompt or its variables."""
+    """Leaves out the output of a failed start, which may show its prompt or its variables."""
     message, _, output = error.message.partition("\n")
     if not output or error.code not in (Code.LAUNCH_FAILED, Code.SETUP_FAILED):
         return error.SerializeToString()
@@ -99,7 +99,7 @@ def _stored_error(error: Error) -> bytes:
 
 
 def _check_same(digest: str, first: str) -> None:
-    if first and digest != first:  # a row that was made anew after damage has none
+    if first and digest != first:  # a row that was rebuilt after damage has no digest
         raise FleetError(
             Code.REQUEST_CONFLICT, "this request id was used for another request", "Use a new id."
         )

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -30,6 +30,7 @@ from orca_proto.v1.relay_pb2 import Receipt
 log = logging.getLogger(__name__)
 
 Statement = tuple[str, Sequence[object]]
+_Result = TypeVar("_Result")
 
 # Entry N takes the schema from version N to N + 1.
 _SCHEMA = [
@@ -77,10 +78,10 @@ BACKED_UP = {
     "relay": BackedUp("id"),
     "jobs": BackedUp("id", synced=False),  # its holder's files are enough to adopt it by
     "worktrees": BackedUp("name"),
-    "leases": BackedUp("id", synced=False),  # whatever loses the copy ends the writer too
+    "leases": BackedUp("id", synced=False),  # a crash that loses the copy also ends the lease's owner
     "alert_rules": BackedUp("id"),
 }
-# Their rows hold prompts, variables, copied files or the address of a webhook.
+# Their rows hold prompts, variables, copied files or a webhook's address, and are erased once deleted.
 _PRIVATE = ("jobs", "statuses", "plans", "alert_rules")
 # Space that we give back when the disk is full, so that `stop` and `rm` can still be recorded.
 _RESERVE_BYTES = 1 << 20
@@ -89,7 +90,7 @@ _LATER_SECONDS = 0.1
 
 
 def upsert(table: str, **values: object) -> Statement:
-    """By the first column. It names its columns, and so keeps any that a later version has added."""
+    """The first column is the key. Columns that a later version has added keep their values."""
     names = list(values)
     changes = ", ".join(f"{name} = excluded.{name}" for name in names[1:])
     insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
@@ -97,14 +98,14 @@ def upsert(table: str, **values: object) -> Statement:
 
 
 def stored_receipt(receipt: Receipt) -> bytes:
-    """It outlasts its job."""
+    """A receipt is kept longer than its job, so it is stored without the agent's text."""
     kept = Receipt()
     kept.CopyFrom(receipt)
     records.drop_agent_text(kept.job)
     return kept.SerializeToString()
 
 
-def _stored_again(stored: bytes) -> bytes:
+def _migrate_receipt(stored: bytes) -> bytes:
     with contextlib.suppress(DecodeError):
         return stored_receipt(Receipt.FromString(stored))
     return stored
@@ -117,7 +118,7 @@ def connect(path: Path) -> sqlite3.Connection:
     database.execute("PRAGMA synchronous = FULL")
     database.execute("PRAGMA fullfsync = ON")  # for macOS: see orca_machine.files.disk
     erasing.prepare(database)
-    database.create_function("stored_receipt", 1, _stored_again)
+    database.create_function("stored_receipt", 1, _migrate_receipt)
     (version,) = database.execute("PRAGMA user_version").fetchone()
     for number, script in enumerate(_SCHEMA[version:], version + 1):
         database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
@@ -125,12 +126,12 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def checked_marker(path: Path) -> Path:
-    """A file that is there from a whole check of the database until there is cause to doubt it."""
+    """A file that exists from a full check of the database until there is reason to suspect damage."""
     return path.with_suffix(".trusted")
 
 
 def require_check(path: Path) -> None:
-    """Has the next relay check all of the database, and mend it, before it opens it."""
+    """Makes the next relay check and repair the whole database before it opens it."""
     with contextlib.suppress(OSError):
         checked_marker(path).unlink()
 
@@ -165,21 +166,21 @@ class Store:
             self.relay_id: str = self._database.execute("SELECT id FROM relay").fetchone()[0]
 
     async def read(self, query: str, *values: object) -> list[Any]:
-        return await asyncio.wrap_future(self._thread.submit(self._read, query, values))
+        return await self._in_thread(self._read, query, values)
 
     def read_now(self, query: str, *values: object) -> list[Any]:
-        """Blocks, for as long as a commit that is under way takes. For what is read once, at first need."""
+        """Blocks the loop until any commit under way is done, so use it only for what is read once."""
         return self._thread.submit(self._read, query, values).result()
 
     async def check(self, find_damage: Callable[[], str | None]) -> None:
-        """Runs it while nothing else uses the database. The relay ends if it finds any."""
+        """Runs `find_damage` while nothing else uses the database. The relay exits if it finds any."""
 
-        def look() -> None:
+        def run() -> None:
             with self._as_os_error():
                 if cause := find_damage():
-                    self._end(cause)
+                    self._exit_damaged(cause)
 
-        await asyncio.wrap_future(self._thread.submit(look))
+        await self._in_thread(run)
 
     async def write(self, *statements: Statement) -> None:
         self._waiting.append(write := _Write(statements, awaited=True))
@@ -194,29 +195,33 @@ class Store:
 
     async def tidy(self) -> None:
         await asyncio.to_thread(self._fill_reserve)
-        while await asyncio.wrap_future(self._thread.submit(self._review_some)):
+        while await self._in_thread(self._review_some):
             pass
         # The controller refuses an id once it is old. Twice its time allows for any difference in clocks.
         await self.write(("DELETE FROM requests WHERE at < ?", [time.time() - 2 * REMEMBERED_SECONDS]))
 
     async def erase_removed(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._eraser.rewrite_if_asked, self._database))
+        await self._in_thread(self._eraser.rewrite_if_asked, self._database)
 
     async def close(self) -> None:
         await self._commit()
-        await asyncio.wrap_future(self._thread.submit(self._database.close))
+        await self._in_thread(self._database.close)
+
+    def _in_thread(self, work: Callable[..., _Result], *arguments: object) -> asyncio.Future[_Result]:
+        return asyncio.wrap_future(self._thread.submit(work, *arguments))
 
     def _commit(self) -> asyncio.Future[None]:
         if self._later:
             self._later.cancel()
         self._later = None
-        return asyncio.wrap_future(self._thread.submit(self._write_waiting))
+        return self._in_thread(self._write_waiting)
 
     def _write_waiting(self) -> None:
         writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if len(writes) > 1:
             try:
-                return self._write([each for write in writes for each in write.statements])
+                self._write([each for write in writes for each in write.statements])
+                return
             except Exception as error:
                 log.warning("a shared commit failed, so each of its writes is tried alone: %s", error)
         for write in writes:
@@ -226,20 +231,19 @@ class Store:
                 write.error = error
                 if not write.awaited:
                     log.warning("a write was lost: %s", error)
-        return None
 
     def _review_some(self) -> bool:
-        """Says whether there was any left."""
-        with self._as_os_error(), self._ending_on_damage():
+        """Returns whether there was anything left to review."""
+        with self._as_os_error(), self._exit_on_damage():
             return bool(list(itertools.islice(self._review, 1)))
 
     def _read(self, query: str, values: Sequence[object]) -> list[Any]:
-        with self._as_os_error(), self._ending_on_damage():
+        with self._as_os_error(), self._exit_on_damage():
             return self._database.execute(query, values).fetchall()
 
     def _write(self, statements: Sequence[Statement]) -> None:
         try:
-            with self._as_os_error(), self._ending_on_damage(), self._database:
+            with self._as_os_error(), self._exit_on_damage(), self._database:
                 for statement in statements:
                     self._database.execute(*statement)
             self._eraser.zero_journal()
@@ -250,24 +254,24 @@ class Store:
             self._reserve.unlink()
             self._write(statements)
 
-    def _end(self, damage: object) -> None:
-        """The supervisor starts another relay, which mends the file before it opens it."""
+    def _exit_damaged(self, damage: object) -> None:
+        """The supervisor starts another relay, which repairs the file before it opens it."""
         log.error("the database is damaged, so the relay ends: %s", damage)
         require_check(self._path)
         os._exit(1)
 
     @contextlib.contextmanager
-    def _ending_on_damage(self) -> Iterator[None]:
+    def _exit_on_damage(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:
             if db_repair.is_damage(error):
-                self._end(error)
+                self._exit_damaged(error)
             raise
 
     @contextlib.contextmanager
     def _as_os_error(self) -> Iterator[None]:
-        """Callers handle a disk's failure in one way, whichever file it struck."""
+        """Lets callers handle every disk error in one way, whether it came from SQLite or from a file."""
         try:
             yield
         except sqlite3.OperationalError as error:

@@ -116,11 +116,10 @@ class _RowReader:
         self._cells = _owned("GhosttyRenderStateRowCells", "render_state_row_cells")
 
     def read(self) -> Row:
-        lib.ghostty_render_state_row_get(
-            self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS_RAW, self._view
-        )
-        lib.ghostty_render_state_row_get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS, self._cells)
-        lib.ghostty_render_state_row_get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_RAW, self._row)
+        get = lib.ghostty_render_state_row_get
+        get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS_RAW, self._view)
+        get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS, self._cells)
+        get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_RAW, self._row)
         lib.ghostty_row_get(self._row[0], lib.GHOSTTY_ROW_DATA_WRAP, self._flag)
         raw = bytes(ffi.buffer(self._view.ptr, 8 * min(self._view.len, self._columns)))
         cells = ffi.unpack(self._view.ptr, (len(raw.rstrip(b"\0")) + 7) // 8)
@@ -204,9 +203,6 @@ def read(terminal: Any, scrollback: int, columns: int) -> Grid:
         lib.GHOSTTY_RENDER_STATE_CURSOR_VISUAL_STYLE_UNDERLINE: 4,
         lib.GHOSTTY_RENDER_STATE_CURSOR_VISUAL_STYLE_BAR: 6,
     }
-    shape = (
-        b"\x1b[%d q" % (shapes[cursor.visual_style] - cursor.blinking)
-        if cursor.visual_style in shapes
-        else b""
-    )
+    style = cursor.visual_style
+    shape = b"\x1b[%d q" % (shapes[style] - cursor.blinking) if style in shapes else b""
     return Grid(rows[: -height[0]], rows[-height[0] :], shape)

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pyghostty import GhosttyError, Terminal, ffi, lib
@@ -83,9 +84,7 @@ class Ghostty:
         return self._take_replies()
 
     def save(self) -> bytes | None:
-        return _allocated(
-            lambda *out: lib.ghostty_snapshot_encode_alloc(self._terminal.handle, ffi.NULL, *out)
-        )
+        return _allocated(partial(lib.ghostty_snapshot_encode_alloc, self._terminal.handle, ffi.NULL))
 
     def screen(self) -> Screen:
         terminal = self._terminal
@@ -110,9 +109,7 @@ class Ghostty:
             stage = self._primary(columns, rows, scrollback) + b"\x1b[?1049h"
         else:
             stage = grid.scrolled_off(rows)
-        unfinished = _allocated(
-            lambda *out: lib.ghostty_terminal_continuation_alloc(terminal.handle, ffi.NULL, *out)
-        )
+        unfinished = _allocated(partial(lib.ghostty_terminal_continuation_alloc, terminal.handle, ffi.NULL))
         return Picture(
             stage, self._modes(grid), self._rows(grid, columns, rows), unfinished or b"", self._alternate
         )
@@ -164,7 +161,7 @@ class Ghostty:
         return b"".join(parts) + self._formatted("style", "hyperlink", "charsets")
 
     def _formatted(self, *extras: str) -> bytes:
-        """State that only the library's formatter gives away, less the one cell that it has to format."""
+        """State that only the library's formatter exposes. It has to format one cell, which we strip."""
 
         def format_cell(wanted: tuple[str, ...]) -> bytes:
             selection = init_sized("GhosttySelection")
@@ -177,10 +174,7 @@ class Ghostty:
             if lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self._terminal.handle, options[0]):
                 raise MemoryError
             try:
-                return (
-                    _allocated(lambda *out: lib.ghostty_formatter_format_alloc(formatter[0], ffi.NULL, *out))
-                    or b""
-                )
+                return _allocated(partial(lib.ghostty_formatter_format_alloc, formatter[0], ffi.NULL)) or b""
             finally:
                 lib.ghostty_formatter_free(formatter[0])
 
@@ -194,9 +188,9 @@ class Ghostty:
     def _title(self) -> str:
         title = ffi.new("GhosttyString*")
         lib.ghostty_terminal_get(self._terminal.handle, lib.GHOSTTY_TERMINAL_DATA_TITLE, title)
-        return (
-            printable(bytes(ffi.buffer(title.ptr, title.len)).decode(errors="replace")) if title.len else ""
-        )
+        if not title.len:
+            return ""
+        return printable(bytes(ffi.buffer(title.ptr, title.len)).decode(errors="replace"))
 
     def _take_replies(self) -> bytes:
         replies = b"".join(self._replies)

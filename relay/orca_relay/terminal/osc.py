@@ -24,12 +24,12 @@ class OscFilter:
 
     @property
     def pending(self) -> int:
-        """How many of the last bytes have not been decided on."""
+        """How many of the last bytes are held back, as they may belong to a sequence."""
         opened = len(_OPENINGS[0]) + len(self._body) if self._number and self._body is not None else 0
         return len(self._held) + opened
 
     def feed(self, data: bytes) -> tuple[bytes, list[Sequence]]:
-        """All else that `data` holds, and the sequences that it completes."""
+        """Returns `data` without the status sequences, and the sequences that it completes."""
         data, self._held = self._held + data, b""
         rest, found, position = [], [], 0
         while position < len(data):
@@ -51,11 +51,18 @@ class OscFilter:
             if terminator in (b"", b"\x1b"):
                 self._held = terminator
                 break
-            length = 1 if terminator[:1] == b"\x07" else 2 if terminator == b"\x1b\\" else 0
+            length = _terminator_length(terminator)
             if length and self._body is not None:
                 found.append(Sequence(self._number, self._body))
             self._number, position = 0, end + length
         return b"".join(rest), found
+
+
+def _terminator_length(data: bytes) -> int:
+    """0 if `data` starts with something that abandons the sequence."""
+    if data.startswith(b"\x07"):
+        return 1
+    return 2 if data == b"\x1b\\" else 0
 
 
 def _possible_opening(tail: bytes) -> bytes:

@@ -42,11 +42,12 @@ class Output:
 
     def stored_end(self) -> int:
         with contextlib.suppress(FileNotFoundError):
-            for start in self._files.segments()[-1:]:
-                return start + os.stat(self._files.segment(start)).st_size
+            if starts := self._files.segments():
+                return starts[-1] + os.stat(self._files.segment(starts[-1])).st_size
         return 0
 
     def break_off(self) -> None:
+        """Notes that the holder has stopped recording."""
         self._broken_off = True
         self.grow(self.stored_end())
 
@@ -61,7 +62,8 @@ class Output:
         if after and (data := self._read_in(starts[after - 1], offset, limit)):
             self._last_segment = starts[after - 1]
             return data, 0
-        return b"", min([end, *starts[after : after + 1]]) - offset
+        gap_end = min(end, starts[after]) if after < len(starts) else end
+        return b"", gap_end - offset
 
     def _read_in(self, start: int, offset: int, limit: int) -> bytes:
         if offset < start:

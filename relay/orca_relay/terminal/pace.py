@@ -1,4 +1,4 @@
-"""When a viewer gets repaints in place of the output itself. The log has every byte either way."""
+"""When a viewer gets repaints in place of the raw output. The log has every byte either way."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 PATIENCE_SECONDS = 0.25
 REPAINT_SECONDS = 1 / 30
 # Some 100,000 lines a second. Nobody reads that, few terminals draw it, and carrying it slows the job.
-FLOOD_BYTES_A_SECOND = 8e6
+FLOOD_BYTES_PER_SECOND = 8e6
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Pace:
         """Asked before each piece of output. `end` is the log's, and `window` the link's credit."""
         flooded = False
         if (elapsed := now - self._sampled_at) >= PATIENCE_SECONDS:
-            flooded = bool(self._sampled_at) and (end - self._sampled_end) / elapsed > FLOOD_BYTES_A_SECOND
+            flooded = bool(self._sampled_at) and (end - self._sampled_end) / elapsed > FLOOD_BYTES_PER_SECOND
             self._sampled_at, self._sampled_end = now, end
         if lag <= 2 * window:
             self._behind_since = None
@@ -30,4 +30,4 @@ class Pace:
 
 def has_calmed(lag: int, window: float) -> bool:
     """Whether the output since the last repaint is little enough to be streamed again."""
-    return lag <= min(window, FLOOD_BYTES_A_SECOND * REPAINT_SECONDS / 2)
+    return lag <= min(window, FLOOD_BYTES_PER_SECOND * REPAINT_SECONDS / 2)

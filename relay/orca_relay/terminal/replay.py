@@ -66,7 +66,9 @@ class Replay:
     def _feed(self, stop: int) -> bytes:
         data, missing = self._output.read(self.offset, min(_BATCH_BYTES, stop - self.offset))
         self.offset += len(data) + missing
-        return self.model.feed(modes.CANCEL if missing else data if self._tty else as_terminal(data))
+        if missing:
+            return self.model.feed(modes.CANCEL)
+        return self.model.feed(data if self._tty else as_terminal(data))
 
     def _skim(self, stop: int) -> bytes:
         data, missing = self._output.read(self.offset, min(_BATCH_BYTES, stop - self.offset))

@@ -1,9 +1,10 @@
 """A job's terminal: its screen, and who may type in it.
 
 - One viewer at most is the writer. Its keys reach the job, and its size is the job's.
-- An agent's terminal is never below the least size, and one that a writer shrank grows back as that leaves.
+- An agent's terminal never goes below a minimum size, and grows back when a writer that shrank it leaves.
 - Each query that the job prints is answered by one party. Output that was streamed to the writer is
-  its terminal's to answer; all else is the model's, but for output from before this relay started.
+  answered by the writer's terminal, and the rest by the model, except for output from before this relay
+  started.
 """
 
 import asyncio
@@ -30,7 +31,7 @@ DEFAULT_SIZE = (120, 40)
 LEAST_AGENT_SIZE = (80, 24)
 # Larger than any real terminal, and small enough that a repaint stays quick.
 _MOST_COLUMNS, _MOST_ROWS = 1000, 500
-# The model is fed in batches: after every read, it would cost two thirds of the speed.
+# The model is fed in batches: feeding it after every read would cost two thirds of the speed.
 _BATCH_SECONDS = 0.02
 # A model that nobody has needed for this long is checkpointed and dropped from memory.
 IDLE_SECONDS = 30.0
@@ -56,11 +57,11 @@ class Writer(Protocol):
 
     @property
     def absent(self) -> bool:
-        """Its link has gone quiet."""
+        """Whether its link has gone quiet."""
 
     @property
     def streamed(self) -> int | None:
-        """How far its terminal has been sent the output itself; None before its first repaint."""
+        """The offset up to which it has been sent the raw output; None before its first repaint."""
 
 
 class Observer:
@@ -129,6 +130,7 @@ class Terminal:
         self._tell_holder(Kind.INPUT, protocol.NUMBER.pack(self._sender, self._sent, False) + keys)
 
     def allowed(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The nearest size that this terminal may have."""
         if not self._has_agent():
             return size
         return max(size[0], LEAST_AGENT_SIZE[0]), max(size[1], LEAST_AGENT_SIZE[1])
@@ -138,14 +140,14 @@ class Terminal:
         self._tell_holder(Kind.RESIZE, protocol.SIZE.pack(*self._asked_size))
 
     def restore_size(self) -> None:
-        """For an agent that is found in it: a writer that has gone with the last relay may have shrunk it."""
+        """Call it for an agent's terminal, which a writer may have shrunk under the last relay."""
         if self.writer:
             self.resize(self._asked_size or self.size)
         elif self.output.sizes and is_smaller(self.size, first := self.allowed(self.output.sizes[0][1:])):
             self.resize(first)
 
     def request_writer(self, viewer: Writer, *, takeover: bool) -> None:
-        """Makes `viewer` the writer, unless another is there and keeps its place."""
+        """Makes `viewer` the writer, unless another writer is present and `takeover` is false."""
         current = self.writer
         if not current or takeover or current.absent or current.identity == viewer.identity:
             if current:

@@ -1,4 +1,4 @@
-"""One attached terminal: a repaint, then the output itself for as long as the viewer keeps up."""
+"""One attached terminal: a repaint, then the raw output for as long as the viewer keeps up."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from orca_relay.terminal.terminal import LEAST_AGENT_SIZE, Terminal, fit, is_sma
 SCROLLBACK_ROWS = 1000
 # After a flood the rows above the screen are sent too, over a link with at least this window.
 _SCROLLBACK_WINDOW = 64 << 10
-# What may be on its way to a terminal that is slower than its link. Viewers report every 64 KiB.
+# How much may be in flight to a terminal that is slower than its link. Viewers report every 64 KiB.
 _UNSHOWN_BYTES = 512 << 10
 # The first repaint waits this long for the holder to take the writer's size.
 _RESIZE_SECONDS = 0.5
@@ -77,10 +77,10 @@ class Viewer:
                         terminal.observer.keys_pressed(message.keys)
                     continue
                 case "resize":
-                    was_cut_off, self._size = self._is_cut_off, fit(message.resize)
+                    was_cropped, self._size = self._is_cropped, fit(message.resize)
                     if terminal.writer is self:
                         terminal.resize(self._size)
-                    if terminal.writer is not self or was_cut_off or self._is_cut_off:
+                    if terminal.writer is not self or was_cropped or self._is_cropped:
                         self._wants_paint = True
                 case "shown":
                     self._shown = message.shown
@@ -89,7 +89,7 @@ class Viewer:
                     self._last_picture = None
             self._output.changes.announce()
 
-    def _has_news(self) -> bool:
+    def _has_work(self) -> bool:
         terminal = self._terminal
         if self._sent - self._shown > max(_UNSHOWN_BYTES, 2 * self._link.credit.window.size):
             return False
@@ -105,7 +105,7 @@ class Viewer:
     async def _show(self) -> None:
         terminal = self._terminal
         while True:
-            await self._output.changes.until(self._has_news)
+            await self._output.changes.until(self._has_work)
             if self._writing != (terminal.writer is self):
                 self._writing = terminal.writer is self
                 self._wants_paint = True
@@ -114,7 +114,7 @@ class Viewer:
             if offset is None:
                 await self._paint(scrollback=self._request.scrollback)
             elif self._needs_paint(offset):
-                await self._rest()
+                await self._limit_repaint_rate()
                 await self._paint()
             elif self._skipping:
                 await self._skip(offset)
@@ -129,11 +129,11 @@ class Viewer:
             return self._wants_paint
         return self._painted_size != self._terminal.size or (offset < self._output.end and not self._fits)
 
-    async def _rest(self) -> None:
+    async def _limit_repaint_rate(self) -> None:
         await asyncio.sleep(self._painted_at + REPAINT_SECONDS - time.monotonic())
 
     async def _skip(self, offset: int) -> None:
-        await self._rest()
+        await self._limit_repaint_rate()
         window = self._link.credit.window.size
         if self._last_picture is None or not has_calmed(self._output.end - offset, window):
             await self._paint()
@@ -149,13 +149,13 @@ class Viewer:
         return self._size == self._terminal.size or not self._terminal.tty
 
     @property
-    def _is_cut_off(self) -> bool:
-        """It is too small to give an agent its size, so even as the writer it gets repaints of a part."""
+    def _is_cropped(self) -> bool:
+        """It is below an agent's minimum size, so even as the writer it gets cropped repaints."""
         return is_smaller(self._size, LEAST_AGENT_SIZE) and not self._fits
 
     @property
     def _sets_size(self) -> bool:
-        return bool(self._writing) and not self._is_cut_off
+        return bool(self._writing) and not self._is_cropped
 
     async def _stream(self, offset: int) -> None:
         credit = self._link.credit
@@ -185,9 +185,8 @@ class Viewer:
         self._wants_paint = False
         self._painted_size = terminal.size
         size = self._size
-        picture, offset = await terminal.read_model(
-            lambda model: model.picture(*size, SCROLLBACK_ROWS * scrollback)
-        )
+        rows_above = SCROLLBACK_ROWS if scrollback else 0
+        picture, offset = await terminal.read_model(lambda model: model.picture(*size, rows_above))
         if terminal.writer is self:
             terminal.answer_unseen()
         self.streamed, self._osc_filter = offset, OscFilter()
