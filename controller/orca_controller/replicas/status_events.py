@@ -13,9 +13,10 @@ def between(before: Status, after: Status) -> Iterator[tuple[str, str, float]]:
 
     Each has its type, its detail and the host's time for it, or 0.
     """
-    known = list(before.history)
+    known = {(each.state, each.at, each.reason) for each in before.history}
     for change in after.history:
-        if change not in known and change.state != STATE_NONE and change.state in State.values():
+        is_new = (change.state, change.at, change.reason) not in known
+        if is_new and change.state != STATE_NONE and change.state in State.values():
             word = State.Name(change.state).removeprefix("STATE_").lower()
             yield f"job.{word}", printable(change.reason[:_DETAIL_LIMIT]), change.at
     told = {(each.generation, each.failed_at) for each in _failures(before)}

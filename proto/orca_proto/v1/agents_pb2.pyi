@@ -497,10 +497,13 @@ class StateChange(_message.Message):
     AT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    ONLY_READY_FIELD_NUMBER: _builtins.int
     state: Global___State.ValueType
     at: _builtins.float
     source: Global___Source.ValueType
     reason: _builtins.str
+    only_ready: _builtins.bool
+    """It is done because it has come up at its prompt, and not because a turn has ended."""
     def __init__(
         self,
         *,
@@ -508,10 +511,11 @@ class StateChange(_message.Message):
         at: _builtins.float = ...,
         source: Global___Source.ValueType = ...,
         reason: _builtins.str = ...,
+        only_ready: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "reason", b"reason", "source", b"source", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "only_ready", b"only_ready", "reason", b"reason", "source", b"source", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -557,7 +561,9 @@ Global___Delivery: _TypeAlias = Delivery  # noqa: Y015
 
 @_typing.final
 class Status(_message.Message):
-    """Text here is cut to the limits in orca_relay/agents/reports.py."""
+    """Text here is cut to the limits in orca_relay/agents/shown_text.py. A field that has the name of one in
+    `Details`, in orca_relay/agents/reports.py, is filled from that.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -29,8 +29,6 @@ _ENDINGS = {
 }
 _TASK_ENDINGS = {TaskEvent.FAILED: "has failed", TaskEvent.CONFLICT: "cannot start: its needs conflict"}
 _TASK_NOTES = {"question": "has a question", "escalation": "needs your attention"}
-# An agent that has only just started is `done` too, and that is no news.
-_ONLY_READY = "it is at its prompt"
 
 
 class Question(msgspec.Struct):
@@ -95,7 +93,7 @@ def since(cursor: Cursor, job: JobRecord, now: float) -> list[Alert]:
     alerts = [
         _of_state(job, change, change.at, is_current=change is history[-1])
         for change in fresh
-        if change.state in _EVENTS and not change.reason.startswith(_ONLY_READY)
+        if change.state in _EVENTS and not change.only_ready
     ]
     if not fresh and status.state == STATE_WAITING and status.question.id not in ("", cursor.question):
         alerts.append(_of_state(job, history[-1], now, is_current=True))

@@ -183,7 +183,7 @@ class Departures:
         rules.check_here(lease)
         if lease.job != job.record.id:
             fault, hint = f"{lease.name} has taken over from it", f"Move {lease.name}."
-        elif status.guest:
+        elif status.launch.process_in_shell:
             fault, hint = (
                 "its agent runs in a shell's terminal",
                 f"End the agent, and `orca-fleet resume {name}` first.",

@@ -44,17 +44,18 @@ _RECIPE = "intent"
 
 def chore(wanted: Intent, status: AgentState, since: float) -> tuple[str, float] | None:
     """What is to be done to an agent if nothing happens first, and when. `since` is when it woke."""
-    if status.outdated or status.open_prompts or not status.history:
+    if status.delivery.outdated or status.delivery.open_prompts or not status.history:
         return None
     agent, at = wanted.agent, status.history[-1].at
     is_idle = status.state == STATE_DONE and not status.background and not status.unconfirmed
-    can_wake = status.conversation or status.expected or not status.turns
+    can_wake = status.details.conversation or status.launch.expected_conversation or not status.turns
     if agent.hibernate_after and is_idle and can_wake:
         return "hibernate", max(
             at + agent.hibernate_after, since + _MARGIN_SECONDS * agent.HasField("resumption")
         )
-    if agent.resume_at_reset and status.state == STATE_BLOCKED and status.limited and status.resets_at:
-        return "go on", max(status.resets_at, at) + _MARGIN_SECONDS
+    limit = status.limit
+    if agent.resume_at_reset and status.state == STATE_BLOCKED and limit.reached and limit.resets_at:
+        return "go on", max(limit.resets_at, at) + _MARGIN_SECONDS
     return None
 
 
@@ -107,8 +108,9 @@ class LeaseMonitor:
 
         def is_up() -> bool:
             status = self.status(job)
-            is_ready = status.conversation or (status.state and not status.structured)
-            return bool(not status.expected or is_ready or status.gone or job.exited or job.removed)
+            is_ready = status.details.conversation or (status.state and not status.launch.structured)
+            has_ended = status.gone or job.exited or job.removed
+            return bool(not status.launch.expected_conversation or is_ready or has_ended)
 
         await job.changes.until(lambda: not job.starting)
         await job.changes.until(is_up, _NAMING_SECONDS)
@@ -124,7 +126,7 @@ class LeaseMonitor:
                 "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`.",
             ) from None
         intent.argv[:] = prompt_text.without_prompt(
-            intent.argv, self._statuses.of(job).status.prompt_argument
+            intent.argv, self._statuses.of(job).status.launch.prompt_argument
         )
         return intent
 
@@ -178,7 +180,7 @@ class LeaseMonitor:
         for name in ("task", "control", "parent", "size"):
             recipe.ClearField(name)
         await asyncio.to_thread(_keep, job.folder / _RECIPE, recipe.SerializeToString())
-        owner = Owner(own, self.status(job).token_hash)
+        owner = Owner(own, self.status(job).launch.token_hash)
         lease_id = wanted.resumption.lease or owner.token_hash[:16]
         await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, own, "started"))
 
@@ -201,13 +203,13 @@ class LeaseMonitor:
         if job is None or job.removed:
             return rules.died(lease, "its job was removed, or never started")
         status = self.status(job)
-        if status.token_hash not in ("", own.token_hash):
+        if status.launch.token_hash not in ("", own.token_hash):
             return rules.died(lease, "another agent has started in its terminal since")
         if own.job not in self._expected:
-            process = status.guest or (job.started and job.started.child)
+            process = status.launch.process_in_shell or (job.started and job.started.child)
             owner = replace(own, pid=process[3], start=process[4]) if process else own
             lease = rules.started(lease, owner, job.record.name, time.time())
-        lease = rules.heard(lease, status.conversation, used=status.turns > 0, at=time.time())
+        lease = rules.heard(lease, status.details.conversation, used=status.turns > 0, at=time.time())
         if own.job in self._expected:
             return lease
         if job.exited or status.gone:
@@ -225,8 +227,8 @@ class LeaseMonitor:
                 job.record.phase,
                 job.removed,
                 status.gone,
-                status.guest,
-                status.conversation,
+                status.launch.process_in_shell,
+                status.details.conversation,
                 status.turns,
                 chore(wanted, status, since),
             )
@@ -240,7 +242,7 @@ class LeaseMonitor:
                 return
             if not lease.has_writer or job.exited:
                 return
-            if lease.astray and status.structured:
+            if lease.astray and status.launch.structured:
                 await job.stop(GRACE)
             what, due = chore(wanted, status, since) or ("", 0)
             is_free = not lease.handoff and job.record.id not in self._expected
@@ -258,7 +260,7 @@ class LeaseMonitor:
         try:
             if what == "go on":
                 await self._agents.driver(job).prompt(_GO_ON)
-            elif not job.terminal.writer and not status.typed and not job.stop_asked.is_set():
+            elif not job.terminal.writer and not status.screen.typed and not job.stop_asked.is_set():
                 job.record.hibernated = True
                 job.publish()
                 await job.stop(GRACE, ENDED_BY_HIBERNATION)

@@ -28,7 +28,7 @@ def _shell_folder(job: Job, tracker: Tracker) -> Path:
         problem = "it has exited, or has no terminal"
     elif reader.name() not in _SHELLS or any(not word.startswith("-") for word in reader.cmdline()[1:]):
         problem = f"{reader.name()} runs in it, and not a shell at its prompt"
-    elif tracker.status.typed:
+    elif tracker.status.screen.typed:
         problem = "something has been typed at its prompt"
     else:
         return Path(reader.cwd())
@@ -67,7 +67,7 @@ async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: Lau
         async with asyncio.timeout(_RUN_SECONDS):
             while not (pid_file.exists() and pid_file.read_text().endswith("\n")):
                 await asyncio.sleep(0.02)
-        tracker.status.guest = processes.identify(int(pid_file.read_text()))
+        tracker.status.launch.process_in_shell = processes.identify(int(pid_file.read_text()))
     except ProcessLookupError:
         tracker.end()  # `confirm` says how
     except Exception as error:

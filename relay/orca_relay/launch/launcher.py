@@ -33,7 +33,7 @@ from orca_relay.agents.delivery.agent_terminal import View, is_ready
 from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import spool
-from orca_relay.agents.status.agent_state import AgentState
+from orca_relay.agents.status.agent_state import AgentState, LaunchState
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured import startup, stderr
 from orca_relay.agents.structured.session import dialect_of
@@ -174,12 +174,13 @@ class Launcher:
         else:
             bindings = await asyncio.to_thread(adapters.find(agent.keymap).key_bindings, launch.env, cwd)
             agent = bindings.applied_to(agent)
-            expected = "" if resumption.fork else resumption.conversation
-            status = AgentState(
-                agent=agent, token_hash=spool.token_hash(token), prompt=line(wanted.prompt), expected=expected
+            status = AgentState(agent=agent, prompt=line(wanted.prompt), cut=resumption.cut)
+            status.launch = LaunchState(
+                token_hash=spool.token_hash(token),
+                expected_conversation="" if resumption.fork else resumption.conversation,
+                resumed=bool(resumption.conversation),
+                arguments=list(map(line, launch.arguments)),
             )
-            status.resumed, status.cut = bool(resumption.conversation), resumption.cut
-            status.arguments = list(map(line, launch.arguments))
             tracker.begin(status)
             argv = await self._with_prompt(
                 job, self._agents.open_terminal(job, agent).delivery, launch, argv, env
@@ -235,19 +236,19 @@ class Launcher:
                 if may_refuse and not view.parsed.signed_out and not status.tool:
                     return False
                 return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
-            if any(prompt.reason for prompt in status.prompts) or status.open_prompts:
-                return any(prompt.reason for prompt in status.prompts)
+            if any(prompt.reason for prompt in status.delivery.prompts) or status.delivery.open_prompts:
+                return any(prompt.reason for prompt in status.delivery.prompts)
             if doubtful and status.state == wire.STATE_WORKING and not status.tool:
                 return not may_refuse
-            if status.hooked or status.heard:
+            if status.hooked or status.rules.sources:
                 return status.state != wire.STATE_NONE or (
-                    status.has_arguments and is_ready(terminal.agent, status, view)
+                    status.launch.has_arguments and is_ready(terminal.agent, status, view)
                 )
             lasted = time.monotonic() - began > _ALIVE_SECONDS
             return (
                 lasted
                 or is_ready(terminal.agent, status, view)
-                or any(prompt.pasted for prompt in status.prompts)
+                or any(prompt.pasted for prompt in status.delivery.prompts)
             )
 
         with contextlib.suppress(FleetError):  # it has exited
@@ -256,7 +257,7 @@ class Launcher:
             return None
         screen, parsed = await terminal.tracker.look()
         ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
-        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in status.prompts)
+        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in status.delivery.prompts)
         command = shlex.join(launch.command)
         if parsed.signed_out and await accounts.is_locked_out(launch.agent, launch.env):
             cause = "cannot read its login, as the macOS Keychain is locked there"

@@ -61,7 +61,9 @@ class Prompts:
         if not self.find(job, prompt_id).is_open:
             store.forget(prompt_id)
             return
-        prompt = next(each for each in self._statuses.of(job).status.open_prompts if each.id == prompt_id)
+        prompt = next(
+            each for each in self._statuses.of(job).status.delivery.open_prompts if each.id == prompt_id
+        )
         if prompt.pasted or prompt.entered:
             name = job.record.name
             raise FleetError(

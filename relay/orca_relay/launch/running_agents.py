@@ -39,7 +39,7 @@ class RunningAgents:
         try:
             if job.record.structured and not await self._session(job).store_end():
                 return False
-            if tracker.status.agent or tracker.status.history:
+            if not tracker.status.is_empty:
                 await tracker.saved()
         except OSError:
             return False

@@ -16,7 +16,7 @@ from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import AgentState, Prompt, to_wire
+from orca_relay.agents.status.agent_state import AgentState, DeliveryState, Prompt, to_wire
 from tests.faults.rig import Rig
 from tests.lab.scene import report
 from tests.lab.waiting import eventually
@@ -56,7 +56,7 @@ def test_what_befell_a_job_that_began_in_an_outage_is_told_with_its_time():
     replicas = JobReplicas(Mock(), events)
     host = Host(HostConfig("big", HostSettings()), Mock(), replicas, None)
     host.clock.observe(5000 + HOUR, 5000, 5000)
-    row = AgentState(prompts=[Prompt(generation=1)])
+    row = AgentState(delivery=DeliveryState(prompts=[Prompt(generation=1)]))
     rules.agent_gone(row, 1000 + HOUR)
     replicas.updated(host, Update([JobRecord(id="j", name="j", phase=PHASE_EXITED, status=to_wire(row))], []))
     assert {call.args[0]: call.kwargs["at"] for call in events.add.mock_calls}["job.prompt_failed"] == 1000
@@ -68,7 +68,7 @@ def test_each_failed_prompt_is_told_once_though_later_ones_have_followed():
     host = Host(HostConfig("big", HostSettings()), Mock(), replicas, None)
     host.clock.observe(5000 + HOUR, 5000, 5000)
     for number in range(1, 7):
-        row.add_prompt(prompt := Prompt(generation=number))
+        row.delivery.add(prompt := Prompt(generation=number))
         if number != 2:
             prompt.stage, prompt.closed, prompt.failed_at = STAGE_FAILED, True, number + HOUR
         if number > 3:

@@ -87,7 +87,10 @@ def test_the_format_follows_the_server_and_only_the_server_is_shown():
 
 def test_only_news_makes_an_alert():
     def job(*changes, question="", phase=PHASE_RUNNING, **more):
-        history = [StateChange(state=state, at=at, reason=why) for at, (state, why) in enumerate(changes, 1)]
+        history = [
+            StateChange(state=state, at=at, only_ready=only_ready)
+            for at, (state, only_ready) in enumerate(changes, 1)
+        ]
         status = Status(state=changes[-1][0], history=history, question=Question(id=question))
         return JobRecord(id="j", name="j", phase=phase, status=status, **more)
 
@@ -97,13 +100,13 @@ def test_only_news_makes_an_alert():
             for each in triggers.since(triggers.cursor_of(before) if before else Cursor(), after, 9)
         ]
 
-    ready, working, waiting = (STATE_DONE, "it is at its prompt"), (STATE_WORKING, ""), (STATE_WAITING, "")
+    ready, working, waiting = (STATE_DONE, True), (STATE_WORKING, False), (STATE_WAITING, False)
     asking = job(ready, working, waiting, question="q1")
     assert events(None, job(ready, working)) == []
     assert events(job(ready), asking) == ["waiting"]
     assert events(asking, asking) == []
     assert events(asking, job(ready, working, waiting, question="q2")) == ["waiting"]
-    assert events(asking, job(ready, working, waiting, (STATE_DONE, ""), phase=PHASE_EXITED)) == [
+    assert events(asking, job(ready, working, waiting, (STATE_DONE, False), phase=PHASE_EXITED)) == [
         "done",
         "exited",
     ]

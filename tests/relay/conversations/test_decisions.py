@@ -8,8 +8,9 @@ from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
 from orca_relay.agents.adapters import claude, codex
+from orca_relay.agents.reports import Details
 from orca_relay.agents.status import limits
-from orca_relay.agents.status.agent_state import AgentState, Change
+from orca_relay.agents.status.agent_state import AgentState, Change, LaunchState
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.lease import Handoff, Lease, Owner
@@ -121,6 +122,10 @@ def test_a_forks_parent_replaces_only_its_own_start_on_the_target(tmp_path):
 
 def test_an_agent_hibernates_only_if_it_could_wake_with_its_turns():
     wanted, done = Intent(agent={"hibernate_after": 5}), [Change(wire.STATE_DONE, 1, wire.SOURCE_NONE, "")]
-    for known in ({}, {"turns": 1, "conversation": "c"}, {"turns": 1, "expected": "c"}):
+    for known in (
+        {},
+        {"turns": 1, "details": Details(conversation="c")},
+        {"turns": 1, "launch": LaunchState(expected_conversation="c")},
+    ):
         assert chore(wanted, AgentState(history=done, **known), 0) == ("hibernate", 6)
     assert chore(wanted, AgentState(history=done, turns=1), 0) is None

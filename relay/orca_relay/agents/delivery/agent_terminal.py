@@ -12,7 +12,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents.delivery import foreground
-from orca_relay.agents.status.agent_state import AgentState
+from orca_relay.agents.status.agent_state import AgentState, ProgramState
 from orca_relay.agents.status.screen_parser import Composer, ParsedScreen
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.holder.protocol import Kind
@@ -58,7 +58,7 @@ def is_ready(agent: Agent, status: AgentState, view: View) -> bool:
     screen = view.screen
     if not screen.bracketed_paste and not view.is_partial:
         return False
-    may_be_loading = status.resumed and not status.turns and view.quiet < _LOADING_SECONDS
+    may_be_loading = status.launch.resumed and not status.turns and view.quiet < _LOADING_SECONDS
     if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
         return False
     if view.parsed.composer:
@@ -66,7 +66,7 @@ def is_ready(agent: Agent, status: AgentState, view: View) -> bool:
         return status.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
     if view.parsed.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
         return False
-    if status.saw_composer:
+    if status.screen.saw_composer:
         return False  # something else has its place, such as a menu
     if agent.ready is Ready.CURSOR:
         return screen.cursor_visible
@@ -83,7 +83,7 @@ def is_ready(agent: Agent, status: AgentState, view: View) -> bool:
 def has_draft(status: AgentState, parsed: ParsedScreen) -> bool:
     if parsed.composer in (Composer.EMPTY, Composer.DRAFT):
         return parsed.composer is Composer.DRAFT
-    return status.typed > 0
+    return status.screen.typed > 0
 
 
 def busy_reason(status: AgentState, parsed: ParsedScreen) -> str:
@@ -92,7 +92,11 @@ def busy_reason(status: AgentState, parsed: ParsedScreen) -> str:
         return NO_LOGIN
     if parsed.offer and not status.asks:
         return "it shows an offer"
-    if status.asks or parsed.dialog or (status.program_state == "blocked" and not parsed.composer):
+    if (
+        status.asks
+        or parsed.dialog
+        or (status.rules.program_state is ProgramState.BLOCKED and not parsed.composer)
+    ):
         return "it is waiting for an answer"
     return "it is working" if status.state == STATE_WORKING or parsed.busy else ""
 
@@ -155,7 +159,10 @@ class AgentTerminal:
         root = self.tracker.job.record.pid
         names = [*self.agent.programs, *self.agent.process]
         return await asyncio.to_thread(
-            foreground.other_program, root, self.status.guest[3] if self.status.guest else root, names
+            foreground.other_program,
+            root,
+            self.status.launch.process_in_shell[3] if self.status.launch.process_in_shell else root,
+            names,
         )
 
     async def press(self, keys: Sequence[str], *step: object) -> None:
@@ -168,6 +175,6 @@ class AgentTerminal:
 
     async def write(self, keys: bytes, *step: object) -> None:
         """The holder takes each `step` once, also from a relay that has restarted."""
-        sender = request_ids.derive(self.status.token_hash, *map(str, step))
+        sender = request_ids.derive(self.status.launch.token_hash, *map(str, step))
         self.tracker.touch_dialog(keys)
         await self.tracker.job.deliver(Kind.INPUT, sender, keys)

@@ -11,6 +11,7 @@ from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.delivery import choices, prompt_text
 from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, AgentTerminal, View
 from orca_relay.agents.delivery.choices import Choice, not_asked
+from orca_relay.agents.reports import AskKind
 from orca_relay.agents.status.agent_state import Ask
 from orca_relay.agents.status.dialogs import Dialog
 
@@ -28,7 +29,7 @@ class Answer:
         self._request = request
         self._status = status = terminal.status
         self._steps = 0
-        ask = status.asks[0] if status.asks else status.unshown
+        ask = status.asks[0] if status.asks else status.rules.unshown
         if not ask or request.question not in ("", ask.id):
             raise not_asked(self._terminal.name, request.question)
         self._id = ask.id
@@ -38,7 +39,7 @@ class Answer:
         return next((ask for ask in self._status.asks[:1] if ask.id == self._id), None)
 
     async def give(self) -> None:
-        if self._ask and self._ask.kind == "screen":
+        if self._ask and self._ask.kind is AskKind.SCREEN:
             return await self._give_key(self._ask)
         terminal, agent = self._terminal, self._terminal.agent
         ask, dialog = await self._dialog()
@@ -178,7 +179,7 @@ class Answer:
         def is_shown(view: View) -> bool:
             ask, dialog = self._ask, view.parsed.dialog
             if not ask:
-                return not (self._status.unshown and self._status.unshown.id == self._id)
+                return not (self._status.rules.unshown and self._status.rules.unshown.id == self._id)
             return dialog is not None and ask.seen_as == dialog.identity
 
         view = await self._terminal.until(is_shown, _DRAW_SECONDS)

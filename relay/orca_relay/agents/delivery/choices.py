@@ -10,6 +10,7 @@ from typing import NamedTuple
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents import shown_text
+from orca_relay.agents.reports import AskKind
 from orca_relay.agents.status.agent_state import Ask
 
 # For an agent whose row has no `screen.once`: labels that say so themselves.
@@ -50,7 +51,7 @@ def choose(ask: Ask, request: AnswerRequest, once: str = "") -> Choice:
         return Choice(next((at for at in refusals if not _LASTING_NO.search(ask.options[at])), None))
     check_whole(ask)
     index = _option_that_allows_once(ask, once)
-    if index is None and (ask.options or ask.kind == "question"):
+    if index is None and (ask.options or ask.kind is AskKind.QUESTION):
         raise no_way_to_allow(ask)
     return Choice(index)
 
@@ -72,7 +73,7 @@ def check_whole(ask: Ask) -> None:
 
 
 def no_way_to_allow(ask: Ask) -> FleetError:
-    if ask.kind == "question":
+    if ask.kind is AskKind.QUESTION:
         return _refusal(ask, "it asks a question, and not for a permission")
     return _refusal(ask, "none of its options is known to allow this once and change no mode or setting")
 
@@ -82,7 +83,7 @@ def _refusal(ask: Ask, why: str) -> FleetError:
     if listed:
         return FleetError(Code.BAD_INPUT, why, f"Pick one by its number, with --text:{listed}")
     return FleetError(
-        Code.BAD_INPUT, why, "Answer with --text." if ask.kind == "question" else "Attach to it."
+        Code.BAD_INPUT, why, "Answer with --text." if ask.kind is AskKind.QUESTION else "Attach to it."
     )
 
 
@@ -91,13 +92,13 @@ def _matching(options: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
 
 
 def _option_that_allows_once(ask: Ask, once: str) -> int | None:
-    if ask.kind == "question" and ask.key:  # the model's own, whose answer is only words
+    if ask.kind is AskKind.QUESTION and ask.key:  # the model's own, whose answer is only words
         yeses = _matching(ask.options, _YES)
         return yeses[0] if len(yeses) == 1 else None
     for index, option in enumerate(ask.options):
         if re.fullmatch(once or _ONCE, option):
             return index
-    is_tool_call = ask.kind == "permission" and bool(ask.key)
+    is_tool_call = ask.kind is AskKind.PERMISSION and bool(ask.key)
     # An agent with a rule reports its tool calls, so any other dialog of its own is about something else.
     is_one_action = not once and _ONE_ACTION.search(ask.text) and not _LASTING.search(ask.text)
     return next(iter(_matching(ask.options, _PLAIN_YES)), None) if is_tool_call or is_one_action else None
@@ -117,6 +118,6 @@ def _named(ask: Ask, text: str) -> Choice:
         return Choice(index)
     if fields:
         return Choice(fields[-1], text)
-    if ask.kind != "question":
+    if ask.kind is not AskKind.QUESTION:
         raise _refusal(ask, f"{wanted[:80]!r} is none of its options")
     return Choice((_matching(options, _OTHER) or [len(options)])[-1], text)

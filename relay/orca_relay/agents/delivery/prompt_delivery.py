@@ -67,7 +67,7 @@ class PromptDelivery:
         self._convert_old_files()
 
     async def queue(self, message: str, *, draft: bool = False, prompt_id: str = "") -> Prompt:
-        for queued in self._status.open_prompts:
+        for queued in self._status.delivery.open_prompts:
             if queued.id == prompt_id:
                 return queued
         prompt_store.check_room(self._status, self._terminal.name)
@@ -87,13 +87,13 @@ class PromptDelivery:
     def note(self, *, draft: bool, stage: int = wire.STAGE_QUEUED) -> Prompt:
         """Also for a prompt that went with the command."""
         status = self._status
-        generation = status.prompts[-1].generation + 1 if status.prompts else 1
+        generation = status.delivery.prompts[-1].generation + 1 if status.delivery.prompts else 1
         prompt = Prompt(
             generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
         )
-        status.add_prompt(prompt)
+        status.delivery.add(prompt)
         # What is asked stays asked, whatever is queued behind it.
-        status.outdated = not draft and not status.asks
+        status.delivery.outdated = not draft and not status.asks
         return prompt
 
     async def await_receipt(self, prompt: Prompt) -> None:
@@ -101,14 +101,14 @@ class PromptDelivery:
         status = self._status
 
         def has_receipt() -> bool:
-            ahead = next(iter(status.open_prompts), prompt)
+            ahead = next(iter(status.delivery.open_prompts), prompt)
             is_behind = ahead is not prompt and status.state == wire.STATE_WORKING
             return prompt.closed or bool(ahead.reason) or is_behind
 
         await self.changes.until(has_receipt, _RECEIPT_SECONDS)
         if prompt.pasted:  # each step from here on has a time limit
             await self.changes.until(has_receipt)
-        elif not prompt.closed and not prompt.reason and status.open_prompts[0] is not prompt:
+        elif not prompt.closed and not prompt.reason and status.delivery.open_prompts[0] is not prompt:
             self._mark(prompt, prompt.stage, "an earlier prompt comes first")
         if failure := prompt_store.failure(prompt, self._terminal.name):
             raise failure
@@ -118,11 +118,15 @@ class PromptDelivery:
         await self._tracker.saved()
 
     def start(self) -> None:
-        if self._status.open_prompts and (self._running is None or self._running.done()):
+        if self._status.delivery.open_prompts and (self._running is None or self._running.done()):
             self._running = self._tasks.retry(f"prompting {self._terminal.name}", self._run)
 
     def drop_queued(self) -> int:
-        dropped = [prompt for prompt in self._status.open_prompts if not prompt.pasted and not prompt.entered]
+        dropped = [
+            prompt
+            for prompt in self._status.delivery.open_prompts
+            if not prompt.pasted and not prompt.entered
+        ]
         for prompt in dropped:
             self._close(prompt, wire.STAGE_FAILED, "an interrupt dropped it")
         return len(dropped)
@@ -132,7 +136,7 @@ class PromptDelivery:
 
     def _convert_old_files(self) -> None:
         """Version 0.1 stored each prompt as the keys of its paste."""
-        for prompt in self._status.open_prompts:
+        for prompt in self._status.delivery.open_prompts:
             earlier = self._tracker.job.folder / f"prompt-{prompt.generation}"
             with contextlib.suppress(OSError):
                 keys = (
@@ -154,8 +158,8 @@ class PromptDelivery:
             prompt.stage, prompt.reason = stage, reason
             prompt.failed_at = time.time() if stage == wire.STAGE_FAILED else 0.0
         prompt.closed = True
-        if reason and prompt.stage != wire.STAGE_STARTED and not self._status.owes_turn:
-            self._status.outdated = False
+        if reason and prompt.stage != wire.STAGE_STARTED and not self._status.delivery.owes_turn:
+            self._status.delivery.outdated = False
         self._store.record_outcomes(self._status)
         self._tracker.changed()
         self.changes.announce()
@@ -163,7 +167,7 @@ class PromptDelivery:
     async def _run(self) -> None:
         job = self._tracker.job
         await job.changes.until(lambda: not job.starting)
-        while pending := self._status.open_prompts:
+        while pending := self._status.delivery.open_prompts:
             prompt = pending[0]
             try:
                 await self._deliver(prompt)
@@ -181,12 +185,12 @@ class PromptDelivery:
             await self._paste(prompt)
         if prompt.draft:
             await self._await_clear_input(prompt)
-            status.typed = keyboard.MUCH
+            status.screen.typed = keyboard.MUCH
             return self._close(prompt, wire.STAGE_DRAFTED)
         if prompt.stage == wire.STAGE_WRITTEN and (stuck := await self._submit(prompt)):
-            status.typed = keyboard.MUCH
+            status.screen.typed = keyboard.MUCH
             return self._close(prompt, wire.STAGE_WRITTEN, f"it is in the input box, but {stuck}")
-        if not status.hooked and not status.heard and not terminal.agent.screen.busy:
+        if not status.hooked and not status.rules.sources and not terminal.agent.screen.busy:
             return self._close(prompt, wire.STAGE_SUBMITTED)
         limit = terminal.agent.ready_seconds
         if prompt.pasted and not prompt.closed:
@@ -214,7 +218,7 @@ class PromptDelivery:
                 raise _Undelivered(f"it was not ready for input within {limit:g} s")
             lasting = status.asks or status.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
             if held and lasting and status.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
-                status.outdated = False  # the prompt will not change that state until a person has
+                status.delivery.outdated = False  # the prompt will not change that state until a person has
             if not prompt.closed:
                 reason = held if lasting else ""
                 if not held and now - held_at > _UNREADY_SECONDS:
@@ -254,7 +258,7 @@ class PromptDelivery:
     def _is_refused_prompt(self, view: View) -> bool:
         """Claude Code puts a prompt that a hook has refused back in the box. No person has typed there."""
         status = self._status
-        is_untouched = not status.typed and self._tracker.pressed_at <= self._pasted_at
+        is_untouched = not status.screen.typed and self._tracker.pressed_at <= self._pasted_at
         return view.parsed.composer is Composer.DRAFT and bool(view.parsed.error) and is_untouched
 
     async def _paste(self, prompt: Prompt) -> None:

@@ -48,7 +48,7 @@ def new_id() -> str:
 
 
 def check_room(status: AgentState, name: str) -> None:
-    if len(status.open_prompts) >= MOST_QUEUED:
+    if len(status.delivery.open_prompts) >= MOST_QUEUED:
         raise FleetError(
             Code.INPUT_FULL,
             f"{MOST_QUEUED} prompts are queued for {name} already",
@@ -124,7 +124,7 @@ class PromptStore:
 
     def record_outcomes(self, status: AgentState) -> None:
         """Deletes the texts that are no longer needed, and notes why the row's others were not delivered."""
-        closed = [prompt for prompt in status.prompts if prompt.closed]
+        closed = [prompt for prompt in status.delivery.prompts if prompt.closed]
         texts = self._texts() if closed else {}
         for prompt in (each for each in closed if each.id in texts):
             path = texts[prompt.id]
@@ -136,14 +136,14 @@ class PromptStore:
                 if prompt.arrived:
                     (self.folder / "delivered").mkdir(exist_ok=True)
                     (self.folder / "delivered" / prompt.id).touch()
-        waiting = {prompt.id for prompt in status.open_prompts}
+        waiting = {prompt.id for prompt in status.delivery.open_prompts}
         for path in [path for each, path in texts.items() if each not in waiting][:-MOST_FAILED]:
             _delete(path)
 
     def kept(self, status: AgentState) -> list[Kept]:
         """The oldest first."""
         self.record_outcomes(status)
-        known, found = {prompt.id: prompt for prompt in status.prompts}, []
+        known, found = {prompt.id: prompt for prompt in status.delivery.prompts}, []
         for prompt_id, path in self._texts().items():
             prompt = known.get(prompt_id)
             if prompt and not prompt.closed:

@@ -15,7 +15,7 @@ from orca_relay.agents.delivery.agent_terminal import (
 )
 from orca_relay.agents.delivery.answering import Answer
 from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
-from orca_relay.agents.status.agent_state import Prompt
+from orca_relay.agents.status.agent_state import ProgramState, Prompt
 from orca_relay.agents.status.screen_parser import Composer
 
 # For a turn to end after its interrupt, on a busy machine.
@@ -61,7 +61,9 @@ class TerminalDriver:
         dropped = self.delivery.drop_queued()
         notice = f"{dropped} queued prompt(s) of {terminal.name} were dropped" if dropped else ""
         async with self._keys:
-            before = await terminal.until(lambda _: not status.owes_turn or status.asks, _INTERRUPT_SECONDS)
+            before = await terminal.until(
+                lambda _: not status.delivery.owes_turn or status.asks, _INTERRUPT_SECONDS
+            )
             before = before or await terminal.look()
             if self._is_at_rest(before):  # a stray Escape opens a menu in some agents
                 return notice or f"{terminal.name} was not working"
@@ -74,7 +76,7 @@ class TerminalDriver:
             await self._press_interrupt(request_id)
             if not await terminal.until(self._has_stopped, _IGNORED_SECONDS):
                 view = await terminal.look()
-                works_on = status.program_state == "working" or view.parsed.busy
+                works_on = status.rules.program_state is ProgramState.WORKING or view.parsed.busy
                 has_own_key = _ESCAPE not in terminal.agent.interrupt_keys
                 # One that has drawn nothing may only be slow, and two Escapes at once would open a menu.
                 if (
@@ -104,7 +106,7 @@ class TerminalDriver:
         if status.asks or view.parsed.busy:
             return False
         if status.state == wire.STATE_NONE:
-            return view.parsed.idle and not status.owes_turn
+            return view.parsed.idle and not status.delivery.owes_turn
         return status.state in (wire.STATE_DONE, wire.STATE_BLOCKED)
 
     def _has_stopped(self, view: View) -> bool:

@@ -1,32 +1,81 @@
-"""All that the relay keeps about one job's agent. It is stored as MessagePack, by these field names."""
+"""All that the relay keeps about one job's agent, in parts by who writes them.
 
+It is stored as one flat MessagePack map, so no two parts may have a field of the same name. `name=` keeps a
+stored name. To add a field that an agent reports, see `reports.Details`.
+"""
+
+from enum import StrEnum
 from typing import Any
 
 import msgspec
+from msgspec import field
 
 from orca_proto.agent import NO_ADAPTER, Agent
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.reports import Subagent
+from orca_relay.agents.reports import AskKind, Details, Subagent
 from orca_relay.agents.shown_text import line
 
 HISTORY = 20
-_ASKING = {
-    "permission": "it asks for a permission",
-    "question": "it asks",
-    "dialog": "it shows a dialog",
-    "screen": "it shows a screen that we do not know",
-}
 EXITED_FIRST = "the agent exited first"
+_ASK_REASONS = {
+    AskKind.PERMISSION: "it asks for a permission",
+    AskKind.QUESTION: "it asks",
+    AskKind.DIALOG: "it shows a dialog",
+    AskKind.SCREEN: "it shows a screen that we do not know",
+}
+
+
+class Cause(StrEnum):
+    """The reasons for a state that a rule depends on."""
+
+    OTHER = ""
+    # It is at its prompt, and no turn has ended.
+    READY = "ready"
+    SIGNED_OUT = "signed out"
+    # Its turn failed, and the report did not say why.
+    UNEXPLAINED = "unexplained"
+
+
+class MayEnd(StrEnum):
+    """Why the turn might end with no further report."""
+
+    NO = ""
+    INTERRUPT = "interrupt"
+    # It has ended, and only the screen can tell whether it failed.
+    UNCLEAR = "unclear"
+    # It ends when its subagents have.
+    SUBAGENTS = "subagents"
+    # A hook has reported its end, but the user's own hooks may yet send the agent back to work.
+    REPORTED = "reported"
+    # It was interrupted, and a person has pressed Enter since.
+    ENTERED = "entered"
+
+
+class ProgramState(StrEnum):
+    """The states of OSC 7501."""
+
+    NONE = ""
+    IDLE = "idle"
+    WORKING = "working"
+    # On a person.
+    BLOCKED = "blocked"
+    DONE = "done"
+    ERROR = "error"
+
+    @property
+    def in_turn(self) -> bool:
+        return self in (ProgramState.WORKING, ProgramState.BLOCKED)
 
 
 class Ask(msgspec.Struct, kw_only=True):
     """Something that waits for a person."""
 
-    id: str
+    # Given by `rules.new_ask`.
+    id: str = ""
     source: int
-    kind: str
+    kind: AskKind
     text: str
     options: list[str] = []
     key: str = ""
@@ -44,7 +93,7 @@ class Ask(msgspec.Struct, kw_only=True):
 
     @property
     def reason(self) -> str:
-        return f"{_ASKING[self.kind]}: {line(headline(self.kind, self.text))}".removesuffix(": ")
+        return f"{_ASK_REASONS[self.kind]}: {line(headline(self.kind, self.text))}".removesuffix(": ")
 
 
 class Prompt(msgspec.Struct, kw_only=True):
@@ -76,100 +125,75 @@ class Prompt(msgspec.Struct, kw_only=True):
 
 
 class Change(msgspec.Struct, array_like=True):
-    state: int
-    at: float
-    source: int
-    reason: str
+    state: int = wire.STATE_NONE
+    at: float = 0.0
+    source: int = wire.SOURCE_NONE
+    reason: str = ""
+    cause: Cause = Cause.OTHER
 
 
-class AgentState(msgspec.Struct, kw_only=True):
-    # None for a plain command.
-    agent: Agent | None = None
+class LaunchState(msgspec.Struct, kw_only=True):
+    """How the agent was started."""
+
     token_hash: str = ""
-    # Its process, where that is not the job's own.
-    guest: tuple[str, str, str, int, int] | None = None
-    gone: bool = False
-    # It speaks a protocol, and this row is only a copy of what its journal adds up to.
+    # Its process, if it was started in a job's shell.
+    process_in_shell: tuple[str, str, str, int, int] | None = field(default=None, name="guest")
+    # It speaks a protocol, and the status is rebuilt from its journal.
     structured: bool = False
-
-    # The last item is the state.
-    history: list[Change] = []
-    # The state, were nothing being asked, with its source and reason.
-    turn: Change = msgspec.field(default_factory=lambda: Change(wire.STATE_NONE, 0, wire.SOURCE_NONE, ""))
-    turns: int = 0
-    asks: list[Ask] = []
-    interrupted: bool = False
-    prompt: str = ""
-    model: str = ""
-    tool: str = ""
-    last_message: str = ""
-    conversation: str = ""
-    # The conversation that it was told to resume, which stands in until it has named its own.
-    expected: str = ""
-    # It was started with earlier turns, of that conversation or of one to branch from.
+    # The conversation that it was told to resume, which is shown until it has named its own.
+    expected_conversation: str = field(default="", name="expected")
+    # It was started with earlier turns, to continue or to fork.
     resumed: bool = False
-    # An agent exited with the conversation's last turn unfinished, and no turn has begun since.
-    cut: bool = False
-    # Its last turn ran into a usage limit, which ends then if it said so.
-    limited: bool = False
-    resets_at: float = 0.0
-    resets_by_host_clock: bool = False
-    subagents: list[Subagent] = []
-    background: list[str] = []
-
-    prompts: list[Prompt] = []
-    # Those that failed and have left that list, for a controller that has yet to hear of them.
-    failed_prompts: list[Prompt] = []
-    outdated: bool = msgspec.field(default=False, name="overtaken")
-    unconfirmed: bool = False
-    # A person has typed something that they have not sent; see keyboard.py.
-    typed: int = 0
-
-    # The sources that have spoken.
-    heard: set[int] = set()
-    # The last word in OSC 7501.
-    program_state: str = ""
-    # What the tool in use would ask, for a source that says only that something is asked.
-    likely_ask: Ask | None = None
-    # It was reported, no dialog came, and it was dropped. It is the question if one comes after all.
-    unshown: Ask | None = None
-    # The calls before that one which have not ended, for an agent that makes several at once.
-    open_calls: list[Ask] = []
-    # The dialog at the last look.
-    shown: str = ""
-    # Keys of the last few tool calls that ended, for a request that comes after its own answer.
-    settled: list[str] = []
-    # Why the turn might end without a report: "interrupt", "unclear" or "subagents". Or "reported": the hook
-    # `end_event` has told of its end, and the user's own hooks may yet send the agent back to work.
-    may_end: str = ""
-    end_event: str = ""
     # The caller's arguments, as lines, while one of them may yet begin a turn; and the one that did.
     arguments: list[str] = []
     prompt_argument: str = ""
-    # How often we have tried to decline the offer that is on its screen.
-    declined: int = 0
-    saw_composer: bool = False
-    asked: int = 0
-    # How far the output has been read, and the spooled hooks that are in this row but may still exist.
-    offset: int = 0
-    applied: list[str] = []
-
-    @property
-    def state(self) -> int:
-        return self.history[-1].state if self.history else wire.STATE_NONE
-
-    @property
-    def hooked(self) -> bool:
-        return self.agent is not None and self.agent.hooks != NO_ADAPTER
 
     @property
     def has_arguments(self) -> bool:
         return any(not each.startswith("-") or "=" in each for each in self.arguments)
 
-    @property
-    def knows_input_box(self) -> bool:
-        """Its screen can show whether it would take input."""
-        return self.agent is not None and bool(self.agent.screen.composer and self.agent.screen.busy)
+
+class RuleState(msgspec.Struct, kw_only=True):
+    """What rules.py remembers from one report to the next."""
+
+    # The sources that have reported.
+    sources: set[int] = field(default_factory=set, name="heard")
+    program_state: ProgramState = ProgramState.NONE
+    may_end: MayEnd = MayEnd.NO
+    # The hook that reported the end, for MayEnd.REPORTED.
+    end_event: str = ""
+    # What the tool in use would ask, for a source that says only that something is asked.
+    likely_ask: Ask | None = None
+    # The same for earlier calls that have not ended, for an agent that makes several at once.
+    open_calls: list[Ask] = []
+    # A reported question that was dropped as no dialog came. It returns if one comes after all.
+    unshown: Ask | None = None
+    # Keys of the last few tool calls that ended, for a request that comes after its own answer.
+    settled: list[str] = []
+    # How many questions have been given an id.
+    asked: int = 0
+
+
+class ScreenState(msgspec.Struct, kw_only=True):
+    """What has been seen on its screen and typed on its keyboard."""
+
+    # The identity of the dialog that was last seen.
+    dialog: str = field(default="", name="shown")
+    # How often we have tried to decline the offer that is on its screen.
+    declined: int = 0
+    saw_composer: bool = False
+    # How many characters a person has typed and not sent; see keyboard.py.
+    typed: int = 0
+
+
+class DeliveryState(msgspec.Struct, kw_only=True):
+    """How far its prompts have come."""
+
+    prompts: list[Prompt] = []
+    # Those that failed and have left that list, for a controller that has yet to hear of them.
+    failed_prompts: list[Prompt] = []
+    # A prompt has been accepted, and the state does not show its effect yet.
+    outdated: bool = field(default=False, name="overtaken")
 
     @property
     def open_prompts(self) -> list[Prompt]:
@@ -180,45 +204,159 @@ class AgentState(msgspec.Struct, kw_only=True):
         failed = [prompt for prompt in self.prompts[:-1] if prompt.stage == wire.STAGE_FAILED]
         return [*self.failed_prompts, *failed][-MOST_QUEUED:]
 
-    def add_prompt(self, prompt: Prompt) -> None:
-        """Closed ones leave the list."""
-        self.prompts = [*self.prompts, prompt]
-        self.failed_prompts = [msgspec.structs.replace(each, text="") for each in self.earlier_failures]
-        self.prompts = self.open_prompts
-
     @property
     def owes_turn(self) -> bool:
         return any(not prompt.draft and prompt.stage != wire.STAGE_STARTED for prompt in self.open_prompts)
 
+    @property
+    def has_entered_any(self) -> bool:
+        return any(prompt.entered for prompt in self.prompts)
 
-def _on_wire(struct: msgspec.Struct, *names: str) -> dict[str, Any]:
-    return {name: getattr(struct, name) for name in names or struct.__struct_fields__}
+    @property
+    def has_entered_open(self) -> bool:
+        return any(prompt.entered for prompt in self.open_prompts)
+
+    def add(self, prompt: Prompt) -> None:
+        """Closed prompts leave the list."""
+        self.prompts = [*self.prompts, prompt]
+        self.failed_prompts = [msgspec.structs.replace(each, text="") for each in self.earlier_failures]
+        self.prompts = self.open_prompts
+
+
+class UsageLimit(msgspec.Struct, kw_only=True):
+    """Whether its last turn ran into one, and when that resets, if it said so."""
+
+    reached: bool = field(default=False, name="limited")
+    resets_at: float = 0.0
+    resets_by_host_clock: bool = False
+
+
+class ReadPosition(msgspec.Struct, kw_only=True):
+    """How far the tracker has read the output, and the spooled hooks that it has applied but not deleted."""
+
+    offset: int = 0
+    applied: list[str] = []
+
+
+class AgentState(msgspec.Struct, kw_only=True):
+    """The fields outside the parts are what it is doing, as the rules have decided."""
+
+    # None for a plain command.
+    agent: Agent | None = None
+    gone: bool = False
+    # The last item is the state.
+    history: list[Change] = []
+    # What the state would be if nothing were being asked.
+    turn: Change = field(default_factory=Change)
+    turns: int = 0
+    asks: list[Ask] = []
+    interrupted: bool = False
+    # An agent exited with the conversation's last turn unfinished, and no turn has begun since.
+    cut: bool = False
+    unconfirmed: bool = False
+    prompt: str = ""
+    tool: str = ""
+    last_message: str = ""
+    subagents: list[Subagent] = []
+    background: list[str] = []
+
+    details: Details = field(default_factory=Details)
+    limit: UsageLimit = field(default_factory=UsageLimit)
+    launch: LaunchState = field(default_factory=LaunchState)
+    rules: RuleState = field(default_factory=RuleState)
+    screen: ScreenState = field(default_factory=ScreenState)
+    delivery: DeliveryState = field(default_factory=DeliveryState)
+    position: ReadPosition = field(default_factory=ReadPosition)
+
+    @property
+    def state(self) -> int:
+        return self.history[-1].state if self.history else wire.STATE_NONE
+
+    @property
+    def ask(self) -> Ask | None:
+        """The question that is open. Any others wait behind it."""
+        return self.asks[0] if self.asks else None
+
+    @property
+    def is_empty(self) -> bool:
+        """It is a plain command that has never reported a state."""
+        return not self.agent and not self.history
+
+    @property
+    def hooked(self) -> bool:
+        return self.agent is not None and self.agent.hooks != NO_ADAPTER
+
+    @property
+    def knows_input_box(self) -> bool:
+        """Its screen can show whether it would take input."""
+        return self.agent is not None and bool(self.agent.screen.composer and self.agent.screen.busy)
+
+    def for_resume_only(self) -> "AgentState":
+        kept = AgentState(agent=self.agent, gone=True, cut=self.cut)
+        kept.details.conversation = self.details.conversation
+        kept.launch.prompt_argument = self.launch.prompt_argument
+        kept.delivery.prompts = self.delivery.prompts
+        return kept
+
+
+PARTS = ("details", "limit", "launch", "rules", "screen", "delivery", "position")
+# A change that was stored without a cause has only these words for it.
+_STORED_REASONS = {
+    "it is at its prompt": Cause.READY,
+    "it is signed out": Cause.SIGNED_OUT,
+    "it finds no login": Cause.SIGNED_OUT,
+    "its turn failed": Cause.UNEXPLAINED,
+}
+
+
+def encode(status: AgentState) -> bytes:
+    flat = msgspec.to_builtins(status)
+    for part in PARTS:
+        flat.update(flat.pop(part))
+    return msgspec.msgpack.encode(flat)
+
+
+def decode(stored: bytes) -> AgentState:
+    """Raises msgspec.DecodeError. Each part is given the whole map, and takes the fields that it knows."""
+    flat = msgspec.msgpack.decode(stored, type=dict[str, Any])
+    status = msgspec.convert(flat | dict.fromkeys(PARTS, flat), AgentState)
+    for change in (status.turn, *status.history):
+        causes = (cause for words, cause in _STORED_REASONS.items() if change.reason.startswith(words))
+        change.cause = change.cause or next(causes, Cause.OTHER)
+    return status
 
 
 def to_wire(status: AgentState) -> wire.Status:
+    delivery, is_done = status.delivery, status.state == wire.STATE_DONE
     message = wire.Status(
-        **_on_wire(status, "prompt", "model", "tool", "last_message", "background"),
-        conversation=status.conversation or status.expected,
-        interrupted=status.interrupted or (status.cut and status.state == wire.STATE_DONE),
-        unconfirmed=status.unconfirmed,
-        outdated=status.outdated or (status.state == wire.STATE_DONE and status.owes_turn),
-        subagents=[wire.Subagent(**_on_wire(each)) for each in status.subagents],
-        history=[wire.StateChange(**_on_wire(each)) for each in status.history],
+        **msgspec.structs.asdict(status.details),
+        **_fields(status, "prompt", "tool", "last_message", "background", "unconfirmed"),
+        interrupted=status.interrupted or (status.cut and is_done),
+        outdated=delivery.outdated or (is_done and delivery.owes_turn),
+        subagents=[wire.Subagent(**msgspec.structs.asdict(each)) for each in status.subagents],
     )
-    for now in status.history[-1:]:
-        # The history keeps each reason as it first stood.
-        cause = status.turn if status.turn.state == now.state and not status.asks else now
-        message.MergeFrom(wire.Status(since=now.at, **_on_wire(cause, "state", "source", "reason")))
-    if status.limited and status.state == wire.STATE_BLOCKED:
-        message.limited, message.resets_at = True, status.resets_at
-        message.resets_by_host_clock = status.resets_by_host_clock
-    for ask in status.asks[:1]:
+    message.conversation = message.conversation or status.launch.expected_conversation
+    for change in status.history:
+        only_ready = change.cause is Cause.READY
+        message.history.add(**_fields(change, "state", "at", "source", "reason"), only_ready=only_ready)
+    if status.history:
+        # The history keeps each reason as it first stood, and the turn has the latest.
+        last = status.history[-1]
+        latest = status.turn if status.turn.state == last.state and not status.asks else last
+        message.MergeFrom(wire.Status(since=last.at, **_fields(latest, "state", "source", "reason")))
+    if status.limit.reached and status.state == wire.STATE_BLOCKED:
+        message.limited, message.resets_at = True, status.limit.resets_at
+        message.resets_by_host_clock = status.limit.resets_by_host_clock
+    if ask := status.ask:
         message.reason = ask.reason
-        message.question.CopyFrom(wire.Question(**_on_wire(ask, "id", "kind", "text", "options")))
-    for prompt in status.prompts[-1:]:
-        message.delivery.CopyFrom(
-            wire.Delivery(**_on_wire(prompt, "generation", "id", "text", "stage", "reason", "failed_at"))
-        )
-    for prompt in status.earlier_failures:
-        message.earlier_failures.add(**_on_wire(prompt, "generation", "id", "stage", "reason", "failed_at"))
+        message.question.CopyFrom(wire.Question(**_fields(ask, "id", "kind", "text", "options")))
+    outcome = ("generation", "id", "stage", "reason", "failed_at")
+    if delivery.prompts:
+        message.delivery.CopyFrom(wire.Delivery(**_fields(delivery.prompts[-1], *outcome, "text")))
+    for prompt in delivery.earlier_failures:
+        message.earlier_failures.add(**_fields(prompt, *outcome))
     return message
+
+
+def _fields(struct: msgspec.Struct, *names: str) -> dict[str, Any]:
+    return {name: getattr(struct, name) for name in names}

@@ -1,4 +1,4 @@
-"""Precedence, decided once, as each report is written into the row. Readers have no rules of their own.
+"""Precedence between sources. It is decided once, as each report is applied, so readers need no rules.
 
 - The state is `waiting` while anything is asked, and otherwise the turn's: working, blocked or done.
 - Hooks rank first. OSC 7501 fills their gaps: an answered or dismissed dialog, an interrupt, an error.
@@ -6,57 +6,66 @@
 - OSC 9999 counts only for a job with neither, as printing a file can forge it.
 - After an interrupt only a new prompt makes it `working` again.
 
-The screen ranks below hooks and OSC 7501; its rules are in observing.py.
+The screen ranks below hooks and OSC 7501; its rules are in screen_rules.py.
 """
 
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_NONE, STATE_WAITING, STATE_WORKING
-from orca_relay.agents.reports import Kind, Report
+from orca_relay.agents.reports import AskKind, Kind, Report
 from orca_relay.agents.shown_text import MOST_ITEMS, line
 from orca_relay.agents.status import limits
-from orca_relay.agents.status.agent_state import EXITED_FIRST, HISTORY, AgentState, Ask, Change
+from orca_relay.agents.status.agent_state import (
+    EXITED_FIRST,
+    HISTORY,
+    AgentState,
+    Ask,
+    Cause,
+    Change,
+    MayEnd,
+    ProgramState,
+    UsageLimit,
+)
 
-_SETTLED_KEPT = 8
+# Of the tool calls that have ended, and of those that have not.
 _CALLS_KEPT = 8
 
 
 def apply(status: AgentState, report: Report) -> bool:
-    """Says whether the report counted."""
-    outranked = status.hooked or wire.SOURCE_OSC_7501 in status.heard
-    if status.gone or (report.source == wire.SOURCE_OSC_9999 and outranked):
+    """Returns whether the report counted."""
+    has_better_source = status.hooked or wire.SOURCE_OSC_7501 in status.rules.sources
+    if status.gone or (report.source == wire.SOURCE_OSC_9999 and has_better_source):
         return False
-    status.heard.add(report.source)
+    status.rules.sources.add(report.source)
     status.unconfirmed = False
-    status.model = report.details.model or status.model
-    status.conversation = report.details.conversation or status.conversation
-    {wire.SOURCE_HOOK: _hook, wire.SOURCE_OSC_7501: _osc_7501, wire.SOURCE_OSC_9999: _osc_9999}[
-        wire.Source.ValueType(report.source)
-    ](status, report)
+    status.details.update(report.details)
+    match report.source:
+        case wire.SOURCE_HOOK:
+            _hook(status, report)
+        case wire.SOURCE_OSC_7501:
+            _osc_7501(status, report)
+        case wire.SOURCE_OSC_9999:
+            _osc_9999(status, report)
     update_state(status, report.at)
     return True
 
 
 def _hook(status: AgentState, report: Report) -> None:
+    memory = status.rules
     if report.kind not in (Kind.DETAILS, Kind.SUBAGENT_END) and not report.actor:
-        status.may_end = ""
-    if status.unshown and report.kind is not Kind.DETAILS and report.actor == status.unshown.actor:
-        status.unshown = None
+        memory.may_end = MayEnd.NO
+    if memory.unshown and report.kind is not Kind.DETAILS and report.actor == memory.unshown.actor:
+        memory.unshown = None
+    can_confirm_end = status.knows_input_box or memory.program_state.in_turn
     match report.kind:
         case Kind.TURN:
             status.asks = [ask for ask in status.asks if ask.actor]
             start_turn(status, report)
         case Kind.TOOL:
             _tool(status, report)
-        case Kind.ASK if report.key not in status.settled and (report.actor or not status.interrupted):
+        case Kind.ASK if report.key not in memory.settled and (report.actor or not status.interrupted):
             _ask(status, report)
         case Kind.TOOL_END | Kind.ASK_END:
-            status.settled = [*status.settled, report.key][-_SETTLED_KEPT:] if report.key else status.settled
-            status.asks = [ask for ask in status.asks if not report.key or ask.key != report.key]
-            status.open_calls = [call for call in status.open_calls if call.key != report.key]
-            if not report.actor and report.kind is Kind.TOOL_END:
-                status.tool = ""
-                if status.likely_ask and status.likely_ask.key == report.key:
-                    status.likely_ask = None
+            _call_settled(status, report)
         case Kind.SUBAGENT if report.actor and report.subagents:
             others = [each for each in status.subagents if each.id != report.actor]
             status.subagents = [*others, *report.subagents][-MOST_ITEMS:]
@@ -64,27 +73,25 @@ def _hook(status: AgentState, report: Report) -> None:
             status.subagents = [each for each in status.subagents if each.id != report.actor]
             status.asks = [ask for ask in status.asks if ask.actor != report.actor]
         case Kind.UNCLEAR_END:
-            status.may_end = "unclear"
+            memory.may_end = MayEnd.UNCLEAR
         case Kind.END if report.subagents:
+            memory.may_end = MayEnd.SUBAGENTS
             status.subagents, status.background = list(report.subagents), list(report.background)
-            status.last_message, status.tool, status.may_end = report.text, "", "subagents"
+            status.last_message, status.tool = report.text, ""
             status.turn = Change(STATE_WORKING, report.at, report.source, "its subagents still run")
         case Kind.READY if status.knows_input_box:
             pass  # it also fires behind a dialog
-        case Kind.END if status.turn.state == STATE_WORKING and _can_confirm_end(status):
+        case Kind.END if status.turn.state == STATE_WORKING and can_confirm_end:
             _await_end(status, report)
         case Kind.READY | Kind.END | Kind.FAILURE | Kind.INTERRUPT:
             end_turn(status, report)
 
 
-def _can_confirm_end(status: AgentState) -> bool:
-    return status.knows_input_box or status.program_state in ("working", "blocked")
-
-
 def _await_end(status: AgentState, report: Report) -> None:
-    status.may_end, status.end_event = "reported", report.event
-    status.last_message, status.background = report.text or status.last_message, list(report.background)
-    status.tool, status.asks = "", [ask for ask in status.asks if ask.actor]
+    status.rules.may_end, status.rules.end_event = MayEnd.REPORTED, report.event
+    status.last_message = report.text or status.last_message
+    status.tool, status.background = "", list(report.background)
+    status.asks = [ask for ask in status.asks if ask.actor]
     if report.subagents is not None:
         status.subagents = []
     status.turn.reason = "it has answered, and is not back at its input box yet"
@@ -92,110 +99,111 @@ def _await_end(status: AgentState, report: Report) -> None:
 
 def confirm_end(status: AgentState, at: float) -> None:
     """The agent takes input again, after the hook for its turn's end."""
-    background = tuple(status.background)
+    event, background = status.rules.end_event, tuple(status.background)
     end_turn(
-        status,
-        Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=status.end_event, background=background),
+        status, Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=event, background=background)
     )
 
 
 def _tool(status: AgentState, report: Report) -> None:
-    status.settled = [key for key in status.settled if key != report.key]
+    memory = status.rules
+    memory.settled = [key for key in memory.settled if key != report.key]
     if report.actor or status.interrupted:
         return
-    if status.turn.state != STATE_WORKING and any(prompt.entered for prompt in status.open_prompts):
+    if status.turn.state != STATE_WORKING and status.delivery.has_entered_open:
         start_turn(status, report)  # the hook for its start was lost
     status.tool = report.tool
-    if status.likely_ask:
-        status.open_calls = [*status.open_calls, status.likely_ask][-_CALLS_KEPT:]
-    status.likely_ask = _as_ask(status, report)
-    if (
-        status.turn.state != STATE_WORKING or status.end_event
-    ):  # as when a user's own Stop hook makes it go on
-        status.end_event = ""
+    if memory.likely_ask:
+        memory.open_calls = [*memory.open_calls, memory.likely_ask][-_CALLS_KEPT:]
+    memory.likely_ask = _as_ask(status, report)
+    if status.turn.state != STATE_WORKING or memory.end_event:  # as when a user's Stop hook makes it go on
+        memory.end_event = ""
         status.turn = Change(STATE_WORKING, report.at, report.source, f"it uses a tool ({report.event})")
 
 
+def _call_settled(status: AgentState, report: Report) -> None:
+    memory = status.rules
+    if report.key:
+        memory.settled = [*memory.settled, report.key][-_CALLS_KEPT:]
+        status.asks = [ask for ask in status.asks if ask.key != report.key]
+    memory.open_calls = [call for call in memory.open_calls if call.key != report.key]
+    if not report.actor and report.kind is Kind.TOOL_END:
+        status.tool = ""
+        if memory.likely_ask and memory.likely_ask.key == report.key:
+            memory.likely_ask = None
+
+
 def _osc_7501(status: AgentState, report: Report) -> None:
-    """It is drawn with the screen, and so may follow a hook about the same thing, or the next."""
-    before, status.program_state = status.program_state, report.event
-    if before == "blocked" and report.kind is not Kind.ASK:
+    """It is drawn with the screen, so it may come after the hook for the same event, or for the next."""
+    memory = status.rules
+    before, memory.program_state = memory.program_state, ProgramState(report.event)
+    was_blocked = before is ProgramState.BLOCKED
+    if was_blocked and report.kind is not Kind.ASK:
         status.asks.clear()
-    in_turn = status.turn.state == STATE_WORKING and before in ("working", "blocked")
+    in_turn = status.turn.state == STATE_WORKING and before.in_turn
     match report.kind:
-        case Kind.ASK if status.knows_input_box and (report.asks == "dialog" or not in_turn):
+        case Kind.ASK if status.knows_input_box and (report.asks is AskKind.DIALOG or not in_turn):
             pass  # the screen will tell what it is, or that it is an offer to decline
         case Kind.ASK if not status.asks:
             _ask(status, report)
         case Kind.TURN if status.turn.state != STATE_WORKING:
-            ours_to_open = wire.SOURCE_HOOK not in status.heard or status.turn.source == report.source
-            if ours_to_open and before != "blocked" and not (status.interrupted and status.hooked):
+            may_start = wire.SOURCE_HOOK not in memory.sources or status.turn.source == report.source
+            if may_start and not was_blocked and not (status.interrupted and status.hooked):
                 start_turn(status, report)
-        case Kind.READY | Kind.END if status.may_end == "reported" and before in ("working", "blocked"):
+        case Kind.READY | Kind.END if memory.may_end is MayEnd.REPORTED and before.in_turn:
             confirm_end(status, report.at)
-        case Kind.READY | Kind.END if in_turn and before == "working" and _ends_unexplained(status):
-            status.may_end = "interrupt" if report.kind is Kind.READY else "unclear"
-        case Kind.READY if in_turn and status.may_end != "subagents":
+        case Kind.READY | Kind.END if in_turn and not was_blocked and _ends_unexplained(status):
+            memory.may_end = MayEnd.INTERRUPT if report.kind is Kind.READY else MayEnd.UNCLEAR
+        case Kind.READY if in_turn and memory.may_end is not MayEnd.SUBAGENTS:
             end_turn(status, Report(kind=Kind.INTERRUPT, source=report.source, at=report.at, event="idle"))
         case Kind.READY if not status.knows_input_box:
             end_turn(status, report)
-        case Kind.END | Kind.FAILURE if in_turn and status.may_end != "subagents":
+        case Kind.END | Kind.FAILURE if in_turn and memory.may_end is not MayEnd.SUBAGENTS:
             end_turn(status, report)
 
 
 def _ends_unexplained(status: AgentState) -> bool:
     """No hook and no key has told of an end. Only the screen shows that a user's hook refused the prompt."""
-    return (
-        status.saw_composer and wire.SOURCE_HOOK in status.heard and not status.may_end and not status.settled
-    )
+    memory = status.rules
+    is_explained = memory.may_end or memory.settled
+    return status.screen.saw_composer and wire.SOURCE_HOOK in memory.sources and not is_explained
 
 
 def _osc_9999(status: AgentState, report: Report) -> None:
-    """Each one is the whole status."""
+    """Each report is the whole status."""
     if report.kind is Kind.TURN and status.interrupted and status.turn.source == wire.SOURCE_SCREEN:
-        expected = any(prompt.entered for prompt in status.open_prompts) or status.may_end == "entered"
+        expected = status.delivery.has_entered_open or status.rules.may_end is MayEnd.ENTERED
         if not expected and report.text in ("", status.prompt):
             return
     status.subagents = list(report.subagents or ())
     if report.kind is not Kind.ASK:
         status.asks = [ask for ask in status.asks if ask.source != report.source]
-    if report.kind in (Kind.TURN, Kind.ASK) and (
-        status.turn.state != STATE_WORKING or report.text != status.prompt
-    ):
+    in_turn = report.kind in (Kind.TURN, Kind.ASK)
+    if in_turn and (status.turn.state != STATE_WORKING or report.text != status.prompt):
         start_turn(status, report)
     status.tool = report.tool
-    if report.kind is Kind.ASK and [ask.text for ask in status.asks[:1]] != [report.text]:
+    if report.kind is Kind.ASK and (not status.ask or status.ask.text != report.text):
         status.asks = [_as_ask(status, report)]
-        status.outdated = False
-    elif report.kind not in (Kind.TURN, Kind.ASK):
+        status.delivery.outdated = False
+    elif not in_turn:
         end_turn(status, report)
 
 
 def _as_ask(status: AgentState, report: Report) -> Ask:
-    return new_ask(
-        status,
-        Ask(
-            id="",
-            source=report.source,
-            kind=report.asks,
-            text=report.text,
-            options=list(report.options),
-            key=report.key,
-            actor=report.actor,
-            subject=report.subject,
-        ),
-    )
+    ask = Ask(source=report.source, kind=report.asks, text=report.text, options=list(report.options))
+    ask.key, ask.actor, ask.subject = report.key, report.actor, report.subject
+    return new_ask(status, ask)
 
 
 def new_ask(status: AgentState, ask: Ask) -> Ask:
-    status.asked += 1
-    ask.id = f"q{status.asked}"
+    status.rules.asked += 1
+    ask.id = f"q{status.rules.asked}"
     return ask
 
 
 def _likely_ask(status: AgentState, report: Report) -> Ask | None:
-    """The call that a report is about which does not spell it out."""
-    calls = [*status.open_calls, *filter(None, [status.likely_ask])]
+    """The tool call that a report is about, for one that does not describe it."""
+    calls = [*status.rules.open_calls, *filter(None, [status.rules.likely_ask])]
     if report.subject:
         same = [call for call in calls if call.subject == report.subject]
         near = [call for call in calls if report.subject in call.text]
@@ -204,47 +212,56 @@ def _likely_ask(status: AgentState, report: Report) -> Ask | None:
 
 
 def _ask(status: AgentState, report: Report) -> None:
-    likely = _likely_ask(status, report)
-    if status.unshown and not report.key:
-        ask, status.unshown = status.unshown, None
-    elif likely and not report.key and report.asks != "dialog":
+    memory, likely = status.rules, _likely_ask(status, report)
+    if memory.unshown and not report.key:
+        ask, memory.unshown = memory.unshown, None
+    elif likely and not report.key and report.asks is not AskKind.DIALOG:
         ask = likely
         ask.source = report.source
-        status.open_calls = [call for call in status.open_calls if call is not likely]
-        if likely is status.likely_ask:
-            status.likely_ask = None
+        memory.open_calls = [call for call in memory.open_calls if call is not likely]
+        if likely is memory.likely_ask:
+            memory.likely_ask = None
     else:
         ask = _as_ask(status, report)
     # The screen or OSC 7501 may have told of this one first, and a person may hold its id.
     for index, known in enumerate(status.asks):
         if known.key == ask.key or known.source != wire.SOURCE_HOOK:
-            ask.id, ask.seen_as, ask.options = known.id, known.seen_as, ask.options or known.options
-            ask.touched, ask.moved = known.touched, known.moved
+            ask.id, ask.options = known.id, ask.options or known.options
+            ask.seen_as, ask.touched, ask.moved = known.seen_as, known.touched, known.moved
             status.asks[index] = ask
             return
     status.asks = [*status.asks, ask][:MOST_ITEMS]
-    status.outdated = False
+    status.delivery.outdated = False
 
 
 def start_turn(status: AgentState, report: Report) -> None:
+    launch = status.launch
     if report.kind is Kind.TURN:
         status.prompt = report.text or status.prompt
-    if report.text and status.arguments:
-        if not any(prompt.entered for prompt in status.prompts):
-            status.prompt_argument = next(
-                (each for each in status.arguments if _holds(each, report.text)), ""
+    if report.text and launch.arguments:
+        if not status.delivery.has_entered_any:
+            launch.prompt_argument = next(
+                (each for each in launch.arguments if _holds(each, report.text)), ""
             )
-        status.arguments = []
+        launch.arguments = []
     status.turns += 1
-    status.turn = Change(
-        STATE_WORKING, report.at, report.source, f"a turn began ({report.event})".removesuffix(" ()")
-    )
-    status.interrupted = status.outdated = status.cut = False
-    status.last_message = status.tool = status.may_end = status.end_event = status.shown = ""
-    status.open_calls = []
-    status.likely_ask = status.unshown = None
-    status.settled.clear()
+    status.turn = Change(STATE_WORKING, report.at, report.source, _reason("a turn began", report))
+    status.interrupted = status.cut = status.delivery.outdated = False
+    status.last_message = status.screen.dialog = ""
+    status.rules.settled.clear()
+    _forget_calls(status)
     _mark_prompts_started(status)
+
+
+def _reason(what: str, report: Report) -> str:
+    return f"{what} ({report.event})" if report.event else what
+
+
+def _forget_calls(status: AgentState) -> None:
+    memory = status.rules
+    status.tool = memory.end_event = ""
+    memory.likely_ask = memory.unshown = None
+    memory.may_end, memory.open_calls = MayEnd.NO, []
 
 
 def _holds(argument: str, prompt: str) -> bool:
@@ -255,7 +272,7 @@ def _holds(argument: str, prompt: str) -> bool:
 
 
 def _mark_prompts_started(status: AgentState) -> None:
-    for prompt in status.prompts:
+    for prompt in status.delivery.prompts:
         left_in_box = prompt.closed and prompt.stage in (wire.STAGE_WRITTEN, wire.STAGE_DRAFTED)
         if (prompt.entered and prompt.stage != wire.STAGE_FAILED) or left_in_box:
             prompt.stage, prompt.reason = wire.STAGE_STARTED, ""
@@ -264,42 +281,46 @@ def _mark_prompts_started(status: AgentState) -> None:
 
 
 def end_turn(status: AgentState, report: Report) -> None:
-    state, said = STATE_DONE, f" ({report.event})" if report.event else ""
+    turn = Change(STATE_DONE, report.at, report.source)
     match report.kind:
         case Kind.READY:
-            if status.turn.state == STATE_NONE and not status.owes_turn:
-                status.turn = Change(state, report.at, report.source, f"it is at its prompt{said}")
+            if status.turn.state == STATE_NONE and not status.delivery.owes_turn:
+                turn.reason, turn.cause = _reason("it is at its prompt", report), Cause.READY
+                status.turn = turn
             return
         case Kind.END if status.interrupted and report.source != wire.SOURCE_OSC_9999:
             return
         case Kind.END:
-            reason, status.last_message = f"its turn ended{said}", report.text or status.last_message
+            turn.reason = _reason("its turn ended", report)
+            status.last_message = report.text or status.last_message
             status.background = list(report.background)
         case Kind.INTERRUPT:
-            reason = f"its turn was interrupted{said}"
+            turn.reason = _reason("its turn was interrupted", report)
         case _:
-            state, reason = STATE_BLOCKED, line(report.text) or f"its turn failed{said}"
+            turn.state, turn.reason = STATE_BLOCKED, line(report.text)
+            if not turn.reason:
+                turn.reason, turn.cause = _reason("its turn failed", report), Cause.UNEXPLAINED
     if report.subagents is not None:
         status.subagents = list(report.subagents)
     if report.source == wire.SOURCE_OSC_9999:  # which need not have said `working` first
-        status.outdated = status.cut = False
+        status.delivery.outdated = status.cut = False
         _mark_prompts_started(status)
-    status.turn = Change(state, report.at, report.source, reason)
-    _note_limit(status, report.text if state == STATE_BLOCKED else "", report.at)
+    status.turn = turn
+    status.limit = _usage_limit(report.text if turn.state == STATE_BLOCKED else "", report.at)
     status.interrupted = report.kind is Kind.INTERRUPT
     status.asks = [ask for ask in status.asks if ask.actor and not status.interrupted]
-    status.tool, status.may_end, status.likely_ask, status.unshown = "", "", None, None
-    status.end_event, status.open_calls = "", []
+    _forget_calls(status)
 
 
-def _note_limit(status: AgentState, text: str, at: float) -> None:
-    status.limited, status.resets_at = limits.read(text, at)
-    status.resets_by_host_clock = status.limited and limits.is_relative(text)
+def _usage_limit(text: str, at: float) -> UsageLimit:
+    reached, resets_at = limits.read(text, at)
+    is_relative = reached and limits.is_relative(text)
+    return UsageLimit(reached=reached, resets_at=resets_at, resets_by_host_clock=is_relative)
 
 
 def agent_gone(status: AgentState, at: float) -> None:
-    """A turn that had ended stays ended. Any other state would be a lie now."""
-    for prompt in status.open_prompts:
+    """A turn that had ended stays ended. Any other state is not true of an agent that has exited."""
+    for prompt in status.delivery.open_prompts:
         prompt.closed = True
         if prompt.stage in (wire.STAGE_QUEUED, wire.STAGE_WRITTEN):
             prompt.stage, prompt.reason, prompt.failed_at = wire.STAGE_FAILED, EXITED_FIRST, at
@@ -308,24 +329,27 @@ def agent_gone(status: AgentState, at: float) -> None:
             prompt.reason = "the agent exited before it reported a turn"
         status.cut |= prompt.entered
     status.cut |= status.interrupted or status.turn.state in (STATE_WORKING, STATE_BLOCKED)
-    if status.turn.state == STATE_WORKING or status.outdated or status.guest:
+    if status.turn.state == STATE_WORKING or status.delivery.outdated or status.launch.process_in_shell:
         status.turn = Change(STATE_NONE, at, wire.SOURCE_EXIT, "the agent exited")
-    status.gone, status.unconfirmed, status.outdated = True, False, False
+    status.gone = True
+    status.unconfirmed = status.delivery.outdated = False
     status.asks, status.subagents, status.tool = [], [], ""
     update_state(status, at)
 
 
 def update_state(status: AgentState, at: float) -> None:
-    """Brings the state into line with the turn and what is asked."""
-    if status.cut and not status.gone and status.turn.state == STATE_DONE:
-        status.turn.reason = "it was resumed after a turn that was cut short"
-    now = Change(status.turn.state, at, status.turn.source, status.turn.reason)
-    for ask in status.asks[:1]:
+    """Derives the state from the turn and the open question, and adds it to the history if it has changed."""
+    turn, ask = status.turn, status.ask
+    if status.cut and not status.gone and turn.state == STATE_DONE:
+        turn.reason, turn.cause = "it was resumed after a turn that was cut short", Cause.OTHER
+    if ask:
         now = Change(STATE_BLOCKED if ask.blocks else STATE_WAITING, at, ask.source, ask.reason)
+    else:
+        now = Change(turn.state, at, turn.source, turn.reason, turn.cause)
     if now.state != status.state:
         if status.state == STATE_WAITING and now.state == STATE_WORKING:
-            now.reason = status.turn.reason = "what it asked has been answered"
-        if now.state == STATE_BLOCKED and status.asks:
-            _note_limit(status, status.asks[0].text, at)
+            now.reason = turn.reason = "what it asked has been answered"
+        if ask and ask.blocks:
+            status.limit = _usage_limit(ask.text, at)
         status.history = [*status.history, now][-HISTORY:]
-        status.outdated = False
+        status.delivery.outdated = False

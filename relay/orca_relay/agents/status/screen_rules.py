@@ -1,7 +1,7 @@
-"""What the screen may say. It never overrules a report that is fresher than what it shows.
+"""How the screen changes a status. It never overrules a report that is newer than what it shows.
 
-Each rule needs the screen to have stood still for a while, both in itself and since the last report: a
-screen is drawn in pieces, and later than the hook about it.
+Each rule needs the screen to have been `still` for some seconds, both in itself and since the last report. A
+screen is drawn in pieces, and later than the hook for the same event.
 """
 
 import math
@@ -10,9 +10,9 @@ import re
 from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
-from orca_relay.agents.reports import Kind, Report
+from orca_relay.agents.reports import AskKind, Kind, Report
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import AgentState, Ask, Change
+from orca_relay.agents.status.agent_state import AgentState, Ask, Cause, Change, MayEnd, ProgramState
 from orca_relay.agents.status.dialogs import Dialog
 from orca_relay.agents.status.screen_parser import ParsedScreen
 from orca_relay.keychain import NO_LOGIN
@@ -34,9 +34,10 @@ _SUBJECT_LENGTH = 30
 
 def declines(status: AgentState, parsed: ParsedScreen, still: float) -> bool:
     """Whether to press Escape now."""
-    if not _is_declining(status, parsed) or status.declined == len(_DECLINE_SECONDS):
-        return False
-    return still >= _DECLINE_SECONDS[status.declined]
+    tries = status.screen.declined
+    return (
+        _is_declining(status, parsed) and tries < len(_DECLINE_SECONDS) and still >= _DECLINE_SECONDS[tries]
+    )
 
 
 def _is_declining(status: AgentState, parsed: ParsedScreen) -> bool:
@@ -49,28 +50,29 @@ def observe(status: AgentState, parsed: ParsedScreen, still: float, now: float) 
     if _is_declining(status, parsed) and still < LOST_SECONDS:
         return
     if not parsed.offer:
-        status.declined = 0
-    status.saw_composer |= parsed.composer is not None
+        status.screen.declined = 0
+    status.screen.saw_composer |= parsed.composer is not None
     if parsed.signed_out and not parsed.busy:
         status.asks.clear()
-        status.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, f"{NO_LOGIN}: {parsed.signed_out}")
+        reason = f"{NO_LOGIN}: {parsed.signed_out}"
+        status.turn = Change(STATE_BLOCKED, now, SOURCE_SCREEN, reason, Cause.SIGNED_OUT)
     else:
-        if status.turn.source == SOURCE_SCREEN and status.turn.reason.startswith(NO_LOGIN):
+        if status.turn.source == SOURCE_SCREEN and status.turn.cause is Cause.SIGNED_OUT:
             status.turn = Change(wire.STATE_NONE, now, SOURCE_SCREEN, "it has been signed in")
         _unknown_screen(status, parsed, still)
         _dialogs(status, parsed, still)
         if not status.asks:
             _turn(status, parsed, still, now)
     rules.update_state(status, now)
-    if status.state == STATE_DONE and status.saw_composer and parsed.unknown is not None:
+    if status.state == STATE_DONE and status.screen.saw_composer and parsed.unknown is not None:
         status.unconfirmed = True  # a menu may have taken the place of its input box
-    else:
-        status.unconfirmed &= not _agrees(status, parsed)
+    elif _confirms_state(status, parsed):
+        status.unconfirmed = False
 
 
 def _unknown_screen(status: AgentState, parsed: ParsedScreen, still: float) -> None:
-    ask = status.asks[0] if status.asks else None
-    if ask and ask.kind == "screen":
+    ask = status.ask
+    if ask and ask.kind is AskKind.SCREEN:
         if parsed.unknown == ask.seen_as:
             return
         if parsed.unknown and ask.moved and not ask.touched:
@@ -79,7 +81,7 @@ def _unknown_screen(status: AgentState, parsed: ParsedScreen, still: float) -> N
             del status.asks[0]
     elif parsed.unknown is not None and still >= _unknown_seconds(status, parsed):
         text = parsed.unknown or "Its screen is empty."
-        found = Ask(id="", source=SOURCE_SCREEN, kind="screen", text=text, options=list(SCREEN_KEYS))
+        found = Ask(source=SOURCE_SCREEN, kind=AskKind.SCREEN, text=text, options=list(SCREEN_KEYS))
         found.seen_as = parsed.unknown
         if ask and ask.key:  # a hook has said what is asked, in a dialog that we cannot read
             found.text, found.key, found.actor = f"{ask.text}\n\n{text}", ask.key, ask.actor
@@ -87,49 +89,52 @@ def _unknown_screen(status: AgentState, parsed: ParsedScreen, still: float) -> N
 
 
 def _unknown_seconds(status: AgentState, parsed: ParsedScreen) -> float:
-    """How long a screen that we do not know has to stand still before we take it to wait for a key."""
-    if status.program_state == "blocked":
+    """How long a screen that we do not know has to be still before we assume that it waits for a key."""
+    program = status.rules.program_state
+    if program is ProgramState.BLOCKED:
         return _UNSHOWN_SECONDS
-    is_starting = status.turn.state == wire.STATE_NONE and not status.program_state
+    is_starting = status.turn.state == wire.STATE_NONE and not program
     if not status.knows_input_box:
         # It may be working quietly on a prompt that it has taken.
-        is_starting &= not status.asks and not any(prompt.entered for prompt in status.prompts)
-    has_left_box = status.knows_input_box and status.saw_composer and status.program_state != "working"
+        is_starting &= not status.asks and not status.delivery.has_entered_any
+    has_left_box = (
+        status.knows_input_box and status.screen.saw_composer and program is not ProgramState.WORKING
+    )
     if not is_starting and not has_left_box:
         return math.inf
     return LOST_SECONDS if parsed.unknown else BLANK_SECONDS
 
 
 def _dialogs(status: AgentState, parsed: ParsedScreen, still: float) -> None:
-    dialog = parsed.dialog
-    if status.asks and status.asks[0].kind == "screen":
+    dialog, memory = parsed.dialog, status.rules
+    if status.ask and status.ask.kind is AskKind.SCREEN:
         return
-    if status.program_state == "blocked" and not dialog and not parsed.composer:
+    if memory.program_state is ProgramState.BLOCKED and not dialog and not parsed.composer:
         return  # it has moved on to a part of the dialog that we cannot read
     if status.asks and _is_over(status, parsed, still):
         del status.asks[0]
-        status.may_end = status.may_end or "interrupt"  # a refusal ends some agents' turns without a word
-        status.outdated &= not dialog
-    before, status.shown = status.shown, dialog.identity if dialog else ""
+        memory.may_end = memory.may_end or MayEnd.INTERRUPT  # a refusal ends some agents' turns silently
+        status.delivery.outdated &= not dialog
+    before, status.screen.dialog = status.screen.dialog, dialog.identity if dialog else ""
     if dialog is None:
         if parsed.composer and still >= _UNSHOWN_SECONDS:
             _drop_unshown(status)
         return
     if not status.asks:
-        if status.shown == before and still < _UNSHOWN_SECONDS:
+        if status.screen.dialog == before and still < _UNSHOWN_SECONDS:
             return  # its answer has been reported, and it is about to go
-        found = status.unshown or rules.new_ask(
-            status, Ask(id="", source=SOURCE_SCREEN, kind="dialog", text="")
+        found = memory.unshown or rules.new_ask(
+            status, Ask(source=SOURCE_SCREEN, kind=AskKind.DIALOG, text="")
         )
-        status.asks, status.unshown = [found], None
+        status.asks, memory.unshown = [found], None
     if not status.asks[0].seen_as:
         # Hooks that run at once report in another order than the dialogs come in.
         status.asks.sort(key=lambda each: not _is_about(dialog, each))
     ask = status.asks[0]
-    ask.seen_as, ask.blocks = status.shown, bool(parsed.error)
+    ask.seen_as, ask.blocks = status.screen.dialog, bool(parsed.error)
     ask.options = list(dialog.options) or ask.options
-    if ask.kind == "dialog" and (dialog.is_field or dialog.ticked):
-        ask.kind = "question"
+    if ask.kind is AskKind.DIALOG and (dialog.is_field or dialog.ticked):
+        ask.kind = AskKind.QUESTION
     if not ask.key:  # only a hook knows better than the screen
         ask.text = dialog.whole or dialog.text or ask.text
 
@@ -155,59 +160,56 @@ def _is_over(status: AgentState, parsed: ParsedScreen, still: float) -> bool:
 
 
 def _drop_unshown(status: AgentState) -> None:
-    dropped = [ask for ask in status.asks if ask.source != wire.SOURCE_OSC_9999]
-    if dropped:
-        status.asks, status.unshown = [ask for ask in status.asks if ask not in dropped], dropped[0]
+    if dropped := [ask for ask in status.asks if ask.source != wire.SOURCE_OSC_9999]:
+        status.asks = [ask for ask in status.asks if ask not in dropped]
+        status.rules.unshown = dropped[0]
 
 
 def _turn(status: AgentState, parsed: ParsedScreen, still: float, now: float) -> None:
-    def report(kind: Kind, event: str, text: str = "") -> Report:
+    def report(kind: Kind, event: str = "", text: str = "") -> Report:
         return Report(kind=kind, source=SOURCE_SCREEN, at=now, event=event, text=text)
 
-    if parsed.busy and not status.heard and not status.hooked and status.turn.state != STATE_WORKING:
+    memory = status.rules
+    if parsed.busy and not memory.sources and not status.hooked and status.turn.state != STATE_WORKING:
         rules.start_turn(status, report(Kind.TURN, "it looks busy"))
-    if status.program_state == "working":
+    if memory.program_state is ProgramState.WORKING:
         return
-    if parsed.unknown is not None and not status.saw_composer and still >= _UNSHOWN_SECONDS:
+    if parsed.unknown is not None and not status.screen.saw_composer and still >= _UNSHOWN_SECONDS:
         _accept_reported_state(status, now)
     if not parsed.idle:
         return
     if status.turn.state != STATE_WORKING:
         # An agent draws its input box before it takes up a prompt from its arguments.
-        if still >= (LOST_SECONDS if status.has_arguments else _HINTED_SECONDS):
-            rules.end_turn(status, report(Kind.READY, ""))
-        unexplained = status.turn.state == STATE_BLOCKED and status.turn.reason.startswith("its turn failed")
-        if parsed.error and (
-            unexplained or (status.turn.state == STATE_DONE and status.turns and not status.interrupted)
-        ):
-            rules.end_turn(status, report(Kind.FAILURE, "", parsed.error))
+        if still >= (LOST_SECONDS if status.launch.has_arguments else _HINTED_SECONDS):
+            rules.end_turn(status, report(Kind.READY))
+        seemed_to_succeed = status.turn.state == STATE_DONE and status.turns and not status.interrupted
+        if parsed.error and (status.turn.cause is Cause.UNEXPLAINED or seemed_to_succeed):
+            rules.end_turn(status, report(Kind.FAILURE, text=parsed.error))
         return
-    hinted = status.may_end in ("interrupt", "unclear", "reported") or status.turn.source == SOURCE_SCREEN
-    if still < (_HINTED_SECONDS if hinted else LOST_SECONDS) or (
-        status.may_end == "subagents" and status.subagents
-    ):
+    hinted = memory.may_end in (MayEnd.INTERRUPT, MayEnd.UNCLEAR, MayEnd.REPORTED)
+    wait = _HINTED_SECONDS if hinted or status.turn.source == SOURCE_SCREEN else LOST_SECONDS
+    if still < wait or (memory.may_end is MayEnd.SUBAGENTS and status.subagents):
         return
     if parsed.error:
-        rules.end_turn(status, report(Kind.FAILURE, "", parsed.error))
-    elif status.may_end == "reported":
+        rules.end_turn(status, report(Kind.FAILURE, text=parsed.error))
+    elif memory.may_end is MayEnd.REPORTED:
         rules.confirm_end(status, now)
-    elif status.may_end == "interrupt":
-        rules.end_turn(status, report(Kind.INTERRUPT, "it is back at its prompt"))
     else:
-        rules.end_turn(status, report(Kind.END, "it is back at its prompt"))
+        kind = Kind.INTERRUPT if memory.may_end is MayEnd.INTERRUPT else Kind.END
+        rules.end_turn(status, report(kind, "it is back at its prompt"))
 
 
 def _accept_reported_state(status: AgentState, now: float) -> None:
-    """For an agent whose looks have changed since our rule for its input box was written."""
-    if status.may_end == "reported":
+    """For an agent whose input box has changed, so that our pattern does not find it."""
+    if status.rules.may_end is MayEnd.REPORTED:
         rules.confirm_end(status, now)
-    elif status.program_state == "idle":
+    elif status.rules.program_state is ProgramState.IDLE:
         rules.end_turn(status, Report(kind=Kind.READY, source=wire.SOURCE_OSC_7501, at=now))
 
 
-def _agrees(status: AgentState, parsed: ParsedScreen) -> bool:
+def _confirms_state(status: AgentState, parsed: ParsedScreen) -> bool:
     if status.state == STATE_WORKING:
-        return parsed.busy or status.program_state == "working"
+        return parsed.busy or status.rules.program_state is ProgramState.WORKING
     if status.state == STATE_WAITING or status.asks:
         return parsed.dialog is not None or parsed.unknown is not None
     return parsed.idle or bool(parsed.signed_out)

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from orca_machine.daemon.service import Tasks
-from orca_relay.agents.status import spool
+from orca_relay.agents.status import agent_state, spool
 from orca_relay.agents.status.agent_state import AgentState
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.jobs.job import Job
@@ -66,15 +66,7 @@ class Statuses:
         for record in jobs.records():
             is_old = 0 < record.exited_at < oldest and record.status.history and not record.structured
             if is_old and (job := jobs.find(record.id)) and (tracker := self.of(job)).status.gone:
-                status = tracker.status
-                tracker.status = AgentState(
-                    agent=status.agent,
-                    conversation=status.conversation,
-                    prompts=status.prompts,
-                    cut=status.cut,
-                    prompt_argument=status.prompt_argument,
-                    gone=True,
-                )
+                tracker.status = tracker.status.for_resume_only()
                 tracker.changed()
                 await asyncio.sleep(0)
         await self._store.write(("DELETE FROM statuses WHERE job NOT IN (SELECT id FROM jobs)", []))
@@ -86,7 +78,7 @@ class Statuses:
     def _stored_status(self, job_id: str) -> AgentState | None:
         if stored := self._stored.pop(job_id, None):
             try:
-                return msgspec.msgpack.decode(stored, type=AgentState)
+                return agent_state.decode(stored)
             except msgspec.DecodeError as error:
                 log.warning("the status of the job %s cannot be read: %s", job_id, error)
         return None

@@ -19,8 +19,16 @@ from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import adapters
 from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.reports import Report
-from orca_relay.agents.status import keyboard, rules, screen_parser, screen_rules, sequences, spool
-from orca_relay.agents.status.agent_state import AgentState, to_wire
+from orca_relay.agents.status import (
+    agent_state,
+    keyboard,
+    rules,
+    screen_parser,
+    screen_rules,
+    sequences,
+    spool,
+)
+from orca_relay.agents.status.agent_state import AgentState, MayEnd, ReadPosition, to_wire
 from orca_relay.agents.status.screen_parser import ParsedScreen
 from orca_relay.jobs.job import Job
 from orca_relay.store.store import Store, upsert
@@ -49,7 +57,7 @@ class Tracker(Observer):
         self._tasks = tasks
         self._output = job.terminal.output
         self._osc_filter = OscFilter()
-        self._scanned = self.status.offset
+        self._scanned = self.status.position.offset
         self._answer_from = 0
         self.reported_at = time.monotonic()
         self._scan_due = False
@@ -67,9 +75,9 @@ class Tracker(Observer):
         """Takes in what happened while no relay ran."""
         status, end = self.status, self._output.end
         self._answer_from = end
-        if status.gone or (self.job.exited and not status.agent and not status.history):
+        if status.gone or (self.job.exited and status.is_empty):
             status.gone, self._scanned = True, end
-        elif not status.agent and not status.history:
+        elif status.is_empty:
             self._scanned = max(0, end - _SCAN_BYTES)
         else:
             # With no new output nothing has changed. With no rules for the screen, the log is all there is.
@@ -99,64 +107,74 @@ class Tracker(Observer):
         )
 
     def catch_up(self) -> None:
-        status = self.status
-        if status.structured:
+        status, position = self.status, self.status.position
+        if status.launch.structured:
             return
         names = spool.waiting(self.spool) if status.hooked else []
-        for name in (each for each in names if each not in status.applied):
-            entry = spool.read(self.spool, name)
-            if (
-                entry
-                and status.agent
-                and (entry.token_hash, entry.adapter) == (status.token_hash, status.agent.hooks)
-            ):
-                self._scan(min(entry.offset, self._output.end))
-                payload = decode_object(entry.payload) or {}
-                self._take(adapters.find(entry.adapter).read_hook(payload, entry.at))
-            status.applied = [*status.applied, name]
-        status.applied = names
+        for name in names:
+            if name not in position.applied:
+                self._apply_hook(name)
+                position.applied = [*position.applied, name]
+        position.applied = names
         self._scan(min(self._output.end, self._scanned + _SCAN_BYTES))
         if self._scanned < self._output.end:
             self.output_grew()
-        if status.agent or status.history:
+        if not status.is_empty:
             self.changed()
+
+    def _apply_hook(self, name: str) -> None:
+        """After the output that came before it. A hook of another launch is ignored."""
+        entry, agent = spool.read(self.spool, name), self.status.agent
+        if (
+            entry
+            and agent
+            and entry.token_hash == self.status.launch.token_hash
+            and entry.adapter == agent.hooks
+        ):
+            self._scan(min(entry.offset, self._output.end))
+            payload = decode_object(entry.payload) or {}
+            self._take(adapters.find(entry.adapter).read_hook(payload, entry.at))
 
     def keys_pressed(self, keys: bytes) -> None:
         status = self.status
-        effect = keyboard.effect(status.typed, keys)
+        effect = keyboard.effect(status.screen.typed, keys)
         self.touch_dialog(keys)  # a click is no key, and answers as well
         if not effect.pressed:
             return
         if not status.asks:  # otherwise they went to a dialog
-            self.pressed_at, status.typed = time.monotonic(), effect.typed
+            self.pressed_at, status.screen.typed = time.monotonic(), effect.typed
         if effect.interrupts or (
             status.agent and keys.decode(errors="replace") in status.agent.interrupt_keys
         ):
             self.expect_interrupt()
         elif effect.enters and status.interrupted:
-            status.may_end = "entered"
+            status.rules.may_end = MayEnd.ENTERED
 
     def touch_dialog(self, keys: bytes) -> None:
-        for ask in self.status.asks[:1]:
+        if ask := self.status.ask:
             ask.touched |= not keyboard.only_selects(keys)
             ask.moved |= keyboard.may_move_selection(keys)
 
     def expect_interrupt(self) -> None:
         if self.status.turn.state == STATE_WORKING:
-            self.status.may_end, self.reported_at = "interrupt", time.monotonic()
+            self.status.rules.may_end, self.reported_at = MayEnd.INTERRUPT, time.monotonic()
 
     def end(self) -> None:
         if not self.status.gone:
             self.catch_up()
             self._scan(self._output.end)
             record = self.job.record
-            if self.status.may_end == "reported" and record.HasField("exit_code") and record.exit_code == 0:
+            if (
+                self.status.rules.may_end is MayEnd.REPORTED
+                and record.HasField("exit_code")
+                and record.exit_code == 0
+            ):
                 rules.confirm_end(self.status, record.exited_at)
             rules.agent_gone(self.status, record.exited_at or record.exited_before or time.time())
             if not self.job.exited:  # the terminal was only lent
                 self.job.record.agent = ""
                 self.job.publish()
-            if self.status.agent or self.status.history:
+            if not self.status.is_empty:
                 self.changed()
 
     async def look(self) -> tuple[Screen, ParsedScreen]:
@@ -170,7 +188,7 @@ class Tracker(Observer):
             self.job.record.status.CopyFrom(message)
             self.job.publish()
             self.changes.announce()
-        self.status.offset = self._scanned - self._osc_filter.pending
+        self.status.position.offset = self._scanned - self._osc_filter.pending
         if self._fingerprint() != self._saved:
             self._unsaved = True
             if self._saving is None or self._saving.done():
@@ -190,25 +208,25 @@ class Tracker(Observer):
 
     def _fingerprint(self) -> bytes:
         """Output alone is no reason to write to the disk."""
-        return msgspec.msgpack.encode(
-            msgspec.structs.replace(self.status, offset=0, applied=self.status.applied[-1:])
-        )
+        position = ReadPosition(applied=self.status.position.applied[-1:])
+        return msgspec.msgpack.encode(msgspec.structs.replace(self.status, position=position))
 
     async def _save(self) -> None:
         while self._unsaved and not self.job.removed:
-            self._unsaved, self._saved, applied = False, self._fingerprint(), self.status.applied
+            self._unsaved, self._saved = False, self._fingerprint()
+            applied, encoded = self.status.position.applied, agent_state.encode(self.status)
             try:
-                await self._store.write(
-                    upsert("statuses", job=self.job.record.id, row=msgspec.msgpack.encode(self.status))
-                )
+                await self._store.write(upsert("statuses", job=self.job.record.id, row=encoded))
             except OSError as error:
                 log.warning("the status of %s could not be stored: %s", self.job.record.name, error)
                 self._saved = b""
                 raise
             for name in applied:
                 (self.spool / name).unlink(missing_ok=True)
-            self.status.applied = [name for name in self.status.applied if name not in applied]
-            self._saved = self._saved if self._unsaved else self._fingerprint()
+            position = self.status.position
+            position.applied = [name for name in position.applied if name not in applied]
+            if not self._unsaved:
+                self._saved = self._fingerprint()
 
     def output_grew(self) -> None:
         def scan() -> None:
@@ -243,7 +261,10 @@ class Tracker(Observer):
         job, last, since = self.job, ParsedScreen(), time.monotonic()
         await job.changes.until(lambda: not job.starting)
         while self.status is status and not status.gone and not job.removed:
-            if status.guest and processes.examine(Identity(*status.guest)).proves_exit:
+            if (
+                status.launch.process_in_shell
+                and processes.examine(Identity(*status.launch.process_in_shell)).proves_exit
+            ):
                 self.end()
                 break
             end = self._output.end
@@ -253,7 +274,7 @@ class Tracker(Observer):
                 last, since = seen, now
             still = now - max(since, self.reported_at)
             if screen_rules.declines(status, seen, still) and self._output.end == end:
-                status.declined, self.reported_at, still = status.declined + 1, now, 0
+                status.screen.declined, self.reported_at, still = status.screen.declined + 1, now, 0
                 job.terminal.type(b"\x1b")
             screen_rules.observe(status, seen, still, time.time())
             self.changed()
@@ -271,4 +292,6 @@ class Tracker(Observer):
             return self._output.end > end or self._output.final or self.reported_at > reported_at
 
         seconds = screen_rules.LOST_SECONDS if is_blank else None
-        await self._output.changes.until(has_changed, _GUEST_SECONDS if self.status.guest else seconds)
+        await self._output.changes.until(
+            has_changed, _GUEST_SECONDS if self.status.launch.process_in_shell else seconds
+        )

@@ -79,7 +79,7 @@ class Session(Observer):
 
     async def begin(self, token_hash: str, prompt: str) -> None:
         """For an agent that is about to start."""
-        self.state.status.token_hash = token_hash
+        self.state.status.launch.token_hash = token_hash
         options = self.state.options
         opened = Event(Kind.OPENED, key=options.resume, data=msgspec.json.encode(options).decode())
         self._record([opened, *self._dialect.begin(self.state)])
@@ -113,7 +113,7 @@ class Session(Observer):
 
     async def queue(self, text: str, prompt_id: str = "") -> Prompt:
         self._check_running()
-        for queued in self.state.status.open_prompts:
+        for queued in self.state.status.delivery.open_prompts:
             if queued.id == prompt_id:
                 return queued
         prompt_store.check_room(self.state.status, self.job.record.name)
@@ -141,7 +141,7 @@ class Session(Observer):
         self._store.record_outcomes(self.state.status)
         path = self._store.put(prompt_id, text)
         self._record([Event(Kind.QUEUED, text, key=str(self.state.prompts + 1), identity=prompt_id)])
-        prompt = self.state.status.prompts[-1]
+        prompt = self.state.status.delivery.prompts[-1]
         await asyncio.to_thread(self._store.sync, path)
         await asyncio.to_thread(self._journal.sync)
         return prompt
@@ -191,7 +191,7 @@ class Session(Observer):
 
     def _store_queue(self) -> None:
         """Version 0.1 had the text of a queued prompt only in the journal."""
-        for prompt in self.state.status.open_prompts:
+        for prompt in self.state.status.delivery.open_prompts:
             if (text := self.state.queue.get(str(prompt.generation))) and not self._store.has(prompt.id):
                 self._store.put(prompt.id, text)
 

@@ -17,7 +17,9 @@ async def confirm(session: Session, command: list[str], seconds: float) -> Fleet
     job, now = session.job, session.state
 
     def is_decided() -> bool:
-        owed = any(each.stage in (STAGE_QUEUED, STAGE_SUBMITTED) for each in now.status.open_prompts[:1])
+        owed = any(
+            each.stage in (STAGE_QUEUED, STAGE_SUBMITTED) for each in now.status.delivery.open_prompts[:1]
+        )
         return bool(now.refusal) or now.status.gone or job.removed or (now.ready and not owed)
 
     await job.terminal.output.changes.until(is_decided, seconds)

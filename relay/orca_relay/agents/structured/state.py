@@ -11,10 +11,10 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents import reports, shown_text, tool_calls
 from orca_relay.agents.events import Event, Kind
 from orca_relay.agents.json_values import Json, as_text, decode_object
-from orca_relay.agents.reports import Report
+from orca_relay.agents.reports import AskKind, Report
 from orca_relay.agents.shown_text import MESSAGE_LIMIT, MOST_ITEMS, line, paragraphs
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import AgentState, Ask, Prompt
+from orca_relay.agents.status.agent_state import AgentState, Ask, LaunchState, Prompt
 
 _SOURCE = wire.SOURCE_PROTOCOL
 # The `data` of the event that drops a prompt at a person's wish.
@@ -68,10 +68,8 @@ class SessionState:
 
     @classmethod
     def opened(cls, options: SessionOptions) -> "SessionState":
-        expected = "" if options.fork else options.resume
-        return cls(
-            options, AgentState(agent=options.agent, structured=True, expected=expected, cut=options.cut)
-        )
+        launch = LaunchState(structured=True, expected_conversation="" if options.fork else options.resume)
+        return cls(options, AgentState(agent=options.agent, launch=launch, cut=options.cut))
 
 
 def send(message: Json) -> Event:
@@ -144,16 +142,19 @@ def _show(state: SessionState, event: Event) -> None:
         case Kind.READY:
             rules.end_turn(status, report(reports.Kind.READY))
         case Kind.SESSION:
-            status.conversation, status.model = state.conversation, line(event.model, 120) or status.model
+            status.details.conversation, status.details.model = (
+                state.conversation,
+                line(event.model, 120) or status.details.model,
+            )
         case Kind.QUEUED:
             queued = Prompt(generation=int(event.key), id=event.identity, text=line(event.text))
-            status.add_prompt(queued)
-            status.outdated = not status.asks
+            status.delivery.add(queued)
+            status.delivery.outdated = not status.asks
         case Kind.SUBMITTED | Kind.DROPPED:
             _deliver(status, event)
         case Kind.TURN:
             rules.start_turn(status, report(reports.Kind.TURN))
-            for prompt in status.prompts:
+            for prompt in status.delivery.prompts:
                 prompt.closed |= prompt.entered
         case Kind.TEXT if event.role == "assistant":
             status.last_message = (status.last_message * state.continues + event.text)[:MESSAGE_LIMIT]
@@ -164,7 +165,9 @@ def _show(state: SessionState, event: Event) -> None:
                 shown_text.question(event.text),
                 list(map(line, event.options[:MOST_ITEMS])),
             )
-            ask = Ask(id="", source=_SOURCE, kind=event.kind.value, text=text, options=options, key=event.key)
+            ask = Ask(
+                source=_SOURCE, kind=AskKind(event.kind.value), text=text, options=options, key=event.key
+            )
             status.asks.append(rules.new_ask(status, ask))
         case Kind.ANSWER:
             status.asks = [ask for ask in status.asks if ask.key != event.key]
@@ -176,26 +179,28 @@ def _show(state: SessionState, event: Event) -> None:
             _end_turn(state, event)
         case Kind.EXITED:
             rules.agent_gone(status, event.at)
-    for prompt in status.open_prompts:
+    for prompt in status.delivery.open_prompts:
         held = "it is being asked something" if status.asks else "it is working" * state.busy
         prompt.reason = "" if prompt.entered else held or "it is still starting" * (not state.ready)
 
 
 def _deliver(status: AgentState, event: Event) -> None:
-    for prompt in (each for each in status.prompts if str(each.generation) == event.key):
+    for prompt in (each for each in status.delivery.prompts if str(each.generation) == event.key):
         if event.kind is Kind.SUBMITTED:
             prompt.stage, prompt.entered, status.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
         else:
             prompt.stage = wire.STAGE_CANCELLED if event.data == CANCELLED else wire.STAGE_FAILED
             prompt.closed, prompt.reason, prompt.failed_at = True, event.text, event.at
-    status.outdated = status.owes_turn and not status.asks
+    status.delivery.outdated = status.delivery.owes_turn and not status.asks
 
 
 def _end_turn(state: SessionState, event: Event) -> None:
     status = state.status
-    for prompt in (each for each in status.open_prompts if each.entered):  # it ended before it had begun
+    for prompt in (
+        each for each in status.delivery.open_prompts if each.entered
+    ):  # it ended before it had begun
         prompt.closed = True
-    status.interrupted, status.outdated, status.asks = False, status.owes_turn, []
+    status.interrupted, status.delivery.outdated, status.asks = False, status.delivery.owes_turn, []
     if event.failed:
         kind, text = reports.Kind.FAILURE, event.text
     else:
@@ -205,7 +210,7 @@ def _end_turn(state: SessionState, event: Event) -> None:
         status.tool, status.turn.reason = "", "its subagents still run"
         return
     rules.end_turn(status, Report(kind=kind, source=_SOURCE, at=event.at, text=text))
-    if status.limited:
+    if status.limit.reached:
         spent = (each for each in state.gauges.values() if each.failed or (each.used or 0) >= 1)
         if times := [each.resets_at for each in spent if each.resets_at > event.at]:
-            status.resets_at, status.resets_by_host_clock = max(times), False
+            status.limit.resets_at, status.limit.resets_by_host_clock = max(times), False

@@ -13,6 +13,7 @@ from orca_relay.agents import adapters, registry
 from orca_relay.agents.adapters.base import LaunchContext
 from orca_relay.agents.delivery import choices
 from orca_relay.agents.events import Kind
+from orca_relay.agents.reports import AskKind
 from orca_relay.agents.shown_text import QUESTION_LIMIT
 from orca_relay.agents.status.agent_state import Ask
 from orca_relay.agents.structured import acp
@@ -26,7 +27,7 @@ AGENTS = registry.agents(AgentRows())
 
 
 def picked(agent, asked, options, *, reported=False, **reply):
-    kind, key = ("permission", "key") if reported else ("dialog", "")
+    kind, key = (AskKind.PERMISSION, "key") if reported else (AskKind.DIALOG, "")
     ask = Ask(id="q1", source=0, kind=kind, text=asked, options=options, key=key)
     index = choices.choose(ask, AnswerRequest(**reply), AGENTS[agent].screen.once).option
     return None if index is None else options[index]

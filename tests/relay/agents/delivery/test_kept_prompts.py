@@ -11,7 +11,7 @@ from orca_proto.v1.agents_pb2 import STAGE_FAILED, STAGE_STARTED, STAGE_SUBMITTE
 from orca_relay.agents.delivery import prompt_store
 from orca_relay.agents.delivery.prompt_store import MOST_FAILED, PromptStore
 from orca_relay.agents.status import rules
-from orca_relay.agents.status.agent_state import EXITED_FIRST, AgentState, Prompt, to_wire
+from orca_relay.agents.status.agent_state import EXITED_FIRST, AgentState, DeliveryState, Prompt, to_wire
 from tests.lab.fakes import CURSOR, SCREEN_RULES
 from tests.lab.sessions import ROW
 from tests.lab.waiting import eventually
@@ -192,23 +192,28 @@ def test_a_prompt_whose_answer_was_lost_is_cancelled_on_its_host_and_one_that_is
 
 def test_only_a_prompt_that_was_never_sent_is_owed_to_a_resume():
     sent = Prompt(generation=1, stage=STAGE_SUBMITTED, pasted=True, entered=True)
-    status = AgentState(prompts=[sent, Prompt(generation=2), Prompt(generation=3, draft=True)])
+    status = AgentState(
+        delivery=DeliveryState(prompts=[sent, Prompt(generation=2), Prompt(generation=3, draft=True)])
+    )
     rules.agent_gone(status, 7)
     assert list(status_events.between(Status(), to_wire(status))) == 2 * [
         ("job.prompt_failed", EXITED_FIRST, 7)
     ]
-    assert [each.owed for each in status.prompts] == [False, True, False]
-    assert [prompt_store.failure(each, "a").code for each in status.prompts[:2]] == [
+    assert [each.owed for each in status.delivery.prompts] == [False, True, False]
+    assert [prompt_store.failure(each, "a").code for each in status.delivery.prompts[:2]] == [
         "unconfirmed",
         "not_delivered",
     ]
 
 
 def test_the_oldest_failed_prompts_go_past_the_limit_and_queued_ones_never(tmp_path):
-    store, status = PromptStore(tmp_path), AgentState(prompts=[Prompt(generation=1, id="a")])
+    store, status = (
+        PromptStore(tmp_path),
+        AgentState(delivery=DeliveryState(prompts=[Prompt(generation=1, id="a")])),
+    )
     store.put("a", "Queued")
     for number in range(MOST_FAILED + 2):
         store.put(str(number), "Failed")
-        status.prompts.append(Prompt(generation=2, id=str(number), stage=STAGE_FAILED, closed=True))
-    status.prompts[-1].stage = STAGE_STARTED
+        status.delivery.prompts.append(Prompt(generation=2, id=str(number), stage=STAGE_FAILED, closed=True))
+    status.delivery.prompts[-1].stage = STAGE_STARTED
     assert [each.id for each in store.kept(status)] == ["a", *map(str, range(1, MOST_FAILED + 1))]

@@ -13,7 +13,14 @@ from orca_relay.agents import adapters, registry
 from orca_relay.agents.adapters import gemini
 from orca_relay.agents.adapters.shared import hooks
 from orca_relay.agents.status import dialogs, keyboard, rules, screen_parser, screen_rules, sequences
-from orca_relay.agents.status.agent_state import HISTORY, AgentState, Prompt, to_wire
+from orca_relay.agents.status.agent_state import (
+    HISTORY,
+    AgentState,
+    DeliveryState,
+    LaunchState,
+    Prompt,
+    to_wire,
+)
 from orca_relay.terminal.osc import BODY_LIMIT, OscFilter, Sequence
 
 CLAUDE = registry.resolve("claude", AgentRows())
@@ -53,7 +60,7 @@ def test_a_subagents_answered_permission_settles_on_done_in_any_order(order):
     ]
     status = after(hook("UserPromptSubmit", session_id="first"), *(events[at] for at in order))
     screen_rules.observe(status, IDLE, 1, 2)
-    assert states(status).endswith("done") and not status.asks and status.conversation == "another"
+    assert states(status).endswith("done") and not status.asks and status.details.conversation == "another"
 
 
 def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
@@ -112,7 +119,9 @@ def test_a_turn_ends_only_once_the_users_own_stop_hooks_have_let_it(says_so):
 
 def test_a_start_is_not_done_before_the_input_box_or_before_a_prompt_in_its_arguments():
     status = after(
-        hook("SessionStart"), program("idle"), status=AgentState(agent=CLAUDE, arguments=["fix it"])
+        hook("SessionStart"),
+        program("idle"),
+        status=AgentState(agent=CLAUDE, launch=LaunchState(arguments=["fix it"])),
     )
     screen_rules.observe(status, IDLE, 3, 2)
     assert states(status) == ""
@@ -155,7 +164,7 @@ def test_an_offer_is_declined_unseen_and_waits_like_any_dialog_if_that_fails():
     offer, status = screen_parser.read(Screen(lines=lines), CLAUDE.screen), after(program("blocked"))
     screen_rules.observe(status, offer, 6, 2)
     assert screen_rules.declines(status, offer, 6) and states(status) == ""
-    status.declined = 3
+    status.screen.declined = 3
     screen_rules.observe(status, offer, 11, 2)
     assert not screen_rules.declines(status, offer, 11) and states(status) == "waiting"
 
@@ -198,7 +207,7 @@ def test_osc_9999_counts_only_where_nothing_better_speaks():
         printed("working", prompt="x" * 999, model=7, subagents=[{"id": "a", "state": "idle"}] * 99),
         status=AgentState(),
     )
-    assert (len(status.prompt), status.model, len(status.subagents)) == (200, "", 32)
+    assert (len(status.prompt), status.details.model, len(status.subagents)) == (200, "", 32)
     after(*[printed("blocked"), printed("done", interrupted=True)] * 30, status=status)
     assert len(status.history) == HISTORY and status.interrupted and printed("sleeping") is None
 
@@ -215,7 +224,10 @@ def test_the_screen_ends_a_turn_or_a_question_whose_report_was_lost():
 
 
 def test_a_tool_shows_that_a_prompts_turn_has_started_where_the_hook_for_that_was_lost():
-    status = AgentState(agent=CLAUDE, prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)])
+    status = AgentState(
+        agent=CLAUDE,
+        delivery=DeliveryState(prompts=[Prompt(generation=1, stage=STAGE_SUBMITTED, entered=True)]),
+    )
     screen_rules.observe(after(hook("PreToolUse", **MAKE), hook("Stop"), status=status), IDLE, 1, 2)
     shown = to_wire(status)
     assert (states(status), shown.delivery.stage, shown.outdated) == ("working done", STAGE_STARTED, False)

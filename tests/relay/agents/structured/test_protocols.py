@@ -94,7 +94,7 @@ def _after(dialect, message, *events):
         state.apply(now, event)
     for event in dialect.read(now, message):
         state.apply(now, event)
-    assert not now.busy and not now.status.limited
+    assert not now.busy and not now.status.limit.reached
     return wire.State.Name(now.status.state), now.status.interrupted
 
 
