@@ -18,6 +18,7 @@ from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
 from orca_relay.admin import maintenance, recovery, ssh_agent, vitals
 from orca_relay.admin.shutdown_checks import ShutdownChecks
+from orca_relay.agents import adapters
 from orca_relay.agents.accounts import Accounts
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts.alerts import Alerts
@@ -83,7 +84,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     is_checked = recovery.before_start(paths)
     feed, store, zygote = Feed(), Store(paths.database), Zygote()
     requests = Requests(store, tasks)
-    login = LoginEnvironment(paths.runtime)
+    login = LoginEnvironment(paths.runtime, adapters.session_variables())
     tasks.optional("reading the login environment", login.get())
     welcome = Welcome(
         protocol=PROTOCOL,

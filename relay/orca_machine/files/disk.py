@@ -16,3 +16,12 @@ def flush(descriptor: int) -> None:
             if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
                 raise
     os.fsync(descriptor)  # noqa: TID251
+
+
+def flush_path(path: os.PathLike[str]) -> None:
+    """For a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        flush(descriptor)
+    finally:
+        os.close(descriptor)

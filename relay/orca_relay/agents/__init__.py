@@ -1,1 +1,1 @@
-"""Coding agents: which there are, how each is launched, and how prompts and answers reach it."""
+"""Coding agents: which there are, what each is doing, and how prompts and answers reach it."""

@@ -58,7 +58,7 @@ class Accounts:
         return self._folder / agent.id / check_name(name, "account")
 
     def variables(self, agent: Agent, name: str) -> dict[str, str]:
-        """Those that put the agent in the account."""
+        """The variables that make the agent use the account."""
         if name not in self.names(agent):
             hint = f"`orca-fleet accounts add NAME --agent {agent.id} --host HOST` adds one."
             raise unknown(f"{agent.id} account", name, self.names(agent), hint)
@@ -70,7 +70,7 @@ class Accounts:
         return {key: value for key, value in login.items() if key not in hidden} | self.variables(agent, name)
 
     def add(self, agent: Agent, name: str) -> None:
-        """One that is there already stays as it is, to be signed in again."""
+        """An account that exists already is left as it is, so that it can be signed in again."""
         if not agent.account_variables:
             raise FleetError(
                 Code.BAD_INPUT,

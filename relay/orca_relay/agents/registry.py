@@ -76,7 +76,7 @@ def resolve(name: str, own: AgentRows) -> Agent:
 
 
 def locate(agent: Agent, env: Mapping[str, str]) -> str | None:
-    """Its program. A folder on PATH that depends on where one stands does not count."""
+    """Finds its program. Relative folders on PATH do not count."""
     path = ":".join(filter(os.path.isabs, os.get_exec_path(env)))
 
     def find(name: str) -> str | None:

@@ -57,8 +57,8 @@ def place(folder: Path, store: TranscriptStore, conversation: str, cwd: Path) ->
         existing = compressed if may_be_compressed and not target.exists() else target
         if not existing.exists() or _goes_on(path, existing):
             target.parent.mkdir(parents=True, exist_ok=True)
-            with open(shutil.move(path, target), "rb") as file:
-                disk.flush(file.fileno())
+            shutil.move(path, target)
+            disk.flush_path(target)
             if may_be_compressed:
                 compressed.unlink(missing_ok=True)
             placed.append(owner)

@@ -39,11 +39,10 @@ _RELAY_VARIABLES = (
 _MULTIPLEXERS = {"TMUX": "/dev/null,0,0", "STY": "0", "ZELLIJ": "0", "TERM": "screen"}
 # Bash imports this as a function, which overrides its built-in `exec`.
 _BASH_EXEC = "BASH_FUNC_exec%%"
-# These describe the terminal, the login or the agent that happened to start the relay.
+# These describe the terminal or the login that happened to start the relay.
 _SESSION_VARIABLES = (
     *("_", "SHLVL", "PWD", "OLDPWD", "TERM", "TERM_*", "COLUMNS", "LINES", "PS1", "TMUX", "TMUX_PANE", "STY"),
     *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_ORIGINAL_COMMAND", "INVOCATION_ID", "SLURM_STEP*"),
-    *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX*", "GEMINI_CLI"),
     *("ZELLIJ", "ZELLIJ_SESSION_NAME", "ZELLIJ_PANE_ID", _BASH_EXEC),
 )
 
@@ -84,12 +83,14 @@ def _with_usable_tmpdir(env: dict[str, str]) -> dict[str, str]:
 
 
 class LoginEnvironment:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, agent_variables: Iterable[str] = ()) -> None:
+        """`agent_variables` are dropped too, in case an agent started the relay."""
         self.warning = ""
         # Variables that the relay adds to the login's.
         self.additions: dict[str, str] = {}
         self._scratch = scratch
-        self._base = _without(os.environ, _RELAY_VARIABLES + _SESSION_VARIABLES)
+        self._dropped = (*_SESSION_VARIABLES, *agent_variables)
+        self._base = _without(os.environ, _RELAY_VARIABLES + self._dropped)
         if self._base.pop(NO_LOGIN_VARIABLE, None):
             self._base = _without(self._base, ["LD_LIBRARY_PATH"]) | {"PATH": LOGIN_PATH}
         self.umask = os.umask(0o077)
@@ -114,7 +115,7 @@ class LoginEnvironment:
         self.warning = ""
         if found is None:
             was_replaced = time.monotonic() - began < PROBE_SECONDS
-            outer = _without(self._probe(self._base) or self._base, _SESSION_VARIABLES)
+            outer = _without(self._probe(self._base) or self._base, self._dropped)
             found = self._probe(outer, "-i", inside=True) if was_replaced else None
             if found is None:
                 self.warning = (
@@ -126,7 +127,7 @@ class LoginEnvironment:
         if umask := found.get(_UMASK_VARIABLE):
             self.umask = int(umask, 8)
             os.umask(self.umask & 0o077)  # for checkouts and `setup`; we have to read our own files
-        return _without(found, (*_SESSION_VARIABLES, _UMASK_VARIABLE))
+        return _without(found, (*self._dropped, _UMASK_VARIABLE))
 
     def _probe(self, env: Mapping[str, str], *flags: str, inside: bool = False) -> dict[str, str] | None:
         """Has a login shell of any kind write its environment to a file, as start-up files may print.

@@ -1,4 +1,4 @@
-"""Starting an agent in a job's shell. The job lends its terminal until the agent ends."""
+"""Starting an agent in a job's shell. When the agent ends, the job is a shell again."""
 
 import asyncio
 import os
@@ -36,11 +36,8 @@ def _shell_folder(job: Job, tracker: Tracker) -> Path:
 
 
 def _refused(job: Job, problem: str) -> FleetError:
-    return FleetError(
-        Code.FAILED,
-        f"no agent can start in {job.record.name}: {problem}",
-        "Leave --terminal out for a new job.",
-    )
+    message = f"no agent can start in {job.record.name}: {problem}"
+    return FleetError(Code.FAILED, message, "Leave --terminal out for a new job.")
 
 
 async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: LaunchRequest) -> str:
@@ -53,17 +50,14 @@ async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: Lau
     script, pid_file = job.folder / "launch", job.folder / "guest"
     try:
         argv, added = await launcher.prepare(job, launch, cwd)
-        # Only the script's path is typed, so no shell's quoting or history meets the prompt or the token.
-        exports = "".join(
-            f"export {shlex.quote(f'{name}={value}')}\n" for name, value in (variables | added).items()
-        )
-        exports = "".join(f"unset {shlex.quote(name)}\n" for name in launch.hidden) + exports
-        body = f'rm -f "$0"\necho $$ >{shlex.quote(str(pid_file))}\n{exports}exec {shlex.join(argv)}\n'
+        # Only the script's path is typed, so the prompt and the token stay out of the shell's history.
+        lines = ['rm -f "$0"', f"echo $$ >{shlex.quote(str(pid_file))}"]
+        lines += [f"unset {shlex.quote(name)}" for name in launch.hidden]
+        lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in (variables | added).items()]
         pid_file.unlink(missing_ok=True)
-        write_if_changed(script, os.fsencode(body))
-        await job.deliver(
-            Kind.INPUT, request.request_id, os.fsencode(f" /bin/sh {shlex.quote(str(script))}\r")
-        )
+        write_if_changed(script, os.fsencode("\n".join([*lines, f"exec {shlex.join(argv)}\n"])))
+        typed = os.fsencode(f" /bin/sh {shlex.quote(str(script))}\r")
+        await job.deliver(Kind.INPUT, request.request_id, typed)
         async with asyncio.timeout(_RUN_SECONDS):
             while not (pid_file.exists() and pid_file.read_text().endswith("\n")):
                 await asyncio.sleep(0.02)
@@ -73,9 +67,9 @@ async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: Lau
     except Exception as error:
         script.unlink(missing_ok=True)
         tracker.end()
-        raise (
-            _refused(job, "its shell did not run the command") if isinstance(error, TimeoutError) else error
-        ) from None
+        if isinstance(error, TimeoutError):
+            raise _refused(job, "its shell did not run the command") from None
+        raise
     if failure := await launcher.confirm(job, launch):
         raise failure
     return launch.warning

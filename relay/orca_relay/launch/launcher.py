@@ -1,19 +1,16 @@
-"""The one pipeline by which an agent starts, whoever asks.
+"""How every agent is launched, in three steps.
 
-preflight   the row, the program and the environment: nothing has been made yet
-            (the caller then makes the workspace, with no agent in it)
-prepare     the host's decision, trust, hooks and the prompt: the command to run
-            (the caller then runs it, in a new terminal or a reused one)
-confirm     it has come up, or it has not and its last output says why
+preflight   finds its row, its program and its environment. Nothing has been made yet
+            (the caller then makes the workspace)
+prepare     sets up trust, hooks and the prompt, and returns the command
+            (the caller then runs that, in a new job or in a job's shell)
+confirm     waits for it to come up
 """
 
 import asyncio
-import contextlib
 import os
 import secrets
 import shlex
-import signal
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,33 +22,23 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
-from orca_relay.agents import accounts, adapters, registry
+from orca_relay.agents import adapters, registry
 from orca_relay.agents.accounts import DEFAULT_ACCOUNT, Accounts, overriding_variables
 from orca_relay.agents.adapters.base import LaunchContext, LaunchOptions
 from orca_relay.agents.delivery import prompt_text
-from orca_relay.agents.delivery.agent_terminal import View, is_ready
 from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import spool
 from orca_relay.agents.status.agent_state import AgentState, LaunchState
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.agents.structured import startup, stderr
+from orca_relay.agents.structured import stderr
 from orca_relay.agents.structured.session import dialect_of
 from orca_relay.agents.structured.state import SessionOptions
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
-from orca_relay.launch import modes
+from orca_relay.launch import modes, startup
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.paths import RelayPaths
-
-# A caller waits this long for an agent to come up. A slower one is left to it, with its prompt queued.
-_START_SECONDS = 30.0
-# An agent that never says that it is up counts as up once it has lasted this long.
-_ALIVE_SECONDS = 3.0
-# Claude Code begins a turn before it finds that it is signed out, and reports that before it draws it.
-# Waited after its last report, and only if we see no credentials.
-_REFUSAL_SECONDS = 2.0
-_LAST_LINES = 15
 
 
 @dataclass
@@ -104,10 +91,10 @@ class Launcher:
         agent = registry.resolve(wanted.agent, wanted.rows)
         if wanted.prompt:
             check_prompt(wanted.prompt)
-        for name in sorted(variables.keys() & {"HOME", *agent.account_variables}):
+        if fixed := variables.keys() & {"HOME", *agent.account_variables}:
             raise FleetError(
                 Code.BAD_INPUT,
-                f"{name} chooses the account of {agent.id}, which a launch may not change",
+                f"{min(fixed)} chooses the account of {agent.id}, which a launch may not change",
                 "Leave it out, or set it in the host's login environment.",
             )
         if agent.never_asks and not wanted.yolo:
@@ -128,11 +115,8 @@ class Launcher:
         for refresh in (intent.refresh_env, True):
             env = self._accounts.applied(agent, account, await self._login.get(refresh=refresh)) | variables
             if program := await asyncio.to_thread(registry.locate, agent, env):
-                command = [
-                    Path(program).name,
-                    *agent.command[1:],
-                    *(names.shown(each[:200]) for each in intent.argv[:50]),
-                ]
+                shown = [names.shown(each[:200]) for each in intent.argv[:50]]
+                command = [Path(program).name, *agent.command[1:], *shown]
                 arguments = list(map(os.fsdecode, intent.argv))
                 return Launch(agent, intent, program, arguments, env, command, mode, downgrades, account)
         needed = " and ".join([" or ".join(agent.programs), *agent.needs])
@@ -143,14 +127,11 @@ class Launcher:
         )
 
     async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
-        """The command, and the variables to add. The job's row is on disk before anything runs."""
+        """Returns the command and the variables to add. The status is on disk before anything runs."""
         agent, wanted, tracker = launch.agent, launch.wanted, self._statuses.of(job)
         token, resumption = secrets.token_hex(16), wanted.resumption
-        argv = [
-            launch.program,
-            *agent.command[1:],
-            *modes.first_arguments(agent, launch.mode, resumption, cwd),
-        ]
+        argv = [launch.program, *agent.command[1:]]
+        argv += modes.first_arguments(agent, launch.mode, resumption, cwd)
         env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
         login = None if launch.account == DEFAULT_ACCOUNT else await self._login.get()
         for added in await asyncio.to_thread(self._options, job, launch, cwd, login):
@@ -164,10 +145,8 @@ class Launcher:
         record.downgrades.extend(launch.downgrades)
         if launch.structured:
             record.structured, record.tty, job.terminal.tty = True, False, False
-            reports = str(job.folder / "reports") * bool(record.task)
-            options = SessionOptions(
-                agent, str(cwd), resumption.conversation, resumption.fork, wanted.yolo, reports
-            )
+            options = SessionOptions(agent, str(cwd), resumption.conversation, resumption.fork, wanted.yolo)
+            options.writable = str(job.folder / "reports") if record.task else ""
             options.cut = resumption.cut
             await self._agents.open_session(job, options).begin(spool.token_hash(token), wanted.prompt)
             argv = stderr.redirected(argv, job.folder)
@@ -182,9 +161,8 @@ class Launcher:
                 arguments=list(map(line, launch.arguments)),
             )
             tracker.begin(status)
-            argv = await self._with_prompt(
-                job, self._agents.open_terminal(job, agent).delivery, launch, argv, env
-            )
+            delivery = self._agents.open_terminal(job, agent).delivery
+            argv = await self._with_prompt(job, delivery, launch, argv, env)
         await tracker.saved()
         await self._launched(job, launch, cwd)
         return argv, env
@@ -199,8 +177,10 @@ class Launcher:
         message = prompt_text.guarded(wanted.prompt, agent)
         fits = prompt_text.fits_argument(message, agent)
         if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
-            argv += prompt_text.flag(agent.draft_flag, message) if agent.draft_flag else []
-            env |= {} if agent.draft_flag else {agent.draft_variable: message}
+            if agent.draft_flag:
+                argv += prompt_text.flag(agent.draft_flag, message)
+            else:
+                env[agent.draft_variable] = message
             delivery.note(draft=True, stage=wire.STAGE_DRAFTED)
             return argv
         prompt = await delivery.queue(wanted.prompt, draft=wanted.draft)
@@ -218,63 +198,13 @@ class Launcher:
         return argv
 
     async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
-        """Why the agent is of no use, if it exited at once or is signed out."""
+        """Returns an error if the agent exited at once or is signed out."""
         if launch.structured:
-            seconds = min(_START_SECONDS, launch.agent.ready_seconds)
-            return await startup.confirm(self._agents.structured[job.record.id], launch.command, seconds)
-        found = self._agents.in_terminals[job.record.id]
-        terminal, status, began = found.terminal, found.terminal.status, time.monotonic()
-        terminal.tracker.watch()
-        found.delivery.start()
-        doubtful = launch.agent.screen.signed_out and not adapters.find(launch.agent.id).has_credentials(
-            launch.agent, launch.env
-        )
-
-        def is_up(view: View) -> bool:
-            may_refuse = doubtful and time.monotonic() - terminal.tracker.reported_at <= _REFUSAL_SECONDS
-            if status.state in (wire.STATE_WAITING, wire.STATE_BLOCKED):
-                if may_refuse and not view.parsed.signed_out and not status.tool:
-                    return False
-                return view.still > 0.2 or time.monotonic() - began > _ALIVE_SECONDS
-            if any(prompt.reason for prompt in status.delivery.prompts) or status.delivery.open_prompts:
-                return any(prompt.reason for prompt in status.delivery.prompts)
-            if doubtful and status.state == wire.STATE_WORKING and not status.tool:
-                return not may_refuse
-            if status.hooked or status.rules.sources:
-                return status.state != wire.STATE_NONE or (
-                    status.launch.has_arguments and is_ready(terminal.agent, status, view)
-                )
-            lasted = time.monotonic() - began > _ALIVE_SECONDS
-            return (
-                lasted
-                or is_ready(terminal.agent, status, view)
-                or any(prompt.pasted for prompt in status.delivery.prompts)
-            )
-
-        with contextlib.suppress(FleetError):  # it has exited
-            await terminal.until(is_up, _START_SECONDS)
-        if job.removed or job.record.signal in (signal.SIGTERM, signal.SIGHUP):  # a person stopped it
-            return None
-        screen, parsed = await terminal.tracker.look()
-        ended_well = job.exited and job.record.HasField("exit_code") and job.record.exit_code == 0
-        undelivered = any(prompt.stage == wire.STAGE_FAILED for prompt in status.delivery.prompts)
-        command = shlex.join(launch.command)
-        if parsed.signed_out and await accounts.is_locked_out(launch.agent, launch.env):
-            cause = "cannot read its login, as the macOS Keychain is locked there"
-            hint = accounts.keychain_hint(launch.agent, "HOST")
-        elif parsed.signed_out:
-            cause, hint = (
-                "is signed out",
-                f"Sign in there once, with `orca-fleet shell HOST -- {launch.command[0]}`.",
-            )
-        elif status.gone and not status.turns and (undelivered or not ended_well):
-            cause = f"ended as it started ({job.record.evidence})" if job.exited else "ended as it started"
-            hint = f"Try it by hand, with `orca-fleet shell HOST -- {command}`."
-        else:
-            return None
-        said = [each for each in screen.lines if any(map(str.isalnum, each))][-_LAST_LINES:]
-        output = "".join(f"\n    {each[:200]}" for each in said) or " none"
-        return FleetError(Code.LAUNCH_FAILED, f"`{command}` {cause}. Its last output:{output}", hint)
+            return await startup.structured(self._agents.structured[job.record.id], launch.command)
+        driver = self._agents.in_terminals[job.record.id]
+        driver.terminal.tracker.watch()
+        driver.delivery.start()
+        return await startup.in_terminal(driver.terminal, launch.command, launch.env)
 
     def _options(
         self, job: Job, launch: Launch, cwd: Path, login: dict[str, str] | None

@@ -20,7 +20,7 @@ def _needs_terminal(wanted: AgentIntent, agent: Agent) -> str:
 
 
 def decide(wanted: AgentIntent, agent: Agent, refusal: str = "") -> tuple[Mode.ValueType, list[Downgrade]]:
-    """The mode, and the wishes that this host cannot meet. None of them keeps the agent from starting.
+    """Returns the mode, and the preferences that this host cannot meet. None of those stops the launch.
 
     `refusal` is what the agent said to a first try at its protocol.
     """

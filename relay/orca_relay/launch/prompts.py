@@ -1,8 +1,9 @@
-"""What can be done with the prompts that a job has not got, in either mode and also after its exit."""
+"""Listing, cancelling and retrying a job's undelivered prompts, in either mode and also after its exit."""
 
 import asyncio
 
 from orca_proto.errors import Code, FleetError
+from orca_proto.plurals import count
 from orca_proto.prompts import MOST_QUEUED, no_such_prompt
 from orca_proto.v1.agents_pb2 import LEASE_RESERVED
 from orca_relay.agents.delivery.prompt_store import Kept, Outcome, PromptStore
@@ -28,7 +29,7 @@ class Prompts:
         raise no_such_prompt(job.record.name, prompt_id)
 
     async def take_deferred(self, job: Job, prompt_id: str, text: str, error: FleetError) -> None:
-        """For a prompt of the controller's that met `error`. Returns if its text is safe here."""
+        """Keeps a prompt that the controller had deferred and that failed with `error`, or raises."""
         store = PromptStore(job.folder)
         if store.has(prompt_id) or store.was_delivered(prompt_id):
             return
@@ -45,7 +46,7 @@ class Prompts:
         await asyncio.to_thread(store.sync, path)
 
     async def confirm(self, job: Job, prompt_id: str) -> bool:
-        """For a prompt that an earlier relay did not live to answer for: it has arrived, or is queued."""
+        """Whether a prompt that an earlier relay was handling when it died has arrived or is queued."""
         store = PromptStore(job.folder)
         if any(each.id == prompt_id and each.is_open for each in self.kept(job)):
             await self._agents.driver(job).prompt(store.text(prompt_id), prompt_id)
@@ -54,18 +55,15 @@ class Prompts:
 
     async def cancel(self, job: Job, prompt_id: str) -> None:
         _check_not_moving(job)
-        store = PromptStore(job.folder)
-        store.record_outcomes(self._statuses.of(job).status)
+        name, store, status = job.record.name, PromptStore(job.folder), self._statuses.of(job).status
+        store.record_outcomes(status)
         if store.was_delivered(prompt_id):
-            raise FleetError(Code.FAILED, f"it is too late to cancel: {job.record.name} has had that prompt")
-        if not self.find(job, prompt_id).is_open:
+            raise FleetError(Code.FAILED, f"it is too late to cancel: {name} has had that prompt")
+        self.find(job, prompt_id)
+        if not (prompt := status.delivery.find_open(prompt_id)):
             store.forget(prompt_id)
             return
-        prompt = next(
-            each for each in self._statuses.of(job).status.delivery.open_prompts if each.id == prompt_id
-        )
         if prompt.pasted or prompt.entered:
-            name = job.record.name
             raise FleetError(
                 Code.FAILED,
                 f"it is too late to cancel: the prompt is being handed to {name}",
@@ -74,20 +72,21 @@ class Prompts:
         await self._agents.driver(job).cancel(prompt)
 
     async def retry(self, job: Job, prompt_id: str) -> str:
-        """One that is queued stays where it is."""
+        """A prompt that is still queued keeps its place."""
         name = job.record.name
         if not self._statuses.of(job).has_agent:
             then = "delivers it" if self.find(job, prompt_id).outcome.owed else "has to come first"
             raise FleetError(Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet resume {name}` {then}.")
         store = PromptStore(job.folder)
-        if store.was_delivered(prompt_id):  # as by the waking that came first
+        if store.was_delivered(prompt_id):  # waking the job may have delivered it
             return f"{name} has had that prompt already"
         self.find(job, prompt_id)
         return await self._agents.driver(job).prompt(store.text(prompt_id), prompt_id)
 
     async def queue_owed(self, job: Job, first: str = "") -> list[str]:
         """Queues `first`, and then what was queued when the job's predecessor exited. Returns notices."""
-        name, store, queued, notices = job.record.name, PromptStore(job.folder), 0, []
+        name, store = job.record.name, PromptStore(job.folder)
+        queued, notices = 0, []
         try:
             if first:
                 await self._agents.driver(job).queue(first)
@@ -99,9 +98,11 @@ class Prompts:
         except (FleetError, OSError) as error:
             notices.append(f"not every prompt could be queued for {name}: {error}")
         if queued:
-            notices.append(f"{name} gets the {queued} prompt(s) that were queued for it")
+            notices.append(f"{name} gets the {count(queued, 'prompt')} queued for it")
         if failed := sum(not each.is_open for each in self.kept(job)):
-            notices.append(f"{failed} prompt(s) were not delivered; `orca-fleet prompts {name}` has them")
+            notices.append(
+                f"{name} has {count(failed, 'undelivered prompt')}; see `orca-fleet prompts {name}`"
+            )
         return notices
 
 

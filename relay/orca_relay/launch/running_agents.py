@@ -61,7 +61,7 @@ class RunningAgents:
         return [each for each in self.structured.values() if not each.job.removed]
 
     def shown(self, job: Job) -> Terminal:
-        """What a person is to see of a job: of a structured one, its chat."""
+        """The terminal to show a person. For a structured job, that is its chat."""
         if not job.record.structured:
             return job.terminal
         if job.archived and job.record.id not in self.structured:
@@ -84,9 +84,8 @@ class RunningAgents:
 
     def open_terminal(self, job: Job, agent: Agent) -> TerminalDriver:
         job.terminal.restore_size()
-        self.in_terminals[job.record.id] = TerminalDriver(
-            AgentTerminal(self._statuses.of(job), agent), self._tasks
-        )
+        terminal = AgentTerminal(self._statuses.of(job), agent)
+        self.in_terminals[job.record.id] = TerminalDriver(terminal, self._tasks)
         return self.in_terminals[job.record.id]
 
     def open_session(self, job: Job, options: SessionOptions) -> Session:

@@ -1,6 +1,6 @@
-"""The one path by which a job starts: its intent is recorded, then its workspace is made, then its surface.
+"""The one path by which a job starts: its intent is recorded, then its workspace is made, then it runs.
 
-A start that fails before the command has run takes back all that it made.
+A start that fails before the command has run removes all that it made.
 """
 
 import asyncio
@@ -15,7 +15,6 @@ from orca_proto import job_variables, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
-from orca_relay.agents.structured.startup import Refused
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.jobs import environment, space, workspace
@@ -24,6 +23,7 @@ from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs, job_row
 from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.startup import Refused
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Interrupted, Requests
 from orca_relay.store.store import Statement, Store
@@ -107,8 +107,7 @@ class Starter:
             id=request.job,
             name=name,
             agent=intent.agent.agent,
-            command=[intent.agent.agent] * bool(intent.agent.agent) + _abridged(intent)
-            or [self._login.shell],
+            command=_abridged(intent) or [self._login.shell],
             tty=intent.tty,
             shell=intent.shell,
             unnamed=request.unnamed and not intent.agent.agent,  # an agent may be resumed in its worktree
@@ -121,30 +120,30 @@ class Starter:
         return self._run(self._jobs.add(record), request, request_row, refusal)
 
     async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
+        intent = request.intent
         notices: list[str] = []
         try:
             await self._store.write(request_row, job_row(job))
-            variables = await self._variables(request.intent)
-            launch = (
-                await self._launcher.preflight(request.intent, variables, refusal)
-                if request.intent.agent.agent
-                else None
-            )
+            variables = await self._variables(intent)
+            launch = None
+            if intent.agent.agent:
+                launch = await self._launcher.preflight(intent, variables, refusal)
             cwd = await workspace.prepare(
                 job, request, variables, self._jobs, self._worktrees, notices.append
             )
-            if subfolder := request.intent.agent.resumption.subfolder:
+            if subfolder := intent.agent.resumption.subfolder:
                 cwd /= os.fsdecode(subfolder)
                 job.record.cwd = names.shown(bytes(cwd))
             await asyncio.to_thread(_prepare, job, variables, cwd)
-            argv, added = [os.fsdecode(argument) for argument in request.intent.argv], dict[str, str]()
+            argv = list(map(os.fsdecode, intent.argv))
+            added: dict[str, str] = {}
             if launch:
                 job.record.command[:] = launch.command
                 argv, added = await self._launcher.prepare(job, launch, cwd)
             fixed = ("HOME", *launch.agent.account_variables) if launch else ()
             project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
             hidden = launch.hidden if launch else []
-            spec = await self._spec(job, request.intent, argv, project, variables | added, hidden)
+            spec = await self._spec(job, intent, argv, project, variables | added, hidden)
             await self._store.write(job_row(job))
         except Exception:
             await self._jobs.drop(job)
@@ -153,14 +152,14 @@ class Starter:
         if launch and (failure := await self._launcher.confirm(job, launch)):
             await job.stop(0)
             await self._jobs.drop(job, ran=not isinstance(failure, Refused))
-            if isinstance(failure, Refused) and not request.intent.agent.HasField("resumption"):
+            if isinstance(failure, Refused) and not intent.agent.HasField("resumption"):
                 return await self._admit(request, request_row, failure.message)
             raise failure
         notices += [self._login.warning, launch.warning if launch else ""]
         return self._jobs.receipt(job, *dict.fromkeys(notices))
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
-        """What the caller set: for a shell, on top of what was set for the job that it is beside."""
+        """The caller's variables. A shell that is opened beside a job also gets that job's."""
         inherited = (
             await self._jobs.get(intent.beside_job).read_start_file("env") if intent.beside_job else b""
         )
@@ -241,7 +240,7 @@ def _unconfirmed(job: Job) -> FleetError:
 
 
 def _abridged(intent: Intent) -> list[str]:
-    shown: list[str] = []
+    shown = [intent.agent.agent] if intent.agent.agent else []
     room = _COMMAND_SHOWN
     for argument in intent.argv:
         if len(argument) >= room:

@@ -39,3 +39,7 @@ def names_for(key: str) -> list[str]:
     method = ROW_KEYS[key]
     default = getattr(Adapter, method)
     return [name for name, each in by_name().items() if getattr(type(each), method) is not default]
+
+
+def session_variables() -> list[str]:
+    return [name for each in by_name().values() for name in each.session_variables]

@@ -12,7 +12,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_DONE, STATE_NONE, STATE_WORKING
 from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents.delivery import foreground
-from orca_relay.agents.status.agent_state import AgentState, ProgramState
+from orca_relay.agents.status.agent_state import ProgramState
 from orca_relay.agents.status.screen_parser import Composer, ParsedScreen
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.holder.protocol import Kind
@@ -24,9 +24,10 @@ QUIET_SECONDS = 1.5
 TYPING_SECONDS = 1.0
 # A resumed agent that has printed nothing for this long has loaded its turns, even if none can be made out.
 _LOADING_SECONDS = 10.0
-# Agents ignore keys just after a dialog opens, so that typing does not answer it. Also parts two Escapes.
+# Agents ignore keys just after a dialog opens, so that typing does not answer it. It also keeps
+# two Escapes apart.
 KEY_GAP_SECONDS = 0.3
-# An input box that has stood for this long at the start is there to stay.
+# At the start, no dialog replaces an input box that has been there for this long.
 _FIRST_BOX_SECONDS = 0.6
 _LOOK_SECONDS = 0.05
 _GLYPHS = {Ready.GLYPH: "\u276f", Ready.CORNER: "\u256d"}
@@ -36,12 +37,12 @@ _GLYPHS = {Ready.GLYPH: "\u276f", Ready.CORNER: "\u256d"}
 class View:
     screen: Screen
     parsed: ParsedScreen
-    # How long nothing has been printed, and how long the lines and the cursor have been as they are.
+    # How long nothing has been printed, and how long the lines and the cursor have been unchanged.
     quiet: float
     still: float
-    # A full disk has cost some output, and perhaps the one moment at which it turned bracketed paste on.
+    # Output was lost to a full disk, perhaps including the sequence that turned bracketed paste on.
     is_partial: bool = False
-    # How long `sight` has been as it is.
+    # How long `parsed` has been unchanged.
     steady: float = 0.0
 
     @property
@@ -49,56 +50,12 @@ class View:
         return (*self.screen.lines, self.screen.cursor_row, self.screen.cursor_column)
 
     @property
+    def shows_draft(self) -> bool:
+        return self.parsed.composer is Composer.DRAFT
+
+    @property
     def at_cursor(self) -> tuple[str, int]:
         return self.screen.lines[self.screen.cursor_row], self.screen.cursor_column
-
-
-def is_ready(agent: Agent, status: AgentState, view: View) -> bool:
-    """Whether a paste would be read now."""
-    screen = view.screen
-    if not screen.bracketed_paste and not view.is_partial:
-        return False
-    may_be_loading = status.launch.resumed and not status.turns and view.quiet < _LOADING_SECONDS
-    if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
-        return False
-    if view.parsed.composer:
-        # A dialog may follow the first drawing of the input box, and take the Enter.
-        return status.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
-    if view.parsed.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
-        return False
-    if status.screen.saw_composer:
-        return False  # something else has its place, such as a menu
-    if agent.ready is Ready.CURSOR:
-        return screen.cursor_visible
-    if agent.ready is Ready.COMPOSER:
-        # Its looks have changed since our rule was written, so its own word has to do.
-        return (
-            status.state == STATE_DONE and status.turn.source != SOURCE_SCREEN and view.quiet >= QUIET_SECONDS
-        )
-    glyph = _GLYPHS.get(agent.ready)
-    drawn = glyph is not None and screen.alternate and any(glyph in line for line in screen.lines)
-    return drawn or view.quiet >= QUIET_SECONDS
-
-
-def has_draft(status: AgentState, parsed: ParsedScreen) -> bool:
-    if parsed.composer in (Composer.EMPTY, Composer.DRAFT):
-        return parsed.composer is Composer.DRAFT
-    return status.screen.typed > 0
-
-
-def busy_reason(status: AgentState, parsed: ParsedScreen) -> str:
-    """What keeps the agent from taking a message, and may do so for any length of time."""
-    if parsed.signed_out and not parsed.composer:
-        return NO_LOGIN
-    if parsed.offer and not status.asks:
-        return "it shows an offer"
-    if (
-        status.asks
-        or parsed.dialog
-        or (status.rules.program_state is ProgramState.BLOCKED and not parsed.composer)
-    ):
-        return "it is waiting for an answer"
-    return "it is working" if status.state == STATE_WORKING or parsed.busy else ""
 
 
 class AgentTerminal:
@@ -117,9 +74,51 @@ class AgentTerminal:
         return time.monotonic() - self.tracker.pressed_at < TYPING_SECONDS
 
     @property
-    def is_as_seen(self) -> bool:
+    def is_unchanged(self) -> bool:
         """Nothing has been printed since the last look began."""
         return self._output.end == self._end
+
+    def is_ready(self, view: View) -> bool:
+        """Whether a paste would be read now."""
+        agent, status, screen = self.agent, self.status, view.screen
+        if not screen.bracketed_paste and not view.is_partial:
+            return False
+        may_be_loading = status.launch.resumed and not status.turns and view.quiet < _LOADING_SECONDS
+        if may_be_loading and not re.search(agent.screen.resumed, "\n".join(screen.lines), re.MULTILINE):
+            return False
+        if view.parsed.composer:
+            # A dialog may follow the first drawing of the input box, and take the Enter.
+            return status.state != STATE_NONE or view.steady >= _FIRST_BOX_SECONDS
+        if view.parsed.unknown is not None and not agent.screen.composer and screen.bracketed_paste:
+            return False
+        if status.screen.saw_composer:
+            return False  # something else has its place, such as a menu
+        if agent.ready is Ready.CURSOR:
+            return screen.cursor_visible
+        is_quiet = view.quiet >= QUIET_SECONDS
+        if agent.ready is Ready.COMPOSER:
+            # Our pattern does not find its input box, so we go by what it reports.
+            return is_quiet and status.state == STATE_DONE and status.turn.source != SOURCE_SCREEN
+        glyph = _GLYPHS.get(agent.ready)
+        drawn = glyph is not None and screen.alternate and any(glyph in line for line in screen.lines)
+        return drawn or is_quiet
+
+    def has_draft(self, view: View) -> bool:
+        if view.parsed.composer in (Composer.EMPTY, Composer.DRAFT):
+            return view.shows_draft
+        return self.status.screen.typed > 0
+
+    def busy_reason(self, view: View) -> str:
+        """What keeps the agent from taking a prompt, and may do so for any length of time."""
+        status, parsed = self.status, view.parsed
+        if parsed.signed_out and not parsed.composer:
+            return NO_LOGIN
+        if parsed.offer and not status.asks:
+            return "it shows an offer"
+        says_blocked = status.rules.program_state is ProgramState.BLOCKED and not parsed.composer
+        if status.asks or parsed.dialog or says_blocked:
+            return "it is waiting for an answer"
+        return "it is working" if status.state == STATE_WORKING or parsed.busy else ""
 
     def check_running(self) -> None:
         if self.status.gone or self.tracker.job.removed:
@@ -155,18 +154,20 @@ class AgentTerminal:
             await asyncio.sleep(_LOOK_SECONDS)
         return view
 
+    async def look_after(self, condition: Callable[[View], object], seconds: float) -> View:
+        """Like `until`, but returns the screen even if the time runs out."""
+        return await self.until(condition, seconds) or await self.look()
+
     async def other_program(self) -> str:
-        root = self.tracker.job.record.pid
+        """The name of the program that has the terminal, if that is not the agent."""
+        root, in_shell = self.tracker.job.record.pid, self.status.launch.process_in_shell
         names = [*self.agent.programs, *self.agent.process]
         return await asyncio.to_thread(
-            foreground.other_program,
-            root,
-            self.status.launch.process_in_shell[3] if self.status.launch.process_in_shell else root,
-            names,
+            foreground.other_program, root, in_shell[3] if in_shell else root, names
         )
 
     async def press(self, keys: Sequence[str], *step: object) -> None:
-        """One key is the same `step` as in `write`."""
+        """Each key is a step of its own; see `write`."""
         for number, key in enumerate(keys):
             if number:
                 await asyncio.sleep(KEY_GAP_SECONDS)
@@ -174,7 +175,7 @@ class AgentTerminal:
             await self.write(key.encode(), *step)
 
     async def write(self, keys: bytes, *step: object) -> None:
-        """The holder takes each `step` once, also from a relay that has restarted."""
+        """The holder drops a repeat of the same `step`, even from a relay that has restarted."""
         sender = request_ids.derive(self.status.launch.token_hash, *map(str, step))
         self.tracker.touch_dialog(keys)
         await self.tracker.job.deliver(Kind.INPUT, sender, keys)

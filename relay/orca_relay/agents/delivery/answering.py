@@ -17,6 +17,7 @@ from orca_relay.agents.status.dialogs import Dialog
 
 # For a dialog to follow its hook, and for it to respond to a key, on a busy machine.
 _DRAW_SECONDS = 20.0
+# The wait after each try of a key.
 _RETRY_SECONDS = (2.0, 5.0, 10.0)
 # A list that scrolls may have this many rows out of sight.
 _MOST_HIDDEN = 6
@@ -29,14 +30,16 @@ class Answer:
         self._request = request
         self._status = status = terminal.status
         self._steps = 0
-        ask = status.asks[0] if status.asks else status.rules.unshown
+        ask = status.ask or status.rules.unshown
         if not ask or request.question not in ("", ask.id):
             raise not_asked(self._terminal.name, request.question)
         self._id = ask.id
 
     @property
     def _ask(self) -> Ask | None:
-        return next((ask for ask in self._status.asks[:1] if ask.id == self._id), None)
+        """The question that we answer, while it is open."""
+        ask = self._status.ask
+        return ask if ask and ask.id == self._id else None
 
     async def give(self) -> None:
         if self._ask and self._ask.kind is AskKind.SCREEN:
@@ -61,9 +64,9 @@ class Answer:
             if not self._ask:
                 return None
             if attempt and choice.option is None and not self._request.allow and not agent.deny_keys:
-                keys = agent.interrupt_keys  # Codex's questions take only the key that a user has for that
+                keys = agent.interrupt_keys  # Codex dismisses a question only with the interrupt key
             await self._press(keys)
-            # A second typed line could be read as a prompt, if it was only slow.
+            # A typed answer is not repeated, as a slow agent would read the second as a prompt.
             if await self._responds(before, seconds) or dialog.typed:
                 break
         if not await terminal.until(lambda _: not self._ask, _DRAW_SECONDS):
@@ -71,7 +74,7 @@ class Answer:
         return None
 
     async def _keys_for(self, choice: Choice, ask: Ask, dialog: Dialog) -> Sequence[str]:
-        """Those that are left to press, once it has selected the option."""
+        """Selects the option, and returns the keys that are left to press."""
         agent, index = self._terminal.agent, choice.option
         if dialog.typed:
             return ["y\r" if index == 0 else "n\r"]
@@ -112,45 +115,40 @@ class Answer:
             if dialog.ticked[index] != (index in chosen):
                 await self._toggle(index, dialog)
         if dialog.by_number:  # OpenCode: the next tab has another question, or confirms
-            shown = await self._moves(self._write_key("tab"))
+            shown = await self._await_effect(self._write_key("tab"))
             if shown.parsed.dialog is None:
-                await self._moves(self._press(["\r"]))
+                await self._await_effect(self._press(["\r"]))
             await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
             return
         # The button is below the options, in a list that may scroll.
         for _ in range(count + _MOST_HIDDEN):
             if any(map(_SELECTED_BUTTON.match, (await terminal.look()).screen.lines)):
-                await self._moves(self._press(terminal.agent.confirm_keys))
+                await self._await_effect(self._press(terminal.agent.confirm_keys))
                 await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
                 return
-            await self._moves(self._step("down"))
+            await self._await_effect(self._step("down"))
         raise self._unanswerable("its dialog has no button to send the choice")
 
-    async def _moves(self, pressing: Awaitable[None]) -> View:
-        """The screen, once it has taken the key and stands still."""
+    async def _await_effect(self, pressing: Awaitable[None]) -> View:
+        """Presses a key, and returns the screen once that has changed and is still."""
         terminal = self._terminal
-        before = await terminal.look()
+        before = (await terminal.look()).screen.lines
         await pressing
-        if not await terminal.until(
-            lambda view: view.screen.lines != before.screen.lines, _RETRY_SECONDS[-1]
-        ):
+        if not await terminal.until(lambda view: view.screen.lines != before, _RETRY_SECONDS[-1]):
             raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
-        return (
-            await terminal.until(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
-            or await terminal.look()
-        )
+        return await terminal.look_after(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
 
     async def _toggle(self, index: int, dialog: Dialog) -> None:
         if not dialog.by_number:
             await self._select(index, len(dialog.options))
-        await self._moves(
-            self._press([str(index + 1)] if dialog.by_number else self._terminal.agent.confirm_keys)
-        )
+        keys = [str(index + 1)] if dialog.by_number else self._terminal.agent.confirm_keys
+        await self._await_effect(self._press(keys))
 
     async def _give_key(self, ask: Ask) -> None:
         """We cannot tell what a key does on a screen that we do not know, so a person has to name it."""
         request, terminal = self._request, self._terminal
-        key = request.text.strip() if request.HasField("text") else "" if request.allow else "Escape"
+        denies = not request.HasField("text") and not request.allow
+        key = "Escape" if denies else request.text.strip()
         if len(key) != 1 and key.capitalize() not in SCREEN_KEYS:
             raise FleetError(
                 Code.BAD_INPUT,
@@ -166,9 +164,7 @@ class Answer:
         await terminal.until(
             lambda view: not self._ask or view.parsed.unknown == ask.seen_as, _RETRY_SECONDS[0]
         )
-        if not request.HasField("text") and not await terminal.until(
-            lambda view: view.parsed.unknown is None, _RETRY_SECONDS[1]
-        ):
+        if denies and not await terminal.until(lambda view: view.parsed.unknown is None, _RETRY_SECONDS[1]):
             raise self._unanswerable("Escape has led to another screen that we do not know", Code.UNCONFIRMED)
 
     async def _responds(self, before: View, seconds: float) -> View | None:
@@ -192,7 +188,7 @@ class Answer:
         return ask, view.parsed.dialog
 
     async def _select(self, index: int, count: int) -> None:
-        """A step at a time, each seen to have been taken."""
+        """Moves one row at a time, and waits for each move to show."""
         for _ in range(count + len(_RETRY_SECONDS)):
             selected = (await self._dialog())[1].selected
             if selected == index:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents import shown_text
 from orca_relay.agents.reports import AskKind
+from orca_relay.agents.shown_text import QUESTION_LIMIT
 from orca_relay.agents.status.agent_state import Ask
 
 # For an agent whose row has no `screen.once`: labels that say so themselves.
 _ONCE = r"(?i)(yes|allow|approve|accept),? \(?(just |only )?(this )?(once|time)( only)?\)?( \(\w+\))?"
-# These grant whatever is asked, so they are only as narrow as the question is.
+# These grant whatever is asked, so they are safe only if the question is about one action.
 _PLAIN_YES = re.compile(r"(yes|allow|approve|yes, proceed)( \(\w+\))?\Z", re.IGNORECASE)
 _ONE_ACTION = re.compile(r"\b(run|execute|edit|write|create|apply|may I)\b[^?]*\?", re.IGNORECASE)
 _LASTING = re.compile(
@@ -43,7 +43,7 @@ def not_asked(name: str, question: str) -> FleetError:
 
 
 def choose(ask: Ask, request: AnswerRequest, once: str = "") -> Choice:
-    """`once` is the agent's rule for the labels that grant no more than is asked."""
+    """`once` is the agent's pattern for the labels that grant no more than is asked."""
     if request.WhichOneof("reply") == "text":
         return _named(ask, request.text)
     if not request.allow:
@@ -57,7 +57,7 @@ def choose(ask: Ask, request: AnswerRequest, once: str = "") -> Choice:
 
 
 def several(ask: Ask, text: str) -> set[int]:
-    """Of a question that takes more than one option, named with commas between them."""
+    """For a question that takes more than one option. `text` names them with commas between."""
     is_one = any(option.casefold() == text.strip().casefold() for option in ask.options)
     chosen = [_named(ask, each) for each in ([text] if is_one else text.split(","))]
     if any(each.words for each in chosen):
@@ -66,10 +66,8 @@ def several(ask: Ask, text: str) -> set[int]:
 
 
 def check_whole(ask: Ask) -> None:
-    if len(ask.text) > shown_text.QUESTION_LIMIT:
-        raise _refusal(
-            ask, f"what it asks is longer than the {shown_text.QUESTION_LIMIT:,} characters that are shown"
-        )
+    if len(ask.text) > QUESTION_LIMIT:
+        raise _refusal(ask, f"what it asks is longer than the {QUESTION_LIMIT:,} characters that are shown")
 
 
 def no_way_to_allow(ask: Ask) -> FleetError:
@@ -82,9 +80,8 @@ def _refusal(ask: Ask, why: str) -> FleetError:
     listed = "".join(f"\n  {number}. {option}" for number, option in enumerate(ask.options, 1))
     if listed:
         return FleetError(Code.BAD_INPUT, why, f"Pick one by its number, with --text:{listed}")
-    return FleetError(
-        Code.BAD_INPUT, why, "Answer with --text." if ask.kind is AskKind.QUESTION else "Attach to it."
-    )
+    hint = "Answer with --text." if ask.kind is AskKind.QUESTION else "Attach to it."
+    return FleetError(Code.BAD_INPUT, why, hint)
 
 
 def _matching(options: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
@@ -99,7 +96,7 @@ def _option_that_allows_once(ask: Ask, once: str) -> int | None:
         if re.fullmatch(once or _ONCE, option):
             return index
     is_tool_call = ask.kind is AskKind.PERMISSION and bool(ask.key)
-    # An agent with a rule reports its tool calls, so any other dialog of its own is about something else.
+    # An agent that has such a pattern reports its tool calls, so its other dialogs are about something else.
     is_one_action = not once and _ONE_ACTION.search(ask.text) and not _LASTING.search(ask.text)
     return next(iter(_matching(ask.options, _PLAIN_YES)), None) if is_tool_call or is_one_action else None
 
@@ -110,7 +107,7 @@ def _named(ask: Ask, text: str) -> Choice:
     if index is None and wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(options):
         index = int(wanted) - 1
     fields = _matching(options, _FIELD)
-    if index in fields[-1:]:
+    if fields and index == fields[-1]:
         raise FleetError(
             Code.BAD_INPUT, f"{options[fields[-1]]!r} is a field for words", "Give the words with --text."
         )
@@ -120,4 +117,5 @@ def _named(ask: Ask, text: str) -> Choice:
         return Choice(fields[-1], text)
     if ask.kind is not AskKind.QUESTION:
         raise _refusal(ask, f"{wanted[:80]!r} is none of its options")
-    return Choice((_matching(options, _OTHER) or [len(options)])[-1], text)
+    others = _matching(options, _OTHER)
+    return Choice(others[-1] if others else len(options), text)

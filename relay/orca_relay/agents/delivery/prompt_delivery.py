@@ -6,7 +6,7 @@
 - Its text stays in the job's PromptStore until the agent is seen to have it.
 - It is pasted only into an empty input box of the agent itself, between turns.
 - Enter is pressed only while the box still holds our text alone, and again only if it was ignored.
-- The deadline counts only time in which the agent should have been ready. No timer runs against a person.
+- The deadline counts only time in which the agent should have been ready. Waiting for a person is free.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from orca_machine.daemon.service import Changes, Tasks
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents.delivery import prompt_store, prompt_text
-from orca_relay.agents.delivery.agent_terminal import AgentTerminal, View, busy_reason, has_draft, is_ready
+from orca_relay.agents.delivery.agent_terminal import AgentTerminal, View
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import keyboard
@@ -28,10 +28,10 @@ from orca_relay.agents.status.screen_parser import Composer
 _RECEIPT_SECONDS = 45.0
 # An agent that has not been ready for this long is said to be holding its prompt up.
 _UNREADY_SECONDS = 30.0
-_CTRL_C = b"\x03"
+# Between looks at the screen of an agent that is about to be ready.
 _WAITING_SECONDS = 0.1
-# While it is occupied, its screen is looked at no more often than this.
-_OCCUPIED_SECONDS = 0.5
+# Between looks at the screen of an agent that is busy.
+_BUSY_SECONDS = 0.5
 # The screen may go on looking busy for this long after a hook has ended the turn.
 _LAGGING_SECONDS = 2.0
 # An Enter that comes with a paste is taken for part of it. Gemini CLI needs 100 ms between them.
@@ -40,11 +40,11 @@ _SETTLED_SECONDS = 0.15
 _SETTLING_SECONDS = 1.0
 # For a paste to show.
 _ECHO_SECONDS = 10.0
-# Added for a long paste, to that and to the wait for its turn. Gemini CLI can take half a minute for 1 MB.
+# Added to the waits for a paste to show and for its turn. Gemini CLI can take half a minute for 1 MB.
 _SECONDS_A_MIB = 120.0
 # The wait after each Enter for the agent to take the text.
 _ENTER_SECONDS = (1.2, 2.4, 5.0, 10.0)
-# For an agent that reports turns to report this one.
+# For the agent to report the prompt's turn.
 _TURN_SECONDS = 60.0
 
 
@@ -67,9 +67,8 @@ class PromptDelivery:
         self._convert_old_files()
 
     async def queue(self, message: str, *, draft: bool = False, prompt_id: str = "") -> Prompt:
-        for queued in self._status.delivery.open_prompts:
-            if queued.id == prompt_id:
-                return queued
+        if queued := self._status.delivery.find_open(prompt_id):
+            return queued
         prompt_store.check_room(self._status, self._terminal.name)
         self._store.record_outcomes(self._status)
         prompt_id = prompt_id or prompt_store.new_id()
@@ -85,19 +84,16 @@ class PromptDelivery:
         return prompt
 
     def note(self, *, draft: bool, stage: int = wire.STAGE_QUEUED) -> Prompt:
-        """Also for a prompt that went with the command."""
-        status = self._status
-        generation = status.delivery.prompts[-1].generation + 1 if status.delivery.prompts else 1
-        prompt = Prompt(
-            generation=generation, stage=stage, draft=draft, entered=stage == wire.STAGE_SUBMITTED
-        )
-        status.delivery.add(prompt)
-        # What is asked stays asked, whatever is queued behind it.
-        status.delivery.outdated = not draft and not status.asks
+        """Adds a prompt to the status. Its text is not stored."""
+        delivery = self._status.delivery
+        generation = delivery.prompts[-1].generation + 1 if delivery.prompts else 1
+        delivery.add(prompt := Prompt(generation=generation, stage=stage, draft=draft))
+        # An open question stays open, whatever is queued behind it.
+        delivery.outdated = not draft and not self._status.asks
         return prompt
 
     async def await_receipt(self, prompt: Prompt) -> None:
-        """Returns once it has arrived, or is held up for a reason that it states. Raises otherwise."""
+        """Returns once the prompt has arrived, or has a reason why it waits. Raises if it has failed."""
         status = self._status
 
         def has_receipt() -> bool:
@@ -122,11 +118,7 @@ class PromptDelivery:
             self._running = self._tasks.retry(f"prompting {self._terminal.name}", self._run)
 
     def drop_queued(self) -> int:
-        dropped = [
-            prompt
-            for prompt in self._status.delivery.open_prompts
-            if not prompt.pasted and not prompt.entered
-        ]
+        dropped = [each for each in self._status.delivery.open_prompts if not (each.pasted or each.entered)]
         for prompt in dropped:
             self._close(prompt, wire.STAGE_FAILED, "an interrupt dropped it")
         return len(dropped)
@@ -139,12 +131,8 @@ class PromptDelivery:
         for prompt in self._status.delivery.open_prompts:
             earlier = self._tracker.job.folder / f"prompt-{prompt.generation}"
             with contextlib.suppress(OSError):
-                keys = (
-                    earlier.read_bytes()
-                    .removeprefix(prompt_text.PASTE_START)
-                    .removesuffix(prompt_text.PASTE_END)
-                )
-                self._store.put(prompt.id, keys.decode())
+                keys = earlier.read_bytes().removeprefix(prompt_text.PASTE_START)
+                self._store.put(prompt.id, keys.removesuffix(prompt_text.PASTE_END).decode())
                 earlier.unlink()
 
     def _mark(self, prompt: Prompt, stage: int, reason: str = "") -> None:
@@ -179,7 +167,7 @@ class PromptDelivery:
 
     async def _deliver(self, prompt: Prompt) -> None:
         status, terminal = self._status, self._terminal
-        if outcome := self._store.outcome(prompt.id):  # the last relay died before its row said so
+        if outcome := self._store.outcome(prompt.id):  # the last relay died before it had stored the status
             return self._close(prompt, outcome.stage, outcome.reason)
         if prompt.stage == wire.STAGE_QUEUED:
             await self._paste(prompt)
@@ -201,7 +189,7 @@ class PromptDelivery:
                 deadline = time.monotonic() + limit
             if prompt.pasted:
                 self._mark(prompt, prompt.stage, "it is waiting for an answer" if status.asks else "")
-            await self._tracker.changes.until(lambda: prompt.stage == wire.STAGE_STARTED, _OCCUPIED_SECONDS)
+            await self._tracker.changes.until(lambda: prompt.stage == wire.STAGE_STARTED, _BUSY_SECONDS)
         return self._close(prompt, wire.STAGE_SUBMITTED, f"no turn was reported within {limit:g} s")
 
     async def _await_clear_input(self, prompt: Prompt) -> View:
@@ -213,7 +201,10 @@ class PromptDelivery:
             if view:
                 return view
             now = time.monotonic()
-            held_at, free_at = (now, free_at) if held else (held_at, now)
+            if held:
+                held_at = now
+            else:
+                free_at = now
             if now - held_at > limit:
                 raise _Undelivered(f"it was not ready for input within {limit:g} s")
             lasting = status.asks or status.state == wire.STATE_WORKING or now - free_at > _LAGGING_SECONDS
@@ -227,39 +218,37 @@ class PromptDelivery:
             before = status.state
             await self._tracker.changes.until(
                 lambda: status.state != before,  # noqa: B023
-                _OCCUPIED_SECONDS if held and lasting else _WAITING_SECONDS,
+                _BUSY_SECONDS if held and lasting else _WAITING_SECONDS,
             )
         raise _Undelivered
 
     async def _obstacle(self, prompt: Prompt) -> tuple[str, View | None]:
-        """What holds the prompt back, or a view if nothing does. Neither means that it is not ready yet."""
+        """Returns what holds the prompt back, a view if nothing does, or neither if it is not ready."""
         status, terminal = self._status, self._terminal
-        ours = prompt.pasted or prompt.stage != wire.STAGE_QUEUED
+        is_begun = prompt.pasted or prompt.stage != wire.STAGE_QUEUED
         view = await terminal.look()
-        if not ours and self._tracker.job.stop_asked.is_set():
+        if not is_begun and self._tracker.job.stop_asked.is_set():
             return "it is being stopped", None
-        if held := busy_reason(status, view.parsed):
+        if held := terminal.busy_reason(view):
             return held, None
-        if not ours and self._is_refused_prompt(view):
-            await terminal.write(_CTRL_C, "clear", status.turns)
-        if not ours and has_draft(status, view.parsed):
+        if not is_begun and self._is_refused_prompt(view):
+            await terminal.write(keyboard.CTRL_C, "clear", status.turns)
+        if not is_begun and terminal.has_draft(view):
             return "a person's draft is in its input box", None
         if other_program := await terminal.other_program():
             return f"{other_program} has its terminal", None
-        if not (prompt.pasted or is_ready(terminal.agent, status, view)) or (
-            not ours and terminal.person_is_typing
-        ):
+        if not (prompt.pasted or terminal.is_ready(view)) or (not is_begun and terminal.person_is_typing):
             return "", None
         # Looking at the processes took a moment, in which a dialog may have opened.
-        fresh = view if terminal.is_as_seen else await terminal.look()
-        unchanged = not busy_reason(status, fresh.parsed) and fresh.parsed.composer == view.parsed.composer
+        fresh = view if terminal.is_unchanged else await terminal.look()
+        unchanged = not terminal.busy_reason(fresh) and fresh.parsed.composer == view.parsed.composer
         return "", fresh if unchanged else None
 
     def _is_refused_prompt(self, view: View) -> bool:
         """Claude Code puts a prompt that a hook has refused back in the box. No person has typed there."""
         status = self._status
         is_untouched = not status.screen.typed and self._tracker.pressed_at <= self._pasted_at
-        return view.parsed.composer is Composer.DRAFT and bool(view.parsed.error) and is_untouched
+        return view.shows_draft and bool(view.parsed.error) and is_untouched
 
     async def _paste(self, prompt: Prompt) -> None:
         terminal, data = self._terminal, self._keys(prompt)
@@ -272,21 +261,21 @@ class PromptDelivery:
         self._pasted_at = time.monotonic()
         before = await self._record_step(prompt, before)
         self._before = None if repeat else before
-        await terminal.write(data + b"\r" * at_once, prompt.generation, "paste")
+        await terminal.write(data + b"\r" if at_once else data, prompt.generation, "paste")
         self._mark(prompt, wire.STAGE_SUBMITTED if at_once else wire.STAGE_WRITTEN)
         if not at_once and not repeat:
             await self._await_echo(before, len(data))
 
     async def _record_step(self, prompt: Prompt, view: View) -> View:
-        """Before its keys, or the next relay would take their effect for a person's. Returns a fresh view."""
+        """Stores a step before its keys, so that no later relay takes them for a person's. Returns a view."""
         with contextlib.suppress(OSError):  # a full disk is no reason to hold a prompt back
             await self._tracker.saved()
-        return view if self._terminal.is_as_seen else await self._await_clear_input(prompt)
+        return view if self._terminal.is_unchanged else await self._await_clear_input(prompt)
 
     async def _await_echo(self, before: View, size: int) -> None:
         def shows(view: View) -> bool:
             if before.parsed.composer:
-                return view.parsed.composer is Composer.DRAFT or view.parsed.dialog is not None
+                return view.shows_draft or view.parsed.dialog is not None
             return view.picture != before.picture
 
         await self._terminal.until(shows, _ECHO_SECONDS + _SECONDS_A_MIB * size / (1 << 20))
@@ -296,7 +285,7 @@ class PromptDelivery:
         """Returns why the text stays in the box, if it does."""
         terminal = self._terminal
         for attempt, seconds in enumerate(_ENTER_SECONDS):
-            if prompt.entered and busy_reason(self._status, (await terminal.look()).parsed):
+            if prompt.entered and terminal.busy_reason(await terminal.look()):
                 break
             view = await self._await_clear_input(prompt)
             if self._tracker.pressed_at > self._pasted_at:
@@ -322,7 +311,7 @@ class PromptDelivery:
 
     def _is_empty(self, view: View) -> bool:
         if view.parsed.composer:
-            return view.parsed.composer is not Composer.DRAFT
+            return not view.shows_draft
         return self._before is not None and view.picture == self._before.picture
 
     def _was_taken(self, prompt: Prompt, filled: View, now: View) -> bool:

@@ -32,7 +32,7 @@ _TEXT = re.compile(r"(\d{1,9})-([0-9a-f]{1,16})")
 class Outcome(msgspec.Struct):
     stage: int = wire.STAGE_FAILED
     reason: str = "it is not known to have arrived"
-    # As in a row's Prompt.
+    # As in Prompt.
     owed: bool = False
 
 
@@ -96,7 +96,7 @@ class PromptStore:
         return _read_outcome(path) if path else None
 
     def put(self, prompt_id: str, text: str, outcome: Outcome | None = None) -> Path:
-        """At the end of the order, in place of any with that id. `sync` has to follow."""
+        """Adds it last, and deletes any other with that id. Call `sync` afterwards."""
         texts = self._texts()
         last = max((_number(each) for each in texts.values()), default=0)
         path = self.folder / f"{last + 1}-{prompt_id}"
@@ -112,18 +112,14 @@ class PromptStore:
         """Blocks."""
         for path in (*paths, *map(_outcome_file, paths), self.folder):
             with contextlib.suppress(FileNotFoundError):  # no outcome, or delivered meanwhile
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    disk.flush(descriptor)
-                finally:
-                    os.close(descriptor)
+                disk.flush_path(path)
 
     def forget(self, prompt_id: str) -> None:
         if path := self._texts().get(prompt_id):
             _delete(path)
 
     def record_outcomes(self, status: AgentState) -> None:
-        """Deletes the texts that are no longer needed, and notes why the row's others were not delivered."""
+        """Deletes the texts that are no longer needed, and records why the others were not delivered."""
         closed = [prompt for prompt in status.delivery.prompts if prompt.closed]
         texts = self._texts() if closed else {}
         for prompt in (each for each in closed if each.id in texts):
@@ -141,9 +137,10 @@ class PromptStore:
             _delete(path)
 
     def kept(self, status: AgentState) -> list[Kept]:
-        """The oldest first."""
+        """The prompts that have not been delivered, oldest first."""
         self.record_outcomes(status)
-        known, found = {prompt.id: prompt for prompt in status.delivery.prompts}, []
+        known = {prompt.id: prompt for prompt in status.delivery.prompts}
+        found = []
         for prompt_id, path in self._texts().items():
             prompt = known.get(prompt_id)
             if prompt and not prompt.closed:
@@ -154,7 +151,7 @@ class PromptStore:
         return found
 
     def files(self) -> list[Path]:
-        """What a job that takes over has to get."""
+        """The files to copy to a job that takes over."""
         texts = self._texts().values()
         return [each for path in texts for each in (path, _outcome_file(path)) if each.exists()]
 

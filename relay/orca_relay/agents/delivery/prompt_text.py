@@ -1,4 +1,4 @@
-"""Keeping a prompt text: whatever it starts or ends with, no agent may run it, complete it or obey it."""
+"""Escaping a prompt, so that no agent takes its start for a command or its end for something to complete."""
 
 import os
 import re
@@ -13,7 +13,7 @@ PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 _ARGUMENT_BYTES = 120_000
 _QUERY_BYTES = 16_000
 _FLAGS = {PromptMode.FLAG: "--prompt", PromptMode.INTERACTIVE_FLAG: "--prompt-interactive"}
-_LEAVES = re.compile(r"\s*(exit|quit|:w?q!?)\s*", re.IGNORECASE)
+_QUIT_COMMAND = re.compile(r"\s*(exit|quit|:w?q!?)\s*", re.IGNORECASE)
 # Would open a list of completions or go on to another line, either of which takes the Enter.
 _UNFINISHED = re.compile(r"(\\|(?<!\S)[@$/#:]\S*)\Z")
 # A control character could end the paste early. Each becomes its picture, such as U+241B for ESC.
@@ -26,7 +26,7 @@ def guarded(text: str, agent: Agent) -> str:
     shown = next((at for at, each in enumerate(text) if unicodedata.category(each)[0] not in "CZM"), 0)
     if text[shown] == "/" or (text[shown] == "!" and text[:shown].strip()):
         return agent.lead_in + text
-    if _LEAVES.fullmatch(text):
+    if _QUIT_COMMAND.fullmatch(text):
         return "Message: " + text
     return " " + text if text[0] == "!" else text
 
@@ -37,12 +37,14 @@ def paste(text: str) -> bytes:
 
 
 def _finished(text: str) -> str:
-    return text + " " * bool(_UNFINISHED.search(text[-500:]))
+    return text + " " if _UNFINISHED.search(text[-500:]) else text
 
 
 def flag(name: str, value: str) -> list[str]:
     """In a form in which no value can be taken for an option."""
-    return [f"{name}={value}"] if name.startswith("--") else [name, " " * value.startswith("-") + value]
+    if name.startswith("--"):
+        return [f"{name}={value}"]
+    return [name, f" {value}" if value.startswith("-") else value]
 
 
 def fits_argument(text: str, agent: Agent) -> bool:
@@ -55,10 +57,10 @@ def with_prompt(argv: list[str], text: str, agent: Agent) -> list[str]:
         return [*argv, *flag(agent.prompt_flag or _FLAGS[agent.prompt], _finished(text))]
     if agent.prompt is PromptMode.QUERY:
         return [argv[0], "chat", f"--query={text}", *argv[1:]]
-    dashes = ["--"] * (agent.prompt is PromptMode.ARGV_AFTER_DASHES)
+    dashes = ["--"] if agent.prompt is PromptMode.ARGV_AFTER_DASHES else []
     # Even after `--`, one word may be a subcommand's name.
     mistakable = not re.search(r"\s", text) or (not dashes and text[0] in "-@")
-    return [*argv, *dashes, " " * mistakable + text]
+    return [*argv, *dashes, f" {text}" if mistakable else text]
 
 
 def without_prompt(arguments: Sequence[bytes], prompt: str) -> list[bytes]:

@@ -6,24 +6,18 @@ from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents.delivery.agent_terminal import (
-    KEY_GAP_SECONDS,
-    QUIET_SECONDS,
-    AgentTerminal,
-    View,
-    has_draft,
-)
+from orca_relay.agents.delivery import driver
+from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, QUIET_SECONDS, AgentTerminal, View
 from orca_relay.agents.delivery.answering import Answer
 from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
+from orca_relay.agents.status import keyboard
 from orca_relay.agents.status.agent_state import ProgramState, Prompt
-from orca_relay.agents.status.screen_parser import Composer
 
 # For a turn to end after its interrupt, on a busy machine.
 _INTERRUPT_SECONDS = 15.0
-# An agent that works on for this long has not taken the key, as in the insert mode of Vim's keys.
+# An agent that works on for this long has ignored the key, as it does in Vim's insert mode.
 _IGNORED_SECONDS = 3.0
 _ESCAPE = "\x1b"
-_CTRL_C = b"\x03"
 
 
 class TerminalDriver:
@@ -58,48 +52,41 @@ class TerminalDriver:
 
     async def interrupt(self, request_id: str) -> str:
         terminal, status = self.terminal, self._status
-        dropped = self.delivery.drop_queued()
-        notice = f"{dropped} queued prompt(s) of {terminal.name} were dropped" if dropped else ""
+        notice = driver.dropped_notice(self.delivery.drop_queued(), terminal.name)
         async with self._keys:
-            before = await terminal.until(
-                lambda _: not status.delivery.owes_turn or status.asks, _INTERRUPT_SECONDS
+            before = await terminal.look_after(
+                lambda _: status.asks or not status.delivery.owes_turn, _INTERRUPT_SECONDS
             )
-            before = before or await terminal.look()
             if self._is_at_rest(before):  # a stray Escape opens a menu in some agents
                 return notice or f"{terminal.name} was not working"
             if other_program := await terminal.other_program():
                 raise FleetError(Code.NOT_DELIVERED, f"{other_program} has the terminal of {terminal.name}")
-            drafting, pressed_at = (
-                has_draft(status, before.parsed) and not status.asks,
-                terminal.tracker.pressed_at,
-            )
+            had_draft = terminal.has_draft(before) and not status.asks
+            pressed_at = terminal.tracker.pressed_at
             await self._press_interrupt(request_id)
             if not await terminal.until(self._has_stopped, _IGNORED_SECONDS):
-                view = await terminal.look()
-                works_on = status.rules.program_state is ProgramState.WORKING or view.parsed.busy
-                has_own_key = _ESCAPE not in terminal.agent.interrupt_keys
-                # One that has drawn nothing may only be slow, and two Escapes at once would open a menu.
-                if (
-                    status.state == wire.STATE_WORKING
-                    and works_on
-                    and (has_own_key or view.picture != before.picture)
-                ):
-                    if has_own_key:
-                        await terminal.write(_ESCAPE.encode(), request_id, "leave insert mode")
-                        await asyncio.sleep(KEY_GAP_SECONDS)
-                    await self._press_interrupt(request_id, "again")
-            after = await terminal.until(self._has_stopped, _INTERRUPT_SECONDS) or await terminal.look()
+                await self._interrupt_again(request_id, before)
+            after = await terminal.look_after(self._has_stopped, _INTERRUPT_SECONDS)
             if not self._has_stopped(after) and not self._is_at_rest(after):
-                raise FleetError(
-                    Code.UNCONFIRMED,
-                    "; ".join(
-                        filter(None, [f"{terminal.name} has not shown that its turn has ended", notice])
-                    ),
-                    f"`orca-fleet screen {terminal.name}` shows what it is doing.",
-                )
-            if after.parsed.composer is Composer.DRAFT and not drafting:
-                await self._clear_returned_prompt(request_id, pressed_at)
+                raise driver.interrupt_unconfirmed(terminal.name, notice, "screen")
+            # Claude Code puts an unanswered prompt back in the box, where it would pass for a draft.
+            if after.shows_draft and not had_draft and terminal.tracker.pressed_at == pressed_at:
+                await terminal.write(keyboard.CTRL_C, request_id, "clear")
+                await terminal.until(lambda view: not view.shows_draft, _INTERRUPT_SECONDS)
         return notice
+
+    async def _interrupt_again(self, request_id: str, before: View) -> None:
+        terminal, status = self.terminal, self._status
+        view = await terminal.look()
+        is_working = status.rules.program_state is ProgramState.WORKING or view.parsed.busy
+        if status.state != wire.STATE_WORKING or not is_working:
+            return
+        if _ESCAPE not in terminal.agent.interrupt_keys:
+            await terminal.write(_ESCAPE.encode(), request_id, "leave insert mode")
+            await asyncio.sleep(KEY_GAP_SECONDS)
+        elif view.picture == before.picture:
+            return  # it may only be slow, and two Escapes at once would open a menu
+        await self._press_interrupt(request_id, "again")
 
     def _is_at_rest(self, view: View) -> bool:
         status = self._status
@@ -123,11 +110,3 @@ class TerminalDriver:
                     break
             terminal.tracker.expect_interrupt()
             await terminal.write(key.encode(), *step, number)
-
-    async def _clear_returned_prompt(self, request_id: str, pressed_at: float) -> None:
-        """Claude Code puts an unanswered prompt back in the box, where it would pass for a draft."""
-        if self.terminal.tracker.pressed_at == pressed_at:
-            await self.terminal.write(_CTRL_C, request_id, "clear")
-            await self.terminal.until(
-                lambda view: view.parsed.composer is not Composer.DRAFT, _INTERRUPT_SECONDS
-            )

@@ -1,1 +1,1 @@
-"""What each job's agent is doing: the sources that tell, and the one row that they are written into."""
+"""What each job's agent is doing: the sources that report it, and the rules that make one status of them."""

@@ -118,7 +118,7 @@ class Prompt(msgspec.Struct, kw_only=True):
 
     @property
     def arrived(self) -> bool:
-        """Of a closed one. With an agent that reports no turns, `submitted` is as far as any comes."""
+        """For a closed prompt. With an agent that reports no turns, none gets beyond `submitted`."""
         if self.stage == wire.STAGE_SUBMITTED:
             return not self.reason
         return self.stage in (wire.STAGE_STARTED, wire.STAGE_DRAFTED)
@@ -215,6 +215,9 @@ class DeliveryState(msgspec.Struct, kw_only=True):
     @property
     def has_entered_open(self) -> bool:
         return any(prompt.entered for prompt in self.open_prompts)
+
+    def find_open(self, prompt_id: str) -> Prompt | None:
+        return next((prompt for prompt in self.open_prompts if prompt.id == prompt_id), None)
 
     def add(self, prompt: Prompt) -> None:
         """Closed prompts leave the list."""

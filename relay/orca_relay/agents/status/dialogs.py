@@ -109,11 +109,11 @@ def _siblings(lines: Sequence[str], row: int, column: int, step: int) -> list[in
 
 
 def asks_for_a_key(lines: Sequence[str]) -> bool:
-    """As a list of choices does, whatever its layout."""
+    """Whether they have a hint such as "Enter to select", as a list of choices in any layout does."""
     return any(map(_CHOICE_HINT.search, lines))
 
 
-def as_text(lines: Sequence[str]) -> str:
+def join_lines(lines: Sequence[str]) -> str:
     return question("\n".join(" ".join(text.split()) for text in lines if not _BORDER.fullmatch(text)))
 
 
@@ -122,7 +122,8 @@ def _question(above: Sequence[str]) -> str:
     near = list(above[-_MOST_LINES_ABOVE:])
     tops = [row for row, text in enumerate(near) if _TOP_BORDER.fullmatch(text)]
     asking = [row for row, text in enumerate(near) if "?" in text]
-    return as_text(near[(tops or asking or [max(0, len(near) - 2)])[-1] :])
+    starts = tops or asking
+    return join_lines(near[starts[-1] :] if starts else near[-2:])
 
 
 def _whole(above: Sequence[str]) -> str:
@@ -133,4 +134,4 @@ def _whole(above: Sequence[str]) -> str:
         for row, text in enumerate(above[:end])
         if _TOP_BORDER.fullmatch(text) or not any(above[row : row + 3])
     ]
-    return as_text(above[max(tops, default=0) : end])
+    return join_lines(above[max(tops, default=0) : end])

@@ -1,6 +1,6 @@
 """What an agent runs for each hook: `hook_program.py JOBS_FOLDER SOCKET ADAPTER`, with the payload on stdin.
 
-It leaves the payload in the job's spool and nudges the relay, so it never waits for one. It prints nothing
+It leaves the payload in the job's spool and notifies the relay, so it never waits for one. It prints nothing
 and always succeeds. It imports only what is built in, as `socket` and `json` would double its time.
 """
 

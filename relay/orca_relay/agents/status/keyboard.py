@@ -15,6 +15,7 @@ _CONTROL, _LOCKS, _RELEASE = 4, 64 | 128, b"3"
 # The kitty protocol's codes for keys that type nothing, such as Shift.
 _FUNCTION_KEYS = range(57344, 63744)
 _ENTER, _ESCAPE, _CTRL_C, _CTRL_U, _BACKSPACES = 13, 27, 3, 21, (8, 127)
+CTRL_C = b"\x03"
 # Stands for text of unknown length, which only sending or clearing takes away.
 MUCH = 1 << 20
 
@@ -33,32 +34,35 @@ def _code(key: re.Match[bytes]) -> int | None:
         code, held = int(key["code"][:8]), (int((key["modifiers"] or b"1")[:4]) - 1) & ~_LOCKS
         if key["event"] == _RELEASE or code in _FUNCTION_KEYS:
             return None
-        return code & 0x1F if held & _CONTROL else ord("\n") if held and code == _ENTER else code
+        if held & _CONTROL:
+            return code & 0x1F
+        return ord("\n") if held and code == _ENTER else code
     return None if key[0][:1] == b"\x1b" and len(key[0]) > 1 else key[0][0]
 
 
 def only_selects(keys: bytes) -> bool:
-    """The arrows, which answer no dialog."""
+    """Whether they are all arrows, which cannot answer a dialog."""
     return bool(re.fullmatch(rb"(\x1b[\[O][A-D])+", keys))
 
 
 def may_move_selection(keys: bytes) -> bool:
-    """Anything from the keyboard or the mouse, as against a terminal's answers and its reports of focus."""
+    """Anything from the keyboard or the mouse, but not a terminal's replies or its reports of focus."""
     return effect(0, keys).pressed or bool(re.search(rb"\x1b[\[O][\d;:]*[A-D]|\x1b\[[<M]", keys))
 
 
 def effect(typed: int, keys: bytes) -> Effect:
-    result = Effect(typed)
+    pressed = interrupts = enters = False
     for key in _KEY.finditer(keys):
-        code = _code(key)
         if key["paste"] is not None or key["recall"]:
-            result = result._replace(typed=MUCH, pressed=True)
-        elif code in (_ENTER, _CTRL_C, _CTRL_U):
-            result = Effect(0, True, result.interrupts or code == _CTRL_C, result.enters or code == _ENTER)
-        elif code in _BACKSPACES:
-            result = result._replace(typed=max(0, result.typed - 1), pressed=True)
-        elif code is not None:
-            result = Effect(
-                result.typed + (code >= 32), True, result.interrupts or code == _ESCAPE, result.enters
-            )
-    return result
+            typed, pressed = MUCH, True
+        elif (code := _code(key)) is not None:
+            pressed = True
+            interrupts |= code in (_CTRL_C, _ESCAPE)
+            enters |= code == _ENTER
+            if code in (_ENTER, _CTRL_C, _CTRL_U):
+                typed = 0
+            elif code in _BACKSPACES:
+                typed = max(0, typed - 1)
+            elif code >= ord(" "):
+                typed += 1
+    return Effect(typed, pressed, interrupts, enters)

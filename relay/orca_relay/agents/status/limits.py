@@ -1,4 +1,4 @@
-"""Whether an agent's error is a usage limit, and when that resets, from its words for a person."""
+"""Whether an agent's error is a usage limit, and when that resets, from the error's text."""
 
 import contextlib
 import re
@@ -20,7 +20,7 @@ _AT = re.compile(
 
 
 def read(text: str, now: float) -> tuple[bool, float]:
-    """The time is 0 where none is given."""
+    """Returns whether it is a limit, and the time of its reset, or 0 if it gives none."""
     text = " ".join(text.split())
     if not _LIMIT.search(text):
         return False, 0.0
@@ -41,7 +41,7 @@ def is_relative(text: str) -> bool:
 def _next(at: re.Match[str], now: float) -> float:
     """A time with no zone is the host's. It is cut to the minute, so one may have only just passed."""
     zone: tzinfo | None = ZoneInfo(at["zone"]) if at["zone"] else None
-    hour = int(at["hour"]) % 12 + 12 * (at["half"].lower() == "p")
+    hour = int(at["hour"]) % 12 + (12 if at["half"].lower() == "p" else 0)
     then = datetime.fromtimestamp(now, zone).replace(
         hour=hour, minute=int(at["minute"] or 0), second=0, microsecond=0
     )

@@ -1,4 +1,4 @@
-"""Reading an agent's screen by the rules in its row of the registry."""
+"""Reading an agent's screen with the patterns in its row of the registry."""
 
 import re
 from dataclasses import dataclass
@@ -54,12 +54,12 @@ def read(screen: Screen, rules: ScreenRules) -> ParsedScreen:
         error=line(_said(error)) if error else "",
         signed_out=line(_said(signed_out)) if signed_out else "",
         offer=bool(dialog or not composer) and bool(_search(rules.offer, text)),
-        unknown=None if is_known else dialogs.as_text([*map(dialogs.unboxed, screen.lines)]),
+        unknown=None if is_known else dialogs.join_lines([*map(dialogs.unboxed, screen.lines)]),
     )
 
 
 def _by_rule(match: re.Match[str]) -> Dialog:
-    text = dialogs.as_text([*map(dialogs.unboxed, _said(match).splitlines())])
+    text = dialogs.join_lines([*map(dialogs.unboxed, _said(match).splitlines())])
     if options := match.groupdict().get("options"):
         return Dialog(text, tuple(re.split(r" {2,}", options.strip())), in_a_row=True)
     if boxes := re.findall(r"(?m)^[\s┃│]+\d+\. (\[.\] .*?)(?: {2,}.*)?$", match[0]):

@@ -1,7 +1,6 @@
 """The reports in OSC 9999 and OSC 7501 sequences."""
 
 import base64
-import binascii
 from dataclasses import replace
 
 from orca_proto.v1 import agents_pb2 as wire
@@ -68,14 +67,15 @@ def _from_9999(body: bytes, at: float) -> Report | None:
 
 
 def _from_7501(body: bytes, at: float) -> Report | None:
-    said = dict(pair.partition("=")[::2] for pair in body.decode(errors="replace").split(":"))
+    pairs = (each.partition("=") for each in body.decode(errors="replace").split(":"))
+    said = {name: value for name, _, value in pairs}
     state = said.get("state", "")
     # One with an id is about a part of the program, which matters only while it holds everything up.
     if state not in _KINDS_7501 or ("id" in said and state != "blocked"):
         return None
     try:
         text = base64.b64decode(said.get("msg", "") + "==").decode(errors="replace")
-    except (binascii.Error, ValueError):
+    except ValueError:
         text = ""
     asks = said.get("kind", "")
     return Report(

@@ -1,4 +1,4 @@
-"""The one store of every job's status, and the socket on which hooks say that their spool has grown."""
+"""Every job's status, and the socket on which the hook program announces a new payload."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from orca_relay.store.store import Store
 
 log = logging.getLogger(__name__)
 
-# After an agent's exit. Only what a resume needs is kept for longer, as long as the job is.
+# How long a status is kept after the agent's exit. What a resume needs stays for as long as the job does.
 KEPT_SECONDS = 7 * 86400
 
 
@@ -30,12 +30,12 @@ class Statuses:
         self._store = store
         self._tasks = tasks
         self._stored: dict[str, bytes] = {}
-        # Each goes with its job, once that is removed and nobody has it in hand.
+        # A tracker is freed with its job, which holds the only lasting reference to it.
         self._trackers: WeakValueDictionary[str, Tracker] = WeakValueDictionary()
         self._notifications = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 
     async def open(self) -> None:
-        """Comes before the jobs are adopted."""
+        """Call this before the jobs are adopted."""
         try:
             spool.install(self._paths)
         except OSError as error:

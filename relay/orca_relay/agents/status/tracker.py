@@ -1,7 +1,7 @@
-"""One job's status: it gathers the sources, has the rules write the row, and publishes and stores that.
+"""One job's status: it reads the sources, applies the rules, and publishes and stores the result.
 
-The row is stored with how far it has read the output and which spooled hooks it holds. So after a
-restart every report is applied once, and in the order in which the agent made them.
+The status records its position in the output and in the hooks' spool. So after a restart
+every report is applied once, and in the order in which the agent made them.
 """
 
 import asyncio
@@ -37,12 +37,12 @@ from orca_relay.terminal.terminal import Observer
 
 log = logging.getLogger(__name__)
 
-# Read between two turns of the loop; also how far back a job with no row is read after a restart.
+# Read between two turns of the loop; also how far back a job with no stored status is read after a restart.
 _SCAN_BYTES = 1 << 20
 # Between looks at a screen that is changing.
 _LOOK_SECONDS = 0.2
-# Between looks at whether an agent in a reused terminal is still there.
-_GUEST_SECONDS = 0.5
+# Between looks at whether an agent that was started in a shell is still there.
+_IN_SHELL_SECONDS = 0.5
 
 
 class Tracker(Observer):
@@ -101,7 +101,6 @@ class Tracker(Observer):
         )
 
     def catch_up_with_retries(self) -> None:
-        """`catch_up`, for a caller that would not try again."""
         self._tasks.call(
             f"reading the status of {self.job.record.name}", self.catch_up, self.job.mark_status_unconfirmed
         )
@@ -138,7 +137,7 @@ class Tracker(Observer):
     def keys_pressed(self, keys: bytes) -> None:
         status = self.status
         effect = keyboard.effect(status.screen.typed, keys)
-        self.touch_dialog(keys)  # a click is no key, and answers as well
+        self.touch_dialog(keys)  # a click can answer it too
         if not effect.pressed:
             return
         if not status.asks:  # otherwise they went to a dialog
@@ -171,7 +170,7 @@ class Tracker(Observer):
             ):
                 rules.confirm_end(self.status, record.exited_at)
             rules.agent_gone(self.status, record.exited_at or record.exited_before or time.time())
-            if not self.job.exited:  # the terminal was only lent
+            if not self.job.exited:  # it ran in a shell, which goes on
                 self.job.record.agent = ""
                 self.job.publish()
             if not self.status.is_empty:
@@ -197,7 +196,7 @@ class Tracker(Observer):
                 )
 
     async def saved(self) -> None:
-        """Returns once the row as it is now is on disk."""
+        """Returns once the current status is on disk."""
         self.changed()
         if self._saving:
             await asyncio.shield(self._saving)
@@ -207,7 +206,7 @@ class Tracker(Observer):
         return self.status.agent.screen if self.status.agent else ScreenRules()
 
     def _fingerprint(self) -> bytes:
-        """Output alone is no reason to write to the disk."""
+        """Changes whenever the status has to be stored. New output alone does not change it."""
         position = ReadPosition(applied=self.status.position.applied[-1:])
         return msgspec.msgpack.encode(msgspec.structs.replace(self.status, position=position))
 
@@ -285,7 +284,6 @@ class Tracker(Observer):
                 )
 
     async def _sleep_until_change(self, end: int, *, is_blank: bool) -> None:
-        """Until there is something new to look at."""
         reported_at = self.reported_at
 
         def has_changed() -> bool:
@@ -293,5 +291,5 @@ class Tracker(Observer):
 
         seconds = screen_rules.LOST_SECONDS if is_blank else None
         await self._output.changes.until(
-            has_changed, _GUEST_SECONDS if self.status.launch.process_in_shell else seconds
+            has_changed, _IN_SHELL_SECONDS if self.status.launch.process_in_shell else seconds
         )

@@ -9,7 +9,7 @@ from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.state import SessionOptions, SessionState, send
 
 TRAITS = dialect.Traits()
-# For this time only first, so that one of those is meant where two have the same name.
+# If two options have the same name, the one for this time only is meant.
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
 _IGNORED_UPDATES = (
@@ -24,7 +24,7 @@ def begin(state: SessionState) -> list[Event]:
 
 
 def prompt(state: SessionState, text: str) -> list[Event]:
-    """Nothing is said of a turn until it has something to show."""
+    """The agent does not announce a turn, so we record its start ourselves."""
     given = {"sessionId": state.conversation, "prompt": [{"type": "text", "text": text}]}
     return [dialect.call("session/prompt", given, state.sent), Event(Kind.TURN, key=str(state.sent))]
 
@@ -41,21 +41,16 @@ def _options(request: Json) -> list[Json]:
 
 def once(ask: Event, *, allow: bool) -> str | None:
     kind = "allow_once" if allow else "reject_once"
-    return next(
-        (as_text(each.get("name")) for each in _options(json.loads(ask.data)) if each["kind"] == kind), None
-    )
+    names = (as_text(each.get("name")) for each in _options(json.loads(ask.data)) if each["kind"] == kind)
+    return next(names, None)
 
 
 def _asked(call: Json) -> str:
     """A title may be short, so the call's input and content follow it."""
-    parts = [": ".join(filter(None, [as_text(call.get("kind")), as_text(call.get("title"))]))]
+    parts = [tool_calls.heading(as_text(call.get("kind")), as_text(call.get("title")))]
     parts.append(tool_calls.describe("", as_dict(call.get("rawInput"))))
     for each in as_dicts(call.get("content")):
-        parts += [
-            as_text(lookup(each, "content", "text")),
-            as_text(each.get("path")),
-            as_text(each.get("newText")),
-        ]
+        parts += map(as_text, [lookup(each, "content", "text"), each.get("path"), each.get("newText")])
     whole: list[str] = []
     for part in parts:
         if not any(part.strip() in earlier for earlier in whole):
@@ -76,7 +71,7 @@ def read(state: SessionState, message: Json) -> list[Event]:
         case None:
             return _response(state, message)
         case "session/update":
-            # Before that, it is telling the conversation so far again.
+            # Until it is ready, it is replaying the earlier turns.
             ours = state.ready and params.get("sessionId") == state.conversation
             return _update(state, as_dict(params.get("update"))) if ours else []
         case "session/request_permission" if "id" in message:
@@ -86,8 +81,10 @@ def read(state: SessionState, message: Json) -> list[Event]:
             return [Event(Kind.PERMISSION, text, key=key, options=options, data=data)]
         case "fs/write_text_file":  # OpenCode offers each edit to an editor, whether or not there is one
             return [dialect.not_supported(message)]
+        case other if "id" in message:
+            return [dialect.unknown(other), dialect.not_supported(message)]
         case other:
-            return [dialect.unknown(other), *[dialect.not_supported(message)] * ("id" in message)]
+            return [dialect.unknown(other)]
 
 
 def _response(state: SessionState, message: Json) -> list[Event]:
@@ -100,31 +97,24 @@ def _response(state: SessionState, message: Json) -> list[Event]:
     if error:
         return [Event(Kind.REFUSED, error)]
     if method != "initialize":
-        settings = {
-            as_text(each.get("id")): each.get("currentValue") for each in as_dicts(value.get("configOptions"))
-        }
-        model = as_text(lookup(value, "models", "currentModelId") or settings.get("model"))
-        return [
-            Event(Kind.SESSION, key=as_text(value.get("sessionId")) or options.resume, model=model),
-            Event(Kind.READY),
-        ]
-    if value.get("protocolVersion") != 1:
-        return [
-            Event(Kind.REFUSED, f"it speaks version {to_text(value.get('protocolVersion'))} of the protocol")
-        ]
+        settings = {as_text(each.get("id")): each for each in as_dicts(value.get("configOptions"))}
+        model = lookup(value, "models", "currentModelId") or lookup(settings, "model", "currentValue")
+        return dialect.opened(as_text(value.get("sessionId")) or options.resume, as_text(model))
+    if (version := value.get("protocolVersion")) != 1:
+        return [Event(Kind.REFUSED, f"it speaks version {to_text(version)} of the protocol")]
     return [_open(options, as_dict(value.get("agentCapabilities")))]
 
 
 def _open(options: SessionOptions, capabilities: Json) -> Event:
-    """Only `session/new` may be called without the agent's word that it has the method."""
+    """Only `session/new` may be called if the agent's capabilities do not list it."""
     given: Json = {"cwd": options.cwd, "mcpServers": []}
     if not options.resume:
         return dialect.call("session/new", given)
-    given["sessionId"], offered = options.resume, as_dict(capabilities.get("sessionCapabilities"))
+    given["sessionId"] = options.resume
     if not options.fork and capabilities.get("loadSession") is True:
         return dialect.call("session/load", given)
     verb = "fork" if options.fork else "resume"
-    if isinstance(offered.get(verb), dict):
+    if isinstance(lookup(capabilities, "sessionCapabilities", verb), dict):
         return dialect.call(f"session/{verb}", given)
     return Event(Kind.REFUSED, f"its protocol offers no way to {verb} a conversation")
 
@@ -145,9 +135,7 @@ def _used(value: Json) -> list[Event]:
         return []
     names = ("inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
     given, output, thought, read, written = (as_count(usage.get(name)) for name in names)
-    if (
-        0 < as_count(usage.get("totalTokens")) <= given + output + thought
-    ):  # as Gemini CLI's, with the cache's
+    if 0 < as_count(usage.get("totalTokens")) <= given + output + thought:  # the input includes the cache's
         given = max(0, given - read - written)
     return [Event(Kind.USAGE, tokens=Tokens(given, output + thought, read, written))]
 
@@ -171,12 +159,7 @@ def _tool(state: SessionState, update: Json) -> list[Event]:
         given, name = to_text(update.get("rawInput") or None), as_text(update.get("title"))
         found.append(Event(Kind.TOOL_CALL, given, "assistant", tool=name, key=key))
     if status in ("completed", "failed"):
-        parts = (
-            lookup(each, "content", "text") or each.get("path") for each in as_dicts(update.get("content"))
-        )
-        found.append(
-            Event(
-                Kind.TOOL_RESULT, "\n".join(map(as_text, parts)), "tool", key=key, failed=status == "failed"
-            )
-        )
+        parts = as_dicts(update.get("content"))
+        text = "\n".join(as_text(lookup(each, "content", "text") or each.get("path")) for each in parts)
+        found.append(Event(Kind.TOOL_RESULT, text, "tool", key=key, failed=status == "failed"))
     return found

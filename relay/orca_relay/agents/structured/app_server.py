@@ -8,7 +8,7 @@ from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.dialect import ALLOW, DENY
-from orca_relay.agents.structured.state import SessionState, send, summary
+from orca_relay.agents.structured.state import SessionOptions, SessionState, send, summary
 
 TRAITS = dialect.Traits(runs_slash_commands=False, sets_permissions=True)
 _ALWAYS = "Allow for this session"
@@ -16,22 +16,11 @@ _DECISIONS = {ALLOW: "accept", _ALWAYS: "acceptForSession"}
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 _PERMISSIONS = "item/permissions/requestApproval"
 # Its notifications, by the first part of their names. Most say nothing that a conversation needs.
-_SUBJECTS = frozenset(
-    {
-        *(
-            "account",
-            "app",
-            "autoApprovalReview",
-            "command",
-            "deprecationNotice",
-            "externalAgentConfig",
-            "fs",
-        ),
-        *("hook", "item", "mcpServer", "model", "modelProvider", "process", "project", "remoteControl"),
-        *("serverRequest", "skills", "thread", "turn", "error"),
-    }
-)
-
+_SUBJECTS = {
+    *("account", "app", "autoApprovalReview", "command", "deprecationNotice", "externalAgentConfig", "fs"),
+    *("hook", "item", "mcpServer", "model", "modelProvider", "process", "project", "remoteControl"),
+    *("serverRequest", "skills", "thread", "turn", "error"),
+}
 
 once = dialect.once
 
@@ -48,9 +37,8 @@ def prompt(state: SessionState, text: str) -> list[Event]:
 
 
 def interrupt(state: SessionState) -> list[Event]:
-    return [
-        dialect.call("turn/interrupt", {"threadId": state.conversation, "turnId": state.turn}, state.sent)
-    ]
+    given = {"threadId": state.conversation, "turnId": state.turn}
+    return [dialect.call("turn/interrupt", given, state.sent)]
 
 
 def answer(state: SessionState, ask: Event, choice: str | None) -> list[Event]:
@@ -65,11 +53,8 @@ def answer(state: SessionState, ask: Event, choice: str | None) -> list[Event]:
     if choice is not None and dialect.siblings(state, ask):
         return []
     pairs = [] if choice is None else dialect.answered(state, ask, choice, params.get("questions"))
-    return [
-        dialect.result(
-            request, {"answers": {as_text(each.get("id")): {"answers": [said]} for each, said in pairs}}
-        )
-    ]
+    answers = {as_text(question.get("id")): {"answers": [said]} for question, said in pairs}
+    return [dialect.result(request, {"answers": answers})]
 
 
 def read(state: SessionState, message: Json) -> list[Event]:
@@ -107,7 +92,7 @@ def _turn_end(state: SessionState, turn: Json) -> Event:
 
 
 def _counted(state: SessionState, usage: Json) -> list[Event]:
-    """A count is said again when a turn fails or a thread is resumed."""
+    """It repeats a count when a turn fails or a thread is resumed."""
     key = to_text(lookup(usage, "total", "totalTokens"))
     names = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens")
     counted = Event(Kind.USAGE, key=key, tokens=codex.tokens(*map(as_dict(usage.get("last")).get, names)))
@@ -115,7 +100,7 @@ def _counted(state: SessionState, usage: Json) -> list[Event]:
 
 
 def _response(state: SessionState, message: Json) -> list[Event]:
-    method, error, options = dialect.called(message), dialect.error_text(message), state.options
+    method, error = dialect.called(message), dialect.error_text(message)
     if method == "turn/start":
         return [dialect.turn_end(state, error=error)] if error else []
     if method != "initialize" and not method.startswith("thread/"):
@@ -123,45 +108,45 @@ def _response(state: SessionState, message: Json) -> list[Event]:
     if error:
         return [Event(Kind.REFUSED, error)]
     if method == "initialize":
-        given: Json = {"cwd": options.cwd}
-        given |= {"approvalPolicy": "never", "sandbox": "danger-full-access"} if options.yolo else {}
-        given |= {"runtimeWorkspaceRoots": [options.cwd, options.writable]} if options.writable else {}
-        given |= {"threadId": options.resume, "excludeTurns": True} if options.resume else {}
-        verb = "fork" if options.fork else "resume" if options.resume else "start"
-        return [send({"method": "initialized"}), dialect.call(f"thread/{verb}", given)]
+        return [send({"method": "initialized"}), _open_thread(state.options)]
     thread = as_dict(lookup(message, "result", "thread"))
-    return [
-        Event(Kind.SESSION, key=as_text(thread.get("id")), model=as_text(thread.get("model"))),
-        Event(Kind.READY),
-    ]
+    return dialect.opened(as_text(thread.get("id")), as_text(thread.get("model")))
+
+
+def _open_thread(options: SessionOptions) -> Event:
+    given: Json = {"cwd": options.cwd}
+    if options.yolo:
+        given |= {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+    if options.writable:
+        given["runtimeWorkspaceRoots"] = [options.cwd, options.writable]
+    if not options.resume:
+        return dialect.call("thread/start", given)
+    given |= {"threadId": options.resume, "excludeTurns": True}
+    return dialect.call("thread/fork" if options.fork else "thread/resume", given)
 
 
 def _asked(state: SessionState, message: Json) -> list[Event]:
     params, method = as_dict(message.get("params")), message["method"]
     if method in (*_APPROVALS, _PERMISSIONS):
         call = state.calls.get(as_text(params.get("itemId")))
-        what = as_text(params.get("command")) or (
-            summary(call) if call else to_text(params.get("permissions"))
-        )
+        subject = summary(call) if call else to_text(params.get("permissions"))
+        what = as_text(params.get("command")) or subject
         text = "\n".join(filter(None, [what, as_text(params.get("reason")), call.data if call else ""]))
         key, options = to_text(message["id"]), [ALLOW, _ALWAYS, DENY]
         return [Event(Kind.PERMISSION, text, key=key, options=options, data=json.dumps(message))]
     asked = params.get("questions") if method == "item/tool/requestUserInput" else None
-    return dialect.questions(message, message["id"], asked) or [
-        dialect.unknown(method),
-        dialect.not_supported(message),
-    ]
+    questions = dialect.questions(message, message["id"], asked)
+    return questions or [dialect.unknown(method), dialect.not_supported(message)]
 
 
 def _item(state: SessionState, item: Json, *, completed: bool) -> list[Event]:
     match item.get("type"):
-        case "agentMessage" | "plan":
-            return [Event(Kind.TEXT, as_text(item.get("text")), "assistant")] * completed
-        case "reasoning":
-            parts = item["summary"] if completed and isinstance(item.get("summary"), list) else []
-            return [Event(Kind.THINKING, as_text(each), "assistant") for each in parts]
-        case "imageView" | "imageGeneration":
-            return [Event(Kind.IMAGE, as_text(item.get("path")), "assistant")] * completed
+        case "agentMessage" | "plan" if completed:
+            return [Event(Kind.TEXT, as_text(item.get("text")), "assistant")]
+        case "reasoning" if completed and isinstance(item.get("summary"), list):
+            return [Event(Kind.THINKING, as_text(each), "assistant") for each in item["summary"]]
+        case "imageView" | "imageGeneration" if completed:
+            return [Event(Kind.IMAGE, as_text(item.get("path")), "assistant")]
         case "commandExecution":
             name, given, output = "shell", item.get("command"), item.get("aggregatedOutput")
         case "fileChange":
@@ -178,4 +163,5 @@ def _item(state: SessionState, item: Json, *, completed: bool) -> list[Event]:
     if item.get("type") == "fileChange":  # a request for its approval does not repeat the change
         call.data = to_text(output)
     result = Event(Kind.TOOL_RESULT, to_text(output), "tool", key=key, failed=failed)
-    return [call] * (key not in state.calls) + [result] * completed
+    found = [] if key in state.calls else [call]
+    return [*found, result] if completed else found

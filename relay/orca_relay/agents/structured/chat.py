@@ -27,8 +27,9 @@ _RESULT_LINES = 5
 
 def _result(event: Event) -> str:
     lines = event.text.strip().splitlines() or ["failed" if event.failed else "ok"]
-    more = [f"[{len(lines) - _RESULT_LINES} more lines]"] * (len(lines) > _RESULT_LINES)
-    return "\n".join(f"    {each[:200]}" for each in [*lines[:_RESULT_LINES], *more])
+    if len(lines) > _RESULT_LINES:
+        lines[_RESULT_LINES:] = [f"[{len(lines) - _RESULT_LINES} more lines]"]
+    return "\n".join(f"    {each[:200]}" for each in lines)
 
 
 def _whole(event: Event) -> str | None:
@@ -48,17 +49,17 @@ def _whole(event: Event) -> str | None:
         case Kind.TOOL_RESULT:
             return _result(event)
         case Kind.PERMISSION | Kind.QUESTION:
-            return "\n".join(
-                [f"? {event.text}", *(f"  {n}. {each}" for n, each in enumerate(event.options, 1))]
-            )
+            return f"? {event.text}" + "".join(f"\n  {n}. {each}" for n, each in enumerate(event.options, 1))
         case Kind.ANSWER:
             return f"= {event.text}"
         case Kind.TURN_END if event.failed:
             return f"[its turn failed: {line(event.text)}]\n"
         case Kind.TURN_END:
             return "[interrupted]\n" if event.partial else ""
-        case Kind.NOTICE | Kind.REFUSED | Kind.EXITED | Kind.DROPPED if event.text:
-            return f"[{'a prompt was dropped: ' * (event.kind is Kind.DROPPED)}{event.text}]"
+        case Kind.DROPPED if event.text:
+            return f"[a prompt was dropped: {event.text}]"
+        case Kind.NOTICE | Kind.REFUSED | Kind.EXITED if event.text:
+            return f"[{event.text}]"
     return None
 
 
@@ -73,7 +74,7 @@ class Chat:
 
     @classmethod
     def ended(cls, folder: Path, tasks: Tasks, record: JobRecord) -> "Chat":
-        """As `sync` left it, with no look at the journal."""
+        """Opens the chat as `sync` left it, without reading the journal."""
         chat = cls(folder, tasks)
         chat.terminal.adopt()
         chat.terminal.end(record)
@@ -83,16 +84,18 @@ class Chat:
         """Says whether all of it is on disk."""
         self.flush()
         if self.terminal.output.end:
-            with self._path.open("rb") as file:
-                await asyncio.to_thread(disk.flush, file.fileno())
+            await asyncio.to_thread(disk.flush_path, self._path)
         return not self._unwritten
 
     def add(self, event: Event) -> None:
-        if event.partial and event.kind in (Kind.TEXT, Kind.THINKING):
-            start = "\n" * bool(self._open) + "~ " * (event.kind is Kind.THINKING)
-            text, self._open = start * (self._open is not event.kind) + event.text, event.kind
+        line_break = "\n" if self._open else ""
+        if event.partial and event.kind is self._open:
+            text = event.text
+        elif event.partial and event.kind in (Kind.TEXT, Kind.THINKING):
+            marker = "~ " if event.kind is Kind.THINKING else ""
+            text, self._open = line_break + marker + event.text, event.kind
         elif (whole := _whole(event)) is not None:
-            text, self._open = "\n" * bool(self._open) + f"{whole}\n", None
+            text, self._open = f"{line_break}{whole}\n", None
         else:
             return
         self._unwritten += printable(text).encode()
@@ -102,9 +105,7 @@ class Chat:
         try:
             while self._unwritten:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                with os.fdopen(
-                    os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0
-                ) as file:
+                with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
                     written = os.pwrite(file.fileno(), self._unwritten, output.end)
                 del self._unwritten[:written]
                 output.grow(output.end + written)

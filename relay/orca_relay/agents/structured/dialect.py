@@ -1,4 +1,7 @@
-"""What a protocol has to say. Each function is pure: it returns events, with what to send among them."""
+"""What each protocol implements, and helpers for that. Every function is pure, and returns events.
+
+A message for the agent is one of those events.
+"""
 
 import json
 from typing import NamedTuple, Protocol
@@ -49,8 +52,12 @@ class Dialect(Protocol):
 
 
 def once(ask: Event, *, allow: bool) -> str | None:
-    """Where the options are our own."""
+    """For a protocol that leaves the labels of the options to us."""
     return ALLOW if allow else DENY
+
+
+def opened(conversation: str, model: str) -> list[Event]:
+    return [Event(Kind.SESSION, key=conversation, model=model), Event(Kind.READY)]
 
 
 def unknown(what: object) -> Event:
@@ -67,15 +74,13 @@ def turn_end(state: SessionState, *, error: str = "", interrupted: bool = False)
 
 
 def cut_short(reason: object) -> str:
-    """For any end of a turn but the one that the protocol has for a finished turn."""
-    return (
-        _CUT_SHORT.get(as_text(reason))
-        or f"its turn ended unfinished: {to_text(reason)[:100] or 'no reason'}"
-    )
+    """The error for a turn that ended without finishing."""
+    other = f"its turn ended unfinished: {to_text(reason)[:100] or 'no reason'}"
+    return _CUT_SHORT.get(as_text(reason), other)
 
 
 def questions(request: Json, request_id: object, asked: object) -> list[Event]:
-    """One request may hold several, which are put one after the other."""
+    """One request may hold several, which a person is asked one at a time."""
     return [
         Event(
             Kind.QUESTION,
@@ -93,7 +98,7 @@ def siblings(state: SessionState, ask: Event) -> list[Event]:
 
 
 def answered(state: SessionState, ask: Event, choice: str, asked: object) -> list[tuple[Json, str]]:
-    """Each question of a request with its answer, given the last."""
+    """Each question of a request with its answer. `choice` answers the last one."""
     given, request = {**state.answers, ask.key: choice}, ask.key.rpartition("#")[0]
     return [(each, given.get(f"{request}#{index}", "")) for index, each in enumerate(as_dicts(asked))]
 
@@ -106,7 +111,7 @@ def withdrawn(state: SessionState, request_id: object) -> list[Event]:
 
 
 def call(method: str, params: Json, number: int = 0) -> Event:
-    """In JSON-RPC. Its id names the method, so that an answer says what it is to."""
+    """A JSON-RPC request. Its id includes the method, so that `called` can tell that from the response."""
     return send({"jsonrpc": "2.0", "id": f"{method} {number}", "method": method, "params": params})
 
 
@@ -119,7 +124,7 @@ def result(request: Json, value: Json) -> Event:
 
 
 def not_supported(request: Json) -> Event:
-    """An agent would wait for ever for an answer."""
+    """Without a response, the agent would wait for ever."""
     error = {"code": _METHOD_NOT_FOUND, "message": "This client does not have that method."}
     return send({"jsonrpc": "2.0", "id": request.get("id"), "error": error})
 
@@ -128,7 +133,5 @@ def error_text(response: Json) -> str:
     if "error" not in response:
         return ""
     error = as_dict(response["error"])
-    return (
-        ": ".join(filter(None, [as_text(error.get("message")), to_text(error.get("data") or None)]))
-        or "it failed"
-    )
+    parts = [as_text(error.get("message")), to_text(error.get("data") or None)]
+    return ": ".join(filter(None, parts)) or "it failed"

@@ -34,7 +34,7 @@ def read(line: Json) -> list[Event]:
 
 
 def read_blocks(line: Json) -> list[Event]:
-    """As an agent's own file would have them: a prompt is text."""
+    """Like `read`, but a prompt is text, as it is in an agent's own transcript."""
     return [
         msgspec.structs.replace(each, kind=Kind.TEXT, key="") if each.kind is Kind.SUBMITTED else each
         for each in read(line)
@@ -56,7 +56,7 @@ class Journal:
         self._end = 0
 
     def replay(self) -> Iterator[Step]:
-        """Comes before any append, which then overwrites a last line that a crash tore."""
+        """Call this before `append`, which then overwrites a last line that a crash left unfinished."""
         with self.path.open("rb") as file:
             for line in file:
                 if line.endswith(b"\n"):
@@ -76,5 +76,4 @@ class Journal:
 
     def sync(self) -> None:
         """Blocks."""
-        with self.path.open("rb") as file:
-            disk.flush(file.fileno())
+        disk.flush_path(self.path)

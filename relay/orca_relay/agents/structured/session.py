@@ -18,12 +18,12 @@ from orca_proto import request_ids
 from orca_proto.agent import Agent, Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents.delivery import choices, prompt_store
+from orca_relay.agents.delivery import choices, driver, prompt_store
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.events import Event, Kind, damage, notice
 from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.shown_text import line
-from orca_relay.agents.status.agent_state import Prompt
+from orca_relay.agents.status.agent_state import AgentState, Prompt
 from orca_relay.agents.status.tracker import Tracker
 from orca_relay.agents.structured import acp, app_server, dialect, state, stderr, stream_json
 from orca_relay.agents.structured.chat import Chat
@@ -42,9 +42,9 @@ _DIALECTS: dict[Protocol, Dialect] = {
 }
 # Read between two turns of the loop.
 _READ_BYTES = 256 << 10
-# Above any message with an image or a large file in it. What is longer is no message.
+# Above any message with an image or a large file in it. A longer line is skipped.
 _LINE_LIMIT = 64 << 20
-# A caller waits this long for the effect of what it asked. The effect then comes without it.
+# A caller waits this long for the effect of what it asked. The work then goes on without the caller.
 _RECEIPT_SECONDS = 30.0
 # Between tries, when the disk is full or the holder does not take a line.
 _RETRY_SECONDS = 0.5
@@ -74,12 +74,16 @@ class Session(Observer):
         self._scanned = 0
 
     @property
+    def status(self) -> AgentState:
+        return self.state.status
+
+    @property
     def _dialect(self) -> Dialect:
         return dialect_of(self.state.options.agent)
 
     async def begin(self, token_hash: str, prompt: str) -> None:
         """For an agent that is about to start."""
-        self.state.status.launch.token_hash = token_hash
+        self.status.launch.token_hash = token_hash
         options = self.state.options
         opened = Event(Kind.OPENED, key=options.resume, data=msgspec.json.encode(options).decode())
         self._record([opened, *self._dialect.begin(self.state)])
@@ -98,7 +102,7 @@ class Session(Observer):
         self._scanned = self.state.offset
         with contextlib.suppress(OSError):
             self._store_queue()
-            while self._scanned < self._output.end and not self.state.status.gone:
+            while self._scanned < self._output.end and not self.status.gone:
                 self._read()
         self._follow()
         if self.job.exited:
@@ -106,22 +110,21 @@ class Session(Observer):
 
     async def store_end(self) -> bool:
         """Says whether the journal and the chat are complete, and on disk."""
-        if not self.state.status.gone:
+        if not self.status.gone:
             return False
         await asyncio.to_thread(self._journal.sync)
         return await self.chat.sync()
 
     async def queue(self, text: str, prompt_id: str = "") -> Prompt:
         self._check_running()
-        for queued in self.state.status.delivery.open_prompts:
-            if queued.id == prompt_id:
-                return queued
-        prompt_store.check_room(self.state.status, self.job.record.name)
+        if queued := self.status.delivery.find_open(prompt_id):
+            return queued
+        prompt_store.check_room(self.status, self.job.record.name)
         return await self._enqueue(text, prompt_id or prompt_store.new_id())
 
     async def prompt(self, text: str, prompt_id: str = "") -> str:
         name, prompt = self.job.record.name, await self.queue(text, prompt_id)
-        await self._settle(lambda: prompt.closed or (self.state.ready and bool(prompt.reason)))
+        await self._wait_for(lambda: prompt.closed or (self.state.ready and bool(prompt.reason)))
         if failure := prompt_store.failure(prompt, name):
             raise failure
         if prompt.entered and not prompt.closed:
@@ -138,19 +141,19 @@ class Session(Observer):
         await asyncio.to_thread(self._journal.sync)
 
     async def _enqueue(self, text: str, prompt_id: str) -> Prompt:
-        self._store.record_outcomes(self.state.status)
+        self._store.record_outcomes(self.status)
         path = self._store.put(prompt_id, text)
         self._record([Event(Kind.QUEUED, text, key=str(self.state.prompts + 1), identity=prompt_id)])
-        prompt = self.state.status.delivery.prompts[-1]
+        prompt = self.status.delivery.prompts[-1]
         await asyncio.to_thread(self._store.sync, path)
         await asyncio.to_thread(self._journal.sync)
         return prompt
 
     async def answer(self, request: AnswerRequest) -> str:
         self._check_running()
-        shown = next(iter(self.state.status.asks), None)
+        name, shown = self.job.record.name, self.status.ask
         if shown is None or request.question not in ("", shown.id):
-            raise choices.not_asked(self.job.record.name, request.question)
+            raise choices.not_asked(name, request.question)
         ask = self.state.asks[shown.key]
         if ask.kind is Kind.PERMISSION and request.HasField("allow"):
             choice = self._dialect.once(ask, allow=request.allow)
@@ -164,55 +167,48 @@ class Session(Observer):
         closed = [ask, *(dialect.siblings(self.state, ask) if choice is None else ())]
         answers = [Event(Kind.ANSWER, choice or dialect.DENY, "user", key=each.key) for each in closed]
         self._record([*self._dialect.answer(self.state, ask, choice), *answers])
-        if not await self._settle(lambda: not self.state.outbox):
-            raise self._unconfirmed("has not taken the answer yet")
+        if not await self._wait_for(lambda: not self.state.outbox):
+            hint = f"`orca-fleet show {name}` says what it is doing."
+            raise FleetError(Code.UNCONFIRMED, f"{name} has not taken the answer yet", hint)
         return ""
-
-    def _unconfirmed(self, what: str) -> FleetError:
-        name = self.job.record.name
-        return FleetError(
-            Code.UNCONFIRMED, f"{name} {what}", f"`orca-fleet show {name}` says what it is doing."
-        )
 
     async def interrupt(self, request_id: str) -> str:
         self._check_running()
         name, now = self.job.record.name, self.state
         dropped = [Event(Kind.DROPPED, "an interrupt dropped it", key=key) for key in now.queue]
-        notes = [f"{len(dropped)} queued prompt(s) of {name} were dropped"] * bool(dropped)
+        dropped_notice = driver.dropped_notice(len(dropped), name)
         self._record(dropped)
-        await self._settle(lambda: now.turn or not now.busy)
+        await self._wait_for(lambda: now.turn or not now.busy)
         if not now.busy:
-            return "; ".join(notes or [f"{name} was not working"])
+            return dropped_notice or f"{name} was not working"
         turns = now.status.turns
         self._record([Event(Kind.INTERRUPTED), *self._dialect.interrupt(now)])
-        if not await self._settle(lambda: not now.busy or now.status.turns > turns):
-            raise self._unconfirmed("; ".join(["has not shown that its turn has ended", *notes]))
-        return "; ".join(notes)
+        if not await self._wait_for(lambda: not now.busy or now.status.turns > turns):
+            raise driver.interrupt_unconfirmed(name, dropped_notice, "show")
+        return dropped_notice
 
     def _store_queue(self) -> None:
         """Version 0.1 had the text of a queued prompt only in the journal."""
-        for prompt in self.state.status.delivery.open_prompts:
+        for prompt in self.status.delivery.open_prompts:
             if (text := self.state.queue.get(str(prompt.generation))) and not self._store.has(prompt.id):
                 self._store.put(prompt.id, text)
 
     def _check_running(self) -> None:
         name = self.job.record.name
-        if self.state.status.gone:
+        if self.status.gone:
             hint = f"`orca-fleet resume {name}` brings its conversation back."
             raise FleetError(Code.JOB_EXITED, f"{name} has exited", hint)
         if not self.job.has_holder and not self.job.starting:
             hint = f"`orca-fleet stop {name}` and then `orca-fleet resume {name}` go on with it."
             raise FleetError(Code.FAILED, f"{name} takes no input: {self.job.record.evidence}", hint)
 
-    async def _settle(self, condition: Callable[[], object]) -> bool:
+    async def _wait_for(self, condition: Callable[[], object]) -> bool:
         await asyncio.to_thread(self._journal.sync)
-        return await self._output.changes.until(
-            lambda: condition() or self.state.status.gone, _RECEIPT_SECONDS
-        )
+        return await self._output.changes.until(lambda: condition() or self.status.gone, _RECEIPT_SECONDS)
 
     def _follow(self) -> None:
         self.job.terminal.observe(self)
-        self._tracker.status = self.state.status
+        self._tracker.status = self.status
         self._publish()
         self._tasks.retry(f"the session of {self.job.record.name}", self._run)
 
@@ -223,7 +219,7 @@ class Session(Observer):
             self._journal.append(step := Step(offset or self.state.offset, events))
             self._apply(step)
         if any(event.kind in _CLOSING for event in events):
-            self._store.record_outcomes(self.state.status)
+            self._store.record_outcomes(self.status)
         if publish:
             self._publish()
 
@@ -234,7 +230,7 @@ class Session(Observer):
             state.apply(self.state, event)
 
     def _publish(self) -> None:
-        if not self.job.removed and self._tracker.status is self.state.status:
+        if not self.job.removed and self._tracker.status is self.status:
             self.chat.flush()
             self._tracker.changed()
             self._output.changes.announce()
@@ -246,12 +242,8 @@ class Session(Observer):
         start = self._scanned - len(self._unread)
         try:
             if missing or len(self._unread) > _LINE_LIMIT:
-                what = (
-                    f"{missing} bytes of its output are missing"
-                    if missing
-                    else "a line of its output is too long"
-                )
-                self._record([damage(what)], self._scanned)
+                lost = f"{missing} bytes of its output are missing"
+                self._record([damage(lost if missing else "a line of its output is too long")], self._scanned)
                 self._unread.clear()
             elif b"\n" in data:
                 *lines, self._unread = self._unread.split(b"\n")
@@ -265,13 +257,14 @@ class Session(Observer):
             self._publish()
 
     def _events(self, raw: bytes) -> list[Event]:
-        """What it prints beside its protocol may leave a line unended."""
+        """A line may start with other output of the agent, which had no line break of its own."""
         before, brace, rest = raw.partition(b'{"')
         message = decode_object(brace + rest)
         if message is None or (before and not message.keys() & {"type", "method", "id"}):
             before, message = raw, None
         said = line(before.decode(errors="replace"), 1000)
-        return [notice(said)] * bool(said) + (self._dialect.read(self.state, message) if message else [])
+        events = self._dialect.read(self.state, message) if message else []
+        return [notice(said), *events] if said else events
 
     def _read_stderr(self, *, final: bool = False) -> bool:
         if found := stderr.read(self.job.folder, self.state.stderr_offset, final=final):
@@ -283,6 +276,9 @@ class Session(Observer):
 
         def can_prompt() -> bool:
             return now.ready and bool(now.queue) and not now.busy and not job.stop_asked.is_set()
+
+        def has_work() -> object:
+            return self._scanned < self._output.end or now.outbox or can_prompt() or job.exited or job.removed
 
         await job.changes.until(lambda: not job.starting)
         while not now.status.gone and not job.removed:
@@ -300,17 +296,8 @@ class Session(Observer):
             except (OSError, FleetError) as error:
                 log.debug("the session of %s waits: %s", job.record.name, error)
                 await asyncio.sleep(_RETRY_SECONDS)
-            await asyncio.sleep(_RETRY_SECONDS * (job.exited and not now.status.gone))
-            await self._output.changes.until(
-                lambda: (
-                    self._scanned < self._output.end
-                    or now.outbox
-                    or can_prompt()
-                    or job.exited
-                    or job.removed
-                ),
-                0 if has_more else _STDERR_SECONDS,
-            )
+            await asyncio.sleep(_RETRY_SECONDS if job.exited and not now.status.gone else 0)
+            await self._output.changes.until(has_work, 0 if has_more else _STDERR_SECONDS)
 
     def _submit_next(self) -> None:
         key, text = next(iter(self.state.queue.items()))
@@ -336,10 +323,9 @@ class Session(Observer):
                 pass
             if not now.status.gone:
                 rest = self._events(bytes(self._unread))
-                said = f"{'in the middle of a turn, ' * now.busy}{record.evidence}"
-                self._record(
-                    [*rest, Event(Kind.EXITED, said, at=record.exited_at, failed=now.busy)], self._scanned
-                )
+                said = f"in the middle of a turn, {record.evidence}" if now.busy else record.evidence
+                exited = Event(Kind.EXITED, said, at=record.exited_at, failed=now.busy)
+                self._record([*rest, exited], self._scanned)
         except OSError as error:
             log.warning("the end of %s is not in its journal yet: %s", record.name, error)
         else:

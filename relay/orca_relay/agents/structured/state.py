@@ -11,13 +11,13 @@ from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents import reports, shown_text, tool_calls
 from orca_relay.agents.events import Event, Kind
 from orca_relay.agents.json_values import Json, as_text, decode_object
-from orca_relay.agents.reports import AskKind, Report
+from orca_relay.agents.reports import AskKind, Details, Report
 from orca_relay.agents.shown_text import MESSAGE_LIMIT, MOST_ITEMS, line, paragraphs
 from orca_relay.agents.status import rules
 from orca_relay.agents.status.agent_state import AgentState, Ask, LaunchState, Prompt
 
 _SOURCE = wire.SOURCE_PROTOCOL
-# The `data` of the event that drops a prompt at a person's wish.
+# The `data` of the event that drops a prompt which a person has cancelled.
 CANCELLED = "cancelled"
 
 
@@ -30,7 +30,7 @@ class SessionOptions(msgspec.Struct):
     yolo: bool = False
     # A folder outside its own that it has to be able to write to.
     writable: str = ""
-    # As in a Row.
+    # As in AgentState.
     cut: bool = False
 
 
@@ -78,14 +78,13 @@ def send(message: Json) -> Event:
 
 def summary(call: Event) -> str:
     given = decode_object(call.text)
-    return ": ".join(
-        filter(None, [call.tool, as_text(call.text if given is None else tool_calls.main_argument(given))])
-    )
+    argument = call.text if given is None else tool_calls.main_argument(given)
+    return tool_calls.heading(call.tool, as_text(argument))
 
 
 def apply(state: SessionState, event: Event) -> None:
     _follow_protocol(state, event)
-    _show(state, event)
+    _update_status(state, event)
     rules.update_state(state.status, event.at)
     if event.kind in (Kind.TEXT, Kind.THINKING, Kind.TOOL_CALL, Kind.TURN):
         state.continues = event.partial and event.kind is Kind.TEXT
@@ -105,7 +104,8 @@ def _follow_protocol(state: SessionState, event: Event) -> None:
         case Kind.SESSION:
             state.conversation = shown_text.conversation_id(event.key) or state.conversation
         case Kind.QUEUED:
-            state.prompts, state.queue[event.key] = state.prompts + 1, event.text
+            state.prompts += 1
+            state.queue[event.key] = event.text
         case Kind.SUBMITTED | Kind.DROPPED:
             state.queue.pop(event.key, None)
             state.busy |= event.kind is Kind.SUBMITTED
@@ -132,42 +132,35 @@ def _follow_protocol(state: SessionState, event: Event) -> None:
             state.stderr_offset = int(event.data or state.stderr_offset)
 
 
-def _show(state: SessionState, event: Event) -> None:
+def _report(kind: reports.Kind, event: Event, text: str = "") -> Report:
+    return Report(kind=kind, source=_SOURCE, at=event.at, text=text)
+
+
+def _update_status(state: SessionState, event: Event) -> None:
     status = state.status
-
-    def report(kind: reports.Kind, text: str = "") -> Report:
-        return Report(kind=kind, source=_SOURCE, at=event.at, text=text)
-
     match event.kind:
         case Kind.READY:
-            rules.end_turn(status, report(reports.Kind.READY))
+            rules.end_turn(status, _report(reports.Kind.READY, event))
         case Kind.SESSION:
-            status.details.conversation, status.details.model = (
-                state.conversation,
-                line(event.model, 120) or status.details.model,
-            )
+            status.details.update(Details(conversation=state.conversation, model=line(event.model, 120)))
         case Kind.QUEUED:
             queued = Prompt(generation=int(event.key), id=event.identity, text=line(event.text))
             status.delivery.add(queued)
             status.delivery.outdated = not status.asks
         case Kind.SUBMITTED | Kind.DROPPED:
-            _deliver(status, event)
+            _update_prompt(status, event)
         case Kind.TURN:
-            rules.start_turn(status, report(reports.Kind.TURN))
+            rules.start_turn(status, _report(reports.Kind.TURN, event))
             for prompt in status.delivery.prompts:
                 prompt.closed |= prompt.entered
         case Kind.TEXT if event.role == "assistant":
-            status.last_message = (status.last_message * state.continues + event.text)[:MESSAGE_LIMIT]
+            text = status.last_message + event.text if state.continues else event.text
+            status.last_message = text[:MESSAGE_LIMIT]
         case Kind.TOOL_CALL | Kind.TOOL_RESULT:
             status.tool = line(summary(event)) if event.kind is Kind.TOOL_CALL else ""
         case Kind.PERMISSION | Kind.QUESTION:
-            text, options = (
-                shown_text.question(event.text),
-                list(map(line, event.options[:MOST_ITEMS])),
-            )
-            ask = Ask(
-                source=_SOURCE, kind=AskKind(event.kind.value), text=text, options=options, key=event.key
-            )
+            ask = Ask(source=_SOURCE, kind=AskKind(event.kind.value), text=shown_text.question(event.text))
+            ask.key, ask.options = event.key, list(map(line, event.options[:MOST_ITEMS]))
             status.asks.append(rules.new_ask(status, ask))
         case Kind.ANSWER:
             status.asks = [ask for ask in status.asks if ask.key != event.key]
@@ -180,14 +173,22 @@ def _show(state: SessionState, event: Event) -> None:
         case Kind.EXITED:
             rules.agent_gone(status, event.at)
     for prompt in status.delivery.open_prompts:
-        held = "it is being asked something" if status.asks else "it is working" * state.busy
-        prompt.reason = "" if prompt.entered else held or "it is still starting" * (not state.ready)
+        prompt.reason = "" if prompt.entered else _busy_reason(state)
 
 
-def _deliver(status: AgentState, event: Event) -> None:
+def _busy_reason(state: SessionState) -> str:
+    if state.status.asks:
+        return "it is being asked something"
+    if state.busy:
+        return "it is working"
+    return "" if state.ready else "it is still starting"
+
+
+def _update_prompt(status: AgentState, event: Event) -> None:
     for prompt in (each for each in status.delivery.prompts if str(each.generation) == event.key):
         if event.kind is Kind.SUBMITTED:
-            prompt.stage, prompt.entered, status.prompt = wire.STAGE_SUBMITTED, True, line(event.text)
+            prompt.stage, prompt.entered = wire.STAGE_SUBMITTED, True
+            status.prompt = line(event.text)
         else:
             prompt.stage = wire.STAGE_CANCELLED if event.data == CANCELLED else wire.STAGE_FAILED
             prompt.closed, prompt.reason, prompt.failed_at = True, event.text, event.at
@@ -196,20 +197,20 @@ def _deliver(status: AgentState, event: Event) -> None:
 
 def _end_turn(state: SessionState, event: Event) -> None:
     status = state.status
-    for prompt in (
-        each for each in status.delivery.open_prompts if each.entered
-    ):  # it ended before it had begun
-        prompt.closed = True
-    status.interrupted, status.delivery.outdated, status.asks = False, status.delivery.owes_turn, []
+    for prompt in status.delivery.open_prompts:
+        prompt.closed = prompt.entered  # its turn may have ended before it had begun
+    status.interrupted, status.asks = False, []
+    status.delivery.outdated = status.delivery.owes_turn
+    status.last_message = paragraphs(status.last_message)
     if event.failed:
-        kind, text = reports.Kind.FAILURE, event.text
-    else:
-        kind, text = reports.Kind.INTERRUPT if event.partial else reports.Kind.END, ""
-    status.last_message = paragraphs(status.last_message, MESSAGE_LIMIT)
-    if kind is reports.Kind.END and status.subagents:  # their results begin another turn
+        rules.end_turn(status, _report(reports.Kind.FAILURE, event, event.text))
+    elif event.partial:
+        rules.end_turn(status, _report(reports.Kind.INTERRUPT, event))
+    elif status.subagents:  # their results begin another turn
         status.tool, status.turn.reason = "", "its subagents still run"
         return
-    rules.end_turn(status, Report(kind=kind, source=_SOURCE, at=event.at, text=text))
+    else:
+        rules.end_turn(status, _report(reports.Kind.END, event))
     if status.limit.reached:
         spent = (each for each in state.gauges.values() if each.failed or (each.used or 0) >= 1)
         if times := [each.resets_at for each in spent if each.resets_at > event.at]:

@@ -1,4 +1,4 @@
-"""What an agent writes to standard error. On the protocol's pipe that could land inside a long message."""
+"""What an agent writes to standard error. On the protocol's pipe, it could land inside a long message."""
 
 import contextlib
 from pathlib import Path
@@ -13,7 +13,7 @@ _SHOWN = 1000
 
 
 def redirected(argv: list[str], folder: Path) -> list[str]:
-    """The same process, with its standard error in the job's folder."""
+    """Wraps the command, so that its standard error goes to a file in the job's folder."""
     (folder / FILE).touch(0o600)
     return ["/bin/sh", "-c", 'exec "$@" 2>>"$0"', str(folder / FILE), *argv]
 

@@ -16,12 +16,8 @@ _INITIALIZE = "initialize"
 _FINISHED = (None, "completed", "stop_hook_prevented")
 _MODEL_CUT_SHORT = ("refusal", "max_tokens", "model_context_window_exceeded", "pause_turn")
 _PROGRESS = (
-    "stream_event",
-    "keep_alive",
-    "tool_progress",
-    "tool_use_summary",
-    "auth_status",
-    "prompt_suggestion",
+    *("stream_event", "keep_alive", "auth_status"),
+    *("tool_progress", "tool_use_summary", "prompt_suggestion"),
 )
 
 
@@ -30,9 +26,8 @@ def _control(request_id: str, subtype: str) -> Event:
 
 
 def _respond(message: Json, **response: object) -> Event:
-    return send(
-        {"type": "control_response", "response": {"request_id": message.get("request_id"), **response}}
-    )
+    response = {"request_id": message.get("request_id"), **response}
+    return send({"type": "control_response", "response": response})
 
 
 once = dialect.once
@@ -54,11 +49,8 @@ def answer(state: SessionState, ask: Event, choice: str | None) -> list[Event]:
     message = json.loads(ask.data)
     given = as_dict(lookup(message, "request", "input"))
     if choice is None or (ask.kind is Kind.PERMISSION and choice != ALLOW):
-        return [
-            _respond(
-                message, subtype="success", response={"behavior": "deny", "message": "The user refused."}
-            )
-        ]
+        denial = {"behavior": "deny", "message": "The user refused."}
+        return [_respond(message, subtype="success", response=denial)]
     if dialect.siblings(state, ask):
         return []
     if ask.kind is Kind.QUESTION:
@@ -73,12 +65,9 @@ def read(state: SessionState, message: Json) -> list[Event]:
             response = as_dict(message.get("response"))
             if response.get("request_id") != _INITIALIZE:
                 return []
-            refused = response.get("subtype") != "success"
-            return [
-                Event(Kind.REFUSED, to_text(response.get("error")) or "it failed")
-                if refused
-                else Event(Kind.READY)
-            ]
+            if response.get("subtype") == "success":
+                return [Event(Kind.READY)]
+            return [Event(Kind.REFUSED, to_text(response.get("error")) or "it failed")]
         case "control_request":
             return _asked(message)
         case "control_cancel_request":
@@ -91,17 +80,15 @@ def read(state: SessionState, message: Json) -> list[Event]:
         case "result":
             return _result(state, message)
         case "rate_limit_event":
-            limit = as_dict(message.get("rate_limit_info"))
-            quota = Event(
-                Kind.QUOTA, key=as_text(limit.get("rateLimitType")), used=as_number(limit.get("utilization"))
-            )
-            quota.resets_at, quota.failed = (
-                as_number(limit.get("resetsAt")) or 0,
-                limit.get("status") == "rejected",
-            )
-            return [quota]
+            return [_quota(as_dict(message.get("rate_limit_info")))]
         case other:
             return [] if other in _PROGRESS else [dialect.unknown(other or message)]
+
+
+def _quota(limit: Json) -> Event:
+    key, rejected = as_text(limit.get("rateLimitType")), limit.get("status") == "rejected"
+    used, resets_at = as_number(limit.get("utilization")), as_number(limit.get("resetsAt"))
+    return Event(Kind.QUOTA, key=key, used=used, resets_at=resets_at or 0, failed=rejected)
 
 
 def _asked(message: Json) -> list[Event]:
@@ -109,11 +96,8 @@ def _asked(message: Json) -> list[Event]:
     if request.get("subtype") != "can_use_tool":
         refusal = _respond(message, subtype="error", error="This client does not take that request.")
         return [dialect.unknown(request.get("subtype")), refusal]
-    name, given, key = (
-        as_text(request.get("tool_name")),
-        as_dict(request.get("input")),
-        message.get("request_id"),
-    )
+    name, given = as_text(request.get("tool_name")), as_dict(request.get("input"))
+    key = message.get("request_id")
     if name == "AskUserQuestion" and (found := dialect.questions(message, key, given.get("questions"))):
         return found
     text = tool_calls.describe(name, given)
@@ -125,14 +109,11 @@ def _system(message: Json) -> list[Event]:
     match message.get("subtype"):
         case "init":
             own, model = as_text(message.get("session_id")), as_text(message.get("model"))
-            return [
-                Event(Kind.SESSION, key=own, model=model),
-                Event(Kind.TURN, key=as_text(message.get("uuid"))),
-            ]
+            turn = as_text(message.get("uuid"))
+            return [Event(Kind.SESSION, key=own, model=model), Event(Kind.TURN, key=turn)]
         case "api_retry":
-            return [
-                notice(f"it tries its request again, after {as_text(message.get('error')) or 'an error'}")
-            ]
+            error = as_text(message.get("error")) or "an error"
+            return [notice(f"it tries its request again, after {error}")]
         case "task_started" if "agent" in as_text(message.get("task_type")):
             kind = as_text(message.get("subagent_type"))
             return [Event(Kind.SUBAGENT, as_text(message.get("description")), key=task, tool=kind)]
@@ -155,7 +136,7 @@ def _result(state: SessionState, message: Json) -> list[Event]:
 
 
 def _turn_end(state: SessionState, result: Json, said: str) -> Event:
-    """`is_error` is false for several ends that are no finished turn."""
+    """`is_error` is false for several kinds of unfinished turn."""
     reason, error = result.get("terminal_reason"), ""
     aborted = as_text(reason).startswith("aborted")
     if result.get("is_error") or result.get("subtype") != "success":

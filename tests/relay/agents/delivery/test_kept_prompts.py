@@ -93,7 +93,7 @@ def test_a_resume_and_a_move_deliver_what_was_queued_and_a_cut_turn_says_so(fake
 
     with pytest.raises(FleetError):  # a resume that fails costs nothing
         fleet.resume("a", cwd="/no/such/folder")
-    assert "2 prompt(s)" in lab.cli("resume", "a").err
+    assert "2 prompts" in lab.cli("resume", "a").err
     assert fakes.rest("a").last_message == "Got 3: Two"
     assert heard(fleet, "a") == ["One", "Two"] and not fleet.prompts("a") and not fleet.prompts(first.id)
 
