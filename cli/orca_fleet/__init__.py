@@ -62,19 +62,19 @@ if TYPE_CHECKING:
         WorktreeStatus,
     )
 else:
-    _HOMES = ("jobs", "hosts", "results", "plans", "conversations", "alerts")
+    _MODELS = ("jobs", "hosts", "results", "plans", "conversations", "alerts")
 
     def __getattr__(name: str) -> object:
-        """Each is loaded when it is first asked for, so that a command does not wait for them all."""
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        """Imports a name on first use, so that a command does not wait for them all."""
         import importlib
 
-        names = [*(f"client.models.{home}" for home in _HOMES), "blocking"]
-        modules = (importlib.import_module(f"orca_fleet.{each}") for each in names)
-        found = (vars(module).get(name) for module in modules)
-        globals()[name] = next(each for each in found if getattr(each, "__module__", "").startswith(__name__))
-        return globals()[name]
+        if name in __all__:
+            modules = ["blocking"] if name == "Fleet" else [f"client.models.{each}" for each in _MODELS]
+            for module in modules:
+                if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

@@ -78,7 +78,7 @@ def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
 class Fleet(BlockingMethods):
     """Your hosts and their jobs. It starts the controller when it needs one. Failures are FleetErrors.
 
-    `home` takes the place of ORCA_FLEET_HOME. `on_notice` hears what the command line prints as notes.
+    `home` takes the place of ORCA_FLEET_HOME. `on_notice` is given what the command line prints as notes.
     """
 
     def __init__(

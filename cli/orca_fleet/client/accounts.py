@@ -6,9 +6,7 @@ from orca_fleet.client import convert, job_spec
 from orca_fleet.client.agent_spec import AgentsFile
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.conversations import uncovered_hosts
-from orca_fleet.client.models.conversations import (
-    Accounts,
-)
+from orca_fleet.client.models.conversations import Accounts
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.public import public
 from orca_fleet.client.service import Service
@@ -44,7 +42,7 @@ class AccountCalls:
         size: tuple[int, int] | None = None,
         request_id: str | None = None,
     ) -> Job:
-        """Makes the account, and returns the job in whose terminal a person signs it in."""
+        """Makes the account, and returns the job whose terminal has its sign-in."""
         request_id = request_id or request_ids.generate()
         await self._change_account(api.ACCOUNT_CHANGE_ADD, name, agent, host, request_id)
         answer = await self._accounts(agent, host)
@@ -52,7 +50,7 @@ class AccountCalls:
             env = {entry.variable: entry.folder} if entry.folder else {}
             wanted = job_spec.command(entry.sign_in, env, tty=True, size=size)
             wanted.shell, wanted.folder = True, os.fsencode(entry.folder or "~")
-            return await self._starting.start(
+            return await self._starting.start_request(
                 RunRequest(request_id=request_ids.derive(request_id), host=host, intent=wanted)
             )
         if not answer.uncovered:
@@ -63,14 +61,14 @@ class AccountCalls:
 
     @public
     async def use_account(self, name: str, *, agent: str, host: str, request_id: str | None = None) -> None:
-        """New jobs get this account. Those that exist keep theirs."""
+        """New jobs get this account. Existing jobs keep theirs."""
         await self._change_account(api.ACCOUNT_CHANGE_USE, name, agent, host, request_id)
 
     @public
     async def remove_account(
         self, name: str, *, agent: str, host: str, force: bool = False, request_id: str | None = None
     ) -> None:
-        """Deletes its credentials from the host. With `force`, its conversations too."""
+        """Deletes the account's credentials from the host, and with `force` its conversations too."""
         await self._change_account(api.ACCOUNT_CHANGE_REMOVE, name, agent, host, request_id, force=force)
 
     async def _accounts(self, agent: str | None, host: str | None) -> api.AccountListing:

@@ -13,7 +13,7 @@ _MODES = {None: MODE_TERMINAL, "terminal": MODE_TERMINAL, "structured": MODE_STR
 
 def mode(prefer: Preference | None) -> Mode.ValueType:
     if prefer not in _MODES:
-        raise FleetError(Code.BAD_INPUT, f"{prefer!r} is no mode", "Prefer terminal or structured.")
+        raise FleetError(Code.BAD_INPUT, f"{prefer!r} is not a mode", "Prefer terminal or structured.")
     return _MODES[prefer]
 
 

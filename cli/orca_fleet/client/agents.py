@@ -44,7 +44,7 @@ class AgentCalls:
         question: str | None = None,
         request_id: str | None = None,
     ) -> Job:
-        """Allows or denies what an agent asks, or answers with `text`. `question` is the id that is meant."""
+        """Allows, denies or answers with `text` what an agent asks. With `question`, only that one."""
         if (allow is None) == (text is None):
             raise FleetError(
                 Code.BAD_INPUT, "an answer is allow, deny or a text", "Give exactly one of them."

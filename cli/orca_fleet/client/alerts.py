@@ -49,7 +49,7 @@ class AlertCalls:
         headers: Mapping[str, str] | None = None,
         request_id: str | None = None,
     ) -> AlertRule:
-        """Has hosts run a command or call a webhook: by default all, later ones too, on every event."""
+        """Has hosts run a command or call a webhook. The default is every event, on every host."""
         if (command is None) == (webhook is None):
             raise FleetError(
                 Code.BAD_INPUT, "a rule has either a command or a webhook", "Give one of the two."
@@ -61,24 +61,24 @@ class AlertCalls:
             rule.command = command or ""
         else:
             rule.webhook = webhook
-        return await self._about_rule("AddAlertRule", rule, request_id)
+        return await self._call_with_rule("AddAlertRule", rule, request_id)
 
     @public
     async def remove_alert_rule(self, rule_id: str, *, request_id: str | None = None) -> AlertRule:
-        """Its alerts that have not been delivered go with it."""
-        return await self._about_rule("RemoveAlertRule", wire.AlertRule(id=rule_id), request_id)
+        """Removes the rule, with its undelivered alerts."""
+        return await self._call_with_rule("RemoveAlertRule", wire.AlertRule(id=rule_id), request_id)
 
     @public
     async def test_alert_rule(self, rule_id: str) -> AlertRule:
-        """Has each of its hosts send one alert now. The tallies are of that one alone."""
-        return await self._about_rule("TestAlertRule", wire.AlertRule(id=rule_id), None)
+        """Has each of the rule's hosts send one alert now. The tallies count only that alert."""
+        return await self._call_with_rule("TestAlertRule", wire.AlertRule(id=rule_id), None)
 
     @public
     async def alert_rules(self) -> list[AlertRule]:
         listing = await self._service.call(lambda stub: stub.ListAlertRules(Empty()))
         return [_rule(rule, listing) for rule in listing.rules]
 
-    async def _about_rule(self, method: str, rule: wire.AlertRule, request_id: str | None) -> AlertRule:
+    async def _call_with_rule(self, method: str, rule: wire.AlertRule, request_id: str | None) -> AlertRule:
         request = wire.AlertRuleRequest(request_id=request_id or request_ids.generate(), rule=rule)
         listing: wire.AlertListing = await self._service.call(lambda stub: getattr(stub, method)(request))
         self._connection.notices(listing.notices)

@@ -1,4 +1,4 @@
-"""The stream between a viewer and a job's terminal: a lane where the link has one, and otherwise gRPC."""
+"""The stream between a viewer and a job's terminal: an attach channel if the link has one, or else gRPC."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ async def _send(writer: asyncio.StreamWriter, message: AttachInput) -> bool:
 
 
 async def went_silent(connection: Connection, host: str) -> bool:
-    """Whether the host was lost some seconds before that could be noticed."""
+    """Whether the host stopped answering, which is noticed seconds late, unlike a closed connection."""
     request = ListRequest(hosts_only=True, host=host)
     with contextlib.suppress(FleetError):
         async with Service(connection, ControllerStub).stream(lambda stub: stub.List(request)) as parts:
@@ -42,9 +42,10 @@ async def went_silent(connection: Connection, host: str) -> bool:
 async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[AttachStream]:
     async with connection.using() as channel, contextlib.AsyncExitStack() as stack:
         stub = ControllerStub(channel)
-        holding = stub.OpenAttachChannel(AttachChannelRequest(job=request.job))
-        stack.callback(holding.cancel)
-        offer = await rpc.first(aiter(holding))
+        # The attach channel lasts as long as this call.
+        opening = stub.OpenAttachChannel(AttachChannelRequest(job=request.job))
+        stack.callback(opening.cancel)
+        offer = await rpc.first(aiter(opening))
         if offer.socket:
             try:
                 reader, writer = await asyncio.open_unix_connection(

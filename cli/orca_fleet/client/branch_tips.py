@@ -1,4 +1,4 @@
-"""Telling the controller where a plan's branch has got to. It never opens the user's repository itself."""
+"""Sending the tip of a plan's branch to the controller, which never opens the user's repository."""
 
 import logging
 from collections.abc import Sequence

@@ -20,8 +20,8 @@ def caller_folder() -> Path:
         ) from None
 
 
-async def _check_redirection(checkout: Checkout | None) -> None:
-    """Git sets these for its hooks and aliases, and then they lead to the repository that we find anyway."""
+async def _check_git_variables(checkout: Checkout | None) -> None:
+    """Refuses them unless they name this checkout, as they do when git runs us from a hook or an alias."""
     found = {"GIT_DIR": await checkout.git.own_folder(), "GIT_WORK_TREE": checkout.top} if checkout else {}
     for name in ("GIT_DIR", "GIT_WORK_TREE"):
         value = os.environ.get(name)
@@ -36,7 +36,7 @@ async def _check_redirection(checkout: Checkout | None) -> None:
 async def find(repo: Repository) -> Checkout | None:
     if repo is None:
         checkout = await Checkout.find(caller_folder())
-        await _check_redirection(checkout)
+        await _check_git_variables(checkout)
         return checkout
     folder = Path(repo).resolve()
     if not folder.is_dir():

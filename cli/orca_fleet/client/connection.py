@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _Answer = TypeVar("_Answer")
 
-# A controller greets at once, unless it has been stopped with a signal or is stuck.
+# A controller answers at once, unless it has been stopped with a signal or is stuck.
 _GREETING_SECONDS = 10.0
 # Every call is safe to repeat, so one that loses its controller is tried on the next.
 _ATTEMPTS = 3
@@ -31,12 +31,12 @@ _PEER = "the controller"
 
 
 class ServerAway(rpc.ConnectionLost):
-    """The controller is on a server that cannot be reached. Whoever waits goes on waiting."""
+    """The controller is on a server that cannot be reached. A call fails, and a wait goes on."""
 
 
 class Connection:
     def __init__(self, home: str | os.PathLike[str] | None, notice: Callable[[str], None]) -> None:
-        """With no `home`, a job reaches only the controller that it was given a way to."""
+        """Inside a job, and with no `home`, it reaches only the controller that granted the job access."""
         self.given_home = home
         self.in_job = not home and job_variables.JOB in os.environ
         # Tells the user of something that is no failure.
@@ -95,8 +95,8 @@ class Connection:
         return await self.call(lambda channel: ControllerStub(channel).Status(Empty()))
 
     @asynccontextmanager
-    async def ungreeted(self) -> AsyncIterator[rpc.Channel]:
-        """To this machine's daemon, whether or not there is a controller behind it."""
+    async def local_daemon(self) -> AsyncIterator[rpc.Channel]:
+        """A channel to this machine's daemon, whether or not there is a controller behind it."""
         await asyncio.to_thread(self._ensure)
         async with rpc.channel(self.paths.socket) as channel:
             with rpc.calling(_PEER):

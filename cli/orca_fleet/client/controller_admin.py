@@ -1,4 +1,4 @@
-"""Choosing which controller is used, and directing it, wherever it is."""
+"""Choosing the controller, here or on a server, and managing it: status, logs, database and stop."""
 
 import asyncio
 from typing import Unpack
@@ -26,16 +26,16 @@ class ControllerAdmin:
         chosen = self._location.server
         return KnownHost.FromString(chosen.read_bytes()).name if chosen.exists() else LOCAL
 
-    async def direct(self, order: ControllerCommand) -> ControllerReport:
+    async def direct(self, command: ControllerCommand) -> ControllerReport:
         """Starts no controller."""
         if self.host == LOCAL:
-            report = await asyncio.to_thread(self._location.perform, order)
+            report = await asyncio.to_thread(self._location.perform, command)
         else:
             try:
-                async with self._connection.ungreeted() as channel:
-                    report = await SeatStub(channel).DirectServer(order)
+                async with self._connection.local_daemon() as channel:
+                    report = await SeatStub(channel).DirectServer(command)
             finally:
-                if order.verb == ControllerCommand.STOP:
+                if command.verb == ControllerCommand.STOP:
                     await asyncio.to_thread(self._location.stop)
         self._connection.notices(report.notices)
         if report.HasField("error"):
@@ -43,7 +43,7 @@ class ControllerAdmin:
         return report
 
     async def use(self, host: str, **options: Unpack[LoginOptions]) -> None:
-        """`host` is one of this machine's controller's. If it cannot be installed on, the choice stays."""
+        """`host` has been added to this machine's controller. If installing there fails, nothing changes."""
         if self._location.identity.exists():
             raise FleetError(
                 Code.BAD_INPUT, "this is the server's own orca-fleet", "Run that on your own machine."
@@ -80,7 +80,7 @@ class ControllerAdmin:
                 await self._install(host, options)
 
     async def _choose(self, server: bytes) -> None:
-        """The file first: whichever daemon starts next goes by it."""
+        """Writes the file before the stop, since the next daemon to start reads it."""
         if server:
             atomic.write(self._location.server, server, mode=0o600, flush=True)
         else:
@@ -90,7 +90,7 @@ class ControllerAdmin:
     async def _install(self, host: str, options: LoginOptions) -> None:
         request = HostRequest(name=host)
         login.prepare(request, options)
-        async with self._connection.ungreeted() as channel:
+        async with self._connection.local_daemon() as channel:
             stub = SeatStub(channel)
             async for update in stub.UseServer(request):
                 await login.handle(update, options, self._connection, stub.AnswerServerLogin)

@@ -10,13 +10,7 @@ from orca_fleet.client import agent_spec, convert
 from orca_fleet.client.agent_spec import AgentsFile
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.job_spec import Argument
-from orca_fleet.client.models.conversations import (
-    Block,
-    Grouping,
-    History,
-    Spending,
-    Usage,
-)
+from orca_fleet.client.models.conversations import Block, Grouping, History, Spending, Usage
 from orca_fleet.client.models.jobs import Job, Preference
 from orca_fleet.client.public import public
 from orca_fleet.client.reconnect import HostOutage
@@ -29,8 +23,7 @@ from orca_proto.v1.conversations_pb2_grpc import ConversationsStub
 
 # Each word is a search of its own on every host.
 _MOST_WORDS, _QUERY_LIMIT = 32, 2000
-# What the wire can carry.
-_MOST = (1 << 32) - 1
+_UINT32_MAX = (1 << 32) - 1
 
 
 def _spending(key: str, rows: Sequence[api.Spent]) -> Spending:
@@ -74,12 +67,12 @@ class ConversationCalls:
         events: bool = False,
         host: str | None = None,
     ) -> AsyncGenerator[Block, None]:
-        """The conversation of a job, or one by its id. `follow` lasts until the job exits, through outages.
+        """A job's conversation, or one given by id. `follow` lasts through outages until the job exits.
 
-        With `events` it is all that a structured job's journal has: turns, questions and answers too.
+        With `events` it yields a structured job's whole journal, including turns, questions and answers.
         """
-        if tail is not None and not 0 <= tail <= _MOST:
-            raise FleetError(Code.BAD_INPUT, f"{tail} is no number of blocks", "Change --tail.")
+        if tail is not None and not 0 <= tail <= _UINT32_MAX:
+            raise FleetError(Code.BAD_INPUT, f"{tail} is not a valid number of blocks", "Change --tail.")
         request = api.TranscriptRequest(job=job, host=host or "", tail=tail, follow=follow, journal=events)
         outage = HostOutage(self._connection.notice, follow=follow)
         async with self._service.follow(lambda stub: stub.ReadTranscript(request), outage.recover) as pages:
@@ -102,7 +95,7 @@ class ConversationCalls:
             fault = f"a query has at most {_MOST_WORDS} words and {_QUERY_LIMIT} characters"
             raise FleetError(Code.BAD_INPUT, fault, "Shorten it.")
         request = api.SearchRequest(
-            query=query, host=host or "", agent=agent or "", limit=min(max(limit, 0), _MOST)
+            query=query, host=host or "", agent=agent or "", limit=min(max(limit, 0), _UINT32_MAX)
         )
         answer = await self._service.call(lambda stub: stub.Search(request))
         return History(
@@ -153,10 +146,10 @@ class ConversationCalls:
         force: bool = False,
         request_id: str | None = None,
     ) -> Job:
-        """Goes on with the conversation of an exited job, or with one by its id, in a new job.
+        """Continues an exited job's conversation, or one given by id, in a new job.
 
-        With `fork` that gets a copy, and the first may still run. `force` takes it back from a move that
-        its target has never answered for.
+        With `fork` the new job gets a copy, so the first may still be running. `force` takes the
+        conversation back from a move whose target host never answered.
         """
         request = api.ResumeRequest(
             request_id=request_id or request_ids.generate(),
@@ -183,7 +176,7 @@ class ConversationCalls:
     ) -> Job:
         """Stops an agent, and starts it on `host` with its worktree and its conversation.
 
-        With `cwd` it goes on in that folder there, and its files stay. If it fails, it goes on where it was.
+        With `cwd` it continues in that folder, and no files move. If the move fails, it resumes where it was.
         """
         request = api.MoveRequest(
             request_id=request_id or request_ids.generate(),

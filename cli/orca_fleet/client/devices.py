@@ -24,9 +24,9 @@ class Device:
     name: str | None
     scope: Literal["viewer", "operator"]
     state: Literal["invited", "expired", "paired", "revoked"]
-    # Open now.
+    # How many are open now.
     connections: int
-    # Of its pairing link.
+    # When its pairing link expires.
     expires_at: datetime | None
     paired_at: datetime | None
     seen_at: datetime | None
@@ -73,15 +73,15 @@ class Devices:
         return (await self._service.call(lambda stub: stub.Vouch(keys))).sealed
 
     @contextlib.asynccontextmanager
-    async def admitted(self, keys: api.ConnectionKeys) -> AsyncIterator["Visit"]:
+    async def admitted(self, keys: api.ConnectionKeys) -> AsyncIterator["DeviceSession"]:
         await self._connection.greet()  # replaces a connection to a controller that has gone
         async with self._service.stream(lambda stub: stub.Admit(keys)) as call:
             answers = aiter(call)
-            yield Visit(self._connection, await rpc.first(answers), answers)
+            yield DeviceSession(self._connection, await rpc.first(answers), answers)
 
 
-class Visit:
-    """One connection of a device. The controller holds what is asked of its `fleet` to its scope."""
+class DeviceSession:
+    """One connection of a device. The controller limits the calls of its `fleet` to the device's scope."""
 
     def __init__(
         self, owner: Connection, admission: api.Admission, answers: AsyncIterator[api.Admission]

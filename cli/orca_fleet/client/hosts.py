@@ -20,8 +20,6 @@ from orca_machine.checks import warning
 from orca_proto import VERSION, fetch_env, request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
-from orca_proto.v1.code_pb2 import WorktreesRequest
-from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import BundleRequest, Health, HostRequest
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
@@ -31,7 +29,7 @@ from orca_proto.v1.model_pb2 import Variable
 if TYPE_CHECKING:
     from orca_proto.v1.host_admin_pb2_grpc import HostAdminAsyncStub
 
-MOST_SLOTS = 10_000
+_MOST_SLOTS = 10_000
 _HEALTH: dict[int, Any] = enum_words(Health.DESCRIPTOR)
 
 
@@ -47,27 +45,27 @@ class HostOptions(LoginOptions, total=False):
     python_archive: str | os.PathLike[str] | None
 
 
-def _file(path: str | os.PathLike[str] | None) -> str | None:
-    """The controller has another working folder. An empty path clears the setting."""
+def _absolute(path: str | os.PathLike[str] | None) -> str | None:
+    """The controller runs in another folder. An empty path clears the setting."""
     if not path:
         return None if path is None else ""
     return str(Path(path).expanduser().absolute())
 
 
 def _settings(target: str | None, options: HostOptions) -> HostSettings:
-    if not 0 <= (options.get("slots") or 0) <= MOST_SLOTS:
-        raise FleetError(Code.BAD_INPUT, f"a host has from 0 to {MOST_SLOTS} slots")
+    if not 0 <= (options.get("slots") or 0) <= _MOST_SLOTS:
+        raise FleetError(Code.BAD_INPUT, f"a host has from 0 to {_MOST_SLOTS} slots")
     return HostSettings(
         target=target,
-        ssh_config=_file(options.get("ssh_config")),
-        identity=_file(options.get("identity")),
+        ssh_config=_absolute(options.get("ssh_config")),
+        identity=_absolute(options.get("identity")),
         transport=options.get("transport"),
         labels=options.get("labels"),
         slots=options.get("slots"),
         drained=options.get("drained"),
         dir=options.get("dir"),
         python=options.get("python"),
-        python_archive=_file(options.get("python_archive")),
+        python_archive=_absolute(options.get("python_archive")),
     )
 
 
@@ -80,7 +78,7 @@ class HostCalls:
 
     @public
     async def add_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
-        """Looks at the machine, installs the relay there and connects. Adding it again changes nothing."""
+        """Probes the machine, installs the relay there and connects. Adding it again changes nothing."""
         request = HostRequest(name=check_name(name, "host"), settings=_settings(target, options))
         return await self._change_host("AddHost", request, options, HostOptions)
 
@@ -92,12 +90,12 @@ class HostCalls:
 
     @public
     async def log_in(self, name: str, **options: Unpack[LoginOptions]) -> Host:
-        """Dials a host that is not connected, putting the login's questions to `ask`."""
+        """Dials a host that is not connected. `ask` is given the login's questions."""
         return await self._change_host("LogIn", HostRequest(name=name), options)
 
     @public
     async def upgrade_host(self, name: str, *, force: bool = False, **options: Unpack[LoginOptions]) -> Host:
-        """Puts this version's relay in the place of the host's. `force` does so even if they are the same."""
+        """Replaces the host's relay with this version's. `force` does so even if they are the same."""
         connection = self._connection
         if is_newer(VERSION, (await connection.greet()).version) and not connection.in_job:
             if connection.location.server.exists():
@@ -106,9 +104,7 @@ class HostCalls:
                     f"the controller in use is older than {VERSION}, and can send only its own relay",
                     "`orca-fleet controller use HOST`, with the host that it is on, upgrades it.",
                 )
-            self._connection.notice(
-                "the controller is from before this version was installed, and is restarted"
-            )
+            connection.notice("the controller is older than this version, and is being restarted")
             await asyncio.to_thread(connection.location.stop)
         return await self._change_host("UpgradeHost", HostRequest(name=name, force=force), options)
 
@@ -118,16 +114,10 @@ class HostCalls:
     ) -> Host:
         """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
         request = HostRequest(name=name, uninstall=uninstall)
-        if uninstall and name in [
-            host.name for host in await self._listing.hosts()
-        ]:  # a repeat finds it gone
+        # A repeat of the request finds the host gone.
+        if uninstall and any(host.name == name for host in await self._listing.hosts()):
             await self._receipts.send_for_host(name)
-            asking = WorktreesRequest(host=name, kept=True)
-            results = Service(self._connection, ResultsStub)
-            kept = (await results.call(lambda stub: stub.ListWorktrees(asking))).kept
-            commits = [commit for each in kept for commit in each.commits]
-            projects = [each.project_id for each in kept]
-            request.stored.extend(await self._receipts.stored_commits(projects, commits))
+            request.stored.extend(await self._receipts.stored_branch_commits(name))
         return await self._change_host("RemoveHost", request, options)
 
     @public
@@ -137,9 +127,8 @@ class HostCalls:
         diagnosis = await self._service.call(lambda stub: stub.Diagnose(request))
         if name is None and is_newer(VERSION, version := (await self._connection.greet()).version):
             detail = f"it is {version}, and this command is {VERSION}"
-            diagnosis.examinations[0].checks.append(
-                warning("upgrade", detail, "Run `orca-fleet hosts upgrade`.")
-            )
+            outdated = warning("upgrade", detail, "Run `orca-fleet hosts upgrade`.")
+            diagnosis.examinations[0].checks.append(outdated)
         return [
             Check(
                 host=examination.host or None,
@@ -153,7 +142,7 @@ class HostCalls:
         ]
 
     async def build_bundle(self, platform: str, python_version: str | None, with_python: bool) -> list[str]:
-        """Fetches ahead what a host of that platform needs, and returns the files in the cache."""
+        """Downloads what a host of that platform needs, and returns the files in the cache."""
         request = BundleRequest(
             platform=platform,
             python_version=python_version or "",

@@ -1,6 +1,6 @@
-"""Request ids for what the client itself does, in the user's repository or in several steps.
+"""Request ids for changes that the client itself makes, in the user's repository or in several steps.
 
-Each of those is safe to do again. A repeat of one that succeeded only has to get the first answer.
+Each is safe to do again after a failure. After a success, a repeat gets the stored answer.
 """
 
 import hashlib

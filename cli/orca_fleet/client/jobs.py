@@ -50,9 +50,8 @@ class JobCalls:
                 request.ClearField("tail")
                 request.offset = chunk.offset + len(chunk.data) + chunk.missing
                 if chunk.cause:
-                    yield Gap(
-                        offset=chunk.offset, missing=chunk.missing or None, cause=printable(chunk.cause)
-                    )
+                    cause = printable(chunk.cause)
+                    yield Gap(offset=chunk.offset, missing=chunk.missing or None, cause=cause)
                 elif chunk.data:
                     yield chunk.data
 
@@ -60,7 +59,7 @@ class JobCalls:
     async def events(
         self, *, since: int | None = None, follow: bool = False, new: bool = False
     ) -> AsyncGenerator[Event, None]:
-        """What has happened after the cursor `since`, or all that is kept; with `new`, only what follows."""
+        """The events after the cursor `since`, or all that are kept. With `new`, only future ones."""
         request = EventsRequest(since=since, follow=follow, new=new)
         async with self._service.follow(lambda stub: stub.ReadEvents(request)) as events:
             async for event in events:
@@ -91,7 +90,7 @@ class JobCalls:
     async def feed(self, job: str, data: bytes) -> None:
         """Sends input as a pipe would: it waits while the job is not reading or the host is away.
 
-        No data ends the input. What a job no longer takes is dropped.
+        Empty `data` ends the input. Input that the job refuses for good is dropped.
         """
         request_id = request_ids.generate()
         while True:
@@ -130,7 +129,10 @@ class JobCalls:
         force: bool = False,
         request_id: str | None = None,
     ) -> list[Job]:
-        """Removes exited jobs and their logs. `worktree` removes that too; `force`, even with work in it."""
+        """Removes exited jobs and their logs, and with `worktree` their worktrees.
+
+        A worktree with unsaved work needs `force`.
+        """
         if worktree:
             await self._receipts.send_for_names(jobs)
         request = RemoveRequest(

@@ -27,7 +27,7 @@ class ListCalls:
 
     @public
     async def jobs(self, *, all: bool = False, host: str | None = None) -> list[Job]:
-        """What has not exited, and what exited in the last day; with `all`, older ones too."""
+        """The jobs that have not exited, or exited in the last day. With `all`, older ones too."""
         jobs, _ = await self.overview(all=all, host=host)
         return jobs
 
@@ -41,7 +41,7 @@ class ListCalls:
 
     @public
     async def job(self, job: str) -> Job:
-        """By its whole name, or its id or a unique prefix of that."""
+        """Finds a job by its name, its id, or a unique prefix of its id."""
         found = await self.named(job)
         if found[0].group == job and found[0].name != job:
             raise not_one_job(job, [each.name for each in found])

@@ -18,10 +18,10 @@ from orca_proto.errors import Code, FleetError
 
 # A longer line is searched in parts that overlap by the window, as it would otherwise fill the memory.
 LINE_BYTES = 16 << 20
-# Until a line has ended, each new piece is searched with only this much before it. All of it, every time,
-# would take time by the square of its length.
+# Until a line has ended, each new piece is searched with only this much of the text before it. Searching
+# the whole line each time would be quadratic.
 _WINDOW_BYTES = 64 << 10
-# It changes nothing about whether a line matches, but has the search run to the line's end from each place.
+# A leading `.*` is dropped: it does not change whether a line matches, and makes the search quadratic.
 _LEADING_ANYTHING = re.compile(r"\A(\(\?[aimsu]+\))?\.\*\??(?![?+])")
 
 
@@ -40,7 +40,7 @@ class Matcher:
         self._turn = asyncio.Lock()
 
     async def finds(self, text: bytes, *, is_cut: bool) -> bool:
-        """In text whose beginning `is_cut` off, `^` does not match at the first character."""
+        """`is_cut` says that the text starts in the middle of a line, so `^` does not match there."""
         async with self._turn:
             self._program.stdin.write(marshal.dumps((text, int(is_cut))))
             if answer := await self._program.stdout.read(1):
@@ -62,7 +62,7 @@ async def matcher(pattern: str) -> AsyncIterator[Matcher]:
 
 
 class LineSearch:
-    """Of one job's output. A line counts as soon as it matches, as a prompt may never end its own."""
+    """Searches one job's output. A line matches even before it ends, as a prompt may have no newline."""
 
     def __init__(self, matcher: Matcher) -> None:
         # Some line was over the limit.
@@ -81,7 +81,7 @@ class LineSearch:
             return True
         self._line += head
         if newline:
-            found = await self.break_off()
+            found = await self.end_line()
             self._line += rest.rpartition(b"\n")[2]
             return found
         if len(self._line) > LINE_BYTES:
@@ -91,8 +91,8 @@ class LineSearch:
             return found
         return False
 
-    async def break_off(self) -> bool:
-        """For the end of a line or of the output, and for a gap."""
+    async def end_line(self) -> bool:
+        """Call it at the end of a line or of the output, and at a gap."""
         found = await self._search_whole()
         self._line, self._is_cut = bytearray(), False
         return found

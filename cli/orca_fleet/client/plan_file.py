@@ -6,19 +6,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from orca_fleet.client import job_spec, user_files
+from orca_fleet.client import agent_spec, job_spec, user_files
+from orca_fleet.client.models.jobs import Preference
 from orca_proto import task_graph
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import as_bytes, check_name
 from orca_proto.prompts import check_prompt
-from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentIntent
+from orca_proto.v1.agents_pb2 import AgentIntent
 from orca_proto.v1.plans_pb2 import TaskSpec
 
-# Of the file, and of the plan once defaults and prompt files are filled in. It travels as one message.
+# The size of the file, and of the plan with its defaults and prompt files. It travels as one message.
 PLAN_LIMIT = 8 << 20
 
 _Keys = TypeVar("_Keys", bound=msgspec.Struct)
@@ -47,7 +48,7 @@ class TaskKeys(msgspec.Struct, frozen=True):
     env: dict[_Text, _Text] = {}
     yolo: bool = False
     agent_args: list[_Text] = []
-    prefer: Literal["terminal", "structured"] = "terminal"
+    prefer: Preference = "terminal"
     account: str = ""
     resume_at_reset: bool = False
     job: str = ""
@@ -71,10 +72,10 @@ class PlanFile:
     tasks: list[TaskSpec]
 
 
-def _typed(keys: Mapping[str, Any], kind: type[_Keys]) -> _Keys:
+def _parse(keys: Mapping[str, Any], kind: type[_Keys]) -> _Keys:
     known = kind.__struct_fields__
-    for key in keys.keys() - set(known):
-        raise unknown("key", key, known, f"The keys are {', '.join(known)}.")
+    if others := keys.keys() - set(known):
+        raise unknown("key", min(others), known, f"The keys are {', '.join(known)}.")
     try:
         return msgspec.convert(keys, kind)
     except msgspec.ValidationError as error:
@@ -103,7 +104,7 @@ class Reader:
         self._prompt = cache(lambda name: user_files.text(folder / os.path.expanduser(name)))
 
     def task(self, given: Mapping[str, Any]) -> TaskSpec:
-        keys = _typed(given, TaskKeys)
+        keys = _parse(given, TaskKeys)
         if not keys.id:
             raise FleetError(Code.BAD_INPUT, "it has no id", 'Add id = "NAME".')
         if sum(getattr(keys, key) is not None for key in _WORK_KEYS) != 1:
@@ -129,7 +130,7 @@ class Reader:
             spec.intent.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True, size=None))
             spec.intent.agent.CopyFrom(self._agent(keys))
         else:
-            for key in (key for key in _AGENT_KEYS if key in given):
+            if key := next((key for key in _AGENT_KEYS if key in given), None):
                 raise FleetError(
                     Code.BAD_INPUT, f"{key} is for an agent, and this is a command", "Take one out."
                 )
@@ -151,7 +152,7 @@ class Reader:
             prompt=check_prompt(keys.prompt if keys.prompt is not None else self._prompt(keys.prompt_file)),
             yolo=keys.yolo,
             resume_at_reset=keys.resume_at_reset,
-            prefer=MODE_STRUCTURED if keys.prefer == "structured" else MODE_TERMINAL,
+            prefer=agent_spec.mode(keys.prefer),
             account=keys.account and check_name(keys.account, "account"),
         )
 
@@ -175,10 +176,10 @@ def in_file(path: Path, error: FleetError) -> FleetError:
 def read(path: Path) -> PlanFile:
     content = user_files.text(path, PLAN_LIMIT)
     try:
-        keys = _typed(tomllib.loads(content), _PlanKeys)
+        keys = _parse(tomllib.loads(content), _PlanKeys)
         name = path.stem if keys.name is None else keys.name
         try:
-            defaults = _typed(keys.defaults, TaskKeys)
+            defaults = _parse(keys.defaults, TaskKeys)
         except FleetError as error:
             raise FleetError(error.code, f"[defaults]: {error.message}", error.hint) from None
         if "id" in keys.defaults:

@@ -17,6 +17,7 @@ from orca_fleet.client.public import public
 from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.service import Service
 from orca_fleet.client.sources import Source
+from orca_fleet.client.waiting import within
 from orca_fleet.client.worktree_lookup import locate_one
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError, unknown
@@ -25,6 +26,9 @@ from orca_proto.side_commits import all_commits
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.plans_pb2_grpc import PlansStub
 from orca_proto.v1.workspace_pb2 import NewWorktree
+
+# In a request an empty name means all, so it is replaced with this one, which matches nothing.
+_NO_MATCH = " "
 
 
 class PlanCalls:
@@ -43,7 +47,7 @@ class PlanCalls:
         repo: Repository = None,
         request_id: str | None = None,
     ) -> list[Task]:
-        """Takes a plan file, and returns once the hosts hold their queues. `dry_run` stores nothing."""
+        """Submits a plan file, and returns once the hosts hold their queues. `dry_run` stores nothing."""
         from orca_fleet.client import plan_file
 
         path = Path(plan)
@@ -71,7 +75,7 @@ class PlanCalls:
 
     @public
     async def tasks(self, *, plan: str | None = None, state: TaskState | None = None) -> list[Task]:
-        """Each after its needs."""
+        """Each task is listed after those that it needs."""
         if state is not None and state not in get_args(TaskState):
             raise unknown("state", state, get_args(TaskState), f"They are {', '.join(get_args(TaskState))}.")
         tasks = await self._list(api.TasksRequest(plan=plan or ""))
@@ -79,8 +83,8 @@ class PlanCalls:
 
     @public
     async def task(self, task: str) -> Task:
-        """By PLAN.ID, or by an ID that is unique."""
-        return (await self._list(api.TasksRequest(task=task or " ")))[0]
+        """Finds a task by PLAN.ID, or by an ID that is unique."""
+        return (await self._list(api.TasksRequest(task=task or _NO_MATCH)))[0]
 
     @public
     async def wait_for_plan(
@@ -90,28 +94,23 @@ class PlanCalls:
         timeout: float | None = None,
         progress: Callable[[list[Task]], None] = lambda _: None,
     ) -> list[Task]:
-        """Returns its tasks once none can go on. `progress` is given them all, and then those that change."""
+        """Returns the tasks once none can advance. `progress` is given all, and then those that change."""
         found: dict[str, Task] = {}
-        request = api.TasksRequest(plan=plan or " ", follow=True)
-        try:
-            async with (
-                asyncio.timeout(timeout),
-                self._service.follow(lambda stub: stub.ListTasks(request)) as parts,
-            ):
-                async for part in parts:
-                    changed = self._tasks(part)
-                    found |= {task.id: task for task in changed}
-                    progress(changed)
-        except TimeoutError:
-            hint = f"It goes on; `orca-fleet tasks wait {plan}` waits again."
-            raise FleetError(
-                Code.TIMEOUT, f"waiting for {plan} timed out after {timeout:g} s", hint
-            ) from None
+        request = api.TasksRequest(plan=plan or _NO_MATCH, follow=True)
+        hint = f"It goes on; `orca-fleet tasks wait {plan}` waits again."
+        async with (
+            within(timeout, plan, hint),
+            self._service.follow(lambda stub: stub.ListTasks(request)) as parts,
+        ):
+            async for part in parts:
+                changed = self._tasks(part)
+                found |= {task.id: task for task in changed}
+                progress(changed)
         return list(found.values())
 
     @public
     async def approve(self, task: str, *, request_id: str | None = None) -> list[Task]:
-        """Opens a gate. Here and below, a plan's name means each of its tasks that the verb suits."""
+        """Opens a gate. Here, as in the other changes of tasks, a plan's name means all that apply."""
         return await self._change(api.TaskChange(verb=api.TaskChange.APPROVE, task=task), request_id)
 
     @public
@@ -139,7 +138,7 @@ class PlanCalls:
         repo: Repository = None,
         request_id: str | None = None,
     ) -> list[Task]:
-        """Gives a task that has stopped all its attempts again, or one that waits another base."""
+        """Restarts a stopped task with all its attempts, or gives a waiting task another `base`."""
         change = api.TaskChange(verb=api.TaskChange.RETRY, task=task, allow_stale_base=allow_stale_base)
         if base is None:
             return await self._change(change, request_id)
@@ -151,15 +150,17 @@ class PlanCalls:
 
     @public
     async def remove_plan(self, plan: str, *, force: bool = False, request_id: str | None = None) -> None:
-        """Forgets a plan that has ended, with its jobs. Only `force` drops results that are not here."""
+        """Forgets a plan that has ended, with its jobs. Results that you have not pulled need `force`."""
         change = api.TaskChange(verb=api.TaskChange.REMOVE, task=plan, force=force)
-        with contextlib.suppress(FleetError):  # it has no result, or the removal says what is wrong
-            if not force:
+        if not force:
+            with contextlib.suppress(FleetError):  # it has no result, or the removal says what is wrong
                 change.stored.extend(await self._stored_results(plan))
         await self._change(change, request_id)
 
     async def _stored_results(self, plan: str) -> set[str]:
-        parts = await self._service.collect(lambda stub: stub.ListTasks(api.TasksRequest(plan=plan or " ")))
+        parts = await self._service.collect(
+            lambda stub: stub.ListTasks(api.TasksRequest(plan=plan or _NO_MATCH))
+        )
         dispatches = [each for part in parts for task in part.tasks for each in task.dispatches]
         commits = [
             commit for each in dispatches for commit in (each.commit, *all_commits(each.result)) if commit
@@ -194,7 +195,7 @@ class PlanCalls:
         if len(check_prompt(text, "reply").encode()) > task_states.SUMMARY_LIMIT:
             raise FleetError(Code.BAD_INPUT, f"a reply has at most {task_states.SUMMARY_LIMIT} bytes")
         request = api.InboxReply(request_id=request_id or request_ids.generate(), text=text)
-        request.message = message if 0 < message < 1 << 63 else 0
+        request.message = message if 0 < message < 1 << 63 else 0  # no message has the id 0
         return convert.message((await self._service.call(lambda stub: stub.Reply(request))).messages[0])
 
     async def _local_source(self, repo: Repository, base: str) -> Source:
@@ -237,9 +238,11 @@ class PlanCalls:
 
 
 async def _resolve_bases(tasks: Sequence[api.TaskSpec], source: Source) -> list[NewWorktree]:
-    """Puts commits in the place of revisions."""
+    """Replaces each task's base revision with its commit. Returns the commits to send."""
     commits: dict[str, NewWorktree] = {}
-    for task in (each for each in tasks if each.base):
+    for task in tasks:
+        if not task.base:
+            continue
         try:
             if not source.checkout:
                 raise FleetError(Code.BAD_INPUT, "it has a base, and the plan is not in a git repository")

@@ -21,7 +21,7 @@ class PromptCalls:
 
     @public
     async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
-        """Gives an agent a message. The job's `delivery` says how far it has come; a queued one follows.
+        """Sends an agent a message, or queues it. The job's `delivery` says how far it has come.
 
         If its host is away, the prompt is kept and this raises.
         """
@@ -44,7 +44,7 @@ class PromptCalls:
 
     @public
     async def prompts(self, job: str) -> list[Prompt]:
-        """Those that are queued for an agent, and those that it was not seen to get; the oldest first."""
+        """The prompts that are queued for an agent, or that it was not seen to get. Oldest first."""
         prompts, uncovered = await self.survey_prompts(job)
         self._connection.note_uncovered(uncovered)
         return prompts

@@ -22,6 +22,7 @@ from orca_fleet.client.worktrees import WorktreeCalls, raise_all
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
 from orca_machine.git.run import some
+from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.side_commits import Side, label
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from orca_fleet.client.merge.merging import Incoming
     from orca_fleet.client.merge.user_rules import Options
 
-# Of what a plan's tasks left on their hosts. `tasks show` has the rest.
+# How many notices about files that a plan's tasks left on their hosts are shown. `tasks show` has the rest.
 _NOTICES_SHOWN = 10
 
 
@@ -46,6 +47,7 @@ class PullMergeCalls:
         receipts: Receipts,
     ) -> None:
         self._connection = connection
+        self._notice = connection.notice
         self._service = Service(connection, ResultsStub)
         self._listing = listing
         self._jobs = jobs
@@ -56,7 +58,7 @@ class PullMergeCalls:
     async def pull(
         self, *jobs: str, host: str | None = None, repo: Repository = None, request_id: str | None = None
     ) -> list[Pull]:
-        """Brings each job's work to the local branch orca/NAME, with what is uncommitted as one commit."""
+        """Brings each job's work to the local branch orca/NAME. Uncommitted changes become one commit."""
 
         async def work() -> list[Pull]:
             entries = await locate(self._connection, *jobs, host=host)
@@ -109,20 +111,20 @@ class PullMergeCalls:
             name = entry.worktree.name
             said = [each.last_message for each in jobs if each.last_message]
             summaries = {name: said[-1]} if said else {}
-            options = Options(name, self._connection.notice, squash, message or "", verify, force, summaries)
+            options = Options(name, self._notice, squash, message or "", verify, force, summaries)
             options.started_from = _users_base(entry)
             merged = await self._merge(checkout, entry, jobs, options, partial=partial)
             return replace(merged, cleaned=await self._clean(checkout, entry, jobs)) if clean else merged
 
         request: tuple[object, ...] = ("merge", job, squash, clean, force, host)
-        if message or partial or not verify:
+        if message or partial or not verify:  # stored answers lack these three where they have their defaults
             request += (message, verify, partial)
         return await idempotency.once(self._connection.paths.state, request_id, request, Merge, work)
 
     async def _fetch(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool
     ) -> list["Incoming"]:
-        """Brings the objects here, and moves no ref. Submodules follow the checkout."""
+        """Fetches the objects, and moves no ref. Returns the checkout's work, then each submodule's."""
         from orca_fleet.client.merge.merging import Incoming
 
         tree = entry.worktree
@@ -139,7 +141,7 @@ class PullMergeCalls:
                 )
             await self._fetch_into(into, each)
             await inherit(into.git, tree.id, tree.earlier_ids)
-            branch = await Branch.of(into.git, tree.name, tree.id, self._connection.notice)
+            branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
             tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
             incoming.append(Incoming(into, branch, each, tip))
         pulled_work.remember(self._connection.paths.state, tree.project.id, checkout)
@@ -150,46 +152,44 @@ class PullMergeCalls:
 
         git = without_hooks(checkout.git)
         is_near = not self._connection.in_job and not self._connection.location.server.exists()
-        await self._connection.call(
-            lambda channel: Peer("the controller", channel, is_near=is_near).fetch(
-                git, [result], self._connection.notice
-            )
-        )
 
-    def _tell_of_rest(
-        self, entry: api.WorktreeEntry, incoming: list["Incoming"], *, stays: bool = True
+        async def fetch(channel: rpc.Channel) -> None:
+            await Peer("the controller", channel, is_near=is_near).fetch(git, [result], self._notice)
+
+        await self._connection.call(fetch)
+
+    def _report_left_out(
+        self, entry: api.WorktreeEntry, incoming: list["Incoming"], *, worktree_stays: bool = True
     ) -> None:
-        """Of all that the job's branch lacks."""
+        """Tells the user of all the work that is not on the job's branch."""
         name, result = entry.worktree.name, incoming[0].result
         if result.unfinished:
-            self._connection.notice(f"{name} is in the middle of a {result.unfinished}")
+            self._notice(f"{name} is in the middle of a {result.unfinished}")
         for each in incoming:
             if side := [label(one) for one in each.result.side if one.kind != Side.REWRITTEN]:
                 where = f" in {shown(each.result.path)}" if each.result.path else ""
-                self._connection.notice(
-                    f"not on {each.branch.name}{where}, but under {KEPT}{name}/: {some(side)}"
-                )
+                self._notice(f"not on {each.branch.name}{where}, but under {KEPT}{name}/: {some(side)}")
         staying = [loss for each in incoming for loss in each.result.staying]
-        if stays and staying:
+        if worktree_stays and staying:
             listed = "; ".join(f"{loss.kind} ({some(loss.names, loss.count)})" for loss in staying)
-            self._connection.notice(f"these of {name} stay on {entry.host}, for `cp`: {listed}")
+            self._notice(f"these of {name} stay on {entry.host}, for `cp`: {listed}")
         self._connection.notices(result.notices[:_NOTICES_SHOWN])
         if more := len(result.notices[_NOTICES_SHOWN:]):
-            self._connection.notice(
-                f"{more} more tasks left files on their hosts; `orca-fleet tasks list` says which"
-            )
+            self._notice(f"{more} more tasks left files on their hosts; `orca-fleet tasks list` says which")
         if result.incomplete:
-            self._connection.notice(f"this is only part of {name}; it lacks {some(result.incomplete)}")
+            self._notice(f"this is only part of {name}; it lacks {some(result.incomplete)}")
 
     async def _pull(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, cleaning: bool, quiet: bool = False
     ) -> Pull:
         incoming = await self._fetch(checkout, entry, may_be_ahead=cleaning)
-        kept = [await each.pull() for each in reversed(incoming)][-1]
+        for submodule in reversed(incoming[1:]):
+            await submodule.pull()
+        kept = await incoming[0].pull()
         if cleaning:
             await self._receipts.send([entry], checkout)
         if not quiet:
-            self._tell_of_rest(entry, incoming, stays=not cleaning)
+            self._report_left_out(entry, incoming, worktree_stays=not cleaning)
         result = incoming[0].result
         return Pull(
             name=entry.worktree.name,
@@ -220,9 +220,9 @@ class PullMergeCalls:
                     f"`orca-fleet wait {job.name}` waits for it; --force merges what is there now.",
                 )
             if job.state in ("waiting", "blocked") and job.verdict == "live":
-                self._connection.notice(f"{job.name} is {job.state}, so its work may be unfinished")
+                self._notice(f"{job.name} is {job.state}, so its work may be unfinished")
         for folder in await undoable.left_behind(checkout.git):
-            self._connection.notice(
+            self._notice(
                 f"an earlier merge did not end, and {folder} has its files as they were before; "
                 "delete that once `git status` looks right"
             )
@@ -234,14 +234,14 @@ class PullMergeCalls:
                 f"{branch.name} itself is checked out",
                 "Switch to the branch to merge it into.",
             )
-        _check_whole(name, result, force=options.force, partial=partial)
+        _check_complete(name, result, force=options.force, partial=partial)
         options.summaries = options.summaries or dict(result.summaries)
         try:
             outcome = await (applying.apply if dirty else merging.merge)(incoming, options)
         except asyncio.CancelledError:
-            self._connection.notice(f"the merge of {name} was interrupted, and the checkout is as it was")
+            self._notice(f"the merge of {name} was interrupted, and the checkout is as it was")
             raise
-        self._tell_of_rest(entry, incoming)
+        self._report_left_out(entry, incoming)
         if outcome and outcome.conflicts:
             back = "`git reset --merge`" if options.squash else "`git merge --abort`"
             then = "`git add` them" if dirty else f"`git add` them and `git commit`; {back} goes back"
@@ -250,9 +250,9 @@ class PullMergeCalls:
                 f"the work of {name} conflicts with yours in {some(outcome.conflicts)}",
                 f"Resolve them, then {then}. No job or worktree was removed.",
             )
-        how: Literal["applied", "squashed", "merged"] = (
-            "applied" if dirty else "squashed" if options.squash else "merged"
-        )
+        how: Literal["applied", "squashed", "merged"] = "squashed" if options.squash else "merged"
+        if dirty:
+            how = "applied"
         return Merge(
             name=name,
             branch=branch.name,
@@ -263,45 +263,43 @@ class PullMergeCalls:
         )
 
     async def _clean(self, checkout: Checkout, winner: api.WorktreeEntry, jobs: list[Job]) -> list[Pull]:
-        """One that cannot be pulled is left running. The winner goes last, so that this can be repeated."""
+        """A job that cannot be pulled is left running. The winner goes last, so that a repeat finds it."""
         group = next((job.group for job in jobs if job.group), None)
-        others = (
-            [each for each in await locate(self._connection, group) if each.worktree.id != winner.worktree.id]
-            if group
-            else []
-        )
+        members = await locate(self._connection, group) if group else []
+        others = [each for each in members if each.worktree.id != winner.worktree.id]
         cleaned: list[Pull] = []
         failures: list[FleetError] = []
         for entry in (*others, winner):
             if entry is winner and failures:
                 break
             try:
-                is_told = entry is winner
-                pulled = await self._pull(
-                    checkout, entry, cleaning=True, quiet=is_told or bool(entry.running)
-                )
-                if entry.jobs:
-                    await self._jobs.stop(*entry.jobs)
-                if entry.running:  # it may have gone on meanwhile
-                    pulled = await self._pull(checkout, entry, cleaning=True, quiet=is_told)
-                await self._worktrees.dispose(reference(entry), api.DISPOSAL_TRASH)
-                if entry.jobs:
-                    await self._jobs.remove(*entry.jobs)
-                cleaned.append(pulled)
+                cleaned.append(await self._pull_and_remove(checkout, entry, quiet=entry is winner))
             except FleetError as error:
                 failures.append(FleetError(error.code, f"{entry.worktree.name} stays: {error}", error.hint))
         name = winner.worktree.name
         raise_all(failures, f"{name} is merged; `orca-fleet merge {name} --clean` cleans up the rest")
         return cleaned
 
+    async def _pull_and_remove(self, checkout: Checkout, entry: api.WorktreeEntry, *, quiet: bool) -> Pull:
+        pulled = await self._pull(checkout, entry, cleaning=True, quiet=quiet or bool(entry.running))
+        if entry.jobs:
+            await self._jobs.stop(*entry.jobs)
+        if entry.running:  # it may have done more before it stopped
+            pulled = await self._pull(checkout, entry, cleaning=True, quiet=quiet)
+        await self._worktrees.dispose_worktree(reference(entry), api.DISPOSAL_TRASH)
+        if entry.jobs:
+            await self._jobs.remove(*entry.jobs)
+        return pulled
+
 
 def _users_base(entry: api.WorktreeEntry) -> str:
+    """The worktree's base, unless that comes from a clone on a host or from another job's branch."""
     tree = entry.worktree
     is_others = tree.project.id.startswith(CLONE) or tree.base_branch.partition("/")[0] in FOLDERS
     return commit_id(tree.base) if tree.base and not is_others else ""
 
 
-def _check_whole(name: str, result: api.Result, *, force: bool, partial: bool) -> None:
+def _check_complete(name: str, result: api.Result, *, force: bool, partial: bool) -> None:
     if result.incomplete and not partial:
         raise FleetError(
             Code.FAILED,

@@ -33,9 +33,17 @@ class Receipts:
             stored |= await (await PulledWork.read(checkout)).among(asked)
         return stored
 
+    async def stored_branch_commits(self, host: str) -> set[str]:
+        """As `stored_commits`, of the branches on the host that have outlasted their worktrees."""
+        request = WorktreesRequest(host=host, kept=True)
+        kept = (await self._service.call(lambda stub: stub.ListWorktrees(request))).kept
+        commits = [commit for each in kept for commit in each.commits]
+        return await self.stored_commits([each.project_id for each in kept], commits)
+
     async def send_for_host(self, host: str | None) -> None:
         """For all its worktrees. None means every host."""
-        listing = await self._service.call(lambda stub: stub.ListWorktrees(WorktreesRequest(host=host or "")))
+        request = WorktreesRequest(host=host or "")
+        listing = await self._service.call(lambda stub: stub.ListWorktrees(request))
         await self._send_by_host(listing.worktrees)
 
     async def send_for_names(self, names: Sequence[str], host: str | None = None) -> None:

@@ -21,13 +21,13 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.code_pb2_grpc import ResultsStub
 
-# Of a check's output: enough for a test runner's summary.
+# How much of a check's output is kept: enough for a test runner's summary.
 _CHECK_LINES = 20
 _CHECK_BYTES = 8 << 10
 
 
 def _seconds(job: Job) -> float | None:
-    """Both times are the host's."""
+    """From its start to its exit, or to the end of its last turn."""
     end = job.state_since if job.agent and job.state == "done" else job.exited_at
     return max(0, (end - job.started_at).total_seconds()) if end and job.started_at else None
 
@@ -50,7 +50,7 @@ class ResultCalls:
 
     @public
     async def diff(self, job: str, *, stat: bool = False, host: str | None = None) -> Diff:
-        """From the job's base to its working tree, untracked files included. `stat` leaves the patch out."""
+        """The changes since the job's base, untracked files included. `stat` leaves the patch out."""
         parts = [part async for part in self.diff_in_parts(job, stat=stat, host=host)]
         return Diff(
             files=[file for part in parts for file in part.files],
@@ -73,9 +73,9 @@ class ResultCalls:
         if check is not None and not check.strip():
             raise FleetError(Code.BAD_INPUT, "the check is empty", 'Write it as --check "pytest -q".')
         found = await self._listing.named(*jobs) if jobs else []
-        return await asyncio.gather(*(self._compared(job, check, timeout) for job in found))
+        return await asyncio.gather(*(self._compare_one(job, check, timeout) for job in found))
 
-    async def _compared(self, job: Job, check: str | None, timeout: float | None) -> Comparison:
+    async def _compare_one(self, job: Job, check: str | None, timeout: float | None) -> Comparison:
         row = Comparison(job=job, seconds=_seconds(job))
         try:
             if job.worktree or not check:
@@ -85,7 +85,7 @@ class ResultCalls:
                 row = replace(row, files=len(files), added=added, removed=removed)
             if check:
                 await self._mark_check(job, ended=False)
-                row = await self._checked(row, check, timeout)
+                row = await self._run_check(row, check, timeout)
                 await self._mark_check(job, ended=True)
         except FleetError as error:
             return replace(row, error=error.message)
@@ -98,8 +98,8 @@ class ResultCalls:
             )
             await self._service.call(lambda stub: stub.MarkCheck(request))
 
-    async def _checked(self, row: Comparison, check: str, timeout: float | None) -> Comparison:
-        """A check is a job beside the other, so it has that one's variables and outlasts a lost link."""
+    async def _run_check(self, row: Comparison, check: str, timeout: float | None) -> Comparison:
+        """A check runs as a job of its own, with the other job's variables, and so outlasts a lost link."""
         job = await self._starting.start_shell(
             row.job.id, ["sh", "-c", check], tty=False, size=None, request_id=None
         )

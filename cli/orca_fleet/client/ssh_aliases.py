@@ -1,4 +1,4 @@
-"""The aliases that an ssh config names. What each stands for is for `ssh -G` to say."""
+"""The aliases in an ssh config, and their targets as `ssh -G` resolves them."""
 
 import asyncio
 import glob
@@ -30,9 +30,8 @@ def _named(path: Path, depth: int) -> Iterator[str]:
                 yield from (word for word in words if not re.search(r"[*?!]", word))
             elif depth < _INCLUDE_DEPTH:
                 for word in words:
-                    for included in sorted(
-                        filter(os.path.isfile, glob.glob(str(_folder() / os.path.expanduser(word))))
-                    ):
+                    paths = glob.glob(str(_folder() / os.path.expanduser(word)))
+                    for included in sorted(filter(os.path.isfile, paths)):
                         yield from _named(Path(included), depth + 1)
 
 
@@ -54,9 +53,10 @@ async def targets(names: list[str], config: str | None) -> list[str]:
             finished = await programs.run(["ssh", "-G", "-T", *options, "--", name])
         if finished.status:
             raise FleetError(
-                Code.BAD_INPUT, f"ssh cannot read its config: {finished.complaint}", "Mend that file."
+                Code.BAD_INPUT, f"ssh cannot read its config: {finished.complaint}", "Fix that file."
             )
-        found = dict(line.partition(" ")[::2] for line in os.fsdecode(finished.output).splitlines())
+        lines = [line.partition(" ") for line in os.fsdecode(finished.output).splitlines()]
+        found = {key: value for key, _, value in lines}
         return f"{found['user']}@{found['hostname']}:{found['port']}"
 
     return await asyncio.gather(*map(resolve, names))

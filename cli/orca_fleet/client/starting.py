@@ -23,9 +23,9 @@ from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Control, Intent
 from orca_proto.v1.run_pb2 import FanOut, RunRequest
 
-# What the wire can carry. The controller has the real limit.
+# The most that the message can hold. The controller has the real limit.
 _MOST_COUNT = 1 << 31
-# A budget is there to end a runaway, and a larger one would not.
+# A budget exists to stop a runaway job, and a larger one would not.
 _MOST_BUDGET = 10_000
 _LEAST_LOG_LIMIT = 64 << 10
 
@@ -61,7 +61,24 @@ class RunOptions(TypedDict, total=False):
     request_id: str | None
 
 
-def _check(options: RunOptions, command: Sequence[Argument], *, has_agent: bool) -> None:
+def _refuse_agent_options(options: RunOptions, terminal: str | None) -> None:
+    if options.get("prompt") is not None or terminal or any(map(options.get, ("draft", "yolo", "prefer"))):
+        raise FleetError(
+            Code.BAD_INPUT,
+            "--prompt, --draft, --yolo, --prefer and --terminal are for an agent",
+            "Add --agent NAME; `orca-fleet agents` lists them.",
+        )
+    has_value = options.get("account") is not None or options.get("hibernate_after") is not None
+    if has_value or options.get("resume_at_reset"):
+        fault = "--account, --hibernate-after and --resume-at-reset are for an agent"
+        raise FleetError(Code.BAD_INPUT, fault, "Add --agent NAME.")
+
+
+def _check(
+    options: RunOptions, command: Sequence[Argument], *, has_agent: bool, terminal: str | None = None
+) -> None:
+    if not has_agent:
+        _refuse_agent_options(options, terminal)
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     if not command and not has_agent:
@@ -120,8 +137,8 @@ class StartCalls:
         Inside a repository, or with `repo`, it runs in a new worktree on the host; with `worktree`, in one
         that exists. With `terminal`, the agent starts in the shell of that job.
         """
-        wanted = self._agent(agent, options, terminal)
-        _check(options, command, has_agent=bool(wanted))
+        wanted = None if agent is None else self._agent(agent, options, terminal)
+        _check(options, command, has_agent=bool(wanted), terminal=terminal)
         places = map(options.get, ("labels", "name", "cwd", "repo", "base", "branch", "dirty"))
         if terminal and (host or worktree or any(places)):
             raise FleetError(
@@ -140,7 +157,7 @@ class StartCalls:
         )
         request.intent.MergeFrom(Intent(agent=wanted))
         if terminal:
-            return await self.start(request)
+            return await self.start_request(request)
         if worktree is None:
             request.host = source.host(host)
         else:
@@ -160,17 +177,15 @@ class StartCalls:
     ) -> list[Job]:
         """Starts `count` copies of each agent, or of the command, as a group, all from the same commit.
 
-        They are dealt over `hosts` in order, or else placed by free slots; `each_host` repeats them on every
+        They go to `hosts` in turn, or else placed by free slots; `each_host` repeats them on every
         host. If only some start, the error's `jobs` has those.
         """
         if isinstance(agents, str) or isinstance(hosts, str):
             raise FleetError(Code.BAD_INPUT, "`agents` and `hosts` are lists of names")
         if not 0 < count < _MOST_COUNT:
             raise FleetError(Code.BAD_INPUT, f"{count} copies cannot be started", "Change --count.")
-        if not agents:
-            self._agent(None, options, None)  # refuses the options that are for an agent
-        wanted = [each for agent in agents if (each := self._agent(agent, options, None))]
-        _check(options, command, has_agent=bool(wanted))
+        wanted = [self._agent(agent, options, None) for agent in agents]
+        _check(options, command, has_agent=bool(agents))
         request, source = await self._request(command, options, has_place=False)
         named = [source.host(check_name(host, "host")) for host in dict.fromkeys(hosts)]
         if not named and (not each_host or source.clone_host):
@@ -183,22 +198,9 @@ class StartCalls:
             )
         return await self._start_with_code(request, source)
 
-    def _agent(self, agent: str | None, options: RunOptions, terminal: str | None) -> AgentIntent | None:
-        prompt, draft, yolo = options.get("prompt"), options.get("draft", False), options.get("yolo", False)
-        prefer, account = options.get("prefer"), options.get("account")
-        hibernate_after = options.get("hibernate_after")
-        resume_at_reset = options.get("resume_at_reset", False)
-        if agent is None:
-            if prompt is not None or draft or yolo or prefer or terminal:
-                raise FleetError(
-                    Code.BAD_INPUT,
-                    "--prompt, --draft, --yolo, --prefer and --terminal are for an agent",
-                    "Add --agent NAME; `orca-fleet agents` lists them.",
-                )
-            if account is not None or hibernate_after is not None or resume_at_reset:
-                fault = "--account, --hibernate-after and --resume-at-reset are for an agent"
-                raise FleetError(Code.BAD_INPUT, fault, "Add --agent NAME.")
-            return None
+    def _agent(self, agent: str, options: RunOptions, terminal: str | None) -> AgentIntent:
+        prompt, draft = options.get("prompt"), options.get("draft", False)
+        account, hibernate_after = options.get("account"), options.get("hibernate_after")
         if draft and prompt is None:
             raise FleetError(
                 Code.BAD_INPUT, "--draft needs a prompt to put in the input box", "Add --prompt."
@@ -210,12 +212,12 @@ class StartCalls:
             rows=self._agents_file.rows(),
             prompt="" if prompt is None else check_prompt(prompt),
             draft=draft,
-            yolo=yolo,
-            prefer=agent_spec.mode(prefer),
+            yolo=options.get("yolo", False),
+            prefer=agent_spec.mode(options.get("prefer")),
             terminal=terminal or "",
             account="" if account is None else check_name(account, "account"),
             hibernate_after=hibernate_after or 0,
-            resume_at_reset=resume_at_reset,
+            resume_at_reset=options.get("resume_at_reset", False),
         )
 
     async def _request(
@@ -267,7 +269,7 @@ class StartCalls:
         size: tuple[int, int] | None,
         request_id: str | None,
     ) -> Job:
-        """Starts a login shell or `command`: at home on a host, or in a job's folder and environment."""
+        """Starts a login shell or `command`: in a host's home folder, or in a job's folder and environment."""
         request = RunRequest(
             request_id=request_id or request_ids.generate(),
             intent=job_spec.command(command, {}, tty=tty, size=size),
@@ -275,14 +277,14 @@ class StartCalls:
         request.intent.shell = True
         if where in (host.name for host in await self._listing.hosts()):
             request.host, request.intent.folder = where, b"~"
-            return await self.start(request)
+            return await self.start_request(request)
         try:
             request.intent.beside_job = (await self._listing.job(where)).id
         except FleetError as error:
-            if error.code != Code.NOT_FOUND or self._connection.in_job:  # a job hears which jobs it may name
+            if error.code != Code.NOT_FOUND or self._connection.in_job:  # a job's error says what it may name
                 raise
             raise FleetError(error.code, f"there is no job or host {where!r}", error.hint) from None
-        return await self.start(request)
+        return await self.start_request(request)
 
-    async def start(self, request: RunRequest) -> Job:
+    async def start_request(self, request: RunRequest) -> Job:
         return (await self._service.change_jobs(lambda stub: stub.StartJob(request)))[0]

@@ -29,7 +29,7 @@ _REFUSALS = {
 }
 
 
-def location(text: str | os.PathLike[str]) -> Location:
+def _location(text: str | os.PathLike[str]) -> Location:
     """As for scp, a colon before any slash makes it HOST:path or JOB:path."""
     if isinstance(text, str) and (match := re.fullmatch(r"([A-Za-z0-9][\w.-]*):(.*)", text, re.DOTALL)):
         return Location(place=match[1], path=os.fsencode(match[2] or "."))
@@ -38,7 +38,7 @@ def location(text: str | os.PathLike[str]) -> Location:
     return Location(path=os.fsencode(os.path.join(os.getcwd(), os.path.expanduser(text))))
 
 
-def _ends(port: int | str) -> tuple[int, int]:
+def _port_pair(port: int | str) -> tuple[int, int]:
     if match := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", str(port)):
         here, there = int(match[1] or match[2]), int(match[2])
         if here < _PORTS and 0 < there < _PORTS:
@@ -53,7 +53,7 @@ class TransferCalls:
 
     @public
     async def ports(self, place: str) -> list[Port]:
-        """What a job listens on, or on a host all of the user's processes."""
+        """The ports that a job listens on. For a host, those of all the user's processes there."""
         request = PortRequest(place=place)
         found = await self._service.call(lambda stub: stub.ListPorts(request))
         return list(map(convert.port, found.ports))
@@ -76,7 +76,7 @@ class TransferCalls:
 
             async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
                 with contextlib.closing(writer):
-                    if not is_private or await self._admits(writer):
+                    if not is_private or await self._is_from_this_user(writer):
                         await self._tunnel(request, reader, writer)
 
             def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -101,11 +101,15 @@ class TransferCalls:
             return Forward(host=host, port=there, local_port=address[1])
 
         with contextlib.ExitStack() as stack:
-            stack.callback(lambda: [task.cancel() for task in connections])
-            yield [await listen(*ends) for ends in list(map(_ends, ports))]
-            await asyncio.Event().wait()
+            pairs = list(map(_port_pair, ports))
+            try:
+                yield [await listen(here, there) for here, there in pairs]
+                await asyncio.Event().wait()
+            finally:
+                for task in connections:
+                    task.cancel()
 
-    async def _admits(self, writer: asyncio.StreamWriter) -> bool:
+    async def _is_from_this_user(self, writer: asyncio.StreamWriter) -> bool:
         ours, theirs = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
         try:
             peer = (
@@ -163,7 +167,9 @@ class TransferCalls:
     ) -> Copied:
         """As `cp -R`. Either may be "HOST:path" or "JOB:path". Nothing changes until all has arrived."""
         request = CopyRequest(
-            request_id=request_id or request_ids.generate(), source=location(source), target=location(target)
+            request_id=request_id or request_ids.generate(),
+            source=_location(source),
+            target=_location(target),
         )
         if not request.source.place and not request.target.place:
             raise FleetError(

@@ -1,4 +1,4 @@
-"""The files that users write: as text, and files of variables."""
+"""Reading the files that users write: text, and .env files."""
 
 import io
 from pathlib import Path
@@ -7,7 +7,7 @@ import dotenv.parser
 
 from orca_proto.errors import Code, FleetError
 
-# Far above any real one, and as much as a process can be given.
+# Far more than a real file has, and about as much as a process's environment can hold.
 _FILE_LIMIT = 1 << 20
 
 
@@ -42,7 +42,7 @@ def variables(path: Path) -> dict[str, str]:
             typed = binding.original.string
             line = binding.original.line + typed[: len(typed) - len(typed.lstrip())].count("\n")
             raise FleetError(
-                Code.BAD_INPUT, f"line {line} of {path} is not NAME=VALUE", "Mend it, or start it with #."
+                Code.BAD_INPUT, f"line {line} of {path} is not NAME=VALUE", "Fix it, or start it with #."
             )
         if name is not None and binding.value is not None:
             found[name] = binding.value

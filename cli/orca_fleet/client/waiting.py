@@ -45,7 +45,7 @@ class WaitCalls:
     ) -> list[Job]:
         """Returns the jobs once all, or any, have exited or are agents that no longer work.
 
-        It lasts however long their hosts are away. With `until` it waits for those states, and with
+        It outlasts any outage of their hosts. With `until` it waits for those states, and with
         `match` for a line of output that the regular expression finds; either raises `job_exited` if a
         job ends first. A time-out raises `timeout` and leaves the jobs running.
         """
@@ -54,11 +54,11 @@ class WaitCalls:
         wanted = {until} if isinstance(until, str) else set(until)
         if unknown := wanted - {"exited", *_STATES}:
             raise FleetError(
-                Code.BAD_INPUT, f"{min(unknown)!r} is no state", f"Wait for exited, {', '.join(_STATES)}."
+                Code.BAD_INPUT, f"{min(unknown)!r} is not a state", f"Wait for exited, {', '.join(_STATES)}."
             )
         if not jobs:
             return []
-        async with _within(timeout, ", ".join(jobs), grace=TIMEOUT_GRACE_SECONDS):
+        async with within(timeout, ", ".join(jobs), grace=TIMEOUT_GRACE_SECONDS):
             found = await self._listing.named(*jobs)
         ids = [job.id for job in found]
         states = wanted - {"exited"} if wanted else _AT_REST
@@ -95,7 +95,7 @@ class WaitCalls:
             else:
                 found[:] = await self._listing.named(*ids)
 
-        async with _within(timeout, ", ".join(job.name for job in found)):
+        async with within(timeout, ", ".join(job.name for job in found)):
             if match is None:
                 await reach_state()
             elif wanted - {"exited"}:
@@ -130,11 +130,11 @@ class WaitCalls:
         async with contextlib.aclosing(self._jobs.logs(job.id, follow=True)) as log:
             async for piece in log:
                 if isinstance(piece, Gap):
-                    if await search.break_off():
+                    if await search.end_line():
                         return None
                 elif await search.feed(plain.feed(piece)):
                     return None
-        if await search.break_off():
+        if await search.end_line():
             return None
         split = f"A line of over {matching.LINE_BYTES >> 20} MiB was searched in parts."
         return FleetError(
@@ -145,14 +145,14 @@ class WaitCalls:
 
 
 @contextlib.asynccontextmanager
-async def _within(timeout: float | None, names: str, *, grace: float = 0) -> AsyncIterator[None]:
+async def within(
+    timeout: float | None, subject: str, hint: str = "Nothing was stopped.", *, grace: float = 0
+) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(None if timeout is None else timeout + grace):
             yield
     except TimeoutError:
-        raise FleetError(
-            Code.TIMEOUT, f"waiting for {names} timed out after {timeout:g} s", "Nothing was stopped."
-        ) from None
+        raise FleetError(Code.TIMEOUT, f"waiting for {subject} timed out after {timeout:g} s", hint) from None
 
 
 def _enough(met: Iterable[bool], one_will_do: bool) -> bool:

@@ -26,7 +26,7 @@ from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.run_pb2 import RunRequest
 
 
-def is_prunable(worktree: WorktreeStatus) -> bool:
+def _is_prunable(worktree: WorktreeStatus) -> bool:
     saved = worktree.work in ("unchanged", "merged", "pulled")
     only_ignored = all(each.kind == LossKind.IGNORED for each in worktree.unsaved)
     return not worktree.running and (worktree.state == "removing" or (saved and only_ignored))
@@ -47,7 +47,7 @@ class WorktreeCalls:
 
     @public
     async def worktrees(self, *, host: str | None = None) -> WorktreeListing:
-        """Asks the hosts. `uncovered` has those that could not be asked."""
+        """Has each host examine its worktrees. `uncovered` has the hosts that could not be asked."""
         await self._receipts.send_for_host(host)
         return await self._examine(api.WorktreesRequest(host=host or ""))
 
@@ -64,7 +64,7 @@ class WorktreeCalls:
         dirty: bool = False,
         request_id: str | None = None,
     ) -> WorktreeStatus:
-        """Makes one as `run` would, setup and all, and starts nothing in it."""
+        """Makes a worktree and runs its setup, as `run` would, but starts no job in it."""
         request = RunRequest(
             request_id=request_id or request_ids.generate(), name=check_name(name, "worktree"), labels=labels
         )
@@ -107,18 +107,14 @@ class WorktreeCalls:
     ) -> WorktreeListing:
         """Removes idle worktrees whose work is merged or pulled, with their ignored files, and the trash.
 
-        `confirm` is shown what would go, and may decline. Returns what went.
+        `confirm` is given what would be removed, and may decline. Returns what was removed.
         """
 
         async def work() -> WorktreeListing:
             found = await self.worktrees(host=host)
-            plan = replace(
-                found,
-                worktrees=[
-                    each for each in found.worktrees if is_prunable(each) and each.idle_seconds >= older_than
-                ],
-                trash=[each for each in found.trash if each.idle_seconds >= older_than],
-            )
+            idle = [each for each in found.worktrees if each.idle_seconds >= older_than]
+            trash = [each for each in found.trash if each.idle_seconds >= older_than]
+            plan = replace(found, worktrees=list(filter(_is_prunable, idle)), trash=trash)
             if not confirm(plan):
                 return replace(plan, worktrees=[], trash=[])
             failures = []
@@ -155,8 +151,9 @@ class WorktreeCalls:
         orders = [await _merge_order(checkout, entry, ref) for entry in entries]
         for order in orders:
             order.rebase, order.force = rebase, force
-            order.submodules.extend(await checkout.submodules(order.commit))
-        with contextlib.suppress(FleetError):  # it only spares a conflict with a snapshot that was pulled
+        with contextlib.suppress(
+            FleetError
+        ):  # the receipts only avoid a conflict with a snapshot that was pulled
             await self._receipts.send([entry for entry in entries if entry.host], checkout)
         request = api.SyncRequest(request_id=request_id or request_ids.generate(), orders=orders)
         merge = partial(self._service.with_progress, lambda stub: stub.Sync(request))
@@ -169,13 +166,14 @@ class WorktreeCalls:
 
     async def _prune_one(self, item: WorktreeStatus | Trash) -> None:
         if isinstance(item, Trash):
-            await self._service.call(
-                lambda stub: stub.EmptyTrash(api.TrashRequest(host=item.host, names=[item.name]))
-            )
+            request = api.TrashRequest(host=item.host, names=[item.name])
+            await self._service.call(lambda stub: stub.EmptyTrash(request))
         else:
-            await self.dispose(api.WorktreeRef(host=item.host, id=item.id), api.DISPOSAL_DISCARD_IGNORED)
+            await self.dispose_worktree(
+                api.WorktreeRef(host=item.host, id=item.id), api.DISPOSAL_DISCARD_IGNORED
+            )
 
-    async def dispose(self, worktree: api.WorktreeRef, disposal: api.Disposal.ValueType) -> None:
+    async def dispose_worktree(self, worktree: api.WorktreeRef, disposal: api.Disposal.ValueType) -> None:
         request = api.RemoveWorktreeRequest(
             request_id=request_ids.generate(), host=worktree.host, id=worktree.id, disposal=disposal
         )
@@ -201,6 +199,7 @@ async def _merge_order(checkout: Checkout, entry: api.WorktreeEntry, ref: str | 
         worktree=reference(entry),
         project=tree.project,
         commit=commit,
+        submodules=await checkout.submodules(commit),
         label=ref or tree.base_branch,
         base_branch=tree.base_branch if full_name == base_ref else "",
         upstream=on_base or full_name.startswith("refs/remotes/"),

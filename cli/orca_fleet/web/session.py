@@ -21,7 +21,7 @@ from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from orca_fleet.client.devices import Devices, Visit
+from orca_fleet.client.devices import Devices, DeviceSession
 from orca_fleet.web.calls import Calls, error_fields
 from orca_fleet.web.sealing import GATEWAY, Seal
 from orca_machine.daemon import service
@@ -84,7 +84,7 @@ class _Session:
         assert self._seal
         return self._seal.open(await self._socket.recv(decode=False))
 
-    async def _listen(self, visit: Visit) -> None:
+    async def _listen(self, visit: DeviceSession) -> None:
         with contextlib.closing(Calls(visit.fleet, self.send, self.who)) as calls:
             while True:
                 frame = await self._receive()

@@ -389,7 +389,7 @@ class Spent(_message.Message):
     cost: _builtins.float
     """In US dollars."""
     unpriced: _builtins.int
-    """Of the tokens above, those that `cost` does not cover. Absent from a relay of version 0.1."""
+    """Of the tokens above, those that `cost` does not cover."""
     def __init__(
         self,
         *,

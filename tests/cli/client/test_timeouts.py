@@ -14,7 +14,7 @@ def is_found(pattern, *pieces):
     async def search():
         async with matching.matcher(pattern) as matcher:
             lines = matching.LineSearch(matcher)
-            return any([await lines.feed(piece) for piece in pieces]) or await lines.break_off()
+            return any([await lines.feed(piece) for piece in pieces]) or await lines.end_line()
 
     return asyncio.run(search())
 

@@ -1,11 +1,11 @@
-"""What the client says of rules for alerts."""
+"""Rules for alerts."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlertTally:
-    """How a rule fares on one host."""
+    """A rule's deliveries on one host."""
 
     host: str
     delivered: int
@@ -22,11 +22,11 @@ class AlertRule:
     hosts: list[str]
     on: list[str]
     command: str | None
-    # Its server alone: the rest of a webhook's URL is a secret.
+    # Only its server, since the rest of a webhook's URL is a secret.
     webhook: str | None
     format: str | None
-    # Their names alone.
+    # Only their names.
     headers: list[str]
     tallies: list[AlertTally]
-    # Those of its hosts that could not be asked.
+    # The rule's hosts that could not be asked.
     uncovered: list[str]

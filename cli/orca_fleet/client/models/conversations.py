@@ -1,4 +1,4 @@
-"""What the client returns about conversations. `--json` prints these same fields."""
+"""Conversations, usage and accounts."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,7 +19,7 @@ class Block:
     # The same for a call and its result, and for a question and its answer.
     key: str | None
     failed: bool
-    # The next block of its type goes on where this one ends.
+    # The next block of its type continues this one.
     partial: bool
     options: list[str]
     at: datetime | None
@@ -57,9 +57,9 @@ class Spending:
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
-    # Only of what the agents have put a price on.
+    # Covers only the tokens that the agents have priced.
     cost_usd: float | None
-    # Of the tokens above, those that no agent has put a price on.
+    # How many of the tokens above have no price.
     unpriced_tokens: int = 0
     # False if there are any. The true cost is then unknown, and at least `cost_usd`.
     cost_complete: bool = True
@@ -99,7 +99,7 @@ class Account:
     current: bool
     # Its config folder on the host. None for the host's own login.
     path: str | None
-    # Those that are pinned to it and have not exited.
+    # The jobs that are pinned to it and have not exited.
     jobs: list[str]
 
 

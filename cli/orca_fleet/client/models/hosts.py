@@ -1,4 +1,4 @@
-"""What the client returns about hosts. `--json` prints these same fields."""
+"""Hosts, their checks, and transfers to and from them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -60,7 +60,7 @@ class SelfTestStep:
 
 @dataclass(frozen=True, kw_only=True)
 class SelfTest:
-    """It holds no name or path of the user's."""
+    """A report that is safe to share: it has none of the user's names or paths."""
 
     ok: bool
     seconds: float

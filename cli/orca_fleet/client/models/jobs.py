@@ -1,4 +1,4 @@
-"""What the client returns. `--json` prints these same fields."""
+"""Jobs, their agents and their output."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,7 +11,7 @@ EndedBy = Literal["itself", "stop", "task", "hibernation", "reboot", "memory", "
 Delivery = Literal["drafted", "queued", "written", "submitted", "started", "failed", "cancelled"]
 Preference = Literal["terminal", "structured"]
 
-# Beyond a time-out, for the controller's start and its answer about how things stand.
+# Added to a time-out, for the controller to start and to report the jobs' current state.
 TIMEOUT_GRACE_SECONDS = 5.0
 
 
@@ -25,7 +25,7 @@ class Worktree:
 @dataclass(frozen=True, kw_only=True)
 class Question:
     id: str
-    # "permission", "question", "dialog", or "screen" for one that we do not know, whose options are keys.
+    # "permission", "question", "dialog", or "screen" for an unknown dialog, whose options are keys.
     kind: str
     text: str
     options: list[str]
@@ -60,7 +60,7 @@ class Lease:
         Literal["preparing", "old_owner_stopped", "new_owner_proving", "recovering", "manual_recovery"] | None
     )
     target: str | None
-    # Oldest first. Each has "conversation", "job", and "how" the job came by it.
+    # Oldest first. Each has "conversation", "job", and "how" the job got it.
     chain: list[dict[str, str]]
 
 
@@ -77,7 +77,7 @@ class Job:
     started_at: datetime | None
     verdict: Literal["live", "unverifiable", "exited"]
     evidence: str
-    # When the host last vouched for the job, or was first seen to report its exit; on the controller's clock.
+    # When the host last confirmed the job, or first reported its exit. On the controller's clock.
     observed_at: datetime | None
     exited_at: datetime | None
     exit_code: int | None
@@ -115,7 +115,7 @@ class Job:
     question: Question | None
     subagents: list[Subagent]
     background: list[str]
-    # Of the last prompt that was sent, which need not be `prompt`, the last that began a turn.
+    # How far the last prompt that was sent has come. `prompt` is the last one that began a turn.
     delivery: Delivery | None
     delivery_reason: str | None
     delivery_id: str | None = None
@@ -134,7 +134,7 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class Prompt:
-    """One that is queued, or that the agent was not seen to get."""
+    """A prompt that is queued, or that the agent was not seen to get."""
 
     id: str
     text: str
@@ -148,7 +148,7 @@ class Prompt:
 class Agent:
     id: str
     command: list[str]
-    # What tells its state: "hooks", or only the "screen".
+    # Where its state comes from: "hooks", or only the "screen".
     status: str
     installed_on: list[str]
     # The program, by host.

@@ -1,4 +1,4 @@
-"""What the client returns about plans. `--json` prints these same fields."""
+"""The tasks of plans, and the messages in the inbox."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -43,7 +43,7 @@ class Task:
     reason: str | None
     host: str | None
     job: str | None
-    # How many have been made.
+    # How many have been made so far.
     attempts: int
     # Where `pull` puts its result.
     branch: str | None
@@ -55,7 +55,7 @@ class Task:
     # No host has it yet, so it cannot start while the controller is off.
     needs_controller: bool
     dispatches: list[Dispatch]
-    # What a person should know of a completed task: that it changed nothing, or what is not in its result.
+    # Notes on a completed task: that it changed nothing, or what its result lacks.
     remarks: list[str] = field(default_factory=list)
 
     @property

@@ -1,4 +1,4 @@
-"""What the client returns about work and worktrees. `--json` prints these same fields."""
+"""Worktrees, and the work that jobs have done in them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -61,7 +61,7 @@ class Merge:
     files: int
     # The jobs that were pulled and removed.
     cleaned: list[Pull]
-    # Of a plan that was merged in part, the tasks that it lacks, each with its state.
+    # For a plan that was merged in part, the tasks that were left out, each with its state.
     missing: list[str] = field(default_factory=list)
 
 
@@ -86,7 +86,7 @@ class WorktreeStatus:
     branch: str
     base: str
     state: str
-    # The newest job that runs or ran in it, and those that have not exited.
+    # The newest job in it, and all that have not exited.
     job: str | None
     running: list[str]
     size: int
