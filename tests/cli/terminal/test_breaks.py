@@ -53,6 +53,6 @@ def test_keys_outlast_only_a_short_break_that_was_noticed_at_once(monkeypatch, s
     fleet, job = SimpleNamespace(connection=None), SimpleNamespace(id="id", host="big")
     attachment = attach.Attachment(fleet, job, read_only=False, takeover=False, detach_key="ctrl-\\")
 
-    asyncio.run(attachment._stay())
+    asyncio.run(attachment._keep_attached())
 
     assert received == arrives and (b"is down" in shown) == (silent or long)
