@@ -10,9 +10,12 @@ import marshal
 import os
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from orca_fleet.client import match_program
+from orca_fleet.client.jobs import JobCalls
+from orca_fleet.client.models.jobs import Gap, Job
+from orca_fleet.client.text import PlainText
 from orca_machine import programs
 from orca_proto.errors import Code, FleetError
 
@@ -102,3 +105,38 @@ class LineSearch:
         if len(self._line) <= _WINDOW_BYTES:
             return False
         return await self._matcher.finds(bytes(self._line), is_cut=self._is_cut)
+
+
+async def wait_for_match(calls: JobCalls, jobs: Sequence[Job], pattern: str, *, any_job: bool) -> None:
+    async with matcher(pattern) as shared:
+        searches = [asyncio.create_task(_search_log(calls, job, shared, pattern)) for job in jobs]
+        try:
+            for done, search in enumerate(asyncio.as_completed(searches), 1):
+                missed = await search
+                if missed and (not any_job or done == len(jobs)):
+                    raise missed
+                if any_job and not missed:
+                    return
+        finally:
+            for task in searches:
+                task.cancel()
+
+
+async def _search_log(calls: JobCalls, job: Job, matcher: Matcher, pattern: str) -> FleetError | None:
+    """Returns the error if the job exits without a match."""
+    plain, search = PlainText(), LineSearch(matcher)
+    async with contextlib.aclosing(calls.logs(job.id, follow=True)) as log:
+        async for piece in log:
+            if isinstance(piece, Gap):
+                if await search.end_line():
+                    return None
+            elif await search.feed(plain.feed(piece)):
+                return None
+    if await search.end_line():
+        return None
+    split = f"A line of over {LINE_BYTES >> 20} MiB was searched in parts."
+    return FleetError(
+        Code.JOB_EXITED,
+        f"{job.name} exited, and no line matched {pattern!r}",
+        split if search.has_split else "",
+    )

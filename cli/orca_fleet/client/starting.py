@@ -269,7 +269,7 @@ class StartCalls:
         size: tuple[int, int] | None,
         request_id: str | None,
     ) -> Job:
-        """Starts a login shell or `command`: in a host's home folder, or in a job's folder and environment."""
+        """Starts a login shell or `command`: in a host's home, or in a job's folder and environment."""
         request = RunRequest(
             request_id=request_id or request_ids.generate(),
             intent=job_spec.command(command, {}, tty=tty, size=size),

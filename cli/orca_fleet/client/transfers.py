@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from pathlib import Path
+from collections.abc import AsyncGenerator
 
 from orca_fleet.client import convert, socket_owner
 from orca_fleet.client.connection import Connection
@@ -13,11 +12,10 @@ from orca_fleet.client.login import Progress
 from orca_fleet.client.models.hosts import Copied, Forward, Port
 from orca_fleet.client.public import public
 from orca_fleet.client.service import Service
-from orca_machine.files import file_transfer
 from orca_proto import request_ids, rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyRequest, Location, PortRequest, TunnelFrame
+from orca_proto.v1.host_admin_pb2 import CopyRequest, Location, PortRequest, TunnelFrame
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.model_pb2 import Empty
 
@@ -175,49 +173,6 @@ class TransferCalls:
             raise FleetError(
                 Code.BAD_INPUT, "both paths are on this machine", "Write one as HOST:path or JOB:path."
             )
-        return await self._connection.call(lambda channel: _Copy(channel, request, progress).run())
+        from orca_fleet.client.file_copy import FileCopy
 
-
-class _Copy:
-    def __init__(self, channel: rpc.Channel, request: CopyRequest, progress: Progress | None) -> None:
-        self._call = HostAdminStub(channel).Copy()
-        self._request = request
-        self._progress = progress
-        self._done = self._total = 0
-
-    async def run(self) -> Copied:
-        request, frames = self._request, self._frames()
-        try:
-            await rpc.write(self._call, CopyFrame(request=request))
-            async with asyncio.TaskGroup() as group:
-                async for frame in frames:
-                    if frame.HasField("begin") and not request.source.place:
-                        group.create_task(self._upload())
-                    elif frame.HasField("expected") and not request.target.place:
-                        totals = await file_transfer.write(
-                            request.target.path, file_transfer.name_of(request.source.path), frames
-                        )
-                        await rpc.write(self._call, CopyFrame(received=totals))
-                    elif frame.HasField("received"):
-                        totals = frame.received
-                        return Copied(files=totals.files, bytes=totals.bytes, skipped=totals.skipped)
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        finally:
-            self._call.cancel()
-        raise file_transfer.cut_short()
-
-    async def _frames(self) -> AsyncIterator[CopyFrame]:
-        async for frame in self._call:
-            if frame.HasField("error"):
-                raise rpc.from_wire(frame.error)
-            self._total = frame.expected.bytes or self._total
-            self._done = frame.passed or self._done + len(frame.data)
-            if self._progress:
-                self._progress("Copying", self._done, self._total)
-            yield frame
-
-    async def _upload(self) -> None:
-        async for frame in file_transfer.read(Path(os.fsdecode(self._request.source.path))):
-            if not await rpc.write(self._call, frame):
-                return
+        return await self._connection.call(lambda channel: FileCopy(channel, request, progress).run())

@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable
 from typing import Literal
 
-from orca_fleet.client import matching, reconnect
+from orca_fleet.client import reconnect
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
-from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Gap, Job, State
+from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Job, State
 from orca_fleet.client.public import public
 from orca_fleet.client.service import Service, jobs_in
-from orca_fleet.client.text import PlainText
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2
 from orca_proto.v1.controller_pb2 import WaitRequest
@@ -43,13 +42,15 @@ class WaitCalls:
         match: str | None = None,
         timeout: float | None = None,
     ) -> list[Job]:
-        """Returns the jobs once all, or any, have exited or are agents that no longer work.
+        """Returns the jobs once all, or any, have exited or are agents that have stopped working.
 
         It outlasts any outage of their hosts. With `until` it waits for those states, and with
         `match` for a line of output that the regular expression finds; either raises `job_exited` if a
         job ends first. A time-out raises `timeout` and leaves the jobs running.
         """
         if match is not None:
+            from orca_fleet.client import matching
+
             matching.check(match)
         wanted = {until} if isinstance(until, str) else set(until)
         if unknown := wanted - {"exited", *_STATES}:
@@ -87,7 +88,7 @@ class WaitCalls:
 
         async def find_line(pattern: str) -> None:
             try:
-                await self._match_all(found, pattern, any)
+                await matching.wait_for_match(self._jobs, found, pattern, any_job=any)
             except FleetError as error:
                 if error.code != Code.JOB_EXITED or not wanted:
                     raise
@@ -109,39 +110,6 @@ class WaitCalls:
     async def _ask_to_wait(self, request: WaitRequest) -> list[Job]:
         async with self._service.stream(lambda stub: stub.Wait(request)) as call:
             return jobs_in(await call, self._connection)
-
-    async def _match_all(self, jobs: Sequence[Job], pattern: str, any: bool) -> None:
-        async with matching.matcher(pattern) as matcher:
-            searches = [asyncio.create_task(self._match(job, matcher, pattern)) for job in jobs]
-            try:
-                for done, search in enumerate(asyncio.as_completed(searches), 1):
-                    missed = await search
-                    if missed and (not any or done == len(jobs)):
-                        raise missed
-                    if any and not missed:
-                        return
-            finally:
-                for task in searches:
-                    task.cancel()
-
-    async def _match(self, job: Job, matcher: matching.Matcher, pattern: str) -> FleetError | None:
-        """Returns the error if the job exits without a match."""
-        plain, search = PlainText(), matching.LineSearch(matcher)
-        async with contextlib.aclosing(self._jobs.logs(job.id, follow=True)) as log:
-            async for piece in log:
-                if isinstance(piece, Gap):
-                    if await search.end_line():
-                        return None
-                elif await search.feed(plain.feed(piece)):
-                    return None
-        if await search.end_line():
-            return None
-        split = f"A line of over {matching.LINE_BYTES >> 20} MiB was searched in parts."
-        return FleetError(
-            Code.JOB_EXITED,
-            f"{job.name} exited, and no line matched {pattern!r}",
-            split if search.has_split else "",
-        )
 
 
 @contextlib.asynccontextmanager
