@@ -11,18 +11,20 @@ from orca_proto.errors import FleetError
 def main() -> None:
     inheritance.reset()
     inheritance.reset_shell_settings()
-    seat = ControllerLocation(Path(sys.argv[1]))
-    paths = seat.paths
+    location = ControllerLocation(Path(sys.argv[1]))
+    paths = location.paths
     try:
         paths.make()
         if lifecycle.take_lock(paths.lock):  # before the imports, which those who lose the race can skip
             lifecycle.keep_from_cleaners(paths.runtime)
+            for stale in paths.runtime.glob("link-*.sock"):
+                stale.unlink()
             with lifecycle.importing():
-                if seat.server.exists():
-                    from orca_controller.remote.proxy import run
+                if location.server.exists():
+                    from orca_controller.proxy_app import run
                 else:
                     from orca_controller.app import run
-            run(seat)
+            run(location)
     except FleetError as error:
         sys.exit(f"{error.message}. {error.hint}")
     except OSError as error:

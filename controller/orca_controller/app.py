@@ -1,46 +1,81 @@
-"""Puts the controller together, and takes it apart within its deadline."""
+"""Puts the controller together, and takes it apart within its deadline. All of its wiring is here."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
-from orca_controller.alerts.rules import Rules
-from orca_controller.api import agents as agents_servicer
-from orca_controller.api import alerts as alerts_servicer
-from orca_controller.api import devices as devices_servicer
-from orca_controller.api import hosts as hosts_servicer
-from orca_controller.api import overview
-from orca_controller.api import plans as plans_servicer
-from orca_controller.api import repos as code_servicer
+from orca_controller.admin.doctor import Doctor
+from orca_controller.admin.host_admin import HostAdmin
+from orca_controller.admin.login_dialogue import LoginDialogues
+from orca_controller.alerts.rules import AlertRuleSync
+from orca_controller.api.agents import AgentsServicer
+from orca_controller.api.alerts import AlertsServicer
+from orca_controller.api.conversations import ConversationsServicer
+from orca_controller.api.devices import DevicesServicer
+from orca_controller.api.hosts import HostAdminServicer
 from orca_controller.api.jobs import ControllerServicer
-from orca_controller.auth.grants import Grants
-from orca_controller.auth.job_endpoint import Gate
-from orca_controller.jobs.agent_control import AgentControl
+from orca_controller.api.overview import OverviewServicer
+from orca_controller.api.plans import PlansServicer
+from orca_controller.api.remote import ServerSideServicer, UserSideServicer
+from orca_controller.api.repos import ResultsServicer, objects_servicer
+from orca_controller.auth.device_endpoint import device_proxy
+from orca_controller.auth.devices import DeviceRegistry
+from orca_controller.auth.job_endpoint import JobEndpoints
+from orca_controller.auth.policy import JobPolicy
+from orca_controller.conversations.job_move import Mover
+from orca_controller.conversations.queries import ConversationQueries
+from orca_controller.conversations.resuming import Resumer
+from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.deferred_prompts import DeferredPrompts
+from orca_controller.jobs.grants import Grants
+from orca_controller.jobs.placement import Placer
+from orca_controller.jobs.prompts import Prompts
 from orca_controller.jobs.starting import Starter
-from orca_controller.jobs.streams import Streams
-from orca_controller.parts import Parts, repositories
-from orca_controller.plans.plan_store import Book
+from orca_controller.jobs.worktree_control import WorktreeControl
+from orca_controller.plans.accepting import Acceptor
+from orca_controller.plans.control import PlanControl
+from orca_controller.plans.inbox import Inbox
+from orca_controller.plans.plan_store import PlanStore
+from orca_controller.plans.removal import PlanRemoval
 from orca_controller.plans.results import PlanResults
-from orca_controller.remote import parts as seat_parts
+from orca_controller.plans.scheduler_loop import SchedulerLoop
+from orca_controller.remote.installer import ServerInstaller
+from orca_controller.remote.migrate import Migration
+from orca_controller.remote.server_side import FleetImporter, ServerDialer
 from orca_controller.replicas.events import Events
 from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.names import Names
+from orca_controller.repos.repositories import Repositories, repositories_folder
 from orca_controller.repos.result_refs import ResultRefs
+from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_controller.store import databases, recovery
 from orca_controller.store.requests import Requests
 from orca_controller.store.store import Store
+from orca_deploy.install import Installer
 from orca_machine.daemon import lifecycle, service
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.service import Step, Tasks
 from orca_machine.sqlite import db_repair
-from orca_proto import rpc
+from orca_proto import request_ids, rpc
+from orca_proto.names import LOCAL
+from orca_proto.v1.agent_calls_pb2_grpc import add_AgentsServicer_to_server
+from orca_proto.v1.alerts_pb2_grpc import add_AlertsServicer_to_server
+from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_ResultsServicer_to_server
+from orca_proto.v1.conversations_pb2_grpc import add_ConversationsServicer_to_server
+from orca_proto.v1.host_admin_pb2_grpc import add_HostAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_ControllerServicer_to_server
+from orca_proto.v1.plans_pb2_grpc import add_PlansServicer_to_server
+from orca_proto.v1.remote_pb2_grpc import add_SeatServicer_to_server, add_ServingServicer_to_server
+from orca_proto.v1.watching_pb2_grpc import add_DevicesServicer_to_server, add_OverviewServicer_to_server
 
 _TIDY_SECONDS = 3600.0
 # Between rewrites of the database after removals, each of which takes about a second for 100 MB.
 _ERASE_SECONDS = 300.0
-# Lets short calls finish. Streams would never end by themselves, and their clients carry on elsewhere.
+# Lets short calls finish. Streams would never end by themselves, and their clients reconnect.
 _LAST_CALLS_SECONDS = 0.2
 
 
@@ -57,75 +92,122 @@ async def _erase(store: Store) -> None:
         await store.rewrite()
 
 
-async def _start(seat: ControllerLocation, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
-    paths = seat.paths
-    for stale in paths.runtime.glob("link-*.sock"):
-        stale.unlink()
-    store = recovery.open_store(databases.chosen(seat), stopping.set)
+async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
+    paths = location.paths
+    bundle_cache = paths.state / "bundles"
+
+    # The database, the hosts, and the replicas of their jobs.
+    store = recovery.open_store(databases.chosen(location), stopping.set)
     tasks.retry("holding the database", partial(store.hold, stopping.set))
-    events, requests = Events(store), Requests(store, tasks)
+    controller_id = store.controller_id
+    events = Events(store)
+    requests = Requests(store, tasks)
     replicas = JobReplicas(store, events)
-    dialer, hosts = seat_parts.hosts(seat, store, events, replicas, tasks)
-    control = JobControl(hosts, replicas, requests, tasks)
+    dialer, server_name = Dialer(location.home, paths.runtime, controller_id), ""
+    if location.identity.exists():
+        dialer = ServerDialer(location, controller_id)
+        server_name = dialer.identity.name
+    hosts = Hosts(store, replicas, dialer, tasks, server_name)
     await hosts.load()
+    await replicas.load(hosts)
+    for host in hosts:
+        await hosts.redial(host)
+
+    # Everything else that is stored.
     deferred = DeferredPrompts(store, replicas, tasks)
-    await deferred.load()
-    book, grants = Book(store, events, replicas.changes), Grants(store)
-    await book.load()
-    await grants.load()
-    results = PlanResults(book, repositories(paths))
-    result_refs = ResultRefs(repositories(paths), replicas)
-    parts = Parts(
-        paths,
-        tasks,
-        store,
-        events,
-        requests,
-        dialer,
-        hosts,
-        replicas,
-        control,
-        deferred,
-        book,
-        results,
-        grants,
-        result_refs,
+    plan_store = PlanStore(store, events, replicas.changes)
+    grants = Grants(store)
+    rules = AlertRuleSync(store, hosts, replicas.changes, tasks)
+    devices = DeviceRegistry(store, events, requests)
+    for stored in (deferred, plan_store, grants, rules, devices):
+        await stored.load()
+
+    # Jobs, worktrees and conversations.
+    listings = Listings(hosts, replicas)
+    names = Names(hosts, replicas, plan_store.plans)
+    repositories = Repositories(repositories_folder(paths))
+    result_refs = ResultRefs(repositories.folder, replicas)
+    finder = WorktreeFinder(hosts, replicas)
+    placer = Placer(hosts, replicas, listings, finder)
+    control = JobControl(hosts, replicas, listings, requests, tasks)
+    prompts = Prompts(hosts, replicas, control, deferred)
+    starter = Starter(hosts, replicas, listings, names, requests, repositories, placer, control, grants)
+    worktrees = WorktreeControl(
+        hosts, replicas, listings, names, requests, repositories, result_refs, finder, placer
     )
-    servicer = ControllerServicer(
-        hosts=hosts,
-        replicas=replicas,
-        events=events,
-        starter=Starter(parts),
-        control=control,
-        streams=Streams(hosts, replicas),
-        agents=AgentControl(parts),
-        book=book,
-        notes=lambda: [*db_repair.notes(paths.state), *tasks.troubles()],
-    )
+    queries = ConversationQueries(hosts, replicas)
+    mover = Mover(hosts, replicas, listings, requests, repositories, tasks, request_ids.derive(controller_id))
+    resumer = Resumer(hosts, replicas, listings, names, requests, queries, mover.id)
+
+    # Plans.
+    scheduler = SchedulerLoop(plan_store, hosts, replicas, repositories, tasks, controller_id)
+    acceptor = Acceptor(plan_store, scheduler, hosts, replicas, names, repositories)
+    removal = PlanRemoval(plan_store, replicas, requests, control, repositories, result_refs)
+    plans = PlanControl(plan_store, scheduler, acceptor, removal, hosts, requests, repositories, grants)
+    inbox = Inbox(plan_store, scheduler, hosts, requests, controller_id)
+    plan_results = PlanResults(plan_store, repositories)
+
+    # Administration.
+    installer = Installer(bundle_cache)
+    dialogues = LoginDialogues(dialer)
+    admin = HostAdmin(hosts, replicas, listings, names, deferred, rules, dialer, installer)
+    doctor = Doctor(hosts, dialer, paths.state)
+
+    def notes() -> list[str]:
+        return [*db_repair.notes(paths.state), *tasks.troubles()]
+
+    servicers: dict[Callable[[Any, rpc.Server], None], object] = {
+        add_ControllerServicer_to_server: ControllerServicer(
+            hosts, replicas, listings, names, events, control, plan_store, notes
+        ),
+        add_AgentsServicer_to_server: AgentsServicer(hosts, listings, control, prompts),
+        add_ConversationsServicer_to_server: ConversationsServicer(
+            hosts, listings, requests, queries, resumer, mover
+        ),
+        add_ObjectsServicer_to_server: objects_servicer(repositories, result_refs),
+        add_ResultsServicer_to_server: ResultsServicer(
+            hosts, listings, repositories, finder, starter, worktrees, plan_results
+        ),
+        add_PlansServicer_to_server: PlansServicer(plans, inbox),
+        add_AlertsServicer_to_server: AlertsServicer(hosts, requests, rules),
+        add_HostAdminServicer_to_server: HostAdminServicer(
+            hosts, listings, names, requests, admin, doctor, installer, dialogues
+        ),
+        add_OverviewServicer_to_server: OverviewServicer(hosts, replicas, listings, plan_store),
+        add_DevicesServicer_to_server: DevicesServicer(devices),
+    }
+    if server_name:
+        importer = FleetImporter(hosts, names, rules, dialer)
+        servicers[add_ServingServicer_to_server] = ServerSideServicer(importer.import_fleet)
+    else:
+        migration = Migration(
+            location, ServerInstaller(bundle_cache), dialer, hosts, replicas, plan_store, rules, stopping
+        )
+        servicers[add_SeatServicer_to_server] = UserSideServicer(migration, dialogues)
     server = rpc.server(paths.socket)
-    rpc.mount(add_ControllerServicer_to_server, servicer, server)
-    for subject in (agents_servicer, code_servicer, hosts_servicer, plans_servicer):
-        subject.mount(server, parts)
-    rules = Rules(parts)
-    await rules.open()
-    hosts.leaving.append(rules.release)
-    alerts_servicer.mount(server, parts, rules)
-    seat_parts.mount(server, seat, parts, rules, stopping)
-    overview.mount(server, parts)
-    await devices_servicer.mount(server, parts)
+    for add, servicer in servicers.items():
+        rpc.mount(add, servicer, server)
+    server.add_generic_rpc_handlers([device_proxy(devices, paths.socket)])
+
+    tasks.start("delivering pending stops", control.deliver_pending_stops())
+    tasks.start("settling moves", mover.recover())
+    tasks.start("sending rules for alerts", rules.run())
+    tasks.retry("scheduling", scheduler.run)
     await server.start()
-    tasks.start("calls from jobs", Gate(parts).run())
+    policy_for = partial(JobPolicy, replicas, grants, plan_results)
+    tasks.start("calls from jobs", JobEndpoints(replicas, grants, policy_for, paths, tasks).run())
     tasks.retry("tidying", partial(_tidy, events, requests))
     tasks.retry("erasing what was removed", partial(_erase, store))
     tasks.retry("tidying the repositories", result_refs.run)
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
-        ("releasing the local relay", lambda: seat_parts.retire_local(hosts)),
+        ("releasing the local relay", lambda: hosts.retire_relay(LOCAL)),
         ("closing links", tasks.close),
         ("closing the store", store.close),
     ]
 
 
-def run(seat: ControllerLocation) -> None:
-    service.start_log(seat.paths.log)
-    service.run("controller", partial(_start, seat), (seat.paths.lock, seat.paths.socket), lifecycle.restart)
+def run(location: ControllerLocation) -> None:
+    paths = location.paths
+    service.start_log(paths.log)
+    service.run("controller", partial(_start, location), (paths.lock, paths.socket), lifecycle.restart)

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 from packaging.requirements import Requirement
 
-from orca_deploy import archives, bundle, probe, shell
+from orca_deploy import archives, bundle, probe, relay, shell
 from orca_deploy.archives import Layer
 from orca_deploy.install import Progress, sending
 from orca_deploy.link import Link
@@ -53,6 +53,10 @@ class Installed(msgspec.Struct):
 
 def home_of(host: KnownHost) -> str:
     return f"{host.root}/server"
+
+
+def launcher(host: KnownHost) -> relay.Launcher:
+    return relay.installed_at(home_of(host))
 
 
 def _needs(name: str, extras: set[str]) -> Iterator[Requirement]:

@@ -32,9 +32,9 @@ Progress = Callable[[str, int, int], None]
 
 class InstallGoal(Enum):
     # Any that works and is not older: two controllers must not take turns at replacing it.
-    A_RELAY = auto()
+    ANY_WORKING = auto()
     THIS_BUILD = auto()
-    A_RESTART = auto()
+    RESTART = auto()
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Installer:
                 "was wiped, run `orca-fleet hosts remove NAME` and add it again.",
             )
         checked = None
-        if goal is InstallGoal.A_RELAY and facts.version and not is_newer(VERSION, facts.version):
+        if goal is InstallGoal.ANY_WORKING and facts.version and not is_newer(VERSION, facts.version):
             finished = await shell.run(link, relay.installed_at(facts.root)("check"))
             checked = None if finished.status else probe.answer(finished, _Checked, "checking the relay")
         if checked is None:
@@ -181,7 +181,7 @@ async def _send(
         "layers": digests,
         "send": [(layer.digest, layer.size) for layer in missing],
         "replace": any(layer.digest in facts.layers for layer in missing),
-        "verb": "restart" if goal is InstallGoal.A_RESTART else "take-over",
+        "verb": "restart" if goal is InstallGoal.RESTART else "take-over",
     }
     finished = await shell.run(
         link,

@@ -42,7 +42,6 @@ VERBS = {
     "run": Verb(
         JOBS,
         {
-            "Controller/StartJob": JOB,
             "Results/Start": JOB,
             "Results/ReadClone": OWNER_ONLY,
             "Objects/Negotiate": JOB,

@@ -57,7 +57,7 @@ STORED_MESSAGES = {
     "relay-answer": relay_pb2.Receipt,
     "remote-controller": remote_pb2.KnownHost,
     "repository-settings": workspace_pb2.RepositorySettings,
-    "request-answer": controller_pb2.Listing,
+    "request-answer": controller_pb2.StoredAnswer,
     "task": plans_pb2.TaskRecord,
     "task-assignment": plans_pb2.Assignment,
     "task-event": plans_pb2.TaskEvent,

@@ -44,7 +44,7 @@ def test_the_host_needs_none_of_our_libraries_and_adding_it_twice_changes_nothin
 def test_a_removed_host_keeps_its_jobs_and_brings_them_back_when_added_again(lab, big):
     job = lab.run("work", "sleep 1000")
 
-    assert "1 job(s) on big were not stopped" in lab.cli("hosts", "remove", "big").err
+    assert "1 job on big was not stopped" in lab.cli("hosts", "remove", "big").err
     assert lab.json("ps")["jobs"] == []
     lab.add("renamed", "big")
 

@@ -14,9 +14,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from orca_controller.hosts import liveness
 from orca_controller.hosts.feed import FeedReader
 from orca_controller.hosts.host import Host, HostConfig
-from orca_controller.replicas import verdict
 from orca_controller.replicas.job_replicas import JobReplicas
 from orca_machine import clock
 from orca_proto.errors import Code, FleetError
@@ -106,7 +106,7 @@ class Replication(RuleBasedStateMachine):
             message = self.link.popleft()
             try:
                 if message.probe_echo:
-                    self.host._vouched(Mock(), message.probe_echo - 1)
+                    self.host._probe_echoed(Mock(), message.probe_echo - 1)
                 elif message.HasField("mutation"):
                     self.replicas.updated(self.host, self.reader.mutation(message.mutation))
                 elif update := self.reader.snapshot(message.snapshot):
@@ -213,7 +213,7 @@ def test_the_rules_hold(machine):
 @pytest.mark.parametrize(
     ("machine", "owner", "name", "flaw", "finding"),
     [
-        (Replication, verdict, "FRESH_SECONDS", 1e9, "live for too long"),
+        (Replication, liveness, "FRESH_SECONDS", 1e9, "live for too long"),
         (Leasing, rules, "check_free", rules.check_here, "two writers"),
     ],
 )

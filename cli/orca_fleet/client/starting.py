@@ -19,7 +19,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes, check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import AgentIntent
-from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
+from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.model_pb2 import Control, Intent
 from orca_proto.v1.run_pb2 import FanOut, RunRequest
 
@@ -116,7 +116,7 @@ class StartCalls:
         self, connection: Connection, listing: ListCalls, receipts: Receipts, agents_file: AgentsFile
     ) -> None:
         self._connection = connection
-        self._service = Service(connection, ControllerStub)
+        self._service = Service(connection, ResultsStub)
         self._listing = listing
         self._receipts = receipts
         self._agents_file = agents_file
@@ -287,4 +287,5 @@ class StartCalls:
         return await self.start_request(request)
 
     async def start_request(self, request: RunRequest) -> Job:
-        return (await self._service.change_jobs(lambda stub: stub.StartJob(request)))[0]
+        report = await self._service.with_progress(lambda stub: stub.Start(request))
+        return jobs_in(report.listing, self._connection)[0]

@@ -1,4 +1,4 @@
-"""Checking all that a host needs, and the controller. Looking starts no distribution and asks no person."""
+"""The checks behind `orca-fleet doctor`. They start no WSL distribution, and ask the user nothing."""
 
 import asyncio
 import contextlib
@@ -6,12 +6,16 @@ import platform
 import shlex
 import shutil
 import time
+from dataclasses import dataclass
+from pathlib import Path
 
 from orca_controller.admin import survival
 from orca_controller.hosts import agent_inventory
+from orca_controller.hosts.dialer import Dialer
+from orca_controller.hosts.errors import fill_name
 from orca_controller.hosts.host import REACH_SECONDS, Host
+from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
-from orca_controller.parts import Parts
 from orca_deploy import probe
 from orca_machine import checks, programs
 from orca_machine.bundles import is_newer
@@ -21,7 +25,6 @@ from orca_proto.errors import FleetError
 from orca_proto.names import printable, shown
 from orca_proto.v1.agent_calls_pb2 import AgentListing, AgentsRequest
 from orca_proto.v1.host_admin_pb2 import Check, Diagnosis, Examination
-from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.hosts_pb2 import CONTACT_REFUSED
 from orca_proto.v1.model_pb2 import Empty
 
@@ -31,13 +34,21 @@ _SKEW_SECONDS = 30.0
 _EXAMINE_SECONDS = 45.0
 
 
-async def diagnose(parts: Parts, name: str) -> Diagnosis:
-    hosts = [parts.hosts.get(name)] if name else list(parts.hosts)
-    own = [] if name else [_controller(parts)]
-    return Diagnosis(examinations=await asyncio.gather(*own, *(_host(parts, host) for host in hosts)))
+@dataclass
+class Doctor:
+    hosts: Hosts
+    dialer: Dialer
+    # The folder of the controller's files.
+    state: Path
+
+    async def diagnose(self, name: str) -> Diagnosis:
+        examinations = [_host(self.dialer, host) for host in self.hosts.one_or_all(name)]
+        if not name:
+            examinations.insert(0, _controller(self.state))
+        return Diagnosis(examinations=await asyncio.gather(*examinations))
 
 
-async def _controller(parts: Parts) -> Examination:
+async def _controller(state: Path) -> Examination:
     found = [ok("version", f"{VERSION} on Python {platform.python_version()}, {platform.platform()}")]
     if shutil.which("ssh"):
         found.append(ok("ssh", shown((await programs.run(["ssh", "-V"])).errors).strip()))
@@ -45,13 +56,11 @@ async def _controller(parts: Parts) -> Examination:
         found.append(
             warning("ssh", "it is not installed, and SSH hosts need it", "Install OpenSSH's client.")
         )
-    return Examination(checks=[*found, await checks.git(None), checks.disk(parts.paths.state)])
+    return Examination(checks=[*found, await checks.git(None), checks.disk(state)])
 
 
-async def _host(parts: Parts, host: Host) -> Examination:
-    if not host.session:
-        await host.look()
-    found: list[Check] = []
+async def _host(dialer: Dialer, host: Host) -> Examination:
+    await host.try_to_connect(REACH_SECONDS)
     if session := host.session:
         try:
             found = await _connected(host, session)
@@ -59,41 +68,39 @@ async def _host(parts: Parts, host: Host) -> Examination:
             found = [failed("contact", error.message, error.hint or "Try again.")]
     else:
         fix = (host.trouble and host.trouble.hint) or "It is dialled again by itself."
-        found = [failed("contact", host.liveness.silence, fix.replace(" NAME", f" {host.name}"))]
+        found = [failed("contact", host.outage, fix)]
         if host.contact != CONTACT_REFUSED:
             with contextlib.suppress(FleetError, TimeoutError):
                 async with asyncio.timeout(REACH_SECONDS):
-                    found.append(await _without_relay(parts, host))
+                    found.append(await _without_relay(dialer, host))
     for check in found:
         check.name, check.detail = printable(check.name), printable(check.detail)
-        check.fix = printable(check.fix).replace(" NAME", f" {host.name}")
+        check.fix = fill_name(printable(check.fix), host.name)
     return Examination(host=host.name, checks=found)
 
 
-async def _without_relay(parts: Parts, host: Host) -> Check:
+async def _without_relay(dialer: Dialer, host: Host) -> Check:
     """The login may work, and only the relay not start."""
-    settings = host.config.settings
-    with contextlib.closing(await parts.dialer.dial(host.name, settings)) as link:
+    settings = host.settings
+    with contextlib.closing(await dialer.dial(host.name, settings)) as link:
         facts = await probe.probe(link, settings.dir)
-    mend = "`orca-fleet hosts upgrade NAME --force`"
+    upgrade = "`orca-fleet hosts upgrade NAME --force`"
     if isinstance(facts, probe.NoPython):
         return failed(
-            "python", f"it has {facts.found or 'none'}, and 3.11 or later is needed", f"{mend} sends one."
+            "python", f"it has {facts.found or 'none'}, and 3.11 or later is needed", f"{upgrade} sends one."
         )
     return failed(
         "relay",
         f"the login works and {facts.python} runs, but the relay does not",
-        f"{mend} installs it again.",
+        f"{upgrade} installs it again.",
     )
 
 
 async def _connected(host: Host, session: Session) -> list[Check]:
-    stub = RelayAdminStub(session.channel)
-    with session.calling():
-        sent = time.time()
-        theirs = await stub.ReadClock(Empty(), metadata=session.metadata, timeout=_EXAMINE_SECONDS)
-        back = time.time()
-        examined = await stub.Examine(Empty(), metadata=session.metadata, timeout=_EXAMINE_SECONDS)
+    sent = time.time()
+    theirs = await session.admin.ReadClock(Empty(), timeout=_EXAMINE_SECONDS)
+    back = time.time()
+    examined = await session.admin.Examine(Empty(), timeout=_EXAMINE_SECONDS)
     link = session.link
     found = [
         ok("contact", f"{link.transport}, by {session.route}, {1000 * (back - sent):.0f} ms there and back"),
@@ -123,7 +130,7 @@ def judge_version(version: str) -> Check:
 
 
 def judge_clock(sent: float, theirs: float, back: float) -> Check:
-    """It read its clock at some moment between the two readings of ours."""
+    """The host read its clock at some moment between our two readings."""
     off = max(sent - theirs, theirs - back, 0)
     if off <= _SKEW_SECONDS:
         return ok("clock", f"within {max(off, 1):.0f} s of this machine's")

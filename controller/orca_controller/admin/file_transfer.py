@@ -4,47 +4,42 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from orca_controller.hosts import places
-from orca_controller.parts import Parts
-from orca_controller.store.requests import Placement
+from orca_controller.replicas.names import Names
+from orca_controller.store.requests import Placement, Requests
 from orca_machine.files import file_transfer
 from orca_machine.files.file_transfer import Send
 from orca_proto import rpc
-from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import CopyFrame, CopyRequest, CopyTarget, CopyTotals, Location
-from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.model_pb2 import Empty
 
 Frames = AsyncIterator[CopyFrame]
 
 
-async def copy(parts: Parts, frames: Frames, send: Send) -> None:
+async def copy(names: Names, requests: Requests, frames: Frames, send: Send) -> None:
     """At most once: a second copy of a folder would land inside the first."""
     request = (await rpc.first(frames)).request
-    joining: list[asyncio.Task[CopyTotals]] = []
+    copying: asyncio.Task[CopyTotals] | None = None
 
-    async def place() -> Placement:
-        return []
-
-    async def work(_: Placement) -> Listing:
-        joining.append(asyncio.create_task(_join(parts, request, frames, send)))
-        await asyncio.wait(joining)
-        if joining[0].cancelled():
+    async def work(_: Placement) -> CopyTotals:
+        nonlocal copying
+        copying = asyncio.create_task(_join(names, request, frames, send))
+        await asyncio.wait([copying])
+        if copying.cancelled():
             raise file_transfer.cut_short()
-        return Listing(other=joining[0].result().SerializeToString())
+        return copying.result()
 
     try:
-        answer = await parts.requests.once(request.request_id, request, place, work)
+        totals = await requests.once(request.request_id, request, CopyTotals, work)
     finally:
-        for task in joining:  # unlike other requests, it cannot go on without its caller
-            task.cancel()
-    await send(CopyFrame(received=CopyTotals.FromString(answer.other)))
+        if copying:  # unlike other requests, it cannot go on without its caller
+            copying.cancel()
+    await send(CopyFrame(received=totals))
 
 
-async def _join(parts: Parts, request: CopyRequest, frames: Frames, send: Send) -> CopyTotals:
-    async with contextlib.aclosing(_read(parts, request.source, frames, send)) as source:
+async def _join(names: Names, request: CopyRequest, frames: Frames, send: Send) -> CopyTotals:
+    async with contextlib.aclosing(_read(names, request.source, frames, send)) as source:
         if request.target.place:
-            return await _write(parts, request, source, send)
+            return await _write(names, request, source, send)
         async for frame in source:
             await send(frame)
     async for frame in frames:
@@ -53,18 +48,14 @@ async def _join(parts: Parts, request: CopyRequest, frames: Frames, send: Send) 
 
 
 async def _read(
-    parts: Parts, source: Location, frames: Frames, send: Send
+    names: Names, source: Location, frames: Frames, send: Send
 ) -> AsyncGenerator[CopyFrame, None]:
-    """Up to and with `sent`, and nothing that only we may say."""
+    """The source's frames, up to and including `sent`. Kinds that only we may send are dropped."""
     with contextlib.ExitStack() as stack:
         if source.place:
-            session, job = await places.reach(parts, source.place)
-            stack.enter_context(session.calling())
-            call = RelayAdminStub(session.channel).ReadFiles(
-                Location(place=job, path=source.path), metadata=session.metadata
-            )
-            stack.callback(call.cancel)
-            frames = aiter(call)
+            session, job = await names.reach_host_or_job(source.place)
+            call = session.admin.ReadFiles(Location(place=job, path=source.path))
+            frames = aiter(stack.enter_context(session.stream(call)))
         else:
             await send(CopyFrame(begin=Empty()))
         async for frame in frames:
@@ -75,41 +66,39 @@ async def _read(
     raise file_transfer.cut_short()
 
 
-async def _write(parts: Parts, request: CopyRequest, source: Frames, send: Send) -> CopyTotals:
-    session, job = await places.reach(parts, request.target.place)
+async def _write(names: Names, request: CopyRequest, source: Frames, send: Send) -> CopyTotals:
+    session, job = await names.reach_host_or_job(request.target.place)
     location = Location(place=job, path=request.target.path)
-    totals = CopyTotals()
+    call = session.admin.WriteFiles()
 
-    async def pass_on() -> None:
+    async def write_frames() -> None:
         target = CopyTarget(location=location, name=file_transfer.name_of(request.source.path))
         is_open, passed = await rpc.write(call, CopyFrame(target=target)), 0
         while is_open and (frame := await anext(source, None)):
             if frame.HasField("expected"):
                 await send(frame)
-            for piece in [CopyFrame(data=each) for each in session.credit.frames(frame.data)] or [frame]:
+            pieces = [CopyFrame(data=each) for each in session.credit.frames(frame.data)]
+            for piece in pieces or [frame]:
                 await session.credit.spend(piece.ByteSize())
                 is_open = is_open and await rpc.write(call, piece)
             if frame.data:
                 passed += len(frame.data)
                 await send(CopyFrame(passed=passed))
 
-    async def hear() -> None:
-        with session.calling():
+    async def read_totals() -> CopyTotals:
+        with session.translating_errors():
             async for answer in call:
                 if answer.HasField("error"):
                     raise rpc.from_wire(answer.error)
-                totals.CopyFrom(answer.received)
-                return
+                return answer.received
         raise file_transfer.cut_short()
 
-    with session.calling():
-        call = RelayAdminStub(session.channel).WriteFiles(metadata=session.metadata)
     try:
         async with asyncio.TaskGroup() as group:
-            group.create_task(pass_on())
-            group.create_task(hear())
+            group.create_task(write_frames())
+            totals = group.create_task(read_totals())
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     finally:
         call.cancel()
-    return totals
+    return totals.result()

@@ -1,28 +1,18 @@
 """Connections to a host's ports, passed between a client and the relay."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from orca_controller.hosts import places
-from orca_controller.parts import Parts
+from orca_controller.hosts.session import Route
+from orca_controller.replicas.names import Names
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.host_admin_pb2 import PortRequest, Ports, TunnelFrame
-from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
+from orca_proto.v1.host_admin_pb2 import PortRequest, TunnelFrame
 
 
-async def ports(parts: Parts, request: PortRequest) -> Ports:
-    session, job = await places.reach(parts, request.place)
-    with session.calling():
-        return await RelayAdminStub(session.channel).ListPorts(
-            PortRequest(place=job), metadata=session.metadata
-        )
-
-
-async def check(parts: Parts, request: PortRequest) -> str:
-    """The relay could carry it anyway, but not against the word of whoever runs the host."""
-    session, _ = await places.reach(parts, request.place)
-    if session.route == "bridge" and await session.link.forbids(request.port):
+async def check(names: Names, request: PortRequest) -> str:
+    """Returns the host's name. The relay could forward anyway, but must not defy the host's administrator."""
+    session, _ = await names.reach_host_or_job(request.place)
+    if session.route is Route.BRIDGE and await session.link.forbids(request.port):
         raise FleetError(
             Code.FAILED,
             f"{session.host}: the policy of its sshd forbids forwarding to port {request.port}",
@@ -33,12 +23,13 @@ async def check(parts: Parts, request: PortRequest) -> str:
 
 
 async def tunnel(
-    parts: Parts, frames: AsyncIterator[TunnelFrame], send: Callable[[TunnelFrame], Awaitable[None]]
+    names: Names, frames: AsyncIterator[TunnelFrame], send: Callable[[TunnelFrame], Awaitable[None]]
 ) -> None:
     first = await rpc.first(frames)
-    session, first.open.place = await places.reach(parts, first.open.place)
+    session, first.open.place = await names.reach_host_or_job(first.open.place)
+    call = session.admin.Tunnel()
 
-    async def pass_on() -> None:
+    async def write() -> None:
         await rpc.write(call, first)
         async for frame in frames:
             for piece in session.credit.frames(frame.data):
@@ -48,12 +39,4 @@ async def tunnel(
             if frame.HasField("end"):
                 await rpc.write(call, frame)
 
-    with session.calling():
-        call = RelayAdminStub(session.channel).Tunnel(metadata=session.metadata)
-        passing = asyncio.create_task(pass_on())
-        try:
-            async for frame in call:
-                await send(frame)
-        finally:
-            passing.cancel()
-            call.cancel()
+    await session.forward(call, send, write())

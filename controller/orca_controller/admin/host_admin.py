@@ -2,29 +2,33 @@
 
 import asyncio
 import contextlib
+import copy
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orca_controller.admin import survival
 from orca_controller.admin.login_dialogue import LoginDialogue
-from orca_controller.hosts import session as sessions
+from orca_controller.alerts.rules import AlertRuleSync
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
-from orca_controller.hosts.host import Host, HostConfig, wrong_relay
+from orca_controller.hosts.errors import about_host, wrong_relay
+from orca_controller.hosts.host import Host, HostConfig
 from orca_controller.hosts.hosts import Hosts
+from orca_controller.hosts.session import OPEN_SECONDS, open_session
 from orca_controller.jobs.deferred_prompts import DeferredPrompts
 from orca_controller.links.base import HostLink
 from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.names import Names
 from orca_deploy import install, relay
 from orca_deploy.install import Installer, InstallGoal
 from orca_machine.bundles import is_newer
-from orca_proto import VERSION, names
+from orca_proto import VERSION, plurals
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import LOCAL
+from orca_proto.names import LOCAL, check_name
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest, UninstallCheck
-from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED, HostSettings
 from orca_proto.v1.model_pb2 import Empty
 
@@ -33,8 +37,7 @@ _LINK_SETTINGS = ("target", "ssh_config", "identity", "transport", "dir", *_PYTH
 
 
 def merged(old: HostSettings, change: HostSettings) -> HostSettings:
-    new = HostSettings()
-    new.MergeFrom(old)
+    new = copy.deepcopy(old)
     new.MergeFrom(change)
     for label in [label for label, value in new.labels.items() if not value]:
         del new.labels[label]
@@ -63,55 +66,40 @@ def _check(settings: HostSettings) -> None:
         )
 
 
-@contextlib.contextmanager
-def _about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except FleetError as error:
-        hint = error.hint.replace(" NAME", f" {name}")
-        raise FleetError(
-            error.code, f"{name}: {error.message}", hint, fingerprint=error.fingerprint
-        ) from None
-
-
+@dataclass
 class HostAdmin:
-    def __init__(
-        self,
-        hosts: Hosts,
-        replicas: JobReplicas,
-        deferred: DeferredPrompts,
-        dialer: Dialer,
-        installer: Installer,
-    ) -> None:
-        self._hosts = hosts
-        self._replicas = replicas
-        self._deferred = deferred
-        self._dialer = dialer
-        self._installer = installer
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    hosts: Hosts
+    replicas: JobReplicas
+    listings: Listings
+    names: Names
+    deferred: DeferredPrompts
+    rules: AlertRuleSync
+    dialer: Dialer
+    installer: Installer
 
-    async def add(self, request: HostRequest, person: LoginDialogue) -> Listing:
-        name = names.check_name(request.name, "host")
+    def __post_init__(self) -> None:
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # Two adds of one machine under different names must not both pass the check for that.
+        self._storing = asyncio.Lock()
+
+    async def add(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
+        name = check_name(request.name, "host")
         async with self._locks[name]:
             change = merged(HostSettings(target=name), request.settings)
-            if host := self._hosts.find(name):
-                if merged(host.config.settings, change) != host.config.settings:
+            if host := self.hosts.find(name):
+                if merged(host.settings, change) != host.settings:
                     raise FleetError(
                         Code.NAME_TAKEN,
-                        f"the host {name} ({host.config.settings.target}) exists, with other settings",
+                        f"the host {name} ({host.settings.target}) exists, with other settings",
                         f"`orca-fleet hosts set {name}` changes them.",
                     )
-                return await (self._result(host) if name == LOCAL else self._deploy(host.config, person))
-            self._hosts.check_name_free(name)
-            self._hosts.reserved.add(name)
-            try:
-                return await self._deploy(HostConfig(name, change), person)
-            finally:
-                self._hosts.reserved.remove(name)
+                return await (self._result(host) if name == LOCAL else self._deploy(host.config, dialogue))
+            with self.names.reserved_for_host(name):
+                return await self._deploy(HostConfig(name, change), dialogue)
 
-    async def set(self, request: HostRequest, person: LoginDialogue) -> Listing:
+    async def set(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
-            old = host.config.settings
+            old = host.settings
             config = replace(host.config, settings=merged(old, request.settings))
             if not _same(config.settings, old):
                 if host.name == LOCAL:
@@ -121,144 +109,141 @@ class HostAdmin:
                 config.settings.ClearField("openssh_because")
                 same_python = _same(config.settings, old, _PYTHON_SETTINGS)
                 return await self._deploy(
-                    config, person, InstallGoal.A_RELAY if same_python else InstallGoal.THIS_BUILD
+                    config, dialogue, InstallGoal.ANY_WORKING if same_python else InstallGoal.THIS_BUILD
                 )
-            await self._hosts.put(config)
+            await self.hosts.put(config)
             if host.contact == CONTACT_REFUSED and not request.settings.ListFields():
-                return await self._log_in(host, person)
+                return await self._log_in(host, dialogue)
             host.dial_now()
-            return Listing(hosts=[self._hosts.view(host)])
+            return self.listings.of_host(host)
 
-    async def log_in(self, request: HostRequest, person: LoginDialogue) -> Listing:
+    async def log_in(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
-            return await (self._result(host) if host.session else self._log_in(host, person))
+            return await (self._result(host) if host.session else self._log_in(host, dialogue))
 
-    async def upgrade(self, request: HostRequest, person: LoginDialogue) -> Listing:
+    async def upgrade(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
             if host.session:
-                with _about(host.name):
+                with about_host(host.name):
                     install.refuse_downgrade(host.session.welcome.version)
             if host.name != LOCAL:
                 return await self._deploy(
-                    host.config, person, InstallGoal.A_RESTART if request.force else InstallGoal.THIS_BUILD
+                    host.config, dialogue, InstallGoal.RESTART if request.force else InstallGoal.THIS_BUILD
                 )
             old = await host.reach()
             if not request.force and not is_newer(VERSION, old.welcome.version):
                 return await self._result(host, "its relay is up to date")
-            with _about(LOCAL):
-                await relay.start(old.link, self._dialer.launcher(LOCAL, ""), "restart")
-            await host.changes.until(lambda: host.session is not old, sessions.OPEN_SECONDS)
+            with about_host(LOCAL):
+                await relay.start(old.link, self.dialer.launcher(LOCAL, ""), "restart")
+            await host.changes.until(lambda: host.session is not old, OPEN_SECONDS)
             return await self._result(host, f"its relay is now version {VERSION}")
 
-    async def remove(self, request: HostRequest, person: LoginDialogue) -> Listing:
+    async def remove(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
         name = request.name
         if name == LOCAL:
             raise FleetError(
                 Code.BAD_INPUT,
                 "local is this machine, and cannot be removed",
-                "It gets no jobs unasked once there are other hosts.",
+                "Once there are other hosts, it gets only the jobs that name it.",
             )
         async with self._changing(name) as host:
-            self._deferred.check_none_for(name)
-            left = [entry for entry in self._replicas.on(name) if not entry.exited]
-            answer = Listing(hosts=[self._hosts.view(host)])
+            self.deferred.check_none_for(name)
+            answer = self.listings.of_host(host)
             if request.uninstall:
-                answer.notices.extend(await self._uninstall(host, person, request.stored))
+                answer.notices.extend(await self._uninstall(host, dialogue, request.stored))
             else:
-                if left:
-                    answer.notices.append(
-                        f"{len(left)} job(s) on {name} were not stopped; adding it again brings them back"
-                    )
-                if unsent := [entry.record.name for entry in left if entry.stop_grace is not None]:
-                    answer.notices.append(f"the pending stop of {', '.join(unsent)} was never delivered")
-                answer.notices.append(f"the relay's files and any worktrees stay in {host.config.root} there")
-            await self._hosts.remove(host)
+                answer.notices.extend(self._left_behind(host))
+            await self.rules.release(host)
+            await self.hosts.remove(host)
             return answer
+
+    def _left_behind(self, host: Host) -> Iterator[str]:
+        running = [entry for entry in self.replicas.on(host.name) if not entry.exited]
+        if running:
+            jobs = f"{plurals.count(len(running), 'job')} on {host.name}"
+            verb, pronoun = ("was", "it") if len(running) == 1 else ("were", "them")
+            yield f"{jobs} {verb} not stopped; adding the host again brings {pronoun} back"
+        if unsent := [entry.record.name for entry in running if entry.stop_grace is not None]:
+            yield f"the pending stop of {', '.join(unsent)} was never delivered"
+        yield f"the relay's files and any worktrees stay in {host.config.root} there"
 
     @contextlib.asynccontextmanager
     async def _changing(self, name: str) -> AsyncIterator[Host]:
-        self._hosts.get(name)
+        self.hosts.get(name)
         async with self._locks[name]:
-            yield self._hosts.get(name)
+            yield self.hosts.get(name)
 
-    async def _log_in(self, host: Host, person: LoginDialogue) -> Listing:
-        settings = merged(host.config.settings, HostSettings())
-        with _about(host.name):
-            link = await self._dial(host.name, settings, person)
-        await self._hosts.redial(await self._hosts.put(replace(host.config, settings=settings)), link)
-        await host.changes.until(lambda: host.session or host.trouble, sessions.OPEN_SECONDS)
+    async def _log_in(self, host: Host, dialogue: LoginDialogue) -> Listing:
+        settings = copy.deepcopy(host.settings)
+        with about_host(host.name):
+            link = await dialogue.log_in(host.name, settings)
+        await self.hosts.redial(await self.hosts.put(replace(host.config, settings=settings)), link)
+        await host.changes.until(lambda: host.session or host.trouble, OPEN_SECONDS)
         if not host.session and (trouble := host.trouble):
             raise FleetError(trouble.code, f"{host.name}: {trouble.message}", trouble.hint)
         return await self._result(host)
 
-    async def _uninstall(self, host: Host, person: LoginDialogue, stored: Iterable[str]) -> list[str]:
+    async def _uninstall(self, host: Host, dialogue: LoginDialogue, stored: Iterable[str]) -> list[str]:
         receipt = UninstallCheck(stored=stored)
 
         async def check() -> None:
             session = await host.reach()
-            with session.calling():
-                await RelayAdminStub(session.channel).CheckUninstall(receipt, metadata=session.metadata)
+            await session.admin.CheckUninstall(receipt)
 
-        await check()  # before a person is asked to log in, and again after
-        with _about(host.name):
-            link = await self._dial(host.name, merged(host.config.settings, HostSettings()), person)
+        await check()  # before the user is asked to log in, and again after
+        with about_host(host.name):
+            link = await dialogue.log_in(host.name, copy.deepcopy(host.settings))
         with contextlib.closing(link):
             await check()
-            person.progress("Uninstalling", 0, 0)
-            await self._hosts.hang_up(host)
+            dialogue.progress("Uninstalling", 0, 0)
+            await self.hosts.disconnect(host)
             try:
-                with _about(host.name):
+                with about_host(host.name):
                     return await install.uninstall(link, host.config.root)
             except FleetError:
-                await self._hosts.redial(host)
+                await self.hosts.redial(host)
                 raise
 
-    async def _dial(self, name: str, settings: HostSettings, person: LoginDialogue) -> HostLink:
-        """A link beside the host's own, which may have no session to spare and has keystrokes to carry."""
-        person.progress("Connecting", 0, 0)
-        return await self._dialer.find_way(name, settings, person.login)
-
     async def _deploy(
-        self, config: HostConfig, person: LoginDialogue, goal: InstallGoal = InstallGoal.A_RELAY
+        self, config: HostConfig, dialogue: LoginDialogue, goal: InstallGoal = InstallGoal.ANY_WORKING
     ) -> Listing:
-        name, settings = config.name, merged(config.settings, HostSettings())
-        old = self._hosts.find(name)
-        before = old and old.session
-        with _about(name), contextlib.ExitStack() as undo:
+        name, settings = config.name, copy.deepcopy(config.settings)
+        old = self.hosts.find(name)
+        old_session = old and old.session
+        with about_host(name), contextlib.ExitStack() as undo:
             _check(settings)
-            link = await self._dial(name, settings, person)
+            link = await dialogue.log_in(name, settings)
             undo.callback(link.close)
-            installed = await self._installer.install(
-                link, settings, goal, person.progress, person.env, again=bool(config.relay_id)
+            installed = await self.installer.install(
+                link, settings, goal, dialogue.progress, dialogue.env, again=bool(config.relay_id)
             )
-            person.progress("Starting the relay", 0, 0)
+            dialogue.progress("Starting the relay", 0, 0)
             link.started = installed.started
             relay_id, notices, warnings = await self._greet(config, link, installed.root)
-            async with self._locks[""]:
+            async with self._storing:
                 self._check_single_name(name, relay_id)
-                stays = old and old.contact == CONTACT_CONNECTED and _same(old.config.settings, settings)
-                host = await self._hosts.put(
+                keeps_link = old and old.contact == CONTACT_CONNECTED and _same(old.settings, settings)
+                host = await self.hosts.put(
                     HostConfig(name, settings, installed.root, relay_id, installed.warnings + warnings)
                 )
-            if not stays:
-                await self._hosts.redial(host, link)
+            if not keeps_link:
+                await self.hosts.redial(host, link)
                 undo.pop_all()
         if installed.started and installed.started.replaced:
-            await host.changes.until(lambda: not before or host.session is not before, sessions.OPEN_SECONDS)
+            await host.changes.until(lambda: not old_session or host.session is not old_session, OPEN_SECONDS)
             if old:
                 notices.append(f"its relay is now version {VERSION}")
-        elif goal is not InstallGoal.A_RELAY:
+        elif goal is not InstallGoal.ANY_WORKING:
             notices.append("its relay is up to date")
         return await self._result(host, *notices)
 
     async def _greet(self, config: HostConfig, link: HostLink, root: str) -> tuple[str, list[str], list[str]]:
-        """The relay's id, what to tell of the link now, and the warnings that stay with the host."""
-        launcher, key = self._dialer.launcher(config.name, root), os.urandom(8).hex()
-        async with sessions.opened(config.name, link, launcher, key, self._dialer.runtime) as session:
+        """The relay's id, notices about the link, and the warnings that stay with the host."""
+        async with open_session(config.name, link, self.dialer, root) as session:
             if config.relay_id not in ("", session.welcome.relay_id):
-                with contextlib.suppress(FleetError), session.calling():
-                    await RelayAdminStub(session.channel).Retire(Empty(), metadata=session.metadata)
-                raise wrong_relay(config.name, "another relay answers there than the one that was added")
+                with contextlib.suppress(FleetError):
+                    await session.admin.Retire(Empty())
+                raise wrong_relay(config.name)
             notices = list(link.notes)
             if link.forwards_agent and not session.ssh_agent:
                 notices.append("its sshd does not allow agent forwarding, so jobs get no SSH_AUTH_SOCK")
@@ -266,8 +251,8 @@ class HostAdmin:
             return session.welcome.relay_id, notices, [f"{risk.detail}. {risk.fix}"] if risk else []
 
     def _check_single_name(self, name: str, relay_id: str) -> None:
-        for other in self._hosts:
-            if other.name != name and self._hosts.view(other).relay_id == relay_id:
+        for other in self.hosts:
+            if other.name != name and self.listings.host_view(other).relay_id == relay_id:
                 raise FleetError(
                     Code.NAME_TAKEN,
                     f"that is the host {other.name} under another name",
@@ -275,6 +260,6 @@ class HostAdmin:
                 )
 
     async def _result(self, host: Host, *notices: str) -> Listing:
-        await host.reach(sessions.OPEN_SECONDS)
+        await host.reach(OPEN_SECONDS)
         said = [f"{host.name}: {each}" for each in (*notices, *host.config.warnings)]
-        return Listing(hosts=[self._hosts.view(host)], notices=said)
+        return self.listings.of_host(host, said)

@@ -1,12 +1,12 @@
 """Whether the relay of an `exec:` host, and so its jobs, would end with the link."""
 
 from orca_controller.hosts.session import Session
+from orca_controller.links.base import Transport
 from orca_deploy import shell
 from orca_machine.bundles import is_newer
 from orca_machine.checks import failed, warning
 from orca_proto import VERSION
 from orca_proto.v1.host_admin_pb2 import Check, Origin
-from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
 from orca_proto.v1.model_pb2 import Empty
 
 # The relay answers from memory, so this is for a link that has gone silent.
@@ -14,7 +14,7 @@ _ASK_SECONDS = 45.0
 
 
 async def risk(session: Session) -> Check | None:
-    if session.link.transport != "exec":
+    if session.link.transport is not Transport.EXEC:
         return None
     origin = await _origin(session)
     if not origin.by_link:
@@ -26,7 +26,7 @@ async def risk(session: Session) -> Check | None:
             "so jobs will not outlive the link",
             "Stop the relay, and start it from the batch script: `~/.orca-fleet/current/relay start`.",
         )
-    if await _outlives(session):
+    if await _processes_outlive_link(session):
         return None
     return warning(
         "survival",
@@ -38,13 +38,11 @@ async def risk(session: Session) -> Check | None:
 async def _origin(session: Session) -> Origin:
     if is_newer(VERSION, session.welcome.version):  # it may be too old to say
         return Origin(by_link=True)
-    with session.calling():
-        stub = RelayAdminStub(session.channel)
-        return await stub.ReadOrigin(Empty(), metadata=session.metadata, timeout=_ASK_SECONDS)
+    return await session.admin.ReadOrigin(Empty(), timeout=_ASK_SECONDS)
 
 
-async def _outlives(session: Session) -> bool:
-    """Tried, as nothing says what an arbitrary command does to the processes that it leaves."""
+async def _processes_outlive_link(session: Session) -> bool:
+    """Found by experiment, as an arbitrary command may do anything to the processes that it leaves."""
     leave = "$(command -v setsid) sleep 20 </dev/null >/dev/null 2>&1 & echo $!"
     pid = (await shell.run(session.link, leave)).output.strip()
     if not pid.isdigit():

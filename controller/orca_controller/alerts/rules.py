@@ -1,4 +1,4 @@
-"""The rules, and seeing that every host has its share of them.
+"""The rules for alerts, and keeping each host's copy of them current.
 
 A host is sent all of its rules on each connection and after each change. So one that was away, or is added
 later, needs nothing special.
@@ -11,16 +11,17 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
+from orca_controller.hosts.ask_all import ask_all
 from orca_controller.hosts.host import Host
+from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import SILENCE_SECONDS, Session
-from orca_controller.parts import Parts
 from orca_controller.store import tables
-from orca_controller.store.store import replacing
+from orca_controller.store.store import Store, replacing
+from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import alert_rules
 from orca_proto.errors import NO_ANSWER, Code, FleetError, unknown
 from orca_proto.names import printable
 from orca_proto.v1.alerts_pb2 import AlertListing, AlertRule, AlertRules, AlertTallies, AlertTally
-from orca_proto.v1.alerts_pb2_grpc import RelayAlertsStub
 from orca_proto.v1.model_pb2 import Empty, Text
 
 log = logging.getLogger(__name__)
@@ -34,20 +35,30 @@ def _covers(rule: AlertRule, host: Host) -> bool:
     return not rule.hosts or host.name in rule.hosts
 
 
-class Rules:
-    def __init__(self, parts: Parts) -> None:
+class AlertRuleSync:
+    def __init__(self, store: Store, hosts: Hosts, changes: Changes, tasks: Tasks) -> None:
+        """`changes` is announced when a host connects."""
         self.by_id: dict[str, AlertRule] = {}
-        self._parts = parts
-        self._greeted: dict[str, Session] = {}
+        self._store = store
+        self._hosts = hosts
+        self._changes = changes
+        self._tasks = tasks
+        # By host: the last session that the rules were sent on.
+        self._synced: dict[str, Session] = {}
         self._sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._released: set[Host] = set()
 
-    async def open(self) -> None:
-        for row in await self._parts.store.read(
-            tables.alert_rules.select().order_by(tables.alert_rules.c.id)
-        ):
+    async def load(self) -> None:
+        for row in await self._store.read(tables.alert_rules.select().order_by(tables.alert_rules.c.id)):
             self.by_id[row.id] = AlertRule.FromString(row.rule)
-        self._parts.tasks.start("sending rules for alerts", self._greet_newcomers())
+
+    async def run(self) -> None:
+        """Sends the rules on each new connection."""
+        while True:
+            await self._changes.until(self._newly_connected)
+            for host in self._newly_connected():
+                session = self._synced[host.name] = host.current_session()
+                self._tasks.retry(f"sending rules to {host.name}", partial(self._sync, host, session))
 
     def get(self, rule_id: str) -> AlertRule:
         if rule_id not in self.by_id:
@@ -59,17 +70,15 @@ class Rules:
             raise FleetError(
                 Code.BAD_INPUT, f"there can be at most {alert_rules.MOST_RULES} rules", "Remove one."
             )
-        await self._parts.store.write(
-            *replacing(tables.alert_rules, id=rule.id, rule=rule.SerializeToString())
-        )
+        await self._store.write(*replacing(tables.alert_rules, id=rule.id, rule=rule.SerializeToString()))
         self.by_id[rule.id] = rule
 
     async def remove(self, rule_id: str) -> None:
-        self._parts.store.erase_removed()
-        await self._parts.store.write(tables.alert_rules.delete().where(tables.alert_rules.c.id == rule_id))
+        self._store.erase_removed()
+        await self._store.write(tables.alert_rules.delete().where(tables.alert_rules.c.id == rule_id))
         self.by_id.pop(rule_id, None)
 
-    async def spread(self, rule: AlertRule) -> AlertListing:
+    async def publish(self, rule: AlertRule) -> AlertListing:
         """Tells its hosts that it has been added or removed, as far as they can be reached."""
         listing = await self._ask([rule], self._send)
         away = ", ".join(listing.uncovered)
@@ -84,108 +93,80 @@ class Rules:
     async def listing(self) -> AlertListing:
         async def read(host: Host, session: Session) -> AlertTallies:
             async with self._sending[host.name]:
-                stub = RelayAlertsStub(session.channel)
-                return await stub.ReadAlertTallies(
-                    Empty(), metadata=session.metadata, timeout=SILENCE_SECONDS
-                )
+                return await session.alerts.ReadAlertTallies(Empty(), timeout=SILENCE_SECONDS)
 
-        return await self._ask(self.by_id.values(), read)
+        return await self._ask(list(self.by_id.values()), read)
 
     async def test(self, rule: AlertRule) -> AlertListing:
         async def send(host: Host, session: Session) -> AlertTallies:
             await self._send(host, session)
-            await RelayAlertsStub(session.channel).SendTestAlert(
-                Text(text=rule.id), metadata=session.metadata
-            )
+            await session.alerts.SendTestAlert(Text(text=rule.id))
             return AlertTallies(tallies=[AlertTally(rule=rule.id, delivered=1)])
 
         return await self._ask([rule], send)
 
     async def release(self, host: Host) -> None:
-        """Takes our rules off a host that is no longer to be ours."""
+        """Takes our rules off a host that is being removed."""
         self._released.add(host)
         if session := host.session:
-            with contextlib.suppress(FleetError), session.calling():
+            with contextlib.suppress(FleetError):
                 await self._send(host, session)
 
-    async def inherit(self, controller: str, rules: Iterable[AlertRule], hosts: list[Host]) -> None:
-        """Takes another controller's place on these hosts, so that a rule that is removed here is gone."""
+    async def adopt(self, controller: str, rules: Iterable[AlertRule], hosts: list[Host]) -> None:
+        """Takes over another controller's rules on these hosts, so that removing one here ends it."""
 
-        async def succeed(host: Host) -> None:
-            with contextlib.suppress(FleetError):  # its rules then stay, and fire as before
+        async def replace_on(host: Host) -> None:
+            with contextlib.suppress(FleetError):  # the other's rules then stay, and fire as before
                 session = await host.reach()
-                with session.calling():
-                    await self._send(host, session)
-                    await RelayAlertsStub(session.channel).SetAlertRules(
-                        AlertRules(controller=controller), metadata=session.metadata, timeout=SILENCE_SECONDS
-                    )
+                await self._send(host, session)
+                await session.alerts.SetAlertRules(AlertRules(controller=controller), timeout=SILENCE_SECONDS)
 
         for rule in rules:
             if any(_covers(rule, host) for host in hosts):
                 await self.add(rule)
-        await asyncio.gather(*map(succeed, hosts))
-        await self._ask(self.by_id.values(), self._send)
+        await asyncio.gather(*map(replace_on, hosts))
+        await self._ask(list(self.by_id.values()), self._send)
 
     async def _ask(
-        self, of_rules: Iterable[AlertRule], call: Callable[[Host, Session], Awaitable[AlertTallies]]
+        self, rules: list[AlertRule], call: Callable[[Host, Session], Awaitable[AlertTallies]]
     ) -> AlertListing:
-        rules = list(of_rules)
+        """Makes the call to each host that one of `rules` covers, and gathers those rules' tallies."""
+        await self._hosts.wake()
+        hosts = [host for host in self._hosts if any(_covers(rule, host) for rule in rules)]
+        replies = await ask_all(hosts, call)
         listing = AlertListing(rules=map(alert_rules.without_secrets, rules))
-
-        async def ask(host: Host, own: list[str]) -> list[AlertTally] | None:
-            if not (session := host.session):
-                return None
-            try:
-                with session.calling():
-                    tallies = [each for each in (await call(host, session)).tallies if each.rule in own]
-            except FleetError as error:
-                if error.code in NO_ANSWER:
-                    return None
+        for host in hosts:
+            covering = [rule.id for rule in rules if _covers(rule, host)]
+            error = replies.failures.get(host)
+            if error is None:
+                tallies = [each for each in replies.answers[host].tallies if each.rule in covering]
+            elif error.code in NO_ANSWER:
+                listing.uncovered.append(host.name)
+                continue
+            else:
                 reason = error.message.removeprefix(f"{host.name}: ")
-                tallies = [AlertTally(rule=rule_id, failure=reason) for rule_id in own]
+                tallies = [AlertTally(rule=rule_id, failure=reason) for rule_id in covering]
             for tally in tallies:
                 tally.host, tally.failure = host.name, printable(tally.failure[:_FAILURE_LIMIT])
-            return tallies
-
-        await self._parts.hosts.wake()
-        shares = {
-            host: own for host in self._parts.hosts if (own := [r.id for r in rules if _covers(r, host)])
-        }
-        answers = await asyncio.gather(*(ask(host, own) for host, own in shares.items()))
-        for host, tallies in zip(shares, answers, strict=True):
-            listing.tallies.extend(tallies or ())
-            listing.uncovered.extend([host.name] * (tallies is None))
+            listing.tallies.extend(tallies)
         return listing
 
     async def _send(self, host: Host, session: Session) -> AlertTallies:
         async with self._sending[host.name]:
-            rules = [
-                each for each in self.by_id.values() if _covers(each, host) and host not in self._released
-            ]
-            share = AlertRules(controller=self._parts.store.controller_id, host=host.name, rules=rules)
-            stub = RelayAlertsStub(session.channel)
-            return await stub.SetAlertRules(share, metadata=session.metadata, timeout=SILENCE_SECONDS)
+            request = AlertRules(controller=self._store.controller_id, host=host.name)
+            if host not in self._released:
+                request.rules.extend(rule for rule in self.by_id.values() if _covers(rule, host))
+            return await session.alerts.SetAlertRules(request, timeout=SILENCE_SECONDS)
 
-    def _newcomers(self) -> list[tuple[Host, Session]]:
-        hosts = self._parts.hosts
+    def _newly_connected(self) -> list[Host]:
         return [
-            (host, host.session)
-            for host in hosts
-            if host.session and self._greeted.get(host.name) is not host.session
+            host for host in self._hosts if host.session and self._synced.get(host.name) is not host.session
         ]
 
-    async def _greet_newcomers(self) -> None:
-        while True:
-            await self._parts.replicas.changes.until(self._newcomers)
-            for host, session in self._newcomers():
-                self._greeted[host.name] = session
-                self._parts.tasks.retry(f"sending rules to {host.name}", partial(self._greet, host, session))
-
-    async def _greet(self, host: Host, session: Session) -> None:
+    async def _sync(self, host: Host, session: Session) -> None:
         while host.session is session:
             try:
-                with session.calling():
-                    await self._send(host, session)
+                await self._send(host, session)
                 return
             except FleetError as error:
                 if self.by_id and error.code not in NO_ANSWER:

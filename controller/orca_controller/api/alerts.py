@@ -1,48 +1,51 @@
 """The Alerts service. It only translates."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from orca_controller.alerts.rules import Rules
-from orca_controller.parts import Parts
-from orca_controller.store.requests import Placement
-from orca_proto import alert_rules, rpc
+from orca_controller.alerts.rules import AlertRuleSync
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.store.requests import Placement, Requests
+from orca_proto import alert_rules
 from orca_proto.rpc import Context, served
 from orca_proto.v1.alerts_pb2 import AlertListing, AlertRule, AlertRuleRequest
-from orca_proto.v1.alerts_pb2_grpc import add_AlertsServicer_to_server
-from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.model_pb2 import Empty
 
 
-def mount(server: rpc.Server, parts: Parts, rules: Rules) -> None:
-    rpc.mount(add_AlertsServicer_to_server, _Servicer(parts, rules), server)
+def _or_only(answer: AlertListing, rule: AlertRule) -> AlertListing:
+    """An answer that version 0.1 stored is empty."""
+    return answer if answer.rules else AlertListing(rules=[rule])
 
 
 @dataclass
-class _Servicer:
-    parts: Parts
-    rules: Rules
+class AlertsServicer:
+    hosts: Hosts
+    requests: Requests
+    rules: AlertRuleSync
 
     @served
     async def AddAlertRule(self, request: AlertRuleRequest, context: Context) -> AlertListing:
         rule = alert_rules.completed(request.rule)
 
-        async def add() -> AlertListing:
+        async def add(_: Placement) -> AlertListing:
             for name in rule.hosts:
-                self.parts.hosts.get(name)
+                self.hosts.get(name)  # raises for an unknown host
             await self.rules.add(rule)
-            return await self.rules.spread(rule)
+            return await self.rules.publish(rule)
 
-        return await self._once("add", request, add, alert_rules.without_secrets(rule))
+        answer = await self.requests.once(request.request_id, request.rule, AlertListing, add, verb="add")
+        return _or_only(answer, alert_rules.without_secrets(rule))
 
     @served
     async def RemoveAlertRule(self, request: AlertRuleRequest, context: Context) -> AlertListing:
-        async def remove() -> AlertListing:
+        async def remove(_: Placement) -> AlertListing:
             rule = self.rules.get(request.rule.id)
             await self.rules.remove(rule.id)
-            return await self.rules.spread(rule)
+            return await self.rules.publish(rule)
 
-        return await self._once("remove", request, remove, AlertRule(id=request.rule.id))
+        answer = await self.requests.once(
+            request.request_id, request.rule, AlertListing, remove, verb="remove"
+        )
+        return _or_only(answer, AlertRule(id=request.rule.id))
 
     @served
     async def ListAlertRules(self, request: Empty, context: Context) -> AlertListing:
@@ -51,21 +54,3 @@ class _Servicer:
     @served
     async def TestAlertRule(self, request: AlertRuleRequest, context: Context) -> AlertListing:
         return await self.rules.test(self.rules.get(request.rule.id))
-
-    async def _once(
-        self,
-        verb: str,
-        request: AlertRuleRequest,
-        change: Callable[[], Awaitable[AlertListing]],
-        rule: AlertRule,
-    ) -> AlertListing:
-        """`rule` is for an answer that version 0.1 stored, which has nothing in it."""
-
-        async def place() -> Placement:
-            return []
-
-        async def work(_: Placement) -> Listing:
-            return Listing(other=(await change()).SerializeToString())
-
-        answer = await self.parts.requests.once(request.request_id, request.rule, place, work, verb=verb)
-        return AlertListing.FromString(answer.other) if answer.other else AlertListing(rules=[rule])

@@ -3,26 +3,17 @@
 import contextlib
 from dataclasses import dataclass
 
-from orca_controller.parts import Parts
 from orca_controller.plans.control import PlanControl
-from orca_controller.plans.scheduler_loop import Scheduler
-from orca_proto import rpc
+from orca_controller.plans.inbox import Inbox
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
-from orca_proto.v1.plans_pb2_grpc import add_PlansServicer_to_server
-
-
-def mount(server: rpc.Server, parts: Parts) -> None:
-    scheduler = Scheduler(parts, parts.book)
-    parts.hosts.plans.update(parts.book.plans)
-    parts.tasks.retry("scheduling", scheduler.run)
-    rpc.mount(add_PlansServicer_to_server, _Servicer(PlanControl(parts, parts.book, scheduler)), server)
 
 
 @dataclass
-class _Servicer:
+class PlansServicer:
     control: PlanControl
+    inbox: Inbox
 
     @served
     async def Dispatch(self, request: api.DispatchRequest, context: Context) -> api.TaskListing:
@@ -30,9 +21,9 @@ class _Servicer:
 
     @served
     async def ListTasks(self, request: api.TasksRequest, context: Context) -> None:
-        async with contextlib.aclosing(self.control.follow(request)) as parts:
-            async for part in parts:
-                await context.write(part)
+        async with contextlib.aclosing(self.control.follow(request)) as pages:
+            async for page in pages:
+                await context.write(page)
 
     @served
     async def ChangeTask(self, request: api.TaskChange, context: Context) -> api.TaskListing:
@@ -45,8 +36,8 @@ class _Servicer:
 
     @served
     async def ReadInbox(self, request: api.InboxRequest, context: Context) -> api.InboxListing:
-        return await self.control.inbox(request)
+        return await self.inbox.read(request)
 
     @served
     async def Reply(self, request: api.InboxReply, context: Context) -> api.InboxListing:
-        return await self.control.reply(request)
+        return await self.inbox.reply(request)

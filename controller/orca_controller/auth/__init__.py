@@ -1,1 +1,1 @@
-"""Callers other than the owner: what a job has been granted, and the passage that jobs and devices share."""
+"""Callers other than the owner: jobs with a grant, and paired devices."""

@@ -19,14 +19,16 @@ from contextlib import contextmanager
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
-from orca_controller.parts import Parts
+from orca_controller.replicas.events import Events
 from orca_controller.store import tables
-from orca_controller.store.store import replacing
+from orca_controller.store.requests import Placement, Requests, conflict
+from orca_controller.store.store import Store, replacing
 from orca_machine.daemon.service import Changes
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import NAME_LIMIT, printable
 from orca_proto.request_ids import REMEMBERED_SECONDS
+from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.watching_pb2 import (
     ConnectionKeys,
     DeviceRecord,
@@ -42,7 +44,7 @@ _TOKEN_BYTES = 16
 # A link is a key to the fleet until it is used, and may lie in a terminal's scrollback.
 _LONGEST_INVITATION = 86400
 _PAIR_AGAIN = "`orca-fleet pair` makes a new link."
-_SPENT = {
+_UNUSABLE_LINK = {
     DeviceView.DEVICE_EXPIRED: "this pairing link has expired",
     DeviceView.DEVICE_PAIRED: "this pairing link has already been used",
     DeviceView.DEVICE_REVOKED: "this pairing link has been revoked",
@@ -65,22 +67,24 @@ def revoked() -> FleetError:
     return FleetError(Code.NOT_ALLOWED, "this device has been revoked", _PAIR_AGAIN)
 
 
-def _tidy(name: str) -> str:
+def _clean_name(name: str) -> str:
     return " ".join(printable(name).split())[:NAME_LIMIT]
 
 
-class Registry:
-    def __init__(self, parts: Parts) -> None:
+class DeviceRegistry:
+    def __init__(self, store: Store, events: Events, requests: Requests) -> None:
         self.changes = Changes()
         # The devices that are connected, by each connection's ticket.
         self.tickets: dict[str, DeviceView] = {}
-        self._parts = parts
+        self._store = store
+        self._events = events
+        self._requests = requests
         self._records: dict[str, DeviceRecord] = {}
         self._key = PrivateKey.generate()
         self._gateway = ""
 
     async def load(self) -> None:
-        store = self._parts.store
+        store = self._store
         if rows := await store.read(tables.pairing.select()):
             self._key, self._gateway = PrivateKey(rows[0].secret), rows[0].gateway
         for row in await store.read(tables.devices.select()):
@@ -102,7 +106,7 @@ class Registry:
         view.MergeFrom(device)
         return view
 
-    async def announce(self, gateway: str) -> None:
+    async def set_gateway(self, gateway: str) -> None:
         self._gateway = gateway
         await self._save()
 
@@ -111,20 +115,24 @@ class Registry:
             raise FleetError(
                 Code.BAD_INPUT, "a pairing link lasts some time, and at most a day", "Change --expires."
             )
-        now, device_id = time.time(), self._parts.requests.derive(request.request_id, "device")[:12]
-        view = DeviceView(
-            id=device_id,
-            name=_tidy(request.name),
-            scope=request.scope,
-            invited_at=now,
-            expires_at=now + request.seconds,
-        )
-        made = DeviceRecord(view=view, token=os.urandom(_TOKEN_BYTES), digest=rpc.digest(request))
-        record = self._records.setdefault(device_id, made)
-        if record.digest != made.digest:
-            fault = f"the id {request.request_id} was used for another request"
-            raise FleetError(Code.REQUEST_CONFLICT, fault, "Use a new id.")
-        await self._save(record)
+        device_id = self._requests.derive(request.request_id, "device")[:12]
+
+        async def create(_: Placement) -> Empty:
+            now, name = time.time(), _clean_name(request.name)
+            view = DeviceView(
+                id=device_id, name=name, scope=request.scope, invited_at=now, expires_at=now + request.seconds
+            )
+            record = self._records.setdefault(
+                device_id, DeviceRecord(view=view, token=os.urandom(_TOKEN_BYTES))
+            )
+            if record.digest not in ("", rpc.digest(request)):  # up to version 0.2, only the record had it
+                raise conflict(request.request_id)
+            await self._save(record)
+            return Empty()  # the token is a secret, so it is not stored with the request
+
+        await self._requests.once(request.request_id, request, Empty, create)
+        if not (record := self._records.get(device_id)):
+            raise FleetError(Code.NOT_FOUND, "the link that this request made has gone", "Use a new id.")
         return Invitation(
             device=self.view(record.view),
             token=record.token,
@@ -134,17 +142,18 @@ class Registry:
 
     async def revoke(self, text: str) -> DeviceView:
         record = self._find(text)
-        self._end(record, "")
+        self._mark_revoked(record, "")
         await self._save(record)
         return self.view(record.view)
 
-    def vouch(self, keys: ConnectionKeys) -> bytes:
-        with _sound():
+    def prove_identity(self, keys: ConnectionKeys) -> bytes:
+        """Proves to a page that this gateway speaks for the controller that it was paired with."""
+        with _refusing_bad_keys():
             return bytes(Box(self._key, PublicKey(keys.page)).encrypt(bytes(PublicKey(keys.gateway))))
 
     async def identify(self, keys: ConnectionKeys) -> tuple[DeviceView, str]:
-        """The device, and why its token was not taken if it is let in all the same."""
-        with _sound():
+        """Returns the device. If it is let in although its token was refused, also returns why."""
+        with _refusing_bad_keys():
             said = Box(self._key, PublicKey(keys.device)).decrypt(keys.sealed)
             connection = bytes(PublicKey(keys.page)) + bytes(PublicKey(keys.gateway))
         if not said.startswith(connection):
@@ -158,13 +167,16 @@ class Registry:
         record = next(
             (each for each in self._records.values() if hmac.compare_digest(each.token, token)), None
         )
-        fault = _SPENT.get(standing(record.view, time.time())) if record else "this pairing link is not known"
-        if record and not fault:
+        if record is None:
+            fault = "this pairing link is not known"
+        elif (state := standing(record.view, time.time())) == DeviceView.DEVICE_INVITED:
             await self._pair(record, keys, known)
             return record.view, ""
-        if known and known is record:  # it missed our first answer, or has opened its own link again
-            return known.view, ""
-        refusal = _refusal(str(fault))
+        elif record is known:  # it missed our first answer, or has opened its own link again
+            return record.view, ""
+        else:
+            fault = _UNUSABLE_LINK[state]
+        refusal = _refusal(fault)
         if not known:
             raise refusal
         return known.view, refusal.message
@@ -173,33 +185,33 @@ class Registry:
     def connected(self, device: DeviceView) -> Iterator[str]:
         ticket = secrets.token_hex(16)
         self.tickets[ticket] = device
-        self._seen(device)
+        self._mark_seen(device)
         try:
             yield ticket
         finally:
             del self.tickets[ticket]
-            self._seen(device)
+            self._mark_seen(device)
             self.changes.announce()
 
     async def _pair(self, record: DeviceRecord, keys: ConnectionKeys, before: DeviceRecord | None) -> None:
         device = record.view
         record.key, device.paired_at = keys.device, time.time()
-        device.name = device.name or _tidy(keys.name)
+        device.name = device.name or _clean_name(keys.name)
         if before:
-            self._end(before, f", which has paired again as {device.id}")
-        self._tell("paired", device, f" as {scope_name(device)}")
+            self._mark_revoked(before, f", which has paired again as {device.id}")
+        self._log_event("paired", device, f" as {scope_name(device)}")
         await self._save(record, *filter(None, [before]))
 
-    def _end(self, record: DeviceRecord, why: str) -> None:
+    def _mark_revoked(self, record: DeviceRecord, why: str) -> None:
         if not record.view.revoked_at:
             record.view.revoked_at = time.time()
-            self._tell("revoked", record.view, why)
+            self._log_event("revoked", record.view, why)
             self.changes.announce()
 
-    def _tell(self, kind: str, device: DeviceView, more: str) -> None:
+    def _log_event(self, kind: str, device: DeviceView, more: str) -> None:
         detail = f"{device.id} ({device.name or 'unnamed'}){more}"
         log.info("%s the device %s", kind, detail)
-        self._parts.events.add(f"device.{kind}", "", detail)
+        self._events.add(f"device.{kind}", "", detail)
 
     def _find(self, text: str) -> DeviceRecord:
         found = [
@@ -218,17 +230,17 @@ class Registry:
             raise unknown("device", text, names, "`orca-fleet devices list` lists them.")
         return found[0]
 
-    def _seen(self, device: DeviceView) -> None:
+    def _mark_seen(self, device: DeviceView) -> None:
         device.seen_at = time.time()
         record = self._records[device.id].SerializeToString()
-        self._parts.store.write_soon(*replacing(tables.devices, id=device.id, record=record))
+        self._store.write_soon(*replacing(tables.devices, id=device.id, record=record))
 
     async def _save(self, *records: DeviceRecord) -> None:
-        """With the key, which is so on disk before anybody relies on it."""
+        """Also saves the key, so that it is on disk before anybody relies on it."""
         statements = replacing(tables.pairing, id=1, secret=bytes(self._key), gateway=self._gateway)
         for record in records:
             statements += replacing(tables.devices, id=record.view.id, record=record.SerializeToString())
-        await self._parts.store.write(*statements)
+        await self._store.write(*statements)
 
 
 def _refusal(why: str) -> FleetError:
@@ -237,7 +249,7 @@ def _refusal(why: str) -> FleetError:
 
 
 @contextmanager
-def _sound() -> Iterator[None]:
+def _refusing_bad_keys() -> Iterator[None]:
     try:
         yield
     except CryptoError:

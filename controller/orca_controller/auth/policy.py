@@ -4,13 +4,14 @@ orca_proto/verbs.py says which calls it may make. Every request is searched, how
 hosts, repositories and worktrees that it names, and each has to be the caller's own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
 
-from orca_controller.parts import Parts
-from orca_controller.replicas.job_replicas import JobEntry
+from orca_controller.jobs.grants import Grants
+from orca_controller.plans.results import PlanResults
+from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
@@ -34,31 +35,41 @@ def _walk(message: Message) -> Iterator[Any]:
                 yield from _walk(inner)
 
 
-def _texts(message: Any, *names: str) -> Iterator[str]:
-    for value in (getattr(message, name, "") for name in names):
+def _texts(message: Any, *fields: str) -> Iterator[str]:
+    """The values of those of the fields that the message has, whether they are single or repeated."""
+    for field in fields:
+        value = getattr(message, field, "")
         yield from filter(None, [value] if isinstance(value, str) else value)
 
 
-class Policy:
-    def __init__(self, parts: Parts, job_id: str) -> None:
-        self._parts = parts
-        self._job = job_id
-        self._grant = parts.grants.by_job[job_id]
+def _keep_only(items: Any, is_kept: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(items))):
+        if not is_kept(items[index]):
+            del items[index]
 
-    def vet(self, request: Message) -> int:
+
+class JobPolicy:
+    def __init__(self, replicas: JobReplicas, grants: Grants, plan_results: PlanResults, job_id: str) -> None:
+        self._replicas = replicas
+        self._grants = grants
+        self._plan_results = plan_results
+        self._job = job_id
+        self._grant = grants.by_job[job_id]
+
+    def check(self, request: Message) -> int:
         """Raises, or completes the request and returns how many jobs and tasks it would start."""
-        caller = self._parts.replicas.get(self._grant.host, self._job)
+        caller = self._replicas.get(self._grant.host, self._job)
         if caller is None or caller.exited:
             raise refusal("do anything: it has exited")
         cost = self._complete(request)
         for message in _walk(request):
-            self._check(message)
+            self._check_references(message)
         return cost
 
-    def censor(self, answer: Message) -> bool:
-        """Takes out what is not the caller's, and says whether anything is left to send."""
+    def filter(self, answer: Message) -> bool:
+        """Removes what is not the caller's. Returns whether anything is left to send."""
         if isinstance(answer, controller_pb2.Event):
-            entry = self._parts.replicas.get(answer.host, answer.job_id)
+            entry = self._replicas.get(answer.host, answer.job_id)
             return entry is not None and self._owns(entry)
         if isinstance(answer, controller_pb2.ControllerStatus):
             del answer.watched[:]
@@ -66,16 +77,8 @@ class Policy:
             for each in answer.worktrees:
                 self._check_worktree(each.host, each.worktree.id)
         elif isinstance(answer, controller_pb2.Listing):
-            jobs = [job for job in answer.jobs if self._is_child(job.host, job.record.parent)]
-            hosts = [host for host in answer.hosts if host.name in self._grant.hosts]
-            answer.CopyFrom(
-                controller_pb2.Listing(
-                    jobs=jobs,
-                    hosts=hosts,
-                    notices=answer.notices,
-                    error=answer.error if answer.HasField("error") else None,
-                )
-            )
+            _keep_only(answer.jobs, lambda job: self._is_child(job.host, job.record.parent))
+            _keep_only(answer.hosts, lambda host: host.name in self._grant.hosts)
         return True
 
     def _complete(self, request: Any) -> int:
@@ -92,15 +95,13 @@ class Policy:
                 raise refusal("open a gate or abandon a task")
             return int(request.verb == plans_pb2.TaskChange.RETRY)
         elif isinstance(request, plans_pb2.DispatchRequest):
-            request.plan.owner, request.plan.hosts[:], request.plan.caller_folder = (
-                self._job,
-                grant.hosts,
-                b"",
-            )
+            request.plan.owner = self._job
+            request.plan.hosts[:] = grant.hosts
+            request.plan.caller_folder = b""
             return 0 if request.dry_run else len(request.plan.tasks)
         elif isinstance(request, RunRequest):
-            if request.replace:
-                self._check_jobs([request.name] if self._parts.replicas.named(request.name) else [])
+            if request.replace and self._replicas.named(request.name):
+                self._check_jobs([request.name])
             if not request.HasField("fan_out"):
                 request.host = request.host or ("" if request.intent.beside_job else default)
                 return 1
@@ -109,7 +110,7 @@ class Policy:
             return max(1, len(fan.agents)) * max(1, fan.count) * (len(fan.hosts) if fan.each_host else 1)
         return 0
 
-    def _check(self, message: Any) -> None:
+    def _check_references(self, message: Any) -> None:
         self._check_jobs(list(_texts(message, "job", "jobs", "beside_job", "terminal")))
         for host in _texts(message, "host", "hosts"):
             if host not in self._grant.hosts:
@@ -128,7 +129,7 @@ class Policy:
     def _check_jobs(self, texts: list[str]) -> None:
         for text in texts:
             try:
-                own = all(map(self._owns, self._parts.replicas.resolve_all([text])))
+                own = all(map(self._owns, self._replicas.resolve_all([text])))
             except FleetError:
                 own = False  # its hint would name the jobs of others
             if not own:
@@ -137,14 +138,13 @@ class Policy:
                 )
 
     def _check_worktree(self, host: str, worktree_id: str) -> None:
-        entry = self._parts.replicas.get(host, worktree_id)
-        if not (
-            self._owns(entry) if entry else not host and self._parts.results.owner(worktree_id) == self._job
-        ):
+        entry = self._replicas.get(host, worktree_id)
+        is_own_result = not host and self._plan_results.owner(worktree_id) == self._job
+        if not (self._owns(entry) if entry else is_own_result):
             raise refusal("use a worktree that it did not make")
 
     def _owns(self, entry: JobEntry) -> bool:
         return self._is_child(entry.host.name, entry.record.parent)
 
     def _is_child(self, host: str, parent: str) -> bool:
-        return host in self._grant.hosts and self._job in self._parts.grants.lineage(parent)
+        return host in self._grant.hosts and self._job in self._grants.lineage(parent)

@@ -1,38 +1,23 @@
 """Which agents the hosts have. They are asked each time: people install agents between two commands."""
 
-import asyncio
 from collections.abc import Sequence
 
+from orca_controller.hosts.ask_all import CALLERS_MISTAKES, ask_all
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import hosts_pb2
 from orca_proto.v1.agent_calls_pb2 import AgentEntry, AgentListing, AgentsRequest
-from orca_proto.v1.agent_calls_pb2_grpc import RelayAgentsStub
 from orca_proto.v1.agents_pb2 import AgentIntent
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED
 
 
-async def _ask(host: Host, request: AgentsRequest) -> AgentListing | FleetError:
-    session = host.session
-    if session is None:
-        return FleetError(Code.UNREACHABLE, host.liveness.silence)
-    try:
-        with session.calling():
-            return await RelayAgentsStub(session.channel).FindAgents(request, metadata=session.metadata)
-    except FleetError as error:
-        return error
-
-
 async def survey(request: AgentsRequest, hosts: Sequence[Host]) -> AgentListing:
-    answers = await asyncio.gather(*(_ask(host, request) for host in hosts))
-    listing, entries = AgentListing(), dict[str, AgentEntry]()
-    for host, answer in zip(hosts, answers, strict=True):
-        if isinstance(answer, FleetError):
-            if answer.code in (Code.NOT_FOUND, Code.BAD_INPUT):
-                raise answer
-            listing.uncovered[host.name] = answer.message
-            continue
+    replies = await ask_all(
+        hosts, lambda _, session: session.agents.FindAgents(request), fatal=CALLERS_MISTAKES
+    )
+    entries: dict[str, AgentEntry] = {}
+    for host, answer in replies.answers.items():
         for found in answer.agents:
             entry = entries.setdefault(
                 found.id, AgentEntry(id=found.id, command=found.command, status=found.status)
@@ -44,14 +29,13 @@ async def survey(request: AgentsRequest, hosts: Sequence[Host]) -> AgentListing:
             if "" in found.keychain_locked:
                 entry.keychain_locked[host.name] = True
                 entry.keychain_hint = found.keychain_hint
-    listing.agents.extend(entry for _, entry in sorted(entries.items()))
-    return listing
+    return AgentListing(agents=[entries[agent] for agent in sorted(entries)], uncovered=replies.uncovered)
 
 
-async def having(
+async def hosts_with(
     wanted: AgentIntent, views: Sequence[hosts_pb2.Host], hosts: Hosts
 ) -> Sequence[hosts_pb2.Host]:
-    """Those of `views` that could run it: all of them for a plain command, or if none is connected."""
+    """Those of `views` that have the agent: all of them for a plain command, or if none is connected."""
     connected = [hosts.get(view.name) for view in views if view.contact == CONTACT_CONNECTED]
     if not wanted.agent or not connected:
         return views

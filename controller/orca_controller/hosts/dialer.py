@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orca_controller.links import command, ssh_agent, ssh_config, wsl
-from orca_controller.links.base import HostLink
+from orca_controller.links.base import HostLink, Transport
 from orca_controller.links.local import LocalLink
 from orca_controller.links.login import LeftToSsh, Login
 from orca_controller.links.openssh import OpenSsh
@@ -22,7 +22,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.hosts_pb2 import HostSettings
 
-TRANSPORTS = ("asyncssh", "openssh")
+TRANSPORTS = (Transport.ASYNCSSH, Transport.OPENSSH)
 # A default sshd starts dropping connections at ten that have not yet authenticated.
 _HANDSHAKES = 8
 # The Keychain may have been locked. Tries are this far apart, as sshd counts logins that are broken off.
@@ -78,7 +78,7 @@ class Dialer:
             because = "your ssh config asks for GSSAPI, and you hold a Kerberos ticket"
         login.agent = await ssh_agent.read(self.ssh_agent, config.agent)
         async with self._gates[config.address]:
-            if because or settings.transport == "openssh":
+            if because or settings.transport == Transport.OPENSSH:
                 link: HostLink = await self._openssh.connect(config, login)
             elif settings.transport:
                 link = await self._by_asyncssh(config, login, may_leave_to_ssh=False)
@@ -90,7 +90,7 @@ class Dialer:
         ]
         return link
 
-    async def find_way(self, name: str, settings: HostSettings, login: Login) -> HostLink:
+    async def dial_with_fallback(self, name: str, settings: HostSettings, login: Login) -> HostLink:
         """As `dial`. If ssh itself gets in where asyncssh does not, `settings` is told so for later dials."""
         try:
             return await self.dial(name, settings, login)

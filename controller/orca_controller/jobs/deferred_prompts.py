@@ -1,6 +1,6 @@
 """Sending a prompt to a job's host, and keeping it here while that host is away.
 
-- A kept prompt is on our disk before its sender hears of that, and leaves only once the host has its text.
+- A kept prompt is on our disk before its sender is told so, and leaves only once the host has its text.
 - A job's prompts reach the host in order. Each is always sent under its first request id, which the relay
   takes once.
 - One that the host refuses stays here as failed, until it is cancelled or retried, or its job is removed.
@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from orca_controller.hosts.session import Session
-from orca_controller.jobs import relay_calls
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.store import tables
 from orca_controller.store.store import Store, replacing
 from orca_machine.daemon import service
 from orca_machine.daemon.service import Tasks
-from orca_proto import request_ids
+from orca_proto import plurals, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import MOST_QUEUED, prompt_id
 from orca_proto.v1.agent_calls_pb2 import DeferredPrompt, KeptPrompt, PromptChange, PromptRequest
@@ -26,10 +25,10 @@ from orca_proto.v1.agents_pb2 import STAGE_CANCELLED, STAGE_FAILED, STAGE_QUEUED
 
 # A new prompt waits this long for the kept ones to go first, and is then kept behind them.
 _EARLIER_SECONDS = 60.0
-# Between looks at what nothing announces, and between tries on a link that gave no answer.
-_LOOK_SECONDS = 1.0
+# Between checks of conditions that nothing announces, and between tries on a link that gave no answer.
+_POLL_SECONDS = 1.0
 # As much of a text as a relay puts in a job's status.
-_SHOWN = 200
+_SHOWN_CHARACTERS = 200
 
 
 @dataclass(eq=False)
@@ -37,8 +36,9 @@ class Deferred:
     position: int
     entry: JobEntry
     record: DeferredPrompt
-    # The host has been told to cancel it, and why it could not.
+    # The host has been told to cancel it.
     taken_back: bool = False
+    # Why the host could not.
     too_late: FleetError | None = None
 
     @property
@@ -64,7 +64,7 @@ class DeferredPrompts:
         # By the job that each was sent to, in order.
         self._kept: dict[JobEntry, list[Deferred]] = {}
         self._positions = itertools.count(1)
-        self._keeping = asyncio.Lock()
+        self._changing = asyncio.Lock()
 
     async def load(self) -> None:
         for row in await self._store.read(tables.prompts.select().order_by(tables.prompts.c.position)):
@@ -84,18 +84,19 @@ class DeferredPrompts:
         return sorted(itertools.chain.from_iterable(lists), key=lambda each: each.position)
 
     def check_none_for(self, host: str) -> None:
-        """For a host that is to be removed: their text is nowhere else."""
+        """Refuses the removal of a host that has prompts waiting, as their text exists nowhere else."""
         every = itertools.chain.from_iterable(self._kept.values())
         kept = [each for each in every if each.entry.host.name == host and not each.record.cancelled]
         if kept:
             name = self._replicas.latest(kept[0].entry).record.name
+            verb = "has" if len(kept) == 1 else "have"
             raise FleetError(
                 Code.UNSAVED_WORK,
-                f"{len(kept)} prompt(s) for jobs on {host} have not been delivered",
+                f"{plurals.count(len(kept), 'prompt')} for jobs on {host} {verb} not been delivered",
                 f"`orca-fleet prompts {name}` shows their text, and its --cancel drops one.",
             )
 
-    async def send(self, entry: JobEntry, order: PromptRequest) -> list[str]:
+    async def send(self, entry: JobEntry, request: PromptRequest) -> list[str]:
         """Returns notices. If the host gives no answer, the prompt is kept, and the error says so."""
         sent = False
         try:
@@ -104,13 +105,13 @@ class DeferredPrompts:
                 lambda: not self._waiting(entry) or entry.host.session is not session, _EARLIER_SECONDS
             )
             if self._waiting(entry):
-                raise FleetError(Code.UNREACHABLE, f"{entry.host.name} is yet to take the earlier prompts")
+                raise FleetError(Code.UNREACHABLE, f"{entry.host.name} has yet to take the earlier prompts")
             sent = True
-            return await relay_calls.call(session, lambda stub: stub.Prompt, order)
+            return await session.submit(session.agents.Prompt, request)
         except FleetError as error:
             if error.code not in NO_ANSWER:
                 raise
-            kept, name = await self._keep(entry, order, error, sent=sent), entry.record.name
+            kept, name = await self._keep(entry, request, error, sent=sent), entry.record.name
             if kept.record.failure:
                 raise FleetError(
                     Code.NOT_DELIVERED, f"the prompt was not delivered to {name}: {kept.record.failure}"
@@ -125,7 +126,7 @@ class DeferredPrompts:
     async def cancel(self, kept: Deferred) -> bool:
         """False if it has passed to the host meanwhile, which then has to be asked."""
         entry, record = kept.entry, kept.record
-        async with self._keeping:
+        async with self._changing:
             if not self._has(kept):
                 return False
             if record.failure or not record.sent:
@@ -139,7 +140,7 @@ class DeferredPrompts:
                 lambda: not self._has(kept) or entry.host.session is not session
             )
             if self._has(kept):
-                raise FleetError(Code.UNREACHABLE, entry.host.liveness.silence)
+                raise FleetError(Code.UNREACHABLE, entry.host.outage)
         except FleetError as error:
             raise FleetError(
                 Code.UNREACHABLE,
@@ -151,7 +152,7 @@ class DeferredPrompts:
         return kept.taken_back
 
     async def drop(self, kept: Deferred) -> None:
-        async with self._keeping:
+        async with self._changing:
             if self._has(kept):
                 await self._delete(kept)
 
@@ -167,14 +168,14 @@ class DeferredPrompts:
         return [each for each in self.of(entry) if not each.record.failure]
 
     async def _keep(
-        self, entry: JobEntry, order: PromptRequest, cause: FleetError, *, sent: bool
+        self, entry: JobEntry, request: PromptRequest, cause: FleetError, *, sent: bool
     ) -> Deferred:
-        async with self._keeping:
+        async with self._changing:
             for each in self.of(entry):
-                if each.record.request.request_id == order.request_id:
+                if each.record.request.request_id == request.request_id:
                     return each
             _check_can_wait(self._replicas.latest(entry), len(self.of(entry)), cause, sent=sent)
-            kept = Deferred(next(self._positions), entry, DeferredPrompt(request=order, sent=sent))
+            kept = Deferred(next(self._positions), entry, DeferredPrompt(request=request, sent=sent))
             await self._save(kept)
             self._add(kept)
         self._replicas.event("job.prompt_pending", entry, cause.message)
@@ -192,16 +193,17 @@ class DeferredPrompts:
         await self._store.write(*replacing(tables.prompts, position=kept.position, host=host, record=record))
 
     def _show(self, entry: JobEntry) -> None:
-        """Has the job's status tell of its last prompt, which the host does not know of."""
+        """Puts the job's last prompt into its status, as the host does not know of that prompt."""
         delivery = None
-        for last in (self._waiting(entry) or self.of(entry))[-1:]:
+        if prompts := self._waiting(entry) or self.of(entry):
+            last = prompts[-1]
             view = last.view()
             delivery = Delivery(
                 generation=last.record.generation,
                 stage=STAGE_FAILED if last.record.failure else STAGE_QUEUED,
                 reason=view.reason,
                 id=view.id,
-                text=" ".join(view.text[:_SHOWN].split()),
+                text=" ".join(view.text[:_SHOWN_CHARACTERS].split()),
             )
         for each in self._replicas.succession(entry):
             each.deferred = delivery
@@ -225,32 +227,33 @@ class DeferredPrompts:
             # A stop that is pending goes first, or the prompt would begin a turn that it then cuts.
             if not entry.host.session or not entry.begun or entry.stop_grace is not None:
                 return None
-            return next((each for each in self._waiting(entry)[:1] if each.entry is entry), None)
+            waiting = self._waiting(entry)
+            return waiting[0] if waiting and waiting[0].entry is entry else None
 
         while self._kept[entry]:
             if entry.removed:
                 await self.drop(self._kept[entry][0])
             elif (kept := due()) and (session := entry.host.session):
-                await self._hand_over(kept, session)
+                await self._deliver(kept, session)
             else:
-                await self._replicas.changes.until(lambda: due() or entry.removed, _LOOK_SECONDS)
+                await self._replicas.changes.until(lambda: due() or entry.removed, _POLL_SECONDS)
         del self._kept[entry]
 
-    async def _hand_over(self, kept: Deferred, session: Session) -> None:
+    async def _deliver(self, kept: Deferred, session: Session) -> None:
         entry, record = kept.entry, kept.record
-        async with self._keeping:
+        async with self._changing:
             if not self._has(kept):  # it has just been cancelled
                 return
             record.sent = True
             await self._save(kept)
         try:
             if not record.cancelled:
-                await service.race(self._pass_on(kept, session), self._show_on_woken(entry))
+                await service.race(self._send_kept(kept, session), self._show_on_woken(entry))
             if record.cancelled:
                 await self._take_back(kept, session)
         except FleetError as error:
             if error.code in NO_ANSWER:
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
                 return
             if not record.cancelled:
                 record.failure, record.generation = error.message, entry.record.status.delivery.generation
@@ -261,24 +264,24 @@ class DeferredPrompts:
             kept.taken_back = True
         await self.drop(kept)
 
-    async def _pass_on(self, kept: Deferred, session: Session) -> None:
-        order = PromptRequest(deferred=True)
-        order.MergeFrom(kept.record.request)
-        causes = await relay_calls.call(session, lambda stub: stub.Prompt, order)
+    async def _send_kept(self, kept: Deferred, session: Session) -> None:
+        request = PromptRequest(deferred=True)
+        request.MergeFrom(kept.record.request)
+        causes = await session.submit(session.agents.Prompt, request)
         # A failure that shows in the job's status has made its event there.
         status = self._replicas.latest(kept.entry).record.status
         if causes and all(each.id != kept.id for each in (status.delivery, *status.earlier_failures)):
             self._replicas.event("job.prompt_failed", kept.entry, causes[0])
 
     async def _take_back(self, kept: Deferred, session: Session) -> None:
-        order = PromptChange(
+        request = PromptChange(
             request_id=request_ids.generate(),
             job=kept.entry.record.id,
             prompt=kept.id,
             verb=PromptChange.CANCEL,
         )
         try:
-            await relay_calls.call(session, lambda stub: stub.ChangePrompt, order)
+            await session.submit(session.agents.ChangePrompt, request)
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
@@ -289,7 +292,7 @@ class DeferredPrompts:
 
 
 def _check_can_wait(latest: JobEntry, kept: int, cause: FleetError, *, sent: bool) -> None:
-    """Refuses what the host would, by its last word on the job."""
+    """Refuses what the host would, going by its last report on the job."""
     record, name = latest.record, latest.record.name
     if kept >= MOST_QUEUED and not sent:
         raise FleetError(

@@ -1,10 +1,12 @@
-"""What the jobs of a fan-out are."""
+"""Turning a fan-out into one request for each of its jobs."""
+
+import copy
 
 from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.run_pb2 import RunRequest
 
-# They all start at once, each with a checkout of its own. More is taken for a slip of the finger.
+# They all start at once, each with a checkout of its own. A larger number is probably a typo.
 MOST_JOBS = 200
 
 
@@ -16,15 +18,16 @@ def check_size(jobs: int) -> None:
 
 
 def size(request: RunRequest) -> int:
-    """On one host, under `each_host`."""
+    """The number of jobs. With `each_host`, that is the number for each host."""
     return (len(request.fan_out.agents) or 1) * request.fan_out.count
 
 
 def member(request: RunRequest, group: str, number: int) -> RunRequest:
-    """The request for one job, counted from 1. The copies of an agent come together, so that dealing them
-    out in order spreads each agent over the hosts."""
-    one = RunRequest()
-    one.CopyFrom(request)
+    """The request for one job, counted from 1.
+
+    The copies of an agent are adjacent, so assigning jobs in order spreads each agent over the hosts.
+    """
+    one = copy.deepcopy(request)
     one.ClearField("fan_out")
     one.name = names.check_name(f"{group}-{number}", "job")
     if agents := request.fan_out.agents:

@@ -1,11 +1,21 @@
-"""Which host gets a job that names none."""
+"""Choosing the host for each new job."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from orca_controller.hosts import agent_inventory
+from orca_controller.hosts.host import REACH_SECONDS
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.jobs import fan_out
+from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.listing import Listings
+from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
-from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, Host
+from orca_proto.v1.agents_pb2 import AgentIntent
+from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_CONNECTING, Host
+from orca_proto.v1.run_pb2 import RunRequest
 
 
 def has_labels(host: Host, labels: Mapping[str, str]) -> bool:
@@ -35,10 +45,10 @@ def candidates(hosts: Sequence[Host], labels: Mapping[str, str]) -> list[Host]:
     )
 
 
-def deal(options: Sequence[Sequence[Host]], *, needs_slot: bool = True) -> list[str]:
-    """For each job, the connected one of its options with the most free slots by then.
+def assign(options: Sequence[Sequence[Host]], *, needs_slot: bool = True) -> list[str]:
+    """For each job, the connected host among its options that has the most free slots left.
 
-    Jobs with few options go first, so that others do not take their only places.
+    Jobs with few options go first, so that others do not take their only hosts.
     """
     taken: Counter[str] = Counter()
     chosen: dict[int, str] = {}
@@ -68,3 +78,59 @@ def _connected(hosts: Sequence[Host]) -> list[Host]:
     raise FleetError(
         Code.UNREACHABLE, f"no host is connected ({reasons})", "`--host local` runs it on this machine."
     )
+
+
+@dataclass
+class Placer:
+    """Gathers the facts that the functions above decide on."""
+
+    hosts: Hosts
+    replicas: JobReplicas
+    listings: Listings
+    finder: WorktreeFinder
+
+    async def host_for(self, request: RunRequest, *, needs_slot: bool = True) -> str:
+        if request.intent.beside_job:
+            return self.replicas.resolve(request.intent.beside_job).host.name
+        if request.intent.worktree:
+            entry = await self.finder.named(request.intent.worktree, request.host)
+            return self._named(entry.host, request)
+        if request.host:
+            return self._named(request.host, request)
+        return (await self._choose(request, [request.intent.agent], 1, needs_slot=needs_slot))[0]
+
+    async def hosts_for_fan_out(self, request: RunRequest) -> list[str]:
+        spread, size = request.fan_out, fan_out.size(request)
+        fan_out.check_size(size)
+        hosts = [self._named(host, request) for host in spread.hosts]
+        if spread.each_host:
+            hosts = hosts or [view.name for view in self._candidates(request)]
+            fan_out.check_size(size * len(hosts))
+            return [host for host in hosts for _ in range(size)]
+        if hosts:
+            return [hosts[number % len(hosts)] for number in range(size)]
+        return await self._choose(request, spread.agents or [request.intent.agent], spread.count)
+
+    def _named(self, host: str, request: RunRequest) -> str:
+        if not has_labels(self.listings.host_view(self.hosts.get(host)), request.labels):
+            raise FleetError(Code.BAD_INPUT, f"{host} lacks the labels {describe(request.labels)}")
+        return host
+
+    def _candidates(self, request: RunRequest) -> list[Host]:
+        return candidates([self.listings.host_view(host) for host in self.hosts], request.labels)
+
+    async def _choose(
+        self, request: RunRequest, agents: Sequence[AgentIntent], count: int, *, needs_slot: bool = True
+    ) -> list[str]:
+        def decidable() -> bool:
+            contacts = {view.contact for view in self._candidates(request)}
+            return CONTACT_CONNECTED in contacts or CONTACT_CONNECTING not in contacts
+
+        await self.hosts.wake()
+        await self.replicas.changes.until(decidable, REACH_SECONDS)
+        views = self._candidates(request)
+        # With nowhere else to go there is nothing to place, and slots bound only placement.
+        if [view.name for view in views] == [LOCAL]:
+            return [LOCAL] * len(agents) * count
+        able = [await agent_inventory.hosts_with(agent, views, self.hosts) for agent in agents]
+        return assign([hosts for hosts in able for _ in range(count)], needs_slot=needs_slot)

@@ -18,15 +18,15 @@ class Replacement:
         self._aside: list[tuple[JobEntry, SetAsideRequest]] = []
 
     async def set_aside(self, holders: Iterable[JobEntry], spared: Collection[str]) -> None:
-        for old in holders:
-            if old.exited and old.record.id not in spared and all(old is not each for each, _ in self._aside):
-                # A worktree that was not made for that job, or that the new one asks for, stays.
+        for old in dict.fromkeys(holders):
+            if old.exited and old.record.id not in spared:
+                # A worktree stays if it was not made for that job, or if the new job asks for it.
                 tree = old.record.worktree
-                goes = tree.id == old.record.id and tree.name != self._request.intent.worktree
-                name = old.record.name.removesuffix(f".{old.record.id[:6]}")  # a repeat finds it aside
-                order = SetAsideRequest(job=old.record.id, name=name, worktree=goes)
-                await _ask(old, order)
-                self._aside.append((old, order))
+                with_worktree = tree.id == old.record.id and tree.name != self._request.intent.worktree
+                name = old.record.name.removesuffix(f".{old.record.id[:6]}")  # a repeat finds it renamed
+                aside = SetAsideRequest(job=old.record.id, name=name, worktree=with_worktree)
+                await _send(old, aside)
+                self._aside.append((old, aside))
 
     @contextlib.asynccontextmanager
     async def undone_on_failure(self) -> AsyncIterator[None]:
@@ -38,24 +38,22 @@ class Replacement:
             raise
 
     async def put_back(self) -> None:
-        for old, order in self._aside:
-            order.undo = True
+        for old, aside in self._aside:
+            aside.undo = True
             try:
-                await _ask(old, order)
+                await _send(old, aside)
             except FleetError:
-                self.notices.append(f"the earlier {order.name} stays, as {old.record.name}")
+                self.notices.append(f"the earlier {aside.name} stays, as {old.record.name}")
 
     async def finish(self) -> None:
-        for old, order in self._aside:
-            removal = RemoveJobRequest(worktree=order.worktree)
+        for old, aside in self._aside:
+            removal = RemoveJobRequest(worktree=aside.worktree)
             try:
                 self.notices += await self._control.remove_one(old, self._request.request_id, removal)
             except FleetError as error:
-                self.notices.append(f"the earlier {order.name} stays, as {old.record.name}: {error.message}")
+                self.notices.append(f"the earlier {aside.name} stays, as {old.record.name}: {error.message}")
 
 
-async def _ask(old: JobEntry, order: SetAsideRequest) -> None:
+async def _send(old: JobEntry, aside: SetAsideRequest) -> None:
     session = await old.host.reach()
-    with session.calling():
-        receipt = await session.stub.SetAside(order, metadata=session.metadata)
-    await session.caught_up(receipt)
+    await session.applied(session.jobs.SetAside(aside))

@@ -1,116 +1,120 @@
 """The requests that change a worktree, each at most once."""
 
+import copy
 from collections import defaultdict
+from dataclasses import dataclass
 
-from orca_controller.jobs.outcomes import together
-from orca_controller.jobs.placing import Placer
-from orca_controller.parts import Parts
-from orca_controller.repos import git_transfer, setup_output
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.jobs.outcomes import gather_outcomes
+from orca_controller.jobs.placement import Placer
+from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.names import Names
+from orca_controller.repos import setup_output
+from orca_controller.repos.repositories import Repositories, commits_in
+from orca_controller.repos.result_refs import ResultRefs
 from orca_controller.repos.worktree_finder import WorktreeFinder
-from orca_controller.store.requests import Placement
+from orca_controller.store.requests import Placement, Requests
 from orca_machine.git import repository_settings
 from orca_machine.git.transfer import Say
-from orca_proto import names
+from orca_proto.names import check_name
 from orca_proto.v1.code_pb2 import Confirmation, MergeOrder, RemoveWorktreeRequest, SyncRequest
-from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.relay_pb2 import StartJobRequest
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
 
+@dataclass
 class WorktreeControl:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._directory = WorktreeFinder(parts.hosts, parts.replicas)
+    hosts: Hosts
+    replicas: JobReplicas
+    listings: Listings
+    names: Names
+    requests: Requests
+    repositories: Repositories
+    result_refs: ResultRefs
+    finder: WorktreeFinder
+    placer: Placer
 
     async def create(self, request: RunRequest, say: Say) -> Listing:
-        parts, wanted = self._parts, request.intent.new_worktree
+        wanted = request.intent.new_worktree
 
         async def place() -> Placement:
-            parts.hosts.check_name_free(names.check_name(request.name, "worktree"))
-            host = await Placer(parts).one(request, needs_slot=False)
-            return [(host, parts.requests.derive(request.request_id))]
+            self.names.check_free(check_name(request.name, "worktree"))
+            host = await self.placer.host_for(request, needs_slot=False)
+            return [(host, self.requests.derive(request.request_id))]
 
         async def work(placed: Placement) -> Listing:
             ((host, worktree_id),) = placed
             if not wanted.project.clone:
-                await git_transfer.check_present(parts.repositories, wanted)
-            session = await parts.hosts.get(host).reach()
-            order = StartJobRequest(job=worktree_id, name=request.name, intent=request.intent)
-            stub = RelayWorktreesStub(session.channel)
-            async with setup_output.shown(session, order, say):
-                receipt = await git_transfer.with_code(
-                    parts.repositories,
-                    session,
-                    wanted,
-                    lambda: stub.CreateWorktree(order, metadata=session.metadata),
-                    say,
+                await self.repositories.check_present(wanted)
+            session = await self.hosts.reach(host)
+            start = StartJobRequest(job=worktree_id, name=request.name, intent=request.intent)
+            async with setup_output.relayed(session, start, say):
+                receipt = await self.repositories.call_with_code(
+                    session, wanted, lambda: session.worktrees.CreateWorktree(start), say
                 )
-            notices = [f"{host}: {notice}" for notice in receipt.notices]
-            return Listing(hosts=[parts.hosts.view(parts.hosts.get(host))], notices=notices)
+            return self.listings.of_host(self.hosts.get(host), session.notices(receipt))
 
-        payload = RunRequest()
-        payload.CopyFrom(request)
+        payload = copy.deepcopy(request)
         repository_settings.leave_out(payload.intent.new_worktree)
-        return await parts.requests.once(request.request_id, payload, place, work, verb="worktree")
+        return await self.requests.once(request.request_id, payload, Listing, work, place, verb="worktree")
 
     async def remove(self, request: RemoveWorktreeRequest) -> Listing:
         async def place() -> Placement:
             if request.id:
                 return [(request.host, request.id)]
-            entry = await self._directory.named(request.name, request.host)
+            entry = await self.finder.named(request.name, request.host)
             return [(entry.host, entry.worktree.id)]
 
         async def work(placed: Placement) -> Listing:
             ((host, worktree_id),) = placed
-            session = await self._parts.hosts.get(host).reach()
-            order = RemoveWorktreeRequest(id=worktree_id, disposal=request.disposal)
-            with session.calling():
-                stub = RelayWorktreesStub(session.channel)
-                receipt = await stub.RemoveWorktree(order, metadata=session.metadata)
-            await session.caught_up(receipt)
-            self._parts.result_refs.tidy_soon()
-            return Listing(notices=[f"{host}: {notice}" for notice in receipt.notices])
+            session = await self.hosts.reach(host)
+            removal = RemoveWorktreeRequest(id=worktree_id, disposal=request.disposal)
+            notices = await session.applied(session.worktrees.RemoveWorktree(removal))
+            self.result_refs.tidy_soon()
+            return Listing(notices=notices)
 
-        return await self._parts.requests.once(request.request_id, request, place, work)
+        return await self.requests.once(request.request_id, request, Listing, work, place)
 
     async def sync(self, request: SyncRequest, say: Say) -> Listing:
-        parts = self._parts
+        """Has each relay merge a commit into its worktree. A conflict is an error, and stays there."""
 
         async def place() -> Placement:
             return [(order.worktree.host, order.worktree.id) for order in request.orders]
 
         async def merge(order: MergeOrder) -> list[str]:
-            session = await parts.hosts.get(order.worktree.host).reach()
-            return await git_transfer.merge_on_host(parts.repositories, session, order, say)
+            session = await self.hosts.reach(order.worktree.host)
+            receipt = await self.repositories.call_with_code(
+                session, order, lambda: session.worktrees.Merge(order), say
+            )
+            await session.caught_up(receipt)
+            return list(receipt.notices)
 
         async def work(placed: Placement) -> Listing:
             for order in request.orders:
-                await git_transfer.check_present(parts.repositories, order)
-            answer = await together(map(merge, request.orders))
-            jobs = (each for each in parts.replicas if (each.host.name, each.record.worktree.id) in placed)
-            answer.MergeFrom(parts.hosts.listing(jobs))
+                await self.repositories.check_present(order)
+            answer = await gather_outcomes(map(merge, request.orders))
+            jobs = (each for each in self.replicas if (each.host.name, each.record.worktree.id) in placed)
+            answer.MergeFrom(self.listings.of_jobs(jobs))
             return answer
 
-        payload = SyncRequest()
-        payload.CopyFrom(request)
+        payload = copy.deepcopy(request)
         repository_settings.leave_out(*payload.orders)
-        return await parts.requests.once(request.request_id, payload, place, work)
+        return await self.requests.once(request.request_id, payload, Listing, work, place)
 
     async def confirm(self, request: Confirmation) -> None:
         """Passes each receipt on to its host, after the base branch's commit if that host lacks it."""
-        repositories, by_host = self._parts.repositories, defaultdict(list)
-        for receipt in (each for each in request.receipts if each.worktree.host):  # a task's result has none
-            by_host[receipt.worktree.host].append(receipt)
+        by_host = defaultdict(list)
+        for receipt in request.receipts:
+            if receipt.worktree.host:  # a task's result has none
+                by_host[receipt.worktree.host].append(receipt)
         for host, receipts in by_host.items():
-            session = await self._parts.hosts.get(host).reach()
+            session = await self.hosts.reach(host)
             tips = {(each.project.id, each.base_tip): each.project for each in receipts if each.base_tip}
             for (_, tip), project in tips.items():
-                await git_transfer.check_present(
-                    repositories, code := NewWorktree(project=project, commit=tip)
-                )
-                await git_transfer.send(repositories, session, git_transfer.parts_of(code), lambda _: None)
-            with session.calling():
-                stub = RelayWorktreesStub(session.channel)
-                await stub.Confirm(Confirmation(receipts=receipts), metadata=session.metadata)
+                code = NewWorktree(project=project, commit=tip)
+                await self.repositories.check_present(code)
+                await self.repositories.send(session, commits_in(code), lambda _: None)
+            await session.worktrees.Confirm(Confirmation(receipts=receipts))

@@ -4,6 +4,7 @@ import abc
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from enum import StrEnum
 
 from orca_deploy.link import Command, ForwardingRefused, Reader, Writer
 from orca_deploy.relay import Launcher, Started
@@ -14,8 +15,16 @@ from orca_proto.errors import Code, FleetError
 _OWN_FAILURE = 255
 
 
+class Transport(StrEnum):
+    LOCAL = "local"
+    ASYNCSSH = "asyncssh"
+    OPENSSH = "openssh"
+    EXEC = "exec"
+    WSL = "wsl"
+
+
 class HostLink:
-    transport = ""
+    transport: Transport
     opens_sockets = False
     # The user's config asks for their ssh-agent on the host.
     forwards_agent = False

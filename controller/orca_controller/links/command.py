@@ -4,7 +4,7 @@ import os
 import shlex
 from contextlib import AbstractAsyncContextManager
 
-from orca_controller.links.base import HostLink, through
+from orca_controller.links.base import HostLink, Transport, through
 from orca_deploy.link import Command
 from orca_proto.errors import Code, FleetError
 
@@ -25,7 +25,7 @@ def parse(target: str) -> list[str]:
 
 
 class CommandLink(HostLink):
-    transport = "exec"
+    transport = Transport.EXEC
 
     def __init__(self, argv: list[str]) -> None:
         self._argv = argv

@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
 
-from orca_controller.links.base import HostLink, through
+from orca_controller.links.base import HostLink, Transport, through
 from orca_deploy.link import Command, Reader, Writer
 from orca_machine.daemon.inheritance import NO_LOGIN_VARIABLE
 from orca_proto.errors import Code, FleetError
@@ -24,7 +24,7 @@ _CS_DARWIN_USER_TEMP_DIR = 65537
 
 
 class LocalLink(HostLink):
-    transport = "local"
+    transport = Transport.LOCAL
     opens_sockets = True
 
     @contextlib.asynccontextmanager

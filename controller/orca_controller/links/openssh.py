@@ -14,7 +14,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from orca_controller.links import askpass, transport_process
-from orca_controller.links.base import HostLink, through
+from orca_controller.links.base import HostLink, Transport, through
 from orca_controller.links.login import Login
 from orca_controller.links.ssh_config import Destination, SshConfig
 from orca_controller.links.transport_process import TransportProcess
@@ -124,7 +124,7 @@ class OpenSsh:
 
 
 class OpenSshLink(HostLink):
-    transport = "openssh"
+    transport = Transport.OPENSSH
 
     def __init__(self, master: Master, config: SshConfig) -> None:
         self.forwards_agent = bool(config.forwarded_agent)

@@ -1,16 +1,20 @@
-"""A private socket that leads to a stream on a host. grpcio takes only an address, and so does a client."""
+"""A private local socket that leads to a stream on a host, as grpcio and clients need an address."""
 
 import asyncio
 import contextlib
 import os
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Self
 
 from orca_deploy.link import Reader, Writer
 from orca_machine.daemon import service
+from orca_proto import rpc
 from orca_proto.credit import Credit
 
 _READ_BYTES = 256 << 10
+# Lets calls on a dead link fail by themselves. Closing the channel under them would cancel their tasks.
+_CLOSE_SECONDS = 2.0
 
 
 async def _pump(source: Reader, sink: Writer, credit: Credit | None = None) -> None:
@@ -55,3 +59,15 @@ class SocketProxy:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer):
             await service.race(_pump(reader, self._far_writer, self._credit), _pump(self._far_reader, writer))
+
+
+@contextlib.asynccontextmanager
+async def grpc_channel(runtime: Path, reader: Reader, writer: Writer) -> AsyncIterator[rpc.Channel]:
+    """A new channel for each connection, so that grpcio's own back-off never applies."""
+    proxy = SocketProxy(runtime, reader, writer)
+    channel = rpc.channel(proxy.path)
+    try:
+        async with proxy:
+            yield channel
+    finally:
+        await channel.close(_CLOSE_SECONDS)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 import asyncssh
 
 from orca_controller.links import tcp, transport_process
-from orca_controller.links.base import HostLink
+from orca_controller.links.base import HostLink, Transport
 from orca_controller.links.identities import Client
 from orca_controller.links.login import Login
 from orca_controller.links.openssh import OpenSsh
@@ -36,7 +36,7 @@ def _lost(error: Exception) -> FleetError:
 
 
 class SshLink(HostLink):
-    transport = "asyncssh"
+    transport = Transport.ASYNCSSH
     opens_sockets = True
 
     def __init__(self, connection: asyncssh.SSHClientConnection, carried: contextlib.ExitStack) -> None:

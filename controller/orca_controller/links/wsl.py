@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from contextlib import AbstractAsyncContextManager
 
-from orca_controller.links.base import HostLink, through
+from orca_controller.links.base import HostLink, Transport, through
 from orca_deploy.link import Command
 from orca_deploy.relay import Launcher
 from orca_machine import programs
@@ -72,7 +72,7 @@ async def connect(target: str, *, wake: bool) -> "WslLink":
 
 
 class WslLink(HostLink):
-    transport = "wsl"
+    transport = Transport.WSL
 
     def __init__(self, argv: list[str]) -> None:
         self._argv = argv

@@ -1,15 +1,17 @@
 """Taking in a plan, or more tasks for one. Nothing is stored until all of it has been checked."""
 
-import os
+import copy
+from dataclasses import dataclass
 
 from orca_controller.hosts.host import REACH_SECONDS
-from orca_controller.parts import Parts
-from orca_controller.plans import scheduler as scheduling
+from orca_controller.hosts.hosts import Hosts
+from orca_controller.plans import scheduler
 from orca_controller.plans.model import Plan, Task
-from orca_controller.plans.plan_store import Book
-from orca_controller.plans.scheduler_loop import Scheduler
-from orca_controller.repos import git_transfer
-from orca_machine.git import packs
+from orca_controller.plans.plan_store import PlanStore
+from orca_controller.plans.scheduler_loop import SchedulerLoop
+from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.names import Names
+from orca_controller.repos.repositories import Repositories
 from orca_machine.git.run import NO_HOOKS
 from orca_proto import task_graph, task_states
 from orca_proto.errors import Code, FleetError, unknown
@@ -19,21 +21,24 @@ from orca_proto.v1.plans_pb2 import DispatchRequest, PlanSpec, TaskListing, Task
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
 
+@dataclass
 class Acceptor:
-    def __init__(self, parts: Parts, book: Book, scheduler: Scheduler) -> None:
-        self._parts = parts
-        self._book = book
-        self._scheduler = scheduler
+    plan_store: PlanStore
+    scheduler: SchedulerLoop
+    hosts: Hosts
+    replicas: JobReplicas
+    names: Names
+    repositories: Repositories
 
     async def checked(self, request: DispatchRequest) -> tuple[Plan, list[TaskSpec]]:
         """The plan, which may be new and empty, and the tasks to add to it."""
-        spec, hosts = request.plan, self._parts.hosts
+        spec, hosts = request.plan, self.hosts
         await hosts.wake(REACH_SECONDS)  # the laptop may close once this is answered
-        plan = self._existing(request) or Plan(_without_tasks(spec), os.urandom(8).hex(), "")
+        plan = self._existing(request) or self.plan_store.draft(_without_tasks(spec))
         tasks = task_graph.ordered(spec.name, spec.tasks, plan.tasks)
         known = []
         if any(task.intent.agent.agent for task in tasks):
-            known = await self._scheduler.survey(plan, [host for host in hosts if host.session], refresh=True)
+            known = await self.scheduler.survey(plan, [host for host in hosts if host.session], refresh=True)
         for task in tasks:
             try:
                 self._check(plan, task, known)
@@ -45,25 +50,25 @@ class Acceptor:
         return plan, tasks
 
     async def keep_base(self, plan: Plan, commit: str) -> None:
-        code, is_new = plan.spec.code, plan.name not in self._book.plans
+        code, is_new = plan.spec.code, plan.name not in self.plan_store.plans
         if commit in plan.behind:
             return
         wanted = NewWorktree(project=code.project, commit=commit)
         if is_new:
             wanted.MergeFrom(NewWorktree(submodules=code.submodules, settings=code.settings))
-        await git_transfer.check_present(self._parts.repositories, wanted)
-        bare = packs.repository(self._parts.repositories, code.project).using(NO_HOOKS)
+        await self.repositories.check_present(wanted)
+        bare = self.repositories.bare(code.project).using(NO_HOOKS)
         await bare("update-ref", f"{plan.refs}/base-{commit}", commit)
         for each in wanted.submodules:
-            inner = packs.repository(self._parts.repositories, each.project)
+            inner = self.repositories.bare(each.project)
             await inner.set_refs({f"{plan.refs}/base-{each.commit}": each.commit})
 
     def preview(self, plan: Plan, specs: list[TaskSpec]) -> TaskListing:
-        """Where each would go as things stand, supposing that every task before it has been handed over."""
+        """Where each task would go now, assuming that every task before it has been handed over."""
         tasks = plan.add(specs)
         plan.settle()
-        plans = [*(each for each in self._book.plans.values() if each.is_open), plan]
-        decisions = scheduling.decide(plans, self._scheduler.facts(plans))
+        plans = [*(each for each in self.plan_store.plans.values() if each.is_open), plan]
+        decisions = scheduler.decide(plans, self.scheduler.facts(plans))
         listing = TaskListing(tasks=[task.view() for task in tasks])
         for task, view in zip(tasks, listing.tasks, strict=True):
             view.host = decisions.hand_over.get(task, (task.spec.host,))[0]
@@ -79,45 +84,42 @@ class Acceptor:
         added = plan.add(plan.spec.tasks[-len(specs) :])
         if plan.spec.code.base_branch and not plan.tip:
             plan.tip = plan.spec.code.commit
-        self._book.put(plan)
-        self._parts.hosts.plans.add(plan.name)
-        await self._scheduler.measure(plan)
-        await self._book.commit()
+        self.plan_store.put(plan)
+        await self.scheduler.measure_staleness(plan)
+        await self.plan_store.commit()
         return added
 
     def _existing(self, request: DispatchRequest) -> Plan | None:
         name = request.plan.name
-        if request.add and name in self._book.plans:
-            return self._book.plan(name, request.plan.owner)
-        self._parts.hosts.check_name_free(task_graph.check_part(name, "plan"))
+        if request.add and name in self.plan_store.plans:
+            return self.plan_store.plan(name, request.plan.owner)
+        self.names.check_free(task_graph.check_part(name, "plan"))
         return None
 
     def _check(self, plan: Plan, task: TaskSpec, known: list[str]) -> None:
         agent = task.intent.agent
         if task.job:
-            self._bind(task)
+            self._bind_to_job(task)
         elif agent.agent and known and agent.agent not in known:
             raise unknown("agent", agent.agent, known, "`orca-fleet agents` lists them.")
         elif not task.intent.WhichOneof("workspace") and not plan.spec.code.commit:
-            if agent.agent and {task.host or host.name for host in self._parts.hosts} != {LOCAL}:
+            if agent.agent and {task.host or host.name for host in self.hosts} != {LOCAL}:
                 fault = "outside a repository, an agent on another host needs to be told its folder"
                 raise FleetError(Code.BAD_INPUT, fault, 'Give it cwd = "DIR".')
-            task.intent.folder, task.host = b"", LOCAL if agent.agent else task.host
+            task.intent.folder = b""
+            if agent.agent:
+                task.host = LOCAL
         if task.host:
-            self._parts.hosts.get(task.host)
+            self.hosts.get(task.host)
         default = task_states.AGENT_ATTEMPTS if agent.prompt else task_states.COMMAND_ATTEMPTS
         task.attempts = task.attempts or default
         task.warn_seconds = task.warn_seconds or task_states.SILENT_SECONDS
 
-    def _bind(self, task: TaskSpec) -> None:
-        entry = self._parts.replicas.resolve(task.job)
+    def _bind_to_job(self, task: TaskSpec) -> None:
+        entry = self.replicas.resolve(task.job)
         record = entry.record
-        if (
-            entry.exited
-            or not record.agent
-            or record.task
-            or record.status.state in (STATE_WORKING, STATE_WAITING)
-        ):
+        is_busy = record.task or record.status.state in (STATE_WORKING, STATE_WAITING)
+        if entry.exited or not record.agent or is_busy:
             raise FleetError(
                 Code.BAD_INPUT, f"{record.name} is not an agent that is idle", "`orca-fleet ps` shows them."
             )
@@ -125,7 +127,6 @@ class Acceptor:
 
 
 def _without_tasks(spec: PlanSpec) -> PlanSpec:
-    copy = PlanSpec()
-    copy.CopyFrom(spec)
-    del copy.tasks[:]
-    return copy
+    empty = copy.deepcopy(spec)
+    del empty.tasks[:]
+    return empty

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orca_controller.hosts.session import Session
 from orca_controller.plans.model import Plan
-from orca_controller.repos import git_transfer
+from orca_controller.repos.repositories import Repositories, confirm_stored, fetch
 from orca_machine.git import packs, work_trees
 from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto.errors import NO_ANSWER, Code, FleetError
@@ -23,7 +23,7 @@ _MOST_REFS = 32
 
 
 class Collector:
-    def __init__(self, repositories: Path, session: Session) -> None:
+    def __init__(self, repositories: Repositories, session: Session) -> None:
         self._repositories = repositories
         self._session = session
         self._unfolded: Counter[tuple[str, Path]] = Counter()
@@ -35,26 +35,26 @@ class Collector:
         except FleetError as error:
             if error.code in (*NO_ANSWER, Code.NO_SPACE):
                 raise
-            for event in events:
-                if len(events) > 1:
+            if len(events) > 1:
+                for event in events:
                     await self.collect(plan, [event])
-                else:
-                    stays = f"\nIts work stays on {self._session.host}, for `diff`, `shell` and `cp`."
-                    event.kind, event.text = (
-                        TaskEvent.FAILED,
-                        f"its result could not be fetched: {error.message}{stays}",
-                    )
+            else:
+                events[0].kind = TaskEvent.FAILED
+                events[0].text = (
+                    f"its result could not be fetched: {error.message}\n"
+                    f"Its work stays on {self._session.host}, for `diff`, `shell` and `cp`."
+                )
             return
         try:
             results = {event.worktree: event.result for event in events if event.worktree}
-            await git_transfer.confirm_handover(self._session, results)
+            await confirm_stored(self._session, results)
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
             log.warning("%s took no receipt for results: %s", self._session.host, error)
 
     async def _store(self, plan: Plan, events: Sequence[TaskEvent]) -> None:
-        """The plan says which repositories its results belong in, and not the host."""
+        """The plan, and never the host, decides which repositories its results belong in."""
         code = plan.spec.code
         projects = {b"": code.project} | {each.path: each.project for each in code.submodules}
         by_path: defaultdict[bytes, list[Result]] = defaultdict(list)
@@ -66,9 +66,8 @@ class Collector:
                 result.project.CopyFrom(projects[result.path])
                 by_path[result.path].append(result)
         for path, results in by_path.items():
-            bare = packs.repository(self._repositories, projects[path]).using(NO_HOOKS)
-            with self._session.calling():
-                await git_transfer.peer(self._session).fetch(bare, results, log.debug)
+            bare = self._repositories.bare(projects[path]).using(NO_HOOKS)
+            await fetch(self._session, bare, results, log.debug)
             kept = {f"{plan.refs}/results/{each.commit}": each.commit for each in results}
             kept |= {f"{plan.refs}/side/{side.commit}": side.commit for each in results for side in each.side}
             await bare.set_refs(kept)
@@ -89,6 +88,6 @@ async def _fold(bare: Git, refs: str) -> None:
     listed = await bare("for-each-ref", "--count=1000", "--format=%(objectname) %(refname)", refs)
     if kept := {name: commit for commit, name in map(str.split, listed.splitlines())}:
         parents = list(kept.values())
-        keeper = await work_trees.commit(bare, f"{parents[0]}^{{tree}}", parents, "Results")
-        await bare("update-ref", f"{refs}/{keeper}", keeper)
+        merge = await work_trees.commit(bare, f"{parents[0]}^{{tree}}", parents, "Results")
+        await bare("update-ref", f"{refs}/{merge}", merge)
         await bare("update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in kept).encode())

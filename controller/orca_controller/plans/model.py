@@ -2,10 +2,49 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from orca_proto import task_states
 from orca_proto.task_states import BLOCKED, PENDING, WAITING, State
-from orca_proto.v1.plans_pb2 import DispatchRecord, InboxMessage, PlanSpec, TaskRecord, TaskSpec, TaskView
+from orca_proto.v1.plans_pb2 import (
+    REVOCATION_STOP,
+    DispatchRecord,
+    InboxMessage,
+    Placed,
+    PlanSpec,
+    TaskRecord,
+    TaskSpec,
+    TaskView,
+)
+
+
+class MessageType(StrEnum):
+    """Of a message in the inbox."""
+
+    # Sent by a host, about a running task.
+    QUESTION = "question"
+    ESCALATION = "escalation"
+    IDLE = "idle"
+    WAITING = "waiting"
+    LIMIT = "limit"
+    SILENT = "silent"
+    # Made by the controller.
+    GATE = "gate"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    LATE = "late"
+    LEFTOVER = "leftover"
+    NO_SPACE = "no_space"
+
+
+class Outcome(StrEnum):
+    """Of one attempt at a task."""
+
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    ABANDONED = "abandoned"
 
 
 @dataclass(eq=False)
@@ -14,12 +53,12 @@ class Plan:
     key: str
     # Where its branch was when a client last looked.
     tip: str
+    # Is called with each task that has changed, and its state before.
+    changed: Callable[["Task", State], None]
     # Each after its needs.
     tasks: dict[str, "Task"] = field(default_factory=dict)
     # By base commit, how many commits of the tip it lacks.
     behind: dict[str, int] = field(default_factory=dict)
-    # Hears of each task that has changed, with its state before.
-    changed: Callable[["Task", State], None] = lambda *_: None
 
     @property
     def name(self) -> str:
@@ -70,12 +109,12 @@ class Task:
     dependants: list["Task"] = field(default_factory=list, repr=False)
     record: TaskRecord = field(default_factory=TaskRecord)
     dispatches: list[DispatchRecord] = field(default_factory=list)
-    # The scheduler's word on why it has not started, and whether only a person can change that.
+    # Why the scheduler has not started it, and whether only the user can change that.
     why: str = ""
     stuck: bool = False
     # Its worker's questions that have no reply yet.
     questions: list[InboxMessage] = field(default_factory=list)
-    # Of its own base and those of all before it, the least.
+    # The least that its own base, or that of any task before it, is behind the plan's branch.
     behind: int = 0
 
     @property
@@ -100,6 +139,16 @@ class Task:
         return not self.spec.intent.WhichOneof("workspace")
 
     @property
+    def placements(self) -> list[Placed]:
+        """Its present assignment, which may be empty, and those that have been given up."""
+        return [self.record.placed, *self.record.given_up]
+
+    @property
+    def unconfirmed_stops(self) -> list[Placed]:
+        """The assignments that have been given up, and that a host has yet to confirm that it has stopped."""
+        return [each for each in self.record.given_up if each.revocation == REVOCATION_STOP]
+
+    @property
     def gate_shut(self) -> bool:
         return bool(self.spec.gate) and not self.record.approved
 
@@ -116,14 +165,14 @@ class Task:
         """Follows its needs and its gate, while it has not started."""
         if self.state in WAITING or (self.state == BLOCKED and not self.record.conflicted):
             state = task_states.readiness((need.state for need in self.needs), gate_shut=self.gate_shut)
-            if self.state == BLOCKED != state:
+            if self.state == BLOCKED and state != BLOCKED:
                 self.move(PENDING)
             if self.state != state:
                 stopped = (need for need in self.needs if need.state in task_states.STOPPED)
                 causes = [f"{need.spec.id}, which is {task_states.word(need.state)}" for need in stopped]
                 self.move(state, f"it needs {causes[0]}" if causes else "")
 
-    def _asks(self) -> str:
+    def _open_question(self) -> str:
         if not self.questions:
             return ""
         first = self.questions[0]
@@ -136,7 +185,7 @@ class Task:
             id=self.spec.id,
             needs=self.spec.needs,
             state=self.state,
-            reason=self.why or self._asks() or self.record.reason,
+            reason=self.why or self._open_question() or self.record.reason,
             host=self.host or last,
             agent=self.spec.intent.agent.agent,
             gate=self.spec.gate,

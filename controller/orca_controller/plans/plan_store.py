@@ -1,11 +1,12 @@
-"""All plans, their dispatches and the inbox: in memory, and stored in one commit a step."""
+"""All plans, their dispatches and the inbox: in memory, and stored with one commit for each step."""
 
 import contextlib
 import itertools
+import os
 import time
 from collections.abc import Iterator
 
-from orca_controller.plans.model import Plan, Task
+from orca_controller.plans.model import MessageType, Plan, Task
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
 from orca_controller.store.store import Statement, Store, replacing, rewriting
@@ -17,20 +18,19 @@ from orca_proto.task_states import State
 from orca_proto.v1.controller_pb2 import WatchedBranch
 from orca_proto.v1.plans_pb2 import DispatchRecord, InboxMessage, PlanSpec, TaskRecord
 
-_TOLD = (task_states.GATED, task_states.DISPATCHED, task_states.COMPLETED, *task_states.STOPPED)
+_STATES_WITH_EVENTS = (task_states.GATED, task_states.DISPATCHED, task_states.COMPLETED, *task_states.STOPPED)
 
 
-class Book:
+class PlanStore:
     def __init__(self, store: Store, events: Events, changes: Changes) -> None:
         self.plans: dict[str, Plan] = {}
         self.inbox: dict[int, InboxMessage] = {}
-        # By assignment id, while a host may still say something of it.
+        # By assignment id, while a host may still report on it.
         self.assignments: dict[str, Task] = {}
         # By relay id: the last event that has been applied.
         self.cursors: dict[str, int] = {}
         self.changes = changes
-        # Each is a follower's set of the tasks that have changed.
-        self.followers: list[dict[Task, None]] = []
+        self._followers: dict[int, dict[Task, None]] = {}
         self._store = store
         self._events = events
         self._dirty: dict[Task, None] = {}
@@ -41,23 +41,19 @@ class Book:
 
     async def load(self) -> None:
         for row in await self._store.read(tables.plans.select().order_by(tables.plans.c.created_at)):
-            plan = self.plans[row.name] = Plan(
-                PlanSpec.FromString(row.spec), row.key, row.tip, changed=self._changed
-            )
+            plan = self.plans[row.name] = Plan(PlanSpec.FromString(row.spec), row.key, row.tip, self._changed)
             plan.add(plan.spec.tasks)
         for row in await self._store.read(tables.tasks.select()):
             task = self.plans[row.plan].tasks[row.id]
             task.record = TaskRecord.FromString(row.record)
-            self.assignments |= {
-                each.assignment: task
-                for each in (task.record.placed, *task.record.given_up)
-                if each.assignment
-            }
+            self.assignments |= {each.assignment: task for each in task.placements if each.assignment}
         for row in await self._store.read(tables.dispatches.select().order_by(tables.dispatches.c.position)):
             self.plans[row.plan].tasks[row.task].dispatches.append(DispatchRecord.FromString(row.record))
         for row in await self._store.read(tables.inbox.select().order_by(tables.inbox.c.id)):
             self.inbox[row.id] = message = InboxMessage.FromString(row.record)
-            is_open = message.type == "question" and (message.unanswered or not message.acknowledged)
+            is_open = message.type == MessageType.QUESTION and (
+                message.unanswered or not message.acknowledged
+            )
             if is_open and (asker := self._asker(message)):
                 asker.questions.append(message)
         self._message_ids = itertools.count(max(self.inbox, default=0) + 1)
@@ -72,15 +68,24 @@ class Book:
     def visible(self, owner: str) -> list[Plan]:
         return [plan for plan in self.plans.values() if owner in ("", plan.spec.owner)]
 
-    def watched(self) -> list[WatchedBranch]:
+    def watched_branches(self) -> list[WatchedBranch]:
         """The branches that a task which has not started could fall behind."""
-        return [
-            WatchedBranch(plan=plan.name, project=code.project.id, branch=code.base_branch, tip=plan.tip)
-            for plan in self.plans.values()
-            if plan.tip
-            and (code := plan.spec.code)
-            and any(task.state != task_states.COMPLETED for task in plan.tasks.values())
-        ]
+        watched = []
+        for plan in self.plans.values():
+            if plan.tip and any(task.state != task_states.COMPLETED for task in plan.tasks.values()):
+                project, branch = plan.spec.code.project.id, plan.spec.code.base_branch
+                watched.append(WatchedBranch(plan=plan.name, project=project, branch=branch, tip=plan.tip))
+        return watched
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[dict[Task, None]]:
+        """An ordered set, to which each task that changes is added."""
+        changed: dict[Task, None] = {}
+        self._followers[id(changed)] = changed
+        try:
+            yield changed
+        finally:
+            del self._followers[id(changed)]
 
     def plan(self, name: str, owner: str = "") -> Plan:
         known = {plan.name: plan for plan in self.visible(owner)}
@@ -111,6 +116,10 @@ class Book:
             raise unknown("task", text, known, "`orca-fleet tasks list` lists them.")
         return found[0]
 
+    def draft(self, spec: PlanSpec) -> Plan:
+        """A new plan with no tasks. Nothing of it is stored or announced before `put`."""
+        return Plan(spec, os.urandom(8).hex(), "", self._changed)
+
     def put(self, plan: Plan) -> None:
         if plan.name not in self.plans:
             self._statements.append(
@@ -118,7 +127,7 @@ class Book:
                     name=plan.name, key=plan.key, created_at=time.time(), tip="", spec=b""
                 )
             )
-        self.plans[plan.name], plan.changed = plan, self._changed
+        self.plans[plan.name] = plan
         change = tables.plans.update().where(tables.plans.c.name == plan.name)
         self._statements.append(change.values(tip=plan.tip, spec=plan.spec.SerializeToString()))
 
@@ -129,6 +138,7 @@ class Book:
             assignment: task for assignment, task in self.assignments.items() if task.plan is not plan
         }
         self.inbox = {key: message for key, message in self.inbox.items() if message.plan != plan.name}
+        self._store.erase_removed()
         self._statements += [
             tables.plans.delete().where(tables.plans.c.name == plan.name),
             *(
@@ -142,15 +152,15 @@ class Book:
         self._unsaved_cursors.add(relay)
 
     @contextlib.contextmanager
-    def dated(self, at: float) -> Iterator[None]:
-        """The messages and events that are made within are of something that happened then."""
+    def backdated(self, at: float) -> Iterator[None]:
+        """Messages and events that are made inside get this time."""
         self._happened_at = at
         try:
             yield
         finally:
             self._happened_at = None
 
-    def tell(self, kind: str, task: Task, text: str, *, assignment: str = "", key: str = "") -> None:
+    def post(self, kind: MessageType, task: Task, text: str, *, assignment: str = "", key: str = "") -> None:
         message = InboxMessage(
             id=next(self._message_ids),
             at=self._happened_at or time.time(),
@@ -163,17 +173,17 @@ class Book:
             key=key,
         )
         self._save_message(message)
-        if kind == "question":
+        if kind == MessageType.QUESTION:
             task.questions.append(message)
             task.touch()
         self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}", at=message.at)
 
     def mark_read(self, message: InboxMessage) -> None:
-        message.acknowledged, message.unanswered = True, message.type == "question"
+        message.acknowledged, message.unanswered = True, message.type == MessageType.QUESTION
         self._save_message(message)
 
     def acknowledge(self, message: InboxMessage) -> None:
-        """Nothing is left to do about it."""
+        """For a message that needs no further action."""
         if message.acknowledged and not message.unanswered:
             return
         message.acknowledged, message.unanswered = True, False
@@ -207,16 +217,15 @@ class Book:
             for task in dirty
             for position, each in enumerate(task.dispatches)
         ]
-        if not dirty and not statements:
-            return await self._store.settled()
         try:
-            await self._store.write(
-                *statements, *rewriting(tables.tasks, records), *rewriting(tables.dispatches, dispatches)
-            )
+            if dirty or statements:
+                rows = [*rewriting(tables.tasks, records), *rewriting(tables.dispatches, dispatches)]
+                await self._store.write(*statements, *rows)
+            else:
+                await self._store.settled()
         except FleetError:
             self._dirty, self._statements = dict.fromkeys(dirty) | self._dirty, statements + self._statements
             raise
-        return None
 
     def _save_message(self, message: InboxMessage) -> None:
         self.inbox[message.id] = message
@@ -226,19 +235,19 @@ class Book:
         self.changes.announce()
 
     def _changed(self, task: Task, before: State) -> None:
-        for changed in (self._dirty, *self.followers):
+        if self.plans.get(task.plan.name) is not task.plan:  # a draft, or one that has been removed
+            return
+        for changed in (self._dirty, *self._followers.values()):
             changed[task] = None
         self.changes.announce()
         if task.state == before:
             return
         if before in (task_states.GATED, task_states.DISPATCHED, task_states.FAILED, task_states.BLOCKED):
             for message in list(self.inbox.values()):
-                if (message.task, message.plan) == (
-                    task.spec.id,
-                    task.plan.name,
-                ) and message.type != "escalation":
+                is_about_task = message.task == task.spec.id and message.plan == task.plan.name
+                if is_about_task and message.type != MessageType.ESCALATION:
                     self.acknowledge(message)
-        if task.state in _TOLD:
+        if task.state in _STATES_WITH_EVENTS:
             view = task.view()
             self._events.add(
                 f"task.{task_states.word(task.state)}",
@@ -247,8 +256,8 @@ class Book:
                 at=self._happened_at,
             )
         if task.state == task_states.GATED:
-            self.tell("gate", task, task.spec.gate)
-        elif task.state == task_states.FAILED or (
-            task.state == task_states.BLOCKED and task.record.conflicted
-        ):
-            self.tell(task_states.word(task.state), task, task.record.reason)
+            self.post(MessageType.GATE, task, task.spec.gate)
+        elif task.state == task_states.FAILED:
+            self.post(MessageType.FAILED, task, task.record.reason)
+        elif task.state == task_states.BLOCKED and task.record.conflicted:
+            self.post(MessageType.BLOCKED, task, task.record.reason)

@@ -13,15 +13,19 @@ from collections.abc import Iterator, Sequence
 
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
-from orca_controller.parts import Parts
 from orca_controller.plans import task_events
 from orca_controller.plans.collecting import Collector
 from orca_controller.plans.model import Plan, Task
-from orca_controller.plans.plan_store import Book
-from orca_controller.repos import git_transfer
+from orca_controller.plans.plan_store import PlanStore
+from orca_controller.repos.repositories import (
+    Commit,
+    Repositories,
+    commits_in,
+    retry_with_code,
+    submodule_commits,
+)
 from orca_machine.daemon import service
-from orca_machine.git import packs, repository_settings, submodule_pins
-from orca_machine.git.run import Git
+from orca_machine.git import repository_settings
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL
@@ -36,8 +40,7 @@ from orca_proto.v1.plans_pb2 import (
     TaskEventAck,
     TaskEvents,
 )
-from orca_proto.v1.plans_pb2_grpc import RelayQueueStub
-from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
+from orca_proto.v1.workspace_pb2 import NewWorktree, Submodule
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +75,7 @@ def assignment_of(task: Task) -> Assignment:
     return assignment
 
 
-async def _piled_up(arrived: asyncio.Queue[TaskEvents]) -> TaskEvents:
+async def _next_batch(arrived: asyncio.Queue[TaskEvents]) -> TaskEvents:
     """A fetch costs much the same for one result as for fifty, so the further behind, the more at once."""
     batch = await arrived.get()
     while not arrived.empty() and len(batch.events) < _EVENTS_AT_ONCE:
@@ -80,30 +83,36 @@ async def _piled_up(arrived: asyncio.Queue[TaskEvents]) -> TaskEvents:
     return batch
 
 
-class Exchange:
-    def __init__(self, parts: Parts, book: Book, host: Host, session: Session) -> None:
+class QueueSync:
+    def __init__(
+        self,
+        plan_store: PlanStore,
+        repositories: Repositories,
+        controller_id: str,
+        host: Host,
+        session: Session,
+    ) -> None:
         self.session = session
         # All events that were waiting have been read.
         self.caught_up = False
-        self._parts = parts
-        self._book = book
+        self._plan_store = plan_store
+        self._repositories = repositories
+        self._controller = controller_id
         self._host = host
-        self._stub = RelayQueueStub(session.channel)
-        self._collector = Collector(parts.repositories, session)
-        self._controller = parts.store.controller_id
+        self._collector = Collector(repositories, session)
         self._slots = host.slots
         self._revoked: dict[str, int] = {}
         self._due = asyncio.Event()
 
-    def wake(self, *, is_owed: bool) -> None:
-        """Finding what is owed means reading every assignment, so the scheduler does it for all hosts."""
-        if is_owed or self._slots != self._host.slots:
+    def wake(self, *, has_unsent: bool) -> None:
+        """Finding what is unsent means reading every assignment, so the scheduler does it for all hosts."""
+        if has_unsent or self._slots != self._host.slots:
             self._due.set()
 
     async def run(self) -> None:
-        await service.race(self._drain(), self._supply(), self.session.ended())
+        await service.race(self._receive_events(), self._send_assignments(), self.session.ended())
 
-    async def _supply(self) -> None:
+    async def _send_assignments(self) -> None:
         first = True
         while True:
             self._due.clear()
@@ -113,112 +122,110 @@ class Exchange:
                 await self._revoke()
             if first or self._slots != self._host.slots:
                 first, self._slots = False, self._host.slots
-                with self.session.calling():
-                    request = HandOverRequest(controller=self._controller, slots=self._slots)
-                    await self._stub.HandOver(request, metadata=self.session.metadata)
+                await self.session.queue.HandOver(
+                    HandOverRequest(controller=self._controller, slots=self._slots)
+                )
             await self._due.wait()
 
     def _unsent(self) -> Iterator[tuple[Task, Assignment]]:
         """Of one plan, in the order in which they were placed."""
         plan, count, size = None, 0, 0
-        for assignment_id, task in self._book.assignments.items():
+        for assignment_id, task in self._plan_store.assignments.items():
             placed = task.record.placed
-            if (
-                placed.confirmed
-                or placed.revocation
-                or (placed.assignment, placed.host) != (assignment_id, self._host.name)
-            ):
+            is_for_host = placed.assignment == assignment_id and placed.host == self._host.name
+            if not is_for_host or placed.confirmed or placed.revocation:
                 continue
-            if task.plan is (plan := plan or task.plan):
-                yield task, (assignment := assignment_of(task))
+            plan = plan or task.plan
+            if task.plan is plan:
+                assignment = assignment_of(task)
+                yield task, assignment
                 count, size = count + 1, size + assignment.ByteSize()
             if count == _BATCH_ASSIGNMENTS or size > _BATCH_BYTES:
                 return
 
     async def _hand_over(self, batch: list[tuple[Task, Assignment]]) -> None:
         plan, spec = batch[0][0].plan, batch[0][0].plan.spec
-        bare = PlanSpec(name=spec.name, code=spec.code, rows=spec.rows, env=spec.env, owner=spec.owner)
+        without_tasks = PlanSpec(
+            name=spec.name, code=spec.code, rows=spec.rows, env=spec.env, owner=spec.owner
+        )
         assignments = [assignment for _, assignment in batch]
         request = HandOverRequest(
             controller=self._controller,
             slots=self._host.slots,
-            plan=bare,
+            plan=without_tasks,
             key=plan.key,
             assignments=assignments,
         )
-        await self._book.commit()
+        await self._plan_store.commit()
         try:
             await self._send(
-                request, {need.record.commit for task, _ in batch for need in task.needs if self._ran(need)}
+                request,
+                {need.record.commit for task, _ in batch for need in task.needs if self._ran_here(need)},
             )
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
-            return self._refused(batch, error)
+            self._refused(batch, error)
+            return
         for task, assignment in batch:
             if task.record.placed.assignment == assignment.id:
                 task.record.placed.confirmed = True
                 task.touch()
-        return None
 
     def _refused(self, batch: list[tuple[Task, Assignment]], error: FleetError) -> None:
         """The host stored none of them."""
         for task, assignment in batch:
             if task.record.placed.assignment == assignment.id and not task.record.placed.confirmed:
-                del self._book.assignments[assignment.id]
+                del self._plan_store.assignments[assignment.id]
                 task.record.ClearField("placed")
                 task.touch()
                 if task.state == READY:
                     task.move(FAILED, f"it could not be handed over: {error.message}")
 
-    def _ran(self, task: Task) -> bool:
+    def _ran_here(self, task: Task) -> bool:
         return bool(task.dispatches) and task.dispatches[-1].host == self._host.name
 
     async def _send(self, request: HandOverRequest, made_there: set[str]) -> None:
+        """`made_there` are the results that this host produced itself."""
         session, code = self.session, request.plan.code
-        commits = {assignment.task.base for assignment in request.assignments} - {""}
+        bases = {assignment.task.base for assignment in request.assignments} - {""}
         results = {need.commit for assignment in request.assignments for need in assignment.needs} - {""}
-        # A result from another host is nearly always new to this one, and a base nearly never.
-        wanted = await self._with_submodules(code, results - made_there)
-        # Such a base may pin a submodule elsewhere than the plan's does.
-        wanted += await self._with_submodules(code, commits - {code.commit} if code.submodules else set())
-        for last in (False, True):
-            await git_transfer.send(self._parts.repositories, session, wanted, log.debug)
+
+        async def hand_over() -> None:
             await session.credit.spend(request.ByteSize())
-            try:
-                with session.calling():
-                    await self._stub.HandOver(request, metadata=session.metadata)
-                return
-            except FleetError as error:
-                if last or error.code != Code.CODE_MISSING:
-                    raise
-            wanted = git_transfer.parts_of(code) + await self._with_submodules(
-                code, commits | made_there - {""}
-            )
-            await self._name_settings_sent(code)
+            await session.queue.HandOver(request)
 
-    async def _with_submodules(self, code: NewWorktree, commits: set[str]) -> list[git_transfer.Part]:
-        parts = []
+        async def send_the_rest() -> None:
+            rest = commits_in(code) + await self._with_submodules(code, (bases | made_there) - {""})
+            self._name_settings_sent(code)
+            await self._repositories.send(session, rest, log.debug)
+
+        # A result from another host is nearly always new to this one, and a base nearly never.
+        likely_new = await self._with_submodules(code, results - made_there)
+        if code.submodules:  # a task's own base may pin a submodule elsewhere than the plan's base does
+            likely_new += await self._with_submodules(code, bases - {code.commit})
+        await self._repositories.send(session, likely_new, log.debug)
+        await retry_with_code(hand_over, send_the_rest)
+
+    async def _with_submodules(self, code: NewWorktree, commits: set[str]) -> list[Commit]:
+        found = []
         for commit in commits:
-            pinned = await submodule_pins.at(code, commit, self._repository)
-            parts += [git_transfer.Part(code.project, commit), *git_transfer.submodule_parts(pinned)]
-        return parts
+            pinned = await self._repositories.submodules_at(code, commit)
+            found += [Commit(code.project, commit), *submodule_commits(pinned)]
+        return found
 
-    async def _name_settings_sent(self, code: NewWorktree) -> None:
-        """Those that the plan names may have given way to newer ones, which are sent in their place."""
+    def _name_settings_sent(self, code: NewWorktree) -> None:
+        """The repository settings that the plan names may have been replaced by newer ones."""
         parts: list[NewWorktree | Submodule] = [code, *code.submodules]
         for each in (part for part in parts if part.settings):
-            stored = repository_settings.load(await self._repository(each.project), each.settings)
+            stored = repository_settings.load(self._repositories.bare(each.project), each.settings)
             each.settings = repository_settings.name_of(stored)
-
-    async def _repository(self, project: Project) -> Git:
-        return packs.repository(self._parts.repositories, project)
 
     async def _revoke(self) -> None:
         wanted = {
             placed.assignment: placed.revocation
-            for task in self._book.assignments.values()
-            for placed in (task.record.placed, *task.record.given_up)
+            for task in self._plan_store.assignments.values()
+            for placed in task.placements
             if placed.revocation and placed.host == self._host.name
         }
         if fresh := {
@@ -226,16 +233,12 @@ class Exchange:
             for assignment, revocation in wanted.items()
             if self._revoked.get(assignment) != revocation
         }:
-            await self._book.commit()
-            with self.session.calling():
-                await self._stub.Revoke(
-                    RevokeRequest(controller=self._controller, assignments=fresh),
-                    metadata=self.session.metadata,
-                )
+            await self._plan_store.commit()
+            await self.session.queue.Revoke(RevokeRequest(controller=self._controller, assignments=fresh))
         self._revoked = dict(wanted)
 
-    async def _drain(self) -> None:
-        book, relay = self._book, self.session.welcome.relay_id
+    async def _receive_events(self) -> None:
+        plan_store, relay = self._plan_store, self.session.welcome.relay_id
         arrived: asyncio.Queue[TaskEvents] = asyncio.Queue(_EVENTS_AT_ONCE)
 
         async def receive() -> None:
@@ -244,34 +247,29 @@ class Exchange:
 
         async def apply() -> None:
             while True:
-                batch = await _piled_up(arrived)
+                batch = await _next_batch(arrived)
                 await self._collect(batch.events)
                 for event in batch.events:
                     event.at = self._host.clock.ours(event.at, time.time()) or time.time()
-                    task_events.apply(book, self._host.name, event)
-                    book.note_cursor(relay, event.sequence)
+                    task_events.apply(plan_store, self._host.name, event)
+                    plan_store.note_cursor(relay, event.sequence)
                 if batch.last and not self.caught_up:
                     self.caught_up = True
-                    book.changes.announce()
+                    plan_store.changes.announce()
                 if batch.events:
-                    await book.commit()
-                    await rpc.write(call, TaskEventAck(sequence=book.cursors.get(relay, 0)))
+                    await plan_store.commit()
+                    await rpc.write(call, TaskEventAck(sequence=plan_store.cursors.get(relay, 0)))
 
-        await book.commit()
-        with self.session.calling():
-            call = self._stub.Drain(metadata=self.session.metadata)
-            try:
-                await rpc.write(
-                    call, TaskEventAck(controller=self._controller, sequence=book.cursors.get(relay, 0))
-                )
-                await service.race(receive(), apply())
-            finally:
-                call.cancel()
+        await plan_store.commit()
+        with self.session.stream(self.session.queue.Drain()) as call:
+            cursor = plan_store.cursors.get(relay, 0)
+            await rpc.write(call, TaskEventAck(controller=self._controller, sequence=cursor))
+            await service.race(receive(), apply())
 
     async def _collect(self, batch: Sequence[TaskEvent]) -> None:
         by_plan: defaultdict[Plan, dict[str, TaskEvent]] = defaultdict(dict)
         for event in batch:
-            found = task_events.addressee(self._book, self._host.name, event)
+            found = task_events.find_assignment(self._plan_store, self._host.name, event)
             if found and event.kind == TaskEvent.COMPLETED and event.result.commit:
                 event.result.base = found[0].base
                 # only an assignment's first ending counts
@@ -281,6 +279,6 @@ class Exchange:
                 await self._collector.collect(plan, list(completed.values()))
             except FleetError as error:
                 if error.code == Code.NO_SPACE:  # the event comes again, until there is room
-                    task_events.hold(self._book, self._host.name, completed.values())
-                    await self._book.commit()
+                    task_events.report_no_space(self._plan_store, self._host.name, completed.values())
+                    await self._plan_store.commit()
                 raise

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import NamedTuple
 
 from orca_controller.plans.model import Plan, Task
-from orca_controller.plans.plan_store import Book
-from orca_machine.git import diffs, merges, packs, submodule_pins
+from orca_controller.plans.plan_store import PlanStore
+from orca_controller.repos.repositories import Repositories
+from orca_machine.git import diffs, merges, packs
 from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError
@@ -24,8 +24,8 @@ class _Found(NamedTuple):
 
 
 class PlanResults:
-    def __init__(self, book: Book, repositories: Path) -> None:
-        self._book = book
+    def __init__(self, plan_store: PlanStore, repositories: Repositories) -> None:
+        self._plan_store = plan_store
         self._repositories = repositories
         # What `locate` has named, by id.
         self._named: dict[str, tuple[Plan, str]] = {}
@@ -52,13 +52,13 @@ class PlanResults:
         if not found:
             raise FleetError(Code.NOT_FOUND, "that result is no longer known", "Try again.")
         plan, code = found.plan, found.plan.spec.code
-        bare, commit = await self._repository(code.project), await self._joined(found)
+        bare, commit = self._repository(code.project), await self._joined(found)
         base = await bare.optional("merge-base", code.commit, commit) or commit
         # The folder has every task's result, so a fetch is offered the one ref that it needs.
         result = Result(project=code.project, commit=commit, head=commit, base=base, refs=f"{plan.refs}/last")
         await bare.set_refs({f"{result.refs}/work": commit})
-        before = {each.path: each.commit for each in await submodule_pins.at(code, base, self._repository)}
-        for each in await submodule_pins.at(code, commit, self._repository):
+        before = {each.path: each.commit for each in await self._repositories.submodules_at(code, base)}
+        for each in await self._repositories.submodules_at(code, commit):
             pin = each.commit
             result.submodules.add(
                 project=each.project, path=each.path, commit=pin, head=pin, base=before.get(each.path, pin)
@@ -69,7 +69,7 @@ class PlanResults:
                 result.submodules.remove(inner)
             else:
                 inner.refs = result.refs
-                await (await self._repository(inner.project)).set_refs({f"{inner.refs}/work": inner.commit})
+                await self._repository(inner.project).set_refs({f"{inner.refs}/work": inner.commit})
         return result
 
     async def diff(self, request: DiffRequest) -> AsyncIterator[DiffPart]:
@@ -77,7 +77,7 @@ class PlanResults:
         result = await self.collect(request.worktree.id)
         compared = [
             diffs.Compared(
-                await self._repository(each.project),
+                self._repository(each.project),
                 each.base,
                 each.commit,
                 os.fsdecode(each.path + b"/") if each.path else "",
@@ -87,18 +87,18 @@ class PlanResults:
         async for part in diffs.diff(compared, patch=request.patch, flow=packs.Flow()):
             yield part
 
-    async def _repository(self, project: Project) -> Git:
-        return packs.repository(self._repositories, project).using(NO_HOOKS)
+    def _repository(self, project: Project) -> Git:
+        return self._repositories.bare(project).using(NO_HOOKS)
 
     async def _joined(self, found: _Found) -> str:
         plan, code = found.plan, found.plan.spec.code
         if len(found.commits) == 1:
             return next(iter(found.commits))
         identity = {"user.name": code.user_name, "user.email": code.user_email}
-        bare = await self._repository(code.project)
+        bare = self._repository(code.project)
         bare = bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
         commits = {commit: task.spec.id for commit, task in found.commits.items()}
-        # Merging the last answer in keeps a second pull of a plan a step forward from the first.
+        # Merging the previous answer in makes a plan's second pull a fast-forward of its first.
         if earlier := await bare.commit_of(f"{plan.refs}/all"):
             commits = {earlier: "the work so far"} | commits
         try:
@@ -111,7 +111,7 @@ class PlanResults:
         return commit
 
     def _find(self, text: str, *, is_job: bool) -> _Found | None:
-        if plan := self._book.plans.get(text):
+        if plan := self._plan_store.plans.get(text):
             done: dict[str, Task] = {}
             for task in (each for each in plan.tasks.values() if each.record.commit):
                 done.setdefault(task.record.commit, task)  # a later one only passes it on
@@ -121,13 +121,13 @@ class PlanResults:
                 )
             return _Found(plan, text, done)
         name, _, number = text.rpartition(".")
-        for task in self._book.matching(name) if "." in name else ():
+        for task in self._plan_store.matching(name) if "." in name else ():
             for dispatch in task.dispatches:
                 if str(dispatch.number) == number and dispatch.commit:
                     return _Found(task.plan, text, {dispatch.commit: task})
-        if (is_job and "." not in text) or not self._book.matching(text):
+        if (is_job and "." not in text) or not self._plan_store.matching(text):
             return None
-        task = self._book.task(text)
+        task = self._plan_store.task(text)
         if not task.record.commit and not is_job:
             state = task_states.word(task.state)
             raise FleetError(
@@ -137,7 +137,7 @@ class PlanResults:
 
 
 def _add_records(result: Result, found: _Found) -> None:
-    """What the tasks' own results say beside their commits."""
+    """Adds what the tasks' own results hold besides their commits."""
     plan = found.plan
     if is_whole_plan := found.name == plan.name:
         result.incomplete.extend(

@@ -1,6 +1,6 @@
 """The scheduler's decisions, as functions of the tasks and the hosts. They do no IO and change no record.
 
-- A task is with at most one host, and leaves it only on that host's word, or when a person abandons it.
+- A task is with at most one host, and leaves it only when that host says so, or the user abandons it.
 - It is handed over ahead of time if every need has completed or is with that same host.
 - `max_parallel` holds with no controller: it is that many serial groups, each with one host, which runs one
   task of a group at a time.
@@ -15,7 +15,6 @@ from orca_controller.plans.model import Plan, Task
 from orca_proto import task_states
 from orca_proto.names import LOCAL
 from orca_proto.task_states import COMPLETED, DISPATCHED, PENDING, READY
-from orca_proto.v1.plans_pb2 import REVOCATION_STOP
 
 # A task that has been taken back this often stays where it is.
 _MOST_TAKEN_BACK = 3
@@ -27,7 +26,7 @@ class HostFacts:
     connected: bool = True
     drained: bool = False
     slots: int = 4
-    # By jobs that are no task's.
+    # The slots that are used by jobs outside any plan.
     used: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
     # By plan. None while it has not been asked.
@@ -38,7 +37,7 @@ class HostFacts:
 
 class Why(NamedTuple):
     text: str
-    # It will stay so until a person acts.
+    # It will stay so until the user acts.
     stuck: bool = False
 
 
@@ -63,12 +62,11 @@ def misfit(task: Task, host: HostFacts, *, only_local: bool) -> Why | None:
     if not host.connected:
         return Why(f"{host.name} is not connected")
     agent, installed = spec.intent.agent.agent, host.agents.get(task.plan.name)
-    if agent and not spec.job and (installed is None or agent not in installed):
-        return (
-            Why(f"{host.name} does not have {agent}", stuck=True)
-            if installed is not None
-            else Why(f"asking {host.name}")
-        )
+    if agent and not spec.job:
+        if installed is None:
+            return Why(f"asking {host.name}")
+        if agent not in installed:
+            return Why(f"{host.name} does not have {agent}", stuck=True)
     return None
 
 
@@ -94,8 +92,10 @@ class _Round:
         placed = task.record.placed
         if placed.assignment:
             self._serial_groups[task.plan][placed.host, placed.serial_group] += 1
-            self._returning += bool(placed.revocation) and state == READY
-            self._load[placed.host] += state == DISPATCHED or (state == READY and not placed.revocation)
+            if state == READY and placed.revocation:
+                self._returning += 1
+            elif state in (READY, DISPATCHED):
+                self._load[placed.host] += 1
             host = self._hosts.get(placed.host)
             if not (host and host.connected):
                 silent = (
@@ -118,11 +118,9 @@ class _Round:
         }
         for task in reversed(self._queued):
             host = self._hosts.get(task.host)
-            if (
-                host
-                and host.connected
-                and (self._stale(task) or host.drained or (idle and self._moves(task, idle)))
-            ):
+            if not host or not host.connected:
+                continue
+            if self._stale(task) or host.drained or (idle and self._should_rebalance(task, idle)):
                 self.decisions.take_back.append(task)
         return self.decisions
 
@@ -140,11 +138,9 @@ class _Round:
         return "" if task.record.placed.revocation else task.host
 
     def _place(self, task: Task) -> Why | None:
-        for old in task.record.given_up:
-            if old.revocation == REVOCATION_STOP:
-                return Why(
-                    f"{old.host} has not confirmed that it will not run there; `tasks abandon` stops waiting"
-                )
+        if stopping := task.unconfirmed_stops:
+            host = stopping[0].host
+            return Why(f"{host} has not confirmed that it will not run there; `tasks abandon` stops waiting")
         open_needs = [need for need in task.needs if need.state != COMPLETED]
         with_needs = {self._where(need) for need in open_needs}
         waits = Why(f"it needs {', '.join(need.spec.id for need in open_needs[:5])}")
@@ -155,9 +151,10 @@ class _Round:
         }
         fitting = [name for name, why in misfits.items() if why is None]
         if not fitting:
-            causes = "; ".join([why.text for why in misfits.values() if why and why.text][:5])
+            causes = [why.text for why in misfits.values() if why and why.text]
+            cause = "; ".join(causes[:5]) or f"{task.spec.host} has been removed"
             stuck = all(why and why.stuck for why in misfits.values())
-            return Why(f"no host fits: {causes or f'{task.spec.host} has been removed'}", stuck)
+            return Why(f"no host fits: {cause}", stuck)
         groups = {
             name: group for name in fitting if (group := self._serial_group(task.plan, name)) is not None
         }
@@ -166,7 +163,8 @@ class _Round:
         host = min(options, key=lambda name: self._cost(task, self._hosts[name]))
         self.decisions.hand_over[task] = host, groups[host]
         self._serial_groups[task.plan][host, groups[host]] += 1
-        self._load[host] += not open_needs
+        if not open_needs:
+            self._load[host] += 1
         return None
 
     def _cost(self, task: Task, host: HostFacts) -> tuple[float, ...]:
@@ -190,7 +188,7 @@ class _Round:
             return next(group for group in range(1, len(numbers) + 2) if group not in numbers)
         return min(own, key=own.__getitem__, default=None)
 
-    def _moves(self, task: Task, idle: dict[str, int]) -> bool:
+    def _should_rebalance(self, task: Task, idle: dict[str, int]) -> bool:
         """Whether it waits behind others, while a host that it fits has a slot to spare."""
         if task.state != READY or task.spec.host or task.record.taken_back >= _MOST_TAKEN_BACK:
             return False

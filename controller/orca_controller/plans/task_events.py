@@ -1,76 +1,82 @@
 """What a relay's event does to a task.
 
-A host speaks only of the assignments that it was given, and only the task's present assignment moves it: the
-result of one that was given up is kept, and completes nothing.
+A host may report only on the assignments that it was given, and only the task's present assignment moves it:
+the result of one that was given up is kept, and completes nothing.
 """
 
 from collections.abc import Iterable
 
-from orca_controller.plans.model import Task
-from orca_controller.plans.plan_store import Book
+from orca_controller.plans.model import MessageType, Outcome, Task
+from orca_controller.plans.plan_store import PlanStore
 from orca_proto import task_states
 from orca_proto.names import printable
 from orca_proto.task_states import BLOCKED, COMPLETED, DISPATCHED, FAILED, READY
 from orca_proto.v1.code_pb2 import Result
 from orca_proto.v1.plans_pb2 import REVOCATION_NONE, DispatchRecord, Placed, TaskEvent
 
-NOTES = ("question", "escalation", "idle", "waiting", "limit", "silent")
+_NOTES = (
+    MessageType.QUESTION,
+    MessageType.ESCALATION,
+    MessageType.IDLE,
+    MessageType.WAITING,
+    MessageType.LIMIT,
+    MessageType.SILENT,
+)
+_OUTCOMES = {TaskEvent.COMPLETED: Outcome.COMPLETED, TaskEvent.RETURNED: Outcome.CANCELLED}
 _ENDINGS = (TaskEvent.COMPLETED, TaskEvent.FAILED, TaskEvent.CONFLICT, TaskEvent.RETURNED)
 # Far more than the attempts of a task and all its retries. It bounds what a faulty relay can make us hold.
 _MOST_DISPATCHES = 999
 _MOST_REMARKS = 20
 
 
-def addressee(book: Book, host: str, event: TaskEvent) -> tuple[Task, Placed] | None:
-    task = book.assignments.get(event.assignment)
-    for placed in (task.record.placed, *task.record.given_up) if task else ():
-        if task and (placed.assignment, placed.host) == (event.assignment, host):
-            return task, placed
+def find_assignment(plan_store: PlanStore, host: str, event: TaskEvent) -> tuple[Task, Placed] | None:
+    if task := plan_store.assignments.get(event.assignment):
+        for placed in task.placements:
+            if placed.assignment == event.assignment and placed.host == host:
+                return task, placed
     return None
 
 
-def apply(book: Book, host: str, event: TaskEvent) -> None:
+def apply(plan_store: PlanStore, host: str, event: TaskEvent) -> None:
     """A result that it names is in the controller's repository already, and its time is on our clock."""
-    with book.dated(event.at):
-        _apply(book, host, event)
+    with plan_store.backdated(event.at):
+        _apply(plan_store, host, event)
 
 
-def _apply(book: Book, host: str, event: TaskEvent) -> None:
-    if not (found := addressee(book, host, event)):
+def _apply(plan_store: PlanStore, host: str, event: TaskEvent) -> None:
+    if not (found := find_assignment(plan_store, host, event)):
         return
     task, placed = found
     text, record = printable(event.text[: task_states.SUMMARY_LIMIT]), task.record
     present = placed.assignment == record.placed.assignment
     _note_dispatch(task, host, event, text, present=present)
     if event.kind in _ENDINGS:
-        del book.assignments[event.assignment]
+        del plan_store.assignments[event.assignment]
         if present:
             record.ClearField("placed")
         else:
             record.given_up.remove(placed)
     task.touch()
     if present:
-        _move(book, task, event, text)
+        _move(plan_store, task, event, text)
     elif event.kind == TaskEvent.COMPLETED and event.result.commit:
-        side = f"{task.name}.{event.number}"
-        book.tell(
-            "late",
-            task,
-            f"an attempt that was given up has a result; `orca-fleet pull {side}` brings it here",
+        pull = f"`orca-fleet pull {task.name}.{event.number}`"
+        plan_store.post(
+            MessageType.LATE, task, f"an attempt that was given up has a result; {pull} brings it here"
         )
 
 
-def hold(book: Book, host: str, endings: Iterable[TaskEvent]) -> None:
+def report_no_space(plan_store: PlanStore, host: str, endings: Iterable[TaskEvent]) -> None:
     """Says, once for each task, that there is no room for its result."""
     text = f"its result waits on {host}, as the controller's disk is full"
-    for task, _ in filter(None, (addressee(book, host, event) for event in endings)):
+    for task, _ in filter(None, (find_assignment(plan_store, host, event) for event in endings)):
         if task.record.reason != text:
             task.record.reason = text
             task.touch()
-            book.tell("no_space", task, text)
+            plan_store.post(MessageType.NO_SPACE, task, text)
 
 
-def _move(book: Book, task: Task, event: TaskEvent, text: str) -> None:
+def _move(plan_store: PlanStore, task: Task, event: TaskEvent, text: str) -> None:
     record = task.record
     task.settle()  # the events about its needs came first
     record.number = max(record.number, min(event.number, _MOST_DISPATCHES))
@@ -80,26 +86,25 @@ def _move(book: Book, task: Task, event: TaskEvent, text: str) -> None:
     if task.state != DISPATCHED:
         return
     match event.kind:
-        case TaskEvent.NOTE if event.type in NOTES:
-            book.tell(event.type, task, text, assignment=event.assignment, key=event.key[:100])
+        case TaskEvent.NOTE if event.type in _NOTES:
+            plan_store.post(
+                MessageType(event.type), task, text, assignment=event.assignment, key=event.key[:100]
+            )
         case TaskEvent.ATTEMPT_FAILED:
             record.failures, record.last_failure = event.failures, text
             record.reason = f"attempt {event.number} failed: {text}"
             for question in list(task.questions):
-                book.acknowledge(question)
+                plan_store.acknowledge(question)
         case TaskEvent.COMPLETED:
             record.summary, record.commit, record.failures = text, event.result.commit, 0
             task.move(COMPLETED)
             if event.has_leftovers:
-                book.tell("leftover", task, "\n".join(_remarks(event)))
+                plan_store.post(MessageType.LEFTOVER, task, "\n".join(_remarks(event)))
         case TaskEvent.FAILED:
             record.failures, record.last_failure = event.failures, text
-            task.move(
-                FAILED,
-                f"{event.failures} attempts in a row failed; the last: {text}"
-                if event.failures > 1
-                else text,
-            )
+            if event.failures > 1:
+                text = f"{event.failures} attempts in a row failed; the last: {text}"
+            task.move(FAILED, text)
         case TaskEvent.CONFLICT:
             record.conflicted = True
             task.move(BLOCKED, text)
@@ -114,7 +119,7 @@ def _note_dispatch(task: Task, host: str, event: TaskEvent, text: str, *, presen
     dispatch = next(same, None)
     if event.kind == TaskEvent.STARTED and dispatch is None and len(task.dispatches) < _MOST_DISPATCHES:
         job = printable(event.job[:100])
-        outcome = "running" if present else "abandoned"
+        outcome = Outcome.RUNNING if present else Outcome.ABANDONED
         task.dispatches.append(
             DispatchRecord(
                 assignment=event.assignment,
@@ -129,10 +134,8 @@ def _note_dispatch(task: Task, host: str, event: TaskEvent, text: str, *, presen
     elif dispatch and event.kind == TaskEvent.CONFLICT:
         task.dispatches.remove(dispatch)  # nothing ran
     elif dispatch and event.kind not in (TaskEvent.NOTE, TaskEvent.STARTED):
-        if dispatch.outcome == "running":
-            dispatch.outcome = {TaskEvent.COMPLETED: "completed", TaskEvent.RETURNED: "cancelled"}.get(
-                event.kind, "failed"
-            )
+        if dispatch.outcome == Outcome.RUNNING:
+            dispatch.outcome = _OUTCOMES.get(event.kind, Outcome.FAILED)
         dispatch.reason, dispatch.ended_at = text, event.at
         dispatch.commit = event.result.commit if event.kind == TaskEvent.COMPLETED else ""
         if event.kind == TaskEvent.COMPLETED:

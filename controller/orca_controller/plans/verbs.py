@@ -1,8 +1,8 @@
-"""What a person can do to a task. Each says why it does not suit, or does it."""
+"""What the user can do to a task. Each function raises if it does not apply, and returns a notice or ""."""
 
 from collections.abc import Callable
 
-from orca_controller.plans.model import Task
+from orca_controller.plans.model import Outcome, Task
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.task_states import CANCELLED, DISPATCHED, PENDING, READY, STOPPED, WAITING
@@ -17,13 +17,13 @@ from orca_proto.v1.plans_pb2 import (
 Verb = Callable[[Task, TaskChange], str]
 
 
-def _unsuited(task: Task, what: str, hint: str = "") -> FleetError:
+def _refusal(task: Task, what: str, hint: str = "") -> FleetError:
     return FleetError(Code.FAILED, f"{task.name} is {task_states.word(task.state)}, {what}", hint)
 
 
 def _approve(task: Task, _: TaskChange) -> str:
     if not task.spec.gate or (task.gate_shut and task.state == CANCELLED):
-        raise _unsuited(task, "and waits at no gate")
+        raise _refusal(task, "and waits at no gate")
     task.record.approved = True
     task.touch()
     return ""
@@ -31,7 +31,7 @@ def _approve(task: Task, _: TaskChange) -> str:
 
 def _reject(task: Task, _: TaskChange) -> str:
     if not task.gate_shut or task.state == CANCELLED:
-        raise _unsuited(task, "and waits at no gate", f"`orca-fleet tasks cancel {task.name}` cancels it.")
+        raise _refusal(task, "and waits at no gate", f"`orca-fleet tasks cancel {task.name}` cancels it.")
     task.move(CANCELLED, "its gate was rejected")
     return ""
 
@@ -39,14 +39,13 @@ def _reject(task: Task, _: TaskChange) -> str:
 def _retry(task: Task, change: TaskChange) -> str:
     record, rebased = task.record, bool(change.base.commit or change.allow_stale_base)
     if task.state not in STOPPED and not (task.state in WAITING and rebased):
-        raise _unsuited(task, "so there is nothing to retry")
-    for old in record.given_up:
-        if old.revocation == REVOCATION_STOP:
-            raise _unsuited(
-                task,
-                f"and {old.host} has not confirmed that its last attempt has stopped",
-                f"`orca-fleet tasks abandon {task.name}` stops waiting for that.",
-            )
+        raise _refusal(task, "so there is nothing to retry")
+    if stopping := task.unconfirmed_stops:
+        raise _refusal(
+            task,
+            f"and {stopping[0].host} has not confirmed that its last attempt has stopped",
+            f"`orca-fleet tasks abandon {task.name}` stops waiting for that.",
+        )
     record.base = change.base.commit or record.base
     record.allow_stale_base |= change.allow_stale_base
     if record.placed.assignment and change.base.commit:
@@ -60,22 +59,22 @@ def _retry(task: Task, change: TaskChange) -> str:
 
 def _cancel(task: Task, _: TaskChange) -> str:
     if not task_states.may_move(task.state, CANCELLED):
-        raise _unsuited(task, "so there is nothing to cancel")
+        raise _refusal(task, "so there is nothing to cancel")
     for each in _with_dependants(task, task.host):
-        _give_up(each, REVOCATION_STOP, "cancelled")
+        _give_up(each, REVOCATION_STOP, Outcome.CANCELLED)
     task.move(CANCELLED, "a person cancelled it")
     return ""
 
 
 def _abandon(task: Task, _: TaskChange) -> str:
-    stopping = [old for old in task.record.given_up if old.revocation == REVOCATION_STOP]
+    stopping = task.unconfirmed_stops
     host = task.host or next((old.host for old in stopping), "")
     if not host:
-        raise _unsuited(task, "and no host has it")
+        raise _refusal(task, "and no host has it")
     for old in stopping:
         old.revocation = REVOCATION_ABANDON
     for each in _with_dependants(task, host):
-        _give_up(each, REVOCATION_ABANDON, "abandoned")
+        _give_up(each, REVOCATION_ABANDON, Outcome.ABANDONED)
         if each.state == DISPATCHED:
             each.move(READY)
     task.touch()
@@ -86,17 +85,17 @@ def _abandon(task: Task, _: TaskChange) -> str:
 
 
 def _with_dependants(task: Task, host: str) -> list[Task]:
-    """Those that the host has too: there they would build on a result that does not count."""
+    """The task, and its dependants on that host, which would build on a result that does not count."""
     found, seen = [task], {task}
     for each in found:
-        found += (
-            more := [other for other in each.dependants if host and other.host == host and other not in seen]
-        )
-        seen.update(more)
+        for dependant in each.dependants:
+            if host and dependant.host == host and dependant not in seen:
+                found.append(dependant)
+                seen.add(dependant)
     return found
 
 
-def _give_up(task: Task, revocation: Revocation.ValueType, outcome: str) -> None:
+def _give_up(task: Task, revocation: Revocation.ValueType, outcome: Outcome) -> None:
     record = task.record
     if record.placed.assignment:
         record.placed.revocation = revocation
@@ -105,7 +104,8 @@ def _give_up(task: Task, revocation: Revocation.ValueType, outcome: str) -> None
         if revocation == REVOCATION_ABANDON:
             record.number += task.spec.attempts  # that host may be using the numbers in between
         for dispatch in task.dispatches:
-            dispatch.outcome = outcome if dispatch.outcome == "running" else dispatch.outcome
+            if dispatch.outcome == Outcome.RUNNING:
+                dispatch.outcome = outcome
         task.touch()
 
 

@@ -1,1 +1,1 @@
-"""`controller use`: a controller on a server, and the passage to it from the user's machine."""
+"""`controller use`: a controller on a server, and the proxy to it on the user's machine."""

@@ -1,35 +1,34 @@
-"""The one connection to the server's controller. It is made whenever a client needs it."""
+"""The one connection to the remote controller. It is made whenever a client needs it."""
 
 import asyncio
-import logging
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
 
 from orca_controller.hosts.dialer import Dialer
-from orca_controller.hosts.session import SILENCE_SECONDS
+from orca_controller.hosts.errors import Silence
+from orca_controller.hosts.reconnect import Reconnector
+from orca_controller.hosts.session import OPEN_SECONDS, SILENCE_SECONDS
 from orca_controller.links.base import HostLink
-from orca_controller.links.login import Login
-from orca_controller.remote import installer
+from orca_controller.links.socket_proxy import grpc_channel
 from orca_deploy import controller, relay, shell
+from orca_deploy.link import Reader
 from orca_machine import clock
 from orca_machine.daemon import service
-from orca_machine.daemon.controller_location import ControllerLocation
-from orca_machine.daemon.service import Changes, Tasks
+from orca_machine.daemon.service import Tasks
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
+from orca_proto.v1.hosts_pb2 import CONTACT_REFUSED, HostSettings
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, KnownHost
 from orca_proto.v1.remote_pb2_grpc import ServingStub
 
-log = logging.getLogger(__name__)
-
-# Less than a client gives its greeting. The dial goes on, for the next.
+# Less than a client waits for its greeting. The dial goes on, for the next client.
 _WAIT_SECONDS = 9.0
-# A client that waits out an outage asks again at once.
-_PAUSE_SECONDS = 1.0
-# Another try at these could lock the account, and would fare no better.
-_NEEDS_A_PERSON = (Code.AUTH_FAILED, Code.HOST_KEY_UNKNOWN, Code.HOST_KEY_CHANGED)
-# For the server's answer to an order: a stop, or a move to another database.
-_ORDER_SECONDS = {
+_SILENCE_CHECK_SECONDS = 1.0
+# For the server's answer to a command. A stop has a deadline, and a database may have to be copied.
+_COMMAND_SECONDS = {
     ControllerCommand.STATUS: 15.0,
     ControllerCommand.LOGS: 15.0,
     ControllerCommand.STOP: 30.0,
@@ -38,128 +37,146 @@ _ORDER_SECONDS = {
 _NOT_INSTALLED = "no controller is installed there"
 
 
-class Line:
-    def __init__(self, seat: ControllerLocation, server: KnownHost, dialer: Dialer, tasks: Tasks) -> None:
+class TimedReader:
+    """A reader that knows when anything last arrived."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.read_at = clock.now()
+        self.readuntil, self.at_eof, self._read = reader.readuntil, reader.at_eof, reader.read
+
+    async def read(self, n: int = -1, /) -> bytes:
+        data = await self._read(n)
+        self.read_at = clock.now()
+        return data
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    link: HostLink, server: KnownHost, runtime: Path
+) -> AsyncIterator[tuple[rpc.Channel, TimedReader]]:
+    """Starts the controller there, unless it runs."""
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(OPEN_SECONDS):
+                reaching = relay.reach(link, controller.launcher(server), link.started)
+                stream = await stack.enter_async_context(reaching)
+        except TimeoutError:
+            raise Silence(Code.UNREACHABLE, "it does not answer") from None
+        reader = TimedReader(stream.reader)
+        yield await stack.enter_async_context(grpc_channel(runtime, reader, stream.writer)), reader
+
+
+class ServerConnection(Reconnector):
+    # A dial starts the controller there, which somebody may have stopped on purpose.
+    redials = False
+
+    def __init__(self, server: KnownHost, dialer: Dialer, tasks: Tasks) -> None:
+        super().__init__(server.name, dialer)
         self.server = server
         self.channel: rpc.Channel | None = None
-        self._seat = seat
-        self._dialer = dialer
         self._tasks = tasks
-        self._link: HostLink | None = None
-        self._refusal: FleetError | None = None
-        self._login = Login()
-        self._dialling = asyncio.Lock()
-        self._talk: asyncio.Task[None] | None = None
-        # The last talk had connected, and is only clearing up.
-        self._has_ended = False
-        self._trouble = ""
-        self._next_try = 0.0
-        self._changes = Changes()
+        self._loop: asyncio.Task[None] | None = None
+
+    @property
+    def settings(self) -> HostSettings:
+        return self.server.settings
+
+    @property
+    def is_connected(self) -> bool:
+        return self.channel is not None
 
     async def open(self) -> rpc.Channel:
-        """After one fresh dial, if there is none. A failure means that nothing was sent."""
+        """The open channel, after one fresh dial if there is none. A failure means that nothing was sent."""
+        self._loop = self._loop or self._tasks.start("link to the server", self._keep_connected())
+        has_ended = await self.try_to_connect(_WAIT_SECONDS, is_needed=True)
         if not self.channel:
-            if self._talk is None or self._talk.done() or self._has_ended:
-                self._has_ended = False
-                self._talk = self._tasks.start("the line to the server", self._run())
-                self._talk.add_done_callback(lambda _: self._changes.announce())
-            talk = self._talk
-            if not await self._changes.until(lambda: self.channel or talk.done(), _WAIT_SECONDS):
-                raise self._away("it has not answered yet")
-        if not self.channel:
-            raise self._away(self._trouble)
+            raise self._unreachable(
+                self.trouble.message if has_ended and self.trouble else "it has not answered yet"
+            )
         return self.channel
 
-    async def close(self, successor: HostLink | None = None) -> None:
-        """`successor` is a link that a person has just logged in on."""
-        await self._hang_up()
+    async def close(self, new_link: HostLink | None = None) -> None:
+        """`new_link` is one that the user has just logged in on. The next dial uses it."""
+        await self._disconnect()
         self._drop_link()
-        self._link, self._refusal, self._next_try = successor, None, 0.0
+        self._link = new_link
+        self.reset()
 
-    async def direct(self, order: ControllerCommand) -> ControllerReport:
-        if order.verb in (ControllerCommand.STOP, ControllerCommand.SET_DATABASE):
-            await self._hang_up()
+    async def direct(self, command: ControllerCommand) -> ControllerReport:
+        """Runs the command over the link alone, so it starts no controller."""
+        if command.verb in (ControllerCommand.STOP, ControllerCommand.SET_DATABASE):
+            await self._disconnect()
+        script = controller.launcher(self.server)("direct")
         try:
-            async with asyncio.timeout(_ORDER_SECONDS[order.verb]):
-                script = relay.installed_at(controller.home_of(self.server))("direct")
-                finished = await shell.run(await self._logged_in(), script, [order.SerializeToString()])
+            async with asyncio.timeout(_COMMAND_SECONDS[command.verb]):
+                finished = await shell.run(
+                    await self._link_for_command(), script, [command.SerializeToString()]
+                )
         except TimeoutError:
             self._drop_link()
-            raise self._away("it does not answer", Code.OUTCOME_UNKNOWN) from None
+            raise self._unreachable("it does not answer", Code.OUTCOME_UNKNOWN) from None
         except FleetError as error:
-            raise self._away(error.message) from None
+            raise self._unreachable(error.message) from None
         if finished.status:
-            said = printable(finished.complaint) if finished.errors else _NOT_INSTALLED
-            raise FleetError(Code.FAILED, f"{self.server.name}: {said}", self._hint)
+            cause = printable(finished.complaint) if finished.errors else _NOT_INSTALLED
+            raise FleetError(Code.FAILED, f"{self.name}: {cause}", self._hint)
         return ControllerReport.FromString(finished.output)
 
     @property
     def _hint(self) -> str:
         return (
-            f"`orca-fleet controller use {self.server.name}` logs in and installs it again, "
+            f"`orca-fleet controller use {self.name}` logs in and installs it again, "
             "and `controller use local` goes back to this machine's."
         )
 
-    def _away(self, why: str, code: Code = Code.UNREACHABLE) -> FleetError:
-        return FleetError(code, f"the controller on {self.server.name} cannot be reached: {why}", self._hint)
+    def _unreachable(self, why: str, code: Code = Code.UNREACHABLE) -> FleetError:
+        return FleetError(code, f"the controller on {self.name} cannot be reached: {why}", self._hint)
 
-    async def _hang_up(self) -> None:
-        if self._talk:
-            self._talk.cancel()
-            await asyncio.wait([self._talk])
+    async def _disconnect(self) -> None:
+        """Keeps the link, and so the login."""
+        if loop := self._loop:
+            loop.cancel()
+            await asyncio.wait([loop])
+            self._loop = None
 
-    def _drop_link(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link = None
-
-    async def _logged_in(self) -> HostLink:
-        """A controller that restarts must not cost a person another login."""
-        async with self._dialling:
-            if self._refusal and not (
-                self._refusal.code == Code.AUTH_FAILED
-                and await self._dialer.may_try_again(self.server.settings, self._login, is_needed=True)
-            ):
-                raise self._refusal
-            if not (self._link and self._link.is_logged_in):
-                self._drop_link()
-                self._login, self._refusal = Login(wake=True), None
-                try:
-                    self._link = await self._dialer.dial(self.server.name, self.server.settings, self._login)
-                except FleetError as error:
-                    self._refusal = error if error.code in _NEEDS_A_PERSON else None
-                    raise
-            return self._link
-
-    async def _run(self) -> None:
-        await asyncio.sleep(max(0, self._next_try - clock.now()))
-        self._next_try = clock.now() + _PAUSE_SECONDS
+    async def _link_for_command(self) -> HostLink:
         try:
-            await self._converse(await self._logged_in())
-        except Exception as cause:
-            error = rpc.explain(cause)
-            trouble = _NOT_INSTALLED if error.code == Code.WRONG_RELAY else error.message
-            if trouble != self._trouble:
-                log.warning("the controller on %s cannot be reached: %s", self.server.name, trouble)
-            self._trouble = trouble
+            link = await self._open_link(is_needed=True)
+        except FleetError as error:
+            if error.code in self.refusals:
+                self._lost(error)
+            raise
+        if link is None:
+            assert self.trouble
+            raise self.trouble
+        if self.contact == CONTACT_REFUSED:
+            self.reset()
+        return link
 
-    async def _converse(self, link: HostLink) -> None:
-        async def attend() -> None:
+    async def _open_link(self, *, is_needed: bool) -> HostLink | None:
+        if self._link and not self._link.is_logged_in:  # it may have been idle for hours
+            self._drop_link()
+        return await super()._open_link(is_needed=is_needed)
+
+    def _lost(self, error: FleetError) -> None:
+        super()._lost(FleetError(error.code, _NOT_INSTALLED) if error.code == Code.WRONG_RELAY else error)
+
+    async def _serve(self, link: HostLink) -> None:
+        async def follow_heartbeats() -> None:
             with rpc.calling("it"):
                 async for _ in ServingStub(channel).Attend(Empty()):
                     if not self.channel:
-                        log.info("the controller on %s is connected", self.server.name)
-                        self.channel, self._trouble = channel, ""
-                        self._changes.announce()
+                        self.channel = channel
+                        self._connected()
 
-        async def listen() -> None:
-            while clock.now() - heard.at < SILENCE_SECONDS:
-                await asyncio.sleep(_PAUSE_SECONDS)
-            self._drop_link()
-            raise FleetError(Code.UNREACHABLE, "it stopped answering")
+        async def detect_silence() -> None:
+            while clock.now() - reader.read_at < SILENCE_SECONDS:
+                await asyncio.sleep(_SILENCE_CHECK_SECONDS)
+            link.close()
+            raise Silence(Code.UNREACHABLE, "it stopped answering")
 
-        async with installer.connected(link, self.server, self._seat) as (channel, heard):
+        async with connect(link, self.server, self._dialer.runtime) as (channel, reader):
             try:
-                await service.race(attend(), listen())
+                await service.race(follow_heartbeats(), detect_silence())
             finally:
-                self.channel, self._has_ended = None, self.channel is not None
+                self.channel = None

@@ -1,12 +1,14 @@
 """Every job that the controller knows of, by host: the replicas, and the events that their changes make."""
 
+import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from orca_controller.hosts.feed import Update
 from orca_controller.hosts.host import Host
+from orca_controller.hosts.session import Session
 from orca_controller.replicas import job_times, status_events, verdict
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
@@ -36,15 +38,15 @@ class JobEntry:
     record: JobRecord
     # False while it is only our note of a start that the host has not answered.
     confirmed: bool
-    # Set while a stop is owed to the host.
+    # Set while a stop has yet to be delivered to the host.
     stop_grace: float | None = None
-    # When we heard of each. What is listed goes by these, and never by a time of the host's.
+    # When we heard of the job, and of its exit. Listings go by these, never by the host's clock.
     first_seen_at: float = field(default_factory=time.time)
     exit_seen_at: float | None = None
     # For the times in `record`, which stay as the host gave them.
     corrections: job_times.Corrections = field(default_factory=dict)
     removed: bool = False
-    # Of the last prompt that the controller keeps for it.
+    # The delivery of the last prompt that the controller keeps for it.
     deferred: Delivery | None = None
     announced: Verdict.ValueType = VERDICT_UNVERIFIABLE
 
@@ -94,22 +96,23 @@ class JobEntry:
 class JobReplicas:
     def __init__(self, store: Store, events: Events) -> None:
         self.changes = Changes()
-        # Called for a job with a pending stop, whenever the host may be able to take it.
-        self.stop_due: Callable[[JobEntry], object] = lambda _: None
-        # Hears that a job has lost its worktree, or has gone with one.
-        self.worktree_gone: Callable[[], None] = lambda: None
+        # Gets a job with a pending stop whenever its host may be able to take that stop.
+        self.stops_due: asyncio.Queue[JobEntry] = asyncio.Queue()
+        # Set when a job has lost its worktree, or has been removed with one.
+        self.worktrees_changed = asyncio.Event()
         self._store = store
         self._events = events
         self._by_host: defaultdict[str, dict[str, JobEntry]] = defaultdict(dict)
         self._by_name: defaultdict[str, list[JobEntry]] = defaultdict(list)
-        # By host: when it was last saved, and what it was then.
+        # By host: when its `observed_at` was last saved, and the value that was saved.
         self._observed_saved: dict[str, tuple[float, float | None]] = {}
 
-    async def load(self, hosts: dict[str, Host]) -> None:
+    async def load(self, hosts: Iterable[Host]) -> None:
+        by_name = {host.name: host for host in hosts}
         for row in await self._store.read(tables.jobs.select()):
             record, corrections = job_times.loaded(row.record)
             entry = JobEntry(
-                hosts[row.host],
+                by_name[row.host],
                 record,
                 row.confirmed,
                 row.stop_grace,
@@ -128,6 +131,10 @@ class JobReplicas:
 
     def get(self, host: str, job_id: str) -> JobEntry | None:
         return self._by_host.get(host, {}).get(job_id)
+
+    def placed(self, placement: Iterable[tuple[str, str]]) -> list[JobEntry]:
+        """Those of a request's jobs that are still listed."""
+        return [entry for host, job_id in placement if (entry := self.get(host, job_id))]
 
     def succession(self, entry: JobEntry) -> list[JobEntry]:
         """The job, and each that has taken over its conversation since, on any host."""
@@ -152,8 +159,11 @@ class JobReplicas:
 
     def resolve_all(self, texts: Iterable[str]) -> list[JobEntry]:
         """Each text is a job or a group."""
-        found = ((not self.named(text) and self.group(text)) or [self.resolve(text)] for text in texts)
-        return list(dict.fromkeys(entry for entries in found for entry in entries))
+        found: list[JobEntry] = []
+        for text in texts:
+            members = [] if self.named(text) else self.group(text)
+            found += members or [self.resolve(text)]
+        return list(dict.fromkeys(found))
 
     def resolve(self, text: str) -> JobEntry:
         """A whole name, or an id or its unique prefix."""
@@ -179,15 +189,21 @@ class JobReplicas:
             )
         raise unknown("job", text, list(self._by_name), "`orca-fleet ps --all` lists the jobs.")
 
-    def shown(self) -> None:
-        """What somebody has been told should not wait for a commit: a controller may die any moment."""
+    async def wait_for_confirmation(self, entry: JobEntry, session: Session) -> None:
+        """Returns once the host has confirmed the job, or the job or the session has gone."""
+        await self.changes.until(
+            lambda: entry.confirmed or entry.removed or entry.host.session is not session
+        )
+
+    def flush_soon(self) -> None:
+        """For when a client has been shown the replicas, which it should see again after a crash."""
         self._store.hurry()
 
     def slots_used(self, host: str) -> int:
         return sum(entry.holds_slot for entry in self.on(host))
 
     def expect(self, host: Host, record: JobRecord) -> JobEntry:
-        """Notes a start that is about to be sent. It holds the name until the host has spoken."""
+        """Notes a start that is about to be sent. It holds the name until the host has answered."""
         return self._add(JobEntry(host, record, confirmed=False))
 
     async def save(self, entry: JobEntry) -> None:
@@ -196,12 +212,12 @@ class JobReplicas:
 
     def remove(self, entry: JobEntry) -> None:
         if entry.record.worktree.id:
-            self.worktree_gone()
+            self.worktrees_changed.set()
         if entry.removed:
             return
         entry.removed = True
         del self._by_host[entry.host.name][entry.record.id]
-        self._unname(entry)
+        self._drop_name(entry)
         same = (tables.jobs.c.host == entry.host.name) & (tables.jobs.c.id == entry.record.id)
         self._store.write_soon(tables.jobs.delete().where(same))
         if entry.record.status.history:
@@ -212,9 +228,17 @@ class JobReplicas:
         self.changes.announce()
 
     def event(self, kind: str, entry: JobEntry, detail: str = "", at: float = 0) -> None:
-        """`at` is a time in its record, for what did not happen just now."""
+        """`at` is one of the times in the job's record. Without it, the event has just happened."""
         record, when = entry.record, entry.corrections.get(at)
         self._events.add(kind, entry.host.name, detail, job=record.name, job_id=record.id, at=when)
+
+    def host_added(self, host: Host) -> None:
+        self._events.add("host.added", host.name, host.settings.target)
+
+    def host_removed(self, host: Host) -> None:
+        for entry in self.on(host.name):
+            self.remove(entry)
+        self._events.add("host.removed", host.name)
 
     def updated(self, host: Host, update: Update) -> None:
         entries = self._by_host[host.name]
@@ -223,7 +247,7 @@ class JobReplicas:
             if entry := entries.get(job_id):
                 self.remove(entry)
         for record in update.changed:
-            self._take(entries.get(record.id) or self.expect(host, record), record)
+            self._apply(entries.get(record.id) or self.expect(host, record), record)
         self.changes.announce()
 
     def contact_changed(self, host: Host) -> None:
@@ -234,7 +258,7 @@ class JobReplicas:
             self._announce(entry)
         self.changes.announce()
 
-    def heard(self, host: Host) -> None:
+    def probe_echoed(self, host: Host) -> None:
         if clock.now() - self._observed_saved.get(host.name, (0, None))[0] > _OBSERVED_SAVE_SECONDS:
             self._save_observed(host)
 
@@ -250,12 +274,12 @@ class JobReplicas:
         self._by_name[entry.record.name].append(entry)
         return entry
 
-    def _unname(self, entry: JobEntry) -> None:
+    def _drop_name(self, entry: JobEntry) -> None:
         self._by_name[entry.record.name].remove(entry)
         if not self._by_name[entry.record.name]:
             del self._by_name[entry.record.name]
 
-    def _take(self, entry: JobEntry, record: JobRecord) -> None:
+    def _apply(self, entry: JobEntry, record: JobRecord) -> None:
         if entry.confirmed and entry.exited and record.phase != PHASE_EXITED:
             return  # exited is final
         corrections = job_times.corrections_for(record, entry.corrections, entry.host.clock, time.time())
@@ -263,15 +287,15 @@ class JobReplicas:
             return
         is_revised = entry.announced == VERDICT_EXITED and entry.record.ended_by != record.ended_by
         had_begun, name = entry.begun, entry.record.name
-        # Of a job that began in an outage, nothing has been told yet.
+        # A job that began during an outage has had no events yet.
         status = entry.record.status if entry.confirmed else Status()
         if record.name != retired(name, record.id) and name != retired(record.name, record.id):
             record.name = name
         if name != record.name:  # it has lent its name to a job that takes over, or has got it back
-            self._unname(entry)
+            self._drop_name(entry)
             self._by_name[record.name].append(entry)
         if entry.record.worktree.id and not record.worktree.id:
-            self.worktree_gone()
+            self.worktrees_changed.set()
         entry.record, entry.corrections, entry.confirmed = record, corrections, True
         if entry.exited:
             entry.exit_seen_at = entry.exit_seen_at or time.time()
@@ -284,7 +308,7 @@ class JobReplicas:
             self.event(kind, entry, detail, at)
         if is_revised:
             self.event("job.exit_explained", entry, record.evidence, entry.ended_at)
-        if entry.host.session:  # otherwise this is a snapshot, and the probe that vouches for it follows
+        if entry.host.session:  # otherwise this is a snapshot, which counts once a probe has been echoed
             self._announce(entry)
 
     def _announce(self, entry: JobEntry) -> None:
@@ -293,7 +317,7 @@ class JobReplicas:
             entry.announced = job.verdict
             self.event(_VERDICT_EVENTS[job.verdict], entry, job.evidence, entry.ended_at)
         if entry.stop_grace is not None and entry.confirmed and entry.host.session:
-            self.stop_due(entry)
+            self.stops_due.put_nowait(entry)
 
 
 def _row(entry: JobEntry) -> list[Statement]:

@@ -1,50 +1,95 @@
 """Answers about jobs and hosts, from the replicas alone."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
+from orca_controller.hosts.errors import Silence, fill_name
+from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_proto.names import printable
+from orca_proto.v1 import hosts_pb2
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_UNVERIFIABLE, Listing, ListRequest
 
+# How long an exited job is listed without --all.
 RECENT_SECONDS = 86400
-# Well within one message, at the largest that a job's record gets.
-_JOBS_A_MESSAGE = 500
+# Well within the size limit of a message, at the largest that a job's record gets.
+_JOBS_PER_MESSAGE = 500
 
 
-def listings(
-    request: ListRequest, hosts: Hosts, replicas: JobReplicas, notes: list[str]
-) -> Iterator[Listing]:
-    if request.jobs:
-        yield hosts.listing(replicas.resolve_all(request.jobs))
-        return
-    chosen = [hosts.get(request.host)] if request.host else list(hosts)
-    yield Listing(hosts=map(hosts.view, chosen))
-    if request.hosts_only:
-        return
-    vitals = {host.name: host.session.vitals for host in chosen if host.session and host.session.vitals}
-    said = [f"{name}: {printable(note)}" for name, each in vitals.items() for note in each.notes]
-    if notices := [*map(printable, notes), *said]:
-        yield Listing(notices=notices)
-    since = 0 if request.all else time.time() - RECENT_SECONDS
-    entries = [
-        entry for host in chosen for entry in replicas.on(host.name) if (entry.exit_seen_at or since) >= since
-    ]
-    entries = [entry for entry in entries if request.all or not entry.record.successor]
-    entries.sort(key=lambda entry: entry.first_seen_at)
-    for start in range(0, len(entries), _JOBS_A_MESSAGE):
-        yield Listing(jobs=[entry.view() for entry in entries[start : start + _JOBS_A_MESSAGE]])
+def is_listed(entry: JobEntry, since: float) -> bool:
+    """Without --all: it had not exited before `since`, and no job has taken over from it."""
+    return (entry.exit_seen_at or since) >= since and not entry.record.successor
 
 
-def as_of_now(answer: Listing, hosts: Hosts, replicas: JobReplicas) -> Listing:
-    """The answer to a repeated request is old, and an old `live` proves nothing."""
-    for job in answer.jobs:
-        if entry := replicas.get(job.host, job.record.id):
-            job.CopyFrom(entry.view())
-        elif job.verdict != VERDICT_EXITED:
-            job.verdict, job.evidence = VERDICT_UNVERIFIABLE, "it is no longer listed"
-    for view in answer.hosts:
-        if host := hosts.find(view.name):
-            view.CopyFrom(hosts.view(host))
-    return answer
+@dataclass
+class Listings:
+    hosts: Hosts
+    replicas: JobReplicas
+
+    def host_view(self, host: Host) -> hosts_pb2.Host:
+        view = hosts_pb2.Host(
+            name=host.name,
+            settings=host.settings,
+            contact=host.contact,
+            relay_id=host.config.relay_id,
+            slots_used=self.replicas.slots_used(host.name),
+            warnings=host.config.warnings,
+        )
+        view.settings.slots = host.slots
+        if host.trouble:
+            view.reason, view.hint = host.trouble.message, fill_name(host.trouble.hint, host.name)
+            view.went_silent = isinstance(host.trouble, Silence)
+        if session := host.session:
+            view.relay_pid, view.relay_version = session.welcome.pid, printable(session.welcome.version)
+            view.relay_id, view.route = session.welcome.relay_id, session.route
+            view.transport = session.link.transport
+            if session.vitals and session.round_trip is not None:
+                view.vitals.CopyFrom(session.vitals)
+                view.round_trip = session.round_trip
+        return view
+
+    def of_host(self, host: Host, notices: Iterable[str] = ()) -> Listing:
+        return Listing(hosts=[self.host_view(host)], notices=notices)
+
+    def of_jobs(self, entries: Iterable[JobEntry], notices: Iterable[str] = ()) -> Listing:
+        """The jobs, and the hosts that they are on."""
+        entries = list(entries)
+        hosts = dict.fromkeys(entry.host for entry in entries)
+        jobs = [entry.view() for entry in entries]
+        return Listing(jobs=jobs, hosts=map(self.host_view, hosts), notices=notices)
+
+    def pages(self, request: ListRequest, notes: list[str]) -> Iterator[Listing]:
+        if request.jobs:
+            yield self.of_jobs(self.replicas.resolve_all(request.jobs))
+            return
+        hosts = self.hosts.one_or_all(request.host)
+        yield Listing(hosts=map(self.host_view, hosts))
+        if request.hosts_only:
+            return
+        notices = [printable(note) for note in notes]
+        for host in hosts:
+            if host.session and host.session.vitals:
+                notices += [f"{host.name}: {printable(note)}" for note in host.session.vitals.notes]
+        if notices:
+            yield Listing(notices=notices)
+        entries = [entry for host in hosts for entry in self.replicas.on(host.name)]
+        if not request.all:
+            since = time.time() - RECENT_SECONDS
+            entries = [entry for entry in entries if is_listed(entry, since)]
+        entries.sort(key=lambda entry: entry.first_seen_at)
+        for start in range(0, len(entries), _JOBS_PER_MESSAGE):
+            yield Listing(jobs=[entry.view() for entry in entries[start : start + _JOBS_PER_MESSAGE]])
+
+    def refreshed(self, answer: Listing) -> Listing:
+        """The stored answer to a repeated request is old, and an old `live` proves nothing."""
+        for job in answer.jobs:
+            if entry := self.replicas.get(job.host, job.record.id):
+                job.CopyFrom(entry.view())
+            elif job.verdict != VERDICT_EXITED:
+                job.verdict, job.evidence = VERDICT_UNVERIFIABLE, "it is no longer listed"
+        for view in answer.hosts:
+            if host := self.hosts.find(view.name):
+                view.CopyFrom(self.host_view(host))
+        return answer

@@ -1,6 +1,6 @@
-"""The refs that keep fetched results in the controller's repositories, and letting go of them.
+"""The refs that keep fetched results in the controller's repositories, and deleting those refs.
 
-They spare a second pull what the first has fetched. The host or the user has the work itself.
+They only save a second pull from fetching the same objects. The host or the user has the work itself.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from orca_proto import request_ids
 from orca_proto.errors import FleetError
 
 _RESULTS = "refs/orca/results/"
-# Removals come in runs, and one look serves them all.
+# Removals come in bursts, and one pass serves them all.
 _GATHER_SECONDS = 1.0
 
 
@@ -23,11 +23,10 @@ def folder_for(host: str, worktree_id: str) -> str:
 
 
 class ResultRefs:
-    def __init__(self, repositories: Path, replicas: JobReplicas) -> None:
-        self._repositories = repositories
+    def __init__(self, folder: Path, replicas: JobReplicas) -> None:
+        self._folder = folder
         self._replicas = replicas
-        self._due = asyncio.Event()
-        replicas.worktree_gone = self.tidy_soon
+        self._due = replicas.worktrees_changed
 
     def tidy_soon(self) -> None:
         """For when a worktree or a plan may have gone, or code has arrived."""
@@ -38,9 +37,9 @@ class ResultRefs:
             await self._due.wait()
             await asyncio.sleep(_GATHER_SECONDS)
             self._due.clear()
-            for folder in sorted(self._repositories.glob("*.git")):
+            for repository in sorted(self._folder.glob("*.git")):
                 with contextlib.suppress(FleetError):  # the refs then stay, for the next time
-                    await self._tidy(Git(folder, bare=True))
+                    await self._tidy(Git(repository, bare=True))
 
     async def _tidy(self, bare: Git) -> None:
         refs = await bare.refs(_RESULTS)

@@ -1,58 +1,45 @@
 """Finding worktrees. Those of known jobs are in the replicas; for any other, the hosts are asked."""
 
-import asyncio
+from dataclasses import dataclass
 
-from orca_controller.hosts.host import Host
+from orca_controller.hosts.ask_all import ask_all
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.replicas.job_replicas import JobReplicas
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import is_job_id
 from orca_proto.v1.code_pb2 import WorktreeEntry, WorktreeListing, WorktreesRequest
-from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
 from orca_proto.v1.workspace_pb2 import Worktree
 
-# A listing waits this long for a host that is being dialled.
-_REACH_SECONDS = 3.0
 
-
+@dataclass
 class WorktreeFinder:
-    def __init__(self, hosts: Hosts, replicas: JobReplicas) -> None:
-        self._hosts = hosts
-        self._replicas = replicas
+    hosts: Hosts
+    replicas: JobReplicas
 
     async def survey(self, request: WorktreesRequest) -> WorktreeListing:
-        async def ask(host: Host) -> WorktreeListing:
-            try:
-                session = await host.reach(_REACH_SECONDS)
-                with session.calling():
-                    stub = RelayWorktreesStub(session.channel)
-                    answer = await stub.ListWorktrees(request, metadata=session.metadata)
-            except FleetError as error:
-                return WorktreeListing(uncovered={host.name: error.message})
+        hosts = self.hosts.one_or_all(request.host)
+        replies = await ask_all(hosts, lambda _, session: session.worktrees.ListWorktrees(request), dial=True)
+        listing = WorktreeListing(uncovered=replies.uncovered)
+        for host, answer in replies.answers.items():
             answer.ClearField("uncovered")
             for entry in answer.worktrees:
                 entry.host = host.name
             for item in answer.trash:
                 item.host = host.name
-            return answer
-
-        listing = WorktreeListing()
-        hosts = [self._hosts.get(request.host)] if request.host else list(self._hosts)
-        for answer in await asyncio.gather(*map(ask, hosts)):
             listing.MergeFrom(answer)
         return listing
 
     async def locate(self, text: str, host: str) -> list[WorktreeEntry]:
         """The worktree of a job, those of a group, or the one of that name."""
-        await self._hosts.wake()
-        if not (self._replicas.named(text) or self._replicas.group(text) or is_job_id(text)):
+        await self.hosts.wake()
+        if not (self.replicas.named(text) or self.replicas.group(text) or is_job_id(text)):
             try:
                 return [await self.named(text, host, kind="job or worktree")]
             except FleetError:
                 # A whole name comes before the start of an id.
-                if not any(text and each.record.id.startswith(text) for each in self._replicas):
+                if not any(text and each.record.id.startswith(text) for each in self.replicas):
                     raise
-        entries = self._replicas.resolve_all([text])
+        entries = self.replicas.resolve_all([text])
         found = {(each.host, each.record.worktree.id): each for each in entries if each.record.worktree.id}
         if found:
             return [self._entry(each.host.name, each.record.worktree) for each in found.values()]
@@ -63,10 +50,10 @@ class WorktreeFinder:
         )
 
     async def named(self, name: str, host: str, *, kind: str = "worktree") -> WorktreeEntry:
-        await self._hosts.wake()
+        await self.hosts.wake()
         known = {
             each.host.name: each.record.worktree
-            for each in self._replicas
+            for each in self.replicas
             if name and each.record.worktree.name == name and host in ("", each.host.name)
         }
         if not known:
@@ -83,13 +70,13 @@ class WorktreeFinder:
                 Code.BAD_INPUT, f"{' and '.join(known)} each have a worktree {name}", "Add --host HOST."
             )
         if not known:
-            near = (each.record.worktree.name for each in self._replicas)
+            near = (each.record.worktree.name for each in self.replicas)
             raise unknown(kind, name, near, "`orca-fleet worktrees list` lists the worktrees.")
         return self._entry(*known.popitem())
 
     def _entry(self, host: str, worktree: Worktree) -> WorktreeEntry:
         """Its jobs come from the replicas, so that a host cannot name another's."""
-        inside = [each for each in self._replicas.on(host) if each.record.worktree.id == worktree.id]
+        inside = [each for each in self.replicas.on(host) if each.record.worktree.id == worktree.id]
         return WorktreeEntry(
             host=host,
             worktree=worktree,

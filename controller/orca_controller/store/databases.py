@@ -14,7 +14,7 @@ from orca_machine.sqlite import db_repair, erasing
 from orca_proto.errors import Code, FleetError
 
 # A file of SQLite's, or a PostgreSQL database.
-Location = Path | URL
+Database = Path | URL
 
 _EXAMPLE = "Write postgresql://USER:PASSWORD@HOST:PORT/NAME, percent-encoded, or sqlite."
 # A server that has gone is noticed within about 15 s. The URL's own parameters come first.
@@ -28,9 +28,9 @@ _CONNECTION = {
 }
 
 
-def parse(text: str, seat: ControllerLocation) -> Location:
+def parse(text: str, location: ControllerLocation) -> Database:
     if text == SQLITE:
-        return seat.paths.state / "controller.db"
+        return location.paths.state / "controller.db"
     if not text.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
         raise FleetError(Code.BAD_INPUT, "the database is neither a PostgreSQL URL nor sqlite", _EXAMPLE)
     # Part of a password would be taken for the host, and shown as that.
@@ -44,36 +44,36 @@ def parse(text: str, seat: ControllerLocation) -> Location:
         raise FleetError(Code.BAD_INPUT, "the database's URL has a bad host or port", _EXAMPLE) from None
 
 
-def chosen(seat: ControllerLocation) -> Location:
-    return parse(seat.chosen_database()[0], seat)
+def chosen(location: ControllerLocation) -> Database:
+    return parse(location.chosen_database()[0], location)
 
 
-def shown(location: Location) -> str:
-    if isinstance(location, Path):
-        return str(location)
-    where = {name: value for name, value in location.query.items() if name in ("host", "port", "dbname")}
+def shown(database: Database) -> str:
+    if isinstance(database, Path):
+        return str(database)
+    where = {name: value for name, value in database.query.items() if name in ("host", "port", "dbname")}
     return str(
         URL.create(
-            "postgresql", location.username, None, location.host, location.port, location.database, where
+            "postgresql", database.username, None, database.host, database.port, database.database, where
         )
     )
 
 
-def failure(location: Location, error: DBAPIError) -> FleetError:
+def failure(database: Database, error: DBAPIError) -> FleetError:
     cause = str(error.orig).strip().partition("\n")[0]
-    if isinstance(location, URL):
+    if isinstance(database, URL):
         secrets = [
-            location.password,
-            *(v for name, each in location.normalized_query.items() if "pass" in name for v in each),
+            database.password,
+            *(v for name, each in database.normalized_query.items() if "pass" in name for v in each),
         ]
         for secret in filter(None, secrets):
             cause = cause.replace(secret, "***")
     full = db_repair.may_be_full(error.orig)
-    return FleetError(Code.NO_SPACE if full else Code.FAILED, f"the database {shown(location)}: {cause}")
+    return FleetError(Code.NO_SPACE if full else Code.FAILED, f"the database {shown(database)}: {cause}")
 
 
-def engine(location: Location) -> Engine:
-    return _sqlite(location) if isinstance(location, Path) else _postgresql(location)
+def engine(database: Database) -> Engine:
+    return _sqlite(database) if isinstance(database, Path) else _postgresql(database)
 
 
 def _sqlite(path: Path) -> Engine:

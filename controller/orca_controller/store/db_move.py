@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from orca_controller.store import databases, tables
 from orca_controller.store.advisory_lock import AdvisoryLock
-from orca_controller.store.databases import Location
+from orca_controller.store.databases import Database
 from orca_controller.store.store import migrate
 from orca_machine.daemon import lifecycle
 from orca_machine.daemon.controller_location import SQLITE, ControllerLocation
@@ -24,26 +24,26 @@ _ROWS_AT_ONCE = 1000
 
 
 @contextlib.contextmanager
-def _opened(location: Location) -> Iterator[Connection]:
-    engine = databases.engine(location)
+def _opened(database: Database) -> Iterator[Connection]:
+    engine = databases.engine(database)
     try:
-        with _naming(location), engine.connect() as connection:
+        with _naming(database), engine.connect() as connection:
             yield connection
     finally:
         engine.dispose()
 
 
 @contextlib.contextmanager
-def _naming(location: Location) -> Iterator[None]:
+def _naming(database: Database) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        raise databases.failure(location, error) from None
+        raise databases.failure(database, error) from None
 
 
-def _holds_fleet(connection: Connection, location: Location) -> bool:
+def _holds_fleet(connection: Connection, database: Database) -> bool:
     """Takes the database, and brings its tables up to date."""
-    name, present = databases.shown(location), set(sqlalchemy.inspect(connection).get_table_names())
+    name, present = databases.shown(database), set(sqlalchemy.inspect(connection).get_table_names())
     if present and not {"alembic_version", "controller"} <= present:
         raise FleetError(
             Code.BAD_INPUT,
@@ -55,14 +55,14 @@ def _holds_fleet(connection: Connection, location: Location) -> bool:
     return bool(present and connection.scalar(select(tables.controller.c.id)))
 
 
-def _copy(source: Connection, target: Connection, location: Location) -> None:
+def _copy(source: Connection, target: Connection, database: Database) -> None:
     for table in tables.metadata.sorted_tables:
-        with _naming(location):
+        with _naming(database):
             target.execute(table.delete())
         for rows in source.execute(table.select()).mappings().partitions(_ROWS_AT_ONCE):
-            with _naming(location):
+            with _naming(database):
                 target.execute(table.insert(), [dict(row) for row in rows])
-    with _naming(location):
+    with _naming(database):
         target.execute(tables.controller.update().values(tenant=None))
         if target.dialect.name == "postgresql":
             counter = func.pg_get_serial_sequence("events", "cursor")
@@ -71,19 +71,19 @@ def _copy(source: Connection, target: Connection, location: Location) -> None:
             )
 
 
-def change(seat: ControllerLocation, text: str) -> list[str]:
+def change(location: ControllerLocation, text: str) -> list[str]:
     """Leaves the controller stopped, unless this is the database that it has. Returns notices."""
-    new, old = databases.parse(text, seat), databases.chosen(seat)
+    new, old = databases.parse(text, location), databases.chosen(location)
     if new == old:
         return []
     name = SQLITE if isinstance(new, Path) else databases.shown(new)
-    seat.paths.make()
+    location.paths.make()
     with _opened(new) as target:  # one that does not answer disturbs nothing
-        while not lifecycle.take_lock(seat.paths.lock):
-            seat.stop()
+        while not lifecycle.take_lock(location.paths.lock):
+            location.stop()
         if _holds_fleet(target, new):
             target.commit()
-            seat.choose_database(text, name)
+            location.choose_database(text, name)
             return [f"{name} holds a fleet already, and that is the one in use now"]
         with contextlib.ExitStack() as stack:
             try:
@@ -92,8 +92,8 @@ def change(seat: ControllerLocation, text: str) -> list[str]:
                 raise FleetError(
                     error.code,
                     f"the fleet cannot be moved out of {error.message}",
-                    f"To start an empty fleet instead, delete {seat.database} "
-                    f"and {databases.parse(SQLITE, seat)}.",
+                    f"To start an empty fleet instead, delete {location.database} "
+                    f"and {databases.parse(SQLITE, location)}.",
                 ) from None
             if moves := _holds_fleet(source, old):
                 _copy(source, target, new)
@@ -103,7 +103,7 @@ def change(seat: ControllerLocation, text: str) -> list[str]:
                 )
             with _naming(new):
                 target.commit()
-            seat.choose_database(text, name)
+            location.choose_database(text, name)
             if moves:
                 source.execute(tables.controller.delete())
                 source.commit()

@@ -84,7 +84,7 @@ LAYOUT = db_repair.Layout(
 )
 
 
-def open_store(location: databases.Location, give_up: Callable[[], object]) -> Store:
+def open_store(location: databases.Database, give_up: Callable[[], object]) -> Store:
     """`give_up` has to stop the controller: damage that shows later is mended by the next one."""
     if not isinstance(location, Path):
         return Store(location)

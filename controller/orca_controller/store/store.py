@@ -63,10 +63,10 @@ def migrate(connection: Connection, name: str) -> None:
 
 
 class Store:
-    def __init__(self, location: databases.Location) -> None:
-        self._location = location
-        self._name = databases.shown(location)
-        self.engine = databases.engine(location)
+    def __init__(self, database: databases.Database) -> None:
+        self._database = database
+        self._name = databases.shown(database)
+        self.engine = databases.engine(database)
         self._lock = AdvisoryLock(self._name)
         self._patient_until: float | None = 0.0
         self._thread = ThreadPoolExecutor(1, "store")
@@ -75,7 +75,7 @@ class Store:
         self._last: asyncio.Future[None] | None = None
         self._committing = self._is_due = self._has_removal = False
         # PostgreSQL looks after its own files.
-        self._eraser = Eraser(location) if isinstance(location, Path) else None
+        self._eraser = Eraser(database) if isinstance(database, Path) else None
         try:
             with self._transaction() as connection:
                 migrate(connection, self._name)
@@ -200,7 +200,7 @@ class Store:
             with self._connect() as connection, connection.begin():
                 yield connection
         except DBAPIError as error:
-            raise databases.failure(self._location, error) from None
+            raise databases.failure(self._database, error) from None
 
     def _connect(self) -> Connection:
         """Waits out the start of an outage. Only this is tried again: a commit may have got through."""
@@ -218,7 +218,7 @@ class Store:
                 if self._patient_until is None:
                     log.warning(
                         "%s",
-                        databases.failure(self._location, error) if isinstance(error, DBAPIError) else error,
+                        databases.failure(self._database, error) if isinstance(error, DBAPIError) else error,
                     )
                     self._patient_until = time.monotonic() + OUTAGE_SECONDS
                 if time.monotonic() > self._patient_until:

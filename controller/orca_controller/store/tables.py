@@ -6,7 +6,7 @@ REVISION = "0003"
 
 metadata = MetaData()
 
-# One row, or none once the fleet has been moved to another database. tenure.py has the use of `tenant`.
+# One row, or none once the fleet has been moved to another database. advisory_lock.py explains `tenant`.
 controller = Table("controller", metadata, Column("id", Text, primary_key=True), Column("tenant", Text))
 
 hosts = Table(
@@ -72,7 +72,7 @@ requests = Table(
     Column("at", Double, nullable=False),
     Column("digest", Text),  # null once it is too old to remember
     Column("placement", Text),  # JSON
-    Column("answer", LargeBinary),  # a Listing message
+    Column("answer", LargeBinary),  # a StoredAnswer message
 )
 
 events = Table(

@@ -7,7 +7,6 @@ from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__p
 from orca_proto.v1 import job_calls_pb2 as orca__proto_dot_v1_dot_job__calls__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 from orca_proto.v1 import relay_pb2 as orca__proto_dot_v1_dot_relay__pb2
-from orca_proto.v1 import run_pb2 as orca__proto_dot_v1_dot_run__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -57,11 +56,6 @@ class ControllerStub:
         self.Wait = channel.unary_unary(
                 '/orca.v1.Controller/Wait',
                 request_serializer=orca__proto_dot_v1_dot_controller__pb2.WaitRequest.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
-                _registered_method=True)
-        self.StartJob = channel.unary_unary(
-                '/orca.v1.Controller/StartJob',
-                request_serializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
         self.StopJobs = channel.unary_unary(
@@ -136,14 +130,9 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def StartJob(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def StopJobs(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Jobs are started by Results.Start, which streams the progress of their code and their setup.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -212,11 +201,6 @@ def add_ControllerServicer_to_server(servicer, server):
             'Wait': grpc.unary_unary_rpc_method_handler(
                     servicer.Wait,
                     request_deserializer=orca__proto_dot_v1_dot_controller__pb2.WaitRequest.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
-            ),
-            'StartJob': grpc.unary_unary_rpc_method_handler(
-                    servicer.StartJob,
-                    request_deserializer=orca__proto_dot_v1_dot_run__pb2.RunRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'StopJobs': grpc.unary_unary_rpc_method_handler(
@@ -368,33 +352,6 @@ class Controller:
             target,
             '/orca.v1.Controller/Wait',
             orca__proto_dot_v1_dot_controller__pb2.WaitRequest.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def StartJob(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/orca.v1.Controller/StartJob',
-            orca__proto_dot_v1_dot_run__pb2.RunRequest.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
             options,
             channel_credentials,

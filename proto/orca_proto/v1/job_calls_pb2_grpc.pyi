@@ -9,7 +9,6 @@ from orca_proto.v1 import controller_pb2 as _controller_pb2
 from orca_proto.v1 import job_calls_pb2 as _job_calls_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 from orca_proto.v1 import relay_pb2 as _relay_pb2
-from orca_proto.v1 import run_pb2 as _run_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -43,8 +42,8 @@ class ControllerStub:
     ReadEvents: _grpc.UnaryStreamMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.Event]
     Wait: _grpc.UnaryUnaryMultiCallable[_controller_pb2.WaitRequest, _controller_pb2.Listing]
     """Answers once the jobs are as the request says, or have exited."""
-    StartJob: _grpc.UnaryUnaryMultiCallable[_run_pb2.RunRequest, _controller_pb2.Listing]
     StopJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.StopRequest, _controller_pb2.Listing]
+    """Jobs are started by Results.Start, which streams the progress of their code and their setup."""
     RemoveJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RemoveRequest, _controller_pb2.Listing]
     SendInput: _grpc.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _controller_pb2.Listing]
     SignalJob: _grpc.UnaryUnaryMultiCallable[_job_calls_pb2.SignalRequest, _controller_pb2.Listing]
@@ -65,8 +64,8 @@ class ControllerAsyncStub(ControllerStub):
     ReadEvents: _aio.UnaryStreamMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.Event]  # type: ignore[assignment]
     Wait: _aio.UnaryUnaryMultiCallable[_controller_pb2.WaitRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     """Answers once the jobs are as the request says, or have exited."""
-    StartJob: _aio.UnaryUnaryMultiCallable[_run_pb2.RunRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     StopJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.StopRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    """Jobs are started by Results.Start, which streams the progress of their code and their setup."""
     RemoveJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.RemoveRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     SendInput: _aio.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     SignalJob: _aio.UnaryUnaryMultiCallable[_job_calls_pb2.SignalRequest, _controller_pb2.Listing]  # type: ignore[assignment]
@@ -110,18 +109,12 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         """Answers once the jobs are as the request says, or have exited."""
 
     @_abc_1.abstractmethod
-    def StartJob(
-        self,
-        request: _run_pb2.RunRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
-
-    @_abc_1.abstractmethod
     def StopJobs(
         self,
         request: _controller_pb2.StopRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
+    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]:
+        """Jobs are started by Results.Start, which streams the progress of their code and their setup."""
 
     @_abc_1.abstractmethod
     def RemoveJobs(

@@ -4,7 +4,7 @@ import asyncio
 import json
 from unittest.mock import AsyncMock, Mock
 
-from orca_controller.auth.grants import Grants
+from orca_controller.jobs.grants import Grants
 from orca_proto.v1.model_pb2 import Control, Intent
 from tests.lab.waiting import eventually
 

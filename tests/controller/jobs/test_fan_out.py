@@ -78,7 +78,7 @@ def test_the_jobs_of_a_group_start_at_the_same_time(lab, desk):
 def test_a_job_with_one_possible_host_is_placed_before_those_with_a_choice():
     a, b = (Host(name=name, contact=CONTACT_CONNECTED, settings=HostSettings(slots=1)) for name in "ab")
 
-    assert placement.deal([[a, b], [a]]) == ["b", "a"]
+    assert placement.assign([[a, b], [a]]) == ["b", "a"]
 
 
 def test_placement_passes_over_a_drained_host_and_says_so_when_none_is_left():

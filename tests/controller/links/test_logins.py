@@ -44,7 +44,9 @@ def dial(lab, monkeypatch):
                 for name in names or ["big"]:
                     wanted = HostSettings(target=name, ssh_config=str(lab.ssh_config), **settings)
                     login = Login(any_new_key=new_key, ask=None if answers is None else ask)
-                    link = links.enter_context(contextlib.closing(await dialer.find_way(name, wanted, login)))
+                    link = links.enter_context(
+                        contextlib.closing(await dialer.dial_with_fallback(name, wanted, login))
+                    )
                     link.said = (await shell.run(link, 'echo "in $COLOUR"')).output.decode().strip()
                     assert link.said.startswith("in")
             return link

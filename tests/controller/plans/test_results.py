@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orca_controller.parts import repositories
+from orca_controller.repos.repositories import repositories_folder
 from orca_machine.daemon.paths import controller_paths
 from tests.lab.repositories import LFS_RULE
 from tests.lab.waiting import eventually
@@ -39,7 +39,7 @@ def test_results_that_come_together_outlive_a_collection_and_a_damaged_one_fails
     worktrees = lab.relay_paths().worktrees
     eventually(lambda: [each.name for each in worktrees.iterdir()] == ["p.t7"], "the removal of the others")
     assert b"+result 7" in planner.fleet.diff("p.t7").patch
-    kept = repositories(controller_paths(lab.home))
+    kept = repositories_folder(controller_paths(lab.home))
     assert len(refs(lab, kept, "refs/orca/plans/*/results/*")) < len(tasks) / 2
     bare = next(kept.glob("*.git"))
     assert len(list(bare.glob("objects/pack/*.pack"))) < len(tasks) / 2

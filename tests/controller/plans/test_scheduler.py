@@ -1,4 +1,4 @@
-"""The controller's book and scheduler against the relays' real queues, with every message in our hands.
+"""The controller's plan store and scheduler against the relays' real queues, with every message in our hands.
 
 Hand-overs, revocations and events are late, repeated or lost. Relays restart.
 People approve, cancel and retry.
@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from orca_controller.plans import scheduler as scheduling
 from orca_controller.plans import scheduler_loop, task_events, verbs
-from orca_controller.plans.model import Plan
-from orca_controller.plans.plan_store import Book
+from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.queue_sync import assignment_of
 from orca_controller.plans.scheduler import HostFacts
 from orca_machine.daemon.service import Changes, Tasks
@@ -78,8 +77,8 @@ class Relay:
             outcome.set_result(kind)
 
     def send(self):
-        book, assignments, revocations = self.world.book, [], {}
-        for assignment_id, task in book.assignments.items():
+        plan_store, assignments, revocations = self.world.plan_store, [], {}
+        for assignment_id, task in plan_store.assignments.items():
             for placed in (task.record.placed, *task.record.given_up):
                 if (placed.assignment, placed.host) == (assignment_id, self.name) and placed.revocation:
                     revocations[assignment_id] = placed.revocation
@@ -99,15 +98,16 @@ class Relay:
 
     async def drain(self, most):
         for each in (await anext(self.outbox.follow("c", self.cursor))).events[:most]:
-            task_events.apply(self.world.book, self.name, each)
+            task_events.apply(self.world.plan_store, self.name, each)
             self.cursor = each.sequence
 
 
 class World:
     def __init__(self, spec, slots):
-        self.book, self.plan = Book(Mock(), Mock(), Changes()), Plan(spec, "k", "")
+        self.plan_store = PlanStore(Mock(), Mock(), Changes())
+        self.plan = self.plan_store.draft(spec)
         self.plan.add(spec.tasks)
-        self.book.put(self.plan)
+        self.plan_store.put(self.plan)
         self.relays = [Relay(self, name, count) for name, count in zip(HOSTS, slots, strict=False)]
         self.running, self.succeeded, self.faults = Counter(), Counter(), []
         self.cancelled = set()
@@ -133,7 +133,7 @@ class World:
     def schedule(self):
         self.plan.settle()
         facts = [HostFacts(each.name, each.connected, slots=each.slots) for each in self.relays]
-        scheduler_loop.apply(self.book, scheduling.decide([self.plan], facts))
+        scheduler_loop.apply(self.plan_store, scheduling.decide([self.plan], facts))
 
     def person(self, verb, task):
         try:
@@ -236,10 +236,10 @@ def test_no_task_runs_twice_at_once_or_before_its_needs_and_every_plan_ends(plan
 
 
 def test_the_rules_catch_a_controller_that_takes_a_task_back_without_its_hosts_word(monkeypatch):
-    def hasty(book, decisions):
-        apply(book, decisions)
+    def hasty(plan_store, decisions):
+        apply(plan_store, decisions)
         for task in decisions.take_back:
-            del book.assignments[task.record.placed.assignment]
+            del plan_store.assignments[task.record.placed.assignment]
             task.record.ClearField("placed")
 
     apply = scheduler_loop.apply

@@ -16,8 +16,8 @@ def add_server(lab, **settings):
     server = lab.host("srv", shell="bash", **settings)
     (server.home / ".ssh").mkdir(0o700)
     server.own_key = new_key(server.home / ".ssh/id_ed25519")
-    server.seat = ControllerLocation(server.root / "server")
-    lab.homes.append(server.seat.home)
+    server.location = ControllerLocation(server.root / "server")
+    lab.homes.append(server.location.home)
     return server
 
 
@@ -77,17 +77,19 @@ def check_streams(lab, server):
 
 def check_verbs(lab, server, postgres):
     """The server has an orca-fleet of its own, and the verbs about the controller mean the server's."""
-    own = lab.background(argv=[server.seat.home / "orca-fleet", "--json", "show", "echo"])
+    own = lab.background(argv=[server.location.home / "orca-fleet", "--json", "show", "echo"])
     assert json.loads(own.communicate()[0])["verdict"] == "exited"
     url = postgres.database()
     pid = lab.json("controller", "start", "--database", url)["pid"]
     assert postgres.ask(url, "SELECT name FROM hosts ORDER BY name") == [("gpu",), ("later",), ("srv",)]
     assert lab.json("controller", "use", "srv")["pid"] == pid
-    assert not lab.json("controller", "stop")["running"] and not lifecycle.lock_owner(server.seat.paths.lock)
+    assert not lab.json("controller", "stop")["running"] and not lifecycle.lock_owner(
+        server.location.paths.lock
+    )
     eventually(lambda: not is_running(pid), "its end, which follows its lock's")
     assert not lab.json("controller", "status")["running"]
     assert f"the controller started as pid {pid}" in lab.cli("controller", "logs").out
-    assert not lifecycle.lock_owner(server.seat.paths.lock)
+    assert not lifecycle.lock_owner(server.location.paths.lock)
 
 
 def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, postgres):
@@ -105,9 +107,9 @@ def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, po
         rule = fleet.add_alert_rule(webhook=webhook.url, on=["exited"])
         assert lab.error("controller", "use", "nowhere", status=2)["code"] == "not_found"
         used = lab.cli("controller", "use", "srv")
-        assert "shut is left out" in used.err and "1 job(s) go on running on local" in used.err
+        assert "shut is left out" in used.err and "1 job goes on running on local" in used.err
         status = lab.json("controller", "status")
-        assert (status["host"], status["pid"]) == ("srv", lifecycle.lock_owner(server.seat.paths.lock))
+        assert (status["host"], status["pid"]) == ("srv", lifecycle.lock_owner(server.location.paths.lock))
         assert [(host.name, host.labels) for host in fleet.hosts()] == [("gpu", {"size": "big"}), ("srv", {})]
         assert [job.id for job in fleet.jobs()] == [earlier.id]
         for words in (

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_controller.hosts.feed import FeedReader
-from orca_controller.hosts.host import pause_after
-from orca_controller.replicas.verdict import FRESH_SECONDS, Liveness, judge
+from orca_controller.hosts.liveness import FRESH_SECONDS, Liveness
+from orca_controller.hosts.reconnect import pause_after
+from orca_controller.replicas.verdict import judge
 from orca_proto.errors import FleetError
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
@@ -15,9 +16,9 @@ JOB = JobRecord(id="0" * 16, name="job", phase=PHASE_RUNNING)
 
 @given(st.integers(0, 9), st.booleans(), st.none() | st.floats(0, 1e9))
 def test_exited_needs_the_hosts_word_and_live_a_fresh_echo_too(phase, confirmed, age):
-    hearing = Liveness(None if age is None else -age, "it is away")
+    liveness = Liveness(None if age is None else -age, "it is away")
 
-    verdict, _ = judge(JobRecord(phase=phase), confirmed, hearing, now=0)
+    verdict, _ = judge(JobRecord(phase=phase), confirmed, liveness, now=0)
 
     assert (verdict == VERDICT_EXITED) == (confirmed and phase == PHASE_EXITED)
     assert (verdict == VERDICT_LIVE) == (

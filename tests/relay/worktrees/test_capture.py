@@ -1,6 +1,6 @@
 """All that a job made comes home or is named, and a host deletes only what the user holds now."""
 
-from orca_controller.parts import repositories
+from orca_controller.repos.repositories import repositories_folder
 from orca_machine.daemon.paths import controller_paths
 from tests.lab.waiting import eventually
 
@@ -122,7 +122,7 @@ def test_pulled_and_merged_hold_only_while_the_askers_repository_has_the_work(la
     assert work() == ["only here"] * 2 and desk.fleet.prune().worktrees == []
 
     desk.fleet.pull("pulled", "merged")
-    (bare,) = repositories(controller_paths(lab.home)).glob("*.git")
+    (bare,) = repositories_folder(controller_paths(lab.home)).glob("*.git")
     assert lab.git("for-each-ref", "refs/orca/results", cwd=bare)
     assert len(desk.fleet.prune().worktrees) == 2
     eventually(

@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from orca_controller.parts import repositories
+from orca_controller.repos.repositories import repositories_folder
 from orca_machine.daemon.paths import controller_paths
 from tests.lab.lab import PROGRAM
 from tests.lab.sshd import with_mounts
@@ -18,7 +18,7 @@ def small_disk(folder, size):
 
 
 def test_a_full_disk_at_the_controller_fails_a_merge_and_holds_a_task_until_there_is_room(lab, desk):
-    store = repositories(controller_paths(lab.home))
+    store = repositories_folder(controller_paths(lab.home))
     start = [*small_disk(store, "4m"), PROGRAM, "controller", "start"]
     subprocess.run(start, env=lab.env, check=True, capture_output=True)
     lab.host("big")

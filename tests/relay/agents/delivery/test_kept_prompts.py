@@ -137,7 +137,7 @@ def test_a_prompt_for_a_host_that_is_away_is_kept_and_delivered_once_in_order(fa
     assert [each["text"] for each in found["prompts"]] == ["First", "Never", "HOLD"]
     assert found["uncovered"] == ["big"] and lab.cli("ps").out.count("prompt pending") == 3
     lab.cli("prompts", "a", "--cancel", found["prompts"][1]["id"])
-    assert "4 prompt(s)" in lab.error("hosts", "remove", "big", status=1)["message"]
+    assert "4 prompts" in lab.error("hosts", "remove", "big", status=1)["message"]
     lab.cli("wait", "sleeps", "--timeout", "0.2", status=4)
     waiting = lab.background("--json", "prompt", "a", "Last", "--wait")
     eventually(lambda: len(fleet.prompts("a")) == 3)

@@ -8,7 +8,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.plans_pb2 import Grant
 
-# Jobs and tasks. Enough for a fan-out or two, and too few for a loop that has gone astray to do much.
+# Jobs and tasks. Enough for a fan-out or two, and too few for a runaway loop to do much harm.
 DEFAULT_BUDGET = 20
 
 
@@ -16,7 +16,7 @@ class Grants:
     def __init__(self, store: Store) -> None:
         self.by_job: dict[str, Grant] = {}
         self._store = store
-        # The requests that were paid for by the only call that has ever been made under their id.
+        # The requests that have been made only once, so that a refusal proves that they started nothing.
         self._refundable: set[str] = set()
 
     async def load(self) -> None:
@@ -33,11 +33,11 @@ class Grants:
                 budget=control.budget or DEFAULT_BUDGET,
                 parent=intent.parent,
             )
-            await self._store.write(*self._saved(job_id, grant))
+            await self._store.write(*self._statements(job_id, grant))
             self.by_job[job_id] = grant
 
     def lineage(self, job_id: str) -> list[str]:
-        """The job, and each that its grant came down from."""
+        """The job, and each ancestor that its grant derives from."""
         return [job_id, *self.lineage(self.by_job[job_id].parent)] if job_id in self.by_job else []
 
     async def spend(self, job_id: str, request_id: str, count: int) -> None:
@@ -57,25 +57,28 @@ class Grants:
             self._refundable.add(request_id)
         for grant in payers.values():
             grant.spent[request_id] = max(count, grant.spent[request_id])
-        await self._store.write(*(each for key, grant in payers.items() for each in self._saved(key, grant)))
+        await self._store.write(
+            *(each for key, grant in payers.items() for each in self._statements(key, grant))
+        )
 
     def refund(self, job_id: str, request_id: str) -> None:
-        """For a call that was refused whole. That says nothing of what another under its id has started."""
+        """For a call that was refused as a whole. Another call under the same id may have started jobs."""
         if request_id not in self._refundable:
             return
         self._refundable.remove(request_id)
         for payer in self.lineage(job_id):
             self.by_job[payer].spent.pop(request_id, None)
-            self._store.write_soon(*self._saved(payer, self.by_job[payer]))
+            self._store.write_soon(*self._statements(payer, self.by_job[payer]))
 
     def tidy(self, runs: Callable[[str, str], bool]) -> None:
         """A grant stays while its job runs, or one above or below it: they share its budget and its jobs."""
         running = {job for job, grant in self.by_job.items() if runs(grant.host, job)}
         above = {each for job in running for each in self.lineage(job)}
-        for job in [job for job in self.by_job if job not in above and running.isdisjoint(self.lineage(job))]:
+        unused = [job for job in self.by_job if job not in above and running.isdisjoint(self.lineage(job))]
+        for job in unused:
             self._refundable.difference_update(self.by_job.pop(job).spent)
             self._store.write_soon(tables.grants.delete().where(tables.grants.c.job == job))
 
     @staticmethod
-    def _saved(job_id: str, grant: Grant) -> list[Statement]:
+    def _statements(job_id: str, grant: Grant) -> list[Statement]:
         return replacing(tables.grants, job=job_id, record=grant.SerializeToString())
