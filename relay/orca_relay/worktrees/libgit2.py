@@ -35,12 +35,8 @@ _MOST_SYMBOLIC_REFS = 5
 
 
 class Lookups:
-    """For one read, so that nothing is cached that git has changed since."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        with self._explained():
-            self._repository = pygit2.Repository(str(folder), _OPEN_FLAGS)
+    def __init__(self, repository: pygit2.Repository) -> None:
+        self._repository = repository
 
     def branch(self) -> str | None:
         name, _ = self._follow("HEAD")
@@ -49,22 +45,20 @@ class Lookups:
     def commit(self, revision: str) -> Commit | None:
         """Follows tags."""
         target = revision if _OBJECT_ID.fullmatch(revision) else self._follow(revision)[1]
-        with self._explained():
-            while target and self._repository.odb.exists(target):
-                kind, content = self._repository.odb.read(target)
-                if kind not in (ObjectType.COMMIT, ObjectType.TAG):
-                    break
-                header = content.partition(b"\n\n")[0].decode(errors="replace")
-                first_value = header.split()[1]  # a commit's tree, or a tag's object
-                if kind == ObjectType.COMMIT:
-                    date = re.search(r"^committer .*> +(\d+) +[-+]\d", header, re.MULTILINE)
-                    return Commit(target, first_value, date[1] if date else "")
-                target = first_value
+        while target and self._repository.odb.exists(target):
+            kind, content = self._repository.odb.read(target)
+            if kind not in (ObjectType.COMMIT, ObjectType.TAG):
+                break
+            header = content.partition(b"\n\n")[0].decode(errors="replace")
+            first_value = header.split()[1]  # a commit's tree, or a tag's object
+            if kind == ObjectType.COMMIT:
+                date = re.search(r"^committer .*> +(\d+) +[-+]\d", header, re.MULTILINE)
+                return Commit(target, first_value, date[1] if date else "")
+            target = first_value
         return None
 
     def present(self, ids: Sequence[str]) -> list[str]:
-        with self._explained():
-            return [each for each in ids if _OBJECT_ID.fullmatch(each) and self._repository.odb.exists(each)]
+        return [each for each in ids if _OBJECT_ID.fullmatch(each) and self._repository.odb.exists(each)]
 
     def _follow(self, name: str) -> tuple[str, str | None]:
         """The ref that `name` leads to, and its object. As to git, a damaged ref does not exist."""
@@ -76,9 +70,15 @@ class Lookups:
                 name = os.fsdecode(target)
         return name, None
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+
+@contextlib.contextmanager
+def opened(folder: Path) -> Iterator[Lookups]:
+    """For one read, so that nothing stale is cached, and no pack stays open that git may delete."""
+    try:
+        repository = pygit2.Repository(str(folder), _OPEN_FLAGS)
         try:
-            yield
-        except _UNREADABLE as error:
-            raise FleetError(Code.FAILED, f"the repository {self._folder} cannot be read: {error}") from None
+            yield Lookups(repository)
+        finally:
+            repository.free()
+    except _UNREADABLE as error:
+        raise FleetError(Code.FAILED, f"the repository {folder} cannot be read: {error}") from None

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from orca_machine.git.run import Git
@@ -89,6 +90,14 @@ def test_damage_is_read_as_git_reads_it(tmp_path):
     assert found == {malformed: malformed, "refs/heads/empty": None}
 
 
+def test_a_lookup_leaves_no_pack_open(tmp_path):
+    head = repository(tmp_path)
+    git(tmp_path, "gc", "--quiet")
+
+    assert asyncio.run(OwnGit(tmp_path, ENV).commit_of("HEAD")) == head
+    assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
+
+
 def test_git_reads_a_sha256_repository(tmp_path):
     head = repository(tmp_path, "--object-format=sha256")
 
@@ -109,6 +118,8 @@ def test_pygit2_works_without_certificates_and_whatever_the_users_config_is(tmp_
     repository(tmp_path)
     (tmp_path / ".gitconfig").write_text("[broken")
     env = os.environ | {"HOME": str(tmp_path), "SSL_CERT_FILE": "/nowhere", "SSL_CERT_DIR": "/nowhere"}
-    script = "from orca_relay.worktrees.libgit2 import Lookups; print(Lookups('.git').branch())"
+    script = (
+        "from orca_relay.worktrees.libgit2 import opened\nwith opened('.git') as own: print(own.branch())"
+    )
 
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=env) == b"main\n"
