@@ -64,11 +64,3 @@ def readiness(needs: Iterable[State], *, gate_shut: bool) -> State:
     if states - {COMPLETED}:
         return PENDING
     return GATED if gate_shut else READY
-
-
-def breaker_trips(failures: int, attempts: int) -> bool:
-    return failures >= attempts
-
-
-def is_stale(behind: int, *, allowed: bool) -> bool:
-    return behind >= STALE_COMMITS and not allowed

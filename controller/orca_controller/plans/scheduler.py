@@ -126,7 +126,7 @@ class _Round:
 
     def _stale(self, task: Task) -> Why | None:
         allowed = task.spec.allow_stale_base or task.record.allow_stale_base or not task.has_worktree
-        if not task_states.is_stale(task.behind, allowed=allowed):
+        if allowed or task.behind < task_states.STALE_COMMITS:
             return None
         branch = task.plan.spec.code.base_branch
         how = f"`tasks retry {task.name}` takes --base {branch} or --allow-stale-base"

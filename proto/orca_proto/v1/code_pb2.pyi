@@ -45,7 +45,7 @@ Global___Disposal: _TypeAlias = Disposal  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
-    """Progress, and last of all the answer."""
+    """Progress messages, and then the answer."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -165,7 +165,7 @@ class WorktreesRequest(_message.Message):
     KEPT_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     examine: _builtins.bool
-    """Look through each for its size and its work, and list the trash."""
+    """Measure each worktree and examine its work, and list the trash."""
     kept: _builtins.bool
     """List the commits of the branches that have outlasted their worktrees."""
     @_builtins.property
@@ -673,7 +673,7 @@ Global___SideCommit: _TypeAlias = SideCommit  # noqa: Y015
 
 @_typing.final
 class Stored(_message.Message):
-    """A receipt: what of a worktree's work is stored on the other side. It takes the place of the last one."""
+    """A receipt: the commits of a worktree that the other side has stored. It replaces the last one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

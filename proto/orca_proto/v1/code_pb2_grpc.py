@@ -873,7 +873,7 @@ class Results:
 
 
 class RelayWorktreesStub:
-    """Served by a relay. It pays no heed to the `host` of a request.
+    """Served by a relay. It ignores the `host` of a request.
     """
 
     def __init__(self, channel):
@@ -940,7 +940,7 @@ class RelayWorktreesStub:
 
 
 class RelayWorktreesServicer:
-    """Served by a relay. It pays no heed to the `host` of a request.
+    """Served by a relay. It ignores the `host` of a request.
     """
 
     def ReadClone(self, request, context):
@@ -1077,7 +1077,7 @@ def add_RelayWorktreesServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class RelayWorktrees:
-    """Served by a relay. It pays no heed to the `host` of a request.
+    """Served by a relay. It ignores the `host` of a request.
     """
 
     @staticmethod

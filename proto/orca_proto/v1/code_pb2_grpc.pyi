@@ -244,7 +244,7 @@ class ResultsServicer(metaclass=_abc_1.ABCMeta):
 def add_ResultsServicer_to_server(servicer: ResultsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class RelayWorktreesStub:
-    """Served by a relay. It pays no heed to the `host` of a request."""
+    """Served by a relay. It ignores the `host` of a request."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -265,7 +265,7 @@ class RelayWorktreesStub:
 
 @_typing.type_check_only
 class RelayWorktreesAsyncStub(RelayWorktreesStub):
-    """Served by a relay. It pays no heed to the `host` of a request."""
+    """Served by a relay. It ignores the `host` of a request."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ReadClone: _aio.UnaryUnaryMultiCallable[_code_pb2.CloneRequest, _code_pb2.Clone]  # type: ignore[assignment]
@@ -282,7 +282,7 @@ class RelayWorktreesAsyncStub(RelayWorktreesStub):
     Merge: _aio.UnaryUnaryMultiCallable[_code_pb2.MergeOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
 
 class RelayWorktreesServicer(metaclass=_abc_1.ABCMeta):
-    """Served by a relay. It pays no heed to the `host` of a request."""
+    """Served by a relay. It ignores the `host` of a request."""
 
     @_abc_1.abstractmethod
     def ReadClone(

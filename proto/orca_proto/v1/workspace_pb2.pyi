@@ -35,9 +35,9 @@ class Worktree(_message.Message):
     path: _builtins.str
     branch: _builtins.str
     base: _builtins.str
-    """The commit that its work is measured from."""
+    """The commit that its work is diffed against."""
     id: _builtins.str
-    """The id of the job that it was made for, or one of that form. A name may be used again, and this not."""
+    """The id of the job that it was made for, or one of that form. Unlike a name, it is never used again."""
     base_branch: _builtins.str
     dirty: _builtins.bool
     """Its base holds changes that the user had not committed."""
@@ -45,7 +45,7 @@ class Worktree(_message.Message):
     def project(self) -> Global___Project: ...
     @_builtins.property
     def earlier_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of the worktrees that it has moved from, the newest first. The user's records of merges bear these."""
+        """Of the worktrees that it has moved from, the newest first. The user's records of merges are under these ids."""
 
     def __init__(
         self,
@@ -265,7 +265,7 @@ Global___NewWorktree: _TypeAlias = NewWorktree  # noqa: Y015
 
 @_typing.final
 class AllowedFile(_message.Message):
-    """An .envrc or a file of mise's that the user has let run in their own checkout."""
+    """An .envrc or a mise file that the user has allowed in their own checkout."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -392,7 +392,7 @@ class OfferReply(_message.Message):
 
     @_builtins.property
     def shallow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Where its history breaks off."""
+        """The commits at which its history is cut off."""
 
     @_builtins.property
     def bases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -85,7 +85,11 @@ async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
         # Merging pairs in rounds takes linear time, and merging one after another quadratic time.
         with contextlib.suppress(_Conflict):
             async with work_trees.with_rules_of(bare, heads[0].commit, ".gitattributes") as git:
-                return await _in_rounds(git, heads, author)
+                left = heads
+                while len(left) > 1:
+                    pairs = list(zip(left[::2], left[1::2], strict=False))
+                    left = [*await _merge_pairs(git, pairs, author), *left[2 * len(pairs) :]]
+                return left[0].commit
     result = heads[0]
     for head in heads[1:]:
         # Git reads attributes such as merge=union only from a work tree.
@@ -96,13 +100,6 @@ async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
 
 class _Conflict(FleetError):
     pass
-
-
-async def _in_rounds(git: Git, heads: list[_Head], author: str) -> str:
-    while len(heads) > 1:
-        pairs = list(zip(heads[::2], heads[1::2], strict=False))
-        heads = [*await _merge_pairs(git, pairs, author), *heads[2 * len(pairs) :]]
-    return heads[0].commit
 
 
 async def _merge_pairs(git: Git, pairs: Sequence[tuple[_Head, _Head]], author: str) -> list[_Head]:

@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import grpc
 
@@ -38,6 +37,9 @@ _FETCH_SETTINGS = (
     "core.compression=1",
 )
 
+Reply = Callable[[PackFrame], Awaitable[None]]
+_Call: TypeAlias = "grpc.aio.StreamStreamCall[PackFrame, PackFrame]"
+
 
 @dataclass
 class Flow:
@@ -54,6 +56,12 @@ class Flow:
         if self.credit:
             await self.credit.spend(count)
         self.moved(count)
+
+    async def read(self, pipe: asyncio.StreamReader) -> bytes:
+        """The next frame's data, once the link has room for it."""
+        if data := await pipe.read(self.frame):
+            await self.spend(len(data))
+        return data
 
 
 def commit_id(text: str) -> str:
@@ -85,16 +93,10 @@ async def ensure(bare: Git, project: Project) -> None:
     if bare.folder.exists():
         return
     bare.folder.parent.mkdir(exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=".new-", dir=bare.folder.parent))
-    try:
+    with scratch_folder(".new-", bare.folder.parent) as draft:
         await init(Git(draft, bare.env, bare=True), project, "--bare")
         if not bare.folder.exists():
             draft.rename(bare.folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-Reply = Callable[[PackFrame], Awaitable[None]]
 
 
 async def upload(bare: Git, refs: str, frames: AsyncIterator[PackFrame], reply: Reply, flow: Flow) -> None:
@@ -103,8 +105,7 @@ async def upload(bare: Git, refs: str, frames: AsyncIterator[PackFrame], reply: 
     serving = bare.using(NO_HOOKS, "uploadpack.allowAnySHA1InWant=true", *hidden)
     async with serving.streaming("upload-pack", str(bare.folder)) as program, asyncio.TaskGroup() as group:
         feeding = group.create_task(_feed(frames, program.stdin, flow))
-        while data := await program.stdout.read(flow.frame):
-            await flow.spend(len(data))
+        while data := await flow.read(program.stdout):
             await reply(PackFrame(data=data))
         feeding.cancel()
 
@@ -165,7 +166,7 @@ async def fetch(
     into: Git,
     first: PackFrame,
     commits: Sequence[str],
-    call: "grpc.aio.StreamStreamCall[PackFrame, PackFrame]",
+    call: _Call,
     flow: Flow,
     *,
     shallow: bool,
@@ -207,13 +208,12 @@ async def _fetch_pack(
     options: Sequence[str],
     commits: Sequence[str],
     first: PackFrame,
-    call: "grpc.aio.StreamStreamCall[PackFrame, PackFrame]",
+    call: _Call,
     flow: Flow,
 ) -> programs.Finished:
     async def pass_on(pipe: asyncio.StreamReader) -> None:
         await rpc.write(call, first)
-        while data := await pipe.read(flow.frame):
-            await flow.spend(len(data))
+        while data := await flow.read(pipe):
             if not await rpc.write(call, PackFrame(data=data)):
                 return
 

@@ -95,8 +95,7 @@ async def _thin_pack(
     async with source.streaming(*_PACK, "--thin", "--stdout", *options) as program:
         program.stdin.write(as_lines(revisions))
         program.stdin.close()
-        while data := await program.stdout.read(flow.frame):
-            await flow.spend(len(data))
+        while data := await flow.read(program.stdout):
             yield CodeFrame(pack=data)
     yield CodeFrame(pack=b"")
 

@@ -1,7 +1,7 @@
 """Where a commit pins the submodules of a plan or a job."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
 from orca_machine.git import receiving
 from orca_machine.git.run import Git
@@ -27,7 +27,8 @@ async def at(
         return list(code.submodules)
     found: list[Submodule] = []
     for submodule in code.submodules:
-        outer = _innermost(found, submodule.path)
+        around = (each for each in reversed(found) if submodule.path.startswith(each.path + b"/"))
+        outer = next(around, None)
         git = await repository((outer or code).project)
         path = submodule.path.removeprefix(outer.path + b"/") if outer else submodule.path
         if pin := await pin_at(git, outer.commit if outer else commit, os.fsdecode(path)):
@@ -37,8 +38,3 @@ async def at(
             if await receiving.has_code(await repository(submodule.project), pin, ""):
                 moved.commit = pin
     return found
-
-
-def _innermost(submodules: Iterable[Submodule], path: bytes) -> Submodule | None:
-    around = [each for each in submodules if path.startswith(each.path + b"/")]
-    return around[-1] if around else None

@@ -91,7 +91,7 @@ class Runner:
                 assignment.failures += 1
                 assignment.last_failure = done.summary
             is_revoked = assignment.revocation > REVOCATION_QUEUED
-            if is_revoked or task_states.breaker_trips(assignment.failures, assignment.task.attempts):
+            if is_revoked or assignment.failures >= assignment.task.attempts:
                 return self._failed(queued, TaskEvent.FAILED, done.summary)
             failed = self._failed(queued, TaskEvent.ATTEMPT_FAILED, done.summary)
             queued.begin_next_attempt()

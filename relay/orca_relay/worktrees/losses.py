@@ -30,13 +30,6 @@ class Losses:
             self.add(kind, names)
         self.sizes |= other.sizes
 
-    @classmethod
-    def union(cls, *parts: "Losses") -> "Losses":
-        every = cls()
-        for part in parts:
-            every.extend(part)
-        return every
-
     def describe(self) -> str:
         return "; ".join(f"{kind} ({some(names)})" for kind, names in self.names.items())
 

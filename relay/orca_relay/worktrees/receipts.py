@@ -12,24 +12,20 @@ from orca_proto.v1.code_pb2 import Stored
 from orca_relay.worktrees import folders
 from orca_relay.worktrees.records import Worktree
 
-
-def _file(folder: Path, *, handed_over: bool) -> Path:
-    return folder / ("orca-handed-over" if handed_over else "orca-receipt")
+_FROM_USER = "orca-receipt"
+_FROM_CONTROLLER = "orca-handed-over"
 
 
 def write(folder: Path, receipt: Stored) -> None:
     """`folder` is the worktree's git folder."""
-    atomic.write(_file(folder, handed_over=receipt.handed_over), receipt.SerializeToString())
+    name = _FROM_CONTROLLER if receipt.handed_over else _FROM_USER
+    atomic.write(folder / name, receipt.SerializeToString())
 
 
-def read(folder: Path) -> Stored:
-    return _read(_file(folder, handed_over=False))
+def read(folder: Path, name: str = _FROM_USER) -> Stored:
+    return Stored.FromString((folder / name).read_bytes() if (folder / name).exists() else b"")
 
 
 def of_handover(bare: Git, worktree: Worktree) -> Stored:
     folder = folders.git_folder(bare, worktree)
-    return _read(_file(folder, handed_over=True)) if folder else Stored()
-
-
-def _read(file: Path) -> Stored:
-    return Stored.FromString(file.read_bytes() if file.exists() else b"")
+    return read(folder, _FROM_CONTROLLER) if folder else Stored()

@@ -35,7 +35,7 @@ async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
 
 
 async def to_fetch(worktrees: Worktrees, worktree_id: str) -> Result:
-    """The worktree's own commits are fetched from its git folder, which spares a copy of a large result."""
+    """The worktree's own commits are fetched from its git folder, which avoids copying a large result."""
     async with worktrees.locked(worktree_id) as worktree:
         captured = await take(worktrees, worktree)
         result = captured.result

@@ -47,7 +47,10 @@ class Findings:
 
     @property
     def losses(self) -> Losses:
-        return Losses.union(self.unpulled, self.side, self.left)
+        every = Losses()
+        for each in (self.unpulled, self.side, self.left):
+            every.extend(each)
+        return every
 
 
 async def examine(worktree: Worktree, bare: Git, folder: Path, receipt: Stored) -> Findings:

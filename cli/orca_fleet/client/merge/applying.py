@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from orca_fleet.client.merge import last_merge, staging, undoable
 from orca_fleet.client.merge.branch import MergeRecord, check_untracked
-from orca_fleet.client.merge.merging import Incoming, Outcome, check_writable
+from orca_fleet.client.merge.merging import Incoming, Outcome, check_writable, pull_all
 from orca_fleet.client.merge.user_rules import Options, Rules
 from orca_machine.git import work_trees
 from orca_machine.git.run import Git, failure, readable, some
@@ -33,8 +33,7 @@ async def apply(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
     async with contextlib.AsyncExitStack() as stack:
         inner = {os.fsdecode(each.result.path) for each in incoming[1:]}
         steps = [await _prepare(each, inner, options, stack) for each in incoming]
-        for each in reversed(incoming):
-            await each.pull()
+        await pull_all(incoming)
 
         async def work() -> list[Outcome]:
             return [outcome for step in steps if (outcome := await _write(step))]

@@ -84,7 +84,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         earlier = last.base if last else None
         has_new_uncommitted = bool(last and last.has_new_uncommitted)
         if (last and last.is_same) or (bases == [top.tip] and not has_new_uncommitted):
-            await _pull_all(incoming)
+            await pull_all(incoming)
             return None
         dropped = await _dropped_commits(top, git, options)
         base = top.result.base
@@ -103,7 +103,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
             await _submodule_work(each, options, stack)
         plan = await _plan(top, rules, options, head, bases, earlier, has_new_uncommitted=has_new_uncommitted)
         if not plan:
-            await _pull_all(incoming)
+            await pull_all(incoming)
             return None
         if is_rewritten and not earlier and not options.force:
             await _check_delivered(top, git, plan, options)
@@ -111,7 +111,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
         final = await _final_commit(top, rules, options, plan) if plan.merged.clean else None
     if final and (tree := await git.tree_of(final)) != plan.merged.tree:  # a hook has changed files
         paths = await _check(top, git, replace(plan, merged=Merged(tree)), options)
-    await _pull_all(incoming)
+    await pull_all(incoming)
     if not final:
         return await _leave_conflict(top, git, options, plan, paths)
     await _move_checkout(incoming, git, options, plan, final, paths)
@@ -147,7 +147,7 @@ async def _check_delivered(top: Incoming, git: Git, plan: _Plan, options: Option
         )
 
 
-async def _pull_all(incoming: Sequence[Incoming]) -> None:
+async def pull_all(incoming: Sequence[Incoming]) -> None:
     for each in reversed(incoming):
         await each.pull()
 

@@ -23,7 +23,6 @@ from orca_proto.names import as_bytes
 from orca_proto.side_commits import SAVED_FOR_SYNC, SNAPSHOT
 from orca_proto.v1.code_pb2 import Result
 
-_REWRITTEN_FILE = "orca-rewritten"
 _UNCHANGED = "Nothing was changed."
 
 Entries = dict[str, tuple[str, str] | None]
@@ -92,27 +91,19 @@ async def _log(git: Git, revisions: Sequence[str]) -> list[_Commit]:
 
 
 class Rules:
-    def __init__(
-        self,
-        checkout: Checkout,
-        git: Git,
-        config: Mapping[str, str],
-        result: Result,
-        options: Options,
-        stack: contextlib.AsyncExitStack,
-    ) -> None:
-        self.git, self.config = git, config
-        self._checkout, self._result, self._options = checkout, result, options
-        self._hooks = Hooks(checkout, config, options.notice, stack, enabled=options.verify)
-        self._filters = Filters(git, config, result.filters)
-        self._signs = is_true(config.get("commit.gpgsign"))
+    def __init__(self, git: Git, result: Result, options: Options, hooks: Hooks) -> None:
+        self.git, self.config = git, hooks.config
+        self._result, self._options, self._hooks = result, options, hooks
+        self._rewritten_file = hooks.checkout.common_folder / "orca-rewritten"
+        self._filters = Filters(git, self.config, result.filters)
+        self._signs = is_true(self.config.get("commit.gpgsign"))
 
     @classmethod
     async def of(
         cls, checkout: Checkout, result: Result, options: Options, stack: contextlib.AsyncExitStack
     ) -> "Rules":
-        git = await work_trees.identified(without_hooks(checkout.git))
-        return cls(checkout, git, await checkout.git.config(), result, options, stack)
+        hooks = Hooks(checkout, await checkout.git.config(), options.notice, stack, enabled=options.verify)
+        return cls(await work_trees.identified(without_hooks(checkout.git)), result, options, hooks)
 
     @property
     def has_hooks(self) -> bool:
@@ -168,7 +159,7 @@ class Rules:
                 commit, entries, is_tip=commit.id == tip, is_empty=not own
             )
         if made := [f"{each.id} {rewritten[each.id]}\n" for each in commits if rewritten[each.id] != each.id]:
-            with (self._checkout.common_folder / _REWRITTEN_FILE).open("a") as file:
+            with self._rewritten_file.open("a") as file:
                 file.writelines(made)
         return rewritten.get(tip, tip)
 
@@ -233,7 +224,7 @@ class Rules:
         return [each for each in commits if each.id in counted]
 
     async def _merged_before(self, commits: Sequence[_Commit]) -> dict[str, str]:
-        file, wanted = self._checkout.common_folder / _REWRITTEN_FILE, {each.id for each in commits}
+        file, wanted = self._rewritten_file, {each.id for each in commits}
         pairs = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
         pairs = [pair for pair in pairs if len(pair) == 2 and pair[0] in wanted]
         made = await self.git.present(new for _, new in pairs)
