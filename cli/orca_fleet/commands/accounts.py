@@ -3,21 +3,11 @@
 import contextlib
 from typing import Annotated
 
-from orca_fleet.commands import waiting
+from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    DETACH_KEY,
-    DetachKey,
-    OnlyAgent,
-    OnlyHost,
-    RequestId,
-    argument,
-    host_option,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import DetachKey, OnlyAgent, OnlyHost, RequestId
+from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import FleetError
@@ -26,7 +16,7 @@ group("accounts", "Manage several logins of an agent on a host.")
 
 Name = Annotated[str, argument("NAME", "The account; `default` is the host's own login.")]
 Agent = Annotated[str, option("AGENT", "The account's agent.")]
-Host = Annotated[str, host_option("The account's host.")]
+Host = Annotated[str, options.host_option("The account's host.")]
 
 
 @command("accounts list")
@@ -46,7 +36,7 @@ async def _add(
     name: Name,
     agent: Agent,
     host: Host,
-    detach_key: DetachKey = DETACH_KEY,
+    detach_key: DetachKey = options.DETACH_KEY,
     request_id: RequestId = None,
 ) -> int:
     """Create an account and sign in through a terminal on its host. The credentials stay there."""

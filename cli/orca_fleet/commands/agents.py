@@ -5,14 +5,8 @@ from typing import Annotated
 
 from orca_fleet.client.models.jobs import Question
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    JobName,
-    OnlyHost,
-    RequestId,
-    argument,
-    option,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.options import JobName, OnlyHost, RequestId
+from orca_fleet.commands.registry import argument, command, option
 from orca_fleet.render import job_text, layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError

@@ -4,18 +4,10 @@ import contextlib
 from typing import Annotated
 
 from orca_fleet.client.models.jobs import Job
-from orca_fleet.commands import waiting
+from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    DETACH_KEY,
-    DetachKey,
-    JobName,
-    RequestId,
-    argument,
-    complete_either,
-    switch,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.options import DetachKey, JobName, RequestId
+from orca_fleet.commands.registry import argument, command, switch
 from orca_fleet.render import job_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
@@ -60,7 +52,7 @@ async def _attach(
     takeover: Annotated[
         bool, switch("--takeover", "Take the keyboard from another attached terminal.")
     ] = False,
-    detach_key: DetachKey = DETACH_KEY,
+    detach_key: DetachKey = options.DETACH_KEY,
 ) -> None:
     """Connect this terminal to a job. Ctrl-\\ detaches and leaves the job running."""
     if read_only and takeover:
@@ -82,11 +74,11 @@ async def _pass_stdin(cli: Invocation, job: Job) -> None:
 @command("shell")
 async def _shell(
     cli: Invocation,
-    where: Annotated[str, argument("JOB|HOST", "A job or a host.", complete_either)],
+    where: Annotated[str, argument("JOB|HOST", "A job or a host.", options.complete_either)],
     argv: Annotated[
         list[str] | None, argument("[-- COMMAND [ARG]...]", "Run this instead of the shell.")
     ] = None,
-    detach_key: DetachKey = DETACH_KEY,
+    detach_key: DetachKey = options.DETACH_KEY,
     request_id: RequestId = None,
 ) -> int:
     """Open a login shell in a job's folder and environment, or in a host's home. It takes no slot."""

@@ -6,16 +6,10 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-from orca_fleet.commands import progress_bar
+from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    AcceptNewKey,
-    RequestId,
-    argument,
-    complete_hosts,
-    option,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import AcceptNewKey, RequestId
+from orca_fleet.commands.registry import argument, command, group, option
 from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
@@ -114,7 +108,7 @@ async def _logs(cli: Invocation) -> None:
 @command("controller use")
 async def _use(
     cli: Invocation,
-    host: Annotated[str, argument("HOST|local", "A host that has been added.", complete_hosts)],
+    host: Annotated[str, argument("HOST|local", "A host that has been added.", options.complete_hosts)],
     accept_new_host_key: AcceptNewKey = False,
     request_id: RequestId = None,
 ) -> None:

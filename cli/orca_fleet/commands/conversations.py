@@ -1,55 +1,22 @@
 """orca-fleet transcript, history, usage, resume and move."""
 
 import contextlib
-import textwrap
-from enum import StrEnum
 from typing import Annotated
 
-from orca_fleet.client.models.conversations import Block, Spending, Usage
+from orca_fleet.client.models.conversations import Grouping
 from orca_fleet.commands import options
 from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    DETACH_KEY,
-    DetachKey,
-    Follow,
-    JobName,
-    OnlyAgent,
-    OnlyHost,
-    RequestId,
-    argument,
-    complete_hosts,
-    complete_jobs,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command
-from orca_fleet.render import layout
+from orca_fleet.commands.options import DetachKey, Follow, JobName, OnlyAgent, OnlyHost, RequestId
+from orca_fleet.commands.registry import argument, command, option, switch
+from orca_fleet.render import conversation_text, layout
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import printable
 from orca_proto.plurals import count
 
-# Some screens of text, and quick on any link.
-_PAGE = 200
-
 JobOrConversation = Annotated[
-    str, argument("JOB|CONVERSATION", "A job, or a conversation's id or a prefix of it.", complete_jobs)
+    str,
+    argument("JOB|CONVERSATION", "A job, or a conversation's id or a prefix of it.", options.complete_jobs),
 ]
-
-
-class By(StrEnum):
-    HOST = "host"
-    AGENT = "agent"
-    JOB = "job"
-    DAY = "day"
-
-
-def _shown(block: Block) -> str:
-    if block.type == "notice":
-        return f"[{printable(block.text)}]"
-    label = block.role if block.type == "text" else block.type.replace("_", " ")
-    head = layout.joined(" ", label, block.tool, "(failed)" if block.failed else None)
-    return printable(layout.joined("\n", f"{head}:", textwrap.indent(block.text.rstrip(), "  ")))
 
 
 @command("transcript")
@@ -57,7 +24,9 @@ async def _transcript(
     cli: Invocation,
     job: JobOrConversation,
     follow: Follow = False,
-    tail: Annotated[int, option("N", "Only the last N blocks.", "--tail", "-n")] = _PAGE,
+    tail: Annotated[
+        int, option("N", "Only the last N blocks.", "--tail", "-n")
+    ] = conversation_text.PAGE_BLOCKS,
     whole: Annotated[bool, switch("--all", "The whole conversation.")] = False,
     events: Annotated[
         bool, switch("--events", "Print a structured job's journal, with turns and questions.")
@@ -68,7 +37,7 @@ async def _transcript(
     blocks = cli.fleet.transcript(job, tail=None if whole else tail, follow=follow, events=events, host=host)
     async with contextlib.aclosing(blocks):
         async for block in blocks:
-            cli.result(block, _shown(block))
+            cli.result(block, conversation_text.block(block))
 
 
 @command("history", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
@@ -100,61 +69,16 @@ async def _history(
             cli.note_unless_json(f"{count(each.damaged_lines, 'line')} of {each.id} could not be read")
 
 
-def _cost(spent: Spending) -> str:
-    if spent.cost_usd is None:
-        return "unknown"
-    known = f"${spent.cost_usd:.{2 if spent.cost_usd >= 1 else 4}f}"
-    return known if spent.cost_complete else f"at least {known}"
-
-
-def _unknown_parts(usage: Usage) -> list[str]:
-    lines = []
-    if unpriced := sum(each.unpriced_tokens for each in usage.usage):
-        lines.append(f"The cost of {unpriced:,} tokens is unknown, as their agents have reported none.")
-    if usage.uncovered:
-        lines.append(f"These sums leave out {', '.join(usage.uncovered)}, which could not be asked.")
-    if usage.left_out:
-        lines.append("These sums leave out some conversations.")
-    return lines
-
-
-def _usage_tables(usage: Usage) -> str:
-    spent = [
-        (
-            each.key or "(no job)",
-            *(f"{number:,}" for number in (each.messages, each.input_tokens, each.output_tokens)),
-            *(f"{number:,}" for number in (each.cache_read_tokens, each.cache_write_tokens)),
-            _cost(each),
-        )
-        for each in usage.usage
-    ]
-    quotas = [
-        (
-            each.host,
-            each.agent,
-            each.account,
-            each.window,
-            None if each.remaining is None else f"{each.remaining:.0%}",
-            layout.when(each.resets_at),
-        )
-        for each in usage.quotas
-    ]
-    header = (usage.by.upper(), "MESSAGES", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST")
-    left = layout.table(("HOST", "AGENT", "ACCOUNT", "WINDOW", "LEFT", "RESETS"), quotas, coloured=5)
-    sums = "\n".join([layout.table(header, spent, coloured=6), *_unknown_parts(usage)])
-    return f"{sums}\n\n{left}" if quotas else sums
-
-
 @command("usage")
 async def _usage(
     cli: Invocation,
-    by: Annotated[By, option("host|agent|job|day", "How to group the rows.")] = By.AGENT,
+    by: Annotated[Grouping, option("host|agent|job|day", "How to group the rows.")] = "agent",
     host: OnlyHost = None,
     since: Annotated[str | None, option("DURATION", "Only this far back, such as 7d.")] = None,
 ) -> None:
     """Count the tokens used, with cost and remaining quota where the agent reports them."""
-    usage = await cli.fleet.usage(by=by.value, host=host, since=options.duration(since))
-    cli.result(usage, _usage_tables(usage))
+    usage = await cli.fleet.usage(by=by, host=host, since=options.duration(since))
+    cli.result(usage, conversation_text.usage_tables(usage))
 
 
 @command("resume")
@@ -170,7 +94,7 @@ async def _resume(
         bool, switch("--force", "Resume even though a move to a lost host is unfinished.")
     ] = False,
     attach: Annotated[bool, switch("--attach", "Attach to the job.")] = False,
-    detach_key: DetachKey = DETACH_KEY,
+    detach_key: DetachKey = options.DETACH_KEY,
     request_id: RequestId = None,
 ) -> None:
     """Continue a conversation in a new job, with the same flags, account and worktree."""
@@ -184,7 +108,7 @@ async def _resume(
         name=name,
         host=host,
         cwd=cwd,
-        prefer=prefer.value if prefer else None,
+        prefer=prefer,
         force=force,
         request_id=request_id,
     )
@@ -198,7 +122,7 @@ async def _resume(
 async def _move(
     cli: Invocation,
     job: JobName,
-    host: Annotated[str, argument("HOST", "The host to move to.", complete_hosts)],
+    host: Annotated[str, argument("HOST", "The host to move to.", options.complete_hosts)],
     cwd: Annotated[
         str | None, option("DIR", "Continue in this folder there, without moving the files.")
     ] = None,

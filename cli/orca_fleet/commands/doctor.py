@@ -6,11 +6,7 @@ from typing import Annotated
 
 from orca_fleet.client.models.hosts import Check
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.registry import command, option, switch
 from orca_fleet.render import host_text
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -63,9 +59,7 @@ async def _self_test(cli: Invocation, report: Path | None) -> int:
 
     cli.finish_cleanly()
     result = await runner.run(cli.note)
-    if not cli.json:  # first, so that a file which cannot be written does not lose it
-        cli.result(result, as_text(result))
-    cli.partial = dataclasses.asdict(result)
+    cli.partial_result(dataclasses.asdict(result), as_text(result))  # in case the file cannot be written
     if report:
         _write(cli, report, f"{as_text(result)}\n")
     cli.result(result, "")

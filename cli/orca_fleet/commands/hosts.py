@@ -8,16 +8,8 @@ from typing import Annotated
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.commands import doctor, options, progress_bar
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    AcceptNewKey,
-    HostName,
-    RequestId,
-    argument,
-    complete_hosts,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import AcceptNewKey, HostName, RequestId
+from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import host_text, layout
 from orca_proto.errors import FleetError, unknown
 from orca_proto.names import printable
@@ -104,9 +96,7 @@ async def _log_in_to_each(
     if not failures:
         cli.result({"hosts": hosts}, host_text.table(hosts))
         return
-    cli.partial = {"hosts": hosts}
-    if hosts and not cli.json:
-        print(host_text.table(hosts))
+    cli.partial_result({"hosts": hosts}, host_text.table(hosts) if hosts else "")
     raise FleetError(failures[0].code, "\n".join(each.message for each in failures), failures[0].hint)
 
 
@@ -163,7 +153,7 @@ async def _login(
 @command("hosts upgrade")
 async def _upgrade(
     cli: Invocation,
-    name: Annotated[str | None, argument("[NAME]", "By default every host.", complete_hosts)] = None,
+    name: Annotated[str | None, argument("[NAME]", "By default every host.", options.complete_hosts)] = None,
     force: Annotated[bool, switch("--force", "Reinstall even if the host has this build.")] = False,
     request_id: RequestId = None,
 ) -> None:
@@ -197,7 +187,7 @@ async def _bundle(
         str,
         argument(
             "PLATFORM",
-            "One of linux-x86_64, linux-aarch64, macos-x86_64 and macos-aarch64. Add -musl for Alpine.",
+            "One of linux-x86_64, linux-aarch64, macos-x86_64 and macos-aarch64. Linux may add -musl.",
         ),
     ],
     python_version: Annotated[

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _Answer = TypeVar("_Answer")
 
-
 _BAD_INPUT = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.REQUEST_CONFLICT)
 _STATUSES: dict[str, int] = {**dict.fromkeys(_BAD_INPUT, 2), **dict.fromkeys(NO_ANSWER, 3), Code.TIMEOUT: 4}
 NEEDS_A_PERSON, TIMED_OUT, OUR_FAILURE, INTERRUPTED = 5, 124, 125, 130
@@ -77,6 +76,12 @@ class Invocation:
         elif as_text:
             _print(as_text)
 
+    def partial_result(self, as_json: dict[str, object], as_text: str) -> None:
+        """What has succeeded, before a failure. The text is printed at once, and the JSON with the error."""
+        self.partial = as_json
+        if not self.json:
+            self.result(None, as_text)
+
     def note_unless_json(self, text: str) -> None:
         """For what the JSON result says too."""
         if not self.json:
@@ -90,9 +95,8 @@ class Invocation:
         """Says where new jobs got less than was asked for."""
         for job in jobs:
             for each in job.downgrades:
-                self.note_unless_json(
-                    f"{job.name}: {each['to']} in place of {each['from']}: {each['reason']}"
-                )
+                instead = f"{each['to']} in place of {each['from']}"
+                self.note_unless_json(f"{job.name}: {instead}: {each['reason']}")
         self.note_deliveries(jobs)
 
     def note_deliveries(self, jobs: Sequence[Job]) -> None:

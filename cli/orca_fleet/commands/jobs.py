@@ -5,16 +5,8 @@ from typing import Annotated, Any
 
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    JobName,
-    JobNames,
-    RequestId,
-    Timeout,
-    argument,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.options import JobName, JobNames, RequestId, Timeout
+from orca_fleet.commands.registry import argument, command, option, switch
 from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
 

@@ -17,8 +17,7 @@ import typer.core
 
 from orca_fleet import commands
 from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Overdue
-from orca_fleet.commands.options import Json, Verbose, switch
-from orca_fleet.commands.registry import app
+from orca_fleet.commands.registry import Json, Verbose, app, switch
 from orca_fleet.terminal import console
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError

@@ -4,14 +4,10 @@ import dataclasses
 from typing import Annotated
 
 from orca_fleet.client.models.alerts import AlertRule
+from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    RequestId,
-    argument,
-    host_option,
-    option,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import RequestId
+from orca_fleet.commands.registry import argument, command, group, option
 from orca_fleet.render import layout
 from orca_proto.errors import Code, FleetError
 
@@ -52,7 +48,9 @@ def _show(cli: Invocation, as_json: object, rules: list[AlertRule]) -> None:
 @command("notify add")
 async def _add(
     cli: Invocation,
-    host: Annotated[list[str] | None, host_option("By default every host, including future ones.")] = None,
+    host: Annotated[
+        list[str] | None, options.host_option("By default every host, including future ones.")
+    ] = None,
     program: Annotated[
         str | None, option("CMD", "Run this with sh on the host, with JSON on stdin.", "--command")
     ] = None,
@@ -105,8 +103,6 @@ async def _test(cli: Invocation, rule_id: RuleId) -> None:
     if sent and not problems:
         cli.result(rule, sent)
         return
-    cli.partial = dataclasses.asdict(rule)
-    if sent and not cli.json:
-        print(sent)
+    cli.partial_result(dataclasses.asdict(rule), sent)
     code = Code.UNREACHABLE if rule.uncovered and not _failures(rule) else Code.FAILED
     raise FleetError(code, "\n".join(problems) or f"none of its hosts is left: {', '.join(rule.hosts)}")

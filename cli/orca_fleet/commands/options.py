@@ -1,25 +1,19 @@
-"""Declaring options and arguments, those that several commands take, and parsing their values."""
+"""The options and arguments that several commands take, and parsing their values."""
 
 import math
 import os
 import re
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
+from orca_fleet.client.models.jobs import Preference
+from orca_fleet.commands.registry import argument, option, switch
 from orca_proto.errors import Code, FleetError
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _NUMBER = r"(\d{1,15}(?:\.\d+)?|\.\d+)\s*"
-
-
-class Mode(StrEnum):
-    TERMINAL = "terminal"
-    STRUCTURED = "structured"
 
 
 def duration(text: str | None) -> float | None:
@@ -29,6 +23,12 @@ def duration(text: str | None) -> float | None:
     if not match:
         raise FleetError(Code.BAD_INPUT, f"{text!r} is not a duration", "Write 30s, 5m, 2h or 14d.")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def wait_seconds(timeout: str | None, wait: bool) -> float | None:
+    if timeout is not None and not wait:
+        raise FleetError(Code.BAD_INPUT, "--timeout goes with --wait", "Add --wait, or leave it out.")
+    return duration(timeout)
 
 
 def byte_size(text: str | None) -> int | None:
@@ -95,26 +95,10 @@ complete_hosts = _completer(jobs=False, hosts=True)
 complete_either = _completer(jobs=True, hosts=True)
 
 
-def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
-    return typer.Option(flag, *short, help=help, rich_help_panel=panel)
-
-
-def option(metavar: str, help: str, *flags: str, panel: str | None = None, **settings: Any) -> Any:
-    """An option that takes a value. Without `flags` it is named after its parameter."""
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=panel, **settings)
-
-
 def host_option(help: str, panel: str | None = None) -> Any:
     return option("HOST", help, panel=panel, autocompletion=complete_hosts)
 
 
-def argument(metavar: str, help: str, complete: Callable[[str], list[str]] | None = None) -> Any:
-    """The usage line shows `metavar` as it is, so write [NAME] if it is optional and NAME... for several."""
-    return typer.Argument(metavar=metavar, help=help, autocompletion=complete, show_default=False)
-
-
-Json = Annotated[bool, switch("--json", "Print JSON on stdout, and nothing else.")]
-Verbose = Annotated[bool, switch("--verbose", "Print a debug log on stderr.")]
 JobName = Annotated[str, argument("JOB", "A job's name, its id, or a prefix of its id.", complete_jobs)]
 JobNames = Annotated[list[str], argument("JOB...", "Jobs, by name or id, or groups.", complete_jobs)]
 HostName = Annotated[str, argument("NAME", "The host's name.", complete_hosts)]
@@ -132,7 +116,7 @@ DETACH_KEY = "ctrl-\\"
 # The help panels of `run`, whose options `resume` and `worktrees create` share in part.
 AGENT, WHERE, THEN = "Agents", "Where it runs", "What happens next"
 Prefer = Annotated[
-    Mode | None,
+    Preference | None,
     option("terminal|structured", "The kind of session, if the host can provide it.", panel=AGENT),
 ]
 Labels = Annotated[list[str] | None, option("KEY=VALUE", "Only on a host with this label.", panel=WHERE)]

@@ -9,13 +9,8 @@ from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands import waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    Follow,
-    JobName,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.options import Follow, JobName
+from orca_fleet.commands.registry import command, option, switch
 from orca_fleet.render import job_text
 from orca_proto.names import printable
 

@@ -8,15 +8,8 @@ from typing import Annotated, Any
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Task
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    LocalRepo,
-    RequestId,
-    Timeout,
-    argument,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import LocalRepo, RequestId, Timeout
+from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import plan_text
 from orca_proto.errors import Code, FleetError
 
@@ -86,9 +79,7 @@ async def _dispatch(
     request_id: RequestId = None,
 ) -> int:
     """Start a plan: a graph of tasks that the hosts run even while this machine is off."""
-    seconds = options.duration(timeout)
-    if seconds is not None and not wait:
-        raise FleetError(Code.BAD_INPUT, "--timeout goes with --wait", "Add --wait, or leave it out.")
+    seconds = options.wait_seconds(timeout, wait)
     found = await cli.fleet.dispatch(plan, dry_run=dry_run, repo=repo, request_id=request_id)
     if dry_run:
         cli.result({"tasks": found}, plan_text.graph(found))
@@ -111,7 +102,7 @@ async def _list(
 
 
 @command("tasks show")
-async def _one(cli: Invocation, task: TaskName) -> None:
+async def _show_one(cli: Invocation, task: TaskName) -> None:
     """Show a task, with each of its attempts."""
     found = await cli.fleet.task(task)
     cli.result(found, plan_text.full(found))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from orca_fleet.client.models.hosts import Host
@@ -33,13 +33,13 @@ class Progress:
             self._seen.add(step)
             self._cli.note(step[:1].lower() + step[1:])
 
-    def clear(self) -> None:
+    def close(self) -> None:
         if self._bar:
             self._bar.stop()
         self._bar = None
 
     async def ask(self, question: str, echo: bool) -> str | None:
-        self.clear()
+        self.close()
         return await console.ask(question, echo)
 
 
@@ -47,25 +47,16 @@ def _new_bar() -> "rich.progress.Progress":
     from rich import progress
     from rich.console import Console
 
-    text = progress.TextColumn
-    columns = (
+    bar = progress.Progress(
         progress.SpinnerColumn(),
-        text("{task.description}"),
+        progress.TextColumn("{task.description}"),
         progress.BarColumn(),
-        text("{task.fields[sent]}"),
+        progress.TextColumn("{task.fields[sent]}"),
+        console=Console(stderr=True),
+        transient=True,
     )
-    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
     bar.add_task("", total=None, sent="")
     return bar
-
-
-@contextlib.contextmanager
-def showing(cli: Invocation) -> Iterator[Progress]:
-    progress = Progress(cli)
-    try:
-        yield progress
-    finally:
-        progress.clear()
 
 
 async def logging_in(
@@ -73,7 +64,7 @@ async def logging_in(
 ) -> Host:
     """Runs a call that connects to a host. If there is a terminal, its questions go to the user."""
     present = os.isatty(0) and os.isatty(2)
-    with showing(cli) as progress:
+    with contextlib.closing(Progress(cli)) as progress:
         ask = progress.ask if present else None
         try:
             return await change(accept_new_host_key=accept_new_key, progress=progress, ask=ask)

@@ -8,15 +8,8 @@ from typing import Annotated, Any
 from orca_fleet.client.models.jobs import Prompt
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    JobName,
-    RequestId,
-    Timeout,
-    argument,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import Command, command
+from orca_fleet.commands.options import JobName, RequestId, Timeout
+from orca_fleet.commands.registry import Command, argument, command, option, switch
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
@@ -56,9 +49,7 @@ async def _prompt(
     request_id: RequestId = None,
 ) -> int:
     """Send a message to an agent. It is queued while the agent is busy or has an open question."""
-    if timeout is not None and not wait:
-        raise FleetError(Code.BAD_INPUT, "--timeout goes with --wait", "Add --wait, or leave it out.")
-    seconds = options.duration(timeout)
+    seconds = options.wait_seconds(timeout, wait)
     send = cli.fleet.prompt_or_keep if wait else cli.fleet.prompt_all
     jobs = await send(job, options.prompt_text(text, None) or "", request_id)
     cli.note_deliveries(jobs)

@@ -9,11 +9,8 @@ from typing import Annotated
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    OnlyHost,
-    switch,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.options import OnlyHost
+from orca_fleet.commands.registry import command, switch
 from orca_fleet.render import job_text, layout
 
 # Ages tick, and a change of tool makes no event.

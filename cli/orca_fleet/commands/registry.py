@@ -2,15 +2,32 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 import typer.core
 
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import Json, Verbose
 
 _Function = Callable[..., Awaitable[int | None]]
+
+
+def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
+    return typer.Option(flag, *short, help=help, rich_help_panel=panel)
+
+
+def option(metavar: str, help: str, *flags: str, panel: str | None = None, **settings: Any) -> Any:
+    """An option that takes a value. Without `flags` it is named after its parameter."""
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=panel, **settings)
+
+
+def argument(metavar: str, help: str, complete: Callable[[str], list[str]] | None = None) -> Any:
+    """The usage line shows `metavar` as it is, so write [NAME] if it is optional and NAME... for several."""
+    return typer.Argument(metavar=metavar, help=help, autocompletion=complete, show_default=False)
+
+
+Json = Annotated[bool, switch("--json", "Print JSON on stdout, and nothing else.")]
+Verbose = Annotated[bool, switch("--verbose", "Print a debug log on stderr.")]
 
 
 def _hide_types(parameters: list[Any]) -> None:

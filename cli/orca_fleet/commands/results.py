@@ -4,65 +4,22 @@ import contextlib
 import dataclasses
 import os
 import shlex
-from collections.abc import Sequence
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
-from orca_fleet.client.models.results import Comparison, FileChange, Merge, Pull
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    JobName,
-    JobNames,
-    LocalRepo,
-    RequestId,
-    WorktreeHost,
-    argument,
-    complete_jobs,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command
-from orca_fleet.render import job_text, layout
+from orca_fleet.commands.options import JobName, JobNames, LocalRepo, RequestId, WorktreeHost
+from orca_fleet.commands.registry import argument, command, option, switch
+from orca_fleet.render import result_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import printable, shown
-from orca_proto.plurals import count
+from orca_proto.names import shown
 
-_LINE_COLOURS = {"diff ": 1, "+++ ": 1, "--- ": 1, "@@": 36, "+": 32, "-": 31}
 # How much of a failed check's output is shown under the table.
 _FAILURE_LINES = 5
 
 
-class Editor(StrEnum):
-    CODE = "code"
-    CURSOR = "cursor"
-
-
-def _totals(files: Sequence[FileChange]) -> dict[str, int]:
-    return {
-        "added": sum(each.added or 0 for each in files),
-        "removed": sum(each.removed or 0 for each in files),
-    }
-
-
-def _stat(files: Sequence[FileChange]) -> str:
-    rows = [
-        ("binary", "", each.path) if each.added is None else (f"+{each.added}", f"-{each.removed}", each.path)
-        for each in files
-    ]
-    totals = _totals(files)
-    summary = f"{count(len(files), 'file')} changed, +{totals['added']} -{totals['removed']}"
-    return f"{layout.table(('ADDED', 'REMOVED', 'FILE'), rows, coloured=2)}\n{summary}" if files else summary
-
-
-def _for_terminal(lines: bytes) -> bytes:
-    def painted(line: str) -> str:
-        colour = next((code for start, code in _LINE_COLOURS.items() if line.startswith(start)), None)
-        return f"\x1b[{colour}m{line}\x1b[0m" if colour and has_colour else line
-
-    has_colour = layout.has_colour(1)
-    return "\n".join(map(painted, printable(shown(lines)).split("\n"))).encode()
+Editor = Literal["code", "cursor"]
 
 
 @command("diff")
@@ -76,41 +33,24 @@ async def _diff(
     if stat or cli.json:
         found = await cli.fleet.diff(job, stat=stat, host=host)
         patch = None if stat else shown(found.patch)
-        cli.result({"files": found.files, **_totals(found.files), "patch": patch}, _stat(found.files))
+        added, removed = result_text.totals(found.files)
+        as_json = {"files": found.files, "added": added, "removed": removed, "patch": patch}
+        cli.result(as_json, result_text.stat(found.files))
         return
     held = b""
     async with contextlib.aclosing(cli.fleet.diff_in_parts(job, stat=False, host=host)) as parts:
         async for part in parts:
             if os.isatty(1):
                 lines, end, held = (held + part.patch).rpartition(b"\n")
-                console.write(_for_terminal(lines + end))
+                console.write(result_text.patch_for_terminal(lines + end))
             else:
                 console.write(part.patch)
-
-
-def _duration(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return f"{seconds:.1f}s" if seconds < 60 else f"{seconds // 60:.0f}m{int(seconds % 60):02}s"
-
-
-def _compared(row: Comparison, checked: bool) -> list[object]:
-    job = row.job
-    outcome = job_text.ending(job) if job.ended_by else job.verdict
-    if job.exit_code is not None and job.ended_by in ("itself", None):
-        outcome = f"exited {job.exit_code}"
-    state = job.state if job.verdict == "live" and job.state else outcome
-    lines = None if row.files is None else f"+{row.added} -{row.removed}"
-    verdict = "passed" if row.check_exit_code == 0 else f"failed ({row.check_exit_code})"
-    check = None if row.check_exit_code is None else f"{verdict} in {_duration(row.check_seconds)}"
-    checks = [check] if checked else []
-    return [job.name, job.host, job.agent, state, row.files, lines, *checks, _duration(row.seconds)]
 
 
 @command("compare")
 async def _compare(
     cli: Invocation,
-    jobs: Annotated[list[str], argument("GROUP|JOB...", "A group, or jobs.", complete_jobs)],
+    jobs: Annotated[list[str], argument("GROUP|JOB...", "A group, or jobs.", options.complete_jobs)],
     check: Annotated[str | None, option("COMMAND", "Run this with sh in each job's folder.")] = None,
     timeout: Annotated[str | None, option("DURATION", "Stop a check after this long.")] = None,
 ) -> None:
@@ -123,20 +63,13 @@ async def _compare(
     about["uncovered"] = sorted(
         {row.job.host for row in rows if row.error and row.job.worktree and row.files is None}
     )
-    checks = ["CHECK"] if check else []
-    header = ("NAME", "HOST", "AGENT", "STATE", "FILES", "LINES", *checks, "TIME")
-    cli.result(about, layout.table(header, [_compared(row, bool(check)) for row in rows], coloured=3))
+    cli.result(about, result_text.comparison(rows, checked=bool(check)))
     for row in rows:
         if row.error:
             cli.note_unless_json(f"{row.job.name}: {row.error}")
         if row.check_exit_code and row.check_output:
             last = row.check_output.strip().splitlines()[-_FAILURE_LINES:]
             cli.note_unless_json("\n  ".join([f"the check of {row.job.name} ended with:", *last]))
-
-
-def _pulled(pull: Pull) -> str:
-    uncommitted = ", with its uncommitted work" if pull.snapshot else ""
-    return f"{pull.name} is on {pull.branch} at {pull.commit[:7]}{uncommitted}"
 
 
 @command("pull")
@@ -150,26 +83,7 @@ async def _pull(
     """Fetch a job's work, committed or not, into the local branch orca/NAME."""
     cli.if_interrupted("the pull was interrupted; the work is still on its host")
     pulled = await cli.fleet.pull(*jobs, host=host, repo=repo, request_id=request_id)
-    cli.result({"pulled": pulled}, "\n".join(map(_pulled, pulled)))
-
-
-def _merged(merge: Merge) -> str:
-    files = count(merge.files, "file")
-    first = {
-        "merged": f"merged {merge.name}: {files}",
-        "squashed": f"merged {merge.name} as one commit: {files}",
-        "applied": f"applied {merge.name} to your working tree: {files}. It started from uncommitted "
-        "changes, so nothing is committed",
-        "unchanged": f"{merge.name} has nothing that your checkout lacks",
-    }[merge.outcome]
-    if merge.missing:
-        first += f", without {len(merge.missing)} of its tasks"
-    return "\n".join([first, *map(_cleaned, merge.cleaned)])
-
-
-def _cleaned(pull: Pull) -> str:
-    more = f", and under {pull.kept[0].rpartition('/')[0]}/" if pull.kept else ""
-    return f"removed {pull.name}; its work is on {pull.branch}{more}"
+    cli.result({"pulled": pulled}, "\n".join(map(result_text.pulled, pulled)))
 
 
 @command("merge")
@@ -206,7 +120,7 @@ async def _merge(
         repo=repo,
         request_id=request_id,
     )
-    cli.result(merged, _merged(merged))
+    cli.result(merged, result_text.merged(merged))
 
 
 @command("sync")
@@ -244,8 +158,8 @@ async def _open(
 
     name, path = await cli.fleet.folder(job, host)
     found = await cli.fleet.host(name)
-    program = editor or next((each for each in Editor if shutil.which(each)), Editor.CODE)
-    argv = [program.value, "--folder-uri", editors.folder_uri(found.target, path)]
+    program = editor or next((each for each in get_args(Editor) if shutil.which(each)), "code")
+    argv = [program, "--folder-uri", editors.folder_uri(found.target, path)]
     if found.ssh_config or found.identity:
         cli.note(f"the editor reads its own SSH settings, and has to reach {found.target} with those")
     if not only_print:

@@ -9,21 +9,8 @@ import typer
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    AGENT,
-    DETACH_KEY,
-    THEN,
-    WHERE,
-    DetachKey,
-    RequestId,
-    Timeout,
-    argument,
-    complete_jobs,
-    host_option,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import Command, command
+from orca_fleet.commands.options import AGENT, THEN, WHERE, DetachKey, RequestId, Timeout
+from orca_fleet.commands.registry import Command, argument, command, option, switch
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -81,7 +68,9 @@ async def _run(
     prefer: options.Prefer = None,
     terminal: Annotated[
         str | None,
-        option("JOB", "Start the agent in this job's shell.", panel=AGENT, autocompletion=complete_jobs),
+        option(
+            "JOB", "Start the agent in this job's shell.", panel=AGENT, autocompletion=options.complete_jobs
+        ),
     ] = None,
     account: Annotated[str | None, option("NAME", "One of the agent's accounts.", panel=AGENT)] = None,
     hibernate_after: Annotated[
@@ -93,7 +82,8 @@ async def _run(
     name: Annotated[str | None, option("NAME", "Name the job and its worktree, or the group.")] = None,
     replace: Annotated[bool, switch("--replace", "Reuse an exited job's name, if no work is lost.")] = False,
     host: Annotated[
-        list[str] | None, host_option("Chosen for you by default. Several share out a group.", panel=WHERE)
+        list[str] | None,
+        options.host_option("By default one is chosen. Repeat it to spread jobs.", panel=WHERE),
     ] = None,
     count: Annotated[int | None, option("N", "Start a group: N copies of the command or each agent.")] = None,
     each_host: Annotated[bool, switch("--each-host", "Run on every host, as a group.", panel=WHERE)] = False,
@@ -114,13 +104,13 @@ async def _run(
     memory: Annotated[str | None, option("SIZE", "Limit the total memory of the job's processes.")] = None,
     allow_control: Annotated[bool, switch("--allow-control", "Let the job start and control jobs.")] = False,
     control_host: Annotated[
-        list[str] | None, host_option("Where it may start jobs; by default its own host.")
+        list[str] | None, options.host_option("Where it may start jobs; by default its own host.")
     ] = None,
     control_budget: Annotated[int | None, option("N", "How many jobs and tasks it may start.")] = None,
     attach: Annotated[bool, switch("--attach", "Attach to the job.", panel=THEN)] = False,
     wait: Annotated[bool, switch("--wait", "Print its output and exit with its status.", panel=THEN)] = False,
     timeout: Timeout = None,
-    detach_key: DetachKey = DETACH_KEY,
+    detach_key: DetachKey = options.DETACH_KEY,
     request_id: RequestId = None,
 ) -> int:
     """Start a command or an agent on a host. Inside a git repository it runs in a new worktree of HEAD."""
@@ -145,7 +135,7 @@ async def _run(
         prompt=options.prompt_text(prompt, prompt_file),
         draft=draft,
         yolo=yolo,
-        prefer=prefer.value if prefer else None,
+        prefer=prefer,
         account=account,
         hibernate_after=options.duration(hibernate_after),
         resume_at_reset=resume_at_reset,

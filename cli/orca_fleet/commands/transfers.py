@@ -1,16 +1,12 @@
 """orca-fleet forward, and orca-fleet cp."""
 
+import contextlib
 from typing import Annotated
 
-from orca_fleet.commands import progress_bar
+from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    RequestId,
-    argument,
-    complete_either,
-    switch,
-)
-from orca_fleet.commands.registry import command
+from orca_fleet.commands.options import RequestId
+from orca_fleet.commands.registry import argument, command, switch
 from orca_fleet.render import host_text, layout
 from orca_proto.plurals import count
 
@@ -18,7 +14,7 @@ from orca_proto.plurals import count
 @command("forward")
 async def _forward(
     cli: Invocation,
-    place: Annotated[str, argument("HOST|JOB", "The host, or a job on it.", complete_either)],
+    place: Annotated[str, argument("HOST|JOB", "The host, or a job on it.", options.complete_either)],
     ports: Annotated[
         list[str] | None, argument("[[LOCAL_PORT:]PORT]...", "A LOCAL_PORT of 0 picks a free one.")
     ] = None,
@@ -28,7 +24,7 @@ async def _forward(
     if not ports:
         found = await cli.fleet.ports(place)
         rows = [(each.port, each.address, each.pid, each.program) for each in found]
-        listing = layout.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows, coloured=4)
+        listing = layout.table(("PORT", "ADDRESS", "PID", "PROGRAM"), rows)
         cli.result({"ports": found}, listing if found else f"{place} listens on no TCP port")
         return
     async for forwards in cli.fleet.forward(place, *ports, share=share):
@@ -44,7 +40,7 @@ async def _cp(
     request_id: RequestId = None,
 ) -> None:
     """Copy a file or a folder to or from a host. Paths start at the host's home or the job's folder."""
-    with progress_bar.showing(cli) as progress:
+    with contextlib.closing(progress_bar.Progress(cli)) as progress:
         copied = await cli.fleet.copy(source, target, progress=progress, request_id=request_id)
     if copied.skipped:
         skipped = count(copied.skipped, "socket, pipe or device was", "sockets, pipes or devices were")

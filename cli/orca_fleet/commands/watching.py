@@ -3,20 +3,13 @@
 import importlib.util
 import io
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    DETACH_KEY,
-    DetachKey,
-    RequestId,
-    argument,
-    option,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import DetachKey, RequestId
+from orca_fleet.commands.registry import argument, command, group, option
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
@@ -29,13 +22,8 @@ group("devices", "List and revoke paired browsers.", no_args_is_help=False)
 Url = Annotated[str | None, option("URL", "The page's address as browsers see it, such as a proxy's.")]
 _EXPOSED = (
     "the page travels as plain HTTP, so whoever can change this network's traffic can take a device over"
+    "\n  Serve it with --tls-cert, behind a proxy with TLS, or on a tailnet."
 )
-_SAFER = "Serve it with --tls-cert, behind a proxy with TLS, or on a tailnet."
-
-
-class Scope(StrEnum):
-    VIEWER = "viewer"
-    OPERATOR = "operator"
 
 
 def _check_installed() -> None:
@@ -55,7 +43,7 @@ def _devices(cli: Invocation) -> "Devices":
 
 
 @command("top")
-async def _top(cli: Invocation, detach_key: DetachKey = DETACH_KEY) -> None:
+async def _top(cli: Invocation, detach_key: DetachKey = options.DETACH_KEY) -> None:
     """Open a dashboard of hosts, jobs, plans and the inbox. --json prints them once."""
     _check_installed()
     console.detach_pattern(detach_key)
@@ -106,7 +94,7 @@ async def _web(
     async with gateway.serving(fleet, host, port, url=url, tls=tls) as page:
         cli.result({"url": page}, f"serving {page}; `orca-fleet pair` lets a browser in")
         if addresses.is_exposed(page):
-            cli.note(f"{_EXPOSED}\n  {_SAFER}")
+            cli.note(_EXPOSED)
         await stopping.wait()
     await fleet.close()
 
@@ -127,9 +115,9 @@ def _qr_code(link: str) -> str:
 async def _pair(
     cli: Invocation,
     scope: Annotated[
-        Scope,
+        Literal["viewer", "operator"],
         option("viewer|operator", "A viewer only reads. An operator can answer, prompt, type and approve."),
-    ] = Scope.VIEWER,
+    ] = "viewer",
     name: Annotated[str, option("NAME", "The device's name in `devices list`.")] = "",
     expires: Annotated[str, option("DURATION", "How long the link lasts, if unused.")] = "5m",
     url: Url = None,
@@ -141,7 +129,7 @@ async def _pair(
     from orca_fleet.web import addresses
 
     url = None if url is None else addresses.check_url(url)
-    invitation = await registry.invite(scope.value, name, options.duration(expires) or 0, request_id)
+    invitation = await registry.invite(scope, name, options.duration(expires) or 0, request_id)
     page = url or invitation.gateway or addresses.own_url(addresses.LOOPBACK, addresses.PORT, tls=False)
     invited, address = device(invitation.device), link(page, invitation)
     if not (url or invitation.gateway):
@@ -149,7 +137,7 @@ async def _pair(
     if addresses.is_loopback(page):
         cli.note("only this machine can open the link; for a phone, give `orca-fleet web` --listen or --url")
     elif addresses.is_exposed(page):
-        cli.note(f"{_EXPOSED}\n  {_SAFER}")
+        cli.note(_EXPOSED)
     terms = f"This lets one browser in as {invited.scope}, until {layout.when(invited.expires_at)}:"
     drawn = [] if cli.json or "utf" not in sys.stdout.encoding.lower() else [_qr_code(address)]
     cli.result({"url": address, "device": invited}, "\n".join([terms, address, *drawn]))

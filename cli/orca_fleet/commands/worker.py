@@ -6,14 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    RequestId,
-    Timeout,
-    argument,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import RequestId, Timeout
+from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
 

@@ -6,16 +6,8 @@ from typing import Annotated
 from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import (
-    OnlyHost,
-    RequestId,
-    WorktreeHost,
-    argument,
-    host_option,
-    option,
-    switch,
-)
-from orca_fleet.commands.registry import command, group
+from orca_fleet.commands.options import OnlyHost, RequestId, WorktreeHost
+from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
@@ -56,7 +48,7 @@ async def _list(cli: Invocation, host: OnlyHost = None) -> None:
 async def _create(
     cli: Invocation,
     name: Name,
-    host: Annotated[str | None, host_option("By default one is chosen.")] = None,
+    host: Annotated[str | None, options.host_option("By default one is chosen.")] = None,
     label: options.Labels = None,
     repo: options.Repo = None,
     base: options.Base = None,

@@ -11,6 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.render.conversation_text import PAGE_BLOCKS
 from orca_fleet.top import lines
 from orca_fleet.top.emulator import Emulator
 from orca_fleet.top.panels import Panel
@@ -66,7 +67,7 @@ class Detail(Panel):
         self._subject = subject
         self._remark = "opening" if work else ""
         self.workers.cancel_node(self)
-        self._paragraphs = deque(maxlen=rows.TRANSCRIPT_BLOCKS)
+        self._paragraphs = deque(maxlen=PAGE_BLOCKS)
         self.fill(0, lambda _: Text())
         self.scroll_home(animate=False, immediate=True)
         if work:
@@ -156,7 +157,7 @@ class Detail(Panel):
     async def _transcript(self, job: rows.JobRow) -> None:
         self._update_title("")
         due: asyncio.TimerHandle | None = None
-        blocks = self._fleet.transcript(job.id, tail=rows.TRANSCRIPT_BLOCKS, follow=True)
+        blocks = self._fleet.transcript(job.id, tail=PAGE_BLOCKS, follow=True)
         async with contextlib.aclosing(blocks):
             async for block in blocks:
                 self._paragraphs.append(lines.block(rows.block_row(block)))

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.render import result_text
 from orca_proto.names import printable
-from orca_proto.plurals import count
 
 # Some thousands of lines, and seconds on a slow link.
 _PATCH_BYTES = 256 << 10
@@ -50,6 +50,4 @@ async def changes_of(fleet: AsyncFleet, job: str) -> Changes:
     lines = [(kind, text[:_LINE_LIMIT]) for kind, text in diff_lines(patch[:_PATCH_BYTES])]
     if len(patch) > _PATCH_BYTES:
         lines.append(("note", "The rest is left out; `orca-fleet diff` has it all."))
-    added, removed = sum(each.added or 0 for each in files), sum(each.removed or 0 for each in files)
-    summary = f"{count(len(files), 'file')} changed, +{added} -{removed}"
-    return Changes(summary if files else "Nothing has changed.", lines)
+    return Changes(result_text.summary(files) if files else "Nothing has changed.", lines)

@@ -10,7 +10,7 @@ from orca_fleet.client.models.conversations import Block
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job, Question
 from orca_fleet.client.models.plans import Message, Task
-from orca_fleet.render import job_text
+from orca_fleet.render import conversation_text, job_text
 from orca_fleet.render.layout import joined
 from orca_proto.names import printable
 
@@ -219,23 +219,18 @@ class BlockRow:
     text: str
 
 
-# Some screens of text, and quick on any link.
-TRANSCRIPT_BLOCKS = 200
 # Enough of a tool's input or output, or of a thought, to recognise it. `orca-fleet transcript` has the rest.
 _ASIDE_LIMIT = 1500
 _TEXT_LIMIT = 20_000
 
 
 def block_row(block: Block) -> BlockRow:
+    kind: str
     if block.type == "text":
-        kind: str = block.role or "assistant"
-        label = kind
-        limit = _TEXT_LIMIT
+        kind, limit = block.role or "assistant", _TEXT_LIMIT
     else:
-        kind = "failed" if block.failed else "aside"
-        label = joined(" ", block.type.replace("_", " "), block.tool)
-        limit = _ASIDE_LIMIT
+        kind, limit = "failed" if block.failed else "aside", _ASIDE_LIMIT
     text = printable(block.text[:limit]).strip()
     if len(block.text) > limit:
         text += "\u2026"
-    return BlockRow(kind=kind, label=line(f"{label} (failed)" if block.failed else label), text=text)
+    return BlockRow(kind=kind, label=line(conversation_text.label(block)), text=text)

@@ -11,6 +11,7 @@ import msgspec
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.conversations import Grouping
+from orca_fleet.render.conversation_text import PAGE_BLOCKS
 from orca_fleet.views import rows
 from orca_fleet.views.changes import changes_of
 from orca_fleet.views.overview import Overview
@@ -83,7 +84,7 @@ class Transcript(Call):
     job: str
 
     async def run(self, fleet: AsyncFleet, emit: Emit) -> None:
-        blocks = fleet.transcript(self.job, tail=rows.TRANSCRIPT_BLOCKS, follow=True)
+        blocks = fleet.transcript(self.job, tail=PAGE_BLOCKS, follow=True)
         async with contextlib.aclosing(blocks):
             async for block in blocks:
                 await emit(rows.block_row(block))
