@@ -13,7 +13,9 @@ def lacks(top, text):
 
 
 def choose(top, name):
-    top.type(f"/\x15{name}\r")
+    top.type("/\x15")
+    top.sees("a name, host")  # Textual may act on Ctrl-U after letters that arrive together with it
+    top.type(f"{name}\r")
     top.sees(f" {name}  1 screen")
 
 
