@@ -169,7 +169,7 @@ class Leasing(RuleBasedStateMachine):
     @rule(conversation=st.sampled_from(["", "first", "second"]), rival=st.sampled_from(["", "", "other"]))
     def report(self, conversation, rival):
         self._try(rules.started, self.lease.owner, "name", 0)
-        self._try(rules.heard, conversation, used=True, at=0)
+        self._try(rules.reported, conversation, used=True, at=0)
         self._try(rules.contested, rival)
 
     @precondition(lambda self: self.writers)

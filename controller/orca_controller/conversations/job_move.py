@@ -33,7 +33,7 @@ from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.side_commits import commits_of
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.conversations_pb2 import HandoffOrder, MoveRequest, Parcel, ParcelPiece
+from orca_proto.v1.conversations_pb2 import HandoffRequest, MoveChunk, MoveRequest, MovingJob
 from orca_proto.v1.model_pb2 import JobRecord
 
 log = logging.getLogger(__name__)
@@ -44,9 +44,9 @@ _SETTLE_SECONDS = 1.0
 _CARRIES_PROMPTS = "0.2.0"
 
 
-def for_target(parcel: Parcel, request: MoveRequest, entry: JobEntry, handoff: wire.Handoff) -> Parcel:
+def for_target(moving: MovingJob, request: MoveRequest, entry: JobEntry, handoff: wire.Handoff) -> MovingJob:
     """The source decides how its own job continues, and nothing else on the target."""
-    intent, wanted = parcel.intent, parcel.intent.agent
+    intent, wanted = moving.intent, moving.intent.agent
     for name in ("task", "control", "parent", "workspace", "shell"):
         intent.ClearField(name)
     wanted.rows.CopyFrom(request.rows)
@@ -57,10 +57,10 @@ def for_target(parcel: Parcel, request: MoveRequest, entry: JobEntry, handoff: w
     origin.ClearField("copy")
     for submodule in origin.submodules:
         submodule.project.clone = b""
-    parcel.handoff.CopyFrom(handoff)
+    moving.handoff.CopyFrom(handoff)
     if request.folder:
-        intent.folder, parcel.worktree, wanted.resumption.subfolder = request.folder, "", b""
-    return parcel
+        intent.folder, moving.worktree, wanted.resumption.subfolder = request.folder, "", b""
+    return moving
 
 
 def _check_version(host: str, version: str) -> None:
@@ -108,7 +108,7 @@ class Mover:
             handoff = wire.Handoff(
                 id=new_job, controller=self.id, target=target.name, relay=target.config.relay_id
             )
-            order = HandoffOrder(job=entry.record.id, handoff=handoff)
+            order = HandoffRequest(job=entry.record.id, handoff=handoff)
             async with self._driving[new_job]:
                 notices = await self._drive(entry, target, order, None if is_repeat else request, say)
             return self.listings.of_jobs(self.replicas.placed(placed[1:]), notices)
@@ -134,7 +134,7 @@ class Mover:
                 with contextlib.suppress(FleetError):
                     if entry.host.session and handoff.id == handoff_id:
                         _, said = await self._settle(
-                            entry, HandoffOrder(job=entry.record.id, handoff=handoff), wait=False
+                            entry, HandoffRequest(job=entry.record.id, handoff=handoff), wait=False
                         )
                         log.info("the move of %s is settled: %s", entry.record.name, "; ".join(said))
             await asyncio.sleep(_SETTLE_SECONDS)
@@ -142,7 +142,7 @@ class Mover:
         del self._driving[handoff_id]
 
     async def _drive(
-        self, entry: JobEntry, target: Host, order: HandoffOrder, request: MoveRequest | None, say: Say
+        self, entry: JobEntry, target: Host, order: HandoffRequest, request: MoveRequest | None, say: Say
     ) -> list[str]:
         """A repeat has no `request`, and only finds out how the first ended."""
         name, notices = entry.record.name, []
@@ -168,46 +168,46 @@ class Mover:
         return notices + said
 
     async def _transfer(
-        self, entry: JobEntry, host: Host, order: HandoffOrder, request: MoveRequest, say: Say
+        self, entry: JobEntry, host: Host, order: HandoffRequest, request: MoveRequest, say: Say
     ) -> list[str]:
         source, target, name = await entry.host.reach(), await host.reach(), entry.record.name
         for session in (source, target):
             _check_version(session.host, session.welcome.version)
-        parcel = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
-        await target.conversations.Admit(parcel)
+        moving = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
+        await target.conversations.Admit(moving)
         say(f"stopping {name} on {source.host}")
         await self._advance(source, order, wire.HANDOFF_OLD_OWNER_STOPPED)
-        parcel = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
-        if parcel.worktree:
-            await self._transfer_work(source, target, parcel, say)
+        moving = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
+        if moving.worktree:
+            await self._transfer_work(source, target, moving, say)
         async with contextlib.aclosing(_pieces(source, order)) as pieces:
             async for piece in pieces:
                 piece.handoff = order.handoff.id
                 await target.credit.spend(len(piece.data))
                 await target.conversations.WriteParcel(piece)
-        order.commit = parcel.work.commit
+        order.commit = moving.work.commit
         await self._advance(source, order, wire.HANDOFF_NEW_OWNER_PROVING)
         say(f"starting {name} on {target.host}")
         record = JobRecord(id=order.handoff.id, name=names.check_name(name, "job"), agent=entry.record.agent)
-        parcel.name, parcel.group = name, entry.record.group
+        moving.name, moving.group = name, entry.record.group
         await self.replicas.save(self.replicas.expect(host, record))
-        target_notices = await target.applied(target.conversations.Arrive(parcel))
+        target_notices = await target.applied(target.conversations.Arrive(moving))
         notices = []
-        if not parcel.with_conversation:
+        if not moving.with_conversation:
             stays = f"{record.agent} starts afresh: its conversation cannot move, and stays on {source.host}"
             notices.append(f"{stays}, where `orca-fleet resume {order.job}` goes on with it")
-        if not parcel.worktree:
+        if not moving.worktree:
             notices.append(f"its files stay on {source.host}, in {entry.record.cwd}")
         return notices + target_notices
 
-    async def _transfer_work(self, source: Session, target: Session, parcel: Parcel, say: Say) -> None:
-        origin = parcel.intent.agent.resumption.origin
-        work = await self.repositories.fetch_result(source, parcel.worktree_id, say)
+    async def _transfer_work(self, source: Session, target: Session, moving: MovingJob, say: Say) -> None:
+        origin = moving.intent.agent.resumption.origin
+        work = await self.repositories.fetch_result(source, moving.worktree_id, say)
         if work.unfinished or work.stray_pins:
             pins = f"it pins {some(work.stray_pins)} at a commit that only {source.host} has"
             fault = f"it is in the middle of a {work.unfinished}" if work.unfinished else pins
             raise FleetError(Code.FAILED, f"its work cannot go along: {fault}", "Mend that there first.")
-        parcel.work.CopyFrom(work)
+        moving.work.CopyFrom(work)
         pinned = await self.repositories.submodules_at(origin, work.commit)
         del origin.submodules[:]
         origin.submodules.extend(pinned)
@@ -222,15 +222,15 @@ class Mover:
         for each in (work, *work.submodules):
             commits += [Commit(each.project, commit) for commit in (each.base, *commits_of(each))]
         await self.repositories.send(target, commits, say)
-        await confirm_stored(source, {parcel.worktree_id: work})
+        await confirm_stored(source, {moving.worktree_id: work})
 
     async def _advance(
-        self, source: Session, order: HandoffOrder, stage: wire.HandoffStage.ValueType
+        self, source: Session, order: HandoffRequest, stage: wire.HandoffStage.ValueType
     ) -> None:
         order.handoff.stage = stage
         await source.applied(source.conversations.Advance(order))
 
-    async def _settle(self, entry: JobEntry, order: HandoffOrder, *, wait: bool) -> tuple[bool, list[str]]:
+    async def _settle(self, entry: JobEntry, order: HandoffRequest, *, wait: bool) -> tuple[bool, list[str]]:
         """Completes or undoes the handoff. Returns whether the job arrived, and the source's notices."""
         source, handoff = await entry.host.reach(), order.handoff
         if entry.record.successor == handoff.id:
@@ -257,7 +257,7 @@ class Mover:
         return arrived, await source.applied(end(order))
 
 
-async def _pieces(source: Session, order: HandoffOrder) -> AsyncGenerator[ParcelPiece, None]:
+async def _pieces(source: Session, order: HandoffRequest) -> AsyncGenerator[MoveChunk, None]:
     with source.stream(source.conversations.ReadParcel(order)) as pieces:
         async for piece in pieces:
             yield piece

@@ -742,7 +742,7 @@ class MoveRequest(_message.Message):
 Global___MoveRequest: _TypeAlias = MoveRequest  # noqa: Y015
 
 @_typing.final
-class HandoffOrder(_message.Message):
+class HandoffRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
@@ -769,10 +769,10 @@ class HandoffOrder(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___HandoffOrder: _TypeAlias = HandoffOrder  # noqa: Y015
+Global___HandoffRequest: _TypeAlias = HandoffRequest  # noqa: Y015
 
 @_typing.final
-class Parcel(_message.Message):
+class MovingJob(_message.Message):
     """All that a job takes to another host, but for its commits and its conversation's files."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -830,10 +830,10 @@ class Parcel(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Parcel: _TypeAlias = Parcel  # noqa: Y015
+Global___MovingJob: _TypeAlias = MovingJob  # noqa: Y015
 
 @_typing.final
-class ParcelPiece(_message.Message):
+class MoveChunk(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HANDOFF_FIELD_NUMBER: _builtins.int
@@ -859,4 +859,4 @@ class ParcelPiece(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ParcelPiece: _TypeAlias = ParcelPiece  # noqa: Y015
+Global___MoveChunk: _TypeAlias = MoveChunk  # noqa: Y015

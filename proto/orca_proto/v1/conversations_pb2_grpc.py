@@ -404,47 +404,47 @@ class RelayConversationsStub:
                 _registered_method=True)
         self.Prepare = channel.unary_unary(
                 '/orca.v1.RelayConversations/Prepare',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_conversations__pb2.Parcel.FromString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MovingJob.FromString,
                 _registered_method=True)
         self.Advance = channel.unary_unary(
                 '/orca.v1.RelayConversations/Advance',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
         self.ReadParcel = channel.unary_stream(
                 '/orca.v1.RelayConversations/ReadParcel',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ParcelPiece.FromString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.FromString,
                 _registered_method=True)
         self.Complete = channel.unary_unary(
                 '/orca.v1.RelayConversations/Complete',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
         self.Undo = channel.unary_unary(
                 '/orca.v1.RelayConversations/Undo',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
         self.Admit = channel.unary_unary(
                 '/orca.v1.RelayConversations/Admit',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.Parcel.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MovingJob.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.WriteParcel = channel.unary_unary(
                 '/orca.v1.RelayConversations/WriteParcel',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.ParcelPiece.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
         self.Arrive = channel.unary_unary(
                 '/orca.v1.RelayConversations/Arrive',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.Parcel.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MovingJob.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
         self.Settle = channel.unary_unary(
                 '/orca.v1.RelayConversations/Settle',
-                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
 
@@ -503,7 +503,8 @@ class RelayConversationsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReadParcel(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Streams the conversation's files and the undelivered prompts, which WriteParcel then stores.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -581,47 +582,47 @@ def add_RelayConversationsServicer_to_server(servicer, server):
             ),
             'Prepare': grpc.unary_unary_rpc_method_handler(
                     servicer.Prepare,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_conversations__pb2.Parcel.SerializeToString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_conversations__pb2.MovingJob.SerializeToString,
             ),
             'Advance': grpc.unary_unary_rpc_method_handler(
                     servicer.Advance,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'ReadParcel': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadParcel,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_conversations__pb2.ParcelPiece.SerializeToString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
             ),
             'Complete': grpc.unary_unary_rpc_method_handler(
                     servicer.Complete,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'Undo': grpc.unary_unary_rpc_method_handler(
                     servicer.Undo,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'Admit': grpc.unary_unary_rpc_method_handler(
                     servicer.Admit,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.Parcel.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MovingJob.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'WriteParcel': grpc.unary_unary_rpc_method_handler(
                     servicer.WriteParcel,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ParcelPiece.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Arrive': grpc.unary_unary_rpc_method_handler(
                     servicer.Arrive,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.Parcel.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MovingJob.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'Settle': grpc.unary_unary_rpc_method_handler(
                     servicer.Settle,
-                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.FromString,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
     }
@@ -813,8 +814,8 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Prepare',
-            orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
-            orca__proto_dot_v1_dot_conversations__pb2.Parcel.FromString,
+            orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.MovingJob.FromString,
             options,
             channel_credentials,
             insecure,
@@ -840,7 +841,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Advance',
-            orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,
@@ -867,8 +868,8 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/ReadParcel',
-            orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
-            orca__proto_dot_v1_dot_conversations__pb2.ParcelPiece.FromString,
+            orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.FromString,
             options,
             channel_credentials,
             insecure,
@@ -894,7 +895,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Complete',
-            orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,
@@ -921,7 +922,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Undo',
-            orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,
@@ -948,7 +949,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Admit',
-            orca__proto_dot_v1_dot_conversations__pb2.Parcel.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.MovingJob.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -975,7 +976,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/WriteParcel',
-            orca__proto_dot_v1_dot_conversations__pb2.ParcelPiece.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -1002,7 +1003,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Arrive',
-            orca__proto_dot_v1_dot_conversations__pb2.Parcel.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.MovingJob.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,
@@ -1029,7 +1030,7 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/Settle',
-            orca__proto_dot_v1_dot_conversations__pb2.HandoffOrder.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.HandoffRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,

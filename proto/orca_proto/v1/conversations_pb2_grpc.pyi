@@ -125,17 +125,18 @@ class RelayConversationsStub:
     ListAccounts: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _conversations_pb2.AccountListing]
     ChangeAccount: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _relay_pb2.Receipt]
     Resume: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _relay_pb2.Receipt]
-    Prepare: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _conversations_pb2.Parcel]
+    Prepare: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _conversations_pb2.MovingJob]
     """The source's side of a move. Each is safe to repeat."""
-    Advance: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]
-    ReadParcel: _grpc.UnaryStreamMultiCallable[_conversations_pb2.HandoffOrder, _conversations_pb2.ParcelPiece]
-    Complete: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]
-    Undo: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]
-    Admit: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.Parcel, _model_pb2.Empty]
+    Advance: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]
+    ReadParcel: _grpc.UnaryStreamMultiCallable[_conversations_pb2.HandoffRequest, _conversations_pb2.MoveChunk]
+    """Streams the conversation's files and the undelivered prompts, which WriteParcel then stores."""
+    Complete: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]
+    Undo: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]
+    Admit: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _model_pb2.Empty]
     """The target's side. Admit only checks."""
-    WriteParcel: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ParcelPiece, _model_pb2.Empty]
-    Arrive: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.Parcel, _relay_pb2.Receipt]
-    Settle: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]
+    WriteParcel: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.MoveChunk, _model_pb2.Empty]
+    Arrive: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _relay_pb2.Receipt]
+    Settle: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]
     """Has a job if the move arrived. Otherwise it now never can, and nothing of it is left."""
 
 @_typing.type_check_only
@@ -149,17 +150,18 @@ class RelayConversationsAsyncStub(RelayConversationsStub):
     ListAccounts: _aio.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _conversations_pb2.AccountListing]  # type: ignore[assignment]
     ChangeAccount: _aio.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     Resume: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
-    Prepare: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _conversations_pb2.Parcel]  # type: ignore[assignment]
+    Prepare: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _conversations_pb2.MovingJob]  # type: ignore[assignment]
     """The source's side of a move. Each is safe to repeat."""
-    Advance: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
-    ReadParcel: _aio.UnaryStreamMultiCallable[_conversations_pb2.HandoffOrder, _conversations_pb2.ParcelPiece]  # type: ignore[assignment]
-    Complete: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
-    Undo: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
-    Admit: _aio.UnaryUnaryMultiCallable[_conversations_pb2.Parcel, _model_pb2.Empty]  # type: ignore[assignment]
+    Advance: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    ReadParcel: _aio.UnaryStreamMultiCallable[_conversations_pb2.HandoffRequest, _conversations_pb2.MoveChunk]  # type: ignore[assignment]
+    """Streams the conversation's files and the undelivered prompts, which WriteParcel then stores."""
+    Complete: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    Undo: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    Admit: _aio.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _model_pb2.Empty]  # type: ignore[assignment]
     """The target's side. Admit only checks."""
-    WriteParcel: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ParcelPiece, _model_pb2.Empty]  # type: ignore[assignment]
-    Arrive: _aio.UnaryUnaryMultiCallable[_conversations_pb2.Parcel, _relay_pb2.Receipt]  # type: ignore[assignment]
-    Settle: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffOrder, _relay_pb2.Receipt]  # type: ignore[assignment]
+    WriteParcel: _aio.UnaryUnaryMultiCallable[_conversations_pb2.MoveChunk, _model_pb2.Empty]  # type: ignore[assignment]
+    Arrive: _aio.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _relay_pb2.Receipt]  # type: ignore[assignment]
+    Settle: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     """Has a job if the move arrived. Otherwise it now never can, and nothing of it is left."""
 
 class RelayConversationsServicer(metaclass=_abc_1.ABCMeta):
@@ -210,43 +212,44 @@ class RelayConversationsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Prepare(
         self,
-        request: _conversations_pb2.HandoffOrder,
+        request: _conversations_pb2.HandoffRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_conversations_pb2.Parcel, _abc.Awaitable[_conversations_pb2.Parcel]]:
+    ) -> _typing.Union[_conversations_pb2.MovingJob, _abc.Awaitable[_conversations_pb2.MovingJob]]:
         """The source's side of a move. Each is safe to repeat."""
 
     @_abc_1.abstractmethod
     def Advance(
         self,
-        request: _conversations_pb2.HandoffOrder,
+        request: _conversations_pb2.HandoffRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 
     @_abc_1.abstractmethod
     def ReadParcel(
         self,
-        request: _conversations_pb2.HandoffOrder,
+        request: _conversations_pb2.HandoffRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_conversations_pb2.ParcelPiece], _abc.AsyncIterator[_conversations_pb2.ParcelPiece]]: ...
+    ) -> _typing.Union[_abc.Iterator[_conversations_pb2.MoveChunk], _abc.AsyncIterator[_conversations_pb2.MoveChunk]]:
+        """Streams the conversation's files and the undelivered prompts, which WriteParcel then stores."""
 
     @_abc_1.abstractmethod
     def Complete(
         self,
-        request: _conversations_pb2.HandoffOrder,
+        request: _conversations_pb2.HandoffRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 
     @_abc_1.abstractmethod
     def Undo(
         self,
-        request: _conversations_pb2.HandoffOrder,
+        request: _conversations_pb2.HandoffRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 
     @_abc_1.abstractmethod
     def Admit(
         self,
-        request: _conversations_pb2.Parcel,
+        request: _conversations_pb2.MovingJob,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
         """The target's side. Admit only checks."""
@@ -254,21 +257,21 @@ class RelayConversationsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def WriteParcel(
         self,
-        request: _conversations_pb2.ParcelPiece,
+        request: _conversations_pb2.MoveChunk,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
     def Arrive(
         self,
-        request: _conversations_pb2.Parcel,
+        request: _conversations_pb2.MovingJob,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 
     @_abc_1.abstractmethod
     def Settle(
         self,
-        request: _conversations_pb2.HandoffOrder,
+        request: _conversations_pb2.HandoffRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]:
         """Has a job if the move arrived. Otherwise it now never can, and nothing of it is left."""

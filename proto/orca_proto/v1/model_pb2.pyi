@@ -650,7 +650,7 @@ class AttachOpen(_message.Message):
     takeover: _builtins.bool
     scrollback: _builtins.bool
     link: _builtins.str
-    """On a lane, in place of the metadata "orca-link"."""
+    """On an attach channel, in place of the metadata "orca-link"."""
     @_builtins.property
     def size(self) -> Global___Size: ...
     def __init__(
@@ -749,7 +749,7 @@ class AttachOutput(_message.Message):
     def exited(self) -> Global___JobRecord: ...
     @_builtins.property
     def error(self) -> Global___Error:
-        """On a lane, in place of the call's status."""
+        """On an attach channel, in place of the call's status."""
 
     def __init__(
         self,

@@ -65,7 +65,7 @@ class Welcome(_message.Message):
     version: _builtins.str
     pid: _builtins.int
     attach_socket: _builtins.str
-    """Takes Attach streams without gRPC, as lane.py describes."""
+    """Takes Attach streams without gRPC, as attach_channel.py describes."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(

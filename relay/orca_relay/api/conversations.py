@@ -76,43 +76,43 @@ class ConversationsServicer(Servicer):
         return await self.requests.once(request_ids.derive(request.request_id, "resume"), request, resume)
 
     @over_link
-    async def Prepare(self, request: api.HandoffOrder, call: Call) -> api.Parcel:
+    async def Prepare(self, request: api.HandoffRequest, call: Call) -> api.MovingJob:
         return await self._move_step(self.departures.prepare, request)
 
     @over_link
-    async def Advance(self, request: api.HandoffOrder, call: Call) -> Receipt:
+    async def Advance(self, request: api.HandoffRequest, call: Call) -> Receipt:
         return await self._move_step(self.departures.advance, request)
 
     @over_link
-    async def ReadParcel(self, request: api.HandoffOrder, call: Call) -> None:
+    async def ReadParcel(self, request: api.HandoffRequest, call: Call) -> None:
         await self.monitor.ready()
-        async for piece in self.departures.pieces(request, call.credit):
-            await call.write(piece)
+        async for chunk in self.departures.chunks(request, call.credit):
+            await call.write(chunk)
 
     @over_link
-    async def Complete(self, request: api.HandoffOrder, call: Call) -> Receipt:
+    async def Complete(self, request: api.HandoffRequest, call: Call) -> Receipt:
         return await self._move_step(self.departures.complete, request)
 
     @over_link
-    async def Undo(self, request: api.HandoffOrder, call: Call) -> Receipt:
+    async def Undo(self, request: api.HandoffRequest, call: Call) -> Receipt:
         return await self._move_step(self.departures.undo, request)
 
     @over_link
-    async def Admit(self, request: api.Parcel, call: Call) -> Empty:
+    async def Admit(self, request: api.MovingJob, call: Call) -> Empty:
         await self._move_step(self.arrivals.admit, request)
         return Empty()
 
     @over_link
-    async def WriteParcel(self, request: api.ParcelPiece, call: Call) -> Empty:
+    async def WriteParcel(self, request: api.MoveChunk, call: Call) -> Empty:
         await self._move_step(self.arrivals.write, request)
         return Empty()
 
     @over_link
-    async def Arrive(self, request: api.Parcel, call: Call) -> Receipt:
+    async def Arrive(self, request: api.MovingJob, call: Call) -> Receipt:
         return await self._move_step(self.arrivals.arrive, request)
 
     @over_link
-    async def Settle(self, request: api.HandoffOrder, call: Call) -> Receipt:
+    async def Settle(self, request: api.HandoffRequest, call: Call) -> Receipt:
         return await self._move_step(self.arrivals.settle, request.handoff.id)
 
     async def _move_step(

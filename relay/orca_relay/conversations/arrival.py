@@ -20,7 +20,7 @@ from orca_proto import names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_TRASH, Stored
-from orca_proto.v1.conversations_pb2 import Parcel, ParcelPiece
+from orca_proto.v1.conversations_pb2 import MoveChunk, MovingJob
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
@@ -68,9 +68,9 @@ class Arrivals:
         for lease in (each for each in self.leases if each.arriving):
             await self.settle(lease.id)
 
-    async def admit(self, parcel: Parcel) -> Launch:
+    async def admit(self, moving: MovingJob) -> Launch:
         """Refuses what could not start here, while the old owner still runs."""
-        intent, resumption = parcel.intent, parcel.intent.agent.resumption
+        intent, resumption = moving.intent, moving.intent.agent.resumption
         space.check_floor(self.paths.state)
         inside = Path(os.fsdecode(resumption.subfolder))
         if (
@@ -79,43 +79,43 @@ class Arrivals:
             or not CONVERSATION_ID.fullmatch(resumption.conversation or "0")
         ):
             raise FleetError(Code.BAD_INPUT, "the source names a folder or a conversation that cannot be one")
-        if self.jobs.has_name(parcel.name):
+        if self.jobs.has_name(moving.name):
             raise FleetError(
-                Code.NAME_TAKEN, f"it has a job named {parcel.name} already", "Remove that one first."
+                Code.NAME_TAKEN, f"it has a job named {moving.name} already", "Remove that one first."
             )
-        await self._check_replaceable(parcel)
-        if not parcel.worktree and not self._folder(parcel).is_dir():
+        await self._check_replaceable(moving)
+        if not moving.worktree and not self._folder(moving).is_dir():
             raise FleetError(
-                Code.NOT_FOUND, f"there is no folder {self._folder(parcel)}", "Name another with --cwd."
+                Code.NOT_FOUND, f"there is no folder {self._folder(moving)}", "Name another with --cwd."
             )
         for each in self.leases.of_conversation(resumption.conversation * (not resumption.fork)):
             rules.check_free(replace(each, moved=None))
         return await self.launcher.preflight(intent, environment.requested(intent.env))
 
-    async def write(self, piece: ParcelPiece) -> None:
-        if self.leases.find(piece.handoff):
-            raise _over()
+    async def write(self, chunk: MoveChunk) -> None:
+        if self.leases.find(chunk.handoff):
+            raise _already_settled()
         space.check_floor(self.paths.state)
         await asyncio.to_thread(
-            transcript_transfer.write, self._staging(piece.handoff), piece.name, piece.offset, piece.data
+            transcript_transfer.write, self._staging(chunk.handoff), chunk.name, chunk.offset, chunk.data
         )
 
-    async def arrive(self, parcel: Parcel) -> Receipt:
-        own, resumption = parcel.handoff.id, parcel.intent.agent.resumption
+    async def arrive(self, moving: MovingJob) -> Receipt:
+        own, resumption = moving.handoff.id, moving.intent.agent.resumption
         async with self._deciding.setdefault(own, asyncio.Lock()):
-            launch = await self.admit(parcel)
+            launch = await self.admit(moving)
             going_on = "" if resumption.fork else resumption.conversation
             lease = Lease(
                 id=own,
                 agent=launch.agent.id,
                 account=launch.account,
-                name=parcel.name,
-                fence=parcel.lease.fence,
+                name=moving.name,
+                fence=moving.lease.fence,
                 conversation=going_on,
                 used=bool(going_on),
                 parent=resumption.conversation * resumption.fork,
                 chain=tuple(
-                    Handle(each.conversation, each.how, each.job, each.at) for each in parcel.lease.chain
+                    Handle(each.conversation, each.how, each.job, each.at) for each in moving.lease.chain
                 ),
                 arriving=True,
                 from_move=True,
@@ -124,19 +124,19 @@ class Arrivals:
             try:
                 with self.monitor.expecting(own):
                     if not await self.leases.add(rules.reserve(lease, lease.fence, own, how)):
-                        raise _over()
-                    receipt = await self._start(parcel, launch)
+                        raise _already_settled()
+                    receipt = await self._start(moving, launch)
                 await self.leases.change(own, lambda now: replace(now, arriving=False))
             except OSError as error:
-                await self._take_back(own)
+                await self._roll_back(own)
                 raise FleetError(Code.FAILED, f"its files could not be put in place: {error}") from None
             except Exception:
-                await self._take_back(own)
+                await self._roll_back(own)
                 raise
             finally:
                 await asyncio.to_thread(shutil.rmtree, self._staging(own), ignore_errors=True)
         job = self.jobs.get(own)
-        go_on = _MOVED.format(job.record.cwd) if parcel.in_turn and going_on else ""
+        go_on = _MOVED.format(job.record.cwd) if moving.in_turn and going_on else ""
         notices = await self.prompts.queue_owed(job, go_on)
         return self.jobs.receipt(job, *receipt.notices, *notices)
 
@@ -146,16 +146,16 @@ class Arrivals:
             await self.leases.add(Lease(id=handoff_id))
             if job := self.jobs.find(handoff_id):
                 await self.monitor.until_up(job)
-            lease = await self.monitor.note(handoff_id)
+            lease = await self.monitor.refresh(handoff_id)
             # Only a crash leaves it undecided. Somebody may have used the job since.
             if (
                 job
                 and not job.removed
-                and not lease.astray
+                and not lease.wrong_conversation
                 and (not job.exited or self.monitor.status(job).turns)
             ):
                 await self.leases.change(handoff_id, lambda now: replace(now, arriving=False))
-            await self._take_back(handoff_id)
+            await self._roll_back(handoff_id)
             await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
             if job and not job.removed and not job.exited:
                 await self.prompts.queue_owed(job)
@@ -164,10 +164,10 @@ class Arrivals:
             receipt.job.id = handoff_id
         return receipt
 
-    async def _check_replaceable(self, parcel: Parcel) -> None:
+    async def _check_replaceable(self, moving: MovingJob) -> None:
         """A worktree of the same name gives way only if it is no more than what an earlier move left."""
         worktrees = self.worktrees
-        if not (there := worktrees.named(parcel.worktree)):
+        if not (there := worktrees.named(moving.worktree)):
             return
         found = await removal.examine(
             there, await worktrees.repository(there.project), await self._left_by_move(there)
@@ -188,22 +188,22 @@ class Arrivals:
             raise FleetError(Code.BAD_INPUT, f"{handoff_id[:40]!r} is not the id of a move")
         return self.paths.state / "parcels" / handoff_id
 
-    def _folder(self, parcel: Parcel) -> Path:
-        if parcel.worktree:
-            top = self.paths.worktrees / names.check_name(parcel.worktree, "worktree")
-            return top / os.fsdecode(parcel.intent.agent.resumption.subfolder)
-        return Path.home() / os.path.expanduser(os.fsdecode(parcel.intent.folder))
+    def _folder(self, moving: MovingJob) -> Path:
+        if moving.worktree:
+            top = self.paths.worktrees / names.check_name(moving.worktree, "worktree")
+            return top / os.fsdecode(moving.intent.agent.resumption.subfolder)
+        return Path.home() / os.path.expanduser(os.fsdecode(moving.intent.folder))
 
-    async def _start(self, parcel: Parcel, launch: Launch) -> Receipt:
-        own, cwd = parcel.handoff.id, self._folder(parcel)
-        order = StartJobRequest(job=own, name=parcel.name, group=parcel.group, intent=parcel.intent)
-        wanted = order.intent.agent
+    async def _start(self, moving: MovingJob, launch: Launch) -> Receipt:
+        own, cwd = moving.handoff.id, self._folder(moving)
+        start = StartJobRequest(job=own, name=moving.name, group=moving.group, intent=moving.intent)
+        wanted = start.intent.agent
         wanted.resumption.lease, wanted.account = own, launch.account
         notices: list[str] = []
-        if parcel.worktree:
-            await self._make_worktree(parcel, notices.append)
+        if moving.worktree:
+            await self._make_worktree(moving, notices.append)
             await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
-            order.intent.worktree = parcel.worktree
+            start.intent.worktree = moving.worktree
         login, conversation = (
             await self.logins.of(launch.agent, launch.account),
             wanted.resumption.conversation,
@@ -220,16 +220,16 @@ class Arrivals:
             placed = await asyncio.to_thread(
                 transcript_transfer.place, self._staging(own), login.transcripts, conversation, cwd
             )
-            await self.history.note(login, placed, counted=False)
-        receipt = await self.resumer.start(order, PromptStore(self._staging(own)))
+            await self.history.index_now(login, placed, counted=False)
+        receipt = await self.resumer.start(start, PromptStore(self._staging(own)))
         receipt.notices.extend(notices)
         return receipt
 
-    async def _make_worktree(self, parcel: Parcel, notice: Callable[[str], None]) -> None:
+    async def _make_worktree(self, moving: MovingJob, notice: Callable[[str], None]) -> None:
         """At the work's last state, for `setup` to run on. What was not committed is then made so again."""
-        worktrees, work, origin = self.worktrees, parcel.work, parcel.intent.agent.resumption.origin
+        worktrees, work, origin = self.worktrees, moving.work, moving.intent.agent.resumption.origin
         commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
-        if left := worktrees.named(parcel.worktree):
+        if left := worktrees.named(moving.worktree):
             await self.jobs.worktrees.remove(left.id, DISPOSAL_TRASH, await self._left_by_move(left))
         wanted = NewWorktree()
         wanted.CopyFrom(origin)
@@ -239,16 +239,16 @@ class Arrivals:
         # A branch that was left here, and that the work contains.
         if (tip := await bare.commit_of(f"refs/heads/{wanted.branch}")) and await bare.is_ancestor(tip, head):
             await bare.attempt("branch", "--delete", "--force", "--", wanted.branch)
-        variables = environment.requested(parcel.intent.env)
+        variables = environment.requested(moving.intent.env)
         made = await worktrees.create(
-            parcel.worktree, parcel.handoff.id, wanted, variables, asyncio.Event(), notice
+            moving.worktree, moving.handoff.id, wanted, variables, asyncio.Event(), notice
         )
         await restoring.restore(made.git(bare), work)
-        made.note_earlier_ids([parcel.worktree_id, *parcel.earlier_ids])
+        made.note_earlier_ids([moving.worktree_id, *moving.earlier_ids])
         await bare.set_refs({f"{made.results}/base": base})
         await worktrees.save(dataclasses.replace(made, base=base))
 
-    async def _take_back(self, handoff_id: str) -> None:
+    async def _roll_back(self, handoff_id: str) -> None:
         lease, jobs = self.leases.find(handoff_id), self.jobs
         if not lease or not lease.arriving:
             return
@@ -267,7 +267,7 @@ class Arrivals:
         await self.leases.change(handoff_id, lambda now: Lease(id=handoff_id, fence=now.fence + 1))
 
 
-def _over() -> FleetError:
+def _already_settled() -> FleetError:
     return FleetError(
         Code.CONFLICT, "this move has been settled already", "Move it again, with a new request id."
     )

@@ -22,7 +22,7 @@ from orca_proto.v1.agents_pb2 import (
     Resumption,
 )
 from orca_proto.v1.code_pb2 import DISPOSAL_TRASH
-from orca_proto.v1.conversations_pb2 import HandoffOrder, Parcel, ParcelPiece, ResumeRequest
+from orca_proto.v1.conversations_pb2 import HandoffRequest, MoveChunk, MovingJob, ResumeRequest
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
@@ -63,17 +63,17 @@ class Departures:
         """Cleans up after the moves that the last relay had recorded as done."""
         await self.monitor.ready()
         for lease in self.leases:
-            if lease.moved and lease.untidy:
-                request = HandoffOrder(job=lease.job)
+            if lease.moved and lease.needs_cleanup:
+                request = HandoffRequest(job=lease.job)
                 request.handoff.id = lease.moved.id
                 with contextlib.suppress(FleetError):  # its job has been removed
                     await self.complete(request)
 
-    async def prepare(self, request: HandoffOrder) -> Parcel:
+    async def prepare(self, request: HandoffRequest) -> MovingJob:
         """Asked again once the agent has stopped, for what is final only then."""
         job, lease, move_id = self._find(request)
-        lease = await self.monitor.note(lease.id)
-        parcel, given = await self._parcel(request, job, lease), request.handoff
+        lease = await self.monitor.refresh(lease.id)
+        moving, given = await self._moving_job(request, job, lease), request.handoff
         if not lease.handoff or lease.handoff.id != move_id:
             self._check_movable(job, lease)
             handoff = Handoff(
@@ -82,10 +82,10 @@ class Departures:
             lease = await self.leases.change(
                 lease.id, lambda now: rules.begin_handoff(now, lease.fence, handoff)
             )
-        parcel.in_turn = rules.handoff_of(lease, move_id).in_turn
-        return parcel
+        moving.in_turn = rules.handoff_of(lease, move_id).in_turn
+        return moving
 
-    async def advance(self, request: HandoffOrder) -> Receipt:
+    async def advance(self, request: HandoffRequest) -> Receipt:
         job, lease, move_id = self._find(request)
         stage = request.handoff.stage
         rules.handoff_of(lease, move_id)
@@ -94,15 +94,15 @@ class Departures:
             in_turn = status.state in (STATE_WORKING, STATE_WAITING) and status.turns > 0 and not job.exited
             await self.leases.change(lease.id, lambda now: rules.stopping(now, move_id, in_turn=in_turn))
             await job.stop(GRACE)
-            await self.monitor.note(lease.id)
+            await self.monitor.refresh(lease.id)
         await self.leases.change(lease.id, lambda now: rules.advance(now, move_id, stage, request.commit))
         return self.jobs.receipt(job)
 
-    async def pieces(self, request: HandoffOrder, credit: Credit) -> AsyncIterator[ParcelPiece]:
+    async def chunks(self, request: HandoffRequest, credit: Credit) -> AsyncIterator[MoveChunk]:
         job, lease, move_id = self._find(request)
         rules.handoff_of(lease, move_id)
         login = await self._login(job, lease)
-        conversation = (await self._parcel(request, job, lease)).intent.agent.resumption.conversation
+        conversation = (await self._moving_job(request, job, lease)).intent.agent.resumption.conversation
         found = (
             await asyncio.to_thread(transcript_transfer.files, login.transcripts, conversation)
             if login
@@ -115,9 +115,9 @@ class Departures:
             with compression.opened(path) as file:
                 while data := await asyncio.to_thread(file.read, credit.frame):
                     await credit.spend(len(data))
-                    yield ParcelPiece(handoff=move_id, name=name, offset=file.tell() - len(data), data=data)
+                    yield MoveChunk(handoff=move_id, name=name, offset=file.tell() - len(data), data=data)
 
-    async def complete(self, request: HandoffOrder) -> Receipt:
+    async def complete(self, request: HandoffRequest) -> Receipt:
         job, lease, move_id = self._find(request)
         notices = []
         login, worktree = await self._login(job, lease), self._worktree(lease)
@@ -129,7 +129,7 @@ class Departures:
             PromptStore(job.folder).clear()
             if login and lease.conversation:
                 try:
-                    await self.history.note(login, [lease.conversation], counted=True)
+                    await self.history.index_now(login, [lease.conversation], counted=True)
                 except FleetError as error:
                     notices.append(f"its latest usage here is not counted: {error.message}")
                 await asyncio.to_thread(
@@ -147,24 +147,24 @@ class Departures:
                 notices += await self.jobs.worktrees.tidy(worktree.id, DISPOSAL_TRASH, receipt)
         except (FleetError, OSError) as error:
             notices.append(f"what {lease.name} left here stays: {error}")
-        await self.leases.change(lease.id, lambda now: replace(now, untidy=False))
+        await self.leases.change(lease.id, lambda now: replace(now, needs_cleanup=False))
         return self.jobs.receipt(job, *notices)
 
-    async def undo(self, request: HandoffOrder) -> Receipt:
+    async def undo(self, request: HandoffRequest) -> Receipt:
         """The caller has seen to it that the target has no job, and never will."""
         job, lease, move_id = self._find(request)
         if not (handoff := lease.handoff) or handoff.id != move_id:
             return self.jobs.receipt(job)
         if job.stop_asked.is_set():
             await job.stop(GRACE)
-        await self.monitor.note(lease.id)
+        await self.monitor.refresh(lease.id)
         await self.leases.change(lease.id, lambda now: rules.end_handoff(now, move_id, moved=False))
         if not handoff.was_running or not job.exited:
             return self.jobs.receipt(job, f"{lease.name} is as it was")
         again = ResumeRequest(request_id=request_ids.derive(move_id, "undone"), job=job.record.id)
         try:
             await self.resumer.resume(
-                again, or_afresh=not await self._login(job, lease), go_on=_GO_ON if handoff.in_turn else ""
+                again, or_start_new=not await self._login(job, lease), go_on=_GO_ON if handoff.in_turn else ""
             )
         except FleetError as error:
             hint = f"`orca-fleet resume {lease.name}` tries again"
@@ -174,7 +174,7 @@ class Departures:
             return self.jobs.receipt(job, f"{lease.name} has been started afresh where it was")
         return self.jobs.receipt(job, f"{lease.name} has been resumed where it was")
 
-    def _find(self, request: HandoffOrder) -> tuple[Job, Lease, str]:
+    def _find(self, request: HandoffRequest) -> tuple[Job, Lease, str]:
         job = self.jobs.get(request.job)
         return job, self.leases.of_job(job), request.handoff.id
 
@@ -196,7 +196,7 @@ class Departures:
 
     async def _login(self, job: Job, lease: Lease) -> Login | None:
         """None if its conversation cannot go along."""
-        wanted = (await self.monitor.recipe(job)).agent
+        wanted = (await self.monitor.saved_intent(job)).agent
         login = await self.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account)
         return login if login and login.transcripts.movable else None
 
@@ -204,8 +204,8 @@ class Departures:
         cwd = Path(os.fsdecode(lease.folder))
         return next((each for each in self.worktrees.all() if cwd.is_relative_to(each.path)), None)
 
-    async def _parcel(self, request: HandoffOrder, job: Job, lease: Lease) -> Parcel:
-        intent, login = await self.monitor.recipe(job), await self._login(job, lease)
+    async def _moving_job(self, request: HandoffRequest, job: Job, lease: Lease) -> MovingJob:
+        intent, login = await self.monitor.saved_intent(job), await self._login(job, lease)
         wanted, record = intent.agent, job.record
         agent = registry.resolve(wanted.agent, wanted.rows)
         resumption = (
@@ -213,23 +213,23 @@ class Departures:
             if login
             else Resumption()
         )
-        resuming.with_origin(intent, resumption)
+        resuming.copy_origin(intent, resumption)
         resumption.cut = self.monitor.status(job).cut
-        parcel = Parcel(
+        moving = MovingJob(
             handoff=request.handoff, name=lease.name, group=record.group, with_conversation=bool(login)
         )
         if worktree := self._worktree(lease):
             resumption.subfolder = bytes(Path(os.fsdecode(lease.folder)).relative_to(worktree.path))
             resumption.origin.CopyFrom(await self._origin(worktree, resumption.origin))
-            parcel.worktree, parcel.worktree_id = worktree.name, worktree.id
-            parcel.earlier_ids.extend(worktree.earlier_ids())
+            moving.worktree, moving.worktree_id = worktree.name, worktree.id
+            moving.earlier_ids.extend(worktree.earlier_ids())
         wanted.resumption.CopyFrom(resumption)
         wanted.account = "" if wanted.account == DEFAULT_ACCOUNT else wanted.account
         intent.ClearField("workspace")
-        parcel.intent.CopyFrom(intent)
+        moving.intent.CopyFrom(intent)
         if login:
-            parcel.lease.CopyFrom(rules.view(lease))
-        return parcel
+            moving.lease.CopyFrom(rules.view(lease))
+        return moving
 
     async def _origin(self, worktree: Worktree, known: NewWorktree) -> NewWorktree:
         tree = worktree.git(await self.worktrees.repository(worktree.project))

@@ -15,7 +15,7 @@ from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import adapters, registry
 from orca_relay.agents.structured import journal
-from orca_relay.conversations import spending
+from orca_relay.conversations import usage
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.lease import Lease
 from orca_relay.conversations.leases import Leases
@@ -89,13 +89,13 @@ class History:
     async def usage(self, request: api.UsageRequest) -> api.UsageReport:
         # An agent may write its cost down only as it exits, and its quota never.
         gauges = [
-            (spending.Spender(each.job.record.agent, each.job.record.account, each.state.conversation), event)
+            (usage.Spender(each.job.record.agent, each.job.record.account, each.state.conversation), event)
             for each in self._agents.sessions()
             for event in each.state.gauges.values()
         ]
         opened = {each.job.record.id for each in self._agents.sessions()}
         archived = [
-            (each.id, spending.Spender(each.agent, each.account, each.status.conversation))
+            (each.id, usage.Spender(each.agent, each.account, each.status.conversation))
             for each in self._jobs.records()
             if each.structured and each.id not in opened
         ]
@@ -104,19 +104,19 @@ class History:
         def count(index: Index) -> api.UsageReport:
             with index.database as database:
                 for who, event in gauges:
-                    spending.add(database, who, event)
+                    usage.add(database, who, event)
                 unread = {job_id: who for job_id, who in archived if job_id not in index.journals}
                 for job_id, who in unread.items():
                     for event in journal.gauges(self._paths.jobs / job_id):
-                        spending.add(database, who, event)
+                        usage.add(database, who, event)
             index.journals.update(unread)
             utc_offset = round(request.utc_offset - request.clock_offset)
-            spent = spending.spent(database, since, utc_offset=utc_offset, by_day=request.by_day)
-            removed = spending.job_names(database)
+            spent = usage.spent(database, since, utc_offset=utc_offset, by_day=request.by_day)
+            removed = usage.job_names(database)
             for each in spent:
                 each.job = names.get(each.conversation) or removed.get(each.conversation, "")
             return api.UsageReport(
-                spent=spent, quotas=spending.quotas(database, time.time() - request.clock_offset)
+                spent=spent, quotas=usage.quotas(database, time.time() - request.clock_offset)
             )
 
         notices = await self._refresh()
@@ -130,10 +130,10 @@ class History:
     async def remember(self, leases: Sequence[Lease]) -> None:
         """Keeps what usage needs of leases that are about to go: their names, and the costs of forks."""
         if names := {each.conversation: lease.name for lease in leases for each in lease.own_handles}:
-            await self._with_index(lambda index: spending.name_jobs(index.database, names))
+            await self._with_index(lambda index: usage.name_jobs(index.database, names))
 
-    async def note(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
-        await self._with_index(lambda index: index.note(login, conversations, counted=counted))
+    async def index_now(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
+        await self._with_index(lambda index: index.read_now(login, conversations, counted=counted))
 
     def _unread_agents(self, rows: AgentRows, since: float) -> list[str]:
         """Those that have run since then, and whose conversations are in no format that we know."""
@@ -173,7 +173,7 @@ class History:
 
         def run() -> _Result:
             self._index = self._index if self._index and path.exists() else Index(path)
-            spending.inherit(self._index.database, inherited)
+            usage.inherit(self._index.database, inherited)
             return work(self._index)
 
         try:

@@ -18,7 +18,7 @@ from orca_relay.agents.events import BLOCKS, Event, Kind
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.transcripts import compression
 from orca_relay.agents.transcripts.store import Source, TranscriptStore
-from orca_relay.conversations import spending
+from orca_relay.conversations import usage
 from orca_relay.store.store import upsert
 
 _SCHEMA = """
@@ -77,7 +77,7 @@ def _span(source: int) -> tuple[int, int]:
 class Index:
     def __init__(self, path: Path) -> None:
         self.database = sqlite3.connect(path, check_same_thread=False)
-        self.database.executescript(_SCHEMA + spending.SCHEMA)
+        self.database.executescript(_SCHEMA + usage.SCHEMA)
         # What the last refresh could not read.
         self.troubles: list[str] = []
         # The archived jobs whose journals have been counted since it was opened.
@@ -107,7 +107,7 @@ class Index:
                     break
         return len(stale)
 
-    def note(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
+    def read_now(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
         """Reads these now. What they have used is not `counted` if another host has done that."""
         wanted = set(conversations)
         with self.database:
@@ -209,11 +209,9 @@ class Index:
             row.damaged += event.failed
         elif event.kind is Kind.TEXT and event.role == "user":
             row.title = row.title or line(event.text)
-        elif event.kind in spending.KINDS:
+        elif event.kind in usage.KINDS:
             event.at, event.model = event.at or row.at, row.model
-            spending.add(
-                self.database, spending.Spender(row.agent, row.account, row.conversation), event, counted
-            )
+            usage.add(self.database, usage.Spender(row.agent, row.account, row.conversation), event, counted)
 
     def _add_passage(self, row: _Row, texts: list[str]) -> None:
         if texts:

@@ -89,7 +89,7 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     how: str = "started"
     proven: bool = False
     # The owner came back with another conversation than it was given.
-    astray: bool = False
+    wrong_conversation: bool = msgspec.field(default=False, name="astray")
     # A turn has begun in it, so the agent has a file of it.
     used: bool = False
     # What a fork branches from.
@@ -103,7 +103,7 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     moved: Handoff | None = None
     stays: bool = False
     # Its files and worktree have yet to be put away.
-    untidy: bool = False
+    needs_cleanup: bool = msgspec.field(default=False, name="untidy")
     # On a move's target: its owner has yet to be accepted.
     arriving: bool = False
     # It was made by a move to this host, whose source may ask at any later time how that ended.
@@ -141,7 +141,7 @@ def _chained(lease: Lease, conversation: str, how: str, job: str, at: float) -> 
     return (*chain[:1], *chain[1:][1 - _CHAIN :])
 
 
-def _overtaken(lease: Lease) -> FleetError:
+def _conflict(lease: Lease) -> FleetError:
     return FleetError(
         Code.CONFLICT,
         f"something else has taken the conversation of {lease.name} meanwhile",
@@ -175,12 +175,19 @@ def check_free(lease: Lease) -> None:
 
 def reserve(lease: Lease, fence: int, job: str, how: str, *, lends_name: bool = False) -> Lease:
     if fence != lease.fence:
-        raise _overtaken(lease)
+        raise _conflict(lease)
     check_free(lease)
     if lease.moved:  # its name went with the job
         lease = replace(lease, name=retired(lease.name, lease.job))
     fresh = replace(
-        lease, owner=Owner(job), death="", conflict="", proven=False, astray=False, handoff=None, moved=None
+        lease,
+        owner=Owner(job),
+        death="",
+        conflict="",
+        proven=False,
+        wrong_conversation=False,
+        handoff=None,
+        moved=None,
     )
     return _to(fresh, RESERVED, fence=fence + 1, how=how, name_is_lent=lends_name)
 
@@ -194,9 +201,9 @@ def started(lease: Lease, owner: Owner, name: str, at: float) -> Lease:
     return _to(lease, LIVE if lease.state == RESERVED else lease.state, owner=owner)
 
 
-def heard(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
+def reported(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
     """What the owner says that it is in."""
-    if lease.astray:
+    if lease.wrong_conversation:
         return lease
     if not conversation:
         return replace(lease, used=lease.used or used)
@@ -204,7 +211,7 @@ def heard(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
     if not lease.proven and (conversation == lease.parent or given not in ("", conversation)):
         wanted = f"resume {given}" if given else f"branch from {lease.parent}"
         conflict = f"it was to {wanted}, and came back with {conversation}"
-        return _to(lease, CONFLICTED, conflict=conflict, astray=True)
+        return _to(lease, CONFLICTED, conflict=conflict, wrong_conversation=True)
     if conversation == lease.conversation:
         return replace(lease, proven=True, used=lease.used or used)
     how = "switched" if lease.proven else lease.how
@@ -214,7 +221,7 @@ def heard(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
 
 def contested(lease: Lease, rival: str) -> Lease:
     """`rival` is another job that is in the same conversation, if there is one."""
-    if lease.astray or lease.state == RESERVED:
+    if lease.wrong_conversation or lease.state == RESERVED:
         return lease
     return _to(
         lease, CONFLICTED if rival else LIVE, conflict=rival and f"{rival} is in the same conversation"
@@ -230,7 +237,7 @@ def died(lease: Lease, evidence: str) -> Lease:
 def begin_handoff(lease: Lease, fence: int, handoff: Handoff) -> Lease:
     check_here(lease)
     if fence != lease.fence or lease.handoff or lease.state == RESERVED:
-        raise _overtaken(lease)
+        raise _conflict(lease)
     if lease.state == CONFLICTED:
         raise FleetError(Code.CONFLICT, f"{lease.name} cannot move: {lease.conflict}", "Stop one of the two.")
     return _to(lease, LIVE if lease.has_writer else RESERVED, fence=fence + 1, handoff=handoff)
@@ -238,14 +245,14 @@ def begin_handoff(lease: Lease, fence: int, handoff: Handoff) -> Lease:
 
 def handoff_of(lease: Lease, handoff_id: str) -> Handoff:
     if not lease.handoff or lease.handoff.id != handoff_id:
-        raise _overtaken(lease)
+        raise _conflict(lease)
     return lease.handoff
 
 
 def advance(lease: Lease, handoff_id: str, stage: int, commit: str = "") -> Lease:
     handoff = handoff_of(lease, handoff_id)
     if (stage != handoff.stage and stage not in _STAGES[handoff.stage]) or lease.has_writer:
-        raise _overtaken(lease)
+        raise _conflict(lease)
     return replace(
         lease,
         handoff=replace(handoff, stage=stage, commit=handoff.commit or commit),
@@ -260,15 +267,15 @@ def stopping(lease: Lease, handoff_id: str, *, in_turn: bool) -> Lease:
 def end_handoff(lease: Lease, handoff_id: str, *, moved: bool, stays: bool = False) -> Lease:
     handoff = handoff_of(lease, handoff_id)
     if moved and not lease.is_in_doubt:
-        raise _overtaken(lease)
+        raise _conflict(lease)
     state = lease.state if lease.has_writer else RELEASED
     ended = replace(lease, handoff=None, moved=handoff if moved else None, name_is_lent=moved, stays=stays)
-    return _to(ended, state, fence=lease.fence + 1, untidy=moved)
+    return _to(ended, state, fence=lease.fence + 1, needs_cleanup=moved)
 
 
 def is_busy(lease: Lease) -> bool:
     """Whether it has to stay even with no job: somebody may write to the conversation, or a move is open."""
-    return lease.has_writer or lease.handoff is not None or lease.untidy or lease.arriving
+    return lease.has_writer or lease.handoff is not None or lease.needs_cleanup or lease.arriving
 
 
 def tombstone(lease: Lease) -> Lease | None:

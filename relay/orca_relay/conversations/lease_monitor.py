@@ -39,10 +39,10 @@ _MARGIN_SECONDS = 5.0
 # For an agent that was told to resume a conversation to say which one it is in.
 _NAMING_SECONDS = 30.0
 _GO_ON = "The usage limit has reset. Go on where you left off."
-_RECIPE = "intent"
+_INTENT_FILE = "intent"
 
 
-def chore(wanted: Intent, status: AgentState, since: float) -> tuple[str, float] | None:
+def next_action(wanted: Intent, status: AgentState, since: float) -> tuple[str, float] | None:
     """What is to be done to an agent if nothing happens first, and when. `since` is when it woke."""
     if status.delivery.outdated or status.delivery.open_prompts or not status.history:
         return None
@@ -115,10 +115,10 @@ class LeaseMonitor:
         await job.changes.until(lambda: not job.starting)
         await job.changes.until(is_up, _NAMING_SECONDS)
 
-    async def recipe(self, job: Job) -> Intent:
+    async def saved_intent(self, job: Job) -> Intent:
         """How it was launched. That goes when the job is removed, as it holds the values of variables."""
         try:
-            intent = Intent.FromString(await job.read_start_file(_RECIPE))
+            intent = Intent.FromString(await job.read_start_file(_INTENT_FILE))
         except FileNotFoundError:
             raise FleetError(
                 Code.NOT_FOUND,
@@ -130,22 +130,22 @@ class LeaseMonitor:
         )
         return intent
 
-    async def note(self, lease_id: str) -> Lease:
+    async def refresh(self, lease_id: str) -> Lease:
         """Brings it up to date with the evidence, and any that it was or is in conflict with."""
         before = self.leases[lease_id].conversation
-        lease = await self.leases.change(lease_id, self._as_it_stands)
+        lease = await self.leases.change(lease_id, self._updated)
         for other in (*self.leases.of_conversation(before), *self.leases.of_conversation(lease.conversation)):
             if other.has_writer:
                 with contextlib.suppress(FleetError):  # it has been deleted meanwhile
-                    await self.leases.change(other.id, self._as_it_stands)
+                    await self.leases.change(other.id, self._updated)
         return self.leases.find(lease_id) or lease
 
-    async def delete_spent(self, leases: Iterable[Lease]) -> None:
+    async def delete_unused(self, leases: Iterable[Lease]) -> None:
         """Deletes those of them whose jobs have all gone. What fails is left for the next relay's start."""
-        if spent := list(filter(self.leases.is_spent, leases)):
+        if unused := list(filter(self.leases.is_unused, leases)):
             try:
-                await self._history.remember(spent)
-                await self.leases.delete(spent)
+                await self._history.remember(unused)
+                await self.leases.delete(unused)
             except (FleetError, OSError) as error:
                 log.warning("the leases of removed jobs stay for now: %s", error)
 
@@ -153,33 +153,33 @@ class LeaseMonitor:
         await self.ready()
         with contextlib.suppress(FleetError, OSError):
             for lease in self.leases.all_of_job(job_id):
-                await self.note(lease.id)
-        await self.delete_spent(self.leases.all_of_job(job_id))
+                await self.refresh(lease.id)
+        await self.delete_unused(self.leases.all_of_job(job_id))
 
     async def _open(self) -> None:
         await self._links.snapshot_sent.wait()
         await self.leases.open()
         written = [each for each in self.leases if each.has_writer]
         for lease in written:
-            await self.note(lease.id)
+            await self.refresh(lease.id)
         for lease in written:
             if job := self._jobs.find(lease.owner.job):
                 self._watch(job, lease.id)
-        await self.delete_spent(self.leases)
+        await self.delete_unused(self.leases)
 
     def _watch(self, job: Job, lease_id: str) -> None:
         self._tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
 
     async def launched(self, job: Job, launch: Launch, cwd: Path) -> None:
         await self.ready()
-        recipe = Intent()
-        recipe.CopyFrom(launch.intent)
-        wanted, own = recipe.agent, job.record.id
+        saved = Intent()
+        saved.CopyFrom(launch.intent)
+        wanted, own = saved.agent, job.record.id
         wanted.prompt, wanted.draft, wanted.terminal, wanted.account = "", False, "", launch.account
         wanted.agent, wanted.prefer = launch.agent.id, launch.mode
         for name in ("task", "control", "parent", "size"):
-            recipe.ClearField(name)
-        await asyncio.to_thread(_keep, job.folder / _RECIPE, recipe.SerializeToString())
+            saved.ClearField(name)
+        await asyncio.to_thread(_keep, job.folder / _INTENT_FILE, saved.SerializeToString())
         owner = Owner(own, self.status(job).launch.token_hash)
         lease_id = wanted.resumption.lease or owner.token_hash[:16]
         await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, own, "started"))
@@ -196,7 +196,7 @@ class LeaseMonitor:
         await self.leases.change(lease_id, take)
         self._watch(job, lease_id)
 
-    def _as_it_stands(self, lease: Lease) -> Lease:
+    def _updated(self, lease: Lease) -> Lease:
         job, own = self._jobs.find(lease.owner.job), lease.owner
         if not lease.has_writer or (job is None and own.job in self._expected) or (job and job.starting):
             return lease
@@ -209,7 +209,7 @@ class LeaseMonitor:
             process = status.launch.process_in_shell or (job.started and job.started.child)
             owner = replace(own, pid=process[3], start=process[4]) if process else own
             lease = rules.started(lease, owner, job.record.name, time.time())
-        lease = rules.heard(lease, status.details.conversation, used=status.turns > 0, at=time.time())
+        lease = rules.reported(lease, status.details.conversation, used=status.turns > 0, at=time.time())
         if own.job in self._expected:
             return lease
         if job.exited or status.gone:
@@ -230,21 +230,21 @@ class LeaseMonitor:
                 status.launch.process_in_shell,
                 status.details.conversation,
                 status.turns,
-                chore(wanted, status, since),
+                next_action(wanted, status, since),
             )
 
         while (lease := self.leases.find(lease_id)) and lease.owner.job == job.record.id:
             since = time.time() if job.record.id in self._expected else since  # a start may be slow
             seen = facts()
             try:
-                lease = await self.note(lease_id)
+                lease = await self.refresh(lease_id)
             except FleetError:  # it has been deleted with its job
                 return
             if not lease.has_writer or job.exited:
                 return
-            if lease.astray and status.launch.structured:
+            if lease.wrong_conversation and status.launch.structured:
                 await job.stop(GRACE)
-            what, due = chore(wanted, status, since) or ("", 0)
+            what, due = next_action(wanted, status, since) or ("", 0)
             is_free = not lease.handoff and job.record.id not in self._expected
             if what and is_free and time.time() >= due:
                 await self._do(what, job, status)
@@ -253,7 +253,7 @@ class LeaseMonitor:
 
     async def _wishes(self, job: Job) -> Intent:
         with contextlib.suppress(FleetError):
-            return await self.recipe(job)
+            return await self.saved_intent(job)
         return Intent()
 
     async def _do(self, what: str, job: Job, status: AgentState) -> None:

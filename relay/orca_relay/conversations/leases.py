@@ -24,7 +24,7 @@ _DECODER = msgspec.msgpack.Decoder(Lease)
 _NO_LEASE = Lease(id="")
 
 
-def _saved(lease_id: str, lease: Lease | None) -> Statement:
+def _row(lease_id: str, lease: Lease | None) -> Statement:
     if lease is None:
         return "DELETE FROM leases WHERE id = ?", [lease_id]
     return upsert("leases", id=lease_id, row=msgspec.msgpack.encode(lease))
@@ -68,7 +68,7 @@ class Leases:
             record = self._jobs.record_of(lease.job)
             # What is not busy changes its view only with its fence. So archived jobs stay unloaded.
             if not record or rules.is_busy(lease) or record.lease.fence != lease.fence:
-                self._show(lease)
+                self._update_records(lease)
 
     def __iter__(self) -> Iterator[Lease]:
         """Newest first."""
@@ -109,7 +109,7 @@ class Leases:
             and Path(os.fsdecode(lease.folder)).is_relative_to(worktree.path)
         ]
 
-    def is_spent(self, lease: Lease) -> bool:
+    def is_unused(self, lease: Lease) -> bool:
         """Whether there is something of it to delete."""
         if self._jobs.record_of(lease.job) or rules.is_busy(lease) or rules.tombstone(lease) == lease:
             return False
@@ -129,18 +129,18 @@ class Leases:
                 await self._put(lease)
             return lease
 
-    async def delete(self, spent: Sequence[Lease]) -> None:
+    async def delete(self, unused: Sequence[Lease]) -> None:
         """But for any that has changed since."""
         async with self._changing:
-            left = {each.id: rules.tombstone(each) for each in spent if self.find(each.id) == each}
-            await self._store.write(*(_saved(*each) for each in left.items()))
+            left = {each.id: rules.tombstone(each) for each in unused if self.find(each.id) == each}
+            await self._store.write(*(_row(*each) for each in left.items()))
             for lease_id, tombstone in left.items():
                 self._set(lease_id, tombstone)
 
     async def _put(self, lease: Lease) -> None:
-        await self._store.write(_saved(lease.id, lease))
+        await self._store.write(_row(lease.id, lease))
         self._set(lease.id, lease)
-        self._show(lease)
+        self._update_records(lease)
 
     def _set(self, lease_id: str, lease: Lease | None) -> None:
         old, new = self._by_id.get(lease_id, _NO_LEASE), lease or _NO_LEASE
@@ -151,7 +151,7 @@ class Leases:
         else:
             del self._by_id[lease_id]
 
-    def _show(self, lease: Lease) -> None:
+    def _update_records(self, lease: Lease) -> None:
         if (previous := self._jobs.find(lease.previous)) and previous.exited:
             record = previous.record
             record.name = retired(lease.name, record.id) if record.name == lease.name else record.name

@@ -39,7 +39,7 @@ def _not_resumed(name: str, lease: Lease, job: Job) -> FleetError:
     return FleetError(Code.LAUNCH_FAILED, f"{name} was not resumed: {why}", "Nothing was lost.")
 
 
-def with_origin(intent: Intent, resumption: Resumption) -> Resumption:
+def copy_origin(intent: Intent, resumption: Resumption) -> Resumption:
     has_own = intent.HasField("new_worktree")
     resumption.origin.CopyFrom(intent.new_worktree if has_own else intent.agent.resumption.origin)
     return resumption
@@ -69,12 +69,12 @@ class Resumer:
             successor = self.jobs.find(job.record.successor)
         return await self.wake(successor) if successor else job
 
-    async def resume(self, request: ResumeRequest, *, or_afresh: bool = False, go_on: str = "") -> Receipt:
-        """With `or_afresh`, an agent that has no way back into its conversation starts a new one.
+    async def resume(self, request: ResumeRequest, *, or_start_new: bool = False, go_on: str = "") -> Receipt:
+        """With `or_start_new`, an agent that has no way back into its conversation starts a new one.
 
         One that is back in it is told `go_on`, ahead of the prompts that were queued.
         """
-        lease = await self.monitor.note((await self._lease(request)).id)
+        lease = await self.monitor.refresh((await self._lease(request)).id)
         rules.check_here(lease)
         old = self.jobs.find(lease.job)
         if lease.handoff and request.force and not request.fork:
@@ -89,11 +89,13 @@ class Resumer:
         )
         if old and old.exited and not request.fork:
             await old.stop(GRACE)  # what it left running may still be writing
-        order = await self._order(request, lease, old, takes_name=lends_name, or_afresh=or_afresh)
-        wanted, own = order.intent.agent.resumption, order.job
+        start = await self._start_request(
+            request, lease, old, takes_name=lends_name, or_start_new=or_start_new
+        )
+        wanted, own = start.intent.agent.resumption, start.job
         with self.monitor.expecting(own):
             if request.fork:
-                branch = Lease(id=own, name=order.name, parent=wanted.conversation, chain=lease.chain)
+                branch = Lease(id=own, name=start.name, parent=wanted.conversation, chain=lease.chain)
                 await self.leases.add(rules.reserve(branch, 0, own, "forked"))
             else:
                 how = "forked" if wanted.fork else "resumed" if wanted.conversation else "started"
@@ -106,7 +108,7 @@ class Resumer:
                 left.record_outcomes(self.monitor.status(old))
                 wanted.cut = self.monitor.status(old).cut
             try:
-                receipt = await self.start(order, left)
+                receipt = await self.start(start, left)
             except Exception:
                 if job := self.jobs.find(own):
                     self._finish_later(job)
@@ -127,7 +129,7 @@ class Resumer:
         notices = await self._finish(job)
         await self.jobs.started(job.record.id)
         lease = self.leases.of_job(job)
-        if lease.astray or (job.exited and not self.monitor.status(job).turns):
+        if lease.wrong_conversation or (job.exited and not self.monitor.status(job).turns):
             raise _not_resumed(lease.name, lease, job)
         return self.jobs.receipt(job, *notices)
 
@@ -138,37 +140,37 @@ class Resumer:
         """Hands the prompts over, for a resume that broke off once this job had begun. Returns notices."""
         await self.monitor.until_up(job)
         for known in self.leases.all_of_job(job.record.id)[:1]:
-            lease = await self.monitor.note(known.id)
-            if lease.job == job.record.id and lease.has_writer and not lease.astray:
+            lease = await self.monitor.refresh(known.id)
+            if lease.job == job.record.id and lease.has_writer and not lease.wrong_conversation:
                 if old := self.jobs.find(lease.previous):
                     PromptStore(old.folder).leave_to(PromptStore(job.folder))
                 return await self.prompts.queue_owed(job)
         return []
 
-    async def start(self, order: StartJobRequest, left: PromptStore | None) -> Receipt:
+    async def start(self, start: StartJobRequest, left: PromptStore | None) -> Receipt:
         """For a job whose lease is reserved. It has started only if it is not in another conversation.
 
         It then has the prompts that were `left`, and none of them is queued yet.
         """
-        jobs, lease_id = self.jobs, order.intent.agent.resumption.lease
-        folder = self.paths.jobs / order.job
+        jobs, lease_id = self.jobs, start.intent.agent.resumption.lease
+        folder = self.paths.jobs / start.job
         try:
-            with self.monitor.expecting(order.job):
+            with self.monitor.expecting(start.job):
                 if left:  # before the start, so that no crash leaves a running job without them
                     await asyncio.to_thread(PromptStore(folder).copy_from, left)
-                await self._inherit(order.intent.agent)
-                receipt = await self.starter.start(order)
-                job, lease = jobs.get(order.job), await self.monitor.note(lease_id)
-                if lease.astray or job.exited:
+                await self._inherit(start.intent.agent)
+                receipt = await self.starter.start(start)
+                job, lease = jobs.get(start.job), await self.monitor.refresh(lease_id)
+                if lease.wrong_conversation or job.exited:
                     await job.stop(0)
                     await jobs.drop(job, ran=True)
-                    raise _not_resumed(order.name, lease, job)
+                    raise _not_resumed(start.name, lease, job)
         except Exception:
-            if not jobs.find(order.job):
+            if not jobs.find(start.job):
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         finally:
-            await self.monitor.delete_spent([await self.monitor.note(lease_id)])
+            await self.monitor.delete_unused([await self.monitor.refresh(lease_id)])
         if left:
             left.clear()
         return jobs.receipt(job, *receipt.notices)
@@ -223,16 +225,16 @@ class Resumer:
         await self.leases.add(lease)
         return lease
 
-    async def _order(
-        self, request: ResumeRequest, lease: Lease, old: Job | None, *, takes_name: bool, or_afresh: bool
+    async def _start_request(
+        self, request: ResumeRequest, lease: Lease, old: Job | None, *, takes_name: bool, or_start_new: bool
     ) -> StartJobRequest:
         plain = Intent(agent=AgentIntent(agent=lease.agent, account=lease.account, rows=request.rows))
-        intent = await self.monitor.recipe(old) if old else plain
+        intent = await self.monitor.saved_intent(old) if old else plain
         wanted, intent.tty = intent.agent, True
         wanted.prefer = request.prefer if request.HasField("prefer") else wanted.prefer
         agent = registry.resolve(wanted.agent, wanted.rows)
         has_way = bool(agent.resume) or wanted.prefer == MODE_STRUCTURED
-        if or_afresh and not (has_way and lease.conversation):
+        if or_start_new and not (has_way and lease.conversation):
             resumption = Resumption()
         else:
             resumption = await self.what_to_resume(lease, agent, alone=not request.fork)
@@ -244,7 +246,7 @@ class Resumer:
                 f"no way is known to make {agent.id} {verb} a conversation",
                 f"`{verb}` in agents.toml can give one.",
             )
-        with_origin(intent, resumption)
+        copy_origin(intent, resumption)
         cwd = Path.home() / os.path.expanduser(os.fsdecode(request.folder or lease.folder))
         intent.folder = bytes(cwd)
         for worktree in (each for each in self.worktrees.all() if cwd.is_relative_to(each.path)):

@@ -14,14 +14,14 @@ from orca_relay.agents.status.agent_state import AgentState, Change, LaunchState
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.lease import Handoff, Lease, Owner
-from orca_relay.conversations.lease_monitor import chore
+from orca_relay.conversations.lease_monitor import next_action
 
 MOVE = Handoff("move", wire.HANDOFF_PREPARING, "controller", "big", "relay")
 
 
 def live():
     lease = rules.started(rules.reserve(Lease(id="l"), 0, "j1", "started"), Owner("j1"), "a", 0)
-    return rules.heard(lease, "c", used=True, at=0)
+    return rules.reported(lease, "c", used=True, at=0)
 
 
 def test_only_a_death_frees_a_lease_and_only_one_who_saw_its_fence_gets_it():
@@ -64,7 +64,7 @@ def test_a_handoff_holds_the_lease_past_its_owners_death_and_skips_no_stage():
 def test_a_person_may_switch_conversations_and_the_chain_keeps_its_root():
     lease = live()
     for number in range(50):
-        lease = rules.heard(lease, f"c{number}", used=True, at=0)
+        lease = rules.reported(lease, f"c{number}", used=True, at=0)
     assert (lease.state, lease.chain[0].conversation, lease.chain[-1].how) == (
         wire.LEASE_LIVE,
         "c",
@@ -75,7 +75,7 @@ def test_a_person_may_switch_conversations_and_the_chain_keeps_its_root():
 
 def test_a_fork_that_stays_in_its_parent_is_a_conflict():
     fork = rules.reserve(Lease(id="f", parent="c"), 0, "j", "forked")
-    assert rules.heard(fork, "c", used=False, at=0).state == wire.LEASE_CONFLICTED
+    assert rules.reported(fork, "c", used=False, at=0).state == wire.LEASE_CONFLICTED
 
 
 @pytest.mark.parametrize(
@@ -127,5 +127,5 @@ def test_an_agent_hibernates_only_if_it_could_wake_with_its_turns():
         {"turns": 1, "details": Details(conversation="c")},
         {"turns": 1, "launch": LaunchState(expected_conversation="c")},
     ):
-        assert chore(wanted, AgentState(history=done, **known), 0) == ("hibernate", 6)
-    assert chore(wanted, AgentState(history=done, turns=1), 0) is None
+        assert next_action(wanted, AgentState(history=done, **known), 0) == ("hibernate", 6)
+    assert next_action(wanted, AgentState(history=done, turns=1), 0) is None

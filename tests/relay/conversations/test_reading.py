@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from orca_relay.agents import adapters
 from orca_relay.agents.events import Event, Kind, Tokens, on_wire
 from orca_relay.agents.transcripts import compression, lines
-from orca_relay.conversations import spending, transcript_transfer
+from orca_relay.conversations import transcript_transfer, usage
 from orca_relay.conversations.index import Index, Login
 from orca_relay.conversations.transcript import Transcript
 from tests.lab.transcripts import append, said
@@ -215,7 +215,7 @@ def test_usage_counts_each_message_once_and_outlasts_its_file(indexed, tmp_path)
     search("")
     first.unlink()
     search("")
-    rows = spending.spent(index.database, 0, utc_offset=-9 * 3600, by_day=True)
+    rows = usage.spent(index.database, 0, utc_offset=-9 * 3600, by_day=True)
     assert [
         (each.agent, each.messages, each.input, each.cache_read, each.output, each.cost) for each in rows
     ] == [
@@ -223,8 +223,8 @@ def test_usage_counts_each_message_once_and_outlasts_its_file(indexed, tmp_path)
         ("codex", 1, 40, 60, 5, 0),
     ]
     assert rows[0].day == "2027-01-14" and not rows[1].HasField("cost")
-    assert [(each.name, each.used) for each in spending.quotas(index.database, 1000)] == [("5h", 0.4)]
-    assert spending.quotas(index.database, 3000) == []
+    assert [(each.name, each.used) for each in usage.quotas(index.database, 1000)] == [("5h", 0.4)]
+    assert usage.quotas(index.database, 3000) == []
 
 
 def test_tokens_that_no_reported_cost_covers_are_counted_as_unpriced(indexed):
@@ -238,7 +238,7 @@ def test_tokens_that_no_reported_cost_covers_are_counted_as_unpriced(indexed):
         return {"type": "cost-state", "totalCostUSD": cost, "modelUsage": {"model": {"inputTokens": tokens}}}
 
     def rows(by):
-        found = spending.spent(index.database, 0, utc_offset=0, by_day=by == "day")
+        found = usage.spent(index.database, 0, utc_offset=0, by_day=by == "day")
         return {getattr(each, by): (each.cost, each.unpriced) for each in found}
 
     append(folder / "whole.jsonl", reply("w1"), total(1, 100))
@@ -251,11 +251,11 @@ def test_tokens_that_no_reported_cost_covers_are_counted_as_unpriced(indexed):
     )
     append(folder / "ours.jsonl", copy, reply("o1", hour=2), total(2, 200))
     append(folder / "overnight.jsonl", reply("n1", day=2), reply("n2", day=3), total(2, 200))
-    spending.inherit(index.database, {"ours": 1})
+    usage.inherit(index.database, {"ours": 1})
     search("")
     for name, cost in (("priced", 0.5), ("zero", 0), ("silent", None)):
         used = Event(Kind.USAGE, key=name, at=1.9e9, tokens=Tokens(3, 4), cost=cost)
-        spending.add(index.database, spending.Spender("opencode", "", name), used)
+        usage.add(index.database, usage.Spender("opencode", "", name), used)
 
     assert rows("conversation") == {
         "whole": (1, 0),
