@@ -36,7 +36,7 @@ def _stack():
     while frame:
         module = frame.f_globals.get("__name__", "")
         if module.startswith(("orca_relay.", "orca_controller.")) and not module.endswith(
-            (".store", "main__")
+            (".store", ".supervisor", "main__")
         ):
             found.insert(0, f"{frame.f_code.co_qualname}:{frame.f_lineno}")
         frame = frame.f_back

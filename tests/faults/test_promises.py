@@ -61,7 +61,7 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
         ("dispatch", "controller", "EACCES", "Exchange._collect"),
         ("prompt", "relay", "EIO", "Tracker.catch_up"),
         ("job", "relay", "EACCES", "^open$"),
-        ("job", "relay", "ENOSPC", "Worktrees._forget"),
+        ("job", "relay", "ENOSPC", r"Worktrees._delete:\d+$"),
         ("dispatch", "relay", "EIO", "TaskResults.tidy.* > delete_folder"),
         ("restart", "relay", "EIO", "_check_database.* > _expected"),
     ]

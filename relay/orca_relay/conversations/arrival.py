@@ -1,7 +1,7 @@
-"""The target's side of a move. Until it has accepted the job, all that it has made of it can be taken back.
+"""The target's side of a move. Until it has accepted the job, everything that it has done can be undone.
 
-The lease has the handoff's id, and so does the job. Whoever adds that lease first, the arrival or the
-question whether there was one, decides.
+The lease and the job both have the handoff's id. `arrive` and `settle` each try to add that lease, and the
+first to do so decides whether the move happens.
 """
 
 import asyncio
@@ -29,11 +29,12 @@ from orca_relay.agents.transcripts.store import CONVERSATION_ID
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.history import History
-from orca_relay.conversations.lease import Handle, Lease
+from orca_relay.conversations.lease import Handle, How, Lease
 from orca_relay.conversations.lease_monitor import LeaseMonitor
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
+from orca_relay.conversations.transcript_transfer import set_aside
 from orca_relay.jobs import environment, space
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch, Launcher
@@ -44,7 +45,7 @@ from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.safety import Work
 from orca_relay.worktrees.worktrees import Worktrees
 
-_MOVED = (
+_GO_ON = (
     "You were stopped in the middle of your turn, and moved with your files to {} on another machine. Go on."
 )
 
@@ -65,19 +66,17 @@ class Arrivals:
 
     async def recover(self) -> None:
         await self.monitor.ready()
-        for lease in (each for each in self.leases if each.arriving):
-            await self.settle(lease.id)
+        for lease in self.leases:
+            if lease.arriving:
+                await self.settle(lease.id)
 
     async def admit(self, moving: MovingJob) -> Launch:
         """Refuses what could not start here, while the old owner still runs."""
         intent, resumption = moving.intent, moving.intent.agent.resumption
         space.check_floor(self.paths.state)
         inside = Path(os.fsdecode(resumption.subfolder))
-        if (
-            inside.is_absolute()
-            or ".." in inside.parts
-            or not CONVERSATION_ID.fullmatch(resumption.conversation or "0")
-        ):
+        is_bad_id = resumption.conversation and not CONVERSATION_ID.fullmatch(resumption.conversation)
+        if inside.is_absolute() or ".." in inside.parts or is_bad_id:
             raise FleetError(Code.BAD_INPUT, "the source names a folder or a conversation that cannot be one")
         if self.jobs.has_name(moving.name):
             raise FleetError(
@@ -88,8 +87,9 @@ class Arrivals:
             raise FleetError(
                 Code.NOT_FOUND, f"there is no folder {self._folder(moving)}", "Name another with --cwd."
             )
-        for each in self.leases.of_conversation(resumption.conversation * (not resumption.fork)):
-            rules.check_free(replace(each, moved=None))
+        if not resumption.fork:
+            for each in self.leases.of_conversation(resumption.conversation):
+                rules.check_free(replace(each, moved=None))
         return await self.launcher.preflight(intent, environment.requested(intent.env))
 
     async def write(self, chunk: MoveChunk) -> None:
@@ -101,77 +101,72 @@ class Arrivals:
         )
 
     async def arrive(self, moving: MovingJob) -> Receipt:
-        own, resumption = moving.handoff.id, moving.intent.agent.resumption
-        async with self._deciding.setdefault(own, asyncio.Lock()):
+        move_id, resumption = moving.handoff.id, moving.intent.agent.resumption
+        async with self._deciding.setdefault(move_id, asyncio.Lock()):
             launch = await self.admit(moving)
-            going_on = "" if resumption.fork else resumption.conversation
+            conversation = "" if resumption.fork else resumption.conversation
             lease = Lease(
-                id=own,
+                id=move_id,
                 agent=launch.agent.id,
                 account=launch.account,
                 name=moving.name,
                 fence=moving.lease.fence,
-                conversation=going_on,
-                used=bool(going_on),
-                parent=resumption.conversation * resumption.fork,
+                conversation=conversation,
+                used=bool(conversation),
+                parent=resumption.conversation if resumption.fork else "",
                 chain=tuple(
                     Handle(each.conversation, each.how, each.job, each.at) for each in moving.lease.chain
                 ),
                 arriving=True,
                 from_move=True,
             )
-            how = "forked" if resumption.fork else "moved" if going_on else "started"
+            how = rules.how_of(resumption, How.MOVED)
             try:
-                with self.monitor.expecting(own):
-                    if not await self.leases.add(rules.reserve(lease, lease.fence, own, how)):
+                with self.monitor.expecting(move_id):
+                    if not await self.leases.add(rules.reserve(lease, lease.fence, move_id, how)):
                         raise _already_settled()
                     receipt = await self._start(moving, launch)
-                await self.leases.change(own, lambda now: replace(now, arriving=False))
+                await self.leases.change(move_id, lambda now: replace(now, arriving=False))
             except OSError as error:
-                await self._roll_back(own)
+                await self._roll_back(move_id)
                 raise FleetError(Code.FAILED, f"its files could not be put in place: {error}") from None
             except Exception:
-                await self._roll_back(own)
+                await self._roll_back(move_id)
                 raise
             finally:
-                await asyncio.to_thread(shutil.rmtree, self._staging(own), ignore_errors=True)
-        job = self.jobs.get(own)
-        go_on = _MOVED.format(job.record.cwd) if moving.in_turn and going_on else ""
+                await asyncio.to_thread(shutil.rmtree, self._staging(move_id), ignore_errors=True)
+        job = self.jobs.get(move_id)
+        go_on = _GO_ON.format(job.record.cwd) if moving.in_turn and conversation else ""
         notices = await self.prompts.queue_owed(job, go_on)
         return self.jobs.receipt(job, *receipt.notices, *notices)
 
-    async def settle(self, handoff_id: str) -> Receipt:
-        staging = self._staging(handoff_id)
-        async with self._deciding.setdefault(handoff_id, asyncio.Lock()):
-            await self.leases.add(Lease(id=handoff_id))
-            if job := self.jobs.find(handoff_id):
+    async def settle(self, move_id: str) -> Receipt:
+        """Decides the move for good. The receipt has a job only if it arrived."""
+        staging = self._staging(move_id)
+        async with self._deciding.setdefault(move_id, asyncio.Lock()):
+            await self.leases.add(Lease(id=move_id))
+            if job := self.jobs.find(move_id):
                 await self.monitor.until_up(job)
-            lease = await self.monitor.refresh(handoff_id)
+            lease = await self.monitor.refresh(move_id)
             # Only a crash leaves it undecided. Somebody may have used the job since.
-            if (
-                job
-                and not job.removed
-                and not lease.wrong_conversation
-                and (not job.exited or self.monitor.status(job).turns)
-            ):
-                await self.leases.change(handoff_id, lambda now: replace(now, arriving=False))
-            await self._roll_back(handoff_id)
+            is_wanted = job and not job.removed and (not job.exited or self.monitor.status(job).turns)
+            if is_wanted and not lease.wrong_conversation:
+                await self.leases.change(move_id, lambda now: replace(now, arriving=False))
+            await self._roll_back(move_id)
             await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
             if job and not job.removed and not job.exited:
                 await self.prompts.queue_owed(job)
         receipt = self.jobs.receipt(None)
-        if self.leases[handoff_id].job:
-            receipt.job.id = handoff_id
+        if self.leases[move_id].job:
+            receipt.job.id = move_id
         return receipt
 
     async def _check_replaceable(self, moving: MovingJob) -> None:
-        """A worktree of the same name gives way only if it is no more than what an earlier move left."""
-        worktrees = self.worktrees
-        if not (there := worktrees.named(moving.worktree)):
+        """A worktree of the same name is replaced only if it holds no more than an earlier move left."""
+        if not (there := self.worktrees.named(moving.worktree)):
             return
-        found = await removal.examine(
-            there, await worktrees.repository(there.project), await self._left_by_move(there)
-        )
+        bare = await self.worktrees.repository(there.project)
+        found = await removal.examine(there, bare, await self._left_by_move(there))
         if (others := self.leases.agents_in(there)) or found.work is Work.ONLY_HERE:
             why = f"in use by {', '.join(others)}" if others else "with work that is nowhere else"
             raise FleetError(
@@ -183,10 +178,10 @@ class Arrivals:
     async def _left_by_move(self, worktree: Worktree) -> Stored:
         return receipts.of_handover(await self.worktrees.repository(worktree.project), worktree)
 
-    def _staging(self, handoff_id: str) -> Path:
-        if not names.is_job_id(handoff_id):
-            raise FleetError(Code.BAD_INPUT, f"{handoff_id[:40]!r} is not the id of a move")
-        return self.paths.state / "parcels" / handoff_id
+    def _staging(self, move_id: str) -> Path:
+        if not names.is_job_id(move_id):
+            raise FleetError(Code.BAD_INPUT, f"{move_id[:40]!r} is not the id of a move")
+        return self.paths.state / "parcels" / move_id
 
     def _folder(self, moving: MovingJob) -> Path:
         if moving.worktree:
@@ -195,38 +190,32 @@ class Arrivals:
         return Path.home() / os.path.expanduser(os.fsdecode(moving.intent.folder))
 
     async def _start(self, moving: MovingJob, launch: Launch) -> Receipt:
-        own, cwd = moving.handoff.id, self._folder(moving)
-        start = StartJobRequest(job=own, name=moving.name, group=moving.group, intent=moving.intent)
+        move_id, cwd = moving.handoff.id, self._folder(moving)
+        start = StartJobRequest(job=move_id, name=moving.name, group=moving.group, intent=moving.intent)
         wanted = start.intent.agent
-        wanted.resumption.lease, wanted.account = own, launch.account
+        wanted.resumption.lease, wanted.account = move_id, launch.account
         notices: list[str] = []
         if moving.worktree:
             await self._make_worktree(moving, notices.append)
             await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
             start.intent.worktree = moving.worktree
-        login, conversation = (
-            await self.logins.of(launch.agent, launch.account),
-            wanted.resumption.conversation,
-        )
+        login = await self.logins.of(launch.agent, launch.account)
+        conversation = wanted.resumption.conversation
         if login and conversation:
             if not wanted.resumption.fork:
                 await asyncio.to_thread(
-                    transcript_transfer.set_aside,
-                    login.transcripts,
-                    conversation,
-                    self.paths.moved / conversation,
-                    always=True,
+                    set_aside, login.transcripts, conversation, self.paths.moved, always=True
                 )
             placed = await asyncio.to_thread(
-                transcript_transfer.place, self._staging(own), login.transcripts, conversation, cwd
+                transcript_transfer.place, self._staging(move_id), login.transcripts, conversation, cwd
             )
             await self.history.index_now(login, placed, counted=False)
-        receipt = await self.resumer.start(start, PromptStore(self._staging(own)))
+        receipt = await self.resumer.start(start, PromptStore(self._staging(move_id)))
         receipt.notices.extend(notices)
         return receipt
 
     async def _make_worktree(self, moving: MovingJob, notice: Callable[[str], None]) -> None:
-        """At the work's last state, for `setup` to run on. What was not committed is then made so again."""
+        """Checks out the work's last state for `setup`, and then uncommits what was not committed."""
         worktrees, work, origin = self.worktrees, moving.work, moving.intent.agent.resumption.origin
         commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
         if left := worktrees.named(moving.worktree):
@@ -248,23 +237,18 @@ class Arrivals:
         await bare.set_refs({f"{made.results}/base": base})
         await worktrees.save(dataclasses.replace(made, base=base))
 
-    async def _roll_back(self, handoff_id: str) -> None:
-        lease, jobs = self.leases.find(handoff_id), self.jobs
+    async def _roll_back(self, move_id: str) -> None:
+        lease = self.leases.find(move_id)
         if not lease or not lease.arriving:
             return
-        if job := jobs.find(handoff_id):
+        if job := self.jobs.find(move_id):
             await job.stop(0)
-            await jobs.drop(job)
-        await jobs.worktrees.remove(handoff_id, DISPOSAL_DISCARD)
+            await self.jobs.drop(job)
+        await self.jobs.worktrees.remove(move_id, DISPOSAL_DISCARD)
         agent = registry.agents(AgentRows()).get(lease.agent)
         if agent and lease.conversation and (login := await self.logins.of(agent, lease.account)):
-            await asyncio.to_thread(
-                transcript_transfer.set_aside,
-                login.transcripts,
-                lease.conversation,
-                self.paths.moved / lease.conversation,
-            )
-        await self.leases.change(handoff_id, lambda now: Lease(id=handoff_id, fence=now.fence + 1))
+            await asyncio.to_thread(set_aside, login.transcripts, lease.conversation, self.paths.moved)
+        await self.leases.change(move_id, lambda now: Lease(id=move_id, fence=now.fence + 1))
 
 
 def _already_settled() -> FleetError:

@@ -14,13 +14,7 @@ from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.agents_pb2 import (
-    HANDOFF_OLD_OWNER_STOPPED,
-    HANDOFF_PREPARING,
-    STATE_WAITING,
-    STATE_WORKING,
-    Resumption,
-)
+from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.code_pb2 import DISPOSAL_TRASH
 from orca_proto.v1.conversations_pb2 import HandoffRequest, MoveChunk, MovingJob, ResumeRequest
 from orca_proto.v1.relay_pb2 import Receipt
@@ -33,11 +27,12 @@ from orca_relay.conversations import lease as rules
 from orca_relay.conversations import resuming, transcript_transfer
 from orca_relay.conversations.history import History
 from orca_relay.conversations.index import Login
-from orca_relay.conversations.lease import Handoff, Lease
+from orca_relay.conversations.lease import Handoff, How, Lease
 from orca_relay.conversations.lease_monitor import GRACE, LeaseMonitor
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
+from orca_relay.conversations.transcript_transfer import set_aside
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.paths import RelayPaths
@@ -70,14 +65,14 @@ class Departures:
                     await self.complete(request)
 
     async def prepare(self, request: HandoffRequest) -> MovingJob:
-        """Asked again once the agent has stopped, for what is final only then."""
+        """Begins the move. It is called again once the agent has stopped, for the job's final state."""
         job, lease, move_id = self._find(request)
         lease = await self.monitor.refresh(lease.id)
         moving, given = await self._moving_job(request, job, lease), request.handoff
         if not lease.handoff or lease.handoff.id != move_id:
             self._check_movable(job, lease)
             handoff = Handoff(
-                move_id, HANDOFF_PREPARING, given.controller, given.target, given.relay, not job.exited
+                move_id, wire.HANDOFF_PREPARING, given.controller, given.target, given.relay, not job.exited
             )
             lease = await self.leases.change(
                 lease.id, lambda now: rules.begin_handoff(now, lease.fence, handoff)
@@ -89,9 +84,13 @@ class Departures:
         job, lease, move_id = self._find(request)
         stage = request.handoff.stage
         rules.handoff_of(lease, move_id)
-        if stage == HANDOFF_OLD_OWNER_STOPPED:
+        if stage == wire.HANDOFF_OLD_OWNER_STOPPED:
             status = self.monitor.status(job)
-            in_turn = status.state in (STATE_WORKING, STATE_WAITING) and status.turns > 0 and not job.exited
+            in_turn = (
+                status.state in (wire.STATE_WORKING, wire.STATE_WAITING)
+                and status.turns > 0
+                and not job.exited
+            )
             await self.leases.change(lease.id, lambda now: rules.stopping(now, move_id, in_turn=in_turn))
             await job.stop(GRACE)
             await self.monitor.refresh(lease.id)
@@ -103,11 +102,9 @@ class Departures:
         rules.handoff_of(lease, move_id)
         login = await self._login(job, lease)
         conversation = (await self._moving_job(request, job, lease)).intent.agent.resumption.conversation
-        found = (
-            await asyncio.to_thread(transcript_transfer.files, login.transcripts, conversation)
-            if login
-            else {}
-        )
+        found = {}
+        if login:
+            found = await asyncio.to_thread(transcript_transfer.files, login.transcripts, conversation)
         prompts = PromptStore(job.folder)
         prompts.record_outcomes(self.monitor.status(job))
         found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
@@ -132,12 +129,7 @@ class Departures:
                     await self.history.index_now(login, [lease.conversation], counted=True)
                 except FleetError as error:
                     notices.append(f"its latest usage here is not counted: {error.message}")
-                await asyncio.to_thread(
-                    transcript_transfer.set_aside,
-                    login.transcripts,
-                    lease.conversation,
-                    self.paths.moved / lease.conversation,
-                )
+                await asyncio.to_thread(set_aside, login.transcripts, lease.conversation, self.paths.moved)
             commit = lease.moved.commit if lease.moved else ""
             if worktree and commit and (others := self.leases.agents_in(worktree)):
                 notices.append(f"the worktree {worktree.name} also stays here, for {', '.join(others)}")
@@ -151,7 +143,7 @@ class Departures:
         return self.jobs.receipt(job, *notices)
 
     async def undo(self, request: HandoffRequest) -> Receipt:
-        """The caller has seen to it that the target has no job, and never will."""
+        """The caller has made sure that the target has no job, and never will."""
         job, lease, move_id = self._find(request)
         if not (handoff := lease.handoff) or handoff.id != move_id:
             return self.jobs.receipt(job)
@@ -170,7 +162,7 @@ class Departures:
             hint = f"`orca-fleet resume {lease.name}` tries again"
             return self.jobs.receipt(job, f"{lease.name} stays here, stopped: {error.message}; {hint}")
         job = self.jobs.get(again.request_id)
-        if self.leases[lease.id].how == "started":
+        if self.leases[lease.id].how == How.STARTED:
             return self.jobs.receipt(job, f"{lease.name} has been started afresh where it was")
         return self.jobs.receipt(job, f"{lease.name} has been resumed where it was")
 
@@ -184,10 +176,8 @@ class Departures:
         if lease.job != job.record.id:
             fault, hint = f"{lease.name} has taken over from it", f"Move {lease.name}."
         elif status.launch.process_in_shell:
-            fault, hint = (
-                "its agent runs in a shell's terminal",
-                f"End the agent, and `orca-fleet resume {name}` first.",
-            )
+            fault = "its agent runs in a shell's terminal"
+            hint = f"End the agent, and `orca-fleet resume {name}` first."
         elif job.record.task and not job.exited:
             fault, hint = f"it is an attempt at the task {job.record.task}", "Cancel the task first."
         else:
@@ -195,24 +185,21 @@ class Departures:
         raise FleetError(Code.FAILED, f"{name} cannot move: {fault}", hint)
 
     async def _login(self, job: Job, lease: Lease) -> Login | None:
-        """None if its conversation cannot go along."""
+        """None if its conversation cannot move with it."""
         wanted = (await self.monitor.saved_intent(job)).agent
         login = await self.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account)
         return login if login and login.transcripts.movable else None
 
     def _worktree(self, lease: Lease) -> Worktree | None:
-        cwd = Path(os.fsdecode(lease.folder))
-        return next((each for each in self.worktrees.all() if cwd.is_relative_to(each.path)), None)
+        return self.worktrees.containing(Path(os.fsdecode(lease.folder)))
 
     async def _moving_job(self, request: HandoffRequest, job: Job, lease: Lease) -> MovingJob:
         intent, login = await self.monitor.saved_intent(job), await self._login(job, lease)
         wanted, record = intent.agent, job.record
         agent = registry.resolve(wanted.agent, wanted.rows)
-        resumption = (
-            await self.resumer.what_to_resume(lease, agent, alone=not lease.has_writer)
-            if login
-            else Resumption()
-        )
+        resumption = wire.Resumption()
+        if login:
+            resumption = await self.resumer.what_to_resume(lease, agent, alone=not lease.has_writer)
         resuming.copy_origin(intent, resumption)
         resumption.cut = self.monitor.status(job).cut
         moving = MovingJob(
@@ -232,6 +219,7 @@ class Departures:
         return moving
 
     async def _origin(self, worktree: Worktree, known: NewWorktree) -> NewWorktree:
+        """How the target is to make the worktree."""
         tree = worktree.git(await self.worktrees.repository(worktree.project))
         if verb := await work_trees.unfinished(tree):
             raise FleetError(

@@ -1,4 +1,4 @@
-"""Searching and counting, from an index that each question first brings up to date."""
+"""Searching conversations and reporting their usage, from an index that each query first updates."""
 
 import asyncio
 import contextlib
@@ -26,24 +26,21 @@ from orca_relay.paths import RelayPaths
 
 _Result = TypeVar("_Result")
 
-# A question waits this long for a first index. It is then answered from the part that there is, and says so.
-PATIENCE_SECONDS = 20.0
-# The rest is indexed in steps of this length, between which other questions are answered.
+# A query waits this long for the first indexing. It is then answered from what there is, with a notice.
+_WAIT_SECONDS = 20.0
+# The rest is indexed in steps of this length, between which other queries are answered.
 _STEP_SECONDS = 2.0
 
 
-def _named(logins: list[Login], start: str, limit: int) -> list[api.Found]:
-    """Blocks. By the files' names, so that it waits for no index. An unreadable store is passed over."""
+def _with_id_prefix(logins: list[Login], start: str, limit: int) -> list[api.Found]:
+    """Finds them by file name, which needs no index. It blocks, and skips an unreadable store."""
     found = []
     for account, store in logins:
         with contextlib.suppress(OSError):
             for source in store.starting_with(start)[:limit]:
-                folder = store.folder_of(source)
-                found.append(
-                    api.Found(
-                        conversation=source.conversation, agent=store.format, account=account, folder=folder
-                    )
-                )
+                entry = api.Found(conversation=source.conversation, agent=store.format, account=account)
+                entry.folder = store.folder_of(source)
+                found.append(entry)
     return found[:limit]
 
 
@@ -69,9 +66,8 @@ class History:
 
     async def search(self, request: api.SearchRequest) -> api.Findings:
         if request.conversation:
-            found = await asyncio.to_thread(
-                _named, await self._logins.all(), request.conversation, request.limit
-            )
+            logins = await self._logins.all()
+            found = await asyncio.to_thread(_with_id_prefix, logins, request.conversation, request.limit)
             return api.Findings(found=found)
         searched = adapters.names_for("transcripts")
         if request.agent not in ("", *searched):
@@ -87,7 +83,7 @@ class History:
         return findings
 
     async def usage(self, request: api.UsageRequest) -> api.UsageReport:
-        # An agent may write its cost down only as it exits, and its quota never.
+        # An agent may write its cost only as it exits, and never its quota, so the sessions are asked too.
         gauges = [
             (usage.Spender(each.job.record.agent, each.job.record.account, each.state.conversation), event)
             for each in self._agents.sessions()
@@ -115,9 +111,8 @@ class History:
             removed = usage.job_names(database)
             for each in spent:
                 each.job = names.get(each.conversation) or removed.get(each.conversation, "")
-            return api.UsageReport(
-                spent=spent, quotas=usage.quotas(database, time.time() - request.clock_offset)
-            )
+            quotas = usage.quotas(database, time.time() - request.clock_offset)
+            return api.UsageReport(spent=spent, quotas=quotas)
 
         notices = await self._refresh()
         names = self._job_names()
@@ -128,7 +123,7 @@ class History:
         return report
 
     async def remember(self, leases: Sequence[Lease]) -> None:
-        """Keeps what usage needs of leases that are about to go: their names, and the costs of forks."""
+        """Before leases are deleted, saves what `usage` needs of them: their names and their forks' costs."""
         if names := {each.conversation: lease.name for lease in leases for each in lease.own_handles}:
             await self._with_index(lambda index: usage.name_jobs(index.database, names))
 
@@ -136,7 +131,7 @@ class History:
         await self._with_index(lambda index: index.read_now(login, conversations, counted=counted))
 
     def _unread_agents(self, rows: AgentRows, since: float) -> list[str]:
-        """Those that have run since then, and whose conversations are in no format that we know."""
+        """The agents that have run since then, and whose conversations are in no format that we know."""
         records = self._jobs.records()
         used = {each.agent for each in records if each.agent and (each.exited_at or since) >= since}
         known = registry.agents(rows)
@@ -155,12 +150,12 @@ class History:
     async def _refresh(self) -> list[str]:
         logins = await self._logins.all()
         left, troubles = await self._with_index(
-            lambda index: (index.refresh(logins, PATIENCE_SECONDS), index.troubles)
+            lambda index: (index.refresh(logins, _WAIT_SECONDS), index.troubles)
         )
         if left and (self._finishing is None or self._finishing.done()):
             self._finishing = self._tasks.optional("indexing conversations", self._finish(logins))
-        unread = [f"{left} older conversations are still being indexed, and are left out"] * bool(left)
-        return unread + [f"left out: {each}" for each in troubles[:5]]
+        notices = [f"{left} older conversations are still being indexed, and are left out"] if left else []
+        return notices + [f"left out: {each}" for each in troubles[:5]]
 
     async def _finish(self, logins: list[Login]) -> None:
         while await self._with_index(lambda index: index.refresh(logins, _STEP_SECONDS)):
@@ -168,11 +163,12 @@ class History:
 
     async def _with_index(self, work: Callable[[Index], _Result]) -> _Result:
         path = self._paths.state / "history.db"
-        forks = (each for each in self._leases if each.parent or each.inherited)
-        inherited = {first.conversation: each.inherited for each in forks for first in each.own_handles[:1]}
+        forks = (each for each in self._leases if (each.parent or each.inherited) and each.own_handles)
+        inherited = {each.own_handles[0].conversation: each.inherited for each in forks}
 
         def run() -> _Result:
-            self._index = self._index if self._index and path.exists() else Index(path)
+            if not self._index or not path.exists():
+                self._index = Index(path)
             usage.inherit(self._index.database, inherited)
             return work(self._index)
 
@@ -180,6 +176,5 @@ class History:
             return await asyncio.wrap_future(self._thread.submit(run))
         except sqlite3.DatabaseError as error:
             hint = f"If it is damaged, delete {path}, and it is made again."
-            raise FleetError(
-                Code.FAILED, f"the index of conversations cannot be used: {error}", hint
-            ) from None
+            message = f"the index of conversations cannot be used: {error}"
+            raise FleetError(Code.FAILED, message, hint) from None

@@ -1,7 +1,7 @@
 """The host's index of every conversation's text and usage. Everything here blocks, and needs one thread.
 
-A file is read once, and after that only from where it ended. Its text goes when it does. Its usage stays, as
-agents delete old transcripts, and is kept by message, so that no copy or fork counts twice.
+A file is read once, and after that only from where it ended. Its text is deleted with it, but its usage
+stays, as agents delete old transcripts. Usage is kept by message, so that no copy or fork counts twice.
 """
 
 import re
@@ -32,11 +32,11 @@ _SCHEMA = """
 """
 # A passage's rowid is its source's id and then this many bits, so a source's passages are one range.
 _BITS = 24
-# An excerpt takes time with the length of its passage.
+# Making an excerpt takes longer the longer its passage is.
 _PASSAGE_CHARACTERS = 8 << 10
-# Of a tool's input or output, this much is searched. What people and models say is searched whole.
+# How much of a tool's input or output is indexed. What people and models say is indexed whole.
 _TOOL_CHARACTERS = 4 << 10
-# A time for a source that has been read only in part, which no file has.
+# The `changed_at` of a source that has been read only in part. No file has this time.
 _UNFINISHED = -1.0
 
 
@@ -65,7 +65,7 @@ class _Row(msgspec.Struct):
 
 
 def terms(query: str) -> list[str]:
-    """Each word, or each phrase in double quotes, as a string of FTS5's, in which nothing is an operator."""
+    """Each word, or each phrase in double quotes, as an FTS5 string, in which nothing is an operator."""
     found = (phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', query.replace("\0", " ")))
     return ['"' + each.replace('"', '""') + '"' for each in found if any(map(str.isalnum, each))]
 
@@ -99,21 +99,22 @@ class Index:
                 unlisted = True
         stale.sort(key=lambda each: each[1].changed_at)
         with self.database:
-            for source_id, *_ in () if unlisted else known.values():
-                self._forget(source_id)
-            while stale and self._take(*stale[-1], deadline, counted=True):
+            if not unlisted:  # then the files that were not seen have gone
+                for source_id, *_ in known.values():
+                    self._forget(source_id)
+            while stale and self._read(*stale[-1], deadline, counted=True):
                 stale.pop()
                 if time.monotonic() > deadline:
                     break
         return len(stale)
 
     def read_now(self, login: Login, conversations: Iterable[str], *, counted: bool) -> None:
-        """Reads these now. What they have used is not `counted` if another host has done that."""
+        """Their usage is not `counted` here if another host has counted it."""
         wanted = set(conversations)
         with self.database:
             for source in login.transcripts.sources():
                 if source.conversation in wanted:
-                    self._take(login, source, float("inf"), counted=counted)
+                    self._read(login, source, float("inf"), counted=counted)
 
     def search(self, query: str, agent: str, limit: int) -> list[Found]:
         """The newest conversations that have every term."""
@@ -125,8 +126,9 @@ class Index:
             f" (SELECT rowid >> {_BITS} FROM passages WHERE passages MATCH ?))"
         )
         found = self._listed(f"? IN ('', agent){having * len(wanted)}", [agent, *wanted], limit)
-        for each in found if wanted else ():
-            each.excerpt = self._excerpt(each.conversation, " OR ".join(wanted))
+        if wanted:
+            for each in found:
+                each.excerpt = self._excerpt(each.conversation, " OR ".join(wanted))
         return found
 
     def _listed(self, condition: str, values: Sequence[object], limit: int) -> list[Found]:
@@ -152,7 +154,7 @@ class Index:
         self.database.execute("DELETE FROM sources WHERE id = ?", [source])
 
     def _row(self, login: Login, source: Source) -> _Row:
-        """As far as it has been read, unless it has done anything but grow."""
+        """The source's stored row if the file has only grown, and otherwise a new row."""
         for stored in self.database.execute("SELECT * FROM sources WHERE name = ?", [source.name]).fetchall():
             row = _Row(*stored)
             grown = source.size > row.size or row.changed_at in (_UNFINISHED, source.changed_at)
@@ -166,8 +168,8 @@ class Index:
         agent, own = login.transcripts.format, source.conversation
         return _Row(last + 1, source.name, agent, login.account, own, source.part, folder=source.folder)
 
-    def _take(self, login: Login, source: Source, deadline: float, *, counted: bool) -> bool:
-        """Says whether it is done with the source."""
+    def _read(self, login: Login, source: Source, deadline: float, *, counted: bool) -> bool:
+        """Indexes what is new in the source, and returns whether it got to the end."""
         texts: list[str] = []
         seen: set[str] = set()
         length, finished = 0, True
@@ -183,7 +185,8 @@ class Index:
                     row.at = max(row.at, event.at)
                     self._describe(row, event, counted=counted)
                     if event.kind in BLOCKS and event.kind is not Kind.NOTICE and event.identity not in seen:
-                        seen |= {event.identity} - {""}
+                        if event.identity:
+                            seen.add(event.identity)
                         is_tool = event.kind in (Kind.TOOL_CALL, Kind.TOOL_RESULT)
                         texts.append(event.text[:_TOOL_CHARACTERS] if is_tool else event.text)
                         length += len(texts[-1])
@@ -216,7 +219,6 @@ class Index:
     def _add_passage(self, row: _Row, texts: list[str]) -> None:
         if texts:
             place = _span(row.id)[0] + row.passages
-            self.database.execute(
-                "INSERT INTO passages (rowid, text) VALUES (?, ?)", [place, "\n".join(texts)]
-            )
+            query = "INSERT INTO passages (rowid, text) VALUES (?, ?)"
+            self.database.execute(query, [place, "\n".join(texts)])
             row.passages += 1

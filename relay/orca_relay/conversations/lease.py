@@ -1,10 +1,12 @@
 """One writer for each conversation. These are all the rules, and there is no IO here.
 
-- The fence advances only by `reserve`, `begin_handoff` and `end_handoff`, each of which compares it or the
-  handoff's id first, and by `died`, which needs evidence. Silence changes nothing.
+- The fence is a fencing token. It advances only by `reserve`, `begin_handoff` and `end_handoff`, which first
+  compare it or the handoff's id, and by `died`, which needs evidence. Silence changes nothing.
 - A handoff keeps the lease reserved past its owner's death, until its outcome is recorded.
-- Once the new owner may have started, only that host's word or a person's takes the lease back.
+- Once the new owner may have started, only its host's answer or the user can free the lease again.
 """
+
+from enum import StrEnum
 
 import msgspec
 from msgspec.structs import replace
@@ -35,11 +37,24 @@ _STAGES: dict[int, set[int]] = {
     RECOVERING: {MANUAL},
     MANUAL: {RECOVERING},
 }
-# Every replica holds the chain. The first handle stays, as the root.
-_CHAIN = 20
+# Every replica holds the chain, so it is capped. The first handle always stays.
+_MOST_HANDLES = 20
+
+
+class How(StrEnum):
+    """How a job came by its conversation."""
+
+    STARTED = "started"
+    RESUMED = "resumed"
+    FORKED = "forked"
+    MOVED = "moved"
+    # The user went to another conversation from inside the agent.
+    SWITCHED = "switched"
 
 
 class Handle(msgspec.Struct, frozen=True):
+    """One entry in the chain of conversations and jobs that led to a lease."""
+
     conversation: str
     how: str
     job: str
@@ -50,7 +65,7 @@ class Owner(msgspec.Struct, frozen=True):
     job: str = ""
     token_hash: str = ""
     pid: int = 0
-    # In the kernel's ticks.
+    # The process's start time, in the kernel's ticks.
     start: int = 0
 
 
@@ -63,7 +78,7 @@ class Handoff(msgspec.Struct, frozen=True):
     # What an undo has to bring back.
     was_running: bool = False
     in_turn: bool = False
-    # The commit in which its worktree went, if it did.
+    # The commit that took its worktree's work to the target, if any.
     commit: str = ""
 
 
@@ -75,6 +90,7 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     state: int = RELEASED
     fence: int = 0
     owner: Owner = Owner()
+    # The evidence that the owner has ended, once it has.
     death: str = ""
     conflict: str = ""
 
@@ -85,10 +101,10 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     name_is_lent: bool = False
 
     conversation: str = ""
-    # How the owner came by it, and whether the owner has said which conversation it is in.
-    how: str = "started"
+    how: How = How.STARTED
+    # The owner has said which conversation it is in.
     proven: bool = False
-    # The owner came back with another conversation than it was given.
+    # The owner reported a different conversation from the one that it was given.
     wrong_conversation: bool = msgspec.field(default=False, name="astray")
     # A turn has begun in it, so the agent has a file of it.
     used: bool = False
@@ -102,7 +118,7 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     # The handoff that took its job away, and whether the conversation had to stay behind.
     moved: Handoff | None = None
     stays: bool = False
-    # Its files and worktree have yet to be put away.
+    # Its files and worktree have yet to be cleaned up after a move.
     needs_cleanup: bool = msgspec.field(default=False, name="untidy")
     # On a move's target: its owner has yet to be accepted.
     arriving: bool = False
@@ -111,8 +127,9 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def jobs(self) -> set[str]:
-        """Those that lead to it."""
-        return {self.job, self.owner.job, self.previous, *(each.job for each in self.chain[-1:])} - {""}
+        """The ids of the jobs by which it can be looked up."""
+        last = self.chain[-1].job if self.chain else ""
+        return {self.job, self.owner.job, self.previous, last} - {""}
 
     @property
     def has_writer(self) -> bool:
@@ -120,8 +137,8 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def own_handles(self) -> tuple[Handle, ...]:
-        """Without those of the conversation that it was forked from."""
-        forks = (index for index, each in enumerate(self.chain) if each.how == "forked")
+        """The chain, without the handles of the conversation that it was forked from."""
+        forks = (index for index, each in enumerate(self.chain) if each.how == How.FORKED)
         has_branched = self.conversation or not self.parent
         return self.chain[max(forks, default=0) :] if has_branched else ()
 
@@ -138,7 +155,9 @@ def _to(lease: Lease, state: int, **changes: object) -> Lease:
 
 def _chained(lease: Lease, conversation: str, how: str, job: str, at: float) -> tuple[Handle, ...]:
     chain = (*lease.chain, Handle(conversation, how, job, at))
-    return (*chain[:1], *chain[1:][1 - _CHAIN :])
+    if len(chain) > _MOST_HANDLES:
+        return (chain[0], *chain[1 - _MOST_HANDLES :])
+    return chain
 
 
 def _conflict(lease: Lease) -> FleetError:
@@ -147,6 +166,13 @@ def _conflict(lease: Lease) -> FleetError:
         f"something else has taken the conversation of {lease.name} meanwhile",
         f"`orca-fleet show {lease.name}` says where it stands.",
     )
+
+
+def how_of(resumption: wire.Resumption, continued: How) -> How:
+    """`continued` is the answer for a job that goes on with the same conversation."""
+    if resumption.fork:
+        return How.FORKED
+    return continued if resumption.conversation else How.STARTED
 
 
 def check_here(lease: Lease) -> None:
@@ -173,7 +199,7 @@ def check_free(lease: Lease) -> None:
         )
 
 
-def reserve(lease: Lease, fence: int, job: str, how: str, *, lends_name: bool = False) -> Lease:
+def reserve(lease: Lease, fence: int, job: str, how: How, *, lends_name: bool = False) -> Lease:
     if fence != lease.fence:
         raise _conflict(lease)
     check_free(lease)
@@ -195,26 +221,26 @@ def reserve(lease: Lease, fence: int, job: str, how: str, *, lends_name: bool = 
 def started(lease: Lease, owner: Owner, name: str, at: float) -> Lease:
     """Its owner has a process, and takes the place of the job before."""
     if lease.job != owner.job:
-        known = lease.conversation and lease.how in ("resumed", "moved")
+        known = lease.conversation and lease.how in (How.RESUMED, How.MOVED)
         chain = _chained(lease, lease.conversation, lease.how, owner.job, at) if known else lease.chain
         lease = replace(lease, previous=lease.job, job=owner.job, name=name, name_is_lent=False, chain=chain)
     return _to(lease, LIVE if lease.state == RESERVED else lease.state, owner=owner)
 
 
 def reported(lease: Lease, conversation: str, *, used: bool, at: float) -> Lease:
-    """What the owner says that it is in."""
+    """The owner has reported which conversation it is in, or none so far."""
     if lease.wrong_conversation:
         return lease
     if not conversation:
         return replace(lease, used=lease.used or used)
-    given = lease.conversation if lease.how in ("resumed", "moved") else ""
+    given = lease.conversation if lease.how in (How.RESUMED, How.MOVED) else ""
     if not lease.proven and (conversation == lease.parent or given not in ("", conversation)):
         wanted = f"resume {given}" if given else f"branch from {lease.parent}"
         conflict = f"it was to {wanted}, and came back with {conversation}"
         return _to(lease, CONFLICTED, conflict=conflict, wrong_conversation=True)
     if conversation == lease.conversation:
         return replace(lease, proven=True, used=lease.used or used)
-    how = "switched" if lease.proven else lease.how
+    how = How.SWITCHED if lease.proven else lease.how
     chain = _chained(lease, conversation, how, lease.owner.job, at)
     return replace(lease, conversation=conversation, chain=chain, proven=True, used=used and not lease.proven)
 
@@ -223,9 +249,9 @@ def contested(lease: Lease, rival: str) -> Lease:
     """`rival` is another job that is in the same conversation, if there is one."""
     if lease.wrong_conversation or lease.state == RESERVED:
         return lease
-    return _to(
-        lease, CONFLICTED if rival else LIVE, conflict=rival and f"{rival} is in the same conversation"
-    )
+    if rival:
+        return _to(lease, CONFLICTED, conflict=f"{rival} is in the same conversation")
+    return _to(lease, LIVE, conflict="")
 
 
 def died(lease: Lease, evidence: str) -> Lease:
@@ -279,7 +305,7 @@ def is_busy(lease: Lease) -> bool:
 
 
 def tombstone(lease: Lease) -> Lease | None:
-    """What is left once its jobs have gone. Only a move leaves anything: whether it arrived, by its id."""
+    """What is kept once its jobs have gone: only for a move, so that its source can ask how it ended."""
     if lease.from_move or not lease.name:
         return Lease(id=lease.id, job=lease.job, fence=lease.fence)
     return None

@@ -1,17 +1,17 @@
-"""Keeping each agent's lease true, and doing what its launch asked to be done while nobody is there."""
+"""Keeps each agent's lease up to date, and carries out --hibernate-after and --resume-at-reset."""
 
 import asyncio
 import contextlib
 import logging
-import os
 import time
 from collections.abc import Iterable, Iterator
+from enum import StrEnum
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from orca_machine.daemon.service import Tasks
-from orca_machine.files import disk
+from orca_machine.files import atomic
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
 from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
@@ -20,7 +20,7 @@ from orca_relay.agents.status.agent_state import AgentState
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations.history import History
-from orca_relay.conversations.lease import Lease, Owner
+from orca_relay.conversations.lease import How, Lease, Owner
 from orca_relay.conversations.leases import Leases
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
@@ -34,36 +34,33 @@ log = logging.getLogger(__name__)
 GRACE = 5.0
 # The loop's clock may not count sleep, so a wait for a time of day is taken in steps.
 _STEP_SECONDS = 60.0
-# For a provider's clock to agree that a limit has reset, and for whoever woke an agent to attach to it.
+# Time for a provider's clock to agree that a limit has reset, or for whoever woke an agent to attach to it.
 _MARGIN_SECONDS = 5.0
-# For an agent that was told to resume a conversation to say which one it is in.
+# How long an agent that was told to resume a conversation gets to say which one it is in.
 _NAMING_SECONDS = 30.0
 _GO_ON = "The usage limit has reset. Go on where you left off."
 _INTENT_FILE = "intent"
 
 
-def next_action(wanted: Intent, status: AgentState, since: float) -> tuple[str, float] | None:
-    """What is to be done to an agent if nothing happens first, and when. `since` is when it woke."""
+class Action(StrEnum):
+    HIBERNATE = "hibernate"
+    GO_ON = "go on"
+
+
+def next_action(wanted: Intent, status: AgentState, since: float) -> tuple[Action, float] | None:
+    """What to do to an agent if nothing happens first, and when. `since` is when it woke."""
     if status.delivery.outdated or status.delivery.open_prompts or not status.history:
         return None
     agent, at = wanted.agent, status.history[-1].at
     is_idle = status.state == STATE_DONE and not status.background and not status.unconfirmed
     can_wake = status.details.conversation or status.launch.expected_conversation or not status.turns
     if agent.hibernate_after and is_idle and can_wake:
-        return "hibernate", max(
-            at + agent.hibernate_after, since + _MARGIN_SECONDS * agent.HasField("resumption")
-        )
+        earliest = since + _MARGIN_SECONDS if agent.HasField("resumption") else since
+        return Action.HIBERNATE, max(at + agent.hibernate_after, earliest)
     limit = status.limit
     if agent.resume_at_reset and status.state == STATE_BLOCKED and limit.reached and limit.resets_at:
-        return "go on", max(limit.resets_at, at) + _MARGIN_SECONDS
+        return Action.GO_ON, max(limit.resets_at, at) + _MARGIN_SECONDS
     return None
-
-
-def _keep(path: Path, content: bytes) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        disk.flush(file.fileno())
 
 
 class LeaseMonitor:
@@ -93,7 +90,7 @@ class LeaseMonitor:
 
     @contextlib.contextmanager
     def expecting(self, job_id: str) -> Iterator[None]:
-        """While a start is under way its job may not be there yet, and may yet be taken back."""
+        """Marks a start as under way: its job may not exist yet, and the start may still be undone."""
         self._expected.add(job_id)
         try:
             yield
@@ -104,7 +101,7 @@ class LeaseMonitor:
         return self._statuses.of(job).status
 
     async def until_up(self, job: Job) -> None:
-        """For a start that nobody saw through. Until then it may yet turn out to be astray."""
+        """After an interrupted start, waits until the agent shows which conversation it is in, or ends."""
 
         def is_up() -> bool:
             status = self.status(job)
@@ -116,7 +113,7 @@ class LeaseMonitor:
         await job.changes.until(is_up, _NAMING_SECONDS)
 
     async def saved_intent(self, job: Job) -> Intent:
-        """How it was launched. That goes when the job is removed, as it holds the values of variables."""
+        """How it was launched. The file goes with the job, as it holds the values of variables."""
         try:
             intent = Intent.FromString(await job.read_start_file(_INTENT_FILE))
         except FileNotFoundError:
@@ -125,13 +122,11 @@ class LeaseMonitor:
                 f"the host no longer has how {job.record.name} was started",
                 "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`.",
             ) from None
-        intent.argv[:] = prompt_text.without_prompt(
-            intent.argv, self._statuses.of(job).status.launch.prompt_argument
-        )
+        intent.argv[:] = prompt_text.without_prompt(intent.argv, self.status(job).launch.prompt_argument)
         return intent
 
     async def refresh(self, lease_id: str) -> Lease:
-        """Brings it up to date with the evidence, and any that it was or is in conflict with."""
+        """Updates the lease from the evidence, along with any that it was or is in conflict with."""
         before = self.leases[lease_id].conversation
         lease = await self.leases.change(lease_id, self._updated)
         for other in (*self.leases.of_conversation(before), *self.leases.of_conversation(lease.conversation)):
@@ -141,7 +136,7 @@ class LeaseMonitor:
         return self.leases.find(lease_id) or lease
 
     async def delete_unused(self, leases: Iterable[Lease]) -> None:
-        """Deletes those of them whose jobs have all gone. What fails is left for the next relay's start."""
+        """Deletes those whose jobs have all been removed. After a failure, the next relay tries again."""
         if unused := list(filter(self.leases.is_unused, leases)):
             try:
                 await self._history.remember(unused)
@@ -159,10 +154,10 @@ class LeaseMonitor:
     async def _open(self) -> None:
         await self._links.snapshot_sent.wait()
         await self.leases.open()
-        written = [each for each in self.leases if each.has_writer]
-        for lease in written:
+        owned = [each for each in self.leases if each.has_writer]
+        for lease in owned:
             await self.refresh(lease.id)
-        for lease in written:
+        for lease in owned:
             if job := self._jobs.find(lease.owner.job):
                 self._watch(job, lease.id)
         await self.delete_unused(self.leases)
@@ -171,21 +166,23 @@ class LeaseMonitor:
         self._tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
 
     async def launched(self, job: Job, launch: Launch, cwd: Path) -> None:
+        """Saves the intent for a later resume, and gives the lease to the agent that is about to run."""
         await self.ready()
         saved = Intent()
         saved.CopyFrom(launch.intent)
-        wanted, own = saved.agent, job.record.id
-        wanted.prompt, wanted.draft, wanted.terminal, wanted.account = "", False, "", launch.account
-        wanted.agent, wanted.prefer = launch.agent.id, launch.mode
+        wanted, job_id = saved.agent, job.record.id
+        wanted.prompt, wanted.draft, wanted.terminal = "", False, ""
+        wanted.agent, wanted.account, wanted.prefer = launch.agent.id, launch.account, launch.mode
         for name in ("task", "control", "parent", "size"):
             saved.ClearField(name)
-        await asyncio.to_thread(_keep, job.folder / _INTENT_FILE, saved.SerializeToString())
-        owner = Owner(own, self.status(job).launch.token_hash)
+        path = job.folder / _INTENT_FILE
+        await asyncio.to_thread(atomic.write, path, saved.SerializeToString(), mode=0o600, flush=True)
+        owner = Owner(job_id, self.status(job).launch.token_hash)
         lease_id = wanted.resumption.lease or owner.token_hash[:16]
-        await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, own, "started"))
+        await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, job_id, How.STARTED))
 
         def take(lease: Lease) -> Lease:
-            if lease.owner.job != own or not lease.has_writer:
+            if lease.owner.job != job_id or not lease.has_writer:
                 raise FleetError(
                     Code.CONFLICT, f"the conversation is no longer reserved for {job.record.name}"
                 )
@@ -215,12 +212,16 @@ class LeaseMonitor:
         if job.exited or status.gone:
             return rules.died(lease, job.record.evidence if job.exited else "the agent's process has ended")
         others = self.leases.of_conversation(lease.conversation)
-        return rules.contested(
-            lease, next((each.name for each in others if each.has_writer and each.id != lease.id), "")
-        )
+        rival = next((each.name for each in others if each.has_writer and each.id != lease.id), "")
+        return rules.contested(lease, rival)
 
     async def _follow(self, job: Job, lease_id: str) -> None:
-        status, wanted, since = self.status(job), await self._wishes(job), time.time()
+        status = self.status(job)
+        try:
+            wanted = await self.saved_intent(job)
+        except FleetError:
+            wanted = Intent()
+        since = time.time()
 
         def facts() -> object:
             return (
@@ -234,7 +235,8 @@ class LeaseMonitor:
             )
 
         while (lease := self.leases.find(lease_id)) and lease.owner.job == job.record.id:
-            since = time.time() if job.record.id in self._expected else since  # a start may be slow
+            if job.record.id in self._expected:  # a start may be slow
+                since = time.time()
             seen = facts()
             try:
                 lease = await self.refresh(lease_id)
@@ -244,26 +246,21 @@ class LeaseMonitor:
                 return
             if lease.wrong_conversation and status.launch.structured:
                 await job.stop(GRACE)
-            what, due = next_action(wanted, status, since) or ("", 0)
+            action, due = next_action(wanted, status, since) or (None, 0.0)
             is_free = not lease.handoff and job.record.id not in self._expected
-            if what and is_free and time.time() >= due:
-                await self._do(what, job, status)
-            wait = min(max(due - time.time(), 0.5), _STEP_SECONDS) if what else None
+            if action and is_free and time.time() >= due:
+                await self._do(action, job, status)
+            wait = min(max(due - time.time(), 0.5), _STEP_SECONDS) if action else None
             await job.changes.until(lambda: facts() != seen, wait)  # noqa: B023
 
-    async def _wishes(self, job: Job) -> Intent:
-        with contextlib.suppress(FleetError):
-            return await self.saved_intent(job)
-        return Intent()
-
-    async def _do(self, what: str, job: Job, status: AgentState) -> None:
+    async def _do(self, action: Action, job: Job, status: AgentState) -> None:
         try:
-            if what == "go on":
+            if action is Action.GO_ON:
                 await self._agents.driver(job).prompt(_GO_ON)
             elif not job.terminal.writer and not status.screen.typed and not job.stop_asked.is_set():
                 job.record.hibernated = True
                 job.publish()
                 await job.stop(GRACE, ENDED_BY_HIBERNATION)
         except FleetError as error:
-            log.warning("%s could not %s: %s", job.record.name, what, error)
+            log.warning("%s could not %s: %s", job.record.name, action, error)
             await asyncio.sleep(_STEP_SECONDS)

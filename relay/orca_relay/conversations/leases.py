@@ -31,13 +31,13 @@ def _row(lease_id: str, lease: Lease | None) -> Statement:
 
 
 class _Index:
-    """Ids by key, in the order in which they came."""
+    """Leases' ids by key, in the order in which they were added."""
 
     def __init__(self) -> None:
         self._ids: defaultdict[str, list[str]] = defaultdict(list)
 
     def newest_first(self, key: str) -> list[str]:
-        return self._ids.get(key, [])[::-1]
+        return list(reversed(self._ids.get(key, [])))
 
     def move(self, lease_id: str, before: set[str], after: set[str]) -> None:
         for key in after - before:
@@ -66,7 +66,7 @@ class Leases:
                 log.warning("the lease %s cannot be read: %s", lease_id, error)
         for lease in self._by_id.values():
             record = self._jobs.record_of(lease.job)
-            # What is not busy changes its view only with its fence. So archived jobs stay unloaded.
+            # An idle lease's view changes only with its fence. Checking that avoids loading archived jobs.
             if not record or rules.is_busy(lease) or record.lease.fence != lease.fence:
                 self._update_records(lease)
 
@@ -110,13 +110,13 @@ class Leases:
         ]
 
     def is_unused(self, lease: Lease) -> bool:
-        """Whether there is something of it to delete."""
+        """Whether it has no job left, and is more than a tombstone."""
         if self._jobs.record_of(lease.job) or rules.is_busy(lease) or rules.tombstone(lease) == lease:
             return False
         return not any(map(self._jobs.record_of, lease.jobs))
 
     async def add(self, lease: Lease) -> bool:
-        """Says whether its id was new."""
+        """Returns whether its id was new. If not, nothing changes."""
         async with self._changing:
             if is_new := lease.id not in self._by_id:
                 await self._put(lease)
@@ -130,7 +130,7 @@ class Leases:
             return lease
 
     async def delete(self, unused: Sequence[Lease]) -> None:
-        """But for any that has changed since."""
+        """Deletes them or leaves their tombstones, but skips any that has changed since it was read."""
         async with self._changing:
             left = {each.id: rules.tombstone(each) for each in unused if self.find(each.id) == each}
             await self._store.write(*(_row(*each) for each in left.items()))

@@ -38,11 +38,11 @@ class Logins:
         return list(filter(None, found))
 
     async def with_conversations(self) -> list[str]:
-        """The accounts of ours that hold some. The host's own logins are outside our folders."""
+        """The added accounts that hold conversations. The host's own logins are outside our folders."""
         found = []
         for agent in self._readable:
-            for name in (each for each in self._accounts.names(agent) if each != DEFAULT_ACCOUNT):
-                if await self._has_conversations(agent, name):
+            for name in self._accounts.names(agent):
+                if name != DEFAULT_ACCOUNT and await self._has_conversations(agent, name):
                     found.append(f"{name} of {agent.id}")
         return found
 
@@ -51,7 +51,7 @@ class Logins:
         return bool(login and await asyncio.to_thread(lambda: any(login.transcripts.sources())))
 
     async def listing(self, request: api.AccountRequest) -> api.AccountListing:
-        """Those of the one agent, or else of each that is installed or has some."""
+        """The accounts of one agent, or else of each agent that is installed or has had one added."""
         env, listing = await self._login.get(), api.AccountListing()
         agents = (
             [registry.resolve(request.agent, request.rows)]
@@ -60,13 +60,14 @@ class Logins:
         )
         for agent in (each for each in agents if each.account_variables):
             names, program = self._accounts.names(agent), await asyncio.to_thread(registry.locate, agent, env)
-            for name in names if program or len(names) > 1 else ():
-                entry = listing.accounts.add(agent=agent.id, name=name, jobs=self._pinned(agent, name))
+            if not program and names == [DEFAULT_ACCOUNT]:
+                continue
+            for name in names:
+                entry = listing.accounts.add(agent=agent.id, name=name, jobs=self._jobs_using(agent, name))
                 entry.current = name == self._accounts.current(agent)
                 entry.sign_in[:] = [program, *agent.command[1:], *agent.sign_in] if program else []
-                entry.variable, entry.folder = next(
-                    iter(self._accounts.variables(agent, name).items()), ("", "")
-                )
+                if variables := self._accounts.variables(agent, name):
+                    entry.variable, entry.folder = variables.popitem()
         return listing
 
     async def change(self, request: api.AccountRequest) -> None:
@@ -80,7 +81,7 @@ class Logins:
         else:
             raise FleetError(Code.NOT_FOUND, f"{agent.id} is not installed", "Install it there first.")
 
-    def _pinned(self, agent: Agent, name: str) -> list[str]:
+    def _jobs_using(self, agent: Agent, name: str) -> list[str]:
         records = (each for each in self._jobs.records() if each.phase != PHASE_EXITED or each.hibernated)
         return [each.name for each in records if (each.agent, each.account) == (agent.id, name)]
 
@@ -95,12 +96,12 @@ class Logins:
             raise FleetError(
                 Code.UNSAVED_WORK, f"the account {name} holds conversations", "--force deletes them with it."
             )
-        if jobs := " ".join(self._pinned(agent, name)):
+        if jobs := " ".join(self._jobs_using(agent, name)):
             raise FleetError(
                 Code.JOB_RUNNING, f"the account {name} is in use", f"`orca-fleet stop {jobs}` frees it."
             )
         if self._accounts.current(agent) == name:
             self._accounts.use(agent, DEFAULT_ACCOUNT)
-        # At once, so that no job starts in what is being deleted.
+        # It is renamed first, so that no job starts in a folder that is being deleted.
         folder = self._accounts.folder(agent, name)
         await asyncio.to_thread(shutil.rmtree, folder.rename(folder.with_name(f".{request_ids.generate()}")))

@@ -18,8 +18,8 @@ from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.transcript import Transcript
 from orca_relay.jobs.job import Job
 
-# Between looks at a file that is followed, and between searches for one that is not there yet.
-_LOOK_SECONDS, _SEARCH_SECONDS = 0.2, 1.0
+# How often a followed file is polled, and how often one that does not exist yet is searched for.
+_POLL_SECONDS, _SEARCH_SECONDS = 0.2, 1.0
 
 NextPage = Callable[[], TranscriptPage]
 
@@ -32,7 +32,7 @@ def missing(conversation: str, agent: str) -> FleetError:
     )
 
 
-def _said(text: str) -> TranscriptPage:
+def _notice_page(text: str) -> TranscriptPage:
     return TranscriptPage(blocks=[on_wire(notice(text))])
 
 
@@ -59,12 +59,12 @@ class Reading:
             request.tail if request.HasField("tail") else None,
             set(Kind) - journal.INTERNAL_KINDS if request.journal else BLOCKS,
         )
-        # That of the file being read. A journal has all of its job's.
+        # The conversation of the file being read. None for a journal, which has all of its job's.
         self._conversation: str | None = None
         self._next: NextPage | None = None
 
     async def pages(self) -> AsyncIterator[TranscriptPage]:
-        """The first comes at once, even with nothing in it."""
+        """The first page comes at once, even if it is empty."""
         try:
             async for page in self._pages():
                 yield page
@@ -78,8 +78,8 @@ class Reading:
             if self._next and self._transcript.at_end and self._conversation not in (None, self._current()):
                 self._transcript.close()
                 self._transcript, self._next = Transcript(None, None), None
-                yield _said(f"it has gone on to the conversation {self._current()}")
-            self._next = self._next or await self._locate(must=first)
+                yield _notice_page(f"it has gone on to the conversation {self._current()}")
+            self._next = self._next or await self._locate(required=first)
             try:
                 page = await asyncio.to_thread(self._next) if self._next else TranscriptPage()
             except FileNotFoundError:  # it is being rotated, or has gone
@@ -92,20 +92,21 @@ class Reading:
             if not self._next or self._transcript.at_end:
                 if is_last:
                     break
-                await asyncio.sleep(_LOOK_SECONDS if self._next else _SEARCH_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS if self._next else _SEARCH_SECONDS)
         if self._transcript.unfinished:
-            yield _said("its file ends in the middle of a line")
+            yield _notice_page("its file ends in the middle of a line")
 
     def _current(self) -> str:
         return self._job.record.status.conversation if self._job else self._request.conversation.conversation
 
-    async def _locate(self, *, must: bool) -> NextPage | None:
+    async def _locate(self, *, required: bool) -> NextPage | None:
         job, found = self._job, self._request.conversation
         if job:
             lease = self._monitor.leases.of_job(job)
             rules.check_here(lease)
             agent = self._monitor.status(job).agent or registry.resolve(lease.agent, AgentRows())
-            account, must = lease.account, must and lease.used and bool(lease.conversation)
+            account = lease.account
+            required = required and lease.used and bool(lease.conversation)
         else:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account
         login = await self._logins.of(agent, account)
@@ -120,6 +121,6 @@ class Reading:
             )
         self._conversation = self._current()
         pages = await asyncio.to_thread(_pages_of, self._transcript, login, self._conversation)
-        if must and not pages:
+        if required and not pages:
             raise missing(self._conversation, agent.id)
         return pages

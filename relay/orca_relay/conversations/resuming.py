@@ -1,4 +1,4 @@
-"""Giving a conversation to a new job on this host. If that does not start, all is as it was before."""
+"""Giving a conversation to a new job on this host. If the job does not start, nothing changes."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from orca_relay.agents import registry
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import reading
-from orca_relay.conversations.lease import Lease
+from orca_relay.conversations.lease import How, Lease
 from orca_relay.conversations.lease_monitor import GRACE, LeaseMonitor
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
@@ -39,10 +39,10 @@ def _not_resumed(name: str, lease: Lease, job: Job) -> FleetError:
     return FleetError(Code.LAUNCH_FAILED, f"{name} was not resumed: {why}", "Nothing was lost.")
 
 
-def copy_origin(intent: Intent, resumption: Resumption) -> Resumption:
+def copy_origin(intent: Intent, resumption: Resumption) -> None:
+    """Keeps how the first job's worktree was made, which a later move needs."""
     has_own = intent.HasField("new_worktree")
     resumption.origin.CopyFrom(intent.new_worktree if has_own else intent.agent.resumption.origin)
-    return resumption
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Resumer:
     _waking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def wake(self, job: Job) -> Job:
-        """The job that stands for this one now, which is started if it has hibernated."""
+        """Returns the job that has taken over from this one, or itself. A hibernated one is resumed."""
         await self.monitor.ready()
         async with self._waking if job.record.hibernated else contextlib.nullcontext():
             if job.record.hibernated:
@@ -70,9 +70,9 @@ class Resumer:
         return await self.wake(successor) if successor else job
 
     async def resume(self, request: ResumeRequest, *, or_start_new: bool = False, go_on: str = "") -> Receipt:
-        """With `or_start_new`, an agent that has no way back into its conversation starts a new one.
+        """With `or_start_new`, an agent that cannot resume its conversation starts a new one.
 
-        One that is back in it is told `go_on`, ahead of the prompts that were queued.
+        An agent that does resume it gets the prompt `go_on`, ahead of those that were queued.
         """
         lease = await self.monitor.refresh((await self._lease(request)).id)
         rules.check_here(lease)
@@ -82,46 +82,47 @@ class Resumer:
             lease = await self.leases.change(
                 lease.id, lambda now: rules.end_handoff(now, given_up, moved=False)
             )
-        for each in () if request.fork else (lease, *self.leases.of_conversation(lease.conversation)):
-            rules.check_free(replace(each, moved=None))
-        lends_name = bool(
-            old and old.exited and not lease.moved and not request.fork and request.name in ("", lease.name)
-        )
-        if old and old.exited and not request.fork:
-            await old.stop(GRACE)  # what it left running may still be writing
+        lends_name = False
+        if not request.fork:
+            for each in (lease, *self.leases.of_conversation(lease.conversation)):
+                rules.check_free(replace(each, moved=None))
+            if old and old.exited:
+                lends_name = not lease.moved and request.name in ("", lease.name)
+                await old.stop(GRACE)  # what it left running may still be writing
         start = await self._start_request(
             request, lease, old, takes_name=lends_name, or_start_new=or_start_new
         )
-        wanted, own = start.intent.agent.resumption, start.job
-        with self.monitor.expecting(own):
+        wanted, job_id = start.intent.agent.resumption, start.job
+        with self.monitor.expecting(job_id):
             if request.fork:
-                branch = Lease(id=own, name=start.name, parent=wanted.conversation, chain=lease.chain)
-                await self.leases.add(rules.reserve(branch, 0, own, "forked"))
+                branch = Lease(id=job_id, name=start.name, parent=wanted.conversation, chain=lease.chain)
+                await self.leases.add(rules.reserve(branch, 0, job_id, How.FORKED))
             else:
-                how = "forked" if wanted.fork else "resumed" if wanted.conversation else "started"
+                how = rules.how_of(wanted, How.RESUMED)
                 await self.leases.change(
-                    lease.id, lambda now: rules.reserve(now, lease.fence, own, how, lends_name=lends_name)
+                    lease.id, lambda now: rules.reserve(now, lease.fence, job_id, how, lends_name=lends_name)
                 )
-            wanted.lease = own if request.fork else lease.id
-            left = PromptStore(old.folder) if old and not request.fork else None
-            if old and left:
+            wanted.lease = job_id if request.fork else lease.id
+            left = None
+            if old and not request.fork:
+                left = PromptStore(old.folder)
                 left.record_outcomes(self.monitor.status(old))
                 wanted.cut = self.monitor.status(old).cut
             try:
                 receipt = await self.start(start, left)
             except Exception:
-                if job := self.jobs.find(own):
+                if job := self.jobs.find(job_id):
                     self._finish_later(job)
                 raise
-        job = self.jobs.get(own)
+        job = self.jobs.get(job_id)
         notices = await self.prompts.queue_owed(job, go_on if wanted.conversation else "")
         return self.jobs.receipt(job, *receipt.notices, *notices)
 
     async def recover(self) -> None:
         await self.monitor.ready()
-        for lease in (each for each in self.leases if each.has_writer):
+        for lease in self.leases:
             is_resumed = lease.previous or lease.job not in ("", lease.owner.job)
-            if is_resumed and (job := self.jobs.find(lease.owner.job)):
+            if lease.has_writer and is_resumed and (job := self.jobs.find(lease.owner.job)):
                 self._finish_later(job)
 
     async def after_restart(self, job: Job) -> Receipt:
@@ -139,8 +140,8 @@ class Resumer:
     async def _finish(self, job: Job) -> list[str]:
         """Hands the prompts over, for a resume that broke off once this job had begun. Returns notices."""
         await self.monitor.until_up(job)
-        for known in self.leases.all_of_job(job.record.id)[:1]:
-            lease = await self.monitor.refresh(known.id)
+        if known := self.leases.all_of_job(job.record.id):
+            lease = await self.monitor.refresh(known[0].id)
             if lease.job == job.record.id and lease.has_writer and not lease.wrong_conversation:
                 if old := self.jobs.find(lease.previous):
                     PromptStore(old.folder).leave_to(PromptStore(job.folder))
@@ -148,41 +149,41 @@ class Resumer:
         return []
 
     async def start(self, start: StartJobRequest, left: PromptStore | None) -> Receipt:
-        """For a job whose lease is reserved. It has started only if it is not in another conversation.
+        """Starts a job whose lease is reserved, and undoes that if it comes up in another conversation.
 
-        It then has the prompts that were `left`, and none of them is queued yet.
+        The job gets the prompts that were `left`, but they are not queued yet.
         """
-        jobs, lease_id = self.jobs, start.intent.agent.resumption.lease
+        lease_id = start.intent.agent.resumption.lease
         folder = self.paths.jobs / start.job
         try:
             with self.monitor.expecting(start.job):
                 if left:  # before the start, so that no crash leaves a running job without them
                     await asyncio.to_thread(PromptStore(folder).copy_from, left)
-                await self._inherit(start.intent.agent)
+                await self._inherit_cost(start.intent.agent)
                 receipt = await self.starter.start(start)
-                job, lease = jobs.get(start.job), await self.monitor.refresh(lease_id)
+                job, lease = self.jobs.get(start.job), await self.monitor.refresh(lease_id)
                 if lease.wrong_conversation or job.exited:
                     await job.stop(0)
-                    await jobs.drop(job, ran=True)
+                    await self.jobs.drop(job, ran=True)
                     raise _not_resumed(start.name, lease, job)
         except Exception:
-            if not jobs.find(start.job):
+            if not self.jobs.find(start.job):
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         finally:
             await self.monitor.delete_unused([await self.monitor.refresh(lease_id)])
         if left:
             left.clear()
-        return jobs.receipt(job, *receipt.notices)
+        return self.jobs.receipt(job, *receipt.notices)
 
-    async def _inherit(self, wanted: AgentIntent) -> None:
-        going_on, agent = wanted.resumption, registry.resolve(wanted.agent, wanted.rows)
-        if going_on.fork and (login := await self.logins.of(agent, wanted.account)):
-            cost = await asyncio.to_thread(login.transcripts.inherited_cost, going_on.conversation)
-            await self.leases.change(going_on.lease, lambda now: replace(now, inherited=cost))
+    async def _inherit_cost(self, wanted: AgentIntent) -> None:
+        resumption, agent = wanted.resumption, registry.resolve(wanted.agent, wanted.rows)
+        if resumption.fork and (login := await self.logins.of(agent, wanted.account)):
+            cost = await asyncio.to_thread(login.transcripts.inherited_cost, resumption.conversation)
+            await self.leases.change(resumption.lease, lambda now: replace(now, inherited=cost))
 
     async def what_to_resume(self, lease: Lease, agent: Agent, *, alone: bool) -> Resumption:
-        """An agent writes no file until its first turn, and there is then nothing to lose."""
+        """An agent writes no file before its first turn, so an unused conversation may have none."""
         login = await self.logins.of(agent, lease.account)
         source = await asyncio.to_thread(login.transcripts.find, lease.conversation) if login else None
         if login and source:
@@ -209,9 +210,9 @@ class Resumer:
         if request.job:
             return self.leases.of_job(await self.jobs.started(request.job))
         found = request.conversation
-        for known in self.leases.of_conversation(found.conversation)[:1]:
-            return known
-        # Two who ask at once meet at one id. A lease under an earlier id has switched conversations.
+        if known := self.leases.of_conversation(found.conversation):
+            return known[0]
+        # Concurrent resumes derive the same id. A lease under an earlier one has switched conversations.
         ids = (request_ids.derive(found.conversation, str(number)) for number in itertools.count())
         lease = Lease(
             id=next(each for each in ids if not self.leases.find(each)),
@@ -230,16 +231,18 @@ class Resumer:
     ) -> StartJobRequest:
         plain = Intent(agent=AgentIntent(agent=lease.agent, account=lease.account, rows=request.rows))
         intent = await self.monitor.saved_intent(old) if old else plain
-        wanted, intent.tty = intent.agent, True
-        wanted.prefer = request.prefer if request.HasField("prefer") else wanted.prefer
+        intent.tty = True
+        wanted = intent.agent
+        if request.HasField("prefer"):
+            wanted.prefer = request.prefer
         agent = registry.resolve(wanted.agent, wanted.rows)
-        has_way = bool(agent.resume) or wanted.prefer == MODE_STRUCTURED
-        if or_start_new and not (has_way and lease.conversation):
+        can_resume = bool(agent.resume) or wanted.prefer == MODE_STRUCTURED
+        if or_start_new and not (can_resume and lease.conversation):
             resumption = Resumption()
         else:
             resumption = await self.what_to_resume(lease, agent, alone=not request.fork)
         resumption.fork |= request.fork and bool(resumption.conversation)
-        if resumption.conversation and not (agent.fork if resumption.fork else has_way):
+        if resumption.conversation and not (agent.fork if resumption.fork else can_resume):
             verb = "fork" if resumption.fork else "resume"
             raise FleetError(
                 Code.FAILED,
@@ -249,14 +252,18 @@ class Resumer:
         copy_origin(intent, resumption)
         cwd = Path.home() / os.path.expanduser(os.fsdecode(request.folder or lease.folder))
         intent.folder = bytes(cwd)
-        for worktree in (each for each in self.worktrees.all() if cwd.is_relative_to(each.path)):
+        if worktree := self.worktrees.containing(cwd):
             intent.worktree, resumption.subfolder = worktree.name, bytes(cwd.relative_to(worktree.path))
         if not await asyncio.to_thread(cwd.is_dir):
             raise FleetError(
                 Code.NOT_FOUND, f"its folder {cwd} is not there", "--cwd DIR resumes it in another."
             )
         wanted.resumption.CopyFrom(resumption)
-        own = request.request_id
-        fresh = f"{lease.name[:50]}-fork-{own[:4]}" if request.fork else f"{agent.id}-{own[:6]}"
-        name, group = request.name or (lease.name if takes_name else fresh), old.record.group if old else ""
-        return StartJobRequest(job=own, name=name, group=group * takes_name, intent=intent)
+        start = StartJobRequest(job=request.request_id, intent=intent)
+        if old and takes_name:
+            start.name, start.group = lease.name, old.record.group
+        elif request.fork:
+            start.name = request.name or f"{lease.name[:50]}-fork-{start.job[:4]}"
+        else:
+            start.name = request.name or f"{agent.id}-{start.job[:6]}"
+        return start

@@ -12,7 +12,7 @@ from orca_relay.agents.transcripts import compression, lines
 from orca_relay.agents.transcripts.lines import Reader
 from orca_relay.agents.transcripts.store import DatabaseStore, Source
 
-# A page ends with the line that passes either: a quarter of a second on a slow link, or in the thread.
+# A page ends with the line that passes either limit. Each takes a quarter of a second, to send or to read.
 _PAGE_CHARACTERS = 32 << 10
 _PAGE_BYTES_READ = 8 << 20
 # Blocks remembered, to drop one that a file repeats. A repeat follows its original closely.
@@ -42,10 +42,11 @@ class Transcript:
         cursor, found, size = self.cursor, [], 0
         with self._opened(path) as (file, inode):
             end = os.fstat(file.fileno()).st_size
-            found += self._place(file, inode, end, read)
+            found += self._seek(file, inode, end, read)
             began, self.at_end = cursor.offset, True
             for events, cursor.offset in lines.forwards(file, began, read):
-                found += (fresh := self._fresh(events))
+                fresh = self._fresh(events)
+                found += fresh
                 size += sum(min(len(each.text), BLOCK_LIMIT) for each in fresh)
                 if size > _PAGE_CHARACTERS or cursor.offset - began > _PAGE_BYTES_READ:
                     self.at_end = False
@@ -87,7 +88,8 @@ class Transcript:
         self._unpacked[0].seek(0)
         yield self._unpacked
 
-    def _place(self, file: BinaryIO, inode: int, end: int, read: Reader) -> list[Event]:
+    def _seek(self, file: BinaryIO, inode: int, end: int, read: Reader) -> list[Event]:
+        """Sets the cursor's offset. Returns a notice if the file has been replaced."""
         cursor, head = self.cursor, file.read(_HEAD_BYTES)
         replaced = cursor.inode and (
             cursor.inode != inode or cursor.offset > end or not head.startswith(cursor.head)
@@ -101,7 +103,7 @@ class Transcript:
         return []
 
     def _start(self, newest_first: Iterable[tuple[list[Event], int]]) -> int:
-        """Where to read from, for the last blocks. Those too many that its record has are then dropped."""
+        """Where to read from for `tail`. If that record has too many blocks, `_fresh` drops the surplus."""
         wanted, self._tail, start = self._tail or 0, None, 0
         counted: set[object] = set()
         for index, (events, begins) in enumerate(newest_first):
@@ -127,8 +129,10 @@ class Transcript:
             if len(self._seen) > _REMEMBERED:
                 del self._seen[next(iter(self._seen))]
             self.cursor.at = max(self.cursor.at, event.at)
-            found += [] if self._surplus else [event]
-            self._surplus -= bool(self._surplus)
+            if self._surplus:
+                self._surplus -= 1
+            else:
+                found.append(event)
         return found
 
     def _page(self, events: list[Event]) -> TranscriptPage:

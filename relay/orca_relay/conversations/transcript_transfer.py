@@ -1,4 +1,4 @@
-"""A conversation's files as they travel. Their names are relative, and only the target says where they go.
+"""A conversation's files in a move. Their names are relative, and only the target says where they go.
 
 The agent's adapter names the files, and prompts/NAME are the job's undelivered prompts. A compressed file
 travels unpacked. Everything here blocks.
@@ -25,7 +25,7 @@ def _own_files(store: TranscriptStore, conversation: str) -> dict[str, Path]:
 
 
 def files(store: TranscriptStore, conversation: str) -> dict[str, Path]:
-    """Those of the conversation, and of the ones that it was forked from."""
+    """The files of the conversation, and of those that it was forked from, by their relative names."""
     found: dict[str, Path] = {}
     while (more := _own_files(store, conversation)).keys() - found.keys():
         found |= more
@@ -44,7 +44,7 @@ def write(folder: Path, name: str, offset: int, data: bytes) -> None:
 
 
 def place(folder: Path, store: TranscriptStore, conversation: str, cwd: Path) -> list[str]:
-    """Replaces only a file that is the start of the new one. Returns the conversations put there."""
+    """Moves the files into the store, and returns their conversations. See `_extends` for existing ones."""
     placed = [conversation]
     prompts = PromptStore(folder).folder
     for path in [each for each in globbing.glob(folder, "**/*") if each.is_file() and each.parent != prompts]:
@@ -55,7 +55,7 @@ def place(folder: Path, store: TranscriptStore, conversation: str, cwd: Path) ->
         compressed = Path(f"{target}{compression.SUFFIX}")
         may_be_compressed = compression.is_compressed(compressed)
         existing = compressed if may_be_compressed and not target.exists() else target
-        if not existing.exists() or _goes_on(path, existing):
+        if not existing.exists() or _extends(path, existing):
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, target)
             disk.flush_path(target)
@@ -65,18 +65,19 @@ def place(folder: Path, store: TranscriptStore, conversation: str, cwd: Path) ->
     return placed
 
 
-def _goes_on(new: Path, old: Path) -> bool:
-    """An earlier fork may have brought less of its parent than this one needs."""
+def _extends(new: Path, old: Path) -> bool:
+    """Only such a file replaces one that exists: an earlier fork may have brought less of its parent."""
     with new.open("rb") as longer, compression.opened(old) as shorter:
         return all(longer.read(len(line)) == line for line in shorter) and bool(longer.read(1))
 
 
-def set_aside(store: TranscriptStore, conversation: str, folder: Path, *, always: bool = False) -> None:
-    """Moves it out of the agent's folder, so that it goes on in one place only. One copy of it is kept."""
+def set_aside(store: TranscriptStore, conversation: str, archive: Path, *, always: bool = False) -> None:
+    """Moves it from the agent's folder to `archive`, so that it goes on in one place only."""
     if not always and store.is_parent(conversation):  # its forks would lose their earlier turns
         return
+    folder = archive / conversation
     while found := _own_files(store, conversation):
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)  # one copy is kept
         for name, path in reversed(found.items()):
             (folder / name).parent.mkdir(0o700, parents=True, exist_ok=True)
             shutil.move(path, folder / name)

@@ -1,4 +1,4 @@
-"""What conversations have used, in the index's database: each message once, and each account's quota."""
+"""Tokens, costs and quotas, in the index's database. Each message is counted once."""
 
 import sqlite3
 from typing import NamedTuple
@@ -52,7 +52,8 @@ class Spender(NamedTuple):
 def add(database: sqlite3.Connection, who: Spender, event: Event, counted: bool = True) -> None:
     if event.kind is Kind.QUOTA:
         if counted:
-            database.execute(_ADD_QUOTA, [*who[:2], event.key, event.used, event.resets_at, event.at])
+            quota = [event.key, event.used, event.resets_at, event.at]
+            database.execute(_ADD_QUOTA, [who.agent, who.account, *quota])
         return
     if event.kind is Kind.TOTAL:
         _add_total(database, who, event, counted)
@@ -69,7 +70,7 @@ def add(database: sqlite3.Connection, who: Spender, event: Event, counted: bool 
 
 
 def _add_total(database: sqlite3.Connection, who: Spender, event: Event, counted: bool) -> None:
-    """What it adds to the last one is a row with no messages."""
+    """Records the increase over the last total, as a row with no messages."""
     query = "SELECT cost FROM totals WHERE conversation = ?"
     (before,) = database.execute(query, [who.conversation]).fetchone() or [0]
     if event.cost is None or event.cost <= (before or 0):
@@ -96,7 +97,7 @@ def _note_missed(database: sqlite3.Connection, key: str, who: Spender, at: float
 
 
 def inherit(database: sqlite3.Connection, costs: dict[str, float]) -> None:
-    """These conversations' totals began at a cost that another has run up."""
+    """Records the costs at which forks' totals began, which their parents had run up."""
     with database:
         database.executemany(_INHERIT, costs.items())
 
@@ -112,14 +113,13 @@ def job_names(database: sqlite3.Connection) -> dict[str, str]:
 
 
 def spent(database: sqlite3.Connection, since: float, *, utc_offset: int, by_day: bool) -> list[Spent]:
-    """For each day, in the caller's time zone, or else for each conversation.
+    """One row for each day in the caller's time zone, or else for each conversation.
 
     A message has a price if it has its own, or if a later total of its conversation is in the same row.
-    A cost of 0 is none: that is what an agent writes for a model whose price it does not know.
+    A cost of 0 counts as no price: an agent writes that for a model whose price it does not know.
     """
-    day, conversation = (
-        (f"date(at + {utc_offset:d}, 'unixepoch')", "''") if by_day else ("''", "conversation")
-    )
+    day = f"date(at + {utc_offset:d}, 'unixepoch')" if by_day else "''"
+    conversation = "''" if by_day else "conversation"
     sums = ", ".join(f"sum({name})" for name in _COUNTS)
     rows = database.execute(
         f"""
@@ -139,7 +139,7 @@ def spent(database: sqlite3.Connection, since: float, *, utc_offset: int, by_day
 
 
 def quotas(database: sqlite3.Connection, now: float) -> list[Quota]:
-    """A window that has reset since it was reported says nothing any more."""
+    """Leaves out a window that has reset since it was reported."""
     names = ("agent", "account", "name", "used", "resets_at", "at")
     rows = database.execute(
         f"SELECT {', '.join(names)} FROM quotas WHERE resets_at = 0 OR resets_at > ?", [now]

@@ -69,6 +69,9 @@ class Worktrees:
     def all(self) -> list[Worktree]:
         return list(self._by_name.values())
 
+    def containing(self, path: Path) -> Worktree | None:
+        return next((each for each in self.all() if path.is_relative_to(each.path)), None)
+
     def named(self, name: str) -> Worktree | None:
         return self._by_name.get(name)
 

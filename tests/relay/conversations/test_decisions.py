@@ -1,9 +1,14 @@
 """The rules of leases, of usage limits, and of what a move's target takes."""
 
+import asyncio
 from datetime import datetime
+from types import SimpleNamespace
+from unittest.mock import Mock
 
+import msgspec
 import pytest
 
+from orca_machine.daemon.service import Changes
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
@@ -14,7 +19,7 @@ from orca_relay.agents.status.agent_state import AgentState, Change, LaunchState
 from orca_relay.conversations import lease as rules
 from orca_relay.conversations import transcript_transfer
 from orca_relay.conversations.lease import Handoff, Lease, Owner
-from orca_relay.conversations.lease_monitor import next_action
+from orca_relay.conversations.lease_monitor import Action, LeaseMonitor, next_action
 
 MOVE = Handoff("move", wire.HANDOFF_PREPARING, "controller", "big", "relay")
 
@@ -127,5 +132,38 @@ def test_an_agent_hibernates_only_if_it_could_wake_with_its_turns():
         {"turns": 1, "details": Details(conversation="c")},
         {"turns": 1, "launch": LaunchState(expected_conversation="c")},
     ):
-        assert next_action(wanted, AgentState(history=done, **known), 0) == ("hibernate", 6)
+        assert next_action(wanted, AgentState(history=done, **known), 0) == (Action.HIBERNATE, 6)
     assert next_action(wanted, AgentState(history=done, turns=1), 0) is None
+
+
+def test_a_lease_is_stored_under_the_names_that_earlier_versions_used():
+    stored = msgspec.msgpack.encode({"id": "l", "how": "moved", "astray": True, "untidy": True})
+    lease = msgspec.msgpack.decode(stored, type=Lease)
+    assert lease == Lease(id="l", how=rules.How.MOVED, wrong_conversation=True, needs_cleanup=True)
+
+
+@pytest.mark.parametrize("ending", ["it names its conversation", "it exits"])
+def test_an_interrupted_start_is_waited_for_until_its_agent_is_up_or_has_ended(ending):
+    async def scene():
+        status = AgentState(launch=LaunchState(expected_conversation="c"))
+        job = SimpleNamespace(starting=True, exited=False, removed=False, changes=Changes())
+        statuses = Mock(of=lambda _: SimpleNamespace(status=status))
+        monitor = LeaseMonitor(Mock(), Mock(), Mock(), statuses, Mock(), Mock(), Mock())
+        waiting = asyncio.create_task(monitor.until_up(job))
+
+        async def is_waiting():
+            job.changes.announce()
+            for _ in range(5):
+                await asyncio.sleep(0)
+            return not waiting.done()
+
+        assert await is_waiting()
+        job.starting = False
+        assert await is_waiting()
+        if ending == "it exits":
+            job.exited = True
+        else:
+            status.details = Details(conversation="c")
+        assert not await is_waiting()
+
+    asyncio.run(scene())
