@@ -98,7 +98,7 @@ class Lab:
         host = next((each for each in self.hosts if each.name == name and each.is_usual), None)
         usual = host and not host.root.exists() and not {"--dir", "--python"} & set(arguments)
         if usual and (self.shortcuts or not self._for_tests):
-            self.shortcut(host, with_code="PYTHONPATH" not in (options.get("env") or {}))
+            self.shortcut(host, with_code="PYTHONPATH" not in self.env | (options.get("env") or {}))
         return self.cli("hosts", "add", name, "--ssh-config", self.ssh_config, *arguments, **options)
 
     def shortcut(self, host, with_code=True):
@@ -286,7 +286,7 @@ class Lab:
         return [path for path in under(self.folder, "machine-*") if path.is_dir()]
 
     def _is_warm(self, env):
-        return self.shortcuts and front.can_run(self.env | (env or {}))
+        return self.shortcuts and front.can_fork_command(self.env | (env or {}))
 
     def _end_jobs(self):
         """Jobs are meant to outlive everything. All else has to go by itself."""

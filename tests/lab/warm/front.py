@@ -16,14 +16,20 @@ LANG = "C.UTF-8"
 RELAY_VERBS = ("check", "start", "take-over", "restart")
 NUMBER_BYTES = 4
 # An interpreter, or a library as it loads, reads these once.
-_READ_AT_START = ("PYTHON", "LC_", "LD_", "TZ", "PROTOCOL_BUFFERS_")
+_READ_AT_START = ("LD_", "PROTOCOL_BUFFERS_")
+# Daemons run isolated and in UTF-8 mode, so these change only a command.
+_READ_BY_COMMANDS = ("PYTHON", "LC_")
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 
 
-def can_run(env):
+def can_fork_daemon(env):
     """Whether a fork with this environment would behave as a new process does."""
-    settings = {value for name, value in env.items() if name.startswith(_READ_AT_START)}
-    return env.get("LANG", LANG) == LANG and settings <= {LANG}
+    return not any(name.startswith(_READ_AT_START) for name in env)
+
+
+def can_fork_command(env):
+    has_settings = any(name.startswith(_READ_BY_COMMANDS) for name in env)
+    return can_fork_daemon(env) and env.get("LANG") == LANG and not has_settings
 
 
 def namespaces():
@@ -73,7 +79,7 @@ def _shares_namespaces(servers):
 
 def main():
     servers, *argv = sys.argv[1:]
-    if not (can_run(os.environ) and _shares_namespaces(servers)):
+    if not (can_fork_daemon(os.environ) and _shares_namespaces(servers)):
         os.execv(sys.executable, argv)
     status = exit_status(request(servers, "relays", argv, os.environ, os.getcwd(), [0, 1, 2]))
     os._exit(status if status >= 0 else 128 - status)

@@ -18,7 +18,7 @@ def forking_spawn(servers, cold_spawn):
     def spawn(command, paths, env, pass_fds=()):
         module = command[CODE + 1] if command[0] == sys.executable and len(command) > CODE + 1 else None
         kind = {"orca_controller": "controllers", "orca_relay": "relays"}.get(module)
-        if not (kind and front.can_run(env)):
+        if not (kind and front.can_fork_daemon(env)):
             cold_spawn(command, paths, env, pass_fds)
             return
         with open(os.devnull) as nothing, paths.crash_log.open("ab") as log:

@@ -189,6 +189,9 @@ class Server:
     def _patch(self):
         from orca_machine.daemon import lifecycle
 
+        for module in _our_modules().values():
+            if "INHERITED_DESCRIPTOR_LIMIT" in vars(module):  # it is read on import
+                module.INHERITED_DESCRIPTOR_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         lifecycle.spawn = patches.forking_spawn(self._folder, lifecycle.spawn)
         if self._kind == "controllers":
             lifecycle.python_command = patches.forking_command(self._folder, lifecycle.python_command)

@@ -161,6 +161,7 @@ def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(l
     assert re.search("it is broken.*the earlier relay runs again", said) and installed(big) == before
     assert works(VERSION)
 
+    lab.shortcuts = False  # this host has to start with nothing
     fresh = lab.sshd("fresh")
     (fresh.home / "fault").write_text("fail at start")
     assert "it is broken" in lab.add("fresh", status=1).err and not fresh.root.exists()
