@@ -74,11 +74,14 @@ class Lab:
         self._terminals = []
         self._processes = []
 
-    def sshd(self, name="big", *, config=(), known=True, proxied=True, **settings):
-        """A host that ssh reaches under the alias `name`, through its proxy."""
+    def sshd(self, name="big", *, config=(), known=True, proxied=True, forked=True, **settings):
+        """A host that ssh reaches under the alias `name`, through its proxy.
+
+        Without `forked`, each program of its relay is a new process, for a test that kills one half way.
+        """
         host = SshHost(self.folder / name, name, self.public_key, **settings)
         self.hosts.append(host)
-        if self.shortcuts and host.is_usual:
+        if self.shortcuts and forked and host.is_usual:
             warm.intercept(host.bin / "python{}.{}".format(*sys.version_info))
         port = host.link.port if proxied else host.port
         lines = [
@@ -245,7 +248,8 @@ class Lab:
         found = []
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                found += [process] * bool(set(map(str, words)) & set(process.cmdline()))
+                if set(map(str, words)) & set(process.cmdline()):
+                    found.append(process)
         return found
 
     def close(self):
@@ -268,9 +272,7 @@ class Lab:
             lifecycle.stop(runtime / "relay.lock")
             lifecycle.stop(runtime / "serving.lock")
         try:
-            eventually(
-                self._end_jobs, lambda: f"the end of {[each.cmdline() for each in self.processes()]}", 15
-            )
+            eventually(self._end_jobs, lambda: f"the end of {self._command_lines()}", 15)
         finally:
             for process in self.processes():
                 process.kill()
@@ -284,6 +286,9 @@ class Lab:
     def _states(self):
         """Each relay's folder."""
         return [path for path in under(self.folder, "machine-*") if path.is_dir()]
+
+    def _command_lines(self):
+        return [" ".join(process.cmdline()).strip() for process in self.processes()]
 
     def _is_warm(self, env):
         return self.shortcuts and front.can_fork_command(self.env | (env or {}))

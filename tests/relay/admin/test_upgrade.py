@@ -133,7 +133,8 @@ def test_a_daemon_that_is_slow_to_take_its_lock_is_waited_for_and_one_that_has_e
         shutil.rmtree(paths.runtime)
 
 
-def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(lab, big):
+def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(lab):
+    big = lab.host("big", forked=False)
     job = lab.run("work", "sleep 1000")
     before, relay, fault = installed(big), lab.relay_pid(big), big.home / "fault"
     lab.env |= build(lab, "9.0.0")  # the package is upgraded, and the old controller still runs
