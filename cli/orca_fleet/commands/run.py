@@ -16,7 +16,7 @@ from orca_proto.errors import Code, FleetError
 
 
 def with_prompt_flag(arguments: list[str], take_values: Collection[str]) -> list[str]:
-    """With --agent, a word before `--` that is no option and no option's value is the prompt."""
+    """With --agent, a word before `--` that is neither an option nor an option's value is the prompt."""
     rest = list(arguments)
     ours: list[str] = []
     texts: list[str] = []
@@ -116,10 +116,8 @@ async def _run(
     """Start a command or an agent on a host. Inside a git repository it runs in a new worktree of HEAD."""
     from orca_fleet.client.starting import RunOptions
 
-    if (attach and wait) or (timeout is not None and not wait):
-        raise FleetError(
-            Code.BAD_INPUT, "--timeout goes with --wait, and --attach with neither", "Leave one out."
-        )
+    if attach and wait:
+        raise FleetError(Code.BAD_INPUT, "--attach and --wait contradict each other", "Leave one out.")
     grouped = count is not None or each_host or len(set(host or ())) > 1 or len(agent or ()) > 1
     if grouped and (attach or terminal or worktree):
         raise FleetError(
@@ -130,7 +128,7 @@ async def _run(
     if attach:
         needs_terminal("--attach", detach_key)
     cli.passes_status_on = wait and not agent
-    seconds = options.duration(timeout)
+    seconds = options.wait_seconds(timeout, wait)
     shared = RunOptions(
         prompt=options.prompt_text(prompt, prompt_file),
         draft=draft,

@@ -25,14 +25,14 @@ _MOST_STANDBYS = 3
 
 def main() -> None:
     utf8_mode.enter()
-    if _is_wanted() and (paths := _private_paths()):
+    if _may_use_standby() and (paths := _private_paths()):
         _hand_over(paths)
     from orca_fleet.commands.main import main as run_here
 
     run_here()
 
 
-def _is_wanted() -> bool:
+def _may_use_standby() -> bool:
     command = next((each for each in sys.argv[1:] if each != "--json"), "")
     return (
         hasattr(os, "pidfd_open")  # Linux, but not every build of Python for it

@@ -82,7 +82,7 @@ class Mirror:
         await asyncio.sleep(_RETRY_SECONDS)
 
     async def _attach(self) -> None:
-        """By the call and not by a lane, as a device has none."""
+        """Uses the Attach call, as a device gets no attach channel."""
         await self._update_size_and_role(typing=False, size=self._own_size if self._open.takeover else None)
         self._outbox = asyncio.Queue()  # the screen that older keys were meant for may be gone
         self._open.size.CopyFrom(Size(columns=self._state.columns, rows=self._state.rows))
@@ -129,5 +129,6 @@ class Mirror:
 
     async def _set_state(self, state: TerminalState) -> None:
         if state != self._state or not self._has_reported:
-            self._state, self._has_reported = state, True
+            self._state = state
+            self._has_reported = True
             await self._show(state)

@@ -27,7 +27,9 @@ def parse_listen(text: str) -> tuple[str, int]:
     )
     if not text or not match or int(match[3] or 0) > 65535:
         raise FleetError(
-            Code.BAD_INPUT, f"{text!r} is no address to listen on", "Write PORT, HOST:PORT or [IPV6]:PORT."
+            Code.BAD_INPUT,
+            f"{text!r} is not an address to listen on",
+            "Write PORT, HOST:PORT or [IPV6]:PORT.",
         )
     return match[1] or match[2] or LOOPBACK, int(match[3] or PORT)
 
@@ -45,7 +47,7 @@ def check_url(text: str) -> str:
         if re.fullmatch(r"https?://[A-Za-z0-9.:\[\]_-]+(/[A-Za-z0-9._~/-]*)?", text) and parts.hostname:
             return f"{_origin(parts.scheme, parts.hostname, parts.port)}{parts.path.rstrip('/')}/"
     raise FleetError(
-        Code.BAD_INPUT, f"{text!r} is no address for the page", "Write https://NAME[:PORT][/PATH]."
+        Code.BAD_INPUT, f"{text!r} is not an address for the page", "Write https://NAME[:PORT][/PATH]."
     )
 
 

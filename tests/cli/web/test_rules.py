@@ -68,7 +68,7 @@ def test_only_a_named_host_leaves_loopback(text, place):
     ],
 )
 def test_an_address_that_is_none_is_bad_input(parse, text):
-    with pytest.raises(FleetError, match="is no address"):
+    with pytest.raises(FleetError, match="is not an address"):
         parse(text)
 
 
