@@ -22,7 +22,6 @@ from orca_controller.api.repos import ResultsServicer, objects_servicer
 from orca_controller.auth.device_endpoint import device_proxy
 from orca_controller.auth.devices import DeviceRegistry
 from orca_controller.auth.job_endpoint import JobEndpoints
-from orca_controller.auth.policy import JobPolicy
 from orca_controller.conversations.job_move import Mover
 from orca_controller.conversations.queries import ConversationQueries
 from orca_controller.conversations.resuming import Resumer
@@ -98,7 +97,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
 
     # The database, the hosts, and the replicas of their jobs.
     store = recovery.open_store(databases.chosen(location), stopping.set)
-    tasks.retry("holding the database", partial(store.hold, stopping.set))
+    tasks.retry("holding the database", partial(store.keep_lock, stopping.set))
     controller_id = store.controller_id
     events = Events(store)
     requests = Requests(store, tasks)
@@ -194,8 +193,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     tasks.start("sending rules for alerts", rules.run())
     tasks.retry("scheduling", scheduler.run)
     await server.start()
-    policy_for = partial(JobPolicy, replicas, grants, plan_results)
-    tasks.start("calls from jobs", JobEndpoints(replicas, grants, policy_for, paths, tasks).run())
+    tasks.start("calls from jobs", JobEndpoints(replicas, grants, plan_results, paths, tasks).run())
     tasks.retry("tidying", partial(_tidy, events, requests))
     tasks.retry("erasing what was removed", partial(_erase, store))
     tasks.retry("tidying the repositories", result_refs.run)

@@ -17,7 +17,7 @@ from orca_proto.errors import Code, FleetError
 
 # Within a tenth of the best size, at a quarter of the time.
 _COMPRESSION = 4
-# Every platform for two Pythons, and a few more.
+# Enough for every platform with two Pythons, and a few more.
 _KEPT = 16
 _PIECE_BYTES = 128 << 10
 
@@ -45,11 +45,8 @@ def files_in(folder: Path, root: Path) -> Iterator[Member]:
     return ((path.relative_to(root), path) for path in folder.rglob("*") if path.is_file())
 
 
-def pack(files: Iterable[Member], archive: Path, *, as_they_are: bool = False) -> Path:
-    """The same files give the same bytes, so a host that has them is sent nothing.
-
-    `as_they_are` keeps links and the right to execute.
-    """
+def pack(files: Iterable[Member], archive: Path, *, keep_links_and_modes: bool = False) -> Path:
+    """The same files give the same bytes, so a host that has them is sent nothing."""
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         draft = Path(scratch, "archive")
         with (
@@ -59,19 +56,19 @@ def pack(files: Iterable[Member], archive: Path, *, as_they_are: bool = False) -
         ):
             for name, path in sorted(file for file in files if "__pycache__" not in file[0].parts):
                 entry = tarfile.TarInfo(str(name))
-                if as_they_are and path.is_symlink():
+                if keep_links_and_modes and path.is_symlink():
                     entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(path)
                     tar.addfile(entry)
                     continue
                 entry.size = path.stat().st_size
-                entry.mode = 0o755 if as_they_are and os.access(path, os.X_OK) else 0o644
+                entry.mode = 0o755 if keep_links_and_modes and os.access(path, os.X_OK) else 0o644
                 with path.open("rb") as content:
                     tar.addfile(entry, content)
         return draft.replace(archive)
 
 
 def used(archive: Path) -> Layer:
-    """Notes its use, and drops those of its kind that have gone unused for longest."""
+    """Marks it as used, and deletes the least recently used archives of its kind."""
     archive.touch()
     kind = archive.name.partition("-")[0]
     for old in sorted(archive.parent.glob(f"{kind}-*"), key=os.path.getmtime)[:-_KEPT]:

@@ -1,4 +1,4 @@
-"""Putting a controller on a host: all our code, the relay's libraries, and those that the relay lacks.
+"""Installing a controller on a host: all our code, the relay's libraries, and those that the relay lacks.
 
 It has a folder of its own inside the relay's, so that each is upgraded without the other. The layer that
 they share is hard links.
@@ -6,23 +6,19 @@ they share is hard links.
 
 import asyncio
 import contextlib
-import hashlib
-import itertools
 import json
 import shlex
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-import msgspec
 from packaging.requirements import Requirement
 
 from orca_deploy import archives, bundle, probe, relay, shell
 from orca_deploy.archives import Layer
-from orca_deploy.install import Progress, sending
+from orca_deploy.install import Installed, Progress, send_bundle
 from orca_deploy.link import Link
 from orca_deploy.probe import Facts
-from orca_deploy.relay import Started
 from orca_machine.bundles import is_newer
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
@@ -30,7 +26,7 @@ from orca_proto.names import printable
 from orca_proto.v1.remote_pb2 import KnownHost
 
 _PACKAGES = (*bundle.PACKAGES, "orca_deploy", "orca_controller")
-# A layer that cannot be linked is sent. Whoever comes first names the server.
+# A layer that cannot be linked is sent. The first install sets the server's identity.
 _PREPARE = """
 import contextlib, os, pathlib, shutil, sys, tempfile
 home, identity, *shared = sys.argv[1:]
@@ -44,11 +40,6 @@ for name in set(shared) - set(os.listdir(home / "layers")):
         draft = shutil.copytree(home.parent / "layers" / name, f"{scratch}/layer", copy_function=os.link)
         os.rename(draft, home / "layers" / name)
 """
-
-
-class Installed(msgspec.Struct):
-    warnings: list[str]
-    started: Started
 
 
 def home_of(host: KnownHost) -> str:
@@ -83,7 +74,7 @@ def _layers(facts: Facts, cache: Path) -> list[Layer]:
     return [archives.layer(code), shared, bundle.libraries(facts, cache, libraries())]
 
 
-async def _look(link: Link, folder: str, python: str) -> Facts:
+async def _probe(link: Link, folder: str, python: str) -> Facts:
     facts = await probe.probe(link, folder, python)
     if not isinstance(facts, Facts):
         raise FleetError(
@@ -95,40 +86,23 @@ async def _look(link: Link, folder: str, python: str) -> Facts:
 async def install(link: Link, host: KnownHost, cache: Path, progress: Progress) -> Installed:
     """Leaves this build's controller running there. A newer one is never replaced."""
     progress("Looking at the host", 0, 0)
-    facts, home = await _look(link, host.root, host.settings.python), home_of(host)
+    facts, home = await _probe(link, host.root, host.settings.python), home_of(host)
     progress("Packing the controller", 0, 0)
     layers = await asyncio.to_thread(_layers, facts, cache)
-    digests, identity = (
-        [layer.digest for layer in layers],
-        {"name": host.name, "target": host.settings.target},
-    )
-    prepare = [facts.python, "-I", "-S", "-X", "utf8", "-c", _PREPARE, home, json.dumps(identity), *digests]
+    identity = json.dumps({"name": host.name, "target": host.settings.target})
+    digests = [layer.digest for layer in layers]
+    prepare = [facts.python, "-I", "-S", "-X", "utf8", "-c", _PREPARE, home, identity, *digests]
     if (prepared := await shell.run(link, f"exec {shlex.join(prepare)}")).status:
         cause = printable(prepared.complaint).rpartition("\n")[2]
         raise FleetError(
-            Code.FAILED, f"{printable(home)} cannot be made: {cause}", "Mend that, and try again."
+            Code.FAILED, f"{printable(home)} cannot be made: {cause}", "Fix that, and try again."
         )
-    facts = await _look(link, home, facts.python)
+    facts = await _probe(link, home, facts.python)
     if is_newer(facts.version, VERSION):
         raise FleetError(
             Code.FAILED,
             f"its controller is version {printable(facts.version)}, newer than {VERSION} here",
             "Upgrade orca-fleet here.",
         )
-    missing = [layer for layer in layers if layer.digest not in facts.layers]
-    plan = {
-        "program": "orca_relay.remote_controller",
-        "bundle": hashlib.sha256(repr((digests, facts.python, home)).encode()).hexdigest()[:16],
-        "version": VERSION,
-        "layers": digests,
-        "send": [(layer.digest, layer.size) for layer in missing],
-        "replace": False,
-        "verb": "take-over",
-    }
-    finished = await shell.run(
-        link,
-        f"exec {shlex.quote(facts.python)} {probe.on_host('install')} {shlex.quote(home)}",
-        itertools.chain([json.dumps(plan).encode() + b"\n"], *(layer.pieces() for layer in missing)),
-        sending("the controller", sum(layer.size for layer in missing), progress),
-    )
-    return probe.answer(finished, Installed, f"installing the controller in {printable(home)}")
+    program = "orca_relay.remote_controller"
+    return await send_bundle(link, facts, layers, progress, what="the controller", program=program)

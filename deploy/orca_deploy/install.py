@@ -1,4 +1,4 @@
-"""Putting the relay on a host, in the place of whichever it had. A newer one is never replaced."""
+"""Installing the relay on a host, in place of the one that it had. A newer one is never replaced."""
 
 import asyncio
 import hashlib
@@ -6,7 +6,6 @@ import itertools
 import json
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import TypeVar
@@ -31,23 +30,17 @@ Progress = Callable[[str, int, int], None]
 
 
 class InstallGoal(Enum):
-    # Any that works and is not older: two controllers must not take turns at replacing it.
+    # Any relay that works and is not older: two controllers must not take turns at replacing it.
     ANY_WORKING = auto()
     THIS_BUILD = auto()
     RESTART = auto()
 
 
-@dataclass(frozen=True)
-class Installed:
-    root: str
-    warnings: list[str] = field(default_factory=list)
+class Installed(msgspec.Struct):
+    warnings: list[str]
     # None if the relay that was there has been left alone.
     started: Started | None = None
-
-
-class _Checked(msgspec.Struct):
-    warnings: list[str]
-    started: Started | None = None
+    root: str = ""
 
 
 def refuse_downgrade(version: str) -> None:
@@ -60,7 +53,7 @@ def refuse_downgrade(version: str) -> None:
         )
 
 
-def sending(what: str, total: int, progress: Progress) -> Callable[[int], None]:
+def _byte_counter(what: str, total: int, progress: Progress) -> Callable[[int], None]:
     done = 0
 
     def sent(count: int) -> None:
@@ -88,7 +81,7 @@ class Installer:
     ) -> Installed:
         """`again` is for a host that has been added, where a relay with a new id would only be refused."""
         progress("Looking at the host", 0, 0)
-        facts = await self._look(link, settings, progress, env)
+        facts = await self._probe(link, settings, progress, env)
         if again and not facts.has_state:
             raise FleetError(
                 Code.WRONG_RELAY,
@@ -99,22 +92,23 @@ class Installer:
         checked = None
         if goal is InstallGoal.ANY_WORKING and facts.version and not is_newer(VERSION, facts.version):
             finished = await shell.run(link, relay.installed_at(facts.root)("check"))
-            checked = None if finished.status else probe.answer(finished, _Checked, "checking the relay")
+            checked = None if finished.status else probe.answer(finished, Installed, "checking the relay")
         if checked is None:
             refuse_downgrade(facts.version)
             progress("Packing the relay", 0, 0)
             layers = await self._build(lambda: bundle.layers(facts, self._cache, env))
-            missing = [layer for layer in layers if layer.digest not in facts.layers]
+            verb = "restart" if goal is InstallGoal.RESTART else "take-over"
             try:
-                checked = await _send(link, facts, layers, missing, goal, progress)
-            except FleetError as error:
-                if missing == layers or "does not load" not in error.message:
+                checked = await send_bundle(link, facts, layers, progress, verb=verb)
+            except probe.DoesNotLoad:
+                if not any(layer.digest in facts.layers for layer in layers):
                     raise
-                checked = await _send(link, facts, layers, layers, goal, progress)  # some were damaged
+                # Layers that the host had may be damaged.
+                checked = await send_bundle(link, facts, layers, progress, verb=verb, resend=True)
         warnings = [printable(warning) for warning in checked.warnings]
         if not facts.has_git:
             warnings.append("git is not on its PATH, and jobs started from a repository need it")
-        return Installed(facts.root, warnings, checked.started)
+        return Installed(warnings, checked.started, facts.root)
 
     async def build_ahead(
         self, platform_name: str, version: str, env: Mapping[str, str], *, with_python: bool
@@ -130,16 +124,15 @@ class Installer:
             )
         built = [await self._build(lambda: bundle.fetched(platform, version, self._cache, env))]
         if with_python:
-            built.append(
-                (await self._build(lambda: portable.fetched(platform, version, self._cache, env))).layer
-            )
+            python = await self._build(lambda: portable.fetched(platform, version, self._cache, env))
+            built.append(python.layer)
         return [layer.path for layer in built]
 
     async def _build(self, work: Callable[[], _Built]) -> _Built:
         async with self._building:
             return await asyncio.to_thread(work)
 
-    async def _look(
+    async def _probe(
         self, link: Link, settings: HostSettings, progress: Progress, env: Mapping[str, str]
     ) -> Facts:
         python = None
@@ -149,7 +142,7 @@ class Installer:
         if isinstance(found, Facts):
             return found
         python = python or await self._fetch_python(found, progress, env)
-        await portable.send(link, python, settings.dir, sending("Python", python.layer.size, progress))
+        await portable.send(link, python, settings.dir, _byte_counter("Python", python.layer.size, progress))
         found = await probe.probe(link, settings.dir, layer=python.name)
         if isinstance(found, NoPython):
             raise FleetError(
@@ -171,28 +164,39 @@ class Installer:
             raise FleetError(Code.UNSUPPORTED_HOST, message, error.hint) from None
 
 
-async def _send(
-    link: Link, facts: Facts, layers: list[Layer], missing: list[Layer], goal: InstallGoal, progress: Progress
-) -> _Checked:
+async def send_bundle(
+    link: Link,
+    facts: Facts,
+    layers: list[Layer],
+    progress: Progress,
+    *,
+    what: str = "the relay",
+    program: str = "orca_relay",
+    verb: str = "take-over",
+    resend: bool = False,
+) -> Installed:
+    """Sends the layers that the host lacks, or all with `resend`, and runs `verb` of `program` from them."""
     digests = [layer.digest for layer in layers]
+    missing = [layer for layer in layers if resend or layer.digest not in facts.layers]
     plan = {
+        "program": program,
         "bundle": hashlib.sha256(repr((digests, facts.python, facts.root)).encode()).hexdigest()[:16],
         "version": VERSION,
         "layers": digests,
         "send": [(layer.digest, layer.size) for layer in missing],
-        "replace": any(layer.digest in facts.layers for layer in missing),
-        "verb": "restart" if goal is InstallGoal.RESTART else "take-over",
+        "replace": resend,
+        "verb": verb,
     }
     finished = await shell.run(
         link,
         f"exec {shlex.quote(facts.python)} {probe.on_host('install')} {shlex.quote(facts.root)}",
         itertools.chain([json.dumps(plan).encode() + b"\n"], *(layer.pieces() for layer in missing)),
-        sending("the relay", sum(layer.size for layer in missing), progress),
+        _byte_counter(what, sum(layer.size for layer in missing), progress),
     )
-    return probe.answer(finished, _Checked, f"installing the relay in {printable(facts.root)}")
+    return probe.answer(finished, Installed, f"installing {what} in {printable(facts.root)}")
 
 
 async def uninstall(link: Link, root: str) -> list[str]:
-    """Returns what there is to say of anything that stays."""
+    """Returns notices about anything that is left behind."""
     finished = await shell.run(link, relay.installed_at(root)("uninstall"))
-    return [printable(each) for each in probe.answer(finished, _Checked, "uninstalling").warnings]
+    return [printable(each) for each in probe.answer(finished, Installed, "uninstalling").warnings]

@@ -1,4 +1,4 @@
-"""The way to a host. Every kind of link offers the same two calls."""
+"""The interface of a link to a host. Every kind of link offers the same two calls."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -32,20 +32,20 @@ class Command(NamedTuple):
 
 
 class ForwardingRefused(Exception):
-    """The link cannot open sockets on this host. A command can stand in."""
+    """The link cannot open sockets on this host. A bridge command is used instead."""
 
 
 class Link(Protocol):
     """A failure of the link itself is a FleetError with the code `unreachable`."""
 
-    # False saves the try where `socket` could only refuse.
+    # False if `socket` could only refuse, which saves trying it.
     opens_sockets: bool
 
     def shell(self) -> AbstractAsyncContextManager[Command]:
-        """Starts `sh`, by way of whatever the host gives the user first."""
+        """Starts `sh`, through the login shell if the host has one."""
 
     def no_shell(self, said: str) -> FleetError:
-        """What it means that this ended before `sh` had run."""
+        """The error for a command that ended before `sh` had run."""
 
     def socket(self, path: str) -> AbstractAsyncContextManager[tuple[Reader, Writer]]:
         """Connects to a unix socket on the host."""

@@ -2,8 +2,8 @@
 
 It has the standard library alone, and answers with one JSON object.
 orca_machine.bundles has the layout.
-A bundle takes over only after its files have been checked and have loaded. A failure takes back what it
-had made.
+A bundle takes over only after its files have been checked and have loaded. A failure removes what the
+install had made.
 """
 
 import contextlib
@@ -28,6 +28,10 @@ _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Refusal(Exception):
+    pass
+
+
+class DoesNotLoad(Refusal):
     pass
 
 
@@ -66,7 +70,7 @@ def _unpack(digest: str, size: int, scratch: Path) -> Path:
             raise Refusal("the upload does not match its checksum")
         archive.seek(0)
         with tarfile.open(fileobj=archive) as tar:
-            # It is our own archive, by its checksum. Set so, the filter suits every Python from 3.11 on.
+            # It is our own archive, by its checksum. This form of filter suits every Python from 3.11 on.
             tar.extraction_filter = lambda member, _: member
             tar.extractall(scratch / digest)
     return scratch / digest
@@ -74,8 +78,7 @@ def _unpack(digest: str, size: int, scratch: Path) -> Path:
 
 def _write_bundle(draft: Path, root: Path, plan: dict[str, Any]) -> None:
     paths = [str(root / "bundles" / draft.name), *(str(root / "layers" / each) for each in plan["layers"])]
-    program = plan.get("program", "orca_relay")
-    boot = f"import sys; sys.path[:0] = {paths!a}; from {program}.__main__ import main; main()"
+    boot = f"import sys; sys.path[:0] = {paths!a}; from {plan['program']}.__main__ import main; main()"
     command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", boot])
     portable = [part for part in Path(sys.executable).parts if part in os.listdir(root / "layers")]
     manifest = {"version": plan["version"], "layers": plan["layers"] + portable}
@@ -85,7 +88,7 @@ def _write_bundle(draft: Path, root: Path, plan: dict[str, Any]) -> None:
     (draft / "relay").chmod(0o700)
 
 
-def _ask(bundle: Path, verb: str, failure: str = "") -> dict[str, Any]:
+def _run_verb(bundle: Path, verb: str) -> dict[str, Any]:
     """In a session of its own, so that the end of the login does not stop it half way."""
     done = subprocess.run(
         ["sh", bundle / "relay", verb],
@@ -96,7 +99,8 @@ def _ask(bundle: Path, verb: str, failure: str = "") -> dict[str, Any]:
         start_new_session=True,
     )
     if done.returncode:
-        raise Refusal(failure + (done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"))
+        cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        raise DoesNotLoad(f"the relay does not load: {cause}") if verb == "check" else Refusal(cause)
     return dict(json.loads(done.stdout or "{}"))
 
 
@@ -132,18 +136,18 @@ def install(root: Path) -> dict[str, Any]:
                 for layer in unpacked:
                     _place(layer, layers / layer.name, undo, replace=plan["replace"])
                 _place(Path(scratch, bundle.name), bundle, undo)
-            answer = _ask(bundle, "check", "the relay does not load: ")
-            for number in _ENDING:  # from here on, only a failure takes anything back
+            answer = _run_verb(bundle, "check")
+            for number in _ENDING:  # from here on, only a failure undoes anything
                 signal.signal(number, lambda *_: None)
-            answer["started"] = _ask(bundle, plan["verb"])
+            answer["started"] = _run_verb(bundle, plan["verb"])
         undo.pop_all()
     if len(os.listdir(bundle.parent)) > 1 or any(layers.glob(".*-*")):
-        _ask(bundle, "prune")
+        _run_verb(bundle, "prune")
     return answer
 
 
 def _remove_unused_state(root: Path) -> None:
-    """Of a first relay that did not start. Until there is a `current`, no controller can have used one."""
+    """After a first relay failed to start. Without a `current`, no controller can have used its state."""
     if not (root / "current").is_symlink():
         for state in root.glob("machine-*"):
             shutil.rmtree(state, ignore_errors=True)
@@ -161,7 +165,7 @@ if __name__ == "__main__":
     try:
         result = {"probe": probe, "install": install}[verb](Path.home() / where)
     except Refusal as refusal:
-        result = {"error": str(refusal)}
+        result = {"error": str(refusal), "does_not_load": isinstance(refusal, DoesNotLoad)}
     except OSError as failure:
         result = {"error": failure.strerror or str(failure), "errno": failure.errno}
     print(json.dumps(result))

@@ -57,7 +57,7 @@ def _read(env: Mapping[str, str]) -> dict[str, str]:
         try:
             parser.read(file, "utf-8")
         except (configparser.Error, UnicodeError):  # its message would quote a line, maybe with a password
-            raise FleetError(Code.BAD_INPUT, f"pip's {file} is not a valid INI file", "Mend it.") from None
+            raise FleetError(Code.BAD_INPUT, f"pip's {file} is not a valid INI file", "Fix it.") from None
         for name in sections.keys() & parser.sections():
             sections[name] |= {_option(key): value for key, value in parser.items(name)}
     variables = {_option(name[4:]): value for name, value in env.items() if name.startswith("PIP_")}

@@ -68,12 +68,12 @@ def fetched(platform: Platform, version: str, cache: Path, env: Mapping[str, str
                 for path in top.rglob("*")
                 if path.is_symlink() or path.is_file()
             ]
-            archives.pack(members, archive, as_they_are=True)
+            archives.pack(members, archive, keep_links_and_modes=True)
     return Portable(archives.used(archive), "python/")
 
 
 async def send(link: Link, python: Portable, folder: str, sent: Callable[[int], None]) -> None:
-    """With `sh` and `tar` alone. It gets its name once it has run and has found its own archive intact."""
+    """Needs only `sh` and `tar`. It is moved into place once it has run and has verified its own archive."""
     verify = (
         "import hashlib, sys; digest = hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256').hexdigest(); "
         f"sys.exit(None if digest == {python.layer.digest!r} else 'the upload does not match its checksum')"

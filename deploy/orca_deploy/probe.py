@@ -48,7 +48,7 @@ class Facts(msgspec.Struct, frozen=True):
     # Of the relay that is installed; empty if there is none.
     version: str
     macos: str = ""
-    # Some relay has run from there.
+    # A relay has run from that folder before.
     has_state: bool = False
 
     @property
@@ -58,17 +58,22 @@ class Facts(msgspec.Struct, frozen=True):
 
 class NoPython(NamedTuple):
     platform: Platform
-    # What the Python that it does have calls itself.
+    # The version line of the unsuitable Python that it has, if any.
     found: str
 
 
 class _Failure(msgspec.Struct):
     error: str = ""
     errno: int | None = None
+    does_not_load: bool = False
+
+
+class DoesNotLoad(FleetError):
+    """The bundle was unpacked, and its code cannot be imported."""
 
 
 def on_host(verb: str) -> str:
-    """What follows a Python in a script, to run on_host.py. The folder comes next."""
+    """The arguments that make a Python run on_host.py. The folder has to follow them."""
     source = resources.files("orca_deploy").joinpath("on_host.py").read_text()
     return shlex.join(["-I", "-S", "-X", "utf8", "-c", source, verb])
 
@@ -94,8 +99,9 @@ def answer(finished: Finished, kind: type[_Answer], doing: str) -> _Answer:
     if failure.errno in (errno.ENOSPC, errno.EDQUOT):
         raise FleetError(Code.NO_SPACE, message, "Free some space, or choose another folder with --dir.")
     if failure.errno:
-        raise FleetError(Code.UNSUPPORTED_HOST, message, "Mend that, or choose another folder with --dir.")
-    raise FleetError(Code.FAILED, message, "Mend that, and try again.")
+        raise FleetError(Code.UNSUPPORTED_HOST, message, "Fix that, or choose another folder with --dir.")
+    error_type = DoesNotLoad if failure.does_not_load else FleetError
+    raise error_type(Code.FAILED, message, "Fix that, and try again.")
 
 
 async def probe(link: Link, folder: str, python: str = "", layer: str = "") -> Facts | NoPython:

@@ -16,7 +16,7 @@ from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
-# Gives the script that runs one of the relay's verbs.
+# Returns the script that runs one of the relay's verbs.
 Launcher = Callable[[str], str]
 
 _NOT_INSTALLED = 91
@@ -24,9 +24,9 @@ _NOT_INSTALLED = 91
 
 class Started(msgspec.Struct, frozen=True):
     socket: str
-    # The SSH_AUTH_SOCK of the login that this was said in.
+    # The SSH_AUTH_SOCK of the login that started it.
     ssh_agent: str = ""
-    # An upgrade has put this relay in the place of another, or of none.
+    # The install has started this relay, in place of another or of none.
     replaced: bool = False
 
 
@@ -62,7 +62,7 @@ async def start(link: Link, launcher: Launcher, verb: str = "start") -> Started:
 
 @contextlib.asynccontextmanager
 async def reach(link: Link, launcher: Launcher, started: Started | None = None) -> AsyncIterator[RelayStream]:
-    """Starts the relay unless it runs, and connects to it. `started` has just been said on this link."""
+    """Starts the relay unless it runs, and connects to it. `started` skips the start."""
     async with contextlib.AsyncExitStack() as stack:
         stream = None
         if link.opens_sockets:

@@ -15,7 +15,7 @@ from orca_machine.programs import Finished
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
 
-# Start-up files on a busy cluster can be slow. Ones that wait for a person never finish.
+# Start-up files on a busy cluster can be slow. Ones that wait for input never finish.
 LOGIN_SECONDS = 30.0
 # Our scripts answer in a few lines. A host that says more than this is not running them.
 _ANSWER_BYTES = 1 << 20
@@ -31,7 +31,7 @@ async def read_all(reader: Reader) -> bytes:
 
 @contextlib.asynccontextmanager
 async def start(link: Link, script: str) -> AsyncIterator[Command]:
-    """Starts a POSIX sh script. Its stdout is past all that the login printed."""
+    """Starts a POSIX sh script. Whatever the login printed before it has been skipped."""
     marker = f"orca-fleet-{os.urandom(8).hex()}"
     # Quoted in two parts: a command that echoes its input must not pass for one that has run it.
     whole = shlex.quote(f"echo {marker[:4]}''{marker[4:]}\n{script}")
@@ -73,7 +73,7 @@ def lost(said: str = "") -> FleetError:
 async def run(
     link: Link, script: str, data: Iterable[bytes] = (), sent: Callable[[int], None] = lambda _: None
 ) -> Finished:
-    """Runs a script to its end with `data` as its input. `sent` hears the size of each piece."""
+    """Runs a script to its end with `data` as its input. `sent` is told the size of each piece."""
 
     async def feed(command: Command) -> None:
         # A script that ends early says why in its own answer.

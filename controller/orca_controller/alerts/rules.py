@@ -16,7 +16,7 @@ from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import SILENCE_SECONDS, Session
 from orca_controller.store import tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Store, upsert
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import alert_rules
 from orca_proto.errors import NO_ANSWER, Code, FleetError, unknown
@@ -70,7 +70,7 @@ class AlertRuleSync:
             raise FleetError(
                 Code.BAD_INPUT, f"there can be at most {alert_rules.MOST_RULES} rules", "Remove one."
             )
-        await self._store.write(*replacing(tables.alert_rules, id=rule.id, rule=rule.SerializeToString()))
+        await self._store.write(*upsert(tables.alert_rules, id=rule.id, rule=rule.SerializeToString()))
         self.by_id[rule.id] = rule
 
     async def remove(self, rule_id: str) -> None:

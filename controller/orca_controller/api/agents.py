@@ -2,44 +2,39 @@
 
 from dataclasses import dataclass
 
+from orca_controller.api.base import Servicer
 from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.prompts import Prompts
 from orca_controller.replicas.listing import Listings
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1 import agent_calls_pb2 as api
 from orca_proto.v1.controller_pb2 import Listing
 
 
 @dataclass
-class AgentsServicer:
+class AgentsServicer(Servicer):
     hosts: Hosts
     listings: Listings
     control: JobControl
     prompts: Prompts
 
-    @served
     async def ListAgents(self, request: api.AgentsRequest, context: Context) -> api.AgentListing:
         await self.hosts.wake()
         return await agent_inventory.survey(request, self.hosts.one_or_all(request.host))
 
-    @served
     async def Prompt(self, request: api.PromptRequest, context: Context) -> Listing:
         return self.listings.refreshed(await self.prompts.send(request))
 
-    @served
     async def ListPrompts(self, request: api.PromptsRequest, context: Context) -> None:
         await self.prompts.show(request, context.write)
 
-    @served
     async def ChangePrompt(self, request: api.PromptChange, context: Context) -> Listing:
         return self.listings.refreshed(await self.prompts.change(request))
 
-    @served
     async def Answer(self, request: api.AnswerRequest, context: Context) -> Listing:
         return await self.control.forward(request, lambda relay: relay.agents.Answer)
 
-    @served
     async def Interrupt(self, request: api.InterruptRequest, context: Context) -> Listing:
         return await self.control.forward(request, lambda relay: relay.agents.Interrupt)

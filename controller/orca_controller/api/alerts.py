@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from orca_controller.alerts.rules import AlertRuleSync
+from orca_controller.api.base import Servicer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.store.requests import Placement, Requests
 from orca_proto import alert_rules
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1.alerts_pb2 import AlertListing, AlertRule, AlertRuleRequest
 from orca_proto.v1.model_pb2 import Empty
 
@@ -17,12 +18,11 @@ def _or_only(answer: AlertListing, rule: AlertRule) -> AlertListing:
 
 
 @dataclass
-class AlertsServicer:
+class AlertsServicer(Servicer):
     hosts: Hosts
     requests: Requests
     rules: AlertRuleSync
 
-    @served
     async def AddAlertRule(self, request: AlertRuleRequest, context: Context) -> AlertListing:
         rule = alert_rules.completed(request.rule)
 
@@ -35,7 +35,6 @@ class AlertsServicer:
         answer = await self.requests.once(request.request_id, request.rule, AlertListing, add, verb="add")
         return _or_only(answer, alert_rules.without_secrets(rule))
 
-    @served
     async def RemoveAlertRule(self, request: AlertRuleRequest, context: Context) -> AlertListing:
         async def remove(_: Placement) -> AlertListing:
             rule = self.rules.get(request.rule.id)
@@ -47,10 +46,8 @@ class AlertsServicer:
         )
         return _or_only(answer, AlertRule(id=request.rule.id))
 
-    @served
     async def ListAlertRules(self, request: Empty, context: Context) -> AlertListing:
         return await self.rules.listing()
 
-    @served
     async def TestAlertRule(self, request: AlertRuleRequest, context: Context) -> AlertListing:
         return await self.rules.test(self.rules.get(request.rule.id))

@@ -5,21 +5,21 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from orca_controller.api.progress import with_progress
+from orca_controller.api.base import Servicer, with_progress
 from orca_controller.conversations.job_move import Mover
 from orca_controller.conversations.queries import ConversationQueries
 from orca_controller.conversations.resuming import Resumer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.replicas.listing import Listings
 from orca_controller.store.requests import Placement, Requests
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.code_pb2 import Report
 from orca_proto.v1.controller_pb2 import Listing
 
 
 @dataclass
-class ConversationsServicer:
+class ConversationsServicer(Servicer):
     hosts: Hosts
     listings: Listings
     requests: Requests
@@ -27,7 +27,6 @@ class ConversationsServicer:
     resumer: Resumer
     mover: Mover
 
-    @served
     async def ReadTranscript(self, request: api.TranscriptRequest, context: Context) -> None:
         host, request.job, conversation = await self.queries.locate(request.job, request.host)
         request.MergeFrom(api.TranscriptRequest(conversation=conversation))
@@ -39,19 +38,15 @@ class ConversationsServicer:
                     block.at = host.clock.ours(block.at, time.time())
                 await context.write(page)
 
-    @served
     async def Search(self, request: api.SearchRequest, context: Context) -> api.Findings:
         return await self.queries.search(request)
 
-    @served
     async def CountUsage(self, request: api.UsageRequest, context: Context) -> api.UsageReport:
         return await self.queries.usage(request)
 
-    @served
     async def ListAccounts(self, request: api.AccountRequest, context: Context) -> api.AccountListing:
         return await self.queries.accounts(request)
 
-    @served
     async def ChangeAccount(self, request: api.AccountRequest, context: Context) -> Listing:
         async def place() -> Placement:
             await self.hosts.wake()
@@ -66,11 +61,9 @@ class ConversationsServicer:
 
         return await self.requests.once(request.request_id, request, Listing, change, place)
 
-    @served
     async def Resume(self, request: api.ResumeRequest, context: Context) -> Listing:
         return self.listings.refreshed(await self.resumer.resume(request))
 
-    @served
     async def Move(self, request: api.MoveRequest, context: Context) -> None:
         answer = await with_progress(context, partial(self.mover.move, request))
         await context.write(Report(listing=self.listings.refreshed(answer)))

@@ -2,38 +2,33 @@
 
 from dataclasses import dataclass
 
+from orca_controller.api.base import Servicer
 from orca_controller.auth.devices import DeviceRegistry, revoked
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1 import watching_pb2 as api
 from orca_proto.v1.model_pb2 import Empty, Text
 
 
 @dataclass
-class DevicesServicer:
+class DevicesServicer(Servicer):
     registry: DeviceRegistry
 
-    @served
     async def Pair(self, request: api.PairRequest, context: Context) -> api.Invitation:
         return await self.registry.invite(request)
 
-    @served
     async def ListDevices(self, request: Empty, context: Context) -> api.DeviceListing:
         return api.DeviceListing(devices=self.registry.views())
 
-    @served
     async def RevokeDevice(self, request: Text, context: Context) -> api.DeviceView:
         return await self.registry.revoke(request.text)
 
-    @served
     async def Announce(self, request: Text, context: Context) -> Empty:
         await self.registry.set_gateway(request.text)
         return Empty()
 
-    @served
     async def Vouch(self, request: api.ConnectionKeys, context: Context) -> api.ConnectionKeys:
         return api.ConnectionKeys(sealed=self.registry.prove_identity(request))
 
-    @served
     async def Admit(self, request: api.ConnectionKeys, context: Context) -> None:
         device, notice = await self.registry.identify(request)
         with self.registry.connected(device) as ticket:

@@ -8,6 +8,7 @@ from orca_controller.admin import file_transfer, forwarding
 from orca_controller.admin.doctor import Doctor
 from orca_controller.admin.host_admin import HostAdmin
 from orca_controller.admin.login_dialogue import LoginDialogue, LoginDialogues
+from orca_controller.api.base import Servicer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.replicas.listing import Listings
 from orca_controller.replicas.names import Names
@@ -15,7 +16,7 @@ from orca_controller.store.requests import Requests
 from orca_deploy.install import Installer
 from orca_machine.files.file_transfer import reporting
 from orca_proto import fetch_env
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1 import host_admin_pb2 as calls
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest
@@ -23,7 +24,7 @@ from orca_proto.v1.model_pb2 import Empty, Text
 
 
 @dataclass
-class HostAdminServicer:
+class HostAdminServicer(Servicer):
     hosts: Hosts
     listings: Listings
     names: Names
@@ -33,41 +34,32 @@ class HostAdminServicer:
     installer: Installer
     dialogues: LoginDialogues
 
-    @served
     async def AddHost(self, request: HostRequest, context: Context) -> None:
         await self._change("add", request, self.admin.add, context)
 
-    @served
     async def SetHost(self, request: HostRequest, context: Context) -> None:
         await self._change("set", request, self.admin.set, context)
 
-    @served
     async def LogIn(self, request: HostRequest, context: Context) -> None:
         await self._change("login", request, self.admin.log_in, context)
 
-    @served
     async def UpgradeHost(self, request: HostRequest, context: Context) -> None:
         await self._change("upgrade", request, self.admin.upgrade, context)
 
-    @served
     async def RemoveHost(self, request: HostRequest, context: Context) -> None:
         await self._change("remove", request, self.admin.remove, context)
 
-    @served
     async def AnswerLogin(self, request: calls.LoginAnswer, context: Context) -> Empty:
         self.dialogues.answer(request)
         return Empty()
 
-    @served
     async def ReadHostLog(self, request: HostRequest, context: Context) -> Text:
         session = await self.hosts.reach(request.name)
         return await session.admin.ReadOwnLog(Empty())
 
-    @served
     async def Diagnose(self, request: HostRequest, context: Context) -> calls.Diagnosis:
         return await self.doctor.diagnose(request.name)
 
-    @served
     async def BuildBundle(self, request: calls.BundleRequest, context: Context) -> calls.BundleFiles:
         env = fetch_env.applied(request.fetch_env, os.environ)
         paths = await self.installer.build_ahead(
@@ -75,20 +67,16 @@ class HostAdminServicer:
         )
         return calls.BundleFiles(paths=map(str, paths))
 
-    @served
     async def ListPorts(self, request: calls.PortRequest, context: Context) -> calls.Ports:
         session, job = await self.names.reach_host_or_job(request.place)
         return await session.admin.ListPorts(calls.PortRequest(place=job))
 
-    @served
     async def CheckForward(self, request: calls.PortRequest, context: Context) -> Text:
         return Text(text=await forwarding.check(self.names, request))
 
-    @served
     async def Tunnel(self, frames: AsyncIterator[calls.TunnelFrame], context: Context) -> None:
         await forwarding.tunnel(self.names, frames, context.write)
 
-    @served
     async def Copy(self, frames: AsyncIterator[calls.CopyFrame], context: Context) -> None:
         async with reporting(context.write) as send:
             await file_transfer.copy(self.names, self.requests, frames, send)

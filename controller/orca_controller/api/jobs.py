@@ -1,13 +1,18 @@
 """The Controller service. It only translates.
 
-A call that changes one job and is only passed on to its relay takes one line: see `JobControl.forward`.
-`ReadScreen` shows the same for a call that only reads.
+To add a call that changes one job and is only passed on to its relay, write:
+
+    async def Pause(self, request: job_calls.PauseRequest, context: Context) -> api.Listing:
+        return await self.control.forward(request, lambda relay: relay.jobs.Pause)
+
+For a call that only reads, follow `ReadScreen`.
 """
 
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
+from orca_controller.api.base import Servicer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.plans.plan_store import PlanStore
@@ -17,14 +22,14 @@ from orca_controller.replicas.job_replicas import JobReplicas
 from orca_controller.replicas.listing import Listings
 from orca_controller.replicas.names import Names
 from orca_proto import PROTOCOL, VERSION, rpc
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import job_calls_pb2 as job_calls
 from orca_proto.v1 import model_pb2 as model
 
 
 @dataclass
-class ControllerServicer:
+class ControllerServicer(Servicer):
     hosts: Hosts
     replicas: JobReplicas
     listings: Listings
@@ -35,59 +40,48 @@ class ControllerServicer:
     # Notices about the controller itself, which `ps` shows.
     notes: Callable[[], list[str]]
 
-    @served
     async def Status(self, request: model.Empty, context: Context) -> api.ControllerStatus:
         watched = self.plan_store.watched_branches()
         return api.ControllerStatus(pid=os.getpid(), version=VERSION, protocol=PROTOCOL, watched=watched)
 
-    @served
     async def List(self, request: api.ListRequest, context: Context) -> None:
         await self.hosts.wake()
         self.replicas.flush_soon()
         for page in self.listings.pages(request, self.notes()):
             await context.write(page)
 
-    @served
     async def ReadEvents(self, request: api.EventsRequest, context: Context) -> None:
         await self.hosts.wake()
         since = request.since if request.HasField("since") else None
         async for event in self.events.read(since, follow=request.follow, new=request.new):
             await context.write(event)
 
-    @served
     async def Wait(self, request: api.WaitRequest, context: Context) -> api.Listing:
         await self.hosts.wake()
         entries = await waiting.wait(request, self.replicas)
         self.replicas.flush_soon()
         return self.listings.of_jobs(entries)
 
-    @served
     async def StopJobs(self, request: api.StopRequest, context: Context) -> api.Listing:
         return self.listings.refreshed(await self.control.stop(request))
 
-    @served
     async def RemoveJobs(self, request: api.RemoveRequest, context: Context) -> api.Listing:
         return self.listings.refreshed(await self.control.remove(request))
 
-    @served
     async def SendInput(self, request: model.InputRequest, context: Context) -> api.Listing:
         return self.listings.refreshed(await self.control.send(request))
 
-    @served
     async def SignalJob(self, request: job_calls.SignalRequest, context: Context) -> api.Listing:
         return self.listings.refreshed(await self.control.signal(request))
 
-    @served
     async def ReadScreen(self, request: model.ScreenRequest, context: Context) -> model.Screen:
         session, request.job = await self.names.reach_job(request.job)
         return await session.jobs.ReadScreen(request)
 
-    @served
     async def ReadLog(self, request: model.LogRequest, context: Context) -> None:
         session, request.job = await self.names.reach_job(request.job)
         await session.forward(session.jobs.ReadLog(request), context.write)
 
-    @served
     async def Attach(self, messages: AsyncIterator[model.AttachInput], context: Context) -> None:
         first = await rpc.first(messages)
         session, first.open.job = await self.names.reach_job(first.open.job)
@@ -102,7 +96,6 @@ class ControllerServicer:
 
         await session.forward(call, context.write, write_input())
 
-    @served
     async def OpenAttachChannel(self, request: api.AttachChannelRequest, context: Context) -> None:
         session, job_id = await self.names.reach_job(request.job)
         async with session.attach_socket() as socket:

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from orca_controller.api.base import Servicer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.plans.model import Task
 from orca_controller.plans.plan_store import PlanStore
@@ -13,7 +14,7 @@ from orca_controller.replicas import listing
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.replicas.listing import Listings
 from orca_machine import clock
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1.hosts_pb2 import Host
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.plans_pb2 import InboxMessage
@@ -29,18 +30,14 @@ _GATHER_SECONDS = 0.03
 _ITEMS_PER_MESSAGE = 200
 
 
-@dataclass
 class _Follower:
     """Remembers what one follower has been told."""
 
-    hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
-    plan_store: PlanStore
-    # The plan store adds each task that changes.
-    touched: dict[Task, None]
-
-    def __post_init__(self) -> None:
+    def __init__(self, listings: Listings, plan_store: PlanStore, touched: dict[Task, None]) -> None:
+        """The plan store adds each task that changes to `touched`."""
+        self._listings = listings
+        self._plan_store = plan_store
+        self._touched = touched
         self._tasks: dict[Task, None] = {}
         self._messages: set[int] = set()
         self._jobs: dict[str, tuple[object, ...]] = {}
@@ -48,7 +45,7 @@ class _Follower:
         self._told_at = float("-inf")
 
     def news(self) -> list[OverviewChange]:
-        last = OverviewChange(hosts=map(self.listings.host_view, self.hosts))
+        last = OverviewChange(hosts=map(self._listings.host_view, self._listings.hosts))
         found: dict[str, list[Any]] = {
             "jobs": [entry.view() for entry in self._changed_jobs(last)],
             "tasks": [task.view() for task in self._changed_tasks(last)],
@@ -69,15 +66,15 @@ class _Follower:
     def _changed_tasks(self, change: OverviewChange) -> list[Task]:
         before = self._tasks
         self._tasks = dict.fromkeys(
-            task for plan in self.plan_store.plans.values() for task in plan.tasks.values()
+            task for plan in self._plan_store.plans.values() for task in plan.tasks.values()
         )
         change.removed_tasks.extend(task.name for task in before if task not in self._tasks)
-        changed = [task for task in self._tasks if task in self.touched or task not in before]
-        self.touched.clear()
+        changed = [task for task in self._tasks if task in self._touched or task not in before]
+        self._touched.clear()
         return changed
 
     def _new_messages(self, change: OverviewChange) -> list[InboxMessage]:
-        inbox = self.plan_store.inbox.values()
+        inbox = self._plan_store.inbox.values()
         unread = [message for message in inbox if not message.acknowledged or message.unanswered]
         before, self._messages = self._messages, {message.id for message in unread}
         change.removed_messages.extend(before - self._messages)
@@ -87,9 +84,9 @@ class _Follower:
         """A record is replaced and never edited, so comparing an unchanged one costs nothing."""
         before, self._jobs, changed = self._jobs, {}, []
         since = time.time() - listing.RECENT_SECONDS
-        for host in self.hosts:
+        for host in self._listings.hosts:
             doubt = host.liveness.doubt(clock.now())
-            for entry in self.replicas.on(host.name):
+            for entry in self._listings.replicas.on(host.name):
                 record = entry.record
                 if listing.is_listed(entry, since):
                     facts = (record, entry.corrections, entry.confirmed, entry.stop_grace, doubt)
@@ -109,18 +106,17 @@ def _steady(host: Host) -> Host:
 
 
 @dataclass
-class OverviewServicer:
+class OverviewServicer(Servicer):
     hosts: Hosts
     replicas: JobReplicas
     listings: Listings
     plan_store: PlanStore
 
-    @served
     async def Follow(self, request: Empty, context: Context) -> None:
         await self.hosts.wake()
         changes = self.replicas.changes  # plans announce their changes there too
         with self.plan_store.following() as touched:
-            follower = _Follower(self.hosts, self.replicas, self.listings, self.plan_store, touched)
+            follower = _Follower(self.listings, self.plan_store, touched)
             while True:
                 changed = changes.since_now()
                 for message in follower.news():

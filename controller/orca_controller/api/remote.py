@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from orca_controller.admin.login_dialogue import LoginDialogue, LoginDialogues, SendProgress
+from orca_controller.api.base import Servicer
 from orca_controller.hosts.session import PROBE_SECONDS
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest, LoginAnswer
 from orca_proto.v1.model_pb2 import Empty
@@ -23,34 +24,29 @@ class LocalDaemon(Protocol):
 
 
 @dataclass
-class UserSideServicer:
+class UserSideServicer(Servicer):
     daemon: LocalDaemon
     dialogues: LoginDialogues
 
-    @served
     async def UseServer(self, request: HostRequest, context: Context) -> None:
         await self.daemon.use_server(request.name, self.dialogues.open(request), context.write)
 
-    @served
     async def AnswerServerLogin(self, request: LoginAnswer, context: Context) -> Empty:
         self.dialogues.answer(request)
         return Empty()
 
-    @served
     async def DirectServer(self, request: ControllerCommand, context: Context) -> ControllerReport:
         return await self.daemon.direct(request)
 
 
 @dataclass
-class ServerSideServicer:
+class ServerSideServicer(Servicer):
     import_fleet: Callable[[FleetExport], Awaitable[list[str]]]
 
-    @served
     async def Attend(self, request: Empty, context: Context) -> None:
         while True:
             await context.write(Empty())
             await asyncio.sleep(PROBE_SECONDS)
 
-    @served
     async def ImportFleet(self, request: FleetExport, context: Context) -> Listing:
         return Listing(notices=await self.import_fleet(request))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from orca_controller.api.progress import with_progress
+from orca_controller.api.base import Servicer, with_progress
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.worktree_control import WorktreeControl
@@ -19,7 +19,7 @@ from orca_machine.git import packs
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
 from orca_machine.git.transfer import ObjectsServicer, Say
-from orca_proto.rpc import Context, served
+from orca_proto.rpc import Context
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.model_pb2 import Empty
@@ -40,7 +40,7 @@ def objects_servicer(repositories: Repositories, result_refs: ResultRefs) -> Obj
 
 
 @dataclass
-class ResultsServicer:
+class ResultsServicer(Servicer):
     """A worktree that names no host is the result of a task or a plan."""
 
     hosts: Hosts
@@ -51,24 +51,19 @@ class ResultsServicer:
     worktrees: WorktreeControl
     plan_results: PlanResults
 
-    @served
     async def Start(self, request: RunRequest, context: Context) -> None:
         await self._report(context, partial(self.starter.start, request))
 
-    @served
     async def ReadClone(self, request: api.CloneRequest, context: Context) -> api.Clone:
         session = await self.hosts.reach(request.host)
         return await session.worktrees.ReadClone(request)
 
-    @served
     async def CreateWorktree(self, request: RunRequest, context: Context) -> None:
         await self._report(context, partial(self.worktrees.create, request))
 
-    @served
     async def ListWorktrees(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
         return await self.finder.survey(request)
 
-    @served
     async def Locate(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
         found: list[api.WorktreeEntry] = []
         for name in request.names:
@@ -77,18 +72,15 @@ class ResultsServicer:
         distinct = {(each.host, each.worktree.id): each for each in found}
         return api.WorktreeListing(worktrees=distinct.values())
 
-    @served
     async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, context: Context) -> Listing:
         if request.id and not request.host:  # a task's worktree has gone already
             return Listing()
         return await self.worktrees.remove(request)
 
-    @served
     async def EmptyTrash(self, request: api.TrashRequest, context: Context) -> Empty:
         session = await self.hosts.reach(request.host)
         return await session.worktrees.EmptyTrash(request)
 
-    @served
     async def Diff(self, request: api.DiffRequest, context: Context) -> None:
         if request.worktree.host:
             session = await self.hosts.reach(request.worktree.host)
@@ -97,7 +89,6 @@ class ResultsServicer:
             async for part in self.plan_results.diff(request):
                 await context.write(part)
 
-    @served
     async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
         if request.host:
             session = await self.hosts.reach(request.host)
@@ -108,17 +99,14 @@ class ResultsServicer:
             result = await self.plan_results.collect(request.id)
         await context.write(api.Report(result=result))
 
-    @served
     async def Confirm(self, request: api.Confirmation, context: Context) -> Empty:
         await self.worktrees.confirm(request)
         return Empty()
 
-    @served
     async def MarkCheck(self, request: api.CheckMark, context: Context) -> Empty:
         session = await self.hosts.reach(request.worktree.host)
         return await session.worktrees.MarkCheck(request)
 
-    @served
     async def Sync(self, request: api.SyncRequest, context: Context) -> None:
         await self._report(context, partial(self.worktrees.sync, request))
 

@@ -2,7 +2,7 @@
 
     invited -> paired     once, by whoever first shows its token
     invited -> expired    when nobody has in time
-    any     -> revoked    by a person; for good
+    any     -> revoked    by the owner; for good
 
 A device proves itself with a box that only its own key could have made, around the keys of one
 connection. So nothing that a gateway sees is of use for another.
@@ -22,7 +22,7 @@ from nacl.public import Box, PrivateKey, PublicKey
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
 from orca_controller.store.requests import Placement, Requests, conflict
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Store, upsert
 from orca_machine.daemon.service import Changes
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError, unknown
@@ -233,13 +233,13 @@ class DeviceRegistry:
     def _mark_seen(self, device: DeviceView) -> None:
         device.seen_at = time.time()
         record = self._records[device.id].SerializeToString()
-        self._store.write_soon(*replacing(tables.devices, id=device.id, record=record))
+        self._store.write_soon(*upsert(tables.devices, id=device.id, record=record))
 
     async def _save(self, *records: DeviceRecord) -> None:
         """Also saves the key, so that it is on disk before anybody relies on it."""
-        statements = replacing(tables.pairing, id=1, secret=bytes(self._key), gateway=self._gateway)
+        statements = upsert(tables.pairing, id=1, secret=bytes(self._key), gateway=self._gateway)
         for record in records:
-            statements += replacing(tables.devices, id=record.view.id, record=record.SerializeToString())
+            statements += upsert(tables.devices, id=record.view.id, record=record.SerializeToString())
         await self._store.write(*statements)
 
 

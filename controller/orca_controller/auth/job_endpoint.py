@@ -7,24 +7,21 @@ identity never comes from the caller. That server checks each call against the p
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from google.protobuf.message import Message
-
-from orca_controller.auth.policy import JobPolicy, refusal
-from orca_controller.auth.proxy import CallGuard, GuardedProxy
+from orca_controller.auth.policy import JobGuard
+from orca_controller.auth.proxy import GuardedProxy
 from orca_controller.hosts.session import Session
 from orca_controller.jobs.grants import Grants
+from orca_controller.plans.results import PlanResults
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_machine.daemon import service
 from orca_machine.daemon.paths import DaemonPaths
 from orca_machine.daemon.service import Tasks
-from orca_proto import rpc, verbs
-from orca_proto.errors import Code, FleetError
+from orca_proto import rpc
+from orca_proto.errors import FleetError
 from orca_proto.v1.plans_pb2 import ControlFrame
 
 log = logging.getLogger(__name__)
@@ -32,40 +29,13 @@ log = logging.getLogger(__name__)
 # Open at once, from one job.
 _MOST_CONNECTIONS = 32
 _RETRY_SECONDS = 0.5
-# Failures that are certain to have started nothing.
-_REFUSED_WHOLE = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.CODE_MISSING, Code.NOT_ALLOWED)
-
-
-class _JobGuard(CallGuard):
-    """It needs no check for revocation, as the job's whole server stops when the job exits."""
-
-    def __init__(self, grants: Grants, policy: JobPolicy, job_id: str, name: str) -> None:
-        self.name = name
-        self._grants = grants
-        self._policy = policy
-        self._job = job_id
-        # The id of the request that has been paid for.
-        self._paid: str | None = None
-
-    async def check(self, request: Any, *, first: bool) -> None:
-        if (cost := self._policy.check(request)) and first:
-            await self._grants.spend(self._job, request.request_id, cost)
-            self._paid = request.request_id
-
-    def filter(self, answer: Message) -> bool:
-        return self._policy.filter(answer)
-
-    def failed(self, error: FleetError) -> None:
-        if self._paid is not None and error.code in _REFUSED_WHOLE:
-            self._grants.refund(self._job, self._paid)
 
 
 @dataclass
 class JobEndpoints:
     replicas: JobReplicas
     grants: Grants
-    # Takes a job's id.
-    policy_for: Callable[[str], JobPolicy]
+    plan_results: PlanResults
     paths: DaemonPaths
     tasks: Tasks
 
@@ -88,16 +58,11 @@ class JobEndpoints:
         jobs = [(grant.host, job) for job, grant in self.grants.by_job.items() if job not in self._served]
         return [entry for entry in self.replicas.placed(jobs) if entry.confirmed]
 
-    def _guard(self, job_id: str, path: str) -> CallGuard:
-        name = path.removeprefix("/orca.v1.")
-        if not verbs.may_call(verbs.JOB, name):
-            raise refusal("do that: it is a person's to do")
-        return _JobGuard(self.grants, self.policy_for(job_id), job_id, name)
-
     async def _serve(self, entry: JobEntry) -> None:
         path = self.paths.runtime / f"link-{entry.record.id}.sock"
         channel, server = rpc.channel(self.paths.socket), rpc.server(path)
-        server.add_generic_rpc_handlers([GuardedProxy(channel, "", partial(self._guard, entry.record.id))])
+        guard_for = partial(JobGuard, self.replicas, self.grants, self.plan_results, entry.record.id)
+        server.add_generic_rpc_handlers([GuardedProxy(channel, "", guard_for)])
         await server.start()
         try:
             await service.race(

@@ -9,10 +9,11 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from orca_controller.auth.proxy import CallGuard
 from orca_controller.jobs.grants import Grants
 from orca_controller.plans.results import PlanResults
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
-from orca_proto import request_ids
+from orca_proto import request_ids, verbs
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
@@ -21,9 +22,11 @@ from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import Project
 
 _TASK_VERBS = (plans_pb2.TaskChange.RETRY, plans_pb2.TaskChange.CANCEL, plans_pb2.TaskChange.REMOVE)
+# Failures that are certain to have started nothing.
+_REFUSED_WHOLE = (Code.BAD_INPUT, Code.NOT_FOUND, Code.NAME_TAKEN, Code.CODE_MISSING, Code.NOT_ALLOWED)
 
 
-def refusal(what: str) -> FleetError:
+def _refusal(what: str) -> FleetError:
     return FleetError(Code.NOT_ALLOWED, f"this job may not {what}", "`orca-fleet guide` says what it may do.")
 
 
@@ -48,26 +51,39 @@ def _keep_only(items: Any, is_kept: Callable[[Any], bool]) -> None:
             del items[index]
 
 
-class JobPolicy:
-    def __init__(self, replicas: JobReplicas, grants: Grants, plan_results: PlanResults, job_id: str) -> None:
+class JobGuard(CallGuard):
+    """It needs no check for revocation, as the job's whole server stops when the job exits."""
+
+    def __init__(
+        self, replicas: JobReplicas, grants: Grants, plan_results: PlanResults, job_id: str, path: str
+    ) -> None:
+        self.name = path.removeprefix("/orca.v1.")
+        if not verbs.may_call(verbs.JOB, self.name):
+            raise _refusal("do that: it is a person's to do")
         self._replicas = replicas
         self._grants = grants
         self._plan_results = plan_results
         self._job = job_id
         self._grant = grants.by_job[job_id]
+        # The id of the request that has been paid for.
+        self._paid: str | None = None
 
-    def check(self, request: Message) -> int:
-        """Raises, or completes the request and returns how many jobs and tasks it would start."""
+    async def check(self, request: Any, *, first: bool) -> None:
         caller = self._replicas.get(self._grant.host, self._job)
         if caller is None or caller.exited:
-            raise refusal("do anything: it has exited")
+            raise _refusal("do anything: it has exited")
         cost = self._complete(request)
         for message in _walk(request):
             self._check_references(message)
-        return cost
+        if cost and first:
+            await self._grants.spend(self._job, request.request_id, cost)
+            self._paid = request.request_id
+
+    def failed(self, error: FleetError) -> None:
+        if self._paid is not None and error.code in _REFUSED_WHOLE:
+            self._grants.refund(self._job, self._paid)
 
     def filter(self, answer: Message) -> bool:
-        """Removes what is not the caller's. Returns whether anything is left to send."""
         if isinstance(answer, controller_pb2.Event):
             entry = self._replicas.get(answer.host, answer.job_id)
             return entry is not None and self._owns(entry)
@@ -82,6 +98,7 @@ class JobPolicy:
         return True
 
     def _complete(self, request: Any) -> int:
+        """Fills in the caller, and returns how many jobs and tasks the request would start."""
         grant = self._grant
         default = grant.host if grant.host in grant.hosts else grant.hosts[0]
         if getattr(request, "request_id", ""):
@@ -92,7 +109,7 @@ class JobPolicy:
             request.host = request.host or default
         elif isinstance(request, plans_pb2.TaskChange):
             if request.verb not in _TASK_VERBS:
-                raise refusal("open a gate or abandon a task")
+                raise _refusal("open a gate or abandon a task")
             return int(request.verb == plans_pb2.TaskChange.RETRY)
         elif isinstance(request, plans_pb2.DispatchRequest):
             request.plan.owner = self._job
@@ -114,9 +131,9 @@ class JobPolicy:
         self._check_jobs(list(_texts(message, "job", "jobs", "beside_job", "terminal")))
         for host in _texts(message, "host", "hosts"):
             if host not in self._grant.hosts:
-                raise refusal(f"use {host}, only {', '.join(self._grant.hosts)}")
+                raise _refusal(f"use {host}, only {', '.join(self._grant.hosts)}")
         if isinstance(message, Project) and (message.clone or not message.id.startswith(f"job-{self._job}-")):
-            raise refusal("use another repository than its own")
+            raise _refusal("use another repository than its own")
         if isinstance(message, code_pb2.WorktreeRef | code_pb2.RemoveWorktreeRequest):
             self._check_worktree(message.host, message.id)
         if isinstance(message, code_pb2.Stored):
@@ -141,7 +158,7 @@ class JobPolicy:
         entry = self._replicas.get(host, worktree_id)
         is_own_result = not host and self._plan_results.owner(worktree_id) == self._job
         if not (self._owns(entry) if entry else is_own_result):
-            raise refusal("use a worktree that it did not make")
+            raise _refusal("use a worktree that it did not make")
 
     def _owns(self, entry: JobEntry) -> bool:
         return self._is_child(entry.host.name, entry.record.parent)

@@ -1,7 +1,7 @@
 """Moving a job to another host. The two relays record each stage, so nothing is kept here.
 
     preparing            the source holds the lease for the move, and the target says if it could start it
-    old owner stopped    its work and its conversation are carried over
+    old owner stopped    its work and its conversation are copied to the target
     new owner proving    the target starts it
     recovering           that was not answered, so the target is asked again, for as long as it takes
     manual recovery      the target has been removed from our hosts, so only the user can decide
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 # Between tries to settle a move that broke off.
 _SETTLE_SECONDS = 1.0
 # An earlier relay can neither send nor receive a job's queued prompts.
-_CARRIES_PROMPTS = "0.2.0"
+_FIRST_VERSION_WITH_PROMPTS = "0.2.0"
 
 
 def for_target(moving: MovingJob, request: MoveRequest, entry: JobEntry, handoff: wire.Handoff) -> MovingJob:
@@ -65,7 +65,7 @@ def for_target(moving: MovingJob, request: MoveRequest, entry: JobEntry, handoff
 
 def _check_version(host: str, version: str) -> None:
     """Also for a job with no prompt queued, as one may come before the agent has stopped."""
-    if is_newer(_CARRIES_PROMPTS, version):
+    if is_newer(_FIRST_VERSION_WITH_PROMPTS, version):
         raise FleetError(
             Code.FAILED,
             f"the relay of {host} is version {names.printable(version)}, which would lose queued prompts",
@@ -148,7 +148,8 @@ class Mover:
         name, notices = entry.record.name, []
         failure = FleetError(Code.FAILED, "the move broke off", "Move it again, with a new request id.")
         try:
-            notices = await self._transfer(entry, target, order, request, say) if request else []
+            if request:
+                notices = await self._transfer(entry, target, order, request, say)
         except FleetError as error:
             failure = error
         try:
@@ -206,7 +207,7 @@ class Mover:
         if work.unfinished or work.stray_pins:
             pins = f"it pins {some(work.stray_pins)} at a commit that only {source.host} has"
             fault = f"it is in the middle of a {work.unfinished}" if work.unfinished else pins
-            raise FleetError(Code.FAILED, f"its work cannot go along: {fault}", "Mend that there first.")
+            raise FleetError(Code.FAILED, f"its work cannot go along: {fault}", "Fix that there first.")
         moving.work.CopyFrom(work)
         pinned = await self.repositories.submodules_at(origin, work.commit)
         del origin.submodules[:]
@@ -247,9 +248,9 @@ class Mover:
             arrived = answer.HasField("job")
         except FleetError:
             if recorded.id == handoff.id and recorded.stage >= wire.HANDOFF_NEW_OWNER_PROVING:
-                now = wire.HANDOFF_RECOVERING if target else wire.HANDOFF_MANUAL_RECOVERY
-                if now != recorded.stage:
-                    await self._advance(source, order, now)
+                stage = wire.HANDOFF_RECOVERING if target else wire.HANDOFF_MANUAL_RECOVERY
+                if stage != recorded.stage:
+                    await self._advance(source, order, stage)
                 raise
         if target and not arrived and (noted := self.replicas.get(target.name, handoff.id)):
             self.replicas.remove(noted)
@@ -258,6 +259,7 @@ class Mover:
 
 
 async def _pieces(source: Session, order: HandoffRequest) -> AsyncGenerator[MoveChunk, None]:
+    """A generator, so that an error of the target's is not put down to the source."""
     with source.stream(source.conversations.ReadParcel(order)) as pieces:
         async for piece in pieces:
             yield piece

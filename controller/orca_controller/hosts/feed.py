@@ -7,8 +7,8 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.relay_pb2 import Mutation, Snapshot
 
-# Far more than a host can run or a person keep. It bounds what a faulty relay can make us hold.
-JOBS_A_HOST = 100_000
+# Far more than a host can run or a user keep. It bounds what a faulty relay can make us hold.
+MOST_JOBS_PER_HOST = 100_000
 
 
 class Update(NamedTuple):
@@ -42,8 +42,8 @@ class FeedReader:
 
     def snapshot(self, part: Snapshot) -> Update | None:
         self._parts += map(_checked, part.jobs)
-        if len(self._parts) > JOBS_A_HOST:
-            raise _broken(f"more than {JOBS_A_HOST} jobs")
+        if len(self._parts) > MOST_JOBS_PER_HOST:
+            raise _broken(f"more than {MOST_JOBS_PER_HOST} jobs")
         if not part.last:
             return None
         self.epoch, self.revision = part.epoch, part.revision

@@ -8,11 +8,11 @@ _LEAST_STEP_SECONDS = 10.0
 
 class HostClock:
     def __init__(self) -> None:
-        # The host's clock less ours.
+        # The host's clock minus ours.
         self.offset = 0.0
-        # When that was last borne out, on our clock.
+        # When that was last confirmed, on our clock.
         self._checked_at: float | None = None
-        # The offset before the host's clock was last set, and when that one was last borne out.
+        # The offset before the host's clock was last set, and when that one was last confirmed.
         self._former: tuple[float, float] | None = None
 
     def observe(self, reading: float, earliest: float, latest: float) -> None:
@@ -26,7 +26,7 @@ class HostClock:
         self._checked_at = earliest
 
     def ours(self, at: float, now: float) -> float:
-        """For something that has happened. 0 is no time, and stays so."""
+        """Converts a time in the past. 0 means "not set", and stays 0."""
         if not at:
             return 0.0
         found, latest = at - self.offset, now + TOLERANCE_SECONDS

@@ -9,7 +9,7 @@ from orca_controller.hosts.host import REACH_SECONDS, Host, HostConfig, HostList
 from orca_controller.hosts.session import Session
 from orca_controller.links.base import HostLink
 from orca_controller.store import tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Store, upsert
 from orca_machine import clock
 from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError, unknown
@@ -76,7 +76,7 @@ class Hosts:
     async def put(self, config: HostConfig) -> Host:
         host = self._hosts.get(config.name) or Host(config, self._dialer, self._listener, None)
         await self._store.write(
-            *replacing(
+            *upsert(
                 tables.hosts,
                 name=config.name,
                 settings=config.settings.SerializeToString(),

@@ -11,11 +11,11 @@ from google.protobuf.message import Message
 
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session, SizedMessage
-from orca_controller.jobs.outcomes import gather_outcomes
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.replicas.listing import Listings
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.daemon.service import Tasks
+from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.controller_pb2 import Listing, RemoveRequest, StopRequest
 from orca_proto.v1.job_calls_pb2 import SignalRequest
@@ -47,6 +47,15 @@ class JobRequest(Request, SizedMessage, Protocol):
 
 
 _JobRequest = TypeVar("_JobRequest", bound=JobRequest)
+
+
+async def gather_outcomes(actions: Iterable[Awaitable[list[str]]]) -> Listing:
+    """Each action returns notices. The first failure is the listing's error, and the others are notices."""
+    outcomes = await asyncio.gather(*actions, return_exceptions=True)
+    errors = [rpc.explain(outcome) for outcome in outcomes if isinstance(outcome, BaseException)]
+    notices = [notice for outcome in outcomes if isinstance(outcome, list) for notice in outcome]
+    notices += [error.message for error in errors[1:]]
+    return Listing(notices=notices, error=rpc.to_wire(errors[0]) if errors else None)
 
 
 class JobControl:

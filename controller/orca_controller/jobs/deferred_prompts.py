@@ -14,7 +14,7 @@ from functools import partial
 from orca_controller.hosts.session import Session
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.store import tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Store, upsert
 from orca_machine.daemon import service
 from orca_machine.daemon.service import Tasks
 from orca_proto import plurals, request_ids
@@ -190,7 +190,7 @@ class DeferredPrompts:
 
     async def _save(self, kept: Deferred) -> None:
         record, host = kept.record.SerializeToString(), kept.entry.host.name
-        await self._store.write(*replacing(tables.prompts, position=kept.position, host=host, record=record))
+        await self._store.write(*upsert(tables.prompts, position=kept.position, host=host, record=record))
 
     def _show(self, entry: JobEntry) -> None:
         """Puts the job's last prompt into its status, as the host does not know of that prompt."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from orca_controller.store import tables
-from orca_controller.store.store import Statement, Store, replacing
+from orca_controller.store.store import Statement, Store, upsert
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.plans_pb2 import Grant
@@ -81,4 +81,4 @@ class Grants:
 
     @staticmethod
     def _statements(job_id: str, grant: Grant) -> list[Statement]:
-        return replacing(tables.grants, job=job_id, record=grant.SerializeToString())
+        return upsert(tables.grants, job=job_id, record=grant.SerializeToString())

@@ -14,9 +14,8 @@ from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
 from orca_controller.jobs import fan_out
-from orca_controller.jobs.control import JobControl
+from orca_controller.jobs.control import JobControl, gather_outcomes
 from orca_controller.jobs.grants import Grants
-from orca_controller.jobs.outcomes import gather_outcomes
 from orca_controller.jobs.placement import Placer
 from orca_controller.jobs.replacing import Replacement
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
@@ -188,10 +187,10 @@ class Starter:
             job=job_id, name=name, unnamed=not request.name, replace=request.replace, intent=request.intent
         )
         intent = start.intent
+        if intent.WhichOneof("workspace") in ("new_worktree", "worktree"):
+            return start
         if intent.beside_job:
             intent.beside_job = self.replicas.resolve(intent.beside_job).record.id
-        elif intent.WhichOneof("workspace") in ("new_worktree", "worktree"):
-            pass
         elif host.name == LOCAL and not intent.folder.startswith(b"~"):
             intent.folder = os.path.join(request.caller_folder, intent.folder)
         elif intent.agent.agent and not intent.WhichOneof("workspace"):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.jobs.outcomes import gather_outcomes
+from orca_controller.jobs.control import gather_outcomes
 from orca_controller.jobs.placement import Placer
 from orca_controller.replicas.job_replicas import JobReplicas
 from orca_controller.replicas.listing import Listings

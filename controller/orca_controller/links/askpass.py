@@ -1,4 +1,4 @@
-"""Putting the questions of OpenSSH's own client to the person, by way of SSH_ASKPASS."""
+"""Putting the questions of OpenSSH's own client to the user, by way of SSH_ASKPASS."""
 
 import asyncio
 import contextlib
@@ -14,11 +14,11 @@ from orca_proto.names import printable, shown
 
 _HELPER = """
 import os, socket, sys
-with socket.socket(socket.AF_UNIX) as line:
-    line.connect(os.environ["ORCA_FLEET_ASKPASS"])
-    line.sendall(os.fsencode(os.environ.get("SSH_ASKPASS_PROMPT", "") + "\\n" + sys.argv[1]))
-    line.shutdown(socket.SHUT_WR)
-    answer = line.makefile("rb").read()
+with socket.socket(socket.AF_UNIX) as connection:
+    connection.connect(os.environ["ORCA_FLEET_ASKPASS"])
+    connection.sendall(os.fsencode(os.environ.get("SSH_ASKPASS_PROMPT", "") + "\\n" + sys.argv[1]))
+    connection.shutdown(socket.SHUT_WR)
+    answer = connection.makefile("rb").read()
 sys.stdout.buffer.write(answer)
 sys.exit(not answer)
 """
@@ -32,7 +32,7 @@ def write_helper(path: Path) -> Path:
 
 
 async def _reply(login: Login, kind: str, question: str) -> str | None:
-    """None gives the login up. An empty password in its place would count against the account."""
+    """None abandons the login. Sending an empty password instead would count as a failed attempt."""
     if kind == "none":  # no question: a key wants to be touched
         login.tell(printable(question).strip())
         return ""
@@ -48,7 +48,7 @@ async def _reply(login: Login, kind: str, question: str) -> str | None:
 async def serving(
     helper: Path, runtime: Path, login: Login, give_up: Callable[[], object]
 ) -> AsyncIterator[dict[str, str]]:
-    """Gives the variables under which ssh, and any ssh that it starts, asks here."""
+    """Yields the environment variables that make ssh, and any ssh that it starts, ask us."""
     path = runtime / f"link-{os.urandom(4).hex()}.sock"
     replies: list[asyncio.Task[None]] = []
 

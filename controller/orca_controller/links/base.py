@@ -28,7 +28,7 @@ class HostLink:
     opens_sockets = False
     # The user's config asks for their ssh-agent on the host.
     forwards_agent = False
-    # What the user should know of how it was made.
+    # Notices for the user about how it was made.
     notes: Sequence[str] = ()
     # The relay, if it has just been started over this link.
     started: Started | None = None
@@ -49,7 +49,7 @@ class HostLink:
 
     @property
     def is_logged_in(self) -> bool:
-        """It holds a login that is worth keeping while the relay restarts."""
+        """Whether it holds a login that is worth keeping while the relay restarts."""
         return False
 
     async def forbids(self, port: int) -> bool:
@@ -64,8 +64,8 @@ class HostLink:
 
 
 @contextlib.asynccontextmanager
-async def through(argv: Sequence[str], env: Mapping[str, str] | None = None) -> AsyncIterator[Command]:
-    """A program here whose stdio is that of a shell on the host."""
+async def shell_through(argv: Sequence[str], env: Mapping[str, str] | None = None) -> AsyncIterator[Command]:
+    """Runs a program on this machine whose stdio is that of a shell on the host."""
 
     async def wait() -> int | None:
         status = await program.wait()

@@ -4,7 +4,7 @@ import os
 import shlex
 from contextlib import AbstractAsyncContextManager
 
-from orca_controller.links.base import HostLink, Transport, through
+from orca_controller.links.base import HostLink, Transport, shell_through
 from orca_deploy.link import Command
 from orca_proto.errors import Code, FleetError
 
@@ -31,10 +31,10 @@ class CommandLink(HostLink):
         self._argv = argv
 
     def shell(self) -> AbstractAsyncContextManager[Command]:
-        return through(self._argv)
+        return shell_through(self._argv)
 
     def no_shell(self, said: str) -> FleetError:
-        """Its failures cannot be told apart, and a pod or a network may well come back."""
+        """A command's failures cannot be told apart, and a pod or a network may come back, so we retry."""
         return FleetError(
             Code.UNREACHABLE,
             f"{os.path.basename(self._argv[0])} gave no shell{f': {said}' if said else ''}",

@@ -25,7 +25,7 @@ def _load(path: Path) -> asyncssh.SSHKnownHosts:
 
 
 class HostKeys(asyncssh.SSHClient):
-    """The decision for one connection. Making one reads files."""
+    """Checks the host's key for one connection. The constructor reads files."""
 
     def __init__(self, config: SshConfig, login: Login) -> None:
         self.refusal: FleetError | None = None
@@ -41,8 +41,9 @@ class HostKeys(asyncssh.SSHClient):
             matches = _load(path).match(config.key_name, "", config.key_port)
             if matches[0] and not self._trusted:
                 self._source = path
-            for keys, more in zip((self._trusted, self._authorities, self.revoked), matches[:3], strict=True):
-                keys.extend(more)
+            self._trusted += matches[0]
+            self._authorities += matches[1]
+            self.revoked += matches[2]
 
     def algorithms(self) -> list[str]:
         """Those of the known keys first, then all others, so that a key of a new type is seen too."""
@@ -54,7 +55,7 @@ class HostKeys(asyncssh.SSHClient):
         return [algorithm.decode() for algorithm in dict.fromkeys([*certificates, *known, *usable])]
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        """asyncssh is told of no trusted key, as it would then hear of no other type; so it always asks."""
+        """Always called, as asyncssh is given no trusted keys: it would then negotiate only their types."""
         if key in self._trusted or key == self._accepted:
             return True
         offered = key.get_fingerprint()
@@ -95,9 +96,11 @@ class HostKeys(asyncssh.SSHClient):
         path = self._config.user_known_hosts[0]
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            unfinished = path.is_file() and path.read_bytes()[-1:] not in (b"", b"\n")
+            line = name + b" " + self._accepted.export_public_key()
+            if path.is_file() and path.read_bytes()[-1:] not in (b"", b"\n"):
+                line = b"\n" + line
             with path.open("ab") as file:
-                file.write(b"\n" * unfinished + name + b" " + self._accepted.export_public_key())
+                file.write(line)
         except OSError as error:
             raise FleetError(
                 Code.FAILED,

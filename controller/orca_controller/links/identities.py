@@ -1,4 +1,4 @@
-"""Proving who we are to a server, as ssh would: keys and certificates first, then what a person types."""
+"""Proving who we are to a server, as ssh would: keys and certificates first, then what the user types."""
 
 import asyncio
 import contextlib
@@ -10,9 +10,11 @@ from typing import Any
 import asyncssh
 
 from orca_controller.links.host_keys import HostKeys
-from orca_controller.links.login import LeftToSsh, Login
+from orca_controller.links.login import Login, NeedsOpenSsh
 from orca_controller.links.ssh_config import SshConfig, has_keychain
 from orca_proto.errors import Code, FleetError
+
+_TYPED = "what you typed"
 
 
 class _LockedKey(asyncssh.SSHKeyPair):
@@ -40,7 +42,7 @@ class _Keys(list[asyncssh.SSHKeyPair]):
         return True
 
 
-def _public_half(path: Path) -> asyncssh.SSHKey | None:
+def _public_key(path: Path) -> asyncssh.SSHKey | None:
     for source in (Path(f"{path}.pub"), path):
         with contextlib.suppress(OSError, ValueError):
             return asyncssh.read_public_key(source)
@@ -59,18 +61,18 @@ def _with_certificates(
 
 
 class Client(HostKeys):
-    """The decisions for one connection. Making one reads files."""
+    """Answers asyncssh for one connection. The constructor reads files."""
 
-    def __init__(self, config: SshConfig, login: Login, may_leave_to_ssh: bool) -> None:
+    def __init__(self, config: SshConfig, login: Login, may_fall_back: bool) -> None:
         super().__init__(config, login)
-        self._may_leave_to_ssh = may_leave_to_ssh
+        self._may_fall_back = may_fall_back
         # What became of each file, and what else was offered.
         self.tried: list[str] = []
         self._keys = _Keys()
         self._public: list[asyncssh.SSHKey] = []
         self._certificates: list[asyncssh.SSHCertificate] = []
-        # Locked, in an old format that shows no public half.
-        self._sealed: list[Path] = []
+        # These are in an old format that encrypts the public key too.
+        self._locked_without_public_key: list[Path] = []
         self._tries = dict.fromkeys(("password", "keyboard-interactive"), config.password_prompts)
         self._given_up = False
         self._preface = ""
@@ -81,9 +83,10 @@ class Client(HostKeys):
         self._keys += locked
 
     def _load(self, path: Path) -> list[asyncssh.SSHKeyPair]:
-        """Returns what has to wait until the keys that need no person have been tried."""
-        public = _public_half(path)
-        self._public += filter(None, [public])
+        """Returns the keys that need a passphrase, which are tried after the others."""
+        public = _public_key(path)
+        if public:
+            self._public.append(public)
         try:
             (pair,) = asyncssh.load_keypairs([asyncssh.read_private_key(path)])
         except (OSError, ValueError) as error:  # like ssh, skip what cannot be used
@@ -91,7 +94,8 @@ class Client(HostKeys):
             self.tried.append(str(path) if locked else f"{path} (skipped: {error})")
             if locked and public:
                 return _with_certificates(_LockedKey(path, public, self), self._certificates)
-            self._sealed += [path] * locked
+            if locked:
+                self._locked_without_public_key.append(path)
         else:
             self.tried.append(str(path))
             self._keys += _with_certificates(pair, self._certificates)
@@ -100,10 +104,10 @@ class Client(HostKeys):
     def options(self) -> dict[str, Any]:
         config = self._config
         use_agent = bool(config.agent) and (bool(self._public) or not config.identities_only)
-        self.tried += ["ssh-agent"] * use_agent
-        wanted = [each.public_data for each in self._public] + [
-            each.public_data for each in self._certificates
-        ]
+        if use_agent:
+            self.tried.append("ssh-agent")
+        wanted = [key.public_data for key in self._public]
+        wanted += [certificate.public_data for certificate in self._certificates]
         return {
             "client_keys": self._keys,
             "agent_path": config.agent if use_agent else None,
@@ -112,8 +116,8 @@ class Client(HostKeys):
         }
 
     async def unlock(self, path: Path) -> asyncssh.SSHKey | None:
-        if self._may_leave_to_ssh and (because := await self._why_ssh_should_unlock(path)):
-            self.refusal = LeftToSsh(FleetError(Code.AUTH_FAILED, f"{path} has a passphrase"), because)
+        if self._may_fall_back and (because := await self._why_ssh_should_unlock(path)):
+            self.refusal = NeedsOpenSsh(FleetError(Code.AUTH_FAILED, f"{path} has a passphrase"), because)
             self._given_up = True
             return None
         for _ in range(self._config.password_prompts):
@@ -132,12 +136,12 @@ class Client(HostKeys):
         return ""
 
     def auth_banner_received(self, msg: str, lang: str) -> None:
-        """Some hold the address at which the login is to be approved."""
+        """Some banners hold the address at which the login is to be approved."""
         self._login.tell(msg)
 
     async def public_key_auth_requested(self) -> Sequence[asyncssh.SSHKeyPair] | None:
-        while self._sealed:
-            if key := await self.unlock(self._sealed.pop(0)):
+        while self._locked_without_public_key:
+            if key := await self.unlock(self._locked_without_public_key.pop(0)):
                 return _with_certificates(asyncssh.load_keypairs([key])[0], self._certificates)
         return None
 
@@ -172,5 +176,6 @@ class Client(HostKeys):
     async def _ask(self, question: str, echo: bool = False) -> str | None:
         answer = await self._login.answer(question, echo=echo)
         self._given_up = answer is None
-        self.tried += ["what you typed"] * (answer is not None and "what you typed" not in self.tried)
+        if answer is not None and _TYPED not in self.tried:
+            self.tried.append(_TYPED)
         return answer

@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
 
-from orca_controller.links.base import HostLink, Transport, through
+from orca_controller.links.base import HostLink, Transport, shell_through
 from orca_deploy.link import Command, Reader, Writer
 from orca_machine.daemon.inheritance import NO_LOGIN_VARIABLE
 from orca_proto.errors import Code, FleetError
@@ -37,7 +37,7 @@ class LocalLink(HostLink):
         if sys.platform == "darwin":
             with contextlib.suppress(OSError):
                 env["TMPDIR"] = os.confstr(_CS_DARWIN_USER_TEMP_DIR) or "/tmp"
-        async with through(["/bin/sh"], env) as command:
+        async with shell_through(["/bin/sh"], env) as command:
             yield command
 
     @contextlib.asynccontextmanager

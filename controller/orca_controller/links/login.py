@@ -1,4 +1,4 @@
-"""The person behind a dial, if there is one. Their answers pass through, and are kept nowhere."""
+"""One attempt to log in, and the questions that it asks the user. Their answers are never stored."""
 
 import asyncio
 import contextlib
@@ -10,20 +10,20 @@ from orca_machine import clock
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
-# Takes a question and whether its answer may be shown. None means that the person has gone.
+# Takes a question and whether its answer may be shown. None means that the user has gone.
 Ask = Callable[[str, bool], Awaitable[str | None]]
 
-# For the parts of a handshake that no person is waited for in.
+# For a handshake, not counting the time that the user takes to answer.
 HANDSHAKE_SECONDS = 30.0
-# A server may ask what it likes, but not at any length.
+# Bounds the length of a server's question.
 _QUESTION_LIMIT = 4000
 
 
 class InteractionNeeded(FleetError):
-    """Nothing is wrong but that nobody was there."""
+    """The login asked a question, and nobody was there to answer it."""
 
 
-class LeftToSsh(FleetError):
+class NeedsOpenSsh(FleetError):
     """OpenSSH's own client can do what asyncssh could not, for the reason `because`."""
 
     def __init__(self, error: FleetError, because: str) -> None:
@@ -33,19 +33,19 @@ class LeftToSsh(FleetError):
 
 @dataclass
 class Login:
-    # What they have allowed for a host that is not in known_hosts.
+    # What the user has allowed for a host that is not in known_hosts.
     any_new_key: bool = False
     fingerprint: str = ""
     ask: Ask | None = None
     tell: Callable[[str], None] = lambda _: None
-    # The host is needed, and not only looked at.
+    # A command needs the host, so a stopped WSL distribution may be started.
     wake: bool = False
     questions: int = 0
     # The last question that nobody answered.
     unanswered: str = ""
     # Nobody gave the passphrase of some key.
     key_stayed_locked: bool = False
-    # What the agent held as the dial began.
+    # The keys that ssh-agent held when the dial began.
     agent: AgentKeys | None = None
     began: float = field(default_factory=clock.now)
     _deadlines: list[asyncio.Timeout] = field(default_factory=list)
@@ -68,8 +68,8 @@ class Login:
         return answer
 
     @contextlib.asynccontextmanager
-    async def patience(self) -> AsyncIterator[None]:
-        """A time limit that stands still while a person is asked."""
+    async def time_limit(self) -> AsyncIterator[None]:
+        """A time limit that stands still while the user is being asked."""
         async with asyncio.timeout(HANDSHAKE_SECONDS) as deadline:
             self._deadlines.append(deadline)
             try:
@@ -77,7 +77,7 @@ class Login:
             finally:
                 self._deadlines.remove(deadline)
 
-    def needed(self) -> FleetError:
+    def interaction_needed(self) -> FleetError:
         agent = ", or load the key with ssh-add" if self.key_stayed_locked else ""
         return InteractionNeeded(
             Code.AUTH_FAILED,

@@ -1,6 +1,6 @@
 """Connections that OpenSSH's own client makes: to a host under the `openssh` transport, and to jump hosts.
 
-Each is a ControlMaster, so a person logs in once however many commands follow: the user's own where one
+Each is a ControlMaster, so the user logs in once however many commands follow: the user's own where one
 runs, and otherwise one of ours.
 """
 
@@ -9,19 +9,19 @@ import contextlib
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from orca_controller.links import askpass, transport_process
-from orca_controller.links.base import HostLink, Transport, through
+from orca_controller.links.base import HostLink, Transport, shell_through
 from orca_controller.links.login import Login
 from orca_controller.links.ssh_config import Destination, SshConfig
 from orca_controller.links.transport_process import TransportProcess
 from orca_deploy.link import Command
 from orca_machine import programs
 
-# What a config may have for interactive logins, and ours must not.
+# Turns off what a config may set for interactive logins.
 _PLAIN = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no")
 # Notices a black hole in 8 s.
 _KEEPALIVE = ("-oServerAliveInterval=2", "-oServerAliveCountMax=3")
@@ -34,9 +34,9 @@ _REFUSAL_SECONDS = 2.0
 
 class Master:
     def __init__(
-        self, to: Destination, carrier: TransportProcess | None = None, path: Path | None = None
+        self, to: Destination, process: TransportProcess | None = None, path: Path | None = None
     ) -> None:
-        self.carrier = carrier
+        self.process = process
         self.users = 0
         self._to = to
         self._path = path
@@ -49,11 +49,11 @@ class Master:
 
     @property
     def runs(self) -> bool:
-        return bool(self.carrier and self.carrier.runs)
+        return bool(self.process and self.process.runs)
 
     def close(self) -> None:
-        if self.carrier and self._path:
-            self.carrier.end()
+        if self.process and self._path:
+            self.process.end()
             self._path.unlink(missing_ok=True)
 
 
@@ -77,7 +77,7 @@ class OpenSsh:
         return OpenSshLink(await self._open(config.destination, config.env, login, "ssh"), config)
 
     async def jump(self, config: SshConfig, login: Login) -> Master:
-        """One for all the hosts behind a jump host. `release` gives it back."""
+        """All the hosts behind a jump host share one master. Each call needs a `release`."""
         to = config.jump
         assert to
         async with self._opening[to]:
@@ -102,25 +102,25 @@ class OpenSsh:
         if not (await programs.run(["ssh", "-O", "check", *to.options, "--", to.host], env=env)).status:
             return Master(to)
         path = self._runtime / f"link-{os.urandom(4).hex()}.sock"
-        argv: Sequence[str] = [
-            *("ssh", "-N", "-M", "-S", str(path), "-oControlPersist=no", *_PLAIN, *_KEEPALIVE),
-            *(["-oStrictHostKeyChecking=accept-new"] if login.any_new_key else []),
-            *(["-J", to.after] if to.after else []),
-            *(*to.options, "--", to.host),
-        ]
+        argv = ["ssh", "-N", "-M", "-S", str(path), "-oControlPersist=no", *_PLAIN, *_KEEPALIVE]
+        if login.any_new_key:
+            argv.append("-oStrictHostKeyChecking=accept-new")
+        if to.after:
+            argv += ["-J", to.after]
+        argv += [*to.options, "--", to.host]
         with contextlib.ExitStack() as undo:
             async with self.asking(login, undo.close) as asking:
-                carrier = TransportProcess(argv, env | asking)
-                undo.callback(carrier.end)
+                process = TransportProcess(argv, env | asking)
+                undo.callback(process.end)
                 with contextlib.suppress(TimeoutError):
-                    async with login.patience():
-                        while carrier.runs and not path.exists():  # it listens once it has logged in
+                    async with login.time_limit():
+                        while process.runs and not path.exists():  # it listens once it has logged in
                             await asyncio.sleep(_POLL_SECONDS)
-            if not carrier.runs or not path.exists():
-                raise transport_process.explain(what, carrier.end(), login)
+            if not process.runs or not path.exists():
+                raise transport_process.explain(what, process.end(), login)
             undo.pop_all()
         login.unanswered = ""
-        return Master(to, carrier, path)
+        return Master(to, process, path)
 
 
 class OpenSshLink(HostLink):
@@ -132,22 +132,22 @@ class OpenSshLink(HostLink):
         self._env = config.env
 
     def shell(self) -> AbstractAsyncContextManager[Command]:
-        return through([*self._master.client(), "sh"], self._env)
+        return shell_through([*self._master.client(), "sh"], self._env)
 
     @property
     def is_logged_in(self) -> bool:
         return self._master.runs
 
     async def forbids(self, port: int) -> bool:
-        """Only the master hears why a channel was refused, so under the user's own this cannot be told."""
-        carrier = self._master.carrier
-        if carrier is None:
+        """Only the master is told why a channel was refused, so with the user's own master we cannot know."""
+        process = self._master.process
+        if process is None:
             return False
-        before = carrier.said
+        before = process.stderr
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_REFUSAL_SECONDS):
                 await programs.run(self._master.client("-W", f"localhost:{port}"), env=self._env)
-        return carrier.said != before and "administratively prohibited" in carrier.said.splitlines()[-1]
+        return process.stderr != before and "administratively prohibited" in process.stderr.splitlines()[-1]
 
     def close(self) -> None:
         self._master.close()

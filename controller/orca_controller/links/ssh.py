@@ -39,9 +39,9 @@ class SshLink(HostLink):
     transport = Transport.ASYNCSSH
     opens_sockets = True
 
-    def __init__(self, connection: asyncssh.SSHClientConnection, carried: contextlib.ExitStack) -> None:
+    def __init__(self, connection: asyncssh.SSHClientConnection, cleanup: contextlib.ExitStack) -> None:
         self._connection = connection
-        self._carried = carried
+        self._cleanup = cleanup
 
     @contextlib.asynccontextmanager
     async def shell(self) -> AsyncIterator[Command]:
@@ -87,7 +87,7 @@ class SshLink(HostLink):
             if raw := self._connection.get_extra_info("socket"):
                 raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._connection.abort()
-        self._carried.close()
+        self._cleanup.close()
 
     async def _session(self) -> "asyncssh.SSHClientProcess[bytes]":
         for pause in _SESSION_RETRIES:
@@ -97,26 +97,26 @@ class SshLink(HostLink):
         return await self._connection.create_process("sh", encoding=None, window=_WINDOW_BYTES)
 
 
-async def connect(config: SshConfig, login: Login, openssh: OpenSsh, *, may_leave_to_ssh: bool) -> SshLink:
-    client = await asyncio.to_thread(Client, config, login, may_leave_to_ssh)
-    with contextlib.ExitStack() as carried:
+async def connect(config: SshConfig, login: Login, openssh: OpenSsh, *, may_fall_back: bool) -> SshLink:
+    client = await asyncio.to_thread(Client, config, login, may_fall_back)
+    with contextlib.ExitStack() as cleanup:
         argv = ["/bin/sh", "-c", f"exec {config.proxy_command}"] if config.proxy_command else []
         if config.jump:
             master = await openssh.jump(config, login)
-            carried.callback(openssh.release, master)
+            cleanup.callback(openssh.release, master)
             argv = master.client("-W", f"[{config.host}]:{config.port}")
         if argv:
             # A proxy command is often an ssh, with questions of its own.
-            async with openssh.asking(login, carried.close) as asking:
+            async with openssh.asking(login, cleanup.close) as asking:
                 ours, theirs = socket.socketpair()
                 with theirs:
                     proxy = TransportProcess(argv, config.env | asking, theirs.fileno())
-                carried.callback(proxy.end)
+                cleanup.callback(proxy.end)
                 connection = await _log_in(ours, config, login, client, proxy)
         else:
             raw = await tcp.dial(config.host, config.port, config.family)
             connection = await _log_in(raw, config, login, client, None)
-        link = SshLink(connection, carried.pop_all())
+        link = SshLink(connection, cleanup.pop_all())
     link.forwards_agent = bool(config.forwarded_agent)
     try:
         await asyncio.to_thread(client.remember)
@@ -132,7 +132,7 @@ async def _log_in(
     with contextlib.ExitStack() as undo:
         undo.enter_context(raw)
         try:
-            async with login.patience():
+            async with login.time_limit():
                 connection = await asyncssh.connect(
                     config.host,
                     config.port,
@@ -167,10 +167,11 @@ def _explain(error: Exception, config: SshConfig, tried: list[str], login: Login
     reason = printable(str(error))
     if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in reason:
         if login.unanswered:
-            return login.needed()
+            return login.interaction_needed()
+        offered = "key or password" if login.questions else "key"
         return FleetError(
             Code.AUTH_FAILED,
-            f"{config.user}@{config.address} accepted no key{' or password' * bool(login.questions)}; "
+            f"{config.user}@{config.address} accepted no {offered}; "
             f"tried: {', '.join(tried) or 'none, as none was found'}",
             "Name the key with --identity, load it with ssh-add, or put it on the host with ssh-copy-id.",
         )

@@ -21,14 +21,16 @@ _TARGET = re.compile(
 )
 # Settings that only OpenSSH's own client can honour.
 _BEYOND_ASYNCSSH = (
-    *("ControlPath", "PKCS11Provider", "HostbasedAuthentication", "KnownHostsCommand", "RevokedHostKeys"),
-    *(
-        "VerifyHostKeyDNS",
-        "NoHostAuthenticationForLocalhost",
-        "ProxyUseFdpass",
-        "BindAddress",
-        "BindInterface",
-    ),
+    "ControlPath",
+    "PKCS11Provider",
+    "HostbasedAuthentication",
+    "KnownHostsCommand",
+    "RevokedHostKeys",
+    "VerifyHostKeyDNS",
+    "NoHostAuthenticationForLocalhost",
+    "ProxyUseFdpass",
+    "BindAddress",
+    "BindInterface",
 )
 _OFF = ("none", "no", "false")
 _METHODS = {
@@ -47,7 +49,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Destination:
-    """As OpenSSH's own client is told of it."""
+    """A host, as the arguments of OpenSSH's own client name it."""
 
     options: tuple[str, ...]
     host: str
@@ -120,7 +122,7 @@ async def resolve(settings: HostSettings, agent: str) -> SshConfig:
         raise FleetError(Code.FAILED, "ssh is not installed here", "Install OpenSSH's client.") from None
     if finished.status:
         raise FleetError(
-            Code.BAD_INPUT, f"ssh cannot read its config: {finished.complaint}", "Mend that file."
+            Code.BAD_INPUT, f"ssh cannot read its config: {finished.complaint}", "Fix that file."
         )
     found: defaultdict[str, list[str]] = defaultdict(list)
     for line in os.fsdecode(finished.output).splitlines():
@@ -130,7 +132,7 @@ async def resolve(settings: HostSettings, agent: str) -> SshConfig:
 
 
 async def has_keychain() -> bool:
-    """Whether ssh is Apple's. `ssh -G` does not print UseKeychain, so whether that is on cannot be told."""
+    """Whether ssh is Apple's. `ssh -G` does not print UseKeychain, so we cannot know whether that is on."""
     return not (await programs.run(["ssh", "-G", "-F", os.devnull, "-oUseKeychain=yes", "--", "host"])).status
 
 
@@ -138,7 +140,7 @@ def _config_file(settings: HostSettings) -> tuple[str, ...]:
     return ("-F", settings.ssh_config) if settings.ssh_config else ()
 
 
-def _is_on_a_token(identity: Path) -> bool:
+def _is_hardware_key(identity: Path) -> bool:
     """A key in OpenSSH's format starts with its public half, whatever its passphrase is."""
     with contextlib.suppress(OSError, ValueError):
         body = b"".join(identity.read_bytes().splitlines()[1:-1])
@@ -152,7 +154,7 @@ def _beyond_asyncssh(found: Mapping[str, list[str]], identities: Sequence[Path])
     for name in _BEYOND_ASYNCSSH:
         if any(value not in _OFF for value in found.get(name.lower(), ())):
             return f"your ssh config sets {'a ControlMaster' if name == 'ControlPath' else name}"
-    return next((f"{each} is a hardware key" for each in identities if _is_on_a_token(each)), "")
+    return next((f"{each} is a hardware key" for each in identities if _is_hardware_key(each)), "")
 
 
 def _interpret(
@@ -182,11 +184,9 @@ def _interpret(
             return ""
         if value in ("", "yes"):
             return usual
-        return (
-            env.get(value.lstrip("$"), "")
-            if re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", value)
-            else str(path(value))
-        )
+        if re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", value):
+            return env.get(value.lstrip("$"), "")
+        return str(path(value))
 
     agent = socket("".join(found["identityagent"]), env["SSH_AUTH_SOCK"])
     jump = None
@@ -194,7 +194,8 @@ def _interpret(
         before, _, last = jumps.rpartition(",")
         jump = Destination(_config_file(settings), f"ssh://{last.removeprefix('ssh://')}", before)
     identities = [path(each) for each in found["identityfile"] if each != "none"]
-    identities = [Path(settings.identity)] if settings.identity else identities
+    if settings.identity:
+        identities = [Path(settings.identity)]
     preferred = one("preferredauthentications").split(",") if one("preferredauthentications") else _METHODS
     return SshConfig(
         destination=destination,

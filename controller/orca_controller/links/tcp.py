@@ -1,4 +1,4 @@
-"""Getting a TCP connection on which an SSH server has spoken."""
+"""Getting a TCP connection on which an SSH server has sent its greeting."""
 
 import asyncio
 import errno
@@ -16,7 +16,7 @@ DIAL_SECONDS = 12.0
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
-class Ungreeted(FleetError):
+class NoGreeting(FleetError):
     """Something listens and says nothing. A port that SSH shares with HTTPS may wait for the client."""
 
 
@@ -68,8 +68,10 @@ async def dial(host: str, port: int, family: str) -> socket.socket:
             addresses = [(entry[0], entry[4]) for entry in found]
             tried: dict[asyncio.Task[socket.socket], tuple[socket.AddressFamily, tuple[object, ...]]] = {}
             while True:
-                addresses.append(address := addresses.pop(0))
-                attempts.add(attempt := asyncio.create_task(_greeted(*address, connected)))
+                address = addresses.pop(0)
+                addresses.append(address)  # they take turns
+                attempt = asyncio.create_task(_greeted(*address, connected))
+                attempts.add(attempt)
                 tried[attempt] = address
                 done, _ = await asyncio.wait(
                     attempts, timeout=_OVERLAP_SECONDS, return_when="FIRST_COMPLETED"
@@ -86,7 +88,9 @@ async def dial(host: str, port: int, family: str) -> socket.socket:
     except TimeoutError:
         reason = f"{host}:{port} did not answer within {DIAL_SECONDS:g} s"
         if connected.is_set():
-            raise Ungreeted(Code.UNREACHABLE, reason, "Check that it is the port of an SSH server.") from None
+            raise NoGreeting(
+                Code.UNREACHABLE, reason, "Check that it is the port of an SSH server."
+            ) from None
     except OSError as error:
         reason = f"{host}:{port}: {os.strerror(error.errno) if error.errno else error}"
     finally:

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from contextlib import AbstractAsyncContextManager
 
-from orca_controller.links.base import HostLink, Transport, through
+from orca_controller.links.base import HostLink, Transport, shell_through
 from orca_deploy.link import Command
 from orca_deploy.relay import Launcher
 from orca_machine import programs
@@ -22,9 +22,9 @@ _LIST_SECONDS = 20.0
 
 
 def _environment() -> dict[str, str]:
-    """wsl.exe writes UTF-16 unless WSL_UTF8 is 1, and older ones always do. So we settle it.
+    """wsl.exe writes UTF-16 unless WSL_UTF8 is 1, and older ones always do. So we force UTF-16.
 
-    WSLENV carries the variable across, over one that is set on the Windows side.
+    WSLENV passes the variable on, overriding one that is set on the Windows side.
     """
     shared = [
         each for each in os.environ.get("WSLENV", "").split(":") if each.partition("/")[0] != "WSL_UTF8"
@@ -78,7 +78,7 @@ class WslLink(HostLink):
         self._argv = argv
 
     def shell(self) -> AbstractAsyncContextManager[Command]:
-        return through(self._argv, _environment())
+        return shell_through(self._argv, _environment())
 
     def no_shell(self, said: str) -> FleetError:
         return FleetError(Code.UNREACHABLE, f"wsl.exe gave no shell: {said}", "Try `wsl.exe --exec sh`.")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from orca_controller.plans.model import MessageType, Plan, Task
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
-from orca_controller.store.store import Statement, Store, replacing, rewriting
+from orca_controller.store.store import Statement, Store, upsert, upsert_many
 from orca_machine.daemon.service import Changes
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError, unknown
@@ -200,7 +200,7 @@ class PlanStore:
         """Returns once all that has changed so far is on disk."""
         while self._unsaved_cursors:
             relay = self._unsaved_cursors.pop()
-            self._statements += replacing(tables.mail_cursors, relay=relay, sequence=self.cursors[relay])
+            self._statements += upsert(tables.mail_cursors, relay=relay, sequence=self.cursors[relay])
         dirty, statements = list(self._dirty), self._statements
         self._dirty, self._statements = {}, []
         records: list[dict[str, object]] = [
@@ -219,17 +219,17 @@ class PlanStore:
         ]
         try:
             if dirty or statements:
-                rows = [*rewriting(tables.tasks, records), *rewriting(tables.dispatches, dispatches)]
+                rows = [*upsert_many(tables.tasks, records), *upsert_many(tables.dispatches, dispatches)]
                 await self._store.write(*statements, *rows)
             else:
-                await self._store.settled()
+                await self._store.flushed()
         except FleetError:
             self._dirty, self._statements = dict.fromkeys(dirty) | self._dirty, statements + self._statements
             raise
 
     def _save_message(self, message: InboxMessage) -> None:
         self.inbox[message.id] = message
-        self._statements += replacing(
+        self._statements += upsert(
             tables.inbox, id=message.id, plan=message.plan, record=message.SerializeToString()
         )
         self.changes.announce()

@@ -12,7 +12,7 @@ from orca_controller.hosts.session import Session
 from orca_controller.replicas import job_times, status_events, verdict
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
-from orca_controller.store.store import Statement, Store, replacing
+from orca_controller.store.store import Statement, Store, upsert
 from orca_machine import clock
 from orca_machine.daemon.service import Changes
 from orca_proto.errors import Code, FleetError, unknown
@@ -197,7 +197,7 @@ class JobReplicas:
 
     def flush_soon(self) -> None:
         """For when a client has been shown the replicas, which it should see again after a crash."""
-        self._store.hurry()
+        self._store.commit_now()
 
     def slots_used(self, host: str) -> int:
         return sum(entry.holds_slot for entry in self.on(host))
@@ -321,7 +321,7 @@ class JobReplicas:
 
 
 def _row(entry: JobEntry) -> list[Statement]:
-    return replacing(
+    return upsert(
         tables.jobs,
         host=entry.host.name,
         id=entry.record.id,

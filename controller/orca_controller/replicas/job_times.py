@@ -11,8 +11,8 @@ from orca_proto.v1.model_pb2 import Correction, JobRecord
 Corrections = dict[float, float]
 
 
-def _places(record: JobRecord) -> Iterator[tuple[Any, str]]:
-    """The fields that hold a time of the host's."""
+def _time_fields(record: JobRecord) -> Iterator[tuple[Any, str]]:
+    """Each field that holds a time on the host's clock, as a message and a field's name."""
     yield from ((record, name) for name in ("started_at", "exited_at", "exited_before"))
     yield record.status, "since"
     yield from ((each, "failed_at") for each in (record.status.delivery, *record.status.earlier_failures))
@@ -22,7 +22,7 @@ def _places(record: JobRecord) -> Iterator[tuple[Any, str]]:
 
 
 def corrections_for(record: JobRecord, known: Corrections, clock: HostClock, now: float) -> Corrections:
-    times = (getattr(message, name) for message, name in _places(record))
+    times = (getattr(message, name) for message, name in _time_fields(record))
     found = {at: known.get(at) or clock.ours(at, now) for at in times if at}
     if (resets_at := record.status.resets_at) in found:  # unlike the others, it is still to come
         found[resets_at] = known.get(resets_at) or resets_at - clock.offset
@@ -31,13 +31,13 @@ def corrections_for(record: JobRecord, known: Corrections, clock: HostClock, now
 
 def correct(record: JobRecord, corrections: Corrections) -> None:
     if any(theirs != ours for theirs, ours in corrections.items()):
-        for message, name in _places(record):
+        for message, name in _time_fields(record):
             if ours := corrections.get(getattr(message, name)):
                 setattr(message, name, ours)
 
 
 def stored(record: JobRecord, corrections: Corrections) -> bytes:
-    """Two messages in a row read as one."""
+    """Protobuf reads two concatenated messages as one, so the record need not be copied."""
     added = JobRecord(
         corrections=[Correction(theirs=theirs, ours=ours) for theirs, ours in corrections.items()]
     )

@@ -9,7 +9,7 @@ _DETAIL_LIMIT = 300
 
 
 def between(before: Status, after: Status) -> Iterator[tuple[str, str, float]]:
-    """From the history, so that states that came and went while the link was down are told too.
+    """From the history, so that states that came and went while the link was down get events too.
 
     Each has its type, its detail and the host's time for it, or 0.
     """
@@ -19,9 +19,9 @@ def between(before: Status, after: Status) -> Iterator[tuple[str, str, float]]:
         if is_new and change.state != STATE_NONE and change.state in State.values():
             word = State.Name(change.state).removeprefix("STATE_").lower()
             yield f"job.{word}", printable(change.reason[:_DETAIL_LIMIT]), change.at
-    told = {(each.generation, each.failed_at) for each in _failures(before)}
+    reported = {(each.generation, each.failed_at) for each in _failures(before)}
     for each in _failures(after):
-        if (each.generation, each.failed_at) not in told:
+        if (each.generation, each.failed_at) not in reported:
             yield "job.prompt_failed", printable(each.reason[:_DETAIL_LIMIT]), each.failed_at
 
 

@@ -1,4 +1,4 @@
-"""Waiting for jobs to exit or to reach a state, on the replicas alone, and so through any outage."""
+"""Waiting for jobs to exit or to reach a state, on the replicas alone, so outages do not matter."""
 
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_proto.errors import Code, FleetError
@@ -10,8 +10,8 @@ def is_met(job: Job, request: WaitRequest) -> bool:
         return False
     if job.verdict == VERDICT_EXITED and (request.exit or not request.states):
         return True
-    heeded = bool(job.record.agent) or not request.agents_only
-    return heeded and job.state_current and job.record.status.state in request.states
+    counts = bool(job.record.agent) or not request.agents_only
+    return counts and job.state_current and job.record.status.state in request.states
 
 
 async def wait(request: WaitRequest, replicas: JobReplicas) -> list[JobEntry]:
@@ -27,8 +27,10 @@ async def wait(request: WaitRequest, replicas: JobReplicas) -> list[JobEntry]:
         prompted.update(entry for entry in entries if entry.prompt_pending)
         met = [is_met(entry.view(), request) for entry in entries]
         over = [(entry.exited and not entry.prompt_pending) or entry.removed for entry in entries]
-        lost = [is_over and not ok for is_over, ok in zip(over, met, strict=True)]
-        return any(met) or all(lost) if request.any else all(met) or any(lost)
+        hopeless = [is_over and not ok for is_over, ok in zip(over, met, strict=True)]
+        if request.any:
+            return any(met) or all(hopeless)
+        return all(met) or any(hopeless)
 
     await replicas.changes.until(is_decided)
     for entry in entries:

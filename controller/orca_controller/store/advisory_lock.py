@@ -24,7 +24,7 @@ _SESSION = {
 
 
 class Superseded(FleetError):
-    """Another controller has had the database since we did."""
+    """Another controller has used the database since we lost the lock."""
 
 
 class AdvisoryLock:
@@ -33,7 +33,7 @@ class AdvisoryLock:
         self._token = ""
 
     def ensure(self, connection: Connection) -> None:
-        """Comes before every use of the connection."""
+        """Call it before every use of the connection."""
         if connection.dialect.name != "postgresql" or connection.info.get("locked"):
             return
         locked = connection.scalar(select(func.pg_try_advisory_lock(_KEY)))
@@ -51,7 +51,7 @@ class AdvisoryLock:
         connection.info["locked"] = True
 
     def begin(self, connection: Connection) -> None:
-        """Once the tables exist."""
+        """Records our token. Call it once the tables exist."""
         if connection.dialect.name == "postgresql":
             self._token = os.urandom(8).hex()
             connection.execute(tables.controller.update().values(tenant=self._token))

@@ -1,7 +1,7 @@
 """Changing the database. A fleet moves into one that holds none; one that holds a fleet is used as it is.
 
-A database that a fleet has left keeps its rows, but for the controller's id. So nothing runs from that stale
-copy, and the fleet can move back.
+A database that a fleet has left keeps its rows, except for the controller's id. So nothing runs from that
+stale copy, and the fleet can move back.
 """
 
 import contextlib
@@ -27,14 +27,14 @@ _ROWS_AT_ONCE = 1000
 def _opened(database: Database) -> Iterator[Connection]:
     engine = databases.engine(database)
     try:
-        with _naming(database), engine.connect() as connection:
+        with _translating_errors(database), engine.connect() as connection:
             yield connection
     finally:
         engine.dispose()
 
 
 @contextlib.contextmanager
-def _naming(database: Database) -> Iterator[None]:
+def _translating_errors(database: Database) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
@@ -42,7 +42,7 @@ def _naming(database: Database) -> Iterator[None]:
 
 
 def _holds_fleet(connection: Connection, database: Database) -> bool:
-    """Takes the database, and brings its tables up to date."""
+    """Also locks the database, and brings its tables up to date."""
     name, present = databases.shown(database), set(sqlalchemy.inspect(connection).get_table_names())
     if present and not {"alembic_version", "controller"} <= present:
         raise FleetError(
@@ -57,12 +57,12 @@ def _holds_fleet(connection: Connection, database: Database) -> bool:
 
 def _copy(source: Connection, target: Connection, database: Database) -> None:
     for table in tables.metadata.sorted_tables:
-        with _naming(database):
+        with _translating_errors(database):
             target.execute(table.delete())
         for rows in source.execute(table.select()).mappings().partitions(_ROWS_AT_ONCE):
-            with _naming(database):
+            with _translating_errors(database):
                 target.execute(table.insert(), [dict(row) for row in rows])
-    with _naming(database):
+    with _translating_errors(database):
         target.execute(tables.controller.update().values(tenant=None))
         if target.dialect.name == "postgresql":
             counter = func.pg_get_serial_sequence("events", "cursor")
@@ -101,10 +101,10 @@ def change(location: ControllerLocation, text: str) -> list[str]:
                 raise FleetError(
                     Code.FAILED, f"the fleet has been moved out of {name}", "Name the database that has it."
                 )
-            with _naming(new):
+            with _translating_errors(new):
                 target.commit()
             location.choose_database(text, name)
             if moves:
                 source.execute(tables.controller.delete())
                 source.commit()
-    return [f"the fleet has moved to {name}"] * moves
+    return [f"the fleet has moved to {name}"] if moves else []

@@ -1,4 +1,4 @@
-"""What the controller makes of a damaged SQLite file. Its id, hosts and rules for alerts stay, and the jobs
+"""How the controller repairs a damaged SQLite file. Its id, hosts and rules for alerts stay, and the jobs
 come back with each host's snapshot. PostgreSQL looks after its own files."""
 
 import asyncio
@@ -45,7 +45,7 @@ def _reconcile(database: sqlite3.Connection, broken: set[str]) -> list[str]:
     if "events" in broken:
         database.execute("DELETE FROM events")  # a reader is told of a gap only before the oldest
         db_repair.skip_ahead(database, "events")
-    # Half of these could let in a device that was revoked.
+    # A part of these tables could let in a device that was revoked.
     for table in broken & {"grants", "devices"}:
         database.execute(f"DELETE FROM {table}")
     database.execute("DELETE FROM jobs WHERE host NOT IN (SELECT name FROM hosts)")
@@ -85,7 +85,7 @@ LAYOUT = db_repair.Layout(
 
 
 def open_store(location: databases.Database, give_up: Callable[[], object]) -> Store:
-    """`give_up` has to stop the controller: damage that shows later is mended by the next one."""
+    """`give_up` has to stop the controller: damage that shows later is repaired by the next one."""
     if not isinstance(location, Path):
         return Store(location)
     if location.exists() or location.with_suffix(".mended").exists():  # deleting it starts an empty fleet

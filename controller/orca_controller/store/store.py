@@ -25,27 +25,27 @@ log = logging.getLogger(__name__)
 # Enough for a restart of PostgreSQL. Past it, calls fail at once until the server is back.
 OUTAGE_SECONDS = 10.0
 _RETRY_SECONDS = 0.2
-_HOLD_SECONDS = 2.0
+_LOCK_CHECK_SECONDS = 2.0
 # How long a write that nobody waits for may wait for others to share its commit.
 _SOON_SECONDS = 0.1
 
-# With rows, it is compiled once and run for each, which is many times as fast as a statement a row.
+# A statement with a list of rows is compiled once and run for each, which is far faster.
 Statement = Executable | tuple[Executable, list[dict[str, object]]]
 
 
 @functools.cache
-def _upsert(table: Table) -> tuple[Executable, Executable]:
-    """In SQL that every database has. Building a statement costs more than running it."""
+def _delete_and_insert(table: Table) -> tuple[Executable, Executable]:
+    """An upsert in SQL that every database has. Cached, as building it costs more than running it."""
     same = (column == bindparam(column.name) for column in table.primary_key)
     return table.delete().where(*same), table.insert()
 
 
-def rewriting(table: Table, rows: list[dict[str, object]]) -> list[Statement]:
-    return [(each, list(rows)) for each in _upsert(table)] if rows else []
+def upsert_many(table: Table, rows: list[dict[str, object]]) -> list[Statement]:
+    return [(each, list(rows)) for each in _delete_and_insert(table)] if rows else []
 
 
-def replacing(table: Table, **values: object) -> list[Statement]:
-    return rewriting(table, [values])
+def upsert(table: Table, **values: object) -> list[Statement]:
+    return upsert_many(table, [values])
 
 
 def migrate(connection: Connection, name: str) -> None:
@@ -68,7 +68,8 @@ class Store:
         self._name = databases.shown(database)
         self.engine = databases.engine(database)
         self._lock = AdvisoryLock(self._name)
-        self._patient_until: float | None = 0.0
+        # Until when a failed connection is retried. None while the database answers.
+        self._retry_until: float | None = 0.0
         self._thread = ThreadPoolExecutor(1, "store")
         self._queued: list[Statement] = []
         self._next: asyncio.Future[None] | None = None
@@ -93,10 +94,10 @@ class Store:
         if self._eraser:
             self._eraser.zero_journal(whole=True)
 
-    async def hold(self, give_up: Callable[[], object]) -> None:
+    async def keep_lock(self, give_up: Callable[[], object]) -> None:
         """Takes the lock again soon after the server's restart, even while there is nothing to write."""
         while self.engine.dialect.name == "postgresql":
-            await asyncio.sleep(_HOLD_SECONDS)
+            await asyncio.sleep(_LOCK_CHECK_SECONDS)
             try:
                 await self.read(select(1))
             except Superseded as error:
@@ -112,7 +113,7 @@ class Store:
         if self._next is None:
             self._next = self._last = asyncio.get_running_loop().create_future()
             self._next.add_done_callback(_report)
-            asyncio.get_running_loop().call_later(_SOON_SECONDS, self.hurry)
+            asyncio.get_running_loop().call_later(_SOON_SECONDS, self.commit_now)
         return self._next
 
     def insert_soon(self, table: Table, row: dict[str, object]) -> None:
@@ -125,7 +126,7 @@ class Store:
     async def write(self, *statements: Statement) -> None:
         """Returns once the statements are on disk."""
         written = self.write_soon(*statements)
-        self.hurry()
+        self.commit_now()
         await asyncio.shield(written)
 
     def erase_removed(self) -> None:
@@ -138,7 +139,7 @@ class Store:
                 eraser.rewrite_if_asked(cast(sqlite3.Connection, connection.driver_connection))
 
         if self._eraser:
-            await self.settled()
+            await self.flushed()
             await asyncio.wrap_future(self._thread.submit(vacuum, self._eraser))
 
     async def read(self, query: Executable) -> Sequence[Any]:
@@ -146,20 +147,20 @@ class Store:
             with self._transaction() as connection:
                 return connection.execute(query).all()
 
-        await self.settled()
+        await self.flushed()
         return await asyncio.wrap_future(self._thread.submit(fetch))
 
-    async def settled(self) -> None:
+    async def flushed(self) -> None:
         if self._last and not self._last.done():
-            self.hurry()
+            self.commit_now()
             await asyncio.wait([self._last])
 
     async def close(self) -> None:
-        self._patient_until = 0.0
-        await self.settled()
+        self._retry_until = 0.0
+        await self.flushed()
         await asyncio.wrap_future(self._thread.submit(self.engine.dispose))
 
-    def hurry(self) -> None:
+    def commit_now(self) -> None:
         """Starts the commit of what is queued."""
         if not self._is_due:
             self._is_due = True
@@ -190,7 +191,10 @@ class Store:
     def _commit(self, statements: list[Statement]) -> None:
         with self._transaction() as connection:
             for statement in statements:
-                connection.execute(*(statement if isinstance(statement, tuple) else [statement]))
+                if isinstance(statement, tuple):
+                    connection.execute(*statement)
+                else:
+                    connection.execute(statement)
         if self._eraser:
             self._eraser.zero_journal()
 
@@ -203,25 +207,25 @@ class Store:
             raise databases.failure(self._database, error) from None
 
     def _connect(self) -> Connection:
-        """Waits out the start of an outage. Only this is tried again: a commit may have got through."""
+        """Waits out the start of an outage. Only connecting is retried, as a commit may have got through."""
         while True:
             try:
                 with contextlib.ExitStack() as undo:
                     connection = undo.enter_context(self.engine.connect())
                     self._lock.ensure(connection)
                     undo.pop_all()
-                self._patient_until = None
+                self._retry_until = None
                 return connection
             except Superseded:
                 raise
             except (DBAPIError, FleetError) as error:
-                if self._patient_until is None:
-                    log.warning(
-                        "%s",
-                        databases.failure(self._database, error) if isinstance(error, DBAPIError) else error,
+                if self._retry_until is None:
+                    cause = (
+                        databases.failure(self._database, error) if isinstance(error, DBAPIError) else error
                     )
-                    self._patient_until = time.monotonic() + OUTAGE_SECONDS
-                if time.monotonic() > self._patient_until:
+                    log.warning("%s", cause)
+                    self._retry_until = time.monotonic() + OUTAGE_SECONDS
+                if time.monotonic() > self._retry_until:
                     raise
             time.sleep(_RETRY_SECONDS)
 

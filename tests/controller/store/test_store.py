@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 from orca_controller.replicas import events as events_module
 from orca_controller.replicas.events import Events
 from orca_controller.store import databases, tables
-from orca_controller.store.store import Store, replacing
+from orca_controller.store.store import Store, upsert
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto.errors import FleetError
 
@@ -78,7 +78,7 @@ def test_every_table_gives_back_what_it_was_given_after_a_restart(location):
 
     async def write(store):
         for table, row in [*rows.items()] * 2:
-            await store.write(*replacing(table, **row))
+            await store.write(*upsert(table, **row))
         return store.controller_id
 
     async def read(store):

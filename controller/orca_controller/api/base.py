@@ -1,10 +1,10 @@
-"""Streaming the progress of a long call."""
+"""What all of the controller's servicers share."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from orca_machine.git.transfer import Say
+from orca_proto import rpc
 from orca_proto.rpc import Context
 from orca_proto.v1.code_pb2 import Report
 
@@ -14,7 +14,18 @@ _Answer = TypeVar("_Answer")
 _BACKLOG = 10_000
 
 
-async def with_progress(context: Context, work: Callable[[Say], Coroutine[Any, Any, _Answer]]) -> _Answer:
+class Servicer:
+    """Each method whose name starts with a capital answers that call: see `rpc.served`."""
+
+    def __init_subclass__(cls) -> None:
+        for name, method in list(vars(cls).items()):
+            if name[0].isupper():
+                setattr(cls, name, rpc.served(method))
+
+
+async def with_progress(
+    context: Context, work: Callable[[Callable[[str], None]], Coroutine[Any, Any, _Answer]]
+) -> _Answer:
     """Writes a Report for each line that `work` says, and returns its result."""
     lines: asyncio.Queue[str | None] = asyncio.Queue()
 
