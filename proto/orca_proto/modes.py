@@ -2,26 +2,9 @@
 
 # Private modes with their defaults: cursor keys, reverse video, autowrap, the cursor, reverse wrap,
 # the keypad, mouse tracking and its encodings, focus, bracketed paste, and colour-scheme and size reports.
-PRIVATE_MODES = {
-    1: False,
-    5: False,
-    7: True,
-    9: False,
-    25: True,
-    45: False,
-    66: False,
-    1000: False,
-    1002: False,
-    1003: False,
-    1004: False,
-    1005: False,
-    1006: False,
-    1015: False,
-    1016: False,
-    2004: False,
-    2031: False,
-    2048: False,
-}
+_RESTORED = (1, 5, 7, 9, 25, 45, 66, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2031, 2048)
+_ON_BY_DEFAULT = (7, 25)
+PRIVATE_MODES = {mode: mode in _ON_BY_DEFAULT for mode in _RESTORED}
 
 # Abandons a sequence that was cut short.
 CANCEL = b"\x18"

@@ -15,7 +15,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -131,12 +131,6 @@ def explain(error: BaseException) -> FleetError:
     )
 
 
-async def _abort(context: Context, error: Exception) -> NoReturn:
-    wire = to_wire(explain(error))
-    await context.abort(grpc.StatusCode.ABORTED, wire.code, ((_ERROR_KEY, wire.SerializeToString()),))
-    raise AssertionError("abort returned")
-
-
 async def open_stream(context: Context) -> None:
     """Sends a stream's headers by themselves, before anything is written to it.
 
@@ -184,7 +178,8 @@ def served(method: _Method) -> _Method:
                 with suppress(grpc.aio.BaseError):
                     await context.abort(grpc.StatusCode.UNAVAILABLE, str(_cause(error)))
                 raise asyncio.CancelledError from None
-            await _abort(context, error)
+            wire = to_wire(explain(error))
+            await context.abort(grpc.StatusCode.ABORTED, wire.code, ((_ERROR_KEY, wire.SerializeToString()),))
 
     return serve  # type: ignore[return-value]
 

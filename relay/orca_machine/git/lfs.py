@@ -23,25 +23,18 @@ _POINTER = re.compile(
 )
 
 
-async def _is_used(git: Git, commits: Sequence[str]) -> bool:
-    found = await git.optional("grep", "-q", "-F", "filter=lfs", *commits, "--", ":(glob)**/.gitattributes")
-    return found is not None
-
-
 async def named(git: Git, commit: str) -> list[str]:
     """The LFS objects that the commit's files point to."""
-    return await _pointed_to(git, [f"{commit}^{{tree}}"], []) if await _is_used(git, [commit]) else []
+    return await added(git, [f"{commit}^{{tree}}"], [])
 
 
 async def added(git: Git, tips: Sequence[str], known: Sequence[str]) -> list[str]:
     """The LFS objects that are added by the commits between `known` and `tips`."""
-    return await _pointed_to(git, tips, known) if await _is_used(git, tips[:_TIPS_SEARCHED]) else []
-
-
-async def _pointed_to(git: Git, wanted: Sequence[str], known: Sequence[str]) -> list[str]:
-    small = await git.walk(
-        wanted, known, "--objects", "--no-object-names", f"--filter=blob:limit={_POINTER_BYTES}"
-    )
+    search = ("grep", "-q", "-F", "filter=lfs", *tips[:_TIPS_SEARCHED], "--", ":(glob)**/.gitattributes")
+    if await git.optional(*search) is None:
+        return []
+    options = ("--objects", "--no-object-names", f"--filter=blob:limit={_POINTER_BYTES}")
+    small = await git.walk(tips, known, *options)
     return sorted(set(_POINTER.findall(await git("cat-file", "--batch", stdin="\n".join(small).encode()))))
 
 

@@ -204,12 +204,7 @@ async def has_whole(repository: Git, commits: Sequence[str]) -> bool:
 
 
 async def _fetch_pack(
-    git: Git,
-    options: Sequence[str],
-    commits: Sequence[str],
-    first: PackFrame,
-    call: _Call,
-    flow: Flow,
+    git: Git, options: Sequence[str], commits: Sequence[str], first: PackFrame, call: _Call, flow: Flow
 ) -> programs.Finished:
     async def pass_on(pipe: asyncio.StreamReader) -> None:
         await rpc.write(call, first)

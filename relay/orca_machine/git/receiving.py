@@ -15,7 +15,7 @@ from orca_machine.git import packs, repository_settings
 from orca_machine.git.run import Git
 from orca_machine.git.sending import whole_pack_name
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply, SentCode
+from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply
 
 # Every transfer lists these refs, so only the newest stay. A worktree keeps its own base.
 _BASES_KEPT = 50
@@ -55,7 +55,11 @@ async def receive(bare: Git, frames: AsyncIterator[CodeFrame]) -> None:
         ends = [packs.commit_id(each) for each in sent.shallow]
         new_ends = set(await scratch.present(ends)) - set(await bare.present(ends))
         packs.add_shallow_commits(bare.folder, new_ends)
-        _name_whole_pack(bare, folder, sent)
+        name = whole_pack_name(sent)
+        if (bare.folder / "objects" / "pack" / f"{name}.pack").exists():  # from a sender at the same time
+            name = f"pack-{os.urandom(20).hex()}"
+        for file in globbing.glob(folder, f"{_WHOLE}.*"):
+            file.rename(file.with_stem(name))
         if sent.partial:
             for pack in globbing.glob(folder, "pack-*.pack"):
                 pack.with_suffix(".promisor").touch()
@@ -94,14 +98,6 @@ async def _store(folder: Path, frame: CodeFrame, frames: AsyncIterator[CodeFrame
             file.flush()
             await asyncio.to_thread(disk.flush, file.fileno())
     return frame
-
-
-def _name_whole_pack(bare: Git, folder: Path, sent: SentCode) -> None:
-    name = whole_pack_name(sent)
-    if (bare.folder / "objects" / "pack" / f"{name}.pack").exists():  # from a sender at the same time
-        name = f"pack-{os.urandom(20).hex()}"
-    for file in globbing.glob(folder, f"{_WHOLE}.*"):
-        file.rename(file.with_stem(name))
 
 
 async def _keep_tips(bare: Git, settings: bytes) -> None:

@@ -21,6 +21,7 @@ from orca_proto.v1.workspace_pb2 import CodeFrame, Offer, OfferReply, SentCode
 # How much of a file is read at once. A thread for each frame would cost as much as sending it.
 _BLOCK_BYTES = 4 << 20
 _PACK = ("pack-objects", "--revs", "--quiet", "--delta-base-offset")
+_Frames = AsyncGenerator[CodeFrame, None]
 
 
 def whole_pack_name(sent: SentCode) -> str:
@@ -48,7 +49,7 @@ async def fetch_missing_files(source: Git, commit: str, say: Callable[[str], Non
 
 async def frames(
     source: Git, commit: str, settings: bytes, negotiate: Callable[[Offer], Awaitable[OfferReply]], flow: Flow
-) -> AsyncGenerator[CodeFrame, None]:
+) -> _Frames:
     source, folder = source.using(**OFFLINE), await source.common_folder()
     sent = SentCode(commit=commit, shallow=packs.shallow_commits(folder), partial=packs.is_partial(folder))
     wanted = [commit]
@@ -87,9 +88,7 @@ async def frames(
     yield CodeFrame(sent=sent)
 
 
-async def _thin_pack(
-    source: Git, revisions: Iterable[str], options: list[str], flow: Flow
-) -> AsyncGenerator[CodeFrame, None]:
+async def _thin_pack(source: Git, revisions: Iterable[str], options: list[str], flow: Flow) -> _Frames:
     if packs.is_partial(await source.common_folder()):
         source = source.using(packs.NO_DELTAS)
     async with source.streaming(*_PACK, "--thin", "--stdout", *options) as program:
@@ -100,9 +99,7 @@ async def _thin_pack(
     yield CodeFrame(pack=b"")
 
 
-async def _whole_pack(
-    source: Git, revisions: Iterable[str], options: list[str], flow: Flow
-) -> AsyncGenerator[CodeFrame, None]:
+async def _whole_pack(source: Git, revisions: Iterable[str], options: list[str], flow: Flow) -> _Frames:
     """Sends the index too. Building it is most of the cost of a first clone, and packing yields it."""
     async with packs.scratch_objects(source) as (scratch, folder):
         packing = scratch.using("pack.packSizeLimit=0", "core.fsync=none")
@@ -113,7 +110,7 @@ async def _whole_pack(
                 yield frame
 
 
-async def _files(pack: Path, flow: Flow) -> AsyncGenerator[CodeFrame, None]:
+async def _files(pack: Path, flow: Flow) -> _Frames:
     # Both are opened at once, as a repack may delete them.
     with pack.open("rb", 0) as objects, pack.with_suffix(".idx").open("rb", 0) as index:
         for file in (objects, index):

@@ -32,11 +32,6 @@ def _name(key: object) -> str:
     return hashlib.sha256(str(key).encode()).hexdigest()[:32]
 
 
-def _packed(row: Row) -> bytes:
-    data = msgspec.msgpack.encode(row)
-    return zlib.crc32(data).to_bytes(4) + data
-
-
 def rows_of(cursor: sqlite3.Cursor) -> list[Row]:
     names = [column[0] for column in cursor.description]
     return [dict(zip(names, values, strict=True)) for values in cursor]
@@ -80,7 +75,8 @@ class RowBackups:
             file = self._folder / table / _name(value)
             with contextlib.suppress(OSError, sqlite3.Error):
                 if rows := rows_of(connection.execute(query, [value])):
-                    _keep(file, _packed(rows[0]), synced=synced)
+                    data = msgspec.msgpack.encode(rows[0])
+                    _keep(file, zlib.crc32(data).to_bytes(4) + data, synced=synced)
                 else:
                     file.unlink(missing_ok=True)
                 self._touched.remove((table, value))

@@ -128,9 +128,7 @@ class WorktreeOperations:
                 await git_folders.follow_branch(tree, folder, order.base_branch, order.commit)
             pulled = await _if_present(tree, next(iter(receipts.read(folder).commits), ""))
             landed = await _if_present(tree, order.merged_work)
-            merged = await merging.merge_into(
-                tree, order.commit, order.label, rebase=order.rebase, pulled=pulled, landed=landed
-            )
+            merged = await merging.merge_into(tree, order, pulled, landed)
             if order.upstream:
                 next_base = await history.base_after(bare, worktree.base, order.commit)
                 worktree = replace(worktree, synced=order.commit, next_base=next_base)

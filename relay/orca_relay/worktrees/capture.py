@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from orca_proto.loss_kinds import LossKind
 from orca_proto.side_commits import SNAPSHOT, Side
 from orca_proto.v1.code_pb2 import Result, SideCommit
 from orca_proto.v1.workspace_pb2 import Project
-from orca_relay.worktrees import check_artifacts, folders, git_folders, submodules, unversioned
+from orca_relay.worktrees import check_artifacts, folders, git_folders, submodules
 from orca_relay.worktrees.history import History
 from orca_relay.worktrees.losses import Losses
 from orca_relay.worktrees.own_git import OwnGit
@@ -160,7 +161,8 @@ async def _take_files(found: Capture, head: Commit) -> None:
         found.changes, found.left = status.changes, status.left
         pins = await _submodules(found, index)
         verb = await work_trees.unfinished(git) or ""
-        has_markers = any(_has_markers(top / path) for path in status.unmerged)
+        unmerged = (top / path for path in status.unmerged)
+        has_markers = any(file.is_file() and _MARKER.search(file.read_bytes()) for file in unmerged)
         result.unfinished = verb or ("conflict" if has_markers else "")
         is_broken = has_markers or verb == "rebase" or (verb and status.unmerged)
         merging = await git.commit_of("MERGE_HEAD") if verb == "merge" else None
@@ -196,10 +198,6 @@ def _is_new(source: Source, path: str) -> bool:
     return True
 
 
-def _has_markers(file: Path) -> bool:
-    return file.is_file() and bool(_MARKER.search(file.read_bytes()))
-
-
 def _before_rebase(folder: Path) -> str | None:
     files = (folder / each / "orig-head" for each in ("rebase-merge", "rebase-apply"))
     return next((file.read_text().strip() for file in files if file.exists()), None)
@@ -222,9 +220,7 @@ async def _status(source: Source, scratch: Git, index: Index) -> _Status:
             status.only_staged |= bool(_ONLY_STAGED.fullmatch(code)) and path not in index.gitlinks
             if _UNMERGED.fullmatch(code):
                 status.unmerged.append(path)
-    status.left = await asyncio.to_thread(
-        unversioned.survey, source.git.folder, outside, index, source.ready_at, source.prefix
-    )
+    status.left = await asyncio.to_thread(_unversioned, source, outside, index)
     return status
 
 
@@ -243,19 +239,10 @@ async def _submodules(found: Capture, index: Index) -> dict[str, str]:
         if not placed and await _is_unborn(git):
             found.left.add(LossKind.REPOSITORIES, [name])
             continue
-        inner = await _capture(
-            replace(
-                source,
-                git=git,
-                folder=folder,
-                project=project or Project(),
-                base=placed or await git.commit_of("HEAD") or pinned,
-                prefix=f"{name}/",
-                snapshot=source.snapshot and bool(project),
-                # A later capture has to give the same pin, or no receipt would match it.
-                message="",
-            )
-        )
+        base = placed or await git.commit_of("HEAD") or pinned
+        # With no message, as a later capture has to give the same pin, or no receipt would match it.
+        own = Source(source.worktree, git, folder, project or Project(), base, f"{name}/", source.ready_at)
+        inner = await _capture(replace(own, snapshot=source.snapshot and bool(project)))
         if inner.result.commit not in (pinned, placed):
             pins[path] = inner.result.commit
             found.changes.append(name)
@@ -295,3 +282,29 @@ async def _find_removed_submodules(found: Capture) -> None:
         git = Git(folder, found.source.git.env, bare=True).using(GIT_WORK_TREE="/")  # its own may have gone
         if (folder / "objects").exists() and await _has_own_commits(git):
             found.left.add(LossKind.SUBMODULE_COMMITS, [name])
+
+
+def _unversioned(source: Source, paths: Iterable[str], index: Index) -> Losses:
+    """The new files that no commit can hold: those of `paths`, which git leaves out, and repositories."""
+    found, top = Losses(), source.git.folder
+    for path in (*paths, *_hidden_repositories(top, index)):
+        size, is_new, has_history, above = 0, False, False, len(str((top / path).parent))
+        for file, facts in folders.walk(top / path):
+            size += facts.st_size
+            if folders.is_newer(facts, source.ready_at):
+                is_new = True
+                has_history |= "/.git/" in f"{file[above:]}/"
+        if is_new:
+            found.add(LossKind.REPOSITORIES if has_history else LossKind.IGNORED, [source.prefix + path])
+            found.sizes[source.prefix + path] = size
+    return found
+
+
+def _hidden_repositories(top: Path, index: Index) -> Iterator[str]:
+    """Git says nothing of a repository that was made in a folder whose files it tracks."""
+    seen = {""}
+    for path in index.paths:
+        while (path := path.rpartition("/")[0]) not in seen:
+            seen.add(path)
+            if os.path.lexists(f"{top}/{path}/.git"):
+                yield f"{path}/.git"

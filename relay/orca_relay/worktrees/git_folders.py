@@ -48,7 +48,15 @@ async def create(
     await packs.init(tree, project, *elsewhere)
     (folder / "objects" / "info" / "alternates").write_bytes(bytes(bare.folder / "objects") + b"\n")
     follow_shallow(folder, bare)
-    await _write_refs(folder, bare, settings, branches)
+    listed = repository_settings.refs_of(settings)
+    here = set(await bare.present(packs.commit_id(ref.tip) for ref in listed))
+    refs = {name: tip for tip, name, target in listed if tip in here and not target} | dict(branches)
+    _write_given(folder, refs)
+    shutil.copy(folder / _GIVEN, folder / "packed-refs")
+    for _, name, target in listed:
+        if target in refs and name.startswith("refs/") and ".." not in name:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(os.fsencode(f"ref: {target}\n"))
     (folder / "info").mkdir(exist_ok=True)
     (folder / "info" / "exclude").write_bytes(settings.exclude + b"\n")
     if settings.attributes:
@@ -79,20 +87,6 @@ def follow_shallow(folder: Path, bare: Git) -> None:
     """Git reads where history breaks off from a repository's own folder, and not from its alternates."""
     if is_private(folder):
         packs.add_shallow_commits(folder, packs.shallow_commits(bare.folder))
-
-
-async def _write_refs(
-    folder: Path, bare: Git, settings: RepositorySettings, branches: Mapping[str, str]
-) -> None:
-    listed = repository_settings.refs_of(settings)
-    here = set(await bare.present(packs.commit_id(ref.tip) for ref in listed))
-    refs = {name: tip for tip, name, target in listed if tip in here and not target} | dict(branches)
-    _write_given(folder, refs)
-    shutil.copy(folder / _GIVEN, folder / "packed-refs")
-    for _, name, target in listed:
-        if target in refs and name.startswith("refs/") and ".." not in name:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(os.fsencode(f"ref: {target}\n"))
 
 
 def _write_given(folder: Path, refs: Mapping[str, str]) -> None:

@@ -6,6 +6,7 @@ from orca_machine.git import work_trees
 from orca_machine.git.run import Git, failure, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import SAVED_FOR_SYNC
+from orca_proto.v1.code_pb2 import MergeOrder
 from orca_relay.worktrees import check_artifacts
 
 
@@ -19,19 +20,12 @@ class Merged:
     committed_work: bool = False
 
 
-async def merge_into(
-    tree: Git,
-    commit: str,
-    label: str,
-    *,
-    rebase: bool = False,
-    pulled: str | None = None,
-    landed: str | None = None,
-) -> Merged:
-    """`pulled` is a snapshot of this worktree that `commit` may have been built on.
+async def merge_into(tree: Git, order: MergeOrder, pulled: str | None, landed: str | None) -> Merged:
+    """`pulled` is a snapshot of this worktree that the order's commit may have been built on.
 
-    `landed` is its earlier work, which `commit` has in another form that git would take for a conflict.
+    `landed` is its earlier work, which that commit has in another form that git would take for a conflict.
     """
+    commit, label, rebase = order.commit, order.label, order.rebase
     if (unmerged := await work_trees.conflicts(tree)) or await work_trees.unfinished(tree):
         what = f"has conflicts in {some(unmerged)}" if unmerged else "is in the middle of a merge or a rebase"
         raise FleetError(Code.CONFLICT, f"{tree.folder.name} {what}", "Finish or abort that there first.")

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from orca_machine.git.run import NO_HOOKS, Git, some
 from orca_proto.errors import Code, FleetError
@@ -73,7 +72,16 @@ async def clear(
     bare = await repository(worktree.project)
     folder = folders.git_folder(bare, worktree)
     if disposal == code_pb2.DISPOSAL_DISCARD:
-        return await _clear_by_force(worktree, repository, folder, trash) if folder else []
+        if not folder:
+            return []
+        try:
+            found = await safety.examine(worktree, bare, folder, receipts.read(folder))
+            for each in found.repositories:
+                each.side = [side for side in each.side if side.kind != Side.STAGED]
+            return await _keep_commits(worktree, found, repository, handed_over=False)
+        except (FleetError, OSError) as error:
+            place = await asyncio.to_thread(trash.take_git_folder, worktree, folder)
+            return [f"its commits could not be listed ({error}), so its git folder is kept in {place}"]
     found = await examine(worktree, bare, receipt)
     check(worktree, found, disposal)
     notices = await _keep_commits(worktree, found, repository, handed_over=receipt is not None)
@@ -81,20 +89,6 @@ async def clear(
         place = await asyncio.to_thread(trash.take, worktree, folder, found.left)
         notices.append(f"{place} keeps what a pull cannot carry: {found.left.describe()}")
     return notices
-
-
-async def _clear_by_force(
-    worktree: Worktree, repository: Repository, folder: Path, trash: Trash
-) -> list[str]:
-    bare = await repository(worktree.project)
-    try:
-        found = await safety.examine(worktree, bare, folder, receipts.read(folder))
-        for each in found.repositories:
-            each.side = [side for side in each.side if side.kind != Side.STAGED]
-        return await _keep_commits(worktree, found, repository, handed_over=False)
-    except (FleetError, OSError) as error:
-        place = await asyncio.to_thread(trash.take_git_folder, worktree, folder)
-        return [f"its commits could not be listed ({error}), so its git folder is kept in {place}"]
 
 
 async def _keep_commits(

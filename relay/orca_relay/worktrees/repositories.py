@@ -93,9 +93,3 @@ async def config_for(bare: Git, wanted: NewWorktree) -> dict[str, str]:
         config[f"remote.{remote.name}.pushurl"] = remote.push_url
         config[f"remote.{remote.name}.fetch"] = f"+refs/heads/*:refs/remotes/{remote.name}/*"
     return config
-
-
-async def never_prune(bare: Git) -> None:
-    """Git cannot see here which objects the jobs' own git folders use."""
-    if b"pruneExpire" not in (bare.folder / "config").read_bytes():
-        await bare("config", "gc.pruneExpire", "never")

@@ -20,13 +20,9 @@ async def restore(tree: Git, result: Result) -> None:
         await git("reflog", "expire", "--expire=all", "--all")
         if each.path:
             await git.set_refs({submodules.PLACED: packs.commit_id(each.base)})
-        await _restore_side(git, each)
-
-
-async def _restore_side(git: Git, result: Result) -> None:
-    for side in reversed(result.side):  # stashes come newest first
-        name, commit = os.fsdecode(side.name), packs.commit_id(side.commit)
-        if side.kind == Side.STASH:
-            await git("update-ref", "--create-reflog", "-m", name or "stash", "refs/stash", commit)
-        elif not name.startswith("refs/") or not await git.succeeds("update-ref", name, commit):
-            await git.set_refs({f"refs/moved/{slug(side)}": commit})
+        for side in reversed(each.side):  # stashes come newest first
+            name, commit = os.fsdecode(side.name), packs.commit_id(side.commit)
+            if side.kind == Side.STASH:
+                await git("update-ref", "--create-reflog", "-m", name or "stash", "refs/stash", commit)
+            elif not name.startswith("refs/") or not await git.succeeds("update-ref", name, commit):
+                await git.set_refs({f"refs/moved/{slug(side)}": commit})

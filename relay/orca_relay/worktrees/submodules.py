@@ -27,7 +27,15 @@ async def place(
     """Checks it out from `bare`. Returns False, and leaves it, if someone else has moved it."""
     inner = git_folders.sanitized(Git(top / os.fsdecode(submodule.path), bare.env))
     if not (inner.folder / ".git").exists():
-        await _create(inner, submodule, bare, identity, notice)
+        folder, project = inner.folder / ".git", submodule.project
+        settings = await repositories.settings_of(bare, project, submodule.settings)
+        config = {**identity, **await repositories.large_file_settings(bare)}
+        if submodule.url and not project.clone:
+            config["remote.origin.url"] = submodule.url
+            config["remote.origin.fetch"] = "+refs/heads/*:refs/remotes/origin/*"
+        await git_folders.create(inner, folder, bare, project, settings, config, {})
+        git_folders.install_hooks(folder, settings.hooks, bare.env.get("PATH"), notice)
+        (folder / _PROJECT).write_bytes(project.SerializeToString())
     elif await inner.commit_of("HEAD") != await inner.commit_of(PLACED):
         return False
     elif not await inner.present([submodule.commit]):  # a clone of its own, from version 0.1
@@ -40,17 +48,3 @@ async def place(
     holder = Git(inner.folder.parent, bare.env)
     await holder.attempt("submodule", "--quiet", "init", "--", f":(literal){inner.folder.name}")
     return True
-
-
-async def _create(
-    inner: Git, submodule: Submodule, bare: Git, identity: Mapping[str, str], notice: Callable[[str], None]
-) -> None:
-    folder, project = inner.folder / ".git", submodule.project
-    settings = await repositories.settings_of(bare, project, submodule.settings)
-    config = {**identity, **await repositories.large_file_settings(bare)}
-    if submodule.url and not project.clone:
-        config["remote.origin.url"] = submodule.url
-        config["remote.origin.fetch"] = "+refs/heads/*:refs/remotes/origin/*"
-    await git_folders.create(inner, folder, bare, project, settings, config, {})
-    git_folders.install_hooks(folder, settings.hooks, bare.env.get("PATH"), notice)
-    (folder / _PROJECT).write_bytes(project.SerializeToString())

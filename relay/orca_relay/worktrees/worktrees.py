@@ -174,8 +174,9 @@ class Worktrees:
             async with self._project_locks[wanted.project.id]:
                 await self._check_free(bare, worktree, notice, is_named_by_us=not wanted.branch)
                 await self.save(worktree)
-                if not wanted.project.clone:
-                    await repositories.never_prune(bare)
+                # Git cannot see there which objects the jobs' own git folders use.
+                if not wanted.project.clone and b"pruneExpire" not in (bare.folder / "config").read_bytes():
+                    await bare("config", "gc.pruneExpire", "never")
             await _check_out(bare, worktree, wanted, settings)
             login = await self._login_env()
             path = variables.get("PATH", login.get("PATH"))

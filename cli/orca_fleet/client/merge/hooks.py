@@ -15,8 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orca_fleet.client.merge import ignored_files
-from orca_fleet.client.merge.scratch_checkout import Scratch
+from orca_fleet.client.merge.scratch_checkout import Scratch, copy_ignored, moved_variables
 from orca_machine.git import repository_settings, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, as_lines, some
@@ -41,7 +40,6 @@ _TOOLS = {
 _SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".pl", ".rb")
 # Enough of any script to find what it calls.
 _READ_BYTES = 256 << 10
-_SCRATCH = "orca-fleet-hooks-"
 # Enough of a hook's output for a linter's findings.
 _LINES_SHOWN = 20
 # The output of a hook that ends sooner is shown only if it fails.
@@ -72,9 +70,9 @@ class Hooks:
         if not self.enabled:
             return False
         in_config = (value for key, value in self.config.items() if re.fullmatch(r"hook\..+\.event", key))
-        return bool(self._present(merging=merging)) or any(event in _HOOKS[False] for event in in_config)
+        return bool(self.present(merging=merging)) or any(event in _HOOKS[False] for event in in_config)
 
-    def _present(self, *, merging: bool) -> dict[str, Path]:
+    def present(self, *, merging: bool) -> dict[str, Path]:
         files = {called: self.folder / name for called, name in _HOOKS[merging].items()}
         return {called: file for called, file in files.items() if file.is_file() and os.access(file, os.X_OK)}
 
@@ -84,13 +82,17 @@ class Hooks:
         """Returns the tree and the message as the hooks leave them. Raises Rejected."""
         if not self.exist(merging=merging):
             return tree, message
-        self._runner = self._runner or await _Runner.made(self)
-        return await self._runner.commit(tree, parents, message, author, self._present(merging=merging))
+        if not self._runner:
+            temporary = tempfile.TemporaryDirectory(prefix="orca-fleet-hooks-", ignore_cleanup_errors=True)
+            folder = Path(self.stack.enter_context(temporary)).resolve()
+            scratch = await Scratch.make(self.checkout, folder / "tree" / self.checkout.top.name)
+            self._runner = _Runner(self, scratch, folder)
+        return await self._runner.commit(tree, parents, message, author, merging=merging)
 
     def own_files(self) -> set[str]:
         """The files of the work tree that decide what the hooks do."""
         top = self.checkout.top.resolve()
-        pending = [*self._present(merging=False).values(), *self._present(merging=True).values()]
+        pending = [*self.present(merging=False).values(), *self.present(merging=True).values()]
         found = {each.resolve() for each in (*pending, *self.folder.glob("**/*"))}
         while pending:
             with pending.pop().open("rb") as file:
@@ -112,29 +114,18 @@ class Hooks:
 
 class _Runner:
     def __init__(self, hooks: Hooks, scratch: Scratch, folder: Path) -> None:
-        self._checkout, self._notice = hooks.checkout, hooks.notice
+        self._hooks, self._checkout, self._notice = hooks, hooks.checkout, hooks.notice
         self._own_files = hooks.own_files()
         self._scratch, self._git, self._top = scratch, scratch.git, scratch.git.folder
         self._folder, self._log = folder, folder / "output"
         self._has_ignored = False
         self._hidden: list[str] = []
-
-    @classmethod
-    async def made(cls, hooks: Hooks) -> "_Runner":
-        checkout = hooks.checkout
-        temporary = tempfile.TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True)
-        folder = Path(hooks.stack.enter_context(temporary)).resolve()
-        rules = repository_settings.ignore_rules(checkout.git, checkout.common_folder, hooks.config)
+        git, common = hooks.checkout.git, hooks.checkout.common_folder
+        rules = repository_settings.ignore_rules(git, common, hooks.config)
         (folder / "ignored").write_bytes(rules + b"\n")
-        return cls(hooks, await Scratch.make(checkout, folder / "tree" / checkout.top.name), folder)
 
     async def commit(
-        self,
-        tree: str,
-        parents: Sequence[str],
-        message: str,
-        author: Mapping[str, str],
-        hooks: Mapping[str, Path],
+        self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str], *, merging: bool
     ) -> tuple[str, str]:
         git = self._git
         if parents:
@@ -143,13 +134,13 @@ class _Runner:
             (await git.own_folder() / "MERGE_HEAD").write_bytes(as_lines(parents[1:]))
         await self._check_out(tree)
         committing = (await work_trees.identified(git)).using(
-            f"core.hooksPath={self._wrappers(hooks)}",
+            f"core.hooksPath={self._wrappers(merging)}",
             f"core.excludesFile={self._folder / 'ignored'}",
             "gc.auto=0",
             "maintenance.auto=false",
             "rerere.enabled=false",
             LC_ALL=os.environ.get("LC_ALL", ""),
-            **ignored_files.variables(git.env, self._checkout.top, self._top),
+            **moved_variables(git.env, self._checkout.top, self._top),
             **author,
         )
         try:
@@ -195,7 +186,7 @@ class _Runner:
             listing = ("--others", "--ignored", "--exclude-standard", "--directory")
             ignored = await self._checkout.git.entries("ls-files", *listing)
             paths = [each.removesuffix("/") for each in ignored]
-            self._ignore(await asyncio.to_thread(ignored_files.copy, self._checkout.top, self._top, paths))
+            self._ignore(await asyncio.to_thread(copy_ignored, self._checkout.top, self._top, paths))
         restored = []
         for path in self._own_files:
             ours, theirs = self._checkout.top / path, self._top / path
@@ -221,12 +212,12 @@ class _Runner:
         with (self._folder / "ignored").open("ab") as file:
             file.write(work_trees.rules_for(map(os.fsencode, paths)))
 
-    def _wrappers(self, hooks: Mapping[str, Path]) -> Path:
+    def _wrappers(self, merging: bool) -> Path:
         """Only these hooks, since a post-commit one would act on a commit that is only being tried."""
         folder = self._folder / "hooks"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        for name, file in hooks.items():
+        for name, file in self._hooks.present(merging=merging).items():
             # To a file, as a daemon that the hook starts would hold a pipe open.
             line = f'exec {shlex.quote(str(file))} "$@" >>{shlex.quote(str(self._log))} 2>&1'
             (folder / name).write_bytes(os.fsencode(f"#!/bin/sh\n{line}\n"))

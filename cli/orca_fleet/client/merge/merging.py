@@ -75,11 +75,9 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
     async with contextlib.AsyncExitStack() as stack:
         rules = await Rules.of(top.checkout, top.result, options, stack)
         git, head = rules.git, await rules.git("rev-parse", "HEAD")
-        try:
-            bases = await merges.bases_of(git, head, top.tip)
-        except FleetError:
+        if not (bases := await git.merge_bases(head, top.tip)):
             message = f"{top.branch.name} has no history in common with HEAD"
-            raise FleetError(Code.BAD_INPUT, message, "Is this the right repository?") from None
+            raise FleetError(Code.BAD_INPUT, message, "Is this the right repository?")
         last = await last_merge.find(top.branch, top.result, top.tip, bases[0], head)
         earlier = last.base if last else None
         has_new_uncommitted = bool(last and last.has_new_uncommitted)
@@ -101,7 +99,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
             await _check_changes(git, await work_trees.changed(git, earlier or bases[0], top.tip))
         for each in reversed(inner):
             await _submodule_work(each, options, stack)
-        plan = await _plan(top, rules, options, head, bases, earlier, has_new_uncommitted=has_new_uncommitted)
+        plan = await _plan(top, rules, head, bases, earlier, has_new_uncommitted)
         if not plan:
             await pull_all(incoming)
             return None
@@ -163,21 +161,18 @@ async def _submodule_work(inner: Incoming, options: Options, stack: contextlib.A
 
 
 async def _plan(
-    top: Incoming,
-    rules: Rules,
-    options: Options,
-    head: str,
-    bases: list[str],
-    earlier: str | None,
-    *,
-    has_new_uncommitted: bool,
+    top: Incoming, rules: Rules, head: str, bases: list[str], earlier: str | None, has_new_uncommitted: bool
 ) -> _Plan | None:
-    git = rules.git
+    git, options = rules.git, rules.options
     work = await (rules.as_one(bases, top.tip) if options.squash else rules.replay(top.tip))
     natural = await merges.bases_of(git, head, work)
     if natural == [work] and not has_new_uncommitted:
         return None
-    job_end = await _own_part(top, rules, options, head)
+    job, job_end = top.result.commit, ""
+    if job != top.tip and options.squash:
+        job_end = await rules.as_one(await merges.bases_of(git, head, job), job)
+    elif job != top.tip:
+        job_end = options.rewritten.get(job, job)
     if earlier and (natural == [work] or not await git.is_ancestor(earlier, natural[0])):
         merged = await merges.from_bases(git, [earlier], head, work)
         plan = _Plan(head, work, [earlier], merged, job_end, has_own_base=True)
@@ -188,14 +183,6 @@ async def _plan(
         plan = _Plan(head, work, natural, merged, job_end)
     adds_nothing = plan.merged.clean and plan.merged.tree == await git.tree_of(head)
     return None if adds_nothing and (options.squash or plan.has_own_base) else plan
-
-
-async def _own_part(top: Incoming, rules: Rules, options: Options, head: str) -> str:
-    if (commit := top.result.commit) == top.tip:
-        return ""
-    if options.squash:
-        return await rules.as_one(await merges.bases_of(rules.git, head, commit), commit)
-    return options.rewritten.get(commit, commit)
 
 
 async def _final_commit(top: Incoming, rules: Rules, options: Options, plan: _Plan) -> str:
@@ -268,7 +255,6 @@ async def check_writable(git: Git, changes: Sequence[Change], label: str) -> Non
 @dataclass(frozen=True)
 class _Move:
     git: Git
-    name: str
     pin: str
     paths: list[str]
 
@@ -292,7 +278,7 @@ async def _submodule_moves(
         except FleetError as error:
             options.notice(f"the submodule {readable(name)} is left for `git submodule update`: {error}")
             continue
-        moves.append(_Move(inner, name, change.blob, paths))
+        moves.append(_Move(inner, change.blob, paths))
         moves += await _submodule_moves(inner, change.before, change.blob, options, f"{name}/")
     return moves
 

@@ -93,7 +93,7 @@ async def _log(git: Git, revisions: Sequence[str]) -> list[_Commit]:
 class Rules:
     def __init__(self, git: Git, result: Result, options: Options, hooks: Hooks) -> None:
         self.git, self.config = git, hooks.config
-        self._result, self._options, self._hooks = result, options, hooks
+        self._result, self.options, self._hooks = result, options, hooks
         self._rewritten_file = hooks.checkout.common_folder / "orca-rewritten"
         self._filters = Filters(git, self.config, result.filters)
         self._signs = is_true(self.config.get("commit.gpgsign"))
@@ -130,14 +130,14 @@ class Rules:
         except Rejected as output:
             raise FleetError(
                 Code.FAILED,
-                f"a commit hook rejected the work of {self._options.name}:\n  {output}",
+                f"a commit hook rejected the work of {self.options.name}:\n  {output}",
                 f"Have the job mend that, or give a message with -m; --no-verify skips hooks. {_UNCHANGED}",
             ) from None
         return await self._write(tree, parents, message, {})
 
     async def replay(self, tip: str) -> str:
         """Applies the rules to each incoming commit, and returns the new id of `tip`."""
-        rewritten, commits = self._options.rewritten, await self._incoming(tip)
+        rewritten, commits = self.options.rewritten, await self._incoming(tip)
         rewritten |= await self._merged_before(commits)
         commits = [each for each in commits if each.id not in rewritten]
         changes = await staging.changes_of(self.git, [each.id for each in commits])
@@ -164,7 +164,7 @@ class Rules:
         return rewritten.get(tip, tip)
 
     async def _replay(self, commit: _Commit, entries: Entries, *, is_tip: bool, is_empty: bool) -> str:
-        options = self._options
+        options = self.options
         parents = list(dict.fromkeys(options.rewritten.get(each, each) for each in commit.parents))
         tree = await staging.edited(self.git, commit.id, entries) if entries else commit.tree
         message, author = commit.message, commit.author
@@ -217,7 +217,7 @@ class Rules:
             what = plurals.count(len(unfetched), "commit that is", "commits that are")
             raise FleetError(
                 Code.FAILED,
-                f"{self._options.name} builds on {what} on no branch here",
+                f"{self.options.name} builds on {what} on no branch here",
                 f"`git fetch` first, so that they are not taken for its work, or use --squash. {_UNCHANGED}",
             )
         counted = own if self._result.path else own | await beyond(*USERS_REFS)
@@ -235,7 +235,7 @@ class Rules:
         """The changes that the rules made to its parents, in the files that this commit leaves alone."""
         entries: Entries = {}
         for old in commit.parents:
-            if (new := self._options.rewritten.get(old, old)) == old:
+            if (new := self.options.rewritten.get(old, old)) == old:
                 continue
             if changes := await staging.changes_between(self.git, old, new):
                 touched = {each.path for each in await staging.changes_between(self.git, old, commit.id)}
@@ -244,7 +244,7 @@ class Rules:
         return entries
 
     def _pins(self, changes: Sequence[Change]) -> Entries:
-        rewritten = self._options.rewritten
+        rewritten = self.options.rewritten
         links = [each for each in changes if each.mode == GITLINK and each.blob in rewritten]
         moved = (each for each in links if rewritten[each.blob] != each.blob)
         return {each.path: (GITLINK, rewritten[each.blob]) for each in moved}
@@ -254,14 +254,14 @@ class Rules:
         if paths and not commit.is_snapshot:
             raise FleetError(
                 Code.FAILED,
-                f"{self._options.name} adds files that you ignore, in {commit}: {some(sorted(paths))}",
+                f"{self.options.name} adds files that you ignore, in {commit}: {some(sorted(paths))}",
                 f"--squash leaves them out; to keep them, `pull` it and use `git merge`. {_UNCHANGED}",
             )
         return self._dropped(paths)
 
     def _dropped(self, paths: set[str]) -> Entries:
         if paths:
-            self._options.notice(f"you ignore these files, so they are left out: {some(sorted(paths))}")
+            self.options.notice(f"you ignore these files, so they are left out: {some(sorted(paths))}")
         return dict.fromkeys(paths)
 
     async def _filtered(self, changes: Sequence[Change], commit: str) -> Entries:
@@ -275,7 +275,7 @@ class Rules:
         if finished.status:
             error = failure("commit-tree", finished)
             if self._signs and error.code == Code.FAILED:
-                error.message = f"the work of {self._options.name} could not be signed: {finished.complaint}"
+                error.message = f"the work of {self.options.name} could not be signed: {finished.complaint}"
                 error.hint = f"commit.gpgsign is set; see that `git commit` can sign. {_UNCHANGED}"
             raise error
         return finished.output.decode().strip()
