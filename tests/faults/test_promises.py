@@ -58,7 +58,7 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
     strikes = [
         ("orphan", "relay", "EIO", _WATCH),
         ("dispatch", "relay", "ENOSPC", r"Runner.run:\d+ > Runner._post"),
-        ("dispatch", "controller", "EACCES", "Exchange._collect"),
+        ("dispatch", "controller", "EACCES", "QueueSync._collect"),
         ("prompt", "relay", "EIO", "Tracker.catch_up"),
         ("job", "relay", "EACCES", "^open$"),
         ("job", "relay", "ENOSPC", r"Worktrees._delete:\d+$"),

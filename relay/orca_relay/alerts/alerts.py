@@ -12,6 +12,7 @@ import itertools
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -43,42 +44,34 @@ class _Change(NamedTuple):
     alerts: list[Alert]
 
 
+@dataclass
 class Alerts:
-    def __init__(
-        self,
-        paths: RelayPaths,
-        store: Store,
-        tasks: Tasks,
-        login: LoginEnvironment,
-        jobs: Jobs,
-        statuses: Statuses,
-    ) -> None:
-        self._paths = paths
-        self._store = store
-        self._tasks = tasks
-        self._login = login
-        self._jobs = jobs
-        self._statuses = statuses
-        self._outboxes: dict[str, Outbox] = {}
-        self._senders: dict[str, asyncio.Task[None]] = {}
-        self._cursors: dict[str, Cursor] = {}
-        self._changing = asyncio.Lock()
-        self._unstored: asyncio.Queue[_Change] = asyncio.Queue()
+    paths: RelayPaths
+    store: Store
+    tasks: Tasks
+    login: LoginEnvironment
+    jobs: Jobs
+    statuses: Statuses
+    _outboxes: dict[str, Outbox] = field(default_factory=dict)
+    _senders: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    _cursors: dict[str, Cursor] = field(default_factory=dict)
+    _changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _unstored: asyncio.Queue[_Change] = field(default_factory=asyncio.Queue)
 
     async def open(self, feed: Feed) -> None:
         """Call it after the jobs have been adopted."""
-        for (row,) in await self._store.read("SELECT row FROM alert_rules"):
+        for (row,) in await self.store.read("SELECT row FROM alert_rules"):
             self._add_rule(StoredAlertRule.FromString(row))
-        for rule, stored in await self._store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
+        for rule, stored in await self.store.read("SELECT rule, alert FROM alerts ORDER BY sequence"):
             self._outboxes[rule].add(msgspec.json.decode(stored, type=Alert))
-        for job_id, stored in await self._store.read("SELECT job, mark FROM alert_marks"):
+        for job_id, stored in await self.store.read("SELECT job, mark FROM alert_marks"):
             self._cursors[job_id] = msgspec.json.decode(stored, type=Cursor)
         feed.add_listener(self._job_changed)
         if self._outboxes:  # a job may have been archived before its exit was reported
             for job_id in feed.ids():
                 if job_id not in self._cursors or not self._cursors[job_id].exited:
                     self._job_changed(job_id, feed.record_of(job_id))
-        self._tasks.start("storing alerts", self._store_changes())
+        self.tasks.start("storing alerts", self._store_changes())
 
     def tallies(self) -> AlertTallies:
         return AlertTallies(tallies=[outbox.tally for outbox in self._outboxes.values()])
@@ -99,7 +92,7 @@ class Alerts:
                     [outbox.rule_row()] if outbox.stored_rule.controllers else self._remove_rule(rule_id)
                 )
             if statements:
-                await self._store.write(*statements)
+                await self.store.write(*statements)
 
     async def test(self, rule_id: str) -> None:
         if rule_id not in self._outboxes:
@@ -122,12 +115,12 @@ class Alerts:
             due = [(outbox, alert) for outbox, alert in pairs if alert.event in outbox.rule.events]
             yield [outbox.alert_row(alert) for outbox, alert in due]
             if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
-                await try_write(self._store, *displaced)
+                await try_write(self.store, *displaced)
 
     def _add_rule(self, stored_rule: StoredAlertRule) -> Outbox:
-        outbox = self._outboxes[stored_rule.rule.id] = Outbox(stored_rule, self._store)
+        outbox = self._outboxes[stored_rule.rule.id] = Outbox(stored_rule, self.store)
         sending = functools.partial(outbox.run, functools.partial(self._deliver, stored_rule))
-        self._senders[stored_rule.rule.id] = self._tasks.retry(f"alerts of {stored_rule.rule.id}", sending)
+        self._senders[stored_rule.rule.id] = self.tasks.retry(f"alerts of {stored_rule.rule.id}", sending)
         return outbox
 
     def _remove_rule(self, rule_id: str) -> list[Statement]:
@@ -140,12 +133,12 @@ class Alerts:
 
     def _start_from_now(self) -> list[Statement]:
         """For the first rule, so that it reports nothing from before it was added."""
-        records = filter(triggers.has_begun, self._jobs.records())
+        records = filter(triggers.has_begun, self.jobs.records())
         self._cursors = {record.id: triggers.cursor_of(record) for record in records}
         return [("DELETE FROM alert_marks", []), *(_cursor_row(*each) for each in self._cursors.items())]
 
     async def _deliver(self, stored: StoredAlertRule, alert: Alert) -> Failure | None:
-        env = with_cli(await self._login.get(), self._paths.bin)
+        env = with_cli(await self.login.get(), self.paths.bin)
         return await delivery.deliver(stored.rule, msgspec.structs.replace(alert, host=stored.host), env)
 
     def _job_changed(self, job_id: str, record: JobRecord | None) -> None:
@@ -170,7 +163,7 @@ class Alerts:
                 changes.append(self._unstored.get_nowait())
             for job_id in {change.job_id for change in changes}:
                 with contextlib.suppress(OSError):
-                    if (job := self._jobs.find(job_id)) and job.record.status.history:
-                        await self._statuses.of(job).saved()
+                    if (job := self.jobs.find(job_id)) and job.record.status.history:
+                        await self.statuses.of(job).saved()
             async with self.sending([alert for change in changes for alert in change.alerts]) as alert_rows:
-                await try_write(self._store, *(change.cursor_row for change in changes), *alert_rows)
+                await try_write(self.store, *(change.cursor_row for change in changes), *alert_rows)

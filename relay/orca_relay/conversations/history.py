@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from orca_machine.daemon.service import Tasks
@@ -44,29 +45,21 @@ def _with_id_prefix(logins: list[Login], start: str, limit: int) -> list[api.Fou
     return found[:limit]
 
 
+@dataclass
 class History:
-    def __init__(
-        self,
-        paths: RelayPaths,
-        tasks: Tasks,
-        jobs: Jobs,
-        agents: RunningAgents,
-        logins: Logins,
-        leases: Leases,
-    ) -> None:
-        self._paths = paths
-        self._tasks = tasks
-        self._jobs = jobs
-        self._agents = agents
-        self._logins = logins
-        self._leases = leases
-        self._thread = ThreadPoolExecutor(1, "history")
-        self._index: Index | None = None
-        self._finishing: asyncio.Task[None] | None = None
+    paths: RelayPaths
+    tasks: Tasks
+    jobs: Jobs
+    agents: RunningAgents
+    logins: Logins
+    leases: Leases
+    _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "history"))
+    _index: Index | None = None
+    _finishing: asyncio.Task[None] | None = None
 
     async def search(self, request: api.SearchRequest) -> api.Findings:
         if request.conversation:
-            logins = await self._logins.all()
+            logins = await self.logins.all()
             found = await asyncio.to_thread(_with_id_prefix, logins, request.conversation, request.limit)
             return api.Findings(found=found)
         searched = adapters.names_for("transcripts")
@@ -86,13 +79,13 @@ class History:
         # An agent may write its cost only as it exits, and never its quota, so the sessions are asked too.
         gauges = [
             (usage.Spender(each.job.record.agent, each.job.record.account, each.state.conversation), event)
-            for each in self._agents.sessions()
+            for each in self.agents.sessions()
             for event in each.state.gauges.values()
         ]
-        opened = {each.job.record.id for each in self._agents.sessions()}
+        opened = {each.job.record.id for each in self.agents.sessions()}
         archived = [
             (each.id, usage.Spender(each.agent, each.account, each.status.conversation))
-            for each in self._jobs.records()
+            for each in self.jobs.records()
             if each.structured and each.id not in opened
         ]
         since = time.time() - request.within if request.within else 0
@@ -103,7 +96,7 @@ class History:
                     usage.add(database, who, event)
                 unread = {job_id: who for job_id, who in archived if job_id not in index.journals}
                 for job_id, who in unread.items():
-                    for event in journal.gauges(self._paths.jobs / job_id):
+                    for event in journal.gauges(self.paths.jobs / job_id):
                         usage.add(database, who, event)
             index.journals.update(unread)
             utc_offset = round(request.utc_offset - request.clock_offset)
@@ -132,28 +125,28 @@ class History:
 
     def _unread_agents(self, rows: AgentRows, since: float) -> list[str]:
         """The agents that have run since then, and whose conversations are in no format that we know."""
-        records = self._jobs.records()
+        records = self.jobs.records()
         used = {each.agent for each in records if each.agent and (each.exited_at or since) >= since}
         known = registry.agents(rows)
         return sorted(name for name in used if name not in known or known[name].transcripts == NO_ADAPTER)
 
     def _listed_job(self, conversation: str) -> str:
-        for lease in self._leases.of_conversation(conversation):
-            if self._jobs.record_of(lease.job) and not lease.moved:
+        for lease in self.leases.of_conversation(conversation):
+            if self.jobs.record_of(lease.job) and not lease.moved:
                 return lease.name
         return ""
 
     def _job_names(self) -> dict[str, str]:
-        oldest_first = reversed(list(self._leases))
+        oldest_first = reversed(list(self.leases))
         return {handle.conversation: lease.name for lease in oldest_first for handle in lease.own_handles}
 
     async def _refresh(self) -> list[str]:
-        logins = await self._logins.all()
+        logins = await self.logins.all()
         left, troubles = await self._with_index(
             lambda index: (index.refresh(logins, _WAIT_SECONDS), index.troubles)
         )
         if left and (self._finishing is None or self._finishing.done()):
-            self._finishing = self._tasks.optional("indexing conversations", self._finish(logins))
+            self._finishing = self.tasks.optional("indexing conversations", self._finish(logins))
         notices = [f"{left} older conversations are still being indexed, and are left out"] if left else []
         return notices + [f"left out: {each}" for each in troubles[:5]]
 
@@ -162,8 +155,8 @@ class History:
             pass
 
     async def _with_index(self, work: Callable[[Index], _Result]) -> _Result:
-        path = self._paths.state / "history.db"
-        forks = (each for each in self._leases if (each.parent or each.inherited) and each.own_handles)
+        path = self.paths.state / "history.db"
+        forks = (each for each in self.leases if (each.parent or each.inherited) and each.own_handles)
         inherited = {each.own_handles[0].conversation: each.inherited for each in forks}
 
         def run() -> _Result:

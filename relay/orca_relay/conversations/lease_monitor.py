@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -26,7 +27,6 @@ from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch
 from orca_relay.launch.running_agents import RunningAgents
-from orca_relay.link.links import Links
 
 log = logging.getLogger(__name__)
 
@@ -63,30 +63,20 @@ def next_action(wanted: Intent, status: AgentState, since: float) -> tuple[Actio
     return None
 
 
+@dataclass
 class LeaseMonitor:
-    def __init__(
-        self,
-        tasks: Tasks,
-        links: Links,
-        jobs: Jobs,
-        statuses: Statuses,
-        agents: RunningAgents,
-        leases: Leases,
-        history: History,
-    ) -> None:
-        self.leases = leases
-        self._tasks = tasks
-        self._links = links
-        self._jobs = jobs
-        self._statuses = statuses
-        self._agents = agents
-        self._history = history
-        self._expected: set[str] = set()
-        self._opening = tasks.retry("opening the leases", self._open)
+    tasks: Tasks
+    jobs: Jobs
+    statuses: Statuses
+    agents: RunningAgents
+    leases: Leases
+    history: History
+    _expected: set[str] = field(default_factory=set)
+    _opened: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def ready(self) -> None:
         """Waits until the stored leases have been read and brought up to date."""
-        await asyncio.shield(self._opening)
+        await self._opened.wait()
 
     @contextlib.contextmanager
     def expecting(self, job_id: str) -> Iterator[None]:
@@ -98,7 +88,7 @@ class LeaseMonitor:
             self._expected.discard(job_id)
 
     def status(self, job: Job) -> AgentState:
-        return self._statuses.of(job).status
+        return self.statuses.of(job).status
 
     async def until_up(self, job: Job) -> None:
         """After an interrupted start, waits until the agent shows which conversation it is in, or ends."""
@@ -139,7 +129,7 @@ class LeaseMonitor:
         """Deletes those whose jobs have all been removed. After a failure, the next relay tries again."""
         if unused := list(filter(self.leases.is_unused, leases)):
             try:
-                await self._history.remember(unused)
+                await self.history.remember(unused)
                 await self.leases.delete(unused)
             except (FleetError, OSError) as error:
                 log.warning("the leases of removed jobs stay for now: %s", error)
@@ -151,19 +141,21 @@ class LeaseMonitor:
                 await self.refresh(lease.id)
         await self.delete_unused(self.leases.all_of_job(job_id))
 
-    async def _open(self) -> None:
-        await self._links.snapshot_sent.wait()
+    async def open(self, after: asyncio.Event) -> None:
+        """Reading the leases takes longer the more there are, so it waits for `after`."""
+        await after.wait()
         await self.leases.open()
         owned = [each for each in self.leases if each.has_writer]
         for lease in owned:
             await self.refresh(lease.id)
         for lease in owned:
-            if job := self._jobs.find(lease.owner.job):
+            if job := self.jobs.find(lease.owner.job):
                 self._watch(job, lease.id)
         await self.delete_unused(self.leases)
+        self._opened.set()
 
     def _watch(self, job: Job, lease_id: str) -> None:
-        self._tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
+        self.tasks.retry(f"the lease of {job.record.name}", lambda: self._follow(job, lease_id))
 
     async def launched(self, job: Job, launch: Launch, cwd: Path) -> None:
         """Saves the intent for a later resume, and gives the lease to the agent that is about to run."""
@@ -194,7 +186,7 @@ class LeaseMonitor:
         self._watch(job, lease_id)
 
     def _updated(self, lease: Lease) -> Lease:
-        job, own = self._jobs.find(lease.owner.job), lease.owner
+        job, own = self.jobs.find(lease.owner.job), lease.owner
         if not lease.has_writer or (job is None and own.job in self._expected) or (job and job.starting):
             return lease
         if job is None or job.removed:
@@ -256,7 +248,7 @@ class LeaseMonitor:
     async def _do(self, action: Action, job: Job, status: AgentState) -> None:
         try:
             if action is Action.GO_ON:
-                await self._agents.driver(job).prompt(_GO_ON)
+                await self.agents.driver(job).prompt(_GO_ON)
             elif not job.terminal.writer and not status.screen.typed and not job.stop_asked.is_set():
                 job.record.hibernated = True
                 job.publish()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from orca_machine.daemon.service import Tasks
@@ -21,33 +22,27 @@ log = logging.getLogger(__name__)
 LEFTOVER_GRACE = 2.0
 
 
+@dataclass
 class JobWorktrees:
-    def __init__(
-        self,
-        worktrees: Worktrees,
-        tasks: Tasks,
-        records: Callable[[], list[JobRecord]],
-        get: Callable[[str], Job],
-    ) -> None:
-        self._worktrees = worktrees
-        self._tasks = tasks
-        self._records = records
-        self._get = get
+    worktrees: Worktrees
+    tasks: Tasks
+    records: Callable[[], list[JobRecord]]
+    get_job: Callable[[str], Job]
 
     def jobs_inside(self, worktree: Worktree) -> list[Job]:
         """The jobs that run or ran there."""
         folder = f"{worktree.on_wire().path}/"
         return [
-            self._get(record.id)
-            for record in self._records()
+            self.get_job(record.id)
+            for record in self.records()
             if worktree.id in (record.id, record.worktree.id)
             or (record.phase != PHASE_EXITED and f"{record.cwd}/".startswith(folder))
         ]
 
     def update_records(self, worktree_id: str, worktree: Worktree | None) -> None:
-        for record in self._records():
+        for record in self.records():
             if record.worktree.id == worktree_id:
-                job = self._get(record.id)
+                job = self.get_job(record.id)
                 if worktree:
                     job.record.worktree.CopyFrom(worktree.on_wire())
                 else:
@@ -58,11 +53,11 @@ class JobWorktrees:
         self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
     ) -> list[str]:
         """Returns notices. It is no error if the worktree has already gone."""
-        if not self._worktrees.find(worktree_id):
+        if not self.worktrees.find(worktree_id):
             return []
-        async with self._worktrees.locked(worktree_id, ready=False) as worktree:
+        async with self.worktrees.locked(worktree_id, ready=False) as worktree:
             await self._check_unused(worktree)
-            notices = await self._worktrees.remove(worktree, disposal, handed_over)
+            notices = await self.worktrees.remove(worktree, disposal, handed_over)
         self.update_records(worktree_id, None)
         return notices
 
@@ -74,24 +69,24 @@ class JobWorktrees:
         try:
             return await remove()
         except (FleetError, OSError):
-            if (left := self._worktrees.find(worktree_id)) and left.state is State.REMOVING:
-                self._tasks.retry(f"removing the worktree {left.name}", remove)
+            if (left := self.worktrees.find(worktree_id)) and left.state is State.REMOVING:
+                self.tasks.retry(f"removing the worktree {left.name}", remove)
             raise
 
     async def undo_start(self, job: Job, *, keep_work: bool) -> None:
         """Removes the worktree that was made for a start that failed."""
-        if not self._worktrees.find(job.record.id):
+        if not self.worktrees.find(job.record.id):
             return
         try:
-            async with self._worktrees.locked(job.record.id, ready=False) as worktree:
-                await self._worktrees.remove(worktree, DISPOSAL_REFUSE if keep_work else DISPOSAL_DISCARD)
+            async with self.worktrees.locked(job.record.id, ready=False) as worktree:
+                await self.worktrees.remove(worktree, DISPOSAL_REFUSE if keep_work else DISPOSAL_DISCARD)
         except FleetError as error:
             if error.code != Code.UNSAVED_WORK:
                 raise
 
     async def job_removed(self, job: Job, request: RemoveJobRequest) -> list[str]:
         """Removes the job's worktree too, if the request says so. Returns notices."""
-        worktree = self._worktrees.find(job.record.worktree.id)
+        worktree = self.worktrees.find(job.record.worktree.id)
         if not worktree:
             return []
         if not request.worktree:
@@ -99,16 +94,16 @@ class JobWorktrees:
         return await self.remove(worktree.id, DISPOSAL_DISCARD if request.force else DISPOSAL_REFUSE)
 
     async def rename(self, job: Job, name: str, *, check_removable: bool) -> None:
-        found = self._worktrees.find(job.record.id)
+        found = self.worktrees.find(job.record.id)
         if not found or found.name == name:
             return
-        async with self._worktrees.locked(found.id, ready=False) as worktree:
+        async with self.worktrees.locked(found.id, ready=False) as worktree:
             if check_removable:
                 await job.stop(LEFTOVER_GRACE)
                 await self._check_unused(worktree)
-                findings = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
+                findings = await removal.examine(worktree, await self.worktrees.repository(worktree.project))
                 removal.check(worktree, findings, DISPOSAL_REFUSE)
-            self.update_records(worktree.id, await self._worktrees.rename(worktree, name))
+            self.update_records(worktree.id, await self.worktrees.rename(worktree, name))
 
     async def _check_unused(self, worktree: Worktree) -> None:
         for job in self.jobs_inside(worktree):
@@ -127,14 +122,14 @@ class JobWorktrees:
 
     async def _publish(self, job: Job) -> None:
         try:
-            await results.publish(self._worktrees, job.record.worktree.id)
+            await results.publish(self.worktrees, job.record.worktree.id)
         except FleetError as error:
             log.info("the clone lacks the branch of %s: %s", job.record.name, error)
 
     async def _tidy_if_unchanged(self, job: Job) -> None:
         try:
-            if worktree := self._worktrees.find(job.record.id):
-                found = await removal.examine(worktree, await self._worktrees.repository(worktree.project))
+            if worktree := self.worktrees.find(job.record.id):
+                found = await removal.examine(worktree, await self.worktrees.repository(worktree.project))
                 if found.work is not Work.UNCHANGED:
                     raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
                 await self.tidy(worktree.id, DISPOSAL_REFUSE)

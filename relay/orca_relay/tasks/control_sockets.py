@@ -7,6 +7,7 @@ job may do.
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
 
 from orca_machine.daemon import service
 from orca_machine.daemon.service import Tasks
@@ -18,13 +19,16 @@ from orca_relay.paths import RelayPaths
 
 _MOST_CALLERS = 32
 
+_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
+
+@dataclass
 class ControlSockets:
-    def __init__(self, paths: RelayPaths, tasks: Tasks, jobs: Jobs) -> None:
-        self._paths = paths
-        self._tasks = tasks
-        self._jobs = jobs
-        self._callers: dict[str, asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] = {}
+    paths: RelayPaths
+    tasks: Tasks
+    jobs: Jobs
+    # By job id, the connections that wait for a call of the controller's.
+    _callers: dict[str, asyncio.Queue[_Connection]] = field(default_factory=dict)
 
     async def proxy(
         self,
@@ -33,10 +37,10 @@ class ControlSockets:
         send: Callable[[ControlFrame], Awaitable[None]],
         credit: Credit,
     ) -> None:
-        job = self._jobs.get(job_id)
+        job = self.jobs.get(job_id)
         if job_id not in self._callers:
             self._callers[job_id] = asyncio.Queue()
-            self._tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
+            self.tasks.retry(f"the control socket of {job.record.name}", lambda: self._listen(job))
         reader, writer = await self._callers[job_id].get()
 
         async def outwards() -> None:
@@ -54,7 +58,7 @@ class ControlSockets:
             await service.race(outwards(), inwards())
 
     async def _listen(self, job: Job) -> None:
-        path, callers = self._paths.control_socket(job.record.id), self._callers[job.record.id]
+        path, callers = self.paths.control_socket(job.record.id), self._callers[job.record.id]
         path.unlink(missing_ok=True)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

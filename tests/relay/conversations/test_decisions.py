@@ -148,7 +148,7 @@ def test_an_interrupted_start_is_waited_for_until_its_agent_is_up_or_has_ended(e
         status = AgentState(launch=LaunchState(expected_conversation="c"))
         job = SimpleNamespace(starting=True, exited=False, removed=False, changes=Changes())
         statuses = Mock(of=lambda _: SimpleNamespace(status=status))
-        monitor = LeaseMonitor(Mock(), Mock(), Mock(), statuses, Mock(), Mock(), Mock())
+        monitor = LeaseMonitor(Mock(), Mock(), statuses, Mock(), Mock(), Mock())
         waiting = asyncio.create_task(monitor.until_up(job))
 
         async def is_waiting():
