@@ -1,12 +1,11 @@
 """orca-fleet accounts."""
 
 import contextlib
-from typing import Annotated
 
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import DetachKey, OnlyAgent, OnlyHost, RequestId
+from orca_fleet.commands.options import DETACH_KEY, ONLY_AGENT, ONLY_HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
@@ -14,13 +13,13 @@ from orca_proto.errors import FleetError
 
 group("accounts", "Manage several logins of an agent on a host.")
 
-Name = Annotated[str, argument("NAME", "The account; `default` is the host's own login.")]
-Agent = Annotated[str, option("AGENT", "The account's agent.")]
-Host = Annotated[str, options.host_option("The account's host.")]
+NAME = argument("NAME", "The account; `default` is the host's own login.")
+AGENT = option("AGENT", "The account's agent.", default=...)
+HOST = options.host_option("The account's host.", default=...)
 
 
 @command("accounts list")
-async def _list(cli: Invocation, agent: OnlyAgent = None, host: OnlyHost = None) -> None:
+async def _list(cli: Invocation, agent: str | None = ONLY_AGENT, host: str | None = ONLY_HOST) -> None:
     """List the accounts on each host. New jobs use the one with a star."""
     found = await cli.fleet.accounts(agent=agent, host=host)
     rows = [
@@ -33,11 +32,11 @@ async def _list(cli: Invocation, agent: OnlyAgent = None, host: OnlyHost = None)
 @command("accounts add")
 async def _add(
     cli: Invocation,
-    name: Name,
-    agent: Agent,
-    host: Host,
-    detach_key: DetachKey = options.DETACH_KEY,
-    request_id: RequestId = None,
+    name: str = NAME,
+    agent: str = AGENT,
+    host: str = HOST,
+    detach_key: str = DETACH_KEY,
+    request_id: str | None = REQUEST_ID,
 ) -> int:
     """Create an account and sign in through a terminal on its host. The credentials stay there."""
     console.detach_pattern(detach_key)
@@ -54,11 +53,17 @@ async def _add(
         return 0
     with contextlib.suppress(FleetError):  # its log may hold a code or a key
         await cli.fleet.remove_if_alone(job.id)
-    return min(1, waiting.exit_status(cli, job))
+    return 1 if waiting.exit_status(cli, job) else 0
 
 
 @command("accounts use")
-async def _use(cli: Invocation, name: Name, agent: Agent, host: Host, request_id: RequestId = None) -> None:
+async def _use(
+    cli: Invocation,
+    name: str = NAME,
+    agent: str = AGENT,
+    host: str = HOST,
+    request_id: str | None = REQUEST_ID,
+) -> None:
     """Use this account for new jobs. Existing jobs keep theirs."""
     await cli.fleet.use_account(name, agent=agent, host=host, request_id=request_id)
     cli.result(await cli.fleet.accounts(agent=agent, host=host), f"new {agent} jobs on {host} use {name}")
@@ -67,11 +72,11 @@ async def _use(cli: Invocation, name: Name, agent: Agent, host: Host, request_id
 @command("accounts remove")
 async def _remove(
     cli: Invocation,
-    name: Name,
-    agent: Agent,
-    host: Host,
-    force: Annotated[bool, switch("--force", "Delete its conversations too.")] = False,
-    request_id: RequestId = None,
+    name: str = NAME,
+    agent: str = AGENT,
+    host: str = HOST,
+    force: bool = switch("--force", "Delete its conversations too."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Delete an account that no job uses, with its credentials."""
     await cli.fleet.remove_account(name, agent=agent, host=host, force=force, request_id=request_id)

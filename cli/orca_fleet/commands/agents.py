@@ -1,11 +1,10 @@
 """orca-fleet agents, answer and interrupt."""
 
 import shlex
-from typing import Annotated
 
 from orca_fleet.client.models.jobs import Question
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import JobName, OnlyHost, RequestId
+from orca_fleet.commands.options import JOB, ONLY_HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, option
 from orca_fleet.render import job_text, layout
 from orca_fleet.terminal import console
@@ -13,7 +12,7 @@ from orca_proto.errors import Code, FleetError
 
 
 @command("agents")
-async def _agents(cli: Invocation, host: OnlyHost = None) -> None:
+async def _agents(cli: Invocation, host: str | None = ONLY_HOST) -> None:
     """List the known coding agents, and the hosts that have each installed."""
     agents, uncovered = await cli.fleet.survey_agents(host)
     rows = [
@@ -41,14 +40,13 @@ def _check_option(reply: str, asked: Question) -> None:
 @command("answer")
 async def _answer(
     cli: Invocation,
-    job: JobName,
-    reply: Annotated[
-        str | None,
-        argument("[allow|deny|OPTION]", "Allow once, deny, or pick an option by its text or number."),
-    ] = None,
-    text: Annotated[str | None, option("TEXT", "An option, its number, or your own words.", "--text")] = None,
-    question: Annotated[str | None, option("ID", "Answer only if this is still the open question.")] = None,
-    request_id: RequestId = None,
+    job: str = JOB,
+    reply: str | None = argument(
+        "[allow|deny|OPTION]", "Allow once, deny, or pick an option by its text or number.", default=None
+    ),
+    text: str | None = option("TEXT", "An option, its number, or your own words.", "--text"),
+    question: str | None = option("ID", "Answer only if this is still the open question."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Answer an agent's question or request for permission."""
     allow = console.ALLOWS.get(reply or "")
@@ -65,7 +63,7 @@ async def _answer(
 
 
 @command("interrupt")
-async def _interrupt(cli: Invocation, job: JobName, request_id: RequestId = None) -> None:
+async def _interrupt(cli: Invocation, job: str = JOB, request_id: str | None = REQUEST_ID) -> None:
     """End an agent's turn and drop its queued prompts. The agent keeps running."""
     jobs = await cli.fleet.interrupt_all(job, request_id)
     await cli.show_jobs(jobs)

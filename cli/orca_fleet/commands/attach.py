@@ -1,12 +1,11 @@
 """orca-fleet attach and shell."""
 
 import contextlib
-from typing import Annotated
 
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import DetachKey, JobName, RequestId
+from orca_fleet.commands.options import DETACH_KEY, JOB, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, switch
 from orca_fleet.render import job_text
 from orca_fleet.terminal import console
@@ -47,12 +46,10 @@ async def attach_to(
 @command("attach")
 async def _attach(
     cli: Invocation,
-    job: JobName,
-    read_only: Annotated[bool, switch("--read-only", "Watch without typing.")] = False,
-    takeover: Annotated[
-        bool, switch("--takeover", "Take the keyboard from another attached terminal.")
-    ] = False,
-    detach_key: DetachKey = options.DETACH_KEY,
+    job: str = JOB,
+    read_only: bool = switch("--read-only", "Watch without typing."),
+    takeover: bool = switch("--takeover", "Take the keyboard from another attached terminal."),
+    detach_key: str = DETACH_KEY,
 ) -> None:
     """Connect this terminal to a job. Ctrl-\\ detaches and leaves the job running."""
     if read_only and takeover:
@@ -74,12 +71,12 @@ async def _pass_stdin(cli: Invocation, job: Job) -> None:
 @command("shell")
 async def _shell(
     cli: Invocation,
-    where: Annotated[str, argument("JOB|HOST", "A job or a host.", options.complete_either)],
-    argv: Annotated[
-        list[str] | None, argument("[-- COMMAND [ARG]...]", "Run this instead of the shell.")
-    ] = None,
-    detach_key: DetachKey = options.DETACH_KEY,
-    request_id: RequestId = None,
+    where: str = argument("JOB|HOST", "A job or a host.", options.complete_either),
+    argv: list[str] | None = argument(
+        "[-- COMMAND [ARG]...]", "Run this instead of the shell.", default=None
+    ),
+    detach_key: str = DETACH_KEY,
+    request_id: str | None = REQUEST_ID,
 ) -> int:
     """Open a login shell in a job's folder and environment, or in a host's home. It takes no slot."""
     import asyncio

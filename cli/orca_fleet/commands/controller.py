@@ -4,11 +4,11 @@ import functools
 import hashlib
 import os
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import AcceptNewKey, RequestId
+from orca_fleet.commands.options import ACCEPT_NEW_KEY, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
 from orca_proto.names import LOCAL, printable
 
@@ -72,10 +72,10 @@ async def _once(
 @command("controller start")
 async def _start(
     cli: Invocation,
-    database: Annotated[
-        str | None, option("URL", "Move the fleet's data to postgresql://... or sqlite. The choice is kept.")
-    ] = None,
-    request_id: RequestId = None,
+    database: str | None = option(
+        "URL", "Move the fleet's data to postgresql://... or sqlite. The choice is kept."
+    ),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Start the controller, unless it is running."""
     if database is not None:
@@ -86,7 +86,7 @@ async def _start(
 
 
 @command("controller stop")
-async def _stop(cli: Invocation, request_id: RequestId = None) -> None:
+async def _stop(cli: Invocation, request_id: str | None = REQUEST_ID) -> None:
     """Stop the controller. Jobs keep running."""
     if not await _once(cli, request_id, ("stop",), lambda: _report(cli, "STOP")):
         await _report(cli)
@@ -108,9 +108,9 @@ async def _logs(cli: Invocation) -> None:
 @command("controller use")
 async def _use(
     cli: Invocation,
-    host: Annotated[str, argument("HOST|local", "A host that has been added.", options.complete_hosts)],
-    accept_new_host_key: AcceptNewKey = False,
-    request_id: RequestId = None,
+    host: str = argument("HOST|local", "A host that has been added.", options.complete_hosts),
+    accept_new_host_key: bool = ACCEPT_NEW_KEY,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Switch to a controller on an always-on host, installing or upgrading it. `local` switches back."""
     change: Any = functools.partial(_admin(cli).use, host)

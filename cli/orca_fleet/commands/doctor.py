@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
 
 from orca_fleet.client.models.hosts import Check
 from orca_fleet.commands.invocation import Invocation
@@ -69,12 +68,8 @@ async def _self_test(cli: Invocation, report: Path | None) -> int:
 @command("doctor")
 async def _doctor(
     cli: Invocation,
-    report: Annotated[
-        Path | None, option("FILE", "Also write the findings, versions and logs to FILE.")
-    ] = None,
-    self_test: Annotated[
-        bool, switch("--self-test", "Instead, test a job from start to stop in a scratch fleet.")
-    ] = False,
+    report: Path | None = option("FILE", "Also write the findings, versions and logs to FILE."),
+    self_test: bool = switch("--self-test", "Instead, test a job from start to stop in a scratch fleet."),
 ) -> int:
     """Check the controller and every host, and say how to fix what is wrong."""
     if self_test:

@@ -3,12 +3,11 @@
 import functools
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Annotated
 
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.commands import doctor, options, progress_bar
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import AcceptNewKey, HostName, RequestId
+from orca_fleet.commands.options import ACCEPT_NEW_KEY, HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import host_text, layout
 from orca_proto.errors import FleetError, unknown
@@ -16,33 +15,27 @@ from orca_proto.names import printable
 
 group("hosts", "Add and manage the machines that run jobs.", no_args_is_help=False)
 
-SshConfig = Annotated[str | None, option("FILE", "Read this instead of ~/.ssh/config.")]
-Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label for placing jobs; KEY= removes it.")]
+SSH_CONFIG = option("FILE", "Read this instead of ~/.ssh/config.")
+LABELS = option("KEY=VALUE", "A label for placing jobs; KEY= removes it.")
 
 
 def _register_change(verb: str, summary: str) -> None:
     async def change(
         cli: Invocation,
-        name: HostName,
-        target: Annotated[
-            str | None, argument("[TARGET]", "An ssh alias, [USER@]HOST[:PORT], wsl:DISTRO or exec:COMMAND.")
-        ] = None,
-        ssh_config: SshConfig = None,
-        identity: Annotated[str | None, option("KEY", "Log in with only this key file.")] = None,
-        accept_new_host_key: AcceptNewKey = False,
-        label: Labels = None,
-        slots: Annotated[int | None, option("N", "How many jobs to place on it; 4 by default.")] = None,
-        folder: Annotated[
-            str | None, option("DIR", "Install here instead of ~/.orca-fleet.", "--dir")
-        ] = None,
-        python: Annotated[str | None, option("PATH", "The host's Python 3.11 or later.")] = None,
-        python_archive: Annotated[
-            str | None, option("FILE", "A portable Python to send there, as a .tar.gz.")
-        ] = None,
-        transport: Annotated[
-            str | None, option("asyncssh|openssh", "By default, chosen from your ssh config.")
-        ] = None,
-        request_id: RequestId = None,
+        name: str = HOST,
+        target: str | None = argument(
+            "[TARGET]", "An ssh alias, [USER@]HOST[:PORT], wsl:DISTRO or exec:COMMAND.", default=None
+        ),
+        ssh_config: str | None = SSH_CONFIG,
+        identity: str | None = option("KEY", "Log in with only this key file."),
+        accept_new_host_key: bool = ACCEPT_NEW_KEY,
+        label: list[str] | None = LABELS,
+        slots: int | None = option("N", "How many jobs to place on it; 4 by default."),
+        folder: str | None = option("DIR", "Install here instead of ~/.orca-fleet.", "--dir"),
+        python: str | None = option("PATH", "The host's Python 3.11 or later."),
+        python_archive: str | None = option("FILE", "A portable Python to send there, as a .tar.gz."),
+        transport: str | None = option("asyncssh|openssh", "By default, chosen from your ssh config."),
+        request_id: str | None = REQUEST_ID,
     ) -> None:
         call = functools.partial(
             cli.fleet.add_host if verb == "add" else cli.fleet.set_host,
@@ -77,7 +70,7 @@ async def _list(cli: Invocation) -> None:
 
 
 @command("hosts show")
-async def _show(cli: Invocation, name: HostName) -> None:
+async def _show(cli: Invocation, name: str = HOST) -> None:
     """Show one host in full."""
     host = await cli.fleet.host(name)
     cli.result(host, host_text.full(host))
@@ -107,11 +100,11 @@ def _request_id_for(request_id: str | None, name: str) -> str | None:
 @command("hosts import")
 async def _import(
     cli: Invocation,
-    wanted: Annotated[list[str] | None, argument("[ALIAS]...", "The aliases to add.")] = None,
-    ssh_config: SshConfig = None,
-    accept_new_host_key: AcceptNewKey = False,
-    label: Labels = None,
-    request_id: RequestId = None,
+    wanted: list[str] | None = argument("[ALIAS]...", "The aliases to add.", default=None),
+    ssh_config: str | None = SSH_CONFIG,
+    accept_new_host_key: bool = ACCEPT_NEW_KEY,
+    label: list[str] | None = LABELS,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Add hosts by their aliases in your ssh config. With no alias, only list them."""
     from orca_fleet.client import ssh_aliases
@@ -142,7 +135,10 @@ async def _import(
 
 @command("hosts login")
 async def _login(
-    cli: Invocation, name: HostName, accept_new_host_key: AcceptNewKey = False, request_id: RequestId = None
+    cli: Invocation,
+    name: str = HOST,
+    accept_new_host_key: bool = ACCEPT_NEW_KEY,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Log in to a host that needs a password or a code, or try again after it refused."""
     call = functools.partial(cli.fleet.log_in, name, request_id=request_id)
@@ -153,9 +149,9 @@ async def _login(
 @command("hosts upgrade")
 async def _upgrade(
     cli: Invocation,
-    name: Annotated[str | None, argument("[NAME]", "By default every host.", options.complete_hosts)] = None,
-    force: Annotated[bool, switch("--force", "Reinstall even if the host has this build.")] = False,
-    request_id: RequestId = None,
+    name: str | None = argument("[NAME]", "By default every host.", options.complete_hosts, default=None),
+    force: bool = switch("--force", "Reinstall even if the host has this build."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Upgrade a host's relay to this version. Jobs keep running, and a newer relay is left alone."""
     names = [host.name for host in await cli.fleet.hosts()] if name is None else [name]
@@ -167,14 +163,14 @@ async def _upgrade(
 
 
 @command("hosts drain")
-async def _drain(cli: Invocation, name: HostName, request_id: RequestId = None) -> None:
+async def _drain(cli: Invocation, name: str = HOST, request_id: str | None = REQUEST_ID) -> None:
     """Stop placing new jobs on a host. Its jobs keep running, and `run --host` still works."""
     host = await cli.fleet.set_host(name, drained=True, request_id=request_id)
     cli.result(host, host_text.table([host]))
 
 
 @command("hosts undrain")
-async def _undrain(cli: Invocation, name: HostName, request_id: RequestId = None) -> None:
+async def _undrain(cli: Invocation, name: str = HOST, request_id: str | None = REQUEST_ID) -> None:
     """Place jobs on a drained host again."""
     host = await cli.fleet.set_host(name, drained=False, request_id=request_id)
     cli.result(host, host_text.table([host]))
@@ -183,20 +179,12 @@ async def _undrain(cli: Invocation, name: HostName, request_id: RequestId = None
 @command("hosts bundle")
 async def _bundle(
     cli: Invocation,
-    platform: Annotated[
-        str,
-        argument(
-            "PLATFORM",
-            "One of linux-x86_64, linux-aarch64, macos-x86_64 and macos-aarch64. Linux may add -musl.",
-        ),
-    ],
-    python_version: Annotated[
-        str | None, option("X.Y", "The host's Python; by default the same as here.")
-    ] = None,
-    with_python: Annotated[
-        bool, switch("--with-python", "Include Python, for a host that has none.")
-    ] = False,
-    request_id: RequestId = None,
+    platform: str = argument(
+        "PLATFORM", "One of linux-x86_64, linux-aarch64, macos-x86_64 and macos-aarch64. Linux may add -musl."
+    ),
+    python_version: str | None = option("X.Y", "The host's Python; by default the same as here."),
+    with_python: bool = switch("--with-python", "Include Python, for a host that has none."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Download what a platform's hosts need, for a controller with no internet access."""
     files = await cli.fleet.build_bundle(platform, python_version, with_python)
@@ -206,12 +194,11 @@ async def _bundle(
 @command("hosts remove")
 async def _remove(
     cli: Invocation,
-    name: HostName,
-    uninstall: Annotated[
-        bool,
-        switch("--uninstall", "Also delete orca-fleet's files there, unless a job or work would be lost."),
-    ] = False,
-    request_id: RequestId = None,
+    name: str = HOST,
+    uninstall: bool = switch(
+        "--uninstall", "Also delete orca-fleet's files there, unless a job or work would be lost."
+    ),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Forget a host. Without --uninstall its jobs keep running, and its files stay."""
     call = functools.partial(cli.fleet.remove_host, name, uninstall=uninstall, request_id=request_id)
@@ -220,13 +207,13 @@ async def _remove(
 
 
 @command("hosts logs")
-async def _logs(cli: Invocation, name: HostName) -> None:
+async def _logs(cli: Invocation, name: str = HOST) -> None:
     """Print the end of the host's relay log."""
     log = await cli.fleet.host_log(name)
     cli.result({"host": name, "log": log}, printable(log).rstrip("\n"))
 
 
 @command("hosts doctor")
-async def _doctor(cli: Invocation, name: HostName) -> int:
+async def _doctor(cli: Invocation, name: str = HOST) -> int:
     """Check all that a host needs, and say how to fix what is wrong."""
     return doctor.show_checks(cli, await cli.fleet.doctor(name))

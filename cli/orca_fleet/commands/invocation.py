@@ -32,8 +32,7 @@ _LONGEST_ALARM_SECONDS = 1e8
 class Overdue(SystemExit):
     """A command is well past its --timeout. asyncio lets a SystemExit through from wherever it is raised."""
 
-    def __init__(self, status: int) -> None:
-        self.status = status
+    code: int
 
 
 def _jsonable(value: Any) -> Any:

@@ -1,11 +1,11 @@
 """orca-fleet show, send, signal, wait, stop and rm."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Any
 
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import JobName, JobNames, RequestId, Timeout
+from orca_fleet.commands.options import JOB, JOBS, REQUEST_ID, TIMEOUT
 from orca_fleet.commands.registry import argument, command, option, switch
 from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
@@ -20,7 +20,7 @@ class Until(StrEnum):
 
 
 @command("show")
-async def _show(cli: Invocation, job: JobName) -> None:
+async def _show(cli: Invocation, job: str = JOB) -> None:
     """Show one job in full, with the evidence for its status."""
     found = await cli.fleet.job(job)
     cli.result(found, job_text.full(found))
@@ -29,14 +29,12 @@ async def _show(cli: Invocation, job: JobName) -> None:
 @command("send")
 async def _send(
     cli: Invocation,
-    job: JobName,
-    text: Annotated[str, argument("[TEXT]", "Typed literally.")] = "",
-    key: Annotated[
-        list[str] | None, option("NAME", "A key to press after the text, such as ctrl-c or up.")
-    ] = None,
-    enter: Annotated[bool, switch("--enter", "Press Enter last.")] = False,
-    eof: Annotated[bool, switch("--eof", "Then close the job's input.")] = False,
-    request_id: RequestId = None,
+    job: str = JOB,
+    text: str = argument("[TEXT]", "Typed literally.", default=""),
+    key: list[str] | None = option("NAME", "A key to press after the text, such as ctrl-c or up."),
+    enter: bool = switch("--enter", "Press Enter last."),
+    eof: bool = switch("--eof", "Then close the job's input."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Type into a job."""
     if not (text or key or enter or eof):
@@ -48,9 +46,9 @@ async def _send(
 @command("signal")
 async def _signal(
     cli: Invocation,
-    job: JobName,
-    name: Annotated[str, argument("SIGNAL", "A name, such as INT or USR1.")],
-    request_id: RequestId = None,
+    job: str = JOB,
+    name: str = argument("SIGNAL", "A name, such as INT or USR1."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Send a signal to a job's process group."""
     found = await cli.fleet.signal(job, name, request_id=request_id)
@@ -60,14 +58,13 @@ async def _signal(
 @command("wait")
 async def _wait(
     cli: Invocation,
-    jobs: JobNames,
-    one: Annotated[bool, switch("--any", "Return as soon as one job is ready.")] = False,
-    until: Annotated[
-        list[Until] | None,
-        option("STATE", "Wait for exited, working, waiting, blocked or done, and ignore the exit code."),
-    ] = None,
-    match: Annotated[str | None, option("REGEX", "Wait for a matching line of output.")] = None,
-    timeout: Timeout = None,
+    jobs: list[str] = JOBS,
+    one: bool = switch("--any", "Return as soon as one job is ready."),
+    until: list[Until] | None = option(
+        "STATE", "Wait for exited, working, waiting, blocked or done, and ignore the exit code."
+    ),
+    match: str | None = option("REGEX", "Wait for a matching line of output."),
+    timeout: str | None = TIMEOUT,
 ) -> int:
     """Wait until commands exit, or agents finish their turn or need you. It outlasts any outage."""
     states: list[Any] = [state.value for state in until or ()]
@@ -86,11 +83,9 @@ async def _wait(
 @command("stop")
 async def _stop(
     cli: Invocation,
-    jobs: JobNames,
-    grace: Annotated[
-        str | None, option("DURATION", "The time between SIGTERM and SIGKILL; 5s by default.")
-    ] = None,
-    request_id: RequestId = None,
+    jobs: list[str] = JOBS,
+    grace: str | None = option("DURATION", "The time between SIGTERM and SIGKILL; 5s by default."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Stop jobs and all their processes. If a host is down, they stop when it is back."""
     stopped = await cli.fleet.stop(*jobs, grace=options.duration(grace), request_id=request_id)
@@ -100,13 +95,13 @@ async def _stop(
 @command("rm")
 async def _rm(
     cli: Invocation,
-    jobs: JobNames,
-    stop: Annotated[bool, switch("--stop", "Stop the job first, if it is running.")] = False,
-    worktree: Annotated[bool, switch("--worktree", "Remove its worktree too, if no work is lost.")] = False,
-    force: Annotated[
-        bool, switch("--force", "Forget a job that its host cannot find. With --worktree, discard changes.")
-    ] = False,
-    request_id: RequestId = None,
+    jobs: list[str] = JOBS,
+    stop: bool = switch("--stop", "Stop the job first, if it is running."),
+    worktree: bool = switch("--worktree", "Remove its worktree too, if no work is lost."),
+    force: bool = switch(
+        "--force", "Forget a job that its host cannot find. With --worktree, discard changes."
+    ),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Remove exited jobs and their logs."""
     removed = await cli.fleet.remove(*jobs, stop=stop, worktree=worktree, force=force, request_id=request_id)

@@ -10,14 +10,14 @@ import re
 import signal
 import sys
 import traceback
-from typing import Annotated, NoReturn, TextIO, cast
+from typing import NoReturn, TextIO, cast
 
 import typer
 import typer.core
 
 from orca_fleet import commands
 from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Overdue
-from orca_fleet.commands.registry import Json, Verbose, app, switch
+from orca_fleet.commands.registry import JSON, VERBOSE, app, switch
 from orca_fleet.terminal import console
 from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
@@ -31,9 +31,9 @@ for _module in pkgutil.iter_modules(commands.__path__):
 @app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
-    version: Annotated[bool, switch("--version", "Print the version.")] = False,
-    as_json: Json = False,
-    verbose: Verbose = False,
+    version: bool = switch("--version", "Print the version."),
+    as_json: bool = JSON,
+    verbose: bool = VERBOSE,
 ) -> None:
     """Run jobs on your own machines, close the laptop, and come back to status that is true."""
     cli: Invocation = context.obj
@@ -109,7 +109,7 @@ def perform() -> int:
         sys.stdout.flush()
         sys.stderr.flush()
     except Overdue as overdue:  # even reporting the time-out was blocked
-        status = overdue.status
+        status = overdue.code
     except BrokenPipeError:  # whoever was reading has gone
         status = 128 + signal.SIGPIPE
     except OSError as error:

@@ -1,19 +1,18 @@
 """orca-fleet notify ..."""
 
 import dataclasses
-from typing import Annotated
 
 from orca_fleet.client.models.alerts import AlertRule
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import RequestId
+from orca_fleet.commands.options import REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
 from orca_fleet.render import layout
 from orca_proto.errors import Code, FleetError
 
 group("notify", "Get alerts when a job needs you. Hosts send them, so this machine may be off.")
 
-RuleId = Annotated[str, argument("ID", "The rule, as `notify list` names it.")]
+RULE_ID = argument("ID", "The rule, as `notify list` names it.")
 
 
 def _headers(lines: list[str] | None) -> dict[str, str]:
@@ -48,22 +47,15 @@ def _show(cli: Invocation, as_json: object, rules: list[AlertRule]) -> None:
 @command("notify add")
 async def _add(
     cli: Invocation,
-    host: Annotated[
-        list[str] | None, options.host_option("By default every host, including future ones.")
-    ] = None,
-    program: Annotated[
-        str | None, option("CMD", "Run this with sh on the host, with JSON on stdin.", "--command")
-    ] = None,
-    webhook: Annotated[str | None, option("URL", "POST to this from the host.")] = None,
-    on: Annotated[
-        list[str] | None,
-        option("EVENT", "waiting, blocked, done, exited, task-failed or question; by default all."),
-    ] = None,
-    form: Annotated[
-        str | None, option("json|ntfy|slack|discord", "By default, chosen from the URL.", "--format")
-    ] = None,
-    header: Annotated[list[str] | None, option("'NAME: VALUE'", "A header for the webhook.")] = None,
-    request_id: RequestId = None,
+    host: list[str] | None = options.host_option("By default every host, including future ones."),
+    program: str | None = option("CMD", "Run this with sh on the host, with JSON on stdin.", "--command"),
+    webhook: str | None = option("URL", "POST to this from the host."),
+    on: list[str] | None = option(
+        "EVENT", "waiting, blocked, done, exited, task-failed or question; by default all."
+    ),
+    form: str | None = option("json|ntfy|slack|discord", "By default, chosen from the URL.", "--format"),
+    header: list[str] | None = option("'NAME: VALUE'", "A header for the webhook."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Add a rule: a command to run or a webhook to call when something happens on a host."""
     rule = await cli.fleet.add_alert_rule(
@@ -89,13 +81,13 @@ async def _list(cli: Invocation) -> None:
 
 
 @command("notify remove")
-async def _remove(cli: Invocation, rule_id: RuleId, request_id: RequestId = None) -> None:
+async def _remove(cli: Invocation, rule_id: str = RULE_ID, request_id: str | None = REQUEST_ID) -> None:
     """Remove a rule, and its undelivered alerts."""
     cli.result(await cli.fleet.remove_alert_rule(rule_id, request_id=request_id), f"removed {rule_id}")
 
 
 @command("notify test")
-async def _test(cli: Invocation, rule_id: RuleId) -> None:
+async def _test(cli: Invocation, rule_id: str = RULE_ID) -> None:
     """Send a test alert from each of a rule's hosts."""
     rule = await cli.fleet.test_alert_rule(rule_id)
     sent = "\n".join(f"{each.host}: delivered" for each in rule.tallies if each.delivered)

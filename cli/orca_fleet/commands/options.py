@@ -5,9 +5,8 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from orca_fleet.client.models.jobs import Preference
 from orca_fleet.commands.registry import argument, option, switch
 from orca_proto.errors import Code, FleetError
 
@@ -95,32 +94,28 @@ complete_hosts = _completer(jobs=False, hosts=True)
 complete_either = _completer(jobs=True, hosts=True)
 
 
-def host_option(help: str, panel: str | None = None) -> Any:
-    return option("HOST", help, panel=panel, autocompletion=complete_hosts)
+def host_option(help: str, **settings: Any) -> Any:
+    return option("HOST", help, autocompletion=complete_hosts, **settings)
 
 
-JobName = Annotated[str, argument("JOB", "A job's name, its id, or a prefix of its id.", complete_jobs)]
-JobNames = Annotated[list[str], argument("JOB...", "Jobs, by name or id, or groups.", complete_jobs)]
-HostName = Annotated[str, argument("NAME", "The host's name.", complete_hosts)]
-OnlyHost = Annotated[str | None, host_option("Only on this host.")]
-OnlyAgent = Annotated[str | None, option("AGENT", "Only for this agent.")]
-WorktreeHost = Annotated[str | None, host_option("Which host, if several have a worktree of this name.")]
-LocalRepo = Annotated[str | None, option("PATH", "Use this local repository instead of the current one.")]
-AcceptNewKey = Annotated[bool, switch("--accept-new-host-key", "Trust a host that is not in known_hosts.")]
-Follow = Annotated[bool, switch("--follow", "Keep printing until the job exits, through any outage.", "-f")]
-RequestId = Annotated[str | None, option("ID", "Makes the command safe to repeat with the same ID.")]
-Timeout = Annotated[str | None, option("DURATION", "Give up waiting after this long, such as 30s or 5m.")]
-DetachKey = Annotated[str, option("KEY", "The key that detaches from the job.")]
-DETACH_KEY = "ctrl-\\"
+JOB = argument("JOB", "A job's name, its id, or a prefix of its id.", complete_jobs)
+JOBS = argument("JOB...", "Jobs, by name or id, or groups.", complete_jobs)
+HOST = argument("NAME", "The host's name.", complete_hosts)
+ONLY_HOST = host_option("Only on this host.")
+ONLY_AGENT = option("AGENT", "Only for this agent.")
+WORKTREE_HOST = host_option("Which host, if several have a worktree of this name.")
+LOCAL_REPO = option("PATH", "Use this local repository instead of the current one.")
+ACCEPT_NEW_KEY = switch("--accept-new-host-key", "Trust a host that is not in known_hosts.")
+FOLLOW = switch("--follow", "Keep printing until the job exits, through any outage.", "-f")
+REQUEST_ID = option("ID", "Makes the command safe to repeat with the same ID.")
+TIMEOUT = option("DURATION", "Give up waiting after this long, such as 30s or 5m.")
+DETACH_KEY = option("KEY", "The key that detaches from the job.", default="ctrl-\\")
 
 # The help panels of `run`, whose options `resume` and `worktrees create` share in part.
 AGENT, WHERE, THEN = "Agents", "Where it runs", "What happens next"
-Prefer = Annotated[
-    Preference | None,
-    option("terminal|structured", "The kind of session, if the host can provide it.", panel=AGENT),
-]
-Labels = Annotated[list[str] | None, option("KEY=VALUE", "Only on a host with this label.", panel=WHERE)]
-Repo = Annotated[str | None, option("[HOST:]PATH", "Another repository, here or on a host.", panel=WHERE)]
-Base = Annotated[str | None, option("REF", "Start the worktree from this instead of HEAD.", panel=WHERE)]
-Branch = Annotated[str | None, option("NAME", "The worktree's branch; by default orca/NAME.", panel=WHERE)]
-Dirty = Annotated[bool, switch("--dirty", "Include your uncommitted changes.", panel=WHERE)]
+PREFER = option("terminal|structured", "The kind of session, if the host can provide it.", panel=AGENT)
+LABELS = option("KEY=VALUE", "Only on a host with this label.", panel=WHERE)
+REPO = option("[HOST:]PATH", "Another repository, here or on a host.", panel=WHERE)
+BASE = option("REF", "Start the worktree from this instead of HEAD.", panel=WHERE)
+BRANCH = option("NAME", "The worktree's branch; by default orca/NAME.", panel=WHERE)
+DIRTY = switch("--dirty", "Include your uncommitted changes.", panel=WHERE)

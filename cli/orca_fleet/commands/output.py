@@ -3,13 +3,12 @@
 import base64
 import codecs
 import contextlib
-from typing import Annotated
 
 from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands import waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import Follow, JobName
+from orca_fleet.commands.options import FOLLOW, JOB
 from orca_fleet.commands.registry import command, option, switch
 from orca_fleet.render import job_text
 from orca_proto.names import printable
@@ -35,12 +34,10 @@ async def _output_as_json(cli: Invocation, job: Job, *, follow: bool, tail: int 
 @command("logs")
 async def _logs(
     cli: Invocation,
-    job: JobName,
-    follow: Follow = False,
-    tail: Annotated[
-        int | None, option("N", "Only the last N lines.", "--tail", "-n", min=0, max=_MOST)
-    ] = None,
-    raw: Annotated[bool, switch("--raw", "The exact bytes, with escape sequences.")] = False,
+    job: str = JOB,
+    follow: bool = FOLLOW,
+    tail: int | None = option("N", "Only the last N lines.", "--tail", "-n", min=0, max=_MOST),
+    raw: bool = switch("--raw", "The exact bytes, with escape sequences."),
 ) -> None:
     """Print a job's output. Any gap in it is reported on stderr."""
     copy = _output_as_json if cli.json else waiting.copy_output
@@ -48,7 +45,7 @@ async def _logs(
 
 
 @command("screen")
-async def _screen(cli: Invocation, job: JobName) -> None:
+async def _screen(cli: Invocation, job: str = JOB) -> None:
     """Print what a job's terminal shows now."""
     screen = await cli.fleet.screen(job)
     cli.result(screen, printable("\n".join(screen.lines)).rstrip("\n"))
@@ -57,8 +54,8 @@ async def _screen(cli: Invocation, job: JobName) -> None:
 @command("events")
 async def _events(
     cli: Invocation,
-    follow: Annotated[bool, switch("--follow", "Keep printing new events.", "-f")] = False,
-    since: Annotated[int | None, option("CURSOR", "Only events after this one.", min=0, max=_MOST)] = None,
+    follow: bool = switch("--follow", "Keep printing new events.", "-f"),
+    since: int | None = option("CURSOR", "Only events after this one.", min=0, max=_MOST),
 ) -> None:
     """Print what has happened to hosts and jobs."""
     async with contextlib.aclosing(cli.fleet.events(since=since, follow=follow)) as events:

@@ -3,22 +3,22 @@
 import contextlib
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Task
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import LocalRepo, RequestId, Timeout
+from orca_fleet.commands.options import LOCAL_REPO, REQUEST_ID, TIMEOUT
 from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import plan_text
 from orca_proto.errors import Code, FleetError
 
 group("tasks", "List and manage the tasks of plans.")
 
-TaskName = Annotated[str, argument("TASK", "PLAN.ID, or an ID that is unique.")]
-Tasks = Annotated[str, argument("TASK", "PLAN.ID, a unique ID, or a plan for all of its tasks.")]
-PlanName = Annotated[str, argument("PLAN", "The plan's name.")]
-StaleBase = Annotated[bool, switch("--allow-stale-base", "Start even if the base is far behind.")]
+TASK = argument("TASK", "PLAN.ID, or an ID that is unique.")
+TASKS = argument("TASK", "PLAN.ID, a unique ID, or a plan for all of its tasks.")
+PLAN = argument("PLAN", "The plan's name.")
+STALE_BASE = switch("--allow-stale-base", "Start even if the base is far behind.")
 # The progress lines already cover the other types of message.
 _FROM_WORKERS = ("question", "escalation", "idle", "waiting", "limit", "silent")
 _INBOX_SECONDS = 1.0
@@ -71,12 +71,12 @@ def _show(cli: Invocation, found: list[Task]) -> None:
 @command("dispatch")
 async def _dispatch(
     cli: Invocation,
-    plan: Annotated[Path, argument("PLAN.toml", "The plan file.")],
-    wait: Annotated[bool, switch("--wait", "Show progress until no task can continue.")] = False,
-    timeout: Timeout = None,
-    dry_run: Annotated[bool, switch("--dry-run", "Only print the graph and the placement.")] = False,
-    repo: LocalRepo = None,
-    request_id: RequestId = None,
+    plan: Path = argument("PLAN.toml", "The plan file."),
+    wait: bool = switch("--wait", "Show progress until no task can continue."),
+    timeout: str | None = TIMEOUT,
+    dry_run: bool = switch("--dry-run", "Only print the graph and the placement."),
+    repo: str | None = LOCAL_REPO,
+    request_id: str | None = REQUEST_ID,
 ) -> int:
     """Start a plan: a graph of tasks that the hosts run even while this machine is off."""
     seconds = options.wait_seconds(timeout, wait)
@@ -93,8 +93,8 @@ async def _dispatch(
 @command("tasks list")
 async def _list(
     cli: Invocation,
-    plan: Annotated[str | None, option("PLAN", "Only the tasks of this plan.")] = None,
-    state: Annotated[str | None, option("STATE", "Only the tasks in this state.")] = None,
+    plan: str | None = option("PLAN", "Only the tasks of this plan."),
+    state: str | None = option("STATE", "Only the tasks in this state."),
 ) -> None:
     """List tasks, with the reason for each one's state."""
     wanted: Any = state
@@ -102,14 +102,14 @@ async def _list(
 
 
 @command("tasks show")
-async def _show_one(cli: Invocation, task: TaskName) -> None:
+async def _show_one(cli: Invocation, task: str = TASK) -> None:
     """Show a task, with each of its attempts."""
     found = await cli.fleet.task(task)
     cli.result(found, plan_text.full(found))
 
 
 @command("tasks wait")
-async def _wait_again(cli: Invocation, plan: PlanName, timeout: Timeout = None) -> int:
+async def _wait_again(cli: Invocation, plan: str = PLAN, timeout: str | None = TIMEOUT) -> int:
     """Show a plan's progress until no task can continue. Exits 0 if all have completed."""
     return await _wait(cli, plan, options.duration(timeout))
 
@@ -117,35 +117,33 @@ async def _wait_again(cli: Invocation, plan: PlanName, timeout: Timeout = None) 
 @command("tasks add")
 async def _add(
     cli: Invocation,
-    plan: PlanName,
-    task: Annotated[str, argument("ID", "The new task's id.")],
-    words: Annotated[
-        list[str] | None, argument("[-- ARG...]", "A command, or more arguments for the agent.")
-    ] = None,
-    prompt: Annotated[str | None, option("TEXT", "What the agent is to do.")] = None,
-    prompt_file: Annotated[str | None, option("FILE", "A file with the prompt.")] = None,
-    agent: Annotated[str | None, option("AGENT", "The agent to start.")] = None,
-    job: Annotated[str | None, option("JOB", "Prompt this idle agent instead of starting one.")] = None,
-    shell: Annotated[str | None, option("TEXT", "A command for sh.", "--command")] = None,
-    needs: Annotated[list[str] | None, option("ID", "A task to build on. Repeatable.")] = None,
-    check: Annotated[str | None, option("COMMAND", "Must succeed for the task to complete.")] = None,
-    gate: Annotated[str | None, option("TEXT", "Wait for approval, with this question.")] = None,
-    attempts: Annotated[int | None, option("N", "Fail the task after N failures in a row.")] = None,
-    host: Annotated[str | None, option("HOST", "Run it on this host.")] = None,
-    label: Annotated[list[str] | None, option("KEY=VALUE", "Only on a host with this label.")] = None,
-    cwd: Annotated[str | None, option("DIR", "Run it in this folder, with no worktree.")] = None,
-    base: Annotated[str | None, option("REF", "Start from this instead of the plan's base.")] = None,
-    env: Annotated[list[str] | None, option("NAME[=VALUE]", "Set a variable.")] = None,
-    prefer: Annotated[str | None, option("MODE", "terminal or structured.")] = None,
-    account: Annotated[str | None, option("NAME", "The agent's account.")] = None,
-    warn_after: Annotated[str | None, option("DURATION", "Warn after this much silence.")] = None,
-    yolo: Annotated[bool, switch("--yolo", "Let the agent act without asking.")] = False,
-    resume_at_reset: Annotated[
-        bool, switch("--resume-at-reset", "Continue when a usage limit resets.")
-    ] = False,
-    allow_stale_base: StaleBase = False,
-    repo: LocalRepo = None,
-    request_id: RequestId = None,
+    plan: str = PLAN,
+    task: str = argument("ID", "The new task's id."),
+    words: list[str] | None = argument(
+        "[-- ARG...]", "A command, or more arguments for the agent.", default=None
+    ),
+    prompt: str | None = option("TEXT", "What the agent is to do."),
+    prompt_file: str | None = option("FILE", "A file with the prompt."),
+    agent: str | None = option("AGENT", "The agent to start."),
+    job: str | None = option("JOB", "Prompt this idle agent instead of starting one."),
+    shell: str | None = option("TEXT", "A command for sh.", "--command"),
+    needs: list[str] | None = option("ID", "A task to build on. Repeatable."),
+    check: str | None = option("COMMAND", "Must succeed for the task to complete."),
+    gate: str | None = option("TEXT", "Wait for approval, with this question."),
+    attempts: int | None = option("N", "Fail the task after N failures in a row."),
+    host: str | None = option("HOST", "Run it on this host."),
+    label: list[str] | None = option("KEY=VALUE", "Only on a host with this label."),
+    cwd: str | None = option("DIR", "Run it in this folder, with no worktree."),
+    base: str | None = option("REF", "Start from this instead of the plan's base."),
+    env: list[str] | None = option("NAME[=VALUE]", "Set a variable."),
+    prefer: str | None = option("MODE", "terminal or structured."),
+    account: str | None = option("NAME", "The agent's account."),
+    warn_after: str | None = option("DURATION", "Warn after this much silence."),
+    yolo: bool = switch("--yolo", "Let the agent act without asking."),
+    resume_at_reset: bool = switch("--resume-at-reset", "Continue when a usage limit resets."),
+    allow_stale_base: bool = STALE_BASE,
+    repo: str | None = LOCAL_REPO,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Add a task to a plan, creating the plan if needed."""
     is_agent = prompt is not None or prompt_file is not None
@@ -179,13 +177,13 @@ async def _add(
 
 
 @command("tasks approve")
-async def _approve(cli: Invocation, task: Tasks, request_id: RequestId = None) -> None:
+async def _approve(cli: Invocation, task: str = TASKS, request_id: str | None = REQUEST_ID) -> None:
     """Approve a task that waits at its gate."""
     _show(cli, await cli.fleet.approve(task, request_id=request_id))
 
 
 @command("tasks reject")
-async def _reject(cli: Invocation, task: Tasks, request_id: RequestId = None) -> None:
+async def _reject(cli: Invocation, task: str = TASKS, request_id: str | None = REQUEST_ID) -> None:
     """Cancel a task that waits at its gate."""
     _show(cli, await cli.fleet.reject(task, request_id=request_id))
 
@@ -193,27 +191,27 @@ async def _reject(cli: Invocation, task: Tasks, request_id: RequestId = None) ->
 @command("tasks retry")
 async def _retry(
     cli: Invocation,
-    task: Tasks,
-    base: Annotated[str | None, option("REF", "Start from this commit instead.")] = None,
-    allow_stale_base: StaleBase = False,
-    repo: LocalRepo = None,
-    request_id: RequestId = None,
+    task: str = TASKS,
+    base: str | None = option("REF", "Start from this commit instead."),
+    allow_stale_base: bool = STALE_BASE,
+    repo: str | None = LOCAL_REPO,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Retry a failed, blocked or cancelled task, or give a waiting one a new base."""
-    retried = cli.fleet.retry(
+    retried = await cli.fleet.retry(
         task, base=base, allow_stale_base=allow_stale_base, repo=repo, request_id=request_id
     )
-    _show(cli, await retried)
+    _show(cli, retried)
 
 
 @command("tasks cancel")
-async def _cancel(cli: Invocation, task: Tasks, request_id: RequestId = None) -> None:
+async def _cancel(cli: Invocation, task: str = TASKS, request_id: str | None = REQUEST_ID) -> None:
     """Cancel a task, and stop its job. Its worktree stays."""
     _show(cli, await cli.fleet.cancel(task, request_id=request_id))
 
 
 @command("tasks abandon")
-async def _abandon(cli: Invocation, task: Tasks, request_id: RequestId = None) -> None:
+async def _abandon(cli: Invocation, task: str = TASKS, request_id: str | None = REQUEST_ID) -> None:
     """Let a task start elsewhere, even though an unreachable host may still be running it."""
     _show(cli, await cli.fleet.abandon(task, request_id=request_id))
 
@@ -221,9 +219,9 @@ async def _abandon(cli: Invocation, task: Tasks, request_id: RequestId = None) -
 @command("tasks rm")
 async def _remove(
     cli: Invocation,
-    plan: PlanName,
-    force: Annotated[bool, switch("--force", "Discard the results that you have not pulled.")] = False,
-    request_id: RequestId = None,
+    plan: str = PLAN,
+    force: bool = switch("--force", "Discard the results that you have not pulled."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Remove a finished plan and its jobs. Pull or merge its results first."""
     await cli.fleet.remove_plan(plan, force=force, request_id=request_id)
@@ -233,12 +231,10 @@ async def _remove(
 @command("inbox")
 async def _inbox(
     cli: Invocation,
-    wait: Annotated[bool, switch("--wait", "Wait until there is a message.")] = False,
-    types: Annotated[
-        list[str] | None, option("TYPE", f"Only these: {', '.join(MESSAGE_TYPES)}.", "--type")
-    ] = None,
-    ack: Annotated[bool, switch("--ack", "Mark the printed messages as read.")] = False,
-    timeout: Timeout = None,
+    wait: bool = switch("--wait", "Wait until there is a message."),
+    types: list[str] | None = option("TYPE", f"Only these: {', '.join(MESSAGE_TYPES)}.", "--type"),
+    ack: bool = switch("--ack", "Mark the printed messages as read."),
+    timeout: str | None = TIMEOUT,
 ) -> None:
     """Show the messages from plans. Each stays until it is marked as read or dealt with."""
     found = await cli.fleet.inbox(types=types or (), wait=wait, timeout=options.duration(timeout))
@@ -250,9 +246,9 @@ async def _inbox(
 @command("reply")
 async def _reply(
     cli: Invocation,
-    message: Annotated[int, argument("MESSAGE", "Its number in the inbox.")],
-    text: Annotated[str, argument("TEXT", "The answer.")],
-    request_id: RequestId = None,
+    message: int = argument("MESSAGE", "Its number in the inbox."),
+    text: str = argument("TEXT", "The answer."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Answer a worker's question, or tell an idle one what to do."""
     answered = await cli.fleet.reply(message, text, request_id=request_id)

@@ -3,12 +3,12 @@
 import re
 import textwrap
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Any
 
 from orca_fleet.client.models.jobs import Prompt
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import JobName, RequestId, Timeout
+from orca_fleet.commands.options import JOB, REQUEST_ID, TIMEOUT
 from orca_fleet.commands.registry import Command, argument, command, option, switch
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -40,13 +40,11 @@ class _TakesText(Command):
 @command("prompt", cls=_TakesText)
 async def _prompt(
     cli: Invocation,
-    job: JobName,
-    text: Annotated[
-        str, argument("TEXT", "The message; - reads stdin. Put -- before one that looks like a flag.")
-    ],
-    wait: Annotated[bool, switch("--wait", "Wait until the turn ends or needs you.")] = False,
-    timeout: Timeout = None,
-    request_id: RequestId = None,
+    job: str = JOB,
+    text: str = argument("TEXT", "The message; - reads stdin. Put -- before one that looks like a flag."),
+    wait: bool = switch("--wait", "Wait until the turn ends or needs you."),
+    timeout: str | None = TIMEOUT,
+    request_id: str | None = REQUEST_ID,
 ) -> int:
     """Send a message to an agent. It is queued while the agent is busy or has an open question."""
     seconds = options.wait_seconds(timeout, wait)
@@ -62,10 +60,10 @@ async def _prompt(
 @command("prompts")
 async def _prompts(
     cli: Invocation,
-    job: JobName,
-    cancel: Annotated[str | None, option("ID", "Drop a queued or failed prompt.")] = None,
-    retry: Annotated[str | None, option("ID", "Send a failed prompt again.")] = None,
-    request_id: RequestId = None,
+    job: str = JOB,
+    cancel: str | None = option("ID", "Drop a queued or failed prompt."),
+    retry: str | None = option("ID", "Send a failed prompt again."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """List an agent's queued and failed prompts, with their text."""
     if cancel is not None and retry is not None:

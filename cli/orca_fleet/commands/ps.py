@@ -4,12 +4,11 @@ import contextlib
 import shutil
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import OnlyHost
+from orca_fleet.commands.options import ONLY_HOST
 from orca_fleet.commands.registry import command, switch
 from orca_fleet.render import job_text, layout
 
@@ -94,9 +93,9 @@ async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
 @command("ps")
 async def _ps(
     cli: Invocation,
-    everything: Annotated[bool, switch("--all", "Include jobs that exited over a day ago.", "-a")] = False,
-    host: OnlyHost = None,
-    watch: Annotated[bool, switch("--watch", "Keep the list up to date, until Ctrl-C.", "-w")] = False,
+    everything: bool = switch("--all", "Include jobs that exited over a day ago.", "-a"),
+    host: str | None = ONLY_HOST,
+    watch: bool = switch("--watch", "Keep the list up to date, until Ctrl-C.", "-w"),
 ) -> None:
     """List jobs as live, unverifiable or exited. Those that need you come first."""
     if watch:

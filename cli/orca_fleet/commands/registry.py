@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 import typer.core
@@ -13,21 +13,25 @@ _Function = Callable[..., Awaitable[int | None]]
 
 
 def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
-    return typer.Option(flag, *short, help=help, rich_help_panel=panel)
+    return typer.Option(False, flag, *short, help=help, rich_help_panel=panel)
 
 
-def option(metavar: str, help: str, *flags: str, panel: str | None = None, **settings: Any) -> Any:
-    """An option that takes a value. Without `flags` it is named after its parameter."""
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=panel, **settings)
+def option(
+    metavar: str, help: str, *flags: str, default: object = None, panel: str | None = None, **settings: Any
+) -> Any:
+    """Takes a value. Without `flags` it is named after its parameter. With `default=...` it is required."""
+    return typer.Option(default, *flags, metavar=metavar, help=help, rich_help_panel=panel, **settings)
 
 
-def argument(metavar: str, help: str, complete: Callable[[str], list[str]] | None = None) -> Any:
+def argument(
+    metavar: str, help: str, complete: Callable[[str], list[str]] | None = None, default: object = ...
+) -> Any:
     """The usage line shows `metavar` as it is, so write [NAME] if it is optional and NAME... for several."""
-    return typer.Argument(metavar=metavar, help=help, autocompletion=complete, show_default=False)
+    return typer.Argument(default, metavar=metavar, help=help, autocompletion=complete, show_default=False)
 
 
-Json = Annotated[bool, switch("--json", "Print JSON on stdout, and nothing else.")]
-Verbose = Annotated[bool, switch("--verbose", "Print a debug log on stderr.")]
+JSON = switch("--json", "Print JSON on stdout, and nothing else.")
+VERBOSE = switch("--verbose", "Print a debug log on stderr.")
 
 
 def _hide_types(parameters: list[Any]) -> None:
@@ -84,7 +88,7 @@ def command(words: str, *, cls: type[Command] = Command, **settings: Any) -> Cal
 
     def register(function: _Function) -> None:
         def run(
-            context: typer.Context, as_json: Json = False, verbose: Verbose = False, **arguments: object
+            context: typer.Context, as_json: bool = JSON, verbose: bool = VERBOSE, **arguments: object
         ) -> int:
             cli: Invocation = context.obj
             cli.json = cli.json or as_json

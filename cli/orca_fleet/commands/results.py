@@ -4,11 +4,11 @@ import contextlib
 import dataclasses
 import os
 import shlex
-from typing import Annotated, Literal, get_args
+from typing import Literal, get_args
 
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import JobName, JobNames, LocalRepo, RequestId, WorktreeHost
+from orca_fleet.commands.options import JOB, JOBS, LOCAL_REPO, REQUEST_ID, WORKTREE_HOST
 from orca_fleet.commands.registry import argument, command, option, switch
 from orca_fleet.render import result_text
 from orca_fleet.terminal import console
@@ -25,9 +25,9 @@ Editor = Literal["code", "cursor"]
 @command("diff")
 async def _diff(
     cli: Invocation,
-    job: JobName,
-    stat: Annotated[bool, switch("--stat", "Only the files, and how many lines changed.")] = False,
-    host: WorktreeHost = None,
+    job: str = JOB,
+    stat: bool = switch("--stat", "Only the files, and how many lines changed."),
+    host: str | None = WORKTREE_HOST,
 ) -> None:
     """Show what a job has changed since its base, committed or not."""
     if stat or cli.json:
@@ -50,9 +50,9 @@ async def _diff(
 @command("compare")
 async def _compare(
     cli: Invocation,
-    jobs: Annotated[list[str], argument("GROUP|JOB...", "A group, or jobs.", options.complete_jobs)],
-    check: Annotated[str | None, option("COMMAND", "Run this with sh in each job's folder.")] = None,
-    timeout: Annotated[str | None, option("DURATION", "Stop a check after this long.")] = None,
+    jobs: list[str] = argument("GROUP|JOB...", "A group, or jobs.", options.complete_jobs),
+    check: str | None = option("COMMAND", "Run this with sh in each job's folder."),
+    timeout: str | None = option("DURATION", "Stop a check after this long."),
 ) -> None:
     """Compare the results of a group's jobs."""
     rows = await cli.fleet.compare(*jobs, check=check, timeout=options.duration(timeout))
@@ -75,10 +75,10 @@ async def _compare(
 @command("pull")
 async def _pull(
     cli: Invocation,
-    jobs: JobNames,
-    host: WorktreeHost = None,
-    repo: LocalRepo = None,
-    request_id: RequestId = None,
+    jobs: list[str] = JOBS,
+    host: str | None = WORKTREE_HOST,
+    repo: str | None = LOCAL_REPO,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Fetch a job's work, committed or not, into the local branch orca/NAME."""
     cli.if_interrupted("the pull was interrupted; the work is still on its host")
@@ -89,21 +89,18 @@ async def _pull(
 @command("merge")
 async def _merge(
     cli: Invocation,
-    job: JobName,
-    squash: Annotated[bool, switch("--squash", "Merge as one commit.")] = False,
-    clean: Annotated[bool, switch("--clean", "Then pull, stop and remove every job of its group.")] = False,
-    force: Annotated[
-        bool, switch("--force", "Merge even if the agent is working or a part is missing.")
-    ] = False,
-    message: Annotated[
-        str | None,
-        option("MESSAGE", "The commit message; by default the agent's summary.", "--message", "-m"),
-    ] = None,
-    no_verify: Annotated[bool, switch("--no-verify", "Skip your commit hooks.")] = False,
-    partial: Annotated[bool, switch("--partial", "Merge a plan although some tasks are unfinished.")] = False,
-    host: WorktreeHost = None,
-    repo: LocalRepo = None,
-    request_id: RequestId = None,
+    job: str = JOB,
+    squash: bool = switch("--squash", "Merge as one commit."),
+    clean: bool = switch("--clean", "Then pull, stop and remove every job of its group."),
+    force: bool = switch("--force", "Merge even if the agent is working or a part is missing."),
+    message: str | None = option(
+        "MESSAGE", "The commit message; by default the agent's summary.", "--message", "-m"
+    ),
+    no_verify: bool = switch("--no-verify", "Skip your commit hooks."),
+    partial: bool = switch("--partial", "Merge a plan although some tasks are unfinished."),
+    host: str | None = WORKTREE_HOST,
+    repo: str | None = LOCAL_REPO,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Merge the work of a job or a plan into your checkout. Your git hooks and settings apply."""
     cli.if_interrupted("the command was interrupted; no merge is left half done", "Repeat it to go on.")
@@ -126,14 +123,12 @@ async def _merge(
 @command("sync")
 async def _sync(
     cli: Invocation,
-    jobs: JobNames,
-    ref: Annotated[
-        str | None, option("REF", "What to send; by default the job's base branch.", "--from")
-    ] = None,
-    rebase: Annotated[bool, switch("--rebase", "Rebase the job's commits onto it.")] = False,
-    force: Annotated[bool, switch("--force", "Sync even if an agent is working.")] = False,
-    repo: LocalRepo = None,
-    request_id: RequestId = None,
+    jobs: list[str] = JOBS,
+    ref: str | None = option("REF", "What to send; by default the job's base branch.", "--from"),
+    rebase: bool = switch("--rebase", "Rebase the job's commits onto it."),
+    force: bool = switch("--force", "Sync even if an agent is working."),
+    repo: str | None = LOCAL_REPO,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Send new local commits, such as review fixes, into jobs' worktrees."""
     synced = await cli.fleet.sync(
@@ -145,10 +140,10 @@ async def _sync(
 @command("open")
 async def _open(
     cli: Invocation,
-    job: JobName,
-    editor: Annotated[Editor | None, option("code|cursor", "By default the first one installed.")] = None,
-    only_print: Annotated[bool, switch("--print", "Print the command instead of running it.")] = False,
-    host: WorktreeHost = None,
+    job: str = JOB,
+    editor: Editor | None = option("code|cursor", "By default the first one installed."),
+    only_print: bool = switch("--print", "Print the command instead of running it."),
+    host: str | None = WORKTREE_HOST,
 ) -> None:
     """Open a job's folder in your editor, over Remote-SSH."""
     import shutil

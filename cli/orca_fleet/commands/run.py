@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
+from orca_fleet.client.models.jobs import Preference
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import AGENT, THEN, WHERE, DetachKey, RequestId, Timeout
+from orca_fleet.commands.options import AGENT, DETACH_KEY, REQUEST_ID, THEN, TIMEOUT, WHERE
 from orca_fleet.commands.registry import Command, argument, command, option, switch
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
@@ -47,71 +48,55 @@ class _TakesPrompt(Command):
 @command("run", cls=_TakesPrompt, context_settings={"allow_interspersed_args": False})
 async def _run(
     cli: Invocation,
-    argv: Annotated[
-        list[str] | None,
-        argument(
-            "[PROMPT] [-- COMMAND [ARG]...]",
-            "A command, run without a shell. With --agent: its prompt, and after -- its own arguments.",
-        ),
-    ] = None,
-    agent: Annotated[
-        list[str] | None, option("AGENT", "A coding agent, such as claude or codex. Repeatable.", panel=AGENT)
-    ] = None,
-    prompt: Annotated[
-        str | None, option("TEXT", "The agent's first message; - reads stdin.", panel=AGENT)
-    ] = None,
-    prompt_file: Annotated[
-        str | None, option("FILE", "A file with the prompt; - is stdin.", panel=AGENT)
-    ] = None,
-    draft: Annotated[bool, switch("--draft", "Type the prompt, but do not send it.", panel=AGENT)] = False,
-    yolo: Annotated[bool, switch("--yolo", "Let the agent act without asking.", panel=AGENT)] = False,
-    prefer: options.Prefer = None,
-    terminal: Annotated[
-        str | None,
-        option(
-            "JOB", "Start the agent in this job's shell.", panel=AGENT, autocompletion=options.complete_jobs
-        ),
-    ] = None,
-    account: Annotated[str | None, option("NAME", "One of the agent's accounts.", panel=AGENT)] = None,
-    hibernate_after: Annotated[
-        str | None, option("DURATION", "Stop it once done for this long; a prompt resumes it.", panel=AGENT)
-    ] = None,
-    resume_at_reset: Annotated[
-        bool, switch("--resume-at-reset", "Continue when a usage limit resets.", panel=AGENT)
-    ] = False,
-    name: Annotated[str | None, option("NAME", "Name the job and its worktree, or the group.")] = None,
-    replace: Annotated[bool, switch("--replace", "Reuse an exited job's name, if no work is lost.")] = False,
-    host: Annotated[
-        list[str] | None,
-        options.host_option("By default one is chosen. Repeat it to spread jobs.", panel=WHERE),
-    ] = None,
-    count: Annotated[int | None, option("N", "Start a group: N copies of the command or each agent.")] = None,
-    each_host: Annotated[bool, switch("--each-host", "Run on every host, as a group.", panel=WHERE)] = False,
-    label: options.Labels = None,
-    cwd: Annotated[str | None, option("DIR", "A folder on the host, with no worktree.", panel=WHERE)] = None,
-    repo: options.Repo = None,
-    base: options.Base = None,
-    branch: options.Branch = None,
-    dirty: options.Dirty = False,
-    worktree: Annotated[str | None, option("NAME", "Run in this existing worktree.", panel=WHERE)] = None,
-    env: Annotated[
-        list[str] | None, option("NAME[=VALUE]", "Set a variable; NAME alone copies it from here.")
-    ] = None,
-    env_file: Annotated[Path | None, option("FILE", "Set the variables of a .env file.")] = None,
-    refresh_env: Annotated[bool, switch("--refresh-env", "Reload the host's login environment.")] = False,
-    no_tty: Annotated[bool, switch("--no-tty", "Use pipes instead of a terminal.")] = False,
-    log_limit: Annotated[str | None, option("SIZE", "How much output to keep; 256M by default.")] = None,
-    memory: Annotated[str | None, option("SIZE", "Limit the total memory of the job's processes.")] = None,
-    allow_control: Annotated[bool, switch("--allow-control", "Let the job start and control jobs.")] = False,
-    control_host: Annotated[
-        list[str] | None, options.host_option("Where it may start jobs; by default its own host.")
-    ] = None,
-    control_budget: Annotated[int | None, option("N", "How many jobs and tasks it may start.")] = None,
-    attach: Annotated[bool, switch("--attach", "Attach to the job.", panel=THEN)] = False,
-    wait: Annotated[bool, switch("--wait", "Print its output and exit with its status.", panel=THEN)] = False,
-    timeout: Timeout = None,
-    detach_key: DetachKey = options.DETACH_KEY,
-    request_id: RequestId = None,
+    argv: list[str] | None = argument(
+        "[PROMPT] [-- COMMAND [ARG]...]",
+        "A command, run without a shell. With --agent: its prompt, and after -- its own arguments.",
+        default=None,
+    ),
+    agent: list[str] | None = option(
+        "AGENT", "A coding agent, such as claude or codex. Repeatable.", panel=AGENT
+    ),
+    prompt: str | None = option("TEXT", "The agent's first message; - reads stdin.", panel=AGENT),
+    prompt_file: str | None = option("FILE", "A file with the prompt; - is stdin.", panel=AGENT),
+    draft: bool = switch("--draft", "Type the prompt, but do not send it.", panel=AGENT),
+    yolo: bool = switch("--yolo", "Let the agent act without asking.", panel=AGENT),
+    prefer: Preference | None = options.PREFER,
+    terminal: str | None = option(
+        "JOB", "Start the agent in this job's shell.", panel=AGENT, autocompletion=options.complete_jobs
+    ),
+    account: str | None = option("NAME", "One of the agent's accounts.", panel=AGENT),
+    hibernate_after: str | None = option(
+        "DURATION", "Stop it once done for this long; a prompt resumes it.", panel=AGENT
+    ),
+    resume_at_reset: bool = switch("--resume-at-reset", "Continue when a usage limit resets.", panel=AGENT),
+    name: str | None = option("NAME", "Name the job and its worktree, or the group."),
+    replace: bool = switch("--replace", "Reuse an exited job's name, if no work is lost."),
+    host: list[str] | None = options.host_option(
+        "By default one is chosen. Repeat it to spread jobs.", panel=WHERE
+    ),
+    count: int | None = option("N", "Start a group: N copies of the command or each agent."),
+    each_host: bool = switch("--each-host", "Run on every host, as a group.", panel=WHERE),
+    label: list[str] | None = options.LABELS,
+    cwd: str | None = option("DIR", "A folder on the host, with no worktree.", panel=WHERE),
+    repo: str | None = options.REPO,
+    base: str | None = options.BASE,
+    branch: str | None = options.BRANCH,
+    dirty: bool = options.DIRTY,
+    worktree: str | None = option("NAME", "Run in this existing worktree.", panel=WHERE),
+    env: list[str] | None = option("NAME[=VALUE]", "Set a variable; NAME alone copies it from here."),
+    env_file: Path | None = option("FILE", "Set the variables of a .env file."),
+    refresh_env: bool = switch("--refresh-env", "Reload the host's login environment."),
+    no_tty: bool = switch("--no-tty", "Use pipes instead of a terminal."),
+    log_limit: str | None = option("SIZE", "How much output to keep; 256M by default."),
+    memory: str | None = option("SIZE", "Limit the total memory of the job's processes."),
+    allow_control: bool = switch("--allow-control", "Let the job start and control jobs."),
+    control_host: list[str] | None = options.host_option("Where it may start jobs; by default its own host."),
+    control_budget: int | None = option("N", "How many jobs and tasks it may start."),
+    attach: bool = switch("--attach", "Attach to the job.", panel=THEN),
+    wait: bool = switch("--wait", "Print its output and exit with its status.", panel=THEN),
+    timeout: str | None = TIMEOUT,
+    detach_key: str = DETACH_KEY,
+    request_id: str | None = REQUEST_ID,
 ) -> int:
     """Start a command or an agent on a host. Inside a git repository it runs in a new worktree of HEAD."""
     from orca_fleet.client.starting import RunOptions

@@ -1,11 +1,10 @@
 """orca-fleet forward, and orca-fleet cp."""
 
 import contextlib
-from typing import Annotated
 
 from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import RequestId
+from orca_fleet.commands.options import REQUEST_ID
 from orca_fleet.commands.registry import argument, command, switch
 from orca_fleet.render import host_text, layout
 from orca_proto.plurals import count
@@ -14,11 +13,11 @@ from orca_proto.plurals import count
 @command("forward")
 async def _forward(
     cli: Invocation,
-    place: Annotated[str, argument("HOST|JOB", "The host, or a job on it.", options.complete_either)],
-    ports: Annotated[
-        list[str] | None, argument("[[LOCAL_PORT:]PORT]...", "A LOCAL_PORT of 0 picks a free one.")
-    ] = None,
-    share: Annotated[bool, switch("--share", "Let other users of this machine connect.")] = False,
+    place: str = argument("HOST|JOB", "The host, or a job on it.", options.complete_either),
+    ports: list[str] | None = argument(
+        "[[LOCAL_PORT:]PORT]...", "A LOCAL_PORT of 0 picks a free one.", default=None
+    ),
+    share: bool = switch("--share", "Let other users of this machine connect."),
 ) -> None:
     """Forward a host's ports to localhost until Ctrl-C. With no port, list its listening ports."""
     if not ports:
@@ -35,9 +34,9 @@ async def _forward(
 @command("cp")
 async def _cp(
     cli: Invocation,
-    source: Annotated[str, argument("SRC", "A path, HOST:path or JOB:path.")],
-    target: Annotated[str, argument("DST", "As SRC. If it is a folder, the copy goes inside.")],
-    request_id: RequestId = None,
+    source: str = argument("SRC", "A path, HOST:path or JOB:path."),
+    target: str = argument("DST", "As SRC. If it is a folder, the copy goes inside."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Copy a file or a folder to or from a host. Paths start at the host's home or the job's folder."""
     with contextlib.closing(progress_bar.Progress(cli)) as progress:

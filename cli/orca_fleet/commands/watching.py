@@ -4,11 +4,11 @@ import importlib.util
 import io
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import DetachKey, RequestId
+from orca_fleet.commands.options import DETACH_KEY, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 group("devices", "List and revoke paired browsers.", no_args_is_help=False)
 
-Url = Annotated[str | None, option("URL", "The page's address as browsers see it, such as a proxy's.")]
+URL = option("URL", "The page's address as browsers see it, such as a proxy's.")
 _EXPOSED = (
     "the page travels as plain HTTP, so whoever can change this network's traffic can take a device over"
     "\n  Serve it with --tls-cert, behind a proxy with TLS, or on a tailnet."
@@ -43,7 +43,7 @@ def _devices(cli: Invocation) -> "Devices":
 
 
 @command("top")
-async def _top(cli: Invocation, detach_key: DetachKey = options.DETACH_KEY) -> None:
+async def _top(cli: Invocation, detach_key: str = DETACH_KEY) -> None:
     """Open a dashboard of hosts, jobs, plans and the inbox. --json prints them once."""
     _check_installed()
     console.detach_pattern(detach_key)
@@ -63,12 +63,12 @@ async def _top(cli: Invocation, detach_key: DetachKey = options.DETACH_KEY) -> N
 @command("web")
 async def _web(
     cli: Invocation,
-    listen: Annotated[
-        str, option("ADDR", "PORT, HOST or HOST:PORT; port 0 takes a free one.")
-    ] = "127.0.0.1:7420",
-    url: Url = None,
-    tls_cert: Annotated[Path | None, option("FILE", "Serve HTTPS with this PEM chain.")] = None,
-    tls_key: Annotated[Path | None, option("FILE", "The certificate's PEM key.")] = None,
+    listen: str = option(
+        "ADDR", "PORT, HOST or HOST:PORT; port 0 takes a free one.", default="127.0.0.1:7420"
+    ),
+    url: str | None = URL,
+    tls_cert: Path | None = option("FILE", "Serve HTTPS with this PEM chain."),
+    tls_key: Path | None = option("FILE", "The certificate's PEM key."),
 ) -> None:
     """Serve the dashboard to paired browsers until Ctrl-C. The log goes to stderr."""
     _check_installed()
@@ -114,14 +114,15 @@ def _qr_code(link: str) -> str:
 @command("pair")
 async def _pair(
     cli: Invocation,
-    scope: Annotated[
-        Literal["viewer", "operator"],
-        option("viewer|operator", "A viewer only reads. An operator can answer, prompt, type and approve."),
-    ] = "viewer",
-    name: Annotated[str, option("NAME", "The device's name in `devices list`.")] = "",
-    expires: Annotated[str, option("DURATION", "How long the link lasts, if unused.")] = "5m",
-    url: Url = None,
-    request_id: RequestId = None,
+    scope: Literal["viewer", "operator"] = option(
+        "viewer|operator",
+        "A viewer only reads. An operator can answer, prompt, type and approve.",
+        default="viewer",
+    ),
+    name: str = option("NAME", "The device's name in `devices list`.", default=""),
+    expires: str = option("DURATION", "How long the link lasts, if unused.", default="5m"),
+    url: str | None = URL,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Show a link and a QR code that pair one browser with `orca-fleet web`."""
     registry = _devices(cli)
@@ -165,8 +166,8 @@ async def _list(cli: Invocation) -> None:
 @command("devices revoke")
 async def _revoke(
     cli: Invocation,
-    device: Annotated[str, argument("DEVICE", "Its name, its id, or a prefix of its id.")],
-    request_id: RequestId = None,
+    device: str = argument("DEVICE", "Its name, its id, or a prefix of its id."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Revoke a browser's access at once, or cancel an unused pairing link."""
     from orca_fleet.client.devices import Device

@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import RequestId, Timeout
+from orca_fleet.commands.options import REQUEST_ID, TIMEOUT
 from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
@@ -78,9 +78,9 @@ def _add_note(reports: "Reports", kind: str, text: str) -> str:
 @command("worker done")
 async def _done(
     cli: Invocation,
-    summary: Annotated[str, option("TEXT", "What was done, for whoever builds on it.")],
-    failed: Annotated[bool, switch("--failed", "The task could not be done.")] = False,
-    request_id: RequestId = None,
+    summary: str = option("TEXT", "What was done, for whoever builds on it.", default=...),
+    failed: bool = switch("--failed", "The task could not be done."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Report the end of the task. Only the first report counts."""
     from orca_machine.files.worker_reports import Done
@@ -102,9 +102,9 @@ async def _heartbeat(cli: Invocation) -> None:
 @command("worker ask")
 async def _ask(
     cli: Invocation,
-    text: Annotated[str, argument("TEXT", "The question.")],
-    timeout: Timeout = None,
-    request_id: RequestId = None,
+    text: str = argument("TEXT", "The question."),
+    timeout: str | None = TIMEOUT,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Ask a person, and print the answer. Repeating a question waits for the same answer."""
     import asyncio
@@ -128,8 +128,8 @@ async def _ask(
 @command("worker escalate")
 async def _escalate(
     cli: Invocation,
-    text: Annotated[str, argument("TEXT", "What a person should know.")],
-    request_id: RequestId = None,
+    text: str = argument("TEXT", "What a person should know."),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Put a note in the inbox, without waiting."""
     _add_note(_reports(), "escalate", text)

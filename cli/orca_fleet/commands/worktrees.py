@@ -1,12 +1,11 @@
 """orca-fleet worktrees list, create, remove and prune."""
 
 import sys
-from typing import Annotated
 
 from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import OnlyHost, RequestId, WorktreeHost
+from orca_fleet.commands.options import ONLY_HOST, REQUEST_ID, WORKTREE_HOST
 from orca_fleet.commands.registry import argument, command, group, option, switch
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
@@ -16,7 +15,7 @@ from orca_proto.sizes import amount
 
 group("worktrees", "List, create and remove worktrees on hosts.")
 
-Name = Annotated[str, argument("NAME", "The worktree's name.")]
+NAME = argument("NAME", "The worktree's name.")
 
 
 def _row(each: WorktreeStatus) -> tuple[object, ...]:
@@ -38,7 +37,7 @@ def _report(cli: Invocation, found: WorktreeListing, text: str, **more: object) 
 
 
 @command("worktrees list")
-async def _list(cli: Invocation, host: OnlyHost = None) -> None:
+async def _list(cli: Invocation, host: str | None = ONLY_HOST) -> None:
     """List worktrees, with their jobs, their sizes, and whether their work is saved elsewhere."""
     found = await cli.fleet.worktrees(host=host)
     _report(cli, found, _table(found))
@@ -47,14 +46,14 @@ async def _list(cli: Invocation, host: OnlyHost = None) -> None:
 @command("worktrees create")
 async def _create(
     cli: Invocation,
-    name: Name,
-    host: Annotated[str | None, options.host_option("By default one is chosen.")] = None,
-    label: options.Labels = None,
-    repo: options.Repo = None,
-    base: options.Base = None,
-    branch: options.Branch = None,
-    dirty: options.Dirty = False,
-    request_id: RequestId = None,
+    name: str = NAME,
+    host: str | None = options.host_option("By default one is chosen."),
+    label: list[str] | None = options.LABELS,
+    repo: str | None = options.REPO,
+    base: str | None = options.BASE,
+    branch: str | None = options.BRANCH,
+    dirty: bool = options.DIRTY,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Create a worktree with no job; `run --worktree NAME` starts one in it."""
     made = await cli.fleet.create_worktree(
@@ -73,10 +72,10 @@ async def _create(
 @command("worktrees remove")
 async def _remove(
     cli: Invocation,
-    name: Name,
-    force: Annotated[bool, switch("--force", "Discard what is not committed.")] = False,
-    host: WorktreeHost = None,
-    request_id: RequestId = None,
+    name: str = NAME,
+    force: bool = switch("--force", "Discard what is not committed."),
+    host: str | None = WORKTREE_HOST,
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Remove a worktree, unless a job runs there or work would be lost."""
     await cli.fleet.remove_worktree(name, host=host, force=force, request_id=request_id)
@@ -103,13 +102,11 @@ def _plan(found: WorktreeListing, verb: str) -> str:
 @command("worktrees prune")
 async def _prune(
     cli: Invocation,
-    host: OnlyHost = None,
-    older_than: Annotated[
-        str | None, option("DURATION", "Only those unchanged for this long, such as 14d.")
-    ] = None,
-    dry_run: Annotated[bool, switch("--dry-run", "Only list what would be removed.")] = False,
-    yes: Annotated[bool, switch("--yes", "Do not ask.", "-y")] = False,
-    request_id: RequestId = None,
+    host: str | None = ONLY_HOST,
+    older_than: str | None = option("DURATION", "Only those unchanged for this long, such as 14d."),
+    dry_run: bool = switch("--dry-run", "Only list what would be removed."),
+    yes: bool = switch("--yes", "Do not ask.", "-y"),
+    request_id: str | None = REQUEST_ID,
 ) -> None:
     """Remove idle worktrees whose work is merged or pulled, and empty the trash."""
 

@@ -7,7 +7,6 @@ import platform
 import subprocess
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from orca_fleet.client.models.hosts import SelfTest, SelfTestStep
 from orca_fleet.self_test import STEPS, report
@@ -34,7 +33,16 @@ class _Run:
     async def take_steps(self) -> None:
         try:
             self.scratch.prepare()
-            self._process = _start(self.scratch, self._errors)
+            with self._errors.open("wb") as file:
+                self._process = subprocess.Popen(
+                    lifecycle.python_command("orca_fleet.self_test", str(self.scratch.folder)),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=file,
+                    cwd=self.scratch.folder,
+                    env=self.scratch.env,
+                    start_new_session=True,  # Ctrl-C is for us, who clean up
+                )
         except OSError as error:
             self._record(STEPS[0], f"the scratch fleet cannot be set up: {error}")
             return
@@ -92,19 +100,6 @@ class _Run:
             with contextlib.suppress(OSError):
                 if lines := lifecycle.logs(paths).splitlines()[-_LOG_LINES:]:
                     self.logs[name] = report.without_private("\n".join(lines), self.scratch.folder)
-
-
-def _start(scratch: Scratch, errors: Path) -> "subprocess.Popen[bytes]":
-    with errors.open("wb") as file:
-        return subprocess.Popen(
-            lifecycle.python_command("orca_fleet.self_test", str(scratch.folder)),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=file,
-            cwd=scratch.folder,
-            env=scratch.env,
-            start_new_session=True,  # Ctrl-C is for us, who clean up
-        )
 
 
 async def run(notice: Callable[[str], None]) -> SelfTest:
