@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from orca_controller.admin.doctor import Doctor
+from orca_controller.admin.doctor import diagnose
 from orca_controller.admin.host_admin import HostAdmin
 from orca_controller.admin.login_dialogue import LoginDialogues
 from orca_controller.alerts.rules import AlertRuleSync
@@ -19,8 +19,7 @@ from orca_controller.api.overview import OverviewServicer
 from orca_controller.api.plans import PlansServicer
 from orca_controller.api.remote import ServerSideServicer, UserSideServicer
 from orca_controller.api.repos import ResultsServicer, objects_servicer
-from orca_controller.auth.device_endpoint import device_proxy
-from orca_controller.auth.devices import DeviceRegistry
+from orca_controller.auth.devices import DeviceRegistry, device_proxy
 from orca_controller.auth.job_endpoint import JobEndpoints
 from orca_controller.conversations.job_move import Mover
 from orca_controller.conversations.queries import ConversationQueries
@@ -38,7 +37,6 @@ from orca_controller.plans.accepting import Acceptor
 from orca_controller.plans.control import PlanControl
 from orca_controller.plans.inbox import Inbox
 from orca_controller.plans.plan_store import PlanStore
-from orca_controller.plans.removal import PlanRemoval
 from orca_controller.plans.results import PlanResults
 from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.remote.installer import ServerInstaller
@@ -141,8 +139,9 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     # Plans.
     scheduler = SchedulerLoop(plan_store, hosts, replicas, repositories, tasks, controller_id)
     acceptor = Acceptor(plan_store, scheduler, hosts, replicas, names, repositories)
-    removal = PlanRemoval(plan_store, replicas, requests, control, repositories, result_refs)
-    plans = PlanControl(plan_store, scheduler, acceptor, removal, hosts, requests, repositories, grants)
+    plans = PlanControl(
+        plan_store, scheduler, acceptor, hosts, replicas, requests, repositories, result_refs, control, grants
+    )
     inbox = Inbox(plan_store, scheduler, hosts, requests, controller_id)
     plan_results = PlanResults(plan_store, repositories)
 
@@ -150,7 +149,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     installer = Installer(bundle_cache)
     dialogues = LoginDialogues(dialer)
     admin = HostAdmin(hosts, replicas, listings, names, deferred, rules, dialer, installer)
-    doctor = Doctor(hosts, dialer, paths.state)
+    doctor = partial(diagnose, hosts, dialer, paths.state)
 
     def notes() -> list[str]:
         return [*db_repair.notes(paths.state), *tasks.troubles()]

@@ -6,7 +6,6 @@ import platform
 import shlex
 import shutil
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from orca_controller.admin import survival
@@ -34,18 +33,12 @@ _SKEW_SECONDS = 30.0
 _EXAMINE_SECONDS = 45.0
 
 
-@dataclass
-class Doctor:
-    hosts: Hosts
-    dialer: Dialer
-    # The folder of the controller's files.
-    state: Path
-
-    async def diagnose(self, name: str) -> Diagnosis:
-        examinations = [_host(self.dialer, host) for host in self.hosts.one_or_all(name)]
-        if not name:
-            examinations.insert(0, _controller(self.state))
-        return Diagnosis(examinations=await asyncio.gather(*examinations))
+async def diagnose(hosts: Hosts, dialer: Dialer, state: Path, name: str) -> Diagnosis:
+    """`state` is the folder of the controller's files. Without a `name`, checks it and every host."""
+    examinations = [_host(dialer, host) for host in hosts.one_or_all(name)]
+    if not name:
+        examinations.insert(0, _controller(state))
+    return Diagnosis(examinations=await asyncio.gather(*examinations))
 
 
 async def _controller(state: Path) -> Examination:

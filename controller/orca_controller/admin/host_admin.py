@@ -108,9 +108,8 @@ class HostAdmin:
                     )
                 config.settings.ClearField("openssh_because")
                 same_python = _same(config.settings, old, _PYTHON_SETTINGS)
-                return await self._deploy(
-                    config, dialogue, InstallGoal.ANY_WORKING if same_python else InstallGoal.THIS_BUILD
-                )
+                goal = InstallGoal.ANY_WORKING if same_python else InstallGoal.THIS_BUILD
+                return await self._deploy(config, dialogue, goal)
             await self.hosts.put(config)
             if host.contact == CONTACT_REFUSED and not request.settings.ListFields():
                 return await self._log_in(host, dialogue)
@@ -127,9 +126,8 @@ class HostAdmin:
                 with about_host(host.name):
                     install.refuse_downgrade(host.session.welcome.version)
             if host.name != LOCAL:
-                return await self._deploy(
-                    host.config, dialogue, InstallGoal.RESTART if request.force else InstallGoal.THIS_BUILD
-                )
+                goal = InstallGoal.RESTART if request.force else InstallGoal.THIS_BUILD
+                return await self._deploy(host.config, dialogue, goal)
             old = await host.reach()
             if not request.force and not is_newer(VERSION, old.welcome.version):
                 return await self._result(host, "its relay is up to date")

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from orca_controller.admin import file_transfer, forwarding
-from orca_controller.admin.doctor import Doctor
 from orca_controller.admin.host_admin import HostAdmin
 from orca_controller.admin.login_dialogue import LoginDialogue, LoginDialogues
 from orca_controller.api.base import Servicer
@@ -30,7 +29,7 @@ class HostAdminServicer(Servicer):
     names: Names
     requests: Requests
     admin: HostAdmin
-    doctor: Doctor
+    diagnose: Callable[[str], Awaitable[calls.Diagnosis]]
     installer: Installer
     dialogues: LoginDialogues
 
@@ -58,7 +57,7 @@ class HostAdminServicer(Servicer):
         return await session.admin.ReadOwnLog(Empty())
 
     async def Diagnose(self, request: HostRequest, context: Context) -> calls.Diagnosis:
-        return await self.doctor.diagnose(request.name)
+        return await self.diagnose(request.name)
 
     async def BuildBundle(self, request: calls.BundleRequest, context: Context) -> calls.BundleFiles:
         env = fetch_env.applied(request.fetch_env, os.environ)

@@ -16,10 +16,9 @@ from orca_controller.api.base import Servicer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.plans.plan_store import PlanStore
-from orca_controller.replicas import waiting
 from orca_controller.replicas.events import Events
 from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.listing import Listings, wait
 from orca_controller.replicas.names import Names
 from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.rpc import Context
@@ -58,7 +57,7 @@ class ControllerServicer(Servicer):
 
     async def Wait(self, request: api.WaitRequest, context: Context) -> api.Listing:
         await self.hosts.wake()
-        entries = await waiting.wait(request, self.replicas)
+        entries = await wait(request, self.replicas)
         self.replicas.flush_soon()
         return self.listings.of_jobs(entries)
 

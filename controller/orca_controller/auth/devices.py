@@ -15,10 +15,15 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
+from google.protobuf.message import Message
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
+from orca_controller.auth import scopes
+from orca_controller.auth.proxy import CallGuard, GuardedProxy
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
 from orca_controller.store.requests import Placement, Requests, conflict
@@ -30,6 +35,8 @@ from orca_proto.names import NAME_LIMIT, printable
 from orca_proto.request_ids import REMEMBERED_SECONDS
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.watching_pb2 import (
+    SCOPE_OPERATOR,
+    SCOPE_VIEWER,
     ConnectionKeys,
     DeviceRecord,
     DeviceScope,
@@ -254,3 +261,46 @@ def _refusing_bad_keys() -> Iterator[None]:
         yield
     except CryptoError:
         raise _refusal("its keys or its proof are not sound") from None
+
+
+def _disconnected() -> FleetError:
+    return FleetError(Code.UNREACHABLE, "this device's connection has ended")
+
+
+class _DeviceGuard(CallGuard):
+    def __init__(self, registry: DeviceRegistry, path: str) -> None:
+        ticket, _, name = path.partition("/orca.v1.")
+        if ticket not in registry.tickets:
+            raise _disconnected()
+        self._registry, self._ticket, self.name = registry, ticket, name
+        self._device = registry.tickets[ticket]
+        if not scopes.has_call(self._device.scope, name):
+            raise self._refusal()
+
+    async def check(self, request: Message, *, first: bool) -> None:
+        if self._device.revoked_at:
+            raise revoked()
+        if not scopes.allows(self._device.scope, self.name, request):
+            raise self._refusal()
+
+    def filter(self, answer: Message) -> bool:
+        return not self._device.revoked_at
+
+    async def raise_when_revoked(self) -> None:
+        registry = self._registry
+        await registry.changes.until(lambda: self._device.revoked_at or self._ticket not in registry.tickets)
+        raise revoked() if self._device.revoked_at else _disconnected()
+
+    def _refusal(self) -> FleetError:
+        device, scope = self._device, scope_name(self._device)
+        cause = f"{self.name} is outside the scope {scope}"
+        log.warning("refused the device %s (%s): %s", device.id, device.name, cause)
+        hint = "Use the command line."
+        if device.scope == SCOPE_VIEWER and scopes.has_call(SCOPE_OPERATOR, self.name):
+            hint = "`orca-fleet pair --scope operator` makes a link that allows more."
+        return FleetError(Code.NOT_ALLOWED, f"this device is paired as {scope}, and may not do that", hint)
+
+
+def device_proxy(registry: DeviceRegistry, socket: Path) -> GuardedProxy:
+    """Takes the calls whose path starts with a connection's ticket. `socket` is the controller's own."""
+    return GuardedProxy(rpc.channel(socket), "/device.", partial(_DeviceGuard, registry))

@@ -5,6 +5,7 @@ import contextlib
 import copy
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from typing import Protocol, TypeVar, cast
 
 from google.protobuf.message import Message
@@ -34,23 +35,18 @@ _REMOVALS_AT_ONCE = 32
 _PIECE_BYTES = 32 << 10
 
 
-class Request(Protocol):
-    """A message that changes something."""
-
-    request_id: str
-
-
-class JobRequest(Request, SizedMessage, Protocol):
+class JobRequest(SizedMessage, Protocol):
     """A message that changes one job."""
 
+    request_id: str
     job: str
 
 
 _JobRequest = TypeVar("_JobRequest", bound=JobRequest)
 
 
-async def gather_outcomes(actions: Iterable[Awaitable[list[str]]]) -> Listing:
-    """Each action returns notices. The first failure is the listing's error, and the others are notices."""
+async def gather_outcomes(actions: Iterable[Awaitable[list[str] | None]]) -> Listing:
+    """An action may return notices. The first failure is the listing's error, and the others are notices."""
     outcomes = await asyncio.gather(*actions, return_exceptions=True)
     errors = [rpc.explain(outcome) for outcome in outcomes if isinstance(outcome, BaseException)]
     notices = [notice for outcome in outcomes if isinstance(outcome, list) for notice in outcome]
@@ -58,15 +54,15 @@ async def gather_outcomes(actions: Iterable[Awaitable[list[str]]]) -> Listing:
     return Listing(notices=notices, error=rpc.to_wire(errors[0]) if errors else None)
 
 
+@dataclass
 class JobControl:
-    def __init__(
-        self, hosts: Hosts, replicas: JobReplicas, listings: Listings, requests: Requests, tasks: Tasks
-    ) -> None:
-        self._hosts = hosts
-        self._replicas = replicas
-        self._listings = listings
-        self._requests = requests
-        self._tasks = tasks
+    hosts: Hosts
+    replicas: JobReplicas
+    listings: Listings
+    requests: Requests
+    tasks: Tasks
+
+    def __post_init__(self) -> None:
         self._stops: dict[JobEntry, asyncio.Task[None]] = {}
 
     async def forward(
@@ -81,35 +77,38 @@ class JobControl:
             session = await entry.host.reach()
             return await session.submit(method(session), self.for_relay(request, entry))
 
-        return self._listings.refreshed(await self.for_each(request, [request.job], send))
+        return self.listings.refreshed(await self.for_each(request, [request.job], send))
 
     def for_relay(self, request: _JobRequest, entry: JobEntry) -> _JobRequest:
         """A copy that names the job by its id, under a request id that is derived for that job."""
         forwarded = copy.deepcopy(request)
         forwarded.job = entry.record.id
-        forwarded.request_id = self._requests.derive(request.request_id, entry.record.id)
+        forwarded.request_id = self.requests.derive(request.request_id, entry.record.id)
         return forwarded
 
     async def for_each(
-        self, request: Request, jobs: Iterable[str], act: Callable[[JobEntry], Awaitable[list[str]]]
+        self,
+        request: JobRequest | StopRequest | RemoveRequest,
+        jobs: Iterable[str],
+        act: Callable[[JobEntry], Awaitable[list[str] | None]],
     ) -> Listing:
         """Acts on all the jobs at once. A repeat acts on the same ones, whoever has their names by then."""
 
         async def place() -> Placement:
-            await self._hosts.wake()
-            return [(entry.host.name, entry.record.id) for entry in self._replicas.resolve_all(jobs)]
+            await self.hosts.wake()
+            return [(entry.host.name, entry.record.id) for entry in self.replicas.resolve_all(jobs)]
 
         async def work(placed: Placement) -> Listing:
-            entries = self._replicas.placed(placed)
+            entries = self.replicas.placed(placed)
             if placed and not entries and not isinstance(request, RemoveRequest):
                 raise FleetError(Code.NOT_FOUND, "the job that this request was for has been removed")
             answer = await gather_outcomes(map(act, entries))
-            answer.MergeFrom(self._listings.of_jobs(entries))
+            answer.MergeFrom(self.listings.of_jobs(entries))
             if answer.error.code == Code.OUTCOME_UNKNOWN and not answer.error.hint:
                 answer.error.hint = f"To try again safely, add --request-id {request.request_id}"
             return answer
 
-        return await self._requests.once(request.request_id, cast(Message, request), Listing, work, place)
+        return await self.requests.once(request.request_id, cast(Message, request), Listing, work, place)
 
     async def remove(self, request: RemoveRequest) -> Listing:
         limits: defaultdict[str, asyncio.Semaphore] = defaultdict(
@@ -132,7 +131,7 @@ class JobControl:
             return []
         session = await entry.host.reach()
         removal.job = entry.record.id
-        removal.request_id = self._requests.derive(request_id, "remove", removal.job)
+        removal.request_id = self.requests.derive(request_id, "remove", removal.job)
         return await session.applied(session.jobs.RemoveJob(removal))
 
     async def send(self, request: InputRequest) -> Listing:
@@ -142,18 +141,17 @@ class JobControl:
                 Code.BAD_INPUT, f"one send takes at most {INPUT_LIMIT >> 20} MiB", "Send it in parts."
             )
 
-        async def send(entry: JobEntry) -> list[str]:
+        async def send(entry: JobEntry) -> None:
             session = await entry.host.reach()
             # In pieces, within the link's credit. Each has its own id, so a repeat sends only the rest.
             pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
             for number, piece in enumerate(pieces or [b""], 1):
-                request_id = self._requests.derive(request.request_id, str(number))
+                request_id = self.requests.derive(request.request_id, str(number))
                 eof = request.eof and number >= len(pieces)
                 await session.credit.spend(len(piece))
                 await session.jobs.SendInput(
                     InputRequest(request_id=request_id, job=entry.record.id, data=piece, eof=eof)
                 )
-            return []
 
         given = request.as_given or data
         payload = InputRequest(request_id=request.request_id, job=request.job, data=given, eof=request.eof)
@@ -162,13 +160,12 @@ class JobControl:
     async def signal(self, request: SignalRequest) -> Listing:
         """Unlike `forward`, it does not wait for the link's credit."""
 
-        async def signal(entry: JobEntry) -> list[str]:
+        async def signal(entry: JobEntry) -> None:
             session = await entry.host.reach()
-            request_id = self._requests.derive(request.request_id)
+            request_id = self.requests.derive(request.request_id)
             await session.jobs.SignalJob(
                 SignalRequest(request_id=request_id, job=entry.record.id, signal=request.signal)
             )
-            return []
 
         return await self.for_each(request, [request.job], signal)
 
@@ -176,16 +173,11 @@ class JobControl:
         grace = request.grace if request.HasField("grace") else DEFAULT_GRACE
         if not 0 <= grace <= MOST_GRACE:
             raise FleetError(Code.BAD_INPUT, f"the grace is from 0 to {MOST_GRACE:g} seconds")
-
-        async def stop(entry: JobEntry) -> list[str]:
-            await self._stop(entry, grace)
-            return []
-
-        return await self.for_each(request, request.jobs, stop)
+        return await self.for_each(request, request.jobs, lambda entry: self._stop(entry, grace))
 
     async def deliver_pending_stops(self) -> None:
         while True:
-            entry = await self._replicas.stops_due.get()
+            entry = await self.replicas.stops_due.get()
             if entry not in self._stops:
                 self._start_sending_stop(entry)
 
@@ -193,16 +185,16 @@ class JobControl:
         if entry.exited and not entry.host.session and not entry.prompt_pending:
             return
         entry.stop_grace = grace
-        await self._replicas.save(entry)
+        await self.replicas.save(entry)
         try:
             session = await entry.host.reach(_STOP_REACH_SECONDS)
-            await self._replicas.wait_for_confirmation(entry, session)
+            await self.replicas.wait_for_confirmation(entry, session)
             if not entry.removed:  # even if another stop is under way, as this one's grace may be shorter
                 await asyncio.shield(self._start_sending_stop(entry))
         except FleetError as error:
             if error.code not in NO_ANSWER:
                 raise
-            self._replicas.event("job.stop_pending", entry, error.message)
+            self.replicas.event("job.stop_pending", entry, error.message)
             raise FleetError(
                 Code.UNREACHABLE,
                 f"the stop of {entry.record.name} is pending: {error.message}",
@@ -214,7 +206,7 @@ class JobControl:
             if self._stops.get(entry) is task:
                 del self._stops[entry]
 
-        self._stops[entry] = self._tasks.shared(f"stopping {entry.record.name}", self._send_stop(entry))
+        self._stops[entry] = self.tasks.shared(f"stopping {entry.record.name}", self._send_stop(entry))
         self._stops[entry].add_done_callback(forget)
         return self._stops[entry]
 
@@ -227,7 +219,7 @@ class JobControl:
             await session.applied(session.jobs.StopJob(request))
         except FleetError as error:
             if error.code not in NO_ANSWER:
-                self._replicas.event("job.stop_failed", entry, error.message)
+                self.replicas.event("job.stop_failed", entry, error.message)
                 await self._clear_pending_stop(entry)
             raise
         await self._clear_pending_stop(entry)
@@ -235,4 +227,4 @@ class JobControl:
     async def _clear_pending_stop(self, entry: JobEntry) -> None:
         entry.stop_grace = None
         with contextlib.suppress(FleetError):  # at worst it is sent once more, which is harmless
-            await self._replicas.save(entry)
+            await self.replicas.save(entry)

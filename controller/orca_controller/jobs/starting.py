@@ -8,6 +8,7 @@ import contextlib
 import copy
 import os
 import re
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 
 from orca_controller.hosts.host import Host
@@ -17,7 +18,6 @@ from orca_controller.jobs import fan_out
 from orca_controller.jobs.control import JobControl, gather_outcomes
 from orca_controller.jobs.grants import Grants
 from orca_controller.jobs.placement import Placer
-from orca_controller.jobs.replacing import Replacement
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.replicas.listing import Listings
 from orca_controller.replicas.names import Names
@@ -32,7 +32,7 @@ from orca_proto.names import LOCAL, check_name, shown
 from orca_proto.v1.agent_calls_pb2 import LaunchRequest
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
+from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest, StartJobRequest
 from orca_proto.v1.run_pb2 import RunRequest
 
 # A start is sent again over a link that comes back at once. Past this, the caller decides.
@@ -46,6 +46,57 @@ def default_name(request: RunRequest, job_id: str) -> str:
     command = "-".join(sorted(agents)).encode() or program
     stem = re.sub(rb"[^A-Za-z0-9]+", b"-", command)[:20].strip(b"-").decode()
     return f"{stem or 'job'}-{job_id[:6]}"
+
+
+class _Replacement:
+    """`run --replace`: the jobs that have the name give it up, and go only once the new ones have started."""
+
+    def __init__(self, control: JobControl, request: RunRequest) -> None:
+        self.notices: list[str] = []
+        self._control = control
+        self._request = request
+        self._aside: list[tuple[JobEntry, SetAsideRequest]] = []
+
+    async def set_aside(self, holders: Iterable[JobEntry], spared: Collection[str]) -> None:
+        for old in dict.fromkeys(holders):
+            if old.exited and old.record.id not in spared:
+                # A worktree stays if it was not made for that job, or if the new job asks for it.
+                tree = old.record.worktree
+                with_worktree = tree.id == old.record.id and tree.name != self._request.intent.worktree
+                name = old.record.name.removesuffix(f".{old.record.id[:6]}")  # a repeat finds it renamed
+                aside = SetAsideRequest(job=old.record.id, name=name, worktree=with_worktree)
+                await _set_aside(old, aside)
+                self._aside.append((old, aside))
+
+    @contextlib.asynccontextmanager
+    async def undone_on_failure(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except FleetError as error:
+            await self.put_back()
+            error.message = "\n  ".join([error.message, *self.notices])
+            raise
+
+    async def put_back(self) -> None:
+        for old, aside in self._aside:
+            aside.undo = True
+            try:
+                await _set_aside(old, aside)
+            except FleetError:
+                self.notices.append(f"the earlier {aside.name} stays, as {old.record.name}")
+
+    async def finish(self) -> None:
+        for old, aside in self._aside:
+            removal = RemoveJobRequest(worktree=aside.worktree)
+            try:
+                self.notices += await self._control.remove_one(old, self._request.request_id, removal)
+            except FleetError as error:
+                self.notices.append(f"the earlier {aside.name} stays, as {old.record.name}: {error.message}")
+
+
+async def _set_aside(old: JobEntry, aside: SetAsideRequest) -> None:
+    session = await old.host.reach()
+    await session.applied(session.jobs.SetAside(aside))
 
 
 @dataclass
@@ -104,7 +155,7 @@ class Starter:
         wanted = request.intent.new_worktree
         if wanted.commit and not wanted.project.clone:
             await self.repositories.check_present(wanted)
-        replacement, new = Replacement(self.control, request), {job for _, job in placed}
+        replacement, new = _Replacement(self.control, request), {job for _, job in placed}
         async with replacement.undone_on_failure():
             if request.replace:
                 await replacement.set_aside(self._replaced(request, len(placed)), new)

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 from contextlib import AbstractAsyncContextManager
 
-from orca_controller.links.base import HostLink, Transport, shell_through
+from orca_controller.links.base import Transport, shell_through
+from orca_controller.links.command import CommandLink
 from orca_deploy.link import Command
 from orca_deploy.relay import Launcher
 from orca_machine import programs
@@ -71,11 +72,8 @@ async def connect(target: str, *, wake: bool) -> "WslLink":
     return WslLink([program, "--distribution", name, "--exec", "sh"])
 
 
-class WslLink(HostLink):
+class WslLink(CommandLink):
     transport = Transport.WSL
-
-    def __init__(self, argv: list[str]) -> None:
-        self._argv = argv
 
     def shell(self) -> AbstractAsyncContextManager[Command]:
         return shell_through(self._argv, _environment())

@@ -1,25 +1,30 @@
 """The requests about plans, each at most once."""
 
 import asyncio
+import contextlib
 import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from orca_controller.hosts.hosts import Hosts
+from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.grants import Grants
 from orca_controller.plans.accepting import Acceptor
 from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
-from orca_controller.plans.removal import PlanRemoval
 from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.plans.verbs import VERBS
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_controller.repos.repositories import Repositories
+from orca_controller.repos.result_refs import ResultRefs
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.git import packs, repository_settings
-from orca_machine.git.run import NO_HOOKS
+from orca_machine.git.run import NO_HOOKS, some
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
+from orca_proto.side_commits import all_commits
 from orca_proto.v1 import plans_pb2 as api
+from orca_proto.v1.controller_pb2 import RemoveRequest
 
 # For the hosts to take their queues. A large repository on a slow link takes longer, and goes on.
 _HAND_OVER_SECONDS = 300.0
@@ -50,10 +55,12 @@ class PlanControl:
     plan_store: PlanStore
     scheduler: SchedulerLoop
     acceptor: Acceptor
-    removal: PlanRemoval
     hosts: Hosts
+    replicas: JobReplicas
     requests: Requests
     repositories: Repositories
+    result_refs: ResultRefs
+    control: JobControl
     grants: Grants
 
     async def dispatch(self, request: api.DispatchRequest) -> api.TaskListing:
@@ -74,13 +81,9 @@ class PlanControl:
         return listing(tasks)
 
     async def follow(self, request: api.TasksRequest) -> AsyncGenerator[api.TaskListing, None]:
-        plan_store = self.plan_store
+        plan_store, owner = self.plan_store, request.owner
         await self.scheduler.catch_up()
-        plans = (
-            [plan_store.plan(request.plan, request.owner)]
-            if request.plan
-            else plan_store.visible(request.owner)
-        )
+        plans = [plan_store.plan(request.plan, owner)] if request.plan else plan_store.visible(owner)
         with plan_store.following() as changed:
             if request.task:
                 changed[plan_store.task(request.task, request.owner)] = None
@@ -98,7 +101,7 @@ class PlanControl:
                 await plan_store.changes.until(lambda: changed or plans[0].name not in plan_store.plans)
 
     async def change(self, request: api.TaskChange) -> api.TaskListing:
-        plan_store, is_removal = self.plan_store, request.verb == api.TaskChange.REMOVE
+        is_removal = request.verb == api.TaskChange.REMOVE
 
         async def work(key: str) -> api.PlanAnswer:
             if is_removal and not self._still_there(request.task, key):  # a crash came before the answer
@@ -107,9 +110,7 @@ class PlanControl:
             plan = tasks[0].plan
             if key not in ("", plan.key):
                 raise FleetError(Code.NOT_FOUND, "the plan that this request was for has been removed")
-            notices = await (
-                self.removal.remove(plan, request) if is_removal else self._apply(tasks, request)
-            )
+            notices = await (self._remove(plan, request) if is_removal else self._apply(tasks, request))
             return _answer(plan, tasks, notices)
 
         answer = await self._once(request, lambda: self._named(request)[0].plan.key, work)
@@ -122,9 +123,14 @@ class PlanControl:
         else:
             return _answer_for_removed(answer.tasks[0].plan, answer)
         await self._wait_for_hand_over(tasks)
-        await plan_store.changes.until(lambda: not any(map(self._is_stopping, tasks)), _REVOKE_SECONDS)
-        stopping = {old.host for task in tasks for old in task.unconfirmed_stops}
-        pending = [f"{host} has not confirmed the stop; it is sent when that answers" for host in stopping]
+
+        def stopping() -> set[str]:
+            return {old.host for task in tasks for old in task.unconfirmed_stops}
+
+        await self.plan_store.changes.until(
+            lambda: not any(map(self._is_connected, stopping())), _REVOKE_SECONDS
+        )
+        pending = [f"{host} has not confirmed the stop; it is sent when that answers" for host in stopping()]
         return listing(tasks, [*answer.notices, *pending])
 
     async def note_tip(self, tip: api.BranchTip) -> None:
@@ -137,10 +143,9 @@ class PlanControl:
         self.scheduler.round()
 
     def _named(self, request: api.TaskChange) -> list[Task]:
-        plan_store = self.plan_store
-        if request.task in plan_store.plans or request.verb == api.TaskChange.REMOVE:
-            return list(plan_store.plan(request.task, request.owner).tasks.values())
-        return [plan_store.task(request.task, request.owner)]
+        if request.task in self.plan_store.plans or request.verb == api.TaskChange.REMOVE:
+            return list(self.plan_store.plan(request.task, request.owner).tasks.values())
+        return [self.plan_store.task(request.task, request.owner)]
 
     def _still_there(self, name: str, key: str) -> Plan | None:
         plan = self.plan_store.plans.get(name)
@@ -205,9 +210,6 @@ class PlanControl:
     def _is_connected(self, host: str) -> bool:
         return bool((found := self.hosts.find(host)) and found.session)
 
-    def _is_stopping(self, task: Task) -> bool:
-        return any(self._is_connected(old.host) for old in task.unconfirmed_stops)
-
     def _is_over(self, plan: Plan) -> bool:
         if plan.name not in self.plan_store.plans:
             return True
@@ -230,3 +232,43 @@ class PlanControl:
 
         await self.plan_store.changes.until(is_confirmed, _HAND_OVER_SECONDS)
         await self.plan_store.commit()
+
+    async def _remove(self, plan: Plan, request: api.TaskChange) -> list[str]:
+        if active := [task for task in plan.tasks.values() if task.host or task.state in task_states.WAITING]:
+            raise FleetError(
+                Code.JOB_RUNNING,
+                f"{active[0].name} has not ended",
+                f"`orca-fleet tasks cancel {plan.name}` cancels all.",
+            )
+        if not request.force and (unsaved := _unsaved(plan, set(request.stored))):
+            raise FleetError(
+                Code.UNSAVED_WORK,
+                f"only the controller has the results of {some(unsaved)}",
+                f"`orca-fleet pull {plan.name}` in its repository brings them home; --force discards them.",
+            )
+        notices: list[str] = []
+        jobs = [entry.record.id for entry in self.replicas if entry.record.task.startswith(f"{plan.name}.")]
+        if jobs:
+            removed = await self.control.remove(
+                RemoveRequest(request_id=self.requests.derive(request.request_id), jobs=jobs)
+            )
+            notices += filter(None, [*removed.notices, removed.error.message])
+        self.plan_store.remove(plan)
+        await self.plan_store.commit()
+        for project in (plan.spec.code.project, *(each.project for each in plan.spec.code.submodules)):
+            with contextlib.suppress(FleetError):
+                bare = self.repositories.bare(project)
+                await bare.set_refs(dict.fromkeys(await bare.refs(plan.refs)))
+        self.result_refs.tidy_soon()
+        return notices
+
+
+def _unsaved(plan: Plan, stored: set[str]) -> list[str]:
+    """The attempts that made a commit which the user lacks."""
+    stored |= {"", *(task.base for task in plan.tasks.values())}
+    return [
+        dispatch.job
+        for task in plan.tasks.values()
+        for dispatch in task.dispatches
+        if not stored.issuperset([dispatch.commit, *all_commits(dispatch.result)])
+    ]

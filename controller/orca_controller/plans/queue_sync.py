@@ -10,6 +10,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
@@ -33,8 +34,8 @@ from orca_proto.task_states import COMPLETED, FAILED, READY
 from orca_proto.v1.plans_pb2 import (
     Assignment,
     HandOverRequest,
-    Need,
     PlanSpec,
+    Revocation,
     RevokeRequest,
     TaskEvent,
     TaskEventAck,
@@ -65,13 +66,9 @@ def assignment_of(task: Task) -> Assignment:
         intent.folder = os.path.join(task.plan.spec.caller_folder, intent.folder)
     for need in task.needs:
         if need.state == COMPLETED:
-            assignment.needs.append(
-                Need(task=need.spec.id, commit=need.record.commit, summary=need.record.summary)
-            )
+            assignment.needs.add(task=need.spec.id, commit=need.record.commit, summary=need.record.summary)
         else:  # an id that the host lacks makes it return this assignment
-            assignment.needs.append(
-                Need(task=need.spec.id, assignment=need.record.placed.assignment or "none")
-            )
+            assignment.needs.add(task=need.spec.id, assignment=need.record.placed.assignment or "none")
     return assignment
 
 
@@ -83,30 +80,25 @@ async def _next_batch(arrived: asyncio.Queue[TaskEvents]) -> TaskEvents:
     return batch
 
 
+@dataclass
 class QueueSync:
-    def __init__(
-        self,
-        plan_store: PlanStore,
-        repositories: Repositories,
-        controller_id: str,
-        host: Host,
-        session: Session,
-    ) -> None:
-        self.session = session
+    plan_store: PlanStore
+    repositories: Repositories
+    controller: str
+    host: Host
+    session: Session
+
+    def __post_init__(self) -> None:
         # All events that were waiting have been read.
         self.caught_up = False
-        self._plan_store = plan_store
-        self._repositories = repositories
-        self._controller = controller_id
-        self._host = host
-        self._collector = Collector(repositories, session)
-        self._slots = host.slots
-        self._revoked: dict[str, int] = {}
+        self._collector = Collector(self.repositories, self.session)
+        self._slots = self.host.slots
+        self._revoked: dict[str, Revocation.ValueType] = {}
         self._due = asyncio.Event()
 
     def wake(self, *, has_unsent: bool) -> None:
         """Finding what is unsent means reading every assignment, so the scheduler does it for all hosts."""
-        if has_unsent or self._slots != self._host.slots:
+        if has_unsent or self._slots != self.host.slots:
             self._due.set()
 
     async def run(self) -> None:
@@ -120,19 +112,19 @@ class QueueSync:
             while batch := list(self._unsent()):
                 await self._hand_over(batch)
                 await self._revoke()
-            if first or self._slots != self._host.slots:
-                first, self._slots = False, self._host.slots
+            if first or self._slots != self.host.slots:
+                first, self._slots = False, self.host.slots
                 await self.session.queue.HandOver(
-                    HandOverRequest(controller=self._controller, slots=self._slots)
+                    HandOverRequest(controller=self.controller, slots=self._slots)
                 )
             await self._due.wait()
 
     def _unsent(self) -> Iterator[tuple[Task, Assignment]]:
         """Of one plan, in the order in which they were placed."""
         plan, count, size = None, 0, 0
-        for assignment_id, task in self._plan_store.assignments.items():
+        for assignment_id, task in self.plan_store.assignments.items():
             placed = task.record.placed
-            is_for_host = placed.assignment == assignment_id and placed.host == self._host.name
+            is_for_host = placed.assignment == assignment_id and placed.host == self.host.name
             if not is_for_host or placed.confirmed or placed.revocation:
                 continue
             plan = plan or task.plan
@@ -150,18 +142,16 @@ class QueueSync:
         )
         assignments = [assignment for _, assignment in batch]
         request = HandOverRequest(
-            controller=self._controller,
-            slots=self._host.slots,
+            controller=self.controller,
+            slots=self.host.slots,
             plan=without_tasks,
             key=plan.key,
             assignments=assignments,
         )
-        await self._plan_store.commit()
+        await self.plan_store.commit()
+        made_there = {need.record.commit for task, _ in batch for need in task.needs if self._ran_here(need)}
         try:
-            await self._send(
-                request,
-                {need.record.commit for task, _ in batch for need in task.needs if self._ran_here(need)},
-            )
+            await self._send(request, made_there)
         except FleetError as error:
             if error.code in NO_ANSWER:
                 raise
@@ -176,14 +166,14 @@ class QueueSync:
         """The host stored none of them."""
         for task, assignment in batch:
             if task.record.placed.assignment == assignment.id and not task.record.placed.confirmed:
-                del self._plan_store.assignments[assignment.id]
+                del self.plan_store.assignments[assignment.id]
                 task.record.ClearField("placed")
                 task.touch()
                 if task.state == READY:
                     task.move(FAILED, f"it could not be handed over: {error.message}")
 
     def _ran_here(self, task: Task) -> bool:
-        return bool(task.dispatches) and task.dispatches[-1].host == self._host.name
+        return bool(task.dispatches) and task.dispatches[-1].host == self.host.name
 
     async def _send(self, request: HandOverRequest, made_there: set[str]) -> None:
         """`made_there` are the results that this host produced itself."""
@@ -198,19 +188,19 @@ class QueueSync:
         async def send_the_rest() -> None:
             rest = commits_in(code) + await self._with_submodules(code, (bases | made_there) - {""})
             self._name_settings_sent(code)
-            await self._repositories.send(session, rest, log.debug)
+            await self.repositories.send(session, rest, log.debug)
 
         # A result from another host is nearly always new to this one, and a base nearly never.
         likely_new = await self._with_submodules(code, results - made_there)
         if code.submodules:  # a task's own base may pin a submodule elsewhere than the plan's base does
             likely_new += await self._with_submodules(code, bases - {code.commit})
-        await self._repositories.send(session, likely_new, log.debug)
+        await self.repositories.send(session, likely_new, log.debug)
         await retry_with_code(hand_over, send_the_rest)
 
     async def _with_submodules(self, code: NewWorktree, commits: set[str]) -> list[Commit]:
         found = []
         for commit in commits:
-            pinned = await self._repositories.submodules_at(code, commit)
+            pinned = await self.repositories.submodules_at(code, commit)
             found += [Commit(code.project, commit), *submodule_commits(pinned)]
         return found
 
@@ -218,27 +208,23 @@ class QueueSync:
         """The repository settings that the plan names may have been replaced by newer ones."""
         parts: list[NewWorktree | Submodule] = [code, *code.submodules]
         for each in (part for part in parts if part.settings):
-            stored = repository_settings.load(self._repositories.bare(each.project), each.settings)
+            stored = repository_settings.load(self.repositories.bare(each.project), each.settings)
             each.settings = repository_settings.name_of(stored)
 
     async def _revoke(self) -> None:
         wanted = {
             placed.assignment: placed.revocation
-            for task in self._plan_store.assignments.values()
+            for task in self.plan_store.assignments.values()
             for placed in task.placements
-            if placed.revocation and placed.host == self._host.name
+            if placed.revocation and placed.host == self.host.name
         }
-        if fresh := {
-            assignment: revocation
-            for assignment, revocation in wanted.items()
-            if self._revoked.get(assignment) != revocation
-        }:
-            await self._plan_store.commit()
-            await self.session.queue.Revoke(RevokeRequest(controller=self._controller, assignments=fresh))
-        self._revoked = dict(wanted)
+        if fresh := {key: kind for key, kind in wanted.items() if self._revoked.get(key) != kind}:
+            await self.plan_store.commit()
+            await self.session.queue.Revoke(RevokeRequest(controller=self.controller, assignments=fresh))
+        self._revoked = wanted
 
     async def _receive_events(self) -> None:
-        plan_store, relay = self._plan_store, self.session.welcome.relay_id
+        plan_store, relay = self.plan_store, self.session.welcome.relay_id
         arrived: asyncio.Queue[TaskEvents] = asyncio.Queue(_EVENTS_AT_ONCE)
 
         async def receive() -> None:
@@ -250,8 +236,8 @@ class QueueSync:
                 batch = await _next_batch(arrived)
                 await self._collect(batch.events)
                 for event in batch.events:
-                    event.at = self._host.clock.ours(event.at, time.time()) or time.time()
-                    task_events.apply(plan_store, self._host.name, event)
+                    event.at = self.host.clock.ours(event.at, time.time()) or time.time()
+                    task_events.apply(plan_store, self.host.name, event)
                     plan_store.note_cursor(relay, event.sequence)
                 if batch.last and not self.caught_up:
                     self.caught_up = True
@@ -263,13 +249,13 @@ class QueueSync:
         await plan_store.commit()
         with self.session.stream(self.session.queue.Drain()) as call:
             cursor = plan_store.cursors.get(relay, 0)
-            await rpc.write(call, TaskEventAck(controller=self._controller, sequence=cursor))
+            await rpc.write(call, TaskEventAck(controller=self.controller, sequence=cursor))
             await service.race(receive(), apply())
 
     async def _collect(self, batch: Sequence[TaskEvent]) -> None:
         by_plan: defaultdict[Plan, dict[str, TaskEvent]] = defaultdict(dict)
         for event in batch:
-            found = task_events.find_assignment(self._plan_store, self._host.name, event)
+            found = task_events.find_assignment(self.plan_store, self.host.name, event)
             if found and event.kind == TaskEvent.COMPLETED and event.result.commit:
                 event.result.base = found[0].base
                 # only an assignment's first ending counts
@@ -279,6 +265,6 @@ class QueueSync:
                 await self._collector.collect(plan, list(completed.values()))
             except FleetError as error:
                 if error.code == Code.NO_SPACE:  # the event comes again, until there is room
-                    task_events.report_no_space(self._plan_store, self._host.name, completed.values())
-                    await self._plan_store.commit()
+                    task_events.report_no_space(self.plan_store, self.host.name, completed.values())
+                    await self.plan_store.commit()
                 raise

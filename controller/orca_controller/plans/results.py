@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from orca_controller.plans.model import Plan, Task
@@ -23,10 +24,12 @@ class _Found(NamedTuple):
     commits: dict[str, Task]
 
 
+@dataclass
 class PlanResults:
-    def __init__(self, plan_store: PlanStore, repositories: Repositories) -> None:
-        self._plan_store = plan_store
-        self._repositories = repositories
+    plan_store: PlanStore
+    repositories: Repositories
+
+    def __post_init__(self) -> None:
         # What `locate` has named, by id.
         self._named: dict[str, tuple[Plan, str]] = {}
 
@@ -57,8 +60,8 @@ class PlanResults:
         # The folder has every task's result, so a fetch is offered the one ref that it needs.
         result = Result(project=code.project, commit=commit, head=commit, base=base, refs=f"{plan.refs}/last")
         await bare.set_refs({f"{result.refs}/work": commit})
-        before = {each.path: each.commit for each in await self._repositories.submodules_at(code, base)}
-        for each in await self._repositories.submodules_at(code, commit):
+        before = {each.path: each.commit for each in await self.repositories.submodules_at(code, base)}
+        for each in await self.repositories.submodules_at(code, commit):
             pin = each.commit
             result.submodules.add(
                 project=each.project, path=each.path, commit=pin, head=pin, base=before.get(each.path, pin)
@@ -88,7 +91,7 @@ class PlanResults:
             yield part
 
     def _repository(self, project: Project) -> Git:
-        return self._repositories.bare(project).using(NO_HOOKS)
+        return self.repositories.bare(project).using(NO_HOOKS)
 
     async def _joined(self, found: _Found) -> str:
         plan, code = found.plan, found.plan.spec.code
@@ -111,7 +114,7 @@ class PlanResults:
         return commit
 
     def _find(self, text: str, *, is_job: bool) -> _Found | None:
-        if plan := self._plan_store.plans.get(text):
+        if plan := self.plan_store.plans.get(text):
             done: dict[str, Task] = {}
             for task in (each for each in plan.tasks.values() if each.record.commit):
                 done.setdefault(task.record.commit, task)  # a later one only passes it on
@@ -121,13 +124,13 @@ class PlanResults:
                 )
             return _Found(plan, text, done)
         name, _, number = text.rpartition(".")
-        for task in self._plan_store.matching(name) if "." in name else ():
+        for task in self.plan_store.matching(name) if "." in name else ():
             for dispatch in task.dispatches:
                 if str(dispatch.number) == number and dispatch.commit:
                     return _Found(task.plan, text, {dispatch.commit: task})
-        if (is_job and "." not in text) or not self._plan_store.matching(text):
+        if (is_job and "." not in text) or not self.plan_store.matching(text):
             return None
-        task = self._plan_store.task(text)
+        task = self.plan_store.task(text)
         if not task.record.commit and not is_job:
             state = task_states.word(task.state)
             raise FleetError(

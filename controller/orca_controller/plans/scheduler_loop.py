@@ -20,7 +20,6 @@ from orca_controller.repos.repositories import Repositories
 from orca_machine.daemon.service import Tasks
 from orca_proto import task_states
 from orca_proto.errors import NO_ANSWER, FleetError
-from orca_proto.slots import holds_slot
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
 from orca_proto.v1.plans_pb2 import REVOCATION_QUEUED, Placed
 
@@ -74,12 +73,9 @@ class SchedulerLoop:
             began = time.monotonic()
             self.round()
             took = time.monotonic() - began
-            await self._next_change()
+            changes = self.plan_store.changes
+            await changes.until(changes.since_now(), _POLL_SECONDS if self.plan_store.plans else None)
             await asyncio.sleep(began + _REST_FACTOR * min(0.1, took) - time.monotonic())
-
-    async def _next_change(self) -> None:
-        changes = self.plan_store.changes
-        await changes.until(changes.since_now(), _POLL_SECONDS if self.plan_store.plans else None)
 
     def round(self) -> None:
         plan_store = self.plan_store
@@ -124,9 +120,7 @@ class SchedulerLoop:
                 connected=host.session is not None,
                 drained=host.settings.drained,
                 slots=host.slots,
-                used=sum(
-                    not each.record.task and holds_slot(each.record) for each in self.replicas.on(host.name)
-                ),
+                used=sum(each.holds_slot and not each.record.task for each in self.replicas.on(host.name)),
                 labels=host.settings.labels,
                 agents={plan.name: self._agents.get((host.name, plan.key), (None,))[0] for plan in plans},
                 projects={project for name, project in self._projects if name == host.name},

@@ -19,7 +19,6 @@ _cursor = tables.events.c.cursor
 class Events:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._count = 0
         self._changes = Changes()
 
     def add(
@@ -42,7 +41,6 @@ class Events:
             "detail": detail,
         }
         self._store.insert_soon(tables.events, row)
-        self._count += 1
         self._changes.announce()
 
     async def read(self, since: int | None, *, follow: bool, new: bool = False) -> AsyncIterator[Event]:
@@ -58,7 +56,7 @@ class Events:
             )
         position = (newest if new and since is None else since) or 0
         while True:
-            seen = self._count
+            has_more = self._changes.since_now()
             rows = await self._store.read(
                 tables.events.select().where(_cursor > position).order_by(_cursor).limit(_PAGE)
             )
@@ -68,7 +66,7 @@ class Events:
             if len(rows) < _PAGE:
                 if not follow:
                     return
-                await self._changes.until(lambda: self._count > seen)  # noqa: B023
+                await self._changes.until(has_more)
 
     def drop_agent_text(self, job_id: str) -> None:
         """For a job that is removed. These events quote its agent, which may have quoted its prompt."""
