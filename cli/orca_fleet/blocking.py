@@ -8,11 +8,11 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, Self, TypeVar
 
-from orca_fleet.client import public
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.merge.undoable import wait_through_ctrl_c
 from orca_fleet.client.methods import BlockingMethods
 from orca_fleet.client.models.hosts import SelfTest
+from orca_fleet.client.part import INTERNAL, Part
 from orca_fleet.client.pull_merge import PullMergeCalls
 
 _Result = TypeVar("_Result")
@@ -104,5 +104,6 @@ class Fleet(BlockingMethods):
         return _wait_for_clean_up(runner.run(self._client.connection.notice))
 
 
-for _method in public.METHODS:
-    setattr(Fleet, _method.__name__, _blocking(_method))
+for _part in Part.__subclasses__():
+    for _method in set(_part.methods()) - INTERNAL:
+        setattr(Fleet, _method.__name__, _blocking(_method))

@@ -1,40 +1,42 @@
-"""The client's calls about agents."""
+"""The client's calls about agents: listing, answering, interrupting and prompting them."""
+
+from dataclasses import dataclass
 
 from orca_fleet.client import convert
-from orca_fleet.client.agent_spec import AgentsFile
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.listing import ListCalls
-from orca_fleet.client.models.jobs import Agent, Job
-from orca_fleet.client.public import public
-from orca_fleet.client.service import Service
+from orca_fleet.client.models.jobs import Agent, Job, PartialFailure, Prompt
+from orca_fleet.client.part import Part, internal
 from orca_proto import request_ids
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import check_prompt
-from orca_proto.v1.agent_calls_pb2 import AgentsRequest, AnswerRequest, InterruptRequest
-from orca_proto.v1.agent_calls_pb2_grpc import AgentsStub
+from orca_proto.v1.agent_calls_pb2 import (
+    AgentsRequest,
+    AnswerRequest,
+    InterruptRequest,
+    PromptChange,
+    PromptListing,
+    PromptRequest,
+    PromptsRequest,
+)
 
 
-class AgentCalls:
-    def __init__(self, connection: Connection, listing: ListCalls, agents_file: AgentsFile) -> None:
-        self._connection = connection
-        self._service = Service(connection, AgentsStub)
-        self._listing = listing
-        self._agents_file = agents_file
+@dataclass
+class AgentCalls(Part):
+    listing: ListCalls
 
-    @public
     async def agents(self, *, host: str | None = None) -> list[Agent]:
         """Every agent that is known, with the connected hosts that have it."""
         agents, uncovered = await self.survey_agents(host)
-        self._connection.note_uncovered(uncovered)
+        self.connection.note_uncovered(uncovered)
         return agents
 
+    @internal
     async def survey_agents(self, host: str | None) -> tuple[list[Agent], dict[str, str]]:
         """The agents, and why each host that is left out could not be asked."""
-        request = AgentsRequest(rows=self._agents_file.rows(), host=host or "", refresh=True)
-        answer = await self._service.call(lambda stub: stub.ListAgents(request))
+        request = AgentsRequest(rows=self.connection.agents_file.rows(), host=host or "", refresh=True)
+        answer = await self.connection.agents.ListAgents(request)
         return list(map(convert.agent, answer.agents)), dict(sorted(answer.uncovered.items()))
 
-    @public
     async def answer(
         self,
         job: str,
@@ -49,7 +51,7 @@ class AgentCalls:
             raise FleetError(
                 Code.BAD_INPUT, "an answer is allow, deny or a text", "Give exactly one of them."
             )
-        await self._listing.job_if_listed(job)  # refuses a group
+        await self.listing.job_if_listed(job)  # refuses a group
         request = AnswerRequest(
             request_id=request_id or request_ids.generate(), job=job, question=question or ""
         )
@@ -57,13 +59,68 @@ class AgentCalls:
             request.allow = bool(allow)
         else:
             request.text = check_prompt(text, "answer")
-        return (await self._service.change_jobs(lambda stub: stub.Answer(request)))[0]
+        return self._jobs_in(await self.connection.agents.Answer(request))[0]
 
-    @public
     async def interrupt(self, job: str, *, request_id: str | None = None) -> Job:
         """Ends an agent's turn, and drops the prompts that are queued for it. The agent stays."""
         return (await self.interrupt_all(job, request_id))[0]
 
+    @internal
     async def interrupt_all(self, job_or_group: str, request_id: str | None) -> list[Job]:
         request = InterruptRequest(request_id=request_id or request_ids.generate(), job=job_or_group)
-        return await self._service.change_jobs(lambda stub: stub.Interrupt(request))
+        return self._jobs_in(await self.connection.agents.Interrupt(request))
+
+    async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
+        """Sends an agent a message, or queues it. The job's `delivery` says how far it has come.
+
+        If its host is away, the prompt is kept and this raises.
+        """
+        return (await self.prompt_all(job, text, request_id))[0]
+
+    @internal
+    async def prompt_all(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
+        request = PromptRequest(
+            request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
+        )
+        return self._jobs_in(await self.connection.agents.Prompt(request))
+
+    @internal
+    async def prompt_or_keep(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
+        """As `prompt_all`, but a prompt that is kept for a host that is away counts as queued."""
+        try:
+            return await self.prompt_all(job_or_group, text, request_id)
+        except PartialFailure as error:
+            if error.code in NO_ANSWER and any(job.prompt_pending for job in error.jobs):
+                return error.jobs
+            raise
+
+    async def prompts(self, job: str) -> list[Prompt]:
+        """The prompts that are queued for an agent, or that it was not seen to get. Oldest first."""
+        prompts, uncovered = await self.survey_prompts(job)
+        self.connection.note_uncovered(uncovered)
+        return prompts
+
+    @internal
+    async def survey_prompts(self, job: str) -> tuple[list[Prompt], dict[str, str]]:
+        """The prompts and, if the job's host could not be asked, the reason."""
+        request, listing = PromptsRequest(job=job), PromptListing()
+        for part in await self.connection.collect(self.connection.agents.ListPrompts, request):
+            listing.MergeFrom(part)
+        return list(map(convert.prompt, listing.prompts)), dict(listing.uncovered)
+
+    async def cancel_prompt(self, job: str, prompt: str, *, request_id: str | None = None) -> Job:
+        """Takes a queued prompt back, or forgets a failed one. `prompt` is its id."""
+        return await self._change_prompt(PromptChange.CANCEL, job, prompt, request_id)
+
+    async def retry_prompt(self, job: str, prompt: str, *, request_id: str | None = None) -> Job:
+        """Sends a prompt that was not delivered again, as `prompt` would."""
+        return await self._change_prompt(PromptChange.RETRY, job, prompt, request_id)
+
+    async def _change_prompt(
+        self, verb: PromptChange.Verb.ValueType, job: str, prompt: str, request_id: str | None
+    ) -> Job:
+        await self.listing.job(job)  # refuses a group
+        request = PromptChange(
+            request_id=request_id or request_ids.generate(), job=job, prompt=prompt, verb=verb
+        )
+        return self._jobs_in(await self.connection.agents.ChangePrompt(request))[0]

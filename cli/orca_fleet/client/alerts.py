@@ -1,17 +1,16 @@
 """The client's calls about alerts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from orca_fleet.client import convert
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.models.alerts import AlertRule
-from orca_fleet.client.public import public
-from orca_fleet.client.service import Service
+from orca_fleet.client.part import Part
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import alerts_pb2 as wire
-from orca_proto.v1.alerts_pb2_grpc import AlertsStub
 from orca_proto.v1.model_pb2 import Empty
+
+_RuleCall = Callable[[wire.AlertRuleRequest], Awaitable[wire.AlertListing]]
 
 
 def _rule(rule: wire.AlertRule, listing: wire.AlertListing) -> AlertRule:
@@ -32,12 +31,7 @@ def _as_list(given: Sequence[str]) -> Sequence[str]:
     return [given] if isinstance(given, str) else given
 
 
-class AlertCalls:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._service = Service(connection, AlertsStub)
-
-    @public
+class AlertCalls(Part):
     async def add_alert_rule(
         self,
         *,
@@ -61,25 +55,24 @@ class AlertCalls:
             rule.command = command or ""
         else:
             rule.webhook = webhook
-        return await self._call_with_rule("AddAlertRule", rule, request_id)
+        return await self._call(self.connection.alerts.AddAlertRule, rule, request_id)
 
-    @public
     async def remove_alert_rule(self, rule_id: str, *, request_id: str | None = None) -> AlertRule:
         """Removes the rule, with its undelivered alerts."""
-        return await self._call_with_rule("RemoveAlertRule", wire.AlertRule(id=rule_id), request_id)
+        return await self._call(
+            self.connection.alerts.RemoveAlertRule, wire.AlertRule(id=rule_id), request_id
+        )
 
-    @public
     async def test_alert_rule(self, rule_id: str) -> AlertRule:
         """Has each of the rule's hosts send one alert now. The tallies count only that alert."""
-        return await self._call_with_rule("TestAlertRule", wire.AlertRule(id=rule_id), None)
+        return await self._call(self.connection.alerts.TestAlertRule, wire.AlertRule(id=rule_id), None)
 
-    @public
     async def alert_rules(self) -> list[AlertRule]:
-        listing = await self._service.call(lambda stub: stub.ListAlertRules(Empty()))
+        listing = await self.connection.alerts.ListAlertRules(Empty())
         return [_rule(rule, listing) for rule in listing.rules]
 
-    async def _call_with_rule(self, method: str, rule: wire.AlertRule, request_id: str | None) -> AlertRule:
+    async def _call(self, method: _RuleCall, rule: wire.AlertRule, request_id: str | None) -> AlertRule:
         request = wire.AlertRuleRequest(request_id=request_id or request_ids.generate(), rule=rule)
-        listing: wire.AlertListing = await self._service.call(lambda stub: getattr(stub, method)(request))
-        self._connection.notices(listing.notices)
+        listing = await method(request)
+        self.connection.notices(listing.notices)
         return _rule(listing.rules[0], listing)

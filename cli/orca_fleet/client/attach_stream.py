@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from orca_fleet.client.connection import Connection
-from orca_fleet.client.service import Service
 from orca_proto import attach_channel, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import AttachChannelRequest, ListRequest
@@ -33,7 +32,7 @@ async def went_silent(connection: Connection, host: str) -> bool:
     """Whether the host stopped answering, which is noticed seconds late, unlike a closed connection."""
     request = ListRequest(hosts_only=True, host=host)
     with contextlib.suppress(FleetError):
-        async with Service(connection, ControllerStub).stream(lambda stub: stub.List(request)) as parts:
+        async with connection.stream(connection.controller.List, request) as parts:
             return any([each.went_silent async for part in parts for each in part.hosts])
     return True
 

@@ -1,27 +1,51 @@
 """The connection to the controller, which is started whenever it is needed and not there."""
 
 import asyncio
+import functools
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+)
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from orca_fleet.client.reconnect import QUICK_RETRY_SECONDS
+from orca_fleet.client import reconnect
+from orca_fleet.client.agent_spec import AgentsFile
 from orca_machine.daemon import inheritance, lifecycle
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.paths import controller_paths, fleet_home
 from orca_proto import PROTOCOL, job_variables, rpc
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.agent_calls_pb2_grpc import AgentsStub
+from orca_proto.v1.alerts_pb2_grpc import AlertsStub
+from orca_proto.v1.code_pb2 import Report
+from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.controller_pb2 import ControllerStatus
+from orca_proto.v1.conversations_pb2_grpc import ConversationsStub
+from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import Empty
+from orca_proto.v1.plans_pb2_grpc import PlansStub
+
+if TYPE_CHECKING:
+    import grpc
 
 log = logging.getLogger(__name__)
 
+_Stub = TypeVar("_Stub")
+_Request = TypeVar("_Request")
 _Answer = TypeVar("_Answer")
+_Call = TypeVar("_Call", bound="grpc.aio.Call")
+Streaming = Callable[[_Request], AsyncIterable[_Answer]]
 
 # A controller answers at once, unless it has been stopped with a signal or is stuck.
 _GREETING_SECONDS = 10.0
@@ -34,7 +58,33 @@ class ServerAway(rpc.ConnectionLost):
     """The controller is on a server that cannot be reached. A call fails, and a wait goes on."""
 
 
+class _LastingChannel:
+    """What a stub needs of a channel. Each call goes to the channel that the connection has at that time."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+
+    def unary_unary(self, path: str, **options: Any) -> Callable[[Any], Awaitable[Any]]:
+        return lambda request: self._connection.call(
+            lambda channel: channel.unary_unary(path, **options)(request)
+        )
+
+    def unary_stream(self, path: str, **options: Any) -> Callable[[Any], Any]:
+        return functools.partial(self._open, "unary_stream", path, options)
+
+    def stream_stream(self, path: str, **options: Any) -> Callable[[], Any]:
+        return functools.partial(self._open, "stream_stream", path, options)
+
+    def _open(self, kind: str, path: str, options: dict[str, Any], *request: object) -> Any:
+        return getattr(self._connection.channel, kind)(path, **options)(*request)
+
+
 class Connection:
+    """Has a stub for each service. A stub's unary method connects and retries by itself.
+
+    A streaming method is given to `stream`, `collect`, `with_progress` or `follow`.
+    """
+
     def __init__(self, home: str | os.PathLike[str] | None, notice: Callable[[str], None]) -> None:
         """Inside a job, and with no `home`, it reaches only the controller that granted the job access."""
         self.given_home = home
@@ -44,9 +94,26 @@ class Connection:
         folder = Path(home).resolve() if home else fleet_home()
         self.paths = controller_paths(folder)
         self.location = ControllerLocation(folder)
+        self.agents_file = AgentsFile(home)
+        self.controller = self.stub(ControllerStub)
+        self.host_admin = self.stub(HostAdminStub)
+        self.agents = self.stub(AgentsStub)
+        self.conversations = self.stub(ConversationsStub)
+        self.results = self.stub(ResultsStub)
+        self.plans = self.stub(PlansStub)
+        self.alerts = self.stub(AlertsStub)
         self._channel: rpc.Channel | None = None
         self._is_connected = False
         self._connecting = asyncio.Lock()
+
+    def stub(self, stub_class: Callable[[rpc.Channel], _Stub]) -> _Stub:
+        return stub_class(cast(rpc.Channel, _LastingChannel(self)))
+
+    @property
+    def channel(self) -> rpc.Channel:
+        """For use inside `using`."""
+        assert self._channel
+        return self._channel
 
     def notices(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -86,13 +153,52 @@ class Connection:
                     Code.OUTCOME_UNKNOWN if attempt else error.code, error.message, error.hint
                 ) from None
             except rpc.ConnectionLost:
-                await asyncio.sleep(QUICK_RETRY_SECONDS)
+                await asyncio.sleep(reconnect.QUICK_RETRY_SECONDS)
         raise FleetError(
             Code.OUTCOME_UNKNOWN, "the controller keeps ending", "`orca-fleet controller logs` may say why."
         )
 
+    @asynccontextmanager
+    async def stream(self, method: Callable[..., _Call], *request: object) -> AsyncIterator[_Call]:
+        """A call that is made once, and cancelled when the block ends."""
+        async with self.using():
+            call = method(*request)
+            try:
+                yield call
+            finally:
+                call.cancel()
+
+    async def collect(self, method: Streaming[_Request, _Answer], request: _Request) -> list[_Answer]:
+        """All the messages of a stream."""
+
+        async def read(_: rpc.Channel) -> list[_Answer]:
+            return [message async for message in method(request)]
+
+        return await self.call(read)
+
+    async def with_progress(self, method: Streaming[_Request, Report], request: _Request) -> Report:
+        """Passes progress on, and returns the last report, which has the answer."""
+
+        async def read(_: rpc.Channel) -> Report:
+            report = Report()
+            async for report in method(request):
+                if report.progress:
+                    self.notice(report.progress)
+            return report
+
+        return await self.call(read)
+
+    def follow(
+        self,
+        method: Callable[[_Request], "grpc.aio.UnaryStreamCall[_Request, _Answer]"],
+        request: _Request,
+        recover: reconnect.Recover = reconnect.wait_for_controller,
+    ) -> "aclosing[AsyncGenerator[_Answer, None]]":
+        """A stream that is opened again when it is lost. The reader keeps its position in the request."""
+        return aclosing(reconnect.stream(lambda: self.stream(method, request), recover))
+
     async def greet(self) -> ControllerStatus:
-        return await self.call(lambda channel: ControllerStub(channel).Status(Empty()))
+        return await self.controller.Status(Empty())
 
     @asynccontextmanager
     async def local_daemon(self) -> AsyncIterator[rpc.Channel]:

@@ -1,25 +1,24 @@
-"""The client's calls about conversations: reading, searching, counting, resuming and moving them."""
+"""The client's calls about conversations, and about the accounts on a host that they belong to."""
 
 import os
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
 from typing import get_args
 
-from orca_fleet.client import agent_spec, convert
-from orca_fleet.client.agent_spec import AgentsFile
-from orca_fleet.client.connection import Connection
+from orca_fleet.client import agent_spec, convert, job_spec
 from orca_fleet.client.job_spec import Argument
-from orca_fleet.client.models.conversations import Block, Grouping, History, Spending, Usage
+from orca_fleet.client.models.conversations import Accounts, Block, Grouping, History, Spending, Usage
 from orca_fleet.client.models.jobs import Job, Preference
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part
 from orca_fleet.client.reconnect import HostOutage
-from orca_fleet.client.service import Service, jobs_in
+from orca_fleet.client.starting import StartCalls
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import printable
+from orca_proto.names import check_name, printable
 from orca_proto.v1 import conversations_pb2 as api
-from orca_proto.v1.conversations_pb2_grpc import ConversationsStub
+from orca_proto.v1.run_pb2 import RunRequest
 
 # Each word is a search of its own on every host.
 _MOST_WORDS, _QUERY_LIMIT = 32, 2000
@@ -42,22 +41,10 @@ def _spending(key: str, rows: Sequence[api.Spent]) -> Spending:
     )
 
 
-def uncovered_hosts(
-    answer: api.Findings | api.UsageReport | api.AccountListing, connection: Connection
-) -> list[str]:
-    """Also passes on the answer's notices, and why each host could not be asked."""
-    connection.notices(answer.notices)
-    connection.note_uncovered(answer.uncovered)
-    return sorted(answer.uncovered)
+@dataclass
+class ConversationCalls(Part):
+    starting: StartCalls
 
-
-class ConversationCalls:
-    def __init__(self, connection: Connection, agents_file: AgentsFile) -> None:
-        self._connection = connection
-        self._service = Service(connection, ConversationsStub)
-        self._agents_file = agents_file
-
-    @public
     async def transcript(
         self,
         job: str,
@@ -74,19 +61,19 @@ class ConversationCalls:
         if tail is not None and not 0 <= tail <= _UINT32_MAX:
             raise FleetError(Code.BAD_INPUT, f"{tail} is not a valid number of blocks", "Change --tail.")
         request = api.TranscriptRequest(job=job, host=host or "", tail=tail, follow=follow, journal=events)
-        outage = HostOutage(self._connection.notice, follow=follow)
-        async with self._service.follow(lambda stub: stub.ReadTranscript(request), outage.recover) as pages:
+        outage = HostOutage(self._notice, follow=follow)
+        read = self.connection.conversations.ReadTranscript
+        async with self.connection.follow(read, request, outage.recover) as pages:
             async for page in pages:
                 outage.note_answer()
                 request.job = page.job or request.job
                 if page.HasField("cursor"):
                     request.cursor.CopyFrom(page.cursor)
                 if page.earlier:
-                    self._connection.notice("earlier blocks are left out; --all has them")
+                    self._notice("earlier blocks are left out; --all has them")
                 for block in page.blocks:
                     yield convert.block(block)
 
-    @public
     async def history(
         self, query: str = "", *, host: str | None = None, agent: str | None = None, limit: int = 20
     ) -> History:
@@ -97,13 +84,10 @@ class ConversationCalls:
         request = api.SearchRequest(
             query=query, host=host or "", agent=agent or "", limit=min(max(limit, 0), _UINT32_MAX)
         )
-        answer = await self._service.call(lambda stub: stub.Search(request))
-        return History(
-            conversations=list(map(convert.conversation, answer.found)),
-            uncovered=uncovered_hosts(answer, self._connection),
-        )
+        answer = await self.connection.conversations.Search(request)
+        found = list(map(convert.conversation, answer.found))
+        return History(conversations=found, uncovered=self._uncovered(answer))
 
-    @public
     async def usage(
         self, *, by: Grouping = "agent", host: str | None = None, since: float | None = None
     ) -> Usage:
@@ -117,23 +101,21 @@ class ConversationCalls:
             within=since or 0,
             by_day=by == "day",
             utc_offset=time.localtime().tm_gmtoff,
-            rows=self._agents_file.rows(),
+            rows=self.connection.agents_file.rows(),
         )
-        answer = await self._service.call(lambda stub: stub.CountUsage(request))
+        answer = await self.connection.conversations.CountUsage(request)
         groups = defaultdict(list)
         for each in answer.spent:
             groups[getattr(each, by)].append(each)
-        rows = [_spending(key, spent) for key, spent in sorted(groups.items())]
         return Usage(
             by=by,
-            usage=rows,
+            usage=[_spending(key, spent) for key, spent in sorted(groups.items())],
             quotas=list(map(convert.quota, answer.quotas)),
-            uncovered=uncovered_hosts(answer, self._connection),
+            uncovered=self._uncovered(answer),
             left_out=list(map(printable, answer.notices)),
             complete=not (answer.uncovered or answer.notices),
         )
 
-    @public
     async def resume(
         self,
         job: str,
@@ -159,12 +141,11 @@ class ConversationCalls:
             name=name or "",
             force=force,
             prefer=None if prefer is None else agent_spec.mode(prefer),
-            rows=self._agents_file.rows(),
+            rows=self.connection.agents_file.rows(),
             folder=os.fsencode(cwd or b""),
         )
-        return (await self._service.change_jobs(lambda stub: stub.Resume(request)))[0]
+        return self._jobs_in(await self.connection.conversations.Resume(request))[0]
 
-    @public
     async def move(
         self,
         job: str,
@@ -184,7 +165,79 @@ class ConversationCalls:
             host=host,
             folder=os.fsencode(cwd or b""),
             account=account or "",
-            rows=self._agents_file.rows(),
+            rows=self.connection.agents_file.rows(),
         )
-        answer = await self._service.with_progress(lambda stub: stub.Move(request))
-        return jobs_in(answer.listing, self._connection)[0]
+        answer = await self.connection.with_progress(self.connection.conversations.Move, request)
+        return self._jobs_in(answer.listing)[0]
+
+    async def accounts(self, *, agent: str | None = None, host: str | None = None) -> Accounts:
+        answer = await self._accounts(agent, host)
+        found = list(map(convert.account, answer.accounts))
+        return Accounts(accounts=found, uncovered=self._uncovered(answer))
+
+    async def add_account(
+        self,
+        name: str,
+        *,
+        agent: str,
+        host: str,
+        size: tuple[int, int] | None = None,
+        request_id: str | None = None,
+    ) -> Job:
+        """Makes the account, and returns the job whose terminal has its sign-in."""
+        request_id = request_id or request_ids.generate()
+        await self._change_account(api.ACCOUNT_CHANGE_ADD, name, agent, host, request_id)
+        answer = await self._accounts(agent, host)
+        if entry := next((each for each in answer.accounts if each.name == name), None):
+            env = {entry.variable: entry.folder} if entry.folder else {}
+            wanted = job_spec.command(entry.sign_in, env, tty=True, size=size)
+            wanted.shell, wanted.folder = True, os.fsencode(entry.folder or "~")
+            request = RunRequest(request_id=request_ids.derive(request_id), host=host, intent=wanted)
+            return await self.starting.start_request(request)
+        if not answer.uncovered:
+            raise FleetError(Code.NOT_FOUND, f"this request made {name}, which has since been removed")
+        raise FleetError(
+            Code.UNREACHABLE, f"{host} made the account, and then did not answer", "Add it again."
+        )
+
+    async def use_account(self, name: str, *, agent: str, host: str, request_id: str | None = None) -> None:
+        """New jobs get this account. Existing jobs keep theirs."""
+        await self._change_account(api.ACCOUNT_CHANGE_USE, name, agent, host, request_id)
+
+    async def remove_account(
+        self, name: str, *, agent: str, host: str, force: bool = False, request_id: str | None = None
+    ) -> None:
+        """Deletes the account's credentials from the host, and with `force` its conversations too."""
+        await self._change_account(api.ACCOUNT_CHANGE_REMOVE, name, agent, host, request_id, force=force)
+
+    async def _accounts(self, agent: str | None, host: str | None) -> api.AccountListing:
+        rows = self.connection.agents_file.rows()
+        request = api.AccountRequest(agent=agent or "", host=host or "", rows=rows)
+        return await self.connection.conversations.ListAccounts(request)
+
+    async def _change_account(
+        self,
+        change: api.AccountChange.ValueType,
+        name: str,
+        agent: str,
+        host: str,
+        request_id: str | None,
+        *,
+        force: bool = False,
+    ) -> None:
+        request = api.AccountRequest(
+            request_id=request_id or request_ids.generate(),
+            name=check_name(name, "account"),
+            agent=agent,
+            host=host,
+            rows=self.connection.agents_file.rows(),
+            change=change,
+            force=force,
+        )
+        await self.connection.conversations.ChangeAccount(request)
+
+    def _uncovered(self, answer: api.Findings | api.UsageReport | api.AccountListing) -> list[str]:
+        """Also passes on the answer's notices, and why each host could not be asked."""
+        self.connection.notices(answer.notices)
+        self.connection.note_uncovered(answer.uncovered)
+        return sorted(answer.uncovered)

@@ -11,7 +11,6 @@ from urllib.parse import urlencode
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.converter import Converter
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.client.service import Service
 from orca_proto import request_ids, rpc
 from orca_proto.v1 import watching_pb2 as api
 from orca_proto.v1.model_pb2 import Empty, Text
@@ -48,7 +47,7 @@ def link(url: str, invitation: api.Invitation) -> str:
 class Devices:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._service = Service(connection, DevicesStub)
+        self._stub = connection.stub(DevicesStub)
 
     async def invite(self, scope: str, name: str, seconds: float, request_id: str | None) -> api.Invitation:
         request = api.PairRequest(
@@ -57,25 +56,25 @@ class Devices:
             name=name,
             seconds=seconds,
         )
-        return await self._service.call(lambda stub: stub.Pair(request))
+        return await self._stub.Pair(request)
 
     async def all(self) -> list[Device]:
-        answer = await self._service.call(lambda stub: stub.ListDevices(Empty()))
+        answer = await self._stub.ListDevices(Empty())
         return list(map(device, answer.devices))
 
     async def revoke(self, name: str) -> Device:
-        return device(await self._service.call(lambda stub: stub.RevokeDevice(Text(text=name))))
+        return device(await self._stub.RevokeDevice(Text(text=name)))
 
     async def announce(self, url: str) -> None:
-        await self._service.call(lambda stub: stub.Announce(Text(text=url)))
+        await self._stub.Announce(Text(text=url))
 
     async def vouch(self, keys: api.ConnectionKeys) -> bytes:
-        return (await self._service.call(lambda stub: stub.Vouch(keys))).sealed
+        return (await self._stub.Vouch(keys)).sealed
 
     @contextlib.asynccontextmanager
     async def admitted(self, keys: api.ConnectionKeys) -> AsyncIterator["DeviceSession"]:
         await self._connection.greet()  # replaces a connection to a controller that has gone
-        async with self._service.stream(lambda stub: stub.Admit(keys)) as call:
+        async with self._connection.stream(self._stub.Admit, keys) as call:
             answers = aiter(call)
             yield DeviceSession(self._connection, await rpc.first(answers), answers)
 
@@ -116,7 +115,11 @@ class _DeviceConnection(Connection):
         super().__init__(owner.given_home, owner.notice)
         self._owner, self._ticket = owner, ticket
 
+    @property
+    def channel(self) -> rpc.Channel:
+        return cast(rpc.Channel, _TicketedChannel(self._owner.channel, self._ticket))
+
     @contextlib.asynccontextmanager
     async def using(self) -> AsyncIterator[rpc.Channel]:
-        async with self._owner.using() as channel:
-            yield cast(rpc.Channel, _TicketedChannel(channel, self._ticket))
+        async with self._owner.using():
+            yield self.channel

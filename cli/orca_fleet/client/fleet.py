@@ -4,8 +4,6 @@ import logging
 import os
 from collections.abc import Callable
 
-from orca_fleet.client.accounts import AccountCalls
-from orca_fleet.client.agent_spec import AgentsFile
 from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.connection import Connection
@@ -14,8 +12,8 @@ from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.methods import AsyncMethods
+from orca_fleet.client.part import Part
 from orca_fleet.client.plans import PlanCalls
-from orca_fleet.client.prompts import PromptCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
 from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.results import ResultCalls
@@ -25,12 +23,12 @@ from orca_fleet.client.waiting import WaitCalls
 from orca_fleet.client.worktrees import WorktreeCalls
 
 
-def _parts(connection: Connection, agents_file: AgentsFile) -> list[object]:
+def _parts(connection: Connection) -> list[Part]:
     listing = ListCalls(connection)
     receipts = Receipts(connection)
     jobs = JobCalls(connection, listing, receipts)
     waiting = WaitCalls(connection, listing, jobs)
-    starting = StartCalls(connection, listing, receipts, agents_file)
+    starting = StartCalls(connection, listing, receipts)
     worktrees = WorktreeCalls(connection, receipts)
     return [
         listing,
@@ -41,21 +39,16 @@ def _parts(connection: Connection, agents_file: AgentsFile) -> list[object]:
         HostCalls(connection, listing, receipts),
         TransferCalls(connection),
         AlertCalls(connection),
-        AgentCalls(connection, listing, agents_file),
-        PromptCalls(connection, listing),
-        ConversationCalls(connection, agents_file),
-        AccountCalls(connection, starting, agents_file),
+        AgentCalls(connection, listing),
+        ConversationCalls(connection, starting),
         PullMergeCalls(connection, listing, jobs, worktrees, receipts),
         ResultCalls(connection, listing, jobs, waiting, starting),
-        PlanCalls(connection, receipts, agents_file),
+        PlanCalls(connection, receipts),
     ]
 
 
 class AsyncFleet(AsyncMethods):
-    """It has each method of its parts that has no leading underscore.
-
-    So a new call is written once, in its part. `cli/generate` then adds it to methods.pyi, for type checkers.
-    """
+    """A new call is written once, in its part. `cli/generate` adds it to methods.pyi, for type checkers."""
 
     def __init__(
         self,
@@ -66,10 +59,9 @@ class AsyncFleet(AsyncMethods):
     ) -> None:
         """It makes its own connection, unless it is given one."""
         self.connection = connection or Connection(home, on_notice or logging.getLogger("orca_fleet").info)
-        for part in _parts(self.connection, AgentsFile(self.connection.given_home)):
-            for name in vars(type(part)):
-                if not name.startswith("_"):
-                    setattr(self, name, getattr(part, name))
+        for part in _parts(self.connection):
+            for method in part.methods():
+                setattr(self, method.__name__, getattr(part, method.__name__))
 
     async def close(self) -> None:
         await self.connection.close()

@@ -3,21 +3,20 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from orca_fleet.client import convert, login
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.converter import enum_words
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.login import LoginOptions
 from orca_fleet.client.models.hosts import Check, Host
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.receipts import Receipts
-from orca_fleet.client.service import Service
 from orca_machine.bundles import is_newer
 from orca_machine.checks import warning
-from orca_proto import VERSION, fetch_env, request_ids
+from orca_proto import VERSION, fetch_env, request_ids, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1.controller_pb2 import Listing
@@ -25,9 +24,6 @@ from orca_proto.v1.host_admin_pb2 import BundleRequest, Health, HostRequest
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import Variable
-
-if TYPE_CHECKING:
-    from orca_proto.v1.host_admin_pb2_grpc import HostAdminAsyncStub
 
 _MOST_SLOTS = 10_000
 _HEALTH: dict[int, Any] = enum_words(Health.DESCRIPTOR)
@@ -69,34 +65,28 @@ def _settings(target: str | None, options: HostOptions) -> HostSettings:
     )
 
 
-class HostCalls:
-    def __init__(self, connection: Connection, listing: ListCalls, receipts: Receipts) -> None:
-        self._connection = connection
-        self._service = Service(connection, HostAdminStub)
-        self._listing = listing
-        self._receipts = receipts
+@dataclass
+class HostCalls(Part):
+    listing: ListCalls
+    receipts: Receipts
 
-    @public
     async def add_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
         """Probes the machine, installs the relay there and connects. Adding it again changes nothing."""
         request = HostRequest(name=check_name(name, "host"), settings=_settings(target, options))
         return await self._change_host("AddHost", request, options, HostOptions)
 
-    @public
     async def set_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
         """Changes what is given. An empty label is removed."""
         request = HostRequest(name=name, settings=_settings(target, options))
         return await self._change_host("SetHost", request, options, HostOptions)
 
-    @public
     async def log_in(self, name: str, **options: Unpack[LoginOptions]) -> Host:
         """Dials a host that is not connected. `ask` is given the login's questions."""
         return await self._change_host("LogIn", HostRequest(name=name), options)
 
-    @public
     async def upgrade_host(self, name: str, *, force: bool = False, **options: Unpack[LoginOptions]) -> Host:
         """Replaces the host's relay with this version's. `force` does so even if they are the same."""
-        connection = self._connection
+        connection = self.connection
         if is_newer(VERSION, (await connection.greet()).version) and not connection.in_job:
             if connection.location.server.exists():
                 raise FleetError(
@@ -108,24 +98,22 @@ class HostCalls:
             await asyncio.to_thread(connection.location.stop)
         return await self._change_host("UpgradeHost", HostRequest(name=name, force=force), options)
 
-    @public
     async def remove_host(
         self, name: str, *, uninstall: bool = False, **options: Unpack[LoginOptions]
     ) -> Host:
         """Forgets the host. Its jobs and files stay there, unless `uninstall` finds that nothing is lost."""
         request = HostRequest(name=name, uninstall=uninstall)
         # A repeat of the request finds the host gone.
-        if uninstall and any(host.name == name for host in await self._listing.hosts()):
-            await self._receipts.send_for_host(name)
-            request.stored.extend(await self._receipts.stored_branch_commits(name))
+        if uninstall and any(host.name == name for host in await self.listing.hosts()):
+            await self.receipts.send_for_host(name)
+            request.stored.extend(await self.receipts.stored_branch_commits(name))
         return await self._change_host("RemoveHost", request, options)
 
-    @public
     async def doctor(self, name: str | None = None) -> list[Check]:
         """Checks one host, or the controller and every host."""
         request = HostRequest(name="" if name is None else check_name(name, "host"))
-        diagnosis = await self._service.call(lambda stub: stub.Diagnose(request))
-        if name is None and is_newer(VERSION, version := (await self._connection.greet()).version):
+        diagnosis = await self.connection.host_admin.Diagnose(request)
+        if name is None and is_newer(VERSION, version := (await self.connection.greet()).version):
             detail = f"it is {version}, and this command is {VERSION}"
             outdated = warning("upgrade", detail, "Run `orca-fleet hosts upgrade`.")
             diagnosis.examinations[0].checks.append(outdated)
@@ -141,6 +129,7 @@ class HostCalls:
             for check in examination.checks
         ]
 
+    @internal
     async def build_bundle(self, platform: str, python_version: str | None, with_python: bool) -> list[str]:
         """Downloads what a host of that platform needs, and returns the files in the cache."""
         request = BundleRequest(
@@ -149,16 +138,15 @@ class HostCalls:
             with_python=with_python,
             fetch_env=self._fetch_env(),
         )
-        return list((await self._service.call(lambda stub: stub.BuildBundle(request))).paths)
+        return list((await self.connection.host_admin.BuildBundle(request)).paths)
 
-    @public
     async def host_log(self, name: str) -> str:
         """The end of the relay's own log."""
-        return (await self._service.call(lambda stub: stub.ReadHostLog(HostRequest(name=name)))).text
+        return (await self.connection.host_admin.ReadHostLog(HostRequest(name=name))).text
 
     def _fetch_env(self) -> list[Variable]:
         """A controller on another machine has a network and files of its own."""
-        return [] if self._connection.location.server.exists() else fetch_env.chosen(os.environ)
+        return [] if self.connection.location.server.exists() else fetch_env.chosen(os.environ)
 
     async def _change_host(
         self, method: str, request: HostRequest, options: LoginOptions, known: type = LoginOptions
@@ -169,14 +157,15 @@ class HostCalls:
         request.request_id = options.get("request_id") or request_ids.generate()
         request.fetch_env.extend(self._fetch_env())
 
-        async def follow(stub: "HostAdminAsyncStub") -> Listing:
+        async def follow(channel: rpc.Channel) -> Listing:
+            stub = HostAdminStub(channel)
             call, result = getattr(stub, method)(request), Listing()
             try:
                 async for update in call:
-                    await login.handle(update, options, self._connection, stub.AnswerLogin)
+                    await login.handle(update, options, self.connection, stub.AnswerLogin)
                     result = update.result
             finally:
                 call.cancel()
             return result
 
-        return convert.host((await self._service.call(follow)).hosts[0])
+        return convert.host((await self.connection.call(follow)).hosts[0])

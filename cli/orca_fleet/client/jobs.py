@@ -3,49 +3,43 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
 
 from orca_fleet.client import convert
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Event, Gap, Job, Screen
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.reconnect import HostOutage
-from orca_fleet.client.service import Service
 from orca_proto import keys, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import as_bytes, printable
 from orca_proto.v1.controller_pb2 import EventsRequest, RemoveRequest, StopRequest
 from orca_proto.v1.job_calls_pb2 import SignalRequest
-from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import InputRequest, LogRequest, ScreenRequest
 
 # Between tries at input for a job that is not reading, or whose host is away.
 _FEED_RETRY_SECONDS = 0.5
 
 
-class JobCalls:
-    def __init__(self, connection: Connection, listing: ListCalls, receipts: Receipts) -> None:
-        self._connection = connection
-        self._service = Service(connection, ControllerStub)
-        self._listing = listing
-        self._receipts = receipts
+@dataclass
+class JobCalls(Part):
+    listing: ListCalls
+    receipts: Receipts
 
-    @public
     async def screen(self, job: str) -> Screen:
         """What the job's terminal shows now."""
-        return convert.screen(await self._service.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job))))
+        return convert.screen(await self.connection.controller.ReadScreen(ScreenRequest(job=job)))
 
-    @public
     async def logs(
         self, job: str, *, follow: bool = False, tail: int | None = None, offset: int = 0
     ) -> AsyncGenerator[bytes | Gap, None]:
         """The job's output, byte for byte, once and in order. `follow` lasts until it exits."""
-        found = await self._listing.job(job)
+        found = await self.listing.job(job)
         request = LogRequest(job=found.id, offset=offset, tail=tail, follow=follow)
-        outage = HostOutage(self._connection.notice, follow=follow, host=found.host)
-        async with self._service.follow(lambda stub: stub.ReadLog(request), outage.recover) as chunks:
-            async for chunk in chunks:
+        outage = HostOutage(self._notice, follow=follow, host=found.host)
+        async with self.connection.follow(self.connection.controller.ReadLog, request, outage.recover) as log:
+            async for chunk in log:
                 outage.note_answer()
                 request.ClearField("tail")
                 request.offset = chunk.offset + len(chunk.data) + chunk.missing
@@ -55,18 +49,16 @@ class JobCalls:
                 elif chunk.data:
                     yield chunk.data
 
-    @public
     async def events(
         self, *, since: int | None = None, follow: bool = False, new: bool = False
     ) -> AsyncGenerator[Event, None]:
         """The events after the cursor `since`, or all that are kept. With `new`, only future ones."""
         request = EventsRequest(since=since, follow=follow, new=new)
-        async with self._service.follow(lambda stub: stub.ReadEvents(request)) as events:
+        async with self.connection.follow(self.connection.controller.ReadEvents, request) as events:
             async for event in events:
                 request.since = event.cursor
                 yield convert.event(event)
 
-    @public
     async def send(
         self,
         job: str,
@@ -85,8 +77,9 @@ class JobCalls:
         if names:
             request.as_given = hashlib.sha256(ascii((data, names)).encode()).digest()
             request.data += await self._encode_keys(job, names)
-        return (await self._service.change_jobs(lambda stub: stub.SendInput(request)))[0]
+        return self._jobs_in(await self.connection.controller.SendInput(request))[0]
 
+    @internal
     async def feed(self, job: str, data: bytes) -> None:
         """Sends input as a pipe would: it waits while the job is not reading or the host is away.
 
@@ -104,7 +97,6 @@ class JobCalls:
                     return
                 await asyncio.sleep(_FEED_RETRY_SECONDS)
 
-    @public
     async def signal(self, job: str, name: str, *, request_id: str | None = None) -> Job:
         """Sends a signal, such as "INT" or "SIGUSR1", to the job's process group."""
         request = SignalRequest(
@@ -112,15 +104,13 @@ class JobCalls:
             job=job,
             signal=f"SIG{name.upper().removeprefix('SIG')}",
         )
-        return (await self._service.change_jobs(lambda stub: stub.SignalJob(request)))[0]
+        return self._jobs_in(await self.connection.controller.SignalJob(request))[0]
 
-    @public
     async def stop(self, *jobs: str, grace: float | None = None, request_id: str | None = None) -> list[Job]:
         """Ends every process of the jobs. If a host is down, the stop is kept and this raises."""
         request = StopRequest(request_id=request_id or request_ids.generate(), jobs=jobs, grace=grace)
-        return await self._service.change_jobs(lambda stub: stub.StopJobs(request))
+        return self._jobs_in(await self.connection.controller.StopJobs(request))
 
-    @public
     async def remove(
         self,
         *jobs: str,
@@ -134,7 +124,7 @@ class JobCalls:
         A worktree with unsaved work needs `force`.
         """
         if worktree:
-            await self._receipts.send_for_names(jobs)
+            await self.receipts.send_for_names(jobs)
         request = RemoveRequest(
             request_id=request_id or request_ids.generate(),
             jobs=jobs,
@@ -142,22 +132,23 @@ class JobCalls:
             worktree=worktree,
             force=force,
         )
-        return await self._service.change_jobs(lambda stub: stub.RemoveJobs(request))
+        return self._jobs_in(await self.connection.controller.RemoveJobs(request))
 
+    @internal
     async def remove_if_alone(self, job: str) -> None:
         """Removes an exited job, unless that would end something that it left running, as with nohup."""
         request = RemoveRequest(request_id=request_ids.generate(), jobs=[job], spare_leftovers=True)
-        await self._service.change_jobs(lambda stub: stub.RemoveJobs(request))
+        self._jobs_in(await self.connection.controller.RemoveJobs(request))
 
     async def _encode_keys(self, job: str, names: list[str]) -> bytes:
         typed = b"".join(map(keys.encode, names))
-        found = await self._listing.job_if_listed(job)
+        found = await self.listing.job_if_listed(job)
         if not found:
             return typed
         if found.mode == "pipes":
             return typed.replace(b"\r", b"\n")
         if any(map(keys.follows_cursor_mode, names)):
-            screen = await self._service.call(lambda stub: stub.ReadScreen(ScreenRequest(job=job)))
+            screen = await self.connection.controller.ReadScreen(ScreenRequest(job=job))
             return b"".join(
                 keys.encode(name, application_cursor_keys=screen.application_cursor_keys) for name in names
             )

@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from orca_fleet.client.accounts import AccountCalls
 from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.conversations import ConversationCalls
@@ -11,7 +10,6 @@ from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.plans import PlanCalls
-from orca_fleet.client.prompts import PromptCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.starting import StartCalls
@@ -75,22 +73,22 @@ class AsyncMethods:
     answer = _same(AgentCalls.answer)
     interrupt = _same(AgentCalls.interrupt)
     interrupt_all = _same(AgentCalls.interrupt_all)
-    prompt = _same(PromptCalls.prompt)
-    prompt_all = _same(PromptCalls.prompt_all)
-    prompt_or_keep = _same(PromptCalls.prompt_or_keep)
-    prompts = _same(PromptCalls.prompts)
-    survey_prompts = _same(PromptCalls.survey_prompts)
-    cancel_prompt = _same(PromptCalls.cancel_prompt)
-    retry_prompt = _same(PromptCalls.retry_prompt)
+    prompt = _same(AgentCalls.prompt)
+    prompt_all = _same(AgentCalls.prompt_all)
+    prompt_or_keep = _same(AgentCalls.prompt_or_keep)
+    prompts = _same(AgentCalls.prompts)
+    survey_prompts = _same(AgentCalls.survey_prompts)
+    cancel_prompt = _same(AgentCalls.cancel_prompt)
+    retry_prompt = _same(AgentCalls.retry_prompt)
     transcript = _same(ConversationCalls.transcript)
     history = _same(ConversationCalls.history)
     usage = _same(ConversationCalls.usage)
     resume = _same(ConversationCalls.resume)
     move = _same(ConversationCalls.move)
-    accounts = _same(AccountCalls.accounts)
-    add_account = _same(AccountCalls.add_account)
-    use_account = _same(AccountCalls.use_account)
-    remove_account = _same(AccountCalls.remove_account)
+    accounts = _same(ConversationCalls.accounts)
+    add_account = _same(ConversationCalls.add_account)
+    use_account = _same(ConversationCalls.use_account)
+    remove_account = _same(ConversationCalls.remove_account)
     pull = _same(PullMergeCalls.pull)
     merge = _same(PullMergeCalls.merge)
     diff = _same(ResultCalls.diff)
@@ -149,19 +147,19 @@ class BlockingMethods:
     agents = _call(AgentCalls.agents)
     answer = _call(AgentCalls.answer)
     interrupt = _call(AgentCalls.interrupt)
-    prompt = _call(PromptCalls.prompt)
-    prompts = _call(PromptCalls.prompts)
-    cancel_prompt = _call(PromptCalls.cancel_prompt)
-    retry_prompt = _call(PromptCalls.retry_prompt)
+    prompt = _call(AgentCalls.prompt)
+    prompts = _call(AgentCalls.prompts)
+    cancel_prompt = _call(AgentCalls.cancel_prompt)
+    retry_prompt = _call(AgentCalls.retry_prompt)
     transcript = _stream(ConversationCalls.transcript)
     history = _call(ConversationCalls.history)
     usage = _call(ConversationCalls.usage)
     resume = _call(ConversationCalls.resume)
     move = _call(ConversationCalls.move)
-    accounts = _call(AccountCalls.accounts)
-    add_account = _call(AccountCalls.add_account)
-    use_account = _call(AccountCalls.use_account)
-    remove_account = _call(AccountCalls.remove_account)
+    accounts = _call(ConversationCalls.accounts)
+    add_account = _call(ConversationCalls.add_account)
+    use_account = _call(ConversationCalls.use_account)
+    remove_account = _call(ConversationCalls.remove_account)
     pull = _call(PullMergeCalls.pull)
     merge = _call(PullMergeCalls.merge)
     diff = _call(ResultCalls.diff)

@@ -4,41 +4,34 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from orca_fleet.client import checkouts, convert, job_spec, sources
-from orca_fleet.client.agent_spec import AgentsFile
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.code_upload import call_with_code
-from orca_fleet.client.connection import Connection
+from orca_fleet.client.listing import locate_one
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Message, Task, TaskState
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part
 from orca_fleet.client.receipts import Receipts
-from orca_fleet.client.service import Service
 from orca_fleet.client.sources import Source
 from orca_fleet.client.waiting import within
-from orca_fleet.client.worktree_lookup import locate_one
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.prompts import check_prompt
 from orca_proto.side_commits import all_commits
 from orca_proto.v1 import plans_pb2 as api
-from orca_proto.v1.plans_pb2_grpc import PlansStub
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
 # In a request an empty name means all, so it is replaced with this one, which matches nothing.
 _NO_MATCH = " "
 
 
-class PlanCalls:
-    def __init__(self, connection: Connection, receipts: Receipts, agents_file: AgentsFile) -> None:
-        self._connection = connection
-        self._service = Service(connection, PlansStub)
-        self._receipts = receipts
-        self._agents_file = agents_file
+@dataclass
+class PlanCalls(Part):
+    receipts: Receipts
 
-    @public
     async def dispatch(
         self,
         plan: str | os.PathLike[str],
@@ -61,7 +54,6 @@ class PlanCalls:
                 raise plan_file.in_file(path, error) from None
             raise
 
-    @public
     async def add_task(
         self, /, plan: str, id: str, *, repo: Repository = None, request_id: str | None = None, **keys: object
     ) -> Task:
@@ -73,7 +65,6 @@ class PlanCalls:
         request.plan.tasks.extend(plan_file.Reader(checkouts.caller_folder()).tasks([{**keys, "id": id}], {}))
         return (await self._submit(request, "", repo))[0]
 
-    @public
     async def tasks(self, *, plan: str | None = None, state: TaskState | None = None) -> list[Task]:
         """Each task is listed after those that it needs."""
         if state is not None and state not in get_args(TaskState):
@@ -81,12 +72,10 @@ class PlanCalls:
         tasks = await self._list(api.TasksRequest(plan=plan or ""))
         return [task for task in tasks if state is None or task.state == state]
 
-    @public
     async def task(self, task: str) -> Task:
         """Finds a task by PLAN.ID, or by an ID that is unique."""
         return (await self._list(api.TasksRequest(task=task or _NO_MATCH)))[0]
 
-    @public
     async def wait_for_plan(
         self,
         plan: str,
@@ -100,7 +89,7 @@ class PlanCalls:
         hint = f"It goes on; `orca-fleet tasks wait {plan}` waits again."
         async with (
             within(timeout, plan, hint),
-            self._service.follow(lambda stub: stub.ListTasks(request)) as parts,
+            self.connection.follow(self.connection.plans.ListTasks, request) as parts,
         ):
             async for part in parts:
                 changed = self._tasks(part)
@@ -108,27 +97,22 @@ class PlanCalls:
                 progress(changed)
         return list(found.values())
 
-    @public
     async def approve(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Opens a gate. Here, as in the other changes of tasks, a plan's name means all that apply."""
         return await self._change(api.TaskChange(verb=api.TaskChange.APPROVE, task=task), request_id)
 
-    @public
     async def reject(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Cancels a task at its gate."""
         return await self._change(api.TaskChange(verb=api.TaskChange.REJECT, task=task), request_id)
 
-    @public
     async def cancel(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Stops its job, if it has one. Its worktree stays, and its dependants are blocked."""
         return await self._change(api.TaskChange(verb=api.TaskChange.CANCEL, task=task), request_id)
 
-    @public
     async def abandon(self, task: str, *, request_id: str | None = None) -> list[Task]:
         """Lets a task start elsewhere, though its host may still be running it."""
         return await self._change(api.TaskChange(verb=api.TaskChange.ABANDON, task=task), request_id)
 
-    @public
     async def retry(
         self,
         task: str,
@@ -145,10 +129,9 @@ class PlanCalls:
         source = await self._local_source(repo, base)
         change.base.MergeFrom(source.worktree or NewWorktree())
         return await call_with_code(
-            self._connection, lambda: self._change(change, request_id), source.checkout, [change.base]
+            self.connection, lambda: self._change(change, request_id), source.checkout, [change.base]
         )
 
-    @public
     async def remove_plan(self, plan: str, *, force: bool = False, request_id: str | None = None) -> None:
         """Forgets a plan that has ended, with its jobs. Results that you have not pulled need `force`."""
         change = api.TaskChange(verb=api.TaskChange.REMOVE, task=plan, force=force)
@@ -158,17 +141,15 @@ class PlanCalls:
         await self._change(change, request_id)
 
     async def _stored_results(self, plan: str) -> set[str]:
-        parts = await self._service.collect(
-            lambda stub: stub.ListTasks(api.TasksRequest(plan=plan or _NO_MATCH))
-        )
+        request = api.TasksRequest(plan=plan or _NO_MATCH)
+        parts = await self.connection.collect(self.connection.plans.ListTasks, request)
         dispatches = [each for part in parts for task in part.tasks for each in task.dispatches]
         commits = [
             commit for each in dispatches for commit in (each.commit, *all_commits(each.result)) if commit
         ]
-        project = (await locate_one(self._connection, plan)).worktree.project
-        return await self._receipts.stored_commits([project.id], commits)
+        project = (await locate_one(self.connection, plan)).worktree.project
+        return await self.receipts.stored_commits([project.id], commits)
 
-    @public
     async def inbox(
         self, *, types: Collection[str] = (), wait: bool = False, timeout: float | None = None
     ) -> list[Message]:
@@ -178,32 +159,30 @@ class PlanCalls:
         request = api.InboxRequest(types=types, wait=wait)
         try:
             async with asyncio.timeout(timeout):
-                listing = await self._service.call(lambda stub: stub.ReadInbox(request))
+                listing = await self.connection.plans.ReadInbox(request)
         except TimeoutError:
             raise FleetError(Code.TIMEOUT, f"no message came within {timeout:g} s") from None
-        self._connection.notices(listing.notices)
+        self.connection.notices(listing.notices)
         return list(map(convert.message, listing.messages))
 
-    @public
     async def acknowledge(self, *messages: int) -> None:
         if messages:
-            await self._service.call(lambda stub: stub.ReadInbox(api.InboxRequest(acknowledge=messages)))
+            await self.connection.plans.ReadInbox(api.InboxRequest(acknowledge=messages))
 
-    @public
     async def reply(self, message: int, text: str, *, request_id: str | None = None) -> Message:
         """Answers a worker, and acknowledges its message."""
         if len(check_prompt(text, "reply").encode()) > task_states.SUMMARY_LIMIT:
             raise FleetError(Code.BAD_INPUT, f"a reply has at most {task_states.SUMMARY_LIMIT} bytes")
         request = api.InboxReply(request_id=request_id or request_ids.generate(), text=text)
         request.message = message if 0 < message < 1 << 63 else 0  # no message has the id 0
-        return convert.message((await self._service.call(lambda stub: stub.Reply(request))).messages[0])
+        return convert.message((await self.connection.plans.Reply(request)).messages[0])
 
     async def _local_source(self, repo: Repository, base: str) -> Source:
         source = await sources.read(
-            self._connection, repo and Path(repo), base or None, None, dirty=False, new_worktree=True
+            self.connection, repo and Path(repo), base or None, None, dirty=False, new_worktree=True
         )
         if await source.leaves_changes_behind():
-            self._connection.notice("uncommitted changes stay here: tasks start from HEAD")
+            self._notice("uncommitted changes stay here: tasks start from HEAD")
         return source
 
     async def _submit(self, request: api.DispatchRequest, base: str, repo: Repository) -> list[Task]:
@@ -211,7 +190,7 @@ class PlanCalls:
         plan.caller_folder = bytes(checkouts.caller_folder())
         plan.env.extend(job_spec.command([], source.env, tty=False, size=None).env)
         if any(task.intent.agent.agent for task in plan.tasks):
-            plan.rows.CopyFrom(self._agents_file.rows())
+            plan.rows.CopyFrom(self.connection.agents_file.rows())
         if source.worktree:
             plan.code.CopyFrom(source.worktree)
         commits = await _resolve_bases(plan.tasks, source)
@@ -220,20 +199,20 @@ class PlanCalls:
                 task.host = source.host(None)
 
         async def submit() -> list[Task]:
-            return self._tasks(await self._service.call(lambda stub: stub.Dispatch(request)))
+            return self._tasks(await self.connection.plans.Dispatch(request))
 
-        return await call_with_code(self._connection, submit, source.checkout, [plan.code, *commits])
+        return await call_with_code(self.connection, submit, source.checkout, [plan.code, *commits])
 
     async def _change(self, change: api.TaskChange, request_id: str | None) -> list[Task]:
         change.request_id = request_id or request_ids.generate()
-        return self._tasks(await self._service.call(lambda stub: stub.ChangeTask(change)))
+        return self._tasks(await self.connection.plans.ChangeTask(change))
 
     async def _list(self, request: api.TasksRequest) -> list[Task]:
-        parts = await self._service.collect(lambda stub: stub.ListTasks(request))
+        parts = await self.connection.collect(self.connection.plans.ListTasks, request)
         return [task for part in parts for task in self._tasks(part)]
 
     def _tasks(self, listing: api.TaskListing) -> list[Task]:
-        self._connection.notices(listing.notices)
+        self.connection.notices(listing.notices)
         return list(map(convert.task, listing.tasks))
 
 

@@ -2,22 +2,19 @@
 
 import asyncio
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from orca_fleet.client import checkouts, idempotency
 from orca_fleet.client.checkouts import Repository
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.jobs import JobCalls
-from orca_fleet.client.listing import ListCalls
+from orca_fleet.client.listing import ListCalls, locate, locate_one, reference
 from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, inherit, without_hooks
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Merge, Pull
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part
 from orca_fleet.client.receipts import Receipts
-from orca_fleet.client.service import Service
-from orca_fleet.client.worktree_lookup import locate, locate_one, reference
 from orca_fleet.client.worktrees import WorktreeCalls, raise_all
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
@@ -27,7 +24,6 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.side_commits import Side, label
 from orca_proto.v1 import code_pb2 as api
-from orca_proto.v1.code_pb2_grpc import ResultsStub
 
 if TYPE_CHECKING:
     from orca_fleet.client.merge.merging import Incoming
@@ -37,31 +33,20 @@ if TYPE_CHECKING:
 _NOTICES_SHOWN = 10
 
 
-class PullMergeCalls:
-    def __init__(
-        self,
-        connection: Connection,
-        listing: ListCalls,
-        jobs: JobCalls,
-        worktrees: WorktreeCalls,
-        receipts: Receipts,
-    ) -> None:
-        self._connection = connection
-        self._notice = connection.notice
-        self._service = Service(connection, ResultsStub)
-        self._listing = listing
-        self._jobs = jobs
-        self._worktrees = worktrees
-        self._receipts = receipts
+@dataclass
+class PullMergeCalls(Part):
+    listing: ListCalls
+    jobs: JobCalls
+    worktrees: WorktreeCalls
+    receipts: Receipts
 
-    @public
     async def pull(
         self, *jobs: str, host: str | None = None, repo: Repository = None, request_id: str | None = None
     ) -> list[Pull]:
         """Brings each job's work to the local branch orca/NAME. Uncommitted changes become one commit."""
 
         async def work() -> list[Pull]:
-            entries = await locate(self._connection, *jobs, host=host)
+            entries = await locate(self.connection, *jobs, host=host)
             checkout = await checkouts.find_for(repo, entries)
             pulled, failures = [], []
             for entry in entries:
@@ -73,10 +58,9 @@ class PullMergeCalls:
             return pulled
 
         return await idempotency.once(
-            self._connection.paths.state, request_id, ("pull", jobs, host), list[Pull], work
+            self.connection.paths.state, request_id, ("pull", jobs, host), list[Pull], work
         )
 
-    @public
     async def merge(
         self,
         job: str,
@@ -103,11 +87,11 @@ class PullMergeCalls:
             raise FleetError(Code.BAD_INPUT, "the message is empty, or holds a NUL", "Give -m some words.")
 
         async def work() -> Merge:
-            entry = await locate_one(self._connection, job, host)
+            entry = await locate_one(self.connection, job, host)
             checkout = await checkouts.find_for(repo, [entry])
             await checkout.resolve("HEAD")
             await checkout.check_at_rest()
-            jobs = await self._listing.named(*entry.jobs) if entry.jobs else []
+            jobs = await self.listing.named(*entry.jobs) if entry.jobs else []
             name = entry.worktree.name
             said = [each.last_message for each in jobs if each.last_message]
             summaries = {name: said[-1]} if said else {}
@@ -119,7 +103,7 @@ class PullMergeCalls:
         request: tuple[object, ...] = ("merge", job, squash, clean, force, host)
         if message or partial or not verify:  # stored answers lack these three where they have their defaults
             request += (message, verify, partial)
-        return await idempotency.once(self._connection.paths.state, request_id, request, Merge, work)
+        return await idempotency.once(self.connection.paths.state, request_id, request, Merge, work)
 
     async def _fetch(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool
@@ -128,7 +112,8 @@ class PullMergeCalls:
         from orca_fleet.client.merge.merging import Incoming
 
         tree = entry.worktree
-        result = (await self._service.with_progress(lambda stub: stub.Collect(reference(entry)))).result
+        report = await self.connection.with_progress(self.connection.results.Collect, reference(entry))
+        result = report.result
         result.path = b""
         targets = {"": checkout} | (await checkout.submodule_checkouts() if result.submodules else {})
         incoming = []
@@ -144,19 +129,19 @@ class PullMergeCalls:
             branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
             tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
             incoming.append(Incoming(into, branch, each, tip))
-        pulled_work.remember(self._connection.paths.state, tree.project.id, checkout)
+        pulled_work.remember(self.connection.paths.state, tree.project.id, checkout)
         return incoming
 
     async def _fetch_into(self, checkout: Checkout, result: api.Result) -> None:
         from orca_machine.git.transfer import Peer
 
         git = without_hooks(checkout.git)
-        is_near = not self._connection.in_job and not self._connection.location.server.exists()
+        is_near = not self.connection.in_job and not self.connection.location.server.exists()
 
         async def fetch(channel: rpc.Channel) -> None:
             await Peer("the controller", channel, is_near=is_near).fetch(git, [result], self._notice)
 
-        await self._connection.call(fetch)
+        await self.connection.call(fetch)
 
     def _report_left_out(
         self, entry: api.WorktreeEntry, incoming: list["Incoming"], *, worktree_stays: bool = True
@@ -173,7 +158,7 @@ class PullMergeCalls:
         if worktree_stays and staying:
             listed = "; ".join(f"{loss.kind} ({some(loss.names, loss.count)})" for loss in staying)
             self._notice(f"these of {name} stay on {entry.host}, for `cp`: {listed}")
-        self._connection.notices(result.notices[:_NOTICES_SHOWN])
+        self.connection.notices(result.notices[:_NOTICES_SHOWN])
         if more := len(result.notices[_NOTICES_SHOWN:]):
             self._notice(f"{more} more tasks left files on their hosts; `orca-fleet tasks list` says which")
         if result.incomplete:
@@ -187,7 +172,7 @@ class PullMergeCalls:
             await submodule.pull()
         kept = await incoming[0].pull()
         if cleaning:
-            await self._receipts.send([entry], checkout)
+            await self.receipts.send([entry], checkout)
         if not quiet:
             self._report_left_out(entry, incoming, worktree_stays=not cleaning)
         result = incoming[0].result
@@ -265,7 +250,7 @@ class PullMergeCalls:
     async def _clean(self, checkout: Checkout, winner: api.WorktreeEntry, jobs: list[Job]) -> list[Pull]:
         """A job that cannot be pulled is left running. The winner goes last, so that a repeat finds it."""
         group = next((job.group for job in jobs if job.group), None)
-        members = await locate(self._connection, group) if group else []
+        members = await locate(self.connection, group) if group else []
         others = [each for each in members if each.worktree.id != winner.worktree.id]
         cleaned: list[Pull] = []
         failures: list[FleetError] = []
@@ -283,12 +268,12 @@ class PullMergeCalls:
     async def _pull_and_remove(self, checkout: Checkout, entry: api.WorktreeEntry, *, quiet: bool) -> Pull:
         pulled = await self._pull(checkout, entry, cleaning=True, quiet=quiet or bool(entry.running))
         if entry.jobs:
-            await self._jobs.stop(*entry.jobs)
+            await self.jobs.stop(*entry.jobs)
         if entry.running:  # it may have done more before it stopped
             pulled = await self._pull(checkout, entry, cleaning=True, quiet=quiet)
-        await self._worktrees.dispose_worktree(reference(entry), api.DISPOSAL_TRASH)
+        await self.worktrees.dispose_worktree(reference(entry), api.DISPOSAL_TRASH)
         if entry.jobs:
-            await self._jobs.remove(*entry.jobs)
+            await self.jobs.remove(*entry.jobs)
         return pulled
 
 

@@ -8,22 +8,19 @@ from pathlib import Path
 from orca_fleet.client import checkouts
 from orca_fleet.client.code_upload import call_with_code
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.listing import reference
 from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.pulled_work import PulledWork
-from orca_fleet.client.service import Service
-from orca_fleet.client.worktree_lookup import reference
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import commit_id
 from orca_proto.errors import NO_ANSWER, FleetError
 from orca_proto.v1.code_pb2 import Confirmation, WorktreeEntry, WorktreesRequest
-from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
 
 class Receipts:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._service = Service(connection, ResultsStub)
 
     async def stored_commits(self, project_ids: Iterable[str], commits: Iterable[str]) -> set[str]:
         """Those of `commits` that the user's repositories of these projects, or their submodules, hold."""
@@ -36,14 +33,14 @@ class Receipts:
     async def stored_branch_commits(self, host: str) -> set[str]:
         """As `stored_commits`, of the branches on the host that have outlasted their worktrees."""
         request = WorktreesRequest(host=host, kept=True)
-        kept = (await self._service.call(lambda stub: stub.ListWorktrees(request))).kept
+        kept = (await self._connection.results.ListWorktrees(request)).kept
         commits = [commit for each in kept for commit in each.commits]
         return await self.stored_commits([each.project_id for each in kept], commits)
 
     async def send_for_host(self, host: str | None) -> None:
         """For all its worktrees. None means every host."""
         request = WorktreesRequest(host=host or "")
-        listing = await self._service.call(lambda stub: stub.ListWorktrees(request))
+        listing = await self._connection.results.ListWorktrees(request)
         await self._send_by_host(listing.worktrees)
 
     async def send_for_names(self, names: Sequence[str], host: str | None = None) -> None:
@@ -75,12 +72,12 @@ class Receipts:
             await call_with_code(self._connection, partial(self._confirm, request), own, new_bases)
 
     async def _confirm(self, request: Confirmation) -> None:
-        await self._service.call(lambda stub: stub.Confirm(request))
+        await self._connection.results.Confirm(request)
 
     async def _locate(self, name: str, host: str | None) -> Sequence[WorktreeEntry]:
         request = WorktreesRequest(names=[name], host=host or "")
         with contextlib.suppress(FleetError):
-            return (await self._service.call(lambda stub: stub.Locate(request))).worktrees
+            return (await self._connection.results.Locate(request)).worktrees
         return []
 
     async def _send_by_host(self, entries: Sequence[WorktreeEntry]) -> None:

@@ -3,23 +3,19 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orca_fleet.client import convert
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.jobs import JobCalls
-from orca_fleet.client.listing import ListCalls
+from orca_fleet.client.listing import ListCalls, locate_one, reference
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Comparison, Diff
-from orca_fleet.client.public import public
-from orca_fleet.client.service import Service
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.text import PlainText
 from orca_fleet.client.waiting import WaitCalls
-from orca_fleet.client.worktree_lookup import locate_one, reference
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2 as api
-from orca_proto.v1.code_pb2_grpc import ResultsStub
 
 # How much of a check's output is kept: enough for a test runner's summary.
 _CHECK_LINES = 20
@@ -32,23 +28,13 @@ def _seconds(job: Job) -> float | None:
     return max(0, (end - job.started_at).total_seconds()) if end and job.started_at else None
 
 
-class ResultCalls:
-    def __init__(
-        self,
-        connection: Connection,
-        listing: ListCalls,
-        jobs: JobCalls,
-        waiting: WaitCalls,
-        starting: StartCalls,
-    ) -> None:
-        self._connection = connection
-        self._service = Service(connection, ResultsStub)
-        self._listing = listing
-        self._jobs = jobs
-        self._waiting = waiting
-        self._starting = starting
+@dataclass
+class ResultCalls(Part):
+    listing: ListCalls
+    jobs: JobCalls
+    waiting: WaitCalls
+    starting: StartCalls
 
-    @public
     async def diff(self, job: str, *, stat: bool = False, host: str | None = None) -> Diff:
         """The changes since the job's base, untracked files included. `stat` leaves the patch out."""
         parts = [part async for part in self.diff_in_parts(job, stat=stat, host=host)]
@@ -57,22 +43,22 @@ class ResultCalls:
             patch=b"".join(part.patch for part in parts),
         )
 
+    @internal
     async def diff_in_parts(self, job: str, *, stat: bool, host: str | None) -> AsyncGenerator[Diff, None]:
         request = api.DiffRequest(
-            worktree=reference(await locate_one(self._connection, job, host)), patch=not stat
+            worktree=reference(await locate_one(self.connection, job, host)), patch=not stat
         )
-        async with self._service.stream(lambda stub: stub.Diff(request)) as parts:
+        async with self.connection.stream(self.connection.results.Diff, request) as parts:
             async for part in parts:
                 yield convert.diff(part)
 
-    @public
     async def compare(
         self, *jobs: str, check: str | None = None, timeout: float | None = None
     ) -> list[Comparison]:
         """A row for each job. `check` runs in `sh` in every job's folder at once, for at most `timeout`."""
         if check is not None and not check.strip():
             raise FleetError(Code.BAD_INPUT, "the check is empty", 'Write it as --check "pytest -q".')
-        found = await self._listing.named(*jobs) if jobs else []
+        found = await self.listing.named(*jobs) if jobs else []
         return await asyncio.gather(*(self._compare_one(job, check, timeout) for job in found))
 
     async def _compare_one(self, job: Job, check: str | None, timeout: float | None) -> Comparison:
@@ -94,30 +80,30 @@ class ResultCalls:
     async def _mark_check(self, job: Job, *, ended: bool) -> None:
         if job.worktree:
             request = api.CheckMark(
-                worktree=reference(await locate_one(self._connection, job.id)), ended=ended
+                worktree=reference(await locate_one(self.connection, job.id)), ended=ended
             )
-            await self._service.call(lambda stub: stub.MarkCheck(request))
+            await self.connection.results.MarkCheck(request)
 
     async def _run_check(self, row: Comparison, check: str, timeout: float | None) -> Comparison:
         """A check runs as a job of its own, with the other job's variables, and so outlasts a lost link."""
-        job = await self._starting.start_shell(
+        job = await self.starting.start_shell(
             row.job.id, ["sh", "-c", check], tty=False, size=None, request_id=None
         )
         try:
             try:
                 async with asyncio.timeout(timeout):
-                    await self._jobs.feed(job.id, b"")
-                    (job,) = await self._waiting.wait(job.id, until=["exited"])
+                    await self.jobs.feed(job.id, b"")
+                    (job,) = await self.waiting.wait(job.id, until=["exited"])
             except TimeoutError:
-                (job,) = await self._jobs.stop(job.id)
+                (job,) = await self.jobs.stop(job.id)
                 row = replace(row, error=f"the check was stopped after {timeout:g} s")
             plain, output = PlainText(), b""
-            async for piece in self._jobs.logs(job.id, tail=_CHECK_LINES):
+            async for piece in self.jobs.logs(job.id, tail=_CHECK_LINES):
                 if isinstance(piece, bytes):
                     output = (output + plain.feed(piece))[-_CHECK_BYTES:]
         finally:
             with contextlib.suppress(FleetError):  # it then stays listed, for `rm`
-                await self._jobs.remove(job.id, stop=True)
+                await self.jobs.remove(job.id, stop=True)
         return replace(
             row,
             check_exit_code=128 + job.signal if job.signal else job.exit_code,
@@ -125,10 +111,11 @@ class ResultCalls:
             check_output=output.decode(errors="replace"),
         )
 
+    @internal
     async def folder(self, job: str, host: str | None) -> tuple[str, str]:
         """The host and the path of a job's worktree, or else of its plain folder."""
         with contextlib.suppress(FleetError):
-            if (found := await self._listing.job(job)).cwd and not found.worktree:
+            if (found := await self.listing.job(job)).cwd and not found.worktree:
                 return found.host, str(found.cwd)
-        entry = await locate_one(self._connection, job, host)
+        entry = await locate_one(self.connection, job, host)
         return entry.host, entry.worktree.path

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,23 +11,18 @@ from typing import TYPE_CHECKING
 from orca_fleet.client import checkouts
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.code_upload import call_with_code
-from orca_fleet.client.connection import Connection
+from orca_fleet.client.connection import Connection, Streaming
 from orca_fleet.client.merge import pulled_work
-from orca_fleet.client.service import Service
 from orca_machine.git.checkout import PROJECT_FILE, Checkout
 from orca_machine.git.run import Git
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import (
-    CloneRequest,
-    Report,
-)
-from orca_proto.v1.code_pb2_grpc import ResultsStub
+from orca_proto.v1.code_pb2 import CloneRequest, Report
 from orca_proto.v1.controller_pb2 import Listing
+from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
 if TYPE_CHECKING:
     from orca_fleet.client.project_file import ProjectSettings
-    from orca_proto.v1.code_pb2_grpc import ResultsAsyncStub
 
 _HOST_VARIABLE = "ORCA_FLEET_HOST"
 
@@ -116,7 +110,7 @@ async def read(
 async def _read_clone(connection: Connection, request: CloneRequest) -> Source:
     from orca_fleet.client import project_file
 
-    clone = await Service(connection, ResultsStub).call(lambda stub: stub.ReadClone(request))
+    clone = await connection.results.ReadClone(request)
     connection.notices(f"{request.host}: {notice}" for notice in clone.notices)
     settings = project_file.parse(clone.project_file, f"the {PROJECT_FILE} of the clone on {request.host}")
     wanted, here = clone.worktree, Git(checkouts.caller_folder())
@@ -129,7 +123,7 @@ async def _read_clone(connection: Connection, request: CloneRequest) -> Source:
 
 
 async def start_from(
-    connection: Connection, source: Source, make: Callable[["ResultsAsyncStub"], AsyncIterable[Report]]
+    connection: Connection, source: Source, method: Streaming[RunRequest, Report], request: RunRequest
 ) -> Listing:
     """Looking for uncommitted changes reads the whole tree, so the start does not wait for it."""
 
@@ -138,7 +132,7 @@ async def start_from(
             connection.notice("uncommitted changes stay here: the job gets HEAD, unless you add --dirty")
 
     looking = asyncio.create_task(warn())
-    start = partial(Service(connection, ResultsStub).with_progress, make)
+    start = partial(connection.with_progress, method, request)
     commits = [source.worktree] if source.worktree else []
     try:
         return (await call_with_code(connection, start, source.checkout, commits)).listing

@@ -1,25 +1,22 @@
 """The client's calls that start jobs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from orca_fleet.client import agent_spec, checkouts, job_spec, sources
-from orca_fleet.client.agent_spec import AgentsFile
 from orca_fleet.client.checkouts import Repository
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job, Preference
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.receipts import Receipts
-from orca_fleet.client.service import Service, jobs_in
 from orca_fleet.client.sources import Source
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes, check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import AgentIntent
-from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.model_pb2 import Control, Intent
 from orca_proto.v1.run_pb2 import FanOut, RunRequest
 
@@ -111,17 +108,11 @@ def _control(options: RunOptions) -> Control | None:
     return Control(hosts=[check_name(host, "host") for host in hosts], budget=budget or 0)
 
 
-class StartCalls:
-    def __init__(
-        self, connection: Connection, listing: ListCalls, receipts: Receipts, agents_file: AgentsFile
-    ) -> None:
-        self._connection = connection
-        self._service = Service(connection, ResultsStub)
-        self._listing = listing
-        self._receipts = receipts
-        self._agents_file = agents_file
+@dataclass
+class StartCalls(Part):
+    listing: ListCalls
+    receipts: Receipts
 
-    @public
     async def run(
         self,
         command: Sequence[Argument] = (),
@@ -164,7 +155,6 @@ class StartCalls:
             request.host, request.intent.worktree = host or "", check_name(worktree, "worktree")
         return (await self._start_with_code(request, source))[0]
 
-    @public
     async def fan_out(
         self,
         command: Sequence[Argument] = (),
@@ -193,9 +183,7 @@ class StartCalls:
             named = [default] if default else []
         request.fan_out.CopyFrom(FanOut(agents=wanted, count=count, hosts=named, each_host=each_host))
         if not each_host and (unused := named[(len(wanted) or 1) * count :]):
-            self._connection.notice(
-                f"no job is left for {', '.join(unused)}; --count or --each-host makes more"
-            )
+            self._notice(f"no job is left for {', '.join(unused)}; --count or --each-host makes more")
         return await self._start_with_code(request, source)
 
     def _agent(self, agent: str, options: RunOptions, terminal: str | None) -> AgentIntent:
@@ -209,7 +197,7 @@ class StartCalls:
             raise FleetError(Code.BAD_INPUT, "--hibernate-after needs some time", "Write it as 30m or 2h.")
         return AgentIntent(
             agent=check_name(agent, "coding agent"),
-            rows=self._agents_file.rows(),
+            rows=self.connection.agents_file.rows(),
             prompt="" if prompt is None else check_prompt(prompt),
             draft=draft,
             yolo=options.get("yolo", False),
@@ -231,7 +219,7 @@ class StartCalls:
             replace=options.get("replace", False),
         )
         source = await sources.read(
-            self._connection,
+            self.connection,
             options.get("repo"),
             options.get("base"),
             options.get("branch"),
@@ -239,7 +227,7 @@ class StartCalls:
             new_worktree=cwd is None and not has_place,
         )
         if request.replace:
-            await self._receipts.send_for_names([request.name])
+            await self.receipts.send_for_names([request.name])
         env = {**source.env, **(options.get("env") or {})}
         request.intent.CopyFrom(
             job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
@@ -257,9 +245,10 @@ class StartCalls:
         return request, source
 
     async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:
-        listing = await sources.start_from(self._connection, source, lambda stub: stub.Start(request))
-        return jobs_in(listing, self._connection)
+        listing = await sources.start_from(self.connection, source, self.connection.results.Start, request)
+        return self._jobs_in(listing)
 
+    @internal
     async def start_shell(
         self,
         where: str,
@@ -275,17 +264,18 @@ class StartCalls:
             intent=job_spec.command(command, {}, tty=tty, size=size),
         )
         request.intent.shell = True
-        if where in (host.name for host in await self._listing.hosts()):
+        if where in (host.name for host in await self.listing.hosts()):
             request.host, request.intent.folder = where, b"~"
             return await self.start_request(request)
         try:
-            request.intent.beside_job = (await self._listing.job(where)).id
+            request.intent.beside_job = (await self.listing.job(where)).id
         except FleetError as error:
-            if error.code != Code.NOT_FOUND or self._connection.in_job:  # a job's error says what it may name
+            if error.code != Code.NOT_FOUND or self.connection.in_job:  # a job's error says what it may name
                 raise
             raise FleetError(error.code, f"there is no job or host {where!r}", error.hint) from None
         return await self.start_request(request)
 
+    @internal
     async def start_request(self, request: RunRequest) -> Job:
-        report = await self._service.with_progress(lambda stub: stub.Start(request))
-        return jobs_in(report.listing, self._connection)[0]
+        report = await self.connection.with_progress(self.connection.results.Start, request)
+        return self._jobs_in(report.listing)[0]

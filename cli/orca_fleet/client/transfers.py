@@ -7,16 +7,13 @@ import re
 from collections.abc import AsyncGenerator
 
 from orca_fleet.client import convert, socket_owner
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.login import Progress
 from orca_fleet.client.models.hosts import Copied, Forward, Port
-from orca_fleet.client.public import public
-from orca_fleet.client.service import Service
+from orca_fleet.client.part import Part
 from orca_proto import request_ids, rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.host_admin_pb2 import CopyRequest, Location, PortRequest, TunnelFrame
-from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.model_pb2 import Empty
 
 _LOOPBACK = "127.0.0.1"
@@ -44,19 +41,13 @@ def _port_pair(port: int | str) -> tuple[int, int]:
     raise FleetError(Code.BAD_INPUT, f"{port!r} is not a port", "Write PORT or LOCAL_PORT:PORT, up to 65535.")
 
 
-class TransferCalls:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._service = Service(connection, HostAdminStub)
-
-    @public
+class TransferCalls(Part):
     async def ports(self, place: str) -> list[Port]:
         """The ports that a job listens on. For a host, those of all the user's processes there."""
         request = PortRequest(place=place)
-        found = await self._service.call(lambda stub: stub.ListPorts(request))
+        found = await self.connection.host_admin.ListPorts(request)
         return list(map(convert.port, found.ports))
 
-    @public
     async def forward(
         self, place: str, *ports: int | str, share: bool = False
     ) -> AsyncGenerator[list[Forward], None]:
@@ -68,7 +59,7 @@ class TransferCalls:
 
         async def listen(here: int, there: int) -> Forward:
             request = PortRequest(place=place, port=there)
-            host = (await self._service.call(lambda stub: stub.CheckForward(request))).text
+            host = (await self.connection.host_admin.CheckForward(request)).text
             request.place = host  # a port is the host's, and may outlast the job
             is_private = not share
 
@@ -93,9 +84,7 @@ class TransferCalls:
             address = server.sockets[0].getsockname()
             if is_private and not socket_owner.can_tell(address):
                 is_private = False
-                self._connection.notice(
-                    f"this system does not say who connects, so any user can use port {address[1]}"
-                )
+                self._notice(f"this system does not say who connects, so any user can use port {address[1]}")
             return Forward(host=host, port=there, local_port=address[1])
 
         with contextlib.ExitStack() as stack:
@@ -116,10 +105,10 @@ class TransferCalls:
                 else socket_owner.Peer.GONE
             )
         except OSError as error:
-            self._connection.notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
+            self._notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
             return False
         if peer in _REFUSALS:
-            self._connection.notice(
+            self._notice(
                 f"a connection to port {ours[1]} was refused: {_REFUSALS[peer]}. --share lets everyone in"
             )
         return peer is socket_owner.Peer.OWN
@@ -138,7 +127,7 @@ class TransferCalls:
 
         with contextlib.ExitStack() as stack:
             try:
-                async with self._service.stream(lambda stub: stub.Tunnel()) as call:
+                async with self.connection.stream(self.connection.host_admin.Tunnel) as call:
                     await rpc.write(call, TunnelFrame(open=request))
                     frames = aiter(call)
                     await rpc.first(frames)  # a write meanwhile could lose the reason for a refusal
@@ -150,11 +139,10 @@ class TransferCalls:
                             writer.write(frame.data)
                             await writer.drain()
             except FleetError as error:
-                self._connection.notice(f"a connection to port {request.port} failed: {error.message}")
+                self._notice(f"a connection to port {request.port} failed: {error.message}")
             except OSError:
                 pass  # whoever connected has gone
 
-    @public
     async def copy(
         self,
         source: str | os.PathLike[str],
@@ -175,4 +163,4 @@ class TransferCalls:
             )
         from orca_fleet.client.file_copy import FileCopy
 
-        return await self._connection.call(lambda channel: FileCopy(channel, request, progress).run())
+        return await self.connection.call(lambda channel: FileCopy(channel, request, progress).run())

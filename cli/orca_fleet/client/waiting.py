@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Collection, Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from orca_fleet.client import reconnect
-from orca_fleet.client.connection import Connection
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Job, State
-from orca_fleet.client.public import public
-from orca_fleet.client.service import Service, jobs_in
+from orca_fleet.client.part import Part
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2
 from orca_proto.v1.controller_pb2 import WaitRequest
@@ -26,14 +25,11 @@ _STATES = {
 _AT_REST = {"waiting", "blocked", "done"}
 
 
-class WaitCalls:
-    def __init__(self, connection: Connection, listing: ListCalls, jobs: JobCalls) -> None:
-        self._connection = connection
-        self._service = Service(connection, ControllerStub)
-        self._listing = listing
-        self._jobs = jobs
+@dataclass
+class WaitCalls(Part):
+    listing: ListCalls
+    jobs: JobCalls
 
-    @public
     async def wait(
         self,
         *jobs: str,
@@ -60,7 +56,7 @@ class WaitCalls:
         if not jobs:
             return []
         async with within(timeout, ", ".join(jobs), grace=TIMEOUT_GRACE_SECONDS):
-            found = await self._listing.named(*jobs)
+            found = await self.listing.named(*jobs)
         ids = [job.id for job in found]
         states = wanted - {"exited"} if wanted else _AT_REST
         request = WaitRequest(
@@ -88,13 +84,13 @@ class WaitCalls:
 
         async def find_line(pattern: str) -> None:
             try:
-                await matching.wait_for_match(self._jobs, found, pattern, any_job=any)
+                await matching.wait_for_match(self.jobs, found, pattern, any_job=any)
             except FleetError as error:
                 if error.code != Code.JOB_EXITED or not wanted:
                     raise
                 await reach_state()
             else:
-                found[:] = await self._listing.named(*ids)
+                found[:] = await self.listing.named(*ids)
 
         async with within(timeout, ", ".join(job.name for job in found)):
             if match is None:
@@ -108,8 +104,9 @@ class WaitCalls:
         return found
 
     async def _ask_to_wait(self, request: WaitRequest) -> list[Job]:
-        async with self._service.stream(lambda stub: stub.Wait(request)) as call:
-            return jobs_in(await call, self._connection)
+        """Tries once, where the connection's own stub would give up after a few tries."""
+        async with self.connection.using() as channel:
+            return self._jobs_in(await ControllerStub(channel).Wait(request))
 
 
 @contextlib.asynccontextmanager

@@ -2,27 +2,24 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from orca_fleet.client import checkouts, convert, idempotency, job_spec, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.code_upload import call_with_code
-from orca_fleet.client.connection import Connection
+from orca_fleet.client.listing import locate, reference
 from orca_fleet.client.merge import branch
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Trash, WorktreeListing, WorktreeStatus
-from orca_fleet.client.public import public
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.receipts import Receipts
-from orca_fleet.client.service import Service, jobs_in
-from orca_fleet.client.worktree_lookup import locate, reference
 from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.loss_kinds import LossKind
 from orca_proto.names import check_name
 from orca_proto.v1 import code_pb2 as api
-from orca_proto.v1.code_pb2_grpc import ResultsStub
 from orca_proto.v1.run_pb2 import RunRequest
 
 
@@ -39,19 +36,15 @@ def raise_all(failures: list[FleetError], done: str) -> None:
         raise FleetError(failures[0].code, "\n  ".join(lines), failures[0].hint)
 
 
-class WorktreeCalls:
-    def __init__(self, connection: Connection, receipts: Receipts) -> None:
-        self._connection = connection
-        self._service = Service(connection, ResultsStub)
-        self._receipts = receipts
+@dataclass
+class WorktreeCalls(Part):
+    receipts: Receipts
 
-    @public
     async def worktrees(self, *, host: str | None = None) -> WorktreeListing:
         """Has each host examine its worktrees. `uncovered` has the hosts that could not be asked."""
-        await self._receipts.send_for_host(host)
+        await self.receipts.send_for_host(host)
         return await self._examine(api.WorktreesRequest(host=host or ""))
 
-    @public
     async def create_worktree(
         self,
         name: str,
@@ -68,13 +61,14 @@ class WorktreeCalls:
         request = RunRequest(
             request_id=request_id or request_ids.generate(), name=check_name(name, "worktree"), labels=labels
         )
-        source = await sources.read(self._connection, repo, base, branch, dirty=dirty, new_worktree=True)
+        source = await sources.read(self.connection, repo, base, branch, dirty=dirty, new_worktree=True)
         if not source.worktree:
             raise checkouts.outside_a_repository("Run it from one, or add --repo PATH.")
         request.host = source.host(host)
         request.intent.CopyFrom(job_spec.command([], source.env, tty=False, size=None))
         request.intent.new_worktree.CopyFrom(source.worktree)
-        answer = await sources.start_from(self._connection, source, lambda stub: stub.CreateWorktree(request))
+        create = self.connection.results.CreateWorktree
+        answer = await sources.start_from(self.connection, source, create, request)
         found = await self._examine(api.WorktreesRequest(host=answer.hosts[0].name, names=[name]))
         if reason := next(iter(found.uncovered.values()), None):
             raise FleetError(Code.UNREACHABLE, f"{name} has been made, and then {reason}")
@@ -82,21 +76,19 @@ class WorktreeCalls:
             raise FleetError(Code.NOT_FOUND, f"this request made {name}, which has since been removed")
         return found.worktrees[0]
 
-    @public
     async def remove_worktree(
         self, name: str, *, host: str | None = None, force: bool = False, request_id: str | None = None
     ) -> None:
         """Refuses while a job there has not exited, and, without `force`, if work would be lost."""
-        await self._receipts.send_for_names([name], host)
+        await self.receipts.send_for_names([name], host)
         request = api.RemoveWorktreeRequest(
             request_id=request_id or request_ids.generate(),
             host=host or "",
             name=name,
             disposal=api.DISPOSAL_DISCARD if force else api.DISPOSAL_REFUSE,
         )
-        await self._service.change_jobs(lambda stub: stub.RemoveWorktree(request))
+        self._jobs_in(await self.connection.results.RemoveWorktree(request))
 
-    @public
     async def prune(
         self,
         *,
@@ -127,10 +119,9 @@ class WorktreeCalls:
             raise_all(failures, f"{len(items) - len(failures)} others were removed")
             return plan
 
-        state = self._connection.paths.state
+        state = self.connection.paths.state
         return await idempotency.once(state, request_id, ("prune", host, older_than), WorktreeListing, work)
 
-    @public
     async def sync(
         self,
         *jobs: str,
@@ -144,7 +135,7 @@ class WorktreeCalls:
 
         A conflict stays there, and raises `conflict`.
         """
-        entries = await locate(self._connection, *jobs)
+        entries = await locate(self.connection, *jobs)
         checkout = await checkouts.find_for(repo, entries)
         for entry in entries:
             await branch.inherit(checkout.git, entry.worktree.id, entry.worktree.earlier_ids)
@@ -154,30 +145,31 @@ class WorktreeCalls:
         with contextlib.suppress(
             FleetError
         ):  # the receipts only avoid a conflict with a snapshot that was pulled
-            await self._receipts.send([entry for entry in entries if entry.host], checkout)
+            await self.receipts.send([entry for entry in entries if entry.host], checkout)
         request = api.SyncRequest(request_id=request_id or request_ids.generate(), orders=orders)
-        merge = partial(self._service.with_progress, lambda stub: stub.Sync(request))
-        report = await call_with_code(self._connection, merge, checkout, orders)
-        return jobs_in(report.listing, self._connection)
+        merge = partial(self.connection.with_progress, self.connection.results.Sync, request)
+        report = await call_with_code(self.connection, merge, checkout, orders)
+        return self._jobs_in(report.listing)
 
     async def _examine(self, request: api.WorktreesRequest) -> WorktreeListing:
         request.examine = True
-        return convert.worktrees(await self._service.call(lambda stub: stub.ListWorktrees(request)))
+        return convert.worktrees(await self.connection.results.ListWorktrees(request))
 
     async def _prune_one(self, item: WorktreeStatus | Trash) -> None:
         if isinstance(item, Trash):
             request = api.TrashRequest(host=item.host, names=[item.name])
-            await self._service.call(lambda stub: stub.EmptyTrash(request))
+            await self.connection.results.EmptyTrash(request)
         else:
             await self.dispose_worktree(
                 api.WorktreeRef(host=item.host, id=item.id), api.DISPOSAL_DISCARD_IGNORED
             )
 
+    @internal
     async def dispose_worktree(self, worktree: api.WorktreeRef, disposal: api.Disposal.ValueType) -> None:
         request = api.RemoveWorktreeRequest(
             request_id=request_ids.generate(), host=worktree.host, id=worktree.id, disposal=disposal
         )
-        await self._service.change_jobs(lambda stub: stub.RemoveWorktree(request))
+        self._jobs_in(await self.connection.results.RemoveWorktree(request))
 
 
 async def _merge_order(checkout: Checkout, entry: api.WorktreeEntry, ref: str | None) -> api.MergeOrder:

@@ -10,11 +10,9 @@ from dataclasses import dataclass
 
 from orca_fleet.client import reconnect
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.client.service import Service
 from orca_machine.daemon import service
 from orca_proto import rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
-from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Size
 
 _RETRY_SECONDS = 1.0
@@ -86,7 +84,7 @@ class Mirror:
         await self._update_size_and_role(typing=False, size=self._own_size if self._open.takeover else None)
         self._outbox = asyncio.Queue()  # the screen that older keys were meant for may be gone
         self._open.size.CopyFrom(Size(columns=self._state.columns, rows=self._state.rows))
-        async with Service(self._fleet.connection, ControllerStub).stream(lambda stub: stub.Attach()) as call:
+        async with self._fleet.connection.stream(self._fleet.connection.controller.Attach) as call:
 
             async def send() -> None:
                 message = AttachInput(open=self._open)

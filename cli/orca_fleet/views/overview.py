@@ -12,7 +12,6 @@ from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Message, Task
-from orca_fleet.client.service import Service
 from orca_fleet.views import rows
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
@@ -56,7 +55,7 @@ class Overview:
         self.hosts: list[rows.HostRow] = []
         # Why the controller is not being heard.
         self.trouble: str | None = None
-        self._service = Service(fleet.connection, OverviewStub)
+        self._connection = fleet.connection
         self._jobs: dict[str, Job] = {}
         self._tasks: dict[str, Task] = {}
         self._messages: dict[int, Message] = {}
@@ -94,7 +93,7 @@ class Overview:
 
     async def _changes(self) -> AsyncGenerator[Change, None]:
         pieces, whole = [], True
-        async with self._service.stream(lambda stub: stub.Follow(Empty())) as call:
+        async with self._connection.stream(self._connection.stub(OverviewStub).Follow, Empty()) as call:
             messages = aiter(call)
             while message := await _next(messages):
                 pieces.append(message)

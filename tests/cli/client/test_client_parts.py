@@ -11,7 +11,6 @@ import pytest
 
 from orca_fleet import Fleet, Job
 from orca_fleet.client import convert, devices, fleet
-from orca_fleet.client.agent_spec import AgentsFile
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.converter import Converter
 from orca_proto.v1 import agents_pb2, controller_pb2, model_pb2
@@ -33,9 +32,9 @@ def test_the_stub_of_the_methods_is_current(tmp_path):
 
 
 def test_no_two_parts_have_a_method_of_one_name(tmp_path):
-    parts = fleet._parts(Connection(tmp_path, print), AgentsFile(tmp_path))
+    parts = fleet._parts(Connection(tmp_path, print))
 
-    names = [name for part in parts for name in vars(type(part)) if not name.startswith("_")]
+    names = [method.__name__ for part in parts for method in part.methods()]
     assert sorted(names) == sorted(set(names))
 
 
