@@ -110,7 +110,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     leases, logins = Leases(store, jobs), Logins(login, accounts, jobs)
     history = History(paths, tasks, jobs, agents, logins, leases)
     monitor = LeaseMonitor(tasks, jobs, statuses, agents, leases, history)
-    launcher = Launcher(paths, login, statuses, agents, monitor.launched)
+    launcher = Launcher(paths, login, accounts, statuses, agents, monitor.launched)
     starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
     prompts = Prompts(agents, statuses)
     resumer = Resumer(paths, tasks, jobs, worktrees, starter, prompts, leases, monitor, logins)

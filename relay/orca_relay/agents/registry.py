@@ -1,6 +1,7 @@
 """The agents that this relay knows: the built-in rows, with the user's own laid over them."""
 
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -33,38 +34,21 @@ def agents(own: AgentRows) -> dict[str, Agent]:
         for agent_id, text in own.rows.items():
             base, given = tables.get(agent_id, {}), json.loads(text)
             if "command" in given:
-                base = {
-                    **base,
-                    "process": [*base.get("process", ()), *base.get("command", ())[:1]],
-                    "aliases": [],
-                    "prompt": "paste",  # a wrapper may need a terminal as its input
-                }
-            tables[agent_id] = {
-                **base,
-                **given,
-                "screen": {**base.get("screen", {}), **given.get("screen", {})},
-            }
+                process = [*base.get("process", ()), *base.get("command", ())[:1]]
+                # A wrapper may need a terminal as its input, so its prompt is pasted.
+                base = base | {"process": process, "aliases": [], "prompt": "paste"}
+            screen = base.get("screen", {}) | given.get("screen", {})
+            tables[agent_id] = base | given | {"screen": screen}
         known = {agent_id: rows.build(agent_id, keys) for agent_id, keys in tables.items()}
     except (ValueError, msgspec.ValidationError) as error:
-        raise FleetError(
-            Code.BAD_INPUT,
-            f"the relay cannot use agents.toml: {error}",
-            "`orca-fleet hosts upgrade` may help.",
-        ) from None
-    for agent_id in own.rows:
-        _check_adapters(known[agent_id])
-    return known
-
-
-def _check_adapters(agent: Agent) -> None:
-    for key in adapters.ROW_KEYS:
+        problem = f"the relay cannot use agents.toml: {error}"
+        raise FleetError(Code.BAD_INPUT, problem, "`orca-fleet hosts upgrade` may help.") from None
+    for agent_id, key in itertools.product(own.rows, adapters.ROW_KEYS):
         allowed = [NO_ADAPTER, *adapters.names_for(key)]
-        if (name := getattr(agent, key)) not in allowed:
-            raise FleetError(
-                Code.BAD_INPUT,
-                f"agents.toml, in [{agent.id}]: `{key}` cannot be {name[:100]!r}",
-                f"Use one of {', '.join(allowed)}.",
-            )
+        if (name := getattr(known[agent_id], key)) not in allowed:
+            problem = f"agents.toml, in [{agent_id}]: `{key}` cannot be {name[:100]!r}"
+            raise FleetError(Code.BAD_INPUT, problem, f"Use one of {', '.join(allowed)}.")
+    return known
 
 
 def resolve(name: str, own: AgentRows) -> Agent:

@@ -5,16 +5,8 @@ from collections.abc import Mapping, Sequence
 
 # The argument that says most about a tool call, of those that it has.
 _MAIN_ARGUMENTS = (
-    "command",
-    "cmd",
-    "file_path",
-    "filePath",
-    "path",
-    "url",
-    "pattern",
-    "query",
-    "plan",
-    "description",
+    *("command", "cmd", "file_path", "filePath", "path", "url", "pattern", "query"),
+    *("plan", "description"),
 )
 
 

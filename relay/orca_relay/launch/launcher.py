@@ -8,6 +8,7 @@ confirm     waits for it to come up
 """
 
 import asyncio
+import json
 import os
 import secrets
 import shlex
@@ -17,7 +18,7 @@ from pathlib import Path
 
 from orca_machine.files.atomic import write_if_changed
 from orca_proto import names
-from orca_proto.agent import NO_ADAPTER, Agent, PromptMode
+from orca_proto.agent import NO_ADAPTER, Agent, PromptMode, Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agents_pb2 as wire
@@ -31,12 +32,11 @@ from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import spool
 from orca_relay.agents.status.agent_state import AgentState, LaunchState
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.agents.structured import stderr
 from orca_relay.agents.structured.session import dialect_of
 from orca_relay.agents.structured.state import SessionOptions
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
-from orca_relay.launch import modes, startup
+from orca_relay.launch import startup
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.paths import RelayPaths
 
@@ -56,10 +56,6 @@ class Launch:
     warning: str = ""
 
     @property
-    def wanted(self) -> wire.AgentIntent:
-        return self.intent.agent
-
-    @property
     def structured(self) -> bool:
         return self.mode == wire.MODE_STRUCTURED
 
@@ -69,22 +65,15 @@ class Launch:
         return overriding_variables(self.agent, self.account)
 
 
+@dataclass(eq=False)
 class Launcher:
-    def __init__(
-        self,
-        paths: RelayPaths,
-        login: LoginEnvironment,
-        statuses: Statuses,
-        agents: RunningAgents,
-        launched: Callable[[Job, Launch, Path], Awaitable[None]],
-    ) -> None:
-        """`launched` is called for each agent before it runs, and may refuse it."""
-        self._paths = paths
-        self._login = login
-        self._statuses = statuses
-        self._accounts = Accounts(paths)
-        self._agents = agents
-        self._launched = launched
+    paths: RelayPaths
+    login: LoginEnvironment
+    accounts: Accounts
+    statuses: Statuses
+    agents: RunningAgents
+    # Is called for each agent before it runs, and may refuse it.
+    launched: Callable[[Job, Launch, Path], Awaitable[None]]
 
     async def preflight(self, intent: Intent, variables: dict[str, str], refusal: str = "") -> Launch:
         wanted = intent.agent
@@ -103,17 +92,17 @@ class Launcher:
                 f"{agent.id} runs its tools without asking, and no way to make it ask is known",
                 "Add --yolo if that is what you want.",
             )
-        mode, downgrades = modes.decide(wanted, agent, refusal)
+        mode, downgrades = choose_mode(wanted, agent, refusal)
         can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks != NO_ADAPTER)
         if wanted.hibernate_after and (wanted.terminal or not can_resume):
             why = "in a reused terminal" if wanted.terminal else "as its conversation could not be resumed"
             raise FleetError(
                 Code.BAD_INPUT, f"{agent.id} cannot hibernate, {why}", "Leave --hibernate-after out."
             )
-        account = wanted.account or self._accounts.current(agent)
+        account = wanted.account or self.accounts.current(agent)
         # It may have been installed since the login environment was read.
         for refresh in (intent.refresh_env, True):
-            env = self._accounts.applied(agent, account, await self._login.get(refresh=refresh)) | variables
+            env = self.accounts.applied(agent, account, await self.login.get(refresh=refresh)) | variables
             if program := await asyncio.to_thread(registry.locate, agent, env):
                 shown = [names.shown(each[:200]) for each in intent.argv[:50]]
                 command = [Path(program).name, *agent.command[1:], *shown]
@@ -123,17 +112,22 @@ class Launcher:
         raise FleetError(
             Code.NOT_FOUND,
             f"{agent.id} is not installed: the login shell's PATH has no {needed}",
-            self._login.warning or "Install it there: an alias or a shell function cannot be run.",
+            self.login.warning or "Install it there: an alias or a shell function cannot be run.",
         )
 
     async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
         """Returns the command and the variables to add. The status is on disk before anything runs."""
-        agent, wanted, tracker = launch.agent, launch.wanted, self._statuses.of(job)
+        agent, wanted, tracker = launch.agent, launch.intent.agent, self.statuses.of(job)
         token, resumption = secrets.token_hex(16), wanted.resumption
         argv = [launch.program, *agent.command[1:]]
-        argv += modes.first_arguments(agent, launch.mode, resumption, cwd)
-        env = {spool.TOKEN_VARIABLE: token, **self._accounts.variables(agent, launch.account)}
-        login = None if launch.account == DEFAULT_ACCOUNT else await self._login.get()
+        if launch.structured:
+            argv += agent.structured
+        # These come before our options, as they may hold a subcommand.
+        if resumption.conversation and not (launch.structured and dialect_of(agent).TRAITS.resumes_by_call):
+            for each in agent.fork if resumption.fork else agent.resume:
+                argv.append(each.replace("{id}", resumption.conversation).replace("{folder}", str(cwd)))
+        env = {spool.TOKEN_VARIABLE: token, **self.accounts.variables(agent, launch.account)}
+        login = None if launch.account == DEFAULT_ACCOUNT else await self.login.get()
         for added in await asyncio.to_thread(self._options, job, launch, cwd, login):
             argv += added.arguments
             env |= added.env
@@ -148,8 +142,9 @@ class Launcher:
             options = SessionOptions(agent, str(cwd), resumption.conversation, resumption.fork, wanted.yolo)
             options.writable = str(job.folder / "reports") if record.task else ""
             options.cut = resumption.cut
-            await self._agents.open_session(job, options).begin(spool.token_hash(token), wanted.prompt)
-            argv = stderr.redirected(argv, job.folder)
+            session = self.agents.open_session(job, options)
+            await session.begin(spool.token_hash(token), wanted.prompt)
+            argv = session.with_stderr_apart(argv)
         else:
             bindings = await asyncio.to_thread(adapters.find(agent.keymap).key_bindings, launch.env, cwd)
             agent = bindings.applied_to(agent)
@@ -161,17 +156,17 @@ class Launcher:
                 arguments=list(map(line, launch.arguments)),
             )
             tracker.begin(status)
-            delivery = self._agents.open_terminal(job, agent).delivery
+            delivery = self.agents.open_terminal(job, agent).delivery
             argv = await self._with_prompt(job, delivery, launch, argv, env)
         await tracker.saved()
-        await self._launched(job, launch, cwd)
+        await self.launched(job, launch, cwd)
         return argv, env
 
     async def _with_prompt(
         self, job: Job, delivery: PromptDelivery, launch: Launch, argv: list[str], env: dict[str, str]
     ) -> list[str]:
         """Other users can read a command line, so only a row of the user's own puts a prompt there."""
-        agent, wanted = launch.agent, launch.wanted
+        agent, wanted = launch.agent, launch.intent.agent
         if not wanted.prompt:
             return argv
         message = prompt_text.guarded(wanted.prompt, agent)
@@ -200,8 +195,8 @@ class Launcher:
     async def confirm(self, job: Job, launch: Launch) -> FleetError | None:
         """Returns an error if the agent exited at once or is signed out."""
         if launch.structured:
-            return await startup.structured(self._agents.structured[job.record.id], launch.command)
-        driver = self._agents.in_terminals[job.record.id]
+            return await startup.structured(self.agents.structured[job.record.id], launch.command)
+        driver = self.agents.in_terminals[job.record.id]
         driver.terminal.tracker.watch()
         driver.delivery.start()
         return await startup.in_terminal(driver.terminal, launch.command, launch.env)
@@ -210,14 +205,14 @@ class Launcher:
         self, job: Job, launch: Launch, cwd: Path, login: dict[str, str] | None
     ) -> list[LaunchOptions]:
         """Blocks. What the agent's adapters add for hooks, trust and approval."""
-        agent, yolo = launch.agent, launch.wanted.yolo
+        agent, yolo = launch.agent, launch.intent.agent.yolo
         (job.folder / "hooks").mkdir(exist_ok=True)
         if job.record.task:
             (job.folder / "reports").mkdir(exist_ok=True)
-        cli = shlex.quote(str(self._paths.cli))
+        cli = shlex.quote(str(self.paths.cli))
         context = LaunchContext(
             # A structured session needs no hooks, but the permissions that are set along with them.
-            hook_program=Path("true") if launch.structured else spool.command_path(self._paths),
+            hook_program=Path("true") if launch.structured else spool.command_path(self.paths),
             job_folder=job.folder,
             cwd=cwd,
             env=launch.env,
@@ -244,3 +239,36 @@ class Launcher:
         elif not by_protocol:
             options.append(LaunchOptions(list(agent.yolo), agent.yolo_env))
         return options
+
+
+def _needs_terminal(wanted: wire.AgentIntent, agent: Agent) -> str:
+    own = json.loads(wanted.rows.rows.get(agent.id, "{}"))
+    if wanted.terminal:
+        return "a reused terminal stays a terminal"
+    if agent.protocol is Protocol.NONE:
+        return f"{agent.id} speaks no protocol that is known"
+    if "command" in own and "protocol" not in own:
+        return f"agents.toml gives {agent.id} a custom command, and no `protocol` with it"
+    return "a draft needs an input box" if wanted.draft else ""
+
+
+def choose_mode(
+    wanted: wire.AgentIntent, agent: Agent, refusal: str = ""
+) -> tuple[wire.Mode.ValueType, list[wire.Downgrade]]:
+    """Returns the mode, and the preferences that this host cannot meet. None of those stops the launch.
+
+    `refusal` is what the agent said to a first try at its protocol.
+    """
+    mode, downgrades = wanted.prefer, []
+    if mode == wire.MODE_STRUCTURED and (reason := refusal or _needs_terminal(wanted, agent)):
+        mode = wire.MODE_TERMINAL
+        downgrades.append(wire.Downgrade(wanted="structured", given="terminal", reason=reason))
+    can_bypass = agent.yolo or agent.yolo_env or agent.asking or agent.asking_env or agent.never_asks
+    if wanted.yolo and not can_bypass:
+        reason = (
+            f"no way to bypass the permissions of {agent.id} is known; `yolo` in agents.toml can give one"
+        )
+        downgrades.append(wire.Downgrade(wanted="yolo", given="asking", reason=reason))
+    elif wanted.yolo and agent.yolo_limit:
+        downgrades.append(wire.Downgrade(wanted="yolo", given="partial", reason=agent.yolo_limit))
+    return mode, downgrades

@@ -6,7 +6,6 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents import registry
 from orca_relay.agents.delivery.agent_terminal import AgentTerminal
-from orca_relay.agents.delivery.driver import Driver
 from orca_relay.agents.delivery.terminal_driver import TerminalDriver
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured.chat import Chat
@@ -45,7 +44,7 @@ class RunningAgents:
             return False
         return True
 
-    def driver(self, job: Job) -> Driver:
+    def driver(self, job: Job) -> TerminalDriver | Session:
         name = job.record.name
         if job.record.structured and not job.removed:
             return self._session(job)

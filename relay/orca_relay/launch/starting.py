@@ -7,6 +7,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from pathlib import Path
 
 from orca_machine.daemon.service import INHERITED_DESCRIPTOR_LIMIT
@@ -40,48 +41,38 @@ _COMMAND_SHOWN = 2000
 _HOLDER_SECONDS = 30.0
 
 
+@dataclass(eq=False)
 class Starter:
-    def __init__(
-        self,
-        paths: RelayPaths,
-        store: Store,
-        requests: Requests,
-        jobs: Jobs,
-        worktrees: Worktrees,
-        login: LoginEnvironment,
-        zygote: Zygote,
-        launcher: Launcher,
-    ) -> None:
-        self._paths = paths
-        self._store = store
-        self._requests = requests
-        self._jobs = jobs
-        self._worktrees = worktrees
-        self._login = login
-        self._zygote = zygote
-        self._launcher = launcher
+    paths: RelayPaths
+    store: Store
+    requests: Requests
+    jobs: Jobs
+    worktrees: Worktrees
+    login: LoginEnvironment
+    zygote: Zygote
+    launcher: Launcher
 
     async def start(self, request: StartJobRequest) -> Receipt:
         if not names.is_job_id(request.job):
             raise FleetError(Code.BAD_INPUT, f"{request.job!r} is not a job id")
-        if not self._jobs.find(request.job):
-            await workspace.check_code(request.intent, self._worktrees)
+        if not self.jobs.find(request.job):
+            await workspace.check_code(request.intent, self.worktrees)
         payload = StartJobRequest()
         payload.CopyFrom(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
         repository_settings.leave_out(payload.intent.new_worktree)
         try:
-            return await self._requests.once(request.job, payload, lambda row: self._admit(request, row))
+            return await self.requests.once(request.job, payload, lambda row: self._admit(request, row))
         except Interrupted:
             return await self._after_restart(request)
 
     async def _after_restart(self, request: StartJobRequest) -> Receipt:
-        if job := self._jobs.find(request.job):
+        if job := self.jobs.find(request.job):
             await job.changes.until(lambda: not job.starting)
             if not job.removed and not job.started and not job.exited:
                 raise _unconfirmed(job)
             if not job.removed:
-                return self._jobs.receipt(job)
+                return self.jobs.receipt(job)
         raise FleetError(
             Code.FAILED,
             f"the relay restarted while it was starting {request.name}, and the job is not there now",
@@ -93,7 +84,7 @@ class Starter:
     ) -> Awaitable[Receipt]:
         intent = request.intent
         name = names.check_name(request.name, "job")
-        if self._jobs.has_name(name):
+        if self.jobs.has_name(name):
             raise FleetError(
                 Code.NAME_TAKEN, f"the host already has a job named {name}", "Choose another --name."
             )
@@ -101,13 +92,13 @@ class Starter:
             raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`.")
         if any(b"\0" in argument for argument in intent.argv):
             raise FleetError(Code.BAD_INPUT, "an argument holds a NUL byte, which no program can be given")
-        space.check_floor(self._paths.state)
-        self._jobs.check_room()
+        space.check_floor(self.paths.state)
+        self.jobs.check_room()
         record = JobRecord(
             id=request.job,
             name=name,
             agent=intent.agent.agent,
-            command=_abridged(intent) or [self._login.shell],
+            command=_abridged(intent) or [self.login.shell],
             tty=intent.tty,
             shell=intent.shell,
             unnamed=request.unnamed and not intent.agent.agent,  # an agent may be resumed in its worktree
@@ -117,20 +108,18 @@ class Starter:
             phase=PHASE_STARTING,
             evidence="it is starting",
         )
-        return self._run(self._jobs.add(record), request, request_row, refusal)
+        return self._run(self.jobs.add(record), request, request_row, refusal)
 
     async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
         intent = request.intent
         notices: list[str] = []
         try:
-            await self._store.write(request_row, job_row(job))
+            await self.store.write(request_row, job_row(job))
             variables = await self._variables(intent)
             launch = None
             if intent.agent.agent:
-                launch = await self._launcher.preflight(intent, variables, refusal)
-            cwd = await workspace.prepare(
-                job, request, variables, self._jobs, self._worktrees, notices.append
-            )
+                launch = await self.launcher.preflight(intent, variables, refusal)
+            cwd = await workspace.prepare(job, request, variables, self.jobs, self.worktrees, notices.append)
             if subfolder := intent.agent.resumption.subfolder:
                 cwd /= os.fsdecode(subfolder)
                 job.record.cwd = names.shown(bytes(cwd))
@@ -139,35 +128,35 @@ class Starter:
             added: dict[str, str] = {}
             if launch:
                 job.record.command[:] = launch.command
-                argv, added = await self._launcher.prepare(job, launch, cwd)
+                argv, added = await self.launcher.prepare(job, launch, cwd)
             fixed = ("HOME", *launch.agent.account_variables) if launch else ()
             project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
             hidden = launch.hidden if launch else []
             spec = await self._spec(job, intent, argv, project, variables | added, hidden)
-            await self._store.write(job_row(job))
+            await self.store.write(job_row(job))
         except Exception:
-            await self._jobs.drop(job)
+            await self.jobs.drop(job)
             raise
         await self._start_holder(job, spec)
-        if launch and (failure := await self._launcher.confirm(job, launch)):
+        if launch and (failure := await self.launcher.confirm(job, launch)):
             await job.stop(0)
-            await self._jobs.drop(job, ran=not isinstance(failure, Refused))
+            await self.jobs.drop(job, ran=not isinstance(failure, Refused))
             if isinstance(failure, Refused) and not intent.agent.HasField("resumption"):
                 return await self._admit(request, request_row, failure.message)
             raise failure
-        notices += [self._login.warning, launch.warning if launch else ""]
-        return self._jobs.receipt(job, *dict.fromkeys(notices))
+        notices += [self.login.warning, launch.warning if launch else ""]
+        return self.jobs.receipt(job, *dict.fromkeys(notices))
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """The caller's variables. A shell that is opened beside a job also gets that job's."""
         inherited = (
-            await self._jobs.get(intent.beside_job).read_start_file("env") if intent.beside_job else b""
+            await self.jobs.get(intent.beside_job).read_start_file("env") if intent.beside_job else b""
         )
         return environment.decode(inherited) | environment.requested(intent.env)
 
     def _trusted(self, cwd: Path) -> list[Path]:
-        top = self._paths.worktrees
-        worktree = self._worktrees.named(cwd.relative_to(top).parts[0]) if top in cwd.parents else None
+        top = self.paths.worktrees
+        worktree = self.worktrees.named(cwd.relative_to(top).parts[0]) if top in cwd.parents else None
         return project_env.trusted_by_us(worktree.path, worktree.git_folder) if worktree else []
 
     async def _spec(
@@ -180,19 +169,19 @@ class Starter:
         hidden: list[str],
     ) -> Spec:
         cwd = project.folder
-        command = argv[0] if argv else self._login.shell
+        command = argv[0] if argv else self.login.shell
         ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
         ours[job_variables.REPORTS] = str(job.folder / "reports")
         if intent.HasField("control"):
-            ours[job_variables.SOCKET] = str(self._paths.control_socket(job.record.id))
+            ours[job_variables.SOCKET] = str(self.paths.control_socket(job.record.id))
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env and not intent.agent.agent, True):
-            env = await self._login.get(refresh=refresh) | ours
+            env = await self.login.get(refresh=refresh) | ours
             if argv:  # an interactive shell has the user's own hooks for that
                 env = await project.applied(env)
             env = {name: value for name, value in env.items() if name not in hidden}
-            env = environment.with_cli(env | terminal | variables | ours, self._paths.bin)
+            env = environment.with_cli(env | terminal | variables | ours, self.paths.bin)
             if program := await asyncio.to_thread(_find_program, command, cwd, env):
                 break
         else:
@@ -211,12 +200,12 @@ class Starter:
             log_limit=_UNTRIMMED if job.record.structured else intent.log_limit or DEFAULT_LOG_LIMIT,
             descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
             memory_limit=intent.memory_limit,
-            umask=self._login.umask,
+            umask=self.login.umask,
         )
 
     async def _start_holder(self, job: Job, spec: Spec) -> None:
         try:
-            job.follow(await self._zygote.fork(spec))
+            job.follow(await self.zygote.fork(spec))
             await job.changes.until(lambda: not job.starting or not job.has_holder, _HOLDER_SECONDS)
         finally:
             reason = await self._settled(job) if job.starting else None
@@ -224,7 +213,7 @@ class Starter:
             raise FleetError(Code.FAILED, f"cannot run {names.shown(os.fsencode(spec.program))}: {reason}")
 
     async def _settled(self, job: Job) -> str | None:
-        settling = self._jobs.settle(job)
+        settling = self.jobs.settle(job)
         await asyncio.wait([settling], timeout=_HOLDER_SECONDS)
         if not settling.done():
             raise _unconfirmed(job)

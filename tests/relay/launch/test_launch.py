@@ -13,7 +13,7 @@ from orca_proto.v1.agents_pb2 import AgentIntent, AgentRows
 from orca_relay.agents import adapters, registry
 from orca_relay.agents.adapters.base import LaunchContext
 from orca_relay.agents.delivery import prompt_text
-from orca_relay.launch import modes
+from orca_relay.launch.launcher import choose_mode
 from tests.lab.agents import NAMES
 from tests.lab.fakes import PROGRAM
 from tests.lab.waiting import eventually
@@ -127,7 +127,7 @@ def test_an_agent_that_approves_by_default_is_made_to_ask_or_needs_yolo():
     short = {
         name: [each.given for each in downgrades]
         for name, agent in BUILT_IN.items()
-        if (downgrades := modes.decide(AgentIntent(yolo=True), agent)[1])
+        if (downgrades := choose_mode(AgentIntent(yolo=True), agent)[1])
     }
     assert short == {"aider": ["partial"], "codebuddy": ["partial"]}
 

@@ -20,9 +20,8 @@ class Auggie(Adapter):
     def require_approval(self, agent: Agent, env: Env, cwd: Path) -> LaunchOptions:
         if not agent.asking:
             return super().require_approval(agent, env, cwd)
-        configs = [
-            settings.read(top / name) for top in (settings.home(env), cwd, *cwd.parents) for name in _FILES
-        ]
+        folders = (settings.home(env), cwd, *cwd.parents)
+        configs = [settings.read(folder / name) for folder in folders for name in _FILES]
         rules = [_rule(each) for config in configs for each in as_list(lookup(config, "toolPermissions"))]
         for server in (name for config in configs for name in as_dict(lookup(config, "mcpServers"))):
             if not any(rule.tool.endswith(f"_{server}") for rule in rules):

@@ -39,7 +39,7 @@ from orca_relay.agents.reports import Report, Subagent
 from orca_relay.agents.shown_text import first_items, line
 from orca_relay.agents.transcripts import lines, store
 
-_EVENTS = [name for name in hooks.EVENTS if name not in ("PermissionReplied", "Interrupt")]
+_EVENTS = (*hooks.COMMON_EVENTS, "PostToolUseFailure", "StopFailure")
 _MODES_THAT_ASK = ("default", "manual", "plan", "dontAsk")
 _TOOLS_THAT_ACT = {"Bash", "Edit", "Write", "MultiEdit", "NotebookEdit", "WebFetch"}
 # It holds its lock for milliseconds, and takes one older than this for abandoned.

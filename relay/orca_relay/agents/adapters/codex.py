@@ -32,9 +32,7 @@ from orca_relay.agents.json_values import (
 )
 from orca_relay.agents.transcripts import store
 
-_EVENTS = [
-    name for name in hooks.EVENTS if name not in ("PermissionReplied", "PostToolUseFailure", "StopFailure")
-]
+_EVENTS = (*hooks.COMMON_EVENTS, "Interrupt")
 # For each setting, its default in a trusted folder, and the values that grant more.
 _GRANTS = {
     "approval_policy": ("on-request", ("never", "on-failure")),

@@ -82,9 +82,8 @@ class MimoCode(_Fork):
         """It also starts those of Claude Code."""
         yield from super()._mcp_servers(configs, env, cwd)
         for folder in (settings.home(env), cwd):
-            yield from as_dict(
-                lookup(decode_object(settings.read_text(folder / ".claude.json")), "mcpServers")
-            )
+            config = decode_object(settings.read_text(folder / ".claude.json"))
+            yield from as_dict(lookup(config, "mcpServers"))
 
 
 class OpenCode2(_Fork):

@@ -19,6 +19,7 @@ import msgspec
 
 from orca_machine.files import atomic, disk
 from orca_proto.errors import Code, FleetError
+from orca_proto.plurals import count
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.v1 import agents_pb2 as wire
 from orca_relay.agents.status.agent_state import AgentState, Prompt
@@ -74,6 +75,15 @@ def failure(prompt: Prompt, name: str) -> FleetError | None:
     else:
         hint = f"`orca-fleet screen {name}` shows what it is doing, and {retry} tries again."
     return FleetError(Code.NOT_DELIVERED, f"the prompt was not delivered to {name}: {prompt.reason}", hint)
+
+
+def dropped_notice(dropped: int, name: str) -> str:
+    return f"the interrupt dropped {count(dropped, 'queued prompt')} of {name}" if dropped else ""
+
+
+def interrupt_unconfirmed(name: str, notice: str, verb: str) -> FleetError:
+    message = "; ".join(filter(None, [f"{name} has not shown that its turn has ended", notice]))
+    return FleetError(Code.UNCONFIRMED, message, f"`orca-fleet {verb} {name}` shows what it is doing.")
 
 
 class PromptStore:

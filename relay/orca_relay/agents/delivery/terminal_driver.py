@@ -6,7 +6,7 @@ from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents.delivery import driver
+from orca_relay.agents.delivery import prompt_store
 from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, QUIET_SECONDS, AgentTerminal, View
 from orca_relay.agents.delivery.answering import Answer
 from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
@@ -21,6 +21,8 @@ _ESCAPE = "\x1b"
 
 
 class TerminalDriver:
+    """A structured Session has the same calls. Those that return a string return a notice, if any."""
+
     def __init__(self, terminal: AgentTerminal, tasks: Tasks) -> None:
         self.terminal = terminal
         self.delivery = PromptDelivery(terminal, tasks)
@@ -28,12 +30,14 @@ class TerminalDriver:
         self._keys = asyncio.Lock()
 
     async def queue(self, text: str, prompt_id: str = "") -> Prompt:
+        """Returns once the prompt is on disk. If one with that id is still queued, it keeps its place."""
         self.terminal.check_running()
         prompt = await self.delivery.queue(text, prompt_id=prompt_id)
         self.delivery.start()
         return prompt
 
     async def prompt(self, text: str, prompt_id: str = "") -> str:
+        """Returns once the prompt has been delivered, or is queued behind something that may take long."""
         await self.delivery.await_receipt(await self.queue(text, prompt_id))
         return ""
 
@@ -52,7 +56,7 @@ class TerminalDriver:
 
     async def interrupt(self, request_id: str) -> str:
         terminal, status = self.terminal, self._status
-        notice = driver.dropped_notice(self.delivery.drop_queued(), terminal.name)
+        notice = prompt_store.dropped_notice(self.delivery.drop_queued(), terminal.name)
         async with self._keys:
             before = await terminal.look_after(
                 lambda _: status.asks or not status.delivery.owes_turn, _INTERRUPT_SECONDS
@@ -68,7 +72,7 @@ class TerminalDriver:
                 await self._interrupt_again(request_id, before)
             after = await terminal.look_after(self._has_stopped, _INTERRUPT_SECONDS)
             if not self._has_stopped(after) and not self._is_at_rest(after):
-                raise driver.interrupt_unconfirmed(terminal.name, notice, "screen")
+                raise prompt_store.interrupt_unconfirmed(terminal.name, notice, "screen")
             # Claude Code puts an unanswered prompt back in the box, where it would pass for a draft.
             if after.shows_draft and not had_draft and terminal.tracker.pressed_at == pressed_at:
                 await terminal.write(keyboard.CTRL_C, request_id, "clear")

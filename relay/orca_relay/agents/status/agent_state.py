@@ -76,7 +76,7 @@ class Ask(msgspec.Struct, kw_only=True):
     id: str = ""
     source: int
     kind: AskKind
-    text: str
+    text: str = ""
     options: list[str] = []
     key: str = ""
     actor: str = ""

@@ -100,9 +100,8 @@ def _await_end(status: AgentState, report: Report) -> None:
 def confirm_end(status: AgentState, at: float) -> None:
     """The agent takes input again, after the hook for its turn's end."""
     event, background = status.rules.end_event, tuple(status.background)
-    end_turn(
-        status, Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=event, background=background)
-    )
+    report = Report(kind=Kind.END, source=wire.SOURCE_HOOK, at=at, event=event, background=background)
+    end_turn(status, report)
 
 
 def _tool(status: AgentState, report: Report) -> None:
@@ -240,9 +239,8 @@ def start_turn(status: AgentState, report: Report) -> None:
         status.prompt = report.text or status.prompt
     if report.text and launch.arguments:
         if not status.delivery.has_entered_any:
-            launch.prompt_argument = next(
-                (each for each in launch.arguments if _holds(each, report.text)), ""
-            )
+            matching = (each for each in launch.arguments if _holds(each, report.text))
+            launch.prompt_argument = next(matching, "")
         launch.arguments = []
     status.turns += 1
     status.turn = Change(STATE_WORKING, report.at, report.source, _reason("a turn began", report))

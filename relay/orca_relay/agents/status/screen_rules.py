@@ -35,9 +35,8 @@ _SUBJECT_LENGTH = 30
 def declines(status: AgentState, parsed: ParsedScreen, still: float) -> bool:
     """Whether to press Escape now."""
     tries = status.screen.declined
-    return (
-        _is_declining(status, parsed) and tries < len(_DECLINE_SECONDS) and still >= _DECLINE_SECONDS[tries]
-    )
+    is_due = tries < len(_DECLINE_SECONDS) and still >= _DECLINE_SECONDS[tries]
+    return is_due and _is_declining(status, parsed)
 
 
 def _is_declining(status: AgentState, parsed: ParsedScreen) -> bool:
@@ -97,9 +96,8 @@ def _unknown_seconds(status: AgentState, parsed: ParsedScreen) -> float:
     if not status.knows_input_box:
         # It may be working quietly on a prompt that it has taken.
         is_starting &= not status.asks and not status.delivery.has_entered_any
-    has_left_box = (
-        status.knows_input_box and status.screen.saw_composer and program is not ProgramState.WORKING
-    )
+    had_box = status.knows_input_box and status.screen.saw_composer
+    has_left_box = had_box and program is not ProgramState.WORKING
     if not is_starting and not has_left_box:
         return math.inf
     return LOST_SECONDS if parsed.unknown else BLANK_SECONDS
@@ -123,9 +121,7 @@ def _dialogs(status: AgentState, parsed: ParsedScreen, still: float) -> None:
     if not status.asks:
         if status.screen.dialog == before and still < _UNSHOWN_SECONDS:
             return  # its answer has been reported, and it is about to go
-        found = memory.unshown or rules.new_ask(
-            status, Ask(source=SOURCE_SCREEN, kind=AskKind.DIALOG, text="")
-        )
+        found = memory.unshown or rules.new_ask(status, Ask(source=SOURCE_SCREEN, kind=AskKind.DIALOG))
         status.asks, memory.unshown = [found], None
     if not status.asks[0].seen_as:
         # Hooks that run at once report in another order than the dialogs come in.

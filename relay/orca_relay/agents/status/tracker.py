@@ -19,16 +19,8 @@ from orca_proto.v1.model_pb2 import Screen
 from orca_relay.agents import adapters
 from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.reports import Report
-from orca_relay.agents.status import (
-    agent_state,
-    keyboard,
-    rules,
-    screen_parser,
-    screen_rules,
-    sequences,
-    spool,
-)
-from orca_relay.agents.status.agent_state import AgentState, MayEnd, ReadPosition, to_wire
+from orca_relay.agents.status import keyboard, rules, screen_parser, screen_rules, sequences, spool
+from orca_relay.agents.status.agent_state import AgentState, MayEnd, ReadPosition, encode, to_wire
 from orca_relay.agents.status.screen_parser import ParsedScreen
 from orca_relay.jobs.job import Job
 from orca_relay.store.store import Store, upsert
@@ -124,12 +116,8 @@ class Tracker(Observer):
     def _apply_hook(self, name: str) -> None:
         """After the output that came before it. A hook of another launch is ignored."""
         entry, agent = spool.read(self.spool, name), self.status.agent
-        if (
-            entry
-            and agent
-            and entry.token_hash == self.status.launch.token_hash
-            and entry.adapter == agent.hooks
-        ):
+        is_this_launch = entry and entry.token_hash == self.status.launch.token_hash
+        if entry and agent and is_this_launch and entry.adapter == agent.hooks:
             self._scan(min(entry.offset, self._output.end))
             payload = decode_object(entry.payload) or {}
             self._take(adapters.find(entry.adapter).read_hook(payload, entry.at))
@@ -142,9 +130,8 @@ class Tracker(Observer):
             return
         if not status.asks:  # otherwise they went to a dialog
             self.pressed_at, status.screen.typed = time.monotonic(), effect.typed
-        if effect.interrupts or (
-            status.agent and keys.decode(errors="replace") in status.agent.interrupt_keys
-        ):
+        is_own_key = status.agent and keys.decode(errors="replace") in status.agent.interrupt_keys
+        if effect.interrupts or is_own_key:
             self.expect_interrupt()
         elif effect.enters and status.interrupted:
             status.rules.may_end = MayEnd.ENTERED
@@ -163,11 +150,8 @@ class Tracker(Observer):
             self.catch_up()
             self._scan(self._output.end)
             record = self.job.record
-            if (
-                self.status.rules.may_end is MayEnd.REPORTED
-                and record.HasField("exit_code")
-                and record.exit_code == 0
-            ):
+            succeeded = record.HasField("exit_code") and record.exit_code == 0
+            if succeeded and self.status.rules.may_end is MayEnd.REPORTED:
                 rules.confirm_end(self.status, record.exited_at)
             rules.agent_gone(self.status, record.exited_at or record.exited_before or time.time())
             if not self.job.exited:  # it ran in a shell, which goes on
@@ -213,7 +197,7 @@ class Tracker(Observer):
     async def _save(self) -> None:
         while self._unsaved and not self.job.removed:
             self._unsaved, self._saved = False, self._fingerprint()
-            applied, encoded = self.status.position.applied, agent_state.encode(self.status)
+            applied, encoded = self.status.position.applied, encode(self.status)
             try:
                 await self._store.write(upsert("statuses", job=self.job.record.id, row=encoded))
             except OSError as error:
@@ -260,10 +244,8 @@ class Tracker(Observer):
         job, last, since = self.job, ParsedScreen(), time.monotonic()
         await job.changes.until(lambda: not job.starting)
         while self.status is status and not status.gone and not job.removed:
-            if (
-                status.launch.process_in_shell
-                and processes.examine(Identity(*status.launch.process_in_shell)).proves_exit
-            ):
+            in_shell = status.launch.process_in_shell
+            if in_shell and processes.examine(Identity(*in_shell)).proves_exit:
                 self.end()
                 break
             end = self._output.end
@@ -273,23 +255,23 @@ class Tracker(Observer):
                 last, since = seen, now
             still = now - max(since, self.reported_at)
             if screen_rules.declines(status, seen, still) and self._output.end == end:
-                status.screen.declined, self.reported_at, still = status.screen.declined + 1, now, 0
+                status.screen.declined += 1
+                self.reported_at, still = now, 0
                 job.terminal.type(b"\x1b")
             screen_rules.observe(status, seen, still, time.time())
             self.changed()
             await asyncio.sleep(_LOOK_SECONDS)
             if still > screen_rules.LOST_SECONDS:
+                is_blank = seen.unknown == "" and still < screen_rules.BLANK_SECONDS
+                seconds = screen_rules.LOST_SECONDS if is_blank else None
                 await self._sleep_until_change(
-                    end, is_blank=seen.unknown == "" and still < screen_rules.BLANK_SECONDS
+                    end, _IN_SHELL_SECONDS if status.launch.process_in_shell else seconds
                 )
 
-    async def _sleep_until_change(self, end: int, *, is_blank: bool) -> None:
+    async def _sleep_until_change(self, end: int, seconds: float | None) -> None:
         reported_at = self.reported_at
 
         def has_changed() -> bool:
             return self._output.end > end or self._output.final or self.reported_at > reported_at
 
-        seconds = screen_rules.LOST_SECONDS if is_blank else None
-        await self._output.changes.until(
-            has_changed, _IN_SHELL_SECONDS if self.status.launch.process_in_shell else seconds
-        )
+        await self._output.changes.until(has_changed, seconds)

@@ -18,14 +18,14 @@ from orca_proto import request_ids
 from orca_proto.agent import Agent, Protocol
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
-from orca_relay.agents.delivery import choices, driver, prompt_store
+from orca_relay.agents.delivery import choices, prompt_store
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.events import Event, Kind, damage, notice
 from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status.agent_state import AgentState, Prompt
 from orca_relay.agents.status.tracker import Tracker
-from orca_relay.agents.structured import acp, app_server, dialect, state, stderr, stream_json
+from orca_relay.agents.structured import acp, app_server, dialect, state, stream_json
 from orca_relay.agents.structured.chat import Chat
 from orca_relay.agents.structured.dialect import Dialect
 from orca_relay.agents.structured.journal import Journal, Step
@@ -52,6 +52,9 @@ _RETRY_SECONDS = 0.5
 _PIECE = 1 << 20
 # Nothing announces a line of standard error, so it is looked for this often.
 _STDERR_SECONDS = 2.0
+# Of standard error, this much is read at once. A longer line is taken for several.
+_STDERR_BYTES = 64 << 10
+_NOTICE_LIMIT = 1000
 # The events that can close a prompt.
 _CLOSING = frozenset({Kind.DROPPED, Kind.TURN, Kind.TURN_END, Kind.EXITED})
 
@@ -70,6 +73,7 @@ class Session(Observer):
         self._journal = Journal(self.job.folder)
         self._store = PromptStore(self.job.folder)
         self._output = self.job.terminal.output
+        self._stderr = self.job.folder / "stderr"
         self._unread = bytearray()
         self._scanned = 0
 
@@ -91,6 +95,11 @@ class Session(Observer):
             await self._enqueue(prompt, prompt_store.new_id())
         await asyncio.to_thread(self._journal.sync)
         self._follow()
+
+    def with_stderr_apart(self, argv: list[str]) -> list[str]:
+        """On the protocol's pipe, a line of standard error could land inside a long message."""
+        self._stderr.touch(0o600)
+        return ["/bin/sh", "-c", 'exec "$@" 2>>"$0"', str(self._stderr), *argv]
 
     def adopt(self) -> None:
         """Rebuilds everything from the journal, and takes in what the agent said while no relay ran."""
@@ -176,7 +185,7 @@ class Session(Observer):
         self._check_running()
         name, now = self.job.record.name, self.state
         dropped = [Event(Kind.DROPPED, "an interrupt dropped it", key=key) for key in now.queue]
-        dropped_notice = driver.dropped_notice(len(dropped), name)
+        dropped_notice = prompt_store.dropped_notice(len(dropped), name)
         self._record(dropped)
         await self._wait_for(lambda: now.turn or not now.busy)
         if not now.busy:
@@ -184,7 +193,7 @@ class Session(Observer):
         turns = now.status.turns
         self._record([Event(Kind.INTERRUPTED), *self._dialect.interrupt(now)])
         if not await self._wait_for(lambda: not now.busy or now.status.turns > turns):
-            raise driver.interrupt_unconfirmed(name, dropped_notice, "show")
+            raise prompt_store.interrupt_unconfirmed(name, dropped_notice, "show")
         return dropped_notice
 
     def _store_queue(self) -> None:
@@ -262,12 +271,22 @@ class Session(Observer):
         message = decode_object(brace + rest)
         if message is None or (before and not message.keys() & {"type", "method", "id"}):
             before, message = raw, None
-        said = line(before.decode(errors="replace"), 1000)
+        said = line(before.decode(errors="replace"), _NOTICE_LIMIT)
         events = self._dialect.read(self.state, message) if message else []
         return [notice(said), *events] if said else events
 
     def _read_stderr(self, *, final: bool = False) -> bool:
-        if found := stderr.read(self.job.folder, self.state.stderr_offset, final=final):
+        """Records the next lines, each with its end's offset as `data`. Half a line waits until `final`."""
+        found: list[Event] = []
+        with contextlib.suppress(FileNotFoundError), self._stderr.open("rb") as file:
+            start = file.seek(self.state.stderr_offset)
+            while file.tell() - start < _STDERR_BYTES or not found:
+                raw = file.readline(_STDERR_BYTES)
+                if not raw or not (final or raw.endswith(b"\n") or len(raw) == _STDERR_BYTES):
+                    break
+                if said := line(raw.decode(errors="replace"), _NOTICE_LIMIT):
+                    found.append(Event(Kind.NOTICE, said, "system", data=str(file.tell())))
+        if found:
             self._record(found)
         return bool(found)
 
@@ -318,7 +337,8 @@ class Session(Observer):
         try:
             while not now.status.gone and self._scanned < self._output.end:
                 self._read()
-            end = stderr.size(self.job.folder)  # what it left running may write on
+            # What it left running may write on.
+            end = self._stderr.stat().st_size if self._stderr.exists() else 0
             while not now.status.gone and now.stderr_offset < end and self._read_stderr(final=True):
                 pass
             if not now.status.gone:

@@ -9,19 +9,21 @@ from orca_relay.agents.json_values import Json, as_dict
 from orca_relay.agents.reports import AskKind, Details, Kind, Report, Subagent
 from orca_relay.agents.shown_text import conversation_id, first_items, line, paragraphs, question
 
-EVENTS = {
+COMMON_EVENTS = {
     "SessionStart": Kind.READY,
     "UserPromptSubmit": Kind.TURN,
     "PreToolUse": Kind.TOOL,
     "PermissionRequest": Kind.ASK,
-    "PermissionReplied": Kind.ASK_END,
     "PostToolUse": Kind.TOOL_END,
-    "PostToolUseFailure": Kind.TOOL_END,
     "Stop": Kind.END,
-    "StopFailure": Kind.FAILURE,
-    "Interrupt": Kind.INTERRUPT,
     "SubagentStart": Kind.SUBAGENT,
     "SubagentStop": Kind.SUBAGENT_END,
+}
+EVENTS = COMMON_EVENTS | {
+    "PermissionReplied": Kind.ASK_END,
+    "PostToolUseFailure": Kind.TOOL_END,
+    "StopFailure": Kind.FAILURE,
+    "Interrupt": Kind.INTERRUPT,
 }
 # Enough of an argument to tell one call from another.
 _KEY_LIMIT = 2000
