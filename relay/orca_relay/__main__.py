@@ -53,15 +53,13 @@ def main() -> None:
     if verb in ("bridge", "take-over", "restart"):
         os.environ[login_session.BY_LINK_VARIABLE] = "1"
     try:
-        if verb == "start":
+        if verb in ("start", "bridge"):
             handover.start(supervisor)
             _say_started(paths)
-        elif verb == "bridge":
-            from orca_relay.link import bridge
+            if verb == "bridge":
+                from orca_relay.link import bridge
 
-            handover.start(supervisor)
-            _say_started(paths)
-            bridge.run(paths)
+                bridge.run(paths)
         elif verb in ("take-over", "restart"):
             force = verb == "restart"
             replaced = handover.take_over(

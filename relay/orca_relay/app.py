@@ -7,7 +7,7 @@ from functools import partial
 
 from orca_machine.daemon import inheritance, lifecycle, machines, service
 from orca_machine.daemon.service import Step, Tasks
-from orca_proto import PROTOCOL, VERSION, rpc
+from orca_proto import PROTOCOL, VERSION, attach_channel, rpc
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.alerts_pb2_grpc import add_RelayAlertsServicer_to_server
 from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_RelayWorktreesServicer_to_server
@@ -16,13 +16,12 @@ from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_RelayServicer_to_server
 from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
-from orca_relay.admin import maintenance, recovery, ssh_agent, vitals
+from orca_relay.admin import health, maintenance, recovery
 from orca_relay.admin.shutdown_checks import ShutdownChecks
 from orca_relay.agents import adapters
 from orca_relay.agents.accounts import Accounts
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts.alerts import Alerts
-from orca_relay.api import attach_channel
 from orca_relay.api.admin import AdminServicer
 from orca_relay.api.agents import AgentsServicer
 from orca_relay.api.alerts import AlertsServicer
@@ -93,8 +92,8 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
         pid=os.getpid(),
         attach_socket=str(paths.attach_socket),
     )
-    update_ssh_agent = partial(ssh_agent.update_symlink, paths.ssh_agent, login)
-    links = Links(welcome, feed, partial(vitals.read, paths.state, tasks), update_ssh_agent)
+    update_ssh_agent = partial(maintenance.update_ssh_agent, paths.ssh_agent, login)
+    links = Links(welcome, feed, partial(health.vitals, paths.state, tasks), update_ssh_agent)
     if not is_checked:  # ahead of all other work that waits for the first link
         tasks.retry("checking the database", partial(_check_database, paths, store, links))
 
@@ -141,9 +140,10 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.retry("tidying the queue", queue.tidy)
 
     # Serve.
+    job_calls = JobsServicer(links, tasks, requests, jobs, starter, agents)
     code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, worktree_operations)
     servicers: dict[Callable[..., None], object] = {
-        add_RelayServicer_to_server: JobsServicer(links, tasks, requests, jobs, starter, agents),
+        add_RelayServicer_to_server: job_calls,
         add_RelayAgentsServicer_to_server: AgentsServicer(
             links, tasks, store, requests, login, accounts, jobs, statuses, agents, launcher, prompts, resumer
         ),
@@ -160,7 +160,9 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
             links, tasks, queue, outbox, runner, results, ControlSockets(paths, tasks, jobs)
         ),
     }
-    attach_server = await attach_channel.listen(paths.attach_socket, links, jobs, tasks)
+    attach_server = await asyncio.start_unix_server(
+        job_calls.accept_attach_channel, str(paths.attach_socket), limit=attach_channel.BUFFER_BYTES
+    )
     server = rpc.server(paths.socket)
     for add, servicer in servicers.items():
         rpc.mount(add, servicer, server)

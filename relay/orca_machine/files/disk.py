@@ -18,7 +18,7 @@ def flush(descriptor: int) -> None:
     os.fsync(descriptor)  # noqa: TID251
 
 
-def flush_path(path: os.PathLike[str]) -> None:
+def flush_path(path: str | os.PathLike[str]) -> None:
     """For a file or a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

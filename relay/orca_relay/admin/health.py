@@ -1,4 +1,4 @@
-"""The checks of `doctor` that run on the host."""
+"""The state of the host: the checks of `doctor`, and the vitals that answer each probe."""
 
 import asyncio
 import os
@@ -7,10 +7,15 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import psutil
+
 from orca_machine import checks, programs
 from orca_machine.checks import failed, ok, warning
+from orca_machine.daemon.service import Tasks
+from orca_machine.sqlite import db_repair
 from orca_proto.errors import FleetError
 from orca_proto.v1.host_admin_pb2 import Check
+from orca_proto.v1.hosts_pb2 import Vitals
 from orca_relay import keychain, login_session
 from orca_relay.jobs import cgroups, space
 from orca_relay.jobs.environment import LoginEnvironment
@@ -89,3 +94,14 @@ async def _gh(env: Mapping[str, str]) -> Check:
     # It exits with 1 for either.
     detail = "it is signed out, or cannot reach GitHub"
     return warning("gh", detail, "If it is signed out, run `orca-fleet shell NAME -- gh auth login`.")
+
+
+def vitals(state: Path, tasks: Tasks) -> Vitals:
+    memory = psutil.virtual_memory()
+    return Vitals(
+        load=os.getloadavg()[0],
+        cores=os.cpu_count() or 1,
+        memory_total=memory.total,
+        memory_available=memory.available,
+        notes=[*db_repair.notes(state), *tasks.troubles()],
+    )

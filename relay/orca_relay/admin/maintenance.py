@@ -1,18 +1,21 @@
-"""The relay's periodic work: capping logs, tidying the database, and removing unused bundles."""
+"""The relay's housekeeping: logs, the database, unused bundles, and the link to the ssh-agent."""
 
 import asyncio
 import contextlib
 import logging
 import os
 from functools import partial
+from pathlib import Path
 
 from orca_machine import bundles
 from orca_machine.daemon.service import Tasks
+from orca_machine.files import atomic
 from orca_relay.admin import handover
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.jobs import space
+from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
-from orca_relay.link.links import Links
+from orca_relay.link.links import Link, Links
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store
 
@@ -51,3 +54,16 @@ async def _prune(root: str) -> None:
             if len(await asyncio.to_thread(os.listdir, f"{root}/bundles")) > 1:
                 for name in await asyncio.to_thread(bundles.prune, root):
                     log.info("removed the bundle %s, which nothing uses now", name)
+
+
+def update_ssh_agent(symlink: Path, login: LoginEnvironment, links: list[Link]) -> None:
+    """A forwarded ssh-agent has a new socket at each login, so jobs get a symbolic link to the newest.
+
+    With no agent it leads nowhere, since the socket of a login that has gone silent makes jobs hang.
+    """
+    forwarded = [link.ssh_agent for link in links if link.ssh_agent]
+    if not forwarded and not symlink.is_symlink():
+        return
+    login.additions["SSH_AUTH_SOCK"] = str(symlink)
+    with contextlib.suppress(OSError):
+        atomic.symlink(symlink, forwarded[-1] if forwarded else "no-agent")

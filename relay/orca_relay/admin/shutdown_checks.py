@@ -32,7 +32,8 @@ class ShutdownChecks:
         return not await outbox.any_pending(self.store) and len(self.links) == 1
 
     async def check_uninstall(self, stored_commits: Iterable[str]) -> None:
-        running = [job.record.name for job in self.jobs.all() if not job.exited or await job.has_processes()]
+        jobs = [self.jobs.get(record.id) for record in self.jobs.records()]
+        running = [job.record.name for job in jobs if not job.exited or await job.has_processes()]
         if running:
             how_many = count(len(running), "job still runs", "jobs still run")
             message = f"{how_many} there: {', '.join(running[:_SHOWN])}"

@@ -1,5 +1,6 @@
 """The RelayConversations service. Every call first waits until the leases have been read."""
 
+import contextlib
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -38,8 +39,9 @@ class ConversationsServicer(Servicer):
     async def ReadTranscript(self, request: api.TranscriptRequest, call: Call) -> None:
         await self.monitor.ready()
         job = await self.jobs.started(request.job) if request.job else None
-        async for page in Reading(request, job, self.monitor, self.logins).pages():
-            await call.write_bulk(page)
+        with contextlib.closing(Reading(request, job, self.monitor, self.logins)) as reading:
+            async for page in reading.pages():
+                await call.write_bulk(page)
 
     @over_link
     async def Search(self, request: api.SearchRequest, call: Call) -> api.Findings:

@@ -1,10 +1,13 @@
 """The Relay service: the link itself, and the calls about any job."""
 
+import asyncio
+import contextlib
 import signal
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 
-from orca_proto import rpc
+from orca_proto import attach_channel, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import job_calls_pb2 as job_calls
@@ -16,6 +19,7 @@ from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
+from orca_relay.link.links import DEAD_SECONDS
 from orca_relay.store.requests import Requests
 from orca_relay.terminal.viewer import Viewer
 
@@ -77,6 +81,24 @@ class JobsServicer(Servicer):
         request = (await rpc.first(messages)).open
         job = await self.jobs.started(request.job)
         await Viewer(job.terminal, call.link, request, call.write).serve(messages)
+
+    def accept_attach_channel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serves Attach on a plain socket, without gRPC. Like a call, it ends with its link."""
+        messages = attach_channel.receive(reader, model.AttachInput)
+        send = partial(attach_channel.send, writer)
+
+        async def serve() -> None:
+            with contextlib.closing(writer), contextlib.suppress(ConnectionError, TimeoutError):
+                try:
+                    async with asyncio.timeout(DEAD_SECONDS):
+                        request = (await rpc.first(messages)).open
+                    with self.links.named(request.link) as link:
+                        job = await self.jobs.started(request.job)
+                        await Viewer(job.terminal, link, request, send).serve(messages)
+                except FleetError as error:
+                    await send(model.AttachOutput(error=rpc.to_wire(error)))
+
+        self.tasks.optional("an attach channel", serve())
 
     async def _deliver(
         self, request: model.InputRequest | job_calls.SignalRequest, kind: Kind, data: bytes

@@ -108,7 +108,8 @@ class History:
             return api.UsageReport(spent=spent, quotas=quotas)
 
         notices = await self._refresh()
-        names = self._job_names()
+        oldest_first = reversed(list(self.leases))
+        names = {handle.conversation: lease.name for lease in oldest_first for handle in lease.own_handles}
         report = await self._with_index(count)
         report.notices.extend(notices)
         if unread := self._unread_agents(request.rows, since):
@@ -135,10 +136,6 @@ class History:
             if self.jobs.record_of(lease.job) and not lease.moved:
                 return lease.name
         return ""
-
-    def _job_names(self) -> dict[str, str]:
-        oldest_first = reversed(list(self.leases))
-        return {handle.conversation: lease.name for lease in oldest_first for handle in lease.own_handles}
 
     async def _refresh(self) -> list[str]:
         logins = await self.logins.all()

@@ -65,13 +65,6 @@ class Reading:
 
     async def pages(self) -> AsyncIterator[TranscriptPage]:
         """The first page comes at once, even if it is empty."""
-        try:
-            async for page in self._pages():
-                yield page
-        finally:
-            self._transcript.close()
-
-    async def _pages(self) -> AsyncIterator[TranscriptPage]:
         job, first = self._job, True
         while True:
             is_last = not self._request.follow or bool(job and (job.exited or job.removed))
@@ -95,6 +88,9 @@ class Reading:
                 await asyncio.sleep(_POLL_SECONDS if self._next else _SEARCH_SECONDS)
         if self._transcript.unfinished:
             yield _notice_page("its file ends in the middle of a line")
+
+    def close(self) -> None:
+        self._transcript.close()
 
     def _current(self) -> str:
         return self._job.record.status.conversation if self._job else self._request.conversation.conversation

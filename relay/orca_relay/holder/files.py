@@ -88,12 +88,8 @@ class JobFiles:
         if isinstance(start, NotStarted):
             start = NotStarted(start.reason[-_REASON_LIMIT:])
         self._write(_START, {"version": VERSION, **start._asdict()})
-        for folder in (self.folder, os.path.dirname(self.folder)):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                disk.flush(descriptor)
-            finally:
-                os.close(descriptor)
+        disk.flush_path(self.folder)
+        disk.flush_path(os.path.dirname(self.folder))
 
     def read_start(self) -> Started | NotStarted | None:
         fields = self._read(_START)

@@ -8,20 +8,8 @@ host go on after it.
 import signal
 
 from orca_machine.processes import Finding
-from orca_proto.v1.model_pb2 import (
-    ENDED_BY_HIBERNATION,
-    ENDED_BY_ITSELF,
-    ENDED_BY_MEMORY,
-    ENDED_BY_REBOOT,
-    ENDED_BY_SIGNAL,
-    ENDED_BY_STOP,
-    ENDED_BY_TASK,
-    ENDED_BY_UNKNOWN,
-    PHASE_RUNNING,
-    PHASE_UNKNOWN,
-    EndedBy,
-    Phase,
-)
+from orca_proto.v1 import model_pb2 as model
+from orca_proto.v1.model_pb2 import EndedBy
 from orca_relay.holder.files import Exit
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
@@ -30,9 +18,9 @@ _SHUTDOWN_CODES = tuple(128 + number for number in _SHUTDOWN_SIGNALS)
 # A process that dies of one of these has crashed, even while we were stopping it.
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 _OUR_STOPS = {
-    ENDED_BY_STOP: "it was stopped",
-    ENDED_BY_TASK: "it was stopped, as its attempt at the task was over",
-    ENDED_BY_HIBERNATION: "it was stopped to hibernate",
+    model.ENDED_BY_STOP: "it was stopped",
+    model.ENDED_BY_TASK: "it was stopped, as its attempt at the task was over",
+    model.ENDED_BY_HIBERNATION: "it was stopped to hibernate",
 }
 
 
@@ -46,44 +34,47 @@ def has_signs_of_shutdown(exit: Exit | None) -> bool:
 def cause(exit: Exit | None, stop: EndedBy.ValueType, *, rebooted: bool) -> EndedBy.ValueType:
     """`stop` is why we stopped it, if we did. `rebooted` means that the host did not go on after its end."""
     if exit and exit.signal in _FAULTS:
-        return ENDED_BY_SIGNAL
+        return model.ENDED_BY_SIGNAL
     if stop:
         return stop
     if exit and (exit.starved or (exit.exceeded and exit.code != 0)):
-        return ENDED_BY_MEMORY
+        return model.ENDED_BY_MEMORY
     if rebooted and has_signs_of_shutdown(exit):
-        return ENDED_BY_REBOOT
+        return model.ENDED_BY_REBOOT
     if exit is None:
-        return ENDED_BY_UNKNOWN
-    return ENDED_BY_SIGNAL if exit.signal else ENDED_BY_ITSELF
+        return model.ENDED_BY_UNKNOWN
+    return model.ENDED_BY_SIGNAL if exit.signal else model.ENDED_BY_ITSELF
 
 
 def is_provisional(exit: Exit | None, ended_by: EndedBy.ValueType) -> bool:
     """A slow shutdown may leave a relay running for a while after it has ended a job."""
     if not exit or not exit.holder_signalled or exit.signal in _FAULTS:
         return False
-    return ended_by in (ENDED_BY_ITSELF, ENDED_BY_SIGNAL)
+    return ended_by in (model.ENDED_BY_ITSELF, model.ENDED_BY_SIGNAL)
 
 
-def before_exit(child: Finding, holder: Finding) -> tuple[Phase.ValueType, str]:
+def before_exit(child: Finding, holder: Finding) -> tuple[model.Phase.ValueType, str]:
     if child is not Finding.RUNNING:
-        return PHASE_UNKNOWN, child.value
+        return model.PHASE_UNKNOWN, child.value
     if holder.proves_exit:
-        return PHASE_RUNNING, f"{child.value}, but its holder is gone: output is lost and input is refused"
-    return PHASE_RUNNING, child.value
+        return (
+            model.PHASE_RUNNING,
+            f"{child.value}, but its holder is gone: output is lost and input is refused",
+        )
+    return model.PHASE_RUNNING, child.value
 
 
 def of_ending(exit: Exit | None, child: Finding, ended_by: EndedBy.ValueType) -> str:
     if ended_by in _OUR_STOPS:
         was_killed = exit and exit.signal == signal.SIGKILL
         return f"{_OUR_STOPS[ended_by]}, which took SIGKILL" if was_killed else _OUR_STOPS[ended_by]
-    if ended_by == ENDED_BY_REBOOT:
+    if ended_by == model.ENDED_BY_REBOOT:
         return f"it was ended by a reboot: {Finding.REBOOTED.value}"
     if exit is None:
         return f"{child.value}, and no exit code was recorded"
-    if ended_by == ENDED_BY_MEMORY and exit.exceeded:
+    if ended_by == model.ENDED_BY_MEMORY and exit.exceeded:
         return f"it was killed for passing its memory cap of {exit.exceeded / (1 << 20):.0f} MiB"
-    if ended_by == ENDED_BY_MEMORY:
+    if ended_by == model.ENDED_BY_MEMORY:
         return "it was killed, probably for memory: the host ran out of it while the job ran"
     if exit.signal:
         names = {each.value: each.name for each in signal.Signals}

@@ -13,16 +13,8 @@ from orca_machine import processes
 from orca_machine.daemon.service import Changes, Tasks
 from orca_machine.processes import Finding
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.model_pb2 import (
-    ENDED_BY_REBOOT,
-    ENDED_BY_STOP,
-    ENDED_BY_UNKNOWN,
-    PHASE_EXITED,
-    PHASE_STARTING,
-    PHASE_UNKNOWN,
-    EndedBy,
-    JobRecord,
-)
+from orca_proto.v1 import model_pb2 as model
+from orca_proto.v1.model_pb2 import EndedBy, JobRecord
 from orca_relay.holder import protocol
 from orca_relay.holder.files import Exit, JobFiles, Resize, Started, parse_exit
 from orca_relay.holder.protocol import Kind, Outcome
@@ -67,17 +59,17 @@ class Job:
         self._exit: Exit | None = None
         self._ended_at: float | None = None
         self._seen_running = False
-        self._stopped_by = ENDED_BY_UNKNOWN
+        self._stopped_by = model.ENDED_BY_UNKNOWN
         self._signals_sent: set[int] = set()
         self._next_refresh: asyncio.TimerHandle | None = None
 
     @property
     def starting(self) -> bool:
-        return self.record.phase == PHASE_STARTING and not self.removed
+        return self.record.phase == model.PHASE_STARTING and not self.removed
 
     @property
     def exited(self) -> bool:
-        return self.record.phase == PHASE_EXITED
+        return self.record.phase == model.PHASE_EXITED
 
     @property
     def has_holder(self) -> bool:
@@ -86,7 +78,7 @@ class Job:
     @property
     def is_untraceable(self) -> bool:
         """Whether no exit can ever be seen: its record is lost, or it ran in a container since restarted."""
-        if self.record.phase != PHASE_UNKNOWN or self.has_holder:
+        if self.record.phase != model.PHASE_UNKNOWN or self.has_holder:
             return False
         child = processes.examine(self.started.child) if self.started else Finding.ELSEWHERE
         return child is Finding.ELSEWHERE or child.proves_exit
@@ -153,7 +145,7 @@ class Job:
                 self.finished = True
                 self.terminal.end(self.record)
             else:
-                self.record.phase = PHASE_UNKNOWN
+                self.record.phase = model.PHASE_UNKNOWN
                 self.record.evidence = "its record on the host is missing or damaged"
             self.publish()
             return
@@ -202,15 +194,18 @@ class Job:
             stop = self._stopped_by or EndedBy.ValueType(self.files.read_stop() or 0)
             # A record that was rebuilt from the job's folder has no pid, and lacks what earlier relays saw.
             went_unseen = rebooted and (record.HasField("pid") or not exit)
-            record.phase, record.ended_by = PHASE_EXITED, evidence.cause(exit, stop, rebooted=went_unseen)
+            record.phase, record.ended_by = (
+                model.PHASE_EXITED,
+                evidence.cause(exit, stop, rebooted=went_unseen),
+            )
             record.evidence = evidence.of_ending(exit, child, record.ended_by)
             record.ending_provisional = evidence.is_provisional(exit, record.ended_by)
             self._note_exit(rebooted=rebooted)
         if exit and record.ending_provisional:
             left = exit.at + protocol.SHUTDOWN_SECONDS - time.time()
             if rebooted and record.HasField("pid"):
-                record.ended_by = ENDED_BY_REBOOT
-                record.evidence = evidence.of_ending(exit, child, ENDED_BY_REBOOT)
+                record.ended_by = model.ENDED_BY_REBOOT
+                record.evidence = evidence.of_ending(exit, child, model.ENDED_BY_REBOOT)
             record.ending_provisional = not rebooted and 0 < left <= protocol.SHUTDOWN_SECONDS
             if record.ending_provisional:
                 self._refresh_after(left)
@@ -259,13 +254,13 @@ class Job:
         if outcome is Outcome.CLOSED:
             raise FleetError(Code.FAILED, f"{name} no longer takes input")
 
-    async def stop(self, grace: float, by: EndedBy.ValueType = ENDED_BY_STOP) -> None:
+    async def stop(self, grace: float, by: EndedBy.ValueType = model.ENDED_BY_STOP) -> None:
         """Returns once every process of the job has ended, including any that an exited job left."""
         self.stop_asked.set()
         await self.changes.until(lambda: not self.starting)
         if self.removed:
             return
-        if self.record.phase == PHASE_UNKNOWN and self.started:
+        if self.record.phase == model.PHASE_UNKNOWN and self.started:
             raise FleetError(
                 Code.FAILED,
                 f"{self.record.name} cannot be stopped from here: {self.record.evidence}",

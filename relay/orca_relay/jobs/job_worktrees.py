@@ -115,25 +115,19 @@ class JobWorktrees:
                 )
 
     async def after_exit(self, job: Job) -> None:
+        """Removes an unnamed job's worktree if it is unchanged. Otherwise a clone gets the job's branch."""
         if job.record.unnamed and job.record.HasField("worktree"):
-            await self._tidy_if_unchanged(job)
-        elif job.record.worktree.project.clone:
-            await self._publish(job)
-
-    async def _publish(self, job: Job) -> None:
-        try:
-            await results.publish(self.worktrees, job.record.worktree.id)
-        except FleetError as error:
-            log.info("the clone lacks the branch of %s: %s", job.record.name, error)
-
-    async def _tidy_if_unchanged(self, job: Job) -> None:
-        try:
-            if worktree := self.worktrees.find(job.record.id):
-                found = await removal.examine(worktree, await self.worktrees.repository(worktree.project))
-                if found.work is not Work.UNCHANGED:
-                    raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
-                await self.tidy(worktree.id, DISPOSAL_REFUSE)
-        except FleetError as error:
-            log.info("%s keeps its worktree: %s", job.record.name, error)
-            if job.record.worktree.project.clone:
-                await self._publish(job)
+            try:
+                if worktree := self.worktrees.find(job.record.id):
+                    found = await removal.examine(worktree, await self.worktrees.repository(worktree.project))
+                    if found.work is not Work.UNCHANGED:
+                        raise FleetError(Code.UNSAVED_WORK, "something in it has changed")
+                    await self.tidy(worktree.id, DISPOSAL_REFUSE)
+                return
+            except FleetError as error:
+                log.info("%s keeps its worktree: %s", job.record.name, error)
+        if job.record.worktree.project.clone:
+            try:
+                await results.publish(self.worktrees, job.record.worktree.id)
+            except FleetError as error:
+                log.info("the clone lacks the branch of %s: %s", job.record.name, error)

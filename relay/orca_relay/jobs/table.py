@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import InitVar, dataclass
 from functools import partial
 
 from orca_machine import processes
@@ -72,41 +73,27 @@ def _on_read_error(job: Job) -> Failed:
     return failed
 
 
+@dataclass(eq=False)
 class Jobs:
-    def __init__(
-        self,
-        paths: RelayPaths,
-        store: Store,
-        feed: Feed,
-        worktrees: Worktrees,
-        tasks: Tasks,
-        added: Callable[[Job], object],
-        save_finished: Callable[[Job], Awaitable[bool]],
-        removed: Callable[[str], Awaitable[None]],
-    ) -> None:
-        """The callbacks are for the layers above.
+    paths: RelayPaths
+    store: Store
+    feed: Feed
+    all_worktrees: InitVar[Worktrees]
+    tasks: Tasks
+    # The rest are for the layers above. This is called for each job that is added, adopted or loaded.
+    on_added: Callable[[Job], object]
+    # Stores what they know of a finished job, and returns whether it could.
+    save_finished: Callable[[Job], Awaitable[bool]]
+    on_removed: Callable[[str], Awaitable[None]]
 
-        `added` is called for each job that is added, adopted or loaded. `save_finished` stores what they know
-        of a finished job, and returns whether it could. `removed` is called with a removed job's id.
-        """
-        self._paths = paths
-        self._store = store
-        self._feed = feed
-        self._tasks = tasks
-        self.worktrees = JobWorktrees(worktrees, tasks, self.records, self.get)
+    def __post_init__(self, all_worktrees: Worktrees) -> None:
+        self.worktrees = JobWorktrees(all_worktrees, self.tasks, self.records, self.get)
         self._jobs: dict[str, Job] = {}
         self._watched: set[Job] = set()
         # Jobs whose refresh has failed, and is being retried.
         self._unreadable: set[Job] = set()
         # Archived jobs whose files could not be read.
         self._half_loaded: set[str] = set()
-        self._added = added
-        self._save_finished = save_finished
-        self._removed = removed
-
-    def all(self) -> list[Job]:
-        """Loads every archived job, which is slow. `loaded` and `records` do not."""
-        return [self.get(record.id) for record in self._feed.records()]
 
     def loaded(self) -> list[Job]:
         """Includes every job that is not archived."""
@@ -115,25 +102,25 @@ class Jobs:
     def records(self) -> list[JobRecord]:
         """The records of all jobs, which the caller must not change."""
         jobs = self._jobs
-        return [jobs[each.id].record if each.id in jobs else each for each in self._feed.records()]
+        return [jobs[each.id].record if each.id in jobs else each for each in self.feed.records()]
 
     def record_of(self, job_id: str) -> JobRecord | None:
         """Like `find`, but loads no archived job. The caller must not change the record."""
         if job := self._jobs.get(job_id):
             return None if job.removed else job.record
-        return self._feed.find(job_id)
+        return self.feed.find(job_id)
 
     def finished_files(self) -> Iterator[JobFiles]:
         """Newest first. The iterator may be used from another thread."""
         unfinished = {job.record.id for job in self._watched}
         exits = [(each.exited_at, each.id) for each in self.records() if each.id not in unfinished]
-        return (JobFiles(f"{self._paths.jobs}/{job_id}") for _, job_id in sorted(exits, reverse=True))
+        return (JobFiles(f"{self.paths.jobs}/{job_id}") for _, job_id in sorted(exits, reverse=True))
 
     def has_name(self, name: str, *, besides: Job | None = None) -> bool:
-        return self._feed.has_name(name, besides.record.id if besides else "")
+        return self.feed.has_name(name, besides.record.id if besides else "")
 
     def check_room(self) -> None:
-        space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self._feed))
+        space.check_counts(running=sum(not job.exited for job in self._watched), listed=len(self.feed))
 
     def find(self, job_id: str) -> Job | None:
         """Unlike `get`, it leaves out a job that is being removed."""
@@ -167,14 +154,14 @@ class Jobs:
 
     def receipt(self, job: Job | None, *notices: str) -> Receipt:
         """Empty notices are left out."""
-        record, feed = job.record if job else None, self._feed
+        record, feed = job.record if job else None, self.feed
         return Receipt(job=record, revision=feed.revision, epoch=feed.epoch, notices=filter(None, notices))
 
     def add(self, record: JobRecord) -> Job:
-        job = self._jobs[record.id] = Job(record, self._paths, self._tasks, self._changed)
+        job = self._jobs[record.id] = Job(record, self.paths, self.tasks, self._changed)
         self._watched.add(job)
-        self._feed.job_changed(record)
-        self._added(job)
+        self.feed.job_changed(record)
+        self.on_added(job)
         return job
 
     async def adopt(self, found: Callable[[Job], object]) -> None:
@@ -188,32 +175,32 @@ class Jobs:
                 job.refresh()
             else:
                 self.settle(job)
-            self._tasks.call(
+            self.tasks.call(
                 f"reading the status of {job.record.name}", partial(found, job), job.mark_status_unconfirmed
             )
 
         query = "SELECT id, record, archived FROM jobs ORDER BY rowid"
-        for job_id, stored, archived in await self._store.read(query):
+        for job_id, stored, archived in await self.store.read(query):
             if archived:
-                self._feed.restore(job_id, stored)
+                self.feed.restore(job_id, stored)
                 continue
             job = self.add(JobRecord.FromString(stored))
             await self._try_refresh(job, partial(adopt_one, job, job.starting))
 
     def _load(self, job_id: str) -> Job | None:
         """Loads an archived job. If its files cannot be read, only `started` fails."""
-        listed, record = self._feed.find(job_id), JobRecord()
+        listed, record = self.feed.find(job_id), JobRecord()
         if listed is None:
             return None
         record.CopyFrom(listed)
-        job = Job(record, self._paths, self._tasks, self._changed)
+        job = Job(record, self.paths, self.tasks, self._changed)
         job.archived = job.finished = True
         try:
             _read_files(job)
         except OSError as error:
             log.warning("the files of %s cannot be read: %s", record.name, error)
             self._half_loaded.add(job_id)
-        self._added(job)
+        self.on_added(job)
         self._jobs[job_id] = job
         return job
 
@@ -237,7 +224,7 @@ class Jobs:
         except Exception as error:
             log.warning("%s cannot be refreshed: %s", job.record.name, error)
             self._unreadable.add(job)
-            self._tasks.retry(f"looking at {job.record.name}", again, _on_read_error(job))
+            self.tasks.retry(f"looking at {job.record.name}", again, _on_read_error(job))
 
     def settle(self, job: Job) -> asyncio.Task[str | None]:
         """Decides a start that no holder confirmed. If it did not happen, drops the job and says why."""
@@ -248,7 +235,7 @@ class Jobs:
                 await self.drop(job)
             return reason
 
-        return self._tasks.retry(f"the start of {job.record.name}", decide_and_drop, _on_read_error(job))
+        return self.tasks.retry(f"the start of {job.record.name}", decide_and_drop, _on_read_error(job))
 
     async def _decide(self, job: Job) -> str | None:
         try:
@@ -267,17 +254,13 @@ class Jobs:
             job.refresh()
         elif start:
             return start.reason
-        else:
-            await self._give_up(job)
+        else:  # the holder died around its fork, so the command may have run: the job and its worktree stay
+            job.refresh()
+            await job.stop(0)
+            job.record.phase = PHASE_EXITED
+            job.record.evidence = "its holder died while starting it, and none of its processes is left"
+            job.refresh()
         return None
-
-    async def _give_up(self, job: Job) -> None:
-        """The holder died around its fork, so the command may have run: the job and its worktree stay."""
-        job.refresh()
-        await job.stop(0)
-        job.record.phase = PHASE_EXITED
-        job.record.evidence = "its holder died while starting it, and none of its processes is left"
-        job.refresh()
 
     async def drop(self, job: Job, *, ran: bool = False) -> None:
         """Undoes a start that failed. If something `ran`, a worktree with work in it stays."""
@@ -313,7 +296,7 @@ class Jobs:
         if request.worktree:
             await self.worktrees.rename(job, name, check_removable=not request.undo)
         job.record.name = name
-        await self._store.write(job_row(job))
+        await self.store.write(job_row(job))
         job.publish()
         return self.receipt(job)
 
@@ -326,12 +309,12 @@ class Jobs:
         await job.terminal.close()
         try:
             await self._delete_files(job)  # first, as it may free the space for the next step
-            await self._store.write(("DELETE FROM jobs WHERE id = ?", [job.record.id]))
+            await self.store.write(("DELETE FROM jobs WHERE id = ?", [job.record.id]))
         finally:
             del self._jobs[job.record.id]
-            self._feed.job_removed(job.record.id)
+            self.feed.job_removed(job.record.id)
             job.publish()
-        await self._removed(job.record.id)
+        await self.on_removed(job.record.id)
 
     async def _delete_files(self, job: Job) -> None:
         async def later() -> None:
@@ -341,23 +324,23 @@ class Jobs:
         try:
             await asyncio.to_thread(job.delete_files)
         except OSError:  # as on NFS, while some process still has one open
-            self._tasks.retry(f"deleting the files of {job.record.name}", later)
+            self.tasks.retry(f"deleting the files of {job.record.name}", later)
 
     def _changed(self, job: Job) -> None:
-        before = self._feed.record_of(job.record.id)
-        has_changed = self._feed.job_changed(job.record)
+        before = self.feed.record_of(job.record.id)
+        has_changed = self.feed.job_changed(job.record)
         if has_changed and not job.starting and (job.archived or not _same_except_status(before, job.record)):
             log.info("%s: %s", job.record.name, job.record.evidence)
             # This need not wait for the disk: adoption reads the truth from the holder's files.
-            self._store.write_later(job_row(job))
+            self.store.write_later(job_row(job))
         if job.finished and job in self._watched:
             self._watched.remove(job)
-            self._tasks.optional(f"archiving {job.record.name}", self._archive(job))
+            self.tasks.optional(f"archiving {job.record.name}", self._archive(job))
 
     async def _archive(self, job: Job) -> None:
         """If this is cut short, the next relay adopts the job and does it again."""
         await self.worktrees.after_exit(job)
         await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
-        if not job.removed and await self._save_finished(job) and not job.removed:
+        if not job.removed and await self.save_finished(job) and not job.removed:
             job.archived = True
-            self._store.write_later(job_row(job))
+            self.store.write_later(job_row(job))

@@ -107,14 +107,11 @@ class WorkerMonitor:
             elif now - active_at > warn_seconds and not asking:
                 warning = f"{job.record.name} has been silent for {warn_seconds:g} s; it goes on"
                 await self.notify("silent", f"silent-{silences}", warning)
-            await self._wait_for_change(record)
+            await service.race(
+                job.changes.until(lambda: job.record.SerializeToString() != record, _POLL_SECONDS),  # noqa: B023
+                self.queued.changes.until(lambda: self.queued.must_stop),
+            )
         return None
-
-    async def _wait_for_change(self, record: bytes) -> None:
-        await service.race(
-            self.job.changes.until(lambda: self.job.record.SerializeToString() != record, _POLL_SECONDS),
-            self.queued.changes.until(lambda: self.queued.must_stop),
-        )
 
     async def _pass_on_notes(self, reports: Reports) -> bool:
         """Returns whether a question is still unanswered."""

@@ -52,16 +52,13 @@ def is_smaller(size: tuple[int, int], other: tuple[int, int]) -> bool:
 
 
 class Writer(Protocol):
-    @property
-    def identity(self) -> str: ...
+    identity: str
+    # The offset up to which it has been sent the raw output; None before its first repaint.
+    streamed: int | None
 
     @property
     def absent(self) -> bool:
         """Whether its link has gone quiet."""
-
-    @property
-    def streamed(self) -> int | None:
-        """The offset up to which it has been sent the raw output; None before its first repaint."""
 
 
 class Observer:
