@@ -61,7 +61,7 @@ class ConversationCalls(Part):
         if tail is not None and not 0 <= tail <= _UINT32_MAX:
             raise FleetError(Code.BAD_INPUT, f"{tail} is not a valid number of blocks", "Change --tail.")
         request = api.TranscriptRequest(job=job, host=host or "", tail=tail, follow=follow, journal=events)
-        outage = HostOutage(self._notice, follow=follow)
+        outage = HostOutage(self._notice, follow=follow, patient=True)
         read = self.connection.conversations.ReadTranscript
         async with self.connection.follow(read, request, outage.recover) as pages:
             async for page in pages:

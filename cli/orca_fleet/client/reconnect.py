@@ -51,10 +51,14 @@ async def call(attempt: Callable[[], Awaitable[_Item]], recover: Recover) -> _It
 class HostOutage:
     """Recovery for a stream from a host: always if it follows, and otherwise while each try gets further."""
 
-    def __init__(self, notice: Callable[[str], None], *, follow: bool, host: str | None = None) -> None:
+    def __init__(
+        self, notice: Callable[[str], None], *, follow: bool, host: str | None = None, patient: bool = False
+    ) -> None:
+        """`patient` reports each outage and waits in full, where the first try is otherwise made at once."""
         self._notice = notice
         self._follow = follow
         self._host = host
+        self._patient = patient
         self._has_answered = False
         self._is_down = False
 
@@ -66,8 +70,10 @@ class HostOutage:
     async def recover(self, error: FleetError) -> None:
         if error.code not in NO_ANSWER or not (self._follow or self._has_answered):
             raise error
-        if self._follow and not self._is_down:
+        if (self._follow or self._patient) and not self._is_down:
             self._notice(f"{error.message}; waiting for it")
             self._is_down = True
-        await asyncio.sleep(QUICK_RETRY_SECONDS if self._has_answered else RETRY_SECONDS)
+        await asyncio.sleep(
+            QUICK_RETRY_SECONDS if self._has_answered and not self._patient else RETRY_SECONDS
+        )
         self._has_answered = False

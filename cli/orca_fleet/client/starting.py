@@ -270,9 +270,10 @@ class StartCalls(Part):
         try:
             request.intent.beside_job = (await self.listing.job(where)).id
         except FleetError as error:
-            if error.code != Code.NOT_FOUND or self.connection.in_job:  # a job's error says what it may name
+            if error.code != Code.NOT_FOUND:
                 raise
-            raise FleetError(error.code, f"there is no job or host {where!r}", error.hint) from None
+            subject = "this job has started" if self.connection.in_job else "there is"
+            raise FleetError(error.code, f"{subject} no job or host {where!r}", error.hint) from None
         return await self.start_request(request)
 
     @internal

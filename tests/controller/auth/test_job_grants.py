@@ -57,6 +57,7 @@ def test_a_job_starts_watches_and_collects_its_own_within_its_grant(lab, big, pl
     assert inside.refused("run --host local --cwd / -- true") == "not_allowed"
     assert inside.refused("run --allow-control --control-host local -- true") == "not_allowed"
     assert inside.refused("stop other") == inside.refused("logs other") == "not_found"
+    assert inside("shell other -- true")["error"]["message"] == "this job has started no job or host 'other'"
     assert inside.refused("run --count 4 -- true") == "not_allowed"
 
     inside("run --name deputy --no-tty --allow-control --control-budget 100 -- sh")
