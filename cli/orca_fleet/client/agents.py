@@ -9,15 +9,7 @@ from orca_fleet.client.part import Part, internal
 from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import check_prompt
-from orca_proto.v1.agent_calls_pb2 import (
-    AgentsRequest,
-    AnswerRequest,
-    InterruptRequest,
-    PromptChange,
-    PromptListing,
-    PromptRequest,
-    PromptsRequest,
-)
+from orca_proto.v1 import agent_calls_pb2 as api
 
 
 @dataclass
@@ -33,7 +25,7 @@ class AgentCalls(Part):
     @internal
     async def survey_agents(self, host: str | None) -> tuple[list[Agent], dict[str, str]]:
         """The agents, and why each host that is left out could not be asked."""
-        request = AgentsRequest(rows=self.connection.agents_file.rows(), host=host or "", refresh=True)
+        request = api.AgentsRequest(rows=self.connection.agents_file.rows(), host=host or "", refresh=True)
         answer = await self.connection.agents.ListAgents(request)
         return list(map(convert.agent, answer.agents)), dict(sorted(answer.uncovered.items()))
 
@@ -52,7 +44,7 @@ class AgentCalls(Part):
                 Code.BAD_INPUT, "an answer is allow, deny or a text", "Give exactly one of them."
             )
         await self.listing.job_if_listed(job)  # refuses a group
-        request = AnswerRequest(
+        request = api.AnswerRequest(
             request_id=request_id or request_ids.generate(), job=job, question=question or ""
         )
         if text is None:
@@ -67,7 +59,7 @@ class AgentCalls(Part):
 
     @internal
     async def interrupt_all(self, job_or_group: str, request_id: str | None) -> list[Job]:
-        request = InterruptRequest(request_id=request_id or request_ids.generate(), job=job_or_group)
+        request = api.InterruptRequest(request_id=request_id or request_ids.generate(), job=job_or_group)
         return self._jobs_in(await self.connection.agents.Interrupt(request))
 
     async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
@@ -79,7 +71,7 @@ class AgentCalls(Part):
 
     @internal
     async def prompt_all(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
-        request = PromptRequest(
+        request = api.PromptRequest(
             request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
         )
         return self._jobs_in(await self.connection.agents.Prompt(request))
@@ -103,24 +95,24 @@ class AgentCalls(Part):
     @internal
     async def survey_prompts(self, job: str) -> tuple[list[Prompt], dict[str, str]]:
         """The prompts and, if the job's host could not be asked, the reason."""
-        request, listing = PromptsRequest(job=job), PromptListing()
+        request, listing = api.PromptsRequest(job=job), api.PromptListing()
         for part in await self.connection.collect(self.connection.agents.ListPrompts, request):
             listing.MergeFrom(part)
         return list(map(convert.prompt, listing.prompts)), dict(listing.uncovered)
 
     async def cancel_prompt(self, job: str, prompt: str, *, request_id: str | None = None) -> Job:
         """Takes a queued prompt back, or forgets a failed one. `prompt` is its id."""
-        return await self._change_prompt(PromptChange.CANCEL, job, prompt, request_id)
+        return await self._change_prompt(api.PromptChange.CANCEL, job, prompt, request_id)
 
     async def retry_prompt(self, job: str, prompt: str, *, request_id: str | None = None) -> Job:
         """Sends a prompt that was not delivered again, as `prompt` would."""
-        return await self._change_prompt(PromptChange.RETRY, job, prompt, request_id)
+        return await self._change_prompt(api.PromptChange.RETRY, job, prompt, request_id)
 
     async def _change_prompt(
-        self, verb: PromptChange.Verb.ValueType, job: str, prompt: str, request_id: str | None
+        self, verb: api.PromptChange.Verb.ValueType, job: str, prompt: str, request_id: str | None
     ) -> Job:
         await self.listing.job(job)  # refuses a group
-        request = PromptChange(
+        request = api.PromptChange(
             request_id=request_id or request_ids.generate(), job=job, prompt=prompt, verb=verb
         )
         return self._jobs_in(await self.connection.agents.ChangePrompt(request))[0]

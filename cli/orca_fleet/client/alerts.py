@@ -59,9 +59,8 @@ class AlertCalls(Part):
 
     async def remove_alert_rule(self, rule_id: str, *, request_id: str | None = None) -> AlertRule:
         """Removes the rule, with its undelivered alerts."""
-        return await self._call(
-            self.connection.alerts.RemoveAlertRule, wire.AlertRule(id=rule_id), request_id
-        )
+        rule = wire.AlertRule(id=rule_id)
+        return await self._call(self.connection.alerts.RemoveAlertRule, rule, request_id)
 
     async def test_alert_rule(self, rule_id: str) -> AlertRule:
         """Has each of the rule's hosts send one alert now. The tallies count only that alert."""

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from orca_fleet.client import reconnect
-from orca_fleet.client.agent_spec import AgentsFile
+from orca_fleet.client.job_spec import AgentsFile
 from orca_machine.daemon import inheritance, lifecycle
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_machine.daemon.paths import controller_paths, fleet_home

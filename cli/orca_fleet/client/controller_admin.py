@@ -36,7 +36,7 @@ class ControllerAdmin:
                     report = await SeatStub(channel).DirectServer(command)
             finally:
                 if command.verb == ControllerCommand.STOP:
-                    await asyncio.to_thread(self._location.stop)
+                    await self._stop()
         self._connection.notices(report.notices)
         if report.HasField("error"):
             raise rpc.from_wire(report.error)
@@ -51,13 +51,11 @@ class ControllerAdmin:
         before = self.host
         if check_name(host, "host") == before:
             if host != LOCAL:
-                await asyncio.to_thread(
-                    self._location.stop
-                )  # it may be older than the files that it would send
+                await self._stop()  # it may be older than the files that it would send
                 await self._install(host, options)
             return
         if before == LOCAL and (await self._connection.greet()).version != VERSION:
-            await asyncio.to_thread(self._location.stop)
+            await self._stop()
         chosen = self._location.server.read_bytes() if before != LOCAL else b""
         if chosen:
             await self._choose(b"")
@@ -73,11 +71,14 @@ class ControllerAdmin:
                 f"the controller on {before} is left as it is, with its plans and its rules for alerts"
             )
         if host != LOCAL:
-            await asyncio.to_thread(self._location.stop)
+            await self._stop()
             try:
                 await self._connection.greet()
             except FleetError:  # the login may need a person again
                 await self._install(host, options)
+
+    async def _stop(self) -> None:
+        await asyncio.to_thread(self._location.stop)
 
     async def _choose(self, server: bytes) -> None:
         """Writes the file before the stop, since the next daemon to start reads it."""
@@ -85,7 +86,7 @@ class ControllerAdmin:
             atomic.write(self._location.server, server, mode=0o600, flush=True)
         else:
             self._location.server.unlink()
-        await asyncio.to_thread(self._location.stop)
+        await self._stop()
 
     async def _install(self, host: str, options: LoginOptions) -> None:
         request = HostRequest(name=host)

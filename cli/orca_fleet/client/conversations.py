@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from orca_fleet.client import agent_spec, convert, job_spec
+from orca_fleet.client import convert, job_spec
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.models.conversations import Accounts, Block, Grouping, History, Spending, Usage
 from orca_fleet.client.models.jobs import Job, Preference
@@ -140,7 +140,7 @@ class ConversationCalls(Part):
             fork=fork,
             name=name or "",
             force=force,
-            prefer=None if prefer is None else agent_spec.mode(prefer),
+            prefer=None if prefer is None else job_spec.mode(prefer),
             rows=self.connection.agents_file.rows(),
             folder=os.fsencode(cwd or b""),
         )

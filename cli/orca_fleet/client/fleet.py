@@ -19,7 +19,6 @@ from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
-from orca_fleet.client.waiting import WaitCalls
 from orca_fleet.client.worktrees import WorktreeCalls
 
 
@@ -27,13 +26,11 @@ def _parts(connection: Connection) -> list[Part]:
     listing = ListCalls(connection)
     receipts = Receipts(connection)
     jobs = JobCalls(connection, listing, receipts)
-    waiting = WaitCalls(connection, listing, jobs)
     starting = StartCalls(connection, listing, receipts)
     worktrees = WorktreeCalls(connection, receipts)
     return [
         listing,
         jobs,
-        waiting,
         starting,
         worktrees,
         HostCalls(connection, listing, receipts),
@@ -42,7 +39,7 @@ def _parts(connection: Connection) -> list[Part]:
         AgentCalls(connection, listing),
         ConversationCalls(connection, starting),
         PullMergeCalls(connection, listing, jobs, worktrees, receipts),
-        ResultCalls(connection, listing, jobs, waiting, starting),
+        ResultCalls(connection, listing, jobs, starting),
         PlanCalls(connection, receipts),
     ]
 

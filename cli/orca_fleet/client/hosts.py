@@ -158,8 +158,8 @@ class HostCalls(Part):
         request.fetch_env.extend(self._fetch_env())
 
         async def follow(channel: rpc.Channel) -> Listing:
-            stub = HostAdminStub(channel)
-            call, result = getattr(stub, method)(request), Listing()
+            stub, result = HostAdminStub(channel), Listing()
+            call = getattr(stub, method)(request)
             try:
                 async for update in call:
                     await login.handle(update, options, self.connection, stub.AnswerLogin)

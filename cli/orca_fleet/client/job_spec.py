@@ -1,10 +1,14 @@
-"""A job's command and variables, checked and put in the form that a host is sent."""
+"""What a host is sent about a job: its command, its variables, its mode and the user's own agents.toml."""
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from orca_fleet.client.models.jobs import Preference
+from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes
+from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, MODE_TERMINAL, AgentRows, Mode
 from orca_proto.v1.model_pb2 import Intent, Size, Variable
 
 Argument = str | bytes | os.PathLike[str]
@@ -12,10 +16,15 @@ Argument = str | bytes | os.PathLike[str]
 # What Linux takes for one argument or variable, and usually for all of them together.
 _ONE_LIMIT = 128 << 10
 _ALL_LIMIT = 2 << 20
+_MODES = {None: MODE_TERMINAL, "terminal": MODE_TERMINAL, "structured": MODE_STRUCTURED}
 
 
 def command(
-    argv: Sequence[Argument], env: Mapping[str, str], *, tty: bool, size: tuple[int, int] | None
+    argv: Sequence[Argument],
+    env: Mapping[str, str],
+    *,
+    tty: bool = False,
+    size: tuple[int, int] | None = None,
 ) -> Intent:
     if isinstance(argv, str | bytes):
         raise FleetError(
@@ -36,3 +45,27 @@ def command(
             "Put the data in a file.",
         )
     return intent
+
+
+def mode(prefer: Preference | None) -> Mode.ValueType:
+    if prefer not in _MODES:
+        raise FleetError(Code.BAD_INPUT, f"{prefer!r} is not a mode", "Prefer terminal or structured.")
+    return _MODES[prefer]
+
+
+class AgentsFile:
+    def __init__(self, home: str | os.PathLike[str] | None) -> None:
+        if chosen := home or os.environ.get(HOME_VARIABLE):
+            self._path = Path(chosen).expanduser() / "agents.toml"
+        else:
+            import platformdirs
+
+            self._path = platformdirs.user_config_path("orca-fleet") / "agents.toml"
+
+    def rows(self) -> AgentRows:
+        if not os.path.lexists(self._path):
+            return AgentRows()
+        from orca_fleet.client import user_files
+        from orca_proto import agent
+
+        return agent.rows_from_toml(user_files.text(self._path), str(self._path))

@@ -1,25 +1,30 @@
-"""The client's calls that read and change a job: its input and output, signals, stopping and removing."""
+"""The client's calls that watch and change a job: output, waiting, input, signals, stopping and removing."""
 
 import asyncio
+import contextlib
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
-from orca_fleet.client import convert
+from orca_fleet.client import convert, reconnect
 from orca_fleet.client.listing import ListCalls
-from orca_fleet.client.models.jobs import Event, Gap, Job, Screen
+from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Event, Gap, Job, Screen, State
 from orca_fleet.client.part import Part, internal
 from orca_fleet.client.receipts import Receipts
-from orca_fleet.client.reconnect import HostOutage
 from orca_proto import keys, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import as_bytes, printable
-from orca_proto.v1.controller_pb2 import EventsRequest, RemoveRequest, StopRequest
+from orca_proto.v1 import agents_pb2
+from orca_proto.v1.controller_pb2 import EventsRequest, RemoveRequest, StopRequest, WaitRequest
 from orca_proto.v1.job_calls_pb2 import SignalRequest
+from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import InputRequest, LogRequest, ScreenRequest
 
 # Between tries at input for a job that is not reading, or whose host is away.
 _FEED_RETRY_SECONDS = 0.5
+_STATES = {word: agents_pb2.State.Value(f"STATE_{word.upper()}") for word in get_args(State)}
+_AT_REST = {"waiting", "blocked", "done"}
 
 
 @dataclass
@@ -37,7 +42,7 @@ class JobCalls(Part):
         """The job's output, byte for byte, once and in order. `follow` lasts until it exits."""
         found = await self.listing.job(job)
         request = LogRequest(job=found.id, offset=offset, tail=tail, follow=follow)
-        outage = HostOutage(self._notice, follow=follow, host=found.host)
+        outage = reconnect.HostOutage(self._notice, follow=follow, host=found.host)
         async with self.connection.follow(self.connection.controller.ReadLog, request, outage.recover) as log:
             async for chunk in log:
                 outage.note_answer()
@@ -58,6 +63,81 @@ class JobCalls(Part):
             async for event in events:
                 request.since = event.cursor
                 yield convert.event(event)
+
+    async def wait(
+        self,
+        *jobs: str,
+        any: bool = False,
+        until: Collection[State | Literal["exited"]] = (),
+        match: str | None = None,
+        timeout: float | None = None,
+    ) -> list[Job]:
+        """Returns the jobs once all, or any, have exited or are agents that have stopped working.
+
+        It outlasts any outage of their hosts. With `until` it waits for those states, and with
+        `match` for a line of output that the regular expression finds; either raises `job_exited` if a
+        job ends first. A time-out raises `timeout` and leaves the jobs running.
+        """
+        if match is not None:
+            from orca_fleet.client import matching
+
+            matching.check(match)
+        wanted = {until} if isinstance(until, str) else set(until)
+        if unknown := wanted - {"exited", *_STATES}:
+            raise FleetError(
+                Code.BAD_INPUT, f"{min(unknown)!r} is not a state", f"Wait for exited, {', '.join(_STATES)}."
+            )
+        if not jobs:
+            return []
+        async with within(timeout, ", ".join(jobs), grace=TIMEOUT_GRACE_SECONDS):
+            found = await self.listing.named(*jobs)
+        ids = [job.id for job in found]
+        states = wanted - {"exited"} if wanted else _AT_REST
+        request = WaitRequest(
+            jobs=ids,
+            any=any,
+            states=[_STATES[state] for state in states],
+            exit="exited" in wanted or not wanted,
+            agents_only=not wanted,
+        )
+
+        def is_met(job: Job) -> bool:
+            reached = job.state_current and job.state in states and bool(job.agent or wanted)
+            return reached or (request.exit and job.verdict == "exited" and not job.prompt_pending)
+
+        async def ask() -> list[Job]:
+            async with self.connection.using() as channel:  # its own stub gives up after a few tries
+                return self._jobs_in(await ControllerStub(channel).Wait(request))
+
+        async def reach_state() -> None:
+            if not _enough(map(is_met, found), any):
+                found[:] = await reconnect.call(ask, reconnect.wait_for_controller)
+            if not _enough(map(is_met, found), any):
+                gone = next(job for job in found if job.verdict == "exited" and not is_met(job))
+                raise FleetError(
+                    Code.JOB_EXITED, f"{gone.name} exited before it was {' or '.join(sorted(states))}"
+                )
+
+        async def find_line(pattern: str) -> None:
+            try:
+                await matching.wait_for_match(self.logs, found, pattern, any_job=any)
+            except FleetError as error:
+                if error.code != Code.JOB_EXITED or not wanted:
+                    raise
+                await reach_state()
+            else:
+                found[:] = await self.listing.named(*ids)
+
+        async with within(timeout, ", ".join(job.name for job in found)):
+            if match is None:
+                await reach_state()
+            elif wanted - {"exited"}:
+                from orca_machine.daemon import service
+
+                await service.race(find_line(match), reach_state())
+            else:
+                await find_line(match)
+        return found
 
     async def send(
         self,
@@ -143,13 +223,26 @@ class JobCalls(Part):
     async def _encode_keys(self, job: str, names: list[str]) -> bytes:
         typed = b"".join(map(keys.encode, names))
         found = await self.listing.job_if_listed(job)
-        if not found:
-            return typed
-        if found.mode == "pipes":
+        if found and found.mode == "pipes":
             return typed.replace(b"\r", b"\n")
-        if any(map(keys.follows_cursor_mode, names)):
+        if found and any(map(keys.follows_cursor_mode, names)):
             screen = await self.connection.controller.ReadScreen(ScreenRequest(job=job))
             return b"".join(
                 keys.encode(name, application_cursor_keys=screen.application_cursor_keys) for name in names
             )
         return typed
+
+
+@contextlib.asynccontextmanager
+async def within(
+    timeout: float | None, subject: str, hint: str = "Nothing was stopped.", *, grace: float = 0
+) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(None if timeout is None else timeout + grace):
+            yield
+    except TimeoutError:
+        raise FleetError(Code.TIMEOUT, f"waiting for {subject} timed out after {timeout:g} s", hint) from None
+
+
+def _enough(met: Iterable[bool], one_will_do: bool) -> bool:
+    return any(met) if one_will_do else all(met)

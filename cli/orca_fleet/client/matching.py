@@ -10,14 +10,15 @@ import marshal
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from orca_fleet.client import match_program
-from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
 from orca_machine import programs
 from orca_proto.errors import Code, FleetError
+
+_Logs = Callable[..., AsyncGenerator[bytes | Gap, None]]
 
 # A longer line is searched in parts that overlap by the window, as it would otherwise fill the memory.
 LINE_BYTES = 16 << 20
@@ -107,9 +108,9 @@ class LineSearch:
         return await self._matcher.finds(bytes(self._line), is_cut=self._is_cut)
 
 
-async def wait_for_match(calls: JobCalls, jobs: Sequence[Job], pattern: str, *, any_job: bool) -> None:
+async def wait_for_match(logs: _Logs, jobs: Sequence[Job], pattern: str, *, any_job: bool) -> None:
     async with matcher(pattern) as shared:
-        searches = [asyncio.create_task(_search_log(calls, job, shared, pattern)) for job in jobs]
+        searches = [asyncio.create_task(_search_log(logs, job, shared, pattern)) for job in jobs]
         try:
             for done, search in enumerate(asyncio.as_completed(searches), 1):
                 missed = await search
@@ -122,10 +123,10 @@ async def wait_for_match(calls: JobCalls, jobs: Sequence[Job], pattern: str, *, 
                 task.cancel()
 
 
-async def _search_log(calls: JobCalls, job: Job, matcher: Matcher, pattern: str) -> FleetError | None:
+async def _search_log(logs: _Logs, job: Job, matcher: Matcher, pattern: str) -> FleetError | None:
     """Returns the error if the job exits without a match."""
     plain, search = PlainText(), LineSearch(matcher)
-    async with contextlib.aclosing(calls.logs(job.id, follow=True)) as log:
+    async with contextlib.aclosing(logs(job.id, follow=True)) as log:
         async for piece in log:
             if isinstance(piece, Gap):
                 if await search.end_line():

@@ -14,7 +14,6 @@ from orca_fleet.client.pull_merge import PullMergeCalls
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
-from orca_fleet.client.waiting import WaitCalls
 from orca_fleet.client.worktrees import WorktreeCalls
 
 _P = ParamSpec("_P")
@@ -36,13 +35,13 @@ class AsyncMethods:
     screen = _same(JobCalls.screen)
     logs = _same(JobCalls.logs)
     events = _same(JobCalls.events)
+    wait = _same(JobCalls.wait)
     send = _same(JobCalls.send)
     feed = _same(JobCalls.feed)
     signal = _same(JobCalls.signal)
     stop = _same(JobCalls.stop)
     remove = _same(JobCalls.remove)
     remove_if_alone = _same(JobCalls.remove_if_alone)
-    wait = _same(WaitCalls.wait)
     run = _same(StartCalls.run)
     fan_out = _same(StartCalls.fan_out)
     start_shell = _same(StartCalls.start_shell)
@@ -118,11 +117,11 @@ class BlockingMethods:
     screen = _call(JobCalls.screen)
     logs = _stream(JobCalls.logs)
     events = _stream(JobCalls.events)
+    wait = _call(JobCalls.wait)
     send = _call(JobCalls.send)
     signal = _call(JobCalls.signal)
     stop = _call(JobCalls.stop)
     remove = _call(JobCalls.remove)
-    wait = _call(WaitCalls.wait)
     run = _call(StartCalls.run)
     fan_out = _call(StartCalls.fan_out)
     worktrees = _call(WorktreeCalls.worktrees)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from orca_fleet.client import agent_spec, job_spec, user_files
+from orca_fleet.client import job_spec, user_files
 from orca_fleet.client.models.jobs import Preference
 from orca_proto import task_graph
 from orca_proto.errors import Code, FleetError, unknown
@@ -127,7 +127,7 @@ class Reader:
             warn_seconds=keys.warn_after or 0,
         )
         if keys.command is None:
-            spec.intent.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True, size=None))
+            spec.intent.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True))
             spec.intent.agent.CopyFrom(self._agent(keys))
         else:
             if key := next((key for key in _AGENT_KEYS if key in given), None):
@@ -137,7 +137,7 @@ class Reader:
             if not "".join(keys.command).strip():
                 raise FleetError(Code.BAD_INPUT, "its command is empty")
             argv = ["sh", "-c", keys.command] if isinstance(keys.command, str) else keys.command
-            spec.intent.CopyFrom(job_spec.command(argv, keys.env, tty=False, size=None))
+            spec.intent.CopyFrom(job_spec.command(argv, keys.env))
         if keys.cwd is not None:
             spec.intent.folder = as_bytes(keys.cwd)
         return spec
@@ -152,7 +152,7 @@ class Reader:
             prompt=check_prompt(keys.prompt if keys.prompt is not None else self._prompt(keys.prompt_file)),
             yolo=keys.yolo,
             resume_at_reset=keys.resume_at_reset,
-            prefer=agent_spec.mode(keys.prefer),
+            prefer=job_spec.mode(keys.prefer),
             account=keys.account and check_name(keys.account, "account"),
         )
 

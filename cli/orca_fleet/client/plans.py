@@ -10,13 +10,12 @@ from typing import get_args
 
 from orca_fleet.client import checkouts, convert, job_spec, sources
 from orca_fleet.client.checkouts import Repository
-from orca_fleet.client.code_upload import call_with_code
+from orca_fleet.client.jobs import within
 from orca_fleet.client.listing import locate_one
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Message, Task, TaskState
 from orca_fleet.client.part import Part
 from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.sources import Source
-from orca_fleet.client.waiting import within
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.prompts import check_prompt
@@ -128,7 +127,7 @@ class PlanCalls(Part):
             return await self._change(change, request_id)
         source = await self._local_source(repo, base)
         change.base.MergeFrom(source.worktree or NewWorktree())
-        return await call_with_code(
+        return await sources.call_with_code(
             self.connection, lambda: self._change(change, request_id), source.checkout, [change.base]
         )
 
@@ -188,7 +187,7 @@ class PlanCalls(Part):
     async def _submit(self, request: api.DispatchRequest, base: str, repo: Repository) -> list[Task]:
         plan, source = request.plan, await self._local_source(repo, base)
         plan.caller_folder = bytes(checkouts.caller_folder())
-        plan.env.extend(job_spec.command([], source.env, tty=False, size=None).env)
+        plan.env.extend(job_spec.command([], source.env).env)
         if any(task.intent.agent.agent for task in plan.tasks):
             plan.rows.CopyFrom(self.connection.agents_file.rows())
         if source.worktree:
@@ -201,7 +200,7 @@ class PlanCalls(Part):
         async def submit() -> list[Task]:
             return self._tasks(await self.connection.plans.Dispatch(request))
 
-        return await call_with_code(self.connection, submit, source.checkout, [plan.code, *commits])
+        return await sources.call_with_code(self.connection, submit, source.checkout, [plan.code, *commits])
 
     async def _change(self, change: api.TaskChange, request_id: str | None) -> list[Task]:
         change.request_id = request_id or request_ids.generate()

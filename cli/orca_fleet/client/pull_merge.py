@@ -57,9 +57,8 @@ class PullMergeCalls(Part):
             raise_all(failures, f"pulled: {', '.join(each.name for each in pulled)}" if pulled else "")
             return pulled
 
-        return await idempotency.once(
-            self.connection.paths.state, request_id, ("pull", jobs, host), list[Pull], work
-        )
+        state = self.connection.paths.state
+        return await idempotency.once(state, request_id, ("pull", jobs, host), list[Pull], work)
 
     async def merge(
         self,
@@ -271,7 +270,7 @@ class PullMergeCalls(Part):
             await self.jobs.stop(*entry.jobs)
         if entry.running:  # it may have done more before it stopped
             pulled = await self._pull(checkout, entry, cleaning=True, quiet=quiet)
-        await self.worktrees.dispose_worktree(reference(entry), api.DISPOSAL_TRASH)
+        await self.worktrees.dispose_worktree(entry.host, entry.worktree.id, api.DISPOSAL_TRASH)
         if entry.jobs:
             await self.jobs.remove(*entry.jobs)
         return pulled

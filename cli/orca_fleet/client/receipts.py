@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from orca_fleet.client import checkouts
-from orca_fleet.client.code_upload import call_with_code
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.listing import reference
 from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.pulled_work import PulledWork
+from orca_fleet.client.sources import call_with_code
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import commit_id
 from orca_proto.errors import NO_ANSWER, FleetError
@@ -32,20 +32,23 @@ class Receipts:
 
     async def stored_branch_commits(self, host: str) -> set[str]:
         """As `stored_commits`, of the branches on the host that have outlasted their worktrees."""
-        request = WorktreesRequest(host=host, kept=True)
-        kept = (await self._connection.results.ListWorktrees(request)).kept
+        kept = (await self._connection.results.ListWorktrees(WorktreesRequest(host=host, kept=True))).kept
         commits = [commit for each in kept for commit in each.commits]
         return await self.stored_commits([each.project_id for each in kept], commits)
 
     async def send_for_host(self, host: str | None) -> None:
         """For all its worktrees. None means every host."""
-        request = WorktreesRequest(host=host or "")
-        listing = await self._connection.results.ListWorktrees(request)
+        listing = await self._connection.results.ListWorktrees(WorktreesRequest(host=host or ""))
         await self._send_by_host(listing.worktrees)
 
     async def send_for_names(self, names: Sequence[str], host: str | None = None) -> None:
         """For the worktrees of these jobs, groups or names. What cannot be found needs none."""
-        await self._send_by_host([entry for name in names for entry in await self._locate(name, host)])
+        entries: list[WorktreeEntry] = []
+        for name in names:
+            request = WorktreesRequest(names=[name], host=host or "")
+            with contextlib.suppress(FleetError):
+                entries += (await self._connection.results.Locate(request)).worktrees
+        await self._send_by_host(entries)
 
     async def send(self, entries: Sequence[WorktreeEntry], checkout: Checkout | None = None) -> None:
         """Says what the user's repositories hold now, and without `checkout`, where base branches are."""
@@ -69,16 +72,8 @@ class Receipts:
                     receipt.base_tip = tip
                     receipt.project.CopyFrom(tree.project)
                     new_bases.append(NewWorktree(project=tree.project, commit=tip))
-            await call_with_code(self._connection, partial(self._confirm, request), own, new_bases)
-
-    async def _confirm(self, request: Confirmation) -> None:
-        await self._connection.results.Confirm(request)
-
-    async def _locate(self, name: str, host: str | None) -> Sequence[WorktreeEntry]:
-        request = WorktreesRequest(names=[name], host=host or "")
-        with contextlib.suppress(FleetError):
-            return (await self._connection.results.Locate(request)).worktrees
-        return []
+            confirm = partial(self._connection.results.Confirm, request)
+            await call_with_code(self._connection, confirm, own, new_bases)
 
     async def _send_by_host(self, entries: Sequence[WorktreeEntry]) -> None:
         for host in {entry.host for entry in entries if entry.host}:

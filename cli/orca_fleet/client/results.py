@@ -13,7 +13,6 @@ from orca_fleet.client.models.results import Comparison, Diff
 from orca_fleet.client.part import Part, internal
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.text import PlainText
-from orca_fleet.client.waiting import WaitCalls
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2 as api
 
@@ -32,7 +31,6 @@ def _seconds(job: Job) -> float | None:
 class ResultCalls(Part):
     listing: ListCalls
     jobs: JobCalls
-    waiting: WaitCalls
     starting: StartCalls
 
     async def diff(self, job: str, *, stat: bool = False, host: str | None = None) -> Diff:
@@ -45,9 +43,8 @@ class ResultCalls(Part):
 
     @internal
     async def diff_in_parts(self, job: str, *, stat: bool, host: str | None) -> AsyncGenerator[Diff, None]:
-        request = api.DiffRequest(
-            worktree=reference(await locate_one(self.connection, job, host)), patch=not stat
-        )
+        entry = await locate_one(self.connection, job, host)
+        request = api.DiffRequest(worktree=reference(entry), patch=not stat)
         async with self.connection.stream(self.connection.results.Diff, request) as parts:
             async for part in parts:
                 yield convert.diff(part)
@@ -79,21 +76,17 @@ class ResultCalls(Part):
 
     async def _mark_check(self, job: Job, *, ended: bool) -> None:
         if job.worktree:
-            request = api.CheckMark(
-                worktree=reference(await locate_one(self.connection, job.id)), ended=ended
-            )
-            await self.connection.results.MarkCheck(request)
+            entry = await locate_one(self.connection, job.id)
+            await self.connection.results.MarkCheck(api.CheckMark(worktree=reference(entry), ended=ended))
 
     async def _run_check(self, row: Comparison, check: str, timeout: float | None) -> Comparison:
         """A check runs as a job of its own, with the other job's variables, and so outlasts a lost link."""
-        job = await self.starting.start_shell(
-            row.job.id, ["sh", "-c", check], tty=False, size=None, request_id=None
-        )
+        job = await self.starting.start_shell(row.job.id, ["sh", "-c", check])
         try:
             try:
                 async with asyncio.timeout(timeout):
                     await self.jobs.feed(job.id, b"")
-                    (job,) = await self.waiting.wait(job.id, until=["exited"])
+                    (job,) = await self.jobs.wait(job.id, until=["exited"])
             except TimeoutError:
                 (job,) = await self.jobs.stop(job.id)
                 row = replace(row, error=f"the check was stopped after {timeout:g} s")

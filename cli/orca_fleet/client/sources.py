@@ -1,28 +1,31 @@
-"""Where a new worktree's code comes from: a repository here, or a clone on a host."""
+"""Where a worktree's code comes from, here or in a clone on a host, and sending it to the controller."""
 
 import asyncio
 import contextlib
 import os
 import re
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from orca_fleet.client import checkouts
 from orca_fleet.client.checkouts import Repository
-from orca_fleet.client.code_upload import call_with_code
 from orca_fleet.client.connection import Connection, Streaming
 from orca_fleet.client.merge import pulled_work
 from orca_machine.git.checkout import PROJECT_FILE, Checkout
 from orca_machine.git.run import Git
+from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import CloneRequest, Report
+from orca_proto.v1.code_pb2 import CloneRequest, MergeOrder, Report
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.run_pb2 import RunRequest
-from orca_proto.v1.workspace_pb2 import NewWorktree
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project
 
 if TYPE_CHECKING:
     from orca_fleet.client.project_file import ProjectSettings
+
+_Answer = TypeVar("_Answer")
 
 _HOST_VARIABLE = "ORCA_FLEET_HOST"
 
@@ -56,12 +59,6 @@ class Source:
             self.worktree.setup, self.worktree.setup_seconds = settings.setup, settings.setup_timeout
 
 
-def _on_host(repo: Repository) -> tuple[str, str] | None:
-    """As for scp, a colon before any slash marks a host. A folder here of that name comes first."""
-    match = re.fullmatch(r"([\w.-]+):(.*)", repo, re.DOTALL) if isinstance(repo, str) else None
-    return (match[1], match[2]) if match and not os.path.isdir(match[0]) else None
-
-
 async def read(
     connection: Connection,
     repo: Repository,
@@ -71,8 +68,10 @@ async def read(
     dirty: bool,
     new_worktree: bool,
 ) -> Source:
-    if place := _on_host(repo):
-        host, path = place
+    # As for scp, a colon before any slash marks a host. A folder here of that name comes first.
+    place = re.fullmatch(r"([\w.-]+):(.*)", repo, re.DOTALL) if isinstance(repo, str) else None
+    if place and not os.path.isdir(place[0]):
+        host, path = place.groups()
         request = CloneRequest(
             host=host, path=os.fsencode(path), base=base or "", branch=branch or "", dirty=dirty
         )
@@ -101,9 +100,8 @@ async def read(
         settings = project_file.project_settings(checkout.top / PROJECT_FILE)
         source.apply(settings)
         if source.worktree:
-            source.worktree.files.extend(
-                await seed_files.gather(checkout.git, settings.copy, connection.notice)
-            )
+            files = await seed_files.gather(checkout.git, settings.copy, connection.notice)
+            source.worktree.files.extend(files)
     return source
 
 
@@ -139,3 +137,36 @@ async def start_from(
     finally:
         with contextlib.suppress(FleetError):
             await looking
+
+
+async def call_with_code(
+    connection: Connection,
+    call: Callable[[], Awaitable[_Answer]],
+    checkout: Checkout | None,
+    commits: Iterable[NewWorktree | MergeOrder],
+) -> _Answer:
+    """Makes a call. If the controller lacks the commits, sends them and calls again."""
+    try:
+        return await call()
+    except FleetError as error:
+        if error.code != Code.CODE_MISSING or not checkout:
+            raise
+    from orca_machine.git.transfer import Peer
+
+    # By project and commit: the repository that has it, and the name of the settings that go with it.
+    uploads: dict[tuple[str, str], tuple[Git, Project, str]] = {}
+    for code in commits:
+        settings = code.settings if isinstance(code, NewWorktree) else ""
+        uploads.setdefault((code.project.id, code.commit), (checkout.git, code.project, settings))
+        for each in code.submodules:
+            inner = Git(checkout.top / os.fsdecode(each.path))
+            uploads.setdefault((each.project.id, each.commit), (inner, each.project, each.settings))
+
+    async def send(channel: rpc.Channel) -> None:
+        peer, notice = Peer("the controller", channel), connection.notice
+        for (_, commit), (git, project, name) in uploads.items():
+            if absent := await peer.send(git, project, commit, notice, checkout.settings.get(name, b"")):
+                notice(f"{len(absent)} LFS files are not here, and may stay pointers; see `git lfs fetch`")
+
+    await connection.call(send)
+    return await call()

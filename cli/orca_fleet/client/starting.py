@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
-from orca_fleet.client import agent_spec, checkouts, job_spec, sources
+from orca_fleet.client import checkouts, job_spec, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.listing import ListCalls
@@ -201,7 +201,7 @@ class StartCalls(Part):
             prompt="" if prompt is None else check_prompt(prompt),
             draft=draft,
             yolo=options.get("yolo", False),
-            prefer=agent_spec.mode(options.get("prefer")),
+            prefer=job_spec.mode(options.get("prefer")),
             terminal=terminal or "",
             account="" if account is None else check_name(account, "account"),
             hibernate_after=hibernate_after or 0,
@@ -229,16 +229,13 @@ class StartCalls(Part):
         if request.replace:
             await self.receipts.send_for_names([request.name])
         env = {**source.env, **(options.get("env") or {})}
-        request.intent.CopyFrom(
-            job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
-        )
-        request.intent.log_limit = options.get("log_limit") or 0
-        request.intent.memory_limit = options.get("memory") or 0
-        request.intent.refresh_env = options.get("refresh_env", False)
-        request.intent.MergeFrom(Intent(control=control))
-        if source.worktree:
-            request.intent.new_worktree.CopyFrom(source.worktree)
-        elif not has_place:
+        intent = job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
+        intent.log_limit = options.get("log_limit") or 0
+        intent.memory_limit = options.get("memory") or 0
+        intent.refresh_env = options.get("refresh_env", False)
+        intent.MergeFrom(Intent(control=control, new_worktree=source.worktree))
+        request.intent.CopyFrom(intent)
+        if not source.worktree and not has_place:
             request.caller_folder = bytes(checkouts.caller_folder())
             if cwd is not None:
                 request.intent.folder = as_bytes(cwd)
@@ -254,9 +251,9 @@ class StartCalls(Part):
         where: str,
         command: Sequence[Argument],
         *,
-        tty: bool,
-        size: tuple[int, int] | None,
-        request_id: str | None,
+        tty: bool = False,
+        size: tuple[int, int] | None = None,
+        request_id: str | None = None,
     ) -> Job:
         """Starts a login shell or `command`: in a host's home, or in a job's folder and environment."""
         request = RunRequest(

@@ -10,6 +10,7 @@ from orca_fleet.client import convert, socket_owner
 from orca_fleet.client.login import Progress
 from orca_fleet.client.models.hosts import Copied, Forward, Port
 from orca_fleet.client.part import Part
+from orca_fleet.client.socket_owner import Peer
 from orca_proto import request_ids, rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
@@ -19,8 +20,8 @@ from orca_proto.v1.model_pb2 import Empty
 _LOOPBACK = "127.0.0.1"
 _PORTS = 1 << 16
 _REFUSALS = {
-    socket_owner.Peer.OTHER_USER: "it is not from a program of yours",
-    socket_owner.Peer.GONE: "its program closed it before the system could say whose it was",
+    Peer.OTHER_USER: "it is not from a program of yours",
+    Peer.GONE: "its program closed it before the system could say whose it was",
 }
 
 
@@ -44,8 +45,7 @@ def _port_pair(port: int | str) -> tuple[int, int]:
 class TransferCalls(Part):
     async def ports(self, place: str) -> list[Port]:
         """The ports that a job listens on. For a host, those of all the user's processes there."""
-        request = PortRequest(place=place)
-        found = await self.connection.host_admin.ListPorts(request)
+        found = await self.connection.host_admin.ListPorts(PortRequest(place=place))
         return list(map(convert.port, found.ports))
 
     async def forward(
@@ -99,11 +99,7 @@ class TransferCalls(Part):
     async def _is_from_this_user(self, writer: asyncio.StreamWriter) -> bool:
         ours, theirs = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
         try:
-            peer = (
-                await asyncio.to_thread(socket_owner.identify, ours, theirs)
-                if theirs
-                else socket_owner.Peer.GONE
-            )
+            peer = await asyncio.to_thread(socket_owner.identify, ours, theirs) if theirs else Peer.GONE
         except OSError as error:
             self._notice(f"a connection to port {ours[1]} could not be checked: {error.strerror}")
             return False
@@ -111,7 +107,7 @@ class TransferCalls(Part):
             self._notice(
                 f"a connection to port {ours[1]} was refused: {_REFUSALS[peer]}. --share lets everyone in"
             )
-        return peer is socket_owner.Peer.OWN
+        return peer is Peer.OWN
 
     async def _tunnel(
         self, request: PortRequest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -161,6 +157,6 @@ class TransferCalls(Part):
             raise FleetError(
                 Code.BAD_INPUT, "both paths are on this machine", "Write one as HOST:path or JOB:path."
             )
-        from orca_fleet.client.file_copy import FileCopy
+        from orca_fleet.client import file_copy
 
-        return await self.connection.call(lambda channel: FileCopy(channel, request, progress).run())
+        return await self.connection.call(lambda channel: file_copy.run(channel, request, progress))

@@ -7,7 +7,6 @@ from functools import partial
 
 from orca_fleet.client import checkouts, convert, idempotency, job_spec, sources
 from orca_fleet.client.checkouts import Repository
-from orca_fleet.client.code_upload import call_with_code
 from orca_fleet.client.listing import locate, reference
 from orca_fleet.client.merge import branch
 from orca_fleet.client.models.jobs import Job
@@ -65,7 +64,7 @@ class WorktreeCalls(Part):
         if not source.worktree:
             raise checkouts.outside_a_repository("Run it from one, or add --repo PATH.")
         request.host = source.host(host)
-        request.intent.CopyFrom(job_spec.command([], source.env, tty=False, size=None))
+        request.intent.CopyFrom(job_spec.command([], source.env))
         request.intent.new_worktree.CopyFrom(source.worktree)
         create = self.connection.results.CreateWorktree
         answer = await sources.start_from(self.connection, source, create, request)
@@ -142,13 +141,12 @@ class WorktreeCalls(Part):
         orders = [await _merge_order(checkout, entry, ref) for entry in entries]
         for order in orders:
             order.rebase, order.force = rebase, force
-        with contextlib.suppress(
-            FleetError
-        ):  # the receipts only avoid a conflict with a snapshot that was pulled
+        # The receipts only avoid a conflict with a snapshot that was pulled.
+        with contextlib.suppress(FleetError):
             await self.receipts.send([entry for entry in entries if entry.host], checkout)
         request = api.SyncRequest(request_id=request_id or request_ids.generate(), orders=orders)
         merge = partial(self.connection.with_progress, self.connection.results.Sync, request)
-        report = await call_with_code(self.connection, merge, checkout, orders)
+        report = await sources.call_with_code(self.connection, merge, checkout, orders)
         return self._jobs_in(report.listing)
 
     async def _examine(self, request: api.WorktreesRequest) -> WorktreeListing:
@@ -157,17 +155,14 @@ class WorktreeCalls(Part):
 
     async def _prune_one(self, item: WorktreeStatus | Trash) -> None:
         if isinstance(item, Trash):
-            request = api.TrashRequest(host=item.host, names=[item.name])
-            await self.connection.results.EmptyTrash(request)
+            await self.connection.results.EmptyTrash(api.TrashRequest(host=item.host, names=[item.name]))
         else:
-            await self.dispose_worktree(
-                api.WorktreeRef(host=item.host, id=item.id), api.DISPOSAL_DISCARD_IGNORED
-            )
+            await self.dispose_worktree(item.host, item.id, api.DISPOSAL_DISCARD_IGNORED)
 
     @internal
-    async def dispose_worktree(self, worktree: api.WorktreeRef, disposal: api.Disposal.ValueType) -> None:
+    async def dispose_worktree(self, host: str, id: str, disposal: api.Disposal.ValueType) -> None:
         request = api.RemoveWorktreeRequest(
-            request_id=request_ids.generate(), host=worktree.host, id=worktree.id, disposal=disposal
+            request_id=request_ids.generate(), host=host, id=id, disposal=disposal
         )
         self._jobs_in(await self.connection.results.RemoveWorktree(request))
 
