@@ -5,16 +5,8 @@ import functools
 import logging
 import os
 import time
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Iterable,
-    Mapping,
-)
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -123,13 +115,12 @@ class Connection:
         """Says why each of these hosts is left out of an answer."""
         self.notices(f"{host} is not covered: {reason}" for host, reason in sorted(reasons.items()))
 
-    def is_running(self) -> bool:
+    def check_may_manage(self) -> None:
+        """Refuses a job, and a runtime folder that another user has put there."""
         if self.in_job:
             raise _not_granted("look at or change the controller")
-        if not self.paths.runtime.exists():
-            return False
-        self.paths.make()  # refuses a folder that another user has put there
-        return lifecycle.lock_owner(self.paths.lock) is not None
+        if self.paths.runtime.exists():
+            self.paths.make()
 
     @asynccontextmanager
     async def using(self) -> AsyncIterator[rpc.Channel]:
@@ -193,7 +184,7 @@ class Connection:
         method: Callable[[_Request], "grpc.aio.UnaryStreamCall[_Request, _Answer]"],
         request: _Request,
         recover: reconnect.Recover = reconnect.wait_for_controller,
-    ) -> "aclosing[AsyncGenerator[_Answer, None]]":
+    ) -> AbstractAsyncContextManager[AsyncIterator[_Answer]]:
         """A stream that is opened again when it is lost. The reader keeps its position in the request."""
         return aclosing(reconnect.stream(lambda: self.stream(method, request), recover))
 

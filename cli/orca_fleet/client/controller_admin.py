@@ -17,7 +17,7 @@ from orca_proto.v1.remote_pb2_grpc import SeatStub
 
 class ControllerAdmin:
     def __init__(self, connection: Connection) -> None:
-        connection.is_running()  # refuses a job, and a folder that is another user's
+        connection.check_may_manage()
         self._connection = connection
         self._location = connection.location
 

@@ -193,7 +193,7 @@ class ConversationCalls(Part):
             wanted = job_spec.command(entry.sign_in, env, tty=True, size=size)
             wanted.shell, wanted.folder = True, os.fsencode(entry.folder or "~")
             request = RunRequest(request_id=request_ids.derive(request_id), host=host, intent=wanted)
-            return await self.starting.start_request(request)
+            return (await self.starting.start_request(request))[0]
         if not answer.uncovered:
             raise FleetError(Code.NOT_FOUND, f"this request made {name}, which has since been removed")
         raise FleetError(

@@ -15,7 +15,6 @@ from orca_fleet.client.methods import AsyncMethods
 from orca_fleet.client.part import Part
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
-from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
@@ -24,23 +23,22 @@ from orca_fleet.client.worktrees import WorktreeCalls
 
 def _parts(connection: Connection) -> list[Part]:
     listing = ListCalls(connection)
-    receipts = Receipts(connection)
-    jobs = JobCalls(connection, listing, receipts)
-    starting = StartCalls(connection, listing, receipts)
-    worktrees = WorktreeCalls(connection, receipts)
+    jobs = JobCalls(connection, listing)
+    starting = StartCalls(connection, listing)
+    worktrees = WorktreeCalls(connection)
     return [
         listing,
         jobs,
         starting,
         worktrees,
-        HostCalls(connection, listing, receipts),
+        HostCalls(connection, listing),
         TransferCalls(connection),
         AlertCalls(connection),
         AgentCalls(connection, listing),
         ConversationCalls(connection, starting),
-        PullMergeCalls(connection, listing, jobs, worktrees, receipts),
+        PullMergeCalls(connection, listing, jobs, worktrees),
         ResultCalls(connection, listing, jobs, starting),
-        PlanCalls(connection, receipts),
+        PlanCalls(connection),
     ]
 
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from orca_fleet.client import convert, login
+from orca_fleet.client import convert, login, receipts
 from orca_fleet.client.converter import enum_words
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.login import LoginOptions
 from orca_fleet.client.models.hosts import Check, Host
 from orca_fleet.client.part import Part, internal
-from orca_fleet.client.receipts import Receipts
 from orca_machine.bundles import is_newer
 from orca_machine.checks import warning
 from orca_proto import VERSION, fetch_env, request_ids, rpc
@@ -68,7 +67,6 @@ def _settings(target: str | None, options: HostOptions) -> HostSettings:
 @dataclass
 class HostCalls(Part):
     listing: ListCalls
-    receipts: Receipts
 
     async def add_host(self, name: str, target: str | None = None, **options: Unpack[HostOptions]) -> Host:
         """Probes the machine, installs the relay there and connects. Adding it again changes nothing."""
@@ -105,8 +103,8 @@ class HostCalls(Part):
         request = HostRequest(name=name, uninstall=uninstall)
         # A repeat of the request finds the host gone.
         if uninstall and any(host.name == name for host in await self.listing.hosts()):
-            await self.receipts.send_for_host(name)
-            request.stored.extend(await self.receipts.stored_branch_commits(name))
+            await receipts.send_for_host(self.connection, name)
+            request.stored.extend(await receipts.stored_branch_commits(self.connection, name))
         return await self._change_host("RemoveHost", request, options)
 
     async def doctor(self, name: str | None = None) -> list[Check]:

@@ -20,11 +20,7 @@ _MODES = {None: MODE_TERMINAL, "terminal": MODE_TERMINAL, "structured": MODE_STR
 
 
 def command(
-    argv: Sequence[Argument],
-    env: Mapping[str, str],
-    *,
-    tty: bool = False,
-    size: tuple[int, int] | None = None,
+    argv: Sequence[Argument], env: Mapping[str, str], *, tty: bool, size: tuple[int, int] | None = None
 ) -> Intent:
     if isinstance(argv, str | bytes):
         raise FleetError(

@@ -7,11 +7,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable,
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from orca_fleet.client import convert, reconnect
+from orca_fleet.client import convert, receipts, reconnect
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Event, Gap, Job, Screen, State
 from orca_fleet.client.part import Part, internal
-from orca_fleet.client.receipts import Receipts
 from orca_proto import keys, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import as_bytes, printable
@@ -30,7 +29,6 @@ _AT_REST = {"waiting", "blocked", "done"}
 @dataclass
 class JobCalls(Part):
     listing: ListCalls
-    receipts: Receipts
 
     async def screen(self, job: str) -> Screen:
         """What the job's terminal shows now."""
@@ -204,7 +202,7 @@ class JobCalls(Part):
         A worktree with unsaved work needs `force`.
         """
         if worktree:
-            await self.receipts.send_for_names(jobs)
+            await receipts.send_for_names(self.connection, jobs)
         request = RemoveRequest(
             request_id=request_id or request_ids.generate(),
             jobs=jobs,

@@ -137,7 +137,7 @@ class Reader:
             if not "".join(keys.command).strip():
                 raise FleetError(Code.BAD_INPUT, "its command is empty")
             argv = ["sh", "-c", keys.command] if isinstance(keys.command, str) else keys.command
-            spec.intent.CopyFrom(job_spec.command(argv, keys.env))
+            spec.intent.CopyFrom(job_spec.command(argv, keys.env, tty=False))
         if keys.cwd is not None:
             spec.intent.folder = as_bytes(keys.cwd)
         return spec

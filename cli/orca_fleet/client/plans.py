@@ -4,17 +4,15 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from orca_fleet.client import checkouts, convert, job_spec, sources
+from orca_fleet.client import checkouts, convert, job_spec, receipts, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.jobs import within
 from orca_fleet.client.listing import locate_one
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Message, Task, TaskState
 from orca_fleet.client.part import Part
-from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.sources import Source
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError, unknown
@@ -27,10 +25,7 @@ from orca_proto.v1.workspace_pb2 import NewWorktree
 _NO_MATCH = " "
 
 
-@dataclass
 class PlanCalls(Part):
-    receipts: Receipts
-
     async def dispatch(
         self,
         plan: str | os.PathLike[str],
@@ -147,7 +142,7 @@ class PlanCalls(Part):
             commit for each in dispatches for commit in (each.commit, *all_commits(each.result)) if commit
         ]
         project = (await locate_one(self.connection, plan)).worktree.project
-        return await self.receipts.stored_commits([project.id], commits)
+        return await receipts.stored_commits(self.connection, [project.id], commits)
 
     async def inbox(
         self, *, types: Collection[str] = (), wait: bool = False, timeout: float | None = None
@@ -187,7 +182,7 @@ class PlanCalls(Part):
     async def _submit(self, request: api.DispatchRequest, base: str, repo: Repository) -> list[Task]:
         plan, source = request.plan, await self._local_source(repo, base)
         plan.caller_folder = bytes(checkouts.caller_folder())
-        plan.env.extend(job_spec.command([], source.env).env)
+        plan.env.extend(job_spec.command([], source.env, tty=False).env)
         if any(task.intent.agent.agent for task in plan.tasks):
             plan.rows.CopyFrom(self.connection.agents_file.rows())
         if source.worktree:

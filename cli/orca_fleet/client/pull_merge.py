@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from orca_fleet.client import checkouts, idempotency
+from orca_fleet.client import checkouts, idempotency, receipts
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls, locate, locate_one, reference
@@ -14,7 +14,6 @@ from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, inherit, witho
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Merge, Pull
 from orca_fleet.client.part import Part
-from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.worktrees import WorktreeCalls, raise_all
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
@@ -38,7 +37,6 @@ class PullMergeCalls(Part):
     listing: ListCalls
     jobs: JobCalls
     worktrees: WorktreeCalls
-    receipts: Receipts
 
     async def pull(
         self, *jobs: str, host: str | None = None, repo: Repository = None, request_id: str | None = None
@@ -171,7 +169,7 @@ class PullMergeCalls(Part):
             await submodule.pull()
         kept = await incoming[0].pull()
         if cleaning:
-            await self.receipts.send([entry], checkout)
+            await receipts.send(self.connection, [entry], checkout)
         if not quiet:
             self._report_left_out(entry, incoming, worktree_stays=not cleaning)
         result = incoming[0].result

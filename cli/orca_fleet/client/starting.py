@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
-from orca_fleet.client import checkouts, job_spec, sources
+from orca_fleet.client import checkouts, job_spec, receipts, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job, Preference
 from orca_fleet.client.part import Part, internal
-from orca_fleet.client.receipts import Receipts
 from orca_fleet.client.sources import Source
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
@@ -111,7 +110,6 @@ def _control(options: RunOptions) -> Control | None:
 @dataclass
 class StartCalls(Part):
     listing: ListCalls
-    receipts: Receipts
 
     async def run(
         self,
@@ -148,12 +146,12 @@ class StartCalls(Part):
         )
         request.intent.MergeFrom(Intent(agent=wanted))
         if terminal:
-            return await self.start_request(request)
+            return (await self.start_request(request))[0]
         if worktree is None:
             request.host = source.host(host)
         else:
             request.host, request.intent.worktree = host or "", check_name(worktree, "worktree")
-        return (await self._start_with_code(request, source))[0]
+        return (await self.start_request(request, source))[0]
 
     async def fan_out(
         self,
@@ -184,7 +182,7 @@ class StartCalls(Part):
         request.fan_out.CopyFrom(FanOut(agents=wanted, count=count, hosts=named, each_host=each_host))
         if not each_host and (unused := named[(len(wanted) or 1) * count :]):
             self._notice(f"no job is left for {', '.join(unused)}; --count or --each-host makes more")
-        return await self._start_with_code(request, source)
+        return await self.start_request(request, source)
 
     def _agent(self, agent: str, options: RunOptions, terminal: str | None) -> AgentIntent:
         prompt, draft = options.get("prompt"), options.get("draft", False)
@@ -227,7 +225,7 @@ class StartCalls(Part):
             new_worktree=cwd is None and not has_place,
         )
         if request.replace:
-            await self.receipts.send_for_names([request.name])
+            await receipts.send_for_names(self.connection, [request.name])
         env = {**source.env, **(options.get("env") or {})}
         intent = job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
         intent.log_limit = options.get("log_limit") or 0
@@ -240,10 +238,6 @@ class StartCalls(Part):
             if cwd is not None:
                 request.intent.folder = as_bytes(cwd)
         return request, source
-
-    async def _start_with_code(self, request: RunRequest, source: Source) -> list[Job]:
-        listing = await sources.start_from(self.connection, source, self.connection.results.Start, request)
-        return self._jobs_in(listing)
 
     @internal
     async def start_shell(
@@ -263,17 +257,17 @@ class StartCalls(Part):
         request.intent.shell = True
         if where in (host.name for host in await self.listing.hosts()):
             request.host, request.intent.folder = where, b"~"
-            return await self.start_request(request)
-        try:
-            request.intent.beside_job = (await self.listing.job(where)).id
-        except FleetError as error:
-            if error.code != Code.NOT_FOUND:
-                raise
-            subject = "this job has started" if self.connection.in_job else "there is"
-            raise FleetError(error.code, f"{subject} no job or host {where!r}", error.hint) from None
-        return await self.start_request(request)
+        else:
+            try:
+                request.intent.beside_job = (await self.listing.job(where)).id
+            except FleetError as error:
+                if error.code != Code.NOT_FOUND:
+                    raise
+                subject = "this job has started" if self.connection.in_job else "there is"
+                raise FleetError(error.code, f"{subject} no job or host {where!r}", error.hint) from None
+        return (await self.start_request(request))[0]
 
     @internal
-    async def start_request(self, request: RunRequest) -> Job:
-        report = await self.connection.with_progress(self.connection.results.Start, request)
-        return self._jobs_in(report.listing)[0]
+    async def start_request(self, request: RunRequest, source: Source | None = None) -> list[Job]:
+        start = self.connection.results.Start
+        return self._jobs_in(await sources.start_from(self.connection, source or Source(), start, request))

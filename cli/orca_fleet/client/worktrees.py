@@ -2,17 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-from orca_fleet.client import checkouts, convert, idempotency, job_spec, sources
+from orca_fleet.client import checkouts, convert, idempotency, job_spec, receipts, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.listing import locate, reference
 from orca_fleet.client.merge import branch
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Trash, WorktreeListing, WorktreeStatus
 from orca_fleet.client.part import Part, internal
-from orca_fleet.client.receipts import Receipts
 from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
@@ -35,13 +34,10 @@ def raise_all(failures: list[FleetError], done: str) -> None:
         raise FleetError(failures[0].code, "\n  ".join(lines), failures[0].hint)
 
 
-@dataclass
 class WorktreeCalls(Part):
-    receipts: Receipts
-
     async def worktrees(self, *, host: str | None = None) -> WorktreeListing:
         """Has each host examine its worktrees. `uncovered` has the hosts that could not be asked."""
-        await self.receipts.send_for_host(host)
+        await receipts.send_for_host(self.connection, host)
         return await self._examine(api.WorktreesRequest(host=host or ""))
 
     async def create_worktree(
@@ -64,7 +60,7 @@ class WorktreeCalls(Part):
         if not source.worktree:
             raise checkouts.outside_a_repository("Run it from one, or add --repo PATH.")
         request.host = source.host(host)
-        request.intent.CopyFrom(job_spec.command([], source.env))
+        request.intent.CopyFrom(job_spec.command([], source.env, tty=False))
         request.intent.new_worktree.CopyFrom(source.worktree)
         create = self.connection.results.CreateWorktree
         answer = await sources.start_from(self.connection, source, create, request)
@@ -79,7 +75,7 @@ class WorktreeCalls(Part):
         self, name: str, *, host: str | None = None, force: bool = False, request_id: str | None = None
     ) -> None:
         """Refuses while a job there has not exited, and, without `force`, if work would be lost."""
-        await self.receipts.send_for_names([name], host)
+        await receipts.send_for_names(self.connection, [name], host)
         request = api.RemoveWorktreeRequest(
             request_id=request_id or request_ids.generate(),
             host=host or "",
@@ -143,7 +139,7 @@ class WorktreeCalls(Part):
             order.rebase, order.force = rebase, force
         # The receipts only avoid a conflict with a snapshot that was pulled.
         with contextlib.suppress(FleetError):
-            await self.receipts.send([entry for entry in entries if entry.host], checkout)
+            await receipts.send(self.connection, [entry for entry in entries if entry.host], checkout)
         request = api.SyncRequest(request_id=request_id or request_ids.generate(), orders=orders)
         merge = partial(self.connection.with_progress, self.connection.results.Sync, request)
         report = await sources.call_with_code(self.connection, merge, checkout, orders)
