@@ -61,13 +61,19 @@ class Lookups:
         return [each for each in ids if _OBJECT_ID.fullmatch(each) and self._repository.odb.exists(each)]
 
     def _follow(self, name: str) -> tuple[str, str | None]:
-        """The ref that `name` leads to, and its object. As to git, a damaged ref does not exist."""
-        with contextlib.suppress(*_UNREADABLE):
+        """The ref that `name` leads to, and its object."""
+        try:
             for _ in range(_MOST_SYMBOLIC_REFS):
                 target = self._repository.references[name].raw_target
                 if isinstance(target, pygit2.Oid):
                     return name, str(target)
                 name = os.fsdecode(target)
+        except (KeyError, pygit2.InvalidSpecError):
+            pass
+        except pygit2.GitError as error:
+            # Git ignores one damaged ref. Any other failure says nothing of whether the ref exists.
+            if "corrupted loose reference" not in str(error):
+                raise
         return name, None
 
 

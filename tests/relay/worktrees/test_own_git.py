@@ -90,6 +90,16 @@ def test_damage_is_read_as_git_reads_it(tmp_path):
     assert found == {malformed: malformed, "refs/heads/empty": None}
 
 
+@pytest.mark.parametrize("kind", [Git, OwnGit])
+def test_refs_that_cannot_be_read_are_an_error_and_not_absent(tmp_path, kind):
+    repository(tmp_path)
+    git(tmp_path, "pack-refs", "--all")
+    (tmp_path / ".git/packed-refs").write_text("damaged\n")
+
+    with pytest.raises(FleetError):
+        asyncio.run(kind(tmp_path, ENV).commit_of("refs/heads/main"))
+
+
 def test_a_lookup_leaves_no_pack_open(tmp_path):
     head = repository(tmp_path)
     git(tmp_path, "gc", "--quiet")
