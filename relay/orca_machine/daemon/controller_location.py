@@ -47,6 +47,7 @@ class ControllerLocation:
             ) from None
 
     def choose_database(self, url: str, shown: str) -> None:
+        atomic.remove_leftovers(self.paths.state, self.database.name)  # one may hold an old password
         atomic.write(self.database, json.dumps({"url": url, "shown": shown}).encode(), mode=0o600, flush=True)
 
     def stop(self) -> None:

@@ -52,3 +52,10 @@ def symlink(path: Path, target: str | Path) -> None:
     with _temporary(path) as temporary:
         temporary.symlink_to(target)
         temporary.replace(path)
+
+
+def remove_leftovers(folder: Path, name: str = "") -> None:
+    """Deletes what a crash left of writes to `name`, or else every hidden file. Not beside another writer."""
+    for temporary in folder.glob(f".{name}.*" if name else ".*"):
+        with contextlib.suppress(OSError):
+            temporary.unlink()

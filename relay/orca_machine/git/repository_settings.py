@@ -164,6 +164,7 @@ def has(bare: Git, name: str) -> bool:
 def store(bare: Git, data: bytes) -> None:
     file = _file(bare, name_of(data))
     file.parent.mkdir(exist_ok=True)
+    atomic.remove_leftovers(file.parent)
     atomic.write(file, data)
     for old in _stored(bare)[:-_KEPT]:
         old.unlink()

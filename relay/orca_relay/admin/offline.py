@@ -8,7 +8,7 @@ import time
 
 from orca_machine import processes
 from orca_machine.daemon import lifecycle
-from orca_machine.files import globbing
+from orca_machine.files import atomic, globbing
 from orca_machine.processes import Finding, Identity
 from orca_proto.errors import Code, FleetError
 from orca_relay.admin import handover
@@ -64,6 +64,7 @@ def uninstall(paths: RelayPaths) -> list[str]:
     if globbing.glob(root, "machine-*"):
         return [f"another machine shares {root}, so the install and that machine's files stay"]
     (root / "current").unlink()
+    atomic.remove_leftovers(root, "current")
     for name in ("bundles", "layers"):
         # On NFS the files that this very process has open cannot go until it has ended.
         shutil.rmtree(root / name, ignore_errors=True)

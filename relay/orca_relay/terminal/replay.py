@@ -30,6 +30,7 @@ class Replay:
         self._output = output
         self._checkpoint = checkpoint
         self._tty = tty
+        atomic.remove_leftovers(checkpoint.parent, checkpoint.name)
         try:
             saved = checkpoint.read_bytes()
             self.offset, self._resizes = _CHECKPOINT.unpack_from(saved)

@@ -29,3 +29,13 @@ def test_a_link_replaces_one_that_leads_nowhere(tmp_path):
     atomic.symlink(tmp_path / "link", "new")
 
     assert [os.readlink(each) for each in tmp_path.iterdir()] == ["new"]
+
+
+def test_the_leftovers_of_one_name_are_removed_and_nothing_else(tmp_path):
+    for name in ("file", ".file.0badc0de", ".other.0badc0de"):
+        (tmp_path / name).touch()
+
+    atomic.remove_leftovers(tmp_path, "file")
+    atomic.remove_leftovers(tmp_path / "missing")
+
+    assert sorted(os.listdir(tmp_path)) == [".other.0badc0de", "file"]

@@ -201,6 +201,7 @@ def test_uninstall_refuses_while_anything_would_be_lost_and_then_leaves_nothing(
     lab.git("reset", "-q", "--hard", "HEAD~", cwd=tree)
     assert "not checked out" in lab.error(*uninstall, status=1)["message"]
     lab.cli("pull", "work")
+    (big.home / "shared/.current.0badc0de").symlink_to("bundles/of-an-upgrade-that-was-killed")
     said = lab.cli(*uninstall).err
 
     assert os.listdir(big.home / "shared") == ["mine"] and "holds mine" in said and not runtime.exists()

@@ -111,8 +111,12 @@ class PromptStore:
         last = max((_number(each) for each in texts.values()), default=0)
         path = self.folder / f"{last + 1}-{prompt_id}"
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        atomic.remove_leftovers(self.folder)
+        # The outcome comes first, so that the text is never seen without it. A crash may have left one.
         if outcome:
             _outcome_file(path).write_bytes(msgspec.json.encode(outcome))
+        else:
+            _outcome_file(path).unlink(missing_ok=True)
         atomic.write(path, text.encode())
         if earlier := texts.get(prompt_id):
             _delete(earlier)
@@ -173,6 +177,7 @@ class PromptStore:
         self.sync(*self._texts().values())
 
     def clear(self) -> None:
+        atomic.remove_leftovers(self.folder)
         for path in self._texts().values():
             _delete(path)
 

@@ -217,3 +217,20 @@ def test_the_oldest_failed_prompts_go_past_the_limit_and_queued_ones_never(tmp_p
         status.delivery.prompts.append(Prompt(generation=2, id=str(number), stage=STAGE_FAILED, closed=True))
     status.delivery.prompts[-1].stage = STAGE_STARTED
     assert [each.id for each in store.kept(status)] == ["a", *map(str, range(1, MOST_FAILED + 1))]
+
+
+def test_a_crash_while_a_prompt_is_stored_leaves_no_text_or_outcome_to_a_later_one(tmp_path):
+    store = PromptStore(tmp_path)
+
+    def crash():
+        before_the_rename = store.put("a", "Secret", prompt_store.Outcome(owed=True))
+        before_the_rename.rename(store.folder / f".{before_the_rename.name}.0badc0de")
+
+    crash()
+    assert not store.has("a")
+    path = store.put("a", "Again")
+    assert list(store.folder.iterdir()) == [path]
+
+    crash()
+    store.clear()
+    assert not [each for each in store.folder.iterdir() if b"Secret" in each.read_bytes()]
