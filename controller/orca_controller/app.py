@@ -22,14 +22,11 @@ from orca_controller.api.repos import ResultsServicer, objects_servicer
 from orca_controller.auth.devices import DeviceRegistry, device_proxy
 from orca_controller.auth.job_endpoint import JobEndpoints
 from orca_controller.conversations.job_move import Mover
-from orca_controller.conversations.queries import ConversationQueries
-from orca_controller.conversations.resuming import Resumer
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.deferred_prompts import DeferredPrompts
 from orca_controller.jobs.grants import Grants
-from orca_controller.jobs.placement import Placer
 from orca_controller.jobs.prompts import Prompts
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.worktree_control import WorktreeControl
@@ -42,13 +39,10 @@ from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.remote.installer import ServerInstaller
 from orca_controller.remote.migrate import Migration
 from orca_controller.remote.server_side import FleetImporter, ServerDialer
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.replicas.events import Events
 from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings
-from orca_controller.replicas.names import Names
 from orca_controller.repos.repositories import Repositories, repositories_folder
-from orca_controller.repos.result_refs import ResultRefs
-from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_controller.store import databases, recovery
 from orca_controller.store.requests import Requests
 from orca_controller.store.store import Store
@@ -120,62 +114,45 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
         await stored.load()
 
     # Jobs, worktrees and conversations.
-    listings = Listings(hosts, replicas)
-    names = Names(hosts, replicas, plan_store.plans)
-    repositories = Repositories(repositories_folder(paths))
-    result_refs = ResultRefs(repositories.folder, replicas)
-    finder = WorktreeFinder(hosts, replicas)
-    placer = Placer(hosts, replicas, listings, finder)
-    control = JobControl(hosts, replicas, listings, requests, tasks)
+    catalog = Catalog(hosts, replicas, plan_store.plans)
+    repositories = Repositories(repositories_folder(paths), replicas)
+    control = JobControl(catalog, replicas, requests, tasks)
     prompts = Prompts(hosts, replicas, control, deferred)
-    starter = Starter(hosts, replicas, listings, names, requests, repositories, placer, control, grants)
-    worktrees = WorktreeControl(
-        hosts, replicas, listings, names, requests, repositories, result_refs, finder, placer
-    )
-    queries = ConversationQueries(hosts, replicas)
-    mover = Mover(hosts, replicas, listings, requests, repositories, tasks, request_ids.derive(controller_id))
-    resumer = Resumer(hosts, replicas, listings, names, requests, queries, mover.id)
+    starter = Starter(catalog, replicas, requests, repositories, control, grants)
+    worktrees = WorktreeControl(catalog, requests, repositories)
+    mover = Mover(catalog, replicas, requests, repositories, tasks, request_ids.derive(controller_id))
 
     # Plans.
     scheduler = SchedulerLoop(plan_store, hosts, replicas, repositories, tasks, controller_id)
-    acceptor = Acceptor(plan_store, scheduler, hosts, replicas, names, repositories)
-    plans = PlanControl(
-        plan_store, scheduler, acceptor, hosts, replicas, requests, repositories, result_refs, control, grants
-    )
+    acceptor = Acceptor(plan_store, scheduler, hosts, catalog, repositories)
+    plans = PlanControl(plan_store, scheduler, acceptor, catalog, requests, repositories, control, grants)
     inbox = Inbox(plan_store, scheduler, hosts, requests, controller_id)
     plan_results = PlanResults(plan_store, repositories)
 
     # Administration.
-    installer = Installer(bundle_cache)
     dialogues = LoginDialogues(dialer)
-    admin = HostAdmin(hosts, replicas, listings, names, deferred, rules, dialer, installer)
+    admin = HostAdmin(hosts, catalog, deferred, rules, dialer, Installer(bundle_cache))
     doctor = partial(diagnose, hosts, dialer, paths.state)
 
     def notes() -> list[str]:
         return [*db_repair.notes(paths.state), *tasks.troubles()]
 
     servicers: dict[Callable[[Any, rpc.Server], None], object] = {
-        add_ControllerServicer_to_server: ControllerServicer(
-            hosts, replicas, listings, names, events, control, plan_store, notes
-        ),
-        add_AgentsServicer_to_server: AgentsServicer(hosts, listings, control, prompts),
-        add_ConversationsServicer_to_server: ConversationsServicer(
-            hosts, listings, requests, queries, resumer, mover
-        ),
-        add_ObjectsServicer_to_server: objects_servicer(repositories, result_refs),
+        add_ControllerServicer_to_server: ControllerServicer(catalog, events, control, plan_store, notes),
+        add_AgentsServicer_to_server: AgentsServicer(catalog, control, prompts),
+        add_ConversationsServicer_to_server: ConversationsServicer(catalog, requests, mover),
+        add_ObjectsServicer_to_server: objects_servicer(repositories),
         add_ResultsServicer_to_server: ResultsServicer(
-            hosts, listings, repositories, finder, starter, worktrees, plan_results
+            catalog, repositories, starter, worktrees, plan_results
         ),
         add_PlansServicer_to_server: PlansServicer(plans, inbox),
         add_AlertsServicer_to_server: AlertsServicer(hosts, requests, rules),
-        add_HostAdminServicer_to_server: HostAdminServicer(
-            hosts, listings, names, requests, admin, doctor, installer, dialogues
-        ),
-        add_OverviewServicer_to_server: OverviewServicer(hosts, replicas, listings, plan_store),
+        add_HostAdminServicer_to_server: HostAdminServicer(catalog, requests, admin, doctor, dialogues),
+        add_OverviewServicer_to_server: OverviewServicer(catalog, plan_store),
         add_DevicesServicer_to_server: DevicesServicer(devices),
     }
     if server_name:
-        importer = FleetImporter(hosts, names, rules, dialer)
+        importer = FleetImporter(catalog, rules, dialer)
         servicers[add_ServingServicer_to_server] = ServerSideServicer(importer.import_fleet)
     else:
         migration = Migration(
@@ -195,7 +172,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     tasks.start("calls from jobs", JobEndpoints(replicas, grants, plan_results, paths, tasks).run())
     tasks.retry("tidying", partial(_tidy, events, requests))
     tasks.retry("erasing what was removed", partial(_erase, store))
-    tasks.retry("tidying the repositories", result_refs.run)
+    tasks.retry("tidying the repositories", repositories.keep_tidy)
     return [
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
         ("releasing the local relay", lambda: hosts.retire_relay(LOCAL)),

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from orca_controller.replicas.names import Names
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.files import file_transfer
 from orca_machine.files.file_transfer import Send
@@ -15,14 +15,14 @@ from orca_proto.v1.model_pb2 import Empty
 Frames = AsyncIterator[CopyFrame]
 
 
-async def copy(names: Names, requests: Requests, frames: Frames, send: Send) -> None:
+async def copy(catalog: Catalog, requests: Requests, frames: Frames, send: Send) -> None:
     """At most once: a second copy of a folder would land inside the first."""
     request = (await rpc.first(frames)).request
     copying: asyncio.Task[CopyTotals] | None = None
 
     async def work(_: Placement) -> CopyTotals:
         nonlocal copying
-        copying = asyncio.create_task(_join(names, request, frames, send))
+        copying = asyncio.create_task(_join(catalog, request, frames, send))
         await asyncio.wait([copying])
         if copying.cancelled():
             raise file_transfer.cut_short()
@@ -36,10 +36,10 @@ async def copy(names: Names, requests: Requests, frames: Frames, send: Send) -> 
     await send(CopyFrame(received=totals))
 
 
-async def _join(names: Names, request: CopyRequest, frames: Frames, send: Send) -> CopyTotals:
-    async with contextlib.aclosing(_read(names, request.source, frames, send)) as source:
+async def _join(catalog: Catalog, request: CopyRequest, frames: Frames, send: Send) -> CopyTotals:
+    async with contextlib.aclosing(_read(catalog, request.source, frames, send)) as source:
         if request.target.place:
-            return await _write(names, request, source, send)
+            return await _write(catalog, request, source, send)
         async for frame in source:
             await send(frame)
     async for frame in frames:
@@ -48,12 +48,12 @@ async def _join(names: Names, request: CopyRequest, frames: Frames, send: Send) 
 
 
 async def _read(
-    names: Names, source: Location, frames: Frames, send: Send
+    catalog: Catalog, source: Location, frames: Frames, send: Send
 ) -> AsyncGenerator[CopyFrame, None]:
     """The source's frames, up to and including `sent`. Kinds that only we may send are dropped."""
     with contextlib.ExitStack() as stack:
         if source.place:
-            session, job = await names.reach_host_or_job(source.place)
+            session, job = await catalog.reach_host_or_job(source.place)
             call = session.admin.ReadFiles(Location(place=job, path=source.path))
             frames = aiter(stack.enter_context(session.stream(call)))
         else:
@@ -66,8 +66,8 @@ async def _read(
     raise file_transfer.cut_short()
 
 
-async def _write(names: Names, request: CopyRequest, source: Frames, send: Send) -> CopyTotals:
-    session, job = await names.reach_host_or_job(request.target.place)
+async def _write(catalog: Catalog, request: CopyRequest, source: Frames, send: Send) -> CopyTotals:
+    session, job = await catalog.reach_host_or_job(request.target.place)
     location = Location(place=job, path=request.target.path)
     call = session.admin.WriteFiles()
 

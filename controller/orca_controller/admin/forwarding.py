@@ -3,15 +3,15 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_controller.hosts.session import Route
-from orca_controller.replicas.names import Names
+from orca_controller.replicas.catalog import Catalog
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.host_admin_pb2 import PortRequest, TunnelFrame
 
 
-async def check(names: Names, request: PortRequest) -> str:
+async def check(catalog: Catalog, request: PortRequest) -> str:
     """Returns the host's name. The relay could forward anyway, but must not defy the host's administrator."""
-    session, _ = await names.reach_host_or_job(request.place)
+    session, _ = await catalog.reach_host_or_job(request.place)
     if session.route is Route.BRIDGE and await session.link.forbids(request.port):
         raise FleetError(
             Code.FAILED,
@@ -23,10 +23,10 @@ async def check(names: Names, request: PortRequest) -> str:
 
 
 async def tunnel(
-    names: Names, frames: AsyncIterator[TunnelFrame], send: Callable[[TunnelFrame], Awaitable[None]]
+    catalog: Catalog, frames: AsyncIterator[TunnelFrame], send: Callable[[TunnelFrame], Awaitable[None]]
 ) -> None:
     first = await rpc.first(frames)
-    session, first.open.place = await names.reach_host_or_job(first.open.place)
+    session, first.open.place = await catalog.reach_host_or_job(first.open.place)
     call = session.admin.Tunnel()
 
     async def write() -> None:

@@ -18,9 +18,7 @@ from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import OPEN_SECONDS, open_session
 from orca_controller.jobs.deferred_prompts import DeferredPrompts
 from orca_controller.links.base import HostLink
-from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings
-from orca_controller.replicas.names import Names
+from orca_controller.replicas.catalog import Catalog
 from orca_deploy import install, relay
 from orca_deploy.install import Installer, InstallGoal
 from orca_machine.bundles import is_newer
@@ -69,9 +67,7 @@ def _check(settings: HostSettings) -> None:
 @dataclass
 class HostAdmin:
     hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
-    names: Names
+    catalog: Catalog
     deferred: DeferredPrompts
     rules: AlertRuleSync
     dialer: Dialer
@@ -94,7 +90,7 @@ class HostAdmin:
                         f"`orca-fleet hosts set {name}` changes them.",
                     )
                 return await (self._result(host) if name == LOCAL else self._deploy(host.config, dialogue))
-            with self.names.reserved_for_host(name):
+            with self.catalog.reserved_for_host(name):
                 return await self._deploy(HostConfig(name, change), dialogue)
 
     async def set(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
@@ -114,7 +110,7 @@ class HostAdmin:
             if host.contact == CONTACT_REFUSED and not request.settings.ListFields():
                 return await self._log_in(host, dialogue)
             host.dial_now()
-            return self.listings.of_host(host)
+            return self.catalog.of_host(host)
 
     async def log_in(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
@@ -146,7 +142,7 @@ class HostAdmin:
             )
         async with self._changing(name) as host:
             self.deferred.check_none_for(name)
-            answer = self.listings.of_host(host)
+            answer = self.catalog.of_host(host)
             if request.uninstall:
                 answer.notices.extend(await self._uninstall(host, dialogue, request.stored))
             else:
@@ -156,7 +152,7 @@ class HostAdmin:
             return answer
 
     def _left_behind(self, host: Host) -> Iterator[str]:
-        running = [entry for entry in self.replicas.on(host.name) if not entry.exited]
+        running = [entry for entry in self.catalog.replicas.on(host.name) if not entry.exited]
         if running:
             jobs = f"{plurals.count(len(running), 'job')} on {host.name}"
             verb, pronoun = ("was", "it") if len(running) == 1 else ("were", "them")
@@ -250,7 +246,7 @@ class HostAdmin:
 
     def _check_single_name(self, name: str, relay_id: str) -> None:
         for other in self.hosts:
-            if other.name != name and self.listings.host_view(other).relay_id == relay_id:
+            if other.name != name and self.catalog.host_view(other).relay_id == relay_id:
                 raise FleetError(
                     Code.NAME_TAKEN,
                     f"that is the host {other.name} under another name",
@@ -260,4 +256,4 @@ class HostAdmin:
     async def _result(self, host: Host, *notices: str) -> Listing:
         await host.reach(OPEN_SECONDS)
         said = [f"{host.name}: {each}" for each in (*notices, *host.config.warnings)]
-        return self.listings.of_host(host, said)
+        return self.catalog.of_host(host, said)

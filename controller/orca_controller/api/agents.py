@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from orca_controller.api.base import Servicer
 from orca_controller.hosts import agent_inventory
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.prompts import Prompts
-from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.catalog import Catalog
 from orca_proto.rpc import Context
 from orca_proto.v1 import agent_calls_pb2 as api
 from orca_proto.v1.controller_pb2 import Listing
@@ -15,23 +14,22 @@ from orca_proto.v1.controller_pb2 import Listing
 
 @dataclass
 class AgentsServicer(Servicer):
-    hosts: Hosts
-    listings: Listings
+    catalog: Catalog
     control: JobControl
     prompts: Prompts
 
     async def ListAgents(self, request: api.AgentsRequest, context: Context) -> api.AgentListing:
-        await self.hosts.wake()
-        return await agent_inventory.survey(request, self.hosts.one_or_all(request.host))
+        await self.catalog.hosts.wake()
+        return await agent_inventory.survey(request, self.catalog.hosts.one_or_all(request.host))
 
     async def Prompt(self, request: api.PromptRequest, context: Context) -> Listing:
-        return self.listings.refreshed(await self.prompts.send(request))
+        return self.catalog.refreshed(await self.prompts.send(request))
 
     async def ListPrompts(self, request: api.PromptsRequest, context: Context) -> None:
         await self.prompts.show(request, context.write)
 
     async def ChangePrompt(self, request: api.PromptChange, context: Context) -> Listing:
-        return self.listings.refreshed(await self.prompts.change(request))
+        return self.catalog.refreshed(await self.prompts.change(request))
 
     async def Answer(self, request: api.AnswerRequest, context: Context) -> Listing:
         return await self.control.forward(request, lambda relay: relay.agents.Answer)

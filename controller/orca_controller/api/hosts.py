@@ -8,11 +8,8 @@ from orca_controller.admin import file_transfer, forwarding
 from orca_controller.admin.host_admin import HostAdmin
 from orca_controller.admin.login_dialogue import LoginDialogue, LoginDialogues
 from orca_controller.api.base import Servicer
-from orca_controller.hosts.hosts import Hosts
-from orca_controller.replicas.listing import Listings
-from orca_controller.replicas.names import Names
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.store.requests import Requests
-from orca_deploy.install import Installer
 from orca_machine.files.file_transfer import reporting
 from orca_proto import fetch_env
 from orca_proto.rpc import Context
@@ -24,13 +21,10 @@ from orca_proto.v1.model_pb2 import Empty, Text
 
 @dataclass
 class HostAdminServicer(Servicer):
-    hosts: Hosts
-    listings: Listings
-    names: Names
+    catalog: Catalog
     requests: Requests
     admin: HostAdmin
     diagnose: Callable[[str], Awaitable[calls.Diagnosis]]
-    installer: Installer
     dialogues: LoginDialogues
 
     async def AddHost(self, request: HostRequest, context: Context) -> None:
@@ -53,7 +47,7 @@ class HostAdminServicer(Servicer):
         return Empty()
 
     async def ReadHostLog(self, request: HostRequest, context: Context) -> Text:
-        session = await self.hosts.reach(request.name)
+        session = await self.catalog.hosts.reach(request.name)
         return await session.admin.ReadOwnLog(Empty())
 
     async def Diagnose(self, request: HostRequest, context: Context) -> calls.Diagnosis:
@@ -61,24 +55,24 @@ class HostAdminServicer(Servicer):
 
     async def BuildBundle(self, request: calls.BundleRequest, context: Context) -> calls.BundleFiles:
         env = fetch_env.applied(request.fetch_env, os.environ)
-        paths = await self.installer.build_ahead(
+        paths = await self.admin.installer.build_ahead(
             request.platform, request.python_version, env, with_python=request.with_python
         )
         return calls.BundleFiles(paths=map(str, paths))
 
     async def ListPorts(self, request: calls.PortRequest, context: Context) -> calls.Ports:
-        session, job = await self.names.reach_host_or_job(request.place)
+        session, job = await self.catalog.reach_host_or_job(request.place)
         return await session.admin.ListPorts(calls.PortRequest(place=job))
 
     async def CheckForward(self, request: calls.PortRequest, context: Context) -> Text:
-        return Text(text=await forwarding.check(self.names, request))
+        return Text(text=await forwarding.check(self.catalog, request))
 
     async def Tunnel(self, frames: AsyncIterator[calls.TunnelFrame], context: Context) -> None:
-        await forwarding.tunnel(self.names, frames, context.write)
+        await forwarding.tunnel(self.catalog, frames, context.write)
 
     async def Copy(self, frames: AsyncIterator[calls.CopyFrame], context: Context) -> None:
         async with reporting(context.write) as send:
-            await file_transfer.copy(self.names, self.requests, frames, send)
+            await file_transfer.copy(self.catalog, self.requests, frames, send)
 
     async def _change(
         self,
@@ -97,6 +91,6 @@ class HostAdminServicer(Servicer):
             answer = await self.requests.once(
                 request.request_id, payload, Listing, lambda _: work(request, dialogue), verb=verb
             )
-            return self.listings.refreshed(answer)
+            return self.catalog.refreshed(answer)
 
         await dialogue.run(once(), context.write)

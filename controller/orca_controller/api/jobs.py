@@ -13,13 +13,10 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from orca_controller.api.base import Servicer
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.plans.plan_store import PlanStore
+from orca_controller.replicas.catalog import Catalog, wait
 from orca_controller.replicas.events import Events
-from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings, wait
-from orca_controller.replicas.names import Names
 from orca_proto import PROTOCOL, VERSION, rpc
 from orca_proto.rpc import Context
 from orca_proto.v1 import controller_pb2 as api
@@ -29,10 +26,7 @@ from orca_proto.v1 import model_pb2 as model
 
 @dataclass
 class ControllerServicer(Servicer):
-    hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
-    names: Names
+    catalog: Catalog
     events: Events
     control: JobControl
     plan_store: PlanStore
@@ -44,46 +38,46 @@ class ControllerServicer(Servicer):
         return api.ControllerStatus(pid=os.getpid(), version=VERSION, protocol=PROTOCOL, watched=watched)
 
     async def List(self, request: api.ListRequest, context: Context) -> None:
-        await self.hosts.wake()
-        self.replicas.flush_soon()
-        for page in self.listings.pages(request, self.notes()):
+        await self.catalog.hosts.wake()
+        self.catalog.replicas.flush_soon()
+        for page in self.catalog.pages(request, self.notes()):
             await context.write(page)
 
     async def ReadEvents(self, request: api.EventsRequest, context: Context) -> None:
-        await self.hosts.wake()
+        await self.catalog.hosts.wake()
         since = request.since if request.HasField("since") else None
         async for event in self.events.read(since, follow=request.follow, new=request.new):
             await context.write(event)
 
     async def Wait(self, request: api.WaitRequest, context: Context) -> api.Listing:
-        await self.hosts.wake()
-        entries = await wait(request, self.replicas)
-        self.replicas.flush_soon()
-        return self.listings.of_jobs(entries)
+        await self.catalog.hosts.wake()
+        entries = await wait(request, self.catalog.replicas)
+        self.catalog.replicas.flush_soon()
+        return self.catalog.of_jobs(entries)
 
     async def StopJobs(self, request: api.StopRequest, context: Context) -> api.Listing:
-        return self.listings.refreshed(await self.control.stop(request))
+        return self.catalog.refreshed(await self.control.stop(request))
 
     async def RemoveJobs(self, request: api.RemoveRequest, context: Context) -> api.Listing:
-        return self.listings.refreshed(await self.control.remove(request))
+        return self.catalog.refreshed(await self.control.remove(request))
 
     async def SendInput(self, request: model.InputRequest, context: Context) -> api.Listing:
-        return self.listings.refreshed(await self.control.send(request))
+        return self.catalog.refreshed(await self.control.send(request))
 
     async def SignalJob(self, request: job_calls.SignalRequest, context: Context) -> api.Listing:
-        return self.listings.refreshed(await self.control.signal(request))
+        return self.catalog.refreshed(await self.control.signal(request))
 
     async def ReadScreen(self, request: model.ScreenRequest, context: Context) -> model.Screen:
-        session, request.job = await self.names.reach_job(request.job)
+        session, request.job = await self.catalog.reach_job(request.job)
         return await session.jobs.ReadScreen(request)
 
     async def ReadLog(self, request: model.LogRequest, context: Context) -> None:
-        session, request.job = await self.names.reach_job(request.job)
+        session, request.job = await self.catalog.reach_job(request.job)
         await session.forward(session.jobs.ReadLog(request), context.write)
 
     async def Attach(self, messages: AsyncIterator[model.AttachInput], context: Context) -> None:
         first = await rpc.first(messages)
-        session, first.open.job = await self.names.reach_job(first.open.job)
+        session, first.open.job = await self.catalog.reach_job(first.open.job)
         call = session.jobs.Attach()
 
         async def write_input() -> None:
@@ -96,7 +90,7 @@ class ControllerServicer(Servicer):
         await session.forward(call, context.write, write_input())
 
     async def OpenAttachChannel(self, request: api.AttachChannelRequest, context: Context) -> None:
-        session, job_id = await self.names.reach_job(request.job)
+        session, job_id = await self.catalog.reach_job(request.job)
         async with session.attach_socket() as socket:
             await context.write(api.AttachChannel(socket=str(socket or ""), job=job_id, link=session.link_id))
             await session.ended()

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from orca_controller.api.base import Servicer
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.plans.model import Task
 from orca_controller.plans.plan_store import PlanStore
-from orca_controller.replicas import listing
-from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
-from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.catalog import RECENT_SECONDS, Catalog, is_listed
+from orca_controller.replicas.job_replicas import JobEntry
 from orca_machine import clock
 from orca_proto.rpc import Context
 from orca_proto.v1.hosts_pb2 import Host
@@ -33,9 +31,9 @@ _ITEMS_PER_MESSAGE = 200
 class _Follower:
     """Remembers what one follower has been told."""
 
-    def __init__(self, listings: Listings, plan_store: PlanStore, touched: dict[Task, None]) -> None:
+    def __init__(self, catalog: Catalog, plan_store: PlanStore, touched: dict[Task, None]) -> None:
         """The plan store adds each task that changes to `touched`."""
-        self._listings = listings
+        self._catalog = catalog
         self._plan_store = plan_store
         self._touched = touched
         self._tasks: dict[Task, None] = {}
@@ -45,7 +43,7 @@ class _Follower:
         self._told_at = float("-inf")
 
     def news(self) -> list[OverviewChange]:
-        last = OverviewChange(hosts=map(self._listings.host_view, self._listings.hosts))
+        last = OverviewChange(hosts=map(self._catalog.host_view, self._catalog.hosts))
         found: dict[str, list[Any]] = {
             "jobs": [entry.view() for entry in self._changed_jobs(last)],
             "tasks": [task.view() for task in self._changed_tasks(last)],
@@ -83,12 +81,12 @@ class _Follower:
     def _changed_jobs(self, change: OverviewChange) -> list[JobEntry]:
         """A record is replaced and never edited, so comparing an unchanged one costs nothing."""
         before, self._jobs, changed = self._jobs, {}, []
-        since = time.time() - listing.RECENT_SECONDS
-        for host in self._listings.hosts:
+        since = time.time() - RECENT_SECONDS
+        for host in self._catalog.hosts:
             doubt = host.liveness.doubt(clock.now())
-            for entry in self._listings.replicas.on(host.name):
+            for entry in self._catalog.replicas.on(host.name):
                 record = entry.record
-                if listing.is_listed(entry, since):
+                if is_listed(entry, since):
                     facts = (record, entry.corrections, entry.confirmed, entry.stop_grace, doubt)
                     self._jobs[record.id] = facts
                     if before.get(record.id) != facts:
@@ -107,16 +105,14 @@ def _steady(host: Host) -> Host:
 
 @dataclass
 class OverviewServicer(Servicer):
-    hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
+    catalog: Catalog
     plan_store: PlanStore
 
     async def Follow(self, request: Empty, context: Context) -> None:
-        await self.hosts.wake()
-        changes = self.replicas.changes  # plans announce their changes there too
+        await self.catalog.hosts.wake()
+        changes = self.catalog.replicas.changes  # plans announce their changes there too
         with self.plan_store.following() as touched:
-            follower = _Follower(self.listings, self.plan_store, touched)
+            follower = _Follower(self.catalog, self.plan_store, touched)
             while True:
                 changed = changes.since_now()
                 for message in follower.news():

@@ -7,14 +7,12 @@ from functools import partial
 from typing import Any
 
 from orca_controller.api.base import Servicer, with_progress
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.worktree_control import WorktreeControl
 from orca_controller.plans.results import PlanResults
-from orca_controller.replicas.listing import Listings
+from orca_controller.replicas.catalog import Catalog
+from orca_controller.repos import worktree_finder
 from orca_controller.repos.repositories import Repositories
-from orca_controller.repos.result_refs import ResultRefs
-from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_machine.git import packs
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
@@ -27,7 +25,7 @@ from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import Project
 
 
-def objects_servicer(repositories: Repositories, result_refs: ResultRefs) -> ObjectsServicer:
+def objects_servicer(repositories: Repositories) -> ObjectsServicer:
     @contextlib.asynccontextmanager
     async def opened(project: Project, _: Context, writing: bool) -> AsyncIterator[tuple[Git, Flow]]:
         bare = repositories.bare(project)
@@ -36,17 +34,15 @@ def objects_servicer(repositories: Repositories, result_refs: ResultRefs) -> Obj
         # A result's sender has looked for deltas already, so packing it well again would only cost time.
         yield bare.using("pack.window=0", "pack.compression=1"), Flow()
 
-    return ObjectsServicer(opened, tidy=lambda _: result_refs.tidy_soon())
+    return ObjectsServicer(opened, tidy=lambda _: repositories.tidy_soon())
 
 
 @dataclass
 class ResultsServicer(Servicer):
     """A worktree that names no host is the result of a task or a plan."""
 
-    hosts: Hosts
-    listings: Listings
+    catalog: Catalog
     repositories: Repositories
-    finder: WorktreeFinder
     starter: Starter
     worktrees: WorktreeControl
     plan_results: PlanResults
@@ -55,20 +51,20 @@ class ResultsServicer(Servicer):
         await self._report(context, partial(self.starter.start, request))
 
     async def ReadClone(self, request: api.CloneRequest, context: Context) -> api.Clone:
-        session = await self.hosts.reach(request.host)
+        session = await self.catalog.hosts.reach(request.host)
         return await session.worktrees.ReadClone(request)
 
     async def CreateWorktree(self, request: RunRequest, context: Context) -> None:
         await self._report(context, partial(self.worktrees.create, request))
 
     async def ListWorktrees(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
-        return await self.finder.survey(request)
+        return await worktree_finder.survey(self.catalog, request)
 
     async def Locate(self, request: api.WorktreesRequest, context: Context) -> api.WorktreeListing:
         found: list[api.WorktreeEntry] = []
         for name in request.names:
-            result = self.plan_results.locate(name, is_job=bool(self.finder.replicas.named(name)))
-            found += [result] if result else await self.finder.locate(name, request.host)
+            result = self.plan_results.locate(name, is_job=bool(self.catalog.replicas.named(name)))
+            found += [result] if result else await worktree_finder.locate(self.catalog, name, request.host)
         distinct = {(each.host, each.worktree.id): each for each in found}
         return api.WorktreeListing(worktrees=distinct.values())
 
@@ -78,12 +74,12 @@ class ResultsServicer(Servicer):
         return await self.worktrees.remove(request)
 
     async def EmptyTrash(self, request: api.TrashRequest, context: Context) -> Empty:
-        session = await self.hosts.reach(request.host)
+        session = await self.catalog.hosts.reach(request.host)
         return await session.worktrees.EmptyTrash(request)
 
     async def Diff(self, request: api.DiffRequest, context: Context) -> None:
         if request.worktree.host:
-            session = await self.hosts.reach(request.worktree.host)
+            session = await self.catalog.hosts.reach(request.worktree.host)
             await session.forward(session.worktrees.Diff(request), context.write)
         else:
             async for part in self.plan_results.diff(request):
@@ -91,7 +87,7 @@ class ResultsServicer(Servicer):
 
     async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
         if request.host:
-            session = await self.hosts.reach(request.host)
+            session = await self.catalog.hosts.reach(request.host)
             result = await with_progress(
                 context, partial(self.repositories.fetch_result, session, request.id)
             )
@@ -104,7 +100,7 @@ class ResultsServicer(Servicer):
         return Empty()
 
     async def MarkCheck(self, request: api.CheckMark, context: Context) -> Empty:
-        session = await self.hosts.reach(request.worktree.host)
+        session = await self.catalog.hosts.reach(request.worktree.host)
         return await session.worktrees.MarkCheck(request)
 
     async def Sync(self, request: api.SyncRequest, context: Context) -> None:
@@ -112,4 +108,4 @@ class ResultsServicer(Servicer):
 
     async def _report(self, context: Context, work: Callable[[Say], Coroutine[Any, Any, Listing]]) -> None:
         answer = await with_progress(context, work)
-        await context.write(api.Report(listing=self.listings.refreshed(answer)))
+        await context.write(api.Report(listing=self.catalog.refreshed(answer)))

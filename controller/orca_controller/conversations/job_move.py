@@ -18,10 +18,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from orca_controller.hosts.host import Host
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
-from orca_controller.replicas.listing import Listings
 from orca_controller.repos.repositories import Commit, Repositories, confirm_stored, submodule_commits
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.bundles import is_newer
@@ -75,9 +74,8 @@ def _check_version(host: str, version: str) -> None:
 
 @dataclass
 class Mover:
-    hosts: Hosts
+    catalog: Catalog
     replicas: JobReplicas
-    listings: Listings
     requests: Requests
     repositories: Repositories
     tasks: Tasks
@@ -95,14 +93,14 @@ class Mover:
         async def place() -> Placement:
             nonlocal is_repeat
             is_repeat = False
-            await self.hosts.wake()
-            entry, target = self.replicas.resolve(request.job), self.hosts.get(request.host)
+            await self.catalog.hosts.wake()
+            entry, target = self.replicas.resolve(request.job), self.catalog.hosts.get(request.host)
             _check(entry, target, request)
             await asyncio.gather(entry.host.reach(), target.reach())
             return [(entry.host.name, entry.record.id), (target.name, new_job)]
 
         async def work(placed: Placement) -> Listing:
-            entry, target = self.replicas.get(*placed[0]), self.hosts.get(placed[1][0])
+            entry, target = self.replicas.get(*placed[0]), self.catalog.hosts.get(placed[1][0])
             if not entry:
                 raise FleetError(Code.NOT_FOUND, "the job that this request was for has been removed")
             handoff = wire.Handoff(
@@ -111,7 +109,7 @@ class Mover:
             order = HandoffRequest(job=entry.record.id, handoff=handoff)
             async with self._driving[new_job]:
                 notices = await self._drive(entry, target, order, None if is_repeat else request, say)
-            return self.listings.of_jobs(self.replicas.placed(placed[1:]), notices)
+            return self.catalog.of_jobs(self.replicas.placed(placed[1:]), notices)
 
         return await self.requests.once(request.request_id, request, Listing, work, place)
 
@@ -237,7 +235,7 @@ class Mover:
         if entry.record.successor == handoff.id:
             return True, []
         recorded = entry.record.lease.handoff
-        target = next((each for each in self.hosts if _is_target(each, handoff)), None)
+        target = next((each for each in self.catalog.hosts if _is_target(each, handoff)), None)
         arrived = False
         try:
             if not target:

@@ -1,13 +1,9 @@
 """Asking a conversation's host to give it to a new job, at most once. Only that host can allow it."""
 
 import copy
-from dataclasses import dataclass
 
-from orca_controller.conversations.queries import ConversationQueries
-from orca_controller.hosts.hosts import Hosts
-from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings
-from orca_controller.replicas.names import Names
+from orca_controller.conversations import queries
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.store.requests import Placement, Requests
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
@@ -17,54 +13,45 @@ from orca_proto.v1.conversations_pb2 import ResumeRequest
 from orca_proto.v1.model_pb2 import JobRecord
 
 
-@dataclass
-class Resumer:
-    hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
-    names: Names
-    requests: Requests
-    queries: ConversationQueries
-    # What our own moves are marked with.
-    mover_id: str
+async def resume(catalog: Catalog, requests: Requests, request: ResumeRequest, mover_id: str) -> Listing:
+    """`mover_id` is what our own moves are marked with."""
+    new_job = requests.derive(request.request_id)
 
-    async def resume(self, request: ResumeRequest) -> Listing:
-        new_job = self.requests.derive(request.request_id)
+    async def place() -> Placement:
+        host, job, _ = await queries.locate(catalog, request.job, request.host)
+        if request.force and (entry := catalog.replicas.get(host.name, job)):
+            _check_not_moving(entry.record, mover_id)
+        holders = [each.record.id for each in catalog.replicas.named(request.name)]
+        if request.name and (request.fork or holders != [job]):
+            catalog.check_name_free(check_name(request.name, "job"))
+        return [(host.name, job)]
 
-        async def place() -> Placement:
-            host, job, _ = await self.queries.locate(request.job, request.host)
-            if request.force and (entry := self.replicas.get(host.name, job)):
-                self._check_not_moving(entry.record)
-            holders = [each.record.id for each in self.replicas.named(request.name)]
-            if request.name and (request.fork or holders != [job]):
-                self.names.check_free(check_name(request.name, "job"))
-            return [(host.name, job)]
+    async def work(placed: Placement) -> Listing:
+        ((host, job),) = placed
+        try:
+            session = await catalog.hosts.reach(host)
+        except FleetError as error:
+            why = f"whether {request.job} still runs is unverifiable, so it is not resumed"
+            raise FleetError(error.code, f"{why}: {error.message}", error.hint) from None
+        forwarded = copy.deepcopy(request)
+        forwarded.request_id, forwarded.job = new_job, job
+        if not job and not catalog.replicas.get(host, new_job):
+            located = await queries.locate(catalog, request.job, host)
+            forwarded.MergeFrom(ResumeRequest(conversation=located.conversation))
+        notices = await session.applied(session.conversations.Resume(forwarded))
+        if not (entry := catalog.replicas.get(host, new_job)):
+            raise FleetError(Code.NOT_FOUND, "this request started a job which has since been removed")
+        return catalog.of_jobs([entry], notices)
 
-        async def work(placed: Placement) -> Listing:
-            ((host, job),) = placed
-            try:
-                session = await self.hosts.reach(host)
-            except FleetError as error:
-                why = f"whether {request.job} still runs is unverifiable, so it is not resumed"
-                raise FleetError(error.code, f"{why}: {error.message}", error.hint) from None
-            forwarded = copy.deepcopy(request)
-            forwarded.request_id, forwarded.job = new_job, job
-            if not job and not self.replicas.get(host, new_job):
-                located = await self.queries.locate(request.job, host)
-                forwarded.MergeFrom(ResumeRequest(conversation=located.conversation))
-            notices = await session.applied(session.conversations.Resume(forwarded))
-            if not (entry := self.replicas.get(host, new_job)):
-                raise FleetError(Code.NOT_FOUND, "this request started a job which has since been removed")
-            return self.listings.of_jobs([entry], notices)
+    return await requests.once(request.request_id, request, Listing, work, place)
 
-        return await self.requests.once(request.request_id, request, Listing, work, place)
 
-    def _check_not_moving(self, record: JobRecord) -> None:
-        """--force is only for a move whose target does not answer."""
-        handoff = record.lease.handoff
-        if handoff.controller == self.mover_id and handoff.stage < HANDOFF_RECOVERING:
-            raise FleetError(
-                Code.CONFLICT,
-                f"{record.name} is being moved to {handoff.target}, and that has not broken off",
-                f"`orca-fleet show {record.id}` has its stage.",
-            )
+def _check_not_moving(record: JobRecord, mover_id: str) -> None:
+    """--force is only for a move whose target does not answer."""
+    handoff = record.lease.handoff
+    if handoff.controller == mover_id and handoff.stage < HANDOFF_RECOVERING:
+        raise FleetError(
+            Code.CONFLICT,
+            f"{record.name} is being moved to {handoff.target}, and that has not broken off",
+            f"`orca-fleet show {record.id}` has its stage.",
+        )

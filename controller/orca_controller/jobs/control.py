@@ -10,10 +10,9 @@ from typing import Protocol, TypeVar, cast
 
 from google.protobuf.message import Message
 
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session, SizedMessage
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
-from orca_controller.replicas.listing import Listings
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.daemon.service import Tasks
 from orca_proto import rpc
@@ -56,9 +55,8 @@ async def gather_outcomes(actions: Iterable[Awaitable[list[str] | None]]) -> Lis
 
 @dataclass
 class JobControl:
-    hosts: Hosts
+    catalog: Catalog
     replicas: JobReplicas
-    listings: Listings
     requests: Requests
     tasks: Tasks
 
@@ -77,7 +75,7 @@ class JobControl:
             session = await entry.host.reach()
             return await session.submit(method(session), self.for_relay(request, entry))
 
-        return self.listings.refreshed(await self.for_each(request, [request.job], send))
+        return self.catalog.refreshed(await self.for_each(request, [request.job], send))
 
     def for_relay(self, request: _JobRequest, entry: JobEntry) -> _JobRequest:
         """A copy that names the job by its id, under a request id that is derived for that job."""
@@ -95,7 +93,7 @@ class JobControl:
         """Acts on all the jobs at once. A repeat acts on the same ones, whoever has their names by then."""
 
         async def place() -> Placement:
-            await self.hosts.wake()
+            await self.catalog.hosts.wake()
             return [(entry.host.name, entry.record.id) for entry in self.replicas.resolve_all(jobs)]
 
         async def work(placed: Placement) -> Listing:
@@ -103,7 +101,7 @@ class JobControl:
             if placed and not entries and not isinstance(request, RemoveRequest):
                 raise FleetError(Code.NOT_FOUND, "the job that this request was for has been removed")
             answer = await gather_outcomes(map(act, entries))
-            answer.MergeFrom(self.listings.of_jobs(entries))
+            answer.MergeFrom(self.catalog.of_jobs(entries))
             if answer.error.code == Code.OUTCOME_UNKNOWN and not answer.error.hint:
                 answer.error.hint = f"To try again safely, add --request-id {request.request_id}"
             return answer

@@ -2,15 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.host import REACH_SECONDS
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs import fan_out
-from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings
-from orca_controller.repos.worktree_finder import WorktreeFinder
+from orca_controller.replicas.catalog import Catalog
+from orca_controller.repos import worktree_finder
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.agents_pb2 import AgentIntent
@@ -80,57 +77,57 @@ def _connected(hosts: Sequence[Host]) -> list[Host]:
     )
 
 
-@dataclass
-class Placer:
-    """Gathers the facts that the functions above decide on."""
+async def host_for(catalog: Catalog, request: RunRequest, *, needs_slot: bool = True) -> str:
+    if request.intent.beside_job:
+        return catalog.replicas.resolve(request.intent.beside_job).host.name
+    if request.intent.worktree:
+        entry = await worktree_finder.named(catalog, request.intent.worktree, request.host)
+        return _named(catalog, entry.host, request)
+    if request.host:
+        return _named(catalog, request.host, request)
+    return (await _choose(catalog, request, [request.intent.agent], 1, needs_slot=needs_slot))[0]
 
-    hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
-    finder: WorktreeFinder
 
-    async def host_for(self, request: RunRequest, *, needs_slot: bool = True) -> str:
-        if request.intent.beside_job:
-            return self.replicas.resolve(request.intent.beside_job).host.name
-        if request.intent.worktree:
-            entry = await self.finder.named(request.intent.worktree, request.host)
-            return self._named(entry.host, request)
-        if request.host:
-            return self._named(request.host, request)
-        return (await self._choose(request, [request.intent.agent], 1, needs_slot=needs_slot))[0]
+async def hosts_for_fan_out(catalog: Catalog, request: RunRequest) -> list[str]:
+    spread, size = request.fan_out, fan_out.size(request)
+    fan_out.check_size(size)
+    hosts = [_named(catalog, host, request) for host in spread.hosts]
+    if spread.each_host:
+        hosts = hosts or [view.name for view in _candidates_for(catalog, request)]
+        fan_out.check_size(size * len(hosts))
+        return [host for host in hosts for _ in range(size)]
+    if hosts:
+        return [hosts[number % len(hosts)] for number in range(size)]
+    return await _choose(catalog, request, spread.agents or [request.intent.agent], spread.count)
 
-    async def hosts_for_fan_out(self, request: RunRequest) -> list[str]:
-        spread, size = request.fan_out, fan_out.size(request)
-        fan_out.check_size(size)
-        hosts = [self._named(host, request) for host in spread.hosts]
-        if spread.each_host:
-            hosts = hosts or [view.name for view in self._candidates(request)]
-            fan_out.check_size(size * len(hosts))
-            return [host for host in hosts for _ in range(size)]
-        if hosts:
-            return [hosts[number % len(hosts)] for number in range(size)]
-        return await self._choose(request, spread.agents or [request.intent.agent], spread.count)
 
-    def _named(self, host: str, request: RunRequest) -> str:
-        if not has_labels(self.listings.host_view(self.hosts.get(host)), request.labels):
-            raise FleetError(Code.BAD_INPUT, f"{host} lacks the labels {describe(request.labels)}")
-        return host
+def _named(catalog: Catalog, host: str, request: RunRequest) -> str:
+    if not has_labels(catalog.host_view(catalog.hosts.get(host)), request.labels):
+        raise FleetError(Code.BAD_INPUT, f"{host} lacks the labels {describe(request.labels)}")
+    return host
 
-    def _candidates(self, request: RunRequest) -> list[Host]:
-        return candidates([self.listings.host_view(host) for host in self.hosts], request.labels)
 
-    async def _choose(
-        self, request: RunRequest, agents: Sequence[AgentIntent], count: int, *, needs_slot: bool = True
-    ) -> list[str]:
-        def decidable() -> bool:
-            contacts = {view.contact for view in self._candidates(request)}
-            return CONTACT_CONNECTED in contacts or CONTACT_CONNECTING not in contacts
+def _candidates_for(catalog: Catalog, request: RunRequest) -> list[Host]:
+    return candidates([catalog.host_view(host) for host in catalog.hosts], request.labels)
 
-        await self.hosts.wake()
-        await self.replicas.changes.until(decidable, REACH_SECONDS)
-        views = self._candidates(request)
-        # With nowhere else to go there is nothing to place, and slots bound only placement.
-        if [view.name for view in views] == [LOCAL]:
-            return [LOCAL] * len(agents) * count
-        able = [await agent_inventory.hosts_with(agent, views, self.hosts) for agent in agents]
-        return assign([hosts for hosts in able for _ in range(count)], needs_slot=needs_slot)
+
+async def _choose(
+    catalog: Catalog,
+    request: RunRequest,
+    agents: Sequence[AgentIntent],
+    count: int,
+    *,
+    needs_slot: bool = True,
+) -> list[str]:
+    def decidable() -> bool:
+        contacts = {view.contact for view in _candidates_for(catalog, request)}
+        return CONTACT_CONNECTED in contacts or CONTACT_CONNECTING not in contacts
+
+    await catalog.hosts.wake()
+    await catalog.replicas.changes.until(decidable, REACH_SECONDS)
+    views = _candidates_for(catalog, request)
+    # With nowhere else to go there is nothing to place, and slots bound only placement.
+    if [view.name for view in views] == [LOCAL]:
+        return [LOCAL] * len(agents) * count
+    able = [await agent_inventory.hosts_with(agent, views, catalog.hosts) for agent in agents]
+    return assign([hosts for hosts in able for _ in range(count)], needs_slot=needs_slot)

@@ -12,15 +12,12 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 
 from orca_controller.hosts.host import Host
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
-from orca_controller.jobs import fan_out
+from orca_controller.jobs import fan_out, placement
 from orca_controller.jobs.control import JobControl, gather_outcomes
 from orca_controller.jobs.grants import Grants
-from orca_controller.jobs.placement import Placer
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
-from orca_controller.replicas.listing import Listings
-from orca_controller.replicas.names import Names
 from orca_controller.repos import setup_output
 from orca_controller.repos.repositories import Repositories
 from orca_controller.store.requests import Placement, Requests
@@ -101,13 +98,10 @@ async def _set_aside(old: JobEntry, aside: SetAsideRequest) -> None:
 
 @dataclass
 class Starter:
-    hosts: Hosts
+    catalog: Catalog
     replicas: JobReplicas
-    listings: Listings
-    names: Names
     requests: Requests
     repositories: Repositories
-    placer: Placer
     control: JobControl
     grants: Grants
 
@@ -131,14 +125,16 @@ class Starter:
         if request.name:
             check_name(request.name, "job")
             if not self._replaceable(request):
-                self.names.check_free(request.name)
+                self.catalog.check_name_free(request.name)
         if not request.HasField("fan_out"):
-            return [(await self.placer.host_for(request), self.requests.derive(request.request_id))]
-        hosts = await self.placer.hosts_for_fan_out(request)
+            return [
+                (await placement.host_for(self.catalog, request), self.requests.derive(request.request_id))
+            ]
+        hosts = await placement.hosts_for_fan_out(self.catalog, request)
         for number in range(1, len(hosts) + 1):
             one = fan_out.member(request, self._group(request), number)
             if not self._replaceable(one):
-                self.names.check_free(one.name)
+                self.catalog.check_name_free(one.name)
         return [(host, self.requests.derive(request.request_id, str(n))) for n, host in enumerate(hosts, 1)]
 
     def _group(self, request: RunRequest) -> str:
@@ -163,7 +159,7 @@ class Starter:
                 listing = await self._start_group(request, placed, say)
             else:
                 notices = await self._start(request, *placed[0], "", say)
-                listing = self.listings.of_jobs(self.replicas.placed(placed), notices)
+                listing = self.catalog.of_jobs(self.replicas.placed(placed), notices)
         await (replacement.put_back() if listing.HasField("error") else replacement.finish())
         listing.notices.extend(replacement.notices)
         return listing
@@ -191,13 +187,13 @@ class Starter:
             if started:
                 answer.error.message += ": " + ", ".join(entry.record.name for entry in started)
         answer.notices[:] = list(dict.fromkeys(answer.notices))
-        answer.MergeFrom(self.listings.of_jobs(started))
+        answer.MergeFrom(self.catalog.of_jobs(started))
         return answer
 
     async def _start(
         self, request: RunRequest, host_name: str, job_id: str, group: str, say: Say
     ) -> list[str]:
-        host = self.hosts.get(host_name)
+        host = self.catalog.hosts.get(host_name)
         start = self._relay_request(request, host, job_id)
         start.group = group
         try:
@@ -257,7 +253,7 @@ class Starter:
             return entry
         # A group that is being replaced keeps its name until this job has started.
         if not (start.replace and self.replicas.group(start.name)):
-            self.names.check_free(start.name)
+            self.catalog.check_name_free(start.name)
         command = [shown(argument[:100]) for argument in start.intent.argv[:20]]
         record = JobRecord(
             id=start.job,

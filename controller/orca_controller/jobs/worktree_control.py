@@ -4,16 +4,11 @@ import copy
 from collections import defaultdict
 from dataclasses import dataclass
 
-from orca_controller.hosts.hosts import Hosts
+from orca_controller.jobs import placement
 from orca_controller.jobs.control import gather_outcomes
-from orca_controller.jobs.placement import Placer
-from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.listing import Listings
-from orca_controller.replicas.names import Names
-from orca_controller.repos import setup_output
+from orca_controller.replicas.catalog import Catalog
+from orca_controller.repos import setup_output, worktree_finder
 from orca_controller.repos.repositories import Repositories, commits_in
-from orca_controller.repos.result_refs import ResultRefs
-from orca_controller.repos.worktree_finder import WorktreeFinder
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.git import repository_settings
 from orca_machine.git.transfer import Say
@@ -27,35 +22,29 @@ from orca_proto.v1.workspace_pb2 import NewWorktree
 
 @dataclass
 class WorktreeControl:
-    hosts: Hosts
-    replicas: JobReplicas
-    listings: Listings
-    names: Names
+    catalog: Catalog
     requests: Requests
     repositories: Repositories
-    result_refs: ResultRefs
-    finder: WorktreeFinder
-    placer: Placer
 
     async def create(self, request: RunRequest, say: Say) -> Listing:
         wanted = request.intent.new_worktree
 
         async def place() -> Placement:
-            self.names.check_free(check_name(request.name, "worktree"))
-            host = await self.placer.host_for(request, needs_slot=False)
+            self.catalog.check_name_free(check_name(request.name, "worktree"))
+            host = await placement.host_for(self.catalog, request, needs_slot=False)
             return [(host, self.requests.derive(request.request_id))]
 
         async def work(placed: Placement) -> Listing:
             ((host, worktree_id),) = placed
             if not wanted.project.clone:
                 await self.repositories.check_present(wanted)
-            session = await self.hosts.reach(host)
+            session = await self.catalog.hosts.reach(host)
             start = StartJobRequest(job=worktree_id, name=request.name, intent=request.intent)
             async with setup_output.relayed(session, start, say):
                 receipt = await self.repositories.call_with_code(
                     session, wanted, lambda: session.worktrees.CreateWorktree(start), say
                 )
-            return self.listings.of_host(self.hosts.get(host), session.notices(receipt))
+            return self.catalog.of_host(self.catalog.hosts.get(host), session.notices(receipt))
 
         payload = copy.deepcopy(request)
         repository_settings.leave_out(payload.intent.new_worktree)
@@ -65,15 +54,15 @@ class WorktreeControl:
         async def place() -> Placement:
             if request.id:
                 return [(request.host, request.id)]
-            entry = await self.finder.named(request.name, request.host)
+            entry = await worktree_finder.named(self.catalog, request.name, request.host)
             return [(entry.host, entry.worktree.id)]
 
         async def work(placed: Placement) -> Listing:
             ((host, worktree_id),) = placed
-            session = await self.hosts.reach(host)
+            session = await self.catalog.hosts.reach(host)
             removal = RemoveWorktreeRequest(id=worktree_id, disposal=request.disposal)
             notices = await session.applied(session.worktrees.RemoveWorktree(removal))
-            self.result_refs.tidy_soon()
+            self.repositories.tidy_soon()
             return Listing(notices=notices)
 
         return await self.requests.once(request.request_id, request, Listing, work, place)
@@ -85,7 +74,7 @@ class WorktreeControl:
             return [(order.worktree.host, order.worktree.id) for order in request.orders]
 
         async def merge(order: MergeOrder) -> list[str]:
-            session = await self.hosts.reach(order.worktree.host)
+            session = await self.catalog.hosts.reach(order.worktree.host)
             receipt = await self.repositories.call_with_code(
                 session, order, lambda: session.worktrees.Merge(order), say
             )
@@ -96,8 +85,10 @@ class WorktreeControl:
             for order in request.orders:
                 await self.repositories.check_present(order)
             answer = await gather_outcomes(map(merge, request.orders))
-            jobs = (each for each in self.replicas if (each.host.name, each.record.worktree.id) in placed)
-            answer.MergeFrom(self.listings.of_jobs(jobs))
+            jobs = (
+                each for each in self.catalog.replicas if (each.host.name, each.record.worktree.id) in placed
+            )
+            answer.MergeFrom(self.catalog.of_jobs(jobs))
             return answer
 
         payload = copy.deepcopy(request)
@@ -111,7 +102,7 @@ class WorktreeControl:
             if receipt.worktree.host:  # a task's result has none
                 by_host[receipt.worktree.host].append(receipt)
         for host, receipts in by_host.items():
-            session = await self.hosts.reach(host)
+            session = await self.catalog.hosts.reach(host)
             tips = {(each.project.id, each.base_tip): each.project for each in receipts if each.base_tip}
             for (_, tip), project in tips.items():
                 code = NewWorktree(project=project, commit=tip)

@@ -9,8 +9,7 @@ from orca_controller.plans import scheduler
 from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.scheduler_loop import SchedulerLoop
-from orca_controller.replicas.job_replicas import JobReplicas
-from orca_controller.replicas.names import Names
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.repos.repositories import Repositories
 from orca_machine.git.run import NO_HOOKS
 from orca_proto import task_graph, task_states
@@ -26,8 +25,7 @@ class Acceptor:
     plan_store: PlanStore
     scheduler: SchedulerLoop
     hosts: Hosts
-    replicas: JobReplicas
-    names: Names
+    catalog: Catalog
     repositories: Repositories
 
     async def checked(self, request: DispatchRequest) -> tuple[Plan, list[TaskSpec]]:
@@ -93,7 +91,7 @@ class Acceptor:
         name = request.plan.name
         if request.add and name in self.plan_store.plans:
             return self.plan_store.plan(name, request.plan.owner)
-        self.names.check_free(task_graph.check_part(name, "plan"))
+        self.catalog.check_name_free(task_graph.check_part(name, "plan"))
         return None
 
     def _check(self, plan: Plan, task: TaskSpec, known: list[str]) -> None:
@@ -116,7 +114,7 @@ class Acceptor:
         task.warn_seconds = task.warn_seconds or task_states.SILENT_SECONDS
 
     def _bind_to_job(self, task: TaskSpec) -> None:
-        entry = self.replicas.resolve(task.job)
+        entry = self.catalog.replicas.resolve(task.job)
         record = entry.record
         is_busy = record.task or record.status.state in (STATE_WORKING, STATE_WAITING)
         if entry.exited or not record.agent or is_busy:

@@ -6,7 +6,6 @@ import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.grants import Grants
 from orca_controller.plans.accepting import Acceptor
@@ -14,9 +13,8 @@ from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.plans.verbs import VERBS
-from orca_controller.replicas.job_replicas import JobReplicas
+from orca_controller.replicas.catalog import Catalog
 from orca_controller.repos.repositories import Repositories
-from orca_controller.repos.result_refs import ResultRefs
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.git import packs, repository_settings
 from orca_machine.git.run import NO_HOOKS, some
@@ -55,11 +53,9 @@ class PlanControl:
     plan_store: PlanStore
     scheduler: SchedulerLoop
     acceptor: Acceptor
-    hosts: Hosts
-    replicas: JobReplicas
+    catalog: Catalog
     requests: Requests
     repositories: Repositories
-    result_refs: ResultRefs
     control: JobControl
     grants: Grants
 
@@ -208,7 +204,7 @@ class PlanControl:
         )
 
     def _is_connected(self, host: str) -> bool:
-        return bool((found := self.hosts.find(host)) and found.session)
+        return bool((found := self.catalog.hosts.find(host)) and found.session)
 
     def _is_over(self, plan: Plan) -> bool:
         if plan.name not in self.plan_store.plans:
@@ -247,7 +243,11 @@ class PlanControl:
                 f"`orca-fleet pull {plan.name}` in its repository brings them home; --force discards them.",
             )
         notices: list[str] = []
-        jobs = [entry.record.id for entry in self.replicas if entry.record.task.startswith(f"{plan.name}.")]
+        jobs = [
+            entry.record.id
+            for entry in self.catalog.replicas
+            if entry.record.task.startswith(f"{plan.name}.")
+        ]
         if jobs:
             removed = await self.control.remove(
                 RemoveRequest(request_id=self.requests.derive(request.request_id), jobs=jobs)
@@ -259,7 +259,7 @@ class PlanControl:
             with contextlib.suppress(FleetError):
                 bare = self.repositories.bare(project)
                 await bare.set_refs(dict.fromkeys(await bare.refs(plan.refs)))
-        self.result_refs.tidy_soon()
+        self.repositories.tidy_soon()
         return notices
 
 

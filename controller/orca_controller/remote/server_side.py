@@ -9,12 +9,11 @@ import msgspec
 from orca_controller.alerts.rules import AlertRuleSync
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.host import Host, HostConfig
-from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import open_session
 from orca_controller.links.base import HostLink
 from orca_controller.links.local import LocalLink
 from orca_controller.links.login import Login
-from orca_controller.replicas.names import Names
+from orca_controller.replicas.catalog import Catalog
 from orca_machine.daemon.controller_location import ControllerLocation
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.hosts_pb2 import HostSettings
@@ -43,8 +42,7 @@ class ServerDialer(Dialer):
 
 @dataclass
 class FleetImporter:
-    hosts: Hosts
-    names: Names
+    catalog: Catalog
     rules: AlertRuleSync
     dialer: Dialer
 
@@ -61,15 +59,15 @@ class FleetImporter:
 
     async def _import_host(self, known: KnownHost) -> Host | str:
         """The host, or why it is left out."""
-        for host in self.hosts:
+        for host in self.catalog.hosts:
             if host.config.relay_id == known.relay_id:
                 return host
         for name in _NOT_IMPORTED:
             known.settings.ClearField(name)  # type: ignore[arg-type]
         try:
-            with self.names.reserved_for_host(known.name):
+            with self.catalog.reserved_for_host(known.name):
                 link = await self._find(known)
-                host = await self.hosts.put(
+                host = await self.catalog.hosts.put(
                     HostConfig(known.name, known.settings, known.root, known.relay_id)
                 )
         except FleetError as error:
@@ -77,7 +75,7 @@ class FleetImporter:
                 f"{known.name} is left out, as the server cannot take it on: {error.message}. "
                 f"`orca-fleet hosts add {known.name} TARGET` adds it from there, with its jobs"
             )
-        await self.hosts.redial(host, link)
+        await self.catalog.hosts.redial(host, link)
         return host
 
     async def _find(self, known: KnownHost) -> HostLink:

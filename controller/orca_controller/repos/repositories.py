@@ -1,16 +1,19 @@
 """The controller's bare repositories, and moving commits between them and a host's. No client is needed."""
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from orca_controller.hosts.session import Session
-from orca_controller.repos import result_refs
+from orca_controller.replicas.job_replicas import JobReplicas
 from orca_machine.daemon.paths import DaemonPaths
 from orca_machine.git import packs, receiving, repository_settings, submodule_pins
 from orca_machine.git.run import Git
 from orca_machine.git.transfer import Peer, Say
+from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import all_commits
 from orca_proto.v1.code_pb2 import Confirmation, MergeOrder, Result, Stored, WorktreeRef
@@ -19,6 +22,10 @@ from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
 _Answer = TypeVar("_Answer")
 # A message that names a commit, with those of its submodules.
 Checkout = NewWorktree | MergeOrder
+# These refs only save a second pull from fetching the same objects. The host or the user has the work itself.
+_RESULTS = "refs/orca/results/"
+# Removals come in bursts, and one pass serves them all.
+_GATHER_SECONDS = 1.0
 
 
 class Commit(NamedTuple):
@@ -39,6 +46,10 @@ def submodule_commits(submodules: Iterable[Submodule]) -> list[Commit]:
 
 def repositories_folder(paths: DaemonPaths) -> Path:
     return paths.state / "repos"
+
+
+def _result_refs(host: str, worktree_id: str) -> str:
+    return _RESULTS + request_ids.derive(host, worktree_id)
 
 
 def _peer(session: Session) -> Peer:
@@ -77,6 +88,7 @@ async def retry_with_code(
 @dataclass
 class Repositories:
     folder: Path
+    replicas: JobReplicas
 
     def bare(self, project: Project) -> Git:
         return packs.repository(self.folder, project)
@@ -116,6 +128,29 @@ class Repositories:
             await packs.ensure(bare, each.project)
             # A host may send a shallow history only for a clone of its own.
             await fetch(session, bare, [each], say, shallow=result.project.id.startswith(packs.CLONE))
-            each.refs, each.worktree = result_refs.folder_for(session.host, worktree_id), ""
+            each.refs, each.worktree = _result_refs(session.host, worktree_id), ""
             await bare.set_refs({f"{each.refs}/work": each.commit, f"{each.refs}/base": each.base})
         return result
+
+    def tidy_soon(self) -> None:
+        """For when a worktree or a plan may have gone, or code has arrived."""
+        self.replicas.worktrees_changed.set()
+
+    async def keep_tidy(self) -> None:
+        while True:
+            await self.replicas.worktrees_changed.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+            self.replicas.worktrees_changed.clear()
+            for repository in sorted(self.folder.glob("*.git")):
+                with contextlib.suppress(FleetError):  # the refs then stay, for the next time
+                    await self._tidy(Git(repository, bare=True))
+
+    async def _tidy(self, bare: Git) -> None:
+        if refs := await bare.refs(_RESULTS):
+            in_use = {_result_refs(each.host.name, each.record.worktree.id) for each in self.replicas}
+            await bare.set_refs({name: None for name in refs if name.rpartition("/")[0] not in in_use})
+        # Git drops what has been unreachable for two weeks. It cannot do so for a partial clone's objects.
+        if not packs.is_partial(bare.folder):
+            await bare.using("gc.autoDetach=false", "repack.writeBitmaps=false").attempt(
+                "gc", "--auto", "--quiet"
+            )

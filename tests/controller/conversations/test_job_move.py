@@ -240,6 +240,6 @@ def test_a_move_with_a_relay_that_would_lose_prompts_is_refused_before_it_begins
         session = Mock(host=name, welcome=Mock(version="0.1.0" if name == old else VERSION))
         return Mock(reach=AsyncMock(return_value=session))
 
-    mover = Mover(Mock(), Mock(), Mock(), Mock(), Mock(), Mock(), "c")
+    mover = Mover(Mock(), Mock(), Mock(), Mock(), Mock(), "c")
     with pytest.raises(FleetError, match=f"the relay of {old} is version 0.1.0"):
         asyncio.run(mover._transfer(Mock(host=host("here")), host("there"), Mock(), Mock(), Mock()))

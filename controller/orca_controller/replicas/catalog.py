@@ -1,14 +1,16 @@
-"""Answers about jobs and hosts, from the replicas alone."""
+"""The hosts and their jobs as calls see them: found by name, listed, and waited for."""
 
+import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from orca_controller.hosts.errors import Silence, fill_name
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
+from orca_controller.hosts.session import Session
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import printable
 from orca_proto.v1 import hosts_pb2
 from orca_proto.v1.controller_pb2 import (
@@ -32,9 +34,67 @@ def is_listed(entry: JobEntry, since: float) -> bool:
 
 
 @dataclass
-class Listings:
+class Catalog:
     hosts: Hosts
     replicas: JobReplicas
+    # Their names.
+    plans: Container[str]
+
+    def __post_init__(self) -> None:
+        self._hosts_being_added: set[str] = set()
+
+    def check_name_free(self, name: str) -> None:
+        """Hosts, jobs, groups and plans share one set of names."""
+        self.hosts.refuse_local_on_server(name)
+        if self.hosts.find(name) or name in self._hosts_being_added:
+            owner, hint = "a host", "Choose another name."
+        elif name in self.plans:
+            owner = "a plan"
+            hint = f"Choose another name. Once its work is merged, `orca-fleet tasks rm {name}` frees it."
+        elif self.replicas.group(name):
+            owner, hint = "a group", f"`orca-fleet rm --stop {name}` frees it."
+        elif jobs := self.replicas.named(name):
+            reuse = (
+                "`run --replace` reuses it" if jobs[0].exited else f"`orca-fleet rm --stop {name}` frees it"
+            )
+            owner, hint = f"a job on {jobs[0].host.name}", f"Choose another name; {reuse}."
+        else:
+            return
+        raise FleetError(Code.NAME_TAKEN, f"{name} is the name of {owner}", hint)
+
+    @contextlib.contextmanager
+    def reserved_for_host(self, name: str) -> Iterator[None]:
+        self.check_name_free(name)
+        self._hosts_being_added.add(name)
+        try:
+            yield
+        finally:
+            self._hosts_being_added.remove(name)
+
+    async def reach_job(self, name: str) -> tuple[Session, str]:
+        """The session with the job's host, once that has confirmed the job, and the job's id."""
+        await self.hosts.wake()
+        entry = self.replicas.resolve(name)
+        session = await entry.host.reach()
+        await self.replicas.wait_for_confirmation(entry, session)
+        if entry.removed:
+            raise FleetError(Code.NOT_FOUND, f"{entry.record.name} did not start, or has been removed")
+        return session, entry.record.id
+
+    async def reach_host_or_job(self, name: str) -> tuple[Session, str]:
+        """The session with its host, and the job's id, which is empty for a host."""
+        if host := self.hosts.find(name):
+            return await host.reach(), ""
+        await self.hosts.wake()
+        try:
+            entry = self.replicas.resolve(name)
+        except FleetError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            known = [*(host.name for host in self.hosts), *(entry.record.name for entry in self.replicas)]
+            hint = "`orca-fleet hosts list` and `ps --all` list them."
+            raise unknown("host or job", name, known, hint) from None
+        return await entry.host.reach(), entry.record.id
 
     def host_view(self, host: Host) -> hosts_pb2.Host:
         view = hosts_pb2.Host(
