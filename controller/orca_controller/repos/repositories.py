@@ -91,7 +91,7 @@ class Repositories:
     replicas: JobReplicas
 
     def bare(self, project: Project) -> Git:
-        return packs.repository(self.folder, project)
+        return Git(packs.repository_folder(self.folder, project), bare=True)
 
     async def submodules_at(self, code: NewWorktree, commit: str) -> list[Submodule]:
         """The submodules of `code`, as `commit` pins them."""

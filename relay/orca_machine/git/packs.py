@@ -79,10 +79,6 @@ def repository_folder(parent: Path, project: Project) -> Path:
     return parent / f"{check_name(project.id, 'project')}.git"
 
 
-def repository(parent: Path, project: Project) -> Git:
-    return Git(repository_folder(parent, project), bare=True)
-
-
 async def init(git: Git, project: Project, *options: str) -> None:
     """Runs `git init` with no template, the project's hash and plain ref files, whatever git's defaults."""
     formats = git.using(GIT_DEFAULT_HASH=project.object_format or "sha1", GIT_DEFAULT_REF_FORMAT="files")

@@ -3,17 +3,9 @@
 import os
 from collections.abc import Awaitable, Callable
 
-from orca_machine.git import receiving
+from orca_machine.git import receiving, work_trees
 from orca_machine.git.run import Git
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
-
-
-async def pin_at(git: Git, commit: str, path: str) -> str | None:
-    for entry in await git.entries("ls-tree", commit, "--", f":(literal){path}"):
-        _, kind, pin = entry.partition("\t")[0].split()
-        if kind == "commit":
-            return pin
-    return None
 
 
 async def at(
@@ -30,8 +22,9 @@ async def at(
         around = (each for each in reversed(found) if submodule.path.startswith(each.path + b"/"))
         outer = next(around, None)
         git = await repository((outer or code).project)
-        path = submodule.path.removeprefix(outer.path + b"/") if outer else submodule.path
-        if pin := await pin_at(git, outer.commit if outer else commit, os.fsdecode(path)):
+        path = os.fsdecode(submodule.path.removeprefix(outer.path + b"/") if outer else submodule.path)
+        pins = await work_trees.gitlinks(git, outer.commit if outer else commit, f":(literal){path}")
+        if pin := pins.get(path):
             moved = Submodule()
             found.append(moved)
             moved.CopyFrom(submodule)

@@ -58,12 +58,12 @@ async def changed(git: Git, before: str, after: str, kinds: str = "") -> list[st
     return await git.entries("diff-tree", "-r", "--name-only", "--no-renames", *only, before, after)
 
 
-async def gitlinks(git: Git, commit: str | None = None) -> dict[str, str]:
+async def gitlinks(git: Git, commit: str | None = None, *pathspecs: str) -> dict[str, str]:
     """The commit of each submodule, by its path: in `commit`, or else in the index."""
     if commit:
-        listed, column = await git.entries("ls-tree", "-r", commit), 2
+        listed, column = await git.entries("ls-tree", "-r", commit, "--", *pathspecs), 2
     else:
-        listed, column = await git.entries("ls-files", "--stage"), 1
+        listed, column = await git.entries("ls-files", "--stage", "--", *pathspecs), 1
     links = (entry.partition("\t") for entry in listed if entry.startswith(GITLINK))
     return {path: facts.split()[column] for facts, _, path in links}
 

@@ -40,7 +40,7 @@ from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch, Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.paths import RelayPaths
-from orca_relay.worktrees import receipts, removal, restoring
+from orca_relay.worktrees import receipts, removal, results
 from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.safety import Work
 from orca_relay.worktrees.worktrees import Worktrees
@@ -232,7 +232,7 @@ class Arrivals:
         made = await worktrees.create(
             moving.worktree, moving.handoff.id, wanted, variables, asyncio.Event(), notice
         )
-        await restoring.restore(made.git(bare), work)
+        await results.restore(made.git(bare), work)
         made.note_earlier_ids([moving.worktree_id, *moving.earlier_ids])
         await bare.set_refs({f"{made.results}/base": base})
         await worktrees.save(dataclasses.replace(made, base=base))

@@ -1,12 +1,14 @@
-"""Putting a worktree's capture where it is needed: in a diff, a fetch, or the project's repository."""
+"""Putting a worktree's capture where it is needed: in a diff, a fetch, a repository or a new worktree."""
 
+import os
 from collections.abc import Iterable
 
+from orca_machine.git import packs
 from orca_machine.git.diffs import Compared
 from orca_machine.git.run import Git
-from orca_proto.side_commits import commits_of
+from orca_proto.side_commits import Side, commits_of, slug
 from orca_proto.v1.code_pb2 import Result
-from orca_relay.worktrees import capture, git_folders, removal
+from orca_relay.worktrees import capture, git_folders, removal, submodules
 from orca_relay.worktrees.capture import Capture
 from orca_relay.worktrees.records import Worktree
 from orca_relay.worktrees.worktrees import Worktrees
@@ -76,3 +78,22 @@ async def _publish(worktree: Worktree, bare: Git) -> None:
     if (tip := await worktree.git(bare).commit_of(ref)) and tip != await bare.commit_of(ref):
         await git_folders.store(worktree.git_folder, bare, [tip], worktree.base)
         await removal.publish(worktree, bare, tip)
+
+
+async def restore(tree: Git, result: Result) -> None:
+    """Gives a moved job its uncommitted changes, stashes and branches. `tree` is at the result's commit."""
+    # All of the work is tracked at this point, so any untracked file comes from `setup`.
+    await git_folders.exclude_untracked(tree, "??")
+    for each in (*result.submodules, result):
+        git = git_folders.sanitized(Git(tree.folder / os.fsdecode(each.path), tree.env))
+        await git("reset", "--quiet", "--mixed", packs.commit_id(each.head))
+        # In the reflog, our snapshot would count as a commit that the job had made and left.
+        await git("reflog", "expire", "--expire=all", "--all")
+        if each.path:
+            await git.set_refs({submodules.PLACED: packs.commit_id(each.base)})
+        for side in reversed(each.side):  # stashes come newest first
+            name, commit = os.fsdecode(side.name), packs.commit_id(side.commit)
+            if side.kind == Side.STASH:
+                await git("update-ref", "--create-reflog", "-m", name or "stash", "refs/stash", commit)
+            elif not name.startswith("refs/") or not await git.succeeds("update-ref", name, commit):
+                await git.set_refs({f"refs/moved/{slug(side)}": commit})
