@@ -117,7 +117,7 @@ def output(data):
 
 @parser("Usage limit reached, resets Jan 5, 2027 at 3:30pm (Europe/Paris)", "429: try again in 1h 2.5m")
 def usage_limit(data):
-    assert limits.read(_text(data), 1.8e9)[1] == limits.read(f" {_text(data)} ", 1.8e9)[1]
+    assert limits.read(_text(data), 1.8e9) == limits.read(f" {_text(data)} ", 1.8e9)
 
 
 @parser("\u2502 May I?\n\n> 1. Yes\n  2. No\n\nEnter to confirm", "Go on? (y/n)")

@@ -75,6 +75,8 @@ class Event(msgspec.Struct, omit_defaults=True):
     tool: str = ""
     model: str = ""
     failed: bool = False
+    # The protocol says that the turn failed at a usage limit, whatever `text` says.
+    limited: bool = False
     # The next event of its kind goes on where this one ends.
     partial: bool = False
     options: list[str] = []

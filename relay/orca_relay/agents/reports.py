@@ -69,6 +69,8 @@ class Report:
     event: str = ""
     # The prompt, the question, the last message or the error.
     text: str = ""
+    # That error is known to be a usage limit. Otherwise its text decides.
+    limited: bool = False
     tool: str = ""
     # The main argument of that tool's call.
     subject: str = ""

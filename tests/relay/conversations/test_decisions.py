@@ -97,8 +97,9 @@ def test_a_fork_that_stays_in_its_parent_is_a_conflict():
 )
 def test_a_usage_limit_has_the_reset_time_that_its_message_gives(text, resets):
     now = datetime.fromisoformat("2026-12-25T12:00Z").timestamp()
-    assert limits.read(text, now) == (True, datetime.fromisoformat(resets).timestamp() if resets else 0)
-    assert limits.read("The server is down. Try again in 5 minutes.", now) == (False, 0)
+    limit, other = limits.read(text, now), limits.read("The server is down. Try again in 5 minutes.", now)
+    assert limit.reached and limit.resets_at == (datetime.fromisoformat(resets).timestamp() if resets else 0)
+    assert (other.reached, other.resets_at) == (False, 0)
 
 
 def test_a_source_can_put_nothing_but_its_conversation_on_the_target(tmp_path):

@@ -198,6 +198,13 @@ def test_a_launch_that_fails_says_why_and_leaves_nothing(fakes, lab):
     assert fakes.fleet.jobs(all=True) == [] and not any(lab.relay_paths().worktrees.iterdir())
 
 
+def test_a_misspelled_adapter_in_agents_toml_is_named(fakes, lab):
+    with (lab.home / "agents.toml").open("a") as file:
+        file.write('[mine]\nhooks = "cluade"\n')
+    for command in (["agents"], ["run", "--agent", "mine"], ["run", "--agent", "mine", "--host", "local"]):
+        assert "`hooks` cannot be 'cluade'" in lab.error(*command, status=2)["message"]
+
+
 def test_an_agent_that_reports_a_refusal_before_it_draws_it_is_found_signed_out(fakes, lab):
     lab.repository()
     (lab.laptop / "late").write_text(

@@ -1,4 +1,4 @@
-// Passes OpenCode's events to our hook, in the form that orca_relay/agents/status/hooks.py reads.
+// Passes OpenCode's events to our hook, in the form that shared/hooks.py reads.
 import { spawn } from "node:child_process";
 
 const MAY_NOT_EDIT = ["plan", "explore", "title", "summary", "compaction"];

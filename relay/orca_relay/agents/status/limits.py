@@ -5,6 +5,8 @@ import re
 from datetime import datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+from orca_relay.agents.status.agent_state import UsageLimit
+
 _LIMIT = re.compile(r"(usage|rate|session|weekly|your)[ _]limit|limit reached|quota|\b429\b", re.IGNORECASE)
 _WHEN = r"(?:resets?|try again|retry)\s+"
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -19,23 +21,18 @@ _AT = re.compile(
 )
 
 
-def read(text: str, now: float) -> tuple[bool, float]:
-    """Returns whether it is a limit, and the time of its reset, or 0 if it gives none."""
+def read(text: str, now: float, *, known: bool = False) -> UsageLimit:
+    """With `known`, it is a limit whatever the text says."""
     text = " ".join(text.split())
-    if not _LIMIT.search(text):
-        return False, 0.0
-    if after := _AFTER.search(text):
+    limit = UsageLimit(reached=known or bool(_LIMIT.search(text)))
+    if limit.reached and (after := _AFTER.search(text)):
         parts = re.findall(_AMOUNT, after[1].lower())
-        return True, now + sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-    with contextlib.suppress(ValueError, KeyError, OSError):  # no such day, or no such zone
-        if at := _AT.search(text):
-            return True, _next(at, now)
-    return True, 0.0
-
-
-def is_relative(text: str) -> bool:
-    """Whether it says how long to wait, and not until when."""
-    return bool(_AFTER.search(" ".join(text.split())))
+        limit.resets_at = now + sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+        limit.resets_by_host_clock = True
+    elif limit.reached and (at := _AT.search(text)):
+        with contextlib.suppress(ValueError, KeyError, OSError):  # no such day, or no such zone
+            limit.resets_at = _next(at, now)
+    return limit
 
 
 def _next(at: re.Match[str], now: float) -> float:

@@ -304,16 +304,12 @@ def end_turn(status: AgentState, report: Report) -> None:
         status.delivery.outdated = status.cut = False
         _mark_prompts_started(status)
     status.turn = turn
-    status.limit = _usage_limit(report.text if turn.state == STATE_BLOCKED else "", report.at)
+    status.limit = UsageLimit()
+    if turn.state == STATE_BLOCKED:
+        status.limit = limits.read(report.text, report.at, known=report.limited)
     status.interrupted = report.kind is Kind.INTERRUPT
     status.asks = [ask for ask in status.asks if ask.actor and not status.interrupted]
     _forget_calls(status)
-
-
-def _usage_limit(text: str, at: float) -> UsageLimit:
-    reached, resets_at = limits.read(text, at)
-    is_relative = reached and limits.is_relative(text)
-    return UsageLimit(reached=reached, resets_at=resets_at, resets_by_host_clock=is_relative)
 
 
 def agent_gone(status: AgentState, at: float) -> None:
@@ -348,6 +344,6 @@ def update_state(status: AgentState, at: float) -> None:
         if status.state == STATE_WAITING and now.state == STATE_WORKING:
             now.reason = turn.reason = "what it asked has been answered"
         if ask and ask.blocks:
-            status.limit = _usage_limit(ask.text, at)
+            status.limit = limits.read(ask.text, at)
         status.history = [*status.history, now][-HISTORY:]
         status.delivery.outdated = False

@@ -122,7 +122,9 @@ def _open(options: SessionOptions, capabilities: Json) -> Event:
 def _turn_end(state: SessionState, response: Json) -> Event:
     error, reason = dialect.error_text(response), lookup(response, "result", "stopReason")
     if lookup(response, "error", "code") == _TOO_MANY_REQUESTS:
-        error = f"usage limit: {error}"
+        end = dialect.turn_end(state, error=f"usage limit: {error}", interrupted=state.interrupting)
+        end.limited = True
+        return end
     if error:
         return dialect.turn_end(state, error=error, interrupted=state.interrupting)
     if reason in ("end_turn", "cancelled"):

@@ -133,7 +133,7 @@ def _follow_protocol(state: SessionState, event: Event) -> None:
 
 
 def _report(kind: reports.Kind, event: Event, text: str = "") -> Report:
-    return Report(kind=kind, source=_SOURCE, at=event.at, text=text)
+    return Report(kind=kind, source=_SOURCE, at=event.at, text=text, limited=event.limited)
 
 
 def _update_status(state: SessionState, event: Event) -> None:

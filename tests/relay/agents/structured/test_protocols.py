@@ -144,3 +144,15 @@ def test_acp_counts_thinking_as_output_and_the_cache_once():
         counted(inputTokens=100, totalTokens=105),
     )
     assert as_opencode == as_gemini == Tokens(input=40, output=12, cache_read=60)
+
+
+def test_acps_429_is_a_usage_limit_by_its_code_and_in_a_journal_that_has_only_the_words():
+    response = {"id": "session/prompt 1", "error": {"code": 429, "message": "Try again in 5 seconds."}}
+    (end,) = acp.read(_opened(), response)
+    reworded = msgspec.json.encode(msgspec.structs.replace(end, text="Try again in 5 seconds."))
+    only_words = b'{"kind": "turn_end", "text": "usage limit: Try again in 5 seconds.", "failed": true}'
+    for stored in (reworded, only_words):
+        now = _opened()
+        state.apply(now, msgspec.json.decode(stored, type=Event))
+        assert now.status.state == wire.STATE_BLOCKED
+        assert (now.status.limit.reached, now.status.limit.resets_at) == (True, 5)
