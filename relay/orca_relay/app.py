@@ -39,7 +39,6 @@ from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.table import Jobs
-from orca_relay.jobs.worktree_operations import WorktreeOperations
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
@@ -119,8 +118,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     # Alerts and tasks.
     alerts = Alerts(paths, store, tasks, login, jobs, statuses)
     outbox, results = EventOutbox(store, alerts), TaskResults(store, jobs, worktrees)
-    worktree_operations = WorktreeOperations(worktrees, jobs)
-    runner = Runner(paths, store, tasks, jobs, starter, agents, worktree_operations, outbox, results)
+    runner = Runner(paths, store, tasks, jobs, starter, agents, outbox, results)
     queue = Queue(store, outbox, tasks, runner.run)
 
     # Take up what the last relay left.
@@ -141,7 +139,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
 
     # Serve.
     job_calls = JobsServicer(links, tasks, requests, jobs, starter, agents)
-    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, worktree_operations)
+    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees)
     servicers: dict[Callable[..., None], object] = {
         add_RelayServicer_to_server: job_calls,
         add_RelayAgentsServicer_to_server: AgentsServicer(

@@ -20,7 +20,6 @@ from orca_relay.api.base import Call, Servicer, over_link
 from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
-from orca_relay.jobs.worktree_operations import WorktreeOperations
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
 from orca_relay.worktrees import repositories, results, setup
@@ -34,7 +33,6 @@ class WorktreesServicer(Servicer):
     login: LoginEnvironment
     jobs: Jobs
     worktrees: Worktrees
-    operations: WorktreeOperations
 
     def objects_servicer(self) -> ObjectsServicer:
         return ObjectsServicer(
@@ -90,7 +88,7 @@ class WorktreesServicer(Servicer):
 
     @over_link
     async def ListWorktrees(self, request: api.WorktreesRequest, call: Call) -> api.WorktreeListing:
-        return await self.operations.listing(request)
+        return await self.jobs.worktrees.listing(request)
 
     @over_link
     async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, call: Call) -> Receipt:
@@ -119,15 +117,15 @@ class WorktreesServicer(Servicer):
     @over_link
     async def Confirm(self, request: api.Confirmation, call: Call) -> Empty:
         for receipt in request.receipts:
-            await self.operations.confirm(receipt)
+            await self.jobs.worktrees.confirm(receipt)
         return Empty()
 
     @over_link
     async def MarkCheck(self, request: api.CheckMark, call: Call) -> Empty:
-        await self.operations.mark_check(request)
+        await self.jobs.worktrees.mark_check(request)
         return Empty()
 
     @over_link
     async def Merge(self, request: api.MergeOrder, call: Call) -> Receipt:
         """Needs no request id, as it is safe to repeat."""
-        return self.jobs.receipt(None, *await self.shielded("merging", self.operations.merge(request)))
+        return self.jobs.receipt(None, *await self.shielded("merging", self.jobs.worktrees.merge(request)))

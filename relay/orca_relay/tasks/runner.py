@@ -23,7 +23,6 @@ from orca_proto.v1.relay_pb2 import RemoveJobRequest, StartJobRequest
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
-from orca_relay.jobs.worktree_operations import WorktreeOperations
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
 from orca_relay.paths import RelayPaths
@@ -61,7 +60,6 @@ class Runner:
     jobs: Jobs
     starter: Starter
     agents: RunningAgents
-    worktree_operations: WorktreeOperations
     outbox: EventOutbox
     results: TaskResults
 
@@ -212,7 +210,7 @@ class Runner:
             if need.commit and tree.project.id == queued.plan.code.project.id:
                 ref = WorktreeRef(id=tree.id)
                 merge = MergeOrder(worktree=ref, project=tree.project, commit=need.commit, label=need.task)
-                await self.worktree_operations.merge(merge)
+                await self.jobs.worktrees.merge(merge)
         Reports(self._reports_in_tmp(job)).open()
         assignment.notified.append(_BRIEFED)
         await self._post(queued, [])
@@ -272,7 +270,7 @@ class Runner:
             parent=queued.plan.owner,
         )
         if tree.id:
-            await self.worktree_operations.mark_check(CheckMark(worktree=tree))
+            await self.jobs.worktrees.mark_check(CheckMark(worktree=tree))
         job = await self._start_check(queued, intent)
         await _end_input(job)
         while not await job.changes.until(lambda: job.exited or job.removed, _POLL_SECONDS):
@@ -288,7 +286,7 @@ class Runner:
         await self._post(queued, [])
         with contextlib.suppress(FleetError):
             await self.jobs.remove(RemoveJobRequest(job=job.record.id))
-            await self.worktree_operations.mark_check(CheckMark(worktree=tree, ended=True))
+            await self.jobs.worktrees.mark_check(CheckMark(worktree=tree, ended=True))
         return Done(False, "")
 
 
