@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 
 import psutil
 
-from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.v1.host_admin_pb2 import Port, PortRequest, TunnelFrame
 from orca_proto.v1.model_pb2 import Empty
+from orca_relay.link.links import Call
 
 _LOOPBACKS = ("127.0.0.1", "::1")
 
@@ -40,12 +40,7 @@ async def _connect(port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWrite
     raise FleetError(Code.FAILED, f"nothing listens on port {port} of its loopback")
 
 
-async def tunnel(
-    request: PortRequest,
-    frames: AsyncIterator[TunnelFrame],
-    send: Callable[[TunnelFrame], Awaitable[None]],
-    credit: Credit,
-) -> None:
+async def tunnel(request: PortRequest, frames: AsyncIterator[TunnelFrame], call: Call) -> None:
     """Each direction ends by itself, as in TCP."""
     reader, writer = await _connect(request.port)
 
@@ -61,13 +56,13 @@ async def tunnel(
         raise ConnectionResetError
 
     async def outward() -> None:
-        while data := await reader.read(credit.frame):
-            await credit.spend(len(data))
-            await send(TunnelFrame(data=data))
-        await send(TunnelFrame(end=Empty()))
+        while data := await reader.read(call.credit.frame):
+            await call.credit.spend(len(data))
+            await call.write(TunnelFrame(data=data))
+        await call.write(TunnelFrame(end=Empty()))
 
     with contextlib.closing(writer):
-        await send(TunnelFrame(open=request))
+        await call.write(TunnelFrame(open=request))
         receiving = asyncio.create_task(inward())
         try:
             # A server may answer and close without reading all of the request, and its answer still counts.

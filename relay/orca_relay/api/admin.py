@@ -16,9 +16,10 @@ from orca_proto.v1.model_pb2 import Empty, Text
 from orca_relay import login_session
 from orca_relay.admin import health, ports
 from orca_relay.admin.shutdown_checks import ShutdownChecks
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
+from orca_relay.link.links import Call
 from orca_relay.paths import RelayPaths
 
 
@@ -65,7 +66,7 @@ class AdminServicer(Servicer):
 
     @over_link
     async def Tunnel(self, frames: AsyncIterator[api.TunnelFrame], call: Call) -> None:
-        await ports.tunnel((await rpc.first(frames)).open, frames, call.write, call.credit)
+        await ports.tunnel((await rpc.first(frames)).open, frames, call)
 
     @over_link
     async def ReadFiles(self, request: api.Location, call: Call) -> None:

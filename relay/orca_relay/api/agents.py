@@ -17,7 +17,7 @@ from orca_relay.agents.accounts import Accounts, keychain_hint, sign_in
 from orca_relay.agents.adapters.base import SignIn
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
 from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
@@ -26,6 +26,7 @@ from orca_relay.launch import in_shell
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.link.links import Call
 from orca_relay.store.requests import Interrupted, Requests
 from orca_relay.store.store import Statement, Store
 

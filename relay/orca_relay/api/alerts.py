@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_relay.alerts.alerts import Alerts
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
+from orca_relay.link.links import Call
 
 
 @dataclass

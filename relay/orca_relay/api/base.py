@@ -10,29 +10,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from google.protobuf.message import Message
-
 from orca_machine.daemon.service import Tasks
-from orca_proto.credit import Credit
 from orca_proto.rpc import Context, served
-from orca_relay.link.links import Link, Links
+from orca_relay.link.links import Call, Links
 
 _Result = TypeVar("_Result")
-
-
-@dataclass
-class Call:
-    link: Link
-    write: Callable[[Any], Awaitable[None]]
-
-    @property
-    def credit(self) -> Credit:
-        return self.link.credit
-
-    async def write_bulk(self, message: Message) -> None:
-        """Waits for the link's credit first, so that keystrokes do not queue behind it."""
-        await self.credit.spend(message.ByteSize())
-        await self.write(message)
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The RelayConversations service. Every call first waits until the leases have been read."""
 
-import contextlib
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ from orca_proto import request_ids
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.relay_pb2 import Receipt
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
 from orca_relay.conversations.arrival import Arrivals
 from orca_relay.conversations.departure import Departures
 from orca_relay.conversations.history import History
@@ -18,6 +17,7 @@ from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.reading import Reading
 from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.table import Jobs
+from orca_relay.link.links import Call
 from orca_relay.store.requests import Requests
 
 _Request = TypeVar("_Request")
@@ -39,9 +39,7 @@ class ConversationsServicer(Servicer):
     async def ReadTranscript(self, request: api.TranscriptRequest, call: Call) -> None:
         await self.monitor.ready()
         job = await self.jobs.started(request.job) if request.job else None
-        with contextlib.closing(Reading(request, job, self.monitor, self.logins)) as reading:
-            async for page in reading.pages():
-                await call.write_bulk(page)
+        await Reading(request, job, self.monitor, self.logins).send(call)
 
     @over_link
     async def Search(self, request: api.SearchRequest, call: Call) -> api.Findings:
@@ -88,8 +86,7 @@ class ConversationsServicer(Servicer):
     @over_link
     async def ReadParcel(self, request: api.HandoffRequest, call: Call) -> None:
         await self.monitor.ready()
-        async for chunk in self.departures.chunks(request, call.credit):
-            await call.write(chunk)
+        await self.departures.send_files(request, call)
 
     @over_link
     async def Complete(self, request: api.HandoffRequest, call: Call) -> Receipt:

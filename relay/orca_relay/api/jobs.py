@@ -14,12 +14,12 @@ from orca_proto.v1 import job_calls_pb2 as job_calls
 from orca_proto.v1 import model_pb2 as model
 from orca_proto.v1 import relay_pb2 as api
 from orca_proto.v1.relay_pb2 import Receipt
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
 from orca_relay.holder.protocol import Kind
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
-from orca_relay.link.links import DEAD_SECONDS
+from orca_relay.link.links import DEAD_SECONDS, Call
 from orca_relay.store.requests import Requests
 from orca_relay.terminal.viewer import Viewer
 
@@ -80,7 +80,7 @@ class JobsServicer(Servicer):
     async def Attach(self, messages: AsyncIterator[model.AttachInput], call: Call) -> None:
         request = (await rpc.first(messages)).open
         job = await self.jobs.started(request.job)
-        await Viewer(job.terminal, call.link, request, call.write).serve(messages)
+        await Viewer(job.terminal, request, call).serve(messages)
 
     def accept_attach_channel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serves Attach on a plain socket, without gRPC. Like a call, it ends with its link."""
@@ -94,7 +94,7 @@ class JobsServicer(Servicer):
                         request = (await rpc.first(messages)).open
                     with self.links.named(request.link) as link:
                         job = await self.jobs.started(request.job)
-                        await Viewer(job.terminal, link, request, send).serve(messages)
+                        await Viewer(job.terminal, request, Call(link, send)).serve(messages)
                 except FleetError as error:
                     await send(model.AttachOutput(error=rpc.to_wire(error)))
 

@@ -9,7 +9,8 @@ from orca_proto import names, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
+from orca_relay.link.links import Call
 from orca_relay.tasks.control_sockets import ControlSockets
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queue import Queue
@@ -73,5 +74,4 @@ class QueueServicer(Servicer):
 
     @over_link
     async def Carry(self, frames: AsyncIterator[api.ControlFrame], call: Call) -> None:
-        job_id = (await rpc.first(frames)).job
-        await self.control_sockets.proxy(job_id, frames, call.write, call.credit)
+        await self.control_sockets.proxy((await rpc.first(frames)).job, frames, call)

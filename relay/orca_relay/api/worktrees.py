@@ -16,10 +16,11 @@ from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.model_pb2 import Empty, JobRecord, LogChunk, LogRequest
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import Project
-from orca_relay.api.base import Call, Servicer, over_link
+from orca_relay.api.base import Servicer, over_link
 from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
+from orca_relay.link.links import Call
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
 from orca_relay.worktrees import repositories, results, setup

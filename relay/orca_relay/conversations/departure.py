@@ -2,17 +2,13 @@
 
 import asyncio
 import contextlib
-import os
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from orca_machine.git import work_trees
 from orca_machine.git.checkout import Checkout
 from orca_proto import request_ids
-from orca_proto.credit import Credit
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.code_pb2 import DISPOSAL_TRASH
@@ -35,6 +31,7 @@ from orca_relay.conversations.resuming import Resumer
 from orca_relay.conversations.transcript_transfer import set_aside
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
+from orca_relay.link.links import Call
 from orca_relay.paths import RelayPaths
 from orca_relay.worktrees import receipts
 from orca_relay.worktrees.records import Worktree
@@ -97,7 +94,7 @@ class Departures:
         await self.leases.change(lease.id, lambda now: rules.advance(now, move_id, stage, request.commit))
         return self.jobs.receipt(job)
 
-    async def chunks(self, request: HandoffRequest, credit: Credit) -> AsyncIterator[MoveChunk]:
+    async def send_files(self, request: HandoffRequest, call: Call) -> None:
         job, lease, move_id = self._find(request)
         rules.handoff_of(lease, move_id)
         login = await self._login(job, lease)
@@ -110,14 +107,15 @@ class Departures:
         found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
         for name, path in found.items():
             with compression.opened(path) as file:
-                while data := await asyncio.to_thread(file.read, credit.frame):
-                    await credit.spend(len(data))
-                    yield MoveChunk(handoff=move_id, name=name, offset=file.tell() - len(data), data=data)
+                while data := await asyncio.to_thread(file.read, call.credit.frame):
+                    await call.credit.spend(len(data))
+                    offset = file.tell() - len(data)
+                    await call.write(MoveChunk(handoff=move_id, name=name, offset=offset, data=data))
 
     async def complete(self, request: HandoffRequest) -> Receipt:
         job, lease, move_id = self._find(request)
         notices = []
-        login, worktree = await self._login(job, lease), self._worktree(lease)
+        login, worktree = await self._login(job, lease), self.worktrees.containing(lease.path)
         if not lease.moved or lease.moved.id != move_id:
             lease = await self.leases.change(
                 lease.id, lambda now: rules.end_handoff(now, move_id, moved=True, stays=not login)
@@ -190,9 +188,6 @@ class Departures:
         login = await self.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account)
         return login if login and login.transcripts.movable else None
 
-    def _worktree(self, lease: Lease) -> Worktree | None:
-        return self.worktrees.containing(Path(os.fsdecode(lease.folder)))
-
     async def _moving_job(self, request: HandoffRequest, job: Job, lease: Lease) -> MovingJob:
         intent, login = await self.monitor.saved_intent(job), await self._login(job, lease)
         wanted, record = intent.agent, job.record
@@ -205,8 +200,8 @@ class Departures:
         moving = MovingJob(
             handoff=request.handoff, name=lease.name, group=record.group, with_conversation=bool(login)
         )
-        if worktree := self._worktree(lease):
-            resumption.subfolder = bytes(Path(os.fsdecode(lease.folder)).relative_to(worktree.path))
+        if worktree := self.worktrees.containing(lease.path):
+            resumption.subfolder = bytes(lease.path.relative_to(worktree.path))
             resumption.origin.CopyFrom(await self._origin(worktree, resumption.origin))
             moving.worktree, moving.worktree_id = worktree.name, worktree.id
             moving.earlier_ids.extend(worktree.earlier_ids())

@@ -6,7 +6,9 @@
 - Once the new owner may have started, only its host's answer or the user can free the lease again.
 """
 
+import os
 from enum import StrEnum
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -130,6 +132,10 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
         """The ids of the jobs by which it can be looked up."""
         last = self.chain[-1].job if self.chain else ""
         return {self.job, self.owner.job, self.previous, last} - {""}
+
+    @property
+    def path(self) -> Path:
+        return Path(os.fsdecode(self.folder))
 
     @property
     def has_writer(self) -> bool:

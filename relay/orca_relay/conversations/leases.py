@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -106,7 +104,7 @@ class Leases:
             for lease in self
             if not lease.moved
             and self._jobs.record_of(lease.job)
-            and Path(os.fsdecode(lease.folder)).is_relative_to(worktree.path)
+            and lease.path.is_relative_to(worktree.path)
         ]
 
     def is_unused(self, lease: Lease) -> bool:

@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
@@ -17,6 +18,7 @@ from orca_relay.conversations.lease_monitor import LeaseMonitor
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.transcript import Transcript
 from orca_relay.jobs.job import Job
+from orca_relay.link.links import Call
 
 # How often a followed file is polled, and how often one that does not exist yet is searched for.
 _POLL_SECONDS, _SEARCH_SECONDS = 0.2, 1.0
@@ -32,8 +34,8 @@ def missing(conversation: str, agent: str) -> FleetError:
     )
 
 
-def _notice_page(text: str) -> TranscriptPage:
-    return TranscriptPage(blocks=[on_wire(notice(text))])
+async def _send_notice(call: Call, text: str) -> None:
+    await call.write_bulk(TranscriptPage(blocks=[on_wire(notice(text))]))
 
 
 def _pages_of(transcript: Transcript, login: Login, conversation: str) -> NextPage | None:
@@ -46,77 +48,75 @@ def _pages_of(transcript: Transcript, login: Login, conversation: str) -> NextPa
     return functools.partial(transcript.of_database, store, source)
 
 
+@dataclass
 class Reading:
-    def __init__(
-        self, request: TranscriptRequest, job: Job | None, monitor: LeaseMonitor, logins: Logins
-    ) -> None:
-        self._request = request
-        self._job = job
-        self._monitor = monitor
-        self._logins = logins
-        self._transcript = Transcript(
+    request: TranscriptRequest
+    job: Job | None
+    monitor: LeaseMonitor
+    logins: Logins
+    # The conversation of the file being read. None for a journal, which has all of its job's.
+    _conversation: str | None = None
+
+    async def send(self, call: Call) -> None:
+        """The first page goes at once, even if it is empty."""
+        request, job, first = self.request, self.job, True
+        transcript = Transcript(
             request.cursor if request.HasField("cursor") else None,
             request.tail if request.HasField("tail") else None,
             set(Kind) - journal.INTERNAL_KINDS if request.journal else BLOCKS,
         )
-        # The conversation of the file being read. None for a journal, which has all of its job's.
-        self._conversation: str | None = None
-        self._next: NextPage | None = None
-
-    async def pages(self) -> AsyncIterator[TranscriptPage]:
-        """The first page comes at once, even if it is empty."""
-        job, first = self._job, True
-        while True:
-            is_last = not self._request.follow or bool(job and (job.exited or job.removed))
-            if self._next and self._transcript.at_end and self._conversation not in (None, self._current()):
-                self._transcript.close()
-                self._transcript, self._next = Transcript(None, None), None
-                yield _notice_page(f"it has gone on to the conversation {self._current()}")
-            self._next = self._next or await self._locate(required=first)
-            try:
-                page = await asyncio.to_thread(self._next) if self._next else TranscriptPage()
-            except FileNotFoundError:  # it is being rotated, or has gone
-                page, self._next = TranscriptPage(), None
-            except OSError as error:
-                raise FleetError(Code.FAILED, f"the transcript cannot be read: {error}") from None
-            if first or page.blocks:
-                yield page
-            first = False
-            if not self._next or self._transcript.at_end:
-                if is_last:
-                    break
-                await asyncio.sleep(_POLL_SECONDS if self._next else _SEARCH_SECONDS)
-        if self._transcript.unfinished:
-            yield _notice_page("its file ends in the middle of a line")
-
-    def close(self) -> None:
-        self._transcript.close()
+        next_page: NextPage | None = None
+        try:
+            while True:
+                is_last = not request.follow or bool(job and (job.exited or job.removed))
+                if next_page and transcript.at_end and self._conversation not in (None, self._current()):
+                    transcript.close()
+                    transcript, next_page = Transcript(None, None), None
+                    await _send_notice(call, f"it has gone on to the conversation {self._current()}")
+                next_page = next_page or await self._locate(transcript, required=first)
+                try:
+                    page = await asyncio.to_thread(next_page) if next_page else TranscriptPage()
+                except FileNotFoundError:  # it is being rotated, or has gone
+                    page, next_page = TranscriptPage(), None
+                except OSError as error:
+                    raise FleetError(Code.FAILED, f"the transcript cannot be read: {error}") from None
+                if first or page.blocks:
+                    await call.write_bulk(page)
+                first = False
+                if not next_page or transcript.at_end:
+                    if is_last:
+                        break
+                    await asyncio.sleep(_POLL_SECONDS if next_page else _SEARCH_SECONDS)
+        finally:
+            transcript.close()
+        if transcript.unfinished:
+            await _send_notice(call, "its file ends in the middle of a line")
 
     def _current(self) -> str:
-        return self._job.record.status.conversation if self._job else self._request.conversation.conversation
+        return self.job.record.status.conversation if self.job else self.request.conversation.conversation
 
-    async def _locate(self, *, required: bool) -> NextPage | None:
-        job, found = self._job, self._request.conversation
+    async def _locate(self, transcript: Transcript, *, required: bool) -> NextPage | None:
+        job, found = self.job, self.request.conversation
         if job:
-            lease = self._monitor.leases.of_job(job)
+            lease = self.monitor.leases.of_job(job)
             rules.check_here(lease)
-            agent = self._monitor.status(job).agent or registry.resolve(lease.agent, AgentRows())
+            agent = self.monitor.status(job).agent or registry.resolve(lease.agent, AgentRows())
             account = lease.account
             required = required and lease.used and bool(lease.conversation)
         else:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account
-        login = await self._logins.of(agent, account)
-        if job and job.record.structured and (self._request.journal or not login):
-            read = journal.read if self._request.journal else journal.read_blocks
-            return functools.partial(self._transcript.of_file, job.folder / journal.FILE, read)
-        if self._request.journal:
+        login = await self.logins.of(agent, account)
+        if job and job.record.structured and (self.request.journal or not login):
+            read = journal.read if self.request.journal else journal.read_blocks
+            return functools.partial(transcript.of_file, job.folder / journal.FILE, read)
+        if self.request.journal:
             raise FleetError(Code.BAD_INPUT, "only a structured job has a journal", "Leave --events out.")
         if not login:
             raise FleetError(
                 Code.FAILED, f"the files of {agent.id} cannot be read", "`orca-fleet logs` has its output."
             )
         self._conversation = self._current()
-        pages = await asyncio.to_thread(_pages_of, self._transcript, login, self._conversation)
+        pages = await asyncio.to_thread(_pages_of, transcript, login, self._conversation)
         if required and not pages:
             raise missing(self._conversation, agent.id)
         return pages

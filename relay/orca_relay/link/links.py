@@ -8,8 +8,11 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
+
+from google.protobuf.message import Message
 
 from orca_machine import clock
 from orca_machine.daemon import service
@@ -66,22 +69,33 @@ class Link:
             self._calls.discard(task)
 
 
+@dataclass
+class Call:
+    """The link that a call came by, and the way to answer it with a stream."""
+
+    link: Link
+    write: Callable[[Any], Awaitable[None]]
+
+    @property
+    def credit(self) -> Credit:
+        return self.link.credit
+
+    async def write_bulk(self, message: Message) -> None:
+        """Waits for the link's credit first, so that keystrokes do not queue behind it."""
+        await self.credit.spend(message.ByteSize())
+        await self.write(message)
+
+
+@dataclass
 class Links:
-    def __init__(
-        self,
-        welcome: Welcome,
-        feed: Feed,
-        vitals: Callable[[], Vitals],
-        changed: Callable[[list[Link]], None],
-    ) -> None:
-        """`changed` is called with the open links, oldest first, whenever one opens or closes."""
-        self._vitals = vitals
-        self._changed = changed
-        self._welcome = welcome
-        self._feed = feed
-        self._open: dict[str, Link] = {}
-        # Set once a controller has its snapshot, or none has come in time. Slow start-up work waits for it.
-        self.snapshot_sent = asyncio.Event()
+    welcome: Welcome
+    feed: Feed
+    vitals: Callable[[], Vitals]
+    # Is called with the open links, oldest first, whenever one opens or closes.
+    changed: Callable[[list[Link]], None]
+    # Set once a controller has its snapshot, or none has come in time. Slow start-up work waits for it.
+    snapshot_sent: asyncio.Event = field(default_factory=asyncio.Event)
+    _open: dict[str, Link] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self._open)
@@ -105,20 +119,20 @@ class Links:
             if old.key == hello.key:
                 old.close()
         link = self._open[hello.link] = Link(hello.key, hello.ssh_agent)
-        self._changed(list(self._open.values()))
-        link.send(FromRelay(welcome=self._welcome))
+        self.changed(list(self))
+        link.send(FromRelay(welcome=self.welcome))
         link.credit.mark()
-        link.outbox.put_nowait(self._feed.subscribe(link.send))
+        link.outbox.put_nowait(self.feed.subscribe(link.send))
         log.info("link %s opened", hello.link)
         try:
             with link.serving():
-                reading = _read(link, messages, self._vitals)
+                reading = _read(link, messages, self.vitals)
                 await service.race(reading, _write(link, context, self.snapshot_sent))
         finally:
-            self._feed.unsubscribe(link.send)
+            self.feed.unsubscribe(link.send)
             del self._open[hello.link]
             link.close()
-            self._changed(list(self._open.values()))
+            self.changed(list(self))
             log.info("link %s closed", hello.link)
 
 

@@ -6,15 +6,15 @@ job may do.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from orca_machine.daemon import service
 from orca_machine.daemon.service import Tasks
-from orca_proto.credit import Credit
 from orca_proto.v1.plans_pb2 import ControlFrame
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
+from orca_relay.link.links import Call
 from orca_relay.paths import RelayPaths
 
 _MOST_CALLERS = 32
@@ -30,13 +30,7 @@ class ControlSockets:
     # By job id, the connections that wait for a call of the controller's.
     _callers: dict[str, asyncio.Queue[_Connection]] = field(default_factory=dict)
 
-    async def proxy(
-        self,
-        job_id: str,
-        frames: AsyncIterator[ControlFrame],
-        send: Callable[[ControlFrame], Awaitable[None]],
-        credit: Credit,
-    ) -> None:
+    async def proxy(self, job_id: str, frames: AsyncIterator[ControlFrame], call: Call) -> None:
         job = self.jobs.get(job_id)
         if job_id not in self._callers:
             self._callers[job_id] = asyncio.Queue()
@@ -44,10 +38,10 @@ class ControlSockets:
         reader, writer = await self._callers[job_id].get()
 
         async def outwards() -> None:
-            await send(ControlFrame())
-            while data := await reader.read(credit.frame):
-                await credit.spend(len(data))
-                await send(ControlFrame(data=data))
+            await call.write(ControlFrame())
+            while data := await reader.read(call.credit.frame):
+                await call.credit.spend(len(data))
+                await call.write(ControlFrame(data=data))
 
         async def inwards() -> None:
             async for frame in frames:

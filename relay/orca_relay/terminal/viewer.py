@@ -8,7 +8,7 @@ from orca_machine.daemon import service
 from orca_proto import modes
 from orca_proto.credit import URGENT_FRAME
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
-from orca_relay.link.links import QUIET_SECONDS, Link
+from orca_relay.link.links import QUIET_SECONDS, Call
 from orca_relay.terminal.model import Picture
 from orca_relay.terminal.osc import OscFilter
 from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed
@@ -25,20 +25,14 @@ _RESIZE_SECONDS = 0.5
 
 
 class Viewer:
-    def __init__(
-        self,
-        terminal: Terminal,
-        link: Link,
-        request: AttachOpen,
-        send: Callable[[AttachOutput], Awaitable[None]],
-    ) -> None:
+    def __init__(self, terminal: Terminal, request: AttachOpen, call: Call) -> None:
         self.identity = request.viewer
         self.streamed: int | None = None
         self._terminal = terminal
         self._output = terminal.output
-        self._link = link
+        self._link = call.link
         self._request = request
-        self._send = send
+        self._send: Callable[[AttachOutput], Awaitable[None]] = call.write
         self._size = fit(request.size)
         self._writing: bool | None = None  # as the viewer was last told
         self._wants_paint = True
