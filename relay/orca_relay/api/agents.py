@@ -75,21 +75,24 @@ class AgentsServicer(Servicer):
     async def Prompt(self, request: api.PromptRequest, call: Call) -> Receipt:
         text, new_id = check_prompt(request.text), prompt_id(request.request_id)
         deferred = request.deferred
-        request.deferred = (
-            False  # it may repeat a request that a person waited for, so the digests must match
-        )
-        try:
-            return await self._once(
-                request, lambda job: self.agents.driver(job).prompt(text, new_id), wake=True
-            )
-        except FleetError as error:
+        # It may repeat a request that a person waited for, so the digests must match.
+        request.deferred = False
+
+        async def after_failure(error: FleetError) -> Receipt:
             job = self.jobs.latest(request.job)
             if deferred:
                 await self.prompts.take_deferred(job, new_id, text, error)
                 return self.jobs.receipt(job, error.message)
             if error.code == Code.OUTCOME_UNKNOWN and await self.prompts.confirm(job, new_id):
                 return self.jobs.receipt(job)
-            raise
+            raise error
+
+        try:
+            return await self._once(
+                request, lambda job: self.agents.driver(job).prompt(text, new_id), wake=True
+            )
+        except FleetError as error:
+            return await self.shielded("keeping a prompt", after_failure(error))
 
     @over_link
     async def ListPrompts(self, request: api.PromptsRequest, call: Call) -> None:
