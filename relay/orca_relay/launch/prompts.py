@@ -81,7 +81,8 @@ class Prompts:
         if store.was_delivered(prompt_id):  # waking the job may have delivered it
             return f"{name} has had that prompt already"
         self.find(job, prompt_id)
-        return await self._agents.driver(job).prompt(store.text(prompt_id), prompt_id)
+        await self._agents.driver(job).prompt(store.text(prompt_id), prompt_id)
+        return ""
 
     async def queue_owed(self, job: Job, first: str = "") -> list[str]:
         """Queues `first`, and then what was queued when the job's predecessor exited. Returns notices."""

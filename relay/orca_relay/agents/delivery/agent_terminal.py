@@ -20,8 +20,6 @@ from orca_relay.keychain import NO_LOGIN
 
 # With bracketed paste on, an agent that has printed nothing for this long has finished starting.
 QUIET_SECONDS = 1.5
-# A person who pressed a key this recently is still typing, whatever the screen shows so far.
-TYPING_SECONDS = 1.0
 # A resumed agent that has printed nothing for this long has loaded its turns, even if none can be made out.
 _LOADING_SECONDS = 10.0
 # Agents ignore keys just after a dialog opens, so that typing does not answer it. It also keeps
@@ -68,10 +66,6 @@ class AgentTerminal:
         self._last: View | None = None
         self._end = self._output.end
         self._printed_at = self._moved_at = self._changed_at = time.monotonic()
-
-    @property
-    def person_is_typing(self) -> bool:
-        return time.monotonic() - self.tracker.pressed_at < TYPING_SECONDS
 
     @property
     def is_unchanged(self) -> bool:

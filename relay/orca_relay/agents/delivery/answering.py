@@ -53,21 +53,22 @@ class Answer:
         choice = choices.choose(ask, self._request, agent.screen.once)
         await asyncio.sleep(KEY_GAP_SECONDS)
         keys = await self._keys_for(choice, ask, dialog)
+        _, now = await self._dialog()
+        is_list = now.options and not now.typed and not now.in_a_row
         if choice.words:
-            await self._dialog()
             await self._type(keys, choice.words)
             keys = ["\r"]
-        else:
-            await self._check_selection(choice)
+        elif is_list and choice.option not in (None, now.selected):
+            raise self._unanswerable("someone else has moved its selection")
         for attempt, seconds in enumerate(_RETRY_SECONDS):
-            before = await terminal.look()
+            shown = (await terminal.look()).parsed.dialog
             if not self._ask:
                 return None
             if attempt and choice.option is None and not self._request.allow and not agent.deny_keys:
                 keys = agent.interrupt_keys  # Codex dismisses a question only with the interrupt key
             await self._press(keys)
             # A typed answer is not repeated, as a slow agent would read the second as a prompt.
-            if await self._responds(before, seconds) or dialog.typed:
+            if await self._responds(shown, seconds) or dialog.typed:
                 break
         if not await terminal.until(lambda _: not self._ask, _DRAW_SECONDS):
             raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
@@ -96,35 +97,36 @@ class Answer:
             if ask.moved:
                 raise self._unanswerable("keys have gone to its dialog, and we cannot see what is selected")
             for _ in range(index):
-                await self._write_key("right")
+                await self._press_named("right")
                 await asyncio.sleep(KEY_GAP_SECONDS)
         else:
             await self._select(index, len(dialog.options))
         return agent.own_words_keys if choice.words else agent.confirm_keys
 
-    async def _check_selection(self, choice: Choice) -> None:
-        _, dialog = await self._dialog()
-        is_list = dialog.options and not dialog.typed and not dialog.in_a_row
-        if is_list and choice.option not in (None, dialog.selected):
-            raise self._unanswerable("someone else has moved its selection")
-
     async def _give_several(self, chosen: set[int], dialog: Dialog) -> None:
         terminal, count = self._terminal, len(dialog.options)
         await asyncio.sleep(KEY_GAP_SECONDS)
         for index in range(count):
-            if dialog.ticked[index] != (index in chosen):
-                await self._toggle(index, dialog)
+            if dialog.ticked[index] == (index in chosen):
+                continue
+            if dialog.by_number:
+                await self._await_effect(self._press([str(index + 1)]))
+            else:
+                await self._select(index, count)
+                await self._await_effect(self._press(terminal.agent.confirm_keys))
         if dialog.by_number:  # OpenCode: the next tab has another question, or confirms
-            shown = await self._await_effect(self._write_key("tab"))
+            shown = await self._await_effect(self._press_named("tab"))
             if shown.parsed.dialog is None:
                 await self._await_effect(self._press(["\r"]))
-            await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
-            return
-        # The button is below the options, in a list that may scroll.
-        for _ in range(count + _MOST_HIDDEN):
-            if any(map(_SELECTED_BUTTON.match, (await terminal.look()).screen.lines)):
-                await self._await_effect(self._press(terminal.agent.confirm_keys))
-                await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
+        else:
+            await self._press_button(count)
+        await terminal.until(lambda _: not self._ask, _DRAW_SECONDS)
+
+    async def _press_button(self, options: int) -> None:
+        """It is below the options, in a list that may scroll."""
+        for _ in range(options + _MOST_HIDDEN):
+            if any(map(_SELECTED_BUTTON.match, (await self._terminal.look()).screen.lines)):
+                await self._await_effect(self._press(self._terminal.agent.confirm_keys))
                 return
             await self._await_effect(self._step("down"))
         raise self._unanswerable("its dialog has no button to send the choice")
@@ -137,12 +139,6 @@ class Answer:
         if not await terminal.until(lambda view: view.screen.lines != before, _RETRY_SECONDS[-1]):
             raise self._unanswerable("its dialog did not respond", Code.UNCONFIRMED)
         return await terminal.look_after(lambda view: view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[0])
-
-    async def _toggle(self, index: int, dialog: Dialog) -> None:
-        if not dialog.by_number:
-            await self._select(index, len(dialog.options))
-        keys = [str(index + 1)] if dialog.by_number else self._terminal.agent.confirm_keys
-        await self._await_effect(self._press(keys))
 
     async def _give_key(self, ask: Ask) -> None:
         """We cannot tell what a key does on a screen that we do not know, so a person has to name it."""
@@ -158,7 +154,7 @@ class Answer:
         before = await terminal.look()
         if not self._ask or before.parsed.unknown != ask.seen_as:
             raise not_asked(terminal.name, self._id)
-        await self._write_key(key)
+        await self._press_named(key)
         if not await terminal.until(lambda view: view.picture != before.picture, _RETRY_SECONDS[-1]):
             raise self._unanswerable(f"its screen has not changed since {key}", Code.UNCONFIRMED)
         await terminal.until(
@@ -167,8 +163,7 @@ class Answer:
         if denies and not await terminal.until(lambda view: view.parsed.unknown is None, _RETRY_SECONDS[1]):
             raise self._unanswerable("Escape has led to another screen that we do not know", Code.UNCONFIRMED)
 
-    async def _responds(self, before: View, seconds: float) -> View | None:
-        shown = before.parsed.dialog
+    async def _responds(self, shown: Dialog | None, seconds: float) -> View | None:
         return await self._terminal.until(lambda view: not self._ask or view.parsed.dialog != shown, seconds)
 
     async def _dialog(self) -> tuple[Ask, Dialog]:
@@ -206,7 +201,7 @@ class Answer:
         before = await self._terminal.look()
         if not self._ask:
             raise self._unanswerable("its dialog has no field for words of one's own")
-        await self._write(prompt_text.paste(words))
+        await self._press([prompt_text.paste(words).decode()])
         await self._terminal.until(
             lambda view: view.picture != before.picture and view.still >= KEY_GAP_SECONDS, _RETRY_SECONDS[1]
         )
@@ -218,15 +213,11 @@ class Answer:
     async def _step(self, direction: str) -> None:
         agent = self._terminal.agent
         own = agent.down_keys if direction == "down" else agent.up_keys
-        await (self._press(own) if own else self._write_key(direction))
+        await (self._press(own) if own else self._press_named(direction))
 
-    async def _write_key(self, name: str) -> None:
+    async def _press_named(self, name: str) -> None:
         mode = (await self._terminal.look()).screen.application_cursor_keys
-        await self._write(key_names.encode(name, application_cursor_keys=mode))
-
-    async def _write(self, data: bytes) -> None:
-        self._steps += 1
-        await self._terminal.write(data, self._request.request_id, self._steps)
+        await self._press([key_names.encode(name, application_cursor_keys=mode).decode()])
 
     def _unanswerable(self, why: str, code: Code = Code.NOT_DELIVERED) -> FleetError:
         name = self._terminal.name

@@ -36,6 +36,8 @@ _BUSY_SECONDS = 0.5
 _LAGGING_SECONDS = 2.0
 # An Enter that comes with a paste is taken for part of it. Gemini CLI needs 100 ms between them.
 _SETTLED_SECONDS = 0.15
+# A person who pressed a key this recently is still typing, whatever the screen shows so far.
+_TYPING_SECONDS = 1.0
 # For a screen that never stands still.
 _SETTLING_SECONDS = 1.0
 # For a paste to show.
@@ -237,7 +239,8 @@ class PromptDelivery:
             return "a person's draft is in its input box", None
         if other_program := await terminal.other_program():
             return f"{other_program} has its terminal", None
-        if not (prompt.pasted or terminal.is_ready(view)) or (not is_begun and terminal.person_is_typing):
+        is_typing = time.monotonic() - self._tracker.pressed_at < _TYPING_SECONDS
+        if not (prompt.pasted or terminal.is_ready(view)) or (not is_begun and is_typing):
             return "", None
         # Looking at the processes took a moment, in which a dialog may have opened.
         fresh = view if terminal.is_unchanged else await terminal.look()

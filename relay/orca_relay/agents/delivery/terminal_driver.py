@@ -21,7 +21,7 @@ _ESCAPE = "\x1b"
 
 
 class TerminalDriver:
-    """A structured Session has the same calls. Those that return a string return a notice, if any."""
+    """A structured Session has the same calls."""
 
     def __init__(self, terminal: AgentTerminal, tasks: Tasks) -> None:
         self.terminal = terminal
@@ -36,15 +36,14 @@ class TerminalDriver:
         self.delivery.start()
         return prompt
 
-    async def prompt(self, text: str, prompt_id: str = "") -> str:
+    async def prompt(self, text: str, prompt_id: str = "") -> None:
         """Returns once the prompt has been delivered, or is queued behind something that may take long."""
         await self.delivery.await_receipt(await self.queue(text, prompt_id))
-        return ""
 
     async def cancel(self, prompt: Prompt) -> None:
         await self.delivery.cancel(prompt)
 
-    async def answer(self, request: AnswerRequest) -> str:
+    async def answer(self, request: AnswerRequest) -> None:
         self.terminal.check_running()
         self.terminal.tracker.catch_up()
         answer = Answer(self.terminal, request)
@@ -52,9 +51,9 @@ class TerminalDriver:
             await answer.give()
             if not request.allow and request.WhichOneof("reply") == "allow":
                 self.terminal.tracker.expect_interrupt()
-        return ""
 
     async def interrupt(self, request_id: str) -> str:
+        """Returns a notice, if there is one."""
         terminal, status = self.terminal, self._status
         notice = prompt_store.dropped_notice(self.delivery.drop_queued(), terminal.name)
         async with self._keys:

@@ -16,7 +16,6 @@ TOKEN_VARIABLE = "ORCA_FLEET_JOB_LAUNCH"
 
 
 class Entry(NamedTuple):
-    name: str
     at: float
     token_hash: str
     adapter: str
@@ -58,5 +57,5 @@ def read(folder: Path, name: str) -> Entry | None:
     with contextlib.suppress(FileNotFoundError, ValueError), (folder / name).open("rb") as file:
         hashed, adapter, offset = file.readline(200).decode().split()
         at = int(name.partition("-")[0]) / 1e9
-        return Entry(name, at, hashed, adapter, int(offset), file.read(hook_program.PAYLOAD_LIMIT))
+        return Entry(at, hashed, adapter, int(offset), file.read(hook_program.PAYLOAD_LIMIT))
     return None

@@ -131,7 +131,7 @@ class Session(Observer):
         prompt_store.check_room(self.status, self.job.record.name)
         return await self._enqueue(text, prompt_id or prompt_store.new_id())
 
-    async def prompt(self, text: str, prompt_id: str = "") -> str:
+    async def prompt(self, text: str, prompt_id: str = "") -> None:
         name, prompt = self.job.record.name, await self.queue(text, prompt_id)
         await self._wait_for(lambda: prompt.closed or (self.state.ready and bool(prompt.reason)))
         if failure := prompt_store.failure(prompt, name):
@@ -142,7 +142,6 @@ class Session(Observer):
                 f"{name} was sent the prompt, and reported no turn within {_RECEIPT_SECONDS:g} s",
                 f"It may yet begin: `orca-fleet prompts {name}` lists the prompt until then.",
             )
-        return ""
 
     async def cancel(self, prompt: Prompt) -> None:
         key = str(prompt.generation)
@@ -158,7 +157,7 @@ class Session(Observer):
         await asyncio.to_thread(self._journal.sync)
         return prompt
 
-    async def answer(self, request: AnswerRequest) -> str:
+    async def answer(self, request: AnswerRequest) -> None:
         self._check_running()
         name, shown = self.job.record.name, self.status.ask
         if shown is None or request.question not in ("", shown.id):
@@ -179,7 +178,6 @@ class Session(Observer):
         if not await self._wait_for(lambda: not self.state.outbox):
             hint = f"`orca-fleet show {name}` says what it is doing."
             raise FleetError(Code.UNCONFIRMED, f"{name} has not taken the answer yet", hint)
-        return ""
 
     async def interrupt(self, request_id: str) -> str:
         self._check_running()
