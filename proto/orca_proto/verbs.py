@@ -54,9 +54,7 @@ VERBS = {
     "ps": Verb(JOBS, {"Controller/List": JOB | DEVICES}, standby=True),
     "show": Verb(JOBS, standby=True),
     # No device gets an attach channel, whose bytes would pass the controller unread.
-    "attach": Verb(
-        JOBS, {"Controller/Attach": DEVICES, "Controller/OpenAttachChannel": OWNER_ONLY}, standby=True
-    ),
+    "attach": Verb(JOBS, {"Controller/Attach": DEVICES, "Controller/OpenLane": OWNER_ONLY}, standby=True),
     "shell": Verb(JOBS, standby=True),
     "logs": Verb(JOBS, {"Controller/ReadLog": JOB | DEVICES}, standby=True),
     "screen": Verb(JOBS, {"Controller/ReadScreen": JOB | DEVICES}, standby=True),

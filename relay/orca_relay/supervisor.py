@@ -45,6 +45,9 @@ class Supervisor(abc.ABC):
         """Asked after each crash."""
         return True
 
+    def note_crash(self, status: int) -> None:
+        self._log(f"the {self.name} ended with status {status}; restarting it")
+
     def remove_stale_files(self) -> None:
         self.paths.socket.unlink(missing_ok=True)
 
@@ -81,7 +84,7 @@ class Supervisor(abc.ABC):
                 return
             healthy = time.monotonic() - began > _HEALTHY_SECONDS
             pause = _FIRST_PAUSE_SECONDS if healthy else min(pause * 2, self.longest_pause)
-            self._log(f"the {self.name} ended with status {status}; restarting it")
+            self.note_crash(status)
             time.sleep(pause)
 
     def _run_daemon(self) -> int:

@@ -163,10 +163,14 @@ def test_a_controller_on_a_server_is_upgraded_under_its_jobs_and_its_plan(lab):
     before = old.json("controller", "use", "srv")
     assert (before["host"], before["version"]) == ("srv", release.VERSION)
     (counter,) = old.json(*count_command("count", "srv", go))["jobs"]
+    old.json("run", "--name", "greeter", "--host", "srv", "--", "sh", "-c", "echo hello; cat")
     begin_plan(lab, old, "srv", go)
     jobs_before = processes(old)
 
     old.retire()
+    lab.terminal("attach", "greeter").sees("hello")
+    refusal = lab.error("run", "--agent", "claude", "--terminal", "count", status=1)
+    assert "hosts upgrade" in refusal["hint"]
     after = lab.json("controller", "use", "srv")
     upgraded = lab.json("hosts", "upgrade")["hosts"]
 

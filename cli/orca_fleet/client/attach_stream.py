@@ -42,7 +42,7 @@ async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[A
     async with connection.using() as channel, contextlib.AsyncExitStack() as stack:
         stub = ControllerStub(channel)
         # The attach channel lasts as long as this call.
-        opening = stub.OpenAttachChannel(AttachChannelRequest(job=request.job))
+        opening = stub.OpenLane(AttachChannelRequest(job=request.job))
         stack.callback(opening.cancel)
         offer = await rpc.first(aiter(opening))
         if offer.socket:

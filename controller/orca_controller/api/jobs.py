@@ -89,7 +89,7 @@ class ControllerServicer(Servicer):
 
         await session.forward(call, context.write, write_input())
 
-    async def OpenAttachChannel(self, request: api.AttachChannelRequest, context: Context) -> None:
+    async def OpenLane(self, request: api.AttachChannelRequest, context: Context) -> None:
         session, job_id = await self.catalog.reach_job(request.job)
         async with session.attach_socket() as socket:
             await context.write(api.AttachChannel(socket=str(socket or ""), job=job_id, link=session.link_id))

@@ -25,7 +25,7 @@ from orca_proto.v1.controller_pb2 import AttachChannel, AttachChannelRequest, Li
 from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport
 
 _GREETING = "/orca.v1.Controller/Status"
-_ATTACH_CHANNEL = "/orca.v1.Controller/OpenAttachChannel"
+_ATTACH_CHANNEL = "/orca.v1.Controller/OpenLane"
 
 
 class RemoteProxy(grpc.GenericRpcHandler):

@@ -93,8 +93,8 @@ class ControllerStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.FromString,
                 _registered_method=True)
-        self.OpenAttachChannel = channel.unary_stream(
-                '/orca.v1.Controller/OpenAttachChannel',
+        self.OpenLane = channel.unary_stream(
+                '/orca.v1.Controller/OpenLane',
                 request_serializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannelRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannel.FromString,
                 _registered_method=True)
@@ -173,8 +173,9 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def OpenAttachChannel(self, request, context):
-        """One message, and the channel then lasts as long as the call.
+    def OpenLane(self, request, context):
+        """Opens an attach channel. It sends one message, and the channel then lasts as long as the call.
+        The name is on the wire, and has to stay: after an upgrade, `attach` calls the earlier release's controller.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -238,8 +239,8 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.AttachInput.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.AttachOutput.SerializeToString,
             ),
-            'OpenAttachChannel': grpc.unary_stream_rpc_method_handler(
-                    servicer.OpenAttachChannel,
+            'OpenLane': grpc.unary_stream_rpc_method_handler(
+                    servicer.OpenLane,
                     request_deserializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannelRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.AttachChannel.SerializeToString,
             ),
@@ -553,7 +554,7 @@ class Controller:
             _registered_method=True)
 
     @staticmethod
-    def OpenAttachChannel(request,
+    def OpenLane(request,
             target,
             options=(),
             channel_credentials=None,
@@ -566,7 +567,7 @@ class Controller:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/orca.v1.Controller/OpenAttachChannel',
+            '/orca.v1.Controller/OpenLane',
             orca__proto_dot_v1_dot_controller__pb2.AttachChannelRequest.SerializeToString,
             orca__proto_dot_v1_dot_controller__pb2.AttachChannel.FromString,
             options,

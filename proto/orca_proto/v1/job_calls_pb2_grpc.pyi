@@ -50,8 +50,10 @@ class ControllerStub:
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
     ReadLog: _grpc.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
-    OpenAttachChannel: _grpc.UnaryStreamMultiCallable[_controller_pb2.AttachChannelRequest, _controller_pb2.AttachChannel]
-    """One message, and the channel then lasts as long as the call."""
+    OpenLane: _grpc.UnaryStreamMultiCallable[_controller_pb2.AttachChannelRequest, _controller_pb2.AttachChannel]
+    """Opens an attach channel. It sends one message, and the channel then lasts as long as the call.
+    The name is on the wire, and has to stay: after an upgrade, `attach` calls the earlier release's controller.
+    """
 
 @_typing.type_check_only
 class ControllerAsyncStub(ControllerStub):
@@ -72,8 +74,10 @@ class ControllerAsyncStub(ControllerStub):
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
     ReadLog: _aio.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
-    OpenAttachChannel: _aio.UnaryStreamMultiCallable[_controller_pb2.AttachChannelRequest, _controller_pb2.AttachChannel]  # type: ignore[assignment]
-    """One message, and the channel then lasts as long as the call."""
+    OpenLane: _aio.UnaryStreamMultiCallable[_controller_pb2.AttachChannelRequest, _controller_pb2.AttachChannel]  # type: ignore[assignment]
+    """Opens an attach channel. It sends one message, and the channel then lasts as long as the call.
+    The name is on the wire, and has to stay: after an upgrade, `attach` calls the earlier release's controller.
+    """
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     """What a client asks of the controller."""
@@ -159,12 +163,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_model_pb2.AttachOutput], _abc.AsyncIterator[_model_pb2.AttachOutput]]: ...
 
     @_abc_1.abstractmethod
-    def OpenAttachChannel(
+    def OpenLane(
         self,
         request: _controller_pb2.AttachChannelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_controller_pb2.AttachChannel], _abc.AsyncIterator[_controller_pb2.AttachChannel]]:
-        """One message, and the channel then lasts as long as the call."""
+        """Opens an attach channel. It sends one message, and the channel then lasts as long as the call.
+        The name is on the wire, and has to stay: after an upgrade, `attach` calls the earlier release's controller.
+        """
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -4,6 +4,7 @@ HOME is the folder `server` inside the relay's. It has the layout of orca_machin
 controller's files.
 """
 
+import contextlib
 import importlib
 import json
 import os
@@ -44,6 +45,11 @@ class ControllerSupervisor(Supervisor):
 
     def is_installed(self) -> bool:
         return self._location.identity.exists()
+
+    def note_crash(self, status: int) -> None:
+        """Adds no line, as the crash log's last one is shown as the reason why it did not start."""
+        with contextlib.suppress(OSError):
+            lifecycle.trim(self.paths.crash_log)
 
 
 def _check(home: str) -> None:
