@@ -7,9 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import platformdirs
 import uv
 
+from tests.lab.files import CACHE
 from tests.lab.waiting import DEADLINE
 
 COMMIT = "3de10981fe8bceea1fa072995176303bdf3dc0ca"
@@ -20,7 +20,7 @@ _REPOSITORY = Path(__file__).parents[2]
 def installed():
     """The folder of its virtual environment. It is installed once, and all checkouts share it."""
     name = f"release-{COMMIT[:7]}-{sys.implementation.cache_tag}"
-    folder = platformdirs.user_cache_path("orca-fleet-tests") / name
+    folder = CACHE / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

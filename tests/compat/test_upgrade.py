@@ -169,7 +169,7 @@ def test_a_controller_on_a_server_is_upgraded_under_its_jobs_and_its_plan(lab):
 
     old.retire()
     lab.terminal("attach", "greeter").sees("hello")
-    refusal = lab.error("run", "--agent", "claude", "--terminal", "count", status=1)
+    refusal = lab.error("run", "--agent", "claude", "--host", "srv", "--terminal", "count", status=1)
     assert "hosts upgrade" in refusal["hint"]
     after = lab.json("controller", "use", "srv")
     upgraded = lab.json("hosts", "upgrade")["hosts"]

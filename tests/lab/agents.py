@@ -10,9 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import platformdirs
-
 from tests.lab import homes
+from tests.lab.files import CACHE
 from tests.lab.homes import KEY, PORT, SIGNED_IN, URL
 from tests.lab.lab import PROGRAM
 
@@ -38,7 +37,7 @@ _ENVIRONMENT = {
 def installed():
     """The node_modules folder of the pinned CLIs. Checkouts with the same pins share it."""
     key = hashlib.sha256((PINS / "package-lock.json").read_bytes()).hexdigest()[:12]
-    folder = platformdirs.user_cache_path("orca-fleet-tests") / f"agents-{key}"
+    folder = CACHE / f"agents-{key}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,12 +1,20 @@
-"""Looks through folders that running programs change. `Path.rglob` raises when a folder goes under it."""
+"""The tests' own cache, and looking through folders that running programs change."""
 
 import contextlib
 import os
 from pathlib import Path
 
+import platformdirs
+
+# What the tests install once, for all checkouts. It is found on import, since some tests change HOME.
+CACHE = platformdirs.user_cache_path("orca-fleet-tests")
+
 
 def under(folder, pattern="*"):
-    """The files and folders, at any depth, whose paths end in `pattern`."""
+    """The files and folders, at any depth, whose paths end in `pattern`.
+
+    `Path.rglob` would raise when a folder is removed meanwhile.
+    """
     found = (Path(top, name) for top, folders, files in os.walk(folder) for name in folders + files)
     return [path for path in found if path.match(pattern)]
 
