@@ -66,6 +66,7 @@ class Reader:
         programs.mkdir()
         (programs / "orca-fleet").symlink_to(PROGRAM)
         self.env = lab.env | {"PATH": f"{programs}:{lab.env['PATH']}"}
+        self.env.pop("ORCA_FLEET_STANDBY", None)
         self.cwd = lab.cwd
         self._server = f"big --ssh-config {lab.ssh_config}"
 
