@@ -9,7 +9,6 @@ from pathlib import Path
 from tests.lab import pythons
 
 _SUPPORTED = ("3.11", "3.12", "3.13", "3.14")
-_NO_TESTS_COLLECTED = 5
 
 
 def _module(name, arguments):
@@ -45,18 +44,17 @@ def benchmarks(arguments):
     return _module("benchmarks", arguments)
 
 
-def machines(arguments):
-    """the tests marked `machines`, which need a VM or a cluster"""
-    status = _module("pytest", ["--machines", *arguments])
-    return 0 if status == _NO_TESTS_COLLECTED else status
+def marked(arguments):
+    """the tests marked `extended`: long fault runs, and those that need another Python or a VM"""
+    return _module("pytest", ["--extended", "-n", "auto", *arguments])
 
 
 PARTS = {
+    "marked": marked,
     "faults": faults,
     "differential": differential,
     "pythons": other_pythons,
     "benchmarks": benchmarks,
-    "machines": machines,
 }
 
 

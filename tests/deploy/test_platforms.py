@@ -62,6 +62,7 @@ def test_a_host_with_no_python_is_recognised_by_its_shell_alone(tmp_path):
     assert found == (platforms.named("linux-aarch64-musl"), "")
 
 
+@pytest.mark.extended
 def test_a_named_python_archive_is_sent_and_a_full_disk_leaves_nothing_half_made(lab):
     (root := lab.folder / "big/home/.orca-fleet").mkdir(parents=True)
     big = lab.sshd(

@@ -3,7 +3,7 @@
 fast        every test that is in no other tier. It fails if it starts a daemon, or a program of a
             system package other than git
 slow        a test that uses the `lab` or PostgreSQL, or is marked `slow`
-machines    a test marked `machines`, which needs a VM or a cluster. Only `--machines` runs these
+extended    a test marked `extended`. Only `--extended` runs these
 """
 
 import os
@@ -24,26 +24,26 @@ _refused = None
 
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="only the tests that start no daemon")
-    parser.addoption("--machines", action="store_true", help="only the tests that need a VM or a cluster")
+    parser.addoption("--extended", action="store_true", help="only the tests that are marked `extended`")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: it takes seconds, or needs a daemon or a system package")
-    config.addinivalue_line("markers", "machines: it needs a VM or a cluster")
+    config.addinivalue_line("markers", "extended: a long fault run, or it needs another Python or a VM")
     sys.addaudithook(_check_program)
 
 
 def _tier(item):
-    if item.get_closest_marker("machines"):
-        return "machines"
+    if item.get_closest_marker("extended"):
+        return "extended"
     if item.get_closest_marker("slow") or _SLOW_FIXTURES & set(item.fixturenames):
         return "slow"
     return "fast"
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.option.machines:
-        wanted = {"machines"}
+    if config.option.extended:
+        wanted = {"extended"}
     elif config.option.fast:
         wanted = {"fast"}
     else:

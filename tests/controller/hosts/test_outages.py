@@ -203,6 +203,7 @@ def test_a_controller_that_slept_trusts_nothing_from_before(lab, big):
     assert lab.becomes("work", "exited")["signal"] == 9
 
 
+@pytest.mark.extended
 def test_hundreds_of_starts_and_git_commands_beside_streams_neither_hang_nor_abort(lab):
     lab.repository()
     lab.run("stream", "while :; do echo more; sleep 0.005; done")

@@ -133,6 +133,7 @@ def test_a_daemon_that_is_slow_to_take_its_lock_is_waited_for_and_one_that_has_e
         shutil.rmtree(paths.runtime)
 
 
+@pytest.mark.extended
 def test_an_upgrade_that_fails_or_is_cut_at_any_step_leaves_a_relay_that_works(lab):
     big = lab.host("big", forked=False)
     job = lab.run("work", "sleep 1000")
