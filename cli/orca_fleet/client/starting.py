@@ -11,6 +11,7 @@ from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job, Preference
 from orca_fleet.client.part import Part, internal
 from orca_fleet.client.sources import Source
+from orca_machine.bundles import is_newer
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes, check_name
@@ -146,6 +147,10 @@ class StartCalls(Part):
         )
         request.intent.MergeFrom(Intent(agent=wanted))
         if terminal:
+            if is_newer("0.2.0", (await self.connection.greet()).version):  # it would start a new job
+                raise FleetError(
+                    Code.FAILED, "the controller is too old for --terminal", "Run `orca-fleet hosts upgrade`."
+                )
             return (await self.start_request(request))[0]
         if worktree is None:
             request.host = source.host(host)
