@@ -158,7 +158,6 @@ def test_an_upgrade_keeps_jobs_an_agent_a_plan_a_device_and_an_account(lab, mode
 def test_a_controller_on_a_server_is_upgraded_under_its_jobs_and_its_plan(lab):
     old, server, go = Release(lab), lab.sshd("srv"), lab.folder / "go"
     lab.homes.append(server.root / "server")
-    server.tool("claude", "exit 1")
     lab.repository()
     old.json("hosts", "add", "srv", "--ssh-config", lab.ssh_config)
     before = old.json("controller", "use", "srv")
@@ -169,7 +168,7 @@ def test_a_controller_on_a_server_is_upgraded_under_its_jobs_and_its_plan(lab):
     jobs_before = processes(old)
 
     old.retire()
-    lab.terminal("attach", "greeter").sees("hello")
+    lab.terminal("attach", "greeter").sees("hello")  # and it redials in the middle of the upgrade
     refusal = lab.error("run", "--agent", "claude", "--terminal", "count", status=1)
     assert "hosts upgrade" in refusal["hint"]
     after = lab.json("controller", "use", "srv")

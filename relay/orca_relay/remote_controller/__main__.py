@@ -69,10 +69,24 @@ def _say_started(supervisor: Supervisor, **more: object) -> None:
     print(json.dumps({"socket": str(supervisor.paths.socket), **more}), flush=True)
 
 
+def _serves_this_build(supervisor: Supervisor) -> bool:
+    """A daemon's last argument is the path from which it imports."""
+    import psutil
+
+    owner = lifecycle.lock_owner(supervisor.daemon_lock)
+    if owner and lifecycle.answers(supervisor.paths.socket):
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(owner).cmdline()[-1:] == supervisor.daemon_command()[-1:]
+    return False
+
+
 def _take_over(supervisor: Supervisor) -> None:
     home = supervisor.root
     replaced = (home / "current").resolve() != Path(sys.path[0]).resolve()
-    handover.take_over(supervisor, lambda: replaced or not lifecycle.answers(supervisor.paths.socket))
+    # A client that redials may start version 0.1 again in the gap, as that takes no lock. After the first
+    # round, `current` is this build, and so the second cannot be overtaken.
+    for _ in range(2):
+        handover.take_over(supervisor, lambda: not _serves_this_build(supervisor))
     # For `web` and the like, on the server itself.
     job_cli.write_script(home / "orca-fleet", ["env", f"{HOME_VARIABLE}={home}"], flush=True)
     _say_started(supervisor, replaced=replaced)
