@@ -97,7 +97,9 @@ def test_every_command_of_the_tutorial_does_what_the_page_says(lab, model):
     blocks = list(BLOCK.finditer(PAGE.read_text()))
     assert len(blocks) * 2 == PAGE.read_text().count("```") > 0
     model.script |= MODEL_SCRIPT
-    equip(lab.sshd("big"), model, "claude")
+    big = lab.sshd("big")
+    lab.shortcut(big)
+    equip(big, model, "claude")
     reader = Reader(lab)
     for block in blocks:
         if block["language"] == "console":

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -43,9 +42,8 @@ def give(folder, root, bundles, with_code):
             _build(folder)
             (folder / "complete").touch()
     root.mkdir(0o700)
-    shutil.copytree(folder / "libraries", root / "layers", copy_function=os.link)
-    if with_code:
-        shutil.copytree(folder / "code", root / "layers", copy_function=os.link, dirs_exist_ok=True)
+    for name in ("libraries", "code") if with_code else ("libraries",):
+        subprocess.run(["cp", "--archive", "--link", f"{folder / name}/.", root / "layers"], check=True)
     for archive in folder.glob("archives/libraries-*"):
         if bundles.exists() and not (bundles / archive.name).exists():
             os.link(archive, bundles / archive.name)

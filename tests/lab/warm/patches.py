@@ -43,11 +43,11 @@ def forking_command(servers, python_command):
 
 def packing_once(servers, pack):
     """Returns a stand-in for `archives.pack`. The same build always gives the same archive of our code."""
-    kept = f"{servers}/code.tar.gz"
 
     def pack_once(files, archive, **options):
-        if archive.name != "code.tar.gz":
+        if archive.name not in ("code.tar.gz", "controller.tar.gz"):
             return pack(files, archive, **options)
+        kept = f"{servers}/{archive.name}"
         if not os.path.exists(kept):
             pack(files, Path(kept), **options)
         draft = shutil.copy(kept, archive.with_name(f".code-{os.getpid()}"))
