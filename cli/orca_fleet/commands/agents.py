@@ -44,7 +44,7 @@ async def _answer(
     reply: str | None = argument(
         "[allow|deny|OPTION]", "Allow once, deny, or pick an option by its text or number.", default=None
     ),
-    text: str | None = option("TEXT", "An option, its number, or your own words.", "--text"),
+    text: str | None = option("TEXT", "Answer in your own words, or name an option.", "--text"),
     question: str | None = option("ID", "Answer only if this is still the open question."),
     request_id: str | None = REQUEST_ID,
 ) -> None:

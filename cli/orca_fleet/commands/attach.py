@@ -78,7 +78,7 @@ async def _shell(
     detach_key: str = DETACH_KEY,
     request_id: str | None = REQUEST_ID,
 ) -> int:
-    """Open a login shell in a job's folder and environment, or in a host's home. It takes no slot."""
+    """Open a login shell in a job's folder and environment, or in a host's home."""
     import asyncio
 
     console.detach_pattern(detach_key)

@@ -101,7 +101,8 @@ class Invocation:
     def note_deliveries(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             if job.delivery_reason:
-                self.note_unless_json(f"{job.name}: the prompt is {job.delivery}: {job.delivery_reason}")
+                stage = "failed" if job.delivery == "failed" else f"is {job.delivery}"
+                self.note_unless_json(f"{job.name}: the prompt {stage}: {job.delivery_reason}")
 
     def if_interrupted(self, message: str, hint: str = "") -> None:
         """Sets what to say after a Ctrl-C."""

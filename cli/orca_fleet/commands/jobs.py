@@ -59,14 +59,17 @@ async def _signal(
 async def _wait(
     cli: Invocation,
     jobs: list[str] = JOBS,
-    one: bool = switch("--any", "Return as soon as one job is ready."),
+    one: bool = switch("--any", "Return as soon as one job has exited, ended its turn or needs you."),
     until: list[Until] | None = option(
-        "STATE", "Wait for exited, working, waiting, blocked or done, and ignore the exit code."
+        "STATE", "Exit with 0 once it is in this state: exited, working, waiting, blocked or done."
     ),
     match: str | None = option("REGEX", "Wait for a matching line of output."),
     timeout: str | None = TIMEOUT,
 ) -> int:
-    """Wait until commands exit, or agents finish their turn or need you. It outlasts any outage."""
+    """Wait until commands exit, or agents finish their turn or need you.
+
+    It exits with 5 if an agent needs you, and keeps waiting while a host is down.
+    """
     states: list[Any] = [state.value for state in until or ()]
     seconds = options.duration(timeout)
     with cli.within(seconds):

@@ -108,7 +108,7 @@ LOCAL_REPO = option("PATH", "Use this local repository instead of the current on
 ACCEPT_NEW_KEY = switch("--accept-new-host-key", "Trust a host that is not in known_hosts.")
 FOLLOW = switch("--follow", "Keep printing until the job exits, through any outage.", "-f")
 REQUEST_ID = option("ID", "Makes the command safe to repeat with the same ID.")
-TIMEOUT = option("DURATION", "Give up waiting after this long, such as 30s or 5m.")
+TIMEOUT = option("DURATION", "Give up waiting after this long, such as 30s or 5m. Nothing is stopped.")
 DETACH_KEY = option("KEY", "The key that detaches from the job.", default="ctrl-\\")
 
 # The help panels of `run`, whose options `resume` and `worktrees create` share in part.

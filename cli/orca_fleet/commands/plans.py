@@ -197,7 +197,7 @@ async def _retry(
     repo: str | None = LOCAL_REPO,
     request_id: str | None = REQUEST_ID,
 ) -> None:
-    """Retry a failed, blocked or cancelled task, or give a waiting one a new base."""
+    """Retry a failed, blocked or cancelled task. --base also works on one that has not started."""
     retried = await cli.fleet.retry(
         task, base=base, allow_stale_base=allow_stale_base, repo=repo, request_id=request_id
     )

@@ -89,10 +89,10 @@ async def _pull(
 @command("merge")
 async def _merge(
     cli: Invocation,
-    job: str = JOB,
+    job: str = argument("JOB|PLAN", "A job, a task or a whole plan.", options.complete_jobs),
     squash: bool = switch("--squash", "Merge as one commit."),
-    clean: bool = switch("--clean", "Then pull, stop and remove every job of its group."),
-    force: bool = switch("--force", "Merge even if the agent is working or a part is missing."),
+    clean: bool = switch("--clean", "Then pull and remove every job of its group, with its worktree."),
+    force: bool = switch("--force", "Merge even if the agent is working, or some work cannot be merged."),
     message: str | None = option(
         "MESSAGE", "The commit message; by default the agent's summary.", "--message", "-m"
     ),

@@ -50,7 +50,7 @@ async def _run(
     cli: Invocation,
     argv: list[str] | None = argument(
         "[PROMPT] [-- COMMAND [ARG]...]",
-        "A command, run without a shell. With --agent: its prompt, and after -- its own arguments.",
+        "A command, run without a shell. With --agent, give the prompt; what follows -- goes to the agent.",
         default=None,
     ),
     agent: list[str] | None = option(
@@ -62,11 +62,14 @@ async def _run(
     yolo: bool = switch("--yolo", "Let the agent act without asking.", panel=AGENT),
     prefer: Preference | None = options.PREFER,
     terminal: str | None = option(
-        "JOB", "Start the agent in this job's shell.", panel=AGENT, autocompletion=options.complete_jobs
+        "JOB",
+        "Start the agent in the shell that this job runs, not as a new job.",
+        panel=AGENT,
+        autocompletion=options.complete_jobs,
     ),
     account: str | None = option("NAME", "One of the agent's accounts.", panel=AGENT),
     hibernate_after: str | None = option(
-        "DURATION", "Stop it once done for this long; a prompt resumes it.", panel=AGENT
+        "DURATION", "Stop the agent after it has been idle this long. A prompt resumes it.", panel=AGENT
     ),
     resume_at_reset: bool = switch("--resume-at-reset", "Continue when a usage limit resets.", panel=AGENT),
     name: str | None = option("NAME", "Name the job and its worktree, or the group."),

@@ -149,7 +149,7 @@ def turn(ended: Job) -> str:
 
 
 def _lease(lease: Lease) -> str:
-    state = joined("; ", f"{lease.state} at fence {lease.fence}", lease.evidence, _moving(lease))
+    state = joined("; ", lease.state, lease.evidence, _moving(lease))
     handles = [f"{each['how']} as {each['conversation']}" for each in lease.chain[-5:]]
     return "\n".join([state, *handles]) if len(handles) > 1 else state
 

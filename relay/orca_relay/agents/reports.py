@@ -11,14 +11,18 @@ from orca_proto.v1.agents_pb2 import STATE_WORKING
 class Kind(Enum):
     # It is at its prompt, though no turn has ended.
     READY = auto()
+    # A turn has begun: the state is `working`.
     TURN = auto()
     TOOL = auto()
     TOOL_END = auto()
+    # It asks for a permission or an answer: `waiting`.
     ASK = auto()
     ASK_END = auto()
+    # The turn has ended: `done`.
     END = auto()
     # The turn is over, and only the screen can tell whether it failed.
     UNCLEAR_END = auto()
+    # The turn has failed: `blocked`.
     FAILURE = auto()
     INTERRUPT = auto()
     SUBAGENT = auto()
