@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from orca_fleet import Fleet
 from orca_fleet.commands.main import app
 
 ROOT = Path(__file__).parents[2]
@@ -109,6 +110,16 @@ def test_examples_use_real_commands_and_flags(page):
 
     assert examples
     assert [(line, word) for line in examples for word in unknown_words(line)] == []
+
+
+def test_the_table_of_methods_has_exactly_those_of_the_client(tmp_path):
+    table = (
+        (ROOT / "docs/scripting.md").read_text().partition("| subject | methods |")[2].partition("\n\n")[0]
+    )
+    with Fleet(tmp_path) as fleet:
+        methods = {name for name in dir(fleet) if not name.startswith("_") and callable(getattr(fleet, name))}
+
+    assert methods - {"close"} == set(re.findall(r"`(\w+)`", table)), "see the table in docs/scripting.md"
 
 
 def test_the_readme_leads_to_every_page():

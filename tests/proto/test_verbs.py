@@ -4,25 +4,41 @@ import importlib
 import pkgutil
 from collections import Counter
 
+import pytest
 import typer
 
+import orca_controller.api
 import orca_proto.v1
+import orca_relay.api
 from orca_controller.auth.scopes import RESTRICTIONS
 from orca_fleet.commands.main import app
+from orca_machine.git.transfer import ObjectsServicer
 from orca_proto.verbs import OWNER_ONLY, VERBS, Caller, may_call
 
 TABLE = "VERBS in proto/orca_proto/verbs.py"
 DECLARED = [call for verb in VERBS.values() for call in verb.calls]
 
 
+def modules_of(package):
+    for module in pkgutil.iter_modules(package.__path__):
+        yield importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def services():
+    for module in modules_of(orca_proto.v1):
+        if module.__name__.endswith("_pb2"):
+            yield from module.DESCRIPTOR.services_by_name.values()
+
+
+def is_on_hosts(service):
+    """Only a controller calls these."""
+    return service.name.startswith("Relay")
+
+
 def controller_calls():
-    """The services whose names start with Relay are served on hosts, where only a controller calls."""
-    for module in pkgutil.iter_modules(orca_proto.v1.__path__):
-        if module.name.endswith("_pb2"):
-            file = importlib.import_module(f"orca_proto.v1.{module.name}").DESCRIPTOR
-            for service in file.services_by_name.values():
-                if not service.name.startswith("Relay"):
-                    yield from (f"{service.name}/{method.name}" for method in service.methods)
+    for service in services():
+        if not is_on_hosts(service):
+            yield from (f"{service.name}/{method.name}" for method in service.methods)
 
 
 def whole_service(call):
@@ -40,6 +56,18 @@ def test_every_call_to_the_controller_has_a_row():
     missing = [call for call in controller_calls() if not {call, whole_service(call)} & set(DECLARED)]
 
     assert not missing, f"say in {TABLE} who may make these calls"
+
+
+@pytest.mark.parametrize("service", list(services()), ids=lambda service: service.name)
+def test_every_call_has_a_method_that_serves_it(service):
+    package = orca_relay.api if is_on_hosts(service) else orca_controller.api
+    servicers = [ObjectsServicer]
+    for module in modules_of(package):
+        servicers += [each for name, each in vars(module).items() if name.endswith("Servicer")]
+    calls = set(service.methods_by_name)
+    closest = max(servicers, key=lambda each: len(calls & set(dir(each))))
+
+    assert not calls - set(dir(closest)), f"add these methods to {closest.__module__}.{closest.__name__}"
 
 
 def test_each_declared_call_exists_and_is_declared_once():

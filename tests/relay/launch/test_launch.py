@@ -38,7 +38,7 @@ def test_every_built_in_row_is_complete():
     assert {agent.prompt for agent in BUILT_IN.values()} == {PromptMode.PASTE, PromptMode.STDIN}
     assert {agent.ready for agent in BUILT_IN.values()} == set(Ready)
     listed = (Path(__file__).parents[3] / "docs/agents.md").read_text()
-    assert [name for name in BUILT_IN if f"`{name}`" not in listed] == []
+    assert [name for name in BUILT_IN if f"`{name}`" not in listed] == [], "name these in docs/agents.md"
 
 
 def test_a_users_row_changes_only_the_keys_that_it_gives():

@@ -70,7 +70,8 @@ def test_a_reported_field_reaches_the_client_and_outlasts_a_restart(name):
         if report := adapters.find(adapter).read_hook(each, 1.0):
             rules.apply(status, report)
     record = JobRecord(status=to_wire(decode(encode(status))))
-    assert getattr(convert.job(controller_pb2.Job(record=record)), name) == value
+    shown = getattr(convert.job(controller_pb2.Job(record=record)), name)
+    assert shown == value, "read it from the payload, in adapters/shared/hooks.py or the agent's adapter"
 
 
 @pytest.mark.parametrize("name", sorted(wire.Status.DESCRIPTOR.fields_by_name))
