@@ -24,7 +24,7 @@ def gaps(lab, repository, hosts, length):
     chain = [
         {
             "id": str(n),
-            "needs": [str(n - 1)] * (n > 0),
+            "needs": [str(n - 1)] if n else [],
             "command": script.format(n),
             "host": hosts[n % len(hosts)],
         }
@@ -39,7 +39,7 @@ def gaps(lab, repository, hosts, length):
 def accepting(lab, repository, count):
     """Each needs two others. One slot's worth can start, and the rest wait in the hosts' queues."""
     tasks = [
-        {"id": str(n), "needs": [str(n // 2), str(n - 1)] * (n > 0), "command": "sleep 600"}
+        {"id": str(n), "needs": [str(n // 2), str(n - 1)] if n else [], "command": "sleep 600"}
         for n in range(count)
     ]
     plan = written(lab, tasks)

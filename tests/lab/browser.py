@@ -31,8 +31,10 @@ class Browser:
         )
         options = webdriver.ChromeOptions()
         options.binary_location = programs[0]
-        for flag in (*_FLAGS, f"--user-data-dir={folder}/profile", *["--no-sandbox"] * (os.geteuid() == 0)):
+        for flag in (*_FLAGS, f"--user-data-dir={folder}/profile"):
             options.add_argument(flag)
+        if os.geteuid() == 0:
+            options.add_argument("--no-sandbox")
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         service = webdriver.ChromeService(programs[1], env={"HOME": str(folder), "PATH": os.environ["PATH"]})
         self.driver = webdriver.Chrome(options, service)

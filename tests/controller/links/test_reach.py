@@ -87,13 +87,9 @@ def noisy(shell, rc, text):
         big = lab.sshd(shell=shell)
         (big.home / rc).parent.mkdir(parents=True, exist_ok=True)
         (big.home / rc).write_text(text)
-        login = [
-            "ssh",
-            "-F",
-            lab.ssh_config,
-            "big",
-            *["true"] * (shell != "dash"),
-        ]  # which reads no other file
+        login = ["ssh", "-F", lab.ssh_config, "big"]
+        if shell != "dash":  # which reads its file only in a login with no command
+            login.append("true")
         said = subprocess.run(login, env=lab.env, input=b"", capture_output=True)
         assert said.stdout.startswith(b"\x1b[31mLinux") and b"oops" in said.stderr
         lab.add("big", "--dir", '~/it\'s a "dir"!')

@@ -10,7 +10,7 @@ def test_a_chain_on_one_host_runs_once_and_in_order_with_no_controller_and_a_rel
         step = f"{planner.until(f'go-{number}')}; {planner.note(number)}; touch {number}"
         report = "\nRUN orca-fleet worker done --summary ok" * 2
         work = {"prompt": f"RUN {step}{report}"} if number == 3 else {"command": step}
-        return {"host": "big", "needs": [f"t{number - 1}"] * (number > 1), **work}
+        return {"host": "big", "needs": [f"t{number - 1}"] if number > 1 else [], **work}
 
     plan = planner.write("chain", **{f"t{number}": link(number) for number in range(1, 6)})
     assert "the controller may be off" in lab.cli("dispatch", plan).err

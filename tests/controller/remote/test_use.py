@@ -27,8 +27,9 @@ def introduce(server, host, *, authorised=True):
         file.write(f"Host {host.name}\n HostName 127.0.0.1\n Port {host.port}\n User {USER}\n")
     with (server.home / ".ssh/known_hosts").open("a") as file:
         file.write(f"[127.0.0.1]:{host.port} {host.public_key}")
-    with host.authorized_keys.open("a") as file:
-        file.write(server.own_key * authorised)
+    if authorised:
+        with host.authorized_keys.open("a") as file:
+            file.write(server.own_key)
 
 
 def check_streams(lab, server):
