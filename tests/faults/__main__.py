@@ -13,8 +13,8 @@ from pathlib import Path
 from orca_fleet import Fleet
 from tests.faults import campaign, checker, crashes, errors, soak
 from tests.faults.history import History
-from tests.faults.rig import Rig
 from tests.lab.lab import Lab
+from tests.lab.rig import Rig
 
 # The checker reads all that a lab has ever run, so it slows as that grows.
 ERRORS_A_LAB = 15

@@ -11,8 +11,8 @@ from orca_fleet import FleetError, Gap
 from orca_machine.daemon.paths import controller_paths
 from tests.faults.faults import SILENCING
 from tests.faults.history import is_witness
-from tests.faults.witness import line
 from tests.lab.files import under
+from tests.lab.witness import line
 
 LIVE_SECONDS = 10
 # For the system to come to rest. Only a violation takes this long.

@@ -13,7 +13,7 @@ from tests.faults import campaign, checker, crashes, errors, soak
 from tests.faults.faults import WEIGHTS
 from tests.faults.history import History
 from tests.faults.operations import User
-from tests.faults.rig import Rig
+from tests.lab.rig import Rig
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(400)

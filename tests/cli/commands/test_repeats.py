@@ -5,7 +5,6 @@ import shlex
 import sys
 from pathlib import Path
 
-from tests.compat import surface
 from tests.lab.fakes import PROGRAM, SCREEN_RULES
 from tests.lab.waiting import eventually
 
@@ -118,6 +117,6 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     assert (lab.controller_pid(), [job.id for job in fleet.jobs(all=True)]) == (pid, jobs)
     assert sorted(each["state"] for each in lab.json("devices", "list")["devices"]) == ["invited", "revoked"]
 
-    facts = Path(surface.__file__).with_suffix(".txt").read_text().splitlines()
+    facts = (Path(__file__).parents[2] / "compat/surface.txt").read_text().splitlines()
     taking = {" ".join(fact.split()[2:-2]) for fact in facts if fact.endswith(" --request-id VALUE")}
     assert taking - ELSEWHERE == twice.made.keys()

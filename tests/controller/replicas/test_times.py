@@ -17,7 +17,7 @@ from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 from orca_relay.agents.reports import Kind, Report
 from orca_relay.agents.status import rules
 from orca_relay.agents.status.agent_state import AgentState, DeliveryState, Prompt, to_wire
-from tests.faults.rig import Rig
+from tests.lab.rig import Rig
 from tests.lab.scene import report
 from tests.lab.waiting import eventually
 

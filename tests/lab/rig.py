@@ -18,7 +18,7 @@ from tests.lab.fakes import SCREEN_RULES
 from tests.lab.sshd import with_mounts
 
 HERE = Path(__file__).parent
-_SESSION = [sys.executable, "-IS", str(HERE.parent / "lab/fake_acp.py")]
+_SESSION = [sys.executable, "-IS", str(HERE / "fake_acp.py")]
 
 
 class Rig:
