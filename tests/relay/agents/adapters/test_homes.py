@@ -234,7 +234,8 @@ def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, mo
     (hooks / "again").touch()
     agent.start("Look at the login")
     if name != "opencode":
-        eventually(lambda: (hooks / "in-stop").exists() and WORKS.search(agent.screen()), agent.screen, SLOW)
+        eventually((hooks / "in-stop").exists, lambda: (sorted(hooks.iterdir()), agent.screen()), SLOW)
+        eventually(lambda: WORKS.search(agent.screen()), agent.screen)
         lab.cli("wait", "fix", "--timeout", "2", status=4)
     (hooks / "hold-stop").unlink()
     job = agent.settles("done")
