@@ -176,9 +176,8 @@ class StartCalls(Part):
         if isinstance(agents, str) or isinstance(hosts, str):
             raise FleetError(Code.BAD_INPUT, "`agents` and `hosts` are lists of names")
         if not 0 < count < _MOST_COUNT:
-            raise FleetError(
-                Code.BAD_INPUT, f"{count} copies cannot be started", "Give a --count of 1 or more."
-            )
+            hint = "Give a --count of 1 or more." if count < 1 else "Give a smaller --count."
+            raise FleetError(Code.BAD_INPUT, f"{count} copies cannot be started", hint)
         wanted = [self._agent(agent, options, None) for agent in agents]
         _check(options, command, has_agent=bool(agents))
         request, source = await self._request(command, options, has_place=False)
