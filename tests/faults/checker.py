@@ -125,8 +125,7 @@ class Checker:
                 for words in ("space", "is full", "probably full", "is free")
             )
             # A disk's error may refuse a start, but may not waste work that has been done.
-            reasons = "\n".join(each.reason or "" for each in (task, *task.dispatches))
-            refused = not self.said["start", key] and any(each in reasons for each in errors)
+            refused = not self.said["start", key] and any(each in (task.reason or "") for each in errors)
             if task.state == "completed" and not self.said["end", key]:
                 yield f"{key} is completed, and never ended"
             elif task.state not in ("completed", "blocked") and not (

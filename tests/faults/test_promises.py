@@ -89,6 +89,21 @@ def test_an_attempt_that_could_not_start_leaves_no_folder_through_a_disk_s_error
         assert folders == {job.id for job in rig.fleet.jobs(all=True)}
 
 
+@pytest.mark.parametrize("within", ["Starter._run:\\d+$", "Starter._run.* > _prepare"])
+def test_a_disk_s_error_while_a_task_starts_costs_it_no_attempt(lab, within):
+    order = {"role": "relay", "errno": errno.EIO, "within": within, "nth": 1, "tried": []}
+    with Rig(lab) as rig:
+        rig.host("a")
+        (plan := lab.folder / "once.toml").write_text('[[task]]\nid = "a"\ncommand = ["true"]\n')
+        rig.steer("error", json.dumps(order))
+        rig.fleet.dispatch(plan)
+        rig.fleet.wait_for_plan("once")
+
+        task = rig.fleet.task("once.a")
+        assert task.state == "completed"  # though a command has one attempt
+        assert "Input/output error" in task.dispatches[0].reason
+
+
 def test_the_checker_catches_a_relay_that_goes_on_without_its_watch(lab):
     with Rig(lab, "failures are only logged") as rig:
         rig.host("a")

@@ -72,7 +72,9 @@ class Requests:
                 if len(self._errors) > _WHOLE_ERRORS:
                     del self._errors[next(iter(self._errors))]
                 await self._save(_row(request_id, digest, error=_stored_error(whole)))
-            raise error from None
+            if error is cause:
+                raise
+            raise error from cause
         else:
             await self._save(_row(request_id, digest, receipt=stored_receipt(receipt)))
             return receipt

@@ -5,6 +5,7 @@ from the top and lands where the last one stopped. An attempt's job id derives f
 the attempt's number.
 """
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -40,8 +41,10 @@ _HOLDER_SECONDS = 0.05
 _POLL_SECONDS = 0.5
 # How much of a command's or a check's output is reported: enough for a test runner's summary.
 _LAST_LINES, _LAST_BYTES = 20, 4000
-# An attempt's number is skipped if an earlier plan left a job of that name, or a restart cut its start short.
+# An attempt's number is skipped if an earlier plan left a job of that name, or if a restart or a disk's error
+# cut its start short.
 _MOST_SKIPS = 20
+_DISK_PAUSE_SECONDS = 0.5
 # Retrying this often takes three seconds. An attempt with no running job then fails, and frees its slot.
 _MOST_DISK_ERRORS = 5
 # In `Assignment.notified`, once an existing job has been given the task.
@@ -195,7 +198,9 @@ class Runner:
                 return
             if folder.exists():
                 shutil.rmtree(folder)
-            if queued.adopted == queued.job_id or error.code == Code.NAME_TAKEN:
+            if is_disk_error := isinstance(error.__cause__, OSError):
+                await asyncio.sleep(_DISK_PAUSE_SECONDS)
+            if is_disk_error or queued.adopted == queued.job_id or error.code == Code.NAME_TAKEN:
                 raise _Skipped(error.message) from None
             raise
         assignment.remarks.extend(receipt.notices)
