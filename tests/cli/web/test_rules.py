@@ -19,7 +19,8 @@ def test_hosts_are_not_sent_the_dashboard_or_the_page():
     files = [str(name) for name, _ in bundle.relay_files()]
     assert "orca_fleet/commands/watching.py" in files
     assert not [name for name in files if re.search("/(top|views|web)/|xterm|nacl", name)]
-    assert not HEAVY & {library.name.lower() for library in bundle._closure(bundle.LIBRARIES)}
+    everywhere = set(bundle.LIBRARIES) - {bundle._ZSTD}  # which is not installed from Python 3.14 on
+    assert not HEAVY & {library.name.lower() for library in bundle._closure(everywhere)}
 
 
 def test_other_commands_import_none_of_it():
