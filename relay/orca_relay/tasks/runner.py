@@ -44,6 +44,7 @@ _LAST_LINES, _LAST_BYTES = 20, 4000
 # An attempt's number is skipped if an earlier plan left a job of that name, or if a restart or a disk's error
 # cut its start short.
 _MOST_SKIPS = 20
+# After such an error, so that the skips outlast ten seconds of trouble.
 _DISK_PAUSE_SECONDS = 0.5
 # Retrying this often takes three seconds. An attempt with no running job then fails, and frees its slot.
 _MOST_DISK_ERRORS = 5
