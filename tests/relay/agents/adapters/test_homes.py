@@ -14,9 +14,11 @@ from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(600)
 SLOW = 120
-# What a person goes by, written apart from the registry's rules.
+# What a person goes by, written apart from the registry's rules. Where a hook's command is long,
+# Gemini draws "? for shortcuts" over the start of its line, and cuts the line's end off.
 WORKS = re.compile(
-    r"running Stop hooks|Executing Hook|\S+ to interrupt\)|esc to cancel, \d|\S+ (again to )?interrupt *$",
+    r"running Stop hooks|Executing Hook|^\? for shortcuts."
+    r"|\S+ to interrupt\)|esc to cancel, \d|\S+ (again to )?interrupt *$",
     re.M,
 )
 ASKS = re.compile(r"(?i)enter (to )?(select|confirm|submit|toggle)|esc to cancel *$|\d\. Allow once", re.M)
