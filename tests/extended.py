@@ -45,7 +45,7 @@ def benchmarks(arguments):
 
 
 def marked(arguments):
-    """the tests marked `extended`: long fault runs, and those that need another Python or a VM"""
+    """the tests marked `extended`: those that take much CPU, or need another Python or a VM"""
     return _module("pytest", ["--extended", "-n", "auto", *arguments])
 
 

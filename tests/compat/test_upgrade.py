@@ -155,6 +155,7 @@ def test_an_upgrade_keeps_jobs_an_agent_a_plan_a_device_and_an_account(lab, mode
     finish_plan(lab)
 
 
+@pytest.mark.extended
 def test_a_controller_on_a_server_is_upgraded_under_its_jobs_and_its_plan(lab):
     old, server, go = Release(lab), lab.sshd("srv"), lab.folder / "go"
     lab.homes.append(server.root / "server")

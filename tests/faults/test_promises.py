@@ -104,6 +104,7 @@ def test_a_disk_s_error_while_a_task_starts_costs_it_no_attempt(lab, within):
         assert "Input/output error" in task.dispatches[0].reason
 
 
+@pytest.mark.extended
 def test_the_checker_catches_a_relay_that_goes_on_without_its_watch(lab):
     with Rig(lab, "failures are only logged") as rig:
         rig.host("a")

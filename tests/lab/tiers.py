@@ -22,6 +22,11 @@ _HAS_GIT = bool(shutil.which("git"))
 _refused = None
 
 
+def cases(values, *, extended):
+    """For `parametrize`. The `extended` ones cost the most CPU, and repeat a story that the others tell."""
+    return [pytest.param(each, marks=pytest.mark.extended if each in extended else ()) for each in values]
+
+
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="only the tests that start no daemon")
     parser.addoption("--extended", action="store_true", help="only the tests that are marked `extended`")
@@ -29,7 +34,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: it takes seconds, or needs a daemon or a system package")
-    config.addinivalue_line("markers", "extended: a long fault run, or it needs another Python or a VM")
+    config.addinivalue_line("markers", "extended: it takes much CPU, or needs another Python or a VM")
     sys.addaudithook(_check_program)
 
 

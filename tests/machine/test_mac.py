@@ -91,6 +91,7 @@ def test_the_folder_that_all_macs_shared_stays_with_the_first_to_serve_from_it(t
     assert machines.name_under(tmp_path) == "Darwin"
 
 
+@pytest.mark.extended
 def test_a_released_fleet_goes_on_through_clock_corrections_and_new_worktrees_have_no_space(lab, mac):
     lab.repository({"Makefile": "all:\n\tcd $(CURDIR) && PATH=$(PATH) touch made-by-new\n"})
     (released := mac.home / "local" / SHARED).mkdir(parents=True)

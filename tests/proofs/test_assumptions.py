@@ -6,6 +6,8 @@ import resource
 import subprocess
 import sys
 
+import pytest
+
 from orca_machine.git import packs
 from orca_machine.git.run import Git
 from orca_proto import rpc
@@ -19,6 +21,7 @@ from orca_proto.v1.model_pb2 import Empty
 from orca_relay.store.store import Store, upsert
 
 
+@pytest.mark.extended
 def test_a_burst_of_calls_at_a_busy_relay_is_not_cancelled(lab):
     class Servicer(ControllerServicer):
         async def Status(self, request, context):

@@ -28,6 +28,7 @@ def temporary(lab):
     assert (under(lab.laptop), contents(under(lab.laptop))) == before
 
 
+@pytest.mark.extended
 def test_every_step_passes_on_the_macos_branches(lab, temporary):
     result = Mac(lab).json("doctor", "--self-test")
 

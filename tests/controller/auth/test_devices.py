@@ -238,6 +238,7 @@ def test_the_gateway_serves_its_own_files_over_tls_and_drops_a_page_that_misses_
     gateway.stop()
 
 
+@pytest.mark.extended
 def test_a_servers_controller_pairs_and_limits_devices_through_a_gateway_here_or_there(lab, big):
     lab.run("job", "exec cat")
     lab.cli("controller", "use", "big")

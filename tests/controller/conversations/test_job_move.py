@@ -18,12 +18,13 @@ from orca_relay.agents.status import spool
 from tests.lab.agents import equip
 from tests.lab.files import under
 from tests.lab.sessions import ROW, last_turn, rest, turn
+from tests.lab.tiers import cases
 from tests.lab.waiting import eventually, is_running
 
 pytestmark = pytest.mark.timeout(400)
 
 
-@pytest.mark.parametrize("name", ["claude", "codex"])
+@pytest.mark.parametrize("name", cases(["claude", "codex"], extended=["claude"]))
 def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab, start_agents, model, name):
     fleet = start_agents(name)
     big = lab.host("big")

@@ -129,6 +129,7 @@ def test_a_pending_stop_outlasts_the_controller_and_is_for_that_job_alone(lab, b
     assert lab.job("replaced")["id"] == successor["id"] != replaced["id"] and is_running(successor["pid"])
 
 
+@pytest.mark.extended
 def test_terminals_closed_while_offline_leave_no_process_or_descriptor_behind(lab, big):
     def cycle(fleet, count):
         jobs = [fleet.run(["cat"], host="big", cwd="~").id for _ in range(count)]

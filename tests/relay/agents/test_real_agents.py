@@ -4,12 +4,13 @@ import pytest
 
 from orca_fleet import Fleet
 from tests.lab.agents import NAMES, equip_laptop
+from tests.lab.tiers import cases
 
 pytestmark = pytest.mark.timeout(600)
 SLOW = 120
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", cases(NAMES, extended=["gemini"]))
 def test_a_megabyte_arrives_whole_and_yolo_asks_nothing(lab, model, name):
     equip_laptop(lab, model, name)
     text = "".join(f"{number:05}{'x' * 95}\n" for number in range(10_000)) + "WRITE big.txt yes"

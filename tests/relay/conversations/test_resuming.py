@@ -64,6 +64,7 @@ def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start_a
     assert "no job or conversation" in lab.error("resume", "0000-not-there", status=2)["message"]
 
 
+@pytest.mark.extended
 def test_a_prompt_waits_until_gemini_has_loaded_the_conversation_behind_its_input_box(
     lab, start_agents, model
 ):

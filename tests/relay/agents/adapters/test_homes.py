@@ -10,6 +10,7 @@ import pytest
 from orca_fleet import Fleet
 from tests.lab import homes
 from tests.lab.agents import NAMES, equip
+from tests.lab.tiers import cases
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -116,7 +117,7 @@ def fleet(lab):
         yield fleet
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", cases(NAMES, extended=["gemini"]))
 def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, model, name):
     equip(big, model, name)
     model.script["Fix the login bug"] = "WRITE fix.txt fixed"
@@ -222,7 +223,7 @@ def propose_a_plan(agent, model, plan):
     return agent.turn("Plan it", "waiting").question
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", cases(NAMES, extended=["opencode"]))
 def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, model, name):
     equip(big, model, name)
     files = homes.customised(name, big.home)
