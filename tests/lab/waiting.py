@@ -19,7 +19,9 @@ def eventually(condition, what="", seconds=DEADLINE):
 
 
 def is_running(pid):
+    """A process looks dead once its first thread is, but holds its locks and sockets until the last is."""
     try:
-        return psutil.Process(pid).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+        process = psutil.Process(pid)
+        return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD) or process.num_threads() > 1
     except psutil.NoSuchProcess:
         return False
