@@ -5,3 +5,5 @@ JOB = "ORCA_FLEET_JOB"
 REPORTS = "ORCA_FLEET_JOB_REPORTS"
 # The relay's socket that leads to the controller. Only a job that may drive the fleet has it.
 SOCKET = "ORCA_FLEET_JOB_SOCKET"
+# The id of the job whose grant this one has taken over after a reboot.
+FIRST_JOB = "ORCA_FLEET_JOB_FIRST"

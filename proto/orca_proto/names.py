@@ -42,7 +42,11 @@ def check_name(name: str, kind: str) -> str:
 
 def retired(name: str, job_id: str) -> str:
     """What a job is called once another has its name."""
-    return f"{name[: NAME_LIMIT - 7]}.{job_id[:6]}"
+    return with_suffix(name, f".{job_id[:6]}")
+
+
+def with_suffix(name: str, suffix: str) -> str:
+    return f"{name[: NAME_LIMIT - len(suffix)]}{suffix}"
 
 
 def is_job_id(text: str) -> bool:

@@ -11,6 +11,8 @@ _NAMES = ("id", "kind", "conversation", "model")
 def drop_agent_text(record: JobRecord) -> None:
     """Removes the agent's prompts, and its replies, which may quote them."""
     _drop_text(record.status)
+    if record.HasField("check"):
+        record.check.ClearField("reason")
 
 
 def _drop_text(message: Message) -> None:

@@ -40,6 +40,8 @@ HEARTBEAT_SECONDS = 300.0
 # Two missed heartbeats.
 SILENT_SECONDS = 600.0
 SUMMARY_LIMIT = 8000
+# The type of a note that says what a running task is doing, and is not for the inbox.
+PROGRESS = "progress"
 
 
 def word(state: State) -> str:

@@ -62,6 +62,7 @@ VERBS = {
     "signal": Verb(JOBS, {"Controller/SignalJob": JOB}, standby=True),
     "wait": Verb(JOBS, {"Controller/Wait": JOB}, standby=True),
     "stop": Verb(JOBS, {"Controller/StopJobs": JOB}, standby=True),
+    "restart": Verb(JOBS),
     "rm": Verb(JOBS, {"Controller/RemoveJobs": JOB}, standby=True),
     "agents": Verb(AGENTS, {"Agents/ListAgents": JOB}),
     "prompt": Verb(AGENTS, {"Agents/Prompt": JOB | OPERATOR}, standby=True),
@@ -72,7 +73,7 @@ VERBS = {
     "interrupt": Verb(AGENTS, {"Agents/Interrupt": JOB | OPERATOR}, standby=True),
     "transcript": Verb(AGENTS, {"Conversations/ReadTranscript": DEVICES}),
     "history": Verb(AGENTS, {"Conversations/Search": OWNER_ONLY}),
-    "resume": Verb(AGENTS, {"Conversations/Resume": OWNER_ONLY}),
+    "resume": Verb(AGENTS, {"Conversations/Resume": OWNER_ONLY, "Conversations/ResumeAll": OWNER_ONLY}),
     "move": Verb(AGENTS, {"Conversations/Move": OWNER_ONLY}),
     "usage": Verb(AGENTS, {"Conversations/CountUsage": DEVICES}),
     "accounts": Verb(

@@ -16,7 +16,7 @@ from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_RelayServicer_to_server
 from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
-from orca_relay.admin import health, maintenance, recovery
+from orca_relay.admin import health, maintenance, repair
 from orca_relay.admin.shutdown_checks import ShutdownChecks
 from orca_relay.agents import adapters
 from orca_relay.agents.accounts import Accounts
@@ -29,6 +29,8 @@ from orca_relay.api.conversations import ConversationsServicer
 from orca_relay.api.jobs import JobsServicer
 from orca_relay.api.tasks import QueueServicer
 from orca_relay.api.worktrees import WorktreesServicer
+from orca_relay.checks.checked_agents import CheckedAgents
+from orca_relay.checks.running import Checks
 from orca_relay.conversations.arrival import Arrivals
 from orca_relay.conversations.departure import Departures
 from orca_relay.conversations.history import History
@@ -43,9 +45,12 @@ from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
+from orca_relay.launch.successors import Successors
 from orca_relay.link.feed import Feed
 from orca_relay.link.links import Links
 from orca_relay.paths import RelayPaths
+from orca_relay.reboots import downtime, rules
+from orca_relay.reboots.recovery import Recovery
 from orca_relay.store.requests import Requests
 from orca_relay.store.store import Store, require_check
 from orca_relay.tasks.control_sockets import ControlSockets
@@ -53,6 +58,7 @@ from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queue import Queue
 from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.runner import Runner
+from orca_relay.tasks.workers import Workers
 from orca_relay.terminal.model import new_model
 from orca_relay.worktrees.worktrees import Worktrees
 
@@ -66,7 +72,7 @@ _FIRST_PICTURE_SECONDS = 10.0
 async def _check_database(paths: RelayPaths, store: Store, links: Links) -> None:
     """The store's later reads and writes wait for this check, and so does every call that needs one."""
     await links.snapshot_sent.wait()
-    await store.check(partial(recovery.damage, paths))
+    await store.check(partial(repair.damage, paths))
 
 
 async def _warm_up_screens(links: Links) -> None:
@@ -79,7 +85,7 @@ async def _warm_up_screens(links: Links) -> None:
 
 async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Sequence[Step]:
     # The store and the links.
-    is_checked = recovery.before_start(paths)
+    is_checked = repair.before_start(paths)
     feed, store, zygote = Feed(), Store(paths.database), Zygote()
     requests = Requests(store, tasks)
     login = LoginEnvironment(paths.runtime, adapters.session_variables())
@@ -109,22 +115,28 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     history = History(paths, tasks, jobs, agents, logins, leases)
     monitor = LeaseMonitor(tasks, jobs, statuses, agents, leases, history)
     launcher = Launcher(paths, login, accounts, statuses, agents, monitor.launched)
-    starter = Starter(paths, store, requests, jobs, worktrees, login, zygote, launcher)
+    starter = Starter(paths, store, tasks, requests, jobs, worktrees, login, zygote, launcher)
     prompts = Prompts(agents, statuses)
     resumer = Resumer(paths, tasks, jobs, worktrees, starter, prompts, leases, monitor, logins)
     departures = Departures(paths, jobs, worktrees, leases, monitor, logins, history, resumer)
     arrivals = Arrivals(paths, jobs, worktrees, launcher, prompts, leases, monitor, logins, history, resumer)
 
-    # Alerts and tasks.
+    # What goes on with nobody there: checks, coming back after a reboot, alerts and tasks.
+    checks, successors = Checks(jobs, starter), Successors(store, jobs, starter)
+    checked_agents = CheckedAgents(store, tasks, jobs, agents, resumer, checks)
+    recovery = Recovery(store, tasks, jobs, prompts, successors, resumer, monitor, logins)
     alerts = Alerts(paths, store, tasks, login, jobs, statuses)
-    outbox, results = EventOutbox(store, alerts), TaskResults(store, jobs, worktrees)
-    runner = Runner(paths, store, tasks, jobs, starter, agents, outbox, results)
+    outbox, results = EventOutbox(store, tasks, alerts), TaskResults(paths, store, jobs, worktrees)
+    workers = Workers(paths, jobs, starter, agents, prompts, successors, resumer, recovery, outbox, results)
+    runner = Runner(paths, store, tasks, jobs, agents, workers, checks, recovery, outbox, results)
     queue = Queue(store, outbox, tasks, runner.run)
 
     # Take up what the last relay left.
+    boot = downtime.read(paths)
     await worktrees.repair()
     await statuses.open()
-    await jobs.adopt(agents.adopt)
+    await jobs.adopt(agents.adopt, rebooted=boot.is_new)
+    await recovery.hold_if_late(boot)
     update_ssh_agent([])
     maintenance.begin(paths, tasks)
     tasks.retry("opening the leases", partial(monitor.open, links.snapshot_sent))
@@ -133,20 +145,34 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.retry("tidying after moves", departures.recover)
     await alerts.open(feed)
     feed.add_listener(queue.job_changed)
-    await queue.load()
+    await queue.load(rules.hold_for_downtime(boot.downtime()) if boot.is_new else "")
+    tasks.retry("noting the boot", partial(downtime.keep_noting, paths))
+    recovery.begin(queue.running())
+    feed.add_listener(checked_agents.job_changed)
     tasks.start("the queue", queue.work())
     tasks.retry("tidying the queue", queue.tidy)
 
     # Serve.
-    job_calls = JobsServicer(links, tasks, requests, jobs, starter, agents)
-    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees)
+    job_calls = JobsServicer(links, tasks, requests, jobs, starter, agents, recovery)
+    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, checked_agents)
     servicers: dict[Callable[..., None], object] = {
         add_RelayServicer_to_server: job_calls,
         add_RelayAgentsServicer_to_server: AgentsServicer(
             links, tasks, store, requests, login, accounts, jobs, statuses, agents, launcher, prompts, resumer
         ),
         add_RelayConversationsServicer_to_server: ConversationsServicer(
-            links, tasks, requests, jobs, monitor, logins, history, resumer, departures, arrivals
+            links,
+            tasks,
+            requests,
+            jobs,
+            monitor,
+            logins,
+            history,
+            resumer,
+            departures,
+            arrivals,
+            recovery,
+            queue,
         ),
         add_RelayAdminServicer_to_server: AdminServicer(
             links, tasks, paths, login, jobs, ShutdownChecks(store, links, jobs, worktrees, logins), stopping

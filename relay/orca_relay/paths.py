@@ -35,6 +35,8 @@ class RelayPaths(DaemonPaths):
         # On every job's PATH. Each relay writes its own `orca-fleet` here, so the path outlasts upgrades.
         self.bin = self.workspace / "bin"
         self.cli = self.bin / "orca-fleet"
+        # Names the boot that the relay last ran in. Its time is when the relay last was alive.
+        self.boot = self.state / "boot"
         self.database = self.state / "relay.db"
         self.jobs = self.state / "jobs"
         # Keeps the files of each conversation that has moved to another host.

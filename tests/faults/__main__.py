@@ -1,4 +1,6 @@
-"""python -m tests.faults [campaign] [crashes] [errors] [soak]     The long runs. Exits 1 on any violation."""
+"""python -m tests.faults [campaign] [nights] [crashes] [errors] [soak]
+
+The long runs. Exits 1 on any violation."""
 
 import argparse
 import contextlib
@@ -11,13 +13,14 @@ from collections import Counter
 from pathlib import Path
 
 from orca_fleet import Fleet
-from tests.faults import campaign, checker, crashes, errors, soak
+from tests.faults import campaign, checker, crashes, errors, nights, soak
 from tests.faults.history import History
 from tests.lab.lab import Lab
 from tests.lab.rig import Rig
 
 # The checker reads all that a lab has ever run, so it slows as that grows.
 ERRORS_A_LAB = 15
+NIGHTS_A_LAB = 10
 
 
 @contextlib.contextmanager
@@ -63,6 +66,17 @@ def run_campaign(folder, options):
             print(f"seed {seed}: {dict(checker.outcomes(history))}, {len(found)} violations")
     print(f"{faults.total()} faults: {dict(faults)}\n{outcomes.total()} operations: {dict(outcomes)}")
     print(f"errors: {dict(refusals.most_common())}")
+
+
+def run_nights(folder, options):
+    faults, seeds = Counter(), range(options.first, options.first + options.nights)
+    for start in range(0, len(seeds), NIGHTS_A_LAB):
+        with fresh_lab(folder, f"night{seeds[start]}") as (lab, found), nights.Nights(lab) as run:
+            for seed in seeds[start : start + NIGHTS_A_LAB]:
+                found.extend(f"night {seed}: {each}" for each in run.night(seed, faults))
+                if found:
+                    break
+        print(f"up to night {seed}: {dict(faults)}", flush=True)
 
 
 def run_crashes(folder, options):
@@ -112,10 +126,17 @@ def run_soak(folder, _):
 
 
 VIOLATIONS = []
-RUNS = {"campaign": run_campaign, "crashes": run_crashes, "errors": run_errors, "soak": run_soak}
+RUNS = {
+    "campaign": run_campaign,
+    "nights": run_nights,
+    "crashes": run_crashes,
+    "errors": run_errors,
+    "soak": run_soak,
+}
 parser = argparse.ArgumentParser(usage=__doc__)
-parser.add_argument("runs", nargs="*", metavar="RUN", help="by default all four")
+parser.add_argument("runs", nargs="*", metavar="RUN", help="by default all")
 parser.add_argument("--seeds", type=int, default=20)
+parser.add_argument("--nights", type=int, default=200)
 parser.add_argument("--first", type=int, default=1, help="the first seed")
 parser.add_argument("--faults", type=int, default=100, help="for each seed")
 parser.add_argument("--scene", action="append", choices=crashes.ROLES | errors.ROLES, help="only this one")

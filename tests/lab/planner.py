@@ -7,6 +7,13 @@ from pathlib import Path
 from tests.lab.fakes import SCREEN_RULES
 from tests.lab.waiting import eventually
 
+DONE = "orca-fleet worker done --summary"
+
+
+def night(*lines, **keys):
+    """A task for the stand-in that can be resumed. It reports once it has run these lines."""
+    return {"agent": "night", "prefer": "structured", "prompt": "\n".join([*lines, f"RUN {DONE} ok"]), **keys}
+
 
 class Planner:
     """The user at their repository, writing plans."""
@@ -16,9 +23,23 @@ class Planner:
         self._told = lab.laptop / "told"
         self._told.touch()
         command = json.dumps([sys.executable, "-IS", str(Path(__file__).with_name("fake_worker.py"))])
+        resumable = json.dumps([sys.executable, "-IS", str(Path(__file__).with_name("night_worker.py"))])
         (lab.home / "agents.toml").write_text(
-            f"[fake]\ncommand = {command}\nready = 'cursor'\n{SCREEN_RULES}"
+            f"[fake]\ncommand = {command}\nready = 'cursor'\n{SCREEN_RULES}\n"
+            f"[night]\ncommand = {resumable}\nprotocol = 'acp'\nstructured = ['--acp']\n"
         )
+
+    def run(self, name, *lines, env=None, **options):
+        """Starts the stand-in that can be resumed, outside any plan."""
+        env = {"TOLD": str(self._told), **(env or {})}
+        prompt = "\n".join(lines) or None
+        return self.fleet.run(
+            agent="night", prefer="structured", name=name, prompt=prompt, env=env, **options
+        )
+
+    def lose_conversations(self):
+        for path in self._told.parent.glob(f"{self._told.name}.*"):
+            path.unlink()
 
     def write(self, name, *, top="", **tasks):
         """A task is a command, or its keys."""
@@ -61,6 +82,14 @@ class Planner:
     def notes(self):
         (self.lab.laptop / "notes").touch()
         return (self.lab.laptop / "notes").read_text().split()
+
+    def has_noted(self, *words):
+        eventually(lambda: set(words) <= set(self.notes()), lambda: f"{words} in {self.notes()}")
+
+    def read(self, name, path):
+        """A file of a result."""
+        (pulled,) = self.fleet.pull(name)
+        return self.lab.git("show", f"{pulled.branch}:{path}")
 
     def files(self, name):
         (pulled,) = self.fleet.pull(name)

@@ -14,7 +14,7 @@ from orca_machine.daemon import lifecycle
 from orca_machine.sqlite import db_repair
 from orca_proto.errors import FleetError
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_relay.admin import recovery
+from orca_relay.admin import repair
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store, upsert
 from tests.lab.waiting import eventually
@@ -64,7 +64,7 @@ def set_aside(database):
 
 def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktrees_stay(paths):
     sound, identity = paths.database.read_bytes(), rows(paths.database, "SELECT id FROM relay")
-    assert recovery.repair(paths) is None and paths.database.read_bytes() == sound
+    assert repair.repair(paths) is None and paths.database.read_bytes() == sound
     damaged = [sound[:at] + b"\xa5" * PAGE + sound[at + PAGE :] for at in range(0, len(sound), PAGE)]
     damaged += [b"", sound[:50], sound[: 5 * PAGE + 7], sound[:18] + b"\x09" + sound[19:]]
     damaged += [sound.replace(b"next_base", b"next_case"), sound.replace(b"\x04kept", b"\x7fkept")]
@@ -72,10 +72,10 @@ def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktr
 
     for content in damaged:
         paths.database.write_bytes(content)
-        note = recovery.repair(paths)
+        note = repair.repair(paths)
 
         assert db_repair.notes(paths.state) == [note] and set_aside(paths.database) == content
-        assert recovery.repair(paths) is None and rows(paths.database, "SELECT id FROM relay") == identity
+        assert repair.repair(paths) is None and rows(paths.database, "SELECT id FROM relay") == identity
         assert [
             JobRecord.FromString(each).name for (each,) in rows(paths.database, "SELECT record FROM jobs")
         ] == ["kept"]
@@ -89,7 +89,7 @@ def test_whichever_page_is_lost_the_file_is_set_aside_and_the_id_jobs_and_worktr
 def test_a_worktree_known_only_from_a_spare_is_never_taken_for_half_made(paths):
     paths.database.unlink()
 
-    assert "no longer listed: stray" in recovery.repair(paths)
+    assert "no longer listed: stray" in repair.repair(paths)
     assert rows(paths.database, "SELECT state FROM worktrees") == [("ready",)]
 
 
@@ -106,8 +106,8 @@ def test_a_mending_that_is_cut_short_is_finished_by_the_next(paths, monkeypatch,
 
     with monkeypatch.context() as patch, pytest.raises(FleetError, match="cut short"):
         patch.setattr(Path, "rename", failing)
-        recovery.repair(paths)
-    recovery.repair(paths)
+        repair.repair(paths)
+    repair.repair(paths)
 
     assert rows(paths.database, "SELECT id FROM relay") == identity
     assert db_repair.notes(paths.state) and set_aside(paths.database) == b"damaged"
@@ -186,7 +186,7 @@ def test_damage_that_a_start_does_not_look_for_is_found_soon_after_it(lab):
     with paths.database.open("r+b") as file:
         file.seek((page - 1) * PAGE)
         file.write(b"\xa5" * PAGE)
-    assert not recovery.before_start(paths)
+    assert not repair.before_start(paths)
 
     eventually(lambda: "the relay's database was damaged" in lab.cli("ps").err, "the notice")
     assert lab.becomes("kept", "exited")["exit_code"] == 0

@@ -146,6 +146,17 @@ class ConversationCalls(Part):
         )
         return self._jobs_in(await self.connection.conversations.Resume(request))[0]
 
+    async def resume_all(self, *, host: str | None = None) -> list[Job]:
+        """Brings back all that a reboot has left waiting: agents, commands with `restart`, and tasks."""
+        return self._jobs_in(
+            await self.connection.conversations.ResumeAll(api.ResumeAllRequest(host=host or ""))
+        )
+
+    async def restart(self, job: str, *, request_id: str | None = None) -> Job:
+        """Stops a job if it runs, and starts it again in the same folder. An agent keeps its conversation."""
+        request = api.ResumeRequest(request_id=request_id or request_ids.generate(), job=job, restart=True)
+        return self._jobs_in(await self.connection.conversations.Resume(request))[0]
+
     async def move(
         self,
         job: str,

@@ -47,6 +47,7 @@ _lease = Converter(
         {"conversation": each.conversation, "job": each.job, "how": each.how} for each in wire.chain
     ],
 )
+_check = Converter(model_pb2.JobCheck, jobs.JobCheck, "spec")
 job = Converter(
     controller_pb2.Job,
     jobs.Job,
@@ -67,6 +68,7 @@ job = Converter(
     delivery_id="record.status.delivery.id",
     delivery_text="record.status.delivery.text",
     lease=lambda wire: _lease(wire.record.lease) if wire.record.HasField("lease") else None,
+    check=lambda wire: _check(wire.record.check) if wire.record.HasField("check") else None,
 )
 event = Converter(controller_pb2.Event, jobs.Event)
 screen = Converter(model_pb2.Screen, jobs.Screen, "size")

@@ -103,12 +103,16 @@ class JobCalls(Part):
             reached = job.state_current and job.state in states and bool(job.agent or wanted)
             return reached or (request.exit and job.verdict == "exited" and not job.prompt_pending)
 
+        def may_go_on(job: Job) -> bool:
+            """After an exit, as only the controller can tell."""
+            return job.verdict == "exited" and bool(job.recovery or job.check)
+
         async def ask() -> list[Job]:
             async with self.connection.using() as channel:  # its own stub gives up after a few tries
                 return self._jobs_in(await ControllerStub(channel).Wait(request))
 
         async def reach_state() -> None:
-            if not _enough(map(is_met, found), any):
+            if not _enough((is_met(job) and not may_go_on(job) for job in found), any):
                 found[:] = await reconnect.call(ask, reconnect.wait_for_controller)
             if not _enough(map(is_met, found), any):
                 gone = next(job for job in found if job.verdict == "exited" and not is_met(job))

@@ -12,7 +12,7 @@ import msgspec
 
 from orca_fleet.client import job_spec, user_files
 from orca_fleet.client.models.jobs import Preference
-from orca_proto import task_graph
+from orca_proto import follow_ups, task_graph
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import as_bytes, check_name
 from orca_proto.prompts import check_prompt
@@ -24,9 +24,10 @@ PLAN_LIMIT = 8 << 20
 
 _Keys = TypeVar("_Keys", bound=msgspec.Struct)
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
-_Line = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z", max_length=30_000)]
+_Line = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z", max_length=follow_ups.CHECK_LIMIT)]
 _LAUNCH_KEYS = ("agent", "yolo", "agent_args", "prefer", "account", "resume_at_reset")
-_AGENT_KEYS = (*_LAUNCH_KEYS, "prompt", "prompt_file", "job")
+_PROMPT_KEYS = ("prompt", "prompt_file", "job")
+_AGENT_KEYS = (*_LAUNCH_KEYS, *_PROMPT_KEYS)
 _WORK_KEYS = ("prompt", "prompt_file", "command")
 
 
@@ -38,6 +39,12 @@ class TaskKeys(msgspec.Struct, frozen=True):
     prompt_file: _Text | None = None
     command: _Text | list[_Text] | None = None
     check: _Line = ""
+    fixes: Annotated[int, msgspec.Meta(ge=0, le=follow_ups.MOST_FIXES)] | None = None
+    # In seconds.
+    check_timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+    resolve: bool = False
+    restart: bool = False
+    keep_work: bool = False
     gate: _Line | None = None
     attempts: Annotated[int, msgspec.Meta(ge=1, le=20)] | None = None
     allow_stale_base: bool = False
@@ -88,7 +95,8 @@ def _with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[
     """A default that is for the other kind of task, or for another kind of placement, does not apply."""
     unsuited = set(_WORK_KEYS) if own.keys() & set(_WORK_KEYS) else set()
     if "command" in own or ("command" in defaults and not unsuited):
-        unsuited.update(_AGENT_KEYS)
+        resolves = own.get("resolve", defaults.get("resolve"))  # then the launch keys are the resolver's
+        unsuited.update(_PROMPT_KEYS if resolves else _AGENT_KEYS)
     if "job" in own:
         unsuited.update((*_LAUNCH_KEYS, "host", "labels", "cwd", "env"))
     keys = {key: value for key, value in defaults.items() if key not in unsuited}
@@ -96,6 +104,16 @@ def _with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[
         both = isinstance(value, dict) and isinstance(keys.get(key), dict)
         keys[key] = keys[key] | value if both else value
     return keys
+
+
+def _launch(keys: TaskKeys) -> AgentIntent:
+    return AgentIntent(
+        agent=keys.agent and check_name(keys.agent, "coding agent"),
+        yolo=keys.yolo,
+        resume_at_reset=keys.resume_at_reset,
+        prefer=job_spec.mode(keys.prefer),
+        account=keys.account and check_name(keys.account, "account"),
+    )
 
 
 class Reader:
@@ -117,6 +135,10 @@ class Reader:
             id=keys.id,
             needs=keys.needs,
             check=keys.check,
+            fixes=keys.fixes,
+            check_seconds=keys.check_timeout or 0,
+            resolve=keys.resolve,
+            keep_work=keys.keep_work,
             gate=keys.gate or "",
             attempts=keys.attempts or 0,
             allow_stale_base=keys.allow_stale_base,
@@ -130,7 +152,8 @@ class Reader:
             spec.intent.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True))
             spec.intent.agent.CopyFrom(self._agent(keys))
         else:
-            if key := next((key for key in _AGENT_KEYS if key in given), None):
+            unsuited = _PROMPT_KEYS if keys.resolve else _AGENT_KEYS
+            if key := next((key for key in unsuited if key in given), None):
                 raise FleetError(
                     Code.BAD_INPUT, f"{key} is for an agent, and this is a command", "Take one out."
                 )
@@ -138,6 +161,10 @@ class Reader:
                 raise FleetError(Code.BAD_INPUT, "its command is empty")
             argv = ["sh", "-c", keys.command] if isinstance(keys.command, str) else keys.command
             spec.intent.CopyFrom(job_spec.command(argv, keys.env, tty=False))
+            spec.intent.restart = keys.restart
+            if keys.agent:
+                spec.resolver.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True))
+                spec.resolver.agent.CopyFrom(_launch(keys))
         if keys.cwd is not None:
             spec.intent.folder = as_bytes(keys.cwd)
         return spec
@@ -147,14 +174,11 @@ class Reader:
             raise FleetError(
                 Code.BAD_INPUT, "it has a prompt and no agent", 'Add agent = "NAME", or put it in [defaults].'
             )
-        return AgentIntent(
-            agent=keys.agent and check_name(keys.agent, "coding agent"),
-            prompt=check_prompt(keys.prompt if keys.prompt is not None else self._prompt(keys.prompt_file)),
-            yolo=keys.yolo,
-            resume_at_reset=keys.resume_at_reset,
-            prefer=job_spec.mode(keys.prefer),
-            account=keys.account and check_name(keys.account, "account"),
+        agent = _launch(keys)
+        agent.prompt = check_prompt(
+            keys.prompt if keys.prompt is not None else self._prompt(keys.prompt_file)
         )
+        return agent
 
     def tasks(self, tables: Iterable[Mapping[str, Any]], defaults: Mapping[str, Any]) -> list[TaskSpec]:
         specs, size = [], 0

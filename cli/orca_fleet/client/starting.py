@@ -12,12 +12,12 @@ from orca_fleet.client.models.jobs import Job, Preference
 from orca_fleet.client.part import Part, internal
 from orca_fleet.client.sources import Source
 from orca_machine.bundles import is_newer
-from orca_proto import request_ids
+from orca_proto import follow_ups, request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes, check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import AgentIntent
-from orca_proto.v1.model_pb2 import Control, Intent
+from orca_proto.v1.model_pb2 import CheckSpec, Control, Intent
 from orca_proto.v1.run_pb2 import FanOut, RunRequest
 
 # The most that the message can hold. The controller has the real limit.
@@ -36,6 +36,13 @@ class RunOptions(TypedDict, total=False):
     # In seconds.
     hibernate_after: float | None
     resume_at_reset: bool
+    # For an agent: a command that has to succeed after each turn, how often a failure goes back to the agent,
+    # and after how many seconds the command has failed.
+    check: str | None
+    fixes: int | None
+    check_timeout: float | None
+    # For a command: start it again after a reboot.
+    restart: bool
     labels: Mapping[str, str] | None
     name: str | None
     replace: bool
@@ -80,6 +87,9 @@ def _check(
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     if not command and not has_agent:
         raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`, or add --agent.")
+    if has_agent and options.get("restart"):
+        hint = "Leave it out: an agent goes on after a reboot by itself."
+        raise FleetError(Code.BAD_INPUT, "--restart is for a command", hint)
     if has_agent and not options.get("tty", True):
         raise FleetError(Code.BAD_INPUT, "an agent needs a terminal", "Leave --no-tty out.")
     if options.get("cwd") is not None and options.get("repo") is not None:
@@ -93,6 +103,31 @@ def _check(
         )
     if memory is not None and not 1 << 20 <= memory < 1 << 60:
         raise FleetError(Code.BAD_INPUT, "a memory cap is at least 1 MiB", "Write it as 512M or 2G.")
+
+
+def _check_spec(options: RunOptions, *, has_agent: bool, terminal: str | None) -> CheckSpec | None:
+    command, fixes, seconds = options.get("check"), options.get("fixes"), options.get("check_timeout")
+    if command is None:
+        if fixes is not None or seconds is not None:
+            raise FleetError(Code.BAD_INPUT, "--fixes and --check-timeout go with --check", "Add that.")
+        return None
+    if not has_agent:
+        hint = "Add --agent NAME. For a command, use `-- sh -c 'COMMAND && CHECK'`."
+        raise FleetError(Code.BAD_INPUT, "--check is for an agent", hint)
+    if terminal:
+        raise FleetError(Code.BAD_INPUT, "--check is for a new job", "Leave --terminal out.")
+    if "\0" in check_prompt(command, "check") or len(command) > follow_ups.CHECK_LIMIT:
+        fault = f"a check has at most {follow_ups.CHECK_LIMIT} characters, and no NUL byte"
+        raise FleetError(Code.BAD_INPUT, fault, "Put it in a script.")
+    if fixes is not None and not 0 <= fixes <= follow_ups.MOST_FIXES:
+        raise FleetError(Code.BAD_INPUT, f"--fixes is from 0 to {follow_ups.MOST_FIXES}")
+    if seconds is not None and not seconds > 0:
+        raise FleetError(Code.BAD_INPUT, "--check-timeout needs some time", "Write it as 30m or 2h.")
+    return CheckSpec(
+        command=command,
+        fixes=follow_ups.DEFAULT_FIXES if fixes is None else fixes,
+        seconds=seconds or follow_ups.DEFAULT_CHECK_SECONDS,
+    )
 
 
 def _control(options: RunOptions) -> Control | None:
@@ -129,6 +164,7 @@ class StartCalls(Part):
         """
         wanted = None if agent is None else self._agent(agent, options, terminal)
         _check(options, command, has_agent=bool(wanted), terminal=terminal)
+        check = _check_spec(options, has_agent=bool(wanted), terminal=terminal)
         places = map(options.get, ("labels", "name", "cwd", "repo", "base", "branch", "dirty"))
         if terminal and (host or worktree or any(places)):
             raise FleetError(
@@ -145,7 +181,7 @@ class StartCalls(Part):
         request, source = await self._request(
             command, options, has_place=bool(terminal) or worktree is not None
         )
-        request.intent.MergeFrom(Intent(agent=wanted))
+        request.intent.MergeFrom(Intent(agent=wanted, check=check))
         if terminal:
             if is_newer("0.2.0", (await self.connection.greet()).version):  # it would start a new job
                 raise FleetError(
@@ -180,7 +216,9 @@ class StartCalls(Part):
             raise FleetError(Code.BAD_INPUT, f"{count} copies cannot be started", hint)
         wanted = [self._agent(agent, options, None) for agent in agents]
         _check(options, command, has_agent=bool(agents))
+        check = _check_spec(options, has_agent=bool(agents), terminal=None)
         request, source = await self._request(command, options, has_place=False)
+        request.intent.MergeFrom(Intent(check=check))
         named = [source.host(check_name(host, "host")) for host in dict.fromkeys(hosts)]
         if not named and (not each_host or source.clone_host):
             default = source.host(None)
@@ -236,6 +274,7 @@ class StartCalls(Part):
         intent = job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))
         intent.log_limit = options.get("log_limit") or 0
         intent.memory_limit = options.get("memory") or 0
+        intent.restart = options.get("restart", False)
         intent.refresh_env = options.get("refresh_env", False)
         intent.MergeFrom(Intent(control=control, new_worktree=source.worktree))
         request.intent.CopyFrom(intent)

@@ -123,12 +123,13 @@ class WorktreeCalls(Part):
         ref: str | None = None,
         rebase: bool = False,
         force: bool = False,
+        resolve: bool = False,
         repo: Repository = None,
         request_id: str | None = None,
     ) -> list[Job]:
         """Merges a local `ref`, by default each job's base branch, in their worktrees.
 
-        A conflict stays there, and raises `conflict`.
+        A conflict stays there, and raises `conflict`. With `resolve` it goes to the job's agent instead.
         """
         entries = await locate(self.connection, *jobs)
         checkout = await checkouts.find_for(repo, entries)
@@ -136,7 +137,7 @@ class WorktreeCalls(Part):
             await branch.inherit(checkout.git, entry.worktree.id, entry.worktree.earlier_ids)
         orders = [await _merge_order(checkout, entry, ref) for entry in entries]
         for order in orders:
-            order.rebase, order.force = rebase, force
+            order.rebase, order.force, order.resolve = rebase, force, resolve
         # The receipts only avoid a conflict with a snapshot that was pulled.
         with contextlib.suppress(FleetError):
             await receipts.send(self.connection, [entry for entry in entries if entry.host], checkout)

@@ -1,16 +1,13 @@
-"""orca-fleet transcript, history, usage, resume and move."""
+"""orca-fleet transcript, history, usage and move."""
 
 import contextlib
 
 from orca_fleet.client.models.conversations import Grouping
-from orca_fleet.client.models.jobs import Preference
 from orca_fleet.commands import options
-from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import DETACH_KEY, FOLLOW, JOB, ONLY_AGENT, ONLY_HOST, REQUEST_ID
+from orca_fleet.commands.options import FOLLOW, JOB, ONLY_AGENT, ONLY_HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, option, switch
 from orca_fleet.render import conversation_text, layout
-from orca_proto.errors import Code, FleetError
 from orca_proto.plurals import count
 
 JOB_OR_CONVERSATION = argument(
@@ -74,41 +71,6 @@ async def _usage(
     """Count the tokens used, with cost and remaining quota where the agent reports them."""
     usage = await cli.fleet.usage(by=by, host=host, since=options.duration(since))
     cli.result(usage, conversation_text.usage_tables(usage))
-
-
-@command("resume")
-async def _resume(
-    cli: Invocation,
-    job: str = JOB_OR_CONVERSATION,
-    fork: bool = switch("--fork", "Continue in a copy, and leave the original as it is."),
-    name: str | None = option("NAME", "The new job's name."),
-    host: str | None = ONLY_HOST,
-    cwd: str | None = option("DIR", "Run in this folder on its host."),
-    prefer: Preference | None = options.PREFER,
-    force: bool = switch("--force", "Resume even though a move to a lost host is unfinished."),
-    attach: bool = switch("--attach", "Attach to the job."),
-    detach_key: str = DETACH_KEY,
-    request_id: str | None = REQUEST_ID,
-) -> None:
-    """Continue a conversation in a new job, with the same flags, account and worktree."""
-    if fork and force:
-        raise FleetError(Code.BAD_INPUT, "--force has no effect with --fork", "Leave one out.")
-    if attach:
-        needs_terminal("--attach", detach_key)
-    found = await cli.fleet.resume(
-        job,
-        fork=fork,
-        name=name,
-        host=host,
-        cwd=cwd,
-        prefer=prefer,
-        force=force,
-        request_id=request_id,
-    )
-    cli.note_start([found])
-    if attach:
-        found = await attach_to(cli, found, detach_key)
-    await cli.show_jobs([found], "" if attach else None)
 
 
 @command("move")

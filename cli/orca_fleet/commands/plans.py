@@ -20,7 +20,7 @@ TASKS = argument("TASK", "PLAN.ID, a unique ID, or a plan for all of its tasks."
 PLAN = argument("PLAN", "The plan's name.")
 STALE_BASE = switch("--allow-stale-base", "Start even if the base is far behind.")
 # The progress lines already cover the other types of message.
-_FROM_WORKERS = ("question", "escalation", "idle", "waiting", "limit", "silent")
+_FROM_WORKERS = ("question", "escalation", "idle", "waiting", "limit", "silent", "held")
 _INBOX_SECONDS = 1.0
 
 
@@ -129,6 +129,8 @@ async def _add(
     shell: str | None = option("TEXT", "A command for sh.", "--command"),
     needs: list[str] | None = option("ID", "A task to build on. Repeatable."),
     check: str | None = option("COMMAND", "Must succeed for the task to complete."),
+    fixes: int | None = option("N", "How often a failed check goes back to the agent."),
+    check_timeout: str | None = option("DURATION", "Fail the check after this long."),
     gate: str | None = option("TEXT", "Wait for approval, with this question."),
     attempts: int | None = option("N", "Fail the task after N failures in a row."),
     host: str | None = option("HOST", "Run it on this host."),
@@ -139,6 +141,9 @@ async def _add(
     prefer: str | None = option("MODE", "terminal or structured."),
     account: str | None = option("NAME", "The agent's account."),
     warn_after: str | None = option("DURATION", "Warn after this much silence."),
+    resolve: bool = switch("--resolve", "Have an agent resolve a conflict between its needs."),
+    restart: bool = switch("--restart", "Start the command again after a reboot."),
+    keep_work: bool = switch("--keep-work", "Start each attempt from the last one's work."),
     yolo: bool = switch("--yolo", "Let the agent act without asking."),
     resume_at_reset: bool = switch("--resume-at-reset", "Continue when a usage limit resets."),
     allow_stale_base: bool = STALE_BASE,
@@ -158,6 +163,11 @@ async def _add(
         "agent_args": words if is_agent and words else None,
         "needs": [need for each in needs or () for need in each.split(",")],
         "check": check,
+        "fixes": fixes,
+        "check_timeout": options.duration(check_timeout),
+        "resolve": resolve,
+        "restart": restart or None,
+        "keep_work": keep_work,
         "gate": gate,
         "attempts": attempts,
         "host": host,
@@ -193,13 +203,19 @@ async def _retry(
     cli: Invocation,
     task: str = TASKS,
     base: str | None = option("REF", "Start from this commit instead."),
+    keep_work: bool = switch("--keep-work", "Start from what the last attempt left."),
     allow_stale_base: bool = STALE_BASE,
     repo: str | None = LOCAL_REPO,
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Retry a failed, blocked or cancelled task. --base also works on one that has not started."""
     retried = await cli.fleet.retry(
-        task, base=base, allow_stale_base=allow_stale_base, repo=repo, request_id=request_id
+        task,
+        base=base,
+        keep_work=keep_work,
+        allow_stale_base=allow_stale_base,
+        repo=repo,
+        request_id=request_id,
     )
     _show(cli, retried)
 

@@ -127,12 +127,13 @@ async def _sync(
     ref: str | None = option("REF", "What to send; by default the job's base branch.", "--from"),
     rebase: bool = switch("--rebase", "Rebase the job's commits onto it."),
     force: bool = switch("--force", "Sync even if an agent is working."),
+    resolve: bool = switch("--resolve", "Hand a conflict to the job's agent."),
     repo: str | None = LOCAL_REPO,
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Send new local commits, such as review fixes, into jobs' worktrees."""
     synced = await cli.fleet.sync(
-        *jobs, ref=ref, rebase=rebase, force=force, repo=repo, request_id=request_id
+        *jobs, ref=ref, rebase=rebase, force=force, resolve=resolve, repo=repo, request_id=request_id
     )
     await cli.show_jobs(synced, "")
 

@@ -72,6 +72,14 @@ async def _run(
         "DURATION", "Stop the agent after it has been idle this long. A prompt resumes it.", panel=AGENT
     ),
     resume_at_reset: bool = switch("--resume-at-reset", "Continue when a usage limit resets.", panel=AGENT),
+    check: str | None = option(
+        "COMMAND", "Run this after each turn; a failure goes back to the agent.", panel=AGENT
+    ),
+    fixes: int | None = option("N", "How often a failed check goes back; 3 by default.", panel=AGENT),
+    check_timeout: str | None = option(
+        "DURATION", "Fail a check after this long; 1h by default.", panel=AGENT
+    ),
+    restart: bool = switch("--restart", "Start the command again after a reboot."),
     name: str | None = option("NAME", "Name the job and its worktree, or the group."),
     replace: bool = switch("--replace", "Reuse an exited job's name, if no work is lost."),
     host: list[str] | None = options.host_option(
@@ -125,6 +133,10 @@ async def _run(
         account=account,
         hibernate_after=options.duration(hibernate_after),
         resume_at_reset=resume_at_reset,
+        check=check,
+        fixes=fixes,
+        check_timeout=options.duration(check_timeout),
+        restart=restart,
         labels=options.labels(label),
         name=name,
         replace=replace,

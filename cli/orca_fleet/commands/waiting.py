@@ -13,6 +13,8 @@ from orca_proto.errors import Code, FleetError
 
 # A line that does not end is printed once it is this long.
 _LINE_BYTES = 64 << 10
+# Between looks at a job that its host is starting again.
+_RECOVERY_SECONDS = 0.2
 
 
 def exit_status(cli: Invocation, job: Job) -> int:
@@ -31,6 +33,10 @@ def status_after_wait(jobs: Sequence[Job]) -> int:
     """A failure outranks a need for a person. Jobs that are still going, under --any, do not count."""
 
     def status(job: Job) -> int:
+        if job.check and job.check.state == "failed" and (job.verdict == "exited" or job.state == "done"):
+            return 1
+        if job.recovery == "held":
+            return NEEDS_A_PERSON
         if job.verdict == "exited":
             return 0 if (job.exit_code == 0 or job.hibernated) and not job_text.is_undelivered(job) else 1
         if job.state_current and job.state in ("waiting", "blocked"):
@@ -61,8 +67,21 @@ async def for_command(cli: Invocation, job: Job, seconds: float | None) -> Job:
     """Prints a job's output until it exits."""
     left = f"{job.name} was left running on {job.host}"
     hint = f"`orca-fleet logs --follow {job.name}` follows it, and `orca-fleet stop {job.name}` stops it."
-    (ended,) = await _for_exits(cli, [job], seconds, left, hint, lambda: copy_output(cli, job, follow=True))
+    (ended,) = await _for_exits(cli, [job], seconds, left, hint, lambda: _copy_across_reboots(cli, job))
     return ended
+
+
+async def _copy_across_reboots(cli: Invocation, job: Job) -> None:
+    import asyncio
+
+    await copy_output(cli, job, follow=True)
+    while job.restart and (job := await cli.fleet.job(job.id)).recovery in ("pending", "restarted"):
+        if job.successor:
+            cli.note(f"[{job.host} has rebooted, and the command starts again]")
+            job = await cli.fleet.job(job.successor)
+            await copy_output(cli, job, follow=True)
+        else:
+            await asyncio.sleep(_RECOVERY_SECONDS)
 
 
 async def for_group(cli: Invocation, jobs: Sequence[Job], seconds: float | None) -> int:

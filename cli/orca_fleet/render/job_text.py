@@ -4,11 +4,12 @@ import shlex
 import signal
 from collections.abc import Sequence
 
-from orca_fleet.client.models.jobs import Event, Job, Lease, Question
+from orca_fleet.client.models.jobs import Event, Job, JobCheck, Lease, Question
 from orca_fleet.render import layout
 from orca_fleet.render.layout import age, cell, fields, joined, when
 from orca_machine.processes import Finding
 from orca_proto.names import printable
+from orca_proto.plurals import count
 from orca_proto.questions import headline
 
 _SOURCES = {
@@ -44,6 +45,24 @@ def is_undelivered(job: Job) -> bool:
     )
 
 
+def check_summary(check: JobCheck) -> str:
+    if check.state == "fixing" and check.fixes_used:
+        return f"fix {check.fixes_used} of {check.fixes}"
+    if check.state == "fixing":
+        return "resolving a conflict"
+    has_outcome = check.state in ("passed", "failed")
+    after = f" after {count(check.fixes_used, 'fix', 'fixes')}" if check.fixes_used and has_outcome else ""
+    return f"check {check.state}{after}"
+
+
+def _after_reboot(job: Job) -> str | None:
+    return {
+        "pending": "it is coming back",
+        "idle": "a prompt resumes it",
+        "held": f"`resume {job.name}` goes on; {job.recovery_reason}",
+    }.get(job.recovery or "")
+
+
 def _doing(job: Job) -> str:
     """What a running job is doing, in a few words."""
     if job.question:
@@ -56,7 +75,8 @@ def _doing(job: Job) -> str:
     if job.delivery_reason and job.delivery != "cancelled":
         held = f"{'next prompt' if job.prompt and _next_prompt(job) else 'prompt'} {job.delivery}; "
     behind = f"{len(job.background)} in the background; " if job.background else ""
-    return held + behind + (doing or shlex.join(job.command))
+    checked = f"{check_summary(job.check)}; " if job.check and job.check.state != "pending" else ""
+    return checked + held + behind + (doing or shlex.join(job.command))
 
 
 def _moving(lease: Lease) -> str | None:
@@ -73,6 +93,8 @@ def detail(job: Job) -> str:
         return pending + (_doing(job) if job.evidence == Finding.RUNNING.value else job.evidence)
     if job.lease and (moving := _moving(job.lease)):
         return moving
+    if after_reboot := _after_reboot(job):
+        return f"{pending}{ending(job)}; {after_reboot}"
     if job.hibernated:
         return pending + "hibernated; a prompt resumes it"
     return f"{ending(job)}: {shlex.join(job.command)}"
@@ -87,6 +109,10 @@ def ending(job: Job) -> str:
 
 def has_failed(job: Job) -> bool:
     """Whether an exited job neither succeeded nor was stopped by us."""
+    if job.check and job.check.state == "failed":
+        return True
+    if job.recovery in ("pending", "restarted"):
+        return False
     if job.hibernated or job.ended_by in ("stop", "task", "hibernation"):
         return False
     if job.ended_by is None and job.signal in (signal.SIGTERM, signal.SIGHUP):
@@ -140,11 +166,22 @@ def _whole_question(asking: Job) -> str:
     return text if "\n" in text or len(text) > layout.LEAST_DETAIL else ""
 
 
+def _check(check: JobCheck | None) -> str:
+    if check is None or check.state == "pending":
+        return ""
+    return joined(": ", check_summary(check), check.reason and printable(check.reason)) or ""
+
+
 def turn(ended: Job) -> str:
     """What an agent said last, or else why it has stopped."""
     if ended.state == "done" and ended.last_message and not is_undelivered(ended) and not ended.interrupted:
-        return printable(ended.last_message)
-    asked = [_whole_question(ended), options(ended.question), _how_to_answer(ended) or ""]
+        return "\n\n".join(filter(None, [printable(ended.last_message), _check(ended.check)]))
+    asked = [
+        _whole_question(ended),
+        options(ended.question),
+        _how_to_answer(ended) or "",
+        _check(ended.check),
+    ]
     return "\n".join([table([ended]), *layout.printable_lines(asked)])
 
 
@@ -172,6 +209,8 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "last sent": _next_prompt(shown),
         "delivery": shown.delivery and joined(": ", shown.delivery, shown.delivery_reason),
         "to see it": f"orca-fleet prompts {shown.name}" if is_undelivered(shown) else None,
+        "check": shown.check and shown.check.command,
+        "checked": _check(shown.check),
         "model": shown.model,
         "tool": shown.tool,
         "subagents": "\n".join(f"{each.kind or each.id}: {each.state}" for each in shown.subagents),
@@ -205,6 +244,7 @@ def full(shown: Job) -> str:
             "started": when(shown.started_at),
             "exited": _exit(shown),
             "ended by": shown.ended_by,
+            "after a reboot": _after_reboot(shown) or ("it starts again" if shown.restart else None),
             "folder": shown.cwd,
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,

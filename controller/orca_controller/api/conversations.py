@@ -61,6 +61,9 @@ class ConversationsServicer(Servicer):
             await resuming.resume(self.catalog, self.requests, request, self.mover.id)
         )
 
+    async def ResumeAll(self, request: api.ResumeAllRequest, context: Context) -> Listing:
+        return await resuming.resume_all(self.catalog, request)
+
     async def Move(self, request: api.MoveRequest, context: Context) -> None:
         answer = await with_progress(context, partial(self.mover.move, request))
         await context.write(Report(listing=self.catalog.refreshed(answer)))

@@ -46,22 +46,29 @@ class JobEndpoints:
         self._tidy()
         while True:
             await self.replicas.changes.until(self._unserved)
-            for entry in self._unserved():
-                self._served.add(entry.record.id)
-                self.tasks.retry(f"the calls of {entry.record.name}", partial(self._serve, entry))
+            for grant_id, entry in self._unserved().items():
+                self._served.add(grant_id)
+                self.tasks.retry(f"the calls of {entry.record.name}", partial(self._serve, grant_id, entry))
 
     def _tidy(self) -> None:
-        self.grants.tidy(lambda host, job: bool((entry := self.replicas.get(host, job)) and not entry.exited))
-        self._served &= self.grants.by_job.keys()
+        def may_call(host: str, job_id: str) -> bool:
+            entry = self.replicas.with_role_of(host, job_id)
+            return entry is not None and (not entry.exited or entry.may_come_back)
 
-    def _unserved(self) -> list[JobEntry]:
-        jobs = [(grant.host, job) for job, grant in self.grants.by_job.items() if job not in self._served]
-        return [entry for entry in self.replicas.placed(jobs) if entry.confirmed]
+        self.grants.tidy(may_call)
 
-    async def _serve(self, entry: JobEntry) -> None:
+    def _unserved(self) -> dict[str, JobEntry]:
+        """By the id of the grant, which a job keeps when another takes over from it after a reboot."""
+        grants = [(grant.host, job) for job, grant in self.grants.by_job.items() if job not in self._served]
+        holders = {job: self.replicas.with_role_of(host, job) for host, job in grants}
+        return {
+            job: entry for job, entry in holders.items() if entry and entry.confirmed and not entry.exited
+        }
+
+    async def _serve(self, grant_id: str, entry: JobEntry) -> None:
         path = self.paths.runtime / f"link-{entry.record.id}.sock"
         channel, server = rpc.channel(self.paths.socket), rpc.server(path)
-        guard_for = partial(JobGuard, self.replicas, self.grants, self.plan_results, entry.record.id)
+        guard_for = partial(JobGuard, self.replicas, self.grants, self.plan_results, grant_id)
         server.add_generic_rpc_handlers([GuardedProxy(channel, "", guard_for)])
         await server.start()
         try:
@@ -72,7 +79,9 @@ class JobEndpoints:
             await server.stop(0)
             await channel.close()
             path.unlink(missing_ok=True)
+        self._served.remove(grant_id)
         self._tidy()
+        self.replicas.changes.announce()
 
     async def _listen(self, entry: JobEntry, path: Path) -> None:
         room = asyncio.Semaphore(_MOST_CONNECTIONS)

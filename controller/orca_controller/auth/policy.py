@@ -69,7 +69,7 @@ class JobGuard(CallGuard):
         self._paid: str | None = None
 
     async def check(self, request: Any, *, first: bool) -> None:
-        caller = self._replicas.get(self._grant.host, self._job)
+        caller = self._replicas.with_role_of(self._grant.host, self._job)
         if caller is None or caller.exited:
             raise _refusal("do anything: it has exited")
         cost = self._complete(request)

@@ -3,13 +3,17 @@
 import copy
 
 from orca_controller.conversations import queries
+from orca_controller.hosts.ask_all import ask_all
+from orca_controller.hosts.host import Host
+from orca_controller.hosts.session import Session
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.store.requests import Placement, Requests
+from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1.agents_pb2 import HANDOFF_RECOVERING
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.conversations_pb2 import ResumeRequest
+from orca_proto.v1.conversations_pb2 import ResumeAllRequest, ResumeRequest
 from orca_proto.v1.model_pb2 import JobRecord
 
 
@@ -33,6 +37,8 @@ async def resume(catalog: Catalog, requests: Requests, request: ResumeRequest, m
         except FleetError as error:
             why = f"whether {request.job} still runs is unverifiable, so it is not resumed"
             raise FleetError(error.code, f"{why}: {error.message}", error.hint) from None
+        if request.restart:
+            session.require("restart")
         forwarded = copy.deepcopy(request)
         forwarded.request_id, forwarded.job = new_job, job
         if not job and not catalog.replicas.get(host, new_job):
@@ -44,6 +50,27 @@ async def resume(catalog: Catalog, requests: Requests, request: ResumeRequest, m
         return catalog.of_jobs([entry], notices)
 
     return await requests.once(request.request_id, request, Listing, work, place)
+
+
+async def resume_all(catalog: Catalog, request: ResumeAllRequest) -> Listing:
+    async def resume_on(host: Host, session: Session) -> Listing:
+        session.require("resume --all")
+        resumed = await session.conversations.ResumeAll(request)
+        await session.caught_up(resumed.receipt)
+        entries = catalog.replicas.placed((host.name, job) for job in resumed.jobs)
+        answer = catalog.of_jobs(entries, session.notices(resumed.receipt))
+        failures.extend(map(rpc.from_wire, resumed.errors))
+        return answer
+
+    await catalog.hosts.wake()
+    failures: list[FleetError] = []
+    replies = await ask_all(catalog.hosts.one_or_all(request.host), resume_on, dial=True)
+    failures += replies.failures.values()
+    listing = Listing(error=rpc.to_wire(failures[0]) if failures else None)
+    for answer in replies.answers.values():
+        listing.MergeFrom(answer)
+    listing.notices.extend(error.message for error in failures[1:])
+    return listing
 
 
 def _check_not_moving(record: JobRecord, mover_id: str) -> None:

@@ -21,6 +21,7 @@ from orca_controller.links.socket_proxy import SocketProxy, grpc_channel
 from orca_deploy import relay
 from orca_deploy.link import ForwardingRefused
 from orca_machine import clock
+from orca_machine.bundles import is_newer
 from orca_machine.daemon import service
 from orca_machine.daemon.lifecycle import START_SECONDS
 from orca_machine.daemon.service import Changes
@@ -90,6 +91,12 @@ class Session(RelayStubs):
         receipt = await call
         await self.caught_up(receipt)
         return self.notices(receipt)
+
+    def require(self, feature: str) -> None:
+        """For what a relay of version 0.1 would leave out without a word."""
+        if is_newer("0.2.0", self.welcome.version):
+            hint = f"Run `orca-fleet hosts upgrade {self.host}`. Its jobs keep running."
+            raise FleetError(Code.FAILED, f"the relay of {self.host} is too old for {feature}", hint)
 
     def notices(self, receipt: Receipt) -> list[str]:
         return [f"{self.host}: {notice}" for notice in receipt.notices]

@@ -101,6 +101,8 @@ class JobControl:
             if placed and not entries and not isinstance(request, RemoveRequest):
                 raise FleetError(Code.NOT_FOUND, "the job that this request was for has been removed")
             answer = await gather_outcomes(map(act, entries))
+            if isinstance(request, StopRequest):
+                entries = list(map(self.replicas.after_reboots, entries))
             answer.MergeFrom(self.catalog.of_jobs(entries))
             if answer.error.code == Code.OUTCOME_UNKNOWN and not answer.error.hint:
                 answer.error.hint = f"To try again safely, add --request-id {request.request_id}"
@@ -180,7 +182,7 @@ class JobControl:
                 self._start_sending_stop(entry)
 
     async def _stop(self, entry: JobEntry, grace: float) -> None:
-        if entry.exited and not entry.host.session and not entry.prompt_pending:
+        if entry.is_over and not entry.may_come_back and not entry.host.session:
             return
         entry.stop_grace = grace
         await self.replicas.save(entry)

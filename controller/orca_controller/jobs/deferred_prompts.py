@@ -22,6 +22,7 @@ from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import MOST_QUEUED, prompt_id
 from orca_proto.v1.agent_calls_pb2 import DeferredPrompt, KeptPrompt, PromptChange, PromptRequest
 from orca_proto.v1.agents_pb2 import STAGE_CANCELLED, STAGE_FAILED, STAGE_QUEUED, Delivery
+from orca_proto.v1.model_pb2 import RECOVERY_PENDING
 
 # A new prompt waits this long for the kept ones to go first, and is then kept behind them.
 _EARLIER_SECONDS = 60.0
@@ -304,5 +305,5 @@ def _check_can_wait(latest: JobEntry, kept: int, cause: FleetError, *, sent: boo
         raise FleetError(
             Code.BAD_INPUT, f"no agent runs in {name}", f"`orca-fleet send {name} TEXT` types into it."
         )
-    if latest.exited and not record.hibernated and not sent:
+    if latest.exited and not record.hibernated and record.recovery != RECOVERY_PENDING and not sent:
         raise FleetError(Code.JOB_EXITED, f"{name} has exited", f"`orca-fleet resume {name}` brings it back.")

@@ -202,6 +202,8 @@ class Starter:
             if self.replicas.get(host_name, job_id):  # this is a repeat, and the first was sent
                 raise _outcome_unknown(request, host, start) from None
             raise
+        if start.intent.restart or start.intent.HasField("check"):
+            session.require("--check or --restart")
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, start)
             try:

@@ -1,6 +1,7 @@
 """Taking in a plan, or more tasks for one. Nothing is stored until all of it has been checked."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orca_controller.hosts.host import REACH_SECONDS
@@ -12,10 +13,11 @@ from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.repos.repositories import Repositories
 from orca_machine.git.run import NO_HOOKS
-from orca_proto import task_graph, task_states
+from orca_proto import follow_ups, task_graph, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL
 from orca_proto.v1.agents_pb2 import STATE_WAITING, STATE_WORKING
+from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.plans_pb2 import DispatchRequest, PlanSpec, TaskListing, TaskSpec
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
@@ -35,11 +37,13 @@ class Acceptor:
         plan = self._existing(request) or self.plan_store.draft(_without_tasks(spec))
         tasks = task_graph.ordered(spec.name, spec.tasks, plan.tasks)
         known = []
-        if any(task.intent.agent.agent for task in tasks):
+        if any(task.intent.agent.agent or task.resolver.agent.agent for task in tasks):
             known = await self.scheduler.survey(plan, [host for host in hosts if host.session], refresh=True)
+        specs = {each.id: each for each in (*plan.spec.tasks, *tasks)}
         for task in tasks:
             try:
                 self._check(plan, task, known)
+                _fill_in_resolver(task, specs, known)
             except FleetError as error:
                 raise task_graph.in_task(task.id, error) from None
         if not request.dry_run:
@@ -111,6 +115,8 @@ class Acceptor:
             self.hosts.get(task.host)
         default = task_states.AGENT_ATTEMPTS if agent.prompt else task_states.COMMAND_ATTEMPTS
         task.attempts = task.attempts or default
+        task.fixes = task.fixes if task.HasField("fixes") else follow_ups.DEFAULT_FIXES
+        task.check_seconds = task.check_seconds or follow_ups.DEFAULT_CHECK_SECONDS
         task.warn_seconds = task.warn_seconds or task_states.SILENT_SECONDS
 
     def _bind_to_job(self, task: TaskSpec) -> None:
@@ -122,6 +128,24 @@ class Acceptor:
                 Code.BAD_INPUT, f"{record.name} is not an agent that is idle", "`orca-fleet ps` shows them."
             )
         task.job, task.host, task.intent.agent.agent = record.id, entry.host.name, record.agent
+
+
+def _fill_in_resolver(task: TaskSpec, specs: Mapping[str, TaskSpec], known: list[str]) -> None:
+    """The agent that its keys name; or else its own, or that of the first of its needs that has one."""
+    if not task.resolve:
+        return
+    if not task.resolver.agent.agent:
+        intents = [task.intent, *(specs[need].intent for need in task.needs)]
+        if found := next((each for each in intents if each.agent.agent), None):
+            task.resolver.CopyFrom(Intent(agent=found.agent, argv=found.argv, env=found.env, tty=True))
+            task.resolver.agent.prompt = ""
+    agent = task.resolver.agent.agent
+    if agent and known and agent not in known:
+        raise unknown("agent", agent, known, "`orca-fleet agents` lists them.")
+    if not agent and len(task.needs) > 1:
+        hint = 'Add agent = "NAME" to it, or to [defaults].'
+        raise FleetError(Code.BAD_INPUT, "it has `resolve`, and no agent to resolve a conflict", hint)
+    task.resolve = bool(agent)
 
 
 def _without_tasks(spec: PlanSpec) -> PlanSpec:

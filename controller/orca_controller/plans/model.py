@@ -28,6 +28,7 @@ class MessageType(StrEnum):
     WAITING = "waiting"
     LIMIT = "limit"
     SILENT = "silent"
+    HELD = "held"
     # Made by the controller.
     GATE = "gate"
     FAILED = "failed"

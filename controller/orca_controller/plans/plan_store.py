@@ -192,6 +192,11 @@ class PlanStore:
             task.questions.remove(message)
             task.touch()
 
+    def acknowledge_all(self, task: Task, kind: MessageType) -> None:
+        for message in list(self.inbox.values()):
+            if (message.type, message.task, message.plan) == (kind, task.spec.id, task.plan.name):
+                self.acknowledge(message)
+
     def _asker(self, message: InboxMessage) -> Task | None:
         plan = self.plans.get(message.plan)
         return plan.tasks.get(message.task) if plan else None

@@ -61,6 +61,8 @@ def assignment_of(task: Task) -> Assignment:
         last_failure=record.last_failure,
     )
     assignment.task.base = task.base
+    if record.keeps_work:  # an attempt's worktree has the id of its job
+        assignment.earlier_worktrees.extend(each.job_id for each in reversed(task.dispatches))
     intent = assignment.task.intent
     if task.host == LOCAL and intent.HasField("folder") and not intent.folder.startswith(b"~"):
         intent.folder = os.path.join(task.plan.spec.caller_folder, intent.folder)

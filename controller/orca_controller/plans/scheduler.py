@@ -53,6 +53,8 @@ def misfit(task: Task, host: HostFacts, *, only_local: bool) -> Why | None:
     spec, allowed = task.spec, task.plan.spec.hosts
     if spec.host not in ("", host.name) or (allowed and host.name not in allowed):
         return Why("", stuck=True)
+    if task.record.keeps_work and task.dispatches[-1].host != host.name:
+        return Why("", stuck=True)  # only that host has the work
     if host.name == LOCAL and not (spec.host or only_local or allowed):
         return Why("", stuck=True)  # laptops sleep
     if lacking := [f"{key}={value}" for key, value in spec.labels.items() if host.labels.get(key) != value]:

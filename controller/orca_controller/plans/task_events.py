@@ -21,6 +21,7 @@ _NOTES = (
     MessageType.WAITING,
     MessageType.LIMIT,
     MessageType.SILENT,
+    MessageType.HELD,
 )
 _OUTCOMES = {TaskEvent.COMPLETED: Outcome.COMPLETED, TaskEvent.RETURNED: Outcome.CANCELLED}
 _ENDINGS = (TaskEvent.COMPLETED, TaskEvent.FAILED, TaskEvent.CONFLICT, TaskEvent.RETURNED)
@@ -86,7 +87,12 @@ def _move(plan_store: PlanStore, task: Task, event: TaskEvent, text: str) -> Non
     if task.state != DISPATCHED:
         return
     match event.kind:
+        case TaskEvent.NOTE if event.type == task_states.PROGRESS:
+            record.reason = text
+            plan_store.acknowledge_all(task, MessageType.HELD)
         case TaskEvent.NOTE if event.type in _NOTES:
+            if event.type == MessageType.HELD:
+                record.reason = text
             plan_store.post(
                 MessageType(event.type), task, text, assignment=event.assignment, key=event.key[:100]
             )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from orca_controller.plans.model import Outcome, Task
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
+from orca_proto.plurals import count
 from orca_proto.task_states import CANCELLED, DISPATCHED, PENDING, READY, STOPPED, WAITING
 from orca_proto.v1.plans_pb2 import (
     REVOCATION_ABANDON,
@@ -52,9 +53,17 @@ def _retry(task: Task, change: TaskChange) -> str:
         record.placed.revocation = REVOCATION_QUEUED
     if task.state in STOPPED:
         record.failures, record.conflicted = 0, False
+        has_work = bool(task.dispatches) and task.has_worktree and not task.spec.job
+        record.keeps_work = has_work and (change.keep_work or task.spec.keep_work)
         task.move(PENDING)
     task.touch()
-    return ""
+    behind, branch = task.plan.behind.get(task.base), task.plan.spec.code.base_branch
+    if change.base.commit or not behind or not task.has_worktree:
+        return ""
+    return (
+        f"{task.name} starts from its old base, and {branch} has gained {count(behind, 'commit')} since; "
+        f"`tasks retry {task.name} --base {branch}` would start from there"
+    )
 
 
 def _cancel(task: Task, _: TaskChange) -> str:

@@ -10,6 +10,7 @@ from orca_controller.hosts.host import Host
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
+from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import printable
 from orca_proto.v1 import hosts_pb2
@@ -164,7 +165,7 @@ class Catalog:
 
 
 def is_met(job: Job, request: WaitRequest) -> bool:
-    if job.prompt_pending:
+    if job.prompt_pending or (job.verdict == VERDICT_EXITED and follow_ups.is_open(job.record)):
         return False
     if job.verdict == VERDICT_EXITED and (request.exit or not request.states):
         return True
@@ -182,10 +183,12 @@ async def wait(request: WaitRequest, replicas: JobReplicas) -> list[JobEntry]:
         for index, entry in enumerate(entries):
             if entry in prompted and not entry.prompt_pending:
                 entries[index] = replicas.latest(entry)
+            elif entry.record.recovery:
+                entries[index] = replicas.after_reboots(entry)
         prompted.clear()
         prompted.update(entry for entry in entries if entry.prompt_pending)
         met = [is_met(entry.view(), request) for entry in entries]
-        over = [(entry.exited and not entry.prompt_pending) or entry.removed for entry in entries]
+        over = [entry.is_over or entry.removed for entry in entries]
         hopeless = [is_over and not ok for is_over, ok in zip(over, met, strict=True)]
         if request.any:
             return any(met) or all(hopeless)

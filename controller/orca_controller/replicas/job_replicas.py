@@ -15,6 +15,7 @@ from orca_controller.store import tables
 from orca_controller.store.store import Statement, Store, upsert
 from orca_machine import clock
 from orca_machine.daemon.service import Changes
+from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import retired
 from orca_proto.slots import holds_slot
@@ -55,6 +56,16 @@ class JobEntry:
         return self.record.phase == PHASE_EXITED
 
     @property
+    def is_over(self) -> bool:
+        """It has exited, and nothing more follows by itself."""
+        return self.exited and not self.prompt_pending and not follow_ups.is_open(self.record)
+
+    @property
+    def may_come_back(self) -> bool:
+        """A reboot has ended it, and no job has taken over yet."""
+        return bool(self.record.recovery) and not self.record.successor
+
+    @property
     def ended_at(self) -> float:
         """On the host's clock; 0 if it has not ended."""
         return self.record.exited_at or self.record.exited_before
@@ -84,7 +95,8 @@ class JobEntry:
             state_current=found != VERDICT_UNVERIFIABLE
             and not self.prompt_pending
             and not self.record.status.unconfirmed
-            and not self.record.status.outdated,
+            and not self.record.status.outdated
+            and not follow_ups.is_open(self.record),
         )
         job_times.correct(job.record, self.corrections)
         delivery = job.record.status.delivery
@@ -148,6 +160,20 @@ class JobReplicas:
 
     def latest(self, entry: JobEntry) -> JobEntry:
         return self.succession(entry)[-1]
+
+    def after_reboots(self, entry: JobEntry) -> JobEntry:
+        """The job, or the one that goes on in its place since a reboot has ended it."""
+        return next((each for each in self.succession(entry) if not each.record.recovery), self.latest(entry))
+
+    def with_role_of(self, host: str, job_id: str) -> JobEntry | None:
+        """The job, or the one that has its grant since a reboot. The first may have been removed by then."""
+        first = self.get(host, job_id)
+        if first and not first.exited:
+            return first
+        line = [
+            each for each in self.on(host) if each.record.first_job == job_id and not each.record.successor
+        ]
+        return min(line, key=lambda each: each.exited, default=first)
 
     def named(self, name: str) -> list[JobEntry]:
         return self._by_name.get(name, [])

@@ -746,7 +746,10 @@ class CheckMark(_message.Message):
 
     WORKTREE_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    BY_HOST_FIELD_NUMBER: _builtins.int
     ended: _builtins.bool
+    by_host: _builtins.bool
+    """The host runs it, so one that has begun and never ended was cut short, and this is the same again."""
     @_builtins.property
     def worktree(self) -> Global___WorktreeRef: ...
     def __init__(
@@ -754,10 +757,11 @@ class CheckMark(_message.Message):
         *,
         worktree: Global___WorktreeRef | None = ...,
         ended: _builtins.bool = ...,
+        by_host: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_host", b"by_host", "ended", b"ended", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -777,6 +781,7 @@ class MergeOrder(_message.Message):
     REBASE_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     MERGED_WORK_FIELD_NUMBER: _builtins.int
+    RESOLVE_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     label: _builtins.str
     """What to call the commit in messages."""
@@ -789,6 +794,8 @@ class MergeOrder(_message.Message):
     """Even under an agent that is working."""
     merged_work: _builtins.str
     """A commit of the worktree's that `commit` has, maybe signed, squashed or otherwise made again."""
+    resolve: _builtins.bool
+    """A conflict goes to the worktree's agent."""
     @_builtins.property
     def worktree(self) -> Global___WorktreeRef: ...
     @_builtins.property
@@ -808,10 +815,11 @@ class MergeOrder(_message.Message):
         rebase: _builtins.bool = ...,
         force: _builtins.bool = ...,
         merged_work: _builtins.str = ...,
+        resolve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "merged_work", b"merged_work", "project", b"project", "rebase", b"rebase", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_branch", b"base_branch", "commit", b"commit", "force", b"force", "label", b"label", "merged_work", b"merged_work", "project", b"project", "rebase", b"rebase", "resolve", b"resolve", "submodules", b"submodules", "upstream", b"upstream", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from orca_proto.v1 import agents_pb2 as _agents_pb2
 from orca_proto.v1 import code_pb2 as _code_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
+from orca_proto.v1 import relay_pb2 as _relay_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -665,6 +666,7 @@ class ResumeRequest(_message.Message):
     PREFER_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
+    RESTART_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """To a relay, the id of the new job."""
     job: _builtins.str
@@ -677,6 +679,8 @@ class ResumeRequest(_message.Message):
     prefer: _agents_pb2.Mode.ValueType
     folder: _builtins.bytes
     """A folder on the host, in place of the one that it had."""
+    restart: _builtins.bool
+    """Stop the job first if it runs. A command is then run again, and an agent that was in a turn goes on."""
     @_builtins.property
     def conversation(self) -> Global___Found: ...
     @_builtins.property
@@ -694,16 +698,71 @@ class ResumeRequest(_message.Message):
         prefer: _agents_pb2.Mode.ValueType | None = ...,
         rows: _agents_pb2.AgentRows | None = ...,
         folder: _builtins.bytes = ...,
+        restart: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_prefer", b"_prefer", "conversation", b"conversation", "prefer", b"prefer", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_prefer", b"_prefer", "conversation", b"conversation", "folder", b"folder", "force", b"force", "fork", b"fork", "host", b"host", "job", b"job", "name", b"name", "prefer", b"prefer", "request_id", b"request_id", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_prefer", b"_prefer", "conversation", b"conversation", "folder", b"folder", "force", b"force", "fork", b"fork", "host", b"host", "job", b"job", "name", b"name", "prefer", b"prefer", "request_id", b"request_id", "restart", b"restart", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__prefer: _TypeAlias = _typing.Literal["prefer"]  # noqa: Y015
     _WhichOneofArgType__prefer: _TypeAlias = _typing.Literal["_prefer", b"_prefer"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prefer) -> _WhichOneofReturnType__prefer | None: ...
 
 Global___ResumeRequest: _TypeAlias = ResumeRequest  # noqa: Y015
+
+@_typing.final
+class ResumeAllRequest(_message.Message):
+    """For all that a reboot has left waiting for a person or a prompt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    """Empty for every host."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeAllRequest: _TypeAlias = ResumeAllRequest  # noqa: Y015
+
+@_typing.final
+class Resumed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of the jobs that have taken over."""
+
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Error]:
+        """Why each of the others could not."""
+
+    @_builtins.property
+    def receipt(self) -> _relay_pb2.Receipt: ...
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[_builtins.str] | None = ...,
+        errors: _abc.Iterable[_model_pb2.Error] | None = ...,
+        receipt: _relay_pb2.Receipt | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "jobs", b"jobs", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Resumed: _TypeAlias = Resumed  # noqa: Y015
 
 @_typing.final
 class MoveRequest(_message.Message):

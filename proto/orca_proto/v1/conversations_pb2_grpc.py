@@ -69,6 +69,11 @@ class ConversationsStub:
                 request_serializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
+        self.ResumeAll = channel.unary_unary(
+                '/orca.v1.Conversations/ResumeAll',
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeAllRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+                _registered_method=True)
         self.Move = channel.unary_stream(
                 '/orca.v1.Conversations/Move',
                 request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MoveRequest.SerializeToString,
@@ -116,6 +121,12 @@ class ConversationsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResumeAll(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Move(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -153,6 +164,11 @@ def add_ConversationsServicer_to_server(servicer, server):
             'Resume': grpc.unary_unary_rpc_method_handler(
                     servicer.Resume,
                     request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
+            ),
+            'ResumeAll': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeAll,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeAllRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'Move': grpc.unary_stream_rpc_method_handler(
@@ -335,6 +351,33 @@ class Conversations:
             _registered_method=True)
 
     @staticmethod
+    def ResumeAll(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Conversations/ResumeAll',
+            orca__proto_dot_v1_dot_conversations__pb2.ResumeAllRequest.SerializeToString,
+            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Move(request,
             target,
             options=(),
@@ -401,6 +444,11 @@ class RelayConversationsStub:
                 '/orca.v1.RelayConversations/Resume',
                 request_serializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.ResumeAll = channel.unary_unary(
+                '/orca.v1.RelayConversations/ResumeAll',
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeAllRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_conversations__pb2.Resumed.FromString,
                 _registered_method=True)
         self.Prepare = channel.unary_unary(
                 '/orca.v1.RelayConversations/Prepare',
@@ -485,6 +533,13 @@ class RelayConversationsServicer:
 
     def Resume(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeAll(self, request, context):
+        """Safe to repeat as it is.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -579,6 +634,11 @@ def add_RelayConversationsServicer_to_server(servicer, server):
                     servicer.Resume,
                     request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'ResumeAll': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeAll,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ResumeAllRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_conversations__pb2.Resumed.SerializeToString,
             ),
             'Prepare': grpc.unary_unary_rpc_method_handler(
                     servicer.Prepare,
@@ -789,6 +849,33 @@ class RelayConversations:
             '/orca.v1.RelayConversations/Resume',
             orca__proto_dot_v1_dot_conversations__pb2.ResumeRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeAll(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayConversations/ResumeAll',
+            orca__proto_dot_v1_dot_conversations__pb2.ResumeAllRequest.SerializeToString,
+            orca__proto_dot_v1_dot_conversations__pb2.Resumed.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,7 @@ class ConversationsStub:
     ListAccounts: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _conversations_pb2.AccountListing]
     ChangeAccount: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _controller_pb2.Listing]
     Resume: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _controller_pb2.Listing]
+    ResumeAll: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeAllRequest, _controller_pb2.Listing]
     Move: _grpc.UnaryStreamMultiCallable[_conversations_pb2.MoveRequest, _code_pb2.Report]
 
 @_typing.type_check_only
@@ -56,6 +57,7 @@ class ConversationsAsyncStub(ConversationsStub):
     ListAccounts: _aio.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _conversations_pb2.AccountListing]  # type: ignore[assignment]
     ChangeAccount: _aio.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     Resume: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    ResumeAll: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeAllRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     Move: _aio.UnaryStreamMultiCallable[_conversations_pb2.MoveRequest, _code_pb2.Report]  # type: ignore[assignment]
 
 class ConversationsServicer(metaclass=_abc_1.ABCMeta):
@@ -104,6 +106,13 @@ class ConversationsServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
 
     @_abc_1.abstractmethod
+    def ResumeAll(
+        self,
+        request: _conversations_pb2.ResumeAllRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
+
+    @_abc_1.abstractmethod
     def Move(
         self,
         request: _conversations_pb2.MoveRequest,
@@ -125,6 +134,8 @@ class RelayConversationsStub:
     ListAccounts: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _conversations_pb2.AccountListing]
     ChangeAccount: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _relay_pb2.Receipt]
     Resume: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _relay_pb2.Receipt]
+    ResumeAll: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeAllRequest, _conversations_pb2.Resumed]
+    """Safe to repeat as it is."""
     Prepare: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _conversations_pb2.MovingJob]
     """The source's side of a move. Each is safe to repeat."""
     Advance: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]
@@ -150,6 +161,8 @@ class RelayConversationsAsyncStub(RelayConversationsStub):
     ListAccounts: _aio.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _conversations_pb2.AccountListing]  # type: ignore[assignment]
     ChangeAccount: _aio.UnaryUnaryMultiCallable[_conversations_pb2.AccountRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     Resume: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    ResumeAll: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeAllRequest, _conversations_pb2.Resumed]  # type: ignore[assignment]
+    """Safe to repeat as it is."""
     Prepare: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _conversations_pb2.MovingJob]  # type: ignore[assignment]
     """The source's side of a move. Each is safe to repeat."""
     Advance: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
@@ -208,6 +221,14 @@ class RelayConversationsServicer(metaclass=_abc_1.ABCMeta):
         request: _conversations_pb2.ResumeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
+
+    @_abc_1.abstractmethod
+    def ResumeAll(
+        self,
+        request: _conversations_pb2.ResumeAllRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_conversations_pb2.Resumed, _abc.Awaitable[_conversations_pb2.Resumed]]:
+        """Safe to repeat as it is."""
 
     @_abc_1.abstractmethod
     def Prepare(

@@ -82,6 +82,63 @@ ENDED_BY_SIGNAL: EndedBy.ValueType  # 7
 """A signal that was no part of a stop, or a crash."""
 Global___EndedBy: _TypeAlias = EndedBy  # noqa: Y015
 
+class _Recovery:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RecoveryEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Recovery.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RECOVERY_NONE: _Recovery.ValueType  # 0
+    """It stays ended."""
+    RECOVERY_PENDING: _Recovery.ValueType  # 1
+    """The host is deciding, or is starting the job that takes over."""
+    RECOVERY_RESTARTED: _Recovery.ValueType  # 2
+    """Its successor has taken over."""
+    RECOVERY_IDLE: _Recovery.ValueType  # 3
+    """It was idle, and is now as if it had hibernated."""
+    RECOVERY_HELD: _Recovery.ValueType  # 4
+    """It goes on only when a person says so."""
+
+class Recovery(_Recovery, metaclass=_RecoveryEnumTypeWrapper):
+    """What becomes of a job that a reboot has ended. The rules are in orca_relay/reboots/rules.py."""
+
+RECOVERY_NONE: Recovery.ValueType  # 0
+"""It stays ended."""
+RECOVERY_PENDING: Recovery.ValueType  # 1
+"""The host is deciding, or is starting the job that takes over."""
+RECOVERY_RESTARTED: Recovery.ValueType  # 2
+"""Its successor has taken over."""
+RECOVERY_IDLE: Recovery.ValueType  # 3
+"""It was idle, and is now as if it had hibernated."""
+RECOVERY_HELD: Recovery.ValueType  # 4
+"""It goes on only when a person says so."""
+Global___Recovery: _TypeAlias = Recovery  # noqa: Y015
+
+class _CheckState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CheckStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CheckState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHECK_PENDING: _CheckState.ValueType  # 0
+    """No turn has been checked yet."""
+    CHECK_RUNNING: _CheckState.ValueType  # 1
+    CHECK_FIXING: _CheckState.ValueType  # 2
+    """It failed, and the agent has been told."""
+    CHECK_PASSED: _CheckState.ValueType  # 3
+    CHECK_FAILED: _CheckState.ValueType  # 4
+
+class CheckState(_CheckState, metaclass=_CheckStateEnumTypeWrapper): ...
+
+CHECK_PENDING: CheckState.ValueType  # 0
+"""No turn has been checked yet."""
+CHECK_RUNNING: CheckState.ValueType  # 1
+CHECK_FIXING: CheckState.ValueType  # 2
+"""It failed, and the agent has been told."""
+CHECK_PASSED: CheckState.ValueType  # 3
+CHECK_FAILED: CheckState.ValueType  # 4
+Global___CheckState: _TypeAlias = CheckState  # noqa: Y015
+
 class _Role:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -144,6 +201,115 @@ class Error(_message.Message):
 Global___Error: _TypeAlias = Error  # noqa: Y015
 
 @_typing.final
+class CheckSpec(_message.Message):
+    """A command that has to succeed after an agent's turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMAND_FIELD_NUMBER: _builtins.int
+    FIXES_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    command: _builtins.str
+    """For sh."""
+    fixes: _builtins.int
+    """How many times a failure goes back to the agent."""
+    seconds: _builtins.float
+    """It has failed once it has run this long."""
+    def __init__(
+        self,
+        *,
+        command: _builtins.str = ...,
+        fixes: _builtins.int = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "fixes", b"fixes", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckSpec: _TypeAlias = CheckSpec  # noqa: Y015
+
+@_typing.final
+class JobCheck(_message.Message):
+    """How the checks of an agent outside a plan stand. The rules are in orca_relay/checks/checked_agents.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    FIXES_USED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    TURNS_FIELD_NUMBER: _builtins.int
+    CONFLICT_FIELD_NUMBER: _builtins.int
+    state: Global___CheckState.ValueType
+    fixes_used: _builtins.int
+    reason: _builtins.str
+    """Why it last failed, with the end of its output."""
+    turns: _builtins.int
+    """How many of the agent's turns have been dealt with."""
+    @_builtins.property
+    def spec(self) -> Global___CheckSpec:
+        """Its command is empty if only a conflict is being resolved."""
+
+    @_builtins.property
+    def conflict(self) -> Global___Conflict:
+        """Set while the agent resolves a conflict."""
+
+    def __init__(
+        self,
+        *,
+        spec: Global___CheckSpec | None = ...,
+        state: Global___CheckState.ValueType = ...,
+        fixes_used: _builtins.int = ...,
+        reason: _builtins.str = ...,
+        turns: _builtins.int = ...,
+        conflict: Global___Conflict | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conflict", b"conflict", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflict", b"conflict", "fixes_used", b"fixes_used", "reason", b"reason", "spec", b"spec", "state", b"state", "turns", b"turns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobCheck: _TypeAlias = JobCheck  # noqa: Y015
+
+@_typing.final
+class Conflict(_message.Message):
+    """A merge or a rebase that has stopped in a worktree."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMIT_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    """What was being merged, and what to call it."""
+    label: _builtins.str
+    head: _builtins.str
+    """The worktree's HEAD when it stopped."""
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The first thousand."""
+
+    def __init__(
+        self,
+        *,
+        commit: _builtins.str = ...,
+        label: _builtins.str = ...,
+        head: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "head", b"head", "label", b"label", "paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Conflict: _TypeAlias = Conflict  # noqa: Y015
+
+@_typing.final
 class JobRecord(_message.Message):
     """A job as its relay reports it. Text here is for display; the exact bytes are in the Intent."""
 
@@ -179,6 +345,16 @@ class JobRecord(_message.Message):
     ENDING_PROVISIONAL_FIELD_NUMBER: _builtins.int
     EXITED_BEFORE_FIELD_NUMBER: _builtins.int
     CORRECTIONS_FIELD_NUMBER: _builtins.int
+    RECOVERY_FIELD_NUMBER: _builtins.int
+    RECOVERY_REASON_FIELD_NUMBER: _builtins.int
+    REBOOTS_FIELD_NUMBER: _builtins.int
+    FIRST_JOB_FIELD_NUMBER: _builtins.int
+    PREDECESSOR_FIELD_NUMBER: _builtins.int
+    RESUMING_FIELD_NUMBER: _builtins.int
+    RESTART_FIELD_NUMBER: _builtins.int
+    MAY_CONTROL_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    CHECK_OF_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     cwd: _builtins.str
@@ -211,6 +387,22 @@ class JobRecord(_message.Message):
     """The host may be shutting down. If its boot changes while this is set, a reboot ended the job."""
     exited_before: _builtins.float
     """In place of `exited_at`, where no exit was recorded: it had ended by then."""
+    recovery: Global___Recovery.ValueType
+    recovery_reason: _builtins.str
+    """Why it is held."""
+    reboots: _builtins.int
+    """How many reboots in a row have cut the jobs before it short."""
+    first_job: _builtins.str
+    """Set if it took over after a reboot: the id of the first job of its line, whose grant it has."""
+    predecessor: _builtins.str
+    """The id of the job that it was started in place of, where no conversation links the two."""
+    resuming: _builtins.bool
+    """It has taken over a conversation, and the prompts that it is owed are not queued yet."""
+    restart: _builtins.bool
+    """As in its Intent."""
+    may_control: _builtins.bool
+    check_of: _builtins.str
+    """It is a check, and this is the id of the job whose work it checks."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -225,6 +417,8 @@ class JobRecord(_message.Message):
     def corrections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Correction]:
         """Only in the controller's database."""
 
+    @_builtins.property
+    def check(self) -> Global___JobCheck: ...
     def __init__(
         self,
         *,
@@ -258,10 +452,20 @@ class JobRecord(_message.Message):
         ending_provisional: _builtins.bool = ...,
         exited_before: _builtins.float | None = ...,
         corrections: _abc.Iterable[Global___Correction] | None = ...,
+        recovery: Global___Recovery.ValueType = ...,
+        recovery_reason: _builtins.str = ...,
+        reboots: _builtins.int = ...,
+        first_job: _builtins.str = ...,
+        predecessor: _builtins.str = ...,
+        resuming: _builtins.bool = ...,
+        restart: _builtins.bool = ...,
+        may_control: _builtins.bool = ...,
+        check: Global___JobCheck | None = ...,
+        check_of: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "lease", b"lease", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "check", b"check", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "lease", b"lease", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "command", b"command", "corrections", b"corrections", "cwd", b"cwd", "downgrades", b"downgrades", "ended_by", b"ended_by", "ending_provisional", b"ending_provisional", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "check", b"check", "check_of", b"check_of", "command", b"command", "corrections", b"corrections", "cwd", b"cwd", "downgrades", b"downgrades", "ended_by", b"ended_by", "ending_provisional", b"ending_provisional", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "first_job", b"first_job", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "may_control", b"may_control", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "predecessor", b"predecessor", "reboots", b"reboots", "recovery", b"recovery", "recovery_reason", b"recovery_reason", "restart", b"restart", "resuming", b"resuming", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -406,6 +610,8 @@ class Intent(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     CONTROL_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
+    RESTART_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
     tty: _builtins.bool
     folder: _builtins.bytes
     beside_job: _builtins.str
@@ -423,6 +629,8 @@ class Intent(_message.Message):
     """PLAN.ID, for an attempt at a task. Its agent may report without asking for permission."""
     parent: _builtins.str
     """The id of the job that asked for it. Only the controller sets this."""
+    restart: _builtins.bool
+    """A command that is started again after a reboot."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """With `agent`, more arguments for it. Empty asks for the user's login shell, where `shell` is set."""
@@ -438,6 +646,10 @@ class Intent(_message.Message):
     @_builtins.property
     def control(self) -> Global___Control:
         """Lets it drive the fleet."""
+
+    @_builtins.property
+    def check(self) -> Global___CheckSpec:
+        """For an agent outside a plan."""
 
     def __init__(
         self,
@@ -458,10 +670,12 @@ class Intent(_message.Message):
         task: _builtins.str = ...,
         control: Global___Control | None = ...,
         parent: _builtins.str = ...,
+        restart: _builtins.bool = ...,
+        check: Global___CheckSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "control", b"control", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "check", b"check", "control", b"control", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "control", b"control", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "parent", b"parent", "refresh_env", b"refresh_env", "shell", b"shell", "size", b"size", "task", b"task", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "check", b"check", "control", b"control", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "parent", b"parent", "refresh_env", b"refresh_env", "restart", b"restart", "shell", b"shell", "size", b"size", "task", b"task", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_workspace: _TypeAlias = _typing.Literal["folder", "new_worktree", "beside_job", "worktree"]  # noqa: Y015
     _WhichOneofArgType_workspace: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015

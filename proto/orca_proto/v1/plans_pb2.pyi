@@ -109,6 +109,11 @@ class TaskSpec(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     WARN_SECONDS_FIELD_NUMBER: _builtins.int
+    FIXES_FIELD_NUMBER: _builtins.int
+    CHECK_SECONDS_FIELD_NUMBER: _builtins.int
+    RESOLVE_FIELD_NUMBER: _builtins.int
+    RESOLVER_FIELD_NUMBER: _builtins.int
+    KEEP_WORK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     check: _builtins.str
     gate: _builtins.str
@@ -120,6 +125,13 @@ class TaskSpec(_message.Message):
     job: _builtins.str
     """A running agent that gets the prompt, in place of a new job."""
     warn_seconds: _builtins.float
+    fixes: _builtins.int
+    """With `check`, as in CheckSpec. The controller fills in the defaults."""
+    check_seconds: _builtins.float
+    resolve: _builtins.bool
+    """If the results of its needs conflict, `resolver` is started on that first."""
+    keep_work: _builtins.bool
+    """Each further attempt starts from the last one's work."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -128,6 +140,10 @@ class TaskSpec(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def resolver(self) -> _model_pb2.Intent:
+        """An agent, with no prompt. The controller fills in the default."""
+
     def __init__(
         self,
         *,
@@ -143,12 +159,19 @@ class TaskSpec(_message.Message):
         base: _builtins.str = ...,
         job: _builtins.str = ...,
         warn_seconds: _builtins.float = ...,
+        fixes: _builtins.int | None = ...,
+        check_seconds: _builtins.float = ...,
+        resolve: _builtins.bool = ...,
+        resolver: _model_pb2.Intent | None = ...,
+        keep_work: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "fixes", b"fixes", "intent", b"intent", "resolver", b"resolver"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "attempts", b"attempts", "base", b"base", "check", b"check", "gate", b"gate", "host", b"host", "id", b"id", "intent", b"intent", "job", b"job", "labels", b"labels", "needs", b"needs", "warn_seconds", b"warn_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "allow_stale_base", b"allow_stale_base", "attempts", b"attempts", "base", b"base", "check", b"check", "check_seconds", b"check_seconds", "fixes", b"fixes", "gate", b"gate", "host", b"host", "id", b"id", "intent", b"intent", "job", b"job", "keep_work", b"keep_work", "labels", b"labels", "needs", b"needs", "resolve", b"resolve", "resolver", b"resolver", "warn_seconds", b"warn_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__fixes: _TypeAlias = _typing.Literal["fixes"]  # noqa: Y015
+    _WhichOneofArgType__fixes: _TypeAlias = _typing.Literal["_fixes", b"_fixes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fixes) -> _WhichOneofReturnType__fixes | None: ...
 
 Global___TaskSpec: _TypeAlias = TaskSpec  # noqa: Y015
 
@@ -291,6 +314,7 @@ class TaskRecord(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     ALLOW_STALE_BASE_FIELD_NUMBER: _builtins.int
     TAKEN_BACK_FIELD_NUMBER: _builtins.int
+    KEEPS_WORK_FIELD_NUMBER: _builtins.int
     state: Global___TaskState.ValueType
     reason: _builtins.str
     approved: _builtins.bool
@@ -305,6 +329,8 @@ class TaskRecord(_message.Message):
     base: _builtins.str
     allow_stale_base: _builtins.bool
     taken_back: _builtins.int
+    keeps_work: _builtins.bool
+    """Its last retry starts from the work of the last attempt, and so on that one's host."""
     @_builtins.property
     def placed(self) -> Global___Placed: ...
     @_builtins.property
@@ -328,10 +354,11 @@ class TaskRecord(_message.Message):
         base: _builtins.str = ...,
         allow_stale_base: _builtins.bool = ...,
         taken_back: _builtins.int = ...,
+        keeps_work: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["placed", b"placed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "approved", b"approved", "base", b"base", "commit", b"commit", "conflicted", b"conflicted", "failures", b"failures", "given_up", b"given_up", "last_failure", b"last_failure", "number", b"number", "placed", b"placed", "reason", b"reason", "state", b"state", "summary", b"summary", "taken_back", b"taken_back"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "approved", b"approved", "base", b"base", "commit", b"commit", "conflicted", b"conflicted", "failures", b"failures", "given_up", b"given_up", "keeps_work", b"keeps_work", "last_failure", b"last_failure", "number", b"number", "placed", b"placed", "reason", b"reason", "state", b"state", "summary", b"summary", "taken_back", b"taken_back"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -578,6 +605,7 @@ class TaskChange(_message.Message):
     ALLOW_STALE_BASE_FIELD_NUMBER: _builtins.int
     STORED_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    KEEP_WORK_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     owner: _builtins.str
     verb: Global___TaskChange.Verb.ValueType
@@ -585,6 +613,8 @@ class TaskChange(_message.Message):
     """A task, or a plan for all its tasks that the verb suits."""
     allow_stale_base: _builtins.bool
     force: _builtins.bool
+    keep_work: _builtins.bool
+    """For a retry: start from the last attempt's work."""
     @_builtins.property
     def base(self) -> _workspace_pb2.NewWorktree:
         """For a retry: another base, or leave to use the old one."""
@@ -604,10 +634,11 @@ class TaskChange(_message.Message):
         allow_stale_base: _builtins.bool = ...,
         stored: _abc.Iterable[_builtins.str] | None = ...,
         force: _builtins.bool = ...,
+        keep_work: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "base", b"base", "force", b"force", "owner", b"owner", "request_id", b"request_id", "stored", b"stored", "task", b"task", "verb", b"verb"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "base", b"base", "force", b"force", "keep_work", b"keep_work", "owner", b"owner", "request_id", b"request_id", "stored", b"stored", "task", b"task", "verb", b"verb"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -823,6 +854,15 @@ class Assignment(_message.Message):
     REMARKS_FIELD_NUMBER: _builtins.int
     HAS_LEFTOVERS_FIELD_NUMBER: _builtins.int
     ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
+    FIXES_USED_FIELD_NUMBER: _builtins.int
+    FIX_PROMPT_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    EARLIER_WORKTREES_FIELD_NUMBER: _builtins.int
+    EARLIER_COMMIT_FIELD_NUMBER: _builtins.int
+    CONFLICT_FIELD_NUMBER: _builtins.int
+    OWN_CONFLICT_FIELD_NUMBER: _builtins.int
+    RESULT_REMARKS_FIELD_NUMBER: _builtins.int
+    RESOLVED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     serial_group: _builtins.int
     number: _builtins.int
@@ -838,6 +878,14 @@ class Assignment(_message.Message):
     summary: _builtins.str
     has_leftovers: _builtins.bool
     all_in_result: _builtins.bool
+    fixes_used: _builtins.int
+    """How often its work has gone back to the agent in this attempt, and a prompt for that which is not queued yet."""
+    fix_prompt: _builtins.str
+    held: _builtins.str
+    """Why it waits for a person, after a reboot."""
+    earlier_commit: _builtins.str
+    resolved: _builtins.str
+    """The remark that tells how `start` was made, if an agent had to resolve a conflict for it."""
     @_builtins.property
     def task(self) -> Global___TaskSpec: ...
     @_builtins.property
@@ -848,6 +896,22 @@ class Assignment(_message.Message):
     def result(self) -> _code_pb2.Result: ...
     @_builtins.property
     def remarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def earlier_worktrees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The attempt starts from the work in the first of these worktrees that exists, which becomes this commit."""
+
+    @_builtins.property
+    def conflict(self) -> Global___NeedsConflict:
+        """Set while the attempt's job is one that resolves a conflict. `start` then has the conflict's markers."""
+
+    @_builtins.property
+    def own_conflict(self) -> _model_pb2.Conflict:
+        """For a task that goes to a running agent: a conflict between its needs and that agent's own work."""
+
+    @_builtins.property
+    def result_remarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The remarks on `result`, which are replaced with it."""
+
     def __init__(
         self,
         *,
@@ -869,14 +933,49 @@ class Assignment(_message.Message):
         remarks: _abc.Iterable[_builtins.str] | None = ...,
         has_leftovers: _builtins.bool = ...,
         all_in_result: _builtins.bool = ...,
+        fixes_used: _builtins.int = ...,
+        fix_prompt: _builtins.str = ...,
+        held: _builtins.str = ...,
+        earlier_worktrees: _abc.Iterable[_builtins.str] | None = ...,
+        earlier_commit: _builtins.str = ...,
+        conflict: Global___NeedsConflict | None = ...,
+        own_conflict: _model_pb2.Conflict | None = ...,
+        result_remarks: _abc.Iterable[_builtins.str] | None = ...,
+        resolved: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conflict", b"conflict", "own_conflict", b"own_conflict", "result", b"result", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "failures", b"failures", "has_leftovers", b"has_leftovers", "id", b"id", "job", b"job", "last_failure", b"last_failure", "needs", b"needs", "notified", b"notified", "number", b"number", "remarks", b"remarks", "reported", b"reported", "result", b"result", "revocation", b"revocation", "serial_group", b"serial_group", "start", b"start", "state", b"state", "summary", b"summary", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "conflict", b"conflict", "earlier_commit", b"earlier_commit", "earlier_worktrees", b"earlier_worktrees", "failures", b"failures", "fix_prompt", b"fix_prompt", "fixes_used", b"fixes_used", "has_leftovers", b"has_leftovers", "held", b"held", "id", b"id", "job", b"job", "last_failure", b"last_failure", "needs", b"needs", "notified", b"notified", "number", b"number", "own_conflict", b"own_conflict", "remarks", b"remarks", "reported", b"reported", "resolved", b"resolved", "result", b"result", "result_remarks", b"result_remarks", "revocation", b"revocation", "serial_group", b"serial_group", "start", b"start", "state", b"state", "summary", b"summary", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class NeedsConflict(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIDES_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sides(self) -> _containers.RepeatedCompositeFieldContainer[Global___Need]:
+        """The commits that conflict, each with the name of its task."""
+
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        sides: _abc.Iterable[Global___Need] | None = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["paths", b"paths", "sides", b"sides"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NeedsConflict: _TypeAlias = NeedsConflict  # noqa: Y015
 
 @_typing.final
 class HandOverRequest(_message.Message):
@@ -971,7 +1070,7 @@ class TaskEvent(_message.Message):
     class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[TaskEvent._Kind.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
         NOTE: TaskEvent._Kind.ValueType  # 0
-        """For the inbox, under `type`."""
+        """For the inbox, under `type`. The type "progress" only replaces the task's reason."""
         STARTED: TaskEvent._Kind.ValueType  # 1
         ATTEMPT_FAILED: TaskEvent._Kind.ValueType  # 2
         """Another attempt follows."""
@@ -983,7 +1082,7 @@ class TaskEvent(_message.Message):
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     NOTE: TaskEvent.Kind.ValueType  # 0
-    """For the inbox, under `type`."""
+    """For the inbox, under `type`. The type "progress" only replaces the task's reason."""
     STARTED: TaskEvent.Kind.ValueType  # 1
     ATTEMPT_FAILED: TaskEvent.Kind.ValueType  # 2
     """Another attempt follows."""

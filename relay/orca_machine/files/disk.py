@@ -18,6 +18,21 @@ def flush(descriptor: int) -> None:
     os.fsync(descriptor)  # noqa: TID251
 
 
+def flush_file_system(path: str | os.PathLike[str]) -> None:
+    """All that has been written to the file system that holds `path`. Git does not wait for the disk."""
+    if sys.platform != "linux":
+        os.sync()
+        return
+    import ctypes
+
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # Its result would also tell of other programs' failed writes.
+        ctypes.CDLL(None).syncfs(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def flush_path(path: str | os.PathLike[str]) -> None:
     """For a file or a folder."""
     descriptor = os.open(path, os.O_RDONLY)

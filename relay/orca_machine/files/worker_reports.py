@@ -11,6 +11,7 @@ open            from the relay, for as long as the dispatch lasts
 
 import hashlib
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,19 @@ class Reports:
         for earlier in self.folder.iterdir():
             earlier.unlink()
         (self.folder / "open").touch()
+
+    def reopen(self) -> None:
+        """For a worker that has been sent back to work. Its questions and their replies stay."""
+        (self.folder / "done").unlink(missing_ok=True)
+        (self.folder / "open").touch()
+
+    def copy_to(self, folder: Path) -> None:
+        """For a job that takes over. A link stays a link."""
+        folder.parent.mkdir(0o700, exist_ok=True)
+        if self.folder.is_symlink():
+            atomic.symlink(folder, self.folder.readlink())
+        elif self.folder.exists():
+            shutil.copytree(self.folder, folder, dirs_exist_ok=True)
 
     def close(self) -> None:
         (self.folder / "open").unlink(missing_ok=True)

@@ -79,7 +79,7 @@ class Checkout:
         machine = machines.name_under(fleet_home() / LOCAL)
         key = hashlib.sha256(os.fsencode(f"{machine}:{common_folder}:{object_format}")).hexdigest()[:12]
         if job_variables.SOCKET in env:  # the controller lets a job touch only projects that bear its id
-            label = f"job-{env[job_variables.JOB]}"
+            label = f"job-{env.get(job_variables.FIRST_JOB) or env[job_variables.JOB]}"
         project = Project(id=f"{label or 'repo'}-{key}", object_format=object_format)
         return cls(Git(top, env), top, project, os.path.relpath(folder.resolve(), top), common_folder)
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from orca_machine.files.scratch import scratch_folder
@@ -12,6 +14,8 @@ from orca_proto.errors import Code, FleetError
 
 # What git exits with for an option that it does not know.
 _USAGE = 129
+# Well within the length of a command line.
+_PATHS_AT_ONCE = 200
 
 
 class Merged(NamedTuple):
@@ -70,14 +74,19 @@ class _Head(NamedTuple):
     names: list[str]
 
 
+async def tips(bare: Git, base: str, commits: Collection[str]) -> list[str]:
+    """Those of the commits that no other contains. `base` is as for `join`."""
+    listed = [line.split() for line in await bare.walk(commits, [base], "--parents")]
+    found = {base, *(line[0] for line in listed)} - {parent for line in listed for parent in line[1:]}
+    return [commit for commit in commits if commit in found]
+
+
 async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
     """Merges all the commits into one. `commits` maps each to its name for messages. A conflict raises.
 
     `base` is an ancestor of most of them, and only limits how much history is read.
     """
-    listed = [line.split() for line in await bare.walk(commits, [base], "--parents")]
-    tips = {base, *(line[0] for line in listed)} - {parent for line in listed for parent in line[1:]}
-    heads = [_Head(commit, [name]) for commit, name in commits.items() if commit in tips]
+    heads = [_Head(commit, [commits[commit]]) for commit in await tips(bare, base, commits)]
     if len(heads) < 2:
         return heads[0].commit if heads else base
     author = await (await work_trees.identified(bare))("var", "GIT_COMMITTER_IDENT")
@@ -96,6 +105,41 @@ async def join(bare: Git, base: str, commits: Mapping[str, str]) -> str:
         async with work_trees.with_rules_of(bare, result.commit, ".gitattributes") as git:
             (result,) = await _merge_pairs(git, [(result, head)], author)
     return result.commit
+
+
+async def join_despite_conflicts(bare: Git, commits: Sequence[str]) -> tuple[str, list[str]]:
+    """Returns a merge of them all that has git's conflict markers in its files, and the paths in conflict."""
+    result = commits[0]
+    conflicts: list[str] = []
+    for commit in commits[1:]:
+        async with work_trees.with_rules_of(bare, result, ".gitattributes") as git:
+            (merged,) = await trees(git, [(result, commit)])
+        result = await work_trees.commit(bare, merged.tree, [result, commit], "Merge, with conflicts")
+        conflicts += merged.conflicts
+    return result, list(dict.fromkeys(conflicts))
+
+
+async def with_new_markers(
+    git: Git, paths: Sequence[str], before: Sequence[str], commit: str = ""
+) -> list[str]:
+    """Those of `paths` that have more conflict markers in `commit`, or else in the work tree, than before.
+
+    A file may have such lines of its own, as a manual of git does.
+    """
+
+    async def markers(*where: str) -> Counter[str]:
+        found = await git.optional("grep", "-c", "-z", "-I", "-E", "^(<{7,}|>{7,}) ", *where, "--", *specs)
+        counts = re.findall(r"([^\0]+)\0(\d+)\n?", found or "")
+        return Counter({path.partition(":")[2] if where else path: int(count) for path, count in counts})
+
+    marked: list[str] = []
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        specs = [f":(top,literal){path}" for path in paths[start : start + _PATHS_AT_ONCE]]
+        left = await (markers(commit) if commit else markers())
+        for each in before if left else ():
+            left -= await markers(each)
+        marked += left
+    return list(dict.fromkeys(marked))
 
 
 class _Conflict(FleetError):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from orca_proto import request_ids
+from orca_proto.plurals import count
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.relay_pb2 import Receipt
@@ -18,7 +19,9 @@ from orca_relay.conversations.reading import Reading
 from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.table import Jobs
 from orca_relay.link.links import Call
+from orca_relay.reboots.recovery import Recovery
 from orca_relay.store.requests import Requests
+from orca_relay.tasks.queue import Queue
 
 _Request = TypeVar("_Request")
 _Answer = TypeVar("_Answer")
@@ -34,6 +37,8 @@ class ConversationsServicer(Servicer):
     resumer: Resumer
     departures: Departures
     arrivals: Arrivals
+    recovery: Recovery
+    queue: Queue
 
     @over_link
     async def ReadTranscript(self, request: api.TranscriptRequest, call: Call) -> None:
@@ -69,11 +74,23 @@ class ConversationsServicer(Servicer):
     async def Resume(self, request: api.ResumeRequest, call: Call) -> Receipt:
         async def resume(_: object) -> Receipt:
             if job := self.jobs.find(request.request_id):
-                return await self.resumer.after_restart(job)
-            return await self.resumer.resume(request)
+                return await self.resumer.after_restart(job) if job.record.agent else self.jobs.receipt(job)
+            return await self.recovery.resume(request)
 
         await self.monitor.ready()
         return await self.requests.once(request_ids.derive(request.request_id, "resume"), request, resume)
+
+    @over_link
+    async def ResumeAll(self, request: api.ResumeAllRequest, call: Call) -> api.Resumed:
+        async def resume() -> api.Resumed:
+            resumed = await self.recovery.resume_all()
+            released = await self.queue.release()  # after the jobs, as a task may have been given to one
+            notice = f"{count(released, 'task')} may go on" if released else ""
+            resumed.receipt.CopyFrom(self.jobs.receipt(None, notice))
+            return resumed
+
+        await self.monitor.ready()
+        return await self.shielded("resuming all", resume())
 
     @over_link
     async def Prepare(self, request: api.HandoffRequest, call: Call) -> api.MovingJob:

@@ -20,6 +20,7 @@ from orca_relay.jobs.table import Jobs
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.starting import Starter
 from orca_relay.link.links import DEAD_SECONDS, Call
+from orca_relay.reboots.recovery import Recovery
 from orca_relay.store.requests import Requests
 from orca_relay.terminal.viewer import Viewer
 
@@ -30,6 +31,7 @@ class JobsServicer(Servicer):
     jobs: Jobs
     starter: Starter
     agents: RunningAgents
+    recovery: Recovery
 
     @served
     async def Watch(self, messages: AsyncIterator[api.ToRelay], context: Context) -> None:
@@ -42,10 +44,7 @@ class JobsServicer(Servicer):
     @over_link
     async def StopJob(self, request: api.StopJobRequest, call: Call) -> Receipt:
         job = self.jobs.get(request.job)
-        if job.record.hibernated:  # so that a prompt will not wake it
-            job.record.hibernated = False
-            job.publish()
-        await self.shielded(f"stopping {job.record.name}", job.stop(request.grace))
+        await self.shielded(f"stopping {job.record.name}", self.recovery.stop(job, request.grace))
         return self.jobs.receipt(job)
 
     @over_link

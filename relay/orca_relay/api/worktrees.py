@@ -17,6 +17,7 @@ from orca_proto.v1.model_pb2 import Empty, JobRecord, LogChunk, LogRequest
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.api.base import Servicer, over_link
+from orca_relay.checks.checked_agents import CheckedAgents
 from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
@@ -34,6 +35,7 @@ class WorktreesServicer(Servicer):
     login: LoginEnvironment
     jobs: Jobs
     worktrees: Worktrees
+    checked_agents: CheckedAgents
 
     def objects_servicer(self) -> ObjectsServicer:
         return ObjectsServicer(
@@ -129,4 +131,5 @@ class WorktreesServicer(Servicer):
     @over_link
     async def Merge(self, request: api.MergeOrder, call: Call) -> Receipt:
         """Needs no request id, as it is safe to repeat."""
-        return self.jobs.receipt(None, *await self.shielded("merging", self.jobs.worktrees.merge(request)))
+        merge = self.checked_agents.merge if request.resolve else self.jobs.worktrees.merge
+        return self.jobs.receipt(None, *await self.shielded("merging", merge(request)))

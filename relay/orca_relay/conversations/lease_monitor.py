@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orca_machine.daemon.service import Tasks
-from orca_machine.files import atomic
+from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE
 from orca_proto.v1.model_pb2 import ENDED_BY_HIBERNATION, Intent
@@ -23,6 +23,7 @@ from orca_relay.conversations import lease as rules
 from orca_relay.conversations.history import History
 from orca_relay.conversations.lease import How, Lease, Owner
 from orca_relay.conversations.leases import Leases
+from orca_relay.jobs import saved_intent
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch
@@ -39,7 +40,6 @@ _MARGIN_SECONDS = 5.0
 # How long an agent that was told to resume a conversation gets to say which one it is in.
 _NAMING_SECONDS = 30.0
 _GO_ON = "The usage limit has reset. Go on where you left off."
-_INTENT_FILE = "intent"
 
 
 class Action(StrEnum):
@@ -103,15 +103,9 @@ class LeaseMonitor:
         await job.changes.until(is_up, _NAMING_SECONDS)
 
     async def saved_intent(self, job: Job) -> Intent:
-        """How it was launched. The file goes with the job, as it holds the values of variables."""
-        try:
-            intent = Intent.FromString(await job.read_start_file(_INTENT_FILE))
-        except FileNotFoundError:
-            raise FleetError(
-                Code.NOT_FOUND,
-                f"the host no longer has how {job.record.name} was started",
-                "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`.",
-            ) from None
+        """How it was launched, without its first prompt."""
+        hint = "`orca-fleet rm` it, and resume its conversation by the id from `orca-fleet history`."
+        intent = await saved_intent.read(job, hint)
         intent.argv[:] = prompt_text.without_prompt(intent.argv, self.status(job).launch.prompt_argument)
         return intent
 
@@ -165,10 +159,7 @@ class LeaseMonitor:
         wanted, job_id = saved.agent, job.record.id
         wanted.prompt, wanted.draft, wanted.terminal = "", False, ""
         wanted.agent, wanted.account, wanted.prefer = launch.agent.id, launch.account, launch.mode
-        for name in ("task", "control", "parent", "size"):
-            saved.ClearField(name)
-        path = job.folder / _INTENT_FILE
-        await asyncio.to_thread(atomic.write, path, saved.SerializeToString(), mode=0o600, flush=True)
+        await asyncio.to_thread(saved_intent.write, job, saved, flush=True)
         owner = Owner(job_id, self.status(job).launch.token_hash)
         lease_id = wanted.resumption.lease or owner.token_hash[:16]
         await self.leases.add(rules.reserve(Lease(id=lease_id, name=job.record.name), 0, job_id, How.STARTED))
@@ -239,8 +230,8 @@ class LeaseMonitor:
             if lease.wrong_conversation and status.launch.structured:
                 await job.stop(GRACE)
             action, due = next_action(wanted, status, since) or (None, 0.0)
-            is_free = not lease.handoff and job.record.id not in self._expected
-            if action and is_free and time.time() >= due:
+            is_busy = lease.handoff or job.record.id in self._expected or follow_ups.is_open(job.record)
+            if action and not is_busy and time.time() >= due:
                 await self._do(action, job, status)
             wait = min(max(due - time.time(), 0.5), _STEP_SECONDS) if action else None
             await job.changes.until(lambda: facts() != seen, wait)  # noqa: B023

@@ -13,6 +13,7 @@ from orca_relay.conversations import lease as rules
 from orca_relay.conversations.lease import Lease
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
+from orca_relay.launch.successors import note_successor
 from orca_relay.store.store import Statement, Store, upsert
 from orca_relay.worktrees.records import Worktree
 
@@ -153,7 +154,7 @@ class Leases:
         if (previous := self._jobs.find(lease.previous)) and previous.exited:
             record = previous.record
             record.name = retired(lease.name, record.id) if record.name == lease.name else record.name
-            record.successor, record.hibernated, record.group = lease.job, False, ""
+            note_successor(record, lease.job)
             record.ClearField("lease")
             previous.publish()
         if job := self._jobs.find(lease.job):
@@ -161,6 +162,6 @@ class Leases:
             is_taken = self._jobs.has_name(lease.name, besides=job)
             record.name = retired(lease.name, record.id) if lease.name_is_lent or is_taken else lease.name
             if lease.moved:
-                record.successor, record.hibernated, record.group = lease.moved.id, False, ""
+                note_successor(record, lease.moved.id)
             record.lease.CopyFrom(rules.view(lease))
             job.publish()

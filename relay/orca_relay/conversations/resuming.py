@@ -11,12 +11,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orca_machine.daemon.service import Tasks
-from orca_proto import request_ids
+from orca_proto import follow_ups, request_ids
 from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, AgentIntent, Resumption
 from orca_proto.v1.conversations_pb2 import ResumeRequest
-from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.model_pb2 import CHECK_PENDING, CHECK_RUNNING, RECOVERY_PENDING, Intent, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import registry
 from orca_relay.agents.delivery.prompt_store import PromptStore
@@ -30,13 +30,35 @@ from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.starting import Starter
+from orca_relay.launch.successors import pass_role
 from orca_relay.paths import RelayPaths
 from orca_relay.worktrees.worktrees import Worktrees
+
+
+def new_job_id() -> str:
+    """For a resume that no request has asked for."""
+    return os.urandom(8).hex()
 
 
 def _not_resumed(name: str, lease: Lease, job: Job) -> FleetError:
     why = lease.conflict or f"it ended as it started ({job.record.evidence})"
     return FleetError(Code.LAUNCH_FAILED, f"{name} was not resumed: {why}", "Nothing was lost.")
+
+
+def _mark_resumed(job: Job) -> None:
+    job.record.resuming = False
+    job.publish()
+
+
+def _pass_check(old: JobRecord, given: JobRecord) -> None:
+    """Turns are counted anew. A check that a reboot has cut short is still due."""
+    if old.HasField("check"):
+        given.check.CopyFrom(old.check)
+        given.check.turns = 0
+        if old.recovery and follow_ups.has_unchecked_turn(old):
+            given.check.state = CHECK_RUNNING
+        elif old.check.state == CHECK_RUNNING:
+            given.check.state = CHECK_PENDING
 
 
 def copy_origin(intent: Intent, resumption: Resumption) -> None:
@@ -61,18 +83,29 @@ class Resumer:
     async def wake(self, job: Job) -> Job:
         """Returns the job that has taken over from this one, or itself. A hibernated one is resumed."""
         await self.monitor.ready()
+        await job.changes.until(lambda: job.removed or job.record.recovery != RECOVERY_PENDING)
         async with self._waking if job.record.hibernated else contextlib.nullcontext():
             if job.record.hibernated:
                 await job.stop(GRACE)
-                await self.resume(ResumeRequest(request_id=os.urandom(8).hex(), job=job.record.id))
+                await self.resume(ResumeRequest(request_id=new_job_id(), job=job.record.id))
                 return self.jobs.get(job.record.successor)
+            await job.changes.until(lambda: job.exited or not job.record.resuming)
             successor = self.jobs.find(job.record.successor)
         return await self.wake(successor) if successor else job
 
-    async def resume(self, request: ResumeRequest, *, or_start_new: bool = False, go_on: str = "") -> Receipt:
+    async def resume(
+        self,
+        request: ResumeRequest,
+        *,
+        or_start_new: bool = False,
+        go_on: str = "",
+        role: JobRecord | None = None,
+    ) -> Receipt:
         """With `or_start_new`, an agent that cannot resume its conversation starts a new one.
 
         An agent that does resume it gets the prompt `go_on`, ahead of those that were queued.
+        With `role`, which has fields for its record, it keeps the old job's task and grant. So does the
+        successor of any job that a reboot has ended.
         """
         lease = await self.monitor.refresh((await self._lease(request)).id)
         rules.check_here(lease)
@@ -103,19 +136,24 @@ class Resumer:
                     lease.id, lambda now: rules.reserve(now, lease.fence, job_id, how, lends_name=lends_name)
                 )
             wanted.lease = job_id if request.fork else lease.id
-            left = None
+            left, given = None, JobRecord()
             if old and not request.fork:
                 left = PromptStore(old.folder)
-                left.record_outcomes(self.monitor.status(old))
+                given.resuming = any(each.outcome.owed for each in left.kept(self.monitor.status(old)))
                 wanted.cut = self.monitor.status(old).cut
+                _pass_check(old.record, given)
+                if role is not None or (old.record.recovery and not old.record.task):
+                    given.MergeFrom(role or JobRecord())
+                    await asyncio.to_thread(pass_role, old, start, given)
             try:
-                receipt = await self.start(start, left)
+                receipt = await self.start(start, left, given)
             except Exception:
                 if job := self.jobs.find(job_id):
                     self._finish_later(job)
                 raise
         job = self.jobs.get(job_id)
         notices = await self.prompts.queue_owed(job, go_on if wanted.conversation else "")
+        _mark_resumed(job)
         return self.jobs.receipt(job, *receipt.notices, *notices)
 
     async def recover(self) -> None:
@@ -140,15 +178,19 @@ class Resumer:
     async def _finish(self, job: Job) -> list[str]:
         """Hands the prompts over, for a resume that broke off once this job had begun. Returns notices."""
         await self.monitor.until_up(job)
+        notices = []
         if known := self.leases.all_of_job(job.record.id):
             lease = await self.monitor.refresh(known[0].id)
             if lease.job == job.record.id and lease.has_writer and not lease.wrong_conversation:
                 if old := self.jobs.find(lease.previous):
                     PromptStore(old.folder).leave_to(PromptStore(job.folder))
-                return await self.prompts.queue_owed(job)
-        return []
+                notices = await self.prompts.queue_owed(job)
+        _mark_resumed(job)
+        return notices
 
-    async def start(self, start: StartJobRequest, left: PromptStore | None) -> Receipt:
+    async def start(
+        self, start: StartJobRequest, left: PromptStore | None, given: JobRecord | None = None
+    ) -> Receipt:
         """Starts a job whose lease is reserved, and undoes that if it comes up in another conversation.
 
         The job gets the prompts that were `left`, but they are not queued yet.
@@ -160,7 +202,7 @@ class Resumer:
                 if left:  # before the start, so that no crash leaves a running job without them
                     await asyncio.to_thread(PromptStore(folder).copy_from, left)
                 await self._inherit_cost(start.intent.agent)
-                receipt = await self.starter.start(start)
+                receipt = await self.starter.start(start, given)
                 job, lease = self.jobs.get(start.job), await self.monitor.refresh(lease_id)
                 if lease.wrong_conversation or job.exited:
                     await job.stop(0)

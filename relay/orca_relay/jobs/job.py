@@ -201,14 +201,30 @@ class Job:
             record.evidence = evidence.of_ending(exit, child, record.ended_by)
             record.ending_provisional = evidence.is_provisional(exit, record.ended_by)
             self._note_exit(rebooted=rebooted)
+            self._note_recovery()
         if exit and record.ending_provisional:
             left = exit.at + protocol.SHUTDOWN_SECONDS - time.time()
             if rebooted and record.HasField("pid"):
                 record.ended_by = model.ENDED_BY_REBOOT
                 record.evidence = evidence.of_ending(exit, child, model.ENDED_BY_REBOOT)
+                self._note_recovery()
             record.ending_provisional = not rebooted and 0 < left <= protocol.SHUTDOWN_SECONDS
             if record.ending_provisional:
                 self._refresh_after(left)
+
+    def end_unrecorded(self) -> None:
+        """For a job of an earlier boot, whose start a power cut has kept from reaching the disk."""
+        record = self.record
+        record.phase, record.ended_by = model.PHASE_EXITED, model.ENDED_BY_REBOOT
+        record.evidence = evidence.of_ending(None, Finding.REBOOTED, model.ENDED_BY_REBOOT)
+        record.exited_before = psutil.boot_time()
+        self._note_recovery()
+
+    def _note_recovery(self) -> None:
+        """It is stored along with the ending, so no crash leaves such a job forgotten."""
+        record = self.record
+        if record.ended_by == model.ENDED_BY_REBOOT and (record.agent or record.restart):
+            record.recovery = model.RECOVERY_PENDING
 
     def _note_exit(self, *, rebooted: bool) -> None:
         record, exit = self.record, self._exit

@@ -16,7 +16,7 @@ from orca_proto.names import shown
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.agents_pb2 import STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
 from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, Stored
-from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
+from orca_proto.v1.model_pb2 import PHASE_EXITED, Conflict, JobRecord
 from orca_proto.v1.relay_pb2 import RemoveJobRequest
 from orca_relay.jobs.job import Job
 from orca_relay.worktrees import (
@@ -48,6 +48,12 @@ async def _if_present(git: Git, commit: str) -> str | None:
     return commit if commit and await git.present([packs.commit_id(commit)]) else None
 
 
+def _last_set_to_work(record: JobRecord) -> float:
+    """When it last began something that may write files. An agent that is only started writes none."""
+    turns = [change.at for change in record.status.history if change.state == STATE_WORKING]
+    return max([*turns, 0 if record.agent else record.started_at])
+
+
 @dataclass
 class JobWorktrees:
     worktrees: Worktrees
@@ -55,8 +61,6 @@ class JobWorktrees:
     records: Callable[[], list[JobRecord]]
     get_job: Callable[[str], Job]
     _examining: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXAMINED_AT_ONCE))
-    # By worktree, for a check that began while no job worked: the untracked files, and the jobs' states.
-    _before_check: dict[str, tuple[set[str], object]] = field(default_factory=dict)
 
     def _jobs_inside(self, worktree: Worktree) -> list[Job]:
         """The jobs that run or ran there."""
@@ -145,7 +149,7 @@ class JobWorktrees:
 
     async def after_exit(self, job: Job) -> None:
         """Removes an unnamed job's worktree if it is unchanged. Otherwise a clone gets the job's branch."""
-        if job.record.unnamed and job.record.HasField("worktree"):
+        if job.record.unnamed and job.record.HasField("worktree") and not job.record.recovery:
             try:
                 if worktree := self.worktrees.find(job.record.id):
                     found = await removal.examine(worktree, await self.worktrees.repository(worktree.project))
@@ -211,15 +215,23 @@ class JobWorktrees:
         """New files are the check's only if no job can have made them meanwhile."""
         async with self.worktrees.locked(check.worktree.id) as worktree:
             tree = worktree.git(await self.worktrees.repository(worktree.project))
-            files = await check_artifacts.untracked(tree)
-            inside = self._jobs_inside(worktree)
-            jobs = [job for job in inside if not job.record.shell or job.record.agent]
-            states = [(job.record.id, job.record.status.state, job.record.status.since) for job in jobs]
-            before = self._before_check.pop(worktree.id, None)
-            if check.ended and before and before[1] == states:
-                await check_artifacts.note(tree, files - before[0])
-            elif not check.ended and all(job.exited or job.record.status.state in _AT_REST for job in jobs):
-                self._before_check[worktree.id] = files - set(await check_artifacts.current(tree)), states
+            inside = [job.record for job in self._jobs_inside(worktree)]
+            records = [each for each in inside if each.agent or not (each.shell or each.check_of)]
+            if check.ended or check.by_host:
+                await check_artifacts.end(tree, max(map(_last_set_to_work, records), default=0))
+            if not check.ended:
+                is_quiet = all(
+                    each.phase == PHASE_EXITED or each.status.state in _AT_REST for each in records
+                )
+                await check_artifacts.begin(tree, is_quiet=is_quiet)
+
+    async def conclude(self, worktree_id: str, conflict: Conflict) -> str:
+        """Finishes a merge or a rebase whose conflict an agent has worked on. Returns what is still wrong."""
+        async with self.worktrees.locked(worktree_id) as worktree:
+            tree = worktree.git(await self.worktrees.repository(worktree.project))
+            fault = await merging.conclude(tree, conflict)
+            await self._settled(worktree)
+            return fault
 
     async def merge(self, order: api.MergeOrder) -> list[str]:
         """Returns notices. A conflict raises, and stays in the worktree."""
@@ -247,11 +259,11 @@ class JobWorktrees:
             name = worktree.name
             if merged.conflicts:
                 verb = "rebase" if order.rebase else "merge"
-                raise FleetError(
-                    Code.CONFLICT,
+                raise merging.Conflicted(
                     f"{order.label} conflicts with {name} in {some(merged.conflicts)}",
-                    f"The {verb} is left under way in {worktree.path}. Have its agent resolve it, "
-                    f"or do so yourself; `git {verb} --abort` there goes back.",
+                    f"The {verb} is left under way in {worktree.path}. `sync --resolve` hands it to the "
+                    f"agent, and `git {verb} --abort` there goes back.",
+                    await merging.describe(tree, order, merged.conflicts),
                 )
             notices = [f"{name} {'now has' if merged.changed else 'already had'} {order.label}"]
             if merged.committed_work:

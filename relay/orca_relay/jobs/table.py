@@ -14,7 +14,7 @@ from functools import partial
 from orca_machine import processes
 from orca_machine.daemon.service import Failed, Tasks, describe
 from orca_machine.processes import Finding
-from orca_proto import names
+from orca_proto import follow_ups, names
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
@@ -46,6 +46,11 @@ def _same_except_status(before: JobRecord, after: JobRecord) -> bool:
     copy.CopyFrom(before)
     copy.status.CopyFrom(after.status)
     return copy == after
+
+
+def _may_have_run(job: Job) -> bool:
+    """For a job with no recorded start. Its folder is stored last, just before its holder is forked."""
+    return not job.exited and bool(job.record.cwd) and job.files.read_start() is None
 
 
 def _read_files(job: Job) -> None:
@@ -164,14 +169,16 @@ class Jobs:
         self.on_added(job)
         return job
 
-    async def adopt(self, found: Callable[[Job], object]) -> None:
+    async def adopt(self, found: Callable[[Job], object], *, rebooted: bool) -> None:
         """Finds each job again from its files, and settles starts that the last relay left half done."""
 
         async def adopt_one(job: Job, was_starting: bool) -> None:
             job.terminal.adopt()
             if job.load_start():
                 await job.reconnect()
-            if job.started or not was_starting:
+            elif rebooted and _may_have_run(job):
+                job.end_unrecorded()
+            if job.started or job.exited or not was_starting:
                 job.refresh()
             else:
                 self.settle(job)
@@ -339,8 +346,11 @@ class Jobs:
 
     async def _archive(self, job: Job) -> None:
         """If this is cut short, the next relay adopts the job and does it again."""
+        record = job.record
+        await job.changes.until(
+            lambda: job.removed or not (record.ending_provisional or follow_ups.is_open(record))
+        )
         await self.worktrees.after_exit(job)
-        await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
         if not job.removed and await self.save_finished(job) and not job.removed:
             job.archived = True
             self.store.write_later(job_row(job))

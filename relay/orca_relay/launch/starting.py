@@ -8,17 +8,19 @@ import os
 import shutil
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from orca_machine.daemon.service import INHERITED_DESCRIPTOR_LIMIT
+from orca_machine.daemon.service import INHERITED_DESCRIPTOR_LIMIT, Tasks
+from orca_machine.files import atomic, disk
 from orca_machine.git import repository_settings
 from orca_proto import job_variables, names
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobRecord
+from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobCheck, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import JOB_VARIABLE
-from orca_relay.jobs import environment, space, workspace
+from orca_relay.jobs import environment, saved_intent, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
@@ -45,6 +47,7 @@ _HOLDER_SECONDS = 30.0
 class Starter:
     paths: RelayPaths
     store: Store
+    tasks: Tasks
     requests: Requests
     jobs: Jobs
     worktrees: Worktrees
@@ -52,7 +55,8 @@ class Starter:
     zygote: Zygote
     launcher: Launcher
 
-    async def start(self, request: StartJobRequest) -> Receipt:
+    async def start(self, request: StartJobRequest, given: JobRecord | None = None) -> Receipt:
+        """`given` has the fields of its record that only the host may choose."""
         if not names.is_job_id(request.job):
             raise FleetError(Code.BAD_INPUT, f"{request.job!r} is not a job id")
         if not self.jobs.find(request.job):
@@ -62,7 +66,7 @@ class Starter:
         payload.intent.ClearField("size")  # a repeat may come from another terminal
         repository_settings.leave_out(payload.intent.new_worktree)
         try:
-            return await self.requests.once(request.job, payload, lambda row: self._admit(request, row))
+            return await self.requests.once(request.job, payload, partial(self._admit, request, given))
         except Interrupted:
             return await self._after_restart(request)
 
@@ -80,7 +84,7 @@ class Starter:
         )
 
     def _admit(
-        self, request: StartJobRequest, request_row: Statement, refusal: str = ""
+        self, request: StartJobRequest, given: JobRecord | None, request_row: Statement, refusal: str = ""
     ) -> Awaitable[Receipt]:
         intent = request.intent
         name = names.check_name(request.name, "job")
@@ -105,12 +109,23 @@ class Starter:
             group=request.group,
             task=intent.task,
             parent=intent.parent,
+            restart=intent.restart,
+            may_control=intent.HasField("control"),
+            check=JobCheck(spec=intent.check) if intent.HasField("check") else None,
             phase=PHASE_STARTING,
             evidence="it is starting",
         )
-        return self._run(self.jobs.add(record), request, request_row, refusal)
+        record.MergeFrom(given or JobRecord())
+        return self._run(self.jobs.add(record), request, given, request_row, refusal)
 
-    async def _run(self, job: Job, request: StartJobRequest, request_row: Statement, refusal: str) -> Receipt:
+    async def _run(
+        self,
+        job: Job,
+        request: StartJobRequest,
+        given: JobRecord | None,
+        request_row: Statement,
+        refusal: str,
+    ) -> Receipt:
         intent = request.intent
         notices: list[str] = []
         try:
@@ -123,7 +138,8 @@ class Starter:
             if subfolder := intent.agent.resumption.subfolder:
                 cwd /= os.fsdecode(subfolder)
                 job.record.cwd = names.shown(bytes(cwd))
-            await asyncio.to_thread(_prepare, job, variables, cwd)
+            await asyncio.to_thread(_prepare, job, intent, variables, cwd)
+            await self._flush(intent)
             argv = list(map(os.fsdecode, intent.argv))
             added: dict[str, str] = {}
             if launch:
@@ -142,10 +158,22 @@ class Starter:
             await job.stop(0)
             await self.jobs.drop(job, ran=not isinstance(failure, Refused))
             if isinstance(failure, Refused) and not intent.agent.HasField("resumption"):
-                return await self._admit(request, request_row, failure.message)
+                return await self._admit(request, given, request_row, failure.message)
             raise failure
         notices += [self.login.warning, launch.warning if launch else ""]
         return self.jobs.receipt(job, *dict.fromkeys(notices))
+
+    async def _flush(self, intent: Intent) -> None:
+        """A power cut may empty files that are not on disk yet, and work would then go on from those.
+
+        A person who has just started a job is there to see that, so only unattended work waits for this.
+        """
+        if intent.HasField("new_worktree") and (intent.task or intent.restart or intent.agent.agent):
+            flushing = asyncio.to_thread(disk.flush_file_system, self.paths.workspace)
+            if intent.task:
+                await flushing
+            else:
+                self.tasks.optional("flushing a new worktree", flushing)
 
     async def _variables(self, intent: Intent) -> dict[str, str]:
         """The caller's variables. A shell that is opened beside a job also gets that job's."""
@@ -174,6 +202,8 @@ class Starter:
         ours[job_variables.REPORTS] = str(job.folder / "reports")
         if intent.HasField("control"):
             ours[job_variables.SOCKET] = str(self.paths.control_socket(job.record.id))
+        if job.record.first_job:
+            ours[job_variables.FIRST_JOB] = job.record.first_job
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
         # A command that is not found may have been installed since the login environment was read.
         for refresh in (intent.refresh_env and not intent.agent.agent, True):
@@ -239,11 +269,15 @@ def _abridged(intent: Intent) -> list[str]:
     return shown
 
 
-def _prepare(job: Job, variables: dict[str, str], cwd: Path) -> None:
+def _prepare(job: Job, intent: Intent, variables: dict[str, str], cwd: Path) -> None:
+    """What a job needs after a reboot has to outlast a power cut."""
+    goes_on = bool(intent.agent.agent or intent.restart)
     job.files.prepare()
-    (job.folder / "cwd").write_bytes(bytes(cwd))
-    (job.folder / "env").touch(0o600)
-    (job.folder / "env").write_bytes(environment.encode(variables))
+    atomic.write(job.folder / "cwd", bytes(cwd), flush=goes_on)
+    atomic.write(job.folder / "env", environment.encode(variables), mode=0o600, flush=goes_on)
+    # An agent's is saved as it is launched. A task's command has its plan, and a shell is not restarted.
+    if not (intent.agent.agent or intent.task or intent.shell or job.record.check_of) or intent.restart:
+        saved_intent.write(job, intent, flush=goes_on)
 
 
 def _find_program(command: str, cwd: Path, env: dict[str, str]) -> str | None:

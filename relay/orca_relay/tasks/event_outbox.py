@@ -7,11 +7,12 @@ has it on its own disk. Each assignment makes a bounded number of events.
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from orca_machine.daemon.service import Changes
+from orca_machine.daemon.service import Changes, Tasks
 from orca_proto.v1.plans_pb2 import TaskEvent, TaskEvents
 from orca_relay.alerts import triggers
 from orca_relay.alerts.alerts import Alerts
 from orca_relay.store.store import Statement, Store
+from orca_relay.tasks.queued_task import QueuedTask
 
 # Small enough for a slow link, with the longest summaries.
 _BATCH = 50
@@ -22,8 +23,9 @@ _TIDIED_AT_ONCE = 8
 
 
 class EventOutbox:
-    def __init__(self, store: Store, alerts: Alerts) -> None:
+    def __init__(self, store: Store, tasks: Tasks, alerts: Alerts) -> None:
         self._store = store
+        self._tasks = tasks
         self._alerts = alerts
         self._changes = Changes()
         self._tidying = asyncio.Semaphore(_TIDIED_AT_ONCE)
@@ -38,6 +40,15 @@ class EventOutbox:
         async with self._alerts.sending(alerts) as alert_rows:
             await self._store.write(*statements, *alert_rows, *event_rows)
         self._changes.announce()
+
+    async def save(self, queued: QueuedTask, *events: TaskEvent) -> None:
+        """Stores an assignment with events. It has changed in memory, so a full disk is waited out."""
+        await self._tasks.keep_trying(
+            f"storing the task {queued.name}",
+            lambda: self.post(
+                queued.controller, list(events), queued.row(), task=queued.name if events else ""
+            ),
+        )
 
     async def follow(self, controller: str, after: int) -> AsyncIterator[TaskEvents]:
         while True:

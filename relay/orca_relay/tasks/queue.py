@@ -53,17 +53,38 @@ class Queue:
         queued = self._queued.get(assignment_id)
         return queued if queued and queued.controller == controller else None
 
-    async def load(self) -> None:
+    def running(self) -> set[str]:
+        """The tasks' names."""
+        return {queued.name for queued in self._running}
+
+    async def load(self, held: str) -> None:
+        """`held` is why all that was left in the queue has to wait for a person, if it has to."""
         self._slots = dict(await self._store.read("SELECT controller, slots FROM queues"))
         rows = await self._store.read("SELECT key, spec FROM plans")
         plans = {key: PlanSpec.FromString(spec) for key, spec in rows}
         query = "SELECT controller, plan, record FROM orders WHERE plan IS NOT NULL ORDER BY rowid"
         for controller, key, stored in await self._store.read(query):
             self._add(QueuedTask(controller, key, plans[key], Assignment.FromString(stored)))
+        if held:
+            await self._hold(list(self._queued.values()), held)
         for queued in self._queued.values():
             if queued.assignment.state == DISPATCHED:
                 queued.adopted = queued.job_id
                 self._launch(queued)
+
+    async def release(self) -> int:
+        """Lets the tasks that are held go on. Returns how many they are."""
+        async with self._lock:
+            held = [queued for queued in self._queued.values() if queued.assignment.held]
+            await self._hold(held, "")
+        return len(held)
+
+    async def _hold(self, tasks: list[QueuedTask], reason: str) -> None:
+        for queued in tasks:
+            queued.assignment.held = reason
+        await self._store.write(*(queued.row() for queued in tasks))
+        for queued in tasks:
+            queued.changes.announce()
 
     def job_changed(self, job_id: str, record: JobRecord | None) -> None:
         if record and holds_slot(record) and not record.task:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from orca_machine.daemon.service import Changes
-from orca_proto import request_ids, task_states
+from orca_proto import names, request_ids, task_states
 from orca_proto.v1.plans_pb2 import REVOCATION_STOP, Assignment, PlanSpec, TaskEvent
 from orca_relay.store.store import Statement, Store, upsert
 
@@ -27,17 +27,29 @@ class QueuedTask:
 
     @property
     def job_name(self) -> str:
-        return self.name if self.assignment.number == 1 else f"{self.name}.{self.assignment.number}"
+        name = self.name if self.assignment.number == 1 else f"{self.name}.{self.assignment.number}"
+        return names.with_suffix(name, ".merge") if self.is_resolving else name
 
     @property
     def job_id(self) -> str:
         """The current attempt's job. The id is derived, so a restarted relay finds it and starts no other."""
+        if self.is_resolving:
+            return request_ids.derive(self.assignment.id, str(self.assignment.number), "merge")
         return self.assignment.task.job or request_ids.derive(self.assignment.id, str(self.assignment.number))
+
+    @property
+    def is_resolving(self) -> bool:
+        """The attempt's job is an agent that resolves the conflict of its needs. The task's own follows."""
+        return self.assignment.HasField("conflict")
+
+    @property
+    def has_fixes_left(self) -> bool:
+        return self.assignment.fixes_used < self.assignment.task.fixes
 
     @property
     def uses_existing_job(self) -> bool:
         """It goes as a prompt to an agent that already runs, whose job and worktree are not the task's."""
-        return bool(self.assignment.task.job)
+        return bool(self.assignment.task.job) and not self.is_resolving
 
     @property
     def must_stop(self) -> bool:
@@ -53,7 +65,7 @@ class QueuedTask:
         groups: set[object] = set()
         if self.assignment.serial_group:
             groups.add((self.plan_key, self.assignment.serial_group))
-        if self.uses_existing_job:
+        if self.assignment.task.job:
             groups.add(self.assignment.task.job)
         return groups
 
@@ -61,10 +73,30 @@ class QueuedTask:
         self.assignment.state = task_states.move(self.assignment.state, state)
 
     def begin_next_attempt(self) -> None:
-        self.assignment.number += 1
-        for name in ("job", "notified", "reported", "summary", "result", "remarks"):
-            self.assignment.ClearField(name)
-        self.assignment.has_leftovers = self.assignment.all_in_result = False
+        assignment = self.assignment
+        if self.is_resolving:
+            self._clear("conflict", "start")
+        elif assignment.task.keep_work and not self.uses_existing_job:
+            assignment.earlier_worktrees.insert(0, self.job_id)
+            self._clear("earlier_commit", "start")
+        assignment.number += 1
+        self.forget_job()
+
+    def forget_job(self) -> None:
+        self.forget_report()
+        self._clear("job", "notified", "summary", "remarks", "fixes_used", "fix_prompt")
+
+    def forget_report(self) -> None:
+        self._clear("reported", "result", "result_remarks", "has_leftovers", "all_in_result")
+
+    def _clear(self, *fields: str) -> None:
+        for name in fields:
+            self.assignment.ClearField(name)  # type: ignore[arg-type]
+
+    def note(self, kind: str, text: str, key: str = "") -> TaskEvent:
+        event = self.event(TaskEvent.NOTE, text)
+        event.type, event.key = kind, key
+        return event
 
     def event(self, kind: TaskEvent.Kind.ValueType, text: str = "") -> TaskEvent:
         assignment = self.assignment

@@ -1,8 +1,10 @@
 """A task's result: what it starts from, taking and checking what it made, and clearing up after it."""
 
+import asyncio
 import logging
 from dataclasses import dataclass
 
+from orca_machine.files import disk
 from orca_machine.git import merges, submodule_pins, work_trees
 from orca_machine.git.run import Git, some
 from orca_proto.commit_messages import snapshot_message
@@ -14,9 +16,10 @@ from orca_proto.v1.plans_pb2 import Assignment, HandOverRequest, TaskEvent
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
+from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Store
 from orca_relay.tasks.queued_task import QueuedTask
-from orca_relay.worktrees import receipts, repositories, results
+from orca_relay.worktrees import check_artifacts, receipts, repositories, results
 from orca_relay.worktrees.capture import Capture
 from orca_relay.worktrees.worktrees import Worktrees
 
@@ -28,6 +31,7 @@ _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 
 @dataclass
 class TaskResults:
+    paths: RelayPaths
     store: Store
     jobs: Jobs
     worktrees: Worktrees
@@ -44,7 +48,7 @@ class TaskResults:
         code, wanted = queued.plan.code, NewWorktree()
         wanted.CopyFrom(code)
         wanted.base_branch_at = code.head or code.commit
-        wanted.commit = await self._merged_needs(queued)
+        wanted.commit = await self.start_commit(queued)
         del wanted.submodules[:]
         wanted.submodules.extend(await submodule_pins.at(code, wanted.commit, self.worktrees.repository))
         await self.worktrees.accept_any_settings(wanted)
@@ -53,14 +57,16 @@ class TaskResults:
     async def take(self, queued: QueuedTask, job: Job, summary: str) -> None:
         """Sets `queued.assignment.result`, or raises. `summary` is what the worker has reported."""
         assignment, code, worktree_id = queued.assignment, queued.plan.code, job.record.worktree.id
-        refs = f"refs/orca/results/{assignment.id}"
+        refs = _refs(queued)
         if worktree_id and job.record.worktree.project.id == code.project.id:
             await self._take_worktree(queued, worktree_id, summary, refs)
         elif any(need.commit for need in assignment.needs):  # it passes on the work of its needs
-            assignment.result.commit = assignment.result.base = await self._merged_needs(queued)
+            assignment.result.commit = assignment.result.base = await self.start_commit(queued)
             assignment.result.project.CopyFrom(code.project)
             assignment.result.refs = refs
-            await (await self._repository(queued)).set_refs({f"{refs}/work": assignment.result.commit})
+            await (await self.repository(queued)).set_refs({f"{refs}/work": assignment.result.commit})
+        if assignment.result.commit:  # or after a power cut the task would have completed with no result
+            await asyncio.to_thread(disk.flush_file_system, self.paths.state)
 
     async def tidy(self, event: TaskEvent) -> None:
         """Cleans up after an acknowledged event. Its worktree goes only if a receipt covers the result."""
@@ -81,19 +87,42 @@ class TaskResults:
         except (FleetError, OSError) as error:  # one task's folder must not hold up the others' events
             log.info("%s keeps its worktree: %s", event.job, error)
 
-    async def _repository(self, queued: QueuedTask) -> Git:
+    async def repository(self, queued: QueuedTask) -> Git:
         """The plan's repository, set up so that our own commits bear the user's name."""
         bare = await self.worktrees.repository(queued.plan.code.project)
         identity = repositories.identity(queued.plan.code)
         return bare.using(*(f"{key}={value}" for key, value in identity.items() if value))
 
-    async def _merged_needs(self, queued: QueuedTask) -> str:
+    async def inputs(self, queued: QueuedTask) -> dict[str, str]:
+        """The commits that the task builds on, each with what to call it."""
+        assignment = queued.assignment
+        if assignment.earlier_worktrees and not assignment.earlier_commit:
+            await self._take_earlier_work(queued)
+        commits = {queued.base: "its base"} | {need.commit: need.task for need in assignment.needs}
+        return {
+            commit: name
+            for commit, name in (commits | {assignment.earlier_commit: "its earlier work"}).items()
+            if commit
+        }
+
+    async def _take_earlier_work(self, queued: QueuedTask) -> None:
+        worktrees, assignment = self.worktrees, queued.assignment
+        if found := next(filter(worktrees.find, assignment.earlier_worktrees), None):
+            async with worktrees.locked(found) as worktree:
+                message = snapshot_message(queued.name, "The work of an attempt that failed")
+                taken = await results.take(worktrees, worktree, message)
+                await _store(worktrees, taken, _refs(queued))
+            assignment.earlier_commit = taken.result.commit
+        else:
+            del assignment.earlier_worktrees[:]
+            assignment.remarks.append("it started afresh, as no worktree of an earlier attempt is left")
+
+    async def start_commit(self, queued: QueuedTask) -> str:
         """The commit that the task starts from: its base, merged with the results of its needs."""
-        assignment, base = queued.assignment, queued.base
-        commits = {base: "its base"} | {need.commit: need.task for need in assignment.needs if need.commit}
+        assignment, base, commits = queued.assignment, queued.base, await self.inputs(queued)
         if len(commits) > 1 and not assignment.start:
-            assignment.start = await merges.join(await self._repository(queued), base, commits)
-            if assignment.start not in commits:
+            assignment.start = await merges.join(await self.repository(queued), base, commits)
+            if assignment.start not in commits or assignment.earlier_commit:
                 # Merging again would give another commit, and so turn a repeated start into a new request.
                 await self.store.write(queued.row())
         return assignment.start or base
@@ -112,14 +141,13 @@ class TaskResults:
                     f"in {worktree.path}: it is a repository of its own, and no submodule that was sent",
                 )
             await self._check_needs(queued, taken)
-            inner = [each for each in taken.submodules if each.has_work]
-            await results.store(
-                worktrees, zip([taken, *inner], [result, *result.submodules], strict=True), refs
-            )
+            await _store(worktrees, taken, refs)
+            if assignment.fixes_used:
+                taken.left.leave_out(LossKind.IGNORED, set(await check_artifacts.current(taken.source.git)))
         assignment.result.CopyFrom(result)
         assignment.all_in_result = not taken.left
-        if result.commit == worktree.base and not queued.uses_existing_job:
-            assignment.remarks.append("it changed nothing")
+        if result.commit == worktree.base and not queued.uses_existing_job and not assignment.earlier_commit:
+            assignment.result_remarks.append("it changed nothing")
         trash = worktrees.trash.place_for(worktree) / "files"
         fate = f"stay in {worktree.path}" if queued.uses_existing_job else f"go to {trash}"
         _remark_on_leftovers(assignment, taken, fate)
@@ -131,7 +159,7 @@ class TaskResults:
         missing = set(await git.walk(needs, [result.commit, base])) if needs else set()
         if not (lacking := {commit: name for commit, name in needs.items() if commit in missing}):
             return
-        joined = await merges.join(await self._repository(queued), base, lacking)
+        joined = await merges.join(await self.repository(queued), base, lacking)
         merged = await merges.from_bases(
             git, await merges.bases_of(git, result.commit, joined), result.commit, joined
         )
@@ -145,13 +173,24 @@ class TaskResults:
         result.commit = await work_trees.commit(git, merged.tree, [result.commit, joined], message)
 
 
+def _refs(queued: QueuedTask) -> str:
+    return f"refs/orca/results/{queued.assignment.id}"
+
+
+async def _store(worktrees: Worktrees, taken: Capture, refs: str) -> None:
+    result, inner = taken.result, [each for each in taken.submodules if each.has_work]
+    await results.store(worktrees, zip([taken, *inner], [result, *result.submodules], strict=True), refs)
+
+
 def _remark_on_leftovers(assignment: Assignment, taken: Capture, fate: str) -> None:
     every = (taken, *taken.submodules)
     if side := [label(one) for each in every for one in each.result.side if one.kind != Side.REWRITTEN]:
-        assignment.remarks.append(f"not in its result, though `pull` brings them too: {some(side)}")
+        assignment.result_remarks.append(f"not in its result, though `pull` brings them too: {some(side)}")
         assignment.has_leftovers = True
     if taken.left:
-        assignment.remarks.append(f"not in its result: {taken.left.describe()}. On the host they {fate}")
+        assignment.result_remarks.append(
+            f"not in its result: {taken.left.describe()}. On the host they {fate}"
+        )
         ignored = taken.left.names.get(LossKind.IGNORED, [])
         is_notable = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
         assignment.has_leftovers |= is_notable or taken.left.names.keys() != {LossKind.IGNORED}

@@ -10,8 +10,9 @@ from orca_machine.daemon import service
 from orca_machine.files.worker_reports import Done, Reports, reply_to
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
-from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, ENDED_BY_STOP, PHASE_EXITED, JobRecord
+from orca_proto.v1.model_pb2 import PHASE_EXITED, JobRecord
 from orca_relay.jobs.job import Job
+from orca_relay.jobs.unattended import succeeded
 from orca_relay.tasks.queued_task import QueuedTask
 
 # Reports are files, which are read at every change of the job, and also this often.
@@ -38,15 +39,18 @@ def judge(
 ) -> Done | Step:
     """`lasted` is how long the job's state and its report have been unchanged."""
     status, exited = record.status, record.phase == PHASE_EXITED
+    if record.ending_provisional:  # if the host is shutting down, the next boot takes the job up again
+        return Step.WAIT
     if done and exited:
         return Done(done.failed or (not record.agent and not succeeded(record)), done.summary)
-    if done and record.agent and (status.state != wire.STATE_WORKING or lasted > _END_TURN_SECONDS):
+    has_more_to_do = status.state == wire.STATE_WORKING or status.outdated or record.resuming
+    if done and record.agent and (not has_more_to_do or lasted > _END_TURN_SECONDS):
         return done
     if exited and record.agent:
         return Done(True, f"the agent ended without a report: {record.evidence}")
     if exited:
         return Done(False, "") if succeeded(record) else Done(True, record.evidence)
-    if not record.agent or status.unconfirmed or status.outdated or asking:
+    if not record.agent or status.unconfirmed or status.outdated or record.resuming or asking:
         return Step.WAIT
     if status.delivery.stage == wire.STAGE_FAILED and status.delivery.reason and not status.interrupted:
         return Done(True, f"the prompt was not delivered: {status.delivery.reason}")
@@ -57,12 +61,6 @@ def judge(
     if status.state == wire.STATE_DONE:
         return Step.IDLE if reminded or status.interrupted else Step.REMIND
     return Step.WAITING if status.state == wire.STATE_WAITING else Step.WAIT
-
-
-def succeeded(record: JobRecord) -> bool:
-    """Exit code 0 is not enough, as a program may exit with it when it is stopped half way."""
-    was_cut_short = record.ended_by in (ENDED_BY_STOP, ENDED_BY_REBOOT) or record.ending_provisional
-    return record.HasField("exit_code") and record.exit_code == 0 and not was_cut_short
 
 
 @dataclass
@@ -99,6 +97,8 @@ class WorkerMonitor:
             step = judge(job.record, done, asking=asking, reminded=reminded, lasted=now - changed_at)
             if isinstance(step, Done):
                 return step
+            if step is Step.REMIND and self.queued.assignment.fixes_used:
+                return Done(False, "")  # it has reported before, and the check will tell
             if step is Step.REMIND:
                 with contextlib.suppress(FleetError):  # the delivery's state then shows the failure
                     await self.remind()

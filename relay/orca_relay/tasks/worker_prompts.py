@@ -6,15 +6,18 @@ from pathlib import Path
 from orca_proto.prompts import PROMPT_LIMIT
 from orca_proto.task_states import HEARTBEAT_SECONDS
 from orca_proto.v1.plans_pb2 import Assignment
+from orca_relay.checks import prompts
 
 # The total length of the needs' summaries, for a task that has very many needs.
 _SUMMARIES_LIMIT = 100_000
 
 
-def first_prompt(name: str, assignment: Assignment, program: Path) -> str:
+def first_prompt(name: str, assignment: Assignment, program: Path, *more: str) -> str:
+    """`more` are paragraphs that follow the task."""
     worker, task = f"{shlex.quote(str(program))} worker", assignment.task
     result = "Whatever you leave in this folder is your result, committed or not."
-    if task.check:
+    is_resolving = assignment.HasField("conflict")
+    if task.check and not is_resolving:
         result += f" The task completes only if `{task.check}` then succeeds, so try that first."
     parts = [
         f"You are working on the task {name}, part of a larger plan. Nobody is watching this terminal.",
@@ -30,11 +33,28 @@ def first_prompt(name: str, assignment: Assignment, program: Path) -> str:
     if summaries := "\n".join(f"- {need.task}: {need.summary}" for need in assignment.needs if need.summary):
         parts.append(f"The tasks that this one builds on reported:\n{summaries[:_SUMMARIES_LIMIT]}")
     if assignment.last_failure:
+        where = "here" if assignment.earlier_commit else "not here"
         parts.append(
-            f"An earlier attempt failed, and its changes are not here. The cause:\n{assignment.last_failure}"
+            f"An earlier attempt failed, and its changes are {where}. The cause:\n{assignment.last_failure}"
         )
-    prompt = "\n\n".join([*parts, f"The task:\n{task.intent.agent.prompt}"])
+    if assignment.HasField("own_conflict") and not is_resolving:
+        conflict = assignment.own_conflict
+        parts.append(f"First this. {prompts.conflict(conflict.label, conflict.paths)}")
+    work = _resolve(assignment) if is_resolving else task.intent.agent.prompt
+    prompt = "\n\n".join([*parts, f"The task:\n{work}", *more])
     return prompt.encode()[:PROMPT_LIMIT].decode(errors="ignore")
+
+
+def _resolve(assignment: Assignment) -> str:
+    sides = "\n".join(f"- {side.task}: the commit {side.commit}" for side in assignment.conflict.sides)
+    return (
+        f"Resolve a merge conflict, and change nothing else. This folder holds a merge of:\n{sides}\n\n"
+        f"They conflict in:\n{prompts.listed(assignment.conflict.paths)}\n\n{prompts.HOW_TO_RESOLVE}"
+    )
+
+
+def fix(failure: str, program: Path) -> str:
+    return f'{prompts.failed(failure)} End with: {shlex.quote(str(program))} worker done --summary "TEXT"'
 
 
 def reminder(program: Path) -> str:

@@ -1,14 +1,19 @@
 """Untracked files that a check left, such as caches. Each counts as ignored until edited or added."""
 
+import asyncio
 import contextlib
 import json
 import os
+import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from orca_machine.files import atomic
 from orca_machine.git.run import Git
 
 _FILE = "orca-byproducts"
+# While a check runs: when it began, and the untracked files that were there before it.
+_BEFORE_FILE = "orca-before-check"
 
 
 async def untracked(tree: Git) -> set[str]:
@@ -29,9 +34,28 @@ async def current(tree: Git) -> list[str]:
         return []
     noted = json.loads(file.read_text())
     times = _times(tree, noted.keys() & await untracked(tree))
-    return [path for path, time in times.items() if time == noted[path]]
+    return [path for path, changed_at in times.items() if changed_at == noted[path]]
 
 
-async def note(tree: Git, paths: Iterable[str]) -> None:
-    """Replaces the earlier list."""
-    atomic.write(await tree.own_folder() / _FILE, json.dumps(_times(tree, paths)).encode())
+async def begin(tree: Git, *, is_quiet: bool) -> None:
+    """Unless nothing else is writing there, no file will count as the check's."""
+    file = await tree.own_folder() / _BEFORE_FILE
+    if is_quiet:
+        before = await untracked(tree) - set(await current(tree))
+        await _write(file, [time.time(), sorted(before)])
+    else:
+        file.unlink(missing_ok=True)
+
+
+async def end(tree: Git, last_work: float) -> None:
+    """`last_work` is when a job last began to work there. If that was during the check, nothing is noted."""
+    folder = await tree.own_folder()
+    with contextlib.suppress(FileNotFoundError):
+        began, before = json.loads((folder / _BEFORE_FILE).read_text())
+        if last_work < began:
+            await _write(folder / _FILE, _times(tree, await untracked(tree) - set(before)))
+        (folder / _BEFORE_FILE).unlink()
+
+
+async def _write(file: Path, content: object) -> None:
+    await asyncio.to_thread(atomic.write, file, json.dumps(content).encode(), flush=True)

@@ -1,6 +1,6 @@
 """Things that exist only in a worktree, by their kind."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from orca_machine.git.run import readable, some
@@ -29,6 +29,10 @@ class Losses:
         for kind, names in other.names.items():
             self.add(kind, names)
         self.sizes |= other.sizes
+
+    def leave_out(self, kind: LossKind, names: Container[str]) -> None:
+        if kept := [name for name in self.names.pop(kind, []) if name not in names]:
+            self.names[kind] = kept
 
     def describe(self) -> str:
         return "; ".join(f"{kind} ({some(names)})" for kind, names in self.names.items())

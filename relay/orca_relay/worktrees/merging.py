@@ -1,13 +1,25 @@
 """Merging a commit into a worktree that may hold uncommitted work."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orca_machine.git import work_trees
-from orca_machine.git.run import Git, failure, some
+from orca_machine.git import merges, work_trees
+from orca_machine.git.run import NO_HOOKS, Git, failure, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import SAVED_FOR_SYNC
 from orca_proto.v1.code_pb2 import MergeOrder
+from orca_proto.v1.model_pb2 import Conflict
 from orca_relay.worktrees import check_artifacts
+
+# Every replica of the job holds them.
+_MOST_PATHS = 1000
+
+
+class Conflicted(FleetError):
+    def __init__(self, message: str, hint: str, conflict: Conflict) -> None:
+        super().__init__(Code.CONFLICT, message, hint)
+        self.conflict = conflict
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,10 @@ async def merge_into(tree: Git, order: MergeOrder, pulled: str | None, landed: s
     commit, label, rebase = order.commit, order.label, order.rebase
     if (unmerged := await work_trees.conflicts(tree)) or await work_trees.unfinished(tree):
         what = f"has conflicts in {some(unmerged)}" if unmerged else "is in the middle of a merge or a rebase"
-        raise FleetError(Code.CONFLICT, f"{tree.folder.name} {what}", "Finish or abort that there first.")
+        hint = "Finish or abort that there first, or hand it to the agent with --resolve."
+        conflict = await describe(tree, order, unmerged)
+        conflict.commit = ""  # what has stopped may be the merge of another commit
+        raise Conflicted(f"{tree.folder.name} {what}", hint, conflict)
     head = (await tree.commit("HEAD")).id
     if await tree.is_ancestor(commit, head):
         return Merged(changed=False, conflicts=[])
@@ -74,6 +89,35 @@ async def merge_into(tree: Git, order: MergeOrder, pulled: str | None, landed: s
         await tree.using(GIT_REFLOG_ACTION="rebase")("reset", "--quiet", "--mixed", "HEAD^")
         must_save = False
     return Merged(changed=True, conflicts=conflicts, committed_work=must_save)
+
+
+async def describe(tree: Git, order: MergeOrder, paths: Sequence[str]) -> Conflict:
+    head = (await tree.commit("HEAD")).id
+    return Conflict(
+        commit=order.commit, label=order.label, head=head, paths=map(os.fsencode, paths[:_MOST_PATHS])
+    )
+
+
+async def conclude(tree: Git, conflict: Conflict) -> str:
+    """Commits what an agent has resolved, as its sandbox may forbid that. Returns what is still wrong."""
+    unmerged = await work_trees.conflicts(tree)
+    paths = [*unmerged, *map(os.fsdecode, conflict.paths)]
+    if marked := await merges.with_new_markers(tree, paths, [conflict.head]):
+        return f"conflict markers are left in {some(marked)}"
+    verb = await work_trees.unfinished(tree)
+    if verb in ("merge", "rebase"):
+        tree = await work_trees.identified(tree.using(NO_HOOKS, GIT_EDITOR=":"))
+        await tree("add", "--update")
+        finished = await tree.attempt(verb, "--continue")
+        if unmerged := await work_trees.conflicts(tree):
+            return f"the {verb} has gone on to a commit that conflicts in {some(unmerged)}"
+        if finished.status:
+            return failure(verb, finished).message
+    elif verb:
+        return f"a {verb} is unfinished"
+    if conflict.commit and not await tree.is_ancestor(conflict.commit, "HEAD"):
+        return f"the work lacks {conflict.label}, which is the commit {conflict.commit}: merge it again"
+    return ""
 
 
 async def _saved(tree: Git, files: str, head: str, pulled: str | None) -> str:

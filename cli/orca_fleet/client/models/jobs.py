@@ -65,6 +65,20 @@ class Lease:
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobCheck:
+    """How the check of an agent's turns stands."""
+
+    # None while it only has a conflict to resolve.
+    command: str | None
+    # "pending" until a turn has ended, and "fixing" while the agent works on a failure.
+    state: Literal["pending", "running", "fixing", "passed", "failed"]
+    fixes: int
+    fixes_used: int
+    # Why it last failed, with the end of its output.
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
     name: str
@@ -130,6 +144,12 @@ class Job:
     # The id of the job that has taken over its conversation and its name.
     successor: str | None
     lease: Lease | None
+    check: JobCheck | None = None
+    # A command that starts again after a reboot.
+    restart: bool = False
+    # What becomes of it after a reboot has ended it, and why it is held for a person.
+    recovery: Literal["pending", "restarted", "idle", "held"] | None = None
+    recovery_reason: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

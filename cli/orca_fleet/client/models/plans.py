@@ -15,6 +15,7 @@ MESSAGE_TYPES = (
     "waiting",
     "limit",
     "silent",
+    "held",
     "late",
     "leftover",
     "no_space",

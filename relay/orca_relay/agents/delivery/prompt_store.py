@@ -22,7 +22,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.plurals import count
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.status.agent_state import AgentState, Prompt
+from orca_relay.agents.status.agent_state import EXITED_FIRST, AgentState, Prompt
 
 FOLDER = "prompts"
 # Two full queues, so that an interrupt never costs the text of what it has just dropped.
@@ -121,6 +121,21 @@ class PromptStore:
         if earlier := texts.get(prompt_id):
             _delete(earlier)
         return path
+
+    def put_first(self, prompt_id: str, text: str) -> None:
+        """Blocks. It is owed to the job that takes over, ahead of all others, unless one is first already."""
+        if all(_number(path) for path in self._texts().values()):
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            path = self.folder / f"0-{prompt_id}"
+            _outcome_file(path).write_bytes(msgspec.json.encode(Outcome(reason=EXITED_FIRST, owed=True)))
+            atomic.write(path, text.encode())
+            self.sync(path)
+
+    def mark_owed(self, prompt_id: str) -> None:
+        """Blocks. It keeps its place."""
+        path = self._texts()[prompt_id]
+        _outcome_file(path).write_bytes(msgspec.json.encode(Outcome(reason=EXITED_FIRST, owed=True)))
+        self.sync(path)
 
     def sync(self, *paths: Path) -> None:
         """Blocks."""

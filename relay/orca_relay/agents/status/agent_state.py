@@ -333,7 +333,7 @@ def to_wire(status: AgentState) -> wire.Status:
     delivery, is_done = status.delivery, status.state == wire.STATE_DONE
     message = wire.Status(
         **msgspec.structs.asdict(status.details),
-        **_fields(status, "prompt", "tool", "last_message", "background", "unconfirmed"),
+        **_fields(status, "prompt", "tool", "last_message", "background", "unconfirmed", "turns"),
         interrupted=status.interrupted or (status.cut and is_done),
         outdated=delivery.outdated or (is_done and delivery.owes_turn),
         subagents=[wire.Subagent(**msgspec.structs.asdict(each)) for each in status.subagents],

@@ -1,0 +1,76 @@
+"""A stand-in agent that speaks ACP, keeps its conversations, and can resume them.
+
+It runs a prompt's lines that start with RUN. Told to go on, it does that for the prompt that was cut short.
+Told to fix its work, it runs the FIX lines of its first prompt. Told of a conflict, it keeps both sides,
+unless STUBBORN is set. It appends each prompt to the file TOLD, and there too it reports a second writer.
+"""
+
+import fcntl
+import json
+import os
+import re
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+TOLD = Path(os.environ["TOLD"])
+KEEP_BOTH = "git grep -lz '^<<<<<<< ' | xargs -0 sed -i -E '/^(<{7} |={7}$|>{7} )/d'"
+
+
+def say(**message):
+    print(json.dumps(message), flush=True)
+
+
+def append(path, value):
+    with path.open("a") as file:
+        print(json.dumps(value), file=file)
+
+
+def take(conversation):
+    try:
+        fcntl.flock(os.open(conversation, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        append(TOLD, ["two writers", conversation.name])
+
+
+def commands(prompts):
+    prompt = next((each for each in reversed(prompts) if "in the middle of your turn" not in each[:100]), "")
+    if prompt.startswith("Your work is not finished") and "conflict" not in prompt:
+        return re.findall(r"(?m)^FIX (.*)", prompts[0])
+    found = re.findall(r"(?m)^RUN (.*)", prompt)
+    if "conflict" in prompt and not os.environ.get("STUBBORN"):
+        found.insert(0, KEEP_BOTH)
+    if "Resolve a merge conflict" in prompt:
+        found.append("orca-fleet worker done --summary 'Kept both'")
+    return found
+
+
+def turn(conversation, prompt):
+    append(conversation, prompt)
+    append(TOLD, [os.environ["ORCA_FLEET_JOB_NAME"], prompt])
+    for command in commands([json.loads(line) for line in conversation.read_text().splitlines()]):
+        subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "That is all."}}
+    say(method="session/update", params={"sessionId": conversation.suffix[1:], "update": update})
+
+
+def main():
+    for line in sys.stdin:
+        request = json.loads(line)
+        method, session = request["method"], request.get("params", {}).get("sessionId") or uuid.uuid4().hex
+        conversation = Path(f"{TOLD}.{session}")
+        answer = {"result": {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}}
+        if method == "session/load" and not conversation.exists():
+            answer = {"error": {"code": -32002, "message": "There is no such session."}}
+        elif method in ("session/new", "session/load"):
+            take(conversation)
+            answer = {"result": {"sessionId": session}}
+        elif method == "session/prompt":
+            turn(conversation, request["params"]["prompt"][0]["text"])
+            answer = {"result": {"stopReason": "end_turn"}}
+        if "id" in request:
+            say(id=request["id"], **answer)
+
+
+main()
