@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         Worktree,
     )
     from orca_fleet.client.models.plans import Dispatch, Message, Task
+    from orca_fleet.client.models.report import Report, ReportEntry
     from orca_fleet.client.models.results import (
         Comparison,
         Diff,
@@ -63,7 +64,7 @@ if TYPE_CHECKING:
         WorktreeStatus,
     )
 else:
-    _MODELS = ("jobs", "hosts", "results", "plans", "conversations", "alerts")
+    _MODELS = ("jobs", "hosts", "results", "plans", "conversations", "alerts", "report")
 
     def __getattr__(name: str) -> object:
         """Imports a name on first use, so that a command does not wait for them all."""
@@ -114,6 +115,8 @@ __all__ = [
     "Question",
     "Quota",
     "Relay",
+    "Report",
+    "ReportEntry",
     "Screen",
     "SelfTest",
     "SelfTestStep",

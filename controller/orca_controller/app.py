@@ -8,6 +8,8 @@ from typing import Any
 from orca_controller.admin.doctor import diagnose
 from orca_controller.admin.host_admin import HostAdmin
 from orca_controller.admin.login_dialogue import LoginDialogues
+from orca_controller.alerts.fleet_alerts import FleetAlerts
+from orca_controller.alerts.lost_hosts import LostHosts
 from orca_controller.alerts.rules import AlertRuleSync
 from orca_controller.api.agents import AgentsServicer
 from orca_controller.api.alerts import AlertsServicer
@@ -33,6 +35,7 @@ from orca_controller.jobs.worktree_control import WorktreeControl
 from orca_controller.plans.accepting import Acceptor
 from orca_controller.plans.control import PlanControl
 from orca_controller.plans.inbox import Inbox
+from orca_controller.plans.plan_alerts import PlanAlerts
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.results import PlanResults
 from orca_controller.plans.scheduler_loop import SchedulerLoop
@@ -106,9 +109,10 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
 
     # Everything else that is stored.
     deferred = DeferredPrompts(store, replicas, tasks)
-    plan_store = PlanStore(store, events, replicas.changes)
     grants = Grants(store)
     rules = AlertRuleSync(store, hosts, replicas.changes, tasks)
+    alerts = FleetAlerts(rules, hosts)
+    plan_store = PlanStore(store, events, replicas.changes, PlanAlerts(alerts.add))
     devices = DeviceRegistry(store, events, requests)
     for stored in (deferred, plan_store, grants, rules, devices):
         await stored.load()
@@ -124,7 +128,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
 
     # Plans.
     scheduler = SchedulerLoop(plan_store, hosts, replicas, repositories, tasks, controller_id)
-    acceptor = Acceptor(plan_store, scheduler, hosts, catalog, repositories)
+    acceptor = Acceptor(plan_store, scheduler, hosts, catalog, repositories, is_on_server=bool(server_name))
     plans = PlanControl(plan_store, scheduler, acceptor, catalog, requests, repositories, control, grants)
     inbox = Inbox(plan_store, scheduler, hosts, requests, controller_id)
     plan_results = PlanResults(plan_store, repositories)
@@ -133,6 +137,10 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     dialogues = LoginDialogues(dialer)
     admin = HostAdmin(hosts, catalog, deferred, rules, dialer, Installer(bundle_cache))
     doctor = partial(diagnose, hosts, dialer, paths.state)
+
+    def work_on(host: str) -> list[str]:
+        jobs = [each.record.name for each in replicas.on(host) if each.holds_slot and not each.record.task]
+        return jobs + plan_store.tasks_on(host)
 
     def notes() -> list[str]:
         return [*db_repair.notes(paths.state), *tasks.troubles()]
@@ -145,15 +153,17 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
         add_ResultsServicer_to_server: ResultsServicer(
             catalog, repositories, starter, worktrees, plan_results
         ),
-        add_PlansServicer_to_server: PlansServicer(plans, inbox),
+        add_PlansServicer_to_server: PlansServicer(plans, inbox, plan_results),
         add_AlertsServicer_to_server: AlertsServicer(hosts, requests, rules),
         add_HostAdminServicer_to_server: HostAdminServicer(catalog, requests, admin, doctor, dialogues),
         add_OverviewServicer_to_server: OverviewServicer(catalog, plan_store),
         add_DevicesServicer_to_server: DevicesServicer(devices),
     }
     if server_name:
-        importer = FleetImporter(catalog, rules, dialer)
-        servicers[add_ServingServicer_to_server] = ServerSideServicer(importer.import_fleet)
+        importer = FleetImporter(catalog, rules, dialer, paths.state / "id_ed25519")
+        servicers[add_ServingServicer_to_server] = ServerSideServicer(
+            importer.import_fleet, importer.public_key
+        )
     else:
         migration = Migration(
             location, ServerInstaller(bundle_cache), dialer, hosts, replicas, plan_store, rules, stopping
@@ -167,6 +177,8 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     tasks.start("delivering pending stops", control.deliver_pending_stops())
     tasks.start("settling moves", mover.recover())
     tasks.start("sending rules for alerts", rules.run())
+    tasks.retry("raising alerts", alerts.run)
+    tasks.retry("looking for lost hosts", LostHosts(hosts, alerts, work_on).run)
     tasks.retry("scheduling", scheduler.run)
     await server.start()
     tasks.start("calls from jobs", JobEndpoints(replicas, grants, plan_results, paths, tasks).run())

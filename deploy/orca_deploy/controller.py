@@ -106,3 +106,9 @@ async def install(link: Link, host: KnownHost, cache: Path, progress: Progress) 
         )
     program = "orca_relay.remote_controller"
     return await send_bundle(link, facts, layers, progress, what="the controller", program=program)
+
+
+async def set_autostart(link: Link, host: KnownHost, *, enabled: bool) -> list[str]:
+    """Returns notices of what was done, or could not be."""
+    finished = await shell.run(link, launcher(host)("autostart" if enabled else "no-autostart"))
+    return probe.answer(finished, Installed, "setting the controller up to start at boot").warnings

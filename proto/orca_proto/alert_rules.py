@@ -4,10 +4,10 @@ import re
 from urllib.parse import urlsplit
 
 from orca_proto import rpc
+from orca_proto.alert_events import EVENTS
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.alerts_pb2 import AlertRule
 
-EVENTS = ("waiting", "blocked", "done", "exited", "task-failed", "question")
 FORMATS = ("json", "ntfy", "slack", "discord")
 _SERVERS = {
     "ntfy": r"ntfy\..*",
@@ -30,6 +30,7 @@ def completed(given: AlertRule) -> AlertRule:
     rule = AlertRule(
         hosts=sorted(set(given.hosts)), events=[each for each in EVENTS if each in (given.events or EVENTS)]
     )
+    rule.selective = not given.events
     if given.HasField("webhook"):
         rule.webhook, rule.format = given.webhook, _format(_server(given.webhook), given.format)
         for name, value in given.headers.items():

@@ -108,6 +108,7 @@ VERBS = {
     "reply": Verb(PLANS, {"Plans/Reply": JOB | OPERATOR}),
     "worker": Verb(PLANS),
     "guide": Verb(PLANS),
+    "report": Verb(WATCHING, {"Plans/CountLines": JOB | DEVICES}),
     "top": Verb(WATCHING, {"Overview/Follow": DEVICES}),
     "web": Verb(WATCHING, {"Devices/*": OWNER_ONLY}),
     "pair": Verb(WATCHING),

@@ -60,6 +60,11 @@ def main() -> None:
                 from orca_relay.link import bridge
 
                 bridge.run(paths)
+        elif verb == "boot":
+            from orca_relay.admin import autostart
+
+            if autostart.of_relay(paths).prepare_boot():
+                handover.start(supervisor)
         elif verb in ("take-over", "restart"):
             force = verb == "restart"
             replaced = handover.take_over(

@@ -55,6 +55,7 @@ from orca_relay.store.requests import Requests
 from orca_relay.store.store import Store, require_check
 from orca_relay.tasks.control_sockets import ControlSockets
 from orca_relay.tasks.event_outbox import EventOutbox
+from orca_relay.tasks.plan_tallies import PlanTallies
 from orca_relay.tasks.queue import Queue
 from orca_relay.tasks.results import TaskResults
 from orca_relay.tasks.runner import Runner
@@ -128,8 +129,8 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     alerts = Alerts(paths, store, tasks, login, jobs, statuses)
     outbox, results = EventOutbox(store, tasks, alerts), TaskResults(paths, store, jobs, worktrees)
     workers = Workers(paths, jobs, starter, agents, prompts, successors, resumer, recovery, outbox, results)
-    runner = Runner(paths, store, tasks, jobs, agents, workers, checks, recovery, outbox, results)
-    queue = Queue(store, outbox, tasks, runner.run)
+    runner = Runner(paths, store, tasks, jobs, agents, workers, checks, recovery, outbox, results, alerts)
+    queue = Queue(store, outbox, PlanTallies(store, links.hears), tasks, runner.run)
 
     # Take up what the last relay left.
     boot = downtime.read(paths)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -49,9 +50,9 @@ class Machine:
         self._boot_id.write_text(str(uuid.uuid4()))
         if down_for:
             os.utime(self.lab.relay_paths(self.host).boot, (time.time() - down_for,) * 2)
-        env = {"HOME": str(self.host.home), "PATH": self.host.path, "SHELL": self.host.shell}
-        start = ["sh", str(self.host.root / "current/relay"), "start"]
-        subprocess.run([*self.host.prefix, *start], env=env, check=True, capture_output=True)
+        env = {"HOME": str(self.host.home), "PATH": "/usr/bin:/bin", "SHELL": "/bin/sh"}  # as cron's
+        for command in re.findall(r"(?m)^@reboot (.*)", self.host.crontab.read_text()):
+            subprocess.run([*self.host.prefix, "sh", "-c", command.replace(r"\%", "%")], env=env, check=True)
         self.host.link.restore()
 
     def _processes(self):

@@ -44,6 +44,7 @@ class SshHost:
         self.bin = folder / "python" / "bin"
         self.key = folder / "host_key"
         self.authorized_keys = folder / "authorized_keys"
+        self.crontab = folder / "crontab"
         self.options = list(options)
         self.path = f"{self.bin}:{SYSTEM_PATH}"
         self.prefix = list(prefix)
@@ -57,6 +58,7 @@ class SshHost:
             for link in self.bin.glob("python*"):  # not to one another, as a lab may replace one
                 link.unlink()
                 link.symlink_to(os.path.realpath(sys.executable))
+        self._stand_in_for_boot()
         if shell:
             self._log_in_to_shell()
         (self.home / ".profile").write_text(f"PATH={shlex.quote(self.path)}\n. ~/.bashrc\n")
@@ -88,6 +90,7 @@ class SshHost:
 
     def tool(self, name, script):
         """Puts a program of the test's own first on the host's PATH."""
+        (self.bin / name).unlink(missing_ok=True)  # it may be a link to the machine's own
         (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.bin / name).chmod(0o755)
 
@@ -102,6 +105,17 @@ class SshHost:
     @property
     def state(self):
         return next(self.root.glob("machine-*"))
+
+    def _stand_in_for_boot(self):
+        """`hosts add` must reach neither this machine's systemd nor its user's crontab."""
+        table = shlex.quote(str(self.crontab))
+        self.tool("systemctl", "exit 1")
+        self.tool("pgrep", f'case "$*" in *crond*) exit;; esac; exec {shutil.which("pgrep")} "$@"')
+        self.tool(
+            "crontab",
+            f'[ "$1" = - ] && exec cat >{table}; [ -e {table} ] && exec cat {table}\n'
+            'echo "no crontab for $USER" >&2; exit 1',
+        )
 
     def _only_python(self, python):
         self.bin.mkdir(parents=True)

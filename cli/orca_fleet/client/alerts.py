@@ -18,6 +18,7 @@ def _rule(rule: wire.AlertRule, listing: wire.AlertListing) -> AlertRule:
         id=rule.id,
         hosts=list(rule.hosts),
         on=list(rule.events),
+        selective=rule.selective,
         command=rule.command or None,
         webhook=rule.webhook or None,
         format=rule.format or None,
@@ -43,7 +44,7 @@ class AlertCalls(Part):
         headers: Mapping[str, str] | None = None,
         request_id: str | None = None,
     ) -> AlertRule:
-        """Has hosts run a command or call a webhook. The default is every event, on every host."""
+        """Has hosts run a command or call a webhook. By default every host, for what is worth waking for."""
         if (command is None) == (webhook is None):
             raise FleetError(
                 Code.BAD_INPUT, "a rule has either a command or a webhook", "Give one of the two."

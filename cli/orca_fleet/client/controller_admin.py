@@ -11,6 +11,7 @@ from orca_proto import VERSION, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, check_name
 from orca_proto.v1.host_admin_pb2 import HostRequest
+from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, KnownHost
 from orca_proto.v1.remote_pb2_grpc import SeatStub
 
@@ -42,17 +43,28 @@ class ControllerAdmin:
             raise rpc.from_wire(report.error)
         return report
 
-    async def use(self, host: str, **options: Unpack[LoginOptions]) -> None:
+    async def use(
+        self,
+        host: str,
+        *,
+        own_key: bool = False,
+        autostart: bool | None = None,
+        **options: Unpack[LoginOptions],
+    ) -> None:
         """`host` has been added to this machine's controller. If installing there fails, nothing changes."""
         if self._location.identity.exists():
             raise FleetError(
                 Code.BAD_INPUT, "this is the server's own orca-fleet", "Run that on your own machine."
             )
         before = self.host
-        if check_name(host, "host") == before:
+        request = HostRequest(
+            name=check_name(host, "host"), own_key=own_key, settings=HostSettings(autostart=autostart)
+        )
+        # Only this machine's own controller can reach the hosts that the server is to be let into.
+        if host == before and not (own_key and host != LOCAL):
             if host != LOCAL:
                 await self._stop()  # it may be older than the files that it would send
-                await self._install(host, options)
+                await self._install(request, options)
             return
         if before == LOCAL and (await self._connection.greet()).version != VERSION:
             await self._stop()
@@ -61,12 +73,12 @@ class ControllerAdmin:
             await self._choose(b"")
         try:
             if host != LOCAL:
-                await self._install(host, options)
+                await self._install(request, options)
         except BaseException:
             if chosen:
                 await self._choose(chosen)
             raise
-        if chosen:
+        if chosen and host != before:
             self._connection.notice(
                 f"the controller on {before} is left as it is, with its plans and its rules for alerts"
             )
@@ -75,7 +87,7 @@ class ControllerAdmin:
             try:
                 await self._connection.greet()
             except FleetError:  # the login may need a person again
-                await self._install(host, options)
+                await self._install(request, options)
 
     async def _stop(self) -> None:
         await asyncio.to_thread(self._location.stop)
@@ -88,8 +100,7 @@ class ControllerAdmin:
             self._location.server.unlink()
         await self._stop()
 
-    async def _install(self, host: str, options: LoginOptions) -> None:
-        request = HostRequest(name=host)
+    async def _install(self, request: HostRequest, options: LoginOptions) -> None:
         login.prepare(request, options)
         async with self._connection.local_daemon() as channel:
             stub = SeatStub(channel)

@@ -15,6 +15,7 @@ from orca_fleet.client.methods import AsyncMethods
 from orca_fleet.client.part import Part
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
+from orca_fleet.client.report import ReportCalls
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
@@ -26,6 +27,8 @@ def _parts(connection: Connection) -> list[Part]:
     jobs = JobCalls(connection, listing)
     starting = StartCalls(connection, listing)
     worktrees = WorktreeCalls(connection)
+    results = ResultCalls(connection, listing, jobs, starting)
+    plans = PlanCalls(connection)
     return [
         listing,
         jobs,
@@ -37,8 +40,9 @@ def _parts(connection: Connection) -> list[Part]:
         AgentCalls(connection, listing),
         ConversationCalls(connection, starting),
         PullMergeCalls(connection, listing, jobs, worktrees),
-        ResultCalls(connection, listing, jobs, starting),
-        PlanCalls(connection),
+        results,
+        plans,
+        ReportCalls(connection, listing, jobs, results, plans),
     ]
 
 

@@ -35,6 +35,7 @@ class HostOptions(LoginOptions, total=False):
     labels: Mapping[str, str]
     slots: int | None
     drained: bool | None
+    autostart: bool | None
     dir: str | None
     python: str | None
     python_archive: str | os.PathLike[str] | None
@@ -58,6 +59,7 @@ def _settings(target: str | None, options: HostOptions) -> HostSettings:
         labels=options.get("labels"),
         slots=options.get("slots"),
         drained=options.get("drained"),
+        autostart=options.get("autostart"),
         dir=options.get("dir"),
         python=options.get("python"),
         python_archive=_absolute(options.get("python_archive")),

@@ -11,6 +11,7 @@ from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
+from orca_fleet.client.report import ReportCalls
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
@@ -110,6 +111,7 @@ class AsyncMethods:
     inbox = _same(PlanCalls.inbox)
     acknowledge = _same(PlanCalls.acknowledge)
     reply = _same(PlanCalls.reply)
+    report = _same(ReportCalls.report)
 
 class BlockingMethods:
     jobs = _call(ListCalls.jobs)
@@ -181,3 +183,4 @@ class BlockingMethods:
     inbox = _call(PlanCalls.inbox)
     acknowledge = _call(PlanCalls.acknowledge)
     reply = _call(PlanCalls.reply)
+    report = _call(ReportCalls.report)

@@ -198,6 +198,11 @@ class PlanCalls(Part):
             if not (task.host or task.labels or task.job):
                 task.host = source.host(None)
 
+        if not (request.add or request.dry_run) and any(task.needs or task.gate for task in plan.tasks):
+            with contextlib.suppress(FleetError):  # the dispatch itself says what is wrong
+                preview = await self.connection.plans.Dispatch(api.DispatchRequest(plan=plan, dry_run=True))
+                self.connection.notices(preview.notices)
+
         async def submit() -> list[Task]:
             return self._tasks(await self.connection.plans.Dispatch(request))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from orca_fleet.commands import options, progress_bar
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import ACCEPT_NEW_KEY, REQUEST_ID
-from orca_fleet.commands.registry import argument, command, group, option
+from orca_fleet.commands.registry import argument, command, either, group, option, switch
 from orca_proto.names import LOCAL, printable
 
 if TYPE_CHECKING:
@@ -109,11 +109,13 @@ async def _logs(cli: Invocation) -> None:
 async def _use(
     cli: Invocation,
     host: str = argument("HOST|local", "A host that has been added.", options.complete_hosts),
+    own_key: bool = switch("--own-key", "Let the server into hosts that refuse it, with a key of its own."),
+    autostart: bool | None = either("--autostart", "Start it at boot; by default as the host's relay does."),
     accept_new_host_key: bool = ACCEPT_NEW_KEY,
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Switch to a controller on an always-on host, installing or upgrading it. `local` switches back."""
-    change: Any = functools.partial(_admin(cli).use, host)
+    change: Any = functools.partial(_admin(cli).use, host, own_key=own_key, autostart=autostart)
     await _once(
         cli, request_id, ("use", host), lambda: progress_bar.logging_in(cli, change, accept_new_host_key)
     )

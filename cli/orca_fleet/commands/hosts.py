@@ -8,7 +8,7 @@ from orca_fleet.client.models.hosts import Host
 from orca_fleet.commands import doctor, options, progress_bar
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import ACCEPT_NEW_KEY, HOST, REQUEST_ID
-from orca_fleet.commands.registry import argument, command, group, option, switch
+from orca_fleet.commands.registry import argument, command, either, group, option, switch
 from orca_fleet.render import host_text, layout
 from orca_proto.errors import FleetError, unknown
 from orca_proto.names import printable
@@ -35,6 +35,9 @@ def _register_change(verb: str, summary: str) -> None:
         python: str | None = option("PATH", "The host's Python 3.11 or later."),
         python_archive: str | None = option("FILE", "A portable Python to send there, as a .tar.gz."),
         transport: str | None = option("asyncssh|openssh", "By default, chosen from your ssh config."),
+        autostart: bool | None = either(
+            "--autostart", "Start its relay at boot; an SSH host does by default."
+        ),
         request_id: str | None = REQUEST_ID,
     ) -> None:
         call = functools.partial(
@@ -49,6 +52,7 @@ def _register_change(verb: str, summary: str) -> None:
             python=python,
             python_archive=python_archive,
             transport=transport,
+            autostart=autostart,
             request_id=request_id,
         )
         host = await progress_bar.logging_in(cli, call, accept_new_host_key)

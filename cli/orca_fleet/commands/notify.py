@@ -8,6 +8,7 @@ from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
 from orca_fleet.render import layout
+from orca_proto.alert_events import EVENTS
 from orca_proto.errors import Code, FleetError
 
 group("notify", "Get alerts when a job needs you. Hosts send them, so this machine may be off.")
@@ -25,6 +26,10 @@ def _failures(rule: AlertRule) -> list[str]:
     return [f"{each.host}: {each.failure}" for each in rule.tallies if each.failure]
 
 
+def _events(rule: AlertRule) -> str:
+    return "what needs you, has failed or has finished" if rule.selective else ",".join(rule.on)
+
+
 def _show(cli: Invocation, as_json: object, rules: list[AlertRule]) -> None:
     rows = [
         (
@@ -33,7 +38,7 @@ def _show(cli: Invocation, as_json: object, rules: list[AlertRule]) -> None:
             sum(each.delivered for each in rule.tallies),
             sum(each.pending for each in rule.tallies),
             sum(each.dropped for each in rule.tallies),
-            f"{rule.command or f'{rule.webhook} ({rule.format})'}  on {','.join(rule.on)}",
+            f"{rule.command or f'{rule.webhook} ({rule.format})'}  on {_events(rule)}",
         )
         for rule in rules
     ]
@@ -50,9 +55,7 @@ async def _add(
     host: list[str] | None = options.host_option("By default every host, including future ones."),
     program: str | None = option("CMD", "Run this with sh on the host, with JSON on stdin.", "--command"),
     webhook: str | None = option("URL", "POST to this from the host."),
-    on: list[str] | None = option(
-        "EVENT", "waiting, blocked, done, exited, task-failed or question; by default all."
-    ),
+    on: list[str] | None = option("EVENT", f"{', '.join(EVENTS)}. By default, what is worth waking for."),
     form: str | None = option("json|ntfy|slack|discord", "By default, chosen from the URL.", "--format"),
     header: list[str] | None = option("'NAME: VALUE'", "A header for the webhook."),
     request_id: str | None = REQUEST_ID,

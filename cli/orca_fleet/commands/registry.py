@@ -16,6 +16,11 @@ def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
     return typer.Option(False, flag, *short, help=help, rich_help_panel=panel)
 
 
+def either(flag: str, help: str) -> Any:
+    """`--NAME` or `--no-NAME`. None if neither is given."""
+    return typer.Option(None, f"{flag}/--no-{flag.removeprefix('--')}", help=help, show_default=False)
+
+
 def option(
     metavar: str, help: str, *flags: str, default: object = None, panel: str | None = None, **settings: Any
 ) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Awaitable, Callable, Sequence
 
+from orca_fleet.client import outcomes
 from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands.invocation import NEEDS_A_PERSON, OUR_FAILURE, Invocation
@@ -38,10 +39,10 @@ def status_after_wait(jobs: Sequence[Job]) -> int:
         if job.recovery == "held":
             return NEEDS_A_PERSON
         if job.verdict == "exited":
-            return 0 if (job.exit_code == 0 or job.hibernated) and not job_text.is_undelivered(job) else 1
+            return 0 if (job.exit_code == 0 or job.hibernated) and not outcomes.is_undelivered(job) else 1
         if job.state_current and job.state in ("waiting", "blocked"):
             return NEEDS_A_PERSON
-        return 1 if job_text.is_undelivered(job) and job.state_current else 0
+        return 1 if outcomes.is_undelivered(job) and job.state_current else 0
 
     statuses = set(map(status, jobs))
     return 1 if 1 in statuses else max(statuses, default=0)

@@ -1,4 +1,4 @@
-"""orca-fleet top, web, pair and devices."""
+"""orca-fleet report, top, web, pair and devices."""
 
 import importlib.util
 import io
@@ -10,7 +10,7 @@ from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import DETACH_KEY, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
-from orca_fleet.render import layout
+from orca_fleet.render import layout, report_text
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -40,6 +40,17 @@ def _devices(cli: Invocation) -> "Devices":
     from orca_fleet.client.devices import Devices
 
     return Devices(cli.fleet.connection)
+
+
+@command("report")
+async def _report(
+    cli: Invocation,
+    plan: str | None = argument("[PLAN]", "Only this plan, with every task.", default=None),
+    since: str | None = option("DURATION", "How far back, such as 12h. By default the last day of work."),
+) -> None:
+    """Tell what has finished, what has failed and what waits for you, with the next command for each."""
+    report = await cli.fleet.report(plan, since=options.duration(since))
+    cli.result(report, report_text.text(report, layout.width(), whole=plan is not None))
 
 
 @command("top")

@@ -1,15 +1,14 @@
 """Jobs and events as text."""
 
 import shlex
-import signal
 from collections.abc import Sequence
 
 from orca_fleet.client.models.jobs import Event, Job, JobCheck, Lease, Question
+from orca_fleet.client.outcomes import check_summary, ending, is_undelivered
 from orca_fleet.render import layout
 from orca_fleet.render.layout import age, cell, fields, joined, when
 from orca_machine.processes import Finding
 from orca_proto.names import printable
-from orca_proto.plurals import count
 from orca_proto.questions import headline
 
 _SOURCES = {
@@ -20,14 +19,6 @@ _SOURCES = {
     "exit": "its exit",
     "protocol": "its protocol",
 }
-# For these, the code or the signal would mislead.
-_ENDINGS: dict[str | None, str] = {
-    "stop": "stopped",
-    "task": "stopped by its task",
-    "hibernation": "stopped to hibernate",
-    "reboot": "ended by a reboot",
-    "memory": "killed for memory",
-}
 # A row of a table has no room for more of a question. `show` has all of it.
 _MOST_ASKED = 200
 _REPLIES = {"question": "--text OPTION", "screen": "--text KEY"}
@@ -36,23 +27,6 @@ _REPLIES = {"question": "--text OPTION", "screen": "--text KEY"}
 def _next_prompt(job: Job) -> str | None:
     """The prompt that `delivery` is about, unless that has begun a turn."""
     return None if job.delivery == "started" else job.delivery_text
-
-
-def is_undelivered(job: Job) -> bool:
-    """Its last prompt has failed, or was not seen to arrive."""
-    return job.delivery == "failed" or (
-        job.delivery in ("written", "submitted") and bool(job.delivery_reason)
-    )
-
-
-def check_summary(check: JobCheck) -> str:
-    if check.state == "fixing" and check.fixes_used:
-        return f"fix {check.fixes_used} of {check.fixes}"
-    if check.state == "fixing":
-        return "resolving a conflict"
-    has_outcome = check.state in ("passed", "failed")
-    after = f" after {count(check.fixes_used, 'fix', 'fixes')}" if check.fixes_used and has_outcome else ""
-    return f"check {check.state}{after}"
 
 
 def _after_reboot(job: Job) -> str | None:
@@ -98,26 +72,6 @@ def detail(job: Job) -> str:
     if job.hibernated:
         return pending + "hibernated; a prompt resumes it"
     return f"{ending(job)}: {shlex.join(job.command)}"
-
-
-def ending(job: Job) -> str:
-    """How an exited job ended, in a few words."""
-    if job.ended_by in _ENDINGS:
-        return _ENDINGS[job.ended_by]
-    return f"code {job.exit_code}" if job.exit_code is not None else job.evidence.removeprefix("it was ")
-
-
-def has_failed(job: Job) -> bool:
-    """Whether an exited job neither succeeded nor was stopped by us."""
-    if job.check and job.check.state == "failed":
-        return True
-    if job.recovery in ("pending", "restarted"):
-        return False
-    if job.hibernated or job.ended_by in ("stop", "task", "hibernation"):
-        return False
-    if job.ended_by is None and job.signal in (signal.SIGTERM, signal.SIGHUP):
-        return False  # exits that version 0.1 stored do not say whether that was a stop
-    return job.ended_by in ("reboot", "memory") or job.exit_code != 0
 
 
 def _exit(job: Job) -> str | None:

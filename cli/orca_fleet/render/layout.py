@@ -40,32 +40,48 @@ def cell(value: object) -> str:
     return "-" if value is None or value == "" else " ".join(printable(str(value)).split())
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int | None = None) -> str:
-    """On a terminal the last column is cut to fit, and states from the column `coloured` on have colours."""
+def cut(text: str, room: int) -> str:
+    return text if len(text) <= room else text[: room - 3] + "..."
+
+
+def width() -> int:
+    """Of the terminal that stdout is. Anything else takes lines of any length."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
+def table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    coloured: int | None = None,
+    *,
+    whole: bool = False,
+) -> str:
+    """On a terminal, states from the column `coloured` on have colours.
+
+    There the last column is also cut to fit, unless it has to stay `whole`.
+    """
     cells = [list(header), *([cell(value) for value in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) + 2 for column in range(len(header) - 1)]
-    room = sys.maxsize
-    if sys.stdout.isatty():
-        room = max(LEAST_DETAIL, shutil.get_terminal_size().columns - sum(widths))
+    room = sys.maxsize if whole else max(LEAST_DETAIL, width() - sum(widths))
     if coloured is None or not has_colour(1):
         coloured = len(widths)
     lines = []
     for *first, last in cells:
-        padded = [text.ljust(width) for text, width in zip(first, widths, strict=True)]
+        padded = [text.ljust(size) for text, size in zip(first, widths, strict=True)]
         for column in range(coloured, len(first)):
             if colour := _COLOURS.get(first[column].partition(" ")[0]):
                 padded[column] = f"\x1b[{colour}m{padded[column]}\x1b[0m"
-        lines.append("".join(padded) + (last if len(last) <= room else last[: room - 3] + "..."))
+        lines.append("".join(padded) + cut(last, room))
     return "\n".join(lines)
 
 
 def fields(values: Mapping[str, object]) -> str:
     present = {name: value for name, value in values.items() if value not in (None, "")}
-    width = max(map(len, present)) + 2
+    indent = max(map(len, present)) + 2
     indented = {
-        name: printable(str(value)).replace("\n", "\n" + " " * width) for name, value in present.items()
+        name: printable(str(value)).replace("\n", "\n" + " " * indent) for name, value in present.items()
     }
-    return "\n".join(f"{name:<{width}}{value}" for name, value in indented.items())
+    return "\n".join(f"{name:<{indent}}{value}" for name, value in indented.items())
 
 
 def age(then: datetime) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orca_fleet.client.models.plans import Dispatch, Message, Task
+from orca_fleet.client.report_entries import one_line
 from orca_fleet.render import layout
 from orca_proto.names import printable
 
@@ -13,6 +14,7 @@ _ORDER = ("completed", "dispatched", "ready", "pending", "gated", "blocked", "fa
 # A longer list of names is cut.
 _NAMED = 10
 _BAR_CELLS = 20
+_DETAIL_LIMIT = 160
 
 
 def detail(task: Task) -> str:
@@ -27,8 +29,15 @@ def detail(task: Task) -> str:
     return "queued" if task.state == "ready" else ""
 
 
+def _brief(task: Task) -> str:
+    """`tasks show` has the rest."""
+    if task.state == "gated":
+        return f"{one_line(task.gate, _DETAIL_LIMIT // 2)} (`tasks approve {task.name}`)"
+    return one_line(detail(task), _DETAIL_LIMIT)
+
+
 def table(found: Sequence[Task]) -> str:
-    rows = [(task.name, task.state, task.host, task.attempts or None, detail(task)) for task in found]
+    rows = [(task.name, task.state, task.host, task.attempts or None, _brief(task)) for task in found]
     return layout.table(("TASK", "STATE", "HOST", "TRIES", "DETAIL"), rows, coloured=1)
 
 

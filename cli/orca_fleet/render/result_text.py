@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from orca_fleet.client import outcomes
 from orca_fleet.client.models.results import Comparison, FileChange, Merge, Pull
-from orca_fleet.render import job_text, layout
+from orca_fleet.render import layout
 from orca_proto.names import printable, shown
 from orca_proto.plurals import count
 
@@ -46,7 +47,7 @@ def _duration(seconds: float | None) -> str | None:
 
 def _compared(row: Comparison, checked: bool) -> list[object]:
     job = row.job
-    outcome = job_text.ending(job) if job.ended_by else job.verdict
+    outcome = outcomes.ending(job) if job.ended_by else job.verdict
     if job.exit_code is not None and job.ended_by in ("itself", None):
         outcome = f"exited {job.exit_code}"
     state = job.state if job.verdict == "live" and job.state else outcome

@@ -11,11 +11,13 @@ from textual.containers import Container, Vertical
 from textual.widgets import Input, Static
 
 from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.client.models.report import Report
 from orca_fleet.top import lines
 from orca_fleet.top.actions import Actions
 from orca_fleet.top.detail import VIEWS, Detail
 from orca_fleet.top.dialog import Dialog, key_line
 from orca_fleet.top.panels import CursorList, Panel, priority_bindings
+from orca_fleet.top.report import ReportDialog, Visits
 from orca_fleet.views import rows
 from orca_fleet.views.overview import Change, Overview
 from orca_proto.errors import Code, FleetError
@@ -28,6 +30,7 @@ p                prompt          z        give the pane the whole screen
 i                interrupt       J K H L  scroll the pane
 s                stop            /        filter the jobs
 x                mark as read    n        the next job that needs you
+r                the report
 
 !  waiting for you    \u25a0  blocked    \u2713  done    \u25b8  working    \u25cf  live
 ?  unverifiable: its host has not vouched for it for this long
@@ -41,6 +44,7 @@ _KEYS = {
     "s": "act('stop')",
     "x": "acknowledge",
     "n": "next",
+    "r": "report",
     "tab": "cycle(1)",
     "shift+tab": "cycle(-1)",
     **{str(number): f"view('{view}')" for number, view in enumerate(VIEWS, 1)},
@@ -74,6 +78,7 @@ class Top(App[None]):
         self.theme, self.animation_level = "ansi-dark", "none"
         self._overview = Overview(fleet)
         self._actions = Actions(self, fleet, detach_key)
+        self._fleet, self._visits = fleet, Visits(fleet)
         self._rows = self._overview.jobs
         self._view = VIEWS[0]
         self._summary, self._keys = _Line(id="summary"), _Line(id="keys")
@@ -118,6 +123,13 @@ class Top(App[None]):
         self._jobs.redraw()
         self._inbox.redraw()
         self._show_chosen()
+        if not self._overview.trouble and (looking := self._visits.note()):
+            self.run_worker(self._show_missed(looking))
+
+    async def _show_missed(self, looking: Awaitable[Report | None]) -> None:
+        with contextlib.suppress(FleetError):
+            if (report := await looking) and not isinstance(self.screen, Dialog):
+                await self.push_screen(ReportDialog("While you were away", report, self.size.width))
 
     def _list_hosts(self) -> None:
         hosts, trouble = self._overview.hosts, self._overview.trouble
@@ -290,6 +302,12 @@ class Top(App[None]):
         self._list_jobs()
         self.screen.remove_class("zoomed")
         self._go_to(self._jobs)
+
+    def action_report(self) -> None:
+        async def show() -> None:
+            await self.push_screen(ReportDialog("Report", await self._fleet.report(), self.size.width))
+
+        self.run_worker(self._actions.report(show()))
 
     async def action_help(self) -> None:
         await self.push_screen(Dialog("Keys and marks", _HELP))

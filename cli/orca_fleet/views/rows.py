@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from orca_fleet.client import outcomes
 from orca_fleet.client.models.conversations import Block
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job, Question
 from orca_fleet.client.models.plans import Message, Task
-from orca_fleet.render import conversation_text, job_text
+from orca_fleet.client.models.report import Report
+from orca_fleet.render import conversation_text, job_text, report_text
 from orca_fleet.render.layout import joined
 from orca_proto.names import printable
 
@@ -32,7 +34,7 @@ NEEDS_USER = ("waiting", "blocked")
 _TASK_CATEGORIES = {"gated": "waiting", "blocked": "blocked", "failed": "failed", "completed": "done"}
 _TASK_RANKS = ("gated", "failed", "blocked", "dispatched", "ready", "pending", "completed", "cancelled")
 # No worker is listening for a reply to these.
-_NOT_FROM_A_WORKER = ("gate", "failed", "blocked", "late", "waiting")
+_NOT_FROM_A_WORKER = ("gate", "failed", "blocked", "late", "waiting", "held")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,10 +117,16 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         word = category if job.state_confirmed else f"{category}?"
         since = job.state_since or job.started_at
         detail = job_text.detail(job)
+        if job.state == "done" and job.check and job.check.state in ("running", "failed"):
+            category, word = (
+                ("working", "checking") if job.check.state == "running" else ("blocked", "check failed")
+            )
         if asked := job.question:
             question = replace(asked, text=printable(asked.text), options=list(map(line, asked.options)))
     elif job.verdict == "exited":
-        category = "failed" if job_text.has_failed(job) else "exited"
+        category = "failed" if outcomes.has_failed(job) else "exited"
+        if job.recovery == "held":
+            category, word = "waiting", "held"
         since = job.exited_at or job.exited_before or job.observed_at
         detail = job_text.detail(job)
     else:
@@ -208,6 +216,50 @@ def message_row(message: Message) -> MessageRow:
         text=printable(message.text),
         takes_reply=message.type not in _NOT_FROM_A_WORKER,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportRow:
+    name: str
+    # A key of MARKS, and what it means here.
+    category: str
+    mark: str
+    word: str
+    at: datetime | None
+    figures: str
+    detail: str
+    next: str
+
+
+def report_rows(report: Report) -> list[ReportRow]:
+    """The most urgent first."""
+    sections = (
+        ("waiting", "waiting", report.waiting),
+        ("failed", "failed", report.failed),
+        ("live", "plan", report.plans),
+        ("done", "finished", report.finished),
+        ("working", "running", report.running),
+    )
+    rows = []
+    for category, word, entries in sections:
+        for each in entries:
+            took, lines, tokens, cost = report_text.figures(each)
+            figures = joined(
+                " \u00b7 ", took, lines, tokens and f"{tokens} tokens", "" if cost == "?" else cost
+            )
+            rows.append(
+                ReportRow(
+                    name=line(each.name),
+                    category=category,
+                    mark=MARKS[category],
+                    word=word,
+                    at=each.at,
+                    figures=figures,
+                    detail=each.detail,
+                    next=line(each.next),
+                )
+            )
+    return rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ A call is {"id", "method", ...}. It gets any {"id", "item"}, then {"id", "result
 """
 
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -11,8 +12,9 @@ import msgspec
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.conversations import Grouping
+from orca_fleet.render import report_text
 from orca_fleet.render.conversation_text import PAGE_BLOCKS
-from orca_fleet.views import rows
+from orca_fleet.views import absence, rows
 from orca_fleet.views.changes import changes_of
 from orca_fleet.views.overview import Overview
 from orca_proto.errors import Code, FleetError
@@ -20,6 +22,7 @@ from orca_proto.errors import Code, FleetError
 Emit = Callable[[object], Awaitable[None]]
 _Number = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 _Side = Annotated[int, msgspec.Meta(ge=2, le=500)]
+_MOST_REPORTED = 200
 
 
 class Call(msgspec.Struct, tag_field="method", tag=str.lower, kw_only=True):
@@ -144,6 +147,21 @@ class Acknowledge(Call):
 
     async def run(self, fleet: AsyncFleet, emit: Emit) -> None:
         await fleet.acknowledge(self.message)
+
+
+class Report(Call):
+    # Set to ask only for what was missed: how long ago the page was last open, or 0 on a first visit.
+    away: Annotated[float, msgspec.Meta(ge=0)] | None = None
+
+    async def run(self, fleet: AsyncFleet, emit: Emit) -> object:
+        if self.away is None:
+            report = await fleet.report()
+        elif missed := await absence.missed(fleet, time.time() - self.away if self.away else None):
+            report = missed
+        else:
+            return None
+        shown = rows.report_rows(report)[:_MOST_REPORTED]
+        return {"headline": report_text.headline(report), "rows": shown, "uncovered": report.uncovered}
 
 
 class Usage(Call):

@@ -8,7 +8,7 @@ import shutil
 import time
 from pathlib import Path
 
-from orca_controller.admin import survival
+from orca_controller.admin import autostart, survival
 from orca_controller.hosts import agent_inventory
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.errors import fill_name
@@ -107,6 +107,8 @@ async def _connected(host: Host, session: Session) -> list[Check]:
     for check in found:
         if check.name == "survival" and not check.health and (risk := await survival.risk(session)):
             check.CopyFrom(risk)
+        if check.name == "autostart" and check.health and not autostart.is_wanted(host.name, host.settings):
+            check.CopyFrom(ok("autostart", "it is off: after a reboot, work goes on once you connect"))
     if link.forwards_agent and not session.ssh_agent:
         found.append(warning("ssh-agent", "its sshd does not forward it", "Ask for AllowAgentForwarding."))
     return found

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from orca_controller.admin import survival
+from orca_controller.admin import autostart, survival
 from orca_controller.admin.login_dialogue import LoginDialogue
 from orca_controller.alerts.rules import AlertRuleSync
 from orca_controller.hosts.dialer import TRANSPORTS, Dialer
@@ -97,20 +97,22 @@ class HostAdmin:
         async with self._changing(request.name) as host:
             old = host.settings
             config = replace(host.config, settings=merged(old, request.settings))
+            sets_autostart = request.settings.HasField("autostart")
+            if host.name == LOCAL and (sets_autostart or not _same(config.settings, old)):
+                raise FleetError(
+                    Code.BAD_INPUT, "local is this machine: only its labels and slots can be set"
+                )
             if not _same(config.settings, old):
-                if host.name == LOCAL:
-                    raise FleetError(
-                        Code.BAD_INPUT, "local is this machine: only its labels and slots can be set"
-                    )
                 config.settings.ClearField("openssh_because")
                 same_python = _same(config.settings, old, _PYTHON_SETTINGS)
                 goal = InstallGoal.ANY_WORKING if same_python else InstallGoal.THIS_BUILD
                 return await self._deploy(config, dialogue, goal)
+            done = await autostart.apply(await host.reach(), config.settings) if sets_autostart else ""
             await self.hosts.put(config)
             if host.contact == CONTACT_REFUSED and not request.settings.ListFields():
                 return await self._log_in(host, dialogue)
             host.dial_now()
-            return self.catalog.of_host(host)
+            return self.catalog.of_host(host, [f"{host.name}: {done}"] if done else [])
 
     async def log_in(self, request: HostRequest, dialogue: LoginDialogue) -> Listing:
         async with self._changing(request.name) as host:
@@ -229,6 +231,7 @@ class HostAdmin:
                 notices.append(f"its relay is now version {VERSION}")
         elif goal is not InstallGoal.ANY_WORKING:
             notices.append("its relay is up to date")
+        notices += await autostart.try_to_apply(await host.reach(OPEN_SECONDS), settings)
         return await self._result(host, *notices)
 
     async def _greet(self, config: HostConfig, link: HostLink, root: str) -> tuple[str, list[str], list[str]]:

@@ -25,6 +25,7 @@ class LoginDialogue:
     """Lasts as long as the user's call."""
 
     def __init__(self, request: HostRequest, dialer: Dialer, questions: _OpenQuestions) -> None:
+        self.request = request
         # The environment in which to fetch what a host needs.
         self.env = fetch_env.applied(request.fetch_env, os.environ)
         self._login = Login(
@@ -47,6 +48,11 @@ class LoginDialogue:
         """Opens a second link, as the host's own carries keystrokes and may have no SSH session to spare."""
         self.progress("Connecting", 0, 0)
         return await self._dialer.dial_with_fallback(name, settings, self._login)
+
+    async def confirm(self, question: str) -> bool:
+        """False if there is nobody to ask."""
+        answer = await self._ask(f"{question} [y/N] ", echo=True) if self.request.interactive else None
+        return (answer or "").strip().lower() in ("y", "yes")
 
     async def run(self, work: Awaitable[Listing], send: SendProgress) -> None:
         """Sends the user progress and questions while `work` runs, and then its result."""

@@ -31,7 +31,7 @@ _FAILURE_LIMIT = 1000
 _RETRY_SECONDS = 30.0
 
 
-def _covers(rule: AlertRule, host: Host) -> bool:
+def covers(rule: AlertRule, host: Host) -> bool:
     return not rule.hosts or host.name in rule.hosts
 
 
@@ -80,7 +80,7 @@ class AlertRuleSync:
 
     async def publish(self, rule: AlertRule) -> AlertListing:
         """Tells its hosts that it has been added or removed, as far as they can be reached."""
-        listing = await self._ask([rule], self._send)
+        listing = await self._ask([rule], self.send)
         away = ", ".join(listing.uncovered)
         if away and rule.id in self.by_id:
             listing.notices.append(f"{away} will get the rule on being reached")
@@ -99,7 +99,7 @@ class AlertRuleSync:
 
     async def test(self, rule: AlertRule) -> AlertListing:
         async def send(host: Host, session: Session) -> AlertTallies:
-            await self._send(host, session)
+            await self.send(host, session)
             await session.alerts.SendTestAlert(Text(text=rule.id))
             return AlertTallies(tallies=[AlertTally(rule=rule.id, delivered=1)])
 
@@ -110,7 +110,7 @@ class AlertRuleSync:
         self._released.add(host)
         if session := host.session:
             with contextlib.suppress(FleetError):
-                await self._send(host, session)
+                await self.send(host, session)
 
     async def adopt(self, controller: str, rules: Iterable[AlertRule], hosts: list[Host]) -> None:
         """Takes over another controller's rules on these hosts, so that removing one here ends it."""
@@ -118,25 +118,25 @@ class AlertRuleSync:
         async def replace_on(host: Host) -> None:
             with contextlib.suppress(FleetError):  # the other's rules then stay, and fire as before
                 session = await host.reach()
-                await self._send(host, session)
+                await self.send(host, session)
                 await session.alerts.SetAlertRules(AlertRules(controller=controller), timeout=SILENCE_SECONDS)
 
         for rule in rules:
-            if any(_covers(rule, host) for host in hosts):
+            if any(covers(rule, host) for host in hosts):
                 await self.add(rule)
         await asyncio.gather(*map(replace_on, hosts))
-        await self._ask(list(self.by_id.values()), self._send)
+        await self._ask(list(self.by_id.values()), self.send)
 
     async def _ask(
         self, rules: list[AlertRule], call: Callable[[Host, Session], Awaitable[AlertTallies]]
     ) -> AlertListing:
         """Makes the call to each host that one of `rules` covers, and gathers those rules' tallies."""
         await self._hosts.wake()
-        hosts = [host for host in self._hosts if any(_covers(rule, host) for rule in rules)]
+        hosts = [host for host in self._hosts if any(covers(rule, host) for rule in rules)]
         replies = await ask_all(hosts, call)
         listing = AlertListing(rules=map(alert_rules.without_secrets, rules))
         for host in hosts:
-            covering = [rule.id for rule in rules if _covers(rule, host)]
+            covering = [rule.id for rule in rules if covers(rule, host)]
             error = replies.failures.get(host)
             if error is None:
                 tallies = [each for each in replies.answers[host].tallies if each.rule in covering]
@@ -151,11 +151,11 @@ class AlertRuleSync:
             listing.tallies.extend(tallies)
         return listing
 
-    async def _send(self, host: Host, session: Session) -> AlertTallies:
+    async def send(self, host: Host, session: Session) -> AlertTallies:
         async with self._sending[host.name]:
             request = AlertRules(controller=self._store.controller_id, host=host.name)
             if host not in self._released:
-                request.rules.extend(rule for rule in self.by_id.values() if _covers(rule, host))
+                request.rules.extend(rule for rule in self.by_id.values() if covers(rule, host))
             return await session.alerts.SetAlertRules(request, timeout=SILENCE_SECONDS)
 
     def _newly_connected(self) -> list[Host]:
@@ -166,7 +166,7 @@ class AlertRuleSync:
     async def _sync(self, host: Host, session: Session) -> None:
         while host.session is session:
             try:
-                await self._send(host, session)
+                await self.send(host, session)
                 return
             except FleetError as error:
                 if self.by_id and error.code not in NO_ANSWER:

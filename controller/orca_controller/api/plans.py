@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orca_controller.api.base import Servicer
 from orca_controller.plans.control import PlanControl
 from orca_controller.plans.inbox import Inbox
+from orca_controller.plans.results import PlanResults
 from orca_proto.rpc import Context
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
@@ -15,6 +16,7 @@ from orca_proto.v1.model_pb2 import Empty
 class PlansServicer(Servicer):
     control: PlanControl
     inbox: Inbox
+    results: PlanResults
 
     async def Dispatch(self, request: api.DispatchRequest, context: Context) -> api.TaskListing:
         return await self.control.dispatch(request)
@@ -23,6 +25,9 @@ class PlansServicer(Servicer):
         async with contextlib.aclosing(self.control.follow(request)) as pages:
             async for page in pages:
                 await context.write(page)
+
+    async def CountLines(self, request: api.TasksRequest, context: Context) -> api.LineCounts:
+        return await self.results.count_lines(request)
 
     async def ChangeTask(self, request: api.TaskChange, context: Context) -> api.TaskListing:
         return await self.control.change(request)

@@ -9,10 +9,9 @@ from orca_controller.admin.login_dialogue import LoginDialogue, LoginDialogues, 
 from orca_controller.api.base import Servicer
 from orca_controller.hosts.session import PROBE_SECONDS
 from orca_proto.rpc import Context
-from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest, LoginAnswer
-from orca_proto.v1.model_pb2 import Empty
-from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, FleetExport
+from orca_proto.v1.model_pb2 import Empty, Text
+from orca_proto.v1.remote_pb2 import ControllerCommand, ControllerReport, FleetExport, FleetImported
 
 
 class LocalDaemon(Protocol):
@@ -41,12 +40,16 @@ class UserSideServicer(Servicer):
 
 @dataclass
 class ServerSideServicer(Servicer):
-    import_fleet: Callable[[FleetExport], Awaitable[list[str]]]
+    import_fleet: Callable[[FleetExport], Awaitable[FleetImported]]
+    public_key: Callable[[], Awaitable[str]]
 
     async def Attend(self, request: Empty, context: Context) -> None:
         while True:
             await context.write(Empty())
             await asyncio.sleep(PROBE_SECONDS)
 
-    async def ImportFleet(self, request: FleetExport, context: Context) -> Listing:
-        return Listing(notices=await self.import_fleet(request))
+    async def ImportFleet(self, request: FleetExport, context: Context) -> FleetImported:
+        return await self.import_fleet(request)
+
+    async def ReadOwnKey(self, request: Empty, context: Context) -> Text:
+        return Text(text=await self.public_key())

@@ -30,7 +30,7 @@ class HostKeys(asyncssh.SSHClient):
     def __init__(self, config: SshConfig, login: Login) -> None:
         self.refusal: FleetError | None = None
         self.revoked: list[asyncssh.SSHKey] = []
-        self._trusted: list[asyncssh.SSHKey] = []
+        self.trusted: list[asyncssh.SSHKey] = []
         self._authorities: list[asyncssh.SSHKey] = []
         self._config = config
         self._login = login
@@ -39,32 +39,30 @@ class HostKeys(asyncssh.SSHClient):
         self._source = Path()
         for path in config.user_known_hosts + config.global_known_hosts:
             matches = _load(path).match(config.key_name, "", config.key_port)
-            if matches[0] and not self._trusted:
+            if matches[0] and not self.trusted:
                 self._source = path
-            self._trusted += matches[0]
+            self.trusted += matches[0]
             self._authorities += matches[1]
             self.revoked += matches[2]
 
     def algorithms(self) -> list[str]:
         """Those of the known keys first, then all others, so that a key of a new type is seen too."""
         usable = get_default_public_key_algs()
-        known = [
-            algorithm for key in self._trusted for algorithm in key.sig_algorithms if algorithm in usable
-        ]
+        known = [algorithm for key in self.trusted for algorithm in key.sig_algorithms if algorithm in usable]
         certificates = get_default_certificate_algs() if self._authorities else []
         return [algorithm.decode() for algorithm in dict.fromkeys([*certificates, *known, *usable])]
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         """Always called, as asyncssh is given no trusted keys: it would then negotiate only their types."""
-        if key in self._trusted or key == self._accepted:
+        if key in self.trusted or key == self._accepted:
             return True
         offered = key.get_fingerprint()
         policy = self._config.strict_host_keys
-        if self._trusted:
+        if self.trusted:
             self.refusal = FleetError(
                 Code.HOST_KEY_CHANGED,
                 f"the host key of {self._name} has changed: it is now {offered}, and {self._source} has "
-                + ", ".join(known.get_fingerprint() for known in self._trusted),
+                + ", ".join(known.get_fingerprint() for known in self.trusted),
                 "Someone may be intercepting the connection. "
                 "If you know why the key changed, remove the old one: "
                 f"{shlex.join(['ssh-keygen', '-R', self._name, '-f', str(self._source)])}",

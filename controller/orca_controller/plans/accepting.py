@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orca_controller.hosts.host import REACH_SECONDS
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.plans import scheduler
+from orca_controller.plans import advice, scheduler
 from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.scheduler_loop import SchedulerLoop
@@ -29,6 +29,7 @@ class Acceptor:
     hosts: Hosts
     catalog: Catalog
     repositories: Repositories
+    is_on_server: bool
 
     async def checked(self, request: DispatchRequest) -> tuple[Plan, list[TaskSpec]]:
         """The plan, which may be new and empty, and the tasks to add to it."""
@@ -76,6 +77,8 @@ class Acceptor:
             view.host = decisions.hand_over.get(task, (task.spec.host,))[0]
             view.needs_controller = task not in decisions.hand_over
             view.reason = decisions.waiting[task].text if task in decisions.waiting else ""
+        if not self.is_on_server and not plan.spec.owner:
+            listing.notices.extend(advice.for_closed_laptop(tasks, decisions))
         return listing
 
     async def store(self, request: DispatchRequest, plan: Plan, specs: list[TaskSpec]) -> list[Task]:

@@ -60,6 +60,8 @@ class Plan:
     tasks: dict[str, "Task"] = field(default_factory=dict)
     # By base commit, how many commits of the tip it lacks.
     behind: dict[str, int] = field(default_factory=dict)
+    # The last task to end did so on a host, and that host has raised no alert for the plan's end.
+    owes_alert: bool = False
 
     @property
     def name(self) -> str:
@@ -195,4 +197,5 @@ class Task:
             has_worktree=self.has_worktree,
             needs_controller=self.state in WAITING and not self.record.placed.confirmed,
             dispatches=self.dispatches,
+            stuck=self.stuck,
         )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from orca_controller.plans.model import MessageType, Plan, Task
+from orca_controller.plans.plan_alerts import PlanAlerts
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
 from orca_controller.store.store import Statement, Store, upsert, upsert_many
@@ -22,7 +23,7 @@ _STATES_WITH_EVENTS = (task_states.GATED, task_states.DISPATCHED, task_states.CO
 
 
 class PlanStore:
-    def __init__(self, store: Store, events: Events, changes: Changes) -> None:
+    def __init__(self, store: Store, events: Events, changes: Changes, alerts: PlanAlerts) -> None:
         self.plans: dict[str, Plan] = {}
         self.inbox: dict[int, InboxMessage] = {}
         # By assignment id, while a host may still report on it.
@@ -30,6 +31,7 @@ class PlanStore:
         # By relay id: the last event that has been applied.
         self.cursors: dict[str, int] = {}
         self.changes = changes
+        self.alerts = alerts
         self._followers: dict[int, dict[Task, None]] = {}
         self._store = store
         self._events = events
@@ -67,6 +69,9 @@ class PlanStore:
 
     def visible(self, owner: str) -> list[Plan]:
         return [plan for plan in self.plans.values() if owner in ("", plan.spec.owner)]
+
+    def tasks_on(self, host: str) -> list[str]:
+        return [task.name for task in dict.fromkeys(self.assignments.values()) if task.host == host]
 
     def watched_branches(self) -> list[WatchedBranch]:
         """The branches that a task which has not started could fall behind."""
@@ -247,6 +252,8 @@ class PlanStore:
         self.changes.announce()
         if task.state == before:
             return
+        if task.state == task_states.CANCELLED:  # whoever did that needs no alert
+            task.plan.owes_alert = False
         if before in (task_states.GATED, task_states.DISPATCHED, task_states.FAILED, task_states.BLOCKED):
             for message in list(self.inbox.values()):
                 is_about_task = message.task == task.spec.id and message.plan == task.plan.name
@@ -262,6 +269,7 @@ class PlanStore:
             )
         if task.state == task_states.GATED:
             self.post(MessageType.GATE, task, task.spec.gate)
+            self.alerts.gate(task)
         elif task.state == task_states.FAILED:
             self.post(MessageType.FAILED, task, task.record.reason)
         elif task.state == task_states.BLOCKED and task.record.conflicted:

@@ -95,12 +95,19 @@ class QueueSync:
         self.caught_up = False
         self._collector = Collector(self.repositories, self.session)
         self._slots = self.host.slots
+        self._sizes: dict[str, int] = {}
+        self._has_plan_grown = False
         self._revoked: dict[str, Revocation.ValueType] = {}
         self._due = asyncio.Event()
 
-    def wake(self, *, has_unsent: bool) -> None:
-        """Finding what is unsent means reading every assignment, so the scheduler does it for all hosts."""
-        if has_unsent or self._slots != self.host.slots:
+    def wake(self, sizes: dict[str, int], *, has_unsent: bool) -> None:
+        """Finding what is unsent means reading every assignment, so the scheduler does it for all hosts.
+
+        `sizes` has the number of tasks of each open plan, by its key.
+        """
+        self._has_plan_grown |= any(size > self._sizes.get(key, size) for key, size in sizes.items())
+        self._sizes = sizes
+        if has_unsent or self._has_plan_grown or self._slots != self.host.slots:
             self._due.set()
 
     async def run(self) -> None:
@@ -114,10 +121,10 @@ class QueueSync:
             while batch := list(self._unsent()):
                 await self._hand_over(batch)
                 await self._revoke()
-            if first or self._slots != self.host.slots:
-                first, self._slots = False, self.host.slots
+            if first or self._has_plan_grown or self._slots != self.host.slots:
+                first, self._has_plan_grown, self._slots = False, False, self.host.slots
                 await self.session.queue.HandOver(
-                    HandOverRequest(controller=self.controller, slots=self._slots)
+                    HandOverRequest(controller=self.controller, slots=self._slots, sizes=self._sizes)
                 )
             await self._due.wait()
 
@@ -149,6 +156,8 @@ class QueueSync:
             plan=without_tasks,
             key=plan.key,
             assignments=assignments,
+            completed=sum(task.state == COMPLETED for task in plan.tasks.values()),
+            sizes={plan.key: len(plan.tasks)},
         )
         await self.plan_store.commit()
         made_there = {need.record.commit for task, _ in batch for need in task.needs if self._ran_here(need)}
@@ -173,6 +182,7 @@ class QueueSync:
                 task.touch()
                 if task.state == READY:
                     task.move(FAILED, f"it could not be handed over: {error.message}")
+                    self.plan_store.alerts.failure(task, task.record.reason)
 
     def _ran_here(self, task: Task) -> bool:
         return bool(task.dispatches) and task.dispatches[-1].host == self.host.name
@@ -270,3 +280,8 @@ class QueueSync:
                     task_events.report_no_space(self.plan_store, self.host.name, completed.values())
                     await self.plan_store.commit()
                 raise
+            for event in completed.values():
+                if event.kind == TaskEvent.FAILED and (
+                    task := self.plan_store.assignments.get(event.assignment)
+                ):
+                    self.plan_store.alerts.failure(task, event.text)  # its host takes it for completed

@@ -13,7 +13,7 @@ from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import DiffPart, DiffRequest, Result, WorktreeEntry
-from orca_proto.v1.plans_pb2 import DispatchRecord
+from orca_proto.v1.plans_pb2 import DispatchRecord, LineCount, LineCounts, TasksRequest
 from orca_proto.v1.workspace_pb2 import Project, Worktree
 
 
@@ -90,6 +90,20 @@ class PlanResults:
         async for part in diffs.diff(compared, patch=request.patch, flow=packs.Flow()):
             yield part
 
+    async def count_lines(self, request: TasksRequest) -> LineCounts:
+        plan, counts = self.plan_store.plan(request.plan, request.owner), LineCounts()
+        starts = {
+            task: start for task in plan.tasks.values() if task.record.commit and (start := _start_of(task))
+        }
+        if starts:
+            bare = self._repository(plan.spec.code.project)
+            known = set(await bare.present(starts.values()))
+            tasks = [task for task in starts if starts[task] in known]
+            found = await diffs.count_lines(bare, [(starts[task], task.record.commit) for task in tasks])
+            for task, (added, removed) in zip(tasks, found, strict=True):
+                counts.tasks[task.spec.id].CopyFrom(LineCount(added=added, removed=removed))
+        return counts
+
     def _repository(self, project: Project) -> Git:
         return self.repositories.bare(project).using(NO_HOOKS)
 
@@ -137,6 +151,14 @@ class PlanResults:
                 Code.FAILED, f"{task.name} is {state}, and has no result", f"See `tasks show {task.name}`."
             )
         return _Found(task.plan, task.name, {task.record.commit: task}) if task.record.commit else None
+
+
+def _start_of(task: Task) -> str:
+    """The commit that has its needs' work and none of its own. Empty if that is not known."""
+    results = {need.record.commit for need in task.needs} - {""}
+    if len(results) > 1:
+        return task.dispatches[-1].start if task.dispatches else ""
+    return results.pop() if results else task.base
 
 
 def _add_records(result: Result, found: _Found) -> None:

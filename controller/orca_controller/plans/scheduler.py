@@ -2,6 +2,7 @@
 
 - A task is with at most one host, and leaves it only when that host says so, or the user abandons it.
 - It is handed over ahead of time if every need has completed or is with that same host.
+- A connected graph stays on one host if all its tasks suit it, and it is no wider than the host's slots.
 - `max_parallel` holds with no controller: it is that many serial groups, each with one host, which runs one
   task of a group at a time.
 """
@@ -11,6 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from orca_controller.plans import graphs
+from orca_controller.plans.graphs import Graph
 from orca_controller.plans.model import Plan, Task
 from orca_proto import task_states
 from orca_proto.names import LOCAL
@@ -83,6 +86,9 @@ class _Round:
         self._serial_groups: dict[Plan, Counter[tuple[str, int]]] = {plan: Counter() for plan in plans}
         self._queued: list[Task] = []
         self._unplaced: list[Task] = []
+        # Each is filled in when it is first needed.
+        self._graphs: dict[Plan, dict[Task, Graph]] = {}
+        self._homes: dict[Graph, str | None] = {}
         for plan in plans:
             for task in plan.tasks.values():
                 self._count(task)
@@ -162,19 +168,48 @@ class _Round:
         }
         if not (options := [name for name in groups if not with_needs or name in with_needs]):
             return waits if open_needs else Why(f"max_parallel is {task.plan.spec.max_parallel}")
-        host = min(options, key=lambda name: self._cost(task, self._hosts[name]))
+        host = (self._home(task) if len(options) > 1 else None) or ""
+        if host not in options:
+            host = min(options, key=lambda name: self._cost(task, self._hosts[name]))
         self.decisions.hand_over[task] = host, groups[host]
         self._serial_groups[task.plan][host, groups[host]] += 1
         if not open_needs:
             self._load[host] += 1
         return None
 
-    def _cost(self, task: Task, host: HostFacts) -> tuple[float, ...]:
-        """A free slot first; then where its needs' work is; then the least load; then where the code is."""
+    def _graph(self, task: Task) -> Graph | None:
+        """None for a task that is connected to no other."""
+        if not task.needs and not task.dependants:
+            return None
+        if task.plan not in self._graphs:
+            self._graphs[task.plan] = graphs.connected(task.plan)
+        graph = self._graphs[task.plan].get(task)
+        return graph if graph and len(graph.tasks) > 1 else None
+
+    def _home(self, task: Task) -> str | None:
+        """The host that has or gets the task's whole graph, if there is one."""
+        if (graph := self._graph(task)) is None:
+            return None
+        if graph not in self._homes:
+            used = {self._where(each) for each in graph.tasks} - {""}
+            fitting = [
+                host for host in self._hosts.values() if used <= {host.name} and self._fits(graph, host)
+            ]
+            best = min(fitting, key=lambda host: self._cost(task, host, graph.width), default=None)
+            self._homes[graph] = best.name if best else None
+        return self._homes[graph]
+
+    def _fits(self, graph: Graph, host: HostFacts) -> bool:
+        if graph.width > host.slots:
+            return False
+        return all(misfit(task, host, only_local=self._only_local) is None for task in graph.tasks)
+
+    def _cost(self, task: Task, host: HostFacts, slots: int = 1) -> tuple[float, ...]:
+        """In this order: enough free slots, its needs' work, the least load, and having the code."""
         load = self._load[host.name]
         near = sum(need.dispatches[-1].host == host.name for need in task.needs if need.dispatches)
         return (
-            max(0, load + 1 - host.slots) / host.slots,
+            max(0, load + slots - host.slots) / host.slots,
             -near,
             load / host.slots,
             task.plan.spec.code.project.id not in host.projects,
@@ -198,8 +233,12 @@ class _Round:
         crowded = self._load[task.host] > self._hosts[task.host].slots
         if not crowded or not task.record.placed.confirmed or (limit and len(groups) >= limit):
             return False
+        graph = self._graph(task) if self._home(task) else None
+        if graph and graph.steps[0] > 1:  # its other first tasks would stay behind
+            return False
         for name in idle:
-            if misfit(task, self._hosts[name], only_local=self._only_local) is None:
+            host = self._hosts[name]
+            if self._fits(graph, host) if graph else misfit(task, host, only_local=self._only_local) is None:
                 idle[name] -= 1
                 if not idle[name]:
                     del idle[name]

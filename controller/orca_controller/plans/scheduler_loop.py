@@ -81,6 +81,9 @@ class SchedulerLoop:
         plan_store = self.plan_store
         for plan in plan_store.plans.values():
             plan.settle()
+            if plan.owes_alert and not plan.is_open:
+                plan.owes_alert = False
+                plan_store.alerts.end(plan)
         active = [plan for plan in plan_store.plans.values() if plan.is_open]
         decisions = scheduler.decide(active, self.facts(active)) if active else Decisions()
         apply(plan_store, decisions)
@@ -93,10 +96,11 @@ class SchedulerLoop:
             for placed in task.placements
             if placed.revocation or not placed.confirmed
         }
+        sizes = {plan.key: len(plan.tasks) for plan in active}
         if plan_store.plans:
             for host in self.hosts:
                 if host.session:
-                    self._queue(host, host.session).wake(has_unsent=host.name in with_unsent)
+                    self._queue(host, host.session).wake(sizes, has_unsent=host.name in with_unsent)
         for plan in {task.plan for task in decisions.waiting if task.spec.intent.agent.agent}:
             self._look_for_agents(plan)
         if plan_store.is_dirty:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from orca_controller.plans.model import MessageType, Outcome, Task
 from orca_controller.plans.plan_store import PlanStore
+from orca_machine.git import packs
 from orca_proto import task_states
 from orca_proto.names import printable
 from orca_proto.task_states import BLOCKED, COMPLETED, DISPATCHED, FAILED, READY
@@ -86,6 +87,8 @@ def _move(plan_store: PlanStore, task: Task, event: TaskEvent, text: str) -> Non
         task.move(DISPATCHED)
     if task.state != DISPATCHED:
         return
+    if event.kind in _ENDINGS:
+        task.plan.owes_alert = not event.ended_plan
     match event.kind:
         case TaskEvent.NOTE if event.type == task_states.PROGRESS:
             record.reason = text
@@ -145,6 +148,7 @@ def _note_dispatch(task: Task, host: str, event: TaskEvent, text: str, *, presen
         dispatch.reason, dispatch.ended_at = text, event.at
         dispatch.commit = event.result.commit if event.kind == TaskEvent.COMPLETED else ""
         if event.kind == TaskEvent.COMPLETED:
+            dispatch.start = event.start if packs.is_commit_id(event.start) else ""
             dispatch.remarks[:] = _remarks(event)
             dispatch.result.CopyFrom(_beside_commit(event.result))
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from pathlib import Path
 
+from orca_controller.admin import autostart
 from orca_controller.admin.login_dialogue import LoginDialogue
 from orca_controller.hosts.errors import about_host
 from orca_controller.links.base import HostLink
@@ -26,11 +27,14 @@ class ServerInstaller:
 
     async def install(self, server: KnownHost, dialogue: LoginDialogue) -> tuple[HostLink, list[str]]:
         """Returns the link, which the caller has to close, and notices."""
+        server.settings.MergeFrom(dialogue.request.settings)
         async with self._installing:
             with about_host(server.name), contextlib.ExitStack() as undo:
                 link = await dialogue.log_in(server.name, server.settings)
                 undo.callback(link.close)
                 installed = await controller.install(link, server, self._cache, dialogue.progress)
+                starts_at_boot = autostart.is_wanted(server.name, server.settings)
+                installed.warnings += await controller.set_autostart(link, server, enabled=starts_at_boot)
                 undo.pop_all()
         link.started = installed.started
         notices = list(installed.warnings)

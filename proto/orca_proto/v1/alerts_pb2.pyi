@@ -49,12 +49,15 @@ class AlertRule(_message.Message):
     WEBHOOK_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
+    SELECTIVE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Derives from the rest, so a rule that two controllers hold fires once."""
     command: _builtins.str
     webhook: _builtins.str
     format: _builtins.str
     """Of a webhook: "json", "ntfy", "slack" or "discord"."""
+    selective: _builtins.bool
+    """It was given no events. It has them all, but only the alerts that are worth waking for."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty for every host."""
@@ -73,16 +76,65 @@ class AlertRule(_message.Message):
         webhook: _builtins.str = ...,
         format: _builtins.str = ...,
         headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        selective: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "target", b"target", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "events", b"events", "format", b"format", "headers", b"headers", "hosts", b"hosts", "id", b"id", "target", b"target", "webhook", b"webhook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "events", b"events", "format", b"format", "headers", b"headers", "hosts", b"hosts", "id", b"id", "selective", b"selective", "target", b"target", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["command", "webhook"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___AlertRule: _TypeAlias = AlertRule  # noqa: Y015
+
+@_typing.final
+class FleetAlert(_message.Message):
+    """An alert about what only the controller sees. One host sends it for each rule."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    event: _builtins.str
+    at: _builtins.float
+    title: _builtins.str
+    text: _builtins.str
+    task: _builtins.str
+    host: _builtins.str
+    """The host that it is about, if any."""
+    withdrawn: _builtins.bool
+    """It no longer holds, so drop it if it has not been delivered."""
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        rules: _abc.Iterable[_builtins.str] | None = ...,
+        event: _builtins.str = ...,
+        at: _builtins.float = ...,
+        title: _builtins.str = ...,
+        text: _builtins.str = ...,
+        task: _builtins.str = ...,
+        host: _builtins.str = ...,
+        withdrawn: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "host", b"host", "id", b"id", "rules", b"rules", "task", b"task", "text", b"text", "title", b"title", "withdrawn", b"withdrawn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FleetAlert: _TypeAlias = FleetAlert  # noqa: Y015
 
 @_typing.final
 class AlertRuleRequest(_message.Message):

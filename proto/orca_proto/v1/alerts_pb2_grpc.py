@@ -255,6 +255,11 @@ class RelayAlertsStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
+        self.RaiseAlert = channel.unary_unary(
+                '/orca.v1.RelayAlerts/RaiseAlert',
+                request_serializer=orca__proto_dot_v1_dot_alerts__pb2.FleetAlert.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class RelayAlertsServicer:
@@ -280,6 +285,13 @@ class RelayAlertsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RaiseAlert(self, request, context):
+        """Returns once the alert is on the host's disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RelayAlertsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -296,6 +308,11 @@ def add_RelayAlertsServicer_to_server(servicer, server):
             'SendTestAlert': grpc.unary_unary_rpc_method_handler(
                     servicer.SendTestAlert,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'RaiseAlert': grpc.unary_unary_rpc_method_handler(
+                    servicer.RaiseAlert,
+                    request_deserializer=orca__proto_dot_v1_dot_alerts__pb2.FleetAlert.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
     }
@@ -379,6 +396,33 @@ class RelayAlerts:
             target,
             '/orca.v1.RelayAlerts/SendTestAlert',
             orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RaiseAlert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAlerts/RaiseAlert',
+            orca__proto_dot_v1_dot_alerts__pb2.FleetAlert.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -95,6 +95,8 @@ class RelayAlertsStub:
     ReadAlertTallies: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _alerts_pb2.AlertTallies]
     SendTestAlert: _grpc.UnaryUnaryMultiCallable[_model_pb2.Text, _model_pb2.Empty]
     """Fails if the alert could not be delivered."""
+    RaiseAlert: _grpc.UnaryUnaryMultiCallable[_alerts_pb2.FleetAlert, _model_pb2.Empty]
+    """Returns once the alert is on the host's disk."""
 
 @_typing.type_check_only
 class RelayAlertsAsyncStub(RelayAlertsStub):
@@ -104,6 +106,8 @@ class RelayAlertsAsyncStub(RelayAlertsStub):
     ReadAlertTallies: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _alerts_pb2.AlertTallies]  # type: ignore[assignment]
     SendTestAlert: _aio.UnaryUnaryMultiCallable[_model_pb2.Text, _model_pb2.Empty]  # type: ignore[assignment]
     """Fails if the alert could not be delivered."""
+    RaiseAlert: _aio.UnaryUnaryMultiCallable[_alerts_pb2.FleetAlert, _model_pb2.Empty]  # type: ignore[assignment]
+    """Returns once the alert is on the host's disk."""
 
 class RelayAlertsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -128,5 +132,13 @@ class RelayAlertsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
         """Fails if the alert could not be delivered."""
+
+    @_abc_1.abstractmethod
+    def RaiseAlert(
+        self,
+        request: _alerts_pb2.FleetAlert,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
+        """Returns once the alert is on the host's disk."""
 
 def add_RelayAlertsServicer_to_server(servicer: RelayAlertsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

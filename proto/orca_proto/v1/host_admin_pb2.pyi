@@ -54,6 +54,7 @@ class HostRequest(_message.Message):
     UNINSTALL_FIELD_NUMBER: _builtins.int
     STORED_FIELD_NUMBER: _builtins.int
     FETCH_ENV_FIELD_NUMBER: _builtins.int
+    OWN_KEY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     name: _builtins.str
     accept_new_host_key: _builtins.bool
@@ -65,6 +66,8 @@ class HostRequest(_message.Message):
     """The caller can put a login's questions to a person."""
     force: _builtins.bool
     uninstall: _builtins.bool
+    own_key: _builtins.bool
+    """For `controller use`: let the server into the hosts that refuse it, with a key of its own."""
     @_builtins.property
     def settings(self) -> _hosts_pb2.HostSettings: ...
     @_builtins.property
@@ -89,14 +92,34 @@ class HostRequest(_message.Message):
         uninstall: _builtins.bool = ...,
         stored: _abc.Iterable[_builtins.str] | None = ...,
         fetch_env: _abc.Iterable[_model_pb2.Variable] | None = ...,
+        own_key: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "fetch_env", b"fetch_env", "force", b"force", "interactive", b"interactive", "name", b"name", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent", "stored", b"stored", "uninstall", b"uninstall"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_fingerprint", b"accept_fingerprint", "accept_new_host_key", b"accept_new_host_key", "fetch_env", b"fetch_env", "force", b"force", "interactive", b"interactive", "name", b"name", "own_key", b"own_key", "request_id", b"request_id", "settings", b"settings", "ssh_agent", b"ssh_agent", "stored", b"stored", "uninstall", b"uninstall"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HostRequest: _TypeAlias = HostRequest  # noqa: Y015
+
+@_typing.final
+class AutostartRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENABLED_FIELD_NUMBER: _builtins.int
+    enabled: _builtins.bool
+    def __init__(
+        self,
+        *,
+        enabled: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enabled", b"enabled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AutostartRequest: _TypeAlias = AutostartRequest  # noqa: Y015
 
 @_typing.final
 class UninstallCheck(_message.Message):

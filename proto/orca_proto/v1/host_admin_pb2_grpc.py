@@ -659,6 +659,11 @@ class RelayAdminStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.Origin.FromString,
                 _registered_method=True)
+        self.SetAutostart = channel.unary_unary(
+                '/orca.v1.RelayAdmin/SetAutostart',
+                request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.AutostartRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
+                _registered_method=True)
         self.ListPorts = channel.unary_unary(
                 '/orca.v1.RelayAdmin/ListPorts',
                 request_serializer=orca__proto_dot_v1_dot_host__admin__pb2.PortRequest.SerializeToString,
@@ -723,6 +728,13 @@ class RelayAdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetAutostart(self, request, context):
+        """Answers with what it has done, if anything.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPorts(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -779,6 +791,11 @@ def add_RelayAdminServicer_to_server(servicer, server):
                     servicer.ReadOrigin,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                     response_serializer=orca__proto_dot_v1_dot_host__admin__pb2.Origin.SerializeToString,
+            ),
+            'SetAutostart': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetAutostart,
+                    request_deserializer=orca__proto_dot_v1_dot_host__admin__pb2.AutostartRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
             ),
             'ListPorts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPorts,
@@ -964,6 +981,33 @@ class RelayAdmin:
             '/orca.v1.RelayAdmin/ReadOrigin',
             orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             orca__proto_dot_v1_dot_host__admin__pb2.Origin.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetAutostart(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.RelayAdmin/SetAutostart',
+            orca__proto_dot_v1_dot_host__admin__pb2.AutostartRequest.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Text.FromString,
             options,
             channel_credentials,
             insecure,

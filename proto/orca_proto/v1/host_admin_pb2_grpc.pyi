@@ -184,6 +184,8 @@ class RelayAdminStub:
     Examine: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]
     ReadClock: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]
     ReadOrigin: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Origin]
+    SetAutostart: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.AutostartRequest, _model_pb2.Text]
+    """Answers with what it has done, if anything."""
     ListPorts: _grpc.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]
     Tunnel: _grpc.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]
     ReadFiles: _grpc.UnaryStreamMultiCallable[_host_admin_pb2.Location, _host_admin_pb2.CopyFrame]
@@ -202,6 +204,8 @@ class RelayAdminAsyncStub(RelayAdminStub):
     Examine: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Examination]  # type: ignore[assignment]
     ReadClock: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Clock]  # type: ignore[assignment]
     ReadOrigin: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _host_admin_pb2.Origin]  # type: ignore[assignment]
+    SetAutostart: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.AutostartRequest, _model_pb2.Text]  # type: ignore[assignment]
+    """Answers with what it has done, if anything."""
     ListPorts: _aio.UnaryUnaryMultiCallable[_host_admin_pb2.PortRequest, _host_admin_pb2.Ports]  # type: ignore[assignment]
     Tunnel: _aio.StreamStreamMultiCallable[_host_admin_pb2.TunnelFrame, _host_admin_pb2.TunnelFrame]  # type: ignore[assignment]
     ReadFiles: _aio.UnaryStreamMultiCallable[_host_admin_pb2.Location, _host_admin_pb2.CopyFrame]  # type: ignore[assignment]
@@ -253,6 +257,14 @@ class RelayAdminServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_host_admin_pb2.Origin, _abc.Awaitable[_host_admin_pb2.Origin]]: ...
+
+    @_abc_1.abstractmethod
+    def SetAutostart(
+        self,
+        request: _host_admin_pb2.AutostartRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Text, _abc.Awaitable[_model_pb2.Text]]:
+        """Answers with what it has done, if anything."""
 
     @_abc_1.abstractmethod
     def ListPorts(

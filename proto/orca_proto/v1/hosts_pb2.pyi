@@ -75,6 +75,7 @@ class HostSettings(_message.Message):
     PYTHON_ARCHIVE_FIELD_NUMBER: _builtins.int
     DRAINED_FIELD_NUMBER: _builtins.int
     OPENSSH_BECAUSE_FIELD_NUMBER: _builtins.int
+    AUTOSTART_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     ssh_config: _builtins.str
     identity: _builtins.str
@@ -89,6 +90,8 @@ class HostSettings(_message.Message):
     """Placement passes it over."""
     openssh_because: _builtins.str
     """Ours, not the person's: why only OpenSSH's own client could log in."""
+    autostart: _builtins.bool
+    """Whether its relay is to start at boot. By default it does on an SSH host."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """In a change, an empty value removes the label."""
@@ -107,11 +110,14 @@ class HostSettings(_message.Message):
         python_archive: _builtins.str | None = ...,
         drained: _builtins.bool | None = ...,
         openssh_because: _builtins.str | None = ...,
+        autostart: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_drained", b"_drained", "_identity", b"_identity", "_openssh_because", b"_openssh_because", "_python", b"_python", "_python_archive", b"_python_archive", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "_transport", b"_transport", "dir", b"dir", "drained", b"drained", "identity", b"identity", "openssh_because", b"openssh_because", "python", b"python", "python_archive", b"python_archive", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_autostart", b"_autostart", "_dir", b"_dir", "_drained", b"_drained", "_identity", b"_identity", "_openssh_because", b"_openssh_because", "_python", b"_python", "_python_archive", b"_python_archive", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "_transport", b"_transport", "autostart", b"autostart", "dir", b"dir", "drained", b"drained", "identity", b"identity", "openssh_because", b"openssh_because", "python", b"python", "python_archive", b"python_archive", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dir", b"_dir", "_drained", b"_drained", "_identity", b"_identity", "_openssh_because", b"_openssh_because", "_python", b"_python", "_python_archive", b"_python_archive", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "_transport", b"_transport", "dir", b"dir", "drained", b"drained", "identity", b"identity", "labels", b"labels", "openssh_because", b"openssh_because", "python", b"python", "python_archive", b"python_archive", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_autostart", b"_autostart", "_dir", b"_dir", "_drained", b"_drained", "_identity", b"_identity", "_openssh_because", b"_openssh_because", "_python", b"_python", "_python_archive", b"_python_archive", "_slots", b"_slots", "_ssh_config", b"_ssh_config", "_target", b"_target", "_transport", b"_transport", "autostart", b"autostart", "dir", b"dir", "drained", b"drained", "identity", b"identity", "labels", b"labels", "openssh_because", b"openssh_because", "python", b"python", "python_archive", b"python_archive", "slots", b"slots", "ssh_config", b"ssh_config", "target", b"target", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__autostart: _TypeAlias = _typing.Literal["autostart"]  # noqa: Y015
+    _WhichOneofArgType__autostart: _TypeAlias = _typing.Literal["_autostart", b"_autostart"]  # noqa: Y015
     _WhichOneofReturnType__dir: _TypeAlias = _typing.Literal["dir"]  # noqa: Y015
     _WhichOneofArgType__dir: _TypeAlias = _typing.Literal["_dir", b"_dir"]  # noqa: Y015
     _WhichOneofReturnType__drained: _TypeAlias = _typing.Literal["drained"]  # noqa: Y015
@@ -132,6 +138,8 @@ class HostSettings(_message.Message):
     _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
     _WhichOneofReturnType__transport: _TypeAlias = _typing.Literal["transport"]  # noqa: Y015
     _WhichOneofArgType__transport: _TypeAlias = _typing.Literal["_transport", b"_transport"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__autostart) -> _WhichOneofReturnType__autostart | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dir) -> _WhichOneofReturnType__dir | None: ...
     @_typing.overload

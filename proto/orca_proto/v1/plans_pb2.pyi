@@ -382,6 +382,7 @@ class DispatchRecord(_message.Message):
     ENDED_AT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     REMARKS_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     assignment: _builtins.str
     number: _builtins.int
     host: _builtins.str
@@ -394,6 +395,8 @@ class DispatchRecord(_message.Message):
     started_at: _builtins.float
     """When each happened, on the controller's clock."""
     ended_at: _builtins.float
+    start: _builtins.str
+    """With several needs, the commit that joins their results."""
     @_builtins.property
     def result(self) -> _code_pb2.Result:
         """What its result has beside `commit`."""
@@ -415,10 +418,11 @@ class DispatchRecord(_message.Message):
         ended_at: _builtins.float = ...,
         result: _code_pb2.Result | None = ...,
         remarks: _abc.Iterable[_builtins.str] | None = ...,
+        start: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "commit", b"commit", "ended_at", b"ended_at", "host", b"host", "job", b"job", "job_id", b"job_id", "number", b"number", "outcome", b"outcome", "reason", b"reason", "remarks", b"remarks", "result", b"result", "started_at", b"started_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "commit", b"commit", "ended_at", b"ended_at", "host", b"host", "job", b"job", "job_id", b"job_id", "number", b"number", "outcome", b"outcome", "reason", b"reason", "remarks", b"remarks", "result", b"result", "start", b"start", "started_at", b"started_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -441,6 +445,7 @@ class TaskView(_message.Message):
     HAS_WORKTREE_FIELD_NUMBER: _builtins.int
     NEEDS_CONTROLLER_FIELD_NUMBER: _builtins.int
     DISPATCHES_FIELD_NUMBER: _builtins.int
+    STUCK_FIELD_NUMBER: _builtins.int
     plan: _builtins.str
     id: _builtins.str
     state: Global___TaskState.ValueType
@@ -453,6 +458,8 @@ class TaskView(_message.Message):
     has_worktree: _builtins.bool
     needs_controller: _builtins.bool
     """It cannot start until the controller has run again."""
+    stuck: _builtins.bool
+    """It will not start until a person acts on its reason."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -473,14 +480,80 @@ class TaskView(_message.Message):
         has_worktree: _builtins.bool = ...,
         needs_controller: _builtins.bool = ...,
         dispatches: _abc.Iterable[Global___DispatchRecord] | None = ...,
+        stuck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "commit", b"commit", "dispatches", b"dispatches", "gate", b"gate", "has_worktree", b"has_worktree", "host", b"host", "id", b"id", "needs", b"needs", "needs_controller", b"needs_controller", "plan", b"plan", "reason", b"reason", "state", b"state", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "commit", b"commit", "dispatches", b"dispatches", "gate", b"gate", "has_worktree", b"has_worktree", "host", b"host", "id", b"id", "needs", b"needs", "needs_controller", b"needs_controller", "plan", b"plan", "reason", b"reason", "state", b"state", "stuck", b"stuck", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskView: _TypeAlias = TaskView  # noqa: Y015
+
+@_typing.final
+class LineCount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    added: _builtins.int
+    removed: _builtins.int
+    def __init__(
+        self,
+        *,
+        added: _builtins.int = ...,
+        removed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "removed", b"removed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LineCount: _TypeAlias = LineCount  # noqa: Y015
+
+@_typing.final
+class LineCounts(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TasksEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___LineCount: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___LineCount | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TASKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tasks(self) -> _containers.MessageMap[_builtins.str, Global___LineCount]:
+        """By task id. A task's count leaves out the work of its needs."""
+
+    def __init__(
+        self,
+        *,
+        tasks: _abc.Mapping[_builtins.str, Global___LineCount] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LineCounts: _TypeAlias = LineCounts  # noqa: Y015
 
 @_typing.final
 class TaskListing(_message.Message):
@@ -981,14 +1054,38 @@ Global___NeedsConflict: _TypeAlias = NeedsConflict  # noqa: Y015
 class HandOverRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SizesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CONTROLLER_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     ASSIGNMENTS_FIELD_NUMBER: _builtins.int
+    COMPLETED_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     slots: _builtins.int
     key: _builtins.str
+    completed: _builtins.int
+    """How many tasks of `plan` have completed so far."""
     @_builtins.property
     def plan(self) -> Global___PlanSpec:
         """Without its tasks. `key` differs between two plans of one name."""
@@ -996,6 +1093,10 @@ class HandOverRequest(_message.Message):
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
         """Each after the assignments that it needs."""
+
+    @_builtins.property
+    def sizes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By key, how many tasks each open plan has."""
 
     def __init__(
         self,
@@ -1005,14 +1106,48 @@ class HandOverRequest(_message.Message):
         plan: Global___PlanSpec | None = ...,
         key: _builtins.str = ...,
         assignments: _abc.Iterable[Global___Assignment] | None = ...,
+        completed: _builtins.int = ...,
+        sizes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "controller", b"controller", "key", b"key", "plan", b"plan", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "completed", b"completed", "controller", b"controller", "key", b"key", "plan", b"plan", "sizes", b"sizes", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HandOverRequest: _TypeAlias = HandOverRequest  # noqa: Y015
+
+@_typing.final
+class PlanTally(_message.Message):
+    """What a host knows of a plan's progress, while it has some of its tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_FIELD_NUMBER: _builtins.int
+    COMPLETED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
+    size: _builtins.int
+    completed: _builtins.int
+    """Before the host got its tasks, or there since."""
+    failed: _builtins.int
+    blocked: _builtins.int
+    """Returned, as a need has failed."""
+    def __init__(
+        self,
+        *,
+        size: _builtins.int = ...,
+        completed: _builtins.int = ...,
+        failed: _builtins.int = ...,
+        blocked: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked", "completed", b"completed", "failed", b"failed", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanTally: _TypeAlias = PlanTally  # noqa: Y015
 
 @_typing.final
 class RevokeRequest(_message.Message):
@@ -1108,6 +1243,8 @@ class TaskEvent(_message.Message):
     HAS_LEFTOVERS_FIELD_NUMBER: _builtins.int
     ALL_IN_RESULT_FIELD_NUMBER: _builtins.int
     AT_FIELD_NUMBER: _builtins.int
+    ENDED_PLAN_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     assignment: _builtins.str
     kind: Global___TaskEvent.Kind.ValueType
@@ -1126,6 +1263,10 @@ class TaskEvent(_message.Message):
     """The worktree held nothing else when the result was taken, so what is ignored there now is the check's."""
     at: _builtins.float
     """When it happened. 0 from a relay of version 0.1."""
+    ended_plan: _builtins.bool
+    """It was the host's last task of its plan, and the host has raised the alert for that."""
+    start: _builtins.str
+    """As in DispatchRecord."""
     @_builtins.property
     def result(self) -> _code_pb2.Result: ...
     @_builtins.property
@@ -1149,10 +1290,12 @@ class TaskEvent(_message.Message):
         has_leftovers: _builtins.bool = ...,
         all_in_result: _builtins.bool = ...,
         at: _builtins.float = ...,
+        ended_plan: _builtins.bool = ...,
+        start: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "assignment", b"assignment", "at", b"at", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_in_result", b"all_in_result", "assignment", b"assignment", "at", b"at", "ended_plan", b"ended_plan", "failures", b"failures", "has_leftovers", b"has_leftovers", "job", b"job", "job_id", b"job_id", "key", b"key", "kind", b"kind", "number", b"number", "remarks", b"remarks", "result", b"result", "sequence", b"sequence", "start", b"start", "text", b"text", "type", b"type", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

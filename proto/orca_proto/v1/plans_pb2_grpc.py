@@ -46,6 +46,11 @@ class PlansStub:
                 request_serializer=orca__proto_dot_v1_dot_plans__pb2.TasksRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_plans__pb2.TaskListing.FromString,
                 _registered_method=True)
+        self.CountLines = channel.unary_unary(
+                '/orca.v1.Plans/CountLines',
+                request_serializer=orca__proto_dot_v1_dot_plans__pb2.TasksRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_plans__pb2.LineCounts.FromString,
+                _registered_method=True)
         self.ChangeTask = channel.unary_unary(
                 '/orca.v1.Plans/ChangeTask',
                 request_serializer=orca__proto_dot_v1_dot_plans__pb2.TaskChange.SerializeToString,
@@ -81,6 +86,13 @@ class PlansServicer:
 
     def ListTasks(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountLines(self, request, context):
+        """How many lines the completed tasks have changed.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -122,6 +134,11 @@ def add_PlansServicer_to_server(servicer, server):
                     servicer.ListTasks,
                     request_deserializer=orca__proto_dot_v1_dot_plans__pb2.TasksRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_plans__pb2.TaskListing.SerializeToString,
+            ),
+            'CountLines': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountLines,
+                    request_deserializer=orca__proto_dot_v1_dot_plans__pb2.TasksRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_plans__pb2.LineCounts.SerializeToString,
             ),
             'ChangeTask': grpc.unary_unary_rpc_method_handler(
                     servicer.ChangeTask,
@@ -199,6 +216,33 @@ class Plans:
             '/orca.v1.Plans/ListTasks',
             orca__proto_dot_v1_dot_plans__pb2.TasksRequest.SerializeToString,
             orca__proto_dot_v1_dot_plans__pb2.TaskListing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountLines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Plans/CountLines',
+            orca__proto_dot_v1_dot_plans__pb2.TasksRequest.SerializeToString,
+            orca__proto_dot_v1_dot_plans__pb2.LineCounts.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class PlansStub:
     Dispatch: _grpc.UnaryUnaryMultiCallable[_plans_pb2.DispatchRequest, _plans_pb2.TaskListing]
     """Also adds tasks to a plan. Fails with "code_missing" if the controller lacks a base."""
     ListTasks: _grpc.UnaryStreamMultiCallable[_plans_pb2.TasksRequest, _plans_pb2.TaskListing]
+    CountLines: _grpc.UnaryUnaryMultiCallable[_plans_pb2.TasksRequest, _plans_pb2.LineCounts]
+    """How many lines the completed tasks have changed."""
     ChangeTask: _grpc.UnaryUnaryMultiCallable[_plans_pb2.TaskChange, _plans_pb2.TaskListing]
     NoteTip: _grpc.UnaryUnaryMultiCallable[_plans_pb2.BranchTip, _model_pb2.Empty]
     """Says where the plan's branch is now."""
@@ -51,6 +53,8 @@ class PlansAsyncStub(PlansStub):
     Dispatch: _aio.UnaryUnaryMultiCallable[_plans_pb2.DispatchRequest, _plans_pb2.TaskListing]  # type: ignore[assignment]
     """Also adds tasks to a plan. Fails with "code_missing" if the controller lacks a base."""
     ListTasks: _aio.UnaryStreamMultiCallable[_plans_pb2.TasksRequest, _plans_pb2.TaskListing]  # type: ignore[assignment]
+    CountLines: _aio.UnaryUnaryMultiCallable[_plans_pb2.TasksRequest, _plans_pb2.LineCounts]  # type: ignore[assignment]
+    """How many lines the completed tasks have changed."""
     ChangeTask: _aio.UnaryUnaryMultiCallable[_plans_pb2.TaskChange, _plans_pb2.TaskListing]  # type: ignore[assignment]
     NoteTip: _aio.UnaryUnaryMultiCallable[_plans_pb2.BranchTip, _model_pb2.Empty]  # type: ignore[assignment]
     """Says where the plan's branch is now."""
@@ -74,6 +78,14 @@ class PlansServicer(metaclass=_abc_1.ABCMeta):
         request: _plans_pb2.TasksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_plans_pb2.TaskListing], _abc.AsyncIterator[_plans_pb2.TaskListing]]: ...
+
+    @_abc_1.abstractmethod
+    def CountLines(
+        self,
+        request: _plans_pb2.TasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_plans_pb2.LineCounts, _abc.Awaitable[_plans_pb2.LineCounts]]:
+        """How many lines the completed tasks have changed."""
 
     @_abc_1.abstractmethod
     def ChangeTask(

@@ -23,31 +23,36 @@ _sym_db = _symbol_database.Default()
 
 
 from orca_proto.v1 import alerts_pb2 as orca__proto_dot_v1_dot_alerts__pb2
-from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
 from orca_proto.v1 import host_admin_pb2 as orca__proto_dot_v1_dot_host__admin__pb2
 from orca_proto.v1 import hosts_pb2 as orca__proto_dot_v1_dot_hosts__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aorca_proto/v1/remote.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/alerts.proto\x1a\x1eorca_proto/v1/controller.proto\x1a\x1eorca_proto/v1/host_admin.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\"s\n\tKnownHost\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x08settings\x18\x02 \x01(\x0b\x32\x15.orca.v1.HostSettings\x12\x0c\n\x04root\x18\x03 \x01(\t\x12\x10\n\x08relay_id\x18\x04 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x05 \x01(\t\"g\n\x0b\x46leetExport\x12\x12\n\ncontroller\x18\x01 \x01(\t\x12!\n\x05hosts\x18\x02 \x03(\x0b\x32\x12.orca.v1.KnownHost\x12!\n\x05rules\x18\x03 \x03(\x0b\x32\x12.orca.v1.AlertRule\"\x8e\x01\n\x11\x43ontrollerCommand\x12-\n\x04verb\x18\x01 \x01(\x0e\x32\x1f.orca.v1.ControllerCommand.Verb\x12\x10\n\x08\x64\x61tabase\x18\x02 \x01(\t\"8\n\x04Verb\x12\n\n\x06STATUS\x10\x00\x12\x08\n\x04STOP\x10\x01\x12\x08\n\x04LOGS\x10\x02\x12\x10\n\x0cSET_DATABASE\x10\x03\"r\n\x10\x43ontrollerReport\x12\x0f\n\x07running\x18\x01 \x01(\x08\x12\x10\n\x08\x64\x61tabase\x18\x02 \x01(\t\x12\x0b\n\x03log\x18\x03 \x01(\t\x12\x0f\n\x07notices\x18\x04 \x03(\t\x12\x1d\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x0e.orca.v1.Error2\xc4\x01\n\x04Seat\x12:\n\tUseServer\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x39\n\x11\x41nswerServerLogin\x12\x14.orca.v1.LoginAnswer\x1a\x0e.orca.v1.Empty\x12\x45\n\x0c\x44irectServer\x12\x1a.orca.v1.ControllerCommand\x1a\x19.orca.v1.ControllerReport2l\n\x07Serving\x12\x35\n\x0bImportFleet\x12\x14.orca.v1.FleetExport\x1a\x10.orca.v1.Listing\x12*\n\x06\x41ttend\x12\x0e.orca.v1.Empty\x1a\x0e.orca.v1.Empty0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aorca_proto/v1/remote.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/alerts.proto\x1a\x1eorca_proto/v1/host_admin.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\"\x9e\x01\n\tKnownHost\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x08settings\x18\x02 \x01(\x0b\x32\x15.orca.v1.HostSettings\x12\x0c\n\x04root\x18\x03 \x01(\t\x12\x10\n\x08relay_id\x18\x04 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x05 \x01(\t\x12\x13\n\x0bhas_own_key\x18\x06 \x01(\x08\x12\x14\n\x0c\x66ingerprints\x18\x07 \x03(\t\"g\n\x0b\x46leetExport\x12\x12\n\ncontroller\x18\x01 \x01(\t\x12!\n\x05hosts\x18\x02 \x03(\x0b\x32\x12.orca.v1.KnownHost\x12!\n\x05rules\x18\x03 \x03(\x0b\x32\x12.orca.v1.AlertRule\"\x86\x01\n\rFleetImported\x12\x35\n\x08left_out\x18\x01 \x03(\x0b\x32#.orca.v1.FleetImported.LeftOutEntry\x1a>\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.orca.v1.Error:\x02\x38\x01\"\x8e\x01\n\x11\x43ontrollerCommand\x12-\n\x04verb\x18\x01 \x01(\x0e\x32\x1f.orca.v1.ControllerCommand.Verb\x12\x10\n\x08\x64\x61tabase\x18\x02 \x01(\t\"8\n\x04Verb\x12\n\n\x06STATUS\x10\x00\x12\x08\n\x04STOP\x10\x01\x12\x08\n\x04LOGS\x10\x02\x12\x10\n\x0cSET_DATABASE\x10\x03\"r\n\x10\x43ontrollerReport\x12\x0f\n\x07running\x18\x01 \x01(\x08\x12\x10\n\x08\x64\x61tabase\x18\x02 \x01(\t\x12\x0b\n\x03log\x18\x03 \x01(\t\x12\x0f\n\x07notices\x18\x04 \x03(\t\x12\x1d\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x0e.orca.v1.Error2\xc4\x01\n\x04Seat\x12:\n\tUseServer\x12\x14.orca.v1.HostRequest\x1a\x15.orca.v1.HostProgress0\x01\x12\x39\n\x11\x41nswerServerLogin\x12\x14.orca.v1.LoginAnswer\x1a\x0e.orca.v1.Empty\x12\x45\n\x0c\x44irectServer\x12\x1a.orca.v1.ControllerCommand\x1a\x19.orca.v1.ControllerReport2\x9f\x01\n\x07Serving\x12;\n\x0bImportFleet\x12\x14.orca.v1.FleetExport\x1a\x16.orca.v1.FleetImported\x12+\n\nReadOwnKey\x12\x0e.orca.v1.Empty\x1a\r.orca.v1.Text\x12*\n\x06\x41ttend\x12\x0e.orca.v1.Empty\x1a\x0e.orca.v1.Empty0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orca_proto.v1.remote_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_KNOWNHOST']._serialized_start=185
-  _globals['_KNOWNHOST']._serialized_end=300
-  _globals['_FLEETEXPORT']._serialized_start=302
-  _globals['_FLEETEXPORT']._serialized_end=405
-  _globals['_CONTROLLERCOMMAND']._serialized_start=408
-  _globals['_CONTROLLERCOMMAND']._serialized_end=550
-  _globals['_CONTROLLERCOMMAND_VERB']._serialized_start=494
-  _globals['_CONTROLLERCOMMAND_VERB']._serialized_end=550
-  _globals['_CONTROLLERREPORT']._serialized_start=552
-  _globals['_CONTROLLERREPORT']._serialized_end=666
-  _globals['_SEAT']._serialized_start=669
-  _globals['_SEAT']._serialized_end=865
-  _globals['_SERVING']._serialized_start=867
-  _globals['_SERVING']._serialized_end=975
+  _globals['_FLEETIMPORTED_LEFTOUTENTRY']._loaded_options = None
+  _globals['_FLEETIMPORTED_LEFTOUTENTRY']._serialized_options = b'8\001'
+  _globals['_KNOWNHOST']._serialized_start=154
+  _globals['_KNOWNHOST']._serialized_end=312
+  _globals['_FLEETEXPORT']._serialized_start=314
+  _globals['_FLEETEXPORT']._serialized_end=417
+  _globals['_FLEETIMPORTED']._serialized_start=420
+  _globals['_FLEETIMPORTED']._serialized_end=554
+  _globals['_FLEETIMPORTED_LEFTOUTENTRY']._serialized_start=492
+  _globals['_FLEETIMPORTED_LEFTOUTENTRY']._serialized_end=554
+  _globals['_CONTROLLERCOMMAND']._serialized_start=557
+  _globals['_CONTROLLERCOMMAND']._serialized_end=699
+  _globals['_CONTROLLERCOMMAND_VERB']._serialized_start=643
+  _globals['_CONTROLLERCOMMAND_VERB']._serialized_end=699
+  _globals['_CONTROLLERREPORT']._serialized_start=701
+  _globals['_CONTROLLERREPORT']._serialized_end=815
+  _globals['_SEAT']._serialized_start=818
+  _globals['_SEAT']._serialized_end=1014
+  _globals['_SERVING']._serialized_start=1017
+  _globals['_SERVING']._serialized_end=1176
 # @@protoc_insertion_point(module_scope)

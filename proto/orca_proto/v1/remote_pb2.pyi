@@ -31,13 +31,19 @@ class KnownHost(_message.Message):
     ROOT_FIELD_NUMBER: _builtins.int
     RELAY_ID_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    HAS_OWN_KEY_FIELD_NUMBER: _builtins.int
+    FINGERPRINTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     root: _builtins.str
     relay_id: _builtins.str
     address: _builtins.str
     """What its target stands for in the user's ssh config."""
+    has_own_key: _builtins.bool
+    """It has been given the server's own key. These are then those of its keys that the user trusts."""
     @_builtins.property
     def settings(self) -> _hosts_pb2.HostSettings: ...
+    @_builtins.property
+    def fingerprints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -46,10 +52,12 @@ class KnownHost(_message.Message):
         root: _builtins.str = ...,
         relay_id: _builtins.str = ...,
         address: _builtins.str = ...,
+        has_own_key: _builtins.bool = ...,
+        fingerprints: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "name", b"name", "relay_id", b"relay_id", "root", b"root", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "fingerprints", b"fingerprints", "has_own_key", b"has_own_key", "name", b"name", "relay_id", b"relay_id", "root", b"root", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -83,6 +91,49 @@ class FleetExport(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FleetExport: _TypeAlias = FleetExport  # noqa: Y015
+
+@_typing.final
+class FleetImported(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LeftOutEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _model_pb2.Error: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _model_pb2.Error | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def left_out(self) -> _containers.MessageMap[_builtins.str, _model_pb2.Error]:
+        """By name, why each host is left out."""
+
+    def __init__(
+        self,
+        *,
+        left_out: _abc.Mapping[_builtins.str, _model_pb2.Error] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left_out", b"left_out"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FleetImported: _TypeAlias = FleetImported  # noqa: Y015
 
 @_typing.final
 class ControllerCommand(_message.Message):

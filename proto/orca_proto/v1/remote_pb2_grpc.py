@@ -3,7 +3,6 @@
 import grpc
 import warnings
 
-from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
 from orca_proto.v1 import host_admin_pb2 as orca__proto_dot_v1_dot_host__admin__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 from orca_proto.v1 import remote_pb2 as orca__proto_dot_v1_dot_remote__pb2
@@ -207,7 +206,12 @@ class ServingStub:
         self.ImportFleet = channel.unary_unary(
                 '/orca.v1.Serving/ImportFleet',
                 request_serializer=orca__proto_dot_v1_dot_remote__pb2.FleetExport.SerializeToString,
-                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+                response_deserializer=orca__proto_dot_v1_dot_remote__pb2.FleetImported.FromString,
+                _registered_method=True)
+        self.ReadOwnKey = channel.unary_unary(
+                '/orca.v1.Serving/ReadOwnKey',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
                 _registered_method=True)
         self.Attend = channel.unary_stream(
                 '/orca.v1.Serving/Attend',
@@ -227,6 +231,13 @@ class ServingServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadOwnKey(self, request, context):
+        """The public half of the server's own SSH key, which is made at the first call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Attend(self, request, context):
         """A heartbeat every few seconds. The server sends it unasked, as a probe could be stuck behind an upload.
         """
@@ -240,7 +251,12 @@ def add_ServingServicer_to_server(servicer, server):
             'ImportFleet': grpc.unary_unary_rpc_method_handler(
                     servicer.ImportFleet,
                     request_deserializer=orca__proto_dot_v1_dot_remote__pb2.FleetExport.FromString,
-                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
+                    response_serializer=orca__proto_dot_v1_dot_remote__pb2.FleetImported.SerializeToString,
+            ),
+            'ReadOwnKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadOwnKey,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
             ),
             'Attend': grpc.unary_stream_rpc_method_handler(
                     servicer.Attend,
@@ -275,7 +291,34 @@ class Serving:
             target,
             '/orca.v1.Serving/ImportFleet',
             orca__proto_dot_v1_dot_remote__pb2.FleetExport.SerializeToString,
-            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+            orca__proto_dot_v1_dot_remote__pb2.FleetImported.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadOwnKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Serving/ReadOwnKey',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Text.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,7 +5,6 @@ The remote controller: one that runs on a server, chosen with `controller use`."
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from orca_proto.v1 import controller_pb2 as _controller_pb2
 from orca_proto.v1 import host_admin_pb2 as _host_admin_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 from orca_proto.v1 import remote_pb2 as _remote_pb2
@@ -94,8 +93,10 @@ class ServingStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ServingAsyncStub: ...
-    ImportFleet: _grpc.UnaryUnaryMultiCallable[_remote_pb2.FleetExport, _controller_pb2.Listing]
+    ImportFleet: _grpc.UnaryUnaryMultiCallable[_remote_pb2.FleetExport, _remote_pb2.FleetImported]
     """Adds the hosts that it can reach and does not have yet, and the rules for alerts. Safe to repeat."""
+    ReadOwnKey: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]
+    """The public half of the server's own SSH key, which is made at the first call."""
     Attend: _grpc.UnaryStreamMultiCallable[_model_pb2.Empty, _model_pb2.Empty]
     """A heartbeat every few seconds. The server sends it unasked, as a probe could be stuck behind an upload."""
 
@@ -104,8 +105,10 @@ class ServingAsyncStub(ServingStub):
     """Served by a controller on a server."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    ImportFleet: _aio.UnaryUnaryMultiCallable[_remote_pb2.FleetExport, _controller_pb2.Listing]  # type: ignore[assignment]
+    ImportFleet: _aio.UnaryUnaryMultiCallable[_remote_pb2.FleetExport, _remote_pb2.FleetImported]  # type: ignore[assignment]
     """Adds the hosts that it can reach and does not have yet, and the rules for alerts. Safe to repeat."""
+    ReadOwnKey: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _model_pb2.Text]  # type: ignore[assignment]
+    """The public half of the server's own SSH key, which is made at the first call."""
     Attend: _aio.UnaryStreamMultiCallable[_model_pb2.Empty, _model_pb2.Empty]  # type: ignore[assignment]
     """A heartbeat every few seconds. The server sends it unasked, as a probe could be stuck behind an upload."""
 
@@ -117,8 +120,16 @@ class ServingServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _remote_pb2.FleetExport,
         context: _ServicerContext,
-    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]:
+    ) -> _typing.Union[_remote_pb2.FleetImported, _abc.Awaitable[_remote_pb2.FleetImported]]:
         """Adds the hosts that it can reach and does not have yet, and the rules for alerts. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def ReadOwnKey(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Text, _abc.Awaitable[_model_pb2.Text]]:
+        """The public half of the server's own SSH key, which is made at the first call."""
 
     @_abc_1.abstractmethod
     def Attend(

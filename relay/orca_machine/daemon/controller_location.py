@@ -25,6 +25,8 @@ class ControllerLocation:
         # On a server: its own name and target as a host, in JSON.
         self.identity = home / "identity.json"
         self.supervisor_lock = self.paths.runtime / "supervisor.lock"
+        # On a server: exists from `controller stop` to the next start, so that a reboot does not undo it.
+        self.stopped = self.paths.state / "stopped"
         self.database = self.paths.state / "database.json"
 
     @property
@@ -62,6 +64,8 @@ class ControllerLocation:
             self.paths.make()  # refuses a folder that another user has put there
         if order.verb == order.STOP:
             self.stop()
+            if self.identity.exists() and self.paths.state.exists():
+                self.stopped.touch()
         elif order.verb == order.LOGS:
             report.log = lifecycle.logs(self.paths)
         elif order.verb == order.SET_DATABASE:

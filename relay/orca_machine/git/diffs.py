@@ -1,6 +1,6 @@
 """How a result differs from its base."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from orca_machine.git.packs import Flow
@@ -35,6 +35,22 @@ async def diff(
             async with tree.streaming("diff-tree", "--patch", *prefixes, *between) as program:
                 while data := await flow.read(program.stdout):
                     yield DiffPart(patch=data)
+
+
+async def count_lines(git: Git, pairs: Sequence[tuple[str, str]]) -> list[tuple[int, int]]:
+    """The lines added and removed between each pair of commits, from one run of git."""
+    counts: list[tuple[int, int]] = []
+    # Git takes the second commit of a line for the first one's parent, and prints the first before its files.
+    asked = [f"{new} {old}" for old, new in pairs]
+    for line in await git.lines(
+        "diff-tree", "--stdin", "--always", "-r", "--find-renames", "--numstat", stdin=asked
+    ):
+        added, _, rest = line.partition("\t")
+        if not rest:
+            counts.append((0, 0))
+        elif added != "-":
+            counts[-1] = counts[-1][0] + int(added), counts[-1][1] + int(rest.partition("\t")[0])
+    return counts
 
 
 def _changes(numstat: Iterable[str], prefix: str) -> Iterator[FileChange]:

@@ -64,8 +64,12 @@ class Flow:
         return data
 
 
+def is_commit_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text))
+
+
 def commit_id(text: str) -> str:
-    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text):
+    if not is_commit_id(text):
         raise FleetError(Code.BAD_INPUT, f"{text[:80]!r} is not a commit id")
     return text
 

@@ -17,13 +17,15 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.host_admin_pb2 import Check
 from orca_proto.v1.hosts_pb2 import Vitals
 from orca_relay import keychain, login_session
+from orca_relay.admin import autostart
 from orca_relay.jobs import cgroups, space
 from orca_relay.jobs.environment import LoginEnvironment
+from orca_relay.paths import RelayPaths
 from orca_relay.terminal import model
 
 
-async def examine(login: LoginEnvironment, state: Path) -> list[Check]:
-    env = await login.get(refresh=True)
+async def examine(login: LoginEnvironment, paths: RelayPaths) -> list[Check]:
+    state, env = paths.state, await login.get(refresh=True)
     git, survival, gh = await asyncio.gather(checks.git(env), asyncio.to_thread(_survival), _gh(env))
     return [
         _python(),
@@ -31,6 +33,7 @@ async def examine(login: LoginEnvironment, state: Path) -> list[Check]:
         checks.disk(state, space.FREE_FLOOR),
         _noexec(state),
         survival,
+        await asyncio.to_thread(autostart.of_relay(paths).examine),
         _shell(login.shell, login.warning),
         _screen(),
         _memory_caps(),

@@ -11,7 +11,7 @@ from orca_machine.daemon import lifecycle
 from orca_machine.files import atomic, globbing
 from orca_machine.processes import Finding, Identity
 from orca_proto.errors import Code, FleetError
-from orca_relay.admin import handover
+from orca_relay.admin import autostart, handover
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.paths import RelayPaths
 from orca_relay.supervisor import RelaySupervisor
@@ -54,6 +54,7 @@ def uninstall(paths: RelayPaths) -> list[str]:
             supervisor.ensure()
             raise FleetError(Code.JOB_RUNNING, "processes of some job are still running", "Stop them first.")
         lifecycle.stop(paths.staying_lock)
+        notices = list(filter(None, [autostart.of_relay(paths).disable()]))
         # Some tools, such as Go's module cache, make their folders read-only.
         for parent, names, _ in os.walk(paths.state):
             for path in (os.path.join(parent, name) for name in names):
@@ -62,7 +63,7 @@ def uninstall(paths: RelayPaths) -> list[str]:
         shutil.rmtree(paths.state)
         shutil.rmtree(paths.runtime)
     if globbing.glob(root, "machine-*"):
-        return [f"another machine shares {root}, so the install and that machine's files stay"]
+        return [*notices, f"another machine shares {root}, so the install and that machine's files stay"]
     (root / "current").unlink()
     atomic.remove_leftovers(root, "current")
     for name in ("bundles", "layers"):
@@ -70,4 +71,6 @@ def uninstall(paths: RelayPaths) -> list[str]:
         shutil.rmtree(root / name, ignore_errors=True)
     with contextlib.suppress(OSError):
         root.rmdir()
-    return [f"{root} stays, as it holds {', '.join(sorted(os.listdir(root))[:5])}"] if root.exists() else []
+    if root.exists():
+        notices.append(f"{root} stays, as it holds {', '.join(sorted(os.listdir(root))[:5])}")
+    return notices

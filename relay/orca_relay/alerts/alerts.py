@@ -11,7 +11,7 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -20,13 +20,13 @@ import msgspec
 
 from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, StoredAlertRule
+from orca_proto.v1.alerts_pb2 import AlertRules, AlertTallies, FleetAlert, StoredAlertRule
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.alerts import delivery, triggers
 from orca_relay.alerts.delivery import Failure
 from orca_relay.alerts.outbox import Outbox, try_write
-from orca_relay.alerts.triggers import Alert, Cursor
+from orca_relay.alerts.triggers import Alert, Cursor, Raised
 from orca_relay.jobs.environment import LoginEnvironment, with_cli
 from orca_relay.jobs.table import Jobs
 from orca_relay.link.feed import Feed
@@ -41,7 +41,7 @@ def _cursor_row(job_id: str, cursor: Cursor) -> Statement:
 class _Change(NamedTuple):
     job_id: str
     cursor_row: Statement
-    alerts: list[Alert]
+    alerts: list[Raised]
 
 
 @dataclass
@@ -57,6 +57,10 @@ class Alerts:
     _cursors: dict[str, Cursor] = field(default_factory=dict)
     _changing: asyncio.Lock = field(default_factory=asyncio.Lock)
     _unstored: asyncio.Queue[_Change] = field(default_factory=asyncio.Queue)
+    # The ids of the agents that are working on a task that they were given.
+    _given_tasks: set[str] = field(default_factory=set)
+    # The ids of the rules that have had this boot's `held` alert.
+    _told_of_hold: set[str] = field(default_factory=set)
 
     async def open(self, feed: Feed) -> None:
         """Call it after the jobs have been adopted."""
@@ -107,13 +111,46 @@ class Alerts:
         if failure := await self._deliver(self._outboxes[rule_id].stored_rule, alert):
             raise FleetError(Code.FAILED, failure.reason)
 
+    async def take(self, given: FleetAlert) -> None:
+        """A repeat adds nothing while the first is pending."""
+        if given.withdrawn:
+            if rows := [row for outbox in self._outboxes.values() for row in outbox.withdraw(given.id)]:
+                await self.store.write(*rows)
+            return
+        rules = [
+            key for key, outbox in self._outboxes.items() if key in given.rules and not outbox.has(given.id)
+        ]
+        async with self.sending([triggers.of_controller(given)], only=rules) as alert_rows:
+            await try_write(self.store, *alert_rows)
+
+    @contextlib.contextmanager
+    def during_task(self, job_id: str) -> Iterator[None]:
+        """The turns of an agent that has been given a task are the task's own, and no finished job."""
+        self._given_tasks.add(job_id)
+        try:
+            yield
+        finally:
+            self._given_tasks.discard(job_id)
+
     @contextlib.asynccontextmanager
-    async def sending(self, alerts: Sequence[Alert]) -> AsyncIterator[list[Statement]]:
+    async def sending(
+        self, alerts: Sequence[Raised], only: Container[str] | None = None
+    ) -> AsyncIterator[list[Statement]]:
         """Yields the alerts' rows, for the caller to write with their cause. Delivery starts after that."""
         async with self._changing if alerts else contextlib.nullcontext():
-            pairs = itertools.product(self._outboxes.values(), alerts)
-            due = [(outbox, alert) for outbox, alert in pairs if alert.event in outbox.rule.events]
+            due, told = [], set(self._told_of_hold)
+            for (rule_id, outbox), raised in itertools.product(self._outboxes.items(), alerts):
+                is_hold = raised.alert.event == "held"
+                if (
+                    raised.suits(outbox.rule)
+                    and (only is None or rule_id in only)
+                    and not (is_hold and rule_id in told)
+                ):
+                    due.append((outbox, raised.alert))
+                    if is_hold:
+                        told.add(rule_id)
             yield [outbox.alert_row(alert) for outbox, alert in due]
+            self._told_of_hold |= told
             if displaced := [statement for outbox, alert in due for statement in outbox.add(alert)]:
                 await try_write(self.store, *displaced)
 
@@ -139,7 +176,9 @@ class Alerts:
 
     async def _deliver(self, stored: StoredAlertRule, alert: Alert) -> Failure | None:
         env = with_cli(await self.login.get(), self.paths.bin)
-        return await delivery.deliver(stored.rule, msgspec.structs.replace(alert, host=stored.host), env)
+        return await delivery.deliver(
+            stored.rule, msgspec.structs.replace(alert, host=alert.host or stored.host), env
+        )
 
     def _job_changed(self, job_id: str, record: JobRecord | None) -> None:
         if not self._outboxes:
@@ -150,10 +189,12 @@ class Alerts:
                     _Change("", ("DELETE FROM alert_marks WHERE job = ?", [job_id]), [])
                 )
             return
-        before, after = self._cursors.get(job_id, Cursor()), triggers.cursor_of(record)
+        before = self._cursors.get(job_id, Cursor())
+        after = triggers.cursor_of(record, before)
         if after != before and triggers.has_begun(record):
             self._cursors[job_id] = after
-            alerts = triggers.since(before, record, time.time())
+            has_task = not self._given_tasks.isdisjoint([job_id, record.first_job])
+            alerts = triggers.since(before, record, time.time(), has_task=has_task)
             self._unstored.put_nowait(_Change(job_id, _cursor_row(job_id, after), alerts))
 
     async def _store_changes(self) -> None:

@@ -81,6 +81,14 @@ class Outbox:
         self.stored_rule.tally.dropped += 1
         return [self._remove(self._pending[0]), self.rule_row()]
 
+    def has(self, alert_id: str) -> bool:
+        return any(each.alert.id == alert_id for each in self._pending)
+
+    def withdraw(self, alert_id: str) -> list[Statement]:
+        statements = [self._remove(each) for each in list(self._pending) if each.alert.id == alert_id]
+        self._changes.announce()
+        return statements
+
     async def run(self, deliver: Callable[[Alert], Awaitable[Failure | None]]) -> None:
         while True:
             first = self._first()

@@ -11,7 +11,7 @@ from orca_proto import VERSION
 from orca_proto.v1.alerts_pb2 import AlertRule
 from orca_relay.alerts.triggers import Alert
 
-_URGENT = ("waiting", "blocked", "task-failed", "question")
+_URGENT = ("waiting", "blocked", "task-failed", "question", "gate", "held", "host-lost")
 
 
 class Post(msgspec.Struct):

@@ -14,7 +14,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import host_admin_pb2 as api
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_relay import login_session
-from orca_relay.admin import health, ports
+from orca_relay.admin import autostart, health, ports
 from orca_relay.admin.shutdown_checks import ShutdownChecks
 from orca_relay.api.base import Servicer, over_link
 from orca_relay.jobs.environment import LoginEnvironment
@@ -48,7 +48,7 @@ class AdminServicer(Servicer):
 
     @over_link
     async def Examine(self, request: Empty, call: Call) -> api.Examination:
-        return api.Examination(checks=await health.examine(self.login, self.paths.state))
+        return api.Examination(checks=await health.examine(self.login, self.paths))
 
     @over_link
     async def ReadClock(self, request: Empty, call: Call) -> api.Clock:
@@ -58,6 +58,10 @@ class AdminServicer(Servicer):
     async def ReadOrigin(self, request: Empty, call: Call) -> api.Origin:
         by_link = login_session.BY_LINK_VARIABLE in os.environ
         return api.Origin(by_link=by_link, in_slurm_step=login_session.in_slurm_step())
+
+    @over_link
+    async def SetAutostart(self, request: api.AutostartRequest, call: Call) -> Text:
+        return Text(text=await asyncio.to_thread(autostart.of_relay(self.paths).set, enabled=request.enabled))
 
     @over_link
     async def ListPorts(self, request: api.PortRequest, call: Call) -> api.Ports:

@@ -103,6 +103,10 @@ class Links:
     def __iter__(self) -> Iterator[Link]:
         return iter(self._open.values())
 
+    def hears(self, controller: str) -> bool:
+        """Whether that controller is connected, and has not gone quiet."""
+        return any(link.key.startswith(f"{controller}/") and link.silence < QUIET_SECONDS for link in self)
+
     def of(self, context: rpc.Context) -> contextlib.AbstractContextManager[Link]:
         """Runs a call as part of the link that it came by."""
         return self.named(str(dict(context.invocation_metadata() or ()).get(rpc.LINK_KEY)))

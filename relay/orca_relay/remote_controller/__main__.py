@@ -18,6 +18,7 @@ from orca_machine.daemon.paths import HOME_VARIABLE
 from orca_proto.errors import FleetError
 from orca_relay import login_session
 from orca_relay.admin import handover, job_cli
+from orca_relay.admin.autostart import Autostart
 from orca_relay.link import bridge
 from orca_relay.paths import RelayPaths
 from orca_relay.supervisor import Supervisor
@@ -107,10 +108,19 @@ def _direct(location: ControllerLocation) -> None:
     sys.stdout.buffer.write(report.SerializeToString())
 
 
+def _set_autostart(autostart: Autostart, *, enabled: bool) -> None:
+    try:
+        said = autostart.set(enabled=enabled)
+    except FleetError as error:
+        said = f"{error.message}. {error.hint}"
+    print(json.dumps({"warnings": [said] if said else []}))
+
+
 def main() -> None:
     verb, home = sys.argv[1:3]
     location = ControllerLocation(Path(home).resolve())
     supervisor = ControllerSupervisor(location)
+    autostart = Autostart("controller", location.home, location.paths.state)
     bundles.hold()
     try:
         if verb in ("start", "bridge"):
@@ -121,6 +131,11 @@ def main() -> None:
                 paths.make()
                 paths.socket = location.paths.socket
                 bridge.run(paths)
+        elif verb == "boot":
+            if autostart.prepare_boot() and not location.stopped.exists():
+                handover.start(supervisor)
+        elif verb in ("autostart", "no-autostart"):
+            _set_autostart(autostart, enabled=verb == "autostart")
         elif verb == "take-over":
             _take_over(supervisor)
         elif verb == "check":
@@ -132,6 +147,7 @@ def main() -> None:
         elif verb == "launch":
             _launch(home)
         elif verb == "supervise":
+            location.stopped.unlink(missing_ok=True)
             supervisor.run()
         else:
             sys.exit(f"unknown verb {verb!r}")

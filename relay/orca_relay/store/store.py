@@ -73,6 +73,7 @@ _SCHEMA = [
     END;
     UPDATE requests SET receipt = stored_receipt(receipt) WHERE receipt IS NOT NULL;
     """,
+    "CREATE TABLE plan_tallies (key TEXT PRIMARY KEY, tally BLOB NOT NULL);",
 ]
 BACKED_UP = {
     "relay": BackedUp("id"),

@@ -5,12 +5,13 @@ has it on its own disk. Each assignment makes a bounded number of events.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto.v1.plans_pb2 import TaskEvent, TaskEvents
 from orca_relay.alerts import triggers
 from orca_relay.alerts.alerts import Alerts
+from orca_relay.alerts.triggers import Raised
 from orca_relay.store.store import Statement, Store
 from orca_relay.tasks.queued_task import QueuedTask
 
@@ -31,23 +32,21 @@ class EventOutbox:
         self._tidying = asyncio.Semaphore(_TIDIED_AT_ONCE)
 
     async def post(
-        self, controller: str, events: list[TaskEvent], *statements: Statement, task: str = ""
+        self, controller: str, events: list[TaskEvent], *statements: Statement, alerts: Sequence[Raised] = ()
     ) -> None:
-        """Commits the events with `statements`. Given the `task`'s name, the first may raise an alert."""
+        """Commits the events with `statements`, and with the alerts that they raise."""
         query = "INSERT INTO mail (controller, mail) VALUES (?, ?)"
         event_rows = [(query, [controller, event.SerializeToString()]) for event in events]
-        alerts = triggers.of_task(task, events[0]) if task else []
         async with self._alerts.sending(alerts) as alert_rows:
             await self._store.write(*statements, *alert_rows, *event_rows)
         self._changes.announce()
 
     async def save(self, queued: QueuedTask, *events: TaskEvent) -> None:
         """Stores an assignment with events. It has changed in memory, so a full disk is waited out."""
+        alerts = [alert for event in events for alert in triggers.of_task(queued.name, event)]
         await self._tasks.keep_trying(
             f"storing the task {queued.name}",
-            lambda: self.post(
-                queued.controller, list(events), queued.row(), task=queued.name if events else ""
-            ),
+            lambda: self.post(queued.controller, list(events), queued.row(), alerts=alerts),
         )
 
     async def follow(self, controller: str, after: int) -> AsyncIterator[TaskEvents]:

@@ -9,7 +9,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto import task_states
@@ -19,8 +19,11 @@ from orca_proto.task_states import CANCELLED, COMPLETED, DISPATCHED, PENDING, RE
 from orca_proto.v1 import plans_pb2 as api
 from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.plans_pb2 import Assignment, PlanSpec, TaskEvent
+from orca_relay.alerts import triggers
+from orca_relay.alerts.triggers import Raised
 from orca_relay.store.store import Statement, Store, upsert
 from orca_relay.tasks.event_outbox import EventOutbox
+from orca_relay.tasks.plan_tallies import PlanTallies
 from orca_relay.tasks.queued_task import QueuedTask, tombstone
 
 _TIDY_SECONDS = 3600.0
@@ -35,9 +38,12 @@ Run = Callable[[QueuedTask], Awaitable[TaskEvent]]
 
 
 class Queue:
-    def __init__(self, store: Store, outbox: EventOutbox, tasks: Tasks, run: Run) -> None:
+    def __init__(
+        self, store: Store, outbox: EventOutbox, tallies: PlanTallies, tasks: Tasks, run: Run
+    ) -> None:
         self._store = store
         self._outbox = outbox
+        self._tallies = tallies
         self._tasks = tasks
         self._run = run
         self._queued: dict[str, QueuedTask] = {}
@@ -60,6 +66,7 @@ class Queue:
     async def load(self, held: str) -> None:
         """`held` is why all that was left in the queue has to wait for a person, if it has to."""
         self._slots = dict(await self._store.read("SELECT controller, slots FROM queues"))
+        await self._tallies.load()
         rows = await self._store.read("SELECT key, spec FROM plans")
         plans = {key: PlanSpec.FromString(spec) for key, spec in rows}
         query = "SELECT controller, plan, record FROM orders WHERE plan IS NOT NULL ORDER BY rowid"
@@ -118,6 +125,7 @@ class Queue:
                     statements.append(tombstone(controller, assignment.id))
             if taken:
                 statements.append(upsert("plans", key=request.key, spec=request.plan.SerializeToString()))
+            statements += self._tallies.take(request, has_tasks=bool(taken))
             await self._outbox.post(controller, returned, *statements)
             self._slots[controller] = request.slots
             for queued in taken.values():
@@ -169,6 +177,7 @@ class Queue:
 
     def _add(self, queued: QueuedTask) -> None:
         self._queued[queued.assignment.id] = queued
+        self._tallies.add(queued)
         for need in _open_needs(queued.assignment):
             self._queued[need].dependants.append(queued)
         if queued.assignment.state == READY:
@@ -201,16 +210,22 @@ class Queue:
                     gone.append(dependant)
                     events.append(dependant.event(TaskEvent.RETURNED))
                     statements.append(dependant.ended_row())
-        await self._post(queued.controller, events, statements, queued.name)
+        tally_row, alerts = self._tallies.end(gone, event)
+        alerts = triggers.of_task(queued.name, event) + alerts
+        await self._post(queued.controller, events, [*statements, tally_row], alerts)
         self._running.discard(queued)
         self._changes.announce()
 
     async def _post(
-        self, controller: str, events: list[TaskEvent], statements: list[Statement], task: str = ""
+        self,
+        controller: str,
+        events: list[TaskEvent],
+        statements: list[Statement],
+        alerts: Sequence[Raised] = (),
     ) -> None:
         """Stores a step that has already been taken in memory, so a full disk is waited out."""
         await self._tasks.keep_trying(
-            "storing the queue", lambda: self._outbox.post(controller, events, *statements, task=task)
+            "storing the queue", lambda: self._outbox.post(controller, events, *statements, alerts=alerts)
         )
 
     async def _ended(self, ids: list[str]) -> dict[str, Assignment]:

@@ -19,6 +19,7 @@ from orca_proto.v1.agents_pb2 import STATE_DONE
 from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, RECOVERY_HELD, RECOVERY_PENDING, CheckSpec
 from orca_proto.v1.plans_pb2 import REVOCATION_QUEUED, TaskEvent, WorkerReply
 from orca_proto.v1.relay_pb2 import RemoveJobRequest
+from orca_relay.alerts.alerts import Alerts
 from orca_relay.checks.running import Checks
 from orca_relay.jobs import unattended
 from orca_relay.jobs.job import Job
@@ -61,9 +62,15 @@ class Runner:
     recovery: Recovery
     outbox: EventOutbox
     results: TaskResults
+    alerts: Alerts
 
     async def run(self, queued: QueuedTask) -> TaskEvent:
         """Returns the event that ends the assignment."""
+        job = self.jobs.record_of(queued.assignment.task.job)
+        with self.alerts.during_task(job.first_job or job.id) if job else contextlib.nullcontext():
+            return await self._run(queued)
+
+    async def _run(self, queued: QueuedTask) -> TaskEvent:
         assignment, skips = queued.assignment, 0
         while True:
             counts_as_failure = True
@@ -116,6 +123,7 @@ class Runner:
         assignment = queued.assignment
         event = queued.event(TaskEvent.COMPLETED, assignment.summary)
         event.result.CopyFrom(assignment.result)
+        event.start = assignment.start
         fixed = (
             f"its check passed after {count(assignment.fixes_used, 'fix', 'fixes')}"
             if assignment.fixes_used

@@ -23,6 +23,7 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.plans_pb2 import HandOverRequest, PlanSpec, RevokeRequest, TaskChange, TaskEvent, TaskSpec
 from orca_relay.store.store import Store
 from orca_relay.tasks.event_outbox import EventOutbox
+from orca_relay.tasks.plan_tallies import PlanTallies
 from orca_relay.tasks.queue import Queue
 
 HOSTS = ("a", "b", "c")
@@ -59,9 +60,11 @@ class Relay:
 
     async def start(self):
         await self.tasks.close()
-        self.outbox = EventOutbox(self.store, MagicMock())
-        self.queue = Queue(self.store, self.outbox, self.tasks, self.run)
-        await self.queue.load()
+        self.outbox = EventOutbox(self.store, self.tasks, MagicMock())
+        self.queue = Queue(
+            self.store, self.outbox, PlanTallies(self.store, lambda _: True), self.tasks, self.run
+        )
+        await self.queue.load("")
         self.tasks.start("queue", self.queue.work())
 
     async def run(self, queued):
@@ -104,7 +107,7 @@ class Relay:
 
 class World:
     def __init__(self, spec, slots):
-        self.plan_store = PlanStore(Mock(), Mock(), Changes())
+        self.plan_store = PlanStore(Mock(), Mock(), Changes(), Mock())
         self.plan = self.plan_store.draft(spec)
         self.plan.add(spec.tasks)
         self.plan_store.put(self.plan)

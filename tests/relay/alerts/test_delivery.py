@@ -96,8 +96,9 @@ def test_only_news_makes_an_alert():
 
     def events(before, after):
         return [
-            each.event
+            each.alert.event
             for each in triggers.since(triggers.cursor_of(before) if before else Cursor(), after, 9)
+            if each.for_chosen
         ]
 
     ready, working, waiting = (STATE_DONE, True), (STATE_WORKING, False), (STATE_WAITING, False)

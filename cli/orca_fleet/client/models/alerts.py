@@ -21,6 +21,8 @@ class AlertRule:
     # Empty for every host, later ones too.
     hosts: list[str]
     on: list[str]
+    # It was given no events, and so gets only the alerts that are worth waking for.
+    selective: bool = False
     command: str | None
     # Only its server, since the rest of a webhook's URL is a secret.
     webhook: str | None

@@ -56,6 +56,8 @@ class Task:
     # No host has it yet, so it cannot start while the controller is off.
     needs_controller: bool
     dispatches: list[Dispatch]
+    # It will not start until you act on its reason.
+    stuck: bool = False
     # Notes on a completed task: that it changed nothing, or what its result lacks.
     remarks: list[str] = field(default_factory=list)
 

@@ -59,10 +59,10 @@ export function inOrder({ order }, { order: other }) {
 
 /** Buttons of which one is chosen. `choose` on the result picks one without a tap. */
 export function tabs(parent, labels, onChoice) {
-  const buttons = Object.entries(labels).map(([name, label]) => el("button", { name, onclick: () => choose(name) }, label));
-  function choose(name) {
+  const buttons = Object.entries(labels).map(([name, label]) => el("button", { name, onclick: () => choose(name, true) }, label));
+  function choose(name, tapped = false) {
     for (const button of buttons) button.ariaPressed = String(button.name === name);
-    onChoice(name);
+    onChoice(name, { tapped });
   }
   fill(parent, buttons);
   return Object.assign(parent, { choose });

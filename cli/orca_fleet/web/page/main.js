@@ -1,13 +1,14 @@
 // Joins the link to the views.
 
-import { byId, explain, gatewayTime, setClock, setText, tabs, tick, toast } from "./dom.js";
+import { byId, explain, fill, gatewayTime, setClock, setText, tabs, tick, toast } from "./dom.js";
 import * as job from "./job.js";
 import * as jobs from "./jobs.js";
 import { link } from "./link.js";
 import * as plans from "./plans.js";
+import * as report from "./report.js";
 import * as usage from "./usage.js";
 
-const LISTS = { jobs: "Jobs", plans: "Plans", inbox: "Inbox", usage: "Usage" };
+const LISTS = { jobs: "Jobs", plans: "Plans", inbox: "Inbox", report: "Report", usage: "Usage" };
 
 const chosen = () => new URLSearchParams(location.hash.slice(1)).get("job");
 
@@ -35,6 +36,7 @@ link.addEventListener("up", ({ detail: { welcome, now } }) => {
   document.body.dataset.scope = byId("scope").textContent = welcome.scope;
   byId("outside").hidden = true;
   follow();
+  report.arrive(openReport);
 });
 
 link.addEventListener("down", ({ detail: { reason, since } }) => {
@@ -48,6 +50,7 @@ link.addEventListener("out", ({ detail: reason }) => {
   showTrouble(null);
   for (const view of [jobs, plans]) view.take({ jobs: [], hosts: [], tasks: [], messages: [] }, { first: true });
   job.show(null);
+  fill(byId("report"));
   byId("scope").textContent = "";
   document.querySelector("main").hidden = true;
   byId("outside").hidden = false;
@@ -61,9 +64,13 @@ addEventListener("hashchange", () => {
   job.show(chosen());
 });
 
-tabs(document.querySelector("nav"), LISTS, (name) => {
+const nav = tabs(document.querySelector("nav"), LISTS, (name, { tapped }) => {
   for (const each of Object.keys(LISTS)) byId(each).hidden = each !== name;
   if (name === "usage") usage.read();
-}).choose("jobs");
+  if (name === "report" && tapped) report.read();
+});
+const openReport = () => nav.choose("report");
+nav.choose("jobs");
+report.watchVisits(openReport);
 jobs.choose(chosen());
 link.start();

@@ -1,0 +1,52 @@
+"""How a job, its last prompt and its check have turned out."""
+
+import signal
+
+from orca_fleet.client.models.jobs import Job, JobCheck
+from orca_proto.plurals import count
+
+# For these, the code or the signal would mislead.
+_ENDINGS: dict[str | None, str] = {
+    "stop": "stopped",
+    "task": "stopped by its task",
+    "hibernation": "stopped to hibernate",
+    "reboot": "ended by a reboot",
+    "memory": "killed for memory",
+}
+
+
+def ending(job: Job) -> str:
+    """How an exited job ended, in a few words."""
+    if job.ended_by in _ENDINGS:
+        return _ENDINGS[job.ended_by]
+    return f"code {job.exit_code}" if job.exit_code is not None else job.evidence.removeprefix("it was ")
+
+
+def has_failed(job: Job) -> bool:
+    """Whether an exited job neither succeeded nor was stopped by us."""
+    if job.check and job.check.state == "failed":
+        return True
+    if job.recovery in ("pending", "restarted"):
+        return False
+    if job.hibernated or job.ended_by in ("stop", "task", "hibernation"):
+        return False
+    if job.ended_by is None and job.signal in (signal.SIGTERM, signal.SIGHUP):
+        return False  # exits that version 0.1 stored do not say whether that was a stop
+    return job.ended_by in ("reboot", "memory") or job.exit_code != 0
+
+
+def is_undelivered(job: Job) -> bool:
+    """Its last prompt has failed, or was not seen to arrive."""
+    return job.delivery == "failed" or (
+        job.delivery in ("written", "submitted") and bool(job.delivery_reason)
+    )
+
+
+def check_summary(check: JobCheck) -> str:
+    if check.state == "fixing" and check.fixes_used:
+        return f"fix {check.fixes_used} of {check.fixes}"
+    if check.state == "fixing":
+        return "resolving a conflict"
+    has_outcome = check.state in ("passed", "failed")
+    after = f" after {count(check.fixes_used, 'fix', 'fixes')}" if check.fixes_used and has_outcome else ""
+    return f"check {check.state}{after}"

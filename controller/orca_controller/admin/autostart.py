@@ -1,0 +1,35 @@
+"""Which hosts start their relay at boot, and having them do so."""
+
+from orca_controller.hosts.errors import fill_name
+from orca_controller.hosts.session import Session
+from orca_controller.links import command, wsl
+from orca_proto.errors import Code, FleetError
+from orca_proto.names import LOCAL
+from orca_proto.v1.host_admin_pb2 import AutostartRequest
+from orca_proto.v1.hosts_pb2 import HostSettings
+
+
+def is_wanted(name: str, settings: HostSettings) -> bool:
+    """Behind a command may be a container or an allocation, and WSL does not boot by itself."""
+    if settings.HasField("autostart"):
+        return settings.autostart
+    return name != LOCAL and not settings.target.startswith((command.PREFIX, wsl.PREFIX))
+
+
+async def apply(session: Session, settings: HostSettings) -> str:
+    """Returns a notice of what was done, if anything. Raises if the host has no way."""
+    session.require("starting at boot")
+    request = AutostartRequest(enabled=is_wanted(session.host, settings))
+    return (await session.admin.SetAutostart(request)).text
+
+
+async def try_to_apply(session: Session, settings: HostSettings) -> list[str]:
+    """A host that has no way is added all the same. A default undoes nothing that another controller set."""
+    if not (settings.HasField("autostart") or is_wanted(session.host, settings)):
+        return []
+    try:
+        return list(filter(None, [await apply(session, settings)]))
+    except FleetError as error:
+        if error.code != Code.UNSUPPORTED_HOST:
+            raise
+        return [f"{error.message.removeprefix(f'{session.host}: ')}. {fill_name(error.hint, session.host)}"]
