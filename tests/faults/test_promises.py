@@ -57,7 +57,7 @@ def test_a_resume_into_another_conversation_fails_and_keeps_its_prompt_through_a
 def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
     strikes = [
         ("orphan", "relay", "EIO", _WATCH),
-        ("dispatch", "relay", "ENOSPC", r"Runner.run:\d+ > Runner._post"),
+        ("dispatch", "relay", "ENOSPC", r"Runner._attempt.* > EventOutbox.save"),
         ("dispatch", "controller", "EACCES", "QueueSync._collect"),
         ("prompt", "relay", "EIO", "Tracker.catch_up"),
         ("job", "relay", "EACCES", "^open$"),
@@ -74,7 +74,7 @@ def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
 
 
 def test_an_attempt_that_could_not_start_leaves_no_folder_through_a_disk_s_error(lab):
-    order = {"role": "relay", "errno": errno.EIO, "within": r"Runner._start:\d+$", "nth": 1, "tried": []}
+    order = {"role": "relay", "errno": errno.EIO, "within": r"Workers._start:\d+$", "nth": 1, "tried": []}
     with Rig(lab) as rig:
         rig.host("a")
         for name in ("making", "deleting"):

@@ -98,7 +98,11 @@ def test_a_phone_watches_then_steers_and_is_shut_out(lab, fakes, dispatch_ship, 
         lambda: [each.name for each in fleet.accounts(agent="claude").accounts if each.current] == ["work"]
     )
 
+    browser.tap("Report")
+    browser.sees("orca-fleet merge ship", "#report")
+    browser.driver.execute_script("localStorage.setItem('orca-fleet seen', Date.now() - 8 * 3600_000)")
     browser.driver.refresh()
+    browser.sees("Teal", "#report")  # it opens on that after an absence
     browser.sees("operator", "#scope")
     before, device = lab.json("devices", "list")["devices"][1:]
     assert (before["state"], device["state"], device["name"]) == ("revoked", "paired", "Chrome on Linux")

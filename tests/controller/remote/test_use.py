@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import re
 import socket
+
+import psutil
 
 from orca_machine.daemon import lifecycle
 from orca_machine.daemon.controller_location import ControllerLocation
@@ -21,12 +24,13 @@ def add_server(lab, **settings):
     return server
 
 
-def introduce(server, host, *, authorised=True):
+def introduce(server, host, *, authorised=True, known=True):
     """The server goes past the host's proxy, which stands for the laptop's network."""
     with (server.home / ".ssh/config").open("a") as file:
         file.write(f"Host {host.name}\n HostName 127.0.0.1\n Port {host.port}\n User {USER}\n")
-    with (server.home / ".ssh/known_hosts").open("a") as file:
-        file.write(f"[127.0.0.1]:{host.port} {host.public_key}")
+    if known:
+        with (server.home / ".ssh/known_hosts").open("a") as file:
+            file.write(f"[127.0.0.1]:{host.port} {host.public_key}")
     if authorised:
         with host.authorized_keys.open("a") as file:
             file.write(server.own_key)
@@ -93,11 +97,35 @@ def check_verbs(lab, server, postgres):
     assert not lifecycle.lock_owner(server.location.paths.lock)
 
 
+def check_boot(lab, server):
+    """The controller comes back with its server, unless it was stopped."""
+    (line,) = re.findall(r"@reboot (.*/server/.*)", server.crontab.read_text())
+
+    def starts_at_boot():
+        argv, env = [*server.prefix, "sh", "-c", line], {"HOME": str(server.home)}
+        assert lab.background(argv=argv, env=env).wait() == 0
+        return bool(lifecycle.lock_owner(server.location.paths.lock))
+
+    assert not starts_at_boot()
+    pid = lab.json("controller", "start")["pid"]
+    server.link.cut()
+    lab.kill(psutil.Process(pid).ppid())
+    lab.kill(pid)
+    assert starts_at_boot()
+    server.link.restore()
+
+
 def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, postgres):
     """One story, as installing a server takes most of its time."""
-    server, gpu, shut, later = add_server(lab), lab.host("gpu"), lab.host("shut"), lab.sshd("later")
+    server, shut, later = add_server(lab), lab.host("shut"), lab.sshd("later")
+    # The server has no key for gpu and shut. Only gpu's sshd reads the file that one is added to.
+    keys = lab.folder / "gpu/home/.ssh/authorized_keys"
+    gpu = lab.host("gpu", options=[f"AuthorizedKeysFile {keys} {lab.folder / 'gpu/authorized_keys'}"])
     for host in (gpu, shut, later):
-        introduce(server, host, authorised=host is not shut)
+        introduce(server, host, authorised=host is later, known=host is not gpu)
+    for host in (gpu, shut):
+        (host.home / ".ssh").mkdir()
+        (host.home / ".ssh/authorized_keys").write_text("# no line break")
     fleet = planner.fleet
     fleet.set_host("gpu", labels={"size": "big"})
     earlier = fleet.run(["sh", "-c", "echo old > earlier; cat"], name="earlier", host="gpu")
@@ -107,7 +135,12 @@ def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, po
     with contextlib.closing(webhook):
         rule = fleet.add_alert_rule(webhook=webhook.url, on=["exited"])
         assert lab.error("controller", "use", "nowhere", status=2)["code"] == "not_found"
-        used = lab.cli("controller", "use", "srv")
+        used = lab.cli("controller", "use", "srv", "--own-key")
+        assert re.fullmatch(r"# no line break\nssh-ed25519 \S+ orca-fleet@srv\n", keys.read_text())
+        assert (shut.home / ".ssh/authorized_keys").read_text() == "# no line break\n"
+        assert (
+            "gpu: ~/.ssh/authorized_keys now has" in used.err and "controller now starts at boot" in used.err
+        )
         assert "shut is left out" in used.err and "1 job goes on running on local" in used.err
         status = lab.json("controller", "status")
         assert (status["host"], status["pid"]) == ("srv", lifecycle.lock_owner(server.location.paths.lock))
@@ -148,6 +181,7 @@ def test_a_plan_that_crosses_hosts_finishes_with_the_laptop_off(lab, planner, po
 
     check_streams(lab, server)
     check_verbs(lab, server, postgres)
+    check_boot(lab, server)
     lab.cli("controller", "use", "local")
     assert [host.name for host in fleet.hosts()] == ["local", "gpu", "shut", "srv"]
     assert lab.becomes("mine", "live")

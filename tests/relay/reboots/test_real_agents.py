@@ -1,5 +1,6 @@
 """Each agent CLI goes on in its own conversation after a reboot, held against what the model is sent."""
 
+import itertools
 import json
 
 import pytest
@@ -11,10 +12,8 @@ from tests.lab.sessions import SLOW
 from tests.lab.waiting import eventually
 
 CASES = [
-    pytest.param(name, prefer, orderly, marks=pytest.mark.extended)
-    for name in NAMES
-    for prefer in ("terminal", "structured")
-    for orderly in (True, False)
+    pytest.param(*case, marks=() if case == ("claude", "terminal", False) else pytest.mark.extended)
+    for case in itertools.product(NAMES, ("terminal", "structured"), (True, False))
 ]
 
 

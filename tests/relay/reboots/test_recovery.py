@@ -102,8 +102,9 @@ def test_jobs_go_on_with_their_grant_prompts_and_check_and_idle_ones_wait(lab, p
     assert fleet.wait("idle") and planner.told("idle") == ["Nothing", "More"]
 
 
-def test_after_a_long_downtime_nothing_goes_on_until_a_person_says_so(lab, planner, machine, monkeypatch):
+def test_after_a_long_downtime_nothing_goes_on_until_a_person_says_so(lab, planner, machine, webhook):
     fleet = planner.fleet
+    fleet.add_alert_rule(webhook=webhook.url)
     planner.run("agent", f"RUN {waits(planner, 'agent')}")
     fleet.run(["sh", "-c", waits(planner, "server")], name="server", restart=True)
     planner.dispatch("p", a=night(f"RUN {waits(planner, 'task')}"), b={"command": "true", "needs": ["a"]})
@@ -112,18 +113,21 @@ def test_after_a_long_downtime_nothing_goes_on_until_a_person_says_so(lab, plann
     machine.reboot(down_for=DAY)
     assert "down for 24 hours" in planner.message("held").text
     lab.cli("wait", "agent", "server", status=5)
+    assert "down for 24 hours" in webhook.gets(None, "held")["text"]
     machine.reboot()  # a short downtime does not undo that
-    assert "resume --all" in fleet.task("p.a").reason
+    lab.contact("big", "connected")
+    eventually(lambda: "resume --all" in fleet.task("p.a").reason)
     assert {job.recovery for job in fleet.jobs()} == {"held"} and len(planner.notes()) == 3
     assert len(fleet.inbox()) == 1
+    assert {each.name for each in fleet.report().waiting} == {"agent", "server", "p.a"}
 
     planner.release("go")
-    lab.contact("big", "connected")
     resumed = lab.json("resume", "--all")["jobs"]
     assert {job["name"] for job in resumed} == {"agent", "server"}
     assert {task.state for task in planner.end("p").values()} == {"completed"}
     lab.cli("wait", "agent", "server")
     assert sorted(planner.notes()) == ["agent", "agent", "server", "server", "task", "task"]
+    assert len({each["id"] for each in webhook.taken if each["event"] == "held"}) == 1
     assert not fleet.inbox() and "no job was waiting" in lab.cli("resume", "--all").out
 
 

@@ -24,7 +24,7 @@ REPORTED = {
 # The fields of Status that the client's Job has under another name, or that only the controller reads.
 NOT_BY_NAME = {
     *("since", "source", "reason", "history", "unconfirmed"),
-    *("outdated", "resets_by_host_clock", "earlier_failures"),
+    *("outdated", "resets_by_host_clock", "earlier_failures", "turns"),
 }
 
 ASK = {"id": "q1", "source": 1, "kind": "permission", "text": "Bash: make", "options": ["Yes"], "key": "k"}
