@@ -4,12 +4,13 @@ import errno
 import json
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from orca_fleet import Fleet
-from tests.faults import campaign, checker, crashes, errors, soak
+from tests.faults import campaign, checker, crashes, errors, nights, soak
 from tests.faults.faults import WEIGHTS
 from tests.faults.history import History
 from tests.faults.operations import User
@@ -26,6 +27,13 @@ def test_no_promise_breaks_under_one_fault_of_each_kind(lab):
         history = campaign.run(rig, 1, 20)
         assert checker.check(history) == []
     assert {fault.kind for fault in history.faults} == WEIGHTS.keys()
+
+
+def test_a_night_of_reboots_ends_with_all_of_its_work(lab):
+    faults = Counter()
+    with nights.Nights(lab) as run:
+        assert run.night(2, faults) == []
+    assert faults["power cut"] + faults["shutdown"]
 
 
 def test_a_crash_in_the_middle_of_each_operation_is_recovered_from(lab):

@@ -22,6 +22,7 @@ from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.checks import prompts
 from orca_relay.checks.running import Checks
 from orca_relay.conversations.resuming import Resumer, new_job_id
+from orca_relay.jobs import unattended
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs, job_row
 from orca_relay.launch.running_agents import RunningAgents
@@ -108,8 +109,8 @@ class CheckedAgents:
         if not failure and check.spec.command:
             failure = await self.checks.run(check.spec, job, [record.id, str(turns), "check"], is_unwanted)
         if failure is None:
-            if job.removed or record.ending_provisional:  # after a reboot it is still due
-                return
+            if job.exited:
+                await unattended.outlast_shutdown(job)  # after a reboot it is still due
             state = model.CHECK_PENDING
         elif not failure:
             state = model.CHECK_PASSED
@@ -145,6 +146,7 @@ class CheckedAgents:
         with contextlib.suppress(FleetError):
             await self.agents.driver(job).queue(prompts.failed(failure), fix_id)
             return True
+        await unattended.outlast_shutdown(job)
         return False
 
     async def _save(self, job: Job) -> None:

@@ -26,6 +26,12 @@ def has_ended(job: Job) -> bool:
     return job.removed or (job.exited and not job.record.ending_provisional)
 
 
+async def outlast_shutdown(job: Job) -> None:
+    """For an agent that takes no prompt. If a shutdown is the cause, the relay ends before this returns."""
+    await job.changes.until(lambda: job.exited or job.removed, _GRACE_SECONDS)
+    await job.changes.until(lambda: job.removed or not job.record.ending_provisional)
+
+
 async def end(job: Job) -> bool:
     """Stops the job, and returns whether it had left commands running in the background."""
     # A holder that ends by itself has outlived every process of its job, so there is no need to look for any.

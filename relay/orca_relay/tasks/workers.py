@@ -168,11 +168,16 @@ class Workers:
         if store.has(fix_id) or store.was_delivered(fix_id):
             return
         Reports((job.folder / "reports").resolve()).reopen()
-        if job.exited:
+        try:
+            if job.exited:
+                raise job.exited_error()
+            await self.agents.driver(job).queue(assignment.fix_prompt, fix_id)
+        except FleetError:
+            await unattended.outlast_shutdown(job)
+            if not job.exited:
+                raise
             path = store.put(fix_id, assignment.fix_prompt, Outcome(reason=EXITED_FIRST, owed=True))
             await asyncio.to_thread(store.sync, path)
-        else:
-            await self.agents.driver(job).queue(assignment.fix_prompt, fix_id)
 
     async def _existing_job(self, job_id: str) -> Job:
         """It comes back after a reboot as any agent does. Its reports were in /tmp, which is emptied."""
