@@ -17,6 +17,8 @@ MOST_REBOOTS = 5
 _HEALTHY_SECONDS = 3600.0
 # OpenCode answers a shutdown's SIGTERM by reporting that its turn was interrupted, and then exits.
 _LAST_WORDS_SECONDS = 5.0
+# A turn that ends this close to a shutdown may have ended only because its commands were killed.
+_CUT_SECONDS = 1.0
 
 GO_ON = (
     "The machine was rebooted in the middle of your turn, and you have been started again. Commands that "
@@ -52,7 +54,7 @@ def was_in_turn(status: AgentState, *, outlasts_limits: bool = False, shut_down_
     if last.state == STATE_BLOCKED and status.limit.reached:
         return outlasts_limits
     has_broken_off = status.interrupted or last.state == STATE_BLOCKED
-    is_last_words = has_broken_off and abs(shut_down_at - last.at) < _LAST_WORDS_SECONDS
+    is_last_words = abs(shut_down_at - last.at) < (_LAST_WORDS_SECONDS if has_broken_off else _CUT_SECONDS)
     return last.state in (STATE_WORKING, STATE_WAITING) or is_last_words
 
 

@@ -32,6 +32,7 @@ from orca_relay.tasks import worker_prompts
 from orca_relay.tasks.event_outbox import EventOutbox
 from orca_relay.tasks.queued_task import QueuedTask
 from orca_relay.tasks.results import TaskResults
+from orca_relay.tasks.worker_monitor import REMINDED
 from orca_relay.worktrees.merging import Conflicted
 
 # After a disk's error, so that the attempts that the runner skips outlast ten seconds of trouble.
@@ -86,6 +87,8 @@ class Workers:
             await self._queue_fix(queued, job)
         if job.exited and not queued.uses_existing_job and await self._has_to_go_on(queued, job):
             job = await self._replace(queued, job)
+            if REMINDED in assignment.notified:  # the reboot may have kept that from arriving
+                assignment.notified.remove(REMINDED)
         if (assignment.job, assignment.fix_prompt) != (job.record.id, ""):
             assignment.job, assignment.fix_prompt = job.record.id, ""
             await self.outbox.save(queued)

@@ -43,10 +43,11 @@ def test_only_an_agent_that_would_have_gone_on_is_told_to(status, by_itself, if_
     assert rules.was_in_turn(status, outlasts_limits=True) == if_it_outlasts_limits
 
 
-def test_an_interrupt_that_the_shutdown_itself_caused_does_not_end_the_turn():
+def test_a_turn_that_the_shutdown_itself_may_have_ended_goes_on():
     status = exited(wire.STATE_DONE, interrupted=True)
     assert rules.was_in_turn(status, shut_down_at=101) and not rules.was_in_turn(status, shut_down_at=200)
-    assert not rules.was_in_turn(exited(wire.STATE_DONE), shut_down_at=101)
+    assert rules.was_in_turn(exited(wire.STATE_DONE), shut_down_at=100.1)
+    assert not rules.was_in_turn(exited(wire.STATE_DONE), shut_down_at=102)
 
 
 def test_the_downtime_counts_from_the_last_sign_of_life():
