@@ -5,7 +5,6 @@ import os
 import random
 import signal
 import time
-from collections import Counter
 from unittest import mock
 
 import psutil
@@ -113,9 +112,9 @@ class Nights:
         (job,) = self.fleet.wait(agent, timeout=_WAIT_SECONDS)
         if job.check.state != "passed":
             yield f"the check of {agent} is {job.check.state}: {job.evidence}; {job.recovery_reason}"
-        heard = Counter(text.partition("\n")[0] for text in planner.told(agent))
-        if [heard[each] for each in prompts] != [1, 1, 1]:
-            yield f"{agent} heard {dict(heard)}"
+        told = planner.told(agent)
+        if any(told.count(each) > 1 or not any(text.endswith(each) for text in told) for each in prompts):
+            yield f"{agent} was told {told}"
         if (files := planner.files(agent)) != ["README", "fixed", "one", "three", "two"]:
             yield f"{agent} made {files}"
         if (runs := planner.notes().count(f"{name}-once")) > 1:

@@ -34,8 +34,15 @@ def take(conversation):
         append(TOLD, ["two writers", conversation.name])
 
 
+def without_go_on(prompt):
+    return (
+        prompt.partition("may not have:\n\n")[2] if "in the middle of your turn" in prompt[:100] else prompt
+    )
+
+
 def commands(prompts):
-    prompt = next((each for each in reversed(prompts) if "in the middle of your turn" not in each[:100]), "")
+    prompts = [each for each in map(without_go_on, prompts) if each] or [""]
+    prompt = prompts[-1]
     if prompt.startswith("Your work is not finished") and "conflict" not in prompt:
         return re.findall(r"(?m)^FIX (.*)", prompts[0])
     found = re.findall(r"(?m)^RUN (.*)", prompt)

@@ -1,10 +1,11 @@
-"""A prompt that had been entered as the host went down. Only the agent's own file says whether it arrived."""
+"""The last prompt before the host went down. Only the agent's own file says whether the agent has it."""
 
 import asyncio
 
 from orca_relay.agents.delivery.prompt_store import PromptStore
-from orca_relay.agents.events import Kind
+from orca_relay.agents.events import Event, Kind
 from orca_relay.agents.status.agent_state import AgentState
+from orca_relay.agents.structured.journal import Journal
 from orca_relay.agents.transcripts.store import TranscriptStore
 from orca_relay.jobs.job import Job
 
@@ -26,6 +27,27 @@ def _has_prompt(transcripts: TranscriptStore, conversation: str, text: str, sinc
         and start in _squeezed(event.text)
         for event in events
     )
+
+
+def _began_last_turn(job: Job) -> Event | None:
+    submitted = began = None
+    for event in (event for step in Journal(job.folder).replay() for event in step.events):
+        if event.kind is Kind.SUBMITTED:
+            submitted = event
+        elif event.kind is Kind.TURN:
+            began = submitted
+    return began
+
+
+def in_doubt(job: Job, transcripts: TranscriptStore | None, conversation: str) -> str:
+    """Blocks. The prompt of a structured session's last turn, unless the agent is seen to have kept it.
+
+    In ACP a turn counts as begun before the agent has read the prompt, and a power cut may undo its saving.
+    """
+    began = _began_last_turn(job)
+    if not began or (transcripts and _has_prompt(transcripts, conversation, began.text, began.at)):
+        return ""
+    return began.text
 
 
 async def settle(job: Job, status: AgentState, transcripts: TranscriptStore, conversation: str) -> str:

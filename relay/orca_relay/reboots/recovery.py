@@ -33,14 +33,8 @@ from orca_relay.store.store import Store
 
 log = logging.getLogger(__name__)
 
-_GO_ON_AFTER_STOP = "You were restarted in the middle of your turn. Check where things stand, and go on."
 # Retrying this often takes about half a minute.
 _MOST_DISK_ERRORS = 8
-
-
-async def _put_go_on(job: Job) -> None:
-    text = rules.GO_ON if job.record.ended_by == model.ENDED_BY_REBOOT else _GO_ON_AFTER_STOP
-    await asyncio.to_thread(PromptStore(job.folder).put_first, prompt_id(job.record.id, "go on"), text)
 
 
 @dataclass
@@ -142,7 +136,7 @@ class Recovery:
             is_in_turn = record.agent and rules.was_in_turn(status)
             await job.stop(GRACE)
             if is_in_turn:
-                await _put_go_on(job)
+                await self._owe_go_on(job, is_in_turn=True)
         request.job = record.id
         return await self.go_on(job, request, by_hand=True)
 
@@ -206,16 +200,22 @@ class Recovery:
         is_owed_prompts = any(each.outcome.owed for each in self.prompts.kept(job))
         return is_owed_prompts or follow_ups.has_unchecked_turn(job.record)
 
-    async def _owe_go_on(self, job: Job) -> None:
-        status, arrived = self.monitor.status(job), ""
+    async def _owe_go_on(self, job: Job, *, is_in_turn: bool = False) -> None:
+        status, arrived, transcripts = self.monitor.status(job), "", None
+        conversation = status.details.conversation or status.launch.expected_conversation
         outlasts_limits = bool(job.record.task)
         with contextlib.suppress(FleetError):  # the resume then says what is missing
             wanted = (await self.monitor.saved_intent(job)).agent
             outlasts_limits |= wanted.resume_at_reset
             if status.agent and (login := await self.logins.of(status.agent, wanted.account)):
-                conversation = status.details.conversation or status.launch.expected_conversation
-                arrived = await last_prompt.settle(job, status, login.transcripts, conversation)
+                transcripts = login.transcripts
+                arrived = await last_prompt.settle(job, status, transcripts, conversation)
         shut_down_at = job.record.exited_at if job.record.ended_by == model.ENDED_BY_REBOOT else 0.0
-        if arrived or rules.was_in_turn(status, outlasts_limits=outlasts_limits, shut_down_at=shut_down_at):
-            await _put_go_on(job)
-            PromptStore(job.folder).forget(arrived)
+        is_in_turn |= rules.was_in_turn(status, outlasts_limits=outlasts_limits, shut_down_at=shut_down_at)
+        if arrived or is_in_turn:
+            store, in_doubt = PromptStore(job.folder), ""
+            if status.launch.structured and not arrived:
+                in_doubt = await asyncio.to_thread(last_prompt.in_doubt, job, transcripts, conversation)
+            text = rules.go_on(job.record, in_doubt)
+            await asyncio.to_thread(store.put_first, prompt_id(job.record.id, "go on"), text)
+            store.forget(arrived)

@@ -6,7 +6,7 @@
 """
 
 from orca_proto.v1.agents_pb2 import SOURCE_EXIT, STATE_BLOCKED, STATE_WAITING, STATE_WORKING
-from orca_proto.v1.model_pb2 import JobRecord
+from orca_proto.v1.model_pb2 import ENDED_BY_REBOOT, JobRecord
 from orca_relay.agents.status.agent_state import AgentState
 
 # A night. After longer, the work may be out of date, or have been done elsewhere.
@@ -25,6 +25,16 @@ GO_ON = (
     "were running have ended, and your last changes may not have reached the disk. Check where things stand, "
     "and go on where you left off."
 )
+_GO_ON_AFTER_STOP = "You were restarted in the middle of your turn. Check where things stand, and go on."
+QUOTE = "\n\nThat turn began with this message, which you may not have:\n\n"
+
+
+def go_on(record: JobRecord, in_doubt: str = "") -> str:
+    """What the job's agent is told. `in_doubt` is a prompt that it may lack, perhaps an earlier such text."""
+    if in_doubt.startswith((GO_ON, _GO_ON_AFTER_STOP)):
+        return in_doubt
+    text = GO_ON if record.ended_by == ENDED_BY_REBOOT else _GO_ON_AFTER_STOP
+    return text + QUOTE + in_doubt if in_doubt else text
 
 
 def hold_for_downtime(seconds: float) -> str:

@@ -1,10 +1,12 @@
 """What a host does by itself after a reboot."""
 
 import json
+import os
+import signal
 
 import pytest
 
-from orca_relay.reboots.rules import GO_ON
+from orca_relay.reboots.rules import GO_ON, QUOTE
 from tests.lab.planner import DONE, night
 from tests.lab.reboots import Machine
 from tests.lab.waiting import eventually
@@ -57,12 +59,30 @@ def test_tasks_go_on_with_no_attempt_spent_and_a_command_does_not_run_twice(lab,
         "once": ("failed", 1),
     }
     assert planner.notes().count("once") == 1 and "restart = true" in tasks["once"].reason
-    assert planner.told("p.turn")[1:] == [GO_ON, "RUN touch queued"]
+    first, *later = planner.told("p.turn")
+    assert later == [GO_ON + QUOTE + first, "RUN touch queued"]
     assert planner.fleet.job("p.turn").conversation == conversation
     assert "new conversation" in tasks["forgetful"].remarks[0]
     assert planner.files("last") == ["README", "early", "fixed", "kept", "queued", "runs"]
     assert planner.read("last", "runs") == planner.read("last", "kept") == "x\nx"
     assert not planner.told("two writers")
+
+
+def test_a_prompt_that_the_agent_had_not_yet_read_outlasts_two_reboots(lab, planner, machine):
+    fleet = planner.fleet
+    planner.run("slow", "Nothing")
+    (job,) = fleet.wait("slow")
+    os.kill(job.pid, signal.SIGSTOP)
+    fleet.prompt("slow", prompt := f"RUN {waits(planner, 'late')}; touch late")
+
+    for times in (1, 2):
+        machine.reboot()
+        eventually(lambda: planner.notes().count("late") == times, planner.notes)  # noqa: B023
+    planner.release("go")
+
+    fleet.wait("slow")
+    assert planner.told("slow")[1:] == [GO_ON + QUOTE + prompt] * 2
+    assert "late" in planner.files("slow")
 
 
 def test_jobs_go_on_with_their_grant_prompts_and_check_and_idle_ones_wait(lab, planner, machine):
