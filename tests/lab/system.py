@@ -35,6 +35,13 @@ FOR_TESTS = {
     "npm": "npm",
 }
 FOR_BENCHMARKS = {"tmux": "tmux", "parallel": "parallel", "mosh": "mosh"}
+FOR_VM = {
+    "qemu-system-x86_64": "qemu-system-x86",
+    "qemu-img": "qemu-utils",
+    "mmdebstrap": "mmdebstrap",
+    "fakeroot": "fakeroot",
+    "mke2fs": "e2fsprogs",
+}
 # Installed along with the others. Without root, one test is skipped for the lack of it.
 _OPTIONAL = ["uidmap"]
 # The agent CLIs need it.
@@ -106,7 +113,7 @@ def _report(packages, problems):
 
 
 def main():
-    programs = {**FOR_TESTS, **FOR_BENCHMARKS} if "--benchmarks" in sys.argv else FOR_TESTS
+    programs = {**FOR_TESTS, **FOR_BENCHMARKS, **FOR_VM} if "--benchmarks" in sys.argv else FOR_TESTS
     packages, problems = missing_packages(programs), _other_problems()
     if packages and not problems:
         _install([*packages, *_OPTIONAL])
