@@ -41,7 +41,8 @@ rm -r root root.tar
 """
 # qemu's own network, which ends in qemu. It passes what is sent to this address to the test's listener.
 _LISTENER = "10.0.2.100"
-_QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "2048", "-smp", "2")
+# One CPU. Two emulated ones spin on each other's locks when this machine is busy.
+_QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "2048")
 # Under a KVM that works, a kernel with no disk gives up within a second or two.
 _KVM_SECONDS = 20
 

@@ -32,7 +32,8 @@ class Webhook:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
+        self.port = self._server.server_port
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02]).start()
 
     @property

@@ -3,10 +3,19 @@
 from orca_controller.hosts.errors import fill_name
 from orca_controller.hosts.session import Session
 from orca_controller.links import command, wsl
+from orca_controller.links.base import HostLink
+from orca_deploy import shell
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.host_admin_pb2 import AutostartRequest
 from orca_proto.v1.hosts_pb2 import HostSettings
+
+# Its status is 0 only if linger was off, and is now on.
+_TURN_ON_LINGER = """
+systemctl --user show-environment >/dev/null &&
+[ "$(loginctl show-user "$(id -u)" --property=Linger)" = Linger=no ] &&
+loginctl --no-ask-password enable-linger "$(id -u)"
+"""
 
 
 def is_wanted(name: str, settings: HostSettings) -> bool:
@@ -14,6 +23,17 @@ def is_wanted(name: str, settings: HostSettings) -> bool:
     if settings.HasField("autostart"):
         return settings.autostart
     return name != LOCAL and not settings.target.startswith((command.PREFIX, wsl.PREFIX))
+
+
+async def prepare(link: HostLink, name: str, settings: HostSettings) -> list[str]:
+    """Call it before the relay is started. Returns a notice of what was done, if anything.
+
+    A relay that starts without linger stays in its login's session. There it cannot cap memory, and on some
+    hosts it ends at logout, with its jobs.
+    """
+    if not is_wanted(name, settings) or (await shell.run(link, _TURN_ON_LINGER)).status:
+        return []
+    return ["linger has been turned on for your user there"]
 
 
 async def apply(session: Session, settings: HostSettings) -> str:

@@ -210,6 +210,7 @@ class HostAdmin:
             _check(settings)
             link = await dialogue.log_in(name, settings)
             undo.callback(link.close)
+            prepared = await autostart.prepare(link, name, settings)
             installed = await self.installer.install(
                 link, settings, goal, dialogue.progress, dialogue.env, again=bool(config.relay_id)
             )
@@ -231,7 +232,7 @@ class HostAdmin:
                 notices.append(f"its relay is now version {VERSION}")
         elif goal is not InstallGoal.ANY_WORKING:
             notices.append("its relay is up to date")
-        notices += await autostart.try_to_apply(await host.reach(OPEN_SECONDS), settings)
+        notices += prepared + await autostart.try_to_apply(await host.reach(OPEN_SECONDS), settings)
         return await self._result(host, *notices)
 
     async def _greet(self, config: HostConfig, link: HostLink, root: str) -> tuple[str, list[str], list[str]]:

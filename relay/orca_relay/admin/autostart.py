@@ -26,7 +26,7 @@ from orca_relay.paths import RelayPaths
 # These tools answer at once, or hang because their bus does.
 _TOOL_SECONDS = 20.0
 # cron and systemd set these otherwise than a login does.
-_LOGIN_VARIABLES = ("PATH", "SHELL", "LANG", "LC_ALL", "LC_CTYPE")
+_LOGIN_VARIABLES = ("PATH", "SHELL", "USER", "LANG", "LC_ALL", "LC_CTYPE")
 # From the crons that descend from Vixie's, and from BusyBox.
 _NO_CRONTAB = re.compile(rb"no crontab for|can't open .*No such file")
 _UNIT = """[Unit]
@@ -197,9 +197,12 @@ class Autostart:
         return self._entry(Method.SYSTEMD) + ("" if lingered else "; linger has been turned on for it")
 
     def _cron_line(self) -> bytes:
-        """cron takes a bare % for a line break."""
-        launcher = shlex.quote(str(self._launcher)).replace("%", r"\%")
-        return os.fsencode(f"@reboot /bin/sh {launcher} boot >/dev/null 2>&1 # {self._label}")
+        """cron takes a bare % for a line break. Not every cron removes the backslash, so it is not quoted.
+
+        There is no redirection, as the user's lines may have set SHELL to csh. `boot` prints only errors.
+        """
+        launcher = r"\%".join(map(shlex.quote, str(self._launcher).split("%")))
+        return os.fsencode(f"@reboot /bin/sh {launcher} boot # {self._label}")
 
     def _add_to_crontab(self) -> str:
         if b"\n" in self._cron_line():
