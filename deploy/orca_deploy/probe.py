@@ -32,6 +32,11 @@ SUITABLE = (
     "and not sysconfig.get_config_var('Py_GIL_DISABLED'); "
     "sys.exit(None if fits else 'it is Python %d.%d.%d' % sys.version_info[:3])"
 )
+# A small container image may have glibc and no getconf. The library prints its version when it is run.
+_ASK_GLIBC = (
+    'for folder in /lib64 "/lib/$(uname -m)-linux-gnu" /lib; do "$folder/libc.so.6" && break; done '
+    r"</dev/null 2>/dev/null | sed -n 's/^GNU C Library.* version \([0-9]*\.[0-9]*\).*/glibc \1/p'"
+)
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -115,6 +120,7 @@ async def probe(link: Link, folder: str, python: str = "", layer: str = "") -> F
             fi
         done
         libc=$(getconf GNU_LIBC_VERSION 2>/dev/null) || {{ ls /lib/ld-musl-* >/dev/null 2>&1 && libc=musl; }}
+        [ -n "$libc" ] || libc=$({_ASK_GLIBC})
         printf '%s\\n' "$(uname -s)" "$(uname -m)" "$libc"
         {_from_home(python or "python3")} -V </dev/null 2>/dev/null
         exit {_NO_PYTHON}

@@ -38,5 +38,6 @@ class CommandLink(HostLink):
         return FleetError(
             Code.UNREACHABLE,
             f"{os.path.basename(self._argv[0])} gave no shell{f': {said}' if said else ''}",
+            "Check that its pod, container or allocation still runs. "
             "With `sh` at its end, the command has to pass its input on (-i), with no terminal (no -t).",
         )
