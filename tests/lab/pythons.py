@@ -27,6 +27,24 @@ def _alone():
         yield
 
 
+def _create(folder, *packages):
+    channel = ("--override-channels", "-c", "conda-forge")
+    subprocess.run(
+        ["micromamba", "create", "-q", "-y", "--no-pyc", "-p", folder, *channel, *packages], check=True
+    )
+
+
+def from_conda_forge(name, *packages):
+    """The folder of these packages' programs, which are kept as the Pythons are. It needs micromamba."""
+    folder, done = _FOLDER / name, _FOLDER / f"{name}.done"
+    with _alone():
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            _create(folder, *packages)
+            done.touch()
+    return folder / "bin"
+
+
 def installed(version):
     """conda-forge's build where there is micromamba, and otherwise the one that uv fetches."""
     folder, done = _FOLDER / version, _FOLDER / f"{version}.done"
@@ -34,19 +52,7 @@ def installed(version):
         if not done.exists():
             shutil.rmtree(folder, ignore_errors=True)
             if shutil.which("micromamba"):
-                channel = ("--override-channels", "-c", "conda-forge")
-                create = [
-                    "micromamba",
-                    "create",
-                    "-q",
-                    "-y",
-                    "--no-pyc",
-                    "-p",
-                    folder,
-                    *channel,
-                    f"python={version}",
-                ]
-                subprocess.run(create, check=True)
+                _create(folder, f"python={version}")
             else:
                 subprocess.run(
                     [uv.find_uv_bin(), "python", "install", "--no-bin", "-i", _FOLDER, version], check=True

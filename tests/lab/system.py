@@ -35,7 +35,7 @@ FOR_TESTS = {
     "npm": "npm",
 }
 FOR_BENCHMARKS = {"tmux": "tmux", "parallel": "parallel", "mosh": "mosh"}
-FOR_VM = {
+_FOR_VM = {
     "qemu-system-x86_64": "qemu-system-x86",
     "qemu-img": "qemu-utils",
     "mmdebstrap": "mmdebstrap",
@@ -44,6 +44,13 @@ FOR_VM = {
 }
 # Installed along with the others. Without root, one test is skipped for the lack of it.
 _OPTIONAL = ["uidmap"]
+# For the extended tier's Slurm and Kubernetes, which only root can run.
+_FOR_CLUSTERS = {
+    **{name: name for name in ("slurmctld", "slurmd", "munge", "containerd", "runc", "busybox")},
+    "srun": "slurm-client",
+    "ip": "iproute2",
+    "/usr/lib/cni/ptp": "containernetworking-plugins",
+}
 # The agent CLIs need it.
 _LEAST_NODE = 20
 
@@ -113,7 +120,11 @@ def _report(packages, problems):
 
 
 def main():
-    programs = {**FOR_TESTS, **FOR_BENCHMARKS, **FOR_VM} if "--benchmarks" in sys.argv else FOR_TESTS
+    programs = dict(FOR_TESTS)
+    if "--benchmarks" in sys.argv or "--extended" in sys.argv:
+        programs |= FOR_BENCHMARKS
+    if "--extended" in sys.argv:
+        programs |= _FOR_VM | (_FOR_CLUSTERS if os.geteuid() == 0 else {})
     packages, problems = missing_packages(programs), _other_problems()
     if packages and not problems:
         _install([*packages, *_OPTIONAL])

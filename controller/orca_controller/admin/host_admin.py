@@ -28,7 +28,6 @@ from orca_proto.names import LOCAL, check_name
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.host_admin_pb2 import HostRequest, UninstallCheck
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTED, CONTACT_REFUSED, HostSettings
-from orca_proto.v1.model_pb2 import Empty
 
 _PYTHON_SETTINGS = ("python", "python_archive")
 _LINK_SETTINGS = ("target", "ssh_config", "identity", "transport", "dir", *_PYTHON_SETTINGS)
@@ -239,8 +238,7 @@ class HostAdmin:
         """The relay's id, notices about the link, and the warnings that stay with the host."""
         async with open_session(config.name, link, self.dialer, root) as session:
             if config.relay_id not in ("", session.welcome.relay_id):
-                with contextlib.suppress(FleetError):
-                    await session.admin.Retire(Empty())
+                await session.retire()
                 raise wrong_relay(config.name)
             notices = list(link.notes)
             if link.forwards_agent and not session.ssh_agent:

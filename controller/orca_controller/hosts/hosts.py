@@ -1,7 +1,6 @@
 """The hosts that the user has added, each with its reconnect loop."""
 
 import asyncio
-import contextlib
 from collections.abc import Collection, Iterator
 
 from orca_controller.hosts.dialer import Dialer
@@ -15,7 +14,6 @@ from orca_machine.daemon.service import Tasks
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL
 from orca_proto.v1.hosts_pb2 import CONTACT_CONNECTING, HostSettings
-from orca_proto.v1.model_pb2 import Empty
 
 # A controller that has just started delays its listings this long while first dials are under way.
 # Otherwise the command that started it would always find every job unverifiable.
@@ -112,8 +110,7 @@ class Hosts:
     async def retire_relay(self, name: str) -> None:
         """Lets a host's relay exit if it has nothing to do. One that stays does no harm."""
         if (host := self.find(name)) and host.session:
-            with contextlib.suppress(FleetError):
-                await host.session.admin.Retire(Empty(), timeout=_RETIRE_SECONDS)
+            await host.session.retire(_RETIRE_SECONDS)
 
     async def wake(self, seconds: float = _FIRST_DIAL_SECONDS) -> None:
         """Dials every host that is down. A new controller also waits up to `seconds` for its first dials."""

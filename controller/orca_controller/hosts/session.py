@@ -16,7 +16,7 @@ from orca_controller.hosts.errors import Silence
 from orca_controller.hosts.feed import FeedReader, Update
 from orca_controller.hosts.host_clock import HostClock
 from orca_controller.hosts.relay_stubs import RelayStubs
-from orca_controller.links.base import HostLink
+from orca_controller.links.base import HostLink, Transport
 from orca_controller.links.socket_proxy import SocketProxy, grpc_channel
 from orca_deploy import relay
 from orca_deploy.link import ForwardingRefused
@@ -30,6 +30,7 @@ from orca_proto.credit import Credit
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.hosts_pb2 import Vitals
 from orca_proto.v1.job_calls_pb2_grpc import RelayStub
+from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.relay_pb2 import FromRelay, Hello, Receipt, ToRelay, Welcome
 
 PROBE_SECONDS = 2.0
@@ -97,6 +98,18 @@ class Session(RelayStubs):
         if is_newer("0.2.0", self.welcome.version):
             hint = f"Run `orca-fleet hosts upgrade {self.host}`. Its jobs keep running."
             raise FleetError(Code.FAILED, f"the relay of {self.host} is too old for {feature}", hint)
+
+    async def retire(self, seconds: float | None = None) -> None:
+        """Lets the relay exit if it has nothing to do. `seconds` limits each call.
+
+        One that a batch script or a container started stays: a link's own relay might end with the link.
+        """
+        with contextlib.suppress(FleetError):
+            if self.link.transport is Transport.EXEC:
+                origin = await self.admin.ReadOrigin(Empty(), timeout=seconds)
+                if not origin.by_link:
+                    return
+            await self.admin.Retire(Empty(), timeout=seconds)
 
     def notices(self, receipt: Receipt) -> list[str]:
         return [f"{self.host}: {notice}" for notice in receipt.notices]

@@ -79,6 +79,8 @@ def test_a_slurm_step_works_and_the_user_is_told_that_jobs_end_with_it_unless_a_
         relay = lifecycle.lock_owner(serving)
         refusal = lab.error("hosts", "upgrade", "node", "--force", status=1)["message"]
         assert "would end with the link" in refusal and "starts no relay" in refusal
+        lab.cli("hosts", "remove", "node")
+        assert "outlive" not in lab.cli("hosts", "add", "node", f"exec:{srun} --jobid 1 --overlap").err
         assert relay and lifecycle.lock_owner(serving) == relay
     finally:
         lab.cli("controller", "stop")
