@@ -1,6 +1,6 @@
 """What the tests need of the machine. It runs before there is a virtual environment.
 
-    python3 tests/lab/system.py [--benchmarks]
+    python3 tests/lab/system.py [--extended]
 
 installs the packages that are missing where it may, and otherwise names all that is missing and exits 1.
 """
@@ -121,10 +121,8 @@ def _report(packages, problems):
 
 def main():
     programs = dict(FOR_TESTS)
-    if "--benchmarks" in sys.argv or "--extended" in sys.argv:
-        programs |= FOR_BENCHMARKS
     if "--extended" in sys.argv:
-        programs |= _FOR_VM | (_FOR_CLUSTERS if os.geteuid() == 0 else {})
+        programs |= FOR_BENCHMARKS | _FOR_VM | (_FOR_CLUSTERS if os.geteuid() == 0 else {})
     packages, problems = missing_packages(programs), _other_problems()
     if packages and not problems:
         _install([*packages, *_OPTIONAL])

@@ -165,7 +165,12 @@ class VirtualMachine:
 
     def _ssh(self, script, stdin=""):
         # A login costs the VM seconds, so they share one. `ssh` ends it soon after the last has gone.
-        shared = ("ControlMaster=auto", "ControlPath=root.sock", "ControlPersist=10", "ServerAliveInterval=15")
+        shared = (
+            "ControlMaster=auto",
+            "ControlPath=root.sock",
+            "ControlPersist=10",
+            "ServerAliveInterval=15",
+        )
         options = [f"-o{each}" for each in (*shared, "ConnectTimeout=20", "BatchMode=yes")]
         return subprocess.run(
             ["ssh", "-F", self.ssh_config, *options, "root", script],

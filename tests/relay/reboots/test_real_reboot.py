@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orca_relay.reboots.rules import GO_ON
+from orca_relay.reboots.rules import GO_ON, QUOTE
 from tests.lab import planner, pythons
 from tests.lab.planner import night
 from tests.lab.vm import PATIENCE, PYTHON, VirtualMachine
@@ -71,7 +71,9 @@ class Owner:
     def serve(self, user, name, *flags):
         """Starts a command that comes back after a reboot."""
         script = f"echo $$ >/tmp/{name}.pid; {note(name)}; exec sleep infinity"
-        self.cli("run", "--host", user, "--name", name, "--cwd", "~", "--restart", *flags, "--", "sh", "-c", script)
+        self.cli(
+            "run", "--host", user, "--name", name, "--cwd", "~", "--restart", *flags, "--", "sh", "-c", script
+        )
         self.has_noted(name)
 
     def process(self, name, file):
@@ -175,8 +177,8 @@ def read_the_report(user, lab):
     assert len(report["finished"]) == 12
     assert not any(report[key] for key in ("failed", "waiting", "running", "uncovered"))
     assert {task["attempts"] for task in user.json("tasks", "list")["tasks"]} == {1}
-    _, go_on, queued = user.told("night.turn")
-    assert (go_on, queued) == (GO_ON, "RUN echo queued >>queued")
+    first, go_on, queued = user.told("night.turn")
+    assert (go_on, queued) == (GO_ON + QUOTE + first, "RUN echo queued >>queued")
     assert not user.told("two writers")
 
     user.cli("merge", "night")
