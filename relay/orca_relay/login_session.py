@@ -44,10 +44,22 @@ def in_slurm_step() -> bool:
     return STEP_VARIABLE in os.environ
 
 
+def _kills_at_logout() -> bool:
+    """logind's lists of users come before its switch."""
+    logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+    said = _query("busctl", "get-property", *logind, "KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers")
+    if not said:
+        return False
+    switch, only, spared = said.splitlines()
+    user = f'"{_query("id", "-un")}"'
+    if user in spared.split():
+        return False
+    return switch == "b true" if only == "as 0" else user in only.split()
+
+
 def risk(*, running: bool = False) -> tuple[str, str] | None:
     """Why jobs would end at logout, and the fix: for a relay yet to start, or for this `running` one."""
-    logind = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
-    if _query("busctl", "get-property", *logind, "KillUserProcesses") != "b true":
+    if not _kills_at_logout():
         return None
     if scope() and (not running or _is_scoped()):
         return None

@@ -99,7 +99,7 @@ def test_a_login_that_runs_no_shell_is_named(lab):
 def test_where_systemd_kills_at_logout_the_relay_takes_a_scope_or_the_user_is_warned(lab, lingers):
     """With stand-ins for systemd's tools, which answer as their manuals say."""
     big = lab.sshd()
-    big.tool("busctl", "echo b true")
+    big.tool("busctl", "echo b true; echo as 0; echo as 0")
     big.tool("loginctl", f"echo Linger={'yes' if lingers else 'no'}")
     big.tool("systemd-run", 'echo "$*" >> ~/scopes; while [ "$1" != -- ]; do shift; done; shift; exec "$@"')
 

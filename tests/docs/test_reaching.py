@@ -7,6 +7,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.lab import pythons
@@ -83,8 +84,12 @@ def pulled_line(lab):
 
 def link_processes(lab, program):
     """The controller's own children that run that program."""
-    controller = lab.controller_pid()
-    return [each.pid for each in lab.processes() if each.name() == program and each.ppid() == controller]
+    found = []
+    for child in psutil.Process(lab.controller_pid()).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.name() == program and is_running(child.pid):
+                found.append(child.pid)
+    return found
 
 
 def cut_link(lab, host, program):

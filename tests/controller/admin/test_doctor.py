@@ -29,7 +29,7 @@ def test_the_doctor_names_each_fault_with_its_fix_and_its_report_holds_nothing_p
     for name, script in (
         ("git", "exit 127"),
         ("gh", "exit 1"),
-        ("busctl", "echo b true"),
+        ("busctl", "echo b true; echo as 0; echo as 0"),
         ("loginctl", "exit 1"),
     ):
         big.tool(name, script)

@@ -131,7 +131,8 @@ def write_plan(lab):
         text += "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
     (lab.laptop / "night.toml").write_text(text)
     (lab.home / "agents.toml").write_text(
-        f"[night]\ncommand = ['python3', '-IS', '{SHARED}/worker.py']\nprotocol = 'acp'\nstructured = ['--acp']\n"
+        f"[night]\ncommand = ['python3', '-IS', '{SHARED}/worker.py']\n"
+        "protocol = 'acp'\nstructured = ['--acp']\n"
     )
     return lab.laptop / "night.toml"
 
@@ -143,7 +144,7 @@ def add_hosts(user, vm):
     assert "systemd user unit" in user.check("ann", "autostart")
 
     assert "starts at boot, by the line" in user.add("bob")
-    assert "in the crontab" in user.check("bob", "autostart")
+    assert "in the crontab" in user.check("bob", "autostart") and user.check("bob", "survival")
     table = vm.run("crontab -u bob -l")
     assert table.startswith(f"{BOBS_LINES}@reboot ") and table.count("\n") == BOBS_LINES.count("\n") + 1
     assert vm.run("ls /var/lib/systemd/linger") == "ann\n"
