@@ -84,6 +84,7 @@ def reference(entry: WorktreeEntry) -> WorktreeRef:
 async def locate(connection: Connection, *names: str, host: str | None = None) -> list[WorktreeEntry]:
     request = WorktreesRequest(names=names, host=host or "")
     listing = await connection.results.Locate(request)
+    connection.notices(listing.notices)
     for entry in listing.worktrees:  # its name and its ids become parts of the names of refs here
         check_name(entry.worktree.name, "worktree")
         if not all(map(is_job_id, (entry.worktree.id, *entry.worktree.earlier_ids))):

@@ -114,15 +114,21 @@ class PlanCalls(Part):
         base: str | None = None,
         allow_stale_base: bool = False,
         keep_work: bool = False,
+        resolve: bool = False,
         repo: Repository = None,
         request_id: str | None = None,
     ) -> list[Task]:
         """Restarts a stopped task with all its attempts, or gives a waiting task another `base`.
 
-        With `keep_work`, it starts from what its last attempt left.
+        With `keep_work`, it starts from what its last attempt left. With `resolve`, an agent resolves the
+        conflict that has blocked it.
         """
         change = api.TaskChange(
-            verb=api.TaskChange.RETRY, task=task, allow_stale_base=allow_stale_base, keep_work=keep_work
+            verb=api.TaskChange.RETRY,
+            task=task,
+            allow_stale_base=allow_stale_base,
+            keep_work=keep_work,
+            resolve=resolve,
         )
         if base is None:
             return await self._change(change, request_id)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from orca_fleet.client import report_entries
+from orca_fleet.client import convert, report_entries
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job
@@ -89,7 +89,7 @@ class _Gathered:
             job = chain[-1]
             self.jobs[job.task or job.name] += chain
             is_own_work = not (job.task or job.check_of or (job.shell and not job.agent))
-            if is_own_work and (placed := report_entries.of_job(job, chain[0].started_at)):
+            if is_own_work and (placed := report_entries.of_job(chain)):
                 self.placed.append(placed)
 
     def last_ending(self) -> datetime | None:
@@ -123,7 +123,9 @@ class ReportCalls(Part):
 
         By default it covers the day before the last thing ended. With a `plan`, it covers all of that alone.
         """
-        tasks = await self.plans.tasks(plan=plan)
+        request = TasksRequest(plan=plan or "", dial=True)
+        parts = await self.connection.collect(self.connection.plans.ListTasks, request)
+        tasks = [convert.task(task) for part in parts for task in part.tasks]
         (jobs, hosts), messages = await asyncio.gather(
             self.listing.overview(all=True, host=None), self.plans.inbox()
         )

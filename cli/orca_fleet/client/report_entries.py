@@ -16,6 +16,7 @@ from orca_proto.names import printable
 from orca_proto.questions import headline
 
 _LINE_LIMIT = 200
+_GAP = " ... "
 # By a message's type. The other types repeat a task's state, or are only warnings.
 _COMMANDS = {
     **dict.fromkeys(("question", "escalation", "idle", "limit"), "reply {id} TEXT"),
@@ -45,8 +46,15 @@ class Placed(NamedTuple):
 def one_line(text: str | None, limit: int = _LINE_LIMIT) -> str:
     """Its first line, and its last, which is where a program's output says what went wrong."""
     lines = [" ".join(line.split()) for line in printable(text or "").splitlines() if line.strip()] or [""]
-    joined = lines[0] if len(lines) == 1 else f"{lines[0]} ... {lines[-1]}"
-    return joined if len(joined) <= limit else f"{joined[: limit - 3]}..."
+    return shortened(lines[0] if len(lines) == 1 else f"{lines[0]}{_GAP}{lines[-1]}", limit)
+
+
+def shortened(line: str, limit: int) -> str:
+    """For what `one_line` has made. The first line gives way to the last, down to a third of the room."""
+    first, gap, last = line.partition(_GAP)
+    if gap:
+        line = first[: max(limit // 3, limit - len(gap + last))].rstrip() + gap + last
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 
 def _between(start: datetime | None, end: datetime | None) -> float | None:
@@ -57,9 +65,9 @@ def _placed(section: Section, entry: ReportEntry, detail: str | None, command: s
     return Placed(section, replace(entry, detail=one_line(detail), next=f"orca-fleet {command}"))
 
 
-def of_job(job: Job, began: datetime | None) -> Placed | None:
-    """`began` is the start of the first job of its name. None for one that there is nothing to say about."""
-    name = job.name
+def of_job(chain: Sequence[Job]) -> Placed | None:
+    """The last of these jobs has taken over from the others. None if there is nothing to say about it."""
+    job, name, began = chain[-1], chain[-1].name, chain[0].started_at
     entry = ReportEntry(name=name, kind="job", host=job.host, at=job.state_since or began, next="")
     ended_at = job.exited_at or job.exited_before or job.observed_at
     if job.recovery == "held":
@@ -75,22 +83,24 @@ def of_job(job: Job, began: datetime | None) -> Placed | None:
         return _placed(
             Section.RUNNING, replace(entry, at=began), doing or shlex.join(job.command), f"attach {name}"
         )
-    turn_ends = [each.at for each in job.state_history if each.state == "done" and each.source != "exit"]
-    has_done_turn = bool(job.agent and job.prompt and turn_ends)
-    has_failed = outcomes.has_failed(job) if job.verdict == "exited" else False
-    at = turn_ends[-1] if has_done_turn and not has_failed else ended_at
+    # An agent that was resumed may have had no turn since.
+    worker = next((each for each in reversed(chain) if each.prompt), job)
+    changes = [each for each in worker.state_history if each.source != "exit"]
+    has_done_turn = bool(job.agent and worker.prompt and changes and changes[-1].state == "done")
+    at = changes[-1].at if has_done_turn else ended_at
     entry = replace(entry, at=at, seconds=_between(began, at))
     if job.check and job.check.state == "failed":
         command = f"prompt {name} TEXT" if job.verdict == "live" or job.hibernated else f"resume {name}"
         return _placed(Section.FAILED, entry, job.check.reason, command)
-    if has_failed:
+    if job.verdict == "exited" and outcomes.has_failed(job):
+        entry = replace(entry, at=ended_at, seconds=_between(began, ended_at))
         return _placed(
             Section.FAILED, entry, outcomes.ending(job), f"{'resume' if job.agent else 'logs'} {name}"
         )
     if not has_done_turn and (job.verdict == "live" or job.hibernated or job.ended_by == "stop"):
         return None  # it was given nothing to do, or a person has stopped it
     look = "diff" if job.worktree else "transcript" if job.agent else "logs"
-    return _placed(Section.FINISHED, entry, job.last_message or shlex.join(job.command), f"{look} {name}")
+    return _placed(Section.FINISHED, entry, worker.last_message or shlex.join(job.command), f"{look} {name}")
 
 
 def _waits(job: Job, entry: ReportEntry) -> Placed | None:
@@ -139,7 +149,9 @@ def of_task(task: Task, others: Mapping[str, Task], messages: Sequence[Message])
         placed.append(_placed(Section.FAILED, ended, task.reason, f"tasks retry {name}{keep}"))
     elif task.state == "blocked":
         if not any(others[need].state in _STOPPED for need in task.needs):  # or that need's entry covers it
-            placed.append(_placed(Section.FAILED, ended, task.reason, f"tasks show {name}"))
+            has_agent = task.agent or any(others[need].agent for need in task.needs)
+            command = f"tasks retry {name} --resolve" if has_agent else f"tasks show {name}"
+            placed.append(_placed(Section.FAILED, ended, task.reason, command))
     elif task.state == "gated":
         placed.append(_placed(Section.WAITING, entry, f"its gate asks: {task.gate}", f"tasks approve {name}"))
     elif task.stuck:
@@ -156,7 +168,9 @@ def of_plan(tasks: Sequence[Task]) -> ReportEntry:
     name, (start, end) = tasks[0].plan, _span(tasks)
     states = Counter(task.state for task in tasks)
     completed = states.pop("completed", 0)
-    if any(state not in _STOPPED for state in states):
+    if "gated" in states or any(task.stuck for task in tasks):
+        command = f"tasks list --plan {name}"
+    elif any(state not in _STOPPED for state in states):
         command = f"tasks wait {name}"
     elif any(task.commit for task in tasks):
         command = f"merge {name}{' --partial' if states else ''}"

@@ -1,6 +1,7 @@
 """orca-fleet resume and restart."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from orca_fleet.client.models.jobs import Job, PartialFailure, Preference
 from orca_fleet.commands import options
@@ -8,7 +9,19 @@ from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import DETACH_KEY, ONLY_HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, option, switch
+from orca_fleet.render import job_text
 from orca_proto.errors import Code, FleetError
+
+
+@contextlib.contextmanager
+def _showing_started(cli: Invocation) -> Iterator[None]:
+    """Prints the jobs that have started, if another fails."""
+    try:
+        yield
+    except PartialFailure as error:
+        if error.jobs:
+            cli.partial_result({}, job_text.table(error.jobs))
+        raise
 
 
 async def _for_each(
@@ -28,7 +41,8 @@ async def _for_each(
     for other in errors[1:]:
         cli.note(other.message)
     if errors:
-        raise PartialFailure(errors[0], started)
+        with _showing_started(cli):
+            raise PartialFailure(errors[0], started)
     return started
 
 
@@ -58,7 +72,8 @@ async def _resume(
             raise FleetError(
                 Code.BAD_INPUT, "--all takes no job, and no option but --host", "Leave those out."
             )
-        found = await cli.fleet.resume_all(host=host)
+        with _showing_started(cli):
+            found = await cli.fleet.resume_all(host=host)
         await cli.show_jobs(found, None if found else "no job was waiting after a reboot")
         return
     if not jobs:

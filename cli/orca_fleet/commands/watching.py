@@ -50,7 +50,7 @@ async def _report(
 ) -> None:
     """Tell what has finished, what has failed and what waits for you, with the next command for each."""
     report = await cli.fleet.report(plan, since=options.duration(since))
-    cli.result(report, report_text.text(report, layout.width(), whole=plan is not None))
+    cli.result(report, report_text.text(report, layout.width(), sys.maxsize if plan else layout.height()))
 
 
 @command("top")

@@ -49,6 +49,11 @@ def width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 
+def height() -> int:
+    """The lines of the terminal that stdout is, less the one for the shell's next prompt."""
+    return shutil.get_terminal_size().lines - 1 if sys.stdout.isatty() else sys.maxsize
+
+
 def table(
     header: Sequence[str],
     rows: Sequence[Sequence[object]],

@@ -1,13 +1,15 @@
 """The report as text."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from orca_fleet.client.models.report import Report, ReportEntry
+from orca_fleet.client.report_entries import shortened
 from orca_fleet.render import layout
 
-# Of each list. With more, a plan's row stands for its tasks that have finished.
-_MOST_FINISHED, _MOST_OTHERS = 16, 5
+# What has finished or runs is cut down to this many entries before anything else is.
+_LEAST_QUIET = 3
 
 
 def clock(at: datetime | None) -> str:
@@ -70,45 +72,54 @@ def _with_reasons(title: str, entries: Sequence[ReportEntry], most: int, width: 
     for entry in entries[:most]:
         took, _, _, cost = figures(entry)
         facts = layout.joined(", ", clock(entry.at), took and f"after {took}", "" if cost == "?" else cost)
-        lines.append(layout.joined("  ", f"  {entry.name}", facts, f"next: {_next(entry)}"))
-        lines += [layout.cut(f"    {entry.detail}", width)] if entry.detail else []
+        first, command = layout.joined("  ", f"  {entry.name}", facts), f"  next: {_next(entry)}"
+        detail = [f"    {shortened(entry.detail, width - 4)}"] if entry.detail else []
+        fits = len(first + command) <= width
+        lines += [first + command, *detail] if fits else [first, *detail, f"  {command}"]
     return lines + _more(len(entries) - most)
 
 
 def _finished(report: Report, most: int) -> list[str]:
-    jobs = [each for each in report.finished if each.kind == "job"]
-    is_folded = len(report.finished) + len(report.plans) > most
-    entries: list[ReportEntry] = []
-    for plan in report.plans:
-        tasks = [] if is_folded else [each for each in report.finished if each.plan == plan.name]
-        entries += [plan, *tasks]
-    entries += jobs
+    """If there are too many, a plan's row stands for its tasks."""
+    by_plan = defaultdict(list)
+    for entry in report.finished:
+        by_plan[entry.plan].append(entry)
+    plans = [plan for plan in report.plans if plan.name in by_plan]
+    is_folded = len(report.finished) + len(plans) > most
+    entries = [each for plan in plans for each in (plan, *(() if is_folded else by_plan[plan.name]))]
+    entries += by_plan[None]
     rows = [(each.name, clock(each.at), *figures(each), _next(each)) for each in entries[-most:]]
     header = ("FINISHED", "AT", "TOOK", "LINES", "TOKENS", "COST", "NEXT")
     return [layout.table(header, rows, whole=True), *_more(len(entries) - most)] if rows else []
 
 
-def text(report: Report, width: int, *, whole: bool = False) -> str:
-    """Unless it is to be `whole`, long lists are cut, so that it fits a screen."""
-    everything = sum(map(len, (report.finished, report.failed, report.waiting, report.running, report.plans)))
-    most, most_finished = (everything, everything) if whole else (_MOST_OTHERS, _MOST_FINISHED)
-    top = [
-        layout.joined(
-            " since ", headline(report), clock(report.since) if report.finished or report.failed else ""
-        )
-    ]
-    top += [layout.cut(f"{plan.name}: {plan.detail}", width) for plan in report.plans[-most:]]
+def text(report: Report, width: int, height: int) -> str:
+    """Long lists are cut to fit the height: first what has finished or runs, and then what needs a person."""
+    lists = (report.waiting, report.failed, report.running, report.finished, report.plans)
+    longest = max(1, min(height, sum(map(len, lists))))
+    sizes = [(longest, quiet) for quiet in range(longest, _LEAST_QUIET, -1)]
+    sizes += [(urgent, min(urgent, _LEAST_QUIET)) for urgent in range(longest, 0, -1)]
+    for most_urgent, most_quiet in sizes:
+        if (shown := _text(report, width, most_urgent, most_quiet)).count("\n") < height:
+            break
+    return shown
+
+
+def _text(report: Report, width: int, most_urgent: int, most_quiet: int) -> str:
+    since = clock(report.since) if report.finished or report.failed else ""
+    top = [layout.joined(" since ", headline(report), since)]
+    top += [layout.cut(f"{plan.name}: {plan.detail}", width) for plan in report.plans[-most_quiet:]]
     if report.uncovered:
         top.append(f"What has happened on {', '.join(report.uncovered)} is not known, as it does not answer.")
     running = [
         layout.cut(f"  {each.name}  next: {_next(each)}  {each.detail}", width)
-        for each in report.running[:most]
+        for each in report.running[:most_quiet]
     ]
     parts = [
         top,
-        _with_reasons("WAITING FOR YOU", report.waiting, most, width),
-        _with_reasons("FAILED", report.failed, most, width),
-        _finished(report, most_finished),
-        ["RUNNING", *running, *_more(len(report.running) - most)] if running else [],
+        _with_reasons("WAITING FOR YOU", report.waiting, most_urgent, width),
+        _with_reasons("FAILED", report.failed, most_urgent, width),
+        _finished(report, most_quiet),
+        ["RUNNING", *running, *_more(len(report.running) - most_quiet)] if running else [],
     ]
     return "\n\n".join("\n".join(part) for part in parts if part)

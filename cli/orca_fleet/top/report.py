@@ -13,11 +13,14 @@ from orca_fleet.views import absence
 _NOTE_SECONDS = 60.0
 # Its border, padding and scroll bar.
 _FRAME_COLUMNS = 5
+# It scrolls.
+_MOST_LINES = 100
 
 
 class ReportDialog(Dialog):
     def __init__(self, title: str, report: Report, columns: int) -> None:
-        super().__init__(title, report_text.text(report, columns - _FRAME_COLUMNS), {"q": "", "enter": ""})
+        text = report_text.text(report, columns - _FRAME_COLUMNS, _MOST_LINES)
+        super().__init__(title, text, {"q": "", "enter": ""})
 
 
 class Visits:

@@ -161,6 +161,8 @@ class HostAdmin:
         if unsent := [entry.record.name for entry in running if entry.stop_grace is not None]:
             yield f"the pending stop of {', '.join(unsent)} was never delivered"
         yield f"the relay's files and any worktrees stay in {host.config.root} there"
+        if autostart.is_wanted(host.name, host.settings):
+            yield "so does any entry that starts the relay at boot, which `--uninstall` would have removed"
 
     @contextlib.asynccontextmanager
     async def _changing(self, name: str) -> AsyncIterator[Host]:

@@ -66,7 +66,8 @@ class ResultsServicer(Servicer):
             result = self.plan_results.locate(name, is_job=bool(self.catalog.replicas.named(name)))
             found += [result] if result else await worktree_finder.locate(self.catalog, name, request.host)
         distinct = {(each.host, each.worktree.id): each for each in found}
-        return api.WorktreeListing(worktrees=distinct.values())
+        notices = filter(None, map(self.plan_results.later_attempt, request.names))
+        return api.WorktreeListing(worktrees=distinct.values(), notices=notices)
 
     async def RemoveWorktree(self, request: api.RemoveWorktreeRequest, context: Context) -> Listing:
         if request.id and not request.host:  # a task's worktree has gone already

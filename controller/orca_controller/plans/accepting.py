@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orca_controller.hosts.host import REACH_SECONDS
 from orca_controller.hosts.hosts import Hosts
-from orca_controller.plans import advice, scheduler
+from orca_controller.plans import advice, resolvers, scheduler
 from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.scheduler_loop import SchedulerLoop
@@ -17,7 +17,6 @@ from orca_proto import follow_ups, task_graph, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL
 from orca_proto.v1.agents_pb2 import STATE_WAITING, STATE_WORKING
-from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.plans_pb2 import DispatchRequest, PlanSpec, TaskListing, TaskSpec
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
@@ -134,14 +133,10 @@ class Acceptor:
 
 
 def _fill_in_resolver(task: TaskSpec, specs: Mapping[str, TaskSpec], known: list[str]) -> None:
-    """The agent that its keys name; or else its own, or that of the first of its needs that has one."""
     if not task.resolve:
         return
-    if not task.resolver.agent.agent:
-        intents = [task.intent, *(specs[need].intent for need in task.needs)]
-        if found := next((each for each in intents if each.agent.agent), None):
-            task.resolver.CopyFrom(Intent(agent=found.agent, argv=found.argv, env=found.env, tty=True))
-            task.resolver.agent.prompt = ""
+    if resolver := resolvers.choose(task, (specs[need] for need in task.needs)):
+        task.resolver.CopyFrom(resolver)
     agent = task.resolver.agent.agent
     if agent and known and agent not in known:
         raise unknown("agent", agent, known, "`orca-fleet agents` lists them.")

@@ -78,6 +78,8 @@ class PlanControl:
 
     async def follow(self, request: api.TasksRequest) -> AsyncGenerator[api.TaskListing, None]:
         plan_store, owner = self.plan_store, request.owner
+        if request.dial:
+            await self.scheduler.dial_busy_hosts()
         await self.scheduler.catch_up()
         plans = [plan_store.plan(request.plan, owner)] if request.plan else plan_store.visible(owner)
         with plan_store.following() as changed:

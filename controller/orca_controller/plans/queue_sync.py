@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from orca_controller.hosts.host import Host
 from orca_controller.hosts.session import Session
-from orca_controller.plans import task_events
+from orca_controller.plans import resolvers, task_events
 from orca_controller.plans.collecting import Collector
 from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
@@ -62,7 +62,11 @@ def assignment_of(task: Task) -> Assignment:
     )
     assignment.task.base = task.base
     if record.keeps_work:  # an attempt's worktree has the id of its job
+        assignment.task.keep_work = True
         assignment.earlier_worktrees.extend(each.job_id for each in reversed(task.dispatches))
+    if record.resolves and (resolver := resolvers.choose(task.spec, (need.spec for need in task.needs))):
+        assignment.task.resolve = True
+        assignment.task.resolver.CopyFrom(resolver)
     intent = assignment.task.intent
     if task.host == LOCAL and intent.HasField("folder") and not intent.folder.startswith(b"~"):
         intent.folder = os.path.join(task.plan.spec.caller_folder, intent.folder)

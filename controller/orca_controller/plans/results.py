@@ -47,6 +47,13 @@ class PlanResults:
         self._named[tree.id] = plan, name
         return WorktreeEntry(worktree=tree)
 
+    def later_attempt(self, text: str) -> str:
+        """Until a task has a result, its name is that of its first attempt's job, which may mislead."""
+        for task in self.plan_store.matching(text) if "." in text else ():
+            if task.dispatches and not task.record.commit and (last := task.dispatches[-1].job) != text:
+                return f"{text} is that task's first attempt; its last is {last}"
+        return ""
+
     def owner(self, worktree_id: str) -> str | None:
         return self._named[worktree_id][0].spec.owner if worktree_id in self._named else None
 

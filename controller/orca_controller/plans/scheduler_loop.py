@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orca_controller.hosts import agent_inventory
-from orca_controller.hosts.host import Host
+from orca_controller.hosts.host import REACH_SECONDS, Host
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.hosts.session import Session
 from orca_controller.plans import scheduler
@@ -106,6 +106,14 @@ class SchedulerLoop:
         if plan_store.is_dirty:
             # The store logs a failure, and the next round tries again.
             self.tasks.shared("saving plans", plan_store.commit())
+
+    async def dial_busy_hosts(self) -> None:
+        """Waits for those that had tasks or running jobs. The others can have little news."""
+        busy = {task.host for task in self.plan_store.assignments.values()}
+        busy |= {entry.host.name for entry in self.replicas if not entry.exited}
+        await asyncio.gather(
+            *(host.try_to_connect(REACH_SECONDS) for host in self.hosts if host.name in busy)
+        )
 
     async def catch_up(self) -> None:
         """Waits a moment for the events that have piled up on the hosts while the controller was away."""

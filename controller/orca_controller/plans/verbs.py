@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from orca_controller.plans import resolvers
 from orca_controller.plans.model import Outcome, Task
 from orca_proto import task_states
 from orca_proto.errors import Code, FleetError
@@ -47,6 +48,11 @@ def _retry(task: Task, change: TaskChange) -> str:
             f"and {stopping[0].host} has not confirmed that its last attempt has stopped",
             f"`orca-fleet tasks abandon {task.name}` stops waiting for that.",
         )
+    if change.resolve and task.record.conflicted:
+        if not resolvers.choose(task.spec, (need.spec for need in task.needs)):
+            hint = "Merge the results of its needs yourself, and retry it with `--base REF`."
+            raise _refusal(task, "and neither it nor its needs have an agent to resolve that", hint)
+        record.resolves = True
     record.base = change.base.commit or record.base
     record.allow_stale_base |= change.allow_stale_base
     if record.placed.assignment and change.base.commit:
@@ -62,7 +68,7 @@ def _retry(task: Task, change: TaskChange) -> str:
         return ""
     return (
         f"{task.name} starts from its old base, and {branch} has gained {count(behind, 'commit')} since; "
-        f"`tasks retry {task.name} --base {branch}` would start from there"
+        f"to start from there, `tasks cancel` it and retry it with `--base {branch}`"
     )
 
 

@@ -361,6 +361,7 @@ class WorktreeListing(_message.Message):
     TRASH_FIELD_NUMBER: _builtins.int
     UNCOVERED_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def worktrees(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorktreeEntry]: ...
     @_builtins.property
@@ -371,6 +372,8 @@ class WorktreeListing(_message.Message):
 
     @_builtins.property
     def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptCommits]: ...
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -378,10 +381,11 @@ class WorktreeListing(_message.Message):
         trash: _abc.Iterable[Global___TrashEntry] | None = ...,
         uncovered: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         kept: _abc.Iterable[Global___KeptCommits] | None = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "trash", b"trash", "uncovered", b"uncovered", "worktrees", b"worktrees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "notices", b"notices", "trash", b"trash", "uncovered", b"uncovered", "worktrees", b"worktrees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

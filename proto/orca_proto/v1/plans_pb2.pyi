@@ -315,6 +315,7 @@ class TaskRecord(_message.Message):
     ALLOW_STALE_BASE_FIELD_NUMBER: _builtins.int
     TAKEN_BACK_FIELD_NUMBER: _builtins.int
     KEEPS_WORK_FIELD_NUMBER: _builtins.int
+    RESOLVES_FIELD_NUMBER: _builtins.int
     state: Global___TaskState.ValueType
     reason: _builtins.str
     approved: _builtins.bool
@@ -331,6 +332,8 @@ class TaskRecord(_message.Message):
     taken_back: _builtins.int
     keeps_work: _builtins.bool
     """Its last retry starts from the work of the last attempt, and so on that one's host."""
+    resolves: _builtins.bool
+    """A retry has given it `resolve`."""
     @_builtins.property
     def placed(self) -> Global___Placed: ...
     @_builtins.property
@@ -355,10 +358,11 @@ class TaskRecord(_message.Message):
         allow_stale_base: _builtins.bool = ...,
         taken_back: _builtins.int = ...,
         keeps_work: _builtins.bool = ...,
+        resolves: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["placed", b"placed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "approved", b"approved", "base", b"base", "commit", b"commit", "conflicted", b"conflicted", "failures", b"failures", "given_up", b"given_up", "keeps_work", b"keeps_work", "last_failure", b"last_failure", "number", b"number", "placed", b"placed", "reason", b"reason", "state", b"state", "summary", b"summary", "taken_back", b"taken_back"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "approved", b"approved", "base", b"base", "commit", b"commit", "conflicted", b"conflicted", "failures", b"failures", "given_up", b"given_up", "keeps_work", b"keeps_work", "last_failure", b"last_failure", "number", b"number", "placed", b"placed", "reason", b"reason", "resolves", b"resolves", "state", b"state", "summary", b"summary", "taken_back", b"taken_back"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,12 +625,15 @@ class TasksRequest(_message.Message):
     PLAN_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
+    DIAL_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     plan: _builtins.str
     task: _builtins.str
     """PLAN.ID, or an ID that is unique."""
     follow: _builtins.bool
     """With `plan`: go on with each change, until no task can go on."""
+    dial: _builtins.bool
+    """First wait for a fresh dial of each host that is down and has work."""
     def __init__(
         self,
         *,
@@ -634,10 +641,11 @@ class TasksRequest(_message.Message):
         plan: _builtins.str = ...,
         task: _builtins.str = ...,
         follow: _builtins.bool = ...,
+        dial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["follow", b"follow", "owner", b"owner", "plan", b"plan", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dial", b"dial", "follow", b"follow", "owner", b"owner", "plan", b"plan", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -679,6 +687,7 @@ class TaskChange(_message.Message):
     STORED_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     KEEP_WORK_FIELD_NUMBER: _builtins.int
+    RESOLVE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     owner: _builtins.str
     verb: Global___TaskChange.Verb.ValueType
@@ -688,6 +697,8 @@ class TaskChange(_message.Message):
     force: _builtins.bool
     keep_work: _builtins.bool
     """For a retry: start from the last attempt's work."""
+    resolve: _builtins.bool
+    """For a retry: have an agent resolve a conflict between its needs."""
     @_builtins.property
     def base(self) -> _workspace_pb2.NewWorktree:
         """For a retry: another base, or leave to use the old one."""
@@ -708,10 +719,11 @@ class TaskChange(_message.Message):
         stored: _abc.Iterable[_builtins.str] | None = ...,
         force: _builtins.bool = ...,
         keep_work: _builtins.bool = ...,
+        resolve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "base", b"base", "force", b"force", "keep_work", b"keep_work", "owner", b"owner", "request_id", b"request_id", "stored", b"stored", "task", b"task", "verb", b"verb"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale_base", b"allow_stale_base", "base", b"base", "force", b"force", "keep_work", b"keep_work", "owner", b"owner", "request_id", b"request_id", "resolve", b"resolve", "stored", b"stored", "task", b"task", "verb", b"verb"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 # Retrying this often takes about half a minute.
 _MOST_DISK_ERRORS = 8
+_CANNOT = "could not go on"
 
 
 @dataclass
@@ -109,6 +110,20 @@ class Recovery:
 
         return await self.tasks.keep_trying(f"bringing back {job.record.name}", start, failed)
 
+    async def _go_on_by_hand(self, job: Job, request: ResumeRequest | None = None) -> Receipt:
+        """A failure names the job, and becomes the reason for which it is held."""
+        record = job.record
+        try:
+            return await self.go_on(job, request, by_hand=True)
+        except FleetError as error:
+            if record.recovery == RECOVERY_HELD:
+                await self.mark(job, RECOVERY_HELD, f"it {_CANNOT}: {error.message}")
+            hint = error.hint
+            if error.code in (Code.NOT_FOUND, Code.LAUNCH_FAILED) and record.agent and record.worktree.id:
+                anew = f"orca-fleet run --worktree {record.worktree.name} --agent {record.agent}"
+                hint += f" `{anew}` begins a new conversation on its work."
+            raise FleetError(error.code, f"{record.name} {_CANNOT}: {error.message}", hint) from None
+
     async def resume(self, request: ResumeRequest) -> Receipt:
         """What a person asks for. A job that is held goes on as it would have by itself."""
         if request.restart:
@@ -117,7 +132,7 @@ class Recovery:
             job = await self.jobs.started(request.job)
             await job.changes.until(lambda: job.removed or job.record.recovery != RECOVERY_PENDING)
             if job.record.recovery == RECOVERY_HELD:
-                return await self.go_on(job, request, by_hand=True)
+                return await self._go_on_by_hand(job, request)
         return await self.resumer.resume(request)
 
     async def _restart(self, request: ResumeRequest) -> Receipt:
@@ -138,14 +153,14 @@ class Recovery:
             if is_in_turn:
                 await self._owe_go_on(job, is_in_turn=True)
         request.job = record.id
-        return await self.go_on(job, request, by_hand=True)
+        return await self._go_on_by_hand(job, request)
 
     async def resume_all(self) -> Resumed:
         resumed = Resumed()
 
         async def resume(job: Job) -> None:
             try:
-                resumed.jobs.append((await self.go_on(job, by_hand=True)).job.id)
+                resumed.jobs.append((await self._go_on_by_hand(job)).job.id)
             except FleetError as error:
                 resumed.errors.append(rpc.to_wire(error))
 
@@ -192,7 +207,7 @@ class Recovery:
             await self.go_on(job)
         except FleetError as error:
             log.warning("%s could not go on: %s", job.record.name, error)
-            await self.mark(job, RECOVERY_HELD, f"it could not go on: {error.message}")
+            await self.mark(job, RECOVERY_HELD, f"it {_CANNOT}: {error.message}")
 
     async def has_work(self, job: Job) -> bool:
         """For an agent that has exited."""

@@ -25,7 +25,7 @@ from orca_relay.worktrees.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 
-# Tools recreate these by themselves. They go to the trash too, but are not worth a note in the inbox.
+# Tools recreate these by themselves. They go to the trash too, but are not worth a remark.
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules", ".venv"})
 
 
@@ -187,10 +187,10 @@ def _remark_on_leftovers(assignment: Assignment, taken: Capture, fate: str) -> N
     if side := [label(one) for each in every for one in each.result.side if one.kind != Side.REWRITTEN]:
         assignment.result_remarks.append(f"not in its result, though `pull` brings them too: {some(side)}")
         assignment.has_leftovers = True
-    if taken.left:
+    ignored = taken.left.names.get(LossKind.IGNORED, [])
+    is_notable = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
+    if taken.left and (is_notable or taken.left.names.keys() != {LossKind.IGNORED}):
         assignment.result_remarks.append(
             f"not in its result: {taken.left.describe()}. On the host they {fate}"
         )
-        ignored = taken.left.names.get(LossKind.IGNORED, [])
-        is_notable = any(_CACHES.isdisjoint(path.split("/")) for path in ignored)
-        assignment.has_leftovers |= is_notable or taken.left.names.keys() != {LossKind.IGNORED}
+        assignment.has_leftovers = True

@@ -186,7 +186,7 @@ class Runner:
         own = None if queued.uses_existing_job else job
         if own and own.record.recovery == RECOVERY_PENDING:
             assignment.held = assignment.held or self.recovery.why_held(own)
-        if not assignment.held:
+        if not assignment.held or (own and _must_not_run_again(own)):  # which fails, and starts nothing
             return True
         text = f"{assignment.held}; `orca-fleet resume --all` lets it go on"
         await self._notify(queued, "held", f"held-{own.record.id if own else ''}", text)

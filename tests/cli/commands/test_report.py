@@ -1,14 +1,17 @@
 """`report`, held against git and against what the scripted model was asked."""
 
 import os
+import sys
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from orca_fleet import Report, ReportEntry
+from orca_fleet.client.report_entries import one_line
 from orca_fleet.render import report_text
 from tests.lab.planner import night
 from tests.lab.sessions import rest
+from tests.lab.waiting import eventually
 
 
 def by_name(report, section):
@@ -72,6 +75,33 @@ def test_each_thing_is_in_one_section_with_its_reason_and_a_command_that_works(l
     planner.becomes("asks", "completed")
     planner.becomes("gated", "completed")
 
+    big.link.restore()
+    assert lab.json("report")["uncovered"] == []
+
+
+def test_an_agent_s_entry_stays_as_it_is_through_a_restart_and_a_stop(lab, planner):
+    fleet = planner.fleet
+    planner.run("good", "RUN touch work")
+    planner.run("red", "Nothing", check="false", fixes=0)
+    planner.run("cut", f"RUN {planner.note('cut')}; {planner.until('never')}")
+    fleet.wait("good", "red")
+    planner.has_noted("cut")
+    fleet.stop("cut")
+
+    def entries():
+        report = fleet.report()
+        return [
+            [(each.name, each.at, each.seconds) for each in part] for part in (report.finished, report.failed)
+        ]
+
+    before = entries()
+    assert list(map(len, before)) == [1, 1]
+    lab.cli("restart", "good", "red")
+    fleet.wait("good", "red")
+    assert entries() == before
+    fleet.stop("good", "red")
+    assert entries() == before
+
 
 def test_tokens_and_cost_are_those_of_usage_also_across_a_resume(lab, start_agents):
     fleet = start_agents("claude")
@@ -96,7 +126,7 @@ def test_top_opens_on_the_report_after_an_absence_and_not_otherwise(lab, fakes):
     top.type("r")
     top.sees("next: logs fails")
     top.type("q")
-    top.sees("q quit")
+    eventually(lambda: "next: logs" not in top.text(), top.text)
     top.type("q")
     assert top.finish() == 0
 
@@ -104,8 +134,6 @@ def test_top_opens_on_the_report_after_an_absence_and_not_otherwise(lab, fakes):
     top = lab.terminal("top")
     top.sees("While you were away")
     top.sees("code 3 ... no luck")
-    top.type("q")
-    top.sees("q quit")
 
 
 def test_a_long_night_is_folded_to_fit_a_screen():
@@ -118,7 +146,24 @@ def test_a_long_night_is_folded_to_fit_a_screen():
         since=now, finished=tasks, failed=failed, waiting=[], running=[], plans=[plan], uncovered=[]
     )
 
-    lines = report_text.text(report, 80).splitlines()
-    assert len(lines) <= 24 and max(map(len, lines)) <= 80 and "  and 45 more" in "\n".join(lines)
+    lines = report_text.text(report, 80, 24).splitlines()
+    assert 22 <= len(lines) <= 24 and max(map(len, lines)) <= 80 and "  and 42 more" in "\n".join(lines)
     assert lines[-1].split()[3:7] == ["67m", "-", "1.2M", ">$3.50"]
-    assert "p.t499" in report_text.text(report, 80, whole=True)
+    assert "p.t499" in report_text.text(report, 80, sys.maxsize)
+
+
+def test_a_narrow_screen_keeps_a_failure_s_cause_and_its_whole_command():
+    name, now = "a-long-night.a-long-task", datetime.now(UTC)
+    detail = one_line(
+        f"3 attempts failed; the last: the check `{'x' * 300}` failed\nnoise\nNo module named y"
+    )
+    command = f"tasks retry {name} --keep-work"
+    failed = ReportEntry(name=name, kind="task", plan="p", at=now, detail=detail, next=command)
+    plan = ReportEntry(name="p", kind="plan", next="")
+    report = Report(
+        since=now, finished=[], failed=[failed], waiting=[], running=[], plans=[plan], uncovered=[]
+    )
+
+    *_, why, last = lines = report_text.text(report, 80, 24).splitlines()
+    assert max(map(len, lines)) <= 80 and last == f"    next: {command}"
+    assert why.startswith("    3 attempts failed") and why.endswith(" ... No module named y")

@@ -102,7 +102,7 @@ def test_what_a_task_leaves_out_of_its_result_is_kept_and_said(lab, planner):
     remarks = {name: " ".join(task.remarks) for name, task in tasks.items()}
     assert remarks["idle"] == "it changed nothing" and remarks["checked"] == remarks["squashed"] == ""
     assert "were stopped" in remarks["background"] and "branch side" in remarks["side"]
-    assert "nested repositories (pkg/)" in remarks["nested"] and "__pycache__" in remarks["cache"]
+    assert "nested repositories (pkg/)" in remarks["nested"] and remarks["cache"] == ""
     assert "ignored files (out/)" in lab.cli("tasks", "show", "p.model").out
     told = {message.task for message in planner.fleet.inbox(types=["leftover"])}
     assert told == {"model", "nested", "side", "background"}

@@ -25,6 +25,7 @@ def test_an_agent_resolves_the_conflict_of_a_task_s_needs_and_the_check_runs_on_
             "resolve": True,
         },
         blocked={"command": "true", "needs": sides},
+        later=night(needs=sides),
     )
     tasks = planner.end("p")
 
@@ -39,6 +40,11 @@ def test_an_agent_resolves_the_conflict_of_a_task_s_needs_and_the_check_runs_on_
     assert tasks["given"].state == "completed" and planner.read("given", "README").split() == ["own", "left"]
     assert tasks["blocked"].state == "blocked"
     assert "p.command.merge" not in [job.name for job in fleet.jobs(all=True)]
+
+    assert "have an agent" in lab.error("tasks", "retry", "blocked", "--resolve", status=1)["message"]
+    (later,) = (each for each in fleet.report().failed if each.name == "p.later")
+    lab.cli(*later.next.split()[1:])
+    assert planner.end("p")["later"].state == "completed" and planner.read("later", "README").split() == sides
 
 
 @pytest.mark.parametrize("flags", [[], ["--rebase"]])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab.planner import DONE, night
+from tests.lab.waiting import eventually
 
 COUNTS = "touch cache; echo line $(wc -l <fixes); test $(wc -l <fixes) -ge 2"
 FIXES = ("RUN touch fixes", "FIX echo x >>fixes")
@@ -51,6 +52,25 @@ def test_a_retry_can_keep_the_work_and_says_that_its_base_has_moved(lab, desk, p
     assert planner.files("a") == ["README", "fixes", "later"]
 
 
+def test_each_attempt_of_a_retry_keeps_the_work_and_the_advice_on_its_base_works(lab, planner):
+    command = f"echo x >>fixes; test ! -e {lab.laptop}/hold || {planner.until('go')}"
+    planner.dispatch("p", a={"command": command, "check": "false", "attempts": 2})
+    planner.end("p")
+    lab.cli("tasks", "retry", "a", "--keep-work")
+    planner.end("p")
+    assert planner.read("p.a.4", "fixes") == "x\nx\nx"
+    assert "its last is p.a.4" in lab.cli("diff", "p.a").err
+
+    lab.commit({"later": "1"})
+    planner.release("hold")
+    assert "`tasks cancel` it and retry it with `--base main`" in lab.cli("tasks", "retry", "a").err
+    planner.becomes("a", "dispatched")
+    lab.cli("tasks", "cancel", "a")
+    lab.cli("tasks", "retry", "a", "--base", "main")
+    planner.release("go")
+    assert "later" in planner.files(planner.end("p")["a"].dispatches[-1].job)
+
+
 def test_a_wait_for_an_agent_returns_once_its_check_has_passed_or_the_fixes_are_used_up(lab, planner):
     fleet = planner.fleet
     planner.run("good", *FIXES, check=f"{planner.note('check')}; {planner.until('go')}; {COUNTS}")
@@ -69,7 +89,7 @@ def test_a_wait_for_an_agent_returns_once_its_check_has_passed_or_the_fixes_are_
     assert "line 1" in lab.cli("show", "bad").out and "line 1" in lab.cli("logs", "bad.check").out
 
     assert "check passed after 1 fix" in lab.cli("prompt", "bad", "Try again", "--wait").out
-    assert [job.name for job in fleet.jobs()] == ["good", "bad"]
+    eventually(lambda: [job.name for job in fleet.jobs()] == ["good", "bad"], fleet.jobs)
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,8 @@ def reboot_during_a_plan(user, vm, lab, webhook):
 
 
 def read_the_report(user, lab):
+    # An emulated machine may take longer to log in to than `report` waits.
+    user.vm.until(lambda: not user.json("report", "night")["running"], "the tasks' news")
     assert user.cli("report", "night").startswith("12 finished")
     report = user.json("report", "night")
     assert len(report["finished"]) == 12

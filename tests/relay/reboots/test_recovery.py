@@ -125,19 +125,23 @@ def test_jobs_go_on_with_their_grant_prompts_and_check_and_idle_ones_wait(lab, p
 def test_after_a_long_downtime_nothing_goes_on_until_a_person_says_so(lab, planner, machine, webhook):
     fleet = planner.fleet
     fleet.add_alert_rule(webhook=webhook.url)
+    lab.cli("hosts", "set", "big", "--slots", "9")
     planner.run("agent", f"RUN {waits(planner, 'agent')}")
     fleet.run(["sh", "-c", waits(planner, "server")], name="server", restart=True)
     planner.dispatch("p", a=night(f"RUN {waits(planner, 'task')}"), b={"command": "true", "needs": ["a"]})
-    planner.has_noted("agent", "server", "task")
+    planner.dispatch("q", once=waits(planner, "once"))
+    planner.has_noted("agent", "server", "task", "once")
 
     machine.reboot(down_for=DAY)
+    assert "not run twice" in planner.end("q")["once"].reason
+    fleet.remove_plan("q")
     assert "down for 24 hours" in planner.message("held").text
     lab.cli("wait", "agent", "server", status=5)
     assert "down for 24 hours" in webhook.gets(None, "held")["text"]
     machine.reboot()  # a short downtime does not undo that
     lab.contact("big", "connected")
     eventually(lambda: "resume --all" in fleet.task("p.a").reason)
-    assert {job.recovery for job in fleet.jobs()} == {"held"} and len(planner.notes()) == 3
+    assert {job.recovery for job in fleet.jobs()} == {"held"} and len(planner.notes()) == 4
     assert len(fleet.inbox()) == 1
     assert {each.name for each in fleet.report().waiting} == {"agent", "server", "p.a"}
 
@@ -146,7 +150,7 @@ def test_after_a_long_downtime_nothing_goes_on_until_a_person_says_so(lab, plann
     assert {job["name"] for job in resumed} == {"agent", "server"}
     assert {task.state for task in planner.end("p").values()} == {"completed"}
     lab.cli("wait", "agent", "server")
-    assert sorted(planner.notes()) == ["agent", "agent", "server", "server", "task", "task"]
+    assert sorted(planner.notes()) == sorted(["once", *["agent", "server", "task"] * 2])
     assert len({each["id"] for each in webhook.taken if each["event"] == "held"}) == 1
     assert not fleet.inbox() and "no job was waiting" in lab.cli("resume", "--all").out
 
@@ -166,7 +170,10 @@ def test_a_lost_conversation_and_a_loop_of_reboots_hold_the_job_and_keep_its_wor
     assert "6 reboots in a row" in fleet.job("loop").recovery_reason
     assert "could not go on" in fleet.job("lost").recovery_reason and fleet.job("lost").id == lost.id
     assert planner.files("lost") == ["README", "work"]
-    assert fleet.restart("loop").verdict == "live"
+    resumed = lab.cli("resume", "--all", status=1)
+    assert "loop" in resumed.out and fleet.job("loop").verdict == "live"
+    assert "lost could not go on" in resumed.err and "run --worktree lost --agent night" in resumed.err
+    assert planner.run("anew", worktree="lost").cwd == lost.cwd
 
 
 def test_restart_runs_a_command_again_in_its_folder_and_an_agent_goes_on(lab, planner):
