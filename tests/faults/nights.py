@@ -44,7 +44,8 @@ class Nights:
         planner, fleet = self.planner, self.fleet
         self.lab.contact("big", "connected")
         prompts = [f"RUN sleep {dice.uniform(0, 2):.1f}; touch {word}" for word in ("one", "two", "three")]
-        planner.run(f"{name}-agent", prompts[0], "FIX touch fixed", check="sleep 0.5; test -e fixed")
+        prompts[0] += "\nFIX touch fixed"
+        planner.run(f"{name}-agent", prompts[0], check="sleep 0.5; test -e fixed")
         for prompt in prompts[1:]:
             fleet.prompt(f"{name}-agent", prompt)
         fleet.run(["sh", "-c", f"{planner.note(f'{name}-once')}; sleep 3"], name=f"{name}-once", cwd="~")

@@ -51,7 +51,7 @@ class Machine:
         if down_for:
             os.utime(self.lab.relay_paths(self.host).boot, (time.time() - down_for,) * 2)
         env = {"HOME": str(self.host.home), "PATH": "/usr/bin:/bin", "SHELL": "/bin/sh"}  # as cron's
-        for command in re.findall(r"(?m)^@reboot (.*)", self.host.crontab.read_text()):
+        for command in re.findall(r"(?m)^@reboot (.*)", os.fsdecode(self.host.crontab.read_bytes())):
             subprocess.run([*self.host.prefix, "sh", "-c", command.replace(r"\%", "%")], env=env, check=True)
         self.host.link.restore()
 

@@ -5,7 +5,7 @@ from orca_controller.hosts.session import Session
 from orca_controller.links import command, wsl
 from orca_controller.links.base import HostLink
 from orca_deploy import shell
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import FleetError
 from orca_proto.names import LOCAL
 from orca_proto.v1.host_admin_pb2 import AutostartRequest
 from orca_proto.v1.hosts_pb2 import HostSettings
@@ -44,12 +44,10 @@ async def apply(session: Session, settings: HostSettings) -> str:
 
 
 async def try_to_apply(session: Session, settings: HostSettings) -> list[str]:
-    """A host that has no way is added all the same. A default undoes nothing that another controller set."""
+    """A failure is only a notice, as the host works. A default undoes nothing that another controller set."""
     if not (settings.HasField("autostart") or is_wanted(session.host, settings)):
         return []
     try:
         return list(filter(None, [await apply(session, settings)]))
     except FleetError as error:
-        if error.code != Code.UNSUPPORTED_HOST:
-            raise
         return [f"{error.message.removeprefix(f'{session.host}: ')}. {fill_name(error.hint, session.host)}"]

@@ -90,6 +90,7 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     fleet.run(agent="acp", name="c", cwd=lab.laptop, prefer="structured", prompt="Hello")
     fleet.stop("c")
     twice("resume", "c")
+    twice("restart", "c")
     fleet.remove(*(job.id for job in fleet.jobs(all=True)), stop=True)
 
     gated = {"command": "true", "gate": "Sure?"}

@@ -33,6 +33,7 @@ def vm(lab, webhook):
     vm = VirtualMachine(lab.folder / "vm", webhook.port)
     try:
         vm.boot()
+        vm.run("systemctl is-system-running --wait || true")  # until then only root may log in
         for user, home in HOMES.items():
             vm.add_user(user, home)
         vm.write("/etc/systemd/logind.conf.d/lab.conf", LOGIND)
