@@ -55,7 +55,10 @@ class Nights:
             self.lab.cli("controller", "stop")
         self._strike(dice, faults)
         try:
-            return [*self._check_plan(name, tasks), *self._check_jobs(name, prompts)]
+            violations = [*self._check_plan(name, tasks), *self._check_jobs(name, prompts)]
+            if not violations:
+                fleet.remove(*(job.id for job in fleet.jobs(all=True)), stop=True)
+            return violations
         except FleetError as error:
             return [f"{error}\n{self.lab.cli('tasks', 'list').out}{self.lab.cli('ps').out}"]
 
@@ -121,4 +124,3 @@ class Nights:
         if (runs := planner.notes().count(f"{name}-once")) > 1:
             yield f"a command ran {runs} times"
         yield from (f"the conversation {each} had two writers" for each in planner.told("two writers"))
-        self.fleet.remove(*(job.id for job in self.fleet.jobs(all=True)), stop=True)

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import socket
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
 
 import asyncssh
 
@@ -19,8 +20,12 @@ from orca_deploy.link import Command, ForwardingRefused, Reader, Writer
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
+_Channel = TypeVar("_Channel")
+
 # asyncssh has no keepalive by default. This one notices a black hole in 8 s.
 _KEEPALIVE_SECONDS, _KEEPALIVE_MISSES = 2, 3
+# Until a first channel is answered. sshd is silent while PAM opens the session, which can be slow.
+_FIRST_KEEPALIVE_MISSES = 15
 # In order of speed: the first two run in OpenSSL as one call a packet.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 # No smaller than our own credit can grow.
@@ -50,7 +55,7 @@ class SshLink(HostLink):
             return process.returncode
 
         try:
-            process = await self._session()
+            process = await self._answered(self._session())
             with contextlib.closing(process):
                 yield Command(process.stdin, process.stdout, process.stderr, wait)
         except (asyncssh.Error, ConnectionError) as error:
@@ -59,7 +64,8 @@ class SshLink(HostLink):
     @contextlib.asynccontextmanager
     async def socket(self, path: str) -> AsyncIterator[tuple[Reader, Writer]]:
         try:
-            reader, writer = await self._connection.open_unix_connection(path, window=_WINDOW_BYTES)
+            opening = self._connection.open_unix_connection(path, window=_WINDOW_BYTES)
+            reader, writer = await self._answered(opening)
         except asyncssh.ChannelOpenError as error:
             # sshd gives the same code for a policy that forbids it as for a socket that is not there.
             raise ForwardingRefused(error.reason) from None
@@ -88,6 +94,12 @@ class SshLink(HostLink):
                 raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._connection.abort()
         self._cleanup.close()
+
+    async def _answered(self, opening: Awaitable[_Channel]) -> _Channel:
+        try:
+            return await opening
+        finally:
+            self._connection.set_keepalive(count_max=_KEEPALIVE_MISSES)
 
     async def _session(self) -> "asyncssh.SSHClientProcess[bytes]":
         for pause in _SESSION_RETRIES:
@@ -148,7 +160,7 @@ async def _log_in(
                     encryption_algs=_CIPHERS,
                     compression_algs="none",
                     keepalive_interval=_KEEPALIVE_SECONDS,
-                    keepalive_count_max=_KEEPALIVE_MISSES,
+                    keepalive_count_max=_FIRST_KEEPALIVE_MISSES,
                     login_timeout=0,
                     agent_forwarding=config.forwarded_agent or False,
                     env=config.set_env,
