@@ -16,7 +16,7 @@ import uuid
 from pathlib import Path
 
 TOLD = Path(os.environ["TOLD"])
-# A real agent asks its model about a command that was killed, and so does not end its turn in that instant.
+# A real agent asks its model about a command that has failed, so its turn outlasts a shutdown that kills one.
 MODEL_SECONDS = 5
 KEEP_BOTH = "git grep -lz '^<<<<<<< ' | xargs -0 sed -i -E '/^(<{7} |={7}$|>{7} )/d'"
 
@@ -60,7 +60,7 @@ def turn(conversation, prompt):
     append(conversation, prompt)
     append(TOLD, [os.environ["ORCA_FLEET_JOB_NAME"], prompt])
     for command in commands([json.loads(line) for line in conversation.read_text().splitlines()]):
-        if subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode < 0:
+        if subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
             time.sleep(MODEL_SECONDS)
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "That is all."}}
     say(method="session/update", params={"sessionId": conversation.suffix[1:], "update": update})

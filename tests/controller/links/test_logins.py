@@ -200,6 +200,15 @@ def test_a_wrong_password_is_asked_for_again_and_nobody_there_costs_no_attempt(l
     assert not any(echo for _, echo in dial.asked) and dial.asked[2][0].startswith(f"({USER}@127.0.0.1) ")
 
 
+def test_a_host_whose_pam_is_slow_to_open_a_session_is_waited_for(lab, dial):
+    TwoFactors(lab)
+    (lab.folder / "pam-big/code").write_text("123456")
+    with (lab.folder / "pam-big/sshd").open("a") as stack:
+        stack.write("session required pam_exec.so type=open_session /bin/sleep 10\n")
+
+    assert dial(answers=[PASSWORD, "123456"], transport="asyncssh").said == "in"
+
+
 def test_hosts_behind_one_jump_host_share_its_connection_and_its_login(lab, dial):
     gate = TwoFactors(lab, "gate")
     (lab.folder / "pam-gate/code").write_text("123456")
