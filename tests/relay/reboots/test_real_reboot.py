@@ -92,6 +92,14 @@ class Owner:
     def leave(self):
         self.cli("controller", "stop")
 
+    def come_back(self):
+        """An emulated machine may take longer to log in to than a command waits."""
+
+        def contacts():
+            return {host["contact"] for host in self.json("hosts", "list")["hosts"]}
+
+        self.vm.until(lambda: contacts() == {"connected"}, contacts)
+
     def logins(self):
         """The users who have come in by SSH in this boot."""
         return set(self.vm.run(r"journalctl -b -u ssh | grep -oP 'Accepted publickey for \K\w+'").split())
@@ -174,7 +182,7 @@ def reboot_during_a_plan(user, vm, lab, webhook):
 
 
 def read_the_report(user, lab):
-    # An emulated machine may take longer to log in to than `report` waits.
+    user.come_back()
     user.vm.until(lambda: not user.json("report", "night")["running"], "the tasks' news")
     assert user.cli("report", "night").startswith("12 finished")
     report = user.json("report", "night")
@@ -212,6 +220,7 @@ def cut_the_power(user, vm):
     assert "cron.service" in user.process("server", "cgroup")
     assert "/user@" in user.process("capped", "cgroup")
     assert user.logins() == {"root"}
+    user.come_back()
 
 
 def uninstall(user, vm):
