@@ -76,7 +76,7 @@ class JobFiles:
         """Takes the start for `holder`, or with None cancels it. Only the first call ever succeeds."""
         try:
             os.symlink(json.dumps(holder) if holder else _CANCELLED, self._claim)
-        except FileExistsError:
+        except (FileExistsError, FileNotFoundError):  # a cancelled start's folder is removed
             return False
         return True
 

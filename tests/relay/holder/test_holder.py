@@ -86,6 +86,10 @@ def test_a_start_is_claimed_once_or_not_at_all(lab, spec, cancelled):
     assert [path.read_text() for path in lab.cwd.iterdir()] == ([] if cancelled else ["started\n"])
 
 
+def test_a_start_whose_folder_has_been_removed_cannot_be_claimed(tmp_path):
+    assert not JobFiles(str(tmp_path / "removed")).claim(None)
+
+
 @pytest.mark.parametrize("then", [signal.SIGCONT, signal.SIGKILL])
 def test_a_socket_on_its_way_to_the_zygote_stays_open_here_and_no_longer(spec, monkeypatch, then):
     made = []
