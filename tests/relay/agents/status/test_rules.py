@@ -377,6 +377,14 @@ def test_an_option_that_was_just_selected_is_not_the_input_box():
     assert (seen.composer, seen.dialog) == (screen_parser.Composer.DRAFT, None)
 
 
+@pytest.mark.parametrize("edge", ["", "─" * 20])
+def test_the_last_paragraph_of_a_draft_is_not_taken_for_codex_s_footer(edge):
+    lines = [edge, "\u203a It failed.", "", "  Fix it.", edge, "  default · ~/work", "  1 warning"]
+    screen = Screen(lines=lines, cursor_row=3, cursor_column=9, cursor_visible=True)
+    seen = screen_parser.read(screen, registry.resolve("codex", AgentRows()).screen)
+    assert seen.composer is screen_parser.Composer.DRAFT
+
+
 def test_a_draft_whose_enter_became_a_new_line_is_still_in_the_box():
     lines = ["\u2584" * 20, " > [Pasted Text: 14 lines]", "", "\u2580" * 20, " workspace"]
     seen = screen_parser.read(
