@@ -230,7 +230,8 @@ def uninstall(user, vm):
         assert "no longer starts at boot" in user.cli("hosts", "remove", host, "--uninstall")
         assert vm.run(f"find {shlex.quote(home)} -name '*orca-fleet*'") == ""
     assert vm.run("crontab -u bob -l") == BOBS_LINES
-    assert vm.run("systemctl --user --machine ann@ list-units --all --no-legend 'orca-fleet*'") == ""
+    assert "orca-fleet" not in vm.run("systemctl --user --machine ann@ list-unit-files")
+    vm.until(lambda: "orca-fleet" not in vm.run("ps -ww -u ann,bob -o args"), "the relays' end")
 
 
 @pytest.mark.extended
