@@ -19,6 +19,10 @@ from orca_proto.names import printable, shown
 LOGIN_SECONDS = 30.0
 # Our scripts answer in a few lines. A host that says more than this is not running them.
 _ANSWER_BYTES = 1 << 20
+# sshd frees a session a moment after it has closed, which matters under MaxSessions 1.
+SESSION_RETRIES = (0.05, 0.5, 2.0)
+# What OpenSSH's client then says.
+_SESSION_REFUSED = "Session open refused by peer"
 
 
 async def read_all(reader: Reader) -> bytes:
@@ -32,22 +36,34 @@ async def read_all(reader: Reader) -> bytes:
 @contextlib.asynccontextmanager
 async def start(link: Link, script: str) -> AsyncIterator[Command]:
     """Starts a POSIX sh script. Whatever the login printed before it has been skipped."""
+    for pause in (*SESSION_RETRIES, None):
+        async with link.shell() as command:
+            try:
+                await _begin(link, command, script)
+            except FleetError as error:
+                if pause is None or _SESSION_REFUSED not in error.message:
+                    raise
+            else:
+                yield command
+                return
+        await asyncio.sleep(pause)
+
+
+async def _begin(link: Link, command: Command, script: str) -> None:
     marker = f"orca-fleet-{os.urandom(8).hex()}"
     # Quoted in two parts: a command that echoes its input must not pass for one that has run it.
     whole = shlex.quote(f"echo {marker[:4]}''{marker[4:]}\n{script}")
-    async with link.shell() as command:
-        with contextlib.suppress(ConnectionError):
-            command.stdin.write(os.fsencode(f"eval {whole}; exit\n"))
-        try:
-            async with asyncio.timeout(LOGIN_SECONDS):
-                await _skip_to(link, command, f"{marker}\n".encode())
-        except TimeoutError:
-            raise FleetError(
-                Code.UNREACHABLE,
-                f"the login shell did not run our command within {LOGIN_SECONDS:g} s",
-                "A start-up file there may be waiting for input.",
-            ) from None
-        yield command
+    with contextlib.suppress(ConnectionError):
+        command.stdin.write(os.fsencode(f"eval {whole}; exit\n"))
+    try:
+        async with asyncio.timeout(LOGIN_SECONDS):
+            await _skip_to(link, command, f"{marker}\n".encode())
+    except TimeoutError:
+        raise FleetError(
+            Code.UNREACHABLE,
+            f"the login shell did not run our command within {LOGIN_SECONDS:g} s",
+            "A start-up file there may be waiting for input.",
+        ) from None
 
 
 async def _skip_to(link: Link, command: Command, marker: bytes) -> None:

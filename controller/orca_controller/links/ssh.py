@@ -17,6 +17,7 @@ from orca_controller.links.openssh import OpenSsh
 from orca_controller.links.ssh_config import SshConfig
 from orca_controller.links.transport_process import TransportProcess
 from orca_deploy.link import Command, ForwardingRefused, Reader, Writer
+from orca_deploy.shell import SESSION_RETRIES
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
@@ -30,8 +31,6 @@ _FIRST_KEEPALIVE_MISSES = 15
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 # No smaller than our own credit can grow.
 _WINDOW_BYTES = 8 << 20
-# sshd frees a session a moment after it has closed, which matters under MaxSessions 1.
-_SESSION_RETRIES = (0.05, 0.5)
 
 
 def _lost(error: Exception) -> FleetError:
@@ -102,7 +101,7 @@ class SshLink(HostLink):
             self._connection.set_keepalive(count_max=_KEEPALIVE_MISSES)
 
     async def _session(self) -> "asyncssh.SSHClientProcess[bytes]":
-        for pause in _SESSION_RETRIES:
+        for pause in SESSION_RETRIES:
             with contextlib.suppress(asyncssh.ChannelOpenError):
                 return await self._connection.create_process("sh", encoding=None, window=_WINDOW_BYTES)
             await asyncio.sleep(pause)

@@ -71,6 +71,20 @@ def test_scripts_arrive_unparsed_and_keep_their_streams_and_status_apart(over_li
     assert unread.status == 4
 
 
+@pytest.mark.parametrize("over_link", ["openssh without forwarding"], indirect=True)
+def test_a_session_that_is_refused_while_the_last_one_ends_is_asked_for_again(over_link, monkeypatch):
+    monkeypatch.setattr(shell, "SESSION_RETRIES", [0.1] * 300)
+
+    async def scenario(link):
+        async with shell.start(link, "cat") as first:
+            second = asyncio.create_task(shell.run(link, "echo in"))
+            await asyncio.wait([second], timeout=1)
+            first.stdin.write_eof()
+            return (await second).output
+
+    assert over_link(scenario) == b"in\n"
+
+
 def test_the_relays_socket_is_reached_again_and_again(over_link, lab):
     async def scenario(link):
         found = []
