@@ -29,6 +29,7 @@ def test_no_promise_breaks_under_one_fault_of_each_kind(lab):
     assert {fault.kind for fault in history.faults} == WEIGHTS.keys()
 
 
+@pytest.mark.extended
 def test_a_night_of_reboots_ends_with_all_of_its_work(lab):
     faults = Counter()
     with nights.Nights(lab) as run:

@@ -223,7 +223,7 @@ def propose_a_plan(agent, model, plan):
     return agent.turn("Plan it", "waiting").question
 
 
-@pytest.mark.parametrize("name", cases(NAMES, extended=["opencode"]))
+@pytest.mark.parametrize("name", cases(NAMES, extended=["gemini", "opencode"]))
 def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, model, name):
     equip(big, model, name)
     files = homes.customised(name, big.home)
