@@ -67,9 +67,9 @@ def turn(prompt):
     if "ASK" in prompt:
         dialog("May I?")
     if "EDIT" in prompt:
-        report("done")
-        draw(f"{MARK} ")
-        subprocess.run(["sh", "-c", "until [ -e release ]; do sleep 0.1; done"])
+        with subprocess.Popen(["sh", "-c", "until [ -e release ]; do sleep 0.1; done"]):
+            report("done")
+            draw(f"{MARK} ")
     while "HOLD" in prompt and not os.path.exists("release"):
         if key(0.05) == b"\x1b":
             tell({"key": "escape"})
