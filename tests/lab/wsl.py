@@ -4,6 +4,7 @@ It has one distribution, Ubuntu: a pid namespace that `--exec` starts. `time_pas
 time-out, after which WSL stops a distribution that no wsl.exe is using.
 """
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -92,6 +93,15 @@ class Wsl:
     def shut_down(self):
         if pid := _init(self._folder):
             self._lab.kill(pid, signal.SIGKILL)
+
+    def close(self):
+        """Also ends a distribution whose wsl.exe was killed while starting it, before it noted the pid."""
+        import psutil
+
+        for process in self._lab.processes():
+            with contextlib.suppress(psutil.Error):
+                if _INIT in process.cmdline():
+                    process.kill()
 
     def time_passes(self):
         """Says whether the distribution has stopped."""

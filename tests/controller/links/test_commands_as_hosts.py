@@ -112,4 +112,4 @@ def test_a_distribution_is_kept_alive_for_its_jobs_and_never_woken_for_a_look(la
         assert "restarted" in lab.becomes("lost", "exited")["evidence"]
     finally:
         lab.cli("controller", "stop")
-        wsl.shut_down()
+        wsl.close()
