@@ -33,7 +33,8 @@ class Webhook:
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.port}"
+        scheme = "https" if tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02]).start()
 
     @property

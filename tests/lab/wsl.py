@@ -96,12 +96,9 @@ class Wsl:
 
     def close(self):
         """Also ends a distribution whose wsl.exe was killed while starting it, before it noted the pid."""
-        import psutil
-
-        for process in self._lab.processes():
-            with contextlib.suppress(psutil.Error):
-                if _INIT in process.cmdline():
-                    process.kill()
+        for process in self._lab.running(_INIT):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
 
     def time_passes(self):
         """Says whether the distribution has stopped."""
