@@ -19,6 +19,7 @@ from orca_controller.api.hosts import HostAdminServicer
 from orca_controller.api.jobs import ControllerServicer
 from orca_controller.api.overview import OverviewServicer
 from orca_controller.api.plans import PlansServicer
+from orca_controller.api.pull_requests import PullRequestsServicer
 from orca_controller.api.remote import ServerSideServicer, UserSideServicer
 from orca_controller.api.repos import ResultsServicer, objects_servicer
 from orca_controller.auth.devices import DeviceRegistry, device_proxy
@@ -33,12 +34,21 @@ from orca_controller.jobs.prompts import Prompts
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.worktree_control import WorktreeControl
 from orca_controller.plans.accepting import Acceptor
+from orca_controller.plans.comparing import Comparer
 from orca_controller.plans.control import PlanControl
 from orca_controller.plans.inbox import Inbox
 from orca_controller.plans.plan_alerts import PlanAlerts
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.plans.results import PlanResults
 from orca_controller.plans.scheduler_loop import SchedulerLoop
+from orca_controller.pull_requests.control import PullRequestControl
+from orca_controller.pull_requests.follower import Follower
+from orca_controller.pull_requests.forges import Forges
+from orca_controller.pull_requests.poller import Poller
+from orca_controller.pull_requests.publications import Publications
+from orca_controller.pull_requests.publisher import Publisher
+from orca_controller.pull_requests.rounds import Rounds
+from orca_controller.pull_requests.teller import Teller
 from orca_controller.remote.installer import ServerInstaller
 from orca_controller.remote.migrate import Migration
 from orca_controller.remote.server_side import FleetImporter, ServerDialer
@@ -63,6 +73,7 @@ from orca_proto.v1.conversations_pb2_grpc import add_ConversationsServicer_to_se
 from orca_proto.v1.host_admin_pb2_grpc import add_HostAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_ControllerServicer_to_server
 from orca_proto.v1.plans_pb2_grpc import add_PlansServicer_to_server
+from orca_proto.v1.pull_request_calls_pb2_grpc import add_PullRequestsServicer_to_server
 from orca_proto.v1.remote_pb2_grpc import add_SeatServicer_to_server, add_ServingServicer_to_server
 from orca_proto.v1.watching_pb2_grpc import add_DevicesServicer_to_server, add_OverviewServicer_to_server
 
@@ -133,6 +144,23 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     inbox = Inbox(plan_store, scheduler, hosts, requests, controller_id)
     plan_results = PlanResults(plan_store, repositories)
 
+    # Pull requests.
+    publications = Publications(store, replicas, plan_store, plan_results, Teller(events, plan_store, alerts))
+    await publications.load()
+    forges = Forges(repositories, is_on_server=bool(server_name))
+    poller = Poller(publications, forges, replicas.changes)
+    publisher = Publisher(publications, forges, repositories)
+    follower = Follower(
+        publications,
+        poller,
+        forges,
+        publisher,
+        Rounds(publications, forges, repositories, prompts, starter),
+        replicas.changes,
+        tasks,
+    )
+    pull_requests = PullRequestControl(publications, forges, poller, publisher, starter, tasks)
+
     # Administration.
     dialogues = LoginDialogues(dialer)
     admin = HostAdmin(hosts, catalog, deferred, rules, dialer, Installer(bundle_cache))
@@ -151,8 +179,14 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
         add_ConversationsServicer_to_server: ConversationsServicer(catalog, requests, mover),
         add_ObjectsServicer_to_server: objects_servicer(repositories),
         add_ResultsServicer_to_server: ResultsServicer(
-            catalog, repositories, starter, worktrees, plan_results
+            catalog,
+            repositories,
+            worktrees,
+            plan_results,
+            Comparer(hosts, repositories, plan_results),
+            pull_requests,
         ),
+        add_PullRequestsServicer_to_server: PullRequestsServicer(pull_requests),
         add_PlansServicer_to_server: PlansServicer(plans, inbox, plan_results),
         add_AlertsServicer_to_server: AlertsServicer(hosts, requests, rules),
         add_HostAdminServicer_to_server: HostAdminServicer(catalog, requests, admin, doctor, dialogues),
@@ -180,6 +214,8 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     tasks.retry("raising alerts", alerts.run)
     tasks.retry("looking for lost hosts", LostHosts(hosts, alerts, work_on).run)
     tasks.retry("scheduling", scheduler.run)
+    tasks.retry("polling pull requests", poller.run)
+    tasks.retry("following pull requests", follower.run)
     await server.start()
     tasks.start("calls from jobs", JobEndpoints(replicas, grants, plan_results, paths, tasks).run())
     tasks.retry("tidying", partial(_tidy, events, requests))

@@ -2,5 +2,5 @@
 
 EVENTS = (
     *("waiting", "blocked", "done", "exited", "task-failed", "question"),
-    *("gate", "held", "plan-done", "host-lost"),
+    *("gate", "held", "plan-done", "host-lost", "pull-request"),
 )

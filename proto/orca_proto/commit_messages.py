@@ -1,4 +1,4 @@
-"""Commit messages for work that a job left uncommitted."""
+"""Commit messages, from what an agent has said of its work."""
 
 import re
 import textwrap
@@ -7,6 +7,18 @@ from orca_proto.names import printable
 
 # Git's own advice for a commit's first line.
 _SUBJECT_LENGTH = 72
+
+# A line with fewer, such as "Done." or "## Summary", says nothing of the change.
+_LEAST_WORDS = 3
+
+
+def telling(summary: str, otherwise: str) -> str:
+    """The summary from its first line that says something. Some scripts have no spaces, and long words."""
+    lines = printable(summary).strip().splitlines()
+    for number, line in enumerate(lines):
+        if len(re.findall(r"[a-zA-Z0-9]+|\w", line)) >= _LEAST_WORDS:
+            return "\n".join(lines[number:])
+    return otherwise
 
 
 def snapshot_message(name: str, summary: str) -> str:

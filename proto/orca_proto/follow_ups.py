@@ -6,6 +6,10 @@ from orca_proto.v1.model_pb2 import JobRecord
 
 # How often a failed check goes back to its agent, unless the user says otherwise, and at most.
 DEFAULT_FIXES, MOST_FIXES = 3, 20
+# How often a pull request's failures, reviews and conflicts go to its agent, likewise.
+DEFAULT_ROUNDS, MOST_ROUNDS = 3, 50
+# An agent that waits for checks and reviews gives up its slot after this long, unless the user says otherwise.
+HIBERNATE_SECONDS = 120.0
 # Longer than nearly any test suite, and short enough that one which hangs leaves most of the night.
 DEFAULT_CHECK_SECONDS = 3600.0
 # In characters. It is one argument of sh, and may take four bytes for each.

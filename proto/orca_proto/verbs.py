@@ -80,6 +80,7 @@ VERBS = {
         AGENTS, {"Conversations/ListAccounts": DEVICES, "Conversations/ChangeAccount": OPERATOR}
     ),
     "diff": Verb(RESULTS, {"Results/Locate": JOB | DEVICES, "Results/Diff": JOB | DEVICES}),
+    "review": Verb(RESULTS, {"Results/MarkReviewed": JOB}),
     "compare": Verb(RESULTS, {"Results/MarkCheck": JOB}),
     "pull": Verb(
         RESULTS,
@@ -91,6 +92,15 @@ VERBS = {
         },
     ),
     "merge": Verb(RESULTS),
+    "push": Verb(RESULTS, {"PullRequests/ReadPublication": OWNER_ONLY, "PullRequests/SavePush": OWNER_ONLY}),
+    "pr": Verb(
+        RESULTS,
+        {
+            "PullRequests/SavePullRequest": OWNER_ONLY,
+            "PullRequests/Unfollow": OWNER_ONLY,
+            "PullRequests/ListPullRequests": DEVICES,
+        },
+    ),
     "sync": Verb(RESULTS, {"Results/Sync": JOB}),
     "open": Verb(RESULTS),
     "worktrees": Verb(

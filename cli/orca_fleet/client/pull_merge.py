@@ -26,7 +26,7 @@ from orca_proto.v1 import code_pb2 as api
 
 if TYPE_CHECKING:
     from orca_fleet.client.merge.merging import Incoming
-    from orca_fleet.client.merge.user_rules import Options
+    from orca_machine.git.user_rules import Options
 
 # How many notices about files that a plan's tasks left on their hosts are shown. `tasks show` has the rest.
 _NOTICES_SHOWN = 10
@@ -78,7 +78,7 @@ class PullMergeCalls(Part):
         takes a plan that has not wholly completed. `clean` then pulls every job of its group, stops it, and
         removes it and its worktree.
         """
-        from orca_fleet.client.merge.user_rules import Options
+        from orca_machine.git.user_rules import Options
 
         if message is not None and (not message.strip() or "\0" in message):
             raise FleetError(Code.BAD_INPUT, "the message is empty, or holds a NUL", "Give -m some words.")

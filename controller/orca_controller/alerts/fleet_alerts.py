@@ -42,13 +42,14 @@ class FleetAlerts:
     _unsent: deque[_Unsent] = field(default_factory=lambda: deque(maxlen=_MOST_UNSENT))
     _changes: Changes = field(default_factory=Changes)
 
-    def add(self, alert: FleetAlert, hosts: Collection[str]) -> None:
-        """Fills in the alert's id and time."""
+    def add(self, alert: FleetAlert, hosts: Collection[str], *, is_minor: bool = False) -> None:
+        """Fills in the alert's id and time. A minor one is not worth waking for."""
         alert.id, alert.at = os.urandom(8).hex(), time.time()
         rules = [
             rule.id
             for rule in self.rules.by_id.values()
-            if alert.event in rule.events and (not rule.hosts or not hosts or set(rule.hosts) & set(hosts))
+            if (not is_minor if rule.selective else alert.event in rule.events)
+            and (not rule.hosts or not hosts or set(rule.hosts) & set(hosts))
         ]
         if rules:
             self._unsent.append(_Unsent(alert, hosts, rules))

@@ -87,7 +87,14 @@ class _Follower:
             for entry in self._catalog.replicas.on(host.name):
                 record = entry.record
                 if is_listed(entry, since):
-                    facts = (record, entry.corrections, entry.confirmed, entry.stop_grace, doubt)
+                    facts = (
+                        record,
+                        entry.corrections,
+                        entry.confirmed,
+                        entry.stop_grace,
+                        doubt,
+                        entry.pull_request,
+                    )
                     self._jobs[record.id] = facts
                     if before.get(record.id) != facts:
                         changed.append(entry)

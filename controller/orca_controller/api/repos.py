@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from orca_controller.api.base import Servicer, with_progress
-from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.worktree_control import WorktreeControl
+from orca_controller.plans.comparing import Comparer
 from orca_controller.plans.results import PlanResults
+from orca_controller.pull_requests.control import PullRequestControl
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.repos import worktree_finder
 from orca_controller.repos.repositories import Repositories
@@ -43,12 +44,13 @@ class ResultsServicer(Servicer):
 
     catalog: Catalog
     repositories: Repositories
-    starter: Starter
     worktrees: WorktreeControl
     plan_results: PlanResults
+    comparer: Comparer
+    pull_requests: PullRequestControl
 
     async def Start(self, request: RunRequest, context: Context) -> None:
-        await self._report(context, partial(self.starter.start, request))
+        await self._report(context, partial(self.pull_requests.start_job, request))
 
     async def ReadClone(self, request: api.CloneRequest, context: Context) -> api.Clone:
         session = await self.catalog.hosts.reach(request.host)
@@ -79,24 +81,25 @@ class ResultsServicer(Servicer):
         return await session.worktrees.EmptyTrash(request)
 
     async def Diff(self, request: api.DiffRequest, context: Context) -> None:
-        if request.worktree.host:
+        if request.worktree.host and not request.WhichOneof("start"):
             session = await self.catalog.hosts.reach(request.worktree.host)
+            if request.paths:
+                session.require("paths")
             await session.forward(session.worktrees.Diff(request), context.write)
         else:
-            async for part in self.plan_results.diff(request):
+            async for part in self.comparer.diff(request):
                 await context.write(part)
 
     async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
-        if request.host:
-            session = await self.catalog.hosts.reach(request.host)
-            result = await with_progress(
-                context, partial(self.repositories.fetch_result, session, request.id)
-            )
-        else:
-            result = await self.plan_results.collect(request.id)
+        result = await with_progress(context, partial(self.comparer.collect, request))
         await context.write(api.Report(result=result))
 
+    async def MarkReviewed(self, request: api.ReviewMark, context: Context) -> Empty:
+        await self.comparer.mark_reviewed(request)
+        return Empty()
+
     async def Confirm(self, request: api.Confirmation, context: Context) -> Empty:
+        self.pull_requests.add_merged(request)
         await self.worktrees.confirm(request)
         return Empty()
 

@@ -117,6 +117,8 @@ class JobGuard(CallGuard):
             request.plan.caller_folder = b""
             return 0 if request.dry_run else len(request.plan.tasks)
         elif isinstance(request, RunRequest):
+            if request.HasField("publication"):
+                raise _refusal("use a forge")
             if request.replace and self._replicas.named(request.name):
                 self._check_jobs([request.name])
             if not request.HasField("fan_out"):

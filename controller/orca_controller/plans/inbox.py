@@ -73,7 +73,9 @@ class Inbox:
 
     def _visible(self, owner: str) -> list[api.InboxMessage]:
         plans = {plan.name for plan in self.plan_store.visible(owner)}
-        return [each for each in self.plan_store.inbox.values() if each.plan in plans]
+        return [
+            each for each in self.plan_store.inbox.values() if each.plan in plans or (each.job and not owner)
+        ]
 
     def _question(self, request: api.InboxReply) -> api.InboxMessage:
         message = next((each for each in self._visible(request.owner) if each.id == request.message), None)
@@ -82,6 +84,6 @@ class Inbox:
                 Code.NOT_FOUND, f"there is no message {request.message}", "`orca-fleet inbox` lists them."
             )
         if not message.assignment or message.type == MessageType.WAITING:
-            hint = f"Use `orca-fleet {_COMMANDS.get(message.type, 'tasks retry')}`."
+            hint = f"Use `{message.next or 'orca-fleet ' + _COMMANDS.get(message.type, 'tasks retry')}`."
             raise FleetError(Code.BAD_INPUT, f"no worker waits for a reply to message {message.id}", hint)
         return message

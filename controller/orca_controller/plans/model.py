@@ -36,6 +36,10 @@ class MessageType(StrEnum):
     LATE = "late"
     LEFTOVER = "leftover"
     NO_SPACE = "no_space"
+    # About a pull request.
+    PULL_REQUEST = "pull_request"
+    COMMENT = "comment"
+    MERGED = "merged"
 
 
 class Outcome(StrEnum):

@@ -183,6 +183,20 @@ class PlanStore:
             task.touch()
         self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}", at=message.at)
 
+    def post_about_job(self, kind: MessageType, job: str, host: str, text: str, command: str) -> None:
+        """For a message about the pull request of a job or a plan. `command` deals with it."""
+        text = printable(text[: task_states.SUMMARY_LIMIT])
+        message = InboxMessage(
+            id=next(self._message_ids), at=time.time(), type=kind, job=job, host=host, text=text, next=command
+        )
+        self._save_message(message)
+        self._events.add(f"inbox.{kind}", host, f"{job}: {text[:300]}")
+
+    def acknowledge_about_job(self, job: str, *kinds: MessageType) -> None:
+        for message in list(self.inbox.values()):
+            if message.job == job and message.type in kinds:
+                self.acknowledge(message)
+
     def mark_read(self, message: InboxMessage) -> None:
         message.acknowledged, message.unanswered = True, message.type == MessageType.QUESTION
         self._save_message(message)
@@ -206,8 +220,9 @@ class PlanStore:
         plan = self.plans.get(message.plan)
         return plan.tasks.get(message.task) if plan else None
 
-    async def commit(self) -> None:
-        """Returns once all that has changed so far is on disk."""
+    async def commit(self, *more: Statement) -> None:
+        """Returns once all that has changed so far is on disk. `more` shares the transaction."""
+        self._statements += more
         while self._unsaved_cursors:
             relay = self._unsaved_cursors.pop()
             self._statements += upsert(tables.mail_cursors, relay=relay, sequence=self.cursors[relay])

@@ -1,18 +1,16 @@
 """The work of a task or a plan, shown to `pull` and `merge` as a worktree on no host."""
 
-import os
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from orca_controller.plans.model import Plan, Task
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.repos.repositories import Repositories
-from orca_machine.git import diffs, merges, packs
+from orca_machine.git import diffs, merges
 from orca_machine.git.run import NO_HOOKS, Git
 from orca_proto import request_ids, task_states
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.code_pb2 import DiffPart, DiffRequest, Result, WorktreeEntry
+from orca_proto.v1.code_pb2 import Result, WorktreeEntry
 from orca_proto.v1.plans_pb2 import DispatchRecord, LineCount, LineCounts, TasksRequest
 from orca_proto.v1.workspace_pb2 import Project, Worktree
 
@@ -43,9 +41,19 @@ class PlanResults:
             id=request_ids.derive(plan.key, name),
             project=plan.spec.code.project,
             base=plan.spec.code.commit,
+            base_branch=plan.spec.code.base_branch,
         )
         self._named[tree.id] = plan, name
         return WorktreeEntry(worktree=tree)
+
+    def tasks_of(self, name: str, worktree_id: str) -> list[Task]:
+        """The tasks whose work is in what `locate` has given that name and id. None once their plan has gone."""
+        for plan in self.plan_store.plans.values():
+            if request_ids.derive(plan.key, name) == worktree_id:
+                return [each for each in plan.tasks.values() if name in (plan.name, each.name)] or [
+                    each for each in plan.tasks.values() if name.rpartition(".")[0] == each.name
+                ]
+        return []
 
     def later_attempt(self, text: str) -> str:
         """Until a task has a result, its name is that of its first attempt's job, which may mislead."""
@@ -53,6 +61,12 @@ class PlanResults:
             if task.dispatches and not task.record.commit and (last := task.dispatches[-1].job) != text:
                 return f"{text} is that task's first attempt; its last is {last}"
         return ""
+
+    def refs(self, worktree_id: str) -> str:
+        """The folder of refs of the plan that a result belongs to."""
+        if worktree_id not in self._named:
+            raise FleetError(Code.NOT_FOUND, "that result is no longer known", "Try again.")
+        return self._named[worktree_id][0].refs
 
     def owner(self, worktree_id: str) -> str | None:
         return self._named[worktree_id][0].spec.owner if worktree_id in self._named else None
@@ -81,21 +95,6 @@ class PlanResults:
                 inner.refs = result.refs
                 await self._repository(inner.project).set_refs({f"{inner.refs}/work": inner.commit})
         return result
-
-    async def diff(self, request: DiffRequest) -> AsyncIterator[DiffPart]:
-        """From the plan's base, so the work of a task's needs is in it."""
-        result = await self.collect(request.worktree.id)
-        compared = [
-            diffs.Compared(
-                self._repository(each.project),
-                each.base,
-                each.commit,
-                os.fsdecode(each.path + b"/") if each.path else "",
-            )
-            for each in (result, *result.submodules)
-        ]
-        async for part in diffs.diff(compared, patch=request.patch, flow=packs.Flow()):
-            yield part
 
     async def count_lines(self, request: TasksRequest) -> LineCounts:
         plan, counts = self.plan_store.plan(request.plan, request.owner), LineCounts()

@@ -23,9 +23,12 @@ from orca_proto.v1.agents_pb2 import LEASE_RESERVED, STAGE_QUEUED, Delivery, Sta
 from orca_proto.v1.controller_pb2 import VERDICT_EXITED, VERDICT_LIVE, VERDICT_UNVERIFIABLE, Job, Verdict
 from orca_proto.v1.hosts_pb2 import Contact
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_STARTING, JobRecord
+from orca_proto.v1.pull_requests_pb2 import PullRequest
 
 # After a crash of the controller, the age shown for a silent host is too high by at most this much.
 _OBSERVED_SAVE_SECONDS = 10.0
+# By a worktree's host and id. A view is replaced, and never edited.
+PullRequestViews = dict[tuple[str, str], PullRequest]
 _VERDICT_EVENTS = {
     VERDICT_LIVE: "job.live",
     VERDICT_UNVERIFIABLE: "job.unverifiable",
@@ -39,6 +42,8 @@ class JobEntry:
     record: JobRecord
     # False while it is only our note of a start that the host has not answered.
     confirmed: bool
+    # Of all jobs.
+    pull_requests: PullRequestViews
     # Set while a stop has yet to be delivered to the host.
     stop_grace: float | None = None
     # When we heard of the job, and of its exit. Listings go by these, never by the host's clock.
@@ -82,6 +87,12 @@ class JobEntry:
     def prompt_pending(self) -> bool:
         return self.deferred is not None and self.deferred.stage == STAGE_QUEUED
 
+    @property
+    def pull_request(self) -> PullRequest | None:
+        if not self.pull_requests or self.record.check_of or (self.record.shell and not self.record.agent):
+            return None
+        return self.pull_requests.get((self.host.name, self.record.worktree.id))
+
     def view(self) -> Job:
         found, evidence = verdict.judge(self.record, self.confirmed, self.host.liveness, clock.now())
         job = Job(
@@ -92,6 +103,7 @@ class JobEntry:
             observed_at=self.exit_seen_at or (self.host.observed_at if self.confirmed else None),
             stop_pending=self.stop_grace is not None and not self.exited,
             prompt_pending=self.prompt_pending,
+            pull_request=self.pull_request,
             state_current=found != VERDICT_UNVERIFIABLE
             and not self.prompt_pending
             and not self.record.status.unconfirmed
@@ -112,6 +124,7 @@ class JobReplicas:
         self.stops_due: asyncio.Queue[JobEntry] = asyncio.Queue()
         # Set when a job has lost its worktree, or has been removed with one.
         self.worktrees_changed = asyncio.Event()
+        self.pull_requests: PullRequestViews = {}
         self._store = store
         self._events = events
         self._by_host: defaultdict[str, dict[str, JobEntry]] = defaultdict(dict)
@@ -127,6 +140,7 @@ class JobReplicas:
                 by_name[row.host],
                 record,
                 row.confirmed,
+                self.pull_requests,
                 row.stop_grace,
                 row.first_seen_at,
                 row.exit_seen_at,
@@ -230,7 +244,7 @@ class JobReplicas:
 
     def expect(self, host: Host, record: JobRecord) -> JobEntry:
         """Notes a start that is about to be sent. It holds the name until the host has answered."""
-        return self._add(JobEntry(host, record, confirmed=False))
+        return self._add(JobEntry(host, record, confirmed=False, pull_requests=self.pull_requests))
 
     async def save(self, entry: JobEntry) -> None:
         if not entry.removed:

@@ -48,7 +48,7 @@ def repositories_folder(paths: DaemonPaths) -> Path:
     return paths.state / "repos"
 
 
-def _result_refs(host: str, worktree_id: str) -> str:
+def result_refs(host: str, worktree_id: str) -> str:
     return _RESULTS + request_ids.derive(host, worktree_id)
 
 
@@ -128,7 +128,7 @@ class Repositories:
             await packs.ensure(bare, each.project)
             # A host may send a shallow history only for a clone of its own.
             await fetch(session, bare, [each], say, shallow=result.project.id.startswith(packs.CLONE))
-            each.refs, each.worktree = _result_refs(session.host, worktree_id), ""
+            each.refs, each.worktree = result_refs(session.host, worktree_id), ""
             await bare.set_refs({f"{each.refs}/work": each.commit, f"{each.refs}/base": each.base})
         return result
 
@@ -147,7 +147,7 @@ class Repositories:
 
     async def _tidy(self, bare: Git) -> None:
         if refs := await bare.refs(_RESULTS):
-            in_use = {_result_refs(each.host.name, each.record.worktree.id) for each in self.replicas}
+            in_use = {result_refs(each.host.name, each.record.worktree.id) for each in self.replicas}
             await bare.set_refs({name: None for name in refs if name.rpartition("/")[0] not in in_use})
         # Git drops what has been unreachable for two weeks. It cannot do so for a partial clone's objects.
         if not packs.is_partial(bare.folder):

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -40,6 +40,14 @@ prompts = Table(
     Column("position", Integer, primary_key=True, autoincrement=False),
     Column("host", Text, nullable=False),
     Column("record", LargeBinary, nullable=False),  # a DeferredPrompt message
+)
+
+publications = Table(
+    "publications",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),  # a Publication message
 )
 
 alert_rules = Table(

@@ -103,6 +103,8 @@ class FleetAlert(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     WITHDRAWN_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     event: _builtins.str
     at: _builtins.float
@@ -113,6 +115,9 @@ class FleetAlert(_message.Message):
     """The host that it is about, if any."""
     withdrawn: _builtins.bool
     """It no longer holds, so drop it if it has not been delivered."""
+    job: _builtins.str
+    """The job that it is about, if any."""
+    job_id: _builtins.str
     @_builtins.property
     def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -127,10 +132,12 @@ class FleetAlert(_message.Message):
         task: _builtins.str = ...,
         host: _builtins.str = ...,
         withdrawn: _builtins.bool = ...,
+        job: _builtins.str = ...,
+        job_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "host", b"host", "id", b"id", "rules", b"rules", "task", b"task", "text", b"text", "title", b"title", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "host", b"host", "id", b"id", "job", b"job", "job_id", b"job_id", "rules", b"rules", "task", b"task", "text", b"text", "title", b"title", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -43,6 +43,27 @@ DISPOSAL_TRASH: Disposal.ValueType  # 2
 DISPOSAL_DISCARD: Disposal.ValueType  # 3
 Global___Disposal: _TypeAlias = Disposal  # noqa: Y015
 
+class _DiffStart:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DiffStartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DiffStart.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    START_BASE: _DiffStart.ValueType  # 0
+    START_REVIEW: _DiffStart.ValueType  # 1
+    """The work as it was last reviewed, or else its base."""
+    START_EMPTY: _DiffStart.ValueType  # 2
+    """Nothing, so that files show whole."""
+
+class DiffStart(_DiffStart, metaclass=_DiffStartEnumTypeWrapper): ...
+
+START_BASE: DiffStart.ValueType  # 0
+START_REVIEW: DiffStart.ValueType  # 1
+"""The work as it was last reviewed, or else its base."""
+START_EMPTY: DiffStart.ValueType  # 2
+"""Nothing, so that files show whole."""
+Global___DiffStart: _TypeAlias = DiffStart  # noqa: Y015
+
 @_typing.final
 class Report(_message.Message):
     """Progress messages, and then the answer."""
@@ -452,22 +473,65 @@ class DiffRequest(_message.Message):
 
     WORKTREE_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    OTHER_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
     patch: _builtins.bool
+    since: Global___DiffStart.ValueType
     @_builtins.property
     def worktree(self) -> Global___WorktreeRef: ...
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Git's pathspecs, from the top of the repository."""
+
+    @_builtins.property
+    def other(self) -> Global___WorktreeRef:
+        """From the work of `worktree` to that of this one."""
+
     def __init__(
         self,
         *,
         worktree: Global___WorktreeRef | None = ...,
         patch: _builtins.bool = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        other: Global___WorktreeRef | None = ...,
+        since: Global___DiffStart.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["other", b"other", "since", b"since", "start", b"start", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["patch", b"patch", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["other", b"other", "patch", b"patch", "paths", b"paths", "since", b"since", "start", b"start", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_start: _TypeAlias = _typing.Literal["other", "since"]  # noqa: Y015
+    _WhichOneofArgType_start: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_start) -> _WhichOneofReturnType_start | None: ...
+
+Global___DiffRequest: _TypeAlias = DiffRequest  # noqa: Y015
+
+@_typing.final
+class ReviewMark(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def worktree(self) -> Global___WorktreeRef: ...
+    @_builtins.property
+    def result(self) -> Global___Result:
+        """As a DiffPart gave it."""
+
+    def __init__(
+        self,
+        *,
+        worktree: Global___WorktreeRef | None = ...,
+        result: Global___Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DiffRequest: _TypeAlias = DiffRequest  # noqa: Y015
+Global___ReviewMark: _TypeAlias = ReviewMark  # noqa: Y015
 
 @_typing.final
 class FileChange(_message.Message):
@@ -508,18 +572,27 @@ class DiffPart(_message.Message):
 
     FILES_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    SINCE_REVIEW_FIELD_NUMBER: _builtins.int
     patch: _builtins.bytes
+    since_review: _builtins.bool
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileChange]: ...
+    @_builtins.property
+    def result(self) -> Global___Result:
+        """In a first part of their own, where the request has a `since`: the work, and whether a review was found."""
+
     def __init__(
         self,
         *,
         files: _abc.Iterable[Global___FileChange] | None = ...,
         patch: _builtins.bytes = ...,
+        result: Global___Result | None = ...,
+        since_review: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "patch", b"patch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "patch", b"patch", "result", b"result", "since_review", b"since_review"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

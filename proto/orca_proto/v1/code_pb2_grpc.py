@@ -376,6 +376,11 @@ class ResultsStub:
                 request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
                 _registered_method=True)
+        self.MarkReviewed = channel.unary_unary(
+                '/orca.v1.Results/MarkReviewed',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.ReviewMark.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
         self.Confirm = channel.unary_unary(
                 '/orca.v1.Results/Confirm',
                 request_serializer=orca__proto_dot_v1_dot_code__pb2.Confirmation.SerializeToString,
@@ -454,6 +459,12 @@ class ResultsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MarkReviewed(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Confirm(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -519,6 +530,11 @@ def add_ResultsServicer_to_server(servicer, server):
                     servicer.Collect,
                     request_deserializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.FromString,
                     response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
+            ),
+            'MarkReviewed': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkReviewed,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.ReviewMark.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
             'Confirm': grpc.unary_unary_rpc_method_handler(
                     servicer.Confirm,
@@ -780,6 +796,33 @@ class Results:
             '/orca.v1.Results/Collect',
             orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
             orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkReviewed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/MarkReviewed',
+            orca__proto_dot_v1_dot_code__pb2.ReviewMark.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -126,6 +126,7 @@ class ResultsStub:
     Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
     Collect: _grpc.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]
     """Brings a worktree's work into the controller's repository."""
+    MarkReviewed: _grpc.UnaryUnaryMultiCallable[_code_pb2.ReviewMark, _model_pb2.Empty]
     Confirm: _grpc.UnaryUnaryMultiCallable[_code_pb2.Confirmation, _model_pb2.Empty]
     MarkCheck: _grpc.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]
     Sync: _grpc.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]
@@ -147,6 +148,7 @@ class ResultsAsyncStub(ResultsStub):
     Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
     Collect: _aio.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]  # type: ignore[assignment]
     """Brings a worktree's work into the controller's repository."""
+    MarkReviewed: _aio.UnaryUnaryMultiCallable[_code_pb2.ReviewMark, _model_pb2.Empty]  # type: ignore[assignment]
     Confirm: _aio.UnaryUnaryMultiCallable[_code_pb2.Confirmation, _model_pb2.Empty]  # type: ignore[assignment]
     MarkCheck: _aio.UnaryUnaryMultiCallable[_code_pb2.CheckMark, _model_pb2.Empty]  # type: ignore[assignment]
     Sync: _aio.UnaryStreamMultiCallable[_code_pb2.SyncRequest, _code_pb2.Report]  # type: ignore[assignment]
@@ -219,6 +221,13 @@ class ResultsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]:
         """Brings a worktree's work into the controller's repository."""
+
+    @_abc_1.abstractmethod
+    def MarkReviewed(
+        self,
+        request: _code_pb2.ReviewMark,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
     def Confirm(

@@ -11,6 +11,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from orca_proto.v1 import agents_pb2 as _agents_pb2
 from orca_proto.v1 import hosts_pb2 as _hosts_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
+from orca_proto.v1 import pull_requests_pb2 as _pull_requests_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -110,6 +111,7 @@ class Job(_message.Message):
     STOP_PENDING_FIELD_NUMBER: _builtins.int
     STATE_CURRENT_FIELD_NUMBER: _builtins.int
     PROMPT_PENDING_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     verdict: Global___Verdict.ValueType
     evidence: _builtins.str
@@ -121,6 +123,8 @@ class Job(_message.Message):
     """The controller keeps a prompt for it that its host has not taken yet."""
     @_builtins.property
     def record(self) -> _model_pb2.JobRecord: ...
+    @_builtins.property
+    def pull_request(self) -> _pull_requests_pb2.PullRequest: ...
     def __init__(
         self,
         *,
@@ -132,10 +136,11 @@ class Job(_message.Message):
         stop_pending: _builtins.bool = ...,
         state_current: _builtins.bool = ...,
         prompt_pending: _builtins.bool = ...,
+        pull_request: _pull_requests_pb2.PullRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "observed_at", b"observed_at", "record", b"record"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "observed_at", b"observed_at", "pull_request", b"pull_request", "record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "evidence", b"evidence", "host", b"host", "observed_at", b"observed_at", "prompt_pending", b"prompt_pending", "record", b"record", "state_current", b"state_current", "stop_pending", b"stop_pending", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at", "evidence", b"evidence", "host", b"host", "observed_at", b"observed_at", "prompt_pending", b"prompt_pending", "pull_request", b"pull_request", "record", b"record", "state_current", b"state_current", "stop_pending", b"stop_pending", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__observed_at: _TypeAlias = _typing.Literal["observed_at"]  # noqa: Y015
     _WhichOneofArgType__observed_at: _TypeAlias = _typing.Literal["_observed_at", b"_observed_at"]  # noqa: Y015

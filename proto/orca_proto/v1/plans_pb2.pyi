@@ -11,6 +11,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from orca_proto.v1 import agents_pb2 as _agents_pb2
 from orca_proto.v1 import code_pb2 as _code_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
+from orca_proto.v1 import pull_requests_pb2 as _pull_requests_pb2
 from orca_proto.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
@@ -114,6 +115,7 @@ class TaskSpec(_message.Message):
     RESOLVE_FIELD_NUMBER: _builtins.int
     RESOLVER_FIELD_NUMBER: _builtins.int
     KEEP_WORK_FIELD_NUMBER: _builtins.int
+    ISSUE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     check: _builtins.str
     gate: _builtins.str
@@ -144,6 +146,10 @@ class TaskSpec(_message.Message):
     def resolver(self) -> _model_pb2.Intent:
         """An agent, with no prompt. The controller fills in the default."""
 
+    @_builtins.property
+    def issue(self) -> _pull_requests_pb2.IssueLink:
+        """The issue that its prompt quotes. Until the client has read that, `url` is what the user wrote."""
+
     def __init__(
         self,
         *,
@@ -164,10 +170,11 @@ class TaskSpec(_message.Message):
         resolve: _builtins.bool = ...,
         resolver: _model_pb2.Intent | None = ...,
         keep_work: _builtins.bool = ...,
+        issue: _pull_requests_pb2.IssueLink | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "fixes", b"fixes", "intent", b"intent", "resolver", b"resolver"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "fixes", b"fixes", "intent", b"intent", "issue", b"issue", "resolver", b"resolver"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "allow_stale_base", b"allow_stale_base", "attempts", b"attempts", "base", b"base", "check", b"check", "check_seconds", b"check_seconds", "fixes", b"fixes", "gate", b"gate", "host", b"host", "id", b"id", "intent", b"intent", "job", b"job", "keep_work", b"keep_work", "labels", b"labels", "needs", b"needs", "resolve", b"resolve", "resolver", b"resolver", "warn_seconds", b"warn_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "allow_stale_base", b"allow_stale_base", "attempts", b"attempts", "base", b"base", "check", b"check", "check_seconds", b"check_seconds", "fixes", b"fixes", "gate", b"gate", "host", b"host", "id", b"id", "intent", b"intent", "issue", b"issue", "job", b"job", "keep_work", b"keep_work", "labels", b"labels", "needs", b"needs", "resolve", b"resolve", "resolver", b"resolver", "warn_seconds", b"warn_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fixes: _TypeAlias = _typing.Literal["fixes"]  # noqa: Y015
     _WhichOneofArgType__fixes: _TypeAlias = _typing.Literal["_fixes", b"_fixes"]  # noqa: Y015
@@ -766,6 +773,8 @@ class InboxMessage(_message.Message):
     ASSIGNMENT_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     UNANSWERED_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    NEXT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     at: _builtins.float
     type: _builtins.str
@@ -779,6 +788,9 @@ class InboxMessage(_message.Message):
     key: _builtins.str
     unanswered: _builtins.bool
     """A question that was acknowledged with no reply, so that its worker still waits."""
+    job: _builtins.str
+    """In place of `plan` and `task`, for a message about a pull request: its job or plan, and the command to run."""
+    next: _builtins.str
     def __init__(
         self,
         *,
@@ -793,10 +805,12 @@ class InboxMessage(_message.Message):
         assignment: _builtins.str = ...,
         key: _builtins.str = ...,
         unanswered: _builtins.bool = ...,
+        job: _builtins.str = ...,
+        next: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "assignment", b"assignment", "at", b"at", "host", b"host", "id", b"id", "key", b"key", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "assignment", b"assignment", "at", b"at", "host", b"host", "id", b"id", "job", b"job", "key", b"key", "next", b"next", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,6 @@
 """How a result differs from its base."""
 
+import os
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,11 +21,13 @@ class Compared(NamedTuple):
 
 
 async def diff(
-    repositories: Iterable[Compared], *, patch: bool, flow: Flow
+    repositories: Iterable[Compared], *, patch: bool, paths: Sequence[bytes], flow: Flow
 ) -> AsyncGenerator[DiffPart, None]:
     """A submodule's files follow those of the repository that holds it."""
     for tree, base, commit, prefix in repositories:
-        between = ("-r", "--find-renames", "--ignore-submodules=none", base, commit)
+        if (specs := _pathspecs(list(map(os.fsdecode, paths)), prefix)) is None:
+            continue
+        between = ("-r", "--find-renames", "--ignore-submodules=none", base, commit, "--", *specs)
         changes = list(_changes(await tree.entries("diff-tree", "--numstat", *between), prefix))
         for start in range(0, len(changes), _FILES_A_PART):
             part = DiffPart(files=changes[start : start + _FILES_A_PART])
@@ -35,6 +38,16 @@ async def diff(
             async with tree.streaming("diff-tree", "--patch", *prefixes, *between) as program:
                 while data := await flow.read(program.stdout):
                     yield DiffPart(patch=data)
+
+
+def _pathspecs(paths: list[str], prefix: str) -> list[str] | None:
+    """For the repository at `prefix`. None if no path leads into it."""
+    if not prefix or not paths:
+        return paths
+    if any(each == "." or prefix.startswith(f"{each.rstrip('/')}/") for each in paths):
+        return []
+    inside = [each.removeprefix(prefix) for each in paths if each.startswith((prefix, "*"))]
+    return inside or None
 
 
 async def count_lines(git: Git, pairs: Sequence[tuple[str, str]]) -> list[tuple[int, int]]:

@@ -5,22 +5,15 @@ It is a program of its own to get the proxies and certificates of the user's log
 
 import http.client
 import json
-import os
-import ssl
 import sys
 import urllib.error
 import urllib.request
 
+from orca_machine.certificates import tls
+
 # The only 4xx statuses that are worth a retry.
 _TRANSIENT = (408, 425, 429)
 _QUOTED_BYTES = 200
-# Where Debian, Red Hat, SUSE, and Alpine and macOS keep theirs. A portable Python knows of only some.
-SYSTEM_CERTIFICATES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -28,14 +21,6 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
     def redirect_request(self, *_: object, **__: object) -> None:
         return None
-
-
-def tls() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if not os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"} and not context.get_ca_certs():
-        for file in filter(os.path.isfile, SYSTEM_CERTIFICATES):
-            context.load_verify_locations(file)
-    return context
 
 
 def main() -> None:

@@ -70,16 +70,16 @@ class Alert(msgspec.Struct, kw_only=True):
 
 
 class Raised(NamedTuple):
-    """An alert, and which rules it is for. Each of those also has to have its event."""
+    """An alert, and which rules it is for."""
 
     alert: Alert
-    # Rules that were given their events.
+    # Rules that were given its event.
     for_chosen: bool = True
     # Rules that were given none, and get only what is worth waking for.
     for_selective: bool = True
 
     def suits(self, rule: AlertRule) -> bool:
-        return self.alert.event in rule.events and (self.for_selective if rule.selective else self.for_chosen)
+        return self.for_selective if rule.selective else self.for_chosen and self.alert.event in rule.events
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -239,6 +239,8 @@ def of_controller(given: FleetAlert) -> Raised:
         title=plain(given.title),
         text=plain(given.text),
         task=given.task or None,
+        job=given.job or None,
+        job_id=given.job_id or None,
     )
     return Raised(alert)
 

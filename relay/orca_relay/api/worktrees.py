@@ -108,7 +108,7 @@ class WorktreesServicer(Servicer):
     @over_link
     async def Diff(self, request: api.DiffRequest, call: Call) -> None:
         compared = await results.to_compare(self.worktrees, request.worktree.id)
-        parts = diffs.diff(compared, patch=request.patch, flow=Flow(call.credit))
+        parts = diffs.diff(compared, patch=request.patch, paths=request.paths, flow=Flow(call.credit))
         async with contextlib.aclosing(parts):
             async for part in parts:
                 await call.write(part)

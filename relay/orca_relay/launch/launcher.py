@@ -94,6 +94,8 @@ class Launcher:
             )
         mode, downgrades = choose_mode(wanted, agent, refusal)
         can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks != NO_ADAPTER)
+        if wanted.hibernate_if_able and not can_resume:
+            wanted.hibernate_after = 0
         if wanted.hibernate_after and (wanted.terminal or not can_resume):
             why = "in a reused terminal" if wanted.terminal else "as its conversation could not be resumed"
             raise FleetError(

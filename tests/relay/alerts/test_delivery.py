@@ -14,12 +14,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from orca_machine import certificates
 from orca_proto import alert_rules
 from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import STATE_DONE, STATE_WAITING, STATE_WORKING, Question, StateChange, Status
 from orca_proto.v1.alerts_pb2 import AlertRule, StoredAlertRule
 from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_RUNNING, JobRecord
-from orca_relay.alerts import __main__ as sender
 from orca_relay.alerts import delivery, outbox, triggers, webhooks
 from orca_relay.alerts.delivery import Failure
 from orca_relay.alerts.triggers import Alert, Cursor
@@ -175,10 +175,10 @@ def test_a_certificate_is_checked_against_those_of_the_users_login_or_else_the_s
 
         # As a portable Python on Red Hat, which finds none by itself.
         monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda _: None)
-        monkeypatch.setattr(sender, "SYSTEM_CERTIFICATES", ["/no/such/file", str(certificate)])
+        monkeypatch.setattr(certificates, "SYSTEM_CERTIFICATES", ["/no/such/file", str(certificate)])
         for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
             monkeypatch.delenv(name, raising=False)
-        with sender.tls().wrap_socket(socket.socket(), server_hostname="127.0.0.1") as connection:
+        with certificates.tls().wrap_socket(socket.socket(), server_hostname="127.0.0.1") as connection:
             connection.connect(("127.0.0.1", urlsplit(webhook.url).port))
 
 

@@ -8,12 +8,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orca_fleet.client.merge import last_merge, staging, undoable
+from orca_fleet.client.merge import last_merge, undoable
 from orca_fleet.client.merge.branch import MergeRecord, check_untracked
+from orca_fleet.client.merge.merge_rules import MergeRules
 from orca_fleet.client.merge.merging import Incoming, Outcome, check_writable, pull_all
-from orca_fleet.client.merge.user_rules import Options, Rules
-from orca_machine.git import work_trees
+from orca_machine.git import staging, work_trees
 from orca_machine.git.run import Git, failure, readable, some
+from orca_machine.git.user_rules import Options
 from orca_machine.git.work_trees import GITLINK
 from orca_proto.errors import Code, FleetError
 
@@ -49,7 +50,7 @@ async def _prepare(
     incoming: Incoming, inner: set[str], options: Options, stack: contextlib.AsyncExitStack
 ) -> _Step:
     branch, result = incoming.branch, incoming.result
-    git, rules = branch.git, await Rules.of(incoming.checkout, result, options, stack)
+    git, rules = branch.git, await MergeRules.of(incoming.checkout, result, options, stack)
     scratch = await stack.enter_async_context(work_trees.staged(git, overlooked=True))
     files = await scratch("write-tree")
     ours = await work_trees.commit(git, files, [], "The working tree before a merge")
@@ -71,7 +72,7 @@ async def _prepare(
     return _Step(incoming, scratch.detached(), ours, record, list(dict.fromkeys(paths)))
 
 
-async def _work(incoming: Incoming, rules: Rules, inner: set[str], tip: str) -> str:
+async def _work(incoming: Incoming, rules: MergeRules, inner: set[str], tip: str) -> str:
     """The work as one commit on the job's base. Pins stay, as a submodule's work is applied inside it."""
     git, result = incoming.branch.git, incoming.result
     work = await rules.as_one([result.base], tip, drop_ignored=False)

@@ -19,6 +19,7 @@ from orca_fleet.client.merge.scratch_checkout import Scratch, copy_ignored, move
 from orca_machine.git import repository_settings, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import Git, as_lines, some
+from orca_machine.git.user_rules import Rejected
 from orca_proto.names import as_bytes
 
 _OF_THE_MESSAGE = {"prepare-commit-msg": "prepare-commit-msg", "commit-msg": "commit-msg"}
@@ -47,10 +48,6 @@ _QUIET_SECONDS = 2.0
 _POLL_SECONDS = 0.2
 
 
-class Rejected(Exception):
-    """Holds the end of the hook's output."""
-
-
 @dataclass
 class Hooks:
     checkout: Checkout
@@ -60,6 +57,8 @@ class Hooks:
     stack: contextlib.AsyncExitStack
     # False with --no-verify.
     enabled: bool
+    # The branch that the commit is for, if that is not the checkout's.
+    branch: str = ""
     _runner: "_Runner | None" = None
 
     @property
@@ -79,13 +78,13 @@ class Hooks:
     async def run(
         self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str], *, merging: bool
     ) -> tuple[str, str]:
-        """Returns the tree and the message as the hooks leave them. Raises Rejected."""
         if not self.exist(merging=merging):
             return tree, message
         if not self._runner:
             temporary = tempfile.TemporaryDirectory(prefix="orca-fleet-hooks-", ignore_cleanup_errors=True)
             folder = Path(self.stack.enter_context(temporary)).resolve()
             scratch = await Scratch.make(self.checkout, folder / "tree" / self.checkout.top.name)
+            scratch.branch = self.branch or scratch.branch
             self._runner = _Runner(self, scratch, folder)
         return await self._runner.commit(tree, parents, message, author, merging=merging)
 

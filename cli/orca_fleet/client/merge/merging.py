@@ -10,14 +10,15 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from orca_fleet.client.merge import last_merge, staging, undoable
+from orca_fleet.client.merge import last_merge, undoable
 from orca_fleet.client.merge.branch import USERS_REFS, Branch, MergeRecord, check_untracked, without_hooks
-from orca_fleet.client.merge.staging import Change
-from orca_fleet.client.merge.user_rules import Options, Rules
-from orca_machine.git import merges, work_trees
+from orca_fleet.client.merge.merge_rules import MergeRules
+from orca_machine.git import merges, staging, work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.merges import Merged
 from orca_machine.git.run import Git, failure, is_true, readable, some
+from orca_machine.git.staging import Change
+from orca_machine.git.user_rules import Options
 from orca_machine.git.work_trees import GITLINK
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes
@@ -73,7 +74,7 @@ async def merge(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
     """The checkout's own comes first, then its submodules. None if the checkout has it all."""
     top, *inner = incoming
     async with contextlib.AsyncExitStack() as stack:
-        rules = await Rules.of(top.checkout, top.result, options, stack)
+        rules = await MergeRules.of(top.checkout, top.result, options, stack)
         git, head = rules.git, await rules.git("rev-parse", "HEAD")
         if not (bases := await git.merge_bases(head, top.tip)):
             message = f"{top.branch.name} has no history in common with HEAD"
@@ -152,7 +153,7 @@ async def pull_all(incoming: Sequence[Incoming]) -> None:
 
 async def _submodule_work(inner: Incoming, options: Options, stack: contextlib.AsyncExitStack) -> None:
     """Puts it through that repository's own rules. The outer commits then pin what it became."""
-    rules, result = await Rules.of(inner.checkout, inner.result, options, stack), inner.result
+    rules, result = await MergeRules.of(inner.checkout, inner.result, options, stack), inner.result
     if not options.squash:
         await rules.replay(result.commit)
     elif result.commit != result.base:
@@ -161,7 +162,12 @@ async def _submodule_work(inner: Incoming, options: Options, stack: contextlib.A
 
 
 async def _plan(
-    top: Incoming, rules: Rules, head: str, bases: list[str], earlier: str | None, has_new_uncommitted: bool
+    top: Incoming,
+    rules: MergeRules,
+    head: str,
+    bases: list[str],
+    earlier: str | None,
+    has_new_uncommitted: bool,
 ) -> _Plan | None:
     git, options = rules.git, rules.options
     work = await (rules.as_one(bases, top.tip) if options.squash else rules.replay(top.tip))
@@ -185,7 +191,7 @@ async def _plan(
     return None if adds_nothing and (options.squash or plan.has_own_base) else plan
 
 
-async def _final_commit(top: Incoming, rules: Rules, options: Options, plan: _Plan) -> str:
+async def _final_commit(top: Incoming, rules: MergeRules, options: Options, plan: _Plan) -> str:
     if options.squash:
         return await rules.commit(plan.merged.tree, [plan.head], options.whole_message)
     if plan.has_own_base and await rules.git.is_ancestor(plan.work, plan.head):  # there is nothing to join

@@ -1,36 +1,44 @@
 """Applying the user's ignore rules, filters, hooks and signing to a job's commits, as if made here.
 
 A commit that the rules leave as it is keeps its id. Any other is rewritten, with the same author and place
-in the history, and a file in the git folder maps its old id to the new one.
+in the history.
 """
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from orca_fleet.client.merge import staging
-from orca_fleet.client.merge.branch import USERS_REFS, without_hooks
-from orca_fleet.client.merge.hooks import Hooks, Rejected
-from orca_fleet.client.merge.staging import Change, Filters
-from orca_machine.git import work_trees
-from orca_machine.git.checkout import Checkout
+from orca_machine.git import staging, work_trees
 from orca_machine.git.run import Git, failure, is_true, readable, repeated, some
+from orca_machine.git.staging import Change, Filters
 from orca_machine.git.work_trees import GITLINK
-from orca_proto import plurals
 from orca_proto.commit_messages import snapshot_message
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes
 from orca_proto.side_commits import SAVED_FOR_SYNC, SNAPSHOT
 from orca_proto.v1.code_pb2 import Result
 
-_UNCHANGED = "Nothing was changed."
+UNCHANGED = "Nothing was changed."
 
 Entries = dict[str, tuple[str, str] | None]
 
 
+class Rejected(Exception):
+    """Holds the end of the hook's output."""
+
+
+class CommitHooks(Protocol):
+    def exist(self, *, merging: bool) -> bool: ...
+
+    async def run(
+        self, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str], *, merging: bool
+    ) -> tuple[str, str]:
+        """Returns the tree and the message as the hooks leave them. Raises Rejected."""
+
+
 @dataclass
 class Options:
-    """What the user asked of a merge, and what the repositories of one checkout share during it."""
+    """What the user asked of a merge or a push, and what the repositories of one checkout share during it."""
 
     name: str
     notice: Callable[[str], None]
@@ -44,6 +52,8 @@ class Options:
     started_from: str = ""
     # The new id of each commit that has been through the rules. Submodules go first, for their pins.
     rewritten: dict[str, str] = field(default_factory=dict)
+    # The uncommitted work that `message` or the summary describes, if that is not at the tip.
+    described: str = ""
 
     @property
     def summary(self) -> str:
@@ -58,7 +68,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class _Commit:
+class LoggedCommit:
     id: str
     tree: str
     parents: list[str]
@@ -77,7 +87,7 @@ class _Commit:
         return f"{self.id[:7]} ({readable(self.subject[:50])})"
 
 
-async def _log(git: Git, revisions: Sequence[str]) -> list[_Commit]:
+async def log(git: Git, revisions: Sequence[str]) -> list[LoggedCommit]:
     fields = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%B")
     order = ("--reverse", "--topo-order")
     style = ("--no-show-signature", "--no-notes", "--date=raw", "--encoding=UTF-8")
@@ -86,24 +96,27 @@ async def _log(git: Git, revisions: Sequence[str]) -> list[_Commit]:
     for start in range(0, len(words), len(fields)):
         commit, tree, parents, name, email, date, message = words[start : start + len(fields)]
         author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"}
-        commits.append(_Commit(commit, tree, parents.split(), author, message))
+        commits.append(LoggedCommit(commit, tree, parents.split(), author, message))
     return commits
 
 
+async def inherited(git: Git, commit: str, old: str, new: str) -> Entries:
+    """How the commit's parent `old` differs in its form `new`, in the files that the commit leaves alone."""
+    if old == new or not (changes := await staging.changes_between(git, old, new)):
+        return {}
+    touched = {each.path for each in await staging.changes_between(git, old, commit)}
+    kept = (each for each in changes if each.path not in touched)
+    return {each.path: None if each.is_deleted else (each.mode, each.blob) for each in kept}
+
+
 class Rules:
-    def __init__(self, git: Git, result: Result, options: Options, hooks: Hooks) -> None:
-        self.git, self.config = git, hooks.config
+    def __init__(
+        self, git: Git, config: Mapping[str, str], result: Result, options: Options, hooks: CommitHooks
+    ) -> None:
+        self.git, self.config = git, config
         self._result, self.options, self._hooks = result, options, hooks
-        self._rewritten_file = hooks.checkout.common_folder / "orca-rewritten"
         self._filters = Filters(git, self.config, result.filters)
         self._signs = is_true(self.config.get("commit.gpgsign"))
-
-    @classmethod
-    async def of(
-        cls, checkout: Checkout, result: Result, options: Options, stack: contextlib.AsyncExitStack
-    ) -> "Rules":
-        hooks = Hooks(checkout, await checkout.git.config(), options.notice, stack, enabled=options.verify)
-        return cls(await work_trees.identified(without_hooks(checkout.git)), result, options, hooks)
 
     @property
     def has_hooks(self) -> bool:
@@ -131,15 +144,13 @@ class Rules:
             raise FleetError(
                 Code.FAILED,
                 f"a commit hook rejected the work of {self.options.name}:\n  {output}",
-                f"Have the job mend that, or give a message with -m; --no-verify skips hooks. {_UNCHANGED}",
+                f"Have the job mend that, or give a message with -m; --no-verify skips hooks. {UNCHANGED}",
             ) from None
         return await self._write(tree, parents, message, {})
 
-    async def replay(self, tip: str) -> str:
-        """Applies the rules to each incoming commit, and returns the new id of `tip`."""
-        rewritten, commits = self.options.rewritten, await self._incoming(tip)
-        rewritten |= await self._merged_before(commits)
-        commits = [each for each in commits if each.id not in rewritten]
+    async def apply(self, commits: Sequence[LoggedCommit], tip: str) -> str:
+        """Applies the rules to each commit, parents first, and returns the new id of `tip`."""
+        rewritten = self.options.rewritten
         changes = await staging.changes_of(self.git, [each.id for each in commits])
         every = {path for each in changes.values() for path in staging.added(each)}
         suspects = await staging.ignored(self.git, every, tip, self._result.base)
@@ -158,12 +169,9 @@ class Rules:
             rewritten[commit.id] = await self._replay(
                 commit, entries, is_tip=commit.id == tip, is_empty=not own
             )
-        if made := [f"{each.id} {rewritten[each.id]}\n" for each in commits if rewritten[each.id] != each.id]:
-            with self._rewritten_file.open("a") as file:
-                file.writelines(made)
         return rewritten.get(tip, tip)
 
-    async def _replay(self, commit: _Commit, entries: Entries, *, is_tip: bool, is_empty: bool) -> str:
+    async def _replay(self, commit: LoggedCommit, entries: Entries, *, is_tip: bool, is_empty: bool) -> str:
         options = self.options
         parents = list(dict.fromkeys(options.rewritten.get(each, each) for each in commit.parents))
         tree = await staging.edited(self.git, commit.id, entries) if entries else commit.tree
@@ -177,9 +185,9 @@ class Rules:
             if len(parents) == 1 and tree == await self.git.tree_of(parents[0]):
                 return parents[0]
             job = commit.subject.removeprefix(SNAPSHOT) if commit.subject != SAVED_FOR_SYNC else options.name
-            is_last = commit.id == self._result.commit
+            is_last = commit.id in (self._result.commit, options.described)
             summary = options.summaries.get(job, "") if is_last or job != options.name else ""
-            chosen = options.message if is_tip else ""
+            chosen = options.message if is_tip or commit.id == options.described else ""
             message = (chosen or snapshot_message(job, summary)).strip() + "\n"
             author = {}
         try:
@@ -190,57 +198,16 @@ class Rules:
                 Code.FAILED,
                 f"a commit hook rejected {what} of {options.name}:\n  {output}",
                 "Have the job mend that. --squash puts the work through the hooks as one commit, with the "
-                f"message of -m, and --no-verify skips them. {_UNCHANGED}",
+                f"message of -m, and --no-verify skips them. {UNCHANGED}",
             ) from None
         if (tree, parents, message) == (commit.tree, commit.parents, commit.message) and not self._signs:
             return commit.id
         return await self._write(tree, parents, message, author)
 
-    async def _incoming(self, tip: str) -> list[_Commit]:
-        """The job's commits, each after its parents. Those on the remote's main line are not the job's."""
-        git, bases = self.git, [self._result.base, *self._result.task_bases]
-        published = ["--glob=refs/remotes/*/HEAD"]
-        if branch := await git.branch():
-            upstreams = await git.lines("for-each-ref", "--format=%(upstream)", f"refs/heads/{branch}")
-            published += [each for each in upstreams if "/remotes/" in each]  # it may be a local branch
-        known = ["--ignore-missing", tip, "--not", "HEAD", *published]
-
-        async def beyond(*refs: str) -> set[str]:
-            return set(await git.lines("rev-list", *known, *refs, "--"))
-
-        commits = await _log(git, known)
-        own = await beyond(*bases)
-        if all(each.id in own for each in commits):
-            return commits
-        unfetched = await beyond("--branches", "--remotes", "--tags") - own
-        if unfetched and not self._result.path and (self._signs or self.has_hooks):
-            what = plurals.count(len(unfetched), "commit that is", "commits that are")
-            raise FleetError(
-                Code.FAILED,
-                f"{self.options.name} builds on {what} on no branch here",
-                f"`git fetch` first, so that they are not taken for its work, or use --squash. {_UNCHANGED}",
-            )
-        counted = own if self._result.path else own | await beyond(*USERS_REFS)
-        return [each for each in commits if each.id in counted]
-
-    async def _merged_before(self, commits: Sequence[_Commit]) -> dict[str, str]:
-        file, wanted = self._rewritten_file, {each.id for each in commits}
-        pairs = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
-        pairs = [pair for pair in pairs if len(pair) == 2 and pair[0] in wanted]
-        made = await self.git.present(new for _, new in pairs)
-        merged = set(made) - set(await self.git.walk(made, ["HEAD"])) if made else set()
-        return {old: new for old, new in pairs if new in merged}
-
-    async def _inherited(self, commit: _Commit) -> Entries:
-        """The changes that the rules made to its parents, in the files that this commit leaves alone."""
+    async def _inherited(self, commit: LoggedCommit) -> Entries:
         entries: Entries = {}
         for old in commit.parents:
-            if (new := self.options.rewritten.get(old, old)) == old:
-                continue
-            if changes := await staging.changes_between(self.git, old, new):
-                touched = {each.path for each in await staging.changes_between(self.git, old, commit.id)}
-                for each in (change for change in changes if change.path not in touched):
-                    entries[each.path] = None if each.is_deleted else (each.mode, each.blob)
+            entries |= await inherited(self.git, commit.id, old, self.options.rewritten.get(old, old))
         return entries
 
     def _pins(self, changes: Sequence[Change]) -> Entries:
@@ -249,13 +216,13 @@ class Rules:
         moved = (each for each in links if rewritten[each.blob] != each.blob)
         return {each.path: (GITLINK, rewritten[each.blob]) for each in moved}
 
-    async def _check_ignored(self, commit: _Commit, suspects: set[str]) -> Entries:
+    async def _check_ignored(self, commit: LoggedCommit, suspects: set[str]) -> Entries:
         paths = await staging.ignored(self.git, suspects, commit.id, self._result.base)
         if paths and not commit.is_snapshot:
             raise FleetError(
                 Code.FAILED,
                 f"{self.options.name} adds files that you ignore, in {commit}: {some(sorted(paths))}",
-                f"--squash leaves them out; to keep them, `pull` it and use `git merge`. {_UNCHANGED}",
+                f"--squash leaves them out; to keep them, `pull` it and use `git merge`. {UNCHANGED}",
             )
         return self._dropped(paths)
 
@@ -276,6 +243,6 @@ class Rules:
             error = failure("commit-tree", finished)
             if self._signs and error.code == Code.FAILED:
                 error.message = f"the work of {self.options.name} could not be signed: {finished.complaint}"
-                error.hint = f"commit.gpgsign is set; see that `git commit` can sign. {_UNCHANGED}"
+                error.hint = f"commit.gpgsign is set; see that `git commit` can sign. {UNCHANGED}"
             raise error
         return finished.output.decode().strip()

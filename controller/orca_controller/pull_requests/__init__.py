@@ -1,0 +1,1 @@
+"""Remembering what has been pushed, and following pull requests."""
