@@ -1,13 +1,30 @@
 """The tests' own cache, and looking through folders that running programs change."""
 
 import contextlib
+import fcntl
+import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import platformdirs
 
 # What the tests install once, for all checkouts. It is found on import, since some tests change HOME.
 CACHE = platformdirs.user_cache_path("orca-fleet-tests")
+
+
+def made_once(name, inputs, make):
+    """A folder in the cache, which `make` has filled. Checkouts with the same `inputs` share it."""
+    folder = CACHE / f"{name}-{hashlib.sha256(inputs).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            (folder / "complete").touch()
+    return folder
 
 
 def under(folder, pattern="*"):

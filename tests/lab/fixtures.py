@@ -13,6 +13,7 @@ from tests.lab.agents import equip_laptop
 from tests.lab.browser import Browser
 from tests.lab.desk import Desk
 from tests.lab.fakes import SCREEN_RULES, Fakes
+from tests.lab.gitea import Gitea
 from tests.lab.model import ScriptedModel
 from tests.lab.planner import Planner
 from tests.lab.postgres import Postgres
@@ -55,6 +56,12 @@ def planner(lab, desk):
 def webhook():
     with contextlib.closing(Webhook()) as webhook:
         yield webhook
+
+
+@pytest.fixture
+def gitea(lab):
+    with contextlib.closing(Gitea(lab)) as gitea:
+        yield gitea
 
 
 @pytest.fixture(scope="session")
