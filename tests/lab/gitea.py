@@ -1,4 +1,4 @@
-"""A real Gitea on loopback, with a runner for its Actions. `github.py` has the same interface.
+"""A real Gitea on loopback, with a runner for its Actions. `github/` has the same interface.
 
 `author` and `reviewer` may write to a repository, and `outsider` may only read. `admin` sets things up.
 """
@@ -10,6 +10,7 @@ import itertools
 import json
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import urllib.error
@@ -118,6 +119,10 @@ def _prepare(folder):
         tokens["runner"] = server.call("POST", path, {}, _basic("admin"))["token"]
     finally:
         server.stop()
+    # Or the id of a run, of its job and of its task would all equal its number, and hide a mix-up.
+    with contextlib.closing(sqlite3.connect(server.folder / "gitea.db")) as database, database:
+        starts = {"action_run": 1000, "action_run_job": 2000, "action_task": 3000}
+        database.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", starts.items())
     (folder / "tokens.json").write_text(json.dumps(tokens))
     for path in server.folder.glob("gitea.db*"):
         path.rename(folder / path.name)
@@ -254,7 +259,9 @@ class Gitea:
 
     def sign_in(self, home):
         self._homes.append(Path(home))
-        self.lab.git("config", "--file", Path(home, ".gitconfig"), "credential.helper", "store")
+        # Without the name, git would go on as whoever last pushed to a URL from `url_for`.
+        for key, value in (("credential.helper", "store"), (f"credential.{self.url}.username", "author")):
+            self.lab.git("config", "--file", Path(home, ".gitconfig"), key, value)
         with Path(home, ".git-credentials").open("a") as file:
             file.write(self.url_for("author") + "\n")
 
