@@ -14,6 +14,7 @@ from tests.lab.browser import Browser
 from tests.lab.desk import Desk
 from tests.lab.fakes import SCREEN_RULES, Fakes
 from tests.lab.gitea import Gitea
+from tests.lab.github import GitHub
 from tests.lab.model import ScriptedModel
 from tests.lab.planner import Planner
 from tests.lab.postgres import Postgres
@@ -62,6 +63,12 @@ def webhook():
 def gitea(lab):
     with contextlib.closing(Gitea(lab)) as gitea:
         yield gitea
+
+
+@pytest.fixture
+def github(lab):
+    with contextlib.closing(GitHub(lab)) as github:
+        yield github
 
 
 @pytest.fixture(scope="session")
