@@ -312,6 +312,11 @@ class Repository:
     def _api(self, method, path, body=None, **options):
         return self._forge.api(method, f"/repos/{self.name}{path}", body, **options)
 
+    def wait_for_first_push(self):
+        """Gitea takes it in after git has returned. Until then, much of its API answers 404."""
+        if self._forge.lab.git("for-each-ref", "--count=1", "refs/heads", cwd=self.folder):
+            eventually(lambda: not self._api("GET", "")["empty"], "the record of the first push")
+
     def _list(self, path):
         found = []
         for page in itertools.count(1):
@@ -324,6 +329,7 @@ class Repository:
         return f"{self._forge.url_for(user)}/{self.name}.git"
 
     def fork(self):
+        self.wait_for_first_push()
         return Repository(self._forge, self._api("POST", "/forks", {}, by="author")["full_name"])
 
     def protect(self, branch):
@@ -376,6 +382,7 @@ class Repository:
             self._forge.submit(path, origin="timeline", action="Resolve", comment_id=comment)
 
     def status(self, commit, name, state, description=""):
+        self.wait_for_first_push()
         status = {"context": name, "state": state, "description": description}
         self._api("POST", f"/statuses/{commit}", status)
 
@@ -408,7 +415,8 @@ class Repository:
         self._api("PATCH", f"/issues/{number}", {"state": "closed"})
 
     def pulls(self):
-        numbers = sorted(each["number"] for each in self._list("/pulls?state=all"))
+        # /pulls answers 404 while Gitea takes the repository for empty, which lasts past the first push.
+        numbers = sorted(each["number"] for each in self._list("/issues?type=pulls&state=all"))
         return [
             {
                 **{key: pull[key] for key in ("number", "title", "body", "draft")},

@@ -97,6 +97,9 @@ class Repository:
             (view / "pusher").write_text(f"{user}\n")
         return str(view)
 
+    def wait_for_first_push(self):
+        """Here a push takes effect at once."""
+
     def fork(self):
         fork = Repository(self.forge, f"author/{self.name.partition('/')[2]}", ["author"])
         fork._git("fetch", "--quiet", self.folder, "refs/heads/*:refs/heads/*", check=False)  # may be empty
