@@ -13,6 +13,8 @@ from tests.lab.agents import equip_laptop
 from tests.lab.browser import Browser
 from tests.lab.desk import Desk
 from tests.lab.fakes import SCREEN_RULES, Fakes
+from tests.lab.gitea import Gitea
+from tests.lab.github import GitHub
 from tests.lab.model import ScriptedModel
 from tests.lab.planner import Planner
 from tests.lab.postgres import Postgres
@@ -55,6 +57,18 @@ def planner(lab, desk):
 def webhook():
     with contextlib.closing(Webhook()) as webhook:
         yield webhook
+
+
+@pytest.fixture
+def gitea(lab):
+    with contextlib.closing(Gitea(lab)) as gitea:
+        yield gitea
+
+
+@pytest.fixture
+def github(lab):
+    with contextlib.closing(GitHub(lab)) as github:
+        yield github
 
 
 @pytest.fixture(scope="session")
