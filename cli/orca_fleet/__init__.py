@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         Worktree,
     )
     from orca_fleet.client.models.plans import Dispatch, Message, Task
+    from orca_fleet.client.models.pull_requests import Opened, PullRequest, Push, ReviewComment
     from orca_fleet.client.models.report import Report, ReportEntry
     from orca_fleet.client.models.results import (
         Comparison,
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
         WorktreeStatus,
     )
 else:
-    _MODELS = ("jobs", "hosts", "results", "plans", "conversations", "alerts", "report")
+    _MODELS = ("jobs", "hosts", "results", "plans", "conversations", "alerts", "report", "pull_requests")
 
     def __getattr__(name: str) -> object:
         """Imports a name on first use, so that a command does not wait for them all."""
@@ -108,15 +109,19 @@ __all__ = [
     "Lease",
     "Merge",
     "Message",
+    "Opened",
     "PartialFailure",
     "Port",
     "Prompt",
     "Pull",
+    "PullRequest",
+    "Push",
     "Question",
     "Quota",
     "Relay",
     "Report",
     "ReportEntry",
+    "ReviewComment",
     "Screen",
     "SelfTest",
     "SelfTestStep",

@@ -9,6 +9,8 @@ from orca_proto.v1.code_pb2 import Result, SideCommit
 # The subjects of the commits in which we save what a job had not committed.
 SNAPSHOT = "Uncommitted work of "
 SAVED_FOR_SYNC = "Work in progress, saved for a sync"
+# Likewise for what the user had not committed.
+DIRTY_START = "Uncommitted changes that the job started from"
 # Leaves room in a file's name for the rest of a ref.
 _NAME_LENGTH = 60
 

@@ -36,6 +36,7 @@ WORKFLOW = {
 }
 _VERSION = "1.25.5"
 _USERS = ("author", "reviewer", "outsider")
+_SCOPES = ["write:repository", "write:issue", "read:user", "read:organization"]
 _PASSWORD = "dummy-password"
 _REVIEW_EVENTS = {
     "approved": "APPROVED",
@@ -111,7 +112,7 @@ def _prepare(folder):
                 account = {"username": user, "email": f"{user}@example.invalid", "password": _PASSWORD}
                 account["must_change_password"] = False
                 server.call("POST", "/api/v1/admin/users", account, _basic("admin"))
-            scopes = ["all"] if user == "admin" else ["write:repository", "write:issue", "read:user"]
+            scopes = ["all"] if user == "admin" else _SCOPES
             wanted = {"name": "lab", "scopes": scopes}
             tokens[user] = server.call("POST", f"/api/v1/users/{user}/tokens", wanted, _basic(user))["sha1"]
         server.call("POST", "/api/v1/orgs", {"username": "team"}, _basic("admin"))

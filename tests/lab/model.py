@@ -4,11 +4,12 @@
     RUN command       a shell tool call
     ASK               a question with the options Red and Blue; the last reply repeats the answer
     CALL tool json    a call of any other tool, with these arguments
+    SAY text          the turn ends with this text, in which \\n is a line break
     HOLD              streams until `release()`
     FAIL              HTTP 400
     LIMIT             HTTP 429, a usage limit
 
-Every turn that does not fail ends with "Done.".
+Any other turn that does not fail ends with "Done.".
 """
 
 import contextlib
@@ -24,7 +25,9 @@ from pathlib import Path
 from tests.lab.dialects import BY_PATH_ENDING
 from tests.lab.waiting import eventually
 
-_DIRECTIVE = re.compile(r"\b(WRITE(?= \S+ \S)|RUN(?= \S)|CALL(?= \S+ \{)|ASK|HOLD|FAIL|LIMIT)\b(.*)")
+_DIRECTIVE = re.compile(
+    r"\b(WRITE(?= \S+ \S)|RUN(?= \S)|CALL(?= \S+ \{)|SAY(?= \S)|ASK|HOLD|FAIL|LIMIT)\b(.*)"
+)
 _ERRORS = {"FAIL": (400, "The scripted model refuses."), "LIMIT": (429, "You have reached your usage limit.")}
 # Text that a CLI adds in the user's name.
 _INJECTED = re.compile(
@@ -93,6 +96,8 @@ class ScriptedModel:
         for verb, rest in _DIRECTIVE.findall(script):
             if verb == "HOLD":
                 hold = True
+            elif verb == "SAY":
+                last_words = rest.strip().replace("\\n", "\n")
             elif verb in _ERRORS:
                 if hold:
                     for _ in self._hold():

@@ -1,8 +1,9 @@
 """A stand-in agent that speaks ACP, keeps its conversations, and can resume them.
 
 It runs a prompt's lines that start with RUN. Told to go on, it does that for the prompt that was cut short.
-Told to fix its work, it runs the FIX lines of its first prompt. Told of a conflict, it keeps both sides,
-unless STUBBORN is set. It appends each prompt to the file TOLD, and there too it reports a second writer.
+Told to fix its work, it runs the FIX lines of its first prompt, and for a pull request the ROUND lines, or
+that variable. Told of a conflict, it keeps both sides, unless STUBBORN is set. It appends each prompt to the
+file TOLD, and there too it reports a second writer.
 """
 
 import fcntl
@@ -48,6 +49,8 @@ def commands(prompts):
     prompt = prompts[-1]
     if prompt.startswith("Your work is not finished") and "conflict" not in prompt:
         return re.findall(r"(?m)^FIX (.*)", prompts[0])
+    if prompt.startswith("Your work is in the pull request"):
+        return re.findall(r"(?m)^ROUND (.*)", prompts[0]) or [os.environ.get("ROUND", "true")]
     found = re.findall(r"(?m)^RUN (.*)", prompt)
     if "conflict" in prompt and not os.environ.get("STUBBORN"):
         found.insert(0, KEEP_BOTH)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from orca_fleet.client.converter import Converter, enum_words
-from orca_fleet.client.models import alerts, conversations, hosts, jobs, plans, results
+from orca_fleet.client.models import alerts, conversations, hosts, jobs, plans, pull_requests, results
 from orca_proto.v1 import (
     agent_calls_pb2,
     agents_pb2,
@@ -15,6 +15,7 @@ from orca_proto.v1 import (
     hosts_pb2,
     model_pb2,
     plans_pb2,
+    pull_requests_pb2,
 )
 
 _STAGES = enum_words(agents_pb2.Stage.DESCRIPTOR)
@@ -109,6 +110,7 @@ task = Converter(
 )
 message = Converter(plans_pb2.InboxMessage, plans.Message)
 
+pull_request = Converter(pull_requests_pb2.PullRequest, pull_requests.PullRequest)
 diff = Converter(code_pb2.DiffPart, results.Diff)
 _worktree = Converter(
     code_pb2.WorktreeEntry,

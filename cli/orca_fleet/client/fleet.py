@@ -15,8 +15,10 @@ from orca_fleet.client.methods import AsyncMethods
 from orca_fleet.client.part import Part
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
+from orca_fleet.client.pull_requests import PullRequestCalls
 from orca_fleet.client.report import ReportCalls
 from orca_fleet.client.results import ResultCalls
+from orca_fleet.client.reviewing import ReviewCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
 from orca_fleet.client.worktrees import WorktreeCalls
@@ -29,6 +31,9 @@ def _parts(connection: Connection) -> list[Part]:
     worktrees = WorktreeCalls(connection)
     results = ResultCalls(connection, listing, jobs, starting)
     plans = PlanCalls(connection)
+    agents = AgentCalls(connection, listing)
+    pulling = PullMergeCalls(connection, listing, jobs, worktrees)
+    pull_requests = PullRequestCalls(connection, listing, pulling, plans)
     return [
         listing,
         jobs,
@@ -37,12 +42,14 @@ def _parts(connection: Connection) -> list[Part]:
         HostCalls(connection, listing),
         TransferCalls(connection),
         AlertCalls(connection),
-        AgentCalls(connection, listing),
+        agents,
         ConversationCalls(connection, starting),
-        PullMergeCalls(connection, listing, jobs, worktrees),
+        pulling,
+        pull_requests,
+        ReviewCalls(connection, listing, agents),
         results,
         plans,
-        ReportCalls(connection, listing, jobs, results, plans),
+        ReportCalls(connection, listing, jobs, results, plans, pull_requests),
     ]
 
 

@@ -11,8 +11,10 @@ from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.plans import PlanCalls
 from orca_fleet.client.pull_merge import PullMergeCalls
+from orca_fleet.client.pull_requests import PullRequestCalls
 from orca_fleet.client.report import ReportCalls
 from orca_fleet.client.results import ResultCalls
+from orca_fleet.client.reviewing import ReviewCalls
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.transfers import TransferCalls
 from orca_fleet.client.worktrees import WorktreeCalls
@@ -93,6 +95,18 @@ class AsyncMethods:
     remove_account = _same(ConversationCalls.remove_account)
     pull = _same(PullMergeCalls.pull)
     merge = _same(PullMergeCalls.merge)
+    fetch_work = _same(PullMergeCalls.fetch_work)
+    fetch_into = _same(PullMergeCalls.fetch_into)
+    report_left_out = _same(PullMergeCalls.report_left_out)
+    pull_and_remove = _same(PullMergeCalls.pull_and_remove)
+    push = _same(PullRequestCalls.push)
+    pr = _same(PullRequestCalls.pr)
+    pull_requests = _same(PullRequestCalls.pull_requests)
+    unfollow = _same(PullRequestCalls.unfollow)
+    clean_up = _same(PullRequestCalls.clean_up)
+    review = _same(ReviewCalls.review)
+    begin_review = _same(ReviewCalls.begin_review)
+    send_review = _same(ReviewCalls.send_review)
     diff = _same(ResultCalls.diff)
     diff_in_parts = _same(ResultCalls.diff_in_parts)
     compare = _same(ResultCalls.compare)
@@ -167,6 +181,12 @@ class BlockingMethods:
     remove_account = _call(ConversationCalls.remove_account)
     pull = _call(PullMergeCalls.pull)
     merge = _call(PullMergeCalls.merge)
+    push = _call(PullRequestCalls.push)
+    pr = _call(PullRequestCalls.pr)
+    pull_requests = _call(PullRequestCalls.pull_requests)
+    unfollow = _call(PullRequestCalls.unfollow)
+    clean_up = _call(PullRequestCalls.clean_up)
+    review = _call(ReviewCalls.review)
     diff = _call(ResultCalls.diff)
     compare = _call(ResultCalls.compare)
     dispatch = _call(PlanCalls.dispatch)

@@ -1,8 +1,9 @@
-"""How a job, its last prompt and its check have turned out."""
+"""How a job, its last prompt, its check and its pull request have turned out."""
 
 import signal
 
 from orca_fleet.client.models.jobs import Job, JobCheck
+from orca_fleet.client.models.pull_requests import PullRequest
 from orca_proto.plurals import count
 
 # For these, the code or the signal would mislead.
@@ -40,6 +41,15 @@ def is_undelivered(job: Job) -> bool:
     return job.delivery == "failed" or (
         job.delivery in ("written", "submitted") and bool(job.delivery_reason)
     )
+
+
+def pull_request_summary(pull: PullRequest) -> str:
+    facts: list[str] = ["draft" if pull.draft and pull.state == "open" else pull.state]
+    if pull.state == "open":
+        facts += [f"checks {pull.checks}"] if pull.checks else []
+        facts += [pull.review.replace("_", " ")] if pull.review else []
+        facts += ["in conflict"] if pull.conflict else []
+    return f"#{pull.number} {', '.join(facts)}"
 
 
 def check_summary(check: JobCheck) -> str:

@@ -26,7 +26,7 @@ _Keys = TypeVar("_Keys", bound=msgspec.Struct)
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 _Line = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z", max_length=follow_ups.CHECK_LIMIT)]
 _LAUNCH_KEYS = ("agent", "yolo", "agent_args", "prefer", "account", "resume_at_reset")
-_PROMPT_KEYS = ("prompt", "prompt_file", "job")
+_PROMPT_KEYS = ("prompt", "prompt_file", "issue", "job")
 _AGENT_KEYS = (*_LAUNCH_KEYS, *_PROMPT_KEYS)
 _WORK_KEYS = ("prompt", "prompt_file", "command")
 
@@ -37,6 +37,8 @@ class TaskKeys(msgspec.Struct, frozen=True):
     agent: str = ""
     prompt: str | None = None
     prompt_file: _Text | None = None
+    # Its number or its URL.
+    issue: int | _Text | None = None
     command: _Text | list[_Text] | None = None
     check: _Line = ""
     fixes: Annotated[int, msgspec.Meta(ge=0, le=follow_ups.MOST_FIXES)] | None = None
@@ -94,6 +96,8 @@ def _parse(keys: Mapping[str, Any], kind: type[_Keys]) -> _Keys:
 def _with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """A default that is for the other kind of task, or for another kind of placement, does not apply."""
     unsuited = set(_WORK_KEYS) if own.keys() & set(_WORK_KEYS) else set()
+    if "issue" in own:
+        unsuited.add("command")
     if "command" in own or ("command" in defaults and not unsuited):
         resolves = own.get("resolve", defaults.get("resolve"))  # then the launch keys are the resolver's
         unsuited.update(_PROMPT_KEYS if resolves else _AGENT_KEYS)
@@ -125,8 +129,10 @@ class Reader:
         keys = _parse(given, TaskKeys)
         if not keys.id:
             raise FleetError(Code.BAD_INPUT, "it has no id", 'Add id = "NAME".')
-        if sum(getattr(keys, key) is not None for key in _WORK_KEYS) != 1:
-            raise FleetError(Code.BAD_INPUT, "it needs exactly one of prompt, prompt_file and command")
+        if (sum(getattr(keys, key) is not None for key in _WORK_KEYS) or keys.issue is not None) != 1:
+            raise FleetError(
+                Code.BAD_INPUT, "it needs exactly one of prompt, prompt_file and command, or an issue"
+            )
         if keys.gate is not None and not keys.gate.strip():
             raise FleetError(Code.BAD_INPUT, "its gate is empty", "Write the question, or leave the key out.")
         if keys.base and keys.cwd is not None:
@@ -151,6 +157,8 @@ class Reader:
         if keys.command is None:
             spec.intent.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True))
             spec.intent.agent.CopyFrom(self._agent(keys))
+            if keys.issue is not None:
+                spec.issue.url = str(keys.issue)
         else:
             unsuited = _PROMPT_KEYS if keys.resolve else _AGENT_KEYS
             if key := next((key for key in unsuited if key in given), None):
@@ -175,9 +183,10 @@ class Reader:
                 Code.BAD_INPUT, "it has a prompt and no agent", 'Add agent = "NAME", or put it in [defaults].'
             )
         agent = _launch(keys)
-        agent.prompt = check_prompt(
-            keys.prompt if keys.prompt is not None else self._prompt(keys.prompt_file)
-        )
+        if keys.prompt is not None:
+            agent.prompt = check_prompt(keys.prompt)
+        elif keys.prompt_file is not None:
+            agent.prompt = check_prompt(self._prompt(keys.prompt_file))
         return agent
 
     def tasks(self, tables: Iterable[Mapping[str, Any]], defaults: Mapping[str, Any]) -> list[TaskSpec]:

@@ -200,6 +200,7 @@ class PlanCalls(Part):
         if source.worktree:
             plan.code.CopyFrom(source.worktree)
         commits = await _resolve_bases(plan.tasks, source)
+        await self._read_issues(plan, source)
         for task in plan.tasks:
             if not (task.host or task.labels or task.job):
                 task.host = source.host(None)
@@ -213,6 +214,25 @@ class PlanCalls(Part):
             return self._tasks(await self.connection.plans.Dispatch(request))
 
         return await sources.call_with_code(self.connection, submit, source.checkout, [plan.code, *commits])
+
+    async def _read_issues(self, plan: api.PlanSpec, source: Source) -> None:
+        """Makes each task's issue its prompt."""
+        if not (tasks := [task for task in plan.tasks if task.HasField("issue")]):
+            return
+        from orca_fleet.client import plan_file
+        from orca_fleet.client.issues import IssueReader
+
+        reader = IssueReader(source.checkout, self._notice)
+        for task in tasks:
+            try:
+                link, prompt = await reader.read(task.issue.url, task.intent.agent.prompt)
+                task.intent.agent.prompt = check_prompt(prompt)
+            except FleetError as error:
+                raise FleetError(error.code, f"task {task.id}: {error.message}", error.hint) from None
+            task.issue.CopyFrom(link)
+        if plan.ByteSize() > plan_file.PLAN_LIMIT:
+            fault = f"with its issues, the plan is larger than {plan_file.PLAN_LIMIT >> 20} MiB"
+            raise FleetError(Code.BAD_INPUT, fault, "Split it.")
 
     async def _change(self, change: api.TaskChange, request_id: str | None) -> list[Task]:
         change.request_id = request_id or request_ids.generate()

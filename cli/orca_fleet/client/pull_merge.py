@@ -13,7 +13,7 @@ from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.branch import FOLDERS, KEPT, Branch, inherit, without_hooks
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.results import Merge, Pull
-from orca_fleet.client.part import Part
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.worktrees import WorktreeCalls, raise_all
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
@@ -102,7 +102,8 @@ class PullMergeCalls(Part):
             request += (message, verify, partial)
         return await idempotency.once(self.connection.paths.state, request_id, request, Merge, work)
 
-    async def _fetch(
+    @internal
+    async def fetch_work(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, may_be_ahead: bool
     ) -> list["Incoming"]:
         """Fetches the objects, and moves no ref. Returns the checkout's work, then each submodule's."""
@@ -121,7 +122,7 @@ class PullMergeCalls(Part):
                     f"{tree.name} has work in the submodule {shown(each.path)}, not checked out here",
                     "`git submodule update --init --recursive` checks it out.",
                 )
-            await self._fetch_into(into, each)
+            await self.fetch_into(into, each)
             await inherit(into.git, tree.id, tree.earlier_ids)
             branch = await Branch.of(into.git, tree.name, tree.id, self._notice)
             tip = await branch.tip_for(each.commit, may_be_ahead=may_be_ahead)
@@ -129,7 +130,8 @@ class PullMergeCalls(Part):
         pulled_work.remember(self.connection.paths.state, tree.project.id, checkout)
         return incoming
 
-    async def _fetch_into(self, checkout: Checkout, result: api.Result) -> None:
+    @internal
+    async def fetch_into(self, checkout: Checkout, result: api.Result) -> None:
         from orca_machine.git.transfer import Peer
 
         git = without_hooks(checkout.git)
@@ -140,7 +142,8 @@ class PullMergeCalls(Part):
 
         await self.connection.call(fetch)
 
-    def _report_left_out(
+    @internal
+    def report_left_out(
         self, entry: api.WorktreeEntry, incoming: list["Incoming"], *, worktree_stays: bool = True
     ) -> None:
         """Tells the user of all the work that is not on the job's branch."""
@@ -164,14 +167,14 @@ class PullMergeCalls(Part):
     async def _pull(
         self, checkout: Checkout, entry: api.WorktreeEntry, *, cleaning: bool, quiet: bool = False
     ) -> Pull:
-        incoming = await self._fetch(checkout, entry, may_be_ahead=cleaning)
+        incoming = await self.fetch_work(checkout, entry, may_be_ahead=cleaning)
         for submodule in reversed(incoming[1:]):
             await submodule.pull()
         kept = await incoming[0].pull()
         if cleaning:
             await receipts.send(self.connection, [entry], checkout)
         if not quiet:
-            self._report_left_out(entry, incoming, worktree_stays=not cleaning)
+            self.report_left_out(entry, incoming, worktree_stays=not cleaning)
         result = incoming[0].result
         return Pull(
             name=entry.worktree.name,
@@ -208,7 +211,7 @@ class PullMergeCalls(Part):
                 f"an earlier merge did not end, and {folder} has its files as they were before; "
                 "delete that once `git status` looks right"
             )
-        incoming = await self._fetch(checkout, entry, may_be_ahead=True)
+        incoming = await self.fetch_work(checkout, entry, may_be_ahead=True)
         branch, result = incoming[0].branch, incoming[0].result
         if await checkout.git.branch() == branch.name:
             raise FleetError(
@@ -216,14 +219,14 @@ class PullMergeCalls(Part):
                 f"{branch.name} itself is checked out",
                 "Switch to the branch to merge it into.",
             )
-        _check_complete(name, result, force=options.force, partial=partial)
+        check_complete(name, result, force=options.force, partial=partial)
         options.summaries = options.summaries or dict(result.summaries)
         try:
             outcome = await (applying.apply if dirty else merging.merge)(incoming, options)
         except asyncio.CancelledError:
             self._notice(f"the merge of {name} was interrupted, and the checkout is as it was")
             raise
-        self._report_left_out(entry, incoming)
+        self.report_left_out(entry, incoming)
         if outcome and outcome.conflicts:
             back = "`git reset --merge`" if options.squash else "`git merge --abort`"
             then = "`git add` them" if dirty else f"`git add` them and `git commit`; {back} goes back"
@@ -255,14 +258,15 @@ class PullMergeCalls(Part):
             if entry is winner and failures:
                 break
             try:
-                cleaned.append(await self._pull_and_remove(checkout, entry, quiet=entry is winner))
+                cleaned.append(await self.pull_and_remove(checkout, entry, quiet=entry is winner))
             except FleetError as error:
                 failures.append(FleetError(error.code, f"{entry.worktree.name} stays: {error}", error.hint))
         name = winner.worktree.name
         raise_all(failures, f"{name} is merged; `orca-fleet merge {name} --clean` cleans up the rest")
         return cleaned
 
-    async def _pull_and_remove(self, checkout: Checkout, entry: api.WorktreeEntry, *, quiet: bool) -> Pull:
+    @internal
+    async def pull_and_remove(self, checkout: Checkout, entry: api.WorktreeEntry, *, quiet: bool) -> Pull:
         pulled = await self._pull(checkout, entry, cleaning=True, quiet=quiet or bool(entry.running))
         if entry.jobs:
             await self.jobs.stop(*entry.jobs)
@@ -281,12 +285,12 @@ def _users_base(entry: api.WorktreeEntry) -> str:
     return commit_id(tree.base) if tree.base and not is_others else ""
 
 
-def _check_complete(name: str, result: api.Result, *, force: bool, partial: bool) -> None:
+def check_complete(name: str, result: api.Result, *, force: bool, partial: bool) -> None:
     if result.incomplete and not partial:
         raise FleetError(
             Code.FAILED,
             f"{name} has not wholly completed: {some(result.incomplete)}",
-            f"`orca-fleet tasks wait {name}` waits for it; --partial merges the tasks that have.",
+            f"`orca-fleet tasks wait {name}` waits for it; --partial takes the tasks that have.",
         )
     if result.unfinished and not force:
         raise FleetError(

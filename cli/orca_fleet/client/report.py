@@ -15,6 +15,7 @@ from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.client.models.report import Report, ReportEntry
 from orca_fleet.client.part import Part
 from orca_fleet.client.plans import PlanCalls
+from orca_fleet.client.pull_requests import PullRequestCalls
 from orca_fleet.client.report_entries import Placed, Section
 from orca_fleet.client.results import ResultCalls
 from orca_fleet.client.text import PlainText
@@ -81,6 +82,12 @@ class _Gathered:
         unread = defaultdict(list)
         for message in messages:
             unread[message.plan, message.task].append(message)
+            if message.job and message.type != "merged":
+                self.placed.append(
+                    report_entries.of_message(
+                        message, is_plan=any(task.plan == message.job for task in tasks)
+                    )
+                )
         for task in tasks:
             self.plans[task.plan][task.id] = task
         for task in tasks:
@@ -117,6 +124,7 @@ class ReportCalls(Part):
     jobs: JobCalls
     results: ResultCalls
     plans: PlanCalls
+    pull_requests: PullRequestCalls
 
     async def report(self, plan: str | None = None, *, since: float | None = None) -> Report:
         """What has finished or failed in the last `since` seconds, and all that waits for you or runs.
@@ -142,7 +150,14 @@ class ReportCalls(Part):
             self._measure_jobs(gathered, uncovered),
         )
 
+        pulls = (
+            {}
+            if self.connection.in_job
+            else {each.name: each for each in await self.pull_requests.pull_requests()}
+        )
+
         def measured(entry: ReportEntry, names: Iterable[str]) -> ReportEntry:
+            entry = report_entries.with_pull_request(entry, pulls.get(entry.name))
             rows = [row for name in names for row in spent.get(name, ())]
             return _with_lines(_with_usage(entry, rows), [lines[name] for name in names if name in lines])
 

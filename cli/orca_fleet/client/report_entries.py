@@ -11,6 +11,7 @@ from typing import NamedTuple
 from orca_fleet.client import outcomes
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Message, Task
+from orca_fleet.client.models.pull_requests import PullRequest
 from orca_fleet.client.models.report import ReportEntry
 from orca_proto.names import printable
 from orca_proto.questions import headline
@@ -118,6 +119,29 @@ def _waits(job: Job, entry: ReportEntry) -> Placed | None:
             f"prompts {job.name}",
         )
     return None
+
+
+def of_message(message: Message, *, is_plan: bool) -> Placed:
+    """For one about a pull request."""
+    name = message.source
+    entry = ReportEntry(
+        name=name,
+        kind="plan" if is_plan else "job",
+        plan=name if is_plan else None,
+        host=message.host,
+        at=message.at,
+        detail=one_line(message.text),
+        next="orca-fleet inbox" if message.type == "comment" else message.next or "",
+    )
+    return Placed(Section.WAITING, entry)
+
+
+def with_pull_request(entry: ReportEntry, pull: PullRequest | None) -> ReportEntry:
+    if pull and pull.state == "merged":
+        entry = replace(entry, next=f"orca-fleet pr {pull.name} --clean")
+    elif pull and pull.state == "open" and entry.next == f"orca-fleet merge {pull.name}":
+        entry = replace(entry, next=f"orca-fleet diff {pull.name}")
+    return replace(entry, pull_request=pull)
 
 
 def _span(tasks: Iterable[Task]) -> tuple[datetime | None, datetime | None]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, replace
 
 from orca_fleet.client import convert
@@ -14,6 +14,7 @@ from orca_fleet.client.part import Part, internal
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.text import PlainText
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import as_bytes
 from orca_proto.v1 import code_pb2 as api
 
 # How much of a check's output is kept: enough for a test runner's summary.
@@ -33,18 +34,53 @@ class ResultCalls(Part):
     jobs: JobCalls
     starting: StartCalls
 
-    async def diff(self, job: str, *, stat: bool = False, host: str | None = None) -> Diff:
-        """The changes since the job's base, untracked files included. `stat` leaves the patch out."""
-        parts = [part async for part in self.diff_in_parts(job, stat=stat, host=host)]
+    async def diff(
+        self,
+        job: str,
+        other: str | None = None,
+        *,
+        stat: bool = False,
+        paths: Sequence[str] = (),
+        since_review: bool = False,
+        host: str | None = None,
+    ) -> Diff:
+        """The changes since the job's base, untracked files included, or from its files to those of `other`.
+
+        `stat` leaves the patch out. `paths` are git's pathspecs, from the top of the repository.
+        """
+        stream = self.diff_in_parts(job, other, stat=stat, paths=paths, since_review=since_review, host=host)
+        parts = [part async for part in stream]
         return Diff(
             files=[file for part in parts for file in part.files],
             patch=b"".join(part.patch for part in parts),
         )
 
     @internal
-    async def diff_in_parts(self, job: str, *, stat: bool, host: str | None) -> AsyncGenerator[Diff, None]:
+    async def diff_in_parts(
+        self,
+        job: str,
+        other: str | None = None,
+        *,
+        stat: bool,
+        paths: Sequence[str] = (),
+        since_review: bool = False,
+        host: str | None,
+    ) -> AsyncGenerator[Diff, None]:
+        if isinstance(paths, str) or not all(paths):
+            raise FleetError(Code.BAD_INPUT, "`paths` is a list, and no path is empty")
+        if outside := [each for each in paths if f"{each}/".startswith(("/", "../"))]:
+            raise FleetError(Code.BAD_INPUT, f"{outside[0]} is not in the repository")
+        if other is not None and since_review:
+            raise FleetError(Code.BAD_INPUT, "--since-review is for one job", "Leave the other out.")
         entry = await locate_one(self.connection, job, host)
-        request = api.DiffRequest(worktree=reference(entry), patch=not stat)
+        request = api.DiffRequest(worktree=reference(entry), patch=not stat, paths=map(as_bytes, paths))
+        if other is not None:
+            try:
+                request.other.CopyFrom(reference(await locate_one(self.connection, other)))
+            except FleetError as error:
+                raise FleetError(error.code, error.message, f"{error.hint} A path goes after --.") from None
+        elif since_review:
+            request.since = api.START_REVIEW
         async with self.connection.stream(self.connection.results.Diff, request) as parts:
             async for part in parts:
                 yield convert.diff(part)

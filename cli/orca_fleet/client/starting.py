@@ -41,6 +41,13 @@ class RunOptions(TypedDict, total=False):
     check: str | None
     fixes: int | None
     check_timeout: float | None
+    # For an agent: an issue to resolve, by its number or its URL.
+    issue: str | int | None
+    # Once the work is done, the controller opens a pull request and follows it for `rounds`. It cannot run
+    # your hooks, and waits for you unless `verify` is False.
+    pr: bool
+    rounds: int | None
+    verify: bool
     # For a command: start it again after a reboot.
     restart: bool
     labels: Mapping[str, str] | None
@@ -72,6 +79,8 @@ def _refuse_agent_options(options: RunOptions, terminal: str | None) -> None:
             "--prompt, --draft, --yolo, --prefer and --terminal are for an agent",
             "Add --agent NAME; `orca-fleet agents` lists them.",
         )
+    if options.get("issue") is not None or options.get("pr"):
+        raise FleetError(Code.BAD_INPUT, "--issue and --pr are for an agent", "Add --agent NAME.")
     has_value = options.get("account") is not None or options.get("hibernate_after") is not None
     if has_value or options.get("resume_at_reset"):
         fault = "--account, --hibernate-after and --resume-at-reset are for an agent"
@@ -94,7 +103,7 @@ def _check(
         raise FleetError(Code.BAD_INPUT, "an agent needs a terminal", "Leave --no-tty out.")
     if options.get("cwd") is not None and options.get("repo") is not None:
         raise FleetError(Code.BAD_INPUT, "--cwd and --repo each say where to run", "Give one of them.")
-    if options.get("replace") and options.get("name") is None:
+    if options.get("replace") and options.get("name") is None and options.get("issue") is None:
         raise FleetError(Code.BAD_INPUT, "--replace needs the name to reuse", "Add --name NAME.")
     log_limit, memory = options.get("log_limit"), options.get("memory")
     if log_limit is not None and not _LEAST_LOG_LIMIT <= log_limit < 1 << 60:
@@ -182,6 +191,7 @@ class StartCalls(Part):
             command, options, has_place=bool(terminal) or worktree is not None
         )
         request.intent.MergeFrom(Intent(agent=wanted, check=check))
+        await self._use_forge(request, source, [request.intent.agent], options)
         if terminal:
             if is_newer("0.2.0", (await self.connection.greet()).version):  # it would start a new job
                 raise FleetError(
@@ -224,6 +234,10 @@ class StartCalls(Part):
             default = source.host(None)
             named = [default] if default else []
         request.fan_out.CopyFrom(FanOut(agents=wanted, count=count, hosts=named, each_host=each_host))
+        if options.get("pr"):
+            hint = "Leave it out, and use `orca-fleet pr` on the best of the group."
+            raise FleetError(Code.BAD_INPUT, "--pr is for one job", hint)
+        await self._use_forge(request, source, request.fan_out.agents, options)
         if not each_host and (unused := named[(len(wanted) or 1) * count :]):
             self._notice(f"no job is left for {', '.join(unused)}; --count or --each-host makes more")
         return await self.start_request(request, source)
@@ -231,7 +245,7 @@ class StartCalls(Part):
     def _agent(self, agent: str, options: RunOptions, terminal: str | None) -> AgentIntent:
         prompt, draft = options.get("prompt"), options.get("draft", False)
         account, hibernate_after = options.get("account"), options.get("hibernate_after")
-        if draft and prompt is None:
+        if draft and prompt is None and options.get("issue") is None:
             raise FleetError(
                 Code.BAD_INPUT, "--draft needs a prompt to put in the input box", "Add --prompt."
             )
@@ -249,6 +263,34 @@ class StartCalls(Part):
             hibernate_after=hibernate_after or 0,
             resume_at_reset=options.get("resume_at_reset", False),
         )
+
+    async def _use_forge(
+        self, request: RunRequest, source: Source, agents: Sequence[AgentIntent], options: RunOptions
+    ) -> None:
+        rounds = follow_ups.checked_rounds(
+            options.get("rounds"), "--pr", is_following=options.get("pr", False)
+        )
+        if not rounds and not options.get("verify", True):
+            raise FleetError(Code.BAD_INPUT, "--no-verify goes with --pr", "Add that.")
+        if (issue := options.get("issue")) is not None:
+            from orca_fleet.client import issues
+
+            checkout = source.checkout or await checkouts.find(None)
+            link, prompt = await issues.IssueReader(checkout, self._notice).read(issue, options.get("prompt"))
+            for agent in agents:
+                agent.prompt = check_prompt(prompt)
+            if not request.name and not agents[0].terminal:
+                request.name = issues.job_name(link)
+                if request.replace:
+                    await receipts.send_for_names(self.connection, [request.name])
+            if source.worktree and not self.connection.in_job:
+                request.publication.issues.append(link)
+        if rounds:
+            from orca_fleet.client import run_to_pr
+
+            await run_to_pr.prepare(request, source, rounds, self._notice, verify=options.get("verify", True))
+        if source.worktree and request.HasField("publication"):
+            request.publication.project.CopyFrom(source.worktree.project)
 
     async def _request(
         self, command: Sequence[Argument], options: RunOptions, *, has_place: bool
@@ -268,7 +310,7 @@ class StartCalls(Part):
             dirty=options.get("dirty", False),
             new_worktree=cwd is None and not has_place,
         )
-        if request.replace:
+        if request.replace and request.name:
             await receipts.send_for_names(self.connection, [request.name])
         env = {**source.env, **(options.get("env") or {})}
         intent = job_spec.command(command, env, tty=options.get("tty", True), size=options.get("size"))

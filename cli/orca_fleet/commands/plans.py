@@ -124,6 +124,7 @@ async def _add(
     ),
     prompt: str | None = option("TEXT", "What the agent is to do."),
     prompt_file: str | None = option("FILE", "A file with the prompt."),
+    issue: str | None = option("NUMBER|URL", "An issue for the agent to resolve."),
     agent: str | None = option("AGENT", "The agent to start."),
     job: str | None = option("JOB", "Prompt this idle agent instead of starting one."),
     shell: str | None = option("TEXT", "A command for sh.", "--command"),
@@ -151,12 +152,13 @@ async def _add(
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Add a task to a plan, creating the plan if needed."""
-    is_agent = prompt is not None or prompt_file is not None
+    is_agent = prompt is not None or prompt_file is not None or issue is not None
     if words and shell is not None:
         raise FleetError(Code.BAD_INPUT, "--command and `--` each give a command", "Give one of them.")
     keys = {
         "prompt": prompt,
         "prompt_file": prompt_file,
+        "issue": issue,
         "agent": agent,
         "job": job,
         "command": shell if is_agent else words or shell,
@@ -254,7 +256,7 @@ async def _inbox(
     ack: bool = switch("--ack", "Mark the printed messages as read."),
     timeout: str | None = TIMEOUT,
 ) -> None:
-    """Show the messages from plans. Each stays until it is marked as read or dealt with."""
+    """Show the messages from plans and pull requests. Each stays until it is marked as read or dealt with."""
     found = await cli.fleet.inbox(types=types or (), wait=wait, timeout=options.duration(timeout))
     cli.result({"messages": found}, plan_text.messages(found))
     if ack:

@@ -21,6 +21,8 @@ _ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25
 
 
 def _urgency(job: Job) -> int:
+    if job.pull_request and job.pull_request.waiting:
+        return 0
     if job.verdict == "exited":
         return 4
     return {"waiting": 0, "blocked": 1, "done": 2}.get(job.state or "", 3)
@@ -71,7 +73,9 @@ async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
             news.clear()
             jobs, hosts = await cli.fleet.overview(all=everything, host=host)
             jobs.sort(key=_urgency)
-            states = [(job.id, job.verdict, job.state, job.question, job.delivery) for job in jobs]
+            states = [
+                (job.id, job.verdict, job.state, job.question, job.delivery, job.pull_request) for job in jobs
+            ]
             notes = _uncovered(hosts)
             if redraws:
                 _draw(jobs, hosts)

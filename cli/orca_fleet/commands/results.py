@@ -1,8 +1,6 @@
-"""orca-fleet diff, compare, pull, merge, sync and open."""
+"""orca-fleet compare, pull, merge, sync and open."""
 
-import contextlib
 import dataclasses
-import os
 import shlex
 from typing import Literal, get_args
 
@@ -11,40 +9,13 @@ from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import JOB, JOBS, LOCAL_REPO, REQUEST_ID, WORKTREE_HOST
 from orca_fleet.commands.registry import argument, command, option, switch
 from orca_fleet.render import result_text
-from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import shown
 
 # How much of a failed check's output is shown under the table.
 _FAILURE_LINES = 5
 
 
 Editor = Literal["code", "cursor"]
-
-
-@command("diff")
-async def _diff(
-    cli: Invocation,
-    job: str = JOB,
-    stat: bool = switch("--stat", "Only the files, and how many lines changed."),
-    host: str | None = WORKTREE_HOST,
-) -> None:
-    """Show what a job has changed since its base, committed or not."""
-    if stat or cli.json:
-        found = await cli.fleet.diff(job, stat=stat, host=host)
-        patch = None if stat else shown(found.patch)
-        added, removed = result_text.totals(found.files)
-        as_json = {"files": found.files, "added": added, "removed": removed, "patch": patch}
-        cli.result(as_json, result_text.stat(found.files))
-        return
-    held = b""
-    async with contextlib.aclosing(cli.fleet.diff_in_parts(job, stat=False, host=host)) as parts:
-        async for part in parts:
-            if os.isatty(1):
-                lines, end, held = (held + part.patch).rpartition(b"\n")
-                console.write(result_text.patch_for_terminal(lines + end))
-            else:
-                console.write(part.patch)
 
 
 @command("compare")

@@ -79,6 +79,14 @@ async def _run(
     check_timeout: str | None = option(
         "DURATION", "Fail a check after this long; 1h by default.", panel=AGENT
     ),
+    issue: str | None = option(
+        "NUMBER|URL", "Have it resolve this issue. A prompt is added to it.", panel=AGENT
+    ),
+    pr: bool = switch("--pr", "Once the work is done, open a pull request and follow it.", panel=THEN),
+    rounds: int | None = option(
+        "N", "How often the pull request's needs go to the agent; 3 by default.", panel=THEN
+    ),
+    no_verify: bool = switch("--no-verify", "With --pr, push without your hooks.", panel=THEN),
     restart: bool = switch("--restart", "Start the command again after a reboot."),
     name: str | None = option("NAME", "Name the job and its worktree, or the group."),
     replace: bool = switch("--replace", "Reuse an exited job's name, if no work is lost."),
@@ -136,6 +144,10 @@ async def _run(
         check=check,
         fixes=fixes,
         check_timeout=options.duration(check_timeout),
+        issue=issue,
+        pr=pr,
+        rounds=rounds,
+        verify=not no_verify,
         restart=restart,
         labels=options.labels(label),
         name=name,

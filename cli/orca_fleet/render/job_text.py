@@ -1,11 +1,12 @@
 """Jobs and events as text."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from orca_fleet.client.models.jobs import Event, Job, JobCheck, Lease, Question
-from orca_fleet.client.outcomes import check_summary, ending, is_undelivered
-from orca_fleet.render import layout
+from orca_fleet.client.models.pull_requests import PullRequest
+from orca_fleet.client.outcomes import check_summary, ending, is_undelivered, pull_request_summary
+from orca_fleet.render import layout, pull_request_text
 from orca_fleet.render.layout import age, cell, fields, joined, when
 from orca_machine.processes import Finding
 from orca_proto.names import printable
@@ -92,10 +93,39 @@ def _state(job: Job) -> str | None:
 
 def table(listed: Sequence[Job]) -> str:
     if any(job.agent or job.state for job in listed):
-        states = [(job.name, job.host, job.verdict, job.agent, _state(job), detail(job)) for job in listed]
-        return layout.table(("NAME", "HOST", "VERDICT", "AGENT", "STATE", "DETAIL"), states, coloured=2)
-    rows = [(job.name, job.host, job.verdict, job.pid, detail(job)) for job in listed]
-    return layout.table(("NAME", "HOST", "VERDICT", "PID", "DETAIL"), rows, coloured=2)
+        columns: dict[str, Callable[[Job], object]] = {"AGENT": lambda job: job.agent, "STATE": _state}
+    else:
+        columns = {"PID": lambda job: job.pid}
+    if any(job.pull_request for job in listed):
+        columns["PR"] = lambda job: pull_request_text.short(job.pull_request)
+    rows = [
+        (
+            job.name,
+            job.host,
+            job.verdict,
+            *(read(job) for read in columns.values()),
+            _waiting(job) or detail(job),
+        )
+        for job in listed
+    ]
+    return layout.table(("NAME", "HOST", "VERDICT", *columns, "DETAIL"), rows, coloured=2)
+
+
+def _waiting(job: Job) -> str | None:
+    pull = job.pull_request
+    return f"needs you: {pull.waiting}" if pull and pull.waiting and job.verdict != "unverifiable" else None
+
+
+def _pull_request_fields(pull: PullRequest | None) -> dict[str, object]:
+    if not pull:
+        return {}
+    return {
+        "pull request": f"{pull_request_summary(pull)}\n{pull.url}",
+        "out of date": pull.stale,
+        "followed": pull_request_text.following(pull),
+        "needs you": pull.waiting,
+        "to clean up": f"orca-fleet pr {pull.name} --clean" if pull.state == "merged" else None,
+    }
 
 
 def _how_to_answer(asking: Job) -> str | None:
@@ -203,6 +233,7 @@ def full(shown: Job) -> str:
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,
             "task": shown.task,
+            **_pull_request_fields(shown.pull_request),
             **_status_fields(shown),
         }
     )

@@ -109,7 +109,7 @@ def messages(found: Sequence[Message]) -> str:
     def block(message: Message) -> str:
         when = f", {layout.age(message.at)} ago" if message.at else ""
         lines = layout.printable_lines([message.text])
-        heading = f"{message.id}  {message.type} from {message.plan}.{message.task}{when}"
+        heading = f"{message.id}  {message.type} from {message.source}{when}"
         return "\n    ".join([heading, *lines])
 
     return "\n".join(map(block, found))

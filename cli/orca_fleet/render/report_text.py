@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from orca_fleet.client.models.report import Report, ReportEntry
 from orca_fleet.client.report_entries import shortened
-from orca_fleet.render import layout
+from orca_fleet.render import layout, pull_request_text
 
 # What has finished or runs is cut down to this many entries before anything else is.
 _LEAST_QUIET = 3
@@ -93,6 +93,17 @@ def _finished(report: Report, most: int) -> list[str]:
     return [layout.table(header, rows, whole=True), *_more(len(entries) - most)] if rows else []
 
 
+def _pull_requests(report: Report, most: int) -> list[str]:
+    entries = (*report.waiting, *report.failed, *report.plans, *report.running, *report.finished)
+    pulls = {each.pull_request.url: each.pull_request for each in entries if each.pull_request}
+    rows = [(each.name, pull_request_text.short(each), each.url) for each in list(pulls.values())[:most]]
+    return (
+        [layout.table(("PULL REQUESTS", "STATE", "URL"), rows, whole=True), *_more(len(pulls) - most)]
+        if rows
+        else []
+    )
+
+
 def text(report: Report, width: int, height: int) -> str:
     """Long lists are cut to fit the height: first what has finished or runs, and then what needs a person."""
     lists = (report.waiting, report.failed, report.running, report.finished, report.plans)
@@ -120,6 +131,7 @@ def _text(report: Report, width: int, most_urgent: int, most_quiet: int) -> str:
         _with_reasons("WAITING FOR YOU", report.waiting, most_urgent, width),
         _with_reasons("FAILED", report.failed, most_urgent, width),
         _finished(report, most_quiet),
+        _pull_requests(report, most_quiet),
         ["RUNNING", *running, *_more(len(report.running) - most_quiet)] if running else [],
     ]
     return "\n\n".join("\n".join(part) for part in parts if part)

@@ -80,9 +80,9 @@ def merged(merge: Merge) -> str:
     }[merge.outcome]
     if merge.missing:
         first += f", without {len(merge.missing)} of its tasks"
-    return "\n".join([first, *map(_cleaned, merge.cleaned)])
+    return "\n".join([first, *map(cleaned, merge.cleaned)])
 
 
-def _cleaned(pull: Pull) -> str:
+def cleaned(pull: Pull) -> str:
     more = f", and under {pull.kept[0].rpartition('/')[0]}/" if pull.kept else ""
     return f"removed {pull.name}; its work is on {pull.branch}{more}"

@@ -12,7 +12,7 @@ from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job, Question
 from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.client.models.report import Report
-from orca_fleet.render import conversation_text, job_text, report_text
+from orca_fleet.render import conversation_text, job_text, pull_request_text, report_text
 from orca_fleet.render.layout import joined
 from orca_proto.names import printable
 
@@ -136,6 +136,10 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         # Why a host is away is shown once, in its own row.
         why = job.evidence.partition(":")[0] if host_is_away else job.evidence
         detail = joined("; ", "stop pending" if job.stop_pending else None, was, why)
+    if pull := job.pull_request:
+        detail = f"{outcomes.pull_request_summary(pull)}{'?' if pull.stale else ''}; {pull.waiting or detail}"
+        if pull.waiting and category in ("done", "exited"):
+            category, word = "waiting", "needs you"
     # Whoever has waited longest is first, so that a new row moves nothing that the user is about to press.
     time = since if category in NEEDS_USER or job.verdict == "exited" else job.started_at
     seconds = time.timestamp() if time else 0
@@ -212,9 +216,9 @@ def message_row(message: Message) -> MessageRow:
         id=message.id,
         at=message.at,
         type=message.type,
-        task=f"{message.plan}.{message.task}",
+        task=message.source,
         text=printable(message.text),
-        takes_reply=message.type not in _NOT_FROM_A_WORKER,
+        takes_reply=message.type not in _NOT_FROM_A_WORKER and not message.job,
     )
 
 
@@ -254,7 +258,7 @@ def report_rows(report: Report) -> list[ReportRow]:
                     mark=MARKS[category],
                     word=word,
                     at=each.at,
-                    figures=figures,
+                    figures=joined(" \u00b7 ", figures, pull_request_text.short(each.pull_request)),
                     detail=each.detail,
                     next=line(each.next),
                 )

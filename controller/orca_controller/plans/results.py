@@ -47,7 +47,7 @@ class PlanResults:
         return WorktreeEntry(worktree=tree)
 
     def tasks_of(self, name: str, worktree_id: str) -> list[Task]:
-        """The tasks whose work is in what `locate` has given that name and id. None once their plan has gone."""
+        """The tasks of a result that `locate` has named. Empty once their plan has gone."""
         for plan in self.plan_store.plans.values():
             if request_ids.derive(plan.key, name) == worktree_id:
                 return [each for each in plan.tasks.values() if name in (plan.name, each.name)] or [

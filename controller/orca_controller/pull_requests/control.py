@@ -70,7 +70,6 @@ class PullRequestControl:
             pushing.merge_branch(publication, branch)
             own = branch_of(publication)
             if own and own.name == branch.name and own.remote == branch.remote:
-                publication.route.rules.CopyFrom(given.route.rules)
                 publication.following.refused_turn = ""
                 self.poller.outdate(publication)
             await self.publisher.keep_objects(publication)

@@ -25,7 +25,7 @@ class Standing(NamedTuple):
 
 
 def standing(job: Job) -> Standing | None:
-    """None while it works or waits for an answer, and while that is not known. Those have their own alerts."""
+    """None while it works or waits for an answer, and while that is not known."""
     record, status, name = job.record, job.record.status, job.record.name
     has_exited = job.verdict == VERDICT_EXITED
     if job.verdict == VERDICT_UNVERIFIABLE or job.prompt_pending or follow_ups.is_open(record):

@@ -35,8 +35,6 @@ log = logging.getLogger(__name__)
 
 # An outage that has lasted this long is told to a person.
 _PATIENCE_SECONDS = 900.0
-# How often in a row someone may get a push in ahead of ours.
-_PUSH_TRIES = 3
 
 
 @dataclass
@@ -117,9 +115,9 @@ class Follower:
             if watch.failing_since is None:
                 watch.failing_since = clock.now()
                 log.info("the pull request of %s: %s", publication.name, error.message)
-            if view.following and not view.waiting:
-                if not _is_passing(error) or clock.now() - watch.failing_since > _PATIENCE_SECONDS:
-                    view.waiting = _told(error)
+            is_lasting = not _is_passing(error) or clock.now() - watch.failing_since > _PATIENCE_SECONDS
+            if is_lasting and view.following and not view.waiting:
+                view.waiting = _told(error)
 
     async def _take_in(self, watch: _Watch) -> None:
         """Brings the view up to date with the poller's newest answer."""
@@ -164,7 +162,7 @@ class Follower:
         remarks = await (await self.forges.forge(publication)).remarks(pull_of(publication))
         for_agent, for_inbox = decisions.sort(remarks, set(following.handled))
         self.publications.teller.withheld(
-            publication, for_inbox, "only those who may write to the repository reach it"
+            publication, for_inbox, "their authors are not known to have write access"
         )
         following.handled.extend(each.id for each in (*for_agent, *for_inbox))
         for each in for_agent:
@@ -229,7 +227,7 @@ class Follower:
         subject = publication.following.round.subject
         if not subject and not publication.pull_request.number:
             subject = issues[0].title if issues else job.record.status.prompt
-        for _ in range(_PUSH_TRIES):
+        for _ in range(pushing.TRIES):
             try:
                 if await self.publisher.push(publication, job, subject):
                     self.publications.teller.did(publication, "pushed", _pushed(publication), job)

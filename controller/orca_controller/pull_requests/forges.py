@@ -1,4 +1,4 @@
-"""The controller's way to a pull request's forge and remotes. Logins are looked up when needed, and not stored."""
+"""The controller's way to a pull request's forge and remotes. No login is stored."""
 
 import os
 import re
@@ -25,7 +25,7 @@ _LONGEST_PAUSE_SECONDS = 3600.0
 
 
 def login_of(route: Route) -> tuple[str, bytes]:
-    """Routes with the same one can share requests. gh has one login for a server, and git one for a repository."""
+    """Routes with one login share requests. gh has one for a server, and git one for a repository."""
     return route.repository.server, b"" if route.repository.kind == GITHUB else route.git_folder
 
 

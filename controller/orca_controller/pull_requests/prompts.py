@@ -29,7 +29,7 @@ def log_excerpt(log: str) -> str:
 
 
 def fitting(remarks: Sequence[Remark]) -> list[Remark]:
-    taken, size = [], 0
+    taken, size = list[Remark](), 0
     for each in remarks:
         if (size := size + len(_remark(each))) > _REMARKS_LIMIT and taken:
             break
@@ -62,7 +62,7 @@ def of_round(number: int, failures: Sequence[tuple[Check, str]], remarks: Sequen
         parts.append("Find the cause of each failure and fix it. If your work is not the cause, say so.")
     if remarks:
         parts.append(
-            "Deal with each comment, or say why not. Your last message is posted as the reply, for all to read."
+            "Deal with each comment, or say why not. Your last message is posted as the public reply."
         )
     parts.append(
         "Do not push: that is done for you. Start your last message with a line that sums up the change."

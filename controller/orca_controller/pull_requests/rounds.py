@@ -40,7 +40,7 @@ class Rounds:
     async def still_standing(self, publication: Publication, commit: str) -> None:
         """A remark on an older commit goes to the inbox, unless its line is still there in `commit`."""
         following, git = publication.following, self.repositories.bare(publication.project)
-        kept, old = [], []
+        kept, old = list[Remark](), list[Remark]()
         for each in following.remarks:
             content = b""
             if each.commit and each.code.strip():

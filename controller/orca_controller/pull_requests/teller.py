@@ -39,17 +39,18 @@ def changes(before: PullRequest, after: PullRequest) -> Iterator[Change]:
         yield Change(word, f"has been {word}")
     if after.state != api.PULL_OPEN:
         return
+    is_unattended = not after.following and not after.waiting
     if (after.commit, after.checks) != (before.commit, before.checks):
         if after.checks == api.CHECKS_PASSED:
             yield Change("checks_passed", "has passed its checks", True)
         elif after.checks == api.CHECKS_FAILED:
-            yield Change("checks_failed", "has failed a check", not after.following)
+            yield Change("checks_failed", "has failed a check", is_unattended)
     if after.review != before.review and after.review == api.REVIEW_APPROVED:
         yield Change("approved", "has been approved")
     elif after.review != before.review and after.review == api.REVIEW_CHANGES_REQUESTED:
-        yield Change("changes_requested", "needs changes", not after.following)
+        yield Change("changes_requested", "needs changes", is_unattended)
     if after.conflict and not before.conflict:
-        yield Change("conflict", "has a conflict", not after.following)
+        yield Change("conflict", "has a conflict", is_unattended)
 
 
 @dataclass

@@ -75,7 +75,7 @@ class PullRequestsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SavePush(self, request, context):
-        """Takes the request's one branch, and the rules of its route. Safe to repeat.
+        """Takes the request's one branch. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

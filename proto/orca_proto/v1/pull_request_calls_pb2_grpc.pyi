@@ -37,7 +37,7 @@ class PullRequestsStub:
     ReadPublication: _grpc.UnaryUnaryMultiCallable[_pull_requests_pb2.Publication, _pull_requests_pb2.Publication]
     """By the request's host, id and name. Empty if nothing is known."""
     SavePush: _grpc.UnaryUnaryMultiCallable[_pull_requests_pb2.Publication, _model_pb2.Empty]
-    """Takes the request's one branch, and the rules of its route. Safe to repeat."""
+    """Takes the request's one branch. Safe to repeat."""
     SavePullRequest: _grpc.UnaryUnaryMultiCallable[_pull_requests_pb2.Publication, _pull_requests_pb2.PullRequest]
     """Takes the request's route and pull request. If that is to be followed, this fails unless it can be."""
     ListPullRequests: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _pull_request_calls_pb2.PullRequestListing]
@@ -49,7 +49,7 @@ class PullRequestsAsyncStub(PullRequestsStub):
     ReadPublication: _aio.UnaryUnaryMultiCallable[_pull_requests_pb2.Publication, _pull_requests_pb2.Publication]  # type: ignore[assignment]
     """By the request's host, id and name. Empty if nothing is known."""
     SavePush: _aio.UnaryUnaryMultiCallable[_pull_requests_pb2.Publication, _model_pb2.Empty]  # type: ignore[assignment]
-    """Takes the request's one branch, and the rules of its route. Safe to repeat."""
+    """Takes the request's one branch. Safe to repeat."""
     SavePullRequest: _aio.UnaryUnaryMultiCallable[_pull_requests_pb2.Publication, _pull_requests_pb2.PullRequest]  # type: ignore[assignment]
     """Takes the request's route and pull request. If that is to be followed, this fails unless it can be."""
     ListPullRequests: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _pull_request_calls_pb2.PullRequestListing]  # type: ignore[assignment]
@@ -70,7 +70,7 @@ class PullRequestsServicer(metaclass=_abc_1.ABCMeta):
         request: _pull_requests_pb2.Publication,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
-        """Takes the request's one branch, and the rules of its route. Safe to repeat."""
+        """Takes the request's one branch. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def SavePullRequest(

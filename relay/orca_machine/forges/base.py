@@ -1,7 +1,8 @@
 """What is asked of a forge, and the rules that hold for every forge's answers."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -87,8 +88,26 @@ class Proposal:
     body: str | None = None
 
 
+def _explaining(method: Callable[..., Awaitable[object]]) -> Callable[..., Awaitable[object]]:
+    """An answer of the wrong shape is the forge's failure, and must not end whoever polls several forges."""
+
+    @functools.wraps(method)
+    async def explained(*arguments: object, **options: object) -> object:
+        try:
+            return await method(*arguments, **options)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            message = f"the forge's answer is not as its API describes: {type(error).__name__}: {error}"
+            raise FleetError(Code.FAILED, message[:300]) from error
+
+    return explained
+
+
 class Forge(ABC):
     """One that is down or limits us raises `unreachable`, and one that refuses the login `auth_failed`."""
+
+    def __init_subclass__(cls) -> None:
+        for name in Forge.__abstractmethods__:
+            setattr(cls, name, _explaining(getattr(cls, name)))
 
     @abstractmethod
     async def check_access(self, repository: str) -> None:
@@ -139,7 +158,3 @@ def last_line(hunk: str) -> str:
     """The code that a comment is about ends the part of the diff that comes with it."""
     lines = [line for line in hunk.removesuffix("\n").split("\n") if not line.startswith(("\\", "@@"))]
     return lines[-1][1:] if lines else ""
-
-
-def unexpected(server: str, what: object) -> FleetError:
-    return FleetError(Code.FAILED, f"{server} gave an answer that is not as its API describes: {what}")

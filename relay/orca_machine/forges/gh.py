@@ -22,6 +22,8 @@ _NO_LOGIN = 4
 _QUIET = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
 # These would colour gh's output, or add to it.
 _NOISY = ("CLICOLOR_FORCE", "GH_FORCE_TTY", "GH_DEBUG", "DEBUG")
+# Without it, a recent gh refuses a log that has colours. An older one lacks it.
+_ESCAPES = "--allow-escape-sequences"
 _READ_BYTES = 256 << 10
 
 
@@ -72,11 +74,12 @@ class Gh:
 
     async def download_end(self, path: str) -> bytes:
         """The end of what a REST path gives. Empty if it gives nothing, or takes too long."""
-        end = b""
+        end, usage = b"", await programs.query(["gh", "api", "--help"], _environment())
+        flags = [_ESCAPES] if usage and _ESCAPES.encode() in usage.output else []
         try:
             async with (
                 asyncio.timeout(base.LOG_SECONDS),
-                programs.started(self._command(path), env=_environment()) as program,
+                programs.started(self._command(*flags, path), env=_environment()) as program,
             ):
                 while data := await program.stdout.read(_READ_BYTES):
                     end = (end + data)[-base.LOG_BYTES :]

@@ -8,7 +8,7 @@ from urllib.parse import quote, urljoin
 
 from orca_machine.forges import base
 from orca_machine.forges.base import Check, Forge, Issue, Look, Proposal, Pull
-from orca_machine.forges.gitea_api import GiteaApi
+from orca_machine.forges.gitea_api import API, GiteaApi
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import pull_requests_pb2 as api
 from orca_proto.v1.pull_requests_pb2 import PullRequest, Remark
@@ -42,7 +42,7 @@ def _remark(item: Any, kind: str, *, settled: bool = False) -> Remark:
 
 
 def _of_line(item: Any, review: Any) -> Remark:
-    remark = _remark(item, "line", settled=bool(item["resolver"] or review["dismissed"]))
+    remark = _remark(item, "line", settled=bool(item["resolver"]))
     remark.path, remark.line = item["path"], item["position"] or item["original_position"]
     remark.removed, remark.code = not item["position"], base.last_line(item["diff_hunk"])
     remark.commit = review["commit_id"]
@@ -152,6 +152,8 @@ class Gitea(Forge):
             if review["comments_count"]:
                 lines = await self._api.call("GET", f"{self._path(pull)}/reviews/{review['id']}/comments")
                 found += [_of_line(each, review) for each in sorted(lines, key=lambda each: each["id"])]
+        # A thread is the comments on one line, and only its first is marked as resolved.
+        resolved = {(each.path, each.line, each.removed) for each in found if each.path and each.settled}
         user = await self._user() if found else ""
         writers = {user}
         for login in {each.author for each in found} - writers:
@@ -159,6 +161,7 @@ class Gitea(Forge):
                 writers.add(login)
         for each in found:
             each.own, each.trusted = each.author == user, each.author in writers
+            each.settled |= (each.path, each.line, each.removed) in resolved
         return found
 
     async def _may_write(self, repository: str, login: str) -> bool:
@@ -181,17 +184,22 @@ class Gitea(Forge):
         return False
 
     async def log(self, pull: Pull, commit: str, check: Check) -> str:
-        """Only Actions keeps logs on the forge. A status links to its run's number and its job's place."""
-        path = f"/repos/{pull.repository}/actions"
+        """Only Actions keeps logs on the forge. Its API leads only a repository's owner to them.
+
+        Others get the download of the job's page, which takes no token and so has to be public.
+        """
         if not (place := _ACTIONS_JOB.search(check.url)):
             return ""
-        with contextlib.suppress(FleetError):  # Forgejo, and Gitea before 1.25, lack these calls
-            for run in await self._api.pages(f"{path}/runs", "workflow_runs", head_sha=commit):
-                if run["html_url"].endswith(f"/runs/{place[1]}"):
-                    for job in await self._api.pages(f"{path}/runs/{run['id']}/jobs", "jobs"):
-                        if job["html_url"].endswith(place[0]):
-                            end = await self._api.download_end(f"{path}/jobs/{job['id']}/logs")
-                            return end.decode(errors="replace")
+        path = f"/{pull.repository}{place[0]}/logs"
+        with contextlib.suppress(FleetError):  # Forgejo, and Gitea before 1.25, also lack these calls
+            actions = f"/repos/{pull.repository}/actions"
+            for run in await self._api.pages(f"{actions}/runs", "workflow_runs", head_sha=commit):
+                if run["run_number"] == int(place[1]):
+                    jobs = await self._api.pages(f"{actions}/runs/{run['id']}/jobs", "jobs")
+                    found = (job["id"] for job in jobs if job["html_url"].endswith(place[0]))
+                    path = next((f"{API}{actions}/jobs/{each}/logs" for each in found), path)
+        with contextlib.suppress(FleetError):  # the failure is worth telling without it
+            return (await self._api.download_end(path)).decode(errors="replace")
         return ""
 
     async def _user(self) -> str:

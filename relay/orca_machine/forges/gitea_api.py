@@ -23,6 +23,7 @@ from orca_proto import VERSION
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 
+API = "/api/v1"
 # The most that a server gives, unless it has been set to give fewer.
 _PAGE_SIZE = 50
 _READ_BYTES = 256 << 10
@@ -58,7 +59,7 @@ class GiteaApi:
 
     async def is_gitea(self) -> bool:
         """Sends no login. A server that wants one for everything says so in its own words."""
-        answer = await self._send("GET", "/version", None, {})
+        answer = await self._send("GET", f"{API}/version", None, {})
         if answer.status >= 500:
             raise self._down(f"it answered {answer.status}")
         with contextlib.suppress(ValueError):
@@ -76,7 +77,7 @@ class GiteaApi:
     ) -> Any:
         """None for a status that is `excused`."""
         answer = await self._signed(method, path, body, excused)
-        return None if answer.status in excused else self._parsed(answer)
+        return None if answer.status in excused else json.loads(answer.body)
 
     async def pages(self, path: str, key: str = "", **query: str) -> list[Any]:
         """`key` names the list, where the answer is an object."""
@@ -84,7 +85,7 @@ class GiteaApi:
         for number in range(1, base.MOST_PAGES + 1):
             asked = urlencode({**query, "page": number, "limit": _PAGE_SIZE})
             answer = await self._signed("GET", f"{path}?{asked}", None, ())
-            page = self._parsed(answer)
+            page = json.loads(answer.body)
             before, total = len(found), answer.headers.get("X-Total-Count", "")
             found |= {each["id"]: each for each in (page[key] if key else page) or ()}
             if len(found) == before or total == str(len(found)):
@@ -92,19 +93,14 @@ class GiteaApi:
         raise FleetError(Code.FAILED, f"{self.server} lists more than {len(found)} items of one kind")
 
     async def download_end(self, path: str) -> bytes:
+        """`path` starts at the server's address, and not at the API's."""
         answer = await self._send("GET", path, None, await self._login(), only_end=True)
         return answer.body if answer.status == 200 else b""
-
-    def _parsed(self, answer: _Answer) -> Any:
-        try:
-            return json.loads(answer.body)
-        except ValueError:
-            raise base.unexpected(self.server, "it is not JSON") from None
 
     async def _signed(
         self, method: str, path: str, body: Mapping[str, object] | None, excused: Collection[int]
     ) -> _Answer:
-        answer = await self._send(method, path, body, await self._login())
+        answer = await self._send(method, API + path, body, await self._login())
         if answer.status < 300 or answer.status in excused:
             return answer
         if answer.status == 401:
@@ -181,9 +177,7 @@ class GiteaApi:
             self._opener = urllib.request.build_opener(_KeepsLoginAtHome, secure)
         data = None if body is None else json.dumps(body).encode()
         common = {"Content-Type": "application/json", "User-Agent": f"orca-fleet/{VERSION}"}
-        request = urllib.request.Request(
-            f"{self.server}/api/v1{path}", data, {**common, **headers}, method=method
-        )
+        request = urllib.request.Request(self.server + path, data, {**common, **headers}, method=method)
         try:
             return await asyncio.to_thread(_exchange, self._opener, request, only_end)
         except (OSError, http.client.HTTPException) as error:

@@ -17,6 +17,7 @@ from orca_machine.git.run import Git, failure, is_true, readable, some
 from orca_proto import job_variables
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, shown
+from orca_proto.side_commits import DIRTY_START
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Remote, Submodule
 
 PROJECT_FILE = "orca-fleet.toml"
@@ -235,7 +236,7 @@ class Checkout:
             return head
         # With HEAD's date the same changes give the same commit, which a repeated request depends on.
         dated = work_trees.dated(self.git, parent.date)
-        return await work_trees.commit(dated, tree, [head], "Uncommitted changes that the job started from")
+        return await work_trees.commit(dated, tree, [head], DIRTY_START)
 
     async def is_dirty(self) -> bool:
         return bool(await self.git("status", "--porcelain", "--untracked-files=normal"))

@@ -6,6 +6,7 @@
 - A push is recorded before it is made, so one whose outcome is unknown is never taken for someone else's.
 """
 
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,10 +16,13 @@ from orca_machine.git.remotes import RemoteRepository
 from orca_machine.git.run import Git, some
 from orca_machine.git.user_rules import Rules
 from orca_proto.errors import Code, FleetError
+from orca_proto.side_commits import DIRTY_START
 from orca_proto.v1.code_pb2 import Result
 from orca_proto.v1.pull_requests_pb2 import Publication, Push, RemoteBranch
 from orca_proto.v1.workspace_pb2 import Remote
 
+# How often in a row someone may get a push in ahead of ours.
+TRIES = 3
 # Enough to cover a few pushes in a row that fail.
 _PUSHES_KEPT = 8
 
@@ -108,6 +112,7 @@ class Pusher:
             branch.shared = True
             if self.has_worktree and not await git.is_ancestor(tip, work):
                 raise Behind(tip, last.work if last else "")
+        result = await self._with_dirty_start(result)
         arranged = Result(base=result.base, filters=result.filters)
         rules = rules_for(arranged)
         upstream = [*self.upstream, *result.task_bases]
@@ -132,6 +137,17 @@ class Pusher:
         add_push(branch, push)
         await self.save()
         return commit != tip
+
+    async def _with_dirty_start(self, result: Result) -> Result:
+        """Uncommitted changes that the job started from have not been through the rules either."""
+        below = await user_rules.log(
+            self.git, [f"--grep=^{DIRTY_START}$", result.base, "--not", *self.upstream]
+        )
+        if not below:
+            return result
+        whole = copy.deepcopy(result)
+        whole.base = below[0].parents[0]
+        return whole
 
     async def _last(self, tip: str) -> Push | None:
         """The newest push that the branch has. If someone has rewritten that, their commits stand for it."""

@@ -138,4 +138,4 @@ class RemoteRepository:
                 "See that `git push` works there. If you may not write to it, give your fork with --remote."
             )
             return FleetError(Code.AUTH_FAILED, f"{self.name} does not let you in:\n  {said}", hint)
-        return FleetError(Code.FAILED, f"{what}:\n  {said}", "The work is still on its host.")
+        return FleetError(Code.FAILED, f"{what}:\n  {said}")

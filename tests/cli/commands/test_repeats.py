@@ -9,7 +9,7 @@ from tests.lab.fakes import PROGRAM, SCREEN_RULES
 from tests.lab.waiting import eventually
 
 # A worker's reports and a bundle are told apart by their content. The others need more machines.
-ELSEWHERE = {"worker ask", "worker done", "worker escalate", "hosts bundle", "controller use", "move"}
+ELSEWHERE = {"worker ask", "worker done", "worker escalate", "hosts bundle", "controller use", "move", "pr"}
 # A repeat tells how things stand now, so these have to agree, and the rest may have moved on.
 SAME = {"id", "name", "plan", "url", "removed", "files", "bytes", "outcome", "running"}
 LISTS = {"jobs", "hosts", "tasks", "messages", "devices", "pulled", "worktrees"}
@@ -74,6 +74,8 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     lab.commit({"other": "2"})
     twice("sync", "a", lasts=False)
     twice("pull", "a")
+    lab.git("init", "--quiet", "--bare", lab.laptop / "remote")
+    twice("push", f"a --dirty --remote {lab.laptop}/remote")
     twice("merge", "a")
     twice("rm", "a --worktree")
     twice("worktrees create", "w", lasts=False)
@@ -87,6 +89,10 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     twice("prompts", f"b --cancel {fleet.prompts('b')[0].id}", lasts=False)
     twice("answer", "b deny")
     twice("interrupt", "b")
+    planner.run("d", "RUN true")
+    twice("review", "d --comment README:1:Why", lasts=False)
+    fleet.wait("d")
+    assert len(planner.told("d")) == 2
     fleet.run(agent="acp", name="c", cwd=lab.laptop, prefer="structured", prompt="Hello")
     fleet.stop("c")
     twice("resume", "c")

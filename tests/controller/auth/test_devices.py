@@ -25,7 +25,7 @@ READS = {
     *("Overview/Follow", "Controller/List", "Controller/ReadScreen", "Controller/ReadLog"),
     *("Results/Locate", "Results/Diff", "Plans/ListTasks", "Plans/ReadInbox", "Agents/ListPrompts"),
     *("Conversations/ReadTranscript", "Conversations/CountUsage", "Conversations/ListAccounts"),
-    "Plans/CountLines",
+    *("Plans/CountLines", "PullRequests/ListPullRequests"),
 }
 STEERS = {
     *("Agents/Answer", "Agents/Prompt", "Agents/Interrupt", "Controller/Attach", "Controller/SendInput"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from orca_fleet.client.models.pull_requests import PullRequest
 from orca_proto.errors import FleetError
 
 State = Literal["working", "waiting", "blocked", "done"]
@@ -152,6 +153,7 @@ class Job:
     # What becomes of it after a reboot has ended it, and why it is held for a person.
     recovery: Literal["pending", "restarted", "idle", "held"] | None = None
     recovery_reason: str | None = None
+    pull_request: PullRequest | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

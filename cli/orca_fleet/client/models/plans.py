@@ -19,6 +19,9 @@ MESSAGE_TYPES = (
     "late",
     "leftover",
     "no_space",
+    "pull_request",
+    "comment",
+    "merged",
 )
 
 
@@ -72,7 +75,15 @@ class Message:
     at: datetime | None
     # One of MESSAGE_TYPES.
     type: str
+    # Both empty if it is about a pull request.
     plan: str
     task: str
     host: str | None
     text: str
+    # For one about a pull request: the job or the plan that has it, and the command to run next.
+    job: str | None = None
+    next: str | None = None
+
+    @property
+    def source(self) -> str:
+        return self.job or f"{self.plan}.{self.task}"

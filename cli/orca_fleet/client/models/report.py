@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from orca_fleet.client.models.pull_requests import PullRequest
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReportEntry:
@@ -28,6 +30,7 @@ class ReportEntry:
     detail: str = ""
     # The command to run next.
     next: str
+    pull_request: PullRequest | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

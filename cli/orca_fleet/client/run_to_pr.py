@@ -1,0 +1,47 @@
+"""Preparing a job whose pull request the controller opens. All that could be refused is refused now."""
+
+from collections.abc import Callable
+
+from orca_fleet.client.routes import Routes, hooks_notice
+from orca_fleet.client.sources import Source
+from orca_machine.forges import finding
+from orca_proto import follow_ups
+from orca_proto.errors import Code, FleetError
+from orca_proto.prompts import check_prompt
+from orca_proto.v1.pull_requests_pb2 import Publication, PullRequest
+from orca_proto.v1.run_pb2 import RunRequest
+
+_HOW_IT_ENDS = (
+    "When your turn ends, your work is pushed and a pull request is opened for you, so do neither. Your last "
+    "message describes it in public: start that with a line that is fit to be its title, and then say "
+    "what you changed, why, and how you tested it."
+)
+
+
+async def prepare(
+    request: RunRequest, source: Source, rounds: int, notice: Callable[[str], None], *, verify: bool
+) -> None:
+    tree, agent = source.worktree, request.intent.agent
+    if not source.checkout or not tree:
+        raise FleetError(
+            Code.BAD_INPUT,
+            "--pr is for a job with a new worktree of a repository here",
+            "Leave it out, and use `orca-fleet pr JOB --follow` afterwards.",
+        )
+    routes = await Routes.of(source.checkout)
+    head = await routes.place(routes.push_remote(tree.base_branch))
+    base = await routes.place(routes.base_remote(tree.base_branch) or head.to_fetch.address)
+    base_branch, base_commit = await routes.base(base, None, tree.base_branch)
+    route, _ = await finding.patiently(
+        lambda: routes.route(head, tree.branch, base, base_branch, verify=verify), notice
+    )
+    await routes.note_unpushed(tree.head or tree.commit, [base_commit], notice)
+    if route.rules.hooks:
+        notice(hooks_notice(route))
+    request.publication.MergeFrom(
+        Publication(route=route, pull_request=PullRequest(following=True, rounds=rounds))
+    )
+    if agent.prompt:
+        agent.prompt = check_prompt(f"{agent.prompt}\n\n{_HOW_IT_ENDS}")
+    if not agent.hibernate_after:
+        agent.hibernate_after, agent.hibernate_if_able = follow_ups.HIBERNATE_SECONDS, True
