@@ -41,7 +41,7 @@ class _TakesPaths(Command):
         return [*super().collect_usage_pieces(ctx), "[-- PATH...]"]
 
 
-PATHS = option("PATH", "Only this path, as after --.", "--path", hidden=True)
+PATHS = option("PATH", "Only this path, as for one after --. Repeatable.", "--path")
 
 
 async def _from_the_top(paths: list[str] | None) -> list[str]:
