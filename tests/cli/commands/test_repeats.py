@@ -89,10 +89,10 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     twice("prompts", f"b --cancel {fleet.prompts('b')[0].id}", lasts=False)
     twice("answer", "b deny")
     twice("interrupt", "b")
-    planner.run("d", "RUN true")
+    planner.run("d", "RUN true", env={"TOLD": str(lab.laptop / "reviewed")})
     twice("review", "d --comment README:1:Why", lasts=False)
     fleet.wait("d")
-    assert len(planner.told("d")) == 2
+    assert (lab.laptop / "reviewed").read_text().count("Why") == 1
     fleet.run(agent="acp", name="c", cwd=lab.laptop, prefer="structured", prompt="Hello")
     fleet.stop("c")
     twice("resume", "c")

@@ -2,10 +2,17 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
+import pytest
+
+from orca_controller.auth.policy import JobGuard
 from orca_controller.jobs.grants import Grants
+from orca_proto.errors import FleetError
 from orca_proto.v1.model_pb2 import Control, Intent
+from orca_proto.v1.plans_pb2 import Grant
+from orca_proto.v1.run_pb2 import RunRequest
 from tests.lab.waiting import eventually
 
 
@@ -35,7 +42,7 @@ def test_a_job_starts_watches_and_collects_its_own_within_its_grant(lab, big, pl
     assert "worker done" in other("guide")["guide"]
 
     assert inside("run --name kid --wait -- sh -c 'echo new > made'")["jobs"][0]["exit_code"] == 0
-    assert inside("merge kid")["files"] == 1
+    assert inside("merge kid")["files"] == 1 and inside.refused("push kid") == "not_allowed"
     lab.kill(lab.controller_pid())
     lab.contact("big", "connected")
     assert inside("tasks add sub a --gate Sure --command 'cp made copied'")["tasks"][0]["state"] == "gated"
@@ -110,3 +117,13 @@ def test_a_refusal_is_refunded_only_if_no_other_call_has_had_its_id():
     assert asyncio.run(spent_after("call", "refused", "call", "refused")) == [0, 0]
     assert asyncio.run(spent_after("call", "call", "refused")) == [1, 1]
     assert asyncio.run(spent_after("call", "refused", "call", "call", "refused", "refused")) == [1, 1]
+
+
+def test_a_job_cannot_have_the_controller_push_with_the_user_s_login():
+    grants = SimpleNamespace(by_job={"boss": Grant(host="big", hosts=["big"])})
+    replicas = SimpleNamespace(with_role_of=lambda *_: SimpleNamespace(exited=False))
+    guard = JobGuard(replicas, grants, None, "boss", "/orca.v1.Results/Start")
+    asyncio.run(guard.check(RunRequest(), first=False))
+
+    with pytest.raises(FleetError, match="may not use a forge"):
+        asyncio.run(guard.check(RunRequest(publication={"pull_request": {"following": True}}), first=False))

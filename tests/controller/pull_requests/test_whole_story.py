@@ -56,9 +56,11 @@ def test_an_issue_becomes_a_pull_request_that_is_repaired_answered_and_merged(la
     repo.review(pull["number"], "changes_requested", "Nearly there.", lines)
     allow_its_command()
     (reply,) = eventually(lambda: repo.comments(pull["number"]), lambda: lab.job(name), 90)
-    third = forges.pull_request(lab, name, review="changes_requested", rounds_used=2)
+    third = forges.pull_request(
+        lab, name, review="changes_requested", commit=lambda commit: commit != second["commit"]
+    )
     assert "On app:3, the line:\n> three\nreviewer wrote:\n> Shout it." in model.prompts[-1]
-    assert "Is this needed?" in model.prompts[-1] and third["commit"] != second["commit"]
+    assert "Is this needed?" in model.prompts[-1] and third["rounds_used"] == 2
     assert "Use capitals, as asked" in reply["body"] and third["commit"] in reply["body"]
 
     forges.push_as_another(lab, repo.url_for("reviewer"), "main", {"app": "one\ntwo\nfour\n"})
