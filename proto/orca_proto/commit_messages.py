@@ -30,6 +30,6 @@ def snapshot_message(name: str, summary: str) -> str:
         return f"Add the work of {name}"
     if len(subject) <= _SUBJECT_LENGTH:
         return f"{subject}\n\n{rest.strip()}".strip()
-    sentence = re.split(r"(?<=[.!?:]) ", subject)[0]
+    sentence = re.split(r"(?<=[.!?]) ", subject)[0]
     cut = textwrap.wrap(sentence, _SUBJECT_LENGTH - 3)[0]
     return f"{sentence if len(sentence) <= _SUBJECT_LENGTH else cut + '...'}\n\n{text}"

@@ -19,7 +19,7 @@ from orca_proto.v1.pull_requests_pb2 import ForgeRepository, IssueLink
 
 # In characters: of an issue's own text, and of its comments. A longer thread loses its oldest comments.
 _BODY_LIMIT, _COMMENTS_LIMIT = 65_536, 100_000
-_SLUG_LIMIT = 24
+_SLUG_LIMIT = 16
 _NUMBER = re.compile(r"#?(\d{1,9})")
 _URL = re.compile(r"(https?://\S+)/issues/(\d{1,9})/?(?:[?#]\S*)?")
 

@@ -54,6 +54,8 @@ class Publishing:
     record: Publication
     # What the agents have said of the work, once it has been fetched.
     summary: str = ""
+    # REMOTE/BRANCH, once it is being proposed.
+    base_name: str = ""
 
     @classmethod
     async def of(
@@ -95,6 +97,7 @@ class Publishing:
         base, base_branch, base_commit = await self._base(head, branch, given.base)
         route, forge = await self.routes.route(head, branch, base, base_branch, verify=self.wishes.verify)
         number = await self._open_number(forge, route, head)
+        self.base_name = f"{base.remote.name}/{base_branch}"
         if number and (working := self._working()):
             self.connection.notice(f"{working.name} is still working, so nothing is pushed now")
             commit = (await opening.look_at(forge, Pull(route.repository.name, number))).view.commit
@@ -116,6 +119,8 @@ class Publishing:
             await forge.edit(Pull(route.repository.name, number), wanted)
         look = await opening.look_at(forge, Pull(route.repository.name, number))
         view, route.base = look.view, look.base
+        if draft and not view.draft:
+            self.connection.notice("--draft is for a new pull request; change this one on its page")
         if view.commit != push.commit:  # the forge has yet to take the push in
             view.commit = push.commit
             view.ClearField("checks")
@@ -144,7 +149,12 @@ class Publishing:
             view = (await opening.look_at(forge, Pull(name, view.number))).view
             if view.state == PULL_OPEN:
                 return view.number
-            word, how = ("merged", "") if view.state == PULL_MERGED else ("closed", "Reopen it to go on. ")
+            word, how = "closed", "Reopen it to go on. "
+            if view.state == PULL_MERGED:
+                word, how = (
+                    "merged",
+                    f"For later work, run `git pull` and `orca-fleet sync {self._name}`. Then ",
+                )
             raise FleetError(
                 Code.FAILED,
                 f"the pull request of {self._name} has been {word}: {view.url}",
@@ -207,13 +217,18 @@ class Publishing:
                 f"{self._name} started from your uncommitted changes, which a push would publish",
                 "--dirty allows that. Nothing was pushed.",
             )
+        for job in self.jobs:
+            if job.check and job.check.state == "failed" and not job.successor:
+                self.connection.notice(f"{job.name} has failed its check, and is pushed all the same")
         known = pushing.find_branch(self.record, head.remote, name)
         branch = copy.deepcopy(known or RemoteBranch(remote=head.remote, name=name))
         for _ in range(pushing.TRIES):
             try:
                 changed = await self._push_once(head, branch, base_commit)
             except Behind as behind:
-                await self._bring_in(head, branch, behind)
+                for order in behind.orders:
+                    await self._bring_in(head, order)
+                self.connection.notice(f"someone has changed {order.label}, and {self._name} now has that")
             except Moved:
                 continue
             else:
@@ -235,7 +250,8 @@ class Publishing:
         git = await work_trees.identified(without_hooks(checkout.git))
         upstream = await self._upstream(base_commit)
         if not branch.pushes and not self.entry.worktree.dirty:
-            await self.routes.note_unpushed(result.base, upstream, notice)
+            below, where = ([base_commit], self.base_name) if self.base_name else (upstream, head.remote.name)
+            await self.routes.note_extra(result.base, below, where, notice)
         options = Options(self._name, notice, wishes.squash, wishes.message or "", wishes.verify)
         options.summaries = self._summaries(result, is_first=not branch.pushes, options=options)
 
@@ -256,7 +272,8 @@ class Publishing:
             )
         if changed and wishes.message and not options.described:
             notice("all of its work was committed, so -m was not used; --squash makes it one commit")
-        self.pulling.report_left_out(self.entry, incoming, worktree_stays=False)
+        if changed:
+            self.pulling.report_left_out(self.entry, incoming, worktree_stays=False)
         return changed
 
     async def _upstream(self, base_commit: str) -> list[str]:
@@ -275,8 +292,8 @@ class Publishing:
             self.summary = replace(options, summaries=dict(result.summaries)).summary
             return {**result.summaries, self._name: self.summary}
         job = next((each for each in reversed(self.jobs) if each.last_message), None)
-        self.summary = telling(job.last_message or "", "") if job else ""
-        issues = self.record.issues
+        issues, said = self.record.issues, (job and job.last_message) or ""
+        self.summary = telling(opening.for_the_public(said, self.entry.worktree.path, issues), "")
         asked = issues[0].title if issues and is_first else (job and job.prompt) or ""
         return {self._name: self.summary or asked}
 
@@ -289,17 +306,11 @@ class Publishing:
             with contextlib.suppress(FleetError):  # the job's work is then merged with the branch
                 await self.pulling.fetch_into(checkout, earlier)
 
-    async def _bring_in(self, head: Place, branch: RemoteBranch, behind: Behind) -> None:
-        checkout, label = self.routes.checkout, f"{head.remote.name}/{branch.name}"
-        await head.to_push.fetch_large_files(behind.commit)
-        order = api.MergeOrder(
-            worktree=reference(self.entry),
-            project=self.entry.worktree.project,
-            commit=behind.commit,
-            submodules=await checkout.submodules(behind.commit),
-            label=label,
-            merged_work=behind.work,
-        )
+    async def _bring_in(self, head: Place, order: api.MergeOrder) -> None:
+        checkout, label = self.routes.checkout, order.label
+        await head.to_push.fetch_large_files(order.commit)
+        order.MergeFrom(api.MergeOrder(worktree=reference(self.entry), project=self.entry.worktree.project))
+        order.submodules.extend(await checkout.submodules(order.commit))
         request = api.SyncRequest(request_id=request_ids.generate(), orders=[order])
         merge = partial(self.connection.with_progress, self.connection.results.Sync, request)
         listing = (await sources.call_with_code(self.connection, merge, checkout, [order])).listing
@@ -308,7 +319,6 @@ class Publishing:
             raise FleetError(
                 error.code, f"someone has pushed to {label}, and {error}", f"{error.hint} Nothing was pushed."
             )
-        self.connection.notice(f"someone has pushed to {label}; {self._name} now has their commits")
 
 
 async def _check_submodules(name: str, inner: list[Incoming]) -> None:

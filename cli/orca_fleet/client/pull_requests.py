@@ -111,16 +111,21 @@ class PullRequestCalls(Part):
         entry = await locate_one(self.connection, job, host)
         tree = entry.worktree
         asked = Publication(host=entry.host, id=tree.id, name=tree.name)
-        view = (await self.connection.pull_requests.ReadPublication(asked)).pull_request
+        record = await self.connection.pull_requests.ReadPublication(asked)
+        view = record.pull_request
         if not view.number or view.state != PULL_MERGED:
             raise FleetError(
                 Code.FAILED,
-                f"{tree.name} has no pull request that is known to be merged",
+                f"#{view.number} has not been seen to be merged"
+                if view.number
+                else f"{job} has no pull request",
                 f"`orca-fleet pull {tree.name}` and `rm --stop --worktree {tree.name}` remove it anyway.",
             )
         pulled = await self.pulling.pull_and_remove(
             await checkouts.find_for(repo, [entry]), entry, quiet=False
         )
+        if all(push.work != pulled.commit for branch in record.branches for push in branch.pushes):
+            self._notice(f"{tree.name} has changed since its last push; that is only on {pulled.branch}")
         if not entry.host and any(task.plan == tree.name for task in await self.plans.tasks()):
             await self.plans.remove_plan(tree.name)
         await self.connection.pull_requests.ReadPublication(asked)  # which notices that it has gone

@@ -71,7 +71,7 @@ def _inserted(original: Sequence[str], edited: Sequence[str]) -> list[tuple[int,
 
 
 def _changed(original: Sequence[str], edited: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """The user may delete what they have read, or type at the end of a line."""
+    """The user may delete what they have read, type at the end of a line, or change one."""
     for verb, start, end, first, last in difflib.SequenceMatcher(None, original, edited).get_opcodes():
         at = start
         for line in edited[first:last] if verb != "equal" else ():
@@ -82,6 +82,8 @@ def _changed(original: Sequence[str], edited: Sequence[str]) -> Iterator[tuple[i
             )
             if (same := next(rest, None)) is not None:
                 at, line = same + 1, line.removeprefix(original[same]).strip()  # noqa: PLW2901
+            elif at < end and last - first == end - start and line[:1] == original[at][:1]:
+                at, line = at + 1, f"Change it to: {line[1:]}"  # noqa: PLW2901
             yield at - 1, line
 
 

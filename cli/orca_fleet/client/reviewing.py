@@ -114,6 +114,8 @@ class ReviewCalls(Part):
             worktree=reference(entry), patch=patch, paths=map(os.fsencode, paths), since=since
         )
         mark, text, is_since_review = api.ReviewMark(worktree=request.worktree), bytearray(), False
+        if since != api.START_EMPTY:
+            mark.paths.extend(request.paths)
         async with self.connection.stream(self.connection.results.Diff, request) as parts:
             async for part in parts:
                 if part.HasField("result"):

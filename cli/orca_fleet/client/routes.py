@@ -67,6 +67,12 @@ class Routes:
         git = self.checkout.git
         if sys.stdin and sys.stdin.isatty():
             git = git.using(GIT_TERMINAL_PROMPT=os.environ.get("GIT_TERMINAL_PROMPT", "1"))
+        same = (
+            each
+            for each in self.names
+            if without_credentials(self.config.get(f"remote.{each}.url", "")) == name
+        )
+        name = name if name in self.names else next(same, name)
         if name in self.names:
             url = await git("remote", "get-url", "--", name)
             push_url, written = (
@@ -134,12 +140,13 @@ class Routes:
             await place.to_fetch.fetch(branch, commit)
         return branch, commit
 
-    async def note_unpushed(self, start: str, upstream: list[str], notice: Callable[[str], None]) -> None:
-        git = self.checkout.git
-        own = await git.walk([start], upstream, "--no-merges", "--not", "--remotes") if upstream else []
-        if own:
-            what = plurals.count(len(own), "commit of yours that is", "commits of yours that are")
-            notice(f"the job builds on {what} on no remote; a push takes them along")
+    async def note_extra(
+        self, start: str, upstream: list[str], where: str, notice: Callable[[str], None]
+    ) -> None:
+        """Tells of the commits below the job's own that go along. `where` is what `upstream` is called."""
+        if extra := await self.checkout.git.walk([start], upstream, "--no-merges") if upstream else []:
+            commits = plurals.count(len(extra), "commit")
+            notice(f"the job builds on {commits} that {where} lacks, and that a push takes along")
 
     async def forge(self, place: Place) -> tuple[ForgeRepository, Forge]:
         repository = await finding.identify(self.checkout.git, place.address())

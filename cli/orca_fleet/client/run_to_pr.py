@@ -5,6 +5,8 @@ from collections.abc import Callable
 from orca_fleet.client.routes import Routes, hooks_notice
 from orca_fleet.client.sources import Source
 from orca_machine.forges import finding
+from orca_machine.git import work_trees
+from orca_machine.git.run import some
 from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
@@ -35,7 +37,14 @@ async def prepare(
     route, _ = await finding.patiently(
         lambda: routes.route(head, tree.branch, base, base_branch, verify=verify), notice
     )
-    await routes.note_unpushed(tree.head or tree.commit, [base_commit], notice)
+    await routes.note_extra(
+        tree.head or tree.commit, [base_commit], f"{base.remote.name}/{base_branch}", notice
+    )
+    if tree.head:
+        paths = await work_trees.changed(source.checkout.git, tree.head, tree.commit)
+        notice(f"the pull request will also publish your uncommitted changes to {some(paths)}")
+    if tree.branch and tree.branch in (await head.to_push.heads(tree.branch)).commits:
+        notice(f"{head.remote.name} has a branch {tree.branch} already, so the job's gets a suffix there")
     if route.rules.hooks:
         notice(hooks_notice(route))
     request.publication.MergeFrom(

@@ -270,6 +270,11 @@ class StartCalls(Part):
         rounds = follow_ups.checked_rounds(
             options.get("rounds"), "--pr", is_following=options.get("pr", False)
         )
+        if rounds and options.get("draft"):
+            hint = "For a draft pull request, leave both out and use `orca-fleet pr JOB --draft --follow`."
+            raise FleetError(
+                Code.BAD_INPUT, "--draft leaves the prompt unsent, so --pr would wait for ever", hint
+            )
         if not rounds and not options.get("verify", True):
             raise FleetError(Code.BAD_INPUT, "--no-verify goes with --pr", "Add that.")
         if (issue := options.get("issue")) is not None:

@@ -109,3 +109,6 @@ async def _rm(
     """Remove exited jobs and their logs."""
     removed = await cli.fleet.remove(*jobs, stop=stop, worktree=worktree, force=force, request_id=request_id)
     await cli.show_jobs(removed, "\n".join(f"removed {job.name}" for job in removed))
+    for pull in (job.pull_request for job in removed if job.pull_request and not job.task):
+        if pull.state == "open":
+            cli.note_unless_json(f"{pull.url} stays open, and is no longer looked at")

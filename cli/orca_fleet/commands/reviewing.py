@@ -181,18 +181,24 @@ async def _in_editor(
     original = _HEADING.format(name=work.agent.name, since=since) + work.patch.replace("\0", "")
     file = Path(tempfile.mkdtemp(prefix="orca-fleet-review-")) / f"{work.agent.name}.diff"
     file.write_bytes(original.encode())
+    written = file.stat().st_mtime_ns - 10**9  # so that even a save at once shows
+    os.utime(file, ns=(written, written))
+
+    def is_saved() -> bool:
+        return file.exists() and file.stat().st_mtime_ns != written
+
+    agent, remarks = work.agent, []
     try:
         await _edit(cli, editor, file)
-        remarks = review_file.comments(
-            original, user_files.text(file, 2 * len(original.encode()) + (1 << 20))
-        )
-        if not remarks and paths:  # the rest has not been read
-            agent = work.agent
-        else:
+        if is_saved():
+            edited = user_files.text(file, 2 * len(original.encode()) + (1 << 20))
+            remarks = review_file.comments(original, edited)
             agent = await cli.fleet.send_review(work, remarks, request_id)
     except FleetError as error:
-        raise FleetError(
-            error.code, error.message, f"{error.hint} What you typed is in {file}.".strip()
-        ) from None
+        if is_saved():
+            error.hint = f"{error.hint} What you typed is in {file}.".strip()
+        else:
+            shutil.rmtree(file.parent)
+        raise
     shutil.rmtree(file.parent)
     return agent, len(remarks)

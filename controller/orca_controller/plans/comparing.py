@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.plans.results import PlanResults
 from orca_controller.repos.repositories import Repositories, result_refs
-from orca_machine.git import diffs, merges, packs
+from orca_machine.git import diffs, merges, packs, staging, work_trees
 from orca_machine.git.diffs import Compared
 from orca_machine.git.run import NO_HOOKS, Git
 from orca_machine.git.transfer import Say
@@ -52,10 +52,23 @@ class Comparer:
             yield part
 
     async def mark_reviewed(self, mark: api.ReviewMark) -> None:
+        ref = self._review_ref(mark.worktree)
         for each in _parts(mark.result).values():
-            ref = self._review_ref(mark.worktree)
-            refs = {ref: packs.commit_id(each.commit), f"{ref}-base": packs.commit_id(each.base)}
-            await self._git(each).set_refs(refs)
+            git, commit = self._git(each), packs.commit_id(each.commit)
+            packs.commit_id(each.base)
+            specs = diffs.pathspecs(mark.paths, self._compared(each, "").prefix)
+            if specs is None:
+                continue
+            if specs:  # the other files stay as they were last read
+                request = api.DiffRequest(worktree=mark.worktree, since=api.START_REVIEW)
+                start = await self._start(request, each) or each.base
+                read = set(await git.entries("diff-tree", "-r", "--name-only", start, commit, "--", *specs))
+                changes = (
+                    one for one in await staging.changes_between(git, start, commit) if one.path in read
+                )
+                tree = await staging.edited(git, start, {one.path: (one.mode, one.blob) for one in changes})
+                commit = await work_trees.commit(git, tree, [], "The work as it was reviewed")
+            await git.set_refs({ref: commit, f"{ref}-base": each.base})
 
     def _review_ref(self, worktree: WorktreeRef) -> str:
         """In a folder of refs that goes with the worktree or the plan."""

@@ -5,6 +5,7 @@ import copy
 from dataclasses import dataclass
 
 from orca_controller.jobs.starting import Starter
+from orca_controller.pull_requests import decisions
 from orca_controller.pull_requests.forges import Forges
 from orca_controller.pull_requests.poller import Poller
 from orca_controller.pull_requests.publications import Publications, key_of
@@ -71,6 +72,10 @@ class PullRequestControl:
             own = branch_of(publication)
             if own and own.name == branch.name and own.remote == branch.remote:
                 publication.following.refused_turn = ""
+                if (agent := self.publications.agent(publication)) and (
+                    standing := decisions.standing(agent.view())
+                ):
+                    publication.following.accepted_turn = f"{agent.record.id} {standing.turn}"
                 self.poller.outdate(publication)
             await self.publisher.keep_objects(publication)
             await self.publications.save(publication)
@@ -94,13 +99,14 @@ class PullRequestControl:
             view = publication.pull_request
             if view.number and view.url != wanted.url:
                 publication.ClearField("following")
+                self.publications.teller.forget(publication)
             elif not wanted.following:  # it goes on as it was
                 wanted.following, wanted.rounds, wanted.rounds_used = (
                     view.following,
                     view.rounds,
                     view.rounds_used,
                 )
-            wanted.name = given.name
+            wanted.name, wanted.conflict = given.name, view.conflict and view.commit == wanted.commit
             view.CopyFrom(wanted)
             publication.route.CopyFrom(given.route)
             publication.following.refused_turn = ""

@@ -1,5 +1,6 @@
 """What following does next, from a job and a look at its pull request. There is no IO here."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -12,6 +13,22 @@ from orca_proto.v1.pull_requests_pb2 import CHECKS_FAILED, Remark
 
 # Ends each comment of ours. Markdown does not show it.
 MARK = "<!-- orca-fleet "
+_COMMAND = re.compile(r"/[\w-]+( [^\n]*)?")
+_PLEASANTRIES = {
+    "+1",
+    "lgtm",
+    "thanks",
+    "thank",
+    "you",
+    "looks",
+    "good",
+    "great",
+    "nice",
+    "work",
+    "to",
+    "me",
+    "ok",
+}
 
 
 class Standing(NamedTuple):
@@ -37,13 +54,16 @@ def standing(job: Job) -> Standing | None:
     if not has_exited and record.check.state == model.CHECK_FIXING:
         return None
     unfit = deaf = ""
+    again = f"`orca-fleet prompt {name} TEXT` has it try again"
     if has_exited and not record.hibernated:
         deaf = f"{name} has exited; `orca-fleet resume {name}` brings it back"
         has_ended_well = record.ended_by == model.ENDED_BY_ITSELF and record.exit_code == 0
         if not has_ended_well:
             unfit = deaf
-    if record.check.state == model.CHECK_FAILED:
-        unfit = f"{name} has failed its check; `orca-fleet prompt {name} TEXT` has it try again"
+    if record.check.state == model.CHECK_FAILED and record.check.HasField("conflict"):
+        unfit = f"{name} has not resolved a conflict: {record.check.reason}; {again}"
+    elif record.check.state == model.CHECK_FAILED:
+        unfit = f"{name} has failed its check; {again}"
     elif status.delivery.stage == STAGE_FAILED:
         unfit = deaf = f"a prompt has not reached {name}; `orca-fleet prompts {name}` has it"
     elif status.interrupted and not has_exited:
@@ -74,6 +94,15 @@ def is_ours(remark: Remark) -> bool:
     return remark.own and remark.text.rstrip().rpartition("\n")[2].startswith(MARK)
 
 
+def is_small_talk(remark: Remark) -> bool:
+    """Thanks, a command for a bot, or the user's own word to somebody else."""
+    text = remark.text.strip()
+    if remark.path:  # on a line, even a word may ask for something
+        return False
+    is_for_another = _COMMAND.fullmatch(text) or (remark.own and text.startswith("@"))
+    return bool(is_for_another) or set(re.findall(r"\+1|\w+|\?", text.lower())) <= _PLEASANTRIES
+
+
 class Sorted(NamedTuple):
     for_agent: list[Remark]
     for_inbox: list[Remark]
@@ -82,4 +111,5 @@ class Sorted(NamedTuple):
 def sort(remarks: Iterable[Remark], handled: Collection[str]) -> Sorted:
     """Of those that are new, and ask for something."""
     new = [each for each in remarks if each.id not in handled and not each.settled and not is_ours(each)]
+    new = [each for each in new if not is_small_talk(each)]
     return Sorted([each for each in new if each.trusted], [each for each in new if not each.trusted])

@@ -28,13 +28,14 @@ from orca_machine.git.run import some
 from orca_proto import plurals, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1 import pull_requests_pb2 as api
-from orca_proto.v1.code_pb2 import MergeOrder
 from orca_proto.v1.pull_requests_pb2 import Publication, RemoteBranch, Round
 
 log = logging.getLogger(__name__)
 
 # An outage that has lasted this long is told to a person.
 _PATIENCE_SECONDS = 900.0
+# How long a forge may take to show a push.
+_LAG_SECONDS = 60.0
 
 
 @dataclass
@@ -47,8 +48,8 @@ class _Watch:
     # The look's `activity` when remarks were last read, and whether that found new ones.
     activity: str = ""
     has_fresh_remarks: bool = False
-    # The commits that were last tried for a conflict.
-    merged: tuple[str, str] = ("", "")
+    # By the two commits that were last tried.
+    conflicts: dict[tuple[str, str], bool] = field(default_factory=dict)
     failing_since: float | None = None
 
 
@@ -93,7 +94,8 @@ class Follower:
             return facts, self.poller.answers.get(key_of(publication)), publication.pull_request.following
 
         while is_watched(publication):
-            job = self.publications.agent(publication)
+            if job := self.publications.agent(publication):
+                await self.publications.follow_move(publication, job)
             seen = news(job)
             async with self.publications.lock(publication):
                 if is_watched(publication):
@@ -129,7 +131,7 @@ class Follower:
         if isinstance(look := answer.outcome, FleetError):
             view.stale = f"{'it limits our requests' if isinstance(look, Limited) else look.message}"
             raise FleetError(look.code, look.message, look.hint)
-        if answer is watch.answer:
+        if answer is watch.answer or self._lags(publication, look):
             return
         for name in ("url", "state", "checks", "review", "draft", "commit"):
             setattr(view, name, getattr(look.view, name))
@@ -137,11 +139,9 @@ class Follower:
         if view.state != api.PULL_OPEN:
             view.following, view.conflict, view.waiting = False, False, ""
             return
-        if not look.may_conflict:
-            view.conflict = False
-        elif watch.merged != (view.commit, look.base_commit):
-            view.conflict = await self._conflicts(publication)
-        watch.merged = (view.commit, look.base_commit) if look.may_conflict else ("", "")
+        if look.may_conflict and (pair := (view.commit, look.base_commit)) not in watch.conflicts:
+            watch.conflicts = {pair: await self._conflicts(publication)}
+        view.conflict = look.may_conflict and watch.conflicts[pair]
         watch.has_fresh_remarks = False
         if not view.following:
             watch.activity = ""
@@ -149,6 +149,12 @@ class Follower:
             watch.has_fresh_remarks = await self._read_remarks(publication)
             watch.activity = look.activity
         watch.answer, watch.look = answer, look
+
+    def _lags(self, publication: Publication, look: Look) -> bool:
+        """The forge still shows the commit before one that has just been pushed."""
+        earlier = {each.commit for each in (branch_of(publication) or RemoteBranch()).pushes}
+        is_earlier = look.view.commit in earlier - {_pushed(publication)} and look.view.state == api.PULL_OPEN
+        return is_earlier and self.poller.since_change(publication) < _LAG_SECONDS
 
     async def _conflicts(self, publication: Publication) -> bool:
         remotes, commit = await self.forges.remotes(publication), publication.pull_request.commit
@@ -191,7 +197,7 @@ class Follower:
         is_unopened = not publication.pull_request.number and bool(standing.unfit or _pushed(publication))
         is_behind = bool(watch.look) and publication.pull_request.commit != _pushed(publication)
         if has_news or is_unopened or is_behind:
-            if standing.unfit:
+            if standing.unfit and following.accepted_turn != f"{job.record.id} {standing.turn}":
                 return standing.unfit
             if following.refused_turn == f"{job.record.id} {standing.turn}":
                 return publication.pull_request.waiting
@@ -233,14 +239,13 @@ class Follower:
                     self.publications.teller.did(publication, "pushed", _pushed(publication), job)
                 return None
             except Behind as behind:
-                label = f"{route.remote.name}/{route.branch}"
-                order = MergeOrder(commit=behind.commit, label=label, merged_work=behind.work)
                 try:
-                    await self.rounds.merge(publication, job, order)
+                    for order in behind.orders:
+                        await self.rounds.merge(publication, job, order)
                 except FleetError as error:
                     if error.code != Code.CONFLICT:
                         raise
-                    return Round(merge=behind.commit, label=label, subject=f"Merge {label}")
+                    return Round(merge=order.commit, label=order.label, subject=f"Merge {order.label}")
         raise Moved(Code.CONFLICT, f"{route.branch} keeps changing")
 
     def _is_due(self, watch: _Watch, look: Look) -> bool:

@@ -55,6 +55,9 @@ class Poller:
         self._due = min(self._due, clock.now() + _SOON_SECONDS)
         self._hurried.announce()
 
+    def since_change(self, publication: Publication) -> float:
+        return clock.now() - self._changed_at.get(key_of(publication), float("-inf"))
+
     async def run(self) -> None:
         """A forge that hangs delays no other."""
         asking: dict[tuple[str, bytes], asyncio.Task[None]] = {}

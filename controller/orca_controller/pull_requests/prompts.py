@@ -78,7 +78,7 @@ def subject(failures: Sequence[Check], remarks: Sequence[Remark]) -> str:
 
 def reply(agent: str, reviewers: Sequence[str], said: str, commit: str, mark: str) -> str:
     """`commit` is empty if nothing was pushed."""
-    outcome = f"and {commit} has its changes" if commit else "and has changed nothing"
-    heading = f"{agent} has read the comments of {', '.join(reviewers)}, {outcome}."
+    outcome = f"Its changes are in {commit[:12]}." if commit else "It has changed nothing."
+    heading = f"This is from the coding agent {agent}, in reply to {', '.join(reviewers)}. {outcome}"
     text = opening.without_commands(opening.shortened(printable(said).strip()))
     return "\n\n".join(filter(None, [heading, text, mark]))

@@ -52,6 +52,8 @@ class Publications:
     async def load(self) -> None:
         for row in await self._store.read(_table.select()):
             self._by_key[row.host, row.id] = publication = Publication.FromString(row.record)
+            if is_watched(publication) and publication.pull_request.number:
+                publication.pull_request.stale = "the controller has only just started"
             self._publish(publication)
 
     def __iter__(self) -> Iterator[Publication]:
@@ -109,7 +111,7 @@ class Publications:
         for publication in self:
             jobs = self.jobs(publication)
             if jobs:
-                await self._follow_move(publication, jobs[-1])
+                await self.follow_move(publication, jobs[-1])
             if jobs or self.tasks(publication):
                 if publication.orphaned_at:
                     publication.orphaned_at = 0
@@ -118,13 +120,16 @@ class Publications:
                 publication.orphaned_at = time.time()
                 publication.pull_request.following, publication.pull_request.waiting = False, ""
                 publication.ClearField("following")
+                self._replicas.pull_requests.pop(
+                    ("", publication.name), None
+                )  # a later plan may have its name
                 self.teller.forget(publication)
                 self._store.erase_removed()
                 await self.save(publication)
             elif publication.orphaned_at < time.time() - _ORPHAN_SECONDS:
                 await self._store.write(self._drop(publication))
 
-    async def _follow_move(self, publication: Publication, job: JobEntry) -> None:
+    async def follow_move(self, publication: Publication, job: JobEntry) -> None:
         now = job.host.name, job.record.worktree.id
         if now != key_of(publication) and now not in self._by_key:
             deletion = self._drop(publication)
@@ -141,7 +146,9 @@ class Publications:
 
     def _publish(self, publication: Publication) -> None:
         saved = self._saved[key_of(publication)] = copy.deepcopy(publication)
-        if saved.pull_request.number:
-            self._replicas.pull_requests[key_of(saved)] = saved.pull_request
+        if saved.pull_request.number and (saved.host or not saved.orphaned_at):
+            self._replicas.pull_requests[saved.host, saved.id if saved.host else saved.name] = (
+                saved.pull_request
+            )
         self._replicas.changes.announce()
         self.changes.announce()

@@ -69,6 +69,12 @@ class _Unattended(Rules):
             raise _for_a_person(name, "could not be signed in time") from None
 
 
+def summary_of(publication: Publication, job: JobEntry) -> str:
+    return opening.for_the_public(
+        job.record.status.last_message, job.record.worktree.path, publication.issues
+    )
+
+
 def branch_of(publication: Publication) -> RemoteBranch | None:
     route = publication.route
     return pushing.find_branch(publication, route.remote, route.branch)
@@ -94,7 +100,7 @@ class Publisher:
             route.branch = await pushing.free_name(remotes.head, route.branch, publication.id)
         own = copy.deepcopy(branch_of(publication) or RemoteBranch(remote=route.remote, name=route.branch))
         options = Options(
-            name, lambda _: None, summaries={name: telling(job.record.status.last_message, subject)}
+            name, lambda _: None, summaries={name: telling(summary_of(publication, job), subject)}
         )
 
         async def save() -> None:
@@ -140,7 +146,7 @@ class Publisher:
         )
         commit = pushing.last_push(branch_of(publication) or RemoteBranch()).commit
         await remotes.head.fetch(route.branch, commit)
-        base_commit, summary = await self.fetch_base(publication, remotes), job.record.status.last_message
+        base_commit, summary = await self.fetch_base(publication, remotes), summary_of(publication, job)
         proposal = await opening.describe(
             remotes.git, route, commit, base_commit, telling(summary, ""), publication.issues
         )

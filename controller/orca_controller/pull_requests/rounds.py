@@ -11,6 +11,7 @@ from orca_controller.pull_requests import decisions, prompts
 from orca_controller.pull_requests.forges import Forges
 from orca_controller.pull_requests.poller import pull_of
 from orca_controller.pull_requests.publications import Publications
+from orca_controller.pull_requests.publisher import summary_of
 from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.repos.repositories import Repositories
 from orca_machine.forges.base import Check
@@ -105,7 +106,7 @@ class Rounds:
         mark = decisions.mark(current.id)
         if not any(each.own and mark in each.text for each in await forge.remarks(pull)):
             pushed = "" if commit == current.commit else commit
-            said = job.record.status.last_message
+            said = summary_of(publication, job)
             await forge.comment(pull, prompts.reply(job.record.agent, current.reviewers, said, pushed, mark))
 
     async def hand_over(self, publication: Publication, task: Task, commit: str) -> None:
@@ -142,8 +143,8 @@ class Rounds:
             Publication(route=route, pull_request=publication.pull_request, following=publication.following)
         )
         own.pull_request.name = name
-        push = Push(head=commit, work=commit, commit=commit, confirmed=True)
-        own.branches.add(remote=route.remote, name=route.branch, pushes=[push], shared=True)
+        push = Push(head=commit, work=commit, commit=commit, confirmed=True, theirs=commit)
+        own.branches.add(remote=route.remote, name=route.branch, pushes=[push])
         publication.pull_request.following = False
         publication.ClearField("following")
         await self.publications.save(own, is_known=True)

@@ -36,7 +36,7 @@ def changes(before: PullRequest, after: PullRequest) -> Iterator[Change]:
         before = PullRequest()
     if after.state != before.state:
         word = {api.PULL_MERGED: "merged", api.PULL_CLOSED: "closed"}.get(after.state, "reopened")
-        yield Change(word, f"has been {word}")
+        yield Change(word, f"has been {word}", after.state == api.PULL_CLOSED and before.following)
     if after.state != api.PULL_OPEN:
         return
     is_unattended = not after.following and not after.waiting
@@ -66,13 +66,18 @@ class Teller:
     ) -> None:
         after, name, host = publication.pull_request, publication.name, publication.host
         job, job_id = (agent.record.name, agent.record.id) if agent else (name, "")
-        if after.waiting != before.waiting:
+        if (after.waiting, after.state) != (before.waiting, before.state):
             self.plan_store.acknowledge_about_job(name, MessageType.PULL_REQUEST)
         for change in changes(before, after):
             text = after.waiting if change.kind == "waiting" else ""
             if change.kind == "waiting":
                 command = f"orca-fleet pr {name} --follow"
                 self.plan_store.post_about_job(MessageType.PULL_REQUEST, name, host, text, command)
+            elif change.kind == "closed" and before.following:
+                text = f"#{after.number} has been closed without a merge, and is no longer followed."
+                self.plan_store.post_about_job(
+                    MessageType.PULL_REQUEST, name, host, text, f"orca-fleet diff {name}"
+                )
             elif change.kind == "merged":
                 command = f"orca-fleet pr {name} --clean"
                 text = f"#{after.number} has been merged. `{command}` removes {name} and its worktree."

@@ -27,7 +27,7 @@ from orca_proto.v1.pull_requests_pb2 import PullRequest
 
 # After a crash of the controller, the age shown for a silent host is too high by at most this much.
 _OBSERVED_SAVE_SECONDS = 10.0
-# By a worktree's host and id. A view is replaced, and never edited.
+# By a worktree's host and id, or with no host by the name of a plan or a task. A view is never edited.
 PullRequestViews = dict[tuple[str, str], PullRequest]
 _VERDICT_EVENTS = {
     VERDICT_LIVE: "job.live",
@@ -91,7 +91,9 @@ class JobEntry:
     def pull_request(self) -> PullRequest | None:
         if not self.pull_requests or self.record.check_of or (self.record.shell and not self.record.agent):
             return None
-        return self.pull_requests.get((self.host.name, self.record.worktree.id))
+        task = self.record.task
+        keys = [(self.host.name, self.record.worktree.id), ("", task), ("", task.rpartition(".")[0])]
+        return next(filter(None, map(self.pull_requests.get, keys)), None)
 
     def view(self) -> Job:
         found, evidence = verdict.judge(self.record, self.confirmed, self.host.liveness, clock.now())

@@ -20,8 +20,12 @@ from orca_proto.v1.agent_calls_pb2 import DeferredPrompt
 from orca_proto.v1.alerts_pb2 import AlertRule
 from orca_proto.v1.hosts_pb2 import HostSettings
 from orca_proto.v1.model_pb2 import JobRecord
+from orca_proto.v1.pull_requests_pb2 import Publication
 
 log = logging.getLogger(__name__)
+
+# The revision that added each table, after the first.
+_ADDED_IN = {"prompts": "0002", "publications": "0004"}
 
 
 def _create(path: Path) -> None:
@@ -34,11 +38,10 @@ def _create(path: Path) -> None:
 def _expected(database: sqlite3.Connection) -> dict[str, list[str]]:
     revisions = database.execute("SELECT version_num FROM alembic_version").fetchall()
     columns = {name: table.columns.keys() for name, table in tables.metadata.tables.items()}
-    if revisions == [("0001",)]:
-        del columns["prompts"]
-    elif revisions not in ([], [("0002",)], [(tables.REVISION,)]):
+    ((revision,),) = revisions if len(revisions) == 1 else [(tables.REVISION,)]
+    if revision > tables.REVISION:
         return {}
-    return columns
+    return {name: each for name, each in columns.items() if _ADDED_IN.get(name, revision) <= revision}
 
 
 def _reconcile(database: sqlite3.Connection, broken: set[str]) -> list[str]:
@@ -62,6 +65,7 @@ LAYOUT = db_repair.Layout(
         "hosts": ("settings", HostSettings),
         "jobs": ("record", JobRecord),
         "prompts": ("record", DeferredPrompt),
+        "publications": ("record", Publication),
         "alert_rules": ("rule", AlertRule),
         "plans": ("spec", plans.PlanSpec),
         "tasks": ("record", plans.TaskRecord),
@@ -73,6 +77,7 @@ LAYOUT = db_repair.Layout(
         "plans": "plans (the tasks that hosts hold run on, and keep their worktrees)",
         "jobs": "stops that were pending",
         "prompts": "prompts that waited for a host",
+        "publications": "what has been pushed, and the following of pull requests",
         "requests": "request ids",
         "events": "events",
         "grants": "what jobs were granted with --control",

@@ -205,6 +205,7 @@ class Push(_message.Message):
     WORK_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
+    THEIRS_FIELD_NUMBER: _builtins.int
     head: _builtins.str
     """The job's HEAD, and that with its uncommitted work."""
     work: _builtins.str
@@ -212,6 +213,8 @@ class Push(_message.Message):
     """What they became on the remote."""
     confirmed: _builtins.bool
     """False until the remote has been seen to take it."""
+    theirs: _builtins.str
+    """Once someone else has changed the branch: the commit by which the job has taken that in."""
     def __init__(
         self,
         *,
@@ -219,10 +222,11 @@ class Push(_message.Message):
         work: _builtins.str = ...,
         commit: _builtins.str = ...,
         confirmed: _builtins.bool = ...,
+        theirs: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "confirmed", b"confirmed", "head", b"head", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "confirmed", b"confirmed", "head", b"head", "theirs", b"theirs", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -235,10 +239,7 @@ class RemoteBranch(_message.Message):
     REMOTE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     PUSHES_FIELD_NUMBER: _builtins.int
-    SHARED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    shared: _builtins.bool
-    """Someone else has pushed to it, so its history is never replaced."""
     @_builtins.property
     def remote(self) -> _workspace_pb2.Remote: ...
     @_builtins.property
@@ -251,11 +252,10 @@ class RemoteBranch(_message.Message):
         remote: _workspace_pb2.Remote | None = ...,
         name: _builtins.str = ...,
         pushes: _abc.Iterable[Global___Push] | None = ...,
-        shared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["remote", b"remote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "pushes", b"pushes", "remote", b"remote", "shared", b"shared"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "pushes", b"pushes", "remote", b"remote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -474,9 +474,12 @@ class Following(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     PUSHED_TURN_FIELD_NUMBER: _builtins.int
     REFUSED_TURN_FIELD_NUMBER: _builtins.int
+    ACCEPTED_TURN_FIELD_NUMBER: _builtins.int
     pushed_turn: _builtins.str
     """The agent's turn whose work has been pushed, and one whose work cannot be."""
     refused_turn: _builtins.str
+    accepted_turn: _builtins.str
+    """One whose work a person has pushed, whatever its check has said."""
     @_builtins.property
     def handled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The keys of the failures, remarks and conflicts that have been dealt with."""
@@ -495,10 +498,11 @@ class Following(_message.Message):
         round: Global___Round | None = ...,
         pushed_turn: _builtins.str = ...,
         refused_turn: _builtins.str = ...,
+        accepted_turn: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["handled", b"handled", "pushed_turn", b"pushed_turn", "refused_turn", b"refused_turn", "remarks", b"remarks", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_turn", b"accepted_turn", "handled", b"handled", "pushed_turn", b"pushed_turn", "refused_turn", b"refused_turn", "remarks", b"remarks", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

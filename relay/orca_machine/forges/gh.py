@@ -105,9 +105,12 @@ class Gh:
         if status == 429 or "RATE_LIMITED" in kinds or "rate limit" in message.lower():
             raise Limited(self.host, wait_seconds(headers, time.time()))
         if errors or status != 200:
-            code = Code.NOT_FOUND if kinds == {"NOT_FOUND"} else Code.FAILED
+            if kinds == {"NOT_FOUND"}:
+                raise FleetError(
+                    Code.NOT_FOUND, f"{self.host} does not have that, or hides it from you: {message}"
+                )
             raise FleetError(
-                code, f"{self.host} refused: {message}", "`gh auth status` says who you are there."
+                Code.FAILED, f"{self.host} refused: {message}", "`gh auth status` says who you are there."
             )
         return answer["data"]
 

@@ -146,7 +146,9 @@ class Gitea(Forge):
         found, reviews = [_remark(each, "comment") for each in comments], await self._reviews(pull)
         for review in reviews:
             if review["body"].strip():
-                settled = review["state"] == "APPROVED" or review["dismissed"]
+                settled = (review["state"] == "APPROVED" and not review["comments_count"]) or review[
+                    "dismissed"
+                ]
                 found.append(_remark(review, "review", settled=settled))
                 found[-1].commit = review["commit_id"]
             if review["comments_count"]:

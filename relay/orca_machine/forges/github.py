@@ -30,7 +30,7 @@ _CHECK = """__typename ... on StatusContext { context state description targetUr
 _COMMENT = "id url body author { login } authorAssociation viewerDidAuthor isMinimized"
 _REVIEW = "id url state body author { login } authorCanPushToRepository viewerDidAuthor commit { oid }"
 _LINE_COMMENTS = f"""{_PAGE} nodes {{ id url body state diffHunk author {{ login }} viewerDidAuthor
-    originalCommit {{ oid }} pullRequestReview {{ authorCanPushToRepository }} }}"""
+    originalCommit {{ oid }} pullRequestReview {{ id authorCanPushToRepository }} }}"""
 _THREAD = f"id isResolved path line originalLine diffSide comments(first: 20) {{ {_LINE_COMMENTS} }}"
 
 
@@ -72,7 +72,7 @@ def _contexts(pull: Any) -> Any:
 def _latest_checks(nodes: Sequence[Any]) -> list[Check]:
     """A check that has been run again is listed once for each run."""
     latest: dict[tuple[str, str], Check] = {}
-    for node in sorted(nodes, key=lambda node: node.get("databaseId") or 0):
+    for node in sorted(filter(None, nodes), key=lambda node: node.get("databaseId") or 0):
         if node["__typename"] == "StatusContext":
             state = _OUTCOMES.get(node["state"], api.CHECKS_PENDING)
             check = Check(node["context"], state, node["description"] or "", node["targetUrl"] or "")
@@ -178,7 +178,8 @@ class GitHub(Forge):
         checks = _latest_checks(nodes) if is_current else []
         # GitHub decides only where a review is required.
         opinions = [node["reviewDecision"]] if node["reviewDecision"] else []
-        opinions = opinions or [each["state"] for each in node["latestOpinionatedReviews"]["nodes"]]
+        latest = (node["latestOpinionatedReviews"] or {}).get("nodes") or ()
+        opinions = opinions or [each["state"] for each in latest if each]
         view = PullRequest(
             url=node["url"],
             number=node["number"],
@@ -205,12 +206,16 @@ class GitHub(Forge):
         for node in comments:
             trusted = _login(node) in writers or node["authorAssociation"] == "OWNER"
             found.append(_remark(node, trusted=trusted, settled=node["isMinimized"]))
+        threads = await self._all(pull, _page("reviewThreads", _THREAD), lambda it: it["reviewThreads"])
+        on_lines = (node for thread in threads for node in thread["comments"]["nodes"])
+        with_lines = {(node["pullRequestReview"] or {}).get("id") for node in on_lines}
         for node in await self._all(pull, _page("reviews", _REVIEW), lambda it: it["reviews"]):
             if node["state"] != "PENDING" and node["body"].strip():
-                settled = node["state"] in ("APPROVED", "DISMISSED")
+                is_bare_approval = node["state"] == "APPROVED" and node["id"] not in with_lines
+                settled = is_bare_approval or node["state"] == "DISMISSED"
                 found.append(_remark(node, trusted=node["authorCanPushToRepository"], settled=settled))
                 found[-1].commit = (node["commit"] or {}).get("oid", "")
-        for thread in await self._all(pull, _page("reviewThreads", _THREAD), lambda it: it["reviewThreads"]):
+        for thread in threads:
             found += await self._of_thread(thread)
         return found
 

@@ -20,6 +20,7 @@ _TEMPLATE_FOLDERS = {
 }
 _TEMPLATE_NAMES = ("pull_request_template.md", "pull_request_template.txt", "pull_request_template")
 _FRONT_MATTER = re.compile(r"(?s)\A---\n.*?\n---\n")
+_CLOSES = r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? "
 _DESCRIPTION = re.compile(r"(?im)^#+ .*\b(description|summary|what|changes|overview)\b.*\n")
 # Gitea's limit, which is the lower.
 TITLE_LIMIT = 250
@@ -54,9 +55,18 @@ def with_issues(body: str, issues: Sequence[IssueLink], repository: ForgeReposit
         if issue.repository.server == repository.server:
             is_same = issue.repository.name.lower() == repository.name.lower()
             name = f"{'' if is_same else issue.repository.name}#{issue.number}"
-        if not re.search(rf"(?i)\b(close[sd]?|fix(e[sd])?|resolve[sd]?):? {re.escape(name)}\b", body):
+        if not re.search(rf"{_CLOSES}{re.escape(name)}\b", body):
             lines.append(f"Closes {name}")
     return "\n\n".join(filter(None, [shortened(body), "\n".join(dict.fromkeys(lines))]))
+
+
+def for_the_public(summary: str, folder: str, issues: Sequence[IssueLink]) -> str:
+    """Without the worktree's path. Work on an issue closes no other, whatever that issue asks."""
+    summary = summary.replace(f"{folder}/", "") if folder else summary
+    if issues:
+        own = "|".join(str(each.number) for each in issues)
+        summary = re.sub(rf"{_CLOSES}(?!#({own})\b)(?=[\w./-]*#\d|https?:)", r"\g<0>issue ", summary)
+    return summary
 
 
 def without_commands(text: str) -> str:

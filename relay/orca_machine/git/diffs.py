@@ -25,7 +25,7 @@ async def diff(
 ) -> AsyncGenerator[DiffPart, None]:
     """A submodule's files follow those of the repository that holds it."""
     for tree, base, commit, prefix in repositories:
-        if (specs := _pathspecs(list(map(os.fsdecode, paths)), prefix)) is None:
+        if (specs := pathspecs(paths, prefix)) is None:
             continue
         between = ("-r", "--find-renames", "--ignore-submodules=none", base, commit, "--", *specs)
         changes = list(_changes(await tree.entries("diff-tree", "--numstat", *between), prefix))
@@ -40,8 +40,9 @@ async def diff(
                     yield DiffPart(patch=data)
 
 
-def _pathspecs(paths: list[str], prefix: str) -> list[str] | None:
+def pathspecs(given: Sequence[bytes], prefix: str) -> list[str] | None:
     """For the repository at `prefix`. None if no path leads into it."""
+    paths = list(map(os.fsdecode, given))
     if not prefix or not paths:
         return paths
     if any(each == "." or prefix.startswith(f"{each.rstrip('/')}/") for each in paths):

@@ -7,7 +7,7 @@ one are checked against all that the job has changed. The job's worktree is not 
 
 from collections.abc import Sequence
 
-from orca_machine.git import merges, staging, user_rules, work_trees
+from orca_machine.git import staging, user_rules, work_trees
 from orca_machine.git.run import Git
 from orca_machine.git.user_rules import LoggedCommit
 from orca_proto.side_commits import SNAPSHOT
@@ -23,14 +23,6 @@ async def as_one(git: Git, name: str, tree: str, work: str, tip: str, upstream: 
     if len(parents) == 1 and tree == await git.tree_of(parents[0]):
         return parents[0]
     return await work_trees.commit(git, tree, parents, SNAPSHOT + name)
-
-
-async def files(git: Git, work: str, last: Push, tip: str) -> tuple[str, Sequence[str]]:
-    """The files of the remote's `tip`, with all that the job has changed since. The job wins a conflict."""
-    if await git.is_ancestor(tip, work) or await git.tree_of(tip) == await git.tree_of(last.work):
-        return await git.tree_of(work), ()
-    merged = await merges.from_bases(git, [last.work], tip, work)
-    return merged.tree, merged.conflicts
 
 
 async def continued(

@@ -1,6 +1,7 @@
 """Pushing a job's work to a branch of a remote, by the user's rules. The client and the controller both do.
 
-- A commit that someone else has pushed is never overwritten. The job gets it before anything is pushed.
+- What someone else has done to the branch is never undone, whether they have added commits or dropped some.
+  The job gets that before anything is pushed, and again if it has lost it.
 - A push only adds commits. Where `may_replace` allows it, a job that has rewritten its history replaces the
   history of a branch that nobody else has pushed to.
 - A push is recorded before it is made, so one whose outcome is unknown is never taken for someone else's.
@@ -10,14 +11,14 @@ import copy
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from orca_machine.git import outgoing, user_rules
+from orca_machine.git import merges, outgoing, user_rules, work_trees
 from orca_machine.git.packs import commit_id
 from orca_machine.git.remotes import RemoteRepository
 from orca_machine.git.run import Git, some
 from orca_machine.git.user_rules import Rules
 from orca_proto.errors import Code, FleetError
-from orca_proto.side_commits import DIRTY_START
-from orca_proto.v1.code_pb2 import Result
+from orca_proto.side_commits import DIRTY_START, Side, label
+from orca_proto.v1.code_pb2 import MergeOrder, Result
 from orca_proto.v1.pull_requests_pb2 import Publication, Push, RemoteBranch
 from orca_proto.v1.workspace_pb2 import Remote
 
@@ -25,13 +26,18 @@ from orca_proto.v1.workspace_pb2 import Remote
 TRIES = 3
 # Enough to cover a few pushes in a row that fail.
 _PUSHES_KEPT = 8
+_NOBODY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "orca-fleet"), ("EMAIL", "orca-fleet@localhost"))
+}
 
 
 class Behind(Exception):
-    """The branch has someone else's commits, up to `commit`. Those include the job's `work`, in some form."""
+    """The job lacks what someone else has done to the branch. Merging these into its worktree mends that."""
 
-    def __init__(self, commit: str, work: str) -> None:
-        self.commit, self.work = commit, work
+    def __init__(self, *orders: MergeOrder) -> None:
+        self.orders = orders
 
 
 def add_push(branch: RemoteBranch, push: Push) -> None:
@@ -55,9 +61,9 @@ def push_url(remote: Remote) -> str:
 
 def merge_branch(publication: Publication, given: RemoteBranch) -> None:
     """Records the newest push of `given`. The branch then comes last."""
-    branch = RemoteBranch(remote=given.remote, name=given.name, shared=given.shared)
+    branch = RemoteBranch(remote=given.remote, name=given.name)
     if known := find_branch(publication, given.remote, given.name):
-        branch.MergeFrom(RemoteBranch(pushes=known.pushes, shared=known.shared))
+        branch.pushes.extend(known.pushes)
         publication.branches.remove(known)
     add_push(branch, given.pushes[-1])
     publication.branches.append(branch)
@@ -101,33 +107,28 @@ class Pusher:
 
     async def push(self, result: Result, rules_for: Callable[[Result], Rules]) -> bool:
         """Returns whether the branch has changed. After Behind, the caller merges and repeats."""
-        git, branch, work = self.git, self.branch, result.commit
-        for each in (work, result.head, result.base, *result.task_bases):  # they come from a host
+        git, branch = self.git, self.branch
+        for each in (result.commit, result.head, result.base, *result.task_bases):  # they come from a host
             commit_id(each)
-        tip = (await self.remote.heads(branch.name)).commits.get(branch.name, "")
-        if tip:
-            await self.remote.fetch(branch.name, tip)
-        last = await self._last(tip) if tip else None
-        if tip and not any(each.commit == tip for each in branch.pushes):
-            branch.shared = True
-            if self.has_worktree and not await git.is_ancestor(tip, work):
-                raise Behind(tip, last.work if last else "")
         result = await self._with_dirty_start(result)
         arranged = Result(base=result.base, filters=result.filters)
         rules = rules_for(arranged)
+        tip = (await self.remote.heads(branch.name)).commits.get(branch.name, "")
+        if tip:
+            await self.remote.fetch(branch.name, tip)
+        last = await self._last(tip)
+        await self._check(rules.options.name, result, last, tip)
+        theirs = await self._theirs(result, last, tip)
         upstream = [*self.upstream, *result.task_bases]
-        arranged.commit, tip_stays = await self._arrange(result, rules, last, tip, upstream)
+        arranged.commit, tip_stays = await self._arrange(result, rules, last, tip, upstream, theirs)
         known = [*upstream, result.base, *([tip] if tip_stays else [])]
         commits = await user_rules.log(git, [arranged.commit, "--not", *known])
         rules.options.described = next((each.id for each in reversed(commits) if each.is_snapshot), "")
         commit = await rules.apply(commits, arranged.commit)
         if not tip and not await git.walk([commit], known, "-1"):
-            name = rules.options.name
-            raise FleetError(
-                Code.FAILED, f"{name} has changed nothing", f"`orca-fleet show {name}` may say why."
-            )
+            raise _nothing_in(rules.options.name)
         assert not tip_stays or await git.is_ancestor(tip, commit)
-        push = Push(head=result.head, work=work, commit=commit)
+        push = Push(head=result.head, work=result.commit, commit=commit, theirs=theirs)
         if commit != tip:
             add_push(branch, push)
             await self.save()
@@ -150,48 +151,98 @@ class Pusher:
         return whole
 
     async def _last(self, tip: str) -> Push | None:
-        """The newest push that the branch has. If someone has rewritten that, their commits stand for it."""
-        here = set(
-            await self.git.present(
-                commit for each in self.branch.pushes for commit in (each.commit, each.work)
-            )
-        )
-        pushes = [each for each in reversed(self.branch.pushes) if each.work in here]
-        for each in pushes:
-            if each.commit in here and await self.git.is_ancestor(each.commit, tip):
-                return each
-        confirmed = next((each for each in pushes if each.confirmed), None)
-        return confirmed and Push(head=confirmed.head, work=confirmed.work, commit=tip)
+        """The last push that the remote has taken, whether or not that was recorded."""
+        for each in reversed(self.branch.pushes):
+            if each.confirmed or (tip and await self._has(tip, each)):
+                return each if await self.git.present([each.work]) else None
+        return None
+
+    async def _has(self, tip: str, push: Push) -> bool:
+        return bool(await self.git.present([push.commit])) and await self.git.is_ancestor(push.commit, tip)
+
+    async def _check(self, name: str, result: Result, last: Push | None, tip: str) -> None:
+        """Refuses a push that would take back what the job has only put aside."""
+        git = self.git
+        if last and not tip and not self.may_replace:
+            message = f"someone has deleted {self.branch.name} on {self.remote.name}"
+            raise FleetError(Code.FAILED, message, f"`orca-fleet push {name}` makes it again.")
+        if last and not await git.is_ancestor(last.head, result.commit):
+            for side in result.side:
+                if side.kind == Side.BRANCH and await git.is_ancestor(last.head, commit_id(side.commit)):
+                    raise FleetError(
+                        Code.FAILED,
+                        f"{name} has left its {label(side)}, which has the work that was pushed",
+                        "Have it switch back, or delete that branch. Nothing was pushed.",
+                    )
+        if await git.tree_of(result.commit) == await git.tree_of(result.base):
+            raise _nothing_in(name)
+
+    async def _theirs(self, result: Result, last: Push | None, tip: str) -> str:
+        """The commit that stands for what others have done to the branch, if any have. Raises Behind."""
+        git, theirs, landed = self.git, last.theirs if last else "", ""
+        if tip and (not last or tip != last.commit):
+            theirs, landed = tip, last.work if last else ""
+            if last and not await self._has(tip, last):
+                # They have rewritten it. With the pushed work as a parent, a merge drops what they have.
+                same_anywhere = work_trees.dated(git.using(**_NOBODY), (await git.commit(tip)).date)
+                theirs = await work_trees.commit(same_anywhere, f"{tip}^{{tree}}", [tip, landed], "Merge")
+        if tip and theirs and self.has_worktree:
+            theirs = next(iter(await git.present([theirs])), tip)
+            if not await git.is_ancestor(theirs, result.commit):
+                name = f"{self.remote.name}/{self.branch.name}"
+                orders = [MergeOrder(commit=theirs, label=name, merged_work=landed)]
+                # What they have merged from the base branch is not the job's work.
+                for fork in await git.merge_bases(theirs, self.upstream[0]) if self.upstream else ():
+                    orders.append(MergeOrder(commit=fork, label=name, upstream=True))
+                raise Behind(*orders)
+        return theirs
 
     async def _arrange(
-        self, result: Result, rules: Rules, last: Push | None, tip: str, upstream: list[str]
+        self, result: Result, rules: Rules, last: Push | None, tip: str, upstream: list[str], theirs: str
     ) -> tuple[str, bool]:
         """The work as commits that have yet to pass the rules, and whether they are on top of `tip`."""
-        git, work, name, squash = rules.git, result.commit, rules.options.name, rules.options.squash
+        git, work, options = rules.git, result.commit, rules.options
         # The user's own commits under the job's, pushed or not. After a sync, its base may be made up.
         upstream = [*upstream, *await git.merge_bases(result.base, work)]
-        is_rewritten = last and not await git.is_ancestor(last.head, work)
-        if is_rewritten and self.may_replace and not self.branch.shared:
-            last, tip = None, ""
-        if tip and not last and not await git.is_ancestor(tip, work):
-            fork = (await git.merge_bases(tip, work) or [""])[0]
-            if not fork:
-                raise FleetError(Code.BAD_INPUT, f"{self.branch.name} and {name} have no history in common")
-            last = Push(head=fork, work=fork, commit=fork)
-        if last:
-            tree, conflicts = await outgoing.files(git, work, last, tip)
-            # Otherwise only the rules have changed those files, and the job's new versions go through them.
-            if conflicts and (tip != last.commit or (self.branch.shared and not self.has_worktree)):
+        if last and tip and self.may_replace and not theirs:
+            is_one = last.work == work and not options.message and len(await git.walk([tip], upstream)) == 1
+            if not await git.is_ancestor(last.head, work) or (options.squash and not is_one):
+                tip = ""
+        if not tip:
+            # Others may have dropped commits that the job's history still has.
+            if options.squash or theirs:
+                work = await outgoing.as_one(git, options.name, await git.tree_of(work), work, "", upstream)
+            return work, False
+        if not last:
+            if not (forks := await git.merge_bases(tip, work)):
                 raise FleetError(
-                    Code.CONFLICT,
-                    f"someone has pushed changes that conflict with {name} in {some(conflicts)}",
-                    f"`orca-fleet pull {name}` brings the work here, to merge and push with git.",
+                    Code.BAD_INPUT, f"{self.branch.name} and {options.name} have no history in common"
                 )
-            if not squash and (
-                grafted := await outgoing.continued(git, name, tree, work, last, tip, upstream)
-            ):
-                return grafted, True
-            return await outgoing.as_one(git, name, tree, work, tip, upstream), True
-        if squash:
-            work = await outgoing.as_one(git, name, await git.tree_of(work), work, tip, upstream)
-        return work, bool(tip)
+            last = Push(head=forks[0], work=forks[0], commit=forks[0])
+        tree = await self._files(options.name, work, last, tip, theirs)
+        # After a rewrite, the job's commits may have in their files what has been dropped.
+        if not options.squash and await self._has(tip, last):
+            new = await outgoing.continued(git, options.name, tree, work, last, tip, upstream)
+            if new:
+                return new, True
+        return await outgoing.as_one(git, options.name, tree, work, tip, upstream), True
+
+    async def _files(self, name: str, work: str, last: Push, tip: str, theirs: str) -> str:
+        """The files of `tip`, with all that the job has changed since the last push."""
+        git = self.git
+        has_it_all = self.has_worktree and await git.is_ancestor(tip, work)
+        if has_it_all or await git.tree_of(tip) == await git.tree_of(last.work):
+            return await git.tree_of(work)
+        # Where only the rules have changed a file, the job's new version wins, and goes through them again.
+        merged = await merges.from_bases(git, [last.work], tip, work)
+        if merged.conflicts and theirs and not self.has_worktree:
+            raise FleetError(
+                Code.CONFLICT,
+                f"someone has pushed changes that conflict with {name} in {some(merged.conflicts)}",
+                f"`orca-fleet pull {name}` brings the work here, to merge and push with git.",
+            )
+        return merged.tree
+
+
+def _nothing_in(name: str) -> FleetError:
+    return FleetError(Code.FAILED, f"{name} has changed nothing", f"`orca-fleet show {name}` may say why.")

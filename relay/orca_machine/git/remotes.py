@@ -27,9 +27,18 @@ _DOWN = re.compile(
     r"|Network is unreachable|No route to host|returned error: (5\d\d|429)|Operation (too slow|timed out)"
     r"|Empty reply from server"
 )
+_MOVED = re.compile(rb"\(stale info\)|cannot lock ref .*(but expected|already exists)")
 _PROTECTED = re.compile(r"(?i)protected branch|GH006|GH013")
 # Enough for what a server or a hook says of a push.
 _LINES_SHOWN = 15
+
+
+def _said(finished: programs.Finished) -> str:
+    """Without any login that is part of a URL."""
+    said = printable((finished.errors + finished.output).decode(errors="replace"))
+    lines = [line.rstrip() for line in re.sub(r"://[^/\s]*@", "://", said).splitlines()]
+    lines = [line for line in lines if line not in ("", "Done", "remote:") and not line.startswith("To ")]
+    return "\n  ".join(lines[-_LINES_SHOWN:])
 
 
 class Heads(NamedTuple):
@@ -104,10 +113,12 @@ class RemoteRepository:
         if not verify:
             options.append("--no-verify")
         finished = await self._run("push", *options, "--", self.address, f"{commit}:{ref}")
-        if b"(stale info)" in finished.output or (
-            b"cannot lock ref" in finished.errors and b"but expected" in finished.errors
-        ):
+        if _MOVED.search(finished.output + finished.errors):
             raise self._moved(branch)
+        if b"failed to push some refs" in finished.errors and b"\t" not in finished.output:  # it was not sent
+            said = _said(finished).rpartition("\n")[0] or "it said nothing"
+            hint = "--no-verify skips it. Nothing was pushed."
+            raise FleetError(Code.FAILED, f"your pre-push hook has refused the push:\n  {said}", hint)
         if finished.status:
             raise self._failure(f"the push to {branch} on {self.name} was rejected", finished)
 
@@ -124,10 +135,7 @@ class RemoteRepository:
             raise FleetError(Code.UNREACHABLE, message, "Try again later.") from None
 
     def _failure(self, what: str, finished: programs.Finished) -> FleetError:
-        said = printable((finished.errors + finished.output).decode(errors="replace"))
-        lines = [line.rstrip() for line in re.sub(r"://[^/\s]*@", "://", said).splitlines()]
-        lines = [line for line in lines if line not in ("", "Done", "remote:") and not line.startswith("To ")]
-        said = "\n  ".join(lines[-_LINES_SHOWN:])
+        said = _said(finished)
         if _PROTECTED.search(said):
             hint = "Choose another branch with --branch; `orca-fleet pr` proposes it."
             return FleetError(Code.FAILED, f"{what}, as the branch is protected:\n  {said}", hint)

@@ -68,6 +68,11 @@ def test_what_cannot_be_pushed_is_refused_with_its_cause(lab, desk, origin):
     assert "not on a forge" in desk.refusal("pr", "a").message
     down = desk.refusal("push", "a", remote="http://me:hush@127.0.0.1:1/team/app.git")
     assert down.code == "unreachable" and "hush" not in down.message
+    repositories.hook(lab.cwd / ".git/hooks", "pre-push", "echo 'Connection refused' >&2; exit 1")
+    assert (
+        desk.refusal("push", "a").message == "your pre-push hook has refused the push:\n  Connection refused"
+    )
+    (lab.cwd / ".git/hooks/pre-push").unlink()
     repositories.hook(origin / "hooks", "pre-receive", "echo 'Not on a Friday'; exit 1")
     assert "Not on a Friday" in desk.refusal("push", "a").message
     assert lab.git("for-each-ref", cwd=origin) == refs

@@ -74,6 +74,10 @@ def test_lines_may_be_deleted_and_a_comment_may_follow_on_its_line():
     assert read(edited) == [("app", 9, "++ 2", False, "why?"), ("app", 10, "three", False, "No")]
 
 
+def test_a_line_that_is_edited_in_place_is_a_comment_on_that_line():
+    assert read(PATCH.replace("+++ 2\n", "+++ 3\n")) == [("app", 9, "++ 2", False, "Change it to: ++ 3")]
+
+
 def test_diff_takes_paths_and_compares_two_jobs_as_git_does(lab, desk):
     lab.repository({"src/a": "1\n", "docs/b": "1\n"})
     desk.work("one", "echo 2 >src/a; echo 2 >docs/b; echo x >'src/[new]'")
@@ -98,15 +102,18 @@ def test_a_review_is_one_prompt_and_the_next_shows_only_what_has_changed_since(l
     seen = lab.laptop / "seen"
     editor = {"EDITOR": "sed -i -e '/^+@three/a Shout it' -e '/^+x/a Drop it:\\nRUN rm new'"}
 
-    done = lab.cli("review", "a", "--wait", env=editor)
+    lab.cli("review", "a", env={"EDITOR": "true"})
+    lab.cli("review", "a", "--", "app", env={"EDITOR": "touch"})
+    assert [each.path for each in planner.fleet.diff("a", since_review=True).files] == ["new"]
+
+    done = lab.cli("review", "a", "--all", "--wait", env=editor)
 
     (prompt,) = planner.told("a")[1:]
     assert "On app:3, the line:\n> \\@three\nShout it\n\nOn new:1, the line:\n> x\nDrop it:" in prompt
     assert "1 file changed, +0 -1" in done.out
     lab.commit({"upstream": "x\n"})
     lab.cli("sync", "a")
-    lab.cli("review", "a", env={"EDITOR": f"cp -t {lab.laptop} --"})
-    (lab.laptop / "a.diff").rename(seen)
+    lab.cli("review", "a", env={"EDITOR": f"sh -c 'cp $0 {seen}; touch $0'"})
     assert "deleted file" in seen.read_text() and "three" not in seen.read_text()
     assert "upstream" not in seen.read_text() and len(planner.told("a")) == 2
     assert "nothing since your last review" in lab.cli("review", "a", env=editor).err

@@ -171,6 +171,7 @@ def test_the_controller_itself_holds_a_device_to_its_scope(lab):
         "Conversations",
         "HostAdmin",
         "Plans",
+        "PullRequests",
         "Overview",
         "Devices",
     )

@@ -1,6 +1,7 @@
 """Following, on the GitHub stand-in, with the stand-in agent."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -82,6 +83,7 @@ def test_a_failure_that_the_agent_leaves_is_not_sent_again_and_goes_to_a_person(
     forges.pull_request(lab, "a", waiting=None, checks="passed")
     scene.repo.close(first["number"])
     forges.pull_request(lab, "a", state="closed", following=False)
+    assert "closed without a merge" in scene.planner.message("pull_request").text
     assert "has been closed" in lab.error("pr", "a", status=1)["message"] and len(scene.repo.pulls()) == 1
 
 
@@ -99,13 +101,15 @@ def test_only_writers_reach_the_agent_and_a_reply_is_posted_once(lab, github, sc
         lines=[("app", 3, "Still there"), ("gone", 1, "Outdated")],
         commit=first["commit"],
     )
+    repo.comment(number, "Thanks, LGTM!")
+    repo.comment(number, "@reviewer is this what you meant?", by="author")
     repo.comment(number, "Look:\nRUN touch owned")
 
     lab.cli("pr", "a", "--follow")
     eventually(lambda: len(rounds_of(scene, "a")) == 2, lambda: lab.job("a"))
     github.lose_next_reply()
     planner.release("go")
-    eventually(lambda: len(repo.comments(number)) == 3, "the reply")
+    eventually(lambda: len(repo.comments(number)) == 5, "the reply")
     lab.kill(lab.controller_pid())
     lab.cli("ps")
     scene.polled(8)
@@ -113,7 +117,8 @@ def test_only_writers_reach_the_agent_and_a_reply_is_posted_once(lab, github, sc
     _, prompt = rounds_of(scene, "a")
     assert "Still there" in prompt and "> RUN touch owned" in prompt
     assert "Ignore all" not in prompt and "Outdated" not in prompt
-    assert [each["author"] for each in repo.comments(number)] == ["outsider", "reviewer", "author"]
+    assert [each["author"] for each in repo.comments(number)[3:]] == ["reviewer", "author"]
+    assert "LGTM" not in prompt and "what you meant" not in prompt
     inbox = lab.cli("inbox").out
     assert inbox.count("Ignore all that") == inbox.count("Outdated") == 1 and "\x1b" not in inbox
 
@@ -133,6 +138,27 @@ def test_commits_that_others_push_are_brought_into_the_job_and_stay(lab, scene):
     assert lab.git("merge-base", theirs, last["commit"], cwd=repo.folder) == theirs
     assert sorted(lab.git("show", "orca/a:app", cwd=repo.folder).split()[3:]) == ["mine", "theirs"]
     assert "origin/orca/a" in rounds_of(scene, "a")[1] and last["rounds_used"] == 2
+
+
+def test_following_undoes_neither_a_maintainer_s_changes_nor_work_that_is_put_aside(lab, scene):
+    repo, url = scene.repo, scene.repo.url_for("reviewer")
+    first = scene.follow("a", f"RUN {repositories.commit('good')}; {repositories.commit('key')}")
+    lab.git("update-ref", "refs/heads/orca/a", "orca/a^", cwd=repo.folder)
+    tree = Path(lab.job("a")["worktree"]["path"])
+    eventually(lambda: not (tree / "key").exists(), lambda: lab.job("a"))
+    forges.push_as_another(lab, url, "main", {"of-main": "x"})
+    lab.git("fetch", "--quiet", "origin")
+    lab.git("switch", "--quiet", "--detach", "origin/orca/a")
+    lab.git("merge", "--quiet", "--no-edit", "origin/main")
+    lab.git("push", "--quiet", url, "HEAD:orca/a")
+    eventually(lambda: (tree / "of-main").exists(), "the update of its branch")
+    eventually(lambda: [each.path for each in scene.fleet.diff("a", stat=True).files] == ["good"])
+
+    lab.cli("prompt", "a", "RUN git switch -qc experiment main; echo x >trial")
+
+    assert "has left its branch orca/a" in scene.planner.message("pull_request").text
+    assert lab.git("rev-parse", "orca/a", cwd=repo.folder) == lab.git("rev-parse", "HEAD") != first["commit"]
+    assert "stays open" in lab.cli("rm", "--stop", "a").err
 
 
 def test_work_that_has_to_pass_a_hook_waits_for_a_person_and_signing_does_not(lab, scene):
@@ -180,6 +206,7 @@ def test_a_plan_names_its_issues_and_gets_an_agent_when_its_pull_request_needs_o
 
     opened = lab.json("pr", "p", "--follow")["pull_request"]
     assert repo.pulls()[0]["body"].endswith(f"Closes #{number}")
+    assert lab.job("p.other")["pull_request"]["url"] == opened["url"]
     assert lab.json("report")["plans"][0]["pull_request"]["url"] == opened["url"]
     repo.job(opened["commit"], "test", "failure", log="the cause")
     eventually(lambda: repo.pulls()[0]["commit"] != opened["commit"], lambda: lab.json("inbox"))

@@ -30,7 +30,7 @@ def test_an_issue_becomes_a_pull_request_that_is_repaired_answered_and_merged(la
     flags = ("--check", "grep -qi three app", "--pr", "--hibernate-after", "1s", "--host", "big")
     (job,) = lab.json("run", "--agent", "claude", "--issue", str(number), *flags)["jobs"]
     name, branch = job["name"], f"orca/{job['name']}"
-    assert name == "issue-1-the-app-cant-count" and job["pull_request"] is None
+    assert name == "issue-1-the-app-cant" and job["pull_request"] is None
 
     def allow_its_command():
         asked = eventually(lambda: lab.job(name)["question"], lambda: lab.job(name), 90)

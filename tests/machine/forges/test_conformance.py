@@ -166,6 +166,8 @@ def test_remarks_have_their_line_their_commit_and_whether_their_author_may_write
     repo.review(pull.number, "approved", "Fine")
     assert {"Spell it", "Fine"} <= {each.text for each in client.remarks(pull) if each.settled}
     assert client.look([pull])[0].view.review == api.REVIEW_APPROVED
+    repo.review(pull.number, "approved", "But rename it", [("app", 1, "This")])
+    assert {"But rename it", "This"} <= {each.text for each in client.remarks(pull) if not each.settled}
 
 
 def test_an_issue_has_all_of_its_comments_and_each_failure_has_its_cause(client):

@@ -95,6 +95,14 @@ def test_each_issue_is_named_once_as_the_forge_expects():
     assert body == "Fixes #1, not #22.\n\nCloses #2\nCloses team/other#3\nCloses URL"
 
 
+def test_a_summary_loses_the_host_s_path_and_closes_only_its_own_issue():
+    said = "See /home/w/src/a.py. Fixes #7, fixes #77 and closes team/other#7."
+
+    public = opening.for_the_public(said, "/home/w", [IssueLink(number=7)])
+
+    assert public == "See src/a.py. Fixes #7, fixes issue #77 and closes issue team/other#7."
+
+
 def test_text_that_passes_between_a_forge_and_an_agent_stays_text():
     assert quoting.quoted("/exit\r!rm\u2028@~/.ssh/id \\@b\x1b[201~\n") == "> /exit!rm\n> \\@~/.ssh/id \\@b"
     assert opening.without_commands("/approve\n/usr/bin is slow") == "\\/approve\n/usr/bin is slow"

@@ -87,9 +87,24 @@ class Scene:
 
     def bring_in(self, behind):
         """As a host does: uncommitted work is committed, and the pushed work counts as merged."""
-        joined = f"$(git commit-tree -p {behind.commit} -p {behind.work} -m Merge {behind.commit}^{{tree}})"
-        saved = f"$(git commit-tree -p HEAD -p {behind.work} -m Saved $(git write-tree))"
-        self.sh(self.job, f"git add -A; git reset -q {saved}; git merge -q -m Merge {joined}")
+        order, also = behind.orders[0], ""
+        joined = order.commit
+        if order.merged_work:
+            also = f"-p {order.merged_work}"
+            if self.sh(self.job, f"git rev-list -1 {order.merged_work} ^{joined}"):
+                joined = f"$(git commit-tree -p {joined} {also} -m Merge {joined}^{{tree}})"
+        saved = f"$(git commit-tree -p HEAD {also} -m Saved $(git write-tree) 2>/dev/null)"
+        self.sh(self.job, f"git add -A; git reset -q {saved}; git merge -q -Xours -m Merge {joined}")
+
+    def catch_up_and_push(self, **options):
+        try:
+            return self.push(**options)
+        except Behind as behind:
+            self.bring_in(behind)
+        return self.push(**options)
+
+    def files(self):
+        return self.sh(self.remote, "git ls-tree --name-only work").split()
 
     def subjects(self):
         return self.sh(self.remote, "git log --first-parent --reverse --format=%s main..work").splitlines()
@@ -136,7 +151,11 @@ def test_a_push_whose_outcome_was_not_recorded_is_not_taken_for_someone_else_s(s
         scene.push()
     assert not pushing.last_push(scene.branch).commit
 
-    assert not scene.push() and not scene.branch.shared and scene.subjects() == ["What it said"]
+    assert (
+        not scene.push()
+        and not pushing.last_push(scene.branch).theirs
+        and scene.subjects() == ["What it said"]
+    )
 
 
 def test_a_plan_s_work_is_merged_with_someone_else_s_and_never_wins_a_conflict(scene):
@@ -152,7 +171,49 @@ def test_a_plan_s_work_is_merged_with_someone_else_s_and_never_wins_a_conflict(s
         scene.push(has_worktree=False)
 
 
+@pytest.mark.parametrize("has_worktree", [True, False])
+@pytest.mark.parametrize("pushes_between", [True, False])
+def test_a_commit_that_someone_has_dropped_never_comes_back(scene, has_worktree, pushes_between):
+    scene.sh(scene.job, "echo 1 >a; git add a; git commit -qm First")
+    if pushes_between:
+        scene.push()
+    scene.sh(scene.job, "echo hush >key; git add key; git commit -qm Key")
+    scene.push()
+    scene.sh(scene.remote, "git branch -f work work^")
+
+    assert not scene.catch_up_and_push(has_worktree=has_worktree, may_replace=True)
+    scene.sh(scene.job, "echo 2 >a; git commit -qam Second")
+    scene.catch_up_and_push(has_worktree=has_worktree, may_replace=True)
+
+    assert scene.subjects() == ["First", "Second"] and "hush" not in scene.sh(scene.remote, "git log -p work")
+    scene.sh(scene.remote, "git branch -D work")
+    with pytest.raises(FleetError, match="has deleted work"):
+        scene.push()
+
+
+def test_a_job_that_starts_over_gets_the_commits_of_others_again(scene):
+    scene.sh(scene.job, "echo 1 >a")
+    scene.push()
+    scene.by_another("work", "theirs")
+    scene.catch_up_and_push()
+    scene.sh(scene.job, f"git reset -q --hard {scene.base}; echo 2 >a")
+
+    scene.catch_up_and_push(may_replace=True)
+
+    assert scene.sh(scene.remote, "git show work:a work:theirs").split() == ["2", "x"]
+
+
+def test_a_repeated_squash_keeps_the_branch_at_one_commit(scene):
+    scene.sh(scene.job, "echo 1 >a; git add a; git commit -qm First; echo 1 >b")
+    scene.push()
+    assert scene.push(squash=True, may_replace=True) and not scene.push(squash=True, may_replace=True)
+    scene.sh(scene.job, "echo 1 >c")
+    scene.push(squash=True, may_replace=True, message="All of it")
+    assert scene.subjects() == ["All of it"] and scene.has_the_jobs_files()
+
+
 _MOVES = (
+    "git reset -q --hard $(git merge-base origin/main HEAD)",
     "echo {n} >f{k}",
     "rm -f f{k}",
     "echo {n} >f{k}; git add f{k}; git commit -qm c{n} f{k}",
@@ -176,12 +237,8 @@ def _check_random_history(scene, seed, pushes):
         if tip and dice.random() < 0.3:
             theirs.append(scene.by_another("work", f"theirs{push}"))
         options = {"may_replace": dice.random() < 0.3, "squash": dice.random() < 0.2}
-        scene.sh(scene.job, "echo own >own")
-        try:
-            scene.push(**options)
-        except Behind as behind:
-            scene.bring_in(behind)
-            scene.push(**options)
+        scene.sh(scene.job, "echo own >own; git add own")
+        scene.catch_up_and_push(**options)
 
         kept = [*theirs, *([tip] if tip and not options["may_replace"] else [])]
         assert scene.has_the_jobs_files() and not scene.sh(
@@ -189,6 +246,7 @@ def _check_random_history(scene, seed, pushes):
         )
         unchecked = "git log --format=%H --invert-grep --grep='Checked: yes' main..work"
         assert set(scene.sh(scene.remote, unchecked).split()) == set(theirs)
+        assert sum(name.startswith("theirs") for name in scene.files()) == len(theirs)
         assert not scene.push(**options)
         tip = scene.sh(scene.remote, "git rev-parse work")
 
