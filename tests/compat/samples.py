@@ -75,6 +75,8 @@ def _use(lab):
         "run", "--agent", "acp", "--prefer", "structured", "--name", "chat", "--prompt", "Hello", "--wait"
     )
     lab.cli("stop", "chat")
+    lab.git("init", "--quiet", "--bare", lab.laptop / "remote")
+    lab.cli("push", "work", "--remote", lab.laptop / "remote")
     shutil.copy(lab.cwd / "plan.toml", lab.laptop / "begun.toml")
     lab.cli("dispatch", lab.laptop / "begun.toml")
     wanted = ["completed", "failed", "gated"]

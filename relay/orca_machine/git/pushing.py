@@ -205,7 +205,8 @@ class Pusher:
         # The user's own commits under the job's, pushed or not. After a sync, its base may be made up.
         upstream = [*upstream, *await git.merge_bases(result.base, work)]
         if last and tip and self.may_replace and not theirs:
-            is_one = last.work == work and not options.message and len(await git.walk([tip], upstream)) == 1
+            is_same = await git.tree_of(last.work) == await git.tree_of(work) and not options.message
+            is_one = is_same and len(await git.walk([tip], upstream)) == 1
             if not await git.is_ancestor(last.head, work) or (options.squash and not is_one):
                 tip = ""
         if not tip:

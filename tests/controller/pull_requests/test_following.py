@@ -151,7 +151,7 @@ def test_following_undoes_neither_a_maintainer_s_changes_nor_work_that_is_put_as
     lab.git("switch", "--quiet", "--detach", "origin/orca/a")
     lab.git("merge", "--quiet", "--no-edit", "origin/main")
     lab.git("push", "--quiet", url, "HEAD:orca/a")
-    eventually(lambda: (tree / "of-main").exists(), "the update of its branch")
+    eventually((tree / "of-main").exists, "the update of its branch")
     eventually(lambda: [each.path for each in scene.fleet.diff("a", stat=True).files] == ["good"])
 
     lab.cli("prompt", "a", "RUN git switch -qc experiment main; echo x >trial")

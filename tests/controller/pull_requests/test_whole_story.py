@@ -61,7 +61,7 @@ def test_an_issue_becomes_a_pull_request_that_is_repaired_answered_and_merged(la
     )
     assert "On app:3, the line:\n> three\nreviewer wrote:\n> Shout it." in model.prompts[-1]
     assert "Is this needed?" in model.prompts[-1] and third["rounds_used"] == 2
-    assert "Use capitals, as asked" in reply["body"] and third["commit"] in reply["body"]
+    assert "Use capitals, as asked" in reply["body"] and third["commit"][:12] in reply["body"]
 
     forges.push_as_another(lab, repo.url_for("reviewer"), "main", {"app": "one\ntwo\nfour\n"})
     allow_its_command()
