@@ -48,7 +48,7 @@ def test_a_loss_is_found():
     ]
 
 
-@pytest.mark.parametrize("name", ["1", "2", "3"])
+@pytest.mark.parametrize("name", ["1", "2", "3", "4"])
 def test_what_a_released_version_stored_opens_whole_and_its_work_goes_on(lab, name):
     said = samples.thaw(samples.FOLDER / f"{name}.tar.xz", lab)
     lab.contact("local", "connected")

@@ -300,10 +300,10 @@ class Publishing:
     async def _fetch_earlier_work(self, result: api.Result, branch: RemoteBranch) -> None:
         """The controller may have made the last push, of uncommitted work that has since been replaced."""
         checkout = self.routes.checkout
-        works = {each.work for each in branch.pushes[-2:]}
+        works = {each.work for each in (pushing.last_push(branch), *branch.pushes[-1:]) if each.work}
         for work in works - set(await checkout.git.present(works)):
             earlier = api.Result(project=result.project, refs=result.refs, commit=work, base=work)
-            with contextlib.suppress(FleetError):  # the job's work is then merged with the branch
+            with contextlib.suppress(FleetError):  # the push says so, if it needs that
                 await self.pulling.fetch_into(checkout, earlier)
 
     async def _bring_in(self, head: Place, order: api.MergeOrder) -> None:

@@ -125,8 +125,12 @@ class Publisher:
         """The job's next snapshot replaces this one, which the next push has to be compared with."""
         git = self.repositories.bare(publication.project)
         if publication.host:
-            pushes = [push for branch in publication.branches for push in branch.pushes[-2:]]
-            commits = await git.present(commit for each in pushes for commit in (each.work, each.commit))
+            pushes = [
+                push for each in publication.branches for push in (pushing.last_push(each), each.pushes[-1])
+            ]
+            commits = await git.present(
+                commit for each in pushes for commit in (each.work, each.commit) if commit
+            )
             folder = result_refs(publication.host, publication.id)
             await git.set_refs({f"{folder}/pushed-{at}": commit for at, commit in enumerate(commits)})
 

@@ -154,7 +154,10 @@ class Pusher:
         """The last push that the remote has taken, whether or not that was recorded."""
         for each in reversed(self.branch.pushes):
             if each.confirmed or (tip and await self._has(tip, each)):
-                return each if await self.git.present([each.work]) else None
+                if not await self.git.present([each.work]):
+                    message = f"the work that was last pushed to {self.branch.name} is no longer here"
+                    raise FleetError(Code.FAILED, message, "Push to a new one, with --branch.")
+                return each
         return None
 
     async def _has(self, tip: str, push: Push) -> bool:
@@ -179,22 +182,24 @@ class Pusher:
 
     async def _theirs(self, result: Result, last: Push | None, tip: str) -> str:
         """The commit that stands for what others have done to the branch, if any have. Raises Behind."""
-        git, theirs, landed = self.git, last.theirs if last else "", ""
-        if tip and (not last or tip != last.commit):
-            theirs, landed = tip, last.work if last else ""
-            if last and not await self._has(tip, last):
+        git, name = self.git, f"{self.remote.name}/{self.branch.name}"
+        orders = [MergeOrder(commit=last.theirs, label=name)] if last and last.theirs else []
+        if tip and not last:
+            orders.append(MergeOrder(commit=tip, label=name))
+        elif tip and last and tip != last.commit:
+            commit = tip
+            if not await self._has(tip, last):
                 # They have rewritten it. With the pushed work as a parent, a merge drops what they have.
                 same_anywhere = work_trees.dated(git.using(**_NOBODY), (await git.commit(tip)).date)
-                theirs = await work_trees.commit(same_anywhere, f"{tip}^{{tree}}", [tip, landed], "Merge")
-        if tip and theirs and self.has_worktree:
-            theirs = next(iter(await git.present([theirs])), tip)
-            if not await git.is_ancestor(theirs, result.commit):
-                name = f"{self.remote.name}/{self.branch.name}"
-                orders = [MergeOrder(commit=theirs, label=name, merged_work=landed)]
-                # What they have merged from the base branch is not the job's work.
-                for fork in await git.merge_bases(theirs, self.upstream[0]) if self.upstream else ():
-                    orders.append(MergeOrder(commit=fork, label=name, upstream=True))
-                raise Behind(*orders)
+                commit = await work_trees.commit(same_anywhere, f"{tip}^{{tree}}", [tip, last.work], "Merge")
+            orders.append(MergeOrder(commit=commit, label=name, merged_work=last.work))
+        theirs = orders[-1].commit if orders else ""
+        if not tip or not self.has_worktree:
+            return theirs
+        if lacking := [each for each in orders if not await git.is_ancestor(each.commit, result.commit)]:
+            # What they have merged from the base branch is not the job's work.
+            forks = await git.merge_bases(theirs, self.upstream[0]) if self.upstream else []
+            raise Behind(*lacking, *(MergeOrder(commit=each, label=name, upstream=True) for each in forks))
         return theirs
 
     async def _arrange(

@@ -234,7 +234,7 @@ def test_a_server_follows_with_a_login_of_its_own_while_the_laptop_is_closed(lab
 
     gitea.sign_in(server.home)
     lab.cli("run", *flags, "--pr", prompt)
-    server.link.close()
+    server.link.cut()
     planner.release("go")
 
     (pull,) = eventually(repo.pulls, "the pull request")

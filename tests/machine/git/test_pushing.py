@@ -85,10 +85,9 @@ class Scene:
         wishes = Options("a", print, summaries={"a": "What it said"}, **options)
         return asyncio.run(pusher.push(self.capture(), lambda work: Rules(git, {}, work, wishes, Trailer())))
 
-    def bring_in(self, behind):
+    def bring_in(self, order):
         """As a host does: uncommitted work is committed, and the pushed work counts as merged."""
-        order, also = behind.orders[0], ""
-        joined = order.commit
+        joined, also = order.commit, ""
         if order.merged_work:
             also = f"-p {order.merged_work}"
             if self.sh(self.job, f"git rev-list -1 {order.merged_work} ^{joined}"):
@@ -100,7 +99,9 @@ class Scene:
         try:
             return self.push(**options)
         except Behind as behind:
-            self.bring_in(behind)
+            for order in behind.orders:
+                if not order.upstream:
+                    self.bring_in(order)
         return self.push(**options)
 
     def files(self):
@@ -219,7 +220,7 @@ _MOVES = (
     "echo {n} >f{k}; git add f{k}; git commit -qm c{n} f{k}",
     "git add -A; git commit -qm c{n} --allow-empty",
     "echo {n} >f{k}; git add -A; git commit -qm c{n}; echo {n}+ >f{k}; git commit -qa --amend --no-edit",
-    "git diff --quiet origin/main HEAD || git log -1 --format=%P | grep -q ' ' || git reset -q --soft HEAD^",
+    "git log -1 --format=%s | grep -qv ^c || git reset -q --soft HEAD^",
     "git add -A; git commit -qm c{n} --allow-empty; git fetch -q; git merge -q -m Main origin/main",
     "git add -A; git commit -qm c{n} --allow-empty; "
     "git pull -q --rebase -Xtheirs origin main || git rebase --abort",
