@@ -44,6 +44,7 @@ from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.pull_requests.control import PullRequestControl
 from orca_controller.pull_requests.follower import Follower
 from orca_controller.pull_requests.forges import Forges
+from orca_controller.pull_requests.observer import Observer
 from orca_controller.pull_requests.poller import Poller
 from orca_controller.pull_requests.publications import Publications
 from orca_controller.pull_requests.publisher import Publisher
@@ -155,6 +156,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
         poller,
         forges,
         publisher,
+        Observer(publications, poller, forges, publisher),
         Rounds(publications, forges, repositories, prompts, starter),
         replicas.changes,
         tasks,

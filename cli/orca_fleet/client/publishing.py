@@ -294,7 +294,9 @@ class Publishing:
         job = next((each for each in reversed(self.jobs) if each.last_message), None)
         issues, said = self.record.issues, (job and job.last_message) or ""
         self.summary = telling(opening.for_the_public(said, self.entry.worktree.path, issues), "")
-        asked = issues[0].title if issues and is_first else (job and job.prompt) or ""
+        asked = opening.subject_without_summary(
+            self._name, (job and job.prompt) or "", issues, is_first=is_first
+        )
         return {self._name: self.summary or asked}
 
     async def _fetch_earlier_work(self, result: api.Result, branch: RemoteBranch) -> None:

@@ -1,23 +1,40 @@
-"""Preparing a job whose pull request the controller opens. All that could be refused is refused now."""
+"""Preparing a job for an issue, and for a pull request. All that could be refused is refused now."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from orca_fleet.client import checkouts, issues, receipts
+from orca_fleet.client.connection import Connection
 from orca_fleet.client.routes import Routes, hooks_notice
 from orca_fleet.client.sources import Source
-from orca_machine.forges import finding
+from orca_machine.forges import finding, opening
 from orca_machine.git import work_trees
 from orca_machine.git.run import some
 from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
+from orca_proto.v1.agents_pb2 import AgentIntent
 from orca_proto.v1.pull_requests_pb2 import Publication, PullRequest
 from orca_proto.v1.run_pb2 import RunRequest
 
-_HOW_IT_ENDS = (
-    "When your turn ends, your work is pushed and a pull request is opened for you, so do neither. Your last "
-    "message describes it in public: start that with a line that is fit to be its title, and then say "
-    "what you changed, why, and how you tested it."
-)
+
+async def add_issue(
+    connection: Connection,
+    request: RunRequest,
+    source: Source,
+    agents: Sequence[AgentIntent],
+    issue: str | int,
+) -> None:
+    """It becomes the prompt and, unless one was given, the name."""
+    reader = issues.IssueReader(source.checkout or await checkouts.find(None), connection.notice)
+    link, prompt = await reader.read(issue, agents[0].prompt)
+    for agent in agents:
+        agent.prompt = check_prompt(prompt)
+    if not request.name and not agents[0].terminal:
+        request.name = issues.job_name(link)
+        if request.replace:
+            await receipts.send_for_names(connection, [request.name])
+    if source.worktree and not connection.in_job:
+        request.publication.issues.append(link)
 
 
 async def prepare(
@@ -51,6 +68,6 @@ async def prepare(
         Publication(route=route, pull_request=PullRequest(following=True, rounds=rounds))
     )
     if agent.prompt:
-        agent.prompt = check_prompt(f"{agent.prompt}\n\n{_HOW_IT_ENDS}")
+        agent.prompt = check_prompt(f"{agent.prompt}\n\n{opening.HOW_IT_ENDS}")
     if not agent.hibernate_after:
         agent.hibernate_after, agent.hibernate_if_able = follow_ups.HIBERNATE_SECONDS, True

@@ -277,22 +277,13 @@ class StartCalls(Part):
             )
         if not rounds and not options.get("verify", True):
             raise FleetError(Code.BAD_INPUT, "--no-verify goes with --pr", "Add that.")
+        if options.get("issue") is None and not rounds:
+            return
+        from orca_fleet.client import run_to_pr
+
         if (issue := options.get("issue")) is not None:
-            from orca_fleet.client import issues
-
-            checkout = source.checkout or await checkouts.find(None)
-            link, prompt = await issues.IssueReader(checkout, self._notice).read(issue, options.get("prompt"))
-            for agent in agents:
-                agent.prompt = check_prompt(prompt)
-            if not request.name and not agents[0].terminal:
-                request.name = issues.job_name(link)
-                if request.replace:
-                    await receipts.send_for_names(self.connection, [request.name])
-            if source.worktree and not self.connection.in_job:
-                request.publication.issues.append(link)
+            await run_to_pr.add_issue(self.connection, request, source, agents, issue)
         if rounds:
-            from orca_fleet.client import run_to_pr
-
             await run_to_pr.prepare(request, source, rounds, self._notice, verify=options.get("verify", True))
         if source.worktree and request.HasField("publication"):
             request.publication.project.CopyFrom(source.worktree.project)

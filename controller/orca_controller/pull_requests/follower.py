@@ -13,48 +13,29 @@ from functools import partial
 from orca_controller.pull_requests import decisions
 from orca_controller.pull_requests.decisions import Standing
 from orca_controller.pull_requests.forges import Forges
-from orca_controller.pull_requests.poller import Answer, Poller, interval, pull_of
+from orca_controller.pull_requests.observer import Observer, Watch
+from orca_controller.pull_requests.poller import Poller, interval
 from orca_controller.pull_requests.publications import Publications, is_watched, key_of
-from orca_controller.pull_requests.publisher import Publisher, branch_of
+from orca_controller.pull_requests.publisher import Publisher, pushed_commit
 from orca_controller.pull_requests.rounds import Rounds, task_with_agent
 from orca_controller.replicas.job_replicas import JobEntry
 from orca_machine import clock
 from orca_machine.daemon.service import Changes, Tasks
+from orca_machine.forges import opening
 from orca_machine.forges.base import Limited, Look
-from orca_machine.git import merges, pushing
+from orca_machine.git import pushing
 from orca_machine.git.pushing import Behind
 from orca_machine.git.remotes import Moved
 from orca_machine.git.run import some
 from orca_proto import plurals, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1 import pull_requests_pb2 as api
-from orca_proto.v1.pull_requests_pb2 import Publication, RemoteBranch, Round
+from orca_proto.v1.pull_requests_pb2 import Publication, Round
 
 log = logging.getLogger(__name__)
 
 # An outage that has lasted this long is told to a person.
 _PATIENCE_SECONDS = 900.0
-# How long a forge may take to show a push.
-_LAG_SECONDS = 60.0
-
-
-@dataclass
-class _Watch:
-    """What is known of one pull request only in memory."""
-
-    publication: Publication
-    answer: Answer | None = None
-    look: Look | None = None
-    # The look's `activity` when remarks were last read, and whether that found new ones.
-    activity: str = ""
-    has_fresh_remarks: bool = False
-    # By the two commits that were last tried.
-    conflicts: dict[tuple[str, str], bool] = field(default_factory=dict)
-    failing_since: float | None = None
-
-
-def _pushed(publication: Publication) -> str:
-    return pushing.last_push(branch_of(publication) or RemoteBranch()).commit
 
 
 def _told(error: FleetError) -> str:
@@ -71,6 +52,7 @@ class Follower:
     poller: Poller
     forges: Forges
     publisher: Publisher
+    observer: Observer
     rounds: Rounds
     changes: Changes
     tasks: Tasks
@@ -87,7 +69,7 @@ class Follower:
             await self.publications.changes.until(changed)
 
     async def _watch(self, publication: Publication) -> None:
-        watch = _Watch(publication)
+        watch = Watch(publication)
 
         def news(job: JobEntry | None) -> object:
             facts = job and (job.record, job.prompt_pending, job.host.session)
@@ -104,10 +86,10 @@ class Follower:
             await self.changes.until(lambda: news(job) != seen, interval())  # noqa: B023
         self._watching.remove(id(publication))
 
-    async def _step(self, watch: _Watch, job: JobEntry | None) -> None:
+    async def _step(self, watch: Watch, job: JobEntry | None) -> None:
         publication, view = watch.publication, watch.publication.pull_request
         try:
-            await self._take_in(watch)
+            await self.observer.take_in(watch)
             if view.following and view.state == api.PULL_OPEN:
                 view.waiting = await self._follow(watch, job)
             watch.failing_since = None
@@ -121,70 +103,7 @@ class Follower:
             if is_lasting and view.following and not view.waiting:
                 view.waiting = _told(error)
 
-    async def _take_in(self, watch: _Watch) -> None:
-        """Brings the view up to date with the poller's newest answer."""
-        publication, view = watch.publication, watch.publication.pull_request
-        answer = self.poller.answers.get(key_of(publication))
-        if not answer or answer.pull != pull_of(publication):
-            watch.look, watch.activity = None, ""
-            return
-        if isinstance(look := answer.outcome, FleetError):
-            view.stale = f"{'it limits our requests' if isinstance(look, Limited) else look.message}"
-            raise FleetError(look.code, look.message, look.hint)
-        if answer is watch.answer or self._lags(publication, look):
-            return
-        for name in ("url", "state", "checks", "review", "draft", "commit"):
-            setattr(view, name, getattr(look.view, name))
-        view.stale, publication.route.base = "", look.base
-        if view.state != api.PULL_OPEN:
-            view.following, view.conflict, view.waiting = False, False, ""
-            return
-        if look.may_conflict and (pair := (view.commit, look.base_commit)) not in watch.conflicts:
-            watch.conflicts = {pair: await self._conflicts(publication)}
-        view.conflict = look.may_conflict and watch.conflicts[pair]
-        watch.has_fresh_remarks = False
-        if not view.following:
-            watch.activity = ""
-        elif look.activity != watch.activity:
-            watch.has_fresh_remarks = await self._read_remarks(publication)
-            watch.activity = look.activity
-        watch.answer, watch.look = answer, look
-
-    def _lags(self, publication: Publication, look: Look) -> bool:
-        """The forge still shows the commit before one that has just been pushed."""
-        earlier = {each.commit for each in (branch_of(publication) or RemoteBranch()).pushes}
-        is_earlier = look.view.commit in earlier - {_pushed(publication)} and look.view.state == api.PULL_OPEN
-        return is_earlier and self.poller.since_change(publication) < _LAG_SECONDS
-
-    async def _conflicts(self, publication: Publication) -> bool:
-        remotes, commit = await self.forges.remotes(publication), publication.pull_request.commit
-        await remotes.head.fetch(publication.route.branch, commit)
-        base_commit = await self.publisher.fetch_base(publication, remotes)
-        return not (await merges.trees(remotes.git, [(commit, base_commit)]))[0].clean
-
-    async def _read_remarks(self, publication: Publication) -> bool:
-        """Returns whether there are new ones for the agent."""
-        following = publication.following
-        remarks = await (await self.forges.forge(publication)).remarks(pull_of(publication))
-        for_agent, for_inbox = decisions.sort(remarks, set(following.handled))
-        self.publications.teller.withheld(
-            publication, for_inbox, "their authors are not known to have write access"
-        )
-        following.handled.extend(each.id for each in (*for_agent, *for_inbox))
-        for each in for_agent:
-            if each.commit == publication.pull_request.commit:
-                each.commit = ""
-        # One that waits may have been edited, resolved or deleted since.
-        now = {each.id: each for each in remarks if not each.settled}
-        for at, each in reversed(list(enumerate(following.remarks))):
-            if each.id in now:
-                each.text = now[each.id].text
-            else:
-                del following.remarks[at]
-        following.remarks.extend(for_agent)
-        return bool(for_agent)
-
-    async def _follow(self, watch: _Watch, job: JobEntry | None) -> str:
+    async def _follow(self, watch: Watch, job: JobEntry | None) -> str:
         """Returns why a person is needed, if one is."""
         publication, following = watch.publication, watch.publication.following
         if not job:
@@ -194,8 +113,10 @@ class Follower:
         if following.HasField("round") and not following.round.sent:
             return standing.deaf or await self._send(publication, job)
         has_news = following.HasField("round") or standing.turn not in ("", following.pushed_turn)
-        is_unopened = not publication.pull_request.number and bool(standing.unfit or _pushed(publication))
-        is_behind = bool(watch.look) and publication.pull_request.commit != _pushed(publication)
+        is_unopened = not publication.pull_request.number and bool(
+            standing.unfit or pushed_commit(publication)
+        )
+        is_behind = bool(watch.look) and publication.pull_request.commit != pushed_commit(publication)
         if has_news or is_unopened or is_behind:
             if standing.unfit and following.accepted_turn != f"{job.record.id} {standing.turn}":
                 return standing.unfit
@@ -204,9 +125,9 @@ class Follower:
             return await self._publish(watch, job, standing)
         return await self._begin_due(watch, job, standing) if watch.look else publication.pull_request.waiting
 
-    async def _publish(self, watch: _Watch, job: JobEntry, standing: Standing) -> str:
+    async def _publish(self, watch: Watch, job: JobEntry, standing: Standing) -> str:
         publication, following = watch.publication, watch.publication.following
-        view, before = publication.pull_request, _pushed(publication)
+        view, before = publication.pull_request, pushed_commit(publication)
         try:
             if conflict := await self._push(publication, job):
                 return await self._begin(publication, job, standing, conflict)
@@ -217,7 +138,7 @@ class Follower:
             return _told(error)
         if not view.number:
             await self.publisher.open(publication, job)
-        if (commit := _pushed(publication)) != before:
+        if (commit := pushed_commit(publication)) != before:
             view.commit, view.conflict, watch.look = commit, False, None
             view.checks = api.CHECKS_PENDING if view.checks else api.CHECKS_NONE
             self.poller.outdate(publication)
@@ -230,13 +151,13 @@ class Follower:
     async def _push(self, publication: Publication, job: JobEntry) -> Round | None:
         """Returns a round to begin, if someone else's commits conflict with the job's work."""
         route, issues = publication.route, publication.issues
-        subject = publication.following.round.subject
-        if not subject and not publication.pull_request.number:
-            subject = issues[0].title if issues else job.record.status.prompt
+        subject = publication.following.round.subject or opening.subject_without_summary(
+            publication.name, job.record.status.prompt, issues, is_first=not pushed_commit(publication)
+        )
         for _ in range(pushing.TRIES):
             try:
                 if await self.publisher.push(publication, job, subject):
-                    self.publications.teller.did(publication, "pushed", _pushed(publication), job)
+                    self.publications.teller.did(publication, "pushed", pushed_commit(publication), job)
                 return None
             except Behind as behind:
                 try:
@@ -248,14 +169,14 @@ class Follower:
                     return Round(merge=order.commit, label=order.label, subject=f"Merge {order.label}")
         raise Moved(Code.CONFLICT, f"{route.branch} keeps changing")
 
-    def _is_due(self, watch: _Watch, look: Look) -> bool:
+    def _is_due(self, watch: Watch, look: Look) -> bool:
         """Remarks wait for one poll, as a reviewer may be in the middle of writing more."""
         following, view = watch.publication.following, watch.publication.pull_request
         has_conflict = view.conflict and decisions.conflict_key(look) not in following.handled
         has_remarks = following.remarks and not watch.has_fresh_remarks
         return bool(has_conflict or has_remarks or decisions.new_failures(look, following.handled))
 
-    async def _begin_due(self, watch: _Watch, job: JobEntry, standing: Standing) -> str:
+    async def _begin_due(self, watch: Watch, job: JobEntry, standing: Standing) -> str:
         publication, following, look = watch.publication, watch.publication.following, watch.look
         view, route = publication.pull_request, publication.route
         assert look
@@ -295,7 +216,7 @@ class Follower:
             return refusal
         view, current = publication.pull_request, publication.following.round
         view.rounds_used += 1
-        new.id, new.commit = request_ids.generate(), current.commit or _pushed(publication)
+        new.id, new.commit = request_ids.generate(), current.commit or pushed_commit(publication)
         new.reviewers.extend(current.reviewers)  # of a round whose push has met a conflict
         current.CopyFrom(new)
         view.waiting = ""
@@ -316,7 +237,7 @@ class Follower:
         current.sent, current.prompt = True, ""
         return ""
 
-    async def _for_plan(self, watch: _Watch) -> str:
+    async def _for_plan(self, watch: Watch) -> str:
         publication = watch.publication
         if not (task := task_with_agent(self.publications.tasks(publication))):
             return ""  # its job has just been removed

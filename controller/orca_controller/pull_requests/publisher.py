@@ -80,6 +80,10 @@ def branch_of(publication: Publication) -> RemoteBranch | None:
     return pushing.find_branch(publication, route.remote, route.branch)
 
 
+def pushed_commit(publication: Publication) -> str:
+    return pushing.last_push(branch_of(publication) or RemoteBranch()).commit
+
+
 @dataclass
 class Publisher:
     publications: Publications
@@ -148,7 +152,7 @@ class Publisher:
             publication.pull_request,
             await self.forges.remotes(publication),
         )
-        commit = pushing.last_push(branch_of(publication) or RemoteBranch()).commit
+        commit = pushed_commit(publication)
         await remotes.head.fetch(route.branch, commit)
         base_commit, summary = await self.fetch_base(publication, remotes), summary_of(publication, job)
         proposal = await opening.describe(

@@ -26,6 +26,12 @@ _DESCRIPTION = re.compile(r"(?im)^#+ .*\b(description|summary|what|changes|overv
 TITLE_LIMIT = 250
 # Of the commits that a body lists, where nobody has described the work.
 _MOST_LISTED = 50
+# Ends the first prompt of a job whose pull request the controller opens.
+HOW_IT_ENDS = (
+    "When your turn ends, your work is pushed and a pull request is opened for you, so do neither. Your last "
+    "message describes it in public: start that with a line that is fit to be its title, and then say "
+    "what you changed, why, and how you tested it."
+)
 
 
 async def template(git: Git, commit: str, kind: str) -> str:
@@ -58,6 +64,14 @@ def with_issues(body: str, issues: Sequence[IssueLink], repository: ForgeReposit
         if not re.search(rf"{_CLOSES}{re.escape(name)}\b", body):
             lines.append(f"Closes {name}")
     return "\n\n".join(filter(None, [shortened(body), "\n".join(dict.fromkeys(lines))]))
+
+
+def subject_without_summary(name: str, prompt: str, issues: Sequence[IssueLink], *, is_first: bool) -> str:
+    """For an agent that has said nothing of its work. No more than a sentence of its prompt is shown."""
+    if not is_first:
+        return f"Update the work of {name}"
+    asked = prompt.partition(HOW_IT_ENDS[:30])[0].strip()
+    return issues[0].title if issues else re.split(r"(?<=[.!?]) ", asked)[0].removesuffix(".")
 
 
 def for_the_public(summary: str, folder: str, issues: Sequence[IssueLink]) -> str:

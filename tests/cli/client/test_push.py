@@ -4,6 +4,7 @@ import pytest
 
 from tests.lab import forges, repositories
 from tests.lab.repositories import LFS_RULE, commit
+from tests.lab.tiers import cases
 
 
 @pytest.fixture
@@ -104,7 +105,7 @@ def test_large_files_go_along_and_work_in_a_submodule_has_to_be_pushed_first(lab
     assert "in the submodule lib" in desk.refusal("push", "inner").message
 
 
-@pytest.mark.parametrize("kind", ["gitea", "github"])
+@pytest.mark.parametrize("kind", cases(["gitea", "github"], extended=["github"]))
 def test_a_pull_request_from_a_fork_is_opened_once_and_updated(lab, request, kind):
     forge = request.getfixturevalue(kind)
     repo = forges.publish(

@@ -8,6 +8,7 @@ import pytest
 
 from tests.controller.remote.test_use import add_server
 from tests.lab import forges, repositories
+from tests.lab.agents import equip
 from tests.lab.planner import Planner, night
 from tests.lab.waiting import eventually
 
@@ -219,6 +220,37 @@ def test_a_plan_names_its_issues_and_gets_an_agent_when_its_pull_request_needs_o
     for message in scene.fleet.inbox():
         lab.cli(*message.next.split()[1:])
     assert scene.fleet.tasks() == scene.fleet.jobs() == scene.fleet.pull_requests() == []
+
+
+def test_an_agent_that_cannot_hibernate_is_followed_and_a_group_shares_an_issue(lab, scene):
+    number, told = scene.repo.issue("Count on", "Up to three."), f"TOLD={lab.laptop}/told"
+    flags = ("--agent", "fake", "--env", told, "--issue", str(number))
+    assert "for one job" in lab.error("run", *flags, "--pr", "--count", "2", status=2)["message"]
+    group = lab.json("run", *flags, "--count", "2", "--wait", "RUN echo x >new")["jobs"]
+    assert [job["name"] for job in group] == ["issue-1-count-on-1", "issue-1-count-on-2"]
+
+    lab.cli("pr", group[1]["name"])
+    lab.cli("run", *flags, "--name", "a", "--pr", "RUN echo y >new")
+
+    forges.pull_request(lab, "a", following=True)
+    assert [each["body"] for each in scene.repo.pulls()] == ["Closes #1"] * 2
+
+
+@pytest.mark.extended
+def test_following_goes_on_after_a_job_has_moved(lab, github, model):
+    repo = forges.publish(lab, github)
+    for name in ("one", "two"):
+        equip(lab.host(name), model, "codex")
+    model.script["has failed."] = "RUN echo x >fix"
+    lab.cli("run", "--agent", "codex", "--host", "one", "--name", "a", "--pr", "RUN echo x >new")
+    first = forges.pull_request(lab, "a")
+
+    lab.cli("move", "a", "two")
+    repo.job(first["commit"], "test", "failure")
+
+    last = forges.pull_request(lab, "a", commit=lambda commit: commit != first["commit"])
+    assert lab.git("diff", "--name-only", first["commit"], last["commit"], cwd=repo.folder) == "fix"
+    assert lab.git("rev-parse", f"{last['commit']}^", cwd=repo.folder) == first["commit"]
 
 
 @pytest.mark.extended

@@ -1,10 +1,13 @@
 import asyncio
 import os
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from orca_machine.forges import finding, opening
+from orca_machine.forges.base import LOG_BYTES
 from orca_machine.forges.gitea_api import GiteaApi
 from orca_machine.git.run import Git
 from orca_proto import quoting
@@ -101,6 +104,34 @@ def test_a_summary_loses_the_host_s_path_and_closes_only_its_own_issue():
     public = opening.for_the_public(said, "/home/w", [IssueLink(number=7)])
 
     assert public == "See src/a.py. Fixes #7, fixes issue #77 and closes issue team/other#7."
+
+
+def test_without_a_summary_the_subject_is_the_start_of_what_was_asked():
+    for prompt in (f"Mend the cache {opening.HOW_IT_ENDS}", "Mend the cache. My key is hush."):
+        assert opening.subject_without_summary("a", prompt, [], is_first=True) == "Mend the cache"
+
+
+def test_only_the_end_of_a_long_log_is_kept_and_a_redirect_elsewhere_gets_no_login(tmp_path):
+    logins = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.append(self.headers["Authorization"])
+            self.send_response(302 if self.server is forge else 200)
+            self.send_header("Location", f"http://127.0.0.1:{store.server_port}/log")
+            self.end_headers()
+            if self.server is store:
+                self.wfile.writelines([b"x" * 1_000_000] * 100 + [b"the cause"])
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as forge, HTTPServer(("127.0.0.1", 0), Handler) as store:
+        for server in (forge, store):
+            threading.Thread(target=server.handle_request, daemon=True).start()
+        place, git = f"127.0.0.1:{forge.server_port}", Git(tmp_path, {"PATH": os.environ["PATH"]})
+        end = asyncio.run(
+            GiteaApi(f"http://{place}", git, f"http://me:hush@{place}/a/b").download_end("/log")
+        )
+
+    assert end.endswith(b"the cause") and len(end) == LOG_BYTES and list(map(bool, logins)) == [True, False]
 
 
 def test_text_that_passes_between_a_forge_and_an_agent_stays_text():

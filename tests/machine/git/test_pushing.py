@@ -16,6 +16,7 @@ from orca_proto.errors import FleetError
 from orca_proto.side_commits import SNAPSHOT
 from orca_proto.v1.code_pb2 import Result
 from orca_proto.v1.pull_requests_pb2 import RemoteBranch
+from tests.lab.tiers import cases
 
 
 class Trailer:
@@ -252,8 +253,6 @@ def _check_random_history(scene, seed, pushes):
         tip = scene.sh(scene.remote, "git rev-parse work")
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(each, marks=pytest.mark.extended) for each in range(3, 200))]
-)
+@pytest.mark.parametrize("seed", cases(range(200), extended=range(3, 200)))
 def test_whatever_a_job_does_the_branch_has_its_files_and_everybody_else_s_commits(scene, seed):
     _check_random_history(scene, seed, 6)
