@@ -30,6 +30,7 @@ from orca_machine.git.run import some
 from orca_proto import plurals, request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1 import pull_requests_pb2 as api
+from orca_proto.v1.agents_pb2 import STATE_WORKING
 from orca_proto.v1.pull_requests_pb2 import Publication, Round
 
 log = logging.getLogger(__name__)
@@ -109,7 +110,8 @@ class Follower:
         if not job:
             return await self._for_plan(watch)
         if not (standing := decisions.standing(job.view())):
-            return "" if job.host.session else publication.pull_request.waiting
+            is_working = not job.exited and job.record.status.state == STATE_WORKING
+            return "" if is_working else publication.pull_request.waiting
         if following.HasField("round") and not following.round.sent:
             return standing.deaf or await self._send(publication, job)
         has_news = following.HasField("round") or standing.turn not in ("", following.pushed_turn)
@@ -120,7 +122,10 @@ class Follower:
         if has_news or is_unopened or is_behind:
             if standing.unfit and following.accepted_turn != f"{job.record.id} {standing.turn}":
                 return standing.unfit
-            if following.refused_turn == f"{job.record.id} {standing.turn}":
+            if (
+                publication.pull_request.waiting
+                and following.refused_turn == f"{job.record.id} {standing.turn}"
+            ):
                 return publication.pull_request.waiting
             return await self._publish(watch, job, standing)
         return await self._begin_due(watch, job, standing) if watch.look else publication.pull_request.waiting

@@ -92,8 +92,11 @@ class Publisher:
 
     async def push(self, publication: Publication, job: JobEntry, subject: str) -> bool:
         """Returns whether the branch has changed. Raises Behind. `subject` stands in for a summary."""
+        turns = job.record.status.turns
         name, route, remotes = publication.name, publication.route, await self.forges.remotes(publication)
         result = await self.repositories.fetch_result(await job.host.reach(), publication.id, lambda _: None)
+        if job.record.status.turns != turns or job.record.successor:
+            raise FleetError(Code.JOB_RUNNING, f"{name} has begun another turn")
         if result.project.id != publication.project.id:
             raise FleetError(Code.FAILED, f"{job.host.name} gave work of another repository for {name}")
         pushing.check_whole(name, result)

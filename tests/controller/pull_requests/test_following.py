@@ -171,13 +171,31 @@ def test_work_that_has_to_pass_a_hook_waits_for_a_person_and_signing_does_not(la
 
     ran = lab.laptop / "ran"
     repositories.hook(lab.cwd / ".git/hooks", "pre-commit", f"sh job.sh >{ran}")
-    scene.planner.run("a", "RUN echo 'echo its code' >job.sh", pr=True)
+    scene.planner.run("a", "RUN echo 'echo its code' >job.sh", pr=True, hibernate_after=2)
     message = scene.planner.message("pull_request")
+    eventually(lambda: lab.job("a")["hibernated"], "its hibernation")
+    scene.polled()
+    assert scene.fleet.inbox() == [message]
     assert "your hooks (pre-commit)" in message.text and not ran.exists() and len(scene.repo.pulls()) == 1
 
     lab.cli(*message.next.split()[1:])
     forges.pull_request(lab, "a", following=True, waiting=None)
     assert ran.read_text() == "its code\n" and lab.json("inbox")["messages"] == []
+
+
+def test_a_file_that_has_to_pass_a_filter_is_never_pushed_as_the_job_wrote_it(lab, scene):
+    lab.git("config", "filter.hide.clean", "tr a-z X")
+    (lab.cwd / ".git/info/attributes").write_text("*.key filter=hide\n")
+    first = scene.follow("a", round="echo hush >new.key")
+    scene.repo.job(first["commit"], "test", "failure")
+
+    message = scene.planner.message("pull_request")
+
+    assert "clean filters" in message.text and scene.repo.pulls()[0]["commit"] == first["commit"]
+    lab.cli(*message.next.split()[1:])
+    forges.pull_request(lab, "a", waiting=None, following=True)
+    assert lab.git("show", "orca/a:new.key", cwd=scene.repo.folder) == "XXXX"
+    assert "hush" not in lab.git("log", "-p", "orca/a", cwd=scene.repo.folder)
 
 
 def test_a_forge_that_is_down_or_limits_us_is_waited_for(lab, github, scene):

@@ -13,6 +13,7 @@ from orca_proto.v1 import pull_requests_pb2 as api
 from tests.lab import forges
 from tests.lab.gitea import WORKFLOW
 from tests.lab.github import GitHub
+from tests.lab.tiers import cases
 from tests.lab.waiting import eventually
 
 ODD = 'Say "$(hi)" `x` \\ {owner} @me é 日本'
@@ -124,6 +125,7 @@ def test_only_the_latest_run_of_each_check_on_the_newest_commit_counts(client):
         )
 
 
+@pytest.mark.parametrize("server", cases(["gitea", "github"], extended=["gitea"]), indirect=True)
 def test_every_page_of_checks_is_read(client):
     repo, pull = client.repo, client.open()
     many = 105 if client.server.kind == "github" else 55
@@ -170,6 +172,7 @@ def test_remarks_have_their_line_their_commit_and_whether_their_author_may_write
     assert {"But rename it", "This"} <= {each.text for each in client.remarks(pull) if not each.settled}
 
 
+@pytest.mark.parametrize("server", cases(["gitea", "github"], extended=["gitea"]), indirect=True)
 def test_an_issue_has_all_of_its_comments_and_each_failure_has_its_cause(client):
     repo, server = client.repo, client.server
     number, texts = repo.issue(ODD, ODD), [f"Comment {each}" for each in range(101)]
