@@ -80,8 +80,7 @@ class PullMergeCalls(Part):
         """
         from orca_machine.git.user_rules import Options
 
-        if message is not None and (not message.strip() or "\0" in message):
-            raise FleetError(Code.BAD_INPUT, "the message is empty, or holds a NUL", "Give -m some words.")
+        check_text("message", message)
 
         async def work() -> Merge:
             entry = await locate_one(self.connection, job, host)
@@ -276,6 +275,11 @@ class PullMergeCalls(Part):
         if entry.jobs:
             await self.jobs.remove(*entry.jobs)
         return pulled
+
+
+def check_text(what: str, text: str | None) -> None:
+    if text is not None and (not text.strip() or "\0" in text):
+        raise FleetError(Code.BAD_INPUT, f"the {what} is empty, or holds a NUL", "Give it some words.")
 
 
 def _users_base(entry: api.WorktreeEntry) -> str:

@@ -11,8 +11,8 @@ from orca_fleet.client.models.pull_requests import Opened, PullRequest, Push
 from orca_fleet.client.models.results import Pull
 from orca_fleet.client.part import Part
 from orca_fleet.client.plans import PlanCalls
-from orca_fleet.client.pull_merge import PullMergeCalls
-from orca_proto import follow_ups
+from orca_fleet.client.pull_merge import PullMergeCalls, check_text
+from orca_proto import follow_ups, request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.pull_requests_pb2 import PULL_MERGED, Publication
@@ -40,11 +40,6 @@ class PushOptions(TypedDict, total=False):
     host: str | None
     repo: Repository
     request_id: str | None
-
-
-def check_text(what: str, text: str | None) -> None:
-    if text is not None and (not text.strip() or "\0" in text):
-        raise FleetError(Code.BAD_INPUT, f"the {what} is empty, or holds a NUL", "Give it some words.")
 
 
 @dataclass
@@ -151,4 +146,6 @@ class PullRequestCalls(Part):
     ) -> _Answer:
         asked = {name: value for name, value in sorted(options.items()) if name not in ("repo", "request_id")}
         state = self.connection.paths.state
-        return await idempotency.once(state, options.get("request_id"), (request, asked), kind, work)
+        # Only a digest is stored, as a remote's URL may hold a token.
+        digest = request_ids.derive(repr((request, asked)))
+        return await idempotency.once(state, options.get("request_id"), digest, kind, work)

@@ -138,9 +138,8 @@ class PullRequestControl:
                 and publication.pull_request.state == PULL_MERGED
                 and (branch := branch_of(publication))
             ):
-                works = [
-                    each.work for each in branch.pushes if each.commit == publication.pull_request.commit
-                ]
+                merged = publication.pull_request.commit
+                works = [each.work for each in branch.pushes if each.commit == merged and each.whole]
                 receipt.commits.extend(works)
                 receipt.merged.extend(works)
 

@@ -206,6 +206,7 @@ class Push(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
     THEIRS_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
     head: _builtins.str
     """The job's HEAD, and that with its uncommitted work."""
     work: _builtins.str
@@ -215,6 +216,8 @@ class Push(_message.Message):
     """False until the remote has been seen to take it."""
     theirs: _builtins.str
     """Once someone else has changed the branch: the commit by which the job has taken that in."""
+    whole: _builtins.bool
+    """`commit` has every file of `work`. The ignore rules may leave some out."""
     def __init__(
         self,
         *,
@@ -223,10 +226,11 @@ class Push(_message.Message):
         commit: _builtins.str = ...,
         confirmed: _builtins.bool = ...,
         theirs: _builtins.str = ...,
+        whole: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "confirmed", b"confirmed", "head", b"head", "theirs", b"theirs", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "confirmed", b"confirmed", "head", b"head", "theirs", b"theirs", "whole", b"whole", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

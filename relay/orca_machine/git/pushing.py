@@ -129,6 +129,7 @@ class Pusher:
             raise _nothing_in(rules.options.name)
         assert not tip_stays or await git.is_ancestor(tip, commit)
         push = Push(head=result.head, work=result.commit, commit=commit, theirs=theirs)
+        push.whole = not await work_trees.changed(git, push.work, commit, "D")
         if commit != tip:
             add_push(branch, push)
             await self.save()

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab import forges, repositories
+from tests.lab.files import under
 from tests.lab.repositories import LFS_RULE, commit
 from tests.lab.tiers import cases
 
@@ -138,6 +139,10 @@ def test_a_pull_request_from_a_fork_is_opened_once_and_updated(lab, request, kin
         "rev-parse", "orca/a", cwd=fork.folder
     )
     assert "has no agent" in lab.error("pr", "a", "--follow", status=2)["message"]
+    lab.cli("push", "a", "--remote", fork.url_for("author"), "--request-id", "two")
+    assert not [
+        path for path in under(lab.home) if path.is_file() and forge.token.encode() in path.read_bytes()
+    ]
     fork.protect("main")
     assert "protected" in lab.error("push", "a", "--branch", "main", status=1)["message"]
     forge.sign_out()

@@ -198,6 +198,20 @@ def test_a_file_that_has_to_pass_a_filter_is_never_pushed_as_the_job_wrote_it(la
     assert "hush" not in lab.git("log", "-p", "orca/a", cwd=scene.repo.folder)
 
 
+def test_a_merge_does_not_count_as_storing_a_file_that_the_push_left_out(lab, scene):
+    scene.planner.run("a", "RUN true", "ROUND echo x >notes.tmp; echo x >fix")
+    lab.cli("prompt", "a", "RUN echo x >new", "--wait")
+    (lab.cwd / ".git/info/exclude").write_text("*.tmp\n")
+    first = lab.json("pr", "a", "--follow")["pull_request"]
+    scene.repo.job(first["commit"], "test", "failure")
+    scene.after("a", first)
+    scene.repo.merge(first["number"])
+    forges.pull_request(lab, "a", state="merged")
+
+    assert lab.git("ls-tree", "--name-only", "main", cwd=scene.repo.folder).split() == ["app", "fix", "new"]
+    assert lab.error("rm", "a", "--stop", "--worktree", status=1)["code"] == "unsaved_work"
+
+
 def test_a_forge_that_is_down_or_limits_us_is_waited_for(lab, github, scene):
     first = scene.follow("a")
     github.stop()
