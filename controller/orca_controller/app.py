@@ -39,6 +39,7 @@ from orca_controller.plans.control import PlanControl
 from orca_controller.plans.inbox import Inbox
 from orca_controller.plans.plan_alerts import PlanAlerts
 from orca_controller.plans.plan_store import PlanStore
+from orca_controller.plans.refusals import Refusals
 from orca_controller.plans.results import PlanResults
 from orca_controller.plans.scheduler_loop import SchedulerLoop
 from orca_controller.pull_requests.control import PullRequestControl
@@ -216,6 +217,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     tasks.retry("raising alerts", alerts.run)
     tasks.retry("looking for lost hosts", LostHosts(hosts, alerts, work_on).run)
     tasks.retry("scheduling", scheduler.run)
+    tasks.retry("telling of sandboxes' refusals", Refusals(replicas, plan_store).run)
     tasks.retry("polling pull requests", poller.run)
     tasks.retry("following pull requests", follower.run)
     await server.start()

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from orca_proto import destinations
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import check_name
 from orca_proto.v1.agents_pb2 import AgentRows
@@ -72,6 +73,25 @@ class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
                 re.compile(pattern)
             except re.error as error:
                 raise ValueError(f"`{name}` is not a regular expression: {error}") from None
+
+
+class SandboxNeeds(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What it gets in a sandbox, beside what its adapter knows of."""
+
+    # Those of its service.
+    hosts: Words = ()
+    # Under the home folder: its settings and its sign-in. A file is copied, and a folder is shown read-only.
+    files: Words = ()
+    # Patterns for the variables of the login that have its keys.
+    variables: Words = ()
+
+    def __post_init__(self) -> None:
+        for host in self.hosts:
+            destinations.parse(host)
+        if any(
+            each.startswith("/") or ".." in each.split("/") or not each.strip("~/.") for each in self.files
+        ):
+            raise ValueError("`files` are paths under the home folder")
 
 
 class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -138,6 +158,7 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     # Open the text field of the option for an answer in one's own words.
     own_words_keys: Words = ()
     screen: ScreenRules = ScreenRules()
+    sandbox: SandboxNeeds = SandboxNeeds()
 
     @property
     def programs(self) -> Words:

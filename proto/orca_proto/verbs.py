@@ -62,6 +62,7 @@ VERBS = {
     "signal": Verb(JOBS, {"Controller/SignalJob": JOB}, standby=True),
     "wait": Verb(JOBS, {"Controller/Wait": JOB}, standby=True),
     "stop": Verb(JOBS, {"Controller/StopJobs": JOB}, standby=True),
+    "allow": Verb(JOBS, {"Controller/AllowHosts": OWNER_ONLY}, standby=True),
     "restart": Verb(JOBS),
     "rm": Verb(JOBS, {"Controller/RemoveJobs": JOB}, standby=True),
     "agents": Verb(AGENTS, {"Agents/ListAgents": JOB}),

@@ -30,9 +30,11 @@ _DIRENV_SAYS = {b"true": Consent.GIVEN, b"0": Consent.GIVEN, b"2": Consent.REFUS
 
 async def direnv_consent(folder: Path, env: Mapping[str, str]) -> Consent:
     answer = await programs.query(["direnv", "status"], {**env, "PWD": str(folder)}, folder)
-    if answer is None:
-        return Consent.NO_TOOL
-    said = re.search(rb"^Found RC allowed (\w+)$", answer.output, re.MULTILINE)
+    return consent_in(answer.output) if answer else Consent.NO_TOOL
+
+
+def consent_in(direnv_status: bytes) -> Consent:
+    said = re.search(rb"^Found RC allowed (\w+)$", direnv_status, re.MULTILINE)
     return _DIRENV_SAYS.get(said[1] if said else b"", Consent.NOT_GIVEN)
 
 
@@ -48,6 +50,8 @@ def mise_files(folder: Path) -> list[Path]:
 
 
 def _digest(file: Path) -> str:
+    if not os.path.isfile(file):
+        return ""
     try:
         with file.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()

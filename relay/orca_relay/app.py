@@ -7,13 +7,14 @@ from functools import partial
 
 from orca_machine.daemon import inheritance, lifecycle, machines, service
 from orca_machine.daemon.service import Step, Tasks
-from orca_proto import PROTOCOL, VERSION, attach_channel, rpc
+from orca_proto import PROTOCOL, SANDBOX, VERSION, attach_channel, rpc
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.alerts_pb2_grpc import add_RelayAlertsServicer_to_server
 from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_RelayWorktreesServicer_to_server
 from orca_proto.v1.conversations_pb2_grpc import add_RelayConversationsServicer_to_server
 from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_RelayServicer_to_server
+from orca_proto.v1.model_pb2 import JobRecord
 from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
 from orca_relay.admin import health, maintenance, repair
@@ -44,6 +45,7 @@ from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.launch.sandboxes import Sandboxes
 from orca_relay.launch.starting import Starter
 from orca_relay.launch.successors import Successors
 from orca_relay.link.feed import Feed
@@ -93,6 +95,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.optional("reading the login environment", login.get())
     welcome = Welcome(
         protocol=PROTOCOL,
+        capabilities=[SANDBOX],
         relay_id=store.relay_id,
         version=VERSION,
         pid=os.getpid(),
@@ -104,23 +107,27 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
         tasks.retry("checking the database", partial(_check_database, paths, store, links))
 
     # Jobs, agents and conversations. Leases are built on jobs, and yet a job's removal has to wait for them.
-    async def job_removed(job_id: str) -> None:
-        agents.forget(job_id)
-        await monitor.job_removed(job_id)
+    async def job_removed(record: JobRecord) -> None:
+        agents.forget(record.id)
+        await monitor.job_removed(record.id)
+        await sandboxes.clear_unused(record.sandbox.id or record.id)
 
     worktrees, accounts = Worktrees(paths, store, login.get), Accounts(paths)
     statuses = Statuses(paths, store, tasks)
     agents = RunningAgents(tasks, statuses)
     jobs = Jobs(paths, store, feed, worktrees, tasks, statuses.track, agents.save_finished, job_removed)
-    leases, logins = Leases(store, jobs), Logins(login, accounts, jobs)
+    sandboxes = Sandboxes(paths, login, jobs, worktrees)
+    leases, logins = Leases(store, jobs), Logins(login, accounts, jobs, sandboxes)
     history = History(paths, tasks, jobs, agents, logins, leases)
     monitor = LeaseMonitor(tasks, jobs, statuses, agents, leases, history)
     launcher = Launcher(paths, login, accounts, statuses, agents, monitor.launched)
-    starter = Starter(paths, store, tasks, requests, jobs, worktrees, login, zygote, launcher)
+    starter = Starter(paths, store, tasks, requests, jobs, worktrees, login, zygote, launcher, sandboxes)
     prompts = Prompts(agents, statuses)
     resumer = Resumer(paths, tasks, jobs, worktrees, starter, prompts, leases, monitor, logins)
     departures = Departures(paths, jobs, worktrees, leases, monitor, logins, history, resumer)
-    arrivals = Arrivals(paths, jobs, worktrees, launcher, prompts, leases, monitor, logins, history, resumer)
+    arrivals = Arrivals(
+        paths, jobs, worktrees, launcher, prompts, leases, monitor, logins, history, resumer, sandboxes
+    )
 
     # What goes on with nobody there: checks, coming back after a reboot, alerts and tasks.
     checks, successors = Checks(jobs, starter), Successors(store, jobs, starter)
@@ -155,11 +162,23 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
 
     # Serve.
     job_calls = JobsServicer(links, tasks, requests, jobs, starter, agents, recovery)
-    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, checked_agents)
+    code = WorktreesServicer(links, tasks, paths, requests, login, jobs, worktrees, checked_agents, sandboxes)
     servicers: dict[Callable[..., None], object] = {
         add_RelayServicer_to_server: job_calls,
         add_RelayAgentsServicer_to_server: AgentsServicer(
-            links, tasks, store, requests, login, accounts, jobs, statuses, agents, launcher, prompts, resumer
+            links,
+            tasks,
+            store,
+            requests,
+            login,
+            accounts,
+            jobs,
+            statuses,
+            agents,
+            launcher,
+            prompts,
+            resumer,
+            sandboxes,
         ),
         add_RelayConversationsServicer_to_server: ConversationsServicer(
             links,
@@ -176,7 +195,14 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
             queue,
         ),
         add_RelayAdminServicer_to_server: AdminServicer(
-            links, tasks, paths, login, jobs, ShutdownChecks(store, links, jobs, worktrees, logins), stopping
+            links,
+            tasks,
+            paths,
+            login,
+            jobs,
+            ShutdownChecks(store, links, jobs, worktrees, logins),
+            stopping,
+            sandboxes,
         ),
         add_RelayWorktreesServicer_to_server: code,
         add_ObjectsServicer_to_server: code.objects_servicer(),
@@ -194,6 +220,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     await server.start()
     asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.snapshot_sent.set)
     tasks.start("watching jobs", jobs.watch())
+    tasks.retry("watching sandboxes", sandboxes.watch)
     tasks.retry("tidying", partial(maintenance.tidy, store, jobs, statuses, links))
     tasks.optional("loading the screen model", _warm_up_screens(links))
 

@@ -43,6 +43,7 @@ class RelayPaths(DaemonPaths):
         self.moved = self.state / "moved"
         self.repositories = self.state / "repos"
         self.worktrees = self.workspace / "worktrees"
+        self.sandboxes = self.workspace / "sandboxes"
         # Worktrees that an earlier version made in `state` stay there: jobs and conversations hold the path.
         self._worktree_folders = list(dict.fromkeys([self.state / "worktrees", self.worktrees]))
 
@@ -69,8 +70,14 @@ class RelayPaths(DaemonPaths):
             each for folder in self._worktree_folders for each in globbing.glob(folder.parent / "git", "*")
         ]
 
-    def control_socket(self, job_id: str) -> Path:
-        return self.runtime / f"{job_id}.control"
+    def control_socket(self, job_id: str, *, sandboxed: bool) -> Path:
+        """A sandbox is shown a folder, as each relay makes the socket anew."""
+        path = self.runtime / f"{job_id}.control"
+        return path / "socket" if sandboxed else path
+
+    def sandbox_door(self, job_id: str) -> Path:
+        """Where the init of a job's sandbox lends sockets of its network."""
+        return self.runtime / f"{job_id}.door"
 
     def holder_socket(self, job_id: str) -> Path:
         return self.runtime / f"{job_id}.sock"

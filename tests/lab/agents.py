@@ -66,6 +66,22 @@ def equip_laptop(lab, model, *names):
     _equip(lab.laptop, programs, lab.folder, model, names)
 
 
+def equip_for_sandbox(host, model, internet, name):
+    """Installs it as npm does, by a link on PATH. Start it only in a sandbox, which is then its enclosure."""
+    url = f"http://127.0.0.1:{model.listen()}"
+    internet.be_proxy_of(host)
+    homes.write(host.home, SIGNED_IN[name])
+    for file in (host.home / path for path in SIGNED_IN[name]):
+        file.write_text(file.read_text().replace(URL, url))
+    (host.bin / name).symlink_to(_command(name)[-1].resolve())
+    variables = _ENVIRONMENT.get(name, {})
+    if models := variables.get("OPENCODE_MODELS_PATH"):
+        variables = variables | {"OPENCODE_MODELS_PATH": shutil.copy(models, host.bin)}
+    with (host.home / ".bashrc").open("a") as file:
+        file.writelines(f"export {key}={shlex.quote(value.replace(URL, url))}\n" for key, value in variables.items())
+        file.write(f"PATH=$PATH:{Path(shutil.which('node')).parent}\n")
+
+
 def _equip(home, programs, lab_folder, model, names):
     enclosure = [sys.executable, "-IS", Path(__file__).with_name("enclosure.py"), model.socket, PORT]
     # Hooks and `orca-fleet` on `local` run from the checkout or an installed wheel, maybe in /tmp too.

@@ -15,6 +15,7 @@ from tests.lab.desk import Desk
 from tests.lab.fakes import SCREEN_RULES, Fakes
 from tests.lab.gitea import Gitea
 from tests.lab.github import GitHub
+from tests.lab.internet import Internet
 from tests.lab.model import ScriptedModel
 from tests.lab.planner import Planner
 from tests.lab.postgres import Postgres
@@ -57,6 +58,12 @@ def planner(lab, desk):
 def webhook():
     with contextlib.closing(Webhook()) as webhook:
         yield webhook
+
+
+@pytest.fixture
+def internet():
+    with contextlib.closing(Internet()) as internet:
+        yield internet
 
 
 @pytest.fixture

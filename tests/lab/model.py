@@ -54,6 +54,13 @@ class ScriptedModel:
     def holding(self):
         return bool(self._holds)
 
+    def listen(self):
+        """Serves a new port of this machine's loopback too, and returns it."""
+        with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket(socket.AF_UNIX) as door:
+            door.connect(str(self.socket))
+            socket.send_fds(door, [b"."], [listener.fileno()])
+            return listener.getsockname()[1]
+
     def release(self):
         """Waits until a reply is held, then lets all that are held go on."""
         eventually(lambda: self.holding, "a held reply")

@@ -24,6 +24,8 @@ FOR_TESTS = {
     "tcsh": "tcsh",
     "fish": "fish",
     "direnv": "direnv",
+    "bwrap": "bubblewrap",
+    "curl": "curl",
     "unshare": "util-linux",
     "mount": "mount",
     "ps": "procps",

@@ -40,7 +40,7 @@ def _parts(connection: Connection) -> list[Part]:
         starting,
         worktrees,
         HostCalls(connection, listing),
-        TransferCalls(connection),
+        TransferCalls(connection, listing),
         AlertCalls(connection),
         agents,
         ConversationCalls(connection, starting),

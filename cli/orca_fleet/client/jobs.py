@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable,
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from orca_fleet.client import convert, receipts, reconnect
+from orca_fleet.client import convert, receipts, reconnect, sandboxes
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Event, Gap, Job, Screen, State
 from orca_fleet.client.part import Part, internal
@@ -16,7 +16,7 @@ from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import as_bytes, printable
 from orca_proto.v1 import agents_pb2
 from orca_proto.v1.controller_pb2 import EventsRequest, RemoveRequest, StopRequest, WaitRequest
-from orca_proto.v1.job_calls_pb2 import SignalRequest
+from orca_proto.v1.job_calls_pb2 import AllowRequest, SignalRequest
 from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
 from orca_proto.v1.model_pb2 import InputRequest, LogRequest, ScreenRequest
 
@@ -187,6 +187,12 @@ class JobCalls(Part):
             signal=f"SIG{name.upper().removeprefix('SIG')}",
         )
         return self._jobs_in(await self.connection.controller.SignalJob(request))[0]
+
+    async def allow(self, job: str, *hosts: str, request_id: str | None = None) -> Job:
+        """Lets a sandboxed job reach these hosts too, from now on. Each is NAME, NAME:PORT or *.NAME."""
+        allowed = sandboxes.policy(hosts, (), ()).hosts
+        request = AllowRequest(request_id=request_id or request_ids.generate(), job=job, hosts=allowed)
+        return self._jobs_in(await self.connection.controller.AllowHosts(request))[0]
 
     async def stop(self, *jobs: str, grace: float | None = None, request_id: str | None = None) -> list[Job]:
         """Ends every process of the jobs. If a host is down, the stop is kept and this raises."""

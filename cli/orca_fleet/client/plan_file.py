@@ -46,6 +46,7 @@ class TaskKeys(msgspec.Struct, frozen=True):
     check_timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
     resolve: bool = False
     restart: bool = False
+    sandbox: bool | None = None
     keep_work: bool = False
     gate: _Line | None = None
     attempts: Annotated[int, msgspec.Meta(ge=1, le=20)] | None = None
@@ -173,6 +174,9 @@ class Reader:
             if keys.agent:
                 spec.resolver.CopyFrom(job_spec.command(keys.agent_args, keys.env, tty=True))
                 spec.resolver.agent.CopyFrom(_launch(keys))
+        if keys.sandbox:
+            spec.intent.sandbox.SetInParent()
+        spec.unconfined = keys.sandbox is False
         if keys.cwd is not None:
             spec.intent.folder = as_bytes(keys.cwd)
         return spec

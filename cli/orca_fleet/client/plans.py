@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import get_args
 
-from orca_fleet.client import checkouts, convert, job_spec, receipts, sources
+from orca_fleet.client import checkouts, convert, job_spec, receipts, sandboxes, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.jobs import within
 from orca_fleet.client.listing import locate_one
@@ -23,6 +23,15 @@ from orca_proto.v1.workspace_pb2 import NewWorktree
 
 # In a request an empty name means all, so it is replaced with this one, which matches nothing.
 _NO_MATCH = " "
+
+
+def _fill_in_sandbox(task: api.TaskSpec, source: Source) -> None:
+    """A job that exists already has its sandbox, or none."""
+    by_default = source.sandbox_by_default and not task.unconfined and not task.job
+    if task.intent.HasField("sandbox") or (by_default and task.intent.agent.agent):
+        task.intent.sandbox.CopyFrom(source.sandbox)
+    if by_default and task.resolver.agent.agent:
+        task.resolver.sandbox.CopyFrom(source.sandbox)
 
 
 class PlanCalls(Part):
@@ -204,6 +213,9 @@ class PlanCalls(Part):
         for task in plan.tasks:
             if not (task.host or task.labels or task.job):
                 task.host = source.host(None)
+            _fill_in_sandbox(task, source)
+        if any(intent.HasField("sandbox") for task in plan.tasks for intent in (task.intent, task.resolver)):
+            await sandboxes.check_controller(self.connection)
 
         if not (request.add or request.dry_run) and any(task.needs or task.gate for task in plan.tasks):
             with contextlib.suppress(FleetError):  # the dispatch itself says what is wrong

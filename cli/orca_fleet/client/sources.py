@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from orca_fleet.client import checkouts
+from orca_fleet.client import checkouts, sandboxes
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.connection import Connection, Streaming
 from orca_fleet.client.merge import pulled_work
@@ -19,6 +19,7 @@ from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CloneRequest, MergeOrder, Report
 from orca_proto.v1.controller_pb2 import Listing
+from orca_proto.v1.model_pb2 import Sandbox
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project
 
@@ -42,6 +43,9 @@ class Source:
     clone_host: str = ""
     default_host: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    # What a sandbox may use, and whether every agent gets one.
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    sandbox_by_default: bool = False
 
     def host(self, named: str | None) -> str:
         if self.clone_host and named not in (None, self.clone_host):
@@ -55,6 +59,9 @@ class Source:
 
     def apply(self, settings: "ProjectSettings") -> None:
         self.default_host, self.env = settings.host or "", settings.env
+        allowed = settings.sandbox
+        self.sandbox = sandboxes.policy(allowed.hosts, allowed.read, allowed.write)
+        self.sandbox_by_default = allowed.default
         if self.worktree and settings.setup:
             self.worktree.setup, self.worktree.setup_seconds = settings.setup, settings.setup_timeout
 
@@ -129,6 +136,8 @@ async def start_from(
         if await source.leaves_changes_behind():
             connection.notice("uncommitted changes stay here: the job gets HEAD, unless you add --dirty")
 
+    if request.intent.HasField("sandbox"):
+        await sandboxes.check_controller(connection)
     looking = asyncio.create_task(warn())
     start = partial(connection.with_progress, method, request)
     commits = [source.worktree] if source.worktree else []

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict, Unpack
+from typing import Unpack
 
-from orca_fleet.client import checkouts, job_spec, receipts, sources
+from orca_fleet.client import checkouts, job_spec, receipts, sandboxes, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Job, Preference
 from orca_fleet.client.part import Part, internal
+from orca_fleet.client.sandboxes import SandboxOptions
 from orca_fleet.client.sources import Source
 from orca_machine.bundles import is_newer
 from orca_proto import follow_ups, request_ids
@@ -27,7 +28,7 @@ _MOST_BUDGET = 10_000
 _LEAST_LOG_LIMIT = 64 << 10
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(SandboxOptions, total=False):
     prompt: str | None
     draft: bool
     yolo: bool
@@ -188,10 +189,15 @@ class StartCalls(Part):
         if host is not None:
             check_name(host, "host")
         request, source = await self._request(
-            command, options, has_place=bool(terminal) or worktree is not None
+            command, options, has_place=bool(terminal) or worktree is not None, has_agent=bool(wanted)
         )
         request.intent.MergeFrom(Intent(agent=wanted, check=check))
         await self._use_forge(request, source, [request.intent.agent], options)
+        if terminal and request.intent.HasField("sandbox"):
+            hint = "Leave --terminal out, or add --no-sandbox."
+            raise FleetError(
+                Code.BAD_INPUT, "a sandbox is for a new job, and this agent is to have one", hint
+            )
         if terminal:
             if is_newer("0.2.0", (await self.connection.greet()).version):  # it would start a new job
                 raise FleetError(
@@ -227,7 +233,7 @@ class StartCalls(Part):
         wanted = [self._agent(agent, options, None) for agent in agents]
         _check(options, command, has_agent=bool(agents))
         check = _check_spec(options, has_agent=bool(agents), terminal=None)
-        request, source = await self._request(command, options, has_place=False)
+        request, source = await self._request(command, options, has_place=False, has_agent=bool(agents))
         request.intent.MergeFrom(Intent(check=check))
         named = [source.host(check_name(host, "host")) for host in dict.fromkeys(hosts)]
         if not named and (not each_host or source.clone_host):
@@ -289,7 +295,7 @@ class StartCalls(Part):
             request.publication.project.CopyFrom(source.worktree.project)
 
     async def _request(
-        self, command: Sequence[Argument], options: RunOptions, *, has_place: bool
+        self, command: Sequence[Argument], options: RunOptions, *, has_place: bool, has_agent: bool
     ) -> tuple[RunRequest, Source]:
         name, cwd, control = options.get("name"), options.get("cwd"), _control(options)
         request = RunRequest(
@@ -314,7 +320,12 @@ class StartCalls(Part):
         intent.memory_limit = options.get("memory") or 0
         intent.restart = options.get("restart", False)
         intent.refresh_env = options.get("refresh_env", False)
-        intent.MergeFrom(Intent(control=control, new_worktree=source.worktree))
+        sandbox = sandboxes.wanted(
+            options, source.sandbox, by_default=has_agent and source.sandbox_by_default
+        )
+        if control:
+            control.rows.CopyFrom(self.connection.agents_file.rows())
+        intent.MergeFrom(Intent(control=control, new_worktree=source.worktree, sandbox=sandbox))
         request.intent.CopyFrom(intent)
         if not source.worktree and not has_place:
             request.caller_folder = bytes(checkouts.caller_folder())

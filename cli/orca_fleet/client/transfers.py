@@ -5,8 +5,10 @@ import contextlib
 import os
 import re
 from collections.abc import AsyncGenerator
+from dataclasses import dataclass
 
 from orca_fleet.client import convert, socket_owner
+from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.login import Progress
 from orca_fleet.client.models.hosts import Copied, Forward, Port
 from orca_fleet.client.part import Part
@@ -42,7 +44,10 @@ def _port_pair(port: int | str) -> tuple[int, int]:
     raise FleetError(Code.BAD_INPUT, f"{port!r} is not a port", "Write PORT or LOCAL_PORT:PORT, up to 65535.")
 
 
+@dataclass
 class TransferCalls(Part):
+    listing: ListCalls
+
     async def ports(self, place: str) -> list[Port]:
         """The ports that a job listens on. For a host, those of all the user's processes there."""
         found = await self.connection.host_admin.ListPorts(PortRequest(place=place))
@@ -60,7 +65,9 @@ class TransferCalls(Part):
         async def listen(here: int, there: int) -> Forward:
             request = PortRequest(place=place, port=there)
             host = (await self.connection.host_admin.CheckForward(request)).text
-            request.place = host  # a port is the host's, and may outlast the job
+            job = await self.listing.job(place) if place != host else None
+            # Outside a sandbox, a port is the host's, and may outlast the job.
+            request.place = job.id if job and job.sandbox else host
             is_private = not share
 
             async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from orca_fleet.client import checkouts, convert, idempotency, job_spec, receipts, sources
+from orca_fleet.client import checkouts, convert, idempotency, job_spec, receipts, sandboxes, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.listing import locate, reference
 from orca_fleet.client.merge import branch
@@ -18,6 +18,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.loss_kinds import LossKind
 from orca_proto.names import check_name
 from orca_proto.v1 import code_pb2 as api
+from orca_proto.v1.model_pb2 import Intent
 from orca_proto.v1.run_pb2 import RunRequest
 
 
@@ -50,9 +51,10 @@ class WorktreeCalls(Part):
         base: str | None = None,
         branch: str | None = None,
         dirty: bool = False,
+        sandbox: bool | None = None,
         request_id: str | None = None,
     ) -> WorktreeStatus:
-        """Makes a worktree and runs its setup, as `run` would, but starts no job in it."""
+        """Makes a worktree and runs its setup, as `run` would for an agent, but starts no job in it."""
         request = RunRequest(
             request_id=request_id or request_ids.generate(), name=check_name(name, "worktree"), labels=labels
         )
@@ -61,7 +63,8 @@ class WorktreeCalls(Part):
             raise checkouts.outside_a_repository("Run it from one, or add --repo PATH.")
         request.host = source.host(host)
         request.intent.CopyFrom(job_spec.command([], source.env, tty=False))
-        request.intent.new_worktree.CopyFrom(source.worktree)
+        wanted = sandboxes.wanted({"sandbox": sandbox}, source.sandbox, by_default=source.sandbox_by_default)
+        request.intent.MergeFrom(Intent(new_worktree=source.worktree, sandbox=wanted))
         create = self.connection.results.CreateWorktree
         answer = await sources.start_from(self.connection, source, create, request)
         found = await self._examine(api.WorktreesRequest(host=answer.hosts[0].name, names=[name]))

@@ -1,4 +1,4 @@
-"""orca-fleet show, send, signal, wait, stop and rm."""
+"""orca-fleet show, send, signal, allow, wait, stop and rm."""
 
 from enum import StrEnum
 from typing import Any
@@ -53,6 +53,18 @@ async def _signal(
     """Send a signal to a job's process group."""
     found = await cli.fleet.signal(job, name, request_id=request_id)
     await cli.show_jobs([found], "")
+
+
+@command("allow")
+async def _allow(
+    cli: Invocation,
+    job: str = JOB,
+    hosts: list[str] = argument("NAME[:PORT]...", "A host's name, or *.NAME for all those below it."),
+    request_id: str | None = REQUEST_ID,
+) -> None:
+    """Let a sandboxed job reach more hosts, without restarting it."""
+    found = await cli.fleet.allow(job, *hosts, request_id=request_id)
+    await cli.show_jobs([found], f"{found.name} may now reach {', '.join(hosts)}")
 
 
 @command("wait")

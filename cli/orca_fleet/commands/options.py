@@ -112,7 +112,7 @@ TIMEOUT = option("DURATION", "Give up waiting after this long, such as 30s or 5m
 DETACH_KEY = option("KEY", "The key that detaches from the job.", default="ctrl-\\")
 
 # The help panels of `run`, whose options `resume` and `worktrees create` share in part.
-AGENT, WHERE, THEN = "Agents", "Where it runs", "What happens next"
+AGENT, WHERE, SANDBOX, THEN = "Agents", "Where it runs", "The sandbox", "What happens next"
 PREFER = option("terminal|structured", "The kind of session, if the host can provide it.", panel=AGENT)
 LABELS = option("KEY=VALUE", "Only on a host with this label.", panel=WHERE)
 REPO = option("[HOST:]PATH", "Another repository, here or on a host.", panel=WHERE)

@@ -16,9 +16,11 @@ def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
     return typer.Option(False, flag, *short, help=help, rich_help_panel=panel)
 
 
-def either(flag: str, help: str) -> Any:
+def either(flag: str, help: str, panel: str | None = None) -> Any:
     """`--NAME` or `--no-NAME`. None if neither is given."""
-    return typer.Option(None, f"{flag}/--no-{flag.removeprefix('--')}", help=help, show_default=False)
+    return typer.Option(
+        None, f"{flag}/--no-{flag.removeprefix('--')}", help=help, show_default=False, rich_help_panel=panel
+    )
 
 
 def option(

@@ -10,8 +10,8 @@ from orca_fleet.client.models.jobs import Preference
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import AGENT, DETACH_KEY, REQUEST_ID, THEN, TIMEOUT, WHERE
-from orca_fleet.commands.registry import Command, argument, command, option, switch
+from orca_fleet.commands.options import AGENT, DETACH_KEY, REQUEST_ID, SANDBOX, THEN, TIMEOUT, WHERE
+from orca_fleet.commands.registry import Command, argument, command, either, option, switch
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -111,6 +111,14 @@ async def _run(
     allow_control: bool = switch("--allow-control", "Let the job start and control jobs."),
     control_host: list[str] | None = options.host_option("Where it may start jobs; by default its own host."),
     control_budget: int | None = option("N", "How many jobs and tasks it may start."),
+    sandbox: bool | None = either(
+        "--sandbox", "Confine it to its worktree and to the hosts that you allow.", panel=SANDBOX
+    ),
+    allow_host: list[str] | None = option(
+        "NAME[:PORT]", "A host that it may reach. Repeatable.", panel=SANDBOX
+    ),
+    allow_read: list[str] | None = option("PATH", "A path on the host that it may read.", panel=SANDBOX),
+    allow_write: list[str] | None = option("PATH", "A path on the host that it may write.", panel=SANDBOX),
     attach: bool = switch("--attach", "Attach to the job.", panel=THEN),
     wait: bool = switch("--wait", "Print its output and exit with its status.", panel=THEN),
     timeout: str | None = TIMEOUT,
@@ -166,6 +174,10 @@ async def _run(
         allow_control=allow_control,
         control_hosts=control_host or (),
         control_budget=control_budget,
+        sandbox=sandbox,
+        allow_hosts=allow_host or (),
+        allow_read=allow_read or (),
+        allow_write=allow_write or (),
         request_id=request_id,
     )
     if grouped:

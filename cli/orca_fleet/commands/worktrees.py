@@ -6,7 +6,7 @@ from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import ONLY_HOST, REQUEST_ID, WORKTREE_HOST
-from orca_fleet.commands.registry import argument, command, group, option, switch
+from orca_fleet.commands.registry import argument, command, either, group, option, switch
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
@@ -53,6 +53,7 @@ async def _create(
     base: str | None = options.BASE,
     branch: str | None = options.BRANCH,
     dirty: bool = options.DIRTY,
+    sandbox: bool | None = either("--sandbox", "Confine its setup, and every job that runs in it."),
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Create a worktree with no job; `run --worktree NAME` starts one in it."""
@@ -64,6 +65,7 @@ async def _create(
         base=base,
         branch=branch,
         dirty=dirty,
+        sandbox=sandbox,
         request_id=request_id,
     )
     cli.result(made, printable(f"{made.name} is at {made.host}:{made.path}, on {made.branch}"))

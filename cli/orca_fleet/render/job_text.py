@@ -128,6 +128,18 @@ def _pull_request_fields(pull: PullRequest | None) -> dict[str, object]:
     }
 
 
+def _sandbox_fields(shown: Job) -> dict[str, object]:
+    if not (sandbox := shown.sandbox):
+        return {}
+    return {
+        "sandbox": f"it may reach {', '.join([*sandbox.hosts, *sandbox.services]) or 'no host'}",
+        "may read": "\n".join(sandbox.read),
+        "may write": "\n".join(sandbox.write),
+        "refused": "\n".join(sandbox.refused),
+        "to allow": f"orca-fleet allow {shown.name} NAME[:PORT]" if sandbox.refused else None,
+    }
+
+
 def _how_to_answer(asking: Job) -> str | None:
     if not asking.question:
         return None
@@ -233,6 +245,7 @@ def full(shown: Job) -> str:
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,
             "task": shown.task,
+            **_sandbox_fields(shown),
             **_pull_request_fields(shown.pull_request),
             **_status_fields(shown),
         }

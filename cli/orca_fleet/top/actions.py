@@ -111,6 +111,13 @@ class Actions:
         await self._fleet.reject(task.name)
         return f"Rejected {task.name}"
 
+    async def allow(self, job: str, host: str) -> str | None:
+        text = "It can then send that host anything that it can read."
+        if await self._ask(Dialog(f"Let {job} reach {host}?", text, {"y": "allow", "n": "leave it"})) != "y":
+            return None
+        await self._fleet.allow(job, host)
+        return f"{job} may now reach {host}"
+
     async def reply(self, message: rows.MessageRow) -> str | None:
         async def send(text: str, request_id: str) -> str:
             await self._fleet.reply(message.id, text, request_id=request_id)

@@ -25,7 +25,7 @@ from orca_proto.errors import Code, FleetError
 _HELP = """\
 up, down, j, k   move            tab      jobs, plans, inbox
 enter            attach          1 2 3    screen, diff, transcript
-a                answer, approve or reply
+a                answer, approve, allow or reply
 p                prompt          z        give the pane the whole screen
 i                interrupt       J K H L  scroll the pane
 s                stop            /        filter the jobs
@@ -194,6 +194,8 @@ class Top(App[None]):
         message, task, job = self._message, self._chosen_task, self._job
         if message and message.takes_reply:
             return "reply", lambda: self._actions.reply(message)
+        if message and (refused := message.refused):
+            return "allow", lambda: self._actions.allow(message.task, refused)
         if task and task.state == "gated":
             return "approve", lambda: self._actions.decide(task)
         if job and job.question:

@@ -103,6 +103,8 @@ class MessageRow:
     task: str
     text: str
     takes_reply: bool
+    # What the sandbox of the job `task` has refused, for a person to allow.
+    refused: str | None = None
 
 
 def line(text: str | None) -> str:
@@ -136,6 +138,8 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         # Why a host is away is shown once, in its own row.
         why = job.evidence.partition(":")[0] if host_is_away else job.evidence
         detail = joined("; ", "stop pending" if job.stop_pending else None, was, why)
+    if job.sandbox and job.sandbox.refused and job.verdict == "live" and not question:
+        detail = f"refused {job.sandbox.refused[-1]}; {detail}"
     if pull := job.pull_request:
         detail = f"{outcomes.pull_request_summary(pull)}{'?' if pull.stale else ''}; {pull.waiting or detail}"
         if pull.waiting and category in ("done", "exited"):
@@ -219,6 +223,7 @@ def message_row(message: Message) -> MessageRow:
         task=message.source,
         text=printable(message.text),
         takes_reply=message.type not in _NOT_FROM_A_WORKER and not message.job,
+        refused=message.refused,
     )
 
 

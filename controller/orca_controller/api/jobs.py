@@ -17,7 +17,7 @@ from orca_controller.jobs.control import JobControl
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.replicas.catalog import Catalog, wait
 from orca_controller.replicas.events import Events
-from orca_proto import PROTOCOL, VERSION, rpc
+from orca_proto import PROTOCOL, SANDBOX, VERSION, rpc
 from orca_proto.rpc import Context
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import job_calls_pb2 as job_calls
@@ -35,7 +35,9 @@ class ControllerServicer(Servicer):
 
     async def Status(self, request: model.Empty, context: Context) -> api.ControllerStatus:
         watched = self.plan_store.watched_branches()
-        return api.ControllerStatus(pid=os.getpid(), version=VERSION, protocol=PROTOCOL, watched=watched)
+        return api.ControllerStatus(
+            pid=os.getpid(), version=VERSION, protocol=PROTOCOL, watched=watched, capabilities=[SANDBOX]
+        )
 
     async def List(self, request: api.ListRequest, context: Context) -> None:
         await self.catalog.hosts.wake()
@@ -66,6 +68,9 @@ class ControllerServicer(Servicer):
 
     async def SignalJob(self, request: job_calls.SignalRequest, context: Context) -> api.Listing:
         return self.catalog.refreshed(await self.control.signal(request))
+
+    async def AllowHosts(self, request: job_calls.AllowRequest, context: Context) -> api.Listing:
+        return await self.control.forward(request, lambda relay: relay.jobs.AllowHosts)
 
     async def ReadScreen(self, request: model.ScreenRequest, context: Context) -> model.Screen:
         session, request.job = await self.catalog.reach_job(request.job)

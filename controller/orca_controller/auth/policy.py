@@ -9,6 +9,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from orca_controller.auth import sandboxed_callers
 from orca_controller.auth.proxy import CallGuard
 from orca_controller.jobs.grants import Grants
 from orca_controller.plans.results import PlanResults
@@ -17,7 +18,7 @@ from orca_proto import request_ids, verbs
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
-from orca_proto.v1.model_pb2 import Intent
+from orca_proto.v1.model_pb2 import Intent, Sandbox
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import Project
 
@@ -73,7 +74,11 @@ class JobGuard(CallGuard):
         if caller is None or caller.exited:
             raise _refusal("do anything: it has exited")
         cost = self._complete(request)
+        # One that was started in the worktree of a sandbox has that, without having asked for it.
+        confined = next((each for each in (self._grant, caller.record) if each.HasField("sandbox")), None)
         for message in _walk(request):
+            if confined is not None:
+                sandboxed_callers.confine(message, confined.sandbox, self._grant.rows, self._job)
             self._check_references(message)
         if cost and first:
             await self._grants.spend(self._job, request.request_id, cost)
@@ -130,6 +135,8 @@ class JobGuard(CallGuard):
         return 0
 
     def _check_references(self, message: Any) -> None:
+        if isinstance(message, Sandbox):  # its hosts are not ours
+            return
         self._check_jobs(list(_texts(message, "job", "jobs", "beside_job", "terminal")))
         for host in _texts(message, "host", "hosts"):
             if host not in self._grant.hosts:

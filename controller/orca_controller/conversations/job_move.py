@@ -48,6 +48,8 @@ def for_target(moving: MovingJob, request: MoveRequest, entry: JobEntry, handoff
     intent, wanted = moving.intent, moving.intent.agent
     for name in ("task", "control", "parent", "workspace", "shell"):
         intent.ClearField(name)
+    if entry.record.HasField("sandbox") or intent.HasField("sandbox"):
+        intent.sandbox.id = ""
     wanted.rows.CopyFrom(request.rows)
     wanted.agent, wanted.terminal, wanted.prompt = entry.record.agent, "", ""
     wanted.account = request.account or wanted.account
@@ -173,6 +175,7 @@ class Mover:
         for session in (source, target):
             _check_version(session.host, session.welcome.version)
         moving = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
+        target.require_sandbox(moving.intent)
         await target.conversations.Admit(moving)
         say(f"stopping {name} on {source.host}")
         await self._advance(source, order, wire.HANDOFF_OLD_OWNER_STOPPED)

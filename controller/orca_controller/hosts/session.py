@@ -25,12 +25,12 @@ from orca_machine.bundles import is_newer
 from orca_machine.daemon import service
 from orca_machine.daemon.lifecycle import START_SECONDS
 from orca_machine.daemon.service import Changes
-from orca_proto import PROTOCOL, rpc
+from orca_proto import PROTOCOL, SANDBOX, rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.hosts_pb2 import Vitals
 from orca_proto.v1.job_calls_pb2_grpc import RelayStub
-from orca_proto.v1.model_pb2 import Empty
+from orca_proto.v1.model_pb2 import Empty, Intent
 from orca_proto.v1.relay_pb2 import FromRelay, Hello, Receipt, ToRelay, Welcome
 
 PROBE_SECONDS = 2.0
@@ -96,8 +96,16 @@ class Session(RelayStubs):
     def require(self, feature: str) -> None:
         """For what a relay of version 0.1 would leave out without a word."""
         if is_newer("0.2.0", self.welcome.version):
-            hint = f"Run `orca-fleet hosts upgrade {self.host}`. Its jobs keep running."
-            raise FleetError(Code.FAILED, f"the relay of {self.host} is too old for {feature}", hint)
+            raise self._too_old(feature)
+
+    def require_sandbox(self, *intents: Intent) -> None:
+        """If one of them asks for that. An earlier relay would run it unconfined."""
+        if SANDBOX not in self.welcome.capabilities and any(each.HasField("sandbox") for each in intents):
+            raise self._too_old("a sandbox")
+
+    def _too_old(self, feature: str) -> FleetError:
+        hint = f"Run `orca-fleet hosts upgrade {self.host}`. Its jobs keep running."
+        return FleetError(Code.FAILED, f"the relay of {self.host} is too old for {feature}", hint)
 
     async def retire(self, seconds: float | None = None) -> None:
         """Lets the relay exit if it has nothing to do. `seconds` limits each call.

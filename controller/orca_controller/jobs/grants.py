@@ -32,6 +32,8 @@ class Grants:
                 hosts=control.hosts or [host],
                 budget=control.budget or DEFAULT_BUDGET,
                 parent=intent.parent,
+                sandbox=intent.sandbox if intent.HasField("sandbox") else None,
+                rows=control.rows,
             )
             await self._store.write(*self._statements(job_id, grant))
             self.by_job[job_id] = grant

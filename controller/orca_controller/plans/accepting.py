@@ -1,7 +1,7 @@
 """Taking in a plan, or more tasks for one. Nothing is stored until all of it has been checked."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from orca_controller.hosts.host import REACH_SECONDS
@@ -17,6 +17,7 @@ from orca_proto import follow_ups, task_graph, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import LOCAL
 from orca_proto.v1.agents_pb2 import STATE_WAITING, STATE_WORKING
+from orca_proto.v1.model_pb2 import Sandbox
 from orca_proto.v1.plans_pb2 import DispatchRequest, PlanSpec, TaskListing, TaskSpec
 from orca_proto.v1.workspace_pb2 import NewWorktree
 
@@ -40,8 +41,11 @@ class Acceptor:
         if any(task.intent.agent.agent or task.resolver.agent.agent for task in tasks):
             known = await self.scheduler.survey(plan, [host for host in hosts if host.session], refresh=True)
         specs = {each.id: each for each in (*plan.spec.tasks, *tasks)}
+        inherited = _sandboxes_of_needs(specs.values())
         for task in tasks:
             try:
+                if sandbox := inherited.get(task.id):
+                    task.intent.sandbox.CopyFrom(sandbox)
                 self._check(plan, task, known)
                 _fill_in_resolver(task, specs, known)
             except FleetError as error:
@@ -129,7 +133,27 @@ class Acceptor:
             raise FleetError(
                 Code.BAD_INPUT, f"{record.name} is not an agent that is idle", "`orca-fleet ps` shows them."
             )
+        if task.intent.HasField("sandbox") and not record.HasField("sandbox"):
+            fault = f"it is to run in a sandbox, and {record.name} was started without one"
+            raise FleetError(Code.BAD_INPUT, fault, "Add sandbox = false, or give it to another job.")
         task.job, task.host, task.intent.agent.agent = record.id, entry.host.name, record.agent
+
+
+def _sandboxes_of_needs(tasks: Iterable[TaskSpec]) -> dict[str, Sandbox]:
+    """A task whose worktree has the work of a sandboxed one would run that, and so gets the same sandbox.
+
+    `tasks` come after their needs.
+    """
+    upstream: dict[str, Sandbox] = {}
+    inherited = {}
+    for task in tasks:
+        if task.intent.HasField("sandbox"):
+            upstream[task.id] = task.intent.sandbox
+        elif needs := [need for need in task.needs if need in upstream]:
+            upstream[task.id] = upstream[needs[0]]
+            if not task.unconfined and not task.intent.HasField("folder"):
+                inherited[task.id] = upstream[task.id]
+    return inherited
 
 
 def _fill_in_resolver(task: TaskSpec, specs: Mapping[str, TaskSpec], known: list[str]) -> None:

@@ -40,6 +40,8 @@ class MessageType(StrEnum):
     PULL_REQUEST = "pull_request"
     COMMENT = "comment"
     MERGED = "merged"
+    # About a sandbox.
+    REFUSED = "refused"
 
 
 class Outcome(StrEnum):

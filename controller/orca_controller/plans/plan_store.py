@@ -183,12 +183,23 @@ class PlanStore:
             task.touch()
         self._events.add(f"inbox.{kind}", message.host, f"{task.name}: {message.text[:300]}", at=message.at)
 
-    def post_about_job(self, kind: MessageType, job: str, host: str, text: str, command: str) -> None:
-        """For a message about the pull request of a job or a plan. `command` deals with it."""
+    def post_about_job(
+        self,
+        kind: MessageType,
+        job: str,
+        host: str,
+        text: str,
+        command: str,
+        *,
+        key: str = "",
+        refused: str = "",
+    ) -> None:
+        """For a message about a sandbox, or the pull request of a job or a plan. `command` deals with it."""
         text = printable(text[: task_states.SUMMARY_LIMIT])
         message = InboxMessage(
             id=next(self._message_ids), at=time.time(), type=kind, job=job, host=host, text=text, next=command
         )
+        message.key, message.refused = key, refused
         self._save_message(message)
         self._events.add(f"inbox.{kind}", host, f"{job}: {text[:300]}")
 

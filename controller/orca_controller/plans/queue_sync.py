@@ -194,6 +194,9 @@ class QueueSync:
     async def _send(self, request: HandOverRequest, made_there: set[str]) -> None:
         """`made_there` are the results that this host produced itself."""
         session, code = self.session, request.plan.code
+        session.require_sandbox(
+            *(intent for each in request.assignments for intent in (each.task.intent, each.task.resolver))
+        )
         bases = {assignment.task.base for assignment in request.assignments} - {""}
         results = {need.commit for assignment in request.assignments for need in assignment.needs} - {""}
 

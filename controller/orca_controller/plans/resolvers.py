@@ -13,4 +13,8 @@ def choose(task: TaskSpec, needs: Iterable[TaskSpec]) -> Intent | None:
         return None
     resolver = Intent(agent=found.agent, argv=found.argv, env=found.env, tty=True)
     resolver.agent.prompt = ""
+    if not task.unconfined and (
+        confined := next((each for each in intents if each.HasField("sandbox")), None)
+    ):
+        resolver.sandbox.CopyFrom(confined.sandbox)
     return resolver

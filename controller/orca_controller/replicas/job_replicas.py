@@ -122,6 +122,8 @@ class JobEntry:
 class JobReplicas:
     def __init__(self, store: Store, events: Events) -> None:
         self.changes = Changes()
+        # Gets a job whose sandbox has refused something new, or no longer does.
+        self.refusals_changed: asyncio.Queue[JobEntry] = asyncio.Queue()
         # Gets a job with a pending stop whenever its host may be able to take that stop.
         self.stops_due: asyncio.Queue[JobEntry] = asyncio.Queue()
         # Set when a job has lost its worktree, or has been removed with one.
@@ -253,6 +255,8 @@ class JobReplicas:
             await self._store.write(*_row(entry))
 
     def remove(self, entry: JobEntry) -> None:
+        if entry.record.sandbox.refused:
+            self.refusals_changed.put_nowait(entry)
         if entry.record.worktree.id:
             self.worktrees_changed.set()
         if entry.removed:
@@ -336,6 +340,8 @@ class JobReplicas:
         if name != record.name:  # it has lent its name to a job that takes over, or has got it back
             self._drop_name(entry)
             self._by_name[record.name].append(entry)
+        if record.sandbox.refused != entry.record.sandbox.refused:
+            self.refusals_changed.put_nowait(entry)
         if entry.record.worktree.id and not record.worktree.id:
             self.worktrees_changed.set()
         entry.record, entry.corrections, entry.confirmed = record, corrections, True

@@ -28,39 +28,39 @@ from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 from orca_proto.v1 import pull_requests_pb2 as orca__proto_dot_v1_dot_pull__requests__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eorca_proto/v1/controller.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/agents.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\x1a!orca_proto/v1/pull_requests.proto\"k\n\x10\x43ontrollerStatus\x12\x0b\n\x03pid\x18\x01 \x01(\x03\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\'\n\x07watched\x18\x04 \x03(\x0b\x32\x16.orca.v1.WatchedBranch\"K\n\rWatchedBranch\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0b\n\x03tip\x18\x04 \x01(\t\"\x87\x02\n\x03Job\x12\"\n\x06record\x18\x01 \x01(\x0b\x32\x12.orca.v1.JobRecord\x12\x0c\n\x04host\x18\x02 \x01(\t\x12!\n\x07verdict\x18\x03 \x01(\x0e\x32\x10.orca.v1.Verdict\x12\x10\n\x08\x65vidence\x18\x04 \x01(\t\x12\x18\n\x0bobserved_at\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cstop_pending\x18\x06 \x01(\x08\x12\x15\n\rstate_current\x18\x07 \x01(\x08\x12\x16\n\x0eprompt_pending\x18\x08 \x01(\x08\x12*\n\x0cpull_request\x18\t \x01(\x0b\x32\x14.orca.v1.PullRequestB\x0e\n\x0c_observed_at\"y\n\x07Listing\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.orca.v1.Job\x12\x1c\n\x05hosts\x18\x02 \x03(\x0b\x32\r.orca.v1.Host\x12\x0f\n\x07notices\x18\x03 \x03(\t\x12\x1d\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0e.orca.v1.ErrorJ\x04\x08\x0f\x10\x10\"\x89\x01\n\x0cStoredAnswer\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.orca.v1.Job\x12\x1c\n\x05hosts\x18\x02 \x03(\x0b\x32\r.orca.v1.Host\x12\x0f\n\x07notices\x18\x03 \x03(\t\x12\x1d\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0e.orca.v1.Error\x12\x0f\n\x07message\x18\x0f \x01(\x0c\"J\n\x0bListRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12\x12\n\nhosts_only\x18\x04 \x01(\x08\"k\n\x0bWaitRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\x0b\n\x03\x61ny\x18\x02 \x01(\x08\x12\x1e\n\x06states\x18\x03 \x03(\x0e\x32\x0e.orca.v1.State\x12\x0c\n\x04\x65xit\x18\x04 \x01(\x08\x12\x13\n\x0b\x61gents_only\x18\x05 \x01(\x08\"J\n\rEventsRequest\x12\x12\n\x05since\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\x0b\n\x03new\x18\x03 \x01(\x08\x42\x08\n\x06_since\"l\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0b\n\x03job\x18\x05 \x01(\t\x12\x0e\n\x06job_id\x18\x06 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\"M\n\x0bStopRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12\x12\n\x05grace\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_grace\"y\n\rRemoveRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12\x0c\n\x04stop\x18\x03 \x01(\x08\x12\x10\n\x08worktree\x18\x04 \x01(\x08\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\x12\x17\n\x0fspare_leftovers\x18\x06 \x01(\x08\"#\n\x14\x41ttachChannelRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\":\n\rAttachChannel\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0c\n\x04link\x18\x03 \x01(\t*I\n\x07Verdict\x12\x18\n\x14VERDICT_UNVERIFIABLE\x10\x00\x12\x10\n\x0cVERDICT_LIVE\x10\x01\x12\x12\n\x0eVERDICT_EXITED\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eorca_proto/v1/controller.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/agents.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\x1a!orca_proto/v1/pull_requests.proto\"\x81\x01\n\x10\x43ontrollerStatus\x12\x0b\n\x03pid\x18\x01 \x01(\x03\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\'\n\x07watched\x18\x04 \x03(\x0b\x32\x16.orca.v1.WatchedBranch\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\"K\n\rWatchedBranch\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0b\n\x03tip\x18\x04 \x01(\t\"\x87\x02\n\x03Job\x12\"\n\x06record\x18\x01 \x01(\x0b\x32\x12.orca.v1.JobRecord\x12\x0c\n\x04host\x18\x02 \x01(\t\x12!\n\x07verdict\x18\x03 \x01(\x0e\x32\x10.orca.v1.Verdict\x12\x10\n\x08\x65vidence\x18\x04 \x01(\t\x12\x18\n\x0bobserved_at\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cstop_pending\x18\x06 \x01(\x08\x12\x15\n\rstate_current\x18\x07 \x01(\x08\x12\x16\n\x0eprompt_pending\x18\x08 \x01(\x08\x12*\n\x0cpull_request\x18\t \x01(\x0b\x32\x14.orca.v1.PullRequestB\x0e\n\x0c_observed_at\"y\n\x07Listing\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.orca.v1.Job\x12\x1c\n\x05hosts\x18\x02 \x03(\x0b\x32\r.orca.v1.Host\x12\x0f\n\x07notices\x18\x03 \x03(\t\x12\x1d\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0e.orca.v1.ErrorJ\x04\x08\x0f\x10\x10\"\x89\x01\n\x0cStoredAnswer\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.orca.v1.Job\x12\x1c\n\x05hosts\x18\x02 \x03(\x0b\x32\r.orca.v1.Host\x12\x0f\n\x07notices\x18\x03 \x03(\t\x12\x1d\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0e.orca.v1.Error\x12\x0f\n\x07message\x18\x0f \x01(\x0c\"J\n\x0bListRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12\x12\n\nhosts_only\x18\x04 \x01(\x08\"k\n\x0bWaitRequest\x12\x0c\n\x04jobs\x18\x01 \x03(\t\x12\x0b\n\x03\x61ny\x18\x02 \x01(\x08\x12\x1e\n\x06states\x18\x03 \x03(\x0e\x32\x0e.orca.v1.State\x12\x0c\n\x04\x65xit\x18\x04 \x01(\x08\x12\x13\n\x0b\x61gents_only\x18\x05 \x01(\x08\"J\n\rEventsRequest\x12\x12\n\x05since\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x12\x0b\n\x03new\x18\x03 \x01(\x08\x42\x08\n\x06_since\"l\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0b\n\x03job\x18\x05 \x01(\t\x12\x0e\n\x06job_id\x18\x06 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\"M\n\x0bStopRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12\x12\n\x05grace\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_grace\"y\n\rRemoveRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12\x0c\n\x04stop\x18\x03 \x01(\x08\x12\x10\n\x08worktree\x18\x04 \x01(\x08\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\x12\x17\n\x0fspare_leftovers\x18\x06 \x01(\x08\"#\n\x14\x41ttachChannelRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\":\n\rAttachChannel\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0c\n\x04link\x18\x03 \x01(\t*I\n\x07Verdict\x12\x18\n\x14VERDICT_UNVERIFIABLE\x10\x00\x12\x10\n\x0cVERDICT_LIVE\x10\x01\x12\x12\n\x0eVERDICT_EXITED\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orca_proto.v1.controller_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VERDICT']._serialized_start=1545
-  _globals['_VERDICT']._serialized_end=1618
-  _globals['_CONTROLLERSTATUS']._serialized_start=160
-  _globals['_CONTROLLERSTATUS']._serialized_end=267
-  _globals['_WATCHEDBRANCH']._serialized_start=269
-  _globals['_WATCHEDBRANCH']._serialized_end=344
-  _globals['_JOB']._serialized_start=347
-  _globals['_JOB']._serialized_end=610
-  _globals['_LISTING']._serialized_start=612
-  _globals['_LISTING']._serialized_end=733
-  _globals['_STOREDANSWER']._serialized_start=736
-  _globals['_STOREDANSWER']._serialized_end=873
-  _globals['_LISTREQUEST']._serialized_start=875
-  _globals['_LISTREQUEST']._serialized_end=949
-  _globals['_WAITREQUEST']._serialized_start=951
-  _globals['_WAITREQUEST']._serialized_end=1058
-  _globals['_EVENTSREQUEST']._serialized_start=1060
-  _globals['_EVENTSREQUEST']._serialized_end=1134
-  _globals['_EVENT']._serialized_start=1136
-  _globals['_EVENT']._serialized_end=1244
-  _globals['_STOPREQUEST']._serialized_start=1246
-  _globals['_STOPREQUEST']._serialized_end=1323
-  _globals['_REMOVEREQUEST']._serialized_start=1325
-  _globals['_REMOVEREQUEST']._serialized_end=1446
-  _globals['_ATTACHCHANNELREQUEST']._serialized_start=1448
-  _globals['_ATTACHCHANNELREQUEST']._serialized_end=1483
-  _globals['_ATTACHCHANNEL']._serialized_start=1485
-  _globals['_ATTACHCHANNEL']._serialized_end=1543
+  _globals['_VERDICT']._serialized_start=1568
+  _globals['_VERDICT']._serialized_end=1641
+  _globals['_CONTROLLERSTATUS']._serialized_start=161
+  _globals['_CONTROLLERSTATUS']._serialized_end=290
+  _globals['_WATCHEDBRANCH']._serialized_start=292
+  _globals['_WATCHEDBRANCH']._serialized_end=367
+  _globals['_JOB']._serialized_start=370
+  _globals['_JOB']._serialized_end=633
+  _globals['_LISTING']._serialized_start=635
+  _globals['_LISTING']._serialized_end=756
+  _globals['_STOREDANSWER']._serialized_start=759
+  _globals['_STOREDANSWER']._serialized_end=896
+  _globals['_LISTREQUEST']._serialized_start=898
+  _globals['_LISTREQUEST']._serialized_end=972
+  _globals['_WAITREQUEST']._serialized_start=974
+  _globals['_WAITREQUEST']._serialized_end=1081
+  _globals['_EVENTSREQUEST']._serialized_start=1083
+  _globals['_EVENTSREQUEST']._serialized_end=1157
+  _globals['_EVENT']._serialized_start=1159
+  _globals['_EVENT']._serialized_end=1267
+  _globals['_STOPREQUEST']._serialized_start=1269
+  _globals['_STOPREQUEST']._serialized_end=1346
+  _globals['_REMOVEREQUEST']._serialized_start=1348
+  _globals['_REMOVEREQUEST']._serialized_end=1469
+  _globals['_ATTACHCHANNELREQUEST']._serialized_start=1471
+  _globals['_ATTACHCHANNELREQUEST']._serialized_end=1506
+  _globals['_ATTACHCHANNEL']._serialized_start=1508
+  _globals['_ATTACHCHANNEL']._serialized_end=1566
 # @@protoc_insertion_point(module_scope)

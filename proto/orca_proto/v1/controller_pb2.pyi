@@ -48,6 +48,7 @@ class ControllerStatus(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
     WATCHED_FIELD_NUMBER: _builtins.int
+    CAPABILITIES_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     version: _builtins.str
     protocol: _builtins.int
@@ -55,6 +56,8 @@ class ControllerStatus(_message.Message):
     def watched(self) -> _containers.RepeatedCompositeFieldContainer[Global___WatchedBranch]:
         """A client that runs in one of these repositories says where the branch is now."""
 
+    @_builtins.property
+    def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -62,10 +65,11 @@ class ControllerStatus(_message.Message):
         version: _builtins.str = ...,
         protocol: _builtins.int = ...,
         watched: _abc.Iterable[Global___WatchedBranch] | None = ...,
+        capabilities: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pid", b"pid", "protocol", b"protocol", "version", b"version", "watched", b"watched"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "pid", b"pid", "protocol", b"protocol", "version", b"version", "watched", b"watched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

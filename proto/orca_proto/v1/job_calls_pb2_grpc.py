@@ -78,6 +78,11 @@ class ControllerStub:
                 request_serializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
                 _registered_method=True)
+        self.AllowHosts = channel.unary_unary(
+                '/orca.v1.Controller/AllowHosts',
+                request_serializer=orca__proto_dot_v1_dot_job__calls__pb2.AllowRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+                _registered_method=True)
         self.ReadScreen = channel.unary_unary(
                 '/orca.v1.Controller/ReadScreen',
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.ScreenRequest.SerializeToString,
@@ -155,6 +160,12 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AllowHosts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadScreen(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -222,6 +233,11 @@ def add_ControllerServicer_to_server(servicer, server):
             'SignalJob': grpc.unary_unary_rpc_method_handler(
                     servicer.SignalJob,
                     request_deserializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
+            ),
+            'AllowHosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.AllowHosts,
+                    request_deserializer=orca__proto_dot_v1_dot_job__calls__pb2.AllowRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_controller__pb2.Listing.SerializeToString,
             ),
             'ReadScreen': grpc.unary_unary_rpc_method_handler(
@@ -473,6 +489,33 @@ class Controller:
             _registered_method=True)
 
     @staticmethod
+    def AllowHosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Controller/AllowHosts',
+            orca__proto_dot_v1_dot_job__calls__pb2.AllowRequest.SerializeToString,
+            orca__proto_dot_v1_dot_controller__pb2.Listing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ReadScreen(request,
             target,
             options=(),
@@ -627,6 +670,11 @@ class RelayStub:
                 request_serializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.AllowHosts = channel.unary_unary(
+                '/orca.v1.Relay/AllowHosts',
+                request_serializer=orca__proto_dot_v1_dot_job__calls__pb2.AllowRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+                _registered_method=True)
         self.ReadScreen = channel.unary_unary(
                 '/orca.v1.Relay/ReadScreen',
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.ScreenRequest.SerializeToString,
@@ -692,6 +740,12 @@ class RelayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AllowHosts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadScreen(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -746,6 +800,11 @@ def add_RelayServicer_to_server(servicer, server):
             'SignalJob': grpc.unary_unary_rpc_method_handler(
                     servicer.SignalJob,
                     request_deserializer=orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
+            ),
+            'AllowHosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.AllowHosts,
+                    request_deserializer=orca__proto_dot_v1_dot_job__calls__pb2.AllowRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_relay__pb2.Receipt.SerializeToString,
             ),
             'ReadScreen': grpc.unary_unary_rpc_method_handler(
@@ -954,6 +1013,33 @@ class Relay:
             target,
             '/orca.v1.Relay/SignalJob',
             orca__proto_dot_v1_dot_job__calls__pb2.SignalRequest.SerializeToString,
+            orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AllowHosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Relay/AllowHosts',
+            orca__proto_dot_v1_dot_job__calls__pb2.AllowRequest.SerializeToString,
             orca__proto_dot_v1_dot_relay__pb2.Receipt.FromString,
             options,
             channel_credentials,

@@ -47,6 +47,7 @@ class ControllerStub:
     RemoveJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.RemoveRequest, _controller_pb2.Listing]
     SendInput: _grpc.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _controller_pb2.Listing]
     SignalJob: _grpc.UnaryUnaryMultiCallable[_job_calls_pb2.SignalRequest, _controller_pb2.Listing]
+    AllowHosts: _grpc.UnaryUnaryMultiCallable[_job_calls_pb2.AllowRequest, _controller_pb2.Listing]
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
     ReadLog: _grpc.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
@@ -71,6 +72,7 @@ class ControllerAsyncStub(ControllerStub):
     RemoveJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.RemoveRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     SendInput: _aio.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     SignalJob: _aio.UnaryUnaryMultiCallable[_job_calls_pb2.SignalRequest, _controller_pb2.Listing]  # type: ignore[assignment]
+    AllowHosts: _aio.UnaryUnaryMultiCallable[_job_calls_pb2.AllowRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
     ReadLog: _aio.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
@@ -142,6 +144,13 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
 
     @_abc_1.abstractmethod
+    def AllowHosts(
+        self,
+        request: _job_calls_pb2.AllowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Listing, _abc.Awaitable[_controller_pb2.Listing]]: ...
+
+    @_abc_1.abstractmethod
     def ReadScreen(
         self,
         request: _model_pb2.ScreenRequest,
@@ -191,6 +200,7 @@ class RelayStub:
     SetAside: _grpc.UnaryUnaryMultiCallable[_relay_pb2.SetAsideRequest, _relay_pb2.Receipt]
     SendInput: _grpc.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _relay_pb2.Receipt]
     SignalJob: _grpc.UnaryUnaryMultiCallable[_job_calls_pb2.SignalRequest, _relay_pb2.Receipt]
+    AllowHosts: _grpc.UnaryUnaryMultiCallable[_job_calls_pb2.AllowRequest, _relay_pb2.Receipt]
     ReadScreen: _grpc.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]
     ReadLog: _grpc.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]
     Attach: _grpc.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]
@@ -210,6 +220,7 @@ class RelayAsyncStub(RelayStub):
     SetAside: _aio.UnaryUnaryMultiCallable[_relay_pb2.SetAsideRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     SendInput: _aio.UnaryUnaryMultiCallable[_model_pb2.InputRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     SignalJob: _aio.UnaryUnaryMultiCallable[_job_calls_pb2.SignalRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
+    AllowHosts: _aio.UnaryUnaryMultiCallable[_job_calls_pb2.AllowRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     ReadScreen: _aio.UnaryUnaryMultiCallable[_model_pb2.ScreenRequest, _model_pb2.Screen]  # type: ignore[assignment]
     ReadLog: _aio.UnaryStreamMultiCallable[_model_pb2.LogRequest, _model_pb2.LogChunk]  # type: ignore[assignment]
     Attach: _aio.StreamStreamMultiCallable[_model_pb2.AttachInput, _model_pb2.AttachOutput]  # type: ignore[assignment]
@@ -266,6 +277,13 @@ class RelayServicer(metaclass=_abc_1.ABCMeta):
     def SignalJob(
         self,
         request: _job_calls_pb2.SignalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
+
+    @_abc_1.abstractmethod
+    def AllowHosts(
+        self,
+        request: _job_calls_pb2.AllowRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.Receipt, _abc.Awaitable[_relay_pb2.Receipt]]: ...
 

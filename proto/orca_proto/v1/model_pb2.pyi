@@ -310,6 +310,60 @@ class Conflict(_message.Message):
 Global___Conflict: _TypeAlias = Conflict  # noqa: Y015
 
 @_typing.final
+class Sandbox(_message.Message):
+    """What a sandboxed job may use besides its own folder. The rules are in orca_relay/sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOSTS_FIELD_NUMBER: _builtins.int
+    READ_FIELD_NUMBER: _builtins.int
+    WRITE_FIELD_NUMBER: _builtins.int
+    GIVEN_BY_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    SERVICES_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
+    given_by: _builtins.str
+    """The id of the sandboxed job that asked for it. Only the controller sets this."""
+    id: _builtins.str
+    """The rest is set by the host. In an Intent, the id names the sandbox that a successor goes on in."""
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in orca_proto/destinations.py."""
+
+    @_builtins.property
+    def read(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Paths on the host, as the user wrote them."""
+
+    @_builtins.property
+    def write(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The hosts that its agents get by default."""
+
+    @_builtins.property
+    def refused(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it has tried to reach and may not, the oldest first."""
+
+    def __init__(
+        self,
+        *,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
+        read: _abc.Iterable[_builtins.str] | None = ...,
+        write: _abc.Iterable[_builtins.str] | None = ...,
+        given_by: _builtins.str = ...,
+        id: _builtins.str = ...,
+        services: _abc.Iterable[_builtins.str] | None = ...,
+        refused: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["given_by", b"given_by", "hosts", b"hosts", "id", b"id", "read", b"read", "refused", b"refused", "services", b"services", "write", b"write"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sandbox: _TypeAlias = Sandbox  # noqa: Y015
+
+@_typing.final
 class JobRecord(_message.Message):
     """A job as its relay reports it. Text here is for display; the exact bytes are in the Intent."""
 
@@ -355,6 +409,7 @@ class JobRecord(_message.Message):
     MAY_CONTROL_FIELD_NUMBER: _builtins.int
     CHECK_FIELD_NUMBER: _builtins.int
     CHECK_OF_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     cwd: _builtins.str
@@ -419,6 +474,8 @@ class JobRecord(_message.Message):
 
     @_builtins.property
     def check(self) -> Global___JobCheck: ...
+    @_builtins.property
+    def sandbox(self) -> Global___Sandbox: ...
     def __init__(
         self,
         *,
@@ -462,10 +519,11 @@ class JobRecord(_message.Message):
         may_control: _builtins.bool = ...,
         check: Global___JobCheck | None = ...,
         check_of: _builtins.str = ...,
+        sandbox: Global___Sandbox | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "check", b"check", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "lease", b"lease", "pid", b"pid", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "check", b"check", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "lease", b"lease", "pid", b"pid", "sandbox", b"sandbox", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "check", b"check", "check_of", b"check_of", "command", b"command", "corrections", b"corrections", "cwd", b"cwd", "downgrades", b"downgrades", "ended_by", b"ended_by", "ending_provisional", b"ending_provisional", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "first_job", b"first_job", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "may_control", b"may_control", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "predecessor", b"predecessor", "reboots", b"reboots", "recovery", b"recovery", "recovery_reason", b"recovery_reason", "restart", b"restart", "resuming", b"resuming", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "check", b"check", "check_of", b"check_of", "command", b"command", "corrections", b"corrections", "cwd", b"cwd", "downgrades", b"downgrades", "ended_by", b"ended_by", "ending_provisional", b"ending_provisional", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "first_job", b"first_job", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "may_control", b"may_control", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "predecessor", b"predecessor", "reboots", b"reboots", "recovery", b"recovery", "recovery_reason", b"recovery_reason", "restart", b"restart", "resuming", b"resuming", "sandbox", b"sandbox", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -568,21 +626,27 @@ class Control(_message.Message):
 
     HOSTS_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
     budget: _builtins.int
     """How many jobs and tasks it may start; 0 for the default."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty for the job's own."""
 
+    @_builtins.property
+    def rows(self) -> _agents_pb2.AgentRows:
+        """The user's own agents. The jobs that a sandboxed job starts get no others."""
+
     def __init__(
         self,
         *,
         hosts: _abc.Iterable[_builtins.str] | None = ...,
         budget: _builtins.int = ...,
+        rows: _agents_pb2.AgentRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "hosts", b"hosts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "hosts", b"hosts", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -612,6 +676,7 @@ class Intent(_message.Message):
     PARENT_FIELD_NUMBER: _builtins.int
     RESTART_FIELD_NUMBER: _builtins.int
     CHECK_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
     tty: _builtins.bool
     folder: _builtins.bytes
     beside_job: _builtins.str
@@ -651,6 +716,8 @@ class Intent(_message.Message):
     def check(self) -> Global___CheckSpec:
         """For an agent outside a plan."""
 
+    @_builtins.property
+    def sandbox(self) -> Global___Sandbox: ...
     def __init__(
         self,
         *,
@@ -672,10 +739,11 @@ class Intent(_message.Message):
         parent: _builtins.str = ...,
         restart: _builtins.bool = ...,
         check: Global___CheckSpec | None = ...,
+        sandbox: Global___Sandbox | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "check", b"check", "control", b"control", "folder", b"folder", "new_worktree", b"new_worktree", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "beside_job", b"beside_job", "check", b"check", "control", b"control", "folder", b"folder", "new_worktree", b"new_worktree", "sandbox", b"sandbox", "size", b"size", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "check", b"check", "control", b"control", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "parent", b"parent", "refresh_env", b"refresh_env", "restart", b"restart", "shell", b"shell", "size", b"size", "task", b"task", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "argv", b"argv", "beside_job", b"beside_job", "check", b"check", "control", b"control", "env", b"env", "folder", b"folder", "log_limit", b"log_limit", "memory_limit", b"memory_limit", "new_worktree", b"new_worktree", "parent", b"parent", "refresh_env", b"refresh_env", "restart", b"restart", "sandbox", b"sandbox", "shell", b"shell", "size", b"size", "task", b"task", "tty", b"tty", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_workspace: _TypeAlias = _typing.Literal["folder", "new_worktree", "beside_job", "worktree"]  # noqa: Y015
     _WhichOneofArgType_workspace: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015

@@ -116,6 +116,7 @@ class TaskSpec(_message.Message):
     RESOLVER_FIELD_NUMBER: _builtins.int
     KEEP_WORK_FIELD_NUMBER: _builtins.int
     ISSUE_FIELD_NUMBER: _builtins.int
+    UNCONFINED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     check: _builtins.str
     gate: _builtins.str
@@ -134,6 +135,8 @@ class TaskSpec(_message.Message):
     """If the results of its needs conflict, `resolver` is started on that first."""
     keep_work: _builtins.bool
     """Each further attempt starts from the last one's work."""
+    unconfined: _builtins.bool
+    """Its plan says `sandbox = false`, so it gets none from its needs either."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -171,10 +174,11 @@ class TaskSpec(_message.Message):
         resolver: _model_pb2.Intent | None = ...,
         keep_work: _builtins.bool = ...,
         issue: _pull_requests_pb2.IssueLink | None = ...,
+        unconfined: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "fixes", b"fixes", "intent", b"intent", "issue", b"issue", "resolver", b"resolver"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "allow_stale_base", b"allow_stale_base", "attempts", b"attempts", "base", b"base", "check", b"check", "check_seconds", b"check_seconds", "fixes", b"fixes", "gate", b"gate", "host", b"host", "id", b"id", "intent", b"intent", "issue", b"issue", "job", b"job", "keep_work", b"keep_work", "labels", b"labels", "needs", b"needs", "resolve", b"resolve", "resolver", b"resolver", "warn_seconds", b"warn_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fixes", b"_fixes", "allow_stale_base", b"allow_stale_base", "attempts", b"attempts", "base", b"base", "check", b"check", "check_seconds", b"check_seconds", "fixes", b"fixes", "gate", b"gate", "host", b"host", "id", b"id", "intent", b"intent", "issue", b"issue", "job", b"job", "keep_work", b"keep_work", "labels", b"labels", "needs", b"needs", "resolve", b"resolve", "resolver", b"resolver", "unconfined", b"unconfined", "warn_seconds", b"warn_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fixes: _TypeAlias = _typing.Literal["fixes"]  # noqa: Y015
     _WhichOneofArgType__fixes: _TypeAlias = _typing.Literal["_fixes", b"_fixes"]  # noqa: Y015
@@ -775,6 +779,7 @@ class InboxMessage(_message.Message):
     UNANSWERED_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     NEXT_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     at: _builtins.float
     type: _builtins.str
@@ -789,8 +794,10 @@ class InboxMessage(_message.Message):
     unanswered: _builtins.bool
     """A question that was acknowledged with no reply, so that its worker still waits."""
     job: _builtins.str
-    """In place of `plan` and `task`, for a message about a pull request: its job or plan, and the command to run."""
+    """In place of `plan` and `task`, for one about a pull request or a sandbox: its job or plan, and what to run."""
     next: _builtins.str
+    refused: _builtins.str
+    """What a sandbox has refused. `key` is then the sandbox's id."""
     def __init__(
         self,
         *,
@@ -807,10 +814,11 @@ class InboxMessage(_message.Message):
         unanswered: _builtins.bool = ...,
         job: _builtins.str = ...,
         next: _builtins.str = ...,
+        refused: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "assignment", b"assignment", "at", b"at", "host", b"host", "id", b"id", "job", b"job", "key", b"key", "next", b"next", "plan", b"plan", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "assignment", b"assignment", "at", b"at", "host", b"host", "id", b"id", "job", b"job", "key", b"key", "next", b"next", "plan", b"plan", "refused", b"refused", "task", b"task", "text", b"text", "type", b"type", "unanswered", b"unanswered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1456,6 +1464,8 @@ class Grant(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     budget: _builtins.int
     parent: _builtins.str
@@ -1466,6 +1476,12 @@ class Grant(_message.Message):
     def spent(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By request id, so that a repeat costs nothing."""
 
+    @_builtins.property
+    def sandbox(self) -> _model_pb2.Sandbox:
+        """What the job itself was given. If it is in a sandbox, the jobs that it starts get the same."""
+
+    @_builtins.property
+    def rows(self) -> _agents_pb2.AgentRows: ...
     def __init__(
         self,
         *,
@@ -1474,10 +1490,12 @@ class Grant(_message.Message):
         budget: _builtins.int = ...,
         parent: _builtins.str = ...,
         spent: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        sandbox: _model_pb2.Sandbox | None = ...,
+        rows: _agents_pb2.AgentRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows", "sandbox", b"sandbox"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "host", b"host", "hosts", b"hosts", "parent", b"parent", "spent", b"spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "host", b"host", "hosts", b"hosts", "parent", b"parent", "rows", b"rows", "sandbox", b"sandbox", "spent", b"spent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,12 +10,12 @@ open            from the relay, for as long as the dispatch lasts
 """
 
 import hashlib
+import io
 import os
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from orca_machine.files import atomic
+from orca_machine.files import atomic, deleting, no_links
 from orca_proto.task_states import SUMMARY_LIMIT
 
 # A worker that has asked and escalated this often is stuck.
@@ -39,13 +39,16 @@ class Reports:
         """Deletes the reports of any earlier dispatch."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         for earlier in self.folder.iterdir():
-            earlier.unlink()
-        (self.folder / "open").touch()
+            if earlier.is_dir() and not earlier.is_symlink():
+                deleting.delete(earlier)
+            else:
+                earlier.unlink()
+        self.reopen()
 
     def reopen(self) -> None:
         """For a worker that has been sent back to work. Its questions and their replies stay."""
-        (self.folder / "done").unlink(missing_ok=True)
-        (self.folder / "open").touch()
+        no_links.remove(self.folder, self.folder / "done")
+        no_links.append(self.folder, self.folder / "open", b"")
 
     def copy_to(self, folder: Path) -> None:
         """For a job that takes over. A link stays a link."""
@@ -53,10 +56,14 @@ class Reports:
         if self.folder.is_symlink():
             atomic.symlink(folder, self.folder.readlink())
         elif self.folder.exists():
-            shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
+            for name in os.listdir(self.folder):
+                if (text := self.get(name)) is not None:
+                    atomic.write(folder / name, text.encode())
+                    os.utime(folder / name, ns=(self._written_at(name),) * 2)
 
     def close(self) -> None:
-        (self.folder / "open").unlink(missing_ok=True)
+        no_links.remove(self.folder, self.folder / "open")
 
     def put(self, name: str, text: str, *, replace: bool = False) -> bool:
         """On disk when it returns. False if there was one of that name, which stays unless `replace`."""
@@ -68,7 +75,9 @@ class Reports:
 
     def get(self, name: str) -> str | None:
         try:
-            with (self.folder / name).open(encoding="utf-8", errors="replace") as file:
+            with io.TextIOWrapper(
+                no_links.opened(self.folder, self.folder / name), "utf-8", "replace"
+            ) as file:
                 return file.read(SUMMARY_LIMIT + len("failed\n"))
         except OSError:
             return None

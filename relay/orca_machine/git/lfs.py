@@ -5,9 +5,11 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from pathlib import Path
 
+from orca_machine.files import globbing
 from orca_machine.files.scratch import scratch_folder
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
@@ -63,6 +65,20 @@ class ObjectStore:
                     await flow.spend(len(data))
                     yield LargeFrame(id=name, data=data)
                 yield LargeFrame(id=name)
+
+    def take_from(self, git: Git, folder: Path) -> None:
+        """Blocks. Copies the objects that it lacks from a git folder's store, if their hashes are right."""
+        for file in globbing.glob(folder / "lfs" / "objects", f"??/??/{'[0-9a-f]' * 64}"):
+            if (place := self.path(file.name)).exists():
+                continue
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with scratch_folder("draft-", self.folder) as drafts, contextlib.suppress(FileNotFoundError):
+                with git.open(file) as source, (drafts / "object").open("w+b") as draft:
+                    shutil.copyfileobj(source, draft)
+                    draft.seek(0)
+                    is_whole = hashlib.file_digest(draft, "sha256").hexdigest() == place.name
+                if is_whole:
+                    os.replace(drafts / "object", place)
 
     async def write(self, frames: AsyncIterator[LargeFrame], flow: Flow) -> None:
         """Stores an object only once its content is known to match its hash."""

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import grpc
 
 from orca_machine import programs
-from orca_machine.files import atomic, globbing
+from orca_machine.files import atomic, globbing, no_links
 from orca_machine.files.scratch import scratch_folder
 from orca_machine.git import run
 from orca_machine.git.run import NO_HOOKS, Git, as_lines
@@ -147,8 +147,7 @@ def is_partial(folder: Path) -> bool:
 
 def shallow_commits(folder: Path) -> list[str]:
     """The commits at which the history in that git folder is cut off."""
-    file = folder / "shallow"
-    return file.read_text().split() if file.exists() else []
+    return os.fsdecode(no_links.read(folder, folder / "shallow")).split()
 
 
 def add_shallow_commits(folder: Path, commits: Collection[str]) -> None:

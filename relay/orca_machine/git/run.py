@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
 from orca_machine import programs
 from orca_proto.errors import Code, FleetError
@@ -66,9 +66,21 @@ class Git:
         other._detached = True
         return other
 
+    def at(self, folder: Path, *, bare: bool = False) -> "Git":
+        """A repository that is reached through this one, such as a submodule, with none of its settings."""
+        return Git(folder, self.env, bare=bare)
+
+    def open(self, path: Path) -> BinaryIO:
+        """A file of its work tree or its git folder. Raises FileNotFoundError."""
+        return path.open("rb")
+
+    def read(self, path: Path) -> bytes:
+        """The whole of such a file, or nothing if there is none."""
+        return path.read_bytes() if path.is_file() else b""
+
     async def working_in(self, folder: Path) -> "Git":
         """The same repository, with `folder` in the place of its work tree."""
-        other = Git(folder, self.env).using(GIT_DIR=str(await self.own_folder()), GIT_WORK_TREE=str(folder))
+        other = self.at(folder).using(GIT_DIR=str(await self.own_folder()), GIT_WORK_TREE=str(folder))
         other._options = self._options
         return other
 
@@ -136,6 +148,8 @@ class Git:
 
     async def set_refs(self, refs: Mapping[str, str | None]) -> None:
         """Updates them in one transaction. A value of None deletes its ref."""
+        if odd := next((each for each in (*refs, *refs.values()) if "\n" in (each or "")), None):
+            raise FleetError(Code.FAILED, f"{odd[:80]!r} is neither a ref nor an object")
         if refs:
             updates = (f"update {name} {new}" if new else f"delete {name}" for name, new in refs.items())
             patient = self.using(NO_HOOKS, "core.filesRefLockTimeout=5000", "core.packedRefsTimeout=5000")

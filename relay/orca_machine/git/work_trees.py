@@ -126,9 +126,11 @@ async def scratch_index(tree: Git) -> AsyncIterator[Git]:
     """The work tree under a copy of its index."""
     with scratch_folder("orca-fleet-index-") as folder:
         index = folder / "index"
-        with contextlib.suppress(FileNotFoundError):
-            # Git trusts entries by the index's own time, which this keeps.
-            shutil.copy2(await tree.own_folder() / "index", index)
+        with contextlib.suppress(FileNotFoundError), tree.open(await tree.own_folder() / "index") as own:
+            with index.open("wb") as copy:
+                shutil.copyfileobj(own, copy)
+            facts = os.fstat(own.fileno())
+            os.utime(index, ns=(facts.st_atime_ns, facts.st_mtime_ns))  # git trusts entries by this time
         yield tree.using(*PLAIN_INDEX, GIT_INDEX_FILE=str(index))
 
 

@@ -21,6 +21,7 @@ from orca_relay.admin import autostart
 from orca_relay.jobs import cgroups, space
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.paths import RelayPaths
+from orca_relay.sandbox import bubblewrap
 from orca_relay.terminal import model
 
 
@@ -37,6 +38,7 @@ async def examine(login: LoginEnvironment, paths: RelayPaths) -> list[Check]:
         _shell(login.shell, login.warning),
         _screen(),
         _memory_caps(),
+        await _sandbox(paths, env),
         gh,
     ]
 
@@ -81,6 +83,15 @@ def _memory_caps() -> Check:
         return ok("memory caps", f"in {cgroups.delegated()}")
     except FleetError as error:
         return Check(name="memory caps", detail=f"optional; {error.message}", fix=error.hint)
+
+
+async def _sandbox(paths: RelayPaths, env: Mapping[str, str]) -> Check:
+    """A job that asks for one is refused with the same fix, so a host without gets no warning."""
+    try:
+        await bubblewrap.try_it(paths, env)
+    except FleetError as error:
+        return Check(name="sandbox", detail=f"optional; {error.message}", fix=error.hint)
+    return ok("sandbox", "bubblewrap can make one")
 
 
 async def _gh(env: Mapping[str, str]) -> Check:

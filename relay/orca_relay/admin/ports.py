@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
 
 import psutil
 
@@ -12,6 +13,7 @@ from orca_proto.names import shown
 from orca_proto.v1.host_admin_pb2 import Port, PortRequest, TunnelFrame
 from orca_proto.v1.model_pb2 import Empty
 from orca_relay.link.links import Call
+from orca_relay.sandbox import network
 
 _LOOPBACKS = ("127.0.0.1", "::1")
 
@@ -33,16 +35,33 @@ def listening(pids: Iterable[int] | None) -> list[Port]:
     return [found[key] for key in sorted(found)]
 
 
-async def _connect(port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+def listening_in_sandbox(pids: Iterable[int] | None) -> list[Port]:
+    """The proxy's listeners are left out, as its process is in the host's network."""
+    found: dict[tuple[int, str], Port] = {}
+    for pid in sorted(pids or ()):
+        with contextlib.suppress(psutil.Error):
+            program = shown(os.fsencode(psutil.Process(pid).name()))
+            for address, port in network.listeners(pid):
+                found.setdefault((port, address), Port(port=port, address=address, pid=pid, program=program))
+    return [found[key] for key in sorted(found)]
+
+
+async def _connect(port: int, door: Path | None) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    if door:
+        with contextlib.suppress(OSError):
+            return await network.connect(door, port)
+        raise FleetError(Code.FAILED, f"nothing listens on port {port} in the job's sandbox")
     for address in _LOOPBACKS:
         with contextlib.suppress(OSError):
             return await asyncio.open_connection(address, port)
     raise FleetError(Code.FAILED, f"nothing listens on port {port} of its loopback")
 
 
-async def tunnel(request: PortRequest, frames: AsyncIterator[TunnelFrame], call: Call) -> None:
-    """Each direction ends by itself, as in TCP."""
-    reader, writer = await _connect(request.port)
+async def tunnel(
+    request: PortRequest, door: Path | None, frames: AsyncIterator[TunnelFrame], call: Call
+) -> None:
+    """Each direction ends by itself, as in TCP. `door` is that of a sandbox, if the port is in one."""
+    reader, writer = await _connect(request.port, door)
 
     async def inward() -> None:
         async for frame in frames:

@@ -19,6 +19,7 @@ from orca_relay.admin.shutdown_checks import ShutdownChecks
 from orca_relay.api.base import Servicer, over_link
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
+from orca_relay.launch.sandboxes import Sandboxes
 from orca_relay.link.links import Call
 from orca_relay.paths import RelayPaths
 
@@ -30,6 +31,7 @@ class AdminServicer(Servicer):
     jobs: Jobs
     checks: ShutdownChecks
     stopping: asyncio.Event
+    sandboxes: Sandboxes
 
     @over_link
     async def ReadOwnLog(self, request: Empty, call: Call) -> Text:
@@ -65,12 +67,17 @@ class AdminServicer(Servicer):
 
     @over_link
     async def ListPorts(self, request: api.PortRequest, call: Call) -> api.Ports:
-        pids = await asyncio.to_thread(self.jobs.get(request.place).pids) if request.place else None
-        return api.Ports(ports=await asyncio.to_thread(ports.listening, pids))
+        job = self.jobs.get(request.place) if request.place else None
+        pids = await asyncio.to_thread(job.pids) if job else None
+        find = ports.listening_in_sandbox if job and job.record.HasField("sandbox") else ports.listening
+        return api.Ports(ports=await asyncio.to_thread(find, pids))
 
     @over_link
     async def Tunnel(self, frames: AsyncIterator[api.TunnelFrame], call: Call) -> None:
-        await ports.tunnel((await rpc.first(frames)).open, frames, call)
+        request = (await rpc.first(frames)).open
+        job = self.jobs.latest(request.place) if request.place else None
+        door = self.paths.sandbox_door(job.record.id) if job and job.record.HasField("sandbox") else None
+        await ports.tunnel(request, door, frames, call)
 
     @over_link
     async def ReadFiles(self, request: api.Location, call: Call) -> None:
@@ -93,4 +100,6 @@ class AdminServicer(Servicer):
             raise FleetError(Code.BAD_INPUT, "a path cannot hold a NUL byte")
         job = await self.jobs.started(location.place) if location.place else None
         start = await job.read_start_file("cwd") if job else bytes(Path.home())
-        return os.path.join(start, os.path.expanduser(location.path))
+        path = os.path.join(start, os.path.expanduser(location.path))
+        self.sandboxes.check_path(Path(os.fsdecode(path)), job)
+        return path

@@ -26,6 +26,7 @@ from orca_relay.launch import in_shell
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.launch.sandboxes import Sandboxes
 from orca_relay.link.links import Call
 from orca_relay.store.requests import Interrupted, Requests
 from orca_relay.store.store import Statement, Store
@@ -53,6 +54,7 @@ class AgentsServicer(Servicer):
     launcher: Launcher
     prompts: Prompts
     resumer: Resumer
+    sandboxes: Sandboxes
 
     @over_link
     async def FindAgents(self, request: api.AgentsRequest, call: Call) -> api.AgentListing:
@@ -68,7 +70,10 @@ class AgentsServicer(Servicer):
     @over_link
     async def LaunchInTerminal(self, request: api.LaunchRequest, call: Call) -> Receipt:
         return await self._once(
-            request, lambda job: in_shell.launch_in(job, self.statuses.of(job), self.launcher, request)
+            request,
+            lambda job: in_shell.launch_in(
+                job, self.statuses.of(job), self.launcher, self.sandboxes, request
+            ),
         )
 
     @over_link

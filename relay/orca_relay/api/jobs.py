@@ -66,6 +66,12 @@ class JobsServicer(Servicer):
         return await self._deliver(request, Kind.SIGNAL, bytes([signal.Signals[request.signal]]))
 
     @over_link
+    async def AllowHosts(self, request: job_calls.AllowRequest, call: Call) -> Receipt:
+        """Needs no request id, as it is safe to repeat."""
+        job = await self.jobs.started(request.job)
+        return self.jobs.receipt(job, *await self.starter.sandboxes.allow(job, request.hosts))
+
+    @over_link
     async def ReadScreen(self, request: model.ScreenRequest, call: Call) -> model.Screen:
         return await self.agents.shown(await self.jobs.started(request.job)).screen()
 

@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from orca_machine.git import diffs, packs, repository_settings
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
 from orca_machine.git.transfer import ObjectsServicer
 from orca_proto import names
+from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.model_pb2 import Empty, JobRecord, LogChunk, LogRequest
@@ -21,6 +24,7 @@ from orca_relay.checks.checked_agents import CheckedAgents
 from orca_relay.jobs import environment, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
+from orca_relay.launch.sandboxes import Sandboxes
 from orca_relay.link.links import Call
 from orca_relay.paths import RelayPaths
 from orca_relay.store.requests import Requests
@@ -36,6 +40,7 @@ class WorktreesServicer(Servicer):
     jobs: Jobs
     worktrees: Worktrees
     checked_agents: CheckedAgents
+    sandboxes: Sandboxes
 
     def objects_servicer(self) -> ObjectsServicer:
         return ObjectsServicer(
@@ -57,6 +62,9 @@ class WorktreesServicer(Servicer):
 
     @over_link
     async def ReadClone(self, request: api.CloneRequest, call: Call) -> api.Clone:
+        if self.sandboxes.has_folder(Path.home() / os.path.expanduser(os.fsdecode(request.path))):
+            hint = "`orca-fleet pull` brings its work here, and `run --worktree` runs in it."
+            raise FleetError(Code.BAD_INPUT, "that is the worktree of a sandbox, and no clone of yours", hint)
         return await repositories.read_clone(request, await self.login.get())
 
     @over_link
@@ -64,14 +72,19 @@ class WorktreesServicer(Servicer):
         async def create() -> Receipt:
             space.check_floor(self.paths.state)
             notices: list[str] = []
-            worktree = await self.worktrees.create(
-                names.check_name(request.name, "worktree"),
-                request.job,
-                request.intent.new_worktree,
-                environment.requested(request.intent.env),
-                asyncio.Event(),
-                notices.append,
-            )
+            if request.intent.HasField("sandbox"):
+                await self.sandboxes.open(request.job, request.intent.sandbox)
+            try:
+                worktree = await self.worktrees.create(
+                    names.check_name(request.name, "worktree"),
+                    request.job,
+                    request.intent.new_worktree,
+                    environment.requested(request.intent.env),
+                    asyncio.Event(),
+                    notices.append,
+                )
+            finally:
+                await self.sandboxes.clear_unused(request.job)
             return Receipt(job=JobRecord(worktree=worktree.on_wire()), notices=notices)
 
         await workspace.check_code(request.intent, self.worktrees)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orca_machine.files import no_links
 from orca_machine.git import packs
 from orca_machine.git.run import NO_HOOKS
 from orca_proto import names
@@ -39,6 +40,7 @@ from orca_relay.jobs import environment, space
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch, Launcher
 from orca_relay.launch.prompts import Prompts
+from orca_relay.launch.sandboxes import Sandboxes
 from orca_relay.paths import RelayPaths
 from orca_relay.worktrees import receipts, removal, results
 from orca_relay.worktrees.records import Worktree
@@ -62,6 +64,7 @@ class Arrivals:
     logins: Logins
     history: History
     resumer: Resumer
+    sandboxes: Sandboxes
     _deciding: dict[str, asyncio.Lock] = field(default_factory=dict)
 
     async def recover(self) -> None:
@@ -90,6 +93,8 @@ class Arrivals:
         if not resumption.fork:
             for each in self.leases.of_conversation(resumption.conversation):
                 rules.check_free(replace(each, moved=None))
+        if intent.HasField("sandbox"):
+            await self.sandboxes.check(intent.sandbox)
         return await self.launcher.preflight(intent, environment.requested(intent.env))
 
     async def write(self, chunk: MoveChunk) -> None:
@@ -119,6 +124,7 @@ class Arrivals:
                 ),
                 arriving=True,
                 from_move=True,
+                sandbox=move_id if moving.intent.HasField("sandbox") else "",
             )
             how = rules.how_of(resumption, How.MOVED)
             try:
@@ -195,11 +201,15 @@ class Arrivals:
         wanted = start.intent.agent
         wanted.resumption.lease, wanted.account = move_id, launch.account
         notices: list[str] = []
+        if start.intent.HasField("sandbox"):
+            start.intent.sandbox.id = (await self.sandboxes.open(move_id, start.intent.sandbox)).id
         if moving.worktree:
             await self._make_worktree(moving, notices.append)
-            await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
+            top = self.paths.worktrees / moving.worktree
+            if not start.intent.sandbox.id or no_links.is_plain(top, cwd):
+                await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
             start.intent.worktree = moving.worktree
-        login = await self.logins.of(launch.agent, launch.account)
+        login = await self.logins.of(launch.agent, launch.account, start.intent.sandbox.id)
         conversation = wanted.resumption.conversation
         if login and conversation:
             if not wanted.resumption.fork:
@@ -246,8 +256,13 @@ class Arrivals:
             await self.jobs.drop(job)
         await self.jobs.worktrees.remove(move_id, DISPOSAL_DISCARD)
         agent = registry.agents(AgentRows()).get(lease.agent)
-        if agent and lease.conversation and (login := await self.logins.of(agent, lease.account)):
+        if (
+            agent
+            and lease.conversation
+            and (login := await self.logins.of(agent, lease.account, lease.sandbox))
+        ):
             await asyncio.to_thread(set_aside, login.transcripts, lease.conversation, self.paths.moved)
+        await self.sandboxes.clear_unused(move_id)
         await self.leases.change(move_id, lambda now: Lease(id=move_id, fence=now.fence + 1))
 
 

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from orca_machine.git import work_trees
 from orca_machine.git.checkout import Checkout
+from orca_machine.git.run import readable
 from orca_proto import request_ids
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.code_pb2 import DISPOSAL_TRASH
 from orca_proto.v1.conversations_pb2 import HandoffRequest, MoveChunk, MovingJob, ResumeRequest
+from orca_proto.v1.model_pb2 import Sandbox
 from orca_proto.v1.relay_pb2 import Receipt
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.agents import registry
@@ -185,7 +187,9 @@ class Departures:
     async def _login(self, job: Job, lease: Lease) -> Login | None:
         """None if its conversation cannot move with it."""
         wanted = (await self.monitor.saved_intent(job)).agent
-        login = await self.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account)
+        login = await self.logins.of(
+            registry.resolve(wanted.agent, wanted.rows), lease.account, lease.sandbox
+        )
         return login if login and login.transcripts.movable else None
 
     async def _moving_job(self, request: HandoffRequest, job: Job, lease: Lease) -> MovingJob:
@@ -208,6 +212,11 @@ class Departures:
         wanted.resumption.CopyFrom(resumption)
         wanted.account = "" if wanted.account == DEFAULT_ACCOUNT else wanted.account
         intent.ClearField("workspace")
+        if record.HasField("sandbox"):
+            now = record.sandbox
+            intent.sandbox.CopyFrom(
+                Sandbox(hosts=now.hosts, read=now.read, write=now.write, given_by=now.given_by)
+            )
         moving.intent.CopyFrom(intent)
         if login:
             moving.lease.CopyFrom(rules.view(lease))
@@ -220,9 +229,15 @@ class Departures:
             raise FleetError(
                 Code.FAILED, f"{worktree.path} is in the middle of a {verb}", "Finish or abort that first."
             )
-        checkout = await Checkout.find(worktree.path, tree.env)
+        checkout = None if worktree.sandbox else await Checkout.find(worktree.path, tree.env)
         origin = NewWorktree()
-        if checkout and (not known.commit or worktree.project.clone):
+        if worktree.sandbox and not known.commit:
+            config = await tree.config()
+            origin.user_name, origin.user_email = (
+                readable(config.get(f"user.{key}", "")) for key in ("name", "email")
+            )
+            origin.commit = worktree.base
+        elif checkout and (not known.commit or worktree.project.clone):
             origin = await checkout.new_worktree(None, None, dirty=False, notice=lambda _: None, stays=True)
             origin.ClearField("submodules")
         origin.MergeFrom(known)

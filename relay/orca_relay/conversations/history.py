@@ -36,7 +36,7 @@ _STEP_SECONDS = 2.0
 def _with_id_prefix(logins: list[Login], start: str, limit: int) -> list[api.Found]:
     """Finds them by file name, which needs no index. It blocks, and skips an unreadable store."""
     found = []
-    for account, store in logins:
+    for account, store, _ in logins:
         with contextlib.suppress(OSError):
             for source in store.starting_with(start)[:limit]:
                 entry = api.Found(conversation=source.conversation, agent=store.format, account=account)

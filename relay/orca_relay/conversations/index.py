@@ -43,6 +43,8 @@ _UNFINISHED = -1.0
 class Login(NamedTuple):
     account: str
     transcripts: TranscriptStore
+    # The id of the sandbox that it is in, if any.
+    sandbox: str = ""
 
 
 class _Row(msgspec.Struct):

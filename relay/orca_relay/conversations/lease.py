@@ -89,6 +89,8 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True):
     agent: str = ""
     account: str = ""
     folder: bytes = b""
+    # The id of the sandbox whose home has the conversation.
+    sandbox: str = ""
     state: int = RELEASED
     fence: int = 0
     owner: Owner = Owner()

@@ -170,7 +170,12 @@ class LeaseMonitor:
                     Code.CONFLICT, f"the conversation is no longer reserved for {job.record.name}"
                 )
             return replace(
-                lease, owner=owner, agent=launch.agent.id, account=launch.account, folder=bytes(cwd)
+                lease,
+                owner=owner,
+                agent=launch.agent.id,
+                account=launch.account,
+                folder=bytes(cwd),
+                sandbox=job.record.sandbox.id,
             )
 
         await self.leases.change(lease_id, take)

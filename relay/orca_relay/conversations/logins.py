@@ -9,15 +9,17 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_proto.v1.model_pb2 import PHASE_EXITED
-from orca_relay.agents import adapters, registry
+from orca_relay.agents import adapters, registry, sandbox_home
 from orca_relay.agents.accounts import DEFAULT_ACCOUNT, Accounts
 from orca_relay.conversations.index import Login
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
+from orca_relay.launch.sandboxes import Sandboxes
 
 
 class Logins:
-    def __init__(self, login: LoginEnvironment, accounts: Accounts, jobs: Jobs) -> None:
+    def __init__(self, login: LoginEnvironment, accounts: Accounts, jobs: Jobs, sandboxes: Sandboxes) -> None:
+        self._sandboxes = sandboxes
         self._login = login
         self._accounts = accounts
         self._jobs = jobs
@@ -25,8 +27,11 @@ class Logins:
             each for each in registry.agents(AgentRows()).values() if each.transcripts != NO_ADAPTER
         ]
 
-    async def of(self, agent: Agent, account: str) -> Login | None:
+    async def of(self, agent: Agent, account: str, sandbox_id: str = "") -> Login | None:
         """None for an agent whose files we cannot read."""
+        if sandbox_id:
+            store = sandbox_home.transcripts(self._sandboxes.at(sandbox_id), agent, account)
+            return Login(account, store, sandbox_id) if store else None
         env = await self._login.get() | self._accounts.variables(agent, account)
         store = adapters.find(agent.transcripts).transcript_store(env)
         return Login(account, store) if store else None
@@ -35,7 +40,19 @@ class Logins:
         found = [
             await self.of(agent, name) for agent in self._readable for name in self._accounts.names(agent)
         ]
+        by_format = {agent.transcripts: agent for agent in reversed(self._readable)}
+        for sandbox, policy in await asyncio.to_thread(self._sandboxes.policies):
+            found += [await self.of(by_format[name], account, sandbox.id) for name, account in policy.logins]
         return list(filter(None, found))
+
+    async def sandbox_of(self, found: api.Found) -> str:
+        """The id of the sandbox that has a conversation, unless the host's own login has it."""
+        for account, store, sandbox_id in await self.all():
+            if (store.format, account) != (found.agent, found.account):
+                continue
+            if await asyncio.to_thread(store.find, found.conversation):
+                return sandbox_id
+        return ""
 
     async def with_conversations(self) -> list[str]:
         """The added accounts that hold conversations. The host's own logins are outside our folders."""

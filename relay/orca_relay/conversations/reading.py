@@ -101,11 +101,12 @@ class Reading:
             lease = self.monitor.leases.of_job(job)
             rules.check_here(lease)
             agent = self.monitor.status(job).agent or registry.resolve(lease.agent, AgentRows())
-            account = lease.account
+            account, sandbox_id = lease.account, lease.sandbox
             required = required and lease.used and bool(lease.conversation)
         else:
             agent, account = registry.resolve(found.agent, AgentRows()), found.account
-        login = await self.logins.of(agent, account)
+            sandbox_id = await self.logins.sandbox_of(found)
+        login = await self.logins.of(agent, account, sandbox_id)
         if job and job.record.structured and (self.request.journal or not login):
             read = journal.read if self.request.journal else journal.read_blocks
             return functools.partial(transcript.of_file, job.folder / journal.FILE, read)

@@ -16,7 +16,7 @@ from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import MODE_STRUCTURED, AgentIntent, Resumption
 from orca_proto.v1.conversations_pb2 import ResumeRequest
-from orca_proto.v1.model_pb2 import CHECK_PENDING, CHECK_RUNNING, RECOVERY_PENDING, Intent, JobRecord
+from orca_proto.v1.model_pb2 import CHECK_PENDING, CHECK_RUNNING, RECOVERY_PENDING, Intent, JobRecord, Sandbox
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.agents import registry
 from orca_relay.agents.delivery.prompt_store import PromptStore
@@ -201,7 +201,7 @@ class Resumer:
             with self.monitor.expecting(start.job):
                 if left:  # before the start, so that no crash leaves a running job without them
                     await asyncio.to_thread(PromptStore(folder).copy_from, left)
-                await self._inherit_cost(start.intent.agent)
+                await self._inherit_cost(start.intent.agent, start.intent.sandbox.id)
                 receipt = await self.starter.start(start, given)
                 job, lease = self.jobs.get(start.job), await self.monitor.refresh(lease_id)
                 if lease.wrong_conversation or job.exited:
@@ -218,15 +218,15 @@ class Resumer:
             left.clear()
         return self.jobs.receipt(job, *receipt.notices)
 
-    async def _inherit_cost(self, wanted: AgentIntent) -> None:
+    async def _inherit_cost(self, wanted: AgentIntent, sandbox_id: str) -> None:
         resumption, agent = wanted.resumption, registry.resolve(wanted.agent, wanted.rows)
-        if resumption.fork and (login := await self.logins.of(agent, wanted.account)):
+        if resumption.fork and (login := await self.logins.of(agent, wanted.account, sandbox_id)):
             cost = await asyncio.to_thread(login.transcripts.inherited_cost, resumption.conversation)
             await self.leases.change(resumption.lease, lambda now: replace(now, inherited=cost))
 
     async def what_to_resume(self, lease: Lease, agent: Agent, *, alone: bool) -> Resumption:
         """An agent writes no file before its first turn, so an unused conversation may have none."""
-        login = await self.logins.of(agent, lease.account)
+        login = await self.logins.of(agent, lease.account, lease.sandbox)
         source = await asyncio.to_thread(login.transcripts.find, lease.conversation) if login else None
         if login and source:
             if alone and (pid := login.transcripts.open_in(lease.conversation)):
@@ -256,11 +256,15 @@ class Resumer:
             return known[0]
         # Concurrent resumes derive the same id. A lease under an earlier one has switched conversations.
         ids = (request_ids.derive(found.conversation, str(number)) for number in itertools.count())
+        sandbox_id, folder = await self.logins.sandbox_of(found), Path(found.folder)
+        if sandbox_id and not folder.is_relative_to(own := self.starter.sandboxes.folder_of(sandbox_id)):
+            folder = own  # the job wrote that path, and would get to write in any folder that it named
         lease = Lease(
             id=next(each for each in ids if not self.leases.find(each)),
             agent=found.agent,
             account=found.account,
-            folder=os.fsencode(found.folder),
+            folder=bytes(folder) if sandbox_id else os.fsencode(found.folder),
+            sandbox=sandbox_id,
             name=f"{found.agent}-{request.request_id[:6]}",
             conversation=found.conversation,
             used=True,
@@ -274,6 +278,8 @@ class Resumer:
         plain = Intent(agent=AgentIntent(agent=lease.agent, account=lease.account, rows=request.rows))
         intent = await self.monitor.saved_intent(old) if old else plain
         intent.tty = True
+        if lease.sandbox:
+            intent.sandbox.CopyFrom(Sandbox(id=lease.sandbox))
         wanted = intent.agent
         if request.HasField("prefer"):
             wanted.prefer = request.prefer

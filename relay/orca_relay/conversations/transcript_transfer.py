@@ -53,6 +53,8 @@ def place(folder: Path, store: TranscriptStore, conversation: str, cwd: Path) ->
             raise FleetError(Code.BAD_INPUT, f"{name!r} is no part of the conversation {conversation}")
         target, owner = destination
         compressed = Path(f"{target}{compression.SUFFIX}")
+        if not store.is_safe(target) or not store.is_safe(compressed):
+            raise FleetError(Code.FAILED, f"the sandbox has a link where {name} belongs")
         may_be_compressed = compression.is_compressed(compressed)
         existing = compressed if may_be_compressed and not target.exists() else target
         if not existing.exists() or _extends(path, existing):

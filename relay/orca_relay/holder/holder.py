@@ -24,6 +24,7 @@ from orca_relay.holder.files import Exit, JobFiles, Resize
 from orca_relay.holder.listener import Listener
 from orca_relay.holder.log import LogWriter
 from orca_relay.holder.protocol import Kind, Outcome, frame
+from orca_relay.holder.sandbox.start import Ending
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
 
 # A PTY gives at most 4 KiB a read. Merging reads makes bulk output four times as fast.
@@ -49,6 +50,9 @@ class Holder:
         self._tty = spec.tty
         self._cgroup, self._memory_limit = spec.cgroup, spec.memory_limit
         self._pid = child.pid
+        self._init = child.init
+        # What a sandbox's init has said, while the sandbox itself has yet to end.
+        self._ending: Ending | None = None
         self._memory_kills = memory.kills()
         self._output: int | None = child.output
         self._input: int | None = child.input
@@ -90,6 +94,8 @@ class Holder:
                     self._attach_relay(self._listener.socket.accept()[0])
             if self._keys or self._input_ending:
                 self._write_input()
+            if self._init and self._init.socket.fileno() in ready:
+                self._hear_init()
             if woken in ready:
                 os.read(woken, 4096)
                 self._reap()
@@ -108,6 +114,8 @@ class Holder:
         poll = select.poll()
         poll.register(woken, select.POLLIN)
         poll.register(self._listener.socket, select.POLLIN)
+        if self._init:
+            poll.register(self._init.socket, select.POLLIN)
         wakes = [now + TICK_SECONDS] if self._stop else []
         if now < self._read_at:
             wakes.append(self._read_at)
@@ -181,6 +189,17 @@ class Holder:
                     self._finish(abs(code), exited=code >= 0)
         except ChildProcessError:
             self._childless = True
+            self._hear_init()
+            if self._ending and not self._exit:
+                self._finish(self._ending.status, exited=self._ending.exited)
+
+    def _hear_init(self) -> None:
+        """An exit that ends the sandbox waits for that, or our own processes would pass for leftovers."""
+        if init := self._init:
+            self._init, self._ending = None, init.ending()
+            if not self._ending.is_last:
+                self._finish(self._ending.status, exited=self._ending.exited)
+            init.confirm()
 
     def _finish(self, status: int, *, exited: bool) -> None:
         limit = self._log.end + _LAST_OUTPUT_BYTES

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
 from orca_machine import processes
 from orca_machine.daemon.service import Changes, Tasks
+from orca_machine.files import deleting
 from orca_machine.processes import Finding
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import model_pb2 as model
@@ -22,6 +25,7 @@ from orca_relay.holder.stopping import TICK_SECONDS, Stop
 from orca_relay.jobs import evidence
 from orca_relay.jobs.holders import HolderLink
 from orca_relay.paths import RelayPaths
+from orca_relay.sandbox.folder import Sandbox
 from orca_relay.terminal.terminal import Terminal
 
 # A holder records an exit within moments of it. Past this, the exit is reported without its code.
@@ -41,6 +45,7 @@ class Job:
         self.folder = paths.jobs / record.id
         self.files = JobFiles(str(self.folder))
         self.socket = paths.holder_socket(record.id)
+        self._paths = paths
         self.changes = Changes()
         self.terminal = Terminal(self.files, record.tty, tasks, self._tell_holder, lambda: bool(record.agent))
         self.started: Started | None = None
@@ -108,6 +113,14 @@ class Job:
         """Reads a file that the job's start writes into its folder, once that start is over."""
         await self.changes.until(lambda: not self.starting)
         return await asyncio.to_thread((self.folder / name).read_bytes)
+
+    def on_host(self, path: str) -> str:
+        """For a file that its agent names: a path with no link in it, unless the job has made one."""
+        if not self.record.sandbox.id:
+            return os.path.realpath(path) if "\0" not in path else ""
+        home = Path.home().resolve()
+        own = Sandbox(self._paths.sandboxes / self.record.sandbox.id).home
+        return str(own / Path(path).relative_to(home)) if Path(path).is_relative_to(home) else ""
 
     def load_start(self) -> bool:
         """Reads `started` from the holder's record, and returns whether the job has started."""
@@ -201,6 +214,7 @@ class Job:
             record.evidence = evidence.of_ending(exit, child, record.ended_by)
             record.ending_provisional = evidence.is_provisional(exit, record.ended_by)
             self._note_exit(rebooted=rebooted)
+            self._note_refusals()
             self._note_recovery()
         if exit and record.ending_provisional:
             left = exit.at + protocol.SHUTDOWN_SECONDS - time.time()
@@ -219,6 +233,11 @@ class Job:
         record.evidence = evidence.of_ending(None, Finding.REBOOTED, model.ENDED_BY_REBOOT)
         record.exited_before = psutil.boot_time()
         self._note_recovery()
+
+    def _note_refusals(self) -> None:
+        """So that whoever hears of the exit also sees what the sandbox refused just before it."""
+        if self.record.sandbox.id and (sandbox := Sandbox.at(self._paths.sandboxes / self.record.sandbox.id)):
+            self.record.sandbox.CopyFrom(sandbox.on_wire())
 
     def _note_recovery(self) -> None:
         """It is stored along with the ending, so no crash leaves such a job forgotten."""
@@ -356,5 +375,10 @@ class Job:
     def delete_files(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)  # first all that can be deleted, then the error
         if self.folder.exists():
-            shutil.rmtree(self.folder)
+            deleting.delete(self.folder)
         self.socket.unlink(missing_ok=True)
+        if self.record.HasField("sandbox"):
+            self._paths.sandbox_door(self.record.id).unlink(missing_ok=True)
+            shutil.rmtree(
+                self._paths.control_socket(self.record.id, sandboxed=True).parent, ignore_errors=True
+            )

@@ -244,7 +244,9 @@ class JobWorktrees:
             folder = await tree.own_folder()
             git_folders.follow_shallow(folder, bare)
             if not worktree.project.clone:
-                for key, value in (await repositories.large_file_settings(bare)).items():
+                for key, value in (
+                    await repositories.large_file_settings(bare, sandboxed=bool(worktree.sandbox))
+                ).items():
                     await tree("config", key, value)
             # A linked worktree of a clone shares the branch with the clone's owner.
             if order.base_branch and (git_folders.is_private(folder) or not worktree.project.clone):
@@ -278,7 +280,7 @@ class JobWorktrees:
         identity = {key: config.get(key, "") for key in ("user.name", "user.email")}
         for each in order.submodules:
             folder = worktree.path / os.fsdecode(each.path)
-            pinned = await Git(folder.parent, tree.env).attempt("rev-parse", f"HEAD:./{folder.name}")
+            pinned = await tree.at(folder.parent).attempt("rev-parse", f"HEAD:./{folder.name}")
             if pinned.output.strip() != each.commit.encode():
                 continue
             if await self.worktrees.place_submodules(worktree, [each], identity, notices.append):

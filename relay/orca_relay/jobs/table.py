@@ -89,7 +89,7 @@ class Jobs:
     on_added: Callable[[Job], object]
     # Stores what they know of a finished job, and returns whether it could.
     save_finished: Callable[[Job], Awaitable[bool]]
-    on_removed: Callable[[str], Awaitable[None]]
+    on_removed: Callable[[JobRecord], Awaitable[None]]
 
     def __post_init__(self, all_worktrees: Worktrees) -> None:
         self.worktrees = JobWorktrees(all_worktrees, self.tasks, self.records, self.get)
@@ -321,7 +321,7 @@ class Jobs:
             del self._jobs[job.record.id]
             self.feed.job_removed(job.record.id)
             job.publish()
-        await self.on_removed(job.record.id)
+        await self.on_removed(job.record)
 
     async def _delete_files(self, job: Job) -> None:
         async def later() -> None:

@@ -15,6 +15,7 @@ from orca_relay.holder.protocol import Kind
 from orca_relay.jobs import environment
 from orca_relay.jobs.job import Job
 from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.sandboxes import Sandboxes
 
 _SHELLS = frozenset({"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh", "csh", "tcsh", "fish", "nu"})
 # A shell at its prompt runs a line at once.
@@ -40,11 +41,19 @@ def _refused(job: Job, problem: str) -> FleetError:
     return FleetError(Code.FAILED, message, "Leave --terminal out for a new job.")
 
 
-async def launch_in(job: Job, tracker: Tracker, launcher: Launcher, request: LaunchRequest) -> str:
+async def launch_in(
+    job: Job, tracker: Tracker, launcher: Launcher, sandboxes: Sandboxes, request: LaunchRequest
+) -> str:
     """Returns a warning, if there is one."""
+    if job.record.HasField("sandbox") or request.intent.HasField("sandbox"):
+        raise _refused(job, "a sandbox is made as its job starts, and takes in no agent later")
     variables = environment.requested(request.intent.env)
     launch = await launcher.preflight(request.intent, variables)
     cwd = await asyncio.to_thread(_shell_folder, job, tracker)
+    if sandboxes.has_folder(cwd):
+        raise _refused(
+            job, "its shell is in the worktree of a sandbox, where an agent would obey that job's files"
+        )
     if tracker.has_agent:
         raise _refused(job, "an agent runs in it")
     script, pid_file = job.folder / "launch", job.folder / "guest"

@@ -12,7 +12,7 @@ import json
 import os
 import secrets
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.model_pb2 import Intent
-from orca_relay.agents import adapters, registry
+from orca_relay.agents import adapters, registry, sandbox_home
 from orca_relay.agents.accounts import DEFAULT_ACCOUNT, Accounts, overriding_variables
 from orca_relay.agents.adapters.base import LaunchContext, LaunchOptions
 from orca_relay.agents.delivery import prompt_text
@@ -38,6 +38,7 @@ from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
 from orca_relay.launch import startup
 from orca_relay.launch.running_agents import RunningAgents
+from orca_relay.launch.sandboxed import Sandboxed
 from orca_relay.paths import RelayPaths
 
 
@@ -117,7 +118,9 @@ class Launcher:
             self.login.warning or "Install it there: an alias or a shell function cannot be run.",
         )
 
-    async def prepare(self, job: Job, launch: Launch, cwd: Path) -> tuple[list[str], dict[str, str]]:
+    async def prepare(
+        self, job: Job, launch: Launch, cwd: Path, sandboxed: Sandboxed | None = None
+    ) -> tuple[list[str], dict[str, str]]:
         """Returns the command and the variables to add. The status is on disk before anything runs."""
         agent, wanted, tracker = launch.agent, launch.intent.agent, self.statuses.of(job)
         token, resumption = secrets.token_hex(16), wanted.resumption
@@ -130,7 +133,7 @@ class Launcher:
                 argv.append(each.replace("{id}", resumption.conversation).replace("{folder}", str(cwd)))
         env = {spool.TOKEN_VARIABLE: token, **self.accounts.variables(agent, launch.account)}
         login = None if launch.account == DEFAULT_ACCOUNT else await self.login.get()
-        for added in await asyncio.to_thread(self._options, job, launch, cwd, login):
+        for added in await asyncio.to_thread(self._options, job, launch, cwd, login, sandboxed):
             argv += added.arguments
             env |= added.env
         argv += launch.arguments
@@ -186,7 +189,7 @@ class Launcher:
         if agent.prompt is PromptMode.STDIN:
             file = job.folder / "first-prompt"
             await asyncio.to_thread(write_if_changed, file, message.encode())
-            argv = ["/bin/sh", "-c", 'exec <"$0" && rm -f "$0"; exec "$@"', str(file), *argv]
+            argv = ["/bin/sh", "-c", 'exec <"$0" && rm -f "$0" 2>/dev/null; exec "$@"', str(file), *argv]
         elif fits:
             argv = prompt_text.with_prompt(argv, message, agent)
         else:
@@ -201,10 +204,13 @@ class Launcher:
         driver = self.agents.in_terminals[job.record.id]
         driver.terminal.tracker.watch()
         driver.delivery.start()
-        return await startup.in_terminal(driver.terminal, launch.command, launch.env)
+        failure = await startup.in_terminal(driver.terminal, launch.command, launch.env)
+        if job.record.HasField("sandbox"):  # where the agent's shell cannot delete it
+            (job.folder / "first-prompt").unlink(missing_ok=True)
+        return failure
 
     def _options(
-        self, job: Job, launch: Launch, cwd: Path, login: dict[str, str] | None
+        self, job: Job, launch: Launch, cwd: Path, login: dict[str, str] | None, sandboxed: Sandboxed | None
     ) -> list[LaunchOptions]:
         """Blocks. What the agent's adapters add for hooks, trust and approval."""
         agent, yolo = launch.agent, launch.intent.agent.yolo
@@ -225,13 +231,24 @@ class Launcher:
             has_task=bool(job.record.task),
             may_start_jobs=launch.intent.HasField("control"),
             env_outside_account=login,
+            is_from_sandbox=bool(sandboxed and sandboxed.is_for_child),
         )
         by_protocol = launch.structured and dialect_of(agent).TRAITS.sets_permissions
         options = [] if by_protocol else [adapters.find(agent.hooks).attach_hooks(context)]
-        try:
-            options.append(adapters.find(agent.trust).trust_folder(cwd.resolve(), launch.env))
-        except (OSError, ValueError) as error:
-            launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
+
+        def trust(env: Mapping[str, str]) -> None:
+            try:
+                options.append(adapters.find(agent.trust).trust_folder(cwd.resolve(), env))
+            except (OSError, ValueError) as error:
+                launch.warning = f"{agent.id} may ask whether to trust its folder: {error}"
+
+        if sandboxed:
+            env = sandboxed.add_agent(
+                agent, launch.account, self.accounts.variables(agent, launch.account), trust
+            )
+            options += [LaunchOptions(env=env), sandbox_home.adapter_of(agent).in_sandbox(context)]
+        else:
+            trust(launch.env)
         for name in filter(launch.env.get, launch.hidden):
             launch.warning = (
                 f"you gave it {name}, which {agent.id} may use in place of the account {launch.account}"

@@ -4,6 +4,7 @@ A start that fails before the command has run removes all that it made.
 """
 
 import asyncio
+import errno
 import os
 import shutil
 from collections.abc import Awaitable
@@ -26,8 +27,11 @@ from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs, job_row
 from orca_relay.launch.launcher import Launcher
+from orca_relay.launch.sandboxed import Sandboxed
+from orca_relay.launch.sandboxes import Sandboxes
 from orca_relay.launch.startup import Refused
 from orca_relay.paths import RelayPaths
+from orca_relay.sandbox import variables as sandbox_variables
 from orca_relay.store.requests import Interrupted, Requests
 from orca_relay.store.store import Statement, Store
 from orca_relay.terminal.terminal import fit
@@ -54,6 +58,7 @@ class Starter:
     login: LoginEnvironment
     zygote: Zygote
     launcher: Launcher
+    sandboxes: Sandboxes
 
     async def start(self, request: StartJobRequest, given: JobRecord | None = None) -> Receipt:
         """`given` has the fields of its record that only the host may choose."""
@@ -134,21 +139,30 @@ class Starter:
             launch = None
             if intent.agent.agent:
                 launch = await self.launcher.preflight(intent, variables, refusal)
+            if intent.HasField("sandbox") and intent.HasField("new_worktree"):
+                await self.sandboxes.open(job.record.id, intent.sandbox)
             cwd = await workspace.prepare(job, request, variables, self.jobs, self.worktrees, notices.append)
             if subfolder := intent.agent.resumption.subfolder:
                 cwd /= os.fsdecode(subfolder)
                 job.record.cwd = names.shown(bytes(cwd))
+            inside = await self.sandboxes.for_job(job, intent, cwd, variables)
+            if inside and not intent.HasField("sandbox") and not intent.beside_job:
+                notices.append(f"{job.record.name} runs in the sandbox that its worktree was made with")
+            cwd = inside.folder_for(cwd) if inside else cwd
             await asyncio.to_thread(_prepare, job, intent, variables, cwd)
+            sandboxed = await asyncio.to_thread(Sandboxed, self.paths, job, inside) if inside else None
             await self._flush(intent)
             argv = list(map(os.fsdecode, intent.argv))
             added: dict[str, str] = {}
             if launch:
                 job.record.command[:] = launch.command
-                argv, added = await self.launcher.prepare(job, launch, cwd)
+                argv, added = await self.launcher.prepare(job, launch, cwd, sandboxed)
             fixed = ("HOME", *launch.agent.account_variables) if launch else ()
-            project = project_env.Loader(cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed)
+            project = project_env.Loader(
+                cwd, self._trusted(cwd), job.stop_asked, notices.append, fixed, inside
+            )
             hidden = launch.hidden if launch else []
-            spec = await self._spec(job, intent, argv, project, variables | added, hidden)
+            spec = await self._spec(job, intent, argv, project, variables | added, hidden, sandboxed)
             await self.store.write(job_row(job))
         except Exception:
             await self.jobs.drop(job)
@@ -195,23 +209,31 @@ class Starter:
         project: project_env.Loader,
         variables: dict[str, str],
         hidden: list[str],
+        sandboxed: Sandboxed | None,
     ) -> Spec:
         cwd = project.folder
         command = argv[0] if argv else self.login.shell
         ours = {JOB_VARIABLE: job.record.id, f"{JOB_VARIABLE}_NAME": job.record.name, "PWD": str(cwd)}
         ours[job_variables.REPORTS] = str(job.folder / "reports")
         if intent.HasField("control"):
-            ours[job_variables.SOCKET] = str(self.paths.control_socket(job.record.id))
+            ours[job_variables.SOCKET] = str(
+                self.paths.control_socket(job.record.id, sandboxed=bool(sandboxed))
+            )
         if job.record.first_job:
             ours[job_variables.FIRST_JOB] = job.record.first_job
         terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"} if job.record.tty else {}
+        program: str | None
         # A command that is not found may have been installed since the login environment was read.
-        for refresh in (intent.refresh_env and not intent.agent.agent, True):
-            env = await self.login.get(refresh=refresh) | ours
-            if argv:  # an interactive shell has the user's own hooks for that
+        for refresh in (intent.refresh_env and not intent.agent.agent and not sandboxed, True):
+            login = await self.login.get(refresh=refresh)
+            env = (sandboxed.base_env() if sandboxed else login) | ours
+            if argv or sandboxed:  # elsewhere, an interactive shell has the user's own hooks for that
                 env = await project.applied(env)
             env = {name: value for name, value in env.items() if name not in hidden}
             env = environment.with_cli(env | terminal | variables | ours, self.paths.bin)
+            if sandboxed:  # which has other files than the host, so its init looks the command up
+                env, program = sandbox_variables.with_proxy(env), command
+                break
             if program := await asyncio.to_thread(_find_program, command, cwd, env):
                 break
         else:
@@ -231,6 +253,7 @@ class Starter:
             descriptor_limit=INHERITED_DESCRIPTOR_LIMIT,
             memory_limit=intent.memory_limit,
             umask=self.login.umask,
+            sandbox=tuple(await asyncio.to_thread(sandboxed.confinement)) if sandboxed else (),
         )
 
     async def _start_holder(self, job: Job, spec: Spec) -> None:
@@ -239,6 +262,11 @@ class Starter:
             await job.changes.until(lambda: not job.starting or not job.has_holder, _HOLDER_SECONDS)
         finally:
             reason = await self._settled(job) if job.starting else None
+        if reason == os.strerror(errno.ENOENT) and spec.sandbox:
+            fault = f"the command {names.shown(os.fsencode(spec.program))!r} was not found in the sandbox"
+            raise FleetError(
+                Code.NOT_FOUND, fault, "If the host has it in a hidden folder, add --allow-read FOLDER."
+            )
         if reason:
             raise FleetError(Code.FAILED, f"cannot run {names.shown(os.fsencode(spec.program))}: {reason}")
 

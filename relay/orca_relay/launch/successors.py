@@ -61,6 +61,8 @@ class Successors:
             await old.stop(LEFTOVER_GRACE)
             start = StartJobRequest(job=job_id, name=_own_name(record), group=record.group, intent=intent)
             await self._place(old, start)
+            if record.HasField("sandbox") and not start.intent.HasField("new_worktree"):
+                start.intent.sandbox.CopyFrom(model.Sandbox(id=record.sandbox.id))
             await asyncio.to_thread(pass_role, old, start, given)
             given.predecessor = record.id
             await self._rename(old, names.retired(start.name, record.id))

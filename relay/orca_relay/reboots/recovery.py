@@ -222,7 +222,9 @@ class Recovery:
         with contextlib.suppress(FleetError):  # the resume then says what is missing
             wanted = (await self.monitor.saved_intent(job)).agent
             outlasts_limits |= wanted.resume_at_reset
-            if status.agent and (login := await self.logins.of(status.agent, wanted.account)):
+            if status.agent and (
+                login := await self.logins.of(status.agent, wanted.account, job.record.sandbox.id)
+            ):
                 transcripts = login.transcripts
                 arrived = await last_prompt.settle(job, status, transcripts, conversation)
         shut_down_at = job.record.exited_at if job.record.ended_by == model.ENDED_BY_REBOOT else 0.0

@@ -52,7 +52,9 @@ class ControlSockets:
             await service.race(outwards(), inwards())
 
     async def _listen(self, job: Job) -> None:
-        path, callers = self.paths.control_socket(job.record.id), self._callers[job.record.id]
+        path = self.paths.control_socket(job.record.id, sandboxed=job.record.HasField("sandbox"))
+        callers = self._callers[job.record.id]
+        path.parent.mkdir(0o700, exist_ok=True)
         path.unlink(missing_ok=True)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

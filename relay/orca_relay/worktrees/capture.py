@@ -24,7 +24,6 @@ from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.worktrees import check_artifacts, folders, git_folders, submodules
 from orca_relay.worktrees.history import History
 from orca_relay.worktrees.losses import Losses
-from orca_relay.worktrees.own_git import OwnGit
 from orca_relay.worktrees.records import Worktree
 
 _ONLY_STAGED = re.compile("[MAT][MDT]")
@@ -88,7 +87,7 @@ async def capture(
 ) -> Capture:
     """`folder` is the worktree's git folder. If that is all that is left of it, only commits are found."""
     has_files = folders.is_ours(bare, worktree)
-    git = worktree.git(bare) if has_files else git_folders.sanitized(OwnGit(folder, bare.env, bare=True))
+    git = worktree.git(bare) if has_files else git_folders.sanitized(worktree.git_without_files(bare, folder))
     ready_at = folders.ready_at(folder)
     source = Source(worktree, git, folder, worktree.project, worktree.base, "", ready_at, snapshot, message)
     found = await _capture(source, has_files=has_files)
@@ -162,7 +161,7 @@ async def _take_files(found: Capture, head: Commit) -> None:
         pins = await _submodules(found, index)
         verb = await work_trees.unfinished(git) or ""
         unmerged = (top / path for path in status.unmerged)
-        has_markers = any(file.is_file() and _MARKER.search(file.read_bytes()) for file in unmerged)
+        has_markers = any(_MARKER.search(git.read(file)) for file in unmerged)
         result.unfinished = verb or ("conflict" if has_markers else "")
         is_broken = has_markers or verb == "rebase" or (verb and status.unmerged)
         merging = await git.commit_of("MERGE_HEAD") if verb == "merge" else None
@@ -183,7 +182,7 @@ async def _take_files(found: Capture, head: Commit) -> None:
                 found.files = await work_trees.commit(dated, tree, parents, message)
     if is_broken:
         result.side.append(SideCommit(kind=Side.UNFINISHED, commit=found.files))
-        result.commit = result.head = _before_rebase(source.folder) or result.head
+        result.commit = result.head = _before_rebase(source) or result.head
         found.changes = []
     else:
         result.commit = found.files
@@ -198,9 +197,9 @@ def _is_new(source: Source, path: str) -> bool:
     return True
 
 
-def _before_rebase(folder: Path) -> str | None:
-    files = (folder / each / "orig-head" for each in ("rebase-merge", "rebase-apply"))
-    return next((file.read_text().strip() for file in files if file.exists()), None)
+def _before_rebase(source: Source) -> str | None:
+    files = (source.folder / each / "orig-head" for each in ("rebase-merge", "rebase-apply"))
+    return next(filter(None, (os.fsdecode(source.git.read(file)).strip() for file in files)), None)
 
 
 async def _status(source: Source, scratch: Git, index: Index) -> _Status:
@@ -233,9 +232,9 @@ async def _submodules(found: Capture, index: Index) -> dict[str, str]:
             if any(folders.walk(top)):  # git sees nothing inside an empty submodule
                 found.left.add(LossKind.SUBMODULE_CHANGES, [name])
             continue
-        git = git_folders.sanitized(Git(top, source.git.env))
+        git = git_folders.sanitized(source.git.at(top))
         folder = await git.own_folder()
-        project, placed = await submodules.placed(git, folder)
+        project, placed = await submodules.placed(git, folder, source.worktree.sandbox)
         if not placed and await _is_unborn(git):
             found.left.add(LossKind.REPOSITORIES, [name])
             continue
@@ -279,7 +278,7 @@ async def _find_removed_submodules(found: Capture) -> None:
         name = str(folder.relative_to(modules))
         if folder in in_use or name in found.left.names.get(LossKind.SUBMODULE_COMMITS, ()):
             continue
-        git = Git(folder, found.source.git.env, bare=True).using(GIT_WORK_TREE="/")  # its own may have gone
+        git = found.source.git.at(folder, bare=True).using(GIT_WORK_TREE="/")  # its own may have gone
         if (folder / "objects").exists() and await _has_own_commits(git):
             found.left.add(LossKind.SUBMODULE_COMMITS, [name])
 

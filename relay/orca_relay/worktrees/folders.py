@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-import shutil
 import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from orca_machine.files import no_links
 from orca_machine.git.run import Git, pointer
+from orca_relay.worktrees import sandboxed_git
 from orca_relay.worktrees.records import Worktree
 
 _READY = "orca-ready"
@@ -32,12 +33,15 @@ def _leads_to(path: Path, folder: Path | None) -> bool:
 
 def is_ours(bare: Git, worktree: Worktree) -> bool:
     """Whether the worktree's `.git` file leads to the git folder that we made for it."""
+    if worktree.sandbox:  # its job cannot replace the folder, and our git does not read that file
+        return worktree.path.is_dir() and not worktree.path.is_symlink()
     return not worktree.path.is_symlink() and _leads_to(worktree.path, git_folder(bare, worktree))
 
 
 def move(bare: Git, worktree: Worktree, source: Path) -> None:
     """Moves the worktree's files from `source` to its path, if `source` is where they still are."""
-    folder = git_folder(bare, worktree)
+    sandbox = worktree.sandbox
+    folder = sandboxed_git.view_of(sandbox) if sandbox else git_folder(bare, worktree)
     if folder and _leads_to(source, folder) and not os.path.lexists(worktree.path):
         if (folder / "gitdir").exists():
             (folder / "gitdir").write_bytes(bytes(worktree.path / ".git") + b"\n")
@@ -47,11 +51,11 @@ def move(bare: Git, worktree: Worktree, source: Path) -> None:
 def mark_ready(folder: Path) -> None:
     """Records a time, by the file system's coarse clock, that is later than that of every file so far."""
     marker = folder / _READY
-    marker.touch()
-    first = marker.stat().st_mtime_ns
-    while marker.stat().st_mtime_ns == first:
+    no_links.write(folder, marker, b"")
+    first = marker.lstat().st_mtime_ns
+    while marker.lstat().st_mtime_ns == first:
         time.sleep(0.001)
-        marker.touch()
+        os.utime(marker, follow_symlinks=False)
 
 
 def ready_at(folder: Path) -> int:
@@ -82,20 +86,3 @@ def measure(top: Path) -> tuple[int, float]:
     for _, facts in walk(top):
         size, newest = size + 512 * facts.st_blocks, max(newest, facts.st_mtime)
     return size, newest
-
-
-def delete(folder: Path) -> None:
-    """`.git` goes last, so that what a failure leaves can still be proved ours."""
-    if not folder.exists():
-        return
-    # Some tools, such as Go's module cache, make their folders read-only.
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-                os.chmod(path, 0o700)
-    for child in sorted(folder.iterdir(), key=lambda child: child.name == ".git"):
-        if child.is_dir() and not child.is_symlink():
-            shutil.rmtree(child)
-        elif child.name != ".git" or len(os.listdir(folder)) == 1:
-            child.unlink()
-    folder.rmdir()

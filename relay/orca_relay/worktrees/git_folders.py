@@ -4,19 +4,24 @@ Its refs, stash, config and hooks are private, and start as copies of the user's
 until `store` copies them to the project's repository, or the controller fetches them.
 """
 
+import asyncio
+import contextlib
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from orca_machine.files import atomic
+from orca_machine.files import atomic, no_links
 from orca_machine.git import packs, repository_settings, work_trees
+from orca_machine.git.lfs import ObjectStore
 from orca_machine.git.run import NO_HOOKS, Git, as_lines, readable, some
 from orca_proto.v1.workspace_pb2 import CopiedFile, Project, RepositorySettings
+from orca_relay.worktrees.sandboxed_git import SandboxedGit
 
 # The refs that the folder was given, as "OBJECT NAME" lines. Any other is the job's.
 _GIVEN = "orca-given"
+_PIECE_BYTES = 256 << 10
 # Words in a hook that a tool has written, and the program without which it fails.
 _HOOK_TOOLS = {b"pre-commit.com": "pre-commit", b"git lfs ": "git-lfs"}
 
@@ -45,7 +50,7 @@ async def create(
     tree.folder.mkdir(parents=True, exist_ok=True)
     folder.parent.mkdir(parents=True, exist_ok=True)
     elsewhere = [] if folder == tree.folder / ".git" else [f"--separate-git-dir={folder}"]
-    await packs.init(tree, project, *elsewhere)
+    await packs.init(Git(tree.folder, bare.env), project, *elsewhere)
     (folder / "objects" / "info" / "alternates").write_bytes(bytes(bare.folder / "objects") + b"\n")
     follow_shallow(folder, bare)
     listed = repository_settings.refs_of(settings)
@@ -95,8 +100,9 @@ def _write_given(folder: Path, refs: Mapping[str, str]) -> None:
 
 def given_refs(folder: Path) -> dict[str, str]:
     """The object of each ref that came from the user."""
-    text = os.fsdecode((folder / _GIVEN).read_bytes()) if (folder / _GIVEN).exists() else ""
-    return {name: tip for tip, name in (line.split(" ") for line in text.split("\n") if line)}
+    text = os.fsdecode(no_links.read(folder, folder / _GIVEN))
+    lines = (line.partition(" ") for line in text.split("\n"))
+    return {name: tip for tip, _, name in lines if packs.is_commit_id(tip)}
 
 
 async def follow_branch(tree: Git, folder: Path, name: str, commit: str) -> None:
@@ -147,8 +153,7 @@ def _why_unusable(script: bytes, path: str | None) -> str:
 
 def exclude(folder: Path, paths: Iterable[bytes]) -> None:
     """Has git ignore these paths, so that they do not count as the job's work."""
-    with (folder / "info" / "exclude").open("ab") as file:
-        file.write(work_trees.rules_for(paths))
+    no_links.append(folder, folder / "info" / "exclude", work_trees.rules_for(paths))
 
 
 async def exclude_untracked(tree: Git, code: str) -> None:
@@ -158,15 +163,39 @@ async def exclude_untracked(tree: Git, code: str) -> None:
     exclude(await tree.own_folder(), (os.fsencode(each[3:]) for each in entries if each[:2] == code))
 
 
-async def store(folder: Path, bare: Git, commits: Sequence[str], base: str) -> None:
+async def store(git: Git, bare: Git, commits: Sequence[str], base: str) -> None:
     """Copies commits to the project's repository, which has `base`. The caller gives them refs there."""
+    folder = await git.own_folder()
     if not is_private(folder) or set(commits) <= {base}:
         return
+    revisions = [*commits, *(f"^{commit}" for commit in {base, *given_refs(folder).values()})]
+    packing = ("pack-objects", "--revs", "--quiet", "--delta-base-offset")
     async with packs.scratch_objects(bare) as (scratch, made):
-        with (made.parent / "info" / "alternates").open("ab") as file:
-            file.write(bytes(folder / "objects") + b"\n")
-        known = (f"^{commit}" for commit in {base, *given_refs(folder).values()})
-        options = ("--revs", "--quiet", "--non-empty", "--delta-base-offset")
-        packing = scratch.using("pack.packSizeLimit=0")
-        await packing.lines("pack-objects", *options, str(made / "pack"), stdin=[*commits, *known])
+        if isinstance(git, SandboxedGit):
+            await _copy_checked(git, [*packing, "--stdout"], revisions, scratch)
+        else:
+            with (made.parent / "info" / "alternates").open("ab") as file:
+                file.write(bytes(folder / "objects") + b"\n")
+            unsplit = scratch.using("pack.packSizeLimit=0")
+            await unsplit.lines(*packing, "--non-empty", str(made / "pack"), stdin=revisions)
         packs.install(made)
+    await store_large_files(git, bare)
+
+
+async def _copy_checked(git: Git, packing: Sequence[str], revisions: Sequence[str], target: Git) -> None:
+    """An object's name there may not be its hash. Stored under it, it would pass for somebody else's file."""
+    async with target.streaming("index-pack", "--stdin", "--strict") as indexer:
+        with contextlib.closing(indexer.stdin):
+            async with git.streaming(*packing) as packer:
+                with contextlib.closing(packer.stdin):
+                    packer.stdin.write(as_lines(revisions))
+                while data := await packer.stdout.read(_PIECE_BYTES):
+                    with contextlib.suppress(ConnectionError, RuntimeError):  # its exit status says why
+                        indexer.stdin.write(data)
+                        await indexer.stdin.drain()
+
+
+async def store_large_files(git: Git, bare: Git) -> None:
+    """A sandbox keeps its new LFS objects to itself. Any other job writes them to the project's store."""
+    if isinstance(git, SandboxedGit) and (folder := await git.own_folder()).joinpath("lfs").exists():
+        await asyncio.to_thread((await ObjectStore.of(bare)).take_from, git, folder)

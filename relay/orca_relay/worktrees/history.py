@@ -36,7 +36,7 @@ class History:
     async def read(cls, git: Git, folder: Path, branch: str) -> "History":
         refs, given, common = await git.refs(), git_folders.given_refs(folder), await git.common_folder()
         fetched = (
-            _before_any_push(common / "logs" / name, tip)
+            _before_any_push(git.read(common / "logs" / name), tip)
             for name, tip in refs.items()
             if name.startswith("refs/remotes/") and tip != given.get(name)
             if not (branch and name.endswith(f"/{branch}"))
@@ -115,9 +115,9 @@ class History:
     async def _stashes(self, private: bool, since: float) -> list[SideCommit]:
         """The newest first."""
         found = [
-            SideCommit(kind=Side.STASH, name=b"autostash", commit=(self.folder / name).read_text().strip())
+            SideCommit(kind=Side.STASH, name=b"autostash", commit=commit)
             for name in _AUTOSTASHES
-            if (self.folder / name).exists()
+            if (commit := self.git.read(self.folder / name).decode(errors="replace").strip())
         ]
         if "refs/stash" not in self.refs:
             return found
@@ -136,7 +136,7 @@ class History:
             return set(logged.output.decode().split())
         patterns = ("logs/HEAD", "logs/refs/heads/**/*", "worktrees/*/logs/HEAD", "worktrees/*/HEAD")
         paths = [path for pattern in patterns for path in globbing.glob(self.folder, pattern)]
-        contents = await asyncio.to_thread(lambda: [path.read_bytes() for path in paths if path.is_file()])
+        contents = await asyncio.to_thread(lambda: list(map(self.git.read, paths)))
         words = {word for text in contents for line in text.split(b"\n") for word in line.split(b" ")[:2]}
         ids = (word.decode() for word in words if re.fullmatch(rb"[0-9a-f]{40,64}", word))
         return {each for each in ids if each.strip("0")}
@@ -151,9 +151,9 @@ class History:
         }
 
 
-def _before_any_push(log: Path, tip: str) -> str | None:
+def _before_any_push(log: bytes, tip: str) -> str | None:
     """Where a remote-tracking branch was before the job put commits of its own on it."""
-    for line in log.read_bytes().split(b"\n") if log.is_file() else ():
+    for line in log.split(b"\n"):
         if line.endswith(b"\tupdate by push"):
             before = line.split(b" ")[0].decode()
             return before if before.strip("0") else None

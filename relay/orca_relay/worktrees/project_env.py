@@ -15,15 +15,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import msgspec
+from google.protobuf.message import DecodeError
 
-from orca_machine import env_files, programs
+from orca_machine import env_files
 from orca_machine.env_files import ENVRC, Consent
+from orca_machine.files import no_links
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable, shown
 from orca_proto.v1.workspace_pb2 import AllowedFile, NewWorktree
 from orca_relay.holder.stopping import TICK_SECONDS
+from orca_relay.sandbox.commands import Commands
 
 # An .envrc may build a whole toolchain the first time, as with Nix.
 _LOAD_SECONDS = 600.0
@@ -42,6 +46,7 @@ async def take_over_consent(
     files: Sequence[AllowedFile],
     env: Mapping[str, str],
     notice: Callable[[str], None],
+    inside: Commands | None,
 ) -> None:
     """For a new worktree. direnv ties consent to a file's bytes. mise ties it to a path, which a later job of
     another project may get, so it is told afresh at each load."""
@@ -49,7 +54,9 @@ async def take_over_consent(
         (git_folder / _RECORD).write_bytes(NewWorktree(allowed_env=files).SerializeToString())
     for file in env_files.unchanged(top, files):
         if file.name == ENVRC:
-            await programs.query(["direnv", "allow", str(file)], env)
+            loader = Loader(top, (), asyncio.Event(), notice, inside=inside)
+            with contextlib.suppress(_NotLoaded):  # the job's start reports it
+                await loader.output(["direnv", "allow", str(file)], inside.base_env() if inside else env)
     for name in (each.path for each in files if not os.path.lexists(top / os.fsdecode(each.path))):
         notice(
             f"the job lacks your {shown(name)}, as it is not committed; `copy` in orca-fleet.toml brings it"
@@ -59,10 +66,26 @@ async def take_over_consent(
 def trusted_by_us(top: Path, git_folder: Path) -> list[Path]:
     """The mise files of a worktree that are still as the user allowed them."""
     try:
-        files = NewWorktree.FromString((git_folder / _RECORD).read_bytes()).allowed_env
-    except FileNotFoundError:
+        files = NewWorktree.FromString(no_links.read(git_folder, git_folder / _RECORD)).allowed_env
+    except (FileNotFoundError, DecodeError):
         return []
     return [each for each in env_files.unchanged(top, files) if each.name != ENVRC]
+
+
+def start(
+    argv: list[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    output: IO[bytes],
+    errors: IO[bytes],
+    inside: Commands | None,
+) -> "subprocess.Popen[bytes]":
+    """Starts a command of the project's in a process group of its own, and in the sandbox if there is one."""
+    if inside:
+        return inside.popen(argv, cwd, env, output, errors)
+    return subprocess.Popen(
+        argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+    )
 
 
 @dataclass
@@ -73,6 +96,7 @@ class Loader:
     notice: Callable[[str], None]
     # The variables that choose an agent's account.
     fixed: Sequence[str] = ()
+    inside: Commands | None = None
 
     async def applied(self, env: Mapping[str, str]) -> dict[str, str]:
         """`env` with the changes. What cannot be loaded is named and left out, as are changes to `fixed`."""
@@ -93,9 +117,9 @@ class Loader:
         return loaded
 
     async def _direnv(self, file: Path, env: Mapping[str, str]) -> dict[str, str | None]:
-        match await env_files.direnv_consent(self.folder, env):
-            case Consent.NO_TOOL:
-                raise _NotLoaded("the host has no direnv")
+        if not shutil.which("direnv", path=env.get("PATH")):
+            raise _NotLoaded("the host has no direnv")
+        match env_files.consent_in(await self.output(["direnv", "status"], env)):
             case Consent.NOT_GIVEN:
                 raise _NotLoaded(
                     "you have not allowed this version of it. Run `direnv allow` in your checkout, or there"
@@ -112,18 +136,16 @@ class Loader:
         return {**await self._export(["mise", "env", "--json"], {**env, **trust}), **trust}
 
     async def _export(self, argv: list[str], env: Mapping[str, str]) -> dict[str, str | None]:
+        try:
+            return msgspec.json.decode(await self.output(argv, env) or b"{}", type=dict[str, str | None])
+        except ValueError:
+            raise _NotLoaded(f"{argv[0]} did not answer with variables in JSON") from None
+
+    async def output(self, argv: list[str], env: Mapping[str, str]) -> bytes:
         """The output goes to files, so a server that it leaves running holds nothing up."""
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
-                process = subprocess.Popen(
-                    argv,
-                    cwd=self.folder,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=errors,
-                    start_new_session=True,
-                )
+                process = start(argv, self.folder, env, output, errors, self.inside)
             except OSError as error:
                 raise _NotLoaded(f"{argv[0]} cannot be run: {error.strerror}") from None
             await self._finish(process, argv[0])
@@ -132,10 +154,7 @@ class Loader:
                 said = "\n  ".join(shown(errors.read()).strip().splitlines()[-4:])
                 raise _NotLoaded(f"{argv[0]} exited with status {process.returncode}\n  {said}")
             output.seek(0)
-            try:
-                return msgspec.json.decode(output.read() or b"{}", type=dict[str, str | None])
-            except ValueError:
-                raise _NotLoaded(f"{argv[0]} did not answer with variables in JSON") from None
+            return output.read()
 
     async def _finish(self, process: "subprocess.Popen[bytes]", tool: str) -> None:
         deadline = time.monotonic() + _LOAD_SECONDS

@@ -6,7 +6,9 @@ it is at that time. The controller's receipt is kept apart, and counts only for 
 
 from pathlib import Path
 
-from orca_machine.files import atomic
+from google.protobuf.message import DecodeError
+
+from orca_machine.files import atomic, no_links
 from orca_machine.git.run import Git
 from orca_proto.v1.code_pb2 import Stored
 from orca_relay.worktrees import folders
@@ -23,7 +25,10 @@ def write(folder: Path, receipt: Stored) -> None:
 
 
 def read(folder: Path, name: str = _FROM_USER) -> Stored:
-    return Stored.FromString((folder / name).read_bytes() if (folder / name).exists() else b"")
+    try:
+        return Stored.FromString(no_links.read(folder, folder / name))
+    except DecodeError:  # with no receipt, nothing is deleted
+        return Stored()
 
 
 def of_handover(bare: Git, worktree: Worktree) -> Stored:

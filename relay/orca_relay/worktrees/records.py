@@ -1,18 +1,23 @@
 """What the relay records of a worktree, and the refs that it keeps for one."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from orca_machine.files import no_links
 from orca_machine.git.run import Git
-from orca_proto.names import shown
+from orca_proto.names import is_job_id, shown
 from orca_proto.v1 import workspace_pb2
 from orca_proto.v1.workspace_pb2 import Project
+from orca_relay.sandbox.folder import Sandbox
+from orca_relay.sandbox.mounts import Place
 from orca_relay.store.store import Statement, upsert
 from orca_relay.worktrees import git_folders
 from orca_relay.worktrees.own_git import OwnGit
+from orca_relay.worktrees.sandboxed_git import SandboxedGit
 
 PULLED = "refs/orca/pulled/"
 _EARLIER = "orca-earlier-ids"
@@ -51,6 +56,15 @@ class Worktree:
         return self.path.parent.parent / "git" / self.id
 
     @property
+    def sandbox(self) -> Sandbox | None:
+        """One that was made with a sandbox has it for as long as it exists."""
+        return Sandbox.at(self.path.parent.parent / "sandboxes" / self.id)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.path, self.git_folder)
+
+    @property
     def results(self) -> str:
         """The folder of the refs that we keep for it, such as `base` and `work`."""
         return f"refs/orca/results/{self.id}"
@@ -62,16 +76,26 @@ class Worktree:
 
     def earlier_ids(self) -> list[str]:
         """The ids of the worktrees that its job had before it moved, the newest first."""
-        file = self.git_folder / _EARLIER
-        return file.read_text().split() if file.exists() else []
+        with contextlib.suppress(OSError):
+            listed = no_links.read(self.git_folder, self.git_folder / _EARLIER).decode(errors="replace")
+            return list(filter(is_job_id, listed.split()[:_MOST_EARLIER]))
+        return []
 
     def note_earlier_ids(self, ids: list[str]) -> None:
-        (self.git_folder / _EARLIER).write_text(" ".join(ids[:_MOST_EARLIER]))
+        no_links.write(self.git_folder, self.git_folder / _EARLIER, " ".join(ids[:_MOST_EARLIER]).encode())
 
     def git(self, bare: Git) -> Git:
         # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
         env = bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        if sandbox := self.sandbox:
+            return git_folders.sanitized(SandboxedGit.of(sandbox, self.path, self.git_folder, env))
         return git_folders.sanitized(OwnGit(self.path, env))
+
+    def git_without_files(self, bare: Git, folder: Path) -> Git:
+        """`folder` is its git folder."""
+        if self.sandbox:
+            return self.git(bare).at(folder, bare=True)
+        return OwnGit(folder, bare.env, bare=True)
 
     async def base_under(self, git: Git, commit: str) -> str:
         return self.next_base if self.synced and await git.is_ancestor(self.synced, commit) else self.base

@@ -9,6 +9,7 @@ import contextlib
 import os
 from collections.abc import Awaitable, Callable
 
+from orca_machine.files import deleting
 from orca_machine.git.run import NO_HOOKS, Git, some
 from orca_proto.errors import Code, FleetError
 from orca_proto.loss_kinds import LossKind
@@ -99,7 +100,7 @@ async def _keep_commits(
         source = unsaved.capture.source
         bare = await repository(source.project)
         branches = _branches(worktree, unsaved, handed_over=handed_over)
-        await git_folders.store(source.folder, bare, list(branches.values()), source.base)
+        await git_folders.store(source.git, bare, list(branches.values()), source.base)
         names = [await _add_branch(worktree, bare, name, commit) for name, commit in branches.items()]
         if not source.prefix:
             await _note_own_branch(worktree, bare, unsaved, is_kept=worktree.branch in names)
@@ -176,7 +177,7 @@ def delete_folder(worktree: Worktree, bare: Git) -> list[str]:
     # While it is being made, the proof is that nothing was there before.
     made_by_us = worktree.state is State.CREATING and not worktree.path.is_symlink()
     if made_by_us or folders.is_ours(bare, worktree):
-        folders.delete(worktree.path)
+        deleting.delete(worktree.path)
     with contextlib.suppress(OSError):
         worktree.path.rmdir()
     return [f"{worktree.path} is not provably ours, and stays"] if os.path.lexists(worktree.path) else []
@@ -185,7 +186,7 @@ def delete_folder(worktree: Worktree, bare: Git) -> list[str]:
 async def unregister(worktree: Worktree, bare: Git) -> None:
     """Deletes its git folder, and the refs that the project's repository kept for it."""
     if folder := folders.git_folder(bare, worktree):
-        await asyncio.to_thread(folders.delete, folder)
+        await asyncio.to_thread(deleting.delete, folder)
     if not bare.folder.exists():
         return
     branch = f"refs/heads/{worktree.branch}"

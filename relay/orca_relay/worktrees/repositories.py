@@ -57,8 +57,11 @@ async def settings_of(bare: Git, project: Project, name: str) -> RepositorySetti
     return repository_settings.unpacked(repository_settings.load(bare, name))
 
 
-async def large_file_settings(bare: Git) -> dict[str, str]:
-    """What `git lfs install` would set, if LFS objects have come to this repository."""
+async def large_file_settings(bare: Git, *, sandboxed: bool) -> dict[str, str]:
+    """What `git lfs install` would set, if LFS objects have come to this repository.
+
+    A sandbox has a store of its own, and git-lfs finds the project's beside the objects that it borrows.
+    """
     if not (bare.folder / "lfs").exists():
         return {}
     if not await bare.succeeds("lfs", "version"):
@@ -68,7 +71,7 @@ async def large_file_settings(bare: Git) -> dict[str, str]:
             "Install it on the host.",
         )
     return {
-        "lfs.storage": str(bare.folder / "lfs"),
+        "lfs.storage": "lfs" if sandboxed else str(bare.folder / "lfs"),
         "filter.lfs.process": "git-lfs filter-process",
         "filter.lfs.clean": "git-lfs clean -- %f",
         "filter.lfs.smudge": "git-lfs smudge -- %f",
@@ -82,12 +85,13 @@ def identity(wanted: NewWorktree) -> dict[str, str]:
     return {"user.name": wanted.user_name, "user.email": wanted.user_email}
 
 
-async def config_for(bare: Git, wanted: NewWorktree) -> dict[str, str]:
+async def config_for(bare: Git, wanted: NewWorktree, *, sandboxed: bool) -> dict[str, str]:
     """The user's remotes and identity, so that `git commit` and `git push` work in a job."""
-    config = identity(wanted) | {"lfs.storage": str(bare.folder / "lfs")}
+    config = identity(wanted) | {"lfs.storage": "lfs" if sandboxed else str(bare.folder / "lfs")}
     if not wanted.project.clone:
         config |= {"push.default": "current", "push.autoSetupRemote": "true"}
-        config |= await large_file_settings(bare)
+    if sandboxed or not wanted.project.clone:  # a sandbox cannot read the clone's config
+        config |= await large_file_settings(bare, sandboxed=sandboxed)
     for remote in (each for each in wanted.remotes if each.url):
         config[f"remote.{remote.name}.url"] = remote.url
         config[f"remote.{remote.name}.pushurl"] = remote.push_url

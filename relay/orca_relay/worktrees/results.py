@@ -43,6 +43,7 @@ async def to_fetch(worktrees: Worktrees, worktree_id: str) -> Result:
         result = captured.result
         result.refs, result.worktree = worktree.results, worktree.id
         await captured.source.git.set_refs({f"{result.refs}/work": result.commit})
+        await git_folders.store_large_files(captured.source.git, await worktrees.repository(worktree.project))
         inner = [each for each in captured.submodules if each.has_work]
         await store(worktrees, zip(inner, result.submodules, strict=True), "refs/orca/results/submodule")
         return result
@@ -53,7 +54,7 @@ async def store(worktrees: Worktrees, results: Iterable[tuple[Capture, Result]],
     for captured, result in results:
         bare = await worktrees.repository(result.project)
         commits = [*commits_of(result), result.base]
-        await git_folders.store(captured.source.folder, bare, commits, captured.source.base)
+        await git_folders.store(captured.source.git, bare, commits, captured.source.base)
         result.refs = refs
         await bare.set_refs({f"{refs}/work": result.commit})
 
@@ -61,7 +62,7 @@ async def store(worktrees: Worktrees, results: Iterable[tuple[Capture, Result]],
 def repository_of(worktrees: Worktrees, bare: Git, worktree_id: str) -> Git:
     worktree = worktrees.find(worktree_id)
     if worktree and worktree.git_folder.exists():
-        return Git(worktree.git_folder, bare.env, bare=True)
+        return worktree.git(bare).at(worktree.git_folder, bare=True)
     return bare
 
 
@@ -76,7 +77,7 @@ async def _publish(worktree: Worktree, bare: Git) -> None:
         return
     ref = f"refs/heads/{worktree.branch}"
     if (tip := await worktree.git(bare).commit_of(ref)) and tip != await bare.commit_of(ref):
-        await git_folders.store(worktree.git_folder, bare, [tip], worktree.base)
+        await git_folders.store(worktree.git(bare), bare, [tip], worktree.base)
         await removal.publish(worktree, bare, tip)
 
 
@@ -85,7 +86,7 @@ async def restore(tree: Git, result: Result) -> None:
     # All of the work is tracked at this point, so any untracked file comes from `setup`.
     await git_folders.exclude_untracked(tree, "??")
     for each in (*result.submodules, result):
-        git = git_folders.sanitized(Git(tree.folder / os.fsdecode(each.path), tree.env))
+        git = git_folders.sanitized(tree.at(tree.folder / os.fsdecode(each.path)))
         await git("reset", "--quiet", "--mixed", packs.commit_id(each.head))
         # In the reflog, our snapshot would count as a commit that the job had made and left.
         await git("reflog", "expire", "--expire=all", "--all")

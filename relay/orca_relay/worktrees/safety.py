@@ -12,7 +12,6 @@ from orca_proto.v1.code_pb2 import SideCommit, Stored
 from orca_relay.worktrees import capture
 from orca_relay.worktrees.capture import Capture
 from orca_relay.worktrees.losses import Losses
-from orca_relay.worktrees.own_git import OwnGit
 from orca_relay.worktrees.records import Worktree
 
 _KINDS = {Side.STASH: LossKind.STASHES, Side.STAGED: LossKind.STAGED, Side.UNFINISHED: LossKind.CHANGES}
@@ -67,7 +66,7 @@ async def examine(worktree: Worktree, bare: Git, folder: Path, receipt: Stored) 
 
 async def _base_tips(worktree: Worktree, bare: Git, folder: Path, receipt: Stored) -> list[str]:
     """The commits that the base branch is known to have moved on to."""
-    git, tips = OwnGit(folder, bare.env, bare=True), {receipt.base_tip}
+    git, tips = worktree.git_without_files(bare, folder), {receipt.base_tip}
     if name := worktree.base_branch:
         tips.update((await git.refs(f"refs/remotes/*/{name}")).values())
         if worktree.project.clone:

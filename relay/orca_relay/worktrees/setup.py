@@ -2,17 +2,19 @@
 
 import asyncio
 import os
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orca_machine import processes
+from orca_machine.files import no_links
+from orca_machine.git.run import some
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import LogChunk
 from orca_proto.v1.workspace_pb2 import NewWorktree
 from orca_relay.holder.protocol import JOB_VARIABLE
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
+from orca_relay.sandbox.commands import Commands
 from orca_relay.worktrees import project_env
 from orca_relay.worktrees.records import Worktree
 
@@ -33,25 +35,19 @@ async def run(
     login: Mapping[str, str],
     variables: Mapping[str, str],
     stop: asyncio.Event,
+    inside: Commands | None,
 ) -> None:
     """Its output goes to a file, so a server that it leaves running holds nothing up."""
     top, log = worktree.path, worktree.git_folder / SETUP_LOG
     ours = {JOB_VARIABLE: worktree.id, f"{JOB_VARIABLE}_NAME": worktree.name, "PWD": str(top)}
     # What fails to load may need the setup first. The job's own start reports it.
     loader = project_env.Loader(
-        top, project_env.trusted_by_us(top, worktree.git_folder), stop, lambda _: None
+        top, project_env.trusted_by_us(top, worktree.git_folder), stop, lambda _: None, inside=inside
     )
-    env = {**await loader.applied({**login, **ours}), **variables, **ours}
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", wanted.setup],
-            cwd=top,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+    env = {**await loader.applied({**(inside.base_env() if inside else login), **ours}), **variables, **ours}
+    no_links.remove(worktree.git_folder, log)  # an .envrc has run, and may have put a link there
+    with log.open("xb") as output:
+        process = project_env.start(["/bin/sh", "-c", wanted.setup], top, env, output, output, inside)
     deadline, fault = time.monotonic() + wanted.setup_seconds, ""
     try:
         while process.poll() is None and not fault:
@@ -69,11 +65,11 @@ async def run(
     if fault or process.returncode:
         last = read_log(log, 0, _FAILURE_BYTES).data.decode(errors="replace").strip().splitlines()[-20:]
         fault = fault or f"exited with status {process.returncode}"
-        raise FleetError(
-            Code.SETUP_FAILED,
-            "\n  ".join([f"the setup command {fault}", *last]),
-            "Nothing was started. Mend `setup` in orca-fleet.toml, or install what it needs on the host.",
-        )
+        hint = "Mend `setup` in orca-fleet.toml, or install what it needs on the host."
+        if refused := inside and inside.sandbox.refused():
+            hint = f"The sandbox refused {some(refused)}: add what it needs to `hosts` under [sandbox]."
+        message = "\n  ".join([f"the setup command {fault}", *last])
+        raise FleetError(Code.SETUP_FAILED, message, f"Nothing was started. {hint}")
 
 
 async def end_setup(worktree_id: str, roots: Sequence[int] = ()) -> None:
@@ -89,7 +85,7 @@ async def end_setup(worktree_id: str, roots: Sequence[int] = ()) -> None:
 
 def read_log(log: Path, offset: int, most: int = _READ_BYTES) -> LogChunk:
     try:
-        with log.open("rb") as file:
+        with no_links.opened(log.parent, log) as file:
             start = file.seek(max(offset, file.seek(0, os.SEEK_END) - most))
             return LogChunk(offset=start, data=file.read(most))
     except FileNotFoundError:

@@ -24,6 +24,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import Disposal, Stored
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project, RepositorySettings, Submodule
 from orca_relay.paths import RelayPaths
+from orca_relay.sandbox.commands import Commands
 from orca_relay.store.store import Store
 from orca_relay.worktrees import (
     folders,
@@ -33,6 +34,7 @@ from orca_relay.worktrees import (
     records,
     removal,
     repositories,
+    sandboxed_git,
     setup,
     submodules,
 )
@@ -177,17 +179,21 @@ class Worktrees:
                 # Git cannot see there which objects the jobs' own git folders use.
                 if not wanted.project.clone and b"pruneExpire" not in (bare.folder / "config").read_bytes():
                     await bare("config", "gc.pruneExpire", "never")
+            if sandbox := worktree.sandbox:
+                inner = [(await self.repository(each.project)).folder for each in wanted.submodules]
+                await asyncio.to_thread(sandboxed_git.lend, sandbox, [bare.folder, *inner], wanted.submodules)
             await _check_out(bare, worktree, wanted, settings)
             login = await self._login_env()
             path = variables.get("PATH", login.get("PATH"))
             git_folders.install_hooks(worktree.git_folder, settings.hooks, path, notice)
             await self.place_submodules(worktree, wanted.submodules, repositories.identity(wanted), notice)
             await _copy(bare, worktree, wanted)
+            inside = Commands(sandbox, worktree.place, login, variables) if sandbox else None
             await project_env.take_over_consent(
-                worktree.path, worktree.git_folder, wanted.allowed_env, login, notice
+                worktree.path, worktree.git_folder, wanted.allowed_env, login, notice, inside
             )
             if wanted.setup:
-                await setup.run(worktree, wanted, login, variables, stop)
+                await setup.run(worktree, wanted, login, variables, stop, inside)
                 # So that a secret which it wrote stays out of the work, whatever the job does to .gitignore.
                 await git_folders.exclude_untracked(worktree.git(bare), "!!")
             await asyncio.to_thread(folders.mark_ready, worktree.git_folder)
@@ -207,8 +213,14 @@ class Worktrees:
         """Returns those that the job has moved, which are left as they are."""
         moved = []
         for each in wanted:
-            bare = await self.repository(each.project)
-            if not await submodules.place(worktree.path, each, bare, identity, notice):
+            bare, tree = (
+                await self.repository(each.project),
+                worktree.git(await self.repository(worktree.project)),
+            )
+            is_new = not os.path.lexists(worktree.path / os.fsdecode(each.path) / ".git")
+            if worktree.sandbox and worktree.state is State.READY and is_new:  # a job may be at work in there
+                notice(f"the new submodule {names.shown(each.path)} stays empty in the sandbox")
+            elif not await submodules.place(tree, worktree.sandbox, each, bare, identity, notice):
                 moved.append(each)
         return moved
 
@@ -319,6 +331,8 @@ class Worktrees:
             await setup.end_setup(worktree.id)
             notices = await asyncio.to_thread(removal.delete_folder, worktree, bare)
             await removal.unregister(worktree, bare)
+            if sandbox := worktree.sandbox:
+                await asyncio.to_thread(sandbox.empty)
             await self._store.write((_DELETE_ROW, [worktree.name]))
             self._by_name.pop(worktree.name, None)
         except OSError as error:
@@ -337,11 +351,13 @@ async def _check_out(
     tree, ref, branches = worktree.git(bare), f"refs/heads/{worktree.branch}", {}
     own, base = f"{worktree.branch}/", f"{wanted.base_branch}/"
     clashes = own.startswith(base) or base.startswith(own)
-    config = await repositories.config_for(bare, wanted)
+    config = await repositories.config_for(bare, wanted, sandboxed=bool(worktree.sandbox))
     if wanted.base_branch and not clashes:
         branches[f"refs/heads/{wanted.base_branch}"] = wanted.base_branch_at or wanted.head or wanted.commit
     await git_folders.create(tree, worktree.git_folder, bare, wanted.project, settings, config, branches)
     (worktree.git_folder / "HEAD").write_text(f"ref: {ref}\n")
+    if sandbox := worktree.sandbox:
+        sandboxed_git.make_view(sandbox, worktree.path, worktree.git_folder, wanted.project)
     await bare.set_refs({f"{worktree.results}/base": worktree.base})
     parallel = tree.using("checkout.workers=0")
     await parallel("reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base)

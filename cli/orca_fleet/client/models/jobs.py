@@ -80,6 +80,19 @@ class JobCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sandbox:
+    """What a sandboxed job may use besides its own folder."""
+
+    hosts: list[str]
+    # The hosts of its agent's own service.
+    services: list[str]
+    read: list[str]
+    write: list[str]
+    # What it has tried to reach and may not, as NAME:PORT, the oldest first.
+    refused: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
     name: str
@@ -154,6 +167,7 @@ class Job:
     recovery: Literal["pending", "restarted", "idle", "held"] | None = None
     recovery_reason: str | None = None
     pull_request: PullRequest | None = None
+    sandbox: Sandbox | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

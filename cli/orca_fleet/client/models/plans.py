@@ -22,6 +22,7 @@ MESSAGE_TYPES = (
     "pull_request",
     "comment",
     "merged",
+    "refused",
 )
 
 
@@ -75,14 +76,16 @@ class Message:
     at: datetime | None
     # One of MESSAGE_TYPES.
     type: str
-    # Both empty if it is about a pull request.
+    # Both empty if it is about a pull request or a sandbox.
     plan: str
     task: str
     host: str | None
     text: str
-    # For one about a pull request: the job or the plan that has it, and the command to run next.
+    # For such a one: the job or the plan that has it, and the command to run next.
     job: str | None = None
     next: str | None = None
+    # The NAME:PORT that the job's sandbox has refused.
+    refused: str | None = None
 
     @property
     def source(self) -> str:

@@ -16,6 +16,7 @@ from typing import Any
 from orca_proto.agent import Agent
 from orca_relay.agents.adapters.shared import hooks
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings
+from orca_relay.agents.adapters.shared.needs import MODEL_KEYS, Needs
 from orca_relay.agents.adapters.shared.settings import Env, home
 from orca_relay.agents.json_values import Json
 from orca_relay.agents.reports import Report
@@ -23,6 +24,7 @@ from orca_relay.agents.transcripts.store import TranscriptStore
 
 # Holds the hook program's path, for an agent that cannot be given a hook command at launch.
 HOOK_VARIABLE = "ORCA_FLEET_JOB_HOOK"
+_SETTINGS_FILES = ("*.json", "*.jsonc", "*.toml", "*.yaml", "*.yml", "*.md", ".env")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class LaunchContext:
     may_start_jobs: bool = False
     # Set if the agent runs in an account of ours: the login's environment without that account's variables.
     env_outside_account: Env | None = None
+    # A sandboxed job has chosen the arguments, so they may name no file of the host but those in `cwd`.
+    is_from_sandbox: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,30 @@ class Adapter:
 
     def uses_keychain(self, env: Env) -> bool:
         return False
+
+    def needs(self, agent: Agent, env: Env) -> Needs:
+        """What it needs in a sandbox. The default is a guess: the files in the folders that bear its name."""
+        names = dict.fromkeys([agent.id, Path(agent.command[0]).name])
+        folders = (f"{above}{name}" for name in names for above in (".", ".config/", ".local/share/"))
+        patterns = tuple(f"{folder}/{files}" for folder in folders for files in _SETTINGS_FILES)
+        variables = [
+            *MODEL_KEYS,
+            f"{agent.id.upper().replace('-', '_')}_*",
+            "OPENAI_BASE_URL",
+            "ANTHROPIC_BASE_URL",
+        ]
+        services = [f"{host}:443" for name, host in MODEL_KEYS.items() if env.get(name)]
+        moved = next(filter(None, map(env.get, agent.account_variables)), "")
+        own = (Path(moved), _SETTINGS_FILES) if moved else (home(env) / f".{agent.id}", ())
+        return Needs(services, variables, [(home(env), patterns), own])
+
+    def copy_for_sandbox(self, name: str, content: bytes) -> bytes:
+        """One of those files, without what a sandbox has no business reading."""
+        return content
+
+    def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
+        """What else it has to be told there."""
+        return LaunchOptions()
 
 
 def _has_moved_folder(agent: Agent, env: Env) -> bool:

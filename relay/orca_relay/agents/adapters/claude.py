@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from orca_machine import processes, programs
-from orca_machine.files import globbing
+from orca_machine.files import globbing, no_links
 from orca_machine.files.atomic import write_if_changed
 from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError
@@ -20,6 +20,7 @@ from orca_relay.agents import reports
 from orca_relay.agents.adapters.base import Adapter, LaunchContext, LaunchOptions, SignIn
 from orca_relay.agents.adapters.shared import hooks, settings, trust
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
+from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
 from orca_relay.agents.events import Event, Kind, Tokens, stamped
 from orca_relay.agents.json_values import (
@@ -37,7 +38,7 @@ from orca_relay.agents.json_values import (
 )
 from orca_relay.agents.reports import Report, Subagent
 from orca_relay.agents.shown_text import first_items, line
-from orca_relay.agents.transcripts import lines, store
+from orca_relay.agents.transcripts import compression, lines, store
 
 _EVENTS = (*hooks.COMMON_EVENTS, "PostToolUseFailure", "StopFailure")
 _MODES_THAT_ASK = ("default", "manual", "plan", "dontAsk")
@@ -47,6 +48,12 @@ _STALE_LOCK_SECONDS = 10.0
 # It cuts a project folder's name here and adds a hash, but finds a conversation by its id without the hash.
 _PROJECT_NAME_LIMIT = 200
 _NO_MODEL = "<synthetic>"
+_OWN_FILES = (
+    *("settings.json", ".credentials.json", "keybindings.json", "*.md", "*.sh", "*.py", "*.js"),
+    *("agents", "commands", "skills", "rules", "hooks", "scripts", "output-styles", "plugins", "local"),
+)
+# The variable that makes it use a cloud's service, and those that then have its keys.
+_CLOUDS = {"CLAUDE_CODE_USE_BEDROCK": "AWS_*", "CLAUDE_CODE_USE_VERTEX": "GOOGLE_*"}
 
 
 class Claude(Adapter):
@@ -58,7 +65,7 @@ class Claude(Adapter):
     )
 
     def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
-        config = _take_settings_flag(launch.arguments, launch.cwd)
+        config = _take_settings_flag(launch)
         hook = {"hooks": [{"type": "command", "command": self.hook_command(launch)}]}
         for event in _EVENTS:
             config.setdefault("hooks", {}).setdefault(event, []).append(hook)
@@ -127,20 +134,55 @@ class Claude(Adapter):
     def uses_keychain(self, env: Env) -> bool:
         return True
 
+    def needs(self, agent: Agent, env: Env) -> Needs:
+        clouds = [
+            keys for name, keys in _CLOUDS.items() if env.get(name) or self.own_variables(env).get(name)
+        ]
+        return Needs(
+            ["api.anthropic.com:443", "platform.claude.com:443"],
+            ["ANTHROPIC_*", "CLAUDE_*", *clouds],
+            [
+                (_config_folder(env), _OWN_FILES),
+                (settings.folder(env, "CLAUDE_CONFIG_DIR"), (".claude.json",)),
+            ],
+        )
+
+    def copy_for_sandbox(self, name: str, content: bytes) -> bytes:
+        """Its notes on other projects have their paths, their MCP servers and their latest prompts."""
+        if name != ".claude.json" or not (config := decode_object(content)):
+            return content
+        return json.dumps(
+            {key: config[key] for key in config if key not in ("projects", "githubRepoPaths")}
+        ).encode()
+
+    def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
+        """The first lets root use --yolo. The others stop requests that would only be refused."""
+        quiet = ("DISABLE_AUTOUPDATER", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC")
+        return LaunchOptions(env=dict.fromkeys(("IS_SANDBOX", *quiet), "1"))
+
 
 def _config_folder(env: Env) -> Path:
     return settings.folder(env, "CLAUDE_CONFIG_DIR", ".claude")
 
 
-def _take_settings_flag(arguments: list[str], cwd: Path) -> Json:
+def _take_settings_flag(launch: LaunchContext) -> Json:
     """A second --settings would replace ours, so the caller's is removed and becomes part of ours."""
-    value = "{}"
+    value, arguments, cwd = "{}", launch.arguments, launch.cwd
     while found := [at for at, each in enumerate(arguments) if each.partition("=")[0] == "--settings"]:
         _, equals, value = arguments.pop(found[0]).partition("=")
         if not equals and found[0] < len(arguments):
             value = arguments.pop(found[0])
     try:
-        text = value if value.lstrip().startswith("{") else (cwd / value).read_bytes()
+        if value.lstrip().startswith("{"):
+            return settings.parse_object(value, "--settings")
+        with (
+            no_links.opened(Path("/"), cwd / value)
+            if launch.is_from_sandbox
+            else (cwd / value).open("rb") as file
+        ):
+            if launch.is_from_sandbox and not (cwd / value).is_relative_to(cwd):
+                raise PermissionError(0, "it is outside the job's folder")
+            text = file.read()
     except OSError as error:
         problem = f"--settings {value} cannot be read: {error.strerror}"
         raise FleetError(Code.NOT_FOUND, problem, "It is a path on the host.") from None
@@ -232,13 +274,15 @@ class Transcripts(store.JsonLinesStore):
     def inherited_cost(self, conversation: str) -> float:
         if not (source := self.find(conversation)):
             return 0.0
-        with open(source.path, "rb") as file:
+        with compression.seekable(source.path) as file:
             records = lines.backwards(file, source.size, self.read_line)
             totals = (each.cost or 0.0 for events, _ in records for each in events if each.kind is Kind.TOTAL)
             return next(totals, 0.0)
 
     def open_in(self, conversation: str) -> int | None:
         """It writes a file for each of its processes, including those that we did not start."""
+        if self.private:  # the pids there are a sandbox's own, and only our jobs run in it
+            return None
         for file in (self.home / "sessions").glob("*.json"):
             with contextlib.suppress(OSError, psutil.Error, OverflowError):
                 session = decode_object(file.read_bytes()) or {}
@@ -252,7 +296,10 @@ class Transcripts(store.JsonLinesStore):
     def own_files(self, source: store.Source) -> dict[str, Path]:
         main = Path(source.path)
         below = globbing.glob(main.with_suffix(""), "**/*")
-        paths = [main, *(each for each in below if each.is_file() and not each.is_symlink())]
+        paths = [
+            main,
+            *(each for each in below if each.is_file() and not each.is_symlink() and self.is_safe(each)),
+        ]
         return {str(each.relative_to(main.parent)): each for each in paths}
 
     def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:

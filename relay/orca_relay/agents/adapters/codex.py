@@ -15,6 +15,7 @@ from orca_proto.agent import Agent
 from orca_relay.agents.adapters.base import Adapter, LaunchContext, LaunchOptions, SignIn
 from orca_relay.agents.adapters.shared import hooks, settings
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings
+from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
 from orca_relay.agents.events import Event, Kind, Tokens, notice, stamped
 from orca_relay.agents.json_values import (
@@ -39,6 +40,19 @@ _GRANTS = {
     "sandbox_mode": ("workspace-write", ("danger-full-access",)),
     "approvals_reviewer": ("user", ("auto_review", "guardian_subagent")),
 }
+_OWN_FILES = (
+    "*.toml",
+    "auth.json",
+    "hooks.json",
+    ".env",
+    "*.md",
+    "*.sh",
+    "*.py",
+    "prompts",
+    "rules/*",
+    "skills/[!.]*/",
+    "packages",
+)
 # It says whether it is signed in within a second, unless the machine is very busy.
 _ASK_SECONDS = 10.0
 _ROLLOUT_NAME = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl(?:\.zst)?")
@@ -113,6 +127,24 @@ class Codex(Adapter):
 
     def uses_keychain(self, env: Env) -> bool:
         return lookup(_config(env), "cli_auth_credentials_store") in ("keyring", "auto")
+
+    def needs(self, agent: Agent, env: Env) -> Needs:
+        config = _config(env)
+        provider = lookup(config, "model_providers", str(lookup(config, "model_provider")))
+        urls = [
+            lookup(provider, "base_url"),
+            lookup(config, "openai_base_url"),
+            lookup(config, "chatgpt_base_url"),
+        ]
+        keys = [lookup(provider, "env_key"), *as_dict(lookup(provider, "env_http_headers")).values()]
+        return Needs(
+            ["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443", *map(str, filter(None, urls))],
+            ["CODEX_*", "OPENAI_BASE_URL", *map(str, filter(None, keys))],
+            [(_config_folder(env), _OWN_FILES)],
+        )
+
+    def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
+        return LaunchOptions(["-c", "check_for_update_on_startup=false"])
 
 
 def _config_folder(env: Env) -> Path:

@@ -12,12 +12,14 @@ from typing import Any
 
 import msgspec
 
+from orca_machine.files import no_links
 from orca_machine.files.atomic import write_if_changed
 from orca_proto.agent import Agent
 from orca_relay.agents import reports
 from orca_relay.agents.adapters.base import HOOK_VARIABLE, Adapter, LaunchContext, LaunchOptions, SignIn
 from orca_relay.agents.adapters.shared import hooks, settings
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
+from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
 from orca_relay.agents.events import Event, Kind, Tokens, notice, stamped
 from orca_relay.agents.json_values import (
@@ -57,6 +59,12 @@ _NO_RESPONSE = "[no response text]"
 _TAIL_BYTES = 1 << 20
 # Where it has the settings of all users, unless its variables name other files.
 _SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+_OWN_FILES = (
+    *("settings.json", "oauth_creds.json", "google_accounts.json", "keybindings.json", ".env", "*.md"),
+    *("commands", "agents", "skills", "hooks", "policies", "extensions"),
+)
+# The files that a hook names are opened from here, following no link: a sandboxed job may have made one.
+_ROOT = Path("/")
 _ROLES = {"user": "user", "gemini": "assistant"}
 _CONTEXT = ("<session_context>", "<hook_context>")
 
@@ -127,6 +135,11 @@ class Gemini(Adapter):
     def uses_keychain(self, env: Env) -> bool:
         return _sign_in_by_files(env) is SignIn.UNKNOWN
 
+    def needs(self, agent: Agent, env: Env) -> Needs:
+        hosts = [f"{each}.googleapis.com:443" for each in ("generativelanguage", "cloudcode-pa", "oauth2")]
+        variables = ["GEMINI_*", "GOOGLE_API_KEY", "GOOGLE_*_BASE_URL"]
+        return Needs(hosts, variables, [(_config_folder(env), _OWN_FILES)])
+
 
 def _config_folder(env: Env) -> Path:
     return settings.folder(env, "GEMINI_CLI_HOME") / ".gemini"
@@ -189,11 +202,9 @@ def _plan(payload: Json) -> Json:
     """The hook names only the plan's file, which is in the session's folder unless a setting moves it."""
     name = Path(str(lookup(payload, "tool_input", "plan_filename"))).name
     project = Path(str(payload.get("transcript_path"))).parent.parent
-    path = project / str(payload.get("session_id")) / "plans" / name
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file():
-            with path.open(encoding="utf-8", errors="replace") as file:
-                return {"plan": file.read(2 * QUESTION_LIMIT)}
+    path = project / Path(str(payload.get("session_id"))).name / "plans" / name
+    with contextlib.suppress(OSError, ValueError), no_links.opened(_ROOT, path) as file:
+        return {"plan": file.read(8 * QUESTION_LIMIT).decode(errors="replace")[: 2 * QUESTION_LIMIT]}
     return {}
 
 
@@ -216,11 +227,9 @@ def _turn_end(report: Report, payload: Json) -> Report:
 
 def _newest_records(path: Path) -> Iterator[Json]:
     tail = b""
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file():
-            with path.open("rb") as file:
-                file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-                tail = file.read(_TAIL_BYTES)
+    with contextlib.suppress(OSError, ValueError), no_links.opened(_ROOT, path) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        tail = file.read(_TAIL_BYTES)
     return filter(None, map(decode_object, reversed(tail.splitlines())))
 
 
@@ -245,7 +254,7 @@ class Transcripts(store.JsonLinesStore):
     def identified(self, source: store.Source) -> store.Source:
         path, projects = Path(source.path), self.home / "tmp"
         marker = projects / path.relative_to(projects).parts[0] / ".project_root"
-        folder = marker.read_text(errors="replace").strip() if marker.exists() else ""
+        folder = no_links.read(marker.parent, marker).decode(errors="replace").strip()
         conversation = source.conversation or as_text(store.first_line(path).get("sessionId"))
         # A file with no header has at least the start of the id in its name.
         return source._replace(conversation=conversation or path.stem.rpartition("-")[2], folder=folder)

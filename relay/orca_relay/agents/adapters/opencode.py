@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sqlite3
 from collections.abc import Iterator
 from importlib import resources
@@ -9,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from orca_machine.files.atomic import write_if_changed
+from orca_proto.agent import Agent
 from orca_relay.agents.adapters.base import HOOK_VARIABLE, Adapter, LaunchContext, LaunchOptions
 from orca_relay.agents.adapters.shared import settings
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings
+from orca_relay.agents.adapters.shared.needs import MODEL_KEYS, Needs
 from orca_relay.agents.adapters.shared.settings import Env
 from orca_relay.agents.events import Event, Kind, Tokens, damage, stamped
 from orca_relay.agents.json_values import (
@@ -30,6 +33,16 @@ from orca_relay.agents.transcripts import store
 _CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _CONFIG_FILES = ("opencode.json", "opencode.jsonc")
 _KEYMAP_FILES = ("tui.json", "tui.jsonc")
+_OWN_FILES = (
+    *("*.json", "*.jsonc", "*.md", "*.lock", "node_modules", "themes"),
+    *(f"{name}{ending}" for name in ("agent", "command", "plugin", "skill", "tool") for ending in ("", "s")),
+)
+# The providers whose hosts do not follow from the name of their key.
+_PROVIDERS = {
+    "openai": ["api.openai.com", "auth.openai.com", "chatgpt.com"],
+    "google": ["generativelanguage.googleapis.com"],
+    "github-copilot": ["api.githubcopilot.com"],
+}
 
 
 class OpenCode(Adapter):
@@ -70,6 +83,29 @@ class OpenCode(Adapter):
     def transcript_store(self, env: Env) -> "Transcripts":
         return Transcripts(self.name, settings.folder(env, "XDG_DATA_HOME", ".local/share") / "opencode")
 
+    def needs(self, agent: Agent, env: Env) -> Needs:
+        """Its service is that of each provider that is set up, by a key, a sign-in or its config."""
+        folder, data = _config_folder(env), self.transcript_store(env).home
+        providers = {**as_dict(settings.read(data / "auth.json"))}
+        for name in _CONFIG_FILES:
+            providers |= as_dict(lookup(settings.read(folder / name), "provider"))
+        hosts = [host for name, host in MODEL_KEYS.items() if env.get(name)] + ["opencode.ai", "models.dev"]
+        for name in providers:
+            hosts += _PROVIDERS.get(name, [MODEL_KEYS.get(f"{name.upper()}_API_KEY", "")])
+        urls = (lookup(each, "options", "baseURL") for each in providers.values())
+        named = re.findall(
+            r"\{env:(\w+)\}", "".join(settings.read_text(folder / name) for name in _CONFIG_FILES)
+        )
+        return Needs(
+            [*(f"{host}:443" for host in hosts if host), *map(str, filter(None, urls))],
+            ["OPENCODE_*", *MODEL_KEYS, *named],
+            [(folder, _OWN_FILES), (data, ("auth.json",))],
+        )
+
+    def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
+        """A sandbox has no XDG_DATA_HOME of the login's to go back to."""
+        return LaunchOptions(env={"OPENCODE_DISABLE_AUTOUPDATE": "1", "ORCA_FLEET_JOB_DATA_HOME": ""})
+
 
 def _config_folder(env: Env) -> Path:
     return settings.folder(env, "XDG_CONFIG_HOME", ".config") / "opencode"
@@ -97,7 +133,7 @@ class Transcripts(store.DatabaseStore):
 
     def sources(self) -> Iterator[store.Source]:
         path = self.home / "opencode.db"
-        if not path.exists():
+        if not path.exists() or not self.is_safe(path):
             return
         last_message = "SELECT coalesce(max(time_updated), 0) FROM message WHERE session_id = session.id"
         query = f"SELECT id, parent_id, directory, max(time_updated, ({last_message})) FROM session"

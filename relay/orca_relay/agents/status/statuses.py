@@ -42,6 +42,7 @@ class Statuses:
             log.warning("the hook program could not be written: %s", error)
         query = "SELECT job, row FROM statuses WHERE job IN (SELECT id FROM jobs WHERE NOT archived)"
         self._stored = dict(await self._store.read(query))
+        spool.socket_path(self._paths).parent.mkdir(0o700, exist_ok=True)
         spool.socket_path(self._paths).unlink(missing_ok=True)
         self._notifications.bind(str(spool.socket_path(self._paths)))
         self._notifications.setblocking(False)

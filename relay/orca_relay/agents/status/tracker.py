@@ -12,6 +12,7 @@ import msgspec
 
 from orca_machine import processes
 from orca_machine.daemon.service import Changes, Tasks
+from orca_machine.files import no_links
 from orca_machine.processes import Identity
 from orca_proto.agent import ScreenRules
 from orca_proto.v1.agents_pb2 import STATE_NONE, STATE_WORKING
@@ -120,6 +121,8 @@ class Tracker(Observer):
         if entry and agent and is_this_launch and entry.adapter == agent.hooks:
             self._scan(min(entry.offset, self._output.end))
             payload = decode_object(entry.payload) or {}
+            if isinstance(named := payload.get("transcript_path"), str):
+                payload["transcript_path"] = self.job.on_host(named)
             self._take(adapters.find(entry.adapter).read_hook(payload, entry.at))
 
     def keys_pressed(self, keys: bytes) -> None:
@@ -205,7 +208,7 @@ class Tracker(Observer):
                 self._saved = b""
                 raise
             for name in applied:
-                (self.spool / name).unlink(missing_ok=True)
+                no_links.remove(self.spool, self.spool / name)
             position = self.status.position
             position.applied = [name for name in position.applied if name not in applied]
             if not self._unsaved:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from orca_machine.files import no_links
 from orca_relay.agents.events import Event, Kind
 from orca_relay.agents.json_values import Json, decode_object
 from orca_relay.agents.transcripts import compression, lines
@@ -46,6 +47,8 @@ class TranscriptStore(ABC):
     # The adapter's name.
     format: str
     home: Path
+    # The home of the sandbox that it is in, if it is in one.
+    private: Path | None = None
     # Its conversations go along when a job moves to another host. That takes `own_files` and `destination`.
     movable: ClassVar[bool] = False
 
@@ -56,6 +59,14 @@ class TranscriptStore(ABC):
     @abstractmethod
     def records(self, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
         """The events of each record from `offset` on, with the offset to continue from."""
+
+    def is_safe(self, path: str | Path) -> bool:
+        """In a sandbox, a link could lead us to any file of the user's, and a pipe would never end."""
+        if not self.private:
+            return True
+        return no_links.is_plain(self.private, Path(path)) and (
+            os.path.isfile(path) or not os.path.exists(path)
+        )
 
     def identified(self, source: Source) -> Source:
         """Fills in what `sources` could not tell without opening a file."""
@@ -132,6 +143,8 @@ class JsonLinesStore(TranscriptStore):
 
     def sources(self) -> Iterator[Source]:
         for entry, conversation, part in self.files():
+            if not self.is_safe(entry.path):
+                continue
             with contextlib.suppress(FileNotFoundError):
                 facts = entry.stat()
                 yield Source(entry.path, conversation, facts.st_size, facts.st_mtime, facts.st_ino, part)

@@ -14,6 +14,9 @@ from orca_relay.agents.json_values import Json, lookup
 
 Env = Mapping[str, str]
 
+# A job may have left anything under the name of its repository's settings.
+_MOST_BYTES = 4 << 20
+
 
 def home(env: Env) -> Path:
     return Path(env.get("HOME") or Path.home())
@@ -29,6 +32,8 @@ def read(path: Path) -> Any:
     import json5
 
     try:
+        if not path.is_file() or path.stat().st_size > _MOST_BYTES:
+            return None
         text = path.read_text("utf-8-sig")
         return tomllib.loads(text) if path.suffix == ".toml" else json5.loads(text)
     except (OSError, ValueError, RecursionError):
