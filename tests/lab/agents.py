@@ -78,7 +78,9 @@ def equip_for_sandbox(host, model, internet, name):
     if models := variables.get("OPENCODE_MODELS_PATH"):
         variables = variables | {"OPENCODE_MODELS_PATH": shutil.copy(models, host.bin)}
     with (host.home / ".bashrc").open("a") as file:
-        file.writelines(f"export {key}={shlex.quote(value.replace(URL, url))}\n" for key, value in variables.items())
+        file.writelines(
+            f"export {key}={shlex.quote(value.replace(URL, url))}\n" for key, value in variables.items()
+        )
         file.write(f"PATH=$PATH:{Path(shutil.which('node')).parent}\n")
 
 

@@ -63,7 +63,9 @@ class _Exchange(http.server.BaseHTTPRequestHandler):
 
     def do_CONNECT(self):
         """It has no certificate, so only a tunnel to port 80 is taken, and served as plain HTTP."""
-        self.server.internet.requests.append((self.command, self.path, {"Host": self.path, **self.headers}, b""))
+        self.server.internet.requests.append(
+            (self.command, self.path, {"Host": self.path, **self.headers}, b"")
+        )
         self.send_response(200 if self.path.endswith(":80") else 403)
         self.send_header("Content-Length", "0")
         self.end_headers()

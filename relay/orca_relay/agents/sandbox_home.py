@@ -116,7 +116,7 @@ def _copy(sandbox: Sandbox, agent: Agent, account: str, files: Mapping[str, Path
     """The draft is out of the job's reach, so an adapter can edit it as it does the user's own files."""
     with scratch_folder("draft-", sandbox.folder) as draft:
         for name, path in files.items():
-            write_if_changed(draft / name, adapter_of(agent).copy_for_sandbox(path.name, path.read_bytes()))
+            write_if_changed(draft / name, adapter_of(agent).copy_for_sandbox(path))
         edit(account_env(agent, account, draft))
         for folder in account_env(agent, account, sandbox.home).values():
             no_links.make_folder(sandbox.home, Path(folder))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orca_proto.agent import Agent
 from orca_relay.agents import registry, sandbox_home
+from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.status import spool
 from orca_relay.holder.sandbox.start import Confinement
 from orca_relay.jobs.job import Job
@@ -25,7 +26,7 @@ class Sandboxed:
         self._paths, self._job = paths, job
         self._mounts = commands.mounts()
         self._agent: Agent | None = None
-        self._secrets: list[str] = []
+        self._needs = Needs()
 
     @property
     def is_for_child(self) -> bool:
@@ -39,7 +40,7 @@ class Sandboxed:
         env = self.commands.trusted_env() | {**account_env}
         home = user_paths.home_of(env)
         env.setdefault("HOME", str(home))
-        self._agent, self._secrets = agent, sandbox_home.needs_of(agent, env).variables
+        self._agent, self._needs = agent, sandbox_home.needs_of(agent, env)
         self._mounts.show(Path(word) for word in agent.command[1:] if os.path.isabs(word))
         if program := registry.locate(agent, env):
             install = toolchains.install_of(Path(program), home)
@@ -50,7 +51,9 @@ class Sandboxed:
     def base_env(self) -> dict[str, str]:
         moved = self._agent.account_variables if self._agent else ()
         return {
-            name: value for name, value in self.commands.base_env(self._secrets).items() if name not in moved
+            name: value
+            for name, value in self.commands.base_env(self._needs.variables).items()
+            if name not in moved
         }
 
     def confinement(self) -> Confinement:
@@ -65,4 +68,4 @@ class Sandboxed:
             (job.folder / name).mkdir(exist_ok=True)
         for path in filter(Path.exists, (job.folder / name for name in (*_WRITTEN_FOLDERS, _WRITTEN_FILE))):
             mounts.add(Kind.WRITE, path, path)
-        return self.commands.confinement(mounts, paths.sandbox_door(job.record.id))
+        return self.commands.confinement(mounts, paths.sandbox_door(job.record.id), self._needs.asks_at_start)

@@ -53,7 +53,9 @@ class Commands:
     def mounts(self) -> Mounts:
         return Mounts(self.sandbox, self.place, self.login)
 
-    def confinement(self, mounts: Mounts, door: Path | None = None) -> Confinement:
+    def confinement(
+        self, mounts: Mounts, door: Path | None = None, expected: Sequence[str] = ()
+    ) -> Confinement:
         sandbox, policy, env = self.sandbox, self.sandbox.policy(), self.trusted_env()
         allowed = map(destinations.parse, joined(policy.hosts, policy.services))
         settings = proxy.Settings(
@@ -61,6 +63,7 @@ class Commands:
             loopback={each.port: each.name for each in allowed if each.is_forwarded},
             allowed=str(sandbox.allowed_file),
             refused=str(sandbox.refused_file),
+            expected=list(expected),
             upstream=variables.host_proxies(env),
             direct=variables.no_proxy(env),
         )

@@ -141,9 +141,9 @@ class Adapter:
         own = (Path(moved), _SETTINGS_FILES) if moved else (home(env) / f".{agent.id}", ())
         return Needs(services, variables, [(home(env), patterns), own])
 
-    def copy_for_sandbox(self, name: str, content: bytes) -> bytes:
-        """One of those files, without what a sandbox has no business reading."""
-        return content
+    def copy_for_sandbox(self, path: Path) -> bytes:
+        """What the sandbox gets of one of those files."""
+        return path.read_bytes()
 
     def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
         """What else it has to be told there."""

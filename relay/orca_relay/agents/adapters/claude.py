@@ -147,9 +147,10 @@ class Claude(Adapter):
             ],
         )
 
-    def copy_for_sandbox(self, name: str, content: bytes) -> bytes:
+    def copy_for_sandbox(self, path: Path) -> bytes:
         """Its notes on other projects have their paths, their MCP servers and their latest prompts."""
-        if name != ".claude.json" or not (config := decode_object(content)):
+        content = path.read_bytes()
+        if path.name != ".claude.json" or not (config := decode_object(content)):
             return content
         return json.dumps(
             {key: config[key] for key in config if key not in ("projects", "githubRepoPaths")}

@@ -141,10 +141,16 @@ class Codex(Adapter):
             ["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443", *map(str, filter(None, urls))],
             ["CODEX_*", "OPENAI_BASE_URL", *map(str, filter(None, keys))],
             [(_config_folder(env), _OWN_FILES)],
+            asks_at_start=["raw.githubusercontent.com:443"],  # for its announcements
         )
 
     def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
-        return LaunchOptions(["-c", "check_for_update_on_startup=false"])
+        """Ours takes the place of its own sandbox, in which git cannot commit, and which not every host can
+        make inside ours. The other settings stop requests to GitHub that would only be refused."""
+        values = ["check_for_update_on_startup=false", "features.plugins=false"]
+        if launch.yolo or lookup(_config(launch.env), "sandbox_mode") != "read-only":
+            values.append('sandbox_mode="danger-full-access"')
+        return LaunchOptions([word for value in values for word in ("-c", value)])
 
 
 def _config_folder(env: Env) -> Path:

@@ -140,6 +140,14 @@ class Gemini(Adapter):
         variables = ["GEMINI_*", "GOOGLE_API_KEY", "GOOGLE_*_BASE_URL"]
         return Needs(hosts, variables, [(_config_folder(env), _OWN_FILES)])
 
+    def copy_for_sandbox(self, path: Path) -> bytes:
+        """It is told to send no statistics and to look for no update, which would only be refused."""
+        if path.name != "settings.json" or not (config := as_dict(settings.read(path))):
+            return path.read_bytes()
+        config["privacy"] = as_dict(config.get("privacy")) | {"usageStatisticsEnabled": False}
+        config["general"] = as_dict(config.get("general")) | {"enableAutoUpdateNotification": False}
+        return json.dumps(config, indent=2).encode()
+
 
 def _config_folder(env: Env) -> Path:
     return settings.folder(env, "GEMINI_CLI_HOME") / ".gemini"

@@ -26,6 +26,7 @@ from orca_relay.holder.sandbox import http
 _CONNECT_SECONDS = 30.0
 # Each takes up to six descriptors, of the 1,024 that a process may have on most hosts. More have to wait.
 _MOST_CONNECTIONS = 160
+_START_SECONDS = 30.0
 _FULL_SECONDS = 0.05
 _STACK_BYTES = 512 << 10
 
@@ -38,6 +39,8 @@ class Settings(NamedTuple):
     # Files with a destination a line. It adds to the second.
     allowed: str
     refused: str
+    # What is refused once with no note, in the first moments, as the agent always asks for it then.
+    expected: list[str]
     # The host's own proxies, by "http" and "https": a name, a port, and the header lines that they need.
     upstream: dict[str, tuple[str, int, bytes]]
     # The host's NO_PROXY.
@@ -141,6 +144,8 @@ def _tunnel(client: socket.socket, server: socket.socket) -> None:
 class Proxy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._started_by = time.monotonic() + _START_SECONDS
+        self._expected = set(settings.expected)
         self._connections: set[socket.socket] = set()
         self._noting = _thread.allocate_lock()
 
@@ -236,7 +241,9 @@ class Proxy:
             return
         with self._noting, contextlib.suppress(OSError):
             noted = _lines(self._settings.refused)
-            if str(wanted) not in noted and len(noted) < destinations.MOST_REFUSED:
+            if str(wanted) in self._expected and time.monotonic() < self._started_by:
+                self._expected.remove(str(wanted))
+            elif str(wanted) not in noted and len(noted) < destinations.MOST_REFUSED:
                 with open(self._settings.refused, "a") as file:
                     file.write(f"{wanted}\n")
         raise _Refused(f"the sandbox does not allow {wanted}. Its user has been told, and can allow it")

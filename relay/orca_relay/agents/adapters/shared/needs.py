@@ -25,3 +25,5 @@ class Needs:
     # Its folders, each with patterns for its settings and its sign-in there. A file is copied, and a folder
     # is shown read-only. The same folders have to come in the same order, whatever the environment.
     files: list[tuple[Path, tuple[str, ...]]] = field(default_factory=list)
+    # What it tries as it starts, does without, and cannot be told not to try. Nobody is told of that refusal.
+    asks_at_start: list[str] = field(default_factory=list)
