@@ -9,7 +9,7 @@ from orca_fleet.client.models.plans import MESSAGE_TYPES, Task
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import LOCAL_REPO, REQUEST_ID, TIMEOUT
-from orca_fleet.commands.registry import argument, command, group, option, switch
+from orca_fleet.commands.registry import argument, command, either, group, option, switch
 from orca_fleet.render import plan_text
 from orca_proto.errors import Code, FleetError
 
@@ -145,6 +145,7 @@ async def _add(
     resolve: bool = switch("--resolve", "Have an agent resolve a conflict between its needs."),
     restart: bool = switch("--restart", "Start the command again after a reboot."),
     keep_work: bool = switch("--keep-work", "Start each attempt from the last one's work."),
+    sandbox: bool | None = either("--sandbox", "Confine it, as `run --sandbox` does."),
     yolo: bool = switch("--yolo", "Let the agent act without asking."),
     resume_at_reset: bool = switch("--resume-at-reset", "Continue when a usage limit resets."),
     allow_stale_base: bool = STALE_BASE,
@@ -170,6 +171,7 @@ async def _add(
         "resolve": resolve,
         "restart": restart or None,
         "keep_work": keep_work,
+        "sandbox": sandbox,
         "gate": gate,
         "attempts": attempts,
         "host": host,

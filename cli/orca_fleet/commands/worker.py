@@ -38,6 +38,9 @@ your HEAD, so commit first, or add --dirty.
   orca-fleet dispatch PLAN.toml | tasks list | tasks wait PLAN | merge PLAN
   orca-fleet inbox [--wait] | reply NUMBER "TEXT"  your own tasks' questions
 
+If a request fails with "the sandbox does not allow", your user has been told. Go on with other work, and
+try it again later.
+
 You have a budget of jobs and tasks, and a list of hosts. What you start gets no more than you have.
 Hosts, gates, accounts, cp, forward, notify and pair are a person's to use.
 Exit status 3 means that the controller or a host is away: nothing has failed, so try again later, with the

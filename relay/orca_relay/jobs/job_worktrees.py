@@ -86,11 +86,14 @@ class JobWorktrees:
         self, worktree_id: str, disposal: Disposal.ValueType, handed_over: Stored | None = None
     ) -> list[str]:
         """Returns notices. It is no error if the worktree has already gone."""
-        if not self.worktrees.find(worktree_id):
-            return []
-        async with self.worktrees.locked(worktree_id, ready=False) as worktree:
-            await self._check_unused(worktree)
-            notices = await self.worktrees.remove(worktree, disposal, handed_over)
+        try:
+            async with self.worktrees.locked(worktree_id, ready=False) as worktree:
+                await self._check_unused(worktree)
+                notices = await self.worktrees.remove(worktree, disposal, handed_over)
+        except FleetError as error:
+            if error.code == Code.NOT_FOUND and not self.worktrees.find(worktree_id):
+                return []
+            raise
         self._update_records(worktree_id, None)
         return notices
 

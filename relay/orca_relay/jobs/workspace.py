@@ -36,7 +36,13 @@ async def prepare(
         if request.replace and (left := worktrees.named(request.name)):
             await jobs.worktrees.remove(left.id, DISPOSAL_REFUSE)
         worktree = await worktrees.create(
-            request.name, request.job, intent.new_worktree, variables, job.stop_asked, notice
+            request.name,
+            request.job,
+            intent.new_worktree,
+            variables,
+            job.stop_asked,
+            notice,
+            is_users_own=not (intent.task or intent.parent),
         )
         job.record.worktree.CopyFrom(worktree.on_wire())
         cwd = worktree.path / os.fsdecode(intent.new_worktree.subfolder)

@@ -20,6 +20,9 @@ from orca_relay.sandbox import bubblewrap, variables
 from orca_relay.sandbox.folder import Sandbox, joined
 from orca_relay.sandbox.mounts import Mounts, Place
 
+# Imported, it runs from its cached bytecode, which saves each sandbox the time and the memory of compiling.
+_RUN_INIT = "import sys; sys.path.insert(0, sys.argv[1]); import init; init.main(sys.argv[2])"
+
 
 @dataclass(frozen=True)
 class Commands:
@@ -67,9 +70,10 @@ class Commands:
             upstream=variables.host_proxies(env),
             direct=variables.no_proxy(env),
         )
-        mounts.show([Path(init.__file__)])
+        folder = os.path.dirname(init.__file__)
+        mounts.show([folder])
         argv = [*bubblewrap.command(sandbox.paths, self.login), *mounts.arguments(), "--as-pid-1"]
-        argv += [sys.executable, "-IS", init.__file__]
+        argv += [sys.executable, "-IS", "-c", _RUN_INIT, folder]
         return Confinement(argv, settings._asdict(), str(door or ""))
 
     def popen(

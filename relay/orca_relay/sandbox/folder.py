@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -63,7 +64,7 @@ class Sandbox:
     def id(self) -> str:
         return self.folder.name
 
-    @property
+    @cached_property
     def paths(self) -> RelayPaths:
         return RelayPaths(self.folder.parents[2])
 

@@ -1,7 +1,9 @@
 """The file system that a sandbox sees. Everything here blocks."""
 
+import functools
+import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +39,7 @@ class Kind(StrEnum):
 
 class Mount(NamedTuple):
     kind: Kind
-    source: Path | None = None
+    source: str = ""
 
 
 class Place(NamedTuple):
@@ -47,53 +49,50 @@ class Place(NamedTuple):
     git_folder: Path | None = None
 
 
-def _hops(path: Path) -> Iterator[Path]:
-    """The path, each one that it is a link to, and where it ends."""
-    for _ in range(_MOST_LINKS):
-        yield path
-        if not path.is_symlink():
-            break
-        path = Path(os.path.normpath(path.parent / path.readlink()))
-    yield path.resolve()
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 class Mounts:
+    """Its paths are strings, as those of pathlib would add 10 ms to each start."""
+
     def __init__(self, sandbox: Sandbox, place: Place, login: Mapping[str, str]) -> None:
-        self._home = user_paths.home_of(login)
-        self._named_home = Path(login.get("HOME") or self._home)
-        self._by_target: dict[Path, Mount] = {}
-        self._hidden = [*user_paths.own_folders(sandbox.paths), self._home, Path("/tmp")]
-        policy = sandbox.policy()
-        written = [place.top, *filter(None, [place.git_folder]), *map(Path, policy.write.values())]
-        self._writable = [each for each in written if each.exists()]
+        self._real: Callable[[str], str] = functools.cache(os.path.realpath)
+        self._home = str(user_paths.home_of(login))
+        self._named_home = os.path.normpath(login.get("HOME") or self._home)
+        self._by_target: dict[str, Mount] = {}
+        paths, policy = sandbox.paths, sandbox.policy()
+        own = list(map(str, user_paths.own_folders(paths)))
+        self._hidden = [*own, self._home, "/tmp"]
+        written = map(str, [*filter(None, place), *policy.write.values()])
+        self._writable = list(filter(os.path.exists, written))
         self._add_system()
-        for target, source in ((self._home, sandbox.home), ("/tmp", sandbox.tmp), ("/var/tmp", sandbox.tmp)):
-            self.add(Kind.WRITE, source, Path(target))
-        if self._named_home != self._home and not self._holder(self._named_home):
+        self.add(Kind.WRITE, sandbox.home, self._home)
+        self.add(Kind.WRITE, sandbox.tmp, "/tmp")
+        self.add(Kind.LINK, "/tmp", "/var/tmp")
+        if not self._holder(self._named_home):
             self.add(Kind.LINK, self._home, self._named_home)
-        for folder in user_paths.own_folders(sandbox.paths):
-            self.add(Kind.EMPTY, None, folder)
+        for folder in own:
+            self.add(Kind.EMPTY, "", folder)
         self._add_place(sandbox, place)
         self._add_granted(policy.read, Kind.READ)
         self._add_granted(policy.write, Kind.WRITE)
-        self.show(map(Path, policy.borrowed))
-        self.show(user_paths.own_code(sandbox.paths))
+        self.show([*policy.borrowed, *user_paths.own_code(paths)])
         self._add_toolchains(login)
 
-    def add(self, kind: Kind, source: Path | None, target: Path) -> None:
-        self._by_target[target] = Mount(kind, source)
+    def add(self, kind: Kind, source: str | Path, target: str | Path) -> None:
+        self._by_target[str(target)] = Mount(kind, str(source))
 
-    def show(self, paths: Iterable[Path]) -> None:
+    def show(self, paths: Iterable[str | Path]) -> None:
         """Makes them readable, along with the links that lead to them."""
-        for path in paths:
-            if os.path.exists(path) and self._is_safe_source(path):
-                for hop in map(self._in_real_home, _hops(path)):
-                    if not self._is_visible(hop):
-                        self.add(Kind.READ, path.resolve(), hop)
+        for path in filter(self._is_safe_source, map(str, paths)):
+            for hop in map(self._in_real_home, self._hops(path)):
+                if not self._is_visible(hop):
+                    self.add(Kind.READ, self._real(path), hop)
 
     def show_at(self, source: Path, target: Path) -> None:
-        if source.exists() and self._is_safe_source(source) and not self._is_visible(target):
-            self.add(Kind.READ, source.resolve(), target)
+        if self._is_safe_source(str(source)) and not self._is_visible(str(target)):
+            self.add(Kind.READ, self._real(str(source)), target)
 
     def arguments(self) -> list[str]:
         """Also makes the mount points that are in the job's own folders.
@@ -101,96 +100,96 @@ class Mounts:
         Before version 0.12, bubblewrap would follow a link there, and make them outside.
         """
         words, read_only = [], ["/"]
-        for target, mount in sorted(self._by_target.items()):
-            kind, source = mount
-            if kind is Kind.READ and source == target.resolve() and self._is_read_only_anyway(target):
+        for target, (kind, source) in sorted(self._by_target.items()):
+            holder = self._holder(os.path.dirname(target))
+            outer = self._by_target.get(holder, Mount(Kind.EMPTY))
+            is_hosts_own = kind is outer.kind is Kind.READ and outer.source == self._real(holder)
+            if is_hosts_own and source == self._real(target):
                 continue
-            self._make_mount_point(target, source)
-            words += [kind.value, str(source), str(target)] if source else [kind.value, str(target)]
-            if kind is Kind.EMPTY and target != Path("/tmp"):
-                read_only.append(str(target))
+            if outer.kind is Kind.WRITE and kind is not Kind.LINK:
+                _make_mount_point(outer.source, outer.source + target.removeprefix(holder), source)
+            words += [kind.value, source, target] if source else [kind.value, target]
+            if kind is Kind.EMPTY and target != "/tmp":
+                read_only.append(target)
         return words + [word for folder in read_only for word in ("--remount-ro", folder)]
 
-    def _is_read_only_anyway(self, target: Path) -> bool:
-        holder = self._holder(target.parent)
-        return holder is not None and self._by_target[holder] == Mount(Kind.READ, holder.resolve())
+    def _hops(self, path: str) -> list[str]:
+        """The path, each one that it is a link to, and where it ends."""
+        found = [os.path.normpath(path)]
+        while os.path.islink(found[-1]) and len(found) < _MOST_LINKS:
+            found.append(os.path.normpath(os.path.join(os.path.dirname(found[-1]), os.readlink(found[-1]))))
+        return list(dict.fromkeys([*found, self._real(path)]))
 
-    def _make_mount_point(self, target: Path, source: Path | None) -> None:
-        if not (holder := self._holder(target.parent)):
-            return
-        kind, top = self._by_target[holder]
-        if kind is not Kind.WRITE or not top or (point := top / target.relative_to(holder)) == source:
-            return
-        if source is None or source.is_dir():
-            no_links.make_folder(top, point)
-        else:
-            no_links.append(top, point, b"")
+    def _holder(self, path: str) -> str:
+        """The target of the innermost mount that has this path, if there is one."""
+        while path and path not in self._by_target:
+            path = path.rpartition("/")[0]
+        return path
 
-    def _holder(self, path: Path) -> Path | None:
-        """The target of the innermost mount that has this path."""
-        return next((each for each in (path, *path.parents) if each in self._by_target), None)
-
-    def _is_visible(self, path: Path) -> bool:
-        """Whether the host's own file is there already."""
+    def _is_visible(self, path: str) -> bool:
+        """Whether the host's own file is there already, or another that we have chosen."""
         holder = self._holder(path)
-        source = self._by_target[holder].source if holder else None
-        return bool(holder and source and (source == holder.resolve() or holder == path))
+        return bool(holder) and (holder == path or self._by_target[holder].source == self._real(holder))
 
-    def _is_safe_source(self, path: Path) -> bool:
-        if any(each.is_relative_to(path.resolve()) for each in self._hidden):
+    def _is_safe_source(self, path: str) -> bool:
+        if not os.path.exists(path) or any(_is_in(each, self._real(path)) for each in self._hidden):
             return False
-        return not any(hop.is_relative_to(each) for hop in _hops(path) for each in self._writable)
+        return not any(_is_in(hop, each) for hop in self._hops(path) for each in self._writable)
 
-    def _in_real_home(self, path: Path) -> Path:
-        is_inside = path.is_relative_to(self._named_home)
-        return self._home / path.relative_to(self._named_home) if is_inside else path
+    def _in_real_home(self, path: str) -> str:
+        return self._home + path.removeprefix(self._named_home) if _is_in(path, self._named_home) else path
 
     def _add_system(self) -> None:
-        for path in (Path("/", name) for name in _SYSTEM):
-            if path.is_symlink() and path.resolve().is_relative_to("/usr"):
-                self.add(Kind.LINK, path.resolve(), path)
-            elif path.exists():
-                self.add(Kind.READ, path.resolve(), path)
-        self.add(Kind.PROC, None, Path("/proc"))
-        self.add(Kind.DEV, None, Path("/dev"))
+        for path in filter(os.path.exists, (f"/{name}" for name in _SYSTEM)):
+            is_alias = os.path.islink(path) and _is_in(self._real(path), "/usr")
+            self.add(Kind.LINK if is_alias else Kind.READ, self._real(path), path)
+        self.add(Kind.PROC, "", "/proc")
+        self.add(Kind.DEV, "", "/dev")
         for pattern in _ROOTS_SECRETS if os.getuid() == 0 else ():
-            for path in Path("/etc").glob(pattern):
+            for path in glob.glob(f"/etc/{pattern}"):
                 self._by_target[path] = (
-                    Mount(Kind.EMPTY) if path.is_dir() else Mount(Kind.READ, Path(os.devnull))
+                    Mount(Kind.EMPTY) if os.path.isdir(path) else Mount(Kind.READ, os.devnull)
                 )
 
     def _add_place(self, sandbox: Sandbox, place: Place) -> None:
-        for folder in filter(self._writable.__contains__, filter(None, place)):
+        for folder in filter(self._writable.__contains__, map(str, place)):
             self.add(Kind.WRITE, folder, folder)
         if place.git_folder:
             if sandbox.git_link.exists() and place.top.exists():
                 self.add(Kind.READ, sandbox.git_link, place.top / ".git")
             return
-        _check_unmoved(place.top)
-        for path in (place.top / name for name in _RUN_BY_OTHERS):
-            if path.exists() and not path.is_symlink():
+        self._check_unmoved(str(place.top))
+        for path in (f"{place.top}/{name}" for name in _RUN_BY_OTHERS):
+            if os.path.exists(path) and not os.path.islink(path):
                 self.add(Kind.READ, path, path)
 
     def _add_granted(self, granted: Mapping[str, str], kind: Kind) -> None:
-        for text, path in ((text, Path(path)) for text, path in granted.items()):
-            is_inside = any(path != each and path.is_relative_to(each) for each in self._writable)
-            if path.exists() and not is_inside and (kind is Kind.WRITE or path not in self._writable):
-                _check_unmoved(path)
-                own = Kind.DEVICE if kind is Kind.WRITE and path.is_relative_to("/dev") else kind
+        for text, path in granted.items():
+            covering = [each for each in self._writable if _is_in(path, each)]
+            if os.path.exists(path) and set(covering) <= ({path} if kind is Kind.WRITE else set()):
+                self._check_unmoved(path)
+                own = Kind.DEVICE if kind is Kind.WRITE and _is_in(path, "/dev") else kind
                 self.add(own, path, path)
-                if not self._is_visible(named := self._in_real_home(user_paths.expanded(text, self._home))):
+                named = self._in_real_home(str(user_paths.expanded(text, Path(self._home))))
+                if not self._is_visible(named):
                     self.add(own, path, named)
 
     def _add_toolchains(self, login: Mapping[str, str]) -> None:
         for folder in toolchains.program_folders(login):
-            if not self._is_visible(folder.resolve()):
-                self.show([folder, *toolchains.behind(folder, self._home)])
-            else:
-                self.show([folder])
+            is_systems = self._is_visible(self._real(folder)) and not _is_in(self._real(folder), self._home)
+            self.show(
+                [folder] if is_systems else [folder, *toolchains.behind(Path(folder), Path(self._home))]
+            )
         self.show(toolchains.known(login, self._home))
 
+    def _check_unmoved(self, path: str) -> None:
+        if self._real(path) != path:
+            fault = f"the sandbox was given {path}, which has since become a link to {self._real(path)}"
+            raise FleetError(Code.FAILED, fault, "Remove that link, or start the work in a new sandbox.")
 
-def _check_unmoved(path: Path) -> None:
-    if path.resolve() != path:
-        fault = f"the sandbox was given {path}, which has since become a link to {path.resolve()}"
-        raise FleetError(Code.FAILED, fault, "Remove that link, or start the work in a new sandbox.")
+
+def _make_mount_point(top: str, point: str, source: str) -> None:
+    if not source or os.path.isdir(source):
+        no_links.make_folder(Path(top), Path(point))
+    elif point != source:
+        no_links.append(Path(top), Path(point), b"")

@@ -4,6 +4,7 @@ Only installs are found. The folders beside them, such as ~/.cargo or ~/.config,
 """
 
 import contextlib
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -44,10 +45,10 @@ def install_of(program: Path, home: Path) -> Path:
     return real.parents[1] if len(real.parts) > 2 and _is_install(real.parents[1], home) else real
 
 
-def program_folders(login: Mapping[str, str]) -> list[Path]:
+def program_folders(login: Mapping[str, str]) -> list[str]:
     entries = dict.fromkeys(os.get_exec_path(login))
     usable = (each for each in entries if os.path.isabs(each) and not _WINDOWS_DRIVE.match(each))
-    return [Path(os.path.normpath(each)) for each in usable if os.path.isdir(each)]
+    return list(filter(os.path.isdir, usable))
 
 
 def behind(folder: Path, home: Path) -> Iterator[Path]:
@@ -61,7 +62,7 @@ def behind(folder: Path, home: Path) -> Iterator[Path]:
             yield link
 
 
-def known(login: Mapping[str, str], home: Path) -> Iterator[Path]:
+def known(login: Mapping[str, str], home: str) -> Iterator[str]:
     for pattern in _KNOWN:
-        yield from home.glob(pattern) if "*" in pattern else [home / pattern]
-    yield from (Path(value) for name in _VARIABLES if os.path.isabs(value := login.get(name, "")))
+        yield from glob.glob(f"{glob.escape(home)}/{pattern}")
+    yield from (value for name in _VARIABLES if os.path.isabs(value := login.get(name, "")))

@@ -31,10 +31,10 @@ def own_folders(paths: RelayPaths) -> list[Path]:
     return [each for each in dict.fromkeys(found) if each.is_dir()]
 
 
-def own_code(paths: RelayPaths) -> list[Path]:
+def own_code(paths: RelayPaths) -> list[str]:
     """What the init, the hook program and a job's `orca-fleet` run from, now and after an upgrade."""
     found = [f"{paths.root}/layers", f"{paths.root}/bundles", sys.prefix, sys.base_prefix, sys.executable]
-    return [Path(each) for each in (*found, *lifecycle.module_path()) if os.path.exists(each)]
+    return list(dict.fromkeys([*found, *lifecycle.module_path()]))
 
 
 def overlaps(one: Path, other: Path) -> bool:
@@ -49,7 +49,7 @@ def _exposes(path: Path, paths: RelayPaths, home: Path, *, writing: bool) -> str
         return "the whole home folder"
     if str(path) in _REPLACED or any(map(path.is_relative_to, _KERNELS)):
         return "the host's sockets, devices or processes"
-    if writing and any(overlaps(path, each.resolve()) for each in own_code(paths)):
+    if writing and any(overlaps(path, Path(each).resolve()) for each in own_code(paths)):
         return "the code of orca-fleet, which runs outside"
     return ""
 

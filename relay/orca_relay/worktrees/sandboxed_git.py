@@ -36,7 +36,7 @@ class _Confinement:
     @cached_property
     def argv(self) -> list[str]:
         mounts = Mounts(self.sandbox, Place(self.top, self.git_folder), self._login)
-        mounts.add(Kind.EMPTY, None, Path("/tmp"))
+        mounts.add(Kind.EMPTY, "", "/tmp")
         start = bubblewrap.command(self.sandbox.paths, self._login)
         return [*start, "--die-with-parent", "--new-session", *mounts.arguments()]
 

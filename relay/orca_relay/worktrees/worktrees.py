@@ -155,8 +155,13 @@ class Worktrees:
         variables: Mapping[str, str],
         stop: asyncio.Event,
         notice: Callable[[str], None],
+        *,
+        is_users_own: bool = False,
     ) -> Worktree:
-        """`variables` are for the setup command, and `stop` ends that."""
+        """`variables` are for the setup command, and `stop` ends that.
+
+        With `is_users_own`, no job has chosen the commit or the settings, so the checkout needs no sandbox.
+        """
         bare = await self.repository(wanted.project)
         settings = await repositories.settings_of(bare, wanted.project, wanted.settings)
         # Git cannot have both a branch `orca` and branches below it.
@@ -182,7 +187,7 @@ class Worktrees:
             if sandbox := worktree.sandbox:
                 inner = [(await self.repository(each.project)).folder for each in wanted.submodules]
                 await asyncio.to_thread(sandboxed_git.lend, sandbox, [bare.folder, *inner], wanted.submodules)
-            await _check_out(bare, worktree, wanted, settings)
+            await _check_out(bare, worktree, wanted, settings, is_users_own=is_users_own)
             login = await self._login_env()
             path = variables.get("PATH", login.get("PATH"))
             git_folders.install_hooks(worktree.git_folder, settings.hooks, path, notice)
@@ -346,7 +351,7 @@ class Worktrees:
 
 
 async def _check_out(
-    bare: Git, worktree: Worktree, wanted: NewWorktree, settings: RepositorySettings
+    bare: Git, worktree: Worktree, wanted: NewWorktree, settings: RepositorySettings, *, is_users_own: bool
 ) -> None:
     tree, ref, branches = worktree.git(bare), f"refs/heads/{worktree.branch}", {}
     own, base = f"{worktree.branch}/", f"{wanted.base_branch}/"
@@ -356,11 +361,13 @@ async def _check_out(
         branches[f"refs/heads/{wanted.base_branch}"] = wanted.base_branch_at or wanted.head or wanted.commit
     await git_folders.create(tree, worktree.git_folder, bare, wanted.project, settings, config, branches)
     (worktree.git_folder / "HEAD").write_text(f"ref: {ref}\n")
-    if sandbox := worktree.sandbox:
-        sandboxed_git.make_view(sandbox, worktree.path, worktree.git_folder, wanted.project)
     await bare.set_refs({f"{worktree.results}/base": worktree.base})
+    if is_users_own:
+        tree = git_folders.sanitized(Git(worktree.path, bare.env))
     parallel = tree.using("checkout.workers=0")
     await parallel("reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base)
+    if sandbox := worktree.sandbox:
+        sandboxed_git.make_view(sandbox, worktree.path, worktree.git_folder, wanted.project)
     if wanted.project.clone:
         await removal.publish(worktree, bare, worktree.base)
 

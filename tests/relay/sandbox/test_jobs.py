@@ -4,11 +4,17 @@ import json
 import signal
 import urllib.request
 
+import psutil
 import pytest
 
+from tests.lab import system
+from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually
 
-TRAPS = "trap 'echo INT' INT; trap 'sleep 0.3; echo cleaned up; exit 7' TERM; echo ready; while :; do sleep 0.1; done"
+TRAPS = """
+trap 'echo INT' INT; trap 'sleep 0.3; echo cleaned up; exit 7' TERM
+echo ready; while :; do sleep 0.1; done
+"""
 
 
 def test_signals_stops_and_exit_codes_are_the_commands_own(lab):
@@ -19,7 +25,7 @@ def test_signals_stops_and_exit_codes_are_the_commands_own(lab):
     flags = ("--sandbox", "--cwd", lab.cwd)
     job = lab.run("traps", TRAPS, *flags)
     lab.prints("traps", "ready")
-    assert "trap" in open(f"/proc/{job['pid']}/cmdline").read()  # noqa: SIM115
+    assert "trap" in psutil.Process(job["pid"]).cmdline()[-1]
     lab.cli("send", "traps", "--key", "ctrl-c")
     lab.prints("traps", "INT")
     lab.cli("signal", "traps", "INT")
@@ -156,9 +162,6 @@ def test_what_cannot_be_had_is_refused_with_its_cause_and_leaves_no_job(lab):
     ],
 )
 def test_a_host_that_cannot_make_one_refuses_and_the_doctor_gives_the_fix(lab, program, cause, fix):
-    from tests.lab import system
-    from tests.lab.sshd import with_mounts
-
     host = lab.sshd(prefix=with_mounts(("--bind", "/dev/null", system.find("bwrap"))))
     if program:
         host.tool("bwrap", program)

@@ -3,6 +3,8 @@
 Only one request is taken from a connection. A second could name another host, which nothing would check.
 """
 
+import contextlib
+import fcntl
 import os
 import re
 import socket
@@ -12,8 +14,9 @@ from orca_proto import destinations
 from orca_proto.destinations import Destination
 
 _HEAD_BYTES = 64 << 10
-# What a pipe holds by default.
-_PIECE_BYTES = 64 << 10
+# What a pipe holds by default, and in a large transfer. All of a user's pipes share one allowance.
+_PIECE_BYTES, _LARGE_PIECE_BYTES = 64 << 10, 512 << 10
+_LARGE_TRANSFER_BYTES = 8 << 20
 _REQUEST_LINE = re.compile(rb"([A-Z-]{1,20}) ([!-~\x80-\xff]+) (HTTP/1\.[01])")
 _ABSOLUTE_URL = re.compile(rb"(?i)(?:http|ws)://([^/?#]*)([/?].*)?")
 _HEADER = re.compile(rb"([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n\0]*?)[ \t]*")
@@ -102,9 +105,16 @@ def pass_body(request: Request, client: socket.socket, server: socket.socket) ->
 def move(source: socket.socket, target: socket.socket, count: float = float("inf")) -> None:
     """Moves that many bytes, or all until the source ends. They stay in the kernel."""
     pipe_out, pipe_in = os.pipe()
+    moved, piece = 0, _PIECE_BYTES
     try:
-        while count and (waiting := os.splice(source.fileno(), pipe_in, int(min(count, _PIECE_BYTES)))):
-            count -= waiting
+        while moved < count and (
+            waiting := os.splice(source.fileno(), pipe_in, int(min(count - moved, piece)))
+        ):
+            moved += waiting
+            if moved > _LARGE_TRANSFER_BYTES and piece == _PIECE_BYTES:
+                piece = _LARGE_PIECE_BYTES
+                with contextlib.suppress(PermissionError):  # the allowance is used up
+                    fcntl.fcntl(pipe_in, fcntl.F_SETPIPE_SZ, piece)
             while waiting:
                 waiting -= os.splice(pipe_out, target.fileno(), waiting)
     finally:

@@ -1,4 +1,4 @@
-"""Process 1 of a sandbox: `init.py DESCRIPTOR`. start.py has the messages that it exchanges there.
+"""Process 1 of a sandbox. start.py has the messages that it exchanges with the holder.
 
 bubblewrap's own init would report a signal as an exit code. This one starts the command as the leader of its
 own session, says exactly how it ended, and stays while any process does. The job can take it over, so
@@ -128,7 +128,3 @@ def main(descriptor: str) -> None:
                 posix.read(woken, 4096)
             else:
                 _lend_sockets(doors[ready])
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
