@@ -138,7 +138,7 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         # Why a host is away is shown once, in its own row.
         why = job.evidence.partition(":")[0] if host_is_away else job.evidence
         detail = joined("; ", "stop pending" if job.stop_pending else None, was, why)
-    if job.sandbox and job.sandbox.refused and job.verdict == "live" and not question:
+    if job.sandbox and job.sandbox.refused and (job.verdict == "live" or job.hibernated) and not question:
         detail = f"refused {job.sandbox.refused[-1]}; {detail}"
     if pull := job.pull_request:
         detail = f"{outcomes.pull_request_summary(pull)}{'?' if pull.stale else ''}; {pull.waiting or detail}"

@@ -18,7 +18,7 @@ from orca_proto import request_ids, verbs
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
-from orca_proto.v1.model_pb2 import Intent, Sandbox
+from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, Sandbox
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import Project
 
@@ -71,7 +71,11 @@ class JobGuard(CallGuard):
 
     async def check(self, request: Any, *, first: bool) -> None:
         caller = self._replicas.with_role_of(self._grant.host, self._job)
-        if caller is None or caller.exited:
+        if caller and caller.record.phase == PHASE_STARTING:  # its record may not show its sandbox yet
+            await self._replicas.changes.until(
+                lambda: caller.removed or caller.record.phase != PHASE_STARTING
+            )
+        if caller is None or caller.exited or caller.removed:
             raise _refusal("do anything: it has exited")
         cost = self._complete(request)
         # One that was started in the worktree of a sandbox has that, without having asked for it.

@@ -124,6 +124,9 @@ class Rounds:
         intent = request.intent
         intent.env.extend(plan.env)
         intent.MergeFrom(spec.intent)
+        confined = [each.intent.sandbox for each in plan.tasks if each.intent.HasField("sandbox")]
+        if confined and not spec.unconfined and not intent.HasField("sandbox"):  # it gets their work too
+            intent.sandbox.CopyFrom(confined[0])
         intent.agent.prompt, intent.agent.hibernate_if_able = "", True
         intent.agent.hibernate_after = follow_ups.HIBERNATE_SECONDS
         intent.agent.rows.CopyFrom(plan.rows)

@@ -10,6 +10,8 @@ def delete(folder: Path) -> None:
     if not folder.exists():
         return
     # Some tools, such as Go's module cache, make their folders read-only.
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        folder.chmod(0o700)
     for parent, names, _ in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):

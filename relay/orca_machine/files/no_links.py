@@ -14,7 +14,8 @@ from typing import BinaryIO
 
 # A sparse file costs its maker nothing. Nothing that is read whole comes near this.
 _MOST_BYTES = 64 << 20
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+# With O_PATH, which only Linux has, a folder need not be readable.
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 # What opening a link, a socket, or a path through a file fails with.
 _NOT_PLAIN = (errno.ELOOP, errno.ENOTDIR, errno.ENXIO, errno.EISDIR)
 

@@ -103,6 +103,11 @@ def equip(
     renewals.exchange(sandbox)
     _copy(sandbox, agent, account, files, edit)
     with sandbox.changing() as policy:
+        for name in [
+            name for name, path in policy.copies.items() if not Path(path).exists()
+        ]:  # as after a sign-out
+            no_links.remove(sandbox.home, sandbox.home / name)
+            del policy.copies[name]
         policy.services = joined(
             policy.services, _services(needs, {**adapter_of(agent).own_variables(env), **env})
         )

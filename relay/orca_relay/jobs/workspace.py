@@ -42,7 +42,6 @@ async def prepare(
             variables,
             job.stop_asked,
             notice,
-            is_users_own=not (intent.task or intent.parent),
         )
         job.record.worktree.CopyFrom(worktree.on_wire())
         cwd = worktree.path / os.fsdecode(intent.new_worktree.subfolder)

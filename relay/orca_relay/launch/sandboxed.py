@@ -11,7 +11,7 @@ from orca_relay.agents.status import spool
 from orca_relay.holder.sandbox.start import Confinement
 from orca_relay.jobs.job import Job
 from orca_relay.paths import RelayPaths
-from orca_relay.sandbox import toolchains, user_paths
+from orca_relay.sandbox import user_paths
 from orca_relay.sandbox.commands import Commands
 from orca_relay.sandbox.mounts import Kind
 
@@ -43,8 +43,7 @@ class Sandboxed:
         self._agent, self._needs = agent, sandbox_home.needs_of(agent, env)
         self._mounts.show(Path(word) for word in agent.command[1:] if os.path.isabs(word))
         if program := registry.locate(agent, env):
-            install = toolchains.install_of(Path(program), home)
-            self._mounts.show([install, Path(program)])
+            self._mounts.show_program(program)
         sandbox_home.equip(self.commands.sandbox, self._mounts, agent, account, env, edit)
         return sandbox_home.account_env(agent, account, home)
 

@@ -152,7 +152,6 @@ def _delete_others(folder: Path, kept: list[Path]) -> None:
         if path.is_symlink() or not path.is_dir():
             path.unlink()
         elif not any(each.is_relative_to(path) for each in kept):
-            path.chmod(0o700)
             deleting.delete(path)
         elif path not in kept:
             _delete_others(path, kept)

@@ -90,6 +90,10 @@ class Mounts:
                 if not self._is_visible(hop):
                     self.add(Kind.READ, self._real(path), hop)
 
+    def show_program(self, program: str) -> None:
+        if self._is_safe_source(program):
+            self.show([toolchains.install_of(Path(program), Path(self._home)), program])
+
     def show_at(self, source: Path, target: Path) -> None:
         if self._is_safe_source(str(source)) and not self._is_visible(str(target)):
             self.add(Kind.READ, self._real(str(source)), target)
@@ -145,7 +149,10 @@ class Mounts:
             self.add(Kind.LINK if is_alias else Kind.READ, self._real(path), path)
         self.add(Kind.PROC, "", "/proc")
         self.add(Kind.DEV, "", "/dev")
-        for pattern in _ROOTS_SECRETS if os.getuid() == 0 else ():
+        if os.getuid():
+            return
+        self.add(Kind.READ, "/proc/sys", "/proc/sys")  # root needs no capability to change these settings
+        for pattern in _ROOTS_SECRETS:
             for path in glob.glob(f"/etc/{pattern}"):
                 self._by_target[path] = (
                     Mount(Kind.EMPTY) if os.path.isdir(path) else Mount(Kind.READ, os.devnull)
@@ -177,9 +184,10 @@ class Mounts:
     def _add_toolchains(self, login: Mapping[str, str]) -> None:
         for folder in toolchains.program_folders(login):
             is_systems = self._is_visible(self._real(folder)) and not _is_in(self._real(folder), self._home)
-            self.show(
-                [folder] if is_systems else [folder, *toolchains.behind(Path(folder), Path(self._home))]
-            )
+            if is_systems or not self._is_safe_source(folder):
+                self.show([folder])
+            else:
+                self.show([folder, *toolchains.behind(Path(folder), Path(self._home))])
         self.show(toolchains.known(login, self._home))
 
     def _check_unmoved(self, path: str) -> None:

@@ -28,7 +28,9 @@ def own_folders(paths: RelayPaths) -> list[Path]:
         fleet_home(),
         (Path.home() / ".orca-fleet").resolve(),
     ]
-    return [each for each in dict.fromkeys(found) if each.is_dir()]
+    home = Path.home().resolve()
+    own = [each for each in dict.fromkeys(found) if each.is_dir() and not home.is_relative_to(each)]
+    return own if found[0] in own else [*own, paths.state]  # `hosts add --dir` may have named the home itself
 
 
 def own_code(paths: RelayPaths) -> list[str]:

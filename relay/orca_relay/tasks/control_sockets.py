@@ -52,6 +52,7 @@ class ControlSockets:
             await service.race(outwards(), inwards())
 
     async def _listen(self, job: Job) -> None:
+        await job.changes.until(lambda: not job.starting)  # only then is it known whether it has a sandbox
         path = self.paths.control_socket(job.record.id, sandboxed=job.record.HasField("sandbox"))
         callers = self._callers[job.record.id]
         path.parent.mkdir(0o700, exist_ok=True)

@@ -30,7 +30,9 @@ def _times(tree: Git, paths: Iterable[str]) -> dict[str, int]:
 
 
 async def current(tree: Git) -> list[str]:
-    if not (noted := json.loads(tree.read(await tree.own_folder() / _FILE) or "{}")):
+    try:
+        noted = dict(json.loads(tree.read(await tree.own_folder() / _FILE)))
+    except (ValueError, TypeError):  # there is none, or the job has written it
         return []
     times = _times(tree, noted.keys() & await untracked(tree))
     return [path for path, changed_at in times.items() if changed_at == noted[path]]
@@ -49,8 +51,8 @@ async def begin(tree: Git, *, is_quiet: bool) -> None:
 async def end(tree: Git, last_work: float) -> None:
     """`last_work` is when a job last began to work there. If that was during the check, nothing is noted."""
     folder = await tree.own_folder()
-    if content := tree.read(folder / _BEFORE_FILE):
-        began, before = json.loads(content)
+    with contextlib.suppress(ValueError, TypeError):  # there is none, or the job has written it
+        began, before = json.loads(tree.read(folder / _BEFORE_FILE))
         if last_work < began:
             await _write(folder / _FILE, _times(tree, await untracked(tree) - set(before)))
         (folder / _BEFORE_FILE).unlink()

@@ -38,7 +38,7 @@ async def examine(worktree: Worktree, bare: Git, receipt: Stored | None = None) 
         return Findings()
     try:
         return await safety.examine(worktree, bare, folder, receipt or receipts.read(folder))
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise FleetError(
             Code.FAILED,
             f"what {worktree.path} holds cannot be seen: {error}",
@@ -80,7 +80,7 @@ async def clear(
             for each in found.repositories:
                 each.side = [side for side in each.side if side.kind != Side.STAGED]
             return await _keep_commits(worktree, found, repository, handed_over=False)
-        except (FleetError, OSError) as error:
+        except (FleetError, OSError, ValueError) as error:
             place = await asyncio.to_thread(trash.take_git_folder, worktree, folder)
             return [f"its commits could not be listed ({error}), so its git folder is kept in {place}"]
     found = await examine(worktree, bare, receipt)

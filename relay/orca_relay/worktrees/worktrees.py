@@ -155,13 +155,8 @@ class Worktrees:
         variables: Mapping[str, str],
         stop: asyncio.Event,
         notice: Callable[[str], None],
-        *,
-        is_users_own: bool = False,
     ) -> Worktree:
-        """`variables` are for the setup command, and `stop` ends that.
-
-        With `is_users_own`, no job has chosen the commit or the settings, so the checkout needs no sandbox.
-        """
+        """`variables` are for the setup command, and `stop` ends that."""
         bare = await self.repository(wanted.project)
         settings = await repositories.settings_of(bare, wanted.project, wanted.settings)
         # Git cannot have both a branch `orca` and branches below it.
@@ -187,7 +182,7 @@ class Worktrees:
             if sandbox := worktree.sandbox:
                 inner = [(await self.repository(each.project)).folder for each in wanted.submodules]
                 await asyncio.to_thread(sandboxed_git.lend, sandbox, [bare.folder, *inner], wanted.submodules)
-            await _check_out(bare, worktree, wanted, settings, is_users_own=is_users_own)
+            await _check_out(bare, worktree, wanted, settings)
             login = await self._login_env()
             path = variables.get("PATH", login.get("PATH"))
             git_folders.install_hooks(worktree.git_folder, settings.hooks, path, notice)
@@ -336,7 +331,8 @@ class Worktrees:
             await setup.end_setup(worktree.id)
             notices = await asyncio.to_thread(removal.delete_folder, worktree, bare)
             await removal.unregister(worktree, bare)
-            if sandbox := worktree.sandbox:
+            # Its conversation may have been resumed in a plain folder, and then it goes with that job.
+            if (sandbox := worktree.sandbox) and not sandbox.policy().folder:
                 await asyncio.to_thread(sandbox.empty)
             await self._store.write((_DELETE_ROW, [worktree.name]))
             self._by_name.pop(worktree.name, None)
@@ -351,7 +347,7 @@ class Worktrees:
 
 
 async def _check_out(
-    bare: Git, worktree: Worktree, wanted: NewWorktree, settings: RepositorySettings, *, is_users_own: bool
+    bare: Git, worktree: Worktree, wanted: NewWorktree, settings: RepositorySettings
 ) -> None:
     tree, ref, branches = worktree.git(bare), f"refs/heads/{worktree.branch}", {}
     own, base = f"{worktree.branch}/", f"{wanted.base_branch}/"
@@ -362,11 +358,12 @@ async def _check_out(
     await git_folders.create(tree, worktree.git_folder, bare, wanted.project, settings, config, branches)
     (worktree.git_folder / "HEAD").write_text(f"ref: {ref}\n")
     await bare.set_refs({f"{worktree.results}/base": worktree.base})
-    if is_users_own:
+    if (sandbox := worktree.sandbox) and not (wanted.base_branch_at or sandbox.policy().given_by):
+        # No job has chosen this commit or these settings, so the time that a sandbox takes is saved.
         tree = git_folders.sanitized(Git(worktree.path, bare.env))
     parallel = tree.using("checkout.workers=0")
     await parallel("reset", "--quiet", "--hard", "--no-recurse-submodules", worktree.base)
-    if sandbox := worktree.sandbox:
+    if sandbox:
         sandboxed_git.make_view(sandbox, worktree.path, worktree.git_folder, wanted.project)
     if wanted.project.clone:
         await removal.publish(worktree, bare, worktree.base)

@@ -64,9 +64,10 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     twice("devices revoke", "phone")
     lab.cli("pair", "--name", "phone")
 
-    twice("run", "--name a --dirty -- sh -c 'cat >> typed'", lasts=False)  # HEAD moves on
+    twice("run", "--name a --sandbox --dirty -- sh -c 'cat >> typed'", lasts=False)  # HEAD moves on
     twice("send", "a one --enter")
     twice("signal", "a CONT")
+    twice("allow", "a example.org")
     twice("shell", "a -- touch made", lasts=False)
     typed = Path(fleet.job("a").worktree.path, "typed")
     eventually(lambda: typed.exists() and typed.read_text() == "one\n")

@@ -10,7 +10,7 @@ import pytest
 from orca_controller.auth.policy import JobGuard
 from orca_controller.jobs.grants import Grants
 from orca_proto.errors import FleetError
-from orca_proto.v1.model_pb2 import Control, Intent
+from orca_proto.v1.model_pb2 import Control, Intent, JobRecord
 from orca_proto.v1.plans_pb2 import Grant
 from orca_proto.v1.run_pb2 import RunRequest
 from tests.lab.waiting import eventually
@@ -121,7 +121,9 @@ def test_a_refusal_is_refunded_only_if_no_other_call_has_had_its_id():
 
 def test_a_job_cannot_have_the_controller_push_with_the_user_s_login():
     grants = SimpleNamespace(by_job={"boss": Grant(host="big", hosts=["big"])})
-    replicas = SimpleNamespace(with_role_of=lambda *_: SimpleNamespace(exited=False))
+    replicas = SimpleNamespace(
+        with_role_of=lambda *_: SimpleNamespace(exited=False, removed=False, record=JobRecord())
+    )
     guard = JobGuard(replicas, grants, None, "boss", "/orca.v1.Results/Start")
     asyncio.run(guard.check(RunRequest(), first=False))
 

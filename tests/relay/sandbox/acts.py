@@ -60,6 +60,11 @@ ACTS = {
     "signal another job": lambda: os.kill(FACTS["other pid"], 0),
     "use the kernel's keyring": keyring,
 }
+if os.getuid() == 0:  # nothing is written to the first
+    ACTS["open a setting of the kernel"] = lambda: os.close(
+        os.open("/proc/sys/kernel/core_pattern", os.O_WRONLY)
+    )
+    ACTS["open the passwords"] = lambda: os.close(os.open("/etc/shadow", os.O_RDONLY))
 
 for name, act in ACTS.items():
     try:

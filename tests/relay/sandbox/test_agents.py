@@ -55,7 +55,9 @@ def test_an_agent_works_is_stopped_resumed_moved_and_merged(lab, model, internet
         "The first is done."
         in lab.cli("run", "--agent", name, *flags, "--wait", "--timeout", "80s", "--prompt", prompt).out
     )
-    job = eventually(lambda: (job := lab.job("job"))["sandbox"]["refused"] and job, "the refusal")
+    job = eventually(
+        lambda: "unlisted.test:80" in (job := lab.job("job"))["sandbox"]["refused"] and job, "the refusal"
+    )
     assert (job["state"], job["state_source"] in ("hook", "terminal")) == ("done", True), job["state_source"]
     assert job["sandbox"]["refused"] == ["unlisted.test:80"], "the agent's own requests trouble nobody"
     assert "unlisted.test" not in internet.hosts
@@ -86,3 +88,32 @@ def test_an_agent_works_is_stopped_resumed_moved_and_merged(lab, model, internet
     assert (lab.cwd / "again").read_text() == "tiny\n"
     lab.cli("rm", "job", "--stop", "--worktree")
     assert lab.json("history", "third")["conversations"]
+
+
+def test_codex_commits_without_yolo_in_a_structured_session_of_an_account(lab, model, internet):
+    host = lab.sshd()
+    equip_for_sandbox(host, model, internet, "codex")
+    lab.add("big")
+    lab.repository()
+    (host.state / "accounts/codex").mkdir(parents=True)
+    (host.home / ".codex").rename(account := host.state / "accounts/codex/work")
+    flags = ["--name", "job", "--sandbox", "--account", "work", "--prefer", "structured", "--wait"]
+    lab.cli(
+        "run", "--agent", "codex", *flags, "--prompt", "RUN touch made; git add made; git commit -m Pelican"
+    )
+    job = lab.job("job")
+    assert (job["mode"], job["account"], job["sandbox"]["refused"]) == ("structured", "work", [])
+    assert lab.git("log", "-1", "--format=%s", cwd=job["cwd"]) == "Pelican"
+    assert [each.name for each in account.iterdir()] == ["config.toml"]
+
+    # Its conversation outlasts its worktree, and goes on only in that sandbox.
+    lab.cli("rm", "job", "--stop", "--worktree", "--force")
+    (found,) = lab.json("history", "Pelican")["conversations"]
+    (lab.folder / "plain").mkdir()
+    resume = ["resume", found["id"], "--cwd", lab.folder / "plain", "--prefer", "structured"]
+    (resumed,) = lab.json(*resume)["jobs"]
+    assert (resumed["account"], resumed["conversation"], bool(resumed["sandbox"])) == (
+        "work",
+        job["conversation"],
+        True,
+    )

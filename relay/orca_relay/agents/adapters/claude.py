@@ -158,7 +158,10 @@ class Claude(Adapter):
 
     def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
         """The first lets root use --yolo. The others stop requests that would only be refused."""
-        quiet = ("DISABLE_AUTOUPDATER", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC")
+        quiet = (
+            f"CLAUDE_CODE_DISABLE_{each}"
+            for each in ("NONESSENTIAL_TRAFFIC", "OFFICIAL_MARKETPLACE_AUTOINSTALL")
+        )
         return LaunchOptions(env=dict.fromkeys(("IS_SANDBOX", *quiet), "1"))
 
 
