@@ -63,6 +63,7 @@ def test_a_resume_into_another_conversation_fails_and_keeps_its_prompt_through_a
         assert [(each.text, each.on_resume) for each in rig.fleet.prompts(name)] == [(name, True)]
 
 
+@pytest.mark.extended
 def test_a_disk_s_error_inside_each_kind_of_loop_is_recovered_from(lab):
     strikes = [
         ("orphan", "relay", "EIO", _WATCH),

@@ -42,6 +42,7 @@ def test_any_value_in_any_place_of_a_toml_file_is_read_or_refused(name):
             feed(name, b"\n".join([*lines[:at], line.partition(b"=")[0] + b"= " + value, *lines[at + 1 :]]))
 
 
+@pytest.mark.extended
 def test_a_bounded_run_of_the_fuzzer_finds_nothing(tmp_path):
     pytest.importorskip("atheris", reason="it has wheels only for Linux on x86-64")
     argv = [sys.executable, "-m", "tests.proofs.parsers", tmp_path, "-runs=20000", "-seed=1", "-max_len=600"]

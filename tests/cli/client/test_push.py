@@ -106,7 +106,7 @@ def test_large_files_go_along_and_work_in_a_submodule_has_to_be_pushed_first(lab
     assert "in the submodule lib" in desk.refusal("push", "inner").message
 
 
-@pytest.mark.parametrize("kind", cases(["gitea", "github"], extended=["github"]))
+@pytest.mark.parametrize("kind", cases(["gitea", "github"], extended=["gitea"]))
 def test_a_pull_request_from_a_fork_is_opened_once_and_updated(lab, request, kind):
     forge = request.getfixturevalue(kind)
     repo = forges.publish(

@@ -71,7 +71,11 @@ def test_attach_restores_the_screen_and_modes_and_each_way_of_leaving_undoes_the
     assert lab.job("tui")["verdict"] == "live"
 
 
-@pytest.mark.parametrize("options", [[], ["DisableForwarding yes", "MaxSessions 1"]], ids=["lane", "grpc"])
+@pytest.mark.parametrize(
+    "options",
+    [[], pytest.param(["DisableForwarding yes", "MaxSessions 1"], marks=pytest.mark.extended)],
+    ids=["lane", "grpc"],
+)
 def test_attach_rides_through_outages_with_a_notice_and_drops_what_is_typed_meanwhile(lab, options):
     big = lab.host(options=options)
     job = start_tui(lab, "--host", "big")

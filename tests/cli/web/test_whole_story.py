@@ -26,6 +26,7 @@ def shows(terminal, pattern):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.extended
 def test_a_fleet_is_watched_answered_from_a_phone_and_heard_from_with_no_controller(lab, model, browser):
     hosts = scene.stage(lab, model)
     top = lab.terminal("top", columns=80, rows=24)

@@ -83,6 +83,7 @@ def test_a_terminal_agent_moves_there_and_back_with_its_files_and_its_turns(lab,
     assert Path(back.worktree.path, "more.txt").exists()
 
 
+@pytest.mark.extended
 def test_a_move_that_fails_or_breaks_off_leaves_exactly_one_usable_copy(lab, start_agents, model):
     fleet = start_agents("claude")
     big = lab.host("big")

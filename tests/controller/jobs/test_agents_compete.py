@@ -13,6 +13,7 @@ CHECK = "def test_it_is_fast():\n    assert open('cache.txt').read() == 'fast\\n
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.extended
 def test_one_prompt_goes_to_four_agents_and_the_winner_comes_home(lab, desk):
     head = lab.repository({"cache.txt": "slow\n", "README": "old\n"})
     desk.write({"README": "edited\n", "test_cache.py": CHECK})

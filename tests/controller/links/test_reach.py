@@ -133,17 +133,20 @@ SET_UPS = {
     "a password and then a one-time code": password_then_code,
     "no forwarding, one session and no sftp": locked_down,
     "a noisy tcsh": noisy("tcsh", ".tcshrc", NOISE + "setenv FROM_RC tcsh\n"),
-    "a noisy fish": noisy("fish", ".config/fish/config.fish", NOISE + "set -x FROM_RC fish\n"),
-    "a noisy dash": noisy("dash", ".profile", NOISE + "export FROM_RC=dash\n"),
     "an exec target": exec_target,
 }
-OTHER_PYTHONS = {"only Python 3.8": only_python_38, "another Python minor": another_python_minor}
+EXTENDED_SET_UPS = {
+    "a noisy fish": noisy("fish", ".config/fish/config.fish", NOISE + "set -x FROM_RC fish\n"),
+    "a noisy dash": noisy("dash", ".profile", NOISE + "export FROM_RC=dash\n"),
+    "only Python 3.8": only_python_38,
+    "another Python minor": another_python_minor,
+}
 
 
 @pytest.mark.parametrize(
     "set_up",
     [pytest.param(each, id=name) for name, each in SET_UPS.items()]
-    + [pytest.param(each, id=name, marks=pytest.mark.extended) for name, each in OTHER_PYTHONS.items()],
+    + [pytest.param(each, id=name, marks=pytest.mark.extended) for name, each in EXTENDED_SET_UPS.items()],
 )
 def test_a_host_is_added_and_its_job_survives_a_cut_link(lab, set_up):
     host, link, log_in, from_rc = set_up(lab)

@@ -16,6 +16,7 @@ def command(name, *needs, **keys):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.extended
 def test_a_dozen_tasks_cross_three_hosts_and_a_gate(lab, planner):
     def report(name, host):
         """In the words of the contract."""

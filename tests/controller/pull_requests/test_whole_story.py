@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.lab import forges
 from tests.lab.agents import equip
 from tests.lab.files import under
@@ -11,6 +13,7 @@ from tests.lab.waiting import eventually
 TEMPLATE = "## Description\r\n\r\n## Checklist\r\n- [ ] Tests\r\n"
 
 
+@pytest.mark.extended
 def test_an_issue_becomes_a_pull_request_that_is_repaired_answered_and_merged(lab, model, gitea, webhook):
     files = {"app": "one\ntwo\n", ".gitea/PULL_REQUEST_TEMPLATE.md": TEMPLATE, **WORKFLOW}
     repo = forges.publish(lab, gitea, files)

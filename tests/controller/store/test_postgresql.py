@@ -15,6 +15,7 @@ LOCKS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
 CUT = f"SELECT pg_terminate_backend(pid, 30000) FROM ({LOCKS}) AS holders"
 
 
+@pytest.mark.extended
 def test_a_fleet_moves_to_postgresql_in_the_middle_of_a_plan_and_back(lab, planner, postgres):
     url, said = postgres.database(), []
 

@@ -70,6 +70,7 @@ def installed(host):
     )
 
 
+@pytest.mark.extended
 def test_an_upgrade_under_ten_jobs_and_a_person_keeps_every_pid_and_byte(lab):
     old = build(lab, "0.0.9")
     big = lab.sshd()

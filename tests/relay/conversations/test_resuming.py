@@ -13,12 +13,13 @@ from orca_relay.holder.files import JobFiles, Started
 from tests.lab.agents import SIGNED_IN
 from tests.lab.crashes import kill_relay_and_supervisor
 from tests.lab.sessions import last_turn, rest, turn
+from tests.lab.tiers import cases
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(400)
 
 
-@pytest.mark.parametrize("name", ["claude", "codex"])
+@pytest.mark.parametrize("name", cases(["claude", "codex"], extended=["claude"]))
 def test_a_conversation_hibernates_wakes_forks_and_outlives_its_job(lab, start_agents, model, name):
     fleet = start_agents(name)
     lab.repository()
@@ -139,6 +140,7 @@ def test_a_job_keeps_its_account_through_a_switch_and_a_reboot(lab, start_agents
     assert not Path(work.path).exists()
 
 
+@pytest.mark.extended
 def test_opencodes_commands_do_not_get_its_accounts_folder(lab, start_agents, model):
     fleet = start_agents("opencode")
     (folder := lab.relay_paths().state / "accounts/opencode/work").mkdir(parents=True)

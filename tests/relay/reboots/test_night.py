@@ -1,10 +1,13 @@
 """A night's work, from `dispatch` to the morning's `report`, with no controller in between."""
 
+import pytest
+
 from tests.lab.planner import night
 from tests.lab.reboots import Machine
 from tests.lab.waiting import eventually
 
 
+@pytest.mark.extended
 def test_twelve_tasks_get_through_a_failing_check_a_conflict_and_a_reboot(lab, planner, webhook):
     fleet, machine = planner.fleet, Machine(lab)
     lab.host("other")

@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from orca_controller.repos.repositories import repositories_folder
 from orca_machine.daemon.paths import controller_paths
 from tests.lab.lab import PROGRAM
@@ -17,6 +19,7 @@ def small_disk(folder, size):
     return with_mounts(("-t", "tmpfs", "-o", f"size={size},mode=700", "none", folder))
 
 
+@pytest.mark.extended
 def test_a_full_disk_at_the_controller_fails_a_merge_and_holds_a_task_until_there_is_room(lab, desk):
     store = repositories_folder(controller_paths(lab.home))
     start = [*small_disk(store, "4m"), PROGRAM, "controller", "start"]

@@ -117,7 +117,7 @@ def fleet(lab):
         yield fleet
 
 
-@pytest.mark.parametrize("name", cases(NAMES, extended=["gemini"]))
+@pytest.mark.parametrize("name", cases(NAMES, extended=["gemini", "opencode"]))
 def test_a_new_home_asks_before_each_action_and_takes_any_text(lab, big, fleet, model, name):
     equip(big, model, name)
     model.script["Fix the login bug"] = "WRITE fix.txt fixed"
@@ -223,7 +223,7 @@ def propose_a_plan(agent, model, plan):
     return agent.turn("Plan it", "waiting").question
 
 
-@pytest.mark.parametrize("name", cases(NAMES, extended=["gemini", "opencode"]))
+@pytest.mark.parametrize("name", cases(NAMES, extended=["claude", "gemini", "opencode"]))
 def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, model, name):
     equip(big, model, name)
     files = homes.customised(name, big.home)
@@ -300,6 +300,7 @@ def test_a_home_that_is_signed_out_says_so_and_leaves_no_worktree(lab, big, mode
     eventually(lambda: "API key" in lab.cli("screen", "a").out)
 
 
+@pytest.mark.extended
 def test_claude_codes_first_start_waits_for_a_person_and_keeps_the_prompt(lab, big, fleet, model):
     equip(big, model, "claude")
     (big.home / ".claude.json").unlink()

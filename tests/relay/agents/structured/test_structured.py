@@ -8,6 +8,7 @@ import pytest
 from orca_fleet import Fleet, FleetError
 from tests.lab.agents import equip
 from tests.lab.sessions import SLOW, rest, turn
+from tests.lab.tiers import cases
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.timeout(400)
@@ -61,7 +62,7 @@ def test_a_permission_is_answered_after_the_relay_and_the_controller_were_killed
                 refused()
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("name", cases(["claude", "codex", "gemini", "opencode"], extended=["gemini"]))
 def test_each_protocol_does_a_task_resumes_with_its_history_is_interrupted_and_fails(
     lab, start_agents, model, name
 ):
