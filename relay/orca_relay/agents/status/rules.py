@@ -165,7 +165,9 @@ def _ends_unexplained(status: AgentState) -> bool:
     """No hook and no key has told of an end. Only the screen shows that a user's hook refused the prompt."""
     memory = status.rules
     is_explained = memory.may_end or memory.settled
-    return status.screen.saw_composer and wire.SOURCE_HOOK in memory.sources and not is_explained
+    # A first prompt may be refused before the screen has ever been still.
+    can_read_screen = status.screen.saw_composer or (status.knows_input_box and status.turns == 1)
+    return can_read_screen and wire.SOURCE_HOOK in memory.sources and not is_explained
 
 
 def _osc_9999(status: AgentState, report: Report) -> None:

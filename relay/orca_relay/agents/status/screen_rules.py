@@ -30,6 +30,7 @@ BLANK_SECONDS = 60.0
 _DECLINE_SECONDS = (0.5, 3.0, 5.0)
 # Enough of a command or a file's name to find it in a dialog, which may cut the rest.
 _SUBJECT_LENGTH = 30
+_AT_REST = (ProgramState.IDLE, ProgramState.DONE)
 
 
 def declines(status: AgentState, parsed: ParsedScreen, still: float) -> bool:
@@ -199,6 +200,11 @@ def _accept_reported_state(status: AgentState, now: float) -> None:
     """For an agent whose input box has changed, so that our pattern does not find it."""
     if status.rules.may_end is MayEnd.REPORTED:
         rules.confirm_end(status, now)
+    elif (
+        status.rules.may_end in (MayEnd.INTERRUPT, MayEnd.UNCLEAR) and status.rules.program_state in _AT_REST
+    ):
+        kind = Kind.INTERRUPT if status.rules.may_end is MayEnd.INTERRUPT else Kind.END
+        rules.end_turn(status, Report(kind=kind, source=wire.SOURCE_OSC_7501, at=now))
     elif status.rules.program_state is ProgramState.IDLE:
         rules.end_turn(status, Report(kind=Kind.READY, source=wire.SOURCE_OSC_7501, at=now))
 

@@ -280,6 +280,9 @@ def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, mo
     assert model.prompts[-1] == "And one more thing"
     assert (hooks / "ran-prompt").exists()
     agent.check_the_whole()
+    if name != "opencode":
+        first = lab.cli("run", "--agent", name, "--wait", "--prompt", "This is my secret", status=5)
+        assert "blocked" in first.out + first.err
 
 
 def test_a_home_that_is_signed_out_says_so_and_leaves_no_worktree(lab, big, model):

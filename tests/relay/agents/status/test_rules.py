@@ -1,5 +1,6 @@
 """The rules that write a status row, and the readers of its sources."""
 
+import dataclasses
 import itertools
 import json
 
@@ -86,8 +87,22 @@ def test_a_background_command_does_not_hold_the_turn_and_a_subagent_does():
     assert (states(status), status.prompt) == ("working done", "Go")
 
 
+@pytest.mark.parametrize(
+    ("screen", "state"),
+    [
+        (dataclasses.replace(IDLE, error="blocked by hook"), "blocked"),
+        (screen_parser.ParsedScreen(unknown="another input box"), "done"),
+    ],
+)
+def test_a_first_prompt_that_ends_at_once_waits_for_the_screen_to_say_why(screen, state):
+    status = after(hook("UserPromptSubmit"), program("working"), program("idle"))
+    screen_rules.observe(status, screen, 5, 2)
+    assert states(status) == f"working {state}"
+
+
 def test_a_late_report_does_not_undo_an_interrupt_or_an_end():
     status = after(hook("UserPromptSubmit"), program("working"), program("idle"))
+    screen_rules.observe(status, IDLE, 1, 2)
     after(
         hook("PreToolUse", **MAKE),
         hook("PermissionRequest", **MAKE),
