@@ -71,7 +71,9 @@ def check(text: str) -> str:
         raise FleetError(Code.BAD_INPUT, f"{text[:100]!r} cannot be allowed: {error}", hint) from None
     if found.name in LOOPBACK_NAMES and not found.is_forwarded:
         fault = f"{found} cannot be allowed: the host's loopback needs a port, from {_FIRST_FREE_PORT} up"
-        raise FleetError(Code.BAD_INPUT, fault, f"Write it as {found._replace(port=8080)}.")
+        raise FleetError(
+            Code.BAD_INPUT, fault, f"Write it as {found.name}:PORT, and have the server listen there."
+        )
     return str(found)
 
 

@@ -64,7 +64,7 @@ async def _allow(
 ) -> None:
     """Let a sandboxed job reach more hosts, without restarting it."""
     found = await cli.fleet.allow(job, *hosts, request_id=request_id)
-    await cli.show_jobs([found], f"{found.name} may now reach {', '.join(hosts)}")
+    await cli.show_jobs([found], f"the sandbox of {found.name} now allows {', '.join(hosts)}")
 
 
 @command("wait")

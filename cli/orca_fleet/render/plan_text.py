@@ -108,7 +108,9 @@ def counts(states: Counter[str]) -> str:
 def messages(found: Sequence[Message]) -> str:
     def block(message: Message) -> str:
         when = f", {layout.age(message.at)} ago" if message.at else ""
-        lines = layout.printable_lines([message.text])
+        lines = layout.printable_lines(
+            [message.text, *([message.next] if message.refused and message.next else [])]
+        )
         heading = f"{message.id}  {message.type} from {message.source}{when}"
         return "\n    ".join([heading, *lines])
 

@@ -200,6 +200,8 @@ class Top(App[None]):
             return "approve", lambda: self._actions.decide(task)
         if job and job.question:
             return "answer", lambda: self._actions.answer(job)
+        if job and not message and (latest := job.refused):
+            return "allow", lambda: self._actions.allow(job.name, latest)
         return None
 
     def _show_chosen(self) -> None:

@@ -59,6 +59,8 @@ class JobRow:
     has_diff: bool
     # Lower comes first.
     order: tuple[int, float, str]
+    # The latest destination that its sandbox has refused, for a person to allow.
+    refused: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +140,10 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         # Why a host is away is shown once, in its own row.
         why = job.evidence.partition(":")[0] if host_is_away else job.evidence
         detail = joined("; ", "stop pending" if job.stop_pending else None, was, why)
+    refused = None
     if job.sandbox and job.sandbox.refused and (job.verdict == "live" or job.hibernated) and not question:
-        detail = f"refused {job.sandbox.refused[-1]}; {detail}"
+        refused = job.sandbox.refused[-1]
+        detail = f"refused {refused}; {detail}"
     if pull := job.pull_request:
         detail = f"{outcomes.pull_request_summary(pull)}{'?' if pull.stale else ''}; {pull.waiting or detail}"
         if pull.waiting and category in ("done", "exited"):
@@ -160,6 +164,7 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         since=since,
         detail=line(detail),
         question=question,
+        refused=refused,
         takes_prompts=bool(job.agent) and (job.verdict != "exited" or job.hibernated),
         has_diff=job.worktree is not None,
         order=(_RANKS[category], -seconds if job.verdict == "exited" else seconds, job.name),

@@ -38,7 +38,8 @@ class Refusals:
         if not record.sandbox.id or record.shell or record.check_of or record.successor:
             return
         posted = {each.refused: each for each in store.inbox.values() if each.key == record.sandbox.id}
-        refused = [] if entry.removed else list(filter(_is_destination, record.sandbox.refused))
+        is_spent = entry.removed or (record.task and entry.exited and not record.worktree.id)
+        refused = [] if is_spent else list(filter(_is_destination, record.sandbox.refused))
         for name in posted.keys() - set(refused):
             store.acknowledge(posted[name])
         room = _MOST_UNREAD - sum(not each.acknowledged for each in posted.values())

@@ -122,7 +122,7 @@ class JobEntry:
 class JobReplicas:
     def __init__(self, store: Store, events: Events) -> None:
         self.changes = Changes()
-        # Gets a job whose sandbox has refused something new, or no longer does.
+        # Gets a job that has changed, if its sandbox has refused something.
         self.refusals_changed: asyncio.Queue[JobEntry] = asyncio.Queue()
         # Gets a job with a pending stop whenever its host may be able to take that stop.
         self.stops_due: asyncio.Queue[JobEntry] = asyncio.Queue()
@@ -340,7 +340,7 @@ class JobReplicas:
         if name != record.name:  # it has lent its name to a job that takes over, or has got it back
             self._drop_name(entry)
             self._by_name[record.name].append(entry)
-        if record.sandbox.refused != entry.record.sandbox.refused:
+        if record.sandbox.refused or entry.record.sandbox.refused:
             self.refusals_changed.put_nowait(entry)
         if entry.record.worktree.id and not record.worktree.id:
             self.worktrees_changed.set()

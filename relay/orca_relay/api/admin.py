@@ -101,5 +101,4 @@ class AdminServicer(Servicer):
         job = await self.jobs.started(location.place) if location.place else None
         start = await job.read_start_file("cwd") if job else bytes(Path.home())
         path = os.path.join(start, os.path.expanduser(location.path))
-        self.sandboxes.check_path(Path(os.fsdecode(path)), job)
-        return path
+        return await self.sandboxes.host_path(path, job)

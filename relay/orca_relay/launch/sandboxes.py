@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,11 +65,20 @@ class Sandboxes:
         worktree = self._worktree_at(path, None)
         return bool(worktree and worktree.sandbox)
 
-    def check_path(self, path: Path, job: Job | None) -> None:
-        """For a path that a person has named. A link of a sandboxed job's may not lead out of its folder."""
-        worktree = self._worktree_at(path, None)
-        own = job.record.sandbox.id if job else ""
-        top = worktree.path if worktree and worktree.sandbox else self.find(own) and self.folder_of(own)
+    async def host_path(self, named: bytes, job: Job | None) -> bytes:
+        """For a path that a person has named, as the job sees it. It may not leave by a link of the job's."""
+        path, top = Path(os.fsdecode(named)), None
+        if sandbox := self.find(job.record.sandbox.id if job else ""):
+            top, plain, login = (
+                self.folder_of(sandbox.id),
+                Path(os.path.normpath(path)),
+                await self.login.get(),
+            )
+            if not plain.is_relative_to(top) and (own := user_paths.in_own_folder(plain, sandbox, login)):
+                top, path = own
+                named = bytes(path) + (b"/" if named.endswith(b"/") else b"")
+        if (worktree := self._worktree_at(path, None)) and worktree.sandbox:
+            top = worktree.path
         if (
             top
             and Path(os.path.normpath(path)).is_relative_to(top)
@@ -79,6 +88,7 @@ class Sandboxes:
             raise FleetError(
                 Code.BAD_INPUT, fault, "To copy the file that it leads to, name that as HOST:PATH."
             )
+        return named
 
     async def check(self, wanted: wire.Sandbox) -> tuple[dict[str, str], dict[str, str]]:
         """Raises unless this host can make such a sandbox. Returns where its `read` and `write` lead."""
@@ -163,7 +173,7 @@ class Sandboxes:
         await self.open(sandbox.id, wire.Sandbox(hosts=added))
         self._show(sandbox)
         later = [each for each in added if destinations.parse(each).is_forwarded and not job.exited]
-        return [f"{each} appears in the sandbox once {name} has been stopped and resumed" for each in later]
+        return [f"that takes effect for {each} once {name} has been resumed or restarted" for each in later]
 
     def _show(self, sandbox: Sandbox) -> None:
         view = sandbox.on_wire()
@@ -201,6 +211,20 @@ class Sandboxes:
         if self.worktrees.find(sandbox_id) or os.path.lexists(self.paths.workspace / "git" / sandbox_id):
             return False
         return not any(sandbox_id in (each.id, each.sandbox.id) for each in self.jobs.records())
+
+
+def sandbox_notices(inside: Commands, intent: Intent, name: str) -> Iterator[str]:
+    """What the caller may not expect of a new job's sandbox."""
+    if intent.beside_job or intent.sandbox.id:
+        return
+    wanted, policy, top = intent.sandbox, inside.sandbox.policy(), inside.place.top
+    if not intent.HasField("sandbox"):
+        yield f"{name} runs in the sandbox that its worktree was made with"
+    pairs = (policy.hosts, wanted.hosts), (policy.read, wanted.read), (policy.write, wanted.write)
+    if more := [each for allowed, asked in pairs for each in allowed if each not in asked]:
+        yield f"that worktree's sandbox already allows {', '.join(more)}, so {name} has that too"
+    if not inside.place.git_folder and any(os.path.exists(each / ".git") for each in (top, *top.parents)):
+        yield "git cannot commit in a sandbox with no worktree; --repo HOST:PATH gives it one"
 
 
 def _check_fits(worktree: Worktree, intent: Intent, known: Sandbox | None) -> None:

@@ -28,7 +28,7 @@ from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs, job_row
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.sandboxed import Sandboxed
-from orca_relay.launch.sandboxes import Sandboxes
+from orca_relay.launch.sandboxes import Sandboxes, sandbox_notices
 from orca_relay.launch.startup import Refused
 from orca_relay.paths import RelayPaths
 from orca_relay.sandbox import variables as sandbox_variables
@@ -146,9 +146,9 @@ class Starter:
                 cwd /= os.fsdecode(subfolder)
                 job.record.cwd = names.shown(bytes(cwd))
             inside = await self.sandboxes.for_job(job, intent, cwd, variables)
-            if inside and not intent.HasField("sandbox") and not intent.beside_job:
-                notices.append(f"{job.record.name} runs in the sandbox that its worktree was made with")
-            cwd = inside.folder_for(cwd) if inside else cwd
+            if inside:
+                notices += sandbox_notices(inside, intent, job.record.name)
+                cwd = inside.folder_for(cwd)
             await asyncio.to_thread(_prepare, job, intent, variables, cwd)
             sandboxed = await asyncio.to_thread(Sandboxed, self.paths, job, inside) if inside else None
             await self._flush(intent)

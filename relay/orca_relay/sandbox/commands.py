@@ -51,7 +51,8 @@ class Commands:
         return folder
 
     def base_env(self, secrets: Sequence[str] = ()) -> dict[str, str]:
-        return variables.from_login(self.login, self.sandbox.policy(), secrets)
+        policy = self.sandbox.policy()
+        return variables.with_install_folder(variables.from_login(self.login, policy, secrets), policy)
 
     def mounts(self) -> Mounts:
         return Mounts(self.sandbox, self.place, self.login)

@@ -28,13 +28,18 @@ _MARKS = (
     *("pyvenv.cfg", "conda-meta", "lib/python3*", "lib/node_modules", "lib/rustlib", "pkg/tool"),
     *("lib/jrt-fs.jar", "lib/ruby", "libexec/gcc", "Cellar"),
 )
+# Beside any other `bin`, as a release's archive has them.
+_BESIDE_BIN = ("lib", "libexec", "share", "include")
 # WSL puts them on PATH. They are slow to list, and their programs would run outside any sandbox.
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z](/|$)")
 
 
+def _is_shared(folder: Path, home: Path) -> bool:
+    return home.is_relative_to(folder.resolve()) or folder.resolve() == (home / ".local").resolve()
+
+
 def _is_install(folder: Path, home: Path) -> bool:
-    is_shared = home.is_relative_to(folder.resolve()) or folder.resolve() == (home / ".local").resolve()
-    return not is_shared and any(next(folder.glob(mark), None) for mark in _MARKS)
+    return not _is_shared(folder, home) and any(next(folder.glob(mark), None) for mark in _MARKS)
 
 
 def install_of(program: Path, home: Path) -> Path:
@@ -57,6 +62,8 @@ def behind(folder: Path, home: Path) -> Iterator[Path]:
         for each in (folder, folder.resolve()):
             if _is_install(each.parent, home):
                 yield each.parent
+            elif each.name == "bin" and not _is_shared(each.parent, home):
+                yield from (each.parent / name for name in _BESIDE_BIN)
         for link in (Path(each) for each in os.scandir(folder) if each.is_symlink()):
             yield install_of(link, home)
             yield link
@@ -65,4 +72,5 @@ def behind(folder: Path, home: Path) -> Iterator[Path]:
 def known(login: Mapping[str, str], home: str) -> Iterator[str]:
     for pattern in _KNOWN:
         yield from glob.glob(f"{glob.escape(home)}/{pattern}")
-    yield from (value for name in _VARIABLES if os.path.isabs(value := login.get(name, "")))
+    named = (value for name in _VARIABLES if os.path.isabs(value := login.get(name, "")))
+    yield from (each for each in named if Path(each).resolve() != Path(home, ".rustup"))

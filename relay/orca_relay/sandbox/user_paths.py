@@ -10,6 +10,7 @@ from orca_machine.daemon.paths import fleet_home, runtime_folder
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import LOCAL, printable
 from orca_relay.paths import RelayPaths
+from orca_relay.sandbox.folder import Sandbox
 
 # A sandbox has its own of each, or none.
 _REPLACED = ("/tmp", "/dev", "/run")
@@ -60,8 +61,10 @@ def resolve(text: str, paths: RelayPaths, home: Path, *, writing: bool) -> str:
     """Where a path of --allow-read or --allow-write leads. Raises if a sandbox cannot have it."""
     shown, verb = printable(text), "write" if writing else "read"
     path = expanded(text, home).resolve()
-    if not path.exists():
-        fault = f"the sandbox is to {verb} {shown}, and the host has no {printable(str(path))}"
+    if not os.path.exists(path):
+        fault = (
+            f"the sandbox is to {verb} {shown}, and the host has no {printable(str(path))} that you can reach"
+        )
         raise FleetError(
             Code.NOT_FOUND, fault, "Make it there first. For the host's home folder, write '~/...' in quotes."
         )
@@ -74,6 +77,21 @@ def resolve(text: str, paths: RelayPaths, home: Path, *, writing: bool) -> str:
 def expanded(text: str, home: Path) -> Path:
     """A relative path starts at the home folder."""
     return Path(os.path.normpath(home / text.removeprefix("~/") if text != "~" else home))
+
+
+def in_own_folder(path: Path, sandbox: Sandbox, login: Mapping[str, str]) -> tuple[Path, Path] | None:
+    """For a path in the sandbox's own home or /tmp: that folder on the host, and the path there."""
+    home, policy = home_of(login), sandbox.policy()
+    granted = [
+        each for text, real in (policy.read | policy.write).items() for each in (expanded(text, home), real)
+    ]
+    if any(map(path.is_relative_to, granted)):
+        return None
+    homes = dict.fromkeys((str(home), login.get("HOME") or str(home)), sandbox.home)
+    for inside, folder in (homes | dict.fromkeys(("/tmp", "/var/tmp"), sandbox.tmp)).items():
+        if path.is_relative_to(inside):
+            return folder.resolve(), folder.resolve() / path.relative_to(inside)
+    return None
 
 
 def working_folder(cwd: Path, paths: RelayPaths, home: Path) -> str:

@@ -1,6 +1,7 @@
 """The environment of a sandbox, and the proxies of its host."""
 
 import base64
+import os
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -21,16 +22,22 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
-# These name sockets and folders that a sandbox does not have.
+# These name sockets and folders that a sandbox does not have, or cannot write.
 _OF_THE_HOST = (
     *("XDG_*", "SSH_*", "DBUS_*", "DISPLAY", "WAYLAND_DISPLAY", "WSL_INTEROP", "DOCKER_HOST", "KRB5CCNAME"),
-    *("TMPDIR", "ZDOTDIR", "BASH_ENV", "GIT_CONFIG_GLOBAL", "*_PROXY", "*_proxy"),
+    *("TMPDIR", "ZDOTDIR", "BASH_ENV", "*_PROXY", "*_proxy", "GOBIN", "NPM_CONFIG_PREFIX"),
+    # The user's git settings, in which any value may be a credential.
+    *(f"GIT_CONFIG_{each}" for each in ("GLOBAL", "COUNT", "KEY_*", "VALUE_*", "PARAMETERS")),
 )
 # Folders that a build writes to. Where the sandbox cannot, each tool's default in its home is used.
 _CACHES = (
     *("CARGO_HOME", "CARGO_TARGET_DIR", "GOPATH", "GOMODCACHE", "GOCACHE", "UV_CACHE_DIR", "PIP_CACHE_DIR"),
     *("npm_config_cache", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "CCACHE_DIR"),
 )
+# The host's folders on PATH are read-only, so installers are sent to this one in the sandbox's home.
+_INSTALLED = ".installed"
+_INSTALL_PREFIXES = ("GOPATH", "CARGO_INSTALL_ROOT", "npm_config_prefix")
+_INSTALL_BINS = ("UV_TOOL_BIN_DIR", "UV_PYTHON_BIN_DIR", "PIPX_BIN_DIR")
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
@@ -51,6 +58,18 @@ def from_login(login: Mapping[str, str], policy: Policy, secrets: Sequence[str] 
 
     kept = {name: value for name, value in login.items() if is_kept(name, value)}
     return kept | {"HOME": str(home), HOME_VARIABLE: str(home / ".cache/orca-fleet")}
+
+
+def with_install_folder(env: Mapping[str, str], policy: Policy) -> dict[str, str]:
+    """A variable stays if it names a folder that the user lets the sandbox write."""
+    prefix = f"{env['HOME']}/{_INSTALLED}"
+    folders = dict.fromkeys(_INSTALL_PREFIXES, prefix) | dict.fromkeys(_INSTALL_BINS, f"{prefix}/bin")
+    moved = {
+        name: folder
+        for name, folder in folders.items()
+        if not any(map(Path(env.get(name, "")).is_relative_to, policy.write.values()))
+    }
+    return {**env, **moved, "PATH": ":".join([f"{prefix}/bin", *os.get_exec_path(env)])}
 
 
 def with_proxy(env: Mapping[str, str]) -> dict[str, str]:

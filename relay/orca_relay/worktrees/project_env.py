@@ -46,7 +46,7 @@ async def take_over_consent(
     files: Sequence[AllowedFile],
     env: Mapping[str, str],
     notice: Callable[[str], None],
-    inside: Commands | None,
+    inside: Commands | None = None,
 ) -> None:
     """For a new worktree. direnv ties consent to a file's bytes. mise ties it to a path, which a later job of
     another project may get, so it is told afresh at each load."""

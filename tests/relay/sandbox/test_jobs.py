@@ -7,7 +7,7 @@ import urllib.request
 import psutil
 import pytest
 
-from tests.lab import system
+from tests.lab import homes, system
 from tests.lab.sshd import with_mounts
 from tests.lab.waiting import eventually
 
@@ -74,6 +74,7 @@ def test_its_network_is_a_list_that_a_person_extends_and_it_outlives_the_relay(l
     (message,) = lab.json("inbox", "--wait")["messages"]
     assert (message["type"], message["job"], message["refused"]) == ("refused", "job", "other.test:80")
     assert "other.test:80" in lab.cli("show", "job").out
+    assert message["next"] in lab.cli("inbox").out
     assert internet.hosts == {"a.listed.test"}
 
     lab.kill(lab.relay_pid(host))
@@ -116,6 +117,27 @@ def test_git_works_in_it_with_submodules_and_large_files(lab, library):
     }
     lab.cli("rm", "job", "--worktree")
     assert not list(lab.relay_paths().sandboxes.iterdir())
+
+
+def test_cp_uses_the_jobs_own_home_and_tmp_and_a_later_job_is_told_what_it_inherits(lab):
+    lab.repository()
+    homes.write(lab.laptop, {"notes": "the host's", "data/rows": "rows"})
+    flags = ("--sandbox", "--no-tty", "--wait")
+    script = f"echo one >/tmp/report; echo two >~/notes; ln -s {lab.laptop}/notes /tmp/link"
+    lab.cli("run", "--name", "job", *flags, "--allow-read", "~/data", "--", "sh", "-c", script)
+    for path in ("/tmp/report", "~/notes", "~/data/rows"):
+        lab.cli("cp", f"job:{path}", ".")
+    assert [(lab.cwd / name).read_text() for name in ("report", "notes", "rows")] == [
+        "one\n",
+        "two\n",
+        "rows",
+    ]
+    assert "leads out of a sandbox" in lab.error("cp", "job:/tmp/link", ".", status=2)["message"]
+
+    lab.cli("cp", "README", "job:/tmp/")
+    later = lab.cli("run", "--worktree", "job", *flags, "--", "cat", "/tmp/README")
+    assert (later.out, "already allows ~/data" in later.err) == ("hello\n", True)
+    assert "git cannot commit" in lab.cli("run", "--cwd", lab.cwd, *flags, "--", "true").err
 
 
 def test_what_cannot_be_had_is_refused_with_its_cause_and_leaves_no_job(lab):

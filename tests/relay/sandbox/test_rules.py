@@ -11,8 +11,8 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import registry, sandbox_home
 from orca_relay.paths import RelayPaths
-from orca_relay.sandbox import bubblewrap
-from orca_relay.sandbox.folder import Sandbox
+from orca_relay.sandbox import bubblewrap, variables
+from orca_relay.sandbox.folder import Policy, Sandbox
 from orca_relay.sandbox.mounts import Mounts, Place
 from tests.lab import homes, system
 
@@ -54,14 +54,25 @@ def test_the_installs_behind_path_are_shown_and_nothing_beside_them(home, sandbo
             "go/src/x",
         ),
         *(".npm-global/lib/node_modules/a/cli.js", ".npm-global/etc/npmrc", ".rustup/toolchains/stable/x"),
+        *("maven/bin/mvn", "maven/lib/core.jar", "maven/conf/settings.xml"),
     ]
     homes.write(home, dict.fromkeys(files, ""))
     (home / ".local/bin/tool").symlink_to("../../proj/.venv/bin/tool")
     (home / ".local/bin/a").symlink_to(home / ".npm-global/lib/node_modules/a/cli.js")
-    assert sources(sandbox, home, f"{home}:{home}/.local/bin:{home}/go1/bin:{home}/go/bin:bin") == {
-        *(".local/bin", ".local/lib", "proj/.venv", "go1", "go/bin"),
+    assert sources(
+        sandbox, home, f"{home}:{home}/.local/bin:{home}/go1/bin:{home}/go/bin:{home}/maven/bin:bin"
+    ) == {
+        *(".local/bin", ".local/lib", "proj/.venv", "go1", "go/bin", "maven/bin", "maven/lib"),
         *(".npm-global/lib/node_modules", ".rustup/toolchains/stable"),
     }
+
+
+def test_git_settings_in_the_login_are_hidden_together(home):
+    settings = {"COUNT": "1", "KEY_0": "http.extraHeader", "VALUE_0": "Authorization: Bearer x"}
+    login = {"HOME": str(home), "EDITOR": "vi"} | {
+        f"GIT_CONFIG_{key}": value for key, value in settings.items()
+    }
+    assert login.keys() & variables.from_login(login, Policy()).keys() == {"HOME", "EDITOR"}
 
 
 def test_a_link_that_the_job_could_have_made_shows_nothing(home, sandbox):

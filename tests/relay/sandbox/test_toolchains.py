@@ -76,12 +76,11 @@ def test_node_of_nvm_with_npm(lab, host, internet):
     folder = host.home / ".nvm/versions/node/v20/bin"
     folder.mkdir(parents=True)
     shutil.copy(system.find("node"), folder)
-    about = json.dumps({"name": "tiny", "version": "1.0.0"})
-    internet.files["/tiny.tgz"] = tarred(
-        {"package/package.json": about, "package/index.js": "console.log(process.execPath)"}
-    )
+    about = json.dumps({"name": "tiny", "version": "1.0.0", "bin": "index.js"})
+    code = "#!/usr/bin/env node\nconsole.log(process.execPath)"
+    internet.files["/tiny.tgz"] = tarred({"package/package.json": about, "package/index.js": code})
     project = {"package.json": json.dumps({"dependencies": {"tiny": "http://packages.test/tiny.tgz"}})}
-    script = "npm install --no-audit --no-update-notifier; node -r tiny -e ''"
+    script = "npm i --no-audit --no-update-notifier; node -r tiny -e ''; npm i -g ./node_modules/tiny; tiny"
     assert built(lab, host, f"PATH={folder}:$PATH", project, script) == f"{folder}/node"
 
 
@@ -111,7 +110,14 @@ def test_rust_of_rustup_with_cargo(lab, host, internet):
         "src/main.rs": 'fn main() { println!("{}", tiny::N); }',
     }
     assert (
-        built(lab, host, "PATH=~/.cargo/bin:$PATH", project, "RUSTFLAGS='-C linker=gcc' cargo run -q") == "42"
+        built(
+            lab,
+            host,
+            "PATH=~/.cargo/bin:$PATH",
+            project,
+            "RUSTFLAGS='-C linker=gcc' cargo install -q --path .; own",
+        )
+        == "42"
     )
 
 
@@ -128,7 +134,8 @@ def test_go_with_a_module(lab, host, internet):
         "go.mod": "module own\ngo 1.20\nrequire a.test/tiny v1.0.0\n",
         "main.go": 'package main\nimport "a.test/tiny"\nfunc main() { println(tiny.N) }\n',
     }
-    login = "export PATH=~/sdk/go1/bin:$PATH GOPROXY=http://packages.test GOSUMDB=off CGO_ENABLED=0"
-    assert built(lab, host, login, project, "go run -mod=mod .") == "42"
+    login = "export PATH=~/sdk/go1/bin:~/go/bin:$PATH GOPROXY=http://packages.test GOSUMDB=off CGO_ENABLED=0"
+    (host.home / "go/bin").mkdir(parents=True)
+    assert built(lab, host, login, project, "go install -mod=mod .; own") == "42"
     lab.cli("rm", "job", "--worktree", "--force")
     assert not list(lab.relay_paths(host).sandboxes.iterdir()), "the module cache is read-only"

@@ -1,4 +1,4 @@
-"""Plans, structured sessions, checks and reboots, with a stand-in agent."""
+"""Plans, structured sessions, and checks, with a stand-in agent."""
 
 from tests.lab import homes
 from tests.lab.planner import night
@@ -19,7 +19,7 @@ def test_a_plans_agents_their_checks_and_what_builds_on_them_are_confined(lab, p
         after={"command": f"{LOOK} >after", "needs": ["agent"]},
         released={"command": f"{LOOK} >released", "needs": ["agent"], "sandbox": False},
         alone=f"{LOOK} >alone",
-        asked={"command": f"{LOOK} >asked", "sandbox": True},
+        asked={"command": f"curl -s no.test; {LOOK} >asked", "sandbox": True},
     )
     assert {task.state for task in planner.end("plan").values()} == {"completed"}
     assert planner.fleet.job("plan.after").sandbox.hosts == ["a.test"]
@@ -33,6 +33,8 @@ def test_a_plans_agents_their_checks_and_what_builds_on_them_are_confined(lab, p
     eventually(
         lambda: not list(lab.relay_paths().sandboxes.iterdir()), "the sandboxes to go with their worktrees"
     )
+    assert lab.job("plan.asked")["sandbox"]["refused"] == ["no.test:80"]
+    eventually(lambda: "no.test" not in lab.cli("inbox").out, "the refusal to go with its worktree")
 
 
 def test_a_structured_agent_wakes_in_its_sandbox_with_what_was_allowed_since_in_top(lab, planner, internet):
@@ -42,8 +44,9 @@ def test_a_structured_agent_wakes_in_its_sandbox_with_what_was_allowed_since_in_
     top = lab.terminal("top")
     top.sees("refused a.test:80")
     top.sees("1 unread")
-    top.type("\t\t")
     top.sees("a allow")
+    top.type("\t\t")
+    top.sees("x mark read")
     top.type("a")
     top.sees("Let job reach a.test:80?")
     top.type("y")
