@@ -116,6 +116,10 @@ def test_an_upgrade_keeps_jobs_an_agent_a_plan_a_device_and_an_account(lab, mode
 
     old.retire()
     assert processes(lab) == jobs_before, "today's command works with the controller that is still running"
+    confined = ["run", "--host", "big", "--sandbox", "--", "true"]
+    assert "controller is too old for a sandbox" in lab.error(*confined, status=1)["message"]
+    lab.cli("hosts", "upgrade", "local")
+    assert "big is too old for a sandbox" in lab.error(*confined, status=1)["message"]
     upgraded = lab.json("hosts", "upgrade")["hosts"]
 
     assert {host["name"]: host["relay"]["version"] for host in upgraded} == {"local": VERSION, "big": VERSION}

@@ -55,7 +55,7 @@ def test_no_socket_file_or_argument_of_ours_is_open_to_others(lab):
                 sockets += [each.laddr for each in process.net_connections("unix") if each.laddr]
         except psutil.NoSuchProcess:
             continue
-    assert len(sockets) > 5 and {Path(each).parent for each in sockets} == set(runtimes)
+    assert len(sockets) > 5 and all(any(map(Path(each).is_relative_to, runtimes)) for each in sockets)
 
 
 def test_a_removed_job_or_plan_leaves_no_prompt_variable_or_copied_file_in_a_database(lab, planner):
