@@ -18,11 +18,17 @@ _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 class Machine:
-    def __init__(self, lab, name="big", add=True):
+    def __init__(self, lab, name="big", add=True, sandboxes=False):
         self.lab, self.name = lab, name
         self._boot_id = lab.folder / f"{name}.boot"
         self._boot_id.write_text(str(uuid.uuid4()))
-        self.host = lab.sshd(name, prefix=with_mounts(("--bind", self._boot_id, _BOOT_ID)))
+        mounts = [("--bind", self._boot_id, _BOOT_ID)]
+        if sandboxes:  # the kernel mounts a new /proc only beside one of which nothing is covered
+            (whole := lab.folder / f"{name}.proc").mkdir()
+            mounts.insert(0, ("--rbind", "/proc", whole))
+        # For an ordinary user, bubblewrap refuses to run with the capabilities that those mounts needed.
+        plain = ["setpriv", "--ambient-caps=-all"] if sandboxes else []
+        self.host = lab.sshd(name, prefix=[*with_mounts(*mounts), *plain])
         if add:
             lab.add(name)
 

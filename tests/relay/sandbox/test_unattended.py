@@ -1,7 +1,10 @@
-"""Plans, structured sessions, and checks, with a stand-in agent."""
+"""Plans, structured sessions, checks and reboots, with a stand-in agent."""
+
+import pytest
 
 from tests.lab import homes
 from tests.lab.planner import night
+from tests.lab.reboots import Machine
 from tests.lab.waiting import eventually
 
 LOOK = "(cat ~/.ssh/id 2>/dev/null || echo inside)"
@@ -35,6 +38,22 @@ def test_a_plans_agents_their_checks_and_what_builds_on_them_are_confined(lab, p
     )
     assert lab.job("plan.asked")["sandbox"]["refused"] == ["no.test:80"]
     eventually(lambda: "no.test" not in lab.cli("inbox").out, "the refusal to go with its worktree")
+
+
+@pytest.mark.extended
+def test_after_a_reboot_an_agent_and_a_command_go_on_in_their_sandboxes(lab, planner):
+    machine = Machine(lab, sandboxes=True)
+    homes.write(machine.host.home, {".ssh/id": "outside\n"})
+    script = f"{LOOK} >>$ORCA_FLEET_JOB_NAME; [ -e ~/begun ] || {{ touch ~/begun; sleep 1000; }}"
+    planner.dispatch(
+        "plan",
+        agent=night(f"RUN {script}", sandbox=True) | {"env.TOLD": TOLD["TOLD"]},
+        command={"command": script, "sandbox": True, "restart": True},
+    )
+    eventually(lambda: len(list(lab.relay_paths(machine.host).sandboxes.glob("*/home/begun"))) == 2)
+    machine.reboot()
+    assert {task.state for task in planner.end("plan").values()} == {"completed"}
+    assert [planner.read(name, f"plan.{name}") for name in ("agent", "command")] == ["inside\ninside"] * 2
 
 
 def test_a_structured_agent_wakes_in_its_sandbox_with_what_was_allowed_since_in_top(lab, planner, internet):
