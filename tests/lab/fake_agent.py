@@ -107,6 +107,9 @@ def main():
             box, pasted_at = box + pressed, time.monotonic()
             if QUIRKS.pop("dialog", None) == "after a paste":
                 dialog("Update now?")
+        elif pressed == b"\r" and (seconds := QUIRKS.pop("starts_at_first_enter", 0)):
+            draw("thinking", f"{MARK} {box}")
+            time.sleep(seconds)
         elif pressed == b"\r" and time.monotonic() - pasted_at >= QUIRKS.get("enter_gap", 0):
             prompt, box = box, ""
             if prompt == "bye":

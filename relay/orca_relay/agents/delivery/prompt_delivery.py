@@ -288,7 +288,7 @@ class PromptDelivery:
         """Returns why the text stays in the box, if it does."""
         terminal = self._terminal
         for attempt, seconds in enumerate(_ENTER_SECONDS):
-            if prompt.entered and terminal.busy_reason(await terminal.look()):
+            if prompt.entered and self._is_busy_with(prompt, await terminal.look()):
                 break
             view = await self._await_clear_input(prompt)
             if self._tracker.pressed_at > self._pasted_at:
@@ -311,6 +311,11 @@ class PromptDelivery:
             return "it ignores Enter"
         self._mark(prompt, wire.STAGE_SUBMITTED)
         return ""
+
+    def _is_busy_with(self, prompt: Prompt, view: View) -> bool:
+        """While it starts, Gemini CLI may ignore Enter and then look busy, with the text still in its box."""
+        is_left = view.shows_draft and prompt.stage != wire.STAGE_STARTED
+        return bool(self._terminal.busy_reason(view)) and not is_left
 
     def _is_empty(self, view: View) -> bool:
         if view.parsed.composer:

@@ -14,7 +14,7 @@ from orca_relay.agents.reports import AskKind, Kind, Report
 from orca_relay.agents.status import rules
 from orca_relay.agents.status.agent_state import AgentState, Ask, Cause, Change, MayEnd, ProgramState
 from orca_relay.agents.status.dialogs import Dialog
-from orca_relay.agents.status.screen_parser import ParsedScreen
+from orca_relay.agents.status.screen_parser import Composer, ParsedScreen
 from orca_relay.keychain import NO_LOGIN
 
 DRAWN_SECONDS = 0.15
@@ -167,7 +167,9 @@ def _turn(status: AgentState, parsed: ParsedScreen, still: float, now: float) ->
         return Report(kind=kind, source=SOURCE_SCREEN, at=now, event=event, text=text)
 
     memory = status.rules
-    if parsed.busy and not memory.sources and not status.hooked and status.turn.state != STATE_WORKING:
+    is_written = any(each.stage == wire.STAGE_WRITTEN for each in status.delivery.open_prompts)
+    has_begun = parsed.busy and not (is_written and parsed.composer is Composer.DRAFT)
+    if has_begun and not memory.sources and not status.hooked and status.turn.state != STATE_WORKING:
         rules.start_turn(status, report(Kind.TURN, "it looks busy"))
     if memory.program_state is ProgramState.WORKING:
         return

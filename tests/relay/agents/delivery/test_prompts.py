@@ -85,6 +85,9 @@ def test_an_ignored_enter_is_pressed_again_and_the_text_is_not_pasted_twice(fake
     fakes.run("a", CURSOR, {"enter_gap": 0.8}, prompt="Once")
     assert fakes.rest("a").delivery == "started"
     assert fakes.told("a")[1:] == ["Once"]
+    row = f"{CURSOR}\nscreen.composer = '^>(?: |$)(?P<draft>.*)'\nscreen.busy = '^thinking'"
+    fakes.run("starting", row, {"starts_at_first_enter": 2}, prompt="Late")
+    eventually(lambda: "Late" in fakes.told("starting"), "another Enter, once it has stopped looking busy")
     fakes.run("same-write", f"{CURSOR}\nenter_with_paste = true", prompt="Together")
     assert fakes.rest("same-write").state == "done"
 
