@@ -2,6 +2,9 @@
 
 A sender is not trusted. Each entry goes into a folder that the same copy has made, so no path leads out and
 no link is followed. The copy is written beside the target, and replaces it only once it is complete.
+
+`within` is the folder of a sandbox, whose job may put a link in the way at any moment. No file outside it is
+then read or written, and the copy is made where the job cannot change it.
 """
 
 import asyncio
@@ -15,6 +18,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from pathlib import Path
 from typing import BinaryIO
 
+from orca_machine.files import no_links
 from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
@@ -74,7 +78,8 @@ def _walk(source: Path) -> Iterator[tuple[list[bytes], Path, os.stat_result]]:
             pending += [([*parts, os.fsencode(name)], path / name) for name in sorted(names, reverse=True)]
 
 
-def _frames(source: Path) -> Iterator[CopyFrame]:
+def _frames(source: Path, within: Path | None) -> Iterator[CopyFrame]:
+    source = source.resolve() if within else source
     sizes = [found.st_size for _, _, found in _walk(source) if stat.S_ISREG(found.st_mode)]
     yield CopyFrame(expected=CopyTotals(files=len(sizes), bytes=sum(sizes)))
     skipped = 0
@@ -93,7 +98,7 @@ def _frames(source: Path) -> Iterator[CopyFrame]:
             raise FleetError(Code.BAD_INPUT, f"{shown(bytes(path))} is neither a file nor a folder")
         yield CopyFrame(entry=entry)
         if entry.HasField("file"):
-            with path.open("rb") as file:
+            with no_links.opened(within, path) if within else path.open("rb") as file:
                 while data := file.read(MOST_FRAME):
                     yield CopyFrame(data=data)
     yield CopyFrame(sent=CopyTotals(skipped=skipped))
@@ -109,15 +114,17 @@ def _batch(frames: Iterator[CopyFrame]) -> list[CopyFrame]:
     return batch
 
 
-async def read(source: Path) -> AsyncIterator[CopyFrame]:
-    frames = _frames(source)
+async def read(source: Path, within: Path | None = None) -> AsyncIterator[CopyFrame]:
+    frames = _frames(source, within)
     with _explained(source):
         while batch := await asyncio.to_thread(_batch, frames):
             for frame in batch:
                 yield frame
 
 
-async def write(target: bytes, name: bytes, frames: AsyncIterator[CopyFrame]) -> CopyTotals:
+async def write(
+    target: bytes, name: bytes, frames: AsyncIterator[CopyFrame], within: Path | None = None
+) -> CopyTotals:
     """As `cp -R` does: into `target` under `name` if that is a folder, and otherwise in its place."""
     path = Path(os.fsdecode(target))
     with _explained(path):
@@ -127,7 +134,8 @@ async def write(target: bytes, name: bytes, frames: AsyncIterator[CopyFrame]) ->
             raise FleetError(Code.NOT_FOUND, f"there is no folder {shown(target)}", "Make it first.")
         path = Path(os.path.realpath(path))  # a link that the user names is followed, and no other
         path = path / os.fsdecode(name) if path.is_dir() else path
-        scratch = tempfile.mkdtemp(prefix=_SCRATCH, dir=path if _is_folder(path) else path.parent)
+        beside = path if _is_folder(path) else path.parent
+        scratch = tempfile.mkdtemp(prefix=_SCRATCH, dir=within.parent if within else beside)
         receiver = _Receiver(Path(scratch, "copy"))
         try:
             batch, size = [], 0
@@ -136,7 +144,7 @@ async def write(target: bytes, name: bytes, frames: AsyncIterator[CopyFrame]) ->
                 size += len(frame.data)
                 if frame.HasField("sent"):
                     await asyncio.to_thread(receiver.take, batch)
-                    await asyncio.to_thread(receiver.move_to, path)
+                    await asyncio.to_thread(receiver.move_to, path, within)
                     receiver.totals.skipped = frame.sent.skipped
                     return receiver.totals
                 if size >= _BATCH_BYTES or len(batch) >= _BATCH_FRAMES:
@@ -177,19 +185,23 @@ class _Receiver:
             with contextlib.suppress(OSError):
                 self._file[0].close()
 
-    def move_to(self, target: Path) -> None:
+    def move_to(self, target: Path, within: Path | None) -> None:
+        def held(folder: Path) -> contextlib.AbstractContextManager[Path]:
+            return no_links.pinned(within, folder) if within else contextlib.nullcontext(folder)
+
         self._finish_file()
         moves = list(_moves(self._top, target))  # all of them first, so that a clash changes nothing
         merged = {parts for parts in self._folders if _is_folder(target.joinpath(*map(os.fsdecode, parts)))}
         for source, place in moves:
             _restrict_mode(source, place)
         for source, place in moves:
-            source.replace(place)
+            with held(place.parent) as folder:
+                source.replace(folder / place.name)
         for parts, entry in reversed(self._folders.items()):
             if parts not in merged:
-                folder = target.joinpath(*map(os.fsdecode, parts))
-                os.utime(folder, ns=(entry.modified_ns, entry.modified_ns))
-                folder.chmod(entry.mode & 0o777)
+                with held(target.joinpath(*map(os.fsdecode, parts))) as folder:
+                    os.utime(folder, ns=(entry.modified_ns, entry.modified_ns))
+                    folder.chmod(entry.mode & 0o777)
 
     def _make(self, entry: FileEntry) -> None:
         parts = tuple(entry.path)

@@ -93,6 +93,13 @@ def append(top: Path, path: Path, content: bytes) -> None:
         file.write(content)
 
 
+@contextlib.contextmanager
+def pinned(top: Path, folder: Path) -> Iterator[Path]:
+    """On Linux: a path that stays that folder during the block, whatever takes its place."""
+    with _folder(top, folder) as descriptor:
+        yield Path(f"/proc/self/fd/{descriptor}")
+
+
 def make_folder(top: Path, path: Path) -> None:
     with _folder(top, path, make=True):
         return

@@ -81,7 +81,8 @@ class AdminServicer(Servicer):
 
     @over_link
     async def ReadFiles(self, request: api.Location, call: Call) -> None:
-        async for frame in file_transfer.read(Path(os.fsdecode(await self._path(request)))):
+        path, within = await self._path(request)
+        async for frame in file_transfer.read(Path(os.fsdecode(path)), within):
             if not frame.data:
                 await call.write_bulk(frame)
             for data in call.credit.frames(frame.data):
@@ -91,10 +92,11 @@ class AdminServicer(Servicer):
     async def WriteFiles(self, frames: AsyncIterator[api.CopyFrame], call: Call) -> None:
         target = (await rpc.first(frames)).target
         async with file_transfer.reporting(call.write) as send:
-            totals = await file_transfer.write(await self._path(target.location), target.name, frames)
+            path, within = await self._path(target.location)
+            totals = await file_transfer.write(path, target.name, frames, within)
             await send(api.CopyFrame(received=totals))
 
-    async def _path(self, location: api.Location) -> bytes:
+    async def _path(self, location: api.Location) -> tuple[bytes, Path | None]:
         """A relative path starts at the job's folder, or without a job at the home folder."""
         if b"\0" in location.path:
             raise FleetError(Code.BAD_INPUT, "a path cannot hold a NUL byte")

@@ -65,8 +65,8 @@ class Sandboxes:
         worktree = self._worktree_at(path, None)
         return bool(worktree and worktree.sandbox)
 
-    async def host_path(self, named: bytes, job: Job | None) -> bytes:
-        """For a path that a person has named, as the job sees it. It may not leave by a link of the job's."""
+    async def host_path(self, named: bytes, job: Job | None) -> tuple[bytes, Path | None]:
+        """For a path that a person has named as the job sees it. Also the sandbox's folder that has it."""
         path, top = Path(os.fsdecode(named)), None
         if sandbox := self.find(job.record.sandbox.id if job else ""):
             top, plain, login = (
@@ -79,16 +79,14 @@ class Sandboxes:
                 named = bytes(path) + (b"/" if named.endswith(b"/") else b"")
         if (worktree := self._worktree_at(path, None)) and worktree.sandbox:
             top = worktree.path
-        if (
-            top
-            and Path(os.path.normpath(path)).is_relative_to(top)
-            and not path.resolve().is_relative_to(top)
-        ):
+        if not top or not Path(os.path.normpath(path)).is_relative_to(top):
+            return named, None
+        if not path.resolve().is_relative_to(top):
             fault = f"{names.shown(bytes(path))} leads out of a sandbox, through a link that we do not follow"
             raise FleetError(
                 Code.BAD_INPUT, fault, "To copy the file that it leads to, name that as HOST:PATH."
             )
-        return named
+        return named, top
 
     async def check(self, wanted: wire.Sandbox) -> tuple[dict[str, str], dict[str, str]]:
         """Raises unless this host can make such a sandbox. Returns where its `read` and `write` lead."""

@@ -135,6 +135,9 @@ def test_cp_uses_the_jobs_own_home_and_tmp_and_a_later_job_is_told_what_it_inher
     assert "leads out of a sandbox" in lab.error("cp", "job:/tmp/link", ".", status=2)["message"]
 
     lab.cli("cp", "README", "job:/tmp/")
+    lab.cli("cp", lab.laptop / "data", "job:.")
+    lab.cli("cp", "job:data", "back")
+    assert (lab.cwd / "back/rows").read_text() == "rows"
     later = lab.cli("run", "--worktree", "job", *flags, "--", "cat", "/tmp/README")
     assert (later.out, "already allows ~/data" in later.err) == ("hello\n", True)
     assert "git cannot commit" in lab.cli("run", "--cwd", lab.cwd, *flags, "--", "true").err

@@ -1,11 +1,12 @@
 """The rules of a sandbox that need no host."""
 
+import asyncio
 import subprocess
 import sys
 
 import pytest
 
-from orca_machine.files import no_links
+from orca_machine.files import file_transfer, no_links
 from orca_machine.files.worker_reports import Reports
 from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
@@ -65,6 +66,21 @@ def test_the_installs_behind_path_are_shown_and_nothing_beside_them(home, sandbo
         *(".local/bin", ".local/lib", "proj/.venv", "go1", "go/bin", "maven/bin", "maven/lib"),
         *(".npm-global/lib/node_modules", ".rustup/toolchains/stable"),
     }
+
+
+def test_a_copy_is_not_led_out_by_a_link_that_is_made_while_it_runs(home):
+    homes.write(home, {"new/sub/file": "new", "work/to/sub/old": "", "outside/sub/own": ""})
+
+    async def frames():
+        async for frame in file_transfer.read(home / "new"):
+            if frame.HasField("sent"):
+                (home / "work/to").rename(home / "work/aside")
+                (home / "work/to").symlink_to(home / "outside")
+            yield frame
+
+    with pytest.raises(FleetError):
+        asyncio.run(file_transfer.write(bytes(home / "work/to/sub"), b"", frames(), home / "work"))
+    assert not (home / "outside/sub/sub").exists()
 
 
 def test_git_settings_in_the_login_are_hidden_together(home):
