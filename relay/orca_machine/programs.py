@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import os
 import subprocess
-from collections.abc import AsyncIterator, Mapping, Sequence
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -30,9 +32,9 @@ class Finished(NamedTuple):
         return "\n".join(lines) or f"it exited with status {self.status}"
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True)
+class Running:
     process: "subprocess.Popen[bytes]"
-    stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
 
@@ -43,6 +45,11 @@ class Program(NamedTuple):
             pause = min(pause * 2, 0.05)
             await asyncio.sleep(pause)
         return self.process.returncode
+
+
+@dataclass(frozen=True)
+class Program(Running):
+    stdin: asyncio.StreamWriter
 
 
 def _for_loop(pipe: IO[bytes] | None) -> IO[bytes] | None:
@@ -76,25 +83,65 @@ async def writing(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamWriter]
         yield writer
 
 
+def _unnamed_file() -> IO[bytes]:
+    """In memory where possible, as `rm` has to work when the disk is full."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("input"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+@contextlib.contextmanager
+def whole_input(data: bytes) -> Iterator[int]:
+    """A descriptor that already holds all of a program's input.
+
+    If we died while writing to a running program, it would take the part for the whole: `crontab -` would
+    empty the user's table, and `git update-ref --stdin` commit half of a transaction.
+    """
+    out, into = os.pipe()
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, out)
+        try:
+            os.set_blocking(into, False)
+            fits = os.write(into, data) == len(data)
+        finally:
+            os.close(into)
+        if not fits:
+            file = stack.enter_context(_unnamed_file())
+            file.write(data)
+            file.seek(0)
+        yield out if fits else file.fileno()
+
+
 @contextlib.asynccontextmanager
-async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[Program]:
-    """Runs a program with pipes, and ends it if it outlives the block. `options` are Popen's.
+async def _running(argv: Sequence[str], stdin: int, options: Mapping[str, Any]) -> AsyncIterator[Running]:
+    """Runs a program, and ends it if it outlives the block. `options` are Popen's.
 
     uvloop's own subprocesses come from a full fork that runs Python code in the child, which is slow
     in a large process and unsafe beside gRPC's threads. Popen uses vfork.
     """
     pipe = subprocess.PIPE
-    process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, **options)
+    process = subprocess.Popen(argv, stdin=stdin, stdout=pipe, stderr=pipe, bufsize=0, **options)
     try:
-        async with (
-            writing(process.stdin) as stdin,
-            reading(process.stdout) as stdout,
-            reading(process.stderr) as stderr,
-        ):
-            yield Program(process, stdin, stdout, stderr)
+        async with reading(process.stdout) as stdout, reading(process.stderr) as stderr:
+            yield Running(process, stdout, stderr)
     finally:
         if process.poll() is None:
             await asyncio.to_thread(_end, process)
+
+
+@contextlib.asynccontextmanager
+async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[Program]:
+    """Runs a program whose input the caller streams."""
+    async with _running(argv, subprocess.PIPE, options) as running, writing(running.process.stdin) as stdin:
+        yield Program(running.process, running.stdout, running.stderr, stdin)
+
+
+@contextlib.asynccontextmanager
+async def fed(argv: Sequence[str], data: bytes, **options: Any) -> AsyncIterator[Running]:
+    """Runs a program with `data` as all of its input."""
+    with whole_input(data) as stdin:
+        async with _running(argv, stdin, options) as running:
+            yield running
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
@@ -107,9 +154,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 
 
 async def run(argv: Sequence[str], *, stdin: bytes = b"", **options: Any) -> Finished:
-    async with started(argv, **options) as program:
-        with contextlib.closing(program.stdin):  # closing waits for what is buffered
-            program.stdin.write(stdin)
+    async with fed(argv, stdin, **options) as program:
         output, errors = await asyncio.gather(program.stdout.read(), program.stderr.read())
         return Finished(await program.wait(), output, errors)
 

@@ -69,9 +69,12 @@ class ControllerLocation:
         elif order.verb == order.LOGS:
             report.log = lifecycle.logs(self.paths)
         elif order.verb == order.SET_DATABASE:
+            from orca_machine.programs import whole_input
+
             # On stdin, as other users can read a command line.
             command = lifecycle.python_command("orca_controller.store", str(self.home))
-            done = subprocess.run(command, input=order.database.encode(), capture_output=True)
+            with whole_input(order.database.encode()) as stdin:
+                done = subprocess.run(command, stdin=stdin, capture_output=True)
             if done.returncode:
                 complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                 raise FleetError(Code.FAILED, f"the database was not changed: {complaint}")

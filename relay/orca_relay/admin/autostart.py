@@ -18,7 +18,7 @@ import msgspec
 
 from orca_machine import checks
 from orca_machine.files import atomic, disk
-from orca_machine.programs import Finished
+from orca_machine.programs import Finished, whole_input
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.host_admin_pb2 import Check
 from orca_relay.paths import RelayPaths
@@ -56,7 +56,8 @@ class _Note(msgspec.Struct):
 def _run(*argv: str, data: bytes = b"") -> Finished:
     env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ, "LC_ALL": "C"}
     try:
-        done = subprocess.run(argv, input=data, capture_output=True, env=env, timeout=_TOOL_SECONDS)
+        with whole_input(data) as stdin:
+            done = subprocess.run(argv, stdin=stdin, capture_output=True, env=env, timeout=_TOOL_SECONDS)
     except FileNotFoundError:
         return Finished(127, b"", f"there is no {argv[0]}".encode())
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,7 +1,6 @@
 """One try at delivering one alert."""
 
 import asyncio
-import contextlib
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -67,11 +66,8 @@ async def _run(argv: Sequence[str], data: bytes, env: Mapping[str, str]) -> prog
         await program.wait()
         await asyncio.sleep(_DRAIN_SECONDS)
 
-    async with programs.started(argv, env=env, cwd=Path.home(), start_new_session=True) as program:
+    async with programs.fed(argv, data, env=env, cwd=Path.home(), start_new_session=True) as program:
         try:
-            with contextlib.suppress(ConnectionError, RuntimeError):  # it need not read its input
-                program.stdin.write(data)
-                program.stdin.close()
             await service.race(read(), wait_for_exit())
         finally:
             if program.process.poll() is None:
