@@ -6,6 +6,8 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
+from tests.lab import serving
+
 
 class Internet:
     def __init__(self, address="127.0.0.1"):
@@ -34,24 +36,12 @@ class Internet:
         self._server.server_close()
 
 
-class _Exchange(http.server.BaseHTTPRequestHandler):
+class _Exchange(serving.Handler):
     protocol_version = "HTTP/1.1"
-
-    def log_message(self, *_):
-        pass
-
-    def _body(self):
-        if self.headers["Transfer-Encoding"] != "chunked":
-            return self.rfile.read(int(self.headers["Content-Length"] or 0))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
-        return body
 
     def do_GET(self):
         internet, path = self.server.internet, urlsplit(self.path).path
-        internet.requests.append((self.command, self.path, self.headers, self._body()))
+        internet.requests.append((self.command, self.path, self.headers, self.body()))
         content = internet.files.get(path, f"{self.headers['Host']}{path}\n".encode())
         self.send_response(200)
         self.send_header("Content-Type", "text/html" if path.endswith("/") else "application/octet-stream")

@@ -13,7 +13,6 @@ Any other turn that does not fail ends with "Done.".
 """
 
 import contextlib
-import http.server
 import json
 import re
 import selectors
@@ -22,6 +21,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from tests.lab import serving
 from tests.lab.dialects import BY_PATH_ENDING
 from tests.lab.waiting import eventually
 
@@ -88,7 +88,7 @@ class ScriptedModel:
                 key.fileobj.close()
 
     def _serve(self, connection):
-        with connection, contextlib.suppress(ConnectionError):
+        with connection:
             _Exchange(connection, ("127.0.0.1", 0), self)
 
     def answer(self, dialect, exchange):
@@ -159,9 +159,9 @@ def _call(dialect, verb, rest):
     return dialect.run(rest.strip()) if verb == "RUN" else dialect.ask()
 
 
-class _Exchange(http.server.BaseHTTPRequestHandler):
+class _Exchange(serving.Handler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.body()
         for ending, dialect in BY_PATH_ENDING.items():
             if self.path.partition("?")[0].endswith(ending):
                 return self.server.answer(dialect(json.loads(body)), self)
@@ -183,6 +183,3 @@ class _Exchange(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Type", content_type)
         self.send_header("Connection", "close")
         self.end_headers()
-
-    def log_message(self, *_):
-        pass

@@ -2,9 +2,10 @@
 
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from types import SimpleNamespace
 
+from tests.lab import serving
 from tests.lab.waiting import eventually
 
 
@@ -15,9 +16,9 @@ class Webhook:
         self.status, self.headers, self.posts = 200, {}, []
         webhook = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(serving.Handler):
             def do_POST(self):
-                body, status = self.rfile.read(int(self.headers["Content-Length"])).decode(), webhook.status
+                body, status = self.body().decode(), webhook.status
                 webhook.posts.append(
                     SimpleNamespace(path=self.path, headers=self.headers, body=body, status=status)
                 )
@@ -25,9 +26,6 @@ class Webhook:
                 for name, value in webhook.headers.items():
                     self.send_header(name, value)
                 self.end_headers()
-
-            def log_message(self, *_):
-                pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         if tls:

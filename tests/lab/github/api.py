@@ -1,6 +1,5 @@
 """GitHub's HTTP API: tokens, rate limits, GraphQL and jobs' logs."""
 
-import contextlib
 import json
 import math
 import socketserver
@@ -8,11 +7,11 @@ import threading
 import time
 import traceback
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 import graphql
 
+from tests.lab import serving
 from tests.lab.github import graph, published
 from tests.lab.github.published import ApiError
 from tests.lab.github.repository import now
@@ -180,37 +179,23 @@ class Api:
         return _Reply(302, headers={"Location": f"https://{_LOG_HOST}/{job.id}?signature=dummy"})
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(serving.Handler):
     protocol_version = "HTTP/1.1"
 
-    def _body(self):
-        if self.headers["Transfer-Encoding"] != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while True:
-            size = int(self.rfile.readline(), 16)
-            body += self.rfile.read(size + 2)[:size]
-            if not size:
-                return body
-
     def _answer(self):
-        reply = self.server.api.answer(self.command, self.path, self.headers, self._body())
+        reply = self.server.api.answer(self.command, self.path, self.headers, self.body())
         pieces = reply.body
         if isinstance(pieces, dict):
             pieces = [json.dumps(pieces, ensure_ascii=False)]
             reply.headers["Content-Type"] = "application/json; charset=utf-8"
-        with contextlib.suppress(ConnectionError):  # a client may have read enough of a log
-            self.send_response(reply.status)
-            for name, value in (reply.headers | {"Connection": "close"}).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            for piece in pieces:
-                self.wfile.write(piece.encode())
+        self.send_response(reply.status)
+        for name, value in (reply.headers | {"Connection": "close"}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        for piece in pieces:
+            self.wfile.write(piece.encode())
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = _answer
-
-    def log_message(self, *_):
-        pass
 
 
 class Server(socketserver.ThreadingUnixStreamServer):
