@@ -47,9 +47,10 @@ class _Exchange(serving.Handler):
         self.send_header("Content-Type", "text/html" if path.endswith("/") else "application/octet-stream")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
-        self.wfile.write(content)
+        if self.command != "HEAD":
+            self.wfile.write(content)
 
-    do_POST = do_GET
+    do_HEAD = do_POST = do_GET
 
     def do_CONNECT(self):
         """It has no certificate, so only a tunnel to port 80 is taken, and served as plain HTTP."""

@@ -64,6 +64,10 @@ def with_install_folder(env: Mapping[str, str], policy: Policy) -> dict[str, str
     """A variable stays if it names a folder that the user lets the sandbox write."""
     prefix = f"{env['HOME']}/{_INSTALLED}"
     folders = dict.fromkeys(_INSTALL_PREFIXES, prefix) | dict.fromkeys(_INSTALL_BINS, f"{prefix}/bin")
+    nvm = env.get("NVM_DIR") or f"{env['HOME']}/.nvm"
+    if os.path.isdir(nvm):
+        # `nvm use` refuses a prefix whose text does not start with nvm's folder. npm takes the `..` out.
+        folders["npm_config_prefix"] = os.path.join(nvm, os.path.relpath(prefix, nvm))
     moved = {
         name: folder
         for name, folder in folders.items()

@@ -12,7 +12,7 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import registry, sandbox_home
 from orca_relay.paths import RelayPaths
-from orca_relay.sandbox import bubblewrap, variables
+from orca_relay.sandbox import bubblewrap, toolchains, variables
 from orca_relay.sandbox.folder import Policy, Sandbox
 from orca_relay.sandbox.mounts import Mounts, Place
 from tests.lab import homes, system
@@ -66,6 +66,16 @@ def test_the_installs_behind_path_are_shown_and_nothing_beside_them(home, sandbo
         *(".local/bin", ".local/lib", "proj/.venv", "go1", "go/bin", "maven/bin", "maven/lib"),
         *(".npm-global/lib/node_modules", ".rustup/toolchains/stable"),
     }
+
+
+def test_rustup_has_its_own_folder_to_write_to_even_if_the_login_names_the_usual_one(home):
+    homes.write(home, {".rustup/toolchains/stable/x": ""})
+
+    def known(folder):
+        return list(toolchains.known({"RUSTUP_HOME": f"{home}/{folder}"}, str(home)))
+
+    assert known(".rustup") == [f"{home}/.rustup/toolchains/stable"]
+    assert f"{home}/elsewhere" in known("elsewhere")
 
 
 def test_a_copy_is_not_led_out_by_a_link_that_is_made_while_it_runs(home):

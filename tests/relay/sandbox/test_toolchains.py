@@ -56,13 +56,19 @@ def tarred(files):
     return content.getvalue()
 
 
+def wheel(code):
+    about = {
+        "METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+        "entry_points.txt": "[console_scripts]\ntiny = tiny:main\n",
+        "RECORD": "",
+    }
+    return zipped({f"tiny-1.dist-info/{name}": text for name, text in about.items()} | {"tiny.py": code})
+
+
 def test_python_of_pyenv_with_pip(lab, host, internet):
     install(host, "python", ".pyenv/versions/3")
-    about = {"METADATA": "Name: tiny\nVersion: 1\n", "WHEEL": "Wheel-Version: 1.0\n", "RECORD": ""}
-    files = {f"tiny-1.dist-info/{name}": text for name, text in about.items()}
-    internet.files["/tiny-1-py3-none-any.whl"] = zipped(
-        files | {"tiny.py": "import sys; print(sys.base_prefix)"}
-    )
+    internet.files["/tiny-1-py3-none-any.whl"] = wheel("import sys; print(sys.base_prefix)")
     script = (
         "python -m venv .venv; .venv/bin/pip -q install --no-index -r needs.txt; .venv/bin/python -m tiny"
     )
@@ -70,6 +76,17 @@ def test_python_of_pyenv_with_pip(lab, host, internet):
     assert built(lab, host, "PATH=~/.pyenv/versions/3/bin:$PATH", needs, script).endswith(
         "/.pyenv/versions/3"
     )
+
+
+@pytest.mark.parametrize(("package", "installer"), [("uv", "uv tool"), ("pipx", "python -m pipx")])
+def test_a_python_tool_is_installed_beside_those_of_the_user(lab, host, internet, package, installer):
+    install(host, package, "tools")
+    homes.write(host.home, dict.fromkeys([".local/bin/own", ".local/share/uv/tools/own/pyvenv.cfg"], ""))
+    internet.files["/tiny-1-py3-none-any.whl"] = wheel("def main(): print(42)")
+    script = f"{installer} install http://packages.test/tiny-1-py3-none-any.whl; tiny"
+    own_pip = 'export PIP_NO_INDEX=1 PIP_FIND_LINKS="$(echo ~/tools/lib/*/ensurepip/_bundled)"'  # for pipx
+    assert built(lab, host, f"PATH=~/.local/bin:~/tools/bin:$PATH; {own_pip}", {"a": ""}, script) == "42"
+    assert not (host.home / ".local/bin/tiny").is_symlink()
 
 
 def test_node_of_nvm_with_npm(lab, host, internet):
@@ -80,7 +97,9 @@ def test_node_of_nvm_with_npm(lab, host, internet):
     code = "#!/usr/bin/env node\nconsole.log(process.execPath)"
     internet.files["/tiny.tgz"] = tarred({"package/package.json": about, "package/index.js": code})
     project = {"package.json": json.dumps({"dependencies": {"tiny": "http://packages.test/tiny.tgz"}})}
+    nvm_accepts_the_prefix = "[[ $npm_config_prefix = ~/.nvm/* ]]"
     script = "npm i --no-audit --no-update-notifier; node -r tiny -e ''; npm i -g ./node_modules/tiny; tiny"
+    script = f"{nvm_accepts_the_prefix}; {script}"
     assert built(lab, host, f"PATH={folder}:$PATH", project, script) == f"{folder}/node"
 
 
