@@ -461,3 +461,12 @@ def test_geminis_last_message_and_model_are_those_of_its_chat_file_at_the_time(t
 
     assert [ended(2.5), ended(4.5)] == [("One two", "flash"), ("Three", "flash")]
     assert ended(3.5) == ended(4.5, tmp_path / "gone") == ("One One two", "")
+
+
+@pytest.mark.parametrize("gap", " ⠁")
+@pytest.mark.parametrize("below", ["", "       ⢀⠐     ⠄", "⠠    ⠈", " ⡀"])
+def test_codex_is_at_its_input_box_while_it_draws_stars_over_it(gap, below):
+    lines = ["⠁   ⠈", f"\u203a{gap}Ask Codex to do anything⡀ ⠂", below, "  model · ~/a", "  ? for shortcuts"]
+    screen = Screen(lines=lines, cursor_row=1, cursor_column=2, cursor_visible=True)
+    seen = screen_parser.read(screen, registry.resolve("codex", AgentRows()).screen)
+    assert seen.idle and seen.composer is screen_parser.Composer.PLACEHOLDER
