@@ -1,17 +1,16 @@
-"""The screen model on libghostty-vt. Importing it takes a fifth of a second, so only the relay does."""
+"""The screen model on libghostty-vt. Importing it takes a fifth of a second."""
 
 import weakref
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from pyghostty import GhosttyError, Terminal, ffi, lib
+from pyghostty import ffi, lib
 from pyghostty.core import init_sized
 
+from orca_machine.screens import cells
+from orca_machine.screens.terminal import Terminal, allocated
 from orca_proto import modes
 from orca_proto.names import printable
 from orca_proto.v1.model_pb2 import Screen, Size
-from orca_relay.terminal import cells
 from orca_relay.terminal.model import Picture
 
 # About 2,000 rows of 120 columns. The library's cap by lines keeps far fewer rows than it is given.
@@ -23,46 +22,10 @@ _COLOURS = {"COLOR_FOREGROUND": (229, 229, 229), "COLOR_BACKGROUND": (0, 0, 0)}
 _ORIGIN_MODE, _MARGIN_MODE, _INSERT_MODE = 6, 69, 4
 
 
-def _allocated(fill: Callable[[Any, Any], int]) -> bytes | None:
-    pointer, length = ffi.new("uint8_t**"), ffi.new("size_t*")
-    if fill(pointer, length):
-        return None
-    try:
-        return bytes(ffi.buffer(pointer[0], length[0])) if length[0] else b""
-    finally:
-        lib.ghostty_free(ffi.NULL, pointer[0], length[0])
-
-
-class _Terminal(Terminal):  # type: ignore[misc]
-    """pyghostty wraps only part of the C interface, and the rest needs its private handle."""
-
-    @property
-    def handle(self) -> Any:
-        return self._t[0]
-
-    def set(self, option: str, value: Any) -> None:
-        if lib.ghostty_terminal_set(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_OPT_{option}"), value):
-            raise GhosttyError(f"setting {option} failed")
-
-    def restore(self, saved: bytes) -> None:
-        decoder, restored = ffi.new("GhosttySnapshotDecoder*"), ffi.new("GhosttyTerminal*")
-        if lib.ghostty_snapshot_decoder_new_buf(ffi.NULL, decoder, saved, len(saved)):
-            raise ValueError("the checkpoint cannot be read")
-        retain = lib.GHOSTTY_SNAPSHOT_DECODER_OPT_RETAIN_CONTINUATION
-        lib.ghostty_snapshot_decoder_set(decoder[0], retain, ffi.new("bool*", True))
-        failed = lib.ghostty_snapshot_decoder_decode(decoder[0], restored)
-        lib.ghostty_snapshot_decoder_free(decoder[0])
-        if failed:
-            raise ValueError("the checkpoint is damaged, or from another version")
-        self.close()
-        self._t = restored
-        self._free = weakref.finalize(self, lib.ghostty_terminal_free, restored[0])
-
-
 class Ghostty:
     def __init__(self, saved: bytes | None = None) -> None:
         self._replies: list[bytes] = []
-        self._terminal = terminal = _Terminal()
+        self._terminal = terminal = Terminal()
         if saved:
             terminal.restore(saved)
         terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL)
@@ -84,7 +47,7 @@ class Ghostty:
         return self._take_replies()
 
     def save(self) -> bytes | None:
-        return _allocated(partial(lib.ghostty_snapshot_encode_alloc, self._terminal.handle, ffi.NULL))
+        return allocated(partial(lib.ghostty_snapshot_encode_alloc, self._terminal.handle, ffi.NULL))
 
     def screen(self) -> Screen:
         terminal = self._terminal
@@ -109,7 +72,7 @@ class Ghostty:
             stage = self._primary(columns, rows, scrollback) + b"\x1b[?1049h"
         else:
             stage = grid.scrolled_off(rows)
-        unfinished = _allocated(partial(lib.ghostty_terminal_continuation_alloc, terminal.handle, ffi.NULL))
+        unfinished = allocated(partial(lib.ghostty_terminal_continuation_alloc, terminal.handle, ffi.NULL))
         return Picture(
             stage, self._modes(grid), self._rows(grid, columns, rows), unfinished or b"", self._alternate
         )
@@ -174,7 +137,7 @@ class Ghostty:
             if lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self._terminal.handle, options[0]):
                 raise MemoryError
             try:
-                return _allocated(partial(lib.ghostty_formatter_format_alloc, formatter[0], ffi.NULL)) or b""
+                return allocated(partial(lib.ghostty_formatter_format_alloc, formatter[0], ffi.NULL)) or b""
             finally:
                 lib.ghostty_formatter_free(formatter[0])
 

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import os
 from types import SimpleNamespace
 
 import pytest
 
 from orca_fleet.client.attach_stream import AttachStream
-from orca_fleet.terminal import attach
+from orca_fleet.terminal import session
 from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachOutput, JobRecord, Paint
 
 
@@ -20,11 +19,6 @@ from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachOutput, JobRecord, Paint
 def test_keys_outlast_only_a_short_break_that_was_noticed_at_once(monkeypatch, silent, long, arrives):
     shown, received, streams = bytearray(), bytearray(), iter(range(2))
 
-    def press(keys):
-        with monkeypatch.context() as keyboard:
-            keyboard.setattr(os, "read", lambda *_: keys)
-            attachment._read_keys()
-
     async def send(message):
         received.extend(message.keys)
         return True
@@ -33,26 +27,28 @@ def test_keys_outlast_only_a_short_break_that_was_noticed_at_once(monkeypatch, s
         yield AttachOutput(role=ROLE_WRITER)
         yield AttachOutput(paint=Paint(last=True))
         if last:
-            press(b"after")
-            await attachment._outbox.join()
+            joined.type(b"after")
+            await joined.flush()
             yield AttachOutput(exited=JobRecord())
 
     @contextlib.asynccontextmanager
     async def opened(*_):
         if again := next(streams):
-            press(b"during ")
+            joined.type(b"during ")
             while long and b"is down" not in shown:
                 await asyncio.sleep(0.01)
         yield AttachStream(send, frames(again))
 
-    monkeypatch.setattr(attach, "attach", opened)
-    monkeypatch.setattr(attach, "went_silent", lambda *_: asyncio.sleep(0, silent))
-    monkeypatch.setattr(attach, "RETRY_SECONDS", 0)
-    monkeypatch.setattr(attach, "_BREAK_SECONDS", 0.2 if long else 1000)
-    monkeypatch.setattr(attach.console, "write", shown.extend)
-    fleet, job = SimpleNamespace(connection=None), SimpleNamespace(id="id", host="big")
-    attachment = attach.Attachment(fleet, job, read_only=False, takeover=False, detach_key="ctrl-\\")
+    monkeypatch.setattr(session, "attach", opened)
+    monkeypatch.setattr(session, "went_silent", lambda *_: asyncio.sleep(0, silent))
+    monkeypatch.setattr(session, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(session, "_BREAK_SECONDS", 0.2 if long else 1000)
+    display = SimpleNamespace(
+        size=lambda: (80, 24), write=shown.extend, banner=lambda text: shown.extend(text.encode()), way_out=""
+    )
+    fleet = SimpleNamespace(connection=None)
+    joined = session.Session(fleet, "id", "big", display, read_only=False, takeover=False)
 
-    asyncio.run(attachment._keep_attached())
+    asyncio.run(joined.run())
 
     assert received == arrives and (b"is down" in shown) == (silent or long)
