@@ -5,7 +5,7 @@ import contextlib
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import DETACH_KEY, JOB, REQUEST_ID
+from orca_fleet.commands.options import DETACH_KEY, JOB, PREDICT, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, switch
 from orca_fleet.render import job_text
 from orca_fleet.terminal import console
@@ -23,7 +23,13 @@ def needs_terminal(what: str, detach_key: str) -> None:
 
 
 async def attach_to(
-    cli: Invocation, job: Job, detach_key: str, *, read_only: bool = False, takeover: bool = False
+    cli: Invocation,
+    job: Job,
+    detach_key: str,
+    *,
+    read_only: bool = False,
+    takeover: bool = False,
+    predict: str = "auto",
 ) -> Job:
     from orca_fleet.terminal.attach import Attachment
     from orca_fleet.terminal.chat import Chat
@@ -34,7 +40,9 @@ async def attach_to(
     viewer = (
         Chat(cli.fleet, job, read_only=read_only, detach_key=detach_key)
         if job.mode == "structured"
-        else Attachment(cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key)
+        else Attachment(
+            cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key, predict=predict
+        )
     )
     if await viewer.run():
         return (await cli.fleet.wait(job.id, until=["exited"]))[0]
@@ -50,13 +58,14 @@ async def _attach(
     read_only: bool = switch("--read-only", "Watch without typing."),
     takeover: bool = switch("--takeover", "Take the keyboard from another attached terminal."),
     detach_key: str = DETACH_KEY,
+    predict: str = PREDICT,
 ) -> None:
     """Connect this terminal to a job. Ctrl-\\ detaches and leaves the job running."""
     if read_only and takeover:
         raise FleetError(Code.BAD_INPUT, "--read-only and --takeover contradict each other", "Leave one out.")
     found = await cli.fleet.job(job)
     needs_terminal("attach", detach_key)
-    found = await attach_to(cli, found, detach_key, read_only=read_only, takeover=takeover)
+    found = await attach_to(cli, found, detach_key, read_only=read_only, takeover=takeover, predict=predict)
     if found.verdict == "exited":
         cli.note(job_text.outcome(found))
     await cli.show_jobs([found], "")
@@ -76,6 +85,7 @@ async def _shell(
         "[-- COMMAND [ARG]...]", "Run this instead of the shell.", default=None
     ),
     detach_key: str = DETACH_KEY,
+    predict: str = PREDICT,
     request_id: str | None = REQUEST_ID,
 ) -> int:
     """Open a login shell in a job's folder and environment, or in a host's home."""
@@ -85,7 +95,7 @@ async def _shell(
     tty = console.is_present()
     job = await cli.fleet.start_shell(where, argv or [], tty=tty, size=console.size(), request_id=request_id)
     if tty:
-        job = await attach_to(cli, job, detach_key)
+        job = await attach_to(cli, job, detach_key, predict=predict)
     else:
         passing = asyncio.create_task(_pass_stdin(cli, job))
         try:

@@ -12,6 +12,7 @@ from orca_proto.errors import Code, FleetError
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_PREDICTIONS = ("auto", "always", "never")
 _NUMBER = r"(\d{1,15}(?:\.\d+)?|\.\d+)\s*"
 
 
@@ -74,6 +75,12 @@ def prompt_text(text: str | None, file: str | None) -> str | None:
     return read.replace("\r\n", "\n").rstrip("\n")
 
 
+def _prediction(text: str) -> str:
+    if text not in _PREDICTIONS:
+        raise FleetError(Code.BAD_INPUT, f"--predict cannot be {text!r}", "Write auto, always or never.")
+    return text
+
+
 def _completer(*, jobs: bool, hosts: bool) -> Callable[[str], list[str]]:
     def complete(incomplete: str) -> list[str]:
         from orca_fleet import Fleet
@@ -110,6 +117,13 @@ FOLLOW = switch("--follow", "Keep printing until the job exits, through any outa
 REQUEST_ID = option("ID", "Makes the command safe to repeat with the same ID.")
 TIMEOUT = option("DURATION", "Give up waiting after this long, such as 30s or 5m. Nothing is stopped.")
 DETACH_KEY = option("KEY", "The key that detaches from the job.", default="ctrl-\\")
+PREDICT = option(
+    "|".join(_PREDICTIONS),
+    "Show what you type before the host has echoed it. auto does so on a slow link.",
+    default="auto",
+    callback=_prediction,
+    autocompletion=lambda: list(_PREDICTIONS),
+)
 
 # The help panels of `run`, whose options `resume` and `worktrees create` share in part.
 AGENT, WHERE, SANDBOX, THEN = "Agents", "Where it runs", "The sandbox", "What happens next"

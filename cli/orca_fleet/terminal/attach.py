@@ -32,12 +32,13 @@ class _WholeTerminal:
 
 class Attachment:
     def __init__(
-        self, fleet: AsyncFleet, job: Job, *, read_only: bool, takeover: bool, detach_key: str
+        self, fleet: AsyncFleet, job: Job, *, read_only: bool, takeover: bool, detach_key: str, predict: str
     ) -> None:
         self._detach = console.detach_pattern(detach_key)
         self._detached = asyncio.Event()
+        display = _WholeTerminal(detach_key)
         self._session = Session(
-            fleet, job.id, job.host, _WholeTerminal(detach_key), read_only=read_only, takeover=takeover
+            fleet, job.id, job.host, display, read_only=read_only, takeover=takeover, predict=predict
         )
 
     async def run(self) -> bool:

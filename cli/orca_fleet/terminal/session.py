@@ -43,8 +43,17 @@ class Display(Protocol):
 
 class Session:
     def __init__(
-        self, fleet: AsyncFleet, job: str, host: str, display: Display, *, read_only: bool, takeover: bool
+        self,
+        fleet: AsyncFleet,
+        job: str,
+        host: str,
+        display: Display,
+        *,
+        read_only: bool,
+        takeover: bool,
+        predict: str = "auto",
     ) -> None:
+        self._predict = predict
         self._fleet, self._host, self._display = fleet, host, display
         self._open = AttachOpen(
             job=job, viewer=os.urandom(8).hex(), read_only=read_only, takeover=takeover, scrollback=True
