@@ -47,11 +47,11 @@ class Actions:
         except FleetError as error:
             self._show_error(f"{error.message}\n{error.hint}")
 
-    async def attach(self, job: rows.JobRow) -> None:
+    def attach(self, job_id: str, name: str) -> None:
         """Runs `attach` as a process, and blocks the loop so that nothing of ours touches the terminal."""
-        command = [sys.executable, "-Pm", "orca_fleet", "attach", job.id, "--detach-key", self._detach_key]
+        command = [sys.executable, "-Pm", "orca_fleet", "attach", job_id, "--detach-key", self._detach_key]
         with self._app.suspend():
-            print(f"attaching to {job.name}; {self._detach_key} comes back", flush=True, file=sys.__stdout__)
+            print(f"attaching to {name}; {self._detach_key} comes back", flush=True, file=sys.__stdout__)
             ended = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
         if ended.returncode and ended.stderr:
             self._show_error(ended.stderr.removeprefix("orca-fleet: "))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import App, ComposeResult
@@ -73,20 +73,21 @@ class Top(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = priority_bindings(_KEYS)
 
-    def __init__(self, fleet: AsyncFleet, detach_key: str) -> None:
-        super().__init__(ansi_color=True)
+    def __init__(self, fleet: AsyncFleet, detach_key: str, **app_options: Any) -> None:
+        super().__init__(ansi_color=True, **app_options)
         self.theme, self.animation_level = "ansi-dark", "none"
-        self._overview = Overview(fleet)
-        self._actions = Actions(self, fleet, detach_key)
+        self.overview = Overview(fleet)
+        self.actions = Actions(self, fleet, detach_key)
         self._fleet, self._visits = fleet, Visits(fleet)
-        self._rows = self._overview.jobs
+        self._rows = self.overview.jobs
         self._view = VIEWS[0]
+        self._chosen_id: str | None = None
         self._summary, self._keys = _Line(id="summary"), _Line(id="keys")
         self._hosts = Panel("hosts", "Asking the controller")
-        self._jobs = CursorList("jobs", "No jobs. `orca-fleet run` starts one.")
+        self.jobs_list = CursorList("jobs", "No jobs. `orca-fleet run` starts one.")
         self._plans = CursorList("plans", "No plans. `orca-fleet dispatch` starts one.")
         self._inbox = CursorList("inbox", "Nothing is unread.")
-        self._list = self._jobs
+        self._list = self.jobs_list
         self._detail = Detail(fleet)
         self._filter = Input(
             id="filter", select_on_focus=False, placeholder="a name, host, agent, state or some words"
@@ -95,7 +96,7 @@ class Top(App[None]):
 
     def compose(self) -> ComposeResult:
         with Container(id="body"):
-            yield Vertical(self._summary, self._hosts, self._jobs, self._plans, self._inbox, id="lists")
+            yield Vertical(self._summary, self._hosts, self.jobs_list, self._plans, self._inbox, id="lists")
             yield self._detail
         yield self._filter
         yield self._keys
@@ -103,15 +104,58 @@ class Top(App[None]):
     def on_mount(self) -> None:
         self.run_worker(self._follow())
 
+    async def open_job(self, job_id: str) -> None:
+        """Puts the person in a job's terminal. A job that has only just started may have no row yet."""
+        row = self._rows.get(job_id)
+        self.actions.attach(job_id, row.name if row else job_id)
+
+    def choose_job(self, job_id: str) -> None:
+        """Moves the cursor to a job, wherever it is."""
+        self.action_reset_view()
+        if job_id in self._rows:
+            self.jobs_list.choose(job_id)
+
+    def next_needing(self, after: str | None) -> rows.JobRow | None:
+        """Of the jobs that need the person, the one that follows the job `after`, or else the first."""
+        needing = sorted(
+            (row for row in self._rows.values() if row.category in rows.NEEDS_USER), key=lambda row: row.order
+        )
+        ids = [row.id for row in needing]
+        return needing[(ids.index(after) + 1) % len(ids) if after in ids else 0] if ids else None
+
+    def overview_changed(self, change: Change) -> None:
+        """For a subclass. The lists already show the change."""
+
+    def chosen_changed(self) -> None:
+        """For a subclass. Another job, or none, is under the cursor."""
+
+    def key_hints(self) -> dict[str, str]:
+        """The keys that matter now, the most useful first. One with no label is not shown."""
+        message, job, response = self._message, self.chosen_job, self._response()
+        keys = {
+            "enter": "attach" if job else "",
+            "a": response[0] if response else "",
+            "x": "mark read" if message and message.type != "question" else "",
+            "p": "prompt" if job and job.takes_prompts and not message else "",
+            "s": "stop" if job and job.verdict != "exited" and not message else "",
+        }
+        return {**keys, "tab": "lists", "z": "zoom", "?": "help", "q": "quit"}
+
+    def show_keys(self) -> None:
+        self._keys.put(key_line(self.key_hints()))
+
+    def help_text(self) -> str:
+        return _HELP
+
     async def _follow(self) -> None:
-        async with contextlib.aclosing(self._overview.follow()) as changes:
+        async with contextlib.aclosing(self.overview.follow()) as changes:
             self._take(await anext(changes), first=True)
             async for change in changes:
                 self._take(change, first=False)
 
     def _take(self, change: Change, *, first: bool) -> None:
         """The controller's heartbeat arrives here too, as an empty change, which updates the ages."""
-        tally = lines.tally(self._rows.values(), self._overview.hosts)
+        tally = lines.tally(self._rows.values(), self.overview.hosts)
         self._summary.put(Text.assemble(("orca-fleet  ", "bold"), tally))
         if change.jobs or first:
             self._list_jobs()
@@ -120,10 +164,11 @@ class Top(App[None]):
         if change.messages or first:
             self._list_inbox()
         self._list_hosts()
-        self._jobs.redraw()
+        self.jobs_list.redraw()
         self._inbox.redraw()
         self._show_chosen()
-        if not self._overview.trouble and (looking := self._visits.note()):
+        self.overview_changed(change)
+        if not self.overview.trouble and (looking := self._visits.note()):
             self.run_worker(self._show_missed(looking))
 
     async def _show_missed(self, looking: Awaitable[Report | None]) -> None:
@@ -132,17 +177,17 @@ class Top(App[None]):
                 await self.push_screen(ReportDialog("While you were away", report, self.size.width))
 
     def _list_hosts(self) -> None:
-        hosts, trouble = self._overview.hosts, self._overview.trouble
+        hosts, trouble = self.overview.hosts, self.overview.trouble
         width = lines.width_of([host.name for host in hosts])
         shown = [lines.trouble(trouble)] if trouble else [lines.host(host, width) for host in hosts]
         self._hosts.fill(len(shown), shown.__getitem__)
 
     def _list_plans(self) -> None:
-        plans = self._overview.plans()
+        plans = self.overview.plans()
         listed: list[rows.PlanRow | rows.TaskRow] = []
         for plan, tasks in plans:
             listed += [plan, *tasks]
-        width = min(24, lines.width_of([task.id for task in self._overview.tasks.values()]))
+        width = min(24, lines.width_of([task.id for task in self.overview.tasks.values()]))
 
         def line(index: int) -> Text:
             row = listed[index]
@@ -155,7 +200,7 @@ class Top(App[None]):
         self._plans.set_title(lines.title("Plans", "; ".join(lines.progress(plan) for plan, _ in plans[:5])))
 
     def _list_inbox(self) -> None:
-        listed = sorted(self._overview.messages.values(), key=lambda message: message.id)
+        listed = sorted(self.overview.messages.values(), key=lambda message: message.id)
         self._inbox.show([str(message.id) for message in listed], lambda index: lines.message(listed[index]))
         self._inbox.set_title(lines.title("Inbox", f"{len(listed)} unread" if listed else ""))
 
@@ -165,47 +210,48 @@ class Top(App[None]):
             (row for row in self._rows.values() if _matches(row, words)), key=lambda row: row.order
         )
         widths = lines.width_of([row.name for row in listed]), lines.width_of([row.host for row in listed])
-        self._jobs.show(
-            [row.id for row in listed], lambda index: lines.job(listed[index], self._jobs.size.width, *widths)
+        self.jobs_list.show(
+            [row.id for row in listed],
+            lambda index: lines.job(listed[index], self.jobs_list.size.width, *widths),
         )
         count = f"{len(listed)} of {len(self._rows)} with {' '.join(words)}" if words else str(len(listed))
-        self._jobs.set_title(lines.title("Jobs", count))
+        self.jobs_list.set_title(lines.title("Jobs", count))
 
     @property
     def _message(self) -> rows.MessageRow | None:
         if self._list is not self._inbox:
             return None
-        return self._overview.messages.get(int(self._inbox.chosen or 0))
+        return self.overview.messages.get(int(self._inbox.chosen or 0))
 
     @property
     def _chosen_task(self) -> rows.TaskRow | None:
         if message := self._message:
-            return self._overview.tasks.get(message.task)
-        return self._overview.tasks.get(self._plans.chosen or "") if self._list is self._plans else None
+            return self.overview.tasks.get(message.task)
+        return self.overview.tasks.get(self._plans.chosen or "") if self._list is self._plans else None
 
     @property
-    def _job(self) -> rows.JobRow | None:
+    def chosen_job(self) -> rows.JobRow | None:
         task = self._chosen_task
         job_id = task.job_id if task else self._list.chosen
         return self._rows.get(job_id or "")
 
     def _response(self) -> tuple[str, Callable[[], Awaitable[str | None]]] | None:
         """What `a` does to the item under the cursor: its label, and the action."""
-        message, task, job = self._message, self._chosen_task, self._job
+        message, task, job = self._message, self._chosen_task, self.chosen_job
         if message and message.takes_reply:
-            return "reply", lambda: self._actions.reply(message)
+            return "reply", lambda: self.actions.reply(message)
         if message and (refused := message.refused):
-            return "allow", lambda: self._actions.allow(message.task, refused)
+            return "allow", lambda: self.actions.allow(message.task, refused)
         if task and task.state == "gated":
-            return "approve", lambda: self._actions.decide(task)
+            return "approve", lambda: self.actions.decide(task)
         if job and job.question:
-            return "answer", lambda: self._actions.answer(job)
+            return "answer", lambda: self.actions.answer(job)
         if job and not message and (latest := job.refused):
-            return "allow", lambda: self._actions.allow(job.name, latest)
+            return "allow", lambda: self.actions.allow(job.name, latest)
         return None
 
     def _show_chosen(self) -> None:
-        message, task, job = self._message, self._chosen_task, self._job
+        message, task, job = self._message, self._chosen_task, self.chosen_job
         if message:
             self._detail.show_text(f"{message.task}: {message.type}", message.text)
         elif job and not (task and task.state in ("failed", "blocked", "gated")):
@@ -214,15 +260,10 @@ class Top(App[None]):
             self._detail.show_text(f"{task.name}: {task.state}", task.about)
         else:
             self._detail.show_text("", "")
-        response = self._response()
-        keys = {
-            "enter": "attach" if job else "",
-            "a": response[0] if response else "",
-            "x": "mark read" if message and message.type != "question" else "",
-            "p": "prompt" if job and job.takes_prompts and not message else "",
-            "s": "stop" if job and job.verdict != "exited" and not message else "",
-        }
-        self._keys.put(key_line({**keys, "tab": "lists", "z": "zoom", "?": "help", "q": "quit"}))
+        self.show_keys()
+        if (chosen_id := job.id if job else None) != self._chosen_id:
+            self._chosen_id = chosen_id
+            self.chosen_changed()
 
     def on_cursor_list_moved(self) -> None:
         self._show_chosen()
@@ -250,22 +291,23 @@ class Top(App[None]):
 
     async def _do(self, work: Awaitable[str | None]) -> None:
         self._list.used = True
-        await self._actions.begin(work)
+        await self.actions.begin(work)
 
     async def action_enter(self) -> None:
         if self.focused is self._filter:
-            self._go_to(self._jobs)
-        else:
-            await self.action_act("attach")
+            self._go_to(self.jobs_list)
+        elif job := self.chosen_job:
+            self._list.used = True
+            await self.open_job(job.id)
 
     def action_cycle(self, step: int) -> None:
-        lists = [self._jobs, self._plans, self._inbox]
+        lists = [self.jobs_list, self._plans, self._inbox]
         self.screen.remove_class("zoomed")
         self._go_to(lists[(lists.index(self._list) + step) % len(lists)])
 
     async def action_act(self, verb: str) -> None:
-        if job := self._job:
-            await self._do(getattr(self._actions, verb)(job))
+        if job := self.chosen_job:
+            await self._do(getattr(self.actions, verb)(job))
 
     async def action_respond(self) -> None:
         if response := self._response():
@@ -276,15 +318,11 @@ class Top(App[None]):
 
     def action_acknowledge(self) -> None:
         if message := self._message:
-            self.run_worker(self._actions.report(self._actions.acknowledge(message)))
+            self.run_worker(self.actions.report(self.actions.acknowledge(message)))
 
     def action_next(self) -> None:
-        needing_user = (row for row in self._rows.values() if row.category in rows.NEEDS_USER)
-        if ids := [row.id for row in sorted(needing_user, key=lambda row: row.order)]:
-            self.action_reset_view()
-            chosen = self._jobs.chosen
-            following = ids.index(chosen) + 1 if chosen in ids else 0
-            self._jobs.choose(ids[following % len(ids)])
+        if job := self.next_needing(self.jobs_list.chosen):
+            self.choose_job(job.id)
 
     def action_view(self, view: str) -> None:
         self._view, self._list.used = view, True
@@ -305,16 +343,16 @@ class Top(App[None]):
         self._filter.value = ""
         self._list_jobs()
         self.screen.remove_class("zoomed")
-        self._go_to(self._jobs)
+        self._go_to(self.jobs_list)
 
     def action_report(self) -> None:
         async def show() -> None:
             await self.push_screen(ReportDialog("Report", await self._fleet.report(), self.size.width))
 
-        self.run_worker(self._actions.report(show()))
+        self.run_worker(self.actions.report(show()))
 
     async def action_help(self) -> None:
-        await self.push_screen(Dialog("Keys and marks", _HELP))
+        await self.push_screen(Dialog("Keys and marks", self.help_text()))
 
 
 def _matches(row: rows.JobRow, words: list[str]) -> bool:
