@@ -1,12 +1,13 @@
 """orca-fleet transcript, history, usage and move."""
 
 import contextlib
+from typing import Any
 
 from orca_fleet.client.models.conversations import Grouping
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import FOLLOW, JOB, ONLY_AGENT, ONLY_HOST, REQUEST_ID
-from orca_fleet.commands.registry import argument, command, option, switch
+from orca_fleet.commands.registry import Command, argument, command, option, switch
 from orca_fleet.render import conversation_text, layout
 from orca_proto.plurals import count
 
@@ -32,7 +33,29 @@ async def _transcript(
             cli.result(block, conversation_text.block(block))
 
 
-@command("history", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+class _TakesQuery(Command):
+    """Any word but the command's own flags is searched for, so `history ls -la` does not give -a."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = {flag for each in self.get_params(ctx) for flag in each.opts if flag.startswith("-")}
+        words = iter(args)
+        ours: list[str] = []
+        query: list[str] = []
+        for word in words:
+            if word == "--":
+                query += words
+            elif word in self.options_with_values():
+                if (value := next(words, None)) is None:
+                    return super().parse_args(ctx, [word])  # which says that its value is missing
+                ours += [word, value]
+            elif word in flags or (word.startswith("--") and word.partition("=")[0] in flags):
+                ours.append(word)
+            else:
+                query.append(word)
+        return super().parse_args(ctx, [*ours, "--", *query])
+
+
+@command("history", cls=_TakesQuery, context_settings={"help_option_names": ["--help"]})
 async def _history(
     cli: Invocation,
     query: list[str] | None = argument(

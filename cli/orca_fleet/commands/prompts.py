@@ -1,6 +1,5 @@
 """orca-fleet prompt and prompts."""
 
-import re
 import textwrap
 from collections.abc import Collection
 from typing import Any
@@ -9,11 +8,9 @@ from orca_fleet.client.models.jobs import Prompt
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import JOB, REQUEST_ID, TIMEOUT
-from orca_fleet.commands.registry import Command, argument, command, option, switch
+from orca_fleet.commands.registry import Command, argument, command, looks_like_option, option, switch
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
-
-_OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?|--[\w-]+", re.DOTALL)
 
 
 def text_last(arguments: list[str], take_values: Collection[str]) -> list[str]:
@@ -22,7 +19,7 @@ def text_last(arguments: list[str], take_values: Collection[str]) -> list[str]:
     others: list[str] = []
     texts: list[str] = []
     for before, word in zip(["", *arguments], arguments[:end], strict=False):
-        is_text = word.startswith("-") and not _OPTION.fullmatch(word) and before not in take_values
+        is_text = word.startswith("-") and not looks_like_option(word) and before not in take_values
         if is_text:
             texts.append(word)
         else:

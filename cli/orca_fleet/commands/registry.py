@@ -1,6 +1,7 @@
 """How a function becomes a command. Its verb also needs a row in orca_proto/verbs.py."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -10,6 +11,23 @@ import typer.core
 from orca_fleet.commands.invocation import Invocation
 
 _Function = Callable[..., Awaitable[int | None]]
+
+# Every command that has the long flag has the short one too, unless it has another use for the letter.
+SHORT_FLAGS = {
+    "--host": "-H",
+    "--name": "-n",
+    "--agent": "-a",
+    "--prompt": "-p",
+    "--wait": "-w",
+    "--follow": "-f",
+    "--stdin": "-i",
+}
+_OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?|--[\w-]+", re.DOTALL)
+
+
+def looks_like_option(word: str) -> bool:
+    """Text may start with a dash too, as a Markdown list does."""
+    return bool(_OPTION.fullmatch(word))
 
 
 def switch(flag: str, help: str, *short: str, panel: str | None = None) -> Any:
@@ -50,6 +68,13 @@ def _hide_types(parameters: list[Any]) -> None:
 
 
 class Command(typer.core.TyperCommand):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        by_flag = {flag: each for each in self.params for flag in each.opts}
+        for long, short in SHORT_FLAGS.items():
+            if long in by_flag and short not in by_flag:
+                by_flag[long].opts.append(short)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_types(self.get_params(ctx))
         super().format_help(ctx, formatter)

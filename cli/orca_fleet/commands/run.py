@@ -1,51 +1,19 @@
 """orca-fleet run."""
 
-from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import typer
 
 from orca_fleet.client.models.jobs import Preference
 from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import AGENT, DETACH_KEY, REQUEST_ID, SANDBOX, THEN, TIMEOUT, WHERE
-from orca_fleet.commands.registry import Command, argument, command, either, option, switch
+from orca_fleet.commands.registry import argument, command, either, option, switch
+from orca_fleet.commands.run_arguments import TakesPrompt
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
 
-def with_prompt_flag(arguments: list[str], take_values: Collection[str]) -> list[str]:
-    """With --agent, a word before `--` that is neither an option nor an option's value is the prompt."""
-    rest = list(arguments)
-    ours: list[str] = []
-    texts: list[str] = []
-    while rest and rest[0] != "--":
-        word = rest.pop(0)
-        if word in take_values and rest:
-            ours += [word, rest.pop(0)]
-        elif word.startswith("-") and word != "-":
-            ours.append(word)
-        elif any(each.partition("=")[0] == "--agent" for each in ours):
-            texts.append(word)
-        else:
-            return arguments  # a command begins here
-    if not texts:
-        return arguments
-    if len(texts) > 1 or any(each.partition("=")[0] == "--prompt" for each in ours):
-        raise typer.BadParameter(
-            "put the prompt in quotes, as one word, and the agent's own arguments after --"
-        )
-    return [*ours, f"--prompt={texts[0]}", *rest]
-
-
-class _TakesPrompt(Command):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, with_prompt_flag(args, self.options_with_values()))
-
-
-@command("run", cls=_TakesPrompt, context_settings={"allow_interspersed_args": False})
+@command("run", cls=TakesPrompt, context_settings={"allow_interspersed_args": False})
 async def _run(
     cli: Invocation,
     argv: list[str] | None = argument(

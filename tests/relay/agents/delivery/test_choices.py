@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from orca_fleet import FleetError
-from orca_fleet.commands.run import with_prompt_flag
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_proto.v1.agents_pb2 import AgentRows
 from orca_relay.agents import adapters, registry
@@ -165,15 +164,3 @@ def test_claude_code_approves_by_itself_only_by_the_users_own_choice(tmp_path, o
     launch = LaunchContext(Path("/hook"), tmp_path, tmp_path / "work", {"HOME": str(tmp_path)}, False)
     settings = json.loads(Path(adapters.find("claude").attach_hooks(launch).arguments[1]).read_text())
     assert settings.get("permissions", {}).get("defaultMode") == ours
-
-
-@pytest.mark.parametrize(
-    ("typed", "meant"),
-    [
-        ("--agent a fix --wait -- -x y", "--agent a --wait --prompt=fix -- -x y"),
-        ("--agent a -- fix", "--agent a -- fix"),
-        ("--name n make --agent a", "--name n make --agent a"),
-    ],
-)
-def test_a_word_before_the_dashes_is_an_agents_prompt(typed, meant):
-    assert with_prompt_flag(typed.split(), {"--agent", "--name"}) == meant.split()
