@@ -127,6 +127,8 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     # Arguments that resume the conversation {id} in the folder {folder}, and that branch from it.
     resume: Words = ()
     fork: Words = ()
+    # Arguments that choose the model {model}.
+    model: Words = ()
     # Arguments with which it asks a person to sign in.
     sign_in: Words = ()
     yolo: Words = ()

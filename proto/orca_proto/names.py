@@ -9,6 +9,8 @@ LOCAL = "local"
 # A name becomes a folder and the last part of a branch, so it has to suit both.
 NAME_LIMIT = 64
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+# A provider's full name for one, such as an ARN, may be long.
+_MODEL = re.compile(r"[^\s-]\S{0,2047}")
 _JOB_ID = re.compile(r"[0-9a-f]{16}")
 
 ESCAPE = (
@@ -38,6 +40,17 @@ def check_name(name: str, kind: str) -> str:
         f"{name!r} cannot name {'an' if kind[0] in 'aeiou' else 'a'} {kind}: {fault}",
         "Use letters, digits, '.', '_' and '-', and start with a letter or a digit.",
     )
+
+
+def check_model(model: str) -> str:
+    """It becomes an argument, so it must not look like an option."""
+    if not _MODEL.fullmatch(model) or not model.isprintable():
+        raise FleetError(
+            Code.BAD_INPUT,
+            f"{model[:100]!r} cannot name a model",
+            "Write it as the agent does, such as opus, or anthropic/claude-sonnet-4-5 for OpenCode.",
+        )
+    return model
 
 
 def retired(name: str, job_id: str) -> str:

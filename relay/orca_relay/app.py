@@ -7,7 +7,7 @@ from functools import partial
 
 from orca_machine.daemon import inheritance, lifecycle, machines, service
 from orca_machine.daemon.service import Step, Tasks
-from orca_proto import PROTOCOL, SANDBOX, VERSION, attach_channel, rpc
+from orca_proto import PROTOCOL, VERSION, attach_channel, capabilities, rpc
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.alerts_pb2_grpc import add_RelayAlertsServicer_to_server
 from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_RelayWorktreesServicer_to_server
@@ -95,7 +95,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.optional("reading the login environment", login.get())
     welcome = Welcome(
         protocol=PROTOCOL,
-        capabilities=[SANDBOX],
+        capabilities=capabilities.ALL,
         relay_id=store.relay_id,
         version=VERSION,
         pid=os.getpid(),

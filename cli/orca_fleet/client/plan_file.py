@@ -14,7 +14,7 @@ from orca_fleet.client import job_spec, user_files
 from orca_fleet.client.models.jobs import Preference
 from orca_proto import follow_ups, task_graph
 from orca_proto.errors import Code, FleetError, unknown
-from orca_proto.names import as_bytes, check_name
+from orca_proto.names import as_bytes, check_model, check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import AgentIntent
 from orca_proto.v1.plans_pb2 import TaskSpec
@@ -25,7 +25,7 @@ PLAN_LIMIT = 8 << 20
 _Keys = TypeVar("_Keys", bound=msgspec.Struct)
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 _Line = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z", max_length=follow_ups.CHECK_LIMIT)]
-_LAUNCH_KEYS = ("agent", "yolo", "agent_args", "prefer", "account", "resume_at_reset")
+_LAUNCH_KEYS = ("agent", "model", "yolo", "agent_args", "prefer", "account", "resume_at_reset")
 _PROMPT_KEYS = ("prompt", "prompt_file", "issue", "job")
 _AGENT_KEYS = (*_LAUNCH_KEYS, *_PROMPT_KEYS)
 _WORK_KEYS = ("prompt", "prompt_file", "command")
@@ -35,6 +35,7 @@ class TaskKeys(msgspec.Struct, frozen=True):
     id: str = ""
     needs: list[str] = []
     agent: str = ""
+    model: str = ""
     prompt: str | None = None
     prompt_file: _Text | None = None
     # Its number or its URL.
@@ -95,7 +96,7 @@ def _parse(keys: Mapping[str, Any], kind: type[_Keys]) -> _Keys:
 
 
 def _with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A default that is for the other kind of task, or for another kind of placement, does not apply."""
+    """A default that is for the other kind of task, another agent or another placement does not apply."""
     unsuited = set(_WORK_KEYS) if own.keys() & set(_WORK_KEYS) else set()
     if "issue" in own:
         unsuited.add("command")
@@ -104,6 +105,8 @@ def _with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[
         unsuited.update(_PROMPT_KEYS if resolves else _AGENT_KEYS)
     if "job" in own:
         unsuited.update((*_LAUNCH_KEYS, "host", "labels", "cwd", "env"))
+    if "agent" in defaults and own.get("agent", defaults["agent"]) != defaults["agent"]:
+        unsuited.add("model")
     keys = {key: value for key, value in defaults.items() if key not in unsuited}
     for key, value in own.items():
         both = isinstance(value, dict) and isinstance(keys.get(key), dict)
@@ -114,6 +117,7 @@ def _with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[
 def _launch(keys: TaskKeys) -> AgentIntent:
     return AgentIntent(
         agent=keys.agent and check_name(keys.agent, "coding agent"),
+        model=keys.model and check_model(keys.model),
         yolo=keys.yolo,
         resume_at_reset=keys.resume_at_reset,
         prefer=job_spec.mode(keys.prefer),

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import get_args
 
-from orca_fleet.client import checkouts, convert, job_spec, receipts, sandboxes, sources
+from orca_fleet.client import checkouts, convert, job_spec, receipts, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.jobs import within
 from orca_fleet.client.listing import locate_one
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Message, Task, TaskState
 from orca_fleet.client.part import Part
 from orca_fleet.client.sources import Source
-from orca_proto import request_ids, task_states
+from orca_proto import capabilities, request_ids, task_states
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.prompts import check_prompt
 from orca_proto.side_commits import all_commits
@@ -214,8 +214,8 @@ class PlanCalls(Part):
             if not (task.host or task.labels or task.job):
                 task.host = source.host(None)
             _fill_in_sandbox(task, source)
-        if any(intent.HasField("sandbox") for task in plan.tasks for intent in (task.intent, task.resolver)):
-            await sandboxes.check_controller(self.connection)
+        intents = (intent for task in plan.tasks for intent in (task.intent, task.resolver))
+        await sources.check_controller(self.connection, capabilities.needed_by(intents))
 
         if not (request.add or request.dry_run) and any(task.needs or task.gate for task in plan.tasks):
             with contextlib.suppress(FleetError):  # the dispatch itself says what is wrong

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from orca_fleet.client.connection import Connection
-from orca_proto import SANDBOX, destinations
+from orca_proto import destinations
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.model_pb2 import Sandbox
 
@@ -59,9 +58,3 @@ def wanted(options: SandboxOptions, project: Sandbox, *, by_default: bool) -> Sa
         fault = "--allow-host, --allow-read and --allow-write go with --sandbox"
         raise FleetError(Code.BAD_INPUT, fault, "Add that, or leave them out.")
     return None
-
-
-async def check_controller(connection: Connection) -> None:
-    if SANDBOX not in (await connection.greet()).capabilities:
-        fault = "the controller is too old for a sandbox"
-        raise FleetError(Code.FAILED, fault, "Run `orca-fleet hosts upgrade`. Jobs keep running.")

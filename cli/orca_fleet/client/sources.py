@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -15,11 +15,11 @@ from orca_fleet.client.connection import Connection, Streaming
 from orca_fleet.client.merge import pulled_work
 from orca_machine.git.checkout import PROJECT_FILE, Checkout
 from orca_machine.git.run import Git
-from orca_proto import rpc
+from orca_proto import capabilities, rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.code_pb2 import CloneRequest, MergeOrder, Report
 from orca_proto.v1.controller_pb2 import Listing
-from orca_proto.v1.model_pb2 import Sandbox
+from orca_proto.v1.model_pb2 import Intent, Sandbox
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import NewWorktree, Project
 
@@ -127,6 +127,12 @@ async def _read_clone(connection: Connection, request: CloneRequest) -> Source:
     return source
 
 
+async def check_controller(connection: Connection, needed: Collection[str]) -> None:
+    if needed and (feature := capabilities.lacking(needed, (await connection.greet()).capabilities)):
+        fault = f"the controller is too old for {feature}"
+        raise FleetError(Code.FAILED, fault, "Run `orca-fleet hosts upgrade`. Jobs keep running.")
+
+
 async def start_from(
     connection: Connection, source: Source, method: Streaming[RunRequest, Report], request: RunRequest
 ) -> Listing:
@@ -136,8 +142,8 @@ async def start_from(
         if await source.leaves_changes_behind():
             connection.notice("uncommitted changes stay here: the job gets HEAD, unless you add --dirty")
 
-    if request.intent.HasField("sandbox"):
-        await sandboxes.check_controller(connection)
+    of_group = [Intent(agent=each) for each in request.fan_out.agents]
+    await check_controller(connection, capabilities.needed_by([request.intent, *of_group]))
     looking = asyncio.create_task(warn())
     start = partial(connection.with_progress, method, request)
     commits = [source.worktree] if source.worktree else []

@@ -15,7 +15,7 @@ from orca_fleet.client.sources import Source
 from orca_machine.bundles import is_newer
 from orca_proto import follow_ups, request_ids
 from orca_proto.errors import Code, FleetError
-from orca_proto.names import as_bytes, check_name
+from orca_proto.names import as_bytes, check_model, check_name
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agents_pb2 import AgentIntent
 from orca_proto.v1.model_pb2 import CheckSpec, Control, Intent
@@ -32,6 +32,8 @@ class RunOptions(SandboxOptions, total=False):
     prompt: str | None
     draft: bool
     yolo: bool
+    # As the agent names it.
+    model: str | None
     prefer: Preference | None
     account: str | None
     # In seconds.
@@ -82,6 +84,8 @@ def _refuse_agent_options(options: RunOptions, terminal: str | None) -> None:
         )
     if options.get("issue") is not None or options.get("pr"):
         raise FleetError(Code.BAD_INPUT, "--issue and --pr are for an agent", "Add --agent NAME.")
+    if options.get("model") is not None:
+        raise FleetError(Code.BAD_INPUT, "--model is for an agent", "Add --agent NAME.")
     has_value = options.get("account") is not None or options.get("hibernate_after") is not None
     if has_value or options.get("resume_at_reset"):
         fault = "--account, --hibernate-after and --resume-at-reset are for an agent"
@@ -251,6 +255,7 @@ class StartCalls(Part):
     def _agent(self, agent: str, options: RunOptions, terminal: str | None) -> AgentIntent:
         prompt, draft = options.get("prompt"), options.get("draft", False)
         account, hibernate_after = options.get("account"), options.get("hibernate_after")
+        model = options.get("model")
         if draft and prompt is None and options.get("issue") is None:
             raise FleetError(
                 Code.BAD_INPUT, "--draft needs a prompt to put in the input box", "Add --prompt."
@@ -263,6 +268,7 @@ class StartCalls(Part):
             prompt="" if prompt is None else check_prompt(prompt),
             draft=draft,
             yolo=options.get("yolo", False),
+            model="" if model is None else check_model(model),
             prefer=job_spec.mode(options.get("prefer")),
             terminal=terminal or "",
             account="" if account is None else check_name(account, "account"),

@@ -17,7 +17,7 @@ from orca_controller.jobs.control import JobControl
 from orca_controller.plans.plan_store import PlanStore
 from orca_controller.replicas.catalog import Catalog, wait
 from orca_controller.replicas.events import Events
-from orca_proto import PROTOCOL, SANDBOX, VERSION, rpc
+from orca_proto import PROTOCOL, VERSION, capabilities, rpc
 from orca_proto.rpc import Context
 from orca_proto.v1 import controller_pb2 as api
 from orca_proto.v1 import job_calls_pb2 as job_calls
@@ -36,7 +36,11 @@ class ControllerServicer(Servicer):
     async def Status(self, request: model.Empty, context: Context) -> api.ControllerStatus:
         watched = self.plan_store.watched_branches()
         return api.ControllerStatus(
-            pid=os.getpid(), version=VERSION, protocol=PROTOCOL, watched=watched, capabilities=[SANDBOX]
+            pid=os.getpid(),
+            version=VERSION,
+            protocol=PROTOCOL,
+            watched=watched,
+            capabilities=capabilities.ALL,
         )
 
     async def List(self, request: api.ListRequest, context: Context) -> None:

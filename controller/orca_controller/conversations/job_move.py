@@ -175,7 +175,7 @@ class Mover:
         for session in (source, target):
             _check_version(session.host, session.welcome.version)
         moving = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
-        target.require_sandbox(moving.intent)
+        target.require_for(moving.intent)
         await target.conversations.Admit(moving)
         say(f"stopping {name} on {source.host}")
         await self._advance(source, order, wire.HANDOFF_OLD_OWNER_STOPPED)

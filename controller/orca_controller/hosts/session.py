@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from enum import StrEnum
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar
@@ -25,7 +25,7 @@ from orca_machine.bundles import is_newer
 from orca_machine.daemon import service
 from orca_machine.daemon.lifecycle import START_SECONDS
 from orca_machine.daemon.service import Changes
-from orca_proto import PROTOCOL, SANDBOX, rpc
+from orca_proto import PROTOCOL, capabilities, rpc
 from orca_proto.credit import Credit
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.hosts_pb2 import Vitals
@@ -98,10 +98,13 @@ class Session(RelayStubs):
         if is_newer("0.2.0", self.welcome.version):
             raise self._too_old(feature)
 
-    def require_sandbox(self, *intents: Intent) -> None:
-        """If one of them asks for that. An earlier relay would run it unconfined."""
-        if SANDBOX not in self.welcome.capabilities and any(each.HasField("sandbox") for each in intents):
-            raise self._too_old("a sandbox")
+    def require_for(self, *intents: Intent) -> None:
+        """For what they ask that an earlier relay would ignore, such as a sandbox."""
+        self.require_capabilities(capabilities.needed_by(intents))
+
+    def require_capabilities(self, needed: Collection[str]) -> None:
+        if feature := capabilities.lacking(needed, self.welcome.capabilities):
+            raise self._too_old(feature)
 
     def _too_old(self, feature: str) -> FleetError:
         hint = f"Run `orca-fleet hosts upgrade {self.host}`. Its jobs keep running."

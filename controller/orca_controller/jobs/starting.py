@@ -207,7 +207,7 @@ class Starter:
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, start)
             try:
-                session.require_sandbox(start.intent)
+                session.require_for(start.intent)
                 await self.replicas.save(entry)
                 await self.grants.give(host.name, start.job, start.intent)
                 receipt = await self._send(session, start, say)

@@ -39,7 +39,7 @@ class WorktreeControl:
             if not wanted.project.clone:
                 await self.repositories.check_present(wanted)
             session = await self.catalog.hosts.reach(host)
-            session.require_sandbox(request.intent)
+            session.require_for(request.intent)
             start = StartJobRequest(job=worktree_id, name=request.name, intent=request.intent)
             async with setup_output.relayed(session, start, say):
                 receipt = await self.repositories.call_with_code(

@@ -194,7 +194,7 @@ class QueueSync:
     async def _send(self, request: HandOverRequest, made_there: set[str]) -> None:
         """`made_there` are the results that this host produced itself."""
         session, code = self.session, request.plan.code
-        session.require_sandbox(
+        session.require_for(
             *(intent for each in request.assignments for intent in (each.task.intent, each.task.resolver))
         )
         bases = {assignment.task.base for assignment in request.assignments} - {""}

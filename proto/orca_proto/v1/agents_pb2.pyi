@@ -218,6 +218,7 @@ class AgentIntent(_message.Message):
     RESUME_AT_RESET_FIELD_NUMBER: _builtins.int
     RESUMPTION_FIELD_NUMBER: _builtins.int
     HIBERNATE_IF_ABLE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """An id, or a command that the agent is known by."""
     prompt: _builtins.str
@@ -236,6 +237,8 @@ class AgentIntent(_message.Message):
     """Tell it to go on once a usage limit has reset."""
     hibernate_if_able: _builtins.bool
     """`hibernate_after` is only a default, which an agent that cannot hibernate goes without."""
+    model: _builtins.str
+    """As the agent names it. Empty for the agent's own choice."""
     @_builtins.property
     def rows(self) -> Global___AgentRows: ...
     @_builtins.property
@@ -257,10 +260,11 @@ class AgentIntent(_message.Message):
         resume_at_reset: _builtins.bool = ...,
         resumption: Global___Resumption | None = ...,
         hibernate_if_able: _builtins.bool = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resumption", b"resumption", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "agent", b"agent", "draft", b"draft", "hibernate_after", b"hibernate_after", "hibernate_if_able", b"hibernate_if_able", "prefer", b"prefer", "prompt", b"prompt", "resume_at_reset", b"resume_at_reset", "resumption", b"resumption", "rows", b"rows", "terminal", b"terminal", "yolo", b"yolo"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "agent", b"agent", "draft", b"draft", "hibernate_after", b"hibernate_after", "hibernate_if_able", b"hibernate_if_able", "model", b"model", "prefer", b"prefer", "prompt", b"prompt", "resume_at_reset", b"resume_at_reset", "resumption", b"resumption", "rows", b"rows", "terminal", b"terminal", "yolo", b"yolo"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

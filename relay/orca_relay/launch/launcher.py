@@ -93,6 +93,14 @@ class Launcher:
                 f"{agent.id} runs its tools without asking, and no way to make it ask is known",
                 "Add --yolo if that is what you want.",
             )
+        if wanted.model and not agent.model:
+            raise FleetError(
+                Code.BAD_INPUT,
+                f"no way is known to choose the model of {agent.id}",
+                "Give its own flag for that after `--`, or set `model` in agents.toml.",
+            )
+        if wanted.model:
+            names.check_model(wanted.model)
         mode, downgrades = choose_mode(wanted, agent, refusal)
         can_resume = mode == wire.MODE_STRUCTURED or (agent.resume and agent.hooks != NO_ADAPTER)
         if wanted.hibernate_if_able and not can_resume:
@@ -131,6 +139,8 @@ class Launcher:
         if resumption.conversation and not (launch.structured and dialect_of(agent).TRAITS.resumes_by_call):
             for each in agent.fork if resumption.fork else agent.resume:
                 argv.append(each.replace("{id}", resumption.conversation).replace("{folder}", str(cwd)))
+        if wanted.model and not (launch.structured and dialect_of(agent).TRAITS.sets_model):
+            argv += [each.replace("{model}", wanted.model) for each in agent.model]
         env = {spool.TOKEN_VARIABLE: token, **self.accounts.variables(agent, launch.account)}
         login = None if launch.account == DEFAULT_ACCOUNT else await self.login.get()
         for added in await asyncio.to_thread(self._options, job, launch, cwd, login, sandboxed):
@@ -146,7 +156,7 @@ class Launcher:
             record.structured, record.tty, job.terminal.tty = True, False, False
             options = SessionOptions(agent, str(cwd), resumption.conversation, resumption.fork, wanted.yolo)
             options.writable = str(job.folder / "reports") if record.task else ""
-            options.cut = resumption.cut
+            options.cut, options.model = resumption.cut, wanted.model
             session = self.agents.open_session(job, options)
             await session.begin(spool.token_hash(token), wanted.prompt)
             argv = session.with_stderr_apart(argv)

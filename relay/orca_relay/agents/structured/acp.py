@@ -8,7 +8,7 @@ from orca_relay.agents.json_values import Json, as_count, as_dict, as_dicts, as_
 from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.state import SessionOptions, SessionState, send
 
-TRAITS = dialect.Traits()
+TRAITS = dialect.Traits(sets_model=True)
 # If two options have the same name, the one for this time only is meant.
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 _CHUNKS = {"agent_message_chunk": Kind.TEXT, "agent_thought_chunk": Kind.THINKING}
@@ -96,13 +96,30 @@ def _response(state: SessionState, message: Json) -> list[Event]:
         return [dialect.unknown(message)]
     if error:
         return [Event(Kind.REFUSED, error)]
+    if method in ("session/set_config_option", "session/set_model"):
+        return dialect.opened(state.conversation, options.model)
     if method != "initialize":
-        settings = {as_text(each.get("id")): each for each in as_dicts(value.get("configOptions"))}
-        model = lookup(value, "models", "currentModelId") or lookup(settings, "model", "currentValue")
-        return dialect.opened(as_text(value.get("sessionId")) or options.resume, as_text(model))
+        return _opened(options, value)
     if (version := value.get("protocolVersion")) != 1:
         return [Event(Kind.REFUSED, f"it speaks version {to_text(version)} of the protocol")]
     return [_open(options, as_dict(value.get("agentCapabilities")))]
+
+
+def _opened(options: SessionOptions, value: Json) -> list[Event]:
+    """With a model to choose, it is ready only once that call has been answered."""
+    conversation = as_text(value.get("sessionId")) or options.resume
+    settings = {as_text(each.get("id")): each for each in as_dicts(value.get("configOptions"))}
+    model = as_text(lookup(value, "models", "currentModelId") or lookup(settings, "model", "currentValue"))
+    if options.model in ("", model):
+        return dialect.opened(conversation, model)
+    if "model" in settings:
+        given = {"sessionId": conversation, "configId": "model", "value": options.model}
+        choose = dialect.call("session/set_config_option", given)
+    elif "models" in value:
+        choose = dialect.call("session/set_model", {"sessionId": conversation, "modelId": options.model})
+    else:
+        return [Event(Kind.REFUSED, "its protocol offers no way to choose a model")]
+    return [Event(Kind.SESSION, key=conversation), choose]
 
 
 def _open(options: SessionOptions, capabilities: Json) -> Event:

@@ -10,7 +10,7 @@ from orca_relay.agents.structured import dialect
 from orca_relay.agents.structured.dialect import ALLOW, DENY
 from orca_relay.agents.structured.state import SessionOptions, SessionState, send, summary
 
-TRAITS = dialect.Traits(runs_slash_commands=False, sets_permissions=True)
+TRAITS = dialect.Traits(runs_slash_commands=False, sets_permissions=True, sets_model=True)
 _ALWAYS = "Allow for this session"
 _DECISIONS = {ALLOW: "accept", _ALWAYS: "acceptForSession"}
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
@@ -115,6 +115,8 @@ def _response(state: SessionState, message: Json) -> list[Event]:
 
 def _open_thread(options: SessionOptions) -> Event:
     given: Json = {"cwd": options.cwd}
+    if options.model:
+        given["model"] = options.model
     if options.yolo:
         given |= {"approvalPolicy": "never", "sandbox": "danger-full-access"}
     if options.writable:

@@ -29,6 +29,8 @@ class Traits(NamedTuple):
     resumes_by_call: bool = True
     # A call sets what the agent may do, including --yolo and the folder for a task's reports.
     sets_permissions: bool = False
+    # A call chooses the model. Otherwise the arguments in the agent's row do.
+    sets_model: bool = False
 
 
 class Dialect(Protocol):

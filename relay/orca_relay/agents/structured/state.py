@@ -32,6 +32,8 @@ class SessionOptions(msgspec.Struct):
     writable: str = ""
     # As in AgentState.
     cut: bool = False
+    # Empty for the agent's own choice.
+    model: str = ""
 
 
 @dataclass
