@@ -31,18 +31,12 @@ async def attach_to(
     takeover: bool = False,
     predict: str = "auto",
 ) -> Job:
-    from orca_fleet.terminal.attach import Attachment
-    from orca_fleet.terminal.chat import Chat
+    from orca_fleet.terminal.attach import Attachment, awake
 
-    if job.hibernated and not read_only:
-        await cli.fleet.wait(job.id, until=["exited"])
-        job = await cli.fleet.resume(job.id)
-    viewer = (
-        Chat(cli.fleet, job, read_only=read_only, detach_key=detach_key)
-        if job.mode == "structured"
-        else Attachment(
-            cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key, predict=predict
-        )
+    if not read_only:
+        job = await awake(cli.fleet, job)
+    viewer = Attachment(
+        cli.fleet, job, read_only=read_only, takeover=takeover, detach_key=detach_key, predict=predict
     )
     if await viewer.run():
         return (await cli.fleet.wait(job.id, until=["exited"]))[0]

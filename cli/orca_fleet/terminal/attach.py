@@ -8,7 +8,8 @@ import signal
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.terminal import console
-from orca_fleet.terminal.session import Session
+from orca_fleet.terminal.chat import Chat
+from orca_fleet.terminal.session import Display, Session
 
 _KEYS_BYTES = 4096
 _LEAVING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
@@ -27,7 +28,23 @@ class _WholeTerminal:
         console.write(data)
 
     def banner(self, text: str) -> None:
-        console.banner(text)
+        console.write(console.banner(text, self.size()[0]))
+
+
+def join(
+    fleet: AsyncFleet, job: Job, display: Display, *, read_only: bool, takeover: bool, predict: str
+) -> Session | Chat:
+    if job.mode == "structured":
+        return Chat(fleet, job, display, read_only=read_only)
+    return Session(fleet, job.id, job.host, display, read_only=read_only, takeover=takeover, predict=predict)
+
+
+async def awake(fleet: AsyncFleet, job: Job) -> Job:
+    """The job itself, or the one that resumes it if it is hibernated."""
+    if not job.hibernated:
+        return job
+    await fleet.wait(job.id, until=["exited"])
+    return await fleet.resume(job.id)
 
 
 class Attachment:
@@ -37,9 +54,7 @@ class Attachment:
         self._detach = console.detach_pattern(detach_key)
         self._detached = asyncio.Event()
         display = _WholeTerminal(detach_key)
-        self._session = Session(
-            fleet, job.id, job.host, display, read_only=read_only, takeover=takeover, predict=predict
-        )
+        self._session = join(fleet, job, display, read_only=read_only, takeover=takeover, predict=predict)
 
     async def run(self) -> bool:
         """Says whether the job has exited; otherwise the user detached."""

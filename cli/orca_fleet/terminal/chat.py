@@ -14,9 +14,12 @@ from orca_proto.names import printable
 
 if TYPE_CHECKING:
     from orca_fleet.client.fleet import AsyncFleet
+    from orca_fleet.terminal.session import Display
 
 # How many earlier lines are shown.
 _BACKLOG = 500
+# How long leaving waits for a message that was sent just before it.
+_FLUSH_SECONDS = 3.0
 _PASTE_ON, _PASTE_START, _PASTE_END = "\x1b[?2004h", "\x1b[200~", "\x1b[201~"
 _ENTER, _CTRL_C = "\r", "\x03"
 _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)|.", re.DOTALL)
@@ -34,38 +37,52 @@ def edited(draft: str, key: str) -> str:
 
 
 class Chat:
-    def __init__(self, fleet: "AsyncFleet", job: Job, *, read_only: bool, detach_key: str) -> None:
-        self._fleet = fleet
-        self._job = job
-        self._read_only = read_only
-        self._detach = console.detach_pattern(detach_key)
-        self._help = f"{detach_key} detaches"
+    """It has the methods of a `Session`, and stands in for one."""
+
+    def __init__(self, fleet: "AsyncFleet", job: Job, display: "Display", *, read_only: bool) -> None:
+        self._fleet, self._job, self._display = fleet, job, display
+        self.typing = not read_only
+        self._help = display.way_out
         if not read_only:
             self._help += "; Enter sends or answers, and ctrl-c interrupts"
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._draft = ""
         # The log's last line, while it has not ended.
         self._unended = ""
         self._pasting = False
-        self._exited = False
         # What is still to be sent: a message, or None for an interrupt.
         self._outbox: asyncio.Queue[str | None] = asyncio.Queue()
 
-    async def run(self) -> bool:
-        """Says whether the job has exited."""
-        with console.raw():
-            console.write(_PASTE_ON.encode())
-            self._show(f"[{self._job.name} on {self._job.host}: {self._help}]\n")
-            await service.race(self._follow(), self._read_keys(), self._send_all())
-        return self._exited
+    async def run(self) -> None:
+        """Returns when the job has exited."""
+        self._display.write(_PASTE_ON.encode())
+        self._show(f"[{self._job.name} on {self._job.host}: {self._help}]\n")
+        await service.race(self._follow(), self._send_all())
+
+    def type(self, keys: bytes) -> None:
+        if self.typing:
+            for key in _KEY.findall(self._decoder.decode(keys).replace("\r\n", "\r")):
+                self._press(key)
+        self._show()
+
+    def reply(self, data: bytes) -> None:
+        """A chat asks its terminal nothing."""
+
+    def resize(self) -> None:
+        self._show()
+
+    async def flush(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._outbox.join(), _FLUSH_SECONDS)
 
     def _show(self, lines: str = "") -> None:
         """Writes them above the last row, which has the draft, or else the line that is still coming."""
-        columns, _ = console.size() or (80, 24)
+        columns, _ = self._display.size()
         cells_each = 1 if (self._draft + self._unended).isascii() else 2  # at most
         room = columns // cells_each - 3
         last = f"> {self._draft[-room:]}" if self._draft or not self._unended else self._unended[-room:]
         text = printable(lines).replace("\n", "\r\n") + re.sub(r"\s", " ", printable(last))
-        console.write(f"\r\x1b[K{text}".encode())
+        self._display.write(f"\r\x1b[K{text}".encode())
 
     async def _follow(self) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -74,15 +91,6 @@ class Chat:
                 text = self._unended + (decoder.decode(piece) if isinstance(piece, bytes) else "")
                 lines, newline, self._unended = text.rpartition("\n")
                 self._show(lines + newline)
-        self._exited = True
-
-    async def _read_keys(self) -> None:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        while (data := await console.read_input()) and not self._detach.search(data):
-            if not self._read_only:
-                for key in _KEY.findall(decoder.decode(data).replace("\r\n", "\r")):
-                    self._press(key)
-            self._show()
 
     def _press(self, key: str) -> None:
         if key in (_PASTE_START, _PASTE_END):
@@ -106,6 +114,7 @@ class Chat:
                 self._draft = self._draft or text or ""
                 said = f"{error.message}. {error.hint}" if error.hint else f"{error.message}."
                 self._show(f"[{said}]\n")
+            self._outbox.task_done()
 
     async def _send(self, text: str) -> None:
         job = await self._fleet.job(self._job.id)

@@ -101,13 +101,11 @@ async def ask(question: str, echo: bool) -> str | None:
     return line.decode(errors="replace").removesuffix("\n") if line else None
 
 
-def banner(text: str) -> None:
-    """Covers the top row, until the next repaint."""
-    columns = (size() or (80, 24))[0]
+def banner(text: str, columns: int, row: int = 0) -> bytes:
+    """What covers a row with a message, and leaves the cursor where it was."""
     line = " ".join(printable(f"orca-fleet: {text}").split())[:columns].ljust(columns)
-    write(
-        modes.CANCEL + b"\x1b7\x1b[?6l\x1b[H" + modes.PLAIN_PEN + b"\x1b[7m" + line.encode() + b"\x1b[0m\x1b8"
-    )
+    start = modes.CANCEL + b"\x1b7\x1b[?6l\x1b[%dH" % (row + 1) + modes.PLAIN_PEN
+    return start + b"\x1b[7m" + line.encode() + b"\x1b[0m\x1b8"
 
 
 def _open_by_its_own_name() -> None:

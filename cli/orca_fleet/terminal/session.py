@@ -82,6 +82,11 @@ class Session:
         if data and self._typing:
             self._outbox.put_nowait(AttachInput(keys=data))
 
+    @property
+    def typing(self) -> bool:
+        """Whether keys reach the job."""
+        return self._typing
+
     def resize(self) -> None:
         """The display has a new size."""
         self._outbox.put_nowait(AttachInput(resize=self._size()))

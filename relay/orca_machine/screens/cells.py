@@ -12,6 +12,7 @@ _GRAPHEME, _PALETTE_FILL = 1, 2  # tag 0 is one code point, and 3 a fill by red,
 _CONTENT_SHIFT, _CODE_POINT = 2, 0x1FFFFF
 _STYLE = 0xFFFF << 26
 _WIDTH_SHIFT, _WIDE, _WIDE_TAIL, _WRAP_SPACER = 42, 1, 2, 3
+_LINK = 1 << 45
 # A run of cells that agree in these bits is painted in one go.
 _RUN = _TAG | _STYLE | (0b11 << _WIDTH_SHIFT)
 
@@ -26,6 +27,24 @@ _ATTRIBUTES = {
     "overline": "53",
 }
 _PLAIN = "\x1b[0m"
+
+
+def is_wide(cell: int) -> bool:
+    return cell >> _WIDTH_SHIFT & 0b11 == _WIDE
+
+
+def is_cluster(cell: int) -> bool:
+    """Whether it has several code points."""
+    return cell & _TAG == _GRAPHEME
+
+
+def is_tail(cell: int) -> bool:
+    """Whether it is the right half of a wide character."""
+    return cell >> _WIDTH_SHIFT & 0b11 == _WIDE_TAIL
+
+
+def is_link(cell: int) -> bool:
+    return bool(cell & _LINK)
 
 
 def move(x: int, y: int) -> bytes:
@@ -104,7 +123,7 @@ def _fill(cell: int) -> str:
     return f"\x1b[0;48;2;{content & 255};{content >> 8 & 255};{content >> 16 & 255}m"
 
 
-class _RowReader:
+class RowReader:
     def __init__(self, iterator: Any, columns: int) -> None:
         self._iterator = iterator
         self._columns = columns
@@ -113,30 +132,34 @@ class _RowReader:
         self._flag = ffi.new("bool*")
         self._style = init_sized("GhosttyStyle")
         self._pens: dict[bytes, str] = {}
-        self._cells = _owned("GhosttyRenderStateRowCells", "render_state_row_cells")
+        self._cells = owned("GhosttyRenderStateRowCells", "render_state_row_cells")
 
-    def read(self) -> Row:
+    def load(self) -> list[int]:
+        """Turns to the iterator's row, and gives its cells without the empty ones at the end."""
         get = lib.ghostty_render_state_row_get
         get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS_RAW, self._view)
         get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS, self._cells)
         get(self._iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_RAW, self._row)
-        lib.ghostty_row_get(self._row[0], lib.GHOSTTY_ROW_DATA_WRAP, self._flag)
         raw = bytes(ffi.buffer(self._view.ptr, 8 * min(self._view.len, self._columns)))
-        cells = ffi.unpack(self._view.ptr, (len(raw.rstrip(b"\0")) + 7) // 8)
+        return list(ffi.unpack(self._view.ptr, (len(raw.rstrip(b"\0")) + 7) // 8))
+
+    def has(self, flag: str) -> bool:
+        lib.ghostty_row_get(self._row[0], getattr(lib, f"GHOSTTY_ROW_DATA_{flag}"), self._flag)
+        return bool(self._flag[0])
+
+    def read(self) -> Row:
+        cells = self.load()
+        wraps = self.has("WRAP") and self._view.len == self._columns
         room = self._columns - len(cells)
         if cells and cells[-1] >> _WIDTH_SHIFT & 0b11 in (_WIDE, _WRAP_SPACER):
             cells.pop()  # half a wide character, cut by the edge or moved to the next row
-            return Row(self._paint(cells) + "\x1b[K", room, wraps=bool(self._flag[0]) and self._same_width)
-        return Row(self._paint(cells), room, wraps=bool(self._flag[0]) and self._same_width)
+            return Row(self.paint(cells) + "\x1b[K", room, wraps)
+        return Row(self.paint(cells), room, wraps)
 
-    @property
-    def _same_width(self) -> bool:
-        return bool(self._view.len == self._columns)
-
-    def _paint(self, cells: list[int]) -> str:
+    def paint(self, cells: list[int], x: int = 0) -> str:
+        """Cells of the loaded row, from column `x` on. The text begins and ends in the plain pen."""
         parts = []
         current = _PLAIN
-        x = 0
         for bits, group in groupby(cells, _RUN.__and__):
             run = list(group)
             start, x = x, x + len(run)
@@ -174,7 +197,7 @@ class _RowReader:
         return "".join(map(chr, points))
 
 
-def _owned(kind: str, prefix: str) -> Any:
+def owned(kind: str, prefix: str) -> Any:
     """A pointer to a new object of the library's, freed along with the pointer."""
     pointer = ffi.new(f"{kind}*")
     if getattr(lib, f"ghostty_{prefix}_new")(ffi.NULL, pointer):
@@ -184,14 +207,14 @@ def _owned(kind: str, prefix: str) -> Any:
 
 def read(terminal: Any, scrollback: int, columns: int) -> Grid:
     """The screen and up to `scrollback` rows above it, cut to `columns`."""
-    state = _owned("GhosttyRenderState", "render_state")
+    state = owned("GhosttyRenderState", "render_state")
     overscan = ffi.new("GhosttyRenderStateOverscan*", [scrollback, 0])
     lib.ghostty_render_state_set(state[0], lib.GHOSTTY_RENDER_STATE_OPTION_OVERSCAN, overscan)
     if lib.ghostty_render_state_update(state[0], terminal):
         raise MemoryError
-    iterator = _owned("GhosttyRenderStateRowIterator", "render_state_row_iterator")
+    iterator = owned("GhosttyRenderStateRowIterator", "render_state_row_iterator")
     lib.ghostty_render_state_get(state[0], lib.GHOSTTY_RENDER_STATE_DATA_ROW_ITERATOR, iterator)
-    reader = _RowReader(iterator[0], columns)
+    reader = RowReader(iterator[0], columns)
     rows = []
     while lib.ghostty_render_state_row_iterator_next(iterator[0]):
         rows.append(reader.read())

@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pyghostty
 from pyghostty import GhosttyError, ffi, lib
+from pyghostty.core import init_sized
 
 
 def allocated(fill: Callable[[Any, Any], int]) -> bytes | None:
@@ -42,3 +44,23 @@ class Terminal(pyghostty.Terminal):  # type: ignore[misc]
         self.close()
         self._t = restored
         self._free = weakref.finalize(self, lib.ghostty_terminal_free, restored[0])
+
+    def formatted(self, *extras: str) -> bytes:
+        """State that only the library's formatter exposes. It has to format one cell, which we strip."""
+
+        def format_cell(wanted: tuple[str, ...]) -> bytes:
+            selection = init_sized("GhosttySelection")
+            selection.start = selection.end = self.ref(0, 0)[0]
+            options = init_sized("GhosttyFormatterTerminalOptions")
+            options.emit, options.selection = lib.GHOSTTY_FORMATTER_FORMAT_VT, selection
+            for name in wanted:
+                setattr(options.extra if hasattr(options.extra, name) else options.extra.screen, name, True)
+            formatter = ffi.new("GhosttyFormatter*")
+            if lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self.handle, options[0]):
+                raise MemoryError
+            try:
+                return allocated(partial(lib.ghostty_formatter_format_alloc, formatter[0], ffi.NULL)) or b""
+            finally:
+                lib.ghostty_formatter_free(formatter[0])
+
+        return format_cell(extras).removeprefix(format_cell(()))

@@ -4,7 +4,6 @@ import weakref
 from functools import partial
 
 from pyghostty import ffi, lib
-from pyghostty.core import init_sized
 
 from orca_machine.screens import cells
 from orca_machine.screens.terminal import Terminal, allocated
@@ -101,7 +100,7 @@ class Ghostty:
             parts.append(b"\x1b[>%du" % flags)
         if title := self._title:
             parts.append(b"\x1b]2;%s\x07" % title.encode())
-        return b"".join(parts) + self._formatted("keyboard") + grid.cursor_shape
+        return b"".join(parts) + self._terminal.formatted("keyboard") + grid.cursor_shape
 
     def _rows(self, grid: cells.Grid, columns: int, rows: int) -> bytes:
         terminal = self._terminal
@@ -111,7 +110,7 @@ class Ghostty:
             parts.append(b"\x1b[?7l")
         if (columns, rows) != terminal.size:
             return b"".join(parts)  # no output follows on a terminal of another size
-        if margins := self._formatted("scrolling_region"):
+        if margins := self._terminal.formatted("scrolling_region"):
             parts.append((b"\x1b[?69h" if terminal.mode(_MARGIN_MODE) else b"") + margins)
             parts.append(cells.move(x, y))
         if terminal.mode(_ORIGIN_MODE):
@@ -121,27 +120,7 @@ class Ghostty:
             parts.append(b"\r" + grid.full_row(y))  # only writing the last column leaves a wrap pending
         if terminal.mode(_INSERT_MODE, ansi=True):
             parts.append(b"\x1b[4h")
-        return b"".join(parts) + self._formatted("style", "hyperlink", "charsets")
-
-    def _formatted(self, *extras: str) -> bytes:
-        """State that only the library's formatter exposes. It has to format one cell, which we strip."""
-
-        def format_cell(wanted: tuple[str, ...]) -> bytes:
-            selection = init_sized("GhosttySelection")
-            selection.start = selection.end = self._terminal.ref(0, 0)[0]
-            options = init_sized("GhosttyFormatterTerminalOptions")
-            options.emit, options.selection = lib.GHOSTTY_FORMATTER_FORMAT_VT, selection
-            for name in wanted:
-                setattr(options.extra if hasattr(options.extra, name) else options.extra.screen, name, True)
-            formatter = ffi.new("GhosttyFormatter*")
-            if lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self._terminal.handle, options[0]):
-                raise MemoryError
-            try:
-                return allocated(partial(lib.ghostty_formatter_format_alloc, formatter[0], ffi.NULL)) or b""
-            finally:
-                lib.ghostty_formatter_free(formatter[0])
-
-        return format_cell(extras).removeprefix(format_cell(()))
+        return b"".join(parts) + self._terminal.formatted("style", "hyperlink", "charsets")
 
     @property
     def _alternate(self) -> bool:

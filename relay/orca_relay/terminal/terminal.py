@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from orca_machine.daemon.service import Tasks
+from orca_proto.terminal_sizes import LEAST_AGENT_SIZE
 from orca_proto.v1.model_pb2 import JobRecord, Screen, Size
 from orca_relay.holder import protocol
 from orca_relay.holder.files import JobFiles
@@ -26,9 +27,6 @@ from orca_relay.terminal.replay import Replay
 _Seen = TypeVar("_Seen")
 
 DEFAULT_SIZE = (120, 40)
-# With fewer rows agents leave out parts of their dialogs. With fewer columns they wrap or cut the lines by
-# which we tell that they are busy or ready.
-LEAST_AGENT_SIZE = (80, 24)
 # Larger than any real terminal, and small enough that a repaint stays quick.
 _MOST_COLUMNS, _MOST_ROWS = 1000, 500
 # The model is fed in batches: feeding it after every read would cost two thirds of the speed.

@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from orca_machine.daemon import service
 from orca_proto import modes
 from orca_proto.credit import URGENT_FRAME
+from orca_proto.terminal_sizes import LEAST_AGENT_SIZE
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
 from orca_relay.link.links import QUIET_SECONDS, Call
 from orca_relay.terminal.model import Picture
 from orca_relay.terminal.osc import OscFilter
 from orca_relay.terminal.pace import REPAINT_SECONDS, Pace, has_calmed
 from orca_relay.terminal.replay import as_terminal
-from orca_relay.terminal.terminal import LEAST_AGENT_SIZE, Terminal, fit, is_smaller
+from orca_relay.terminal.terminal import Terminal, fit, is_smaller
 
 SCROLLBACK_ROWS = 1000
 # After a flood the rows above the screen are sent too, over a link with at least this window.
