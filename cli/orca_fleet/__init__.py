@@ -15,6 +15,7 @@ if sys.platform == "win32":
 if TYPE_CHECKING:
     from orca_fleet.blocking import Fleet
     from orca_fleet.client.models.alerts import AlertRule, AlertTally
+    from orca_fleet.client.models.cleanup import Cleanup, CleanupItem
     from orca_fleet.client.models.conversations import (
         Account,
         Accounts,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     )
     from orca_fleet.client.models.jobs import (
         Agent,
+        Conflict,
         Event,
         Gap,
         Job,
@@ -66,7 +68,17 @@ if TYPE_CHECKING:
         WorktreeStatus,
     )
 else:
-    _MODELS = ("jobs", "hosts", "results", "plans", "conversations", "alerts", "report", "pull_requests")
+    _MODELS = (
+        "jobs",
+        "hosts",
+        "results",
+        "plans",
+        "conversations",
+        "alerts",
+        "report",
+        "pull_requests",
+        "cleanup",
+    )
 
     def __getattr__(name: str) -> object:
         """Imports a name on first use, so that a command does not wait for them all."""
@@ -92,7 +104,10 @@ __all__ = [
     "AlertTally",
     "Block",
     "Check",
+    "Cleanup",
+    "CleanupItem",
     "Comparison",
+    "Conflict",
     "Conversation",
     "Copied",
     "Diff",

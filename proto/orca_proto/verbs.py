@@ -65,6 +65,7 @@ VERBS = {
     "allow": Verb(JOBS, {"Controller/AllowHosts": OWNER_ONLY}, standby=True),
     "restart": Verb(JOBS),
     "rm": Verb(JOBS, {"Controller/RemoveJobs": JOB}, standby=True),
+    "clean": Verb(JOBS),
     "agents": Verb(AGENTS, {"Agents/ListAgents": JOB}),
     "prompt": Verb(AGENTS, {"Agents/Prompt": JOB | OPERATOR}, standby=True),
     "prompts": Verb(

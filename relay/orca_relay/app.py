@@ -220,6 +220,8 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     await server.start()
     asyncio.get_running_loop().call_later(_FIRST_LINK_SECONDS, links.snapshot_sent.set)
     tasks.start("watching jobs", jobs.watch())
+    feed.add_listener(jobs.worktrees.conflicts.job_changed)
+    tasks.retry("watching conflicts", partial(jobs.worktrees.conflicts.watch, links.snapshot_sent))
     tasks.retry("watching sandboxes", sandboxes.watch)
     tasks.retry("tidying", partial(maintenance.tidy, store, jobs, statuses, links))
     tasks.optional("loading the screen model", _warm_up_screens(links))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from orca_fleet.client import repositories
 from orca_fleet.client.converter import Converter, enum_words
 from orca_fleet.client.models import alerts, conversations, hosts, jobs, plans, pull_requests, results
 from orca_proto.v1 import (
@@ -16,6 +17,7 @@ from orca_proto.v1 import (
     model_pb2,
     plans_pb2,
     pull_requests_pb2,
+    workspace_pb2,
 )
 
 _STAGES = enum_words(agents_pb2.Stage.DESCRIPTOR)
@@ -25,6 +27,11 @@ def _mode(wire: controller_pb2.Job) -> str:
     if wire.record.structured:
         return "structured"
     return "terminal" if wire.record.tty else "pipes"
+
+
+def _project(wire: controller_pb2.Job) -> workspace_pb2.Project:
+    record = wire.record
+    return record.worktree.project if record.HasField("worktree") else record.former_project
 
 
 def _if_connected(read: Callable[[hosts_pb2.Host], object]) -> Callable[[hosts_pb2.Host], object]:
@@ -55,6 +62,8 @@ job = Converter(
     "record",
     "record.status",
     mode=_mode,
+    repository=lambda wire: repositories.name_of(_project(wire)),
+    repository_id=lambda wire: _project(wire).id or None,
     downgrades=lambda wire: [
         {"from": each.wanted, "to": each.given, "reason": each.reason} for each in wire.record.downgrades
     ],

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.alerts import AlertCalls
+from orca_fleet.client.cleanup import CleanupCalls
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.conversations import ConversationCalls
 from orca_fleet.client.hosts import HostCalls
@@ -49,6 +50,7 @@ def _parts(connection: Connection) -> list[Part]:
         ReviewCalls(connection, listing, agents),
         results,
         plans,
+        CleanupCalls(connection, listing, jobs, worktrees, pulling, plans),
         ReportCalls(connection, listing, jobs, results, plans, pull_requests),
     ]
 

@@ -1,8 +1,9 @@
 """Listing jobs and hosts, and finding them and worktrees by name."""
 
+import os
 from dataclasses import dataclass, field
 
-from orca_fleet.client import convert
+from orca_fleet.client import convert, repositories
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
@@ -24,10 +25,12 @@ class ListCalls(Part):
     # Every listing repeats its notices, and each is passed on once.
     _seen_notices: set[str] = field(default_factory=set)
 
-    async def jobs(self, *, all: bool = False, host: str | None = None) -> list[Job]:
+    async def jobs(
+        self, *, all: bool = False, host: str | None = None, repo: str | os.PathLike[str] | None = None
+    ) -> list[Job]:
         """The jobs that have not exited, or exited in the last day. With `all`, older ones too."""
         jobs, _ = await self.overview(all=all, host=host)
-        return jobs
+        return jobs if repo is None else list(filter(await repositories.matcher(repo), jobs))
 
     @internal
     async def overview(self, *, all: bool, host: str | None) -> tuple[list[Job], list[Host]]:
@@ -74,7 +77,7 @@ class ListCalls(Part):
                 if notice not in self._seen_notices:
                     self._seen_notices.add(notice)
                     self._notice(notice)
-        return jobs, hosts
+        return repositories.inherited(jobs), hosts
 
 
 def reference(entry: WorktreeEntry) -> WorktreeRef:

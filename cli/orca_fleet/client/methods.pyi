@@ -5,6 +5,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.alerts import AlertCalls
+from orca_fleet.client.cleanup import CleanupCalls
 from orca_fleet.client.conversations import ConversationCalls
 from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.jobs import JobCalls
@@ -126,6 +127,7 @@ class AsyncMethods:
     inbox = _same(PlanCalls.inbox)
     acknowledge = _same(PlanCalls.acknowledge)
     reply = _same(PlanCalls.reply)
+    clean = _same(CleanupCalls.clean)
     report = _same(ReportCalls.report)
 
 class BlockingMethods:
@@ -205,4 +207,5 @@ class BlockingMethods:
     inbox = _call(PlanCalls.inbox)
     acknowledge = _call(PlanCalls.acknowledge)
     reply = _call(PlanCalls.reply)
+    clean = _call(CleanupCalls.clean)
     report = _call(ReportCalls.report)

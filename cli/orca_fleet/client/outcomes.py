@@ -2,7 +2,7 @@
 
 import signal
 
-from orca_fleet.client.models.jobs import Job, JobCheck
+from orca_fleet.client.models.jobs import Conflict, Job, JobCheck
 from orca_fleet.client.models.pull_requests import PullRequest
 from orca_proto.plurals import count
 
@@ -50,6 +50,20 @@ def pull_request_summary(pull: PullRequest) -> str:
         facts += [pull.review.replace("_", " ")] if pull.review else []
         facts += ["in conflict"] if pull.conflict else []
     return f"#{pull.number} {', '.join(facts)}"
+
+
+def conflict_summary(conflict: Conflict) -> str:
+    if not conflict.paths:
+        return f"its conflict with {conflict.label} is resolved, but the {conflict.operation} is unfinished"
+    more = f" and {conflict.count - 1} more" if conflict.count > 1 else ""
+    return f"conflict with {conflict.label} in {conflict.paths[0]}{more}"
+
+
+def unattended_conflict(job: Job) -> Conflict | None:
+    """Its conflict, unless its agent is at work or its host does not answer."""
+    is_in_hand = job.check and job.check.state in ("running", "fixing")
+    is_busy = job.verdict == "live" and (is_in_hand or job.state in ("working", "waiting", "blocked"))
+    return None if is_busy or job.verdict == "unverifiable" or job.successor else job.conflict
 
 
 def check_summary(check: JobCheck) -> str:

@@ -53,9 +53,16 @@ async def send_for_names(connection: Connection, names: Sequence[str], host: str
 
 
 async def send(
-    connection: Connection, entries: Sequence[WorktreeEntry], checkout: Checkout | None = None
+    connection: Connection,
+    entries: Sequence[WorktreeEntry],
+    checkout: Checkout | None = None,
+    *,
+    merged: Sequence[str] = (),
 ) -> None:
-    """Says what the user's repositories hold now, and without `checkout`, where base branches are."""
+    """Says what the user's repositories hold now, and without `checkout`, where base branches are.
+
+    `merged` are commits that the caller knows to be merged, as on a forge.
+    """
     read: dict[Path, PulledWork] = {}
     for project_id in {entry.worktree.project.id for entry in entries}:
         found = [checkout] if checkout else await _checkouts_for(connection, project_id)
@@ -68,7 +75,7 @@ async def send(
             tree = entry.worktree
             if tree.project.id != project_id:
                 continue
-            receipt = request.receipts.add(worktree=reference(entry))
+            receipt = request.receipts.add(worktree=reference(entry), commits=merged, merged=merged)
             for each in found:
                 read[each.top].add_to(receipt, tree)
             tip = tips.get(f"refs/heads/{tree.base_branch}", tree.base)

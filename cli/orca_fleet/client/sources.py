@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from orca_fleet.client import checkouts, sandboxes
+from orca_fleet.client import checkouts, repositories, sandboxes
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.connection import Connection, Streaming
 from orca_fleet.client.merge import pulled_work
@@ -75,9 +74,7 @@ async def read(
     dirty: bool,
     new_worktree: bool,
 ) -> Source:
-    # As for scp, a colon before any slash marks a host. A folder here of that name comes first.
-    place = re.fullmatch(r"([\w.-]+):(.*)", repo, re.DOTALL) if isinstance(repo, str) else None
-    if place and not os.path.isdir(place[0]):
+    if place := repositories.on_a_host(repo):
         host, path = place.groups()
         request = CloneRequest(
             host=host, path=os.fsencode(path), base=base or "", branch=branch or "", dirty=dirty

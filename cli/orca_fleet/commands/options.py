@@ -109,6 +109,7 @@ JOB = argument("JOB", "A job's name, its id, or a prefix of its id.", complete_j
 JOBS = argument("JOB...", "Jobs, by name or id, or groups.", complete_jobs)
 HOST = argument("NAME", "The host's name.", complete_hosts)
 ONLY_HOST = host_option("Only on this host.")
+ONLY_REPO = option("[HOST:]PATH", "Only for this repository.")
 ONLY_AGENT = option("AGENT", "Only for this agent.")
 WORKTREE_HOST = host_option("Which host, if several have a worktree of this name.")
 LOCAL_REPO = option("PATH", "Use this local repository instead of the current one.")

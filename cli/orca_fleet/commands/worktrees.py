@@ -1,15 +1,11 @@
 """orca-fleet worktrees list, create, remove and prune."""
 
-import sys
-
 from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
-from orca_fleet.commands import options
+from orca_fleet.commands import confirming, options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import ONLY_HOST, REQUEST_ID, WORKTREE_HOST
 from orca_fleet.commands.registry import argument, command, either, group, option, switch
 from orca_fleet.render import layout
-from orca_fleet.terminal import console
-from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
 from orca_proto.sizes import amount
 
@@ -118,14 +114,7 @@ async def _prune(
             return False
         if yes or not (plan.worktrees or plan.trash):
             return True
-        print(_plan(plan, "would remove"), file=sys.stderr)
-        if not console.is_present():
-            raise FleetError(
-                Code.BAD_INPUT, "there is no terminal to ask on, so nothing was removed", "Add --yes."
-            )
-        print("Remove these for good? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise FleetError(Code.FAILED, "nothing was removed")
+        confirming.removal(_plan(plan, "would remove"))
         return True
 
     seconds = options.duration(older_than) or 0

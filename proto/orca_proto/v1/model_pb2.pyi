@@ -310,6 +310,41 @@ class Conflict(_message.Message):
 Global___Conflict: _TypeAlias = Conflict  # noqa: Y015
 
 @_typing.final
+class OpenConflict(_message.Message):
+    """A conflict that a sync has left in a job's worktree, as it stands now."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    """What was being merged."""
+    operation: _builtins.str
+    """The git command that has stopped, such as "merge" or "rebase"."""
+    count: _builtins.int
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first few of the files that are not resolved yet, and how many there are."""
+
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        operation: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "label", b"label", "operation", b"operation", "paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OpenConflict: _TypeAlias = OpenConflict  # noqa: Y015
+
+@_typing.final
 class Sandbox(_message.Message):
     """What a sandboxed job may use besides its own folder. The rules are in orca_relay/sandbox."""
 
@@ -410,6 +445,8 @@ class JobRecord(_message.Message):
     CHECK_FIELD_NUMBER: _builtins.int
     CHECK_OF_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
+    CONFLICT_FIELD_NUMBER: _builtins.int
+    FORMER_PROJECT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     cwd: _builtins.str
@@ -476,6 +513,12 @@ class JobRecord(_message.Message):
     def check(self) -> Global___JobCheck: ...
     @_builtins.property
     def sandbox(self) -> Global___Sandbox: ...
+    @_builtins.property
+    def conflict(self) -> Global___OpenConflict: ...
+    @_builtins.property
+    def former_project(self) -> _workspace_pb2.Project:
+        """Once its worktree has been removed: the project that this was of."""
+
     def __init__(
         self,
         *,
@@ -520,10 +563,12 @@ class JobRecord(_message.Message):
         check: Global___JobCheck | None = ...,
         check_of: _builtins.str = ...,
         sandbox: Global___Sandbox | None = ...,
+        conflict: Global___OpenConflict | None = ...,
+        former_project: _workspace_pb2.Project | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "check", b"check", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "lease", b"lease", "pid", b"pid", "sandbox", b"sandbox", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "check", b"check", "conflict", b"conflict", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "former_project", b"former_project", "lease", b"lease", "pid", b"pid", "sandbox", b"sandbox", "signal", b"signal", "started_at", b"started_at", "status", b"status", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "check", b"check", "check_of", b"check_of", "command", b"command", "corrections", b"corrections", "cwd", b"cwd", "downgrades", b"downgrades", "ended_by", b"ended_by", "ending_provisional", b"ending_provisional", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "first_job", b"first_job", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "may_control", b"may_control", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "predecessor", b"predecessor", "reboots", b"reboots", "recovery", b"recovery", "recovery_reason", b"recovery_reason", "restart", b"restart", "resuming", b"resuming", "sandbox", b"sandbox", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_exited_at", b"_exited_at", "_exited_before", b"_exited_before", "_pid", b"_pid", "_signal", b"_signal", "_started_at", b"_started_at", "account", b"account", "agent", b"agent", "check", b"check", "check_of", b"check_of", "command", b"command", "conflict", b"conflict", "corrections", b"corrections", "cwd", b"cwd", "downgrades", b"downgrades", "ended_by", b"ended_by", "ending_provisional", b"ending_provisional", "evidence", b"evidence", "exit_code", b"exit_code", "exited_at", b"exited_at", "exited_before", b"exited_before", "first_job", b"first_job", "former_project", b"former_project", "group", b"group", "hibernated", b"hibernated", "id", b"id", "lease", b"lease", "may_control", b"may_control", "name", b"name", "parent", b"parent", "phase", b"phase", "pid", b"pid", "predecessor", b"predecessor", "reboots", b"reboots", "recovery", b"recovery", "recovery_reason", b"recovery_reason", "restart", b"restart", "resuming", b"resuming", "sandbox", b"sandbox", "shell", b"shell", "signal", b"signal", "started_at", b"started_at", "status", b"status", "structured", b"structured", "successor", b"successor", "task", b"task", "tty", b"tty", "unnamed", b"unnamed", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

@@ -46,6 +46,26 @@ async def adds_nothing(git: Git, bases: Sequence[str], ours: str, theirs: str) -
     return merged.clean and merged.tree == await git.tree_of(ours)
 
 
+async def has_work(git: Git, tip: str, base: str, commit: str) -> bool:
+    """Whether `tip` has the work from `base` to `commit`: as it is, squashed, or copied in some other way."""
+    if await git.is_ancestor(commit, tip):
+        return True
+    # Commits that undo each other change nothing, and are not merged for that.
+    files = await git.tree_of(commit)
+    if await git.is_ancestor(tip, base) or files == await git.tree_of(base):
+        return False
+    if await adds_nothing(git, [base], tip, commit):
+        return True
+    # The branch may have changed those lines again since. Then it had the work at a commit with the patch of
+    # the squash, or of the work's last commit. That alone is no proof: git compares patches without spaces.
+    for form in (await work_trees.commit(git, files, [base], "Squashed"), commit):
+        marked = await git.lines("rev-list", "--cherry-mark", "--left-only", f"{tip}...{form}", f"^{base}")
+        copy = next((line[1:] for line in marked if line.startswith("=")), None)
+        if copy and await adds_nothing(git, [base], copy, commit):
+            return True
+    return False
+
+
 async def trees(git: Git, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
     """Merges each pair as `git merge` would, with the attributes of `git`'s work tree."""
     asked = as_lines(f"{ours} {theirs}" for ours, theirs in pairs)

@@ -19,6 +19,7 @@ from orca_proto.v1.code_pb2 import DISPOSAL_DISCARD, DISPOSAL_REFUSE, Disposal, 
 from orca_proto.v1.model_pb2 import PHASE_EXITED, Conflict, JobRecord
 from orca_proto.v1.relay_pb2 import RemoveJobRequest
 from orca_relay.jobs.job import Job
+from orca_relay.jobs.open_conflicts import OpenConflicts
 from orca_relay.worktrees import (
     check_artifacts,
     folders,
@@ -62,6 +63,9 @@ class JobWorktrees:
     get_job: Callable[[str], Job]
     _examining: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXAMINED_AT_ONCE))
 
+    def __post_init__(self) -> None:
+        self.conflicts = OpenConflicts(self.worktrees, self.records, self.get_job)
+
     def _jobs_inside(self, worktree: Worktree) -> list[Job]:
         """The jobs that run or ran there."""
         folder = f"{worktree.on_wire().path}/"
@@ -79,7 +83,9 @@ class JobWorktrees:
                 if worktree:
                     job.record.worktree.CopyFrom(worktree.on_wire())
                 else:
+                    job.record.former_project.CopyFrom(job.record.worktree.project)
                     job.record.ClearField("worktree")
+                    job.record.ClearField("conflict")
                 job.publish()
 
     async def remove(
@@ -234,6 +240,7 @@ class JobWorktrees:
             tree = worktree.git(await self.worktrees.repository(worktree.project))
             fault = await merging.conclude(tree, conflict)
             await self._settled(worktree)
+            await self.conflicts.refresh(worktree)
             return fault
 
     async def merge(self, order: api.MergeOrder) -> list[str]:
@@ -256,6 +263,7 @@ class JobWorktrees:
                 await git_folders.follow_branch(tree, folder, order.base_branch, order.commit)
             pulled = await _if_present(tree, next(iter(receipts.read(folder).commits), ""))
             landed = await _if_present(tree, order.merged_work)
+            await self.conflicts.refresh(worktree)
             merged = await merging.merge_into(tree, order, pulled, landed)
             if order.upstream:
                 next_base = await history.base_after(bare, worktree.base, order.commit)
@@ -263,6 +271,7 @@ class JobWorktrees:
                 await self._settled(await self.worktrees.save(worktree))
             name = worktree.name
             if merged.conflicts:
+                await self.conflicts.begin(worktree, order.label)
                 verb = "rebase" if order.rebase else "merge"
                 raise merging.Conflicted(
                     f"{order.label} conflicts with {name} in {some(merged.conflicts)}",

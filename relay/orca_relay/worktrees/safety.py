@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from orca_machine.git import lfs, merges, packs, work_trees
+from orca_machine.git import lfs, merges, packs
 from orca_machine.git.run import Git
 from orca_proto.loss_kinds import LossKind
 from orca_proto.side_commits import Side, label
@@ -152,18 +152,7 @@ async def _find_work(
 
 
 async def _is_merged(git: Git, base: str, commit: str, tips: list[str]) -> bool:
-    """Whether the base branch has this work: as it is, squashed, or copied in some other way."""
     for tip in tips:
-        if await git.is_ancestor(commit, tip):
-            return True
-        # Commits that undo each other change nothing, and are not merged for that.
-        files = await git.tree_of(commit)
-        if await git.is_ancestor(tip, base) or files == await git.tree_of(base):
-            continue
-        if await merges.adds_nothing(git, [base], tip, commit):
-            return True
-        # The branch may have changed those lines again since. Then one of its commits has the same patch.
-        squashed = await work_trees.commit(git, files, [base], "Squashed")
-        if (await git("cherry", tip, squashed, base)).startswith("-"):
+        if await merges.has_work(git, tip, base, commit):
             return True
     return False

@@ -35,6 +35,11 @@ async def remembered(state: Path, project_id: str) -> Checkout | None:
     return None
 
 
+async def all_remembered(state: Path) -> list[Checkout]:
+    found = [await remembered(state, file.name) for file in sorted(state.glob("checkouts/*"))]
+    return list(filter(None, found))
+
+
 async def _among(git: Git, commits: Iterable[str], refs: Iterable[str], more: Iterable[str] = ()) -> set[str]:
     """Those of `commits` that `refs`, HEAD or the commits in `more` lead to."""
     if not (here := await git.present(commits)):

@@ -93,6 +93,19 @@ class Sandbox:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conflict:
+    """A conflict that a sync has left in a job's worktree."""
+
+    # What was being merged.
+    label: str
+    # The git command that has stopped, such as "merge" or "rebase".
+    operation: str
+    # The first 20 of the files that are not resolved yet, and how many there are.
+    paths: list[str]
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
     name: str
@@ -168,6 +181,10 @@ class Job:
     recovery_reason: str | None = None
     pull_request: PullRequest | None = None
     sandbox: Sandbox | None = None
+    # The name of the repository that it was started from. Two that have the same name differ in their ids.
+    repository: str | None = None
+    repository_id: str | None = None
+    conflict: Conflict | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,74 @@
+"""Why a job, a worktree or a plan has to stay in a clean-up. There is no IO here."""
+
+from collections.abc import Collection, Sequence
+
+from orca_fleet.client import outcomes
+from orca_fleet.client.models.jobs import Job
+from orca_fleet.client.models.plans import Task
+from orca_fleet.client.models.pull_requests import PullRequest
+from orca_proto.loss_kinds import LossKind
+from orca_proto.v1.code_pb2 import WorktreeEntry
+
+TOO_RECENT = "it is too recent"
+# What a pull brings to the job's branch, and so what a pull request may have.
+_OWN_WORK = (LossKind.COMMITS, LossKind.CHANGES, LossKind.LARGE)
+
+
+def job_stays(job: Job, away: Collection[str]) -> str | None:
+    """Why a job is not over. `away` are the hosts that do not answer."""
+    if job.host in away:
+        return f"{job.host} does not answer"
+    if job.verdict != "exited":
+        return "it is still running" if job.verdict == "live" else "it may still be running"
+    if job.successor:
+        return None
+    if job.recovery in ("held", "pending"):
+        return "it is held after a reboot" if job.recovery == "held" else "it is coming back after a reboot"
+    if job.hibernated or job.recovery == "idle":
+        return "it has hibernated, and a prompt resumes it"
+    if job.lease and job.lease.handoff:
+        return "it is being moved"
+    if job.prompt_pending or job.delivery == "queued":
+        return "a prompt waits for it"
+    if job.check and job.check.state == "running":
+        return "its check is running"
+    if job.pull_request and job.pull_request.following:
+        return pull_request_stays(job.pull_request)
+    return None
+
+
+def pull_request_stays(pull: PullRequest | None) -> str | None:
+    return f"its pull request #{pull.number} is open" if pull and pull.state == "open" else None
+
+
+def worktree_in_use(entry: WorktreeEntry, jobs: Sequence[Job], away: Collection[str]) -> str | None:
+    """Why it stays, wherever its work is. `jobs` are those that run or ran in it."""
+    for job in jobs:
+        if reason := job_stays(job, away) or pull_request_stays(job.pull_request):
+            return reason
+        if job.conflict:
+            return outcomes.conflict_summary(job.conflict)
+    if entry.running:
+        return f"{entry.running[0]} is running in it"
+    if entry.error:
+        return f"it cannot be examined: {entry.error}"
+    return "it is still being made" if entry.state == "creating" else None
+
+
+def only_there(entry: WorktreeEntry, *, besides_own_work: bool = False) -> str | None:
+    """What the worktree holds that exists nowhere else. Ignored files go to the trash, and do not count."""
+    skipped = (LossKind.IGNORED, *(_OWN_WORK if besides_own_work else ()))
+    losses = [f"{each.kind}: {each.count}" for each in entry.losses if each.kind not in skipped]
+    return f"it has work that is nowhere else ({', '.join(losses)})" if losses else None
+
+
+def plan_stays(tasks: Sequence[Task], jobs: Sequence[Job], away: Collection[str]) -> str | None:
+    """Why it stays, wherever its results are."""
+    if left := sum(task.state != "completed" for task in tasks):
+        return f"{left} of its {len(tasks)} tasks {'has' if left == 1 else 'have'} not completed"
+    return next((f"{job.name}: {reason}" for job in jobs if (reason := job_stays(job, away))), None)
+
+
+def plan_of(job: Job) -> str | None:
+    """A task's name is PLAN.ID."""
+    return job.task.partition(".")[0] if job.task else None

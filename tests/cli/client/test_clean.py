@@ -1,0 +1,144 @@
+"""`clean` removes only what plain git shows to be merged."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.lab import forges
+from tests.lab.repositories import commit
+from tests.lab.waiting import eventually
+
+
+def listed(items):
+    return {(each.kind, each.name): each.reason for each in items}
+
+
+def names(items, kind):
+    return sorted(each.name for each in items if each.kind == kind)
+
+
+def branches(lab):
+    return lab.git("branch", "--list", "--format=%(refname:short)", "orca/*").split()
+
+
+def test_clean_takes_what_is_merged_and_says_why_the_rest_stays(lab, desk):
+    lab.repository({"README": "hello\n", ".gitignore": "*.log\n"})
+    merged = desk.work("merged", f"{commit('a')}; echo result > run.log")
+    desk.fleet.merge("merged")
+    pulled, draft = desk.work("pulled", commit("b")), desk.work("draft", "echo x > c")
+    desk.fleet.pull("pulled")
+    desk.fleet.run(["cat"], name="live", cwd=lab.laptop)
+
+    planned = desk.fleet.clean(dry_run=True)
+    assert "Add --yes" in lab.cli("clean", status=2).err
+    assert merged.exists() and branches(lab) == ["orca/merged", "orca/pulled"]
+    desk.fleet.wait(desk.fleet.run(["true"], name="later", cwd=lab.laptop).id)
+    done = desk.fleet.clean(only=planned)
+
+    assert done.removed == planned.removed
+    assert list(listed(done.removed)) == [
+        ("worktree", "merged"),
+        ("job", "merged"),
+        ("branch", "orca/merged"),
+    ]
+    kept = listed(done.kept)
+    assert kept["job", "pulled"] == kept["worktree", "pulled"] == "its work is pulled, but not merged"
+    assert "nowhere else" in kept["worktree", "draft"] and kept["job", "live"] == "it is still running"
+    assert not merged.exists() and (pulled / "b").exists() and (draft / "c").exists()
+    assert branches(lab) == ["orca/pulled"]
+    assert [job.name for job in desk.fleet.jobs()] == ["pulled", "draft", "live", "later"]
+    (trash,) = desk.fleet.worktrees().trash
+    assert Path(trash.path, "files/run.log").read_text() == "result\n"
+
+
+@pytest.mark.extended
+def test_a_squash_counts_and_whatever_was_done_after_it_stays(lab, desk):
+    lab.repository()
+    trees = {name: desk.work(name, commit(name)) for name in ("squashed", "more", "spaces", "stash", "added")}
+    for name in trees:
+        desk.fleet.merge(name, squash=True)
+    desk.work("by-hand", f"{commit('one')}; {commit('two')}")
+    desk.fleet.pull("by-hand")
+    lab.git("merge", "--squash", "orca/by-hand")
+    lab.git("commit", "--message", "Squashed by hand")
+    lab.commit({"squashed": "changed since\n", "one": "changed since\n"})
+    (trees["more"] / "new").write_text("new\n")
+    (trees["spaces"] / "spaces").write_text("    x\n")
+    (trees["stash"] / "stash").write_text("stashed\n")
+    lab.git("stash", cwd=trees["stash"])
+    lab.git("switch", "orca/added")
+    lab.commit({"mine": "mine\n"})
+    lab.git("switch", "main")
+
+    done = desk.fleet.clean()
+
+    assert names(done.removed, "worktree") == names(done.removed, "job") == ["added", "by-hand", "squashed"]
+    assert branches(lab) == ["orca/added", "orca/more", "orca/spaces", "orca/stash"]
+    assert listed(done.kept)["branch", "orca/added"] == "you have added commits to it"
+    assert (trees["spaces"] / "spaces").read_text() == "    x\n"
+    assert desk.fleet.clean().removed == []
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("squash", [False, True])
+def test_a_merged_pull_request_counts_before_it_is_fetched(lab, github, request, squash):
+    repo = forges.publish(lab, github, {"app": "one\n"})
+    desk = request.getfixturevalue("desk")
+    trees = {name: desk.work(name, f"{commit(name)}; echo y > {name}.2") for name in ("done", "more", "open")}
+    numbers = {name: desk.fleet.pr(name).pull_request.number for name in trees}
+    desk.fleet.pull("done")
+    for name in ("done", "more"):
+        repo.merge(numbers[name], squash=squash)
+        forges.pull_request(lab, name, state="merged")
+    (trees["more"] / "late").write_text("late\n")
+
+    done = desk.fleet.clean()
+
+    reason = f"merged in #{numbers['done']}"
+    assert listed(done.removed) == {
+        ("worktree", "done"): reason,
+        ("job", "done"): "exited",
+        ("branch", "orca/done"): reason,
+    }
+    kept = listed(done.kept)
+    assert "did not merge" in kept["job", "more"] and "is open" in kept["job", "open"]
+    lab.git("pull", "--quiet", "origin", "main")
+    assert desk.read("done") + desk.read("done.2") == "x\ny\n"
+
+
+@pytest.mark.extended
+def test_a_plan_goes_with_its_jobs_once_it_is_merged(lab, planner):
+    planner.dispatch("ship", a=commit("a"), b=commit("b"))
+    planner.dispatch("broken", a=commit("c"), b={"command": "false"})
+    planner.end("ship"), planner.end("broken")
+    planner.fleet.pull("ship")
+    kept = listed(planner.fleet.clean().kept)
+    assert kept["plan", "ship"] == "its work is not merged" and "1 of its 2" in kept["plan", "broken"]
+    assert "2 jobs" in lab.cli("ps").out and "ship.a" in lab.cli("ps", "--all").out
+
+    planner.fleet.merge("ship", squash=True)
+
+    assert list(listed(planner.fleet.clean().removed)) == [("plan", "ship"), ("branch", "orca/ship")]
+    assert {task.plan for task in planner.fleet.tasks()} == {"broken"}
+    assert not any(job.name.startswith("ship") for job in planner.fleet.jobs(all=True))
+
+
+@pytest.mark.extended
+def test_what_is_on_a_silent_host_or_still_has_a_process_stays(lab, desk):
+    lab.repository()
+    big = lab.host()
+    desk.work("far", commit("far"), host="big")
+    desk.fleet.merge("far")
+    tree = desk.work("server", "nohup sleep 600 >/dev/null 2>&1 & echo $!", host="local")
+    big.proxy.cut()
+    lab.contact("big", "unreachable")
+
+    done = desk.fleet.clean()
+
+    assert done.removed == [] and list(done.uncovered) == ["big"] and branches(lab) == ["orca/far"]
+    assert "still run" in listed(done.kept)["job", "server"] and tree.exists()
+    assert lab.json("rm", "--exited")["jobs"] == []
+    os.kill(int(desk.output("server")), signal.SIGTERM)
+    eventually(lambda: names(desk.fleet.clean().removed, "job") == ["server"], "its removal")
