@@ -15,20 +15,19 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orca_fleet.client import checkouts, receipts, repositories
+from orca_fleet.client import checkouts, outcomes, receipts, repositories
 from orca_fleet.client import cleanup_rules as rules
 from orca_fleet.client.checkouts import Repository
-from orca_fleet.client.listing import locate_one, reference
+from orca_fleet.client.listing import locate_one
 from orca_fleet.client.merge import pulled_work
 from orca_fleet.client.merge.branch import PULLED
-from orca_fleet.client.merge.merged_branches import JobBranch, MergedBranches
+from orca_fleet.client.merge.merged_branches import MergedBranches
 from orca_fleet.client.models.cleanup import Cleanup, CleanupItem
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Task
 from orca_machine.git.checkout import Checkout
-from orca_machine.git.packs import commit_id
 from orca_machine.git.run import readable
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import FleetError
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.pull_requests_pb2 import PULL_MERGED, PULL_OPEN, Publication, PullRequest
@@ -38,14 +37,15 @@ if TYPE_CHECKING:
 
 # Each removal waits for a round trip and for a host's disk.
 _AT_ONCE = 8
-_NOT_MERGED = {"pulled": "its work is pulled, but not merged", "pushed": "its work is pushed, but not merged"}
+
+_Removal = Callable[[], Awaitable[object]]
 
 
 @dataclass(eq=False)
 class _Step:
     item: CleanupItem
     # None for what stays.
-    remove: Callable[[], Awaitable[object]] | None = None
+    remove: _Removal | None = None
     # It goes only if these have gone.
     needs: list["_Step"] = field(default_factory=list)
 
@@ -89,10 +89,10 @@ class Cleaner:
         self._owners: defaultdict[tuple[str, str], list[_Step]] = defaultdict(list)
         self._by_path: dict[tuple[str, str], _Step] = {}
 
-    async def plan(self) -> Cleanup:
+    async def survey(self) -> Cleanup:
         calls, results = self._calls, self._connection.results
         await calls.listing.overview(all=False, host=self._host)  # which refuses an unknown host
-        is_chosen = await repositories.matcher(self._repo) if self._repo is not None else lambda _: True
+        is_chosen = await repositories.matcher(self._repo)
         here = await self._here()
         if here and self._repo is not None:  # so that the receipts describe it
             pulled_work.remember(self._connection.paths.state, here.project.id, here)
@@ -109,16 +109,16 @@ class Cleaner:
         inside = defaultdict(list)
         for job in everyone:
             inside[job.host, job.worktree and job.worktree.path].append(job)
-        plans = await self._plan_plans(everyone, here)
+        plans = await self._judge_plans(everyone, here)
         chosen = {job.id for job in jobs}
         for entry in found.worktrees:
             own = inside[entry.host, entry.worktree.path]
             is_of_repo = here and entry.worktree.project.id == here.project.id
             if self._repo is None or is_of_repo or any(job.id in chosen for job in own):
-                await self._plan_worktree(entry, own, plans)
-        self._plan_jobs([job for job in jobs if rules.plan_of(job) not in plans])
+                await self._judge_worktree(entry, own, plans)
+        self._judge_jobs([job for job in jobs if outcomes.plan_of(job) not in plans])
         if not self._host:
-            await self._plan_branches(everyone)
+            await self._judge_branches(everyone)
         if self._repo is None:
             reason = "`orca-fleet worktrees prune` empties the trash"
             self._trash = [
@@ -187,14 +187,14 @@ class Cleaner:
             (now - time).total_seconds() < self._older_than for time in times if time
         )
 
-    async def _plan_worktree(
+    async def _judge_worktree(
         self, entry: api.WorktreeEntry, jobs: list[Job], plans: dict[str, _Step]
     ) -> None:
         tree = entry.worktree
         item = CleanupItem(
             kind="worktree", name=tree.name, id=tree.id, host=entry.host, size=entry.size, reason=""
         )
-        step = _Step(item, needs=[plans[plan] for job in jobs if (plan := rules.plan_of(job)) in plans])
+        step = _Step(item, needs=[plans[plan] for job in jobs if (plan := outcomes.plan_of(job)) in plans])
         try:
             _stay_for(rules.worktree_in_use(entry, jobs, self._away))
             _stay_for(rules.TOO_RECENT if entry.idle_seconds < self._older_than else None)
@@ -212,74 +212,51 @@ class Cleaner:
                 self._owners[project_id, tree.name].append(step)
                 self._owners[project_id, tree.base_branch].append(step)
 
-    async def _worktree_removal(
-        self, entry: api.WorktreeEntry
-    ) -> tuple[str, Callable[[], Awaitable[object]]]:
+    async def _worktree_removal(self, entry: api.WorktreeEntry) -> tuple[str, _Removal]:
         """Why it may go, and how. Raises `_Stays`."""
         tree = entry.worktree
         dispose = partial(self._calls.worktrees.dispose_worktree, entry.host, tree.id, api.DISPOSAL_TRASH)
         if entry.state == "removing":
             return "its removal was left half done", dispose
-        _stay_for(self._open_pull_request(tree.name))
-        if entry.work in ("unchanged", "merged"):
-            _stay_for(rules.only_there(entry))
-            return entry.work, dispose
-        _stay_for(rules.only_there(entry, besides_own_work=True) and rules.only_there(entry))
+        _stay_for(self._open_pull_request(tree.name) or rules.only_there(entry))
+        if entry.work == "unchanged":
+            return "unchanged", dispose
         repository = self._repositories.get(tree.project.id)
-        if repository and (found := await self._merged_work(entry, repository)):
-            commit, reason = found
+        merged = await self._note_pull_request(entry, repository)
+        if entry.work == "merged":
+            return merged, dispose
+        # Its host knows only of the base branch. The work may be on a remote's, or on another.
+        pulled = repository.records.get(PULLED + tree.id) if repository and entry.work == "pulled" else None
+        if not repository or not pulled or not await repository.has(pulled):
+            raise _Stays(f"its work is {entry.work}, but not merged")
 
-            async def remove() -> None:
-                await receipts.send(self._connection, [entry], repository.checkout, merged=[commit])
-                await dispose()
+        async def confirm_and_dispose() -> None:
+            await receipts.send(self._connection, [entry], repository.checkout, merged=[pulled])
+            await dispose()
 
-            return reason, remove
-        raise _Stays(rules.only_there(entry) or _NOT_MERGED.get(entry.work, "its work is not merged"))
+        return merged, confirm_and_dispose
 
     def _open_pull_request(self, name: str) -> str | None:
         pull = self._pull_requests.get(name)
         return f"its pull request #{pull.number} is open" if pull and pull.state == PULL_OPEN else None
 
-    async def _collect(self, entry: api.WorktreeEntry) -> api.Result:
-        return (
-            await self._connection.with_progress(self._connection.results.Collect, reference(entry))
-        ).result
-
-    async def _merged_work(
-        self, entry: api.WorktreeEntry, repository: MergedBranches
-    ) -> tuple[str, str] | None:
-        """The commit that has all its work, and how that was merged where its host cannot see it."""
+    async def _note_pull_request(self, entry: api.WorktreeEntry, repository: MergedBranches | None) -> str:
+        """Tells the repository what a forge has merged of this work. Returns the words for that."""
         tree = entry.worktree
-        pulled = repository.records.get(PULLED + tree.id)
-        if entry.work == "pulled" and pulled and await repository.has(pulled):
-            return pulled, "merged"
-        pull = self._pull_requests.get(tree.name)
-        if not pull or pull.state != PULL_MERGED:
-            return None
-        asked = Publication(host=entry.host, id=tree.id, name=tree.name)
-        record = await self._connection.pull_requests.ReadPublication(asked)
-        pull, result = record.pull_request, await self._collect(entry)
-        if pull.state != PULL_MERGED:  # it was that of another worktree of this name
-            return None
-        git = repository.checkout.git
-        for push in (push for branch in record.branches for push in branch.pushes):
-            if push.work != result.commit or not push.whole:
-                continue
-            both = [commit_id(push.commit), commit_id(pull.commit)]
-            if push.commit == pull.commit or (
-                await git.present(both) == both and await git.is_ancestor(*both)
-            ):
-                reason = repository.merged_elsewhere[result.commit] = f"merged in #{pull.number}"
-                return result.commit, reason
-        raise _Stays(f"it has work that #{pull.number} did not merge")
+        if repository and tree.name in self._pull_requests:
+            asked = Publication(host=entry.host, id=tree.id, name=tree.name)
+            publication = await self._connection.pull_requests.ReadPublication(asked)
+            if publication.pull_request.state == PULL_MERGED:
+                return await repository.note_merged(publication)
+        return "merged"
 
-    async def _plan_plans(self, jobs: list[Job], here: Checkout | None) -> dict[str, _Step]:
+    async def _judge_plans(self, jobs: list[Job], here: Checkout | None) -> dict[str, _Step]:
         """Returns each plan's step, by its name. One that was not asked about stays, and is not listed."""
         by_plan, own_jobs = defaultdict(list), defaultdict(list)
         for task in await self._calls.plans.tasks():
             by_plan[task.plan].append(task)
         for job in jobs:
-            own_jobs[rules.plan_of(job)].append(job)
+            own_jobs[outcomes.plan_of(job)].append(job)
         steps = {}
         for name, tasks in by_plan.items():
             step = steps[name] = _Step(CleanupItem(kind="plan", name=name, reason="it was not asked about"))
@@ -298,41 +275,26 @@ class Cleaner:
                 )
                 if self._is_recent(each.ended_at for task in tasks for each in task.dispatches):
                     raise _Stays(rules.TOO_RECENT)
-                reason, step.remove = await self._plan_removal(tasks, entry)
-                step.item = replace(step.item, reason=reason)
+                step.item = replace(step.item, reason=await self._plan_may_go(tasks, entry))
+                step.remove = partial(self._calls.plans.remove_plan, name)
             except (_Stays, FleetError) as error:
                 step.keep(str(error))
             self._add(step)
         return steps
 
-    async def _plan_removal(
-        self, tasks: list[Task], entry: api.WorktreeEntry | None
-    ) -> tuple[str, Callable[[], Awaitable[object]]]:
-        """The controller checks once more that the user has every result."""
-        remove = partial(self._calls.plans.remove_plan, tasks[0].plan)
-        commits = {task.commit for task in tasks if task.commit} - {entry and entry.worktree.base}
+    async def _plan_may_go(self, tasks: list[Task], entry: api.WorktreeEntry | None) -> str:
+        """Why it may go. Raises `_Stays`. The controller checks once more that the user has every result."""
+        commits = {task.commit for task in tasks if task.commit} - {entry.worktree.base if entry else ""}
         if not commits:
-            return "completed, and changed nothing", remove
-        if not entry or not (repository := self._repositories.get(entry.worktree.project.id)):
-            raise _Stays("its work is not merged")
-        pulled = repository.records.get(PULLED + entry.worktree.id)
-        if pulled and await repository.has(pulled) and await self._has_all(repository, pulled, commits):
-            return "merged", remove
-        if not (found := await self._merged_work(entry, repository)):
-            raise _Stays("its work is not merged")
+            return "completed, and changed nothing"
+        if entry and (repository := self._repositories.get(entry.worktree.project.id)):
+            merged = await self._note_pull_request(entry, repository)
+            pulled = repository.records.get(PULLED + entry.worktree.id)
+            if pulled and await repository.has(pulled) and await repository.leads_to(pulled, commits):
+                return merged
+        raise _Stays("its work is not merged")
 
-        async def pull_and_remove() -> None:
-            await self._calls.pulling.pull(entry.worktree.name, repo=repository.checkout.top)
-            await remove()
-
-        return found[1], pull_and_remove
-
-    async def _has_all(self, repository: MergedBranches, pulled: str, commits: set[str]) -> bool:
-        git = repository.checkout.git
-        present = await git.present(map(commit_id, commits))
-        return len(present) == len(commits) and not await git.walk(present, [pulled], "-1")
-
-    def _plan_jobs(self, jobs: list[Job]) -> None:
+    def _judge_jobs(self, jobs: list[Job]) -> None:
         for job in jobs:
             item = CleanupItem(kind="job", name=job.name, id=job.id, host=job.host, reason="exited")
             step = _Step(item, partial(self._calls.jobs.remove_if_alone, job.id))
@@ -346,7 +308,7 @@ class Cleaner:
                 step.keep("its worktree could not be examined")
             self._add(step)
 
-    async def _plan_branches(self, jobs: list[Job]) -> None:
+    async def _judge_branches(self, jobs: list[Job]) -> None:
         unasked = {job.name: job.host for job in jobs if job.host in self._away}
         for project_id, repository in self._repositories.items():
             for branch in repository.branches:
@@ -362,14 +324,9 @@ class Cleaner:
                 step.follow_needs()
                 if branch.job in unasked:
                     step.keep(f"{unasked[branch.job]} does not answer")
-                elif step.remove and (reason := await self._branch_stays(repository, branch)):
-                    step.keep(reason)
+                elif step.remove:
+                    try:
+                        _stay_for(await repository.why_kept(branch))
+                    except (_Stays, FleetError) as error:
+                        step.keep(str(error))
                 self._add(step)
-
-    async def _branch_stays(self, repository: MergedBranches, branch: JobBranch) -> str | None:
-        try:
-            return await repository.why_kept(branch)
-        except FleetError as error:
-            if error.code == Code.NO_SPACE:
-                raise
-            return f"it cannot be examined: {error.message}"

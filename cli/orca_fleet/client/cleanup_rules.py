@@ -10,8 +10,6 @@ from orca_proto.loss_kinds import LossKind
 from orca_proto.v1.code_pb2 import WorktreeEntry
 
 TOO_RECENT = "it is too recent"
-# What a pull brings to the job's branch, and so what a pull request may have.
-_OWN_WORK = (LossKind.COMMITS, LossKind.CHANGES, LossKind.LARGE)
 
 
 def job_stays(job: Job, away: Collection[str]) -> str | None:
@@ -55,10 +53,9 @@ def worktree_in_use(entry: WorktreeEntry, jobs: Sequence[Job], away: Collection[
     return "it is still being made" if entry.state == "creating" else None
 
 
-def only_there(entry: WorktreeEntry, *, besides_own_work: bool = False) -> str | None:
+def only_there(entry: WorktreeEntry) -> str | None:
     """What the worktree holds that exists nowhere else. Ignored files go to the trash, and do not count."""
-    skipped = (LossKind.IGNORED, *(_OWN_WORK if besides_own_work else ()))
-    losses = [f"{each.kind}: {each.count}" for each in entry.losses if each.kind not in skipped]
+    losses = [f"{each.kind}: {each.count}" for each in entry.losses if each.kind != LossKind.IGNORED]
     return f"it has work that is nowhere else ({', '.join(losses)})" if losses else None
 
 
@@ -67,8 +64,3 @@ def plan_stays(tasks: Sequence[Task], jobs: Sequence[Job], away: Collection[str]
     if left := sum(task.state != "completed" for task in tasks):
         return f"{left} of its {len(tasks)} tasks {'has' if left == 1 else 'have'} not completed"
     return next((f"{job.name}: {reason}" for job in jobs if (reason := job_stays(job, away))), None)
-
-
-def plan_of(job: Job) -> str | None:
-    """A task's name is PLAN.ID."""
-    return job.task.partition(".")[0] if job.task else None

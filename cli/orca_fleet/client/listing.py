@@ -30,7 +30,7 @@ class ListCalls(Part):
     ) -> list[Job]:
         """The jobs that have not exited, or exited in the last day. With `all`, older ones too."""
         jobs, _ = await self.overview(all=all, host=host)
-        return jobs if repo is None else list(filter(await repositories.matcher(repo), jobs))
+        return list(filter(await repositories.matcher(repo), jobs))
 
     @internal
     async def overview(self, *, all: bool, host: str | None) -> tuple[list[Job], list[Host]]:

@@ -128,6 +128,8 @@ class AsyncMethods:
     acknowledge = _same(PlanCalls.acknowledge)
     reply = _same(PlanCalls.reply)
     clean = _same(CleanupCalls.clean)
+    stop_all = _same(CleanupCalls.stop_all)
+    remove_exited = _same(CleanupCalls.remove_exited)
     report = _same(ReportCalls.report)
 
 class BlockingMethods:
@@ -208,4 +210,6 @@ class BlockingMethods:
     acknowledge = _call(PlanCalls.acknowledge)
     reply = _call(PlanCalls.reply)
     clean = _call(CleanupCalls.clean)
+    stop_all = _call(CleanupCalls.stop_all)
+    remove_exited = _call(CleanupCalls.remove_exited)
     report = _call(ReportCalls.report)

@@ -36,6 +36,11 @@ def has_failed(job: Job) -> bool:
     return job.ended_by in ("reboot", "memory") or job.exit_code != 0
 
 
+def plan_of(job: Job) -> str | None:
+    """A task's name is PLAN.ID."""
+    return job.task.partition(".")[0] if job.task else None
+
+
 def is_undelivered(job: Job) -> bool:
     """Its last prompt has failed, or was not seen to arrive."""
     return job.delivery == "failed" or (
@@ -57,6 +62,11 @@ def conflict_summary(conflict: Conflict) -> str:
         return f"its conflict with {conflict.label} is resolved, but the {conflict.operation} is unfinished"
     more = f" and {conflict.count - 1} more" if conflict.count > 1 else ""
     return f"conflict with {conflict.label} in {conflict.paths[0]}{more}"
+
+
+def conflict_command(job: Job) -> str:
+    """What to run, after `orca-fleet`, to get its conflict resolved."""
+    return f"sync {job.name} --resolve" if job.agent else f"shell {job.name}"
 
 
 def unattended_conflict(job: Job) -> Conflict | None:

@@ -29,7 +29,12 @@ async def notice_if_ahead(git: Git, branch: str) -> str | None:
     shape = "--format=%(upstream:remotename)%00%(upstream:remoteref)%00%(upstream:short)%00%(upstream)"
     remote, remote_ref, short, tracking = (await git("for-each-ref", shape, ref) or "\0\0\0").split("\0")[:4]
     if not remote and "remote.origin.url" in await git.config():  # it was pushed without --set-upstream
-        remote, remote_ref, short, tracking = "origin", ref, f"origin/{branch}", f"refs/remotes/origin/{branch}"
+        remote, remote_ref, short, tracking = (
+            "origin",
+            ref,
+            f"origin/{branch}",
+            f"refs/remotes/origin/{branch}",
+        )
     if remote in ("", "."):
         return None
     tip = await _tip_on_remote(git, remote, remote_ref) or await git.commit_of(tracking)

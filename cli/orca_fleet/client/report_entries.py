@@ -77,6 +77,10 @@ def of_job(chain: Sequence[Job]) -> Placed | None:
         return _placed(Section.RUNNING, entry, f"unverifiable: {job.evidence}", f"hosts doctor {job.host}")
     if job.verdict == "live" and job.state_current and (waiting := _waits(job, entry)):
         return waiting
+    if conflict := outcomes.unattended_conflict(job):
+        return _placed(
+            Section.WAITING, entry, outcomes.conflict_summary(conflict), outcomes.conflict_command(job)
+        )
     is_at_rest = job.state == "done" and job.state_current
     if (job.verdict == "live" and not is_at_rest) or job.recovery == "pending":
         is_checked = job.check and job.check.state in ("running", "fixing")

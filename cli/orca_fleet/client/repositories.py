@@ -46,8 +46,10 @@ def on_a_host(repo: "Repository") -> re.Match[str] | None:
 async def matcher(repo: "Repository") -> Callable[[Job], bool]:
     """Tests whether a job was started from this repository, or runs in its folder.
 
-    `repo` is a path here, or HOST:PATH for a clone on a host, which is known by its folder's name.
+    `repo` is a path here, or HOST:PATH for a clone on a host, known by its folder's name. None is any.
     """
+    if repo is None:
+        return lambda _: True
     from orca_fleet.client import checkouts
 
     if place := on_a_host(repo):

@@ -1,11 +1,21 @@
 """The client's calls about worktrees: listing, making, updating and removing them."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from orca_fleet.client import checkouts, convert, idempotency, job_spec, receipts, sandboxes, sources
+from orca_fleet.client import (
+    checkouts,
+    convert,
+    idempotency,
+    job_spec,
+    receipts,
+    remote_branches,
+    sandboxes,
+    sources,
+)
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.listing import locate, reference
 from orca_fleet.client.merge import branch
@@ -146,7 +156,14 @@ class WorktreeCalls(Part):
             await receipts.send(self.connection, [entry for entry in entries if entry.host], checkout)
         request = api.SyncRequest(request_id=request_id or request_ids.generate(), orders=orders)
         merge = partial(self.connection.with_progress, self.connection.results.Sync, request)
-        report = await sources.call_with_code(self.connection, merge, checkout, orders)
+        branches = dict.fromkeys(order.base_branch for order in orders if order.base_branch)
+        asking = asyncio.gather(*(remote_branches.notice_if_ahead(checkout.git, each) for each in branches))
+        try:
+            report = await sources.call_with_code(self.connection, merge, checkout, orders)
+            with contextlib.suppress(FleetError):
+                self.connection.notices(list(filter(None, await asking)))
+        finally:
+            asking.cancel()
         return self._jobs_in(report.listing)
 
     async def _examine(self, request: api.WorktreesRequest) -> WorktreeListing:

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Job, PartialFailure
-from orca_fleet.render import job_text
+from orca_fleet.render import job_table
 from orca_fleet.terminal import console
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
@@ -115,7 +115,7 @@ class Invocation:
 
     async def show_jobs(self, jobs: Sequence[Job], text: str | None = None) -> None:
         """Prints the result of a command about these jobs. Without `text`, that is their table."""
-        self.result(await self.about(jobs), job_text.table(jobs) if text is None else text)
+        self.result(await self.about(jobs), job_table.table(jobs) if text is None else text)
 
     async def once(
         self,

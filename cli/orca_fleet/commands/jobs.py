@@ -95,22 +95,42 @@ async def _wait(
     return 0 if until or match is not None else waiting.status_after_wait(found)
 
 
+def _check_choice(
+    jobs: list[str] | None, flag: str, is_given: bool, host: str | None, repo: str | None
+) -> None:
+    if is_given and jobs:
+        raise FleetError(Code.BAD_INPUT, f"both jobs and {flag} were given", "Give one of them.")
+    if not is_given and (host is not None or repo is not None):
+        raise FleetError(Code.BAD_INPUT, f"--host and --repo go with {flag}", "Add it, or leave them out.")
+
+
 @command("stop")
 async def _stop(
     cli: Invocation,
     jobs: list[str] = JOBS,
+    everything: bool = switch("--all", "Stop every job that is running."),
+    host: str | None = options.host_option("With --all: only on this host."),
+    repo: str | None = option("[HOST:]PATH", "With --all: only for this repository."),
     grace: str | None = option("DURATION", "The time between SIGTERM and SIGKILL; 5s by default."),
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Stop jobs and all their processes. If a host is down, they stop when it is back."""
-    stopped = await cli.fleet.stop(*jobs, grace=options.duration(grace), request_id=request_id)
-    await cli.show_jobs(stopped)
+    _check_choice(jobs, "--all", everything, host, repo)
+    seconds = options.duration(grace)
+    if everything:
+        stopped = await cli.fleet.stop_all(host=host, repo=repo, grace=seconds, request_id=request_id)
+    else:
+        stopped = await cli.fleet.stop(*jobs, grace=seconds, request_id=request_id)
+    await cli.show_jobs(stopped, None if stopped else "no job is running")
 
 
 @command("rm")
 async def _rm(
     cli: Invocation,
     jobs: list[str] = JOBS,
+    exited: bool = switch("--exited", "Remove every job that is over."),
+    host: str | None = options.host_option("With --exited: only on this host."),
+    repo: str | None = option("[HOST:]PATH", "With --exited: only for this repository."),
     stop: bool = switch("--stop", "Stop the job first, if it is running."),
     worktree: bool = switch("--worktree", "Remove its worktree too, if no work is lost."),
     force: bool = switch(
@@ -119,8 +139,20 @@ async def _rm(
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Remove exited jobs and their logs."""
-    removed = await cli.fleet.remove(*jobs, stop=stop, worktree=worktree, force=force, request_id=request_id)
-    await cli.show_jobs(removed, "\n".join(f"removed {job.name}" for job in removed))
+    _check_choice(jobs, "--exited", exited, host, repo)
+    if exited and (stop or force):
+        raise FleetError(
+            Code.BAD_INPUT, "--exited takes neither --stop nor --force", "Name the jobs instead."
+        )
+    if exited:
+        removed = await cli.fleet.remove_exited(
+            host=host, repo=repo, worktree=worktree, request_id=request_id
+        )
+    else:
+        removed = await cli.fleet.remove(
+            *jobs, stop=stop, worktree=worktree, force=force, request_id=request_id
+        )
+    await cli.show_jobs(removed, "\n".join(f"removed {job.name}" for job in removed) or "no job was removed")
     for pull in (job.pull_request for job in removed if job.pull_request and not job.task):
         if pull.state == "open":
             cli.note_unless_json(f"{pull.url} stays open, and is no longer looked at")

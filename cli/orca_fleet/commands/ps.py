@@ -3,14 +3,14 @@
 import contextlib
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from orca_fleet.client.models.hosts import Host
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import ONLY_HOST
+from orca_fleet.commands.options import ONLY_HOST, ONLY_REPO
 from orca_fleet.commands.registry import command, switch
-from orca_fleet.render import job_text, layout
+from orca_fleet.render import job_table, layout
 
 # Ages tick, and a change of tool makes no event.
 _REDRAW_SECONDS = 1.0
@@ -21,6 +21,7 @@ _ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25
 
 
 def _urgency(job: Job) -> int:
+    """For the order of the JSON. The table has its own."""
     if job.pull_request and job.pull_request.waiting:
         return 0
     if job.verdict == "exited":
@@ -42,9 +43,9 @@ def _uncovered(hosts: Sequence[Host]) -> list[str]:
     ]
 
 
-def _draw(jobs: Sequence[Job], hosts: Sequence[Host]) -> None:
+def _draw(table: str, hosts: Sequence[Host]) -> None:
     notes = layout.printable_lines(_uncovered(hosts))
-    lines = job_text.table(jobs).splitlines()
+    lines = table.splitlines()
     room = max(2, shutil.get_terminal_size().lines - len(notes))
     if len(lines) > room:
         lines[room - 1 :] = [f"and {len(lines) - room + 1} more"]
@@ -52,7 +53,9 @@ def _draw(jobs: Sequence[Job], hosts: Sequence[Host]) -> None:
     sys.stdout.flush()
 
 
-async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
+async def _watch(
+    cli: Invocation, everything: bool, host: str | None, is_wanted: Callable[[Job], bool]
+) -> None:
     """On a terminal it redraws. Otherwise it prints the list again whenever a job or a host changes."""
     import asyncio
 
@@ -72,17 +75,19 @@ async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
         while True:
             news.clear()
             jobs, hosts = await cli.fleet.overview(all=everything, host=host)
-            jobs.sort(key=_urgency)
+            jobs = sorted(filter(is_wanted, jobs), key=_urgency)
+            table = job_table.listing(jobs, every_job=everything)
             states = [
-                (job.id, job.verdict, job.state, job.question, job.delivery, job.pull_request) for job in jobs
+                (job.id, job.verdict, job.state, job.question, job.delivery, job.pull_request, job.conflict)
+                for job in jobs
             ]
             notes = _uncovered(hosts)
             if redraws:
-                _draw(jobs, hosts)
+                _draw(table, hosts)
             elif (states, notes) != printed:
                 cli.result(
                     _as_json(jobs, hosts),
-                    "\n".join([job_text.table(jobs), *layout.printable_lines(notes), ""]),
+                    "\n".join([table, *layout.printable_lines(notes), ""]),
                 )
             printed = states, notes
             with contextlib.suppress(TimeoutError):
@@ -97,16 +102,22 @@ async def _watch(cli: Invocation, everything: bool, host: str | None) -> None:
 @command("ps")
 async def _ps(
     cli: Invocation,
-    everything: bool = switch("--all", "Include jobs that exited over a day ago.", "-a"),
+    everything: bool = switch(
+        "--all", "Include jobs that exited over a day ago, and each job of a plan.", "-a"
+    ),
     host: str | None = ONLY_HOST,
+    repo: str | None = ONLY_REPO,
     watch: bool = switch("--watch", "Keep the list up to date, until Ctrl-C.", "-w"),
 ) -> None:
-    """List jobs as live, unverifiable or exited. Those that need you come first."""
+    """List jobs as live, unverifiable or exited. Those that need you come first, and then the living."""
+    from orca_fleet.client import repositories
+
+    is_wanted = await repositories.matcher(repo)
     if watch:
-        return await _watch(cli, everything, host)
+        return await _watch(cli, everything, host, is_wanted)
     jobs, hosts = await cli.fleet.overview(all=everything, host=host)
-    jobs.sort(key=lambda job: min(_urgency(job), 2))
-    cli.result(_as_json(jobs, hosts), job_text.table(jobs))
+    jobs = sorted(filter(is_wanted, jobs), key=lambda job: min(_urgency(job), 2))
+    cli.result(_as_json(jobs, hosts), "" if cli.json else job_table.listing(jobs, every_job=everything))
     for note in _uncovered(hosts):
         cli.note_unless_json(note)
     return None

@@ -9,7 +9,7 @@ from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import DETACH_KEY, ONLY_HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, option, switch
-from orca_fleet.render import job_text
+from orca_fleet.render import job_table
 from orca_proto.errors import Code, FleetError
 
 
@@ -20,7 +20,7 @@ def _showing_started(cli: Invocation) -> Iterator[None]:
         yield
     except PartialFailure as error:
         if error.jobs:
-            cli.partial_result({}, job_text.table(error.jobs))
+            cli.partial_result({}, job_table.table(error.jobs))
         raise
 
 

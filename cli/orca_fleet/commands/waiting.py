@@ -8,7 +8,7 @@ from orca_fleet.client import outcomes
 from orca_fleet.client.models.jobs import Gap, Job
 from orca_fleet.client.text import PlainText
 from orca_fleet.commands.invocation import NEEDS_A_PERSON, OUR_FAILURE, Invocation
-from orca_fleet.render import job_text, layout
+from orca_fleet.render import job_table, job_text, layout
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -60,7 +60,7 @@ async def for_turns(cli: Invocation, jobs: Sequence[Job], seconds: float | None)
             if error.code == Code.TIMEOUT:
                 cli.partial = await cli.about([await cli.fleet.job(job.id) for job in jobs])
             raise
-    await cli.show_jobs(ended, job_text.turn(ended[0]) if len(ended) == 1 else None)
+    await cli.show_jobs(ended, job_table.turn(ended[0]) if len(ended) == 1 else None)
     return status_after_wait(ended)
 
 

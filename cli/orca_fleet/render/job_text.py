@@ -1,13 +1,20 @@
 """Jobs and events as text."""
 
 import shlex
-from collections.abc import Callable, Sequence
 
 from orca_fleet.client.models.jobs import Event, Job, JobCheck, Lease, Question
 from orca_fleet.client.models.pull_requests import PullRequest
-from orca_fleet.client.outcomes import check_summary, ending, is_undelivered, pull_request_summary
+from orca_fleet.client.outcomes import (
+    check_summary,
+    conflict_command,
+    conflict_summary,
+    ending,
+    is_undelivered,
+    pull_request_summary,
+)
 from orca_fleet.render import layout, pull_request_text
 from orca_fleet.render.layout import age, cell, fields, joined, when
+from orca_fleet.render.short_paths import shortened
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 from orca_proto.questions import headline
@@ -41,9 +48,10 @@ def _after_reboot(job: Job) -> str | None:
 def _doing(job: Job) -> str:
     """What a running job is doing, in a few words."""
     if job.question:
-        asked = headline(job.question.kind, job.question.text)
+        asked = headline(job.question.kind, shortened(job, job.question.text))
         return asked if len(asked) <= _MOST_ASKED else asked[:_MOST_ASKED] + "…"
-    said = {"working": job.tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
+    tool = job.tool and shortened(job, job.tool)
+    said = {"working": tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
     doing = "interrupted" if job.interrupted else said.get(job.state or "") or job.prompt
     doing = f"until {when(job.resets_at)}: {doing}" if job.resets_at else doing
     held = ""
@@ -62,6 +70,8 @@ def detail(job: Job) -> str:
     pending = "stop pending; " if job.stop_pending else ""
     if job.prompt_pending:
         pending += "prompt pending; "
+    if job.conflict and not job.question and not job.successor:
+        pending += f"{conflict_summary(job.conflict)}; "
     if job.verdict == "unverifiable":
         return pending + (f"last seen {age(job.observed_at)} ago; " if job.observed_at else "") + job.evidence
     if job.verdict == "live":
@@ -72,7 +82,7 @@ def detail(job: Job) -> str:
         return f"{pending}{ending(job)}; {after_reboot}"
     if job.hibernated:
         return pending + "hibernated; a prompt resumes it"
-    return f"{ending(job)}: {shlex.join(job.command)}"
+    return f"{pending}{ending(job)}: {shlex.join(job.command)}"
 
 
 def _exit(job: Job) -> str | None:
@@ -83,37 +93,12 @@ def _exit(job: Job) -> str | None:
     return f"{when(job.exited_at)}, on signal {job.signal}" if job.signal else None
 
 
-def _state(job: Job) -> str | None:
+def state(job: Job) -> str | None:
     """A question mark follows a state that nothing vouches for now."""
     if job.state is None or job.verdict == "exited":
         return None
     doubt = "" if job.verdict == "live" and job.state_confirmed else "?"
     return f"{job.state}{doubt}" + (f" {age(job.state_since)}" if job.state_since else "")
-
-
-def table(listed: Sequence[Job]) -> str:
-    if any(job.agent or job.state for job in listed):
-        columns: dict[str, Callable[[Job], object]] = {"AGENT": lambda job: job.agent, "STATE": _state}
-    else:
-        columns = {"PID": lambda job: job.pid}
-    if any(job.pull_request for job in listed):
-        columns["PR"] = lambda job: pull_request_text.short(job.pull_request)
-    rows = [
-        (
-            job.name,
-            job.host,
-            job.verdict,
-            *(read(job) for read in columns.values()),
-            _waiting(job) or detail(job),
-        )
-        for job in listed
-    ]
-    return layout.table(("NAME", "HOST", "VERDICT", *columns, "DETAIL"), rows, coloured=2)
-
-
-def _waiting(job: Job) -> str | None:
-    pull = job.pull_request
-    return f"needs you: {pull.waiting}" if pull and pull.waiting and job.verdict != "unverifiable" else None
 
 
 def _pull_request_fields(pull: PullRequest | None) -> dict[str, object]:
@@ -156,29 +141,41 @@ def options(asked: Question | None) -> str:
     return "\n".join(f"{number}. {option}" for number, option in enumerate(asked.options, 1))
 
 
-def _whole_question(asking: Job) -> str:
-    """The question's text, or nothing if its row in a table has all of it."""
-    text = asking.question.text if asking.question else ""
-    return text if "\n" in text or len(text) > layout.LEAST_DETAIL else ""
-
-
 def _check(check: JobCheck | None) -> str:
     if check is None or check.state == "pending":
         return ""
     return joined(": ", check_summary(check), check.reason and printable(check.reason)) or ""
 
 
-def turn(ended: Job) -> str:
-    """What an agent said last, or else why it has stopped."""
+def last_words(ended: Job) -> str | None:
+    """What an agent said last, if its turn has ended well."""
     if ended.state == "done" and ended.last_message and not is_undelivered(ended) and not ended.interrupted:
         return "\n\n".join(filter(None, [printable(ended.last_message), _check(ended.check)]))
-    asked = [
-        _whole_question(ended),
+    return None
+
+
+def beyond_row(ended: Job, row: str) -> list[str]:
+    """The lines that say why an agent has stopped, and that its row in a table has no room for."""
+    asked = shortened(ended, ended.question.text) if ended.question else ""
+    is_in_row = len(asked) <= layout.LEAST_DETAIL and asked in row
+    texts = [
+        "" if is_in_row else asked,
         options(ended.question),
         _how_to_answer(ended) or "",
         _check(ended.check),
     ]
-    return "\n".join([table([ended]), *layout.printable_lines(asked)])
+    return layout.printable_lines(texts)
+
+
+def _conflict_fields(shown: Job) -> dict[str, object]:
+    if not (conflict := shown.conflict):
+        return {}
+    more = conflict.count - len(conflict.paths)
+    paths = [*conflict.paths, f"and {more} more"] if more > 0 else conflict.paths
+    return {
+        "conflict": "\n".join([f"the {conflict.operation} of {conflict.label} is unfinished", *paths]),
+        "to resolve": f"orca-fleet {conflict_command(shown)}",
+    }
 
 
 def _lease(lease: Lease) -> str:
@@ -198,7 +195,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
         ),
         "state": shown.state and f"{shown.state}{interrupted} since {when(shown.state_since)}{doubt}",
         "because": shown.state and f"{shown.state_reason} (from {source})",
-        "asks": shown.question and shown.question.text,
+        "asks": shown.question and shortened(shown, shown.question.text),
         "options": options(shown.question),
         "to answer": _how_to_answer(shown),
         "prompt": None if shown.prompt == _next_prompt(shown) else shown.prompt,
@@ -208,7 +205,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "check": shown.check and shown.check.command,
         "checked": _check(shown.check),
         "model": shown.model,
-        "tool": shown.tool,
+        "tool": shown.tool and shortened(shown, shown.tool),
         "subagents": "\n".join(f"{each.kind or each.id}: {each.state}" for each in shown.subagents),
         "background": "\n".join(shown.background),
         "limit resets": when(shown.resets_at),
@@ -241,10 +238,12 @@ def full(shown: Job) -> str:
             "exited": _exit(shown),
             "ended by": shown.ended_by,
             "after a reboot": _after_reboot(shown) or ("it starts again" if shown.restart else None),
+            "repository": shown.repository,
             "folder": shown.cwd,
             "worktree": tree and f"{tree.path}, on {tree.branch}, from {tree.base[:12]}",
             "group": shown.group,
             "task": shown.task,
+            **_conflict_fields(shown),
             **_sandbox_fields(shown),
             **_pull_request_fields(shown.pull_request),
             **_status_fields(shown),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import unicodedata
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -25,6 +26,7 @@ _COLOURS = {
 }
 # The last column gets at least this much, even if the line then wraps.
 LEAST_DETAIL = 24
+UNLIMITED = sys.maxsize
 
 
 def has_colour(descriptor: int) -> bool:
@@ -40,13 +42,36 @@ def cell(value: object) -> str:
     return "-" if value is None or value == "" else " ".join(printable(str(value)).split())
 
 
+def _cells_of(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def cells(text: str) -> int:
+    """How wide it is on a terminal."""
+    return len(text) if text.isascii() else sum(map(_cells_of, text))
+
+
 def cut(text: str, room: int) -> str:
-    return text if len(text) <= room else text[: room - 3] + "..."
+    if cells(text) <= room:
+        return text
+    kept = text[: max(0, room - 3)]
+    while kept and cells(kept) > room - 3:
+        kept = kept[:-1]
+    return kept + "..."
+
+
+def cut_middle(text: str, room: int) -> str:
+    if cells(text) <= room:
+        return text
+    end = text[-(room // 4) :]
+    return cut(text, room - cells(end)) + end
 
 
 def width() -> int:
     """Of the terminal that stdout is. Anything else takes lines of any length."""
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else UNLIMITED
 
 
 def height() -> int:
@@ -60,19 +85,20 @@ def table(
     coloured: int | None = None,
     *,
     whole: bool = False,
+    least_detail: int = LEAST_DETAIL,
 ) -> str:
     """On a terminal, states from the column `coloured` on have colours.
 
     There the last column is also cut to fit, unless it has to stay `whole`.
     """
-    cells = [list(header), *([cell(value) for value in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) + 2 for column in range(len(header) - 1)]
-    room = sys.maxsize if whole else max(LEAST_DETAIL, width() - sum(widths))
+    texts = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(cells(row[column]) for row in texts) + 2 for column in range(len(header) - 1)]
+    room = sys.maxsize if whole else max(least_detail, width() - sum(widths))
     if coloured is None or not has_colour(1):
         coloured = len(widths)
     lines = []
-    for *first, last in cells:
-        padded = [text.ljust(size) for text, size in zip(first, widths, strict=True)]
+    for *first, last in texts:
+        padded = [text + " " * (size - cells(text)) for text, size in zip(first, widths, strict=True)]
         for column in range(coloured, len(first)):
             if colour := _COLOURS.get(first[column].partition(" ")[0]):
                 padded[column] = f"\x1b[{colour}m{padded[column]}\x1b[0m"

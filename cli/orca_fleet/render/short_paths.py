@@ -10,7 +10,7 @@ _CHANGES_FOLDER = re.compile(r"(?:\b(?:cd|pushd)|\s-C)\b(?! \.(?:[\s;&]|$))")
 
 
 def shortened(job: Job, text: str) -> str:
-    """A command that changes its folder stays as it is, since a relative path there would name another file."""
+    """A command that changes its folder stays as it is, as a relative path would name another file."""
     top = job.worktree.path if job.worktree else job.cwd
     if not top or top == "/" or top not in text:
         return text
@@ -22,4 +22,6 @@ def shortened(job: Job, text: str) -> str:
         return line if _CHANGES_FOLDER.search(short) else short
 
     first, *rest = text.split("\n")
-    return "\n".join([shorten(first), *(shorten(line) if _NAMES_A_FILE.match(line) else line for line in rest)])
+    return "\n".join(
+        [shorten(first), *(shorten(line) if _NAMES_A_FILE.match(line) else line for line in rest)]
+    )

@@ -14,6 +14,7 @@ from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.client.models.report import Report
 from orca_fleet.render import conversation_text, job_text, pull_request_text, report_text
 from orca_fleet.render.layout import joined
+from orca_fleet.render.short_paths import shortened
 from orca_proto.names import printable
 
 # More than any screen shows on one line.
@@ -126,7 +127,9 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
                 ("working", "checking") if job.check.state == "running" else ("blocked", "check failed")
             )
         if asked := job.question:
-            question = replace(asked, text=printable(asked.text), options=list(map(line, asked.options)))
+            question = replace(
+                asked, text=printable(shortened(job, asked.text)), options=list(map(line, asked.options))
+            )
     elif job.verdict == "exited":
         category = "failed" if outcomes.has_failed(job) else "exited"
         if job.recovery == "held":
@@ -140,6 +143,8 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         # Why a host is away is shown once, in its own row.
         why = job.evidence.partition(":")[0] if host_is_away else job.evidence
         detail = joined("; ", "stop pending" if job.stop_pending else None, was, why)
+    if outcomes.unattended_conflict(job) and category != "waiting":
+        category, word = "blocked", "conflict"
     refused = None
     if job.sandbox and job.sandbox.refused and (job.verdict == "live" or job.hibernated) and not question:
         refused = job.sandbox.refused[-1]

@@ -103,7 +103,7 @@ def test_a_merged_pull_request_counts_before_it_is_fetched(lab, github, request,
         ("branch", "orca/done"): reason,
     }
     kept = listed(done.kept)
-    assert "did not merge" in kept["job", "more"] and "is open" in kept["job", "open"]
+    assert "nowhere else" in kept["job", "more"] and "is open" in kept["job", "open"]
     lab.git("pull", "--quiet", "origin", "main")
     assert desk.read("done") + desk.read("done.2") == "x\ny\n"
 

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from orca_fleet.client.merge.branch import FOLDERS, MERGE_RECORDS, PULLED, without_hooks
 from orca_machine.git import merges
 from orca_machine.git.checkout import Checkout
+from orca_machine.git.packs import commit_id
 from orca_machine.git.run import Git, readable
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.pull_requests_pb2 import Publication
 
 _HEADS = "refs/heads/"
 # Where a squash is looked for, besides the current branch and each remote's default one.
@@ -84,6 +86,27 @@ class MergedBranches:
             if len(forks) == 1 and await merges.has_work(self._git, tip, forks[0], commit):
                 return True
         return False
+
+    async def note_merged(self, publication: Publication) -> str:
+        """Notes the work that a merged pull request held, and returns the words for that."""
+        pull, words = publication.pull_request, f"merged in #{publication.pull_request.number}"
+        pushes = [each.pushes for each in publication.branches if each.name == publication.route.branch]
+        is_merged = False
+        # Each push builds on the one before. Somebody else may have added to the last.
+        for push in reversed(pushes[0] if pushes else []):
+            is_merged = (
+                is_merged or push.commit == pull.commit or await self.leads_to(pull.commit, {push.commit})
+            )
+            if is_merged and push.whole:
+                self.merged_elsewhere[push.work] = words
+        return words
+
+    async def leads_to(self, tip: str, commits: set[str]) -> bool:
+        """False if the repository lacks one of them."""
+        wanted = set(map(commit_id, {tip, *commits}))
+        return set(await self._git.present(wanted)) == wanted and not await self._git.walk(
+            commits, [tip], "-1"
+        )
 
     async def why_kept(self, branch: JobBranch) -> str | None:
         if branch.checked_out:
