@@ -132,7 +132,7 @@ def test_what_is_on_a_silent_host_or_still_has_a_process_stays(lab, desk):
     desk.work("far", commit("far"), host="big")
     desk.fleet.merge("far")
     tree = desk.work("server", "nohup sleep 600 >/dev/null 2>&1 & echo $!", host="local")
-    big.proxy.cut()
+    big.link.cut()
     lab.contact("big", "unreachable")
 
     done = desk.fleet.clean()
