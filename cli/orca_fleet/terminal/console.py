@@ -117,7 +117,8 @@ def _open_by_its_own_name() -> None:
 
 
 @contextlib.contextmanager
-def raw() -> Iterator[None]:
+def raw(ending: bytes = b"\r\n\x1b[J") -> Iterator[None]:
+    """By default it ends on a new, empty line below what was shown."""
     _open_by_its_own_name()
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
@@ -127,6 +128,6 @@ def raw() -> Iterator[None]:
     finally:
         # Both fail once the terminal has gone. Flushing drops mouse reports that were already on their way.
         with contextlib.suppress(OSError):
-            write(modes.RESET + modes.END_UPDATE + _POP_TITLE + b"\r\n\x1b[J")
+            write(modes.RESET + modes.END_UPDATE + _POP_TITLE + ending)
         with contextlib.suppress(termios.error):
             termios.tcsetattr(0, termios.TCSAFLUSH, before)

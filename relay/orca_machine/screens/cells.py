@@ -13,6 +13,8 @@ _CONTENT_SHIFT, _CODE_POINT = 2, 0x1FFFFF
 _STYLE = 0xFFFF << 26
 _WIDTH_SHIFT, _WIDE, _WIDE_TAIL, _WRAP_SPACER = 42, 1, 2, 3
 _LINK = 1 << 45
+# A cell with none of these bits is one code point in one column.
+UNCERTAIN_WIDTH = _GRAPHEME | (0b11 << _WIDTH_SHIFT)
 # A run of cells that agree in these bits is painted in one go.
 _RUN = _TAG | _STYLE | (0b11 << _WIDTH_SHIFT)
 
