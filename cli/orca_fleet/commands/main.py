@@ -19,7 +19,7 @@ from orca_fleet import commands
 from orca_fleet.commands.invocation import OUR_FAILURE, Invocation, Overdue
 from orca_fleet.commands.registry import JSON, VERBOSE, app, switch
 from orca_fleet.terminal import console
-from orca_proto import VERSION
+from orca_proto import VERSION, job_variables
 from orca_proto.errors import Code, FleetError
 from orca_proto.verbs import VERBS
 
@@ -65,9 +65,15 @@ def warm_up() -> None:
         command.make_context(None, [], parent=root, resilient_parsing=True)
 
 
+def _arguments() -> list[str]:
+    """With none, a person at a terminal gets `top`. A job does not, as its terminal may be an agent's."""
+    is_person = console.is_present() and job_variables.JOB not in os.environ
+    return sys.argv[1:] or (["top"] if is_person and os.environ.get("TERM") != "dumb" else [])
+
+
 def _run(cli: Invocation) -> int:
     try:
-        status = _program().main(prog_name="orca-fleet", standalone_mode=False, obj=cli)
+        status = _program().main(_arguments(), prog_name="orca-fleet", standalone_mode=False, obj=cli)
     except FleetError as error:
         return cli.fail(error)
     except typer.TyperException as error:

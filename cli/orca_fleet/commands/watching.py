@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
-from orca_fleet.commands.options import DETACH_KEY, REQUEST_ID
+from orca_fleet.commands.options import DETACH_KEY, PREDICT, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
 from orca_fleet.render import layout, report_text
 from orca_fleet.terminal import console
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 group("devices", "List and revoke paired browsers.", no_args_is_help=False)
 
 URL = option("URL", "The page's address as browsers see it, such as a proxy's.")
+# The second is for those who have made the first their detach key.
+_NEXT_KEYS = ("ctrl-]", "ctrl-\\")
 _EXPOSED = (
     "the page travels as plain HTTP, so whoever can change this network's traffic can take a device over"
     "\n  Serve it with --tls-cert, behind a proxy with TLS, or on a tailnet."
@@ -54,10 +56,21 @@ async def _report(
 
 
 @command("top")
-async def _top(cli: Invocation, detach_key: str = DETACH_KEY) -> None:
-    """Open a dashboard of hosts, jobs, plans and the inbox. --json prints them once."""
+async def _top(
+    cli: Invocation,
+    detach_key: str = option("KEY", "The key that goes from a pane to the list.", default=DETACH_KEY.default),
+    next_key: str | None = option(
+        "KEY", "The key that goes to the next job that needs you. By default ctrl-]."
+    ),
+    predict: str = PREDICT,
+) -> None:
+    """Work in your jobs' terminals, beside the list of all. --json prints the lists once."""
     _check_installed()
-    console.detach_pattern(detach_key)
+    list_key = console.detach_pattern(detach_key)
+    if next_key is None:
+        next_key = next(key for key in _NEXT_KEYS if console.detach_pattern(key) != list_key)
+    if console.detach_pattern(next_key) == list_key:
+        raise FleetError(Code.BAD_INPUT, "--next-key and --detach-key are the same key", "Change one.")
     if cli.json:
         from orca_fleet.views.overview import Overview
 
@@ -66,9 +79,9 @@ async def _top(cli: Invocation, detach_key: str = DETACH_KEY) -> None:
         raise FleetError(
             Code.BAD_INPUT, "top needs a terminal", "`ps --watch` and `top --json` work without one."
         )
-    from orca_fleet.top import app as dashboard
+    from orca_fleet.top import workspace
 
-    return await dashboard.run(detach_key)
+    return await workspace.run(detach_key, next_key, predict)
 
 
 @command("web")

@@ -38,7 +38,7 @@ def detach_pattern(name: str) -> re.Pattern[bytes]:
     if letter is None or letter in "[im":
         raise FleetError(
             Code.BAD_INPUT,
-            f"{name!r} cannot be the detach key",
+            f"{name!r} cannot be one of our keys",
             "Use a control key such as ctrl-] or ctrl-q, but not Esc, Tab or Enter.",
         )
     code = ord(letter)

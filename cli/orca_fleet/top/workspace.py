@@ -4,7 +4,6 @@ The keys are with the list or with one pane. On a wide terminal the list stays b
 one, or with a pane zoomed, whichever has the keys has the screen.
 """
 
-import re
 from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar
 
@@ -28,7 +27,6 @@ from orca_fleet.top.panes.pointer import Pointer
 from orca_fleet.top.panes.reading import Reading
 from orca_fleet.top.panes.saved import SavedLayout
 from orca_fleet.top.panes.screen import clipboard_write
-from orca_fleet.views import rows
 from orca_fleet.views.overview import Change
 from orca_proto.errors import Code, FleetError
 from orca_proto.plurals import count
@@ -62,11 +60,12 @@ _ENTER = b"\r"
 
 
 class Workspace(Top):
-    CSS_PATH = ["top.tcss", "workspace.tcss"]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = priority_bindings(_KEYS)
 
     def __init__(self, fleet: AsyncFleet, detach_key: str, next_key: str, predict: str) -> None:
-        super().__init__(fleet, detach_key, driver_class=SharedDriver)
+        super().__init__(
+            fleet, detach_key, driver_class=SharedDriver, css_path=["top.tcss", "workspace.tcss"]
+        )
         self._key_names = {"list": detach_key, "next": next_key}
         self._list_key, self._next_key = console.detach_pattern(detach_key), console.detach_pattern(next_key)
         self._board, self._keyboard, self._outer = Board(), Keyboard(), Outer()
@@ -80,8 +79,8 @@ class Workspace(Top):
         self._previewing = False
         self._reading: Reading | None = None
 
-    async def on_mount(self) -> None:
-        await self.query_one("#body").mount(self._area)
+    def on_mount(self) -> None:
+        self.query_one("#body").mount(self._area)
 
     def on_resize(self) -> None:
         if self._area.is_mounted:
@@ -165,7 +164,9 @@ class Workspace(Top):
         self._show(clipboard_write(text.encode()))
         self._spawn(copying.by_program(text))
         lines = text.count("\n") + 1
-        self.notify(f"Copied {count(lines, 'line') if lines > 1 else count(len(text), 'character')}", timeout=1)
+        self.notify(
+            f"Copied {count(lines, 'line') if lines > 1 else count(len(text), 'character')}", timeout=1
+        )
 
     def type_in(self, pane: Pane) -> None:
         if pane is not self._board.typed_in:
@@ -297,7 +298,7 @@ class Workspace(Top):
     def _restore(self) -> None:
         def reopen(job_id: str, name: str) -> Pane | None:
             row = successor(job_id, name, self.overview.jobs)
-            return row and self._new_pane(row.id, wake=False)
+            return self._new_pane(row.id, wake=False) if row else None
 
         self._is_restored = True
         try:
@@ -324,14 +325,14 @@ class Workspace(Top):
         hints = super().key_hints()
         if "enter" in hints and self.chosen_job:
             beside = "beside" if board.tree and not board.showing(self.chosen_job.id) else ""
-            hints = {"enter": "", "v": beside, **hints, "enter": "open"}  # noqa: F601
+            hints = {"enter": "", "v": beside} | hints | {"enter": "open"}
         return {list_key: "panes" if board.tree else "", **hints}
 
     def help_text(self) -> str:
         return f"{_HELP.format(**self._key_names)}\n\n{super().help_text()}"
 
     async def action_enter(self) -> None:
-        if not (job := self.chosen_job) or self.focused and self.focused.id == "filter":
+        if not (job := self.chosen_job) or (self.focused and self.focused.id == "filter"):
             return await super().action_enter()
         pane = self._board.showing(job.id)
         if pane and (pane.only_watches or pane.hibernated or pane.trouble):
@@ -383,8 +384,9 @@ class Workspace(Top):
             self.arrange()
 
     def action_even_out(self) -> None:
-        splits.even_out(self._board.tree)
-        self.arrange()
+        if self._board.tree:
+            splits.even_out(self._board.tree)
+            self.arrange()
 
     def action_zoom(self) -> None:
         if self._board.tree and not self._previewing:

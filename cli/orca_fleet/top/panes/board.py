@@ -6,12 +6,10 @@ from textual.geometry import Region
 
 from orca_fleet.top.panes import splits
 from orca_fleet.top.panes.pane import Pane
-from orca_fleet.top.panes.splits import Split
+from orca_fleet.top.panes.splits import Split, Tree
 from orca_fleet.views.rows import JobRow
 from orca_proto.errors import Code, FleetError
 from orca_proto.terminal_sizes import LEAST_AGENT_SIZE
-
-Tree = Split[Pane] | Pane
 
 
 def successor(job_id: str, name: str, jobs: Mapping[str, JobRow]) -> JobRow | None:
@@ -32,7 +30,7 @@ class Board:
         self.room = Region()
         # Each pane in view, with its title; and each split in view.
         self.placed: dict[Pane, Region] = {}
-        self.edges: dict[Split[Pane], Region] = {}
+        self.edges: dict[Split, Region] = {}
 
     @property
     def panes(self) -> list[Pane]:
@@ -87,7 +85,7 @@ class Board:
         return None
 
     def roomy_side(self, room: Region) -> bool | None:
-        """Whether the current pane has room for two whole agents side by side, or else one above the other."""
+        """True if the current pane has room for two agents side by side; False if for one above another."""
         if not self.tree or self.zoomed:
             return None
         region = next(region for part, region in splits.place(self.tree, room) if part is self.current)

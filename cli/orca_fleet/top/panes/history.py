@@ -84,7 +84,9 @@ class History:
 
     def _selection(self) -> Any:
         selection = init_sized("GhosttySelection")
-        failed = lib.ghostty_terminal_get(self._terminal.handle, lib.GHOSTTY_TERMINAL_DATA_SELECTION, selection)
+        failed = lib.ghostty_terminal_get(
+            self._terminal.handle, lib.GHOSTTY_TERMINAL_DATA_SELECTION, selection
+        )
         return None if failed else selection
 
     def _place(self, x: int, y: int) -> Any:
@@ -101,5 +103,7 @@ class History:
         options = init_sized("GhosttyTerminalSelectionFormatOptions")
         options.emit, options.selection = lib.GHOSTTY_FORMATTER_FORMAT_PLAIN, selection
         options.unwrap, options.trim = unwrap, True
-        fill = partial(lib.ghostty_terminal_selection_format_alloc, self._terminal.handle, ffi.NULL, options[0])
+        fill = partial(
+            lib.ghostty_terminal_selection_format_alloc, self._terminal.handle, ffi.NULL, options[0]
+        )
         return (allocated(fill) or b"").decode(errors="replace")

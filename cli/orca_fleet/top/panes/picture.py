@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 
-from textual.geometry import Region
+from textual.geometry import Offset, Region
 
 from orca_fleet.top.panes import rows
 from orca_fleet.top.panes.history import History
@@ -60,7 +60,7 @@ class Picture:
 
     def point(self, x: int, y: int) -> tuple[int, int]:
         """The screen's cell at a place on the user's terminal, or the nearest one."""
-        x, y = (self.region.size.clamp_offset((x, y) - self.region.offset) if self.region else (0, 0))
+        x, y = self.region.size.clamp_offset(Offset(x, y) - self.region.offset)
         return x + self.left, y + self.top
 
     def place(self, region: Region) -> None:

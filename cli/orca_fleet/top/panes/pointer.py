@@ -107,7 +107,7 @@ class Pointer:
             picture.history.select(selection[0] if selection else start, _in_history(pane, mouse))
             picture.repaint()
 
-    def _move_edge(self, split: Split[Pane], mouse: Mouse) -> None:
+    def _move_edge(self, split: Split, mouse: Mouse) -> None:
         if mouse.moved and (room := self._board.edges.get(split)):
             split.move_edge(room, mouse.x, mouse.y)
             self._commands.arrange()

@@ -6,7 +6,14 @@ from textual import events
 
 from orca_fleet.top.panes.pane import Pane
 
-_HINTS = {"\u2191\u2193": "move", "/": "find", "n N": "again", "v": "select from here", "y": "copy", "esc": "back"}
+_HINTS = {
+    "\u2191\u2193": "move",
+    "/": "find",
+    "n N": "again",
+    "v": "select from here",
+    "y": "copy",
+    "esc": "back",
+}
 _SIDEWAYS_COLUMNS = 8
 
 

@@ -1,4 +1,4 @@
-"""A pane's rows as text for the user's terminal. Of what a job prints, only text, styles and links get out."""
+"""A pane's rows as text for the user's terminal. Of a job's output, only text, styles and links get out."""
 
 import itertools
 import re
@@ -45,7 +45,7 @@ class Columns(NamedTuple):
     """The part of each row that is shown."""
 
     first: int
-    count: int
+    width: int
     # The column of the user's terminal in which that part begins, from 0.
     origin: int
 
@@ -76,7 +76,7 @@ class RowPainter:
         lib.ghostty_render_state_get(state, lib.GHOSTTY_RENDER_STATE_DATA_DIRTY, dirty)
         everything |= dirty[0] == lib.GHOSTTY_RENDER_STATE_DIRTY_FULL
         lib.ghostty_render_state_get(state, lib.GHOSTTY_RENDER_STATE_DATA_ROW_ITERATOR, self._iterator)
-        reader = cells.RowReader(iterator, columns.first + columns.count)
+        reader = cells.RowReader(iterator, columns.first + columns.width)
         y = 0
         while lib.ghostty_render_state_row_iterator_next(iterator):
             lib.ghostty_render_state_row_get(iterator, lib.GHOSTTY_RENDER_STATE_ROW_DATA_DIRTY, self._dirty)
@@ -86,7 +86,7 @@ class RowPainter:
         lib.ghostty_render_state_clean(state)
 
     def _row(self, reader: cells.RowReader, y: int, columns: Columns) -> str:
-        row, first, end = reader.load(), columns.first, columns.first + columns.count
+        row, first, end = reader.load(), columns.first, columns.first + columns.width
         selected = self._selected(end)
         row += [0] * (selected.stop - len(row))
         # Half of a wide character at either edge is left blank.

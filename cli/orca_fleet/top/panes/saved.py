@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from orca_fleet.top.panes.board import Board, Tree
+from orca_fleet.top.panes.board import Board
 from orca_fleet.top.panes.pane import Pane
-from orca_fleet.top.panes.splits import Split
+from orca_fleet.top.panes.splits import Split, Tree
 from orca_machine.files import atomic
 
 
@@ -51,7 +51,7 @@ class SavedLayout:
 
         try:
             layout = msgspec.json.decode(self._file.read_bytes(), type=_Layout)
-            board.tree = layout.tree and build(layout.tree)
+            board.tree = build(layout.tree) if layout.tree else None
             board.zoomed = layout.zoomed and bool(board.tree)
         except FileNotFoundError:
             pass

@@ -38,7 +38,9 @@ def clipboard_write(text: bytes) -> bytes:
 
 
 class PaneScreen:
-    def __init__(self, outer: Outer, reply: Callable[[bytes], None], pass_on: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, outer: Outer, reply: Callable[[bytes], None], pass_on: Callable[[bytes], None]
+    ) -> None:
         """`reply` gets the answers for the job, and `pass_on` a bell or a copy for the user's terminal."""
         self._outer, self._pass_on = outer, pass_on
         self.terminal = terminal = Terminal()

@@ -2,23 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from textual.geometry import Region
 
-_Leaf = TypeVar("_Leaf")
+from orca_fleet.top.panes.pane import Pane
 
 # A pane's title and three rows, wide enough for a short prompt.
 LEAST_COLUMNS, LEAST_ROWS = 20, 4
 
 
 @dataclass(eq=False)
-class Split(Generic[_Leaf]):
+class Split:
     """Two parts side by side, with a line between them, or else one above the other."""
 
     beside: bool
-    first: "Split[_Leaf] | _Leaf"
-    second: "Split[_Leaf] | _Leaf"
+    first: "Tree"
+    second: "Tree"
     # The first part's share of the room.
     share: float = 0.5
 
@@ -44,7 +43,10 @@ class Split(Generic[_Leaf]):
         return Region(room.x, second.y, room.width, 1)
 
 
-def least(tree: Split[_Leaf] | _Leaf) -> tuple[int, int]:
+Tree = Split | Pane
+
+
+def least(tree: Tree) -> tuple[int, int]:
     """The columns and rows that it needs."""
     if not isinstance(tree, Split):
         return LEAST_COLUMNS, LEAST_ROWS
@@ -54,16 +56,16 @@ def least(tree: Split[_Leaf] | _Leaf) -> tuple[int, int]:
     return max(width, other_width), height + other_height
 
 
-def fits(tree: Split[_Leaf] | _Leaf, room: Region) -> bool:
+def fits(tree: Tree, room: Region) -> bool:
     width, height = least(tree)
     return width <= room.width and height <= room.height
 
 
-def leaves(tree: Split[_Leaf] | _Leaf) -> list[_Leaf]:
+def leaves(tree: Tree) -> list[Pane]:
     return [*leaves(tree.first), *leaves(tree.second)] if isinstance(tree, Split) else [tree]
 
 
-def place(tree: Split[_Leaf] | _Leaf, room: Region) -> Iterator[tuple[Split[_Leaf] | _Leaf, Region]]:
+def place(tree: Tree, room: Region) -> Iterator[tuple[Tree, Region]]:
     """Every split and leaf with its room, the outer ones first."""
     yield tree, room
     if isinstance(tree, Split):
@@ -72,13 +74,13 @@ def place(tree: Split[_Leaf] | _Leaf, room: Region) -> Iterator[tuple[Split[_Lea
         yield from place(tree.second, second)
 
 
-def replaced(tree: Split[_Leaf] | _Leaf, leaf: _Leaf, new: Split[_Leaf] | _Leaf) -> Split[_Leaf] | _Leaf:
+def replaced(tree: Tree, leaf: Pane, new: Tree) -> Tree:
     if not isinstance(tree, Split):
         return new if tree is leaf else tree
     return Split(tree.beside, replaced(tree.first, leaf, new), replaced(tree.second, leaf, new), tree.share)
 
 
-def without(tree: Split[_Leaf] | _Leaf, leaf: _Leaf) -> Split[_Leaf] | _Leaf | None:
+def without(tree: Tree, leaf: Pane) -> Tree | None:
     if not isinstance(tree, Split):
         return None if tree is leaf else tree
     first, second = without(tree.first, leaf), without(tree.second, leaf)
@@ -87,7 +89,7 @@ def without(tree: Split[_Leaf] | _Leaf, leaf: _Leaf) -> Split[_Leaf] | _Leaf | N
     return Split(tree.beside, first, second, tree.share)
 
 
-def grow(tree: Split[_Leaf] | _Leaf, room: Region, leaf: _Leaf, *, beside: bool, cells: int) -> None:
+def grow(tree: Tree, room: Region, leaf: Pane, *, beside: bool, cells: int) -> None:
     """Moves the nearest edge in that direction, so that the leaf gains so many columns or rows."""
     for part, region in reversed(list(place(tree, room))):
         if isinstance(part, Split) and part.beside == beside and leaf in leaves(part):
@@ -97,7 +99,7 @@ def grow(tree: Split[_Leaf] | _Leaf, room: Region, leaf: _Leaf, *, beside: bool,
             return
 
 
-def even_out(tree: Split[_Leaf] | _Leaf) -> None:
+def even_out(tree: Tree) -> None:
     if isinstance(tree, Split):
         along = 0 if tree.beside else 1
         first, second = least(tree.first)[along] + tree.beside, least(tree.second)[along] + tree.beside

@@ -23,7 +23,7 @@ def remark(pane: Pane) -> str:
 
 
 def facts(pane: Pane) -> tuple[object, ...]:
-    """What may change in a title while the panes stay as they are. It is cheaper to compare than the title."""
+    """What may change in a title while the panes stay as they are. It is cheaper than the title."""
     return pane.name, pane.row and (pane.row.word, pane.row.host), remark(pane)
 
 
