@@ -17,12 +17,15 @@ from textual._xterm_parser import XTermParser
 from textual.driver import Driver
 from textual.geometry import Size
 from textual.message import Message
+from textual.message_pump import MessagePump
 
 from orca_fleet.terminal import console
 from orca_fleet.top.panes import outer, tokens
 from orca_proto import modes
 
 _READ_BYTES = 32 << 10
+# A widget that is being removed may never get to the end of its queue.
+_QUEUE_SECONDS = 1.0
 # The other screen with no cursor and no wrapping; every mouse event, focus and pastes are reported.
 _ENTER = b"\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?1000h\x1b[?1002h\x1b[?1003h\x1b[?1006h\x1b[?1004h\x1b[?2004h"
 _LEAVING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
@@ -166,5 +169,22 @@ class SharedDriver(Driver):
                 for message in messages:
                     message.set_sender(self._app)
                     self._app.post_message(message)
-                self._textual_is_busy = self._app.call_later(self._hand_on)
+                self._textual_is_busy = True
+                self._app.call_later(self._follow_event)
         self._owner.input_paused()
+
+    def _follow_event(self) -> None:
+        """An event goes to the widget with the focus, and then up, through a queue at each step."""
+        focused = self._app.focused
+        self._after(iter(focused.ancestors_with_self if focused else [self._app.screen, self._app]))
+
+    def _after(self, way: Iterator[MessagePump]) -> None:
+        def go_on() -> None:
+            if not timer.cancelled():
+                timer.cancel()
+                self._after(way)
+
+        if (node := next(way, None)) is None:
+            return self._hand_on()
+        timer = self._loop.call_later(_QUEUE_SECONDS, go_on)
+        return None if node.call_later(go_on) else go_on()
