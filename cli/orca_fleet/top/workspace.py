@@ -171,6 +171,7 @@ class Workspace(Top):
     def type_in(self, pane: Pane) -> None:
         if pane is not self._board.typed_in:
             self._end_reading()
+            self.choose_job(pane.job_id)
             self._board.current, self._board.typing, self._previewing = pane, True, False
             self.arrange()
 
