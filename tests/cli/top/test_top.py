@@ -71,7 +71,7 @@ def test_keys_answer_prompt_attach_and_stop_at_80_by_24(lab, fakes):
     top.sees("1 exited")
     assert [job["name"] for job in lab.json("top")["jobs"]] == ["fake", "loud"]
     fleet.remove("loud")
-    top.sees("0 of 1")
+    lacks(top, "loud")
 
     lab.kill(lab.controller_pid(), signal.SIGSTOP)
     top.sees("the controller does not answer")
