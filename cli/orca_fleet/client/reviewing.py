@@ -83,8 +83,11 @@ class ReviewCalls(Part):
         )
 
     @internal
-    async def begin_review(self, job: str, paths: Sequence[str], *, whole: bool) -> UnderReview:
-        return await self._read(job, api.START_BASE if whole else api.START_REVIEW, paths, patch=True)
+    async def begin_review(
+        self, job: str, paths: Sequence[str], *, whole: bool, must_be_live: bool = True
+    ) -> UnderReview:
+        since = api.START_BASE if whole else api.START_REVIEW
+        return await self._read(job, since, paths, patch=True, must_be_live=must_be_live)
 
     @internal
     async def send_review(self, work: UnderReview, remarks: Sequence[Remark], request_id: str | None) -> Job:
@@ -100,14 +103,20 @@ class ReviewCalls(Part):
         return job
 
     async def _read(
-        self, job: str, since: api.DiffStart.ValueType, paths: Sequence[str], *, patch: bool
+        self,
+        job: str,
+        since: api.DiffStart.ValueType,
+        paths: Sequence[str],
+        *,
+        patch: bool,
+        must_be_live: bool = True,
     ) -> UnderReview:
         entry = await locate_one(self.connection, job)
         jobs = await self.listing.named(*entry.jobs) if entry.jobs else []
         if not (agent := next((each for each in reversed(jobs) if each.agent and not each.successor), None)):
             hint = f"`orca-fleet diff {job}` shows its work."
             raise FleetError(Code.BAD_INPUT, f"{job} has no agent to take comments", hint)
-        if agent.verdict == "exited" and not agent.hibernated:
+        if must_be_live and agent.verdict == "exited" and not agent.hibernated:
             hint = f"`orca-fleet resume {agent.name}` brings it back."
             raise FleetError(Code.JOB_EXITED, f"{agent.name} has exited", hint)
         request = api.DiffRequest(

@@ -1,9 +1,8 @@
-"""What the keys do to the fleet.
+"""What the keys say to jobs and plans: answers, prompts, reviews and stops.
 
 Each action shows what it is about to act on, and then acts on exactly that, even if the lists have changed.
 """
 
-import asyncio
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
@@ -12,40 +11,17 @@ from textual.app import App
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.render import job_text
+from orca_fleet.top.asking import Asking
 from orca_fleet.top.dialog import Dialog
+from orca_fleet.top.fields import Area
+from orca_fleet.top.form import TextForm
+from orca_fleet.top.review import Review
 from orca_fleet.views import rows
-from orca_proto import request_ids
-from orca_proto.errors import NO_ANSWER, FleetError
-from orca_proto.names import printable
-
-# Long enough to read an error and its hint.
-_ERROR_SECONDS = 10
 
 
 class Actions:
-    def __init__(self, app: App[None], fleet: AsyncFleet, detach_key: str) -> None:
-        self._app, self._fleet, self._detach_key = app, fleet, detach_key
-        self._begun = asyncio.Event()
-        # Texts that were not sent, by subject. Each keeps its request id if its outcome is unknown.
-        self._drafts: dict[str, tuple[str, str | None]] = {}
-
-    async def begin(self, work: Awaitable[str | None]) -> None:
-        """Returns once its dialog is open, so that text typed ahead is not taken for keys."""
-        begun = self._begun = asyncio.Event()
-
-        async def run() -> None:
-            await self.report(work)
-            begun.set()
-
-        self._app.run_worker(run())
-        await begun.wait()
-
-    async def report(self, work: Awaitable[str | None]) -> None:
-        try:
-            if said := await work:
-                self._app.notify(printable(said), markup=False)
-        except FleetError as error:
-            self._show_error(f"{error.message}\n{error.hint}")
+    def __init__(self, app: App[None], fleet: AsyncFleet, asking: Asking, detach_key: str) -> None:
+        self._app, self._fleet, self._asking, self._detach_key = app, fleet, asking, detach_key
 
     def attach(self, job_id: str, name: str) -> None:
         """Runs `attach` as a process, and blocks the loop so that nothing of ours touches the terminal."""
@@ -54,7 +30,7 @@ class Actions:
             print(f"attaching to {name}; {self._detach_key} comes back", flush=True, file=sys.__stdout__)
             ended = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
         if ended.returncode and ended.stderr:
-            self._show_error(ended.stderr.removeprefix("orca-fleet: "))
+            self._asking.show_error(ended.stderr.removeprefix("orca-fleet: "))
 
     async def answer(self, job: rows.JobRow) -> str | None:
         if not (asked := job.question):
@@ -71,7 +47,7 @@ class Actions:
         if asked.kind in ("question", "screen"):
             return await self._compose(asked.id, title, text, lambda words, key: send(None, words, key))
         numbers = {str(number): "" for number in range(1, min(len(asked.options), 9) + 1)}
-        key = await self._ask(Dialog(title, text, {"y": "allow once", "n": "deny", **numbers}))
+        key = await self._asking.ask(Dialog(title, text, {"y": "allow once", "n": "deny", **numbers}))
         if not key:
             return None
         if key in numbers:
@@ -103,7 +79,7 @@ class Actions:
 
     async def decide(self, task: rows.TaskRow) -> str | None:
         dialog = Dialog(f"The gate of {task.name}", task.about, {"y": "approve", "r": "reject"})
-        if not (key := await self._ask(dialog)):
+        if not (key := await self._asking.ask(dialog)):
             return None
         if key == "y":
             await self._fleet.approve(task.name)
@@ -113,7 +89,10 @@ class Actions:
 
     async def allow(self, job: str, host: str) -> str | None:
         text = "It can then send that host anything that it can read."
-        if await self._ask(Dialog(f"Let {job} reach {host}?", text, {"y": "allow", "n": "leave it"})) != "y":
+        if (
+            await self._asking.ask(Dialog(f"Let {job} reach {host}?", text, {"y": "allow", "n": "leave it"}))
+            != "y"
+        ):
             return None
         await self._fleet.allow(job, host)
         return f"{job} may now reach {host}"
@@ -131,29 +110,22 @@ class Actions:
         await self._fleet.acknowledge(message.id)
         return None
 
-    async def _ask(self, dialog: Dialog) -> str | None:
-        answer: asyncio.Future[str | None] = asyncio.Future()
-        await self._app.push_screen(dialog, answer.set_result)
-        self._begun.set()
-        return await answer
+    async def review(self, job: rows.JobRow) -> str | None:
+        if not job.work:
+            return f"{job.name} has no worktree"
+        if not job.agent:
+            return f"{job.name} has no agent to take comments; 2 shows its diff"
+        await self._asking.ask(Review(self._fleet, self._asking, job))
+        return None
 
     async def _confirm(self, verb: str, job: rows.JobRow, text: str) -> bool:
-        title = f"{verb.capitalize()} {job.name} on {job.host}?"
-        return await self._ask(Dialog(title, text, {"y": verb, "n": "leave it"})) == "y"
+        return await self._asking.confirm(f"{verb.capitalize()} {job.name} on {job.host}?", text, verb)
 
     async def _compose(
         self, subject: str, title: str, about: str, send: Callable[[str, str], Awaitable[str]]
     ) -> str | None:
-        draft, request_id = self._drafts.get(subject, ("", None))
-        if not (text := await self._ask(Dialog(title, about, draft=draft))):
-            return None
-        request_id = request_id if request_id and text == draft else request_ids.generate()
-        self._drafts.pop(subject, None)
-        try:
-            return await send(text, request_id)
-        except FleetError as error:
-            self._drafts[subject] = text, request_id if error.code in NO_ANSWER else None
-            raise FleetError(error.code, error.message, f"{error.hint} Your text is kept.".strip()) from None
-
-    def _show_error(self, text: str) -> None:
-        self._app.notify(printable(text).strip(), severity="error", timeout=_ERROR_SECONDS, markup=False)
+        return await self._asking.fill_in(
+            subject,
+            lambda values: TextForm(title, about, Area(values.get(TextForm.LABEL, ""))),
+            lambda values, request_id: send(values[TextForm.LABEL], request_id),
+        )

@@ -1,76 +1,77 @@
-"""The one dialog: some text, keys that choose, and perhaps a line to type in."""
+"""The plain dialog: some text, and keys that choose."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Input, Static
+from textual.widgets import Static
 
-_BREAK = "\u2424"
+from orca_fleet.top.panels import priority_bindings
+from orca_proto.names import printable
 
-
-class _Line(Input):
-    def _on_paste(self, event: events.Paste) -> None:
-        """Input itself would keep only the first line. Here each line break is shown as a symbol."""
-        self.replace(
-            event.text.replace("\r\n", "\n").replace("\r", "\n").replace("\n", _BREAK), *self.selection
-        )
-        event.prevent_default()
-        event.stop()
+_Answer = TypeVar("_Answer")
 
 
-class Dialog(ModalScreen[str | None]):
-    """Gives the key that was chosen or the text that was typed, or None for Escape."""
+class Modal(ModalScreen[_Answer]):
+    """Any screen above the lists. It has all the keys while it is open."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,ctrl+c", "dismiss(None)", show=False),
-        Binding("up", "scroll(-1)", show=False),
-        Binding("down", "scroll(1)", show=False),
-    ]
+    def close(self, answer: _Answer) -> None:
+        """A second key may arrive before the screen has gone."""
+        if self.is_active:
+            self.dismiss(answer)
 
-    def __init__(
-        self, title: str, text: str, keys: Mapping[str, str] | None = None, *, draft: str | None = None
-    ) -> None:
-        """With a `draft`, even an empty one, it has a line to type in. A key with no label is not listed."""
+
+class Dialog(Modal[str | None]):
+    """Gives the key that was chosen, or None for Escape."""
+
+    BINDINGS: ClassVar[list[BindingType]] = priority_bindings(
+        {
+            "escape,ctrl+c": "back",
+            "up": "scroll(-1)",
+            "down": "scroll(1)",
+            "pageup": "scroll(-10)",
+            "pagedown": "scroll(10)",
+        }
+    )
+
+    def __init__(self, title: str, text: str, keys: Mapping[str, str] | None = None) -> None:
+        """A key with no label is not listed."""
         super().__init__()
-        self._title, self._text, self._keys, self._draft = title, text, keys or {}, draft
+        self._title = title
+        self._text, self._key_line = Static(), Static(classes="keys")
+        self.say(text, keys or {})
+
+    def say(self, text: str, keys: Mapping[str, str]) -> None:
+        self._keys = keys
+        self._text.update(Text(printable(text)))
+        self._key_line.update(key_line({**keys, "esc": "back"}))
 
     def compose(self) -> ComposeResult:
-        choices = dict(self._keys)
-        if self._draft is not None:
-            choices["enter"] = "send"
-        choices["esc"] = "back"
         with Vertical() as box:
             box.border_title = Text(self._title, "bold")
-            with VerticalScroll(can_focus=False):
-                yield Static(Text(self._text))
-            if self._draft is not None:
-                yield _Line(self._draft.replace("\n", _BREAK), select_on_focus=False)
-            yield Static(key_line(choices), classes="keys")
+            yield VerticalScroll(self._text, can_focus=False)
+            yield self._key_line
 
-    def on_mount(self) -> None:
-        for line in self.query(Input):
-            self.set_focus(line)
+    def action_back(self) -> None:
+        self.close(None)
 
     def action_scroll(self, lines: int) -> None:
         self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
 
     def on_key(self, event: events.Key) -> None:
-        if event.key in self._keys and self.is_active:
+        if event.key in self._keys:
             event.stop()
-            self.dismiss(event.key)
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        if event.value.strip() and self.is_active:
-            self.dismiss(event.value.replace(_BREAK, "\n"))
+            self.close(event.key)
 
 
-def key_line(keys: Mapping[str, str]) -> Text:
-    return Text("  ").join(
-        Text.assemble((key, "bold blue"), f" {what}") for key, what in keys.items() if what
-    )
+def key_line(keys: Mapping[str, str], width: int | None = None) -> Text:
+    """To fit a `width` it leaves keys out, from the end, but never the last two."""
+    parts = [Text.assemble((key, "bold blue"), f" {what}") for key, what in keys.items() if what]
+    while width and len(parts) > 2 and sum(len(part) + 2 for part in parts) - 2 > width:
+        del parts[-3]
+    return Text("  ").join(parts)

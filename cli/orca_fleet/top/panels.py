@@ -78,45 +78,59 @@ class CursorList(Panel, can_focus=True):
     def __init__(self, name: str, empty: str) -> None:
         super().__init__(name, empty)
         self._keys: Sequence[str] = ()
-        self._cursor = 0
+        self.cursor = 0
         self.used = False
 
     @property
     def chosen(self) -> str | None:
-        return self._keys[self._cursor] if self._keys else None
+        return self._keys[self.cursor] if self._keys else None
 
-    def show(self, keys: Sequence[str], line: Callable[[int], Text]) -> None:
-        before = self.chosen
+    def show(self, keys: Sequence[str], line: Callable[[int], Text], first: int = 0) -> None:
+        """`first` is where the cursor is until it is used."""
+        before, was_in_view = self.chosen, 0 <= self.cursor - self.scroll_offset.y < self.size.height
         self._keys = keys
-        if self.used and before in keys:
-            self._cursor = keys.index(before)
-        else:
-            self._cursor = max(0, min(self._cursor, len(keys) - 1))
-        self.fill(len(keys), line)
+        if not self.used:
+            self.cursor = first
+        elif before in keys:
+            self.cursor = keys.index(before)
+        self.show_lines(len(keys), line)
+        if was_in_view:
+            self._scroll_to_cursor()
         if self.chosen != before:
             self.post_message(self.Moved())
 
-    def choose(self, key: str) -> None:
-        self.action_move(self._keys.index(key) - self._cursor)
+    def show_lines(self, count: int, line: Callable[[int], Text]) -> None:
+        """For items with no keys. The cursor stays on its line."""
+        self.cursor = max(0, min(self.cursor, count - 1))
+        self.fill(count, line)
 
-    def action_move(self, steps: int) -> None:
+    def choose(self, key: str) -> None:
+        self.move_to(self._keys.index(key))
+
+    def move_to(self, index: int) -> None:
         self.used = True
-        self._cursor = max(0, min(self._cursor + steps, len(self._keys) - 1))
-        self.scroll_to_region(Region(0, self._cursor, 1, 1), animate=False, immediate=True)
+        self.cursor = max(0, min(index, self._count - 1))
+        self._scroll_to_cursor()
         self.redraw()
         self.post_message(self.Moved())
+
+    def _scroll_to_cursor(self) -> None:
+        self.scroll_to_region(Region(0, self.cursor, 1, 1), animate=False, immediate=True, force=True)
+
+    def action_move(self, steps: int) -> None:
+        self.move_to(self.cursor + steps)
 
     def action_move_pages(self, pages: int) -> None:
         self.action_move(pages * self.size.height)
 
     def on_click(self, event: events.Click) -> None:
         if offset := event.get_content_offset(self):
-            self.action_move(self.scroll_offset.y + offset.y - self._cursor)
+            self.move_to(self.scroll_offset.y + offset.y)
 
     def _text(self, y: int) -> Text:
         index = self.scroll_offset.y + y
         if index >= self._count:
             return super()._text(y)
-        if index != self._cursor or not self.has_focus:
+        if index != self.cursor or not self.has_focus:
             return Text(" ") + self._line(index)
-        return Text.assemble((f">{self._line(index).plain}".ljust(self.size.width), "reverse"))
+        return Text.assemble((f">{self._line(index).plain}{'':{self.size.width}}", "reverse"))

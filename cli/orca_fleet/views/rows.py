@@ -39,6 +39,19 @@ _NOT_FROM_A_WORKER = ("gate", "failed", "blocked", "late", "waiting", "held")
 
 
 @dataclass(frozen=True, kw_only=True)
+class Work:
+    """What can be merged or proposed: the worktree of a job, or the result of a plan."""
+
+    # The job's id, or the plan's name.
+    id: str
+    name: str
+    is_plan: bool = False
+    has_agent: bool = False
+    has_pull_request: bool = False
+    is_followed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobRow:
     id: str
     name: str
@@ -62,6 +75,14 @@ class JobRow:
     order: tuple[int, float, str]
     # The latest destination that its sandbox has refused, for a person to allow.
     refused: str | None = None
+    work: Work | None = None
+    # What it is grouped by. Each is empty if it has none. `repository` is the name of `project`.
+    project: str = ""
+    repository: str = ""
+    plan: str = ""
+    group: str = ""
+    # The id of the job that started it, or whose work it checks.
+    parent: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +135,7 @@ def line(text: str | None) -> str:
     return " ".join(printable((text or "")[: 4 * _DETAIL_LIMIT]).split())[:_DETAIL_LIMIT]
 
 
-def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
+def job_row(job: Job, *, host_is_away: bool = False, project: str = "") -> JobRow:
     word: str = job.verdict
     question = None
     if job.verdict == "live":
@@ -173,6 +194,23 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         takes_prompts=bool(job.agent) and (job.verdict != "exited" or job.hibernated),
         has_diff=job.worktree is not None,
         order=(_RANKS[category], -seconds if job.verdict == "exited" else seconds, job.name),
+        work=_work(job) if job.worktree else None,
+        project=project,
+        repository=line(project.rpartition("-")[0]),
+        plan=line(job.task).rpartition(".")[0],
+        group=line(job.group),
+        parent=job.parent or job.check_of or "",
+    )
+
+
+def _work(job: Job) -> Work:
+    pull = job.pull_request
+    return Work(
+        id=job.id,
+        name=line(job.name),
+        has_agent=bool(job.agent),
+        has_pull_request=bool(pull and pull.state == "open"),
+        is_followed=bool(pull and pull.following),
     )
 
 

@@ -28,10 +28,17 @@ def remember(state: Path, project_id: str, checkout: Checkout) -> None:
         file.write_bytes(bytes(checkout.top))
 
 
-async def remembered(state: Path, project_id: str) -> Checkout | None:
+def remembered_folder(state: Path, project_id: str) -> Path | None:
     with contextlib.suppress(OSError, FleetError):
         folder = Path(os.fsdecode((state / "checkouts" / check_name(project_id, "project")).read_bytes()))
-        return await Checkout.find(folder) if folder.is_dir() else None
+        return folder if folder.is_dir() else None
+    return None
+
+
+async def remembered(state: Path, project_id: str) -> Checkout | None:
+    with contextlib.suppress(OSError, FleetError):
+        folder = remembered_folder(state, project_id)
+        return await Checkout.find(folder) if folder else None
     return None
 
 
