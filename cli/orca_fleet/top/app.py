@@ -351,6 +351,8 @@ class Top(App[None]):
             return "approve", lambda: self.actions.decide(task)
         if job and job.question:
             return "answer", lambda: self.actions.answer(job)
+        if job and not message and (work := job.work) and work.has_conflict and work.has_agent:
+            return "resolve", lambda: self._merging.sync(work)
         if job and not message and (latest := job.refused):
             return "allow", lambda: self.actions.allow(job.name, latest)
         return None
@@ -443,6 +445,9 @@ class Top(App[None]):
             await self._do(self._removing.remove(job))
         elif work := self._work:
             await self._do(self._removing.remove_plan(work.id))
+
+    async def action_clean_up(self) -> None:
+        await self.asking.begin(self._removing.clean_up())
 
     async def action_background(self) -> None:
         if self.asking.notes:

@@ -162,12 +162,12 @@ class Operations:
         try:
             await asyncio.wait([task])
         finally:
-            if not task.done():  # the dashboard is closing
+            if not task.done():  # its answer is no longer wanted, or the dashboard is closing
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
-        self.running.remove(operation)
-        self._asking.drop(operation.note)
-        self._changed(operation)
+            self.running.remove(operation)
+            self._asking.drop(operation.note)
+            self._changed(operation)
         if task.cancelled():
             raise child.cancelled()
         return task.result()

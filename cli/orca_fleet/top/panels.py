@@ -18,6 +18,8 @@ def priority_bindings(actions: Mapping[str, str]) -> list[BindingType]:
 
 
 class Panel(ScrollView, can_focus=False):
+    ALLOW_SELECT = False
+
     def __init__(self, name: str, empty: str = "") -> None:
         super().__init__(id=name)
         self._empty = empty

@@ -1,20 +1,26 @@
 """Removing a job or a plan, and cleaning up. Each first says what would go."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Coroutine
 from functools import partial
 from operator import methodcaller
+from typing import Any
 
 from orca_fleet.client.fleet import AsyncFleet
+from orca_fleet.client.models.cleanup import Cleanup
 from orca_fleet.client.models.results import WorktreeStatus
+from orca_fleet.render import cleanup_text
 from orca_fleet.render.layout import joined
 from orca_fleet.top import calls
-from orca_fleet.top.asking import Asking
+from orca_fleet.top.asking import Asking, explained
 from orca_fleet.top.dialog import Dialog
 from orca_fleet.top.operations import Operations
 from orca_fleet.views import rows
 from orca_machine.git.run import some
 from orca_proto.errors import FleetError
 from orca_proto.loss_kinds import LossKind
+from orca_proto.plurals import count
 
 
 def _losses(found: WorktreeStatus) -> str:
@@ -29,6 +35,17 @@ def _losses(found: WorktreeStatus) -> str:
         *listed,
         "Its commits would stay on a branch of the host's repository." if has_commits else None,
     )
+
+
+def _cleanup_text(cleanup: Cleanup) -> str:
+    """What goes comes first, as a dialog opens at its top."""
+    tables = cleanup_text.summary(cleanup).split("\n\n")
+    away = [f"{host} is not covered: {reason}" for host, reason in cleanup.uncovered.items()]
+    return "\n\n".join([*reversed(tables), *away])
+
+
+class _Table(Dialog):
+    """As wide as the screen."""
 
 
 class Removing:
@@ -61,15 +78,9 @@ class Removing:
                 more = {"W": "discard its worktree too"} if found.unsaved else {"w": "its worktree too"}
                 dialog.say(f"{about}\n\n{_losses(found)}", keys | more)
 
-        looking = None
         if job.work:
             dialog.say(f"{about}\n\nLooking at its worktree\u2026", keys)
-            looking = asyncio.create_task(examine())
-        try:
-            key = await self._asking.ask(dialog)
-        finally:
-            if looking:
-                looking.cancel()
+        key = await (self._ask_while(dialog, examine()) if job.work else self._asking.ask(dialog))
         if not key:
             return None
         title = f"Removing {job.name}"
@@ -86,3 +97,44 @@ class Removing:
             return None
         await self._operations.run_in_child(f"Removing {plan}", methodcaller("remove_plan", plan))
         return f"Removed {plan}"
+
+    async def clean_up(self) -> str | None:
+        dialog = _Table("Clean up", "Looking for what is finished and merged\u2026")
+        planned: Cleanup | None = None
+
+        async def survey() -> None:
+            nonlocal planned
+            try:
+                call = methodcaller("clean", dry_run=True)
+                found, _ = await self._operations.run_in_child("Looking for what to clean up", call)
+            except FleetError as error:
+                dialog.say(explained(error), {})
+            else:
+                planned = found
+                dialog.say(_cleanup_text(found), {"y": "remove", "n": "leave it"} if found.removed else {})
+
+        if await self._ask_while(dialog, survey()) != "y" or not planned:
+            return None
+        done, notices = await self._operations.run_in_child(
+            "Cleaning up", methodcaller("clean", only=planned)
+        )
+        counts = Counter(each.kind for each in done.removed)
+        said = "Removed " + (
+            ", ".join(
+                count(number, kind, "branches" if kind == "branch" else "") for kind, number in counts.items()
+            )
+            or "nothing"
+        )
+        meant = {(each.kind, each.name, each.id) for each in planned.removed}
+        if stayed := [each for each in done.kept if (each.kind, each.name, each.id) in meant]:
+            self._asking.tell(said, "\n".join(f"{each.name} stays: {each.reason}" for each in stayed))
+            return None
+        return joined("\n", said, *notices)
+
+    async def _ask_while(self, dialog: Dialog, filling: Coroutine[Any, Any, None]) -> str | None:
+        """The dialog opens at once, so that it has the keys while its text is on the way."""
+        task = asyncio.create_task(filling)
+        try:
+            return await self._asking.ask(dialog)
+        finally:
+            task.cancel()

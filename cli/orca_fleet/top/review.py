@@ -181,7 +181,7 @@ class Review(Modal[None]):
     def action_send(self) -> None:
         if self._work:
             self._is_sending = True
-            self._show_keys()
+            self._complain("")
             # It belongs to the app, so that going back does not cut it short.
             self.app.run_worker(self._asking.report(self._send(self._work)))
 
@@ -228,7 +228,7 @@ class Review(Modal[None]):
         except OSError as error:
             self._complain(f"The comments are lost if you leave, as they cannot be saved: {error.strerror}")
 
-    async def _send(self, work: UnderReview) -> str:
+    async def _send(self, work: UnderReview) -> str | None:
         remarks = [each.remark() for each in self._sheet.current(self._comments)]
         self._request_id = self._request_id or request_ids.generate()
         try:
@@ -237,8 +237,11 @@ class Review(Modal[None]):
             self._is_sending = False
             self._request_id = self._request_id if error.code in NO_ANSWER else None
             hint = "R in the list resumes it." if error.code == Code.JOB_EXITED else error.hint
-            self._show_keys()
-            raise FleetError(error.code, error.message, f"{hint} Your comments are kept.") from None
+            kept = FleetError(error.code, error.message, f"{hint} Your comments are kept.".strip())
+            if not self.is_active:
+                raise kept from None
+            self._complain(explained(kept))
+            return None
         assert self._memory
         with contextlib.suppress(OSError):
             await self._memory.write([])

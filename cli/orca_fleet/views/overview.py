@@ -57,7 +57,6 @@ class Overview:
         self.trouble: str | None = None
         self._connection = fleet.connection
         self._jobs: dict[str, Job] = {}
-        self._projects: dict[str, str] = {}
         self._tasks: dict[str, Task] = {}
         self._messages: dict[int, Message] = {}
         self._hosts: list[Host] = []
@@ -94,7 +93,7 @@ class Overview:
 
     def projects(self) -> list[str]:
         """The ids of those that jobs are from."""
-        return list(filter(None, dict.fromkeys(self._projects.values())))
+        return list(filter(None, dict.fromkeys(job.project for job in self.jobs.values())))
 
     def models_of(self, agent: str) -> list[str]:
         """Those that its jobs have reported."""
@@ -119,7 +118,6 @@ class Overview:
             change = Change(set(self._jobs), set(self._tasks), set(self._messages))
         for job_id in change.jobs:
             self._jobs.pop(job_id, None)
-            self._projects.pop(job_id, None)
         for name in change.tasks:
             self._tasks.pop(name, None)
         for number in change.messages:
@@ -128,8 +126,6 @@ class Overview:
         tasks = {task.name: task for piece in pieces for task in map(convert.task, piece.tasks)}
         messages = {each.id: each for piece in pieces for each in map(convert.message, piece.messages)}
         self._jobs |= jobs
-        records = (job.record for piece in pieces for job in piece.jobs)
-        self._projects |= {record.id: record.worktree.project.id for record in records}
         self._tasks |= tasks
         self._messages |= messages
         self._hosts = list(map(convert.host, last.hosts))
@@ -153,9 +149,7 @@ class Overview:
         away = {host.name for host in self._hosts if host.contact != "connected"}
         for job_id in change.jobs:
             if job := self._jobs.get(job_id):
-                self.jobs[job_id] = rows.job_row(
-                    job, host_is_away=job.host in away, project=self._projects[job_id]
-                )
+                self.jobs[job_id] = rows.job_row(job, host_is_away=job.host in away)
                 if job.task in self._tasks:  # a running task's row shows its job's state
                     change.tasks.add(job.task)
             else:

@@ -49,6 +49,8 @@ class Work:
     has_agent: bool = False
     has_pull_request: bool = False
     is_followed: bool = False
+    # A sync has left one there, and nobody is resolving it.
+    has_conflict: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +137,7 @@ def line(text: str | None) -> str:
     return " ".join(printable((text or "")[: 4 * _DETAIL_LIMIT]).split())[:_DETAIL_LIMIT]
 
 
-def job_row(job: Job, *, host_is_away: bool = False, project: str = "") -> JobRow:
+def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
     word: str = job.verdict
     question = None
     if job.verdict == "live":
@@ -195,9 +197,9 @@ def job_row(job: Job, *, host_is_away: bool = False, project: str = "") -> JobRo
         has_diff=job.worktree is not None,
         order=(_RANKS[category], -seconds if job.verdict == "exited" else seconds, job.name),
         work=_work(job) if job.worktree else None,
-        project=project,
-        repository=line(project.rpartition("-")[0]),
-        plan=line(job.task).rpartition(".")[0],
+        project=job.repository_id or "",
+        repository=line(job.repository),
+        plan=line(outcomes.plan_of(job)),
         group=line(job.group),
         parent=job.parent or job.check_of or "",
     )
@@ -211,6 +213,7 @@ def _work(job: Job) -> Work:
         has_agent=bool(job.agent),
         has_pull_request=bool(pull and pull.state == "open"),
         is_followed=bool(pull and pull.following),
+        has_conflict=bool(outcomes.unattended_conflict(job)),
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab.fakes import CURSOR, SCREEN_RULES
 from tests.lab.forges import publish, pull_request
-from tests.lab.repositories import hook
+from tests.lab.repositories import commit, hook
 from tests.lab.waiting import eventually
 
 CODE = "".join(f"line {number}\n" for number in range(1, 9))
@@ -240,7 +240,7 @@ def test_a_merge_goes_only_into_the_branch_that_was_shown(lab, fix, open_lists):
 @pytest.mark.extended
 def test_a_removal_discards_no_more_than_it_has_shown(fakes, fix, open_lists):
     top = open_lists()
-    top.sees("D remove")
+    top.sees("d review")
     top.type("D")
     top.sees("new.py")
     Path(fix.worktree.path, "later.py").write_text("more\n")
@@ -274,3 +274,32 @@ def test_a_pull_request_is_opened_as_a_followed_draft(lab, github, fix, open_lis
     top.type("A title\tOne\nTwo\t\ty\ty\r")
     top.sees("Pull request #1")
     top.reads(pull_request(lab, "fix", draft=True, following=True)["url"])
+
+
+@pytest.mark.extended
+def test_a_clean_up_removes_what_it_has_listed(lab, fakes, fix, open_lists):
+    lab.run("landed", commit("landed.txt"))
+    lab.cli("wait", "landed")
+    lab.cli("merge", "landed")
+    top = open_lists()
+    top.type("C")
+    top.sees("WOULD REMOVE")
+    lab.run("later", "true")
+    lab.cli("wait", "later")
+    top.type("y")
+    top.sees("Removed 1 worktree, 1 job, 1 branch")
+    assert {job.name for job in fakes.fleet.jobs()} == {"fix", "later"}
+    assert not lab.git("branch", "--list", "orca/landed")
+
+
+@pytest.mark.extended
+def test_a_job_in_a_conflict_says_so_and_its_agent_is_asked_to_resolve_it(lab, fix, open_lists):
+    lab.commit({"app.py": CODE.replace("line 3", "mine")})
+    lab.cli("sync", "fix", status=1)
+    top = open_lists()
+    top.sees("conflict with main in app.py")
+    top.sees("a resolve")
+    top.type("a")
+    top.reads("is merged into its worktree")
+    top.type("\r")
+    assert "app.py" in eventually(lambda: prompts(fix)[1:])[0]
