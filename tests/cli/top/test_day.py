@@ -44,9 +44,6 @@ def test_an_agent_is_started_reviewed_merged_and_removed(lab, fakes, repository,
     top.sees("[fake]")
     top.type("\r")
     top.sees("there is no folder")
-    top.resize(40, 10)
-    top.reads("This terminal is 40x10, and top needs 60x16")
-    top.resize(80, 24)
     top.sees("~/nowhere")
     top.type("\t\x15~/work\r")
     top.sees("opened fix")
@@ -121,6 +118,11 @@ def test_a_start_that_fails_later_waits_with_its_text_and_takes_no_keys(lab, fak
     top.sees("with words")
     top.type("e")
     top.sees("precious")
+    top.resize(40, 10)
+    top.reads("This terminal is 40x10, and top needs 60x16")
+    top.type(" words")
+    top.resize(80, 24)
+    top.sees("precious words")
     top.sees("setup")
 
 
