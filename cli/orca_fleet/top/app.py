@@ -111,7 +111,7 @@ class Top(App[None]):
         self._starting = Starting(fleet, self.overview, self.asking, self._operations, self._open_new)
         self._merging = Merging(fleet, self.asking, self._operations)
         self._removing = Removing(fleet, self.asking, self._operations)
-        # Set when the jobs or the screen on top have changed.
+        # Set when the jobs have changed, or what has the keys.
         self._news = asyncio.Event()
         self._activity = Static(id="activity")
         self._fleet, self._visits = fleet, Visits(fleet)
@@ -132,9 +132,9 @@ class Top(App[None]):
 
     def compose(self) -> ComposeResult:
         with Container(id="body"):
-            yield Vertical(self._summary, self._hosts, self.jobs_list, self._plans, self._inbox, id="lists")
+            lists = (self._hosts, self.jobs_list, self._plans, self._inbox)
+            yield Vertical(self._summary, *lists, self._activity, id="lists")
             yield self._detail
-        yield self._activity
         yield self._filter
         yield self._keys
 
@@ -142,9 +142,12 @@ class Top(App[None]):
         self.run_worker(self._follow())
         self.screen_change_signal.subscribe(self, self._screen_changed)
 
-    def on_resize(self, event: events.Resize) -> None:
-        too_small.check(self, *event.size)
-        self.call_after_refresh(self.show_keys)
+    def on_resize(self) -> None:
+        self.call_later(self._fit)
+
+    def _fit(self) -> None:
+        too_small.check(self, *self.size)
+        self.show_keys()
 
     def _screen_changed(self, _: object) -> None:
         too_small.check(self, *self.size)
@@ -258,7 +261,7 @@ class Top(App[None]):
         self.run_worker(self._open_when_free(job.id))
 
     async def _open_when_free(self, job_id: str) -> None:
-        """Once it is listed, and no dialog is open: the person may be starting the next one."""
+        """Once it is listed, and nothing is being typed: the person may be starting the next one."""
 
         async def until(condition: Callable[[], bool]) -> None:
             while not condition():
@@ -267,8 +270,7 @@ class Top(App[None]):
 
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(until(lambda: job_id in self._rows), _LISTING_SECONDS)
-        await until(lambda: not self._has_dialog)
-        self.choose_job(job_id)
+        await until(lambda: not self._has_dialog and self.focused is not self._filter)
         await self.open_job(job_id)
 
     def _show_activity(self) -> None:
@@ -396,6 +398,7 @@ class Top(App[None]):
         self._list = cursor_list
         self.screen.set_focus(cursor_list, scroll_visible=False)
         self._filter.display = False
+        self._news.set()
         self._show_chosen()
 
     async def _do(self, work: Work) -> None:

@@ -11,6 +11,7 @@ from textual.app import App
 from orca_fleet.top.dialog import Dialog, Modal
 from orca_fleet.top.form import Form, Values
 from orca_fleet.top.panels import CursorList
+from orca_fleet.views.rows import line
 from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, FleetError
 from orca_proto.names import printable
@@ -134,6 +135,7 @@ class Asking:
         else:
             self.notes.append(note)
             self._on_change()
+            self._app.notify(f"{line(text)}\ne in the list shows it", severity="warning", markup=False)
         return note
 
     def tell(self, title: str, text: str) -> None:

@@ -13,7 +13,8 @@ class Lists(Top):
     CSS_PATH = Path(orca_fleet.top.__file__).with_name("top.tcss")
 
     async def open_job(self, job_id):
-        self.notify(f"opened {self.chosen_job.name}" if self.chosen_job.id == job_id else "another is chosen")
+        self.choose_job(job_id)
+        self.notify(f"opened {self.chosen_job.name}")
 
 
 async def main():
