@@ -77,7 +77,7 @@ class Credit:
 
     async def spend(self, count: int) -> None:
         """Waits in turn for room on the link. The caller then writes `count` bytes at once."""
-        if count > URGENT_FRAME or self._unacknowledged >= self.window.size + URGENT_RESERVE:
+        if not self._is_urgent(count):
             async with self._turn:
                 while self._unacknowledged >= self.window.size and not self._closed:
                     self._full_until = self._spent + int(self.window.size)
@@ -85,6 +85,18 @@ class Credit:
                         self.mark()
                     self._echoed.clear()
                     await self._echoed.wait()
+        self._count(count)
+
+    def spend_at_once(self, count: int) -> bool:
+        """For what is small enough to go ahead of bulk. If it says no, nothing is spent."""
+        if is_urgent := self._is_urgent(count):
+            self._count(count)
+        return is_urgent
+
+    def _is_urgent(self, count: int) -> bool:
+        return count <= URGENT_FRAME and self._unacknowledged < self.window.size + URGENT_RESERVE
+
+    def _count(self, count: int) -> None:
         self._spent += count
         if self._spent - self._marked >= self.window.size / 4:
             self.mark()

@@ -14,7 +14,7 @@ from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_Relay
 from orca_proto.v1.conversations_pb2_grpc import add_RelayConversationsServicer_to_server
 from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_RelayServicer_to_server
-from orca_proto.v1.model_pb2 import JobRecord
+from orca_proto.v1.model_pb2 import AttachInput, JobRecord
 from orca_proto.v1.plans_pb2_grpc import add_RelayQueueServicer_to_server
 from orca_proto.v1.relay_pb2 import Welcome
 from orca_relay.admin import health, maintenance, repair
@@ -211,8 +211,9 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
             links, tasks, queue, outbox, runner, results, ControlSockets(paths, tasks, jobs)
         ),
     }
-    attach_server = await asyncio.start_unix_server(
-        job_calls.accept_attach_channel, str(paths.attach_socket), limit=attach_channel.BUFFER_BYTES
+    attach_server = await asyncio.get_running_loop().create_unix_server(
+        lambda: attach_channel.AttachChannel(AttachInput, job_calls.accept_attach_channel),
+        str(paths.attach_socket),
     )
     server = rpc.server(paths.socket)
     for add, servicer in servicers.items():

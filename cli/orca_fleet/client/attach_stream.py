@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from orca_fleet.client.connection import Connection
-from orca_proto import attach_channel, rpc
+from orca_proto import rpc
+from orca_proto.attach_channel import AttachChannel
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.controller_pb2 import AttachChannelRequest, ListRequest
 from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
@@ -18,11 +19,23 @@ class AttachStream(NamedTuple):
     # Says whether the stream is still open.
     send: Callable[[AttachInput], Awaitable[bool]]
     frames: AsyncIterator[AttachOutput]
+    # Unless the stream is a gRPC call.
+    channel: AttachChannel[AttachOutput] | None = None
 
 
-async def _send(writer: asyncio.StreamWriter, message: AttachInput) -> bool:
+class Outbox(asyncio.Queue[AttachInput]):
+    """While it has a `channel`, a message that need not wait is sent as it is put."""
+
+    channel: AttachChannel[AttachOutput] | None = None
+
+    def put_nowait(self, item: AttachInput) -> None:
+        if not (self.channel and self.empty() and self.channel.send_at_once(item)):
+            super().put_nowait(item)
+
+
+async def _send(channel: AttachChannel[AttachOutput], message: AttachInput) -> bool:
     try:
-        await attach_channel.send(writer, message)
+        await channel.send(message)
     except ConnectionError:
         return False
     return True
@@ -46,18 +59,15 @@ async def attach(connection: Connection, request: AttachOpen) -> AsyncIterator[A
         stack.callback(opening.cancel)
         offer = await rpc.first(aiter(opening))
         if offer.socket:
+            direct = AttachChannel(AttachOutput)
             try:
-                reader, writer = await asyncio.open_unix_connection(
-                    offer.socket, limit=attach_channel.BUFFER_BYTES
-                )
+                await asyncio.get_running_loop().create_unix_connection(lambda: direct, offer.socket)
             except OSError:
                 raise FleetError(
                     Code.UNREACHABLE, "the link closed while the terminal was being opened"
                 ) from None
-            stack.callback(writer.close)
-            stream = AttachStream(
-                functools.partial(_send, writer), attach_channel.receive(reader, AttachOutput)
-            )
+            stack.callback(direct.transport.close)
+            stream = AttachStream(functools.partial(_send, direct), direct.messages(), direct)
         else:
             call = stub.Attach()
             stack.callback(call.cancel)

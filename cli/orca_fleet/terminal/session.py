@@ -10,7 +10,7 @@ import os
 from typing import Protocol
 
 from orca_fleet.client import reconnect
-from orca_fleet.client.attach_stream import AttachStream, attach, went_silent
+from orca_fleet.client.attach_stream import AttachStream, Outbox, attach, went_silent
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.reconnect import QUICK_RETRY_SECONDS, RETRY_SECONDS
 from orca_proto import modes, rpc
@@ -58,7 +58,7 @@ class Session:
         self._open = AttachOpen(
             job=job, viewer=os.urandom(8).hex(), read_only=read_only, takeover=takeover, scrollback=True
         )
-        self._outbox: asyncio.Queue[AttachInput] = asyncio.Queue()
+        self._outbox = Outbox()
         self._typing = not read_only  # what is typed while the first connection is made is kept
         self._has_painted = False
         self._down = False
@@ -138,16 +138,25 @@ class Session:
     async def _exchange(self, stream: AttachStream) -> None:
         sending = asyncio.create_task(self._send(stream))
         shown = reported = 0
+
+        def take(frame: AttachOutput) -> bool:
+            """False for the last."""
+            nonlocal shown, reported
+            shown += self._show(frame)
+            if shown - reported >= _REPORT_BYTES:
+                self._outbox.put_nowait(AttachInput(shown=shown))
+                reported = shown
+            return not frame.HasField("exited")
+
+        if stream.channel:
+            stream.channel.shortcut, self._outbox.channel = take, stream.channel
         try:
             async for frame in stream.frames:
-                if frame.HasField("exited"):
+                if not take(frame):
                     return
-                shown += self._show(frame)
-                if shown - reported >= _REPORT_BYTES:
-                    self._outbox.put_nowait(AttachInput(shown=shown))
-                    reported = shown
             raise FleetError(Code.UNREACHABLE, f"the link to {self._host} was lost")
         finally:
+            self._outbox.channel = None
             sending.cancel()
             if self._banner_timer:
                 self._banner_timer.cancel()

@@ -16,8 +16,9 @@ from orca_controller.hosts.errors import Silence
 from orca_controller.hosts.feed import FeedReader, Update
 from orca_controller.hosts.host_clock import HostClock
 from orca_controller.hosts.relay_stubs import RelayStubs
+from orca_controller.links.attach_proxy import attach_proxy
 from orca_controller.links.base import HostLink, Transport
-from orca_controller.links.socket_proxy import SocketProxy, grpc_channel
+from orca_controller.links.socket_proxy import grpc_channel
 from orca_deploy import relay
 from orca_deploy.link import ForwardingRefused
 from orca_machine import clock
@@ -167,12 +168,12 @@ class Session(RelayStubs):
     async def attach_socket(self) -> AsyncIterator[Path | None]:
         """A private socket that leads to the relay's attach socket, or None if the link cannot open one."""
         async with contextlib.AsyncExitStack() as stack:
-            proxy = None
+            path = None
             if self.route is Route.SOCKET:
                 with contextlib.suppress(ForwardingRefused):
-                    far = await stack.enter_async_context(self.link.socket(self.welcome.attach_socket))
-                    proxy = await stack.enter_async_context(SocketProxy(self._runtime, *far, self.credit))
-            yield proxy.path if proxy else None
+                    proxy = attach_proxy(self._runtime, self.link, self.welcome.attach_socket, self.credit)
+                    path = await stack.enter_async_context(proxy)
+            yield path
 
     async def ended(self) -> None:
         await self._changes.until(lambda: self.closed)

@@ -1,6 +1,7 @@
 """What the controller asks of a link, beyond what a deploy does."""
 
 import abc
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -38,6 +39,10 @@ class HostLink:
         """Runs `sh` on the host."""
 
     def socket(self, path: str) -> AbstractAsyncContextManager[tuple[Reader, Writer]]:
+        raise ForwardingRefused
+
+    async def connect(self, path: str, protocol: asyncio.Protocol) -> None:
+        """As `socket`, with callbacks in place of a reader. The protocol closes its transport."""
         raise ForwardingRefused
 
     def no_shell(self, said: str) -> FleetError:

@@ -50,3 +50,9 @@ class LocalLink(HostLink):
             yield reader, writer
         finally:
             writer.transport.abort()
+
+    async def connect(self, path: str, protocol: asyncio.Protocol) -> None:
+        try:
+            await asyncio.get_running_loop().create_unix_connection(lambda: protocol, path)
+        except OSError as error:
+            raise FleetError(Code.UNREACHABLE, f"the relay's socket: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""A private local socket that leads to a stream on a host, as grpcio and clients need an address."""
+"""A private local socket that leads to a stream on a host, as grpcio needs an address."""
 
 import asyncio
 import contextlib
@@ -10,28 +10,24 @@ from typing import Self
 from orca_deploy.link import Reader, Writer
 from orca_machine.daemon import service
 from orca_proto import rpc
-from orca_proto.credit import Credit
 
 _READ_BYTES = 256 << 10
 # Lets calls on a dead link fail by themselves. Closing the channel under them would cancel their tasks.
 _CLOSE_SECONDS = 2.0
 
 
-async def _pump(source: Reader, sink: Writer, credit: Credit | None = None) -> None:
-    while data := await source.read(credit.frame if credit else _READ_BYTES):
-        if credit:
-            await credit.spend(len(data))
+async def _pump(source: Reader, sink: Writer) -> None:
+    while data := await source.read(_READ_BYTES):
         sink.write(data)
         await sink.drain()
 
 
 class SocketProxy:
-    """Takes one connection. When either side ends, so does the other. `credit` paces what goes out."""
+    """Takes one connection. When either side ends, so does the other."""
 
-    def __init__(self, runtime: Path, reader: Reader, writer: Writer, credit: Credit | None = None) -> None:
+    def __init__(self, runtime: Path, reader: Reader, writer: Writer) -> None:
         self.path = runtime / f"link-{os.urandom(4).hex()}.sock"
         self._far_reader, self._far_writer = reader, writer
-        self._credit = credit
         self._serving: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -58,7 +54,7 @@ class SocketProxy:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer):
-            await service.race(_pump(reader, self._far_writer, self._credit), _pump(self._far_reader, writer))
+            await service.race(_pump(reader, self._far_writer), _pump(self._far_reader, writer))
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ import contextlib
 import socket
 import struct
 from collections.abc import AsyncIterator, Awaitable
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import asyncssh
 
@@ -31,12 +31,27 @@ _FIRST_KEEPALIVE_MISSES = 15
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 # No smaller than our own credit can grow.
 _WINDOW_BYTES = 8 << 20
+_MSG_IGNORE = 2
 
 
 def _lost(error: Exception) -> FleetError:
     return FleetError(
         Code.UNREACHABLE, f"the SSH connection failed: {printable(str(error)) or 'it timed out'}"
     )
+
+
+def _leave_out_ignore_packets(connection: asyncssh.SSHClientConnection) -> None:
+    """asyncssh sends an empty packet ahead of each real one, which only CBC ciphers need (RFC 4251, 9.3.1).
+
+    It doubles the cost of sending a key. OpenSSH sends none.
+    """
+    send = connection.send_packet
+
+    def send_packet(pkttype: int, *parts: bytes, handler: Any = None) -> None:
+        if pkttype != _MSG_IGNORE or "gcm" not in connection.get_extra_info("send_cipher", ""):
+            send(pkttype, *parts, handler=handler)
+
+    connection.send_packet = send_packet  # type: ignore[method-assign]
 
 
 class SshLink(HostLink):
@@ -46,6 +61,7 @@ class SshLink(HostLink):
     def __init__(self, connection: asyncssh.SSHClientConnection, cleanup: contextlib.ExitStack) -> None:
         self._connection = connection
         self._cleanup = cleanup
+        _leave_out_ignore_packets(connection)
 
     @contextlib.asynccontextmanager
     async def shell(self) -> AsyncIterator[Command]:
@@ -62,16 +78,26 @@ class SshLink(HostLink):
 
     @contextlib.asynccontextmanager
     async def socket(self, path: str) -> AsyncIterator[tuple[Reader, Writer]]:
+        reader, writer = await self._forwarded(
+            self._connection.open_unix_connection(path, window=_WINDOW_BYTES)
+        )
+        with contextlib.closing(writer):
+            yield reader, writer
+
+    async def connect(self, path: str, protocol: asyncio.Protocol) -> None:
+        session = cast("asyncssh.SSHUNIXSession[bytes]", protocol)
+        await self._forwarded(
+            self._connection.create_unix_connection(lambda: session, path, window=_WINDOW_BYTES)
+        )
+
+    async def _forwarded(self, opening: Awaitable[_Channel]) -> _Channel:
         try:
-            opening = self._connection.open_unix_connection(path, window=_WINDOW_BYTES)
-            reader, writer = await self._answered(opening)
+            return await self._answered(opening)
         except asyncssh.ChannelOpenError as error:
             # sshd gives the same code for a policy that forbids it as for a socket that is not there.
             raise ForwardingRefused(error.reason) from None
         except (asyncssh.Error, ConnectionError) as error:
             raise _lost(error) from None
-        with contextlib.closing(writer):
-            yield reader, writer
 
     @property
     def is_logged_in(self) -> bool:

@@ -5,9 +5,9 @@ import contextlib
 import signal
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from functools import partial
 
-from orca_proto import attach_channel, rpc
+from orca_proto import rpc
+from orca_proto.attach_channel import AttachChannel
 from orca_proto.errors import Code, FleetError
 from orca_proto.rpc import Context, served
 from orca_proto.v1 import job_calls_pb2 as job_calls
@@ -87,19 +87,18 @@ class JobsServicer(Servicer):
         job = await self.jobs.started(request.job)
         await Viewer(job.terminal, request, call).serve(messages)
 
-    def accept_attach_channel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept_attach_channel(self, channel: AttachChannel[model.AttachInput]) -> None:
         """Serves Attach on a plain socket, without gRPC. Like a call, it ends with its link."""
-        messages = attach_channel.receive(reader, model.AttachInput)
-        send = partial(attach_channel.send, writer)
+        messages, send = channel.messages(), channel.send
 
         async def serve() -> None:
-            with contextlib.closing(writer), contextlib.suppress(ConnectionError, TimeoutError):
+            with contextlib.closing(channel.transport), contextlib.suppress(ConnectionError, TimeoutError):
                 try:
                     async with asyncio.timeout(DEAD_SECONDS):
                         request = (await rpc.first(messages)).open
                     with self.links.named(request.link) as link:
                         job = await self.jobs.started(request.job)
-                        await Viewer(job.terminal, request, Call(link, send)).serve(messages)
+                        await Viewer(job.terminal, request, Call(link, send), channel).serve(messages)
                 except FleetError as error:
                     await send(model.AttachOutput(error=rpc.to_wire(error)))
 

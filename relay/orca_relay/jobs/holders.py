@@ -6,11 +6,12 @@ import marshal
 import socket
 import subprocess
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from orca_machine.daemon import lifecycle
 from orca_proto.errors import Code, FleetError
+from orca_proto.framed_socket import FramedSocket
 from orca_relay.holder import protocol
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import Kind, Outcome, frame
@@ -20,21 +21,30 @@ from orca_relay.jobs import cgroups
 _RECEIPT_SECONDS = 10.0
 # Input for a holder that has stopped reading is dropped past this.
 _UNSENT_BYTES = 4 << 20
+# Its frames are short, and each job has such a buffer.
+_READ_BYTES = 2 << 10
+
+_Frame = tuple[int, bytes]
 
 
 class HolderLink:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
+    def __init__(self, connection: FramedSocket[_Frame]) -> None:
+        self._connection = connection
+        self._transport = connection.transport
         self._receipts: dict[bytes, asyncio.Future[Outcome | None]] = {}
 
     @classmethod
-    async def connect(cls, path: Path) -> "HolderLink":
-        return cls(*await asyncio.open_unix_connection(str(path)))
+    async def connect(cls, place: Path | socket.socket) -> "HolderLink":
+        connection, loop = FramedSocket(protocol.take_frames, _READ_BYTES), asyncio.get_running_loop()
+        if isinstance(place, socket.socket):
+            await loop.create_unix_connection(lambda: connection, sock=place)
+        else:
+            await loop.create_unix_connection(lambda: connection, str(place))
+        return cls(connection)
 
     def send(self, kind: Kind, payload: bytes) -> None:
-        if not self._writer.is_closing() and self._writer.transport.get_write_buffer_size() < _UNSENT_BYTES:
-            self._writer.write(frame(kind, payload))
+        if not self._transport.is_closing() and self._transport.get_write_buffer_size() < _UNSENT_BYTES:
+            self._transport.write(frame(kind, payload))
 
     async def deliver(self, kind: Kind, sender: bytes, data: bytes) -> Outcome:
         """Sends the only message of `sender`, and waits for its receipt."""
@@ -48,21 +58,17 @@ class HolderLink:
             raise FleetError(Code.OUTCOME_UNKNOWN, "the job's holder did not confirm it")
         return outcome
 
-    async def frames(self) -> AsyncIterator[tuple[int, bytes]]:
-        """Yields every frame but receipts, until the holder closes the connection."""
-        buffer = bytearray()
+    async def frames(self, shortcut: Callable[[_Frame], bool] | None = None) -> AsyncIterator[_Frame]:
+        """Yields every frame but receipts and those that `shortcut` takes, until the holder closes."""
+        self._connection.shortcut = shortcut
         try:
-            while data := await self._reader.read(64 << 10):
-                buffer += data
-                for kind, payload in protocol.take_frames(buffer):
-                    if kind != Kind.RECEIPT:
-                        yield kind, payload
-                    elif receipt := self._receipts.pop(payload[:-1], None):
-                        receipt.set_result(Outcome(payload[-1]))
-        except ConnectionError:
-            pass
+            async for kind, payload in self._connection.frames():
+                if kind != Kind.RECEIPT:
+                    yield kind, payload
+                elif receipt := self._receipts.pop(payload[:-1], None):
+                    receipt.set_result(Outcome(payload[-1]))
         finally:
-            self._writer.close()
+            self._transport.close()
             while self._receipts:
                 self._receipts.popitem()[1].set_result(None)
 
@@ -135,7 +141,7 @@ class Zygote:
                 await ended.close()
             ours, theirs = socket.socketpair()
             await self._process.hand_over(theirs)
-        link = HolderLink(*await asyncio.open_unix_connection(sock=ours))
+        link = await HolderLink.connect(ours)
         link.send(Kind.SPEC, marshal.dumps(tuple(spec)))
         return link
 

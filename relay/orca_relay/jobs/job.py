@@ -352,12 +352,18 @@ class Job:
         if self._holder:
             self._holder.send(kind, payload)
 
+    def _take_output(self, frame: tuple[int, bytes]) -> bool:
+        kind, payload = frame
+        if is_output := kind == Kind.OUTPUT:
+            self.terminal.output.grow(*protocol.OFFSET.unpack(payload))
+        return is_output
+
     async def _listen(self, holder: HolderLink) -> None:
         output = self.terminal.output
-        async for kind, payload in holder.frames():
-            if kind == Kind.OUTPUT:
-                output.grow(*protocol.OFFSET.unpack(payload))
-            elif kind == Kind.RESIZED:
+        async for kind, payload in holder.frames(self._take_output):
+            if self._take_output((kind, payload)):
+                continue
+            if kind == Kind.RESIZED:
                 output.resized(Resize(*protocol.RESIZE.unpack(payload)))
             elif kind == Kind.EXITED:
                 self._exit = parse_exit(json.loads(payload))

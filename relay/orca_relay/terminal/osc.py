@@ -30,6 +30,8 @@ class OscFilter:
 
     def feed(self, data: bytes) -> tuple[bytes, list[Sequence]]:
         """Returns `data` without the status sequences, and the sequences that it completes."""
+        if not (self._held or self._number or b"\x1b" in data):
+            return data, []
         data, self._held = self._held + data, b""
         rest, found, position = [], [], 0
         while position < len(data):

@@ -30,8 +30,8 @@ class Output:
     def grow(self, end: int) -> None:
         if end > self.end:
             self.end = end
-            self.changes.announce()
             self._grown()
+            self.changes.announce()
 
     def resized(self, resize: Resize) -> None:
         self.sizes.append(resize)

@@ -58,6 +58,9 @@ class Writer(Protocol):
     def absent(self) -> bool:
         """Whether its link has gone quiet."""
 
+    def echo(self) -> None:
+        """Sends it the newest output at once, if that is short and nothing has to come first."""
+
 
 class Observer:
     """The base for whatever works out a job's status from its terminal."""
@@ -210,6 +213,8 @@ class Terminal:
         self._pending_replies = [reply for reply in self._pending_replies if reply[0] >= self._answer_from]
 
     def _grown(self) -> None:
+        if self.writer:
+            self.writer.echo()
         self.observer.output_grew()
         if self.tty and self.output.end > self._answer_from:
             self._ensure_following()

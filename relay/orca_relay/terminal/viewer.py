@@ -1,11 +1,13 @@
 """One attached terminal: a repaint, then the raw output for as long as the viewer keeps up."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from orca_machine.daemon import service
 from orca_proto import modes
+from orca_proto.attach_channel import AttachChannel
 from orca_proto.credit import URGENT_FRAME
 from orca_proto.terminal_sizes import LEAST_AGENT_SIZE
 from orca_proto.v1.model_pb2 import ROLE_WATCHER, ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Paint
@@ -26,7 +28,17 @@ _RESIZE_SECONDS = 0.5
 
 
 class Viewer:
-    def __init__(self, terminal: Terminal, request: AttachOpen, call: Call) -> None:
+    def __init__(
+        self,
+        terminal: Terminal,
+        request: AttachOpen,
+        call: Call,
+        channel: AttachChannel[AttachInput] | None = None,
+    ) -> None:
+        """Over a `channel`, keys and short output pass without waking a task."""
+        self._channel = channel
+        # `_show` is waiting for work, and so is not in the middle of sending something.
+        self._is_idle = False
         self.identity = request.viewer
         self.streamed: int | None = None
         self._terminal = terminal
@@ -63,36 +75,61 @@ class Viewer:
             terminal.release_writer(self)
 
     async def _listen(self, messages: AsyncIterator[AttachInput]) -> None:
-        terminal = self._terminal
+        if self._channel:
+            self._channel.shortcut = self._take
         async for message in messages:
-            match message.WhichOneof("kind"):
-                case "keys":
-                    if terminal.writer is self and not self.absent:
-                        terminal.type(message.keys if terminal.tty else message.keys.replace(b"\r", b"\n"))
-                        terminal.observer.keys_pressed(message.keys)
-                    continue
-                case "resize":
-                    was_cropped, self._size = self._is_cropped, fit(message.resize)
-                    if terminal.writer is self:
-                        terminal.resize(self._size)
-                    if terminal.writer is not self or was_cropped or self._is_cropped:
-                        self._wants_paint = True
-                case "shown":
-                    self._shown = message.shown
-                case "repaint":
+            self._take(message)
+
+    def _take(self, message: AttachInput) -> bool:
+        terminal = self._terminal
+        match message.WhichOneof("kind"):
+            case "keys":
+                if terminal.writer is self and not self.absent:
+                    terminal.type(message.keys if terminal.tty else message.keys.replace(b"\r", b"\n"))
+                    terminal.observer.keys_pressed(message.keys)
+                return True
+            case "resize":
+                was_cropped, self._size = self._is_cropped, fit(message.resize)
+                if terminal.writer is self:
+                    terminal.resize(self._size)
+                if terminal.writer is not self or was_cropped or self._is_cropped:
                     self._wants_paint = True
-                    self._last_picture = None
-            self._output.changes.announce()
+            case "shown":
+                self._shown = message.shown
+            case "repaint":
+                self._wants_paint = True
+                self._last_picture = None
+        self._output.changes.announce()
+        return True
+
+    def echo(self) -> None:
+        offset, channel = self.streamed, self._channel
+        if offset is None or not (self._is_idle and self._sets_size and channel and channel.has_room):
+            return
+        if self._is_stalled or self._has_other_work():
+            return
+        count, credit = self._output.end - offset, self._link.credit
+        if not credit.spend_at_once(count):
+            return
+        self._skipping = self._pace.is_overrun(time.monotonic(), self._output.end, count, credit.window.size)
+        with contextlib.suppress(OSError):  # `_show` then reads it, and the error ends only this viewer
+            if not self._skipping and (data := self._next_output(offset, count)):
+                channel.send_at_once(AttachOutput(output=data))
+
+    @property
+    def _is_stalled(self) -> bool:
+        return self._sent - self._shown > max(_UNSHOWN_BYTES, 2 * self._link.credit.window.size)
 
     def _has_work(self) -> bool:
+        return not self._is_stalled and ((self.streamed or 0) < self._output.end or self._has_other_work())
+
+    def _has_other_work(self) -> bool:
+        """Than to stream output."""
         terminal = self._terminal
-        if self._sent - self._shown > max(_UNSHOWN_BYTES, 2 * self._link.credit.window.size):
-            return False
         return (
             self._wants_paint
             or self._skipping
             or self._writing != (terminal.writer is self)
-            or (self.streamed or 0) < self._output.end
             or (not self._sets_size and self._painted_size != terminal.size)
             or terminal.exited is not None
         )
@@ -100,7 +137,9 @@ class Viewer:
     async def _show(self) -> None:
         terminal = self._terminal
         while True:
+            self._is_idle = True
             await self._output.changes.until(self._has_work)
+            self._is_idle = False
             if self._writing != (terminal.writer is self):
                 self._writing = terminal.writer is self
                 self._wants_paint = True
@@ -160,19 +199,24 @@ class Viewer:
             return
         count = min(lag, credit.frame)
         await credit.spend(count)
+        if data := self._next_output(offset, count):
+            await self._send(AttachOutput(output=data))
+
+    def _next_output(self, offset: int, count: int) -> bytes:
+        """Reads the log, for a caller that sends the result at once."""
         # Just written, and so in the page cache: a thread would cost more than the read.
         data, missing = self._output.read(offset, count)
         if missing:
             self._wants_paint = True
-            return
+            return b""
         self.streamed = offset + len(data)
         self._last_picture = None
-        await self._write(data if self._terminal.tty else as_terminal(data))
+        return self._filtered(data if self._terminal.tty else as_terminal(data))
 
-    async def _write(self, data: bytes) -> None:
-        if data := self._osc_filter.feed(data)[0]:
-            self._sent += len(data)
-            await self._send(AttachOutput(output=data))
+    def _filtered(self, data: bytes) -> bytes:
+        data = self._osc_filter.feed(data)[0]
+        self._sent += len(data)
+        return data
 
     async def _paint(self, *, scrollback: bool = False) -> None:
         terminal, credit = self._terminal, self._link.credit
@@ -193,7 +237,8 @@ class Viewer:
         if picture.unfinished and (self._sets_size or self._fits):
             for piece in credit.frames(picture.unfinished):
                 await credit.spend(len(piece))
-                await self._write(piece)
+                if data := self._filtered(piece):
+                    await self._send(AttachOutput(output=data))
         self._painted_at = time.monotonic()
 
     def _compose(self, picture: Picture) -> bytes:
