@@ -13,6 +13,7 @@ from orca_controller.alerts.lost_hosts import LostHosts
 from orca_controller.alerts.rules import AlertRuleSync
 from orca_controller.api.agents import AgentsServicer
 from orca_controller.api.alerts import AlertsServicer
+from orca_controller.api.attachments import AttachmentsServicer
 from orca_controller.api.conversations import ConversationsServicer
 from orca_controller.api.devices import DevicesServicer
 from orca_controller.api.hosts import HostAdminServicer
@@ -32,6 +33,7 @@ from orca_controller.jobs.deferred_prompts import DeferredPrompts
 from orca_controller.jobs.grants import Grants
 from orca_controller.jobs.prompts import Prompts
 from orca_controller.jobs.starting import Starter
+from orca_controller.jobs.uploads import Uploads
 from orca_controller.jobs.worktree_control import WorktreeControl
 from orca_controller.plans.accepting import Acceptor
 from orca_controller.plans.comparing import Comparer
@@ -70,6 +72,7 @@ from orca_proto import request_ids, rpc
 from orca_proto.names import LOCAL
 from orca_proto.v1.agent_calls_pb2_grpc import add_AgentsServicer_to_server
 from orca_proto.v1.alerts_pb2_grpc import add_AlertsServicer_to_server
+from orca_proto.v1.attachments_pb2_grpc import add_AttachmentsServicer_to_server
 from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_ResultsServicer_to_server
 from orca_proto.v1.conversations_pb2_grpc import add_ConversationsServicer_to_server
 from orca_proto.v1.host_admin_pb2_grpc import add_HostAdminServicer_to_server
@@ -121,7 +124,8 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
         await hosts.redial(host)
 
     # Everything else that is stored.
-    deferred = DeferredPrompts(store, replicas, tasks)
+    uploads = Uploads(paths.state / "uploads", replicas)
+    deferred = DeferredPrompts(store, replicas, tasks, uploads)
     grants = Grants(store)
     rules = AlertRuleSync(store, hosts, replicas.changes, tasks)
     alerts = FleetAlerts(rules, hosts)
@@ -134,8 +138,8 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     catalog = Catalog(hosts, replicas, plan_store.plans)
     repositories = Repositories(repositories_folder(paths), replicas)
     control = JobControl(catalog, replicas, requests, tasks)
-    prompts = Prompts(hosts, replicas, control, deferred)
-    starter = Starter(catalog, replicas, requests, repositories, control, grants)
+    prompts = Prompts(hosts, replicas, control, deferred, uploads)
+    starter = Starter(catalog, replicas, requests, repositories, control, grants, uploads)
     worktrees = WorktreeControl(catalog, requests, repositories)
     mover = Mover(catalog, replicas, requests, repositories, tasks, request_ids.derive(controller_id))
 
@@ -179,6 +183,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     servicers: dict[Callable[[Any, rpc.Server], None], object] = {
         add_ControllerServicer_to_server: ControllerServicer(catalog, events, control, plan_store, notes),
         add_AgentsServicer_to_server: AgentsServicer(catalog, control, prompts),
+        add_AttachmentsServicer_to_server: AttachmentsServicer(uploads),
         add_ConversationsServicer_to_server: ConversationsServicer(catalog, requests, mover),
         add_ObjectsServicer_to_server: objects_servicer(repositories),
         add_ResultsServicer_to_server: ResultsServicer(
@@ -223,6 +228,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     await server.start()
     tasks.start("calls from jobs", JobEndpoints(replicas, grants, plan_results, paths, tasks).run())
     tasks.retry("tidying", partial(_tidy, events, requests))
+    tasks.retry("tidying uploads", partial(uploads.keep_tidy, deferred.uploads))
     tasks.retry("erasing what was removed", partial(_erase, store))
     tasks.retry("tidying the repositories", repositories.keep_tidy)
     return [

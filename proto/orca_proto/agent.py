@@ -17,6 +17,7 @@ from orca_proto.v1.agents_pb2 import AgentRows
 Words = tuple[str, ...]
 # `trust`, `hooks`, `transcripts` and `keymap` are this or an adapter's name, which the relay checks.
 NO_ADAPTER = "none"
+AS_DROPPED = "{escaped}"
 
 
 class PromptMode(StrEnum):
@@ -66,6 +67,10 @@ class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     signed_out: str = ""
     # Earlier turns are on show. For an agent that draws its input box before it has loaded what it resumes.
     resumed: str = ""
+    # The label that takes the place of the pasted path of an image.
+    image: str = ""
+    # It has started far enough to make that label. For an agent that takes text before then.
+    takes_images: str = ""
 
     def __post_init__(self) -> None:
         for name, pattern in msgspec.structs.asdict(self).items():
@@ -111,6 +116,8 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     # With neither, a draft is pasted.
     draft_flag: str = ""
     draft_variable: str = ""
+    # How a prompt names an attached file: by its {path}, which is {escaped} as a terminal drops it.
+    file: str = AS_DROPPED
     ready: Ready = Ready.QUIET
     # How long it may take to become ready. The slowest that we have run took a minute on a busy machine.
     ready_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 120.0

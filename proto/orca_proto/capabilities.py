@@ -9,8 +9,9 @@ from orca_proto.v1.model_pb2 import Intent
 
 SANDBOX = "sandbox"
 MODEL = "model"
+FILES = "files"
 # As an error calls each.
-_DESCRIPTIONS = {SANDBOX: "a sandbox", MODEL: "--model"}
+_DESCRIPTIONS = {FILES: "attached files", SANDBOX: "a sandbox", MODEL: "--model"}
 ALL = tuple(_DESCRIPTIONS)
 
 

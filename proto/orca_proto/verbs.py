@@ -67,7 +67,7 @@ VERBS = {
     "rm": Verb(JOBS, {"Controller/RemoveJobs": JOB}, standby=True),
     "clean": Verb(JOBS),
     "agents": Verb(AGENTS, {"Agents/ListAgents": JOB}),
-    "prompt": Verb(AGENTS, {"Agents/Prompt": JOB | OPERATOR}, standby=True),
+    "prompt": Verb(AGENTS, {"Agents/Prompt": JOB | OPERATOR, "Attachments/Upload": OWNER_ONLY}, standby=True),
     "prompts": Verb(
         AGENTS, {"Agents/ListPrompts": JOB | DEVICES, "Agents/ChangePrompt": JOB | OPERATOR}, standby=True
     ),

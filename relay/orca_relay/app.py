@@ -10,6 +10,7 @@ from orca_machine.daemon.service import Step, Tasks
 from orca_proto import PROTOCOL, VERSION, attach_channel, capabilities, rpc
 from orca_proto.v1.agent_calls_pb2_grpc import add_RelayAgentsServicer_to_server
 from orca_proto.v1.alerts_pb2_grpc import add_RelayAlertsServicer_to_server
+from orca_proto.v1.attachments_pb2_grpc import add_RelayAttachmentsServicer_to_server
 from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_RelayWorktreesServicer_to_server
 from orca_proto.v1.conversations_pb2_grpc import add_RelayConversationsServicer_to_server
 from orca_proto.v1.host_admin_pb2_grpc import add_RelayAdminServicer_to_server
@@ -26,6 +27,7 @@ from orca_relay.alerts.alerts import Alerts
 from orca_relay.api.admin import AdminServicer
 from orca_relay.api.agents import AgentsServicer
 from orca_relay.api.alerts import AlertsServicer
+from orca_relay.api.attachments import AttachmentsServicer
 from orca_relay.api.conversations import ConversationsServicer
 from orca_relay.api.jobs import JobsServicer
 from orca_relay.api.tasks import QueueServicer
@@ -204,6 +206,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
             stopping,
             sandboxes,
         ),
+        add_RelayAttachmentsServicer_to_server: AttachmentsServicer(links, tasks, paths, jobs, statuses),
         add_RelayWorktreesServicer_to_server: code,
         add_ObjectsServicer_to_server: code.objects_servicer(),
         add_RelayAlertsServicer_to_server: AlertsServicer(links, tasks, alerts),

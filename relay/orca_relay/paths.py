@@ -43,6 +43,7 @@ class RelayPaths(DaemonPaths):
         self.moved = self.state / "moved"
         self.repositories = self.state / "repos"
         self.worktrees = self.workspace / "worktrees"
+        self.attachments = self.workspace / "attachments"
         self.sandboxes = self.workspace / "sandboxes"
         # Worktrees that an earlier version made in `state` stay there: jobs and conversations hold the path.
         self._worktree_folders = list(dict.fromkeys([self.state / "worktrees", self.worktrees]))

@@ -1,8 +1,10 @@
 """The client's calls about agents: listing, answering, interrupting and prompting them."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orca_fleet.client import convert
+from orca_fleet.client import attachments, convert
 from orca_fleet.client.listing import ListCalls
 from orca_fleet.client.models.jobs import Agent, Job, PartialFailure, Prompt
 from orca_fleet.client.part import Part, internal
@@ -62,25 +64,46 @@ class AgentCalls(Part):
         request = api.InterruptRequest(request_id=request_id or request_ids.generate(), job=job_or_group)
         return self._jobs_in(await self.connection.agents.Interrupt(request))
 
-    async def prompt(self, job: str, text: str, *, request_id: str | None = None) -> Job:
+    async def prompt(
+        self,
+        job: str,
+        text: str,
+        *,
+        files: Sequence[str | os.PathLike[str]] = (),
+        request_id: str | None = None,
+    ) -> Job:
         """Sends an agent a message, or queues it. The job's `delivery` says how far it has come.
 
-        If its host is away, the prompt is kept and this raises.
+        `files` are paths on this machine, which it gets as attachments. If its host is away, the prompt is
+        kept and this raises.
         """
-        return (await self.prompt_all(job, text, request_id))[0]
+        return (await self.prompt_all(job, text, request_id, files))[0]
 
     @internal
-    async def prompt_all(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
+    async def prompt_all(
+        self,
+        job_or_group: str,
+        text: str,
+        request_id: str | None,
+        files: Sequence[str | os.PathLike[str]] = (),
+    ) -> list[Job]:
         request = api.PromptRequest(
             request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
         )
+        request.files.extend(await attachments.keep_for(self.connection, request.request_id, files))
         return self._jobs_in(await self.connection.agents.Prompt(request))
 
     @internal
-    async def prompt_or_keep(self, job_or_group: str, text: str, request_id: str | None) -> list[Job]:
+    async def prompt_or_keep(
+        self,
+        job_or_group: str,
+        text: str,
+        request_id: str | None,
+        files: Sequence[str | os.PathLike[str]] = (),
+    ) -> list[Job]:
         """As `prompt_all`, but a prompt that is kept for a host that is away counts as queued."""
         try:
-            return await self.prompt_all(job_or_group, text, request_id)
+            return await self.prompt_all(job_or_group, text, request_id, files)
         except PartialFailure as error:
             if error.code in NO_ANSWER and any(job.prompt_pending for job in error.jobs):
                 return error.jobs

@@ -1,10 +1,11 @@
 """The client's calls that start jobs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from orca_fleet.client import checkouts, job_spec, receipts, sandboxes, sources
+from orca_fleet.client import attachments, checkouts, job_spec, receipts, sandboxes, sources
 from orca_fleet.client.checkouts import Repository
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.listing import ListCalls
@@ -30,6 +31,8 @@ _LEAST_LOG_LIMIT = 64 << 10
 
 class RunOptions(SandboxOptions, total=False):
     prompt: str | None
+    # Paths on this machine, which the agent gets as attachments of its prompt.
+    files: Sequence[str | os.PathLike[str]]
     draft: bool
     yolo: bool
     # As the agent names it.
@@ -99,6 +102,12 @@ def _check(
         _refuse_agent_options(options, terminal)
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    if attachments.checked(options.get("files", ())):
+        if not has_agent:
+            hint = "Add --agent NAME. `orca-fleet cp` gives a file to any job."
+            raise FleetError(Code.BAD_INPUT, "--file is for an agent", hint)
+        if options.get("prompt") is None and options.get("issue") is None:
+            raise FleetError(Code.BAD_INPUT, "--file goes with a prompt", "Say what to do with the file.")
     if not command and not has_agent:
         raise FleetError(Code.BAD_INPUT, "there is no command to run", "Put one after `--`, or add --agent.")
     if has_agent and options.get("restart"):
@@ -333,6 +342,8 @@ class StartCalls(Part):
             control.rows.CopyFrom(self.connection.agents_file.rows())
         intent.MergeFrom(Intent(control=control, new_worktree=source.worktree, sandbox=sandbox))
         request.intent.CopyFrom(intent)
+        files = options.get("files", ())
+        request.files.extend(await attachments.keep_for(self.connection, request.request_id, files))
         if not source.worktree and not has_place:
             request.caller_folder = bytes(checkouts.caller_folder())
             if cwd is not None:

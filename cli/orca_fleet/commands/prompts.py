@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from orca_fleet.client.models.jobs import Prompt
@@ -39,6 +40,7 @@ async def _prompt(
     cli: Invocation,
     job: str = JOB,
     text: str = argument("TEXT", "The message; - reads stdin. Put -- before one that looks like a flag."),
+    file: list[Path] | None = option("PATH", "Attach this file or image. Repeatable."),
     wait: bool = switch("--wait", "Wait until the turn ends or needs you."),
     timeout: str | None = TIMEOUT,
     request_id: str | None = REQUEST_ID,
@@ -46,7 +48,7 @@ async def _prompt(
     """Send a message to an agent. It is queued while the agent is busy or has an open question."""
     seconds = options.wait_seconds(timeout, wait)
     send = cli.fleet.prompt_or_keep if wait else cli.fleet.prompt_all
-    jobs = await send(job, options.prompt_text(text, None) or "", request_id)
+    jobs = await send(job, options.prompt_text(text, None) or "", request_id, file or ())
     cli.note_deliveries(jobs)
     if wait:
         return await waiting.for_turns(cli, jobs, seconds)

@@ -27,6 +27,9 @@ async def _run(
     prompt: str | None = option("TEXT", "The agent's first message; - reads stdin.", panel=AGENT),
     prompt_file: str | None = option("FILE", "A file with the prompt; - is stdin.", panel=AGENT),
     model: str | None = option("MODEL", "The agent's model, as it names it.", panel=AGENT),
+    file: list[Path] | None = option(
+        "PATH", "Attach this file or image to the prompt. Repeatable.", panel=AGENT
+    ),
     draft: bool = switch("--draft", "Type the prompt, but do not send it.", panel=AGENT),
     yolo: bool = switch("--yolo", "Let the agent act without asking.", panel=AGENT),
     prefer: Preference | None = options.PREFER,
@@ -113,6 +116,7 @@ async def _run(
     shared = RunOptions(
         prompt=options.prompt_text(prompt, prompt_file),
         model=model,
+        files=file or (),
         draft=draft,
         yolo=yolo,
         prefer=prefer,

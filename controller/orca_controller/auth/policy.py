@@ -18,6 +18,7 @@ from orca_proto import request_ids, verbs
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2, controller_pb2, plans_pb2
 from orca_proto.v1.agent_calls_pb2 import AgentsRequest
+from orca_proto.v1.attachments_pb2 import Attachment
 from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, Sandbox
 from orca_proto.v1.run_pb2 import RunRequest
 from orca_proto.v1.workspace_pb2 import Project
@@ -145,6 +146,8 @@ class JobGuard(CallGuard):
         for host in _texts(message, "host", "hosts"):
             if host not in self._grant.hosts:
                 raise _refusal(f"use {host}, only {', '.join(self._grant.hosts)}")
+        if isinstance(message, Attachment):
+            raise _refusal("attach files")
         if isinstance(message, Project) and (message.clone or not message.id.startswith(f"job-{self._job}-")):
             raise _refusal("use another repository than its own")
         if isinstance(message, code_pb2.WorktreeRef | code_pb2.RemoveWorktreeRequest):

@@ -28,6 +28,7 @@ def _only_decides_gate(request: TaskChange) -> bool:
 RESTRICTIONS: dict[tuple[Caller, str], Callable[[Any], bool]] = {
     (Caller.VIEWER, "Controller/Attach"): _only_watches,
     (Caller.VIEWER, "Plans/ReadInbox"): lambda request: not request.acknowledge,
+    (Caller.OPERATOR, "Agents/Prompt"): lambda request: not request.files,
     (Caller.OPERATOR, "Plans/ChangeTask"): _only_decides_gate,
     (Caller.OPERATOR, "Conversations/ChangeAccount"): lambda request: request.change == ACCOUNT_CHANGE_USE,
 }

@@ -27,7 +27,7 @@ from orca_machine.bundles import is_newer
 from orca_machine.daemon.service import Tasks
 from orca_machine.git.run import some
 from orca_machine.git.transfer import Say
-from orca_proto import names
+from orca_proto import attachments, capabilities, names
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.side_commits import commits_of
 from orca_proto.v1 import agents_pb2 as wire
@@ -184,6 +184,8 @@ class Mover:
             await self._transfer_work(source, target, moving, say)
         async with contextlib.aclosing(_pieces(source, order)) as pieces:
             async for piece in pieces:
+                if piece.name.startswith(f"{attachments.IN_MOVE}/"):
+                    target.require_capabilities([capabilities.FILES])
                 piece.handoff = order.handoff.id
                 await target.credit.spend(len(piece.data))
                 await target.conversations.WriteParcel(piece)

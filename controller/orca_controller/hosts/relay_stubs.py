@@ -17,6 +17,7 @@ from orca_proto.errors import FleetError
 from orca_proto.names import printable
 from orca_proto.v1.agent_calls_pb2_grpc import RelayAgentsStub
 from orca_proto.v1.alerts_pb2_grpc import RelayAlertsStub
+from orca_proto.v1.attachments_pb2_grpc import RelayAttachmentsStub
 from orca_proto.v1.code_pb2_grpc import RelayWorktreesStub
 from orca_proto.v1.conversations_pb2_grpc import RelayConversationsStub
 from orca_proto.v1.host_admin_pb2_grpc import RelayAdminStub
@@ -36,6 +37,7 @@ class RelayStubs:
         self.metadata = ((rpc.LINK_KEY, link_id),)
         self.jobs = self._wrap(RelayStub(channel))
         self.agents = self._wrap(RelayAgentsStub(channel))
+        self.attachments = self._wrap(RelayAttachmentsStub(channel))
         self.worktrees = self._wrap(RelayWorktreesStub(channel))
         self.conversations = self._wrap(RelayConversationsStub(channel))
         self.queue = self._wrap(RelayQueueStub(channel))

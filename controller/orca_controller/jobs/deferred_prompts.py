@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orca_controller.hosts.session import Session
+from orca_controller.jobs.uploads import Uploads
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.store import tables
 from orca_controller.store.store import Store, upsert
@@ -58,7 +59,8 @@ class Deferred:
 
 
 class DeferredPrompts:
-    def __init__(self, store: Store, replicas: JobReplicas, tasks: Tasks) -> None:
+    def __init__(self, store: Store, replicas: JobReplicas, tasks: Tasks, uploads: Uploads) -> None:
+        self._uploads = uploads
         self._store = store
         self._replicas = replicas
         self._tasks = tasks
@@ -84,6 +86,11 @@ class DeferredPrompts:
         lists = (kept for owner, kept in self._kept.items() if self._replicas.latest(owner) is latest)
         return sorted(itertools.chain.from_iterable(lists), key=lambda each: each.position)
 
+    def uploads(self) -> set[str]:
+        """The ids of the files that go with them."""
+        every = itertools.chain.from_iterable(self._kept.values())
+        return {file.upload for each in every for file in each.record.request.files}
+
     def check_none_for(self, host: str) -> None:
         """Refuses the removal of a host that has prompts waiting, as their text exists nowhere else."""
         every = itertools.chain.from_iterable(self._kept.values())
@@ -107,6 +114,7 @@ class DeferredPrompts:
             )
             if self._waiting(entry):
                 raise FleetError(Code.UNREACHABLE, f"{entry.host.name} has yet to take the earlier prompts")
+            await self._uploads.send(session, entry.record.id, request.files)
             sent = True
             return await session.submit(session.agents.Prompt, request)
         except FleetError as error:
@@ -163,6 +171,7 @@ class DeferredPrompts:
     async def _delete(self, kept: Deferred) -> None:
         await self._store.write(tables.prompts.delete().where(tables.prompts.c.position == kept.position))
         self._kept[kept.entry].remove(kept)
+        self._uploads.delete(kept.record.request.files, self.uploads())
         self._show(kept.entry)
 
     def _waiting(self, entry: JobEntry) -> list[Deferred]:
@@ -268,6 +277,7 @@ class DeferredPrompts:
     async def _send_kept(self, kept: Deferred, session: Session) -> None:
         request = PromptRequest(deferred=True)
         request.MergeFrom(kept.record.request)
+        await self._uploads.send(session, request.job, request.files)
         causes = await session.submit(session.agents.Prompt, request)
         # A failure that shows in the job's status has made its event there.
         status = self._replicas.latest(kept.entry).record.status

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.jobs.control import JobControl
 from orca_controller.jobs.deferred_prompts import Deferred, DeferredPrompts
+from orca_controller.jobs.uploads import Uploads
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
+from orca_proto import attachments
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1.agent_calls_pb2 import PromptChange, PromptListing, PromptRequest, PromptsRequest
@@ -19,15 +21,19 @@ class Prompts:
     replicas: JobReplicas
     control: JobControl
     deferred: DeferredPrompts
+    uploads: Uploads
 
     async def send(self, request: PromptRequest) -> Listing:
-        check_prompt(request.text)
+        self.uploads.check_kept(request.files)
+        request.text = check_prompt(attachments.listed(check_prompt(request.text), request.files))
         request.deferred = False
 
         async def send(entry: JobEntry) -> list[str]:
             return await self.deferred.send(entry, self.control.for_relay(request, entry))
 
-        return self._with_woken_jobs(await self.control.for_each(request, [request.job], send))
+        answer = await self.control.for_each(request, [request.job], send)
+        self.uploads.delete(request.files, self.deferred.uploads())
+        return self._with_woken_jobs(answer)
 
     async def show(self, request: PromptsRequest, write: Callable[[PromptListing], Awaitable[None]]) -> None:
         await self.hosts.wake()
@@ -63,7 +69,8 @@ class Prompts:
     async def _retry(self, entry: JobEntry, kept: Deferred, request_id: str) -> list[str]:
         if not kept.record.failure:
             raise FleetError(Code.UNREACHABLE, f"that prompt has not failed: {kept.view().reason}")
-        again = PromptRequest(request_id=request_id, text=kept.record.request.text)
+        earlier = kept.record.request
+        again = PromptRequest(request_id=request_id, text=earlier.text, files=earlier.files)
         try:
             notices = await self.deferred.send(entry, self.control.for_relay(again, entry))
         except FleetError as error:

@@ -16,6 +16,7 @@ from orca_controller.hosts.session import Session
 from orca_controller.jobs import fan_out, placement
 from orca_controller.jobs.control import JobControl, gather_outcomes
 from orca_controller.jobs.grants import Grants
+from orca_controller.jobs.uploads import Uploads
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
 from orca_controller.repos import setup_output
@@ -23,7 +24,7 @@ from orca_controller.repos.repositories import Repositories
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.git import repository_settings
 from orca_machine.git.transfer import Say
-from orca_proto import rpc
+from orca_proto import attachments, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import LOCAL, check_name, shown
 from orca_proto.v1.agent_calls_pb2 import LaunchRequest
@@ -104,13 +105,24 @@ class Starter:
     repositories: Repositories
     control: JobControl
     grants: Grants
+    uploads: Uploads
 
     async def start(self, request: RunRequest, say: Say) -> Listing:
         """`say` is told the progress of transfers and of setup commands."""
+        self.uploads.check_kept(request.files)
+        listing = await self._start_once(request, say)
+        self.uploads.delete(request.files)
+        return listing
+
+    async def _start_once(self, request: RunRequest, say: Say) -> Listing:
         payload = copy.deepcopy(request)
         payload.intent.ClearField("size")  # a repeat may come from another terminal
         if terminal := request.intent.agent.terminal:
             launch = LaunchRequest(request_id=request.request_id, job=terminal, intent=payload.intent)
+            if request.files:
+                entry = self.replicas.resolve(terminal)
+                await self.uploads.send(await entry.host.reach(), entry.record.id, request.files)
+                launch.intent.agent.prompt = attachments.listed(launch.intent.agent.prompt, request.files)
             return await self.control.forward(launch, lambda relay: relay.agents.LaunchInTerminal)
         repository_settings.leave_out(payload.intent.new_worktree)
         return await self.requests.once(
@@ -204,6 +216,9 @@ class Starter:
             raise
         if start.intent.restart or start.intent.HasField("check"):
             session.require("--check or --restart")
+        if request.files:
+            await self.uploads.send(session, job_id, request.files, before_start=True)
+            start.intent.agent.prompt = attachments.listed(start.intent.agent.prompt, request.files)
         for attempts_left in reversed(range(_ATTEMPTS)):
             entry = self._expect(host, start)
             try:

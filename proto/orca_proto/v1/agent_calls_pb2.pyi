@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from orca_proto.v1 import agents_pb2 as _agents_pb2
+from orca_proto.v1 import attachments_pb2 as _attachments_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
@@ -246,6 +247,7 @@ class PromptRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     DEFERRED_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     job: _builtins.str
     text: _builtins.str
@@ -253,6 +255,10 @@ class PromptRequest(_message.Message):
     """To a relay: the controller has kept it, and nobody waits. It is stored even if the agent has exited, and
     the answer is an error only if it is not stored. A receipt's notice says why it was not delivered.
     """
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
+        """The controller lists them in the text, and gives them to the job before it passes that on."""
+
     def __init__(
         self,
         *,
@@ -260,10 +266,11 @@ class PromptRequest(_message.Message):
         job: _builtins.str = ...,
         text: _builtins.str = ...,
         deferred: _builtins.bool = ...,
+        files: _abc.Iterable[_attachments_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deferred", b"deferred", "job", b"job", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deferred", b"deferred", "files", b"files", "job", b"job", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

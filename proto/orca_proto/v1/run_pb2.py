@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from orca_proto.v1 import agents_pb2 as orca__proto_dot_v1_dot_agents__pb2
+from orca_proto.v1 import attachments_pb2 as orca__proto_dot_v1_dot_attachments__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 from orca_proto.v1 import pull_requests_pb2 as orca__proto_dot_v1_dot_pull__requests__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17orca_proto/v1/run.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/agents.proto\x1a\x19orca_proto/v1/model.proto\x1a!orca_proto/v1/pull_requests.proto\"\xb2\x02\n\nRunRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12/\n\x06labels\x18\x03 \x03(\x0b\x32\x1f.orca.v1.RunRequest.LabelsEntry\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x12\x1f\n\x06intent\x18\x06 \x01(\x0b\x32\x0f.orca.v1.Intent\x12\x15\n\rcaller_folder\x18\x07 \x01(\x0c\x12 \n\x07\x66\x61n_out\x18\x08 \x01(\x0b\x32\x0f.orca.v1.FanOut\x12)\n\x0bpublication\x18\t \x01(\x0b\x32\x14.orca.v1.Publication\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"_\n\x06\x46\x61nOut\x12$\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x14.orca.v1.AgentIntent\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\r\n\x05hosts\x18\x03 \x03(\t\x12\x11\n\teach_host\x18\x04 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17orca_proto/v1/run.proto\x12\x07orca.v1\x1a\x1aorca_proto/v1/agents.proto\x1a\x1forca_proto/v1/attachments.proto\x1a\x19orca_proto/v1/model.proto\x1a!orca_proto/v1/pull_requests.proto\"\xd6\x02\n\nRunRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12/\n\x06labels\x18\x03 \x03(\x0b\x32\x1f.orca.v1.RunRequest.LabelsEntry\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x12\x1f\n\x06intent\x18\x06 \x01(\x0b\x32\x0f.orca.v1.Intent\x12\x15\n\rcaller_folder\x18\x07 \x01(\x0c\x12 \n\x07\x66\x61n_out\x18\x08 \x01(\x0b\x32\x0f.orca.v1.FanOut\x12)\n\x0bpublication\x18\t \x01(\x0b\x32\x14.orca.v1.Publication\x12\"\n\x05\x66iles\x18\n \x03(\x0b\x32\x13.orca.v1.Attachment\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"_\n\x06\x46\x61nOut\x12$\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x14.orca.v1.AgentIntent\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\r\n\x05hosts\x18\x03 \x03(\t\x12\x11\n\teach_host\x18\x04 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,10 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_RUNREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_RUNREQUEST']._serialized_start=127
-  _globals['_RUNREQUEST']._serialized_end=433
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=388
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=433
-  _globals['_FANOUT']._serialized_start=435
-  _globals['_FANOUT']._serialized_end=530
+  _globals['_RUNREQUEST']._serialized_start=160
+  _globals['_RUNREQUEST']._serialized_end=502
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=457
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=502
+  _globals['_FANOUT']._serialized_start=504
+  _globals['_FANOUT']._serialized_end=599
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from orca_proto.v1 import agents_pb2 as _agents_pb2
+from orca_proto.v1 import attachments_pb2 as _attachments_pb2
 from orca_proto.v1 import model_pb2 as _model_pb2
 from orca_proto.v1 import pull_requests_pb2 as _pull_requests_pb2
 import builtins as _builtins
@@ -54,6 +55,7 @@ class RunRequest(_message.Message):
     CALLER_FOLDER_FIELD_NUMBER: _builtins.int
     FAN_OUT_FIELD_NUMBER: _builtins.int
     PUBLICATION_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     host: _builtins.str
     """Empty lets the controller place the job."""
@@ -72,6 +74,10 @@ class RunRequest(_message.Message):
     def publication(self) -> _pull_requests_pb2.Publication:
         """The issue that the work is for and, with a route, the pull request to open once it is done."""
 
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
+        """They go with each agent's prompt."""
+
     def __init__(
         self,
         *,
@@ -84,10 +90,11 @@ class RunRequest(_message.Message):
         caller_folder: _builtins.bytes = ...,
         fan_out: Global___FanOut | None = ...,
         publication: _pull_requests_pb2.Publication | None = ...,
+        files: _abc.Iterable[_attachments_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fan_out", b"fan_out", "intent", b"intent", "publication", b"publication"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_folder", b"caller_folder", "fan_out", b"fan_out", "host", b"host", "intent", b"intent", "labels", b"labels", "name", b"name", "publication", b"publication", "replace", b"replace", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_folder", b"caller_folder", "fan_out", b"fan_out", "files", b"files", "host", b"host", "intent", b"intent", "labels", b"labels", "name", b"name", "publication", b"publication", "replace", b"replace", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

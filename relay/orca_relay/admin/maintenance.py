@@ -12,7 +12,7 @@ from orca_machine.daemon.service import Tasks
 from orca_machine.files import atomic
 from orca_relay.admin import handover
 from orca_relay.agents.status.statuses import Statuses
-from orca_relay.jobs import space
+from orca_relay.jobs import attachments, space
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
 from orca_relay.link.links import Link, Links
@@ -43,6 +43,7 @@ async def tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> No
         await asyncio.to_thread(space.cap_logs, jobs.finished_files())
         await store.tidy()
         await statuses.tidy(jobs)
+        await attachments.delete_unclaimed(jobs.paths, jobs.records)
         await asyncio.sleep(_TIDY_SECONDS)
         await store.erase_removed()
 

@@ -36,7 +36,7 @@ from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
 from orca_relay.conversations.transcript_transfer import set_aside
-from orca_relay.jobs import environment, space
+from orca_relay.jobs import attachments, environment, space
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch, Launcher
 from orca_relay.launch.prompts import Prompts
@@ -143,6 +143,8 @@ class Arrivals:
                 await asyncio.to_thread(shutil.rmtree, self._staging(move_id), ignore_errors=True)
         job = self.jobs.get(move_id)
         go_on = _GO_ON.format(job.record.cwd) if moving.in_turn and conversation else ""
+        if go_on and attachments.for_move(job.attachments):
+            go_on += f" The files that were attached to earlier messages are now in {job.attachments}"
         notices = await self.prompts.queue_owed(job, go_on)
         return self.jobs.receipt(job, *receipt.notices, *notices)
 
@@ -209,6 +211,9 @@ class Arrivals:
             if not start.intent.sandbox.id or no_links.is_plain(top, cwd):
                 await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
             start.intent.worktree = moving.worktree
+        attached = self.paths.attachments / move_id
+        if await asyncio.to_thread(attachments.take_from_move, self._staging(move_id), attached):
+            notices.append(f"the files that were attached to {moving.name} are now in {attached}")
         login = await self.logins.of(launch.agent, launch.account, start.intent.sandbox.id)
         conversation = wanted.resumption.conversation
         if login and conversation:

@@ -31,6 +31,7 @@ from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
 from orca_relay.conversations.transcript_transfer import set_aside
+from orca_relay.jobs import attachments
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.link.links import Call
@@ -107,8 +108,11 @@ class Departures:
         prompts = PromptStore(job.folder)
         prompts.record_outcomes(self.monitor.status(job))
         found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
-        for name, path in found.items():
-            with compression.opened(path) as file:
+        attached = await asyncio.to_thread(attachments.for_move, job.attachments)
+        for name, path in (found | attached).items():
+            if name in attached:  # it may be empty
+                await call.write(MoveChunk(handoff=move_id, name=name))
+            with path.open("rb") if name in attached else compression.opened(path) as file:
                 while data := await asyncio.to_thread(file.read, call.credit.frame):
                     await call.credit.spend(len(data))
                     offset = file.tell() - len(data)

@@ -26,6 +26,7 @@ from orca_relay.conversations.lease import How, Lease
 from orca_relay.conversations.lease_monitor import GRACE, LeaseMonitor
 from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
+from orca_relay.jobs import attachments
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.prompts import Prompts
@@ -136,7 +137,7 @@ class Resumer:
                     lease.id, lambda now: rules.reserve(now, lease.fence, job_id, how, lends_name=lends_name)
                 )
             wanted.lease = job_id if request.fork else lease.id
-            left, given = None, JobRecord()
+            left, given = None, JobRecord(attachments=attachments.folder_id(old.record) if old else "")
             if old and not request.fork:
                 left = PromptStore(old.folder)
                 given.resuming = any(each.outcome.owed for each in left.kept(self.monitor.status(old)))

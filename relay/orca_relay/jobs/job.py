@@ -22,7 +22,7 @@ from orca_relay.holder import protocol
 from orca_relay.holder.files import Exit, JobFiles, Resize, Started, parse_exit
 from orca_relay.holder.protocol import Kind, Outcome
 from orca_relay.holder.stopping import TICK_SECONDS, Stop
-from orca_relay.jobs import evidence
+from orca_relay.jobs import attachments, evidence
 from orca_relay.jobs.holders import HolderLink
 from orca_relay.paths import RelayPaths
 from orca_relay.sandbox.folder import Sandbox
@@ -67,6 +67,11 @@ class Job:
         self._stopped_by = model.ENDED_BY_UNKNOWN
         self._signals_sent: set[int] = set()
         self._next_refresh: asyncio.TimerHandle | None = None
+
+    @property
+    def attachments(self) -> Path:
+        """The folder of the files that it has been given. It need not exist."""
+        return attachments.folder_of(self._paths, self.record)
 
     @property
     def starting(self) -> bool:

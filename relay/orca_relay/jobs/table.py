@@ -20,7 +20,7 @@ from orca_proto.v1.model_pb2 import PHASE_EXITED, PHASE_UNKNOWN, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, RemoveJobRequest, SetAsideRequest
 from orca_relay.holder.files import JobFiles, Started
 from orca_relay.holder.stopping import TICK_SECONDS
-from orca_relay.jobs import space
+from orca_relay.jobs import attachments, space
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.job_worktrees import LEFTOVER_GRACE, JobWorktrees
 from orca_relay.link.feed import Feed
@@ -292,6 +292,7 @@ class Jobs:
             await job.stop(LEFTOVER_GRACE)
         notices = await self.worktrees.job_removed(job, request)
         await self._forget(job)
+        await attachments.delete_if_unused(self.paths, job.record, self.records)
         return self.receipt(job, *notices)
 
     async def set_aside(self, request: SetAsideRequest) -> Receipt:

@@ -26,7 +26,7 @@ from orca_proto.v1.model_pb2 import Intent
 from orca_relay.agents import adapters, registry, sandbox_home
 from orca_relay.agents.accounts import DEFAULT_ACCOUNT, Accounts, overriding_variables
 from orca_relay.agents.adapters.base import LaunchContext, LaunchOptions
-from orca_relay.agents.delivery import prompt_text
+from orca_relay.agents.delivery import prompt_files, prompt_text
 from orca_relay.agents.delivery.prompt_delivery import PromptDelivery
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import spool
@@ -34,6 +34,7 @@ from orca_relay.agents.status.agent_state import AgentState, LaunchState
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.agents.structured.session import dialect_of
 from orca_relay.agents.structured.state import SessionOptions
+from orca_relay.jobs import attachments
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
 from orca_relay.launch import startup
@@ -184,7 +185,8 @@ class Launcher:
         agent, wanted = launch.agent, launch.intent.agent
         if not wanted.prompt:
             return argv
-        message = prompt_text.guarded(wanted.prompt, agent)
+        text, files = attachments.of_prompt(job.attachments, wanted.prompt)
+        message = prompt_files.in_text(prompt_text.guarded(text, agent), files, agent)
         fits = prompt_text.fits_argument(message, agent)
         if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):
             if agent.draft_flag:
@@ -225,6 +227,7 @@ class Launcher:
         """Blocks. What the agent's adapters add for hooks, trust and approval."""
         agent, yolo = launch.agent, launch.intent.agent.yolo
         (job.folder / "hooks").mkdir(exist_ok=True)
+        job.attachments.mkdir(0o700, parents=True, exist_ok=True)
         if job.record.task:
             (job.folder / "reports").mkdir(exist_ok=True)
         cli = shlex.quote(str(self.paths.cli))
@@ -232,6 +235,7 @@ class Launcher:
             # A structured session needs no hooks, but the permissions that are set along with them.
             hook_program=Path("true") if launch.structured else spool.command_path(self.paths),
             job_folder=job.folder,
+            attachments=job.attachments,
             cwd=cwd,
             env=launch.env,
             yolo=yolo,

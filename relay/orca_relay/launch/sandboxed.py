@@ -57,7 +57,8 @@ class Sandboxed:
 
     def confinement(self) -> Confinement:
         paths, job, mounts = self._paths, self._job, self._mounts
-        shown = [job.folder, paths.bin, *spool.files_of_hooks(paths)]
+        job.attachments.mkdir(0o700, parents=True, exist_ok=True)
+        shown = [job.folder, job.attachments, paths.bin, *spool.files_of_hooks(paths)]
         if job.record.may_control:
             shown.append(paths.control_socket(job.record.id, sandboxed=True).parent)
             shown[-1].mkdir(0o700, exist_ok=True)

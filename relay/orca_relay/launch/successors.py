@@ -12,7 +12,7 @@ from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import model_pb2 as model
 from orca_proto.v1.model_pb2 import Intent, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
-from orca_relay.jobs import saved_intent
+from orca_relay.jobs import attachments, saved_intent
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.job_worktrees import LEFTOVER_GRACE
 from orca_relay.jobs.table import Jobs, job_row
@@ -64,7 +64,7 @@ class Successors:
             if record.HasField("sandbox") and not start.intent.HasField("new_worktree"):
                 start.intent.sandbox.CopyFrom(model.Sandbox(id=record.sandbox.id))
             await asyncio.to_thread(pass_role, old, start, given)
-            given.predecessor = record.id
+            given.predecessor, given.attachments = record.id, attachments.folder_id(record)
             await self._rename(old, names.retired(start.name, record.id))
             receipt = await self.starter.start(start, given)
         finally:

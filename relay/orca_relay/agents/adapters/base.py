@@ -45,6 +45,8 @@ class LaunchContext:
     env_outside_account: Env | None = None
     # A sandboxed job has chosen the arguments, so they may name no file of the host but those in `cwd`.
     is_from_sandbox: bool = False
+    # The folder of the files that a person gives to the job, which the agent may read without asking.
+    attachments: Path | None = None
 
 
 @dataclass(frozen=True)

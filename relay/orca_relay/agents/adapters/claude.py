@@ -76,6 +76,9 @@ class Claude(Adapter):
         else:
             revoked = _revoke_repository_grants(launch, config)
             config.setdefault("permissions", {}).update(revoked)
+        if launch.attachments:
+            folders = config.setdefault("permissions", {}).setdefault("additionalDirectories", [])
+            folders.append(str(launch.attachments))
         file = launch.job_folder / "claude-settings.json"
         write_if_changed(file, json.dumps(config).encode())
         return LaunchOptions(["--settings", str(file)])

@@ -65,6 +65,7 @@ _OWN_FILES = (
 )
 # The files that a hook names are opened from here, following no link: a sandboxed job may have made one.
 _ROOT = Path("/")
+_TRUST_VARIABLE = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
 _ROLES = {"user": "user", "gemini": "assistant"}
 _CONTEXT = ("<session_context>", "<hook_context>")
 
@@ -86,7 +87,14 @@ class Gemini(Adapter):
         arguments = _allow_commands(launch)
         if not launch.yolo:
             arguments += _revoke_repository_grants(launch)
-        return LaunchOptions(arguments, {HOOK_VARIABLE: str(launch.hook_program)})
+        env = {HOOK_VARIABLE: str(launch.hook_program)}
+        if launch.attachments:
+            arguments.append(f"--include-directories={launch.attachments}")
+            users = Path(
+                launch.env.get(_TRUST_VARIABLE) or _config_folder(launch.env) / "trustedFolders.json"
+            )
+            env |= _trust_attachments(launch, as_dict(settings.read(users)))
+        return LaunchOptions(arguments, env)
 
     def read_hook(self, payload: Json, at: float) -> Report | None:
         if payload.get("tool_name") == "exit_plan_mode":
@@ -148,9 +156,20 @@ class Gemini(Adapter):
         config["general"] = as_dict(config.get("general")) | {"enableAutoUpdateNotification": False}
         return json.dumps(config, indent=2).encode()
 
+    def in_sandbox(self, launch: LaunchContext) -> LaunchOptions:
+        """It is not to learn which folders the user trusts."""
+        return LaunchOptions(env=_trust_attachments(launch, {}) if launch.attachments else {})
+
 
 def _config_folder(env: Env) -> Path:
     return settings.folder(env, "GEMINI_CLI_HOME") / ".gemini"
+
+
+def _trust_attachments(launch: LaunchContext, users: Json) -> dict[str, str]:
+    """It asks about a further folder unless its list has it. The job gets a copy of the user's list."""
+    file = launch.job_folder / "gemini-trusted-folders.json"
+    write_if_changed(file, json.dumps(users | {str(launch.attachments): "TRUST_FOLDER"}).encode())
+    return {_TRUST_VARIABLE: str(file)}
 
 
 def _allow_commands(launch: LaunchContext) -> list[str]:

@@ -58,6 +58,8 @@ class OpenCode(Adapter):
             HOOK_VARIABLE: str(launch.hook_program),
             "ORCA_FLEET_JOB_ALLOWED": json.dumps(launch.allowed_commands),
         }
+        if launch.attachments:
+            env["ORCA_FLEET_JOB_ATTACHMENTS"] = str(launch.attachments)
         if not launch.yolo:
             env["ORCA_FLEET_JOB_ASKING"] = json.dumps(_repository_grants(launch))
         if launch.env_outside_account is not None:

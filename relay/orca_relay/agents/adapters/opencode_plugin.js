@@ -115,6 +115,12 @@ export const OrcaFleet = async () => {
         config.permission = patterns(config.permission);
         config.permission.bash = { ...patterns(config.permission.bash), [`${words} *`]: "allow" };
       }
+      const attachments = process.env.ORCA_FLEET_JOB_ATTACHMENTS;
+      if (attachments) {
+        config.permission = patterns(config.permission);
+        const outside = patterns(config.permission.external_directory);
+        config.permission.external_directory = { ...outside, [`${attachments}/*`]: "allow" };
+      }
     }),
     event: safely(({ event }) => handlers[event.type]?.(event.properties)),
     "chat.message": safely(({ sessionID, model }, { parts }) => {

@@ -11,18 +11,21 @@
 
 import asyncio
 import contextlib
+import re
 import time
+from pathlib import Path
 
 from orca_machine.daemon.service import Changes, Tasks
 from orca_proto.errors import FleetError
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.delivery import prompt_store, prompt_text
+from orca_relay.agents.delivery import prompt_files, prompt_store, prompt_text
 from orca_relay.agents.delivery.agent_terminal import AgentTerminal, View
 from orca_relay.agents.delivery.prompt_store import PromptStore
 from orca_relay.agents.shown_text import line
 from orca_relay.agents.status import keyboard
 from orca_relay.agents.status.agent_state import Prompt
 from orca_relay.agents.status.screen_parser import Composer
+from orca_relay.jobs import attachments
 
 # A caller waits this long for its prompt's turn to be pasted. It then stays queued without the caller.
 _RECEIPT_SECONDS = 45.0
@@ -40,6 +43,8 @@ _SETTLED_SECONDS = 0.15
 _TYPING_SECONDS = 1.0
 # For a screen that never stands still.
 _SETTLING_SECONDS = 1.0
+# For an agent that has drawn its input box to take images too. A setting may hide the sign of that.
+_STARTING_SECONDS = 15.0
 # For a paste to show.
 _ECHO_SECONDS = 10.0
 # Added to the waits for a paste to show and for its turn. Gemini CLI can take half a minute for 1 MB.
@@ -126,7 +131,11 @@ class PromptDelivery:
         return len(dropped)
 
     def _keys(self, prompt: Prompt) -> bytes:
-        return prompt_text.paste(prompt_text.guarded(self._store.text(prompt.id), self._terminal.agent))
+        agent, (text, files) = self._terminal.agent, self._content(prompt)
+        return prompt_files.pastes(prompt_text.guarded(text, agent), files, agent)
+
+    def _content(self, prompt: Prompt) -> tuple[str, list[Path]]:
+        return attachments.of_prompt(self._tracker.job.attachments, self._store.text(prompt.id))
 
     def _convert_old_files(self) -> None:
         """Version 0.1 stored each prompt as the keys of its paste."""
@@ -255,7 +264,12 @@ class PromptDelivery:
 
     async def _paste(self, prompt: Prompt) -> None:
         terminal, data = self._terminal, self._keys(prompt)
+        labels = prompt_files.labels_to_come(self._content(prompt)[1], terminal.agent)
         before = await self._await_clear_input(prompt)
+        if labels and not self._status.turns:
+            sign = re.compile(terminal.agent.screen.takes_images, re.MULTILINE)
+            await terminal.until(lambda view: sign.search("\n".join(view.screen.lines)), _STARTING_SECONDS)
+            before = await self._await_clear_input(prompt)
         if prompt.closed:
             raise _Undelivered
         repeat, prompt.pasted = prompt.pasted, True
@@ -267,7 +281,7 @@ class PromptDelivery:
         await terminal.write(data + b"\r" if at_once else data, prompt.generation, "paste")
         self._mark(prompt, wire.STAGE_SUBMITTED if at_once else wire.STAGE_WRITTEN)
         if not at_once and not repeat:
-            await self._await_echo(before, len(data))
+            await self._await_echo(before, len(data), labels)
 
     async def _record_step(self, prompt: Prompt, view: View) -> View:
         """Stores a step before its keys, so that no later relay takes them for a person's. Returns a view."""
@@ -275,13 +289,18 @@ class PromptDelivery:
             await self._tracker.saved()
         return view if self._terminal.is_unchanged else await self._await_clear_input(prompt)
 
-    async def _await_echo(self, before: View, size: int) -> None:
+    async def _await_echo(self, before: View, size: int, labels: int) -> None:
         def shows(view: View) -> bool:
             if before.parsed.composer:
                 return view.shows_draft or view.parsed.dialog is not None
             return view.picture != before.picture
 
+        def images(view: View) -> int:
+            return len(re.findall(self._terminal.agent.screen.image, "\n".join(view.screen.lines)))
+
         await self._terminal.until(shows, _ECHO_SECONDS + _SECONDS_A_MIB * size / (1 << 20))
+        if labels:  # OpenCode reads them in the background, and an early Enter would leave them out
+            await self._terminal.until(lambda view: images(view) >= images(before) + labels, _ECHO_SECONDS)
         await self._terminal.until(lambda view: view.still >= _SETTLED_SECONDS, _SETTLING_SECONDS)
 
     async def _submit(self, prompt: Prompt) -> str:

@@ -31,9 +31,9 @@ def guarded(text: str, agent: Agent) -> str:
     return " " + text if text[0] == "!" else text
 
 
-def paste(text: str) -> bytes:
+def paste(text: str, *, is_last: bool = True) -> bytes:
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n").translate(_PICTURES)
-    return PASTE_START + _finished(text).encode() + PASTE_END
+    return PASTE_START + (_finished(text) if is_last else text).encode() + PASTE_END
 
 
 def _finished(text: str) -> str:

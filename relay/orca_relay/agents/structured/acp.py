@@ -1,7 +1,12 @@
 """The Agent Client Protocol, version 1, which Gemini CLI and OpenCode speak."""
 
 import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
 
+from orca_proto.attachments import IMAGE_TYPES
 from orca_relay.agents import tool_calls
 from orca_relay.agents.events import Event, Kind, Tokens
 from orca_relay.agents.json_values import Json, as_count, as_dict, as_dicts, as_text, lookup, to_text
@@ -23,10 +28,21 @@ def begin(state: SessionState) -> list[Event]:
     return [dialect.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})]
 
 
-def prompt(state: SessionState, text: str) -> list[Event]:
+def prompt(state: SessionState, text: str, files: Sequence[Path] = ()) -> list[Event]:
     """The agent does not announce a turn, so we record its start ourselves."""
-    given = {"sessionId": state.conversation, "prompt": [{"type": "text", "text": text}]}
+    given = {"sessionId": state.conversation, "prompt": [{"type": "text", "text": text}, *map(_link, files)]}
     return [dialect.call("session/prompt", given, state.sent), Event(Kind.TURN, key=str(state.sent))]
+
+
+def _link(path: Path) -> Json:
+    """Every agent has to take a link, whereas it may refuse an image's data.
+
+    Gemini CLI does not decode the URI, so only what would change its meaning is encoded.
+    """
+    uri = "file://" + re.sub(r"[%?#]", lambda found: quote(found[0]), str(path))
+    link = {"type": "resource_link", "uri": uri, "name": path.name}
+    kind = IMAGE_TYPES.get(path.suffix.lower())
+    return link | {"mimeType": kind} if kind else link
 
 
 def interrupt(state: SessionState) -> list[Event]:

@@ -1,9 +1,12 @@
 """Codex's app-server."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 
 from orca_proto import VERSION
 from orca_relay.agents.adapters import codex
+from orca_relay.agents.delivery import prompt_files
 from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
@@ -31,8 +34,11 @@ def begin(state: SessionState) -> list[Event]:
     return [dialect.call("initialize", hello)]
 
 
-def prompt(state: SessionState, text: str) -> list[Event]:
-    given = {"threadId": state.conversation, "input": [{"type": "text", "text": text}]}
+def prompt(state: SessionState, text: str, files: Sequence[Path] = ()) -> list[Event]:
+    others = [path for path in files if not prompt_files.is_image(path)]
+    items = [{"type": "localImage", "path": str(path)} for path in files if path not in others]
+    items.append({"type": "text", "text": prompt_files.in_text(text, others, state.options.agent)})
+    given = {"threadId": state.conversation, "input": items}
     return [dialect.call("turn/start", given, state.sent)]
 
 

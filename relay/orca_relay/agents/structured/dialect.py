@@ -4,6 +4,8 @@ A message for the agent is one of those events.
 """
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from orca_relay.agents import tool_calls
@@ -42,7 +44,7 @@ class Dialect(Protocol):
 
     def read(self, state: SessionState, message: Json) -> list[Event]: ...
 
-    def prompt(self, state: SessionState, text: str) -> list[Event]: ...
+    def prompt(self, state: SessionState, text: str, files: Sequence[Path] = ()) -> list[Event]: ...
 
     def answer(self, state: SessionState, ask: Event, choice: str | None) -> list[Event]:
         """`choice` is an option or a person's own words, and None refuses."""

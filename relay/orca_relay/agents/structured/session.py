@@ -31,6 +31,7 @@ from orca_relay.agents.structured.dialect import Dialect
 from orca_relay.agents.structured.journal import Journal, Step
 from orca_relay.agents.structured.state import SessionOptions, SessionState
 from orca_relay.holder import protocol
+from orca_relay.jobs import attachments
 from orca_relay.terminal.terminal import Observer
 
 log = logging.getLogger(__name__)
@@ -317,10 +318,11 @@ class Session(Observer):
             await self._output.changes.until(has_work, 0 if has_more else _STDERR_SECONDS)
 
     def _submit_next(self) -> None:
-        key, text = next(iter(self.state.queue.items()))
+        key, whole = next(iter(self.state.queue.items()))
+        text, files = attachments.of_prompt(self.job.attachments, whole)
         would_run = self._dialect.TRAITS.runs_slash_commands and text.lstrip().startswith("/")
-        sent = self._dialect.prompt(self.state, f"Message: {text}" if would_run else text)
-        self._record([Event(Kind.SUBMITTED, text, "user", key=key), *sent])
+        sent = self._dialect.prompt(self.state, f"Message: {text}" if would_run else text, files)
+        self._record([Event(Kind.SUBMITTED, whole, "user", key=key), *sent])
 
     async def _send(self) -> None:
         await asyncio.to_thread(self._journal.sync)

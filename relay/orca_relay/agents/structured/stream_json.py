@@ -1,9 +1,12 @@
 """Claude Code's stream-json."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 
 from orca_relay.agents import tool_calls
 from orca_relay.agents.adapters import claude
+from orca_relay.agents.delivery import prompt_files
 from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_number, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
@@ -37,8 +40,9 @@ def begin(state: SessionState) -> list[Event]:
     return [_control(_INITIALIZE, _INITIALIZE)]
 
 
-def prompt(state: SessionState, text: str) -> list[Event]:
-    return [send({"type": "user", "message": {"role": "user", "content": text}})]
+def prompt(state: SessionState, text: str, files: Sequence[Path] = ()) -> list[Event]:
+    content = prompt_files.in_text(text, files, state.options.agent)
+    return [send({"type": "user", "message": {"role": "user", "content": content}})]
 
 
 def interrupt(state: SessionState) -> list[Event]:

@@ -1,0 +1,46 @@
+"""Naming a prompt's files in the way that its agent takes attachments."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from orca_proto import attachments
+from orca_proto.agent import AS_DROPPED, Agent
+from orca_relay.agents.delivery import prompt_text
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in attachments.IMAGE_TYPES
+
+
+def _escaped(path: Path) -> str:
+    """As a terminal writes a dropped file. Only the folders above ours can have such characters."""
+    return re.sub(r"[^\w./+,=-]", r"\\\g<0>", str(path))
+
+
+def named(path: Path, agent: Agent) -> str:
+    return agent.file.replace("{escaped}", _escaped(path)).replace("{path}", str(path))
+
+
+def as_dropped(path: Path, agent: Agent | None) -> str:
+    """What a person's paste becomes. An agent that has a label for an image gets its bare path."""
+    if agent is None or (agent.screen.image and is_image(path)):
+        return _escaped(path)
+    return named(path, agent)
+
+
+def in_text(text: str, files: Sequence[Path], agent: Agent) -> str:
+    return "\n".join([text, *(named(path, agent) for path in files)])
+
+
+def pastes(text: str, files: Sequence[Path], agent: Agent) -> bytes:
+    """Agents take a path for a file only if it is pasted by itself, and look for none in a long paste."""
+    if not files:
+        return prompt_text.paste(text)
+    parts = [text, *(part for path in files for part in (" ", named(path, agent))), " "]
+    return b"".join(prompt_text.paste(part, is_last=False) for part in parts)
+
+
+def labels_to_come(files: Sequence[Path], agent: Agent) -> int:
+    """How many of the pasted paths the agent replaces with a label, once it has read the image."""
+    return sum(map(is_image, files)) if agent.screen.image and agent.file == AS_DROPPED else 0
