@@ -66,7 +66,9 @@ class FleetError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str], hint: str) -> FleetError:
     import difflib
 
-    near = difflib.get_close_matches(name[:100], list(known), 1)
+    known = list(known)
+    longer = [each for each in known if name and each.startswith(name)]
+    near = difflib.get_close_matches(name[:100], known, 1) or longer
     return FleetError(
         Code.NOT_FOUND, f"there is no {kind} {name!r}", f"Did you mean {near[0]}? {hint}" if near else hint
     )

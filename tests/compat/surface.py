@@ -1,5 +1,6 @@
 """What later releases have to keep, as one fact a line: what the user docs show, and stored data."""
 
+import ast
 import dataclasses
 import enum
 import inspect
@@ -165,6 +166,21 @@ def current():
 
 def frozen():
     return set(FROZEN.read_text().splitlines())
+
+
+def gone(frozen, now):
+    """The frozen facts that no longer hold. A command or a method may come to need less."""
+
+    def needs(fact):
+        subject, _, listed = fact.partition(" needs [")
+        return subject, set(ast.literal_eval(f"[{listed}")) if listed else None
+
+    needed = {subject: each for subject, each in map(needs, now) if each is not None}
+
+    def needs_less(subject, then):
+        return then is not None and subject in needed and needed[subject] <= then
+
+    return sorted(fact for fact in frozen - now if not needs_less(*needs(fact)))
 
 
 def grow():

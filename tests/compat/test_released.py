@@ -37,8 +37,15 @@ def lost(then, now, where=""):
 def test_the_commands_the_client_and_the_stored_formats_only_grow():
     now, frozen = surface.current(), surface.frozen()
 
-    assert not sorted(frozen - now), "these were released, and have to stay"
+    assert not surface.gone(frozen, now), "these were released, and have to stay"
     assert not sorted(now - frozen), "`python -m tests.compat` freezes these"
+
+
+def test_a_command_may_come_to_need_less_but_not_more():
+    less, more = "command stop needs []", "command stop needs ['argument 0']"
+
+    assert surface.gone({more}, {less}) == []
+    assert surface.gone({less}, {more}) == surface.gone({less}, set()) == [less]
 
 
 def test_a_loss_is_found():

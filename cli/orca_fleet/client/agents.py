@@ -25,9 +25,14 @@ class AgentCalls(Part):
         return agents
 
     @internal
-    async def survey_agents(self, host: str | None) -> tuple[list[Agent], dict[str, str]]:
-        """The agents, and why each host that is left out could not be asked."""
-        request = api.AgentsRequest(rows=self.connection.agents_file.rows(), host=host or "", refresh=True)
+    async def survey_agents(
+        self, host: str | None, *, refresh: bool = True
+    ) -> tuple[list[Agent], dict[str, str]]:
+        """The agents, and why each host that is left out could not be asked.
+
+        With `refresh` each host first loads its login environment again, which may take seconds.
+        """
+        request = api.AgentsRequest(rows=self.connection.agents_file.rows(), host=host or "", refresh=refresh)
         answer = await self.connection.agents.ListAgents(request)
         return list(map(convert.agent, answer.agents)), dict(sorted(answer.uncovered.items()))
 

@@ -165,7 +165,8 @@ class JobCalls(Part):
     async def feed(self, job: str, data: bytes) -> None:
         """Sends input as a pipe would: it waits while the job is not reading or the host is away.
 
-        Empty `data` ends the input. Input that the job refuses for good is dropped.
+        Empty `data` ends the input. Input that the job refuses for good is dropped. `data` has at most
+        32 KiB: the controller would split more, and the job might then get a part of it twice.
         """
         request_id = request_ids.generate()
         while True:
@@ -173,11 +174,16 @@ class JobCalls(Part):
                 await self.send(job, data, eof=not data, request_id=request_id)
                 return
             except FleetError as error:
-                if error.code == Code.INPUT_FULL:
-                    request_id = request_ids.generate()
-                elif error.code not in NO_ANSWER:
-                    return
+                if error.code not in NO_ANSWER:
+                    if error.code != Code.INPUT_FULL and not await self._is_in_doubt(job):
+                        return
+                    request_id = request_ids.generate()  # the host remembers that it has refused the last
                 await asyncio.sleep(_FEED_RETRY_SECONDS)
+
+    async def _is_in_doubt(self, job: str) -> bool:
+        """As while its holder does not answer."""
+        found = await self.listing.job_if_listed(job)
+        return found is not None and found.verdict == "unverifiable"
 
     async def signal(self, job: str, name: str, *, request_id: str | None = None) -> Job:
         """Sends a signal, such as "INT" or "SIGUSR1", to the job's process group."""

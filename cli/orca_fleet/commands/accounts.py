@@ -6,7 +6,7 @@ from orca_fleet.commands import options, waiting
 from orca_fleet.commands.attach import attach_to
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import DETACH_KEY, ONLY_AGENT, ONLY_HOST, REQUEST_ID
-from orca_fleet.commands.registry import argument, command, group, option, switch
+from orca_fleet.commands.registry import argument, command, group, switch
 from orca_fleet.render import layout
 from orca_fleet.terminal import console
 from orca_proto.errors import FleetError
@@ -14,7 +14,7 @@ from orca_proto.errors import FleetError
 group("accounts", "Manage several logins of an agent on a host.")
 
 NAME = argument("NAME", "The account; `default` is the host's own login.")
-AGENT = option("AGENT", "The account's agent.", default=...)
+AGENT = options.agent_option("The account's agent.", default=...)
 HOST = options.host_option("The account's host.", default=...)
 
 

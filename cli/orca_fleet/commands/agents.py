@@ -3,6 +3,7 @@
 import shlex
 
 from orca_fleet.client.models.jobs import Question
+from orca_fleet.commands import completion
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import JOB, ONLY_HOST, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, option
@@ -42,7 +43,10 @@ async def _answer(
     cli: Invocation,
     job: str = JOB,
     reply: str | None = argument(
-        "[allow|deny|OPTION]", "Allow once, deny, or pick an option by its text or number.", default=None
+        "[allow|deny|OPTION]",
+        "Allow once (also yes or y), deny (no or n), or pick an option by its text or number.",
+        completion.replies,
+        default=None,
     ),
     text: str | None = option("TEXT", "Answer in your own words, or name an option.", "--text"),
     question: str | None = option("ID", "Answer only if this is still the open question."),

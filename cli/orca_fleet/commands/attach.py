@@ -3,7 +3,7 @@
 import contextlib
 
 from orca_fleet.client.models.jobs import Job
-from orca_fleet.commands import options, waiting
+from orca_fleet.commands import options, piping, waiting
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import DETACH_KEY, JOB, PREDICT, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, switch
@@ -65,16 +65,10 @@ async def _attach(
     await cli.show_jobs([found], "")
 
 
-async def _pass_stdin(cli: Invocation, job: Job) -> None:
-    while data := await console.read_input():
-        await cli.fleet.feed(job.id, data)
-    await cli.fleet.feed(job.id, b"")
-
-
 @command("shell")
 async def _shell(
     cli: Invocation,
-    where: str = argument("JOB|HOST", "A job or a host.", options.complete_either),
+    where: str = argument("JOB|HOST", "A job or a host.", options.complete_jobs),
     argv: list[str] | None = argument(
         "[-- COMMAND [ARG]...]", "Run this instead of the shell.", default=None
     ),
@@ -83,19 +77,13 @@ async def _shell(
     request_id: str | None = REQUEST_ID,
 ) -> int:
     """Open a login shell in a job's folder and environment, or in a host's home."""
-    import asyncio
-
     console.detach_pattern(detach_key)
     tty = console.is_present()
     job = await cli.fleet.start_shell(where, argv or [], tty=tty, size=console.size(), request_id=request_id)
     if tty:
         job = await attach_to(cli, job, detach_key, predict=predict)
     else:
-        passing = asyncio.create_task(_pass_stdin(cli, job))
-        try:
-            job = await waiting.for_command(cli, job, None)
-        finally:
-            passing.cancel()
+        job = await piping.while_passing_stdin(cli, [job], waiting.for_command(cli, job, None))
     await cli.show_jobs([job], "")
     if job.verdict != "exited":
         return 0

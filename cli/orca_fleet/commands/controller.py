@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from orca_fleet.client.controller_admin import ControllerAdmin
     from orca_proto.v1.remote_pb2 import ControllerReport
 
-group(
-    "controller", "Manage the daemon that connects to your hosts. It starts on demand.", no_args_is_help=False
-)
+group("controller", "Manage the daemon that connects to your hosts. It starts on demand.")
 
 
 def _admin(cli: Invocation) -> "ControllerAdmin":

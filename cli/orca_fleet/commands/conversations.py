@@ -11,8 +11,8 @@ from orca_fleet.commands.registry import Command, argument, command, option, swi
 from orca_fleet.render import conversation_text, layout
 from orca_proto.plurals import count
 
-JOB_OR_CONVERSATION = argument(
-    "JOB|CONVERSATION", "A job, or a conversation's id or a prefix of it.", options.complete_jobs
+JOB_OR_CONVERSATION = options.job_argument(
+    "[JOB|CONVERSATION]", "A job, or a conversation's id or a prefix of it."
 )
 
 
@@ -100,7 +100,7 @@ async def _usage(
 async def _move(
     cli: Invocation,
     job: str = JOB,
-    host: str = argument("HOST", "The host to move to.", options.complete_hosts),
+    host: str = argument("HOST", "The host to move to.", options.complete_hosts, default=None),
     cwd: str | None = option("DIR", "Continue in this folder there, without moving the files."),
     account: str | None = option("NAME", "The account to use there."),
     request_id: str | None = REQUEST_ID,

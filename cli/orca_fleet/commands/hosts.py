@@ -13,7 +13,7 @@ from orca_fleet.render import host_text, layout
 from orca_proto.errors import FleetError, unknown
 from orca_proto.names import printable
 
-group("hosts", "Add and manage the machines that run jobs.", no_args_is_help=False)
+group("hosts", "Add and manage the machines that run jobs.")
 
 SSH_CONFIG = option("FILE", "Read this instead of ~/.ssh/config.")
 LABELS = option("KEY=VALUE", "A label for placing jobs; KEY= removes it.")

@@ -30,7 +30,7 @@ async def _show(cli: Invocation, job: str = JOB) -> None:
 async def _send(
     cli: Invocation,
     job: str = JOB,
-    text: str = argument("[TEXT]", "Typed literally.", default=""),
+    text: str | None = argument("[TEXT]", "Typed literally.", default=None),
     key: list[str] | None = option("NAME", "A key to press after the text, such as ctrl-c or up."),
     enter: bool = switch("--enter", "Press Enter last."),
     eof: bool = switch("--eof", "Then close the job's input."),
@@ -39,7 +39,7 @@ async def _send(
     """Type into a job."""
     if not (text or key or enter or eof):
         raise FleetError(Code.BAD_INPUT, "there is nothing to send", "Give TEXT, --key, --enter or --eof.")
-    found = await cli.fleet.send(job, text, keys=key or (), enter=enter, eof=eof, request_id=request_id)
+    found = await cli.fleet.send(job, text or "", keys=key or (), enter=enter, eof=eof, request_id=request_id)
     await cli.show_jobs([found], "")
 
 
@@ -47,7 +47,7 @@ async def _send(
 async def _signal(
     cli: Invocation,
     job: str = JOB,
-    name: str = argument("SIGNAL", "A name, such as INT or USR1."),
+    name: str = argument("SIGNAL", "A name, such as INT or USR1.", default=None),
     request_id: str | None = REQUEST_ID,
 ) -> None:
     """Send a signal to a job's process group."""
@@ -58,7 +58,7 @@ async def _signal(
 @command("allow")
 async def _allow(
     cli: Invocation,
-    job: str = JOB,
+    job: str = argument("JOB", "A job's name or id, or the start of either.", options.complete_jobs),
     hosts: list[str] = argument("NAME[:PORT]...", "A host's name, or *.NAME for all those below it."),
     request_id: str | None = REQUEST_ID,
 ) -> None:

@@ -3,10 +3,10 @@
 import math
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from orca_fleet.commands import completion
 from orca_fleet.commands.registry import argument, option, switch
 from orca_proto.errors import Code, FleetError
 
@@ -81,36 +81,28 @@ def _prediction(text: str) -> str:
     return text
 
 
-def _completer(*, jobs: bool, hosts: bool) -> Callable[[str], list[str]]:
-    def complete(incomplete: str) -> list[str]:
-        from orca_fleet import Fleet
-
-        try:
-            with Fleet() as fleet:
-                names = [job.name for job in fleet.jobs(all=True)] if jobs else []
-                names += [host.name for host in fleet.hosts()] if hosts else []
-        except FleetError:
-            return []
-        return [name for name in names if name.startswith(incomplete)]
-
-    return complete
-
-
-complete_jobs = _completer(jobs=True, hosts=False)
-complete_hosts = _completer(jobs=False, hosts=True)
-complete_either = _completer(jobs=True, hosts=True)
+complete_jobs, complete_hosts = completion.jobs, completion.hosts
 
 
 def host_option(help: str, **settings: Any) -> Any:
-    return option("HOST", help, autocompletion=complete_hosts, **settings)
+    return option("HOST", help, autocompletion=completion.hosts, **settings)
 
 
-JOB = argument("JOB", "A job's name, its id, or a prefix of its id.", complete_jobs)
-JOBS = argument("JOB...", "Jobs, by name or id, or groups.", complete_jobs)
-HOST = argument("NAME", "The host's name.", complete_hosts)
+def agent_option(help: str, **settings: Any) -> Any:
+    return option("AGENT", help, autocompletion=completion.agents, **settings)
+
+
+def job_argument(metavar: str, help: str) -> Any:
+    """The command needs a row in job_rules.py, by which it is filled in if it is left out."""
+    return argument(metavar, f"{help} Without it, the one that fits.", completion.jobs, default=None)
+
+
+JOB = job_argument("[JOB]", "A job's name or id, or the start of either.")
+JOBS = job_argument("[JOB]...", "Jobs or groups.")
+HOST = argument("NAME", "The host's name.", completion.hosts)
 ONLY_HOST = host_option("Only on this host.")
 ONLY_REPO = option("[HOST:]PATH", "Only for this repository.")
-ONLY_AGENT = option("AGENT", "Only for this agent.")
+ONLY_AGENT = agent_option("Only for this agent.")
 WORKTREE_HOST = host_option("Which host, if several have a worktree of this name.")
 LOCAL_REPO = option("PATH", "Use this local repository instead of the current one.")
 ACCEPT_NEW_KEY = switch("--accept-new-host-key", "Trust a host that is not in known_hosts.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orca_fleet.client.models.plans import MESSAGE_TYPES, Task
-from orca_fleet.commands import options
+from orca_fleet.commands import completion, options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import LOCAL_REPO, REQUEST_ID, TIMEOUT
 from orca_fleet.commands.registry import argument, command, either, group, option, switch
@@ -15,9 +15,9 @@ from orca_proto.errors import Code, FleetError
 
 group("tasks", "List and manage the tasks of plans.")
 
-TASK = argument("TASK", "PLAN.ID, or an ID that is unique.")
-TASKS = argument("TASK", "PLAN.ID, a unique ID, or a plan for all of its tasks.")
-PLAN = argument("PLAN", "The plan's name.")
+TASK = argument("TASK", "PLAN.ID, or an ID that is unique.", completion.tasks)
+TASKS = argument("TASK", "PLAN.ID, a unique ID, or a plan for all of its tasks.", completion.tasks)
+PLAN = argument("PLAN", "The plan's name.", completion.plans)
 STALE_BASE = switch("--allow-stale-base", "Start even if the base is far behind.")
 # The progress lines already cover the other types of message.
 _FROM_WORKERS = ("question", "escalation", "idle", "waiting", "limit", "silent", "held")
@@ -93,7 +93,7 @@ async def _dispatch(
 @command("tasks list")
 async def _list(
     cli: Invocation,
-    plan: str | None = option("PLAN", "Only the tasks of this plan."),
+    plan: str | None = option("PLAN", "Only the tasks of this plan.", autocompletion=completion.plans),
     state: str | None = option("STATE", "Only the tasks in this state."),
 ) -> None:
     """List tasks, with the reason for each one's state."""
@@ -125,9 +125,11 @@ async def _add(
     prompt: str | None = option("TEXT", "What the agent is to do."),
     prompt_file: str | None = option("FILE", "A file with the prompt."),
     issue: str | None = option("NUMBER|URL", "An issue for the agent to resolve."),
-    agent: str | None = option("AGENT", "The agent to start."),
+    agent: str | None = options.agent_option("The agent to start."),
     model: str | None = option("MODEL", "The agent's model."),
-    job: str | None = option("JOB", "Prompt this idle agent instead of starting one."),
+    job: str | None = option(
+        "JOB", "Prompt this idle agent instead of starting one.", autocompletion=completion.jobs
+    ),
     shell: str | None = option("TEXT", "A command for sh.", "--command"),
     needs: list[str] | None = option("ID", "A task to build on. Repeatable."),
     check: str | None = option("COMMAND", "Must succeed for the task to complete."),
@@ -135,7 +137,7 @@ async def _add(
     check_timeout: str | None = option("DURATION", "Fail the check after this long."),
     gate: str | None = option("TEXT", "Wait for approval, with this question."),
     attempts: int | None = option("N", "Fail the task after N failures in a row."),
-    host: str | None = option("HOST", "Run it on this host."),
+    host: str | None = options.host_option("Run it on this host."),
     label: list[str] | None = option("KEY=VALUE", "Only on a host with this label."),
     cwd: str | None = option("DIR", "Run it in this folder, with no worktree."),
     base: str | None = option("REF", "Start from this instead of the plan's base."),

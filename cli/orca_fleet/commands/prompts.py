@@ -39,7 +39,9 @@ class _TakesText(Command):
 async def _prompt(
     cli: Invocation,
     job: str = JOB,
-    text: str = argument("TEXT", "The message; - reads stdin. Put -- before one that looks like a flag."),
+    text: str = argument(
+        "TEXT", "The message; - reads stdin. Put -- before one that looks like a flag.", default=None
+    ),
     file: list[Path] | None = option("PATH", "Attach this file or image. Repeatable."),
     wait: bool = switch("--wait", "Wait until the turn ends or needs you."),
     timeout: str | None = TIMEOUT,

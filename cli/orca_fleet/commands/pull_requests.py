@@ -3,11 +3,11 @@
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import LOCAL_REPO, REQUEST_ID, WORKTREE_HOST
-from orca_fleet.commands.registry import argument, command, option, switch
+from orca_fleet.commands.registry import command, option, switch
 from orca_fleet.render import pull_request_text, result_text
 from orca_proto.errors import Code, FleetError
 
-WORK = argument("JOB|PLAN", "A job, a task or a whole plan.", options.complete_jobs)
+WORK = options.job_argument("[JOB|PLAN]", "A job, a task or a whole plan.")
 REMOTE = option("REMOTE", "A remote or a URL; by default the last one, or else origin.")
 BRANCH = option("BRANCH", "The branch there; by default orca/NAME.")
 MESSAGE = option(

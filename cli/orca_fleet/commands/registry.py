@@ -49,7 +49,7 @@ def option(
 
 
 def argument(
-    metavar: str, help: str, complete: Callable[[str], list[str]] | None = None, default: object = ...
+    metavar: str, help: str, complete: Callable[..., list[str]] | None = None, default: object = ...
 ) -> Any:
     """The usage line shows `metavar` as it is, so write [NAME] if it is optional and NAME... for several."""
     return typer.Argument(default, metavar=metavar, help=help, autocompletion=complete, show_default=False)
@@ -91,6 +91,19 @@ class Command(typer.core.TyperCommand):
 
 
 class _Group(typer.core.TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Without a subcommand, a group lists."""
+        default = next((name for name in ("list", "status") if name in self.commands), None)
+        is_bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        if default and is_bare and not ctx.resilient_parsing:
+            args = [default, *args]
+        return super().parse_args(ctx, args)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name == "ls":
+            cmd_name = "list" if ctx.parent else "ps"
+        return super().get_command(ctx, cmd_name)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_types(self.get_params(ctx))
         super().format_help(ctx, formatter)
@@ -105,9 +118,9 @@ app = typer.Typer(
 _groups = {"": app}
 
 
-def group(verb: str, help: str, *, no_args_is_help: bool = True) -> None:
+def group(verb: str, help: str) -> None:
     """Registers a verb that has subcommands."""
-    _groups[verb] = typer.Typer(cls=_Group, help=help, no_args_is_help=no_args_is_help)
+    _groups[verb] = typer.Typer(cls=_Group, help=help, no_args_is_help=True)
     app.add_typer(_groups[verb], name=verb)
 
 
@@ -115,17 +128,24 @@ def command(words: str, *, cls: type[Command] = Command, **settings: Any) -> Cal
     """Registers `async def f(cli: Invocation, ...)` as, say, "stop" or "hosts add".
 
     Its docstring is the help, and it returns the exit status. --json and --verbose are added.
+    If it has a row in job_rules.py, its job may be left out or cut short, and it gets the whole name.
     """
     verb, _, name = words.rpartition(" ")
 
     def register(function: _Function) -> None:
+        async def with_whole_names(cli: Invocation, arguments: dict[str, object]) -> int | None:
+            from orca_fleet.commands import choosing
+
+            await choosing.fill_in(cli, words, arguments)
+            return await function(cli, **arguments)
+
         def run(
             context: typer.Context, as_json: bool = JSON, verbose: bool = VERBOSE, **arguments: object
         ) -> int:
             cli: Invocation = context.obj
             cli.json = cli.json or as_json
             cli.verbose = cli.verbose or verbose
-            return cli.run(function(cli, **arguments))
+            return cli.run(with_whole_names(cli, arguments))
 
         context, *common, _ = inspect.signature(run).parameters.values()
         own = list(inspect.signature(function).parameters.values())[1:]

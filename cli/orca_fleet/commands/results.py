@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from orca_fleet.commands import options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import JOB, JOBS, LOCAL_REPO, REQUEST_ID, WORKTREE_HOST
-from orca_fleet.commands.registry import argument, command, option, switch
+from orca_fleet.commands.registry import command, option, switch
 from orca_fleet.render import result_text
 from orca_proto.errors import Code, FleetError
 
@@ -21,7 +21,7 @@ Editor = Literal["code", "cursor"]
 @command("compare")
 async def _compare(
     cli: Invocation,
-    jobs: list[str] = argument("GROUP|JOB...", "A group, or jobs.", options.complete_jobs),
+    jobs: list[str] = options.job_argument("[GROUP|JOB]...", "A group, or jobs."),
     check: str | None = option("COMMAND", "Run this with sh in each job's folder."),
     timeout: str | None = option("DURATION", "Stop a check after this long."),
 ) -> None:
@@ -60,7 +60,7 @@ async def _pull(
 @command("merge")
 async def _merge(
     cli: Invocation,
-    job: str = argument("JOB|PLAN", "A job, a task or a whole plan.", options.complete_jobs),
+    job: str = options.job_argument("[JOB|PLAN]", "A job, a task or a whole plan."),
     squash: bool = switch("--squash", "Merge as one commit."),
     clean: bool = switch("--clean", "Then pull and remove every job of its group, with its worktree."),
     force: bool = switch("--force", "Merge even if the agent is working, or some work cannot be merged."),

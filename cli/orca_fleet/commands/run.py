@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from orca_fleet.client.models.jobs import Preference
-from orca_fleet.commands import options, waiting
+from orca_fleet.commands import completion, options, piping, waiting
 from orca_fleet.commands.attach import attach_to, needs_terminal
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import AGENT, DETACH_KEY, REQUEST_ID, SANDBOX, THEN, TIMEOUT, WHERE
 from orca_fleet.commands.registry import argument, command, either, option, switch
-from orca_fleet.commands.run_arguments import TakesPrompt
+from orca_fleet.commands.run_arguments import TakesPrompt, hint_at_agent
 from orca_fleet.terminal import console
 from orca_proto.errors import Code, FleetError
 
@@ -21,8 +21,8 @@ async def _run(
         "A command, run without a shell. With --agent, give the prompt; what follows -- goes to the agent.",
         default=None,
     ),
-    agent: list[str] | None = option(
-        "AGENT", "A coding agent, such as claude or codex. Repeatable.", panel=AGENT
+    agent: list[str] | None = options.agent_option(
+        "A coding agent, such as claude or codex. Repeatable.", panel=AGENT
     ),
     prompt: str | None = option("TEXT", "The agent's first message; - reads stdin.", panel=AGENT),
     prompt_file: str | None = option("FILE", "A file with the prompt; - is stdin.", panel=AGENT),
@@ -73,7 +73,9 @@ async def _run(
     base: str | None = options.BASE,
     branch: str | None = options.BRANCH,
     dirty: bool = options.DIRTY,
-    worktree: str | None = option("NAME", "Run in this existing worktree.", panel=WHERE),
+    worktree: str | None = option(
+        "NAME", "Run in this existing worktree.", autocompletion=completion.worktrees, panel=WHERE
+    ),
     env: list[str] | None = option("NAME[=VALUE]", "Set a variable; NAME alone copies it from here."),
     env_file: Path | None = option("FILE", "Set the variables of a .env file."),
     refresh_env: bool = switch("--refresh-env", "Reload the host's login environment."),
@@ -93,6 +95,9 @@ async def _run(
     allow_write: list[str] | None = option("PATH", "A path on the host that it may write.", panel=SANDBOX),
     attach: bool = switch("--attach", "Attach to the job.", panel=THEN),
     wait: bool = switch("--wait", "Print its output and exit with its status.", panel=THEN),
+    stdin: bool = switch(
+        "--stdin", "Pass your input on: to a command under --wait, or after an agent's prompt.", panel=THEN
+    ),
     timeout: str | None = TIMEOUT,
     detach_key: str = DETACH_KEY,
     request_id: str | None = REQUEST_ID,
@@ -111,10 +116,15 @@ async def _run(
         )
     if attach:
         needs_terminal("--attach", detach_key)
+    if not agent and argv and (hint := hint_at_agent(argv)):
+        cli.note(hint)
     cli.passes_status_on = wait and not agent
     seconds = options.wait_seconds(timeout, wait)
+    if piped := stdin and not agent:
+        piping.check(wait=wait, restart=restart, request_id=request_id)
+    read_prompt = piping.after_prompt if stdin and agent else options.prompt_text
     shared = RunOptions(
-        prompt=options.prompt_text(prompt, prompt_file),
+        prompt=read_prompt(prompt, prompt_file),
         model=model,
         files=file or (),
         draft=draft,
@@ -141,7 +151,7 @@ async def _run(
         dirty=dirty,
         env=options.environment(env, env_file),
         refresh_env=refresh_env,
-        tty=not no_tty,
+        tty=not (no_tty or piped),
         size=console.size() if attach or (wait and not agent) else None,
         log_limit=options.byte_size(log_limit),
         memory=options.byte_size(memory),
@@ -179,8 +189,12 @@ async def _run(
         return waiting.status_after_start(jobs)
     if wait and agent:
         return await waiting.for_turns(cli, jobs, seconds)
+    fed = jobs if piped else []
     if grouped:
-        return await waiting.for_group(cli, jobs, seconds)
-    job = await waiting.for_command(cli, job, seconds) if wait else await attach_to(cli, job, detach_key)
+        return await piping.while_passing_stdin(cli, fed, waiting.for_group(cli, jobs, seconds))
+    if wait:
+        job = await piping.while_passing_stdin(cli, fed, waiting.for_command(cli, job, seconds))
+    else:
+        job = await attach_to(cli, job, detach_key)
     await cli.show_jobs([job], "")
     return waiting.exit_status(cli, job) if job.verdict == "exited" else waiting.status_after_start([job])

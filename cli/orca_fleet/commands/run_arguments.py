@@ -1,6 +1,7 @@
 """Telling an agent's prompt from a command, in the arguments of `run`."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import typer
@@ -8,6 +9,8 @@ import typer
 from orca_fleet.commands.registry import Command, looks_like_option
 
 _AGENT, _PROMPT = {"--agent", "-a"}, {"--prompt", "-p"}
+# Only a host knows every agent, and asking one would slow each command's start.
+TESTED_AGENTS = ("claude", "codex", "gemini", "opencode")
 
 
 def _flag_of(word: str, take_values: Collection[str]) -> tuple[str, bool]:
@@ -54,6 +57,18 @@ def with_prompt_flag(arguments: list[str], take_values: Collection[str]) -> list
             "put the prompt in quotes, as one word, and the agent's own arguments after --"
         )
     return [*ours, f"--prompt={texts[0]}", *rest]
+
+
+def hint_at_agent(command: Sequence[str]) -> str | None:
+    """For a command that was probably meant for an agent. It runs all the same."""
+    if (program := os.path.basename(command[0])) in TESTED_AGENTS:
+        return (
+            f"{program} runs as a plain command, with no state, questions or conversation; "
+            f'`orca-fleet run --agent {program} "PROMPT"` gives it those'
+        )
+    if len(command) == 1 and _is_sentence(command[0]):
+        return "that is taken for a program's name; a prompt needs `--agent NAME`, and a script `-- sh -c`"
+    return None
 
 
 class TakesPrompt(Command):

@@ -13,7 +13,7 @@ from orca_proto.plurals import count
 @command("forward")
 async def _forward(
     cli: Invocation,
-    place: str = argument("HOST|JOB", "The host, or a job on it.", options.complete_either),
+    place: str = argument("HOST|JOB", "The host, or a job on it.", options.complete_jobs),
     ports: list[str] | None = argument(
         "[[LOCAL_PORT:]PORT]...", "A LOCAL_PORT of 0 picks a free one.", default=None
     ),

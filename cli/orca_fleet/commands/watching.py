@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orca_fleet.commands import options
+from orca_fleet.commands import completion, options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import DETACH_KEY, PREDICT, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, group, option
@@ -17,7 +17,7 @@ from orca_proto.errors import Code, FleetError
 if TYPE_CHECKING:
     from orca_fleet.client.devices import Device, Devices
 
-group("devices", "List and revoke paired browsers.", no_args_is_help=False)
+group("devices", "List and revoke paired browsers.")
 
 URL = option("URL", "The page's address as browsers see it, such as a proxy's.")
 # The second is for those who have made the first their detach key.
@@ -47,7 +47,7 @@ def _devices(cli: Invocation) -> "Devices":
 @command("report")
 async def _report(
     cli: Invocation,
-    plan: str | None = argument("[PLAN]", "Only this plan, with every task.", default=None),
+    plan: str | None = argument("[PLAN]", "Only this plan, with every task.", completion.plans, default=None),
     since: str | None = option("DURATION", "How far back, such as 12h. By default the last day of work."),
 ) -> None:
     """Tell what has finished, what has failed and what waits for you, with the next command for each."""

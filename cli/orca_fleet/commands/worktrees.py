@@ -1,7 +1,7 @@
 """orca-fleet worktrees list, create, remove and prune."""
 
 from orca_fleet.client.models.results import WorktreeListing, WorktreeStatus
-from orca_fleet.commands import confirming, options
+from orca_fleet.commands import completion, confirming, options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import ONLY_HOST, REQUEST_ID, WORKTREE_HOST
 from orca_fleet.commands.registry import argument, command, either, group, option, switch
@@ -70,7 +70,7 @@ async def _create(
 @command("worktrees remove")
 async def _remove(
     cli: Invocation,
-    name: str = NAME,
+    name: str = argument("NAME", "The worktree's name.", completion.worktrees),
     force: bool = switch("--force", "Discard what is not committed."),
     host: str | None = WORKTREE_HOST,
     request_id: str | None = REQUEST_ID,

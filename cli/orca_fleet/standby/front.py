@@ -34,6 +34,7 @@ def main() -> None:
 
 def _may_use_standby() -> bool:
     command = next((each for each in sys.argv[1:] if each != "--json"), "")
+    command = "ps" if command == "ls" else command
     return (
         hasattr(os, "pidfd_open")  # Linux, but not every build of Python for it
         and hasattr(signal, "pidfd_send_signal")

@@ -37,7 +37,7 @@ def send(connection: socket.socket, folder: int, descriptors: list[int]) -> None
     """The folder goes as a descriptor too, as it may have been renamed or deleted."""
     umask = os.umask(0o077)  # the only way to read it is to set it
     os.umask(umask)
-    data = marshal.dumps((sys.argv, dict(os.environb), umask, descriptors))
+    data = marshal.dumps((sys.argv, dict(os.environb), umask, descriptors, os.getpid()))
     socket.send_fds(connection, [len(data).to_bytes(NUMBER_BYTES)], [folder, *descriptors])
     connection.sendall(data)
 

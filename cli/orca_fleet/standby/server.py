@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO
 
 from orca_fleet.standby import handover
+from orca_fleet.terminal import console
 from orca_machine.daemon import lifecycle
 
 # What commands import late. gRPC starts no thread before its first channel, so a fork is still safe.
@@ -91,7 +92,8 @@ def _take_over(connection: socket.socket) -> socket.socket | None:
     if not length:
         return None
     folder, *passed = descriptors
-    argv, env, umask, places = marshal.loads(connection.recv(int.from_bytes(length), socket.MSG_WAITALL))
+    request = connection.recv(int.from_bytes(length), socket.MSG_WAITALL)
+    argv, env, umask, places, console.front_pid = marshal.loads(request)
     os.fchdir(folder)
     os.close(folder)
     own = _move_above(connection.detach(), places[-1])

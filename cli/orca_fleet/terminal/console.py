@@ -19,10 +19,18 @@ _PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _INPUT_BYTES = 32 << 10
 _CONTROL = 4  # among the modifiers that kitty's and xterm's protocols report, as their sum plus one
 _LOCKS = (0, 64, 128, 192)  # Caps Lock and Num Lock
+# In a fork of the standby, the process that the shell has started.
+front_pid: int | None = None
 
 
 def is_present() -> bool:
     return os.isatty(0) and os.isatty(1)
+
+
+def was_typed() -> bool:
+    """An interactive shell gives each command line a process group. A script's commands share its own."""
+    pid = front_pid or os.getpid()
+    return os.getpgid(pid) == pid
 
 
 def size() -> tuple[int, int] | None:

@@ -7,7 +7,6 @@ link then fails, the next snapshot decides it: the job is there, or it never sta
 import contextlib
 import copy
 import os
-import re
 from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from orca_controller.hosts.session import Session
 from orca_controller.jobs import fan_out, placement
 from orca_controller.jobs.control import JobControl, gather_outcomes
 from orca_controller.jobs.grants import Grants
+from orca_controller.jobs.naming import default_name
 from orca_controller.jobs.uploads import Uploads
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.replicas.job_replicas import JobEntry, JobReplicas
@@ -35,15 +35,6 @@ from orca_proto.v1.run_pb2 import RunRequest
 
 # A start is sent again over a link that comes back at once. Past this, the caller decides.
 _ATTEMPTS = 3
-
-
-def default_name(request: RunRequest, job_id: str) -> str:
-    intent = request.intent
-    program = b"shell" if intent.shell else os.path.basename(next(iter(intent.argv), b""))
-    agents = {each.agent for each in request.fan_out.agents} or {intent.agent.agent}
-    command = "-".join(sorted(agents)).encode() or program
-    stem = re.sub(rb"[^A-Za-z0-9]+", b"-", command)[:20].strip(b"-").decode()
-    return f"{stem or 'job'}-{job_id[:6]}"
 
 
 class _Replacement:

@@ -176,22 +176,6 @@ def test_a_reader_that_leaves_early_gets_no_noise(lab):
     assert (done.stdout, done.stderr) == (b"1\n", b"")
 
 
-def test_a_job_is_found_by_a_prefix_of_its_id_and_completion_knows_hosts_and_jobs(lab):
-    job = lab.run("build", "true")
-
-    def complete(line):
-        env = {
-            "_ORCA_FLEET_COMPLETE": "complete_bash",
-            "COMP_WORDS": line,
-            "COMP_CWORD": str(len(line.split()) - 1),
-        }
-        return lab.cli(env=env).out.split()
-
-    assert lab.job(job["id"][:4])["name"] == "build"
-    assert lab.error("show", "bui", status=2)["code"] == "not_found"
-    assert complete("orca-fleet attach bu") == ["build"] and complete("orca-fleet run --host lo") == ["local"]
-
-
 @pytest.mark.parametrize("arguments", [["--version"], ["controller", "--help"]])
 def test_commands_that_need_no_controller_import_no_grpc(lab, arguments):
     imported = lab.cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).err

@@ -35,4 +35,4 @@ def test_no_help_shows_a_python_type_and_none_loses_words_to_markup(help_of):
 
 def test_the_usage_line_shows_arguments_as_they_are_declared(help_of):
     assert "Usage: orca-fleet hosts add [OPTIONS] NAME [TARGET] " in help_of("hosts", "add")
-    assert "Usage: orca-fleet stop [OPTIONS] JOB... " in help_of("stop")
+    assert "Usage: orca-fleet stop [OPTIONS] [JOB]... " in help_of("stop")
