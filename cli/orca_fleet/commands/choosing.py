@@ -116,11 +116,12 @@ async def _candidates(
         if not may_be_prefix or await _is_whole(cli, word, or_group=rule.groups or not is_person):
             return None
     prefix, host = word or "", None if rule.then == "host" else arguments.get("host")
-    found = await job_choices.survey(cli.fleet, rule, prefix, host)
+    found = await job_choices.survey(cli.fleet, rule, prefix, host, arguments.get("repo"))
     if prefix:
         by_id = [job for job in found.jobs if not job.name.startswith(prefix)]
         # With none that fits, the command itself says what is wrong with the job.
-        found.choices = found.choices or [job_choices.of_job(job) for job in found.jobs if job not in by_id]
+        by_name = [job for job in found.jobs if job.name.startswith(prefix)]
+        found.choices = found.choices or list(map(job_choices.of_job, by_name))
         if prefix in found.whole_names or not found.choices or (by_id and not is_person):
             return None
         if rule.worktrees and await _is_worktree(cli, prefix, host, found):
@@ -159,7 +160,7 @@ async def _choose(
 async def fill_in(cli: Invocation, verb: str, arguments: dict[str, Any]) -> None:
     """Changes a command's `arguments` so that they name their jobs in full."""
     rule = job_rules.rule_for(verb, arguments)
-    if rule is None or (not arguments[rule.parameter] and any(map(arguments.get, rule.unless))):
+    if rule is None or (not arguments[rule.parameter] and arguments.get(rule.unless)):
         return
     from orca_fleet.client.jobs import within
 

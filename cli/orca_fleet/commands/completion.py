@@ -44,7 +44,9 @@ def _completer(ask: _Ask) -> Completer:
 async def jobs(fleet: "AsyncFleet", context: typer.Context, incomplete: str) -> Iterable[str]:
     # Elsewhere a job is one that runs, as for `run --terminal`.
     rule = job_rules.rule_for(str(context.command.name), context.params) or job_rules.RULES["send"]
-    found = await job_choices.survey(fleet, rule, incomplete, context.params.get("host") or None)
+    found = await job_choices.survey(
+        fleet, rule, incomplete, context.params.get("host"), context.params.get("repo")
+    )
     return [each.name for each in found.choices if each.name not in (context.params.get("jobs") or ())]
 
 

@@ -1,7 +1,7 @@
 """Asking the fleet what fits a command's rule."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -58,6 +58,16 @@ def _groups(fitting: Sequence[Job], jobs: Sequence[Job]) -> list[Choice]:
     return groups
 
 
+async def _foreign_test(repo: str | None) -> Callable[[Job], bool]:
+    """Whether a job came from another repository here. One from a clone on a host may belong to any."""
+    from orca_fleet.client import checkouts
+    from orca_machine.git.packs import CLONE
+
+    checkout = await checkouts.find(repo)
+    own = (checkout.project.id, CLONE) if checkout else ""
+    return lambda job: job.repository_id is not None and not job.repository_id.startswith(own)
+
+
 async def _with_work(fleet: "AsyncFleet", jobs: list[Job], host: str | None) -> list[Job]:
     import asyncio
 
@@ -69,19 +79,23 @@ async def _with_work(fleet: "AsyncFleet", jobs: list[Job], host: str | None) -> 
     return jobs
 
 
-async def survey(fleet: "AsyncFleet", rule: Rule, prefix: str, host: str | None = None) -> Survey:
+async def survey(
+    fleet: "AsyncFleet", rule: Rule, prefix: str, host: str | None = None, repo: str | None = None
+) -> Survey:
     listed, hosts = await fleet.overview(all=bool(prefix) or rule.old_too, host=host)
     whole_names = {name for job in listed for name in (job.name, job.id)}
     # The controller lists the oldest first.
     jobs = [job for job in reversed(listed) if not job.successor]
     jobs.sort(key=lambda job: (job.verdict == "exited", job.question is None))
-    fitting = [job for job in jobs if job.name.startswith(prefix) and rule.fits(job)]
+    is_foreign = await _foreign_test(repo) if rule.in_repository else lambda _: False
+    fitting = [job for job in jobs if job.name.startswith(prefix) and rule.fits(job) and not is_foreign(job)]
     others = _groups(fitting, jobs) if rule.groups else []
     if rule.plans:
         tasks = await fleet.tasks()
         whole_names |= {name for task in tasks for name in (task.plan, task.name, task.id)}
         plans = dict.fromkeys(task.plan for task in tasks if task.commit and task.plan.startswith(prefix))
-        others += [Choice(plan, "", "a plan") for plan in plans]
+        foreign = {job.task.rpartition(".")[0] for job in jobs if job.task and is_foreign(job)}
+        others += [Choice(plan, "", "a plan") for plan in plans if plan not in foreign]
         fitting = [job for job in fitting if not job.task or job.task.rpartition(".")[0] not in plans]
     if rule.hosts:
         whole_names |= {each.name for each in hosts}

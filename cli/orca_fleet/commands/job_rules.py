@@ -9,7 +9,7 @@ The default, the picker and completion all read `RULES`.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal
 
@@ -53,10 +53,12 @@ class Rule:
     worktrees: bool = False
     # A job fits only if its host finds something in its worktree that has not been merged.
     needs_work: bool = False
-    # The parameter that names the job, the one that follows it, and those with which no job is needed.
+    # It works with a repository here, so the jobs of other ones do not fit.
+    in_repository: bool = False
+    # The parameter that names the job, the one that follows it, and a switch with which no job is needed.
     parameter: str = "job"
     then: str | None = None
-    unless: tuple[str, ...] = ()
+    unless: str = ""
     # How an error calls that following argument, if the command cannot do without it.
     needed: str | None = None
     # What a lone argument is: the job if it could be a name, or the next argument unless a job has that name.
@@ -117,68 +119,59 @@ def _is_sandboxed(job: Job) -> bool:
     return _runs(job) and job.sandbox is not None
 
 
-def _on_work(effect: Effect, *, parameter: str = "job", groups: bool = False, plans: bool = False) -> Rule:
-    return Rule(
-        "job with work",
-        _has_worktree,
-        effect,
-        parameter=parameter,
-        groups=groups,
-        plans=plans,
-        worktrees=True,
-        needs_work=True,
-        old_too=True,
-    )
-
-
 READS, CONTINUES, CHANGES, ENDS = Effect
 
+_ANY = Rule("job", _any, READS)
+_RUNNING = Rule("running job", _runs, READS)
+_AGENT = Rule("agent", _is_agent, READS)
+_WORKTREE = Rule("job with a worktree", _has_worktree, READS, old_too=True)
+_WORK = replace(_WORKTREE, wanted="job with work", worktrees=True, needs_work=True)
+_MERGE = replace(_WORK, effect=CHANGES, plans=True, in_repository=True)
+_REMOVE = Rule("exited job", _has_exited, ENDS, parameter="jobs", groups=True, unless="exited", old_too=True)
+_RESUME = Rule("exited agent", _can_resume, CONTINUES, parameter="jobs", unless="everything")
+
 RULES = {
-    "show": Rule("job", _any, READS),
-    "logs": Rule("job", _any, READS),
-    "screen": Rule("job", _any, READS),
-    "open": Rule("job", _any, READS, worktrees=True),
-    "attach": Rule("running job", _can_attach, READS),
-    "wait": Rule("running job", _runs, READS, parameter="jobs", groups=True),
-    "forward": Rule("running job", _runs, CONTINUES, parameter="place", hosts=True),
-    "shell": Rule("job", _any, CONTINUES, parameter="where", hosts=True),
-    "send": Rule("running job", _runs, CHANGES, then="text"),
+    "show": _ANY,
+    "logs": _ANY,
+    "screen": _ANY,
+    "open": replace(_ANY, worktrees=True),
+    "attach": replace(_RUNNING, fits=_can_attach),
+    "wait": replace(_RUNNING, parameter="jobs", groups=True),
+    "forward": replace(_RUNNING, effect=CONTINUES, parameter="place", hosts=True),
+    "shell": replace(_ANY, effect=CONTINUES, parameter="where", hosts=True),
+    "send": replace(_RUNNING, effect=CHANGES, then="text"),
     "allow": Rule("running job in a sandbox", _is_sandboxed, CHANGES),
-    "signal": Rule("running job", _runs, ENDS, then="name", needed="SIGNAL", lone="follows"),
-    "stop": Rule("running job", _runs, ENDS, parameter="jobs", groups=True, unless=("everything",)),
-    "restart": Rule("job", _any, ENDS, parameter="jobs", groups=True),
-    "rm": Rule(
-        "exited job", _has_exited, ENDS, parameter="jobs", groups=True, unless=("exited",), old_too=True
-    ),
+    "signal": replace(_RUNNING, effect=ENDS, then="name", needed="SIGNAL", lone="follows"),
+    "stop": replace(_RUNNING, effect=ENDS, parameter="jobs", groups=True, unless="everything"),
+    "restart": replace(_ANY, effect=ENDS, parameter="jobs", groups=True),
+    "rm": _REMOVE,
     "prompt": Rule("agent to prompt", _takes_prompts, CONTINUES, then="text", needed="TEXT", groups=True),
-    "prompts": Rule("agent", _is_agent, CONTINUES),
+    "prompts": replace(_AGENT, effect=CONTINUES),
     "answer": Rule("agent with a question", _asks, CONTINUES, then="reply", lone="follows"),
     "interrupt": Rule("agent in a turn", _is_in_a_turn, CONTINUES, groups=True),
-    "transcript": Rule("agent", _is_agent, READS),
-    "resume": Rule("exited agent", _can_resume, CONTINUES, parameter="jobs", unless=("everything",)),
-    "move": Rule("agent", _is_agent, ENDS, then="host", needed="HOST", lone="follows"),
-    "diff": _on_work(READS),
+    "transcript": _AGENT,
+    "resume": _RESUME,
+    "move": replace(_AGENT, effect=ENDS, then="host", needed="HOST", lone="follows"),
+    "diff": _WORK,
     "review": Rule("agent with work", _is_reviewable, CONTINUES, needs_work=True, old_too=True),
-    "compare": Rule("job with a worktree", _has_worktree, READS, parameter="jobs", groups=True),
-    "pull": _on_work(CONTINUES, parameter="jobs", groups=True, plans=True),
-    "merge": _on_work(CHANGES, plans=True),
-    "push": _on_work(CHANGES, plans=True),
+    "compare": replace(_WORKTREE, parameter="jobs", groups=True),
+    "pull": replace(_MERGE, effect=CONTINUES, parameter="jobs", groups=True),
+    "merge": _MERGE,
+    "push": _MERGE,
     # It also cleans up after work that has been merged.
-    "pr": Rule("job with a worktree", _has_worktree, CHANGES, plans=True, worktrees=True, old_too=True),
-    "sync": Rule(
-        "job with a worktree", _has_worktree, CHANGES, parameter="jobs", groups=True, worktrees=True
+    "pr": replace(_MERGE, wanted=_WORKTREE.wanted, needs_work=False),
+    "sync": replace(
+        _WORKTREE, effect=CHANGES, parameter="jobs", groups=True, worktrees=True, in_repository=True
     ),
 }
 # An argument that changes which jobs fit its command, or what it does to them.
 _WITH_ARGUMENT = {
-    ("rm", "stop"): Rule("job", _any, ENDS, parameter="jobs", groups=True, unless=("exited",), old_too=True),
-    ("resume", "fork"): Rule("agent", _is_agent, CONTINUES, parameter="jobs", unless=("everything",)),
-    ("shell", "argv"): Rule("job", _any, CHANGES, parameter="where", hosts=True),
-    ("merge", "clean"): _on_work(ENDS, plans=True),
-    ("pr", "clean"): Rule(
-        "job with a worktree", _has_worktree, ENDS, plans=True, worktrees=True, old_too=True
-    ),
-    ("compare", "check"): Rule("job with a worktree", _has_worktree, CHANGES, parameter="jobs", groups=True),
+    ("rm", "stop"): replace(_REMOVE, wanted="job", fits=_any),
+    ("resume", "fork"): replace(_RESUME, wanted="agent", fits=_is_agent),
+    ("shell", "argv"): replace(RULES["shell"], effect=CHANGES),
+    ("compare", "check"): replace(RULES["compare"], effect=CHANGES),
+    ("merge", "clean"): replace(RULES["merge"], effect=ENDS),
+    ("pr", "clean"): replace(RULES["pr"], effect=ENDS),
 }
 
 

@@ -169,7 +169,10 @@ def test_merge_takes_the_one_job_with_work_and_a_worktrees_whole_name_is_no_pref
     lab.run("looked", "true", "--wait")
     lab.run("edits", "echo new >file", "--wait")
 
-    assert complete(lab, "merge ") == ["edits"]
+    lab.git("clone", "--quiet", lab.cwd, lab.laptop / "other")
+    lab.run("elsewhere", "echo new >file", "--wait", cwd=lab.laptop / "other")
+
+    assert complete(lab, "merge ") == ["edits"] and complete(lab, "diff ") == ["edits", "elsewhere"]
     assert lab.error("merge", status=2)["code"] == "bad_input"
     assert lab.terminal("merge").finish() == 0 and (lab.cwd / "file").read_text() == "new\n"
 
