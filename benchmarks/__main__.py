@@ -15,6 +15,7 @@ from benchmarks import (
     flood,
     history,
     hosts,
+    panes,
     plans,
     plot,
     pull_requests,
@@ -33,6 +34,7 @@ from tests.lab.lab import Lab
 MEASURES = {
     "echo": terminals.echo_rows,
     "flood": flood.rows,
+    "panes": panes.rows,
     "bulk": terminals.bulk_rows,
     "attach": commands.attach_rows,
     "run": commands.run_rows,

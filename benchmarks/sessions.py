@@ -21,10 +21,8 @@ _names = (f"bench{number}" for number in itertools.count())
 class Session:
     """A program on a PTY whose output is read and thrown away: the fastest terminal there can be."""
 
-    def __init__(self, lab, argv, after=lambda: None, env=None):
-        self.process, self._master, slave, _ = spawn_on_pty(
-            argv, lab.env | (env or {}), lab.cwd, COLUMNS, ROWS
-        )
+    def __init__(self, lab, argv, after=lambda: None, env=None, size=(COLUMNS, ROWS)):
+        self.process, self._master, slave, _ = spawn_on_pty(argv, lab.env | (env or {}), lab.cwd, *size)
         os.close(slave)
         self._after = after
 

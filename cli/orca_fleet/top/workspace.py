@@ -318,11 +318,9 @@ class Workspace(Top):
             job = self.next_needing(here.job_id)
             needing = f"! {job.name} needs you" if job and job.id != here.job_id else ""
             back = (row := self.overview.jobs.get(here.came_from or "")) and f"back to {row.name}"
-            after = {"o": "other pane", "z": "zoom", "[": "scroll", "w": "close"}
-            if len(board.panes) == 1:
-                del after["o"]
-            then = ", ".join(f"{key} {what}" for key, what in after.items())
-            return {next_key: needing or back or "", list_key: f"list, and then {then}"}
+            hints = {next_key: needing or back or "", list_key: "list"}
+            after = {"o": "other pane" if len(board.panes) > 1 else "", "z": "zoom", "[": "scroll"}
+            return hints | {f"{list_key} {key}": what for key, what in after.items()}
         hints = super().key_hints()
         if "enter" in hints and self.chosen_job:
             beside = "beside" if board.tree and not board.showing(self.chosen_job.id) else ""

@@ -120,6 +120,7 @@ class Pane:
     def set_focus(self, *, has_keys: bool) -> None:
         if has_keys != self.picture.has_keys:
             self.picture.has_keys = has_keys
+            self.picture.changed()
             if self.screen.wants_focus:
                 self.reply(tokens.FOCUS_IN if has_keys else tokens.FOCUS_OUT)
 

@@ -176,7 +176,7 @@ class Picture:
 
     def _follow_across(self, cursor: rows.Cursor) -> None:
         left = 0
-        if cursor.x >= self.region.width:
+        if self.has_keys and cursor.x >= self.region.width:
             step = max(1, self.region.width // 2)
             left = min((cursor.x // step - 1) * step, self._screen.terminal.size[0] - self.region.width)
             left = max(left, cursor.x - self.region.width + 1)

@@ -19,6 +19,8 @@ def remark(pane: Pane) -> str:
         return "keys do not reach it"
     if pane.picture.region.width < pane.size()[0]:
         return f"{pane.picture.region.width} of {pane.size()[0]} columns"
+    if pane.picture.top:
+        return f"{pane.picture.region.height} of {pane.size()[1]} rows"
     return ""
 
 
