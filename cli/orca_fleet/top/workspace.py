@@ -195,6 +195,7 @@ class Workspace(Top):
         screen.set_class(shown and not beside_list, "-alone")
         screen.query_one("#lists").styles.width = self._list_columns() if shown else None
         if board.typing:
+            self.asking.is_waiting = False  # no dialog may take keys that are meant for a job
             screen.remove_class("zoomed")
             screen.set_focus(None)
         self._area.rearrange(shown=shown)
@@ -318,9 +319,14 @@ class Workspace(Top):
             job = self.next_needing(here.job_id)
             needing = f"! {job.name} needs you" if job and job.id != here.job_id else ""
             back = (row := self.overview.jobs.get(here.came_from or "")) and f"back to {row.name}"
-            hints = {next_key: needing or back or "", list_key: "list"}
-            after = {"o": "other pane" if len(board.panes) > 1 else "", "z": "zoom", "[": "scroll"}
-            return hints | {f"{list_key} {key}": what for key, what in after.items()}
+            after = {
+                "e": "a message waits" if self.asking.notes else "",
+                "o": "other pane" if len(board.panes) > 1 else "",
+                "[": "scroll",
+                "z": "zoom",
+            }
+            two_keys = {f"{list_key} {key}": what for key, what in after.items()}
+            return {next_key: needing or back or "", **two_keys, list_key: "list"}
         hints = super().key_hints()
         if "enter" in hints and self.chosen_job:
             beside = "beside" if board.tree and not board.showing(self.chosen_job.id) else ""
@@ -394,18 +400,15 @@ class Workspace(Top):
             super().action_zoom()
 
     def action_view(self, view: str) -> None:
-        self._preview(shown=True)
+        self._preview()
         super().action_view(view)
 
     def action_cycle(self, step: int) -> None:
-        self._preview(shown=True)
+        self._preview()
         super().action_cycle(step)
 
-    def key_escape(self) -> None:
-        self._preview(shown=False)
-
-    def _preview(self, *, shown: bool) -> None:
-        self._previewing = shown
+    def _preview(self) -> None:
+        self._previewing = True
         self.arrange()
 
 

@@ -31,7 +31,7 @@ class PaneArea(Widget, can_focus=False):
         # What we have last written in each row of each pane, unless Textual has drawn there since.
         self._written: dict[tuple[Pane, int], str] = {}
         self._titles: dict[Pane, object] = {}
-        self._toasts: list[Region] = []
+        self._covers: list[Region] = []
         self._key_modes, self._shape = b"", 0
         # Set while the person reads a pane's scrollback, whose keys are ours.
         self.keeps_keys = False
@@ -58,7 +58,7 @@ class PaneArea(Widget, can_focus=False):
     def overlay(self, *, anew: bool) -> bytes:
         if anew:
             self._written, self._key_modes, self._shape = {}, b"", 0
-        self._find_toasts()
+        self._find_covers()
         return b"".join(map(self._rows, self._board.placed)) + self._cursor_and_keys()
 
     def render_lines(self, crop: Region) -> list[Strip]:
@@ -66,7 +66,7 @@ class PaneArea(Widget, can_focus=False):
         if self.display and self.region != self._board.room:
             self._board.arrange(self.region)
             self._written = {}
-        self._find_toasts()
+        self._find_covers()
         return [
             self._line(self.region.y + y).crop_extend(crop.x, crop.right, None).apply_style(self.rich_style)
             for y in crop.line_range
@@ -132,10 +132,11 @@ class PaneArea(Widget, can_focus=False):
     def _is_covered(self, region: Region, y: int) -> bool:
         if not self._is_in_front:
             return True
-        return any(toast.overlaps(Region(region.x, y, region.width, 1)) for toast in self._toasts)
+        return any(cover.overlaps(Region(region.x, y, region.width, 1)) for cover in self._covers)
 
-    def _find_toasts(self) -> None:
-        self._toasts = [toast.region for toast in self.screen.query("Toast")] if self._board.placed else []
+    def _find_covers(self) -> None:
+        over = self.screen.query("Toast, _Cover") if self._board.placed else []
+        self._covers = [widget.region for widget in over if widget.display]
 
     def _refresh_row(self, region: Region, y: int) -> None:
         self.refresh(Region(region.x, y, region.width, 1).translate(-self._board.room.offset))
