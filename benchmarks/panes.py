@@ -20,7 +20,8 @@ pace, numbers = 0, itertools.count()
 while True:
     if select.select([0], [], [], None if not pace else 0.01 if pace > 0 else 0)[0]:
         pace = int(input())
-    sys.stdout.buffer.write(b"".join({COLOURED!r} % next(numbers) for _ in range(pace if pace >= 0 else 1000)))
+    lines = range(pace if pace >= 0 else 1000)
+    sys.stdout.buffer.write(b"".join({COLOURED!r} % next(numbers) for _ in lines))
     sys.stdout.flush()
 """
 _PACES = {"beside a quiet pane": 0, "beside 1 MB/s": 10_000 // len(COLOURED % 0), "beside a full flood": -1}

@@ -13,28 +13,21 @@ from textual.binding import BindingType
 from textual.geometry import Region
 
 from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.terminal import console
 from orca_fleet.top.app import Top
 from orca_fleet.top.panels import priority_bindings
-from orca_fleet.top.panes import copying, splits, tokens
+from orca_fleet.top.panes import copying, splits
 from orca_fleet.top.panes.area import PaneArea
-from orca_fleet.top.panes.board import Board, successor
-from orca_fleet.top.panes.driver import SharedDriver, events_of
-from orca_fleet.top.panes.keyboard import Keyboard
+from orca_fleet.top.panes.board import Board, list_columns, successor
+from orca_fleet.top.panes.driver import SharedDriver
 from orca_fleet.top.panes.outer import Outer
 from orca_fleet.top.panes.pane import Pane, Surroundings
-from orca_fleet.top.panes.pointer import Pointer
-from orca_fleet.top.panes.reading import Reading
+from orca_fleet.top.panes.router import Router
 from orca_fleet.top.panes.saved import SavedLayout
 from orca_fleet.top.panes.screen import clipboard_write
 from orca_fleet.views.overview import Change
 from orca_proto.errors import Code, FleetError
 from orca_proto.plurals import count
-from orca_proto.terminal_sizes import LEAST_AGENT_SIZE
 
-# The list beside the panes, with its line. It gives way as far as it can to two whole agents.
-_LIST_COLUMNS = range(29, 47)
-_WIDE = LEAST_AGENT_SIZE[0] + _LIST_COLUMNS[0]
 _RESIZE_COLUMNS, _RESIZE_ROWS = 4, 2
 _HELP = """\
 {list:<8} from a pane to the list, and back
@@ -56,7 +49,6 @@ _KEYS = {
     "minus": f"grow(False, -{_RESIZE_ROWS})",
     "equals_sign": "even_out",
 }
-_ENTER = b"\r"
 
 
 class Workspace(Top):
@@ -67,17 +59,16 @@ class Workspace(Top):
             fleet, detach_key, driver_class=SharedDriver, css_path=["top.tcss", "workspace.tcss"]
         )
         self._key_names = {"list": detach_key, "next": next_key}
-        self._list_key, self._next_key = console.detach_pattern(detach_key), console.detach_pattern(next_key)
-        self._board, self._keyboard, self._outer = Board(), Keyboard(), Outer()
-        self._area, self._pointer = PaneArea(self._board, self._show), Pointer(self._board, self)
+        self._board, outer = Board(), Outer()
+        self._area = PaneArea(self._board, self._show)
+        self.router = Router(self, self._board, self._area, outer, list_key=detach_key, next_key=next_key)
         self._around = Surroundings(
-            fleet, self._outer, predict, detach_key, self._spawn, self._painted, self._show
+            fleet, outer, predict, detach_key, self._spawn, self._area.painted, self._show
         )
         self._saved = SavedLayout(fleet.connection.paths.state / "top-layout.json")
         self._is_restored = False
         # The person has asked for a job's preview, or for another list, which take the panes' place.
         self._previewing = False
-        self._reading: Reading | None = None
 
     def on_mount(self) -> None:
         self.query_one("#body").mount(self._area)
@@ -86,69 +77,11 @@ class Workspace(Top):
         if self._area.is_mounted:
             self.call_later(self.arrange)
 
-    # The driver's side.
+    # What the panes and the router ask for.
 
-    def take(self, token: bytes) -> bool:
-        board = self._board
-        if self._outer.learn(token):
-            for pane in board.panes:
-                pane.screen.imitate_outer()
-        elif token in (tokens.FOCUS_IN, tokens.FOCUS_OUT):
-            if board.typed_in and board.typed_in.screen.wants_focus:
-                board.typed_in.reply(token)
-        elif len(self.screen_stack) > 1:
-            return False
-        elif mouse := tokens.mouse(token):
-            return self._take_mouse(mouse)
-        elif self._list_key.fullmatch(token):
-            self._keyboard.flush()
-            self._to_list() if board.typing else self.action_panes()
-        elif self._next_key.fullmatch(token):
-            self._keyboard.flush()
-            self._to_next()
-        elif self._reading:
-            self._read_on(self._reading, token)
-        elif typed_in := board.typed_in:
-            self._type(typed_in, token)
-        else:
-            return False
-        return True
-
-    def input_paused(self) -> None:
-        self._keyboard.flush()
-
-    def overlay(self, *, anew: bool) -> bytes:
-        return self._area.overlay(anew=anew)
-
-    def _take_mouse(self, mouse: tokens.Mouse) -> bool:
-        self._keyboard.flush()
-        if self._pointer.take(mouse) or (mouse.moved and mouse.button == 3):
-            return True
-        if mouse.pressed and self._board.typing:
-            self._to_list()
-        return False
-
-    def _type(self, pane: Pane, token: bytes) -> None:
-        if token != _ENTER or not pane.ended:
-            self._keyboard.type(pane, token)
-        elif pane.hibernated:
-            pane.connect(wake=True)
-        else:
-            self.close_pane(pane)
-
-    def _read_on(self, reading: Reading, token: bytes) -> None:
-        if all(reading.press(key) for key in events_of(token) if isinstance(key, events.Key)):
-            self.show_keys()
-        else:
-            self._end_reading()
-            self.arrange()
-
-    def _end_reading(self) -> None:
-        if self._reading:
-            self._reading.pane.picture.back_to_end()
-        self._reading, self._area.keeps_keys = None, False
-
-    # What the panes ask for.
+    @property
+    def has_dialog(self) -> bool:
+        return len(self.screen_stack) > 1
 
     def _show(self, data: bytes) -> None:
         if isinstance(self._driver, SharedDriver):
@@ -156,9 +89,6 @@ class Workspace(Top):
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> Callable[[], None]:
         return self.run_worker(work).cancel
-
-    def _painted(self, pane: Pane) -> None:
-        self._area.painted(pane)
 
     def copy(self, text: str) -> None:
         self._show(clipboard_write(text.encode()))
@@ -170,17 +100,16 @@ class Workspace(Top):
 
     def type_in(self, pane: Pane) -> None:
         if pane is not self._board.typed_in:
-            self._end_reading()
+            self.router.end_reading()
             self.choose_job(pane.job_id)
             self._board.current, self._board.typing, self._previewing = pane, True, False
             self.arrange()
 
     def close_pane(self, pane: Pane) -> None:
         was_typing = pane is self._board.typed_in
-        self._keyboard.flush()
-        self._end_reading()
+        self.router.end_reading()
         self._board.remove(pane)
-        self._to_list() if was_typing else self.arrange()
+        self.to_list() if was_typing else self.arrange()
 
     def zoom_pane(self) -> None:
         board = self._board
@@ -189,7 +118,7 @@ class Workspace(Top):
 
     def arrange(self) -> None:
         board, screen = self._board, self.screen_stack[0]
-        beside_list = self.size.width >= _WIDE and not board.zoomed
+        beside_list = bool(self._list_columns())
         shown = bool(board.tree) and not self._previewing and (board.typing or beside_list)
         screen.set_class(shown, "-panes")
         screen.set_class(shown and not beside_list, "-alone")
@@ -203,13 +132,7 @@ class Workspace(Top):
         self._save()
 
     def _list_columns(self) -> int:
-        if self.size.width < _WIDE or self._board.zoomed:
-            return 0
-        for_one = self.size.width - LEAST_AGENT_SIZE[0]
-        for_two = for_one - LEAST_AGENT_SIZE[0] - 1
-        if for_two >= _LIST_COLUMNS[0]:
-            return min(for_two, _LIST_COLUMNS[-1])
-        return min(for_one, _LIST_COLUMNS[len(_LIST_COLUMNS) // 3])
+        return 0 if self._board.zoomed else list_columns(self.size.width)
 
     def _room(self) -> Region:
         """What the panes have, or would have if they were shown."""
@@ -238,14 +161,14 @@ class Workspace(Top):
         self.type_in(pane)
         return pane
 
-    def _to_list(self) -> None:
-        self._end_reading()
+    def to_list(self) -> None:
+        self.router.end_reading()
         board = self._board
         board.typing = False
         self.arrange()
         self.choose_job(board.current.job_id if board.current else "")
 
-    def _to_next(self) -> None:
+    def to_next(self) -> None:
         board = self._board
         here = board.typed_in
         job = self.next_needing(here.job_id if here else None)
@@ -264,23 +187,13 @@ class Workspace(Top):
         board, room = self._board, self._room()
         was_in = board.typed_in
         beside = board.roomy_side(room)
-        if board.showing(job_id) or self._replaces_a_pane(job_id):
-            pass
-        elif beside is not None:
+        if beside is not None and not board.showing(job_id):
             board.split(self._new_pane(job_id), room, beside=beside)
-        if was_in or len(self.screen_stack) > 1:
+        if was_in or self.has_dialog:
             board.current = was_in or board.current
             self.arrange()
         else:
             self._go_to_job(job_id)
-
-    def _replaces_a_pane(self, job_id: str) -> bool:
-        """A resumed job belongs where the one before it is."""
-        row = self.overview.jobs.get(job_id)
-        pane = next((pane for pane in self._board.panes if row and pane.name == row.name), None)
-        if pane and row:
-            pane.follow(row)
-        return bool(pane)
 
     def overview_changed(self, change: Change) -> None:
         jobs = self.overview.jobs
@@ -313,8 +226,8 @@ class Workspace(Top):
 
     def key_hints(self) -> dict[str, str]:
         board, (list_key, next_key) = self._board, self._key_names.values()
-        if self._reading:
-            return self._reading.hints()
+        if self.router.reading:
+            return self.router.reading.hints()
         if here := board.typed_in:
             job = self.next_needing(here.job_id)
             needing = f"! {job.name} needs you" if job and job.id != here.job_id else ""
@@ -379,7 +292,7 @@ class Workspace(Top):
     def action_read(self) -> None:
         if pane := self._board.current:
             self.type_in(pane)
-            self._reading, self._area.keeps_keys = Reading(pane, self.copy), True
+            self.router.begin_reading(pane)
             self.arrange()
 
     def action_grow(self, beside: bool, cells: int) -> None:

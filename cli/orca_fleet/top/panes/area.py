@@ -56,9 +56,14 @@ class PaneArea(Widget, can_focus=False):
             self._refresh_row(region, region.y)
 
     def overlay(self, *, anew: bool) -> bytes:
+        """What follows Textual's output: the rows that it has drawn over, the cursor, and the keys' modes.
+
+        With `anew`, the terminal has forgotten what it was told before.
+        """
         if anew:
             self._written, self._key_modes, self._shape = {}, b"", 0
-        self._find_covers()
+        if self._board.placed:
+            self._find_covers()
         return b"".join(map(self._rows, self._board.placed)) + self._cursor_and_keys()
 
     def render_lines(self, crop: Region) -> list[Strip]:
@@ -135,8 +140,7 @@ class PaneArea(Widget, can_focus=False):
         return any(cover.overlaps(Region(region.x, y, region.width, 1)) for cover in self._covers)
 
     def _find_covers(self) -> None:
-        over = self.screen.query("Toast, _Cover") if self._board.placed else []
-        self._covers = [widget.region for widget in over if widget.display]
+        self._covers = [widget.region for widget in self.screen.query("Toast, _Cover") if widget.display]
 
     def _refresh_row(self, region: Region, y: int) -> None:
         self.refresh(Region(region.x, y, region.width, 1).translate(-self._board.room.offset))

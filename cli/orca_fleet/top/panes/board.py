@@ -11,6 +11,18 @@ from orca_fleet.views.rows import JobRow
 from orca_proto.errors import Code, FleetError
 from orca_proto.terminal_sizes import LEAST_AGENT_SIZE
 
+# The list beside the panes, with its line.
+_NARROWEST_LIST, _USUAL_LIST, _WIDEST_LIST = 29, 36, 46
+
+
+def list_columns(width: int) -> int:
+    """The list gives way as far as it can to two whole agents, or to one. 0 if it has no room."""
+    beside_one = width - LEAST_AGENT_SIZE[0]
+    beside_two = beside_one - LEAST_AGENT_SIZE[0] - 1
+    if beside_two >= _NARROWEST_LIST:
+        return min(beside_two, _WIDEST_LIST)
+    return min(beside_one, _USUAL_LIST) if beside_one >= _NARROWEST_LIST else 0
+
 
 def successor(job_id: str, name: str, jobs: Mapping[str, JobRow]) -> JobRow | None:
     """The job itself; or, once it has ended, the one that a resume, a restart or a move gave its name."""

@@ -13,14 +13,13 @@ from collections.abc import Iterator
 from typing import Protocol, cast
 
 from textual import events
-from textual._xterm_parser import XTermParser
 from textual.driver import Driver
 from textual.geometry import Size
-from textual.message import Message
 from textual.message_pump import MessagePump
 
 from orca_fleet.terminal import console
 from orca_fleet.top.panes import outer, tokens
+from orca_fleet.top.panes.router import Router
 from orca_proto import modes
 
 _READ_BYTES = 32 << 10
@@ -31,34 +30,8 @@ _ENTER = b"\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?1000h\x1b[?1002h\x1b[?1003h\x1b[?10
 _LEAVING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
-class Owner(Protocol):
-    """The app's side."""
-
-    def take(self, token: bytes) -> bool:
-        """Says whether a pane has used the token. Textual gets the others."""
-
-    def input_paused(self) -> None:
-        """No further token is waiting."""
-
-    def overlay(self, *, anew: bool) -> bytes:
-        """What follows Textual's output: the rows that it has covered, the cursor, and the keys' modes.
-
-        With `anew`, the terminal has forgotten what it was told before.
-        """
-
-
-def events_of(token: bytes) -> list[Message]:
-    if (paste := tokens.pasted(token)) is not None:
-        return [events.Paste(paste.decode(errors="replace").replace("\0", ""))]
-    if not tokens.is_press(token):
-        return []
-    parser = XTermParser()
-    parsed = list(parser.feed(token.decode(errors="replace")))
-    # At the end of its input, the parser makes keys of all that it holds. That is right only for Escape and
-    # for Alt with a key: the letters of a sequence that it does not know would run commands.
-    if not parsed and len(token) <= 2:
-        parsed = list(parser.feed(""))
-    return parsed
+class _App(Protocol):
+    router: Router
 
 
 class SharedDriver(Driver):
@@ -70,8 +43,8 @@ class SharedDriver(Driver):
         return True
 
     @property
-    def _owner(self) -> Owner:
-        return cast(Owner, self._app)
+    def _router(self) -> Router:
+        return cast(_App, self._app).router
 
     def write(self, data: str) -> None:
         if not self._output:
@@ -81,7 +54,7 @@ class SharedDriver(Driver):
     def flush(self) -> None:
         if self._output and self._active:
             written = "".join(self._output).encode(errors="replace")
-            self._show(modes.BEGIN_UPDATE + written + self._owner.overlay(anew=False) + modes.END_UPDATE)
+            self._show(modes.BEGIN_UPDATE + written + self._router.overlay(anew=False) + modes.END_UPDATE)
         self._output.clear()
 
     def show(self, data: bytes) -> None:
@@ -99,7 +72,7 @@ class SharedDriver(Driver):
         self._input = contextlib.ExitStack()
         self._input.enter_context(self._listening())
         self._active = True
-        self._show(_ENTER + outer.QUERIES + self._owner.overlay(anew=True))
+        self._show(_ENTER + outer.QUERIES + self._router.overlay(anew=True))
         self._resized()
 
     def disable_input(self) -> None:
@@ -165,13 +138,13 @@ class SharedDriver(Driver):
         self._textual_is_busy = False
         while self._waiting and not self._textual_is_busy:
             token = self._waiting.popleft()
-            if not self._owner.take(token) and (messages := events_of(token)):
+            if not self._router.take(token) and (messages := tokens.as_events(token)):
                 for message in messages:
                     message.set_sender(self._app)
                     self._app.post_message(message)
                 self._textual_is_busy = True
                 self._app.call_later(self._follow_event)
-        self._owner.input_paused()
+        self._router.send_keys()
 
     def _follow_event(self) -> None:
         """An event goes to the widget with the focus, and then up, through a queue at each step."""

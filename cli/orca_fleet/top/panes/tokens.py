@@ -3,6 +3,10 @@
 import re
 from typing import NamedTuple
 
+from textual import events
+from textual._xterm_parser import XTermParser
+from textual.message import Message
+
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 FOCUS_IN, FOCUS_OUT = b"\x1b[I", b"\x1b[O"
 
@@ -69,6 +73,21 @@ def pasted(token: bytes) -> bytes | None:
     if token.startswith(PASTE_START):
         return token[len(PASTE_START) :].removesuffix(PASTE_END)
     return None
+
+
+def as_events(token: bytes) -> list[Message]:
+    """What Textual makes of it."""
+    if (paste := pasted(token)) is not None:
+        return [events.Paste(paste.decode(errors="replace").replace("\0", ""))]
+    if not is_press(token):
+        return []
+    parser = XTermParser()
+    parsed = list(parser.feed(token.decode(errors="replace")))
+    # At the end of its input, the parser makes keys of all that it holds. That is right only for Escape and
+    # for Alt with a key: the letters of a sequence that it does not know would run commands.
+    if not parsed and len(token) <= 2:
+        parsed = list(parser.feed(""))
+    return parsed
 
 
 class Tokenizer:

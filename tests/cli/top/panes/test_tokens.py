@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_fleet.top.panes import tokens
-from orca_fleet.top.panes.driver import events_of
 from orca_fleet.top.panes.outer import Outer
 
 WHOLE = [
@@ -62,7 +61,7 @@ def test_escape_waits_far_less_than_a_sequence_that_is_surely_unfinished():
     ],
 )
 def test_the_lists_get_only_keys_that_were_pressed(token, keys):
-    assert [event.key for event in events_of(token)] == keys
+    assert [event.key for event in tokens.as_events(token)] == keys
 
 
 def test_answers_tell_what_the_terminal_can_do():
