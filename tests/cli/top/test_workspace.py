@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.lab.agents import NAMES
 from tests.lab.waiting import eventually
 
 LIST, NEXT = "\x1c", "\x1d"
@@ -172,3 +173,33 @@ def test_a_structured_job_is_a_chat_in_its_pane(lab, run_session):
 
 def test_without_a_terminal_the_bare_command_prints_the_help(lab):
     assert "Usage" in lab.cli().out
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("agent", NAMES)
+def test_a_real_agent_looks_in_its_pane_as_on_its_own_screen_and_takes_typing_in_a_narrow_one(
+    lab, model, start_agents, agent
+):
+    fleet = start_agents(agent)
+    lab.repository()
+    fleet.run(agent=agent, name="real", repo=lab.cwd, prompt="SAY 漢字 and 🙂 came through")
+    fleet.wait("real", until=["done"])
+    top = lab.terminal("top", columns=100, rows=42)
+    top.sees("1 live")
+    top.type("\r")
+    eventually(lambda: size(fleet, "real") == (100, 40))
+
+    def letters(lines):
+        """Codex draws stars that move."""
+        return [re.sub(r"[\u2800-\u28ff]", " ", line).rstrip() for line in lines]
+
+    eventually(lambda: letters(top.text().split("\n")[1:41]) == letters(fleet.screen("real").lines), top.text)
+    assert "漢字 and 🙂 came through" in top.text()
+
+    top.resize(60, 20)
+    top.sees("60 of 80 columns")
+    typed = "Here is a sentence that goes on well past the sixtieth column: pineapple"
+    for word in typed.split():
+        top.type(f"{word} ")
+        top.sees(word)
+    eventually(lambda: typed in "".join(fleet.screen("real").lines), top.text)
