@@ -25,6 +25,7 @@ from orca_controller.api.remote import ServerSideServicer, UserSideServicer
 from orca_controller.api.repos import ResultsServicer, objects_servicer
 from orca_controller.auth.devices import DeviceRegistry, device_proxy
 from orca_controller.auth.job_endpoint import JobEndpoints
+from orca_controller.conversations.importing import Importer
 from orca_controller.conversations.job_move import Mover
 from orca_controller.hosts.dialer import Dialer
 from orca_controller.hosts.hosts import Hosts
@@ -141,6 +142,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     prompts = Prompts(hosts, replicas, control, deferred, uploads)
     starter = Starter(catalog, replicas, requests, repositories, control, grants, uploads)
     worktrees = WorktreeControl(catalog, requests, repositories)
+    handoffs = Importer(catalog, requests, repositories)
     mover = Mover(catalog, replicas, requests, repositories, tasks, request_ids.derive(controller_id))
 
     # Plans.
@@ -184,7 +186,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
         add_ControllerServicer_to_server: ControllerServicer(catalog, events, control, plan_store, notes),
         add_AgentsServicer_to_server: AgentsServicer(catalog, control, prompts),
         add_AttachmentsServicer_to_server: AttachmentsServicer(uploads),
-        add_ConversationsServicer_to_server: ConversationsServicer(catalog, requests, mover),
+        add_ConversationsServicer_to_server: ConversationsServicer(catalog, requests, mover, handoffs),
         add_ObjectsServicer_to_server: objects_servicer(repositories),
         add_ResultsServicer_to_server: ResultsServicer(
             catalog,

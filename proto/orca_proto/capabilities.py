@@ -9,9 +9,15 @@ from orca_proto.v1.model_pb2 import Intent
 
 SANDBOX = "sandbox"
 MODEL = "model"
+HANDOFF = "handoff"
 FILES = "files"
 # As an error calls each.
-_DESCRIPTIONS = {FILES: "attached files", SANDBOX: "a sandbox", MODEL: "--model"}
+_DESCRIPTIONS = {
+    FILES: "attached files",
+    SANDBOX: "a sandbox",
+    MODEL: "--model",
+    HANDOFF: "taking this conversation",
+}
 ALL = tuple(_DESCRIPTIONS)
 
 

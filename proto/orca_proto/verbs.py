@@ -77,6 +77,7 @@ VERBS = {
     "history": Verb(AGENTS, {"Conversations/Search": OWNER_ONLY}),
     "resume": Verb(AGENTS, {"Conversations/Resume": OWNER_ONLY, "Conversations/ResumeAll": OWNER_ONLY}),
     "move": Verb(AGENTS, {"Conversations/Move": OWNER_ONLY}),
+    "handoff": Verb(AGENTS, {"Conversations/Import": OWNER_ONLY}),
     "usage": Verb(AGENTS, {"Conversations/CountUsage": DEVICES}),
     "accounts": Verb(
         AGENTS, {"Conversations/ListAccounts": DEVICES, "Conversations/ChangeAccount": OPERATOR}

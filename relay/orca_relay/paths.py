@@ -41,6 +41,8 @@ class RelayPaths(DaemonPaths):
         self.jobs = self.state / "jobs"
         # Keeps the files of each conversation that has moved to another host.
         self.moved = self.state / "moved"
+        # Holds the files of each conversation that is on its way here.
+        self.parcels = self.state / "parcels"
         self.repositories = self.state / "repos"
         self.worktrees = self.workspace / "worktrees"
         self.attachments = self.workspace / "attachments"

@@ -62,6 +62,8 @@ def main():
             answer = turn(request["params"]["prompt"][0]["text"])
         elif request["method"] == "session/load" and QUIRK == "forgets":
             answer = {"result": {"sessionId": "another"}}
+        elif request["method"] == "session/load":
+            answer = {"result": {}}
         if QUIRK != "silent":
             say(id=request["id"], **answer)
 

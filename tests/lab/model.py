@@ -42,6 +42,8 @@ class ScriptedModel:
         self.script = {}  # from a text that a prompt contains to the directives that it stands for
         self.prompts = []  # a turn's prompt is not listed again with each tool result
         self.requests = []
+        self.models = []  # that which each of `prompts` was for
+        self.latest = ""  # the whole of the last request that was part of a turn, as JSON
         self._holds = []
         self._closed = threading.Event()
         self._folder = tempfile.TemporaryDirectory(prefix="model-")  # a socket's path has to be short
@@ -95,8 +97,10 @@ class ScriptedModel:
         self.requests.append(dialect.body)
         if dialect.is_side_request:
             return exchange.stream(self._reply(dialect, "A title"))
+        self.latest = json.dumps(dialect.body)
         prompt, results = _latest_turn(dialect.history())
         if not results:
+            self.models.append(dialect.body.get("model") or re.search(r"/models/(.+):", exchange.path)[1])
             self.prompts.append(prompt)
         script = next((lines for text, lines in self.script.items() if text in prompt), prompt)
         hold, last_words = False, "Done."

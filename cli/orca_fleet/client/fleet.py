@@ -9,6 +9,7 @@ from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.cleanup import CleanupCalls
 from orca_fleet.client.connection import Connection
 from orca_fleet.client.conversations import ConversationCalls
+from orca_fleet.client.handing_off import HandoffCalls
 from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
@@ -45,6 +46,7 @@ def _parts(connection: Connection) -> list[Part]:
         AlertCalls(connection),
         agents,
         ConversationCalls(connection, starting),
+        HandoffCalls(connection, starting),
         pulling,
         pull_requests,
         ReviewCalls(connection, listing, agents),

@@ -7,6 +7,7 @@ from orca_fleet.client.agents import AgentCalls
 from orca_fleet.client.alerts import AlertCalls
 from orca_fleet.client.cleanup import CleanupCalls
 from orca_fleet.client.conversations import ConversationCalls
+from orca_fleet.client.handing_off import HandoffCalls
 from orca_fleet.client.hosts import HostCalls
 from orca_fleet.client.jobs import JobCalls
 from orca_fleet.client.listing import ListCalls
@@ -49,6 +50,7 @@ class AsyncMethods:
     remove_if_alone = _same(JobCalls.remove_if_alone)
     run = _same(StartCalls.run)
     fan_out = _same(StartCalls.fan_out)
+    agent_request = _same(StartCalls.agent_request)
     start_shell = _same(StartCalls.start_shell)
     start_request = _same(StartCalls.start_request)
     worktrees = _same(WorktreeCalls.worktrees)
@@ -95,6 +97,7 @@ class AsyncMethods:
     add_account = _same(ConversationCalls.add_account)
     use_account = _same(ConversationCalls.use_account)
     remove_account = _same(ConversationCalls.remove_account)
+    handoff = _same(HandoffCalls.handoff)
     pull = _same(PullMergeCalls.pull)
     merge = _same(PullMergeCalls.merge)
     fetch_work = _same(PullMergeCalls.fetch_work)
@@ -185,6 +188,7 @@ class BlockingMethods:
     add_account = _call(ConversationCalls.add_account)
     use_account = _call(ConversationCalls.use_account)
     remove_account = _call(ConversationCalls.remove_account)
+    handoff = _call(HandoffCalls.handoff)
     pull = _call(PullMergeCalls.pull)
     merge = _call(PullMergeCalls.merge)
     push = _call(PullRequestCalls.push)

@@ -195,7 +195,8 @@ class PullMergeCalls(Part):
     ) -> Merge:
         from orca_fleet.client.merge import applying, merging, undoable
 
-        name, dirty = entry.worktree.name, entry.worktree.dirty
+        name, handed_off = entry.worktree.name, entry.worktree.handed_off
+        dirty = entry.worktree.dirty or bool(handed_off)
         for job in jobs:
             if job.state == "working" and job.verdict == "live" and not options.force:
                 raise FleetError(
@@ -221,7 +222,10 @@ class PullMergeCalls(Part):
         check_complete(name, result, force=options.force, partial=partial)
         options.summaries = options.summaries or dict(result.summaries)
         try:
-            outcome = await (applying.apply if dirty else merging.merge)(incoming, options)
+            if dirty:
+                outcome = await applying.apply(incoming, options, handed_off)
+            else:
+                outcome = await merging.merge(incoming, options)
         except asyncio.CancelledError:
             self._notice(f"the merge of {name} was interrupted, and the checkout is as it was")
             raise

@@ -261,6 +261,14 @@ class StartCalls(Part):
             self._notice(f"no job is left for {', '.join(unused)}; --count or --each-host makes more")
         return await self.start_request(request, source)
 
+    @internal
+    async def agent_request(self, agent: str, options: RunOptions) -> tuple[RunRequest, Source]:
+        """What `run` would send for that agent in a new worktree."""
+        wanted = self._agent(agent, options, None)
+        request, source = await self._request((), options, has_place=False, has_agent=True)
+        request.intent.agent.CopyFrom(wanted)
+        return request, source
+
     def _agent(self, agent: str, options: RunOptions, terminal: str | None) -> AgentIntent:
         prompt, draft = options.get("prompt"), options.get("draft", False)
         account, hibernate_after = options.get("account"), options.get("hibernate_after")

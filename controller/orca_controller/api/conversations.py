@@ -2,11 +2,13 @@
 
 import copy
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
 from orca_controller.api.base import Servicer, with_progress
 from orca_controller.conversations import queries, resuming
+from orca_controller.conversations.importing import Importer
 from orca_controller.conversations.job_move import Mover
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.store.requests import Placement, Requests
@@ -21,6 +23,7 @@ class ConversationsServicer(Servicer):
     catalog: Catalog
     requests: Requests
     mover: Mover
+    importer: Importer
 
     async def ReadTranscript(self, request: api.TranscriptRequest, context: Context) -> None:
         host, request.job, conversation = await queries.locate(self.catalog, request.job, request.host)
@@ -66,4 +69,8 @@ class ConversationsServicer(Servicer):
 
     async def Move(self, request: api.MoveRequest, context: Context) -> None:
         answer = await with_progress(context, partial(self.mover.move, request))
+        await context.write(Report(listing=self.catalog.refreshed(answer)))
+
+    async def Import(self, frames: AsyncIterator[api.ImportFrame], context: Context) -> None:
+        answer = await with_progress(context, partial(self.importer.start, frames))
         await context.write(Report(listing=self.catalog.refreshed(answer)))

@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 _SETTLE_SECONDS = 1.0
 # An earlier relay can neither send nor receive a job's queued prompts.
 _FIRST_VERSION_WITH_PROMPTS = "0.2.0"
+# A relay that cannot take a handoff would refuse their files, once the agent has been stopped.
+_MOVABLE_SINCE_HANDOFF = ("gemini", "opencode")
 
 
 def for_target(moving: MovingJob, request: MoveRequest, entry: JobEntry, handoff: wire.Handoff) -> MovingJob:
@@ -176,6 +178,8 @@ class Mover:
             _check_version(session.host, session.welcome.version)
         moving = for_target(await source.conversations.Prepare(order), request, entry, order.handoff)
         target.require_for(moving.intent)
+        if moving.with_conversation and entry.record.agent in _MOVABLE_SINCE_HANDOFF:
+            target.require_capabilities([capabilities.HANDOFF])
         await target.conversations.Admit(moving)
         say(f"stopping {name} on {source.host}")
         await self._advance(source, order, wire.HANDOFF_OLD_OWNER_STOPPED)

@@ -847,6 +847,7 @@ class MovingJob(_message.Message):
     WORKTREE_FIELD_NUMBER: _builtins.int
     WORKTREE_ID_FIELD_NUMBER: _builtins.int
     EARLIER_IDS_FIELD_NUMBER: _builtins.int
+    COPY_OF_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     group: _builtins.str
     with_conversation: _builtins.bool
@@ -856,6 +857,8 @@ class MovingJob(_message.Message):
     worktree: _builtins.str
     """Its worktree's name and id on the source."""
     worktree_id: _builtins.str
+    copy_of: _builtins.str
+    """For the verb `handoff`: the conversation that this one is a copy of."""
     @_builtins.property
     def handoff(self) -> _agents_pb2.Handoff: ...
     @_builtins.property
@@ -882,10 +885,11 @@ class MovingJob(_message.Message):
         worktree: _builtins.str = ...,
         worktree_id: _builtins.str = ...,
         earlier_ids: _abc.Iterable[_builtins.str] | None = ...,
+        copy_of: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["handoff", b"handoff", "intent", b"intent", "lease", b"lease", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_ids", b"earlier_ids", "group", b"group", "handoff", b"handoff", "in_turn", b"in_turn", "intent", b"intent", "lease", b"lease", "name", b"name", "with_conversation", b"with_conversation", "work", b"work", "worktree", b"worktree", "worktree_id", b"worktree_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["copy_of", b"copy_of", "earlier_ids", b"earlier_ids", "group", b"group", "handoff", b"handoff", "in_turn", b"in_turn", "intent", b"intent", "lease", b"lease", "name", b"name", "with_conversation", b"with_conversation", "work", b"work", "worktree", b"worktree", "worktree_id", b"worktree_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -919,3 +923,151 @@ class MoveChunk(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MoveChunk: _TypeAlias = MoveChunk  # noqa: Y015
+
+@_typing.final
+class PackRequest(_message.Message):
+    """From the client to the program orca_relay.conversations.packing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    TOP_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    INTO_FIELD_NUMBER: _builtins.int
+    folder: _builtins.bytes
+    top: _builtins.bytes
+    """Of the checkout that the folder is in."""
+    agent: _builtins.str
+    """Empty for any."""
+    seed: _builtins.str
+    """The copy's id derives from this."""
+    into: _builtins.bytes
+    """An empty folder for the copy's files."""
+    @_builtins.property
+    def rows(self) -> _agents_pb2.AgentRows: ...
+    def __init__(
+        self,
+        *,
+        folder: _builtins.bytes = ...,
+        top: _builtins.bytes = ...,
+        agent: _builtins.str = ...,
+        rows: _agents_pb2.AgentRows | None = ...,
+        seed: _builtins.str = ...,
+        into: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "folder", b"folder", "into", b"into", "rows", b"rows", "seed", b"seed", "top", b"top"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackRequest: _TypeAlias = PackRequest  # noqa: Y015
+
+@_typing.final
+class Packed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERROR_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    ORIGINAL_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    original: _builtins.str
+    conversation: _builtins.str
+    """The copy's id, and its files as a MoveChunk names them."""
+    folder: _builtins.bytes
+    """Where it began, its first prompt, and when it was last written."""
+    title: _builtins.str
+    at: _builtins.float
+    @_builtins.property
+    def error(self) -> _model_pb2.Error: ...
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        error: _model_pb2.Error | None = ...,
+        agent: _builtins.str = ...,
+        original: _builtins.str = ...,
+        conversation: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        folder: _builtins.bytes = ...,
+        title: _builtins.str = ...,
+        at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "at", b"at", "conversation", b"conversation", "error", b"error", "folder", b"folder", "names", b"names", "original", b"original", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Packed: _TypeAlias = Packed  # noqa: Y015
+
+@_typing.final
+class ImportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    host: _builtins.str
+    title: _builtins.str
+    @_builtins.property
+    def job(self) -> Global___MovingJob:
+        """The controller sets its `handoff`, its `worktree`, and its `name` if that is empty."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        host: _builtins.str = ...,
+        job: Global___MovingJob | None = ...,
+        title: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "job", b"job", "request_id", b"request_id", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportRequest: _TypeAlias = ImportRequest  # noqa: Y015
+
+@_typing.final
+class ImportFrame(_message.Message):
+    """The request comes first, then the conversation's files, and then `sent`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___ImportRequest: ...
+    @_builtins.property
+    def chunk(self) -> Global___MoveChunk: ...
+    @_builtins.property
+    def sent(self) -> _model_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        request: Global___ImportRequest | None = ...,
+        chunk: Global___MoveChunk | None = ...,
+        sent: _model_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "kind", b"kind", "request", b"request", "sent", b"sent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "kind", b"kind", "request", b"request", "sent", b"sent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["request", "chunk", "sent"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___ImportFrame: _TypeAlias = ImportFrame  # noqa: Y015

@@ -79,6 +79,11 @@ class ConversationsStub:
                 request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MoveRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
                 _registered_method=True)
+        self.Import = channel.stream_stream(
+                '/orca.v1.Conversations/Import',
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.ImportFrame.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+                _registered_method=True)
 
 
 class ConversationsServicer:
@@ -133,6 +138,13 @@ class ConversationsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Import(self, request_iterator, context):
+        """For the verb `handoff`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ConversationsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -174,6 +186,11 @@ def add_ConversationsServicer_to_server(servicer, server):
             'Move': grpc.unary_stream_rpc_method_handler(
                     servicer.Move,
                     request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MoveRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
+            ),
+            'Import': grpc.stream_stream_rpc_method_handler(
+                    servicer.Import,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.ImportFrame.FromString,
                     response_serializer=orca__proto_dot_v1_dot_code__pb2.Report.SerializeToString,
             ),
     }
@@ -404,6 +421,33 @@ class Conversations:
             metadata,
             _registered_method=True)
 
+    @staticmethod
+    def Import(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.Conversations/Import',
+            orca__proto_dot_v1_dot_conversations__pb2.ImportFrame.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.Report.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
 
 class RelayConversationsStub:
     """Served by a relay. It pays no heed to the `host` of a request, and leaves that of an answer empty.
@@ -482,6 +526,11 @@ class RelayConversationsStub:
                 _registered_method=True)
         self.WriteParcel = channel.unary_unary(
                 '/orca.v1.RelayConversations/WriteParcel',
+                request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                _registered_method=True)
+        self.WriteParcels = channel.stream_stream(
+                '/orca.v1.RelayConversations/WriteParcels',
                 request_serializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
@@ -589,6 +638,13 @@ class RelayConversationsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WriteParcels(self, request_iterator, context):
+        """The same for many, without a round trip for each. It answers only by ending.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Arrive(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -672,6 +728,11 @@ def add_RelayConversationsServicer_to_server(servicer, server):
             ),
             'WriteParcel': grpc.unary_unary_rpc_method_handler(
                     servicer.WriteParcel,
+                    request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'WriteParcels': grpc.stream_stream_rpc_method_handler(
+                    servicer.WriteParcels,
                     request_deserializer=orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
             ),
@@ -1063,6 +1124,33 @@ class RelayConversations:
             request,
             target,
             '/orca.v1.RelayConversations/WriteParcel',
+            orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
+            orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteParcels(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orca.v1.RelayConversations/WriteParcels',
             orca__proto_dot_v1_dot_conversations__pb2.MoveChunk.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
             options,

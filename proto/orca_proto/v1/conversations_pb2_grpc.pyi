@@ -45,6 +45,8 @@ class ConversationsStub:
     Resume: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _controller_pb2.Listing]
     ResumeAll: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.ResumeAllRequest, _controller_pb2.Listing]
     Move: _grpc.UnaryStreamMultiCallable[_conversations_pb2.MoveRequest, _code_pb2.Report]
+    Import: _grpc.StreamStreamMultiCallable[_conversations_pb2.ImportFrame, _code_pb2.Report]
+    """For the verb `handoff`."""
 
 @_typing.type_check_only
 class ConversationsAsyncStub(ConversationsStub):
@@ -59,6 +61,8 @@ class ConversationsAsyncStub(ConversationsStub):
     Resume: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     ResumeAll: _aio.UnaryUnaryMultiCallable[_conversations_pb2.ResumeAllRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     Move: _aio.UnaryStreamMultiCallable[_conversations_pb2.MoveRequest, _code_pb2.Report]  # type: ignore[assignment]
+    Import: _aio.StreamStreamMultiCallable[_conversations_pb2.ImportFrame, _code_pb2.Report]  # type: ignore[assignment]
+    """For the verb `handoff`."""
 
 class ConversationsServicer(metaclass=_abc_1.ABCMeta):
     """Served by the controller."""
@@ -119,6 +123,14 @@ class ConversationsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]: ...
 
+    @_abc_1.abstractmethod
+    def Import(
+        self,
+        request_iterator: _MaybeAsyncIterator[_conversations_pb2.ImportFrame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.Report], _abc.AsyncIterator[_code_pb2.Report]]:
+        """For the verb `handoff`."""
+
 def add_ConversationsServicer_to_server(servicer: ConversationsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class RelayConversationsStub:
@@ -146,6 +158,8 @@ class RelayConversationsStub:
     Admit: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _model_pb2.Empty]
     """The target's side. Admit only checks."""
     WriteParcel: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.MoveChunk, _model_pb2.Empty]
+    WriteParcels: _grpc.StreamStreamMultiCallable[_conversations_pb2.MoveChunk, _model_pb2.Empty]
+    """The same for many, without a round trip for each. It answers only by ending."""
     Arrive: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _relay_pb2.Receipt]
     Settle: _grpc.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]
     """Has a job if the move arrived. Otherwise it now never can, and nothing of it is left."""
@@ -173,6 +187,8 @@ class RelayConversationsAsyncStub(RelayConversationsStub):
     Admit: _aio.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _model_pb2.Empty]  # type: ignore[assignment]
     """The target's side. Admit only checks."""
     WriteParcel: _aio.UnaryUnaryMultiCallable[_conversations_pb2.MoveChunk, _model_pb2.Empty]  # type: ignore[assignment]
+    WriteParcels: _aio.StreamStreamMultiCallable[_conversations_pb2.MoveChunk, _model_pb2.Empty]  # type: ignore[assignment]
+    """The same for many, without a round trip for each. It answers only by ending."""
     Arrive: _aio.UnaryUnaryMultiCallable[_conversations_pb2.MovingJob, _relay_pb2.Receipt]  # type: ignore[assignment]
     Settle: _aio.UnaryUnaryMultiCallable[_conversations_pb2.HandoffRequest, _relay_pb2.Receipt]  # type: ignore[assignment]
     """Has a job if the move arrived. Otherwise it now never can, and nothing of it is left."""
@@ -281,6 +297,14 @@ class RelayConversationsServicer(metaclass=_abc_1.ABCMeta):
         request: _conversations_pb2.MoveChunk,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def WriteParcels(
+        self,
+        request_iterator: _MaybeAsyncIterator[_conversations_pb2.MoveChunk],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_model_pb2.Empty], _abc.AsyncIterator[_model_pb2.Empty]]:
+        """The same for many, without a round trip for each. It answers only by ending."""
 
     @_abc_1.abstractmethod
     def Arrive(

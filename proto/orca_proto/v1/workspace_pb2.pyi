@@ -31,6 +31,7 @@ class Worktree(_message.Message):
     BASE_BRANCH_FIELD_NUMBER: _builtins.int
     DIRTY_FIELD_NUMBER: _builtins.int
     EARLIER_IDS_FIELD_NUMBER: _builtins.int
+    HANDED_OFF_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     branch: _builtins.str
@@ -41,6 +42,8 @@ class Worktree(_message.Message):
     base_branch: _builtins.str
     dirty: _builtins.bool
     """Its base holds changes that the user had not committed."""
+    handed_off: _builtins.str
+    """As in NewWorktree."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     @_builtins.property
@@ -59,10 +62,11 @@ class Worktree(_message.Message):
         base_branch: _builtins.str = ...,
         dirty: _builtins.bool = ...,
         earlier_ids: _abc.Iterable[_builtins.str] | None = ...,
+        handed_off: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "base_branch", b"base_branch", "branch", b"branch", "dirty", b"dirty", "earlier_ids", b"earlier_ids", "id", b"id", "name", b"name", "path", b"path", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "base_branch", b"base_branch", "branch", b"branch", "dirty", b"dirty", "earlier_ids", b"earlier_ids", "handed_off", b"handed_off", "id", b"id", "name", b"name", "path", b"path", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -203,6 +207,7 @@ class NewWorktree(_message.Message):
     BASE_BRANCH_AT_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     ALLOWED_ENV_FIELD_NUMBER: _builtins.int
+    HANDED_OFF_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     base_branch: _builtins.str
     """Empty for a detached HEAD."""
@@ -221,6 +226,8 @@ class NewWorktree(_message.Message):
     """Where `base_branch` is, if `commit` is work that the branch lacks, as the results of a task's needs are."""
     settings: _builtins.str
     """The SHA-256 of the repository's settings, which travel with the code. Empty for the newest that came."""
+    handed_off: _builtins.str
+    """The snapshot of the uncommitted work that `handoff` brought, which the user's checkout may still have."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     @_builtins.property
@@ -254,10 +261,11 @@ class NewWorktree(_message.Message):
         base_branch_at: _builtins.str = ...,
         settings: _builtins.str = ...,
         allowed_env: _abc.Iterable[Global___AllowedFile] | None = ...,
+        handed_off: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_env", b"allowed_env", "base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "head", b"head", "project", b"project", "remotes", b"remotes", "settings", b"settings", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_env", b"allowed_env", "base_branch", b"base_branch", "base_branch_at", b"base_branch_at", "branch", b"branch", "commit", b"commit", "copy", b"copy", "copy_from", b"copy_from", "files", b"files", "handed_off", b"handed_off", "head", b"head", "project", b"project", "remotes", b"remotes", "settings", b"settings", "setup", b"setup", "setup_seconds", b"setup_seconds", "subfolder", b"subfolder", "submodules", b"submodules", "user_email", b"user_email", "user_name", b"user_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -74,7 +74,7 @@ async def _with_ignore_files(git: Git, paths: Iterable[str]) -> AsyncIterator[Gi
         yield scratch
 
 
-async def _ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> set[str]:
+async def ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> set[str]:
     """The paths that the commit's rules ignore, or for None the checkout's."""
     if not paths:
         return set()
@@ -89,9 +89,9 @@ async def _ignored_in(git: Git, commit: str | None, paths: Collection[str]) -> s
 
 async def ignored(git: Git, paths: Collection[str], commit: str, base: str) -> set[str]:
     """The paths ignored by the user's private rules, the commit's, or the checkout's since `base`."""
-    by_commit = await _ignored_in(git, commit, paths)
-    by_checkout = await _ignored_in(git, None, paths) - by_commit
-    return by_commit | (by_checkout - await _ignored_in(git, base, by_checkout))
+    by_commit = await ignored_in(git, commit, paths)
+    by_checkout = await ignored_in(git, None, paths) - by_commit
+    return by_commit | (by_checkout - await ignored_in(git, base, by_checkout))
 
 
 class Filters:

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 import os
+import shutil
+import time
 from functools import partial
 from pathlib import Path
 
 from orca_machine import bundles
 from orca_machine.daemon.service import Tasks
-from orca_machine.files import atomic
+from orca_machine.files import atomic, globbing
 from orca_relay.admin import handover
 from orca_relay.agents.status.statuses import Statuses
 from orca_relay.jobs import attachments, space
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 _TIDY_SECONDS = 300.0
 # Each round only lists one small folder.
 _PRUNE_SECONDS = 3.0
+# A conversation that has been on its way here for this long has lost its sender.
+_PARCEL_SECONDS = 86400.0
 
 
 def begin(paths: RelayPaths, tasks: Tasks) -> None:
@@ -33,6 +37,7 @@ def begin(paths: RelayPaths, tasks: Tasks) -> None:
         paths.build.write_text(handover.build())
 
     tasks.retry("recording the build", record_build)
+    tasks.retry("removing old parcels", partial(_remove_old_parcels, paths.parcels))
     if bundles.own():
         tasks.retry("pruning bundles", partial(_prune, str(paths.root)))
 
@@ -46,6 +51,18 @@ async def tidy(store: Store, jobs: Jobs, statuses: Statuses, links: Links) -> No
         await attachments.delete_unclaimed(jobs.paths, jobs.records)
         await asyncio.sleep(_TIDY_SECONDS)
         await store.erase_removed()
+
+
+async def _remove_old_parcels(parcels: Path) -> None:
+    def remove() -> None:
+        for folder in globbing.glob(parcels, "*"):
+            with contextlib.suppress(FileNotFoundError):
+                if folder.stat().st_mtime < time.time() - _PARCEL_SECONDS:
+                    shutil.rmtree(folder)
+
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        await asyncio.to_thread(remove)
 
 
 async def _prune(root: str) -> None:

@@ -1,6 +1,6 @@
 """The RelayConversations service. Every call first waits until the leases have been read."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -122,6 +122,11 @@ class ConversationsServicer(Servicer):
     async def WriteParcel(self, request: api.MoveChunk, call: Call) -> Empty:
         await self._move_step(self.arrivals.write, request)
         return Empty()
+
+    @over_link
+    async def WriteParcels(self, chunks: AsyncIterator[api.MoveChunk], call: Call) -> None:
+        async for chunk in chunks:
+            await self._move_step(self.arrivals.write, chunk)
 
     @over_link
     async def Arrive(self, request: api.MovingJob, call: Call) -> Receipt:

@@ -1,5 +1,7 @@
 """The target's side of a move. Until it has accepted the job, everything that it has done can be undone.
 
+The verb `handoff` comes this way too, with the client as its source.
+
 The lease and the job both have the handoff's id. `arrive` and `settle` each try to add that lease, and the
 first to do so decides whether the move happens.
 """
@@ -189,7 +191,7 @@ class Arrivals:
     def _staging(self, move_id: str) -> Path:
         if not names.is_job_id(move_id):
             raise FleetError(Code.BAD_INPUT, f"{move_id[:40]!r} is not the id of a move")
-        return self.paths.state / "parcels" / move_id
+        return self.paths.parcels / move_id
 
     def _folder(self, moving: MovingJob) -> Path:
         if moving.worktree:
@@ -224,6 +226,8 @@ class Arrivals:
             placed = await asyncio.to_thread(
                 transcript_transfer.place, self._staging(move_id), login.transcripts, conversation, cwd
             )
+            if moving.copy_of:  # if the original is on this host, the turns that they share count for that
+                await self.history.index_now(login, [moving.copy_of], counted=True)
             await self.history.index_now(login, placed, counted=False)
         receipt = await self.resumer.start(start, PromptStore(self._staging(move_id)))
         receipt.notices.extend(notices)
@@ -249,6 +253,8 @@ class Arrivals:
         )
         await results.restore(made.git(bare), work)
         made.note_earlier_ids([moving.worktree_id, *moving.earlier_ids])
+        if origin.handed_off:
+            made.note_handed_off(packs.commit_id(origin.handed_off))
         await bare.set_refs({f"{made.results}/base": base})
         await worktrees.save(dataclasses.replace(made, base=base))
 
@@ -273,5 +279,5 @@ class Arrivals:
 
 def _already_settled() -> FleetError:
     return FleetError(
-        Code.CONFLICT, "this move has been settled already", "Move it again, with a new request id."
+        Code.CONFLICT, "this request has been settled already", "Try again, with a new request id."
     )

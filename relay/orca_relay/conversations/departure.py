@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from orca_machine.files.scratch import scratch_folder
 from orca_machine.git import work_trees
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import readable
@@ -102,21 +103,24 @@ class Departures:
         rules.handoff_of(lease, move_id)
         login = await self._login(job, lease)
         conversation = (await self._moving_job(request, job, lease)).intent.agent.resumption.conversation
-        found = {}
-        if login:
-            found = await asyncio.to_thread(transcript_transfer.files, login.transcripts, conversation)
         prompts = PromptStore(job.folder)
         prompts.record_outcomes(self.monitor.status(job))
-        found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
-        attached = await asyncio.to_thread(attachments.for_move, job.attachments)
-        for name, path in (found | attached).items():
-            if name in attached:  # it may be empty
-                await call.write(MoveChunk(handoff=move_id, name=name))
-            with path.open("rb") if name in attached else compression.opened(path) as file:
-                while data := await asyncio.to_thread(file.read, call.credit.frame):
-                    await call.credit.spend(len(data))
-                    offset = file.tell() - len(data)
-                    await call.write(MoveChunk(handoff=move_id, name=name, offset=offset, data=data))
+        with scratch_folder("export-", job.folder) as scratch:
+            found = {}
+            if login:
+                found = await asyncio.to_thread(
+                    transcript_transfer.files, login.transcripts, conversation, scratch
+                )
+            found |= {str(path.relative_to(job.folder)): path for path in prompts.files()}
+            attached = await asyncio.to_thread(attachments.for_move, job.attachments)
+            for name, path in (found | attached).items():
+                if name in attached:  # it may be empty
+                    await call.write(MoveChunk(handoff=move_id, name=name))
+                with path.open("rb") if name in attached else compression.opened(path) as file:
+                    while data := await asyncio.to_thread(file.read, call.credit.frame):
+                        await call.credit.spend(len(data))
+                        offset = file.tell() - len(data)
+                        await call.write(MoveChunk(handoff=move_id, name=name, offset=offset, data=data))
 
     async def complete(self, request: HandoffRequest) -> Receipt:
         job, lease, move_id = self._find(request)
@@ -191,10 +195,7 @@ class Departures:
     async def _login(self, job: Job, lease: Lease) -> Login | None:
         """None if its conversation cannot move with it."""
         wanted = (await self.monitor.saved_intent(job)).agent
-        login = await self.logins.of(
-            registry.resolve(wanted.agent, wanted.rows), lease.account, lease.sandbox
-        )
-        return login if login and login.transcripts.movable else None
+        return await self.logins.of(registry.resolve(wanted.agent, wanted.rows), lease.account, lease.sandbox)
 
     async def _moving_job(self, request: HandoffRequest, job: Job, lease: Lease) -> MovingJob:
         intent, login = await self.monitor.saved_intent(job), await self._login(job, lease)

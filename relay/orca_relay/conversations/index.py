@@ -115,7 +115,8 @@ class Index:
         wanted = set(conversations)
         with self.database:
             for source in login.transcripts.sources():
-                if source.conversation in wanted:
+                is_wanted = any(source.may_be(each) for each in wanted)
+                if is_wanted and login.transcripts.identified(source).conversation in wanted:
                     self._read(login, source, float("inf"), counted=counted)
 
     def search(self, query: str, agent: str, limit: int) -> list[Found]:

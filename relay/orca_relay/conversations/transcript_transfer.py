@@ -18,16 +18,20 @@ from orca_relay.agents.transcripts.store import TranscriptStore
 _NAME = re.compile(r"\w[\w.-]{0,200}(/\w[\w.-]{0,200}){0,8}", re.ASCII)
 
 
-def _own_files(store: TranscriptStore, conversation: str) -> dict[str, Path]:
-    source = store.find(conversation)
-    found = store.own_files(source) if source else {}
+def _own_files(store: TranscriptStore, conversation: str, scratch: Path | None = None) -> dict[str, Path]:
+    if not (source := store.find(conversation)):
+        return {}
+    found = store.exported(source, scratch) if scratch else store.own_files(source)
     return {name: path for name, path in found.items() if _NAME.fullmatch(name)}
 
 
-def files(store: TranscriptStore, conversation: str) -> dict[str, Path]:
-    """The files of the conversation, and of those that it was forked from, by their relative names."""
+def files(store: TranscriptStore, conversation: str, scratch: Path) -> dict[str, Path]:
+    """The files of the conversation, and of those that it was forked from, by their relative names.
+
+    One that is in a database is written to `scratch`.
+    """
     found: dict[str, Path] = {}
-    while (more := _own_files(store, conversation)).keys() - found.keys():
+    while (more := _own_files(store, conversation, scratch)).keys() - found.keys():
         found |= more
         conversation = store.parent(next(iter(more.values())))
     return {name.replace(f".jsonl{compression.SUFFIX}", ".jsonl"): path for name, path in found.items()}
@@ -41,12 +45,14 @@ def write(folder: Path, name: str, offset: int, data: bytes) -> None:
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.seek(offset)
         file.write(data)
+        file.truncate()  # an earlier try may have sent more
 
 
 def place(folder: Path, store: TranscriptStore, conversation: str, cwd: Path) -> list[str]:
     """Moves the files into the store, and returns their conversations. See `_extends` for existing ones."""
     placed = [conversation]
     prompts = PromptStore(folder).folder
+    store.prepare_for(cwd)
     for path in [each for each in globbing.glob(folder, "**/*") if each.is_file() and each.parent != prompts]:
         name = str(path.relative_to(folder))
         if not (destination := store.destination(name, conversation, cwd)):

@@ -148,6 +148,10 @@ class Launcher:
             argv += added.arguments
             env |= added.env
         argv += launch.arguments
+        command = [launch.program, *agent.command[1:]]
+        script = adapters.find(agent.transcripts).before_resume(command, resumption.conversation)
+        if resumption.conversation and script:
+            argv = ["/bin/sh", "-c", f'{script} && exec "$@"', agent.id, *argv]
 
         record = job.record
         record.agent, record.account = agent.id, launch.account

@@ -1,6 +1,7 @@
 """What the relay records of a worktree, and the refs that it keeps for one."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -21,6 +22,7 @@ from orca_relay.worktrees.sandboxed_git import SandboxedGit
 
 PULLED = "refs/orca/pulled/"
 _EARLIER = "orca-earlier-ids"
+_HANDED_OFF = "orca-handed-off"
 # The ids are in every replica of the worktree's jobs.
 _MOST_EARLIER = 20
 
@@ -84,6 +86,19 @@ class Worktree:
     def note_earlier_ids(self, ids: list[str]) -> None:
         no_links.write(self.git_folder, self.git_folder / _EARLIER, " ".join(ids[:_MOST_EARLIER]).encode())
 
+    def handed_off(self) -> str:
+        """As in NewWorktree."""
+        with (
+            contextlib.suppress(OSError),
+            no_links.opened(self.git_folder, self.git_folder / _HANDED_OFF) as file,
+        ):
+            if commit := re.fullmatch(rb"[0-9a-f]{40,64}", file.read(100)):
+                return commit[0].decode()
+        return ""
+
+    def note_handed_off(self, commit: str) -> None:
+        no_links.write(self.git_folder, self.git_folder / _HANDED_OFF, commit.encode())
+
     def git(self, bare: Git) -> Git:
         # Without the ceiling, a folder that has lost its .git would be taken for part of a repository above.
         env = bare.env | {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
@@ -111,6 +126,7 @@ class Worktree:
             base_branch=self.base_branch,
             dirty=self.dirty,
             earlier_ids=self.earlier_ids(),
+            handed_off=self.handed_off(),
         )
 
     def saved(self) -> Statement:

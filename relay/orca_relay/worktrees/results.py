@@ -87,7 +87,12 @@ async def restore(tree: Git, result: Result) -> None:
     await git_folders.exclude_untracked(tree, "??")
     for each in (*result.submodules, result):
         git = git_folders.sanitized(tree.at(tree.folder / os.fsdecode(each.path)))
+        forced = await git.entries("ls-files", "--cached", "--ignored", "--exclude-standard")
         await git("reset", "--quiet", "--mixed", packs.commit_id(each.head))
+        if forced:  # an ignored file that was added by force would otherwise drop out of the work
+            listed = os.fsencode("\0".join(f":(literal){path}" for path in forced))
+            by_list = ("--pathspec-from-file=-", "--pathspec-file-nul")
+            await git("add", "--intent-to-add", "--force", *by_list, stdin=listed)
         # In the reflog, our snapshot would count as a commit that the job had made and left.
         await git("reflog", "expire", "--expire=all", "--all")
         if each.path:

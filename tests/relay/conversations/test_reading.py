@@ -181,7 +181,7 @@ def test_a_rollout_that_codex_has_compressed_is_found_read_and_moved(indexed, tm
             blocks = read(transcript, packed, READERS["codex"])
         assert [each.text.split() for each in blocks] == [each.split() for each in expected]
 
-    assert transcript_transfer.files(codex, ID) == {name: packed}
+    assert transcript_transfer.files(codex, ID, tmp_path) == {name: packed}
     for sent, kept in ((whole + b"{}\n", plain), (whole[:1000], packed)):
         plain.unlink(missing_ok=True)
         packed.write_bytes(compression.zstd.compress(whole))

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orca_fleet.client.merge import last_merge, undoable
+from orca_fleet.client.merge import handed_off, last_merge, undoable
 from orca_fleet.client.merge.branch import MergeRecord, check_untracked
 from orca_fleet.client.merge.merge_rules import MergeRules
 from orca_fleet.client.merge.merging import Incoming, Outcome, check_writable, pull_all
@@ -29,11 +29,15 @@ class _Step:
     paths: list[str]
 
 
-async def apply(incoming: Sequence[Incoming], options: Options) -> Outcome | None:
-    """The checkout's own comes first, then its submodules. None if the working tree has it all."""
+async def apply(incoming: Sequence[Incoming], options: Options, snapshot: str = "") -> Outcome | None:
+    """The checkout's own comes first, then its submodules. None if the working tree has it all.
+
+    `snapshot` has the uncommitted work that `handoff` gave the job.
+    """
+    snapshots = await handed_off.snapshots(incoming, snapshot)
     async with contextlib.AsyncExitStack() as stack:
         inner = {os.fsdecode(each.result.path) for each in incoming[1:]}
-        steps = [await _prepare(each, inner, options, stack) for each in incoming]
+        steps = [await _prepare(each, inner, snapshots.get(each.prefix), options, stack) for each in incoming]
         await pull_all(incoming)
 
         async def work() -> list[Outcome]:
@@ -47,7 +51,11 @@ async def apply(incoming: Sequence[Incoming], options: Options) -> Outcome | Non
 
 
 async def _prepare(
-    incoming: Incoming, inner: set[str], options: Options, stack: contextlib.AsyncExitStack
+    incoming: Incoming,
+    inner: set[str],
+    snapshot: str | None,
+    options: Options,
+    stack: contextlib.AsyncExitStack,
 ) -> _Step:
     branch, result = incoming.branch, incoming.result
     git, rules = branch.git, await MergeRules.of(incoming.checkout, result, options, stack)
@@ -57,6 +65,8 @@ async def _prepare(
     work = await _work(incoming, rules, inner, incoming.tip)
     last = await last_merge.find(branch, result, incoming.tip, result.base, ours)
     base = last.base if last else result.base
+    if snapshot and not last:
+        base = await handed_off.base(git, snapshot, result.base, ours, work)
     changes = await staging.changes_between(git, base, work)
     # A file that the user had given the job is merged, tracked or not. A new one may replace nothing.
     new = {each.path for each in changes if not each.before} & set(await work_trees.changed(git, files, work))

@@ -101,6 +101,10 @@ class Adapter:
     def transcript_store(self, env: Env) -> TranscriptStore | None:
         return None
 
+    def before_resume(self, command: Sequence[str], conversation: str) -> str:
+        """A script for sh that has to succeed, in the job, before `command` can resume that conversation."""
+        return ""
+
     def own_variables(self, env: Env) -> Mapping[str, Any]:
         """The variables that it sets for itself, from its own files."""
         return {}

@@ -249,8 +249,6 @@ def _locked(lock: Path) -> Iterator[None]:
 class Transcripts(store.JsonLinesStore):
     """projects/FOLDER/ID.jsonl has a line for each block. It travels with whatever is under ID/."""
 
-    movable = True
-
     def files(self) -> Iterator[store.TranscriptFile]:
         for project in store.entries(self.home / "projects"):
             for entry in store.entries(project.path):
@@ -299,6 +297,9 @@ class Transcripts(store.JsonLinesStore):
                     if is_same_process and process.status() != psutil.STATUS_ZOMBIE:
                         return process.pid
         return None
+
+    def used_by(self, source: store.Source, folder: Path, running: Sequence[psutil.Process]) -> int | None:
+        return self.open_in(source.conversation)
 
     def own_files(self, source: store.Source) -> dict[str, Path]:
         main = Path(source.path)

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from orca_machine import programs
 from orca_proto import VERSION
@@ -31,7 +34,7 @@ from orca_relay.agents.json_values import (
     lookup,
     to_text,
 )
-from orca_relay.agents.transcripts import store
+from orca_relay.agents.transcripts import compression, lines, store
 
 _EVENTS = (*hooks.COMMON_EVENTS, "Interrupt")
 # For each setting, its default in a trusted folder, and the values that grant more.
@@ -57,6 +60,9 @@ _OWN_FILES = (
 _ASK_SECONDS = 10.0
 _ROLLOUT_NAME = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl(?:\.zst)?")
 _ROLLOUT_PATH = re.compile(r"(sessions/\d{4}/\d\d/\d\d|archived_sessions)/rollout-[\w-]+\.jsonl")
+# The part of an id that has the time and the UUID's version.
+_TIME_CHARACTERS = 15
+_TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
 # What it tells the model in the user's name.
 _CONTEXT = re.compile(
     r"<(environment_context|user_instructions|turn_aborted|skill)\b|# AGENTS\.md instructions"
@@ -211,8 +217,6 @@ async def _call(codex: programs.Program, method: str, params: object) -> Json:
 class Transcripts(store.JsonLinesStore):
     """sessions/YYYY/MM/DD/rollout-TIME-ID.jsonl. A fork's file begins where it left its parent's."""
 
-    movable = True
-
     def files(self) -> Iterator[store.TranscriptFile]:
         for folder in ("sessions", "archived_sessions"):
             for entry in store.files_below(self.home / folder):
@@ -239,6 +243,33 @@ class Transcripts(store.JsonLinesStore):
     def folder_of(self, source: store.Source) -> str:
         return super().folder_of(source) or as_text(lookup(store.first_line(source.path), "payload", "cwd"))
 
+    def began_in(self, source: store.Source) -> str:
+        meta = as_dict(store.first_line(source.path).get("payload"))
+        is_archived = Path(source.path).is_relative_to(self.home / "archived_sessions")
+        return "" if is_archived or lookup(meta, "source", "subagent") else as_text(meta.get("cwd"))
+
+    def used_by(self, source: store.Source, folder: Path, running: Sequence[psutil.Process]) -> int | None:
+        """Its daemon keeps the file open after Codex has quit, and may then still be in a turn."""
+        daemons: list[psutil.Process] = []
+        others: list[psutil.Process] = []
+        holders, path = [], os.path.realpath(source.path)
+        for process in running:
+            with contextlib.suppress(psutil.Error):
+                words = set(process.cmdline())
+                (daemons if "app-server" in words and words & {"--listen", "daemon"} else others).append(
+                    process
+                )
+                if any(each.path == path for each in process.open_files()):
+                    holders.append(process)
+        if not holders:
+            return None
+        if holders[0] not in daemons or _is_in_turn(source):
+            return holders[0].pid
+        return super().used_by(source, folder, others)
+
+    def id_of_copy(self, conversation: str, seed: str) -> str:
+        return conversation[:_TIME_CHARACTERS] + super().id_of_copy(conversation, seed)[_TIME_CHARACTERS:]
+
     def own_files(self, source: store.Source) -> dict[str, Path]:
         return {str(Path(source.path).relative_to(self.home)): Path(source.path)}
 
@@ -254,6 +285,16 @@ class Transcripts(store.JsonLinesStore):
         """Its ids begin with the time, so only later ones are opened."""
         later = (each for each in self.sources() if each.conversation > conversation)
         return any(self.parent(each.path) == conversation for each in later)
+
+
+def _is_in_turn(source: store.Source) -> bool:
+    def read(line: Json) -> list[Event]:
+        kind = lookup(line, "payload", "type")
+        return [Event(Kind.TURN if kind == "task_started" else Kind.TURN_END)] if kind in _TURN_EVENTS else []
+
+    with compression.seekable(source.path) as file:
+        records = lines.backwards(file, file.seek(0, os.SEEK_END), read)
+        return next((events[0].kind is Kind.TURN for events, _ in records if events), False)
 
 
 def tokens(given: object, cached: object, written: object, output: object) -> Tokens:

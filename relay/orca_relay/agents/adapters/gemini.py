@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -66,6 +68,9 @@ _OWN_FILES = (
 # The files that a hook names are opened from here, following no link: a sandboxed job may have made one.
 _ROOT = Path("/")
 _TRUST_VARIABLE = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
+_CHAT_NAME = re.compile(r"session-[\w-]+\.jsonl")
+# In a project's folder, with the project's path.
+_MARKER = ".project_root"
 _ROLES = {"user": "user", "gemini": "assistant"}
 _CONTEXT = ("<session_context>", "<hook_context>")
 
@@ -280,11 +285,47 @@ class Transcripts(store.JsonLinesStore):
 
     def identified(self, source: store.Source) -> store.Source:
         path, projects = Path(source.path), self.home / "tmp"
-        marker = projects / path.relative_to(projects).parts[0] / ".project_root"
+        marker = projects / path.relative_to(projects).parts[0] / _MARKER
         folder = no_links.read(marker.parent, marker).decode(errors="replace").strip()
         conversation = source.conversation or as_text(store.first_line(path).get("sessionId"))
         # A file with no header has at least the start of the id in its name.
         return source._replace(conversation=conversation or path.stem.rpartition("-")[2], folder=folder)
+
+    def own_files(self, source: store.Source) -> dict[str, Path]:
+        main = Path(source.path)
+        subagents = (Path(each.path) for each in store.files_below(main.with_name(source.conversation)))
+        return {str(each.relative_to(main.parent)): each for each in (main, *filter(self.is_safe, subagents))}
+
+    def name_in_copy(self, name: str, conversation: str, copy: str) -> str:
+        return name.replace(conversation, copy).replace(f"-{conversation[:8]}.jsonl", f"-{copy[:8]}.jsonl")
+
+    def prepare_for(self, cwd: Path) -> None:
+        """It takes any folder whose marker names the project for that project's."""
+        marker = self._project(cwd) / _MARKER
+        if self.private:
+            no_links.write(self.private, marker, bytes(cwd.resolve()))
+        else:
+            write_if_changed(marker, bytes(cwd.resolve()))
+
+    def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:
+        is_main = _CHAT_NAME.fullmatch(name) and name.endswith(f"-{conversation[:8]}.jsonl")
+        if not is_main and not name.startswith(f"{conversation}/"):
+            return None
+        return self._project(cwd) / "chats" / name, conversation
+
+    def _project(self, cwd: Path) -> Path:
+        """The folder that it has for that project, or else a new one."""
+        projects, path, registry = self.home / "tmp", cwd.resolve(), self.home / "projects.json"
+
+        def owner(name: str) -> bytes:
+            return no_links.read(projects, projects / name / _MARKER).strip()
+
+        listed = lookup(settings.read(registry), "projects", str(path)) if self.is_safe(registry) else None
+        if re.fullmatch(r"[a-z0-9-]+", as_text(listed)) and owner(str(listed)) in (b"", bytes(path)):
+            return projects / str(listed)
+        marked = (each.name for each in store.entries(projects) if owner(each.name) == bytes(path))
+        new = f"{re.sub(r'[^a-z0-9]+', '-', path.name.lower())}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+        return projects / next(marked, new)
 
     def read_line(self, line: Json) -> list[Event]:
         if "$rewindTo" in line:

@@ -1,10 +1,12 @@
 """OpenCode. It has no hooks, so our plugin, opencode_plugin.js, reports its events in the usual form."""
 
 import contextlib
+import hashlib
 import json
 import re
+import shlex
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from orca_relay.agents.json_values import (
     Json,
     as_count,
     as_dict,
+    as_dicts,
     as_list,
     as_number,
     as_text,
@@ -37,6 +40,10 @@ _OWN_FILES = (
     *("*.json", "*.jsonc", "*.md", "*.lock", "node_modules", "themes"),
     *(f"{name}{ending}" for name in ("agent", "command", "plugin", "skill", "tool") for ending in ("", "s")),
 )
+# In its data folder: the conversations that have come from another machine, until it has imported them.
+_ARRIVED = "orca-fleet-arrived"
+# Its ids sort by their first part, which is a time. The rest is random.
+_ID = re.compile(rb'"((?:ses|msg|prt)_[0-9a-f]{12})([0-9A-Za-z]{14})"')
 # The providers whose hosts do not follow from the name of their key.
 _PROVIDERS = {
     "openai": ["api.openai.com", "auth.openai.com", "chatgpt.com"],
@@ -85,6 +92,13 @@ class OpenCode(Adapter):
     def transcript_store(self, env: Env) -> "Transcripts":
         return Transcripts(self.name, settings.folder(env, "XDG_DATA_HOME", ".local/share") / "opencode")
 
+    def before_resume(self, command: Sequence[str], conversation: str) -> str:
+        """Only OpenCode writes to its database, and in a sandbox only the one in there may."""
+        name = shlex.quote(f"{_ARRIVED}/{conversation}.json")
+        file = f'"${{XDG_DATA_HOME:-$HOME/.local/share}}"/opencode/{name}'
+        take_in = f"{shlex.join(command)} import {file} </dev/null >&2 && rm {file}"
+        return f"if [ -e {file} ]; then {take_in}; fi"
+
     def needs(self, agent: Agent, env: Env) -> Needs:
         """Its service is that of each provider that is set up, by a key, a sign-in or its config."""
         folder, data = _config_folder(env), self.transcript_store(env).home
@@ -130,10 +144,21 @@ def _repository_grants(launch: LaunchContext) -> Json:
     return {name: users.get(name) for name in allowed}
 
 
+# A message's id, the millisecond of its making, its fields unless they are damaged, and its parts by id.
+_Message = tuple[str, int, Json | None, dict[str, Json]]
+
+
 class Transcripts(store.DatabaseStore):
-    """One SQLite file of sessions, their messages, and the parts of those. We only ever read it."""
+    """One SQLite file of sessions, their messages, and the parts of those. We only ever read it.
+
+    A conversation travels in the format of `opencode export`, and is read from that until its import.
+    """
 
     def sources(self) -> Iterator[store.Source]:
+        for entry in store.entries(self.home / _ARRIVED):
+            with contextlib.suppress(FileNotFoundError):
+                if entry.name.endswith(".json") and self.is_safe(entry.path):
+                    yield store.Source(entry.path, entry.name.removesuffix(".json"), 0, entry.stat().st_mtime)
         path = self.home / "opencode.db"
         if not path.exists() or not self.is_safe(path):
             return
@@ -145,20 +170,86 @@ class Transcripts(store.DatabaseStore):
     def messages(
         self, source: store.Source, *, since: int = 0, newest_first: bool = False
     ) -> Iterator[list[Event]]:
-        path, session = Path(source.path), source.part or source.conversation
-        query = "SELECT id, time_created, data FROM message WHERE session_id = ? AND time_created >= ?"
-        order = "ORDER BY time_created DESC, id DESC" if newest_first else "ORDER BY time_created, id"
-        parts_query = "SELECT id, data FROM part WHERE message_id = ? ORDER BY id"
-        for identity, created, data in _rows(path, f"{query} {order}", session, since):
-            message, at = decode_object(data), created / 1000
+        read = _arrived_messages if self.own_files(source) else _stored_messages
+        for identity, created, message, parts in read(source, since, newest_first=newest_first):
+            at = created / 1000
             if message is None:
                 yield stamped([damage(f"the message {identity} is damaged")], at, identity)
                 continue
             role, complete = as_text(message.get("role")), "completed" in as_dict(message.get("time"))
             found = []
-            for part_id, part in _rows(path, parts_query, identity):
-                found += stamped(_part(decode_object(part) or {}, role, complete=complete), at, part_id)
+            for part_id, part in parts.items():
+                found += stamped(_part(part, role, complete=complete), at, part_id)
             yield found + stamped(_error_and_usage(message), at, identity)
+
+    def own_files(self, source: store.Source) -> dict[str, Path]:
+        path = Path(source.path)
+        return {path.name: path} if path.parent.name == _ARRIVED else {}
+
+    def exported(self, source: store.Source, scratch: Path) -> dict[str, Path]:
+        if arrived := self.own_files(source):
+            return arrived
+        session, path = source.conversation, scratch / f"{source.conversation}.json"
+        with path.open("w") as file:
+            file.write(f'{{"info": {json.dumps(_session(source))}, "messages": [')
+            messages = (each for each in _stored_messages(source, 0, newest_first=False) if each[2])
+            for number, (identity, _, message, parts) in enumerate(messages):
+                ids = {"sessionID": session, "messageID": identity}
+                whole = {
+                    "info": as_dict(message) | {"id": identity, "sessionID": session},
+                    "parts": [part | ids | {"id": part_id} for part_id, part in parts.items() if part],
+                }
+                file.write(f"{',' if number else ''}\n{json.dumps(whole)}")
+            file.write("]}\n")
+        return {path.name: path}
+
+    def id_of_copy(self, conversation: str, seed: str) -> str:
+        return self.line_in_copy(f'"{conversation}"'.encode(), conversation, seed).decode().strip('"')
+
+    def line_in_copy(self, line: bytes, conversation: str, seed: str) -> bytes:
+        """Messages and parts get new ids too, as no two sessions of a database can share one."""
+
+        def renamed(match: re.Match[bytes]) -> bytes:
+            digest = hashlib.sha256(seed.encode(errors="replace") + match[0]).hexdigest()
+            return b'"%s%s"' % (match[1], digest[: len(match[2])].encode())
+
+        return _ID.sub(renamed, line)
+
+    def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:
+        return (self.home / _ARRIVED / name, conversation) if name == f"{conversation}.json" else None
+
+
+def _session(source: store.Source) -> Json:
+    """Its project and its folder are set where it is imported."""
+    query = "SELECT slug, title, version, time_created, time_updated, revert FROM session WHERE id = ?"
+    for slug, title, version, created, updated, revert in _rows(
+        Path(source.path), query, source.conversation
+    ):
+        info = {"id": source.conversation, "slug": slug, "title": title, "version": version}
+        info["time"] = {"created": created, "updated": updated}
+        if undone := decode_object(revert or ""):  # its snapshot is of files that stay behind
+            info["revert"] = {key: undone[key] for key in ("messageID", "partID") if key in undone}
+        return info
+    raise FileNotFoundError(f"{source.path} no longer has the session {source.conversation}")
+
+
+def _stored_messages(source: store.Source, since: int, *, newest_first: bool) -> Iterator[_Message]:
+    path, session = Path(source.path), source.part or source.conversation
+    query = "SELECT id, time_created, data FROM message WHERE session_id = ? AND time_created >= ?"
+    order = "ORDER BY time_created DESC, id DESC" if newest_first else "ORDER BY time_created, id"
+    parts_query = "SELECT id, data FROM part WHERE message_id = ? ORDER BY id"
+    for identity, created, data in _rows(path, f"{query} {order}", session, since):
+        parts = {key: decode_object(part) or {} for key, part in _rows(path, parts_query, identity)}
+        yield identity, created, decode_object(data), parts
+
+
+def _arrived_messages(source: store.Source, since: int, *, newest_first: bool) -> Iterator[_Message]:
+    messages = as_dicts(lookup(decode_object(settings.read_text(Path(source.path))), "messages"))
+    for each in reversed(messages) if newest_first else messages:
+        info = as_dict(each.get("info"))
+        if (created := as_count(lookup(info, "time", "created"))) >= since:
+            parts = {as_text(part.get("id")): part for part in as_dicts(each.get("parts"))}
+            yield as_text(info.get("id")), created, info, parts
 
 
 def _rows(path: Path, query: str, *values: object) -> Iterator[Any]:

@@ -1,21 +1,25 @@
 """Where an agent keeps the conversations of one account. An adapter subclasses one of the two kinds."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import re
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
+
+import psutil
 
 from orca_machine.files import no_links
 from orca_relay.agents.events import Event, Kind
 from orca_relay.agents.json_values import Json, decode_object
 from orca_relay.agents.transcripts import compression, lines
 
-# How many lines from its end a file is searched for the agent's folder.
+# How many lines from its start or its end a file is searched for the agent's folder.
 _FOLDER_LINES = 200
 # Ids become file names and arguments.
 CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
@@ -41,6 +45,10 @@ class Source(NamedTuple):
     def name(self) -> str:
         return self.path if self.inode else f"{self.path}#{self.part or self.conversation}"
 
+    def may_be(self, start: str) -> bool:
+        """Whether its conversation's id may start so, as far as can be told without opening it."""
+        return self.conversation.startswith(start) if self.conversation else f"-{start[:8]}" in self.path
+
 
 @dataclass(frozen=True)
 class TranscriptStore(ABC):
@@ -49,8 +57,6 @@ class TranscriptStore(ABC):
     home: Path
     # The home of the sandbox that it is in, if it is in one.
     private: Path | None = None
-    # Its conversations go along when a job moves to another host. That takes `own_files` and `destination`.
-    movable: ClassVar[bool] = False
 
     @abstractmethod
     def sources(self) -> Iterator[Source]:
@@ -76,6 +82,10 @@ class TranscriptStore(ABC):
         """Where the agent last worked."""
         return source.folder
 
+    def began_in(self, source: Source) -> str:
+        """The folder in which a person began it. Empty for one that is not theirs to go on with."""
+        return source.folder
+
     def inherited_cost(self, conversation: str) -> float:
         """The cost at which the running total of a fork of this conversation starts."""
         return 0.0
@@ -84,13 +94,41 @@ class TranscriptStore(ABC):
         """The id of a process that has the conversation open, if the agent keeps track of that."""
         return None
 
+    def used_by(self, source: Source, folder: Path, running: Sequence[psutil.Process]) -> int | None:
+        """The id of one of the agent's `running` processes that may have it open. It began in `folder`."""
+        for process in running:
+            with contextlib.suppress(psutil.Error):
+                if process.cwd() == str(folder):
+                    return process.pid
+        return None
+
+    @abstractmethod
     def own_files(self, source: Source) -> dict[str, Path]:
         """The conversation's files, transcript first, by the relative names under which they travel."""
-        return {}
 
+    def exported(self, source: Source, scratch: Path) -> dict[str, Path]:
+        """The same, for which it may have to write files to `scratch`."""
+        return self.own_files(source)
+
+    def id_of_copy(self, conversation: str, seed: str) -> str:
+        """An id of the same form and length, which the same seed gives again."""
+        digest = hashlib.sha256(f"{seed} {conversation}".encode(errors="replace")).digest()
+        return str(uuid.UUID(bytes=digest[:16], version=4))
+
+    def name_in_copy(self, name: str, conversation: str, copy: str) -> str:
+        return name.replace(conversation, copy)
+
+    def line_in_copy(self, line: bytes, conversation: str, seed: str) -> bytes:
+        """Only a whole JSON string is replaced. What a model has said may be signed, and has to stay."""
+        own = f'"{conversation}"'.encode()
+        return line.replace(own, f'"{self.id_of_copy(conversation, seed)}"'.encode()) if own in line else line
+
+    def prepare_for(self, cwd: Path) -> None:  # noqa: B027
+        """Makes what the agent needs, beside their files, to find the conversations of that folder."""
+
+    @abstractmethod
     def destination(self, name: str, conversation: str, cwd: Path) -> tuple[Path, str] | None:
         """Where an arriving file goes and which conversation it holds, or None to refuse it."""
-        return None
 
     def parent(self, path: str | Path) -> str:
         """The conversation whose file holds the earlier turns of this file's, if there is one."""
@@ -108,12 +146,7 @@ class TranscriptStore(ABC):
         if not CONVERSATION_ID.fullmatch(start):
             return []
 
-        def may_match(source: Source) -> bool:
-            if source.conversation:
-                return source.conversation.startswith(start)
-            return f"-{start[:8]}" in source.path
-
-        likely = [self.identified(each) for each in self.sources() if not each.part and may_match(each)]
+        likely = [self.identified(each) for each in self.sources() if not each.part and each.may_be(start)]
         likely.sort(key=lambda each: each.changed_at)
         latest = {each.conversation: each for each in likely if each.conversation.startswith(start)}
         return list(latest.values())
@@ -152,6 +185,15 @@ class JsonLinesStore(TranscriptStore):
     def records(self, source: Source, offset: int) -> Iterator[tuple[list[Event], int]]:
         with compression.opened(source.path) as file:
             yield from lines.forwards(file, offset, self.read_line)
+
+    def began_in(self, source: Source) -> str:
+        if source.folder:
+            return source.folder
+        for events, _ in itertools.islice(self.records(source, 0), _FOLDER_LINES):
+            for event in events:
+                if event.kind is Kind.SESSION and event.text:
+                    return event.text
+        return ""
 
     def folder_of(self, source: Source) -> str:
         if source.folder:
