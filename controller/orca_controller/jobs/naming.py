@@ -34,8 +34,10 @@ _FILLERS = _set(
 )
 # Beside one of these, any word may be the secret itself.
 _ABOUT_A_SECRET = re.compile(
-    r"\b(pass(?:w\w*|phrase|code|e)?|pwd?|pin|secret|token|(?:api)?key|credential|mnemonic|seed"
+    r"\b(pass(?:w\w*|phrase|code|e)|pwd?|secret|token|api ?key|credential|mnemonic"
     r"|kennwort|wachtwoord|contrasena|clave|senha|haslo|parol\w*)s?\b|密[码碼钥]|パスワード|비밀번호"
+    # These are mostly about something else, as in "make the tests pass".
+    r"|\b(pass|pin|key|seed)(?= ?[:=]| is\b| phrase\b)"
 )
 # So only these are then taken.
 _VERBS = _set(
@@ -87,7 +89,7 @@ def from_prompt(prompt: str) -> str:
     if len(line) > _READ_LIMIT:
         line = line.rpartition(" ")[0]  # its last word may be cut
     words = [word for word in _plain_words(line) if word not in _FILLERS]
-    if secret := _ABOUT_A_SECRET.search(_in_latin(line).replace("_", " ")):
+    if secret := _ABOUT_A_SECRET.search(_in_latin(re.sub(r"\w+://[!-~]+|[_-]", " ", line))):
         words = [word for word in words[:1] if word in _VERBS] + [
             word for word in words if word == secret[0]
         ][:1]
