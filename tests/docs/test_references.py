@@ -84,14 +84,13 @@ def unknown_words(line):
     for word in shlex.split(line, comments=True)[1:]:
         if word == "--":
             return
-        if word.startswith("--"):
+        if word.startswith("--") or re.fullmatch("-[A-Za-z]", word):
             if not any(word in each.opts for each in command.params):
                 yield word
-        elif subcommands := getattr(command, "commands", None):
-            if word not in subcommands:
+        elif hasattr(command, "commands"):
+            if not (command := command.get_command(None, word)):
                 yield word
                 return
-            command = subcommands[word]
 
 
 @every_page

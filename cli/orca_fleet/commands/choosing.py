@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS
+from orca_fleet.client.models.jobs import TIMEOUT_GRACE_SECONDS, Job
 from orca_fleet.commands import job_choices, job_rules, options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.job_choices import Choice, Survey
@@ -14,6 +14,7 @@ from orca_fleet.terminal import console
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+_SHORT_ID = re.compile("[0-9a-f]{1,3}")
 # An error has room for this many names.
 _MOST_NAMED = 8
 
@@ -29,15 +30,21 @@ def _can_ask() -> bool:
     return console.is_present() and os.environ.get("TERM") != "dumb"
 
 
-async def _is_whole(cli: Invocation, word: str, *, or_group: bool) -> bool:
-    """Spares the usual case a listing of every job."""
+async def _named(cli: Invocation, word: str) -> list[Job]:
+    """What the controller takes the word for."""
     try:
-        jobs = await cli.fleet.named(word)
+        return await cli.fleet.named(word)
     except FleetError as error:
         if error.code not in (Code.NOT_FOUND, Code.BAD_INPUT):
             raise
-        return False
-    return any(word in (job.name, job.id) or (or_group and word == job.group) for job in jobs)
+        return []
+
+
+async def _is_whole(cli: Invocation, word: str, *, or_group: bool) -> bool:
+    """Spares the usual case a listing of every job."""
+    return any(
+        word in (job.name, job.id) or (or_group and word == job.group) for job in await _named(cli, word)
+    )
 
 
 async def _is_the_job(cli: Invocation, rule: Rule, word: str) -> bool:
@@ -106,27 +113,37 @@ async def _is_worktree(cli: Invocation, name: str, host: str | None, found: Surv
     return any(entry.worktree.name == name for entry in entries)
 
 
+async def _refuse_short_id(cli: Invocation, word: str) -> None:
+    """A script's `stop db`, once db has gone, would otherwise stop a job whose id starts so."""
+    jobs = await _named(cli, word) if _SHORT_ID.fullmatch(word) else []
+    if jobs and jobs[0].id.startswith(word) and word not in (jobs[0].name, jobs[0].group):
+        hint = f"If you mean {jobs[0].name}, give its name, or four characters or more of its id."
+        raise FleetError(Code.NOT_FOUND, f"there is no job {word!r}", hint)
+
+
 async def _candidates(
     cli: Invocation, rule: Rule, caller: Caller, word: str | None, arguments: dict[str, Any]
 ) -> Survey | None:
     """What `word` may stand for. None if it is to be passed on as it is."""
     is_person = caller is Caller.PERSON
     if word is not None:
+        if not is_person and rule.effect is Effect.ENDS and not arguments.get("request_id"):
+            await _refuse_short_id(cli, word)
         may_be_prefix = _NAME.fullmatch(word) and (is_person or rule.effect is Effect.READS)
         if not may_be_prefix or await _is_whole(cli, word, or_group=rule.groups or not is_person):
             return None
     prefix, host = word or "", None if rule.then == "host" else arguments.get("host")
     found = await job_choices.survey(cli.fleet, rule, prefix, host, arguments.get("repo"))
     if prefix:
+        by_name = [job for job in found.jobs if job.name.startswith(prefix)]
         by_id = [job for job in found.jobs if not job.name.startswith(prefix)]
         # With none that fits, the command itself says what is wrong with the job.
-        by_name = [job for job in found.jobs if job.name.startswith(prefix)]
-        found.choices = found.choices or list(map(job_choices.of_job, by_name))
+        fitting = [*found.choices, *(job_choices.of_job(job) for job in by_id if rule.fits(job))]
+        found.choices = fitting or list(map(job_choices.of_job, [*by_name, *by_id]))
         if prefix in found.whole_names or not found.choices or (by_id and not is_person):
             return None
         if rule.worktrees and await _is_worktree(cli, prefix, host, found):
             return None
-        found.choices += [job_choices.of_job(job) for job in by_id if rule.fits(job)]
     elif asked := arguments.get("question"):
         found.choices = [each for each in found.choices if each.question == asked]
         if not found.choices and not found.uncovered:

@@ -101,7 +101,7 @@ class _Group(typer.core.TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name == "ls":
-            cmd_name = "list" if ctx.parent else "ps"
+            cmd_name = "ps" if "ps" in self.commands else "list"
         return super().get_command(ctx, cmd_name)
 
     def format_help(self, ctx: Any, formatter: Any) -> None:

@@ -67,7 +67,7 @@ def hint_at_agent(command: Sequence[str]) -> str | None:
             f'`orca-fleet run --agent {program} "PROMPT"` gives it those'
         )
     if len(command) == 1 and _is_sentence(command[0]):
-        return "that is taken for a program's name; a prompt needs `--agent NAME`, and a script `-- sh -c`"
+        return "if that is a prompt, add `--agent NAME`"
     return None
 
 

@@ -73,7 +73,7 @@ class Picker:
         """It starts and ends with the cursor on its first line, so that no resize makes us lose our place."""
 
         def fit(text: str) -> str:
-            return set_cell_size(text, min(cell_len(text), max(1, columns - 1)))
+            return text if cell_len(text) < columns else set_cell_size(text, max(0, columns - 2)) + "…"
 
         matching = self.matching()
         more = f"{self.position + 1} of {len(matching)}; " if len(matching) > 1 else ""

@@ -66,6 +66,7 @@ def test_a_script_gets_the_one_job_that_fits_but_changes_only_what_it_names_in_f
     assert lab.cli("logs").out == "built\n"
     for line in ("stop build", "rm --stop build", "stop bui", "show build", "wait build", "stop ''"):
         assert lab.error(*shlex.split(line), status=2)["code"] == "not_found", line
+    assert lab.error("stop", job["id"][:2], status=2)["code"] == "not_found"
     for line in ("stop", "rm --stop", "restart", "signal KILL", "send --key ctrl-c", "signal build-2"):
         assert lab.error(*line.split(), status=2)["code"] == "bad_input", line
     assert lab.job("build-2")["verdict"] == "live"

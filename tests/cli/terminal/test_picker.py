@@ -43,7 +43,8 @@ def test_a_long_list_scrolls_within_a_small_terminal():
 
     lines = screen_of(picker, 20, 5)
 
-    assert [line.split()[:-1] for line in lines[1:4]] == [["job18"], ["job19"], [">", "job20"]]
+    assert [line[:7] for line in lines[1:4]] == ["  job18", "  job19", "> job20"]
+    assert all(line.endswith("…") for line in lines[1:])
     assert lines[0].strip() == "attach:" and lines[4].startswith("21 of 50")
 
 
