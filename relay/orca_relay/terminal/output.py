@@ -17,6 +17,7 @@ BROKEN_OFF = "the job's holder stopped recording, so any later output is lost"
 
 class Output:
     def __init__(self, files: JobFiles, grown: Callable[[], None]) -> None:
+        """`grown` has to announce the change."""
         self.end = 0
         # The job has exited, so `end` will not move again.
         self.final = False
@@ -31,7 +32,6 @@ class Output:
         if end > self.end:
             self.end = end
             self._grown()
-            self.changes.announce()
 
     def resized(self, resize: Resize) -> None:
         self.sizes.append(resize)

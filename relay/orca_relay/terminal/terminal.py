@@ -31,6 +31,9 @@ DEFAULT_SIZE = (120, 40)
 _MOST_COLUMNS, _MOST_ROWS = 1000, 500
 # The model is fed in batches: feeding it after every read would cost two thirds of the speed.
 _BATCH_SECONDS = 0.02
+# After an echo, everything else that follows the output waits this long. The kernel tends to wake sshd on our
+# own core, where it could not pass the echo on until we had finished.
+_ECHO_SECONDS = 0.002
 # A model that nobody has needed for this long is checkpointed and dropped from memory.
 IDLE_SECONDS = 30.0
 # A busy one is checkpointed this often, which bounds the replay after a crash.
@@ -58,8 +61,8 @@ class Writer(Protocol):
     def absent(self) -> bool:
         """Whether its link has gone quiet."""
 
-    def echo(self) -> None:
-        """Sends it the newest output at once, if that is short and nothing has to come first."""
+    def echo(self) -> bool:
+        """Sends it the newest output at once, if that is short and nothing has to come first. Says if so."""
 
 
 class Observer:
@@ -101,6 +104,7 @@ class Terminal:
         self._replay: Replay | None = None
         self._lock = asyncio.Lock()
         self._follower: asyncio.Task[None] | None = None
+        self._announcing: asyncio.TimerHandle | None = None
         self._used_at = 0.0
         self._answer_from = 0
         self._pending_replies: list[tuple[int, bytes]] = []
@@ -118,6 +122,8 @@ class Terminal:
         self.output.end = self._answer_from = self.output.stored_end()
 
     def end(self, record: JobRecord) -> None:
+        if self._announcing:
+            self._announce_output()
         self.exited = record
         self.output.final = True
         self.observer.end()
@@ -213,8 +219,16 @@ class Terminal:
         self._pending_replies = [reply for reply in self._pending_replies if reply[0] >= self._answer_from]
 
     def _grown(self) -> None:
-        if self.writer:
-            self.writer.echo()
+        if not (self.writer and self.writer.echo()):
+            self._announce_output()
+        elif not self._announcing:
+            self._announcing = asyncio.get_running_loop().call_later(_ECHO_SECONDS, self._announce_output)
+
+    def _announce_output(self) -> None:
+        if self._announcing:
+            self._announcing.cancel()
+        self._announcing = None
+        self.output.changes.announce()
         self.observer.output_grew()
         if self.tty and self.output.end > self._answer_from:
             self._ensure_following()

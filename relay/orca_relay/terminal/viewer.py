@@ -1,7 +1,6 @@
 """One attached terminal: a repaint, then the raw output for as long as the viewer keeps up."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -102,19 +101,19 @@ class Viewer:
         self._output.changes.announce()
         return True
 
-    def echo(self) -> None:
+    def echo(self) -> bool:
         offset, channel = self.streamed, self._channel
         if offset is None or not (self._is_idle and self._sets_size and channel and channel.has_room):
-            return
-        if self._is_stalled or self._has_other_work():
-            return
+            return False
         count, credit = self._output.end - offset, self._link.credit
-        if not credit.spend_at_once(count):
-            return
+        if self._is_stalled or self._has_other_work() or not credit.spend_at_once(count):
+            return False
         self._skipping = self._pace.is_overrun(time.monotonic(), self._output.end, count, credit.window.size)
-        with contextlib.suppress(OSError):  # `_show` then reads it, and the error ends only this viewer
-            if not self._skipping and (data := self._next_output(offset, count)):
-                channel.send_at_once(AttachOutput(output=data))
+        try:
+            data = b"" if self._skipping else self._next_output(offset, count)
+        except OSError:  # `_show` then reads it, and the error ends only this viewer
+            return False
+        return bool(data) and channel.send_at_once(AttachOutput(output=data))
 
     @property
     def _is_stalled(self) -> bool:
